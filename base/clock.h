@@ -1,0 +1,7 @@
+/* The machine's clock, in seconds. Code above the transport reads the transport's instead. */
+#pragma once
+
+double hs_now(void);
+
+/* May return early, if a signal arrives. */
+void hs_sleep(double seconds);

@@ -1,0 +1,95 @@
+/* The device table: every operation on model-sized vectors, for whichever memory they lie in.
+ *
+ * Pointers are to the device's memory unless a comment says otherwise. Kernels run in the order
+ * of the calls and may return before they have run; `wait` reports the first that failed. Every
+ * device gives the same bits, because each operation below fixes its order of rounding.
+ */
+#pragma once
+
+#include "base/inline.h"
+
+#include <hearsay.h>
+#include <stdbool.h>
+
+/* A stretch of the user's memory, at any alignment, and its place in a flat float32 vector.
+ * A table of segments is in order of `first`, with no gaps and no empty entries. */
+typedef struct {
+    void *data;
+    size_t first, count;
+    hearsay_type type;
+} hs_segment;
+
+/* out = a·p + b·(q − r), rounded after each operation. A NULL p or r leaves that operand out.
+ * `out` may be any of the inputs. */
+typedef struct {
+    float *out;
+    float a;
+    const float *p;
+    float b;
+    const float *q, *r;
+} hs_mix;
+
+enum { HS_MAX_MIXES = 8 };
+
+/* Entries of a vector, in index order. Block b of HS_BLOCK indices holds entries starts[b] up to
+ * starts[b + 1], so an index costs 16 bits however long the vector is. */
+typedef struct {
+    uint64_t *starts;
+    float *values;
+    uint16_t *offsets; /* within the block */
+} hs_sparse;
+
+enum { HS_BLOCK = 1 << 16 };
+
+HS_INLINE size_t hs_blocks(size_t count)
+{
+    return (count + HS_BLOCK - 1) / HS_BLOCK;
+}
+
+/* Entry i is −scale if bit i % 32 of bits[i / 32] is set, else +scale. Spare bits are 0. */
+typedef struct {
+    float *scale;
+    uint32_t *bits;
+} hs_signs;
+
+/* The order of the sum in a norm. Within a run of HS_NORM_RUN entries, entry i is added to float
+ * lane i % HS_NORM_LANES. Run j is then added to double lane j % HS_NORM_TOTALS. Each set of lanes
+ * starts at 0 and is folded by halves: lane i += lane i + n/2, until one is left. */
+enum { HS_NORM_RUN = 1024, HS_NORM_LANES = 32, HS_NORM_TOTALS = 256 };
+
+/* The vector x − base, which no kernel stores. */
+typedef struct {
+    const float *x, *base;
+    size_t count;
+} hs_difference;
+
+typedef struct hs_device hs_device;
+struct hs_device {
+    const char *name;
+
+    /* Zeroed. On failure it sets the error, naming `what`, and returns NULL. */
+    void *(*allocate)(hs_device *, size_t bytes, const char *what);
+    void (*release)(hs_device *, void *memory);
+    /* Either side may be the host's memory. Complete when it returns. */
+    void (*copy)(hs_device *, void *to, const void *from, size_t bytes);
+    hearsay_status (*wait)(hs_device *);
+
+    /* `count` is the length of `flat`, which the `n` segments cover. */
+    void (*flatten)(hs_device *, float *flat, size_t count, const hs_segment *, size_t n);
+    void (*unflatten)(hs_device *, const float *flat, size_t count, const hs_segment *, size_t n);
+
+    /* Applies n ≤ HS_MAX_MIXES mixes in order, in one pass over memory. The array is the host's. */
+    void (*mix)(hs_device *, const hs_mix *, int n, size_t count);
+
+    /* The k entries of greatest hs_magnitude, ties to the lower index; 1 ≤ k ≤ count. */
+    size_t (*topk_scratch)(size_t count, size_t k);
+    void (*topk)(hs_device *, hs_difference, size_t k, hs_sparse out, void *scratch);
+    /* out[i] += weight·value, for each entry. `count` is the length of `out`. */
+    void (*add_sparse)(hs_device *, float *out, size_t count, float weight, hs_sparse);
+
+    /* A bit for each entry below 0, and scale = (float)(‖v‖₁ / count); count ≥ 1. */
+    size_t (*sign_scratch)(size_t count);
+    void (*sign)(hs_device *, hs_difference, hs_signs out, void *scratch);
+    /* out[i] += ±(weight·scale). */
+    void (*add_signs)(hs_device *, float *out, size_t count, float weight, hs_signs);
+};

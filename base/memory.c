@@ -1,0 +1,31 @@
+#include "base/memory.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static void *out_of_memory(double bytes, const char *what)
+{
+    hs_set_error("out of memory: no room for the %.1f MB of %s", bytes / 1e6, what);
+    return NULL;
+}
+
+void *hs_allocate(size_t count, size_t size, const char *what)
+{
+    void *memory = calloc(hs_max(count, 1), size);
+    return memory ? memory : out_of_memory((double)count * (double)size, what);
+}
+
+void *hs_map_pages(size_t bytes, const char *what)
+{
+    void *pages =
+        mmap(NULL, hs_max(bytes, 1), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return pages != MAP_FAILED ? pages : out_of_memory((double)bytes, what);
+}
+
+void hs_unmap_pages(void *pages, size_t bytes)
+{
+    if (pages)
+        munmap(pages, hs_max(bytes, 1));
+}

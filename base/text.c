@@ -1,0 +1,168 @@
+#include "base/text.h"
+
+#include <errno.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Switches this thread alone, and returns what leave_c_locale needs. */
+static locale_t enter_c_locale(void)
+{
+    locale_t c = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    return c ? uselocale(c) : (locale_t)0;
+}
+
+static void leave_c_locale(locale_t previous)
+{
+    if (previous)
+        freelocale(uselocale(previous));
+}
+
+int hs_vformat(char *out, size_t size, const char *format, va_list arguments)
+{
+    locale_t previous = enter_c_locale();
+    int length = vsnprintf(out, size, format, arguments);
+    leave_c_locale(previous);
+    return length;
+}
+
+int hs_format(char *out, size_t size, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = hs_vformat(out, size, format, arguments);
+    va_end(arguments);
+    return length;
+}
+
+hs_decimal hs_print_real(double value)
+{
+    hs_decimal decimal;
+    for (int digits = 15; digits <= 17; digits++) {
+        double back;
+        hs_format(decimal.text, sizeof decimal.text, "%.*g", digits, value);
+        if (hs_parse_real(decimal.text, &back) && back == value)
+            break;
+    }
+    return decimal;
+}
+
+bool hs_parse_real(const char *text, double *value)
+{
+    /* This keeps out what else strtod knows: nan, inf and hexadecimal. */
+    if (text[strspn(text, "0123456789+-.eE% ")] != '\0')
+        return false;
+    char *end;
+    locale_t previous = enter_c_locale();
+    double number = strtod(text, &end);
+    leave_c_locale(previous);
+    if (end == text || !isfinite(number))
+        return false;
+    end += strspn(end, " ");
+    if (*end == '%') {
+        number /= 100;
+        end++;
+    }
+    if (*end != '\0')
+        return false;
+    *value = number;
+    return true;
+}
+
+bool hs_parse_whole(const char *text, int64_t *value)
+{
+    char *end;
+    errno = 0;
+    long long whole = strtoll(text, &end, 10);
+    if (end != text && *end == '\0' && errno == 0) {
+        *value = whole;
+        return true;
+    }
+    double real;
+    if (strchr(text, '%') || !hs_parse_real(text, &real))
+        return false;
+    if (real != floor(real) || fabs(real) > 0x1p53)
+        return false;
+    *value = (int64_t)real;
+    return true;
+}
+
+void hs_lower_case(char *text)
+{
+    for (; *text; text++)
+        if (*text >= 'A' && *text <= 'Z')
+            *text += 'a' - 'A';
+}
+
+static int least(int a, int b)
+{
+    return a < b ? a : b;
+}
+
+int hs_edit_distance(const char *a, const char *b)
+{
+    enum { LONGEST = 63 };
+    int rows = (int)strnlen(a, LONGEST), columns = (int)strnlen(b, LONGEST);
+    int cost[LONGEST + 1][LONGEST + 1] = {{0}};
+    for (int i = 0; i <= rows; i++) {
+        for (int j = 0; j <= columns; j++) {
+            if (i == 0 || j == 0) {
+                cost[i][j] = i + j;
+                continue;
+            }
+            int best = least(cost[i - 1][j], cost[i][j - 1]) + 1;
+            best = least(best, cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                best = least(best, cost[i - 2][j - 2] + 1);
+            cost[i][j] = best;
+        }
+    }
+    return cost[rows][columns];
+}
+
+static bool make_room(hs_text *text, size_t more)
+{
+    size_t needed = text->length + more + 1;
+    if (needed <= text->capacity)
+        return true;
+    char *larger = realloc(text->data, 2 * needed);
+    if (!larger)
+        return false;
+    text->data = larger;
+    text->capacity = 2 * needed;
+    return true;
+}
+
+void hs_append(hs_text *text, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = hs_vformat(NULL, 0, format, arguments);
+    va_end(arguments);
+    if (length < 0 || !make_room(text, (size_t)length)) {
+        text->failed = true;
+        return;
+    }
+    va_start(arguments, format);
+    hs_vformat(text->data + text->length, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    text->length += (size_t)length;
+}
+
+const char *hs_text_string(const hs_text *text)
+{
+    return text->data ? text->data : "";
+}
+
+hearsay_status hs_text_status(const hs_text *text)
+{
+    return text->failed ? hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for text") : HEARSAY_OK;
+}
+
+void hs_text_free(hs_text *text)
+{
+    free(text->data);
+    *text = (hs_text){0};
+}

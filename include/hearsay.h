@@ -1,0 +1,131 @@
+/* Hearsay keeps the model replicas of a training program together, with little communication.
+ *
+ *     hearsay_open(&h, "experiment.ini");
+ *     hearsay_add_tensor(h, &(hearsay_tensor){.name = "w", .data = w, .grad = g, .count = n});
+ *     hearsay_start(h);
+ *     for (int64_t step = hearsay_steps_done(h); step < steps; step++) {
+ *         forward_backward();
+ *         hearsay_after_backward(h);
+ *         optimizer_update(lr);
+ *         hearsay_after_update(h, lr);
+ *     }
+ *     hearsay_finish(h);
+ *     hearsay_close(h);
+ *
+ * One thread at a time may use a session. Hearsay touches the tensors only inside these calls.
+ */
+#ifndef HEARSAY_H
+#define HEARSAY_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct hearsay_session hearsay_session;
+
+typedef enum hearsay_status {
+    HEARSAY_OK = 0,
+    HEARSAY_STOP = 1,            /* not an error: a checkpoint is saved, leave the loop */
+    HEARSAY_ERROR_USAGE = -1,    /* a bad argument or a call out of order; nothing has changed */
+    HEARSAY_ERROR_CONFIG = -2,   /* the experiment file, an override or the launch environment */
+    HEARSAY_ERROR_MISMATCH = -3, /* the ranks disagree on settings, tensors or calls */
+    HEARSAY_ERROR_PEER = -4,     /* another rank is absent, dead, stalled or gone */
+    HEARSAY_ERROR_SYSTEM = -5    /* memory, files, the fabric or a device */
+} hearsay_status;
+
+/* Why this thread's latest failed call failed. Never NULL. */
+const char *hearsay_last_error(void);
+
+/* ---- Opening and closing ---- */
+
+/* Reads the experiment and connects to the other ranks. On failure *session is NULL. */
+hearsay_status hearsay_open(hearsay_session **session, const char *path);
+
+/* The same with `count` overrides of the form "section.key=value", such as the rest of argv. */
+hearsay_status hearsay_open_with(hearsay_session **session, const char *path, int count,
+                                 char *const *overrides);
+
+/* Safe after any error, and with NULL. It does not touch the tensors. */
+void hearsay_close(hearsay_session *session);
+
+/* These return -1 for NULL. */
+int hearsay_rank(const hearsay_session *session);
+int hearsay_size(const hearsay_session *session);
+int64_t hearsay_steps_done(const hearsay_session *session);
+
+/* ---- The model ---- */
+
+typedef enum hearsay_type { HEARSAY_FLOAT32, HEARSAY_FLOAT16, HEARSAY_BFLOAT16 } hearsay_type;
+
+typedef enum hearsay_kind {
+    HEARSAY_PARAMETER, /* trained, and mixed by the algorithm */
+    HEARSAY_STATISTIC  /* such as a batch-norm variance: only ever plainly averaged */
+} hearsay_kind;
+
+#define HEARSAY_MAX_DIMENSIONS 6
+
+/* A zero field means the usual case, so start from a zeroed struct. */
+typedef struct hearsay_tensor {
+    const char *name; /* unique; copied */
+    void *data;       /* at any alignment; valid until hearsay_finish returns */
+    void *grad;       /* of the same type and count, or NULL */
+    size_t count;     /* elements */
+    hearsay_type type;
+    hearsay_kind kind;
+    size_t shape[HEARSAY_MAX_DIMENSIONS]; /* optional; ends at the first 0 */
+    uint64_t reserved[8];                 /* room for later fields; must be 0 */
+} hearsay_tensor;
+
+/* Every rank adds the same tensors in the same order, before hearsay_start. */
+hearsay_status hearsay_add_tensor(hearsay_session *session, const hearsay_tensor *tensor);
+
+/* ---- Training ---- */
+
+/* Checks that all ranks agree on settings and tensors, then gives each rank 0's weights. */
+hearsay_status hearsay_start(hearsay_session *session);
+
+/* Once a step, when the gradients are complete. Gradient algorithms act here. */
+hearsay_status hearsay_after_backward(hearsay_session *session);
+
+/* Once a step, after the optimiser has used the rate `lr`. Model algorithms act here. */
+hearsay_status hearsay_after_update(hearsay_session *session, double lr);
+
+/* Serves the others' rounds until all have arrived, then gives every rank the same model. */
+hearsay_status hearsay_finish(hearsay_session *session);
+
+/* ---- Looking at the run ----
+ * Every rank that is still training makes these calls, between the same two rounds.
+ */
+
+/* Puts the ranks' mean model in the tensors, until hearsay_end_evaluation puts this rank's own
+ * back. The pair changes no bit of the training. */
+hearsay_status hearsay_begin_evaluation(hearsay_session *session);
+hearsay_status hearsay_end_evaluation(hearsay_session *session);
+
+/* Replaces each value by its mean over the ranks that call. All get the same bits. */
+hearsay_status hearsay_average(hearsay_session *session, double *values, size_t count);
+
+/* Adds a scalar to this rank's metrics, if run.output is set. It involves no other rank. */
+hearsay_status hearsay_log(hearsay_session *session, const char *name, double value);
+
+/* ---- Reading the experiment ----
+ * `key` is "section.key". If it is not set, *value keeps what it held: your default.
+ */
+
+hearsay_status hearsay_get_int(hearsay_session *session, const char *key, int64_t *value);
+hearsay_status hearsay_get_double(hearsay_session *session, const char *key, double *value);
+hearsay_status hearsay_get_bool(hearsay_session *session, const char *key, int *value);
+/* The string lives until hearsay_close. */
+hearsay_status hearsay_get_string(hearsay_session *session, const char *key, const char **value);
+
+/* Fails if `section` sets a key that the program has not asked for, which is how a typo shows. */
+hearsay_status hearsay_check_section(hearsay_session *session, const char *section);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
