@@ -1,0 +1,160 @@
+/* Between the user's tensors and a flat vector. Threads divide the flat vector, not the table, so
+ * one launch spreads the work evenly whatever the tensors' sizes are. */
+#include "gpu/threads.cuh"
+
+/* The pieces of one thread, which share the cost of its first search. */
+enum { TURNS = 8 };
+
+struct alignas(8) half_quad {
+    uint16_t at[QUAD];
+};
+
+/* A GPU faults on a misaligned access, so those go byte by byte. */
+template <typename Word> DEVICE Word load_word(const unsigned char *from)
+{
+    if (is_aligned(from, sizeof(Word)))
+        return *(const Word *)from;
+    uint32_t word = 0;
+    for (unsigned i = 0; i < sizeof(Word); i++)
+        word |= (uint32_t)from[i] << 8 * i;
+    return (Word)word;
+}
+
+template <typename Word> DEVICE void store_word(unsigned char *to, Word word)
+{
+    if (is_aligned(to, sizeof(Word))) {
+        *(Word *)to = word;
+        return;
+    }
+    for (unsigned i = 0; i < sizeof(Word); i++)
+        to[i] = (unsigned char)(word >> 8 * i);
+}
+
+/* The segment that holds entry `index`, which is `from` or one after it. */
+DEVICE const hs_segment *find(const hs_segment *from, const hs_segment *end, size_t index)
+{
+    if (index - from->first < from->count)
+        return from;
+    while (end - from > 1) {
+        const hs_segment *middle = from + (end - from) / 2;
+        if (middle->first <= index)
+            from = middle;
+        else
+            end = middle;
+    }
+    return from;
+}
+
+DEVICE unsigned char *address_of(hs_segment s, size_t index)
+{
+    return (unsigned char *)s.data + (index - s.first) * hs_width(s.type);
+}
+
+/* Whether one access can reach the whole piece. */
+DEVICE bool is_wide(hs_segment s, piece p)
+{
+    return p.length == QUAD && p.first + QUAD <= s.first + s.count &&
+           ((uintptr_t)address_of(s, p.first) & (QUAD * hs_width(s.type) - 1)) == 0;
+}
+
+DEVICE float read_one(hs_segment s, size_t index)
+{
+    if (s.type == HEARSAY_FLOAT32)
+        return hs_from_bits(load_word<uint32_t>(address_of(s, index)));
+    return hs_widen(load_word<uint16_t>(address_of(s, index)), s.type);
+}
+
+DEVICE void write_one(hs_segment s, size_t index, float value)
+{
+    if (s.type == HEARSAY_FLOAT32)
+        store_word(address_of(s, index), hs_bits(value));
+    else
+        store_word(address_of(s, index), hs_narrow(value, s.type));
+}
+
+DEVICE quad read_wide(hs_segment s, size_t index)
+{
+    if (s.type == HEARSAY_FLOAT32)
+        return *(const quad *)address_of(s, index);
+    half_quad halves = *(const half_quad *)address_of(s, index);
+    quad values;
+#pragma unroll
+    for (unsigned i = 0; i < QUAD; i++)
+        values.at[i] = hs_widen(halves.at[i], s.type);
+    return values;
+}
+
+DEVICE void write_wide(hs_segment s, size_t index, quad values)
+{
+    if (s.type == HEARSAY_FLOAT32) {
+        *(quad *)address_of(s, index) = values;
+        return;
+    }
+    half_quad halves;
+#pragma unroll
+    for (unsigned i = 0; i < QUAD; i++)
+        halves.at[i] = hs_narrow(values.at[i], s.type);
+    *(half_quad *)address_of(s, index) = halves;
+}
+
+DEVICE piece piece_for(pieces all, unsigned turn)
+{
+    return piece_at(all, ((size_t)blockIdx.x * TURNS + turn) * THREADS + threadIdx.x);
+}
+
+static __global__ void flatten(float *flat, pieces all, const hs_segment *s, const hs_segment *end)
+{
+    for (unsigned turn = 0; turn < TURNS; turn++) {
+        piece mine = piece_for(all, turn);
+        if (mine.length == 0)
+            return;
+        s = find(s, end, mine.first);
+        if (is_wide(*s, mine)) {
+            *(quad *)(flat + mine.first) = read_wide(*s, mine.first);
+            continue;
+        }
+        quad values = {};
+#pragma unroll
+        for (unsigned i = 0; i < QUAD; i++)
+            if (i < mine.length) {
+                s += mine.first + i == s->first + s->count;
+                values.at[i] = read_one(*s, mine.first + i);
+            }
+        store_quad(flat + mine.first, mine.length, values);
+    }
+}
+
+static __global__ void unflatten(const float *flat, pieces all, const hs_segment *s,
+                                 const hs_segment *end)
+{
+    for (unsigned turn = 0; turn < TURNS; turn++) {
+        piece mine = piece_for(all, turn);
+        if (mine.length == 0)
+            return;
+        quad values = load_quad(flat + mine.first, mine.length);
+        s = find(s, end, mine.first);
+        if (is_wide(*s, mine)) {
+            write_wide(*s, mine.first, values);
+            continue;
+        }
+#pragma unroll
+        for (unsigned i = 0; i < QUAD; i++)
+            if (i < mine.length) {
+                s += mine.first + i == s->first + s->count;
+                write_one(*s, mine.first + i, values.at[i]);
+            }
+    }
+}
+
+void hs_gpu_flatten(hs_device *device, float *flat, size_t count, const hs_segment *table, size_t n)
+{
+    pieces all = pieces_of(flat, count);
+    LAUNCH(device, flatten, blocks_for(all, TURNS), flat, all, table, table + n);
+}
+
+void hs_gpu_unflatten(hs_device *device, const float *flat, size_t count, const hs_segment *table,
+                      size_t n)
+{
+    pieces all = pieces_of(flat, count);
+    LAUNCH(device, unflatten, blocks_for(all, TURNS), flat, all, table, table + n);
+}

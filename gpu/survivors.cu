@@ -1,0 +1,138 @@
+/* The first half of top-k: a bound from a sample, and the one full pass that applies it. */
+#include "gpu/topk.cuh"
+
+/* In the full pass, each warp takes a stretch of its tile as rows of one quad to a lane. */
+enum { ROW = (int)WARP * QUAD, STRETCH = (int)TILE / WARPS, ROWS = STRETCH / ROW };
+static_assert(ROWS <= 8 && ROW < 256, "a 64-bit word has a byte for each row's count");
+
+static __global__ void take_samples(topk_job job)
+{
+    size_t i = this_thread();
+    if (i < job.plan.samples)
+        job.samples[i] = hs_magnitude(entry(job.v, hs_sample_index(i, job.plan.stride)));
+}
+
+/* One block. */
+static __global__ void guess_bound(topk_job job)
+{
+    __shared__ unsigned histogram[DIGITS];
+    __shared__ cut c;
+    unsigned samples = (unsigned)job.plan.samples;
+    if (threadIdx.x == 0)
+        c = {0, job.plan.rank};
+    clear_digits(histogram);
+    __syncthreads();
+    for (int shift = TOP_SHIFT; shift >= 0; shift -= DIGIT_BITS) {
+#pragma unroll 8
+        for (unsigned i = threadIdx.x; i < samples; i += THREADS)
+            count_digit(histogram, job.samples[i], c.magnitude, shift);
+        __syncthreads();
+        fix_digit(&c, histogram, shift);
+    }
+
+    /* Ties end with the last sample that the cut selects, or a vector of zeros would all survive.
+     */
+    unsigned share = (samples + THREADS - 1) / THREADS, first = threadIdx.x * share, mine = 0;
+    unsigned end = (unsigned)lesser(first + share, samples);
+    for (unsigned i = first; i < end; i++)
+        mine += job.samples[i] == c.magnitude;
+    size_t ties = sum_over_block(mine).before;
+    if (ties < c.ties && c.ties <= ties + mine) {
+        for (end = first; ties < c.ties; end++)
+            ties += job.samples[end] == c.magnitude;
+        job.state->guess = {c.magnitude, end * job.plan.stride};
+    }
+}
+
+/* Loads this lane's quad of every row. Entries past the vector's end are 0. */
+DEVICE void load_rows(hs_difference v, size_t first, quad rows[ROWS])
+{
+    if (first + (ROWS - 1) * ROW + QUAD <= v.count && is_aligned(v.x, sizeof(quad)) &&
+        is_aligned(v.base, sizeof(quad))) {
+        quad bases[ROWS];
+#pragma unroll
+        for (unsigned row = 0; row < ROWS; row++) {
+            rows[row] = *(const quad *)(v.x + first + row * ROW);
+            bases[row] = *(const quad *)(v.base + first + row * ROW);
+        }
+#pragma unroll
+        for (unsigned n = 0; n < ROWS * QUAD; n++) {
+            float *value = &rows[n / QUAD].at[n % QUAD];
+            *value = subtract(*value, bases[n / QUAD].at[n % QUAD]);
+        }
+        return;
+    }
+#pragma unroll
+    for (unsigned n = 0; n < ROWS * QUAD; n++) {
+        size_t i = first + n / QUAD * ROW + n % QUAD;
+        rows[n / QUAD].at[n % QUAD] = i < v.count ? entry(v, i) : 0;
+    }
+}
+
+DEVICE unsigned byte_of(uint64_t word, unsigned row)
+{
+    return (unsigned)(word >> 8 * row) & 0xffU;
+}
+
+/* Takes room for a tile's survivors with one atomic, so that no block waits for another. */
+DEVICE size_t reserve(const topk_job &job, size_t survivors)
+{
+    __shared__ size_t start;
+    if (threadIdx.x == 0) {
+        start = survivors ? atomicAdd(&job.state->survivors, (counter)survivors) : 0;
+        job.tiles[blockIdx.x].start = start;
+        job.tiles[blockIdx.x].survivors = (uint32_t)survivors;
+    }
+    __syncthreads();
+    return start;
+}
+
+/* A block to a tile. */
+static __global__ void keep_survivors(topk_job job)
+{
+    size_t tile_first = (size_t)blockIdx.x * TILE;
+    size_t first = tile_first + this_warp() * STRETCH + this_lane() * QUAD;
+    quad rows[ROWS];
+    load_rows(job.v, first, rows);
+
+    bound guess = job.state->guess;
+    uint32_t least = guess.magnitude + (tile_first >= guess.ties_end), kept = 0;
+    unsigned left = first < job.v.count ? (unsigned)lesser(job.v.count - first, STRETCH) : 0;
+    uint64_t row_counts = 0;
+#pragma unroll
+    for (unsigned n = 0; n < ROWS * QUAD; n++) {
+        unsigned row = n / QUAD, i = n % QUAD;
+        bool keep = row * ROW + i < left && hs_magnitude(rows[row].at[i]) >= least;
+        kept |= (uint32_t)keep << n;
+        row_counts += (uint64_t)keep << 8 * row;
+    }
+
+    sums lanes = sum_over_warp(row_counts);
+    unsigned in_warp = 0;
+    for (unsigned row = 0; row < ROWS; row++)
+        in_warp += byte_of(lanes.total, row);
+    sums warps = sum_over_warps(in_warp);
+    size_t start = reserve(job, warps.total);
+    if (kept == 0 || start + warps.total > job.capacity)
+        return;
+
+    size_t row_start = start + warps.before;
+#pragma unroll
+    for (unsigned row = 0; row < ROWS; row++) {
+        size_t place = row_start + byte_of(lanes.before, row);
+#pragma unroll
+        for (unsigned i = 0; i < QUAD; i++)
+            if (kept >> (row * QUAD + i) & 1) {
+                job.values[place] = rows[row].at[i];
+                job.offsets[place++] = (uint16_t)(first + row * ROW + i);
+            }
+        row_start += byte_of(lanes.total, row);
+    }
+}
+
+void hs_gpu_keep_survivors(hs_device *device, topk_job job)
+{
+    LAUNCH(device, take_samples, hs_divide_up(job.plan.samples, THREADS), job);
+    LAUNCH(device, guess_bound, 1, job);
+    LAUNCH(device, keep_survivors, job.tile_count, job);
+}

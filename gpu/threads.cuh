@@ -1,0 +1,133 @@
+/* What kernels share: a thread's place, sums across threads, and 16-byte access. */
+#pragma once
+
+#include "base/floats.h"
+#include "gpu/device.cuh"
+
+#define DEVICE static __device__ __forceinline__
+
+static const unsigned ALL_LANES = 0xffffffffU;
+
+DEVICE unsigned this_lane(void)
+{
+    return threadIdx.x % WARP;
+}
+
+DEVICE unsigned this_warp(void)
+{
+    return threadIdx.x / WARP;
+}
+
+DEVICE size_t this_thread(void)
+{
+    return (size_t)blockIdx.x * THREADS + threadIdx.x;
+}
+
+DEVICE size_t lesser(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+/* The sum of a value over the threads before this one, and over all of them. */
+struct sums {
+    uint64_t before, total;
+};
+
+/* Every lane of the warp must call it. */
+DEVICE sums sum_over_warp(uint64_t value)
+{
+    uint64_t through = value;
+    for (unsigned distance = 1; distance < WARP; distance *= 2) {
+        uint64_t earlier = __shfl_up_sync(ALL_LANES, through, distance);
+        if (this_lane() >= distance)
+            through += earlier;
+    }
+    return {through - value, __shfl_sync(ALL_LANES, through, WARP - 1)};
+}
+
+/* Of a value that a warp's lanes have in common. Every thread must call it, and it is a barrier. */
+DEVICE sums sum_over_warps(uint64_t value)
+{
+    __shared__ uint64_t values[WARPS];
+    if (this_lane() == 0)
+        values[this_warp()] = value;
+    __syncthreads();
+    sums all = {0, 0};
+    for (unsigned warp = 0; warp < WARPS; warp++) {
+        all.before += warp < this_warp() ? values[warp] : 0;
+        all.total += values[warp];
+    }
+    __syncthreads(); /* before the next call overwrites them */
+    return all;
+}
+
+/* Every thread must call it, and it is a barrier. */
+DEVICE sums sum_over_block(uint64_t value)
+{
+    sums lanes = sum_over_warp(value), warps = sum_over_warps(lanes.total);
+    return {warps.before + lanes.before, warps.total};
+}
+
+/* The floats of one 16-byte access. */
+enum { QUAD = 4 };
+
+struct alignas(16) quad {
+    float at[QUAD];
+};
+
+DEVICE bool is_aligned(const void *pointer, size_t bytes)
+{
+    return (uintptr_t)pointer % bytes == 0;
+}
+
+/* Entries past the first `length` are 0. */
+DEVICE quad load_quad(const float *from, unsigned length)
+{
+    if (length == QUAD && is_aligned(from, sizeof(quad)))
+        return *(const quad *)from;
+    quad values;
+#pragma unroll
+    for (unsigned i = 0; i < QUAD; i++)
+        values.at[i] = i < length ? from[i] : 0;
+    return values;
+}
+
+DEVICE void store_quad(float *to, unsigned length, quad values)
+{
+    if (length == QUAD && is_aligned(to, sizeof(quad))) {
+        *(quad *)to = values;
+        return;
+    }
+#pragma unroll
+    for (unsigned i = 0; i < QUAD; i++)
+        if (i < length)
+            to[i] = values.at[i];
+}
+
+/* A vector cut at its 16-byte boundaries, so that only the first and last pieces can be short. */
+struct pieces {
+    size_t count;  /* of entries */
+    unsigned skew; /* how many the first piece lacks */
+};
+
+struct piece {
+    size_t first;
+    unsigned length; /* 0 past the end */
+};
+
+static inline pieces pieces_of(const float *vector, size_t count)
+{
+    return {count, (unsigned)((uintptr_t)vector / sizeof(float) % QUAD)};
+}
+
+static inline size_t blocks_for(pieces all, size_t per_thread)
+{
+    return all.count ? hs_divide_up(all.count + all.skew, per_thread * THREADS * QUAD) : 0;
+}
+
+DEVICE piece piece_at(pieces all, size_t number)
+{
+    size_t first = number ? number * QUAD - all.skew : 0;
+    size_t end = lesser((number + 1) * QUAD - all.skew, all.count);
+    return {first, first < end ? (unsigned)(end - first) : 0};
+}
