@@ -2,7 +2,7 @@
  *
  * Pointers are to the device's memory unless a comment says otherwise. Kernels run in the order
  * of the calls and may return before they have run; `wait` reports the first that failed. Every
- * device gives the same bits, because each operation below fixes its order of rounding.
+ * device gives the same bits, but for a NaN's payload: each operation fixes its order of rounding.
  */
 #pragma once
 

@@ -1,0 +1,165 @@
+#include "algorithms/compressor.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+
+const char *const hs_method_names[] = {[HS_TOPK] = "topk", [HS_SIGN] = "sign", NULL};
+
+/* What a method does with one part of `count` entries. */
+typedef struct {
+    size_t (*bytes)(const hs_compressor *, size_t count);
+    size_t (*scratch)(const hs_compressor *, size_t count);
+    void (*compress)(const hs_compressor *, hs_difference, void *message);
+    void (*add)(const hs_compressor *, float *out, size_t count, float weight, void *message);
+    bool (*is_sound)(const hs_compressor *, size_t count, void *message);
+} method;
+
+/* ---- Top-k: the blocks' starts, then k values, then k offsets ---- */
+
+static size_t kept(const hs_compressor *c, size_t count)
+{
+    return hs_max(1, (size_t)round(c->density * (double)count));
+}
+
+static hs_sparse as_sparse(const hs_compressor *c, size_t count, void *message)
+{
+    hs_sparse q = {.starts = message};
+    q.values = (float *)(q.starts + hs_blocks(count) + 1);
+    q.offsets = (uint16_t *)(q.values + kept(c, count));
+    return q;
+}
+
+static size_t topk_bytes(const hs_compressor *c, size_t count)
+{
+    return (hs_blocks(count) + 1) * sizeof(uint64_t) +
+           kept(c, count) * (sizeof(float) + sizeof(uint16_t));
+}
+
+static size_t topk_scratch(const hs_compressor *c, size_t count)
+{
+    return c->device->topk_scratch(count, kept(c, count));
+}
+
+static void topk_compress(const hs_compressor *c, hs_difference v, void *message)
+{
+    c->device->topk(c->device, v, kept(c, v.count), as_sparse(c, v.count, message), c->scratch);
+}
+
+static void topk_add(const hs_compressor *c, float *out, size_t count, float weight, void *message)
+{
+    c->device->add_sparse(c->device, out, count, weight, as_sparse(c, count, message));
+}
+
+static bool topk_is_sound(const hs_compressor *c, size_t count, void *message)
+{
+    hs_sparse q = as_sparse(c, count, message);
+    size_t k = kept(c, count), blocks = hs_blocks(count);
+    if (q.starts[0] != 0 || q.starts[blocks] != k)
+        return false;
+    for (size_t block = 0; block < blocks; block++) {
+        size_t first = q.starts[block], end = q.starts[block + 1];
+        if (end < first || end > k)
+            return false;
+        unsigned disorder = 0;
+        for (size_t i = first + 1; i < end; i++)
+            disorder |= q.offsets[i] <= q.offsets[i - 1];
+        if (disorder || (end > first && block * HS_BLOCK + q.offsets[end - 1] >= count))
+            return false;
+    }
+    return true;
+}
+
+/* ---- Sign: the scale, then a bit for each entry ---- */
+
+static hs_signs as_signs(void *message)
+{
+    return (hs_signs){message, (uint32_t *)message + 1};
+}
+
+static size_t sign_bytes(const hs_compressor *c, size_t count)
+{
+    return sizeof(float) + hs_divide_up(count, 32) * sizeof(uint32_t);
+}
+
+static size_t sign_scratch(const hs_compressor *c, size_t count)
+{
+    return c->device->sign_scratch(count);
+}
+
+static void sign_compress(const hs_compressor *c, hs_difference v, void *message)
+{
+    c->device->sign(c->device, v, as_signs(message), c->scratch);
+}
+
+static void sign_add(const hs_compressor *c, float *out, size_t count, float weight, void *message)
+{
+    c->device->add_signs(c->device, out, count, weight, as_signs(message));
+}
+
+static bool sign_is_sound(const hs_compressor *c, size_t count, void *message)
+{
+    return true; /* it holds no index */
+}
+
+/* ---- A message is its parts' messages, each padded to 8 bytes ---- */
+
+static const method methods[] = {
+    [HS_TOPK] = {topk_bytes, topk_scratch, topk_compress, topk_add, topk_is_sound},
+    [HS_SIGN] = {sign_bytes, sign_scratch, sign_compress, sign_add, sign_is_sound},
+};
+
+static size_t part_bytes(const hs_compressor *c, size_t part)
+{
+    return hs_round_up(methods[c->method].bytes(c, c->parts[part]), 8);
+}
+
+size_t hs_message_bytes(const hs_compressor *c)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < c->part_count; i++)
+        bytes += part_bytes(c, i);
+    return bytes;
+}
+
+size_t hs_scratch_bytes(const hs_compressor *c)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < c->part_count; i++)
+        bytes = hs_max(bytes, methods[c->method].scratch(c, c->parts[i]));
+    return bytes;
+}
+
+void hs_compress(const hs_compressor *c, const float *x, const float *base, void *message)
+{
+    char *at = message;
+    for (size_t i = 0, first = 0; i < c->part_count; first += c->parts[i++]) {
+        methods[c->method].compress(c, (hs_difference){x + first, base + first, c->parts[i]}, at);
+        at += part_bytes(c, i);
+    }
+}
+
+void hs_add_decoded(const hs_compressor *c, float *out, float weight, void *message)
+{
+    char *at = message;
+    for (size_t i = 0, first = 0; i < c->part_count; first += c->parts[i++]) {
+        methods[c->method].add(c, out + first, c->parts[i], weight, at);
+        at += part_bytes(c, i);
+    }
+}
+
+bool hs_message_is_sound(const hs_compressor *c, void *message)
+{
+    char *at = message;
+    for (size_t i = 0; i < c->part_count; at += part_bytes(c, i++))
+        if (!methods[c->method].is_sound(c, c->parts[i], at))
+            return false;
+    return true;
+}
+
+/* Under top-k an entry waits about 1/density rounds for its turn, and is pushed the same way
+ * throughout, so the gain must shrink with the density. */
+double hs_safe_gain(const hs_compressor *c)
+{
+    return c->method == HS_SIGN ? 0.3 : fmin(4 * c->density, 0.4 * sqrt(c->density));
+}

@@ -1,0 +1,34 @@
+/* Compressors turn a difference of two vectors into a message whose size is known beforehand. */
+#pragma once
+
+#include "base/device.h"
+
+typedef enum { HS_TOPK, HS_SIGN } hs_method;
+
+extern const char *const hs_method_names[];
+
+typedef struct {
+    hs_method method;
+    double density;
+    /* The vector is compressed in consecutive parts of these lengths, none of them 0. */
+    const size_t *parts;
+    size_t part_count;
+    hs_device *device;
+    void *scratch; /* hs_scratch_bytes on that device */
+} hs_compressor;
+
+/* Messages and scratch are aligned to 8 bytes. */
+size_t hs_message_bytes(const hs_compressor *);
+size_t hs_scratch_bytes(const hs_compressor *);
+
+/* message = C(x − base) */
+void hs_compress(const hs_compressor *, const float *x, const float *base, void *message);
+
+/* out += weight·message */
+void hs_add_decoded(const hs_compressor *, float *out, float weight, void *message);
+
+/* Whether a message in host memory is safe to decode: its indices are in order and in range. */
+bool hs_message_is_sound(const hs_compressor *, void *message);
+
+/* A step towards the neighbours that feedback through this compressor can keep up with. */
+double hs_safe_gain(const hs_compressor *);
