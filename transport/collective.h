@@ -1,0 +1,57 @@
+/* Collectives: non-blocking state machines that move a vector in place, a stripe at a time.
+ *
+ * A lane runs one collective at a time on channels of its own, so lanes do not wait for each
+ * other. Every rank involved starts the same collectives on a lane, in the same order. A few
+ * stripes are in flight at once, and the lane's buffers depend on them, not on the vector.
+ */
+#pragma once
+
+#include "transport/messenger.h"
+
+typedef enum {
+    /* Each rank owns a piece of every stripe: it folds everyone's copy, and hands the result back.
+     * A rank sends 2(n − 1)/n of the vector, which is the least possible. */
+    HS_ALLREDUCE,
+    HS_EXCHANGE,  /* swap copies with the neighbours */
+    HS_BROADCAST, /* from rank 0, down a binary tree */
+} hs_pattern;
+
+/* Ranges are in elements. Any callback but `fold` may be NULL. */
+typedef struct {
+    hs_pattern pattern;
+    void *data;
+    size_t count, width;
+    void *self;
+
+    /* Before the range leaves. */
+    void (*prepare)(void *self, size_t first, size_t count);
+    /* When it is complete. In an exchange, `received` has each neighbour's copy. */
+    void (*merge)(void *self, size_t first, size_t count, void *const *received);
+
+    /* An all-reduce combines n ≥ 1 parts, given in rank order. `out` may be one of them. */
+    void (*fold)(void *self, void *out, const void *const *parts, int n, size_t count);
+    bool absent; /* this rank takes the result and adds no part; some rank must add one */
+
+    /* An exchange's neighbours, and the greatest degree of any rank. */
+    const int *neighbours;
+    int degree, greatest_degree;
+} hs_collective;
+
+enum { HS_LANE_CHANNELS = 2, HS_LANES = HS_CHANNELS / HS_LANE_CHANNELS };
+
+typedef struct hs_lane hs_lane;
+
+hearsay_status hs_lane_open(hs_lane **, hs_transport *, hs_messenger *, int index);
+/* If a collective is running, stop the transport first. */
+void hs_lane_close(hs_lane *);
+
+/* It allocates only when the collective needs more room than any before it. */
+hearsay_status hs_lane_start(hs_lane *, const hs_collective *);
+
+/* Does the work that finished requests allow, and returns whether there was any. */
+bool hs_lane_advance(hs_lane *);
+
+bool hs_lane_is_running(const hs_lane *);
+
+/* The rank that holds the collective up, or -1. */
+int hs_lane_awaited(const hs_lane *);

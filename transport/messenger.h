@@ -1,0 +1,55 @@
+/* Flow control over the thin transport.
+ *
+ * Data moves in numbered streams, one for each sender, receiver and channel. Message i of a stream
+ * matches receive i, and leaves only when the receiver has said that it posted that receive. So
+ * no data is ever unexpected, which would grow a provider's memory or hold up the heartbeats.
+ *
+ * The receiver says so in a note: a small message for which receives are always posted. A note
+ * carries the sender's whole current state, never an event, so notes may overtake one another,
+ * and one in flight to each peer is enough.
+ */
+#pragma once
+
+#include "transport/transport.h"
+
+enum { HS_CHANNELS = 6, HS_NEWS_BYTES = 1024 };
+
+/* The layer above rides on the notes, and hears of trouble. */
+typedef struct {
+    void *self;
+    /* Writes up to HS_NEWS_BYTES for `peer`, and returns how many. */
+    size_t (*write)(void *self, int peer, void *news);
+    void (*read)(void *self, int peer, const void *news, size_t bytes);
+    void (*broken)(void *self, int peer, const char *why);
+} hs_listener;
+
+typedef struct hs_messenger hs_messenger;
+
+/* `secret` is the job's. A message without it matches no receive. */
+hearsay_status hs_messenger_open(hs_messenger **, hs_transport *, const uint64_t secret[2],
+                                 hs_listener);
+/* Stop the transport first. */
+void hs_messenger_close(hs_messenger *);
+
+/* Queues a request whose sending, peer, buffer, length and region are set. `pending` falls when
+ * it has succeeded. One that fails stays pending, and the listener is told. */
+void hs_submit(hs_messenger *, hs_request *, int channel);
+
+/* Has a fresh note sent to `peer`. */
+void hs_notify(hs_messenger *, int peer);
+
+/* Whether every note asked for has been handed to the network. */
+bool hs_is_notified(const hs_messenger *, int peer);
+
+/* Takes in what has finished, and returns whether anything had. */
+bool hs_messenger_poll(hs_messenger *);
+
+/* Posts what is queued, and returns whether the transport made some of it wait. */
+bool hs_messenger_flush(hs_messenger *);
+
+typedef struct {
+    uint64_t sent, received; /* bytes, notes included */
+    uint64_t messages;       /* of data, in either direction */
+} hs_traffic;
+
+hs_traffic hs_messenger_traffic(const hs_messenger *);

@@ -1,0 +1,38 @@
+/* Plain TCP with deadlines, for the rendezvous. No training data passes through these.
+ *
+ * Sockets are non-blocking and close on exec. A failing call leaves its reason in errno.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/socket.h>
+
+/* An IP address in its usual numeric form. */
+typedef struct {
+    char text[48];
+} hs_ip;
+
+hs_ip hs_numeric(const struct sockaddr *);
+hs_ip hs_local_ip(int socket);
+bool hs_is_loopback(const char *host);
+
+/* This host's addresses that another might reach: real interfaces before bridges, fast before
+ * slow. It returns how many. */
+int hs_outward_ips(hs_ip *ips, int room);
+
+/* Listens on `loopback` if that is given, else on every address. A port of 0 is filled in. */
+int hs_listen(const char *loopback, int *port);
+int hs_accept(int listener);
+int hs_dial(const char *host, int port, double deadline);
+
+/* Work to go on with during a wait. */
+typedef struct {
+    void (*run)(void *self);
+    void *self;
+} hs_idler;
+
+bool hs_readable(int socket, double deadline, hs_idler);
+bool hs_read_all(int socket, void *buffer, size_t bytes, double deadline);
+bool hs_write_all(int socket, const void *buffer, size_t bytes, double deadline);
+void hs_hang_up(int *socket);

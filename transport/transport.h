@@ -1,0 +1,66 @@
+/* The thin transport: it posts tagged sends and receives, polls, and registers memory.
+ *
+ * It promises no order, no flow control and no word of a dead peer. Everything above it takes the
+ * time from here and blocks only in `wait`, so another table can stand in for the whole network.
+ * One thread at a time may call it.
+ */
+#pragma once
+
+#include <hearsay.h>
+#include <stdbool.h>
+
+enum { HS_TAG_BITS = 48, HS_RANK_BITS = 16, HS_MAX_RANKS = 1 << HS_RANK_BITS };
+
+/* Whole pages of ours, registered if the transport needs that. */
+typedef struct {
+    char *base;
+    size_t bytes;
+    void *registration; /* the transport's */
+} hs_region;
+
+/* The transport owns a request and its buffer from `post` until `poll` returns it, or `stop`. */
+typedef struct hs_request {
+    void *context[8]; /* the provider's scratch, which must come first */
+    bool sending;
+    int peer; /* a receive is matched by its tag alone */
+    uint64_t tag;
+    void *buffer;
+    size_t length;           /* after a receive, what arrived */
+    const hs_region *region; /* that holds the buffer, or NULL for the user's memory */
+    const char *error;       /* after completion: NULL, or a static string */
+
+    struct hs_request *next; /* for whoever holds it before and after */
+    bool pending;
+} hs_request;
+
+typedef enum { HS_POSTED, HS_BUSY, HS_REFUSED /* see its `error` */ } hs_posting;
+
+typedef struct hs_transport hs_transport;
+struct hs_transport {
+    int rank, size;
+    size_t max_message;
+    bool needs_regions; /* every buffer must lie in a registered region */
+
+    hs_posting (*post)(hs_transport *, hs_request *);
+    /* Makes progress, and returns up to `room` finished requests. */
+    int (*poll)(hs_transport *, hs_request **done, int room);
+    /* Sleeps for at most `seconds`, or less if it can tell that `poll` has work. `quiet` is how
+     * long nothing has happened, by which a transport that cannot tell backs off. */
+    void (*wait)(hs_transport *, double seconds, double quiet);
+    double (*now)(hs_transport *);
+
+    /* The rank that has blocked the transport for others for `seconds`, or -1. May be NULL. */
+    int (*obstructor)(hs_transport *, double seconds);
+
+    hearsay_status (*enrol)(hs_transport *, hs_region *);
+    void (*withdraw)(hs_transport *, hs_region *);
+
+    /* Ends all traffic: no buffer is touched afterwards. Only `now`, `withdraw` and `close`, which
+     * frees the table, may follow. */
+    void (*stop)(hs_transport *);
+    void (*close)(hs_transport *);
+};
+
+/* `region` must not move while it is open. Closing a zeroed one does nothing. */
+hearsay_status hs_region_open(hs_region *region, hs_transport *, size_t bytes);
+void hs_region_close(hs_region *region, hs_transport *);
