@@ -1,0 +1,113 @@
+cmake_minimum_required(VERSION 3.18)
+project(Hearsay VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Decentralized training for C programs")
+
+option(HEARSAY_CUDA "Compile the CUDA kernels if nvcc is found" ON)
+option(HEARSAY_EXAMPLES "Build the examples, which need OpenBLAS and zlib" ON)
+option(HEARSAY_TESTS "Build the tests and benchmarks, which need Criterion" OFF)
+option(HEARSAY_WERROR "Treat warnings as errors" OFF)
+set(HEARSAY_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go, under the prefix")
+include(GNUInstallDirs)
+include(CheckLanguage)
+include(CMakePackageConfigHelpers)
+
+if(HEARSAY_CUDA)
+  check_language(CUDA)
+endif()
+if(HEARSAY_CUDA AND CMAKE_CUDA_COMPILER)
+  if(NOT CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  endif()
+  enable_language(CUDA)
+else()
+  set(CMAKE_CUDA_COMPILER "")
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(FABRIC REQUIRED libfabric>=1.11)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+# Every device must give the same bits, whatever flags the site adds.
+set(c_flags -fno-fast-math -ffp-contract=off -fno-semantic-interposition
+    -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes -Wvla
+    -Wno-unused-parameter -Wno-missing-field-initializers)
+if(HEARSAY_WERROR)
+  list(APPEND c_flags -Werror)
+endif()
+if(HEARSAY_SANITIZE)
+  list(APPEND c_flags -fsanitize=${HEARSAY_SANITIZE} -fno-sanitize-recover=all -g)
+  add_link_options(-fsanitize=${HEARSAY_SANITIZE})
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
+add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+
+add_subdirectory(gpu)
+
+# The library with its insides showing, for the command and the tests.
+file(GLOB sources CONFIGURE_DEPENDS base/*.c cpu/*.c algorithms/*.c transport/*.c runtime/*.c)
+add_library(hearsay_objects OBJECT ${sources})
+target_include_directories(hearsay_objects PRIVATE . include)
+target_include_directories(hearsay_objects SYSTEM PRIVATE ${FABRIC_INCLUDE_DIRS})
+add_library(hearsay_inside STATIC)
+target_include_directories(hearsay_inside PUBLIC . include)
+target_include_directories(hearsay_inside SYSTEM PUBLIC ${FABRIC_INCLUDE_DIRS})
+
+add_library(hearsay SHARED)
+add_library(Hearsay::hearsay ALIAS hearsay)
+target_include_directories(hearsay INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(hearsay PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map)
+set_target_properties(hearsay PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+foreach(library hearsay hearsay_inside)
+  target_link_libraries(${library}
+    PRIVATE hearsay_objects hearsay_gpu Threads::Threads ${CMAKE_DL_LIBS} m rt)
+  set_target_properties(${library} PROPERTIES LINKER_LANGUAGE C)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS runtime/cli/*.c)
+add_executable(hearsay_command ${sources})
+target_link_libraries(hearsay_command PRIVATE hearsay_inside)
+target_compile_definitions(hearsay_command PRIVATE HEARSAY_VERSION="${PROJECT_VERSION}")
+set_target_properties(hearsay_command PROPERTIES OUTPUT_NAME hearsay LINKER_LANGUAGE C)
+
+# libfabric is loaded at run time, so a build against a module's copy remembers where that is.
+if(NOT FABRIC_LIBDIR IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+  set_property(TARGET hearsay hearsay_command APPEND PROPERTY INSTALL_RPATH ${FABRIC_LIBDIR})
+  set_property(TARGET hearsay hearsay_command APPEND PROPERTY BUILD_RPATH ${FABRIC_LIBDIR})
+endif()
+
+install(TARGETS hearsay EXPORT Hearsay)
+install(TARGETS hearsay_command)
+install(FILES include/hearsay.h TYPE INCLUDE)
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/Hearsay)
+install(EXPORT Hearsay NAMESPACE Hearsay:: FILE HearsayConfig.cmake DESTINATION ${package})
+write_basic_package_version_file(HearsayConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/HearsayConfigVersion.cmake DESTINATION ${package})
+file(RELATIVE_PATH up_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+string(REGEX REPLACE "/$" "" up_to_prefix ${up_to_prefix})
+configure_file(runtime/hearsay.pc.in hearsay.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/hearsay.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+install(DIRECTORY examples/configs DESTINATION ${CMAKE_INSTALL_DATADIR}/hearsay)
+install(FILES examples/train.sbatch DESTINATION ${CMAKE_INSTALL_DATADIR}/hearsay)
+
+if(HEARSAY_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(HEARSAY_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,85 @@
+#include "dataset.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <zlib.h>
+
+enum { MOST_IMAGES = 1 << 21 };
+
+static bool complain(const char *path, const char *problem)
+{
+    fprintf(stderr,
+            "hearsay-mlp: %s: %s.\n"
+            "Install or reinstall the package dataset-fashion-mnist, or put the four files of "
+            "Fashion-MNIST in a folder and pass train.data=FOLDER.\n",
+            path, problem);
+    return false;
+}
+
+static long read_number(gzFile file)
+{
+    uint8_t b[4];
+    return gzread(file, b, 4) == 4 ? (long)b[0] << 24 | b[1] << 16 | b[2] << 8 | b[3] : -1;
+}
+
+/* An IDX file is a magic number, its dimensions, and bytes. Returns what is wrong, or NULL. */
+static const char *read_idx(gzFile file, bool images, uint8_t **bytes, int *count)
+{
+    if (read_number(file) != (images ? 0x803 : 0x801))
+        return images ? "not an IDX file of images" : "not an IDX file of labels";
+    long items = read_number(file);
+    if (items < 1 || items > MOST_IMAGES)
+        return "damaged: its header has an impossible count";
+    for (int i = 0; images && i < 2; i++)
+        if (read_number(file) != SIDE)
+            return "its images are not 28 by 28";
+    int size = (int)items * (images ? PIXELS : 1), trouble;
+    *bytes = malloc((size_t)size + 1);
+    *count = (int)items;
+    if (!*bytes)
+        return "too large for the memory";
+    /* Asking for one more byte reaches the checksum at the end. */
+    int got = gzread(file, *bytes, (unsigned)size + 1);
+    gzerror(file, &trouble);
+    if (got != size || trouble != Z_OK)
+        return "damaged: it is cut short, too long, or fails its checksum";
+    for (int i = 0; !images && i < size; i++)
+        if ((*bytes)[i] >= CLASSES)
+            return "damaged: it has a label above 9";
+    return NULL;
+}
+
+static bool load_file(const char *folder, const char *part, bool images, uint8_t **bytes, int *count)
+{
+    char path[PATH_MAX];
+    int length = snprintf(path, sizeof path - 3, "%s/%s-%s-ubyte", folder, part,
+                          images ? "images-idx3" : "labels-idx1");
+    if (length >= (int)sizeof path - 3)
+        return complain(folder, "the path is too long");
+    if (access(path, F_OK) != 0)
+        memcpy(path + length, ".gz", 4);
+    gzFile file = gzopen(path, "rb");
+    if (!file)
+        return complain(path, strerror(errno));
+    const char *problem = read_idx(file, images, bytes, count);
+    gzclose(file);
+    return !problem || complain(path, problem);
+}
+
+bool load_dataset(dataset *data, const char *folder, const char *part)
+{
+    int labels = 0;
+    return load_file(folder, part, true, &data->pixels, &data->count) &&
+           load_file(folder, part, false, &data->labels, &labels) &&
+           (labels == data->count || complain(folder, "its images and labels differ in number"));
+}
+
+void free_dataset(dataset *data)
+{
+    free(data->pixels);
+    free(data->labels);
+}

@@ -1,0 +1,16 @@
+/* Fashion-MNIST (Xiao, Rasul and Vollgraf 2017), from its IDX files, compressed or not. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { SIDE = 28, PIXELS = SIDE * SIDE, CLASSES = 10 };
+
+typedef struct {
+    int count;
+    uint8_t *pixels, *labels;
+} dataset;
+
+/* `part` is "train" or "t10k". On failure it says on standard error what is wrong and what to do. */
+bool load_dataset(dataset *, const char *folder, const char *part);
+void free_dataset(dataset *);

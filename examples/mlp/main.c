@@ -1,0 +1,206 @@
+/* hearsay-mlp: trains a perceptron on Fashion-MNIST, with whichever algorithm the file names. */
+#include "network.h"
+#include "shard.h"
+
+#include <cblas.h>
+#include <hearsay.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
+
+static const char HELP[] =
+    "usage: hearsay-mlp FILE [section.key=value...]\n"
+    "\n"
+    "Trains a 784-256-10 perceptron on Fashion-MNIST. Keys of [train], with their defaults:\n"
+    "  data = /usr/share/datasets/fashion-mnist\n"
+    "  epochs = 5\n"
+    "  batch = 64         on each rank\n"
+    "  lr = 0.05          falls linearly to 0\n"
+    "  momentum = 0.9\n"
+    "  shards = shuffled  or sorted, by label\n"
+    "  evaluate = no      test the ranks' mean model after every epoch\n"
+    "  threads = 1        of OpenBLAS, on each rank\n";
+
+typedef struct {
+    const char *data, *shards;
+    int64_t epochs, batch, threads, seed;
+    double lr, momentum;
+    int evaluate;
+} settings;
+
+typedef struct {
+    hearsay_session *h;
+    settings settings;
+    dataset train, test;
+    shard shard;
+    network *network;
+    int64_t steps_per_epoch;
+} trainer;
+
+static bool complain(const char *message)
+{
+    fprintf(stderr, "hearsay-mlp: %s\n", message);
+    return false;
+}
+
+static bool ok(hearsay_status status)
+{
+    return status >= 0 || complain(hearsay_last_error());
+}
+
+static double now(void)
+{
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return (double)t.tv_sec + 1e-9 * (double)t.tv_nsec;
+}
+
+static bool read_settings(hearsay_session *h, settings *s)
+{
+    *s = (settings){"/usr/share/datasets/fashion-mnist", "shuffled", .epochs = 5, .batch = 64,
+                    .threads = 1, .lr = 0.05, .momentum = 0.9};
+    if (!(ok(hearsay_get_string(h, "train.data", &s->data)) &&
+          ok(hearsay_get_string(h, "train.shards", &s->shards)) &&
+          ok(hearsay_get_int(h, "train.epochs", &s->epochs)) &&
+          ok(hearsay_get_int(h, "train.batch", &s->batch)) &&
+          ok(hearsay_get_int(h, "train.threads", &s->threads)) &&
+          ok(hearsay_get_double(h, "train.lr", &s->lr)) &&
+          ok(hearsay_get_double(h, "train.momentum", &s->momentum)) &&
+          ok(hearsay_get_bool(h, "train.evaluate", &s->evaluate)) &&
+          ok(hearsay_get_int(h, "run.seed", &s->seed)) && ok(hearsay_check_section(h, "train"))))
+        return false;
+    if (strcasecmp(s->shards, "shuffled") != 0 && strcasecmp(s->shards, "sorted") != 0)
+        return complain("train.shards must be shuffled or sorted");
+    if (s->epochs < 1 || s->epochs > 1000000)
+        return complain("train.epochs must be from 1 to 1000000");
+    if (s->batch < 1 || s->batch > LARGEST_BATCH || s->threads < 1 || s->threads > 1024)
+        return complain("train.batch and train.threads must be from 1 to 1024");
+    if (s->lr < 0 || s->momentum < 0 || s->momentum >= 1)
+        return complain("train.lr and train.momentum must be at least 0, and the momentum below 1");
+    return true;
+}
+
+static bool add_tensors(hearsay_session *h, weights *w, weights *g)
+{
+    const hearsay_tensor tensors[] = {
+        {"fc1.weight", w->w1, g->w1, HIDDEN * PIXELS, .shape = {HIDDEN, PIXELS}},
+        {"fc1.bias", w->b1, g->b1, HIDDEN},
+        {"fc2.weight", w->w2, g->w2, CLASSES * HIDDEN, .shape = {CLASSES, HIDDEN}},
+        {"fc2.bias", w->b2, g->b2, CLASSES},
+    };
+    for (size_t i = 0; i < sizeof tensors / sizeof *tensors; i++)
+        if (!ok(hearsay_add_tensor(h, &tensors[i])))
+            return false;
+    return true;
+}
+
+static bool prepare(trainer *t)
+{
+    const settings *s = &t->settings;
+    if (!read_settings(t->h, &t->settings) || !load_dataset(&t->train, s->data, "train") ||
+        !load_dataset(&t->test, s->data, "t10k"))
+        return false;
+    t->network = new_network((uint64_t)s->seed);
+    if (!t->network || !take_shard(&t->shard, &t->train, strcasecmp(s->shards, "sorted") == 0,
+                                   (uint64_t)s->seed, hearsay_rank(t->h), hearsay_size(t->h)))
+        return complain("out of memory");
+    t->steps_per_epoch = t->shard.count / s->batch;
+    if (t->steps_per_epoch == 0)
+        return complain("a rank's share of the data is less than one batch: lower train.batch");
+    openblas_set_num_threads((int)s->threads);
+#ifdef __SSE__
+    /* A dead unit's velocity decays to subnormals, which are very slow on some processors. */
+    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+#endif
+    return add_tensors(t->h, &t->network->value, &t->network->grad);
+}
+
+static bool train_epoch(trainer *t, int epoch, double *mean_loss)
+{
+    const settings *s = &t->settings;
+    int64_t steps = s->epochs * t->steps_per_epoch;
+    bool shows_progress = hearsay_rank(t->h) == 0 && isatty(STDOUT_FILENO);
+    double total = 0;
+    shuffle_shard(&t->shard);
+    for (int64_t i = 0; i < t->steps_per_epoch; i++) {
+        int64_t step = hearsay_steps_done(t->h);
+        double lr = s->lr * (1 - (double)step / (double)steps);
+        total += backpropagate(t->network, &t->train, t->shard.samples + i * s->batch, (int)s->batch);
+        if (!ok(hearsay_after_backward(t->h)))
+            return false;
+        descend(t->network, (float)lr, (float)s->momentum);
+        if (!ok(hearsay_after_update(t->h, lr)))
+            return false;
+        *mean_loss = total / (double)(i + 1);
+        if (shows_progress && i % 16 == 0) {
+            printf("\repoch %d  %3d%%  loss %.3f\033[K\r", epoch, (int)(100 * step / steps),
+                   *mean_loss);
+            fflush(stdout);
+        }
+    }
+    if (shows_progress)
+        printf("\033[K");
+    return true;
+}
+
+static bool report_epoch(trainer *t, int epoch, double loss)
+{
+    if (!ok(hearsay_log(t->h, "loss", loss)) || !ok(hearsay_average(t->h, &loss, 1)))
+        return false;
+    /* Every rank has the same mean, so all stop here together. */
+    if (!isfinite(loss))
+        return complain("the loss is no longer finite: lower train.lr, or the algorithm's gain");
+    if (t->settings.evaluate && !ok(hearsay_begin_evaluation(t->h)))
+        return false;
+    if (hearsay_rank(t->h) == 0) {
+        printf("epoch=%d loss=%.4f", epoch, loss);
+        if (t->settings.evaluate) {
+            double percent = accuracy(t->network, &t->test);
+            printf(" mean_model_accuracy=%.2f", percent);
+            hearsay_log(t->h, "mean_model_accuracy", percent);
+        }
+        printf("\n");
+        fflush(stdout);
+    }
+    return !t->settings.evaluate || ok(hearsay_end_evaluation(t->h));
+}
+
+static bool train(trainer *t)
+{
+    if (!ok(hearsay_start(t->h)))
+        return false;
+    double began = now(), loss = 0;
+    for (int epoch = 1; epoch <= t->settings.epochs; epoch++)
+        if (!train_epoch(t, epoch, &loss) || !report_epoch(t, epoch, loss))
+            return false;
+    if (!ok(hearsay_finish(t->h)))
+        return false;
+    double seconds = now() - began;
+    if (hearsay_rank(t->h) > 0)
+        return true;
+    double percent = accuracy(t->network, &t->test);
+    printf("test_accuracy=%.2f train_seconds=%.2f\n", percent, seconds);
+    return ok(hearsay_log(t->h, "test_accuracy", percent));
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2 || strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+        fputs(HELP, argc < 2 ? stderr : stdout);
+        return argc < 2 ? 2 : 0;
+    }
+    trainer t = {0};
+    bool done = ok(hearsay_open_with(&t.h, argv[1], argc - 2, argv + 2)) && prepare(&t) && train(&t);
+    hearsay_close(t.h);
+    free(t.network);
+    free(t.shard.samples);
+    free_dataset(&t.train);
+    free_dataset(&t.test);
+    return !done;
+}

@@ -1,0 +1,61 @@
+/* Before training, each rank compares its settings and tensors, line by line, with rank 0's. */
+#include "runtime/session.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A setting comes after those that its presence and its default depend on, so that the first line
+ * to differ is the cause. */
+static void write_manifest(const hearsay_session *h, hs_text *out)
+{
+    const hs_config *c = &h->config;
+    for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
+        if (s->applies && !s->option->local)
+            hs_append(out, "%s = %s\n", s->option->key, s->text);
+    hs_model_describe(&h->model, out);
+    hs_append(out, "no more than %zu tensors\n", h->model.count);
+}
+
+static hearsay_status compare(int rank, const char *mine, const char *theirs)
+{
+    for (;;) {
+        int length = (int)strcspn(mine, "\n"), their_length = (int)strcspn(theirs, "\n");
+        if (length != their_length || memcmp(mine, theirs, (size_t)length) != 0)
+            return hs_fail(HEARSAY_ERROR_MISMATCH,
+                           "the ranks disagree: rank %d has %.*s, but rank 0 has %.*s", rank,
+                           length, mine, their_length, theirs);
+        if (length == 0)
+            return HEARSAY_OK;
+        mine += length + 1;
+        theirs += length + 1;
+    }
+}
+
+static hearsay_status compare_with_rank_0(hearsay_session *h, const hs_text *mine)
+{
+    int rank = h->launch.rank;
+    HS_TRY(hs_text_status(mine));
+    HS_TRY(hs_meet(h, HS_TO_START, 1, &(double){rank == 0 ? (double)mine->length : 0}, 1));
+    size_t bytes = (size_t)h->meeting.values[0];
+    char *theirs = hs_allocate(bytes + 2, 1, "rank 0's list of tensors");
+    if (!theirs)
+        return HEARSAY_ERROR_SYSTEM;
+    if (rank == 0)
+        memcpy(theirs, mine->data, bytes);
+    hs_collective broadcast = {HS_BROADCAST, theirs, bytes, .width = 1};
+    hearsay_status status = hs_engine_run(h->engine, HS_PLAIN_LANE, &broadcast);
+    if (status == HEARSAY_OK)
+        status = compare(rank, mine->data, theirs);
+    free(theirs);
+    return status;
+}
+
+hearsay_status hs_agree(hearsay_session *h)
+{
+    hs_text manifest = {0};
+    write_manifest(h, &manifest);
+    hearsay_status status = compare_with_rank_0(h, &manifest);
+    hs_text_free(&manifest);
+    /* A rank that disagrees never comes to this meeting, and its failure reaches all instead. */
+    return status < 0 ? status : hs_meet(h, HS_TO_START, 0, NULL, 0);
+}

@@ -1,0 +1,30 @@
+/* What a run writes under run.output. The format is in docs/experiments.md. */
+#pragma once
+
+#include "runtime/config.h"
+#include "runtime/engine.h"
+
+enum { HS_METRICS_VERSION = 1 };
+
+/* A zeroed one writes nothing. */
+typedef struct {
+    bool is_open;
+    int file;
+    const hs_logger *logger;
+    double began;
+    int64_t rounds;
+    hs_costs at_start, before;
+} hs_metrics;
+
+/* Rank 0 writes the resolved configuration where no earlier run has, and so numbers this run. */
+hearsay_status hs_claim_output(const hs_config *, const hs_logger *, int *number);
+
+hearsay_status hs_metrics_open(hs_metrics *, const hs_config *, const hs_network *,
+                               const hs_logger *, int number, size_t parameters, hs_costs);
+void hs_metrics_close(hs_metrics *);
+
+/* Costs are totals. A file that cannot be written draws one warning, and training goes on. */
+void hs_record_round(hs_metrics *, int64_t step, hs_costs);
+void hs_record_finish(hs_metrics *, int64_t step, hs_costs);
+/* Fails only for a name that JSON cannot hold. */
+hearsay_status hs_record_scalar(hs_metrics *, int64_t step, const char *name, double value);

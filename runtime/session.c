@@ -1,0 +1,151 @@
+/* A session's life: opening, adding tensors, and closing. */
+#include "runtime/session.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* How long hearsay_close stays for ranks that are a little behind. Those that have all finished
+ * need nothing but the last word of that. */
+static const double LINGER_UNFINISHED = 5, LINGER_FINISHED = 1;
+
+hearsay_status hs_check_call(const hearsay_session *h, const char *call, int phases)
+{
+    if (!h)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: the session is NULL", call);
+    if (h->phase & phases)
+        return HEARSAY_OK;
+    const char *when = "after hearsay_finish";
+    if (h->phase == HS_ADDING)
+        when = "before hearsay_start";
+    else if (phases == HS_ADDING)
+        when = "after hearsay_start";
+    else if (phases == HS_EVALUATING)
+        when = "without hearsay_begin_evaluation";
+    else if (h->phase == HS_EVALUATING)
+        when = "before hearsay_end_evaluation";
+    return hs_fail(HEARSAY_ERROR_USAGE, "%s was called %s", call, when);
+}
+
+static hearsay_status open_session(hearsay_session *h, const char *path, int count,
+                                   char *const *overrides)
+{
+    h->phase = HS_ADDING;
+    h->next_round = INT64_MAX;
+    h->process = getpid();
+    HS_TRY(hs_read_launch(&h->launch));
+    HS_TRY(hs_config_load(&h->config, path, count, overrides, h->launch.size));
+    const hs_setting *s = h->config.settings;
+    h->logger = (hs_logger){(hs_level)s[HS_LOG].number, h->launch.rank};
+    if (h->launch.rank == 0)
+        hs_config_warn(&h->config, &h->logger);
+
+    hs_network_settings network = {s[HS_PROVIDER].text, s[HS_INTERFACE].text,
+                                   s[HS_START_TIMEOUT].number, &h->logger};
+    HS_TRY(hs_network_open(&h->network, &h->launch, &network));
+    hs_engine_settings engine = {&h->network, &h->launch, &h->logger, s[HS_PEER_TIMEOUT].number,
+                                 s[HS_STALL_TIMEOUT].number};
+    return hs_engine_open(&h->engine, &engine);
+}
+
+static void free_session(hearsay_session *h)
+{
+    hs_engine_close(h->engine);
+    hs_network_close(&h->network);
+    hs_metrics_close(&h->metrics);
+    hs_rounds_close(&h->rounds);
+    hs_model_free(&h->model);
+    hs_ini_free(&h->unset);
+    hs_config_free(&h->config);
+    free(h);
+}
+
+hearsay_status hearsay_open_with(hearsay_session **session, const char *path, int count,
+                                 char *const *overrides)
+{
+    if (!session)
+        return hs_fail(HEARSAY_ERROR_USAGE, "hearsay_open: the place for the session is NULL");
+    *session = NULL;
+    if (!path)
+        return hs_fail(HEARSAY_ERROR_USAGE, "hearsay_open: the experiment file's path is NULL");
+    bool complete = count == 0 || (count > 0 && overrides);
+    for (int i = 0; complete && i < count; i++)
+        complete = overrides[i] != NULL;
+    if (!complete)
+        return hs_fail(HEARSAY_ERROR_USAGE, "hearsay_open_with: there are not %d overrides", count);
+
+    hearsay_session *h = hs_allocate(1, sizeof *h, "the session");
+    if (!h)
+        return HEARSAY_ERROR_SYSTEM;
+    hearsay_status status = open_session(h, path, count, overrides);
+    if (status < 0)
+        free_session(h);
+    else
+        *session = h;
+    return status;
+}
+
+hearsay_status hearsay_open(hearsay_session **session, const char *path)
+{
+    return hearsay_open_with(session, path, 0, NULL);
+}
+
+/* Others may still be reading what this rank sent, so it waits a little for them to close too.
+ * Whoever goes on after that fails with this rank's name. */
+static void take_leave(hearsay_session *h)
+{
+    int rank = h->launch.rank;
+    char notice[HS_CAUSE_BYTES];
+    hs_format(notice, sizeof notice, "rank %d on %s called hearsay_close after step %" PRId64, rank,
+              h->network.hosts[rank], h->tick / 2);
+    double linger = h->phase == HS_FINISHED ? LINGER_FINISHED : LINGER_UNFINISHED;
+    hs_set_error("%s", notice);
+    hs_engine_limit(h->engine, fmin(linger, h->config.settings[HS_PEER_TIMEOUT].number));
+    if (hs_meet(h, HS_TO_CLOSE, 0, NULL, 0) == HEARSAY_OK &&
+        hs_engine_wait(h->engine, HS_ROUND_LANE) == HEARSAY_OK)
+        hs_engine_fail(h->engine, HEARSAY_ERROR_PEER);
+}
+
+void hearsay_close(hearsay_session *h)
+{
+    /* A forked child has a copy of the session, but the connections are its parent's. */
+    if (!h || h->process != getpid())
+        return;
+    /* The program may be about to print the error that made it close. */
+    char error[HS_ERROR_BYTES];
+    hs_format(error, sizeof error, "%s", hearsay_last_error());
+    take_leave(h);
+    free_session(h);
+    hs_set_error("%s", error);
+}
+
+int hearsay_rank(const hearsay_session *h)
+{
+    return h ? h->launch.rank : -1;
+}
+
+int hearsay_size(const hearsay_session *h)
+{
+    return h ? h->launch.size : -1;
+}
+
+int64_t hearsay_steps_done(const hearsay_session *h)
+{
+    return h ? h->tick / 2 : -1;
+}
+
+hearsay_status hearsay_add_tensor(hearsay_session *h, const hearsay_tensor *tensor)
+{
+    HS_TRY(hs_check_call(h, __func__, HS_ADDING));
+    if (!tensor)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: the tensor is NULL", __func__);
+    return hs_model_add(&h->model, tensor);
+}
+
+hearsay_status hearsay_log(hearsay_session *h, const char *name, double value)
+{
+    HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE & ~HS_ADDING));
+    return hs_record_scalar(&h->metrics, h->tick / 2, name ? name : "", value);
+}
