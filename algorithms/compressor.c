@@ -158,8 +158,8 @@ bool hs_message_is_sound(const hs_compressor *c, void *message)
 }
 
 /* Under top-k an entry waits about 1/density rounds for its turn, and is pushed the same way
- * throughout, so the gain must shrink with the density. */
+ * throughout. Ranks agree fastest at about twice the density, and overshoot from four times. */
 double hs_safe_gain(const hs_compressor *c)
 {
-    return c->method == HS_SIGN ? 0.3 : fmin(4 * c->density, 0.4 * sqrt(c->density));
+    return c->method == HS_SIGN ? 0.2 : fmin(2 * c->density, 0.5);
 }

@@ -9,6 +9,7 @@
 #include <string.h>
 
 static const char BLANKS[] = " \t\f\v";
+static const char *const QUOTES[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}};
 
 /* ---- Entries ---- */
 
@@ -136,15 +137,14 @@ static bool is_name(const char *name, const char *also)
  * tcp;ofi_rxm and run#2 stay whole. Returns NULL if a quote does not close. */
 static char *take_value(char *text)
 {
-    static const char *const quotes[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}};
     char *start = skip_blanks(text);
-    for (size_t i = 0; i < HS_COUNT(quotes); i++) {
-        size_t width = strlen(quotes[i][0]);
-        if (strncmp(start, quotes[i][0], width) != 0)
+    for (size_t i = 0; i < HS_COUNT(QUOTES); i++) {
+        size_t width = strlen(QUOTES[i][0]);
+        if (strncmp(start, QUOTES[i][0], width) != 0)
             continue;
-        char *end = strstr(start + width, quotes[i][1]);
+        char *end = strstr(start + width, QUOTES[i][1]);
         while (end && !is_blank_or_comment(end + width))
-            end = strstr(end + width, quotes[i][1]);
+            end = strstr(end + width, QUOTES[i][1]);
         if (end)
             *end = '\0';
         return end ? start + width : NULL;
@@ -260,8 +260,11 @@ void hs_ini_write(hs_text *out, const char *previous, const char *key, const cha
         hs_append(out, "%s[%.*s]\n", previous ? "\n" : "", hs_section_length(key), key);
     bool plain = value[strspn(value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
                                      "0123456789_-+./%")] == '\0';
-    const char *quote = plain ? "" : strchr(value, '"') ? "'" : "\"";
-    hs_append(out, "%s = %s%s%s\n", hs_name_of(key), quote, value, quote);
+    size_t kind = 0;
+    while (kind + 1 < HS_COUNT(QUOTES) && strstr(value, QUOTES[kind][1]))
+        kind++;
+    hs_append(out, "%s = %s%s%s\n", hs_name_of(key), plain ? "" : QUOTES[kind][0], value,
+              plain ? "" : QUOTES[kind][1]);
 }
 
 /* ---- Overrides ---- */

@@ -20,7 +20,7 @@
 _Static_assert(sizeof(struct fi_context2) <= offsetof(hs_request, sending),
                "a request must begin with the provider's context");
 
-enum { BATCH = 32, FORCED_MAX_MESSAGE = 1000 };
+enum { BATCH = 32, FORCED_MAX_MESSAGE = 1500 };
 
 typedef struct {
     hs_transport transport;
@@ -176,12 +176,13 @@ static hearsay_status enrol(hs_transport *transport, hs_region *region)
     fabric *f = (fabric *)transport;
     int mode = f->info->domain_attr->mr_mode;
     struct fid_mr *mr;
-    uint64_t key = mode & FI_MR_PROV_KEY ? 0 : ++f->keys;
+    uint64_t key = ++f->keys; /* must be unique, unless the provider picks its own */
     int result =
         fi_mr_reg(f->domain, region->base, region->bytes, FI_SEND | FI_RECV, 0, key, 0, &mr, NULL);
-    if (check(f, "fi_mr_reg", result) < 0)
-        return hs_fail(HEARSAY_ERROR_SYSTEM, "%s; check that `ulimit -l` allows %zu more kB",
-                       hearsay_last_error(), region->bytes >> 10);
+    if (result == -FI_ENOMEM)
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "provider %s cannot pin %zu more kB: raise `ulimit -l`",
+                       f->provider.name, region->bytes >> 10);
+    HS_TRY(check(f, "fi_mr_reg", result));
     region->registration = mr;
     if (!(mode & FI_MR_ENDPOINT) && !f->forced.mr_endpoint)
         return HEARSAY_OK;
@@ -229,8 +230,11 @@ static void close_fabric(hs_transport *transport)
 
 static hearsay_status open_endpoint(fabric *f)
 {
+    /* Room for all that can be in flight. The provider's own limit can be megabytes more. */
+    size_t in_flight = hs_min(f->info->tx_attr->size + f->info->rx_attr->size,
+                              1024 + 64 * (size_t)f->transport.size);
     struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_TAGGED,
-                               .size = f->info->tx_attr->size + f->info->rx_attr->size,
+                               .size = in_flight,
                                .wait_obj = f->provider.sleeps ? FI_WAIT_UNSPEC : FI_WAIT_NONE};
     struct fi_av_attr table = {.type = f->info->domain_attr->av_type,
                                .count = (size_t)f->transport.size};

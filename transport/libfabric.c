@@ -32,15 +32,17 @@ void hs_restore_dispositions(const hs_dispositions *saved)
 }
 
 /* Providers take these from the environment alone, as they load. The user's own values win. */
-static void prepare_environment(const uint64_t job[2])
+static void prepare_environment(const uint64_t job[2], int ranks)
 {
-    char uuid[40];
+    char uuid[40], peers[16];
+    hs_format(peers, sizeof peers, "%d", ranks); /* or rxm sizes its queues for 1024 */
     hs_format(uuid, sizeof uuid,
               "%08" PRIx64 "-%04" PRIx64 "-%04" PRIx64 "-%04" PRIx64 "-%012" PRIx64, job[0] >> 32,
               job[0] >> 16 & 0xffff, job[0] & 0xffff, job[1] >> 48, job[1] & 0xffffffffffff);
     const char *settings[][2] = {
         {"FI_PSM2_UUID", uuid},    {"FI_PSM3_UUID", uuid},   {"FI_OPX_UUID", uuid},
         {"FI_EFA_FORK_SAFE", "1"}, {"RDMAV_FORK_SAFE", "1"}, {"IPATH_NO_BACKTRACE", "1"},
+        {"FI_UNIVERSE_SIZE", peers},
     };
     for (size_t i = 0; i < HS_COUNT(settings); i++)
         setenv(settings[i][0], settings[i][1], 0);
@@ -53,9 +55,9 @@ static bool find(void *library, const char *name, void *function)
     return symbol != NULL;
 }
 
-static hearsay_status load(const uint64_t job[2])
+static hearsay_status load(const uint64_t job[2], int ranks)
 {
-    prepare_environment(job);
+    prepare_environment(job, ranks);
     void *library = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
     uint32_t (*version)(void) = NULL;
     if (!library || !find(library, "fi_version", &version) ||
@@ -72,11 +74,11 @@ static hearsay_status load(const uint64_t job[2])
     return HEARSAY_OK;
 }
 
-hearsay_status hs_load_libfabric(const hs_libfabric **library, const uint64_t job[2])
+hearsay_status hs_load_libfabric(const hs_libfabric **library, const uint64_t job[2], int ranks)
 {
     hs_dispositions dispositions;
     hs_save_dispositions(&dispositions);
-    hearsay_status status = loaded.version ? HEARSAY_OK : load(job);
+    hearsay_status status = loaded.version ? HEARSAY_OK : load(job, ranks);
     hs_restore_dispositions(&dispositions);
     *library = &loaded;
     return status;

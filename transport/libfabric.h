@@ -22,7 +22,7 @@ typedef struct {
 } hs_libfabric;
 
 /* Loads it once for the process. `job` is the same on all ranks, and public. */
-hearsay_status hs_load_libfabric(const hs_libfabric **, const uint64_t job[2]);
+hearsay_status hs_load_libfabric(const hs_libfabric **, const uint64_t job[2], int ranks);
 
 /* Providers install signal handlers as they load and open. Bracket such calls with these two,
  * which also make sessions in different threads take turns. */

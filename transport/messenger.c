@@ -289,6 +289,9 @@ hearsay_status hs_messenger_open(hs_messenger **opened, hs_transport *transport,
     m->transport = transport;
     m->listener = listener;
     memcpy(m->secret, secret, sizeof m->secret);
+    if (transport->max_message < sizeof(note))
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "the provider's messages of %zu bytes are too short",
+                       transport->max_message);
     m->peers = hs_allocate((size_t)transport->size, sizeof(void *), "the table of ranks");
     if (!m->peers)
         return HEARSAY_ERROR_SYSTEM;

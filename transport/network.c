@@ -48,7 +48,7 @@ static hearsay_status compare_wishes(negotiation *n)
         char provider[40];
     } mine = {.host = n->rendezvous.host};
     hs_format(mine.provider, sizeof mine.provider, "%s", n->settings->provider);
-    hearsay_status status = hs_catalogue_open(&n->catalogue, n->rendezvous.job);
+    hearsay_status status = hs_catalogue_open(&n->catalogue, n->rendezvous.job, n->rendezvous.launch->size);
     hs_gathered all;
     HS_TRY(hs_gather(&n->rendezvous, status, &mine, sizeof mine, &all, (hs_idler){0}));
     const struct wish *wishes = (const struct wish *)all.records;
@@ -175,7 +175,7 @@ hearsay_status hs_network_check(const hs_network_settings *settings)
     uint64_t job[2];
     HS_TRY(hs_entropy(job, sizeof job));
     hs_catalogue catalogue;
-    HS_TRY(hs_catalogue_open(&catalogue, job));
+    HS_TRY(hs_catalogue_open(&catalogue, job, 1));
     struct fi_info *info;
     hs_wish wish = {settings->provider, is_auto(settings), settings->interface, "127.0.0.1"};
     hearsay_status status = hs_choose(&catalogue, wish, &info);

@@ -62,11 +62,11 @@ static hearsay_status read_forced(hs_forced *forced)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_catalogue_open(hs_catalogue *catalogue, const uint64_t job[2])
+hearsay_status hs_catalogue_open(hs_catalogue *catalogue, const uint64_t job[2], int ranks)
 {
     *catalogue = (hs_catalogue){0};
     HS_TRY(read_forced(&catalogue->forced));
-    HS_TRY(hs_load_libfabric(&catalogue->library, job));
+    HS_TRY(hs_load_libfabric(&catalogue->library, job, ranks));
     const hs_libfabric *library = catalogue->library;
     struct fi_info *hints = library->dupinfo(NULL);
     if (!hints)

@@ -25,7 +25,7 @@ typedef struct {
     hs_forced forced;
 } hs_catalogue;
 
-hearsay_status hs_catalogue_open(hs_catalogue *, const uint64_t job[2]);
+hearsay_status hs_catalogue_open(hs_catalogue *, const uint64_t job[2], int ranks);
 void hs_catalogue_close(hs_catalogue *);
 
 typedef struct {

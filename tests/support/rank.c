@@ -1,0 +1,158 @@
+#include "tests/support/rank.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/siphash.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+const char *const EVERY_ALGORITHM[9] = {
+    "algorithm.name=none",
+    "algorithm.name=allreduce",
+    "algorithm.name=local_sgd algorithm.period=2 algorithm.warmup=3",
+    "algorithm.name=elastic algorithm.period=2",
+    "algorithm.name=bmuf algorithm.period=2",
+    "algorithm.name=async_bmuf algorithm.period=2",
+    "algorithm.name=gossip algorithm.period=2",
+    "algorithm.name=choco algorithm.period=2 compression.density=0.1",
+    "algorithm.name=choco algorithm.period=2 compression.method=sign",
+};
+
+static struct {
+    const char *name;
+    rank_program *run;
+} programs[128];
+static size_t program_count;
+static hearsay_session *latest;
+
+void register_rank_program(const char *name, rank_program *run)
+{
+    REQUIRE(program_count < HS_COUNT(programs) && !find_rank_program(name));
+    programs[program_count].name = name;
+    programs[program_count++].run = run;
+}
+
+rank_program *find_rank_program(const char *name)
+{
+    for (size_t i = 0; i < program_count; i++)
+        if (strcmp(programs[i].name, name) == 0)
+            return programs[i].run;
+    return NULL;
+}
+
+void rank_fails(const char *format, ...)
+{
+    char text[HS_ERROR_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    hs_vformat(text, sizeof text, format, arguments);
+    va_end(arguments);
+    printf("%s (last error: %s)\n", text, hearsay_last_error());
+    _exit(1);
+}
+
+void ok(hearsay_status status)
+{
+    if (status == HEARSAY_OK)
+        return;
+    printf("status=%d at=%.3f: %s\n", status, hs_now(), hearsay_last_error());
+    hearsay_close(latest);
+    _exit(LIBRARY_ERROR);
+}
+
+hearsay_session *open_session(const char *format, ...)
+{
+    char text[1024], *words[32], *rest;
+    va_list arguments;
+    va_start(arguments, format);
+    hs_vformat(text, sizeof text, format, arguments);
+    va_end(arguments);
+    int count = 0;
+    for (char *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        words[count++] = word;
+    ok(hearsay_open_with(&latest, "/dev/null", count, words));
+    return latest;
+}
+
+void close_session(hearsay_session *h)
+{
+    hearsay_close(h);
+    latest = NULL;
+}
+
+int own_rank(void)
+{
+    const char *rank = getenv("HEARSAY_RANK");
+    return rank ? (int)strtol(rank, NULL, 10) : 0;
+}
+
+void announce(const char *word)
+{
+    close(open(word, O_WRONLY | O_CREAT, 0600));
+}
+
+void wait_for(const char *word)
+{
+    while (access(word, F_OK) != 0)
+        hs_sleep(0.002);
+}
+
+float random_float(uint64_t seed, uint64_t counter)
+{
+    return (float)(hs_random(hs_random(seed, 0), counter) >> 40) * 0x1p-23F - 1;
+}
+
+toy start_toy(hearsay_session *h, size_t count)
+{
+    toy t = {h, calloc(count + 1, sizeof(float)), calloc(count + 1, sizeof(float)), count};
+    REQUIRE(t.x && t.grad);
+    for (size_t i = 0; i < count; i++)
+        t.x[i] = t.grad[i] = random_float(100 + (uint64_t)hearsay_rank(h), i);
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"toy", t.x, t.grad, count}));
+    ok(hearsay_start(h));
+    return t;
+}
+
+hearsay_status step_toy(toy *t)
+{
+    uint64_t rank = (uint64_t)hearsay_rank(t->h);
+    for (size_t i = 0; i < t->count; i++)
+        t->grad[i] = t->x[i] - random_float(rank, i);
+    HS_TRY(hearsay_after_backward(t->h));
+    for (size_t i = 0; i < t->count; i++)
+        t->x[i] -= 0.1F * t->grad[i];
+    return hearsay_after_update(t->h, 0.1);
+}
+
+void run_toy(toy *t, int steps)
+{
+    for (int i = 0; i < steps; i++)
+        ok(step_toy(t));
+}
+
+uint64_t hash_toy(const toy *t)
+{
+    return hs_siphash((uint64_t[]){0, 0}, t->x, t->count * sizeof(float));
+}
+
+void close_toy(toy *t)
+{
+    close_session(t->h);
+    free(t->x);
+    free(t->grad);
+}
+
+size_t resident_bytes(void)
+{
+    char text[128] = "", *second;
+    int file = open("/proc/self/statm", O_RDONLY);
+    REQUIRE(file >= 0 && read(file, text, sizeof text - 1) > 0);
+    close(file);
+    strtoul(text, &second, 10);
+    return strtoul(second, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE);
+}

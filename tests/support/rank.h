@@ -1,0 +1,62 @@
+/* A rank's side of a test. It runs outside Criterion, and fails by exiting with a message. */
+#pragma once
+
+#include "base/error.h"
+
+#include <hearsay.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+typedef void rank_program(const char *argument);
+void register_rank_program(const char *name, rank_program *);
+rank_program *find_rank_program(const char *name);
+
+#define RANK_PROGRAM(name)                                                                         \
+    static rank_program name;                                                                      \
+    __attribute__((constructor)) static void register_##name(void)                                 \
+    {                                                                                              \
+        register_rank_program(#name, name);                                                        \
+    }                                                                                              \
+    static void name(const char *argument)
+
+/* A rank exits with this when the library returned an error, and with 1 for a wrong result. */
+enum { LIBRARY_ERROR = 3 };
+
+_Noreturn void rank_fails(const char *format, ...) HS_PRINTF(1);
+
+#define REQUIRE(condition)                                                                         \
+    ((condition) ? (void)0 : rank_fails("%s:%d: %s", __FILE__, __LINE__, #condition))
+
+/* On an error it prints "status=S at=SECONDS: MESSAGE", closes the latest session and exits. */
+void ok(hearsay_status);
+
+/* Opens a session on overrides set apart by spaces, over HEARSAY_SET. */
+hearsay_session *open_session(const char *format, ...) HS_PRINTF(1);
+void close_session(hearsay_session *);
+
+int own_rank(void);
+
+/* Words are files in the test's folder, by which processes wait for each other. */
+void announce(const char *word);
+void wait_for(const char *word);
+
+/* In [-1, 1), the same for the same arguments. */
+float random_float(uint64_t seed, uint64_t counter);
+
+/* One float32 tensor with a gradient, which a step moves towards this rank's own target. */
+typedef struct {
+    hearsay_session *h;
+    float *x, *grad;
+    size_t count;
+} toy;
+
+toy start_toy(hearsay_session *, size_t count);
+hearsay_status step_toy(toy *);
+void run_toy(toy *, int steps);
+uint64_t hash_toy(const toy *);
+void close_toy(toy *);
+
+/* Every algorithm, as settings that train. */
+extern const char *const EVERY_ALGORITHM[9];
+
+size_t resident_bytes(void);

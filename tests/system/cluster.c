@@ -1,0 +1,129 @@
+/* Real Slurm on four hosts in network namespaces. These need root, and run one at a time. */
+#include "tests/support/process.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#define CLUSTER SOURCE_DIR "/tests/cluster"
+#define ON_HEAD CLUSTER " on head "
+
+static void set_up(void)
+{
+    enter_scratch();
+    if (geteuid() != 0)
+        cr_skip_test("making network namespaces needs root");
+    if (shell("command -v slurmctld slurmd munged ip | wc -l | grep -qx 4").status != 0)
+        cr_skip_test("Slurm, munge or iproute2 is not installed");
+    if (shell("unshare --net --mount true").status != 0)
+        cr_skip_test("this machine does not allow new namespaces");
+    setenv("CLUSTER", format("test%d", getpid()), 1);
+    setenv("HOME", shell("printf %%s $PWD").output, 1);
+    process p = shell(CLUSTER " up 4 && " CLUSTER " slurm");
+    cr_assert_eq(p.status, 0, "%s", p.output);
+}
+
+static void tear_down(void)
+{
+    if (getenv("CLUSTER") && strcmp(getenv("CLUSTER"), format("test%d", getpid())) == 0)
+        shell(CLUSTER " down");
+}
+
+TestSuite(cluster, .init = set_up, .fini = tear_down);
+
+static double bytes_sent(void)
+{
+    return strtod(shell(CLUSTER " sent node02").output, NULL);
+}
+
+/* Returns the bytes that one node put on its link. */
+static double train(const char *name)
+{
+    double before = bytes_sent();
+    process p = shell(ON_HEAD "srun -N4 " MLP " " CONFIGS "/%s.ini", name);
+    expect_success(p);
+    expect_text(p.output, "interface eth0");
+    cr_expect_geq(number_after(p.output, "test_accuracy="), 87.5, "%s: %s", name, p.output);
+    return bytes_sent() - before;
+}
+
+Test(cluster, srun_trains_to_87_5_percent_and_choco_sends_2_percent_of_the_bytes)
+{
+    train("elastic");
+    train("async_bmuf");
+    double choco = train("choco"), allreduce = train("allreduce");
+    cr_expect_gt(choco, 1e6);
+    cr_expect_leq(choco / allreduce, 0.02, "%.0f bytes against %.0f", choco, allreduce);
+}
+
+Test(cluster, the_shipped_script_runs_under_sbatch)
+{
+    process p = shell("PROGRAM=" MLP " " ON_HEAD "sbatch --wait -o log " SOURCE_DIR
+                      "/examples/train.sbatch " CONFIGS "/bmuf.ini train.epochs=1");
+    expect_success(p);
+    cr_expect_gt(number_after(read_file("log"), "test_accuracy="), 80);
+    expect_text(read_file("runs/1/metrics.3.jsonl"), "\"host\":\"node04\"");
+}
+
+Test(cluster, a_script_that_forgets_srun_is_told_and_steps_of_one_job_do_not_meet)
+{
+    write_file("job", "#!/bin/bash\nrun='" LINE " " CONFIGS "/bmuf.ini'\n$run\n" HEARSAY
+                      " run -n 2 -- $run >local\n"
+                      "for i in 1 2 3; do srun --overlap $run >step$i & done; wait\n");
+    expect_success(shell(ON_HEAD "sbatch --wait -N4 -n4 -o log job"));
+    expect_text(read_file("log"), "this Slurm job has 4 tasks, but the program was not started");
+    expect_text(read_file("local"), "rank 1: y = 2.00x -1.00");
+    for (int i = 1; i <= 3; i++)
+        expect_text(read_file(format("step%d", i)), "rank 3: y = 2.00x -1.00");
+}
+
+Test(cluster, a_bridge_that_leads_nowhere_is_passed_over)
+{
+    /* As with Docker, each host has the same address on it. Ranks 0 and 1 share a host. */
+    for (int node = 1; node <= 4; node++)
+        expect_success(shell(CLUSTER " on node0%d sh -c 'ip link add docker0 type bridge && "
+                                     "ip addr add 10.214.0.1/24 dev docker0 && "
+                                     "ip link set docker0 up && ip link add a0 type veth peer a1 && "
+                                     "ip addr add 10.215.0.1/24 dev a0 && ip link set a1 up && "
+                                     "ip link set a0 master docker0 up'",
+                             node));
+    for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++) {
+        process p = shell("HEARSAY_SET='transport.provider=%s' " ON_HEAD
+                          "srun -N2 --ntasks-per-node=2 " LINE " " CONFIGS "/bmuf.ini",
+                          i == 0 ? "auto" : PROVIDERS[i]);
+        expect_success(p);
+        expect_text(p.output, "interface eth0");
+    }
+}
+
+Test(cluster, a_provider_or_interface_that_cannot_span_hosts_is_an_error)
+{
+    const char *cases[][2] = {
+        {"transport.provider=shm", "reaches one host only"},
+        {"transport.provider=net transport.interface=lo", "cannot reach rank"},
+    };
+    for (size_t i = 0; i < HS_COUNT(cases); i++) {
+        process p = shell("HEARSAY_SET='%s faults.start_timeout=4' " ON_HEAD "srun -N2 " LINE
+                          " " CONFIGS "/bmuf.ini",
+                          cases[i][0]);
+        cr_expect_neq(p.status, 0);
+        expect_text(p.output, cases[i][1]);
+    }
+}
+
+Test(cluster, ranks_meet_at_an_address_and_name_a_host_whose_link_is_cut)
+{
+    process ranks[4];
+    for (int rank = 0; rank < 4; rank++)
+        ranks[rank] = start("HEARSAY_RANK=%d HEARSAY_SIZE=4 HEARSAY_ADDRESS=node01:29500 "
+                            "HEARSAY_TOKEN=secret HEARSAY_SET='algorithm.name=gossip "
+                            "faults.peer_timeout=2' exec " CLUSTER " on node0%d %s 100000",
+                            rank, rank + 1, rank_command("train_until_told"));
+    await_word("training.2");
+    expect_success(shell(CLUSTER " link node03 down"));
+    double cut = hs_now();
+    for (int rank = 0; rank < 4; rank++) {
+        await(&ranks[rank]);
+        expect_text(ranks[rank].output, rank == 2 ? "dead or cut off" : "rank 2 on node03 is dead");
+        cr_expect_leq(number_after(ranks[rank].output, "failed=") - cut, 2 + 2);
+    }
+}

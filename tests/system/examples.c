@@ -1,0 +1,102 @@
+/* The examples, on the real data. */
+#include "algorithms/algorithm.h"
+#include "tests/support/process.h"
+
+#include <unistd.h>
+
+#define DATA "/usr/share/datasets/fashion-mnist"
+
+static void need_data(void)
+{
+    enter_scratch();
+    if (access(DATA, R_OK) != 0)
+        cr_skip_test("the package dataset-fashion-mnist is not installed");
+}
+
+TestSuite(examples, .init = enter_scratch);
+
+Test(examples, every_algorithm_has_an_experiment_that_fits_the_line)
+{
+    for (const char *const *name = hs_algorithm_names; *name; name++) {
+        process p = shell(HEARSAY " run -n 2 -- " LINE " " CONFIGS "/%s.ini", *name);
+        expect_success(p);
+        expect_text(p.output, "rank 1: y = 2.00x -1.00");
+    }
+}
+
+/* The settings, and then the last line without its time. */
+static const char *train(const char *settings)
+{
+    process p = shell(HEARSAY " run -n 2 -- " MLP " " CONFIGS "/local_sgd.ini train.epochs=1 "
+                              "train.batch=250 %s | tail -n 1",
+                      settings);
+    expect_text(p.output, " train_seconds=");
+    const char *result = strstr(p.output, "test_accuracy=");
+    cr_assert_not_null(result, "%s", p.output);
+    return format("%.19s", result);
+}
+
+Test(examples, the_mlp_learns_and_its_seed_decides_the_result, .init = need_data)
+{
+    const char *first = train("");
+    cr_expect_gt(number_after(first, "="), 80);
+    cr_expect_str_eq(train("train.evaluate=yes transport.provider=net"), first);
+    cr_expect_str_neq(train("run.seed=2"), first);
+}
+
+Test(examples, a_sorted_shard_holds_half_of_the_classes, .init = need_data)
+{
+    /* Telling five classes apart is easier than ten, and no use for the other five. */
+    process p = shell(HEARSAY " run -n 2 -- " MLP " " CONFIGS "/none.ini train.epochs=1 "
+                              "train.batch=250 train.shards=sorted");
+    expect_success(p);
+    cr_expect_lt(number_after(p.output, "loss="), 0.45);
+    cr_expect_lt(number_after(p.output, "test_accuracy="), 70);
+}
+
+Test(examples, a_terminal_gets_a_progress_line, .init = need_data)
+{
+    process p = shell("script -qec '" MLP " " CONFIGS "/none.ini train.epochs=1 train.batch=1000' "
+                      "/dev/null");
+    expect_success(p);
+    expect_text(p.output, "\repoch 1   53%  loss");
+}
+
+Test(examples, missing_or_damaged_data_says_what_to_do, .init = need_data)
+{
+    const char *labels = "d/train-labels-idx1-ubyte";
+    const char *cases[][2] = {
+        {"rm $f.gz", "No such file"},
+        {"head -c 9000 $f.gz >$f", "cut short"},
+        {"head -c -3 $f.gz >$f", "cut short"},
+        {"cp $f.gz $f; printf xxxx | dd of=$f bs=1 seek=$(($(stat -c%s $f) - 8)) conv=notrunc",
+         "checksum"},
+        {"echo '<html>' >$f", "not an IDX file of labels"},
+        {"cp d/t10k-labels-idx1-ubyte.gz $f", "differ in number"},
+        {"zcat <$f.gz | head -c -1 >$f; printf x >>$f", "a label above 9"},
+    };
+    for (size_t i = 0; i < HS_COUNT(cases); i++) {
+        process p = shell("rm -rf d; mkdir d; ln -s " DATA "/*.gz d; f=%s; %s; " MLP " " CONFIGS
+                          "/none.ini train.data=d",
+                          labels, cases[i][0]);
+        cr_expect_eq(p.status, 1);
+        expect_text(p.output, cases[i][1]);
+        expect_text(p.output, "pass train.data=FOLDER");
+    }
+}
+
+Test(examples, the_mlp_refuses_a_bad_setting)
+{
+    const char *cases[][2] = {
+        {"train.epoch=1", "no key 'epoch' in [train]; the nearest is 'epochs'"},
+        {"train.shard=sorted", "the nearest is 'shards'"},
+        {"train.lr=fast", "train.lr is 'fast', but it must be a number"},
+        {"train.batch=0", "train.batch"},
+        {"epochs=1", "section.key=value"},
+    };
+    for (size_t i = 0; i < HS_COUNT(cases); i++) {
+        process p = shell(MLP " " CONFIGS "/none.ini %s", cases[i][0]);
+        cr_expect_eq(p.status, 1);
+        expect_text(p.output, cases[i][1]);
+    }
+}

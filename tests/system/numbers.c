@@ -1,0 +1,181 @@
+/* Values that expose the order of a sum, a narrow index, or a statistic mixed like a weight. */
+#include "base/floats.h"
+#include "tests/support/process.h"
+#include "tests/support/rank.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+TestSuite(numbers, .init = enter_scratch);
+
+/* ((1e8 + 1) − 1e8) + 1 is 1 in float32. Any other order gives 0 or 2. */
+RANK_PROGRAM(sum_in_rank_order)
+{
+    toy t = start_toy(open_session("algorithm.name=local_sgd"), 300007);
+    uint64_t rank = (uint64_t)hearsay_rank(t.h);
+    for (uint64_t round = 0; round < 12; round++) {
+        for (size_t i = 0; i < t.count; i++)
+            t.x[i] = (float[]){1e8F, 1, -1e8F, 1}[rank];
+        hs_sleep(0.004 * (1 + random_float(rank, round)));
+        ok(hearsay_after_update(t.h, 0.1));
+        for (size_t i = 0; i < t.count; i++)
+            REQUIRE(t.x[i] == 0.25F);
+    }
+    double scalar = (double[]){1e17, 1, -1e17, 1}[rank];
+    ok(hearsay_average(t.h, &scalar, 1));
+    REQUIRE(scalar == 0.25);
+    close_toy(&t);
+}
+
+Test(numbers, a_sum_is_in_rank_order_under_random_delays)
+{
+    for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++)
+        run_job((job){"sum_in_rank_order", 4, format("transport.provider=%s", PROVIDERS[i])});
+}
+
+/* Rank 0 changes one entry of a model of zeros. With γ = 1, half of it must reach rank 1. */
+RANK_PROGRAM(send_one_entry)
+{
+    size_t index = strtoul(argument, NULL, 10), count = index + 3;
+    float *x = calloc(count, sizeof *x);
+    REQUIRE(x);
+    hearsay_session *h = open_session("algorithm.name=choco algorithm.gamma=1");
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"x", x, .count = count}));
+    ok(hearsay_start(h));
+    x[index] = hearsay_rank(h) == 0 ? 8 : 0;
+    ok(hearsay_after_update(h, 0.1));
+    for (size_t i = 0; i < count; i++)
+        REQUIRE(x[i] == (i == index ? 4 : 0));
+    close_session(h);
+    free(x);
+}
+
+Test(numbers, index_16777217_arrives_there)
+{
+    run_job((job){"send_one_entry", 2, .argument = "16777217"});
+}
+
+Test(numbers, a_density_that_rounds_to_nothing_keeps_one_entry)
+{
+    run_job((job){"send_one_entry", 2, "compression.density=0.001", .argument = "7"});
+}
+
+RANK_PROGRAM(compare_dense_choco_with_gossip)
+{
+    const char *settings[] = {"gossip", "choco algorithm.gamma=1 compression.density=1"};
+    toy t[2];
+    for (int i = 0; i < 2; i++) {
+        t[i] = start_toy(open_session("algorithm.name=%s", settings[i]), 70000);
+        run_toy(&t[i], 10);
+    }
+    for (size_t i = 0; i < t[0].count; i++)
+        REQUIRE(fabsf(t[0].x[i] - t[1].x[i]) < 1e-5F);
+    close_toy(&t[0]);
+    close_toy(&t[1]);
+}
+
+Test(numbers, density_1_equals_dense)
+{
+    run_job((job){"compare_dense_choco_with_gossip", 4});
+}
+
+/* One tensor of the three holds every winner, and is the only one to change on the other rank. */
+RANK_PROGRAM(win_in_one_tensor)
+{
+    static float a[100], b[101], c[99];
+    hearsay_session *h = open_session("algorithm.name=choco algorithm.gamma=1 "
+                                      "compression.density=0.1");
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"a", a, .count = 100}));
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"b", b, .count = 101}));
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"c", c, .count = 99}));
+    ok(hearsay_start(h));
+    for (int i = 0; i < 99 && hearsay_rank(h) == 0; i++) {
+        a[i] = c[i] = 1;
+        b[i] = i % 2 ? 2 : -2;
+    }
+    ok(hearsay_after_update(h, 0.1));
+    for (int i = 0; i < 99 && hearsay_rank(h) == 1; i++)
+        REQUIRE(a[i] == 0 && c[i] == 0 && fabsf(b[i]) == (i < 30));
+    close_session(h);
+}
+
+Test(numbers, top_k_spans_the_tensors_and_ties_go_to_the_lowest_index)
+{
+    run_job((job){"win_in_one_tensor", 2});
+}
+
+/* The variance collapses after the first round, which momentum would carry below zero. */
+RANK_PROGRAM(average_a_statistic)
+{
+    for (size_t a = 1; a < HS_COUNT(EVERY_ALGORITHM); a++) {
+        hearsay_session *h = open_session("%s algorithm.period=1 run.log=quiet", EVERY_ALGORITHM[a]);
+        float w[40] = {0}, grad[40] = {0}, variance[20], rank = (float)hearsay_rank(h);
+        for (int i = 0; i < 20; i++)
+            variance[i] = 100 + rank;
+        ok(hearsay_add_tensor(h, &(hearsay_tensor){"w", w, grad, 40}));
+        ok(hearsay_add_tensor(
+            h, &(hearsay_tensor){"variance", variance, .count = 20, .kind = HEARSAY_STATISTIC}));
+        ok(hearsay_start(h));
+        REQUIRE(variance[19] == 100);
+        for (int step = 0; step < 4; step++) {
+            for (int i = 0; i < 20; i++)
+                variance[i] = rank * (float)i / 1024;
+            ok(hearsay_after_backward(h));
+            ok(hearsay_after_update(h, 0.1));
+            for (int i = 0; i < 20; i++) /* on a ring of three, everyone is a neighbour */
+                REQUIRE(fabsf(variance[i] - (float)i / 1024) < 1e-8F);
+        }
+        variance[0] = rank;
+        ok(hearsay_finish(h));
+        REQUIRE(variance[0] == 1);
+        close_session(h);
+    }
+}
+
+Test(numbers, a_statistic_is_plainly_averaged_under_every_algorithm)
+{
+    run_job((job){"average_a_statistic", 3, "transport.provider=net"});
+}
+
+RANK_PROGRAM(average_halves)
+{
+    hearsay_session *h = open_session("algorithm.name=local_sgd");
+    uint16_t fp16[2] = {0}, bf16 = 0;
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"fp16", fp16, NULL, 2, HEARSAY_FLOAT16}));
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"bf16", &bf16, NULL, 1, HEARSAY_BFLOAT16}));
+    ok(hearsay_start(h));
+    fp16[0] = hs_narrow(60000, HEARSAY_FLOAT16);
+    fp16[1] = 1;
+    bf16 = hs_narrow((float)hearsay_rank(h), HEARSAY_BFLOAT16);
+    ok(hearsay_after_update(h, 0.1));
+    REQUIRE(hs_widen(fp16[0], HEARSAY_FLOAT16) == 60000 && fp16[1] == 1);
+    REQUIRE(hs_widen(bf16, HEARSAY_BFLOAT16) == 3.5F);
+    close_session(h);
+}
+
+Test(numbers, the_mean_of_16_bit_tensors_neither_overflows_nor_underflows)
+{
+    run_job((job){"average_halves", 8, "transport.provider=net"});
+}
+
+RANK_PROGRAM(average_a_huge_model)
+{
+    size_t count = ((size_t)1 << 31) + 5;
+    float *x = calloc(count, sizeof *x);
+    REQUIRE(x);
+    hearsay_session *h = open_session("algorithm.name=local_sgd");
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"x", x, .count = count}));
+    ok(hearsay_start(h));
+    x[count - 1] = hearsay_rank(h) == 0 ? 2 : 6;
+    ok(hearsay_after_update(h, 0.1));
+    REQUIRE(x[count - 1] == 4 && x[count - 2] == 0 && x[4] == 0);
+    close_session(h);
+    free(x);
+}
+
+Test(numbers, more_than_2_to_the_31_elements_are_right_to_the_last)
+{
+    if (!getenv("HEARSAY_TEST_HUGE"))
+        cr_skip_test("it needs 18 GB; set HEARSAY_TEST_HUGE=1");
+    run_job((job){"average_a_huge_model", 2});
+}

@@ -1,0 +1,117 @@
+/* What a run writes under run.output, and what `hearsay check` prints. */
+#include "tests/support/process.h"
+#include "tests/support/rank.h"
+
+#include <math.h>
+#include <unistd.h>
+
+TestSuite(outputs, .init = enter_scratch);
+
+RANK_PROGRAM(log_scalars)
+{
+    toy t = start_toy(open_session("%s", ""), 100000);
+    run_toy(&t, 8);
+    ok(hearsay_log(t.h, "val/\"loss\"\\é\n", 0.1));
+    ok(hearsay_log(t.h, "lost", -INFINITY));
+    ok(hearsay_finish(t.h));
+    close_toy(&t);
+}
+
+/* jq is a strict and independent reader of JSON. */
+static const char *query(const char *file, const char *filter)
+{
+    if (shell("command -v jq").status != 0)
+        cr_skip_test("jq is not installed");
+    process p = shell("jq --slurp --compact-output --join-output '%s' %s", filter, file);
+    expect_success(p);
+    return p.output;
+}
+
+Test(outputs, metrics_hold_bytes_seconds_and_scalars)
+{
+    run_job((job){"log_scalars", 2, "algorithm.name=gossip algorithm.period=4 run.output='a b/c'"});
+    const char *file = "'a b/c/metrics.1.jsonl'";
+    const char *cases[][2] = {
+        {"map(.record) | join(\" \")", "start round round scalar scalar finish"},
+        {".[0] | [.version, .rank, .ranks, .algorithm, .parameters]", "[1,1,2,\"gossip\",100000]"},
+        {".[1:3] | map([.step, .rounds, (.bytes_sent / 4e5 | round)])", "[[4,1,1],[8,2,1]]"},
+        {".[3:5] | map([.name, .value])",
+         "[[\"val/\\\"loss\\\"\\\\é\\n\",0.1],[\"lost\",\"-Infinity\"]]"},
+        {".[5] | [(.bytes_received / 4e5 | round), .compression_seconds]", "[3,0]"},
+        {".[5] | [.transfer_seconds, .waiting_seconds, .mixing_seconds] | min > 0", "true"},
+    };
+    for (size_t i = 0; i < HS_COUNT(cases); i++)
+        cr_expect_str_eq(query(file, cases[i][0]), cases[i][1], "%s", cases[i][0]);
+
+    run_job((job){"log_scalars", 2, "algorithm.name=choco run.output=choco"});
+    cr_expect_str_eq(
+        query("choco/metrics.0.jsonl", ".[1] | .compression_seconds > 0 and .bytes_sent < 8000"),
+        "true");
+}
+
+Test(outputs, every_field_of_version_1_is_still_written)
+{
+    run_job((job){"log_scalars", 2, "algorithm.name=gossip run.output=out"});
+    const char *fields = "map(.record as $r | to_entries[] | [$r, .key]) | unique";
+    cr_expect_str_eq(query("out/metrics.0.jsonl", fields),
+                     query(SOURCE_DIR "/tests/fixtures/metrics-1.jsonl", fields));
+}
+
+Test(outputs, a_second_run_leaves_the_first_alone)
+{
+    job j = {"log_scalars", 2, "algorithm.name=bmuf run.output=out"};
+    run_job(j);
+    const char *first = read_file("out/metrics.1.jsonl");
+    expect_text(run_job(j).ranks[0].output, "goes to out/run-2");
+    cr_expect_str_eq(read_file("out/metrics.1.jsonl"), first);
+    expect_text(read_file("out/run-2/metrics.1.jsonl"), "\"finish\"");
+}
+
+Test(outputs, nothing_is_written_unless_asked_for)
+{
+    run_job((job){"log_scalars", 2, "algorithm.name=bmuf"});
+    cr_expect_str_eq(shell("ls -A | grep -v '^output[.]'").output, "");
+}
+
+Test(outputs, a_folder_that_cannot_be_made_stops_all_ranks_at_the_start)
+{
+    write_file("file", "");
+    job j = {"log_scalars", 2, "algorithm.name=bmuf run.output=file/out"};
+    start_job(&j);
+    await_job(&j);
+    for (int rank = 0; rank < j.size; rank++)
+        expect_text(j.ranks[rank].output, "cannot write under run.output (Not a directory)");
+}
+
+Test(outputs, a_full_disk_ends_the_metrics_and_not_the_run)
+{
+    expect_success(shell("mkdir out && ln -s /dev/full out/metrics.0.jsonl"));
+    job j = run_job((job){"log_scalars", 1, "algorithm.name=bmuf run.output=out"});
+    expect_text(j.ranks[0].output, "metrics end here");
+}
+
+Test(outputs, the_resolved_configuration_gives_the_same_run)
+{
+    run_job((job){"log_scalars", 3, "algorithm.name=elastic run.output=out my.note='a # b'"});
+    const char *resolved = read_file("out/config.ini");
+    expect_text(resolved, "alpha = 0.3\n");
+    expect_text(resolved, "[my]\nnote = \"a # b\"\n");
+    expect_text(shell(HEARSAY " check out/config.ini -n 3").output, resolved);
+}
+
+Test(outputs, check_explains_an_experiment_or_its_fault)
+{
+    process p = shell(HEARSAY " check " CONFIGS "/gossip.ini -n 9 topology.graph=torus");
+    expect_success(p);
+    expect_text(p.output, "up to 4 neighbours");
+    expect_text(p.output, "16 bytes a round, which is 2 a step");
+
+    p = shell(HEARSAY " check -n 6 " CONFIGS "/gossip.ini topology.graph=hypercube");
+    cr_expect_eq(p.status, 1);
+    expect_text(p.output, "power of two ranks, not 6");
+
+    p = shell(HEARSAY " check " CONFIGS "/gossip.ini algorithm.name=elastic transport.provider=x");
+    expect_success(p);
+    expect_text(p.output, "gossip.ini:7: topology.graph has no effect under elastic");
+    expect_text(p.output, "no provider 'x'");
+}

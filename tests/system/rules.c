@@ -1,0 +1,198 @@
+/* Seeded experiments of every shape, each against the oracle: at every step and at the finish. */
+#include "base/random.h"
+#include "tests/support/oracle.h"
+#include "tests/support/process.h"
+#include "tests/support/rank.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+TestSuite(rules, .init = enter_scratch);
+
+static const char *const NAMES[] = {"none", "allreduce",  "local_sgd", "elastic",
+                                    "bmuf", "async_bmuf", "gossip",    "choco"};
+static const char *const GRAPHS[] = {"ring", "torus", "complete", "star", "hypercube"};
+
+typedef struct {
+    uint64_t seed, counter;
+} dice;
+
+static int roll(dice *d, int sides)
+{
+    return (int)(hs_random(d->seed, d->counter++) % (uint64_t)sides);
+}
+
+/* Draws the experiment, and returns its settings. */
+static const char *draw_settings(oracle *o, dice *d)
+{
+    o->period = 1 + roll(d, 4);
+    o->warmup = roll(d, 6);
+    o->alpha = (1 + roll(d, 9)) / 5.0 / (o->ranks + 1);
+    o->momentum = roll(d, 8) / 10.0;
+    o->outer_lr = (5 + roll(d, 6)) / 10.0;
+    o->pull = (1 + roll(d, 9)) / 10.0;
+    o->gamma = (1 + roll(d, 4)) / 10.0;
+    o->density = (double[]){0.001, 0.1, 0.3, 1}[roll(d, 4)];
+    o->nesterov = roll(d, 2);
+    o->from_zero = roll(d, 2);
+    o->sign = roll(d, 3) == 0;
+    o->each_tensor = roll(d, 3) == 0;
+    const char *own[] = {
+        "",
+        "",
+        format("algorithm.warmup=%d", o->warmup),
+        format("algorithm.alpha=%.17g", o->alpha),
+        format("algorithm.momentum=%g algorithm.outer_lr=%g algorithm.nesterov=%d", o->momentum,
+               o->outer_lr, o->nesterov),
+        format("algorithm.momentum=%g algorithm.pull=%g", o->momentum, o->pull),
+        "",
+        format("algorithm.gamma=%g algorithm.start=%s compression.density=%g compression.method=%s "
+               "compression.scope=%s",
+               o->gamma, o->from_zero ? "zero" : "model", o->density, o->sign ? "sign" : "topk",
+               o->each_tensor ? "tensor" : "model"),
+    };
+    size_t i = 0;
+    while (strcmp(NAMES[i], o->name) != 0)
+        i++;
+    return format("run.log=quiet algorithm.name=%s algorithm.period=%d topology.graph=%s %s",
+                  o->name, o->period, o->graph, own[i]);
+}
+
+/* The tensors lie end to end, or backwards with gaps that leave them at any alignment. */
+typedef struct {
+    _Alignas(float) char bytes[2][ORACLE_COUNT * sizeof(float) + 64];
+    size_t place[ORACLE_COUNT];
+} memory;
+
+enum { X, GRAD };
+
+static float get(const memory *m, int which, int e)
+{
+    float value;
+    memcpy(&value, m->bytes[which] + m->place[e], sizeof value);
+    return value;
+}
+
+static void put(memory *m, int which, int e, float value)
+{
+    memcpy(m->bytes[which] + m->place[e], &value, sizeof value);
+}
+
+static void add_tensors(hearsay_session *h, oracle *o, memory *m, dice *d)
+{
+    bool tiny = roll(d, 4) == 0, scattered = roll(d, 2);
+    size_t end = sizeof m->bytes[0];
+    for (int t = 0; t < ORACLE_TENSORS; t++) {
+        int count = o->tensors[t] = t == 1 ? 0 : roll(d, tiny ? 2 : ORACLE_COUNT / 3);
+        end -= (size_t)count * sizeof(float) + (size_t)roll(d, 8);
+        size_t place = scattered ? end : (size_t)o->count * sizeof(float);
+        for (int i = 0; i < count; i++)
+            m->place[o->count++] = place + (size_t)i * sizeof(float);
+        ok(hearsay_add_tensor(h, &(hearsay_tensor){format("t%d", t), m->bytes[X] + place,
+                                                   m->bytes[GRAD] + place, (size_t)count}));
+    }
+}
+
+static void compare(const memory *m, const oracle *o, int rank, const char *when)
+{
+    for (int e = 0; e < o->count; e++)
+        if (!(fabs(get(m, X, e) - o->x[rank][e]) <= 1e-5))
+            rank_fails("%s: entry %d is %g, not %g", when, e, get(m, X, e), o->x[rank][e]);
+}
+
+static void play(oracle *o, dice *d, const char *settings)
+{
+    hearsay_session *h = open_session("%s", settings);
+    int rank = hearsay_rank(h), most = 0;
+    memory m = {0};
+    add_tensors(h, o, &m, d);
+    for (int e = 0; e < o->count; e++) {
+        o->x[0][e] = random_float(d->seed, (uint64_t)e);
+        put(&m, X, e, rank == 0 ? (float)o->x[0][e] : NAN);
+        for (int r = 0; r < o->ranks; r++)
+            o->target[r][e] = random_float(d->seed + 1 + (uint64_t)r, (uint64_t)e);
+    }
+    for (int r = 0; r < o->ranks; r++)
+        most = o->steps[r] > most ? o->steps[r] : most;
+    ok(hearsay_start(h));
+    oracle_start(o);
+
+    for (int step = 1; step <= most; step++) {
+        float lr = step == 6 ? 0 : (float)(4 + roll(d, 12)) / 64;
+        oracle_step(o, step, lr);
+        if (step > o->steps[rank])
+            continue;
+        for (int e = 0; e < o->count; e++)
+            put(&m, GRAD, e, get(&m, X, e) - (float)o->target[rank][e]);
+        ok(hearsay_after_backward(h));
+        for (int e = 0; e < o->count; e++)
+            put(&m, X, e, get(&m, X, e) - lr * get(&m, GRAD, e));
+        ok(hearsay_after_update(h, lr));
+        compare(&m, o, rank, format("%s, step %d", settings, step));
+    }
+    ok(hearsay_finish(h));
+    oracle_finish(o);
+    compare(&m, o, 0, format("%s, finished", settings));
+    REQUIRE(hearsay_steps_done(h) == o->steps[rank]);
+    for (int e = 0; e < o->count; e++)
+        printf("%a ", get(&m, X, e));
+    close_session(h);
+}
+
+RANK_PROGRAM(sweep)
+{
+    int ranks = (int)strtol(argument, NULL, 10);
+    size_t graphs = HS_COUNT(GRAPHS) - ((ranks & (ranks - 1)) != 0);
+    uint64_t seed = 1000 * (uint64_t)ranks;
+    printf("models:");
+    for (size_t i = 0; i < HS_COUNT(NAMES); i++) {
+        for (size_t variant = 0; variant < (i >= 6 ? graphs : 2); variant++) {
+            dice d = {seed += 20, 0};
+            oracle o = {NAMES[i], GRAPHS[variant], ranks};
+            for (int r = 0; r < ranks; r++)
+                o.steps[r] = variant % 2 ? roll(&d, 14) : 12;
+            play(&o, &d, draw_settings(&o, &d));
+        }
+    }
+}
+
+RANK_PROGRAM(unequal_steps)
+{
+    printf("models:");
+    for (size_t i = 0; i < HS_COUNT(NAMES); i++) {
+        dice d = {77 + i, 0};
+        oracle o = {NAMES[i], "ring", 4, .steps = {100, 100, 93, 0}};
+        const char *settings = format("%s algorithm.period=8", draw_settings(&o, &d));
+        o.period = 8;
+        play(&o, &d, settings);
+    }
+}
+
+static void expect_one_model(job j)
+{
+    for (int rank = 1; rank < j.size; rank++)
+        cr_expect_str_eq(j.ranks[rank].output, j.ranks[0].output);
+    expect_text(j.ranks[0].output, "0x1.");
+}
+
+#define SWEEP(ranks, provider)                                                                     \
+    Test(rules, hold_on_##ranks##_ranks)                                                           \
+    {                                                                                              \
+        expect_one_model(                                                                          \
+            run_job((job){"sweep", ranks, "transport.provider=" provider, .argument = #ranks}));   \
+    }
+
+SWEEP(1, "auto")
+SWEEP(2, "tcp;ofi_rxm")
+SWEEP(3, "shm")
+SWEEP(4, "net")
+SWEEP(5, "shm")
+SWEEP(6, "net")
+SWEEP(7, "net")
+SWEEP(8, "net")
+SWEEP(9, "net")
+
+Test(rules, ranks_of_100_100_93_and_0_steps_finish_with_one_model)
+{
+    expect_one_model(run_job((job){"unequal_steps", 4}));
+}

@@ -1,0 +1,271 @@
+/* Many ranks in one process, over a network that refuses, delays and reorders as a seed says. */
+#include "base/memory.h"
+#include "base/random.h"
+#include "transport/collective.h"
+#include "transport/overlay.h"
+
+#include <criterion/criterion.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST = 12, ROOM = 2048, LONGEST = 9000 };
+
+typedef struct {
+    hs_request *items[ROOM];
+    size_t count;
+} bag;
+
+typedef struct {
+    hs_transport transport;
+    hs_overlay *overlay;
+    hs_lane *lanes[2];
+    bag sends, receives, done;
+    uint32_t vectors[2][LONGEST];
+    int neighbours[2];
+} member;
+
+static member members[MOST];
+static uint64_t seed, draws;
+static size_t unexpected, data_sent;
+
+static size_t draw(size_t below)
+{
+    return hs_random(seed, draws++) % below;
+}
+
+static hs_request *take(bag *b, size_t i)
+{
+    hs_request *request = b->items[i];
+    b->items[i] = b->items[--b->count];
+    return request;
+}
+
+static hs_posting post(hs_transport *transport, hs_request *request)
+{
+    member *m = (member *)transport;
+    bag *b = request->sending ? &m->sends : &m->receives;
+    if (draw(5) == 0)
+        return HS_BUSY;
+    if (b->count == ROOM || request->length > transport->max_message ||
+        (transport->needs_regions && !request->region))
+        cr_assert_fail("a request breaks the transport's rules");
+    b->items[b->count++] = request;
+    return HS_POSTED;
+}
+
+static void deliver_one(member *from)
+{
+    size_t i = draw(from->sends.count), j = 0;
+    hs_request *send = from->sends.items[i];
+    member *to = &members[send->peer];
+    while (j < to->receives.count && to->receives.items[j]->tag != send->tag)
+        j++;
+    bool is_note = send->tag >> 32 == HS_CHANNELS;
+    if (j == to->receives.count) {
+        unexpected += !is_note;
+        return;
+    }
+    hs_request *receive = take(&to->receives, j);
+    if (receive->length < send->length)
+        cr_assert_fail("a receive is too short");
+    memcpy(receive->buffer, send->buffer, receive->length = send->length);
+    data_sent += is_note ? 0 : send->length;
+    to->done.items[to->done.count++] = receive;
+    from->done.items[from->done.count++] = take(&from->sends, i);
+}
+
+static int poll(hs_transport *transport, hs_request **done, int room)
+{
+    member *m = (member *)transport;
+    for (size_t tries = draw(8); tries > 0 && m->sends.count > 0; tries--)
+        deliver_one(m);
+    int count = 0;
+    while (count < room && m->done.count > 0 && draw(8) > 0)
+        done[count++] = take(&m->done, draw(m->done.count));
+    return count;
+}
+
+static double now(hs_transport *transport)
+{
+    return 0;
+}
+
+static hearsay_status enrol(hs_transport *transport, hs_region *region)
+{
+    return HEARSAY_OK;
+}
+
+/* Not commutative, so it tells any order from rank order. */
+static uint32_t combine(uint32_t sum, uint32_t part)
+{
+    return sum * 31 + part;
+}
+
+static void fold(void *self, void *out, const void *const *parts, int n, size_t count)
+{
+    for (size_t e = 0; e < count; e++) {
+        uint32_t sum = 0;
+        for (int i = 0; i < n; i++)
+            sum = combine(sum, ((const uint32_t *)parts[i])[e]);
+        ((uint32_t *)out)[e] = sum;
+    }
+}
+
+static void fold_neighbours(void *vector, size_t first, size_t count, void *const *received)
+{
+    fold(NULL, (uint32_t *)vector + first, (const void *const *)received, 2, count);
+}
+
+static uint32_t initial(int rank, size_t e)
+{
+    return (uint32_t)hs_random((uint64_t)rank, e);
+}
+
+static void open_members(int size)
+{
+    static const char *const hosts[MOST];
+    hs_transport transport = {0, size, 1100 + draw(3000), draw(2), post, poll, .now = now, .enrol = enrol};
+    unexpected = data_sent = 0;
+    for (member *m = members; m < members + size; m++, transport.rank++) {
+        *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
+                                                (transport.rank + size - 1) % size}};
+        cr_assert(!hs_overlay_open(&m->overlay, &m->transport, &(hs_overlay_settings){{0, 1}, 30, hosts}));
+        for (int i = 0; i < 2; i++)
+            cr_assert(!hs_lane_open(&m->lanes[i], &m->transport, hs_overlay_messenger(m->overlay), i));
+    }
+}
+
+static void close_members(int size)
+{
+    for (member *m = members; m < members + size; m++) {
+        hs_lane_close(m->lanes[0]);
+        hs_lane_close(m->lanes[1]);
+        hs_overlay_close(m->overlay);
+    }
+}
+
+static void step(member *m)
+{
+    hs_messenger_poll(hs_overlay_messenger(m->overlay));
+    hs_lane_advance(m->lanes[0]);
+    hs_lane_advance(m->lanes[1]);
+    hs_messenger_flush(hs_overlay_messenger(m->overlay));
+}
+
+typedef struct {
+    hs_pattern pattern;
+    size_t count;
+    int absent; /* a rank, or −1 */
+} task;
+
+static void begin(task t, int lane, int size)
+{
+    for (int rank = 0; rank < size; rank++) {
+        member *m = &members[rank];
+        for (size_t e = 0; e < t.count; e++)
+            m->vectors[lane][e] = initial(rank, e);
+        hs_collective c = {t.pattern,        m->vectors[lane], t.count,
+                           sizeof(uint32_t), m->vectors[lane], .fold = fold,
+                           .absent = rank == t.absent};
+        if (t.pattern == HS_EXCHANGE) {
+            c.merge = fold_neighbours;
+            c.neighbours = m->neighbours;
+            c.degree = c.greatest_degree = 2;
+        }
+        cr_assert(!hs_lane_start(m->lanes[lane], &c));
+        for (size_t i = draw(30); i > 0; i--) /* while the later ranks have not begun */
+            step(&members[draw((size_t)size)]);
+    }
+}
+
+static void run_out(int size)
+{
+    for (int rank = 0, steps = 0; rank < size; steps++) {
+        step(&members[draw((size_t)size)]);
+        rank += !hs_lane_is_running(members[rank].lanes[0]) &&
+                !hs_lane_is_running(members[rank].lanes[1]);
+        if (steps > 1000000)
+            cr_assert_fail("seed %d hangs", (int)seed);
+    }
+}
+
+static bool is_right(task t, int lane, int size)
+{
+    for (const member *m = members; m < members + size; m++) {
+        for (size_t e = 0; e < t.count; e++) {
+            uint32_t expected = t.pattern == HS_BROADCAST ? initial(0, e) : 0;
+            for (int rank = 0; t.pattern == HS_ALLREDUCE && rank < size; rank++)
+                expected = rank == t.absent ? expected : combine(expected, initial(rank, e));
+            if (t.pattern == HS_EXCHANGE)
+                expected = combine(initial(m->neighbours[0], e), initial(m->neighbours[1], e));
+            if (m->vectors[lane][e] != expected)
+                return false;
+        }
+    }
+    return true;
+}
+
+Test(collectives, two_at_once_are_right_and_no_data_is_ever_unexpected)
+{
+    for (seed = 0; seed < 60; seed++) {
+        int size = 2 + (int)draw(MOST - 1);
+        open_members(size);
+        for (int again = 0; again < 3; again++) {
+            task tasks[2];
+            for (int lane = 0; lane < 2; lane++) {
+                tasks[lane] = (task){(hs_pattern)draw(3), draw(draw(3) ? LONGEST : 5),
+                                     (int)draw((size_t)size + 1) - 1};
+                begin(tasks[lane], lane, size);
+            }
+            run_out(size);
+            cr_assert(is_right(tasks[0], 0, size) && is_right(tasks[1], 1, size), "seed %d", (int)seed);
+        }
+        cr_assert_eq(unexpected, 0, "seed %d", (int)seed);
+        close_members(size);
+    }
+}
+
+Test(collectives, an_all_reduce_moves_the_least_that_is_possible)
+{
+    open_members(5);
+    begin((task){HS_ALLREDUCE, LONGEST, -1}, 0, 5);
+    run_out(5);
+    cr_expect_eq(data_sent, sizeof(uint32_t) * LONGEST * 2 * (5 - 1));
+    close_members(5);
+}
+
+Test(collectives, a_verdict_reaches_all_around_a_dead_rank)
+{
+    for (seed = 0; seed < MOST; seed++) {
+        member *dead = &members[seed];
+        open_members(MOST);
+        hs_condemn(members[(seed + 1) % MOST].overlay, HEARSAY_ERROR_PEER, (int)seed, "dead");
+        for (int i = 0; i < 20000; i++) {
+            member *m = &members[draw(MOST)];
+            if (m != dead)
+                step(m);
+        }
+        for (const member *m = members; m < members + MOST; m++) {
+            const hs_verdict *verdict = hs_overlay_verdict(m->overlay);
+            cr_assert(m == dead || (verdict && strcmp(verdict->cause, "dead") == 0 &&
+                                    hs_verdict_is_shared(m->overlay)));
+        }
+        close_members(MOST);
+    }
+}
+
+Test(collectives, a_note_without_the_secret_is_ignored)
+{
+    static const char *const hosts[MOST];
+    open_members(2);
+    hs_overlay_close(members[1].overlay);
+    members[1].receives.count = 0;
+    cr_assert(!hs_overlay_open(&members[1].overlay, &members[1].transport,
+                               &(hs_overlay_settings){{0, 2}, 30, hosts}));
+    hs_condemn(members[1].overlay, HEARSAY_ERROR_PEER, -1, "forged");
+    for (int i = 0; i < 1000; i++)
+        step(&members[i % 2]);
+    cr_expect_gt(hs_messenger_traffic(hs_overlay_messenger(members[0].overlay)).received, 0);
+    cr_expect_null(hs_overlay_verdict(members[0].overlay));
+    close_members(2);
+}
