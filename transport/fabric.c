@@ -41,6 +41,8 @@ typedef struct {
     char address[HS_MAX_ADDRESS];
     size_t address_bytes;
 
+    size_t expected; /* receives of data that are posted */
+    bool abandoned;  /* in place of being closed */
     struct fi_cq_tagged_entry woke_for; /* what `wait` read, if it has a context */
 } fabric;
 
@@ -76,6 +78,11 @@ static const char *broken_rule(const fabric *f, const hs_request *request)
     return NULL;
 }
 
+static bool expects_data(const hs_request *request)
+{
+    return !request->sending && request->peer >= 0;
+}
+
 static hs_posting post(hs_transport *transport, hs_request *r)
 {
     fabric *f = (fabric *)transport;
@@ -96,6 +103,7 @@ static hs_posting post(hs_transport *transport, hs_request *r)
             ? fi_tsend(f->endpoint, r->buffer, r->length, descriptor, f->peers[r->peer], r->tag, r)
             : fi_trecv(f->endpoint, r->buffer, r->length, descriptor, FI_ADDR_UNSPEC, r->tag, 0, r);
     hs_gate_leave(f->gates, queue);
+    f->expected += result == 0 && expects_data(r);
     if (result == 0 || result == -FI_EAGAIN)
         return result == 0 ? HS_POSTED : HS_BUSY;
     r->error = f->library->strerror((int)-result);
@@ -120,19 +128,18 @@ static int read_failure(fabric *f, hs_request **done)
     return 1;
 }
 
-static int poll_queue(hs_transport *transport, hs_request **done, int room)
+static int read_queue(fabric *f, hs_request **done, int room)
 {
-    fabric *f = (fabric *)transport;
     if (f->woke_for.op_context) {
         *done = finished(&f->woke_for);
         f->woke_for.op_context = NULL;
         return 1;
     }
-    if (!hs_gate_enter(f->gates, transport->rank))
+    if (!hs_gate_enter(f->gates, f->transport.rank))
         return 0;
     struct fi_cq_tagged_entry entries[BATCH];
     ssize_t count = fi_cq_read(f->queue, entries, hs_min(BATCH, (size_t)room));
-    hs_gate_leave(f->gates, transport->rank);
+    hs_gate_leave(f->gates, f->transport.rank);
     if (count == -FI_EAVAIL)
         return read_failure(f, done);
     for (ssize_t i = 0; i < count; i++) {
@@ -142,6 +149,15 @@ static int poll_queue(hs_transport *transport, hs_request **done, int room)
         done[place] = finished(&entries[i]);
     }
     return count > 0 ? (int)count : 0;
+}
+
+static int poll_queue(hs_transport *transport, hs_request **done, int room)
+{
+    fabric *f = (fabric *)transport;
+    int count = read_queue(f, done, room);
+    for (int i = 0; i < count; i++)
+        f->expected -= expects_data(done[i]);
+    return count;
 }
 
 static void wait(hs_transport *transport, double seconds, double quiet)
@@ -204,15 +220,16 @@ static void withdraw(hs_transport *transport, hs_region *region)
 static void stop(hs_transport *transport)
 {
     fabric *f = (fabric *)transport;
-    if (f->endpoint)
+    /* Such a provider moves data only when it is polled, so leaking it is as final as closing. */
+    f->abandoned = f->provider.brittle && f->expected > 0 &&
+                   FI_MAJOR(f->library->release) < 2;
+    if (f->endpoint && !f->abandoned)
         fi_close(&f->endpoint->fid);
     f->endpoint = NULL;
 }
 
-static void close_fabric(hs_transport *transport)
+static void close_objects(fabric *f)
 {
-    fabric *f = (fabric *)transport;
-    stop(transport);
     if (f->table)
         fi_close(&f->table->fid);
     if (f->queue)
@@ -221,6 +238,14 @@ static void close_fabric(hs_transport *transport)
         fi_close(&f->domain->fid);
     if (f->fabric)
         fi_close(&f->fabric->fid);
+}
+
+static void close_fabric(hs_transport *transport)
+{
+    fabric *f = (fabric *)transport;
+    stop(transport);
+    if (!f->abandoned)
+        close_objects(f);
     if (f->info)
         f->library->freeinfo(f->info);
     hs_gates_close(f->gates);

@@ -70,7 +70,8 @@ static hearsay_status load(const uint64_t job[2], int ranks)
                        "cannot load libfabric (%s): install it, load its module, or add its "
                        "folder to LD_LIBRARY_PATH",
                        dlerror());
-    loaded.version = (uint32_t)hs_min(version(), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
+    loaded.release = version();
+    loaded.version = (uint32_t)hs_min(loaded.release, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
     return HEARSAY_OK;
 }
 

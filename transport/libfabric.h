@@ -12,6 +12,7 @@
 
 /* The rest of libfabric's calls are inline functions that go through its objects. */
 typedef struct {
+    uint32_t release; /* of the library */
     uint32_t version; /* of the interface that both the headers and the library have */
     int (*getinfo)(uint32_t, const char *, const char *, uint64_t, const struct fi_info *,
                    struct fi_info **);

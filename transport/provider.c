@@ -19,7 +19,7 @@ const hs_provider hs_providers[] = {
     {.name = "psm3"},
     {"net", .over_ip = true, .sleeps = true}, /* called tcp from libfabric 1.18 */
     {"tcp", .over_ip = true, .sleeps = true},
-    {"tcp;ofi_rxm", .over_ip = true, .sleeps = true},
+    {"tcp;ofi_rxm", .over_ip = true, .sleeps = true, .brittle = true},
     {.name = NULL},
 };
 
@@ -30,7 +30,7 @@ hs_provider hs_provider_of(const struct fi_info *info)
         if (strcmp(known->name, name) == 0)
             return *known;
     bool over_ip = info->addr_format == FI_SOCKADDR_IN || info->addr_format == FI_SOCKADDR_IN6;
-    return (hs_provider){name, .over_ip = over_ip};
+    return (hs_provider){name, .over_ip = over_ip, .brittle = strcmp(name, "net;ofi_rxm") == 0};
 }
 
 static hearsay_status read_forced(hs_forced *forced)

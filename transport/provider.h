@@ -8,6 +8,7 @@ typedef struct {
     bool shared_memory; /* reaches this host only */
     bool over_ip;       /* lists one entry for each address of each network interface */
     bool sleeps;        /* fi_cq_sread is known to sleep, and to wake */
+    bool brittle;       /* before 2.0, closing it with a message half received crashes */
 } hs_provider;
 
 /* Those that `auto` tries, best first, ending in a NULL name. */

@@ -1,5 +1,6 @@
 /* Real Slurm on four hosts in network namespaces. These need root, and run one at a time. */
 #include "tests/support/process.h"
+#include "tests/support/rank.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -110,20 +111,31 @@ Test(cluster, a_provider_or_interface_that_cannot_span_hosts_is_an_error)
     }
 }
 
-Test(cluster, ranks_meet_at_an_address_and_name_a_host_whose_link_is_cut)
+/* The link is slow, so that it is cut while messages are half received. */
+static void cut_a_link(const char *provider)
 {
+    expect_success(shell("rm -f started.*; " CLUSTER " up 4 100mbit"));
     process ranks[4];
     for (int rank = 0; rank < 4; rank++)
         ranks[rank] = start("HEARSAY_RANK=%d HEARSAY_SIZE=4 HEARSAY_ADDRESS=node01:29500 "
-                            "HEARSAY_TOKEN=secret HEARSAY_SET='algorithm.name=gossip "
-                            "faults.peer_timeout=2' exec " CLUSTER " on node0%d %s 100000",
-                            rank, rank + 1, rank_command("train_until_told"));
-    await_word("training.2");
+                            "HEARSAY_TOKEN=secret HEARSAY_SET='algorithm.name=local_sgd "
+                            "faults.peer_timeout=2 transport.provider=%s' exec " CLUSTER
+                            " on node0%d %s 1000000",
+                            rank, provider, rank + 1, rank_command("train_until_told"));
+    await_word("started.2");
+    hs_sleep(0.7);
     expect_success(shell(CLUSTER " link node03 down"));
     double cut = hs_now();
     for (int rank = 0; rank < 4; rank++) {
         await(&ranks[rank]);
+        cr_expect_eq(ranks[rank].status, LIBRARY_ERROR, "%s", ranks[rank].output);
         expect_text(ranks[rank].output, rank == 2 ? "dead or cut off" : "rank 2 on node03 is dead");
         cr_expect_leq(number_after(ranks[rank].output, "failed=") - cut, 2 + 2);
     }
+}
+
+Test(cluster, ranks_meet_at_an_address_and_name_a_host_whose_link_is_cut)
+{
+    cut_a_link("net");
+    cut_a_link("tcp;ofi_rxm");
 }

@@ -36,6 +36,7 @@ static void train_on(toy *t)
 RANK_PROGRAM(train_until_told)
 {
     toy t = start_toy(open_session("%s", ""), strtoul(argument, NULL, 10));
+    announce(format("started.%d", hearsay_rank(t.h)));
     train_on(&t);
 }
 
