@@ -118,9 +118,9 @@ static void cut_a_link(const char *provider)
     process ranks[4];
     for (int rank = 0; rank < 4; rank++)
         ranks[rank] = start("HEARSAY_RANK=%d HEARSAY_SIZE=4 HEARSAY_ADDRESS=node01:29500 "
-                            "HEARSAY_TOKEN=secret HEARSAY_SET='algorithm.name=local_sgd "
+                            "HEARSAY_TOKEN=secret HEARSAY_SET='algorithm.name=gossip "
                             "faults.peer_timeout=2 transport.provider=%s' exec " CLUSTER
-                            " on node0%d %s 1000000",
+                            " on node0%d %s 2000000",
                             rank, provider, rank + 1, rank_command("train_until_told"));
     await_word("started.2");
     hs_sleep(0.7);
