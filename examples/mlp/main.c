@@ -106,7 +106,7 @@ static bool prepare(trainer *t)
     if (!read_settings(t->h, &t->settings) || !load_dataset(&t->train, s->data, "train") ||
         !load_dataset(&t->test, s->data, "t10k"))
         return false;
-    t->network = new_network((uint64_t)s->seed);
+    t->network = new_network(&t->train, (uint64_t)s->seed);
     if (!t->network || !take_shard(&t->shard, &t->train, strcasecmp(s->shards, "sorted") == 0,
                                    (uint64_t)s->seed, hearsay_rank(t->h), hearsay_size(t->h)))
         return complain("out of memory");

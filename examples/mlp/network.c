@@ -7,8 +7,24 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Of the training set's pixels. */
-static const float PIXEL_MEAN = 72.94F, PIXEL_DEVIATION = 90.02F;
+/* Gives each pixel a mean of 0 and a deviation near 1, without blowing up the blank corners. */
+static void fit_scaling(network *n, const dataset *data)
+{
+    static const double LEAST_DEVIATION = 25;
+    double sum[PIXELS] = {0}, squares[PIXELS] = {0};
+    for (size_t sample = 0; sample < (size_t)data->count; sample++) {
+        for (size_t i = 0; i < PIXELS; i++) {
+            double pixel = data->pixels[sample * PIXELS + i];
+            sum[i] += pixel;
+            squares[i] += pixel * pixel;
+        }
+    }
+    for (int i = 0; i < PIXELS; i++) {
+        double mean = sum[i] / data->count, variance = squares[i] / data->count - mean * mean;
+        n->pixel_mean[i] = (float)mean;
+        n->pixel_scale[i] = (float)(1 / sqrt(variance + LEAST_DEVIATION * LEAST_DEVIATION));
+    }
+}
 
 static void randomise(float *w, int outputs, int inputs, uint64_t *random)
 {
@@ -17,10 +33,11 @@ static void randomise(float *w, int outputs, int inputs, uint64_t *random)
         w[i] = bound * ((float)(next_random(random) >> 40) * 0x1p-23F - 1);
 }
 
-network *new_network(uint64_t seed)
+network *new_network(const dataset *train, uint64_t seed)
 {
     network *n = calloc(1, sizeof *n);
     if (n) {
+        fit_scaling(n, train);
         randomise(n->value.w1, HIDDEN, PIXELS, &seed);
         randomise(n->value.w2, CLASSES, HIDDEN, &seed);
     }
@@ -31,7 +48,7 @@ static void load_image(network *n, int row, const dataset *data, int sample)
 {
     const uint8_t *pixels = data->pixels + (size_t)sample * PIXELS;
     for (int i = 0; i < PIXELS; i++)
-        n->input[row * PIXELS + i] = ((float)pixels[i] - PIXEL_MEAN) * (1 / PIXEL_DEVIATION);
+        n->input[row * PIXELS + i] = ((float)pixels[i] - n->pixel_mean[i]) * n->pixel_scale[i];
 }
 
 /* y = x·wᵀ + b */

@@ -12,12 +12,13 @@ typedef struct {
 
 typedef struct {
     weights value, grad, velocity;
+    float pixel_mean[PIXELS], pixel_scale[PIXELS];
     float input[LARGEST_BATCH * PIXELS], output[LARGEST_BATCH * CLASSES];
     float hidden[LARGEST_BATCH * HIDDEN], hidden_grad[LARGEST_BATCH * HIDDEN];
 } network;
 
 /* For `free`. NULL if memory runs out. */
-network *new_network(uint64_t seed);
+network *new_network(const dataset *train, uint64_t seed);
 
 /* Sets the gradient of the batch's mean loss, and returns that loss. */
 double backpropagate(network *, const dataset *, const int *samples, int batch);
