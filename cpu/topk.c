@@ -2,7 +2,8 @@
  *
  * Entries are ordered by magnitude, then by lower index, so no two are equal. A sample gives a
  * bound that is very likely below the k-th. The one full pass keeps what reaches the bound, and a
- * radix select among those few finds the cut. If the bound was wrong, the select runs on everything.
+ * radix select among those few finds the cut. If the bound was wrong, the select runs on
+ * everything.
  */
 #include "base/floats.h"
 #include "base/memory.h"
@@ -95,8 +96,8 @@ static size_t keep_survivors(const hs_loops *loops, hs_difference v, bound b, hs
         if (first % HS_BLOCK == 0)
             survivors.starts[first / HS_BLOCK] = kept;
         uint32_t least = b.magnitude + (first >= b.ties_end);
-        kept += loops->keep(v, first, hs_min(first + TILE, v.count), least,
-                            survivors.values + kept, survivors.offsets + kept);
+        kept += loops->keep(v, first, hs_min(first + TILE, v.count), least, survivors.values + kept,
+                            survivors.offsets + kept);
         if (kept > capacity)
             return 0;
     }

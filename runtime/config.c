@@ -121,7 +121,8 @@ void hs_config_free(hs_config *c)
 void hs_config_warn(const hs_config *c, const hs_logger *logger)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
-        const hs_setting *cause = &c->settings[c->settings[HS_METHOD].applies ? HS_METHOD : HS_NAME];
+        const hs_setting *cause =
+            &c->settings[c->settings[HS_METHOD].applies ? HS_METHOD : HS_NAME];
         if (s->entry && !s->applies)
             hs_log(logger, HS_WARNING, "%s: %s has no effect under %s", hs_place_of(s->entry).text,
                    s->option->key, cause->text);

@@ -71,7 +71,8 @@ static hearsay_status fail_for_overtaking(hearsay_session *h, hs_call waiting, i
     if (waiting.errand == HS_TO_CLOSE)
         return fail_for_leaver(h, waiting);
     hs_set_error("the ranks disagree: rank %d called %s after step %" PRId64 ", but rank %d went "
-                 "on to the round of step %" PRId64 ". All must call it between the same two rounds",
+                 "on to the round of step %" PRId64
+                 ". All must call it between the same two rounds",
                  waiting.rank, calls[waiting.errand], waiting.tick / 2, runner,
                  (hs_next_round(&h->rounds, waiting.tick) + 1) / 2);
     return hs_engine_fail(h->engine, HEARSAY_ERROR_MISMATCH);

@@ -108,7 +108,8 @@ static bool find_word(const char *const *words, const char *word, double *index)
 
 static bool parse(const hs_option *option, const char *word, hs_value *value)
 {
-    static const char *const switches[] = {"no", "yes", "off", "on", "false", "true", "0", "1", NULL};
+    static const char *const switches[] = {"no",   "yes", "off", "on", "false",
+                                           "true", "0",   "1",   NULL};
     switch (option->type) {
     case HS_CHOICE:
         return find_word(option->choices, word, &value->number);
@@ -150,8 +151,8 @@ hearsay_status hs_read_value(const hs_option *option, const hs_entry *entry, hs_
         return HEARSAY_OK;
     /* No number or word holds '#' or ';', so here a comment needs no blank before it. */
     char word[128];
-    int length = hs_format(word, sizeof word, "%.*s", (int)strcspn(entry->value, "#;"),
-                           entry->value);
+    int length =
+        hs_format(word, sizeof word, "%.*s", (int)strcspn(entry->value, "#;"), entry->value);
     hs_lower_case(word);
     if (length < (int)sizeof word && parse(option, word, value))
         return HEARSAY_OK;

@@ -200,7 +200,8 @@ hearsay_status hs_rounds_start(hs_rounds *r)
 {
     const hs_vector *vectors[] = {&r->model->parameters, &r->model->statistics};
     for (size_t i = 0; i < HS_COUNT(vectors); i++) {
-        hs_collective c = {HS_BROADCAST, vectors[i]->flat, vectors[i]->count, .width = sizeof(float)};
+        hs_collective c = {HS_BROADCAST, vectors[i]->flat, vectors[i]->count,
+                           .width = sizeof(float)};
         HS_TRY(run_on(r, vectors[i], &c));
     }
     hs_device *device = r->whole.device;

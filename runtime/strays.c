@@ -53,8 +53,8 @@ static hearsay_status refuse_misspelt_section(const hs_entry *entry, const hs_al
 
 static bool means_density(const char *name)
 {
-    static const char *const others[] = {"ratio", "compress_ratio", "compression_ratio",
-                                         "sparsity", "rate", "k"};
+    static const char *const others[] = {"ratio",    "compress_ratio", "compression_ratio",
+                                         "sparsity", "rate",           "k"};
     for (size_t i = 0; i < HS_COUNT(others); i++)
         if (strcmp(name, others[i]) == 0)
             return true;

@@ -5,7 +5,7 @@ add_executable(hearsay-tests ${sources})
 target_link_libraries(hearsay-tests PRIVATE hearsay_inside PkgConfig::CRITERION m)
 target_compile_definitions(hearsay-tests PRIVATE
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}"
-  SANITIZERS="${HEARSAY_SANITIZE}")
+  SANITIZERS="${sanitizers}")
 add_dependencies(hearsay-tests hearsay_command hearsay-mlp line)
 
 foreach(name kernels memory)

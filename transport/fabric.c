@@ -41,8 +41,8 @@ typedef struct {
     char address[HS_MAX_ADDRESS];
     size_t address_bytes;
 
-    size_t expected; /* receives of data that are posted */
-    bool abandoned;  /* in place of being closed */
+    size_t expected;                    /* receives of data that are posted */
+    bool abandoned;                     /* in place of being closed */
     struct fi_cq_tagged_entry woke_for; /* what `wait` read, if it has a context */
 } fabric;
 
@@ -196,8 +196,9 @@ static hearsay_status enrol(hs_transport *transport, hs_region *region)
     int result =
         fi_mr_reg(f->domain, region->base, region->bytes, FI_SEND | FI_RECV, 0, key, 0, &mr, NULL);
     if (result == -FI_ENOMEM)
-        return hs_fail(HEARSAY_ERROR_SYSTEM, "provider %s cannot pin %zu more kB: raise `ulimit -l`",
-                       f->provider.name, region->bytes >> 10);
+        return hs_fail(HEARSAY_ERROR_SYSTEM,
+                       "provider %s cannot pin %zu more kB: raise `ulimit -l`", f->provider.name,
+                       region->bytes >> 10);
     HS_TRY(check(f, "fi_mr_reg", result));
     region->registration = mr;
     if (!(mode & FI_MR_ENDPOINT) && !f->forced.mr_endpoint)
@@ -221,8 +222,7 @@ static void stop(hs_transport *transport)
 {
     fabric *f = (fabric *)transport;
     /* Such a provider moves data only when it is polled, so leaking it is as final as closing. */
-    f->abandoned = f->provider.brittle && f->expected > 0 &&
-                   FI_MAJOR(f->library->release) < 2;
+    f->abandoned = f->provider.brittle && f->expected > 0 && FI_MAJOR(f->library->release) < 2;
     if (f->endpoint && !f->abandoned)
         fi_close(&f->endpoint->fid);
     f->endpoint = NULL;

@@ -40,8 +40,8 @@ static void prepare_environment(const uint64_t job[2], int ranks)
               "%08" PRIx64 "-%04" PRIx64 "-%04" PRIx64 "-%04" PRIx64 "-%012" PRIx64, job[0] >> 32,
               job[0] >> 16 & 0xffff, job[0] & 0xffff, job[1] >> 48, job[1] & 0xffffffffffff);
     const char *settings[][2] = {
-        {"FI_PSM2_UUID", uuid},    {"FI_PSM3_UUID", uuid},   {"FI_OPX_UUID", uuid},
-        {"FI_EFA_FORK_SAFE", "1"}, {"RDMAV_FORK_SAFE", "1"}, {"IPATH_NO_BACKTRACE", "1"},
+        {"FI_PSM2_UUID", uuid},      {"FI_PSM3_UUID", uuid},   {"FI_OPX_UUID", uuid},
+        {"FI_EFA_FORK_SAFE", "1"},   {"RDMAV_FORK_SAFE", "1"}, {"IPATH_NO_BACKTRACE", "1"},
         {"FI_UNIVERSE_SIZE", peers},
     };
     for (size_t i = 0; i < HS_COUNT(settings); i++)
@@ -71,7 +71,8 @@ static hearsay_status load(const uint64_t job[2], int ranks)
                        "folder to LD_LIBRARY_PATH",
                        dlerror());
     loaded.release = version();
-    loaded.version = (uint32_t)hs_min(loaded.release, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
+    loaded.version =
+        (uint32_t)hs_min(loaded.release, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
     return HEARSAY_OK;
 }
 

@@ -48,7 +48,8 @@ static hearsay_status compare_wishes(negotiation *n)
         char provider[40];
     } mine = {.host = n->rendezvous.host};
     hs_format(mine.provider, sizeof mine.provider, "%s", n->settings->provider);
-    hearsay_status status = hs_catalogue_open(&n->catalogue, n->rendezvous.job, n->rendezvous.launch->size);
+    hearsay_status status =
+        hs_catalogue_open(&n->catalogue, n->rendezvous.job, n->rendezvous.launch->size);
     hs_gathered all;
     HS_TRY(hs_gather(&n->rendezvous, status, &mine, sizeof mine, &all, (hs_idler){0}));
     const struct wish *wishes = (const struct wish *)all.records;

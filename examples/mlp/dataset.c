@@ -53,7 +53,8 @@ static const char *read_idx(gzFile file, bool images, uint8_t **bytes, int *coun
     return NULL;
 }
 
-static bool load_file(const char *folder, const char *part, bool images, uint8_t **bytes, int *count)
+static bool load_file(const char *folder, const char *part, bool images, uint8_t **bytes,
+                      int *count)
 {
     char path[PATH_MAX];
     int length = snprintf(path, sizeof path - 3, "%s/%s-%s-ubyte", folder, part,

@@ -11,6 +11,7 @@ typedef struct {
     uint8_t *pixels, *labels;
 } dataset;
 
-/* `part` is "train" or "t10k". On failure it says on standard error what is wrong and what to do. */
+/* `part` is "train" or "t10k". On failure it says on standard error what is wrong and what to do.
+ */
 bool load_dataset(dataset *, const char *folder, const char *part);
 void free_dataset(dataset *);

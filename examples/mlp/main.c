@@ -63,8 +63,13 @@ static double now(void)
 
 static bool read_settings(hearsay_session *h, settings *s)
 {
-    *s = (settings){"/usr/share/datasets/fashion-mnist", "shuffled", .epochs = 5, .batch = 64,
-                    .threads = 1, .lr = 0.05, .momentum = 0.9};
+    *s = (settings){"/usr/share/datasets/fashion-mnist",
+                    "shuffled",
+                    .epochs = 5,
+                    .batch = 64,
+                    .threads = 1,
+                    .lr = 0.05,
+                    .momentum = 0.9};
     if (!(ok(hearsay_get_string(h, "train.data", &s->data)) &&
           ok(hearsay_get_string(h, "train.shards", &s->shards)) &&
           ok(hearsay_get_int(h, "train.epochs", &s->epochs)) &&
@@ -131,7 +136,8 @@ static bool train_epoch(trainer *t, int epoch, double *mean_loss)
     for (int64_t i = 0; i < t->steps_per_epoch; i++) {
         int64_t step = hearsay_steps_done(t->h);
         double lr = s->lr * (1 - (double)step / (double)steps);
-        total += backpropagate(t->network, &t->train, t->shard.samples + i * s->batch, (int)s->batch);
+        total +=
+            backpropagate(t->network, &t->train, t->shard.samples + i * s->batch, (int)s->batch);
         if (!ok(hearsay_after_backward(t->h)))
             return false;
         descend(t->network, (float)lr, (float)s->momentum);
@@ -196,7 +202,8 @@ int main(int argc, char **argv)
         return argc < 2 ? 2 : 0;
     }
     trainer t = {0};
-    bool done = ok(hearsay_open_with(&t.h, argv[1], argc - 2, argv + 2)) && prepare(&t) && train(&t);
+    bool done =
+        ok(hearsay_open_with(&t.h, argv[1], argc - 2, argv + 2)) && prepare(&t) && train(&t);
     hearsay_close(t.h);
     free(t.network);
     free(t.shard.samples);

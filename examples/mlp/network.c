@@ -109,7 +109,8 @@ double backpropagate(network *n, const dataset *data, const int *samples, int ba
     forward(n, batch);
     double loss = 0;
     for (int row = 0; row < batch; row++)
-        loss += softmax_loss(&n->output[row * CLASSES], data->labels[samples[row]], 1 / (float)batch);
+        loss +=
+            softmax_loss(&n->output[row * CLASSES], data->labels[samples[row]], 1 / (float)batch);
 
     layer_gradient(n->grad.w2, n->grad.b2, n->output, n->hidden, batch, HIDDEN, CLASSES);
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, batch, HIDDEN, CLASSES, 1, n->output,

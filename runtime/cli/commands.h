@@ -1,4 +1,5 @@
-/* The subcommands of `hearsay`. Each takes the words after its name, and returns the exit status. */
+/* The subcommands of `hearsay`. Each takes the words after its name, and returns the exit status.
+ */
 #pragma once
 
 #include "base/error.h"

@@ -22,7 +22,8 @@
 #include <unistd.h>
 
 static const double TERM_TO_KILL = 3;
-static const int FORWARDED[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT};
+static const int FORWARDED[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
+                                SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT};
 
 typedef struct {
     int size;

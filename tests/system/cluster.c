@@ -25,7 +25,8 @@ static void set_up(void)
 
 static void tear_down(void)
 {
-    if (getenv("CLUSTER") && strcmp(getenv("CLUSTER"), format("test%d", getpid())) == 0)
+    const char *name = getenv("CLUSTER");
+    if (name && strcmp(name, format("test%d", getpid())) == 0)
         shell(CLUSTER " down");
 }
 
@@ -81,11 +82,12 @@ Test(cluster, a_bridge_that_leads_nowhere_is_passed_over)
 {
     /* As with Docker, each host has the same address on it. Ranks 0 and 1 share a host. */
     for (int node = 1; node <= 4; node++)
-        expect_success(shell(CLUSTER " on node0%d sh -c 'ip link add docker0 type bridge && "
-                                     "ip addr add 10.214.0.1/24 dev docker0 && "
-                                     "ip link set docker0 up && ip link add a0 type veth peer a1 && "
-                                     "ip addr add 10.215.0.1/24 dev a0 && ip link set a1 up && "
-                                     "ip link set a0 master docker0 up'",
+        expect_success(shell(CLUSTER
+                             " on node0%d sh -c 'ip link add docker0 type bridge && "
+                             "ip addr add 10.214.0.1/24 dev docker0 && "
+                             "ip link set docker0 up && ip link add a0 type veth peer a1 && "
+                             "ip addr add 10.215.0.1/24 dev a0 && ip link set a1 up && "
+                             "ip link set a0 master docker0 up'",
                              node));
     for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++) {
         process p = shell("HEARSAY_SET='transport.provider=%s' " ON_HEAD

@@ -91,13 +91,15 @@ Test(evaluation, calls_that_do_not_match_are_named_at_once)
 {
     run_job((job){"call_differently", 3, "algorithm.name=gossip", .argument = "harmless"});
     const char *cases[][3] = {
-        {"gossip", "call", "rank 1 called hearsay_begin_evaluation, but rank 0 called hearsay_average"},
+        {"gossip", "call",
+         "rank 1 called hearsay_begin_evaluation, but rank 0 called hearsay_average"},
         {"gossip", "count", "rank 1 gave hearsay_average 3 values, but rank 0 gave it 2"},
         {"gossip", "step", "rank 1 called hearsay_average after step 7, but rank"},
         {"elastic", "step", "went on to the round of step 8"},
     };
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
-        job j = {"call_differently", 3, format("algorithm.name=%s", cases[i][0]), NULL, cases[i][1]};
+        job j = {"call_differently", 3, format("algorithm.name=%s", cases[i][0]), NULL,
+                 cases[i][1]};
         start_job(&j);
         await_job(&j);
         for (int rank = 0; rank < j.size; rank++) {

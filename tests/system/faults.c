@@ -62,8 +62,8 @@ static job start_training(int size, const char *settings, const char *provider, 
 {
     for (int rank = 0; rank < size; rank++)
         unlink(format("training.%d", rank));
-    job j = {"train_until_told", size, format(FAULTS "%s transport.provider=%s", settings, provider),
-             .argument = count};
+    job j = {"train_until_told", size,
+             format(FAULTS "%s transport.provider=%s", settings, provider), .argument = count};
     start_job(&j);
     for (int rank = 0; rank < size; rank++)
         await_word(format("training.%d", rank));

@@ -19,7 +19,8 @@ TestSuite(guest, .init = enter_scratch);
 static void on_each_provider(const char *program, int size, const char *argument)
 {
     for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++)
-        run_job((job){program, size, format("transport.provider=%s", PROVIDERS[i]), NULL, argument});
+        run_job(
+            (job){program, size, format("transport.provider=%s", PROVIDERS[i]), NULL, argument});
 }
 
 static void handle(int number)
@@ -112,8 +113,8 @@ static void spawn_children(toy *t)
     }
     int how;
     REQUIRE(waitpid(child, &how, 0) == child && how == 0);
-    REQUIRE(system("exit 0") == 0);
-    FILE *pipe = popen("echo hi", "r");
+    REQUIRE(system("exit 0") == 0); // NOLINT(cert-env33-c): the call under test
+    FILE *pipe = popen("echo hi", "r"); // NOLINT(cert-env33-c)
     REQUIRE(pipe && fgetc(pipe) == 'h');
     pclose(pipe);
 }

@@ -87,14 +87,10 @@ Test(launcher, tells_the_other_ranks_of_a_death_at_once)
 Test(launcher, explains_a_bad_command_line)
 {
     const char *cases[][2] = {
-        {"run true", "needs -n"},
-        {"run -n 0 true", "-n needs a number"},
-        {"run -n", "-n needs a number"},
-        {"run -n 2 --", "needs a program"},
-        {"run -x true", "no option '-x'"},
-        {"run -n 1 --grace", "--grace needs"},
-        {"walk", "no command 'walk'"},
-        {"check", "needs an experiment file"},
+        {"run true", "needs -n"},          {"run -n 0 true", "-n needs a number"},
+        {"run -n", "-n needs a number"},   {"run -n 2 --", "needs a program"},
+        {"run -x true", "no option '-x'"}, {"run -n 1 --grace", "--grace needs"},
+        {"walk", "no command 'walk'"},     {"check", "needs an experiment file"},
     };
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         process p = shell(HEARSAY " %s", cases[i][0]);

@@ -108,7 +108,8 @@ Test(numbers, top_k_spans_the_tensors_and_ties_go_to_the_lowest_index)
 RANK_PROGRAM(average_a_statistic)
 {
     for (size_t a = 1; a < HS_COUNT(EVERY_ALGORITHM); a++) {
-        hearsay_session *h = open_session("%s algorithm.period=1 run.log=quiet", EVERY_ALGORITHM[a]);
+        hearsay_session *h =
+            open_session("%s algorithm.period=1 run.log=quiet", EVERY_ALGORITHM[a]);
         float w[40] = {0}, grad[40] = {0}, variance[20], rank = (float)hearsay_rank(h);
         for (int i = 0; i < 20; i++)
             variance[i] = 100 + rank;

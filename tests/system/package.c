@@ -15,8 +15,8 @@ static void install(void)
 
 static void expect_training(const char *program)
 {
-    process p = shell("prefix/bin/hearsay run -n 3 -- %s prefix/share/hearsay/configs/bmuf.ini",
-                      program);
+    process p =
+        shell("prefix/bin/hearsay run -n 3 -- %s prefix/share/hearsay/configs/bmuf.ini", program);
     expect_success(p);
     expect_text(p.output, "rank 2: y = 2.00x -1.00");
 }
@@ -55,7 +55,8 @@ Test(package, exports_exactly_the_header_and_needs_no_driver, .init = install)
                                  "grep -o 'hearsay_[a-z_]*(' | tr -d '(' | sort")
                                .output;
     expect_text(declared, "hearsay_finish\n");
-    cr_expect_str_eq(shell("nm -Dj --defined-only prefix/lib/libhearsay.so | sort").output, declared);
+    cr_expect_str_eq(shell("nm -Dj --defined-only prefix/lib/libhearsay.so | sort").output,
+                     declared);
     cr_expect_str_eq(shell("ldd prefix/lib/libhearsay.so | grep -E 'cuda|fabric|stdc'").output, "");
 }
 
@@ -92,9 +93,10 @@ Test(package, holds_no_more_bytes_for_each_parameter_than_the_state)
     const struct {
         const char *name;
         double bytes;
-    } limits[] = {{"allreduce", 0}, {"local_sgd", 0},  {"gossip", 0},
-                  {"elastic", 8},   {"bmuf", 8},       {"async_bmuf", 8},
-                  {"choco", 8.27}}; /* three messages of 1% at 6 bytes, and top-k's survivors */
+    } limits[] = {
+        {"allreduce", 0}, {"local_sgd", 0},  {"gossip", 0},  {"elastic", 8},
+        {"bmuf", 8},      {"async_bmuf", 8}, {"choco", 8.27}}; /* three messages of 1% at 6 bytes,
+                                                                  and top-k's survivors */
     process p = shell(HEARSAY " run -n 3 -- " BUILD_DIR "/bin/bench-memory 4000000 12000000");
     expect_success(p);
     for (size_t i = 0; i < HS_COUNT(limits); i++) {

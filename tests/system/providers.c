@@ -45,8 +45,9 @@ Test(providers, give_the_same_bits)
 
 Test(providers, each_demand_of_a_real_fabric_changes_no_bit)
 {
-    const char *demands[] = {"mr_local", "mr_endpoint", "mr_local,mr_basic", "context",
-                             "small_messages", "no_sleep", "busy", "reorder"};
+    const char *demands[] = {"mr_local", "mr_endpoint",    "mr_local,mr_basic",
+                             "context",  "small_messages", "no_sleep",
+                             "busy",     "reorder"};
     job plain = hashes("net", "", "20011");
     for (size_t i = 0; i < HS_COUNT(demands); i++)
         expect_same_bits(plain, hashes("net", demands[i], "20011"));

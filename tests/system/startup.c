@@ -29,7 +29,8 @@ RANK_PROGRAM(meet_own_kind)
 
 static process start_task(int step, int rank, int size, const char *more)
 {
-    return start(SLURM_STEP "SLURM_STEP_ID=%d SLURM_PROCID=%d SLURM_STEP_NUM_TASKS=%d %s exec %s %d",
+    return start(SLURM_STEP
+                 "SLURM_STEP_ID=%d SLURM_PROCID=%d SLURM_STEP_NUM_TASKS=%d %s exec %s %d",
                  step, rank, size, more, rank_command("meet_own_kind"), step);
 }
 
@@ -90,7 +91,8 @@ Test(startup, files_that_differ_only_in_spelling_agree)
 RANK_PROGRAM(add_differing_tensors)
 {
     static float a[1000], b[1000];
-    hearsay_tensor t[] = {{"a", a, .count = 1000}, {"b", b, .count = 1000, .type = HEARSAY_FLOAT16}};
+    hearsay_tensor t[] = {{"a", a, .count = 1000},
+                          {"b", b, .count = 1000, .type = HEARSAY_FLOAT16}};
     hearsay_session *h = open_session(GOSSIP);
     char change = argument[0];
     if (hearsay_rank(h) != 2)
@@ -160,7 +162,8 @@ Test(startup, a_program_runs_alone_and_hearsay_run_works_inside_an_allocation)
 {
     const char *command = format("%s 1", rank_command("meet_own_kind"));
     expect_text(shell("HEARSAY_SET=" GOSSIP "%s", command).output, "rank 0 of 1");
-    expect_text(shell(SLURM_STEP "SLURM_NTASKS=4 HEARSAY_SIZE=1 %s", command).output, "rank 0 of 1");
+    expect_text(shell(SLURM_STEP "SLURM_NTASKS=4 HEARSAY_SIZE=1 %s", command).output,
+                "rank 0 of 1");
     expect_text(shell(SLURM_STEP "SLURM_NTASKS=4 " HEARSAY " run -n 3 -- %s", command).output,
                 "rank 2 of 3");
 }

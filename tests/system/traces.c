@@ -97,7 +97,8 @@ static void replay(const char *name)
 
 RANK_PROGRAM(replay_traces)
 {
-    const char *names[] = {"allreduce", "local_sgd", "elastic", "bmuf", "async_bmuf", "gossip", "choco"};
+    const char *names[] = {"allreduce",  "local_sgd", "elastic", "bmuf",
+                           "async_bmuf", "gossip",    "choco"};
     for (size_t i = 0; i < HS_COUNT(names); i++)
         replay(names[i]);
 }

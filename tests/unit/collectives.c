@@ -124,14 +124,17 @@ static uint32_t initial(int rank, size_t e)
 static void open_members(int size)
 {
     static const char *const hosts[MOST];
-    hs_transport transport = {0, size, 1100 + draw(3000), draw(2), post, poll, .now = now, .enrol = enrol};
+    hs_transport transport = {0,    size, 1100 + draw(3000), draw(2),
+                              post, poll, .now = now,        .enrol = enrol};
     unexpected = data_sent = 0;
     for (member *m = members; m < members + size; m++, transport.rank++) {
         *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
                                                 (transport.rank + size - 1) % size}};
-        cr_assert(!hs_overlay_open(&m->overlay, &m->transport, &(hs_overlay_settings){{0, 1}, 30, hosts}));
+        cr_assert(!hs_overlay_open(&m->overlay, &m->transport,
+                                   &(hs_overlay_settings){{0, 1}, 30, hosts}));
         for (int i = 0; i < 2; i++)
-            cr_assert(!hs_lane_open(&m->lanes[i], &m->transport, hs_overlay_messenger(m->overlay), i));
+            cr_assert(
+                !hs_lane_open(&m->lanes[i], &m->transport, hs_overlay_messenger(m->overlay), i));
     }
 }
 
@@ -164,9 +167,9 @@ static void begin(task t, int lane, int size)
         member *m = &members[rank];
         for (size_t e = 0; e < t.count; e++)
             m->vectors[lane][e] = initial(rank, e);
-        hs_collective c = {t.pattern,        m->vectors[lane], t.count,
-                           sizeof(uint32_t), m->vectors[lane], .fold = fold,
-                           .absent = rank == t.absent};
+        hs_collective c = {
+            t.pattern,    m->vectors[lane],          t.count, sizeof(uint32_t), m->vectors[lane],
+            .fold = fold, .absent = rank == t.absent};
         if (t.pattern == HS_EXCHANGE) {
             c.merge = fold_neighbours;
             c.neighbours = m->neighbours;
@@ -218,7 +221,8 @@ Test(collectives, two_at_once_are_right_and_no_data_is_ever_unexpected)
                 begin(tasks[lane], lane, size);
             }
             run_out(size);
-            cr_assert(is_right(tasks[0], 0, size) && is_right(tasks[1], 1, size), "seed %d", (int)seed);
+            cr_assert(is_right(tasks[0], 0, size) && is_right(tasks[1], 1, size), "seed %d",
+                      (int)seed);
         }
         cr_assert_eq(unexpected, 0, "seed %d", (int)seed);
         close_members(size);

@@ -1,6 +1,6 @@
 /* Experiment files as people type them. */
-#include "base/random.h"
 #include "runtime/config.h"
+#include "base/random.h"
 #include "tests/support/process.h"
 
 #include <stdlib.h>
@@ -60,7 +60,8 @@ Test(config, text_is_kept_whole)
     expect_text(load(CHOCO "[transport]\nprovider = tcp;ofi_rxm ; layered\n"),
                 "provider = \"tcp;ofi_rxm\"\n");
     const char *path = format("/Données é/lr=0.1:run#2/%01000d/it's here", 7);
-    expect_text(load(format(CHOCO "[run]\noutput = %s\n", path)), format("output = \"%s\"\n", path));
+    expect_text(load(format(CHOCO "[run]\noutput = %s\n", path)),
+                format("output = \"%s\"\n", path));
 }
 
 Test(config, a_mistake_gets_its_file_its_line_and_its_remedy)
@@ -81,8 +82,9 @@ Test(config, a_mistake_gets_its_file_its_line_and_its_remedy)
         {CHOCO "[compression]\ndensity = 0", "x.ini:4: ", "above 0 and at most 1"},
         {CHOCO "[compression]\ndensity = 1.5", "x.ini:4: ", "above 0 and at most 1"},
         {CHOCO "[compression]\ndensity = 0,01", "x.ini:4: ", "written with a point"},
-        {CHOCO "[compression]\nratio = 0.9", "x.ini:4: ", "'density' in [compression], which is "
-                                                          "the share of entries kept"},
+        {CHOCO "[compression]\nratio = 0.9", "x.ini:4: ",
+         "'density' in [compression], which is "
+         "the share of entries kept"},
         {"[algorithm]\nname = chocco", "x.ini:2: ", "did you mean 'choco'?"},
         {"[algorithm]\nname = elastic\nalpha = 0.4", "x.ini:3: ", "below 2/(ranks + 1) = 0.4"},
         {"[algorithm]\nname = async_bmuf\npull = 1", "x.ini:3: ", "above 0 and below 1"},
@@ -161,7 +163,7 @@ Test(config, the_program_reads_its_own_sections_and_our_resolved_values)
 
 Test(config, any_file_is_refused_or_reads_back_from_its_resolved_form)
 {
-    const char *pieces[] = {"\n[my]\n", "\nk=", "\nj = ", "\ni:", "\"", "'", " ",  "#",       ";",
+    const char *pieces[] = {"\n[my]\n", "\nk=", "\nj = ", "\ni:", "\"", "'",  " ", "#",        ";",
                             "=",        "a",    "é",      "“",    "”",  "\t", "]", "\xc2\xa0", "1"};
     int accepted = 0;
     for (uint64_t seed = 0; seed < 1500; seed++) {

@@ -52,9 +52,9 @@ Test(graph, spectral_gaps_are_the_known_ones)
         hs_graph graph;
         double gap;
     } cases[] = {
-        {{HS_RING, 4}, .6667},  {{HS_RING, 9}, .1560},     {{HS_RING, 16}, .0507},
-        {{HS_RING, 36}, .0101}, {{HS_RING, 64}, .0032},    {{HS_TORUS, 9}, .6},
-        {{HS_TORUS, 16}, .4},   {{HS_TORUS, 36}, .2},      {{HS_TORUS, 64}, .1172},
+        {{HS_RING, 4}, .6667},  {{HS_RING, 9}, .1560},    {{HS_RING, 16}, .0507},
+        {{HS_RING, 36}, .0101}, {{HS_RING, 64}, .0032},   {{HS_TORUS, 9}, .6},
+        {{HS_TORUS, 16}, .4},   {{HS_TORUS, 36}, .2},     {{HS_TORUS, 64}, .1172},
         {{HS_STAR, 5}, .2},     {{HS_HYPERCUBE, 16}, .4}, {{HS_COMPLETE, 7}, 1},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {

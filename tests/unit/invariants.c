@@ -71,7 +71,8 @@ static bool local_sgd(const view *v, int e)
 static bool elastic(const view *v, int e)
 {
     return is_replicated(v, v->first, e) && v->first[0][e] != v->first_before[0][e] &&
-           near(v->first[0][e] + total(v, v->x, e), v->first_before[0][e] + total(v, v->x_before, e));
+           near(v->first[0][e] + total(v, v->x, e),
+                v->first_before[0][e] + total(v, v->x_before, e));
 }
 
 static bool bmuf(const view *v, int e)
@@ -149,7 +150,8 @@ RANK_PROGRAM(check_invariants)
 Test(invariants, hold_after_every_round)
 {
     for (int size = 2; size <= MOST; size++)
-        run_job((job){"check_invariants", size, "transport.provider=net", NULL, format("%d", size)});
+        run_job(
+            (job){"check_invariants", size, "transport.provider=net", NULL, format("%d", size)});
 }
 
 /* The default γ must lead to agreement, not to an explosion. */

@@ -1,0 +1,53 @@
+# A thin front to CMake. `make`, `make demo`, `make test`, `make bench`, `make install PREFIX=...`
+BUILD ?= build
+PREFIX ?= $(HOME)/.local
+JOBS ?= $(shell nproc)
+PYTHON ?= /usr/bin/python3
+MAKEFLAGS += --no-print-directory
+
+# $(call build,FOLDER,OPTIONS)
+build = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(2) $(CMAKE_FLAGS) \
+	>/dev/null && cmake --build $(1) -j $(JOBS)
+checked = -DHEARSAY_TESTS=ON -DHEARSAY_WERROR=$(if $(CI),ON,OFF)
+sanitized = $(checked) -DHEARSAY_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo
+
+.PHONY: all demo install test sanitize lint bench clean
+
+all:
+	@.ci/install build
+	@$(call build,$(BUILD))
+
+demo:
+	@.ci/install build data
+	@$(call build,$(BUILD))
+	@examples/demo $(BUILD)
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+test:
+	@.ci/install build data test
+	@$(call build,$(BUILD),$(checked))
+	@tests/run $(BUILD)
+
+sanitize:
+	@.ci/install build data test
+	@$(call build,$(BUILD)-asan,$(sanitized) '-DHEARSAY_SANITIZE=address;undefined')
+	@tests/run $(BUILD)-asan sanitized
+	@$(call build,$(BUILD)-tsan,$(sanitized) -DHEARSAY_SANITIZE=thread)
+	@tests/run $(BUILD)-tsan threads
+
+lint:
+	@.ci/install build test lint
+	@$(call build,$(BUILD),$(checked) -DHEARSAY_WERROR=ON)
+	@.ci/lint $(BUILD)
+
+bench:
+	@.ci/install build test bench
+	@$(call build,$(BUILD),$(checked))
+	@$(PYTHON) tests/bench/kernels.py $(BUILD)/bin/bench-kernels
+	@echo
+	@$(BUILD)/bin/hearsay run -n 4 -- $(BUILD)/bin/bench-memory
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
