@@ -7,6 +7,8 @@
 
 #define AVX2 __attribute__((target("avx2,popcnt")))
 
+enum { AHEAD = 512 }; /* entries to prefetch */
+
 AVX2 static __m256 difference(const float *x, const float *base, size_t i)
 {
     return _mm256_sub_ps(_mm256_loadu_ps(x + i), _mm256_loadu_ps(base + i));
@@ -51,6 +53,10 @@ AVX2 static size_t keep(hs_difference v, size_t first, size_t end, uint32_t leas
     __m128i offset = _mm_set1_epi16((short)first);
     size_t kept = 0, i = first;
     for (; i + 8 <= end; i += 8) {
+        /* Each store's address waits for the loads before it, which stalls the processor's own
+         * reading ahead. */
+        __builtin_prefetch(v.x + i + AHEAD);
+        __builtin_prefetch(v.base + i + AHEAD);
         __m256 value = difference(v.x, v.base, i);
         __m256i above = _mm256_cmpgt_epi32(_mm256_castps_si256(absolute(value)), below);
         unsigned mask = (unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(above));
