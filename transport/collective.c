@@ -115,9 +115,11 @@ static void relay_allreduce(hs_lane *lane, slot *s)
     if (mine.count == 0)
         return;
     for (int from = 0; from < size; from++) {
-        const hs_request *part = from == rank ? NULL : &s->requests[from - (from > rank)];
-        if (part ? part->length > 0 : !lane->job.absent)
-            lane->pointers[n++] = part ? part->buffer : mine.data;
+        int i = from - (from > rank);
+        if (from == rank && !lane->job.absent)
+            lane->pointers[n++] = mine.data;
+        else if (from != rank && s->requests[i].length > 0) /* an absent rank sends no bytes */
+            lane->pointers[n++] = s->requests[i].buffer;
     }
     if (n > 0)
         lane->job.fold(lane->job.self, mine.data, (const void *const *)lane->pointers, n,

@@ -39,7 +39,7 @@ def measure(program: str, folder: Path) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {row: [] for row in [NUMPY_ALL, NUMPY_SELECT, *OURS.values()]}
     command = [program, *(str(folder / name) for name in ("x", "x_hat", "top"))]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as ours:
-        for _ in range(TURNS):
+        for _ in range(1 + TURNS):
             began = time.perf_counter()
             sizes = np.abs(x - x_hat)
             subtracted = time.perf_counter()
@@ -53,7 +53,7 @@ def measure(program: str, folder: Path) -> dict[str, list[float]]:
     our_top = np.fromfile(folder / "top", dtype=np.int64)
     if not np.array_equal(np.sort(sizes[top]), np.sort(sizes[our_top])):
         sys.exit("the two top-k results differ")
-    return times
+    return {row: values[1:] for row, values in times.items()}  # the first turn warms up
 
 
 def main() -> None:

@@ -5,6 +5,7 @@
 #include "algorithms/algorithm.h"
 
 #include <malloc.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,7 +71,8 @@ int main(int argc, char **argv)
         if (rank == 0 && name == hs_algorithm_names)
             printf("| Algorithm | Bytes for each parameter | MB besides |\n| --- | --- | --- |\n");
         if (rank == 0)
-            printf("| `%s` | %.2f | %.1f |\n", *name, each, (more - each * (double)large) / 1e6);
+            printf("| `%s` | %.2f | %.1f |\n", *name, round(each * 100) / 100 + 0.0,
+                   (more - each * (double)large) / 1e6);
     }
     free(x);
     return 0;

@@ -40,6 +40,7 @@ int main(int argc, char **argv)
     REQUIRE(mkdtemp(root));
     clear_launch_variables();
     setenv("HEARSAY_TEST_ROOT", root, 1);
+    setenv("LSAN_OPTIONS", "print_suppressions=0:suppressions=" SOURCE_DIR "/tests/leaks.supp", 0);
     struct criterion_test_set *tests = criterion_initialize();
     int failed = criterion_handle_args(argc, argv, true) && !criterion_run_all_tests(tests);
     criterion_finalize(tests);

@@ -80,15 +80,18 @@ Test(cluster, a_script_that_forgets_srun_is_told_and_steps_of_one_job_do_not_mee
 
 Test(cluster, a_bridge_that_leads_nowhere_is_passed_over)
 {
-    /* As with Docker, each host has the same address on it. Ranks 0 and 1 share a host. */
-    for (int node = 1; node <= 4; node++)
-        expect_success(shell(CLUSTER
-                             " on node0%d sh -c 'ip link add docker0 type bridge && "
-                             "ip addr add 10.214.0.1/24 dev docker0 && "
-                             "ip link set docker0 up && ip link add a0 type veth peer a1 && "
-                             "ip addr add 10.215.0.1/24 dev a0 && ip link set a1 up && "
-                             "ip link set a0 master docker0 up'",
-                             node));
+    /* As with Docker, every host has the same address on the bridge. The second decoy looks like
+     * a real interface, and does lead to rank 0 from rank 1, which shares its host. */
+    write_file("decoys", "link add docker0 index 5 up type bridge\n"
+                         "address add 10.214.0.1/24 dev docker0\n"
+                         "link add decoy index 6 up type veth peer other\n"
+                         "link set other up\n"
+                         "address add 10.215.0.1/24 dev decoy\n");
+    for (int node = 1; node <= 2; node++) {
+        process p = shell(CLUSTER " on node0%d sh -c 'ip -batch decoys && ip -o -4 address'", node);
+        expect_success(p);
+        cr_expect(strstr(p.output, "decoy") < strstr(p.output, "eth0"), "%s", p.output);
+    }
     for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++) {
         process p = shell("HEARSAY_SET='transport.provider=%s' " ON_HEAD
                           "srun -N2 --ntasks-per-node=2 " LINE " " CONFIGS "/bmuf.ini",

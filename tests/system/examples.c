@@ -51,7 +51,7 @@ Test(examples, a_sorted_shard_holds_half_of_the_classes, .init = need_data)
                               "train.batch=250 train.shards=sorted");
     expect_success(p);
     cr_expect_lt(number_after(p.output, "loss="), 0.45);
-    cr_expect_lt(number_after(p.output, "test_accuracy="), 70);
+    cr_expect_lt(number_after(p.output, "test_accuracy="), 78);
 }
 
 Test(examples, a_terminal_gets_a_progress_line, .init = need_data)

@@ -113,7 +113,7 @@ static void spawn_children(toy *t)
     }
     int how;
     REQUIRE(waitpid(child, &how, 0) == child && how == 0);
-    REQUIRE(system("exit 0") == 0); // NOLINT(cert-env33-c): the call under test
+    REQUIRE(system("exit 0") == 0);     // NOLINT(cert-env33-c): the call under test
     FILE *pipe = popen("echo hi", "r"); // NOLINT(cert-env33-c)
     REQUIRE(pipe && fgetc(pipe) == 'h');
     pclose(pipe);
@@ -247,5 +247,5 @@ RANK_PROGRAM(open_and_close_often)
 Test(guest, a_hundred_sessions_leak_nothing)
 {
     run_job((job){"open_and_close_often", 1});
-    run_job((job){"open_and_close_often", 2, "transport.provider=net"});
+    run_job((job){"open_and_close_often", 2, "transport.provider=shm", "LSAN_OPTIONS="});
 }
