@@ -35,7 +35,8 @@ sanitize:
 	@$(call build,$(BUILD)-asan,$(sanitized) '-DHEARSAY_SANITIZE=address;undefined')
 	@tests/run $(BUILD)-asan sanitized
 	@$(call build,$(BUILD)-tsan,$(sanitized) -DHEARSAY_SANITIZE=thread)
-	@tests/run $(BUILD)-tsan threads
+	@$(call build,$(BUILD),$(checked))
+	@tests/run $(BUILD) threads $(BUILD)-tsan
 
 lint:
 	@.ci/install build test lint

@@ -127,12 +127,13 @@ void await_word(const char *word)
 {
     for (double deadline = hs_now() + PATIENCE; access(word, F_OK) != 0; hs_sleep(0.002))
         if (hs_now() > deadline)
-            cr_assert_fail("nobody announced '%s': %s", word, read_file("output.0"));
+            cr_assert_fail("nobody announced '%s': %s", word, shell("tail output.*").output);
 }
 
 const char *rank_command(const char *program)
 {
-    return format("%s/bin/hearsay-tests --rank %s", BUILD_DIR, program);
+    const char *build = getenv("HEARSAY_TEST_RANKS");
+    return format("%s/bin/hearsay-tests --rank %s", build ? build : BUILD_DIR, program);
 }
 
 void start_rank(job *j, int rank, const char *environment)

@@ -73,7 +73,8 @@ void await_job(job *);
 /* Starts it, waits, and expects that every rank succeeded. */
 job run_job(job);
 
-/* A command that runs a RANK_PROGRAM, for another launcher. */
+/* A command that runs a RANK_PROGRAM, for another launcher. It is of this build, or of the one that
+ * HEARSAY_TEST_RANKS names. */
 const char *rank_command(const char *program);
 
 void skip_if_sanitized(const char *why);
