@@ -37,8 +37,6 @@ typedef struct {
     int degree, greatest_degree;
 } hs_collective;
 
-enum { HS_LANE_CHANNELS = 2, HS_LANES = HS_CHANNELS / HS_LANE_CHANNELS };
-
 typedef struct hs_lane hs_lane;
 
 hearsay_status hs_lane_open(hs_lane **, hs_transport *, hs_messenger *, int index);

@@ -20,7 +20,7 @@
 _Static_assert(sizeof(struct fi_context2) <= offsetof(hs_request, sending),
                "a request must begin with the provider's context");
 
-enum { BATCH = 32, FORCED_MAX_MESSAGE = 1500 };
+enum { BATCH = 32, FORCED_MAX_MESSAGE = 1500, FORCED_MAX_RECEIVES = 36 };
 
 typedef struct {
     hs_transport transport;
@@ -41,7 +41,7 @@ typedef struct {
     char address[HS_MAX_ADDRESS];
     size_t address_bytes;
 
-    size_t expected;                    /* receives of data that are posted */
+    size_t receives, expected;          /* that are posted: all, and those for data */
     bool abandoned;                     /* in place of being closed */
     struct fi_cq_tagged_entry woke_for; /* what `wait` read, if it has a context */
 } fabric;
@@ -69,6 +69,8 @@ static const char *broken_rule(const fabric *f, const hs_request *request)
     const hs_region *region = request->region;
     if (request->length > f->transport.max_message)
         return "the message is longer than the provider allows";
+    if (!request->sending && f->receives == f->transport.max_receives)
+        return "the provider has no room for another receive";
     if (request->tag >> HS_TAG_BITS)
         return "the tag is too wide";
     if (f->transport.needs_regions &&
@@ -103,11 +105,13 @@ static hs_posting post(hs_transport *transport, hs_request *r)
             ? fi_tsend(f->endpoint, r->buffer, r->length, descriptor, f->peers[r->peer], r->tag, r)
             : fi_trecv(f->endpoint, r->buffer, r->length, descriptor, FI_ADDR_UNSPEC, r->tag, 0, r);
     hs_gate_leave(f->gates, queue);
+    f->receives += result == 0 && !r->sending;
     f->expected += result == 0 && expects_data(r);
     if (result == 0 || result == -FI_EAGAIN)
         return result == 0 ? HS_POSTED : HS_BUSY;
     r->error = f->library->strerror((int)-result);
-    return HS_REFUSED;
+    bool local = !r->sending || result == -FI_ENOMEM || result == -FI_EINVAL;
+    return local ? HS_REFUSED : HS_UNREACHABLE;
 }
 
 static hs_request *finished(const struct fi_cq_tagged_entry *entry)
@@ -155,8 +159,10 @@ static int poll_queue(hs_transport *transport, hs_request **done, int room)
 {
     fabric *f = (fabric *)transport;
     int count = read_queue(f, done, room);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        f->receives -= !done[i]->sending;
         f->expected -= expects_data(done[i]);
+    }
     return count;
 }
 
@@ -288,6 +294,7 @@ hearsay_status hs_fabric_open(hs_transport **transport, const hs_catalogue *cata
         .rank = rank,
         .size = size,
         .max_message = forced.small_messages ? FORCED_MAX_MESSAGE : info->ep_attr->max_msg_size,
+        .max_receives = forced.few_receives ? FORCED_MAX_RECEIVES : info->rx_attr->size,
         .needs_regions =
             (info->domain_attr->mr_mode & FI_MR_LOCAL) || forced.mr_local || forced.mr_endpoint,
         .post = post,

@@ -1,5 +1,6 @@
 #include "transport/launch.h"
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "transport/transport.h"
 
@@ -18,7 +19,7 @@ static const char *variable(const char *name, const char *otherwise)
     return value && *value ? value : otherwise;
 }
 
-static int64_t slurm_number(const char *name, int64_t otherwise)
+static int64_t number_in(const char *name, int64_t otherwise)
 {
     int64_t number;
     return hs_parse_whole(variable(name, ""), &number) ? number : otherwise;
@@ -72,7 +73,7 @@ static void add_card(hs_launch *launch, const char *directory, const char *name)
 static hearsay_status read_slurm_step(hs_launch *launch, const char *directory)
 {
     HS_TRY(read_place(launch, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"));
-    launch->one_host = slurm_number("SLURM_STEP_NUM_NODES", 0) == 1;
+    launch->one_host = number_in("SLURM_STEP_NUM_NODES", 0) == 1;
     /* A requeued job keeps its id, and two clusters may share a home directory. */
     char name[NAME_MAX - 16];
     hs_format(name, sizeof name, ".hearsay-%s-%s.%s.%s", variable("SLURM_CLUSTER_NAME", "slurm"),
@@ -84,9 +85,18 @@ static hearsay_status read_slurm_step(hs_launch *launch, const char *directory)
     return HEARSAY_OK;
 }
 
-static hearsay_status refuse_missing_srun(void)
+/* Many ranks that each train alone as rank 0 would look like a working run. */
+static hearsay_status refuse_false_solitude(void)
 {
-    int64_t tasks = slurm_number("SLURM_NTASKS", slurm_number("SLURM_JOB_NUM_NODES", 1));
+    static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE"};
+    for (size_t i = 0; i < HS_COUNT(sizes); i++)
+        if (number_in(sizes[i], 1) > 1)
+            return hs_fail(
+                HEARSAY_ERROR_CONFIG,
+                "%s is %s, but Hearsay does not know that launcher, and each rank would "
+                "train alone. Use srun or `hearsay run`, or set HEARSAY_RANK and HEARSAY_SIZE",
+                sizes[i], variable(sizes[i], ""));
+    int64_t tasks = number_in("SLURM_NTASKS", number_in("SLURM_JOB_NUM_NODES", 1));
     if (!variable("SLURM_JOB_ID", NULL) || tasks <= 1)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_CONFIG,
@@ -106,11 +116,11 @@ hearsay_status hs_read_launch(hs_launch *launch)
             launch->one_host = true;
             hs_format(launch->exit_notice, PATH_MAX, "%s/" HS_EXIT_NOTICE, directory);
         }
-    } else if (slurm_number("SLURM_STEP_ID", FIRST_SPECIAL_STEP) < FIRST_SPECIAL_STEP &&
+    } else if (number_in("SLURM_STEP_ID", FIRST_SPECIAL_STEP) < FIRST_SPECIAL_STEP &&
                variable("SLURM_STEP_NUM_TASKS", NULL)) {
         HS_TRY(read_slurm_step(launch, directory));
     } else {
-        return refuse_missing_srun();
+        return refuse_false_solitude();
     }
 
     const char *address = variable("HEARSAY_ADDRESS", NULL);

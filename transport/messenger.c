@@ -10,7 +10,7 @@ enum { INBOX = 32, OUTBOX = 64, NOTES = INBOX + OUTBOX };
 
 /* A tag is channel, sender and the message's number, each from the top, under the job's secret.
  * The channel's field has room for an epoch and for groups. */
-enum { NUMBER_BITS = 16, NOTE_CHANNEL = HS_CHANNELS };
+enum { NUMBER_BITS = 16, NOTE_CHANNEL = HS_CHANNELS, NOTE_LANE = HS_LANES };
 
 typedef struct {
     uint64_t secret;
@@ -44,7 +44,10 @@ struct hs_messenger {
     uint64_t secret[2];
     peer **peers; /* by rank; made at first contact */
     peer *busy;   /* those with something to post */
-    queue receives;
+    struct {
+        queue waiting;
+        size_t room;
+    } receives[HS_LANES + 1];
     queue free_notes;
     hs_region notes;
     hs_request note_requests[NOTES];
@@ -80,12 +83,17 @@ static int channel_of(const hs_messenger *m, const hs_request *request)
     return (int)((request->tag ^ make_tag(m, 0, 0, 0)) >> (HS_RANK_BITS + NUMBER_BITS));
 }
 
+static void queue_receive(hs_messenger *m, hs_request *request)
+{
+    push(&m->receives[channel_of(m, request) / HS_LANE_CHANNELS].waiting, request);
+}
+
 static peer *find_peer(hs_messenger *m, int rank)
 {
     if (!m->peers[rank]) {
         m->peers[rank] = calloc(1, sizeof(peer));
         if (!m->peers[rank]) {
-            m->listener.broken(m->listener.self, rank, "out of memory");
+            m->listener.broken(m->listener.self, m->transport->rank, "out of memory");
             return NULL;
         }
         m->peers[rank]->rank = rank;
@@ -129,7 +137,7 @@ void hs_submit(hs_messenger *m, hs_request *request, int channel)
         mark_busy(m, p);
     } else {
         request->tag = make_tag(m, channel, request->peer, s->issued++);
-        push(&m->receives, request);
+        queue_receive(m, request);
     }
 }
 
@@ -138,7 +146,7 @@ void hs_submit(hs_messenger *m, hs_request *request, int channel)
 static void expect_note(hs_messenger *m, hs_request *request)
 {
     request->length = sizeof(note);
-    push(&m->receives, request);
+    queue_receive(m, request);
 }
 
 static void read_note(hs_messenger *m, const hs_request *request)
@@ -186,8 +194,10 @@ bool hs_messenger_poll(hs_messenger *m)
 {
     hs_request *done[32];
     int count = m->transport->poll(m->transport, done, HS_COUNT(done));
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        m->receives[channel_of(m, done[i]) / HS_LANE_CHANNELS].room += !done[i]->sending;
         finish(m, done[i]);
+    }
     return count > 0;
 }
 
@@ -203,20 +213,22 @@ static bool post_first(hs_messenger *m, queue *q)
         return false;
     pop(q);
     if (posting == HS_REFUSED)
+        m->listener.broken(m->listener.self, m->transport->rank, request->error);
+    if (posting != HS_POSTED)
         finish(m, request);
     return true;
 }
 
-/* Strictly in order: a full provider then holds the receives that the later ones depend on. */
-static bool post_receives(hs_messenger *m)
+/* Strictly in order: with little room, it goes to the receives that the later ones depend on. */
+static bool post_receives(hs_messenger *m, int lane)
 {
-    /* A refused receive for notes comes straight back, so stop at today's last. */
-    const hs_request *last = m->receives.last;
-    for (hs_request *request = NULL; m->receives.first && request != last;) {
-        request = m->receives.first;
-        if (!post_first(m, &m->receives))
+    queue *waiting = &m->receives[lane].waiting;
+    while (waiting->first && m->receives[lane].room > 0) {
+        hs_request *request = waiting->first;
+        if (!post_first(m, waiting) || request->error)
             return false;
-        if (request->peer >= 0 && !request->error) {
+        m->receives[lane].room--;
+        if (lane != NOTE_LANE) {
             m->peers[request->peer]->streams[channel_of(m, request)].posted++;
             hs_notify(m, request->peer);
         }
@@ -260,7 +272,9 @@ static bool post_sends(hs_messenger *m, peer *p)
 
 bool hs_messenger_flush(hs_messenger *m)
 {
-    bool all_posted = post_receives(m);
+    bool all_posted = true;
+    for (int lane = NOTE_LANE; lane >= 0; lane--)
+        all_posted &= post_receives(m, lane);
     peer *list = m->busy;
     m->busy = NULL;
     while (list) {
@@ -289,9 +303,14 @@ hearsay_status hs_messenger_open(hs_messenger **opened, hs_transport *transport,
     m->transport = transport;
     m->listener = listener;
     memcpy(m->secret, secret, sizeof m->secret);
-    if (transport->max_message < sizeof(note))
-        return hs_fail(HEARSAY_ERROR_SYSTEM, "the provider's messages of %zu bytes are too short",
-                       transport->max_message);
+    if (transport->max_message < sizeof(note) || transport->max_receives < INBOX + HS_LANES)
+        return hs_fail(HEARSAY_ERROR_SYSTEM,
+                       "the provider takes %zu receives of %zu bytes, and Hearsay needs %d of %zu",
+                       transport->max_receives, transport->max_message, INBOX + HS_LANES,
+                       sizeof(note));
+    for (int lane = 0; lane < HS_LANES; lane++)
+        m->receives[lane].room = (transport->max_receives - INBOX) / HS_LANES;
+    m->receives[NOTE_LANE].room = INBOX;
     m->peers = hs_allocate((size_t)transport->size, sizeof(void *), "the table of ranks");
     if (!m->peers)
         return HEARSAY_ERROR_SYSTEM;

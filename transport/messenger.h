@@ -12,7 +12,11 @@
 
 #include "transport/transport.h"
 
-enum { HS_CHANNELS = 6, HS_NEWS_BYTES = 1024 };
+/* The channels of one lane post their receives in one order, and have their own share of the
+ * transport's room for them. So no lane can hold up another, or the notes. */
+enum { HS_LANES = 3, HS_LANE_CHANNELS = 2, HS_CHANNELS = HS_LANES * HS_LANE_CHANNELS };
+
+enum { HS_NEWS_BYTES = 1024 };
 
 /* The layer above rides on the notes, and hears of trouble. */
 typedef struct {
@@ -20,6 +24,7 @@ typedef struct {
     /* Writes up to HS_NEWS_BYTES for `peer`, and returns how many. */
     size_t (*write)(void *self, int peer, void *news);
     void (*read)(void *self, int peer, const void *news, size_t bytes);
+    /* `peer` is this rank if the trouble is its own. */
     void (*broken)(void *self, int peer, const char *why);
 } hs_listener;
 

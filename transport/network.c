@@ -218,6 +218,7 @@ hearsay_status hs_network_open(hs_network *network, const hs_launch *launch,
 {
     static hs_transport alone = {.size = 1,
                                  .max_message = SIZE_MAX,
+                                 .max_receives = SIZE_MAX,
                                  .post = post_alone,
                                  .poll = poll_alone,
                                  .wait = wait_alone,

@@ -99,8 +99,13 @@ void hs_suspect(hs_overlay *o, int rank, const char *format, ...)
 static void link_broke(void *self, int peer, const char *why)
 {
     hs_overlay *o = self;
-    hs_suspect(o, peer, "rank %d on %s is dead or cut off: its connection broke (%s)", peer,
-               o->settings.hosts[peer], why);
+    const char *host = o->settings.hosts[peer];
+    if (peer == o->transport->rank)
+        hs_condemn(o, HEARSAY_ERROR_SYSTEM, -1, "rank %d on %s cannot post a message: %s", peer,
+                   host, why);
+    else
+        hs_suspect(o, peer, "rank %d on %s is dead or cut off: its connection broke (%s)", peer,
+                   host, why);
 }
 
 const hs_verdict *hs_overlay_verdict(const hs_overlay *o)

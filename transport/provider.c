@@ -44,6 +44,7 @@ static hearsay_status read_forced(hs_forced *forced)
         {"mr_basic", &forced->mr_basic},
         {"context", &forced->context},
         {"small_messages", &forced->small_messages},
+        {"few_receives", &forced->few_receives},
         {"no_sleep", &forced->no_sleep},
         {"busy", &forced->busy},
         {"reorder", &forced->reorder},

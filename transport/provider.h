@@ -17,7 +17,8 @@ extern const hs_provider hs_providers[];
 /* What real fabrics demand or do, and no local provider does. The words of HEARSAY_TEST_FABRIC,
  * which are these names, force them. */
 typedef struct {
-    bool mr_local, mr_endpoint, mr_basic, context, small_messages, no_sleep, busy, reorder;
+    bool mr_local, mr_endpoint, mr_basic, context, small_messages, few_receives;
+    bool no_sleep, busy, reorder;
 } hs_forced;
 
 typedef struct {

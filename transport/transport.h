@@ -33,13 +33,20 @@ typedef struct hs_request {
     bool pending;
 } hs_request;
 
-typedef enum { HS_POSTED, HS_BUSY, HS_REFUSED /* see its `error` */ } hs_posting;
+/* After the last two the request has an `error`, and is the caller's again. */
+typedef enum {
+    HS_POSTED,
+    HS_BUSY,
+    HS_REFUSED,    /* for a reason on this rank */
+    HS_UNREACHABLE /* for one on the peer's side */
+} hs_posting;
 
 typedef struct hs_transport hs_transport;
 struct hs_transport {
     int rank, size;
     size_t max_message;
-    bool needs_regions; /* every buffer must lie in a registered region */
+    size_t max_receives; /* posted at once */
+    bool needs_regions;  /* every buffer must lie in a registered region */
 
     hs_posting (*post)(hs_transport *, hs_request *);
     /* Makes progress, and returns up to `room` finished requests. */

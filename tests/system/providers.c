@@ -46,8 +46,8 @@ Test(providers, give_the_same_bits)
 Test(providers, each_demand_of_a_real_fabric_changes_no_bit)
 {
     const char *demands[] = {"mr_local", "mr_endpoint",    "mr_local,mr_basic",
-                             "context",  "small_messages", "no_sleep",
-                             "busy",     "reorder"};
+                             "context",  "small_messages", "few_receives",
+                             "no_sleep", "busy",           "reorder"};
     job plain = hashes("net", "", "20011");
     for (size_t i = 0; i < HS_COUNT(demands); i++)
         expect_same_bits(plain, hashes("net", demands[i], "20011"));
@@ -59,7 +59,7 @@ Test(providers, all_demands_together_change_no_bit)
     for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++)
         expect_same_bits(plain, hashes(PROVIDERS[i],
                                        "mr_local,mr_endpoint,mr_basic,context,small_messages,"
-                                       "no_sleep,busy,reorder",
+                                       "few_receives,no_sleep,busy,reorder",
                                        "20011"));
 }
 

@@ -195,4 +195,6 @@ SWEEP(9, "net")
 Test(rules, ranks_of_100_100_93_and_0_steps_finish_with_one_model)
 {
     expect_one_model(run_job((job){"unequal_steps", 4}));
+    /* The waiting ranks' meeting must not take the room that the rounds need. */
+    expect_one_model(run_job((job){"unequal_steps", 4, NULL, "HEARSAY_TEST_FABRIC=few_receives"}));
 }

@@ -147,6 +147,7 @@ Test(startup, a_bad_environment_is_explained)
         {"HEARSAY_RANK=0 HEARSAY_SIZE=2 HEARSAY_ADDRESS=localhost", "HOST:PORT"},
         {"HEARSAY_RANK=0 HEARSAY_SIZE=2 HEARSAY_ADDRESS=localhost:1", "needs HEARSAY_TOKEN"},
         {"SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_PROCID=0", "was not started by srun"},
+        {"OMPI_COMM_WORLD_SIZE=4", "each rank would train alone"},
         {"SLURM_JOB_ID=7 SLURM_JOB_NUM_NODES=4", "was not started by srun"},
         {"SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_TASKS=1",
          "was not started by srun"},

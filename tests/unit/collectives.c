@@ -46,8 +46,8 @@ static hs_posting post(hs_transport *transport, hs_request *request)
     bag *b = request->sending ? &m->sends : &m->receives;
     if (draw(5) == 0)
         return HS_BUSY;
-    if (b->count == ROOM || request->length > transport->max_message ||
-        (transport->needs_regions && !request->region))
+    if (b->count == (request->sending ? ROOM : transport->max_receives) ||
+        request->length > transport->max_message || (transport->needs_regions && !request->region))
         cr_assert_fail("a request breaks the transport's rules");
     b->items[b->count++] = request;
     return HS_POSTED;
@@ -124,8 +124,14 @@ static uint32_t initial(int rank, size_t e)
 static void open_members(int size)
 {
     static const char *const hosts[MOST];
-    hs_transport transport = {0,    size, 1100 + draw(3000), draw(2),
-                              post, poll, .now = now,        .enrol = enrol};
+    hs_transport transport = {.size = size,
+                              .max_message = 1100 + draw(3000),
+                              .max_receives = 35 + draw(draw(2) ? 9 : 300),
+                              .needs_regions = draw(2),
+                              .post = post,
+                              .poll = poll,
+                              .now = now,
+                              .enrol = enrol};
     unexpected = data_sent = 0;
     for (member *m = members; m < members + size; m++, transport.rank++) {
         *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
