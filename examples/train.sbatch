@@ -15,6 +15,8 @@ experiment=${1:?usage: sbatch train.sbatch FILE [section.key=value...]}
 shift
 program=${PROGRAM:-$(command -v hearsay-mlp || echo build/bin/hearsay-mlp)}
 
-export HEARSAY_SET="run.output=runs/$SLURM_JOB_ID ${HEARSAY_SET:-}"
+for override in "$@"; do
+  export HEARSAY_SET="${HEARSAY_SET:-} '${override//\'/\'\"\'\"\'}'"
+done
 # Hearsay needs no MPI. If a rank dies, the others stay to say which.
-exec srun --mpi=none --kill-on-bad-exit=0 "$program" "$experiment" "$@"
+exec srun --mpi=none --kill-on-bad-exit=0 "$program" "$experiment"

@@ -71,7 +71,7 @@ typedef enum hearsay_kind {
 typedef struct hearsay_tensor {
     const char *name; /* unique; copied */
     void *data;       /* at any alignment; valid until hearsay_finish returns */
-    void *grad;       /* of the same type and count, or NULL */
+    void *grad;       /* NULL, or of the same type, count and lifetime */
     size_t count;     /* elements */
     hearsay_type type;
     hearsay_kind kind;

@@ -31,8 +31,8 @@ static bool is_in_our_section(const char *key)
 }
 
 /* A section of the program's may resemble ours, as [defaults] does [faults]. So it counts as a
- * misspelling only if it is all but the same long word, or close and holding one of that section's
- * keys. */
+ * misspelling only if it is all but the same long word, or if it holds one of that section's keys
+ * and is close or begins alike. */
 static hearsay_status refuse_misspelt_section(const hs_entry *entry, const hs_algorithm *algorithm)
 {
     char given[64], ours[64];
@@ -42,7 +42,7 @@ static hearsay_status refuse_misspelt_section(const hs_entry *entry, const hs_al
         hs_format(ours, sizeof ours, "%.*s", hs_section_length(key), key);
         int distance = hs_edit_distance(given, ours), slack = strlen(ours) > 4;
         bool holds_key = strcmp(hs_name_of(key), hs_name_of(entry->key)) == 0;
-        if (distance <= slack + holds_key)
+        if (distance <= slack + holds_key || (holds_key && strncmp(given, ours, 4) == 0))
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "%s: '%s' is under [%s], which is no section of Hearsay's; did you mean "
                            "[%s]?",

@@ -113,12 +113,13 @@ static hearsay_status advance_to(hearsay_session *h, int64_t tick)
 hearsay_status hearsay_after_backward(hearsay_session *h)
 {
     HS_TRY(hs_check_call(h, __func__, HS_TRAINING));
-    if (h->tick % 2 == 1 && h->tick == h->served)
-        return hs_fail(HEARSAY_ERROR_USAGE,
-                       "%s was called twice in one step; to accumulate gradients, call it after "
-                       "the last of them",
-                       __func__);
-    return advance_to(h, h->tick | 1);
+    if (h->tick % 2 == 1)
+        return hs_fail(
+            HEARSAY_ERROR_USAGE,
+            "%s was called twice in one step. Call it after the last micro-batch only, and "
+            "call hearsay_after_update even in a step whose update you skip",
+            __func__);
+    return advance_to(h, h->tick + 1);
 }
 
 hearsay_status hearsay_after_update(hearsay_session *h, double lr)

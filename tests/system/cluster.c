@@ -60,10 +60,11 @@ Test(cluster, srun_trains_to_87_5_percent_and_choco_sends_2_percent_of_the_bytes
 Test(cluster, the_shipped_script_runs_under_sbatch)
 {
     process p = shell("PROGRAM=" MLP " " ON_HEAD "sbatch --wait -o log " SOURCE_DIR
-                      "/examples/train.sbatch " CONFIGS "/bmuf.ini train.epochs=1");
+                      "/examples/train.sbatch " CONFIGS
+                      "/bmuf.ini train.epochs=1 \"run.output=it's here\"");
     expect_success(p);
     cr_expect_gt(number_after(read_file("log"), "test_accuracy="), 80);
-    expect_text(read_file("runs/1/metrics.3.jsonl"), "\"host\":\"node04\"");
+    expect_text(read_file("it's here/metrics.3.jsonl"), "\"host\":\"node04\"");
 }
 
 Test(cluster, a_script_that_forgets_srun_is_told_and_steps_of_one_job_do_not_meet)

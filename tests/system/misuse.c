@@ -78,6 +78,16 @@ Test(misuse, bad_tensors)
     hearsay_close(h);
 }
 
+Test(misuse, two_backward_calls_in_a_step_are_refused_under_any_algorithm)
+{
+    hearsay_session *h = open_alone("elastic");
+    expect_ok(hearsay_add_tensor(h, &(hearsay_tensor){"w", x, grad, 8}));
+    expect_ok(hearsay_start(h));
+    expect_ok(hearsay_after_backward(h));
+    expect_refusal(hearsay_after_backward(h), "twice in one step");
+    hearsay_close(h);
+}
+
 Test(misuse, calls_out_of_order)
 {
     hearsay_session *h = open_alone("allreduce");

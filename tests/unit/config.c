@@ -71,6 +71,7 @@ Test(config, a_mistake_gets_its_file_its_line_and_its_remedy)
         {"[algorithm]\nnmae = choco\ngamma = 1", "x.ini:2: ", "nearest valid key is 'name'"},
         {"[algoritm]\nname = choco", "x.ini:2: ", "did you mean [algorithm]?"},
         {CHOCO "[runs]\nseed = 2", "x.ini:4: ", "did you mean [run]?"},
+        {CHOCO "[topo]\ngraph = star", "x.ini:4: ", "did you mean [topology]?"},
         {CHOCO "alpha = 0.1", "x.ini:3: ", "belongs to elastic, not to choco"},
         {CHOCO "density = 0.1", "x.ini:3: ", "belongs in [compression]"},
         {CHOCO "period = 8\nPERIOD = 9", "x.ini:4: ", "already set on line 3"},
