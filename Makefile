@@ -1,6 +1,8 @@
 # A thin front to CMake. `make`, `make demo`, `make test`, `make bench`, `make install PREFIX=...`
-BUILD ?= build
-PREFIX ?= $(HOME)/.local
+# Set these two on the command line: conda gives both names other meanings in the environment.
+BUILD = build
+PREFIX = $(HOME)/.local
+unexport BUILD PREFIX
 JOBS ?= $(shell nproc)
 PYTHON ?= /usr/bin/python3
 MAKEFLAGS += --no-print-directory

@@ -39,6 +39,7 @@ int main(int argc, char **argv)
     char root[] = "/tmp/hearsay-tests-XXXXXX";
     REQUIRE(mkdtemp(root));
     clear_launch_variables();
+    unsetenv("FI_PROVIDER");
     setenv("HEARSAY_TEST_ROOT", root, 1);
     setenv("LSAN_OPTIONS", "print_suppressions=0:suppressions=" SOURCE_DIR "/tests/leaks.supp", 0);
     struct criterion_test_set *tests = criterion_initialize();
