@@ -8,14 +8,14 @@
 
 TestSuite(numbers, .init = enter_scratch);
 
-/* ((1e8 + 1) − 1e8) + 1 is 1 in float32. Any other order gives 0 or 2. */
+/* ((1e8 + 1) − 1e8) + 1 is 1 in float32, and so is the same with a 2 for the first 1. */
 RANK_PROGRAM(sum_in_rank_order)
 {
     toy t = start_toy(open_session("algorithm.name=local_sgd"), 300007);
     uint64_t rank = (uint64_t)hearsay_rank(t.h);
     for (uint64_t round = 0; round < 12; round++) {
         for (size_t i = 0; i < t.count; i++)
-            t.x[i] = (float[]){1e8F, 1, -1e8F, 1}[rank];
+            t.x[i] = (float[]){1e8F, (float)(1 + i % 2), -1e8F, 1}[rank];
         hs_sleep(0.004 * (1 + random_float(rank, round)));
         ok(hearsay_after_update(t.h, 0.1));
         for (size_t i = 0; i < t.count; i++)
