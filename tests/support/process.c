@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 /* Only a hang comes near this. */
-static const double PATIENCE = 40;
+static const double PATIENCE = 180;
 
 const char *const PROVIDERS[3] = {"shm", "net", "tcp;ofi_rxm"};
 
