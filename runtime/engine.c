@@ -13,8 +13,9 @@
 
 static const double IDLE_SLEEP = 0.02;   /* of the progress thread, when no collective runs */
 static const double LONGEST_WAIT = 0.01; /* in the transport, which holds the lock */
-static const double FAREWELL = 1;        /* to tell the neighbours of a failure */
-static const double EXIT_CHECK = 0.2;    /* between looks at the launcher's notice */
+static const double SLOWEST_BEAT = 0.5;
+static const double FAREWELL = 1;     /* to tell the neighbours of a failure */
+static const double EXIT_CHECK = 0.2; /* between looks at the launcher's notice */
 
 struct hs_engine {
     hs_engine_settings settings;
@@ -347,8 +348,9 @@ hearsay_status hs_engine_open(hs_engine **opened, const hs_engine_settings *sett
     pthread_condattr_destroy(&monotonic);
     pthread_mutex_init(&e->lock, NULL);
 
+    double beat = fmin(fmin(settings->peer_timeout, settings->stall_timeout) / 8, SLOWEST_BEAT);
     hs_overlay_settings overlay = {
-        {network->secret[0], network->secret[1]}, settings->peer_timeout, network->hosts};
+        {network->secret[0], network->secret[1]}, settings->peer_timeout, network->hosts, beat};
     HS_TRY(hs_overlay_open(&e->overlay, e->transport, &overlay));
     e->messenger = hs_overlay_messenger(e->overlay);
     for (int i = 0; i < HS_LANES; i++)

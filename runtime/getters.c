@@ -40,7 +40,6 @@ static hearsay_status look_up(hearsay_session *h, const char *call, const char *
                : HEARSAY_OK;
 }
 
-/* Leaves `read` alone if the key is not set. */
 static hearsay_status get(hearsay_session *h, const char *call, const char *key, const void *value,
                           hs_option_type type, hs_value *read, bool *is_set)
 {

@@ -3,7 +3,6 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -146,7 +145,7 @@ void hs_overlay_tick(hs_overlay *o, double now, int awaited)
         o->waited_a_beat = false;
     }
     if (now >= o->next_beat) {
-        o->next_beat = now + fmin(timeout / 8, 0.5);
+        o->next_beat = now + o->settings.beat;
         spread(o);
         o->asks = o->waited_a_beat;
         if (o->asks)

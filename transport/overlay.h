@@ -28,6 +28,7 @@ typedef struct {
     uint64_t secret[2];
     double peer_timeout;
     const char *const *hosts; /* by rank; borrowed */
+    double beat;              /* seconds between heartbeats, and between asks about a wait */
 } hs_overlay_settings;
 
 typedef struct hs_overlay hs_overlay;
