@@ -38,7 +38,8 @@ def measure(program: str, folder: Path) -> dict[str, list[float]]:
     x_hat.tofile(folder / "x_hat")
     times: dict[str, list[float]] = {row: [] for row in [NUMPY_ALL, NUMPY_SELECT, *OURS.values()]}
     command = [program, *(str(folder / name) for name in ("x", "x_hat", "top"))]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as ours:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as ours:
         for _ in range(1 + TURNS):
             began = time.perf_counter()
             sizes = np.abs(x - x_hat)
@@ -63,7 +64,8 @@ def main() -> None:
     print("| Work | Median ms | Range | Times our top-k |\n| --- | --- | --- | --- |")
     for row, values in times.items():
         median = statistics.median(values)
-        print(f"| {row} | {median:.1f} | {min(values):.1f} to {max(values):.1f} | {median / ours:.2f} |")
+        spread = f"{min(values):.1f} to {max(values):.1f}"
+        print(f"| {row} | {median:.1f} | {spread} | {median / ours:.2f} |")
 
 
 if __name__ == "__main__":
