@@ -316,11 +316,11 @@ void hs_engine_reach(hs_engine *e, hs_position here)
     leave(e, HEARSAY_OK);
 }
 
-void hs_engine_limit(hs_engine *e, double seconds)
+void hs_engine_limit(hs_engine *e, double seconds, const char *cause)
 {
     enter(e);
     e->limit = e->transport->now(e->transport) + seconds;
-    hs_format(e->limit_cause, sizeof e->limit_cause, "%s", hearsay_last_error());
+    hs_format(e->limit_cause, sizeof e->limit_cause, "%s", cause);
     leave(e, HEARSAY_OK);
 }
 

@@ -52,8 +52,8 @@ hearsay_status hs_engine_attend(hs_engine *, hs_position here, hs_position *ahea
 /* Tells the ranks that attend a meeting, if any do, that this one begins a round. */
 void hs_engine_reach(hs_engine *, hs_position here);
 
-/* From now on a wait that lasts until `seconds` from now fails with this thread's error. */
-void hs_engine_limit(hs_engine *, double seconds);
+/* From now on a wait that lasts until `seconds` from now fails with `cause`. */
+void hs_engine_limit(hs_engine *, double seconds, const char *cause);
 
 /* Totals since the start. `transfer` is the time for which collectives other than meetings ran,
  * and `waiting` the time for which the caller was blocked. Neither includes `mixing`. */

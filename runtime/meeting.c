@@ -48,7 +48,7 @@ static hearsay_status fail_for_leaver(hearsay_session *h, hs_call leaver)
     hs_set_error("rank %d on %s called hearsay_close after step %" PRId64
                  ", while the others still needed it",
                  leaver.rank, h->network.hosts[leaver.rank], leaver.tick / 2);
-    return hs_engine_fail(h->engine, HEARSAY_ERROR_PEER);
+    return HEARSAY_ERROR_PEER;
 }
 
 static hearsay_status fail_for_dissent(hearsay_session *h, hs_call a, hs_call b)
@@ -62,7 +62,7 @@ static hearsay_status fail_for_dissent(hearsay_session *h, hs_call a, hs_call b)
     else
         hs_set_error("the ranks disagree: rank %d called %s, but rank %d called %s", b.rank,
                      calls[b.errand], a.rank, calls[a.errand]);
-    return hs_engine_fail(h->engine, HEARSAY_ERROR_MISMATCH);
+    return HEARSAY_ERROR_MISMATCH;
 }
 
 /* Serving that round would change the training, which these calls promise not to do. */
@@ -75,7 +75,7 @@ static hearsay_status fail_for_overtaking(hearsay_session *h, hs_call waiting, i
                  ". All must call it between the same two rounds",
                  waiting.rank, calls[waiting.errand], waiting.tick / 2, runner,
                  (hs_next_round(&h->rounds, waiting.tick) + 1) / 2);
-    return hs_engine_fail(h->engine, HEARSAY_ERROR_MISMATCH);
+    return HEARSAY_ERROR_MISMATCH;
 }
 
 static hearsay_status serve_until(hearsay_session *h, int64_t tick)

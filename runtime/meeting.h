@@ -36,6 +36,6 @@ typedef struct {
 
 /* Brings `values`, the first `room` of a call with `count` in all, and leaves the outcome in the
  * session's `meeting`. A rank that comes HS_TO_FINISH serves rounds while it waits, and may find
- * that the others have come for something else. */
+ * that the others have come for something else. The caller makes a failure the job's. */
 hearsay_status hs_meet(hearsay_session *, hs_errand, size_t count, const double *values,
                        size_t room);

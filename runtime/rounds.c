@@ -127,10 +127,8 @@ static hearsay_status compressed_round(hs_rounds *r)
     c.merge = keep_messages;
     HS_TRY(hs_engine_run(r->engine, HS_ROUND_LANE, &c));
     for (int j = 0; j < r->whole.degree; j++) {
-        if (!hs_message_is_sound(&r->compressor, r->messages[j])) {
-            hs_set_error("rank %d sent a damaged message", r->neighbours[j]);
-            return hs_engine_fail(r->engine, HEARSAY_ERROR_PEER);
-        }
+        if (!hs_message_is_sound(&r->compressor, r->messages[j]))
+            return hs_fail(HEARSAY_ERROR_PEER, "rank %d sent a damaged message", r->neighbours[j]);
     }
     timed(&r->mixing_seconds, algorithm->merge, &r->whole);
     return HEARSAY_OK;
@@ -225,7 +223,7 @@ hearsay_status hs_save_own_model(hs_rounds *r)
     r->snapshot = device->allocate(device, (x->count + s->count) * sizeof(float),
                                    "this rank's own model, during an evaluation");
     if (!r->snapshot)
-        return hs_engine_fail(r->engine, HEARSAY_ERROR_SYSTEM);
+        return HEARSAY_ERROR_SYSTEM;
     hs_vector_read(x);
     hs_vector_read(s);
     device->copy(device, r->snapshot, x->flat, x->count * sizeof(float));

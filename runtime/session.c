@@ -101,11 +101,11 @@ static void take_leave(hearsay_session *h)
     hs_format(notice, sizeof notice, "rank %d on %s called hearsay_close after step %" PRId64, rank,
               h->network.hosts[rank], h->tick / 2);
     double linger = h->phase == HS_FINISHED ? LINGER_FINISHED : LINGER_UNFINISHED;
-    hs_set_error("%s", notice);
-    hs_engine_limit(h->engine, fmin(linger, h->config.settings[HS_PEER_TIMEOUT].number));
-    if (hs_meet(h, HS_TO_CLOSE, 0, NULL, 0) == HEARSAY_OK &&
-        hs_engine_wait(h->engine, HS_ROUND_LANE) == HEARSAY_OK)
-        hs_engine_fail(h->engine, HEARSAY_ERROR_PEER);
+    hs_engine_limit(h->engine, fmin(linger, h->config.settings[HS_PEER_TIMEOUT].number), notice);
+    hearsay_status status = hs_meet(h, HS_TO_CLOSE, 0, NULL, 0);
+    if (status == HEARSAY_OK)
+        status = hs_engine_wait(h->engine, HS_ROUND_LANE);
+    hs_engine_fail(h->engine, status < 0 ? status : hs_fail(HEARSAY_ERROR_PEER, "%s", notice));
 }
 
 void hearsay_close(hearsay_session *h)
