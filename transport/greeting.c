@@ -20,7 +20,7 @@ static hearsay_status prepare(hs_greeting *g, uint64_t secret, bool everyone)
         uint64_t tag = ~secret ^ (uint64_t)(sending ? rank : peer);
         g->requests[g->count] = (hs_request){.sending = sending,
                                              .peer = peer,
-                                             .tag = tag & ((UINT64_C(1) << HS_TAG_BITS) - 1),
+                                             .tag = tag & HS_TAG_MASK,
                                              .buffer = (uint64_t *)g->words.base + g->count,
                                              .length = sizeof secret,
                                              .region = &g->words,

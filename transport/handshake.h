@@ -30,7 +30,7 @@ typedef struct {
     uint64_t words[2];
 } hs_key;
 
-typedef enum { HS_FOR_PROOF, HS_FOR_SECRET, HS_FOR_JOB = HS_FOR_SECRET + 2 } hs_purpose;
+enum { HS_FOR_PROOF, HS_FOR_SECRET, HS_FOR_JOB = HS_FOR_SECRET + 2 };
 
 hs_key hs_key_of(const char *token);
 uint64_t hs_sign(hs_key, int purpose, uint64_t value);

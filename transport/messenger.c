@@ -75,7 +75,7 @@ static uint64_t make_tag(const hs_messenger *m, int channel, int sender, uint32_
 {
     uint64_t fields = ((uint64_t)channel << HS_RANK_BITS | (uint64_t)sender) << NUMBER_BITS |
                       (number & ((1U << NUMBER_BITS) - 1));
-    return (fields ^ m->secret[0]) & ((UINT64_C(1) << HS_TAG_BITS) - 1);
+    return (fields ^ m->secret[0]) & HS_TAG_MASK;
 }
 
 static int channel_of(const hs_messenger *m, const hs_request *request)

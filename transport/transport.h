@@ -10,6 +10,7 @@
 #include <stdbool.h>
 
 enum { HS_TAG_BITS = 48, HS_RANK_BITS = 16, HS_MAX_RANKS = 1 << HS_RANK_BITS };
+#define HS_TAG_MASK ((UINT64_C(1) << HS_TAG_BITS) - 1)
 
 /* Whole pages of ours, registered if the transport needs that. */
 typedef struct {
