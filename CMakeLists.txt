@@ -5,6 +5,7 @@ project(Hearsay VERSION 0.1.0 LANGUAGES C
 option(HEARSAY_CUDA "Compile the CUDA kernels if nvcc is found" ON)
 option(HEARSAY_EXAMPLES "Build the examples, which need OpenBLAS and zlib" ON)
 option(HEARSAY_TESTS "Build the tests and benchmarks, which need Criterion" OFF)
+option(HEARSAY_GPU_CHECK "Build only the program of tests/gpu-check, which needs no library" OFF)
 option(HEARSAY_WERROR "Treat warnings as errors" OFF)
 set(HEARSAY_SANITIZE "" CACHE STRING "Sanitizers, as a list: address;undefined or thread")
 
@@ -31,13 +32,12 @@ if(HEARSAY_CUDA AND CMAKE_CUDA_COMPILER)
     set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
   endif()
   enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
 else()
   set(CMAKE_CUDA_COMPILER "")
 endif()
 
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(FABRIC REQUIRED libfabric>=1.11)
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
@@ -57,22 +57,49 @@ if(HEARSAY_WERROR)
 endif()
 if(HEARSAY_SANITIZE)
   list(JOIN HEARSAY_SANITIZE , sanitizers)
-  list(APPEND c_flags -fsanitize=${sanitizers} -fno-sanitize-recover=all)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${sanitizers};-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=${sanitizers})
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
 
+# The host's side of CUDA C++ must not need libstdc++.
+set(cuda_flags -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
+    -Xcompiler=-fno-exceptions,-fno-threadsafe-statics,-Wall,-Wextra,-Wshadow,-Wno-unused-parameter)
+if(HEARSAY_WERROR)
+  list(APPEND cuda_flags -Werror=all-warnings -Xcompiler=-Werror)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None) # targets name it
+
 add_subdirectory(gpu)
 
-# The library with its insides showing, for the command and the tests.
-file(GLOB sources CONFIGURE_DEPENDS base/*.c cpu/*.c algorithms/*.c transport/*.c runtime/*.c)
-add_library(hearsay_objects OBJECT ${sources})
-target_include_directories(hearsay_objects PRIVATE . include)
-target_include_directories(hearsay_objects SYSTEM PRIVATE ${FABRIC_INCLUDE_DIRS})
+# The core runs over any transport. The rest of transport/ finds the ranks and opens libfabric.
+file(GLOB core CONFIGURE_DEPENDS base/*.c cpu/*.c algorithms/*.c runtime/*.c)
+file(GLOB fabric CONFIGURE_DEPENDS transport/*.c)
+foreach(name collective messenger overlay pool region)
+  list(APPEND core ${PROJECT_SOURCE_DIR}/transport/${name}.c)
+endforeach()
+list(REMOVE_ITEM fabric ${core})
+add_library(hearsay_core OBJECT ${core})
+target_include_directories(hearsay_core PUBLIC . include)
+target_link_libraries(hearsay_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m rt)
+if(HEARSAY_GPU_CHECK)
+  add_subdirectory(tests)
+  return()
+endif()
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(FABRIC REQUIRED libfabric>=1.11)
+add_library(hearsay_fabric OBJECT ${fabric})
+target_include_directories(hearsay_fabric PRIVATE . include)
+target_include_directories(hearsay_fabric SYSTEM PUBLIC ${FABRIC_INCLUDE_DIRS})
+
+# The library with its insides showing, for the command and the benchmarks.
 add_library(hearsay_inside STATIC)
 target_include_directories(hearsay_inside PUBLIC . include)
-target_include_directories(hearsay_inside SYSTEM PUBLIC ${FABRIC_INCLUDE_DIRS})
 
 add_library(hearsay SHARED)
 add_library(Hearsay::hearsay ALIAS hearsay)
@@ -82,8 +109,7 @@ target_link_options(hearsay PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR
 set_target_properties(hearsay PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 foreach(library hearsay hearsay_inside)
-  target_link_libraries(${library}
-    PRIVATE hearsay_objects hearsay_gpu Threads::Threads ${CMAKE_DL_LIBS} m rt)
+  target_link_libraries(${library} PRIVATE hearsay_core hearsay_fabric hearsay_gpu)
   set_target_properties(${library} PROPERTIES LINKER_LANGUAGE C)
 endforeach()
 

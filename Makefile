@@ -13,7 +13,7 @@ build = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(2) $(
 checked = -DHEARSAY_TESTS=ON -DHEARSAY_WERROR=$(if $(CI),ON,OFF)
 sanitized = $(checked) -DHEARSAY_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo
 
-.PHONY: all demo install test sanitize lint bench clean
+.PHONY: all demo install test sanitize emulate lint bench clean
 
 all:
 	@.ci/install build
@@ -40,6 +40,10 @@ sanitize:
 	@$(call build,$(BUILD),$(checked))
 	@tests/run $(BUILD) threads $(BUILD)-tsan
 
+emulate:
+	@.ci/install build test
+	@python3 tests/gpu/plant.py
+
 lint:
 	@.ci/install build test lint
 	@$(call build,$(BUILD),$(checked) -DHEARSAY_WERROR=ON)
@@ -53,4 +57,4 @@ bench:
 	@$(BUILD)/bin/hearsay run -n 4 -- $(BUILD)/bin/bench-memory
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan build-gpu-check build-gpu-emulated

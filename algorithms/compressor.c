@@ -12,7 +12,7 @@ typedef struct {
     size_t (*scratch)(const hs_compressor *, size_t count);
     void (*compress)(const hs_compressor *, hs_difference, void *message);
     void (*add)(const hs_compressor *, float *out, size_t count, float weight, void *message);
-    bool (*is_sound)(const hs_compressor *, size_t count, void *message);
+    void (*check)(const hs_compressor *, size_t count, void *message, uint32_t *damaged);
 } method;
 
 /* ---- Top-k: the blocks' starts, then k values, then k offsets ---- */
@@ -51,23 +51,10 @@ static void topk_add(const hs_compressor *c, float *out, size_t count, float wei
     c->device->add_sparse(c->device, out, count, weight, as_sparse(c, count, message));
 }
 
-static bool topk_is_sound(const hs_compressor *c, size_t count, void *message)
+static void topk_check(const hs_compressor *c, size_t count, void *message, uint32_t *damaged)
 {
-    hs_sparse q = as_sparse(c, count, message);
-    size_t k = kept(c, count), blocks = hs_blocks(count);
-    if (q.starts[0] != 0 || q.starts[blocks] != k)
-        return false;
-    for (size_t block = 0; block < blocks; block++) {
-        size_t first = q.starts[block], end = q.starts[block + 1];
-        if (end < first || end > k)
-            return false;
-        unsigned disorder = 0;
-        for (size_t i = first + 1; i < end; i++)
-            disorder |= q.offsets[i] <= q.offsets[i - 1];
-        if (disorder || (end > first && block * HS_BLOCK + q.offsets[end - 1] >= count))
-            return false;
-    }
-    return true;
+    c->device->check_sparse(c->device, as_sparse(c, count, message), kept(c, count), count,
+                            damaged);
 }
 
 /* ---- Sign: the scale, then a bit for each entry ---- */
@@ -97,16 +84,11 @@ static void sign_add(const hs_compressor *c, float *out, size_t count, float wei
     c->device->add_signs(c->device, out, count, weight, as_signs(message));
 }
 
-static bool sign_is_sound(const hs_compressor *c, size_t count, void *message)
-{
-    return true; /* it holds no index */
-}
-
 /* ---- A message is its parts' messages, each padded to 8 bytes ---- */
 
 static const method methods[] = {
-    [HS_TOPK] = {topk_bytes, topk_scratch, topk_compress, topk_add, topk_is_sound},
-    [HS_SIGN] = {sign_bytes, sign_scratch, sign_compress, sign_add, sign_is_sound},
+    [HS_TOPK] = {topk_bytes, topk_scratch, topk_compress, topk_add, topk_check},
+    [HS_SIGN] = {sign_bytes, sign_scratch, sign_compress, sign_add, NULL /* it holds no index */},
 };
 
 static size_t part_bytes(const hs_compressor *c, size_t part)
@@ -148,13 +130,11 @@ void hs_add_decoded(const hs_compressor *c, float *out, float weight, void *mess
     }
 }
 
-bool hs_message_is_sound(const hs_compressor *c, void *message)
+void hs_check_message(const hs_compressor *c, void *message, uint32_t *damaged)
 {
     char *at = message;
-    for (size_t i = 0; i < c->part_count; at += part_bytes(c, i++))
-        if (!methods[c->method].is_sound(c, c->parts[i], at))
-            return false;
-    return true;
+    for (size_t i = 0; methods[c->method].check && i < c->part_count; at += part_bytes(c, i++))
+        methods[c->method].check(c, c->parts[i], at, damaged);
 }
 
 /* Under top-k an entry waits about 1/density rounds for its turn, and is pushed the same way

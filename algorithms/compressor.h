@@ -27,8 +27,8 @@ void hs_compress(const hs_compressor *, const float *x, const float *base, void 
 /* out += weight·message */
 void hs_add_decoded(const hs_compressor *, float *out, float weight, void *message);
 
-/* Whether a message in host memory is safe to decode: its indices are in order and in range. */
-bool hs_message_is_sound(const hs_compressor *, void *message);
+/* Sets *damaged, on the device, to 1 unless the message is safe to decode. */
+void hs_check_message(const hs_compressor *, void *message, uint32_t *damaged);
 
 /* A step towards the neighbours that feedback through this compressor can keep up with. */
 double hs_safe_gain(const hs_compressor *);

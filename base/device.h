@@ -12,7 +12,8 @@
 #include <stdbool.h>
 
 /* A stretch of the user's memory, at any alignment, and its place in a flat float32 vector.
- * A table of segments is in order of `first`, with no gaps and no empty entries. */
+ * A table of segments is in order of `first`, covers the vector, and has no empty entries.
+ * A segment whose `data` is NULL flattens to zeros, and unflattening passes it over. */
 typedef struct {
     void *data;
     size_t first, count;
@@ -64,14 +65,49 @@ typedef struct {
 } hs_difference;
 
 typedef struct hs_device hs_device;
+
+/* Tells when a copy over the bridge is complete. One thread at a time may use it. */
+typedef struct hs_mark hs_mark;
+
+/* Bytes that have crossed between the host's memory and a device's, by any call. */
+typedef struct {
+    uint64_t down, up;
+} hs_crossings;
+
+/* What a device with memory of its own needs besides. Only `pin` and `unpin` may block. */
+typedef struct {
+    /* Later kernels wait for what the program's stream holds now; and the other way round. `lead`
+     * reports a failure that is known by then. */
+    void (*follow)(hs_device *, void *stream);
+    hearsay_status (*lead)(hs_device *, void *stream);
+
+    hearsay_status (*pin)(hs_device *, void *pages, size_t bytes);
+    void (*unpin)(hs_device *, void *pages);
+
+    hearsay_status (*open_mark)(hs_device *, hs_mark **);
+    void (*close_mark)(hs_device *, hs_mark *);
+
+    /* Copies to and from pinned pages. Each waits for the kernels called before it, and runs beside
+     * later ones and beside copies the other way. A mark stands for the latest copy given it, and
+     * for those before that in the same direction. */
+    void (*download)(hs_device *, void *to, const void *from, size_t bytes, hs_mark *);
+    void (*upload)(hs_device *, void *to, const void *from, size_t bytes, hs_mark *);
+    /* After a failure nothing is ever complete. */
+    hearsay_status (*poll)(hs_device *, hs_mark *, bool *complete);
+
+    hs_crossings (*crossings)(hs_device *);
+} hs_bridge;
+
 struct hs_device {
     const char *name;
+    const hs_bridge *bridge; /* NULL if its memory is the host's */
 
     /* Zeroed. On failure it sets the error, naming `what`, and returns NULL. */
     void *(*allocate)(hs_device *, size_t bytes, const char *what);
     void (*release)(hs_device *, void *memory);
     /* Either side may be the host's memory. Complete when it returns. */
-    void (*copy)(hs_device *, void *to, const void *from, size_t bytes);
+    hearsay_status (*copy)(hs_device *, void *to, const void *from, size_t bytes);
+    /* For all kernels and copies. */
     hearsay_status (*wait)(hs_device *);
 
     /* `count` is the length of `flat`, which the `n` segments cover. */
@@ -84,6 +120,8 @@ struct hs_device {
     /* The k entries of greatest hs_magnitude, ties to the lower index; 1 ≤ k ≤ count. */
     size_t (*topk_scratch)(size_t count, size_t k);
     void (*topk)(hs_device *, hs_difference, size_t k, hs_sparse out, void *scratch);
+    /* Sets *damaged to 1 unless there are k entries, whose indices rise and stay below `count`. */
+    void (*check_sparse)(hs_device *, hs_sparse, size_t k, size_t count, uint32_t *damaged);
     /* out[i] += weight·value, for each entry. `count` is the length of `out`. */
     void (*add_sparse)(hs_device *, float *out, size_t count, float weight, hs_sparse);
 

@@ -20,10 +20,11 @@ static void release(hs_device *device, void *memory)
     free(memory);
 }
 
-static void copy(hs_device *device, void *to, const void *from, size_t bytes)
+static hearsay_status copy(hs_device *device, void *to, const void *from, size_t bytes)
 {
     if (bytes > 0)
         memcpy(to, from, bytes);
+    return HEARSAY_OK;
 }
 
 static hearsay_status wait(hs_device *device)
@@ -34,6 +35,10 @@ static hearsay_status wait(hs_device *device)
 static void flatten(hs_device *device, float *flat, size_t count, const hs_segment *table, size_t n)
 {
     for (const hs_segment *s = table; s < table + n; s++) {
+        if (!s->data) {
+            memset(flat + s->first, 0, s->count * sizeof(float));
+            continue;
+        }
         if (s->type == HEARSAY_FLOAT32) {
             memcpy(flat + s->first, s->data, s->count * sizeof(float));
             continue;
@@ -50,6 +55,8 @@ static void unflatten(hs_device *device, const float *flat, size_t count, const 
                       size_t n)
 {
     for (const hs_segment *s = table; s < table + n; s++) {
+        if (!s->data)
+            continue;
         if (s->type == HEARSAY_FLOAT32) {
             memcpy(s->data, flat + s->first, s->count * sizeof(float));
             continue;
@@ -67,6 +74,30 @@ static void mix(hs_device *device, const hs_mix *mixes, int n, size_t count)
     for (size_t first = 0; first < count; first += STRIP)
         for (int i = 0; i < n; i++)
             loops->mix(&mixes[i], first, hs_min(first + STRIP, count));
+}
+
+static bool is_sound(hs_sparse q, size_t k, size_t count)
+{
+    size_t blocks = hs_blocks(count);
+    if (q.starts[0] != 0 || q.starts[blocks] != k)
+        return false;
+    for (size_t block = 0; block < blocks; block++) {
+        size_t first = q.starts[block], end = q.starts[block + 1];
+        if (end < first || end > k)
+            return false;
+        unsigned disorder = 0;
+        for (size_t i = first + 1; i < end; i++)
+            disorder |= q.offsets[i] <= q.offsets[i - 1];
+        if (disorder || (end > first && block * HS_BLOCK + q.offsets[end - 1] >= count))
+            return false;
+    }
+    return true;
+}
+
+static void check_sparse(hs_device *device, hs_sparse q, size_t k, size_t count, uint32_t *damaged)
+{
+    if (!is_sound(q, k, count))
+        *damaged = 1;
 }
 
 static void add_sparse(hs_device *device, float *out, size_t count, float weight, hs_sparse q)
@@ -103,8 +134,9 @@ static void add_signs(hs_device *device, float *out, size_t count, float weight,
     {                                                                                              \
         .name = (its_name), .allocate = allocate, .release = release, .copy = copy, .wait = wait,  \
         .flatten = flatten, .unflatten = unflatten, .mix = mix,                                    \
-        .topk_scratch = hs_cpu_topk_scratch, .topk = hs_cpu_topk, .add_sparse = add_sparse,        \
-        .sign_scratch = sign_scratch, .sign = sign, .add_signs = add_signs,                        \
+        .topk_scratch = hs_cpu_topk_scratch, .topk = hs_cpu_topk, .check_sparse = check_sparse,    \
+        .add_sparse = add_sparse, .sign_scratch = sign_scratch, .sign = sign,                      \
+        .add_signs = add_signs,                                                                    \
     }
 
 hs_device *hs_cpu_plain(void)

@@ -53,12 +53,14 @@ DEVICE unsigned char *address_of(hs_segment s, size_t index)
 /* Whether one access can reach the whole piece. */
 DEVICE bool is_wide(hs_segment s, piece p)
 {
-    return p.length == QUAD && p.first + QUAD <= s.first + s.count &&
+    return s.data && p.length == QUAD && p.first + QUAD <= s.first + s.count &&
            ((uintptr_t)address_of(s, p.first) & (QUAD * hs_width(s.type) - 1)) == 0;
 }
 
 DEVICE float read_one(hs_segment s, size_t index)
 {
+    if (!s.data)
+        return 0;
     if (s.type == HEARSAY_FLOAT32)
         return hs_from_bits(load_word<uint32_t>(address_of(s, index)));
     return hs_widen(load_word<uint16_t>(address_of(s, index)), s.type);
@@ -66,6 +68,8 @@ DEVICE float read_one(hs_segment s, size_t index)
 
 DEVICE void write_one(hs_segment s, size_t index, float value)
 {
+    if (!s.data)
+        return;
     if (s.type == HEARSAY_FLOAT32)
         store_word(address_of(s, index), hs_bits(value));
     else

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/floats.h"
-#include "gpu/device.cuh"
+#include "gpu/launch.cuh"
 
 #define DEVICE static __device__ __forceinline__
 

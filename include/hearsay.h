@@ -12,7 +12,8 @@
  *     hearsay_finish(h);
  *     hearsay_close(h);
  *
- * One thread at a time may use a session. Hearsay touches the tensors only inside these calls.
+ * One thread at a time may use a session. Hearsay touches the tensors only inside these calls,
+ * or for tensors on a GPU, at these calls' places in your stream.
  */
 #ifndef HEARSAY_H
 #define HEARSAY_H
@@ -70,17 +71,30 @@ typedef enum hearsay_kind {
 /* A zero field means the usual case, so start from a zeroed struct. */
 typedef struct hearsay_tensor {
     const char *name; /* unique; copied */
-    void *data;       /* at any alignment; valid until hearsay_finish returns */
-    void *grad;       /* NULL, or of the same type, count and lifetime */
-    size_t count;     /* elements */
+    void *data;   /* on the host or a GPU, at any alignment; valid until hearsay_finish returns */
+    void *grad;   /* NULL, or of the same type, count and lifetime */
+    size_t count; /* elements */
     hearsay_type type;
     hearsay_kind kind;
     size_t shape[HEARSAY_MAX_DIMENSIONS]; /* optional; ends at the first 0 */
-    uint64_t reserved[8];                 /* room for later fields; must be 0 */
+    float
+        *master; /* NULL, or the float32 original of 16-bit `data`, which is then rounded from it */
+    uint64_t reserved[7]; /* room for later fields; must be 0 */
 } hearsay_tensor;
 
 /* Every rank adds the same tensors in the same order, before hearsay_start. */
 hearsay_status hearsay_add_tensor(hearsay_session *session, const hearsay_tensor *tensor);
+
+/* ---- GPUs ---- */
+
+/* Gives the number to pass to cudaSetDevice, so that ranks spread over the GPUs that they see.
+ * If one rank calls it, all must, before hearsay_start. A rank that has no GPU gets
+ * HEARSAY_ERROR_SYSTEM, and may go on with host tensors. */
+hearsay_status hearsay_choose_gpu(hearsay_session *session, int *gpu);
+
+/* From now on, orders Hearsay's work on GPU tensors against this cudaStream_t. At first that is
+ * NULL, the legacy default stream. */
+hearsay_status hearsay_set_stream(hearsay_session *session, void *stream);
 
 /* ---- Training ---- */
 

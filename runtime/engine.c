@@ -35,7 +35,7 @@ struct hs_engine {
     double now;
     double stirred_at;    /* when anything last finished */
     double progressed_at; /* when data last moved */
-    bool congested;       /* the transport has made something wait */
+    bool congested;       /* the transport or a device has made something wait */
     double next_exit_check, farewell_ends, limit;
     char limit_cause[HS_CAUSE_BYTES];
     hs_costs costs, seen;
@@ -84,6 +84,16 @@ static void stop_after_farewell(hs_engine *e)
     }
 }
 
+/* Makes this thread's error the job's failure. */
+static void condemn(hs_engine *e, hearsay_status status)
+{
+    int rank = e->transport->rank;
+    if (status == HEARSAY_ERROR_SYSTEM)
+        hs_set_error("rank %d on %s: %s", rank, e->settings.network->hosts[rank],
+                     hearsay_last_error());
+    hs_condemn(e->overlay, status, -1, "%s", hearsay_last_error());
+}
+
 /* Returns whether anything happened. */
 static bool step(hs_engine *e)
 {
@@ -95,9 +105,13 @@ static bool step(hs_engine *e)
     if (is_transferring(e))
         e->costs.transfer += began - before;
 
-    bool worked = false;
-    for (int i = 0; i < HS_LANES; i++)
+    bool worked = false, copying = false;
+    for (int i = 0; i < HS_LANES; i++) {
         worked |= hs_lane_advance(e->lanes[i]);
+        copying |= hs_lane_is_copying(e->lanes[i]);
+        if (hs_lane_has_failed(e->lanes[i]) && !hs_overlay_verdict(e->overlay))
+            condemn(e, HEARSAY_ERROR_SYSTEM);
+    }
     if (worked)
         e->costs.mixing += read_clock(e) - began;
     if (worked || messages != hs_messenger_traffic(e->messenger).messages)
@@ -107,12 +121,12 @@ static bool step(hs_engine *e)
 
     hs_overlay_tick(e->overlay, e->now, awaited_rank(e));
     check_exit_notice(e);
-    e->congested = hs_messenger_flush(e->messenger);
+    e->congested = hs_messenger_flush(e->messenger) || copying;
     stop_after_farewell(e);
     return worked || stirred;
 }
 
-/* The transport wakes us for a completion, but not when it has room again. */
+/* The transport wakes us for a completion, but not when it has room again or a copy is done. */
 static void rest(hs_engine *e)
 {
     double quiet = e->now - e->stirred_at;
@@ -247,11 +261,7 @@ static bool lane_is_idle(const hs_engine *e, const void *lane)
 
 static hearsay_status fail(hs_engine *e, hearsay_status status)
 {
-    int rank = e->transport->rank;
-    if (status == HEARSAY_ERROR_SYSTEM)
-        hs_set_error("rank %d on %s: %s", rank, e->settings.network->hosts[rank],
-                     hearsay_last_error());
-    hs_condemn(e->overlay, status, -1, "%s", hearsay_last_error());
+    condemn(e, status);
     return drive(e, never, NULL);
 }
 
@@ -268,6 +278,13 @@ static hearsay_status start(hs_engine *e, hs_lane_name lane, const hs_collective
         e->stirred_at = read_clock(e);
     hearsay_status status = hs_lane_start(e->lanes[lane], collective);
     return status < 0 ? fail(e, status) : status;
+}
+
+hearsay_status hs_engine_reserve(hs_engine *e, hs_lane_name lane, const hs_collective *collective)
+{
+    enter(e);
+    hearsay_status status = hs_engine_status(e);
+    return leave(e, status < 0 ? status : hs_lane_reserve(e->lanes[lane], collective));
 }
 
 hearsay_status hs_engine_start(hs_engine *e, hs_lane_name lane, const hs_collective *collective)

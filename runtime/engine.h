@@ -36,6 +36,9 @@ hearsay_status hs_engine_status(const hs_engine *);
 /* Makes this thread's error the job's failure, unless there is one, and returns the failure. */
 hearsay_status hs_engine_fail(hs_engine *, hearsay_status);
 
+/* Allocates now what a collective on this idle lane will need. */
+hearsay_status hs_engine_reserve(hs_engine *, hs_lane_name, const hs_collective *);
+
 /* Starts a collective on an idle lane. Its callbacks run on either thread, one at a time. */
 hearsay_status hs_engine_start(hs_engine *, hs_lane_name, const hs_collective *);
 
@@ -59,8 +62,9 @@ void hs_engine_limit(hs_engine *, double seconds, const char *cause);
  * and `waiting` the time for which the caller was blocked. Neither includes `mixing`. */
 typedef struct {
     uint64_t bytes_sent, bytes_received;
+    hs_crossings gpu;
     double compression, transfer, waiting, mixing;
 } hs_costs;
 
-/* As of the latest call above. The engine leaves `compression` at 0. */
+/* As of the latest call above. The engine leaves `gpu` and `compression` at 0. */
 hs_costs hs_engine_costs(const hs_engine *);

@@ -6,9 +6,13 @@
 #include <string.h>
 
 static const char *const calls[] = {
-    [HS_TO_START] = "hearsay_start",     [HS_TO_EVALUATE] = "hearsay_begin_evaluation",
-    [HS_TO_AVERAGE] = "hearsay_average", [HS_TO_FINISH] = "hearsay_finish",
-    [HS_TO_CONFIRM] = "hearsay_finish",  [HS_TO_CLOSE] = "hearsay_close",
+    [HS_TO_CHOOSE_GPU] = "hearsay_choose_gpu",
+    [HS_TO_START] = "hearsay_start",
+    [HS_TO_EVALUATE] = "hearsay_begin_evaluation",
+    [HS_TO_AVERAGE] = "hearsay_average",
+    [HS_TO_FINISH] = "hearsay_finish",
+    [HS_TO_CONFIRM] = "hearsay_finish",
+    [HS_TO_CLOSE] = "hearsay_close",
 };
 
 static bool go_together(hs_call a, hs_call b)

@@ -9,6 +9,7 @@
 #include <hearsay.h>
 
 typedef enum {
+    HS_TO_CHOOSE_GPU,
     HS_TO_START,
     HS_TO_EVALUATE,
     HS_TO_AVERAGE,

@@ -158,10 +158,12 @@ static void write_costs(hs_metrics *m, const char *record, int64_t step, hs_cost
     write_line(m,
                "{\"record\":\"%s\",\"step\":%" PRId64 ",\"seconds\":%.6f,\"rounds\":%" PRId64
                ",\"bytes_sent\":%" PRIu64 ",\"bytes_received\":%" PRIu64
+               ",\"bytes_from_gpu\":%" PRIu64 ",\"bytes_to_gpu\":%" PRIu64
                ",\"compression_seconds\":%.6f,\"transfer_seconds\":%.6f,\"waiting_seconds\":%.6f,"
                "\"mixing_seconds\":%.6f}\n",
                record, step, hs_now() - m->began, m->rounds, to.bytes_sent - from.bytes_sent,
-               to.bytes_received - from.bytes_received, to.compression - from.compression,
+               to.bytes_received - from.bytes_received, to.gpu.down - from.gpu.down,
+               to.gpu.up - from.gpu.up, to.compression - from.compression,
                to.transfer - from.transfer, to.waiting - from.waiting, to.mixing - from.mixing);
 }
 

@@ -10,7 +10,7 @@
 /* ---- Adding a tensor ---- */
 
 typedef struct {
-    uintptr_t begin, end;
+    const char *begin, *end;
     const char *owner;
 } extent;
 
@@ -18,7 +18,7 @@ typedef struct {
 static int by_address(const void *left, const void *right)
 {
     const extent *a = left, *b = right;
-    return a->end <= b->begin ? -1 : a->begin >= b->end;
+    return (uintptr_t)a->end <= (uintptr_t)b->begin ? -1 : (uintptr_t)a->begin >= (uintptr_t)b->end;
 }
 
 static int by_name(const void *a, const void *b)
@@ -26,9 +26,15 @@ static int by_name(const void *a, const void *b)
     return strcmp(a, b);
 }
 
-static extent extent_of(const hearsay_tensor *t, const void *memory)
+/* A tensor's data, gradient and master copy. Those that it lacks are empty. */
+enum { ARRAYS = 3 };
+static const char *const array_names[ARRAYS] = {"data", "gradient", "master copy"};
+
+static extent extent_of(const hearsay_tensor *t, int array)
 {
-    return (extent){(uintptr_t)memory, (uintptr_t)memory + t->count * hs_width(t->type), t->name};
+    const char *begin = (const void *[]){t->data, t->grad, t->master}[array];
+    size_t width = array == ARRAYS - 1 ? sizeof(float) : hs_width(t->type);
+    return (extent){begin, begin ? begin + t->count * width : NULL, t->name};
 }
 
 static hearsay_status refuse(const hearsay_tensor *t, const char *why)
@@ -74,33 +80,60 @@ static hearsay_status check_fields(const hearsay_tensor *t)
         return refuse(t, "has elements, but its data is NULL");
     if (t->kind == HEARSAY_STATISTIC && t->grad)
         return refuse(t, "is a statistic, so it cannot have a gradient");
+    if (t->master && t->type == HEARSAY_FLOAT32)
+        return refuse(t, "has a master copy, but is float32 itself: set its type");
     if (!shape_fits(t))
         return refuse(t, "has a shape whose product is not its count");
     return HEARSAY_OK;
 }
 
-static hearsay_status check_memory(const hs_model *model, const hearsay_tensor *t, void *memory)
+static hearsay_status check_overlap(const hs_model *model, const hearsay_tensor *t, int array)
 {
-    extent mine = extent_of(t, memory), data = extent_of(t, t->data);
+    extent mine = extent_of(t, array);
     extent **clash = tfind(&mine, &model->extents, by_address);
     if (clash)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "tensor '%s' overlaps tensor '%s' in memory; add tied weights once", t->name,
                        (*clash)->owner);
-    if (memory == t->grad && by_address(&mine, &data) == 0)
-        return refuse(t, "has a gradient that overlaps its data");
-    if (hs_gpu_of(memory) >= 0)
-        return refuse(t, "is in GPU memory, and this version of Hearsay takes host tensors only");
+    for (int other = 0; other < array; other++) {
+        extent theirs = extent_of(t, other);
+        if (by_address(&mine, &theirs) == 0)
+            return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' has a %s that overlaps its %s",
+                           t->name, array_names[array], array_names[other]);
+    }
     return HEARSAY_OK;
 }
 
-static bool note_extent(hs_model *model, const hearsay_tensor *t, const void *memory)
+/* `gpu` is the one that the tensor's earlier arrays are on, or -1. */
+static hearsay_status check_device(const hs_model *model, const hearsay_tensor *t, int array,
+                                   int *gpu)
 {
-    if (!memory || t->count == 0)
+    extent mine = extent_of(t, array);
+    int here = hs_gpu_of(mine.begin);
+    if (here < 0)
+        return HEARSAY_OK;
+    if (hs_gpu_of(mine.end - 1) != here)
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "tensor '%s' has a count that runs past the end of its %s on the GPU",
+                       t->name, array_names[array]);
+    int there = model->on_gpu ? model->gpu : *gpu;
+    if (there >= 0 && there != here)
+        return hs_fail(
+            HEARSAY_ERROR_USAGE,
+            "tensor '%s' has its %s on GPU %d, but tensor '%s' is on GPU %d. A rank uses "
+            "one GPU: start a rank for each",
+            t->name, array_names[array], here, model->on_gpu ? model->on_gpu : t->name, there);
+    *gpu = here;
+    return HEARSAY_OK;
+}
+
+static bool note_extent(hs_model *model, extent mine)
+{
+    if (mine.begin == mine.end)
         return true;
     extent *e = malloc(sizeof *e);
     if (e)
-        *e = extent_of(t, memory);
+        *e = mine;
     if (e && tsearch(e, &model->extents, by_address))
         return true; // NOLINT(clang-analyzer-unix.Malloc): the tree owns it
     free(e);
@@ -124,19 +157,29 @@ static bool remember(hs_model *model, hearsay_tensor t)
     }
     t.name = name;
     model->tensors[model->count++] = t;
-    return note_extent(model, &t, t.data) && note_extent(model, &t, t.grad);
+    for (int array = 0; array < ARRAYS; array++)
+        if (!note_extent(model, extent_of(&t, array)))
+            return false;
+    return true;
 }
 
 hearsay_status hs_model_add(hs_model *model, const hearsay_tensor *t)
 {
     HS_TRY(check_name(model, t->name));
     HS_TRY(check_fields(t));
-    if (t->count > 0)
-        HS_TRY(check_memory(model, t, t->data));
-    if (t->count > 0 && t->grad)
-        HS_TRY(check_memory(model, t, t->grad));
+    int gpu = -1;
+    for (int array = 0; array < ARRAYS && t->count > 0; array++) {
+        if (extent_of(t, array).begin) {
+            HS_TRY(check_overlap(model, t, array));
+            HS_TRY(check_device(model, t, array, &gpu));
+        }
+    }
     if (!remember(model, *t))
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for tensor '%s'", t->name);
+    if (gpu >= 0) {
+        model->gpu = gpu;
+        model->on_gpu = model->tensors[model->count - 1].name;
+    }
     return HEARSAY_OK;
 }
 
@@ -148,7 +191,7 @@ void hs_model_describe(const hs_model *model, hs_text *out)
         hs_append(out, "tensor %zu '%s' (%zu %s", i, t->name, t->count, types[t->type]);
         for (int j = 0; j < HEARSAY_MAX_DIMENSIONS && t->shape[j]; j++)
             hs_append(out, "%s%zu", j ? "x" : ", shape ", t->shape[j]);
-        hs_append(out, "%s)\n",
+        hs_append(out, "%s%s)\n", t->master && t->count > 0 ? ", with a master copy" : "",
                   t->kind == HEARSAY_STATISTIC ? ", a statistic"
                   : t->grad || t->count == 0   ? ""
                                                : ", no gradient");
@@ -157,86 +200,59 @@ void hs_model_describe(const hs_model *model, hs_text *out)
 
 /* ---- Vectors ---- */
 
-/* Each returns the tensor's memory if it belongs in that vector. */
-static void *parameter(const hearsay_tensor *t)
+static hs_member value_of(const hearsay_tensor *t)
 {
-    return t->kind == HEARSAY_PARAMETER ? t->data : NULL;
+    if (t->master)
+        return (hs_member){t->master, HEARSAY_FLOAT32, t->data, t->type, t->count};
+    return (hs_member){t->data, t->type, .count = t->count};
 }
 
-static void *statistic(const hearsay_tensor *t)
+/* Each gives the tensor's part in that vector, with a count of 0 if it has none. */
+static hs_member parameter(const hearsay_tensor *t)
 {
-    return t->kind == HEARSAY_STATISTIC ? t->data : NULL;
+    return t->kind == HEARSAY_PARAMETER ? value_of(t) : (hs_member){0};
 }
 
-static void *gradient(const hearsay_tensor *t)
+static hs_member statistic(const hearsay_tensor *t)
 {
-    return t->grad;
+    return t->kind == HEARSAY_STATISTIC ? value_of(t) : (hs_member){0};
 }
 
-static bool continues(const hs_segment *s, const void *data, hearsay_type type)
+static hs_member gradient(const hearsay_tensor *t)
 {
-    return s->type == type && (char *)s->data + s->count * hs_width(type) == data;
+    return (hs_member){t->grad, t->type, .count = t->grad ? t->count : 0};
 }
 
-static hearsay_status lay_out(hs_vector *v, const hs_model *model, hs_device *device,
-                              void *(*memory_of)(const hearsay_tensor *), const char *what)
+static hearsay_status lay_out(hs_vector *v, hs_model *model,
+                              hs_member (*part_of)(const hearsay_tensor *), const char *what)
 {
-    hs_segment *segments = hs_allocate(model->count, sizeof *segments, "the table of tensors");
-    if (!segments)
+    hs_member *members = hs_allocate(model->count, sizeof *members, "the table of tensors");
+    if (!members)
         return HEARSAY_ERROR_SYSTEM;
-    size_t n = 0, count = 0;
-    for (const hearsay_tensor *t = model->tensors; t < model->tensors + model->count; t++) {
-        if (!memory_of(t) || t->count == 0)
-            continue;
-        if (n == 0 || !continues(&segments[n - 1], memory_of(t), t->type))
-            segments[n++] = (hs_segment){memory_of(t), count, 0, t->type};
-        segments[n - 1].count += t->count;
-        count += t->count;
+    size_t n = 0;
+    for (size_t i = 0; i < model->count; i++) {
+        members[n] = part_of(&model->tensors[i]);
+        n += members[n].count > 0;
     }
-    *v = (hs_vector){segments[0].data, count, .device = device};
-    if (n <= 1 && segments[0].type == HEARSAY_FLOAT32 && (uintptr_t)v->flat % sizeof(float) == 0) {
-        free(segments);
-        return HEARSAY_OK;
-    }
-    v->segments = segments;
-    v->segment_count = n;
-    v->flat = device->allocate(device, count * sizeof(float), what);
-    return v->flat ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    hearsay_status status = hs_vector_open(v, &model->store, members, n, what);
+    free(members);
+    return status;
 }
 
-hearsay_status hs_model_lay_out(hs_model *model, hs_device *device, bool with_gradients)
+hearsay_status hs_model_lay_out(hs_model *model, bool with_gradients)
 {
-    HS_TRY(lay_out(&model->parameters, model, device, parameter, "the flattened parameters"));
-    HS_TRY(lay_out(&model->statistics, model, device, statistic, "the flattened statistics"));
+    if (model->on_gpu)
+        HS_TRY(hs_gpu_open(&model->store.gpu, model->gpu));
+    HS_TRY(lay_out(&model->parameters, model, parameter, "the flattened parameters"));
+    HS_TRY(lay_out(&model->statistics, model, statistic, "the flattened statistics"));
     if (with_gradients)
-        HS_TRY(lay_out(&model->gradients, model, device, gradient, "the flattened gradients"));
+        HS_TRY(lay_out(&model->gradients, model, gradient, "the flattened gradients"));
     return HEARSAY_OK;
-}
-
-void hs_vector_read(const hs_vector *v)
-{
-    if (v->segments)
-        v->device->flatten(v->device, v->flat, v->count, v->segments, v->segment_count);
-}
-
-void hs_vector_write(const hs_vector *v)
-{
-    if (v->segments)
-        v->device->unflatten(v->device, v->flat, v->count, v->segments, v->segment_count);
-}
-
-static void free_vector(hs_vector *v)
-{
-    if (v->segments)
-        v->device->release(v->device, v->flat);
-    free(v->segments);
 }
 
 void hs_model_free(hs_model *model)
 {
-    free_vector(&model->parameters);
-    free_vector(&model->statistics);
-    free_vector(&model->gradients);
+    hs_store_close(&model->store);
     tdestroy(model->names, free);
     tdestroy(model->extents, free);
     free(model->tensors);

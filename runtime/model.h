@@ -1,38 +1,27 @@
-/* The user's tensors, and the flat float32 vectors through which Hearsay sees them. */
+/* The user's tensors: checked as they are added, and then sorted into vectors. */
 #pragma once
 
-#include "base/device.h"
 #include "base/text.h"
+#include "runtime/vector.h"
 
 enum { HS_MAX_NAME = 255 };
-
-/* Some of the tensors, end to end, in the order of their adding. If they already lie so, `flat` is
- * the user's own memory; otherwise it is a copy. */
-typedef struct {
-    float *flat;
-    size_t count;
-    hs_device *device;
-    hs_segment *segments; /* NULL if there is no copy */
-    size_t segment_count;
-} hs_vector;
-
-/* Bring the copy up to date, and the tensors. */
-void hs_vector_read(const hs_vector *);
-void hs_vector_write(const hs_vector *);
 
 /* Starts zeroed. */
 typedef struct {
     hearsay_tensor *tensors;
     size_t count, capacity;
     void *names, *extents; /* search trees, to refuse a clash at once */
+    const char *on_gpu;    /* the name of a tensor that is, or NULL */
+    int gpu;               /* and that GPU's ordinal */
+    hs_store store;
     hs_vector parameters, statistics, gradients;
 } hs_model;
 
 /* A tensor that is refused leaves the model as it was. */
 hearsay_status hs_model_add(hs_model *, const hearsay_tensor *);
 
-/* Makes the vectors, after the last tensor. */
-hearsay_status hs_model_lay_out(hs_model *, hs_device *, bool with_gradients);
+/* Opens the GPU, if one is in use, and makes the vectors. The store tells of a want of memory. */
+hearsay_status hs_model_lay_out(hs_model *, bool with_gradients);
 
 /* A line for each tensor, with all that ranks must agree on. */
 void hs_model_describe(const hs_model *, hs_text *);

@@ -4,7 +4,6 @@
 #include "cpu/cpu.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* ---- Collectives over float vectors ---- */
 
@@ -18,9 +17,15 @@ static void fold_mean(void *self, void *out, const void *const *parts, int n, si
     hs_cpu_sum(out, (const float *const *)parts, n, (float)n, count);
 }
 
-static hs_collective over(hs_rounds *r, hs_exchange exchange, float *data, size_t count)
+static hs_collective broadcast_of(const hs_vector *v)
 {
-    hs_collective c = {.data = data, .count = count, .width = sizeof(float), .self = r};
+    return (hs_collective){HS_BROADCAST, v->flat, v->count, sizeof(float), .device = v->device};
+}
+
+static hs_collective over(hs_rounds *r, hs_exchange exchange, const hs_vector *v)
+{
+    hs_collective c = broadcast_of(v);
+    c.self = r;
     if (exchange == HS_SUM || exchange == HS_MEAN) {
         c.pattern = HS_ALLREDUCE;
         c.fold = exchange == HS_SUM ? fold_sum : fold_mean;
@@ -41,13 +46,19 @@ static void timed(double *seconds, void (*work)(const hs_round *), const hs_roun
     *seconds += hs_now() - began;
 }
 
-static void transcribe(hs_rounds *r, void (*direction)(const hs_vector *), const hs_vector *v)
+static void read_tensors(hs_rounds *r, const hs_vector *v)
 {
-    if (!v->segments)
-        return;
     double began = hs_now();
-    direction(v);
+    hs_vector_read(v);
     r->mixing_seconds += hs_now() - began;
+}
+
+static hearsay_status write_tensors(hs_rounds *r, const hs_vector *v)
+{
+    double began = hs_now();
+    hearsay_status status = hs_vector_write(v);
+    r->mixing_seconds += hs_now() - began;
+    return status;
 }
 
 /* Runs a collective on the user's tensors, to its end. */
@@ -55,15 +66,14 @@ static hearsay_status run_on(hs_rounds *r, const hs_vector *v, const hs_collecti
 {
     if (v->count == 0)
         return HEARSAY_OK;
-    transcribe(r, hs_vector_read, v);
+    read_tensors(r, v);
     HS_TRY(hs_engine_run(r->engine, HS_PLAIN_LANE, c));
-    transcribe(r, hs_vector_write, v);
-    return HEARSAY_OK;
+    return write_tensors(r, v);
 }
 
 static hearsay_status average(hs_rounds *r, const hs_vector *v, bool absent)
 {
-    hs_collective c = over(r, HS_MEAN, v->flat, v->count);
+    hs_collective c = over(r, HS_MEAN, v);
     c.absent = absent;
     return run_on(r, v, &c);
 }
@@ -95,39 +105,46 @@ static void merge_range(void *self, size_t first, size_t count, void *const *rec
     r->config->algorithm->merge(&range);
 }
 
-static hearsay_status dense_round(hs_rounds *r)
+static hs_collective round_of(hs_rounds *r)
 {
     const hs_plan *plan = &r->config->plan;
     const hs_algorithm *algorithm = r->config->algorithm;
-    float *travels = plan->travels == HS_X ? r->whole.x : r->whole.state[plan->travels];
-    hs_collective c = over(r, plan->exchange, travels, r->whole.count);
-    c.merge = algorithm->merge ? merge_range : NULL;
-    if (!plan->background) {
-        c.prepare = algorithm->send ? send_range : NULL;
-        return hs_engine_run(r->engine, HS_ROUND_LANE, &c);
+    hs_collective c = over(r, plan->exchange, &r->model->parameters);
+    if (plan->exchange == HS_COMPRESSED) {
+        c.data = r->whole.message;
+        c.count = r->message_bytes;
+        c.width = 1;
+        c.into = r->messages;
+        return c;
     }
-    /* x is the user's again when this returns, so all of `send` comes first. */
-    timed(&r->mixing_seconds, algorithm->send, &r->whole);
-    return hs_engine_start(r->engine, HS_ROUND_LANE, &c);
+    c.data = plan->travels == HS_X ? r->whole.x : r->whole.state[plan->travels];
+    c.prepare = algorithm->send && !plan->background ? send_range : NULL;
+    c.merge = algorithm->merge ? merge_range : NULL;
+    return c;
 }
 
-static void keep_messages(void *self, size_t first, size_t count, void *const *received)
+static hearsay_status dense_round(hs_rounds *r)
 {
-    const hs_rounds *r = self;
-    for (int j = 0; j < r->whole.degree; j++)
-        memcpy((char *)r->messages[j] + first, received[j], count);
+    hs_collective c = round_of(r);
+    if (!r->config->plan.background)
+        return hs_engine_run(r->engine, HS_ROUND_LANE, &c);
+    /* x is the user's again when this returns, so all of `send` comes first. */
+    timed(&r->mixing_seconds, r->config->algorithm->send, &r->whole);
+    return hs_engine_start(r->engine, HS_ROUND_LANE, &c);
 }
 
 static hearsay_status compressed_round(hs_rounds *r)
 {
     const hs_algorithm *algorithm = r->config->algorithm;
+    hs_device *device = r->whole.device;
     timed(&r->compression_seconds, algorithm->send, &r->whole);
-    hs_collective c = over(r, HS_COMPRESSED, r->whole.message, r->message_bytes);
-    c.width = 1;
-    c.merge = keep_messages;
+    hs_collective c = round_of(r);
     HS_TRY(hs_engine_run(r->engine, HS_ROUND_LANE, &c));
     for (int j = 0; j < r->whole.degree; j++) {
-        if (!hs_message_is_sound(&r->compressor, r->messages[j]))
+        uint32_t damaged;
+        hs_check_message(&r->compressor, r->messages[j], r->damaged);
+        HS_TRY(device->copy(device, &damaged, r->damaged, sizeof damaged));
+        if (damaged)
             return hs_fail(HEARSAY_ERROR_PEER, "rank %d sent a damaged message", r->neighbours[j]);
     }
     timed(&r->mixing_seconds, algorithm->merge, &r->whole);
@@ -142,6 +159,7 @@ static void merge_statistics(void *self, size_t first, size_t count, void *const
     hs_round range = r->whole;
     range.count = count;
     range.x = r->model->statistics.flat + first;
+    range.device = r->model->statistics.device;
     range.received = received;
     hs_average_neighbours(&range);
 }
@@ -151,7 +169,7 @@ static hearsay_status mix_statistics(hs_rounds *r, bool absent)
     const hs_vector *v = &r->model->statistics;
     if (!hs_uses_graph(&r->config->plan))
         return average(r, v, absent);
-    hs_collective c = over(r, HS_NEIGHBOURS, v->flat, v->count);
+    hs_collective c = over(r, HS_NEIGHBOURS, v);
     c.merge = merge_statistics;
     return run_on(r, v, &c);
 }
@@ -186,10 +204,9 @@ hearsay_status hs_run_round(hs_rounds *r, int64_t tick, double lr, bool finished
         HS_TRY(hs_engine_wait(r->engine, HS_ROUND_LANE));
     HS_TRY(mix_statistics(r, false));
     r->whole.lr = lr;
-    transcribe(r, hs_vector_read, &r->model->parameters);
+    read_tensors(r, &r->model->parameters);
     HS_TRY(r->config->plan.exchange == HS_COMPRESSED ? compressed_round(r) : dense_round(r));
-    transcribe(r, hs_vector_write, &r->model->parameters);
-    return HEARSAY_OK;
+    return write_tensors(r, &r->model->parameters);
 }
 
 /* ---- The model as a whole ---- */
@@ -198,15 +215,14 @@ hearsay_status hs_rounds_start(hs_rounds *r)
 {
     const hs_vector *vectors[] = {&r->model->parameters, &r->model->statistics};
     for (size_t i = 0; i < HS_COUNT(vectors); i++) {
-        hs_collective c = {HS_BROADCAST, vectors[i]->flat, vectors[i]->count,
-                           .width = sizeof(float)};
+        hs_collective c = broadcast_of(vectors[i]);
         HS_TRY(run_on(r, vectors[i], &c));
     }
     hs_device *device = r->whole.device;
     for (int i = 0; i < HS_MAX_STATE; i++)
         if (r->config->plan.state[i].starts_as_model)
             device->copy(device, r->whole.state[i], r->whole.x, r->whole.count * sizeof(float));
-    return HEARSAY_OK;
+    return hs_store_wait(&r->model->store);
 }
 
 hearsay_status hs_take_mean_model(hs_rounds *r, bool behind)
@@ -218,34 +234,23 @@ hearsay_status hs_take_mean_model(hs_rounds *r, bool behind)
 
 hearsay_status hs_save_own_model(hs_rounds *r)
 {
-    const hs_vector *x = &r->model->parameters, *s = &r->model->statistics;
-    hs_device *device = r->whole.device;
-    r->snapshot = device->allocate(device, (x->count + s->count) * sizeof(float),
-                                   "this rank's own model, during an evaluation");
-    if (!r->snapshot)
-        return HEARSAY_ERROR_SYSTEM;
-    hs_vector_read(x);
-    hs_vector_read(s);
-    device->copy(device, r->snapshot, x->flat, x->count * sizeof(float));
-    device->copy(device, r->snapshot + x->count, s->flat, s->count * sizeof(float));
-    return HEARSAY_OK;
+    HS_TRY(hs_vector_save(&r->model->parameters, &r->own_parameters));
+    return hs_vector_save(&r->model->statistics, &r->own_statistics);
 }
 
-void hs_restore_own_model(hs_rounds *r)
+hearsay_status hs_restore_own_model(hs_rounds *r)
 {
-    const hs_vector *x = &r->model->parameters, *s = &r->model->statistics;
-    hs_device *device = r->whole.device;
-    device->copy(device, x->flat, r->snapshot, x->count * sizeof(float));
-    device->copy(device, s->flat, r->snapshot + x->count, s->count * sizeof(float));
-    hs_vector_write(x);
-    hs_vector_write(s);
-    device->release(device, r->snapshot);
-    r->snapshot = NULL;
+    hearsay_status status = hs_vector_restore(&r->model->parameters, &r->own_parameters);
+    HS_TRY(hs_vector_restore(&r->model->statistics, &r->own_statistics));
+    return status;
 }
 
 hs_costs hs_rounds_costs(const hs_rounds *r)
 {
     hs_costs costs = hs_engine_costs(r->engine);
+    hs_device *gpu = r->model->store.gpu;
+    if (gpu)
+        costs.gpu = gpu->bridge->crossings(gpu);
     costs.compression = r->compression_seconds;
     costs.mixing += r->mixing_seconds;
     return costs;
@@ -288,26 +293,45 @@ static hearsay_status cut_into_parts(hs_rounds *r)
     return HEARSAY_OK;
 }
 
+static void *take(hs_rounds *r, size_t bytes, const char *what)
+{
+    return hs_store_take(&r->model->store, r->whole.device, bytes, what);
+}
+
 static hearsay_status prepare_compression(hs_rounds *r)
 {
-    hs_device *device = r->whole.device;
     r->compressor = r->config->compressor;
-    r->compressor.device = device;
+    r->compressor.device = r->whole.device;
     HS_TRY(cut_into_parts(r));
     r->message_bytes = hs_message_bytes(&r->compressor);
-    r->compressor.scratch = device->allocate(device, hs_scratch_bytes(&r->compressor), "scratch");
-    r->whole.message = device->allocate(device, r->message_bytes, "compressed messages");
     r->messages = hs_allocate((size_t)r->whole.degree, sizeof(void *), "compressed messages");
-    if (!r->compressor.scratch || !r->whole.message || !r->messages)
+    if (!r->messages)
         return HEARSAY_ERROR_SYSTEM;
-    for (int j = 0; j < r->whole.degree; j++) {
-        r->messages[j] = device->allocate(device, r->message_bytes, "compressed messages");
-        if (!r->messages[j])
-            return HEARSAY_ERROR_SYSTEM;
-    }
+    r->compressor.scratch = take(r, hs_scratch_bytes(&r->compressor), "scratch");
+    r->damaged = take(r, sizeof *r->damaged, "scratch");
+    r->whole.message = take(r, r->message_bytes, "a compressed message");
+    for (int j = 0; j < r->whole.degree; j++)
+        r->messages[j] = take(r, r->message_bytes, "a compressed message");
     r->whole.compressor = &r->compressor;
     r->whole.received = r->messages;
     return HEARSAY_OK;
+}
+
+/* So that no round allocates, and a want of memory shows at the start. */
+static hearsay_status reserve_lanes(hs_rounds *r)
+{
+    hs_model *m = r->model;
+    const hs_collective plain[] = {
+        broadcast_of(&m->parameters),
+        broadcast_of(&m->statistics),
+        over(r, HS_MEAN, &m->parameters),
+        over(r, HS_MEAN, &m->gradients),
+        over(r, HS_MEAN, &m->statistics),
+        over(r, hs_uses_graph(&r->config->plan) ? HS_NEIGHBOURS : HS_MEAN, &m->statistics)};
+    for (size_t i = 0; i < HS_COUNT(plain); i++)
+        HS_TRY(hs_engine_reserve(r->engine, HS_PLAIN_LANE, &plain[i]));
+    hs_collective round = round_of(r);
+    return goes_stale(r) ? HEARSAY_OK : hs_engine_reserve(r->engine, HS_ROUND_LANE, &round);
 }
 
 hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *engine,
@@ -317,29 +341,23 @@ hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *
     const hs_plan *plan = &config->plan;
     *r = (hs_rounds){config, engine, model,
                      .whole = {x->count, x->flat, .option = plan->option, .device = x->device}};
-    for (int i = 0; i < HS_MAX_STATE && plan->state[i].name; i++) {
-        r->whole.state[i] =
-            x->device->allocate(x->device, x->count * sizeof(float), "the algorithm's state");
-        if (!r->whole.state[i])
-            return HEARSAY_ERROR_SYSTEM;
-    }
+    for (int i = 0; i < HS_MAX_STATE && plan->state[i].name; i++)
+        r->whole.state[i] = take(r, x->count * sizeof(float), "the algorithm's state");
     if (hs_uses_graph(plan))
         HS_TRY(find_neighbours(r, rank));
-    return plan->exchange == HS_COMPRESSED ? prepare_compression(r) : HEARSAY_OK;
+    if (plan->exchange == HS_COMPRESSED)
+        HS_TRY(prepare_compression(r));
+    HS_TRY(hs_store_status(&model->store, config->settings[HS_NAME].text));
+    return reserve_lanes(r);
 }
 
 void hs_rounds_close(hs_rounds *r)
 {
-    hs_device *device = r->whole.device;
-    if (!device)
+    if (!r->model)
         return;
-    for (int i = 0; i < HS_MAX_STATE; i++)
-        device->release(device, r->whole.state[i]);
-    for (int j = 0; r->messages && j < r->whole.degree; j++)
-        device->release(device, r->messages[j]);
-    device->release(device, r->whole.message);
-    device->release(device, r->compressor.scratch);
-    device->release(device, r->snapshot);
+    hs_device *x = r->model->parameters.device, *s = r->model->statistics.device;
+    x->release(x, r->own_parameters);
+    s->release(s, r->own_statistics);
     free(r->messages);
     free(r->parts);
     free(r->weights);

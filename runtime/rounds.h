@@ -21,9 +21,10 @@ typedef struct {
     hs_compressor compressor;
     size_t *parts;
     size_t message_bytes;
-    void **messages; /* from each neighbour */
+    void **messages;   /* from each neighbour */
+    uint32_t *damaged; /* on the device */
 
-    float *snapshot; /* this rank's own model, during an evaluation */
+    float *own_parameters, *own_statistics; /* during an evaluation */
     double compression_seconds, mixing_seconds;
 } hs_rounds;
 
@@ -46,6 +47,6 @@ hearsay_status hs_run_round(hs_rounds *, int64_t tick, double lr, bool finished)
 hearsay_status hs_take_mean_model(hs_rounds *, bool behind);
 
 hearsay_status hs_save_own_model(hs_rounds *);
-void hs_restore_own_model(hs_rounds *);
+hearsay_status hs_restore_own_model(hs_rounds *);
 
 hs_costs hs_rounds_costs(const hs_rounds *);

@@ -144,6 +144,13 @@ hearsay_status hearsay_add_tensor(hearsay_session *h, const hearsay_tensor *tens
     return hs_model_add(&h->model, tensor);
 }
 
+hearsay_status hearsay_set_stream(hearsay_session *h, void *stream)
+{
+    HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE));
+    h->model.store.stream = stream;
+    return HEARSAY_OK;
+}
+
 hearsay_status hearsay_log(hearsay_session *h, const char *name, double value)
 {
     HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE & ~HS_ADDING));

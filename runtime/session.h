@@ -40,6 +40,11 @@ struct hearsay_session {
 /* Fails unless there is a session and it is in one of `phases`. `call` is for the message. */
 hearsay_status hs_check_call(const hearsay_session *, const char *call, int phases);
 
+/* Runs `work` with the default rounding and with subnormals, which a host built with -Ofast turns
+ * off. Any failure in it is the job's. */
+hearsay_status hs_communicate(hearsay_session *, hearsay_status (*work)(hearsay_session *, void *),
+                              void *detail);
+
 /* Runs the next round. A rank that is `finished` only serves it. */
 hearsay_status hs_play_round(hearsay_session *, bool finished);
 

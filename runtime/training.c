@@ -1,5 +1,4 @@
 /* The calls of the training loop, from hearsay_start to hearsay_finish. */
-#include "cpu/cpu.h"
 #include "runtime/session.h"
 
 #include <fenv.h>
@@ -19,10 +18,8 @@ static hearsay_status locate(const hearsay_session *h, hearsay_status status)
     return status;
 }
 
-/* Runs `work` with the default rounding and with subnormals, which a host built with -Ofast turns
- * off. Any failure in it is the job's. */
-static hearsay_status communicate(hearsay_session *h,
-                                  hearsay_status (*work)(hearsay_session *, void *), void *detail)
+hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay_session *, void *),
+                              void *detail)
 {
     if (h->process != getpid())
         return hs_fail(HEARSAY_ERROR_USAGE, "a forked child cannot use its parent's session");
@@ -32,8 +29,11 @@ static hearsay_status communicate(hearsay_session *h,
     hearsay_status status = hs_engine_status(h->engine);
     if (status == HEARSAY_OK)
         status = work(h, detail);
-    if (status < 0)
-        status = hs_engine_fail(h->engine, status);
+    if (status < 0) {
+        hs_engine_fail(h->engine, status);
+        hs_store_wait(&h->model.store); /* so that nothing writes to the tensors any more */
+        status = hs_engine_status(h->engine);
+    }
     fesetenv(&host);
     return locate(h, status);
 }
@@ -56,7 +56,7 @@ static hearsay_status open_output(hearsay_session *h)
 
 static hearsay_status start(hearsay_session *h, void *unused)
 {
-    HS_TRY(hs_model_lay_out(&h->model, hs_cpu_fastest(), h->config.plan.gradient_steps > 0));
+    HS_TRY(hs_model_lay_out(&h->model, h->config.plan.gradient_steps > 0));
     HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, h->launch.rank));
     HS_TRY(hs_agree(h));
     HS_TRY(hs_rounds_start(&h->rounds));
@@ -80,7 +80,7 @@ hearsay_status hearsay_start(hearsay_session *h)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s averages gradients here, but no tensor has one: set `grad`",
                        h->config.settings[HS_NAME].text);
-    return communicate(h, start, NULL);
+    return hs_communicate(h, start, NULL);
 }
 
 /* ---- Steps ---- */
@@ -104,7 +104,7 @@ static hearsay_status play_own_round(hearsay_session *h, void *unused)
 
 static hearsay_status advance_to(hearsay_session *h, int64_t tick)
 {
-    HS_TRY(tick == h->next_round ? communicate(h, play_own_round, NULL)
+    HS_TRY(tick == h->next_round ? hs_communicate(h, play_own_round, NULL)
                                  : locate(h, hs_engine_status(h->engine)));
     h->tick = tick;
     return HEARSAY_OK;
@@ -166,15 +166,16 @@ static hearsay_status begin_evaluation(hearsay_session *h, void *unused)
 hearsay_status hearsay_begin_evaluation(hearsay_session *h)
 {
     HS_TRY(hs_check_call(h, __func__, HS_TRAINING));
-    return communicate(h, begin_evaluation, NULL);
+    return hs_communicate(h, begin_evaluation, NULL);
 }
 
+/* The rank gets its own model back even if the job has failed meanwhile. */
 hearsay_status hearsay_end_evaluation(hearsay_session *h)
 {
     HS_TRY(hs_check_call(h, __func__, HS_EVALUATING));
-    hs_restore_own_model(&h->rounds);
+    hearsay_status status = hs_restore_own_model(&h->rounds);
     h->phase = HS_TRAINING;
-    return locate(h, hs_engine_status(h->engine));
+    return locate(h, status < 0 ? hs_engine_fail(h->engine, status) : hs_engine_status(h->engine));
 }
 
 typedef struct {
@@ -200,7 +201,7 @@ hearsay_status hearsay_average(hearsay_session *h, double *values, size_t count)
     HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE));
     if (count > 0 && !values)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the values are NULL", __func__);
-    return communicate(h, average, &(scalars){values, count});
+    return hs_communicate(h, average, &(scalars){values, count});
 }
 
 /* ---- Finishing ---- */
@@ -211,10 +212,11 @@ static hearsay_status finish(hearsay_session *h, void *unused)
         HS_TRY(hs_meet(h, HS_TO_FINISH, 0, NULL, 0));
         if (h->meeting.first.errand == HS_TO_EVALUATE) {
             HS_TRY(put_mean_in_place(h));
-            hs_restore_own_model(&h->rounds);
+            HS_TRY(hs_restore_own_model(&h->rounds));
         }
     } while (h->meeting.callers > 0);
     HS_TRY(hs_take_mean_model(&h->rounds, is_behind(h)));
+    HS_TRY(hs_store_wait(&h->model.store));
     h->phase = HS_FINISHED;
     /* A rank may exit as soon as this returns, so none may still depend on it. */
     HS_TRY(hs_meet(h, HS_TO_CONFIRM, 0, NULL, 0));
@@ -225,5 +227,5 @@ static hearsay_status finish(hearsay_session *h, void *unused)
 hearsay_status hearsay_finish(hearsay_session *h)
 {
     HS_TRY(hs_check_call(h, __func__, HS_TRAINING));
-    return communicate(h, finish, NULL);
+    return hs_communicate(h, finish, NULL);
 }

@@ -1,12 +1,47 @@
-pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
+# Every test that needs a GPU gets the emulator, except the program that tests/gpu-check runs.
+if(NOT (HEARSAY_GPU_CHECK AND CMAKE_CUDA_COMPILER))
+  include(emulator/emulator.cmake)
+endif()
+add_compile_definitions(SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+file(GLOB on_any_gpu CONFIGURE_DEPENDS parity/*.c gpu/*.c)
 
-file(GLOB sources CONFIGURE_DEPENDS support/*.c unit/*.c system/*.c)
-add_executable(hearsay-tests ${sources})
-target_link_libraries(hearsay-tests PRIVATE hearsay_inside PkgConfig::CRITERION m)
+if(HEARSAY_GPU_CHECK OR CMAKE_CUDA_COMPILER)
+  file(GLOB sources CONFIGURE_DEPENDS gpu/check/*.c gpu/check/*.cu)
+  add_executable(gpu-check ${sources} ${on_any_gpu} support/rank.c)
+  target_compile_definitions(gpu-check PRIVATE WITHOUT_CRITERION)
+  target_link_libraries(gpu-check PRIVATE hearsay_core)
+  if(CMAKE_CUDA_COMPILER)
+    target_link_libraries(gpu-check PRIVATE hearsay_gpu)
+  else()
+    emulate(${sources})
+    target_link_libraries(gpu-check PRIVATE emulated_gpu)
+  endif()
+endif()
+if(HEARSAY_GPU_CHECK)
+  return()
+endif()
+
+pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
+file(GLOB sources CONFIGURE_DEPENDS support/*.c unit/*.c unit/*.cu system/*.c)
+emulate(${sources})
+add_executable(hearsay-tests ${sources} ${on_any_gpu})
+target_link_libraries(hearsay-tests
+  PRIVATE hearsay_core hearsay_fabric emulated_gpu PkgConfig::CRITERION)
 target_compile_definitions(hearsay-tests PRIVATE
-  SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}"
-  SANITIZERS="${sanitizers}")
-add_dependencies(hearsay-tests hearsay_command hearsay-mlp line)
+  BUILD_DIR="${PROJECT_BINARY_DIR}" SANITIZERS="${sanitizers}")
+add_dependencies(hearsay-tests hearsay_command hearsay-mlp emulated-mlp line)
+
+# hearsay-mlp again, with its CUDA backend on the emulator.
+pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
+add_library(emulated_cublas SHARED emulator/blas.c)
+target_link_libraries(emulated_cublas PRIVATE emulated_cuda PkgConfig::OPENBLAS)
+set_target_properties(emulated_cublas PROPERTIES
+  OUTPUT_NAME cublas SOVERSION 0 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulator)
+set(sources ../examples/mlp/cuda.c ../examples/mlp/cuda_kernels.cu)
+emulate(${sources})
+add_executable(emulated-mlp ${sources})
+target_link_libraries(emulated-mlp
+  PRIVATE mlp hearsay_core hearsay_fabric emulated_gpu -Wl,--no-as-needed emulated_cublas)
 
 foreach(name kernels memory)
   add_executable(bench-${name} bench/${name}.c)

@@ -2,13 +2,14 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "transport/pool.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 /* A piece is one message. Pieces shrink as the peers grow many, so that a lane's inboxes stay
  * within POOL bytes, but never below what is worth a message. */
-enum { WINDOW = 4, POOL = 4 << 20, LARGEST_PIECE = 256 << 10, SMALLEST_PIECE = 4 << 10 };
+enum { POOL = 4 << 20, LARGEST_PIECE = 256 << 10, SMALLEST_PIECE = 4 << 10 };
 
 /* A stripe makes up to two hops, each on its own channel. The second starts once the first has
  * been received. */
@@ -18,6 +19,9 @@ typedef struct {
     size_t first, count;
     char *data;    /* the stripe: in the vector itself, or staged */
     char *inboxes; /* one piece for each peer */
+    char *landing; /* the same on the device */
+    hs_mark *mark;
+    bool copying; /* until the mark is reached */
     hs_request *requests;
     int used;
     int first_receives; /* the requests begin with these */
@@ -28,17 +32,23 @@ typedef struct {
     void (*relay)(hs_lane *, slot *);
 } pattern;
 
+/* Stripes pass these in order. */
+enum { FETCH, BEGIN, RELAY, DELIVER, END, STAGES };
+
 struct hs_lane {
     hs_transport *transport;
     hs_messenger *messenger;
     int first_channel;
 
     hs_collective job;
-    size_t piece, stripe;                  /* elements */
-    size_t stripes, begun, relayed, ended; /* stripes pass each stage in order */
-    slot slots[WINDOW];
+    const hs_bridge *bridge; /* of its device, or NULL */
+    bool staged;             /* the network cannot use the vector itself */
+    bool failed;
+    size_t piece, stripe; /* elements */
+    size_t stripes, passed[STAGES];
+    slot slots[HS_WINDOW];
 
-    hs_region buffers;
+    hs_pool pool;
     hs_request *requests;
     void **pointers; /* for the callbacks */
     size_t peer_room;
@@ -47,7 +57,7 @@ struct hs_lane {
 static void submit(hs_lane *lane, slot *s, int hop, bool sending, int peer, char *buffer,
                    size_t count)
 {
-    const hs_region *buffers = &lane->buffers;
+    const hs_region *buffers = &lane->pool.pages;
     bool ours = (uintptr_t)buffer - (uintptr_t)buffers->base < buffers->bytes;
     hs_request *request = &s->requests[s->used++];
     *request = (hs_request){.sending = sending,
@@ -130,10 +140,19 @@ static void relay_allreduce(hs_lane *lane, slot *s)
 
 /* ---- Exchange ---- */
 
+/* Where neighbour j's copy of the stripe is to end up. */
+static char *destination(const hs_lane *lane, const slot *s, int j)
+{
+    if (lane->job.into)
+        return (char *)lane->job.into[j] + s->first * lane->job.width;
+    return lane->bridge ? s->landing + (inbox(lane, s, j) - s->inboxes) : inbox(lane, s, j);
+}
+
 static void begin_exchange(hs_lane *lane, slot *s)
 {
     for (int j = 0; j < lane->job.degree; j++)
-        receive_from(lane, s, FIRST, lane->job.neighbours[j], inbox(lane, s, j), s->count);
+        receive_from(lane, s, FIRST, lane->job.neighbours[j],
+                     lane->staged ? inbox(lane, s, j) : destination(lane, s, j), s->count);
     for (int j = 0; j < lane->job.degree; j++)
         send_to(lane, s, FIRST, lane->job.neighbours[j], s->data, s->count);
 }
@@ -167,30 +186,25 @@ static char *in_vector(const hs_lane *lane, const slot *s)
     return (char *)lane->job.data + s->first * lane->job.width;
 }
 
-static void begin_stripe(hs_lane *lane, slot *s)
+/* Between the vector's memory and the lane's. */
+static void transfer(hs_lane *lane, slot *s, void *to, const void *from, bool inward)
 {
-    const hs_collective *job = &lane->job;
-    s->first = lane->begun * lane->stripe;
-    s->count = hs_min(lane->stripe, job->count - s->first);
-    s->used = s->first_receives = 0;
-    if (job->prepare)
-        job->prepare(job->self, s->first, s->count);
-    if (lane->transport->needs_regions)
-        memcpy(s->data, in_vector(lane, s), s->count * job->width);
-    else
-        s->data = in_vector(lane, s);
-    patterns[job->pattern].begin(lane, s);
+    size_t bytes = s->count * lane->job.width;
+    if (lane->bridge)
+        (inward ? lane->bridge->download : lane->bridge->upload)(lane->job.device, to, from, bytes,
+                                                                 s->mark);
+    else if (to != from)
+        memcpy(to, from, bytes);
+    s->copying = lane->bridge != NULL;
 }
 
-static void end_stripe(hs_lane *lane, slot *s)
+static bool is_copied(hs_lane *lane, slot *s)
 {
-    const hs_collective *job = &lane->job;
-    if (lane->transport->needs_regions && job->pattern != HS_EXCHANGE)
-        memcpy(in_vector(lane, s), s->data, s->count * job->width);
-    for (int j = 0; j < job->degree; j++)
-        lane->pointers[j] = inbox(lane, s, j);
-    if (job->merge)
-        job->merge(job->self, s->first, s->count, lane->pointers);
+    bool complete = true;
+    if (s->copying)
+        lane->failed |= lane->bridge->poll(lane->job.device, s->mark, &complete) < 0;
+    s->copying = !complete || lane->failed;
+    return !s->copying;
 }
 
 /* The peer of the first pending request among the first `count`, or -1. */
@@ -202,37 +216,99 @@ static int first_pending(const slot *s, int count)
     return -1;
 }
 
+/* Each stage returns whether the stripe was ready for it. */
+static bool fetch(hs_lane *lane, slot *s)
+{
+    const hs_collective *job = &lane->job;
+    s->first = lane->passed[FETCH] * lane->stripe;
+    s->count = hs_min(lane->stripe, job->count - s->first);
+    s->used = s->first_receives = 0;
+    if (job->prepare)
+        job->prepare(job->self, s->first, s->count);
+    if (!lane->staged)
+        s->data = in_vector(lane, s);
+    bool only_takes = (job->pattern == HS_BROADCAST && lane->transport->rank > 0) ||
+                      (job->pattern == HS_ALLREDUCE && job->absent);
+    if (!only_takes)
+        transfer(lane, s, s->data, in_vector(lane, s), true);
+    return true;
+}
+
+static bool begin(hs_lane *lane, slot *s)
+{
+    if (!is_copied(lane, s))
+        return false;
+    patterns[lane->job.pattern].begin(lane, s);
+    return true;
+}
+
+static bool relay(hs_lane *lane, slot *s)
+{
+    if (first_pending(s, s->first_receives) >= 0)
+        return false;
+    if (patterns[lane->job.pattern].relay)
+        patterns[lane->job.pattern].relay(lane, s);
+    return true;
+}
+
+static bool deliver(hs_lane *lane, slot *s)
+{
+    const hs_collective *job = &lane->job;
+    if (first_pending(s, s->used) >= 0)
+        return false;
+    if (job->pattern == HS_ALLREDUCE || (job->pattern == HS_BROADCAST && lane->transport->rank > 0))
+        transfer(lane, s, in_vector(lane, s), s->data, false);
+    for (int j = 0; lane->staged && j < job->degree; j++)
+        transfer(lane, s, destination(lane, s, j), inbox(lane, s, j), false);
+    return true;
+}
+
+static bool end(hs_lane *lane, slot *s)
+{
+    const hs_collective *job = &lane->job;
+    if (!is_copied(lane, s))
+        return false;
+    for (int j = 0; j < job->degree; j++)
+        lane->pointers[j] = destination(lane, s, j);
+    if (job->merge)
+        job->merge(job->self, s->first, s->count, lane->pointers);
+    return true;
+}
+
 /* At most one stripe passes each stage, so the caller polls the network between them. */
 bool hs_lane_advance(hs_lane *lane)
 {
-    size_t before = lane->begun + lane->relayed + lane->ended;
-    if (lane->begun < lane->stripes && lane->begun < lane->ended + WINDOW) {
-        begin_stripe(lane, &lane->slots[lane->begun % WINDOW]);
-        lane->begun++;
+    static bool (*const stages[STAGES])(hs_lane *, slot *) = {fetch, begin, relay, deliver, end};
+    size_t *passed = lane->passed, ready = hs_min(lane->stripes, passed[END] + HS_WINDOW);
+    bool worked = false;
+    for (int i = 0; i < STAGES; ready = passed[i++]) {
+        if (passed[i] < ready && stages[i](lane, &lane->slots[passed[i] % HS_WINDOW])) {
+            passed[i]++;
+            worked = true;
+        }
     }
-    slot *s = &lane->slots[lane->relayed % WINDOW];
-    if (lane->relayed < lane->begun && first_pending(s, s->first_receives) < 0) {
-        if (patterns[lane->job.pattern].relay)
-            patterns[lane->job.pattern].relay(lane, s);
-        lane->relayed++;
-    }
-    s = &lane->slots[lane->ended % WINDOW];
-    if (lane->ended < lane->relayed && first_pending(s, s->used) < 0) {
-        end_stripe(lane, s);
-        lane->ended++;
-    }
-    return lane->begun + lane->relayed + lane->ended != before;
+    return worked;
 }
 
 bool hs_lane_is_running(const hs_lane *lane)
 {
-    return lane->ended < lane->stripes;
+    return lane->passed[END] < lane->stripes;
+}
+
+bool hs_lane_is_copying(const hs_lane *lane)
+{
+    return lane->passed[BEGIN] < lane->passed[FETCH] || lane->passed[END] < lane->passed[DELIVER];
+}
+
+bool hs_lane_has_failed(const hs_lane *lane)
+{
+    return lane->failed;
 }
 
 int hs_lane_awaited(const hs_lane *lane)
 {
-    const slot *oldest = &lane->slots[lane->ended % WINDOW];
-    return lane->ended < lane->begun ? first_pending(oldest, oldest->used) : -1;
+    const slot *oldest = &lane->slots[lane->passed[DELIVER] % HS_WINDOW];
+    return lane->passed[DELIVER] < lane->passed[BEGIN] ? first_pending(oldest, oldest->used) : -1;
 }
 
 /* ---- Setting up ---- */
@@ -240,54 +316,75 @@ int hs_lane_awaited(const hs_lane *lane)
 /* An all-reduce sends and receives twice for each peer. */
 enum { REQUESTS_PER_PEER = 4 };
 
-static hearsay_status make_room(hs_lane *lane, size_t peers, size_t bytes)
+static hearsay_status make_requests(hs_lane *lane, size_t peers)
 {
     if (peers > lane->peer_room) {
         free(lane->requests);
         free(lane->pointers);
         lane->peer_room = 0;
         lane->requests =
-            hs_allocate(peers * REQUESTS_PER_PEER * WINDOW, sizeof(hs_request), "requests");
+            hs_allocate(peers * REQUESTS_PER_PEER * HS_WINDOW, sizeof(hs_request), "requests");
         lane->pointers = hs_allocate(peers, sizeof(void *), "requests");
         if (!lane->requests || !lane->pointers)
             return HEARSAY_ERROR_SYSTEM;
         lane->peer_room = peers;
     }
-    if (bytes > lane->buffers.bytes) {
-        hs_region_close(&lane->buffers, lane->transport);
-        HS_TRY(hs_region_open(&lane->buffers, lane->transport, bytes));
-    }
     return HEARSAY_OK;
 }
 
-hearsay_status hs_lane_start(hs_lane *lane, const hs_collective *job)
+hearsay_status hs_lane_reserve(hs_lane *lane, const hs_collective *job)
 {
     bool reduces = job->pattern == HS_ALLREDUCE;
     size_t owners = reduces ? (size_t)lane->transport->size : 1;
     size_t inboxes = reduces ? owners - 1 : (size_t)job->degree;
     /* Both ends must cut alike, so the cut depends on the busiest rank and not on this one. */
     size_t most_inboxes = reduces ? inboxes : (size_t)job->greatest_degree;
-    size_t bytes = hs_max(SMALLEST_PIECE, POOL / WINDOW / hs_max(1, most_inboxes)) / 64 * 64;
+    size_t bytes = hs_max(SMALLEST_PIECE, POOL / HS_WINDOW / hs_max(1, most_inboxes)) / 64 * 64;
     bytes = hs_min(hs_min(bytes, LARGEST_PIECE), lane->transport->max_message);
 
     lane->job = *job;
+    lane->bridge = job->device ? job->device->bridge : NULL;
+    lane->staged = lane->bridge || lane->transport->needs_regions;
     lane->piece = hs_max(1, hs_min(bytes / job->width, job->count));
     lane->stripe = hs_max(1, hs_min(lane->piece * owners, job->count));
-    lane->stripes = lane->begun = lane->relayed = lane->ended = 0;
+    if (lane->transport->size == 1)
+        return HEARSAY_OK;
 
-    size_t stripes = hs_divide_up(job->count, lane->stripe), slots = hs_min(WINDOW, stripes);
-    size_t staged = lane->transport->needs_regions ? hs_round_up(lane->stripe * job->width, 64) : 0;
-    size_t slot_bytes = staged + hs_round_up(inboxes * lane->piece * job->width, 64);
-    HS_TRY(make_room(lane, inboxes + 1, slots * slot_bytes));
+    size_t slots = hs_min(HS_WINDOW, hs_divide_up(job->count, lane->stripe));
+    size_t data_bytes = lane->staged ? hs_round_up(lane->stripe * job->width, 64) : 0;
+    size_t inbox_bytes =
+        job->into && !lane->staged ? 0 : hs_round_up(inboxes * lane->piece * job->width, 64);
+    size_t landing_bytes = lane->bridge && !reduces && !job->into ? inbox_bytes : 0;
+    HS_TRY(make_requests(lane, inboxes + 1));
+    HS_TRY(hs_pool_reserve(&lane->pool, lane->transport, slots * (data_bytes + inbox_bytes),
+                           lane->bridge ? job->device : NULL, slots * landing_bytes));
     for (size_t i = 0; i < slots; i++) {
         slot *s = &lane->slots[i];
         s->requests = lane->requests + i * lane->peer_room * REQUESTS_PER_PEER;
-        if (slot_bytes > 0) {
-            s->data = lane->buffers.base + i * slot_bytes;
-            s->inboxes = s->data + staged;
+        s->mark = lane->pool.marks[i];
+        if (data_bytes + inbox_bytes > 0) {
+            s->data = lane->pool.pages.base + i * (data_bytes + inbox_bytes);
+            s->inboxes = s->data + data_bytes;
         }
+        if (landing_bytes > 0)
+            s->landing = lane->pool.landing + i * landing_bytes;
     }
-    lane->stripes = stripes;
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_lane_start(hs_lane *lane, const hs_collective *job)
+{
+    HS_TRY(hs_lane_reserve(lane, job));
+    if (lane->transport->size > 1) {
+        memset(lane->passed, 0, sizeof lane->passed);
+        lane->stripes = hs_divide_up(job->count, lane->stripe);
+        return HEARSAY_OK;
+    }
+    /* Nothing travels, so nothing need leave the device. */
+    if (job->prepare && job->count > 0)
+        job->prepare(job->self, 0, job->count);
+    if (job->merge && job->count > 0)
+        job->merge(job->self, 0, job->count, NULL);
     return HEARSAY_OK;
 }
 
@@ -307,7 +404,7 @@ void hs_lane_close(hs_lane *lane)
 {
     if (!lane)
         return;
-    hs_region_close(&lane->buffers, lane->transport);
+    hs_pool_close(&lane->pool, lane->transport);
     free(lane->requests);
     free(lane->pointers);
     free(lane);

@@ -3,9 +3,13 @@
  * A lane runs one collective at a time on channels of its own, so lanes do not wait for each
  * other. Every rank involved starts the same collectives on a lane, in the same order. A few
  * stripes are in flight at once, and the lane's buffers depend on them, not on the vector.
+ *
+ * A vector in a device's own memory passes through those buffers, so that one stripe is copied
+ * down while another travels and a third is copied up.
  */
 #pragma once
 
+#include "base/device.h"
 #include "transport/messenger.h"
 
 typedef enum {
@@ -22,19 +26,22 @@ typedef struct {
     void *data;
     size_t count, width;
     void *self;
+    hs_device *device; /* that holds `data`, `into` and `received`; or NULL for the host */
 
     /* Before the range leaves. */
     void (*prepare)(void *self, size_t first, size_t count);
     /* When it is complete. In an exchange, `received` has each neighbour's copy. */
     void (*merge)(void *self, size_t first, size_t count, void *const *received);
 
-    /* An all-reduce combines n ≥ 1 parts, given in rank order. `out` may be one of them. */
+    /* An all-reduce combines n ≥ 1 parts, given in rank order, in the host's memory. `out` may be
+     * one of them. A lone part must come out as it is, so a job of one does not call this. */
     void (*fold)(void *self, void *out, const void *const *parts, int n, size_t count);
     bool absent; /* this rank takes the result and adds no part; some rank must add one */
 
     /* An exchange's neighbours, and the greatest degree of any rank. */
     const int *neighbours;
     int degree, greatest_degree;
+    void *const *into; /* NULL, or a whole vector for each neighbour's copy to stay in */
 } hs_collective;
 
 typedef struct hs_lane hs_lane;
@@ -43,13 +50,21 @@ hearsay_status hs_lane_open(hs_lane **, hs_transport *, hs_messenger *, int inde
 /* If a collective is running, stop the transport first. */
 void hs_lane_close(hs_lane *);
 
-/* It allocates only when the collective needs more room than any before it. */
+/* Makes room on an idle lane for a collective, which can then start without allocating. */
+hearsay_status hs_lane_reserve(hs_lane *, const hs_collective *);
+
 hearsay_status hs_lane_start(hs_lane *, const hs_collective *);
 
 /* Does the work that finished requests allow, and returns whether there was any. */
 bool hs_lane_advance(hs_lane *);
 
 bool hs_lane_is_running(const hs_lane *);
+
+/* Whether it waits for a device's copy, of which the transport will give no sign. */
+bool hs_lane_is_copying(const hs_lane *);
+
+/* If the device has failed, the collective never ends. The error is set by hs_lane_advance. */
+bool hs_lane_has_failed(const hs_lane *);
 
 /* The rank that holds the collective up, or -1. */
 int hs_lane_awaited(const hs_lane *);

@@ -2,7 +2,6 @@
 #include "network.h"
 #include "shard.h"
 
-#include <cblas.h>
 #include <hearsay.h>
 #include <math.h>
 #include <stdio.h>
@@ -10,9 +9,6 @@
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
-#ifdef __SSE__
-#include <xmmintrin.h>
-#endif
 
 static const char HELP[] =
     "usage: hearsay-mlp FILE [section.key=value...]\n"
@@ -25,10 +21,11 @@ static const char HELP[] =
     "  momentum = 0.9\n"
     "  shards = shuffled  or sorted, by label\n"
     "  evaluate = no      test the ranks' mean model after every epoch\n"
+    "  device = cpu       or cuda: the model, the images and the optimiser on a GPU\n"
     "  threads = 1        of OpenBLAS, on each rank\n";
 
 typedef struct {
-    const char *data, *shards;
+    const char *data, *shards, *device;
     int64_t epochs, batch, threads, seed;
     double lr, momentum;
     int evaluate;
@@ -39,7 +36,7 @@ typedef struct {
     settings settings;
     dataset train, test;
     shard shard;
-    network *network;
+    network network;
     int64_t steps_per_epoch;
 } trainer;
 
@@ -65,6 +62,7 @@ static bool read_settings(hearsay_session *h, settings *s)
 {
     *s = (settings){"/usr/share/datasets/fashion-mnist",
                     "shuffled",
+                    "cpu",
                     .epochs = 5,
                     .batch = 64,
                     .threads = 1,
@@ -72,6 +70,7 @@ static bool read_settings(hearsay_session *h, settings *s)
                     .momentum = 0.9};
     if (!(ok(hearsay_get_string(h, "train.data", &s->data)) &&
           ok(hearsay_get_string(h, "train.shards", &s->shards)) &&
+          ok(hearsay_get_string(h, "train.device", &s->device)) &&
           ok(hearsay_get_int(h, "train.epochs", &s->epochs)) &&
           ok(hearsay_get_int(h, "train.batch", &s->batch)) &&
           ok(hearsay_get_int(h, "train.threads", &s->threads)) &&
@@ -82,6 +81,8 @@ static bool read_settings(hearsay_session *h, settings *s)
         return false;
     if (strcasecmp(s->shards, "shuffled") != 0 && strcasecmp(s->shards, "sorted") != 0)
         return complain("train.shards must be shuffled or sorted");
+    if (strcasecmp(s->device, "cpu") != 0 && strcasecmp(s->device, "cuda") != 0)
+        return complain("train.device must be cpu or cuda");
     if (s->epochs < 1 || s->epochs > 1000000)
         return complain("train.epochs must be from 1 to 1000000");
     if (s->batch < 1 || s->batch > LARGEST_BATCH || s->threads < 1 || s->threads > 1024)
@@ -105,25 +106,35 @@ static bool add_tensors(hearsay_session *h, weights *w, weights *g)
     return true;
 }
 
+static const backend *open_backend(hearsay_session *h, const settings *s)
+{
+    if (strcasecmp(s->device, "cpu") == 0)
+        return open_cpu((int)s->threads);
+    int gpu;
+    if (hearsay_choose_gpu(h, &gpu) < 0) {
+        fprintf(stderr, "hearsay-mlp: train.device = cuda: %s\n", hearsay_last_error());
+        return NULL;
+    }
+    void *stream;
+    const backend *cuda = open_cuda(gpu, &stream);
+    return cuda && ok(hearsay_set_stream(h, stream)) ? cuda : NULL;
+}
+
 static bool prepare(trainer *t)
 {
     const settings *s = &t->settings;
-    if (!read_settings(t->h, &t->settings) || !load_dataset(&t->train, s->data, "train") ||
-        !load_dataset(&t->test, s->data, "t10k"))
+    const backend *on = read_settings(t->h, &t->settings) ? open_backend(t->h, s) : NULL;
+    if (!on || !load_dataset(&t->train, s->data, "train") ||
+        !load_dataset(&t->test, s->data, "t10k") ||
+        !open_network(&t->network, on, &t->train, &t->test, (uint64_t)s->seed))
         return false;
-    t->network = new_network(&t->train, (uint64_t)s->seed);
-    if (!t->network || !take_shard(&t->shard, &t->train, strcasecmp(s->shards, "sorted") == 0,
-                                   (uint64_t)s->seed, hearsay_rank(t->h), hearsay_size(t->h)))
+    if (!take_shard(&t->shard, &t->train, strcasecmp(s->shards, "sorted") == 0, (uint64_t)s->seed,
+                    hearsay_rank(t->h), hearsay_size(t->h)))
         return complain("out of memory");
     t->steps_per_epoch = t->shard.count / s->batch;
     if (t->steps_per_epoch == 0)
         return complain("a rank's share of the data is less than one batch: lower train.batch");
-    openblas_set_num_threads((int)s->threads);
-#ifdef __SSE__
-    /* A dead unit's velocity decays to subnormals, which are very slow on some processors. */
-    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
-#endif
-    return add_tensors(t->h, &t->network->value, &t->network->grad);
+    return add_tensors(t->h, &t->network.at->value, &t->network.at->grad);
 }
 
 static bool train_epoch(trainer *t, int epoch, double *mean_loss)
@@ -133,25 +144,28 @@ static bool train_epoch(trainer *t, int epoch, double *mean_loss)
     bool shows_progress = hearsay_rank(t->h) == 0 && isatty(STDOUT_FILENO);
     double total = 0;
     shuffle_shard(&t->shard);
+    if (!begin_epoch(&t->network, t->shard.samples, t->shard.count))
+        return false;
     for (int64_t i = 0; i < t->steps_per_epoch; i++) {
         int64_t step = hearsay_steps_done(t->h);
         double lr = s->lr * (1 - (double)step / (double)steps);
-        total +=
-            backpropagate(t->network, &t->train, t->shard.samples + i * s->batch, (int)s->batch);
+        backpropagate(&t->network, (int)(i * s->batch), (int)s->batch);
         if (!ok(hearsay_after_backward(t->h)))
             return false;
-        descend(t->network, (float)lr, (float)s->momentum);
+        descend(&t->network, (float)lr, (float)s->momentum);
         if (!ok(hearsay_after_update(t->h, lr)))
             return false;
-        *mean_loss = total / (double)(i + 1);
-        if (shows_progress && i % 16 == 0) {
+        if (shows_progress && i % 16 == 0 && read_loss(&t->network, &total)) {
             printf("\repoch %d  %3d%%  loss %.3f\033[K\r", epoch, (int)(100 * step / steps),
-                   *mean_loss);
+                   total / (double)(i + 1));
             fflush(stdout);
         }
     }
     if (shows_progress)
         printf("\033[K");
+    if (!read_loss(&t->network, &total))
+        return false;
+    *mean_loss = total / (double)t->steps_per_epoch;
     return true;
 }
 
@@ -167,7 +181,9 @@ static bool report_epoch(trainer *t, int epoch, double loss)
     if (hearsay_rank(t->h) == 0) {
         printf("epoch=%d loss=%.4f", epoch, loss);
         if (t->settings.evaluate) {
-            double percent = accuracy(t->network, &t->test);
+            double percent;
+            if (!test_accuracy(&t->network, &t->test, &percent))
+                return false;
             printf(" mean_model_accuracy=%.2f", percent);
             hearsay_log(t->h, "mean_model_accuracy", percent);
         }
@@ -190,7 +206,9 @@ static bool train(trainer *t)
     double seconds = now() - began;
     if (hearsay_rank(t->h) > 0)
         return true;
-    double percent = accuracy(t->network, &t->test);
+    double percent;
+    if (!test_accuracy(&t->network, &t->test, &percent))
+        return false;
     printf("test_accuracy=%.2f train_seconds=%.2f\n", percent, seconds);
     return ok(hearsay_log(t->h, "test_accuracy", percent));
 }
@@ -205,7 +223,7 @@ int main(int argc, char **argv)
     bool done =
         ok(hearsay_open_with(&t.h, argv[1], argc - 2, argv + 2)) && prepare(&t) && train(&t);
     hearsay_close(t.h);
-    free(t.network);
+    close_network(&t.network);
     free(t.shard.samples);
     free_dataset(&t.train);
     free_dataset(&t.test);

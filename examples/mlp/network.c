@@ -1,14 +1,12 @@
 #include "network.h"
 
 #include "random.h"
+#include "softmax.h"
 
-#include <cblas.h>
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
+/* ---- Setting up ---- */
 
 /* Gives each pixel a mean of 0 and a deviation near 1, without blowing up the blank corners. */
-static void fit_scaling(network *n, const dataset *data)
+static bool fit_scaling(network *n, const dataset *data)
 {
     static const double LEAST_DEVIATION = 25;
     double sum[PIXELS] = {0}, squares[PIXELS] = {0};
@@ -19,128 +17,149 @@ static void fit_scaling(network *n, const dataset *data)
             squares[i] += pixel * pixel;
         }
     }
+    float means[PIXELS], scales[PIXELS];
     for (int i = 0; i < PIXELS; i++) {
         double mean = sum[i] / data->count, variance = squares[i] / data->count - mean * mean;
-        n->pixel_mean[i] = (float)mean;
-        n->pixel_scale[i] = (float)(1 / sqrt(variance + LEAST_DEVIATION * LEAST_DEVIATION));
+        means[i] = (float)mean;
+        scales[i] = (float)(1 / sqrt(variance + LEAST_DEVIATION * LEAST_DEVIATION));
     }
+    return n->on->copy(n->at->pixel_mean, means, sizeof means) &&
+           n->on->copy(n->at->pixel_scale, scales, sizeof scales);
 }
 
-static void randomise(float *w, int outputs, int inputs, uint64_t *random)
+static bool randomise(network *n, float *w, int outputs, int inputs, uint64_t *random)
 {
+    static float values[HIDDEN * PIXELS];
     float bound = 1 / sqrtf((float)inputs);
     for (int i = 0; i < outputs * inputs; i++)
-        w[i] = bound * ((float)(next_random(random) >> 40) * 0x1p-23F - 1);
+        values[i] = bound * ((float)(next_random(random) >> 40) * 0x1p-23F - 1);
+    return n->on->copy(w, values, (size_t)outputs * inputs * sizeof *w);
 }
 
-network *new_network(const dataset *train, uint64_t seed)
+static bool place(const backend *on, images *to, const dataset *from)
 {
-    network *n = calloc(1, sizeof *n);
-    if (n) {
-        fit_scaling(n, train);
-        randomise(n->value.w1, HIDDEN, PIXELS, &seed);
-        randomise(n->value.w2, CLASSES, HIDDEN, &seed);
-    }
-    return n;
+    size_t count = (size_t)from->count;
+    *to = (images){on->allocate(count * PIXELS), on->allocate(count),
+                   on->allocate(count * sizeof(int))};
+    return to->pixels && to->labels && to->order &&
+           on->copy(to->pixels, from->pixels, count * PIXELS) &&
+           on->copy(to->labels, from->labels, count);
 }
 
-static void load_image(network *n, int row, const dataset *data, int sample)
+bool open_network(network *n, const backend *on, const dataset *train, const dataset *test,
+                  uint64_t seed)
 {
-    const uint8_t *pixels = data->pixels + (size_t)sample * PIXELS;
-    for (int i = 0; i < PIXELS; i++)
-        n->input[row * PIXELS + i] = ((float)pixels[i] - n->pixel_mean[i]) * n->pixel_scale[i];
+    *n = (network){on, on->allocate(sizeof(arrays))};
+    return n->at && place(on, &n->train, train) && place(on, &n->test, test) &&
+           fit_scaling(n, train) && randomise(n, n->at->value.w1, HIDDEN, PIXELS, &seed) &&
+           randomise(n, n->at->value.w2, CLASSES, HIDDEN, &seed);
+}
+
+void close_network(network *n)
+{
+    if (!n->on)
+        return;
+    void *all[] = {n->at,          n->train.pixels, n->train.labels, n->train.order,
+                   n->test.pixels, n->test.labels,  n->test.order};
+    for (size_t i = 0; i < sizeof all / sizeof *all; i++)
+        n->on->release(all[i]);
+    n->on->close();
+}
+
+/* ---- Training ---- */
+
+static factor plain(const float *matrix)
+{
+    return (factor){matrix, false};
+}
+
+static factor transposed(const float *matrix)
+{
+    return (factor){matrix, true};
 }
 
 /* y = x·wᵀ + b */
-static void layer(float *y, const float *x, const float *w, const float *b, int batch, int inputs,
-                  int outputs)
+static void layer(const backend *on, float *y, const float *x, const float *w, const float *b,
+                  int rows, int inputs, int outputs)
 {
-    for (int row = 0; row < batch; row++)
-        memcpy(&y[row * outputs], b, (size_t)outputs * sizeof *b);
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, batch, outputs, inputs, 1, x, inputs, w,
-                inputs, 1, y, outputs);
+    on->repeat_row(y, b, rows, outputs);
+    on->multiply(y, plain(x), transposed(w), 1, rows, outputs, inputs);
 }
 
 /* dw = dyᵀ·x, and db sums the rows of dy */
-static void layer_gradient(float *dw, float *db, const float *dy, const float *x, int batch,
-                           int inputs, int outputs)
+static void layer_gradient(const backend *on, float *dw, float *db, const float *dy, const float *x,
+                           int rows, int inputs, int outputs)
 {
-    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, outputs, inputs, batch, 1, dy, outputs, x,
-                inputs, 0, dw, inputs);
-    memset(db, 0, (size_t)outputs * sizeof *db);
-    for (int row = 0; row < batch; row++)
-        for (int i = 0; i < outputs; i++)
-            db[i] += dy[row * outputs + i];
+    on->multiply(dw, transposed(dy), plain(x), 0, outputs, inputs, rows);
+    on->sum_rows(db, dy, rows, outputs);
 }
 
-static void forward(network *n, int batch)
+static batch forward(network *n, const images *from, int first, int rows)
 {
-    layer(n->hidden, n->input, n->value.w1, n->value.b1, batch, PIXELS, HIDDEN);
-    for (int i = 0; i < batch * HIDDEN; i++)
-        n->hidden[i] = n->hidden[i] > 0 ? n->hidden[i] : 0;
-    layer(n->output, n->hidden, n->value.w2, n->value.b2, batch, HIDDEN, CLASSES);
+    arrays *a = n->at;
+    batch b = {from->pixels,  from->labels,   from->order + first,
+               a->pixel_mean, a->pixel_scale, rows};
+    n->on->load_images(a->input, b);
+    layer(n->on, a->hidden, a->input, a->value.w1, a->value.b1, rows, PIXELS, HIDDEN);
+    n->on->rectify(a->hidden, a->hidden, rows * HIDDEN);
+    layer(n->on, a->output, a->hidden, a->value.w2, a->value.b2, rows, HIDDEN, CLASSES);
+    return b;
 }
 
-static int likeliest(const float *scores)
+bool begin_epoch(network *n, const int *samples, int count)
 {
-    int best = 0;
-    for (int i = 1; i < CLASSES; i++)
-        best = scores[i] > scores[best] ? i : best;
-    return best;
+    static const double zeros[LARGEST_BATCH];
+    return n->on->copy(n->train.order, samples, (size_t)count * sizeof *samples) &&
+           n->on->copy(n->at->losses, zeros, sizeof zeros);
 }
 
-/* Returns the cross-entropy, and replaces the scores by its gradient times `weight`. */
-static double softmax_loss(float *scores, int label, float weight)
+void backpropagate(network *n, int first, int rows)
 {
-    float top = scores[likeliest(scores)], right = scores[label] - top, total = 0;
-    for (int i = 0; i < CLASSES; i++) {
-        scores[i] = expf(scores[i] - top);
-        total += scores[i];
-    }
-    for (int i = 0; i < CLASSES; i++)
-        scores[i] = weight * (scores[i] / total - (float)(i == label));
-    return logf(total) - right;
-}
-
-double backpropagate(network *n, const dataset *data, const int *samples, int batch)
-{
-    for (int row = 0; row < batch; row++)
-        load_image(n, row, data, samples[row]);
-    forward(n, batch);
-    double loss = 0;
-    for (int row = 0; row < batch; row++)
-        loss +=
-            softmax_loss(&n->output[row * CLASSES], data->labels[samples[row]], 1 / (float)batch);
-
-    layer_gradient(n->grad.w2, n->grad.b2, n->output, n->hidden, batch, HIDDEN, CLASSES);
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, batch, HIDDEN, CLASSES, 1, n->output,
-                CLASSES, n->value.w2, HIDDEN, 0, n->hidden_grad, HIDDEN);
-    for (int i = 0; i < batch * HIDDEN; i++)
-        n->hidden_grad[i] *= (float)(n->hidden[i] > 0);
-    layer_gradient(n->grad.w1, n->grad.b1, n->hidden_grad, n->input, batch, PIXELS, HIDDEN);
-    return loss / batch;
+    const backend *on = n->on;
+    arrays *a = n->at;
+    on->softmax_loss(a->output, a->losses, forward(n, &n->train, first, rows));
+    layer_gradient(on, a->grad.w2, a->grad.b2, a->output, a->hidden, rows, HIDDEN, CLASSES);
+    on->multiply(a->hidden_grad, plain(a->output), plain(a->value.w2), 0, rows, HIDDEN, CLASSES);
+    on->rectify(a->hidden_grad, a->hidden, rows * HIDDEN);
+    layer_gradient(on, a->grad.w1, a->grad.b1, a->hidden_grad, a->input, rows, PIXELS, HIDDEN);
 }
 
 void descend(network *n, float lr, float momentum)
 {
-    float *value = (float *)&n->value, *velocity = (float *)&n->velocity;
-    const float *grad = (const float *)&n->grad;
-    for (size_t i = 0; i < sizeof(weights) / sizeof(float); i++) {
-        velocity[i] = momentum * velocity[i] + grad[i];
-        value[i] -= lr * velocity[i];
-    }
+    arrays *a = n->at;
+    n->on->descend((float *)&a->value, (float *)&a->velocity, (const float *)&a->grad,
+                   sizeof(weights) / sizeof(float), lr, momentum);
 }
 
-double accuracy(network *n, const dataset *data)
+/* ---- Reading results, which waits for the backend ---- */
+
+bool read_loss(network *n, double *total)
 {
-    int right = 0;
-    for (int first = 0; first < data->count; first += LARGEST_BATCH) {
-        int batch = data->count - first < LARGEST_BATCH ? data->count - first : LARGEST_BATCH;
-        for (int row = 0; row < batch; row++)
-            load_image(n, row, data, first + row);
-        forward(n, batch);
-        for (int row = 0; row < batch; row++)
-            right += likeliest(&n->output[row * CLASSES]) == data->labels[first + row];
+    double losses[LARGEST_BATCH];
+    if (!n->on->copy(losses, n->at->losses, sizeof losses))
+        return false;
+    *total = 0;
+    for (int row = 0; row < LARGEST_BATCH; row++)
+        *total += losses[row];
+    return true;
+}
+
+bool test_accuracy(network *n, const dataset *test, double *percent)
+{
+    int right = 0, order[LARGEST_BATCH];
+    float scores[LARGEST_BATCH * CLASSES];
+    for (int first = 0; first < test->count; first += LARGEST_BATCH) {
+        int rows = test->count - first < LARGEST_BATCH ? test->count - first : LARGEST_BATCH;
+        for (int row = 0; row < rows; row++)
+            order[row] = first + row;
+        if (!n->on->copy(n->test.order, order, (size_t)rows * sizeof *order))
+            return false;
+        forward(n, &n->test, 0, rows);
+        if (!n->on->copy(scores, n->at->output, sizeof scores))
+            return false;
+        for (int row = 0; row < rows; row++)
+            right += likeliest(&scores[row * CLASSES]) == test->labels[first + row];
     }
-    return 100.0 * right / data->count;
+    *percent = 100.0 * right / test->count;
+    return true;
 }

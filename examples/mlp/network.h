@@ -1,7 +1,8 @@
-/* A 784-256-10 perceptron with a ReLU and a softmax, trained by SGD with momentum. */
+/* A 784-256-10 perceptron with a ReLU and a softmax, trained by SGD with momentum.
+ * All of it, and the images, stay in the backend's memory. */
 #pragma once
 
-#include "dataset.h"
+#include "backend.h"
 
 enum { HIDDEN = 256, LARGEST_BATCH = 1024 };
 
@@ -15,15 +16,35 @@ typedef struct {
     float pixel_mean[PIXELS], pixel_scale[PIXELS];
     float input[LARGEST_BATCH * PIXELS], output[LARGEST_BATCH * CLASSES];
     float hidden[LARGEST_BATCH * HIDDEN], hidden_grad[LARGEST_BATCH * HIDDEN];
+    double losses[LARGEST_BATCH];
+} arrays;
+
+typedef struct {
+    uint8_t *pixels, *labels;
+    int *order;
+} images;
+
+typedef struct {
+    const backend *on;
+    arrays *at;
+    images train, test;
 } network;
 
-/* For `free`. NULL if memory runs out. */
-network *new_network(const dataset *train, uint64_t seed);
+/* As with the backend, false means that the reason is on standard error. */
+bool open_network(network *, const backend *, const dataset *train, const dataset *test,
+                  uint64_t seed);
+/* Also after a failure, and for a zeroed one. */
+void close_network(network *);
 
-/* Sets the gradient of the batch's mean loss, and returns that loss. */
-double backpropagate(network *, const dataset *, const int *samples, int batch);
+/* Takes the order of the training images, and forgets the losses. */
+bool begin_epoch(network *, const int *samples, int count);
+
+/* Sets the gradient of the mean loss over these images of that order. */
+void backpropagate(network *, int first, int rows);
 
 void descend(network *, float lr, float momentum);
 
-/* In percent. */
-double accuracy(network *, const dataset *);
+/* The sum of this epoch's mean losses. */
+bool read_loss(network *, double *total);
+
+bool test_accuracy(network *, const dataset *test, double *percent);

@@ -28,7 +28,7 @@ static struct {
     rank_program *run;
 } programs[128];
 static size_t program_count;
-static hearsay_session *latest;
+static _Thread_local hearsay_session *latest;
 
 void register_rank_program(const char *name, rank_program *run)
 {

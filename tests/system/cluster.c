@@ -79,6 +79,25 @@ Test(cluster, a_script_that_forgets_srun_is_told_and_steps_of_one_job_do_not_mee
         expect_text(read_file(format("step%d", i)), "rank 3: y = 2.00x -1.00");
 }
 
+Test(cluster, ranks_get_their_own_gpus_with_and_without_slurms_binding)
+{
+    const char *cases[][2] = {
+        {"--gpus-per-node=4", "0123"},
+        {"--gpus-per-node=4 --distribution=cyclic", "0123"},
+        {"--gpus-per-task=1", "0123"},
+        {"--gpus-per-node=4 --gpu-bind=map_gpu:3,2,1,0", "3210"},
+        {"--gpus-per-node=4 --gpu-bind=mask_gpu:0x3,0xc,0x3,0xc", "0213"},
+    };
+    for (size_t i = 0; i < HS_COUNT(cases); i++) {
+        process p = shell(ON_HEAD "srun -N2 -n8 %s %s", cases[i][0], rank_command("choose_a_gpu"));
+        expect_success(p);
+        for (int rank = 0; rank < 8; rank++)
+            expect_text(p.output,
+                        format("rank %d has GPU %c\n", rank,
+                               cases[i][1][strstr(cases[i][0], "cyclic") ? rank / 2 : rank % 4]));
+    }
+}
+
 Test(cluster, a_bridge_that_leads_nowhere_is_passed_over)
 {
     /* As with Docker, every host has the same address on the bridge. The second decoy looks like

@@ -44,6 +44,43 @@ Test(examples, the_mlp_learns_and_its_seed_decides_the_result, .init = need_data
     cr_expect_str_neq(train("run.seed=2"), first);
 }
 
+/* The backends differ only in the rounding of their products, and a few steps show any more. */
+Test(examples, the_mlp_on_the_emulated_gpu_learns_as_on_the_cpu, .init = need_data)
+{
+    /* Both parts are the 10,000 test images. */
+    expect_success(shell("mkdir d; for f in " DATA "/t10k*; do ln -s $f d; "
+                         "ln -s $f d/train${f##*t10k}; done"));
+    process runs[2];
+    for (int i = 0; i < 2; i++) {
+        runs[i] = shell(HEARSAY " run -n 2 -- %s " CONFIGS "/choco.ini train.data=d train.epochs=1 "
+                                "train.batch=200 train.evaluate=yes run.output=%d train.device=%s",
+                        i ? BUILD_DIR "/bin/emulated-mlp" : MLP, i, i ? "cuda" : "cpu");
+        expect_success(runs[i]);
+    }
+    cr_expect_gt(number_after(runs[1].output, "test_accuracy="), 70);
+    const char *labels[] = {"loss=", "mean_model_accuracy=", "test_accuracy="};
+    for (size_t i = 0; i < HS_COUNT(labels); i++)
+        cr_expect_float_eq(number_after(runs[1].output, labels[i]) /
+                               number_after(runs[0].output, labels[i]),
+                           1, 0.003, "%s%s", runs[0].output, runs[1].output);
+    cr_expect_gt(number_after(read_file("1/metrics.0.jsonl"), "\"bytes_to_gpu\":"), 1e5);
+}
+
+Test(examples, asking_for_a_gpu_that_is_not_there_is_a_clear_error)
+{
+    process p = shell("CUDA_VISIBLE_DEVICES= " MLP " " CONFIGS "/none.ini train.device=cuda");
+    cr_expect_eq(p.status, 1);
+    expect_text(p.output, "train.device = cuda: rank 0 on this host: no usable GPU: ");
+}
+
+Test(examples, a_program_with_host_tensors_loads_no_cuda_library)
+{
+    process p = shell("LD_LIBRARY_PATH=" BUILD_DIR "/emulator:$LD_LIBRARY_PATH LD_DEBUG=files " LINE
+                      " " CONFIGS "/none.ini 2>&1 | grep 'calling init'");
+    expect_text(p.output, "libhearsay");
+    cr_expect_null(strstr(p.output, "libcuda"), "%s", p.output);
+}
+
 Test(examples, a_sorted_shard_holds_half_of_the_classes, .init = need_data)
 {
     /* Telling five classes apart is easier than ten, and no use for the other five. */
@@ -91,6 +128,7 @@ Test(examples, the_mlp_refuses_a_bad_setting)
         {"train.epoch=1", "no key 'epoch' in [train]; the nearest is 'epochs'"},
         {"train.shard=sorted", "the nearest is 'shards'"},
         {"train.lr=fast", "train.lr is 'fast', but it must be a number"},
+        {"train.device=gpu", "train.device must be cpu or cuda"},
         {"train.batch=0", "train.batch"},
         {"epochs=1", "section.key=value"},
     };

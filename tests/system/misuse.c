@@ -40,6 +40,8 @@ Test(misuse, null_arguments)
 
     h = open_alone("none");
     expect_refusal(hearsay_add_tensor(h, NULL), "NULL");
+    expect_refusal(hearsay_choose_gpu(h, NULL), "NULL");
+    expect_refusal(hearsay_set_stream(NULL, NULL), "NULL");
     expect_refusal(hearsay_average(h, NULL, 2), "NULL");
     expect_refusal(hearsay_get_int(h, "train.epochs", NULL), "a place for the value");
     expect_refusal(hearsay_get_int(h, "epochs", &(int64_t){0}), "such as");
@@ -66,6 +68,10 @@ Test(misuse, bad_tensors)
         {{"b", x + 8, .count = 6, .shape = {2, 4}}, "shape"},
         {{"b", x + 8, .count = 1, .type = 9}, "type"},
         {{"b", x + 8, grad + 8, 1, .kind = HEARSAY_STATISTIC}, "cannot have a gradient"},
+        {{"b", x + 8, .count = 1, .master = x + 9}, "has a master copy, but is float32 itself"},
+        {{"b", x + 9, .count = 2, HEARSAY_BFLOAT16, .master = x + 8},
+         "master copy that overlaps its data"},
+        {{"b", x + 8, .count = 1, HEARSAY_FLOAT16, .master = x + 7}, "'b' overlaps tensor 'w'"},
         {{"b", x + 8, .count = 1, .reserved = {0, 1}}, "reserved"},
     };
     hearsay_session *h = open_alone("gossip");
@@ -100,6 +106,7 @@ Test(misuse, calls_out_of_order)
 
     expect_ok(hearsay_start(h));
     expect_refusal(hearsay_start(h), "after hearsay_start");
+    expect_refusal(hearsay_choose_gpu(h, &(int){0}), "after hearsay_start");
     expect_refusal(hearsay_add_tensor(h, &(hearsay_tensor){"late"}), "after hearsay_start");
     expect_refusal(hearsay_after_update(h, 0.1), "without hearsay_after_backward");
     expect_ok(hearsay_after_backward(h));

@@ -1,5 +1,6 @@
 /* Values that expose the order of a sum, a narrow index, or a statistic mixed like a weight. */
 #include "base/floats.h"
+#include "tests/gpu/twin.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
@@ -138,25 +139,59 @@ Test(numbers, a_statistic_is_plainly_averaged_under_every_algorithm)
     run_job((job){"average_a_statistic", 3, "transport.provider=net"});
 }
 
+/* Odd ranks have theirs on the GPU. */
 RANK_PROGRAM(average_halves)
 {
     hearsay_session *h = open_session("algorithm.name=local_sgd");
-    uint16_t fp16[2] = {0}, bf16 = 0;
-    ok(hearsay_add_tensor(h, &(hearsay_tensor){"fp16", fp16, NULL, 2, HEARSAY_FLOAT16}));
-    ok(hearsay_add_tensor(h, &(hearsay_tensor){"bf16", &bf16, NULL, 1, HEARSAY_BFLOAT16}));
-    ok(hearsay_start(h));
-    fp16[0] = hs_narrow(60000, HEARSAY_FLOAT16);
-    fp16[1] = 1;
-    bf16 = hs_narrow((float)hearsay_rank(h), HEARSAY_BFLOAT16);
-    ok(hearsay_after_update(h, 0.1));
-    REQUIRE(hs_widen(fp16[0], HEARSAY_FLOAT16) == 60000 && fp16[1] == 1);
-    REQUIRE(hs_widen(bf16, HEARSAY_BFLOAT16) == 3.5F);
+    bool on_gpu = hearsay_rank(h) % 2;
+    twin t = open_twin(h, sizeof(uint16_t[3]), on_gpu ? ON_OWN_STREAM : ON_HOST);
+    uint16_t *own = (uint16_t *)t.host, *given = twin_place(&t, 0, t.bytes, on_gpu);
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"fp16", given, NULL, 2, HEARSAY_FLOAT16}));
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"bf16", given + 2, NULL, 1, HEARSAY_BFLOAT16}));
+    AROUND(&t, hearsay_start(h));
+    own[0] = hs_narrow(60000, HEARSAY_FLOAT16);
+    own[1] = 1;
+    own[2] = hs_narrow((float)hearsay_rank(h), HEARSAY_BFLOAT16);
+    AROUND(&t, hearsay_after_update(h, 0.1));
+    REQUIRE(hs_widen(own[0], HEARSAY_FLOAT16) == 60000 && own[1] == 1);
+    REQUIRE(hs_widen(own[2], HEARSAY_BFLOAT16) == 3.5F);
     close_session(h);
+    close_twin(&t);
 }
 
 Test(numbers, the_mean_of_16_bit_tensors_neither_overflows_nor_underflows)
 {
     run_job((job){"average_halves", 8, "transport.provider=net"});
+}
+
+/* The ranks' masters differ by less than bf16 can show, on either side of one of its ties. */
+RANK_PROGRAM(mix_a_master_copy)
+{
+    hearsay_session *h = open_session("algorithm.name=local_sgd");
+    bool on_gpu = strcmp(argument, "gpu") == 0;
+    struct arrays {
+        float master;
+        uint16_t weight;
+    };
+    twin t = open_twin(h, sizeof(struct arrays), on_gpu ? ON_OWN_STREAM : ON_HOST);
+    struct arrays *own = (void *)t.host, *given = twin_place(&t, 0, sizeof *own, on_gpu);
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"w", &given->weight, NULL, 1, HEARSAY_BFLOAT16,
+                                               .master = &given->master}));
+    own->master = hearsay_rank(h) == 0 ? 3.001F : 7;
+    AROUND(&t, hearsay_start(h));
+    REQUIRE(own->master == 3.001F && hs_widen(own->weight, HEARSAY_BFLOAT16) == 3);
+    own->master = 1 + (hearsay_rank(h) == 0 ? 0x3p-10F : 0x7p-10F);
+    own->weight = hs_narrow(own->master, HEARSAY_BFLOAT16);
+    AROUND(&t, hearsay_after_update(h, 0.1));
+    REQUIRE(own->master == 1 + 0x5p-10F && hs_widen(own->weight, HEARSAY_BFLOAT16) == 1 + 0x1p-7F);
+    close_session(h);
+    close_twin(&t);
+}
+
+Test(numbers, a_master_copy_is_mixed_and_the_weights_are_rounded_from_it)
+{
+    run_job((job){"mix_a_master_copy", 2, .argument = "host"});
+    run_job((job){"mix_a_master_copy", 2, .argument = "gpu"});
 }
 
 RANK_PROGRAM(average_a_huge_model)

@@ -42,8 +42,6 @@ Test(package, a_program_builds_with_cmake_and_trains, .init = install)
 
 Test(package, the_header_is_cpp_too)
 {
-    if (shell("command -v c++").status != 0)
-        cr_skip_test("there is no C++ compiler");
     process p = shell("c++ -std=c++11 -pedantic -Wall -Werror -fsyntax-only -x c++ " SOURCE_DIR
                       "/include/hearsay.h");
     expect_success(p);

@@ -1,4 +1,4 @@
-#include "tests/unit/kernels_support.h"
+#include "tests/parity/support.h"
 
 #include "gpu/gpu.h"
 
@@ -9,11 +9,11 @@
 
 enum { GUARD = 256, JUNK = 0xa5 };
 
-#define AROUND(size) (size) - 1, (size), (size) + 1
+#define NEAR(size) (size) - 1, (size), (size) + 1
 
 const size_t kernel_sizes[] = {
-    1,           2,           AROUND(4),    AROUND(8),    AROUND(32),   AROUND(128),
-    AROUND(256), AROUND(512), AROUND(1024), AROUND(4096), AROUND(8192), AROUND(HS_BLOCK),
+    1,         2,         NEAR(4),    NEAR(8),    NEAR(32),   NEAR(128),
+    NEAR(256), NEAR(512), NEAR(1024), NEAR(4096), NEAR(8192), NEAR(HS_BLOCK),
 };
 const size_t kernel_size_count = HS_COUNT(kernel_sizes);
 
@@ -27,11 +27,22 @@ void kernel_case(const char *format, ...)
     va_end(arguments);
 }
 
-void kernel_run_on_gpu(void (*body)(hs_device *))
+void kernel_fail(const char *format, ...)
+{
+    char what[512], why[HS_ERROR_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(what, sizeof what, format, arguments);
+    va_end(arguments);
+    snprintf(why, sizeof why, "%s: %s (last error: %s)", current_case, what, hearsay_last_error());
+    kernel_stop(true, why);
+}
+
+void kernel_run_on_gpu(kernel_test *body)
 {
     hs_device *device;
-    if (hs_gpu_open(&device, 0) < 0)
-        cr_skip_test("%s", hearsay_last_error());
+    current_case[0] = '\0';
+    CHECK(hs_gpu_open(&device, 0) == HEARSAY_OK);
     body(device);
     hs_gpu_close(device);
 }
@@ -39,8 +50,7 @@ void kernel_run_on_gpu(void (*body)(hs_device *))
 void *kernel_host_memory(size_t count, size_t size)
 {
     void *memory = hs_allocate(count, size, "a test's data");
-    if (!memory)
-        cr_assert_fail("%s", hearsay_last_error());
+    CHECK(memory);
     return memory;
 }
 
@@ -49,8 +59,7 @@ static kernel_buffer upload(hs_device *device, const void *contents, size_t byte
 {
     size_t total = GUARD + shift + bytes + after;
     char *memory = device->allocate(device, total, "a test's buffer");
-    if (!memory)
-        cr_assert_fail("%s: %s", current_case, hearsay_last_error());
+    CHECK(memory);
     size_t before = GUARD + shift;
     char *image = kernel_host_memory(total, 1);
     memset(image, JUNK, total);
@@ -77,15 +86,14 @@ static unsigned char *download(kernel_buffer b, const char *what)
     size_t total = b.before + b.bytes + b.after;
     unsigned char *image = kernel_host_memory(total, 1);
     b.device->copy(b.device, image, b.memory, total);
-    if (b.device->wait(b.device) != HEARSAY_OK)
-        cr_assert_fail("%s: %s", current_case, hearsay_last_error());
+    CHECK(b.device->wait(b.device) == HEARSAY_OK);
     b.device->release(b.device, b.memory);
     for (size_t i = 0; i < b.before; i++)
         if (image[i] != JUNK)
-            cr_assert_fail("%s: a write %zu bytes before %s", current_case, b.before - i, what);
+            kernel_fail("a write %zu bytes before %s", b.before - i, what);
     for (size_t i = 0; i < b.after; i++)
         if (image[b.before + b.bytes + i] != JUNK)
-            cr_assert_fail("%s: a write %zu bytes after %s", current_case, i, what);
+            kernel_fail("a write %zu bytes after %s", i, what);
     return image;
 }
 
@@ -102,8 +110,7 @@ void kernel_expect_bytes(kernel_buffer b, const void *expected, const char *what
         size_t i = 0;
         while (got[i] == wanted[i])
             i++;
-        cr_assert_fail("%s: byte %zu of %s is 0x%02x, not 0x%02x", current_case, i, what, got[i],
-                       wanted[i]);
+        kernel_fail("byte %zu of %s is 0x%02x, not 0x%02x", i, what, got[i], wanted[i]);
     }
     free(image);
 }
@@ -115,8 +122,7 @@ void kernel_expect_floats(kernel_buffer b, const float *expected, const char *wh
         float got;
         memcpy(&got, image + b.before + i * sizeof got, sizeof got);
         if (hs_bits(got) != hs_bits(expected[i]) && !(isnan(got) && isnan(expected[i])))
-            cr_assert_fail("%s: entry %zu of %s is %a, not %a", current_case, i, what, got,
-                           expected[i]);
+            kernel_fail("entry %zu of %s is %a, not %a", i, what, got, expected[i]);
     }
     free(image);
 }

@@ -1,5 +1,5 @@
 /* Sign compression, against the order of summation that the device table documents. */
-#include "tests/unit/kernels_support.h"
+#include "tests/parity/support.h"
 
 #include <math.h>
 
@@ -107,7 +107,7 @@ KERNEL_TEST(kernels_sign, totals_are_added_in_order)
         tipped += scale_of(x, base, count) > 1 / (float)count;
         check(device, x, base, count, 0, 0);
     }
-    cr_assert(0 < tipped && tipped < (int)HS_COUNT(small_runs), "the order must matter");
+    CHECK(0 < tipped && tipped < (int)HS_COUNT(small_runs)); /* the order must matter */
 }
 
 KERNEL_TEST(kernels_sign, zeros_are_positive_and_subnormals_count)

@@ -1,5 +1,5 @@
 /* Mixing, against one whole mix after another. */
-#include "tests/unit/kernels_support.h"
+#include "tests/parity/support.h"
 
 enum { VECTORS = 4, NONE = -1 };
 

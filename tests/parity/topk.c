@@ -1,5 +1,5 @@
 /* Top-k against a sort, and adding its result to a vector. */
-#include "tests/unit/kernels_support.h"
+#include "tests/parity/support.h"
 
 #include "base/sampling.h"
 
@@ -139,7 +139,7 @@ KERNEL_TEST(kernels_topk, every_alignment)
 KERNEL_TEST(kernels_topk, a_vector_with_a_longer_stride)
 {
     enum { COUNT = 1100001 };
-    cr_assert_gt(hs_plan_sampling(COUNT, COUNT / 100).stride, hs_plan_sampling(LONG, 1).stride);
+    CHECK(hs_plan_sampling(COUNT, COUNT / 100).stride > hs_plan_sampling(LONG, 1).stride);
     check(device, "random", random_input(COUNT), KS(COUNT / 100));
 }
 
@@ -203,7 +203,7 @@ KERNEL_TEST(kernels_topk, the_sampled_bound_is_too_high)
 {
     enum { K = 1000 };
     hs_sampling plan = hs_plan_sampling(LONG, K);
-    cr_assert(plan.samples > 0 && plan.rank < K);
+    CHECK(plan.samples > 0 && plan.rank < K);
     check(device, "only samples survive", against_the_samples(plan, 0), KS(K));
     check(device, "one too few survive", against_the_samples(plan, K - plan.rank - 1), KS(K));
     check(device, "just enough survive", against_the_samples(plan, K - plan.rank), KS(K));
@@ -213,7 +213,7 @@ KERNEL_TEST(kernels_topk, the_sampled_bound_is_too_low)
 {
     enum { K = 1000 };
     hs_sampling plan = hs_plan_sampling(LONG, K);
-    cr_assert(plan.samples > 0 && plan.capacity < LONG / 4);
+    CHECK(plan.samples > 0 && plan.capacity < LONG / 4);
     check(device, "nearly all survive", against_the_samples(plan, LONG), KS(K));
     /* A device has room for the plan's capacity and one of its tiles. */
     for (size_t tile = 4096; tile <= 8192; tile *= 2)
@@ -225,6 +225,6 @@ KERNEL_TEST(kernels_topk, the_sampled_bound_is_too_low)
 KERNEL_TEST(kernels_topk, scratch_is_far_smaller_than_the_vector)
 {
     size_t count = (size_t)1 << 33, bytes = count * sizeof(float);
-    cr_assert_lt(device->topk_scratch(count, 1), bytes / 200);
-    cr_assert_lt(device->topk_scratch(count, count / 100), bytes / 30);
+    CHECK(device->topk_scratch(count, 1) < bytes / 200);
+    CHECK(device->topk_scratch(count, count / 100) < bytes / 30);
 }

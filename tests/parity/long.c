@@ -1,12 +1,12 @@
 /* Vectors too long for a float's or an int's indices. They start as the device's zeroed memory, and
  * only a few entries are set or read, so that the host's untouched pages cost nothing. */
-#include "tests/unit/kernels_support.h"
+#include "tests/parity/support.h"
 
 static void *zeroed(hs_device *device, size_t count, size_t size)
 {
     void *memory = device->allocate(device, count * size, "a long vector");
     if (!memory)
-        cr_skip_test("%s", hearsay_last_error());
+        kernel_skip(hearsay_last_error());
     return memory;
 }
 
@@ -20,7 +20,7 @@ static bool holds(hs_device *device, const void *memory, const void *expected, s
 {
     void *got = kernel_host_memory(bytes, 1);
     device->copy(device, got, memory, bytes);
-    cr_assert_eq(device->wait(device), HEARSAY_OK, "%s", hearsay_last_error());
+    CHECK(device->wait(device) == HEARSAY_OK);
     bool same = memcmp(got, expected, bytes) == 0;
     free(got);
     return same;
@@ -53,8 +53,8 @@ static void check_lone_entry(hs_device *device, size_t count, size_t index)
     kernel_expect_floats(values, (float[]){0, -3}, "the values");
     kernel_expect_bytes(offsets, (uint16_t[]){0, (uint16_t)(index % HS_BLOCK)}, "the offsets");
     kernel_release(scratch, "the scratch");
-    cr_assert(is(device, sum + index, -6));
-    cr_assert(is(device, sum + index - 1, 0));
+    CHECK(is(device, sum + index, -6));
+    CHECK(is(device, sum + index - 1, 0));
     free(expected);
     device->release(device, x);
     device->release(device, sum);
@@ -76,19 +76,18 @@ static void check_signs_and_mix(hs_device *device, size_t count)
     float scale = (float)(0x1p31 / (double)count);
 
     device->sign(device, (hs_difference){x, sum, count}, signs, scratch);
-    cr_assert(is(device, signs.scale, scale));
-    cr_assert(
-        holds(device, signs.bits + last / 32, &(uint32_t){1U << last % 32}, sizeof(uint32_t)));
+    CHECK(is(device, signs.scale, scale));
+    CHECK(holds(device, signs.bits + last / 32, &(uint32_t){1U << last % 32}, sizeof(uint32_t)));
 
     device->add_signs(device, sum, count, 2, signs);
-    cr_assert(is(device, sum, 2 * scale));
-    cr_assert(is(device, sum + last - 1, 2 * scale));
-    cr_assert(is(device, sum + last, -2 * scale));
+    CHECK(is(device, sum, 2 * scale));
+    CHECK(is(device, sum + last - 1, 2 * scale));
+    CHECK(is(device, sum + last, -2 * scale));
 
     device->mix(device, &(hs_mix){sum, 2, sum, 0x1p-31F, x, NULL}, 1, count);
-    cr_assert(is(device, sum, 4 * scale));
-    cr_assert(is(device, sum + last - 1, 4 * scale));
-    cr_assert(is(device, sum + last, -4 * scale - 1));
+    CHECK(is(device, sum, 4 * scale));
+    CHECK(is(device, sum + last - 1, 4 * scale));
+    CHECK(is(device, sum + last, -4 * scale - 1));
 
     void *all[] = {x, sum, signs.scale, signs.bits, scratch};
     for (size_t i = 0; i < HS_COUNT(all); i++)
@@ -114,10 +113,9 @@ static void check_flatten(hs_device *device, size_t count, bool back)
         set(device, single, 7);
         device->flatten(device, flat, count, table.data, HS_COUNT(segments));
     }
-    cr_assert(holds(device, flat + last - 2, (float[]){0, 1.5F, 7}, 3 * sizeof(float)));
-    cr_assert(
-        holds(device, halves + last - 2, (uint16_t[]){0, one_and_a_half}, 2 * sizeof *halves));
-    cr_assert(is(device, single, 7));
+    CHECK(holds(device, flat + last - 2, (float[]){0, 1.5F, 7}, 3 * sizeof(float)));
+    CHECK(holds(device, halves + last - 2, (uint16_t[]){0, one_and_a_half}, 2 * sizeof *halves));
+    CHECK(is(device, single, 7));
     kernel_release(table, "the table");
     device->release(device, flat);
     device->release(device, single);
@@ -128,8 +126,7 @@ KERNEL_TEST(kernels_long, more_than_2_to_the_31_entries)
 {
     const char *wanted = getenv("HEARSAY_TEST_HUGE");
     if (!wanted || strcmp(wanted, "1") != 0)
-        cr_skip_test(
-            "needs 9 GB for each device at once (18 GB on a GPU): set HEARSAY_TEST_HUGE=1");
+        kernel_skip("needs 9 GB for each device at once (18 GB on a GPU): set HEARSAY_TEST_HUGE=1");
     size_t count = ((size_t)1 << 31) + HS_BLOCK + 5;
     check_lone_entry(device, count, count - 1);
     check_signs_and_mix(device, count);

@@ -1,18 +1,48 @@
-/* Runs a case on every device, with buffers that show a write out of bounds. */
+/* The parity suite: one case runs on every device, with buffers that show a write out of bounds.
+ *
+ * Criterion runs it on the CPU's tables and the emulator. tests/gpu-check runs the same cases on a
+ * real GPU, and is built WITHOUT_CRITERION.
+ */
 #pragma once
 
 #include "base/device.h"
+#include "base/error.h"
 #include "base/floats.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "cpu/cpu.h"
 
-#include <criterion/criterion.h>
 #include <stdlib.h>
 
-/* Defines one test for each device. The body that follows sees it as `device`. */
+typedef void kernel_test(hs_device *device);
+
+/* KERNEL_TEST defines a test for each device, and GPU_TEST one for the GPU alone. The body that
+ * follows sees it as `device`. */
+#ifdef WITHOUT_CRITERION
+void kernel_register(const char *name, kernel_test *);
+
+#define GPU_TEST(suite, name)                                                                      \
+    static kernel_test name;                                                                       \
+    __attribute__((constructor)) static void register_##name(void)                                 \
+    {                                                                                              \
+        kernel_register(#suite "/" #name, name);                                                   \
+    }                                                                                              \
+    static void name(hs_device *device)
+
+#define KERNEL_TEST GPU_TEST
+#else
+#include <criterion/criterion.h>
+
+#define GPU_TEST(suite, name)                                                                      \
+    static kernel_test name;                                                                       \
+    Test(suite, name##_emulated)                                                                   \
+    {                                                                                              \
+        kernel_run_on_gpu(name);                                                                   \
+    }                                                                                              \
+    static void name(hs_device *device)
+
 #define KERNEL_TEST(suite, name)                                                                   \
-    static void name(hs_device *device);                                                           \
+    static kernel_test name;                                                                       \
     Test(suite, name##_plain)                                                                      \
     {                                                                                              \
         name(hs_cpu_plain());                                                                      \
@@ -20,20 +50,24 @@
     Test(suite, name##_avx2)                                                                       \
     {                                                                                              \
         if (!hs_cpu_avx2())                                                                        \
-            cr_skip_test("this processor has no AVX2");                                            \
+            kernel_skip("this processor has no AVX2");                                             \
         name(hs_cpu_avx2());                                                                       \
     }                                                                                              \
-    Test(suite, name##_gpu)                                                                        \
-    {                                                                                              \
-        kernel_run_on_gpu(name);                                                                   \
-    }                                                                                              \
-    static void name(hs_device *device)
+    GPU_TEST(suite, name)
+#endif
 
-/* Skips the test, with the reason, if there is no GPU. */
-void kernel_run_on_gpu(void (*body)(hs_device *));
+void kernel_run_on_gpu(kernel_test *);
+
+/* Ends the test. Whichever program runs the suite defines it. */
+_Noreturn void kernel_stop(bool failed, const char *why);
+
+_Noreturn void kernel_fail(const char *format, ...) HS_PRINTF(1);
+#define kernel_skip(why) kernel_stop(false, why)
+#define CHECK(...)                                                                                 \
+    ((__VA_ARGS__) ? (void)0 : kernel_fail("%s:%d: %s", __FILE__, __LINE__, #__VA_ARGS__))
 
 /* Names the case that a loop is at, for the messages of the checks that follow. */
-void kernel_case(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void kernel_case(const char *format, ...) HS_PRINTF(1);
 
 /* 1, and either side of every vector width, warp, strip, run, tile and block. */
 extern const size_t kernel_sizes[];

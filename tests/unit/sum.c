@@ -1,5 +1,5 @@
 /* The host's sum over ranks. */
-#include "tests/unit/kernels_support.h"
+#include "tests/parity/support.h"
 
 Test(kernels_sum, adds_in_the_order_of_the_ranks)
 {

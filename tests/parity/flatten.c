@@ -1,5 +1,5 @@
 /* Flattening and back, against conversions worked out from the formats' definitions. */
-#include "tests/unit/kernels_support.h"
+#include "tests/parity/support.h"
 
 #include <float.h>
 #include <math.h>
@@ -209,4 +209,30 @@ KERNEL_TEST(kernels_flatten, thousands_of_mixed_tensors)
     }
     check_round_trip(device, shapes, TENSORS, 0);
     free(shapes);
+}
+
+KERNEL_TEST(kernels_flatten, a_segment_with_no_data_gives_zeros_and_takes_nothing)
+{
+    for (size_t gap = 1; gap < 20; gap += 3) {
+        kernel_case("gaps of %zu", gap);
+        enum { REAL = 9 };
+        size_t count = 2 * gap + REAL;
+        float *values = kernel_random_floats(gap, count);
+        kernel_buffer from = kernel_input(device, values, count * sizeof(float), 0);
+        kernel_buffer to = kernel_output(device, NULL, count * sizeof(float), 0);
+        kernel_buffer tensor = kernel_output(device, NULL, REAL * sizeof(float), 0);
+        hs_segment segments[] = {{NULL, 0, gap, HEARSAY_FLOAT32},
+                                 {tensor.data, gap, REAL, HEARSAY_FLOAT32},
+                                 {NULL, gap + REAL, gap, HEARSAY_BFLOAT16}};
+        kernel_buffer table = upload_table(device, segments, HS_COUNT(segments));
+        device->unflatten(device, from.data, count, table.data, HS_COUNT(segments));
+        device->flatten(device, to.data, count, table.data, HS_COUNT(segments));
+        kernel_expect_bytes(from, values, "the source");
+        kernel_expect_bytes(tensor, values + gap, "the tensor");
+        memset(values, 0, gap * sizeof(float));
+        memset(values + gap + REAL, 0, gap * sizeof(float));
+        kernel_expect_bytes(to, values, "the flat vector");
+        kernel_release(table, "the table");
+        free(values);
+    }
 }

@@ -1,0 +1,22 @@
+/* What the CUDA backend's C and its kernels know of each other. */
+#pragma once
+
+#include "backend.h"
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+extern cudaStream_t cuda_stream;
+
+/* Tells of the first failure, and returns whether all has gone well so far. */
+bool cuda_check(cudaError_t, const char *call);
+
+/* Sets the operations that are kernels of our own. */
+void add_cuda_kernels(backend *);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,6 @@
+/* A GPU's bridge to the host: events between streams, and copies to and from pinned pages. */
+#pragma once
+
+#include "base/device.h"
+
+extern const hs_bridge hs_gpu_bridge;

@@ -1,0 +1,207 @@
+/* The GPU's device table: memory, waiting, opening and closing. */
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/siphash.h"
+#include "gpu/bridge.h"
+#include "gpu/context.h"
+#include "gpu/gpu.h"
+#include "gpu/kernels.h"
+
+#include <stdlib.h>
+
+static void drain(hs_gpu *gpu)
+{
+    for (int i = 0; i < HS_STREAMS && gpu->streams[i]; i++)
+        CUDA(gpu, cudaStreamSynchronize, gpu->streams[i]);
+}
+
+static hearsay_status wait(hs_device *device)
+{
+    hs_gpu *gpu = (hs_gpu *)device;
+    if (hs_gpu_enter(gpu)) {
+        drain(gpu);
+        hs_gpu_leave(gpu);
+    }
+    return hs_gpu_status(gpu);
+}
+
+static void release(hs_device *device, void *memory)
+{
+    hs_gpu *gpu = (hs_gpu *)device;
+    if (!memory || !hs_gpu_enter(gpu))
+        return;
+    drain(gpu);
+    if (gpu->has_pools)
+        CUDA(gpu, cudaFreeAsync, memory, gpu->streams[HS_KERNELS]);
+    else
+        CUDA(gpu, cudaFree, memory);
+    drain(gpu); /* which is when a pool hands memory back */
+    hs_gpu_leave(gpu);
+}
+
+/* Running out of memory is not a failure of the GPU, which goes on working. */
+static void *allocate(hs_device *device, size_t bytes, const char *what)
+{
+    hs_gpu *gpu = (hs_gpu *)device;
+    cudaStream_t stream = gpu->streams[HS_KERNELS];
+    void *memory = NULL;
+    size_t room = hs_max(bytes, 1), available = 0, total = 0;
+    if (hs_gpu_enter_if_sound(gpu)) {
+        cudaError_t result =
+            gpu->has_pools ? cudaMallocAsync(&memory, room, stream) : cudaMalloc(&memory, room);
+        if (result != cudaSuccess)
+            memory = NULL;
+        if (result == cudaErrorMemoryAllocation)
+            CUDA(gpu, cudaMemGetInfo, &available, &total);
+        else if (hs_gpu_check(gpu, result, gpu->has_pools ? "cudaMallocAsync" : "cudaMalloc"))
+            CUDA(gpu, cudaMemsetAsync, memory, 0, room, stream);
+        hs_gpu_leave(gpu);
+    }
+    if (hs_gpu_status(gpu) < 0) {
+        release(device, memory);
+        hs_set_error("cannot allocate %s: %s", what, hearsay_last_error());
+        return NULL;
+    }
+    if (!memory)
+        hs_set_error("out of memory on GPU %d, with %.1f MB of %.1f free: no room for the %.1f MB "
+                     "of %s",
+                     gpu->ordinal, (double)available / 1e6, (double)total / 1e6,
+                     (double)bytes / 1e6, what);
+    return memory;
+}
+
+static hearsay_status copy(hs_device *device, void *to, const void *from, size_t bytes)
+{
+    hs_gpu *gpu = (hs_gpu *)device;
+    if (bytes > 0 && hs_gpu_enter_if_sound(gpu)) {
+        gpu->bytes_down += hs_driver_locate(&gpu->driver, to).ordinal < 0 ? bytes : 0;
+        gpu->bytes_up += hs_driver_locate(&gpu->driver, from).ordinal < 0 ? bytes : 0;
+        CUDA(gpu, cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, gpu->streams[HS_KERNELS]);
+        CUDA(gpu, cudaStreamSynchronize, gpu->streams[HS_KERNELS]);
+        hs_gpu_leave(gpu);
+    }
+    return hs_gpu_status(gpu);
+}
+
+static const hs_device TABLE = {
+    .name = "cuda",
+    .bridge = &hs_gpu_bridge,
+    .allocate = allocate,
+    .release = release,
+    .copy = copy,
+    .wait = wait,
+    .flatten = hs_gpu_flatten,
+    .unflatten = hs_gpu_unflatten,
+    .mix = hs_gpu_mix,
+    .topk_scratch = hs_gpu_topk_scratch,
+    .topk = hs_gpu_topk,
+    .check_sparse = hs_gpu_check_sparse,
+    .add_sparse = hs_gpu_add_sparse,
+    .sign_scratch = hs_gpu_sign_scratch,
+    .sign = hs_gpu_sign,
+    .add_signs = hs_gpu_add_signs,
+};
+
+/* ---- Opening and closing ---- */
+
+static hearsay_status need(cudaError_t result, const char *call)
+{
+    if (result == cudaSuccess)
+        return HEARSAY_OK;
+    /* The runtime gives this answer when there is no driver at all. */
+    bool driverless = result == cudaErrorInsufficientDriver;
+    return hs_fail(HEARSAY_ERROR_SYSTEM, "no usable GPU: %s failed: %s%s", call,
+                   cudaGetErrorString(result), driverless ? ", or there is no NVIDIA driver" : "");
+}
+
+hearsay_status hs_gpu_survey(hs_gpu_view *view)
+{
+    *view = (hs_gpu_view){0};
+    HS_TRY(need(cudaGetDeviceCount(&view->count), "cudaGetDeviceCount"));
+    for (int ordinal = 0; ordinal < view->count; ordinal++) {
+        struct cudaDeviceProp facts;
+        HS_TRY(need(cudaGetDeviceProperties(&facts, ordinal), "cudaGetDeviceProperties"));
+        view->identity =
+            hs_siphash((uint64_t[]){view->identity, 0}, &facts.uuid, sizeof facts.uuid);
+    }
+    return HEARSAY_OK;
+}
+
+/* The primary context is the one that the program's runtime uses. */
+static hearsay_status join_context(hs_gpu *gpu)
+{
+    int visible = 0;
+    HS_TRY(need(cudaGetDeviceCount(&visible), "cudaGetDeviceCount"));
+    if (gpu->ordinal < 0 || gpu->ordinal >= visible)
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "there is no GPU %d: this process sees %d",
+                       gpu->ordinal, visible);
+    if (!hs_driver_open(&gpu->driver))
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "libcuda.so.1 lacks calls that Hearsay needs");
+    HS_TRY(need((cudaError_t)gpu->driver.get_device(&gpu->handle, gpu->ordinal), "cuDeviceGet"));
+    CUcontext context;
+    HS_TRY(need((cudaError_t)gpu->driver.retain_context(&context, gpu->handle),
+                "cuDevicePrimaryCtxRetain"));
+    gpu->context = context;
+    return HEARSAY_OK;
+}
+
+/* The streams take no turns with the default one, and are urgent, so that the short kernels of a
+ * background round do not queue behind the program's long ones. */
+static hearsay_status make_streams(hs_gpu *gpu)
+{
+    if (!hs_gpu_enter(gpu))
+        return hs_gpu_status(gpu);
+    int least = 0, greatest = 0;
+    CUDA(gpu, cudaDeviceGetAttribute, &gpu->has_pools, cudaDevAttrMemoryPoolsSupported,
+         gpu->ordinal);
+    CUDA(gpu, cudaDeviceGetStreamPriorityRange, &least, &greatest);
+    cudaStream_t stream;
+    for (int i = 0; i < HS_STREAMS && CUDA(gpu, cudaStreamCreateWithPriority, &stream,
+                                           cudaStreamNonBlocking, greatest);
+         i++)
+        gpu->streams[i] = stream;
+    cudaEvent_t event;
+    if (CUDA(gpu, cudaEventCreateWithFlags, &event, cudaEventDisableTiming))
+        gpu->baton = event;
+    hs_gpu_leave(gpu);
+    return hs_gpu_status(gpu);
+}
+
+hearsay_status hs_gpu_open(hs_device **device, int ordinal)
+{
+    *device = NULL;
+    hs_gpu *gpu = hs_allocate(1, sizeof *gpu, "a GPU's state");
+    if (!gpu)
+        return HEARSAY_ERROR_SYSTEM;
+    gpu->device = TABLE;
+    gpu->ordinal = ordinal;
+    pthread_mutex_init(&gpu->lock, NULL);
+    hearsay_status status = join_context(gpu);
+    if (status == HEARSAY_OK)
+        status = make_streams(gpu);
+    if (status < 0)
+        hs_gpu_close(&gpu->device);
+    else
+        *device = &gpu->device;
+    return status;
+}
+
+void hs_gpu_close(hs_device *device)
+{
+    hs_gpu *gpu = (hs_gpu *)device;
+    if (!gpu)
+        return;
+    if (gpu->context && hs_gpu_enter(gpu)) {
+        drain(gpu);
+        for (int i = 0; i < HS_STREAMS && gpu->streams[i]; i++)
+            cudaStreamDestroy(gpu->streams[i]);
+        if (gpu->baton)
+            cudaEventDestroy(gpu->baton);
+        hs_gpu_leave(gpu);
+    }
+    if (gpu->context)
+        gpu->driver.release_context(gpu->handle);
+    hs_driver_close(&gpu->driver);
+    pthread_mutex_destroy(&gpu->lock);
+    free(gpu);
+}

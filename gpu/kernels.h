@@ -1,0 +1,30 @@
+/* Where the C side of the GPU meets its CUDA C++: the table's entries, and the way to a launch. */
+#pragma once
+
+#include "base/device.h"
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The stream to launch on, or NULL: no kernel runs after a failure, since it might take its
+ * addresses from scratch that an earlier one never wrote. */
+cudaStream_t hs_gpu_begin_launch(hs_device *);
+void hs_gpu_end_launch(hs_device *, cudaError_t result, const char *call);
+
+void hs_gpu_flatten(hs_device *, float *flat, size_t count, const hs_segment *, size_t n);
+void hs_gpu_unflatten(hs_device *, const float *flat, size_t count, const hs_segment *, size_t n);
+void hs_gpu_mix(hs_device *, const hs_mix *, int n, size_t count);
+size_t hs_gpu_topk_scratch(size_t count, size_t k);
+void hs_gpu_topk(hs_device *, hs_difference, size_t k, hs_sparse out, void *scratch);
+void hs_gpu_check_sparse(hs_device *, hs_sparse, size_t k, size_t count, uint32_t *damaged);
+void hs_gpu_add_sparse(hs_device *, float *out, size_t count, float weight, hs_sparse);
+size_t hs_gpu_sign_scratch(size_t count);
+void hs_gpu_sign(hs_device *, hs_difference, hs_signs out, void *scratch);
+void hs_gpu_add_signs(hs_device *, float *out, size_t count, float weight, hs_signs);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,25 @@
+/* The only way to a kernel. */
+#pragma once
+
+#include "base/memory.h"
+#include "gpu/kernels.h"
+
+#include <cuda_runtime.h>
+
+/* Every kernel has blocks of this many threads. */
+enum { THREADS = 256, WARP = 32, WARPS = THREADS / WARP };
+
+template <typename... Parameters, typename... Arguments>
+static void launch(hs_device *device, const char *call, void (*kernel)(Parameters...),
+                   size_t blocks, Arguments... arguments)
+{
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dim3((unsigned)blocks); /* enough for 2^41 entries */
+    config.blockDim = dim3(THREADS);
+    config.stream = blocks > 0 ? hs_gpu_begin_launch(device) : NULL;
+    if (config.stream)
+        hs_gpu_end_launch(device, cudaLaunchKernelEx(&config, kernel, arguments...), call);
+}
+
+#define LAUNCH(device, kernel, blocks, ...)                                                        \
+    launch(device, "cudaLaunchKernelEx of " #kernel, kernel, blocks, __VA_ARGS__)

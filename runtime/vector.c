@@ -1,0 +1,202 @@
+#include "runtime/vector.h"
+
+#include "base/error.h"
+#include "base/floats.h"
+#include "base/memory.h"
+#include "cpu/cpu.h"
+#include "gpu/gpu.h"
+
+#include <stdlib.h>
+
+/* ---- Laying out ---- */
+
+static bool is_on_gpu(const hs_store *store, const void *memory)
+{
+    return store->gpu && memory && hs_gpu_of(memory) >= 0;
+}
+
+static bool continues(hs_segment s, hs_segment next)
+{
+    if (!s.data || !next.data)
+        return s.data == next.data;
+    return s.first + s.count == next.first && s.type == next.type &&
+           (char *)s.data + s.count * hs_width(s.type) == next.data;
+}
+
+static void append(hs_segment *table, size_t *length, hs_segment s)
+{
+    if (*length > 0 && continues(table[*length - 1], s))
+        table[*length - 1].count += s.count;
+    else
+        table[(*length)++] = s;
+}
+
+static bool is_flat_already(const hs_vector *v, const hs_layout *layout)
+{
+    const hs_segment *s = layout->table;
+    return layout->length == 1 && s->data && s->type == HEARSAY_FLOAT32 &&
+           (uintptr_t)s->data % sizeof(float) == 0 &&
+           (!v->device->bridge || hs_gpu_is_one_allocation(s->data, s->count * sizeof(float)));
+}
+
+static hs_segment *keep(hs_store *store, hs_device *device, const hs_segment *table, size_t length)
+{
+    size_t bytes = length * sizeof *table;
+    hs_segment *kept = hs_store_take(store, device, bytes, "the table of tensors");
+    if (kept)
+        device->copy(device, kept, table, bytes);
+    return kept;
+}
+
+/* Lists the members' data or their copies. `room` has space for two segments for each. */
+static hs_layout draft(const hs_vector *v, const hs_member *members, size_t n, bool copies,
+                       hs_segment *room)
+{
+    hs_layout layout = {.table = room, .far = room + n};
+    size_t first = 0;
+    for (const hs_member *m = members; m < members + n; first += m++->count) {
+        hs_segment s = {copies ? m->copy : m->data, first, m->count,
+                        copies ? m->copy_type : m->type};
+        if (s.data && v->device->bridge && !is_on_gpu(v->store, s.data)) {
+            append(layout.far, &layout.far_length, s);
+            s.data = NULL;
+        }
+        append(layout.table, &layout.length, s);
+    }
+    return layout;
+}
+
+static hearsay_status settle(const hs_vector *v, hs_layout drafted, hs_layout *layout)
+{
+    if (drafted.length > 1 || drafted.table->data) {
+        layout->table = keep(v->store, v->device, drafted.table, drafted.length);
+        layout->length = drafted.length;
+    }
+    if (drafted.far_length == 0)
+        return HEARSAY_OK;
+    layout->far = keep(v->store, hs_cpu_fastest(), drafted.far, drafted.far_length);
+    layout->far_length = drafted.far_length;
+    return v->store->exhausted ? HEARSAY_OK : hs_store_pin_chunk(v->store);
+}
+
+hearsay_status hs_vector_open(hs_vector *v, hs_store *store, const hs_member *members, size_t n,
+                              const char *what)
+{
+    *v = (hs_vector){.device = hs_cpu_fastest(), .store = store};
+    for (const hs_member *m = members; m < members + n; m++) {
+        v->count += m->count;
+        if (is_on_gpu(store, m->data) || is_on_gpu(store, m->copy))
+            v->device = store->gpu;
+    }
+    if (n == 0)
+        return HEARSAY_OK;
+    hs_segment *room = hs_allocate(2 * n, sizeof *room, "the table of tensors");
+    if (!room)
+        return HEARSAY_ERROR_SYSTEM;
+    hearsay_status status = HEARSAY_OK;
+    hs_layout tensors = draft(v, members, n, false, room);
+    if (is_flat_already(v, &tensors)) {
+        v->flat = tensors.table->data;
+    } else {
+        v->flat = hs_store_take(store, v->device, v->count * sizeof(float), what);
+        status = settle(v, tensors, &v->tensors);
+    }
+    if (status == HEARSAY_OK)
+        status = settle(v, draft(v, members, n, true, room), &v->copies);
+    free(room);
+    return status;
+}
+
+/* ---- Between the tensors and a flat vector ---- */
+
+static bool is_empty(const hs_layout *layout)
+{
+    return layout->length + layout->far_length == 0;
+}
+
+/* The part of a far segment that starts `done` entries in, as a table for the store's chunk. */
+static hs_segment chunk_of(const hs_segment *s, size_t done)
+{
+    return (hs_segment){(char *)s->data + done * hs_width(s->type), 0,
+                        hs_min(HS_CHUNK, s->count - done), s->type};
+}
+
+static void gather(const hs_vector *v, const hs_layout *layout, float *flat)
+{
+    hs_device *device = v->device, *cpu = hs_cpu_fastest();
+    if (layout->table)
+        device->flatten(device, flat, v->count, layout->table, layout->length);
+    for (size_t i = 0; i < layout->far_length; i++) {
+        for (size_t done = 0; done < layout->far[i].count; done += HS_CHUNK) {
+            hs_segment s = chunk_of(&layout->far[i], done);
+            cpu->flatten(cpu, v->store->chunk, s.count, &s, 1);
+            device->copy(device, flat + layout->far[i].first + done, v->store->chunk,
+                         s.count * sizeof(float));
+        }
+    }
+}
+
+static hearsay_status scatter(const hs_vector *v, const hs_layout *layout, const float *flat)
+{
+    hs_device *device = v->device, *cpu = hs_cpu_fastest();
+    if (layout->table)
+        device->unflatten(device, flat, v->count, layout->table, layout->length);
+    for (size_t i = 0; i < layout->far_length; i++) {
+        for (size_t done = 0; done < layout->far[i].count; done += HS_CHUNK) {
+            hs_segment s = chunk_of(&layout->far[i], done);
+            HS_TRY(device->copy(device, v->store->chunk, flat + layout->far[i].first + done,
+                                s.count * sizeof(float)));
+            cpu->unflatten(cpu, v->store->chunk, s.count, &s, 1);
+        }
+    }
+    return HEARSAY_OK;
+}
+
+static void follow(const hs_vector *v)
+{
+    if (v->device->bridge)
+        v->device->bridge->follow(v->device, v->store->stream);
+}
+
+void hs_vector_read(const hs_vector *v)
+{
+    follow(v);
+    gather(v, &v->tensors, v->flat);
+}
+
+hearsay_status hs_vector_write(const hs_vector *v)
+{
+    HS_TRY(scatter(v, &v->tensors, v->flat));
+    HS_TRY(scatter(v, &v->copies, v->flat));
+    return v->device->bridge ? v->device->bridge->lead(v->device, v->store->stream) : HEARSAY_OK;
+}
+
+/* The copies are saved too, since the program may round them in a way of its own. */
+hearsay_status hs_vector_save(const hs_vector *v, float **saved)
+{
+    size_t bytes = v->count * sizeof(float);
+    *saved = v->device->allocate(v->device, is_empty(&v->copies) ? bytes : 2 * bytes,
+                                 "this rank's own model, during an evaluation");
+    if (!*saved)
+        return HEARSAY_ERROR_SYSTEM;
+    follow(v);
+    gather(v, &v->tensors, *saved);
+    gather(v, &v->copies, *saved + v->count);
+    return is_empty(&v->tensors) ? v->device->copy(v->device, *saved, v->flat, bytes) : HEARSAY_OK;
+}
+
+hearsay_status hs_vector_restore(const hs_vector *v, float **saved)
+{
+    if (!*saved)
+        return HEARSAY_OK;
+    hs_device *device = v->device;
+    device->wait(device); /* a mean that failed may still be coming up */
+    follow(v);
+    if (is_empty(&v->tensors))
+        device->copy(device, v->flat, *saved, v->count * sizeof(float));
+    scatter(v, &v->tensors, *saved);
+    scatter(v, &v->copies, *saved + v->count);
+    device->release(device, *saved);
+    *saved = NULL;
+    return device->wait(device);
+}

@@ -1,0 +1,45 @@
+/* The flat float32 vectors through which Hearsay sees the user's tensors. */
+#pragma once
+
+#include "runtime/store.h"
+
+/* One tensor's part in a vector. */
+typedef struct {
+    void *data; /* what is read and written */
+    hearsay_type type;
+    void *copy; /* NULL, or what is only written, when `data` is a master copy */
+    hearsay_type copy_type;
+    size_t count; /* not 0 */
+} hs_member;
+
+/* Where a vector's entries lie in the user's memory. */
+typedef struct {
+    hs_segment *table; /* on the vector's device, for the memory that its kernels reach; or NULL */
+    size_t length;
+    hs_segment *far; /* the host's memory, in a vector on the GPU */
+    size_t far_length;
+} hs_layout;
+
+/* Some tensors, end to end, on the GPU if any of them is. If they already lie so, `flat` is the
+ * user's own memory and `tensors` is empty. */
+typedef struct {
+    float *flat;
+    size_t count;
+    hs_device *device;
+    hs_store *store;
+    hs_layout tensors, copies;
+} hs_vector;
+
+/* The store owns its memory, and tells of a want of it. */
+hearsay_status hs_vector_open(hs_vector *, hs_store *, const hs_member *, size_t n,
+                              const char *what);
+
+/* Every use of `flat` goes between these two. They bring it up to date, and then the tensors, and
+ * they order the work against the program's stream. */
+void hs_vector_read(const hs_vector *);
+hearsay_status hs_vector_write(const hs_vector *);
+
+/* All that a write would change, kept on the vector's device until it is restored. */
+hearsay_status hs_vector_save(const hs_vector *, float **saved);
+/* It releases `*saved` and makes it NULL. If that is NULL already, it does nothing. */
+hearsay_status hs_vector_restore(const hs_vector *, float **saved);

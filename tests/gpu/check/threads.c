@@ -1,0 +1,150 @@
+/* This is linked in place of transport/launch.c and transport/network.c. All above them is real. */
+#include "tests/gpu/check/threads.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "transport/network.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <string.h>
+
+enum { MOST_RANKS = 8, ROOM = 1024 };
+
+typedef struct {
+    hs_request *items[2 * ROOM];
+    size_t count;
+} bag;
+
+/* A rank has one session open at a time, and its n-th talks to the others' n-th. */
+typedef struct {
+    hs_transport transport;
+    uint64_t session;
+    bool stopped;
+    bag receives, done;
+    rank_program *program;
+} port;
+
+static port ports[MOST_RANKS];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local port *own;
+
+static void add(bag *b, hs_request *request)
+{
+    REQUIRE(b->count < HS_COUNT(b->items));
+    b->items[b->count++] = request;
+}
+
+static hs_posting send_now(port *from, hs_request *request)
+{
+    port *to = &ports[request->peer];
+    if (to->session < from->session)
+        return HS_BUSY;
+    if (to->session == from->session && !to->stopped) {
+        size_t i = 0;
+        while (i < to->receives.count && to->receives.items[i]->tag != request->tag)
+            i++;
+        if (i == to->receives.count)
+            return HS_BUSY;
+        hs_request *receive = to->receives.items[i];
+        to->receives.items[i] = to->receives.items[--to->receives.count];
+        REQUIRE(request->length <= receive->length);
+        memcpy(receive->buffer, request->buffer, receive->length = request->length);
+        add(&to->done, receive);
+    }
+    add(&from->done, request);
+    return HS_POSTED;
+}
+
+static hs_posting post(hs_transport *transport, hs_request *request)
+{
+    hs_posting posting = HS_POSTED;
+    pthread_mutex_lock(&lock);
+    if (request->sending)
+        posting = send_now((port *)transport, request);
+    else
+        add(&((port *)transport)->receives, request);
+    pthread_mutex_unlock(&lock);
+    return posting;
+}
+
+static int poll(hs_transport *transport, hs_request **done, int room)
+{
+    port *p = (port *)transport;
+    int count = 0;
+    pthread_mutex_lock(&lock);
+    while (count < room && p->done.count > 0)
+        done[count++] = p->done.items[--p->done.count];
+    pthread_mutex_unlock(&lock);
+    return count;
+}
+
+static void wait(hs_transport *transport, double seconds, double quiet)
+{
+    if (quiet < 100e-6)
+        sched_yield();
+    else
+        hs_sleep(seconds < quiet / 8 ? seconds : quiet / 8);
+}
+
+static double now(hs_transport *transport)
+{
+    return hs_now();
+}
+
+static void stop(hs_transport *transport)
+{
+    port *p = (port *)transport;
+    pthread_mutex_lock(&lock);
+    p->stopped = true;
+    p->receives.count = p->done.count = 0;
+    pthread_mutex_unlock(&lock);
+}
+
+hearsay_status hs_read_launch(hs_launch *launch)
+{
+    *launch = (hs_launch){own->transport.rank, own->transport.size};
+    return HEARSAY_OK;
+}
+
+int hs_read_exit_notice(const hs_launch *launch, char sentence[HS_EXIT_BYTES])
+{
+    return -1;
+}
+
+hearsay_status hs_network_open(hs_network *network, const hs_launch *launch,
+                               const hs_network_settings *settings)
+{
+    static const char *hosts[MOST_RANKS] = {"a", "b", "c", "d", "e", "f", "g", "h"};
+    pthread_mutex_lock(&lock);
+    own->session++;
+    own->stopped = false;
+    pthread_mutex_unlock(&lock);
+    *network = (hs_network){&own->transport, .hosts = hosts, .provider = "threads"};
+    return HEARSAY_OK;
+}
+
+void hs_network_close(hs_network *network)
+{
+}
+
+static void *run_rank(void *its_port)
+{
+    own = its_port;
+    own->program("");
+    return NULL;
+}
+
+void run_ranks(rank_program *program, int size)
+{
+    pthread_t threads[MOST_RANKS];
+    REQUIRE(program && size <= MOST_RANKS);
+    for (int rank = 0; rank < size; rank++)
+        ports[rank] = (port){{rank, size, SIZE_MAX, ROOM, .post = post, .poll = poll, .wait = wait,
+                              .now = now, .stop = stop},
+                             .program = program};
+    for (int rank = 0; rank < size; rank++)
+        REQUIRE(pthread_create(&threads[rank], NULL, run_rank, &ports[rank]) == 0);
+    for (int rank = 0; rank < size; rank++)
+        pthread_join(threads[rank], NULL);
+}

@@ -1,0 +1,124 @@
+"""Runs tests/gpu-check on the emulator, then plants faults in gpu/ that its steps must catch.
+
+It works on a copy of the source.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = "build-gpu-emulated"
+TRACES = ["ranks", "replay_traces_on_both_devices", "4"]
+
+# It checks the options that it is given, and runs the program plainly.
+SANITIZER = """#!/bin/sh
+[ "$1 $3 $4 $5 $6" = "--tool --error-exitcode 1 --report-api-errors no" ] && shift 6 && exec "$@"
+"""
+
+
+class Fault(NamedTuple):
+    name: str
+    file: str
+    right: str
+    wrong: str
+    step: list[str]
+    sign: str  # in the output; "" for a segmentation fault
+
+
+FAULTS = [
+    Fault(
+        "a missing barrier",
+        "survivors.cu",
+        "    __syncthreads();\n    return start;",
+        "    return start;",
+        ["parity", "*topk/every_density"],
+        "FAILED",
+    ),
+    Fault(
+        "an off-by-one at a tile's end",
+        "topk.cu",
+        "lesser(TILE, job.v.count",
+        "lesser(TILE - 1, job.v.count",
+        ["parity", "*topk/every_size"],
+        "FAILED",
+    ),
+    Fault(
+        "no wait for the program's stream",
+        "bridge.c",
+        "CUDA(gpu, cudaStreamWaitEvent, gpu->streams[HS_KERNELS], gpu->baton, 0);",
+        "(void)0;",
+        TRACES,
+        "1e-5",
+    ),
+    Fault(
+        "no wait by the program's stream",
+        "bridge.c",
+        "order(gpu, gpu->streams[HS_KERNELS], stream, gpu->baton);",
+        "",
+        TRACES,
+        "1e-5",
+    ),
+    Fault(
+        "no wait by a copy for the kernels",
+        "bridge.c",
+        "order(gpu, gpu->streams[HS_KERNELS], stream, event) &&",
+        "",
+        TRACES,
+        "1e-5",
+    ),
+    Fault(
+        "a host read of device memory",
+        "sparse.cu",
+        "LAUNCH(device, add_sparse, hs_blocks(count),",
+        "LAUNCH(device, add_sparse, q.starts[0] + hs_blocks(count),",
+        ["parity", "*topk/every_density"],
+        "",
+    ),
+]
+
+
+def run(tree: Path, *command: str) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(
+        command, cwd=tree, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+    )
+
+
+def is_caught(tree: Path, fault: Fault) -> bool:
+    path = tree / "gpu" / fault.file
+    source = path.read_text()
+    if source.count(fault.right) != 1:
+        sys.exit(f"gpu/{fault.file} no longer has one place for {fault.name}")
+    path.write_text(source.replace(fault.right, fault.wrong))
+    built = run(tree, "cmake", "--build", BUILD, "--target", "gpu-check", "-j", "2")
+    if built.returncode != 0:
+        sys.exit(built.stdout)
+    result = run(tree, f"{BUILD}/bin/gpu-check", *fault.step)
+    path.write_text(source)
+    return result.returncode == (1 if fault.sign else -11) and fault.sign in result.stdout
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        tree = Path(folder) / "hearsay"
+        shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns("build*", ".git", "runs"))
+        stand_in = Path(folder) / "compute-sanitizer"
+        stand_in.write_text(SANITIZER)
+        stand_in.chmod(0o700)
+        os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
+        clean = run(tree, "tests/gpu-check", "--emulate")
+        if clean.returncode != 0 or "| Top 1% of" not in clean.stdout:
+            sys.exit(clean.stdout)
+        print(clean.stdout.splitlines()[-1], "(on the emulator, with a stand-in sanitizer)")
+        missed = [fault.name for fault in FAULTS if not is_caught(tree, fault)]
+    print(f"planted faults: {len(FAULTS) - len(missed)} of {len(FAULTS)} caught")
+    if missed:
+        sys.exit(f"not caught: {'; '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+/* A device's memory, and a GPU's bridge to the host. */
+#include "tests/parity/support.h"
+
+#include "gpu/gpu.h"
+
+KERNEL_TEST(kernels_device, memory_is_zeroed_even_when_reused)
+{
+    enum { BYTES = 5000 };
+    char zeros[BYTES] = {0}, bytes[BYTES];
+    for (int turn = 0; turn < 3; turn++) {
+        void *memory = device->allocate(device, BYTES, "a buffer");
+        CHECK(memory);
+        memset(bytes, 1, BYTES);
+        device->copy(device, bytes, memory, BYTES);
+        CHECK(memcmp(bytes, zeros, BYTES) == 0);
+        memset(bytes, 1, BYTES);
+        device->copy(device, memory, bytes, BYTES);
+        device->release(device, memory);
+    }
+    CHECK(device->wait(device) == HEARSAY_OK);
+}
+
+KERNEL_TEST(kernels_device, copies_within_the_device)
+{
+    float *values = kernel_random_floats(1, 100);
+    kernel_buffer from = kernel_input(device, values, 399, 1);
+    kernel_buffer to = kernel_output(device, NULL, 399, 2);
+    device->copy(device, to.data, from.data, 399);
+    kernel_expect_bytes(to, values, "the copy");
+    kernel_expect_bytes(from, values, "the original");
+    free(values);
+}
+
+KERNEL_TEST(kernels_device, empty_work_does_nothing)
+{
+    void *nothing = device->allocate(device, 0, "nothing");
+    CHECK(nothing);
+    kernel_buffer out = kernel_output(device, NULL, 0, sizeof(float));
+    hs_mix mix = {.out = out.data, .b = 2, .q = out.data};
+    device->copy(device, NULL, NULL, 0);
+    device->mix(device, &mix, 1, 0);
+    device->mix(device, &mix, 0, 10);
+    device->flatten(device, out.data, 0, nothing, 0);
+    device->unflatten(device, out.data, 0, nothing, 0);
+    device->add_sparse(device, out.data, 0, 1, (hs_sparse){0});
+    device->release(device, nothing);
+    device->release(device, NULL);
+    kernel_release(out, "an empty vector");
+}
+
+GPU_TEST(kernels_device, outlives_running_out_of_memory)
+{
+    CHECK(!device->allocate(device, (size_t)1 << 50, "the elephant"));
+    CHECK(strstr(hearsay_last_error(), "out of memory on GPU 0"));
+    CHECK(strstr(hearsay_last_error(), "the elephant"));
+    CHECK(device->wait(device) == HEARSAY_OK);
+    kernel_release(kernel_output(device, NULL, 8, 0), "a later buffer");
+}
+
+GPU_TEST(kernels_device, knows_its_memory)
+{
+    kernel_buffer buffer = kernel_output(device, NULL, 8, 3);
+    CHECK(hs_gpu_of(buffer.data) == 0 && hs_gpu_of(&buffer) == -1 && hs_gpu_of(NULL) == -1);
+    CHECK(hs_gpu_is_one_allocation(buffer.data, 8));
+    CHECK(!hs_gpu_is_one_allocation(buffer.data, (size_t)1 << 44));
+    CHECK(!hs_gpu_is_one_allocation(&buffer, 1));
+    kernel_release(buffer, "the buffer");
+}
+
+GPU_TEST(kernels_device, a_gpu_that_is_not_there_does_not_open)
+{
+    const int ordinals[] = {-1, 1000};
+    for (size_t i = 0; i < HS_COUNT(ordinals); i++) {
+        hs_device *other = device;
+        CHECK(hs_gpu_open(&other, ordinals[i]) == HEARSAY_ERROR_SYSTEM && !other);
+        CHECK(strstr(hearsay_last_error(), "there is no GPU"));
+        hs_gpu_close(other);
+    }
+}
+
+static void await_mark(hs_device *device, hs_mark *mark)
+{
+    for (bool complete = false; !complete;)
+        CHECK(device->bridge->poll(device, mark, &complete) == HEARSAY_OK);
+}
+
+GPU_TEST(kernels_device, a_copy_over_the_bridge_waits_for_earlier_kernels)
+{
+    enum { COUNT = 50000, BYTES = COUNT * sizeof(float) };
+    const hs_bridge *bridge = device->bridge;
+    float *values = kernel_random_floats(1, COUNT), *pages = hs_map_pages(BYTES, "pages");
+    hs_mark *mark;
+    CHECK(pages && bridge->pin(device, pages, BYTES) == HEARSAY_OK);
+    CHECK(bridge->open_mark(device, &mark) == HEARSAY_OK && hs_gpu_of(pages) == -1);
+    kernel_buffer x = kernel_output(device, values, BYTES, 0);
+    kernel_buffer y = kernel_output(device, NULL, BYTES, 0);
+    hs_crossings before = bridge->crossings(device);
+
+    device->mix(device, &(hs_mix){y.data, .b = 2, .q = x.data}, 1, COUNT);
+    bridge->download(device, pages, y.data, BYTES, mark);
+    await_mark(device, mark);
+    device->mix(device, &(hs_mix){y.data, .b = 1, .q = x.data}, 1, COUNT);
+    bridge->upload(device, x.data, pages, BYTES, mark);
+    await_mark(device, mark);
+
+    hs_crossings after = bridge->crossings(device);
+    CHECK(after.down - before.down == BYTES && after.up - before.up == BYTES);
+    kernel_expect_floats(y, values, "what a kernel read before the upload");
+    for (size_t i = 0; i < COUNT; i++)
+        values[i] *= 2;
+    kernel_expect_floats(x, values, "what went down and up");
+    bridge->close_mark(device, mark);
+    bridge->unpin(device, pages);
+    hs_unmap_pages(pages, BYTES);
+    free(values);
+}

@@ -1,0 +1,10 @@
+/* How the parity suite ends a test under Criterion. */
+#include "tests/parity/support.h"
+
+void kernel_stop(bool failed, const char *why)
+{
+    if (failed)
+        cr_assert_fail("%s", why);
+    cr_skip_test("%s", why);
+    abort();
+}
