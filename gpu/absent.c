@@ -2,9 +2,24 @@
 #include "base/error.h"
 #include "gpu/gpu.h"
 
+#include <dlfcn.h>
+
+/* The program may use CUDA all the same, and its pointers must then lead to an error and not to a
+ * crash. With no header, the numbers are those of the driver's ABI. */
 int hs_gpu_of(const void *pointer)
 {
-    return -1;
+    enum { MEMORY_TYPE = 2, DEVICE_ORDINAL = 9, DEVICE_MEMORY = 2 };
+    typedef int describer(unsigned n, int *questions, void **answers, unsigned long long pointer);
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!driver)
+        return -1;
+    describer *describe = (describer *)dlsym(driver, "cuPointerGetAttributes");
+    int type = 0, ordinal = -1;
+    if (describe)
+        describe(2, (int[]){MEMORY_TYPE, DEVICE_ORDINAL}, (void *[]){&type, &ordinal},
+                 (uintptr_t)pointer);
+    dlclose(driver);
+    return type == DEVICE_MEMORY ? ordinal : -1;
 }
 
 bool hs_gpu_is_one_allocation(const void *pointer, size_t bytes)

@@ -199,15 +199,16 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
     return cudaSuccess;
 }
 
+/* When this fails on a GPU, the work has ended in a fault. None of it is left to run later. */
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
-    CALL;
+    __attribute__((cleanup(end_call))) cudaError_t planned = begin_call(__func__);
     stream = resolve(stream);
     if (!stream)
         return cudaErrorInvalidResourceHandle;
     add_task(stream, 0);
     wait_for(end_of(stream));
-    return cudaSuccess;
+    return planned;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags)

@@ -38,7 +38,9 @@ def main() -> None:
         found = [f"{name} is missing" for name in MUST_LOAD_WIDE if name not in kernels]
         found += [fault for name, code in kernels.items() for fault in faults_of(name, code)]
         faults += [f"{architecture}: {fault}" for fault in found]
-        wide = {name: len(re.findall(r"LDG\S*\.128", kernels.get(name, ""))) for name in MUST_LOAD_WIDE}
+        wide = {
+            name: len(re.findall(r"LDG\S*\.128", kernels.get(name, ""))) for name in MUST_LOAD_WIDE
+        }
         print(f"{architecture}: {len(kernels)} kernels; 16-byte loads: {wide}")
     if faults:
         sys.exit("\n".join(faults))

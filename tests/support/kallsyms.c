@@ -1,5 +1,6 @@
 /* Whichever provider is wanted, libfabric's verbs provider starts by reading the kernel's list of
- * symbols twice. Over a thousand short ranks that is a third of the tests' time, so they hide it. */
+ * symbols twice. Over a thousand short ranks that is a third of the tests' time, so they hide it.
+ */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
