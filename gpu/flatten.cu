@@ -3,7 +3,7 @@
 #include "gpu/threads.cuh"
 
 /* The pieces of one thread, which share the cost of its first search. */
-enum { TURNS = 8 };
+enum { TURNS = 8, STRIDE = (int)THREADS * QUAD };
 
 struct alignas(8) half_quad {
     uint16_t at[QUAD];
@@ -47,6 +47,7 @@ DEVICE const hs_segment *find(const hs_segment *from, const hs_segment *end, siz
 
 DEVICE unsigned char *address_of(hs_segment s, size_t index)
 {
+    __builtin_assume(__isGlobal(s.data)); /* or the access is a generic one */
     return (unsigned char *)s.data + (index - s.first) * hs_width(s.type);
 }
 
@@ -106,8 +107,28 @@ DEVICE piece piece_for(pieces all, unsigned turn)
     return piece_at(all, ((size_t)blockIdx.x * TURNS + turn) * THREADS + threadIdx.x);
 }
 
+/* Whether all of this thread's pieces are wide ones of `s`, which holds the first. That is the
+ * usual case, and all their loads can then be in flight at once. */
+DEVICE bool holds_all_turns(hs_segment s, pieces all)
+{
+    return is_wide(s, piece_for(all, 0)) && is_wide(s, piece_for(all, TURNS - 1));
+}
+
 static __global__ void flatten(float *flat, pieces all, const hs_segment *s, const hs_segment *end)
 {
+    size_t first = piece_for(all, 0).first;
+    s = find(s, end, first);
+    if (holds_all_turns(*s, all)) {
+        hs_segment only = *s;
+        quad values[TURNS];
+#pragma unroll
+        for (unsigned turn = 0; turn < TURNS; turn++)
+            values[turn] = read_wide(only, first + turn * STRIDE);
+#pragma unroll
+        for (unsigned turn = 0; turn < TURNS; turn++)
+            *(quad *)(flat + first + turn * STRIDE) = values[turn];
+        return;
+    }
     for (unsigned turn = 0; turn < TURNS; turn++) {
         piece mine = piece_for(all, turn);
         if (mine.length == 0)
@@ -131,6 +152,19 @@ static __global__ void flatten(float *flat, pieces all, const hs_segment *s, con
 static __global__ void unflatten(const float *flat, pieces all, const hs_segment *s,
                                  const hs_segment *end)
 {
+    size_t first = piece_for(all, 0).first;
+    s = find(s, end, first);
+    if (holds_all_turns(*s, all)) {
+        hs_segment only = *s;
+        quad values[TURNS];
+#pragma unroll
+        for (unsigned turn = 0; turn < TURNS; turn++)
+            values[turn] = *(const quad *)(flat + first + turn * STRIDE);
+#pragma unroll
+        for (unsigned turn = 0; turn < TURNS; turn++)
+            write_wide(only, first + turn * STRIDE, values[turn]);
+        return;
+    }
     for (unsigned turn = 0; turn < TURNS; turn++) {
         piece mine = piece_for(all, turn);
         if (mine.length == 0)

@@ -49,6 +49,8 @@ template <typename Integer> static Integer atomicAdd(Integer *place, Integer val
     return (*place += value) - value;
 }
 
+#define __isGlobal(pointer) true
+#define __builtin_assume(truth) (void)(truth)
 #define __popc __builtin_popcount
 
 /* A GPU's arithmetic has one NaN. */
