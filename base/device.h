@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/inline.h"
+#include "base/coding.h"
 
 #include <hearsay.h>
 #include <stdbool.h>
@@ -19,6 +19,22 @@ typedef struct {
     size_t first, count;
     hearsay_type type;
 } hs_segment;
+
+/* The segment that holds entry `index`, which is `from` or one after it; else the last. */
+HS_INLINE const hs_segment *hs_find_segment(const hs_segment *from, const hs_segment *end,
+                                            size_t index)
+{
+    if (index - from->first < from->count)
+        return from;
+    while (end - from > 1) {
+        const hs_segment *middle = from + (end - from) / 2;
+        if (middle->first <= index)
+            from = middle;
+        else
+            end = middle;
+    }
+    return from;
+}
 
 /* out = a·p + b·(q − r), rounded after each operation. A NULL p or r leaves that operand out.
  * `out` may be any of the inputs. */
@@ -63,6 +79,24 @@ typedef struct {
     const float *x, *base;
     size_t count;
 } hs_difference;
+
+/* packets = (x − base) + residual, and residual = what that loses. Here base may be NULL, and so
+ * may the residual. Packets are aligned to 4 bytes. */
+typedef struct {
+    hs_coding coding;
+    void *packets;
+    hs_difference v;
+    float *residual;
+} hs_encoding;
+
+/* out = p + b·(q − r), where q and r are packets. As in a mix, p and r may be NULL. */
+typedef struct {
+    hs_coding coding;
+    float *out;
+    const float *p;
+    float b;
+    const void *q, *r;
+} hs_decoding;
 
 typedef struct hs_device hs_device;
 
@@ -116,6 +150,9 @@ struct hs_device {
 
     /* Applies n ≤ HS_MAX_MIXES mixes in order, in one pass over memory. The array is the host's. */
     void (*mix)(hs_device *, const hs_mix *, int n, size_t count);
+
+    void (*encode)(hs_device *, hs_encoding);
+    void (*decode)(hs_device *, hs_decoding, size_t count);
 
     /* The k entries of greatest hs_magnitude, ties to the lower index; 1 ≤ k ≤ count. */
     size_t (*topk_scratch)(size_t count, size_t k);

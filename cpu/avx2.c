@@ -5,7 +5,7 @@
 
 #include <immintrin.h>
 
-#define AVX2 __attribute__((target("avx2,popcnt")))
+#define AVX2 __attribute__((target("avx2,f16c,popcnt")))
 
 enum { AHEAD = 512 }; /* entries to prefetch */
 
@@ -32,6 +32,27 @@ AVX2 static void mix(const hs_mix *given, size_t first, size_t end)
     }
     if (i < end)
         hs_plain_loops.mix(given, i, end);
+}
+
+/* Dividing by a power of two is multiplying by its inverse, to the bit, and much quicker. */
+AVX2 static void sum(float *out, const float *const *parts, int n, float divisor, size_t first,
+                     size_t end)
+{
+    bool exact = (hs_bits(divisor) & 0x7fffffU) == 0;
+    __m256 factor = _mm256_set1_ps(exact ? 1 / divisor : divisor);
+    size_t i = first;
+    for (; i + 16 <= end; i += 16) {
+        __m256 low = _mm256_loadu_ps(parts[0] + i), high = _mm256_loadu_ps(parts[0] + i + 8);
+        for (int j = 1; j < n; j++) {
+            low = _mm256_add_ps(low, _mm256_loadu_ps(parts[j] + i));
+            high = _mm256_add_ps(high, _mm256_loadu_ps(parts[j] + i + 8));
+        }
+        __builtin_prefetch(out + i + AHEAD);
+        _mm256_storeu_ps(out + i, exact ? _mm256_mul_ps(low, factor) : _mm256_div_ps(low, factor));
+        _mm256_storeu_ps(out + i + 8,
+                         exact ? _mm256_mul_ps(high, factor) : _mm256_div_ps(high, factor));
+    }
+    hs_plain_loops.sum(out, parts, n, divisor, i, end);
 }
 
 /* Row m lists the positions of m's set bits, lowest first, one to a byte. */
@@ -105,6 +126,99 @@ AVX2 static void add_signs(float *out, size_t count, float size, const uint32_t 
     hs_plain_loops.add_signs(out + whole, count - whole, size, bits + whole / 32);
 }
 
-const hs_loops hs_avx2_loops = {mix, keep, sign_run, add_signs};
+/* ---- Narrow codings ---- */
+
+/* Entries i to i + 7. */
+AVX2 static inline __m256 unpack(hs_coding coding, const char *packet, size_t i)
+{
+    if (coding == HS_AS_INT8) {
+        __m128i levels = _mm_loadl_epi64((const __m128i *)(packet + sizeof(float) + i));
+        return _mm256_mul_ps(_mm256_set1_ps(*(const float *)packet),
+                             _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(levels)));
+    }
+    __m128i halves = _mm_loadu_si128((const __m128i *)(packet + 2 * i));
+    if (coding == HS_AS_FP16)
+        return _mm256_cvtph_ps(halves);
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+}
+
+/* Each lane is a 16-bit number with its sign extended. */
+AVX2 static inline __m128i shorten(__m256i lanes)
+{
+    return _mm_packs_epi32(_mm256_castsi256_si128(lanes), _mm256_extracti128_si256(lanes, 1));
+}
+
+AVX2 static inline __m128i to_bf16(__m256 value)
+{
+    __m256i bits = _mm256_castps_si256(value), half = _mm256_set1_epi32(0x7fff);
+    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+    __m256i rounded = _mm256_srai_epi32(_mm256_add_epi32(bits, _mm256_add_epi32(half, odd)), 16);
+    __m256i nan = _mm256_castps_si256(_mm256_cmp_ps(value, value, _CMP_UNORD_Q));
+    return shorten(_mm256_blendv_epi8(rounded, half, nan));
+}
+
+AVX2 static inline void pack_int8(char *packet, const __m256 values[HS_PACKET / 8])
+{
+    __m256i most = _mm256_setzero_si256();
+    for (size_t i = 0; i < HS_PACKET / 8; i++)
+        most = _mm256_max_epi32(most, _mm256_castps_si256(absolute(values[i])));
+    most = _mm256_max_epi32(most, _mm256_permute2x128_si256(most, most, 1));
+    most = _mm256_max_epi32(most, _mm256_shuffle_epi32(most, 0x4e));
+    most = _mm256_max_epi32(most, _mm256_shuffle_epi32(most, 0xb1));
+    float scale = *(float *)packet = hs_int8_scale((uint32_t)_mm256_cvtsi256_si32(most));
+    for (size_t i = 0; i < HS_PACKET / 8; i++) {
+        __m256 ratio =
+            scale > 0 ? _mm256_div_ps(values[i], _mm256_set1_ps(scale)) : _mm256_setzero_ps();
+        __m128i levels = _mm_max_epi16(shorten(_mm256_cvtps_epi32(ratio)), _mm_set1_epi16(-127));
+        _mm_storel_epi64((__m128i *)(packet + sizeof scale + 8 * i),
+                         _mm_packs_epi16(levels, levels));
+    }
+}
+
+AVX2 static void encode(const hs_encoding *given, size_t first, size_t end)
+{
+    const hs_encoding e = *given;
+    for (; first + HS_PACKET <= end; first += HS_PACKET) {
+        char *packet = (char *)e.packets + first / HS_PACKET * hs_packet_bytes(e.coding);
+        __m256 values[HS_PACKET / 8];
+        for (size_t i = 0; i < HS_PACKET; i += 8) {
+            __m256 value = e.v.base ? difference(e.v.x, e.v.base, first + i)
+                                    : _mm256_loadu_ps(e.v.x + first + i);
+            values[i / 8] =
+                e.residual ? _mm256_add_ps(value, _mm256_loadu_ps(e.residual + first + i)) : value;
+        }
+        if (e.coding == HS_AS_INT8)
+            pack_int8(packet, values);
+        for (size_t i = 0; e.coding != HS_AS_INT8 && i < HS_PACKET; i += 8)
+            _mm_storeu_si128((__m128i *)(packet + 2 * i),
+                             e.coding == HS_AS_BF16
+                                 ? to_bf16(values[i / 8])
+                                 : _mm256_cvtps_ph(values[i / 8], _MM_FROUND_TO_NEAREST_INT));
+        for (size_t i = 0; e.residual && i < HS_PACKET; i += 8)
+            _mm256_storeu_ps(e.residual + first + i,
+                             _mm256_sub_ps(values[i / 8], unpack(e.coding, packet, i)));
+    }
+    hs_plain_loops.encode(given, first, end);
+}
+
+AVX2 static void decode(const hs_decoding *given, size_t first, size_t end)
+{
+    const hs_decoding d = *given;
+    for (; first + HS_PACKET <= end; first += HS_PACKET) {
+        size_t offset = first / HS_PACKET * hs_packet_bytes(d.coding);
+        for (size_t i = 0; i < HS_PACKET; i += 8) {
+            __m256 value = unpack(d.coding, (const char *)d.q + offset, i);
+            if (d.r)
+                value = _mm256_sub_ps(value, unpack(d.coding, (const char *)d.r + offset, i));
+            value = _mm256_mul_ps(_mm256_set1_ps(d.b), value);
+            if (d.p)
+                value = _mm256_add_ps(_mm256_loadu_ps(d.p + first + i), value);
+            _mm256_storeu_ps(d.out + first + i, value);
+        }
+    }
+    hs_plain_loops.decode(given, first, end);
+}
+
+const hs_loops hs_avx2_loops = {mix, sum, keep, sign_run, add_signs, encode, decode};
 
 #endif

@@ -1,4 +1,4 @@
-/* The CPU as a device. Its tables hold no state, so any thread may use them at any time. */
+/* The CPU as a device. Any thread may use a table at any time. */
 #pragma once
 
 #include "base/device.h"
@@ -11,6 +11,15 @@ hs_device *hs_cpu_avx2(void);
 
 hs_device *hs_cpu_fastest(void);
 
+/* The fastest, with threads that share the work on vectors of at least `least` entries.
+ * Call hs_cpu_close whatever the result. */
+hearsay_status hs_cpu_open(hs_device **, int threads, size_t least);
+void hs_cpu_close(hs_device *);
+
 /* out = (((parts[0] + parts[1]) + parts[2]) + …) / divisor. `out` may be one of the parts.
- * Sums over ranks happen where the network delivers, so this one kernel is the host's alone. */
+ * Sums over ranks happen where the network delivers, so these kernels are the host's alone. */
 void hs_cpu_sum(float *out, const float *const *parts, int n, float divisor, size_t count);
+
+/* The same for packets, which are decoded before the sum and encoded after it. */
+void hs_cpu_sum_packets(hs_coding, void *out, const void *const *parts, int n, float divisor,
+                        size_t packets);

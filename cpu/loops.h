@@ -1,11 +1,16 @@
-/* The inner loops that an instruction set replaces. The kernels around them are shared. */
+/* The inner loops that an instruction set replaces, and the kernels that are built around them. */
 #pragma once
 
 #include "base/device.h"
+#include "cpu/team.h"
 
 typedef struct {
     /* One mix, for entries [first, end). */
     void (*mix)(const hs_mix *, size_t first, size_t end);
+
+    /* As hs_cpu_sum, for entries [first, end). */
+    void (*sum)(float *out, const float *const *parts, int n, float divisor, size_t first,
+                size_t end);
 
     /* Appends the entries of [first, end) with hs_magnitude ≥ least, and returns how many. It may
      * write as far as if all were kept. The range lies within one block. */
@@ -16,21 +21,36 @@ typedef struct {
     float (*sign_run)(hs_difference, size_t first, size_t end, uint32_t *bits);
 
     void (*add_signs)(float *out, size_t count, float size, const uint32_t *bits);
+
+    /* For entries [first, end), where `first` starts a packet. */
+    void (*encode)(const hs_encoding *, size_t first, size_t end);
+    void (*decode)(const hs_decoding *, size_t first, size_t end);
 } hs_loops;
 
 typedef struct {
     hs_device device;
     const hs_loops *loops;
+    hs_team *team; /* or NULL */
 } hs_cpu;
 
 extern const hs_loops hs_plain_loops, hs_avx2_loops;
 
-static inline const hs_loops *hs_loops_of(const hs_device *device)
+static inline const hs_cpu *hs_cpu_of(const hs_device *device)
 {
-    return ((const hs_cpu *)device)->loops;
+    return (const hs_cpu *)device;
 }
 
 float hs_fold_lanes(float lanes[HS_NORM_LANES]);
 
+void hs_cpu_flatten(hs_device *, float *flat, size_t count, const hs_segment *, size_t n);
+void hs_cpu_unflatten(hs_device *, const float *flat, size_t count, const hs_segment *, size_t n);
+void hs_cpu_mix(hs_device *, const hs_mix *, int n, size_t count);
+void hs_cpu_encode(hs_device *, hs_encoding);
+void hs_cpu_decode(hs_device *, hs_decoding, size_t count);
 size_t hs_cpu_topk_scratch(size_t count, size_t k);
 void hs_cpu_topk(hs_device *, hs_difference, size_t k, hs_sparse out, void *scratch);
+void hs_cpu_check_sparse(hs_device *, hs_sparse, size_t k, size_t count, uint32_t *damaged);
+void hs_cpu_add_sparse(hs_device *, float *out, size_t count, float weight, hs_sparse);
+size_t hs_cpu_sign_scratch(size_t count);
+void hs_cpu_sign(hs_device *, hs_difference, hs_signs out, void *scratch);
+void hs_cpu_add_signs(hs_device *, float *out, size_t count, float weight, hs_signs);

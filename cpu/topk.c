@@ -10,7 +10,9 @@
 #include "base/sampling.h"
 #include "cpu/loops.h"
 
-/* The full pass checks its room once a tile, so the survivors' arrays have a tile to spare. */
+#include <stdatomic.h>
+
+/* The full pass gathers a tile's survivors on the stack, and then takes room for them. */
 enum { TILE = 4096 };
 
 /* Selects every entry above `magnitude`, and the first `ties` that equal it. */
@@ -87,38 +89,57 @@ static bound guess_bound(hs_difference v, hs_sampling plan, float *samples)
     return (bound){c.magnitude, past_last_tie * plan.stride};
 }
 
-/* The full pass. It returns the number of survivors, or 0 if they overflow. */
-static size_t keep_survivors(const hs_loops *loops, hs_difference v, bound b, hs_sparse survivors,
-                             size_t capacity)
+/* A tile's survivors are in index order, but threads leave the tiles in none. */
+typedef struct {
+    size_t start, count;
+} tile_notes;
+
+typedef struct {
+    const hs_loops *loops;
+    hs_difference v;
+    bound guess;
+    size_t capacity;
+    atomic_size_t *kept; /* including those that found no room */
+    tile_notes *tiles;
+    float *values;
+    uint16_t *offsets;
+} survivors;
+
+/* The full pass. */
+static void keep_survivors(const void *self, size_t first, size_t end)
 {
-    size_t kept = 0;
-    for (size_t first = 0; first < v.count; first += TILE) {
-        if (first % HS_BLOCK == 0)
-            survivors.starts[first / HS_BLOCK] = kept;
-        uint32_t least = b.magnitude + (first >= b.ties_end);
-        kept += loops->keep(v, first, hs_min(first + TILE, v.count), least, survivors.values + kept,
-                            survivors.offsets + kept);
-        if (kept > capacity)
-            return 0;
+    const survivors *s = self;
+    float values[TILE];
+    uint16_t offsets[TILE];
+    for (; first < end; first += TILE) {
+        uint32_t least = s->guess.magnitude + (first >= s->guess.ties_end);
+        size_t count =
+            s->loops->keep(s->v, first, hs_min(first + TILE, end), least, values, offsets);
+        size_t start = atomic_fetch_add(s->kept, count);
+        if (start + count > s->capacity)
+            return;
+        s->tiles[first / TILE] = (tile_notes){start, count};
+        memcpy(s->values + start, values, count * sizeof *values);
+        memcpy(s->offsets + start, offsets, count * sizeof *offsets);
     }
-    survivors.starts[hs_blocks(v.count)] = kept;
-    return kept;
 }
 
-static void select_from_survivors(hs_sparse survivors, size_t blocks, size_t k, hs_sparse out)
+static void select_from_survivors(const survivors *s, size_t k, hs_sparse out)
 {
-    cut c = find_cut((hs_difference){survivors.values, NULL, survivors.starts[blocks]}, k);
+    cut c = find_cut((hs_difference){s->values, NULL, *s->kept}, k);
     size_t kept = 0;
-    for (size_t block = 0; block < blocks; block++) {
-        out.starts[block] = kept;
+    for (size_t first = 0; first < s->v.count; first += TILE) {
+        if (first % HS_BLOCK == 0)
+            out.starts[first / HS_BLOCK] = kept;
+        tile_notes tile = s->tiles[first / TILE];
         /* Most survivors win, unpredictably: write each, and let the next overwrite a loser. */
-        for (size_t i = survivors.starts[block]; i < survivors.starts[block + 1] && kept < k; i++) {
-            out.values[kept] = survivors.values[i];
-            out.offsets[kept] = survivors.offsets[i];
-            kept += selects(&c, survivors.values[i]);
+        for (size_t i = tile.start; i < tile.start + tile.count && kept < k; i++) {
+            float value = out.values[kept] = s->values[i];
+            out.offsets[kept] = s->offsets[i];
+            kept += selects(&c, value);
         }
     }
-    out.starts[blocks] = kept;
+    out.starts[hs_blocks(s->v.count)] = kept;
 }
 
 /* Ties are admitted to the end of the bound's tile, which can add a tile of survivors. */
@@ -132,23 +153,24 @@ size_t hs_cpu_topk_scratch(size_t count, size_t k)
     hs_sampling plan = hs_plan_sampling(count, k);
     if (plan.samples == 0)
         return 0;
-    return (hs_blocks(count) + 1) * sizeof(uint64_t) + plan.samples * sizeof(float) +
-           (capacity_of(plan) + TILE) * (sizeof(float) + sizeof(uint16_t));
+    return hs_divide_up(count, TILE) * sizeof(tile_notes) + plan.samples * sizeof(float) +
+           capacity_of(plan) * (sizeof(float) + sizeof(uint16_t));
 }
 
 void hs_cpu_topk(hs_device *device, hs_difference v, size_t k, hs_sparse out, void *scratch)
 {
     hs_sampling plan = hs_plan_sampling(v.count, k);
     if (plan.samples > 0) {
-        size_t blocks = hs_blocks(v.count), capacity = capacity_of(plan);
-        hs_sparse survivors = {.starts = scratch};
-        float *samples = (float *)(survivors.starts + blocks + 1);
-        survivors.values = samples + plan.samples;
-        survivors.offsets = (uint16_t *)(survivors.values + capacity + TILE);
-
-        bound b = guess_bound(v, plan, samples);
-        if (keep_survivors(hs_loops_of(device), v, b, survivors, capacity) >= k) {
-            select_from_survivors(survivors, blocks, k, out);
+        atomic_size_t kept = 0;
+        survivors s = {hs_cpu_of(device)->loops, v, .capacity = capacity_of(plan), .kept = &kept,
+                       .tiles = scratch};
+        float *samples = (float *)(s.tiles + hs_divide_up(v.count, TILE));
+        s.values = samples + plan.samples;
+        s.offsets = (uint16_t *)(s.values + s.capacity);
+        s.guess = guess_bound(v, plan, samples);
+        hs_team_run(hs_cpu_of(device)->team, keep_survivors, &s, v.count);
+        if (k <= kept && kept <= s.capacity) {
+            select_from_survivors(&s, k, out);
             return;
         }
     }

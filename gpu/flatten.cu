@@ -30,21 +30,6 @@ template <typename Word> DEVICE void store_word(unsigned char *to, Word word)
         to[i] = (unsigned char)(word >> 8 * i);
 }
 
-/* The segment that holds entry `index`, which is `from` or one after it. */
-DEVICE const hs_segment *find(const hs_segment *from, const hs_segment *end, size_t index)
-{
-    if (index - from->first < from->count)
-        return from;
-    while (end - from > 1) {
-        const hs_segment *middle = from + (end - from) / 2;
-        if (middle->first <= index)
-            from = middle;
-        else
-            end = middle;
-    }
-    return from;
-}
-
 DEVICE unsigned char *address_of(hs_segment s, size_t index)
 {
     __builtin_assume(__isGlobal(s.data)); /* or the access is a generic one */
@@ -117,7 +102,7 @@ DEVICE bool holds_all_turns(hs_segment s, pieces all)
 static __global__ void flatten(float *flat, pieces all, const hs_segment *s, const hs_segment *end)
 {
     size_t first = piece_for(all, 0).first;
-    s = find(s, end, first);
+    s = hs_find_segment(s, end, first);
     if (holds_all_turns(*s, all)) {
         hs_segment only = *s;
         quad values[TURNS];
@@ -133,7 +118,7 @@ static __global__ void flatten(float *flat, pieces all, const hs_segment *s, con
         piece mine = piece_for(all, turn);
         if (mine.length == 0)
             return;
-        s = find(s, end, mine.first);
+        s = hs_find_segment(s, end, mine.first);
         if (is_wide(*s, mine)) {
             *(quad *)(flat + mine.first) = read_wide(*s, mine.first);
             continue;
@@ -153,7 +138,7 @@ static __global__ void unflatten(const float *flat, pieces all, const hs_segment
                                  const hs_segment *end)
 {
     size_t first = piece_for(all, 0).first;
-    s = find(s, end, first);
+    s = hs_find_segment(s, end, first);
     if (holds_all_turns(*s, all)) {
         hs_segment only = *s;
         quad values[TURNS];
@@ -170,7 +155,7 @@ static __global__ void unflatten(const float *flat, pieces all, const hs_segment
         if (mine.length == 0)
             return;
         quad values = load_quad(flat + mine.first, mine.length);
-        s = find(s, end, mine.first);
+        s = hs_find_segment(s, end, mine.first);
         if (is_wide(*s, mine)) {
             write_wide(*s, mine.first, values);
             continue;

@@ -17,6 +17,8 @@ void hs_gpu_end_launch(hs_device *, cudaError_t result, const char *call);
 void hs_gpu_flatten(hs_device *, float *flat, size_t count, const hs_segment *, size_t n);
 void hs_gpu_unflatten(hs_device *, const float *flat, size_t count, const hs_segment *, size_t n);
 void hs_gpu_mix(hs_device *, const hs_mix *, int n, size_t count);
+void hs_gpu_encode(hs_device *, hs_encoding);
+void hs_gpu_decode(hs_device *, hs_decoding, size_t count);
 size_t hs_gpu_topk_scratch(size_t count, size_t k);
 void hs_gpu_topk(hs_device *, hs_difference, size_t k, hs_sparse out, void *scratch);
 void hs_gpu_check_sparse(hs_device *, hs_sparse, size_t k, size_t count, uint32_t *damaged);

@@ -28,6 +28,11 @@ DEVICE size_t lesser(size_t a, size_t b)
     return a < b ? a : b;
 }
 
+DEVICE uint32_t greater(uint32_t a, uint32_t b)
+{
+    return a > b ? a : b;
+}
+
 /* The sum of a value over the threads before this one, and over all of them. */
 struct sums {
     uint64_t before, total;

@@ -2,11 +2,9 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/thread.h"
 
-#include <fenv.h>
 #include <math.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -149,7 +147,6 @@ static void sleep_unlocked(hs_engine *e, double seconds)
 static void *keep_progress(void *engine)
 {
     hs_engine *e = engine;
-    fesetenv(FE_DFL_ENV);
     pthread_mutex_lock(&e->lock);
     while (!e->quitting && !atomic_load(&e->stopped)) {
         if (atomic_load(&e->caller_knocks)) {
@@ -163,22 +160,6 @@ static void *keep_progress(void *engine)
     }
     pthread_mutex_unlock(&e->lock);
     return NULL;
-}
-
-/* The thread starts with every signal blocked, so the host's signals go to the host's threads. */
-static hearsay_status start_thread(hs_engine *e)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&e->thread, NULL, keep_progress, e);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error)
-        return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot start the progress thread: %s",
-                       strerror(error));
-    e->has_thread = true;
-    pthread_setname_np(e->thread, "hearsay");
-    return HEARSAY_OK;
 }
 
 /* ---- The caller's side ---- */
@@ -372,7 +353,10 @@ hearsay_status hs_engine_open(hs_engine **opened, const hs_engine_settings *sett
     e->messenger = hs_overlay_messenger(e->overlay);
     for (int i = 0; i < HS_LANES; i++)
         HS_TRY(hs_lane_open(&e->lanes[i], e->transport, e->messenger, i));
-    return e->transport->size > 1 ? start_thread(e) : HEARSAY_OK;
+    if (e->transport->size > 1)
+        HS_TRY(hs_start_thread(&e->thread, "hearsay", keep_progress, e));
+    e->has_thread = e->transport->size > 1;
+    return HEARSAY_OK;
 }
 
 void hs_engine_close(hs_engine *e)

@@ -47,6 +47,14 @@ void kernel_run_on_gpu(kernel_test *body)
     hs_gpu_close(device);
 }
 
+void kernel_run_on_threads(kernel_test *body)
+{
+    hs_device *device;
+    CHECK(hs_cpu_open(&device, 3, HS_BLOCK) == HEARSAY_OK);
+    body(device);
+    hs_cpu_close(device);
+}
+
 void *kernel_host_memory(size_t count, size_t size)
 {
     void *memory = hs_allocate(count, size, "a test's data");

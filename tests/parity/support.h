@@ -53,10 +53,15 @@ void kernel_register(const char *name, kernel_test *);
             kernel_skip("this processor has no AVX2");                                             \
         name(hs_cpu_avx2());                                                                       \
     }                                                                                              \
+    Test(suite, name##_threads)                                                                    \
+    {                                                                                              \
+        kernel_run_on_threads(name);                                                               \
+    }                                                                                              \
     GPU_TEST(suite, name)
 #endif
 
 void kernel_run_on_gpu(kernel_test *);
+void kernel_run_on_threads(kernel_test *);
 
 /* Ends the test. Whichever program runs the suite defines it. */
 _Noreturn void kernel_stop(bool failed, const char *why);

@@ -57,3 +57,24 @@ Test(kernels_sum, may_overwrite_any_part)
             check(n, into, 100, kernel_awkward_floats);
         }
 }
+
+Test(kernels_sum, packets_are_summed_in_float32_and_rounded_once)
+{
+    enum { PARTS = 3, PACKETS = 7, COUNT = PACKETS * HS_PACKET };
+    hs_device *plain = hs_cpu_plain();
+    for (hs_coding coding = HS_AS_BF16; coding <= HS_AS_INT8; coding++) {
+        static float packets[PARTS + 1][COUNT], sum[COUNT];
+        for (int i = 0; i < PARTS; i++) {
+            float *values = kernel_random_floats((uint64_t)i, COUNT);
+            plain->encode(plain, (hs_encoding){coding, packets[i], {values, NULL, COUNT}});
+            plain->decode(plain, (hs_decoding){coding, sum, i ? sum : NULL, 1, packets[i]}, COUNT);
+            free(values);
+        }
+        for (size_t i = 0; i < COUNT; i++)
+            sum[i] /= PARTS;
+        plain->encode(plain, (hs_encoding){coding, packets[PARTS], {sum, NULL, COUNT}});
+        hs_cpu_sum_packets(coding, packets[1], (const void *[]){packets[0], packets[1], packets[2]},
+                           PARTS, PARTS, PACKETS);
+        cr_expect_arr_eq(packets[1], packets[PARTS], PACKETS * hs_packet_bytes(coding));
+    }
+}

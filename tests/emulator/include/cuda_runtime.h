@@ -30,6 +30,7 @@ template <typename Value> static Value emulated_shuffle(unsigned mask, Value val
 }
 
 #define __shfl_sync(mask, value, lane) emulated_shuffle(mask, value, (lane) % 32)
+#define __shfl_xor_sync(mask, value, bits) emulated_shuffle(mask, value, threadIdx.x % 32 ^ (bits))
 #define __shfl_up_sync(mask, value, by) emulated_shuffle(mask, value, threadIdx.x % 32 - (by))
 #define __shfl_down_sync(mask, value, by) emulated_shuffle(mask, value, threadIdx.x % 32 + (by))
 

@@ -1,0 +1,50 @@
+/* Narrow forms of a float32 vector, for the wire. Each is a row of packets of HS_PACKET entries,
+ * and the last is padded with zeros.
+ *
+ * An int8 packet is a float32 scale, 1/127 of its greatest magnitude, and then each entry's nearest
+ * multiple of that. If any entry is not finite the scale is NaN, so all of them decode to NaN.
+ */
+#pragma once
+
+#include "base/floats.h"
+
+#include <math.h>
+
+typedef enum { HS_AS_BF16, HS_AS_FP16, HS_AS_INT8 } hs_coding;
+
+enum { HS_PACKET = 128 };
+
+HS_INLINE size_t hs_packets(size_t count)
+{
+    return (count + HS_PACKET - 1) / HS_PACKET;
+}
+
+HS_INLINE size_t hs_packet_bytes(hs_coding coding)
+{
+    return coding == HS_AS_INT8 ? sizeof(float) + HS_PACKET : sizeof(uint16_t) * HS_PACKET;
+}
+
+/* Of the other two codings. */
+HS_INLINE hearsay_type hs_half_type(hs_coding coding)
+{
+    return coding == HS_AS_BF16 ? HEARSAY_BFLOAT16 : HEARSAY_FLOAT16;
+}
+
+HS_INLINE float hs_int8_scale(uint32_t greatest_magnitude)
+{
+    return greatest_magnitude < 0x7f800000U ? hs_from_bits(greatest_magnitude) / 127
+                                            : hs_from_bits(0x7fc00000U);
+}
+
+/* A subnormal scale is rounded so coarsely that the quotient can pass 127. */
+HS_INLINE int8_t hs_int8_level(float value, float scale)
+{
+    return (int8_t)(scale > 0 ? fmaxf(-127, fminf(127, rintf(value / scale))) : 0);
+}
+
+HS_INLINE float hs_packet_entry(hs_coding coding, const void *packet, size_t i)
+{
+    if (coding == HS_AS_INT8)
+        return *(const float *)packet * (float)((const int8_t *)packet)[sizeof(float) + i];
+    return hs_widen(((const uint16_t *)packet)[i], hs_half_type(coding));
+}

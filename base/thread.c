@@ -1,0 +1,37 @@
+#include "base/thread.h"
+
+#include "base/siphash.h"
+
+#include <fenv.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+
+/* A thread inherits both from the one that makes it. */
+hearsay_status hs_start_thread(pthread_t *thread, const char *name, void *(*run)(void *),
+                               void *argument)
+{
+    sigset_t all, signals;
+    fenv_t mode;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &signals);
+    fegetenv(&mode);
+    fesetenv(FE_DFL_ENV);
+    int error = pthread_create(thread, NULL, run, argument);
+    fesetenv(&mode);
+    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    if (error)
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot start the thread %s: %s", name,
+                       strerror(error));
+    pthread_setname_np(*thread, name);
+    return HEARSAY_OK;
+}
+
+hs_cores hs_own_cores(void)
+{
+    cpu_set_t sets[8] = {0}; /* for 8192 cores */
+    if (sched_getaffinity(0, sizeof sets, sets) != 0)
+        return (hs_cores){1, 0};
+    return (hs_cores){CPU_COUNT_S(sizeof sets, sets),
+                      hs_siphash((uint64_t[]){0, 0}, sets, sizeof sets)};
+}

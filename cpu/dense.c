@@ -1,0 +1,126 @@
+/* Work on every entry of a vector: mixing, narrow codings, signs, and sums over ranks. */
+#include "base/memory.h"
+#include "cpu/cpu.h"
+#include "cpu/loops.h"
+
+/* Fused work takes turns over a strip this long, which stays in the first-level cache. */
+enum { STRIP = 512 };
+
+typedef struct {
+    const hs_loops *loops;
+    union {
+        struct {
+            const hs_mix *mixes;
+            int n;
+        };
+        hs_encoding encoding;
+        hs_decoding decoding;
+        struct {
+            hs_difference v;
+            uint32_t *bits;
+            float *floats; /* each run's sum, or the vector to add to */
+            float size;
+        };
+    };
+} job;
+
+static void run(hs_device *device, hs_task *task, job j, size_t count)
+{
+    j.loops = hs_cpu_of(device)->loops;
+    hs_team_run(hs_cpu_of(device)->team, task, &j, count);
+}
+
+static void mix_range(const void *self, size_t first, size_t end)
+{
+    const job *j = self;
+    for (; first < end; first += STRIP)
+        for (int i = 0; i < j->n; i++)
+            j->loops->mix(&j->mixes[i], first, hs_min(first + STRIP, end));
+}
+
+void hs_cpu_mix(hs_device *device, const hs_mix *mixes, int n, size_t count)
+{
+    run(device, mix_range, (job){.mixes = mixes, .n = n}, count);
+}
+
+static void encode_range(const void *self, size_t first, size_t end)
+{
+    const job *j = self;
+    j->loops->encode(&j->encoding, first, end);
+}
+
+void hs_cpu_encode(hs_device *device, hs_encoding e)
+{
+    run(device, encode_range, (job){.encoding = e}, e.v.count);
+}
+
+static void decode_range(const void *self, size_t first, size_t end)
+{
+    const job *j = self;
+    j->loops->decode(&j->decoding, first, end);
+}
+
+void hs_cpu_decode(hs_device *device, hs_decoding d, size_t count)
+{
+    run(device, decode_range, (job){.decoding = d}, count);
+}
+
+size_t hs_cpu_sign_scratch(size_t count)
+{
+    return hs_divide_up(count, HS_NORM_RUN) * sizeof(float);
+}
+
+static void sign_range(const void *self, size_t first, size_t end)
+{
+    const job *j = self;
+    for (; first < end; first += HS_NORM_RUN)
+        j->floats[first / HS_NORM_RUN] =
+            j->loops->sign_run(j->v, first, hs_min(first + HS_NORM_RUN, end), j->bits);
+}
+
+void hs_cpu_sign(hs_device *device, hs_difference v, hs_signs out, void *scratch)
+{
+    float *run_sums = scratch;
+    run(device, sign_range, (job){.v = v, .bits = out.bits, .floats = run_sums}, v.count);
+    double totals[HS_NORM_TOTALS] = {0};
+    for (size_t i = 0; i < hs_divide_up(v.count, HS_NORM_RUN); i++)
+        totals[i % HS_NORM_TOTALS] += run_sums[i];
+    for (int half = HS_NORM_TOTALS / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            totals[i] += totals[i + half];
+    *out.scale = (float)(totals[0] / (double)v.count);
+}
+
+static void add_signs_range(const void *self, size_t first, size_t end)
+{
+    const job *j = self;
+    j->loops->add_signs(j->floats + first, end - first, j->size, j->bits + first / 32);
+}
+
+void hs_cpu_add_signs(hs_device *device, float *out, size_t count, float weight, hs_signs q)
+{
+    run(device, add_signs_range, (job){.bits = q.bits, .floats = out, .size = weight * *q.scale},
+        count);
+}
+
+void hs_cpu_sum(float *out, const float *const *parts, int n, float divisor, size_t count)
+{
+    hs_cpu_of(hs_cpu_fastest())->loops->sum(out, parts, n, divisor, 0, count);
+}
+
+void hs_cpu_sum_packets(hs_coding coding, void *out, const void *const *parts, int n, float divisor,
+                        size_t packets)
+{
+    const hs_loops *loops = hs_cpu_of(hs_cpu_fastest())->loops;
+    for (size_t first = 0; first < packets; first += STRIP / HS_PACKET) {
+        size_t count = hs_min(STRIP, (packets - first) * HS_PACKET);
+        size_t offset = first * hs_packet_bytes(coding);
+        float sum[STRIP];
+        for (int i = 0; i < n; i++)
+            loops->decode(
+                &(hs_decoding){coding, sum, i ? sum : NULL, 1, (const char *)parts[i] + offset}, 0,
+                count);
+        loops->sum(sum, (const float *[]){sum}, 1, divisor, 0, count);
+        loops->encode(&(hs_encoding){coding, (char *)out + offset, {sum, NULL, count}}, 0, count);
+    }
+}

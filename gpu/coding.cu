@@ -1,0 +1,112 @@
+/* Narrow codings. A warp takes a packet, and a lane four of its entries. */
+#include "gpu/threads.cuh"
+
+static_assert(HS_PACKET == (int)WARP * QUAD, "a quad to a lane");
+
+/* This lane's part of a packet, in words, since packets are aligned to no more. */
+DEVICE uint32_t *words_in(const void *packets, hs_coding coding)
+{
+    uint32_t *packet = (uint32_t *)packets + this_thread() / WARP * (hs_packet_bytes(coding) / 4);
+    return packet + (coding == HS_AS_INT8 ? 1 + this_lane() : 2 * this_lane());
+}
+
+DEVICE float level_in(uint32_t word, unsigned i)
+{
+    return (float)(int8_t)(word >> 8 * i);
+}
+
+/* Returns what the packet now holds. */
+DEVICE quad pack(uint32_t *words, hs_coding coding, quad values)
+{
+    quad kept;
+    if (coding != HS_AS_INT8) {
+        uint32_t halves[QUAD];
+#pragma unroll
+        for (unsigned i = 0; i < QUAD; i++) {
+            halves[i] = hs_narrow(values.at[i], hs_half_type(coding));
+            kept.at[i] = hs_widen((uint16_t)halves[i], hs_half_type(coding));
+        }
+        words[0] = halves[0] | halves[1] << 16;
+        words[1] = halves[2] | halves[3] << 16;
+        return kept;
+    }
+    uint32_t greatest = 0, word = 0;
+#pragma unroll
+    for (unsigned i = 0; i < QUAD; i++)
+        greatest = greater(greatest, hs_magnitude(values.at[i]));
+    for (unsigned distance = WARP / 2; distance > 0; distance /= 2)
+        greatest = greater(greatest, __shfl_xor_sync(ALL_LANES, greatest, distance));
+    float scale = hs_int8_scale(greatest);
+#pragma unroll
+    for (unsigned i = 0; i < QUAD; i++) {
+        word |= (uint32_t)(uint8_t)hs_int8_level(values.at[i], scale) << 8 * i;
+        kept.at[i] = __fmul_rn(scale, level_in(word, i));
+    }
+    if (this_lane() == 0)
+        words[-1] = hs_bits(scale);
+    words[0] = word;
+    return kept;
+}
+
+DEVICE quad unpack(const uint32_t *words, hs_coding coding)
+{
+    quad values;
+#pragma unroll
+    for (unsigned i = 0; i < QUAD; i++)
+        values.at[i] =
+            coding == HS_AS_INT8
+                ? __fmul_rn(hs_from_bits(*(words - 1 - this_lane())), level_in(*words, i))
+                : hs_widen((uint16_t)(words[i / 2] >> 16 * (i % 2)), hs_half_type(coding));
+    return values;
+}
+
+static __global__ void encode(hs_encoding e)
+{
+    if (this_thread() / WARP >= hs_packets(e.v.count))
+        return;
+    piece mine = piece_at({e.v.count, 0}, this_thread());
+    quad values = load_quad(e.v.x + mine.first, mine.length), base = {}, residual = {};
+    if (e.v.base)
+        base = load_quad(e.v.base + mine.first, mine.length);
+    if (e.residual)
+        residual = load_quad(e.residual + mine.first, mine.length);
+#pragma unroll
+    for (unsigned i = 0; i < QUAD; i++) {
+        float value = __fsub_rn(values.at[i], base.at[i]);
+        values.at[i] = e.residual ? __fadd_rn(value, residual.at[i]) : value;
+    }
+    quad kept = pack(words_in(e.packets, e.coding), e.coding, values);
+#pragma unroll
+    for (unsigned i = 0; i < QUAD; i++)
+        residual.at[i] = __fsub_rn(values.at[i], kept.at[i]);
+    if (e.residual)
+        store_quad(e.residual + mine.first, mine.length, residual);
+}
+
+static __global__ void decode(hs_decoding d, size_t count)
+{
+    piece mine = piece_at({count, 0}, this_thread());
+    if (mine.length == 0)
+        return;
+    quad q = unpack(words_in(d.q, d.coding), d.coding), r = {}, p = {};
+    if (d.r)
+        r = unpack(words_in(d.r, d.coding), d.coding);
+    if (d.p)
+        p = load_quad(d.p + mine.first, mine.length);
+#pragma unroll
+    for (unsigned i = 0; i < QUAD; i++) {
+        float term = __fmul_rn(d.b, __fsub_rn(q.at[i], r.at[i]));
+        q.at[i] = d.p ? __fadd_rn(p.at[i], term) : term;
+    }
+    store_quad(d.out + mine.first, mine.length, q);
+}
+
+void hs_gpu_encode(hs_device *device, hs_encoding e)
+{
+    LAUNCH(device, encode, blocks_for({e.v.count, 0}, 1), e);
+}
+
+void hs_gpu_decode(hs_device *device, hs_decoding d, size_t count)
+{
+    LAUNCH(device, decode, blocks_for({count, 0}, 1), d, count);
+}
