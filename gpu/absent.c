@@ -24,7 +24,7 @@ int hs_gpu_of(const void *pointer)
 
 bool hs_gpu_is_one_allocation(const void *pointer, size_t bytes)
 {
-    return false;
+    return true;
 }
 
 hearsay_status hs_gpu_survey(hs_gpu_view *view)

@@ -147,6 +147,21 @@ static hearsay_status join_context(hs_gpu *gpu)
     return HEARSAY_OK;
 }
 
+const hs_kernel *hs_gpu_kernels;
+
+/* CUDA would load each at its first launch, and so allocate and wait for the whole GPU in a round.
+ * This is also where a GPU that is too old for them shows. */
+static hearsay_status load_kernels(hs_gpu *gpu)
+{
+    if (hs_gpu_enter(gpu)) {
+        struct cudaFuncAttributes facts;
+        for (const hs_kernel *kernel = hs_gpu_kernels; kernel; kernel = kernel->next)
+            CUDA(gpu, cudaFuncGetAttributes, &facts, kernel->function);
+        hs_gpu_leave(gpu);
+    }
+    return hs_gpu_status(gpu);
+}
+
 /* The streams take no turns with the default one, and are urgent, so that the short kernels of a
  * background round do not queue behind the program's long ones. */
 static hearsay_status make_streams(hs_gpu *gpu)
@@ -181,6 +196,8 @@ hearsay_status hs_gpu_open(hs_device **device, int ordinal)
     hearsay_status status = join_context(gpu);
     if (status == HEARSAY_OK)
         status = make_streams(gpu);
+    if (status == HEARSAY_OK)
+        status = load_kernels(gpu);
     if (status < 0)
         hs_gpu_close(&gpu->device);
     else

@@ -14,6 +14,14 @@ extern "C" {
 cudaStream_t hs_gpu_begin_launch(hs_device *);
 void hs_gpu_end_launch(hs_device *, cudaError_t result, const char *call);
 
+/* Every kernel enters this list before `main`, so that opening a GPU can load them all. */
+typedef struct hs_kernel {
+    const void *function;
+    const struct hs_kernel *next;
+} hs_kernel;
+
+extern const hs_kernel *hs_gpu_kernels;
+
 void hs_gpu_flatten(hs_device *, float *flat, size_t count, const hs_segment *, size_t n);
 void hs_gpu_unflatten(hs_device *, const float *flat, size_t count, const hs_segment *, size_t n);
 void hs_gpu_mix(hs_device *, const hs_mix *, int n, size_t count);

@@ -21,5 +21,13 @@ static void launch(hs_device *device, const char *call, void (*kernel)(Parameter
         hs_gpu_end_launch(device, cudaLaunchKernelEx(&config, kernel, arguments...), call);
 }
 
+template <auto kernel> __attribute__((constructor)) static void enlist(void)
+{
+    static hs_kernel entry;
+    entry = {(const void *)kernel, hs_gpu_kernels};
+    hs_gpu_kernels = &entry;
+}
+
 #define LAUNCH(device, kernel, blocks, ...)                                                        \
-    launch(device, "cudaLaunchKernelEx of " #kernel, kernel, blocks, __VA_ARGS__)
+    ((void)enlist<kernel>,                                                                         \
+     launch(device, "cudaLaunchKernelEx of " #kernel, kernel, blocks, __VA_ARGS__))

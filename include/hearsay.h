@@ -77,8 +77,8 @@ typedef struct hearsay_tensor {
     hearsay_type type;
     hearsay_kind kind;
     size_t shape[HEARSAY_MAX_DIMENSIONS]; /* optional; ends at the first 0 */
-    float
-        *master; /* NULL, or the float32 original of 16-bit `data`, which is then rounded from it */
+    /* NULL, or the float32 original of 16-bit `data`, which is then only rounded from it. */
+    float *master;
     uint64_t reserved[7]; /* room for later fields; must be 0 */
 } hearsay_tensor;
 

@@ -112,7 +112,7 @@ static hearsay_status check_device(const hs_model *model, const hearsay_tensor *
     int here = hs_gpu_of(mine.begin);
     if (here < 0)
         return HEARSAY_OK;
-    if (hs_gpu_of(mine.end - 1) != here)
+    if (!hs_gpu_is_one_allocation(mine.begin, (size_t)(mine.end - mine.begin)))
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "tensor '%s' has a count that runs past the end of its %s on the GPU",
                        t->name, array_names[array]);

@@ -126,6 +126,8 @@ static void gather(const hs_vector *v, const hs_layout *layout, float *flat)
     hs_device *device = v->device, *cpu = hs_cpu_fastest();
     if (layout->table)
         device->flatten(device, flat, v->count, layout->table, layout->length);
+    if (layout->far_length > 0)
+        device->wait(device); /* the program's stream may still be filling them */
     for (size_t i = 0; i < layout->far_length; i++) {
         for (size_t done = 0; done < layout->far[i].count; done += HS_CHUNK) {
             hs_segment s = chunk_of(&layout->far[i], done);

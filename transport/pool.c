@@ -17,6 +17,7 @@ hearsay_status hs_pool_reserve(hs_pool *pool, hs_transport *transport, size_t by
         close_pages(pool, transport);
         HS_TRY(hs_region_open(&pool->pages, transport, bytes));
     }
+    device = device ? device : pool->device; /* new pages are pinned now, and not in its round */
     if (!device || bytes == 0)
         return HEARSAY_OK;
     pool->device = device;

@@ -30,7 +30,7 @@ emulate(${gpu_sources})
 add_library(emulated_gpu OBJECT ${gpu_sources})
 target_link_libraries(emulated_gpu PUBLIC emulated_cuda)
 
-# For tests/gpu/audit.py. Kernels run under the emulator's lock, but the rest has two threads.
+# For tests/gpu/coverage.py. Kernels run under the emulator's lock, but the rest has two threads.
 if(HEARSAY_TESTS AND NOT HEARSAY_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   target_compile_options(emulated_gpu PRIVATE
     --coverage $<$<COMPILE_LANGUAGE:C>:-fprofile-update=atomic>)

@@ -21,8 +21,8 @@ typedef struct {
     uint64_t bytes_down, bytes_up;
     uint64_t pageable_bytes;   /* those of them that were not in pinned memory */
     uint64_t copies_both_ways; /* queued while one in the other direction had yet to run */
-    uint64_t creations;        /* of memory, pinned ranges, streams and events */
-    uint64_t objects;          /* those of them that still exist */
+    uint64_t creations;        /* of memory, pinned ranges, streams, events and loaded kernels */
+    uint64_t objects;          /* those of them that still exist, kernels apart */
     uint64_t device_bytes, pinned_bytes;
     uint64_t device_waits; /* calls that waited for a whole GPU */
     unsigned contexts;     /* a bit for each GPU on which one was started */

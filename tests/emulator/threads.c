@@ -185,6 +185,25 @@ static void run_grid(void *self)
     }
 }
 
+/* As in CUDA, a kernel is loaded at its first use, which allocates and waits for the GPU. */
+static void load(const void *kernel)
+{
+    static const void *loaded[MOST_GPUS][64];
+    const void **place = loaded[current_gpu()];
+    for (int i = 1; i < 64 && *place && *place != kernel; i++)
+        place++;
+    counts.creations += *place != kernel;
+    counts.device_waits += *place != kernel;
+    *place = kernel;
+}
+
+cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *facts, const void *kernel)
+{
+    CALL;
+    load(kernel);
+    return cudaSuccess;
+}
+
 cudaError_t emulator_launch(cudaStream_t stream, emulated_grid grid, const void *arguments,
                             size_t bytes)
 {
@@ -192,6 +211,7 @@ cudaError_t emulator_launch(cudaStream_t stream, emulated_grid grid, const void 
     if (grid.blocks == 0 || grid.blocks >= 2147483647 || grid.threads == 0 ||
         grid.threads > MOST_THREADS || grid.threads % WARP != 0)
         return cudaErrorInvalidConfiguration;
+    load(grid.kernel);
     counts.launches++;
     return queue(stream, run_grid, &(launch){grid}, sizeof(launch), arguments, bytes);
 }

@@ -16,6 +16,7 @@ extern emulated_index threadIdx, blockIdx, blockDim, gridDim;
 
 typedef struct {
     unsigned blocks, threads;
+    const void *kernel;
     void (*thread)(void *arguments);
     char *shared, *shared_end;
 } emulated_grid;

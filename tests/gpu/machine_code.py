@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 
-MUST_LOAD_WIDE = ["flatten", "unflatten", "mix", "keep_survivors"]
+MUST_LOAD_WIDE = ["flatten", "unflatten", "mix", "keep_survivors", "encode", "decode"]
 ARCHITECTURES = ["sm_80", "sm_90"]
 
 

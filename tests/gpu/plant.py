@@ -15,9 +15,15 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = "build-gpu-emulated"
 TRACES = ["ranks", "replay_traces_on_both_devices", "4"]
 
-# It checks the options that it is given, and runs the program plainly.
+# It checks its options, and runs the program plainly or is cut short, with a finding or without.
 SANITIZER = """#!/bin/sh
-[ "$1 $3 $4 $5 $6" = "--tool --error-exitcode 1 --report-api-errors no" ] && shift 6 && exec "$@"
+[ "$1 $3 $4 $5 $6" = "--tool --error-exitcode 1 --report-api-errors no" ] || exit 2
+echo "========= COMPUTE-SANITIZER"
+case $2 in
+  racecheck) echo "========= Error: Race reported" && exit 124 ;;
+  synccheck) exit 124 ;;
+esac
+shift 6 && exec "$@"
 """
 
 
@@ -111,9 +117,15 @@ def main() -> None:
         stand_in.chmod(0o700)
         os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
         clean = run(tree, "tests/gpu-check", "--emulate")
-        if clean.returncode != 0 or "| Top 1% of" not in clean.stdout:
+        signs = [
+            "| Top 1% of",
+            "skipped: the rest of synccheck",
+            "FAILED: compute-sanitizer's race",
+        ]
+        signs += ["gpu-check: 1 steps failed"]
+        if clean.returncode != 1 or not all(sign in clean.stdout for sign in signs):
             sys.exit(clean.stdout)
-        print(clean.stdout.splitlines()[-1], "(on the emulator, with a stand-in sanitizer)")
+        print("gpu-check on the emulator: every step passed but the stand-in's made-up race")
         missed = [fault.name for fault in FAULTS if not is_caught(tree, fault)]
     print(f"planted faults: {len(FAULTS) - len(missed)} of {len(FAULTS)} caught")
     if missed:

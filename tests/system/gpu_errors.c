@@ -59,6 +59,7 @@ RANK_PROGRAM(fail_every_call)
                                         "cudaStreamSynchronize",
                                         "cudaEventRecord",
                                         "cudaStreamWaitEvent",
+                                        "cudaFuncGetAttributes",
                                         "cudaLaunchKernelEx"};
     for (size_t i = 0; i < HS_COUNT(calls); i++) {
         int after = 0;
@@ -146,9 +147,11 @@ RANK_PROGRAM(misplace_tensors)
     cudaStream_t stream;
     for (int gpu = 0; gpu < 2; gpu++)
         REQUIRE(!cudaSetDevice(gpu) && !cudaMalloc((void **)&on[gpu], 10 * sizeof(float)));
+    void *neighbour; /* in which the long tensor ends */
+    REQUIRE(!cudaMalloc(&neighbour, 4096));
     hearsay_session *h = open_session("algorithm.name=bmuf");
     const hearsay_tensor tensors[] = {{"split", on[0], on[1], 5},
-                                      {"long", on[0], .count = 11},
+                                      {"long", on[1], .count = 500},
                                       {"a", on[0], .count = 10},
                                       {"b", on[1], .count = 10}};
     for (size_t i = 0; i < HS_COUNT(tensors); i++)

@@ -240,3 +240,31 @@ Test(gpu_runs, allocations_that_lie_end_to_end_on_a_gpu_without_pools)
 {
     run_job((job){"use_adjacent_allocations", 2});
 }
+
+/* The stream is still to fill a pinned tensor of a model that is on the GPU. The long statistic
+ * makes the lane's pool grow after the gradient has had it pinned. */
+RANK_PROGRAM(offload_a_tensor)
+{
+    enum { LONG = 3000000 };
+    hearsay_session *h = open_session("%s", argument);
+    twin t = open_twin(h, sizeof(float[4 + LONG]), ON_OWN_STREAM);
+    float *host = (float *)t.host, *gpu = twin_place(&t, 0, sizeof(float[2]), true);
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"near", gpu, gpu + 1, 1}));
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"far", host + 2, host + 3, 1}));
+    ok(hearsay_add_tensor(
+        h, &(hearsay_tensor){"long", host + 4, NULL, LONG, .kind = HEARSAY_STATISTIC}));
+    AROUND(&t, hearsay_start(h));
+    emulator_counts started = emulator_count();
+    host[0] = 1;
+    push(&t);
+    REQUIRE(!cudaMemcpyAsync(host + 3, gpu, sizeof(float), cudaMemcpyDefault, t.stream));
+    ok(hearsay_after_backward(h));
+    REQUIRE(host[3] == 1 && SINCE(started, creations) == 0);
+    close_session(h);
+    close_twin(&t);
+}
+
+Test(gpu_runs, host_tensors_in_a_model_on_the_gpu_wait_for_the_stream_too)
+{
+    run_job((job){"offload_a_tensor", 2, .argument = "algorithm.name=allreduce"});
+}

@@ -95,7 +95,8 @@ static cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config,
 {
     (emulated_check<Parameters>(arguments), ...);
     auto thread = [=] { kernel(arguments...); };
-    emulated_grid grid = {config->gridDim.x, config->blockDim.x, emulated_call<decltype(thread)>,
+    emulated_grid grid = {config->gridDim.x,       config->blockDim.x,
+                          (const void *)kernel,    emulated_call<decltype(thread)>,
                           __start_emulated_shared, __stop_emulated_shared};
     return emulator_launch(config->stream, grid, &thread, sizeof thread);
 }

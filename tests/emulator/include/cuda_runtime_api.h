@@ -40,10 +40,15 @@ struct cudaDeviceProp {
     } uuid;
 };
 
+struct cudaFuncAttributes {
+    int numRegs;
+};
+
 const char *cudaGetErrorString(cudaError_t);
 cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *, int device);
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr, int device);
+cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *, const void *kernel);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaGetDevice(int *device);
 cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *);
@@ -61,6 +66,8 @@ cudaError_t cudaMemsetAsync(void *memory, int value, size_t bytes, cudaStream_t)
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest);
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *, unsigned flags, int priority);
+#define cudaStreamCreateWithFlags(stream, flags) cudaStreamCreateWithPriority(stream, flags, 0)
+#define cudaStreamCreate(stream) cudaStreamCreateWithPriority(stream, cudaStreamDefault, 0)
 cudaError_t cudaStreamDestroy(cudaStream_t);
 cudaError_t cudaStreamSynchronize(cudaStream_t);
 cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned flags);

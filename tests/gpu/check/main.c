@@ -4,6 +4,7 @@
  *     gpu-check ranks PROGRAM SIZE   a RANK_PROGRAM of tests/gpu, on threads
  *     gpu-check bench COUNT [MS]     the table of speeds; MS is what torch.topk took
  */
+#include "gpu/gpu.h"
 #include "tests/gpu/check/bench.h"
 #include "tests/gpu/check/threads.h"
 #include "tests/parity/support.h"
@@ -65,13 +66,17 @@ int main(int argc, char **argv)
 {
     const char *command = argc > 1 ? argv[1] : "";
     setvbuf(stdout, NULL, _IOLBF, 0);
+    hs_device *keeper; /* of the context, which would otherwise be made anew for each test */
+    ok(hs_gpu_open(&keeper, 0));
+    int status = 0;
     if (strcmp(command, "parity") == 0)
-        return run_parity(argc > 2 ? argv[2] : "*");
-    if (strcmp(command, "ranks") == 0 && argc == 4)
+        status = run_parity(argc > 2 ? argv[2] : "*");
+    else if (strcmp(command, "ranks") == 0 && argc == 4)
         run_ranks(find_rank_program(argv[2]), (int)strtol(argv[3], NULL, 10));
     else if (strcmp(command, "bench") == 0 && argc > 2)
         print_speeds(strtoul(argv[2], NULL, 10), argc > 3 ? strtod(argv[3], NULL) : 0);
     else
         rank_fails("usage: see the top of " __FILE__);
-    return 0;
+    hs_gpu_close(keeper);
+    return status;
 }
