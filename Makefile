@@ -4,7 +4,6 @@ BUILD = build
 PREFIX = $(HOME)/.local
 unexport BUILD PREFIX
 JOBS ?= $(shell nproc)
-PYTHON ?= /usr/bin/python3
 MAKEFLAGS += --no-print-directory
 
 # $(call build,FOLDER,OPTIONS)
@@ -50,11 +49,11 @@ lint:
 	@.ci/lint $(BUILD)
 
 bench:
-	@.ci/install build test bench
+	@.ci/install build data test bench
 	@$(call build,$(BUILD),$(checked))
-	@$(PYTHON) tests/bench/kernels.py $(BUILD)/bin/bench-kernels
-	@echo
-	@$(BUILD)/bin/hearsay run -n 4 -- $(BUILD)/bin/bench-memory
+	@test -e $(BUILD)/peers/ready || (python3 -m venv $(BUILD)/peers && \
+		$(BUILD)/peers/bin/pip install --quiet numpy torch && touch $(BUILD)/peers/ready)
+	@$(BUILD)/peers/bin/python tests/bench/main.py $(BUILD) $(PARTS)
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan build-gpu-check build-gpu-emulated

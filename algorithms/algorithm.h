@@ -23,6 +23,10 @@ typedef enum {
 /* In hs_plan.travels: the model itself. */
 enum { HS_X = -1 };
 
+/* What all ranks hold alike, and the vector that travels is near. A narrow wire sends the
+ * difference. The first "last result" is the starting model. */
+typedef enum { HS_NO_BASE, HS_LAST_RESULT, HS_FIRST_STATE } hs_base;
+
 /* A float32 vector as long as the model. */
 typedef struct {
     const char *name;
@@ -38,7 +42,8 @@ typedef struct {
     /* Filled by `declare`. */
     hs_state state[HS_MAX_STATE];
     hs_exchange exchange;
-    int travels;            /* HS_X or an index of `state` */
+    int travels; /* HS_X or an index of `state` */
+    hs_base base;
     bool background;        /* `merge` leaves x alone, so the exchange may run behind training */
     int64_t gradient_steps; /* gradients are averaged in this many steps, from the first */
     int refused;            /* on failure, the option to blame */
@@ -55,7 +60,10 @@ typedef struct {
     int degree;
     const float *weight;   /* w_ij of each neighbour */
     void *const *received; /* from each neighbour; `merge` may overwrite it */
-    void *message;         /* this rank's own, under HS_COMPRESSED */
+    /* This rank's own, under HS_COMPRESSED. Under HS_NEIGHBOURS it is NULL unless the wire is
+     * narrow, and then it and what is received are packets in this coding. */
+    void *message;
+    hs_coding coding;
 
     hs_device *device;
     const hs_compressor *compressor;

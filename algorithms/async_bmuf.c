@@ -19,6 +19,7 @@ static hearsay_status declare(hs_plan *plan)
     plan->state[U] = (hs_state){"u", .starts_as_model = false};
     plan->exchange = HS_MEAN;
     plan->travels = Z;
+    plan->base = HS_LAST_RESULT;
     plan->background = true;
     return HEARSAY_OK;
 }

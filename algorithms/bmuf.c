@@ -16,6 +16,7 @@ static hearsay_status declare(hs_plan *plan)
     plan->state[M] = (hs_state){"m", .starts_as_model = false};
     plan->exchange = HS_MEAN;
     plan->travels = HS_X;
+    plan->base = HS_FIRST_STATE;
     return HEARSAY_OK;
 }
 

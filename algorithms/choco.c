@@ -49,7 +49,7 @@ const hs_algorithm hs_choco = {
     .options =
         {
             [GAMMA] = {"algorithm.gamma", HS_REAL, "(0, 1]",
-                       .derived = "twice the density, up to 0.5; 0.2 for sign",
+                       .derived = "twice the density, up to 0.5; 0.2 for sign; 1 for the others",
                        .help = "The consensus step. The default is cautious; too much diverges."},
             [START] = {"algorithm.start", HS_CHOICE, .choices = starts, .fallback = "model",
                        .help = "What the neighbours know of a rank at first."},

@@ -4,7 +4,13 @@
 
 #include <math.h>
 
-const char *const hs_method_names[] = {[HS_TOPK] = "topk", [HS_SIGN] = "sign", NULL};
+const char *const hs_method_names[] = {[HS_TOPK] = "topk",
+                                       [HS_SIGN] = "sign",
+                                       [HS_BF16] = "bf16",
+                                       [HS_FP16] = "fp16",
+                                       [HS_INT8] = "int8",
+                                       [HS_UNCOMPRESSED] = "none",
+                                       NULL};
 
 /* What a method does with one part of `count` entries. */
 typedef struct {
@@ -84,11 +90,38 @@ static void sign_add(const hs_compressor *c, float *out, size_t count, float wei
     c->device->add_signs(c->device, out, count, weight, as_signs(message));
 }
 
+/* ---- The narrow codings: packets ---- */
+
+static size_t narrow_bytes(const hs_compressor *c, size_t count)
+{
+    return hs_packets(count) * hs_packet_bytes(hs_coding_of(c->method));
+}
+
+static size_t narrow_scratch(const hs_compressor *c, size_t count)
+{
+    return 0;
+}
+
+static void narrow_compress(const hs_compressor *c, hs_difference v, void *message)
+{
+    c->device->encode(c->device, (hs_encoding){hs_coding_of(c->method), message, v});
+}
+
+static void narrow_add(const hs_compressor *c, float *out, size_t count, float weight,
+                       void *message)
+{
+    c->device->decode(c->device, (hs_decoding){hs_coding_of(c->method), out, out, weight, message},
+                      count);
+}
+
 /* ---- A message is its parts' messages, each padded to 8 bytes ---- */
 
 static const method methods[] = {
     [HS_TOPK] = {topk_bytes, topk_scratch, topk_compress, topk_add, topk_check},
     [HS_SIGN] = {sign_bytes, sign_scratch, sign_compress, sign_add, NULL /* it holds no index */},
+    [HS_BF16] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add},
+    [HS_FP16] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add},
+    [HS_INT8] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add},
 };
 
 static size_t part_bytes(const hs_compressor *c, size_t part)
@@ -141,5 +174,5 @@ void hs_check_message(const hs_compressor *c, void *message, uint32_t *damaged)
  * throughout. Ranks agree fastest at about twice the density, and overshoot from four times. */
 double hs_safe_gain(const hs_compressor *c)
 {
-    return c->method == HS_SIGN ? 0.2 : fmin(2 * c->density, 0.5);
+    return hs_is_narrow(c->method) ? 1 : c->method == HS_SIGN ? 0.2 : fmin(2 * c->density, 0.5);
 }

@@ -3,7 +3,18 @@
 
 #include "base/device.h"
 
-typedef enum { HS_TOPK, HS_SIGN } hs_method;
+/* The narrow codings also serve as a dense round's wire. */
+typedef enum { HS_TOPK, HS_SIGN, HS_BF16, HS_FP16, HS_INT8, HS_UNCOMPRESSED } hs_method;
+
+static inline bool hs_is_narrow(hs_method method)
+{
+    return method == HS_BF16 || method == HS_FP16 || method == HS_INT8;
+}
+
+static inline hs_coding hs_coding_of(hs_method narrow)
+{
+    return narrow == HS_BF16 ? HS_AS_BF16 : narrow == HS_FP16 ? HS_AS_FP16 : HS_AS_INT8;
+}
 
 extern const char *const hs_method_names[];
 

@@ -4,6 +4,7 @@
  *
  * Invariant: a round conserves mean(x).
  * Summing differences keeps equal models equal, though the weights are rounded.
+ * On a narrow wire both terms of a difference are rounded, so what one rank gives, another gets.
  */
 #include "algorithms/algorithm.h"
 
@@ -32,8 +33,19 @@ void hs_average_neighbours(const hs_round *r)
     r->device->mix(r->device, mixes, n, r->count);
 }
 
+static void merge(const hs_round *r)
+{
+    if (!r->message)
+        hs_average_neighbours(r);
+    for (int j = 0; r->message && j < r->degree; j++)
+        r->device->decode(
+            r->device,
+            (hs_decoding){r->coding, r->x, r->x, r->weight[j], r->received[j], r->message},
+            r->count);
+}
+
 const hs_algorithm hs_gossip = {
     .summary = "a weighted mean with the neighbours on a graph",
     .declare = declare,
-    .merge = hs_average_neighbours,
+    .merge = merge,
 };

@@ -12,6 +12,7 @@ static hearsay_status declare(hs_plan *plan)
 {
     plan->exchange = HS_MEAN;
     plan->travels = HS_X;
+    plan->base = HS_LAST_RESULT;
     plan->gradient_steps = (int64_t)plan->option[WARMUP];
     return HEARSAY_OK;
 }

@@ -83,6 +83,38 @@ static hearsay_status make_plan(hs_config *c, int ranks)
     return HEARSAY_OK;
 }
 
+/* Settles the settings that depend on the plan. */
+static hearsay_status apply_plan(hs_config *c)
+{
+    hs_setting *s = c->settings;
+    const hs_plan *plan = &c->plan;
+    bool compresses = plan->exchange == HS_COMPRESSED;
+    if (!compresses && !s[HS_METHOD].entry)
+        set_number(&s[HS_METHOD], c->compressor.method = HS_UNCOMPRESSED);
+    hs_method method = c->compressor.method;
+    bool is_dense = !compresses && (plan->exchange != HS_NOTHING || plan->gradient_steps > 0);
+    c->narrow = is_dense && hs_is_narrow(method);
+
+    s[HS_PERIOD].applies = plan->exchange != HS_NOTHING;
+    s[HS_OVERLAP].applies = s[HS_PERIOD].applies && !plan->background;
+    s[HS_GRAPH].applies = hs_uses_graph(plan);
+    s[HS_METHOD].applies = compresses || c->narrow || (is_dense && method == HS_UNCOMPRESSED);
+    s[HS_SCOPE].applies = compresses;
+    s[HS_DENSITY].applies = compresses && method == HS_TOPK;
+    c->overlap = s[HS_OVERLAP].applies ? (int64_t)s[HS_OVERLAP].number : 0;
+
+    if (compresses && method == HS_UNCOMPRESSED) {
+        hs_set_error("%s needs a compressor; without one it is gossip", s[HS_NAME].text);
+        return blame(c, &s[HS_METHOD]);
+    }
+    if ((double)c->overlap > s[HS_PERIOD].number) {
+        hs_set_error("a round must land before the next begins, and the period is %s",
+                     s[HS_PERIOD].text);
+        return blame(c, &s[HS_OVERLAP]);
+    }
+    return HEARSAY_OK;
+}
+
 hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *const *overrides,
                               int ranks)
 {
@@ -103,14 +135,10 @@ hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *c
         HS_TRY(resolve(&c->ini, &hs_common_options[i], &s[i]));
     if (!s[HS_START_TIMEOUT].entry)
         set_number(&s[HS_START_TIMEOUT], fmin(120, s[HS_STALL_TIMEOUT].number));
+    if (!s[HS_METHOD].entry)
+        set_number(&s[HS_METHOD], HS_TOPK); /* for an algorithm that asks for a compressor */
     HS_TRY(make_plan(c, ranks));
-
-    bool compresses = c->plan.exchange == HS_COMPRESSED;
-    s[HS_PERIOD].applies = c->plan.exchange != HS_NOTHING;
-    s[HS_GRAPH].applies = hs_uses_graph(&c->plan);
-    s[HS_METHOD].applies = s[HS_SCOPE].applies = compresses;
-    s[HS_DENSITY].applies = compresses && c->compressor.method == HS_TOPK;
-    return HEARSAY_OK;
+    return apply_plan(c);
 }
 
 void hs_config_free(hs_config *c)
@@ -122,11 +150,18 @@ void hs_config_warn(const hs_config *c, const hs_logger *logger)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
         const hs_setting *cause =
-            &c->settings[c->settings[HS_METHOD].applies ? HS_METHOD : HS_NAME];
+            &c->settings[c->plan.exchange == HS_COMPRESSED ? HS_METHOD : HS_NAME];
         if (s->entry && !s->applies)
             hs_log(logger, HS_WARNING, "%s: %s has no effect under %s", hs_place_of(s->entry).text,
                    s->option->key, cause->text);
     }
+    /* docs/algorithms.md has the reason. */
+    int64_t safe = (int64_t)c->settings[HS_PERIOD].number / 2;
+    if (c->overlap > safe)
+        hs_log(logger, HS_WARNING,
+               "%s: algorithm.overlap is more than half the period, and the run may diverge. Up to "
+               "%lld is safe",
+               hs_place_of(c->settings[HS_OVERLAP].entry).text, (long long)safe);
 }
 
 const hs_setting *hs_find_setting(const hs_config *c, const char *key)

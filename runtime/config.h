@@ -25,6 +25,8 @@ typedef struct {
     hs_plan plan;
     hs_graph graph;
     hs_compressor compressor; /* its method and density alone */
+    bool narrow;              /* a dense round travels in that method's coding */
+    int64_t overlap;          /* 0 where it does not apply */
 } hs_config;
 
 /* Reads the file, then HEARSAY_SET, then the overrides. Call hs_config_free whatever the result. */
@@ -32,7 +34,7 @@ hearsay_status hs_config_load(hs_config *, const char *path, int count, char *co
                               int ranks);
 void hs_config_free(hs_config *);
 
-/* Warns of each key that is set and has no effect under this algorithm. */
+/* Warns of each key that is set and has no effect under this algorithm, and of a risky overlap. */
 void hs_config_warn(const hs_config *, const hs_logger *);
 
 /* An experiment file that gives this same run, with every default spelt out. */

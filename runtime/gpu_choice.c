@@ -10,13 +10,13 @@
 #include <stdlib.h>
 
 /* Each rank fills in its own entry, and leaves the others 0. */
-static void fold(void *self, void *out, const void *const *parts, int n, size_t count)
+static void fold(const void *unused, hs_fold f)
 {
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < f.count; i++) {
         uint64_t entry = 0;
-        for (int j = 0; j < n; j++)
-            entry |= ((const uint64_t *)parts[j])[i];
-        ((uint64_t *)out)[i] = entry;
+        for (int j = 0; j < f.n; j++)
+            entry |= ((const uint64_t *)f.parts[j])[i];
+        ((uint64_t *)f.out)[i] = entry;
     }
 }
 

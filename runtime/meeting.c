@@ -24,8 +24,10 @@ static bool go_together(hs_call a, hs_call b)
 }
 
 /* Each part is one rank's own record. */
-static void fold(void *self, void *out, const void *const *parts, int n, size_t count)
+static void fold(const void *unused, hs_fold f)
 {
+    const void *const *parts = f.parts;
+    int n = f.n;
     hs_meeting all = *(const hs_meeting *)parts[0];
     for (int i = 1; i < n; i++) {
         const hs_meeting *one = parts[i];
@@ -44,7 +46,7 @@ static void fold(void *self, void *out, const void *const *parts, int n, size_t 
     for (int i = n - 1; i >= 0; i--)
         if (!go_together(all.first, ((const hs_meeting *)parts[i])->first))
             all.dissent = ((const hs_meeting *)parts[i])->first;
-    *(hs_meeting *)out = all;
+    *(hs_meeting *)f.out = all;
 }
 
 static hearsay_status fail_for_leaver(hearsay_session *h, hs_call leaver)

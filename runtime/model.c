@@ -2,6 +2,7 @@
 
 #include "base/floats.h"
 #include "base/memory.h"
+#include "cpu/cpu.h"
 #include "gpu/gpu.h"
 
 #include <search.h>
@@ -239,8 +240,14 @@ static hearsay_status lay_out(hs_vector *v, hs_model *model,
     return status;
 }
 
-hearsay_status hs_model_lay_out(hs_model *model, bool with_gradients)
+hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradients)
 {
+    /* Below this, waking threads costs as much as they save. */
+    enum { LARGE = 1 << 21 };
+    size_t count = 0;
+    for (size_t i = 0; i < model->count; i++)
+        count += model->tensors[i].count;
+    HS_TRY(hs_cpu_open(&model->store.cpu, count >= LARGE && !model->on_gpu ? threads : 1, LARGE));
     if (model->on_gpu)
         HS_TRY(hs_gpu_open(&model->store.gpu, model->gpu));
     HS_TRY(lay_out(&model->parameters, model, parameter, "the flattened parameters"));

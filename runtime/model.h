@@ -21,7 +21,7 @@ typedef struct {
 hearsay_status hs_model_add(hs_model *, const hearsay_tensor *);
 
 /* Opens the GPU, if one is in use, and makes the vectors. The store tells of a want of memory. */
-hearsay_status hs_model_lay_out(hs_model *, bool with_gradients);
+hearsay_status hs_model_lay_out(hs_model *, int threads, bool with_gradients);
 
 /* A line for each tensor, with all that ranks must agree on. */
 void hs_model_describe(const hs_model *, hs_text *);

@@ -7,6 +7,7 @@
 enum {
     HS_NAME,
     HS_PERIOD,
+    HS_OVERLAP,
     HS_GRAPH,
     HS_METHOD,
     HS_DENSITY,
@@ -18,6 +19,7 @@ enum {
     HS_START_TIMEOUT,
     HS_ON_FAILURE,
     HS_SEED,
+    HS_THREADS,
     HS_OUTPUT,
     HS_LOG,
     HS_COMMON_OPTIONS

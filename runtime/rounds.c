@@ -1,50 +1,6 @@
 #include "runtime/rounds.h"
 
 #include "base/clock.h"
-#include "cpu/cpu.h"
-
-#include <stdlib.h>
-
-/* ---- Collectives over float vectors ---- */
-
-static void fold_sum(void *self, void *out, const void *const *parts, int n, size_t count)
-{
-    hs_cpu_sum(out, (const float *const *)parts, n, 1, count);
-}
-
-static void fold_mean(void *self, void *out, const void *const *parts, int n, size_t count)
-{
-    hs_cpu_sum(out, (const float *const *)parts, n, (float)n, count);
-}
-
-static hs_collective broadcast_of(const hs_vector *v)
-{
-    return (hs_collective){HS_BROADCAST, v->flat, v->count, sizeof(float), .device = v->device};
-}
-
-static hs_collective over(hs_rounds *r, hs_exchange exchange, const hs_vector *v)
-{
-    hs_collective c = broadcast_of(v);
-    c.self = r;
-    if (exchange == HS_SUM || exchange == HS_MEAN) {
-        c.pattern = HS_ALLREDUCE;
-        c.fold = exchange == HS_SUM ? fold_sum : fold_mean;
-    } else {
-        c.pattern = HS_EXCHANGE;
-        c.neighbours = r->neighbours;
-        c.degree = r->whole.degree;
-        c.greatest_degree = hs_greatest_degree(r->config->graph);
-    }
-    return c;
-}
-
-static void timed(double *seconds, void (*work)(const hs_round *), const hs_round *round)
-{
-    double began = hs_now();
-    if (work && round->count > 0)
-        work(round);
-    *seconds += hs_now() - began;
-}
 
 static void read_tensors(hs_rounds *r, const hs_vector *v)
 {
@@ -61,117 +17,92 @@ static hearsay_status write_tensors(hs_rounds *r, const hs_vector *v)
     return status;
 }
 
-/* Runs a collective on the user's tensors, to its end. */
-static hearsay_status run_on(hs_rounds *r, const hs_vector *v, const hs_collective *c)
+/* ---- Plain collectives on the user's tensors ---- */
+
+static hs_collective plain(const hs_vector *v, hs_exchange exchange)
+{
+    return hs_wire_collective(&(hs_wire){v->device, v->flat, v->count}, exchange);
+}
+
+static hs_collective broadcast_of(const hs_vector *v)
+{
+    return (hs_collective){HS_BROADCAST, v->flat, v->count, sizeof(float), .device = v->device};
+}
+
+static hearsay_status run_on(hs_rounds *r, const hs_vector *v, hs_collective c, bool absent)
 {
     if (v->count == 0)
         return HEARSAY_OK;
+    c.absent = absent;
     read_tensors(r, v);
-    HS_TRY(hs_engine_run(r->engine, HS_PLAIN_LANE, c));
+    HS_TRY(hs_engine_run(r->engine, HS_PLAIN_LANE, &c));
     return write_tensors(r, v);
 }
 
 static hearsay_status average(hs_rounds *r, const hs_vector *v, bool absent)
 {
-    hs_collective c = over(r, HS_MEAN, v);
-    c.absent = absent;
-    return run_on(r, v, &c);
+    return run_on(r, v, plain(v, HS_MEAN), absent);
 }
 
-/* ---- The algorithm's round ---- */
-
-static hs_round range_of(const hs_rounds *r, size_t first, size_t count, void *const *received)
+static void pack_gradients(void *wire, size_t first, size_t count)
 {
-    hs_round range = r->whole;
-    range.count = count;
-    range.x += first;
-    for (int i = 0; i < HS_MAX_STATE && range.state[i]; i++)
-        range.state[i] += first;
-    range.received = received;
-    return range;
+    hs_wire_pack(wire, hs_wire_entries(wire, first, count));
 }
 
-static void send_range(void *self, size_t first, size_t count)
+static void unpack_gradients(void *wire, size_t first, size_t count, void *const *received)
 {
-    const hs_rounds *r = self;
-    hs_round range = range_of(r, first, count, NULL);
-    r->config->algorithm->send(&range);
+    hs_wire_unpack(wire, hs_wire_entries(wire, first, count));
 }
 
-static void merge_range(void *self, size_t first, size_t count, void *const *received)
+static hs_collective gradient_mean(hs_rounds *r)
 {
-    const hs_rounds *r = self;
-    hs_round range = range_of(r, first, count, received);
-    r->config->algorithm->merge(&range);
-}
-
-static hs_collective round_of(hs_rounds *r)
-{
-    const hs_plan *plan = &r->config->plan;
-    const hs_algorithm *algorithm = r->config->algorithm;
-    hs_collective c = over(r, plan->exchange, &r->model->parameters);
-    if (plan->exchange == HS_COMPRESSED) {
-        c.data = r->whole.message;
-        c.count = r->message_bytes;
-        c.width = 1;
-        c.into = r->messages;
-        return c;
-    }
-    c.data = plan->travels == HS_X ? r->whole.x : r->whole.state[plan->travels];
-    c.prepare = algorithm->send && !plan->background ? send_range : NULL;
-    c.merge = algorithm->merge ? merge_range : NULL;
+    hs_collective c = hs_wire_collective(&r->gradients, HS_MEAN);
+    c.self = &r->gradients;
+    c.prepare = pack_gradients;
+    c.merge = unpack_gradients;
     return c;
 }
-
-static hearsay_status dense_round(hs_rounds *r)
-{
-    hs_collective c = round_of(r);
-    if (!r->config->plan.background)
-        return hs_engine_run(r->engine, HS_ROUND_LANE, &c);
-    /* x is the user's again when this returns, so all of `send` comes first. */
-    timed(&r->mixing_seconds, r->config->algorithm->send, &r->whole);
-    return hs_engine_start(r->engine, HS_ROUND_LANE, &c);
-}
-
-static hearsay_status compressed_round(hs_rounds *r)
-{
-    const hs_algorithm *algorithm = r->config->algorithm;
-    hs_device *device = r->whole.device;
-    timed(&r->compression_seconds, algorithm->send, &r->whole);
-    hs_collective c = round_of(r);
-    HS_TRY(hs_engine_run(r->engine, HS_ROUND_LANE, &c));
-    for (int j = 0; j < r->whole.degree; j++) {
-        uint32_t damaged;
-        hs_check_message(&r->compressor, r->messages[j], r->damaged);
-        HS_TRY(device->copy(device, &damaged, r->damaged, sizeof damaged));
-        if (damaged)
-            return hs_fail(HEARSAY_ERROR_PEER, "rank %d sent a damaged message", r->neighbours[j]);
-    }
-    timed(&r->mixing_seconds, algorithm->merge, &r->whole);
-    return HEARSAY_OK;
-}
-
-/* ---- Statistics: a plain mean, over the same ranks that the algorithm mixes with ---- */
 
 static void merge_statistics(void *self, size_t first, size_t count, void *const *received)
 {
     const hs_rounds *r = self;
-    hs_round range = r->whole;
-    range.count = count;
-    range.x = r->model->statistics.flat + first;
-    range.device = r->model->statistics.device;
-    range.received = received;
-    hs_average_neighbours(&range);
+    const hs_vector *v = &r->model->statistics;
+    hs_average_neighbours(&(hs_round){count, v->flat + first, .degree = r->rule.whole.degree,
+                                      .weight = r->rule.weights, .received = received,
+                                      .device = v->device});
 }
 
-static hearsay_status mix_statistics(hs_rounds *r, bool absent)
+/* A plain mean, over the same ranks that the algorithm mixes with. */
+static hs_collective statistics_mean(hs_rounds *r)
 {
-    const hs_vector *v = &r->model->statistics;
     if (!hs_uses_graph(&r->config->plan))
-        return average(r, v, absent);
-    hs_collective c = over(r, HS_NEIGHBOURS, v);
+        return plain(&r->model->statistics, HS_MEAN);
+    hs_collective c = hs_with_neighbours(&r->rule, plain(&r->model->statistics, HS_NEIGHBOURS));
+    c.self = r;
     c.merge = merge_statistics;
-    return run_on(r, v, &c);
+    return c;
+}
+
+/* ---- Overlap: a round works on a copy of x, and what it changed is added to x later ---- */
+
+static void mix(hs_rounds *r, const hs_mix *mixes, int n)
+{
+    const hs_vector *x = &r->model->parameters;
+    double began = hs_now();
+    x->device->mix(x->device, mixes, n, x->count);
+    r->mixing_seconds += hs_now() - began;
+}
+
+/* One pass lands the round in flight, or takes the copies for the next, or does both. */
+static hearsay_status overlap(hs_rounds *r, bool lands, bool departs)
+{
+    const hs_vector *v = &r->model->parameters;
+    float *x = v->flat, *result = r->rule.whole.x;
+    const hs_mix mixes[] = {
+        {x, 1, x, 1, result, r->snapshot}, {r->snapshot, .b = 1, .q = x}, {result, .b = 1, .q = x}};
+    read_tensors(r, v);
+    mix(r, mixes + !lands, lands + 2 * departs);
+    return lands ? write_tensors(r, v) : hs_vector_leave(v);
 }
 
 /* ---- When rounds happen ---- */
@@ -182,52 +113,72 @@ static bool goes_stale(const hs_rounds *r)
     return r->config->plan.exchange == HS_NOTHING;
 }
 
+static int64_t period_of(const hs_rounds *r)
+{
+    return (int64_t)r->config->settings[HS_PERIOD].number;
+}
+
+static int64_t earlier(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
 int64_t hs_next_round(const hs_rounds *r, int64_t tick)
 {
-    int64_t steps = tick / 2, gradient_steps = r->config->plan.gradient_steps;
+    int64_t steps = tick / 2, period = period_of(r),
+            gradient_steps = r->config->plan.gradient_steps;
     int64_t gradient_step = (tick + 1) / 2 + 1;
     int64_t gradient = gradient_step <= gradient_steps ? 2 * gradient_step - 1 : INT64_MAX;
-    int64_t period = (int64_t)r->config->settings[HS_PERIOD].number;
-    int64_t update = 2 * (steps / period + 1) * period;
     if (goes_stale(r))
-        update = gradient_steps > 0 && r->model->statistics.count > 0 ? 2 * steps + 2 : INT64_MAX;
-    return gradient < update ? gradient : update;
+        return gradient_steps > 0 && r->model->statistics.count > 0 ? tick + 1 : gradient;
+    int64_t begun = steps / period * period, landing = begun + r->config->overlap;
+    return earlier(gradient, 2 * (begun > 0 && landing > steps ? landing : begun + period));
+}
+
+bool hs_only_lands(const hs_rounds *r, int64_t tick)
+{
+    return r->config->overlap > 0 && tick % 2 == 0 && tick / 2 % period_of(r) != 0;
 }
 
 hearsay_status hs_run_round(hs_rounds *r, int64_t tick, double lr, bool finished)
 {
+    hs_model *m = r->model;
+    bool background = r->config->plan.background, departs = !hs_only_lands(r, tick);
     if (tick % 2 == 1)
-        return average(r, &r->model->gradients, finished);
+        return run_on(r, &m->gradients, gradient_mean(r), finished);
     if (goes_stale(r))
-        return mix_statistics(r, finished);
-    if (r->config->plan.background)
-        HS_TRY(hs_engine_wait(r->engine, HS_ROUND_LANE));
-    HS_TRY(mix_statistics(r, false));
-    r->whole.lr = lr;
-    read_tensors(r, &r->model->parameters);
-    HS_TRY(r->config->plan.exchange == HS_COMPRESSED ? compressed_round(r) : dense_round(r));
-    return write_tensors(r, &r->model->parameters);
+        return run_on(r, &m->statistics, statistics_mean(r), finished);
+    if (background || r->in_flight)
+        HS_TRY(hs_rule_complete(&r->rule));
+    if (departs)
+        HS_TRY(run_on(r, &m->statistics, statistics_mean(r), false));
+    if (r->config->overlap > 0) {
+        HS_TRY(overlap(r, r->in_flight, departs));
+        r->in_flight = departs;
+        return departs ? hs_rule_run(&r->rule, lr, true) : HEARSAY_OK;
+    }
+    read_tensors(r, &m->parameters);
+    HS_TRY(hs_rule_run(&r->rule, lr, background));
+    return write_tensors(r, &m->parameters);
 }
 
 /* ---- The model as a whole ---- */
 
 hearsay_status hs_rounds_start(hs_rounds *r)
 {
-    const hs_vector *vectors[] = {&r->model->parameters, &r->model->statistics};
-    for (size_t i = 0; i < HS_COUNT(vectors); i++) {
-        hs_collective c = broadcast_of(vectors[i]);
-        HS_TRY(run_on(r, vectors[i], &c));
-    }
-    hs_device *device = r->whole.device;
-    for (int i = 0; i < HS_MAX_STATE; i++)
-        if (r->config->plan.state[i].starts_as_model)
-            device->copy(device, r->whole.state[i], r->whole.x, r->whole.count * sizeof(float));
-    return hs_store_wait(&r->model->store);
+    hs_model *m = r->model;
+    HS_TRY(run_on(r, &m->parameters, broadcast_of(&m->parameters), false));
+    HS_TRY(run_on(r, &m->statistics, broadcast_of(&m->statistics), false));
+    hs_rule_start(&r->rule, m->parameters.flat);
+    return hs_store_wait(&m->store);
 }
 
+/* The round stays in flight, and lands again on the model that an evaluation restores. */
 hearsay_status hs_take_mean_model(hs_rounds *r, bool behind)
 {
-    HS_TRY(hs_engine_wait(r->engine, HS_ROUND_LANE));
+    HS_TRY(hs_rule_complete(&r->rule));
+    if (r->in_flight)
+        HS_TRY(overlap(r, true, false));
     HS_TRY(average(r, &r->model->parameters, behind && goes_stale(r)));
     return average(r, &r->model->statistics, behind && goes_stale(r));
 }
@@ -251,102 +202,44 @@ hs_costs hs_rounds_costs(const hs_rounds *r)
     hs_device *gpu = r->model->store.gpu;
     if (gpu)
         costs.gpu = gpu->bridge->crossings(gpu);
-    costs.compression = r->compression_seconds;
-    costs.mixing += r->mixing_seconds;
+    costs.compression = r->rule.compression_seconds;
+    costs.mixing += r->mixing_seconds + r->rule.mixing_seconds;
     return costs;
 }
 
 /* ---- Opening and closing ---- */
 
-static hearsay_status find_neighbours(hs_rounds *r, int rank)
-{
-    hs_graph graph = r->config->graph;
-    int degree = hs_neighbours(graph, rank, NULL);
-    r->neighbours = hs_allocate((size_t)degree, sizeof *r->neighbours, "the graph");
-    r->weights = hs_allocate((size_t)degree, sizeof *r->weights, "the graph");
-    if (!r->neighbours || !r->weights)
-        return HEARSAY_ERROR_SYSTEM;
-    hs_neighbours(graph, rank, r->neighbours);
-    for (int j = 0; j < degree; j++)
-        r->weights[j] = hs_edge_weight(graph, rank, r->neighbours[j]);
-    r->whole.degree = degree;
-    r->whole.weight = r->weights;
-    return HEARSAY_OK;
-}
-
-static hearsay_status cut_into_parts(hs_rounds *r)
-{
-    const hs_model *model = r->model;
-    r->parts = hs_allocate(model->count, sizeof *r->parts, "the table of tensors");
-    if (!r->parts)
-        return HEARSAY_ERROR_SYSTEM;
-    bool each_tensor = r->config->settings[HS_SCOPE].number == HS_EACH_TENSOR;
-    size_t n = 0;
-    for (const hearsay_tensor *t = model->tensors; t < model->tensors + model->count; t++) {
-        if (t->kind == HEARSAY_PARAMETER && t->count > 0) {
-            n += each_tensor || n == 0;
-            r->parts[n - 1] += t->count;
-        }
-    }
-    r->compressor.parts = r->parts;
-    r->compressor.part_count = n;
-    return HEARSAY_OK;
-}
-
-static void *take(hs_rounds *r, size_t bytes, const char *what)
-{
-    return hs_store_take(&r->model->store, r->whole.device, bytes, what);
-}
-
-static hearsay_status prepare_compression(hs_rounds *r)
-{
-    r->compressor = r->config->compressor;
-    r->compressor.device = r->whole.device;
-    HS_TRY(cut_into_parts(r));
-    r->message_bytes = hs_message_bytes(&r->compressor);
-    r->messages = hs_allocate((size_t)r->whole.degree, sizeof(void *), "compressed messages");
-    if (!r->messages)
-        return HEARSAY_ERROR_SYSTEM;
-    r->compressor.scratch = take(r, hs_scratch_bytes(&r->compressor), "scratch");
-    r->damaged = take(r, sizeof *r->damaged, "scratch");
-    r->whole.message = take(r, r->message_bytes, "a compressed message");
-    for (int j = 0; j < r->whole.degree; j++)
-        r->messages[j] = take(r, r->message_bytes, "a compressed message");
-    r->whole.compressor = &r->compressor;
-    r->whole.received = r->messages;
-    return HEARSAY_OK;
-}
-
 /* So that no round allocates, and a want of memory shows at the start. */
 static hearsay_status reserve_lanes(hs_rounds *r)
 {
     hs_model *m = r->model;
-    const hs_collective plain[] = {
-        broadcast_of(&m->parameters),
-        broadcast_of(&m->statistics),
-        over(r, HS_MEAN, &m->parameters),
-        over(r, HS_MEAN, &m->gradients),
-        over(r, HS_MEAN, &m->statistics),
-        over(r, hs_uses_graph(&r->config->plan) ? HS_NEIGHBOURS : HS_MEAN, &m->statistics)};
-    for (size_t i = 0; i < HS_COUNT(plain); i++)
-        HS_TRY(hs_engine_reserve(r->engine, HS_PLAIN_LANE, &plain[i]));
-    hs_collective round = round_of(r);
+    const hs_collective all[] = {broadcast_of(&m->parameters),
+                                 broadcast_of(&m->statistics),
+                                 plain(&m->parameters, HS_MEAN),
+                                 plain(&m->statistics, HS_MEAN),
+                                 gradient_mean(r),
+                                 statistics_mean(r)};
+    for (size_t i = 0; i < HS_COUNT(all); i++)
+        HS_TRY(hs_engine_reserve(r->engine, HS_PLAIN_LANE, &all[i]));
+    hs_collective round = hs_rule_collective(&r->rule);
     return goes_stale(r) ? HEARSAY_OK : hs_engine_reserve(r->engine, HS_ROUND_LANE, &round);
 }
 
 hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *engine,
                               hs_model *model, int rank)
 {
-    const hs_vector *x = &model->parameters;
-    const hs_plan *plan = &config->plan;
-    *r = (hs_rounds){config, engine, model,
-                     .whole = {x->count, x->flat, .option = plan->option, .device = x->device}};
-    for (int i = 0; i < HS_MAX_STATE && plan->state[i].name; i++)
-        r->whole.state[i] = take(r, x->count * sizeof(float), "the algorithm's state");
-    if (hs_uses_graph(plan))
-        HS_TRY(find_neighbours(r, rank));
-    if (plan->exchange == HS_COMPRESSED)
-        HS_TRY(prepare_compression(r));
+    const hs_vector *x = &model->parameters, *grad = &model->gradients;
+    *r = (hs_rounds){config, engine, model, .gradients = {grad->device, grad->flat, grad->count}};
+    float *worked_on = x->flat;
+    if (config->overlap > 0) {
+        size_t bytes = x->count * sizeof(float);
+        r->snapshot = hs_store_take(&model->store, x->device, bytes, "a snapshot for the overlap");
+        worked_on = hs_store_take(&model->store, x->device, bytes, "a snapshot for the overlap");
+    }
+    if (config->narrow && goes_stale(r))
+        hs_wire_narrow(&r->gradients, &model->store, hs_coding_of(config->compressor.method),
+                       HS_MEAN, HS_NO_BASE, NULL);
+    HS_TRY(hs_rule_open(&r->rule, config, engine, model, worked_on, rank));
     HS_TRY(hs_store_status(&model->store, config->settings[HS_NAME].text));
     return reserve_lanes(r);
 }
@@ -358,8 +251,5 @@ void hs_rounds_close(hs_rounds *r)
     hs_device *x = r->model->parameters.device, *s = r->model->statistics.device;
     x->release(x, r->own_parameters);
     s->release(s, r->own_statistics);
-    free(r->messages);
-    free(r->parts);
-    free(r->weights);
-    free(r->neighbours);
+    hs_rule_close(&r->rule);
 }

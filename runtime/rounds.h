@@ -1,13 +1,11 @@
-/* Runs an algorithm's rounds: it holds the declared state, and hands ranges to the callbacks.
+/* What happens to the user's tensors at which step: rounds, their overlap, and plain means.
  *
  * The loop's calls are numbered in ticks. Step s, counted from 1, has its hearsay_after_backward at
  * tick 2s − 1 and its hearsay_after_update at tick 2s.
  */
 #pragma once
 
-#include "runtime/config.h"
-#include "runtime/engine.h"
-#include "runtime/model.h"
+#include "runtime/rule.h"
 
 /* Starts zeroed, and must not move once it is open. */
 typedef struct {
@@ -15,17 +13,13 @@ typedef struct {
     hs_engine *engine;
     hs_model *model;
 
-    hs_round whole; /* the view of the whole model */
-    int *neighbours;
-    float *weights;
-    hs_compressor compressor;
-    size_t *parts;
-    size_t message_bytes;
-    void **messages;   /* from each neighbour */
-    uint32_t *damaged; /* on the device */
+    hs_rule rule;
+    hs_wire gradients;
 
+    float *snapshot;                        /* of x when the overlapped round began */
+    bool in_flight;                         /* that round has yet to land */
     float *own_parameters, *own_statistics; /* during an evaluation */
-    double compression_seconds, mixing_seconds;
+    double mixing_seconds;
 } hs_rounds;
 
 /* Allocates all that the rounds will need. The model is laid out already. */
@@ -36,8 +30,11 @@ void hs_rounds_close(hs_rounds *);
 /* Gives every rank the model of rank 0, and starts the state from it. */
 hearsay_status hs_rounds_start(hs_rounds *);
 
-/* The first tick after `tick` at which there is a round, or INT64_MAX. */
+/* The first tick after `tick` at which a round begins or lands, or INT64_MAX. */
 int64_t hs_next_round(const hs_rounds *, int64_t tick);
+
+/* Whether at such a tick an overlapped round lands, and none begins. */
+bool hs_only_lands(const hs_rounds *, int64_t tick);
 
 /* A rank that is `finished` has taken its last step, and serves the others. */
 hearsay_status hs_run_round(hs_rounds *, int64_t tick, double lr, bool finished);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "cpu/cpu.h"
 #include "gpu/gpu.h"
 
 #include <stdlib.h>
@@ -68,6 +69,7 @@ void hs_store_close(hs_store *store)
     if (store->chunk)
         store->gpu->bridge->unpin(store->gpu, store->chunk);
     hs_unmap_pages(store->chunk, HS_CHUNK * sizeof(float));
+    hs_cpu_close(store->cpu);
     hs_gpu_close(store->gpu);
     *store = (hs_store){0};
 }

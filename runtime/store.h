@@ -8,6 +8,7 @@ enum { HS_CHUNK = 1 << 18 };
 
 /* Starts zeroed. */
 typedef struct {
+    hs_device *cpu;
     hs_device *gpu; /* NULL if every tensor is in the host's memory */
     void *stream;   /* the program's, on that GPU */
     float *chunk;   /* pinned, once hs_store_pin_chunk has been called */

@@ -1,4 +1,5 @@
 /* The calls of the training loop, from hearsay_start to hearsay_finish. */
+#include "base/thread.h"
 #include "runtime/session.h"
 
 #include <fenv.h>
@@ -54,9 +55,17 @@ static hearsay_status open_output(hearsay_session *h)
                            hs_rounds_costs(&h->rounds));
 }
 
+/* Ranks that may run on the same cores share them out. */
+static int threads_for(const hearsay_session *h)
+{
+    const hs_setting *wanted = &h->config.settings[HS_THREADS];
+    int cores = hs_own_cores().count, share = cores / h->network.core_sharers;
+    return wanted->entry ? (int)fmin(wanted->number, cores) : share > 1 ? share : 1;
+}
+
 static hearsay_status start(hearsay_session *h, void *unused)
 {
-    HS_TRY(hs_model_lay_out(&h->model, h->config.plan.gradient_steps > 0));
+    HS_TRY(hs_model_lay_out(&h->model, threads_for(h), h->config.plan.gradient_steps > 0));
     HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, h->launch.rank));
     HS_TRY(hs_agree(h));
     HS_TRY(hs_rounds_start(&h->rounds));
@@ -93,7 +102,8 @@ hearsay_status hs_play_round(hearsay_session *h, bool finished)
     HS_TRY(hs_run_round(&h->rounds, tick, h->lr, finished));
     h->served = tick;
     h->next_round = hs_next_round(&h->rounds, tick);
-    hs_record_round(&h->metrics, (tick + 1) / 2, hs_rounds_costs(&h->rounds));
+    if (!hs_only_lands(&h->rounds, tick))
+        hs_record_round(&h->metrics, (tick + 1) / 2, hs_rounds_costs(&h->rounds));
     return HEARSAY_OK;
 }
 

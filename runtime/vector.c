@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/floats.h"
 #include "base/memory.h"
-#include "cpu/cpu.h"
 #include "gpu/gpu.h"
 
 #include <stdlib.h>
@@ -74,7 +73,7 @@ static hearsay_status settle(const hs_vector *v, hs_layout drafted, hs_layout *l
     }
     if (drafted.far_length == 0)
         return HEARSAY_OK;
-    layout->far = keep(v->store, hs_cpu_fastest(), drafted.far, drafted.far_length);
+    layout->far = keep(v->store, v->store->cpu, drafted.far, drafted.far_length);
     layout->far_length = drafted.far_length;
     return v->store->exhausted ? HEARSAY_OK : hs_store_pin_chunk(v->store);
 }
@@ -82,7 +81,7 @@ static hearsay_status settle(const hs_vector *v, hs_layout drafted, hs_layout *l
 hearsay_status hs_vector_open(hs_vector *v, hs_store *store, const hs_member *members, size_t n,
                               const char *what)
 {
-    *v = (hs_vector){.device = hs_cpu_fastest(), .store = store};
+    *v = (hs_vector){.device = store->cpu, .store = store};
     for (const hs_member *m = members; m < members + n; m++) {
         v->count += m->count;
         if (is_on_gpu(store, m->data) || is_on_gpu(store, m->copy))
@@ -123,7 +122,7 @@ static hs_segment chunk_of(const hs_segment *s, size_t done)
 
 static void gather(const hs_vector *v, const hs_layout *layout, float *flat)
 {
-    hs_device *device = v->device, *cpu = hs_cpu_fastest();
+    hs_device *device = v->device, *cpu = v->store->cpu;
     if (layout->table)
         device->flatten(device, flat, v->count, layout->table, layout->length);
     if (layout->far_length > 0)
@@ -140,7 +139,7 @@ static void gather(const hs_vector *v, const hs_layout *layout, float *flat)
 
 static hearsay_status scatter(const hs_vector *v, const hs_layout *layout, const float *flat)
 {
-    hs_device *device = v->device, *cpu = hs_cpu_fastest();
+    hs_device *device = v->device, *cpu = v->store->cpu;
     if (layout->table)
         device->unflatten(device, flat, v->count, layout->table, layout->length);
     for (size_t i = 0; i < layout->far_length; i++) {
@@ -170,6 +169,11 @@ hearsay_status hs_vector_write(const hs_vector *v)
 {
     HS_TRY(scatter(v, &v->tensors, v->flat));
     HS_TRY(scatter(v, &v->copies, v->flat));
+    return hs_vector_leave(v);
+}
+
+hearsay_status hs_vector_leave(const hs_vector *v)
+{
     return v->device->bridge ? v->device->bridge->lead(v->device, v->store->stream) : HEARSAY_OK;
 }
 

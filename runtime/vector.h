@@ -38,6 +38,8 @@ hearsay_status hs_vector_open(hs_vector *, hs_store *, const hs_member *, size_t
  * they order the work against the program's stream. */
 void hs_vector_read(const hs_vector *);
 hearsay_status hs_vector_write(const hs_vector *);
+/* In place of the write, if `flat` has not changed. */
+hearsay_status hs_vector_leave(const hs_vector *);
 
 /* All that a write would change, kept on the vector's device until it is restored. */
 hearsay_status hs_vector_save(const hs_vector *, float **saved);

@@ -43,7 +43,7 @@ add_executable(emulated-mlp ${sources})
 target_link_libraries(emulated-mlp
   PRIVATE mlp hearsay_core hearsay_fabric emulated_gpu -Wl,--no-as-needed emulated_cublas)
 
-foreach(name kernels memory)
+foreach(name kernels memory steps)
   add_executable(bench-${name} bench/${name}.c)
   target_link_libraries(bench-${name} PRIVATE hearsay_inside m)
 endforeach()

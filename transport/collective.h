@@ -13,12 +13,20 @@
 #include "transport/messenger.h"
 
 typedef enum {
-    /* Each rank owns a piece of every stripe: it folds everyone's copy, and hands the result back.
-     * A rank sends 2(n − 1)/n of the vector, which is the least possible. */
     HS_ALLREDUCE,
     HS_EXCHANGE,  /* swap copies with the neighbours */
-    HS_BROADCAST, /* from rank 0, down a binary tree */
+    HS_BROADCAST, /* from rank 0 */
 } hs_pattern;
+
+/* n ≥ 1 parts in rank order, in the host's memory. `out` may be one of them. */
+typedef struct {
+    void *out;
+    const void *const *parts;
+    int n;
+    size_t count;
+    int ranks; /* that the result stands for; or 0 if more are to come, with `out` as their first
+                  part */
+} hs_fold;
 
 /* Ranges are in elements. Any callback but `fold` may be NULL. */
 typedef struct {
@@ -33,10 +41,11 @@ typedef struct {
     /* When it is complete. In an exchange, `received` has each neighbour's copy. */
     void (*merge)(void *self, size_t first, size_t count, void *const *received);
 
-    /* An all-reduce combines n ≥ 1 parts, given in rank order, in the host's memory. `out` may be
-     * one of them. A lone part must come out as it is, so a job of one does not call this. */
-    void (*fold)(void *self, void *out, const void *const *parts, int n, size_t count);
-    bool absent; /* this rank takes the result and adds no part; some rank must add one */
+    /* An all-reduce's. A lone part must come out as it is, so a job of one does not call this. */
+    void (*fold)(const void *folder, hs_fold);
+    const void *folder;
+    bool folds_in_parts; /* else `ranks` is always n */
+    bool absent;         /* this rank takes the result and adds no part; some rank must add one */
 
     /* An exchange's neighbours, and the greatest degree of any rank. */
     const int *neighbours;

@@ -259,16 +259,14 @@ static void close_fabric(hs_transport *transport)
     free(f);
 }
 
-static hearsay_status open_endpoint(fabric *f)
+static hearsay_status open_endpoint(fabric *f, size_t peers)
 {
     /* Room for all that can be in flight. The provider's own limit can be megabytes more. */
-    size_t in_flight = hs_min(f->info->tx_attr->size + f->info->rx_attr->size,
-                              1024 + 64 * (size_t)f->transport.size);
+    size_t in_flight = hs_min(f->info->tx_attr->size + f->info->rx_attr->size, 1024 + 64 * peers);
     struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_TAGGED,
                                .size = in_flight,
                                .wait_obj = f->provider.sleeps ? FI_WAIT_UNSPEC : FI_WAIT_NONE};
-    struct fi_av_attr table = {.type = f->info->domain_attr->av_type,
-                               .count = (size_t)f->transport.size};
+    struct fi_av_attr table = {.type = f->info->domain_attr->av_type, .count = peers};
     HS_TRY(check(f, "fi_fabric", f->library->fabric(f->info->fabric_attr, &f->fabric, NULL)));
     FI_TRY(f, fi_domain, f->fabric, f->info, &f->domain, NULL);
     FI_TRY(f, fi_cq_open, f->domain, &queue, &f->queue, NULL);
@@ -283,7 +281,7 @@ static hearsay_status open_endpoint(fabric *f)
 }
 
 hearsay_status hs_fabric_open(hs_transport **transport, const hs_catalogue *catalogue,
-                              struct fi_info *info, uint64_t job, int rank, int size)
+                              struct fi_info *info, uint64_t job, int rank, int size, int peers)
 {
     fabric *f = hs_allocate(1, sizeof *f, "the endpoint");
     *transport = (hs_transport *)f;
@@ -321,7 +319,7 @@ hearsay_status hs_fabric_open(hs_transport **transport, const hs_catalogue *cata
 
     hs_dispositions dispositions;
     hs_save_dispositions(&dispositions);
-    hearsay_status status = open_endpoint(f);
+    hearsay_status status = open_endpoint(f, (size_t)peers);
     hs_restore_dispositions(&dispositions);
     return status;
 }

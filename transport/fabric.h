@@ -8,7 +8,7 @@ enum { HS_MAX_ADDRESS = 256 };
 
 /* Whatever the result, the caller closes *transport unless it is NULL. */
 hearsay_status hs_fabric_open(hs_transport **transport, const hs_catalogue *, struct fi_info *,
-                              uint64_t job, int rank, int size);
+                              uint64_t job, int rank, int size, int peers);
 
 /* This endpoint's opaque address. It returns the length. */
 size_t hs_fabric_address(const hs_transport *, char address[HS_MAX_ADDRESS]);

@@ -5,17 +5,16 @@
 
 #include <stdlib.h>
 
-static hearsay_status prepare(hs_greeting *g, uint64_t secret, bool everyone)
+static hearsay_status prepare(hs_greeting *g, uint64_t secret, const int *ranks, int peers)
 {
-    int rank = g->transport->rank, size = g->transport->size, near[HS_OVERLAY_DEGREE];
-    int peers = everyone ? size - 1 : hs_overlay_neighbours(rank, size, near);
+    int rank = g->transport->rank;
     g->requests = hs_allocate(2 * (size_t)peers, sizeof *g->requests, "greetings");
     if (!g->requests)
         return HEARSAY_ERROR_SYSTEM;
     HS_TRY(hs_region_open(&g->words, g->transport, 2 * (size_t)peers * sizeof secret));
     for (g->count = 0; g->count < 2 * peers; g->count++) {
         bool sending = g->count >= peers;
-        int i = g->count % peers, peer = everyone ? i + (i >= rank) : near[i];
+        int peer = ranks[g->count % peers];
         /* Inverting the secret keeps these tags apart from every one of the messenger's. */
         uint64_t tag = ~secret ^ (uint64_t)(sending ? rank : peer);
         g->requests[g->count] = (hs_request){.sending = sending,
@@ -46,11 +45,21 @@ static const hs_request *advance(hs_greeting *g)
     return open;
 }
 
-hearsay_status hs_greet(hs_greeting *g, hs_transport *t, uint64_t secret, bool everyone,
+hearsay_status hs_greet(hs_greeting *g, hs_transport *t, uint64_t secret, const bool *these,
                         double seconds)
 {
     *g = (hs_greeting){.transport = t};
-    HS_TRY(prepare(g, secret, everyone));
+    int *ranks =
+        hs_allocate(hs_max((size_t)t->size, HS_OVERLAY_DEGREE), sizeof *ranks, "greetings");
+    if (!ranks)
+        return HEARSAY_ERROR_SYSTEM;
+    int peers = these ? 0 : hs_overlay_neighbours(t->rank, t->size, ranks);
+    for (int rank = 0; these && rank < t->size; rank++)
+        if (these[rank] && rank != t->rank)
+            ranks[peers++] = rank;
+    hearsay_status status = prepare(g, secret, ranks, peers);
+    free(ranks);
+    HS_TRY(status);
     double began = t->now(t);
     for (const hs_request *open = advance(g); open; open = advance(g)) {
         double waited = t->now(t) - began;

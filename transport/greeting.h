@@ -10,8 +10,9 @@ typedef struct {
     int count;
 } hs_greeting;
 
-/* Greets every rank, or only the neighbours on the control overlay, which connects them all. */
-hearsay_status hs_greet(hs_greeting *, hs_transport *, uint64_t secret, bool everyone,
+/* Greets the ranks that `these` marks; or for NULL, the neighbours on the control overlay, which
+ * connects them all. */
+hearsay_status hs_greet(hs_greeting *, hs_transport *, uint64_t secret, const bool *these,
                         double seconds);
 
 /* Keeps the transport moving for the ranks that are still greeting. It takes an hs_greeting. */

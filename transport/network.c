@@ -1,11 +1,13 @@
 #include "transport/network.h"
 
-#include "base/clock.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "base/thread.h"
+#include "transport/alone.h"
 #include "transport/fabric.h"
 #include "transport/greeting.h"
+#include "transport/junction.h"
 #include "transport/rendezvous.h"
 
 #include <math.h>
@@ -21,7 +23,9 @@ typedef struct {
     const hs_network_settings *settings;
     hs_rendezvous rendezvous;
     hs_catalogue catalogue;
-    bool one_host;
+    bool one_host, grouped;
+    bool hosts_are_shared; /* by some ranks, if not by this one */
+    int near_ranks;        /* on this host, this one included */
 } negotiation;
 
 static bool is_auto(const hs_network_settings *settings)
@@ -41,103 +45,182 @@ static hearsay_status share_host_names(negotiation *n)
     return HEARSAY_OK;
 }
 
+typedef struct {
+    uint64_t host, cores;
+    char provider[40];
+} wish;
+
+static int by_host(const void *a, const void *b)
+{
+    return memcmp(&((const wish *)a)->host, &((const wish *)b)->host, sizeof(uint64_t));
+}
+
+static int count_runs_of_hosts(const wish *wishes, int size)
+{
+    int runs = 1;
+    for (int rank = 1; rank < size; rank++)
+        runs += wishes[rank].host != wishes[rank - 1].host;
+    return runs;
+}
+
+/* It leaves the wishes in another order. */
+static void place_ranks(negotiation *n, wish *wishes, wish mine)
+{
+    hs_network *network = n->network;
+    int size = n->rendezvous.launch->size, runs = count_runs_of_hosts(wishes, size);
+    network->core_sharers = 0;
+    for (int rank = 0; rank < size; rank++) {
+        network->is_near[rank] = wishes[rank].host == mine.host;
+        n->near_ranks += network->is_near[rank];
+        network->core_sharers += network->is_near[rank] && wishes[rank].cores == mine.cores;
+    }
+    qsort(wishes, (size_t)size, sizeof *wishes, by_host);
+    int hosts = count_runs_of_hosts(wishes, size);
+    n->one_host = hosts == 1;
+    n->hosts_are_shared = 1 < hosts && hosts < size;
+    n->grouped = n->hosts_are_shared && runs == hosts;
+}
+
 static hearsay_status compare_wishes(negotiation *n)
 {
-    struct wish {
-        uint64_t host;
-        char provider[40];
-    } mine = {.host = n->rendezvous.host};
+    wish mine = {n->rendezvous.host, hs_own_cores().identity};
     hs_format(mine.provider, sizeof mine.provider, "%s", n->settings->provider);
     hearsay_status status =
         hs_catalogue_open(&n->catalogue, n->rendezvous.job, n->rendezvous.launch->size);
     hs_gathered all;
     HS_TRY(hs_gather(&n->rendezvous, status, &mine, sizeof mine, &all, (hs_idler){0}));
-    const struct wish *wishes = (const struct wish *)all.records;
-    n->one_host = true;
-    for (int rank = 1; rank < n->rendezvous.launch->size && status == HEARSAY_OK; rank++) {
-        n->one_host &= wishes[rank].host == wishes[0].host;
+    wish *wishes = (wish *)all.records;
+    for (int rank = 1; rank < n->rendezvous.launch->size && status == HEARSAY_OK; rank++)
         if (strcmp(wishes[rank].provider, wishes[0].provider) != 0)
             status = hs_fail(HEARSAY_ERROR_MISMATCH,
                              "the ranks disagree: rank %d has transport.provider = %s, but rank 0 "
                              "has transport.provider = %s",
                              rank, wishes[rank].provider, wishes[0].provider);
-    }
+    place_ranks(n, wishes, mine);
     free(all.records);
     return status;
 }
 
+/* One provider's try: for all ranks, or for those of each host among themselves. */
 typedef struct {
-    uint64_t max_message;
+    const bool *peers; /* by rank; NULL for all */
+    hs_transport *transport;
+    hs_provider provider;
+    const char *interface;
+    size_t max_message, max_receives; /* the least of any rank's */
+} attempt;
+
+typedef struct {
+    uint64_t max_message, max_receives;
     char address[HS_MAX_ADDRESS];
 } endpoint;
 
-static hearsay_status open_endpoint(negotiation *n, hs_wish wish, hs_provider *provider)
+static hearsay_status open_endpoint(negotiation *n, attempt *a, const char *name)
 {
-    hs_network *network = n->network;
+    const hs_rendezvous *r = &n->rendezvous;
     struct fi_info *info = NULL;
-    HS_TRY(hs_choose(&n->catalogue, wish, &info));
-    *provider = hs_provider_of(info);
-    if (provider->shared_memory && !n->one_host)
+    hs_wish wanted = {name, is_auto(n->settings), a->peers ? NULL : n->settings->interface,
+                      r->address.text};
+    HS_TRY(hs_choose(&n->catalogue, wanted, &info));
+    a->provider = hs_provider_of(info);
+    a->interface = info->domain_attr->name;
+    if (a->provider.shared_memory && !n->one_host && !a->peers)
         return hs_fail(HEARSAY_ERROR_CONFIG,
                        "provider %s reaches one host only, and the ranks are on several",
-                       provider->name);
-    hs_format(network->provider, sizeof network->provider, "%s", provider->name);
-    hs_format(network->interface, sizeof network->interface, "%s", info->domain_attr->name);
-    const hs_launch *launch = n->rendezvous.launch;
-    return hs_fabric_open(&network->transport, &n->catalogue, info, n->rendezvous.job[0],
-                          launch->rank, launch->size);
+                       a->provider.name);
+    return hs_fabric_open(&a->transport, &n->catalogue, info, r->job[0], r->launch->rank,
+                          r->launch->size, a->peers ? n->near_ranks : r->launch->size);
 }
 
-static hearsay_status add_peers(hs_transport *transport, hs_gathered all)
+static hearsay_status add_peers(attempt *a, hs_gathered all)
 {
-    for (int rank = 0; rank < transport->size; rank++) {
+    a->max_message = a->max_receives = SIZE_MAX;
+    for (int rank = 0; rank < a->transport->size; rank++) {
         endpoint peer = {0};
         memcpy(&peer, all.records + (size_t)rank * all.stride, hs_min(all.stride, sizeof peer));
-        transport->max_message = hs_min(transport->max_message, peer.max_message);
-        HS_TRY(hs_fabric_add_peer(transport, rank, peer.address));
+        a->max_message = hs_min(a->max_message, peer.max_message);
+        a->max_receives = hs_min(a->max_receives, peer.max_receives);
+        if (!a->peers || a->peers[rank])
+            HS_TRY(hs_fabric_add_peer(a->transport, rank, peer.address));
     }
     return HEARSAY_OK;
 }
 
 /* Every rank tries the same provider, and all get the same result. */
-static hearsay_status try_provider(negotiation *n, const char *name)
+static hearsay_status connect_by(negotiation *n, attempt *a, const char *name)
 {
     hs_rendezvous *r = &n->rendezvous;
-    hs_wish wish = {name, is_auto(n->settings), n->settings->interface, r->address.text};
-    hs_provider provider = {0};
-    hearsay_status status = open_endpoint(n, wish, &provider);
-    hs_transport *transport = n->network->transport;
+    hearsay_status status = open_endpoint(n, a, name);
+    hs_transport *transport = a->transport;
     endpoint mine = {0};
     size_t bytes = offsetof(endpoint, address);
     if (status == HEARSAY_OK) {
-        mine.max_message = transport->max_message;
+        mine = (endpoint){transport->max_message, transport->max_receives};
         bytes += hs_fabric_address(transport, mine.address);
     }
     hs_gathered all;
     hs_greeting greeting = {0};
     status = hs_gather(r, status, &mine, bytes, &all, (hs_idler){0});
     if (status == HEARSAY_OK) {
-        status = add_peers(transport, all);
+        status = add_peers(a, all);
         free(all.records);
+        const bool *greeted = a->provider.shared_memory ? n->network->is_near : NULL;
         if (status == HEARSAY_OK)
-            status = hs_greet(&greeting, transport, r->secret[0], provider.shared_memory,
+            status = hs_greet(&greeting, transport, r->secret[0], greeted,
                               fmin(GREETING_SECONDS, r->timeout / 2));
         if (status < 0)
-            hs_set_error("%s (provider %s, interface %s)", hearsay_last_error(), provider.name,
-                         n->network->interface);
+            hs_set_error("%s (provider %s, interface %s)", hearsay_last_error(), a->provider.name,
+                         a->interface);
         hs_idler idler = {status == HEARSAY_OK ? hs_greeting_idle : NULL, &greeting};
         status = hs_gather(r, status, NULL, 0, NULL, idler);
     }
 
-    if (status == HEARSAY_OK)
+    if (transport)
         hs_fabric_unlink(transport);
-    else if (transport)
+    if (status < 0 && transport)
         transport->stop(transport);
     hs_greeting_close(&greeting);
-    if (status < 0 && transport) {
+    if (status < 0 && transport)
         transport->close(transport);
-        n->network->transport = NULL;
-    }
+    return status;
+}
+
+static void adopt_limits(hs_transport *transport, const attempt *a)
+{
+    transport->max_message = hs_min(transport->max_message, a->max_message);
+    transport->max_receives = hs_min(transport->max_receives, a->max_receives);
+}
+
+static hearsay_status try_provider(negotiation *n, const char *name)
+{
+    hs_network *network = n->network;
+    attempt a = {0};
+    HS_TRY(connect_by(n, &a, name));
+    network->transport = a.transport;
+    network->transport->grouped = n->grouped;
+    adopt_limits(a.transport, &a);
+    hs_format(network->provider, sizeof network->provider, "%s", a.provider.name);
+    hs_format(network->interface, sizeof network->interface, "%s", a.interface);
+    return HEARSAY_OK;
+}
+
+/* The job can do without it. */
+static hearsay_status add_shared_memory(negotiation *n, bool *added)
+{
+    hs_network *network = n->network;
+    attempt a = {network->is_near};
+    hearsay_status status = connect_by(n, &a, "shm");
+    *added = status == HEARSAY_OK;
+    if (status < 0 && status != HEARSAY_ERROR_PEER && n->rendezvous.launch->rank == 0)
+        hs_log(n->settings->logger, HS_WARNING, "ranks on one host cannot use shared memory: %s",
+               hearsay_last_error());
+    if (status < 0)
+        return status == HEARSAY_ERROR_PEER ? status : HEARSAY_OK;
+    adopt_limits(network->transport, &a);
+    if (n->near_ranks > 1)
+        status = hs_junction_open(&network->transport, a.transport, network->is_near);
+    if (n->near_ranks == 1 || status < 0)
+        a.transport->close(a.transport);
     return status;
 }
 
@@ -162,10 +245,14 @@ static hearsay_status negotiate(negotiation *n, const hs_launch *launch)
     HS_TRY(share_host_names(n));
     HS_TRY(compare_wishes(n));
     HS_TRY(is_auto(n->settings) ? try_best_first(n) : try_provider(n, n->settings->provider));
+    bool with_shm = false;
+    if (is_auto(n->settings) && n->hosts_are_shared)
+        HS_TRY(add_shared_memory(n, &with_shm));
     memcpy(n->network->secret, n->rendezvous.secret, sizeof n->network->secret);
     if (launch->rank == 0)
-        hs_log(n->settings->logger, HS_INFO, "%d ranks connected by provider %s, interface %s",
-               launch->size, n->network->provider, n->network->interface);
+        hs_log(n->settings->logger, HS_INFO, "%d ranks connected by provider %s, interface %s%s",
+               launch->size, n->network->provider, n->network->interface,
+               with_shm ? ", and by shm within a host" : "");
     return HEARSAY_OK;
 }
 
@@ -178,60 +265,27 @@ hearsay_status hs_network_check(const hs_network_settings *settings)
     hs_catalogue catalogue;
     HS_TRY(hs_catalogue_open(&catalogue, job, 1));
     struct fi_info *info;
-    hs_wish wish = {settings->provider, is_auto(settings), settings->interface, "127.0.0.1"};
-    hearsay_status status = hs_choose(&catalogue, wish, &info);
+    hs_wish wanted = {settings->provider, is_auto(settings), settings->interface, "127.0.0.1"};
+    hearsay_status status = hs_choose(&catalogue, wanted, &info);
     for (const hs_provider *p = hs_providers; is_auto(settings) && status < 0 && p->name; p++) {
-        wish.provider = p->name;
-        status = hs_choose(&catalogue, wish, &info);
+        wanted.provider = p->name;
+        status = hs_choose(&catalogue, wanted, &info);
     }
     hs_catalogue_close(&catalogue);
     return status;
 }
 
-/* ---- A job of one: receives wait for ever, and nothing is sent ---- */
-
-static hs_posting post_alone(hs_transport *transport, hs_request *request)
-{
-    return HS_POSTED;
-}
-
-static int poll_alone(hs_transport *transport, hs_request **done, int room)
-{
-    return 0;
-}
-
-static void wait_alone(hs_transport *transport, double seconds, double quiet)
-{
-}
-
-static double now_alone(hs_transport *transport)
-{
-    return hs_now();
-}
-
-static void end_alone(hs_transport *transport)
-{
-}
-
 hearsay_status hs_network_open(hs_network *network, const hs_launch *launch,
                                const hs_network_settings *settings)
 {
-    static hs_transport alone = {.size = 1,
-                                 .max_message = SIZE_MAX,
-                                 .max_receives = SIZE_MAX,
-                                 .post = post_alone,
-                                 .poll = poll_alone,
-                                 .wait = wait_alone,
-                                 .now = now_alone,
-                                 .stop = end_alone,
-                                 .close = end_alone};
-    *network = (hs_network){.provider = "none", .interface = "none"};
+    *network = (hs_network){.provider = "none", .interface = "none", .core_sharers = 1};
     network->hosts = hs_allocate((size_t)launch->size, sizeof(char *), "the table of hosts");
-    if (!network->hosts)
+    network->is_near = hs_allocate((size_t)launch->size, sizeof(bool), "the table of hosts");
+    if (!network->hosts || !network->is_near)
         return HEARSAY_ERROR_SYSTEM;
     if (launch->size == 1) {
         network->hosts[0] = "this host";
-        network->transport = &alone;
+        network->transport = &hs_alone;
         return hs_network_check(settings);
     }
     negotiation n = {.network = network, .settings = settings};
@@ -245,6 +299,7 @@ void hs_network_close(hs_network *network)
 {
     if (network->transport)
         network->transport->close(network->transport);
+    free(network->is_near);
     free(network->hosts);
     free(network->host_names);
     *network = (hs_network){0};

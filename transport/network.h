@@ -17,6 +17,8 @@ typedef struct {
     uint64_t secret[2];
     const char **hosts; /* each rank's host name */
     char *host_names;   /* which they point into */
+    bool *is_near;      /* by rank: whether it is on this host */
+    int core_sharers;   /* ranks with this one's very cores, itself included */
     char provider[64], interface[64];
 } hs_network;
 

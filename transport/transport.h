@@ -45,9 +45,10 @@ typedef enum {
 typedef struct hs_transport hs_transport;
 struct hs_transport {
     int rank, size;
-    size_t max_message;
+    size_t max_message;  /* these three are the same on every rank */
     size_t max_receives; /* posted at once */
-    bool needs_regions;  /* every buffer must lie in a registered region */
+    bool grouped; /* the ranks are on several hosts, consecutive on each, and some share one */
+    bool needs_regions; /* every buffer must lie in a registered region */
 
     hs_posting (*post)(hs_transport *, hs_request *);
     /* Makes progress, and returns up to `room` finished requests. */

@@ -79,6 +79,17 @@ bool load_dataset(dataset *data, const char *folder, const char *part)
            (labels == data->count || complain(folder, "its images and labels differ in number"));
 }
 
+bool hold_out(dataset *from, int count, dataset *to)
+{
+    size_t held = (size_t)count, first = (size_t)(from->count -= count);
+    *to = (dataset){count, malloc(held * PIXELS), malloc(held)};
+    if (!to->pixels || !to->labels)
+        return false;
+    memcpy(to->pixels, from->pixels + first * PIXELS, held * PIXELS);
+    memcpy(to->labels, from->labels + first, held);
+    return true;
+}
+
 void free_dataset(dataset *data)
 {
     free(data->pixels);

@@ -14,4 +14,8 @@ typedef struct {
 /* `part` is "train" or "t10k". On failure it says on standard error what is wrong and what to do.
  */
 bool load_dataset(dataset *, const char *folder, const char *part);
+
+/* Moves the last `count` images to a set of their own. False if memory runs out. */
+bool hold_out(dataset *from, int count, dataset *to);
+
 void free_dataset(dataset *);

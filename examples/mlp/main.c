@@ -21,12 +21,13 @@ static const char HELP[] =
     "  momentum = 0.9\n"
     "  shards = shuffled  or sorted, by label\n"
     "  evaluate = no      test the ranks' mean model after every epoch\n"
+    "  validation = 0     training images to hold out, and test on in place of the test set\n"
     "  device = cpu       or cuda: the model, the images and the optimiser on a GPU\n"
     "  threads = 1        of OpenBLAS, on each rank\n";
 
 typedef struct {
     const char *data, *shards, *device;
-    int64_t epochs, batch, threads, seed;
+    int64_t epochs, batch, threads, validation, seed;
     double lr, momentum;
     int evaluate;
 } settings;
@@ -74,6 +75,7 @@ static bool read_settings(hearsay_session *h, settings *s)
           ok(hearsay_get_int(h, "train.epochs", &s->epochs)) &&
           ok(hearsay_get_int(h, "train.batch", &s->batch)) &&
           ok(hearsay_get_int(h, "train.threads", &s->threads)) &&
+          ok(hearsay_get_int(h, "train.validation", &s->validation)) &&
           ok(hearsay_get_double(h, "train.lr", &s->lr)) &&
           ok(hearsay_get_double(h, "train.momentum", &s->momentum)) &&
           ok(hearsay_get_bool(h, "train.evaluate", &s->evaluate)) &&
@@ -120,12 +122,23 @@ static const backend *open_backend(hearsay_session *h, const settings *s)
     return cuda && ok(hearsay_set_stream(h, stream)) ? cuda : NULL;
 }
 
+static bool load_data(trainer *t)
+{
+    const settings *s = &t->settings;
+    if (!load_dataset(&t->train, s->data, "train"))
+        return false;
+    if (s->validation == 0)
+        return load_dataset(&t->test, s->data, "t10k");
+    if (s->validation < 0 || s->validation >= t->train.count)
+        return complain("train.validation must be at least 0, and leave some training images");
+    return hold_out(&t->train, (int)s->validation, &t->test) || complain("out of memory");
+}
+
 static bool prepare(trainer *t)
 {
     const settings *s = &t->settings;
     const backend *on = read_settings(t->h, &t->settings) ? open_backend(t->h, s) : NULL;
-    if (!on || !load_dataset(&t->train, s->data, "train") ||
-        !load_dataset(&t->test, s->data, "t10k") ||
+    if (!on || !load_data(t) ||
         !open_network(&t->network, on, &t->train, &t->test, (uint64_t)s->seed))
         return false;
     if (!take_shard(&t->shard, &t->train, strcasecmp(s->shards, "sorted") == 0, (uint64_t)s->seed,
@@ -209,8 +222,9 @@ static bool train(trainer *t)
     double percent;
     if (!test_accuracy(&t->network, &t->test, &percent))
         return false;
-    printf("test_accuracy=%.2f train_seconds=%.2f\n", percent, seconds);
-    return ok(hearsay_log(t->h, "test_accuracy", percent));
+    const char *name = t->settings.validation ? "validation_accuracy" : "test_accuracy";
+    printf("%s=%.2f train_seconds=%.2f\n", name, percent, seconds);
+    return ok(hearsay_log(t->h, name, percent));
 }
 
 int main(int argc, char **argv)

@@ -10,17 +10,16 @@
 static double bytes_sent(const hs_config *c)
 {
     int ranks = c->plan.ranks;
-    if (!hs_uses_graph(&c->plan))
-        return sizeof(float) * 2.0 * (ranks - 1) / ranks;
     double each = sizeof(float);
-    if (c->plan.exchange == HS_COMPRESSED) {
+    if (c->plan.exchange == HS_COMPRESSED || c->narrow) {
         size_t large = 1 << 24;
         hs_compressor compressor = c->compressor;
         compressor.parts = &large;
         compressor.part_count = 1;
         each = (double)hs_message_bytes(&compressor) / (double)large;
     }
-    return each * hs_greatest_degree(c->graph);
+    return each *
+           (hs_uses_graph(&c->plan) ? hs_greatest_degree(c->graph) : 2.0 * (ranks - 1) / ranks);
 }
 
 static void explain(const hs_config *c)
@@ -39,6 +38,9 @@ static void explain(const hs_config *c)
     size_t vectors = 0;
     while (vectors < HS_MAX_STATE && plan->state[vectors].name)
         vectors++;
+    vectors += c->overlap > 0 ? 2 : 0;
+    if (c->narrow && plan->exchange != HS_NEIGHBOURS)
+        vectors += 1 + (plan->base == HS_LAST_RESULT);
     printf("; It holds %zu bytes of state for each parameter.\n\n", vectors * sizeof(float));
 }
 

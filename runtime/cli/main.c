@@ -8,15 +8,22 @@
 static const char HELP[] =
     "usage: hearsay run -n N [--grace SECONDS] -- PROGRAM [ARGUMENT...]\n"
     "       hearsay check FILE [-n N] [section.key=value...]\n"
+    "       hearsay bench [--sizes BYTES,...] [--seconds S] [section.key=value...]\n"
+    "       hearsay bench FILE [--parameters N] [--tensors N] [--seconds S] "
+    "[section.key=value...]\n"
     "       hearsay options\n"
     "       hearsay --version\n"
     "\n"
     "run      starts N ranks of PROGRAM on this machine. Once one has failed, the\n"
     "         others have --grace seconds (10) to end by themselves.\n"
     "check    validates an experiment for N ranks (1), and explains it.\n"
+    "bench    times the collectives, or with FILE one round of that experiment on a model of\n"
+    "         25M parameters. Start it as the ranks of a job. It spends about --seconds (1)\n"
+    "         on each figure, and checks the results.\n"
     "options  lists every key of an experiment file.\n"
     "\n"
-    "example: hearsay run -n 4 -- hearsay-mlp choco.ini train.epochs=1\n";
+    "example: hearsay run -n 4 -- hearsay-mlp choco.ini train.epochs=1\n"
+    "         srun -N4 hearsay bench choco.ini --parameters 100M\n";
 
 int hs_usage_error(const char *format, ...)
 {
@@ -60,6 +67,8 @@ int main(int argc, char **argv)
         return hs_run_command(argc - 2, argv + 2);
     if (strcmp(argv[1], "check") == 0)
         return hs_check_command(argc - 2, argv + 2);
+    if (strcmp(argv[1], "bench") == 0)
+        return hs_bench_command(argc - 2, argv + 2);
     if (strcmp(argv[1], "options") == 0)
         return hs_options_command(argc - 2, argv + 2);
     return hs_usage_error("there is no command '%s'", argv[1]);

@@ -34,6 +34,19 @@ static float *read_vector(const char *path, size_t *count)
     return vector;
 }
 
+/* With the widest loads that the kernels use. */
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+static uint32_t
+read_plainly(hs_difference v)
+{
+    uint32_t all = 0;
+    for (size_t i = 0; i < v.count; i++)
+        all |= hs_bits(v.x[i]) ^ hs_bits(v.base[i]);
+    return all;
+}
+
 static void write_indices(const char *path, hs_sparse top, size_t count)
 {
     FILE *file = need(fopen(path, "wb"));
@@ -55,6 +68,7 @@ int main(int argc, char **argv)
     void *scratch = need(hs_allocate(cpu->topk_scratch(count, k), 1, "scratch"));
     hs_sparse top = {need(hs_allocate(hs_blocks(count) + 1, 8, "starts")),
                      need(hs_allocate(k, 4, "values")), need(hs_allocate(k, 2, "offsets"))};
+    void *packets = need(hs_allocate(hs_packets(count), hs_packet_bytes(HS_AS_INT8), "packets"));
     hs_difference v = {x, base, count};
 
     for (char name[32]; scanf("%31s", name) == 1;) {
@@ -63,6 +77,10 @@ int main(int argc, char **argv)
             cpu->topk(cpu, v, k, top, scratch);
         else if (strcmp(name, "topk_plain") == 0)
             cpu->topk(hs_cpu_plain(), v, k, top, scratch);
+        else if (strcmp(name, "read") == 0)
+            *(volatile float *)out = (float)read_plainly(v);
+        else if (strcmp(name, "int8") == 0)
+            cpu->encode(cpu, (hs_encoding){HS_AS_INT8, packets, v, out});
         else if (strcmp(name, "sign") == 0)
             cpu->sign(cpu, v, (hs_signs){out, (uint32_t *)out + 1}, scratch);
         else if (strcmp(name, "scatter") == 0)
@@ -77,7 +95,7 @@ int main(int argc, char **argv)
         printf("%.3f\n", milliseconds);
         fflush(stdout);
     }
-    void *all[] = {x, base, out, scratch, top.starts, top.values, top.offsets};
+    void *all[] = {x, base, out, packets, scratch, top.starts, top.values, top.offsets};
     for (size_t i = 0; i < HS_COUNT(all); i++)
         free(all[i]);
     return 0;

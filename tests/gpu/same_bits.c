@@ -52,6 +52,8 @@ RANK_PROGRAM(every_algorithm_gives_the_hosts_bits)
         compare(EVERY_ALGORITHM[a], 1501, false, 6, 0);
         compare(EVERY_ALGORITHM[a], 1501, true, 6, a + 1);
     }
+    for (uint32_t v = 0; v < HS_COUNT(EVERY_VARIANT); v++)
+        compare(EVERY_VARIANT[v], 1501, v % 2, 7, v % 2 ? 10 + v : 0);
     compare("algorithm.name=gossip topology.graph=star", 1501, true, 3, 20);
     compare("algorithm.name=choco topology.graph=star compression.scope=tensor", 1501, true, 3, 21);
 }
@@ -61,5 +63,6 @@ RANK_PROGRAM(a_long_model_gives_the_hosts_bits)
 {
     compare("algorithm.name=elastic", 400001, false, 2, 0);
     compare("algorithm.name=gossip", 300001, true, 1, 1);
+    compare("algorithm.name=gossip compression.method=bf16", 300001, false, 1, 0);
     compare("algorithm.name=choco compression.density=0.5", 200001, false, 1, 0);
 }

@@ -7,7 +7,7 @@ import statistics
 import sys
 import time
 
-import torch  # type: ignore[import-not-found, unused-ignore]
+import torch
 
 TURNS = 9
 

@@ -151,11 +151,8 @@ static bool has_rounds(const oracle *o)
     return !is(o->name, "none") && !is(o->name, "allreduce");
 }
 
-void oracle_step(oracle *o, int step, double lr)
+static void play_round(oracle *o)
 {
-    descend(o, step, lr);
-    if (!has_rounds(o) || step % o->period != 0)
-        return;
     if (is(o->name, "choco")) {
         choco(o);
     } else if (is(o->name, "gossip")) {
@@ -168,8 +165,35 @@ void oracle_step(oracle *o, int step, double lr)
     }
 }
 
+static void land(oracle *o)
+{
+    for (int r = 0; r < o->ranks; r++)
+        for (int e = 0; e < o->count; e++)
+            o->x[r][e] += o->change[r][e];
+    memset(o->change, 0, sizeof o->change);
+}
+
+void oracle_step(oracle *o, int step, double lr)
+{
+    descend(o, step, lr);
+    if (step % o->period == o->overlap % o->period)
+        land(o);
+    if (!has_rounds(o) || step % o->period != 0)
+        return;
+    oracle_vectors snapshot;
+    memcpy(snapshot, o->x, sizeof snapshot);
+    play_round(o);
+    for (int r = 0; o->overlap > 0 && r < o->ranks; r++) {
+        for (int e = 0; e < o->count; e++) {
+            o->change[r][e] = o->x[r][e] - snapshot[r][e];
+            o->x[r][e] = snapshot[r][e];
+        }
+    }
+}
+
 void oracle_finish(oracle *o)
 {
+    land(o);
     int most = 0;
     for (int r = 0; r < o->ranks; r++)
         most = o->steps[r] > most ? o->steps[r] : most;

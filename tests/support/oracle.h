@@ -11,7 +11,7 @@ typedef double oracle_vectors[ORACLE_RANKS][ORACLE_COUNT];
 typedef struct {
     const char *name, *graph;
     int ranks, count, tensors[ORACLE_TENSORS];
-    int period, warmup;
+    int period, warmup, overlap;
     double alpha, momentum, outer_lr, pull, gamma, density;
     bool nesterov, from_zero, sign, each_tensor;
     int steps[ORACLE_RANKS];
@@ -19,6 +19,7 @@ typedef struct {
     oracle_vectors x, target;
     oracle_vectors z, m; /* or z and u, or x_hat and s */
     double lr[ORACLE_RANKS];
+    oracle_vectors change; /* that the overlapped round will make */
 } oracle;
 
 /* x[0] and the targets are set. */

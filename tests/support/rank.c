@@ -23,6 +23,16 @@ const char *const EVERY_ALGORITHM[9] = {
     "algorithm.name=choco algorithm.period=2 compression.method=sign",
 };
 
+const char *const EVERY_VARIANT[7] = {
+    "algorithm.name=allreduce compression.method=bf16",
+    "algorithm.name=local_sgd algorithm.period=2 algorithm.overlap=2 compression.method=fp16",
+    "algorithm.name=elastic algorithm.period=2 compression.method=int8",
+    "algorithm.name=bmuf algorithm.period=2 algorithm.overlap=1 compression.method=int8",
+    "algorithm.name=async_bmuf algorithm.period=2 compression.method=bf16",
+    "algorithm.name=gossip algorithm.period=2 algorithm.overlap=1 compression.method=int8",
+    "algorithm.name=choco algorithm.period=2 algorithm.overlap=1 compression.method=fp16",
+};
+
 static struct {
     const char *name;
     rank_program *run;

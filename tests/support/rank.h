@@ -59,4 +59,7 @@ void close_toy(toy *);
 /* Every algorithm, as settings that train. */
 extern const char *const EVERY_ALGORITHM[9];
 
+/* And with overlap, or on a narrow wire. */
+extern const char *const EVERY_VARIANT[7];
+
 size_t resident_bytes(void);

@@ -98,6 +98,42 @@ Test(cluster, ranks_get_their_own_gpus_with_and_without_slurms_binding)
     }
 }
 
+static const char *hashes_of_rank_0(const char *placement, const char *provider)
+{
+    process p = shell(
+        "HEARSAY_SET=transport.provider=%s " ON_HEAD "srun -l %s %s 100003 | grep ^0:", provider,
+        placement, rank_command("hash_every_algorithm"));
+    cr_expect_gt(strlen(p.output), 500, "%s", p.output);
+    return p.output;
+}
+
+Test(cluster, ranks_that_share_hosts_get_the_same_bits_however_they_are_placed)
+{
+    const char *on_one_host = hashes_of_rank_0("-N1 -n4", "auto");
+    cr_expect_str_eq(hashes_of_rank_0("-N2 -n4", "auto"), on_one_host);
+    cr_expect_str_eq(hashes_of_rank_0("-N3 -n4", "auto"), on_one_host);
+    cr_expect_str_eq(hashes_of_rank_0("-N2 -n4 -m cyclic", "auto"), on_one_host);
+    cr_expect_str_eq(hashes_of_rank_0("-N2 -n4", "net"), on_one_host);
+}
+
+RANK_PROGRAM(average_ten_times)
+{
+    toy t = start_toy(open_session("algorithm.name=local_sgd"), 1000000);
+    run_toy(&t, 10);
+    close_toy(&t);
+}
+
+Test(cluster, ranks_of_one_host_use_shared_memory_and_their_link_once)
+{
+    const char *loopback = CLUSTER " on node02 cat /sys/class/net/lo/statistics/tx_bytes";
+    double before = bytes_sent();
+    process p = shell(ON_HEAD "srun -N2 -n6 %s", rank_command("average_ten_times"));
+    expect_success(p);
+    expect_text(p.output, "and by shm within a host");
+    cr_expect_float_eq((bytes_sent() - before) / 4e6, 10, 0.3);
+    cr_expect_lt(strtod(shell("%s", loopback).output, NULL), 1e6);
+}
+
 Test(cluster, a_bridge_that_leads_nowhere_is_passed_over)
 {
     /* As with Docker, every host has the same address on the bridge. The second decoy looks like

@@ -10,9 +10,10 @@ TestSuite(providers, .init = enter_scratch);
 /* With the argument's size, a vector has more stripes than a lane has room for. */
 RANK_PROGRAM(hash_every_algorithm)
 {
-    for (size_t i = 0; i < HS_COUNT(EVERY_ALGORITHM); i++) {
-        toy t = start_toy(open_session("%s run.log=quiet", EVERY_ALGORITHM[i]),
-                          strtoul(argument, NULL, 10));
+    const size_t plain = HS_COUNT(EVERY_ALGORITHM);
+    for (size_t i = 0; i < plain + HS_COUNT(EVERY_VARIANT); i++) {
+        const char *settings = i < plain ? EVERY_ALGORITHM[i] : EVERY_VARIANT[i - plain];
+        toy t = start_toy(open_session("%s run.log=quiet", settings), strtoul(argument, NULL, 10));
         run_toy(&t, 4);
         printf("%016" PRIx64 " ", hash_toy(&t));
         ok(hearsay_finish(t.h));
@@ -30,7 +31,8 @@ static job hashes(const char *provider, const char *forced, const char *count)
 static void expect_same_bits(job a, job b)
 {
     for (int rank = 0; rank < a.size; rank++) {
-        cr_expect_eq(strlen(a.ranks[rank].output), 34 * HS_COUNT(EVERY_ALGORITHM));
+        cr_expect_eq(strlen(a.ranks[rank].output),
+                     34 * (HS_COUNT(EVERY_ALGORITHM) + HS_COUNT(EVERY_VARIANT)));
         cr_expect_str_eq(a.ranks[rank].output, b.ranks[rank].output, "%s %s", b.settings,
                          b.environment);
     }

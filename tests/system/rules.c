@@ -37,6 +37,8 @@ static const char *draw_settings(oracle *o, dice *d)
     o->from_zero = roll(d, 2);
     o->sign = roll(d, 3) == 0;
     o->each_tensor = roll(d, 3) == 0;
+    bool blocks = strcmp(o->name, "elastic") != 0 && strcmp(o->name, "async_bmuf") != 0;
+    o->overlap = blocks && roll(d, 2) ? 1 + roll(d, o->period) : 0;
     const char *own[] = {
         "",
         "",
@@ -54,8 +56,9 @@ static const char *draw_settings(oracle *o, dice *d)
     size_t i = 0;
     while (strcmp(NAMES[i], o->name) != 0)
         i++;
-    return format("run.log=quiet algorithm.name=%s algorithm.period=%d topology.graph=%s %s",
-                  o->name, o->period, o->graph, own[i]);
+    return format("run.log=quiet algorithm.name=%s algorithm.period=%d algorithm.overlap=%d "
+                  "topology.graph=%s %s",
+                  o->name, o->period, o->overlap, o->graph, own[i]);
 }
 
 /* The tensors lie end to end, or backwards with gaps that leave them at any alignment. */

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST = 12, ROOM = 2048, LONGEST = 9000 };
+enum { MOST = 12, ROOM = 2048, SHORT = 9000, LONGEST = 60000 };
 
 typedef struct {
     hs_request *items[ROOM];
@@ -26,7 +26,7 @@ typedef struct {
 
 static member members[MOST];
 static uint64_t seed, draws;
-static size_t unexpected, data_sent;
+static size_t unexpected, data_sent, data_across; /* that last, between ranks 2 and 3 or beyond */
 
 static size_t draw(size_t below)
 {
@@ -70,6 +70,7 @@ static void deliver_one(member *from)
         cr_assert_fail("a receive is too short");
     memcpy(receive->buffer, send->buffer, receive->length = send->length);
     data_sent += is_note ? 0 : send->length;
+    data_across += !is_note && (from < members + 3) != (to < members + 3) ? send->length : 0;
     to->done.items[to->done.count++] = receive;
     from->done.items[from->done.count++] = take(&from->sends, i);
 }
@@ -101,19 +102,20 @@ static uint32_t combine(uint32_t sum, uint32_t part)
     return sum * 31 + part;
 }
 
-static void fold(void *self, void *out, const void *const *parts, int n, size_t count)
+/* The number of ranks goes into a final result, as a mean's divisor would. */
+static void fold(const void *unused, hs_fold f)
 {
-    for (size_t e = 0; e < count; e++) {
+    for (size_t e = 0; e < f.count; e++) {
         uint32_t sum = 0;
-        for (int i = 0; i < n; i++)
-            sum = combine(sum, ((const uint32_t *)parts[i])[e]);
-        ((uint32_t *)out)[e] = sum;
+        for (int i = 0; i < f.n; i++)
+            sum = combine(sum, ((const uint32_t *)f.parts[i])[e]);
+        ((uint32_t *)f.out)[e] = sum + (uint32_t)f.ranks;
     }
 }
 
 static void fold_neighbours(void *vector, size_t first, size_t count, void *const *received)
 {
-    fold(NULL, (uint32_t *)vector + first, (const void *const *)received, 2, count);
+    fold(NULL, (hs_fold){(uint32_t *)vector + first, (const void *const *)received, 2, count});
 }
 
 static uint32_t initial(int rank, size_t e)
@@ -121,18 +123,21 @@ static uint32_t initial(int rank, size_t e)
     return (uint32_t)hs_random((uint64_t)rank, e);
 }
 
+static bool roomy; /* or else a rank may have room for one receive on a lane */
+
 static void open_members(int size)
 {
     static const char *const hosts[MOST];
     hs_transport transport = {.size = size,
                               .max_message = 1100 + draw(3000),
-                              .max_receives = 35 + draw(draw(2) ? 9 : 300),
+                              .max_receives = roomy ? 64 : 35 + draw(draw(2) ? 9 : 300),
+                              .grouped = draw(2),
                               .needs_regions = draw(2),
                               .post = post,
                               .poll = poll,
                               .now = now,
                               .enrol = enrol};
-    unexpected = data_sent = 0;
+    unexpected = data_sent = data_across = 0;
     for (member *m = members; m < members + size; m++, transport.rank++) {
         *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
                                                 (transport.rank + size - 1) % size}};
@@ -173,9 +178,14 @@ static void begin(task t, int lane, int size)
         member *m = &members[rank];
         for (size_t e = 0; e < t.count; e++)
             m->vectors[lane][e] = initial(rank, e);
-        hs_collective c = {
-            t.pattern,    m->vectors[lane],          t.count, sizeof(uint32_t), m->vectors[lane],
-            .fold = fold, .absent = rank == t.absent};
+        hs_collective c = {t.pattern,
+                           m->vectors[lane],
+                           t.count,
+                           sizeof(uint32_t),
+                           m->vectors[lane],
+                           .fold = fold,
+                           .folds_in_parts = true,
+                           .absent = rank == t.absent};
         if (t.pattern == HS_EXCHANGE) {
             c.merge = fold_neighbours;
             c.neighbours = m->neighbours;
@@ -205,6 +215,8 @@ static bool is_right(task t, int lane, int size)
             uint32_t expected = t.pattern == HS_BROADCAST ? initial(0, e) : 0;
             for (int rank = 0; t.pattern == HS_ALLREDUCE && rank < size; rank++)
                 expected = rank == t.absent ? expected : combine(expected, initial(rank, e));
+            if (t.pattern == HS_ALLREDUCE)
+                expected += (uint32_t)(size - (t.absent >= 0));
             if (t.pattern == HS_EXCHANGE)
                 expected = combine(initial(m->neighbours[0], e), initial(m->neighbours[1], e));
             if (m->vectors[lane][e] != expected)
@@ -222,8 +234,9 @@ Test(collectives, two_at_once_are_right_and_no_data_is_ever_unexpected)
         for (int again = 0; again < 3; again++) {
             task tasks[2];
             for (int lane = 0; lane < 2; lane++) {
-                tasks[lane] = (task){(hs_pattern)draw(3), draw(draw(3) ? LONGEST : 5),
-                                     (int)draw((size_t)size + 1) - 1};
+                tasks[lane] =
+                    (task){(hs_pattern)draw(3), draw((size_t[]){5, SHORT, SHORT, LONGEST}[draw(4)]),
+                           (int)draw((size_t)size + 1) - 1};
                 begin(tasks[lane], lane, size);
             }
             run_out(size);
@@ -238,10 +251,27 @@ Test(collectives, two_at_once_are_right_and_no_data_is_ever_unexpected)
 Test(collectives, an_all_reduce_moves_the_least_that_is_possible)
 {
     open_members(5);
-    begin((task){HS_ALLREDUCE, LONGEST, -1}, 0, 5);
+    begin((task){HS_ALLREDUCE, SHORT, -1}, 0, 5);
     run_out(5);
-    cr_expect_eq(data_sent, sizeof(uint32_t) * LONGEST * 2 * (5 - 1));
+    cr_expect_eq(data_sent, sizeof(uint32_t) * SHORT * 2 * (5 - 1));
     close_members(5);
+}
+
+Test(collectives, between_two_hosts_of_three_ranks_data_crosses_once_each_way)
+{
+    roomy = true;
+    for (int absent = -1; absent < 6; absent++) {
+        open_members(6);
+        for (int rank = 0; rank < 6; rank++)
+            members[rank].transport.grouped = true;
+        task tasks[] = {{HS_ALLREDUCE, LONGEST, absent}, {HS_BROADCAST, LONGEST}};
+        for (int lane = 0; lane < 2; lane++)
+            begin(tasks[lane], lane, 6);
+        run_out(6);
+        cr_expect(is_right(tasks[0], 0, 6) && is_right(tasks[1], 1, 6));
+        cr_expect_float_eq((double)data_across / sizeof(uint32_t[LONGEST]), 2 + 1, 0.01);
+        close_members(6);
+    }
 }
 
 Test(collectives, a_verdict_reaches_all_around_a_dead_rank)

@@ -31,7 +31,7 @@ static const char *load(const char *text)
 Test(config, untidy_files_read_as_the_clean_one)
 {
     const char *clean = load(CHOCO "period = 8\n[compression]\ndensity = 0.01\n");
-    expect_text(clean, "name = choco\nperiod = 8\ngamma = 0.02\n");
+    expect_text(clean, "name = choco\nperiod = 8\noverlap = 0\ngamma = 0.02\n");
     const char *variants[] = {
         "[algorithm]\r\nname = choco\r\nperiod = 8\r\n",
         "[algorithm]\rname = choco\rperiod = 8",
@@ -130,7 +130,7 @@ Test(config, the_command_line_wins_over_the_environment_and_that_over_the_file)
 {
     setenv("HEARSAY_SET", " algorithm.period=2\tAlgorithm.Gamma=0.5 run.output='a b' ", 1);
     const char *resolved = load_with(CHOCO "period = 1", 1, (char *[]){"algorithm.gamma=0.25"});
-    expect_text(resolved, "period = 2\ngamma = 0.25\n");
+    expect_text(resolved, "period = 2\noverlap = 0\ngamma = 0.25\n");
     expect_text(resolved, "output = \"a b\"\n");
     expect_text(load_with(CHOCO, 1, (char *[]){"algorithm.perod=2"}), "the command line: ");
     setenv("HEARSAY_SET", "period=2", 1);

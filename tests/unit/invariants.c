@@ -109,7 +109,7 @@ static void check(const char *settings, bool (*holds)(const view *, int), uint64
 {
     toy t = start_toy(open_session("run.log=quiet algorithm.name=%s", settings), COUNT);
     hearsay_session *h = t.h;
-    float *const *state = h->rounds.whole.state;
+    float *const *state = h->rounds.rule.whole.state;
     static view v;
     v = (view){hearsay_size(h), &h->config};
     for (uint64_t round = 0; round < ROUNDS; round++) {

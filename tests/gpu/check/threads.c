@@ -120,7 +120,8 @@ hearsay_status hs_network_open(hs_network *network, const hs_launch *launch,
     own->session++;
     own->stopped = false;
     pthread_mutex_unlock(&lock);
-    *network = (hs_network){&own->transport, .hosts = hosts, .provider = "threads"};
+    *network = (hs_network){&own->transport, .hosts = hosts, .core_sharers = launch->size,
+                            .provider = "threads"};
     return HEARSAY_OK;
 }
 

@@ -1,0 +1,120 @@
+/* `hearsay bench`: its arguments, and the arithmetic of repeated timings. */
+#include "runtime/cli/bench.h"
+
+#include "runtime/cli/commands.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+hearsay_status hs_agree_on_turns(hearsay_session *h, const hs_bench *b, double once, int *turns)
+{
+    HS_TRY(hearsay_average(h, &once, 1));
+    *turns = (int)fmax(3, fmin(b->seconds / once, HS_MOST_TURNS)) | 1;
+    return HEARSAY_OK;
+}
+
+static int ascending(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+hearsay_status hs_summarise(hearsay_session *h, double *times, int count, double summary[3])
+{
+    qsort(times, (size_t)count, sizeof *times, ascending);
+    summary[0] = times[count / 2];
+    summary[1] = times[0];
+    summary[2] = times[count - 1];
+    return hearsay_average(h, summary, 3);
+}
+
+/* Such as 4096, 1e8 or 25M. */
+static bool read_amount(const char *text, size_t length, int64_t least, int64_t *amount)
+{
+    char digits[32];
+    const char *suffixes = "kMG", *suffix = length > 0 ? strchr(suffixes, text[length - 1]) : NULL;
+    hs_format(digits, sizeof digits, "%.*s", (int)(length - (suffix != NULL)), text);
+    double number = 0;
+    if (length >= sizeof digits || !hs_parse_real(digits, &number))
+        return false;
+    number = round(number * (suffix ? pow(1000, (double)(suffix - suffixes + 1)) : 1));
+    *amount = (int64_t)fmax(0, fmin(number, 1e15));
+    return number >= (double)least && number <= 1e13;
+}
+
+static bool read_sizes(const char *list, hs_bench *b)
+{
+    for (b->size_count = 0; b->size_count < HS_MOST_SIZES; list++) {
+        size_t length = strcspn(list, ",");
+        if (!read_amount(list, length, sizeof(float), &b->sizes[b->size_count++]))
+            return false;
+        list += length;
+        if (*list == '\0')
+            return true;
+    }
+    return false;
+}
+
+/* Returns what the option needs if the value is not that, or else NULL. */
+static const char *read_option(const char *name, const char *value, hs_bench *b)
+{
+    if (strcmp(name, "--sizes") == 0)
+        return read_sizes(value, b) ? NULL : "up to 32 sizes of at least 4 bytes, such as 1k,100M";
+    if (strcmp(name, "--parameters") == 0)
+        return read_amount(value, strlen(value), 1, &b->parameters) ? NULL : "a count, such as 25M";
+    if (strcmp(name, "--tensors") == 0)
+        return read_amount(value, strlen(value), 1, &b->tensors) ? NULL : "a count, such as 100";
+    if (strcmp(name, "--seconds") == 0)
+        return hs_parse_real(value, &b->seconds) && b->seconds >= 0 ? NULL : "a number of seconds";
+    return "";
+}
+
+static hearsay_status run(hearsay_session *h, const hs_bench *b, bool rounds)
+{
+    if (rounds)
+        return hs_bench_rounds(h, b);
+    if (hearsay_size(h) == 1)
+        return hs_fail(
+            HEARSAY_ERROR_CONFIG,
+            "one rank has nobody to talk to: start it under srun or `hearsay run -n 2 --`");
+    return hs_bench_collectives(h, b);
+}
+
+int hs_bench_command(int count, char **words)
+{
+    hs_bench b = {{4, 64, 1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20}, 7, 25000000, 1, 1};
+    const char *file = NULL, *misplaced[2] = {0}; /* an option for each half */
+    int kept = 0;
+    for (int i = 0; i < count; i++) {
+        if (words[i][0] == '-') {
+            const char *name = words[i], *value = i + 1 < count ? words[++i] : "";
+            const char *needs = read_option(name, value, &b);
+            if (needs)
+                return *needs ? hs_usage_error("%s needs %s, not '%s'", name, needs, value)
+                              : hs_usage_error("bench has no option '%s'", name);
+            if (strcmp(name, "--seconds") != 0)
+                misplaced[strcmp(name, "--sizes") == 0] = name;
+        } else if (!file && !strchr(words[i], '=')) {
+            file = words[i];
+        } else {
+            words[kept++] = words[i];
+        }
+    }
+    if (misplaced[file != NULL])
+        return hs_usage_error("%s is for a run %s an experiment file", misplaced[file != NULL],
+                              file ? "without" : "with");
+    if (b.tensors > b.parameters)
+        return hs_usage_error("there cannot be more tensors than parameters");
+    /* The word before the first is the command's name, which is free to reuse. */
+    words[-1] = "algorithm.name=none";
+    hearsay_session *h;
+    hearsay_status status = file ? hearsay_open_with(&h, file, kept, words)
+                                 : hearsay_open_with(&h, "/dev/null", kept + 1, words - 1);
+    if (status == HEARSAY_OK)
+        status = run(h, &b, file != NULL);
+    if (status < 0)
+        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
+    hearsay_close(h);
+    return status < 0;
+}

@@ -1,0 +1,119 @@
+/* Latency and bandwidth of the collectives that rounds are made of. */
+#include "base/clock.h"
+#include "cpu/cpu.h"
+#include "runtime/cli/bench.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct {
+    hearsay_session *h;
+    hs_collective job;
+    float *x;
+    int neighbours[2];
+    float *copies[2]; /* of theirs */
+} trial;
+
+static const char *const NAMES[] = {[HS_ALLREDUCE] = "All-reduce (mean)",
+                                    [HS_EXCHANGE] = "Exchange on a ring",
+                                    [HS_BROADCAST] = "Broadcast"};
+
+/* Small whole numbers, so that every sum is exact. They change with each turn. */
+static float value_of(int rank, size_t i, int turn)
+{
+    return (float)((i + (size_t)turn) % 64 * 2 + (size_t)rank % 2 * 2);
+}
+
+static bool is_right(const trial *t, int turn)
+{
+    int size = hearsay_size(t->h), odd_ranks = size / 2;
+    bool right = true;
+    for (size_t i = 0; i < t->job.count; i++) {
+        float even = value_of(0, i, turn),
+              mean = (even * (float)size + 2 * (float)odd_ranks) / (float)size;
+        if (t->job.pattern == HS_BROADCAST)
+            right &= t->x[i] == even;
+        else if (t->job.pattern == HS_ALLREDUCE) /* a mean of equal means may round again */
+            right &= fabsf(t->x[i] - mean) <= 1e-4F * mean;
+        for (int j = 0; j < t->job.degree; j++)
+            right &= t->copies[j][i] == value_of(t->neighbours[j], i, turn);
+    }
+    return right;
+}
+
+/* Ranks leave a meeting some microseconds apart, so short collectives are timed many in a row. */
+static hearsay_status time_once(trial *t, int turn, double *seconds)
+{
+    int repeats = t->job.count <= 4096 && t->job.pattern != HS_BROADCAST ? 32 : 1;
+    int rank = hearsay_rank(t->h);
+    for (size_t i = 0; i < t->job.count; i++)
+        t->x[i] = value_of(rank, i, turn);
+    HS_TRY(hearsay_average(t->h, NULL, 0));
+    double began = hs_now();
+    for (int i = 0; i < repeats; i++)
+        HS_TRY(hs_engine_run(t->h->engine, HS_PLAIN_LANE, &t->job));
+    *seconds = (hs_now() - began) / repeats;
+    HS_TRY(hearsay_average(t->h, NULL, 0)); /* a rank that checks would keep others waiting */
+    if (is_right(t, turn))
+        return HEARSAY_OK;
+    hs_set_error("%s of %zu bytes gave a wrong result", NAMES[t->job.pattern],
+                 t->job.count * sizeof(float));
+    return hs_engine_fail(t->h->engine, HEARSAY_ERROR_SYSTEM);
+}
+
+static hearsay_status measure(trial *t, const hs_bench *b)
+{
+    double times[HS_MOST_TURNS], summary[3], began = hs_now();
+    int turns, size = hearsay_size(t->h);
+    HS_TRY(time_once(t, -1, &times[0]));
+    HS_TRY(hs_agree_on_turns(t->h, b, hs_now() - began, &turns));
+    for (int turn = 0; turn < turns; turn++)
+        HS_TRY(time_once(t, turn, &times[turn]));
+    HS_TRY(hs_summarise(t->h, times, turns, summary));
+    double bytes = (double)(t->job.count * sizeof(float));
+    double sent = t->job.pattern == HS_ALLREDUCE ? 2.0 * (size - 1) / size : fmax(1, t->job.degree);
+    if (hearsay_rank(t->h) == 0)
+        printf("| %s | %.0f | %.1f | %.1f to %.1f | %.4g |\n", NAMES[t->job.pattern], bytes,
+               summary[0] * 1e6, summary[1] * 1e6, summary[2] * 1e6,
+               sent * bytes / summary[0] / 1e6);
+    fflush(stdout);
+    return HEARSAY_OK;
+}
+
+static hearsay_status sweep(trial *t, const hs_bench *b, int degree)
+{
+    if (hearsay_rank(t->h) == 0)
+        printf("| Collective | Bytes | Median µs | Range | MB/s that a rank sends |\n"
+               "| --- | --- | --- | --- | --- |\n");
+    for (hs_pattern pattern = HS_ALLREDUCE; pattern <= HS_BROADCAST; pattern++) {
+        for (int i = 0; i < b->size_count; i++) {
+            hs_wire wire = {hs_cpu_fastest(), t->x, (size_t)b->sizes[i] / sizeof(float)};
+            t->job = hs_wire_collective(&wire, HS_MEAN);
+            t->job.pattern = pattern;
+            if (pattern == HS_EXCHANGE) {
+                t->job.neighbours = t->neighbours;
+                t->job.degree = t->job.greatest_degree = degree;
+                t->job.into = (void *const *)t->copies;
+            }
+            HS_TRY(measure(t, b));
+        }
+    }
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_bench_collectives(hearsay_session *h, const hs_bench *b)
+{
+    trial t = {h};
+    size_t most = 0;
+    for (int i = 0; i < b->size_count; i++)
+        most = hs_max(most, (size_t)b->sizes[i] / sizeof(float));
+    int degree = hs_neighbours((hs_graph){HS_RING, hearsay_size(h)}, hearsay_rank(h), t.neighbours);
+    t.x = hs_allocate(most * (1 + (size_t)degree), sizeof(float), "the benchmark's vectors");
+    if (!t.x)
+        return hs_engine_fail(h->engine, HEARSAY_ERROR_SYSTEM);
+    for (int j = 0; j < degree; j++)
+        t.copies[j] = t.x + most * (1 + (size_t)j);
+    hearsay_status status = sweep(&t, b, degree);
+    free(t.x);
+    return status;
+}

@@ -1,0 +1,146 @@
+/* What one round of an experiment costs, on a made-up model in the host's memory.
+ *
+ * Before each round the ranks are pushed apart, by amounts that sum to 0. So whatever the rule, the
+ * final model must be the first, and the rounds must have drawn the ranks together.
+ */
+#include "base/clock.h"
+#include "base/random.h"
+#include "runtime/cli/bench.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Between tensors, so that they must be flattened. */
+enum { GAP = 16 };
+
+typedef struct {
+    hearsay_session *h;
+    size_t count, each, span; /* of parameters; in a tensor; of the memory with its gaps */
+    float *x, *grad;
+    float side; /* how far this rank is pushed */
+} model;
+
+/* Bell-shaped, within (−1, 1). */
+static float noise(size_t i)
+{
+    uint64_t bits = hs_random(0, i);
+    return (float)((int32_t)(bits >> 40) - (int32_t)(bits & 0xffffff)) * 0x1p-24F;
+}
+
+static hearsay_status add_tensors(model *m, size_t tensors)
+{
+    for (size_t i = 0; i < tensors; i++) {
+        size_t first = i * (m->each + GAP),
+               count = i + 1 < tensors ? m->each : m->count - i * m->each;
+        char name[24];
+        hs_format(name, sizeof name, "%zu", i);
+        HS_TRY(hearsay_add_tensor(
+            m->h, &(hearsay_tensor){name, m->x + first, m->grad ? m->grad + first : NULL, count}));
+    }
+    for (size_t i = 0; i < m->span; i++)
+        m->x[i] = 1;
+    return hearsay_start(m->h);
+}
+
+/* The root of the mean square distance from the start, over the first tensor and all ranks. */
+static hearsay_status distance(const model *m, double *result)
+{
+    *result = 0;
+    for (size_t i = 0; i < m->each; i++)
+        *result += pow(m->x[i] - 1, 2) / (double)m->each;
+    HS_TRY(hearsay_average(m->h, result, 1));
+    *result = sqrt(*result);
+    return HEARSAY_OK;
+}
+
+/* Takes a period of steps with no computing in them. Gradients are pushed if they are averaged. */
+static hearsay_status time_period(model *m, double *seconds)
+{
+    const hs_config *c = &m->h->config;
+    int64_t steps = c->settings[HS_PERIOD].applies ? (int64_t)c->settings[HS_PERIOD].number : 1;
+    for (size_t i = 0; i < m->span; i++) {
+        if (m->grad)
+            m->grad[i] = m->side * noise(i);
+        else
+            m->x[i] += m->side * noise(i);
+    }
+    HS_TRY(hearsay_average(m->h, NULL, 0));
+    double began = hs_now();
+    for (int64_t step = 0; step < steps; step++) {
+        HS_TRY(hearsay_after_backward(m->h));
+        HS_TRY(hearsay_after_update(m->h, 0.1));
+    }
+    HS_TRY(hs_engine_wait(m->h->engine, HS_ROUND_LANE));
+    *seconds = hs_now() - began;
+    HS_TRY(hearsay_average(m->h, NULL, 0));
+    for (size_t i = 0; m->grad && i < m->span; i++)
+        m->x[i] += m->grad[i];
+    return HEARSAY_OK;
+}
+
+static hearsay_status check_result(model *m, int periods)
+{
+    double unmixed = 0, apart, off;
+    for (size_t i = 0; i < m->each; i++)
+        unmixed += pow(periods * m->side * noise(i), 2) / (double)m->each;
+    HS_TRY(hearsay_average(m->h, &unmixed, 1));
+    unmixed = sqrt(unmixed);
+    HS_TRY(distance(m, &apart));
+    HS_TRY(hearsay_finish(m->h));
+    HS_TRY(distance(m, &off));
+    const hs_plan *plan = &m->h->config.plan;
+    bool mixes = plan->ranks > 1 && (plan->exchange != HS_NOTHING || m->grad);
+    if (off <= 0.01 * unmixed && (!mixes || apart < (1 - 1e-6) * unmixed))
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_SYSTEM,
+                   "the rounds gave a wrong result, or diverged: ranks that were pushed %.3g apart "
+                   "were left %.3g apart, and their mean moved by %.3g",
+                   unmixed, apart, off);
+}
+
+static hearsay_status measure(model *m, const hs_bench *b)
+{
+    double times[HS_MOST_TURNS], summary[3], began = hs_now();
+    int turns;
+    HS_TRY(time_period(m, &times[0]));
+    HS_TRY(hs_agree_on_turns(m->h, b, hs_now() - began, &turns));
+    hs_costs before = hs_rounds_costs(&m->h->rounds);
+    for (int turn = 0; turn < turns; turn++)
+        HS_TRY(time_period(m, &times[turn]));
+    hs_costs after = hs_rounds_costs(&m->h->rounds);
+    double costs[] = {(after.compression - before.compression) * 1e3 / turns,
+                      (after.mixing - before.mixing) * 1e3 / turns,
+                      (double)(after.bytes_sent - before.bytes_sent) / 1e6 / turns};
+    HS_TRY(hs_summarise(m->h, times, turns, summary));
+    HS_TRY(hearsay_average(m->h, costs, HS_COUNT(costs)));
+    HS_TRY(check_result(m, 1 + turns));
+    if (hearsay_rank(m->h) == 0)
+        printf("| Algorithm | Parameters | Median ms a round | Range | Compression, ms | Mixing, "
+               "ms | MB "
+               "that a rank sends |\n| --- | --- | --- | --- | --- | --- | --- |\n"
+               "| %s | %zu | %.3f | %.3f to %.3f | %.3f | %.3f | %.3f |\n",
+               m->h->config.settings[HS_NAME].text, m->count, summary[0] * 1e3, summary[1] * 1e3,
+               summary[2] * 1e3, costs[0], costs[1], costs[2]);
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_bench_rounds(hearsay_session *h, const hs_bench *b)
+{
+    size_t count = (size_t)b->parameters, tensors = (size_t)b->tensors;
+    model m = {h, count, count / tensors, count + (tensors - 1) * GAP};
+    int rank = hearsay_rank(h), size = hearsay_size(h);
+    m.side = size % 2 == 1 && rank == size - 1 ? 0 : rank % 2 ? -1 : 1;
+    bool with_gradients = h->config.plan.gradient_steps == INT64_MAX;
+    if (h->config.plan.gradient_steps > 0 && !with_gradients)
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "bench times the rounds after the warm-up: add algorithm.warmup=0");
+    m.x = hs_allocate(m.span * (1 + with_gradients), sizeof(float), "the benchmark's model");
+    if (!m.x)
+        return hs_engine_fail(h->engine, HEARSAY_ERROR_SYSTEM);
+    m.grad = with_gradients ? m.x + m.span : NULL;
+    hearsay_status status = add_tensors(&m, tensors);
+    if (status == HEARSAY_OK)
+        status = measure(&m, b);
+    free(m.x);
+    return status;
+}

@@ -1,0 +1,51 @@
+/* An algorithm at work: it holds the declared state, and hands ranges of a round to the callbacks.
+ */
+#pragma once
+
+#include "runtime/config.h"
+#include "runtime/engine.h"
+#include "runtime/model.h"
+#include "runtime/wire.h"
+
+/* Starts zeroed, and must not move once it is open. */
+typedef struct {
+    const hs_config *config;
+    hs_engine *engine;
+    hs_store *store;
+
+    hs_round whole; /* the view of the whole model */
+    hs_wire wire;
+    int *neighbours;
+    float *weights;
+
+    hs_compressor compressor;
+    size_t *parts;
+    size_t message_bytes;
+    void **messages;   /* from each neighbour */
+    uint32_t *damaged; /* on the device */
+    bool unmerged;     /* the messages of the latest round */
+
+    double compression_seconds, mixing_seconds;
+} hs_rule;
+
+/* `x` is what its rounds work on: the flat parameters, or a copy of them. The store tells of a want
+ * of memory. */
+hearsay_status hs_rule_open(hs_rule *, const hs_config *, hs_engine *, hs_model *, float *x,
+                            int rank);
+void hs_rule_close(hs_rule *);
+
+/* Starts the state from the model that all ranks hold. */
+void hs_rule_start(hs_rule *, const float *model);
+
+/* What a round sends. */
+hs_collective hs_rule_collective(hs_rule *);
+
+/* Makes an exchange one with this rank's neighbours. */
+hs_collective hs_with_neighbours(const hs_rule *, hs_collective);
+
+/* Runs a round to its end, or begins one that goes on behind training. Unless the plan is a
+ * background one, that leaves x to the round until it has been completed. */
+hearsay_status hs_rule_run(hs_rule *, double lr, bool behind);
+
+/* Waits for the round that was begun, if it is not complete already. */
+hearsay_status hs_rule_complete(hs_rule *);

@@ -1,0 +1,96 @@
+#include "runtime/wire.h"
+
+#include "cpu/cpu.h"
+
+void hs_wire_narrow(hs_wire *w, hs_store *store, hs_coding coding, hs_exchange exchange,
+                    hs_base base, float *first_state)
+{
+    size_t bytes = w->count * sizeof(float);
+    w->coding = coding;
+    w->packets = hs_store_take(store, w->device, hs_packets(w->count) * hs_packet_bytes(coding),
+                               "the narrow message");
+    if (exchange != HS_NEIGHBOURS)
+        w->residual = hs_store_take(store, w->device, bytes, "the error feedback");
+    w->keeps_base = base == HS_LAST_RESULT;
+    if (w->keeps_base)
+        w->base = hs_store_take(store, w->device, bytes, "the last agreed model");
+    else if (base == HS_FIRST_STATE)
+        w->base = first_state;
+}
+
+static void fold(const void *wire, hs_fold f, bool mean)
+{
+    const hs_wire *w = wire;
+    float divisor = mean && f.ranks > 0 ? (float)f.ranks : 1;
+    if (w && w->packets)
+        hs_cpu_sum_packets(w->coding, f.out, f.parts, f.n, divisor, f.count);
+    else
+        hs_cpu_sum(f.out, (const float *const *)f.parts, f.n, divisor, f.count);
+}
+
+static void fold_sum(const void *wire, hs_fold f)
+{
+    fold(wire, f, false);
+}
+
+static void fold_mean(const void *wire, hs_fold f)
+{
+    fold(wire, f, true);
+}
+
+hs_collective hs_wire_collective(const hs_wire *w, hs_exchange exchange)
+{
+    hs_collective c = {exchange == HS_NEIGHBOURS ? HS_EXCHANGE : HS_ALLREDUCE,
+                       w->v,
+                       w->count,
+                       sizeof(float),
+                       .device = w->device,
+                       .fold = exchange == HS_SUM ? fold_sum : fold_mean,
+                       .folds_in_parts = true};
+    if (w->packets) {
+        c.data = w->packets;
+        c.count = hs_packets(w->count);
+        c.width = hs_packet_bytes(w->coding);
+        c.folder = w;
+        c.folds_in_parts = false;
+    }
+    return c;
+}
+
+hs_range hs_wire_entries(const hs_wire *w, size_t first, size_t count)
+{
+    if (!w->packets)
+        return (hs_range){first, count};
+    return (hs_range){first * HS_PACKET, hs_min(count * HS_PACKET, w->count - first * HS_PACKET)};
+}
+
+void *hs_wire_packets(const hs_wire *w, hs_range r)
+{
+    return w->packets ? (char *)w->packets + r.first / HS_PACKET * hs_packet_bytes(w->coding)
+                      : NULL;
+}
+
+static float *from(float *vector, hs_range r)
+{
+    return vector ? vector + r.first : NULL;
+}
+
+void hs_wire_pack(const hs_wire *w, hs_range r)
+{
+    if (w->packets)
+        w->device->encode(w->device, (hs_encoding){w->coding,
+                                                   hs_wire_packets(w, r),
+                                                   {w->v + r.first, from(w->base, r), r.count},
+                                                   from(w->residual, r)});
+}
+
+void hs_wire_unpack(const hs_wire *w, hs_range r)
+{
+    if (!w->packets)
+        return;
+    float *v = w->v + r.first, *base = from(w->base, r);
+    w->device->decode(w->device, (hs_decoding){w->coding, v, base, 1, hs_wire_packets(w, r)},
+                      r.count);
+    if (w->keeps_base)
+        w->device->mix(w->device, &(hs_mix){base, .b = 1, .q = v}, 1, r.count);
+}

@@ -1,0 +1,47 @@
+/* What a dense round sends for a vector v: v itself, or under a narrow coding its packets.
+ *
+ *     packets = v − base + residual;   residual = what that loses;   v = base + the ranks' result
+ *
+ * `base` is a vector that all ranks hold alike, so that only progress is rounded. The result of a
+ * sum is rounded once more, and all ranks decode the same packets. That error is not fed back: the
+ * rank that makes it depends on the route, and the bits must not.
+ */
+#pragma once
+
+#include "algorithms/algorithm.h"
+#include "runtime/store.h"
+#include "transport/collective.h"
+
+typedef struct {
+    hs_device *device;
+    float *v;
+    size_t count;
+
+    void *packets; /* NULL if v travels as it is, and then the rest is unused */
+    hs_coding coding;
+    float *base, *residual; /* either may be NULL */
+    bool keeps_base;        /* as the latest result */
+} hs_wire;
+
+/* Makes the wire narrow. An exchange with neighbours has no base, and needs no residual. */
+void hs_wire_narrow(hs_wire *, hs_store *, hs_coding, hs_exchange, hs_base, float *first_state);
+
+/* Its HS_SUM or HS_MEAN over all ranks; for HS_NEIGHBOURS the caller adds who they are. The
+ * elements are entries or packets, and `self` is unused. */
+hs_collective hs_wire_collective(const hs_wire *, hs_exchange);
+
+/* Entries of v. */
+typedef struct {
+    size_t first, count;
+} hs_range;
+
+/* Those in a range of that collective's elements. */
+hs_range hs_wire_entries(const hs_wire *, size_t first, size_t count);
+
+/* Before they leave, and when their sum is back. Neither does anything unless the wire is narrow.
+ */
+void hs_wire_pack(const hs_wire *, hs_range);
+void hs_wire_unpack(const hs_wire *, hs_range);
+
+/* NULL unless it is narrow. */
+void *hs_wire_packets(const hs_wire *, hs_range);

@@ -1,0 +1,41 @@
+"""Prints the tables of docs/measurements.md: main.py BUILD [PART...]"""
+
+import os
+import sys
+from pathlib import Path
+
+import kernels
+import network
+import training
+from common import run
+
+
+def report_memory(programs: Path) -> None:
+    print("\n" + run(programs / "hearsay", "run", "-n", "4", "--", programs / "bench-memory"), end="")
+
+
+PARTS = {
+    "kernels": kernels.report,
+    "allreduce": network.report,
+    "steps": network.report_steps,
+    "scaling": kernels.report_scaling,
+    "memory": report_memory,
+    "link": network.report_link,
+    "training": training.report,
+}
+ON_THE_CLUSTER = ["link", "training"]
+
+
+def main() -> None:
+    names = sys.argv[2:] or list(PARTS)
+    if not set(names) <= set(PARTS):
+        sys.exit(f"the parts are: {' '.join(PARTS)}")
+    for name in names:
+        if name in ON_THE_CLUSTER and os.geteuid() != 0:
+            print(f"\n{name}: skipped, since making network namespaces needs root")
+        else:
+            PARTS[name](Path(sys.argv[1]).resolve() / "bin")
+
+
+if __name__ == "__main__":
+    main()

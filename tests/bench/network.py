@@ -1,0 +1,81 @@
+"""All-reduce beside Open MPI and Gloo, and what a link's rate allows."""
+
+import os
+import socket
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from common import ROOT, TORCH_PEERS, cell, cluster, interleave, print_table, run
+
+LARGE, SMALL = 100_000_000, 1024
+MPI_ROUTES = {"shared memory": "self,vader", "TCP": "self,tcp"}
+# Its own choice, recursive doubling, a ring, a segmented ring and Rabenseifner's.
+MPI_ALGORITHMS = ["0", "3", "4", "5", "6"]
+
+
+def time_ours(programs: Path, provider: str, size: int) -> float:
+    hearsay = programs / "hearsay"
+    command = [hearsay, "bench", f"transport.provider={provider}", "--sizes", str(size)]
+    return cell(run(hearsay, "run", "-n", "2", "--", *command), "All-reduce", 2)
+
+
+def time_mpi(programs: Path, route: str, size: int, algorithm: str) -> float:
+    settings = {
+        "pml": "ob1",
+        "btl": MPI_ROUTES[route],
+        "btl_tcp_if_include": "lo",
+        "oob_tcp_if_include": "lo",
+        "coll_tuned_use_dynamic_rules": "1",
+        "coll_tuned_allreduce_algorithm": algorithm,
+        "coll_tuned_allreduce_algorithm_segmentsize": "262144",
+    }
+    options = [word for key, value in settings.items() for word in ("--mca", key, value)]
+    launch = ["mpirun", "--allow-run-as-root", "-n", "2", "--bind-to", "core", *options]
+    return float(run(*launch, programs / "bench-mpi", str(size)))
+
+
+def time_gloo(programs: Path, size: int) -> float:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [*TORCH_PEERS, address, "allreduce", str(size)]
+    return float(run(programs / "hearsay", "run", "-n", "2", "--", *command))
+
+
+def report(programs: Path) -> None:
+    run("mpicc", "-O2", ROOT / "tests/bench/mpi.c", "-o", programs / "bench-mpi")
+    for size, unit, scale in ((LARGE, "ms", 1e-3), (SMALL, "µs", 1)):
+        for route, provider in (("shared memory", "shm"), ("TCP", "net")):
+            best = min(MPI_ALGORITHMS, key=partial(time_mpi, programs, route, size))
+            trials: dict[str, Callable[[], float]] = {
+                "Hearsay": partial(time_ours, programs, provider, size),
+                f"Open MPI, algorithm {best}": partial(time_mpi, programs, route, size, best),
+            }
+            if route == "TCP":
+                trials["Gloo"] = partial(time_gloo, programs, size)
+            figures = interleave(trials, 5 if size == LARGE else 3)
+            scaled = {name: [scale * v for v in values] for name, values in figures.items()}
+            print_table(f"{size:,} bytes, {route}", unit, scaled, "Hearsay")
+
+
+def report_steps(programs: Path) -> None:
+    command = [programs / "hearsay", "run", "-n", "2", "--", programs / "bench-steps", "idle"]
+    print_table("Two ranks", "ns", interleave({"A step with no round": lambda: float(run(*command))}, 5))
+
+
+def report_link(programs: Path) -> None:
+    def exchange() -> float:
+        table = run(*srun, programs / "hearsay", "bench", "--sizes", "40M", "--seconds", "0")
+        return cell(table, "Exchange", 4) * 8 / 1000 * 100
+
+    def hidden(name: str) -> float:
+        return 100 * float(run(*srun, programs / "bench-steps", "hidden", name, "5000000"))
+
+    with cluster(2, "1gbit") as srun:
+        trials: dict[str, Callable[[], float]] = {
+            "Share of the link's rate in an exchange of 40 MB": exchange,
+            "Share of a 20 MB transfer that `elastic` hides": partial(hidden, "elastic"),
+            "The same for `async_bmuf`": partial(hidden, "async_bmuf"),
+        }
+        print_table("Two hosts at 1 Gbit/s", "%", interleave(trials, 3))

@@ -1,0 +1,84 @@
+/* What a training loop sees of Hearsay. Start it as the ranks of a job; rank 0 prints the figure.
+ *
+ *     bench-steps idle                    nanoseconds for a step that has no round
+ *     bench-steps hidden NAME PARAMETERS  the share of a round's transfer that computing hides
+ */
+#include "base/clock.h"
+#include "runtime/session.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void check(hearsay_status status)
+{
+    if (status < 0) {
+        fprintf(stderr, "%s\n", hearsay_last_error());
+        exit(1);
+    }
+}
+
+static hearsay_session *start(const char *name, char *period, float *x, size_t count)
+{
+    char algorithm[64];
+    snprintf(algorithm, sizeof algorithm, "algorithm.name=%s", name);
+    hearsay_session *h;
+    check(hearsay_open_with(&h, "/dev/null", 3, (char *[]){algorithm, period, "run.log=quiet"}));
+    check(hearsay_add_tensor(h, &(hearsay_tensor){"x", x, .count = count}));
+    check(hearsay_start(h));
+    return h;
+}
+
+static double time_idle_steps(hearsay_session *h)
+{
+    enum { STEPS = 10000000 };
+    double began = hs_now();
+    for (int step = 0; step < STEPS; step++) {
+        check(hearsay_after_backward(h));
+        check(hearsay_after_update(h, 0.1));
+    }
+    return (hs_now() - began) / STEPS * 1e9;
+}
+
+/* The loop keeps its core busy, so the progress thread has to compete for it. */
+static void compute(double seconds)
+{
+    for (double until = hs_now() + seconds; hs_now() < until;)
+        continue;
+}
+
+/* Against rounds that are waited for at once, with computing that takes 1.25 times as long. */
+static double share_hidden(hearsay_session *h)
+{
+    enum { ROUNDS = 8 };
+    double waits[2] = {0};
+    for (int hidden = 0; hidden < 2; hidden++) {
+        double before = hs_rounds_costs(&h->rounds).waiting;
+        for (int round = 0; round < ROUNDS; round++) {
+            check(hearsay_after_update(h, 0.1));
+            compute(1.25 * waits[0] / ROUNDS);
+            check(hs_engine_wait(h->engine, HS_ROUND_LANE));
+        }
+        waits[hidden] = hs_rounds_costs(&h->rounds).waiting - before;
+        check(hearsay_average(h, &waits[hidden], 1));
+    }
+    return 1 - waits[1] / waits[0];
+}
+
+int main(int argc, char **argv)
+{
+    bool idle = argc == 2 && strcmp(argv[1], "idle") == 0;
+    if (!idle && argc != 4)
+        return 2;
+    size_t count = idle ? 1 : strtoul(argv[3], NULL, 10);
+    float *x = calloc(count, sizeof *x);
+    hearsay_session *h = idle ? start("bmuf", "algorithm.period=1e9", x, count)
+                              : start(argv[2], "algorithm.period=1", x, count);
+    double figure = idle ? time_idle_steps(h) : share_hidden(h);
+    if (hearsay_rank(h) == 0)
+        printf("%.4f\n", figure);
+    check(hearsay_finish(h));
+    hearsay_close(h);
+    free(x);
+    return 0;
+}

@@ -1,0 +1,82 @@
+/* A track passes a collective's stripes through a window of slots, along one route. */
+#pragma once
+
+#include "transport/collective.h"
+#include "transport/pool.h"
+
+/* A lane's two channels. */
+enum { HS_FIRST_HOP, HS_SECOND_HOP };
+
+typedef struct {
+    size_t first, count;
+    char *data;    /* the stripe: in the vector itself, or staged */
+    char *inboxes; /* one piece for each peer */
+    char *landing; /* the same on the device */
+    hs_mark *mark;
+    bool copying; /* until the mark is reached */
+    hs_request *requests;
+    int used;
+    int awaited; /* the requests begin with these, after which the stripe is relayed */
+} hs_slot;
+
+typedef struct hs_track hs_track;
+
+/* How a collective's stripes travel from this rank's point of view. */
+typedef struct {
+    void (*begin)(hs_track *, hs_slot *);
+    void (*relay)(hs_track *, hs_slot *); /* may be NULL */
+
+    bool gives, takes;    /* the stripe is read from the vector; is written to it */
+    size_t piece, stripe; /* elements in a message, and in a stripe */
+    size_t inboxes, inbox_bytes;
+    size_t peers; /* at most */
+
+    int hop, from, to[2]; /* for a route that hands stripes on; a rank or -1 */
+} hs_route;
+
+/* Stripes pass these in order. */
+enum { HS_FETCH, HS_BEGIN, HS_RELAY, HS_DELIVER, HS_END, HS_STAGES };
+
+/* Starts zeroed but for the first three. */
+struct hs_track {
+    hs_transport *transport;
+    hs_messenger *messenger;
+    int first_channel;
+
+    hs_collective job;
+    hs_route route;
+    const hs_bridge *bridge; /* of the job's device, or NULL */
+    bool staged;             /* the network cannot use the vector itself */
+    bool failed;
+    size_t stripes, passed[HS_STAGES];
+    hs_slot slots[HS_WINDOW];
+
+    hs_pool pool;
+    hs_request *requests;
+    void **pointers; /* for the callbacks */
+    size_t peer_room;
+};
+
+/* It allocates only when the job needs more room than any before it. */
+hearsay_status hs_track_prepare(hs_track *, const hs_collective *, hs_route);
+void hs_track_start(hs_track *);
+void hs_track_close(hs_track *);
+
+/* Only the first `ready` stripes may set out. Returns whether there was work. */
+bool hs_track_advance(hs_track *, size_t ready);
+
+/* The rank that holds up its oldest stripe, or -1. */
+int hs_track_awaited(const hs_track *);
+
+/* ---- For routes. Counts are in elements ---- */
+
+void hs_track_send(hs_track *, hs_slot *, int hop, int peer, char *buffer, size_t count);
+void hs_track_receive(hs_track *, hs_slot *, int hop, int peer, char *buffer, size_t count);
+char *hs_inbox(const hs_track *, const hs_slot *, int index);
+
+/* Where neighbour j's copy of the stripe is to end up. */
+char *hs_destination(const hs_track *, const hs_slot *, int j);
+
+/* The routes of a collective, which every rank chooses alike. Where there are two, each stripe
+ * takes the second when it has ended the first. */
+int hs_choose_routes(const hs_transport *, const hs_collective *, hs_route routes[2]);
