@@ -82,7 +82,7 @@ add_subdirectory(gpu)
 # The core runs over any transport. The rest of transport/ finds the ranks and opens libfabric.
 file(GLOB core CONFIGURE_DEPENDS base/*.c cpu/*.c algorithms/*.c runtime/*.c)
 file(GLOB fabric CONFIGURE_DEPENDS transport/*.c)
-foreach(name collective messenger overlay pool region routes track)
+foreach(name collective commons messenger overlay pool region routes track)
   list(APPEND core ${PROJECT_SOURCE_DIR}/transport/${name}.c)
 endforeach()
 list(REMOVE_ITEM fabric ${core})

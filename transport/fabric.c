@@ -4,7 +4,9 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "transport/board.h"
 #include "transport/gates.h"
+#include "transport/pull.h"
 
 #include <math.h>
 #include <rdma/fi_cm.h>
@@ -36,7 +38,9 @@ typedef struct {
     struct fid_av *table;
     struct fid_ep *endpoint;
     fi_addr_t *peers;
-    hs_gates *gates;
+    hs_gates *gates; /* these three are for shared memory, and else zeroed */
+    hs_puller *puller;
+    hs_board commons;
     uint64_t keys;
     char address[HS_MAX_ADDRESS];
     size_t address_bytes;
@@ -85,6 +89,22 @@ static bool expects_data(const hs_request *request)
     return !request->sending && request->peer >= 0;
 }
 
+static ssize_t hand_over(fabric *f, hs_request *r)
+{
+    void *descriptor = f->transport.needs_regions ? fi_mr_desc(r->region->registration) : NULL;
+    if (!r->sending)
+        return fi_trecv(f->endpoint, r->buffer, r->length, descriptor, FI_ADDR_UNSPEC, r->tag, 0,
+                        r);
+    hs_ticket ticket;
+    if (!f->puller || !hs_make_ticket(f->puller, r, &ticket))
+        return fi_tsend(f->endpoint, r->buffer, r->length, descriptor, f->peers[r->peer], r->tag,
+                        r);
+    ssize_t result = fi_tinject(f->endpoint, &ticket, sizeof ticket, f->peers[r->peer], r->tag);
+    if (result == 0)
+        hs_lend(f->puller, r, ticket);
+    return result;
+}
+
 static hs_posting post(hs_transport *transport, hs_request *r)
 {
     fabric *f = (fabric *)transport;
@@ -96,14 +116,10 @@ static hs_posting post(hs_transport *transport, hs_request *r)
     if (f->forced.context)
         memset(r, 0xa5, sizeof(struct fi_context2));
 
-    void *descriptor = transport->needs_regions ? fi_mr_desc(r->region->registration) : NULL;
     int queue = r->sending ? r->peer : transport->rank;
     if (!hs_gate_enter(f->gates, queue))
         return HS_BUSY;
-    ssize_t result =
-        r->sending
-            ? fi_tsend(f->endpoint, r->buffer, r->length, descriptor, f->peers[r->peer], r->tag, r)
-            : fi_trecv(f->endpoint, r->buffer, r->length, descriptor, FI_ADDR_UNSPEC, r->tag, 0, r);
+    ssize_t result = hand_over(f, r);
     hs_gate_leave(f->gates, queue);
     f->receives += result == 0 && !r->sending;
     f->expected += result == 0 && expects_data(r);
@@ -114,10 +130,12 @@ static hs_posting post(hs_transport *transport, hs_request *r)
     return local ? HS_REFUSED : HS_UNREACHABLE;
 }
 
-static hs_request *finished(const struct fi_cq_tagged_entry *entry)
+static hs_request *finished(fabric *f, const struct fi_cq_tagged_entry *entry)
 {
     hs_request *request = entry->op_context;
-    if (!request->sending)
+    if (!request->sending && f->puller)
+        hs_redeem(f->puller, request, entry->len);
+    else if (!request->sending)
         request->length = entry->len;
     return request;
 }
@@ -135,7 +153,7 @@ static int read_failure(fabric *f, hs_request **done)
 static int read_queue(fabric *f, hs_request **done, int room)
 {
     if (f->woke_for.op_context) {
-        *done = finished(&f->woke_for);
+        *done = finished(f, &f->woke_for);
         f->woke_for.op_context = NULL;
         return 1;
     }
@@ -150,7 +168,7 @@ static int read_queue(fabric *f, hs_request **done, int room)
         ssize_t place = f->forced.reorder ? (ssize_t)draw(f, (uint64_t)i + 1) : i;
         if (place != i)
             done[i] = done[place];
-        done[place] = finished(&entries[i]);
+        done[place] = finished(f, &entries[i]);
     }
     return count > 0 ? (int)count : 0;
 }
@@ -158,7 +176,8 @@ static int read_queue(fabric *f, hs_request **done, int room)
 static int poll_queue(hs_transport *transport, hs_request **done, int room)
 {
     fabric *f = (fabric *)transport;
-    int count = read_queue(f, done, room);
+    int count = f->puller ? hs_collect_loans(f->puller, done, room / 2) : 0;
+    count += read_queue(f, done + count, room - count);
     for (int i = 0; i < count; i++) {
         f->receives -= !done[i]->sending;
         f->expected -= expects_data(done[i]);
@@ -255,6 +274,8 @@ static void close_fabric(hs_transport *transport)
     if (f->info)
         f->library->freeinfo(f->info);
     hs_gates_close(f->gates);
+    hs_puller_close(f->puller);
+    hs_board_close(&f->commons);
     free(f->peers);
     free(f);
 }
@@ -277,6 +298,17 @@ static hearsay_status open_endpoint(fabric *f, size_t peers)
     FI_TRY(f, fi_enable, f->endpoint);
     f->address_bytes = sizeof f->address - 1;
     FI_TRY(f, fi_getname, &f->endpoint->fid, f->address, &f->address_bytes);
+    return HEARSAY_OK;
+}
+
+static hearsay_status open_shared_memory(fabric *f, uint64_t job, bool with_all_ranks)
+{
+    int rank = f->transport.rank, size = f->transport.size;
+    HS_TRY(hs_gates_open(&f->gates, job, rank, size));
+    HS_TRY(hs_puller_open(&f->puller, job, rank, size));
+    if (with_all_ranks)
+        HS_TRY(hs_board_open(&f->commons, "commons", job, size, HS_COMMONS_BYTES));
+    f->transport.commons = f->commons.parts;
     return HEARSAY_OK;
 }
 
@@ -315,7 +347,7 @@ hearsay_status hs_fabric_open(hs_transport **transport, const hs_catalogue *cata
     if (forced.mr_basic)
         f->info->domain_attr->mr_mode |= FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR;
     if (f->provider.shared_memory)
-        HS_TRY(hs_gates_open(&f->gates, job, rank, size));
+        HS_TRY(open_shared_memory(f, job, peers == size));
 
     hs_dispositions dispositions;
     hs_save_dispositions(&dispositions);
@@ -334,6 +366,8 @@ size_t hs_fabric_address(const hs_transport *transport, char address[HS_MAX_ADDR
 hearsay_status hs_fabric_add_peer(hs_transport *transport, int rank, const void *address)
 {
     fabric *f = (fabric *)transport;
+    if (f->puller)
+        hs_puller_meet(f->puller, rank);
     int inserted = fi_av_insert(f->table, address, 1, &f->peers[rank], 0, NULL);
     return inserted == 1 ? HEARSAY_OK : check(f, "fi_av_insert", inserted ? inserted : -FI_EINVAL);
 }
@@ -344,6 +378,9 @@ void hs_fabric_unlink(hs_transport *transport)
     if (!f->gates)
         return;
     hs_gates_unlink(f->gates);
+    if (f->puller)
+        hs_puller_unlink(f->puller);
+    hs_board_unlink(&f->commons);
     const char *scheme_end = strstr(f->address, "://");
     if (scheme_end)
         shm_unlink(scheme_end + 3);

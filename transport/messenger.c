@@ -294,6 +294,12 @@ hs_traffic hs_messenger_traffic(const hs_messenger *m)
     return m->traffic;
 }
 
+void hs_count_traffic(hs_messenger *m, size_t bytes)
+{
+    m->traffic.sent += bytes;
+    m->traffic.received += bytes;
+}
+
 hearsay_status hs_messenger_open(hs_messenger **opened, hs_transport *transport,
                                  const uint64_t secret[2], hs_listener listener)
 {

@@ -57,45 +57,42 @@ static void fold_direct(hs_track *t, hs_slot *s)
 
 /* By owners: each rank folds everyone's copy of one piece of the stripe, and hands the result back.
  * A rank sends 2(n − 1)/n of the vector, which is the least possible. */
-typedef struct {
-    char *data;
-    size_t count;
-} piece;
 
 /* Equal shares, except that a short stripe has few owners and so takes few messages. */
-static piece piece_of(const hs_track *t, const hs_slot *s, int owner)
+hs_piece hs_piece_of(const hs_track *t, const hs_slot *s, int owner)
 {
     size_t least = hs_max(1, SMALLEST_PIECE / t->job.width);
     size_t even = hs_divide_up(s->count, (size_t)t->transport->size);
     size_t share = hs_min(t->route.piece, hs_max(least, even));
     size_t first = hs_min((size_t)owner * share, s->count);
-    return (piece){s->data + first * t->job.width, hs_min(share, s->count - first)};
+    return (hs_piece){first * t->job.width, hs_min(share, s->count - first)};
 }
 
 static void begin_owned(hs_track *t, hs_slot *s)
 {
     int rank = t->transport->rank, size = t->transport->size;
-    receive_parts(t, s, piece_of(t, s, rank).count);
+    receive_parts(t, s, hs_piece_of(t, s, rank).count);
     for (int i = 1; i < size; i++) {
         int owner = (rank + i) % size;
-        piece theirs = piece_of(t, s, owner);
+        hs_piece theirs = hs_piece_of(t, s, owner);
         if (theirs.count == 0)
             continue;
-        hs_track_send(t, s, HS_FIRST_HOP, owner, theirs.data, t->job.absent ? 0 : theirs.count);
+        hs_track_send(t, s, HS_FIRST_HOP, owner, s->data + theirs.offset,
+                      t->job.absent ? 0 : theirs.count);
         /* The result cannot come before the owner has our copy, so they may share a buffer. */
-        hs_track_receive(t, s, HS_SECOND_HOP, owner, theirs.data, theirs.count);
+        hs_track_receive(t, s, HS_SECOND_HOP, owner, s->data + theirs.offset, theirs.count);
     }
 }
 
 static void relay_owned(hs_track *t, hs_slot *s)
 {
     int rank = t->transport->rank, size = t->transport->size;
-    piece mine = piece_of(t, s, rank);
+    hs_piece mine = hs_piece_of(t, s, rank);
     if (mine.count == 0)
         return;
-    fold_parts(t, s, mine.data, mine.count);
+    fold_parts(t, s, s->data + mine.offset, mine.count);
     for (int i = 1; i < size; i++)
-        hs_track_send(t, s, HS_SECOND_HOP, (rank + i) % size, mine.data, mine.count);
+        hs_track_send(t, s, HS_SECOND_HOP, (rank + i) % size, s->data + mine.offset, mine.count);
 }
 
 static hs_route among_all(const hs_transport *transport, const hs_collective *job)
@@ -212,6 +209,8 @@ int hs_choose_routes(const hs_transport *transport, const hs_collective *job, hs
         routes[0] = chained ? handing_on(link, HS_FIRST_HOP, rank - 1, rank + 1, -1)
                             : handing_on(each, HS_FIRST_HOP, rank ? (rank - 1) / 2 : -1,
                                          2 * rank + 1, 2 * rank + 2);
+    } else if (transport->commons) {
+        routes[0] = hs_route_in_common(transport, job);
     } else if (chained && job->folds_in_parts) {
         routes[0] = (hs_route){begin_summing,
                                add_own_part,

@@ -78,6 +78,15 @@ static int first_pending(const hs_slot *s, int count)
     return -1;
 }
 
+/* The rank for which the stripe waits, to be relayed after the first hop or delivered after the
+ * second; or -1. */
+static int awaited(const hs_track *t, const hs_slot *s, int hop)
+{
+    if (t->route.laggard)
+        return t->route.laggard(t, s, hop);
+    return first_pending(s, hop == HS_FIRST_HOP ? s->awaited : s->used);
+}
+
 static bool fetch(hs_track *t, hs_slot *s)
 {
     s->first = t->passed[HS_FETCH] * t->route.stripe;
@@ -102,7 +111,7 @@ static bool begin(hs_track *t, hs_slot *s)
 
 static bool relay(hs_track *t, hs_slot *s)
 {
-    if (first_pending(s, s->awaited) >= 0)
+    if (awaited(t, s, HS_FIRST_HOP) >= 0)
         return false;
     if (t->route.relay)
         t->route.relay(t, s);
@@ -111,8 +120,10 @@ static bool relay(hs_track *t, hs_slot *s)
 
 static bool deliver(hs_track *t, hs_slot *s)
 {
-    if (first_pending(s, s->used) >= 0)
+    if (awaited(t, s, HS_SECOND_HOP) >= 0)
         return false;
+    if (t->route.conclude)
+        t->route.conclude(t, s);
     if (t->route.takes)
         transfer(t, s, in_vector(t, s), s->data, false);
     for (int j = 0; t->staged && j < t->job.degree; j++)
@@ -151,7 +162,11 @@ bool hs_track_advance(hs_track *t, size_t ready)
 int hs_track_awaited(const hs_track *t)
 {
     const hs_slot *oldest = &t->slots[t->passed[HS_DELIVER] % HS_WINDOW];
-    return t->passed[HS_DELIVER] < t->passed[HS_BEGIN] ? first_pending(oldest, oldest->used) : -1;
+    if (t->passed[HS_DELIVER] == t->passed[HS_BEGIN])
+        return -1;
+    int rank = awaited(t, oldest, HS_FIRST_HOP);
+    rank = rank >= 0 ? rank : awaited(t, oldest, HS_SECOND_HOP);
+    return rank == t->transport->rank ? -1 : rank;
 }
 
 /* ---- Setting up ---- */

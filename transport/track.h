@@ -9,9 +9,10 @@ enum { HS_FIRST_HOP, HS_SECOND_HOP };
 
 typedef struct {
     size_t first, count;
-    char *data;    /* the stripe: in the vector itself, or staged */
-    char *inboxes; /* one piece for each peer */
-    char *landing; /* the same on the device */
+    uint64_t number; /* for the route */
+    char *data;      /* the stripe: in the vector itself, or staged */
+    char *inboxes;   /* one piece for each peer */
+    char *landing;   /* the same on the device */
     hs_mark *mark;
     bool copying; /* until the mark is reached */
     hs_request *requests;
@@ -32,6 +33,12 @@ typedef struct {
     size_t peers; /* at most */
 
     int hop, from, to[2]; /* for a route that hands stripes on; a rank or -1 */
+
+    /* For one that sends no messages: a rank that has yet to make that hop, or -1; and the last
+     * step.
+     */
+    int (*laggard)(const hs_track *, const hs_slot *, int hop);
+    void (*conclude)(hs_track *, hs_slot *);
 } hs_route;
 
 /* Stripes pass these in order. */
@@ -76,6 +83,17 @@ char *hs_inbox(const hs_track *, const hs_slot *, int index);
 
 /* Where neighbour j's copy of the stripe is to end up. */
 char *hs_destination(const hs_track *, const hs_slot *, int j);
+
+/* The part of a stripe that a rank folds. */
+typedef struct {
+    size_t offset; /* in bytes */
+    size_t count;
+} hs_piece;
+
+hs_piece hs_piece_of(const hs_track *, const hs_slot *, int owner);
+
+/* For a transport that has commons. */
+hs_route hs_route_in_common(const hs_transport *, const hs_collective *);
 
 /* The routes of a collective, which every rank chooses alike. Where there are two, each stripe
  * takes the second when it has ended the first. */

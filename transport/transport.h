@@ -68,7 +68,11 @@ struct hs_transport {
      * frees the table, may follow. */
     void (*stop)(hs_transport *);
     void (*close)(hs_transport *);
+
+    void *commons; /* NULL, or HS_COMMONS_BYTES for each rank, zeroed, that all of them map */
 };
+
+extern const size_t HS_COMMONS_BYTES;
 
 /* `region` must not move while it is open. Closing a zeroed one does nothing. */
 hearsay_status hs_region_open(hs_region *region, hs_transport *, size_t bytes);

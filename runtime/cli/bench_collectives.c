@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     hearsay_session *h;
@@ -18,26 +19,48 @@ static const char *const NAMES[] = {[HS_ALLREDUCE] = "All-reduce (mean)",
                                     [HS_EXCHANGE] = "Exchange on a ring",
                                     [HS_BROADCAST] = "Broadcast"};
 
-/* Small whole numbers, so that every sum is exact. They change with each turn. */
-static float value_of(int rank, size_t i, int turn)
+/* A vector repeats this many small whole numbers, so every sum is exact. They move on each turn. */
+enum { CYCLE = 61 };
+
+static void make_cycle(float cycle[CYCLE], int turn, float offset)
 {
-    return (float)((i + (size_t)turn) % 64 * 2 + (size_t)rank % 2 * 2);
+    for (int i = 0; i < CYCLE; i++)
+        cycle[i] = (float)((i + turn + 1) % CYCLE) + offset;
+}
+
+static void fill(float *x, size_t count, int turn, float offset)
+{
+    float cycle[CYCLE];
+    make_cycle(cycle, turn, offset);
+    for (size_t i = 0; i < count; i += CYCLE)
+        memcpy(x + i, cycle, hs_min(CYCLE, count - i) * sizeof *x);
+}
+
+static bool holds(const float *x, size_t count, int turn, float offset)
+{
+    float cycle[CYCLE];
+    make_cycle(cycle, turn, offset);
+    bool right = true;
+    for (size_t i = 0; i < count; i += CYCLE)
+        right &= memcmp(x + i, cycle, hs_min(CYCLE, count - i) * sizeof *x) == 0;
+    return right;
+}
+
+/* Ranks differ in an offset that cancels in the mean, and is nobody's 0. */
+static float offset_of(int rank, int size)
+{
+    return rank == 0 ? (float)(1 - size) : 1;
 }
 
 static bool is_right(const trial *t, int turn)
 {
-    int size = hearsay_size(t->h), odd_ranks = size / 2;
+    int size = hearsay_size(t->h);
+    if (t->job.pattern != HS_EXCHANGE)
+        return holds(t->x, t->job.count, turn,
+                     t->job.pattern == HS_BROADCAST ? offset_of(0, size) : 0);
     bool right = true;
-    for (size_t i = 0; i < t->job.count; i++) {
-        float even = value_of(0, i, turn),
-              mean = (even * (float)size + 2 * (float)odd_ranks) / (float)size;
-        if (t->job.pattern == HS_BROADCAST)
-            right &= t->x[i] == even;
-        else if (t->job.pattern == HS_ALLREDUCE) /* a mean of equal means may round again */
-            right &= fabsf(t->x[i] - mean) <= 1e-4F * mean;
-        for (int j = 0; j < t->job.degree; j++)
-            right &= t->copies[j][i] == value_of(t->neighbours[j], i, turn);
-    }
+    for (int j = 0; j < t->job.degree; j++)
+        right &= holds(t->copies[j], t->job.count, turn, offset_of(t->neighbours[j], size));
     return right;
 }
 
@@ -45,9 +68,7 @@ static bool is_right(const trial *t, int turn)
 static hearsay_status time_once(trial *t, int turn, double *seconds)
 {
     int repeats = t->job.count <= 4096 && t->job.pattern != HS_BROADCAST ? 32 : 1;
-    int rank = hearsay_rank(t->h);
-    for (size_t i = 0; i < t->job.count; i++)
-        t->x[i] = value_of(rank, i, turn);
+    fill(t->x, t->job.count, turn, offset_of(hearsay_rank(t->h), hearsay_size(t->h)));
     HS_TRY(hearsay_average(t->h, NULL, 0));
     double began = hs_now();
     for (int i = 0; i < repeats; i++)

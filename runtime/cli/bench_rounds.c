@@ -4,7 +4,6 @@
  * final model must be the first, and the rounds must have drawn the ranks together.
  */
 #include "base/clock.h"
-#include "base/random.h"
 #include "runtime/cli/bench.h"
 
 #include <stdio.h>
@@ -23,8 +22,9 @@ typedef struct {
 /* Bell-shaped, within (−1, 1). */
 static float noise(size_t i)
 {
-    uint64_t bits = hs_random(0, i);
-    return (float)((int32_t)(bits >> 40) - (int32_t)(bits & 0xffffff)) * 0x1p-24F;
+    uint32_t bits = (uint32_t)i * 0x9e3779b9U; /* 32 bits, so that the loops are vectorised */
+    bits = (bits ^ bits >> 15) * 0x85ebca6bU;
+    return (float)((int32_t)(bits >> 16) - (int32_t)((bits ^ bits >> 13) & 0xffff)) * 0x1p-16F;
 }
 
 static hearsay_status add_tensors(model *m, size_t tensors)
@@ -42,14 +42,19 @@ static hearsay_status add_tensors(model *m, size_t tensors)
     return hearsay_start(m->h);
 }
 
+static double square(double value)
+{
+    return value * value;
+}
+
 /* The root of the mean square distance from the start, over the first tensor and all ranks. */
 static hearsay_status distance(const model *m, double *result)
 {
     *result = 0;
     for (size_t i = 0; i < m->each; i++)
-        *result += pow(m->x[i] - 1, 2) / (double)m->each;
+        *result += square(m->x[i] - 1);
     HS_TRY(hearsay_average(m->h, result, 1));
-    *result = sqrt(*result);
+    *result = sqrt(*result / (double)m->each);
     return HEARSAY_OK;
 }
 
@@ -58,12 +63,9 @@ static hearsay_status time_period(model *m, double *seconds)
 {
     const hs_config *c = &m->h->config;
     int64_t steps = c->settings[HS_PERIOD].applies ? (int64_t)c->settings[HS_PERIOD].number : 1;
-    for (size_t i = 0; i < m->span; i++) {
-        if (m->grad)
-            m->grad[i] = m->side * noise(i);
-        else
-            m->x[i] += m->side * noise(i);
-    }
+    float *pushed = m->grad ? m->grad : m->x, kept = m->grad ? 0 : 1, side = m->side;
+    for (size_t i = 0; i < m->span; i++)
+        pushed[i] = kept * pushed[i] + side * noise(i);
     HS_TRY(hearsay_average(m->h, NULL, 0));
     double began = hs_now();
     for (int64_t step = 0; step < steps; step++) {
@@ -82,9 +84,9 @@ static hearsay_status check_result(model *m, int periods)
 {
     double unmixed = 0, apart, off;
     for (size_t i = 0; i < m->each; i++)
-        unmixed += pow(periods * m->side * noise(i), 2) / (double)m->each;
+        unmixed += square((float)periods * m->side * noise(i));
     HS_TRY(hearsay_average(m->h, &unmixed, 1));
-    unmixed = sqrt(unmixed);
+    unmixed = sqrt(unmixed / (double)m->each);
     HS_TRY(distance(m, &apart));
     HS_TRY(hearsay_finish(m->h));
     HS_TRY(distance(m, &off));

@@ -40,6 +40,7 @@ def timed(work: Callable[[], object]) -> float:
 
 def time_round(programs: Path, name: str, *options: str) -> float:
     command = [programs / "hearsay", "bench", CONFIGS / f"{name}.ini"]
+    command += ["compression.density=0.01"] if name == "choco" else []
     return cell(run(programs / "hearsay", "run", "-n", "2", "--", *command, *options), name, 2)
 
 
@@ -74,7 +75,7 @@ def report(programs: Path) -> None:
             print_table("One thread", "ms", interleave(ours, 9), OURS["read"])
             rounds = {
                 "`memcpy`, alone": ours[OURS["copy"]],
-                "A round of `choco.ini`": partial(time_round, programs, "choco"),
+                "A whole round of `choco`, top 1%": partial(time_round, programs, "choco"),
             }
             print_table("Two ranks", "ms", interleave(rounds, 5), "`memcpy`, alone")
         # NumPy may break a tie another way, so compare the values and not their places.
@@ -94,5 +95,5 @@ def report_scaling(programs: Path) -> None:
                 f"{count // 10**6}M parameters in {tensors:,}": partial(each, name, count, tensors)
                 for count, tensors in shapes
             }
-            title = f"A round of `{name}.ini`, tensors"
+            title = f"A round of `{name}`, and its tensors"
             print_table(title, "ps a parameter", interleave(trials, 3), next(iter(trials)))

@@ -123,7 +123,8 @@ static uint32_t initial(int rank, size_t e)
     return (uint32_t)hs_random((uint64_t)rank, e);
 }
 
-static bool roomy; /* or else a rank may have room for one receive on a lane */
+/* Or else the ranks may have commons, or room for only one receive on a lane. */
+static bool roomy;
 
 static void open_members(int size)
 {
@@ -137,6 +138,8 @@ static void open_members(int size)
                               .poll = poll,
                               .now = now,
                               .enrol = enrol};
+    if (!roomy && draw(4) == 0)
+        transport.commons = hs_map_pages((size_t)size * HS_COMMONS_BYTES, "the commons");
     unexpected = data_sent = data_across = 0;
     for (member *m = members; m < members + size; m++, transport.rank++) {
         *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
@@ -151,6 +154,7 @@ static void open_members(int size)
 
 static void close_members(int size)
 {
+    hs_unmap_pages(members->transport.commons, (size_t)size * HS_COMMONS_BYTES);
     for (member *m = members; m < members + size; m++) {
         hs_lane_close(m->lanes[0]);
         hs_lane_close(m->lanes[1]);
@@ -250,6 +254,7 @@ Test(collectives, two_at_once_are_right_and_no_data_is_ever_unexpected)
 
 Test(collectives, an_all_reduce_moves_the_least_that_is_possible)
 {
+    roomy = true;
     open_members(5);
     begin((task){HS_ALLREDUCE, SHORT, -1}, 0, 5);
     run_out(5);

@@ -1,0 +1,108 @@
+/* All-reduce on one host, through memory that all ranks map, with no messages.
+ *
+ * A rank lays its stripe on its own desk. The owner of each piece folds it straight from everyone's
+ * desk onto its own, and all copy the results from there. A desk has room for a window of stripes.
+ * A stripe's place is used again only when it has ended here, so every owner has folded it. A
+ * result's is used again only when all have laid out the later stripe, so they have ended the
+ * earlier one.
+ */
+#include "base/memory.h"
+#include "transport/track.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+enum { STRIPE_BYTES = 64 << 10 };
+
+/* One rank's, for one lane. */
+typedef struct {
+    _Alignas(64)
+        atomic_uint_least64_t passed[2]; /* stripes laid out, and folded, since the start */
+    bool absent[HS_WINDOW];
+    _Alignas(64) char stripes[HS_WINDOW][STRIPE_BYTES], results[HS_WINDOW][STRIPE_BYTES];
+} desk;
+
+const size_t HS_COMMONS_BYTES = HS_LANES * sizeof(desk);
+
+static desk *desk_of(const hs_track *t, int rank)
+{
+    return (desk *)t->transport->commons + (size_t)rank * HS_LANES +
+           t->first_channel / HS_LANE_CHANNELS;
+}
+
+static char *on_desk(const hs_track *t, const hs_slot *s, int rank, hs_piece piece)
+{
+    return desk_of(t, rank)->stripes[s->number % HS_WINDOW] + piece.offset;
+}
+
+static char *result_of(const hs_track *t, const hs_slot *s, int owner)
+{
+    return desk_of(t, owner)->results[s->number % HS_WINDOW];
+}
+
+static void announce(const hs_track *t, const hs_slot *s, int hop)
+{
+    atomic_store_explicit(&desk_of(t, t->transport->rank)->passed[hop], s->number + 1,
+                          memory_order_release);
+}
+
+static int laggard(const hs_track *t, const hs_slot *s, int hop)
+{
+    for (int rank = 0; rank < t->transport->size; rank++)
+        if (atomic_load_explicit(&desk_of(t, rank)->passed[hop], memory_order_acquire) <= s->number)
+            return rank;
+    return -1;
+}
+
+static void lay_out(hs_track *t, hs_slot *s)
+{
+    int rank = t->transport->rank;
+    s->number = desk_of(t, rank)->passed[HS_FIRST_HOP];
+    desk_of(t, rank)->absent[s->number % HS_WINDOW] = t->job.absent;
+    for (int owner = 0; owner < t->transport->size && !t->job.absent; owner++) {
+        hs_piece theirs = hs_piece_of(t, s, owner);
+        if (owner != rank)
+            memcpy(on_desk(t, s, rank, theirs), s->data + theirs.offset,
+                   theirs.count * t->job.width);
+    }
+    announce(t, s, HS_FIRST_HOP);
+}
+
+static void fold(hs_track *t, hs_slot *s)
+{
+    int rank = t->transport->rank, size = t->transport->size, n = 0;
+    hs_piece mine = hs_piece_of(t, s, rank);
+    for (int from = 0; from < size; from++)
+        if (!desk_of(t, from)->absent[s->number % HS_WINDOW])
+            t->pointers[n++] = from == rank ? s->data + mine.offset : on_desk(t, s, from, mine);
+    if (n > 0 && mine.count > 0)
+        t->job.fold(t->job.folder, (hs_fold){s->data + mine.offset,
+                                             (const void *const *)t->pointers, n, mine.count, n});
+    memcpy(result_of(t, s, rank), s->data + mine.offset, mine.count * t->job.width);
+    announce(t, s, HS_SECOND_HOP);
+    /* What the same would have taken in messages. */
+    hs_count_traffic(t->messenger, (s->count + (size_t)(size - 2) * mine.count) * t->job.width);
+}
+
+static void collect(hs_track *t, hs_slot *s)
+{
+    for (int owner = 0; owner < t->transport->size; owner++) {
+        hs_piece theirs = hs_piece_of(t, s, owner);
+        if (owner != t->transport->rank)
+            memcpy(s->data + theirs.offset, result_of(t, s, owner), theirs.count * t->job.width);
+    }
+}
+
+hs_route hs_route_in_common(const hs_transport *transport, const hs_collective *job)
+{
+    size_t stripe = hs_max(1, hs_min(STRIPE_BYTES / job->width, job->count));
+    return (hs_route){lay_out,
+                      fold,
+                      !job->absent,
+                      true,
+                      stripe,
+                      stripe,
+                      .peers = (size_t)transport->size,
+                      .laggard = laggard,
+                      .conclude = collect};
+}
