@@ -28,8 +28,10 @@ typedef struct {
     void *scratch; /* hs_scratch_bytes on that device */
 } hs_compressor;
 
-/* Messages and scratch are aligned to 8 bytes. */
+/* Messages and scratch are aligned to 8 bytes. Only the first hs_message_bytes of a message's room
+ * travel. */
 size_t hs_message_bytes(const hs_compressor *);
+size_t hs_message_room(const hs_compressor *);
 size_t hs_scratch_bytes(const hs_compressor *);
 
 /* message = C(x − base) */
@@ -38,8 +40,9 @@ void hs_compress(const hs_compressor *, const float *x, const float *base, void 
 /* out += weight·message */
 void hs_add_decoded(const hs_compressor *, float *out, float weight, void *message);
 
-/* Sets *damaged, on the device, to 1 unless the message is safe to decode. */
-void hs_check_message(const hs_compressor *, void *message, uint32_t *damaged);
+/* Fills in the rest of a message that has arrived. Sets *damaged, on the device, to 1 unless it is
+ * safe to decode. */
+void hs_receive_message(const hs_compressor *, void *message, uint32_t *damaged);
 
 /* A step towards the neighbours that feedback through this compressor can keep up with. */
 double hs_safe_gain(const hs_compressor *);

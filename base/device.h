@@ -63,6 +63,19 @@ HS_INLINE size_t hs_blocks(size_t count)
     return (count + HS_BLOCK - 1) / HS_BLOCK;
 }
 
+/* The k offsets of a sparse vector, packed after Elias and Fano. Entry j, at index i, has i % 256
+ * in low[j], and sets bit i / 256 + j of `high`. At a density of 1% that is 9.4 bits for each. */
+typedef struct {
+    uint32_t *high;
+    uint8_t *low;
+    size_t k, count;
+} hs_packed;
+
+HS_INLINE size_t hs_high_words(size_t k, size_t count)
+{
+    return (count / 256 + k + 31) / 32;
+}
+
 /* Entry i is −scale if bit i % 32 of bits[i / 32] is set, else +scale. Spare bits are 0. */
 typedef struct {
     float *scale;
@@ -157,6 +170,10 @@ struct hs_device {
     /* The k entries of greatest hs_magnitude, ties to the lower index; 1 ≤ k ≤ count. */
     size_t (*topk_scratch)(size_t count, size_t k);
     void (*topk)(hs_device *, hs_difference, size_t k, hs_sparse out, void *scratch);
+    /* Unpacking needs the starts. It is safe on any bytes, but only a check can vouch for what it
+     * gives. */
+    void (*pack_offsets)(hs_device *, hs_packed out, hs_sparse);
+    void (*unpack_offsets)(hs_device *, hs_sparse out, hs_packed);
     /* Sets *damaged to 1 unless there are k entries, whose indices rise and stay below `count`. */
     void (*check_sparse)(hs_device *, hs_sparse, size_t k, size_t count, uint32_t *damaged);
     /* out[i] += weight·value, for each entry. `count` is the length of `out`. */

@@ -49,6 +49,8 @@ void hs_cpu_encode(hs_device *, hs_encoding);
 void hs_cpu_decode(hs_device *, hs_decoding, size_t count);
 size_t hs_cpu_topk_scratch(size_t count, size_t k);
 void hs_cpu_topk(hs_device *, hs_difference, size_t k, hs_sparse out, void *scratch);
+void hs_cpu_pack_offsets(hs_device *, hs_packed out, hs_sparse);
+void hs_cpu_unpack_offsets(hs_device *, hs_sparse out, hs_packed);
 void hs_cpu_check_sparse(hs_device *, hs_sparse, size_t k, size_t count, uint32_t *damaged);
 void hs_cpu_add_sparse(hs_device *, float *out, size_t count, float weight, hs_sparse);
 size_t hs_cpu_sign_scratch(size_t count);

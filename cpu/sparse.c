@@ -1,5 +1,26 @@
-/* Checking and adding a sparse vector. */
+/* Packing, checking and adding a sparse vector. */
 #include "cpu/loops.h"
+
+void hs_cpu_pack_offsets(hs_device *device, hs_packed out, hs_sparse q)
+{
+    memset(out.high, 0, hs_high_words(out.k, out.count) * sizeof *out.high);
+    for (size_t block = 0; block < hs_blocks(out.count); block++) {
+        for (size_t j = q.starts[block], end = q.starts[block + 1]; j < end; j++) {
+            size_t bit = (block * HS_BLOCK + q.offsets[j]) / 256 + j;
+            out.low[j] = (uint8_t)q.offsets[j];
+            out.high[bit / 32] |= 1U << bit % 32;
+        }
+    }
+}
+
+/* Cutting an index to 16 bits leaves its offset, so this has no need of the starts. */
+void hs_cpu_unpack_offsets(hs_device *device, hs_sparse out, hs_packed p)
+{
+    for (size_t word = 0, j = 0; word < hs_high_words(p.k, p.count); word++)
+        for (uint32_t bits = p.high[word]; bits && j < p.k; bits &= bits - 1, j++)
+            out.offsets[j] =
+                (uint16_t)((32 * word + (size_t)__builtin_ctz(bits) - j) << 8 | p.low[j]);
+}
 
 static bool is_sound(hs_sparse q, size_t k, size_t count)
 {

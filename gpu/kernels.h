@@ -29,6 +29,8 @@ void hs_gpu_encode(hs_device *, hs_encoding);
 void hs_gpu_decode(hs_device *, hs_decoding, size_t count);
 size_t hs_gpu_topk_scratch(size_t count, size_t k);
 void hs_gpu_topk(hs_device *, hs_difference, size_t k, hs_sparse out, void *scratch);
+void hs_gpu_pack_offsets(hs_device *, hs_packed out, hs_sparse);
+void hs_gpu_unpack_offsets(hs_device *, hs_sparse out, hs_packed);
 void hs_gpu_check_sparse(hs_device *, hs_sparse, size_t k, size_t count, uint32_t *damaged);
 void hs_gpu_add_sparse(hs_device *, float *out, size_t count, float weight, hs_sparse);
 size_t hs_gpu_sign_scratch(size_t count);

@@ -1,5 +1,42 @@
-/* Checking and adding a sparse vector, with a block of threads to each block of indices. */
+/* Packing, checking and adding a sparse vector, with a block of threads to each block of indices.
+ */
 #include "gpu/threads.cuh"
+
+/* Here alone, a thread to a word. */
+static __global__ void clear_high_bits(hs_packed out)
+{
+    if (this_thread() < hs_high_words(out.k, out.count))
+        out.high[this_thread()] = 0;
+}
+
+static __global__ void pack_offsets(hs_packed out, hs_sparse q)
+{
+    for (size_t j = q.starts[blockIdx.x] + threadIdx.x; j < q.starts[blockIdx.x + 1];
+         j += THREADS) {
+        size_t bit = ((size_t)blockIdx.x * HS_BLOCK + q.offsets[j]) / 256 + j;
+        out.low[j] = (uint8_t)q.offsets[j];
+        atomicOr(&out.high[bit / 32], 1U << bit % 32);
+    }
+}
+
+/* The starts say where a block's bits begin. Each turn takes a word for each thread. */
+static __global__ void unpack_offsets(hs_sparse out, hs_packed p)
+{
+    size_t next = lesser(out.starts[blockIdx.x], p.k),
+           end = lesser(out.starts[blockIdx.x + 1], p.k);
+    size_t first_bit = (size_t)blockIdx.x * (HS_BLOCK / 256) + next,
+           words = hs_high_words(p.k, p.count);
+    for (size_t first = first_bit / 32; next < end && first < words; first += THREADS) {
+        size_t word = first + threadIdx.x;
+        uint32_t bits = word < words ? p.high[word] : 0;
+        if (word == first_bit / 32)
+            bits &= ~0U << first_bit % 32;
+        sums found = sum_over_block(__popc(bits));
+        for (size_t j = next + found.before; bits && j < end; bits &= bits - 1, j++)
+            out.offsets[j] = (uint16_t)((32 * word + __ffs(bits) - 1 - j) << 8 | p.low[j]);
+        next += found.total;
+    }
+}
 
 static __global__ void check_sparse(hs_sparse q, size_t k, size_t count, uint32_t *damaged)
 {
@@ -22,6 +59,17 @@ static __global__ void add_sparse(float *out, float weight, hs_sparse q)
         float *entry = block + q.offsets[i];
         *entry = __fadd_rn(*entry, __fmul_rn(weight, q.values[i]));
     }
+}
+
+void hs_gpu_pack_offsets(hs_device *device, hs_packed out, hs_sparse q)
+{
+    LAUNCH(device, clear_high_bits, hs_divide_up(hs_high_words(out.k, out.count), THREADS), out);
+    LAUNCH(device, pack_offsets, hs_blocks(out.count), out, q);
+}
+
+void hs_gpu_unpack_offsets(hs_device *device, hs_sparse out, hs_packed p)
+{
+    LAUNCH(device, unpack_offsets, hs_blocks(p.count), out, p);
 }
 
 void hs_gpu_check_sparse(hs_device *device, hs_sparse q, size_t k, size_t count, uint32_t *damaged)

@@ -76,7 +76,7 @@ static hearsay_status merge_messages(hs_rule *r)
         return HEARSAY_OK;
     for (int j = 0; j < r->whole.degree; j++) {
         uint32_t damaged;
-        hs_check_message(&r->compressor, r->messages[j], r->damaged);
+        hs_receive_message(&r->compressor, r->messages[j], r->damaged);
         HS_TRY(device->copy(device, &damaged, r->damaged, sizeof damaged));
         if (damaged)
             return hs_fail(HEARSAY_ERROR_PEER, "rank %d sent a damaged message", r->neighbours[j]);
@@ -171,9 +171,9 @@ static hearsay_status prepare_compression(hs_rule *r, const hs_model *model)
         return HEARSAY_ERROR_SYSTEM;
     r->compressor.scratch = take(r, hs_scratch_bytes(&r->compressor), "scratch");
     r->damaged = take(r, sizeof *r->damaged, "scratch");
-    r->whole.message = take(r, r->message_bytes, "a compressed message");
+    r->whole.message = take(r, hs_message_room(&r->compressor), "a compressed message");
     for (int j = 0; j < r->whole.degree; j++)
-        r->messages[j] = take(r, r->message_bytes, "a compressed message");
+        r->messages[j] = take(r, hs_message_room(&r->compressor), "a compressed message");
     r->whole.compressor = &r->compressor;
     r->whole.received = r->messages;
     return HEARSAY_OK;

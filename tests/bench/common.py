@@ -44,7 +44,9 @@ def print_table(title: str, unit: str, figures: Figures, against: str | None = N
     for name, values in figures.items():
         median = statistics.median(values)
         ratio = f" {median / statistics.median(figures[against]):.2f} |" if against else ""
-        print(f"| {name} | {median:.1f} | {min(values):.1f} to {max(values):.1f} |{ratio}", flush=True)
+        print(
+            f"| {name} | {median:.1f} | {min(values):.1f} to {max(values):.1f} |{ratio}", flush=True
+        )
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The CPU's kernels and a whole CHOCO round, beside the limits of memory, NumPy and PyTorch."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -38,10 +39,14 @@ def timed(work: Callable[[], object]) -> float:
     return (time.perf_counter() - began) * 1e3
 
 
-def time_round(programs: Path, name: str, *options: str) -> float:
-    command = [programs / "hearsay", "bench", CONFIGS / f"{name}.ini"]
-    command += ["compression.density=0.01"] if name == "choco" else []
-    return cell(run(programs / "hearsay", "run", "-n", "2", "--", *command, *options), name, 2)
+def round_command(programs: Path, name: str) -> list[str | Path]:
+    hearsay = programs / "hearsay"
+    density = ["compression.density=0.01"] if name == "choco" else []
+    return [hearsay, "run", "-n", "2", "--", hearsay, "bench", CONFIGS / f"{name}.ini", *density]
+
+
+def time_round(programs: Path, name: str) -> float:
+    return cell(run(*round_command(programs, name)), name, 2)
 
 
 def report(programs: Path) -> None:
@@ -84,16 +89,24 @@ def report(programs: Path) -> None:
             sys.exit("the two top-k results differ")
 
 
-def report_scaling(programs: Path) -> None:
-    def each(name: str, parameters: int, tensors: int) -> float:
-        options = ["--parameters", str(parameters), "--tensors", str(tensors)]
-        return time_round(programs, name, *options) * 1e9 / parameters
+def cost_of_a_parameter(programs: Path, name: str, count: int, tensors: int) -> tuple[float, float]:
+    """Nanoseconds in a round, and bytes at a rank's peak, the model's own included."""
+    options = ["--parameters", str(count), "--tensors", str(tensors), "run.log=quiet"]
+    job = subprocess.Popen([*round_command(programs, name), *options], stdout=subprocess.PIPE)
+    assert job.stdout
+    milliseconds = cell(job.stdout.read().decode(), name, 2)
+    return milliseconds * 1e6 / count, os.wait4(job.pid, 0)[2].ru_maxrss * 1024 / count
 
+
+def report_scaling(programs: Path) -> None:
+    shapes = [(COUNT, 1), (10 * COUNT, 1), (COUNT, 10), (COUNT, 10_000)]
+    print("\n| A round of | Parameters | Tensors | Median ns each | Range | Peak bytes each |")
+    print("| --- | --- | --- | --- | --- | --- |")
     for name in ("bmuf", "choco"):
-        for shapes in ([(COUNT, 1), (10 * COUNT, 1)], [(COUNT, 10), (COUNT, 10_000)]):
-            trials: dict[str, Callable[[], float]] = {
-                f"{count // 10**6}M parameters in {tensors:,}": partial(each, name, count, tensors)
-                for count, tensors in shapes
-            }
-            title = f"A round of `{name}`, and its tensors"
-            print_table(title, "ps a parameter", interleave(trials, 3), next(iter(trials)))
+        turns = [[cost_of_a_parameter(programs, name, *s) for s in shapes] for _ in range(3)]
+        for (count, tensors), costs in zip(shapes, zip(*turns, strict=True), strict=True):
+            times = sorted(time for time, _ in costs)
+            print(
+                f"| `{name}` | {count // 10**6}M | {tensors:,} | {times[1]:.2f} | {times[0]:.2f} "
+                f"to {times[2]:.2f} | {max(peak for _, peak in costs):.2f} |"
+            )

@@ -11,7 +11,9 @@ from common import run
 
 
 def report_memory(programs: Path) -> None:
-    print("\n" + run(programs / "hearsay", "run", "-n", "4", "--", programs / "bench-memory"), end="")
+    print(
+        "\n" + run(programs / "hearsay", "run", "-n", "4", "--", programs / "bench-memory"), end=""
+    )
 
 
 PARTS = {

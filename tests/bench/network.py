@@ -61,7 +61,9 @@ def report(programs: Path) -> None:
 
 def report_steps(programs: Path) -> None:
     command = [programs / "hearsay", "run", "-n", "2", "--", programs / "bench-steps", "idle"]
-    print_table("Two ranks", "ns", interleave({"A step with no round": lambda: float(run(*command))}, 5))
+    print_table(
+        "Two ranks", "ns", interleave({"A step with no round": lambda: float(run(*command))}, 5)
+    )
 
 
 def report_link(programs: Path) -> None:

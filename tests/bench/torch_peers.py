@@ -50,7 +50,9 @@ def wrap(network: Any, method: str) -> Any:
         return network
     model = torch.nn.parallel.DistributedDataParallel(network, gradient_as_bucket_view=True)
     if method == "powersgd":
-        state = powerSGD_hook.PowerSGDState(None, matrix_approximation_rank=2, start_powerSGD_iter=2)
+        state = powerSGD_hook.PowerSGDState(
+            None, matrix_approximation_rank=2, start_powerSGD_iter=2
+        )
         model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
     return model
 

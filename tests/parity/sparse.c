@@ -70,3 +70,50 @@ KERNEL_TEST(kernels_sparse, damage_is_found_wherever_it_would_matter)
         }
     CHECK(refused > tried / 2 && refused < tried);
 }
+
+static void pack_and_unpack(hs_device *device, size_t count, size_t every)
+{
+    kernel_case("one in %zu of %zu", every, count);
+    size_t bounds = hs_blocks(count) + 1, k = 0;
+    uint64_t *starts = kernel_host_memory(bounds, sizeof *starts);
+    uint16_t *offsets = kernel_host_memory(count, sizeof *offsets);
+    uint32_t *high = kernel_host_memory(hs_high_words(count, count), sizeof *high);
+    uint8_t *low = kernel_host_memory(count, 1);
+    for (size_t i = 0; i < count; starts[i++ / HS_BLOCK + 1] = k) {
+        if (i == count - 1 || (hs_random(count, i) % every == 0 && i / HS_BLOCK != 1)) {
+            high[(i / 256 + k) / 32] |= 1U << (i / 256 + k) % 32;
+            low[k] = (uint8_t)i;
+            offsets[k++] = (uint16_t)i;
+        }
+    }
+    kernel_buffer d_starts = kernel_input(device, starts, bounds * sizeof *starts, 0);
+    kernel_buffer given = kernel_input(device, offsets, k * sizeof *offsets, 2);
+    kernel_buffer again = kernel_output(device, NULL, k * sizeof *offsets, 2);
+    kernel_buffer d_high = kernel_output(device, NULL, hs_high_words(k, count) * sizeof *high, 4);
+    kernel_buffer d_low = kernel_output(device, NULL, k, 1);
+    hs_packed packed = {d_high.data, d_low.data, k, count};
+    hs_sparse unpacked = {d_starts.data, NULL, again.data};
+
+    /* First on junk, which must stay within bounds. */
+    device->unpack_offsets(device, unpacked, packed);
+    device->pack_offsets(device, packed, (hs_sparse){d_starts.data, NULL, given.data});
+    device->unpack_offsets(device, unpacked, packed);
+
+    kernel_expect_bytes(d_high, high, "the high bits");
+    kernel_expect_bytes(d_low, low, "the low bytes");
+    kernel_expect_bytes(again, offsets, "the offsets");
+    kernel_release(d_starts, "the starts");
+    kernel_release(given, "the offsets");
+    void *all[] = {starts, offsets, high, low};
+    for (size_t i = 0; i < HS_COUNT(all); i++)
+        free(all[i]);
+}
+
+KERNEL_TEST(kernels_sparse, offsets_are_packed_at_every_density)
+{
+    const size_t densities[] = {1, 3, 100, 100000};
+    for (size_t i = 0; i <= kernel_size_count; i++)
+        for (size_t j = 0; j < HS_COUNT(densities); j++)
+            pack_and_unpack(device, i < kernel_size_count ? kernel_sizes[i] : 3 * HS_BLOCK + 7,
+                            densities[j]);
+}

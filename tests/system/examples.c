@@ -91,6 +91,16 @@ Test(examples, a_sorted_shard_holds_half_of_the_classes, .init = need_data)
     cr_expect_lt(number_after(p.output, "test_accuracy="), 78);
 }
 
+Test(examples, a_validation_split_needs_no_test_set, .init = need_data)
+{
+    process p =
+        shell("mkdir d; ln -s " DATA "/train* d; " MLP " " CONFIGS "/slow_link.ini train.data=d "
+              "train.epochs=1 train.batch=100 train.validation=55000 run.output=out");
+    expect_success(p);
+    cr_expect_gt(number_after(p.output, "validation_accuracy="), 70);
+    expect_text(read_file("out/metrics.0.jsonl"), "\"finish\",\"step\":50,");
+}
+
 Test(examples, a_terminal_gets_a_progress_line, .init = need_data)
 {
     process p = shell("script -qec '" MLP " " CONFIGS "/none.ini train.epochs=1 train.batch=1000' "

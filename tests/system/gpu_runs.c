@@ -47,8 +47,9 @@ RANK_PROGRAM(count_a_round)
 
 Test(gpu_runs, only_what_travels_crosses_to_and_from_the_gpu)
 {
-    /* 200,000 parameters on a ring of three. A verdict on a message is 4 bytes. */
-    enum { DENSE = 800000, TOPK = 2000 * 6 + 5 * 8, SIGN = 8 + 200000 / 8 };
+    /* 200,000 parameters on a ring of three. Top-k sends 5 starts, 5 bytes for each entry and
+     * their high bits. A verdict on a message is 4 bytes. */
+    enum { DENSE = 800000, TOPK = 5 * 8 + 2000 * 5 + 352, SIGN = 8 + 200000 / 8 };
     const struct {
         const char *settings;
         int down, up, pageable;

@@ -4,9 +4,14 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <locale.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -248,4 +253,42 @@ Test(guest, a_hundred_sessions_leak_nothing)
 {
     run_job((job){"open_and_close_often", 1});
     run_job((job){"open_and_close_often", 2, "transport.provider=shm", "LSAN_OPTIONS="});
+}
+
+static bool stepped;
+
+/* Any system call but the last ends this thread before it has set the flag. */
+static void *step_in_a_cage(void *session)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL)};
+    REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    REQUIRE(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+                  &(struct sock_fprog){HS_COUNT(rules), rules}) == 0);
+    for (int step = 0; step < 99; step++) {
+        ok(hearsay_after_backward(session));
+        ok(hearsay_after_update(session, 0.1));
+    }
+    stepped = true;
+    syscall(SYS_exit, 0);
+    return NULL;
+}
+
+RANK_PROGRAM(step_without_the_kernel)
+{
+    toy t =
+        start_toy(open_session("algorithm.name=elastic algorithm.period=100 run.output=out"), 9);
+    run_toy(&t, 100);
+    pthread_t thread;
+    REQUIRE(pthread_create(&thread, NULL, step_in_a_cage, t.h) == 0);
+    REQUIRE(pthread_join(thread, NULL) == 0 && stepped);
+    close_toy(&t);
+}
+
+Test(guest, a_step_with_no_round_makes_no_system_call)
+{
+    skip_if_sanitized("its own calls would be counted");
+    run_job((job){"step_without_the_kernel", 2});
 }

@@ -149,13 +149,14 @@ RANK_PROGRAM(find_the_limit_of_overlap)
     for (size_t r = 0; r < HS_COUNT(rules); r++) {
         double half = distance_after_training(rules[r], 2),
                whole = distance_after_training(rules[r], 4);
-        if (!(half < 1e-6 && whole > 1e-6))
+        bool gentle = strstr(rules[r], "density") != NULL; /* its gamma is below 1 */
+        if (!(half < 1e-6 && (whole < 1e-6) == gentle))
             rank_fails("%s ends %g away at half the period, and %g at all of it", rules[r], half,
                        whole);
     }
 }
 
-Test(wires, every_rule_converges_with_half_a_period_of_overlap_and_stalls_or_diverges_with_a_whole)
+Test(wires, every_rule_converges_with_half_a_period_of_overlap_and_most_not_with_a_whole)
 {
     run_job((job){"find_the_limit_of_overlap", 4, "transport.provider=net"});
 }

@@ -52,6 +52,8 @@ template <typename Integer> static Integer atomicAdd(Integer *place, Integer val
 
 #define __isGlobal(pointer) true
 #define __builtin_assume(truth) (void)(truth)
+#define atomicOr(place, bits) (void)(*(place) |= (bits))
+#define __ffs __builtin_ffs
 #define __popc __builtin_popcount
 
 /* A GPU's arithmetic has one NaN. */
