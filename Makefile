@@ -10,7 +10,8 @@ MAKEFLAGS += --no-print-directory
 build = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(2) $(CMAKE_FLAGS) \
 	>/dev/null && cmake --build $(1) -j $(JOBS)
 checked = -DHEARSAY_TESTS=ON -DHEARSAY_WERROR=$(if $(CI),ON,OFF)
-sanitized = $(checked) -DHEARSAY_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo
+sanitized = $(checked) -DHEARSAY_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo \
+	$(foreach language,C CXX,'-DCMAKE_$(language)_FLAGS_RELWITHDEBINFO=-O1 -g1')
 
 .PHONY: all demo install test sanitize emulate lint bench clean
 

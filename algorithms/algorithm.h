@@ -46,6 +46,7 @@ typedef struct {
     hs_base base;
     bool background;        /* `merge` leaves x alone, so the exchange may run behind training */
     int64_t gradient_steps; /* gradients are averaged in this many steps, from the first */
+    const char *too_bold;   /* for any overlap: the settings that are, or NULL */
     int refused;            /* on failure, the option to blame */
 } hs_plan;
 

@@ -17,6 +17,8 @@ static hearsay_status declare(hs_plan *plan)
     plan->exchange = HS_MEAN;
     plan->travels = HS_X;
     plan->base = HS_FIRST_STATE;
+    if (plan->option[MOMENTUM] > 0.9 || plan->option[OUTER_LR] > 1)
+        plan->too_bold = "a momentum above 0.9 or an outer_lr above 1";
     return HEARSAY_OK;
 }
 

@@ -93,8 +93,8 @@ typedef struct {
     size_t count;
 } hs_difference;
 
-/* packets = (x − base) + residual, and residual = what that loses. Here base may be NULL, and so
- * may the residual. Packets are aligned to 4 bytes. */
+/* packets = (x − base) + residual, and residual = hs_carried(what that loses). Here base may be
+ * NULL, and so may the residual. Packets are aligned to 4 bytes. */
 typedef struct {
     hs_coding coding;
     void *packets;

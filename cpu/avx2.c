@@ -194,9 +194,11 @@ AVX2 static void encode(const hs_encoding *given, size_t first, size_t end)
                              e.coding == HS_AS_BF16
                                  ? to_bf16(values[i / 8])
                                  : _mm256_cvtps_ph(values[i / 8], _MM_FROUND_TO_NEAREST_INT));
-        for (size_t i = 0; e.residual && i < HS_PACKET; i += 8)
-            _mm256_storeu_ps(e.residual + first + i,
-                             _mm256_sub_ps(values[i / 8], unpack(e.coding, packet, i)));
+        for (size_t i = 0; e.residual && i < HS_PACKET; i += 8) {
+            __m256 lost = _mm256_sub_ps(values[i / 8], unpack(e.coding, packet, i));
+            __m256 finite = _mm256_cmp_ps(absolute(lost), _mm256_set1_ps(INFINITY), _CMP_LT_OQ);
+            _mm256_storeu_ps(e.residual + first + i, _mm256_and_ps(lost, finite));
+        }
     }
     hs_plain_loops.encode(given, first, end);
 }

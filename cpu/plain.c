@@ -91,7 +91,7 @@ static void encode(const hs_encoding *e, size_t first, size_t end)
         }
         encode_packet(e->coding, packet, values);
         for (size_t i = 0; e->residual && i < count; i++)
-            e->residual[first + i] = values[i] - hs_packet_entry(e->coding, packet, i);
+            e->residual[first + i] = hs_carried(values[i] - hs_packet_entry(e->coding, packet, i));
     }
 }
 

@@ -78,7 +78,7 @@ static __global__ void encode(hs_encoding e)
     quad kept = pack(words_in(e.packets, e.coding), e.coding, values);
 #pragma unroll
     for (unsigned i = 0; i < QUAD; i++)
-        residual.at[i] = __fsub_rn(values.at[i], kept.at[i]);
+        residual.at[i] = hs_carried(__fsub_rn(values.at[i], kept.at[i]));
     if (e.residual)
         store_quad(e.residual + mine.first, mine.length, residual);
 }

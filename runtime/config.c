@@ -155,13 +155,15 @@ void hs_config_warn(const hs_config *c, const hs_logger *logger)
             hs_log(logger, HS_WARNING, "%s: %s has no effect under %s", hs_place_of(s->entry).text,
                    s->option->key, cause->text);
     }
-    /* docs/algorithms.md has the reason. */
-    int64_t safe = (int64_t)c->settings[HS_PERIOD].number / 2;
-    if (c->overlap > safe)
+    /* docs/algorithms.md has the reasons. */
+    const hs_entry *overlap = c->settings[HS_OVERLAP].entry;
+    if (2 * (double)c->overlap > c->settings[HS_PERIOD].number)
         hs_log(logger, HS_WARNING,
-               "%s: algorithm.overlap is more than half the period, and the run may diverge. Up to "
-               "%lld is safe",
-               hs_place_of(c->settings[HS_OVERLAP].entry).text, (long long)safe);
+               "%s: algorithm.overlap is more than half the period, and the run may diverge",
+               hs_place_of(overlap).text);
+    else if (c->overlap > 0 && c->plan.too_bold)
+        hs_log(logger, HS_WARNING, "%s: algorithm.overlap may make the run diverge with %s",
+               hs_place_of(overlap).text, c->plan.too_bold);
 }
 
 const hs_setting *hs_find_setting(const hs_config *c, const char *key)

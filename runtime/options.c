@@ -19,7 +19,7 @@ const hs_option hs_common_options[HS_COMMON_OPTIONS] = {
                    .help = "Steps from one round to the next. `none` and `allreduce` have none."},
     [HS_OVERLAP] = {"algorithm.overlap", HS_WHOLE, "[0, 1e15]", .fallback = "0",
                     .help = "Steps for which a round that would block runs behind training. At "
-                            "most the period, and safe up to half of it."},
+                            "most the period; beyond half of it a run may diverge."},
     [HS_GRAPH] = {"topology.graph", HS_CHOICE, .choices = hs_shape_names, .fallback = "ring",
                   .help = "Which ranks are neighbours, under `gossip` and `choco`."},
     [HS_METHOD] = {"compression.method", HS_CHOICE, .choices = hs_method_names,

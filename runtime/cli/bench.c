@@ -104,6 +104,10 @@ int hs_bench_command(int count, char **words)
     if (misplaced[file != NULL])
         return hs_usage_error("%s is for a run %s an experiment file", misplaced[file != NULL],
                               file ? "without" : "with");
+    for (int i = 0; !file && i < kept; i++)
+        if (strncasecmp(words[i], "algorithm.", 10) == 0 ||
+            strncasecmp(words[i], "compression.", 12) == 0)
+            return hs_usage_error("%s is for a run with an experiment file", words[i]);
     if (b.tensors > b.parameters)
         return hs_usage_error("there cannot be more tensors than parameters");
     /* The word before the first is the command's name, which is free to reuse. */

@@ -14,7 +14,8 @@ enum { GAP = 16 };
 
 typedef struct {
     hearsay_session *h;
-    size_t count, each, span; /* of parameters; in a tensor; of the memory with its gaps */
+    size_t count, tensors, each,
+        span; /* of parameters; of those; in one; of the memory with its gaps */
     float *x, *grad;
     float side; /* how far this rank is pushed */
 } model;
@@ -22,16 +23,20 @@ typedef struct {
 /* Bell-shaped, within (−1, 1). */
 static float noise(size_t i)
 {
-    uint32_t bits = (uint32_t)i * 0x9e3779b9U; /* 32 bits, so that the loops are vectorised */
+    uint32_t bits = (uint32_t)(i + 1) * 0x9e3779b9U; /* 32 bits, so that the loops are vectorised */
     bits = (bits ^ bits >> 15) * 0x85ebca6bU;
     return (float)((int32_t)(bits >> 16) - (int32_t)((bits ^ bits >> 13) & 0xffff)) * 0x1p-16F;
 }
 
-static hearsay_status add_tensors(model *m, size_t tensors)
+static size_t tensor_count(const model *m, size_t i)
 {
-    for (size_t i = 0; i < tensors; i++) {
-        size_t first = i * (m->each + GAP),
-               count = i + 1 < tensors ? m->each : m->count - i * m->each;
+    return i + 1 < m->tensors ? m->each : m->count - i * m->each;
+}
+
+static hearsay_status add_tensors(model *m)
+{
+    for (size_t i = 0; i < m->tensors; i++) {
+        size_t first = i * (m->each + GAP), count = tensor_count(m, i);
         char name[24];
         hs_format(name, sizeof name, "%zu", i);
         HS_TRY(hearsay_add_tensor(
@@ -47,14 +52,22 @@ static double square(double value)
     return value * value;
 }
 
-/* The root of the mean square distance from the start, over the first tensor and all ranks. */
-static hearsay_status distance(const model *m, double *result)
+/* The root of the mean square distance from the start, over all ranks: the real one, and what so
+ * many pushes alone would have made it. */
+static hearsay_status distances(const model *m, int pushes, double result[2])
 {
-    *result = 0;
-    for (size_t i = 0; i < m->each; i++)
-        *result += square(m->x[i] - 1);
-    HS_TRY(hearsay_average(m->h, result, 1));
-    *result = sqrt(*result / (double)m->each);
+    double real = 0, unmixed = 0;
+    for (size_t t = 0; t < m->tensors; t++) {
+        for (size_t i = t * (m->each + GAP), end = i + tensor_count(m, t); i < end; i++) {
+            real += square(m->x[i] - 1);
+            unmixed += square((float)pushes * m->side * noise(i));
+        }
+    }
+    result[0] = real / (double)m->count;
+    result[1] = unmixed / (double)m->count;
+    HS_TRY(hearsay_average(m->h, result, 2));
+    for (int i = 0; i < 2; i++)
+        result[i] = sqrt(result[i]);
     return HEARSAY_OK;
 }
 
@@ -82,14 +95,11 @@ static hearsay_status time_period(model *m, double *seconds)
 
 static hearsay_status check_result(model *m, int periods)
 {
-    double unmixed = 0, apart, off;
-    for (size_t i = 0; i < m->each; i++)
-        unmixed += square((float)periods * m->side * noise(i));
-    HS_TRY(hearsay_average(m->h, &unmixed, 1));
-    unmixed = sqrt(unmixed / (double)m->each);
-    HS_TRY(distance(m, &apart));
+    double before[2], after[2];
+    HS_TRY(distances(m, periods, before));
     HS_TRY(hearsay_finish(m->h));
-    HS_TRY(distance(m, &off));
+    HS_TRY(distances(m, periods, after));
+    double apart = before[0], unmixed = before[1], off = after[0];
     const hs_plan *plan = &m->h->config.plan;
     bool mixes = plan->ranks > 1 && (plan->exchange != HS_NOTHING || m->grad);
     if (off <= 0.01 * unmixed && (!mixes || apart < (1 - 1e-6) * unmixed))
@@ -129,7 +139,7 @@ static hearsay_status measure(model *m, const hs_bench *b)
 hearsay_status hs_bench_rounds(hearsay_session *h, const hs_bench *b)
 {
     size_t count = (size_t)b->parameters, tensors = (size_t)b->tensors;
-    model m = {h, count, count / tensors, count + (tensors - 1) * GAP};
+    model m = {h, count, tensors, count / tensors, count + (tensors - 1) * GAP};
     int rank = hearsay_rank(h), size = hearsay_size(h);
     m.side = size % 2 == 1 && rank == size - 1 ? 0 : rank % 2 ? -1 : 1;
     bool with_gradients = h->config.plan.gradient_steps == INT64_MAX;
@@ -140,7 +150,7 @@ hearsay_status hs_bench_rounds(hearsay_session *h, const hs_bench *b)
     if (!m.x)
         return hs_engine_fail(h->engine, HEARSAY_ERROR_SYSTEM);
     m.grad = with_gradients ? m.x + m.span : NULL;
-    hearsay_status status = add_tensors(&m, tensors);
+    hearsay_status status = add_tensors(&m);
     if (status == HEARSAY_OK)
         status = measure(&m, b);
     free(m.x);

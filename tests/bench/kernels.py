@@ -41,8 +41,8 @@ def timed(work: Callable[[], object]) -> float:
 
 def round_command(programs: Path, name: str) -> list[str | Path]:
     hearsay = programs / "hearsay"
-    density = ["compression.density=0.01"] if name == "choco" else []
-    return [hearsay, "run", "-n", "2", "--", hearsay, "bench", CONFIGS / f"{name}.ini", *density]
+    settings = ["run.threads=1"] + (["compression.density=0.01"] if name == "choco" else [])
+    return [hearsay, "run", "-n", "2", "--", hearsay, "bench", CONFIGS / f"{name}.ini", *settings]
 
 
 def time_round(programs: Path, name: str) -> float:
@@ -53,12 +53,15 @@ def report(programs: Path) -> None:
     random = np.random.default_rng(1)
     x, x_hat = (random.standard_normal(COUNT, dtype=np.float32) for _ in range(2))
     sizes = np.abs(x - x_hat)
+    spare = sizes.copy()
     torch.set_num_threads(1)
 
     # Each peer gets its quickest way, and a buffer that is already paged in.
     def with_numpy() -> object:
         np.abs(np.subtract(x, x_hat, out=sizes), out=sizes)
-        return np.flatnonzero(sizes >= np.partition(sizes, -KEPT)[-KEPT])
+        np.copyto(spare, sizes)
+        spare.partition(-KEPT)
+        return np.flatnonzero(sizes >= spare[-KEPT])
 
     def with_torch() -> object:
         out = torch.from_numpy(sizes)

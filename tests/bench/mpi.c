@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { TURNS = 9 };
+enum { MOST_TURNS = 101 };
 
 static int ascending(const void *a, const void *b)
 {
@@ -20,8 +20,9 @@ int main(int argc, char **argv)
     float *x = calloc((size_t)count, sizeof *x);
     if (!x)
         return 1;
-    double times[1 + TURNS], median;
-    for (int turn = 0; turn <= TURNS; turn++) {
+    double times[1 + MOST_TURNS], median;
+    int turns = repeats > 1 ? MOST_TURNS : 9;
+    for (int turn = 0; turn <= turns; turn++) {
         for (int i = 0; i < count; i++)
             x[i] = (float)rank;
         MPI_Barrier(MPI_COMM_WORLD);
@@ -31,8 +32,8 @@ int main(int argc, char **argv)
         times[turn] = (MPI_Wtime() - began) / repeats;
         MPI_Barrier(MPI_COMM_WORLD);
     }
-    qsort(times + 1, TURNS, sizeof *times, ascending);
-    MPI_Allreduce(&times[1 + TURNS / 2], &median, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    qsort(times + 1, (size_t)turns, sizeof *times, ascending);
+    MPI_Allreduce(&times[1 + turns / 2], &median, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
     if (rank == 0)
         printf("%.2f\n", median / size * 1e6);
     free(x);

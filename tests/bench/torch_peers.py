@@ -34,7 +34,10 @@ def time_allreduce(size: int) -> str:
         for _ in range(repeats):
             dist.all_reduce(x)
         times.append((time.perf_counter() - began) / repeats * 1e6)
-    return f"{statistics.median(times[1:]):.2f}"
+        dist.barrier()
+    median = torch.tensor(statistics.median(times[1:]))
+    dist.all_reduce(median)
+    return f"{median.item() / dist.get_world_size():.2f}"
 
 
 def load(part: str) -> tuple[Any, Any]:

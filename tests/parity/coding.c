@@ -43,7 +43,7 @@ static void check(hs_device *device, hs_coding coding, float *x, size_t count, s
         lost[i] += x[i] - base[i];
     float *plain = round_all(coding, x, count), *fed = round_all(coding, lost, count);
     for (size_t i = 0; i < count; i++) {
-        lost[i] -= fed[i];
+        lost[i] = isfinite(lost[i] - fed[i]) ? lost[i] - fed[i] : 0;
         base[i] += 0.3F * (fed[i] - plain[i]);
     }
     kernel_expect_floats(out, plain, "what was decoded");

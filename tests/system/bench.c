@@ -24,6 +24,8 @@ Test(bench, times_a_round_of_every_ready_experiment)
                       "/*.ini; do " BENCH(3) "$f --parameters 30k --tensors 7 || exit; done");
     expect_success(p);
     expect_text(p.output, "| none | 30000 | ");
+    p = shell(BENCH(2) CONFIGS "/bmuf.ini --parameters 9 --tensors 9");
+    expect_success(p);
     process gossip = shell(BENCH(3) CONFIGS "/gossip.ini --parameters 1M");
     expect_text(gossip.output, " | 8.00");
 }
@@ -44,6 +46,7 @@ Test(bench, a_bad_argument_is_named)
         {"--sizes", "not ''"},
         {"--fast 1", "no option '--fast'"},
         {"--parameters 1M", "--parameters is for a run with an experiment file"},
+        {"compression.method=int8", "int8 is for a run with an experiment file"},
         {"x.ini --sizes 1k", "--sizes is for a run without"},
         {"x.ini --parameters -1", "needs a count"},
         {"x.ini --parameters 5 --tensors 6", "more tensors than parameters"},

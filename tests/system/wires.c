@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 TestSuite(wires, .init = enter_scratch);
+TestSuite(threads, .init = enter_scratch);
 
 static const char *const CODINGS[] = {"bf16", "fp16", "int8"};
 
@@ -96,6 +97,28 @@ Test(wires, what_rounding_loses_is_sent_later)
     run_job((job){"feed_the_error_back", 2, .argument = "allreduce"});
 }
 
+RANK_PROGRAM(overflow_once)
+{
+    for (size_t c = 0; c < HS_COUNT(CODINGS); c++) {
+        toy t = start_toy(
+            open_session("algorithm.name=allreduce compression.method=%s", CODINGS[c]), 200);
+        for (int step = 0; step < 3; step++) {
+            for (size_t i = 0; i < t.count; i++)
+                t.grad[i] = step == 1 && i % 150 == 0 && hearsay_rank(t.h) == 1 ? INFINITY : 127;
+            ok(hearsay_after_backward(t.h));
+            REQUIRE(step == 1 ? !isfinite(t.grad[0]) && !isfinite(t.grad[150])
+                              : t.grad[0] == 127 && t.grad[1] == 127 && t.grad[150] == 127);
+            ok(hearsay_after_update(t.h, 0.1));
+        }
+        close_toy(&t);
+    }
+}
+
+Test(wires, a_gradient_that_overflows_shows_on_all_ranks_in_that_step_alone)
+{
+    run_job((job){"overflow_once", 2});
+}
+
 RANK_PROGRAM(gossip_narrowly)
 {
     for (size_t c = 0; c < HS_COUNT(CODINGS); c++) {
@@ -165,6 +188,10 @@ Test(wires, a_risky_overlap_draws_a_warning_and_an_impossible_one_is_refused)
 {
     const char *cases[][2] = {
         {"algorithm.overlap=17", "warning: the command line: algorithm.overlap is more than half"},
+        {"algorithm.overlap=1 algorithm.momentum=0.95",
+         "overlap may make the run diverge with a momentum"},
+        {"algorithm.overlap=1 algorithm.outer_lr=1.5",
+         "overlap may make the run diverge with a momentum"},
         {"algorithm.overlap=33", "is 33, but a round must land before the next begins"},
         {"algorithm.overlap=1 algorithm.name=async_bmuf", "overlap has no effect under async_bmuf"},
         {"compression.method=topk", "compression.method has no effect under bmuf"},
@@ -193,7 +220,7 @@ RANK_PROGRAM(step_while_the_round_waits)
     close_toy(&t);
 }
 
-Test(wires, an_overlapped_round_blocks_nobody_until_it_lands)
+Test(threads, an_overlapped_round_blocks_nobody_until_it_lands)
 {
     const char *rules[] = {"local_sgd", "bmuf", "gossip", "choco"};
     for (size_t i = 0; i < HS_COUNT(rules); i++)
@@ -220,7 +247,7 @@ RANK_PROGRAM(count_threads)
     close_toy(&t);
 }
 
-Test(wires, a_large_model_uses_its_share_of_the_cores_and_gets_the_same_bits)
+Test(threads, a_large_model_uses_its_share_of_the_cores_and_gets_the_same_bits)
 {
     int cores = (int)strtol(shell("env -u OMP_NUM_THREADS nproc").output, NULL, 10);
     const char *first = run_job((job){"count_threads", 1, .argument = "2200000"}).ranks[0].output;
