@@ -146,42 +146,45 @@ static hearsay_status add_peers(attempt *a, hs_gathered all)
     return HEARSAY_OK;
 }
 
+static hearsay_status meet_peers(negotiation *n, attempt *a)
+{
+    hs_rendezvous *r = &n->rendezvous;
+    hs_transport *transport = a->transport;
+    endpoint mine = {transport->max_message, transport->max_receives};
+    size_t bytes = offsetof(endpoint, address) + hs_fabric_address(transport, mine.address);
+    hs_gathered all;
+    HS_TRY(hs_gather(r, HEARSAY_OK, &mine, bytes, &all, (hs_idler){0}));
+    hearsay_status status = add_peers(a, all);
+    free(all.records);
+    hs_greeting greeting = {0};
+    const bool *greeted = a->provider.shared_memory ? n->network->is_near : NULL;
+    if (status == HEARSAY_OK)
+        status = hs_greet(&greeting, transport, r->secret[0], greeted,
+                          fmin(GREETING_SECONDS, r->timeout / 2));
+    if (status < 0)
+        hs_set_error("%s (provider %s, interface %s)", hearsay_last_error(), a->provider.name,
+                     a->interface);
+    hs_idler idler = {status == HEARSAY_OK ? hs_greeting_idle : NULL, &greeting};
+    status = hs_gather(r, status, NULL, 0, NULL, idler);
+    if (status < 0)
+        transport->stop(transport);
+    hs_greeting_close(&greeting);
+    return status;
+}
+
 /* Every rank tries the same provider, and all get the same result. */
 static hearsay_status connect_by(negotiation *n, attempt *a, const char *name)
 {
-    hs_rendezvous *r = &n->rendezvous;
     hearsay_status status = open_endpoint(n, a, name);
-    hs_transport *transport = a->transport;
-    endpoint mine = {0};
-    size_t bytes = offsetof(endpoint, address);
     if (status == HEARSAY_OK) {
-        mine = (endpoint){transport->max_message, transport->max_receives};
-        bytes += hs_fabric_address(transport, mine.address);
+        status = meet_peers(n, a);
+        hs_fabric_unlink(a->transport);
+    } else { /* in place of this rank's address */
+        hearsay_status shared = hs_gather(&n->rendezvous, status, NULL, 0, NULL, (hs_idler){0});
+        status = shared < 0 ? shared : status;
     }
-    hs_gathered all;
-    hs_greeting greeting = {0};
-    status = hs_gather(r, status, &mine, bytes, &all, (hs_idler){0});
-    if (status == HEARSAY_OK) {
-        status = add_peers(a, all);
-        free(all.records);
-        const bool *greeted = a->provider.shared_memory ? n->network->is_near : NULL;
-        if (status == HEARSAY_OK)
-            status = hs_greet(&greeting, transport, r->secret[0], greeted,
-                              fmin(GREETING_SECONDS, r->timeout / 2));
-        if (status < 0)
-            hs_set_error("%s (provider %s, interface %s)", hearsay_last_error(), a->provider.name,
-                         a->interface);
-        hs_idler idler = {status == HEARSAY_OK ? hs_greeting_idle : NULL, &greeting};
-        status = hs_gather(r, status, NULL, 0, NULL, idler);
-    }
-
-    if (transport)
-        hs_fabric_unlink(transport);
-    if (status < 0 && transport)
-        transport->stop(transport);
-    hs_greeting_close(&greeting);
-    if (status < 0 && transport)
-        transport->close(transport);
+    if (status < 0 && a->transport)
+        a->transport->close(a->transport);
     return status;
 }
 
