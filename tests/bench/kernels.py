@@ -1,6 +1,5 @@
 """The CPU's kernels and a whole CHOCO round, beside the limits of memory, NumPy and PyTorch."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -81,7 +80,7 @@ def report(programs: Path) -> None:
             ours[f"Top 1% in NumPy {np.__version__}"] = partial(timed, with_numpy)
             ours[f"Top 1% in PyTorch {torch.__version__}"] = partial(timed, with_torch)
             print_table("One thread", "ms", interleave(ours, 9), OURS["read"])
-            rounds = {
+            rounds: dict[str, Callable[[], float]] = {
                 "`memcpy`, alone": ours[OURS["copy"]],
                 "A whole round of `choco`, top 1%": partial(time_round, programs, "choco"),
             }
@@ -95,10 +94,8 @@ def report(programs: Path) -> None:
 def cost_of_a_parameter(programs: Path, name: str, count: int, tensors: int) -> tuple[float, float]:
     """Nanoseconds in a round, and bytes at a rank's peak, the model's own included."""
     options = ["--parameters", str(count), "--tensors", str(tensors), "run.log=quiet"]
-    job = subprocess.Popen([*round_command(programs, name), *options], stdout=subprocess.PIPE)
-    assert job.stdout
-    milliseconds = cell(job.stdout.read().decode(), name, 2)
-    return milliseconds * 1e6 / count, os.wait4(job.pid, 0)[2].ru_maxrss * 1024 / count
+    output = run("time", "-o", "/dev/stdout", "-f", "%M", *round_command(programs, name), *options)
+    return cell(output, name, 2) * 1e6 / count, float(output.split()[-1]) * 1024 / count
 
 
 def report_scaling(programs: Path) -> None:

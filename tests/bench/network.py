@@ -16,7 +16,7 @@ MPI_ALGORITHMS = ["0", "3", "4", "5", "6"]
 
 def time_ours(programs: Path, provider: str, size: int) -> float:
     hearsay = programs / "hearsay"
-    command = [hearsay, "bench", f"transport.provider={provider}", "--sizes", str(size)]
+    command = [str(hearsay), "bench", f"transport.provider={provider}", "--sizes", str(size)]
     return cell(run(hearsay, "run", "-n", "2", "--", *command), "All-reduce", 2)
 
 
@@ -60,7 +60,7 @@ def report(programs: Path) -> None:
 
 
 def report_steps(programs: Path) -> None:
-    command = [programs / "hearsay", "run", "-n", "2", "--", programs / "bench-steps", "idle"]
+    command = [f"{programs}/hearsay", "run", "-n", "2", "--", f"{programs}/bench-steps", "idle"]
     print_table(
         "Two ranks", "ns", interleave({"A step with no round": lambda: float(run(*command))}, 5)
     )

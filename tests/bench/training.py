@@ -28,8 +28,8 @@ METHODS = [
     Method("PyTorch", "none", "no communication", 3),
     Method("PyTorch", "periodic-64", "periodic averager, 64", 3),
     Method("PyTorch", "periodic-16", "periodic averager, 16", 3),
-    Method("PyTorch", "powersgd", "PowerSGD hook, rank 2", 1),
-    Method("PyTorch", "ddp", "DistributedDataParallel", 1),
+    Method("PyTorch", "powersgd", "PowerSGD", 1),
+    Method("PyTorch", "ddp", "DDP", 1),
 ]
 
 Points = dict[Method, tuple[float, float]]  # seconds and accuracy
@@ -74,7 +74,7 @@ def report(programs: Path) -> None:
     with cluster(4, "100mbit") as srun:
         for seed in range(1, 6):
             for number, m in enumerate(METHODS):
-                ours = [programs / "hearsay-mlp", CONFIGS / f"{m.name}.ini", f"run.seed={seed}"]
+                ours = [f"{programs}/hearsay-mlp", f"{CONFIGS}/{m.name}.ini", f"run.seed={seed}"]
                 theirs = [*TORCH_PEERS, f"node01:{29500 + 20 * seed + number}", m.name, str(seed)]
                 if seed <= m.seeds:
                     output = run(*srun, *(ours if m.library == "Hearsay" else theirs))
