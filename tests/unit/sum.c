@@ -23,7 +23,7 @@ static void check(int n, int into, size_t count, float *(*make)(uint64_t seed, s
     kernel_case("%d parts of %zu into %d", n, count, into);
     float *expected[MOST_PARTS + 1];
     const float *parts[MOST_PARTS + 1];
-    kernel_buffer buffers[MOST_PARTS + 1];
+    kernel_buffer buffers[MOST_PARTS + 1] = {0};
     for (int rank = 0; rank <= n; rank++) {
         expected[rank] = make((uint64_t)rank, count);
         buffers[rank] = kernel_output(hs_cpu_plain(), expected[rank], count * sizeof(float),
