@@ -40,6 +40,10 @@ int main(int argc, char **argv)
     REQUIRE(mkdtemp(root));
     clear_launch_variables();
     unsetenv("FI_PROVIDER");
+    /* At its first connection rxm fills 4096 buffers. With their shadow that is 500 MB for each
+     * rank, and seconds in which it cannot keep a deadline. */
+    if (SANITIZERS[0] != '\0' || getenv("HEARSAY_TEST_RANKS"))
+        setenv("FI_OFI_RXM_MSG_RX_SIZE", "64", 0);
     setenv("HEARSAY_TEST_ROOT", root, 1);
     setenv("LSAN_OPTIONS", "print_suppressions=0:suppressions=" SOURCE_DIR "/tests/leaks.supp", 0);
     struct criterion_test_set *tests = criterion_initialize();
