@@ -80,9 +80,10 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY None) # targets name it
 add_subdirectory(gpu)
 
 # The core runs over any transport. The rest of transport/ finds the ranks and opens libfabric.
-file(GLOB core CONFIGURE_DEPENDS base/*.c cpu/*.c algorithms/*.c runtime/*.c)
+file(GLOB core CONFIGURE_DEPENDS base/*.c cpu/*.c algorithms/*.c runtime/*.c
+     runtime/checkpoint/*.c)
 file(GLOB fabric CONFIGURE_DEPENDS transport/*.c)
-foreach(name collective commons messenger overlay pool region routes track)
+foreach(name collective commons messenger overlay pool region roll roster routes track)
   list(APPEND core ${PROJECT_SOURCE_DIR}/transport/${name}.c)
 endforeach()
 list(REMOVE_ITEM fabric ${core})
@@ -116,9 +117,13 @@ foreach(library hearsay hearsay_inside)
   set_target_properties(${library} PROPERTIES LINKER_LANGUAGE C)
 endforeach()
 
+file(GLOB sources CONFIGURE_DEPENDS runtime/simulator/*.c)
+add_library(hearsay_simulator OBJECT ${sources})
+target_include_directories(hearsay_simulator PRIVATE . include)
+
 file(GLOB sources CONFIGURE_DEPENDS runtime/cli/*.c)
 add_executable(hearsay_command ${sources})
-target_link_libraries(hearsay_command PRIVATE hearsay_inside)
+target_link_libraries(hearsay_command PRIVATE hearsay_simulator hearsay_inside)
 target_compile_definitions(hearsay_command PRIVATE HEARSAY_VERSION="${PROJECT_VERSION}")
 set_target_properties(hearsay_command PROPERTIES OUTPUT_NAME hearsay LINKER_LANGUAGE C)
 

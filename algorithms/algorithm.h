@@ -31,6 +31,7 @@ typedef enum { HS_NO_BASE, HS_LAST_RESULT, HS_FIRST_STATE } hs_base;
 typedef struct {
     const char *name;
     bool starts_as_model; /* else as 0 */
+    bool shared;          /* when the members change, all take the lowest one's */
 } hs_state;
 
 typedef struct {
@@ -74,8 +75,11 @@ typedef struct {
     const char *summary;
     hs_option options[HS_MAX_OPTIONS];
     hearsay_status (*declare)(hs_plan *);
-    void (*send)(const hs_round *); /* either may be NULL */
+    void (*send)(const hs_round *); /* any of these may be NULL */
     void (*merge)(const hs_round *);
+    /* Restores the invariant when the members have changed, perhaps in mid-round. The plan has been
+     * declared anew and the shared state is alike. It leaves x alone. */
+    void (*repair)(const hs_round *);
 } hs_algorithm;
 
 /* In the same order, each ending in NULL. */

@@ -15,7 +15,7 @@ static const double NO_RATE = 1e-30;
 
 static hearsay_status declare(hs_plan *plan)
 {
-    plan->state[Z] = (hs_state){"z", .starts_as_model = true};
+    plan->state[Z] = (hs_state){"z", .starts_as_model = true, .shared = true};
     plan->state[U] = (hs_state){"u", .starts_as_model = false};
     plan->exchange = HS_MEAN;
     plan->travels = Z;

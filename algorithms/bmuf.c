@@ -12,8 +12,8 @@ enum { Z, M };
 
 static hearsay_status declare(hs_plan *plan)
 {
-    plan->state[Z] = (hs_state){"z", .starts_as_model = true};
-    plan->state[M] = (hs_state){"m", .starts_as_model = false};
+    plan->state[Z] = (hs_state){"z", .starts_as_model = true, .shared = true};
+    plan->state[M] = (hs_state){"m", .starts_as_model = false, .shared = true};
     plan->exchange = HS_MEAN;
     plan->travels = HS_X;
     plan->base = HS_FIRST_STATE;

@@ -20,7 +20,8 @@ static hearsay_status declare(hs_plan *plan)
 {
     if (isnan(plan->option[GAMMA]))
         plan->option[GAMMA] = hs_safe_gain(plan->compressor);
-    plan->state[X_HAT] = (hs_state){"x_hat", .starts_as_model = plan->option[START] == FROM_MODEL};
+    plan->state[X_HAT] =
+        (hs_state){"x_hat", .starts_as_model = plan->option[START] == FROM_MODEL, .shared = true};
     plan->state[S] = (hs_state){"s", .starts_as_model = false};
     plan->exchange = HS_COMPRESSED;
     return HEARSAY_OK;
@@ -44,6 +45,12 @@ static void merge(const hs_round *r)
     HS_MIX(r, {x, 1, x, (float)r->option[GAMMA], s, NULL});
 }
 
+/* Every x_hat is now the same. */
+static void repair(const hs_round *r)
+{
+    HS_MIX(r, {r->state[S], .b = 1, .q = r->state[X_HAT], .r = r->state[X_HAT]});
+}
+
 const hs_algorithm hs_choco = {
     .summary = "gossip with compressed messages and error feedback",
     .options =
@@ -57,4 +64,5 @@ const hs_algorithm hs_choco = {
     .declare = declare,
     .send = send,
     .merge = merge,
+    .repair = repair,
 };

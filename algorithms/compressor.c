@@ -23,6 +23,7 @@ typedef struct {
     size_t (*scratch)(const hs_compressor *, size_t count);
     void (*compress)(const hs_compressor *, hs_difference, part);
     void (*add)(const hs_compressor *, float *out, float weight, part);
+    hs_span (*numbers)(const hs_compressor *, size_t count);
     /* For a method with indices. */
     size_t (*kept_bytes)(const hs_compressor *, size_t count);
     void (*receive)(const hs_compressor *, part, uint32_t *damaged);
@@ -88,6 +89,11 @@ static void topk_add(const hs_compressor *c, float *out, float weight, part p)
     c->device->add_sparse(c->device, out, p.count, weight, as_sparse(c, p));
 }
 
+static hs_span topk_numbers(const hs_compressor *c, size_t count)
+{
+    return (hs_span){(hs_blocks(count) + 1) * sizeof(uint64_t), k_of(c, count) * sizeof(float)};
+}
+
 static void topk_receive(const hs_compressor *c, part p, uint32_t *damaged)
 {
     if (topk_kept_bytes(c, p.count))
@@ -122,6 +128,11 @@ static void sign_add(const hs_compressor *c, float *out, float weight, part p)
     c->device->add_signs(c->device, out, p.count, weight, as_signs(p.sent));
 }
 
+static hs_span sign_numbers(const hs_compressor *c, size_t count)
+{
+    return (hs_span){0, sizeof(float)};
+}
+
 /* ---- The narrow codings: packets ---- */
 
 static size_t narrow_bytes(const hs_compressor *c, size_t count)
@@ -145,15 +156,20 @@ static void narrow_add(const hs_compressor *c, float *out, float weight, part p)
                       p.count);
 }
 
-/* ---- A message is what travels of each part, and then what is kept. Each is padded to 8 bytes
- * ---- */
+static hs_span narrow_numbers(const hs_compressor *c, size_t count)
+{
+    return hs_span_of_packets(hs_coding_of(c->method), hs_packets(count));
+}
+
+/* ---- A message: what travels of each part, then what is kept, each padded to 8 bytes ---- */
 
 static const method methods[] = {
-    [HS_TOPK] = {topk_bytes, topk_scratch, topk_compress, topk_add, topk_kept_bytes, topk_receive},
-    [HS_SIGN] = {sign_bytes, sign_scratch, sign_compress, sign_add},
-    [HS_BF16] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add},
-    [HS_FP16] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add},
-    [HS_INT8] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add},
+    [HS_TOPK] = {topk_bytes, topk_scratch, topk_compress, topk_add, topk_numbers, topk_kept_bytes,
+                 topk_receive},
+    [HS_SIGN] = {sign_bytes, sign_scratch, sign_compress, sign_add, sign_numbers},
+    [HS_BF16] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add, narrow_numbers},
+    [HS_FP16] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add, narrow_numbers},
+    [HS_INT8] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add, narrow_numbers},
 };
 
 typedef size_t measure(const hs_compressor *, size_t count);
@@ -223,6 +239,14 @@ void hs_receive_message(const hs_compressor *c, void *message, uint32_t *damaged
         p = part_at(c, i, p, message);
         methods[c->method].receive(c, p, damaged);
     }
+}
+
+hs_span hs_numbers_of_part(const hs_compressor *c, size_t i, size_t *at)
+{
+    hs_span span = methods[c->method].numbers(c, c->parts[i]);
+    span.at += *at;
+    *at += padded(c, methods[c->method].bytes, i);
+    return span;
 }
 
 /* Under top-k an entry waits about 1/density rounds for its turn, and is pushed the same way

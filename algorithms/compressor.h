@@ -44,5 +44,9 @@ void hs_add_decoded(const hs_compressor *, float *out, float weight, void *messa
  * safe to decode. */
 void hs_receive_message(const hs_compressor *, void *message, uint32_t *damaged);
 
+/* The numbers of a part that begins at byte *at of the message, which is moved on to the next.
+ * If x − base has an entry that is not finite, then one of these is not. */
+hs_span hs_numbers_of_part(const hs_compressor *, size_t part, size_t *at);
+
 /* A step towards the neighbours that feedback through this compressor can keep up with. */
 double hs_safe_gain(const hs_compressor *);

@@ -24,7 +24,7 @@ static hearsay_status declare(hs_plan *plan)
                        "with %d ranks it must be below 2/(ranks + 1) = %.4g, or the run diverges",
                        plan->ranks, limit);
     }
-    plan->state[Z] = (hs_state){"z", .starts_as_model = true};
+    plan->state[Z] = (hs_state){"z", .starts_as_model = true, .shared = true};
     plan->state[E] = (hs_state){"e", .starts_as_model = false};
     plan->exchange = HS_SUM;
     plan->travels = E;

@@ -39,11 +39,12 @@ static int around_torus(int ranks, int rows, int rank, int *near)
     return 4;
 }
 
+/* After a loss it lacks its last corners, and is still connected. */
 static int around_hypercube(int ranks, int rank, int *near)
 {
     int n = 0;
     for (; 1 << n < ranks; n++)
-        near[n] = rank ^ 1 << n;
+        near[n] = (rank ^ 1 << n) < ranks ? rank ^ 1 << n : rank;
     return n;
 }
 
@@ -86,7 +87,7 @@ int hs_neighbours(hs_graph graph, int rank, int *neighbours)
 
 int hs_greatest_degree(hs_graph graph)
 {
-    return hs_neighbours(graph, 0, NULL); /* the star's hub; the other shapes are regular */
+    return hs_neighbours(graph, 0, NULL); /* the star's hub, and a full corner */
 }
 
 float hs_edge_weight(hs_graph graph, int i, int j)

@@ -54,3 +54,20 @@ HS_INLINE float hs_packet_entry(hs_coding coding, const void *packet, size_t i)
         return *(const float *)packet * (float)((const int8_t *)packet)[sizeof(float) + i];
     return hs_widen(((const uint16_t *)packet)[i], hs_half_type(coding));
 }
+
+/* Where the floating-point numbers of a message lie. */
+typedef struct {
+    size_t at, bytes;
+    hearsay_type type;
+    size_t stride; /* 0 if they are end to end; or the bytes from one float32 to the next */
+} hs_span;
+
+HS_INLINE hs_span hs_span_of_packets(hs_coding coding, size_t packets)
+{
+    hs_span span = {0, packets * hs_packet_bytes(coding), HEARSAY_FLOAT32, hs_packet_bytes(coding)};
+    if (coding != HS_AS_INT8) {
+        span.type = hs_half_type(coding);
+        span.stride = 0;
+    }
+    return span;
+}

@@ -96,6 +96,28 @@ void hs_lower_case(char *text)
             *text += 'a' - 'A';
 }
 
+/* The length of the UTF-8 character at `at`, or 0 if there is none. */
+static size_t character_length(const unsigned char *at)
+{
+    if (*at < 0x80)
+        return 1;
+    size_t length = *at < 0xc2 || *at > 0xf4 ? 0 : *at < 0xe0 ? 2 : *at < 0xf0 ? 3 : 4;
+    for (size_t i = 1; i < length; i++)
+        if ((at[i] & 0xc0) != 0x80)
+            return 0;
+    bool overlong = (*at == 0xe0 && at[1] < 0xa0) || (*at == 0xf0 && at[1] < 0x90);
+    bool unassignable = (*at == 0xed && at[1] > 0x9f) || (*at == 0xf4 && at[1] > 0x8f);
+    return overlong || unassignable ? 0 : length;
+}
+
+bool hs_is_utf8(const char *text)
+{
+    size_t length = 1;
+    for (; *text && length > 0; text += length)
+        length = character_length((const unsigned char *)text);
+    return length > 0;
+}
+
 static int least(int a, int b)
 {
     return a < b ? a : b;
@@ -135,20 +157,48 @@ static bool make_room(hs_text *text, size_t more)
     return true;
 }
 
-void hs_append(hs_text *text, const char *format, ...)
+void hs_vappend(hs_text *text, const char *format, va_list arguments)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    int length = hs_vformat(NULL, 0, format, arguments);
-    va_end(arguments);
+    va_list again;
+    va_copy(again, arguments);
+    int length = hs_vformat(NULL, 0, format, again);
+    va_end(again);
     if (length < 0 || !make_room(text, (size_t)length)) {
         text->failed = true;
         return;
     }
-    va_start(arguments, format);
     hs_vformat(text->data + text->length, (size_t)length + 1, format, arguments);
-    va_end(arguments);
     text->length += (size_t)length;
+}
+
+void hs_append(hs_text *text, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    hs_vappend(text, format, arguments);
+    va_end(arguments);
+}
+
+static void append_bytes(hs_text *text, const char *bytes, size_t count)
+{
+    text->failed |= !make_room(text, count);
+    if (text->failed)
+        return;
+    memcpy(text->data + text->length, bytes, count);
+    text->data[text->length += count] = '\0';
+}
+
+void hs_append_json(hs_text *text, const char *string)
+{
+    append_bytes(text, "\"", 1);
+    for (size_t length; *string; string += length ? length : 1) {
+        length = character_length((const unsigned char *)string);
+        if ((unsigned char)*string < ' ' || *string == '"' || *string == '\\')
+            hs_append(text, "\\u%04x", *string);
+        else
+            append_bytes(text, length ? string : "?", length ? length : 1);
+    }
+    append_bytes(text, "\"", 1);
 }
 
 const char *hs_text_string(const hs_text *text)

@@ -22,6 +22,8 @@ bool hs_parse_whole(const char *text, int64_t *value);
 
 void hs_lower_case(char *text);
 
+bool hs_is_utf8(const char *text);
+
 /* The edits (insert, delete, replace, swap) between two names, by their first 63 bytes. */
 int hs_edit_distance(const char *a, const char *b);
 
@@ -33,6 +35,9 @@ typedef struct {
 } hs_text;
 
 void hs_append(hs_text *text, const char *format, ...) HS_PRINTF(2);
+void hs_vappend(hs_text *text, const char *format, va_list arguments);
+/* In quotes, as JSON has it. Bytes that are not UTF-8 become question marks. */
+void hs_append_json(hs_text *text, const char *string);
 const char *hs_text_string(const hs_text *text);
 hearsay_status hs_text_status(const hs_text *text);
 void hs_text_free(hs_text *text);

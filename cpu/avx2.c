@@ -221,6 +221,24 @@ AVX2 static void decode(const hs_decoding *given, size_t first, size_t end)
     hs_plain_loops.decode(given, first, end);
 }
 
-const hs_loops hs_avx2_loops = {mix, sum, keep, sign_run, add_signs, encode, decode};
+AVX2 static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint32_t carry)
+{
+    __m256i all = _mm256_setzero_si256(), masks = _mm256_set1_epi32((int)mask),
+            ones = _mm256_set1_epi32((int)carry);
+    for (; bytes >= 2 * sizeof all; bytes -= 2 * sizeof all, data += 2 * sizeof all) {
+        __builtin_prefetch(data + AHEAD * sizeof(float));
+        for (int i = 0; i < 2; i++) {
+            __m256i words = _mm256_loadu_si256((const __m256i *)data + i);
+            all = _mm256_or_si256(all, _mm256_add_epi32(_mm256_and_si256(words, masks), ones));
+        }
+    }
+    uint32_t lanes[8], result = hs_plain_loops.carries(data, bytes, mask, carry);
+    _mm256_storeu_si256((__m256i *)lanes, all);
+    for (int i = 0; i < 8; i++)
+        result |= lanes[i];
+    return result;
+}
+
+const hs_loops hs_avx2_loops = {mix, sum, keep, sign_run, add_signs, encode, decode, carries};
 
 #endif

@@ -23,3 +23,6 @@ void hs_cpu_sum(float *out, const float *const *parts, int n, float divisor, siz
 /* The same for packets, which are decoded before the sum and encoded after it. */
 void hs_cpu_sum_packets(hs_coding, void *out, const void *const *parts, int n, float divisor,
                         size_t packets);
+
+/* Whether no number in these bytes is a NaN or infinite. It goes by bits, whatever the flags. */
+bool hs_cpu_is_finite(const void *data, size_t bytes, hearsay_type);

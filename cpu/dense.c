@@ -124,3 +124,14 @@ void hs_cpu_sum_packets(hs_coding coding, void *out, const void *const *parts, i
         loops->encode(&(hs_encoding){coding, (char *)out + offset, {sum, NULL, count}}, 0, count);
     }
 }
+
+/* Adding 1 to an exponent carries into the sign's place only if all its bits are set. */
+bool hs_cpu_is_finite(const void *data, size_t bytes, hearsay_type type)
+{
+    uint32_t exponents = type == HEARSAY_FLOAT32   ? 0x7f800000U
+                         : type == HEARSAY_FLOAT16 ? 0x7c007c00U
+                                                   : 0x7f807f80U;
+    uint32_t ones = exponents & ~(exponents << 1);
+    return !(hs_cpu_of(hs_cpu_fastest())->loops->carries(data, bytes, exponents, ones) &
+             (exponents + ones));
+}

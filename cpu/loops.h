@@ -25,6 +25,10 @@ typedef struct {
     /* For entries [first, end), where `first` starts a packet. */
     void (*encode)(const hs_encoding *, size_t first, size_t end);
     void (*decode)(const hs_decoding *, size_t first, size_t end);
+
+    /* The OR of (w & mask) + carry over the 32-bit words w of these bytes, at any alignment. The
+     * last word is padded with zeros. */
+    uint32_t (*carries)(const char *data, size_t bytes, uint32_t mask, uint32_t carry);
 } hs_loops;
 
 typedef struct {

@@ -106,4 +106,16 @@ static void decode(const hs_decoding *d, size_t first, size_t end)
     }
 }
 
-const hs_loops hs_plain_loops = {mix, sum, keep, sign_run, add_signs, encode, decode};
+static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint32_t carry)
+{
+    uint32_t all = 0, word, last = 0;
+    for (; bytes >= sizeof word; bytes -= sizeof word, data += sizeof word) {
+        memcpy(&word, data, sizeof word);
+        all |= (word & mask) + carry;
+    }
+    if (bytes > 0)
+        memcpy(&last, data, bytes);
+    return all | ((last & mask) + carry);
+}
+
+const hs_loops hs_plain_loops = {mix, sum, keep, sign_run, add_signs, encode, decode, carries};

@@ -3,20 +3,53 @@
 #
 #   sbatch examples/train.sbatch examples/configs/choco.ini [section.key=value...]
 #
+# With checkpoint.directory set, the job saves and stops before its time limit, on SIGUSR1 and when
+# it is pre-empted, and requeues itself until training is done.
+#
 # Options before the script's name, such as --nodes=8 or --partition=..., override those below.
 # PROGRAM names your own training program.
 #SBATCH --job-name=hearsay
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
 #SBATCH --time=00:30:00
+#SBATCH --requeue
+#SBATCH --no-kill
+#SBATCH --open-mode=append
 set -euo pipefail
 
 experiment=${1:?usage: sbatch train.sbatch FILE [section.key=value...]}
 shift
 program=${PROGRAM:-$(command -v hearsay-mlp || echo build/bin/hearsay-mlp)}
 
+export HEARSAY_SET="checkpoint.preemptible=yes ${HEARSAY_SET:-}"
 for override in "$@"; do
-  export HEARSAY_SET="${HEARSAY_SET:-} '${override//\'/\'\"\'\"\'}'"
+  HEARSAY_SET+=" '${override//\'/\'\"\'\"\'}'"
 done
-# Hearsay needs no MPI. If a rank dies, the others stay to say which.
-exec srun --mpi=none --kill-on-bad-exit=0 "$program" "$experiment"
+
+# Slurm sets this itself only from version 23.02. A job with no limit has no date.
+end=$(SLURM_TIME_FORMAT=%s squeue --noheader --jobs="$SLURM_JOB_ID" --format=%e | head -n 1) || true
+export SLURM_JOB_END_TIME=${end:-${SLURM_JOB_END_TIME:-}}
+
+# srun's status is the worst of any rank's, so it cannot tell how a run ended that lost one.
+export HEARSAY_OUTCOME=$PWD/.hearsay-outcome-$SLURM_JOB_ID
+rm -f "$HEARSAY_OUTCOME"
+
+# SIGTERM here means that the job is cancelled, or that Slurm requeues it by itself.
+ending=false
+trap 'ending=true' TERM
+trap 'scancel --signal=USR1 "$SLURM_JOB_ID"' USR1
+
+# Hearsay needs no MPI. If a rank dies, the others stay: to go on, or to say which.
+srun --mpi=none --kill-on-bad-exit=0 --wait=0 --no-kill "$program" "$experiment" &
+step=$!
+status=0
+while kill -0 "$step" 2>/dev/null; do wait "$step" || true; done
+wait "$step" || status=$?
+
+ls >/dev/null # makes NFS look again
+outcome=$(cat "$HEARSAY_OUTCOME" 2>/dev/null) || true
+rm -f "$HEARSAY_OUTCOME"
+if [[ $outcome == stopped ]] && ! $ending; then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+[[ -n $outcome && $status -ge 128 ]] || exit "$status"

@@ -34,7 +34,8 @@ typedef enum hearsay_status {
     HEARSAY_ERROR_CONFIG = -2,   /* the experiment file, an override or the launch environment */
     HEARSAY_ERROR_MISMATCH = -3, /* the ranks disagree on settings, tensors or calls */
     HEARSAY_ERROR_PEER = -4,     /* another rank is absent, dead, stalled or gone */
-    HEARSAY_ERROR_SYSTEM = -5    /* memory, files, the fabric or a device */
+    HEARSAY_ERROR_SYSTEM = -5,   /* memory, files, the fabric or a device */
+    HEARSAY_ERROR_POISON = -6    /* a rank has a NaN or an Inf, which did not leave it */
 } hearsay_status;
 
 /* Why this thread's latest failed call failed. Never NULL. */
@@ -52,18 +53,28 @@ hearsay_status hearsay_open_with(hearsay_session **session, const char *path, in
 /* Safe after any error, and with NULL. It does not touch the tensors. */
 void hearsay_close(hearsay_session *session);
 
-/* These return -1 for NULL. */
+/* These four return -1 for NULL. */
 int hearsay_rank(const hearsay_session *session);
 int hearsay_size(const hearsay_session *session);
 int64_t hearsay_steps_done(const hearsay_session *session);
 
+/* How many ranks are left, as far as this one has heard. Unless NULL, `ranks` receives them in
+ * rising order, and has room for hearsay_size. Ranks keep their numbers, and the size stays. */
+int hearsay_alive(const hearsay_session *session, int *ranks);
+
 /* ---- The model ---- */
 
-typedef enum hearsay_type { HEARSAY_FLOAT32, HEARSAY_FLOAT16, HEARSAY_BFLOAT16 } hearsay_type;
+typedef enum hearsay_type {
+    HEARSAY_FLOAT32,
+    HEARSAY_FLOAT16,
+    HEARSAY_BFLOAT16,
+    HEARSAY_BYTES /* for state of any other type */
+} hearsay_type;
 
 typedef enum hearsay_kind {
     HEARSAY_PARAMETER, /* trained, and mixed by the algorithm */
-    HEARSAY_STATISTIC  /* such as a batch-norm variance: only ever plainly averaged */
+    HEARSAY_STATISTIC, /* such as a batch-norm variance: only ever plainly averaged */
+    HEARSAY_STATE      /* this rank's own, such as a moment or a place in the data: only saved */
 } hearsay_kind;
 
 #define HEARSAY_MAX_DIMENSIONS 6
@@ -82,7 +93,7 @@ typedef struct hearsay_tensor {
     uint64_t reserved[7]; /* room for later fields; must be 0 */
 } hearsay_tensor;
 
-/* Every rank adds the same tensors in the same order, before hearsay_start. */
+/* Before hearsay_start. Every rank adds the same tensors in the same order, but for its state. */
 hearsay_status hearsay_add_tensor(hearsay_session *session, const hearsay_tensor *tensor);
 
 /* ---- GPUs ---- */
@@ -98,7 +109,8 @@ hearsay_status hearsay_set_stream(hearsay_session *session, void *stream);
 
 /* ---- Training ---- */
 
-/* Checks that all ranks agree on settings and tensors, then gives each rank 0's weights. */
+/* Checks that all ranks agree on settings and tensors. Then it loads the latest checkpoint, or if
+ * there is none, gives each rank 0's weights. */
 hearsay_status hearsay_start(hearsay_session *session);
 
 /* Once a step, when the gradients are complete. Gradient algorithms act here. */
@@ -109,6 +121,10 @@ hearsay_status hearsay_after_update(hearsay_session *session, double lr);
 
 /* Serves the others' rounds until all have arrived, then gives every rank the same model. */
 hearsay_status hearsay_finish(hearsay_session *session);
+
+/* Asks all ranks to save at one step, soon, and to return HEARSAY_STOP from hearsay_after_update or
+ * hearsay_finish. It is safe in a signal handler and on any thread, until hearsay_close. */
+void hearsay_request_stop(hearsay_session *session);
 
 /* ---- Looking at the run ----
  * Every rank that is still training makes these calls, between the same two rounds.

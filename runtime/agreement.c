@@ -12,8 +12,8 @@ static void write_manifest(const hearsay_session *h, hs_text *out)
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
         if (s->applies && !s->option->local)
             hs_append(out, "%s = %s\n", s->option->key, s->text);
+    hs_append(out, "checkpoint.directory %s\n", c->settings[HS_DIRECTORY].text ? "set" : "unset");
     hs_model_describe(&h->model, out);
-    hs_append(out, "no more than %zu tensors\n", h->model.count);
 }
 
 static hearsay_status compare(int rank, const char *mine, const char *theirs)

@@ -115,6 +115,24 @@ static hearsay_status apply_plan(hs_config *c)
     return HEARSAY_OK;
 }
 
+/* Silence would let a user believe that the run is being saved. But a batch script may make every
+ * run preemptible, and an override may take the directory away. */
+static hearsay_status apply_directory(hs_config *c)
+{
+    hs_setting *s = c->settings;
+    for (int i = HS_EVERY; i <= HS_MARGIN && !s[HS_DIRECTORY].text; i++) {
+        s[i].applies = false;
+        bool is_meant = s[i].entry && (i < HS_PREEMPTIBLE || s[i].entry->line > 0);
+        if (is_meant && !hs_ini_find(&c->ini, s[HS_DIRECTORY].option->key)) {
+            hs_set_error("checkpoint.directory is not set, so nothing would be saved");
+            return blame(c, &s[i]);
+        }
+    }
+    c->every = s[HS_EVERY].applies ? (int64_t)s[HS_EVERY].number : 0;
+    c->preemptible = s[HS_PREEMPTIBLE].applies && s[HS_PREEMPTIBLE].number != 0;
+    return HEARSAY_OK;
+}
+
 hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *const *overrides,
                               int ranks)
 {
@@ -138,7 +156,18 @@ hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *c
     if (!s[HS_METHOD].entry)
         set_number(&s[HS_METHOD], HS_TOPK); /* for an algorithm that asks for a compressor */
     HS_TRY(make_plan(c, ranks));
+    HS_TRY(apply_directory(c));
     return apply_plan(c);
+}
+
+hearsay_status hs_config_replan(hs_config *c, int ranks)
+{
+    const hs_setting *own = c->settings + HS_COMMON_OPTIONS;
+    for (int i = 0; i < c->setting_count - HS_COMMON_OPTIONS; i++)
+        if (!own[i].entry && own[i].option->derived)
+            c->plan.option[i] = NAN;
+    c->plan.ranks = c->graph.ranks = ranks;
+    return c->algorithm->declare(&c->plan);
 }
 
 void hs_config_free(hs_config *c)
@@ -151,7 +180,7 @@ void hs_config_warn(const hs_config *c, const hs_logger *logger)
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
         const hs_setting *cause =
             &c->settings[c->plan.exchange == HS_COMPRESSED ? HS_METHOD : HS_NAME];
-        if (s->entry && !s->applies)
+        if (s->entry && !s->applies && !hs_same_section(s->option->key, "checkpoint"))
             hs_log(logger, HS_WARNING, "%s: %s has no effect under %s", hs_place_of(s->entry).text,
                    s->option->key, cause->text);
     }

@@ -27,12 +27,17 @@ typedef struct {
     hs_compressor compressor; /* its method and density alone */
     bool narrow;              /* a dense round travels in that method's coding */
     int64_t overlap;          /* 0 where it does not apply */
+    int64_t every;            /* steps between checkpoints, or 0 */
+    bool preemptible;
 } hs_config;
 
 /* Reads the file, then HEARSAY_SET, then the overrides. Call hs_config_free whatever the result. */
 hearsay_status hs_config_load(hs_config *, const char *path, int count, char *const *overrides,
                               int ranks);
 void hs_config_free(hs_config *);
+
+/* Declares the plan and the graph anew for the ranks that are left. The settings stay. */
+hearsay_status hs_config_replan(hs_config *, int ranks);
 
 /* Warns of each key that is set and has no effect under this algorithm, and of a risky overlap. */
 void hs_config_warn(const hs_config *, const hs_logger *);

@@ -3,133 +3,35 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "runtime/progress.h"
 
 #include <math.h>
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
-static const double IDLE_SLEEP = 0.02;   /* of the progress thread, when no collective runs */
-static const double LONGEST_WAIT = 0.01; /* in the transport, which holds the lock */
-static const double SLOWEST_BEAT = 0.5;
-static const double FAREWELL = 1;     /* to tell the neighbours of a failure */
-static const double EXIT_CHECK = 0.2; /* between looks at the launcher's notice */
+static const double IDLE_SLEEP = 0.02; /* of the progress thread, when no collective runs */
 
 struct hs_engine {
-    hs_engine_settings settings;
-    hs_transport *transport;
-    hs_overlay *overlay;
-    hs_messenger *messenger;
-    hs_lane *lanes[HS_LANES];
-
     /* The lock guards everything here but the atomics and `seen`. */
     pthread_mutex_t lock;
     pthread_cond_t wake;
     pthread_t thread;
     bool has_thread, quitting;
     atomic_bool caller_knocks;
-    atomic_bool stopped; /* after which the verdict is constant */
 
-    double now;
-    double stirred_at;    /* when anything last finished */
-    double progressed_at; /* when data last moved */
-    bool congested;       /* the transport or a device has made something wait */
-    double next_exit_check, farewell_ends, limit;
+    hs_progress p;
+    double limit;
     char limit_cause[HS_CAUSE_BYTES];
-    hs_costs costs, seen;
+    hs_costs seen;
 };
 
-/* ---- One step ---- */
-
-static double read_clock(hs_engine *e)
+static hs_standing standing(const hs_engine *e)
 {
-    return e->now = e->transport->now(e->transport);
+    return atomic_load_explicit(&e->p.standing, memory_order_acquire);
 }
 
-static bool is_transferring(const hs_engine *e)
+static hs_overlay *overlay_of(const hs_engine *e)
 {
-    return hs_lane_is_running(e->lanes[HS_ROUND_LANE]) ||
-           hs_lane_is_running(e->lanes[HS_PLAIN_LANE]);
-}
-
-static int awaited_rank(const hs_engine *e)
-{
-    int rank = -1;
-    for (int i = 0; i < HS_LANES && rank < 0; i++)
-        rank = hs_lane_awaited(e->lanes[i]);
-    return rank;
-}
-
-static void check_exit_notice(hs_engine *e)
-{
-    if (e->now < e->next_exit_check)
-        return;
-    e->next_exit_check = e->now + EXIT_CHECK;
-    char sentence[HS_EXIT_BYTES];
-    int rank = hs_read_exit_notice(e->settings.launch, sentence);
-    if (rank >= 0)
-        hs_suspect(e->overlay, rank, "%s on %s", sentence, e->settings.network->hosts[rank]);
-}
-
-static void stop_after_farewell(hs_engine *e)
-{
-    if (!hs_overlay_verdict(e->overlay))
-        return;
-    e->farewell_ends = fmin(e->farewell_ends, e->now + FAREWELL);
-    if (hs_verdict_is_shared(e->overlay) || e->now >= e->farewell_ends) {
-        e->transport->stop(e->transport);
-        atomic_store(&e->stopped, true);
-    }
-}
-
-/* Makes this thread's error the job's failure. */
-static void condemn(hs_engine *e, hearsay_status status)
-{
-    int rank = e->transport->rank;
-    if (status == HEARSAY_ERROR_SYSTEM)
-        hs_set_error("rank %d on %s: %s", rank, e->settings.network->hosts[rank],
-                     hearsay_last_error());
-    hs_condemn(e->overlay, status, -1, "%s", hearsay_last_error());
-}
-
-/* Returns whether anything happened. */
-static bool step(hs_engine *e)
-{
-    if (atomic_load(&e->stopped))
-        return false;
-    uint64_t messages = hs_messenger_traffic(e->messenger).messages;
-    bool stirred = hs_messenger_poll(e->messenger);
-    double before = e->now, began = read_clock(e);
-    if (is_transferring(e))
-        e->costs.transfer += began - before;
-
-    bool worked = false, copying = false;
-    for (int i = 0; i < HS_LANES; i++) {
-        worked |= hs_lane_advance(e->lanes[i]);
-        copying |= hs_lane_is_copying(e->lanes[i]);
-        if (hs_lane_has_failed(e->lanes[i]) && !hs_overlay_verdict(e->overlay))
-            condemn(e, HEARSAY_ERROR_SYSTEM);
-    }
-    if (worked)
-        e->costs.mixing += read_clock(e) - began;
-    if (worked || messages != hs_messenger_traffic(e->messenger).messages)
-        e->progressed_at = e->now;
-    if (worked || stirred)
-        e->stirred_at = e->now;
-
-    hs_overlay_tick(e->overlay, e->now, awaited_rank(e));
-    check_exit_notice(e);
-    e->congested = hs_messenger_flush(e->messenger) || copying;
-    stop_after_farewell(e);
-    return worked || stirred;
-}
-
-/* The transport wakes us for a completion, but not when it has room again or a copy is done. */
-static void rest(hs_engine *e)
-{
-    double quiet = e->now - e->stirred_at;
-    double seconds = fmin(e->congested ? quiet / 8 : fmax(quiet / 8, 1e-3), LONGEST_WAIT);
-    e->transport->wait(e->transport, seconds, quiet);
+    return e->p.epoch->overlay;
 }
 
 /* ---- The progress thread ---- */
@@ -148,18 +50,29 @@ static void *keep_progress(void *engine)
 {
     hs_engine *e = engine;
     pthread_mutex_lock(&e->lock);
-    while (!e->quitting && !atomic_load(&e->stopped)) {
+    while (!e->quitting && standing(e) != HS_ENDED) {
         if (atomic_load(&e->caller_knocks)) {
             sleep_unlocked(e, IDLE_SLEEP);
-        } else if (!step(e) && !atomic_load(&e->stopped)) {
-            if (is_transferring(e) || hs_overlay_verdict(e->overlay))
-                rest(e);
+        } else if (!hs_progress_step(&e->p) && standing(e) != HS_ENDED) {
+            if (hs_progress_is_busy(&e->p))
+                hs_progress_rest(&e->p);
             else
                 sleep_unlocked(e, IDLE_SLEEP);
         }
     }
     pthread_mutex_unlock(&e->lock);
     return NULL;
+}
+
+void hs_engine_tend(hs_engine *e, double seconds)
+{
+    double until = hs_progress_clock(&e->p) + seconds;
+    while (e->p.now < until && standing(e) != HS_ENDED) {
+        bool stirred = hs_progress_step(&e->p);
+        hs_transport *transport = e->p.epoch->transport;
+        if (!stirred && e->p.now < until && standing(e) != HS_ENDED)
+            transport->wait(transport, fmin(until - e->p.now, IDLE_SLEEP), 0);
+    }
 }
 
 /* ---- The caller's side ---- */
@@ -173,77 +86,94 @@ static void enter(hs_engine *e)
 
 static hearsay_status leave(hs_engine *e, hearsay_status status)
 {
-    hs_traffic traffic = hs_messenger_traffic(e->messenger);
-    e->seen = e->costs;
-    e->seen.bytes_sent = traffic.sent;
-    e->seen.bytes_received = traffic.received;
-    bool work_remains = is_transferring(e);
+    hs_traffic traffic = hs_messenger_traffic(e->p.epoch->messenger);
+    e->seen = e->p.costs;
+    e->seen.bytes_sent += traffic.sent;
+    e->seen.bytes_received += traffic.received;
+    bool work_remains = hs_progress_is_busy(&e->p);
     pthread_mutex_unlock(&e->lock);
     if (work_remains)
         pthread_cond_signal(&e->wake);
     return status;
 }
 
+hs_costs hs_engine_costs(const hs_engine *e)
+{
+    return e->seen;
+}
+
 hearsay_status hs_engine_status(const hs_engine *e)
 {
-    if (!atomic_load_explicit(&e->stopped, memory_order_acquire))
-        return HEARSAY_OK;
-    const hs_verdict *verdict = hs_overlay_verdict(e->overlay);
-    return hs_fail((hearsay_status)verdict->status, "%s", verdict->cause);
+    hs_standing now = standing(e);
+    if (now != HS_ENDED)
+        return now == HS_RUNNING ? HEARSAY_OK : HS_REGROUPED;
+    return hs_fail((hearsay_status)e->p.failure.status, "%s", e->p.failure.cause);
 }
 
 /* `next_report` is the length of wait at which the log next says who is awaited. */
 static void mind_the_wait(hs_engine *e, double *next_report)
 {
-    double waited = e->now - e->progressed_at;
-    int rank = hs_root_of_wait(e->overlay);
-    if (e->now > e->limit)
-        hs_condemn(e->overlay, HEARSAY_ERROR_PEER, -1, "%s", e->limit_cause);
-    if (rank < 0 || hs_overlay_verdict(e->overlay))
+    const hs_engine_settings *s = &e->p.settings;
+    const hs_roster *roster = &e->p.epoch->roster;
+    double waited = e->p.now - e->p.progressed_at;
+    int place = hs_root_of_wait(overlay_of(e));
+    if (e->p.now > e->limit)
+        hs_condemn(overlay_of(e), HEARSAY_ERROR_PEER, e->p.roll ? roster->place : -1, "%s",
+                   e->limit_cause);
+    if (place < 0 || hs_overlay_verdict(overlay_of(e)))
         return;
-    const char *host = e->settings.network->hosts[rank];
-    if (waited > e->settings.stall_timeout) {
-        hs_condemn(e->overlay, HEARSAY_ERROR_PEER, rank,
-                   "rank %d on %s has kept rank %d waiting for %g s (faults.stall_timeout)", rank,
-                   host, e->transport->rank, e->settings.stall_timeout);
+    if (waited > s->stall_timeout) {
+        hs_condemn(overlay_of(e), HEARSAY_ERROR_PEER, place,
+                   "%s has kept rank %d waiting for %g s (faults.stall_timeout)",
+                   hs_who_is(roster, place).text, s->launch->rank, s->stall_timeout);
     } else if (waited > *next_report) {
-        hs_log(e->settings.logger, HS_WARNING, "waiting for rank %d on %s, for %.0f s so far", rank,
-               host, waited);
+        hs_log(s->logger, HS_WARNING, "waiting for %s, for %.0f s so far",
+               hs_who_is(roster, place).text, waited);
         *next_report *= 2;
     }
 }
 
-/* Steps until `is_done`, which wins over a failure that comes at the same time. */
-static hearsay_status drive(hs_engine *e, bool (*is_done)(const hs_engine *, const void *),
+/* Steps until `is_done`, which wins over a final failure that comes at the same time. */
+static hearsay_status drive(hs_engine *e, bool (*is_done)(const hs_epoch *, const void *),
                             const void *goal)
 {
-    double began = e->progressed_at = e->transport->now(e->transport), mixed = e->costs.mixing;
-    double next_report = 1.25 * e->settings.peer_timeout; /* a dead rank is named by then */
-    e->stirred_at = began;
-    while (!is_done(e, goal) && !atomic_load(&e->stopped)) {
-        if (step(e) || atomic_load(&e->stopped))
+    hs_progress *p = &e->p;
+    hs_transport *transport = p->epoch->transport;
+    double began = p->progressed_at = p->stirred_at = transport->now(transport);
+    double mixed = p->costs.mixing;
+    double next_report = 1.25 * p->settings.peer_timeout; /* a dead rank is named by then */
+    while (standing(e) == HS_RUNNING && !is_done(p->epoch, goal)) {
+        if (hs_progress_step(p) || standing(e) != HS_RUNNING)
             continue;
         mind_the_wait(e, &next_report);
-        rest(e);
+        hs_progress_rest(p);
     }
-    e->costs.waiting += fmax(0, e->now - began - (e->costs.mixing - mixed));
-    return is_done(e, goal) ? HEARSAY_OK : hs_engine_status(e);
+    p->costs.waiting += fmax(0, p->now - began - (p->costs.mixing - mixed));
+    bool is_same_epoch = p->epoch->name == p->noted;
+    return is_same_epoch && is_done(p->epoch, goal) ? HEARSAY_OK : hs_engine_status(e);
 }
 
-static bool never(const hs_engine *e, const void *goal)
+static bool lane_is_idle(const hs_epoch *epoch, const void *lane)
 {
-    return false;
+    return !hs_lane_is_running(epoch->lanes[*(const hs_lane_name *)lane]);
 }
 
-static bool lane_is_idle(const hs_engine *e, const void *lane)
+/* ---- Failure ---- */
+
+/* There is a verdict, which either ends this rank's part or begins a new epoch. */
+static hearsay_status await_outcome(hs_engine *e)
 {
-    return !hs_lane_is_running(lane);
+    while (standing(e) != HS_ENDED && hs_overlay_verdict(overlay_of(e)))
+        if (!hs_progress_step(&e->p) && standing(e) != HS_ENDED)
+            hs_progress_rest(&e->p);
+    return hs_engine_status(e);
 }
 
 static hearsay_status fail(hs_engine *e, hearsay_status status)
 {
-    condemn(e, status);
-    return drive(e, never, NULL);
+    e->p.goes_on = false;
+    hs_progress_condemn(&e->p, status);
+    return await_outcome(e);
 }
 
 hearsay_status hs_engine_fail(hs_engine *e, hearsay_status status)
@@ -252,12 +182,50 @@ hearsay_status hs_engine_fail(hs_engine *e, hearsay_status status)
     return leave(e, fail(e, status));
 }
 
+hearsay_status hs_engine_blame(hs_engine *e, int rank)
+{
+    enter(e);
+    int place = hs_place_of_rank(&e->p.epoch->roster, rank);
+    if (place >= 0)
+        hs_condemn(overlay_of(e), HEARSAY_ERROR_PEER, e->p.roll ? place : -1, "%s",
+                   hearsay_last_error());
+    return leave(e, await_outcome(e));
+}
+
+void hs_engine_go_on(hs_engine *e, bool goes_on)
+{
+    enter(e);
+    e->p.goes_on = goes_on && e->p.roll;
+    leave(e, HEARSAY_OK);
+}
+
+void hs_engine_limit(hs_engine *e, double seconds, const char *cause)
+{
+    enter(e);
+    e->p.goes_on = false;
+    e->limit = e->p.epoch->transport->now(e->p.epoch->transport) + seconds;
+    hs_format(e->limit_cause, sizeof e->limit_cause, "%s", cause);
+    leave(e, HEARSAY_OK);
+}
+
+hearsay_status hs_engine_rejoin(hs_engine *e, hs_roster *roster, uint64_t *name)
+{
+    enter(e);
+    if (standing(e) == HS_ENDED)
+        return leave(e, hs_engine_status(e));
+    atomic_store(&e->p.standing, HS_RUNNING);
+    *name = e->p.noted = e->p.epoch->name;
+    return leave(e, hs_roster_copy(roster, &e->p.epoch->roster));
+}
+
+/* ---- Collectives ---- */
+
 static hearsay_status start(hs_engine *e, hs_lane_name lane, const hs_collective *collective)
 {
     HS_TRY(hs_engine_status(e));
-    if (!is_transferring(e))
-        e->stirred_at = read_clock(e);
-    hearsay_status status = hs_lane_start(e->lanes[lane], collective);
+    if (!hs_progress_is_busy(&e->p))
+        e->p.stirred_at = hs_progress_clock(&e->p);
+    hearsay_status status = hs_lane_start(e->p.epoch->lanes[lane], collective);
     return status < 0 ? fail(e, status) : status;
 }
 
@@ -265,7 +233,7 @@ hearsay_status hs_engine_reserve(hs_engine *e, hs_lane_name lane, const hs_colle
 {
     enter(e);
     hearsay_status status = hs_engine_status(e);
-    return leave(e, status < 0 ? status : hs_lane_reserve(e->lanes[lane], collective));
+    return leave(e, status < 0 ? status : hs_lane_reserve(e->p.epoch->lanes[lane], collective));
 }
 
 hearsay_status hs_engine_start(hs_engine *e, hs_lane_name lane, const hs_collective *collective)
@@ -277,54 +245,67 @@ hearsay_status hs_engine_start(hs_engine *e, hs_lane_name lane, const hs_collect
 hearsay_status hs_engine_wait(hs_engine *e, hs_lane_name lane)
 {
     enter(e);
-    return leave(e, drive(e, lane_is_idle, e->lanes[lane]));
+    return leave(e, drive(e, lane_is_idle, &lane));
 }
 
 hearsay_status hs_engine_run(hs_engine *e, hs_lane_name lane, const hs_collective *collective)
 {
     enter(e);
     hearsay_status status = start(e, lane, collective);
-    return leave(e, status < 0 ? status : drive(e, lane_is_idle, e->lanes[lane]));
+    return leave(e, status < 0 ? status : drive(e, lane_is_idle, &lane));
 }
 
-static bool is_overtaken(const hs_engine *e, const hs_position *here)
+static bool met_or_overtaken(const hs_epoch *epoch, const void *position)
 {
-    hs_position furthest = hs_furthest(e->overlay);
-    return furthest.meetings == here->meetings && furthest.tick > here->tick;
-}
-
-static bool met_or_overtaken(const hs_engine *e, const void *here)
-{
-    return !hs_lane_is_running(e->lanes[HS_MEETING_LANE]) || is_overtaken(e, here);
+    const hs_position *here = position, furthest = hs_furthest(epoch->overlay);
+    return !hs_lane_is_running(epoch->lanes[HS_MEETING_LANE]) ||
+           (furthest.meetings == here->meetings && furthest.tick > here->tick);
 }
 
 hearsay_status hs_engine_attend(hs_engine *e, hs_position here, hs_position *ahead)
 {
     enter(e);
-    hs_await_meeting(e->overlay, here.meetings);
+    if (standing(e) == HS_RUNNING)
+        hs_await_meeting(overlay_of(e), here.meetings);
     hearsay_status status = drive(e, met_or_overtaken, &here);
-    *ahead = hs_lane_is_running(e->lanes[HS_MEETING_LANE]) ? hs_furthest(e->overlay) : here;
+    bool has_met = !hs_lane_is_running(e->p.epoch->lanes[HS_MEETING_LANE]);
+    *ahead = has_met ? here : hs_furthest(overlay_of(e));
     return leave(e, status);
 }
 
 void hs_engine_reach(hs_engine *e, hs_position here)
 {
     enter(e);
-    hs_reach(e->overlay, here.meetings, here.tick);
+    if (standing(e) == HS_RUNNING)
+        hs_reach(overlay_of(e), here.meetings, here.tick);
     leave(e, HEARSAY_OK);
 }
 
-void hs_engine_limit(hs_engine *e, double seconds, const char *cause)
+/* ---- Stopping together ---- */
+
+void hs_engine_wish_to_stop(hs_engine *e)
+{
+    atomic_store(&e->p.wants_to_stop, true);
+}
+
+bool hs_engine_pass(hs_engine *e, int64_t step)
+{
+    const atomic_bool *signalled = e->p.settings.signalled;
+    atomic_store(&e->p.step, step);
+    return atomic_load(&e->p.wants_to_stop) || (signalled && atomic_load(signalled));
+}
+
+static bool stop_is_agreed(const hs_epoch *epoch, const void *unused)
+{
+    return epoch->is_stopping && !hs_lane_is_running(epoch->lanes[HS_STOP_LANE]);
+}
+
+hearsay_status hs_engine_await_stop(hs_engine *e, int64_t *step)
 {
     enter(e);
-    e->limit = e->transport->now(e->transport) + seconds;
-    hs_format(e->limit_cause, sizeof e->limit_cause, "%s", cause);
-    leave(e, HEARSAY_OK);
-}
-
-hs_costs hs_engine_costs(const hs_engine *e)
-{
-    return e->seen;
+    hearsay_status status = drive(e, stop_is_agreed, NULL);
+    *step = status == HEARSAY_OK ? e->p.epoch->stop_step : 0;
+    return leave(e, status);
 }
 
 /* ---- Opening and closing ---- */
@@ -334,11 +315,7 @@ hearsay_status hs_engine_open(hs_engine **opened, const hs_engine_settings *sett
     hs_engine *e = *opened = hs_allocate(1, sizeof *e, "the engine");
     if (!e)
         return HEARSAY_ERROR_SYSTEM;
-    const hs_network *network = settings->network;
-    e->settings = *settings;
-    e->transport = network->transport;
-    e->farewell_ends = e->limit = INFINITY;
-    e->stirred_at = read_clock(e);
+    e->limit = INFINITY;
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -346,16 +323,12 @@ hearsay_status hs_engine_open(hs_engine **opened, const hs_engine_settings *sett
     pthread_condattr_destroy(&monotonic);
     pthread_mutex_init(&e->lock, NULL);
 
-    double beat = fmin(fmin(settings->peer_timeout, settings->stall_timeout) / 8, SLOWEST_BEAT);
-    hs_overlay_settings overlay = {
-        {network->secret[0], network->secret[1]}, settings->peer_timeout, network->hosts, beat};
-    HS_TRY(hs_overlay_open(&e->overlay, e->transport, &overlay));
-    e->messenger = hs_overlay_messenger(e->overlay);
-    for (int i = 0; i < HS_LANES; i++)
-        HS_TRY(hs_lane_open(&e->lanes[i], e->transport, e->messenger, i));
-    if (e->transport->size > 1)
+    HS_TRY(hs_progress_open(&e->p, settings));
+    bool needs_thread =
+        !settings->is_tended && (settings->launch->size > 1 || isfinite(settings->stop_at));
+    if (needs_thread)
         HS_TRY(hs_start_thread(&e->thread, "hearsay", keep_progress, e));
-    e->has_thread = e->transport->size > 1;
+    e->has_thread = needs_thread;
     return HEARSAY_OK;
 }
 
@@ -370,11 +343,7 @@ void hs_engine_close(hs_engine *e)
         pthread_mutex_unlock(&e->lock);
         pthread_join(e->thread, NULL);
     }
-    if (!atomic_load(&e->stopped))
-        e->transport->stop(e->transport);
-    for (int i = 0; i < HS_LANES; i++)
-        hs_lane_close(e->lanes[i]);
-    hs_overlay_close(e->overlay);
+    hs_progress_close(&e->p);
     pthread_cond_destroy(&e->wake);
     pthread_mutex_destroy(&e->lock);
     free(e);

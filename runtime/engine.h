@@ -1,27 +1,36 @@
 /* The engine owns all waiting.
  *
- * One step of it polls the network, advances the collectives and minds the heartbeats. A caller
- * that waits takes the steps itself, with no hand-over. At all other times the progress thread
- * takes them, so a rank that computes stays alive and its background round goes on.
+ * A caller that waits takes the steps of progress.h itself, with no hand-over. At all other times
+ * the progress thread takes them, so a rank that computes stays alive and its background round
+ * goes on.
  *
- * A failure is final and the same for the job. By the time a call returns one, the neighbours have
- * been told and the transport has stopped, so nothing writes to the user's memory any more.
+ * A failure is final. By the time a call returns one, the neighbours have been told and the
+ * transport has stopped, so nothing writes to the user's memory any more. But where the job goes on
+ * without a rank, the engine drops every collective and regroups with the others by itself. Calls
+ * then return HS_REGROUPED until the caller has taken note.
  */
 #pragma once
 
 #include "base/log.h"
-#include "transport/collective.h"
+#include "runtime/epoch.h"
 #include "transport/network.h"
-#include "transport/overlay.h"
 
-/* In the order in which a wait is blamed on them. */
-typedef enum { HS_ROUND_LANE, HS_PLAIN_LANE, HS_MEETING_LANE } hs_lane_name;
+#include <stdatomic.h>
+
+/* It never reaches the program. */
+#define HS_REGROUPED ((hearsay_status)-7)
 
 typedef struct {
-    const hs_network *network;
+    hs_network *network; /* whose transport the engine takes over */
     const hs_launch *launch;
     const hs_logger *logger;
     double peer_timeout, stall_timeout;
+
+    /* Two more ways to wish for a stop: a flag, or NULL; and a time on the transport's clock. */
+    const atomic_bool *signalled;
+    double stop_at;
+
+    bool is_tended; /* by hs_engine_tend, in place of a thread */
 } hs_engine_settings;
 
 typedef struct hs_engine hs_engine;
@@ -30,11 +39,32 @@ typedef struct hs_engine hs_engine;
 hearsay_status hs_engine_open(hs_engine **, const hs_engine_settings *);
 void hs_engine_close(hs_engine *);
 
-/* The job's failure, if there is one. It takes no lock and makes no system call. */
+/* Does the progress thread's work for that long. */
+void hs_engine_tend(hs_engine *, double seconds);
+
+/* ---- Failure ---- */
+
+/* The failure, if there is one. It takes no lock and makes no system call. */
 hearsay_status hs_engine_status(const hs_engine *);
 
-/* Makes this thread's error the job's failure, unless there is one, and returns the failure. */
+/* Makes this thread's error the failure, unless there is one, and returns the failure. The others
+ * may go on if it is this rank's own: a system error or poison. */
 hearsay_status hs_engine_fail(hs_engine *, hearsay_status);
+
+/* The same for a fault of that rank's, without which the others may go on. */
+hearsay_status hs_engine_blame(hs_engine *, int rank);
+
+/* Whether to go on after a loss from now on, if the network has a line. At first it does not. */
+void hs_engine_go_on(hs_engine *, bool);
+
+/* From now on this rank does not go on, and a wait that lasts until `seconds` from now fails with
+ * `cause`. */
+void hs_engine_limit(hs_engine *, double seconds, const char *cause);
+
+/* Takes note of the latest epoch. The roster is a copy, as by hs_roster_copy. */
+hearsay_status hs_engine_rejoin(hs_engine *, hs_roster *, uint64_t *name);
+
+/* ---- Collectives ---- */
 
 /* Allocates now what a collective on this idle lane will need. */
 hearsay_status hs_engine_reserve(hs_engine *, hs_lane_name, const hs_collective *);
@@ -55,8 +85,21 @@ hearsay_status hs_engine_attend(hs_engine *, hs_position here, hs_position *ahea
 /* Tells the ranks that attend a meeting, if any do, that this one begins a round. */
 void hs_engine_reach(hs_engine *, hs_position here);
 
-/* From now on a wait that lasts until `seconds` from now fails with `cause`. */
-void hs_engine_limit(hs_engine *, double seconds, const char *cause);
+/* ---- Stopping together ----
+ * Once any rank wishes it, each engine offers the step after its caller's, and all take the latest.
+ * Callers have no part in that, since one may be waiting in a round for another that has stopped.
+ */
+
+/* Safe in a signal handler, and on any thread. */
+void hs_engine_wish_to_stop(hs_engine *);
+
+/* The caller is about to complete this step. Returns whether it must then ask for the stop's step.
+ * It takes no lock and makes no system call. */
+bool hs_engine_pass(hs_engine *, int64_t step);
+
+hearsay_status hs_engine_await_stop(hs_engine *, int64_t *step);
+
+/* ---- Costs ---- */
 
 /* Totals since the start. `transfer` is the time for which collectives other than meetings ran,
  * and `waiting` the time for which the caller was blocked. Neither includes `mixing`. */

@@ -11,41 +11,50 @@ static const char *const calls[] = {
     [HS_TO_EVALUATE] = "hearsay_begin_evaluation",
     [HS_TO_AVERAGE] = "hearsay_average",
     [HS_TO_FINISH] = "hearsay_finish",
+    [HS_TO_STOP] = "hearsay_after_update",
     [HS_TO_CONFIRM] = "hearsay_finish",
     [HS_TO_CLOSE] = "hearsay_close",
 };
 
-static bool go_together(hs_call a, hs_call b)
+static hs_call lower(hs_call a, hs_call b)
 {
-    if (a.errand != HS_TO_FINISH && b.errand != HS_TO_FINISH)
-        return a.errand == b.errand && a.count == b.count;
-    int other = a.errand == HS_TO_FINISH ? b.errand : a.errand;
-    return other == HS_TO_FINISH || other == HS_TO_EVALUATE || other == HS_TO_AVERAGE;
+    return b.rank < 0 || (a.rank >= 0 && a.rank < b.rank) ? a : b;
 }
 
-/* Each part is one rank's own record. */
+static void add_callers(hs_meeting *all, const hs_meeting *more)
+{
+    if (all->callers == 0) {
+        all->first = more->first;
+        all->earliest = more->earliest;
+        memcpy(all->values, more->values, sizeof all->values);
+        return;
+    }
+    hs_call first = lower(all->first, more->first);
+    if (all->first.errand != more->first.errand || all->first.count != more->first.count)
+        all->dissent =
+            lower(all->dissent, first.rank == all->first.rank ? more->first : all->first);
+    all->first = first;
+    if (more->earliest.tick < all->earliest.tick)
+        all->earliest = more->earliest;
+    for (int j = 0; j < HS_MEETING_VALUES; j++)
+        all->values[j] += more->values[j];
+}
+
+/* Each part is the record of one rank, or of a branch of the tree. */
 static void fold(const void *unused, hs_fold f)
 {
-    const void *const *parts = f.parts;
-    int n = f.n;
-    hs_meeting all = *(const hs_meeting *)parts[0];
-    for (int i = 1; i < n; i++) {
-        const hs_meeting *one = parts[i];
-        if (one->latest.tick > all.latest.tick)
-            all.latest = one->latest;
-        if (one->callers == 0)
-            continue;
-        if (all.callers == 0)
-            all.first = one->first;
-        if (all.callers == 0 || one->earliest.tick < all.earliest.tick)
-            all.earliest = one->earliest;
-        for (int j = 0; j < HS_MEETING_VALUES; j++)
-            all.values[j] = all.callers > 0 ? all.values[j] + one->values[j] : one->values[j];
-        all.callers++;
+    hs_meeting all = *(const hs_meeting *)f.parts[0];
+    for (int i = 1; i < f.n; i++) {
+        const hs_meeting *more = f.parts[i];
+        if (more->callers > 0)
+            add_callers(&all, more);
+        if (more->latest.tick > all.latest.tick)
+            all.latest = more->latest;
+        all.dissent = lower(all.dissent, more->dissent);
+        all.finisher = lower(all.finisher, more->finisher);
+        all.callers += more->callers;
+        all.stoppers += more->stoppers;
     }
-    for (int i = n - 1; i >= 0; i--)
-        if (!go_together(all.first, ((const hs_meeting *)parts[i])->first))
-            all.dissent = ((const hs_meeting *)parts[i])->first;
     *(hs_meeting *)f.out = all;
 }
 
@@ -54,7 +63,7 @@ static hearsay_status fail_for_leaver(hearsay_session *h, hs_call leaver)
     hs_set_error("rank %d on %s called hearsay_close after step %" PRId64
                  ", while the others still needed it",
                  leaver.rank, h->network.hosts[leaver.rank], leaver.tick / 2);
-    return HEARSAY_ERROR_PEER;
+    return hs_engine_blame(h->engine, leaver.rank);
 }
 
 static hearsay_status fail_for_dissent(hearsay_session *h, hs_call a, hs_call b)
@@ -84,46 +93,62 @@ static hearsay_status fail_for_overtaking(hearsay_session *h, hs_call waiting, i
     return HEARSAY_ERROR_MISMATCH;
 }
 
-static hearsay_status serve_until(hearsay_session *h, int64_t tick)
-{
-    while (h->next_round <= tick)
-        HS_TRY(hs_play_round(h, true));
-    return HEARSAY_OK;
-}
-
 static hearsay_status attend(hearsay_session *h, hs_call mine)
 {
-    for (;;) {
-        hs_position here = {h->meetings, h->served, mine.rank}, ahead;
+    for (hs_position here = {h->meetings, h->served}, ahead;; here.tick = ahead.tick) {
         HS_TRY(hs_engine_attend(h->engine, here, &ahead));
         if (ahead.tick == here.tick)
             return HEARSAY_OK;
-        if (mine.errand != HS_TO_FINISH)
-            return fail_for_overtaking(h, mine, ahead.rank);
-        HS_TRY(serve_until(h, ahead.tick));
+        if (mine.errand == HS_TO_FINISH)
+            HS_TRY(hs_serve_until(h, ahead.tick));
+        else if (mine.errand == HS_TO_CLOSE || hs_next_round(&h->rounds, h->served) <= ahead.tick)
+            return fail_for_overtaking(h, mine, hs_rank_at(&h->roster, ahead.rank));
     }
+}
+
+static hearsay_status check_calls(hearsay_session *h, const hs_meeting *m)
+{
+    bool is_shared = m->first.errand == HS_TO_EVALUATE || m->first.errand == HS_TO_AVERAGE;
+    if (m->dissent.rank >= 0)
+        return fail_for_dissent(h, m->first, m->dissent);
+    if (m->callers > 0 && !is_shared && m->finisher.rank >= 0)
+        return fail_for_dissent(h, m->first, m->finisher);
+    if (m->callers > 0 && !is_shared && m->stoppers > 0)
+        return fail_for_dissent(h, m->first, m->latest);
+    if (m->callers > 0 && is_shared && h->phase & (HS_TRAINING | HS_EVALUATING) &&
+        hs_next_round(&h->rounds, m->earliest.tick) <= m->latest.tick)
+        return fail_for_overtaking(h, m->earliest, m->latest.rank);
+    return HEARSAY_OK;
+}
+
+static hearsay_status hold(hearsay_session *h, hs_call mine, const double *values, size_t room)
+{
+    static const hs_call nobody = {.rank = -1};
+    bool finishes = mine.errand == HS_TO_FINISH, stops = mine.errand == HS_TO_STOP;
+    hs_meeting *m = &h->attending;
+    HS_TRY(hs_engine_status(h->engine));
+    *m = (hs_meeting){mine, nobody, finishes ? mine : nobody, mine, mine, !finishes && !stops,
+                      stops};
+    if (room > 0)
+        memcpy(m->values, values, room * sizeof *values);
+    hs_collective all = {HS_ALLREDUCE, m, 1, sizeof *m, .fold = fold, .sparing = HS_BY_TREE};
+    HS_TRY(hs_engine_start(h->engine, HS_MEETING_LANE, &all));
+    HS_TRY(attend(h, mine));
+    HS_TRY(check_calls(h, m));
+    h->meeting = *m;
+    h->meetings++;
+    h->stop_delay += m->callers > 0 && m->stoppers > 0;
+    return HEARSAY_OK;
 }
 
 hearsay_status hs_meet(hearsay_session *h, hs_errand errand, size_t count, const double *values,
                        size_t room)
 {
-    HS_TRY(hs_engine_status(h->engine));
-    hs_meeting *m = &h->meeting;
-    hs_call mine = {errand, h->launch.rank, (int64_t)count, h->tick};
-    *m = (hs_meeting){mine, {.rank = -1}, mine, mine, .callers = errand != HS_TO_FINISH};
-    if (room > 0)
-        memcpy(m->values, values, room * sizeof *values);
-    hs_collective all = {HS_ALLREDUCE, m, 1, sizeof *m, .fold = fold};
-    HS_TRY(hs_engine_start(h->engine, HS_MEETING_LANE, &all));
-    HS_TRY(attend(h, mine));
-
-    if (m->dissent.rank >= 0)
-        return fail_for_dissent(h, m->first, m->dissent);
-    if (m->callers > 0 && (h->phase == HS_TRAINING || h->phase == HS_EVALUATING) &&
-        errand != HS_TO_CLOSE && hs_next_round(&h->rounds, m->earliest.tick) <= m->latest.tick)
-        return fail_for_overtaking(h, m->earliest, m->latest.rank);
-    if (errand == HS_TO_FINISH)
-        HS_TRY(serve_until(h, m->latest.tick));
-    h->meetings++;
+    do {
+        if (!h->has_met_already)
+            HS_TRY(
+                hold(h, (hs_call){errand, h->launch.rank, (int64_t)count, h->tick}, values, room));
+        h->has_met_already = false;
+    } while (h->meeting.callers > 0 && h->meeting.stoppers > 0 && errand != HS_TO_STOP);
     return HEARSAY_OK;
 }

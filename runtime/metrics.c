@@ -1,6 +1,7 @@
 #include "runtime/metrics.h"
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "runtime/model.h"
 
 #include <errno.h>
@@ -8,33 +9,25 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 /* ---- Files ---- */
 
 /* The first run has the folder itself, and later ones run-2, run-3 and so on within it. */
-static int create(const char *output, int number, const char *name, int flags, char path[PATH_MAX])
+static hs_path folder_of(const hs_config *config, int number)
 {
-    int length = number <= 1 ? hs_format(path, PATH_MAX, "%s/%s", output, name)
-                             : hs_format(path, PATH_MAX, "%s/run-%d/%s", output, number, name);
-    if (length >= PATH_MAX) {
-        errno = ENAMETOOLONG;
-        return -1;
-    }
-    int obstacle = 0;
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (mkdir(path, 0777) != 0 && errno != EEXIST && errno != ENOENT)
-            obstacle = errno;
-        *slash = '/';
-    }
-    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666);
-    if (file < 0 && errno == ENOENT && obstacle)
-        errno = obstacle;
-    return file;
+    const char *output = config->settings[HS_OUTPUT].text;
+    return number <= 1 ? hs_path_of("%s", output) : hs_path_of("%s/run-%d", output, number);
+}
+
+static int create(const hs_config *config, int number, const char *name, int flags, hs_path *path)
+{
+    hs_path folder = folder_of(config, number);
+    *path = hs_path_of("%s/%s", folder.text, name);
+    return hs_make_folder(folder.text) ? open(path->text, O_CREAT | O_CLOEXEC | flags, 0666) : -1;
 }
 
 static hearsay_status cannot_write(const char *path)
@@ -46,14 +39,16 @@ static hearsay_status cannot_write(const char *path)
 hearsay_status hs_claim_output(const hs_config *config, const hs_logger *logger, int *number)
 {
     const char *output = config->settings[HS_OUTPUT].text;
-    char path[PATH_MAX];
+    hs_path path = hs_path_of("%s/config.ini", folder_of(config, *number).text);
+    if (*number > 0 && access(path.text, F_OK) == 0)
+        return HEARSAY_OK;
     int file;
     *number = 0;
     do
-        file = create(output, ++*number, "config.ini", O_EXCL, path);
+        file = create(config, ++*number, "config.ini", O_WRONLY | O_EXCL, &path);
     while (file < 0 && errno == EEXIST);
     if (file < 0)
-        return cannot_write(path);
+        return cannot_write(path.text);
     if (*number > 1)
         hs_log(logger, HS_INFO, "%s holds an earlier run, so this one goes to %s/run-%d", output,
                output, *number);
@@ -62,7 +57,7 @@ hearsay_status hs_claim_output(const hs_config *config, const hs_logger *logger,
     hearsay_status status = hs_text_status(&text);
     bool written = dprintf(file, "%s", hs_text_string(&text)) >= 0;
     if (close(file) != 0 || !written)
-        status = cannot_write(path);
+        status = cannot_write(path.text);
     hs_text_free(&text);
     return status;
 }
@@ -72,82 +67,111 @@ void hs_metrics_close(hs_metrics *m)
     if (m->is_open)
         close(m->file);
     m->is_open = false;
+    hs_text_free(&m->line);
+    hs_text_free(&m->recorded);
+}
+
+/* ---- Going on from an earlier attempt ---- */
+
+static double field(const char *line, const char *name)
+{
+    char key[48], number[32];
+    const char *at = hs_format(key, sizeof key, ",\"%s\":", name) > 0 ? strstr(line, key) : NULL;
+    at = at ? at + strlen(key) : "";
+    double value = 0;
+    hs_format(number, sizeof number, "%.*s", (int)strcspn(at, ",}"), at);
+    hs_parse_real(number, &value);
+    return value;
+}
+
+static bool is_record(const char *line, const char *kind)
+{
+    static const char OPENING[] = "{\"record\":\"";
+    return strncmp(line, OPENING, strlen(OPENING)) == 0 &&
+           strncmp(line + strlen(OPENING), kind, strlen(kind)) == 0;
+}
+
+/* So that the finish has the totals of all attempts. */
+static void carry_costs(hs_metrics *m, const char *line)
+{
+    hs_costs *c = &m->at_start;
+    m->rounds = (int64_t)field(line, "rounds");
+    c->bytes_sent -= (uint64_t)field(line, "bytes_sent");
+    c->bytes_received -= (uint64_t)field(line, "bytes_received");
+    c->gpu.down -= (uint64_t)field(line, "bytes_from_gpu");
+    c->gpu.up -= (uint64_t)field(line, "bytes_to_gpu");
+    c->compression -= field(line, "compression_seconds");
+    c->transfer -= field(line, "transfer_seconds");
+    c->waiting -= field(line, "waiting_seconds");
+    c->mixing -= field(line, "mixing_seconds");
+}
+
+/* A scalar of that very step may have come before the save or after it, so the program may or may
+ * not log it again. It stays, and is noted. */
+static bool rewind_to(hs_metrics *m, const char *path, int64_t step)
+{
+    FILE *file = fopen(path, "re");
+    char *line = NULL;
+    size_t room = 0;
+    off_t kept = 0;
+    double seconds = 0;
+    for (ssize_t length; file && (length = getline(&line, &room, file)) > 0; kept += length) {
+        if (line[length - 1] != '\n' || is_record(line, "finish") ||
+            field(line, "step") > (double)step)
+            break;
+        seconds = fmax(seconds, field(line, "seconds"));
+        if (is_record(line, "round"))
+            carry_costs(m, line);
+        if (is_record(line, "scalar") && field(line, "step") == (double)step)
+            hs_append(&m->recorded, "%s", line);
+    }
+    free(line);
+    m->began -= seconds;
+    m->resumed_at = step;
+    return file && fclose(file) == 0 && ftruncate(m->file, kept) == 0;
 }
 
 /* ---- Records ---- */
 
-/* One write for each line: a killed run loses nothing, and a forked child repeats nothing. */
+/* Ends the line that has been begun, if any. One write for each line: a killed run loses nothing,
+ * and a forked child repeats nothing. */
 HS_PRINTF(2) static void write_line(hs_metrics *m, const char *format, ...)
 {
-    if (!m->is_open)
-        return;
-    char line[4096];
     va_list arguments;
     va_start(arguments, format);
-    int length = hs_vformat(line, sizeof line, format, arguments);
+    hs_vappend(&m->line, format, arguments);
     va_end(arguments);
+    size_t length = m->line.length;
+    m->line.length = 0;
     errno = ENOSPC; /* what a short write means */
-    if (write(m->file, line, hs_min((size_t)length, sizeof line)) != length) {
+    if (m->line.failed || write(m->file, m->line.data, length) != (ssize_t)length) {
         hs_log(m->logger, HS_WARNING, "metrics end here: cannot write them (%s)", strerror(errno));
         hs_metrics_close(m);
     }
 }
 
-/* The length of the UTF-8 character at `at`, or 0 if there is none. */
-static size_t character_length(const unsigned char *at)
-{
-    if (*at < 0x80)
-        return 1;
-    size_t length = *at < 0xc2 || *at > 0xf4 ? 0 : *at < 0xe0 ? 2 : *at < 0xf0 ? 3 : 4;
-    for (size_t i = 1; i < length; i++)
-        if ((at[i] & 0xc0) != 0x80)
-            return 0;
-    bool overlong = (*at == 0xe0 && at[1] < 0xa0) || (*at == 0xf0 && at[1] < 0x90);
-    bool unassignable = (*at == 0xed && at[1] > 0x9f) || (*at == 0xf4 && at[1] > 0x8f);
-    return overlong || unassignable ? 0 : length;
-}
-
-typedef struct {
-    char text[6 * HS_MAX_NAME + 1];
-    bool whole; /* it was UTF-8, and not too long */
-} escaped;
-
-static escaped escape(const char *text)
-{
-    escaped out = {"", false};
-    const unsigned char *at = (const unsigned char *)text;
-    for (char *to = out.text; *at;) {
-        size_t length = character_length(at);
-        if (length == 0 || (const char *)at + length > text + HS_MAX_NAME)
-            return out;
-        if (*at < ' ' || *at == '"' || *at == '\\')
-            to += hs_format(to, 7, "\\u%04x", *at);
-        else
-            to = mempcpy(to, at, length);
-        at += length;
-    }
-    out.whole = true;
-    return out;
-}
-
 hearsay_status hs_metrics_open(hs_metrics *m, const hs_config *config, const hs_network *network,
-                               const hs_logger *logger, int number, size_t parameters,
-                               hs_costs costs)
+                               const hs_logger *logger, hs_run run, hs_costs costs)
 {
-    int rank = network->transport->rank;
-    char name[32], path[PATH_MAX];
-    hs_format(name, sizeof name, "metrics.%d.jsonl", rank);
-    int file = create(config->settings[HS_OUTPUT].text, number, name, O_APPEND, path);
+    hs_path path;
+    int file = create(config, run.number, hs_path_of("metrics.%d.jsonl", run.rank).text,
+                      O_WRONLY | O_APPEND, &path);
     if (file < 0)
-        return cannot_write(path);
+        return cannot_write(path.text);
     *m = (hs_metrics){true, file, logger, hs_now(), .at_start = costs, .before = costs};
-    write_line(m,
-               "{\"record\":\"start\",\"format\":\"hearsay-metrics\",\"version\":%d,\"rank\":%d,"
-               "\"ranks\":%d,\"host\":\"%s\",\"provider\":\"%s\",\"algorithm\":\"%s\","
-               "\"parameters\":%zu,\"unix_time\":%lld}\n",
-               HS_METRICS_VERSION, rank, network->transport->size,
-               escape(network->hosts[rank]).text, escape(network->provider).text,
-               config->settings[HS_NAME].text, parameters, (long long)time(NULL));
+    if (run.step > 0 && !rewind_to(m, path.text, run.step))
+        return cannot_write(path.text);
+    if (run.step > 0 && lseek(file, 0, SEEK_END) > 0)
+        hs_append(&m->line, "{\"record\":\"resume\",\"from_step\":%" PRId64, run.step);
+    else
+        hs_append(&m->line, "{\"record\":\"start\",\"format\":\"hearsay-metrics\",\"version\":%d",
+                  HS_METRICS_VERSION);
+    hs_append(&m->line, ",\"rank\":%d,\"ranks\":%d,\"host\":", run.rank, run.ranks);
+    hs_append_json(&m->line, network->hosts[run.rank]);
+    hs_append(&m->line, ",\"provider\":");
+    hs_append_json(&m->line, network->provider);
+    write_line(m, ",\"algorithm\":\"%s\",\"parameters\":%zu,\"unix_time\":%lld}\n",
+               config->settings[HS_NAME].text, run.parameters, (long long)time(NULL));
     return HEARSAY_OK;
 }
 
@@ -181,18 +205,23 @@ void hs_record_finish(hs_metrics *m, int64_t step, hs_costs costs)
 
 hearsay_status hs_record_scalar(hs_metrics *m, int64_t step, const char *name, double value)
 {
-    escaped key = escape(name);
-    if (!key.whole || !*name)
+    if (!*name || strlen(name) > HS_MAX_NAME || !hs_is_utf8(name))
         return hs_fail(HEARSAY_ERROR_USAGE, "a scalar's name must be 1 to %d bytes of UTF-8",
                        HS_MAX_NAME);
     if (!m->is_open)
         return HEARSAY_OK;
+    hs_append(&m->line, "{\"record\":\"scalar\",\"step\":%" PRId64 ",\"seconds\":%.6f", step,
+              hs_now() - m->began);
+    size_t name_at = m->line.length;
+    hs_append(&m->line, ",\"name\":");
+    hs_append_json(&m->line, name);
+    if (step == m->resumed_at && !m->line.failed &&
+        strstr(hs_text_string(&m->recorded), m->line.data + name_at)) {
+        m->line.length = 0;
+        return HEARSAY_OK;
+    }
     /* JSON has no such numbers, and these strings are what float() and Number() read. */
     const char *special = isnan(value) ? "\"NaN\"" : value > 0 ? "\"Infinity\"" : "\"-Infinity\"";
-    write_line(m,
-               "{\"record\":\"scalar\",\"step\":%" PRId64
-               ",\"seconds\":%.6f,\"name\":\"%s\",\"value\":%s}\n",
-               step, hs_now() - m->began, key.text,
-               isfinite(value) ? hs_print_real(value).text : special);
+    write_line(m, ",\"value\":%s}\n", isfinite(value) ? hs_print_real(value).text : special);
     return HEARSAY_OK;
 }

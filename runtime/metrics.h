@@ -14,13 +14,23 @@ typedef struct {
     double began;
     int64_t rounds;
     hs_costs at_start, before;
+    hs_text line;
+    int64_t resumed_at;
+    hs_text recorded; /* the scalars of that step, by an earlier attempt */
 } hs_metrics;
 
-/* Rank 0 writes the resolved configuration where no earlier run has, and so numbers this run. */
+/* Rank 0 writes the resolved configuration where no earlier run has, and so numbers this run. One
+ * that resumes keeps its `number` if that output is there. */
 hearsay_status hs_claim_output(const hs_config *, const hs_logger *, int *number);
 
+typedef struct {
+    int number, rank, ranks;
+    size_t parameters;
+    int64_t step; /* from which it goes on; later records are dropped */
+} hs_run;
+
 hearsay_status hs_metrics_open(hs_metrics *, const hs_config *, const hs_network *,
-                               const hs_logger *, int number, size_t parameters, hs_costs);
+                               const hs_logger *, hs_run, hs_costs);
 void hs_metrics_close(hs_metrics *);
 
 /* Costs are totals. A file that cannot be written draws one warning, and training goes on. */

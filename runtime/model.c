@@ -34,7 +34,7 @@ static const char *const array_names[ARRAYS] = {"data", "gradient", "master copy
 static extent extent_of(const hearsay_tensor *t, int array)
 {
     const char *begin = (const void *[]){t->data, t->grad, t->master}[array];
-    size_t width = array == ARRAYS - 1 ? sizeof(float) : hs_width(t->type);
+    size_t width = array == ARRAYS - 1 ? sizeof(float) : hs_element_bytes(t->type);
     return (extent){begin, begin ? begin + t->count * width : NULL, t->name};
 }
 
@@ -46,13 +46,21 @@ static hearsay_status refuse(const hearsay_tensor *t, const char *why)
 static hearsay_status check_name(const hs_model *model, const char *name)
 {
     size_t length = name ? strnlen(name, HS_MAX_NAME + 1) : 0;
-    bool printable = length > 0 && length <= HS_MAX_NAME;
+    bool printable = length > 0 && length <= HS_MAX_NAME && hs_is_utf8(name);
     for (size_t i = 0; printable && i < length; i++)
         printable = (unsigned char)name[i] >= ' ';
     if (!printable)
-        return hs_fail(HEARSAY_ERROR_USAGE,
-                       "tensor %zu needs a name of 1 to %d bytes, with no control characters",
-                       model->count, HS_MAX_NAME);
+        return hs_fail(
+            HEARSAY_ERROR_USAGE,
+            "tensor %zu needs a name of 1 to %d bytes of UTF-8, with no control characters",
+            model->count, HS_MAX_NAME);
+    if (strncmp(name, HS_OWN_PREFIX, strlen(HS_OWN_PREFIX)) == 0 ||
+        strcmp(name, "__metadata__") == 0)
+        return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' has a name that checkpoints reserve",
+                       name);
+    if (model->count == HS_MAX_TENSORS)
+        return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' is past the limit of %d tensors", name,
+                       HS_MAX_TENSORS);
     if (tfind(name, &model->names, by_name))
         return hs_fail(HEARSAY_ERROR_USAGE, "duplicate name: tensor '%s' has been added already",
                        name);
@@ -73,7 +81,7 @@ static hearsay_status check_fields(const hearsay_tensor *t)
     for (size_t i = 0; i < HS_COUNT(t->reserved); i++)
         if (t->reserved[i] != 0)
             return refuse(t, "sets a reserved field: zero the struct first, or update Hearsay");
-    if ((unsigned)t->type > HEARSAY_BFLOAT16 || (unsigned)t->kind > HEARSAY_STATISTIC)
+    if ((unsigned)t->type > HEARSAY_BYTES || (unsigned)t->kind > HEARSAY_STATE)
         return refuse(t, "has a type or a kind that does not exist");
     if (t->count > (size_t)1 << 48)
         return refuse(t, "has a count that is negative or larger than any memory");
@@ -81,6 +89,10 @@ static hearsay_status check_fields(const hearsay_tensor *t)
         return refuse(t, "has elements, but its data is NULL");
     if (t->kind == HEARSAY_STATISTIC && t->grad)
         return refuse(t, "is a statistic, so it cannot have a gradient");
+    if (t->kind == HEARSAY_STATE && (t->grad || t->master))
+        return refuse(t, "is state, so it cannot have a gradient or a master copy");
+    if (t->kind != HEARSAY_STATE && t->type == HEARSAY_BYTES)
+        return refuse(t, "is of bytes, so its kind must be HEARSAY_STATE");
     if (t->master && t->type == HEARSAY_FLOAT32)
         return refuse(t, "has a master copy, but is float32 itself: set its type");
     if (!shape_fits(t))
@@ -187,9 +199,11 @@ hearsay_status hs_model_add(hs_model *model, const hearsay_tensor *t)
 void hs_model_describe(const hs_model *model, hs_text *out)
 {
     static const char *const types[] = {"float32", "fp16", "bf16"};
-    for (size_t i = 0; i < model->count; i++) {
-        const hearsay_tensor *t = &model->tensors[i];
-        hs_append(out, "tensor %zu '%s' (%zu %s", i, t->name, t->count, types[t->type]);
+    size_t described = 0;
+    for (const hearsay_tensor *t = model->tensors; t < model->tensors + model->count; t++) {
+        if (t->kind == HEARSAY_STATE)
+            continue;
+        hs_append(out, "tensor %zu '%s' (%zu %s", described++, t->name, t->count, types[t->type]);
         for (int j = 0; j < HEARSAY_MAX_DIMENSIONS && t->shape[j]; j++)
             hs_append(out, "%s%zu", j ? "x" : ", shape ", t->shape[j]);
         hs_append(out, "%s%s)\n", t->master && t->count > 0 ? ", with a master copy" : "",
@@ -197,6 +211,7 @@ void hs_model_describe(const hs_model *model, hs_text *out)
                   : t->grad || t->count == 0   ? ""
                                                : ", no gradient");
     }
+    hs_append(out, "no more than %zu tensors\n", described);
 }
 
 /* ---- Vectors ---- */
@@ -233,6 +248,7 @@ static hearsay_status lay_out(hs_vector *v, hs_model *model,
     size_t n = 0;
     for (size_t i = 0; i < model->count; i++) {
         members[n] = part_of(&model->tensors[i]);
+        members[n].name = model->tensors[i].name;
         n += members[n].count > 0;
     }
     hearsay_status status = hs_vector_open(v, &model->store, members, n, what);
@@ -246,7 +262,7 @@ hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradient
     enum { LARGE = 1 << 21 };
     size_t count = 0;
     for (size_t i = 0; i < model->count; i++)
-        count += model->tensors[i].count;
+        count += model->tensors[i].kind == HEARSAY_STATE ? 0 : model->tensors[i].count;
     HS_TRY(hs_cpu_open(&model->store.cpu, count >= LARGE && !model->on_gpu ? threads : 1, LARGE));
     if (model->on_gpu)
         HS_TRY(hs_gpu_open(&model->store.gpu, model->gpu));
@@ -254,6 +270,7 @@ hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradient
     HS_TRY(lay_out(&model->statistics, model, statistic, "the flattened statistics"));
     if (with_gradients)
         HS_TRY(lay_out(&model->gradients, model, gradient, "the flattened gradients"));
+    model->gradients.is_gradient = true;
     return HEARSAY_OK;
 }
 

@@ -4,7 +4,15 @@
 #include "base/text.h"
 #include "runtime/vector.h"
 
-enum { HS_MAX_NAME = 255 };
+enum { HS_MAX_NAME = 255, HS_MAX_TENSORS = 250000 };
+
+/* Names that begin so are for what Hearsay adds to a checkpoint. */
+#define HS_OWN_PREFIX "hearsay/"
+
+static inline size_t hs_element_bytes(hearsay_type type)
+{
+    return type == HEARSAY_BYTES ? 1 : hs_width(type);
+}
 
 /* Starts zeroed. */
 typedef struct {
@@ -23,7 +31,7 @@ hearsay_status hs_model_add(hs_model *, const hearsay_tensor *);
 /* Opens the GPU, if one is in use, and makes the vectors. The store tells of a want of memory. */
 hearsay_status hs_model_lay_out(hs_model *, int threads, bool with_gradients);
 
-/* A line for each tensor, with all that ranks must agree on. */
+/* A line for each tensor that is not state, with all that ranks must agree on. */
 void hs_model_describe(const hs_model *, hs_text *);
 
 void hs_model_free(hs_model *);

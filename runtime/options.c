@@ -8,7 +8,8 @@
 #include <string.h>
 
 static const char *const scopes[] = {[HS_WHOLE_MODEL] = "model", [HS_EACH_TENSOR] = "tensor", NULL};
-static const char *const reactions[] = {"stop", NULL};
+static const char *const reactions[] = {
+    [HS_ALL_STOP] = "stop", [HS_OTHERS_CONTINUE] = "continue", NULL};
 static const char *const levels[] = {
     [HS_QUIET] = "quiet", [HS_WARNING] = "warning", [HS_INFO] = "info", NULL};
 
@@ -44,7 +45,25 @@ const hs_option hs_common_options[HS_COMMON_OPTIONS] = {
                           .help = "Seconds that `hearsay_open` waits for the other ranks.",
                           .local = true},
     [HS_ON_FAILURE] = {"faults.on_failure", HS_CHOICE, .choices = reactions, .fallback = "stop",
-                       .help = "What the other ranks do when one fails."},
+                       .help =
+                           "What the other ranks do when one fails. Only a majority may continue."},
+    [HS_LOSS_SCALING] = {"faults.loss_scaling", HS_SWITCH, .fallback = "no",
+                         .help = "Whether gradients may hold a NaN or an Inf, because the program "
+                                 "then skips the update."},
+    [HS_DIRECTORY] =
+        {"checkpoint.directory", HS_TEXT, .derived = "nothing is saved",
+         .help = "A folder that all ranks share. A run resumes from its latest checkpoint.",
+         .local = true},
+    [HS_EVERY] = {"checkpoint.every", HS_WHOLE, "[0, 1e15]", .fallback = "1000",
+                  .help = "Steps from one checkpoint to the next. With 0 a run saves only when it "
+                          "stops or finishes."},
+    [HS_KEEP] = {"checkpoint.keep", HS_WHOLE, "[1, 1e9]", .fallback = "3",
+                 .help = "How many of the latest checkpoints are kept."},
+    [HS_PREEMPTIBLE] = {"checkpoint.preemptible", HS_SWITCH, .fallback = "no",
+                        .help = "Whether SIGTERM, SIGUSR1 and the approach of Slurm's time limit "
+                                "make all ranks save and stop. It needs a directory."},
+    [HS_MARGIN] = {"checkpoint.margin", HS_REAL, "[0, 1e9]", .fallback = "60",
+                   .help = "Seconds before Slurm's time limit at which a preemptible run stops."},
     [HS_SEED] = {"run.seed", HS_WHOLE, "[0, 9e15]", .fallback = "1",
                  .help = "The run's seed, for the program to read."},
     [HS_THREADS] = {"run.threads", HS_WHOLE, "[1, 1e6]",

@@ -18,6 +18,12 @@ enum {
     HS_STALL_TIMEOUT,
     HS_START_TIMEOUT,
     HS_ON_FAILURE,
+    HS_LOSS_SCALING,
+    HS_DIRECTORY,
+    HS_EVERY,
+    HS_KEEP,
+    HS_PREEMPTIBLE,
+    HS_MARGIN,
     HS_SEED,
     HS_THREADS,
     HS_OUTPUT,
@@ -26,6 +32,7 @@ enum {
 };
 
 enum { HS_WHOLE_MODEL, HS_EACH_TENSOR };
+enum { HS_ALL_STOP, HS_OTHERS_CONTINUE };
 
 extern const hs_option hs_common_options[HS_COMMON_OPTIONS];
 

@@ -6,27 +6,32 @@ static void read_tensors(hs_rounds *r, const hs_vector *v)
 {
     double began = hs_now();
     hs_vector_read(v);
-    r->mixing_seconds += hs_now() - began;
+    r->rule.mixing_seconds += hs_now() - began;
 }
 
 static hearsay_status write_tensors(hs_rounds *r, const hs_vector *v)
 {
     double began = hs_now();
     hearsay_status status = hs_vector_write(v);
-    r->mixing_seconds += hs_now() - began;
+    r->rule.mixing_seconds += hs_now() - began;
     return status;
 }
 
 /* ---- Plain collectives on the user's tensors ---- */
 
-static hs_collective plain(const hs_vector *v, hs_exchange exchange)
+/* Where rounds go by a graph, no rank needs room for all the others, so a rare mean takes none. */
+static hs_collective mean_of(const hs_rounds *r, hs_wire *wire)
 {
-    return hs_wire_collective(&(hs_wire){v->device, v->flat, v->count}, exchange);
+    hs_collective c = hs_wire_collective(wire, HS_MEAN);
+    c.sparing = hs_uses_graph(&r->config->plan) ? HS_BY_CHAIN : HS_LAVISH;
+    return c;
 }
 
-static hs_collective broadcast_of(const hs_vector *v)
+static hs_collective broadcast_of(hs_wire *wire)
 {
-    return (hs_collective){HS_BROADCAST, v->flat, v->count, sizeof(float), .device = v->device};
+    hs_collective c = hs_wire_collective(wire, HS_MEAN);
+    c.pattern = HS_BROADCAST;
+    return c;
 }
 
 static hearsay_status run_on(hs_rounds *r, const hs_vector *v, hs_collective c, bool absent)
@@ -39,9 +44,9 @@ static hearsay_status run_on(hs_rounds *r, const hs_vector *v, hs_collective c, 
     return write_tensors(r, v);
 }
 
-static hearsay_status average(hs_rounds *r, const hs_vector *v, bool absent)
+static hearsay_status average_parameters(hs_rounds *r, bool absent)
 {
-    return run_on(r, v, plain(v, HS_MEAN), absent);
+    return run_on(r, &r->model->parameters, mean_of(r, &r->parameters), absent);
 }
 
 static void pack_gradients(void *wire, size_t first, size_t count)
@@ -76,8 +81,9 @@ static void merge_statistics(void *self, size_t first, size_t count, void *const
 static hs_collective statistics_mean(hs_rounds *r)
 {
     if (!hs_uses_graph(&r->config->plan))
-        return plain(&r->model->statistics, HS_MEAN);
-    hs_collective c = hs_with_neighbours(&r->rule, plain(&r->model->statistics, HS_NEIGHBOURS));
+        return mean_of(r, &r->statistics);
+    hs_collective c =
+        hs_with_neighbours(&r->rule, hs_wire_collective(&r->statistics, HS_NEIGHBOURS));
     c.self = r;
     c.merge = merge_statistics;
     return c;
@@ -90,7 +96,7 @@ static void mix(hs_rounds *r, const hs_mix *mixes, int n)
     const hs_vector *x = &r->model->parameters;
     double began = hs_now();
     x->device->mix(x->device, mixes, n, x->count);
-    r->mixing_seconds += hs_now() - began;
+    r->rule.mixing_seconds += hs_now() - began;
 }
 
 /* One pass lands the round in flight, or takes the copies for the next, or does both. */
@@ -107,8 +113,7 @@ static hearsay_status overlap(hs_rounds *r, bool lands, bool departs)
 
 /* ---- When rounds happen ---- */
 
-/* With no round on the model, a rank that takes no more steps falls behind the others for good. */
-static bool goes_stale(const hs_rounds *r)
+bool hs_goes_stale(const hs_rounds *r)
 {
     return r->config->plan.exchange == HS_NOTHING;
 }
@@ -129,8 +134,10 @@ int64_t hs_next_round(const hs_rounds *r, int64_t tick)
             gradient_steps = r->config->plan.gradient_steps;
     int64_t gradient_step = (tick + 1) / 2 + 1;
     int64_t gradient = gradient_step <= gradient_steps ? 2 * gradient_step - 1 : INT64_MAX;
-    if (goes_stale(r))
-        return gradient_steps > 0 && r->model->statistics.count > 0 ? tick + 1 : gradient;
+    if (hs_goes_stale(r) && gradient_steps > 0 && r->model->statistics.count > 0)
+        return tick + 1;
+    if (hs_goes_stale(r))
+        return r->mending_tick > tick ? earlier(gradient, r->mending_tick) : gradient;
     int64_t begun = steps / period * period, landing = begun + r->config->overlap;
     return earlier(gradient, 2 * (begun > 0 && landing > steps ? landing : begun + period));
 }
@@ -146,31 +153,43 @@ hearsay_status hs_run_round(hs_rounds *r, int64_t tick, double lr, bool finished
     bool background = r->config->plan.background, departs = !hs_only_lands(r, tick);
     if (tick % 2 == 1)
         return run_on(r, &m->gradients, gradient_mean(r), finished);
-    if (goes_stale(r))
+    if (tick == r->mending_tick)
+        HS_TRY(average_parameters(r, finished));
+    if (hs_goes_stale(r))
         return run_on(r, &m->statistics, statistics_mean(r), finished);
     if (background || r->in_flight)
         HS_TRY(hs_rule_complete(&r->rule));
     if (departs)
         HS_TRY(run_on(r, &m->statistics, statistics_mean(r), false));
+    r->rule.whole.lr = lr;
     if (r->config->overlap > 0) {
-        HS_TRY(overlap(r, r->in_flight, departs));
-        r->in_flight = departs;
-        return departs ? hs_rule_run(&r->rule, lr, true) : HEARSAY_OK;
+        if (r->in_flight || departs)
+            HS_TRY(overlap(r, r->in_flight, departs));
+        r->in_flight = r->unlaunched = departs;
+        return HEARSAY_OK;
     }
     read_tensors(r, &m->parameters);
-    HS_TRY(hs_rule_run(&r->rule, lr, background));
+    if (background)
+        hs_rule_send(&r->rule);
+    else
+        HS_TRY(hs_rule_run(&r->rule, false));
+    r->unlaunched = background;
     return write_tensors(r, &m->parameters);
+}
+
+hearsay_status hs_launch_round(hs_rounds *r)
+{
+    bool launches = r->unlaunched;
+    r->unlaunched = false;
+    return launches ? hs_rule_run(&r->rule, true) : HEARSAY_OK;
 }
 
 /* ---- The model as a whole ---- */
 
-hearsay_status hs_rounds_start(hs_rounds *r)
+hearsay_status hs_share_model(hs_rounds *r)
 {
-    hs_model *m = r->model;
-    HS_TRY(run_on(r, &m->parameters, broadcast_of(&m->parameters), false));
-    HS_TRY(run_on(r, &m->statistics, broadcast_of(&m->statistics), false));
-    hs_rule_start(&r->rule, m->parameters.flat);
-    return hs_store_wait(&m->store);
+    HS_TRY(run_on(r, &r->model->parameters, broadcast_of(&r->parameters), false));
+    return run_on(r, &r->model->statistics, broadcast_of(&r->statistics), false);
 }
 
 /* The round stays in flight, and lands again on the model that an evaluation restores. */
@@ -179,8 +198,9 @@ hearsay_status hs_take_mean_model(hs_rounds *r, bool behind)
     HS_TRY(hs_rule_complete(&r->rule));
     if (r->in_flight)
         HS_TRY(overlap(r, true, false));
-    HS_TRY(average(r, &r->model->parameters, behind && goes_stale(r)));
-    return average(r, &r->model->statistics, behind && goes_stale(r));
+    bool absent = behind && hs_goes_stale(r);
+    HS_TRY(average_parameters(r, absent));
+    return run_on(r, &r->model->statistics, mean_of(r, &r->statistics), absent);
 }
 
 hearsay_status hs_save_own_model(hs_rounds *r)
@@ -203,7 +223,7 @@ hs_costs hs_rounds_costs(const hs_rounds *r)
     if (gpu)
         costs.gpu = gpu->bridge->crossings(gpu);
     costs.compression = r->rule.compression_seconds;
-    costs.mixing += r->mixing_seconds + r->rule.mixing_seconds;
+    costs.mixing += r->rule.mixing_seconds;
     return costs;
 }
 
@@ -212,34 +232,52 @@ hs_costs hs_rounds_costs(const hs_rounds *r)
 /* So that no round allocates, and a want of memory shows at the start. */
 static hearsay_status reserve_lanes(hs_rounds *r)
 {
-    hs_model *m = r->model;
-    const hs_collective all[] = {broadcast_of(&m->parameters),
-                                 broadcast_of(&m->statistics),
-                                 plain(&m->parameters, HS_MEAN),
-                                 plain(&m->statistics, HS_MEAN),
+    const hs_collective all[] = {broadcast_of(&r->parameters),
+                                 broadcast_of(&r->statistics),
+                                 mean_of(r, &r->parameters),
+                                 mean_of(r, &r->statistics),
                                  gradient_mean(r),
                                  statistics_mean(r)};
     for (size_t i = 0; i < HS_COUNT(all); i++)
-        HS_TRY(hs_engine_reserve(r->engine, HS_PLAIN_LANE, &all[i]));
+        if (all[i].count > 0)
+            HS_TRY(hs_engine_reserve(r->engine, HS_PLAIN_LANE, &all[i]));
     hs_collective round = hs_rule_collective(&r->rule);
-    return goes_stale(r) ? HEARSAY_OK : hs_engine_reserve(r->engine, HS_ROUND_LANE, &round);
+    return hs_goes_stale(r) ? HEARSAY_OK : hs_engine_reserve(r->engine, HS_ROUND_LANE, &round);
+}
+
+hearsay_status hs_rounds_repair(hs_rounds *r, int64_t tick)
+{
+    r->in_flight = r->unlaunched = false;
+    if (hs_goes_stale(r) && r->config->plan.gradient_steps > 0)
+        r->mending_tick = tick / 2 * 2 + 2;
+    HS_TRY(hs_rule_connect(&r->rule));
+    HS_TRY(hs_store_status(&r->model->store, r->config->settings[HS_NAME].text));
+    HS_TRY(reserve_lanes(r));
+    return hs_rule_repair(&r->rule);
 }
 
 hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *engine,
-                              hs_model *model, int rank)
+                              hs_model *model, const hs_roster *roster)
 {
     const hs_vector *x = &model->parameters, *grad = &model->gradients;
-    *r = (hs_rounds){config, engine, model, .gradients = {grad->device, grad->flat, grad->count}};
+    *r = (hs_rounds){config,
+                     engine,
+                     model,
+                     .parameters = hs_wire_for(x, x->flat),
+                     .statistics = hs_wire_for(&model->statistics, model->statistics.flat),
+                     .gradients = hs_wire_for(grad, grad->flat)};
+    if (config->settings[HS_LOSS_SCALING].number != 0)
+        r->gradients.guarded = NULL;
     float *worked_on = x->flat;
     if (config->overlap > 0) {
         size_t bytes = x->count * sizeof(float);
         r->snapshot = hs_store_take(&model->store, x->device, bytes, "a snapshot for the overlap");
         worked_on = hs_store_take(&model->store, x->device, bytes, "a snapshot for the overlap");
     }
-    if (config->narrow && goes_stale(r))
+    if (config->narrow && hs_goes_stale(r))
         hs_wire_narrow(&r->gradients, &model->store, hs_coding_of(config->compressor.method),
                        HS_MEAN, HS_NO_BASE, NULL);
-    HS_TRY(hs_rule_open(&r->rule, config, engine, model, worked_on, rank));
+    HS_TRY(hs_rule_open(&r->rule, config, engine, model, worked_on, roster));
     HS_TRY(hs_store_status(&model->store, config->settings[HS_NAME].text));
     return reserve_lanes(r);
 }

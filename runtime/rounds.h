@@ -14,21 +14,27 @@ typedef struct {
     hs_model *model;
 
     hs_rule rule;
-    hs_wire gradients;
+    hs_wire parameters, statistics, gradients; /* for plain means */
 
     float *snapshot;                        /* of x when the overlapped round began */
     bool in_flight;                         /* that round has yet to land */
+    bool unlaunched;                        /* see hs_launch_round */
+    int64_t mending_tick;                   /* see hs_rounds_repair; or 0 */
     float *own_parameters, *own_statistics; /* during an evaluation */
-    double mixing_seconds;
 } hs_rounds;
 
 /* Allocates all that the rounds will need. The model is laid out already. */
-hearsay_status hs_rounds_open(hs_rounds *, const hs_config *, hs_engine *, hs_model *, int rank);
+hearsay_status hs_rounds_open(hs_rounds *, const hs_config *, hs_engine *, hs_model *,
+                              const hs_roster *);
 /* Close the engine first. */
 void hs_rounds_close(hs_rounds *);
 
-/* Gives every rank the model of rank 0, and starts the state from it. */
-hearsay_status hs_rounds_start(hs_rounds *);
+/* Gives every rank the model of the first. */
+hearsay_status hs_share_model(hs_rounds *);
+
+/* After a change of members and of the plan: drops the round in flight, and repairs the state. No
+ * rank is beyond `tick`. Models that ought to be equal are averaged at the next step after that. */
+hearsay_status hs_rounds_repair(hs_rounds *, int64_t tick);
 
 /* The first tick after `tick` at which a round begins or lands, or INT64_MAX. */
 int64_t hs_next_round(const hs_rounds *, int64_t tick);
@@ -39,11 +45,19 @@ bool hs_only_lands(const hs_rounds *, int64_t tick);
 /* A rank that is `finished` has taken its last step, and serves the others. */
 hearsay_status hs_run_round(hs_rounds *, int64_t tick, double lr, bool finished);
 
+/* A round that is to go on behind training is only made ready by that, and this sets it going. A
+ * checkpoint in between holds the transfer, and need not wait for it. */
+hearsay_status hs_launch_round(hs_rounds *);
+
+/* With no round on the model, a rank that takes no more steps falls behind the others for good. */
+bool hs_goes_stale(const hs_rounds *);
+
 /* Applies the round in flight, then replaces the model by the ranks' mean. A rank that is `behind`
  * has taken fewer steps than another. */
 hearsay_status hs_take_mean_model(hs_rounds *, bool behind);
 
 hearsay_status hs_save_own_model(hs_rounds *);
+/* It does nothing if none is saved. */
 hearsay_status hs_restore_own_model(hs_rounds *);
 
 hs_costs hs_rounds_costs(const hs_rounds *);

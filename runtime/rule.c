@@ -1,6 +1,7 @@
 #include "runtime/rule.h"
 
 #include "base/clock.h"
+#include "runtime/poison.h"
 
 #include <stdlib.h>
 
@@ -55,13 +56,33 @@ hs_collective hs_with_neighbours(const hs_rule *r, hs_collective c)
     return c;
 }
 
+/* A message travels in words, so that no stripe ends within a number. */
+enum { WORD = 8 };
+
+static hearsay_status inspect_message(void *self, const void *stripe, size_t first, size_t count)
+{
+    hs_rule *r = self;
+    size_t end = (first + count) * WORD;
+    if (first == 0)
+        r->next_part = r->next_part_at = 0;
+    for (size_t at = r->next_part_at; at < end; r->next_part++, r->next_part_at = at) {
+        hs_span span = hs_numbers_of_part(&r->compressor, r->next_part, &at);
+        if (!hs_span_is_finite(span, stripe, first * WORD, count * WORD))
+            return hs_name_poison(r->parameters, r->whole.x, 0);
+        if (at > end)
+            break;
+    }
+    return HEARSAY_OK;
+}
+
 hs_collective hs_rule_collective(hs_rule *r)
 {
     hs_exchange exchange = r->config->plan.exchange;
     if (exchange == HS_COMPRESSED)
-        return hs_with_neighbours(r, (hs_collective){HS_EXCHANGE, r->whole.message,
-                                                     r->message_bytes, 1, .device = r->whole.device,
-                                                     .into = r->messages});
+        return hs_with_neighbours(
+            r, (hs_collective){HS_EXCHANGE, r->whole.message, r->message_bytes / WORD, WORD,
+                               .device = r->whole.device, .inspect = inspect_message,
+                               .inspector = r, .into = r->messages});
     hs_collective c = hs_wire_collective(&r->wire, exchange);
     c.self = r;
     c.prepare = send_range;
@@ -79,22 +100,24 @@ static hearsay_status merge_messages(hs_rule *r)
         hs_receive_message(&r->compressor, r->messages[j], r->damaged);
         HS_TRY(device->copy(device, &damaged, r->damaged, sizeof damaged));
         if (damaged)
-            return hs_fail(HEARSAY_ERROR_PEER, "rank %d sent a damaged message", r->neighbours[j]);
+            return hs_fail(HEARSAY_ERROR_PEER, "rank %d sent a damaged message",
+                           hs_rank_at(r->roster, r->neighbours[j]));
     }
     timed(&r->mixing_seconds, r->config->algorithm->merge, &r->whole);
     r->unmerged = false;
     return HEARSAY_OK;
 }
 
-hearsay_status hs_rule_run(hs_rule *r, double lr, bool behind)
+void hs_rule_send(hs_rule *r)
 {
-    const hs_plan *plan = &r->config->plan;
-    r->whole.lr = lr;
-    r->unmerged = plan->exchange == HS_COMPRESSED;
-    if (plan->exchange == HS_COMPRESSED)
+    timed(&r->mixing_seconds, r->config->algorithm->send, &r->whole);
+}
+
+hearsay_status hs_rule_run(hs_rule *r, bool behind)
+{
+    r->unmerged = r->config->plan.exchange == HS_COMPRESSED;
+    if (r->unmerged)
         timed(&r->compression_seconds, r->config->algorithm->send, &r->whole);
-    else if (plan->background) /* x is the user's again when this returns */
-        timed(&r->mixing_seconds, r->config->algorithm->send, &r->whole);
     hs_collective c = hs_rule_collective(r);
     if (behind)
         return hs_engine_start(r->engine, HS_ROUND_LANE, &c);
@@ -108,7 +131,7 @@ hearsay_status hs_rule_complete(hs_rule *r)
     return merge_messages(r);
 }
 
-/* ---- Opening and closing ---- */
+/* ---- Starting, and starting again ---- */
 
 void hs_rule_start(hs_rule *r, const float *model)
 {
@@ -121,21 +144,67 @@ void hs_rule_start(hs_rule *r, const float *model)
         device->copy(device, r->wire.base, model, bytes);
 }
 
-static hearsay_status find_neighbours(hs_rule *r, int rank)
+static hearsay_status share(hs_rule *r, float *vector)
 {
-    hs_graph graph = r->config->graph;
-    int degree = hs_neighbours(graph, rank, NULL);
-    r->neighbours = hs_allocate((size_t)degree, sizeof *r->neighbours, "the graph");
-    r->weights = hs_allocate((size_t)degree, sizeof *r->weights, "the graph");
-    if (!r->neighbours || !r->weights)
-        return HEARSAY_ERROR_SYSTEM;
-    hs_neighbours(graph, rank, r->neighbours);
-    for (int j = 0; j < degree; j++)
-        r->weights[j] = hs_edge_weight(graph, rank, r->neighbours[j]);
-    r->whole.degree = degree;
-    r->whole.weight = r->weights;
+    hs_collective c = {HS_BROADCAST, vector, r->whole.count, sizeof(float),
+                       .device = r->whole.device};
+    return hs_engine_run(r->engine, HS_PLAIN_LANE, &c);
+}
+
+hearsay_status hs_rule_repair(hs_rule *r)
+{
+    for (int i = 0; i < HS_MAX_STATE; i++)
+        if (r->config->plan.state[i].shared)
+            HS_TRY(share(r, r->whole.state[i]));
+    if (r->wire.keeps_base)
+        HS_TRY(share(r, r->wire.base));
+    timed(&r->mixing_seconds, r->config->algorithm->repair, &r->whole);
     return HEARSAY_OK;
 }
+
+static void *take(hs_rule *r, size_t bytes, const char *what)
+{
+    return hs_store_take(r->store, r->whole.device, bytes, what);
+}
+
+/* A loss can raise a rank's degree, as when a star's hub dies. */
+static hearsay_status make_room_for_messages(hs_rule *r, int degree)
+{
+    if (r->messages && degree <= r->message_count)
+        return HEARSAY_OK;
+    void **messages = hs_allocate((size_t)degree, sizeof *messages, "compressed messages");
+    if (!messages)
+        return HEARSAY_ERROR_SYSTEM;
+    for (int j = 0; j < degree; j++)
+        messages[j] = r->messages && j < r->message_count
+                          ? r->messages[j]
+                          : take(r, hs_message_room(&r->compressor), "a compressed message");
+    free(r->messages);
+    r->whole.received = r->messages = messages;
+    r->message_count = degree;
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_rule_connect(hs_rule *r)
+{
+    r->unmerged = false;
+    if (!hs_uses_graph(&r->config->plan))
+        return HEARSAY_OK;
+    hs_graph graph = r->config->graph;
+    int place = r->roster->place, degree = r->whole.degree = hs_neighbours(graph, place, NULL);
+    free(r->neighbours);
+    free(r->weights);
+    r->neighbours = hs_allocate((size_t)degree, sizeof *r->neighbours, "the graph");
+    r->whole.weight = r->weights = hs_allocate((size_t)degree, sizeof *r->weights, "the graph");
+    if (!r->neighbours || !r->weights)
+        return HEARSAY_ERROR_SYSTEM;
+    hs_neighbours(graph, place, r->neighbours);
+    for (int j = 0; j < degree; j++)
+        r->weights[j] = hs_edge_weight(graph, place, r->neighbours[j]);
+    return r->whole.compressor ? make_room_for_messages(r, degree) : HEARSAY_OK;
+}
+
+/* ---- Opening and closing ---- */
 
 static hearsay_status cut_into_parts(hs_rule *r, const hs_model *model)
 {
@@ -155,50 +224,38 @@ static hearsay_status cut_into_parts(hs_rule *r, const hs_model *model)
     return HEARSAY_OK;
 }
 
-static void *take(hs_rule *r, size_t bytes, const char *what)
-{
-    return hs_store_take(r->store, r->whole.device, bytes, what);
-}
-
 static hearsay_status prepare_compression(hs_rule *r, const hs_model *model)
 {
     r->compressor = r->config->compressor;
     r->compressor.device = r->whole.device;
     HS_TRY(cut_into_parts(r, model));
     r->message_bytes = hs_message_bytes(&r->compressor);
-    r->messages = hs_allocate((size_t)r->whole.degree, sizeof(void *), "compressed messages");
-    if (!r->messages)
-        return HEARSAY_ERROR_SYSTEM;
     r->compressor.scratch = take(r, hs_scratch_bytes(&r->compressor), "scratch");
     r->damaged = take(r, sizeof *r->damaged, "scratch");
     r->whole.message = take(r, hs_message_room(&r->compressor), "a compressed message");
-    for (int j = 0; j < r->whole.degree; j++)
-        r->messages[j] = take(r, hs_message_room(&r->compressor), "a compressed message");
     r->whole.compressor = &r->compressor;
-    r->whole.received = r->messages;
-    return HEARSAY_OK;
+    return hs_rule_connect(r);
 }
 
 hearsay_status hs_rule_open(hs_rule *r, const hs_config *config, hs_engine *engine, hs_model *model,
-                            float *x, int rank)
+                            float *x, const hs_roster *roster)
 {
     const hs_plan *plan = &config->plan;
     size_t count = model->parameters.count;
     hs_device *device = model->parameters.device;
-    *r = (hs_rule){config, engine, &model->store,
-                   .whole = {count, x, .option = plan->option, .device = device}};
+    *r = (hs_rule){config,        engine,
+                   &model->store, &model->parameters,
+                   roster,        .whole = {count, x, .option = plan->option, .device = device}};
     for (int i = 0; i < HS_MAX_STATE && plan->state[i].name; i++)
         r->whole.state[i] = take(r, count * sizeof(float), "the algorithm's state");
-    if (hs_uses_graph(plan))
-        HS_TRY(find_neighbours(r, rank));
     if (plan->exchange == HS_COMPRESSED)
         return prepare_compression(r, model);
-    r->wire = (hs_wire){device, plan->travels == HS_X ? x : r->whole.state[plan->travels], count};
+    r->wire = hs_wire_for(r->parameters, plan->travels == HS_X ? x : r->whole.state[plan->travels]);
     r->whole.coding = hs_coding_of(config->compressor.method);
     if (config->narrow && plan->exchange != HS_NOTHING)
         hs_wire_narrow(&r->wire, r->store, r->whole.coding, plan->exchange, plan->base,
                        r->whole.state[0]);
-    return HEARSAY_OK;
+    return hs_rule_connect(r);
 }
 
 void hs_rule_close(hs_rule *r)

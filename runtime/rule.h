@@ -12,6 +12,8 @@ typedef struct {
     const hs_config *config;
     hs_engine *engine;
     hs_store *store;
+    const hs_vector *parameters;
+    const hs_roster *roster;
 
     hs_round whole; /* the view of the whole model */
     hs_wire wire;
@@ -21,9 +23,11 @@ typedef struct {
     hs_compressor compressor;
     size_t *parts;
     size_t message_bytes;
-    void **messages;   /* from each neighbour */
-    uint32_t *damaged; /* on the device */
-    bool unmerged;     /* the messages of the latest round */
+    void **messages; /* from each neighbour */
+    int message_count;
+    uint32_t *damaged;              /* on the device */
+    bool unmerged;                  /* the messages of the latest round */
+    size_t next_part, next_part_at; /* of this rank's own, to inspect */
 
     double compression_seconds, mixing_seconds;
 } hs_rule;
@@ -31,11 +35,17 @@ typedef struct {
 /* `x` is what its rounds work on: the flat parameters, or a copy of them. The store tells of a want
  * of memory. */
 hearsay_status hs_rule_open(hs_rule *, const hs_config *, hs_engine *, hs_model *, float *x,
-                            int rank);
+                            const hs_roster *);
 void hs_rule_close(hs_rule *);
 
 /* Starts the state from the model that all ranks hold. */
 void hs_rule_start(hs_rule *, const float *model);
+
+/* Takes the neighbours from the graph as it now is, and drops the round under way. */
+hearsay_status hs_rule_connect(hs_rule *);
+
+/* Gives all ranks the first one's shared state, and has the algorithm repair the rest. */
+hearsay_status hs_rule_repair(hs_rule *);
 
 /* What a round sends. */
 hs_collective hs_rule_collective(hs_rule *);
@@ -43,9 +53,12 @@ hs_collective hs_rule_collective(hs_rule *);
 /* Makes an exchange one with this rank's neighbours. */
 hs_collective hs_with_neighbours(const hs_rule *, hs_collective);
 
+/* A background round's work on x, which comes before hs_rule_run. */
+void hs_rule_send(hs_rule *);
+
 /* Runs a round to its end, or begins one that goes on behind training. Unless the plan is a
  * background one, that leaves x to the round until it has been completed. */
-hearsay_status hs_rule_run(hs_rule *, double lr, bool behind);
+hearsay_status hs_rule_run(hs_rule *, bool behind);
 
 /* Waits for the round that was begun, if it is not complete already. */
 hearsay_status hs_rule_complete(hs_rule *);

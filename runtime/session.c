@@ -1,6 +1,8 @@
 /* A session's life: opening, adding tensors, and closing. */
 #include "runtime/session.h"
 
+#include "runtime/preemption.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -17,7 +19,7 @@ hearsay_status hs_check_call(const hearsay_session *h, const char *call, int pha
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the session is NULL", call);
     if (h->phase & phases)
         return HEARSAY_OK;
-    const char *when = "after hearsay_finish";
+    const char *when = h->phase == HS_STOPPED ? "after HEARSAY_STOP" : "after hearsay_finish";
     if (h->phase == HS_ADDING)
         when = "before hearsay_start";
     else if (phases == HS_ADDING)
@@ -29,37 +31,86 @@ hearsay_status hs_check_call(const hearsay_session *h, const char *call, int pha
     return hs_fail(HEARSAY_ERROR_USAGE, "%s was called %s", call, when);
 }
 
+static hearsay_status open_network(hearsay_session *h)
+{
+    const hs_setting *s = h->config.settings;
+    bool goes_on = s[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE;
+    hs_network_settings network = {s[HS_PROVIDER].text, s[HS_INTERFACE].text,
+                                   s[HS_START_TIMEOUT].number, &h->logger,
+                                   .line_timeout = goes_on ? s[HS_PEER_TIMEOUT].number : 0};
+    if (h->catches_signals)
+        hs_defer_signals(true);
+    hearsay_status status = hs_network_open(&h->network, &h->launch, &network);
+    if (h->catches_signals)
+        hs_defer_signals(false);
+    return status;
+}
+
+/* `simulated` is a network, or NULL. */
 static hearsay_status open_session(hearsay_session *h, const char *path, int count,
-                                   char *const *overrides)
+                                   char *const *overrides, const hs_network *simulated)
 {
     h->phase = HS_ADDING;
-    h->next_round = INT64_MAX;
+    h->next_event = INT64_MAX;
     h->process = getpid();
-    HS_TRY(hs_read_launch(&h->launch));
+    h->is_simulated = simulated != NULL;
+    if (simulated) {
+        h->network = *simulated;
+        h->launch = (hs_launch){simulated->transport->rank, simulated->transport->size};
+    } else {
+        HS_TRY(hs_read_launch(&h->launch));
+    }
     HS_TRY(hs_config_load(&h->config, path, count, overrides, h->launch.size));
     const hs_setting *s = h->config.settings;
     h->logger = (hs_logger){(hs_level)s[HS_LOG].number, h->launch.rank};
     if (h->launch.rank == 0)
         hs_config_warn(&h->config, &h->logger);
 
-    hs_network_settings network = {s[HS_PROVIDER].text, s[HS_INTERFACE].text,
-                                   s[HS_START_TIMEOUT].number, &h->logger};
-    HS_TRY(hs_network_open(&h->network, &h->launch, &network));
-    hs_engine_settings engine = {&h->network, &h->launch, &h->logger, s[HS_PEER_TIMEOUT].number,
-                                 s[HS_STALL_TIMEOUT].number};
-    return hs_engine_open(&h->engine, &engine);
+    hs_engine_settings engine = {&h->network,
+                                 &h->launch,
+                                 &h->logger,
+                                 s[HS_PEER_TIMEOUT].number,
+                                 s[HS_STALL_TIMEOUT].number,
+                                 .stop_at = INFINITY,
+                                 .is_tended = h->is_simulated};
+    h->catches_signals = h->config.preemptible;
+    if (h->catches_signals) {
+        engine.signalled = hs_catch_signals();
+        engine.stop_at = hs_time_to_stop(s[HS_MARGIN].number, &h->logger);
+    }
+    if (!simulated)
+        HS_TRY(open_network(h));
+    HS_TRY(hs_engine_open(&h->engine, &engine));
+    return hs_engine_rejoin(h->engine, &h->roster, &h->epoch);
 }
 
 static void free_session(hearsay_session *h)
 {
     hs_engine_close(h->engine);
-    hs_network_close(&h->network);
+    if (!h->is_simulated)
+        hs_network_close(&h->network);
+    hs_saver_close(&h->saver);
+    if (h->catches_signals)
+        hs_release_signals();
     hs_metrics_close(&h->metrics);
     hs_rounds_close(&h->rounds);
     hs_model_free(&h->model);
     hs_ini_free(&h->unset);
     hs_config_free(&h->config);
+    free(h->roster.ranks);
     free(h);
+}
+
+hearsay_status hs_open_over(hearsay_session **session, const char *path, int count,
+                            char *const *overrides, const hs_network *network)
+{
+    hearsay_session *h = hs_allocate(1, sizeof *h, "the session");
+    hearsay_status status =
+        h ? open_session(h, path, count, overrides, network) : HEARSAY_ERROR_SYSTEM;
+    if (h && status < 0)
+        free_session(h);
+    *session = status < 0 ? NULL : h;
+    return status;
 }
 
 hearsay_status hearsay_open_with(hearsay_session **session, const char *path, int count,
@@ -75,16 +126,7 @@ hearsay_status hearsay_open_with(hearsay_session **session, const char *path, in
         complete = overrides[i] != NULL;
     if (!complete)
         return hs_fail(HEARSAY_ERROR_USAGE, "hearsay_open_with: there are not %d overrides", count);
-
-    hearsay_session *h = hs_allocate(1, sizeof *h, "the session");
-    if (!h)
-        return HEARSAY_ERROR_SYSTEM;
-    hearsay_status status = open_session(h, path, count, overrides);
-    if (status < 0)
-        free_session(h);
-    else
-        *session = h;
-    return status;
+    return hs_open_over(session, path, count, overrides, NULL);
 }
 
 hearsay_status hearsay_open(hearsay_session **session, const char *path)
@@ -100,12 +142,16 @@ static void take_leave(hearsay_session *h)
     char notice[HS_CAUSE_BYTES];
     hs_format(notice, sizeof notice, "rank %d on %s called hearsay_close after step %" PRId64, rank,
               h->network.hosts[rank], h->tick / 2);
-    double linger = h->phase == HS_FINISHED ? LINGER_FINISHED : LINGER_UNFINISHED;
+    double linger = h->phase & (HS_FINISHED | HS_STOPPED) ? LINGER_FINISHED : LINGER_UNFINISHED;
     hs_engine_limit(h->engine, fmin(linger, h->config.settings[HS_PEER_TIMEOUT].number), notice);
     hearsay_status status = hs_meet(h, HS_TO_CLOSE, 0, NULL, 0);
     if (status == HEARSAY_OK)
         status = hs_engine_wait(h->engine, HS_ROUND_LANE);
-    hs_engine_fail(h->engine, status < 0 ? status : hs_fail(HEARSAY_ERROR_PEER, "%s", notice));
+    if (status == HEARSAY_OK || status == HS_REGROUPED)
+        hs_set_error("%s", notice);
+    if (status == HS_REGROUPED)
+        hs_engine_blame(h->engine, rank);
+    hs_engine_fail(h->engine, status < 0 ? status : HEARSAY_ERROR_PEER);
 }
 
 void hearsay_close(hearsay_session *h)
@@ -134,6 +180,13 @@ int hearsay_size(const hearsay_session *h)
 int64_t hearsay_steps_done(const hearsay_session *h)
 {
     return h ? h->tick / 2 : -1;
+}
+
+int hearsay_alive(const hearsay_session *h, int *ranks)
+{
+    for (int place = 0; h && ranks && place < h->roster.count; place++)
+        ranks[place] = hs_rank_at(&h->roster, place);
+    return h ? h->roster.count : -1;
 }
 
 hearsay_status hearsay_add_tensor(hearsay_session *h, const hearsay_tensor *tensor)

@@ -1,6 +1,7 @@
 /* What lies behind a hearsay_session. */
 #pragma once
 
+#include "runtime/checkpoint/saver.h"
 #include "runtime/meeting.h"
 #include "runtime/metrics.h"
 #include "runtime/rounds.h"
@@ -13,17 +14,29 @@ typedef enum {
     HS_TRAINING = 2,
     HS_EVALUATING = 4,
     HS_FINISHED = 8,
-    HS_ANY_PHASE = 15
+    HS_STOPPED = 16,
+    HS_ANY_PHASE = 31
 } hs_phase;
 
 struct hearsay_session {
     hs_phase phase;
     int64_t tick;       /* of the program's latest call; see rounds.h */
-    int64_t served;     /* the tick up to which rounds have run: in the finish, beyond `tick` */
-    int64_t next_round; /* the first tick after that with a round */
+    int64_t served;     /* the tick up to which events are over, which may be beyond `tick` */
+    int64_t next_event; /* the first tick after that with a round or a save */
     double lr;          /* of the latest step */
-    int64_t meetings;   /* that are over */
-    hs_meeting meeting; /* the one under way */
+
+    int64_t meetings;     /* that are over */
+    hs_meeting meeting;   /* the last of them */
+    hs_meeting attending; /* the one under way */
+    bool has_met_already; /* that one was cut short here, but ended on another rank */
+    hs_errand duty;       /* see ending.c */
+    bool duty_is_done;
+    int64_t stop_delay; /* steps beyond the agreed one */
+
+    hs_roster roster;
+    uint64_t epoch; /* its name */
+    int run_number; /* under run.output, or 0 */
+    bool is_simulated, catches_signals;
 
     pid_t process;
     hs_logger logger;
@@ -34,19 +47,38 @@ struct hearsay_session {
     hs_engine *engine;
     hs_model model;
     hs_rounds rounds;
+    hs_saver saver;
     hs_metrics metrics;
 };
+
+/* As hearsay_open_with. Unless it is NULL, the session runs over that simulated network, which
+ * stays the caller's but for its transport. It then has no thread, so the caller tends its engine.
+ */
+hearsay_status hs_open_over(hearsay_session **, const char *path, int count, char *const *overrides,
+                            const hs_network *);
 
 /* Fails unless there is a session and it is in one of `phases`. `call` is for the message. */
 hearsay_status hs_check_call(const hearsay_session *, const char *call, int phases);
 
 /* Runs `work` with the default rounding and with subnormals, which a host built with -Ofast turns
- * off. Any failure in it is the job's. */
+ * off. Any failure in it is final. If the ranks regroup, it recovers and runs `work` again. */
 hearsay_status hs_communicate(hearsay_session *, hearsay_status (*work)(hearsay_session *, void *),
                               void *detail);
 
-/* Runs the next round. A rank that is `finished` only serves it. */
-hearsay_status hs_play_round(hearsay_session *, bool finished);
+/* Adds to a peer's failure where this rank was. */
+hearsay_status hs_locate(const hearsay_session *, hearsay_status);
+
+/* Sets `next_event`. */
+void hs_schedule(hearsay_session *);
+
+/* A rank that has taken its last step plays its part in the events up to that tick. */
+hearsay_status hs_serve_until(hearsay_session *, int64_t tick);
+
+/* After HS_REGROUPED. It may return that again. */
+hearsay_status hs_recover(hearsay_session *);
+
+/* Work for the end of a step, once hs_engine_pass has told of a stop. */
+hearsay_status hs_stop_if_due(hearsay_session *, void *unused);
 
 /* Checks that the ranks have the same settings and tensors. */
 hearsay_status hs_agree(hearsay_session *);

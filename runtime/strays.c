@@ -103,11 +103,6 @@ static hearsay_status refuse_stray(const hs_entry *entry, int chosen)
     const hs_algorithm *algorithm = chosen >= 0 ? hs_algorithms[chosen] : NULL;
     if (hs_find_option(algorithm, entry->key))
         return HEARSAY_OK;
-    /* Silence would let a user believe that the run is being saved. */
-    if (hs_same_section(entry->key, "checkpoint"))
-        return hs_fail(HEARSAY_ERROR_CONFIG,
-                       "%s: this version of Hearsay writes no checkpoints; remove [checkpoint]",
-                       hs_place_of(entry).text);
     if (!is_in_our_section(entry->key))
         return refuse_misspelt_section(entry, algorithm);
     /* Without a name, the algorithm's own keys are not the mistake. */

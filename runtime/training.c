@@ -1,4 +1,4 @@
-/* The calls of the training loop, from hearsay_start to hearsay_finish. */
+/* The calls of the training loop, from hearsay_start on. Its end is in ending.c. */
 #include "base/thread.h"
 #include "runtime/session.h"
 
@@ -10,8 +10,7 @@
 
 /* ---- What every call that communicates shares ---- */
 
-/* Adds to the job's failure where this rank was. */
-static hearsay_status locate(const hearsay_session *h, hearsay_status status)
+hearsay_status hs_locate(const hearsay_session *h, hearsay_status status)
 {
     if (status == HEARSAY_ERROR_PEER && h->phase != HS_ADDING)
         hs_set_error("%s; this rank had done %" PRId64 " steps and was at round %" PRId64,
@@ -30,13 +29,20 @@ hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay
     hearsay_status status = hs_engine_status(h->engine);
     if (status == HEARSAY_OK)
         status = work(h, detail);
+    while (status == HS_REGROUPED) {
+        status = hs_recover(h);
+        if (status == HEARSAY_OK)
+            status = work(h, detail);
+    }
     if (status < 0) {
         hs_engine_fail(h->engine, status);
+        if (h->duty == HS_TO_EVALUATE)
+            hs_restore_own_model(&h->rounds);
         hs_store_wait(&h->model.store); /* so that nothing writes to the tensors any more */
         status = hs_engine_status(h->engine);
     }
     fesetenv(&host);
-    return locate(h, status);
+    return hs_locate(h, status);
 }
 
 /* ---- Starting ---- */
@@ -44,14 +50,16 @@ hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay
 static hearsay_status open_output(hearsay_session *h)
 {
     bool wanted = h->config.settings[HS_OUTPUT].text != NULL;
-    int number = 0;
+    int number = h->launch.rank == 0 ? h->run_number : 0;
     if (wanted && h->launch.rank == 0)
         HS_TRY(hs_claim_output(&h->config, &h->logger, &number));
     HS_TRY(hs_meet(h, HS_TO_START, 1, &(double){number}, 1));
+    h->run_number = (int)h->meeting.values[0];
     if (!wanted)
         return HEARSAY_OK;
-    return hs_metrics_open(&h->metrics, &h->config, &h->network, &h->logger,
-                           (int)h->meeting.values[0], h->model.parameters.count,
+    hs_run run = {h->run_number, h->launch.rank, h->launch.size, h->model.parameters.count,
+                  h->served / 2};
+    return hs_metrics_open(&h->metrics, &h->config, &h->network, &h->logger, run,
                            hs_rounds_costs(&h->rounds));
 }
 
@@ -66,12 +74,21 @@ static int threads_for(const hearsay_session *h)
 static hearsay_status start(hearsay_session *h, void *unused)
 {
     HS_TRY(hs_model_lay_out(&h->model, threads_for(h), h->config.plan.gradient_steps > 0));
-    HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, h->launch.rank));
+    HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, &h->roster));
+    HS_TRY(hs_saver_open(&h->saver, &h->rounds, &h->logger));
     HS_TRY(hs_agree(h));
-    HS_TRY(hs_rounds_start(&h->rounds));
+    HS_TRY(hs_resume(h));
+    if (h->saver.save.step < 0) {
+        HS_TRY(hs_share_model(&h->rounds));
+        hs_rule_start(&h->rounds.rule, h->model.parameters.flat);
+    }
+    HS_TRY(hs_store_wait(&h->model.store));
     HS_TRY(open_output(h));
-    h->next_round = hs_next_round(&h->rounds, 0);
+    HS_TRY(hs_launch_round(&h->rounds));
+    hs_schedule(h);
     h->phase = HS_TRAINING;
+    hs_engine_pass(h->engine, h->tick / 2);
+    hs_engine_go_on(h->engine, true);
     return HEARSAY_OK;
 }
 
@@ -94,35 +111,56 @@ hearsay_status hearsay_start(hearsay_session *h)
 
 /* ---- Steps ---- */
 
-hearsay_status hs_play_round(hearsay_session *h, bool finished)
+void hs_schedule(hearsay_session *h)
 {
-    int64_t tick = h->next_round;
+    int64_t every = h->config.every, round = hs_next_round(&h->rounds, h->served);
+    int64_t save = every > 0 ? 2 * (h->served / 2 / every + 1) * every : INT64_MAX;
+    h->next_event = save < round ? save : round;
+}
+
+static hearsay_status play_event(hearsay_session *h, bool finished)
+{
+    int64_t tick = h->next_event, every = h->config.every;
+    bool has_round = tick == hs_next_round(&h->rounds, h->served);
     if (!finished)
-        hs_engine_reach(h->engine, (hs_position){h->meetings, tick, h->launch.rank});
-    HS_TRY(hs_run_round(&h->rounds, tick, h->lr, finished));
+        hs_engine_reach(h->engine, (hs_position){h->meetings, tick});
+    if (has_round)
+        HS_TRY(hs_run_round(&h->rounds, tick, h->lr, finished));
     h->served = tick;
-    h->next_round = hs_next_round(&h->rounds, tick);
-    if (!hs_only_lands(&h->rounds, tick))
+    hs_schedule(h);
+    if (has_round && !hs_only_lands(&h->rounds, tick))
         hs_record_round(&h->metrics, (tick + 1) / 2, hs_rounds_costs(&h->rounds));
+    if (every > 0 && tick % (2 * every) == 0)
+        HS_TRY(hs_begin_save(h, tick / 2, (finished ? h->tick : tick) / 2, "periodic"));
+    return hs_launch_round(&h->rounds);
+}
+
+hearsay_status hs_serve_until(hearsay_session *h, int64_t tick)
+{
+    while (h->next_event <= tick)
+        HS_TRY(play_event(h, true));
     return HEARSAY_OK;
 }
 
-static hearsay_status play_own_round(hearsay_session *h, void *unused)
+/* A recovery may have moved the event on. */
+static hearsay_status play_if_due(hearsay_session *h, void *tick)
 {
-    return hs_play_round(h, false);
+    return *(int64_t *)tick == h->next_event ? play_event(h, false) : HEARSAY_OK;
 }
 
 static hearsay_status advance_to(hearsay_session *h, int64_t tick)
 {
-    HS_TRY(tick == h->next_round ? hs_communicate(h, play_own_round, NULL)
-                                 : locate(h, hs_engine_status(h->engine)));
+    if (tick == h->next_event || hs_engine_status(h->engine) < 0)
+        HS_TRY(hs_communicate(h, play_if_due, &tick));
     h->tick = tick;
     return HEARSAY_OK;
 }
 
 hearsay_status hearsay_after_backward(hearsay_session *h)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_TRAINING));
+    HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
+    if (h->phase == HS_STOPPED)
+        return HEARSAY_STOP;
     if (h->tick % 2 == 1)
         return hs_fail(
             HEARSAY_ERROR_USAGE,
@@ -134,75 +172,41 @@ hearsay_status hearsay_after_backward(hearsay_session *h)
 
 hearsay_status hearsay_after_update(hearsay_session *h, double lr)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_TRAINING));
+    HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
+    if (h->phase == HS_STOPPED)
+        return HEARSAY_STOP;
     if (!isfinite(lr) || lr < 0)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: lr is %g, but it must be finite and at least 0",
                        __func__, lr);
     int64_t tick = (h->tick | 1) + 1;
-    if (h->next_round < tick) {
-        HS_TRY(locate(h, hs_engine_status(h->engine)));
+    if (h->next_event < tick) {
+        HS_TRY(hs_communicate(h, play_if_due, &h->tick));
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called without hearsay_after_backward, where %s averages gradients",
                        __func__, h->config.settings[HS_NAME].text);
     }
     h->lr = lr;
-    return advance_to(h, tick);
+    bool is_stopping = hs_engine_pass(h->engine, tick / 2);
+    HS_TRY(advance_to(h, tick));
+    return is_stopping ? hs_communicate(h, hs_stop_if_due, NULL) : HEARSAY_OK;
 }
 
-/* ---- Looking at the run ---- */
-
-static bool is_behind(const hearsay_session *h)
-{
-    return h->tick / 2 < h->meeting.latest.tick / 2;
-}
-
-static hearsay_status put_mean_in_place(hearsay_session *h)
-{
-    HS_TRY(hs_save_own_model(&h->rounds));
-    hearsay_status status = hs_take_mean_model(&h->rounds, is_behind(h));
-    if (status < 0)
-        hs_restore_own_model(&h->rounds);
-    return status;
-}
-
-static hearsay_status begin_evaluation(hearsay_session *h, void *unused)
-{
-    HS_TRY(hs_meet(h, HS_TO_EVALUATE, 0, NULL, 0));
-    HS_TRY(put_mean_in_place(h));
-    h->phase = HS_EVALUATING;
-    return HEARSAY_OK;
-}
-
-hearsay_status hearsay_begin_evaluation(hearsay_session *h)
-{
-    HS_TRY(hs_check_call(h, __func__, HS_TRAINING));
-    return hs_communicate(h, begin_evaluation, NULL);
-}
-
-/* The rank gets its own model back even if the job has failed meanwhile. */
-hearsay_status hearsay_end_evaluation(hearsay_session *h)
-{
-    HS_TRY(hs_check_call(h, __func__, HS_EVALUATING));
-    hearsay_status status = hs_restore_own_model(&h->rounds);
-    h->phase = HS_TRAINING;
-    return locate(h, status < 0 ? hs_engine_fail(h->engine, status) : hs_engine_status(h->engine));
-}
+/* ---- Scalars ---- */
 
 typedef struct {
     double *values;
-    size_t count;
+    size_t count, done;
 } scalars;
 
 static hearsay_status average(hearsay_session *h, void *detail)
 {
-    const scalars *s = detail;
-    size_t done = 0;
+    scalars *s = detail;
     do {
-        size_t room = hs_min(s->count - done, HS_MEETING_VALUES);
-        HS_TRY(hs_meet(h, HS_TO_AVERAGE, s->count, room ? s->values + done : NULL, room));
+        size_t room = hs_min(s->count - s->done, HS_MEETING_VALUES);
+        HS_TRY(hs_meet(h, HS_TO_AVERAGE, s->count, room ? s->values + s->done : NULL, room));
         for (size_t i = 0; i < room; i++)
-            s->values[done++] = h->meeting.values[i] / (double)h->meeting.callers;
-    } while (done < s->count);
+            s->values[s->done++] = h->meeting.values[i] / (double)h->meeting.callers;
+    } while (s->done < s->count);
     return HEARSAY_OK;
 }
 
@@ -212,30 +216,4 @@ hearsay_status hearsay_average(hearsay_session *h, double *values, size_t count)
     if (count > 0 && !values)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the values are NULL", __func__);
     return hs_communicate(h, average, &(scalars){values, count});
-}
-
-/* ---- Finishing ---- */
-
-static hearsay_status finish(hearsay_session *h, void *unused)
-{
-    do {
-        HS_TRY(hs_meet(h, HS_TO_FINISH, 0, NULL, 0));
-        if (h->meeting.first.errand == HS_TO_EVALUATE) {
-            HS_TRY(put_mean_in_place(h));
-            HS_TRY(hs_restore_own_model(&h->rounds));
-        }
-    } while (h->meeting.callers > 0);
-    HS_TRY(hs_take_mean_model(&h->rounds, is_behind(h)));
-    HS_TRY(hs_store_wait(&h->model.store));
-    h->phase = HS_FINISHED;
-    /* A rank may exit as soon as this returns, so none may still depend on it. */
-    HS_TRY(hs_meet(h, HS_TO_CONFIRM, 0, NULL, 0));
-    hs_record_finish(&h->metrics, h->tick / 2, hs_rounds_costs(&h->rounds));
-    return HEARSAY_OK;
-}
-
-hearsay_status hearsay_finish(hearsay_session *h)
-{
-    HS_TRY(hs_check_call(h, __func__, HS_TRAINING));
-    return hs_communicate(h, finish, NULL);
 }

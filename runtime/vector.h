@@ -10,7 +10,13 @@ typedef struct {
     void *copy; /* NULL, or what is only written, when `data` is a master copy */
     hearsay_type copy_type;
     size_t count; /* not 0 */
+    const char *name;
 } hs_member;
+
+typedef struct {
+    const char *name;
+    size_t count;
+} hs_label;
 
 /* Where a vector's entries lie in the user's memory. */
 typedef struct {
@@ -28,6 +34,8 @@ typedef struct {
     hs_device *device;
     hs_store *store;
     hs_layout tensors, copies;
+    hs_label *labels; /* of each member, for messages */
+    bool is_gradient;
 } hs_vector;
 
 /* The store owns its memory, and tells of a want of it. */

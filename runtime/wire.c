@@ -1,6 +1,12 @@
 #include "runtime/wire.h"
 
 #include "cpu/cpu.h"
+#include "runtime/poison.h"
+
+hs_wire hs_wire_for(const hs_vector *vector, float *v)
+{
+    return (hs_wire){vector->device, v, vector->count, vector};
+}
 
 void hs_wire_narrow(hs_wire *w, hs_store *store, hs_coding coding, hs_exchange exchange,
                     hs_base base, float *first_state)
@@ -22,7 +28,7 @@ static void fold(const void *wire, hs_fold f, bool mean)
 {
     const hs_wire *w = wire;
     float divisor = mean && f.ranks > 0 ? (float)f.ranks : 1;
-    if (w && w->packets)
+    if (w)
         hs_cpu_sum_packets(w->coding, f.out, f.parts, f.n, divisor, f.count);
     else
         hs_cpu_sum(f.out, (const float *const *)f.parts, f.n, divisor, f.count);
@@ -38,13 +44,25 @@ static void fold_mean(const void *wire, hs_fold f)
     fold(wire, f, true);
 }
 
-hs_collective hs_wire_collective(const hs_wire *w, hs_exchange exchange)
+static hearsay_status inspect(void *wire, const void *stripe, size_t first, size_t count)
+{
+    const hs_wire *w = wire;
+    hs_span span =
+        w->packets ? hs_span_of_packets(w->coding, count) : (hs_span){0, count * sizeof(float)};
+    if (hs_span_is_finite(span, stripe, 0, span.bytes))
+        return HEARSAY_OK;
+    return hs_name_poison(w->guarded, w->v, hs_wire_entries(w, first, count).first);
+}
+
+hs_collective hs_wire_collective(hs_wire *w, hs_exchange exchange)
 {
     hs_collective c = {exchange == HS_NEIGHBOURS ? HS_EXCHANGE : HS_ALLREDUCE,
                        w->v,
                        w->count,
                        sizeof(float),
                        .device = w->device,
+                       .inspect = w->guarded ? inspect : NULL,
+                       .inspector = w,
                        .fold = exchange == HS_SUM ? fold_sum : fold_mean,
                        .folds_in_parts = true};
     if (w->packets) {

@@ -9,13 +9,14 @@
 #pragma once
 
 #include "algorithms/algorithm.h"
-#include "runtime/store.h"
+#include "runtime/vector.h"
 #include "transport/collective.h"
 
 typedef struct {
     hs_device *device;
     float *v;
     size_t count;
+    const hs_vector *guarded; /* whose tensors are named for poison in v; NULL lets it through */
 
     void *packets; /* NULL if v travels as it is, and then the rest is unused */
     hs_coding coding;
@@ -23,12 +24,15 @@ typedef struct {
     bool keeps_base;        /* as the latest result */
 } hs_wire;
 
+/* For v, which is laid out as that vector is. */
+hs_wire hs_wire_for(const hs_vector *, float *v);
+
 /* Makes the wire narrow. An exchange with neighbours has no base, and needs no residual. */
 void hs_wire_narrow(hs_wire *, hs_store *, hs_coding, hs_exchange, hs_base, float *first_state);
 
 /* Its HS_SUM or HS_MEAN over all ranks; for HS_NEIGHBOURS the caller adds who they are. The
  * elements are entries or packets, and `self` is unused. */
-hs_collective hs_wire_collective(const hs_wire *, hs_exchange);
+hs_collective hs_wire_collective(hs_wire *, hs_exchange);
 
 /* Entries of v. */
 typedef struct {

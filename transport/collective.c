@@ -21,6 +21,7 @@ hearsay_status hs_lane_reserve(hs_lane *lane, const hs_collective *job)
     for (int i = 0; i < count; i++) {
         hs_collective part = *job;
         part.prepare = i == 0 ? job->prepare : NULL;
+        part.inspect = i == 0 ? job->inspect : NULL;
         part.merge = i == count - 1 ? job->merge : NULL;
         HS_TRY(hs_track_prepare(&lane->tracks[i], &part, routes[i]));
     }
@@ -71,9 +72,9 @@ bool hs_lane_is_copying(const hs_lane *lane)
     return is_copying(&lane->tracks[0]) || is_copying(&lane->tracks[1]);
 }
 
-bool hs_lane_has_failed(const hs_lane *lane)
+hearsay_status hs_lane_status(const hs_lane *lane)
 {
-    return lane->tracks[0].failed || lane->tracks[1].failed;
+    return lane->tracks[0].status < 0 ? lane->tracks[0].status : lane->tracks[1].status;
 }
 
 int hs_lane_awaited(const hs_lane *lane)

@@ -28,6 +28,12 @@ typedef struct {
                   part */
 } hs_fold;
 
+/* From this many ranks up, an all-reduce that is `sparing` needs no more memory or connections on a
+ * rank than it does on a few. If its fold is exact or may round as it likes, it goes up and down a
+ * tree. If it must keep rank order, it goes along a chain. */
+enum { HS_MANY_RANKS = 16 };
+typedef enum { HS_LAVISH, HS_BY_TREE, HS_BY_CHAIN } hs_sparing;
+
 /* Ranges are in elements. Any callback but `fold` may be NULL. */
 typedef struct {
     hs_pattern pattern;
@@ -41,11 +47,17 @@ typedef struct {
     /* When it is complete. In an exchange, `received` has each neighbour's copy. */
     void (*merge)(void *self, size_t first, size_t count, void *const *received);
 
+    /* Sees this rank's own part of the range, in the host's memory, as it is about to leave. On an
+     * error it never does. */
+    hearsay_status (*inspect)(void *inspector, const void *stripe, size_t first, size_t count);
+    void *inspector;
+
     /* An all-reduce's. A lone part must come out as it is, so a job of one does not call this. */
     void (*fold)(const void *folder, hs_fold);
     const void *folder;
     bool folds_in_parts; /* else `ranks` is always n */
-    bool absent;         /* this rank takes the result and adds no part; some rank must add one */
+    hs_sparing sparing;
+    bool absent; /* this rank takes the result and adds no part; some rank must add one */
 
     /* An exchange's neighbours, and the greatest degree of any rank. */
     const int *neighbours;
@@ -72,8 +84,9 @@ bool hs_lane_is_running(const hs_lane *);
 /* Whether it waits for a device's copy, of which the transport will give no sign. */
 bool hs_lane_is_copying(const hs_lane *);
 
-/* If the device has failed, the collective never ends. The error is set by hs_lane_advance. */
-bool hs_lane_has_failed(const hs_lane *);
+/* If the device or an inspection has failed, the collective never ends. The error is set by
+ * hs_lane_advance. */
+hearsay_status hs_lane_status(const hs_lane *);
 
 /* The rank that holds the collective up, or -1. */
 int hs_lane_awaited(const hs_lane *);

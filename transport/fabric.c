@@ -92,13 +92,18 @@ static bool expects_data(const hs_request *request)
 static ssize_t hand_over(fabric *f, hs_request *r)
 {
     void *descriptor = f->transport.needs_regions ? fi_mr_desc(r->region->registration) : NULL;
+    bool pulled = hs_is_pulled(f->puller, r);
+    if (!r->sending && pulled)
+        return fi_trecv(f->endpoint, r->aside, sizeof r->aside, NULL, FI_ADDR_UNSPEC, r->tag, 0, r);
     if (!r->sending)
         return fi_trecv(f->endpoint, r->buffer, r->length, descriptor, FI_ADDR_UNSPEC, r->tag, 0,
                         r);
-    hs_ticket ticket;
-    if (!f->puller || !hs_make_ticket(f->puller, r, &ticket))
+    if (!pulled)
         return fi_tsend(f->endpoint, r->buffer, r->length, descriptor, f->peers[r->peer], r->tag,
                         r);
+    hs_ticket ticket;
+    if (!hs_make_ticket(f->puller, r, &ticket))
+        return -FI_EAGAIN;
     ssize_t result = fi_tinject(f->endpoint, &ticket, sizeof ticket, f->peers[r->peer], r->tag);
     if (result == 0)
         hs_lend(f->puller, r, ticket);
@@ -133,7 +138,7 @@ static hs_posting post(hs_transport *transport, hs_request *r)
 static hs_request *finished(fabric *f, const struct fi_cq_tagged_entry *entry)
 {
     hs_request *request = entry->op_context;
-    if (!request->sending && f->puller)
+    if (!request->sending && hs_is_pulled(f->puller, request))
         hs_redeem(f->puller, request, entry->len);
     else if (!request->sending)
         request->length = entry->len;
@@ -215,6 +220,8 @@ static int obstructor(hs_transport *transport, double seconds)
 static hearsay_status enrol(hs_transport *transport, hs_region *region)
 {
     fabric *f = (fabric *)transport;
+    if (!transport->needs_regions)
+        return HEARSAY_OK;
     int mode = f->info->domain_attr->mr_mode;
     struct fid_mr *mr;
     uint64_t key = ++f->keys; /* must be unique, unless the provider picks its own */

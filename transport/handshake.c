@@ -78,7 +78,7 @@ hearsay_status hs_tell_guests(hs_rendezvous *r, hearsay_status status)
 hearsay_status hs_check_exits(const hs_rendezvous *r)
 {
     char sentence[HS_EXIT_BYTES];
-    if (hs_read_exit_notice(r->launch, sentence) >= 0)
+    if (hs_read_exit_notice(r->launch, 0, sentence) >= 0)
         return hs_fail(HEARSAY_ERROR_PEER, "%s before all ranks had met", sentence);
     return HEARSAY_OK;
 }

@@ -8,7 +8,7 @@
 #include "transport/rendezvous.h"
 
 /* Changes with any message between ranks, here or on the fabric. */
-enum { HS_PROTOCOL = 1 };
+enum { HS_PROTOCOL = 2 };
 
 typedef struct {
     uint64_t proof;     /* of the rest */

@@ -3,11 +3,12 @@
 #include "base/memory.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     hs_transport transport;
     hs_transport *near, *far;
-    const bool *is_near;
+    bool is_near[];
 } junction;
 
 static junction *junction_of(hs_transport *transport)
@@ -75,7 +76,7 @@ static void close_both(hs_transport *transport)
 
 hearsay_status hs_junction_open(hs_transport **far, hs_transport *near, const bool *is_near)
 {
-    junction *j = hs_allocate(1, sizeof *j, "the endpoint");
+    junction *j = hs_allocate(1, sizeof *j + (size_t)near->size, "the endpoint");
     if (!j)
         return HEARSAY_ERROR_SYSTEM;
     const hs_transport *f = *far;
@@ -83,8 +84,8 @@ hearsay_status hs_junction_open(hs_transport **far, hs_transport *near, const bo
         (junction){{f->rank, f->size, f->max_message, f->max_receives, f->grouped, f->needs_regions,
                     post, poll, wait, now, obstructor, enrol, withdraw, stop, close_both},
                    near,
-                   *far,
-                   is_near};
+                   *far};
+    memcpy(j->is_near, is_near, (size_t)near->size);
     *far = &j->transport;
     return HEARSAY_OK;
 }

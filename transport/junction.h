@@ -3,5 +3,5 @@
 
 #include "transport/transport.h"
 
-/* Replaces `*far` by the junction, which owns both from then on and borrows `is_near`. */
+/* Replaces `*far` by the junction, which owns both from then on. */
 hearsay_status hs_junction_open(hs_transport **far, hs_transport *near, const bool *is_near);

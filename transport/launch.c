@@ -136,17 +136,28 @@ hearsay_status hs_read_launch(hs_launch *launch)
     return HEARSAY_OK;
 }
 
-int hs_read_exit_notice(const hs_launch *launch, char sentence[HS_EXIT_BYTES])
+int hs_read_exit_notice(const hs_launch *launch, int index, char sentence[HS_EXIT_BYTES])
 {
     int file = launch->exit_notice[0] ? open(launch->exit_notice, O_RDONLY | O_CLOEXEC) : -1;
     if (file < 0)
         return -1;
     char text[HS_EXIT_BYTES] = "", *rest;
-    ssize_t length = read(file, text, sizeof text - 1);
+    ssize_t length = pread(file, text, sizeof text - 1, (off_t)index * HS_EXIT_BYTES);
     close(file);
     long rank = strtol(text, &rest, 10);
     if (length <= 0 || *rest != ' ' || rank < 0 || rank >= launch->size)
         return -1;
     hs_format(sentence, HS_EXIT_BYTES, "%s", rest + 1);
     return (int)rank;
+}
+
+void hs_tell_launcher_of_going_on(const hs_launch *launch)
+{
+    if (!launch->exit_notice[0])
+        return;
+    char path[PATH_MAX + sizeof HS_GOES_ON];
+    hs_format(path, sizeof path, "%s%s", launch->exit_notice, &HS_GOES_ON[strlen(HS_EXIT_NOTICE)]);
+    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (file >= 0)
+        close(file);
 }

@@ -8,8 +8,8 @@
 
 enum { INBOX = 32, OUTBOX = 64, NOTES = INBOX + OUTBOX };
 
-/* A tag is channel, sender and the message's number, each from the top, under the job's secret.
- * The channel's field has room for an epoch and for groups. */
+/* A tag is channel, sender and the message's number, each from the top, under the secret, which
+ * changes with the members. The channel's field has room for groups. */
 enum { NUMBER_BITS = 16, NOTE_CHANNEL = HS_CHANNELS, NOTE_LANE = HS_LANES };
 
 typedef struct {

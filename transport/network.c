@@ -8,7 +8,7 @@
 #include "transport/fabric.h"
 #include "transport/greeting.h"
 #include "transport/junction.h"
-#include "transport/rendezvous.h"
+#include "transport/udp.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -48,6 +48,7 @@ static hearsay_status share_host_names(negotiation *n)
 typedef struct {
     uint64_t host, cores;
     char provider[40];
+    uint64_t goes_on;
 } wish;
 
 static int by_host(const void *a, const void *b)
@@ -81,21 +82,37 @@ static void place_ranks(negotiation *n, wish *wishes, wish mine)
     n->grouped = n->hosts_are_shared && runs == hosts;
 }
 
+static hearsay_status compare(const char *key, int rank, const char *its, const char *first)
+{
+    if (strcmp(its, first) == 0)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_MISMATCH,
+                   "the ranks disagree: rank %d has %s = %s, but rank 0 has %s = %s", rank, key,
+                   its, key, first);
+}
+
+static hearsay_status compare_with_first(wish *wishes, int size)
+{
+    for (int rank = 0; rank < size; rank++) {
+        wishes[rank].provider[sizeof wishes->provider - 1] = '\0';
+        HS_TRY(compare("transport.provider", rank, wishes[rank].provider, wishes->provider));
+        HS_TRY(compare("faults.on_failure", rank, wishes[rank].goes_on ? "continue" : "stop",
+                       wishes->goes_on ? "continue" : "stop"));
+    }
+    return HEARSAY_OK;
+}
+
 static hearsay_status compare_wishes(negotiation *n)
 {
-    wish mine = {n->rendezvous.host, hs_own_cores().identity};
+    wish mine = {n->rendezvous.host, hs_own_cores().identity,
+                 .goes_on = n->settings->line_timeout > 0};
     hs_format(mine.provider, sizeof mine.provider, "%s", n->settings->provider);
     hearsay_status status =
         hs_catalogue_open(&n->catalogue, n->rendezvous.job, n->rendezvous.launch->size);
     hs_gathered all;
     HS_TRY(hs_gather(&n->rendezvous, status, &mine, sizeof mine, &all, (hs_idler){0}));
     wish *wishes = (wish *)all.records;
-    for (int rank = 1; rank < n->rendezvous.launch->size && status == HEARSAY_OK; rank++)
-        if (strcmp(wishes[rank].provider, wishes[0].provider) != 0)
-            status = hs_fail(HEARSAY_ERROR_MISMATCH,
-                             "the ranks disagree: rank %d has transport.provider = %s, but rank 0 "
-                             "has transport.provider = %s",
-                             rank, wishes[rank].provider, wishes[0].provider);
+    status = compare_with_first(wishes, n->rendezvous.launch->size);
     place_ranks(n, wishes, mine);
     free(all.records);
     return status;
@@ -244,9 +261,15 @@ static hearsay_status try_best_first(negotiation *n)
 
 static hearsay_status negotiate(negotiation *n, const hs_launch *launch)
 {
-    HS_TRY(hs_rendezvous_open(&n->rendezvous, launch, n->settings->timeout));
+    const hs_network_settings *s = n->settings;
+    HS_TRY(hs_rendezvous_open(&n->rendezvous, launch, s->arrival > 0 ? s->arrival : s->timeout));
+    n->rendezvous.timeout = s->timeout;
     HS_TRY(share_host_names(n));
     HS_TRY(compare_wishes(n));
+    if (s->line_timeout > 0) {
+        hs_tell_launcher_of_going_on(launch);
+        HS_TRY(hs_udp_open(&n->network->line, &n->rendezvous, s));
+    }
     HS_TRY(is_auto(n->settings) ? try_best_first(n) : try_provider(n, n->settings->provider));
     bool with_shm = false;
     if (is_auto(n->settings) && n->hosts_are_shared)
@@ -302,6 +325,8 @@ void hs_network_close(hs_network *network)
 {
     if (network->transport)
         network->transport->close(network->transport);
+    if (network->line)
+        network->line->close(network->line);
     free(network->is_near);
     free(network->hosts);
     free(network->host_names);

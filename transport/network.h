@@ -2,19 +2,21 @@
 #pragma once
 
 #include "base/log.h"
-#include "transport/launch.h"
-#include "transport/transport.h"
+#include "transport/line.h"
 
 typedef struct {
     const char *provider;  /* a name, or "auto" */
     const char *interface; /* or NULL */
     double timeout;
     const hs_logger *logger;
+    double arrival;      /* 0, or a shorter timeout for the ranks to come */
+    double line_timeout; /* 0 for no line; or faults.peer_timeout */
 } hs_network_settings;
 
 typedef struct {
     hs_transport *transport;
     uint64_t secret[2];
+    hs_line *line;      /* NULL unless it was asked for */
     const char **hosts; /* each rank's host name */
     char *host_names;   /* which they point into */
     bool *is_near;      /* by rank: whether it is on this host */

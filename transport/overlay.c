@@ -12,8 +12,9 @@ static const double SUSPICION_SECONDS = 0.5;
 typedef struct {
     int64_t awaited_meeting; /* counted from 1 */
     hs_position furthest;
-    int32_t root;       /* of the sender's wait; the sender itself if it waits for nobody */
-    int32_t asks;       /* for a note in return, to learn the addressee's root */
+    int32_t root; /* of the sender's wait; the sender itself if it waits for nobody */
+    int32_t asks; /* for a note in return, to learn the addressee's root */
+    int32_t wishes_to_stop;
     hs_verdict verdict; /* sent only as far as it is filled */
 } news;
 
@@ -39,7 +40,7 @@ struct hs_overlay {
     double suspected_at;
 
     int awaited, root;
-    bool waited_a_beat, asks;
+    bool waited_a_beat, asks, stop_is_wished;
 };
 
 int hs_overlay_neighbours(int rank, int size, int neighbours[HS_OVERLAY_DEGREE])
@@ -98,13 +99,11 @@ void hs_suspect(hs_overlay *o, int rank, const char *format, ...)
 static void link_broke(void *self, int peer, const char *why)
 {
     hs_overlay *o = self;
-    const char *host = o->settings.hosts[peer];
+    hs_who who = hs_who_is(o->settings.roster, peer);
     if (peer == o->transport->rank)
-        hs_condemn(o, HEARSAY_ERROR_SYSTEM, -1, "rank %d on %s cannot post a message: %s", peer,
-                   host, why);
+        hs_condemn(o, HEARSAY_ERROR_SYSTEM, peer, "%s cannot post a message: %s", who.text, why);
     else
-        hs_suspect(o, peer, "rank %d on %s is dead or cut off: its connection broke (%s)", peer,
-                   host, why);
+        hs_suspect(o, peer, "%s is dead or cut off: its connection broke (%s)", who.text, why);
 }
 
 const hs_verdict *hs_overlay_verdict(const hs_overlay *o)
@@ -114,9 +113,9 @@ const hs_verdict *hs_overlay_verdict(const hs_overlay *o)
 
 bool hs_verdict_is_shared(const hs_overlay *o)
 {
+    int mute = o->verdict.status == HEARSAY_ERROR_PEER ? o->verdict.culprit : -1;
     for (const neighbour *n = o->neighbours; n < o->neighbours + o->degree; n++)
-        if (n->rank != o->verdict.culprit &&
-            !(n->has_verdict && hs_is_notified(o->messenger, n->rank)))
+        if (n->rank != mute && !(n->has_verdict && hs_is_notified(o->messenger, n->rank)))
             return false;
     return true;
 }
@@ -130,8 +129,8 @@ static void condemn_silent(hs_overlay *o, int rank)
     if (obstructor >= 0)
         rank = obstructor;
     hs_condemn(o, HEARSAY_ERROR_PEER, rank,
-               "rank %d on %s is dead or cut off: it was silent for %g s (faults.peer_timeout)",
-               rank, o->settings.hosts[rank], o->settings.peer_timeout);
+               "%s is dead or cut off: it was silent for %g s (faults.peer_timeout)",
+               hs_who_is(o->settings.roster, rank).text, o->settings.peer_timeout);
 }
 
 void hs_overlay_tick(hs_overlay *o, double now, int awaited)
@@ -159,6 +158,30 @@ void hs_overlay_tick(hs_overlay *o, double now, int awaited)
         if (now - n->heard_at > timeout && o->verdict.status == HEARSAY_OK)
             condemn_silent(o, n->rank);
     }
+}
+
+hs_watch hs_overlay_watch(const hs_overlay *o)
+{
+    hs_watch watch = {o->degree};
+    for (int i = 0; i < o->degree; i++) {
+        watch.peers[i] = o->neighbours[i].rank;
+        watch.dead_at[i] = o->neighbours[i].heard_at + o->settings.peer_timeout;
+    }
+    return watch;
+}
+
+/* ---- Stopping ---- */
+
+void hs_wish_to_stop(hs_overlay *o)
+{
+    if (!o->stop_is_wished)
+        spread(o);
+    o->stop_is_wished = true;
+}
+
+bool hs_is_stop_wished(const hs_overlay *o)
+{
+    return o->stop_is_wished;
 }
 
 /* ---- Who waits for whom ---- */
@@ -214,6 +237,7 @@ static size_t write_news(void *self, int peer, void *out)
     n->awaited_meeting = o->awaited_meeting;
     n->furthest = o->furthest;
     n->root = o->awaited >= 0 ? o->root : o->transport->rank;
+    n->wishes_to_stop = o->stop_is_wished;
     n->asks = o->asks && peer == o->awaited;
     if (n->asks)
         o->asks = false;
@@ -231,7 +255,8 @@ static void read_news(void *self, int peer, const void *in, size_t bytes)
     hs_overlay *o = self;
     news n = {0};
     memcpy(&n, in, hs_min(bytes, offsetof(news, verdict.cause) + HS_CAUSE_BYTES - 1));
-    if (!is_rank(o, n.furthest.rank) || !is_rank(o, n.root))
+    if (!is_rank(o, n.furthest.rank) || !is_rank(o, n.root) ||
+        (n.verdict.culprit != -1 && !is_rank(o, n.verdict.culprit)))
         return;
 
     for (neighbour *from = o->neighbours; from < o->neighbours + o->degree; from++) {
@@ -242,6 +267,8 @@ static void read_news(void *self, int peer, const void *in, size_t bytes)
     }
     if (n.verdict.status < 0)
         adopt(o, &n.verdict);
+    if (n.wishes_to_stop)
+        hs_wish_to_stop(o);
     learn(o, n.awaited_meeting, n.furthest);
     if (peer == o->awaited)
         o->root = n.root == o->transport->rank ? peer : n.root;

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "transport/messenger.h"
+#include "transport/roster.h"
 
 enum { HS_CAUSE_BYTES = 960, HS_OVERLAY_DEGREE = 5 };
 
@@ -20,15 +21,15 @@ typedef struct {
 /* Why the job cannot go on. A rank keeps the first that it finds or hears. */
 typedef struct {
     int32_t status;  /* HEARSAY_OK while it can */
-    int32_t culprit; /* a rank that may not answer, or -1 */
+    int32_t culprit; /* without whom the others could go on, or -1 */
     char cause[HS_CAUSE_BYTES];
 } hs_verdict;
 
 typedef struct {
     uint64_t secret[2];
     double peer_timeout;
-    const char *const *hosts; /* by rank; borrowed */
-    double beat;              /* seconds between heartbeats, and between asks about a wait */
+    const hs_roster *roster; /* borrowed */
+    double beat;             /* seconds between heartbeats, and between asks about a wait */
 } hs_overlay_settings;
 
 typedef struct hs_overlay hs_overlay;
@@ -59,6 +60,19 @@ const hs_verdict *hs_overlay_verdict(const hs_overlay *);
 
 /* Whether every neighbour that can answer has a verdict too, so that this rank may leave. */
 bool hs_verdict_is_shared(const hs_overlay *);
+
+/* The neighbours, and when each will have been silent for the timeout. */
+typedef struct {
+    int count, peers[HS_OVERLAY_DEGREE];
+    double dead_at[HS_OVERLAY_DEGREE];
+} hs_watch;
+
+hs_watch hs_overlay_watch(const hs_overlay *);
+
+/* ---- The wish to stop, which any rank may raise ---- */
+
+void hs_wish_to_stop(hs_overlay *);
+bool hs_is_stop_wished(const hs_overlay *);
 
 /* ---- Who waits for whom ---- */
 

@@ -37,6 +37,8 @@ hearsay_status hs_pool_reserve(hs_pool *pool, hs_transport *transport, size_t by
 
 void hs_pool_close(hs_pool *pool, hs_transport *transport)
 {
+    if (pool->device)
+        pool->device->wait(pool->device); /* for the copies of a broken collective */
     close_pages(pool, transport);
     if (!pool->device)
         return;

@@ -21,6 +21,8 @@ typedef struct {
     bool refuses;
 } line;
 
+_Static_assert(sizeof(hs_ticket) == sizeof((hs_request){0}.aside), "a ticket must fill its place");
+
 struct hs_puller {
     hs_board board;
     line *lines, *own;
@@ -43,10 +45,15 @@ void hs_puller_meet(hs_puller *p, int peer)
         p->own->refuses = true;
 }
 
+bool hs_is_pulled(const hs_puller *p, const hs_request *request)
+{
+    return p && request->length >= LONG_MESSAGE &&
+           !(request->sending ? &p->lines[request->peer] : p->own)->refuses;
+}
+
 bool hs_make_ticket(const hs_puller *p, const hs_request *request, hs_ticket *ticket)
 {
-    if (!request->sending || request->length < LONG_MESSAGE || p->lines[request->peer].refuses ||
-        p->lent == UINT64_MAX)
+    if (p->lent == UINT64_MAX)
         return false;
     memset(ticket, 0, sizeof *ticket);
     ticket->address = request->buffer;
@@ -78,10 +85,10 @@ void hs_redeem(hs_puller *p, hs_request *request, size_t arrived)
 {
     size_t room = request->length;
     request->length = arrived;
-    if (room < LONG_MESSAGE || arrived != sizeof(hs_ticket))
+    if (arrived != sizeof(hs_ticket))
         return;
     hs_ticket ticket;
-    memcpy(&ticket, request->buffer, sizeof ticket);
+    memcpy(&ticket, request->aside, sizeof ticket);
     line *sender = &p->lines[request->peer];
     if (ticket.length > room ||
         !read_from(sender, request->buffer, ticket.address, ticket.length)) {

@@ -27,12 +27,16 @@ void hs_puller_close(hs_puller *);
  * read that one, nobody gives it tickets. */
 void hs_puller_meet(hs_puller *, int peer);
 
-/* Whether to send this ticket in place of the request. Once it is sent, lend the request. */
+/* Whether a ticket travels in place of the request's buffer. It is received into `aside`, so that a
+ * broken round leaves no address among the weights. The puller may be NULL. */
+bool hs_is_pulled(const hs_puller *, const hs_request *);
+
+/* False if too many are out. Once it is sent, lend the request. */
 bool hs_make_ticket(const hs_puller *, const hs_request *, hs_ticket *);
 void hs_lend(hs_puller *, hs_request *, hs_ticket);
 
 /* Returns up to `room` lent requests that have been read. */
 int hs_collect_loans(hs_puller *, hs_request **done, int room);
 
-/* Completes a receive that got `arrived` bytes, with the copy if they are a ticket. */
+/* Completes a pulled receive that got `arrived` bytes. */
 void hs_redeem(hs_puller *, hs_request *, size_t arrived);

@@ -7,6 +7,7 @@
 #include "transport/handshake.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <poll.h>
@@ -61,7 +62,8 @@ static hearsay_status open_door(host *h)
     const char *loopback = launch->one_host ? "127.0.0.1" : NULL;
     if (launch->token)
         loopback = hs_is_loopback(launch->host) ? launch->host : NULL;
-    h->listener = hs_listen(loopback, &port);
+    h->listener =
+        launch->door ? fcntl(*launch->door, F_DUPFD_CLOEXEC, 0) : hs_listen(loopback, &port);
     if (h->listener < 0)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "rank 0 cannot listen on port %d: %s", port,
                        strerror(errno));

@@ -8,11 +8,16 @@
  * within POOL bytes, but never below what is worth a message. */
 enum { POOL = 4 << 20, LARGEST_PIECE = 256 << 10, SMALLEST_PIECE = 4 << 10 };
 
+static size_t weight_of(const hs_transport *transport, const hs_collective *job)
+{
+    return hs_max(job->width, (size_t)((double)job->width * transport->magnification));
+}
+
 static size_t piece_for(const hs_transport *transport, const hs_collective *job, size_t inboxes)
 {
     size_t bytes = hs_max(SMALLEST_PIECE, POOL / HS_WINDOW / hs_max(1, inboxes)) / 64 * 64;
     bytes = hs_min(hs_min(bytes, LARGEST_PIECE), transport->max_message);
-    return hs_max(1, hs_min(bytes / job->width, job->count));
+    return hs_max(1, hs_min(bytes / weight_of(transport, job), job->count));
 }
 
 /* ---- All-reduce among all ---- */
@@ -61,7 +66,7 @@ static void fold_direct(hs_track *t, hs_slot *s)
 /* Equal shares, except that a short stripe has few owners and so takes few messages. */
 hs_piece hs_piece_of(const hs_track *t, const hs_slot *s, int owner)
 {
-    size_t least = hs_max(1, SMALLEST_PIECE / t->job.width);
+    size_t least = hs_max(1, SMALLEST_PIECE / weight_of(t->transport, &t->job));
     size_t even = hs_divide_up(s->count, (size_t)t->transport->size);
     size_t share = hs_min(t->route.piece, hs_max(least, even));
     size_t first = hs_min((size_t)owner * share, s->count);
@@ -99,7 +104,8 @@ static hs_route among_all(const hs_transport *transport, const hs_collective *jo
 {
     enum { DIRECT_BYTES = 16 << 10, DIRECT_RANKS = 8 };
     size_t size = (size_t)transport->size, each = piece_for(transport, job, size - 1);
-    bool direct = size <= DIRECT_RANKS && job->count * job->width * (size - 1) <= DIRECT_BYTES;
+    bool direct =
+        size <= DIRECT_RANKS && job->count * weight_of(transport, job) * (size - 1) <= DIRECT_BYTES;
     return (hs_route){direct ? begin_direct : begin_owned,
                       direct ? fold_direct : relay_owned,
                       .gives = !job->absent,
@@ -167,13 +173,73 @@ static void add_own_part(hs_track *t, hs_slot *s)
         hs_track_send(t, s, HS_FIRST_HOP, t->transport->rank + 1, sum, s->count + 1);
 }
 
-/* A chain has a hop for each rank, so it pays only for a vector that can keep them all busy. Its
- * two routes would starve each other of receives if they had to queue for room. */
+/* A chain has a hop for each rank, so it pays only for a vector that can keep them all busy. */
 static bool suits_a_chain(const hs_transport *transport, const hs_collective *job)
 {
-    enum { BYTES_FOR_EACH_RANK = 32 << 10, LEAST_RECEIVES = 64 };
-    return transport->grouped && transport->max_receives >= LEAST_RECEIVES &&
-           job->count * job->width >= (size_t)transport->size * BYTES_FOR_EACH_RANK;
+    enum { BYTES_FOR_EACH_RANK = 32 << 10 };
+    enum { LEAST_RECEIVES = 64 }; /* its two routes would starve each other if they had to queue */
+    bool pays = transport->grouped &&
+                job->count * job->width >= (size_t)transport->size * BYTES_FOR_EACH_RANK;
+    bool spares = job->sparing == HS_BY_CHAIN && transport->size >= HS_MANY_RANKS;
+    return (pays || spares) && transport->max_receives >= LEAST_RECEIVES;
+}
+
+/* Its pieces are shorter, to fill it sooner and to leave room for a tally. */
+static size_t link_for(const hs_transport *transport, const hs_collective *job)
+{
+    return hs_max(1, piece_for(transport, job, 1) / 2);
+}
+
+static int along_a_chain(const hs_transport *transport, const hs_collective *job,
+                         hs_route routes[2])
+{
+    int rank = transport->rank;
+    bool last = rank == transport->size - 1;
+    size_t link = link_for(transport, job);
+    routes[0] = (hs_route){begin_summing,
+                           add_own_part,
+                           .gives = !job->absent,
+                           .takes = last,
+                           .piece = link,
+                           .stripe = link,
+                           .inboxes = 1,
+                           .inbox_bytes = (link + 1) * job->width,
+                           .peers = 1,
+                           .from = rank - 1};
+    routes[1] = handing_on(link, HS_SECOND_HOP, last ? -1 : rank + 1, rank - 1, -1);
+    return 2;
+}
+
+/* ---- All-reduce up the overlay's tree and down again, for one element that all ranks give ---- */
+
+static void begin_gathering(hs_track *t, hs_slot *s)
+{
+    for (int i = 0, child = 2 * t->transport->rank + 1; i < 2 && child < t->transport->size; i++)
+        hs_track_receive(t, s, HS_FIRST_HOP, child++, hs_inbox(t, s, i), s->count);
+    s->awaited = s->used;
+}
+
+static void fold_and_pass_up(hs_track *t, hs_slot *s)
+{
+    const void *parts[] = {s->data, hs_inbox(t, s, 0), hs_inbox(t, s, 1)};
+    t->job.fold(t->job.folder, (hs_fold){s->data, parts, 1 + s->awaited, s->count});
+    if (t->route.to[0] >= 0)
+        hs_track_send(t, s, HS_FIRST_HOP, t->route.to[0], s->data, s->count);
+}
+
+static hs_route down_the_tree(int rank, size_t each, int hop)
+{
+    return handing_on(each, hop, rank ? (rank - 1) / 2 : -1, 2 * rank + 1, 2 * rank + 2);
+}
+
+static int by_tree(const hs_transport *transport, const hs_collective *job, hs_route routes[2])
+{
+    routes[1] = down_the_tree(transport->rank, 1, HS_SECOND_HOP);
+    routes[0] = (hs_route){
+        begin_gathering, fold_and_pass_up,      .gives = true, .takes = transport->rank == 0,
+        .piece = 1,      .stripe = 1,           .inboxes = 2,  .inbox_bytes = job->width,
+        .peers = 1,      .to = {routes[1].from}};
+    return 2;
 }
 
 /* ---- Exchange ---- */
@@ -187,45 +253,36 @@ static void begin_exchange(hs_track *t, hs_slot *s)
         hs_track_send(t, s, HS_FIRST_HOP, t->job.neighbours[j], s->data, s->count);
 }
 
+/* Both ends must cut alike, so the cut depends on the busiest rank and not on this one. */
+static hs_route with_neighbours(const hs_transport *transport, const hs_collective *job)
+{
+    size_t each = piece_for(transport, job, (size_t)job->greatest_degree);
+    return (hs_route){begin_exchange,
+                      .gives = true,
+                      .piece = each,
+                      .stripe = each,
+                      .inboxes = (size_t)job->degree,
+                      .inbox_bytes = each * job->width,
+                      .peers = (size_t)job->degree};
+}
+
 int hs_choose_routes(const hs_transport *transport, const hs_collective *job, hs_route routes[2])
 {
     int rank = transport->rank;
-    bool last = rank == transport->size - 1, chained = suits_a_chain(transport, job);
-    /* Both ends must cut alike, so the cut depends on the busiest rank and not on this one. */
-    size_t each = piece_for(transport, job, (size_t)job->greatest_degree);
-    size_t link =
-        hs_max(1, each / 2); /* shorter, to fill a chain sooner and leave room for a tally */
-    if (job->pattern == HS_EXCHANGE) {
-        routes[0] = (hs_route){begin_exchange,
-                               NULL,
-                               true,
-                               false,
-                               each,
-                               each,
-                               (size_t)job->degree,
-                               each * job->width,
-                               (size_t)job->degree};
-    } else if (job->pattern == HS_BROADCAST) {
-        routes[0] = chained ? handing_on(link, HS_FIRST_HOP, rank - 1, rank + 1, -1)
-                            : handing_on(each, HS_FIRST_HOP, rank ? (rank - 1) / 2 : -1,
-                                         2 * rank + 1, 2 * rank + 2);
-    } else if (transport->commons) {
+    bool chained = suits_a_chain(transport, job);
+    if (job->pattern == HS_EXCHANGE)
+        routes[0] = with_neighbours(transport, job);
+    else if (job->pattern == HS_BROADCAST && chained)
+        routes[0] = handing_on(link_for(transport, job), HS_FIRST_HOP, rank - 1, rank + 1, -1);
+    else if (job->pattern == HS_BROADCAST)
+        routes[0] = down_the_tree(rank, piece_for(transport, job, 1), HS_FIRST_HOP);
+    else if (job->sparing == HS_BY_TREE && transport->size >= HS_MANY_RANKS)
+        return by_tree(transport, job, routes);
+    else if (transport->commons)
         routes[0] = hs_route_in_common(transport, job);
-    } else if (chained && job->folds_in_parts) {
-        routes[0] = (hs_route){begin_summing,
-                               add_own_part,
-                               !job->absent,
-                               last,
-                               link,
-                               link,
-                               1,
-                               (link + 1) * job->width,
-                               1,
-                               .from = rank - 1};
-        routes[1] = handing_on(link, HS_SECOND_HOP, last ? -1 : rank + 1, rank - 1, -1);
-        return 2;
-    } else {
+    else if (chained && job->folds_in_parts)
+        return along_a_chain(transport, job, routes);
+    else
         routes[0] = among_all(transport, job);
-    }
     return 1;
 }

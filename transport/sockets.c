@@ -150,19 +150,19 @@ static bool connect_by(int socket, const struct addrinfo *address, double deadli
 }
 
 /* A socket for the first of the host's addresses on which `use` succeeds, or -1. */
-static int open_socket(const char *host, int port, double deadline,
+static int open_socket(int type, const char *host, int port, double deadline,
                        bool (*use)(int, const struct addrinfo *, double))
 {
     char service[8];
     hs_format(service, sizeof service, "%d", port);
-    struct addrinfo *all, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    struct addrinfo *all, hints = {.ai_socktype = type, .ai_flags = AI_NUMERICSERV};
     if (getaddrinfo(host, service, &hints, &all) != 0) {
         errno = ENXIO;
         return -1;
     }
     int opened = -1;
     for (const struct addrinfo *address = all; address && opened < 0; address = address->ai_next) {
-        opened = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        opened = socket(address->ai_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
         if (opened >= 0 && !use(opened, address, deadline))
             hs_hang_up(&opened);
     }
@@ -170,16 +170,21 @@ static int open_socket(const char *host, int port, double deadline,
     return opened;
 }
 
-int hs_listen(const char *loopback, int *port)
+static int with_port(int socket, int *port)
 {
-    int listener = open_socket(loopback ? loopback : "::", *port, 0, start_listening);
-    if (listener < 0 && !loopback && errno != EADDRINUSE)
-        listener = open_socket("0.0.0.0", *port, 0, start_listening);
-    if (listener >= 0) {
-        struct sockaddr_storage name = own_name(listener);
+    if (socket >= 0) {
+        struct sockaddr_storage name = own_name(socket);
         *port = ntohs(((struct sockaddr_in *)&name)->sin_port); /* IPv6 keeps it there too */
     }
-    return listener;
+    return socket;
+}
+
+int hs_listen(const char *host, int *port)
+{
+    int listener = open_socket(SOCK_STREAM, host ? host : "::", *port, 0, start_listening);
+    if (listener < 0 && !host && errno != EADDRINUSE)
+        listener = open_socket(SOCK_STREAM, "0.0.0.0", *port, 0, start_listening);
+    return with_port(listener, port);
 }
 
 int hs_accept(int listener)
@@ -192,7 +197,29 @@ int hs_accept(int listener)
 
 int hs_dial(const char *host, int port, double deadline)
 {
-    return open_socket(host, port, deadline, connect_by);
+    return open_socket(SOCK_STREAM, host, port, deadline, connect_by);
+}
+
+/* ---- Datagrams ---- */
+
+static bool bind_to(int socket, const struct addrinfo *address, double deadline)
+{
+    return bind(socket, address->ai_addr, address->ai_addrlen) == 0;
+}
+
+int hs_open_datagrams(const char *host, int *port)
+{
+    return with_port(open_socket(SOCK_DGRAM, host, 0, 0, bind_to), port);
+}
+
+void hs_send_datagram(int socket, const char *ip, int port, const void *data, size_t bytes)
+{
+    struct sockaddr_in four = {AF_INET, htons((uint16_t)port)};
+    struct sockaddr_in6 six = {AF_INET6, htons((uint16_t)port)};
+    if (inet_pton(AF_INET, ip, &four.sin_addr) == 1)
+        sendto(socket, data, bytes, 0, (struct sockaddr *)&four, sizeof four);
+    else if (inet_pton(AF_INET6, ip, &six.sin6_addr) == 1)
+        sendto(socket, data, bytes, 0, (struct sockaddr *)&six, sizeof six);
 }
 
 /* ---- Bytes ---- */

@@ -1,4 +1,4 @@
-/* Plain TCP with deadlines, for the rendezvous. No training data passes through these.
+/* Plain sockets with deadlines, for the rendezvous and the line. They carry no training data.
  *
  * Sockets are non-blocking and close on exec. A failing call leaves its reason in errno.
  */
@@ -21,10 +21,14 @@ bool hs_is_loopback(const char *host);
  * slow. It returns how many. */
 int hs_outward_ips(hs_ip *ips, int room);
 
-/* Listens on `loopback` if that is given, else on every address. A port of 0 is filled in. */
-int hs_listen(const char *loopback, int *port);
+/* Listens on `host` if that is given, else on every address. A port of 0 is filled in. */
+int hs_listen(const char *host, int *port);
 int hs_accept(int listener);
 int hs_dial(const char *host, int port, double deadline);
+
+/* UDP, on a port that the kernel picks. A datagram that cannot be sent is lost like any other. */
+int hs_open_datagrams(const char *host, int *port);
+void hs_send_datagram(int socket, const char *ip, int port, const void *data, size_t bytes);
 
 /* Work to go on with during a wait. */
 typedef struct {

@@ -63,9 +63,9 @@ static void transfer(hs_track *t, hs_slot *s, void *to, const void *from, bool i
 static bool is_copied(hs_track *t, hs_slot *s)
 {
     bool complete = true;
-    if (s->copying)
-        t->failed |= t->bridge->poll(t->job.device, s->mark, &complete) < 0;
-    s->copying = !complete || t->failed;
+    if (s->copying && t->status == HEARSAY_OK)
+        t->status = t->bridge->poll(t->job.device, s->mark, &complete);
+    s->copying = !complete || t->status < 0;
     return !s->copying;
 }
 
@@ -105,8 +105,11 @@ static bool begin(hs_track *t, hs_slot *s)
 {
     if (!is_copied(t, s))
         return false;
-    t->route.begin(t, s);
-    return true;
+    if (t->job.inspect && t->route.gives)
+        t->status = t->job.inspect(t->job.inspector, s->data, s->first, s->count);
+    if (t->status == HEARSAY_OK)
+        t->route.begin(t, s);
+    return t->status == HEARSAY_OK;
 }
 
 static bool relay(hs_track *t, hs_slot *s)

@@ -54,7 +54,7 @@ struct hs_track {
     hs_route route;
     const hs_bridge *bridge; /* of the job's device, or NULL */
     bool staged;             /* the network cannot use the vector itself */
-    bool failed;
+    hearsay_status status;
     size_t stripes, passed[HS_STAGES];
     hs_slot slots[HS_WINDOW];
 

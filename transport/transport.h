@@ -30,6 +30,8 @@ typedef struct hs_request {
     const hs_region *region; /* that holds the buffer, or NULL for the user's memory */
     const char *error;       /* after completion: NULL, or a static string */
 
+    uint64_t aside[3]; /* the transport's, for what must not land in the buffer */
+
     struct hs_request *next; /* for whoever holds it before and after */
     bool pending;
 } hs_request;
@@ -61,6 +63,7 @@ struct hs_transport {
     /* The rank that has blocked the transport for others for `seconds`, or -1. May be NULL. */
     int (*obstructor)(hs_transport *, double seconds);
 
+    /* Told of every region, whether it needs them or not. May be NULL. */
     hearsay_status (*enrol)(hs_transport *, hs_region *);
     void (*withdraw)(hs_transport *, hs_region *);
 
@@ -70,6 +73,9 @@ struct hs_transport {
     void (*close)(hs_transport *);
 
     void *commons; /* NULL, or HS_COMMONS_BYTES for each rank, zeroed, that all of them map */
+
+    /* 0, or in a simulation the bytes that one byte of a vector stands for. */
+    double magnification;
 };
 
 extern const size_t HS_COMMONS_BYTES;

@@ -38,7 +38,10 @@ typedef struct {
     dataset train, test;
     shard shard;
     network network;
-    int64_t steps_per_epoch;
+    int64_t steps_per_epoch; /* stays, so that ranks agree on it whenever they hear of a loss */
+    int *alive;              /* the ranks that are */
+    int shares;              /* how many were, when the data was last dealt */
+    bool stopped;
 } trainer;
 
 static bool complain(const char *message)
@@ -94,13 +97,16 @@ static bool read_settings(hearsay_session *h, settings *s)
     return true;
 }
 
-static bool add_tensors(hearsay_session *h, weights *w, weights *g)
+static bool add_tensors(hearsay_session *h, arrays *a)
 {
+    weights *w = &a->value, *g = &a->grad;
     const hearsay_tensor tensors[] = {
         {"fc1.weight", w->w1, g->w1, HIDDEN * PIXELS, .shape = {HIDDEN, PIXELS}},
         {"fc1.bias", w->b1, g->b1, HIDDEN},
         {"fc2.weight", w->w2, g->w2, CLASSES * HIDDEN, .shape = {CLASSES, HIDDEN}},
         {"fc2.bias", w->b2, g->b2, CLASSES},
+        {"velocity", &a->velocity, NULL, sizeof(weights) / sizeof(float), .kind = HEARSAY_STATE},
+        {"losses", a->losses, NULL, sizeof a->losses, HEARSAY_BYTES, HEARSAY_STATE},
     };
     for (size_t i = 0; i < sizeof tensors / sizeof *tensors; i++)
         if (!ok(hearsay_add_tensor(h, &tensors[i])))
@@ -141,32 +147,60 @@ static bool prepare(trainer *t)
     if (!on || !load_data(t) ||
         !open_network(&t->network, on, &t->train, &t->test, (uint64_t)s->seed))
         return false;
-    if (!take_shard(&t->shard, &t->train, strcasecmp(s->shards, "sorted") == 0, (uint64_t)s->seed,
-                    hearsay_rank(t->h), hearsay_size(t->h)))
+    t->shard = (shard){&t->train, strcasecmp(s->shards, "sorted") == 0, (uint64_t)s->seed,
+                       calloc((size_t)t->train.count, sizeof(int))};
+    t->alive = calloc((size_t)hearsay_size(t->h), sizeof(int));
+    if (!t->shard.samples || !t->alive)
         return complain("out of memory");
-    t->steps_per_epoch = t->shard.count / s->batch;
+    t->steps_per_epoch = t->train.count / hearsay_size(t->h) / s->batch;
     if (t->steps_per_epoch == 0)
         return complain("a rank's share of the data is less than one batch: lower train.batch");
-    return add_tensors(t->h, &t->network.at->value, &t->network.at->grad);
+    return add_tensors(t->h, t->network.at);
 }
 
+/* Rank 0, or whichever is the lowest that is left. */
+static bool speaks(trainer *t)
+{
+    hearsay_alive(t->h, t->alive);
+    return t->alive[0] == hearsay_rank(t->h);
+}
+
+static bool deal(trainer *t, int64_t epoch)
+{
+    int place = 0;
+    t->shares = hearsay_alive(t->h, t->alive);
+    while (t->alive[place] != hearsay_rank(t->h))
+        place++;
+    deal_shard(&t->shard, place, t->shares, epoch);
+    return set_order(&t->network, t->shard.samples, t->shard.count);
+}
+
+static bool goes_on(trainer *t, hearsay_status status)
+{
+    t->stopped = status == HEARSAY_STOP;
+    return ok(status) && !t->stopped;
+}
+
+/* From wherever in it the run has resumed. */
 static bool train_epoch(trainer *t, int epoch, double *mean_loss)
 {
     const settings *s = &t->settings;
-    int64_t steps = s->epochs * t->steps_per_epoch;
-    bool shows_progress = hearsay_rank(t->h) == 0 && isatty(STDOUT_FILENO);
+    int64_t steps = s->epochs * t->steps_per_epoch,
+            first = hearsay_steps_done(t->h) % t->steps_per_epoch;
+    bool shows_progress = speaks(t) && isatty(STDOUT_FILENO);
     double total = 0;
-    shuffle_shard(&t->shard);
-    if (!begin_epoch(&t->network, t->shard.samples, t->shard.count))
+    if (first == 0 && !forget_losses(&t->network))
         return false;
-    for (int64_t i = 0; i < t->steps_per_epoch; i++) {
+    for (int64_t i = first; i < t->steps_per_epoch; i++) {
+        if ((i == first || hearsay_alive(t->h, NULL) != t->shares) && !deal(t, epoch - 1))
+            return false;
         int64_t step = hearsay_steps_done(t->h);
         double lr = s->lr * (1 - (double)step / (double)steps);
         backpropagate(&t->network, (int)(i * s->batch), (int)s->batch);
         if (!ok(hearsay_after_backward(t->h)))
             return false;
         descend(&t->network, (float)lr, (float)s->momentum);
-        if (!ok(hearsay_after_update(t->h, lr)))
+        if (!goes_on(t, hearsay_after_update(t->h, lr)))
             return false;
         if (shows_progress && i % 16 == 0 && read_loss(&t->network, &total)) {
             printf("\repoch %d  %3d%%  loss %.3f\033[K\r", epoch, (int)(100 * step / steps),
@@ -191,7 +225,7 @@ static bool report_epoch(trainer *t, int epoch, double loss)
         return complain("the loss is no longer finite: lower train.lr, or the algorithm's gain");
     if (t->settings.evaluate && !ok(hearsay_begin_evaluation(t->h)))
         return false;
-    if (hearsay_rank(t->h) == 0) {
+    if (speaks(t)) {
         printf("epoch=%d loss=%.4f", epoch, loss);
         if (t->settings.evaluate) {
             double percent;
@@ -211,13 +245,14 @@ static bool train(trainer *t)
     if (!ok(hearsay_start(t->h)))
         return false;
     double began = now(), loss = 0;
-    for (int epoch = 1; epoch <= t->settings.epochs; epoch++)
+    for (int epoch = 1 + (int)(hearsay_steps_done(t->h) / t->steps_per_epoch);
+         epoch <= t->settings.epochs; epoch++)
         if (!train_epoch(t, epoch, &loss) || !report_epoch(t, epoch, loss))
             return false;
-    if (!ok(hearsay_finish(t->h)))
+    if (!goes_on(t, hearsay_finish(t->h)))
         return false;
     double seconds = now() - began;
-    if (hearsay_rank(t->h) > 0)
+    if (!speaks(t))
         return true;
     double percent;
     if (!test_accuracy(&t->network, &t->test, &percent))
@@ -236,10 +271,13 @@ int main(int argc, char **argv)
     trainer t = {0};
     bool done =
         ok(hearsay_open_with(&t.h, argv[1], argc - 2, argv + 2)) && prepare(&t) && train(&t);
+    if (t.stopped && speaks(&t))
+        printf("stopped_after_step=%lld\n", (long long)hearsay_steps_done(t.h));
     hearsay_close(t.h);
     close_network(&t.network);
     free(t.shard.samples);
+    free(t.alive);
     free_dataset(&t.train);
     free_dataset(&t.test);
-    return !done;
+    return !done && !t.stopped;
 }

@@ -106,11 +106,15 @@ static batch forward(network *n, const images *from, int first, int rows)
     return b;
 }
 
-bool begin_epoch(network *n, const int *samples, int count)
+bool set_order(network *n, const int *samples, int count)
+{
+    return n->on->copy(n->train.order, samples, (size_t)count * sizeof *samples);
+}
+
+bool forget_losses(network *n)
 {
     static const double zeros[LARGEST_BATCH];
-    return n->on->copy(n->train.order, samples, (size_t)count * sizeof *samples) &&
-           n->on->copy(n->at->losses, zeros, sizeof zeros);
+    return n->on->copy(n->at->losses, zeros, sizeof zeros);
 }
 
 void backpropagate(network *n, int first, int rows)

@@ -36,15 +36,17 @@ bool open_network(network *, const backend *, const dataset *train, const datase
 /* Also after a failure, and for a zeroed one. */
 void close_network(network *);
 
-/* Takes the order of the training images, and forgets the losses. */
-bool begin_epoch(network *, const int *samples, int count);
+/* Takes the order of the training images. */
+bool set_order(network *, const int *samples, int count);
+
+bool forget_losses(network *);
 
 /* Sets the gradient of the mean loss over these images of that order. */
 void backpropagate(network *, int first, int rows);
 
 void descend(network *, float lr, float momentum);
 
-/* The sum of this epoch's mean losses. */
+/* The sum of the mean losses since they were last forgotten. */
 bool read_loss(network *, double *total);
 
 bool test_accuracy(network *, const dataset *test, double *percent);

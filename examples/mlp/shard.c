@@ -2,31 +2,31 @@
 
 #include "random.h"
 
-#include <stdlib.h>
+#include <string.h>
 
-void shuffle_shard(shard *s)
+static void shuffle(int *samples, int count, uint64_t *random)
 {
-    for (int i = s->count - 1; i > 0; i--) {
-        int j = (int)(next_random(&s->random) % (uint64_t)(i + 1)), sample = s->samples[i];
-        s->samples[i] = s->samples[j];
-        s->samples[j] = sample;
+    for (int i = count - 1; i > 0; i--) {
+        int j = (int)(next_random(random) % (uint64_t)(i + 1)), sample = samples[i];
+        samples[i] = samples[j];
+        samples[j] = sample;
     }
 }
 
-bool take_shard(shard *s, const dataset *data, bool by_label, uint64_t seed, int rank, int ranks)
+void deal_shard(shard *s, int place, int shares, int64_t epoch)
 {
     /* Every rank puts the whole set in the same order, and keeps its own stretch of that. */
-    shard all = {calloc((size_t)data->count, sizeof(int)), 0, ~seed};
-    if (!all.samples)
-        return false;
+    uint64_t random = ~s->seed;
+    int all = 0;
     for (int label = 0; label < CLASSES; label++)
-        for (int i = 0; i < data->count; i++)
-            if (data->labels[i] == label)
-                all.samples[all.count++] = i;
-    if (!by_label)
-        shuffle_shard(&all);
-    *s = (shard){all.samples, all.count / ranks, next_random(&all.random) ^ (uint64_t)rank << 32};
-    for (int i = 0; i < s->count; i++)
-        s->samples[i] = all.samples[rank * s->count + i];
-    return true;
+        for (int i = 0; i < s->data->count; i++)
+            if (s->data->labels[i] == label)
+                s->samples[all++] = i;
+    if (!s->by_label)
+        shuffle(s->samples, all, &random);
+    s->count = all / shares;
+    memmove(s->samples, s->samples + place * s->count, (size_t)s->count * sizeof(int));
+    random = next_random(&random) ^ (uint64_t)place << 32;
+    for (int64_t i = 0; i <= epoch; i++)
+        shuffle(s->samples, s->count, &random);
 }

@@ -1,13 +1,16 @@
-/* A rank's share of the training set. All shares are equally large, so steps are too. */
+/* A rank's share of the training set. All shares are equally large. */
 #pragma once
 
 #include "dataset.h"
 
 typedef struct {
-    int *samples, count;
-    uint64_t random;
+    const dataset *data;
+    bool by_label; /* so that a rank sees only a few of the classes */
+    uint64_t seed;
+    int *samples; /* with room for the whole set */
+    int count;
 } shard;
 
-/* With `by_label`, a rank sees only a few of the classes. False if memory runs out. */
-bool take_shard(shard *, const dataset *, bool by_label, uint64_t seed, int rank, int ranks);
-void shuffle_shard(shard *);
+/* Takes share `place` of `shares`, in the order of that epoch. It keeps nothing from earlier calls,
+ * so a run can resume, or lose a rank, at any step. */
+void deal_shard(shard *, int place, int shares, int64_t epoch);

@@ -108,7 +108,9 @@ static hearsay_status sweep(trial *t, const hs_bench *b, int degree)
                "| --- | --- | --- | --- | --- |\n");
     for (hs_pattern pattern = HS_ALLREDUCE; pattern <= HS_BROADCAST; pattern++) {
         for (int i = 0; i < b->size_count; i++) {
-            hs_wire wire = {hs_cpu_fastest(), t->x, (size_t)b->sizes[i] / sizeof(float)};
+            size_t count = (size_t)b->sizes[i] / sizeof(float);
+            hs_vector x = {t->x, count, hs_cpu_fastest(), .labels = &(hs_label){"x", count}};
+            hs_wire wire = hs_wire_for(&x, t->x);
             t->job = hs_wire_collective(&wire, HS_MEAN);
             t->job.pattern = pattern;
             if (pattern == HS_EXCHANGE) {

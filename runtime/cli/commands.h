@@ -11,6 +11,9 @@ enum { HS_EXIT_USAGE = 2 };
 int hs_run_command(int count, char **words);
 int hs_check_command(int count, char **words);
 int hs_bench_command(int count, char **words);
+int hs_simulate_command(int count, char **words);
+int hs_inspect_command(int count, char **words);
+int hs_export_command(int count, char **words);
 int hs_options_command(int count, char **words);
 
 /* Prints the complaint and where help is. Returns HS_EXIT_USAGE. */

@@ -1,3 +1,4 @@
+#include "base/memory.h"
 #include "base/text.h"
 #include "runtime/cli/commands.h"
 #include "transport/transport.h"
@@ -8,22 +9,41 @@
 static const char HELP[] =
     "usage: hearsay run -n N [--grace SECONDS] -- PROGRAM [ARGUMENT...]\n"
     "       hearsay check FILE [-n N] [section.key=value...]\n"
+    "       hearsay simulate FILE -n N [--parameters 25M] [--bandwidth 10gbit] [--latency 50us]\n"
+    "                [--step TIME] [--rounds R] [section.key=value...]\n"
+    "       hearsay simulate FILE -n N --faults RUNS [--seed 1] [section.key=value...]\n"
     "       hearsay bench [--sizes BYTES,...] [--seconds S] [section.key=value...]\n"
     "       hearsay bench FILE [--parameters N] [--tensors N] [--seconds S] "
     "[section.key=value...]\n"
+    "       hearsay inspect CHECKPOINT\n"
+    "       hearsay export CHECKPOINT MODEL.safetensors\n"
     "       hearsay options\n"
     "       hearsay --version\n"
     "\n"
-    "run      starts N ranks of PROGRAM on this machine. Once one has failed, the\n"
-    "         others have --grace seconds (10) to end by themselves.\n"
+    "run      starts N ranks of PROGRAM on this machine. Once one has failed, the others\n"
+    "         have --grace seconds (10) to end by themselves, unless the run is to continue.\n"
     "check    validates an experiment for N ranks (1), and explains it.\n"
+    "simulate predicts a round's time, traffic and consensus rate on N ranks. --step is the\n"
+    "         time of one training step. With --faults it tries seeded deaths and partitions.\n"
     "bench    times the collectives, or with FILE one round of that experiment on a model of\n"
     "         25M parameters. Start it as the ranks of a job. It spends about --seconds (1)\n"
     "         on each figure, and checks the results.\n"
+    "inspect  verifies and describes a checkpoint, or the latest in a directory.\n"
+    "export   writes the mean of its ranks' models.\n"
     "options  lists every key of an experiment file.\n"
     "\n"
     "example: hearsay run -n 4 -- hearsay-mlp choco.ini train.epochs=1\n"
     "         srun -N4 hearsay bench choco.ini --parameters 100M\n";
+
+static const struct {
+    const char *name;
+    int (*run)(int count, char **words);
+} COMMANDS[] = {
+    {"run", hs_run_command},           {"check", hs_check_command},
+    {"simulate", hs_simulate_command}, {"bench", hs_bench_command},
+    {"inspect", hs_inspect_command},   {"export", hs_export_command},
+    {"options", hs_options_command},
+};
 
 int hs_usage_error(const char *format, ...)
 {
@@ -63,13 +83,8 @@ int main(int argc, char **argv)
         return fputs(HELP, stdout) < 0;
     if (strcmp(argv[1], "--version") == 0)
         return puts("hearsay " HEARSAY_VERSION) < 0;
-    if (strcmp(argv[1], "run") == 0)
-        return hs_run_command(argc - 2, argv + 2);
-    if (strcmp(argv[1], "check") == 0)
-        return hs_check_command(argc - 2, argv + 2);
-    if (strcmp(argv[1], "bench") == 0)
-        return hs_bench_command(argc - 2, argv + 2);
-    if (strcmp(argv[1], "options") == 0)
-        return hs_options_command(argc - 2, argv + 2);
+    for (size_t i = 0; i < HS_COUNT(COMMANDS); i++)
+        if (strcmp(argv[1], COMMANDS[i].name) == 0)
+            return COMMANDS[i].run(argc - 2, argv + 2);
     return hs_usage_error("there is no command '%s'", argv[1]);
 }

@@ -4,6 +4,7 @@
  * the reaper of all that they start, so nothing escapes by outliving its parent.
  */
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "runtime/cli/commands.h"
@@ -32,9 +33,10 @@ typedef struct {
     char directory[PATH_MAX];
 
     pid_t *ranks; /* 0 once it has ended */
-    int running;
-    int exit_status; /* of the first to fail */
-    double deadline; /* for the next signal of ours */
+    int running, failed;
+    int first_status; /* of the first to fail */
+    int exit_status;  /* that, unless a majority goes on */
+    double deadline;  /* for the next signal of ours */
     int next_signal;
 } job;
 
@@ -98,13 +100,20 @@ static void signal_ranks(const job *j, int number)
 /* The other ranks learn of it from here at once, and not after their peer_timeout. */
 static void post_exit_notice(const job *j, int rank, const char *sentence)
 {
-    char path[PATH_MAX + 16];
-    hs_format(path, sizeof path, "%s/" HS_EXIT_NOTICE, j->directory);
-    int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    char record[HS_EXIT_BYTES] = "";
+    hs_format(record, sizeof record, "%d %s", rank, sentence);
+    int file = open(hs_path_of("%s/" HS_EXIT_NOTICE, j->directory).text,
+                    O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     if (file >= 0) {
-        dprintf(file, "%d %s", rank, sentence);
+        hs_write_fully(file, record, sizeof record);
         close(file);
     }
+}
+
+static bool goes_on(const job *j)
+{
+    return 2 * j->failed < j->size &&
+           access(hs_path_of("%s/" HS_GOES_ON, j->directory).text, F_OK) == 0;
 }
 
 static void note_exit(job *j, int rank, int how)
@@ -119,9 +128,13 @@ static void note_exit(job *j, int rank, int how)
     post_exit_notice(j, rank, sentence);
     j->ranks[rank] = 0;
     j->running--;
-    if (how != 0 && j->exit_status == 0) {
-        fprintf(stderr, "hearsay: %s\n", sentence);
-        j->exit_status = WIFSIGNALED(how) ? 128 + WTERMSIG(how) : WEXITSTATUS(how);
+    if (how == 0 || j->exit_status != 0)
+        return;
+    fprintf(stderr, "hearsay: %s\n", sentence);
+    if (j->failed++ == 0)
+        j->first_status = WIFSIGNALED(how) ? 128 + WTERMSIG(how) : WEXITSTATUS(how);
+    if (!goes_on(j)) {
+        j->exit_status = j->first_status;
         j->deadline = hs_now() + j->grace;
     }
 }

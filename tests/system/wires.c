@@ -101,7 +101,9 @@ RANK_PROGRAM(overflow_once)
 {
     for (size_t c = 0; c < HS_COUNT(CODINGS); c++) {
         toy t = start_toy(
-            open_session("algorithm.name=allreduce compression.method=%s", CODINGS[c]), 200);
+            open_session("algorithm.name=allreduce faults.loss_scaling=yes compression.method=%s",
+                         CODINGS[c]),
+            200);
         for (int step = 0; step < 3; step++) {
             for (size_t i = 0; i < t.count; i++)
                 t.grad[i] = step == 1 && i % 150 == 0 && hearsay_rank(t.h) == 1 ? INFINITY : 127;

@@ -129,9 +129,10 @@ static bool roomy;
 static void open_members(int size)
 {
     static const char *const hosts[MOST];
+    static const hs_roster roster = {hosts};
     hs_transport transport = {.size = size,
                               .max_message = 1100 + draw(3000),
-                              .max_receives = roomy ? 64 : 35 + draw(draw(2) ? 9 : 300),
+                              .max_receives = roomy ? 64 : 36 + draw(draw(2) ? 9 : 300),
                               .grouped = draw(2),
                               .needs_regions = draw(2),
                               .post = post,
@@ -145,7 +146,7 @@ static void open_members(int size)
         *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
                                                 (transport.rank + size - 1) % size}};
         cr_assert(!hs_overlay_open(&m->overlay, &m->transport,
-                                   &(hs_overlay_settings){{0, 1}, 30, hosts}));
+                                   &(hs_overlay_settings){{0, 1}, 30, &roster}));
         for (int i = 0; i < 2; i++)
             cr_assert(
                 !hs_lane_open(&m->lanes[i], &m->transport, hs_overlay_messenger(m->overlay), i));
@@ -302,11 +303,12 @@ Test(collectives, a_verdict_reaches_all_around_a_dead_rank)
 Test(collectives, a_note_without_the_secret_is_ignored)
 {
     static const char *const hosts[MOST];
+    static const hs_roster roster = {hosts};
     open_members(2);
     hs_overlay_close(members[1].overlay);
     members[1].receives.count = 0;
     cr_assert(!hs_overlay_open(&members[1].overlay, &members[1].transport,
-                               &(hs_overlay_settings){{0, 2}, 30, hosts}));
+                               &(hs_overlay_settings){{0, 2}, 30, &roster}));
     hs_condemn(members[1].overlay, HEARSAY_ERROR_PEER, -1, "forged");
     for (int i = 0; i < 1000; i++)
         step(&members[i % 2]);

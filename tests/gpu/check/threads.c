@@ -107,7 +107,7 @@ hearsay_status hs_read_launch(hs_launch *launch)
     return HEARSAY_OK;
 }
 
-int hs_read_exit_notice(const hs_launch *launch, char sentence[HS_EXIT_BYTES])
+int hs_read_exit_notice(const hs_launch *launch, int index, char sentence[HS_EXIT_BYTES])
 {
     return -1;
 }
@@ -142,7 +142,7 @@ void run_ranks(rank_program *program, int size)
     REQUIRE(program && size <= MOST_RANKS);
     for (int rank = 0; rank < size; rank++)
         ports[rank] = (port){{rank, size, SIZE_MAX, ROOM, .post = post, .poll = poll, .wait = wait,
-                              .now = now, .stop = stop},
+                              .now = now, .stop = stop, .close = stop},
                              .program = program};
     for (int rank = 0; rank < size; rank++)
         REQUIRE(pthread_create(&threads[rank], NULL, run_rank, &ports[rank]) == 0);

@@ -1,0 +1,57 @@
+#include "base/files.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+hs_path hs_path_of(const char *format, ...)
+{
+    hs_path path;
+    va_list arguments;
+    va_start(arguments, format);
+    hs_vformat(path.text, sizeof path.text, format, arguments);
+    va_end(arguments);
+    return path;
+}
+
+bool hs_make_folder(const char *path)
+{
+    hs_path copy = hs_path_of("%s/", path);
+    int obstacle = 0;
+    for (char *slash = strchr(copy.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(copy.text, 0777) != 0 && errno != EEXIST && errno != ENOENT)
+            obstacle = errno;
+        *slash = '/';
+    }
+    if (access(copy.text, F_OK) == 0)
+        return true;
+    errno = errno == ENOENT && obstacle ? obstacle : errno;
+    return false;
+}
+
+bool hs_write_fully(int file, const void *data, size_t bytes)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t moved = write(file, (const char *)data + done, bytes - done);
+        if (moved < 0 && errno != EINTR)
+            return false;
+        done += moved > 0 ? (size_t)moved : 0;
+    }
+    return true;
+}
+
+bool hs_read_fully(int file, void *data, size_t bytes, size_t offset)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t moved = pread(file, (char *)data + done, bytes - done, (off_t)(offset + done));
+        errno = moved == 0 ? EIO : errno;
+        if (moved <= 0 && errno != EINTR)
+            return false;
+        done += moved > 0 ? (size_t)moved : 0;
+    }
+    return true;
+}

@@ -1,0 +1,243 @@
+#include "runtime/checkpoint/safetensors.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "runtime/checkpoint/json.h"
+#include "runtime/model.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are stored as they lie");
+
+static const char *const TYPES[] = {[HEARSAY_FLOAT32] = "F32",
+                                    [HEARSAY_FLOAT16] = "F16",
+                                    [HEARSAY_BFLOAT16] = "BF16",
+                                    [HEARSAY_BYTES] = "U8"};
+
+size_t hs_item_bytes(const hs_item *item)
+{
+    return item->count * hs_element_bytes(item->type);
+}
+
+hs_form hs_form_of(const hs_item *item)
+{
+    hs_form form;
+    bool is_shaped = item->count > 0 && item->shape[0] > 0;
+    int length = hs_format(form.text, sizeof form.text, "%s [%zu", TYPES[item->type],
+                           is_shaped ? item->shape[0] : item->count);
+    for (int i = 1; is_shaped && i < HEARSAY_MAX_DIMENSIONS && item->shape[i]; i++)
+        length += hs_format(form.text + length, sizeof form.text - (size_t)length, ",%zu",
+                            item->shape[i]);
+    hs_format(form.text + length, 2, "]");
+    return form;
+}
+
+/* ---- Writing ---- */
+
+size_t hs_place_items(hs_item *items, size_t n)
+{
+    size_t bytes = 0;
+    for (size_t width = sizeof(float); width > 0; width /= 2) {
+        for (hs_item *item = items; item < items + n; item++) {
+            if (hs_element_bytes(item->type) == width) {
+                item->offset = bytes;
+                bytes += hs_item_bytes(item);
+            }
+        }
+    }
+    return bytes;
+}
+
+void hs_open_header(hs_text *out, const char *format)
+{
+    hs_append(out, "{\"__metadata__\":{\"format\":\"%s\"", format);
+}
+
+void hs_add_fact(hs_text *out, const char *key, const char *format, ...)
+{
+    hs_append(out, ",\"%s\":\"", key);
+    va_list arguments;
+    va_start(arguments, format);
+    hs_vappend(out, format, arguments);
+    va_end(arguments);
+    hs_append(out, "\"");
+}
+
+void hs_close_header(hs_text *out, const hs_item *items, size_t n)
+{
+    hs_append(out, "}");
+    for (const hs_item *item = items; item < items + n; item++) {
+        hs_form form = hs_form_of(item);
+        hs_append(out, ",");
+        hs_append_json(out, item->name);
+        hs_append(out, ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%zu,%zu]}",
+                  TYPES[item->type], strchr(form.text, '['), item->offset,
+                  item->offset + hs_item_bytes(item));
+    }
+    hs_append(out, "}%*s", (int)(-(out->length + 1) % 8), "");
+}
+
+bool hs_write_safetensors(int folder, const char *name, const hs_text *header, const void *data,
+                          size_t bytes)
+{
+    errno = header->failed ? ENOMEM : EFBIG;
+    if (header->failed || header->length > HS_LONGEST_HEADER)
+        return false;
+    hs_path draft = hs_path_of("%s.draft", name);
+    int file = openat(folder, draft.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (file < 0)
+        return false;
+    uint64_t length = header->length;
+    bool written = hs_write_fully(file, &length, sizeof length) &&
+                   hs_write_fully(file, header->data, length) &&
+                   hs_write_fully(file, data, bytes) && fsync(file) == 0;
+    int reason = errno;
+    if (close(file) == 0 && written && renameat(folder, draft.text, folder, name) == 0)
+        return true;
+    reason = written ? errno : reason;
+    unlinkat(folder, draft.text, 0);
+    errno = reason;
+    return false;
+}
+
+/* ---- Reading ---- */
+
+/* An array doubles whenever its length is a power of two. */
+static bool grow(void *array, size_t length, size_t size)
+{
+    if (length & (length - 1))
+        return true;
+    void *larger = realloc(*(void **)array, (2 * length + 1) * size);
+    if (larger)
+        *(void **)array = larger;
+    return larger != NULL;
+}
+
+static bool read_facts(hs_header *h, char **at)
+{
+    enum { MOST_FACTS = 1000 };
+    if (!hs_json_take(at, '{'))
+        return false;
+    do {
+        hs_fact fact = {hs_json_key(at)};
+        fact.value = fact.key ? hs_json_string(at) : NULL;
+        if (!fact.value || h->fact_count == MOST_FACTS ||
+            !grow(&h->facts, h->fact_count, sizeof fact))
+            return false;
+        h->facts[h->fact_count++] = fact;
+    } while (hs_json_take(at, ','));
+    return hs_json_take(at, '}');
+}
+
+static bool read_type(hs_item *item, char **at)
+{
+    const char *word = hs_json_string(at);
+    for (size_t type = 0; word && type < HS_COUNT(TYPES); type++) {
+        item->type = (hearsay_type)type;
+        if (strcmp(word, TYPES[type]) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_next(char **at, char separator, const char *key)
+{
+    const char *found = hs_json_take(at, separator) ? hs_json_key(at) : NULL;
+    return found && strcmp(found, key) == 0;
+}
+
+/* Its keys are in the order in which we write them, as the format's own library does too. */
+static bool read_item(hs_item *item, char **at, size_t data_bytes)
+{
+    size_t span[2];
+    if (!is_next(at, '{', "dtype") || !read_type(item, at) || !is_next(at, ',', "shape"))
+        return false;
+    int dimensions = hs_json_numbers(at, item->shape, HEARSAY_MAX_DIMENSIONS);
+    if (dimensions < 1 || !is_next(at, ',', "data_offsets") || hs_json_numbers(at, span, 2) != 2)
+        return false;
+    item->count = 1;
+    item->offset = span[0];
+    for (int i = 0; i < dimensions; i++)
+        if (__builtin_mul_overflow(item->count, item->shape[i], &item->count))
+            return false;
+    return item->count <= data_bytes && span[0] <= span[1] && span[1] <= data_bytes &&
+           span[1] - span[0] == hs_item_bytes(item) && hs_json_take(at, '}');
+}
+
+static bool read_entries(hs_header *h, char **at, size_t data_bytes)
+{
+    if (!hs_json_take(at, '{'))
+        return false;
+    do {
+        hs_item item = {hs_json_key(at)};
+        if (!item.name)
+            return false;
+        if (strcmp(item.name, "__metadata__") == 0) {
+            if (!read_facts(h, at))
+                return false;
+            continue;
+        }
+        if (!read_item(&item, at, data_bytes) || !grow(&h->items, h->item_count, sizeof item))
+            return false;
+        h->items[h->item_count++] = item;
+    } while (hs_json_take(at, ','));
+    return hs_json_take(at, '}') && hs_json_take(at, '\0');
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp((*(const hs_item *const *)a)->name, (*(const hs_item *const *)b)->name);
+}
+
+hearsay_status hs_parse_header(hs_header *h, char *text, size_t data_bytes)
+{
+    *h = (hs_header){0};
+    char *at = text;
+    if (!read_entries(h, &at, data_bytes))
+        return hs_fail(
+            HS_DAMAGED,
+            "its header makes no sense, or tells of more than the file holds, at byte %td",
+            at - text);
+    h->by_name = hs_allocate(h->item_count, sizeof(void *), "a checkpoint's header");
+    if (!h->by_name)
+        return HEARSAY_ERROR_SYSTEM;
+    size_t left = data_bytes;
+    bool fits = true;
+    for (size_t i = 0; i < h->item_count; i++) {
+        h->by_name[i] = &h->items[i];
+        fits &= !__builtin_sub_overflow(left, hs_item_bytes(&h->items[i]), &left);
+    }
+    qsort(h->by_name, h->item_count, sizeof(void *), by_name);
+    for (size_t i = 1; i < h->item_count; i++)
+        if (by_name(&h->by_name[i - 1], &h->by_name[i]) == 0)
+            return hs_fail(HS_DAMAGED, "it has tensor '%.255s' twice", h->by_name[i]->name);
+    return fits && left == 0 ? HEARSAY_OK
+                             : hs_fail(HS_DAMAGED, "its length is not that of its tensors");
+}
+
+void hs_header_free(hs_header *h)
+{
+    free(h->items);
+    free(h->facts);
+    free(h->by_name);
+    *h = (hs_header){0};
+}
+
+const hs_item *hs_find_item(const hs_header *h, const char *name)
+{
+    const hs_item *wanted = &(hs_item){name};
+    const hs_item **found = bsearch(&wanted, h->by_name, h->item_count, sizeof(void *), by_name);
+    return found ? *found : NULL;
+}
+
+const char *hs_find_fact(const hs_header *h, const char *key)
+{
+    for (size_t i = 0; i < h->fact_count; i++)
+        if (strcmp(h->facts[i].key, key) == 0)
+            return h->facts[i].value;
+    return NULL;
+}

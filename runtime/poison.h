@@ -1,0 +1,15 @@
+/* A NaN or an Inf must not leave its rank. Each stripe is looked at just before it is copied out,
+ * which brings it into the cache for that copy. */
+#pragma once
+
+#include "runtime/vector.h"
+
+/* Whether those of a message's numbers are finite that lie in this stripe of its bytes. */
+bool hs_span_is_finite(hs_span, const void *stripe, size_t first, size_t bytes);
+
+/* Fails with the first entry of `source` from `first` on that is not finite. `source` is laid out
+ * as the vector is, on its device. */
+hearsay_status hs_name_poison(const hs_vector *, const float *source, size_t first);
+
+/* Fails with the first such entry of an array in the host's memory, which has one. */
+hearsay_status hs_name_poison_in(const char *tensor, const void *data, size_t count, hearsay_type);

@@ -1,0 +1,21 @@
+/* What tells a preemptible run to stop, and how it tells its batch script what came of it. */
+#pragma once
+
+#include "base/log.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+/* Catches SIGTERM and SIGUSR1 until the last session has released them. A handler that was there
+ * is still called. Returns the flag that they raise. */
+const atomic_bool *hs_catch_signals(void);
+void hs_release_signals(void);
+
+/* While libfabric opens, it has handlers of its own for a moment. */
+void hs_defer_signals(bool);
+
+/* The time, by hs_now, that is `margin` before Slurm's limit; or infinity. */
+double hs_time_to_stop(double margin, const hs_logger *);
+
+/* Writes the word to the file that HEARSAY_OUTCOME names, if it is set. */
+void hs_tell_outcome(const char *word, const hs_logger *);

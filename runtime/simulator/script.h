@@ -1,0 +1,55 @@
+/* What befalls one trial, all of it drawn from a seed. Times count from when all ranks train. */
+#pragma once
+
+#include "base/text.h"
+
+enum { HS_MOST_FAULTS = 3 };
+
+/* The trials' faults.peer_timeout. */
+static const double HS_TRIAL_TIMEOUT = 1;
+
+typedef enum {
+    HS_DEATH,
+    HS_FREEZE,
+    HS_PARTITION,
+    HS_POISON,
+    HS_LEAVING,
+    HS_FAULT_KINDS
+} hs_fault_kind;
+
+typedef struct {
+    hs_fault_kind kind;
+    double at, until;
+    int rank;
+    uint64_t sides; /* of a partition: the seed of each rank's */
+} hs_fault;
+
+typedef struct {
+    uint64_t seed;
+    int ranks;
+    hs_fault faults[HS_MOST_FAULTS];
+    int fault_count;
+    bool goes_on;         /* faults.on_failure */
+    int steps;            /* of the ranks that take the most */
+    bool has_short_ranks; /* that take fewer */
+    int stopper;          /* the rank that asks for a stop, or -1 */
+    double stop_at;
+    double step_seconds; /* about */
+    int straggler;       /* or -1 */
+} hs_script;
+
+hs_script hs_draw_script(uint64_t seed, int ranks, int period);
+
+/* In [0, 1). */
+double hs_chance(uint64_t seed, uint64_t counter);
+
+/* When a message can next pass between two ranks. A dead rank runs on, cut off for ever. */
+double hs_reopens_at(const hs_script *, int a, int b, double time);
+
+/* Whether the faults give the others no right to leave this rank out. */
+bool hs_is_innocent(const hs_script *, int rank);
+
+/* Whether the innocent ranks must all succeed. */
+bool hs_is_survivable(const hs_script *);
+
+void hs_describe_script(const hs_script *, hs_text *);
