@@ -50,18 +50,19 @@ hearsay_status hs_name_poison_in(const char *tensor, const void *data, size_t co
                    kind_of(entry_of(data, index, type)), index);
 }
 
-static hearsay_status name_entry(const hs_vector *v, size_t index, float value)
+static hearsay_status name_entry(const hs_vector *v, size_t index, const char *kind)
 {
     const hs_label *label = v->labels;
     while (index >= label->count)
         index -= label++->count;
-    return hs_fail(HEARSAY_ERROR_POISON, "tensor '%s' has %s at index %zu%s", label->name,
-                   kind_of(value), index,
+    return hs_fail(HEARSAY_ERROR_POISON, "tensor '%s' has %s at index %zu%s", label->name, kind,
+                   index,
                    v->is_gradient ? " of its gradient. If loss scaling makes these on purpose, set "
                                     "faults.loss_scaling = yes"
                                   : "");
 }
 
+/* A vector that is worked out from the tensors may have made an Inf into a NaN. */
 hearsay_status hs_name_poison(const hs_vector *v, const float *source, size_t first)
 {
     float chunk[4096];
@@ -70,7 +71,8 @@ hearsay_status hs_name_poison(const hs_vector *v, const float *source, size_t fi
         HS_TRY(v->device->copy(v->device, chunk, source + first, count * sizeof(float)));
         size_t index = find(chunk, count, HEARSAY_FLOAT32);
         if (index < count)
-            return name_entry(v, first + index, chunk[index]);
+            return name_entry(v, first + index,
+                              source == v->flat ? kind_of(chunk[index]) : "a NaN or an Inf");
     }
     return hs_fail(HEARSAY_ERROR_POISON,
                    "its tensors are finite, but overflow in what compression.method makes of them");

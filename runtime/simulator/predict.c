@@ -195,6 +195,9 @@ static hs_wiring wire_up(forecast *f)
                        .latency = latency / f->haste,
                        .reaction = is_large ? seconds / f->haste / 200 : 0,
                        .least_wait = 0.25,
+                       .buckets = is_exchange ? (size_t)hs_greatest_degree(c->graph)
+                                              : (size_t)c->plan.ranks,
+                       .line_timeout = c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE,
                        .max_message = SIZE_MAX,
                        .magnification = magnification,
                        .cut_as = cut_as};

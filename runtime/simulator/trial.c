@@ -260,6 +260,7 @@ static hearsay_status play(trial *t, uint64_t seed, hs_tally *tally)
                         .datagram_loss = 0.1 * hs_chance(seed, 1003),
                         .reports_breaks = hs_chance(seed, 1004) < 0.5,
                         .least_wait = 0.01,
+                        .buckets = (size_t)t->script.ranks,
                         .max_message = 1200,
                         .line_timeout = t->script.goes_on ? HS_TRIAL_TIMEOUT : 0,
                         .open_at = open_at,

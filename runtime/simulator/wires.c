@@ -211,7 +211,7 @@ hs_circle *hs_circle_of(hs_wires *w, uint64_t name, const hs_roster *roster)
     for (hs_circle *c = w->circles; c; c = c->next)
         if (c->name == name)
             return c;
-    size_t count = (size_t)roster->count, buckets = hs_min(count, 1024);
+    size_t count = (size_t)roster->count, buckets = hs_max(w->wiring.buckets, 1);
     hs_circle *c =
         hs_world_allocate(w->world, sizeof *c + count * (sizeof(port) + buckets * sizeof(void *)));
     if (!c)

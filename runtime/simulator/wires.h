@@ -19,6 +19,7 @@ typedef struct {
     bool reports_breaks;  /* a send to a rank that has gone fails, and does not just vanish */
     double reaction;      /* from an arrival until the rank sees it, and all that came meanwhile */
     double least_wait;    /* of a rank for which nothing happens; only timers need it short */
+    size_t buckets;       /* for a rank's posted receives: about as many as it has peers */
     size_t max_message;
     double magnification; /* 0, or the bytes on a link for each byte of a vector */
     double cut_as;        /* the transports' own magnification, by which routes cut a vector */

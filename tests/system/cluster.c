@@ -1,36 +1,16 @@
-/* Real Slurm on four hosts in network namespaces. These need root, and run one at a time. */
-#include "tests/support/process.h"
+/* Real Slurm on four hosts in network namespaces. These need root. */
+#include "tests/support/cluster.h"
 #include "tests/support/rank.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-#define CLUSTER SOURCE_DIR "/tests/cluster"
-#define ON_HEAD CLUSTER " on head "
-
 static void set_up(void)
 {
-    enter_scratch();
-    if (geteuid() != 0)
-        cr_skip_test("making network namespaces needs root");
-    if (shell("command -v slurmctld slurmd munged ip | wc -l | grep -qx 4").status != 0)
-        cr_skip_test("Slurm, munge or iproute2 is not installed");
-    if (shell("unshare --net --mount true").status != 0)
-        cr_skip_test("this machine does not allow new namespaces");
-    setenv("CLUSTER", format("test%d", getpid()), 1);
-    setenv("HOME", shell("printf %%s $PWD").output, 1);
-    process p = shell(CLUSTER " up 4 && " CLUSTER " slurm");
-    cr_assert_eq(p.status, 0, "%s", p.output);
+    cluster_up(4, true);
 }
 
-static void tear_down(void)
-{
-    const char *name = getenv("CLUSTER");
-    if (name && strcmp(name, format("test%d", getpid())) == 0)
-        shell(CLUSTER " down");
-}
-
-TestSuite(cluster, .init = set_up, .fini = tear_down);
+TestSuite(cluster, .init = set_up, .fini = cluster_down);
 
 static double bytes_sent(void)
 {

@@ -1,0 +1,11 @@
+/* Hosts in network namespaces, by tests/cluster. A test is skipped where they cannot be made. */
+#pragma once
+
+#include "tests/support/process.h"
+
+#define CLUSTER SOURCE_DIR "/tests/cluster"
+#define ON_HEAD CLUSTER " on head "
+
+/* It enters a scratch folder too. */
+void cluster_up(int nodes, bool with_slurm);
+void cluster_down(void);

@@ -1,0 +1,209 @@
+/* A run that is broken off and resumed ends with the bits of one that is not. */
+#include "base/random.h"
+#include "runtime/checkpoint/folder.h"
+#include "tests/support/learner.h"
+#include "tests/support/process.h"
+
+#include <glob.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+TestSuite(restarts, .init = enter_scratch);
+
+/* At period 8 and an overlap of 2, step 16 has a round unsent and step 17 one that has yet to land.
+ */
+RANK_PROGRAM(break_off_and_resume)
+{
+    twin_mode mode = *argument ? ON_OWN_STREAM : ON_HOST;
+    for (size_t i = 0; every_setting(i); i++) {
+        const char *settings =
+            format("%s algorithm.period=8 %s run.log=quiet", every_setting(i),
+                   strstr(every_setting(i), "overlap") ? "algorithm.overlap=2" : "");
+        uint64_t unbroken = train_learner(settings, 40);
+        for (int every = 16 + (int)i % 2 * (mode != ON_HOST); every <= 17;
+             every += 1 + (mode != ON_HOST)) {
+            const char *saving = format("%s checkpoint.directory=%zu/%d checkpoint.every=%d",
+                                        settings, i, every, every);
+            learner l = start_learner(open_session("%s", saving), mode);
+            ok(run_learner(&l, 19));
+            close_learner(&l);
+            l = start_learner(open_session("%s", saving), mode);
+            REQUIRE(hearsay_steps_done(l.h) == every && l.at->position == (uint64_t)every);
+            ok(finish_learner(&l, 40));
+            if (close_learner(&l) != unbroken)
+                rank_fails("other bits after step %d under %s", every, settings);
+        }
+    }
+}
+
+Test(restarts, give_the_bits_of_an_unbroken_run_under_every_algorithm)
+{
+    run_job((job){"break_off_and_resume", 3, "transport.provider=net"});
+}
+
+Test(restarts, so_they_do_on_the_emulated_gpu)
+{
+    run_job((job){"break_off_and_resume", 2, "transport.provider=net", .argument = "gpu"});
+}
+
+Test(restarts, and_in_a_job_of_one)
+{
+    run_job((job){"break_off_and_resume", 1});
+}
+
+RANK_PROGRAM(finish_and_run_again)
+{
+    static const int64_t steps[] = {30, 21, 0};
+    int64_t own = steps[own_rank()];
+    for (size_t i = 0; every_setting(i); i += 1 + (i > 7)) {
+        const char *saving = format("%s checkpoint.directory=%zu checkpoint.every=25 run.log=quiet",
+                                    every_setting(i), i);
+        uint64_t unbroken = train_learner(every_setting(i), own);
+        REQUIRE(train_learner(saving, own) == unbroken);
+        REQUIRE(train_learner(saving, own) == unbroken); /* from the finish */
+        hearsay_session *h = open_session("%s", every_setting(i));
+        if (own_rank() == 0)
+            REQUIRE(hs_set_aside(format("%zu", i), 30) == HEARSAY_OK);
+        close_session(h);
+        learner l = start_learner(open_session("%s", saving), ON_HOST);
+        REQUIRE(hearsay_steps_done(l.h) == (own < 25 ? own : 25));
+        ok(finish_learner(&l, own));
+        REQUIRE(close_learner(&l) == unbroken);
+    }
+}
+
+Test(restarts, ranks_that_have_finished_save_and_resume_with_the_others)
+{
+    run_job((job){"finish_and_run_again", 3, "transport.provider=net run.log=quiet"});
+}
+
+/* ---- Kills ---- */
+
+enum { KILLS_EACH = 13 };
+
+static int64_t latest_in(const char *directory)
+{
+    int64_t step = -1;
+    hs_latest_step(directory, INT64_MAX, &step);
+    return step;
+}
+
+static void meet_the_other_parent(int *meetings)
+{
+    ++*meetings;
+    announce(format("at.%d.%d", *meetings, own_rank()));
+    wait_for(format("at.%d.%d", *meetings, 1 - own_rank()));
+}
+
+/* The clock starts before hearsay_start in some, so that they die while they resume. */
+static _Noreturn void train_until_killed(const char *settings, int64_t saved, uint64_t seed)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    timer_t timer;
+    struct itimerspec fuse = {.it_value.tv_nsec =
+                                  1 + (long)(hs_random(seed, 0) % 15000000 +
+                                             hs_random(seed, 1 + (uint64_t)own_rank()) % 3000000)};
+    REQUIRE(timer_create(CLOCK_MONOTONIC,
+                         &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL},
+                         &timer) == 0);
+    learner l = add_learner(open_session("%s", settings), ON_HOST);
+    if (seed % 4 == 0)
+        timer_settime(timer, 0, &fuse, NULL);
+    hearsay_status status = hearsay_start(l.h);
+    if (seed % 4 != 0)
+        timer_settime(timer, 0, &fuse, NULL);
+    REQUIRE(status < 0 || hearsay_steps_done(l.h) >= saved);
+    status = status < 0 ? status : run_learner(&l, INT64_MAX);
+    REQUIRE(status == HEARSAY_ERROR_PEER);
+    for (;;)
+        pause();
+}
+
+/* Children are forked from a rank that has loaded libfabric, which would take most of the time. */
+RANK_PROGRAM(kill_again_and_again)
+{
+    int meetings = 0, kills = 0, during_saves = 0;
+    train_learner("algorithm.name=none", 0);
+    for (size_t i = 0; every_setting(i); i++) {
+        const char *directory = format("%zu", i);
+        const char *settings =
+            format("%s checkpoint.directory=%s checkpoint.every=7", every_setting(i), directory);
+        for (int turn = 0; turn < KILLS_EACH; turn++, kills++) {
+            int64_t saved = latest_in(directory);
+            meet_the_other_parent(&meetings);
+            pid_t child = fork();
+            if (child == 0)
+                train_until_killed(settings, saved, (uint64_t)kills);
+            int how;
+            REQUIRE(waitpid(child, &how, 0) == child && WIFSIGNALED(how) &&
+                    WTERMSIG(how) == SIGKILL);
+            meet_the_other_parent(&meetings);
+            glob_t found;
+            during_saves += glob(format("%s/partial-*", directory), 0, NULL, &found) == 0;
+            globfree(&found);
+            REQUIRE(latest_in(directory) >= saved);
+        }
+        int64_t steps = latest_in(directory) + 30;
+        meet_the_other_parent(&meetings);
+        if (train_learner(settings, steps) != train_learner(every_setting(i), steps))
+            rank_fails("other bits under %s", settings);
+    }
+    printf("kills=%d during_saves=%d\n", kills, during_saves);
+}
+
+Test(restarts, two_hundred_kills_lose_no_checkpoint_and_change_no_bit)
+{
+    job j = run_job((job){"kill_again_and_again", 2, "transport.provider=net run.log=warning"});
+    cr_expect_geq(number_after(j.ranks[0].output, "kills="), 200);
+    cr_expect_geq(number_after(j.ranks[0].output, "during_saves="), 10);
+    for (int rank = 0; rank < j.size; rank++)
+        cr_expect_null(strstr(j.ranks[rank].output, "damaged"), "%s", j.ranks[rank].output);
+    cr_log_info("%s", strstr(j.ranks[0].output, "kills="));
+}
+
+/* ---- Metrics ---- */
+
+/* It logs before a step's last call and after it, as programs do. */
+RANK_PROGRAM(log_until)
+{
+    learner l =
+        start_learner(open_session("algorithm.name=gossip algorithm.period=2 run.output=out "
+                                   "checkpoint.directory=c checkpoint.every=10"),
+                      ON_HOST);
+    int64_t steps = strtol(argument, NULL, 10);
+    while (hearsay_steps_done(l.h) < steps) {
+        ok(hearsay_log(l.h, "before", 1));
+        ok(step_learner(&l));
+        ok(hearsay_log(l.h, "after", 2));
+    }
+    if (steps % 10 == 0)
+        ok(finish_learner(&l, steps));
+    close_learner(&l);
+}
+
+Test(restarts, metrics_go_on_with_every_step_once)
+{
+    if (shell("command -v jq").status != 0)
+        cr_skip_test("jq is not installed");
+    run_job((job){"log_until", 2, .argument = "17"});
+    expect_success(shell("printf '{\"record\":\"rou' >>out/metrics.1.jsonl"));
+    run_job((job){"log_until", 2, .argument = "30"});
+    run_job((job){"log_until", 2, .argument = "40"});
+    const char *checks[] = {
+        "map(select(.record == \"round\") | [.step, .rounds]) == [range(1; 21) | [2 * ., .]]",
+        "map(select(.name == \"before\").step) == [range(40)]",
+        "map(select(.name == \"after\").step) == [range(1; 41)]",
+        "map(.record | select(. != \"round\" and . != \"scalar\")) == [\"start\", \"resume\", "
+        "\"resume\", \"finish\"]",
+        "map(.seconds // empty) | . == sort",
+        "last.bytes_sent >= (map(select(.record == \"round\").bytes_sent) | add)",
+    };
+    for (int rank = 0; rank < 2; rank++)
+        for (size_t i = 0; i < HS_COUNT(checks); i++)
+            cr_expect_eq(shell("jq -es '%s' out/metrics.%d.jsonl", checks[i], rank).status, 0, "%s",
+                         checks[i]);
+    cr_expect_neq(access("out/run-2", F_OK), 0);
+}
