@@ -42,14 +42,23 @@ trap 'scancel --signal=USR1 "$SLURM_JOB_ID"' USR1
 # Hearsay needs no MPI. If a rank dies, the others stay: to go on, or to say which.
 srun --mpi=none --kill-on-bad-exit=0 --wait=0 --no-kill "$program" "$experiment" &
 step=$!
-status=0
-while kill -0 "$step" 2>/dev/null; do wait "$step" || true; done
-wait "$step" || status=$?
 
-ls >/dev/null # makes NFS look again
-outcome=$(cat "$HEARSAY_OUTCOME" 2>/dev/null) || true
+# A rank that was left out may hang for ever, so a run that has stopped gets only so long to exit.
+outcome='' lost=0 patience=20
+read_outcome() {
+  ls >/dev/null # makes NFS look again
+  [[ ! -s $HEARSAY_OUTCOME ]] || read -r outcome lost <"$HEARSAY_OUTCOME" || true
+}
+while ((patience > 0)) && kill -0 "$step" 2>/dev/null; do
+  sleep 0.5 || true
+  read_outcome
+  [[ $outcome != stopped ]] || ((lost == 0)) || patience=$((patience - 1))
+done
+read_outcome
 rm -f "$HEARSAY_OUTCOME"
-if [[ $outcome == stopped ]] && ! $ending; then
-  scontrol requeue "$SLURM_JOB_ID"
+
+if [[ $outcome == stopped ]]; then
+  $ending || scontrol requeue "$SLURM_JOB_ID"
+elif ((lost == 0)); then
+  wait "$step"
 fi
-[[ -n $outcome && $status -ge 128 ]] || exit "$status"

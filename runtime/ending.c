@@ -91,11 +91,11 @@ static hearsay_status end(hearsay_session *h, hs_phase phase)
     h->phase = phase;
     if (phase == HS_FINISHED)
         hs_record_finish(&h->metrics, h->tick / 2, hs_rounds_costs(&h->rounds));
+    const char *outcome = phase == HS_FINISHED ? "finished"
+                          : h->saver.directory ? "stopped"
+                                               : "abandoned";
     if (h->roster.place == 0 && !h->is_simulated)
-        hs_tell_outcome(phase == HS_FINISHED ? "finished"
-                        : h->saver.directory ? "stopped"
-                                             : "abandoned",
-                        &h->logger);
+        hs_tell_outcome(outcome, h->launch.size - h->roster.count, &h->logger);
     if (h->roster.place == 0 && phase == HS_STOPPED)
         hs_log(&h->logger, HS_INFO, "stopped after step %" PRId64 ", %s",
                h->meeting.latest.tick / 2,

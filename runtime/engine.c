@@ -218,6 +218,14 @@ hearsay_status hs_engine_rejoin(hs_engine *e, hs_roster *roster, uint64_t *name)
     return leave(e, hs_roster_copy(roster, &e->p.epoch->roster));
 }
 
+void hs_engine_all_have_rejoined(hs_engine *e)
+{
+    enter(e);
+    if (standing(e) == HS_RUNNING)
+        hs_roll_all_are_connected(e->p.roll);
+    leave(e, HEARSAY_OK);
+}
+
 /* ---- Collectives ---- */
 
 static hearsay_status start(hs_engine *e, hs_lane_name lane, const hs_collective *collective)

@@ -64,6 +64,9 @@ void hs_engine_limit(hs_engine *, double seconds, const char *cause);
 /* Takes note of the latest epoch. The roster is a copy, as by hs_roster_copy. */
 hearsay_status hs_engine_rejoin(hs_engine *, hs_roster *, uint64_t *name);
 
+/* Tells it that every rank has been heard from in that epoch. */
+void hs_engine_all_have_rejoined(hs_engine *);
+
 /* ---- Collectives ---- */
 
 /* Allocates now what a collective on this idle lane will need. */

@@ -90,13 +90,13 @@ double hs_time_to_stop(double margin, const hs_logger *logger)
     return hs_now() + left - margin;
 }
 
-void hs_tell_outcome(const char *word, const hs_logger *logger)
+void hs_tell_outcome(const char *word, int lost, const hs_logger *logger)
 {
     const char *path = getenv("HEARSAY_OUTCOME");
     if (!path || !*path)
         return;
     FILE *file = fopen(path, "we");
-    bool written = file && fprintf(file, "%s\n", word) > 0;
+    bool written = file && fprintf(file, "%s %d\n", word, lost) > 0;
     if ((file && fclose(file) != 0) || !written)
         hs_log(logger, HS_WARNING, "cannot write %s (%s)", path, strerror(errno));
 }

@@ -17,5 +17,6 @@ void hs_defer_signals(bool);
 /* The time, by hs_now, that is `margin` before Slurm's limit; or infinity. */
 double hs_time_to_stop(double margin, const hs_logger *);
 
-/* Writes the word to the file that HEARSAY_OUTCOME names, if it is set. */
-void hs_tell_outcome(const char *word, const hs_logger *);
+/* Writes the word and the number of lost ranks to the file that HEARSAY_OUTCOME names, if it is
+ * set. */
+void hs_tell_outcome(const char *word, int lost, const hs_logger *);

@@ -41,6 +41,7 @@ hearsay_status hs_recover(hearsay_session *h)
     hs_collective compare = {HS_ALLREDUCE, &all,         1,
                              sizeof all,   .fold = fold, .sparing = HS_BY_TREE};
     HS_TRY(hs_engine_run(h->engine, HS_MEETING_LANE, &compare));
+    hs_engine_all_have_rejoined(h->engine);
 
     if (all.meetings > h->meetings) {
         h->meetings = all.meetings;

@@ -28,3 +28,9 @@ struct hs_line {
     hearsay_status (*connect)(hs_line *, const hs_roster *, uint64_t attempt, hs_connection *);
     void (*close)(hs_line *);
 };
+
+/* For how long `connect` waits for the ranks to arrive, and then for any one step. */
+static inline double hs_connect_timeout(double peer_timeout)
+{
+    return peer_timeout > 3 ? peer_timeout : 3;
+}

@@ -262,8 +262,7 @@ static hearsay_status try_best_first(negotiation *n)
 static hearsay_status negotiate(negotiation *n, const hs_launch *launch)
 {
     const hs_network_settings *s = n->settings;
-    HS_TRY(hs_rendezvous_open(&n->rendezvous, launch, s->arrival > 0 ? s->arrival : s->timeout));
-    n->rendezvous.timeout = s->timeout;
+    HS_TRY(hs_rendezvous_open(&n->rendezvous, launch, s->timeout));
     HS_TRY(share_host_names(n));
     HS_TRY(compare_wishes(n));
     if (s->line_timeout > 0) {

@@ -9,7 +9,6 @@ typedef struct {
     const char *interface; /* or NULL */
     double timeout;
     const hs_logger *logger;
-    double arrival;      /* 0, or a shorter timeout for the ranks to come */
     double line_timeout; /* 0 for no line; or faults.peer_timeout */
 } hs_network_settings;
 

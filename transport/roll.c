@@ -10,7 +10,6 @@
 
 static const double QUICKEST = 0.01, SLOWEST = 0.25; /* between two turns of gossip */
 static const double GRACE = 0.25; /* for a rank that is wrongly accused to speak up */
-static const double SKEW = 2;     /* by which ranks may differ in giving up on a transport */
 
 enum { PROCLAMATIONS = 3, MOST_FAILURES = 8 };
 enum { MEMBERS, PRESENT, ACCUSED, SETS };
@@ -33,7 +32,8 @@ struct hs_roll {
 
     size_t words, bytes; /* of a set; of a state */
     state *own, *heard;
-    uint32_t working_stage; /* that has the transport */
+    uint32_t working_stage;  /* that has the transport */
+    double connecting_until; /* for all we know, some ranks are, and cannot answer */
     bool is_out;
     bool has_news;
     uint64_t turns;
@@ -220,7 +220,7 @@ static hearsay_status call_roll(hs_roll *r, const hs_watch *watch, int *members)
     uint32_t stage = r->own->stage;
     bool is_first = stage == r->working_stage + 1;
     double began = r->line->now(r->line), told_at = -INFINITY, changed_at = began, closed_at = NAN;
-    double patience = fmax(GRACE, r->timeout) + (is_first ? 0 : SKEW);
+    double patience = fmax(GRACE, r->timeout);
     for (; r->own->stage == stage && !r->is_out; listen(r)) {
         double now = r->line->now(r->line);
         for (int i = 0; is_first && i < watch->count; i++)
@@ -233,7 +233,8 @@ static hearsay_status call_roll(hs_roll *r, const hs_watch *watch, int *members)
             gossip(r, members);
             told_at = now;
         }
-        if (isnan(closed_at) && now - began > (all_are_accounted_for(r) ? GRACE : patience))
+        if (isnan(closed_at) && now > r->connecting_until &&
+            now - began > (all_are_accounted_for(r) ? GRACE : patience))
             closed_at = now;
         if (!isnan(closed_at))
             HS_TRY(conclude(r, members, now - closed_at));
@@ -261,6 +262,7 @@ static hearsay_status regroup(hs_roll *r, const hs_watch *watch, hs_roster *rost
 {
     for (int failures = 1;; failures++) {
         HS_TRY(await_members(r, watch, roster));
+        r->connecting_until = r->line->now(r->line) + 2 * hs_connect_timeout(r->timeout) + 1;
         if (r->line->connect(r->line, roster, r->own->stage, connection) == HEARSAY_OK)
             break;
         if (failures == MOST_FAILURES)
@@ -280,6 +282,11 @@ hearsay_status hs_roll_regroup(hs_roll *r, hs_watch watch, hs_roster *roster,
 {
     *roster = (hs_roster){r->hosts, hs_allocate((size_t)r->size, sizeof(int), "the roll call")};
     return roster->ranks ? regroup(r, &watch, roster, connection) : HEARSAY_ERROR_SYSTEM;
+}
+
+void hs_roll_all_are_connected(hs_roll *r)
+{
+    r->connecting_until = 0;
 }
 
 hearsay_status hs_roll_open(hs_roll **opened, hs_line *line, const hs_roster *first,

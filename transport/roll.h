@@ -33,3 +33,6 @@ void hs_roll_accuse(hs_roll *, int rank, const char *cause);
 /* Takes part until there is a new roster with a transport, or this rank cannot go on. `watch` has
  * ranks, not places. The roster's `ranks` is for `free`. */
 hearsay_status hs_roll_regroup(hs_roll *, hs_watch watch, hs_roster *, hs_connection *);
+
+/* Until then, the next roll call allows for ranks that are stuck in connecting. */
+void hs_roll_all_are_connected(hs_roll *);

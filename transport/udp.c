@@ -11,10 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The least time for ranks that have just heard a proclamation to arrive, and for each later step.
- */
-static const double ARRIVAL = 2, STEP = 10;
-
 enum { LONGEST = 1 << 15 };
 
 typedef struct {
@@ -130,7 +126,7 @@ static void ping_next(void *self)
 /* A firewall is better found now than after a death. */
 static hearsay_status test_line(udp *u, hs_rendezvous *r)
 {
-    double deadline = hs_now() + fmin(STEP, r->timeout / 2);
+    double deadline = hs_now() + fmin(10, r->timeout / 2);
     hearsay_status status = HEARSAY_OK;
     ping_next(u);
     for (char byte; status == HEARSAY_OK && !receive(&u->line, &byte, 1); ping_next(u)) {
@@ -153,8 +149,7 @@ hearsay_status hs_udp_open(hs_line **line, hs_rendezvous *r, const hs_network_se
         return HEARSAY_ERROR_SYSTEM;
     u->line = (hs_line){send_datagram, receive, wait, now, connect_roster, close_udp};
     u->settings = (hs_network_settings){settings->provider, settings->interface,
-                                        fmax(STEP, settings->line_timeout), &silent,
-                                        .arrival = fmax(ARRIVAL, settings->line_timeout)};
+                                        hs_connect_timeout(settings->line_timeout), &silent};
     memcpy(u->key, r->secret, sizeof u->key);
     u->rank = r->launch->rank;
     u->size = r->launch->size;

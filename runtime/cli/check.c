@@ -41,7 +41,10 @@ static void explain(const hs_config *c)
     vectors += c->overlap > 0 ? 2 : 0;
     if (c->narrow && plan->exchange != HS_NEIGHBOURS)
         vectors += 1 + (plan->base == HS_LAST_RESULT);
-    printf("; It holds %zu bytes of state for each parameter.\n\n", vectors * sizeof(float));
+    printf("; It holds %zu bytes of state for each parameter.\n", vectors * sizeof(float));
+    if (c->settings[HS_DIRECTORY].text)
+        printf("; To save, it holds a copy of that, of the model and of the program's state.\n");
+    printf("\n");
 }
 
 static hearsay_status check(hs_config *config, char **words, int count, int ranks)

@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+import faults
 import kernels
 import network
 import training
@@ -24,8 +25,10 @@ PARTS = {
     "memory": report_memory,
     "link": network.report_link,
     "training": training.report,
+    "simulator": faults.report_simulator,
+    "safety": faults.report_safety,
 }
-ON_THE_CLUSTER = ["link", "training"]
+ON_THE_CLUSTER = ["link", "training", "simulator"]
 
 
 def main() -> None:

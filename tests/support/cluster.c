@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-void cluster_up(int nodes, bool with_slurm)
+void cluster_up(const char *hosts, bool with_slurm)
 {
     enter_scratch();
     if (geteuid() != 0)
@@ -14,7 +14,7 @@ void cluster_up(int nodes, bool with_slurm)
         cr_skip_test("this machine does not allow new namespaces");
     setenv("CLUSTER", format("test%d", getpid()), 1);
     setenv("HOME", shell("printf %%s $PWD").output, 1);
-    process p = shell(CLUSTER " up %d && %s", nodes, with_slurm ? CLUSTER " slurm" : "true");
+    process p = shell(CLUSTER " up %s && %s", hosts, with_slurm ? CLUSTER " slurm" : "true");
     cr_assert_eq(p.status, 0, "%s", p.output);
 }
 

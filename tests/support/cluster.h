@@ -6,6 +6,6 @@
 #define CLUSTER SOURCE_DIR "/tests/cluster"
 #define ON_HEAD CLUSTER " on head "
 
-/* It enters a scratch folder too. */
-void cluster_up(int nodes, bool with_slurm);
+/* `hosts` is as for `cluster up`, such as "4 100mbit". It enters a scratch folder too. */
+void cluster_up(const char *hosts, bool with_slurm);
 void cluster_down(void);

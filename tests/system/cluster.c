@@ -7,7 +7,7 @@
 
 static void set_up(void)
 {
-    cluster_up(4, true);
+    cluster_up("4", true);
 }
 
 TestSuite(cluster, .init = set_up, .fini = cluster_down);

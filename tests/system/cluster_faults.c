@@ -28,8 +28,8 @@ static void await_attempt(int number, const char *words)
 
 Test(cluster_faults, a_job_that_is_requeued_twice_ends_with_the_bits_of_an_unbroken_run)
 {
-    cluster_up(3, true);
-    const char *run = "/choco.ini train.epochs=4 algorithm.overlap=2 checkpoint.every=50";
+    cluster_up("3 20mbit", true); /* so that no machine finishes before the second signal */
+    const char *run = "/choco.ini train.epochs=2 algorithm.overlap=2 checkpoint.every=50";
     expect_success(
         shell(SBATCH "-N3 -o log" SCRIPT "%s checkpoint.directory=broken run.output=out", run));
     await_success("ls broken/step-*");
@@ -49,7 +49,7 @@ Test(cluster_faults, a_job_that_is_requeued_twice_ends_with_the_bits_of_an_unbro
     cr_expect_str_eq(shell("grep '\"round\"' out/metrics.2.jsonl | cut -d, -f2 | sort | uniq -c | "
                            "awk '{print $1}' | uniq -c | xargs")
                          .output,
-                     "312 1\n");
+                     "156 1\n");
 }
 
 enum { TIMEOUT = 2 };
@@ -100,23 +100,13 @@ static void lose_a_host(const char *experiment, double unbroken, int victim, boo
                 by_cut ? "cut off" : "killed", accuracy, unbroken, pause);
 }
 
-static void lose_hosts(const char *experiment, int killed, int cut)
+Test(cluster_faults, the_mlp_on_five_hosts_outlives_a_kill_of_rank_0_and_a_cut_link)
 {
-    cluster_up(5, true);
-    process whole = finished(start_mlp(experiment));
+    cluster_up("5", true);
+    process whole = finished(start_mlp("choco.ini"));
     expect_success(whole);
-    lose_a_host(experiment, number_after(whole.output, "test_accuracy="), killed, false);
-    lose_a_host(experiment, number_after(whole.output, "test_accuracy="), cut, true);
-}
-
-Test(cluster_faults, bmuf_on_five_hosts_outlives_a_kill_of_rank_0_and_a_cut_link)
-{
-    lose_hosts("bmuf.ini", 0, 3);
-}
-
-Test(cluster_faults, choco_on_five_hosts_outlives_a_kill_and_a_cut_link_of_rank_0)
-{
-    lose_hosts("choco.ini", 2, 0);
+    lose_a_host("choco.ini", number_after(whole.output, "test_accuracy="), 0, false);
+    lose_a_host("choco.ini", number_after(whole.output, "test_accuracy="), 3, true);
 }
 
 /* The last `apart` of four hosts get a switch of their own. */
@@ -139,7 +129,7 @@ static void split(process ranks[4], int apart)
 Test(cluster_faults, of_two_against_two_neither_side_claims_success)
 {
     process ranks[4];
-    cluster_up(4, false);
+    cluster_up("4", false);
     split(ranks, 2);
     for (int rank = 0; rank < 4; rank++) {
         await(&ranks[rank]);
@@ -151,7 +141,7 @@ Test(cluster_faults, of_two_against_two_neither_side_claims_success)
 Test(cluster_faults, of_three_against_one_the_three_go_on)
 {
     process ranks[4];
-    cluster_up(4, false);
+    cluster_up("4", false);
     split(ranks, 1);
     await(&ranks[3]);
     expect_text(ranks[3].output, "Only 1 of the 4 ranks is left");

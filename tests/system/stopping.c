@@ -141,7 +141,7 @@ Test(stopping, the_approach_of_the_time_limit_stops_a_job_of_one_or_of_several)
                   format("HEARSAY_OUTCOME=outcome SLURM_JOB_END_TIME=%ld", (long)end)});
         expect_one_stop(&j);
         cr_expect_geq(time(NULL), end - 1000);
-        cr_expect_str_eq(read_file("outcome"), "stopped\n");
+        cr_expect_str_eq(read_file("outcome"), "stopped 0\n");
     }
 }
 

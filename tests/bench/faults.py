@@ -1,0 +1,60 @@
+"""The simulator beside real rounds, and what being ready for a fault costs."""
+
+import re
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from common import CONFIGS, cell, cluster, interleave, print_table, run
+
+
+def figure(text: str, name: str) -> float:
+    return float(re.findall(rf"{name} ?= ?([0-9.e+-]+)", text)[-1])
+
+
+def report_simulator(programs: Path) -> None:
+    hearsay = programs / "hearsay"
+    rows = [("gossip", "2M"), ("bmuf", "2M"), ("slow_link", "4M"), ("choco", "10M")]
+    print("\n| Experiment | Parameters | Hosts | Link | Real ms | Simulated ms | Ratio |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
+    for hosts, rate in ((4, "100mbit"), (7, "50mbit")):
+        with cluster(hosts, rate) as srun:
+            for name, count in rows:
+                words = [str(CONFIGS / f"{name}.ini"), "--parameters", count]
+                table = run(*srun, hearsay, "bench", *words, "--seconds", "0")
+                real = cell(table.splitlines()[-1], "", 2)
+                prediction = run(hearsay, "simulate", *words, f"-n{hosts}", "--bandwidth", rate)
+                ours = 1e3 * figure(prediction, "seconds_per_round")
+                print(
+                    f"| `{name}.ini` | {count} | {hosts} | {rate} | {real:.0f} | {ours:.0f} "
+                    f"| {ours / real:.2f} |",
+                    flush=True,
+                )
+
+
+def report_safety(programs: Path) -> None:
+    launch = [str(programs / "hearsay"), "run", "-n", "2", "--"]
+
+    def train(is_ready: bool) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            ready = ["faults.on_failure=continue", "checkpoint.preemptible=yes"]
+            words = [*ready, f"checkpoint.directory={folder}"] if is_ready else []
+            output = run(*launch, programs / "hearsay-mlp", CONFIGS / "bmuf.ini", *words)
+            return 1e3 * figure(output, "train_seconds")
+
+    def average(provider: str, *words: str) -> float:
+        bench = [str(programs / "hearsay"), "bench", str(CONFIGS / "allreduce.ini")]
+        table = run(*launch, *bench, f"transport.provider={provider}", *words)
+        return cell(table, "allreduce", 2)
+
+    plain, ready = "As it is", "Continuing, preemptible, and saving every 1000 steps"
+    figures = interleave({plain: partial(train, False), ready: partial(train, True)}, 15)
+    print_table("Training the perceptron", "ms", figures, plain)
+    for provider in ("shm", "net"):
+        plain, ready = "Unchecked", "Checked for poison, and continuing"
+        trials = {
+            plain: partial(average, provider, "faults.loss_scaling=yes"),
+            ready: partial(average, provider, "faults.on_failure=continue"),
+        }
+        figures = interleave(dict(trials), 11)
+        print_table(f"The mean of 25M gradients on `{provider}`", "ms", figures, plain)
