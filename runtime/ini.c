@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { LONGEST_NAME = 255 };
+
 static const char BLANKS[] = " \t\f\v";
 static const char *const QUOTES[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}};
 
@@ -50,9 +52,35 @@ hs_entry *hs_ini_find(const hs_ini *ini, const char *key)
     return found ? *found : NULL;
 }
 
+/* The first kind of quote that the value cannot close, or HS_COUNT(QUOTES). */
+static size_t quote_for(const char *value)
+{
+    size_t kind = 0;
+    while (kind < HS_COUNT(QUOTES) && strstr(value, QUOTES[kind][1]))
+        kind++;
+    return kind;
+}
+
+/* A run records its experiment, so every entry must read back from what hs_ini_write makes. */
+static hearsay_status check_writable(const hs_entry *entry)
+{
+    int section = hs_section_length(entry->key);
+    const char *name = hs_name_of(entry->key), *fault = NULL;
+    if (section == 0 || entry->key[section - 1] == ' ' || *name == ' ')
+        fault = "its first '.' must follow a name, with no blank on either side";
+    else if (section > LONGEST_NAME || strlen(name) > LONGEST_NAME)
+        fault = "it may have up to 255 characters on each side of its first '.'";
+    else if (quote_for(entry->value) == HS_COUNT(QUOTES))
+        fault = "its value may not hold all four kinds of quote";
+    return fault ? hs_fail(HEARSAY_ERROR_CONFIG, "%s: cannot set '%.80s': %s",
+                           hs_place_of(entry).text, entry->key, fault)
+                 : HEARSAY_OK;
+}
+
 /* Copies the key and the value. */
 static hearsay_status set(hs_ini *ini, hs_entry given)
 {
+    HS_TRY(check_writable(&given));
     hs_entry *entry = hs_ini_find(ini, given.key);
     if (entry && given.line > 0)
         return hs_fail(HEARSAY_ERROR_CONFIG, "%s: duplicate key: %s is already set on line %d",
@@ -164,8 +192,6 @@ static char *take_value(char *text)
 
 /* ---- Files ---- */
 
-enum { LONGEST_NAME = 255 };
-
 typedef struct {
     hs_ini *ini;
     const char *section;
@@ -260,9 +286,7 @@ void hs_ini_write(hs_text *out, const char *previous, const char *key, const cha
         hs_append(out, "%s[%.*s]\n", previous ? "\n" : "", hs_section_length(key), key);
     bool plain = value[strspn(value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
                                      "0123456789_-+./%")] == '\0';
-    size_t kind = 0;
-    while (kind + 1 < HS_COUNT(QUOTES) && strstr(value, QUOTES[kind][1]))
-        kind++;
+    size_t kind = hs_min(quote_for(value), HS_COUNT(QUOTES) - 1);
     hs_append(out, "%s = %s%s%s\n", hs_name_of(key), plain ? "" : QUOTES[kind][0], value,
               plain ? "" : QUOTES[kind][1]);
 }
