@@ -73,6 +73,7 @@ void hs_metrics_close(hs_metrics *m)
 
 /* ---- Going on from an earlier attempt ---- */
 
+/* Bounded, so that a damaged line can overflow no count or total. */
 static double field(const char *line, const char *name)
 {
     char key[48], number[32];
@@ -81,7 +82,12 @@ static double field(const char *line, const char *name)
     double value = 0;
     hs_format(number, sizeof number, "%.*s", (int)strcspn(at, ",}"), at);
     hs_parse_real(number, &value);
-    return value;
+    return fmax(-0x1p62, fmin(value, 0x1p62));
+}
+
+static uint64_t count_field(const char *line, const char *name)
+{
+    return (uint64_t)fmax(0, field(line, name));
 }
 
 static bool is_record(const char *line, const char *kind)
@@ -95,11 +101,11 @@ static bool is_record(const char *line, const char *kind)
 static void carry_costs(hs_metrics *m, const char *line)
 {
     hs_costs *c = &m->at_start;
-    m->rounds = (int64_t)field(line, "rounds");
-    c->bytes_sent -= (uint64_t)field(line, "bytes_sent");
-    c->bytes_received -= (uint64_t)field(line, "bytes_received");
-    c->gpu.down -= (uint64_t)field(line, "bytes_from_gpu");
-    c->gpu.up -= (uint64_t)field(line, "bytes_to_gpu");
+    m->rounds = (int64_t)count_field(line, "rounds");
+    c->bytes_sent -= count_field(line, "bytes_sent");
+    c->bytes_received -= count_field(line, "bytes_received");
+    c->gpu.down -= count_field(line, "bytes_from_gpu");
+    c->gpu.up -= count_field(line, "bytes_to_gpu");
     c->compression -= field(line, "compression_seconds");
     c->transfer -= field(line, "transfer_seconds");
     c->waiting -= field(line, "waiting_seconds");
