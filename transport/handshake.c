@@ -55,6 +55,10 @@ bool hs_receive_frame(int socket, hs_frame *frame, double deadline)
     *frame = (hs_frame){0};
     if (!hs_read_all(socket, &head, sizeof head, deadline))
         return false;
+    /* The status goes to the program, so it must be success or a public error. */
+    errno = EPROTO;
+    if (head.status > HEARSAY_OK || head.status < HEARSAY_ERROR_POISON)
+        return false;
     errno = EMSGSIZE;
     char *data = head.bytes <= LARGEST_FRAME ? calloc(head.bytes + 1, 1) : NULL;
     if (!data || !hs_read_all(socket, data, head.bytes, deadline)) {

@@ -40,8 +40,11 @@ static hearsay_status share_host_names(negotiation *n)
     hs_gathered all;
     HS_TRY(hs_gather(&n->rendezvous, HEARSAY_OK, name, strlen(name) + 1, &all, (hs_idler){0}));
     n->network->host_names = all.records;
-    for (int rank = 0; rank < n->rendezvous.launch->size; rank++)
-        n->network->hosts[rank] = all.records + (size_t)rank * all.stride;
+    for (int rank = 0; rank < n->rendezvous.launch->size; rank++) {
+        char *its = all.records + (size_t)rank * all.stride;
+        its[all.stride - 1] = '\0';
+        n->network->hosts[rank] = its;
+    }
     return HEARSAY_OK;
 }
 
@@ -112,6 +115,7 @@ static hearsay_status compare_wishes(negotiation *n)
     hs_gathered all;
     HS_TRY(hs_gather(&n->rendezvous, status, &mine, sizeof mine, &all, (hs_idler){0}));
     wish *wishes = (wish *)all.records;
+    wishes[n->rendezvous.launch->rank] = mine; /* whatever came back, this rank counts itself */
     status = compare_with_first(wishes, n->rendezvous.launch->size);
     place_ranks(n, wishes, mine);
     free(all.records);
@@ -130,6 +134,7 @@ typedef struct {
 typedef struct {
     uint64_t max_message, max_receives;
     char address[HS_MAX_ADDRESS];
+    char end; /* always NUL, since some providers read an address as a string */
 } endpoint;
 
 static hearsay_status open_endpoint(negotiation *n, attempt *a, const char *name)
@@ -154,7 +159,8 @@ static hearsay_status add_peers(attempt *a, hs_gathered all)
     a->max_message = a->max_receives = SIZE_MAX;
     for (int rank = 0; rank < a->transport->size; rank++) {
         endpoint peer = {0};
-        memcpy(&peer, all.records + (size_t)rank * all.stride, hs_min(all.stride, sizeof peer));
+        memcpy(&peer, all.records + (size_t)rank * all.stride,
+               hs_min(all.stride, offsetof(endpoint, end)));
         a->max_message = hs_min(a->max_message, peer.max_message);
         a->max_receives = hs_min(a->max_receives, peer.max_receives);
         if (!a->peers || a->peers[rank])

@@ -77,7 +77,11 @@ static hearsay_status gather_as_guest(hs_rendezvous *r, hs_frame mine, hs_gather
     hs_send_frame(r->sockets[0], mine.status, mine.data, mine.bytes, deadline);
     HS_TRY(receive(r, 0, &answer, deadline, idler));
     *all = (hs_gathered){answer.data, answer.bytes / (size_t)r->launch->size};
-    return answer.status < 0 ? hs_fail(answer.status, "%s", answer.data) : HEARSAY_OK;
+    if (answer.status < 0)
+        return hs_fail(answer.status, "%s", *answer.data ? answer.data : "rank 0 gave no reason");
+    if (mine.status < 0 || all->stride < mine.bytes || all->stride % 8 != 0)
+        return hs_fail(HEARSAY_ERROR_PEER, "rank 0's answer does not fit what this rank sent");
+    return HEARSAY_OK;
 }
 
 static hearsay_status pack(const hs_frame *frames, int size, hs_gathered *all)

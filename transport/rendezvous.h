@@ -23,7 +23,8 @@ typedef struct {
 hearsay_status hs_rendezvous_open(hs_rendezvous *, const hs_launch *, double timeout);
 void hs_rendezvous_close(hs_rendezvous *);
 
-/* One record from each rank, each padded with zeros to `stride`. The caller frees `records`. */
+/* One record from each rank, each padded with zeros to `stride`, which is a multiple of 8 and no
+ * less than this rank's own record. The caller frees `records`. */
 typedef struct {
     char *records;
     size_t stride;
