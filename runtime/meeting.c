@@ -16,6 +16,21 @@ static const char *const calls[] = {
     [HS_TO_CLOSE] = "hearsay_close",
 };
 
+static bool is_call(const hearsay_session *h, hs_call c)
+{
+    return c.errand > HS_NO_ERRAND && c.errand <= HS_TO_CLOSE && c.rank >= 0 &&
+           c.rank < h->launch.size && c.tick >= 0 && c.tick <= INT64_MAX / 2;
+}
+
+/* A record comes from other ranks, and its numbers index tables and enter sums. */
+static bool is_sound(const hearsay_session *h, const hs_meeting *m)
+{
+    return is_call(h, m->first) && is_call(h, m->earliest) && is_call(h, m->latest) &&
+           (m->dissent.rank < 0 || is_call(h, m->dissent)) &&
+           (m->finisher.rank < 0 || is_call(h, m->finisher)) && m->callers >= 0 &&
+           m->stoppers >= 0 && m->stoppers <= h->launch.size - m->callers;
+}
+
 static hs_call lower(hs_call a, hs_call b)
 {
     return b.rank < 0 || (a.rank >= 0 && a.rank < b.rank) ? a : b;
@@ -40,9 +55,16 @@ static void add_callers(hs_meeting *all, const hs_meeting *more)
         all->values[j] += more->values[j];
 }
 
-/* Each part is the record of one rank, or of a branch of the tree. */
-static void fold(const void *unused, hs_fold f)
+/* Each part is the record of one rank, or of a branch of the tree. One that is not sound becomes
+ * the outcome, for every rank to refuse. */
+static void fold(const void *session, hs_fold f)
 {
+    for (int i = 0; i < f.n; i++) {
+        if (!is_sound(session, f.parts[i])) {
+            memmove(f.out, f.parts[i], sizeof(hs_meeting));
+            return;
+        }
+    }
     hs_meeting all = *(const hs_meeting *)f.parts[0];
     for (int i = 1; i < f.n; i++) {
         const hs_meeting *more = f.parts[i];
@@ -109,6 +131,8 @@ static hearsay_status attend(hearsay_session *h, hs_call mine)
 static hearsay_status check_calls(hearsay_session *h, const hs_meeting *m)
 {
     bool is_shared = m->first.errand == HS_TO_EVALUATE || m->first.errand == HS_TO_AVERAGE;
+    if (!is_sound(h, m))
+        return hs_fail(HEARSAY_ERROR_PEER, "a damaged message reached a meeting of the ranks");
     if (m->dissent.rank >= 0)
         return fail_for_dissent(h, m->first, m->dissent);
     if (m->callers > 0 && !is_shared && m->finisher.rank >= 0)
@@ -131,7 +155,8 @@ static hearsay_status hold(hearsay_session *h, hs_call mine, const double *value
                       stops};
     if (room > 0)
         memcpy(m->values, values, room * sizeof *values);
-    hs_collective all = {HS_ALLREDUCE, m, 1, sizeof *m, .fold = fold, .sparing = HS_BY_TREE};
+    hs_collective all = {HS_ALLREDUCE,         m, 1, sizeof *m, .fold = fold, .folder = h,
+                         .sparing = HS_BY_TREE};
     HS_TRY(hs_engine_start(h->engine, HS_MEETING_LANE, &all));
     HS_TRY(attend(h, mine));
     HS_TRY(check_calls(h, m));

@@ -256,6 +256,7 @@ static void read_news(void *self, int peer, const void *in, size_t bytes)
     news n = {0};
     memcpy(&n, in, hs_min(bytes, offsetof(news, verdict.cause) + HS_CAUSE_BYTES - 1));
     if (!is_rank(o, n.furthest.rank) || !is_rank(o, n.root) ||
+        n.verdict.status < HEARSAY_ERROR_POISON ||
         (n.verdict.culprit != -1 && !is_rank(o, n.verdict.culprit)))
         return;
 
