@@ -6,6 +6,7 @@ option(HEARSAY_CUDA "Compile the CUDA kernels if nvcc is found" ON)
 option(HEARSAY_EXAMPLES "Build the examples, which need OpenBLAS and zlib" ON)
 option(HEARSAY_TESTS "Build the tests and benchmarks, which need Criterion" OFF)
 option(HEARSAY_GPU_CHECK "Build only the program of tests/gpu-check, which needs no library" OFF)
+option(HEARSAY_FUZZ "Build the fuzzer, which needs clang and its libFuzzer" OFF)
 option(HEARSAY_WERROR "Treat warnings as errors" OFF)
 set(HEARSAY_SANITIZE "" CACHE STRING "Sanitizers, as a list: address;undefined or thread")
 
@@ -149,6 +150,9 @@ install(FILES examples/train.sbatch DESTINATION ${CMAKE_INSTALL_DATADIR}/hearsay
 
 if(HEARSAY_EXAMPLES)
   add_subdirectory(examples)
+endif()
+if(HEARSAY_TESTS OR HEARSAY_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()
 if(HEARSAY_TESTS)
   add_subdirectory(tests)

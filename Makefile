@@ -13,7 +13,7 @@ checked = -DHEARSAY_TESTS=ON -DHEARSAY_WERROR=$(if $(CI),ON,OFF)
 sanitized = $(checked) -DHEARSAY_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo \
 	$(foreach language,C CXX,'-DCMAKE_$(language)_FLAGS_RELWITHDEBINFO=-O1 -g1')
 
-.PHONY: all demo install test sanitize emulate lint bench clean
+.PHONY: all demo install test sanitize emulate fuzz lint bench clean
 
 all:
 	@.ci/install build
@@ -44,6 +44,14 @@ emulate:
 	@.ci/install build test
 	@python3 tests/gpu/plant.py
 
+fuzz: SECONDS = 60
+fuzz:
+	@.ci/install build fuzz
+	@$(call build,$(BUILD)-fuzz,-DCMAKE_C_COMPILER=clang -DHEARSAY_FUZZ=ON -DHEARSAY_CUDA=OFF \
+		-DHEARSAY_EXAMPLES=OFF '-DCMAKE_C_FLAGS_RELEASE=-O1 -g1' \
+		'-DHEARSAY_SANITIZE=fuzzer-no-link;address;undefined') --target hearsay-fuzz
+	@tests/fuzz/run $(BUILD)-fuzz $(SECONDS) $(READERS)
+
 lint:
 	@.ci/install build test lint
 	@$(call build,$(BUILD),$(checked) -DHEARSAY_WERROR=ON)
@@ -57,4 +65,4 @@ bench:
 	@$(BUILD)/peers/bin/python tests/bench/main.py $(BUILD) $(PARTS)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan build-gpu-check build-gpu-emulated
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz build-gpu-check build-gpu-emulated

@@ -27,6 +27,7 @@ emulate(${sources})
 add_executable(hearsay-tests ${sources} ${on_any_gpu})
 target_link_libraries(hearsay-tests
   PRIVATE hearsay_core hearsay_fabric hearsay_simulator emulated_gpu PkgConfig::CRITERION)
+target_link_libraries(hearsay-tests PRIVATE fuzz_readers)
 target_compile_definitions(hearsay-tests PRIVATE
   BUILD_DIR="${PROJECT_BINARY_DIR}" SANITIZERS="${sanitizers}")
 add_dependencies(hearsay-tests hearsay_command hearsay-mlp emulated-mlp line)

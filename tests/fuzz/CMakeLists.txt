@@ -1,0 +1,27 @@
+# Second copies of the readers that act on what they read, with their neighbours renamed. network.c
+# and meeting.c of this folder define the stand-ins, so an address in an input is never dialled.
+set(renamed
+  hs_network_open hs_network_check hs_network_close hs_udp_open hs_meet
+  hs_rendezvous_open hs_catalogue_open hs_catalogue_close hs_choose hs_provider_of hs_fabric_open
+  hs_fabric_address hs_fabric_add_peer hs_fabric_unlink hs_greet hs_greeting_idle hs_junction_open
+  hs_open_datagrams hs_listen hs_send_datagram
+  hs_engine_status hs_engine_start hs_engine_attend hs_engine_blame)
+list(TRANSFORM renamed REPLACE ".+" "\\0=fuzzed_\\0")
+set(cut_off network.c meeting.c ../../transport/network.c ../../transport/udp.c
+    ../../runtime/meeting.c)
+set_source_files_properties(${cut_off} PROPERTIES COMPILE_DEFINITIONS "${renamed}")
+
+add_library(fuzz_readers OBJECT ${cut_off} card.c checkpoint.c experiment.c gather.c message.c
+            metrics.c notes.c roll.c support.c)
+# Only libFuzzer calls the entry, but every build of the tests compiles it.
+add_library(fuzz_entry OBJECT entry.c)
+foreach(library fuzz_readers fuzz_entry)
+  target_include_directories(${library} PRIVATE ../.. ../../include)
+  target_include_directories(${library} SYSTEM PRIVATE ${FABRIC_INCLUDE_DIRS})
+endforeach()
+
+if(HEARSAY_FUZZ)
+  add_executable(hearsay-fuzz)
+  target_link_libraries(hearsay-fuzz PRIVATE fuzz_entry fuzz_readers hearsay_inside)
+  target_link_options(hearsay-fuzz PRIVATE -fsanitize=fuzzer)
+endif()

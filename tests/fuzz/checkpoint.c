@@ -1,0 +1,71 @@
+/* A byte, and two parts with FUZZ_NEXT between them. A part is a line of header and then its data,
+ * and gets its length and checksums here. After the byte 'r' the parts are taken as they are. */
+#include "tests/fuzz/fuzz.h"
+
+#include "base/crc32.h"
+#include "runtime/checkpoint/mean.h"
+
+static void fill_in(char *header, size_t length, const char *key, uint32_t crc)
+{
+    char digits[9], *at = memmem(header, length, key, strlen(key));
+    hs_format(digits, sizeof digits, "%08x", crc);
+    if (at && (size_t)(at - header) + strlen(key) + 8 <= length)
+        memcpy(at + strlen(key), digits, 8);
+}
+
+static void write_sealed(const char *path, fuzz_input data)
+{
+    static const char HEADER_CRC[] = "\"header_crc32\":\"";
+    fuzz_input line = fuzz_until(&data, "\n");
+    uint64_t length = line.left;
+    size_t bytes = sizeof length + length + data.left;
+    char *file = malloc(bytes);
+    PROMISE(file);
+    memcpy(file, &length, sizeof length);
+    char *header = memcpy(file + sizeof length, line.at, length);
+    memcpy(header + length, data.at, data.left);
+    fill_in(header, length, "\"data_crc32\":\"", hs_crc32(0, data.at, data.left));
+    fill_in(header, length, HEADER_CRC, 0);
+    fill_in(header, length, HEADER_CRC, hs_crc32(0, header, length));
+    fuzz_write_file(path, (fuzz_input){(uint8_t *)file, bytes});
+    free(file);
+}
+
+/* Whatever a file holds is damage or a later version, and never the system's fault. */
+static bool is_whole(hearsay_status status)
+{
+    PROMISE(status == HEARSAY_OK || status == HS_DAMAGED || status == HEARSAY_ERROR_CONFIG);
+    return fuzz_succeeded(status == HS_DAMAGED ? HEARSAY_ERROR_CONFIG : status);
+}
+
+static void read_items(const hs_part *p)
+{
+    PROMISE(0 <= p->steps_done && p->steps_done <= p->step && p->rank < p->ranks);
+    for (size_t i = 0; i < p->header.item_count; i++) {
+        const hs_item *item = &p->header.items[i];
+        PROMISE(p->kinds[i] != '\0' && hs_find_item(&p->header, item->name) == item);
+        PROMISE(strchr(hs_form_of(item).text, ']'));
+        void *bytes = hs_allocate(hs_item_bytes(item), 1, "a tensor");
+        PROMISE(bytes && hs_part_read(p, item, 0, hs_item_bytes(item), bytes) == HEARSAY_OK);
+        free(bytes);
+    }
+}
+
+void fuzz_checkpoint(const uint8_t *data, size_t size)
+{
+    fuzz_input in = {data, size};
+    bool is_raw = fuzz_byte(&in) == 'r';
+    for (int rank = 0; rank < 2; rank++)
+        (is_raw ? fuzz_write_file : write_sealed)(hs_part_name(rank).text,
+                                                  fuzz_until(&in, FUZZ_NEXT));
+    hs_part first;
+    bool whole = is_whole(hs_part_open(&first, ".", 0));
+    if (whole)
+        read_items(&first);
+    for (int rank = 0; whole && rank < first.ranks; rank++)
+        whole = is_whole(hs_verify_part(&first, ".", rank));
+    float *mean = NULL;
+    fuzz_accepted += whole && is_whole(hs_mean_of_parts(&first, ".", &mean));
+    free(mean);
+    hs_part_close(&first);
+}

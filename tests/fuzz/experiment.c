@@ -1,0 +1,47 @@
+/* An experiment file, then HEARSAY_SET, then one override, with FUZZ_NEXT between them. */
+#include "tests/fuzz/fuzz.h"
+
+#include "runtime/config.h"
+
+/* What a run records as its config.ini must give the same run. */
+static void load_again(const hs_config *first, int ranks)
+{
+    hs_text once = {0}, twice = {0};
+    hs_config_write(first, &once);
+    fuzz_write_file("again.ini", (fuzz_input){(uint8_t *)once.data, once.length});
+    hs_config second;
+    PROMISE(hs_config_load(&second, "again.ini", 0, NULL, ranks) == HEARSAY_OK);
+    hs_config_write(&second, &twice);
+    PROMISE(strcmp(once.data, twice.data) == 0);
+    for (const hs_entry *entry = first->ini.first; entry; entry = entry->next) {
+        const hs_entry *again = hs_ini_find(&second.ini, entry->key);
+        PROMISE(hs_find_setting(first, entry->key) ||
+                (again && strcmp(again->value, entry->value) == 0));
+    }
+    hs_config_free(&second);
+    hs_text_free(&once);
+    hs_text_free(&twice);
+}
+
+void fuzz_experiment(const uint8_t *data, size_t size)
+{
+    fuzz_input in = {data, size};
+    int ranks = 1 + (int)(size % 9);
+    fuzz_write_file("fuzzed.ini", fuzz_until(&in, FUZZ_NEXT));
+    char *list = fuzz_string(fuzz_until(&in, FUZZ_NEXT)), *override = fuzz_string(in);
+    hs_text variable = {0};
+    hs_append(&variable, "HEARSAY_SET=%s", list);
+    PROMISE(putenv(variable.data) == 0); /* setenv would keep every value for ever */
+    hs_config config;
+    hearsay_status status = hs_config_load(&config, "fuzzed.ini", in.left > 0, &override, ranks);
+    unsetenv("HEARSAY_SET");
+    if (fuzz_succeeded(status)) {
+        hs_config_warn(&config, &(hs_logger){HS_QUIET});
+        load_again(&config, ranks);
+        fuzz_accepted++;
+    }
+    hs_config_free(&config);
+    hs_text_free(&variable);
+    free(list);
+    free(override);
+}

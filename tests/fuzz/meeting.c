@@ -1,0 +1,60 @@
+/* This rank's errand, a byte that says whether it folds, and the others' records without their
+ * values. A rank that does not fold is handed the outcome.
+ *
+ * Every hs_ function defined here is a stand-in, under a name that CMakeLists.txt gives it. */
+#include "tests/fuzz/fuzz.h"
+
+#include "runtime/session.h"
+
+enum { RANKS = 3 };
+
+static fuzz_input in;
+
+hearsay_status hs_engine_status(const hs_engine *engine)
+{
+    return in.left > 0 ? HEARSAY_OK : hs_fail(HEARSAY_ERROR_PEER, "the input has ended");
+}
+
+hearsay_status hs_engine_start(hs_engine *engine, hs_lane_name lane, const hs_collective *c)
+{
+    hs_meeting theirs[RANKS - 1] = {0};
+    bool folds = fuzz_byte(&in) & 1;
+    for (int i = 0; i < (folds ? RANKS - 1 : 1); i++)
+        fuzz_take(&in, &theirs[i], offsetof(hs_meeting, values));
+    const void *parts[RANKS] = {&theirs[0], c->data, &theirs[1]};
+    if (folds)
+        c->fold(c->folder, (hs_fold){c->data, parts, RANKS, 1, RANKS});
+    else
+        *(hs_meeting *)c->data = theirs[0];
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_engine_attend(hs_engine *engine, hs_position here, hs_position *ahead)
+{
+    *ahead = here;
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_engine_blame(hs_engine *engine, int rank)
+{
+    PROMISE(0 <= rank && rank < RANKS);
+    return HEARSAY_ERROR_PEER;
+}
+
+void fuzz_meeting(const uint8_t *data, size_t size)
+{
+    static const char *hosts[RANKS] = {"a", "b", "c"};
+    in = (fuzz_input){data, size};
+    hearsay_session h = {HS_TRAINING, .tick = 10, .served = 10, .launch = {1, RANKS},
+                         .network = {.hosts = hosts}};
+    h.config.plan.exchange = HS_NEIGHBOURS;
+    h.config.settings[HS_PERIOD].number = 4;
+    h.rounds = (hs_rounds){&h.config, .model = &h.model};
+    hs_errand errand = (hs_errand)(1 + fuzz_byte(&in) % HS_TO_CLOSE);
+    hearsay_status status = hs_meet(&h, errand, 1, (double[]){1}, 1);
+    PROMISE(status == HEARSAY_OK || !strstr(hearsay_last_error(), "(null)"));
+    if (!fuzz_succeeded(status))
+        return;
+    PROMISE(0 <= h.meeting.callers && h.meeting.callers <= RANKS && h.meeting.latest.tick >= 0);
+    fuzz_accepted++;
+}

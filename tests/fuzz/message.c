@@ -1,0 +1,75 @@
+/* A compressed message: a byte each for the method, the density and whether the first part spans
+ * two blocks, and two for each part's length. The rest is the damage done to a good message, as two
+ * bytes of place and one of bits to flip. */
+#include "tests/fuzz/fuzz.h"
+
+#include "algorithms/compressor.h"
+#include "base/random.h"
+#include "cpu/cpu.h"
+
+#include <math.h>
+
+/* Exact sizes, so that the sanitizer sees the first byte beyond. */
+static void *allocate(size_t bytes)
+{
+    void *memory = hs_allocate(bytes, 1, "a test");
+    PROMISE(memory);
+    return memory;
+}
+
+static void make_message(hs_compressor c, size_t count, void *message)
+{
+    float *x = allocate(count * sizeof *x), *base = allocate(count * sizeof *base);
+    for (size_t i = 0; i < count; i++)
+        x[i] = (float)(hs_random(1, i) % 2001) - 1000;
+    c.scratch = allocate(hs_scratch_bytes(&c));
+    hs_compress(&c, x, base, message);
+    free(c.scratch);
+    free(x);
+    free(base);
+}
+
+/* NULL if it is flagged as damaged. */
+static float *decode(hs_compressor c, hs_device *device, size_t count, const void *sent)
+{
+    c.device = device;
+    void *message = memcpy(allocate(hs_message_room(&c)), sent, hs_message_bytes(&c));
+    uint32_t damaged = 0;
+    hs_receive_message(&c, message, &damaged);
+    float *out = damaged ? NULL : allocate(count * sizeof *out);
+    if (out)
+        hs_add_decoded(&c, out, 0.5F, message);
+    free(message);
+    return out;
+}
+
+void fuzz_message(const uint8_t *data, size_t size)
+{
+    fuzz_input in = {data, size};
+    size_t parts[2], count = 0;
+    hs_compressor c = {.parts = parts, .part_count = 2, .device = hs_cpu_fastest()};
+    c.method = (hs_method)(fuzz_byte(&in) % HS_UNCOMPRESSED);
+    c.density = pow((fuzz_byte(&in) + 1) / 256.0, 2);
+    bool is_long = fuzz_byte(&in) == 'L' && c.method == HS_TOPK;
+    for (size_t i = 0; i < c.part_count; i++) {
+        uint16_t length;
+        fuzz_take(&in, &length, sizeof length);
+        count += parts[i] = 1 + length % 1024 + (is_long && i == 0 ? HS_BLOCK : 0);
+    }
+    uint8_t *sent = allocate(hs_message_room(&c));
+    make_message(c, count, sent);
+    bool is_intact = in.left == 0;
+    for (size_t bytes = hs_message_bytes(&c); in.left > 0;) {
+        uint16_t place;
+        fuzz_take(&in, &place, sizeof place);
+        sent[place % bytes] ^= fuzz_byte(&in);
+    }
+    float *plain = decode(c, hs_cpu_plain(), count, sent), *fast = decode(c, c.device, count, sent);
+    PROMISE(!plain == !fast && (plain || !is_intact));
+    for (size_t i = 0; plain && i < count; i++)
+        PROMISE(plain[i] == fast[i] || (isnan(plain[i]) && isnan(fast[i])));
+    fuzz_accepted += plain != NULL;
+    free(plain);
+    free(fast);
+    free(sent);
+}

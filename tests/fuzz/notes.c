@@ -1,0 +1,93 @@
+/* Notes for a rank's messenger and overlay. Each has a byte of tenths of a second that pass first,
+ * a byte for the rank that is awaited meanwhile, and two for its length. The secret is 0. */
+#include "tests/fuzz/fuzz.h"
+
+#include "transport/overlay.h"
+
+enum { RANKS = 8, OWN = 2, ROOM = 128 };
+
+typedef struct {
+    hs_transport transport;
+    double now;
+    hs_request *posted[ROOM], *done[ROOM];
+    int posted_count, done_count;
+} stand_in;
+
+static hs_posting post(hs_transport *transport, hs_request *request)
+{
+    stand_in *s = (stand_in *)transport;
+    PROMISE(s->posted_count < ROOM && s->done_count < ROOM);
+    PROMISE(!request->sending || (0 <= request->peer && request->peer < RANKS));
+    PROMISE(request->length <= transport->max_message);
+    if (request->sending)
+        s->done[s->done_count++] = request;
+    else
+        s->posted[s->posted_count++] = request;
+    return HS_POSTED;
+}
+
+static int poll(hs_transport *transport, hs_request **done, int room)
+{
+    stand_in *s = (stand_in *)transport;
+    int count = 0;
+    while (count < room && s->done_count > 0)
+        done[count++] = s->done[--s->done_count];
+    return count;
+}
+
+static double now(hs_transport *transport)
+{
+    return ((stand_in *)transport)->now;
+}
+
+static void deliver(stand_in *s, fuzz_input *in)
+{
+    uint16_t length;
+    fuzz_take(in, &length, sizeof length);
+    PROMISE(s->posted_count > 0); /* there is always a receive for a note */
+    hs_request *request = s->posted[--s->posted_count];
+    request->error = length > request->length ? "it is too long" : NULL;
+    request->length = hs_min(length, request->length);
+    fuzz_take(in, request->buffer, request->length);
+    s->done[s->done_count++] = request;
+}
+
+/* The engine indexes its tables by these, and returns the status to the program. */
+static void check_knowledge(const hs_overlay *o)
+{
+    const hs_verdict *verdict = hs_overlay_verdict(o);
+    PROMISE(-1 <= hs_root_of_wait(o) && hs_root_of_wait(o) < RANKS);
+    PROMISE(0 <= hs_furthest(o).rank && hs_furthest(o).rank < RANKS);
+    if (!verdict)
+        return;
+    PROMISE(HEARSAY_ERROR_POISON <= verdict->status && verdict->status < 0);
+    PROMISE(-1 <= verdict->culprit && verdict->culprit < RANKS);
+    PROMISE(memchr(verdict->cause, '\0', sizeof verdict->cause));
+}
+
+void fuzz_notes(const uint8_t *data, size_t size)
+{
+    static const char *const hosts[RANKS] = {"a", "b", "c", "d", "e", "f", "g", "h"};
+    fuzz_input in = {data, size};
+    stand_in s = {{OWN, RANKS, 1500, 64, .post = post, .poll = poll, .now = now}};
+    hs_roster roster = {hosts, NULL, RANKS, OWN};
+    hs_overlay_settings settings = {.peer_timeout = 30, .roster = &roster, .beat = 0.5};
+    hs_overlay *o;
+    PROMISE(hs_overlay_open(&o, &s.transport, &settings) == HEARSAY_OK);
+    hs_messenger *m = hs_overlay_messenger(o);
+    hs_request message = {.sending = true, .peer = 1};
+    hs_submit(m, &message, 0);
+    hs_messenger_flush(m);
+    PROMISE(s.done_count == 0); /* it has no credit yet */
+    while (in.left > 0) {
+        s.now += fuzz_byte(&in) / 10.0;
+        int awaited = fuzz_byte(&in) % RANKS;
+        hs_overlay_tick(o, s.now, awaited == OWN ? -1 : awaited);
+        deliver(&s, &in);
+        while (hs_messenger_poll(m))
+            hs_messenger_flush(m);
+        check_knowledge(o);
+    }
+    fuzz_accepted += !message.pending && hs_furthest(o).tick > 0;
+    hs_overlay_close(o);
+}

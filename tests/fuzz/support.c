@@ -1,0 +1,108 @@
+#include "tests/fuzz/fuzz.h"
+
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+size_t fuzz_accepted;
+
+fuzz_function *fuzz_find(const char *name)
+{
+    static const struct {
+        const char *name;
+        fuzz_function *function;
+    } readers[] = {
+        {"card", fuzz_card},       {"checkpoint", fuzz_checkpoint}, {"experiment", fuzz_experiment},
+        {"gather", fuzz_gather},   {"meeting", fuzz_meeting},       {"message", fuzz_message},
+        {"metrics", fuzz_metrics}, {"network", fuzz_network},       {"notes", fuzz_notes},
+        {"roll", fuzz_roll}};
+    for (size_t i = 0; i < HS_COUNT(readers); i++)
+        if (strcmp(readers[i].name, name) == 0)
+            return readers[i].function;
+    return NULL;
+}
+
+void fuzz_fail(const char *file, int line, const char *condition)
+{
+    fprintf(stderr, "%s:%d: broken promise: %s\nlatest error: %s\n", file, line, condition,
+            hearsay_last_error());
+    abort();
+}
+
+bool fuzz_succeeded(hearsay_status status)
+{
+    PROMISE(HEARSAY_ERROR_POISON <= status && status <= HEARSAY_OK);
+    PROMISE(status == HEARSAY_OK || hearsay_last_error()[0] != '\0');
+    hs_set_error("%s", "");
+    return status == HEARSAY_OK;
+}
+
+void fuzz_take(fuzz_input *in, void *to, size_t bytes)
+{
+    size_t taken = hs_min(bytes, in->left);
+    memset(to, 0, bytes);
+    memcpy(to, in->at, taken);
+    in->at += taken;
+    in->left -= taken;
+}
+
+uint8_t fuzz_byte(fuzz_input *in)
+{
+    uint8_t byte;
+    fuzz_take(in, &byte, 1);
+    return byte;
+}
+
+fuzz_input fuzz_until(fuzz_input *in, const char *separator)
+{
+    const uint8_t *end = memmem(in->at, in->left, separator, strlen(separator));
+    fuzz_input piece = {in->at, end ? (size_t)(end - in->at) : in->left};
+    size_t taken = piece.left + (end ? strlen(separator) : 0);
+    in->at += taken;
+    in->left -= taken;
+    return piece;
+}
+
+char *fuzz_string(fuzz_input in)
+{
+    char *string = malloc(in.left + 1);
+    PROMISE(string);
+    fuzz_take(&in, string, in.left + 1);
+    return string;
+}
+
+/* A new file, since ext4 writes a truncated one to the disk when it is closed. */
+void fuzz_write_file(const char *path, fuzz_input in)
+{
+    unlink(path);
+    int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    PROMISE(file >= 0 && hs_write_fully(file, in.at, in.left) && close(file) == 0);
+}
+
+void fuzz_open_star(fuzz_star *s, bool is_host, fuzz_input in)
+{
+    enum { LONGEST = 1 << 13 }; /* so that no socket's buffer fills */
+    s->launch = (hs_launch){is_host ? 0 : 1, FUZZ_STAR_RANKS};
+    int *sockets = calloc(FUZZ_STAR_RANKS, sizeof *sockets);
+    PROMISE(sockets);
+    s->rendezvous = (hs_rendezvous){&s->launch, .timeout = 1, sockets, .address = {"127.0.0.1"}};
+    for (int rank = 0; rank < FUZZ_STAR_RANKS; rank++) {
+        int pair[2] = {-1, -1};
+        if (is_host == (rank > 0)) {
+            fuzz_input said = fuzz_until(&in, FUZZ_NEXT);
+            PROMISE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
+            PROMISE(hs_write_fully(pair[1], said.at, hs_min(said.left, LONGEST)));
+            PROMISE(shutdown(pair[1], SHUT_WR) == 0);
+        }
+        sockets[rank] = pair[0];
+        s->far_ends[rank] = pair[1];
+    }
+}
+
+void fuzz_close_far_ends(fuzz_star *s)
+{
+    for (int rank = 0; rank < FUZZ_STAR_RANKS; rank++)
+        hs_hang_up(&s->far_ends[rank]);
+}
