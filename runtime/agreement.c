@@ -1,8 +1,20 @@
 /* Before training, each rank compares its settings and tensors, line by line, with rank 0's. */
 #include "runtime/session.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+hearsay_status hs_add_up(hearsay_session *h, int64_t *numbers, size_t count)
+{
+    double values[HS_MEETING_VALUES] = {0};
+    for (size_t i = 0; i < count; i++)
+        values[i] = (double)numbers[i];
+    HS_TRY(hs_meet(h, HS_TO_START, count, values, count));
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = (int64_t)fmax(-1, fmin(h->meeting.values[i], 0x1p53));
+    return HEARSAY_OK;
+}
 
 /* A setting comes after those that its presence and its default depend on, so that the first line
  * to differ is the cause. */
@@ -35,8 +47,9 @@ static hearsay_status compare_with_rank_0(hearsay_session *h, const hs_text *min
 {
     int rank = h->launch.rank;
     HS_TRY(hs_text_status(mine));
-    HS_TRY(hs_meet(h, HS_TO_START, 1, &(double){rank == 0 ? (double)mine->length : 0}, 1));
-    size_t bytes = (size_t)h->meeting.values[0];
+    int64_t length = rank == 0 ? (int64_t)mine->length : 0;
+    HS_TRY(hs_add_up(h, &length, 1));
+    size_t bytes = rank == 0 ? mine->length : length > 0 ? (size_t)length : 0;
     char *theirs = hs_allocate(bytes + 2, 1, "rank 0's list of tensors");
     if (!theirs)
         return HEARSAY_ERROR_SYSTEM;

@@ -80,5 +80,8 @@ hearsay_status hs_recover(hearsay_session *);
 /* Work for the end of a step, once hs_engine_pass has told of a stop. */
 hearsay_status hs_stop_if_due(hearsay_session *, void *unused);
 
+/* A meeting at the start, which replaces each number by its sum over the ranks: from -1 to 2^53. */
+hearsay_status hs_add_up(hearsay_session *, int64_t *numbers, size_t count);
+
 /* Checks that the ranks have the same settings and tensors. */
 hearsay_status hs_agree(hearsay_session *);

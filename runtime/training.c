@@ -53,8 +53,9 @@ static hearsay_status open_output(hearsay_session *h)
     int number = h->launch.rank == 0 ? h->run_number : 0;
     if (wanted && h->launch.rank == 0)
         HS_TRY(hs_claim_output(&h->config, &h->logger, &number));
-    HS_TRY(hs_meet(h, HS_TO_START, 1, &(double){number}, 1));
-    h->run_number = (int)h->meeting.values[0];
+    int64_t shared = number;
+    HS_TRY(hs_add_up(h, &shared, 1));
+    h->run_number = (int)shared;
     if (!wanted)
         return HEARSAY_OK;
     hs_run run = {h->run_number, h->launch.rank, h->launch.size, h->model.parameters.count,

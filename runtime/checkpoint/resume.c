@@ -10,18 +10,6 @@
 /* The longest that a shared file system may take to show rank 0's file. */
 static const double SLOWEST_SHARING = 20;
 
-/* Replaces each number by its sum over the ranks. */
-static hearsay_status add_up(hearsay_session *h, int64_t *numbers, size_t count)
-{
-    double values[HS_MEETING_VALUES];
-    for (size_t i = 0; i < count; i++)
-        values[i] = (double)numbers[i];
-    HS_TRY(hs_meet(h, HS_TO_START, count, values, count));
-    for (size_t i = 0; i < count; i++)
-        numbers[i] = (int64_t)h->meeting.values[i];
-    return HEARSAY_OK;
-}
-
 /* ---- Finding ---- */
 
 static hearsay_status open_directory(hearsay_session *h, int64_t *unfinished)
@@ -32,7 +20,7 @@ static hearsay_status open_directory(hearsay_session *h, int64_t *unfinished)
         HS_TRY(hs_entropy(&facts[0], 6));
         HS_TRY(hs_claim_directory(s->directory, (uint64_t)facts[0], &s->lock, &facts[1]));
     }
-    HS_TRY(add_up(h, facts, 2));
+    HS_TRY(hs_add_up(h, facts, 2));
     *unfinished = facts[1];
     if (h->launch.rank == 0)
         return HEARSAY_OK;
@@ -62,7 +50,7 @@ static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64
         *sound = 0;
         if (h->launch.rank == 0)
             HS_TRY(hs_latest_step(h->saver.directory, (int64_t)fmin((double)limit, 0x1p53), sound));
-        HS_TRY(add_up(h, sound, 1));
+        HS_TRY(hs_add_up(h, sound, 1));
         if (*sound < 0)
             return HEARSAY_OK;
         *latest = *latest < 0 ? *sound : *latest;
@@ -72,7 +60,7 @@ static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64
             hs_log(&h->logger, HS_WARNING, "a checkpoint is damaged: %s", hearsay_last_error());
         else
             HS_TRY(status);
-        HS_TRY(add_up(h, &damaged, 1));
+        HS_TRY(hs_add_up(h, &damaged, 1));
         if (!damaged)
             return HEARSAY_OK;
     }
