@@ -35,11 +35,12 @@ AVX2 static void mix(const hs_mix *given, size_t first, size_t end)
 }
 
 /* Dividing by a power of two is multiplying by its inverse, to the bit, and much quicker. */
-AVX2 static void sum(float *out, const float *const *parts, int n, float divisor, size_t first,
+AVX2 static bool sum(float *out, const float *const *parts, int n, float divisor, size_t first,
                      size_t end)
 {
     bool exact = (hs_bits(divisor) & 0x7fffffU) == 0;
     __m256 factor = _mm256_set1_ps(exact ? 1 / divisor : divisor);
+    __m256 poison = _mm256_setzero_ps(); /* v − v is 0 unless v is not finite */
     size_t i = first;
     for (; i + 16 <= end; i += 16) {
         __m256 low = _mm256_loadu_ps(parts[0] + i), high = _mm256_loadu_ps(parts[0] + i + 8);
@@ -47,12 +48,15 @@ AVX2 static void sum(float *out, const float *const *parts, int n, float divisor
             low = _mm256_add_ps(low, _mm256_loadu_ps(parts[j] + i));
             high = _mm256_add_ps(high, _mm256_loadu_ps(parts[j] + i + 8));
         }
+        poison =
+            _mm256_or_ps(poison, _mm256_or_ps(_mm256_sub_ps(low, low), _mm256_sub_ps(high, high)));
         __builtin_prefetch(out + i + AHEAD);
         _mm256_storeu_ps(out + i, exact ? _mm256_mul_ps(low, factor) : _mm256_div_ps(low, factor));
         _mm256_storeu_ps(out + i + 8,
                          exact ? _mm256_mul_ps(high, factor) : _mm256_div_ps(high, factor));
     }
-    hs_plain_loops.sum(out, parts, n, divisor, i, end);
+    return hs_plain_loops.sum(out, parts, n, divisor, i, end) &&
+           !_mm256_movemask_ps(_mm256_cmp_ps(poison, poison, _CMP_UNORD_Q));
 }
 
 /* Row m lists the positions of m's set bits, lowest first, one to a byte. */
@@ -221,18 +225,27 @@ AVX2 static void decode(const hs_decoding *given, size_t first, size_t end)
     hs_plain_loops.decode(given, first, end);
 }
 
-AVX2 static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint32_t carry)
+AVX2 static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint32_t carry,
+                             char *copy)
 {
     __m256i all = _mm256_setzero_si256(), masks = _mm256_set1_epi32((int)mask),
             ones = _mm256_set1_epi32((int)carry);
-    for (; bytes >= 2 * sizeof all; bytes -= 2 * sizeof all, data += 2 * sizeof all) {
-        __builtin_prefetch(data + AHEAD * sizeof(float));
+    size_t done = 0;
+    for (; done + 2 * sizeof all <= bytes; done += 2 * sizeof all) {
+        __builtin_prefetch(data + done + AHEAD * sizeof(float));
+        if (copy)
+            __builtin_prefetch(copy + done + AHEAD * sizeof(float), 1);
         for (int i = 0; i < 2; i++) {
-            __m256i words = _mm256_loadu_si256((const __m256i *)data + i);
+            __m256i words = _mm256_loadu_si256((const __m256i *)(data + done) + i);
             all = _mm256_or_si256(all, _mm256_add_epi32(_mm256_and_si256(words, masks), ones));
+            if (copy)
+                _mm256_storeu_si256((__m256i *)(copy + done) + i, words);
         }
     }
-    uint32_t lanes[8], result = hs_plain_loops.carries(data, bytes, mask, carry);
+    uint32_t lanes[8], result = done == bytes
+                                    ? 0
+                                    : hs_plain_loops.carries(data + done, bytes - done, mask, carry,
+                                                             copy ? copy + done : NULL);
     _mm256_storeu_si256((__m256i *)lanes, all);
     for (int i = 0; i < 8; i++)
         result |= lanes[i];

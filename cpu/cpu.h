@@ -17,12 +17,14 @@ hearsay_status hs_cpu_open(hs_device **, int threads, size_t least);
 void hs_cpu_close(hs_device *);
 
 /* out = (((parts[0] + parts[1]) + parts[2]) + …) / divisor. `out` may be one of the parts.
- * Sums over ranks happen where the network delivers, so these kernels are the host's alone. */
-void hs_cpu_sum(float *out, const float *const *parts, int n, float divisor, size_t count);
+ * Sums over ranks happen where the network delivers, so these kernels are the host's alone.
+ * Returns whether all of `out` is finite. */
+bool hs_cpu_sum(float *out, const float *const *parts, int n, float divisor, size_t count);
 
 /* The same for packets, which are decoded before the sum and encoded after it. */
 void hs_cpu_sum_packets(hs_coding, void *out, const void *const *parts, int n, float divisor,
                         size_t packets);
 
-/* Whether no number in these bytes is a NaN or infinite. It goes by bits, whatever the flags. */
-bool hs_cpu_is_finite(const void *data, size_t bytes, hearsay_type);
+/* Whether no number in these bytes is a NaN or infinite. Unless `copy` is NULL, the same pass
+ * copies them there. */
+bool hs_cpu_is_finite(const void *data, size_t bytes, hearsay_type, void *copy);

@@ -103,9 +103,9 @@ void hs_cpu_add_signs(hs_device *device, float *out, size_t count, float weight,
         count);
 }
 
-void hs_cpu_sum(float *out, const float *const *parts, int n, float divisor, size_t count)
+bool hs_cpu_sum(float *out, const float *const *parts, int n, float divisor, size_t count)
 {
-    hs_cpu_of(hs_cpu_fastest())->loops->sum(out, parts, n, divisor, 0, count);
+    return hs_cpu_of(hs_cpu_fastest())->loops->sum(out, parts, n, divisor, 0, count);
 }
 
 void hs_cpu_sum_packets(hs_coding coding, void *out, const void *const *parts, int n, float divisor,
@@ -126,12 +126,12 @@ void hs_cpu_sum_packets(hs_coding coding, void *out, const void *const *parts, i
 }
 
 /* Adding 1 to an exponent carries into the sign's place only if all its bits are set. */
-bool hs_cpu_is_finite(const void *data, size_t bytes, hearsay_type type)
+bool hs_cpu_is_finite(const void *data, size_t bytes, hearsay_type type, void *copy)
 {
     uint32_t exponents = type == HEARSAY_FLOAT32   ? 0x7f800000U
                          : type == HEARSAY_FLOAT16 ? 0x7c007c00U
                                                    : 0x7f807f80U;
     uint32_t ones = exponents & ~(exponents << 1);
-    return !(hs_cpu_of(hs_cpu_fastest())->loops->carries(data, bytes, exponents, ones) &
+    return !(hs_cpu_of(hs_cpu_fastest())->loops->carries(data, bytes, exponents, ones, copy) &
              (exponents + ones));
 }

@@ -9,7 +9,7 @@ typedef struct {
     void (*mix)(const hs_mix *, size_t first, size_t end);
 
     /* As hs_cpu_sum, for entries [first, end). */
-    void (*sum)(float *out, const float *const *parts, int n, float divisor, size_t first,
+    bool (*sum)(float *out, const float *const *parts, int n, float divisor, size_t first,
                 size_t end);
 
     /* Appends the entries of [first, end) with hs_magnitude ≥ least, and returns how many. It may
@@ -27,8 +27,8 @@ typedef struct {
     void (*decode)(const hs_decoding *, size_t first, size_t end);
 
     /* The OR of (w & mask) + carry over the 32-bit words w of these bytes, at any alignment. The
-     * last word is padded with zeros. */
-    uint32_t (*carries)(const char *data, size_t bytes, uint32_t mask, uint32_t carry);
+     * last word is padded with zeros. They go to `copy` too, unless that is NULL. */
+    uint32_t (*carries)(const char *data, size_t bytes, uint32_t mask, uint32_t carry, char *copy);
 } hs_loops;
 
 typedef struct {

@@ -12,15 +12,18 @@ static void mix(const hs_mix *m, size_t first, size_t end)
     }
 }
 
-static void sum(float *out, const float *const *parts, int n, float divisor, size_t first,
+static bool sum(float *out, const float *const *parts, int n, float divisor, size_t first,
                 size_t end)
 {
+    bool finite = true;
     for (size_t i = first; i < end; i++) {
         float total = parts[0][i];
         for (int j = 1; j < n; j++)
             total += parts[j][i];
         out[i] = total / divisor;
+        finite &= hs_magnitude(out[i]) < 0x7f800000U;
     }
+    return finite;
 }
 
 static size_t keep(hs_difference v, size_t first, size_t end, uint32_t least, float *values,
@@ -106,8 +109,10 @@ static void decode(const hs_decoding *d, size_t first, size_t end)
     }
 }
 
-static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint32_t carry)
+static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint32_t carry, char *copy)
 {
+    if (copy && bytes > 0)
+        memcpy(copy, data, bytes);
     uint32_t all = 0, word, last = 0;
     for (; bytes >= sizeof word; bytes -= sizeof word, data += sizeof word) {
         memcpy(&word, data, sizeof word);

@@ -9,7 +9,7 @@ bool hs_span_is_finite(hs_span span, const void *stripe, size_t first, size_t by
     size_t from = hs_max(span.at, first), end = hs_min(span.at + span.bytes, first + bytes);
     if (span.stride == 0)
         return from >= end ||
-               hs_cpu_is_finite((const char *)stripe + (from - first), end - from, span.type);
+               hs_cpu_is_finite((const char *)stripe + (from - first), end - from, span.type, NULL);
     bool finite = true;
     for (size_t at = span.at + hs_round_up(from - span.at, span.stride); at < end;
          at += span.stride) {
@@ -63,10 +63,10 @@ static hearsay_status name_entry(const hs_vector *v, size_t index, const char *k
 }
 
 /* A vector that is worked out from the tensors may have made an Inf into a NaN. */
-hearsay_status hs_name_poison(const hs_vector *v, const float *source, size_t first)
+hearsay_status hs_name_poison(const hs_vector *v, const float *source)
 {
     float chunk[4096];
-    for (; first < v->count; first += HS_COUNT(chunk)) {
+    for (size_t first = 0; first < v->count; first += HS_COUNT(chunk)) {
         size_t count = hs_min(HS_COUNT(chunk), v->count - first);
         HS_TRY(v->device->copy(v->device, chunk, source + first, count * sizeof(float)));
         size_t index = find(chunk, count, HEARSAY_FLOAT32);

@@ -59,16 +59,16 @@ hs_collective hs_with_neighbours(const hs_rule *r, hs_collective c)
 /* A message travels in words, so that no stripe ends within a number. */
 enum { WORD = 8 };
 
-static hearsay_status inspect_message(void *self, const void *stripe, size_t first, size_t count)
+static hearsay_status inspect_message(void *self, hs_outgoing out)
 {
     hs_rule *r = self;
-    size_t end = (first + count) * WORD;
+    size_t first = out.first * WORD, end = first + out.count * WORD;
     if (first == 0)
         r->next_part = r->next_part_at = 0;
     for (size_t at = r->next_part_at; at < end; r->next_part++, r->next_part_at = at) {
         hs_span span = hs_numbers_of_part(&r->compressor, r->next_part, &at);
-        if (!hs_span_is_finite(span, stripe, first * WORD, count * WORD))
-            return hs_name_poison(r->parameters, r->whole.x, 0);
+        if (!hs_span_is_finite(span, out.data, first, end - first))
+            return hs_name_poison(r->parameters, r->whole.x);
         if (at > end)
             break;
     }

@@ -30,8 +30,8 @@ static void fold(const void *wire, hs_fold f, bool mean)
     float divisor = mean && f.ranks > 0 ? (float)f.ranks : 1;
     if (w)
         hs_cpu_sum_packets(w->coding, f.out, f.parts, f.n, divisor, f.count);
-    else
-        hs_cpu_sum(f.out, (const float *const *)f.parts, f.n, divisor, f.count);
+    else if (hs_cpu_sum(f.out, (const float *const *)f.parts, f.n, divisor, f.count) && f.is_finite)
+        *f.is_finite = true;
 }
 
 static void fold_sum(const void *wire, hs_fold f)
@@ -44,14 +44,17 @@ static void fold_mean(const void *wire, hs_fold f)
     fold(wire, f, true);
 }
 
-static hearsay_status inspect(void *wire, const void *stripe, size_t first, size_t count)
+static hearsay_status inspect(void *wire, hs_outgoing out)
 {
     const hs_wire *w = wire;
-    hs_span span =
-        w->packets ? hs_span_of_packets(w->coding, count) : (hs_span){0, count * sizeof(float)};
-    if (hs_span_is_finite(span, stripe, 0, span.bytes))
+    hs_span span = w->packets ? hs_span_of_packets(w->coding, out.count)
+                              : (hs_span){0, out.count * sizeof(float)};
+    if (span.stride > 0 && out.copy)
+        memcpy(out.copy, out.data, span.bytes);
+    if (span.stride > 0 ? hs_span_is_finite(span, out.data, 0, span.bytes)
+                        : hs_cpu_is_finite(out.data, span.bytes, span.type, out.copy))
         return HEARSAY_OK;
-    return hs_name_poison(w->guarded, w->v, hs_wire_entries(w, first, count).first);
+    return hs_name_poison(w->guarded, w->v);
 }
 
 hs_collective hs_wire_collective(hs_wire *w, hs_exchange exchange)

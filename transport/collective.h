@@ -26,7 +26,15 @@ typedef struct {
     size_t count;
     int ranks; /* that the result stands for; or 0 if more are to come, with `out` as their first
                   part */
+    bool *is_finite; /* NULL, or for a fold to set if it has seen that `out` is */
 } hs_fold;
+
+/* Elements of this rank's own, in the host's memory, that are about to leave it. */
+typedef struct {
+    const void *data;
+    size_t first, count;
+    void *copy; /* NULL, or where the inspection is to copy them on the way */
+} hs_outgoing;
 
 /* From this many ranks up, an all-reduce that is `sparing` needs no more memory or connections on a
  * rank than it does on a few. If its fold is exact or may round as it likes, it goes up and down a
@@ -47,9 +55,9 @@ typedef struct {
     /* When it is complete. In an exchange, `received` has each neighbour's copy. */
     void (*merge)(void *self, size_t first, size_t count, void *const *received);
 
-    /* Sees this rank's own part of the range, in the host's memory, as it is about to leave. On an
-     * error it never does. */
-    hearsay_status (*inspect)(void *inspector, const void *stripe, size_t first, size_t count);
+    /* On an error they never do leave. What goes only into a fold is inspected after it, unless the
+     * fold vouches for its result. */
+    hearsay_status (*inspect)(void *inspector, hs_outgoing);
     void *inspector;
 
     /* An all-reduce's. A lone part must come out as it is, so a job of one does not call this. */

@@ -61,9 +61,8 @@ static void lay_out(hs_track *t, hs_slot *s)
     desk_of(t, rank)->absent[s->number % HS_WINDOW] = t->job.absent;
     for (int owner = 0; owner < t->transport->size && !t->job.absent; owner++) {
         hs_piece theirs = hs_piece_of(t, s, owner);
-        if (owner != rank)
-            memcpy(on_desk(t, s, rank, theirs), s->data + theirs.offset,
-                   theirs.count * t->job.width);
+        if (owner != rank && !hs_may_leave(t, s, theirs, on_desk(t, s, rank, theirs)))
+            return;
     }
     announce(t, s, HS_FIRST_HOP);
 }
@@ -75,9 +74,10 @@ static void fold(hs_track *t, hs_slot *s)
     for (int from = 0; from < size; from++)
         if (!desk_of(t, from)->absent[s->number % HS_WINDOW])
             t->pointers[n++] = from == rank ? s->data + mine.offset : on_desk(t, s, from, mine);
-    if (n > 0 && mine.count > 0)
-        t->job.fold(t->job.folder, (hs_fold){s->data + mine.offset,
-                                             (const void *const *)t->pointers, n, mine.count, n});
+    if (!hs_fold_own(
+            t, s, mine,
+            (hs_fold){s->data + mine.offset, (const void *const *)t->pointers, n, mine.count, n}))
+        return;
     memcpy(result_of(t, s, rank), s->data + mine.offset, mine.count * t->job.width);
     announce(t, s, HS_SECOND_HOP);
     /* What the same would have taken in messages. */
@@ -103,6 +103,7 @@ hs_route hs_route_in_common(const hs_transport *transport, const hs_collective *
                       stripe,
                       stripe,
                       .peers = (size_t)transport->size,
+                      .inspects = true,
                       .laggard = laggard,
                       .conclude = collect};
 }

@@ -30,7 +30,7 @@ static void receive_parts(hs_track *t, hs_slot *s, size_t count)
     s->awaited = s->used;
 }
 
-static void fold_parts(hs_track *t, hs_slot *s, char *own, size_t count)
+static hs_fold parts_of(hs_track *t, hs_slot *s, char *own, size_t count)
 {
     int rank = t->transport->rank, n = 0;
     for (int from = 0; from < t->transport->size; from++) {
@@ -40,8 +40,7 @@ static void fold_parts(hs_track *t, hs_slot *s, char *own, size_t count)
         else if (from != rank && s->requests[i].length > 0) /* an absent rank sends no bytes */
             t->pointers[n++] = s->requests[i].buffer;
     }
-    if (n > 0)
-        t->job.fold(t->job.folder, (hs_fold){own, (const void *const *)t->pointers, n, count, n});
+    return (hs_fold){own, (const void *const *)t->pointers, n, count, n};
 }
 
 /* Directly: everyone sends everyone all of it, and each folds. That is one hop, for a short vector.
@@ -57,7 +56,9 @@ static void begin_direct(hs_track *t, hs_slot *s)
 
 static void fold_direct(hs_track *t, hs_slot *s)
 {
-    fold_parts(t, s, s->data, s->count);
+    hs_fold fold = parts_of(t, s, s->data, s->count);
+    if (fold.n > 0)
+        t->job.fold(t->job.folder, fold);
 }
 
 /* By owners: each rank folds everyone's copy of one piece of the stripe, and hands the result back.
@@ -80,7 +81,7 @@ static void begin_owned(hs_track *t, hs_slot *s)
     for (int i = 1; i < size; i++) {
         int owner = (rank + i) % size;
         hs_piece theirs = hs_piece_of(t, s, owner);
-        if (theirs.count == 0)
+        if (theirs.count == 0 || !hs_may_leave(t, s, theirs, NULL))
             continue;
         hs_track_send(t, s, HS_FIRST_HOP, owner, s->data + theirs.offset,
                       t->job.absent ? 0 : theirs.count);
@@ -93,9 +94,9 @@ static void relay_owned(hs_track *t, hs_slot *s)
 {
     int rank = t->transport->rank, size = t->transport->size;
     hs_piece mine = hs_piece_of(t, s, rank);
-    if (mine.count == 0)
+    if (mine.count == 0 ||
+        !hs_fold_own(t, s, mine, parts_of(t, s, s->data + mine.offset, mine.count)))
         return;
-    fold_parts(t, s, s->data + mine.offset, mine.count);
     for (int i = 1; i < size; i++)
         hs_track_send(t, s, HS_SECOND_HOP, (rank + i) % size, s->data + mine.offset, mine.count);
 }
@@ -114,7 +115,8 @@ static hs_route among_all(const hs_transport *transport, const hs_collective *jo
                       .stripe = direct ? each : hs_min(each * size, job->count),
                       .inboxes = size - 1,
                       .inbox_bytes = each * job->width,
-                      .peers = size};
+                      .peers = size,
+                      .inspects = !direct};
 }
 
 /* ---- Handing on: a broadcast, down a tree or along a chain ---- */
@@ -165,9 +167,9 @@ static void add_own_part(hs_track *t, hs_slot *s)
     if (!t->job.absent)
         parts[n++] = s->data;
     ranks += !t->job.absent;
-    if (n > 0)
-        t->job.fold(t->job.folder,
-                    (hs_fold){last ? s->data : sum, parts, n, s->count, last ? ranks : 0});
+    hs_fold fold = {last ? s->data : sum, parts, n, s->count, last ? ranks : 0};
+    if (!hs_fold_own(t, s, (hs_piece){0, s->count}, fold))
+        return;
     memcpy(tally, &ranks, sizeof ranks);
     if (!last)
         hs_track_send(t, s, HS_FIRST_HOP, t->transport->rank + 1, sum, s->count + 1);
@@ -205,6 +207,7 @@ static int along_a_chain(const hs_transport *transport, const hs_collective *job
                            .inboxes = 1,
                            .inbox_bytes = (link + 1) * job->width,
                            .peers = 1,
+                           .inspects = true,
                            .from = rank - 1};
     routes[1] = handing_on(link, HS_SECOND_HOP, last ? -1 : rank + 1, rank - 1, -1);
     return 2;

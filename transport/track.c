@@ -42,6 +42,28 @@ char *hs_destination(const hs_track *t, const hs_slot *s, int j)
     return (t->bridge ? s->landing : s->inboxes) + (size_t)j * t->route.inbox_bytes;
 }
 
+bool hs_may_leave(hs_track *t, const hs_slot *s, hs_piece piece, void *copy)
+{
+    hs_outgoing own = {s->data + piece.offset, s->first + piece.offset / t->job.width, piece.count,
+                       copy};
+    if (t->status < 0 || !t->route.gives || piece.count == 0)
+        return t->status == HEARSAY_OK;
+    if (t->job.inspect)
+        t->status = t->job.inspect(t->job.inspector, own);
+    else if (copy)
+        memcpy(copy, own.data, own.count * t->job.width);
+    return t->status == HEARSAY_OK;
+}
+
+bool hs_fold_own(hs_track *t, const hs_slot *s, hs_piece own, hs_fold fold)
+{
+    bool is_finite = false;
+    fold.is_finite = &is_finite;
+    if (fold.n > 0 && fold.count > 0)
+        t->job.fold(t->job.folder, fold);
+    return is_finite || hs_may_leave(t, s, own, NULL);
+}
+
 /* ---- The stages. Each returns whether the stripe was ready for it ---- */
 
 static char *in_vector(const hs_track *t, const hs_slot *s)
@@ -105,20 +127,18 @@ static bool begin(hs_track *t, hs_slot *s)
 {
     if (!is_copied(t, s))
         return false;
-    if (t->job.inspect && t->route.gives)
-        t->status = t->job.inspect(t->job.inspector, s->data, s->first, s->count);
-    if (t->status == HEARSAY_OK)
+    if (t->route.inspects || hs_may_leave(t, s, (hs_piece){0, s->count}, NULL))
         t->route.begin(t, s);
     return t->status == HEARSAY_OK;
 }
 
 static bool relay(hs_track *t, hs_slot *s)
 {
-    if (awaited(t, s, HS_FIRST_HOP) >= 0)
+    if (t->status < 0 || awaited(t, s, HS_FIRST_HOP) >= 0)
         return false;
     if (t->route.relay)
         t->route.relay(t, s);
-    return true;
+    return t->status == HEARSAY_OK;
 }
 
 static bool deliver(hs_track *t, hs_slot *s)

@@ -30,7 +30,8 @@ typedef struct {
     bool gives, takes;    /* the stripe is read from the vector; is written to it */
     size_t piece, stripe; /* elements in a message, and in a stripe */
     size_t inboxes, inbox_bytes;
-    size_t peers; /* at most */
+    size_t peers;  /* at most */
+    bool inspects; /* by itself, in passes that it makes anyway */
 
     int hop, from, to[2]; /* for a route that hands stripes on; a rank or -1 */
 
@@ -91,6 +92,12 @@ typedef struct {
 } hs_piece;
 
 hs_piece hs_piece_of(const hs_track *, const hs_slot *, int owner);
+
+/* Inspects that piece, and copies it unless `copy` is NULL. If not, the track has failed. */
+bool hs_may_leave(hs_track *, const hs_slot *, hs_piece, void *copy);
+
+/* Folds that piece with the others' parts, and returns whether the result may leave. */
+bool hs_fold_own(hs_track *, const hs_slot *, hs_piece, hs_fold);
 
 /* For a transport that has commons. */
 hs_route hs_route_in_common(const hs_transport *, const hs_collective *);

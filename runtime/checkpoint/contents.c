@@ -94,17 +94,16 @@ static hearsay_status await_program(const hs_store *store)
     return hs_store_wait(store);
 }
 
-/* A piece is checked while it is still in the cache. */
 static hearsay_status copy_out(const hs_item *item, hs_home home, char *to)
 {
-    size_t bytes = hs_item_bytes(item), piece = home.device->bridge ? bytes : 1 << 18;
-    for (size_t done = 0; done < bytes; done += piece) {
-        piece = hs_min(piece, bytes - done);
-        HS_TRY(home.device->copy(home.device, to + done, (char *)home.memory + done, piece));
-        if (item->type != HEARSAY_BYTES && !hs_cpu_is_finite(to + done, piece, item->type))
-            return hs_name_poison_in(item->name, to, item->count, item->type);
-    }
-    return HEARSAY_OK;
+    size_t bytes = hs_item_bytes(item);
+    bool copies_apart = home.device->bridge || item->type == HEARSAY_BYTES;
+    if (copies_apart)
+        HS_TRY(home.device->copy(home.device, to, home.memory, bytes));
+    if (item->type == HEARSAY_BYTES || hs_cpu_is_finite(copies_apart ? to : home.memory, bytes,
+                                                        item->type, copies_apart ? NULL : to))
+        return HEARSAY_OK;
+    return hs_name_poison_in(item->name, to, item->count, item->type);
 }
 
 hearsay_status hs_take_snapshot(const hs_contents *c, char *snapshot)

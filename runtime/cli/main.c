@@ -10,7 +10,7 @@ static const char HELP[] =
     "usage: hearsay run -n N [--grace SECONDS] -- PROGRAM [ARGUMENT...]\n"
     "       hearsay check FILE [-n N] [section.key=value...]\n"
     "       hearsay simulate FILE -n N [--parameters 25M] [--bandwidth 10gbit] [--latency 50us]\n"
-    "                [--step TIME] [--rounds R] [section.key=value...]\n"
+    "                [--memcpy 5GB/s] [--step TIME] [--rounds R] [section.key=value...]\n"
     "       hearsay simulate FILE -n N --faults RUNS [--seed 1] [section.key=value...]\n"
     "       hearsay bench [--sizes BYTES,...] [--seconds S] [section.key=value...]\n"
     "       hearsay bench FILE [--parameters N] [--tensors N] [--seconds S] "

@@ -8,7 +8,7 @@
 
 typedef struct {
     hs_experiment experiment;
-    double bits, latency, parameters, step, rounds, faults, seed;
+    double bits, latency, memory, parameters, step, rounds, faults, seed;
 } request;
 
 /* ---- Arguments ---- */
@@ -20,6 +20,7 @@ typedef struct {
 
 static const unit RATES[] = {{"bit", 1},    {"kbit", 1e3},  {"mbit", 1e6},
                              {"gbit", 1e9}, {"tbit", 1e12}, {0}};
+static const unit SPEEDS[] = {{"mb", 1e6}, {"gb", 1e9}, {"tb", 1e12}, {0}};
 static const unit TIMES[] = {{"s", 1}, {"ms", 1e-3}, {"us", 1e-6}, {"µs", 1e-6}, {"ns", 1e-9}, {0}};
 static const unit COUNTS[] = {{"", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"b", 1e9}, {0}};
 
@@ -29,7 +30,8 @@ static bool read_quantity(const char *text, const unit *units, double *value)
     if (hs_format(word, sizeof word, "%s", text) >= (int)sizeof word)
         return false;
     hs_lower_case(word);
-    if (units == RATES && strlen(word) > 2 && strcmp(word + strlen(word) - 2, "/s") == 0)
+    if ((units == RATES || units == SPEEDS) && strlen(word) > 2 &&
+        strcmp(word + strlen(word) - 2, "/s") == 0)
         word[strlen(word) - 2] = '\0';
     for (const unit *u = units; u->suffix; u++) {
         int length = (int)strlen(word) - (int)strlen(u->suffix);
@@ -55,6 +57,7 @@ static int read_option(const char *name, const char *value, request *r, const ch
     } options[] = {
         {"--bandwidth", &r->bits, RATES, 1e3, 1e15, "a rate such as 100mbit or 25gbit"},
         {"--latency", &r->latency, TIMES, 0, 100, "a time such as 50us or 20ms"},
+        {"--memcpy", &r->memory, SPEEDS, 1e6, 1e15, "a speed such as 5GB/s"},
         {"--parameters", &r->parameters, COUNTS, 1, 1e13, "a count such as 25M"},
         {"--step", &r->step, TIMES, 0, 1e6, "a time such as 250ms"},
         {"--rounds", &r->rounds, COUNTS, 1, HS_MOST_ROUNDS, "a count from 1 to 1000"},
@@ -76,11 +79,15 @@ static int read_option(const char *name, const char *value, request *r, const ch
 
 /* ---- A prediction ---- */
 
-static void report_time(const request *r, const hs_config *c, double seconds)
+/* A round's arithmetic takes about three copies of the model. Only a dense one hides it behind its
+ * transfer. */
+static void report_time(const request *r, const hs_config *c, double network)
 {
+    double work = network > 0 ? 3 * sizeof(float) * r->parameters / r->memory : 0;
+    double seconds = c->plan.exchange == HS_COMPRESSED ? network + work : fmax(network, work);
     double steps = c->plan.exchange == HS_NOTHING ? 1 : c->settings[HS_PERIOD].number;
     double hidden = r->step * (c->plan.background ? steps : (double)c->overlap);
-    printf("seconds_per_round = %.4g\n", seconds);
+    printf("seconds_per_round = %.4g\nnetwork_seconds = %.4g\n", seconds, network);
     if (r->step > 0)
         printf("time_against_no_communication = %.4g\n",
                1 + fmax(0, seconds - hidden) / (steps * r->step));
@@ -101,11 +108,10 @@ static hearsay_status predict(const request *r, const hs_config *c)
     hs_prediction p;
     HS_TRY(hs_predict(r->experiment,
                       (hs_conditions){r->bits / 8, r->latency, r->parameters, (int)r->rounds}, &p));
-    printf("; %s on %d ranks: %.0f parameters, links of %g Gbit/s and %g us, %d rounds.\n"
-           "; Times are the network's alone: `hearsay bench FILE` gives those of compressing and "
-           "mixing.\n",
+    printf("; %s on %d ranks: %.0f parameters, links of %g Gbit/s and %g us, memcpy at %g GB/s, %d "
+           "rounds.\n",
            c->settings[HS_NAME].text, c->plan.ranks, r->parameters, r->bits / 1e9, r->latency * 1e6,
-           p.rounds);
+           r->memory / 1e9, p.rounds);
     report_time(r, c, p.seconds);
     printf("bytes_per_round = %.0f    ; that the busiest rank sends\n", p.busiest.bytes);
     printf("peers = %d    ; that it talks to\n", p.busiest.peers);
@@ -151,7 +157,7 @@ static int simulate(const request *r)
 
 int hs_simulate_command(int count, char **words)
 {
-    request r = {.bits = 10e9, .latency = 50e-6, .parameters = 25e6, .seed = 1};
+    request r = {.bits = 10e9, .latency = 50e-6, .memory = 5e9, .parameters = 25e6, .seed = 1};
     const char *misplaced[2] = {0};
     int kept = 0, ranks = 0;
     for (int i = 0; i < count; i++) {

@@ -1,10 +1,13 @@
 """The simulator beside real rounds, and what being ready for a fault costs."""
 
+import os
 import re
 import tempfile
+import timeit
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from common import CONFIGS, cell, cluster, interleave, print_table, run
 
 
@@ -15,15 +18,19 @@ def figure(text: str, name: str) -> float:
 def report_simulator(programs: Path) -> None:
     hearsay = programs / "hearsay"
     rows = [("gossip", "2M"), ("bmuf", "2M"), ("slow_link", "4M"), ("choco", "10M")]
+    x, y = np.ones(25_000_000, np.float32), np.ones(25_000_000, np.float32)
+    copying = x.nbytes / min(timeit.repeat(lambda: np.copyto(y, x), number=1))
     print("\n| Experiment | Parameters | Hosts | Link | Real ms | Simulated ms | Ratio |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for hosts, rate in ((4, "100mbit"), (7, "50mbit")):
+        share = copying * min(1, len(os.sched_getaffinity(0)) / hosts)
         with cluster(hosts, rate) as srun:
             for name, count in rows:
                 words = [str(CONFIGS / f"{name}.ini"), "--parameters", count]
                 table = run(*srun, hearsay, "bench", *words, "--seconds", "0")
                 real = cell(table.splitlines()[-1], "", 2)
-                prediction = run(hearsay, "simulate", *words, f"-n{hosts}", "--bandwidth", rate)
+                words += [f"-n{hosts}", "--bandwidth", rate, "--memcpy", f"{share / 1e6:.0f}MB/s"]
+                prediction = run(hearsay, "simulate", *words)
                 ours = 1e3 * figure(prediction, "seconds_per_round")
                 print(
                     f"| `{name}.ini` | {count} | {hosts} | {rate} | {real:.0f} | {ours:.0f} "

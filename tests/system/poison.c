@@ -115,13 +115,15 @@ Test(poison, the_scan_knows_every_16_bit_number_at_every_place)
 {
     for (hearsay_type type = HEARSAY_FLOAT32; type <= HEARSAY_BFLOAT16; type++) {
         for (uint32_t bits = 0; bits < 1 << 16; bits++) {
-            char data[150] = {0};
+            char data[150] = {0}, copy[150] = {0};
             size_t width = hs_width(type), count = 1 + bits % 37,
                    at = 1 + bits / 37 % count * width;
             memcpy(data + at + width - 2, &(uint16_t){(uint16_t)bits}, 2);
             bool finite = isfinite(
                 hs_widen((uint16_t)bits, type == HEARSAY_FLOAT32 ? HEARSAY_BFLOAT16 : type));
-            if (hs_cpu_is_finite(data + 1, count * width, type) != finite)
+            if (hs_cpu_is_finite(data + 1, count * width, type, bits % 2 ? copy + 1 : NULL) !=
+                    finite ||
+                (bits % 2 && memcmp(data, copy, sizeof data) != 0))
                 cr_assert_fail("%#x of type %d", bits, type);
         }
     }

@@ -143,6 +143,7 @@ Test(simulator, the_command_predicts_tries_and_explains_its_mistakes)
     const char *cases[][2] = {
         {"-n 8 --parameters 10M --bandwidth 1Gbit/s --latency 0 --step 80ms",
          "time_against_no_communication = 2\n"},
+        {"-n 8 --parameters 1G --bandwidth 1tbit --memcpy 6GB/s", "seconds_per_round = 2\n"},
         {"-n 5 --faults 3 --seed 9 run.output=out checkpoint.directory=c",
          "3 runs on 5 ranks, with no hang"},
         {"-n 8 --bandwidth 10", "--bandwidth needs a rate such as 100mbit"},
@@ -152,7 +153,7 @@ Test(simulator, the_command_predicts_tries_and_explains_its_mistakes)
     };
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         process p = shell(HEARSAY " simulate " CONFIGS "/gossip.ini %s", cases[i][0]);
-        cr_expect_eq(p.status == 0, i < 2);
+        cr_expect_eq(p.status == 0, i < 3);
         expect_text(p.output, cases[i][1]);
     }
     cr_expect_str_eq(shell("ls | grep -v '^output[.]'").output, "");
