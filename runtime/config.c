@@ -160,11 +160,16 @@ hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *c
     return apply_plan(c);
 }
 
+bool hs_is_derived(const hs_config *c, const hs_setting *s)
+{
+    return s >= c->settings + HS_COMMON_OPTIONS && !s->entry && s->option->derived;
+}
+
 hearsay_status hs_config_replan(hs_config *c, int ranks)
 {
     const hs_setting *own = c->settings + HS_COMMON_OPTIONS;
     for (int i = 0; i < c->setting_count - HS_COMMON_OPTIONS; i++)
-        if (!own[i].entry && own[i].option->derived)
+        if (hs_is_derived(c, &own[i]))
             c->plan.option[i] = NAN;
     c->plan.ranks = c->graph.ranks = ranks;
     return c->algorithm->declare(&c->plan);

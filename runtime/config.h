@@ -36,8 +36,12 @@ hearsay_status hs_config_load(hs_config *, const char *path, int count, char *co
                               int ranks);
 void hs_config_free(hs_config *);
 
-/* Declares the plan and the graph anew for the ranks that are left. The settings stay. */
+/* Declares the plan and the graph anew for the ranks that are left. The settings stay, since the
+ * program may hold their strings. */
 hearsay_status hs_config_replan(hs_config *, int ranks);
+
+/* Whether it is an option of the algorithm's that `declare` has worked out. */
+bool hs_is_derived(const hs_config *, const hs_setting *);
 
 /* Warns of each key that is set and has no effect under this algorithm, and of a risky overlap. */
 void hs_config_warn(const hs_config *, const hs_logger *);

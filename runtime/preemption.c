@@ -12,12 +12,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 static const int SIGNALS[] = {SIGTERM, SIGUSR1};
 
 /* Dispositions are the process's, so these are too. */
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 static int catchers;
+static pid_t catcher; /* a forked child is to end as it would have */
 static struct sigaction before[HS_COUNT(SIGNALS)];
 static atomic_bool signalled;
 
@@ -25,6 +27,10 @@ static void catch_signal(int number, siginfo_t *facts, void *context)
 {
     atomic_store(&signalled, true);
     const struct sigaction *theirs = &before[number == SIGNALS[1]];
+    if (theirs->sa_handler == SIG_DFL && getpid() != catcher) {
+        sigaction(number, theirs, NULL);
+        raise(number);
+    }
     if (theirs->sa_handler == SIG_DFL || theirs->sa_handler == SIG_IGN)
         return;
     if (theirs->sa_flags & SA_SIGINFO)
@@ -39,6 +45,7 @@ const atomic_bool *hs_catch_signals(void)
     pthread_mutex_lock(&turn);
     if (catchers++ == 0) {
         atomic_store(&signalled, false);
+        catcher = getpid();
         for (size_t i = 0; i < HS_COUNT(SIGNALS); i++) {
             sigaction(SIGNALS[i], NULL, &before[i]);
             sigaction(SIGNALS[i], &ours, NULL);

@@ -4,7 +4,7 @@
 
 static void close_pages(hs_pool *pool, hs_transport *transport)
 {
-    if (pool->pinned)
+    if (pool->device && pool->pinned)
         pool->device->bridge->unpin(pool->device, pool->pages.base);
     pool->pinned = false;
     hs_region_close(&pool->pages, transport);

@@ -109,7 +109,7 @@ static void gossip(hs_roll *r, int *members)
     int place = hs_place_of_rank(&(hs_roster){.ranks = members, .count = count}, r->rank);
     for (int i = hs_overlay_neighbours(place, count, near) - 1; i >= 0; i--)
         tell(r, members[near[i]]);
-    for (int i = 0; i < OTHERS; i++)
+    for (int i = 0; i < OTHERS && count > 0; i++)
         tell(r, members[hs_random((uint64_t)r->rank, r->turns++) % (uint64_t)count]);
 }
 

@@ -46,10 +46,10 @@ static hearsay_status verify_share(const hearsay_session *h, int64_t step)
 static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64_t *sound)
 {
     *latest = -1;
-    for (int64_t limit = INT64_MAX;; limit = *sound) {
+    for (int64_t limit = (int64_t)1 << 53;; limit = *sound) {
         *sound = 0;
         if (h->launch.rank == 0)
-            HS_TRY(hs_latest_step(h->saver.directory, (int64_t)fmin((double)limit, 0x1p53), sound));
+            HS_TRY(hs_latest_step(h->saver.directory, limit, sound));
         HS_TRY(hs_add_up(h, sound, 1));
         if (*sound < 0)
             return HEARSAY_OK;
@@ -68,13 +68,13 @@ static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64
 
 /* ---- Loading ---- */
 
-/* A default that is worked out may follow the number of ranks, in this run or in the saved one. */
+/* A default that is worked out may follow the number of ranks. */
 static hearsay_status check_settings(const hs_config *c, const hs_part *p)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
         const char *saved = hs_find_fact(&p->header, s->option->key);
-        bool is_derived = s >= c->settings + HS_COMMON_OPTIONS && !s->entry && s->option->derived;
-        if (saved && hs_is_binding(s) && !is_derived && strcmp(saved, s->text) != 0)
+        bool may_differ = hs_is_derived(c, s) && p->ranks != c->plan.ranks;
+        if (saved && hs_is_binding(s) && !may_differ && strcmp(saved, s->text) != 0)
             return hs_fail(HEARSAY_ERROR_MISMATCH, "it has %s = %s, and this run has %s",
                            s->option->key, saved, s->text);
     }

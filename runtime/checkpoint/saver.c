@@ -31,9 +31,15 @@ static void describe(hearsay_session *h, int64_t steps_done, const char *reason)
     hs_add_fact(out, "goes_stale", "%s", hs_goes_stale(r) ? "yes" : "no");
     hs_add_fact(out, "output_run", "%d", h->run_number);
     hs_add_fact(out, "kinds", "%s", s->contents.kinds);
-    for (int i = 0; i < h->config.setting_count; i++)
-        if (hs_is_binding(&h->config.settings[i]))
-            hs_add_fact(out, h->config.settings[i].option->key, "%s", h->config.settings[i].text);
+    const hs_config *c = &h->config;
+    for (int i = 0; i < c->setting_count; i++) {
+        const hs_setting *setting = &c->settings[i];
+        if (hs_is_derived(c, setting))
+            hs_add_fact(out, setting->option->key, "%s",
+                        hs_print_real(c->plan.option[i - HS_COMMON_OPTIONS]).text);
+        else if (hs_is_binding(setting))
+            hs_add_fact(out, setting->option->key, "%s", setting->text);
+    }
 }
 
 static void *write_part(void *saver)

@@ -196,8 +196,7 @@ Test(restarts, metrics_go_on_with_every_step_once)
         "map(select(.record == \"round\") | [.step, .rounds]) == [range(1; 21) | [2 * ., .]]",
         "map(select(.name == \"before\").step) == [range(40)]",
         "map(select(.name == \"after\").step) == [range(1; 41)]",
-        "map(.record | select(. != \"round\" and . != \"scalar\")) == [\"start\", \"resume\", "
-        "\"resume\", \"finish\"]",
+        "map(.record) - [\"round\", \"scalar\"] | join(\" \") == \"start resume resume finish\"",
         "map(.seconds // empty) | . == sort",
         "last.bytes_sent >= (map(select(.record == \"round\").bytes_sent) | add)",
     };

@@ -3,6 +3,7 @@
 #include "tests/support/process.h"
 
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -165,4 +166,22 @@ RANK_PROGRAM(stop_between_two_halves_of_a_call)
 Test(stopping, waits_for_a_call_that_some_ranks_are_in)
 {
     run_job((job){"stop_between_two_halves_of_a_call", 2});
+}
+
+RANK_PROGRAM(end_a_worker)
+{
+    hearsay_session *h = open_session(PREEMPTIBLE "algorithm.name=none");
+    pid_t worker = fork();
+    if (worker == 0) {
+        raise(SIGTERM);
+        _exit(0);
+    }
+    int how;
+    REQUIRE(waitpid(worker, &how, 0) == worker && WIFSIGNALED(how) && WTERMSIG(how) == SIGTERM);
+    close_session(h);
+}
+
+Test(stopping, a_forked_worker_still_ends_on_sigterm)
+{
+    run_job((job){"end_a_worker", 1});
 }

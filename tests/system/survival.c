@@ -1,5 +1,4 @@
 /* on_failure = continue, with real processes. The simulator's tests try the many other orders. */
-#include "runtime/session.h"
 #include "tests/support/learner.h"
 #include "tests/support/process.h"
 
@@ -176,7 +175,6 @@ RANK_PROGRAM(lose_rank_0_on_the_gpu)
     ok(finish_learner(&l, 45));
     REQUIRE(hearsay_alive(l.h, NULL) == 2 && hearsay_size(l.h) == 3 &&
             hearsay_rank(l.h) == own_rank());
-    REQUIRE(l.h->config.plan.option[0] == 0.9 / 2);
     printf("hash=%u\n", (unsigned)close_learner(&l));
 }
 
@@ -188,6 +186,7 @@ Test(survival, hearsay_run_lets_the_rest_finish_and_they_go_on_saving)
     expect_text(p.output, format("%s%s", hash, hash));
     expect_text(p.output, "rank 0 was killed by signal 9");
     expect_text(shell(HEARSAY " inspect c").output, "step = 45\nranks = 2\n");
+    expect_text(shell(HEARSAY " inspect c").output, "algorithm.alpha = 0.45\n");
 }
 
 Test(survival, a_strangers_bytes_at_every_port_leave_the_run_alone)
