@@ -34,9 +34,9 @@ export SLURM_JOB_END_TIME=${end:-${SLURM_JOB_END_TIME:-}}
 export HEARSAY_OUTCOME=$PWD/.hearsay-outcome-$SLURM_JOB_ID
 rm -f "$HEARSAY_OUTCOME"
 
-# SIGTERM here means that the job is cancelled, or that Slurm requeues it by itself.
+# Unless time is up, SIGTERM here means that the job is cancelled or that Slurm requeues it itself.
 ending=false
-trap 'ending=true' TERM
+trap '[[ $SLURM_JOB_END_TIME =~ ^[0-9]+$ ]] && (($(date +%s) >= SLURM_JOB_END_TIME - 2)) || ending=true' TERM
 trap 'scancel --signal=USR1 "$SLURM_JOB_ID"' USR1
 
 # Hearsay needs no MPI. If a rank dies, the others stay: to go on, or to say which.
@@ -57,8 +57,10 @@ done
 read_outcome
 rm -f "$HEARSAY_OUTCOME"
 
-if [[ $outcome == stopped ]]; then
-  $ending || scontrol requeue "$SLURM_JOB_ID"
+if [[ $outcome == stopped ]] && $ending; then
+  echo "train.sbatch: the run is saved. Slurm has ended this job, so it does not requeue itself" >&2
+elif [[ $outcome == stopped ]]; then
+  scontrol requeue "$SLURM_JOB_ID"
 elif ((lost == 0)); then
   wait "$step"
 fi

@@ -122,7 +122,8 @@ static hearsay_status apply_directory(hs_config *c)
     hs_setting *s = c->settings;
     for (int i = HS_EVERY; i <= HS_MARGIN && !s[HS_DIRECTORY].text; i++) {
         s[i].applies = false;
-        bool is_meant = s[i].entry && (i < HS_PREEMPTIBLE || s[i].entry->line > 0);
+        bool is_meant =
+            s[i].entry && (i < HS_PREEMPTIBLE || strcmp(s[i].entry->source, "HEARSAY_SET") != 0);
         if (is_meant && !hs_ini_find(&c->ini, s[HS_DIRECTORY].option->key)) {
             hs_set_error("checkpoint.directory is not set, so nothing would be saved");
             return blame(c, &s[i]);
@@ -160,16 +161,25 @@ hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *c
     return apply_plan(c);
 }
 
-bool hs_is_derived(const hs_config *c, const hs_setting *s)
+static bool is_derived(const hs_config *c, const hs_setting *s)
 {
     return s >= c->settings + HS_COMMON_OPTIONS && !s->entry && s->option->derived;
+}
+
+hs_decimal hs_value_in_force(const hs_config *c, const hs_setting *s)
+{
+    if (is_derived(c, s))
+        return hs_print_real(c->plan.option[s - c->settings - HS_COMMON_OPTIONS]);
+    hs_decimal value;
+    hs_format(value.text, sizeof value.text, "%s", s->text);
+    return value;
 }
 
 hearsay_status hs_config_replan(hs_config *c, int ranks)
 {
     const hs_setting *own = c->settings + HS_COMMON_OPTIONS;
     for (int i = 0; i < c->setting_count - HS_COMMON_OPTIONS; i++)
-        if (hs_is_derived(c, &own[i]))
+        if (is_derived(c, &own[i]))
             c->plan.option[i] = NAN;
     c->plan.ranks = c->graph.ranks = ranks;
     return c->algorithm->declare(&c->plan);
@@ -189,6 +199,9 @@ void hs_config_warn(const hs_config *c, const hs_logger *logger)
             hs_log(logger, HS_WARNING, "%s: %s has no effect under %s", hs_place_of(s->entry).text,
                    s->option->key, cause->text);
     }
+    if (c->plan.ranks == 2 && c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE)
+        hs_log(logger, HS_WARNING,
+               "faults.on_failure = continue needs 3 ranks, since one of two is no majority");
     /* docs/algorithms.md has the reasons. */
     const hs_entry *overlap = c->settings[HS_OVERLAP].entry;
     if (2 * (double)c->overlap > c->settings[HS_PERIOD].number)

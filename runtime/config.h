@@ -40,8 +40,8 @@ void hs_config_free(hs_config *);
  * program may hold their strings. */
 hearsay_status hs_config_replan(hs_config *, int ranks);
 
-/* Whether it is an option of the algorithm's that `declare` has worked out. */
-bool hs_is_derived(const hs_config *, const hs_setting *);
+/* Of a setting that is not text, with a default that is worked out as the plan now has it. */
+hs_decimal hs_value_in_force(const hs_config *, const hs_setting *);
 
 /* Warns of each key that is set and has no effect under this algorithm, and of a risky overlap. */
 void hs_config_warn(const hs_config *, const hs_logger *);

@@ -23,18 +23,20 @@ static hearsay_status put_mean_in_place(hearsay_session *h)
 
 static hearsay_status save_to_stop(hearsay_session *h)
 {
-    HS_TRY(hs_begin_save(h, h->meeting.latest.tick / 2, h->tick / 2, "stop"));
+    HS_TRY(hs_begin_save(h, (hs_occasion){h->meeting.latest.tick / 2, h->meetings, "stop"},
+                         h->tick / 2));
     HS_TRY(hs_rule_complete(&h->rounds.rule));
     return hs_await_save(&h->saver);
 }
 
 /* The last checkpoint is from before the mean, so a run that resumes from it ends with the same
- * bits, or trains on as if it had never ended. */
+ * bits, or trains on as if it had never ended. No rank can tell whether a periodic save of this
+ * step has been committed, so this one is made regardless. */
 static hearsay_status take_final_mean(hearsay_session *h)
 {
     int64_t step = h->meeting.latest.tick / 2;
-    if (step > 0 && step > h->saver.save.step)
-        HS_TRY(hs_begin_save(h, step, h->tick / 2, "finish"));
+    if (step > 0 && step > h->saver.resumed_from)
+        HS_TRY(hs_begin_save(h, (hs_occasion){step, h->meetings, "finish"}, h->tick / 2));
     HS_TRY(take_mean(h));
     hs_await_save(&h->saver);
     return hs_store_wait(&h->model.store);
@@ -94,7 +96,7 @@ static hearsay_status end(hearsay_session *h, hs_phase phase)
     const char *outcome = phase == HS_FINISHED ? "finished"
                           : h->saver.directory ? "stopped"
                                                : "abandoned";
-    if (h->roster.place == 0 && !h->is_simulated)
+    if (h->roster.place < 2 && !h->is_simulated) /* in case one of them dies now */
         hs_tell_outcome(outcome, h->launch.size - h->roster.count, &h->logger);
     if (h->roster.place == 0 && phase == HS_STOPPED)
         hs_log(&h->logger, HS_INFO, "stopped after step %" PRId64 ", %s",
@@ -143,7 +145,7 @@ static hearsay_status finish(hearsay_session *h, void *unused)
         }
         hs_errand duty = h->duty;
         if (!h->duty_is_done)
-            HS_TRY(hs_serve_until(h, h->meeting.latest.tick));
+            HS_TRY(hs_serve_until(h, h->meeting.latest.tick, h->meetings - 1));
         if (duty != HS_NO_ERRAND)
             HS_TRY(do_duty(h));
         if (duty == HS_TO_STOP || duty == HS_TO_FINISH)

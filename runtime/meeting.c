@@ -122,7 +122,7 @@ static hearsay_status attend(hearsay_session *h, hs_call mine)
         if (ahead.tick == here.tick)
             return HEARSAY_OK;
         if (mine.errand == HS_TO_FINISH)
-            HS_TRY(hs_serve_until(h, ahead.tick));
+            HS_TRY(hs_serve_until(h, ahead.tick, h->meetings));
         else if (mine.errand == HS_TO_CLOSE || hs_next_round(&h->rounds, h->served) <= ahead.tick)
             return fail_for_overtaking(h, mine, hs_rank_at(&h->roster, ahead.rank));
     }

@@ -137,6 +137,19 @@ static bool rewind_to(hs_metrics *m, const char *path, int64_t step)
     return file && fclose(file) == 0 && ftruncate(m->file, kept) == 0;
 }
 
+/* An earlier attempt may have had more ranks. */
+static void rewind_the_absent(const hs_config *config, hs_run run)
+{
+    for (int rank = run.ranks;; rank++) {
+        hs_path path = hs_path_of("%s/metrics.%d.jsonl", folder_of(config, run.number).text, rank);
+        hs_metrics theirs = {true, open(path.text, O_WRONLY | O_CLOEXEC)};
+        if (theirs.file < 0)
+            return;
+        rewind_to(&theirs, path.text, run.step);
+        hs_metrics_close(&theirs);
+    }
+}
+
 /* ---- Records ---- */
 
 /* Ends the line that has been begun, if any. One write for each line: a killed run loses nothing,
@@ -167,6 +180,8 @@ hearsay_status hs_metrics_open(hs_metrics *m, const hs_config *config, const hs_
     *m = (hs_metrics){true, file, logger, hs_now(), .at_start = costs, .before = costs};
     if (run.step > 0 && !rewind_to(m, path.text, run.step))
         return cannot_write(path.text);
+    if (run.step > 0 && run.rank == 0)
+        rewind_the_absent(config, run);
     if (run.step > 0 && lseek(file, 0, SEEK_END) > 0)
         hs_append(&m->line, "{\"record\":\"resume\",\"from_step\":%" PRId64, run.step);
     else

@@ -59,9 +59,10 @@ const hs_option hs_common_options[HS_COMMON_OPTIONS] = {
                           "stops or finishes."},
     [HS_KEEP] = {"checkpoint.keep", HS_WHOLE, "[1, 1e9]", .fallback = "3",
                  .help = "How many of the latest checkpoints are kept."},
-    [HS_PREEMPTIBLE] = {"checkpoint.preemptible", HS_SWITCH, .fallback = "no",
-                        .help = "Whether SIGTERM, SIGUSR1 and the approach of Slurm's time limit "
-                                "make all ranks save and stop. It needs a directory."},
+    [HS_PREEMPTIBLE] =
+        {"checkpoint.preemptible", HS_SWITCH, .fallback = "no",
+         .help = "Whether SIGTERM, SIGUSR1 and the approach of Slurm's time limit "
+                 "make all ranks save and stop. A run with no directory is not preemptible."},
     [HS_MARGIN] = {"checkpoint.margin", HS_REAL, "[0, 1e9]", .fallback = "60",
                    .help = "Seconds before Slurm's time limit at which a preemptible run stops."},
     [HS_SEED] = {"run.seed", HS_WHOLE, "[0, 9e15]", .fallback = "1",

@@ -1,6 +1,7 @@
 #include "runtime/preemption.h"
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -102,8 +103,9 @@ void hs_tell_outcome(const char *word, int lost, const hs_logger *logger)
     const char *path = getenv("HEARSAY_OUTCOME");
     if (!path || !*path)
         return;
-    FILE *file = fopen(path, "we");
+    hs_path draft = hs_path_of("%s.%d", path, logger->rank);
+    FILE *file = fopen(draft.text, "we");
     bool written = file && fprintf(file, "%s %d\n", word, lost) > 0;
-    if ((file && fclose(file) != 0) || !written)
+    if ((file && fclose(file) != 0) || !written || rename(draft.text, path) != 0)
         hs_log(logger, HS_WARNING, "cannot write %s (%s)", path, strerror(errno));
 }

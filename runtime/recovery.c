@@ -56,6 +56,8 @@ hearsay_status hs_recover(hearsay_session *h)
         h->meeting.latest.tick = all.tick;
     h->served = all.served;
     h->stop_delay = 0;
+    if (h->roster.place == 0)
+        hs_saver_take_over(&h->saver);
 
     HS_TRY(hs_config_replan(&h->config, h->roster.count));
     HS_TRY(hs_rounds_repair(&h->rounds, later(all.tick, all.served)));

@@ -71,8 +71,9 @@ hearsay_status hs_locate(const hearsay_session *, hearsay_status);
 /* Sets `next_event`. */
 void hs_schedule(hearsay_session *);
 
-/* A rank that has taken its last step plays its part in the events up to that tick. */
-hearsay_status hs_serve_until(hearsay_session *, int64_t tick);
+/* A rank that has taken its last step plays its part in the events up to that tick, which the
+ * others reached after that many meetings. */
+hearsay_status hs_serve_until(hearsay_session *, int64_t tick, int64_t meetings);
 
 /* After HS_REGROUPED. It may return that again. */
 hearsay_status hs_recover(hearsay_session *);

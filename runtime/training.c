@@ -79,7 +79,7 @@ static hearsay_status start(hearsay_session *h, void *unused)
     HS_TRY(hs_saver_open(&h->saver, &h->rounds, &h->logger));
     HS_TRY(hs_agree(h));
     HS_TRY(hs_resume(h));
-    if (h->saver.save.step < 0) {
+    if (h->saver.resumed_from < 0) {
         HS_TRY(hs_share_model(&h->rounds));
         hs_rule_start(&h->rounds.rule, h->model.parameters.flat);
     }
@@ -119,12 +119,12 @@ void hs_schedule(hearsay_session *h)
     h->next_event = save < round ? save : round;
 }
 
-static hearsay_status play_event(hearsay_session *h, bool finished)
+static hearsay_status play_event(hearsay_session *h, bool finished, int64_t meetings)
 {
     int64_t tick = h->next_event, every = h->config.every;
     bool has_round = tick == hs_next_round(&h->rounds, h->served);
     if (!finished)
-        hs_engine_reach(h->engine, (hs_position){h->meetings, tick});
+        hs_engine_reach(h->engine, (hs_position){meetings, tick});
     if (has_round)
         HS_TRY(hs_run_round(&h->rounds, tick, h->lr, finished));
     h->served = tick;
@@ -132,21 +132,22 @@ static hearsay_status play_event(hearsay_session *h, bool finished)
     if (has_round && !hs_only_lands(&h->rounds, tick))
         hs_record_round(&h->metrics, (tick + 1) / 2, hs_rounds_costs(&h->rounds));
     if (every > 0 && tick % (2 * every) == 0)
-        HS_TRY(hs_begin_save(h, tick / 2, (finished ? h->tick : tick) / 2, "periodic"));
+        HS_TRY(hs_begin_save(h, (hs_occasion){tick / 2, meetings, "periodic"},
+                             (finished ? h->tick : tick) / 2));
     return hs_launch_round(&h->rounds);
 }
 
-hearsay_status hs_serve_until(hearsay_session *h, int64_t tick)
+hearsay_status hs_serve_until(hearsay_session *h, int64_t tick, int64_t meetings)
 {
     while (h->next_event <= tick)
-        HS_TRY(play_event(h, true));
+        HS_TRY(play_event(h, true, meetings));
     return HEARSAY_OK;
 }
 
 /* A recovery may have moved the event on. */
 static hearsay_status play_if_due(hearsay_session *h, void *tick)
 {
-    return *(int64_t *)tick == h->next_event ? play_event(h, false) : HEARSAY_OK;
+    return *(int64_t *)tick == h->next_event ? play_event(h, false, h->meetings) : HEARSAY_OK;
 }
 
 static hearsay_status advance_to(hearsay_session *h, int64_t tick)

@@ -103,7 +103,7 @@ void hs_abandon(const char *directory, hs_save save)
 
 /* A checkpoint becomes a partial one first, so that a kill cannot leave it looking damaged. Saves
  * before the one that has just committed will never be completed. */
-static void prune(const char *directory, int64_t committed, int64_t keep)
+static void prune(const char *directory, int64_t committed, int64_t keep, const hs_logger *logger)
 {
     int64_t oldest = INT64_MAX;
     while (keep-- > 0 && oldest >= 0)
@@ -117,6 +117,10 @@ static void prune(const char *directory, int64_t committed, int64_t keep)
                    partial_path(directory, save).text);
         else if (!is_partial(entry->d_name, &save) || save.step >= committed)
             continue;
+        if (save.ranks > 0 && access(hs_checkpoint_path(directory, save.step).text, F_OK) != 0)
+            hs_log(logger, HS_WARNING,
+                   "the save of step %" PRId64 " was never completed by all ranks, and is dropped",
+                   save.step);
         hs_abandon(directory, save);
     }
     if (folder)
@@ -148,7 +152,7 @@ static hearsay_status commit(const char *directory, hs_save save)
 }
 
 hearsay_status hs_hand_in(const char *directory, hs_save save, int rank, const hs_text *header,
-                          const void *data, size_t bytes, int64_t keep)
+                          const void *data, size_t bytes, int64_t keep, const hs_logger *logger)
 {
     hs_path path = partial_path(directory, save);
     int folder =
@@ -161,23 +165,27 @@ hearsay_status hs_hand_in(const char *directory, hs_save save, int rank, const h
     if (!written || hs_count_parts(path.text) < save.ranks)
         return status;
     HS_TRY(commit(directory, save));
-    prune(directory, save.step, keep);
+    prune(directory, save.step, keep, logger);
     return HEARSAY_OK;
 }
 
 /* ---- At the start of a run ---- */
 
 /* A file system without locks gives another error, and goes unprotected. */
-static hearsay_status take_lock(const char *directory, int lock)
+hearsay_status hs_lock_directory(const char *directory, double seconds, int *lock)
 {
-    static const double PATIENCE = 2; /* with a run that has just been killed */
-    double deadline = hs_now() + PATIENCE;
-    while (fcntl(lock, F_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0 &&
+    hs_path path = hs_path_of("%s/.lock", directory);
+    *lock = hs_make_folder(directory) ? open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
+    if (*lock < 0)
+        return cannot("write in checkpoint.directory", directory);
+    double deadline = hs_now() + seconds;
+    while (fcntl(*lock, F_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0 &&
            (errno == EAGAIN || errno == EACCES)) {
         if (hs_now() > deadline)
             return hs_fail(HEARSAY_ERROR_CONFIG,
-                           "another run is using %s: give each its own checkpoint.directory",
-                           directory);
+                           "another run is using %s: give each its own checkpoint.directory. If "
+                           "its node has died, remove %s",
+                           directory, path.text);
         hs_sleep(0.05);
     }
     return HEARSAY_OK;
@@ -207,11 +215,8 @@ static hearsay_status clear_up(const char *directory, int64_t *unfinished)
 hearsay_status hs_claim_directory(const char *directory, uint64_t token, int *lock,
                                   int64_t *unfinished)
 {
-    hs_path path = hs_path_of("%s/.lock", directory);
-    *lock = hs_make_folder(directory) ? open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
-    if (*lock < 0)
-        return cannot("write in checkpoint.directory", directory);
-    HS_TRY(take_lock(directory, *lock));
+    static const double PATIENCE = 2; /* with a run that has just been killed */
+    HS_TRY(hs_lock_directory(directory, PATIENCE, lock));
     HS_TRY(clear_up(directory, unfinished));
     if (!hs_write_fully(*lock, &token, sizeof token) || fsync(*lock) != 0)
         return cannot("write in checkpoint.directory", directory);

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "base/files.h"
+#include "base/log.h"
 #include "runtime/checkpoint/safetensors.h"
 
 /* One save, of which all ranks have the same idea. */
@@ -27,13 +28,17 @@ int hs_count_parts(const char *checkpoint);
 
 /* Writes a part. If it is the last, commits the checkpoint and leaves the latest `keep`. */
 hearsay_status hs_hand_in(const char *directory, hs_save, int rank, const hs_text *header,
-                          const void *data, size_t bytes, int64_t keep);
+                          const void *data, size_t bytes, int64_t keep, const hs_logger *);
 
 /* Removes what other ranks wrote of a save that cannot be completed. */
 void hs_abandon(const char *directory, hs_save);
 
-/* Rank 0 makes the directory its run's own for as long as `*lock` is open, and leaves `token` in
- * it. Of the saves that a dead run left, it commits the whole ones and removes the rest.
+/* Makes the directory this run's own for as long as `*lock` is open. It waits that long for
+ * another. */
+hearsay_status hs_lock_directory(const char *directory, double seconds, int *lock);
+
+/* Rank 0 locks the directory, and leaves `token` in it. Of the saves that a dead run left, it
+ * commits the whole ones and removes the rest.
  * `*unfinished` is the latest step of those, or -1. */
 hearsay_status hs_claim_directory(const char *directory, uint64_t token, int *lock,
                                   int64_t *unfinished);

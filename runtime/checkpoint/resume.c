@@ -68,22 +68,23 @@ static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64
 
 /* ---- Loading ---- */
 
-/* A default that is worked out may follow the number of ranks. */
 static hearsay_status check_settings(const hs_config *c, const hs_part *p)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
         const char *saved = hs_find_fact(&p->header, s->option->key);
-        bool may_differ = hs_is_derived(c, s) && p->ranks != c->plan.ranks;
-        if (saved && hs_is_binding(s) && !may_differ && strcmp(saved, s->text) != 0)
+        if (saved && hs_is_binding(s) && strcmp(saved, hs_value_in_force(c, s).text) != 0)
             return hs_fail(HEARSAY_ERROR_MISMATCH, "it has %s = %s, and this run has %s",
                            s->option->key, saved, s->text);
     }
     return HEARSAY_OK;
 }
 
+/* A default may follow the number of ranks, so the comparison is made at the saved number. */
 static hearsay_status check_fit(hearsay_session *h, const hs_part *p)
 {
+    hs_config_replan(&h->config, (int)p->ranks);
     hearsay_status status = check_settings(&h->config, p);
+    HS_TRY(hs_config_replan(&h->config, h->launch.size));
     if (status == HEARSAY_OK)
         status = hs_check_contents(&h->saver.contents, p);
     if (status != HEARSAY_ERROR_MISMATCH)
@@ -140,7 +141,7 @@ static hearsay_status load_part(hearsay_session *h, const hs_part *p, const char
     hs_parse_whole(hs_fact_of(p, "output_run"), &run);
     hs_parse_real(hs_fact_of(p, "lr"), &h->lr);
     h->run_number = (int)run;
-    h->saver.save.step = p->step;
+    h->saver.resumed_from = p->step;
     h->served = 2 * p->step;
     h->tick = 2 * p->steps_done;
     if (p->ranks != h->launch.size)

@@ -32,14 +32,10 @@ static void describe(hearsay_session *h, int64_t steps_done, const char *reason)
     hs_add_fact(out, "output_run", "%d", h->run_number);
     hs_add_fact(out, "kinds", "%s", s->contents.kinds);
     const hs_config *c = &h->config;
-    for (int i = 0; i < c->setting_count; i++) {
-        const hs_setting *setting = &c->settings[i];
-        if (hs_is_derived(c, setting))
-            hs_add_fact(out, setting->option->key, "%s",
-                        hs_print_real(c->plan.option[i - HS_COMMON_OPTIONS]).text);
-        else if (hs_is_binding(setting))
-            hs_add_fact(out, setting->option->key, "%s", setting->text);
-    }
+    for (const hs_setting *setting = c->settings; setting < c->settings + c->setting_count;
+         setting++)
+        if (hs_is_binding(setting))
+            hs_add_fact(out, setting->option->key, "%s", hs_value_in_force(c, setting).text);
 }
 
 static void *write_part(void *saver)
@@ -48,7 +44,7 @@ static void *write_part(void *saver)
     hs_close_header(&s->header, s->contents.items, s->contents.count);
     hs_seal_part_header(&s->header, s->snapshot, s->contents.bytes);
     s->outcome = hs_hand_in(s->directory, s->save, s->rank, &s->header, s->snapshot,
-                            s->contents.bytes, s->keep);
+                            s->contents.bytes, s->keep, s->logger);
     if (s->outcome == HEARSAY_OK)
         return NULL;
     hs_format(s->error, sizeof s->error, "step %" PRId64 " is not saved: %s", s->save.step,
@@ -68,8 +64,7 @@ hearsay_status hs_await_save(hs_saver *s)
 
 /* Ranks that are on either side of a meeting, or of a loss, give a save different names. So it is
  * never committed: they could not have gone on together from it. */
-hearsay_status hs_begin_save(hearsay_session *h, int64_t step, int64_t steps_done,
-                             const char *reason)
+hearsay_status hs_begin_save(hearsay_session *h, hs_occasion occasion, int64_t steps_done)
 {
     hs_saver *s = &h->saver;
     if (!s->directory)
@@ -80,12 +75,19 @@ hearsay_status hs_begin_save(hearsay_session *h, int64_t step, int64_t steps_don
     if (!h->rounds.unlaunched)
         HS_TRY(hs_rule_complete(&h->rounds.rule));
     HS_TRY(hs_take_snapshot(&s->contents, s->snapshot));
-    s->save = (hs_save){step, h->roster.count, hs_random(h->epoch, (uint64_t)h->meetings)};
+    s->save =
+        (hs_save){occasion.step, h->roster.count, hs_random(h->epoch, (uint64_t)occasion.meetings)};
     s->rank = h->roster.place;
-    describe(h, steps_done, reason);
+    describe(h, steps_done, occasion.reason);
     HS_TRY(hs_start_thread(&s->thread, "hearsay-save", write_part, s));
     s->is_writing = true;
     return HEARSAY_OK;
+}
+
+void hs_saver_take_over(hs_saver *s)
+{
+    if (s->directory && s->lock < 0)
+        hs_lock_directory(s->directory, 0, &s->lock);
 }
 
 hearsay_status hs_saver_open(hs_saver *s, const hs_rounds *r, const hs_logger *logger)
@@ -93,7 +95,7 @@ hearsay_status hs_saver_open(hs_saver *s, const hs_rounds *r, const hs_logger *l
     const hs_setting *settings = r->config->settings;
     hs_store *store = &r->model->store;
     *s = (hs_saver){settings[HS_DIRECTORY].text, (int64_t)settings[HS_KEEP].number, logger,
-                    .lock = -1, .save.step = -1};
+                    .lock = -1, .resumed_from = -1};
     if (!s->directory)
         return HEARSAY_OK;
     HS_TRY(hs_contents_open(&s->contents, r));

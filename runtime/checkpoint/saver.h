@@ -11,7 +11,8 @@ typedef struct {
     const char *directory;
     int64_t keep;
     const hs_logger *logger;
-    int lock; /* rank 0's, or -1 */
+    int lock;             /* the lowest rank's, or -1 */
+    int64_t resumed_from; /* a step, or -1 */
     hs_contents contents;
     char *snapshot;
 
@@ -31,10 +32,18 @@ hearsay_status hs_saver_open(hs_saver *, const hs_rounds *, const hs_logger *);
 /* It waits for the save under way. */
 void hs_saver_close(hs_saver *);
 
-/* Begins to save this rank's part of the checkpoint of `step`, once the one before is written.
- * A part that cannot be written draws a warning, and training goes on. */
-hearsay_status hs_begin_save(hearsay_session *, int64_t step, int64_t steps_done,
-                             const char *reason);
+typedef struct {
+    int64_t step;
+    int64_t meetings; /* that were over when the ranks reached it */
+    const char *reason;
+} hs_occasion;
+
+/* Begins to save this rank's part, once the one before is written. A part that cannot be written
+ * draws a warning, and training goes on. */
+hearsay_status hs_begin_save(hearsay_session *, hs_occasion, int64_t steps_done);
+
+/* For the rank that is the lowest after a loss. */
+void hs_saver_take_over(hs_saver *);
 
 /* Returns how the latest save went. */
 hearsay_status hs_await_save(hs_saver *);
@@ -42,6 +51,5 @@ hearsay_status hs_await_save(hs_saver *);
 /* Whether a setting is part of what a checkpoint continues, and so may not change. */
 bool hs_is_binding(const hs_setting *);
 
-/* Loads the latest sound checkpoint, if there is one, on all ranks. The session's `saver.save.step`
- * is then its step, or else -1. */
+/* Loads the latest sound checkpoint, if there is one, on all ranks. */
 hearsay_status hs_resume(hearsay_session *);

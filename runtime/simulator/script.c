@@ -55,6 +55,10 @@ hs_script hs_draw_script(uint64_t seed, int ranks, int period)
         s.faults[i] = draw_fault(&d, &s, i ? &s.faults[i - 1] : NULL);
     s.stopper = roll(&d, 1) < 0.2 ? draw_rank(&d, ranks) : -1;
     s.stop_at = fmax(0, s.faults[0].at + (roll(&d, 12) - 8) * s.step_seconds);
+    if (s.fault_count == 1 && s.faults[0].kind == HS_DEATH && roll(&d, 1) < 0.5) {
+        s.faults[0].at = INFINITY;
+        s.last_moment = roll(&d, 1);
+    }
     return s;
 }
 

@@ -29,6 +29,8 @@ typedef struct {
     int ranks;
     hs_fault faults[HS_MOST_FAULTS];
     int fault_count;
+    double last_moment;   /* 0; or the one fault is a death, at this share of the finish's last
+                             meeting */
     bool goes_on;         /* faults.on_failure */
     int steps;            /* of the ranks that take the most */
     bool has_short_ranks; /* that take fewer */

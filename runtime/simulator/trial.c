@@ -37,7 +37,7 @@ typedef struct {
     hs_script script;
     player *players;
     hs_ledger ledger;
-    int started;
+    int started, last_sends;
     double began; /* when all had; or infinity */
     char broken[HS_ERROR_BYTES];
 } trial;
@@ -60,9 +60,23 @@ static void note(trial *t, hearsay_status status)
 
 /* ---- Faults ---- */
 
-static double open_at(const void *self, int from, int to, double now)
+/* A rank dies between two sends, so that only some ranks may hear its last word. */
+static void mind_the_last_moment(trial *t, int sender)
 {
-    const trial *t = self;
+    hs_fault *f = &t->script.faults[0];
+    if (t->script.last_moment == 0 || isfinite(f->at) || sender != f->rank)
+        return;
+    for (const player *p = t->players; p < t->players + t->script.ranks; p++)
+        if (!p->h || p->h->duty != HS_TO_FINISH || !p->h->duty_is_done)
+            return;
+    if (++t->last_sends > t->script.last_moment * 2 * t->script.ranks)
+        f->at = time_in(t);
+}
+
+static double open_at(void *self, int from, int to, double now)
+{
+    trial *t = self;
+    mind_the_last_moment(t, from);
     double time = now - t->began, reopens = hs_reopens_at(&t->script, from, to, time);
     return reopens > time ? t->began + reopens : now;
 }

@@ -26,8 +26,8 @@ typedef struct {
     double line_timeout;  /* as in hs_network_settings */
 
     /* When something sent now from one rank can next reach another: now, later or never. */
-    double (*open_at)(const void *self, int from, int to, double now);
-    const void *self;
+    double (*open_at)(void *self, int from, int to, double now);
+    void *self;
 } hs_wiring;
 
 typedef struct hs_wires hs_wires;

@@ -141,6 +141,7 @@ Test(checkpoints, another_model_or_algorithm_is_refused_with_the_reason)
          "it has algorithm.name = bmuf, and this run has elastic"},
         {"learn", BMUF "algorithm.period=5", "it has algorithm.period = 4, and this run has 5"},
         {"learn", BMUF "run.seed=2", "it has run.seed = 1, and this run has 2"},
+        {"learn", BMUF "algorithm.momentum=0.6", "algorithm.momentum = 0.5, and this run has 0.6"},
         {"train_until_told", BMUF, "it has no tensor 'toy'"},
         {"resize_weights", BMUF,
          "its tensor 'weights' is F32 [30,100], and this program's is F32 [100,30]"},
@@ -149,6 +150,14 @@ Test(checkpoints, another_model_or_algorithm_is_refused_with_the_reason)
     for (size_t i = 0; i < HS_COUNT(cases); i++)
         failed_job((job){cases[i][0], 2, cases[i][1], .argument = "20"}, cases[i][2]);
     cr_expect_str_eq(shell("ls c").output, "step-000000010\n");
+}
+
+Test(checkpoints, a_setting_may_not_fall_back_to_its_default_unnoticed)
+{
+    run_job(
+        (job){"learn", 2, SAVING "algorithm.name=elastic algorithm.alpha=0.05", .argument = "10"});
+    failed_job((job){"learn", 3, SAVING "algorithm.name=elastic", .argument = "20"},
+               "algorithm.alpha = 0.05, and this run has 0.3");
 }
 
 RANK_PROGRAM(resize_weights)
@@ -307,7 +316,8 @@ Test(checkpoints, a_later_version_is_refused_and_not_taken_for_damage)
     header.data[header.length - 2] = '9';
     hs_close_header(&header, NULL, 0);
     hs_seal_part_header(&header, "", 0);
-    cr_assert_eq(hs_hand_in("c", (hs_save){10, 1}, 0, &header, "", 0, 1), HEARSAY_OK);
+    cr_assert_eq(hs_hand_in("c", (hs_save){10, 1}, 0, &header, "", 0, 1, &(hs_logger){0}),
+                 HEARSAY_OK);
     hs_text_free(&header);
     failed_job((job){"learn", 2, BMUF, .argument = "1"},
                "format version 9, and this Hearsay reads up to 1");

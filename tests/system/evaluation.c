@@ -132,3 +132,33 @@ Test(evaluation, the_all_reduce_runs_while_the_program_computes)
     run_job((job){"overlap", 2, .argument = "elastic"});
     run_job((job){"overlap", 2, "transport.provider=net", .argument = "async_bmuf"});
 }
+
+/* From 16 ranks up, meetings go by a tree and a gossip job's mean by a chain. */
+RANK_PROGRAM(meet_in_a_crowd)
+{
+    toy t = start_toy(
+        open_session("algorithm.name=gossip algorithm.period=9 transport.provider=net"), 70000);
+    int rank = hearsay_rank(t.h), size = hearsay_size(t.h);
+    double value = rank * rank;
+    ok(hearsay_average(t.h, &value, 1));
+    REQUIRE(value == 88);
+    for (size_t i = 0; i < t.count; i++)
+        t.x[i] = random_float((uint64_t)rank, i);
+    ok(hearsay_begin_evaluation(t.h));
+    for (size_t i = 0; i < t.count; i += 97) {
+        float sum = 0;
+        for (int other = 0; other < size; other++)
+            sum += random_float((uint64_t)other, i);
+        REQUIRE(t.x[i] == sum / (float)size);
+    }
+    ok(hearsay_end_evaluation(t.h));
+    REQUIRE(hearsay_average(t.h, &value, rank != 15) == HEARSAY_ERROR_MISMATCH);
+    REQUIRE(strstr(hearsay_last_error(), "rank 15 gave hearsay_average 0 values"));
+    close_toy(&t);
+}
+
+Test(evaluation, seventeen_ranks_get_the_same_means_and_the_same_errors)
+{
+    process p = shell(HEARSAY " run -n 17 -- %s", rank_command("meet_in_a_crowd"));
+    expect_success(p);
+}

@@ -80,6 +80,27 @@ Test(restarts, ranks_that_have_finished_save_and_resume_with_the_others)
     run_job((job){"finish_and_run_again", 3, "transport.provider=net run.log=quiet"});
 }
 
+/* The meeting is over before the rank in the finish has heard of the save. */
+RANK_PROGRAM(average_at_each_save)
+{
+    learner l = start_learner(
+        open_session(
+            "algorithm.name=none checkpoint.directory=c checkpoint.every=10 checkpoint.keep=9"),
+        ON_HOST);
+    for (int64_t steps = 10; steps <= (own_rank() ? 50 : 10); steps += 10) {
+        ok(run_learner(&l, steps));
+        ok(hearsay_average(l.h, NULL, 0));
+    }
+    ok(finish_learner(&l, 0));
+    close_learner(&l);
+}
+
+Test(restarts, a_rank_in_the_finish_has_its_part_in_every_save)
+{
+    run_job((job){"average_at_each_save", 2});
+    cr_expect_str_eq(shell("ls c | cut -c 13- | xargs").output, "10 20 30 40 50\n");
+}
+
 /* ---- Kills ---- */
 
 enum { KILLS_EACH = 13 };
@@ -188,7 +209,7 @@ Test(restarts, metrics_go_on_with_every_step_once)
 {
     if (shell("command -v jq").status != 0)
         cr_skip_test("jq is not installed");
-    run_job((job){"log_until", 2, .argument = "17"});
+    run_job((job){"log_until", 3, .argument = "17"});
     expect_success(shell("printf '{\"record\":\"rou' >>out/metrics.1.jsonl"));
     run_job((job){"log_until", 2, .argument = "30"});
     run_job((job){"log_until", 2, .argument = "40"});
@@ -204,5 +225,6 @@ Test(restarts, metrics_go_on_with_every_step_once)
         for (size_t i = 0; i < HS_COUNT(checks); i++)
             cr_expect_eq(shell("jq -es '%s' out/metrics.%d.jsonl", checks[i], rank).status, 0, "%s",
                          checks[i]);
+    cr_expect_eq(number_after(read_file("out/metrics.2.jsonl"), "\"step\":"), 10);
     cr_expect_neq(access("out/run-2", F_OK), 0);
 }

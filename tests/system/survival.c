@@ -169,10 +169,10 @@ RANK_PROGRAM(lose_rank_0_on_the_gpu)
     learner l = start_learner(open_session("algorithm.name=elastic faults.on_failure=continue "
                                            "checkpoint.directory=c checkpoint.every=10"),
                               ON_OWN_STREAM);
-    ok(run_learner(&l, 15));
+    ok(run_learner(&l, 49));
     if (own_rank() == 0)
         raise(SIGKILL);
-    ok(finish_learner(&l, 45));
+    ok(finish_learner(&l, 50));
     REQUIRE(hearsay_alive(l.h, NULL) == 2 && hearsay_size(l.h) == 3 &&
             hearsay_rank(l.h) == own_rank());
     printf("hash=%u\n", (unsigned)close_learner(&l));
@@ -185,8 +185,19 @@ Test(survival, hearsay_run_lets_the_rest_finish_and_they_go_on_saving)
     const char *hash = format("hash=%.0f\n", number_after(p.output, "hash="));
     expect_text(p.output, format("%s%s", hash, hash));
     expect_text(p.output, "rank 0 was killed by signal 9");
-    expect_text(shell(HEARSAY " inspect c").output, "step = 45\nranks = 2\n");
+    expect_text(shell(HEARSAY " inspect c").output, "step = 50\nranks = 2\n");
     expect_text(shell(HEARSAY " inspect c").output, "algorithm.alpha = 0.45\n");
+}
+
+Test(survival, the_directory_stays_the_runs_own_when_rank_0_is_gone)
+{
+    job j = start_training(3, "algorithm.name=gossip checkpoint.directory=c");
+    kill(j.ranks[0].id, SIGKILL);
+    await_survivors("12");
+    expect_text(shell("HEARSAY_SET='%s' %s", j.settings, rank_command("train_the_sample")).output,
+                "another run is using c");
+    expect_one_model(&j, "12", INFINITY);
+    await_job(&j);
 }
 
 Test(survival, a_strangers_bytes_at_every_port_leave_the_run_alone)
