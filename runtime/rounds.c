@@ -27,13 +27,6 @@ static hs_collective mean_of(const hs_rounds *r, hs_wire *wire)
     return c;
 }
 
-static hs_collective broadcast_of(hs_wire *wire)
-{
-    hs_collective c = hs_wire_collective(wire, HS_MEAN);
-    c.pattern = HS_BROADCAST;
-    return c;
-}
-
 static hearsay_status run_on(hs_rounds *r, const hs_vector *v, hs_collective c, bool absent)
 {
     if (v->count == 0)
@@ -188,8 +181,8 @@ hearsay_status hs_launch_round(hs_rounds *r)
 
 hearsay_status hs_share_model(hs_rounds *r)
 {
-    HS_TRY(run_on(r, &r->model->parameters, broadcast_of(&r->parameters), false));
-    return run_on(r, &r->model->statistics, broadcast_of(&r->statistics), false);
+    HS_TRY(run_on(r, &r->model->parameters, hs_wire_broadcast(&r->parameters), false));
+    return run_on(r, &r->model->statistics, hs_wire_broadcast(&r->statistics), false);
 }
 
 /* The round stays in flight, and lands again on the model that an evaluation restores. */
@@ -232,8 +225,8 @@ hs_costs hs_rounds_costs(const hs_rounds *r)
 /* So that no round allocates, and a want of memory shows at the start. */
 static hearsay_status reserve_lanes(hs_rounds *r)
 {
-    const hs_collective all[] = {broadcast_of(&r->parameters),
-                                 broadcast_of(&r->statistics),
+    const hs_collective all[] = {hs_wire_broadcast(&r->parameters),
+                                 hs_wire_broadcast(&r->statistics),
                                  mean_of(r, &r->parameters),
                                  mean_of(r, &r->statistics),
                                  gradient_mean(r),

@@ -144,10 +144,11 @@ void hs_rule_start(hs_rule *r, const float *model)
         device->copy(device, r->wire.base, model, bytes);
 }
 
+/* A round that broke may have left poison in it that had yet to be inspected. */
 static hearsay_status share(hs_rule *r, float *vector)
 {
-    hs_collective c = {HS_BROADCAST, vector, r->whole.count, sizeof(float),
-                       .device = r->whole.device};
+    hs_wire wire = hs_wire_for(r->parameters, vector);
+    hs_collective c = hs_wire_broadcast(&wire);
     return hs_engine_run(r->engine, HS_PLAIN_LANE, &c);
 }
 

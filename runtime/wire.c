@@ -78,6 +78,13 @@ hs_collective hs_wire_collective(hs_wire *w, hs_exchange exchange)
     return c;
 }
 
+hs_collective hs_wire_broadcast(hs_wire *w)
+{
+    hs_collective c = hs_wire_collective(w, HS_MEAN);
+    c.pattern = HS_BROADCAST;
+    return c;
+}
+
 hs_range hs_wire_entries(const hs_wire *w, size_t first, size_t count)
 {
     if (!w->packets)

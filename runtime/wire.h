@@ -34,6 +34,9 @@ void hs_wire_narrow(hs_wire *, hs_store *, hs_coding, hs_exchange, hs_base, floa
  * elements are entries or packets, and `self` is unused. */
 hs_collective hs_wire_collective(hs_wire *, hs_exchange);
 
+/* From the first rank, of a wire that is not narrow. */
+hs_collective hs_wire_broadcast(hs_wire *);
+
 /* Entries of v. */
 typedef struct {
     size_t first, count;

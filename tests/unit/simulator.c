@@ -41,12 +41,18 @@ Test(simulator, seeded_faults_end_with_no_hang_and_no_broken_invariant)
 {
     const char *wanted = getenv("HEARSAY_TEST_SCHEDULES");
     int64_t count = wanted ? strtol(wanted, NULL, 10) : SANITIZERS[0] ? 100 : 400;
-    hs_tally t = try_seeds(1, (uint64_t)count);
+    const char *seed = getenv("HEARSAY_TEST_SEED");
+    hs_tally t = try_seeds(seed ? strtoull(seed, NULL, 10) : 1, (uint64_t)count);
     cr_expect(t.reduced > count / 4 && t.whole > 0 && t.stopped > 0 && t.failed > 0 &&
               t.checks > count);
     cr_log_info("%ld faults and %ld checks: %ld whole, %ld with fewer, %ld stopped, %ld failed",
                 (long)t.faults, (long)t.checks, (long)t.whole, (long)t.reduced, (long)t.stopped,
                 (long)t.failed);
+}
+
+Test(simulator, poison_does_not_spread_through_a_repair)
+{
+    cr_expect_eq(try_seeds(7690, 1).faults, 2);
 }
 
 Test(simulator, a_seed_replays_to_the_bit)
