@@ -17,13 +17,13 @@ static void await_success(const char *command)
             cr_assert_fail("this never held: %s\n%s", command, shell("cat log*").output);
 }
 
-/* Slurm would hold a requeued job back for two minutes. */
-static void await_attempt(int number, const char *words)
+/* Slurm would hold a requeued job back for two minutes. Within the same second, the nodes would
+ * take it for the attempt that has just ended. */
+static void start_again_until(const char *words)
 {
-    await_success(format(ON_HEAD "squeue -h -o %%T | grep -q PENDING && " ON_HEAD
-                                 "scontrol update jobid=1 StartTime=now; "
-                                 "test $(grep -c '%s' log) -ge %d",
-                         words, number));
+    await_success(ON_HEAD "squeue -h -o %T | grep -q PENDING");
+    expect_success(shell("sleep 1.2; " ON_HEAD "scontrol update jobid=1 StartTime=now"));
+    await_success(format("grep -q '%s' log", words));
 }
 
 Test(cluster_faults, a_job_that_is_requeued_twice_ends_with_the_bits_of_an_unbroken_run)
@@ -34,9 +34,9 @@ Test(cluster_faults, a_job_that_is_requeued_twice_ends_with_the_bits_of_an_unbro
         shell(SBATCH "-N3 -o log" SCRIPT "%s checkpoint.directory=broken run.output=out", run));
     await_success("ls broken/step-*");
     expect_success(shell(ON_HEAD "scancel --signal=USR1 1"));
-    await_attempt(1, "resuming from");
+    start_again_until("resuming from");
     expect_success(shell(ON_HEAD "scontrol requeue 1")); /* as pre-emption does it, with SIGTERM */
-    await_attempt(1, "test_accuracy=");
+    start_again_until("test_accuracy=");
     cr_expect_str_eq(shell("grep -c stopped_after_step log; grep -c 'resuming from' log").output,
                      "2\n2\n", "%s", read_file("log"));
     await_success("test -z \"$(" ON_HEAD "squeue -h)\"");
@@ -50,6 +50,20 @@ Test(cluster_faults, a_job_that_is_requeued_twice_ends_with_the_bits_of_an_unbro
                            "awk '{print $1}' | uniq -c | xargs")
                          .output,
                      "156 1\n");
+}
+
+Test(cluster_faults, the_script_requeues_before_its_time_limit_and_not_after_a_cancel)
+{
+    cluster_up("2 20mbit", true);
+    const char *run = "/local_sgd.ini train.epochs=99 checkpoint.every=16 checkpoint.directory=c";
+    expect_success(shell(SBATCH "-N2 -o log --time=2" SCRIPT "%s checkpoint.margin=115", run));
+    await_success("grep -q stopped_after_step log");
+    await_success(ON_HEAD "squeue -h -o %T | grep -q PENDING");
+    expect_success(shell(ON_HEAD "scontrol update jobid=1 TimeLimit=30"));
+    start_again_until("resuming from");
+    expect_success(shell(ON_HEAD "scancel 1"));
+    await_success("test -z \"$(" ON_HEAD "squeue -h)\"");
+    cr_expect_str_eq(shell("grep -c stopped_after_step log").output, "2\n", "%s", read_file("log"));
 }
 
 enum { TIMEOUT = 2 };
@@ -109,15 +123,20 @@ Test(cluster_faults, the_mlp_on_five_hosts_outlives_a_kill_of_rank_0_and_a_cut_l
     lose_a_host("choco.ini", number_after(whole.output, "test_accuracy="), 3, true);
 }
 
+static process start_on(int node, int rank, int size)
+{
+    return start(
+        "HEARSAY_RANK=%d HEARSAY_SIZE=%d HEARSAY_ADDRESS=node01:29500 HEARSAY_TOKEN=secret "
+        "HEARSAY_SET='algorithm.name=gossip faults.peer_timeout=2 faults.on_failure=continue' "
+        "exec " CLUSTER " on node0%d %s",
+        rank, size, node + 1, rank_command("train_through_losses"));
+}
+
 /* The last `apart` of four hosts get a switch of their own. */
 static void split(process ranks[4], int apart)
 {
     for (int rank = 0; rank < 4; rank++)
-        ranks[rank] = start(
-            "HEARSAY_RANK=%d HEARSAY_SIZE=4 HEARSAY_ADDRESS=node01:29500 HEARSAY_TOKEN=secret "
-            "HEARSAY_SET='algorithm.name=gossip faults.peer_timeout=2 faults.on_failure=continue' "
-            "exec " CLUSTER " on node0%d %s",
-            rank, rank + 1, rank_command("train_through_losses"));
+        ranks[rank] = start_on(rank, rank, 4);
     for (int rank = 0; rank < 4; rank++)
         await_word(format("training.%d", rank));
     expect_success(shell(
@@ -152,4 +171,25 @@ Test(cluster_faults, of_three_against_one_the_three_go_on)
         cr_expect_eq(number_after(ranks[rank].output, "hash="),
                      number_after(ranks[0].output, "hash="));
     }
+}
+
+Test(cluster_faults, a_host_with_several_ranks_is_lost_within_one_timeout)
+{
+    process ranks[7];
+    cluster_up("3", false);
+    for (int rank = 0; rank < 7; rank++)
+        ranks[rank] = start_on(rank / 3, rank, 7);
+    for (int rank = 0; rank < 7; rank++)
+        await_word(format("training.%d", rank));
+    expect_success(shell(CLUSTER " link node01 down"));
+    double cut = hs_now();
+    await_word("left.4.6");
+    announce("enough");
+    for (int rank = 6; rank >= 0; rank--) {
+        await(&ranks[rank]);
+        expect_text(ranks[rank].output, rank < 3 ? "only a majority may go on" : "alive=3456.");
+        cr_expect_eq(ranks[rank].status, rank < 3 ? LIBRARY_ERROR : 0, "%s", ranks[rank].output);
+    }
+    cr_expect_leq(number_after(ranks[6].output, "resumed=") - cut, TIMEOUT + 2);
+    cr_log_info("resumed after %.2f s", number_after(ranks[6].output, "resumed=") - cut);
 }
