@@ -182,7 +182,7 @@ hearsay_status hearsay_after_update(hearsay_session *h, double lr)
                        __func__, lr);
     int64_t tick = (h->tick | 1) + 1;
     if (h->next_event < tick) {
-        HS_TRY(hs_communicate(h, play_if_due, &h->tick));
+        HS_TRY(hs_communicate(h, play_if_due, &h->tick)); /* the job's failure comes first */
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called without hearsay_after_backward, where %s averages gradients",
                        __func__, h->config.settings[HS_NAME].text);

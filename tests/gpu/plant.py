@@ -5,6 +5,7 @@ It works on a copy of the source.
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,8 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = "build-gpu-emulated"
 TRACES = ["ranks", "replay_traces_on_both_devices", "4"]
+# New device memory holds junk, so a read that comes too early sends a NaN, which is refused.
+POISON = ("has a NaN at index", 3)
 
 # It checks its options, and runs the program plainly or is cut short, with a finding or without.
 SANITIZER = """#!/bin/sh
@@ -33,7 +36,8 @@ class Fault(NamedTuple):
     right: str
     wrong: str
     step: list[str]
-    sign: str  # in the output; "" for a segmentation fault
+    sign: str  # in the output
+    status: int = 1
 
 
 FAULTS = [
@@ -59,7 +63,7 @@ FAULTS = [
         "CUDA(gpu, cudaStreamWaitEvent, gpu->streams[HS_KERNELS], gpu->baton, 0);",
         "(void)0;",
         TRACES,
-        "1e-5",
+        *POISON,
     ),
     Fault(
         "no wait by the program's stream",
@@ -75,7 +79,7 @@ FAULTS = [
         "order(gpu, gpu->streams[HS_KERNELS], stream, event) &&",
         "",
         TRACES,
-        "1e-5",
+        *POISON,
     ),
     Fault(
         "a host read of device memory",
@@ -84,6 +88,7 @@ FAULTS = [
         "LAUNCH(device, add_sparse, q.starts[0] + hs_blocks(count),",
         ["parity", "*topk/every_density"],
         "",
+        -signal.SIGSEGV,
     ),
 ]
 
@@ -105,7 +110,7 @@ def is_caught(tree: Path, fault: Fault) -> bool:
         sys.exit(built.stdout)
     result = run(tree, f"{BUILD}/bin/gpu-check", *fault.step)
     path.write_text(source)
-    return result.returncode == (1 if fault.sign else -11) and fault.sign in result.stdout
+    return result.returncode == fault.status and fault.sign in result.stdout
 
 
 def main() -> None:
