@@ -119,24 +119,34 @@ static void meet_the_other_parent(int *meetings)
     wait_for(format("at.%d.%d", *meetings, 1 - own_rank()));
 }
 
-/* The clock starts before hearsay_start in some, so that they die while they resume. */
+static void light(timer_t fuse, uint64_t microseconds)
+{
+    struct timespec left = {(time_t)(microseconds / 1000000),
+                            1 + (long)(microseconds % 1000000) * 1000};
+    timer_settime(fuse, 0, &(struct itimerspec){.it_value = left}, NULL);
+}
+
+/* The fuse is lit before hearsay_start, after a drawn step, or as a save begins. So some ranks die
+ * while they resume and some while they write, however slow the machine is. */
 static _Noreturn void train_until_killed(const char *settings, int64_t saved, uint64_t seed)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    timer_t timer;
-    struct itimerspec fuse = {.it_value.tv_nsec =
-                                  1 + (long)(hs_random(seed, 0) % 15000000 +
-                                             hs_random(seed, 1 + (uint64_t)own_rank()) % 3000000)};
-    REQUIRE(timer_create(CLOCK_MONOTONIC,
-                         &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL},
-                         &timer) == 0);
+    timer_t fuse;
+    struct sigevent death = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    REQUIRE(timer_create(CLOCK_MONOTONIC, &death, &fuse) == 0);
+    uint64_t delay = hs_random(seed, 0) % (seed % 4 == 1 ? 500 : 8000) +
+                     hs_random(seed, 1 + (uint64_t)own_rank()) % 2000;
     learner l = add_learner(open_session("%s", settings), ON_HOST);
     if (seed % 4 == 0)
-        timer_settime(timer, 0, &fuse, NULL);
+        light(fuse, delay);
     hearsay_status status = hearsay_start(l.h);
-    if (seed % 4 != 0)
-        timer_settime(timer, 0, &fuse, NULL);
     REQUIRE(status < 0 || hearsay_steps_done(l.h) >= saved);
+    if (seed % 4 != 0) {
+        int64_t steps = seed % 4 == 1 ? 14 : (int64_t)(hs_random(seed, 3) % 20);
+        light(fuse, 1000000); /* in case the other rank is gone first */
+        status = status < 0 ? status : run_learner(&l, hearsay_steps_done(l.h) + steps);
+        light(fuse, delay);
+    }
     status = status < 0 ? status : run_learner(&l, INT64_MAX);
     REQUIRE(status == HEARSAY_ERROR_PEER);
     for (;;)
