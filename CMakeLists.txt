@@ -82,9 +82,9 @@ add_subdirectory(gpu)
 
 # The core runs over any transport. The rest of transport/ finds the ranks and opens libfabric.
 file(GLOB core CONFIGURE_DEPENDS base/*.c cpu/*.c algorithms/*.c runtime/*.c
-     runtime/checkpoint/*.c)
+     runtime/checkpoint/*.c runtime/config/*.c runtime/rounds/*.c)
 file(GLOB fabric CONFIGURE_DEPENDS transport/*.c)
-foreach(name collective commons messenger overlay pool region roll roster routes track)
+foreach(name collective commons messenger overlay pairing pool region roll roster routes track)
   list(APPEND core ${PROJECT_SOURCE_DIR}/transport/${name}.c)
 endforeach()
 list(REMOVE_ITEM fabric ${core})
@@ -136,7 +136,7 @@ endif()
 
 install(TARGETS hearsay EXPORT Hearsay)
 install(TARGETS hearsay_command)
-install(FILES include/hearsay.h TYPE INCLUDE)
+install(DIRECTORY include/ TYPE INCLUDE)
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/Hearsay)
 install(EXPORT Hearsay NAMESPACE Hearsay:: FILE HearsayConfig.cmake DESTINATION ${package})
 write_basic_package_version_file(HearsayConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
@@ -145,7 +145,7 @@ file(RELATIVE_PATH up_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_I
 string(REGEX REPLACE "/$" "" up_to_prefix ${up_to_prefix})
 configure_file(runtime/hearsay.pc.in hearsay.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/hearsay.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
-install(DIRECTORY examples/configs DESTINATION ${CMAKE_INSTALL_DATADIR}/hearsay)
+install(DIRECTORY examples/configs examples/plugins DESTINATION ${CMAKE_INSTALL_DATADIR}/hearsay)
 install(FILES examples/train.sbatch DESTINATION ${CMAKE_INSTALL_DATADIR}/hearsay)
 
 if(HEARSAY_EXAMPLES)

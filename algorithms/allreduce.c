@@ -4,16 +4,17 @@
  *
  * Invariant: all ranks hold the same x.
  */
-#include "algorithms/algorithm.h"
+#include <hearsay/algorithm.h>
 
-static hearsay_status declare(hs_plan *plan)
+static void declare(hearsay_plan *plan)
 {
-    plan->exchange = HS_NOTHING;
+    plan->exchange = HEARSAY_EXCHANGE_NONE;
     plan->gradient_steps = INT64_MAX;
-    return HEARSAY_OK;
 }
 
-const hs_algorithm hs_allreduce = {
+const hearsay_algorithm hs_allreduce = {
+    HEARSAY_PLUGIN_VERSION,
+    .name = "allreduce",
     .summary = "the mean of the gradients at every step",
     .declare = declare,
 };

@@ -1,49 +1,130 @@
-/* Blockwise model-update filtering (Chen and Huo 2016): momentum on the averaged progress.
+/* Momentum on the averaged progress, which has four names.
  *
  *     D = z − mean(x);   m ← μm + D;   z ← z − ζm;   x ← z
  *
- * With `nesterov`, z ← z − ζ(D + μm).
- * Invariant: all ranks hold the same z and m, and a round ends with x = z.
+ * bmuf (Chen and Huo 2016) is that. With `nesterov`, z ← z − ζ(D + μm).
+ * diloco (Douillard et al. 2023) has `nesterov`, and other defaults.
+ * slowmo (Wang et al. 2020) keeps m in units of the rate: m ← μm + D/lr;  z ← z − ζ·lr·m.
+ * noloco (Kolehmainen et al. 2025) takes the mean in random pairs. The paper's m is −ζ times ours.
+ *
+ * Invariant: a round ends with x = z. But for noloco, ranks that give one lr hold one z and one m.
  */
-#include "algorithms/algorithm.h"
+#include "algorithms/rates.h"
+#include "base/text.h"
+
+#include <hearsay/algorithm.h>
 
 enum { MOMENTUM, OUTER_LR, NESTEROV };
 enum { Z, M };
 
-static hearsay_status declare(hs_plan *plan)
+static void declare(hearsay_plan *plan)
 {
-    plan->state[Z] = (hs_state){"z", .starts_as_model = true, .shared = true};
-    plan->state[M] = (hs_state){"m", .starts_as_model = false, .shared = true};
-    plan->exchange = HS_MEAN;
-    plan->travels = HS_X;
-    plan->base = HS_FIRST_STATE;
+    plan->state[Z] = (hearsay_state){"z", .starts_as_model = true, .shared = true};
+    plan->state[M] = (hearsay_state){"m", .starts_as_model = false, .shared = true};
+    plan->exchange = HEARSAY_EXCHANGE_MEAN;
+    plan->base = HEARSAY_BASE_FIRST_STATE;
     if (plan->option[MOMENTUM] > 0.9 || plan->option[OUTER_LR] > 1)
         plan->too_bold = "a momentum above 0.9 or an outer_lr above 1";
-    return HEARSAY_OK;
 }
 
-static void merge(const hs_round *r)
+/* A pairing removes a random half of the ranks' disagreement. The mean square of what momentum
+ * makes of that shrinks only while ζ < 2(1 − μ²). Two ranks are always the same pair. */
+static void declare_pairs(hearsay_plan *plan)
+{
+    double mu = plan->option[MOMENTUM], limit = 2 * (1 - mu * mu);
+    declare(plan);
+    plan->state[Z].shared = plan->state[M].shared = false;
+    plan->exchange = HEARSAY_EXCHANGE_NEIGHBOURS;
+    plan->base = HEARSAY_BASE_NONE;
+    plan->graph = HEARSAY_GRAPH_PAIRS;
+    if (plan->ranks > 2 && plan->option[OUTER_LR] >= limit) {
+        plan->refused = plan->option[OUTER_LR] < 1.5 ? MOMENTUM : OUTER_LR;
+        hs_format(plan->refusal, sizeof plan->refusal,
+                  "in random pairs the ranks drift apart unless outer_lr is below "
+                  "2(1 - momentum^2), which is %.4g here",
+                  limit);
+    }
+}
+
+/* x is the mean, and m is in units of `unit`. */
+static void step(const hearsay_round *r, float unit)
 {
     float *x = r->x, *z = r->state[Z], *m = r->state[M];
     float mu = (float)r->option[MOMENTUM], zeta = (float)r->option[OUTER_LR];
     if (r->option[NESTEROV] != 0)
-        HS_MIX(r, {m, mu, m, 1, z, x}, {z, 1, z, -zeta, z, x}, {z, 1, z, -zeta * mu, m, NULL},
-               {x, 0, NULL, 1, z, NULL});
+        HEARSAY_MIX(r, {m, mu, m, 1 / unit, z, x}, {z, 1, z, -zeta, z, x},
+                    {z, 1, z, -zeta * unit * mu, m, NULL}, {x, 0, NULL, 1, z, NULL});
     else
-        HS_MIX(r, {m, mu, m, 1, z, x}, {z, 1, z, -zeta, m, NULL}, {x, 0, NULL, 1, z, NULL});
+        HEARSAY_MIX(r, {m, mu, m, 1 / unit, z, x}, {z, 1, z, -zeta * unit, m, NULL},
+                    {x, 0, NULL, 1, z, NULL});
 }
 
-const hs_algorithm hs_bmuf = {
+static void merge(const hearsay_round *r)
+{
+    step(r, 1);
+}
+
+static void merge_by_rate(const hearsay_round *r)
+{
+    float *x = r->x, *z = r->state[Z], *m = r->state[M];
+    float mu = (float)r->option[MOMENTUM], zeta = (float)r->option[OUTER_LR];
+    float gain = r->option[NESTEROV] != 0 ? zeta * (1 + mu) : zeta;
+    if (r->lr >= HS_NO_RATE)
+        step(r, (float)r->lr);
+    else /* lr·m tends to D as lr tends to 0; m has no limit, and only decays */
+        HEARSAY_MIX(r, {m, 0, NULL, mu, m, NULL}, {z, 1, z, -gain, z, x}, {x, 0, NULL, 1, z, NULL});
+}
+
+/* Of an odd number of ranks one has no partner, and its mean is its own x. */
+static void merge_pair(const hearsay_round *r)
+{
+    r->add_neighbours(r, r->x, 1);
+    step(r, 1);
+}
+
+// clang-format off
+#define OUTER_STEP(mu, zeta)                                                                       \
+    [MOMENTUM] = {"algorithm.momentum", HEARSAY_REAL, "[0, 1)", .fallback = (mu),                  \
+                  .help = "The outer momentum."},                                                  \
+    [OUTER_LR] = {"algorithm.outer_lr", HEARSAY_REAL, "(0, 100]", .fallback = (zeta),              \
+                  .help = "The outer learning rate."}
+#define LOOKS_AHEAD(nesterov)                                                                      \
+    [NESTEROV] = {"algorithm.nesterov", HEARSAY_SWITCH, .fallback = (nesterov),                    \
+                  .help = "Whether the outer momentum is Nesterov's."}
+// clang-format on
+
+const hearsay_algorithm hs_bmuf = {
+    HEARSAY_PLUGIN_VERSION,
+    .name = "bmuf",
     .summary = "the mean of the models, filtered by block momentum",
-    .options =
-        {
-            [MOMENTUM] = {"algorithm.momentum", HS_REAL, "[0, 1)", .fallback = "0.5",
-                          .help = "The block momentum. 1 - 1/ranks is a common choice."},
-            [OUTER_LR] = {"algorithm.outer_lr", HS_REAL, "(0, 100]", .fallback = "1",
-                          .help = "The block learning rate."},
-            [NESTEROV] = {"algorithm.nesterov", HS_SWITCH, .fallback = "no",
-                          .help = "Whether the block momentum is Nesterov's."},
-        },
+    .options = {OUTER_STEP("0.5", "1"), LOOKS_AHEAD("no")},
     .declare = declare,
     .merge = merge,
+};
+
+const hearsay_algorithm hs_diloco = {
+    HEARSAY_PLUGIN_VERSION,
+    .name = "diloco",
+    .summary = "an outer Nesterov step towards the mean of the models",
+    .options = {OUTER_STEP("0.9", "0.7"), LOOKS_AHEAD("yes")},
+    .declare = declare,
+    .merge = merge,
+};
+
+const hearsay_algorithm hs_slowmo = {
+    HEARSAY_PLUGIN_VERSION,
+    .name = "slowmo",
+    .summary = "the mean of the models, with a slow momentum that follows the learning rate",
+    .options = {OUTER_STEP("0.5", "1"), LOOKS_AHEAD("no")},
+    .declare = declare,
+    .merge = merge_by_rate,
+};
+
+const hearsay_algorithm hs_noloco = {
+    HEARSAY_PLUGIN_VERSION,
+    .name = "noloco",
+    .summary = "an outer step with momentum towards the mean of a random pair",
+    .options = {OUTER_STEP("0.5", "0.7")},
+    .declare = declare_pairs,
+    .merge = merge_pair,
 };

@@ -6,8 +6,7 @@
  * The paper's s is this one plus x_hat. Ours stays small, so it gathers far less rounding.
  * x − x_hat is already the error feedback.
  */
-#include "algorithms/algorithm.h"
-
+#include <hearsay/algorithm.h>
 #include <math.h>
 
 enum { GAMMA, START };
@@ -16,49 +15,49 @@ enum { FROM_MODEL, FROM_ZERO };
 
 static const char *const starts[] = {[FROM_MODEL] = "model", [FROM_ZERO] = "zero", NULL};
 
-static hearsay_status declare(hs_plan *plan)
+static void declare(hearsay_plan *plan)
 {
     if (isnan(plan->option[GAMMA]))
-        plan->option[GAMMA] = hs_safe_gain(plan->compressor);
-    plan->state[X_HAT] =
-        (hs_state){"x_hat", .starts_as_model = plan->option[START] == FROM_MODEL, .shared = true};
-    plan->state[S] = (hs_state){"s", .starts_as_model = false};
-    plan->exchange = HS_COMPRESSED;
-    return HEARSAY_OK;
+        plan->option[GAMMA] = plan->safe_gain;
+    plan->state[X_HAT] = (hearsay_state){
+        "x_hat", .starts_as_model = plan->option[START] == FROM_MODEL, .shared = true};
+    plan->state[S] = (hearsay_state){"s", .starts_as_model = false};
+    plan->exchange = HEARSAY_EXCHANGE_COMPRESSED;
+    plan->graph = HEARSAY_GRAPH_SYMMETRIC;
+    plan->on_other_graphs =
+        "its sum of the neighbours' copies goes wrong, and the ranks never agree";
+    plan->conserves = true;
 }
 
-static void send(const hs_round *r)
+static void send(const hearsay_round *r)
 {
-    hs_compress(r->compressor, r->x, r->state[X_HAT], r->message);
+    r->compress(r, r->x, r->state[X_HAT]);
 }
 
-static void merge(const hs_round *r)
+static void merge(const hearsay_round *r)
 {
     float *x = r->x, *x_hat = r->state[X_HAT], *s = r->state[S];
-    float total = 0;
-    for (int j = 0; j < r->degree; j++) {
-        hs_add_decoded(r->compressor, s, r->weight[j], r->received[j]);
-        total += r->weight[j];
-    }
-    hs_add_decoded(r->compressor, s, -total, r->message);
-    hs_add_decoded(r->compressor, x_hat, 1, r->message);
-    HS_MIX(r, {x, 1, x, (float)r->option[GAMMA], s, NULL});
+    r->add_neighbours(r, s, 1);
+    r->add_compressed(r, x_hat, 1);
+    HEARSAY_MIX(r, {x, 1, x, (float)r->option[GAMMA], s, NULL});
 }
 
 /* Every x_hat is now the same. */
-static void repair(const hs_round *r)
+static void repair(const hearsay_round *r)
 {
-    HS_MIX(r, {r->state[S], .b = 1, .q = r->state[X_HAT], .r = r->state[X_HAT]});
+    HEARSAY_MIX(r, {r->state[S], .b = 1, .q = r->state[X_HAT], .r = r->state[X_HAT]});
 }
 
-const hs_algorithm hs_choco = {
+const hearsay_algorithm hs_choco = {
+    HEARSAY_PLUGIN_VERSION,
+    .name = "choco",
     .summary = "gossip with compressed messages and error feedback",
     .options =
         {
-            [GAMMA] = {"algorithm.gamma", HS_REAL, "(0, 1]",
+            [GAMMA] = {"algorithm.gamma", HEARSAY_REAL, "(0, 1]",
                        .derived = "twice the density, up to 0.5; 0.2 for sign; 1 for the others",
                        .help = "The consensus step. The default is cautious; too much diverges."},
-            [START] = {"algorithm.start", HS_CHOICE, .choices = starts, .fallback = "model",
+            [START] = {"algorithm.start", HEARSAY_CHOICE, .choices = starts, .fallback = "model",
                        .help = "What the neighbours know of a rank at first."},
         },
     .declare = declare,

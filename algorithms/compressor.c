@@ -1,5 +1,6 @@
 #include "algorithms/compressor.h"
 
+#include "algorithms/hosted.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -16,6 +17,7 @@ const char *const hs_method_names[] = {[HS_TOPK] = "topk",
 typedef struct {
     size_t count;
     char *sent, *kept;
+    size_t index;
 } part;
 
 typedef struct {
@@ -128,7 +130,7 @@ static void sign_add(const hs_compressor *c, float *out, float weight, part p)
     c->device->add_signs(c->device, out, p.count, weight, as_signs(p.sent));
 }
 
-static hs_span sign_numbers(const hs_compressor *c, size_t count)
+static hs_span first_number(const hs_compressor *c, size_t count)
 {
     return (hs_span){0, sizeof(float)};
 }
@@ -161,15 +163,28 @@ static hs_span narrow_numbers(const hs_compressor *c, size_t count)
     return hs_span_of_packets(hs_coding_of(c->method), hs_packets(count));
 }
 
+/* ---- A plug-in's ---- */
+
+static void hosted_compress(const hs_compressor *c, hs_difference v, part p)
+{
+    hs_hosted_compress(c, v, p.index, p.sent);
+}
+
+static void hosted_add(const hs_compressor *c, float *out, float weight, part p)
+{
+    hs_hosted_add(c, out, p.count, weight, p.sent);
+}
+
 /* ---- A message: what travels of each part, then what is kept, each padded to 8 bytes ---- */
 
 static const method methods[] = {
     [HS_TOPK] = {topk_bytes, topk_scratch, topk_compress, topk_add, topk_numbers, topk_kept_bytes,
                  topk_receive},
-    [HS_SIGN] = {sign_bytes, sign_scratch, sign_compress, sign_add, sign_numbers},
+    [HS_SIGN] = {sign_bytes, sign_scratch, sign_compress, sign_add, first_number},
     [HS_BF16] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add, narrow_numbers},
     [HS_FP16] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add, narrow_numbers},
     [HS_INT8] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add, narrow_numbers},
+    [HS_HOSTED] = {hs_hosted_bytes, hs_hosted_scratch, hosted_compress, hosted_add, first_number},
 };
 
 typedef size_t measure(const hs_compressor *, size_t count);
@@ -211,7 +226,7 @@ static part part_at(const hs_compressor *c, size_t i, part before, char *message
     if (i == 0)
         return (part){c->parts[0], message, message + hs_message_bytes(c)};
     return (part){c->parts[i], before.sent + padded(c, methods[c->method].bytes, i - 1),
-                  before.kept + padded(c, methods[c->method].kept_bytes, i - 1)};
+                  before.kept + padded(c, methods[c->method].kept_bytes, i - 1), i};
 }
 
 void hs_compress(const hs_compressor *c, const float *x, const float *base, void *message)
@@ -253,5 +268,5 @@ hs_span hs_numbers_of_part(const hs_compressor *c, size_t i, size_t *at)
  * throughout. Ranks agree fastest at about twice the density, and overshoot from four times. */
 double hs_safe_gain(const hs_compressor *c)
 {
-    return hs_is_narrow(c->method) ? 1 : c->method == HS_SIGN ? 0.2 : fmin(2 * c->density, 0.5);
+    return hs_is_narrow(c->method) ? 1 : hs_is_sparse(c) ? fmin(2 * c->density, 0.5) : 0.2;
 }

@@ -4,7 +4,7 @@
 #include "base/device.h"
 
 /* The narrow codings also serve as a dense round's wire. */
-typedef enum { HS_TOPK, HS_SIGN, HS_BF16, HS_FP16, HS_INT8, HS_UNCOMPRESSED } hs_method;
+typedef enum { HS_TOPK, HS_SIGN, HS_BF16, HS_FP16, HS_INT8, HS_UNCOMPRESSED, HS_HOSTED } hs_method;
 
 static inline bool hs_is_narrow(hs_method method)
 {
@@ -16,6 +16,7 @@ static inline hs_coding hs_coding_of(hs_method narrow)
     return narrow == HS_BF16 ? HS_AS_BF16 : narrow == HS_FP16 ? HS_AS_FP16 : HS_AS_INT8;
 }
 
+/* Of the built-in ones, ending in NULL. */
 extern const char *const hs_method_names[];
 
 typedef struct {
@@ -26,7 +27,18 @@ typedef struct {
     size_t part_count;
     hs_device *device;
     void *scratch; /* hs_scratch_bytes on that device */
+
+    /* For HS_HOSTED. */
+    const hearsay_compressor *plugin;
+    const double *option;
+    uint64_t seed;
+    void *on_host; /* as much again in the host's memory, or the scratch itself */
 } hs_compressor;
+
+static inline bool hs_is_sparse(const hs_compressor *c)
+{
+    return c->method == HS_TOPK || (c->plugin && c->plugin->sparse);
+}
 
 /* Messages and scratch are aligned to 8 bytes. Only the first hs_message_bytes of a message's room
  * travel. */

@@ -5,14 +5,15 @@
  * Invariant: a round conserves z + sum(x).
  * The next round is the first to read z, so the sum has a whole period to arrive.
  */
-#include "algorithms/algorithm.h"
+#include "base/text.h"
 
+#include <hearsay/algorithm.h>
 #include <math.h>
 
 enum { ALPHA };
 enum { Z, E };
 
-static hearsay_status declare(hs_plan *plan)
+static void declare(hearsay_plan *plan)
 {
     if (isnan(plan->option[ALPHA]))
         plan->option[ALPHA] = 0.9 / plan->ranks;
@@ -20,34 +21,35 @@ static hearsay_status declare(hs_plan *plan)
     double limit = 2.0 / (plan->ranks + 1);
     if (plan->option[ALPHA] >= limit) {
         plan->refused = ALPHA;
-        return hs_fail(HEARSAY_ERROR_CONFIG,
-                       "with %d ranks it must be below 2/(ranks + 1) = %.4g, or the run diverges",
-                       plan->ranks, limit);
+        hs_format(plan->refusal, sizeof plan->refusal,
+                  "with %d ranks it must be below 2/(ranks + 1) = %.4g, or the run diverges",
+                  plan->ranks, limit);
     }
-    plan->state[Z] = (hs_state){"z", .starts_as_model = true, .shared = true};
-    plan->state[E] = (hs_state){"e", .starts_as_model = false};
-    plan->exchange = HS_SUM;
+    plan->state[Z] = (hearsay_state){"z", .starts_as_model = true, .shared = true};
+    plan->state[E] = (hearsay_state){"e", .starts_as_model = false};
+    plan->exchange = HEARSAY_EXCHANGE_SUM;
     plan->travels = E;
-    plan->background = true;
-    return HEARSAY_OK;
+    plan->background = plan->conserves = true;
 }
 
-static void send(const hs_round *r)
+static void send(const hearsay_round *r)
 {
     float *x = r->x, *z = r->state[Z], *e = r->state[E];
     float alpha = (float)r->option[ALPHA];
-    HS_MIX(r, {e, 0, NULL, alpha, x, z}, {x, 1, x, -1, e, NULL});
+    HEARSAY_MIX(r, {e, 0, NULL, alpha, x, z}, {x, 1, x, -1, e, NULL});
 }
 
-static void merge(const hs_round *r)
+static void merge(const hearsay_round *r)
 {
     float *z = r->state[Z], *sum = r->state[E];
-    HS_MIX(r, {z, 1, z, 1, sum, NULL});
+    HEARSAY_MIX(r, {z, 1, z, 1, sum, NULL});
 }
 
-const hs_algorithm hs_elastic = {
+const hearsay_algorithm hs_elastic = {
+    HEARSAY_PLUGIN_VERSION,
+    .name = "elastic",
     .summary = "elastic averaging towards a centre, whose all-reduce runs behind training",
-    .options = {[ALPHA] = {"algorithm.alpha", HS_REAL, "(0, 1)", .derived = "0.9 / ranks",
+    .options = {[ALPHA] = {"algorithm.alpha", HEARSAY_REAL, "(0, 1)", .derived = "0.9 / ranks",
                            .help = "The share of the way to the centre that a round moves a rank. "
                                    "It must be below 2/(ranks + 1)."}},
     .declare = declare,

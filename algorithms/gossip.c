@@ -2,50 +2,43 @@
  *
  *     x ← x + Σ w_ij (x_j − x)
  *
+ * As AD-PSGD (Lian et al. 2018), a rank does so with one neighbour at a time, and never waits. Each
+ * of the two works on a snapshot, and adds half of the difference to its x when it has arrived.
  * Invariant: a round conserves mean(x).
- * Summing differences keeps equal models equal, though the weights are rounded.
- * On a narrow wire both terms of a difference are rounded, so what one rank gives, another gets.
  */
-#include "algorithms/algorithm.h"
+#include <hearsay/algorithm.h>
 
-static hearsay_status declare(hs_plan *plan)
+static void declare(hearsay_plan *plan)
 {
-    plan->exchange = HS_NEIGHBOURS;
-    plan->travels = HS_X;
-    return HEARSAY_OK;
+    plan->exchange = HEARSAY_EXCHANGE_NEIGHBOURS;
+    plan->on_other_graphs = "the ranks' mean drifts; push_sum takes any graph";
+    plan->conserves = true;
 }
 
-void hs_average_neighbours(const hs_round *r)
+static void declare_async(hearsay_plan *plan)
 {
-    if (r->degree == 0)
-        return;
-    float *x = r->x, *sum = r->received[0];
-    hs_mix mixes[HS_MAX_MIXES];
-    int n = 0;
-    for (int j = 0; j < r->degree; j++) {
-        mixes[n++] = (hs_mix){sum, 1, j > 0 ? sum : NULL, r->weight[j], r->received[j], x};
-        if (n == HS_MAX_MIXES) {
-            r->device->mix(r->device, mixes, n, r->count);
-            n = 0;
-        }
-    }
-    mixes[n++] = (hs_mix){x, 1, x, 1, sum, NULL};
-    r->device->mix(r->device, mixes, n, r->count);
+    plan->exchange = HEARSAY_EXCHANGE_SWAP;
+    plan->on_other_graphs = "half of a swap has no way to go; push_sum takes any graph";
+    plan->conserves = true;
 }
 
-static void merge(const hs_round *r)
+static void merge(const hearsay_round *r)
 {
-    if (!r->message)
-        hs_average_neighbours(r);
-    for (int j = 0; r->message && j < r->degree; j++)
-        r->device->decode(
-            r->device,
-            (hs_decoding){r->coding, r->x, r->x, r->weight[j], r->received[j], r->message},
-            r->count);
+    r->add_neighbours(r, r->x, 1);
 }
 
-const hs_algorithm hs_gossip = {
+const hearsay_algorithm hs_gossip = {
+    HEARSAY_PLUGIN_VERSION,
+    .name = "gossip",
     .summary = "a weighted mean with the neighbours on a graph",
     .declare = declare,
+    .merge = merge,
+};
+
+const hearsay_algorithm hs_async_gossip = {
+    HEARSAY_PLUGIN_VERSION,
+    .name = "async_gossip",
+    .summary = "the mean with one random neighbour at a time, for which no rank waits",
+    .declare = declare_async,
     .merge = merge,
 };

@@ -1,22 +1,30 @@
 #include "algorithms/graph.h"
 
+#include "algorithms/matcha.h"
 #include "base/error.h"
+#include "base/memory.h"
+#include "base/random.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 const char *const hs_shape_names[] = {
-    [HS_RING] = "ring",         [HS_TORUS] = "torus", [HS_HYPERCUBE] = "hypercube",
-    [HS_COMPLETE] = "complete", [HS_STAR] = "star",   NULL,
+    [HS_RING] = "ring",
+    [HS_TORUS] = "torus",
+    [HS_HYPERCUBE] = "hypercube",
+    [HS_COMPLETE] = "complete",
+    [HS_STAR] = "star",
+    [HS_EXPONENTIAL] = "exponential",
+    [HS_ONE_PEER_EXPONENTIAL] = "one_peer_exponential",
+    [HS_RANDOM_REGULAR] = "random_regular",
+    [HS_RANDOM_MATCHING] = "random_matching",
+    [HS_LISTED] = "file",
+    NULL,
 };
 
-hearsay_status hs_graph_check(hs_graph graph)
-{
-    if (graph.shape == HS_HYPERCUBE && (graph.ranks & (graph.ranks - 1)) != 0)
-        return hs_fail(HEARSAY_ERROR_CONFIG,
-                       "a hypercube needs a power of two ranks, not %d; a torus fits any number",
-                       graph.ranks);
-    return HEARSAY_OK;
-}
+/* ---- Shapes with few neighbours. These may repeat one, or list the rank itself ---- */
+
+enum { FEW = 32 };
 
 /* The squarest grid. A prime number of ranks makes one row, which is a ring. */
 static int torus_rows(int ranks)
@@ -28,7 +36,6 @@ static int torus_rows(int ranks)
     return best;
 }
 
-/* These two may repeat a neighbour, or list the rank itself. */
 static int around_torus(int ranks, int rows, int rank, int *near)
 {
     int columns = ranks / rows, column = rank % columns;
@@ -39,14 +46,68 @@ static int around_torus(int ranks, int rows, int rank, int *near)
     return 4;
 }
 
-/* After a loss it lacks its last corners, and is still connected. */
-static int around_hypercube(int ranks, int rank, int *near)
+int hs_doublings(int ranks)
 {
-    int n = 0;
-    for (; 1 << n < ranks; n++)
-        near[n] = (rank ^ 1 << n) < ranks ? rank ^ 1 << n : rank;
-    return n;
+    int doublings = 0;
+    while (1 << doublings < ranks)
+        doublings++;
+    return doublings;
 }
+
+static int leap(const hs_graph *g, int rank, hs_side side, int doublings)
+{
+    return (side == HS_RECEIVERS ? rank + (1 << doublings) : rank + g->ranks - (1 << doublings)) %
+           g->ranks;
+}
+
+/* The ranks stand in a row by seeded keys, which cannot tie, and pair off from its start. */
+static int partner_of(const hs_graph *g, int rank, int64_t round)
+{
+    uint64_t seed = hs_random(g->seed, (uint64_t)round), own = hs_random(seed, (uint64_t)rank);
+    uint64_t nearest[2] = {UINT64_MAX, UINT64_MAX};
+    int beside[2] = {rank, rank}, ahead = 0;
+    for (int other = 0; other < g->ranks; other++) {
+        uint64_t key = hs_random(seed, (uint64_t)other);
+        bool is_ahead = key < own;
+        uint64_t distance = is_ahead ? own - key : key - own;
+        ahead += is_ahead;
+        if (other != rank && distance <= nearest[is_ahead]) {
+            nearest[is_ahead] = distance;
+            beside[is_ahead] = other;
+        }
+    }
+    return beside[ahead % 2];
+}
+
+static int around(const hs_graph *g, int rank, int64_t round, hs_side side, int near[FEW])
+{
+    int doublings = hs_doublings(g->ranks);
+    switch (g->shape) {
+    case HS_RING:
+        return around_torus(g->ranks, 1, rank, near);
+    case HS_TORUS:
+        return around_torus(g->ranks, torus_rows(g->ranks), rank, near);
+    case HS_HYPERCUBE: /* after a loss it lacks its last corners, and is still connected */
+        for (int k = 0; k < doublings; k++)
+            near[k] = (rank ^ 1 << k) < g->ranks ? rank ^ 1 << k : rank;
+        return doublings;
+    case HS_EXPONENTIAL:
+        for (int k = 0; k < doublings; k++)
+            near[k] = leap(g, rank, side, k);
+        return doublings;
+    case HS_ONE_PEER_EXPONENTIAL:
+        near[0] = doublings > 0 ? leap(g, rank, side, (int)(round % doublings)) : rank;
+        return 1;
+    case HS_RANDOM_MATCHING:
+        near[0] = partner_of(g, rank, round);
+        return 1;
+    default: /* a star's leaf */
+        near[0] = 0;
+        return 1;
+    }
+}
+
+/* ---- Neighbours ---- */
 
 static int everyone_else(int ranks, int rank, int *neighbours)
 {
@@ -55,26 +116,28 @@ static int everyone_else(int ranks, int rank, int *neighbours)
     return ranks - 1;
 }
 
+static int look_up(const hs_adjacency *table, int rank, int *neighbours)
+{
+    size_t first = table->starts[rank], count = table->starts[rank + 1] - first;
+    if (neighbours)
+        memcpy(neighbours, table->ends + first, count * sizeof *neighbours);
+    return (int)count;
+}
+
 static int rising(const void *a, const void *b)
 {
     return *(const int *)a - *(const int *)b;
 }
 
-int hs_neighbours(hs_graph graph, int rank, int *neighbours)
+int hs_neighbours(const hs_graph *g, int rank, int64_t round, hs_side side, int *neighbours)
 {
-    if (graph.shape == HS_COMPLETE || (graph.shape == HS_STAR && rank == 0))
-        return everyone_else(graph.ranks, rank, neighbours);
+    if (g->shape == HS_COMPLETE || (g->shape == HS_STAR && rank == 0))
+        return everyone_else(g->ranks, rank, neighbours);
+    if (g->shape == HS_LISTED || g->shape == HS_RANDOM_REGULAR)
+        return look_up(side == HS_SENDERS ? &g->in : &g->out, rank, neighbours);
 
-    int near[32] = {0}, n = 1; /* a star's leaf has rank 0 */
-    if (graph.shape == HS_RING)
-        n = around_torus(graph.ranks, 1, rank, near);
-    else if (graph.shape == HS_TORUS)
-        n = around_torus(graph.ranks, torus_rows(graph.ranks), rank, near);
-    else if (graph.shape == HS_HYPERCUBE)
-        n = around_hypercube(graph.ranks, rank, near);
-
+    int near[FEW], n = around(g, rank, round, side, near), degree = 0;
     qsort(near, (size_t)n, sizeof *near, rising);
-    int degree = 0;
     for (int i = 0; i < n; i++) {
         if (near[i] == rank || (i > 0 && near[i] == near[i - 1]))
             continue;
@@ -85,13 +148,128 @@ int hs_neighbours(hs_graph graph, int rank, int *neighbours)
     return degree;
 }
 
-int hs_greatest_degree(hs_graph graph)
+static bool has_one_peer(const hs_graph *g)
 {
-    return hs_neighbours(graph, 0, NULL); /* the star's hub, and a full corner */
+    return g->shape == HS_ONE_PEER_EXPONENTIAL || g->shape == HS_RANDOM_MATCHING;
 }
 
-float hs_edge_weight(hs_graph graph, int i, int j)
+int hs_room_for(const hs_graph *g, int rank)
 {
-    int degree_i = hs_neighbours(graph, i, NULL), degree_j = hs_neighbours(graph, j, NULL);
-    return 1.0F / (float)(1 + (degree_i > degree_j ? degree_i : degree_j));
+    if (has_one_peer(g))
+        return g->ranks > 1;
+    int in = hs_neighbours(g, rank, 0, HS_SENDERS, NULL);
+    int out = hs_neighbours(g, rank, 0, HS_RECEIVERS, NULL);
+    return in > out ? in : out;
+}
+
+/* ---- Weights ---- */
+
+double hs_share_of(const hs_graph *g, int rank, int64_t round)
+{
+    return 1.0 / (1 + hs_neighbours(g, rank, round, HS_RECEIVERS, NULL));
+}
+
+static void link_matchings(hs_links *l, const hs_graph *g, int rank, int64_t round)
+{
+    const hs_matchings *m = &g->matchings;
+    l->degree = 0;
+    for (int j = 0; j < m->count; j++) {
+        int partner = m->partners[rank * m->count + j];
+        if (partner < 0 || !hs_is_matching_on(g, j, round))
+            continue;
+        l->senders[l->degree] = l->receivers[l->degree] = partner;
+        l->weights[l->degree++] = (float)m->odds[m->count];
+    }
+    l->receiver_count = l->degree;
+}
+
+/* Where all ranks have one degree, the two kinds of weight are the same. */
+void hs_link(hs_links *l, const hs_graph *g, int rank, int64_t round)
+{
+    l->row_sum = 1;
+    if (g->budget > 0) {
+        link_matchings(l, g, rank, round);
+        return;
+    }
+    l->degree = hs_neighbours(g, rank, round, HS_SENDERS, l->senders);
+    l->receiver_count = hs_neighbours(g, rank, round, HS_RECEIVERS, l->receivers);
+    double own = 1.0 / (1 + l->receiver_count), row_sum = own;
+    for (int j = 0; j < l->degree; j++) {
+        double theirs = hs_share_of(g, l->senders[j], round);
+        l->weights[j] = (float)(g->pushes || theirs < own ? theirs : own);
+        row_sum += theirs;
+    }
+    if (g->is_weighed)
+        l->row_sum = row_sum;
+}
+
+hearsay_status hs_links_reserve(hs_links *l, int room)
+{
+    hs_links_free(l);
+    l->room = room;
+    l->senders = hs_allocate((size_t)room, sizeof(int), "the graph");
+    l->receivers = hs_allocate((size_t)room, sizeof(int), "the graph");
+    l->weights = hs_allocate((size_t)room, sizeof(float), "the graph");
+    return l->senders && l->receivers && l->weights ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+}
+
+void hs_links_free(hs_links *l)
+{
+    free(l->senders);
+    free(l->receivers);
+    free(l->weights);
+    *l = (hs_links){0};
+}
+
+/* ---- The graph as a whole ---- */
+
+bool hs_graph_changes(const hs_graph *g)
+{
+    return has_one_peer(g) || (g->budget > 0 && g->budget < 1);
+}
+
+static bool is_symmetric(const hs_adjacency *out, const hs_adjacency *in)
+{
+    size_t ranks = (size_t)out->ranks;
+    return memcmp(out->starts, in->starts, (ranks + 1) * sizeof *out->starts) == 0 &&
+           memcmp(out->ends, in->ends, out->starts[ranks] * sizeof *out->ends) == 0;
+}
+
+/* Of a shape, the first rank has the most neighbours and the last the fewest. */
+static void survey(hs_graph *g)
+{
+    bool has_tables = g->shape == HS_LISTED || g->shape == HS_RANDOM_REGULAR;
+    int first = hs_room_for(g, 0);
+    bool is_regular = hs_room_for(g, g->ranks - 1) == first;
+    g->greatest_degree = first;
+    for (int rank = 0; has_tables && rank < g->ranks; rank++) {
+        int room = hs_room_for(g, rank);
+        g->greatest_degree = room > g->greatest_degree ? room : g->greatest_degree;
+        is_regular &= look_up(&g->in, rank, NULL) == first && look_up(&g->out, rank, NULL) == first;
+    }
+    g->is_directed = has_tables ? !is_symmetric(&g->out, &g->in)
+                                : g->shape == HS_EXPONENTIAL || g->shape == HS_ONE_PEER_EXPONENTIAL;
+    g->is_weighed = g->pushes && !is_regular && g->budget == 0;
+}
+
+hearsay_status hs_graph_build(hs_graph *g)
+{
+    if (g->shape == HS_RANDOM_REGULAR)
+        HS_TRY(hs_draw_regular(&g->out, &g->in, g->ranks,
+                               g->degree < g->ranks ? g->degree : g->ranks - 1, g->seed));
+    survey(g);
+    if (g->budget == 0)
+        return HEARSAY_OK;
+    if (g->is_directed || has_one_peer(g))
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "a budget needs a fixed undirected graph to draw from, and this one %s",
+                       g->is_directed ? "is directed" : "changes");
+    return hs_find_matchings(g);
+}
+
+void hs_graph_free(hs_graph *g)
+{
+    hs_adjacency_free(&g->out);
+    hs_adjacency_free(&g->in);
+    hs_matchings_free(&g->matchings);
 }

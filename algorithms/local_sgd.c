@@ -4,22 +4,23 @@
  *
  * Invariant: a round conserves mean(x), and leaves all ranks equal.
  */
-#include "algorithms/algorithm.h"
+#include <hearsay/algorithm.h>
 
 enum { WARMUP };
 
-static hearsay_status declare(hs_plan *plan)
+static void declare(hearsay_plan *plan)
 {
-    plan->exchange = HS_MEAN;
-    plan->travels = HS_X;
-    plan->base = HS_LAST_RESULT;
+    plan->exchange = HEARSAY_EXCHANGE_MEAN;
+    plan->base = HEARSAY_BASE_LAST_RESULT;
+    plan->conserves = true;
     plan->gradient_steps = (int64_t)plan->option[WARMUP];
-    return HEARSAY_OK;
 }
 
-const hs_algorithm hs_local_sgd = {
+const hearsay_algorithm hs_local_sgd = {
+    HEARSAY_PLUGIN_VERSION,
+    .name = "local_sgd",
     .summary = "the mean of the models",
-    .options = {[WARMUP] = {"algorithm.warmup", HS_WHOLE, "[0, 1e15]", .fallback = "0",
+    .options = {[WARMUP] = {"algorithm.warmup", HEARSAY_WHOLE, "[0, 1e15]", .fallback = "0",
                             .help = "Steps at the start in which gradients are averaged too."}},
     .declare = declare,
 };

@@ -1,13 +1,14 @@
 /* No communication between start and finish: the baseline for time. */
-#include "algorithms/algorithm.h"
+#include <hearsay/algorithm.h>
 
-static hearsay_status declare(hs_plan *plan)
+static void declare(hearsay_plan *plan)
 {
-    plan->exchange = HS_NOTHING;
-    return HEARSAY_OK;
+    plan->exchange = HEARSAY_EXCHANGE_NONE;
 }
 
-const hs_algorithm hs_none = {
+const hearsay_algorithm hs_none = {
+    HEARSAY_PLUGIN_VERSION,
+    .name = "none",
     .summary = "no communication until the finish",
     .declare = declare,
 };

@@ -1,15 +1,14 @@
-#include "algorithms/algorithm.h"
+#include "algorithms/registry.h"
 
 // clang-format off
 #define ALGORITHMS(X) \
-    X(none) X(allreduce) X(local_sgd) X(elastic) X(bmuf) X(async_bmuf) X(gossip) X(choco)
+    X(none) X(allreduce) X(local_sgd) X(elastic) X(bmuf) X(slowmo) X(diloco) X(async_bmuf) \
+    X(cocod) X(gossip) X(choco) X(push_sum) X(exact_diffusion) X(noloco) X(async_gossip)
 // clang-format on
 
-#define DECLARATION(name) extern const hs_algorithm hs_##name;
+#define DECLARATION(name) extern const hearsay_algorithm hs_##name;
 #define ADDRESS(name) &hs_##name,
-#define NAME(name) #name,
 
 ALGORITHMS(DECLARATION)
 
-const hs_algorithm *const hs_algorithms[] = {ALGORITHMS(ADDRESS) NULL};
-const char *const hs_algorithm_names[] = {ALGORITHMS(NAME) NULL};
+const hearsay_algorithm *const hs_algorithms[] = {ALGORITHMS(ADDRESS) NULL};

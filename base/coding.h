@@ -45,7 +45,7 @@ HS_INLINE int8_t hs_int8_level(float value, float scale)
 /* An overflow, as loss scaling makes on purpose, must not be carried into every later round. */
 HS_INLINE float hs_carried(float lost)
 {
-    return hs_magnitude(lost) < 0x7f800000U ? lost : 0;
+    return hs_is_finite(lost) ? lost : 0;
 }
 
 HS_INLINE float hs_packet_entry(hs_coding coding, const void *packet, size_t i)

@@ -8,8 +8,7 @@
 
 #include "base/coding.h"
 
-#include <hearsay.h>
-#include <stdbool.h>
+#include <hearsay/algorithm.h>
 
 /* A stretch of the user's memory, at any alignment, and its place in a flat float32 vector.
  * A table of segments is in order of `first`, covers the vector, and has no empty entries.
@@ -35,16 +34,6 @@ HS_INLINE const hs_segment *hs_find_segment(const hs_segment *from, const hs_seg
     }
     return from;
 }
-
-/* out = a·p + b·(q − r), rounded after each operation. A NULL p or r leaves that operand out.
- * `out` may be any of the inputs. */
-typedef struct {
-    float *out;
-    float a;
-    const float *p;
-    float b;
-    const float *q, *r;
-} hs_mix;
 
 enum { HS_MAX_MIXES = 8 };
 
@@ -162,7 +151,7 @@ struct hs_device {
     void (*unflatten)(hs_device *, const float *flat, size_t count, const hs_segment *, size_t n);
 
     /* Applies n ≤ HS_MAX_MIXES mixes in order, in one pass over memory. The array is the host's. */
-    void (*mix)(hs_device *, const hs_mix *, int n, size_t count);
+    void (*mix)(hs_device *, const hearsay_mix *, int n, size_t count);
 
     void (*encode)(hs_device *, hs_encoding);
     void (*decode)(hs_device *, hs_decoding, size_t count);

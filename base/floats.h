@@ -4,6 +4,7 @@
 #include "base/inline.h"
 
 #include <hearsay.h>
+#include <stdbool.h>
 #include <string.h>
 
 HS_INLINE uint32_t hs_bits(float value)
@@ -24,6 +25,12 @@ HS_INLINE float hs_from_bits(uint32_t bits)
 HS_INLINE uint32_t hs_magnitude(float value)
 {
     return hs_bits(value) & 0x7fffffffU;
+}
+
+/* Unlike isfinite, no compiler flag can take it away. */
+HS_INLINE bool hs_is_finite(float value)
+{
+    return hs_magnitude(value) < 0x7f800000U;
 }
 
 HS_INLINE size_t hs_width(hearsay_type type)

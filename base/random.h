@@ -14,5 +14,17 @@ HS_INLINE uint64_t hs_random(uint64_t seed, uint64_t counter)
     return z ^ (z >> 31);
 }
 
+/* In [0, 1). Here the seed is mixed first, so that near ones give unrelated streams. */
+static inline double hs_chance(uint64_t seed, uint64_t counter)
+{
+    return (double)(hs_random(hs_random(seed, 0), counter) >> 11) * 0x1p-53;
+}
+
+/* The same in [-1, 1). */
+static inline float hs_noise(uint64_t seed, uint64_t counter)
+{
+    return (float)(hs_random(hs_random(seed, 0), counter) >> 40) * 0x1p-23F - 1;
+}
+
 /* Up to 256 unguessable bytes from the kernel. */
 hearsay_status hs_entropy(void *out, size_t bytes);

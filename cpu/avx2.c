@@ -19,9 +19,9 @@ AVX2 static __m256 absolute(__m256 value)
     return _mm256_andnot_ps(_mm256_set1_ps(-0.0F), value);
 }
 
-AVX2 static void mix(const hs_mix *given, size_t first, size_t end)
+AVX2 static void mix(const hearsay_mix *given, size_t first, size_t end)
 {
-    const hs_mix m = *given; /* a copy cannot alias the stores, so the tests leave the loop */
+    const hearsay_mix m = *given; /* a copy cannot alias the stores, so the tests leave the loop */
     __m256 a = _mm256_set1_ps(m.a), b = _mm256_set1_ps(m.b);
     size_t i = first;
     for (; i + 8 <= end; i += 8) {

@@ -10,7 +10,7 @@ typedef struct {
     const hs_loops *loops;
     union {
         struct {
-            const hs_mix *mixes;
+            const hearsay_mix *mixes;
             int n;
         };
         hs_encoding encoding;
@@ -38,7 +38,7 @@ static void mix_range(const void *self, size_t first, size_t end)
             j->loops->mix(&j->mixes[i], first, hs_min(first + STRIP, end));
 }
 
-void hs_cpu_mix(hs_device *device, const hs_mix *mixes, int n, size_t count)
+void hs_cpu_mix(hs_device *device, const hearsay_mix *mixes, int n, size_t count)
 {
     run(device, mix_range, (job){.mixes = mixes, .n = n}, count);
 }

@@ -6,7 +6,7 @@
 
 typedef struct {
     /* One mix, for entries [first, end). */
-    void (*mix)(const hs_mix *, size_t first, size_t end);
+    void (*mix)(const hearsay_mix *, size_t first, size_t end);
 
     /* As hs_cpu_sum, for entries [first, end). */
     bool (*sum)(float *out, const float *const *parts, int n, float divisor, size_t first,
@@ -48,7 +48,7 @@ float hs_fold_lanes(float lanes[HS_NORM_LANES]);
 
 void hs_cpu_flatten(hs_device *, float *flat, size_t count, const hs_segment *, size_t n);
 void hs_cpu_unflatten(hs_device *, const float *flat, size_t count, const hs_segment *, size_t n);
-void hs_cpu_mix(hs_device *, const hs_mix *, int n, size_t count);
+void hs_cpu_mix(hs_device *, const hearsay_mix *, int n, size_t count);
 void hs_cpu_encode(hs_device *, hs_encoding);
 void hs_cpu_decode(hs_device *, hs_decoding, size_t count);
 size_t hs_cpu_topk_scratch(size_t count, size_t k);

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-static void mix(const hs_mix *m, size_t first, size_t end)
+static void mix(const hearsay_mix *m, size_t first, size_t end)
 {
     for (size_t i = first; i < end; i++) {
         float term = m->b * (m->r ? m->q[i] - m->r[i] : m->q[i]);
@@ -21,7 +21,7 @@ static bool sum(float *out, const float *const *parts, int n, float divisor, siz
         for (int j = 1; j < n; j++)
             total += parts[j][i];
         out[i] = total / divisor;
-        finite &= hs_magnitude(out[i]) < 0x7f800000U;
+        finite &= hs_is_finite(out[i]);
     }
     return finite;
 }

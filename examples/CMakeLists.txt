@@ -22,3 +22,5 @@ install(TARGETS hearsay-mlp)
 
 add_executable(line line.c)
 target_link_libraries(line PRIVATE Hearsay::hearsay)
+
+add_subdirectory(plugins)

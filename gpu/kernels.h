@@ -24,7 +24,7 @@ extern const hs_kernel *hs_gpu_kernels;
 
 void hs_gpu_flatten(hs_device *, float *flat, size_t count, const hs_segment *, size_t n);
 void hs_gpu_unflatten(hs_device *, const float *flat, size_t count, const hs_segment *, size_t n);
-void hs_gpu_mix(hs_device *, const hs_mix *, int n, size_t count);
+void hs_gpu_mix(hs_device *, const hearsay_mix *, int n, size_t count);
 void hs_gpu_encode(hs_device *, hs_encoding);
 void hs_gpu_decode(hs_device *, hs_decoding, size_t count);
 size_t hs_gpu_topk_scratch(size_t count, size_t k);

@@ -2,11 +2,11 @@
 #include "gpu/threads.cuh"
 
 struct mix_list {
-    hs_mix at[HS_MAX_MIXES];
+    hearsay_mix at[HS_MAX_MIXES];
     int n;
 };
 
-DEVICE void apply(hs_mix m, piece mine)
+DEVICE void apply(hearsay_mix m, piece mine)
 {
     quad p = {}, q = load_quad(m.q + mine.first, mine.length), r = {}, out;
     if (m.p)
@@ -30,7 +30,7 @@ static __global__ void mix(const mix_list mixes, pieces all)
         apply(mixes.at[i], mine);
 }
 
-void hs_gpu_mix(hs_device *device, const hs_mix *mixes, int n, size_t count)
+void hs_gpu_mix(hs_device *device, const hearsay_mix *mixes, int n, size_t count)
 {
     if (n == 0)
         return;

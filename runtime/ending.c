@@ -5,6 +5,7 @@
  * again. Every function here can be entered again after that.
  */
 #include "runtime/preemption.h"
+#include "runtime/rounds/overlap.h"
 #include "runtime/session.h"
 
 #include <inttypes.h>
@@ -18,11 +19,13 @@ static hearsay_status put_mean_in_place(hearsay_session *h)
 {
     HS_TRY(hs_restore_own_model(&h->rounds));
     HS_TRY(hs_save_own_model(&h->rounds));
-    return take_mean(h);
+    HS_TRY(take_mean(h));
+    return hs_launch_round(&h->rounds);
 }
 
 static hearsay_status save_to_stop(hearsay_session *h)
 {
+    HS_TRY(hs_settle_swaps(&h->rounds));
     HS_TRY(hs_begin_save(h, (hs_occasion){h->meeting.latest.tick / 2, h->meetings, "stop"},
                          h->tick / 2));
     HS_TRY(hs_rule_complete(&h->rounds.rule));
@@ -35,6 +38,7 @@ static hearsay_status save_to_stop(hearsay_session *h)
 static hearsay_status take_final_mean(hearsay_session *h)
 {
     int64_t step = h->meeting.latest.tick / 2;
+    HS_TRY(hs_settle_swaps(&h->rounds));
     if (step > 0 && step > h->saver.resumed_from)
         HS_TRY(hs_begin_save(h, (hs_occasion){step, h->meetings, "finish"}, h->tick / 2));
     HS_TRY(take_mean(h));

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 static const double IDLE_SLEEP = 0.02; /* of the progress thread, when no collective runs */
+static const double BRIEF_SLEEP = 5e-4;
 
 struct hs_engine {
     /* The lock guards everything here but the atomics and `seen`. */
@@ -46,6 +47,13 @@ static void sleep_unlocked(hs_engine *e, double seconds)
     pthread_cond_timedwait(&e->wake, &e->lock, &until);
 }
 
+/* A rank that may be asked for a swap looks more often, the more recently anything has happened. */
+static double idle_sleep(const hs_engine *e)
+{
+    double quiet = e->p.now - e->p.progressed_at;
+    return e->p.swapper.is_open ? fmin(fmax(quiet / 8, BRIEF_SLEEP), IDLE_SLEEP) : IDLE_SLEEP;
+}
+
 static void *keep_progress(void *engine)
 {
     hs_engine *e = engine;
@@ -57,7 +65,7 @@ static void *keep_progress(void *engine)
             if (hs_progress_is_busy(&e->p))
                 hs_progress_rest(&e->p);
             else
-                sleep_unlocked(e, IDLE_SLEEP);
+                sleep_unlocked(e, idle_sleep(e));
         }
     }
     pthread_mutex_unlock(&e->lock);
@@ -86,11 +94,8 @@ static void enter(hs_engine *e)
 
 static hearsay_status leave(hs_engine *e, hearsay_status status)
 {
-    hs_traffic traffic = hs_messenger_traffic(e->p.epoch->messenger);
-    e->seen = e->p.costs;
-    e->seen.bytes_sent += traffic.sent;
-    e->seen.bytes_received += traffic.received;
-    bool work_remains = hs_progress_is_busy(&e->p);
+    e->seen = hs_progress_costs(&e->p);
+    bool work_remains = hs_progress_is_busy(&e->p) || e->p.swapper.is_open;
     pthread_mutex_unlock(&e->lock);
     if (work_remains)
         pthread_cond_signal(&e->wake);
@@ -141,6 +146,7 @@ static hearsay_status drive(hs_engine *e, bool (*is_done)(const hs_epoch *, cons
     hs_transport *transport = p->epoch->transport;
     double began = p->progressed_at = p->stirred_at = transport->now(transport);
     double mixed = p->costs.mixing;
+    atomic_store(&p->swapper.is_wanted, false); /* the caller's next step may be far off */
     double next_report = 1.25 * p->settings.peer_timeout; /* a dead rank is named by then */
     while (standing(e) == HS_RUNNING && !is_done(p->epoch, goal)) {
         if (hs_progress_step(p) || standing(e) != HS_RUNNING)
@@ -287,6 +293,54 @@ void hs_engine_reach(hs_engine *e, hs_position here)
     if (standing(e) == HS_RUNNING)
         hs_reach(overlay_of(e), here.meetings, here.tick);
     leave(e, HEARSAY_OK);
+}
+
+/* ---- Swaps ---- */
+
+hearsay_status hs_engine_open_swaps(hs_engine *e, const hs_collective *exchange)
+{
+    enter(e);
+    hs_swapper_reset(&e->p.swapper);
+    e->p.swapper.job = *exchange;
+    e->p.swapper.is_open = standing(e) == HS_RUNNING;
+    return leave(e, hs_engine_status(e));
+}
+
+static bool swapper_is_idle(const hs_epoch *epoch, const void *swapper)
+{
+    return !hs_swapper_is_busy(swapper, epoch);
+}
+
+hearsay_status hs_engine_await_swap(hs_engine *e)
+{
+    enter(e);
+    return leave(e, drive(e, swapper_is_idle, &e->p.swapper));
+}
+
+hearsay_status hs_engine_close_swaps(hs_engine *e)
+{
+    enter(e);
+    e->p.swapper.is_open = false;
+    return leave(e, drive(e, swapper_is_idle, &e->p.swapper));
+}
+
+bool hs_engine_has_swapped(const hs_engine *e)
+{
+    return atomic_load(&e->p.swapper.has_swapped);
+}
+
+bool hs_engine_hold_swaps(hs_engine *e)
+{
+    bool holds = hs_swapper_hold(&e->p.swapper);
+    if (holds && e->p.swapper.costs.bytes_sent > e->seen.bytes_sent)
+        e->seen = e->p.swapper.costs;
+    return holds;
+}
+
+void hs_engine_release_swaps(hs_engine *e, int place)
+{
+    hs_swapper_release(&e->p.swapper, place);
+    pthread_cond_signal(&e->wake);
 }
 
 /* ---- Stopping together ---- */

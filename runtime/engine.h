@@ -88,6 +88,24 @@ hearsay_status hs_engine_attend(hs_engine *, hs_position here, hs_position *ahea
 /* Tells the ranks that attend a meeting, if any do, that this one begins a round. */
 void hs_engine_reach(hs_engine *, hs_position here);
 
+/* ---- Swaps: see swaps.h ---- */
+
+/* From now on the engine swaps with any rank that asks, on the round's lane, by this exchange. A
+ * loss closes them. */
+hearsay_status hs_engine_open_swaps(hs_engine *, const hs_collective *);
+
+/* Takes on no more, and waits for those that it is bound to. */
+hearsay_status hs_engine_close_swaps(hs_engine *);
+
+/* Waits until this rank's ask has been answered, and no swap is under way. */
+hearsay_status hs_engine_await_swap(hs_engine *);
+
+/* These three take no lock. A hold fails while a swap is under way. On its release the engine asks
+ * that place for one, unless it is -1. */
+bool hs_engine_has_swapped(const hs_engine *);
+bool hs_engine_hold_swaps(hs_engine *);
+void hs_engine_release_swaps(hs_engine *, int place);
+
 /* ---- Stopping together ----
  * Once any rank wishes it, each engine offers the step after its caller's, and all take the latest.
  * Callers have no part in that, since one may be waiting in a round for another that has stopped.

@@ -41,19 +41,19 @@ static hearsay_status look_up(hearsay_session *h, const char *call, const char *
 }
 
 static hearsay_status get(hearsay_session *h, const char *call, const char *key, const void *value,
-                          hs_option_type type, hs_value *read, bool *is_set)
+                          hearsay_option_type type, hs_value *read, bool *is_set)
 {
     hs_entry entry;
     HS_TRY(look_up(h, call, key, value, &entry));
     *is_set = entry.value != NULL;
-    return *is_set ? hs_read_value(&(hs_option){key, .type = type}, &entry, read) : HEARSAY_OK;
+    return *is_set ? hs_read_value(&(hearsay_option){key, .type = type}, &entry, read) : HEARSAY_OK;
 }
 
 hearsay_status hearsay_get_int(hearsay_session *h, const char *key, int64_t *value)
 {
     hs_value read;
     bool is_set;
-    HS_TRY(get(h, __func__, key, value, HS_WHOLE, &read, &is_set));
+    HS_TRY(get(h, __func__, key, value, HEARSAY_WHOLE, &read, &is_set));
     if (is_set)
         *value = read.whole;
     return HEARSAY_OK;
@@ -63,7 +63,7 @@ hearsay_status hearsay_get_double(hearsay_session *h, const char *key, double *v
 {
     hs_value read;
     bool is_set;
-    HS_TRY(get(h, __func__, key, value, HS_REAL, &read, &is_set));
+    HS_TRY(get(h, __func__, key, value, HEARSAY_REAL, &read, &is_set));
     if (is_set)
         *value = read.number;
     return HEARSAY_OK;
@@ -73,7 +73,7 @@ hearsay_status hearsay_get_bool(hearsay_session *h, const char *key, int *value)
 {
     hs_value read;
     bool is_set;
-    HS_TRY(get(h, __func__, key, value, HS_SWITCH, &read, &is_set));
+    HS_TRY(get(h, __func__, key, value, HEARSAY_SWITCH, &read, &is_set));
     if (is_set)
         *value = read.number != 0;
     return HEARSAY_OK;

@@ -1,7 +1,7 @@
 /* What a run writes under run.output. The format is in docs/experiments.md. */
 #pragma once
 
-#include "runtime/config.h"
+#include "runtime/config/config.h"
 #include "runtime/engine.h"
 
 enum { HS_METRICS_VERSION = 1 };

@@ -15,7 +15,7 @@ bool hs_span_is_finite(hs_span span, const void *stripe, size_t first, size_t by
          at += span.stride) {
         float number;
         memcpy(&number, (const char *)stripe + (at - first), sizeof number);
-        finite &= hs_magnitude(number) < 0x7f800000U;
+        finite &= hs_is_finite(number);
     }
     return finite;
 }
@@ -32,7 +32,7 @@ static float entry_of(const void *data, size_t index, hearsay_type type)
 static size_t find(const void *data, size_t count, hearsay_type type)
 {
     size_t index = 0;
-    while (index < count && hs_magnitude(entry_of(data, index, type)) < 0x7f800000U)
+    while (index < count && hs_is_finite(entry_of(data, index, type)))
         index++;
     return index;
 }

@@ -25,7 +25,16 @@ bool hs_progress_is_busy(const hs_progress *p)
 {
     const hs_epoch *e = p->epoch;
     return !e->is_silent && (is_transferring(e) || hs_lane_is_running(e->lanes[HS_STOP_LANE]) ||
-                             hs_overlay_verdict(e->overlay));
+                             hs_overlay_verdict(e->overlay) || hs_swapper_is_busy(&p->swapper, e));
+}
+
+hs_costs hs_progress_costs(const hs_progress *p)
+{
+    hs_traffic traffic = hs_messenger_traffic(p->epoch->messenger);
+    hs_costs costs = p->costs;
+    costs.bytes_sent += traffic.sent;
+    costs.bytes_received += traffic.received;
+    return costs;
 }
 
 static int awaited_place(const hs_epoch *e)
@@ -126,9 +135,8 @@ static void regroup(hs_progress *p)
         end(p, failure);
         return;
     }
-    hs_traffic traffic = hs_messenger_traffic(p->epoch->messenger);
-    p->costs.bytes_sent += traffic.sent;
-    p->costs.bytes_received += traffic.received;
+    p->costs = hs_progress_costs(p);
+    hs_swapper_reset(&p->swapper);
     hs_epoch_close(p->epoch);
     p->epoch = next;
     p->stirred_at = p->progressed_at = hs_progress_clock(p);
@@ -185,6 +193,16 @@ static bool advance_lanes(hs_progress *p, bool *copying)
     return worked;
 }
 
+/* Returns whether a swap began or ended. */
+static bool mind_swaps(hs_progress *p)
+{
+    bool was_running = p->swapper.is_running;
+    hearsay_status status = hs_swapper_step(&p->swapper, p->epoch, hs_progress_costs(p));
+    if (status < 0)
+        hs_progress_condemn(p, status);
+    return p->swapper.is_running != was_running;
+}
+
 bool hs_progress_step(hs_progress *p)
 {
     if (atomic_load(&p->standing) == HS_ENDED)
@@ -200,6 +218,7 @@ bool hs_progress_step(hs_progress *p)
     bool worked = advance_lanes(p, &copying);
     if (worked)
         p->costs.mixing += hs_progress_clock(p) - began;
+    worked |= mind_swaps(p);
     if (worked || messages != hs_messenger_traffic(e->messenger).messages)
         p->progressed_at = p->now;
     if (worked || stirred)
@@ -234,6 +253,7 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
     p->settings = *settings;
     p->farewell_ends = INFINITY;
     atomic_store(&p->step, -1);
+    hs_swapper_reset(&p->swapper);
     HS_TRY(hs_epoch_open(&p->epoch, first, all, settings->peer_timeout, settings->stall_timeout));
     p->noted = p->epoch->name;
     p->stirred_at = hs_progress_clock(p);

@@ -2,7 +2,7 @@
  * collectives, minds the heartbeats and acts on a failure. */
 #pragma once
 
-#include "runtime/engine.h"
+#include "runtime/swaps.h"
 #include "transport/roll.h"
 
 #include <stdatomic.h>
@@ -21,6 +21,7 @@ typedef struct {
     _Atomic hs_standing standing;
     uint64_t noted; /* the name of the epoch that the caller knows */
     hs_verdict failure;
+    hs_swapper swapper;
 
     /* See hs_engine_pass. */
     atomic_bool wants_to_stop;
@@ -46,6 +47,8 @@ bool hs_progress_step(hs_progress *);
 void hs_progress_rest(hs_progress *);
 
 double hs_progress_clock(hs_progress *);
+
+hs_costs hs_progress_costs(const hs_progress *);
 
 /* Whether there is work that must go on behind the caller. */
 bool hs_progress_is_busy(const hs_progress *);

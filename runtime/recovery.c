@@ -4,6 +4,7 @@
  * them. Rounds that any rank has been through are passed over by the rest, and later ones are
  * played by all. A meeting that any rank saw to its end has that outcome for all.
  */
+#include "runtime/config/topology.h"
 #include "runtime/session.h"
 
 typedef struct {
@@ -60,7 +61,8 @@ hearsay_status hs_recover(hearsay_session *h)
         hs_saver_take_over(&h->saver);
 
     HS_TRY(hs_config_replan(&h->config, h->roster.count));
-    HS_TRY(hs_rounds_repair(&h->rounds, later(all.tick, all.served)));
+    HS_TRY(hs_rebuild_graph(&h->config, h->roster.ranks, h->roster.count));
+    HS_TRY(hs_rounds_repair(&h->rounds, &h->config.graph, later(all.tick, all.served)));
     hs_schedule(h);
     return HEARSAY_OK;
 }

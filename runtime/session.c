@@ -146,6 +146,8 @@ static void take_leave(hearsay_session *h)
     hs_engine_limit(h->engine, fmin(linger, h->config.settings[HS_PEER_TIMEOUT].number), notice);
     hearsay_status status = hs_meet(h, HS_TO_CLOSE, 0, NULL, 0);
     if (status == HEARSAY_OK)
+        status = hs_engine_close_swaps(h->engine);
+    if (status == HEARSAY_OK)
         status = hs_engine_wait(h->engine, HS_ROUND_LANE);
     if (status == HEARSAY_OK || status == HS_REGROUPED)
         hs_set_error("%s", notice);

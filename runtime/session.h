@@ -4,7 +4,7 @@
 #include "runtime/checkpoint/saver.h"
 #include "runtime/meeting.h"
 #include "runtime/metrics.h"
-#include "runtime/rounds.h"
+#include "runtime/rounds/rounds.h"
 
 #include <sys/types.h>
 

@@ -1,5 +1,6 @@
 /* The calls of the training loop, from hearsay_start on. Its end is in ending.c. */
 #include "base/thread.h"
+#include "runtime/rounds/overlap.h"
 #include "runtime/session.h"
 
 #include <fenv.h>
@@ -78,11 +79,13 @@ static hearsay_status start(hearsay_session *h, void *unused)
     HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, &h->roster));
     HS_TRY(hs_saver_open(&h->saver, &h->rounds, &h->logger));
     HS_TRY(hs_agree(h));
+    HS_TRY(hs_rounds_connect(&h->rounds, &h->config.graph));
     HS_TRY(hs_resume(h));
     if (h->saver.resumed_from < 0) {
         HS_TRY(hs_share_model(&h->rounds));
         hs_rule_start(&h->rounds.rule, h->model.parameters.flat);
     }
+    HS_TRY(hs_rounds_take_up(&h->rounds, h->served / 2, h->tick / 2, h->lr));
     HS_TRY(hs_store_wait(&h->model.store));
     HS_TRY(open_output(h));
     HS_TRY(hs_launch_round(&h->rounds));
@@ -150,6 +153,16 @@ static hearsay_status play_if_due(hearsay_session *h, void *tick)
     return *(int64_t *)tick == h->next_event ? play_event(h, false, h->meetings) : HEARSAY_OK;
 }
 
+static hearsay_status take_part_in_swaps(hearsay_session *h, void *tick)
+{
+    int64_t step = *(int64_t *)tick / 2;
+    bool has_asked;
+    HS_TRY(hs_take_part_in_swaps(&h->rounds, step, h->lr, &has_asked));
+    if (has_asked)
+        hs_record_round(&h->metrics, step, hs_rounds_costs(&h->rounds));
+    return HEARSAY_OK;
+}
+
 static hearsay_status advance_to(hearsay_session *h, int64_t tick)
 {
     if (tick == h->next_event || hs_engine_status(h->engine) < 0)
@@ -189,6 +202,8 @@ hearsay_status hearsay_after_update(hearsay_session *h, double lr)
     }
     h->lr = lr;
     bool is_stopping = hs_engine_pass(h->engine, tick / 2);
+    if (hs_swaps(&h->config) && hs_swaps_need_caller(&h->rounds, tick / 2))
+        HS_TRY(hs_communicate(h, take_part_in_swaps, &tick));
     HS_TRY(advance_to(h, tick));
     return is_stopping ? hs_communicate(h, hs_stop_if_due, NULL) : HEARSAY_OK;
 }

@@ -3,11 +3,11 @@ if(NOT (HEARSAY_GPU_CHECK AND CMAKE_CUDA_COMPILER))
   include(emulator/emulator.cmake)
 endif()
 add_compile_definitions(SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-file(GLOB on_any_gpu CONFIGURE_DEPENDS parity/*.c gpu/*.c)
+file(GLOB on_any_gpu CONFIGURE_DEPENDS parity/*.c gpu/*.c ../examples/plugins/*.c)
 
 if(HEARSAY_GPU_CHECK OR CMAKE_CUDA_COMPILER)
   file(GLOB sources CONFIGURE_DEPENDS gpu/check/*.c gpu/check/*.cu)
-  add_executable(gpu-check ${sources} ${on_any_gpu} support/rank.c)
+  add_executable(gpu-check ${sources} ${on_any_gpu} support/family.c support/rank.c)
   target_compile_definitions(gpu-check PRIVATE WITHOUT_CRITERION)
   target_link_libraries(gpu-check PRIVATE hearsay_core)
   if(CMAKE_CUDA_COMPILER)
@@ -30,7 +30,7 @@ target_link_libraries(hearsay-tests
 target_link_libraries(hearsay-tests PRIVATE fuzz_readers)
 target_compile_definitions(hearsay-tests PRIVATE
   BUILD_DIR="${PROJECT_BINARY_DIR}" SANITIZERS="${sanitizers}")
-add_dependencies(hearsay-tests hearsay_command hearsay-mlp emulated-mlp line)
+add_dependencies(hearsay-tests hearsay_command hearsay-mlp emulated-mlp line momentum_gossip int4)
 
 # hearsay-mlp again, with its CUDA backend on the emulator.
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)

@@ -10,6 +10,8 @@
 struct hs_lane {
     hs_track tracks[2];
     int used;
+    const hs_collective *then;
+    hearsay_status status; /* of starting that */
 };
 
 hearsay_status hs_lane_reserve(hs_lane *lane, const hs_collective *job)
@@ -34,6 +36,7 @@ hearsay_status hs_lane_start(hs_lane *lane, const hs_collective *job)
     HS_TRY(hs_lane_reserve(lane, job));
     for (int i = 0; i < lane->used; i++)
         hs_track_start(&lane->tracks[i]);
+    lane->then = job->then;
     if (lane->used > 0 || job->count == 0)
         return HEARSAY_OK;
     /* In a job of one nothing travels, so nothing need leave the device. */
@@ -44,17 +47,20 @@ hearsay_status hs_lane_start(hs_lane *lane, const hs_collective *job)
     return HEARSAY_OK;
 }
 
+static bool has_stripes(const hs_lane *lane)
+{
+    const hs_track *t = lane->tracks;
+    return t[0].passed[HS_END] < t[0].stripes || t[1].passed[HS_END] < t[1].stripes;
+}
+
 bool hs_lane_advance(hs_lane *lane)
 {
-    bool worked = false;
+    bool worked = lane->then && lane->status == HEARSAY_OK && !has_stripes(lane);
+    if (worked)
+        lane->status = hs_lane_start(lane, lane->then);
     for (int i = 0; i < lane->used; i++)
         worked |= hs_track_advance(&lane->tracks[i], i ? lane->tracks[0].passed[HS_END] : SIZE_MAX);
     return worked;
-}
-
-static bool is_running(const hs_track *t)
-{
-    return t->passed[HS_END] < t->stripes;
 }
 
 static bool is_copying(const hs_track *t)
@@ -64,7 +70,7 @@ static bool is_copying(const hs_track *t)
 
 bool hs_lane_is_running(const hs_lane *lane)
 {
-    return is_running(&lane->tracks[0]) || is_running(&lane->tracks[1]);
+    return has_stripes(lane) || lane->then;
 }
 
 bool hs_lane_is_copying(const hs_lane *lane)
@@ -74,6 +80,8 @@ bool hs_lane_is_copying(const hs_lane *lane)
 
 hearsay_status hs_lane_status(const hs_lane *lane)
 {
+    if (lane->status < 0)
+        return lane->status;
     return lane->tracks[0].status < 0 ? lane->tracks[0].status : lane->tracks[1].status;
 }
 

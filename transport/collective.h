@@ -14,7 +14,7 @@
 
 typedef enum {
     HS_ALLREDUCE,
-    HS_EXCHANGE,  /* swap copies with the neighbours */
+    HS_EXCHANGE,  /* send copies to neighbours, and receive theirs */
     HS_BROADCAST, /* from rank 0 */
 } hs_pattern;
 
@@ -43,7 +43,7 @@ enum { HS_MANY_RANKS = 16 };
 typedef enum { HS_LAVISH, HS_BY_TREE, HS_BY_CHAIN } hs_sparing;
 
 /* Ranges are in elements. Any callback but `fold` may be NULL. */
-typedef struct {
+typedef struct hs_collective {
     hs_pattern pattern;
     void *data;
     size_t count, width;
@@ -52,7 +52,7 @@ typedef struct {
 
     /* Before the range leaves. */
     void (*prepare)(void *self, size_t first, size_t count);
-    /* When it is complete. In an exchange, `received` has each neighbour's copy. */
+    /* When it is complete. In an exchange, `received` has each sender's copy. */
     void (*merge)(void *self, size_t first, size_t count, void *const *received);
 
     /* On an error they never do leave. What goes only into a fold is inspected after it, unless the
@@ -67,10 +67,13 @@ typedef struct {
     hs_sparing sparing;
     bool absent; /* this rank takes the result and adds no part; some rank must add one */
 
-    /* An exchange's neighbours, and the greatest degree of any rank. */
-    const int *neighbours;
-    int degree, greatest_degree;
-    void *const *into; /* NULL, or a whole vector for each neighbour's copy to stay in */
+    /* An exchange's neighbours: `degree` that send to this rank, and those to which it sends. */
+    const int *senders, *receivers;
+    int degree, receiver_count;
+    int greatest_degree; /* of any rank */
+    void *const *into;   /* NULL, or a whole vector for each sender's copy to stay in */
+
+    const struct hs_collective *then; /* NULL, or one that follows at once, as part of this */
 } hs_collective;
 
 typedef struct hs_lane hs_lane;

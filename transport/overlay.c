@@ -12,6 +12,7 @@ static const double SUSPICION_SECONDS = 0.5;
 typedef struct {
     int64_t awaited_meeting; /* counted from 1 */
     hs_position furthest;
+    hs_proposal proposal;
     int32_t root; /* of the sender's wait; the sender itself if it waits for nobody */
     int32_t asks; /* for a note in return, to learn the addressee's root */
     int32_t wishes_to_stop;
@@ -39,6 +40,7 @@ struct hs_overlay {
     hs_verdict verdict, suspicion;
     double suspected_at;
 
+    hs_pairing pairing;
     int awaited, root;
     bool waited_a_beat, asks, stop_is_wished;
 };
@@ -236,6 +238,7 @@ static size_t write_news(void *self, int peer, void *out)
     size_t bytes = offsetof(news, verdict.cause) + strlen(o->verdict.cause);
     n->awaited_meeting = o->awaited_meeting;
     n->furthest = o->furthest;
+    n->proposal = hs_write_proposal(&o->pairing, peer);
     n->root = o->awaited >= 0 ? o->root : o->transport->rank;
     n->wishes_to_stop = o->stop_is_wished;
     n->asks = o->asks && peer == o->awaited;
@@ -273,6 +276,8 @@ static void read_news(void *self, int peer, const void *in, size_t bytes)
     learn(o, n.awaited_meeting, n.furthest);
     if (peer == o->awaited)
         o->root = n.root == o->transport->rank ? peer : n.root;
+    if (!hs_read_proposal(&o->pairing, peer, n.proposal))
+        link_broke(o, o->transport->rank, "out of memory");
     if (n.asks)
         hs_notify(o->messenger, peer);
 }
@@ -291,18 +296,27 @@ hearsay_status hs_overlay_open(hs_overlay **opened, hs_transport *transport,
     o->degree = hs_overlay_neighbours(transport->rank, transport->size, ranks);
     for (int i = 0; i < o->degree; i++)
         o->neighbours[i] = (neighbour){.rank = ranks[i], .heard_at = o->now};
-    return hs_messenger_open(&o->messenger, transport, settings->secret,
-                             (hs_listener){o, write_news, read_news, link_broke});
+    HS_TRY(hs_messenger_open(&o->messenger, transport, settings->secret,
+                             (hs_listener){o, write_news, read_news, link_broke}));
+    o->pairing = hs_pairing_for(o->messenger, transport->rank);
+    return HEARSAY_OK;
 }
 
 void hs_overlay_close(hs_overlay *o)
 {
-    if (o)
-        hs_messenger_close(o->messenger);
+    if (!o)
+        return;
+    hs_pairing_close(&o->pairing);
+    hs_messenger_close(o->messenger);
     free(o);
 }
 
 hs_messenger *hs_overlay_messenger(const hs_overlay *o)
 {
     return o->messenger;
+}
+
+hs_pairing *hs_overlay_pairing(hs_overlay *o)
+{
+    return &o->pairing;
 }

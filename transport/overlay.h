@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "transport/messenger.h"
+#include "transport/pairing.h"
 #include "transport/roster.h"
 
 enum { HS_CAUSE_BYTES = 960, HS_OVERLAY_DEGREE = 5 };
@@ -43,6 +43,9 @@ void hs_overlay_close(hs_overlay *);
 
 /* The messenger whose notes carry the overlay. */
 hs_messenger *hs_overlay_messenger(const hs_overlay *);
+
+/* What else rides on those notes. */
+hs_pairing *hs_overlay_pairing(hs_overlay *);
 
 /* Sends heartbeats and judges silence. Call it often, with the rank that this one now waits for,
  * or -1. */

@@ -250,10 +250,10 @@ static int by_tree(const hs_transport *transport, const hs_collective *job, hs_r
 static void begin_exchange(hs_track *t, hs_slot *s)
 {
     for (int j = 0; j < t->job.degree; j++)
-        hs_track_receive(t, s, HS_FIRST_HOP, t->job.neighbours[j],
+        hs_track_receive(t, s, HS_FIRST_HOP, t->job.senders[j],
                          t->staged ? hs_inbox(t, s, j) : hs_destination(t, s, j), s->count);
-    for (int j = 0; j < t->job.degree; j++)
-        hs_track_send(t, s, HS_FIRST_HOP, t->job.neighbours[j], s->data, s->count);
+    for (int j = 0; j < t->job.receiver_count; j++)
+        hs_track_send(t, s, HS_FIRST_HOP, t->job.receivers[j], s->data, s->count);
 }
 
 /* Both ends must cut alike, so the cut depends on the busiest rank and not on this one. */
@@ -266,7 +266,7 @@ static hs_route with_neighbours(const hs_transport *transport, const hs_collecti
                       .stripe = each,
                       .inboxes = (size_t)job->degree,
                       .inbox_bytes = each * job->width,
-                      .peers = (size_t)job->degree};
+                      .peers = hs_max((size_t)job->degree, (size_t)job->receiver_count)};
 }
 
 int hs_choose_routes(const hs_transport *transport, const hs_collective *job, hs_route routes[2])

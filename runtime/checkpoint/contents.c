@@ -3,6 +3,7 @@
 #include "cpu/cpu.h"
 #include "gpu/gpu.h"
 #include "runtime/poison.h"
+#include "runtime/rounds/overlap.h"
 
 #include <stdlib.h>
 
@@ -55,16 +56,16 @@ hearsay_status hs_contents_open(hs_contents *c, const hs_rounds *r)
         {{"last_result", .count = count}, rule->wire.keeps_base ? rule->wire.base : NULL},
         {{"gradient_residual", .count = r->gradients.count}, r->gradients.residual},
         {{"overlap_snapshot", .count = count}, r->snapshot},
-        {{"overlap_result", .count = count}, r->snapshot ? rule->whole.x : NULL},
+        {{"overlap_result", .count = count}, hs_copies_model(r->config) ? rule->whole.x : NULL},
     };
-    size_t most = 2 * r->model->count + HS_MAX_STATE + HS_COUNT(kept);
+    size_t most = 2 * r->model->count + HEARSAY_MAX_STATE + HS_COUNT(kept);
     *c = (hs_contents){hs_allocate(most, sizeof(hs_item), "the table of tensors"),
                        hs_allocate(most, sizeof(hs_home), "the table of tensors"),
                        hs_allocate(most + 1, 1, "the table of tensors"), .store = &r->model->store};
     if (!c->items || !c->homes || !c->kinds)
         return HEARSAY_ERROR_SYSTEM;
     HS_TRY(add_tensors(c, r->model));
-    for (int i = 0; i < HS_MAX_STATE; i++)
+    for (int i = 0; i < HEARSAY_MAX_STATE; i++)
         HS_TRY(add_ours(c, HS_OWN_PREFIX "algorithm/",
                         (hs_item){r->config->plan.state[i].name, .count = count},
                         rule->whole.state[i]));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/checkpoint/part.h"
-#include "runtime/rounds.h"
+#include "runtime/rounds/rounds.h"
 
 typedef struct {
     void *memory;

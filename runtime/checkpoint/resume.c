@@ -1,6 +1,7 @@
 /* Finding the checkpoint to go on from, and loading it. */
 #include "base/random.h"
 #include "runtime/checkpoint/mean.h"
+#include "runtime/rounds/overlap.h"
 #include "runtime/session.h"
 
 #include <inttypes.h>
@@ -68,13 +69,18 @@ static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64
 
 /* ---- Loading ---- */
 
-static hearsay_status check_settings(const hs_config *c, const hs_part *p)
+/* Another number of ranks needs another edge list. */
+static hearsay_status check_settings(const hs_config *c, const hs_part *p, bool is_resized)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
+        hs_force ours = hs_value_in_force(c, s), usual = hs_default_in_force(s);
         const char *saved = hs_find_fact(&p->header, s->option->key);
-        if (saved && hs_is_binding(s) && strcmp(saved, hs_value_in_force(c, s).text) != 0)
+        saved = saved ? saved : usual.text;
+        bool is_file = s == &c->settings[HS_EDGE_FILE];
+        if (hs_is_binding(s) && strcmp(saved, ours.text) != 0 && !(is_resized && is_file))
             return hs_fail(HEARSAY_ERROR_MISMATCH, "it has %s = %s, and this run has %s",
-                           s->option->key, saved, s->text);
+                           s->option->key, saved,
+                           s->text && s->applies && !is_file ? s->text : ours.text);
     }
     return HEARSAY_OK;
 }
@@ -83,7 +89,7 @@ static hearsay_status check_settings(const hs_config *c, const hs_part *p)
 static hearsay_status check_fit(hearsay_session *h, const hs_part *p)
 {
     hs_config_replan(&h->config, (int)p->ranks);
-    hearsay_status status = check_settings(&h->config, p);
+    hearsay_status status = check_settings(&h->config, p, p->ranks != h->launch.size);
     HS_TRY(hs_config_replan(&h->config, h->launch.size));
     if (status == HEARSAY_OK)
         status = hs_check_contents(&h->saver.contents, p);
@@ -148,8 +154,8 @@ static hearsay_status load_part(hearsay_session *h, const hs_part *p, const char
         return convert(h, p, checkpoint);
     hs_rounds *r = &h->rounds;
     r->unlaunched = strcmp(hs_fact_of(p, "round"), "unsent") == 0;
-    r->in_flight = r->snapshot && strcmp(hs_fact_of(p, "round"), "none") != 0;
-    r->rule.whole.lr = h->lr;
+    r->in_flight = hs_copies_model(&h->config) && strcmp(hs_fact_of(p, "round"), "none") != 0;
+    hs_parse_real(hs_fact_of(p, "mass"), &r->rule.mass);
     return HEARSAY_OK;
 }
 

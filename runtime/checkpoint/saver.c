@@ -8,8 +8,9 @@
 bool hs_is_binding(const hs_setting *s)
 {
     const char *key = s->option->key;
-    return s->applies && (hs_same_section(key, "algorithm") || hs_same_section(key, "topology") ||
-                          hs_same_section(key, "compression") || strcmp(key, "run.seed") == 0);
+    return !s->option->local &&
+           (hs_same_section(key, "algorithm") || hs_same_section(key, "topology") ||
+            hs_same_section(key, "compression") || strcmp(key, "run.seed") == 0);
 }
 
 static void describe(hearsay_session *h, int64_t steps_done, const char *reason)
@@ -29,12 +30,14 @@ static void describe(hearsay_session *h, int64_t steps_done, const char *reason)
     hs_add_fact(out, "lr", "%s", hs_print_real(h->lr).text);
     hs_add_fact(out, "round", "%s", r->unlaunched ? "unsent" : r->in_flight ? "unlanded" : "none");
     hs_add_fact(out, "goes_stale", "%s", hs_goes_stale(r) ? "yes" : "no");
+    if (h->config.graph.is_weighed)
+        hs_add_fact(out, "mass", "%s", hs_print_real(r->rule.mass).text);
     hs_add_fact(out, "output_run", "%d", h->run_number);
     hs_add_fact(out, "kinds", "%s", s->contents.kinds);
     const hs_config *c = &h->config;
     for (const hs_setting *setting = c->settings; setting < c->settings + c->setting_count;
          setting++)
-        if (hs_is_binding(setting))
+        if (hs_is_binding(setting) && setting->applies && setting->text)
             hs_add_fact(out, setting->option->key, "%s", hs_value_in_force(c, setting).text);
 }
 

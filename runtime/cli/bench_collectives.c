@@ -111,11 +111,11 @@ static hearsay_status sweep(trial *t, const hs_bench *b, int degree)
             size_t count = (size_t)b->sizes[i] / sizeof(float);
             hs_vector x = {t->x, count, hs_cpu_fastest(), .labels = &(hs_label){"x", count}};
             hs_wire wire = hs_wire_for(&x, t->x);
-            t->job = hs_wire_collective(&wire, HS_MEAN);
+            t->job = hs_wire_collective(&wire, HEARSAY_EXCHANGE_MEAN);
             t->job.pattern = pattern;
             if (pattern == HS_EXCHANGE) {
-                t->job.neighbours = t->neighbours;
-                t->job.degree = t->job.greatest_degree = degree;
+                t->job.senders = t->job.receivers = t->neighbours;
+                t->job.degree = t->job.receiver_count = t->job.greatest_degree = degree;
                 t->job.into = (void *const *)t->copies;
             }
             HS_TRY(measure(t, b));
@@ -130,7 +130,8 @@ hearsay_status hs_bench_collectives(hearsay_session *h, const hs_bench *b)
     size_t most = 0;
     for (int i = 0; i < b->size_count; i++)
         most = hs_max(most, (size_t)b->sizes[i] / sizeof(float));
-    int degree = hs_neighbours((hs_graph){HS_RING, hearsay_size(h)}, hearsay_rank(h), t.neighbours);
+    int degree = hs_neighbours(&(hs_graph){HS_RING, hearsay_size(h)}, hearsay_rank(h), 0,
+                               HS_SENDERS, t.neighbours);
     t.x = hs_allocate(most * (1 + (size_t)degree), sizeof(float), "the benchmark's vectors");
     if (!t.x)
         return hs_engine_fail(h->engine, HEARSAY_ERROR_SYSTEM);

@@ -85,7 +85,7 @@ static hearsay_status time_period(model *m, double *seconds)
         HS_TRY(hearsay_after_backward(m->h));
         HS_TRY(hearsay_after_update(m->h, 0.1));
     }
-    HS_TRY(hs_engine_wait(m->h->engine, HS_ROUND_LANE));
+    HS_TRY(hs_await_round(&m->h->rounds));
     *seconds = hs_now() - began;
     HS_TRY(hearsay_average(m->h, NULL, 0));
     for (size_t i = 0; m->grad && i < m->span; i++)
@@ -100,9 +100,10 @@ static hearsay_status check_result(model *m, int periods)
     HS_TRY(hearsay_finish(m->h));
     HS_TRY(distances(m, periods, after));
     double apart = before[0], unmixed = before[1], off = after[0];
-    const hs_plan *plan = &m->h->config.plan;
-    bool mixes = plan->ranks > 1 && (plan->exchange != HS_NOTHING || m->grad);
-    if (off <= 0.01 * unmixed && (!mixes || apart < (1 - 1e-6) * unmixed))
+    const hearsay_plan *plan = &m->h->config.plan;
+    bool mixes = plan->ranks > 1 && (plan->exchange != HEARSAY_EXCHANGE_NONE || m->grad);
+    bool keeps_mean = off <= 0.01 * unmixed || m->h->config.graph.is_weighed;
+    if (keeps_mean && (!mixes || apart < (1 - 1e-6) * unmixed))
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_SYSTEM,
                    "the rounds gave a wrong result, or diverged: ranks that were pushed %.3g apart "
@@ -146,6 +147,8 @@ hearsay_status hs_bench_rounds(hearsay_session *h, const hs_bench *b)
     if (h->config.plan.gradient_steps > 0 && !with_gradients)
         return hs_fail(HEARSAY_ERROR_CONFIG,
                        "bench times the rounds after the warm-up: add algorithm.warmup=0");
+    if (h->config.timetable.count > 1)
+        return hs_fail(HEARSAY_ERROR_CONFIG, "bench times one period: add algorithm.schedule=");
     m.x = hs_allocate(m.span * (1 + with_gradients), sizeof(float), "the benchmark's model");
     if (!m.x)
         return hs_engine_fail(h->engine, HEARSAY_ERROR_SYSTEM);

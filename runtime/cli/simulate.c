@@ -84,9 +84,12 @@ static int read_option(const char *name, const char *value, request *r, const ch
 static void report_time(const request *r, const hs_config *c, double network)
 {
     double work = network > 0 ? 3 * sizeof(float) * r->parameters / r->memory : 0;
-    double seconds = c->plan.exchange == HS_COMPRESSED ? network + work : fmax(network, work);
-    double steps = c->plan.exchange == HS_NOTHING ? 1 : c->settings[HS_PERIOD].number;
-    double hidden = r->step * (c->plan.background ? steps : (double)c->overlap);
+    double seconds = hs_sends_messages(c) ? network + work : fmax(network, work);
+    double steps = c->plan.exchange == HEARSAY_EXCHANGE_NONE ? 1 : c->settings[HS_PERIOD].number;
+    double hidden =
+        r->step * (c->plan.background ? steps : (double)(c->overlap * c->timetable.fragments));
+    if (hs_swaps(c))
+        hidden = seconds;
     printf("seconds_per_round = %.4g\nnetwork_seconds = %.4g\n", seconds, network);
     if (r->step > 0)
         printf("time_against_no_communication = %.4g\n",
@@ -115,7 +118,7 @@ static hearsay_status predict(const request *r, const hs_config *c)
     report_time(r, c, p.seconds);
     printf("bytes_per_round = %.0f    ; that the busiest rank sends\n", p.busiest.bytes);
     printf("peers = %d    ; that it talks to\n", p.busiest.peers);
-    if (c->plan.exchange != HS_NOTHING)
+    if (c->plan.exchange != HEARSAY_EXCHANGE_NONE)
         report_consensus(&p);
     return HEARSAY_OK;
 }

@@ -35,10 +35,10 @@ double hs_weigh(const float *x, size_t count)
 static uint64_t hash_replicated(const hearsay_session *h)
 {
     const hs_rule *rule = &h->rounds.rule;
-    const hs_plan *plan = &h->config.plan;
+    const hearsay_plan *plan = &h->config.plan;
     size_t bytes = rule->whole.count * sizeof(float);
     uint64_t key[2] = {0, 0};
-    for (int i = 0; i < HS_MAX_STATE; i++)
+    for (int i = 0; i < HEARSAY_MAX_STATE; i++)
         if (plan->state[i].shared && !hs_uses_graph(plan))
             key[0] = hs_siphash(key, rule->whole.state[i], bytes);
     if (rule->wire.keeps_base)
@@ -48,12 +48,12 @@ static uint64_t hash_replicated(const hearsay_session *h)
     return key[0];
 }
 
-/* Gossip and a plain mean conserve sum(x), and a sum moves into the first state what x loses. The
- * result of a narrow sum is rounded for good. */
-static bool conserves(const hs_config *c)
+/* The result of a mean that is not exact is rounded for good, a blend drops the steps since its
+ * round began, and with a mass it is another sum that stays. */
+bool hs_conserves(const hs_config *c)
 {
-    bool is_plain_mean = c->plan.exchange == HS_MEAN && !c->plan.state[0].name;
-    return hs_uses_graph(&c->plan) || (!c->narrow && (is_plain_mean || c->plan.exchange == HS_SUM));
+    bool is_exact = hs_uses_graph(&c->plan) || (!c->narrow && !c->gathers);
+    return c->plan.conserves && is_exact && !c->blends && !c->graph.is_weighed;
 }
 
 static page *page_for(hs_ledger *l, const hearsay_session *h, uint64_t replicated)
@@ -71,15 +71,16 @@ static page *page_for(hs_ledger *l, const hearsay_session *h, uint64_t replicate
 
 static hearsay_status enter_movement(hs_ledger *l, page *p, hs_account *a, const hearsay_session *h)
 {
-    const hs_round *whole = &h->rounds.rule.whole;
+    const hearsay_round *whole = &h->rounds.rule.whole;
     int ranks = h->roster.count;
-    double anchor = h->config.plan.exchange == HS_SUM ? hs_weigh(whole->state[0], whole->count) : 0;
+    bool has_anchor = h->config.plan.exchange == HEARSAY_EXCHANGE_SUM && whole->state[0];
+    double anchor = has_anchor ? hs_weigh(whole->state[0], whole->count) : 0;
     if (a->epoch == h->epoch && isfinite(a->moved)) {
         p->moved += a->moved + (anchor - a->anchor) / ranks;
         p->movers++;
     }
     *a = (hs_account){h->epoch, 0, anchor};
-    if (p->movers < ranks || !conserves(&h->config))
+    if (p->movers < ranks || !hs_conserves(&h->config))
         return HEARSAY_OK;
     l->checks++;
     if (fabs(p->moved) <= 1e-6 * ranks)

@@ -19,6 +19,9 @@ typedef struct {
     double anchor;
 } hs_account;
 
+/* Whether the experiment's rounds conserve what its algorithm says that they do. */
+bool hs_conserves(const hs_config *);
+
 /* The model's entries, summed with fixed weights. */
 double hs_weigh(const float *x, size_t count);
 

@@ -1,5 +1,6 @@
 /* Predicting a round. The ranks mix a small model for real, and each of its bytes stands for many
  * on the links. */
+#include "base/random.h"
 #include "runtime/simulator/stage.h"
 #include "transport/track.h"
 
@@ -71,7 +72,7 @@ static hearsay_status take_rounds(forecast *f, hearsay_session *h, float *x)
     int rank = hearsay_rank(h), ranks = hearsay_size(h);
     HS_TRY(hearsay_add_tensor(h, &(hearsay_tensor){"x", x, x + f->count, f->count}));
     HS_TRY(hearsay_start(h));
-    if (f->stage.config.plan.exchange != HS_NOTHING)
+    if (f->stage.config.plan.exchange != HEARSAY_EXCHANGE_NONE)
         pull_apart(f, x, rank);
     observe(f, 0, x);
     f->ready++;
@@ -84,7 +85,7 @@ static hearsay_status take_rounds(forecast *f, hearsay_session *h, float *x)
         hs_engine_tend(h->engine, f->conditions.pause / f->haste);
         HS_TRY(hearsay_after_backward(h));
         HS_TRY(hearsay_after_update(h, 1));
-        HS_TRY(hs_engine_wait(h->engine, HS_ROUND_LANE));
+        HS_TRY(hs_await_round(&h->rounds));
         observe(f, round, x);
     }
     note_usage(f, before, hs_wires_usage(f->stage.wires, rank));
@@ -111,13 +112,14 @@ static void live(void *self, int rank)
     free(x);
 }
 
-static double message_bytes(const hs_config *c, size_t count)
+static bool goes_by_graph(const hs_config *c)
 {
-    hs_compressor compressor = c->compressor;
-    compressor.parts = &count;
-    compressor.part_count = 1;
-    bool is_coded = c->plan.exchange == HS_COMPRESSED || c->narrow;
-    return (double)(is_coded ? hs_message_bytes(&compressor) : count * sizeof(float));
+    return hs_uses_graph(&c->plan) || c->gathers;
+}
+
+static int degree_of(const hs_config *c)
+{
+    return hs_swaps(c) ? 1 : c->graph.greatest_degree;
 }
 
 /* Enough for a compressor to behave, and for every rank to own a piece of an all-reduce. */
@@ -125,20 +127,18 @@ static size_t count_for(const hs_config *c, double parameters)
 {
     size_t ranks = (size_t)c->plan.ranks, piece = c->narrow ? HS_PACKET : 1;
     double count = (double)(ranks * piece * hs_max(1, hs_min(32, 512 / ranks)));
-    if (c->plan.exchange == HS_COMPRESSED)
-        count = c->compressor.method == HS_TOPK
-                    ? fmin(fmax(2048, 16 / c->compressor.density), 0x1p16)
-                    : 2048;
-    else if (c->plan.exchange == HS_NEIGHBOURS)
+    if (hs_sends_messages(c))
+        count = hs_is_sparse(&c->compressor) ? fmin(fmax(2048, 16 / c->compressor.density), 0x1p16)
+                                             : 2048;
+    else if (hs_uses_graph(&c->plan))
         count = (double)(32 * piece);
     return (size_t)fmin(count, parameters);
 }
 
 static int rounds_for(const hs_config *c)
 {
-    double ranks = c->plan.ranks,
-           degree = hs_uses_graph(&c->plan) ? hs_greatest_degree(c->graph) : ranks;
-    double usual = c->plan.exchange == HS_COMPRESSED ? 200 : 20;
+    double ranks = c->plan.ranks, degree = goes_by_graph(c) ? degree_of(c) : ranks;
+    double usual = hs_sends_messages(c) ? 200 : 20;
     return (int)fmax(2, fmin(usual, usual * 800 / (ranks * fmax(degree, 1))));
 }
 
@@ -160,13 +160,13 @@ static void sum_up(const forecast *f, hs_prediction *p)
 
 static double stripes_for(const hs_config *c, size_t count, double magnification)
 {
-    bool is_exchange = hs_uses_graph(&c->plan);
-    size_t width = c->plan.exchange == HS_COMPRESSED ? sizeof(uint64_t)
-                   : c->narrow ? hs_packet_bytes(hs_coding_of(c->compressor.method))
-                               : sizeof(float);
+    bool is_exchange = goes_by_graph(c);
+    size_t width = hs_sends_messages(c) ? sizeof(uint64_t)
+                   : c->narrow          ? hs_packet_bytes(hs_coding_of(c->compressor.method))
+                                        : sizeof(float);
     hs_collective job = {is_exchange ? HS_EXCHANGE : HS_ALLREDUCE, NULL,
-                         (size_t)message_bytes(c, count) / width, width,
-                         .greatest_degree = is_exchange ? hs_greatest_degree(c->graph) : 0};
+                         (size_t)hs_wire_bytes(c, count) / width, width,
+                         .greatest_degree = is_exchange ? degree_of(c) : 0};
     hs_route routes[2];
     hs_choose_routes(&(hs_transport){0, c->plan.ranks, SIZE_MAX, .magnification = magnification},
                      &job, routes);
@@ -179,24 +179,22 @@ static hs_wiring wire_up(forecast *f)
 {
     const hs_config *c = &f->stage.config;
     const hs_conditions *given = &f->conditions;
-    bool is_exchange = hs_uses_graph(&c->plan), is_large = c->plan.ranks > 64;
-    double bytes = message_bytes(c, (size_t)given->parameters),
-           magnification = bytes / message_bytes(c, f->count);
+    bool is_exchange = goes_by_graph(c), is_large = c->plan.ranks > 64;
+    double bytes = hs_wire_bytes(c, (size_t)given->parameters),
+           magnification = bytes / hs_wire_bytes(c, f->count);
     double stripes = stripes_for(c, (size_t)given->parameters, 0),
            most = is_large ? HS_WINDOW : 8 * HS_WINDOW;
     double cut_as = is_exchange ? magnification * fmin(1, (most - 1) / stripes) : magnification;
     double latency = given->latency * ceil(stripes / HS_WINDOW) /
                      ceil(stripes_for(c, f->count, cut_as) / HS_WINDOW);
-    double seconds =
-        (is_exchange ? hs_greatest_degree(c->graph) : 2) * bytes / given->bandwidth + 8 * latency;
+    double seconds = (is_exchange ? degree_of(c) : 2) * bytes / given->bandwidth + 8 * latency;
     f->haste = fmax(1, 20 * seconds);
     return (hs_wiring){c->plan.ranks,
                        .bandwidth = given->bandwidth * f->haste,
                        .latency = latency / f->haste,
                        .reaction = is_large ? seconds / f->haste / 200 : 0,
                        .least_wait = 0.25,
-                       .buckets = is_exchange ? (size_t)hs_greatest_degree(c->graph)
-                                              : (size_t)c->plan.ranks,
+                       .buckets = is_exchange ? (size_t)degree_of(c) : (size_t)c->plan.ranks,
                        .line_timeout = c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE,
                        .max_message = SIZE_MAX,
                        .magnification = magnification,
@@ -208,8 +206,9 @@ static hearsay_status predict(forecast *f, hs_prediction *p)
     hs_stage *s = &f->stage;
     const hs_config *c = &s->config;
     hs_conditions *given = &f->conditions;
-    static const char *const ours[] = {"algorithm.period=1", "algorithm.overlap=0", "run.log=quiet",
-                                       "faults.peer_timeout=1e9"};
+    static const char *const ours[] = {
+        "algorithm.period=1",    "algorithm.schedule=", "algorithm.overlap=0",
+        "algorithm.fragments=1", "run.log=quiet",       "faults.peer_timeout=1e9"};
     for (size_t i = 0; i < HS_COUNT(ours); i++)
         HS_TRY(hs_stage_override(s, "%s", ours[i]));
     if (hs_find_setting(c, "algorithm.warmup"))

@@ -4,11 +4,6 @@
 
 #include <math.h>
 
-double hs_chance(uint64_t seed, uint64_t counter)
-{
-    return (double)(hs_random(hs_random(seed, 0), counter) >> 11) * 0x1p-53;
-}
-
 typedef struct {
     uint64_t seed, draws;
 } dice;

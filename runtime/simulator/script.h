@@ -42,9 +42,6 @@ typedef struct {
 
 hs_script hs_draw_script(uint64_t seed, int ranks, int period);
 
-/* In [0, 1). */
-double hs_chance(uint64_t seed, uint64_t counter);
-
 /* When a message can next pass between two ranks. A dead rank runs on, cut off for ever. */
 double hs_reopens_at(const hs_script *, int a, int b, double time);
 

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "runtime/config.h"
+#include "runtime/config/config.h"
 #include "runtime/simulator/wires.h"
 
 enum { HS_MOST_SIMULATED = 4096, HS_MOST_ROUNDS = 1000 };

@@ -1,10 +1,8 @@
 #include "runtime/simulator/stage.h"
 
-#include "base/random.h"
-
 #include <stdlib.h>
 
-enum { MOST_OF_OURS = 16 };
+enum { MOST_OF_OURS = 24 };
 
 hearsay_status hs_stage_override(hs_stage *s, const char *format, ...)
 {
@@ -56,9 +54,4 @@ void hs_stage_close(hs_stage *s)
         free(s->overrides[i]);
     free(s->overrides);
     hs_config_free(&s->config);
-}
-
-float hs_noise(uint64_t seed, uint64_t counter)
-{
-    return (float)(hs_random(hs_random(seed, 0), counter) >> 40) * 0x1p-23F - 1;
 }

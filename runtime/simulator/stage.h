@@ -23,6 +23,3 @@ hearsay_status hs_stage_run(hs_stage *, const hs_wiring *, void (*live)(void *se
                             void *self, double limit);
 
 hearsay_status hs_stage_enter(hs_stage *, int rank, hearsay_session **);
-
-/* In [-1, 1), the same for the same arguments. */
-float hs_noise(uint64_t seed, uint64_t counter);

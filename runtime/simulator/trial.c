@@ -22,6 +22,7 @@ typedef struct {
     hearsay_session *h;
     float x[PARAMETERS + STATISTICS], grad[PARAMETERS], target[PARAMETERS];
     hs_account account;
+    double learned;                /* by its own steps, as hs_weigh has it */
     uint64_t seen[MOST_STEPS + 1]; /* by step: a hash of the means that it was given */
 
     hearsay_status status; /* how it ended */
@@ -124,8 +125,10 @@ static hearsay_status take_step(trial *t, player *p, int rank, int64_t step)
         p->grad[step] = NAN;
     HS_TRY(hearsay_after_backward(p->h));
     note(t, hs_audit(&t->ledger, &p->account, p->h));
+    p->learned -= hs_weigh(p->x, PARAMETERS);
     for (size_t i = 0; i < PARAMETERS; i++)
         p->x[i] -= RATE * p->grad[i];
+    p->learned += hs_weigh(p->x, PARAMETERS);
     p->account.moved -= hs_weigh(p->x, PARAMETERS);
     hearsay_status status = hearsay_after_update(p->h, RATE);
     p->account.moved += hs_weigh(p->x, PARAMETERS);
@@ -214,6 +217,22 @@ static hearsay_status compare(const trial *t, const player *a, const player *b)
                    b - t->players);
 }
 
+/* Swaps have no common step at which to audit them, but a run that lost nobody must add up. */
+static hearsay_status add_up(const trial *t, const player *winner, hs_tally *tally)
+{
+    const hs_config *c = &t->stage.config;
+    if (!hs_swaps(c) || !hs_conserves(c) || winner->status != HEARSAY_OK ||
+        winner->alive < t->script.ranks)
+        return HEARSAY_OK;
+    double missing = -hs_weigh(winner->x, PARAMETERS);
+    for (const player *p = t->players; p < t->players + t->script.ranks; p++)
+        missing += p->learned / t->script.ranks;
+    tally->checks++;
+    return fabs(missing) <= 1e-6 ? HEARSAY_OK
+                                 : hs_fail(HEARSAY_ERROR_MISMATCH,
+                                           "the swaps have moved the ranks' mean by %g", -missing);
+}
+
 /* Once a rank has seen the end it leaves, and one that missed the last word may then be too few. */
 static hearsay_status judge(const trial *t, hs_tally *tally)
 {
@@ -238,6 +257,8 @@ static hearsay_status judge(const trial *t, hs_tally *tally)
             return hs_fail(HEARSAY_ERROR_MISMATCH, "rank %d should not have failed so: %s", rank,
                            p->error);
     }
+    if (winner)
+        HS_TRY(add_up(t, winner, tally));
     ++*(!winner                           ? &tally->failed
         : winner->status == HEARSAY_STOP  ? &tally->stopped
         : winner->alive < t->script.ranks ? &tally->reduced
@@ -254,9 +275,14 @@ static hearsay_status set_up(trial *t, uint64_t seed, bool logs)
     double given = c->settings[HS_PERIOD].number;
     int period = (int)fmin(given, LONGEST_PERIOD);
     t->script = hs_draw_script(seed, c->plan.ranks, period);
+    t->script.goes_on &= !c->plan.cannot_continue;
     HS_TRY(hs_stage_override(stage, "algorithm.period=%d", period));
+    int fragments = (int)fmin((double)c->timetable.fragments, period), apart = period / fragments;
+    HS_TRY(hs_stage_override(stage, "algorithm.fragments=%d", fragments));
     HS_TRY(hs_stage_override(stage, "algorithm.overlap=%.0f",
-                             ceil((double)c->overlap * period / given)));
+                             fmin(ceil((double)c->overlap * period / given), apart)));
+    if (c->timetable.count > 1)
+        HS_TRY(hs_stage_override(stage, "algorithm.schedule=9:%d", period + 1));
     HS_TRY(hs_stage_override(stage, "faults.peer_timeout=%g", HS_TRIAL_TIMEOUT));
     HS_TRY(hs_stage_override(stage, "faults.loss_scaling=no"));
     HS_TRY(hs_stage_override(stage, "run.log=%s", logs ? "info" : "quiet"));

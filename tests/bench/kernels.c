@@ -86,7 +86,7 @@ int main(int argc, char **argv)
         else if (strcmp(name, "scatter") == 0)
             cpu->add_sparse(cpu, out, count, 0.5F, top);
         else if (strcmp(name, "mix") == 0)
-            cpu->mix(cpu, &(hs_mix){out, 1, out, 0.5F, x, NULL}, 1, count);
+            cpu->mix(cpu, &(hearsay_mix){out, 1, out, 0.5F, x, NULL}, 1, count);
         else
             memcpy(out, x, count * sizeof *x);
         double milliseconds = (hs_now() - began) * 1e3;

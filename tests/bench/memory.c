@@ -2,7 +2,7 @@
  *
  *     hearsay run -n 4 -- bench-memory SMALL LARGE
  */
-#include "algorithms/algorithm.h"
+#include "algorithms/registry.h"
 
 #include <malloc.h>
 #include <math.h>
@@ -63,15 +63,16 @@ int main(int argc, char **argv)
     if (!x)
         return 1;
     memset(x, 1, 2 * large * sizeof *x);
-    for (const char *const *name = hs_algorithm_names; *name; name++) {
+    for (const hearsay_algorithm *const *a = hs_algorithms; *a; a++) {
+        const char *name = (*a)->name;
         int rank;
-        double less = held(*name, x, x + large, small, &rank);
-        double more = held(*name, x, x + large, large, &rank);
+        double less = held(name, x, x + large, small, &rank);
+        double more = held(name, x, x + large, large, &rank);
         double each = (more - less) / (double)(large - small);
-        if (rank == 0 && name == hs_algorithm_names)
+        if (rank == 0 && a == hs_algorithms)
             printf("| Algorithm | Bytes for each parameter | MB besides |\n| --- | --- | --- |\n");
         if (rank == 0)
-            printf("| `%s` | %.2f | %.1f |\n", *name, round(each * 100) / 100 + 0.0,
+            printf("| `%s` | %.2f | %.1f |\n", name, round(each * 100) / 100 + 0.0,
                    (more - each * (double)large) / 1e6);
     }
     free(x);

@@ -1,7 +1,7 @@
 /* An experiment file, then HEARSAY_SET, then one override, with FUZZ_NEXT between them. */
 #include "tests/fuzz/fuzz.h"
 
-#include "runtime/config.h"
+#include "runtime/config/config.h"
 
 /* What a run records as its config.ini must give the same run. */
 static void load_again(const hs_config *first, int ranks)

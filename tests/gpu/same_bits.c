@@ -4,6 +4,7 @@
 #include "tests/gpu/specimen.h"
 #include "tests/support/rank.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -48,14 +49,46 @@ static void compare(const char *settings, size_t count, bool varied, int steps, 
 
 RANK_PROGRAM(every_algorithm_gives_the_hosts_bits)
 {
-    for (uint32_t a = 0; a < HS_COUNT(EVERY_ALGORITHM); a++) {
-        compare(EVERY_ALGORITHM[a], 1501, false, 6, 0);
-        compare(EVERY_ALGORITHM[a], 1501, true, 6, a + 1);
+    for (uint32_t i = 0; every_setting(i); i++) {
+        bool varied = i % 2;
+        if (!depends_on_timing(every_setting(i)))
+            compare(every_setting(i), 1501, varied, 7, varied ? i : 0);
     }
-    for (uint32_t v = 0; v < HS_COUNT(EVERY_VARIANT); v++)
-        compare(EVERY_VARIANT[v], 1501, v % 2, 7, v % 2 ? 10 + v : 0);
+    compare("algorithm.name=allreduce", 1501, false, 3, 0);
     compare("algorithm.name=gossip topology.graph=star", 1501, true, 3, 20);
     compare("algorithm.name=choco topology.graph=star compression.scope=tensor", 1501, true, 3, 21);
+}
+
+/* Each rank starts at its own number, and they take steps that do nothing until they agree. */
+static void agree(const char *settings)
+{
+    enum { COUNT = 1501 };
+    hearsay_session *h = open_session("run.log=quiet %s", settings);
+    twin t = open_twin(h, sizeof(float[COUNT]), ON_OWN_STREAM);
+    float *x = (float *)t.host, mean = (float)(hearsay_size(h) - 1) / 2;
+    ok(hearsay_add_tensor(h,
+                          &(hearsay_tensor){"x", twin_place(&t, 0, t.bytes, true), NULL, COUNT}));
+    AROUND(&t, hearsay_start(h));
+    for (size_t i = 0; i < COUNT; i++)
+        x[i] = (float)hearsay_rank(h);
+    for (double distance = 1; distance > 1e-3;) {
+        REQUIRE(hearsay_steps_done(h) < 20000);
+        AROUND(&t, hearsay_after_update(h, 0));
+        distance = fabsf(x[0] - mean) + fabsf(x[COUNT - 1] - mean);
+        ok(hearsay_average(h, &distance, 1));
+    }
+    AROUND(&t, hearsay_finish(h));
+    for (size_t i = 0; i < COUNT; i++)
+        REQUIRE(fabsf(x[i] - mean) < 1e-5F);
+    close_session(h);
+    close_twin(&t);
+}
+
+RANK_PROGRAM(timed_algorithms_agree_on_the_gpu)
+{
+    for (size_t i = 0; every_setting(i); i++)
+        if (depends_on_timing(every_setting(i)))
+            agree(every_setting(i));
 }
 
 /* Every buffer of a lane is used again, and a host tensor takes more than one chunk. */

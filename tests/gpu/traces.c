@@ -112,8 +112,8 @@ static uint64_t replay(const char *name, bool on_gpu)
     return close_twin(&t);
 }
 
-static const char *const names[] = {"allreduce",  "local_sgd", "elastic", "bmuf",
-                                    "async_bmuf", "gossip",    "choco"};
+static const char *const names[] = {"allreduce", "local_sgd", "elastic", "bmuf",   "async_bmuf",
+                                    "gossip",    "choco",     "cocod",   "slowmo", "diloco"};
 
 RANK_PROGRAM(replay_traces_on_both_devices)
 {

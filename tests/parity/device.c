@@ -36,7 +36,7 @@ KERNEL_TEST(kernels_device, empty_work_does_nothing)
     void *nothing = device->allocate(device, 0, "nothing");
     CHECK(nothing);
     kernel_buffer out = kernel_output(device, NULL, 0, sizeof(float));
-    hs_mix mix = {.out = out.data, .b = 2, .q = out.data};
+    hearsay_mix mix = {.out = out.data, .b = 2, .q = out.data};
     device->copy(device, NULL, NULL, 0);
     device->mix(device, &mix, 1, 0);
     device->mix(device, &mix, 0, 10);
@@ -96,10 +96,10 @@ GPU_TEST(kernels_device, a_copy_over_the_bridge_waits_for_earlier_kernels)
     kernel_buffer y = kernel_output(device, NULL, BYTES, 0);
     hs_crossings before = bridge->crossings(device);
 
-    device->mix(device, &(hs_mix){y.data, .b = 2, .q = x.data}, 1, COUNT);
+    device->mix(device, &(hearsay_mix){y.data, .b = 2, .q = x.data}, 1, COUNT);
     bridge->download(device, pages, y.data, BYTES, mark);
     await_mark(device, mark);
-    device->mix(device, &(hs_mix){y.data, .b = 1, .q = x.data}, 1, COUNT);
+    device->mix(device, &(hearsay_mix){y.data, .b = 1, .q = x.data}, 1, COUNT);
     bridge->upload(device, x.data, pages, BYTES, mark);
     await_mark(device, mark);
 

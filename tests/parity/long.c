@@ -84,7 +84,7 @@ static void check_signs_and_mix(hs_device *device, size_t count)
     CHECK(is(device, sum + last - 1, 2 * scale));
     CHECK(is(device, sum + last, -2 * scale));
 
-    device->mix(device, &(hs_mix){sum, 2, sum, 0x1p-31F, x, NULL}, 1, count);
+    device->mix(device, &(hearsay_mix){sum, 2, sum, 0x1p-31F, x, NULL}, 1, count);
     CHECK(is(device, sum, 4 * scale));
     CHECK(is(device, sum + last - 1, 4 * scale));
     CHECK(is(device, sum + last, -4 * scale - 1));

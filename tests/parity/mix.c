@@ -42,10 +42,10 @@ static void check(hs_device *device, const step *steps, int n, size_t count, uns
         v[i] = kernel_output(device, expected[i], count * sizeof(float),
                              (shifts >> 3 * i & 7) * sizeof(float));
     }
-    hs_mix mixes[HS_MAX_MIXES];
+    hearsay_mix mixes[HS_MAX_MIXES];
     for (int i = 0; i < n; i++) {
         step s = steps[i];
-        mixes[i] = (hs_mix){.out = v[s.out].data, .a = s.a, .b = s.b, .q = v[s.q].data};
+        mixes[i] = (hearsay_mix){.out = v[s.out].data, .a = s.a, .b = s.b, .q = v[s.q].data};
         mixes[i].p = s.p == NONE ? NULL : v[s.p].data;
         mixes[i].r = s.r == NONE ? NULL : v[s.r].data;
         apply(s, expected, count);

@@ -39,6 +39,3 @@ uint64_t close_learner(learner *);
 
 /* From the start or from a checkpoint to the end, with these settings. */
 uint64_t train_learner(const char *settings, int64_t steps);
-
-/* EVERY_ALGORITHM and then EVERY_VARIANT; NULL past the last. */
-const char *every_setting(size_t index);

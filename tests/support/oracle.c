@@ -9,15 +9,32 @@ static bool is(const char *a, const char *b)
     return strcmp(a, b) == 0;
 }
 
+/* `names` has a space before and after each. */
+bool oracle_is(const oracle *o, const char *names)
+{
+    const char *at = names;
+    while ((at = strstr(at + 1, o->name)) && (at[-1] != ' ' || at[strlen(o->name)] != ' '))
+        continue;
+    return at != NULL;
+}
+
 static bool adjacent(int a, int b, int around)
 {
     return a != b && ((a + 1) % around == b || (b + 1) % around == a);
 }
 
+/* Whether i sends to j. */
 static bool linked(const oracle *o, int i, int j)
 {
     static const int torus_columns[] = {0, 1, 2, 3, 2, 5, 3, 7, 4, 3};
     int c = torus_columns[o->ranks];
+    int ahead = (j - i + o->ranks) % o->ranks, doublings = (int)ceil(log2(o->ranks));
+    if (is(o->graph, "exponential"))
+        return __builtin_popcount((unsigned)ahead) == 1;
+    if (is(o->graph, "one_peer_exponential"))
+        return i != j && ahead == 1 << o->round % doublings;
+    if (is(o->graph, "random_matching"))
+        return i != j && o->partner(o->ranks, i, o->round) == j;
     if (is(o->graph, "ring"))
         return adjacent(i, j, o->ranks);
     if (is(o->graph, "torus"))
@@ -43,7 +60,9 @@ static void gossip(const oracle *o, oracle_vectors out, oracle_vectors in)
         double w[ORACLE_RANKS] = {0};
         w[i] = 1;
         for (int j = 0; j < o->ranks; j++) {
-            if (linked(o, i, j)) {
+            if (is(o->name, "push_sum")) {
+                w[j] = i == j || linked(o, j, i) ? 1.0 / (1 + degree(o, j)) : 0;
+            } else if (linked(o, j, i)) {
                 w[j] = 1 / (1 + fmax(degree(o, i), degree(o, j)));
                 w[i] -= w[j];
             }
@@ -69,63 +88,143 @@ static void compress(const oracle *o, double *q, const double *v, int count)
     }
 }
 
-static void choco(oracle *o)
+/* The latest fragment of v, as a whole or where each tensor meets it. */
+static void compress_fragment(const oracle *o, double *q, const double *v)
 {
-    oracle_vectors q = {{0}}, mixed;
-    for (int r = 0; r < o->ranks; r++) {
-        double v[ORACLE_COUNT] = {0};
-        for (int e = 0; e < o->count; e++)
-            v[e] = o->x[r][e] - o->z[r][e];
-        if (!o->each_tensor)
-            compress(o, q[r], v, o->count);
-        for (int t = 0, first = 0; o->each_tensor && t < ORACLE_TENSORS; first += o->tensors[t++])
-            compress(o, q[r] + first, v + first, o->tensors[t]);
-    }
-    gossip(o, mixed, q);
-    for (int r = 0; r < o->ranks; r++) {
-        for (int e = 0; e < o->count; e++) {
-            o->m[r][e] += mixed[r][e];
-            o->z[r][e] += q[r][e];
-            o->x[r][e] += o->gamma * (o->m[r][e] - o->z[r][e]);
-        }
+    for (int t = 0, start = 0; t < ORACLE_TENSORS; start += o->tensors[t++]) {
+        int first = o->each_tensor && start > o->first ? start : o->first;
+        int end = o->each_tensor && start + o->tensors[t] < o->end ? start + o->tensors[t] : o->end;
+        if (first < end)
+            compress(o, q + first, v + first, end - first);
     }
 }
 
-/* The rules that go through an all-reduce, for one entry. z[0] and m[0] stand for all ranks'. */
-static void central(oracle *o, int e)
+#define FOR_ALL(r, e)                                                                              \
+    for (int r = 0; (r) < o->ranks; (r)++)                                                         \
+        for (int e = o->first; (e) < o->end; (e)++)
+
+/* ---- The rules on a graph ---- */
+
+static void choco(oracle *o)
 {
-    double mean = 0, *z = &o->z[0][e], *m = &o->m[0][e], old = *z;
+    oracle_vectors v, q = {{0}}, mixed;
+    FOR_ALL (r, e)
+        v[r][e] = o->x[r][e] - o->z[r][e];
     for (int r = 0; r < o->ranks; r++)
-        mean += o->x[r][e] / o->ranks;
-    if (is(o->name, "bmuf")) {
-        *m = o->momentum * *m + (old - mean);
-        *z -= o->outer_lr * (o->nesterov ? (old - mean) + o->momentum * *m : *m);
-    } else if (is(o->name, "async_bmuf")) {
-        *z = 0;
+        compress_fragment(o, q[r], v[r]);
+    gossip(o, mixed, q);
+    FOR_ALL (r, e) {
+        o->m[r][e] += mixed[r][e];
+        o->z[r][e] += q[r][e];
+        o->x[r][e] += o->gamma * (o->m[r][e] - o->z[r][e]);
     }
+}
+
+static void push_sum(oracle *o)
+{
+    oracle_vectors y, w, next_w;
+    FOR_ALL (r, e) {
+        y[r][e] = o->z[r][e] + o->x[r][e] - o->m[r][e];
+        w[r][e] = o->w[r];
+    }
+    gossip(o, o->z, y);
+    gossip(o, next_w, w);
+    FOR_ALL (r, e) {
+        o->w[r] = next_w[r][e];
+        o->m[r][e] = o->x[r][e] = o->z[r][e] / o->w[r];
+    }
+}
+
+static void with_neighbours(oracle *o)
+{
+    oracle_vectors v, mixed;
+    FOR_ALL (r, e)
+        v[r][e] = o->x[r][e] + (is(o->name, "exact_diffusion") ? o->m[r][e] : 0);
+    gossip(o, mixed, v);
+    FOR_ALL (r, e) {
+        double *x = &o->x[r][e], *z = &o->z[r][e], *m = &o->m[r][e], y = mixed[r][e];
+        if (is(o->name, "exact_diffusion")) {
+            y = (v[r][e] + y) / 2;
+            *m = y - *x;
+        } else if (is(o->name, "noloco")) {
+            *m = o->momentum * *m + o->outer_lr * (y - *z);
+            y = *z += *m;
+        }
+        *x = y;
+    }
+}
+
+/* ---- The rules that go through a mean ---- */
+
+/* As each rank comes to know it. */
+static void take_mean(oracle *o, oracle_vectors mean)
+{
+    oracle_vectors v, q = {{0}};
+    double sum[ORACLE_COUNT] = {0},
+           (*base)[ORACLE_COUNT] = is(o->name, "local_sgd") ? o->base : o->z;
+    FOR_ALL (r, e)
+        v[r][e] = o->x[r][e] - base[r][e] + o->residual[r][e];
+    for (int r = 0; o->compresses && r < o->ranks; r++)
+        compress_fragment(o, q[r], v[r]);
+    FOR_ALL (r, e) {
+        sum[e] += o->compresses ? q[r][e] : o->x[r][e];
+        o->residual[r][e] = v[r][e] - q[r][e];
+    }
+    FOR_ALL (r, e)
+        o->base[r][e] = mean[r][e] = sum[e] / o->ranks + (o->compresses ? base[r][e] : 0);
+}
+
+static void outer_step(oracle *o, int r, int e, double mean)
+{
+    double *z = &o->z[r][e], *m = &o->m[r][e], d = *z - mean;
+    double unit = is(o->name, "slowmo") ? o->lr[r] : 1, step = unit * o->momentum * *m + d;
+    *m = o->momentum * *m + (unit > 0 ? d / unit : 0);
+    o->x[r][e] = *z -= o->outer_lr * (o->nesterov ? d + o->momentum * step : step);
+}
+
+/* z[0] stands for all ranks'. */
+static void towards_anchor(oracle *o, int e)
+{
+    double *z = &o->z[0][e], old = *z;
+    *z = is(o->name, "elastic") ? old : 0;
     for (int r = 0; r < o->ranks; r++) {
         double *x = &o->x[r][e], *u = &o->m[r][e], lr = o->lr[r];
         if (is(o->name, "elastic")) {
             *z += o->alpha * (*x - old);
             *x -= o->alpha * (*x - old);
-        } else if (is(o->name, "async_bmuf")) {
+        } else {
             *x = (1 - o->pull) * *x + o->pull * old;
             *u = o->momentum * *u + (lr > 0 ? (old - *x) / lr : 0);
             *z += (lr > 0 ? old - lr * *u : *x) / o->ranks;
-        } else {
-            *x = is(o->name, "bmuf") ? *z : mean;
         }
     }
 }
 
+static void central(oracle *o)
+{
+    oracle_vectors mean;
+    FOR_ALL (r, e)
+        if (is(o->name, "cocod"))
+            o->z[r][e] = o->x[r][e] += o->m[r][e] - o->z[r][e];
+    take_mean(o, mean);
+    FOR_ALL (r, e) {
+        if (oracle_is(o, " bmuf slowmo diloco "))
+            outer_step(o, r, e, mean[r][e]);
+        else
+            *(is(o->name, "cocod") ? &o->m[r][e] : &o->x[r][e]) = mean[r][e];
+    }
+}
+
+/* ---- The run ---- */
+
 void oracle_start(oracle *o)
 {
-    for (int r = 0; r < o->ranks; r++) {
-        for (int e = 0; e < o->count; e++) {
-            o->x[r][e] = o->x[0][e];
-            o->z[r][e] = is(o->name, "choco") && o->from_zero ? 0 : o->x[0][e];
-            o->m[r][e] = is(o->name, "choco") ? o->z[r][e] : 0;
-        }
+    o->end = o->count;
+    FOR_ALL (r, e) {
+        o->base[r][e] = o->x[r][e] = o->x[0][e];
+        o->z[r][e] = is(o->name, "choco") && o->from_zero ? 0 : o->x[0][e];
+        o->m[r][e] = oracle_is(o, " choco cocod push_sum ") ? o->z[r][e] : 0;
+        o->w[r] = 1;
     }
 }
 
@@ -153,41 +252,50 @@ static bool has_rounds(const oracle *o)
 
 static void play_round(oracle *o)
 {
-    if (is(o->name, "choco")) {
+    if (is(o->name, "choco"))
         choco(o);
-    } else if (is(o->name, "gossip")) {
-        oracle_vectors before;
-        memcpy(before, o->x, sizeof before);
-        gossip(o, o->x, before);
-    } else {
+    else if (is(o->name, "push_sum"))
+        push_sum(o);
+    else if (oracle_is(o, " gossip exact_diffusion noloco "))
+        with_neighbours(o);
+    else if (oracle_is(o, " elastic async_bmuf "))
         for (int e = 0; e < o->count; e++)
-            central(o, e);
-    }
+            towards_anchor(o, e);
+    else
+        central(o);
 }
 
 static void land(oracle *o)
 {
-    for (int r = 0; r < o->ranks; r++)
-        for (int e = 0; e < o->count; e++)
-            o->x[r][e] += o->change[r][e];
-    memset(o->change, 0, sizeof o->change);
+    FOR_ALL (r, e) {
+        double *x = &o->x[r][e], result = o->result[r][e];
+        if (o->lands_at > 0)
+            *x = o->blends ? o->blend * *x + (1 - o->blend) * result : *x + result - o->sent[r][e];
+    }
+    o->lands_at = 0;
 }
 
 void oracle_step(oracle *o, int step, double lr)
 {
     descend(o, step, lr);
-    if (step % o->period == o->overlap % o->period)
+    if (step == o->lands_at)
         land(o);
-    if (!has_rounds(o) || step % o->period != 0)
+    int period = o->later_period && o->began >= o->change_at ? o->later_period : o->period;
+    if (!has_rounds(o) || step < o->began + (double)((o->turns + 1) * period) / o->fragments)
         return;
-    oracle_vectors snapshot;
-    memcpy(snapshot, o->x, sizeof snapshot);
+    o->first = o->count * o->turns / o->fragments;
+    o->end = o->count * ++o->turns / o->fragments;
+    memcpy(o->sent, o->x, sizeof o->x);
     play_round(o);
-    for (int r = 0; o->overlap > 0 && r < o->ranks; r++) {
-        for (int e = 0; e < o->count; e++) {
-            o->change[r][e] = o->x[r][e] - snapshot[r][e];
-            o->x[r][e] = snapshot[r][e];
-        }
+    memcpy(o->result, o->x, sizeof o->x);
+    memcpy(o->x, o->sent, sizeof o->x);
+    o->lands_at = step + o->overlap;
+    if (o->overlap == 0)
+        land(o);
+    if (o->turns == o->fragments) {
+        o->round++;
+        o->began = step;
+        o->turns = 0;
     }
 }
 

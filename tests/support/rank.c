@@ -11,28 +11,6 @@
 #include <string.h>
 #include <unistd.h>
 
-const char *const EVERY_ALGORITHM[9] = {
-    "algorithm.name=none",
-    "algorithm.name=allreduce",
-    "algorithm.name=local_sgd algorithm.period=2 algorithm.warmup=3",
-    "algorithm.name=elastic algorithm.period=2",
-    "algorithm.name=bmuf algorithm.period=2",
-    "algorithm.name=async_bmuf algorithm.period=2",
-    "algorithm.name=gossip algorithm.period=2",
-    "algorithm.name=choco algorithm.period=2 compression.density=0.1",
-    "algorithm.name=choco algorithm.period=2 compression.method=sign",
-};
-
-const char *const EVERY_VARIANT[7] = {
-    "algorithm.name=allreduce compression.method=bf16",
-    "algorithm.name=local_sgd algorithm.period=2 algorithm.overlap=2 compression.method=fp16",
-    "algorithm.name=elastic algorithm.period=2 compression.method=int8",
-    "algorithm.name=bmuf algorithm.period=2 algorithm.overlap=1 compression.method=int8",
-    "algorithm.name=async_bmuf algorithm.period=2 compression.method=bf16",
-    "algorithm.name=gossip algorithm.period=2 algorithm.overlap=1 compression.method=int8",
-    "algorithm.name=choco algorithm.period=2 algorithm.overlap=1 compression.method=fp16",
-};
-
 static struct {
     const char *name;
     rank_program *run;
@@ -77,14 +55,12 @@ void ok(hearsay_status status)
 
 hearsay_session *open_session(const char *format, ...)
 {
-    char text[1024], *words[32], *rest;
+    char text[1024], *words[MOST_WORDS];
     va_list arguments;
     va_start(arguments, format);
     hs_vformat(text, sizeof text, format, arguments);
     va_end(arguments);
-    int count = 0;
-    for (char *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
-        words[count++] = word;
+    int count = split_words(text, words);
     ok(hearsay_open_with(&latest, "/dev/null", count, words));
     return latest;
 }
@@ -112,17 +88,12 @@ void wait_for(const char *word)
         hs_sleep(0.002);
 }
 
-float random_float(uint64_t seed, uint64_t counter)
-{
-    return (float)(hs_random(hs_random(seed, 0), counter) >> 40) * 0x1p-23F - 1;
-}
-
 toy start_toy(hearsay_session *h, size_t count)
 {
     toy t = {h, calloc(count + 1, sizeof(float)), calloc(count + 1, sizeof(float)), count};
     REQUIRE(t.x && t.grad);
     for (size_t i = 0; i < count; i++)
-        t.x[i] = t.grad[i] = random_float(100 + (uint64_t)hearsay_rank(h), i);
+        t.x[i] = t.grad[i] = hs_noise(100 + (uint64_t)hearsay_rank(h), i);
     ok(hearsay_add_tensor(h, &(hearsay_tensor){"toy", t.x, t.grad, count}));
     ok(hearsay_start(h));
     return t;
@@ -132,7 +103,7 @@ hearsay_status step_toy(toy *t)
 {
     uint64_t rank = (uint64_t)hearsay_rank(t->h);
     for (size_t i = 0; i < t->count; i++)
-        t->grad[i] = t->x[i] - random_float(rank, i);
+        t->grad[i] = t->x[i] - hs_noise(rank, i);
     HS_TRY(hearsay_after_backward(t->h));
     for (size_t i = 0; i < t->count; i++)
         t->x[i] -= 0.1F * t->grad[i];

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/random.h"
+#include "tests/support/family.h"
 
 #include <hearsay.h>
 #include <stdbool.h>
@@ -40,9 +42,6 @@ int own_rank(void);
 void announce(const char *word);
 void wait_for(const char *word);
 
-/* In [-1, 1), the same for the same arguments. */
-float random_float(uint64_t seed, uint64_t counter);
-
 /* One float32 tensor with a gradient, which a step moves towards this rank's own target. */
 typedef struct {
     hearsay_session *h;
@@ -55,11 +54,5 @@ hearsay_status step_toy(toy *);
 void run_toy(toy *, int steps);
 uint64_t hash_toy(const toy *);
 void close_toy(toy *);
-
-/* Every algorithm, as settings that train. */
-extern const char *const EVERY_ALGORITHM[9];
-
-/* And with overlap, or on a narrow wire. */
-extern const char *const EVERY_VARIANT[7];
 
 size_t resident_bytes(void);

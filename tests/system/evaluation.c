@@ -28,10 +28,12 @@ static void evaluate(toy *t, bool all_are_training)
 /* The last rank finishes after 5 steps, and serves the evaluations that follow. */
 RANK_PROGRAM(evaluate_in_mid_run)
 {
-    for (size_t a = 0; a < HS_COUNT(EVERY_ALGORITHM); a++) {
+    for (size_t a = 0; every_algorithm(a); a++) {
+        if (depends_on_timing(every_algorithm(a)))
+            continue;
         uint64_t hashes[2];
         for (int evaluates = 0; evaluates <= 1; evaluates++) {
-            toy t = start_toy(open_session("%s run.log=quiet", EVERY_ALGORITHM[a]), COUNT);
+            toy t = start_toy(open_session("%s run.log=quiet", every_algorithm(a)), COUNT);
             int steps = hearsay_rank(t.h) == hearsay_size(t.h) - 1 ? 5 : 11;
             for (int step = 1; step <= steps; step++) {
                 run_toy(&t, 1);
@@ -143,12 +145,12 @@ RANK_PROGRAM(meet_in_a_crowd)
     ok(hearsay_average(t.h, &value, 1));
     REQUIRE(value == 88);
     for (size_t i = 0; i < t.count; i++)
-        t.x[i] = random_float((uint64_t)rank, i);
+        t.x[i] = hs_noise((uint64_t)rank, i);
     ok(hearsay_begin_evaluation(t.h));
     for (size_t i = 0; i < t.count; i += 97) {
         float sum = 0;
         for (int other = 0; other < size; other++)
-            sum += random_float((uint64_t)other, i);
+            sum += hs_noise((uint64_t)other, i);
         REQUIRE(t.x[i] == sum / (float)size);
     }
     ok(hearsay_end_evaluation(t.h));

@@ -1,5 +1,5 @@
 /* The examples, on the real data. */
-#include "algorithms/algorithm.h"
+#include "algorithms/registry.h"
 #include "tests/support/process.h"
 
 #include <unistd.h>
@@ -17,8 +17,8 @@ TestSuite(examples, .init = enter_scratch);
 
 Test(examples, every_algorithm_has_an_experiment_that_fits_the_line)
 {
-    for (const char *const *name = hs_algorithm_names; *name; name++) {
-        process p = shell(HEARSAY " run -n 2 -- " LINE " " CONFIGS "/%s.ini", *name);
+    for (const hearsay_algorithm *const *a = hs_algorithms; *a; a++) {
+        process p = shell(HEARSAY " run -n 2 -- " LINE " " CONFIGS "/%s.ini", (*a)->name);
         expect_success(p);
         expect_text(p.output, "rank 1: y = 2.00x -1.00");
     }

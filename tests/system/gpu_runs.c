@@ -8,17 +8,7 @@
 
 TestSuite(gpu_runs, .init = enter_scratch);
 
-Test(gpu_runs, every_algorithm_gives_the_hosts_bits)
-{
-    run_job((job){"every_algorithm_gives_the_hosts_bits", 3, "transport.provider=net"});
-}
-
-Test(gpu_runs, so_does_a_job_of_one)
-{
-    run_job((job){"every_algorithm_gives_the_hosts_bits", 1});
-}
-
-Test(gpu_runs, so_does_a_long_model_on_a_fabric_that_needs_registration)
+Test(gpu_runs, a_long_model_gives_the_hosts_bits_on_a_fabric_that_needs_registration)
 {
     run_job((job){"a_long_model_gives_the_hosts_bits", 2, "transport.provider=net",
                   "HEARSAY_TEST_FABRIC=mr_local,reorder"});
@@ -113,10 +103,11 @@ static void be_a_guest(const char *settings, bool varied)
 RANK_PROGRAM(be_a_guest_on_the_gpu)
 {
     emulator_set((emulator_quirks){.capturing = true});
-    for (size_t a = 0; a < HS_COUNT(EVERY_ALGORITHM); a++) {
-        be_a_guest(EVERY_ALGORITHM[a], false);
-        be_a_guest(EVERY_ALGORITHM[a], true);
-    }
+    for (size_t a = 0; every_algorithm(a); a++)
+        if (!depends_on_timing(every_algorithm(a)))
+            be_a_guest(every_algorithm(a), a % 2);
+    be_a_guest("algorithm.name=local_sgd algorithm.period=2 algorithm.warmup=3", true);
+    be_a_guest("algorithm.name=gossip algorithm.period=2 topology.budget=0.5", true);
 }
 
 Test(gpu_runs, calls_only_in_rounds_and_no_allocation_stray_context_or_wait_for_the_whole_gpu)

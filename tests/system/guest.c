@@ -237,7 +237,8 @@ RANK_PROGRAM(open_and_close_often)
 {
     int files = 0;
     for (int i = 0; i < 100; i++) {
-        toy t = start_toy(open_session("%s run.log=quiet", EVERY_ALGORITHM[i % 9]), 1000);
+        toy t = start_toy(
+            open_session("%s run.log=quiet", every_setting((size_t)i / 2 % setting_count())), 1000);
         run_toy(&t, 2);
         if (i % 2)
             ok(hearsay_finish(t.h));

@@ -17,7 +17,7 @@ RANK_PROGRAM(sum_in_rank_order)
     for (uint64_t round = 0; round < 12; round++) {
         for (size_t i = 0; i < t.count; i++)
             t.x[i] = (float[]){1e8F, (float)(1 + i % 2), -1e8F, 1}[rank];
-        hs_sleep(0.004 * (1 + random_float(rank, round)));
+        hs_sleep(0.004 * (1 + hs_noise(rank, round)));
         ok(hearsay_after_update(t.h, 0.1));
         for (size_t i = 0; i < t.count; i++)
             REQUIRE(t.x[i] == 0.25F);
@@ -108,9 +108,12 @@ Test(numbers, top_k_spans_the_tensors_and_ties_go_to_the_lowest_index)
 /* The variance collapses after the first round, which momentum would carry below zero. */
 RANK_PROGRAM(average_a_statistic)
 {
-    for (size_t a = 1; a < HS_COUNT(EVERY_ALGORITHM); a++) {
+    for (size_t a = 1; every_algorithm(a); a++) {
+        hearsay_plan plan = plan_of(every_algorithm(a));
+        bool meets_all =
+            plan.exchange != HEARSAY_EXCHANGE_SWAP && plan.graph != HEARSAY_GRAPH_PAIRS;
         hearsay_session *h =
-            open_session("%s algorithm.period=1 run.log=quiet", EVERY_ALGORITHM[a]);
+            open_session("%s algorithm.period=1 run.log=quiet", every_algorithm(a));
         float w[40] = {0}, grad[40] = {0}, variance[20], rank = (float)hearsay_rank(h);
         for (int i = 0; i < 20; i++)
             variance[i] = 100 + rank;
@@ -125,7 +128,8 @@ RANK_PROGRAM(average_a_statistic)
             ok(hearsay_after_backward(h));
             ok(hearsay_after_update(h, 0.1));
             for (int i = 0; i < 20; i++) /* on a ring of three, everyone is a neighbour */
-                REQUIRE(fabsf(variance[i] - (float)i / 1024) < 1e-8F);
+                REQUIRE(meets_all ? fabsf(variance[i] - (float)i / 1024) < 1e-8F
+                                  : variance[i] >= 0);
         }
         variance[0] = rank;
         ok(hearsay_finish(h));

@@ -103,7 +103,7 @@ Test(outputs, check_explains_an_experiment_or_its_fault)
 {
     process p = shell(HEARSAY " check " CONFIGS "/gossip.ini -n 9 topology.graph=torus");
     expect_success(p);
-    expect_text(p.output, "up to 4 neighbours");
+    expect_text(p.output, "degree 4, spectral gap 0.6.");
     expect_text(p.output, "16 bytes a round, which is 2 a step");
 
     p = shell(HEARSAY " check -n 6 " CONFIGS "/gossip.ini topology.graph=hypercube");

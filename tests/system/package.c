@@ -40,16 +40,16 @@ Test(package, a_program_builds_with_cmake_and_trains, .init = install)
     expect_training("b/line");
 }
 
-Test(package, the_header_is_cpp_too)
+Test(package, the_headers_are_cpp_too)
 {
-    process p = shell("c++ -std=c++11 -pedantic -Wall -Werror -fsyntax-only -x c++ " SOURCE_DIR
-                      "/include/hearsay.h");
+    process p = shell("c++ -std=c++11 -pedantic -Wall -Werror -fsyntax-only -x c++ -I" SOURCE_DIR
+                      "/include " SOURCE_DIR "/include/hearsay/algorithm.h");
     expect_success(p);
 }
 
 Test(package, exports_exactly_the_header_and_needs_no_driver, .init = install)
 {
-    const char *declared = shell("grep -v '^ *[/*]' prefix/include/hearsay.h | "
+    const char *declared = shell("grep -rhv '^ *[/*]' prefix/include | "
                                  "grep -o 'hearsay_[a-z_]*(' | tr -d '(' | sort")
                                .output;
     expect_text(declared, "hearsay_finish\n");
@@ -91,11 +91,12 @@ Test(package, holds_no_more_bytes_for_each_parameter_than_the_state)
     const struct {
         const char *name;
         double bytes;
-    } limits[] = {
-        {"allreduce", 0}, {"local_sgd", 0},  {"gossip", 0},  {"elastic", 8},
-        {"bmuf", 8},      {"async_bmuf", 8}, {"choco", 8.27}}; /* three messages of 1% at 6 bytes,
-                                                                  and top-k's survivors */
-    process p = shell(HEARSAY " run -n 3 -- " BUILD_DIR "/bin/bench-memory 4000000 12000000");
+    } limits[] = {{"allreduce", 0},    {"local_sgd", 0}, {"gossip", 0},
+                  {"elastic", 8},      {"bmuf", 8},      {"async_bmuf", 8},
+                  {"cocod", 8},        {"push_sum", 4},  {"exact_diffusion", 4},
+                  {"async_gossip", 8}, {"choco", 8.27}}; /* three messages of 1% at 6 bytes,
+and top-k's survivors */
+    process p = shell(HEARSAY " run -n 3 -- " BUILD_DIR "/bin/bench-memory 2000000 7000000");
     expect_success(p);
     for (size_t i = 0; i < HS_COUNT(limits); i++) {
         double held = number_after(p.output, format("| `%s` |", limits[i].name));

@@ -37,7 +37,10 @@ RANK_PROGRAM(poison_rank_2)
             hearsay_status status = finish_learner(&l, 12);
             require_named(status,
                           infinite ? "tensor 'half \"é\"' has " : "tensor 'weights' has a NaN");
-            require_named(status, infinite ? "an Inf at index 40" : " at index 2718");
+            /* A swap that lands before the next one leaves makes an Inf into a NaN. */
+            require_named(status, !infinite                             ? " at index 2718"
+                                  : depends_on_timing(every_setting(i)) ? " at index 40"
+                                                                        : "an Inf at index 40");
             if (own_rank() != 2) {
                 require_finite((float *)&l.at->model,
                                offsetof(learner_model, halves) / sizeof(float));

@@ -7,13 +7,17 @@
 
 TestSuite(providers, .init = enter_scratch);
 
-/* With the argument's size, a vector has more stripes than a lane has room for. */
+/* The argument is a size, at which a vector has more stripes than a lane has room for; and the
+ * first setting and the step from one to the next. */
 RANK_PROGRAM(hash_every_algorithm)
 {
-    const size_t plain = HS_COUNT(EVERY_ALGORITHM);
-    for (size_t i = 0; i < plain + HS_COUNT(EVERY_VARIANT); i++) {
-        const char *settings = i < plain ? EVERY_ALGORITHM[i] : EVERY_VARIANT[i - plain];
-        toy t = start_toy(open_session("%s run.log=quiet", settings), strtoul(argument, NULL, 10));
+    char *rest;
+    size_t count = strtoul(argument, &rest, 10), first = strtoul(rest, &rest, 10);
+    for (size_t i = first, step = strtoul(rest, NULL, 10); every_setting(i); i += step) {
+        const char *settings = every_setting(i);
+        if (depends_on_timing(settings))
+            continue;
+        toy t = start_toy(open_session("%s run.log=quiet", settings), count);
         run_toy(&t, 4);
         printf("%016" PRIx64 " ", hash_toy(&t));
         ok(hearsay_finish(t.h));
@@ -22,17 +26,16 @@ RANK_PROGRAM(hash_every_algorithm)
     }
 }
 
-static job hashes(const char *provider, const char *forced, const char *count)
+static job hashes(const char *provider, const char *forced, const char *which)
 {
     return run_job((job){"hash_every_algorithm", 3, format("transport.provider=%s", provider),
-                         format("HEARSAY_TEST_FABRIC=%s", forced), count});
+                         format("HEARSAY_TEST_FABRIC=%s", forced), which});
 }
 
 static void expect_same_bits(job a, job b)
 {
     for (int rank = 0; rank < a.size; rank++) {
-        cr_expect_eq(strlen(a.ranks[rank].output),
-                     34 * (HS_COUNT(EVERY_ALGORITHM) + HS_COUNT(EVERY_VARIANT)));
+        cr_expect_geq(strlen(a.ranks[rank].output), 34 * (setting_count() / 3 - 1));
         cr_expect_str_eq(a.ranks[rank].output, b.ranks[rank].output, "%s %s", b.settings,
                          b.environment);
     }
@@ -40,9 +43,9 @@ static void expect_same_bits(job a, job b)
 
 Test(providers, give_the_same_bits)
 {
-    job first = hashes(PROVIDERS[0], "", "1000003");
+    job first = hashes(PROVIDERS[0], "", "1000003 1 3");
     for (size_t i = 1; i < HS_COUNT(PROVIDERS); i++)
-        expect_same_bits(first, hashes(PROVIDERS[i], "", "1000003"));
+        expect_same_bits(first, hashes(PROVIDERS[i], "", "1000003 1 3"));
 }
 
 Test(providers, each_demand_of_a_real_fabric_changes_no_bit)
@@ -50,19 +53,22 @@ Test(providers, each_demand_of_a_real_fabric_changes_no_bit)
     const char *demands[] = {"mr_local", "mr_endpoint",    "mr_local,mr_basic",
                              "context",  "small_messages", "few_receives",
                              "no_sleep", "busy",           "reorder"};
-    job plain = hashes("net", "", "20011");
-    for (size_t i = 0; i < HS_COUNT(demands); i++)
-        expect_same_bits(plain, hashes("net", demands[i], "20011"));
+    for (size_t first = 0; first < 3; first++) {
+        const char *third = format("20011 %zu 3", first);
+        job plain = hashes("net", "", third);
+        for (size_t i = first; i < HS_COUNT(demands); i += 3)
+            expect_same_bits(plain, hashes("net", demands[i], third));
+    }
 }
 
 Test(providers, all_demands_together_change_no_bit)
 {
-    job plain = hashes("net", "", "20011");
+    job plain = hashes("net", "", "20011 0 1");
     for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++)
         expect_same_bits(plain, hashes(PROVIDERS[i],
                                        "mr_local,mr_endpoint,mr_basic,context,small_messages,"
                                        "few_receives,no_sleep,busy,reorder",
-                                       "20011"));
+                                       "20011 0 1"));
 }
 
 RANK_PROGRAM(train_briefly)

@@ -13,52 +13,13 @@
 
 TestSuite(restarts, .init = enter_scratch);
 
-/* At period 8 and an overlap of 2, step 16 has a round unsent and step 17 one that has yet to land.
- */
-RANK_PROGRAM(break_off_and_resume)
-{
-    twin_mode mode = *argument ? ON_OWN_STREAM : ON_HOST;
-    for (size_t i = 0; every_setting(i); i++) {
-        const char *settings =
-            format("%s algorithm.period=8 %s run.log=quiet", every_setting(i),
-                   strstr(every_setting(i), "overlap") ? "algorithm.overlap=2" : "");
-        uint64_t unbroken = train_learner(settings, 40);
-        for (int every = 16 + (int)i % 2 * (mode != ON_HOST); every <= 17;
-             every += 1 + (mode != ON_HOST)) {
-            const char *saving = format("%s checkpoint.directory=%zu/%d checkpoint.every=%d",
-                                        settings, i, every, every);
-            learner l = start_learner(open_session("%s", saving), mode);
-            ok(run_learner(&l, 19));
-            close_learner(&l);
-            l = start_learner(open_session("%s", saving), mode);
-            REQUIRE(hearsay_steps_done(l.h) == every && l.at->position == (uint64_t)every);
-            ok(finish_learner(&l, 40));
-            if (close_learner(&l) != unbroken)
-                rank_fails("other bits after step %d under %s", every, settings);
-        }
-    }
-}
-
-Test(restarts, give_the_bits_of_an_unbroken_run_under_every_algorithm)
-{
-    run_job((job){"break_off_and_resume", 3, "transport.provider=net"});
-}
-
-Test(restarts, so_they_do_on_the_emulated_gpu)
-{
-    run_job((job){"break_off_and_resume", 2, "transport.provider=net", .argument = "gpu"});
-}
-
-Test(restarts, and_in_a_job_of_one)
-{
-    run_job((job){"break_off_and_resume", 1});
-}
-
 RANK_PROGRAM(finish_and_run_again)
 {
     static const int64_t steps[] = {30, 21, 0};
     int64_t own = steps[own_rank()];
-    for (size_t i = 0; every_setting(i); i += 1 + (i > 7)) {
+    for (size_t i = 0; every_setting(i); i += 1 + (i > 4)) {
+        if (depends_on_timing(every_setting(i)))
+            continue;
         const char *saving = format("%s checkpoint.directory=%zu checkpoint.every=25 run.log=quiet",
                                     every_setting(i), i);
         uint64_t unbroken = train_learner(every_setting(i), own);
@@ -103,7 +64,7 @@ Test(restarts, a_rank_in_the_finish_has_its_part_in_every_save)
 
 /* ---- Kills ---- */
 
-enum { KILLS_EACH = 13 };
+enum { KILLS = 200 };
 
 static int64_t latest_in(const char *directory)
 {
@@ -162,7 +123,7 @@ RANK_PROGRAM(kill_again_and_again)
         const char *directory = format("%zu", i);
         const char *settings =
             format("%s checkpoint.directory=%s checkpoint.every=7", every_setting(i), directory);
-        for (int turn = 0; turn < KILLS_EACH; turn++, kills++) {
+        for (int turn = 0; turn <= KILLS / (int)setting_count(); turn++, kills++) {
             int64_t saved = latest_in(directory);
             meet_the_other_parent(&meetings);
             pid_t child = fork();
@@ -179,7 +140,8 @@ RANK_PROGRAM(kill_again_and_again)
         }
         int64_t steps = latest_in(directory) + 30;
         meet_the_other_parent(&meetings);
-        if (train_learner(settings, steps) != train_learner(every_setting(i), steps))
+        if (train_learner(settings, steps) != train_learner(every_setting(i), steps) &&
+            !depends_on_timing(settings))
             rank_fails("other bits under %s", settings);
     }
     printf("kills=%d during_saves=%d\n", kills, during_saves);

@@ -1,5 +1,5 @@
 /* Seeded experiments of every shape, each against the oracle: at every step and at the finish. */
-#include "base/random.h"
+#include "algorithms/graph.h"
 #include "tests/support/oracle.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
@@ -9,9 +9,18 @@
 
 TestSuite(rules, .init = enter_scratch);
 
-static const char *const NAMES[] = {"none", "allreduce",  "local_sgd", "elastic",
-                                    "bmuf", "async_bmuf", "gossip",    "choco"};
-static const char *const GRAPHS[] = {"ring", "torus", "complete", "star", "hypercube"};
+static const char *const NAMES[] = {"none",   "allreduce", "local_sgd",  "elastic",        "bmuf",
+                                    "slowmo", "diloco",    "async_bmuf", "cocod",          "noloco",
+                                    "gossip", "push_sum",  "choco",      "exact_diffusion"};
+/* The first five are fixed and undirected. */
+static const char *const GRAPHS[] = {"ring",
+                                     "torus",
+                                     "complete",
+                                     "star",
+                                     "hypercube",
+                                     "exponential",
+                                     "one_peer_exponential",
+                                     "random_matching"};
 
 typedef struct {
     uint64_t seed, counter;
@@ -22,43 +31,73 @@ static int roll(dice *d, int sides)
     return (int)(hs_random(d->seed, d->counter++) % (uint64_t)sides);
 }
 
+/* The library's own draw, under run.seed = 1. tests/unit/graph.c checks that it is a matching. */
+static int partner(int ranks, int rank, int round)
+{
+    hs_graph g = {HS_RANDOM_MATCHING, ranks, hs_random(1, 0)};
+    hs_neighbours(&g, rank, round, HS_SENDERS, &rank);
+    return rank;
+}
+
+static const char *draw_timing(oracle *o, dice *d)
+{
+    bool blocks = !oracle_is(o, " elastic async_bmuf cocod ");
+    bool streams = oracle_is(o, " local_sgd bmuf slowmo diloco ") && roll(d, 3) > 0;
+    o->period = o->period ? o->period : 1 + roll(d, 5);
+    o->change_at = roll(d, 3) == 0 ? 1 + roll(d, 8) : 0;
+    o->later_period = o->change_at ? 1 + roll(d, 4) : 0;
+    int shortest = o->change_at && o->later_period < o->period ? o->later_period : o->period;
+    o->fragments = streams ? 1 + roll(d, shortest) : 1;
+    o->overlap = blocks && roll(d, 2) ? 1 + roll(d, shortest / o->fragments) : 0;
+    o->blends = streams;
+    o->blend = roll(d, 3) / 4.0;
+    return format(
+        "algorithm.period=%d algorithm.overlap=%d algorithm.fragments=%d %s %s", o->period,
+        o->overlap, o->fragments, streams ? format("algorithm.blend=%g", o->blend) : "",
+        o->change_at ? format("algorithm.schedule=%d:%d", o->change_at, o->later_period) : "");
+}
+
+static const char *draw_compression(oracle *o, dice *d)
+{
+    o->density = (double[]){0.001, 0.1, 0.3, 1}[roll(d, 4)];
+    o->sign = roll(d, 3) == 0;
+    o->each_tensor = roll(d, 3) == 0;
+    o->compresses = oracle_is(o, " local_sgd bmuf slowmo diloco ") && roll(d, 2);
+    if (!o->compresses && !oracle_is(o, " choco "))
+        return "";
+    return format("compression.density=%g compression.method=%s compression.scope=%s", o->density,
+                  o->sign ? "sign" : "topk", o->each_tensor ? "tensor" : "model");
+}
+
 /* Draws the experiment, and returns its settings. */
 static const char *draw_settings(oracle *o, dice *d)
 {
-    o->period = 1 + roll(d, 4);
+    o->partner = partner;
+    o->graph = oracle_is(o, " noloco ") ? "random_matching" : o->graph;
     o->warmup = roll(d, 6);
     o->alpha = (1 + roll(d, 9)) / 5.0 / (o->ranks + 1);
     o->momentum = roll(d, 8) / 10.0;
     o->outer_lr = (5 + roll(d, 6)) / 10.0;
     o->pull = (1 + roll(d, 9)) / 10.0;
     o->gamma = (1 + roll(d, 4)) / 10.0;
-    o->density = (double[]){0.001, 0.1, 0.3, 1}[roll(d, 4)];
-    o->nesterov = roll(d, 2);
+    o->nesterov = oracle_is(o, " diloco ") || roll(d, 2);
     o->from_zero = roll(d, 2);
-    o->sign = roll(d, 3) == 0;
-    o->each_tensor = roll(d, 3) == 0;
-    bool blocks = strcmp(o->name, "elastic") != 0 && strcmp(o->name, "async_bmuf") != 0;
-    o->overlap = blocks && roll(d, 2) ? 1 + roll(d, o->period) : 0;
-    const char *own[] = {
-        "",
-        "",
-        format("algorithm.warmup=%d", o->warmup),
-        format("algorithm.alpha=%.17g", o->alpha),
-        format("algorithm.momentum=%g algorithm.outer_lr=%g algorithm.nesterov=%d", o->momentum,
-               o->outer_lr, o->nesterov),
-        format("algorithm.momentum=%g algorithm.pull=%g", o->momentum, o->pull),
-        "",
-        format("algorithm.gamma=%g algorithm.start=%s compression.density=%g compression.method=%s "
-               "compression.scope=%s",
-               o->gamma, o->from_zero ? "zero" : "model", o->density, o->sign ? "sign" : "topk",
-               o->each_tensor ? "tensor" : "model"),
+    const char *own[][2] = {
+        {" local_sgd ", format("warmup=%d", o->warmup)},
+        {" elastic ", format("alpha=%.17g", o->alpha)},
+        {" bmuf slowmo diloco noloco async_bmuf ", format("momentum=%g", o->momentum)},
+        {" bmuf slowmo diloco noloco ", format("outer_lr=%g", o->outer_lr)},
+        {" bmuf slowmo ", format("nesterov=%d", o->nesterov)},
+        {" async_bmuf ", format("pull=%g", o->pull)},
+        {" choco ",
+         format("gamma=%g algorithm.start=%s", o->gamma, o->from_zero ? "zero" : "model")},
     };
-    size_t i = 0;
-    while (strcmp(NAMES[i], o->name) != 0)
-        i++;
-    return format("run.log=quiet algorithm.name=%s algorithm.period=%d algorithm.overlap=%d "
-                  "topology.graph=%s %s",
-                  o->name, o->period, o->overlap, o->graph, own[i]);
+    const char *settings = format("run.log=quiet algorithm.name=%s topology.graph=%s %s", o->name,
+                                  o->graph, draw_timing(o, d));
+    for (size_t i = 0; i < HS_COUNT(own); i++)
+        if (oracle_is(o, own[i][0]))
+            settings = format("%s algorithm.%s", settings, own[i][1]);
+    return format("%s %s", settings, draw_compression(o, d));
 }
 
 /* The tensors lie end to end, or backwards with gaps that leave them at any alignment. */
@@ -110,10 +149,10 @@ static void play(oracle *o, dice *d, const char *settings)
     memory m = {0};
     add_tensors(h, o, &m, d);
     for (int e = 0; e < o->count; e++) {
-        o->x[0][e] = random_float(d->seed, (uint64_t)e);
+        o->x[0][e] = hs_noise(d->seed, (uint64_t)e);
         put(&m, X, e, rank == 0 ? (float)o->x[0][e] : NAN);
         for (int r = 0; r < o->ranks; r++)
-            o->target[r][e] = random_float(d->seed + 1 + (uint64_t)r, (uint64_t)e);
+            o->target[r][e] = hs_noise(d->seed + 1 + (uint64_t)r, (uint64_t)e);
     }
     for (int r = 0; r < o->ranks; r++)
         most = o->steps[r] > most ? o->steps[r] : most;
@@ -145,15 +184,23 @@ static void play(oracle *o, dice *d, const char *settings)
 RANK_PROGRAM(sweep)
 {
     int ranks = (int)strtol(argument, NULL, 10);
-    size_t graphs = HS_COUNT(GRAPHS) - ((ranks & (ranks - 1)) != 0);
-    uint64_t seed = 1000 * (uint64_t)ranks;
+    uint64_t seed = 10000 * (uint64_t)ranks;
     printf("models:");
     for (size_t i = 0; i < HS_COUNT(NAMES); i++) {
-        for (size_t variant = 0; variant < (i >= 6 ? graphs : 2); variant++) {
+        oracle kind = {NAMES[i]};
+        size_t variants = oracle_is(&kind, " gossip push_sum ")                ? HS_COUNT(GRAPHS)
+                          : oracle_is(&kind, " choco exact_diffusion ")        ? 5
+                          : oracle_is(&kind, " local_sgd bmuf slowmo diloco ") ? 3
+                                                                               : 2;
+        /* Any two sizes in a row have every graph between them. */
+        size_t stride = variants > 3 ? 2 : 1;
+        for (size_t variant = (size_t)ranks % stride; variant < variants; variant += stride) {
+            bool fits = variant != 4 || (ranks & (ranks - 1)) == 0;
             dice d = {seed += 20, 0};
-            oracle o = {NAMES[i], GRAPHS[variant], ranks};
+            oracle o = {NAMES[i], GRAPHS[fits ? variant : 3], ranks};
+            bool is_even = roll(&d, 2);
             for (int r = 0; r < ranks; r++)
-                o.steps[r] = variant % 2 ? roll(&d, 14) : 12;
+                o.steps[r] = is_even ? 12 : roll(&d, 14);
             play(&o, &d, draw_settings(&o, &d));
         }
     }
@@ -164,10 +211,8 @@ RANK_PROGRAM(unequal_steps)
     printf("models:");
     for (size_t i = 0; i < HS_COUNT(NAMES); i++) {
         dice d = {77 + i, 0};
-        oracle o = {NAMES[i], "ring", 4, .steps = {100, 100, 93, 0}};
-        const char *settings = format("%s algorithm.period=8", draw_settings(&o, &d));
-        o.period = 8;
-        play(&o, &d, settings);
+        oracle o = {NAMES[i], "ring", 4, .period = 8, .steps = {100, 100, 93, 0}};
+        play(&o, &d, draw_settings(&o, &d));
     }
 }
 

@@ -28,13 +28,13 @@ static toy creep(const char *algorithm, const char *method, double *sent)
         calloc(COUNT, sizeof(float)), calloc(COUNT, sizeof(float)), COUNT};
     REQUIRE(t.x && t.grad);
     for (size_t i = 0; i < COUNT; i++)
-        t.x[i] = 100 * random_float(0, i);
+        t.x[i] = 100 * hs_noise(0, i);
     ok(hearsay_add_tensor(t.h, &(hearsay_tensor){"x", t.x, t.grad, COUNT}));
     ok(hearsay_start(t.h));
     uint64_t before = hs_rounds_costs(&t.h->rounds).bytes_sent;
     for (uint64_t step = 0; step < 10; step++) {
         for (size_t i = 0; i < COUNT; i++)
-            t.grad[i] = random_float(10 * step + (uint64_t)hearsay_rank(t.h), i);
+            t.grad[i] = hs_noise(10 * step + (uint64_t)hearsay_rank(t.h), i);
         ok(hearsay_after_backward(t.h));
         for (size_t i = 0; i < COUNT; i++)
             t.x[i] -= 0.01F * t.grad[i];
@@ -128,7 +128,7 @@ RANK_PROGRAM(gossip_narrowly)
             start_toy(open_session("algorithm.name=gossip compression.method=%s", CODINGS[c]), 20);
         double before[20], after[20];
         for (size_t i = 0; i < t.count; i++)
-            before[i] = t.x[i] = random_float((uint64_t)hearsay_rank(t.h), i);
+            before[i] = t.x[i] = hs_noise((uint64_t)hearsay_rank(t.h), i);
         for (int round = 0; round < 30; round++)
             ok(hearsay_after_update(t.h, 0));
         for (size_t i = 0; i < t.count; i++)
@@ -154,7 +154,7 @@ static double distance_after_training(const char *settings, int overlap)
                                    overlap, settings),
                       20);
     for (size_t i = 0; i < t.count; i++)
-        t.x[i] = random_float((uint64_t)hearsay_rank(t.h), i);
+        t.x[i] = hs_noise((uint64_t)hearsay_rank(t.h), i);
     for (int step = 0; step < 800; step++) {
         for (size_t i = 0; i < t.count; i++)
             t.x[i] -= (float)(i + 1) / 20 * t.x[i];
@@ -196,7 +196,8 @@ Test(wires, a_risky_overlap_draws_a_warning_and_an_impossible_one_is_refused)
          "overlap may make the run diverge with a momentum"},
         {"algorithm.overlap=33", "is 33, but a round must land before the next begins"},
         {"algorithm.overlap=1 algorithm.name=async_bmuf", "overlap has no effect under async_bmuf"},
-        {"compression.method=topk", "compression.method has no effect under bmuf"},
+        {"compression.method=topk algorithm.name=async_bmuf",
+         "method has no effect under async_bmuf"},
         {"compression.method=int8 algorithm.overlap=16", "sends 1.55 bytes a round"},
         {"compression.method=int8 algorithm.overlap=16", "holds 20 bytes"},
     };

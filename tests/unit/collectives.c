@@ -193,8 +193,8 @@ static void begin(task t, int lane, int size)
                            .absent = rank == t.absent};
         if (t.pattern == HS_EXCHANGE) {
             c.merge = fold_neighbours;
-            c.neighbours = m->neighbours;
-            c.degree = c.greatest_degree = 2;
+            c.senders = c.receivers = m->neighbours;
+            c.degree = c.receiver_count = c.greatest_degree = 2;
         }
         cr_assert(!hs_lane_start(m->lanes[lane], &c));
         for (size_t i = draw(30); i > 0; i--) /* while the later ranks have not begun */

@@ -1,5 +1,5 @@
 /* Experiment files as people type them. */
-#include "runtime/config.h"
+#include "runtime/config/config.h"
 #include "base/random.h"
 #include "tests/support/process.h"
 
@@ -97,7 +97,7 @@ Test(config, a_mistake_gets_its_file_its_line_and_its_remedy)
         {"[algorithm\nname = choco", "x.ini:1: ", "[name]"},
         {CHOCO "period 8", "x.ini:3: ", "key = value"},
         {CHOCO "period = \"8", "x.ini:3: ", "quote"},
-        {"", "x.ini does not set algorithm.name", "gossip or choco"},
+        {"", "x.ini does not set algorithm.name", "gossip, choco, "},
     };
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         const char *error = load(cases[i][0]);

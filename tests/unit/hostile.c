@@ -77,6 +77,7 @@ static void replay(const char *name)
 
 REPLAY(card)
 REPLAY(checkpoint)
+REPLAY(edges)
 REPLAY(experiment)
 REPLAY(gather)
 REPLAY(meeting)

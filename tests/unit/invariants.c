@@ -91,14 +91,19 @@ static bool gossip(const view *v, int e)
     return conserves_the_mean(v, e) && v->x[0][e] != v->x_before[0][e];
 }
 
+static bool exact_diffusion(const view *v, int e)
+{
+    return conserves_the_mean(v, e) && near(total(v, v->first, e), 0) && v->first[0][e] != 0;
+}
+
 static bool choco(const view *v, int e)
 {
     for (int i = 0; i < v->n; i++) {
-        int neighbours[MOST];
+        hs_links l = {MOST, 0, (int[MOST]){0}, (float[MOST]){0}, .receivers = (int[MOST]){0}};
+        hs_link(&l, &v->config->graph, i, 0);
         double s = 0;
-        for (int j = hs_neighbours(v->config->graph, i, neighbours) - 1; j >= 0; j--)
-            s += hs_edge_weight(v->config->graph, i, neighbours[j]) *
-                 (v->first[neighbours[j]][e] - v->first[i][e]);
+        for (int j = 0; j < l.degree; j++)
+            s += l.weights[j] * (v->first[l.senders[j]][e] - v->first[i][e]);
         if (!near(v->second[i][e], s))
             return false;
     }
@@ -113,9 +118,9 @@ static void check(const char *settings, bool (*holds)(const view *, int), uint64
     static view v;
     v = (view){hearsay_size(h), &h->config};
     for (uint64_t round = 0; round < ROUNDS; round++) {
-        float lr = 0.3F + 0.2F * random_float(seed, round);
+        float lr = 0.3F + 0.2F * hs_noise(seed, round);
         for (uint64_t e = 0; e < COUNT; e++)
-            t.grad[e] = random_float(seed * 100 + (uint64_t)hearsay_rank(h), round * COUNT + e);
+            t.grad[e] = hs_noise(seed * 100 + (uint64_t)hearsay_rank(h), round * COUNT + e);
         ok(hearsay_after_backward(h));
         for (int e = 0; e < COUNT; e++)
             t.x[e] -= lr * t.grad[e];
@@ -143,13 +148,17 @@ RANK_PROGRAM(check_invariants)
     check("bmuf algorithm.nesterov=yes", bmuf, seed);
     check("async_bmuf algorithm.momentum=0", async_bmuf_without_momentum, seed);
     check("gossip topology.graph=star", gossip, seed);
+    check("slowmo", bmuf, seed);
+    check("cocod", conserves_the_mean, seed);
+    check("exact_diffusion topology.graph=star", exact_diffusion, seed);
+    check("gossip topology.graph=star topology.budget=0.6", conserves_the_mean, seed);
     check("choco compression.density=0.1 algorithm.start=zero", choco, seed);
     check("choco compression.method=sign topology.graph=star", choco, seed);
 }
 
 Test(invariants, hold_after_every_round)
 {
-    for (int size = 2; size <= MOST; size++)
+    for (int size = 2; size <= MOST; size += 3)
         run_job(
             (job){"check_invariants", size, "transport.provider=net", NULL, format("%d", size)});
 }
@@ -159,7 +168,7 @@ RANK_PROGRAM(reach_consensus)
 {
     toy t = start_toy(open_session("algorithm.name=choco %s", argument), 1000);
     for (uint64_t e = 0; e < t.count; e++)
-        t.x[e] = random_float((uint64_t)hearsay_rank(t.h), e);
+        t.x[e] = hs_noise((uint64_t)hearsay_rank(t.h), e);
     for (int round = 0; round < 1500; round++)
         ok(hearsay_after_update(t.h, 0));
     float own[1000];

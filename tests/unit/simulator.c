@@ -1,7 +1,7 @@
 /* The simulator: seeded faults against the real engine, and what it predicts. */
-#include "runtime/simulator/simulator.h"
 #include "tests/support/learner.h"
 #include "tests/support/process.h"
+#include "tests/support/simulation.h"
 
 #include <malloc.h>
 #include <math.h>
@@ -9,27 +9,39 @@
 
 TestSuite(simulator, .init = enter_scratch);
 
-static hs_experiment experiment(const char *settings, int ranks)
+/* A path, which most losses cut in two; or if it is directed, a ring with a chord. */
+static const char *listed(int ranks, bool directed)
 {
-    static char *words[16];
-    char *rest;
-    int count = 0;
-    for (char *word = strtok_r((char *)format("%s", settings), " ", &rest); word;
-         word = strtok_r(NULL, " ", &rest))
-        words[count++] = word;
-    return (hs_experiment){"/dev/null", count, words, ranks};
+    const char *text = directed ? format("%d -> 0\n0 -> %d\n", ranks - 1, ranks / 2) : "";
+    for (int rank = 1; rank < ranks; rank++)
+        text = format("%s%d %s %d\n", text, rank - 1, directed ? "->" : "", rank);
+    write_file("edges", text);
+    return "topology.file=edges";
+}
+
+/* The first six are fixed and undirected. */
+static const char *graph_for(const char *setting, uint64_t seed, int ranks)
+{
+    static const char *const graphs[] = {
+        "ring",           "star", "torus",       "complete",
+        "random_regular", NULL,   "exponential", "one_peer_exponential",
+        "random_matching"};
+    hearsay_graph needs = plan_of(setting).graph;
+    bool is_picky = needs == HEARSAY_GRAPH_SYMMETRIC || strstr(setting, "budget");
+    const char *graph = graphs[hs_random(1, seed) % (is_picky ? 6 : HS_COUNT(graphs))];
+    if (!graph)
+        return listed(ranks, needs == HEARSAY_GRAPH_ANY);
+    return format("topology.graph=%s", ranks == 8 && seed % 2 ? "hypercube" : graph);
 }
 
 static hs_tally try_seeds(uint64_t first, uint64_t count)
 {
     static const int sizes[] = {5, 4, 7, 3, 6, 5, 2, 9, 5, 8, 18};
-    static const char *const graphs[] = {"ring", "star", "torus", "complete", "ring"};
     hs_tally tally = {0};
     for (uint64_t seed = first; seed < first + count; seed++) {
         int ranks = sizes[seed % HS_COUNT(sizes)];
-        const char *graph =
-            (ranks & (ranks - 1)) == 0 ? "hypercube" : graphs[seed % HS_COUNT(graphs)];
-        const char *settings = format("%s topology.graph=%s", every_setting(seed / 2 % 16), graph);
+        const char *setting = every_setting(hs_random(0, seed) % setting_count());
+        const char *settings = format("%s %s", graph_for(setting, seed, ranks), setting);
         if (hs_try_faults(experiment(settings, ranks), seed, false, &tally) < 0)
             cr_assert_fail("-n %d --seed %lu %s: %s", ranks, (unsigned long)seed, settings,
                            hearsay_last_error());
@@ -52,7 +64,10 @@ Test(simulator, seeded_faults_end_with_no_hang_and_no_broken_invariant)
 
 Test(simulator, poison_does_not_spread_through_a_repair)
 {
-    cr_expect_eq(try_seeds(7690, 1).faults, 2);
+    hs_tally tally = {0};
+    const char *settings = "algorithm.name=async_bmuf algorithm.period=2";
+    cr_expect_eq(hs_try_faults(experiment(settings, 4), 7690, false, &tally), HEARSAY_OK);
+    cr_expect_eq(tally.faults, 2);
 }
 
 Test(simulator, a_seed_replays_to_the_bit)

@@ -65,7 +65,7 @@ static float *random_vector(bench *b, uint64_t seed)
     float *values = hs_allocate(b->count, sizeof *values, "a vector");
     REQUIRE(values);
     for (size_t i = 0; i < b->count; i++)
-        values[i] = random_float(seed, 2 * i) + random_float(seed, 2 * i + 1);
+        values[i] = hs_noise(seed, 2 * i) + hs_noise(seed, 2 * i + 1);
     float *vector = take(b, (b->count + 1) * sizeof *values);
     ok(b->gpu->copy(b->gpu, vector, values, b->count * sizeof *values));
     free(values);
@@ -97,7 +97,7 @@ static void run(const bench *b, work w)
     else if (b->tables[w])
         gpu->flatten(gpu, b->out, b->count, b->tables[w], TENSORS);
     else if (w == MIX)
-        gpu->mix(gpu, &(hs_mix){b->out, 1, b->out, 0.5F, b->x, NULL}, 1, b->count);
+        gpu->mix(gpu, &(hearsay_mix){b->out, 1, b->out, 0.5F, b->x, NULL}, 1, b->count);
     else if (w == TOPK)
         gpu->topk(gpu, v, b->count / 100, b->top, b->scratch);
     else if (w == SCATTER)

@@ -1,0 +1,5 @@
+/* For the rules that divide by the learning rate. */
+#pragma once
+
+/* Below this, a step divided by the rate could overflow. */
+static const double HS_NO_RATE = 1e-30;

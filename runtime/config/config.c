@@ -1,0 +1,294 @@
+#include "runtime/config/config.h"
+
+#include "runtime/config/strays.h"
+#include "runtime/config/topology.h"
+#include "runtime/config/vetting.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- Settings ---- */
+
+static void set_number(hs_setting *s, double number)
+{
+    s->number = number;
+    s->digits = hs_spell(s->option, number);
+    s->text = s->digits.text;
+}
+
+static hearsay_status resolve(const hs_ini *ini, const hearsay_option *option, hs_setting *s)
+{
+    *s = (hs_setting){option, hs_ini_find(ini, option->key), NAN, .applies = true};
+    if (s->entry && option->type == HS_TEXT && s->entry->value[0] == '\0')
+        s->entry = NULL; /* so that an override can take a value away */
+    const hs_entry fallback = {option->key, option->fallback, .source = "the default"};
+    const hs_entry *entry = s->entry ? s->entry : &fallback;
+    s->text = entry->value;
+    if (!entry->value || option->type == HS_TEXT)
+        return HEARSAY_OK;
+    hs_value value;
+    HS_TRY(hs_read_value(option, entry, &value));
+    set_number(s, value.number);
+    return HEARSAY_OK;
+}
+
+/* Appends an algorithm's or a compressor's. */
+static hearsay_status resolve_own(hs_config *c, const hearsay_option *options, double *numbers)
+{
+    for (int i = 0; i < HEARSAY_MAX_OPTIONS && options[i].key; i++) {
+        hs_setting *s = &c->settings[c->setting_count++];
+        HS_TRY(resolve(&c->ini, &options[i], s));
+        numbers[i] = s->number;
+    }
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_blame(const hs_config *c, const hs_setting *s)
+{
+    return hs_fail(HEARSAY_ERROR_CONFIG, "%s: %s is %s, but %s",
+                   s->entry ? hs_place_of(s->entry).text : c->ini.path, s->option->key,
+                   s->text ? s->text : "unset", hearsay_last_error());
+}
+
+const hs_setting *hs_find_setting(const hs_config *c, const char *key)
+{
+    for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
+        if (strcmp(s->option->key, key) == 0)
+            return s;
+    return NULL;
+}
+
+/* ---- The algorithm and the compressor ---- */
+
+static hearsay_status choose_from_menu(hs_config *c)
+{
+    hs_setting *name = &c->settings[HS_NAME], *method = &c->settings[HS_METHOD];
+    HS_TRY(hs_menu_open(&c->menu, &c->ini));
+    c->name_option = hs_common_options[HS_NAME];
+    c->name_option.choices = c->menu.algorithm_names;
+    c->method_option = hs_common_options[HS_METHOD];
+    c->method_option.choices = c->menu.method_names;
+    HS_TRY(resolve(&c->ini, &c->name_option, name));
+    HS_TRY(resolve(&c->ini, &c->method_option, method));
+    if (!method->entry)
+        set_number(method, HS_TOPK); /* for an algorithm that asks for a compressor */
+    c->algorithm = name->entry ? c->menu.algorithms[(int)name->number] : NULL;
+    c->compressor.plugin = c->menu.compressors[(int)method->number];
+    c->compressor.method = c->compressor.plugin ? HS_HOSTED : (hs_method)method->number;
+    HS_TRY(hs_refuse_strays(&c->ini, (hs_choice){&c->menu, c->algorithm, c->compressor.plugin}));
+    if (c->algorithm)
+        return HEARSAY_OK;
+    hs_text names = {0};
+    hs_describe_values(&names, name->option);
+    hs_set_error("%s does not set algorithm.name: under [algorithm], write name = %s", c->ini.path,
+                 hs_text_string(&names));
+    hs_text_free(&names);
+    return HEARSAY_ERROR_CONFIG;
+}
+
+/* `earlier` is the plan for another number of ranks, or NULL. */
+static hearsay_status declare(const hs_config *c, int ranks, hearsay_plan *plan,
+                              const hearsay_plan *earlier)
+{
+    const hs_setting *own = c->settings + HS_COMMON_OPTIONS;
+    *plan = (hearsay_plan){ranks, .safe_gain = hs_safe_gain(&c->compressor), .travels = HEARSAY_X,
+                           .refused = -1};
+    for (int i = 0; i < c->own_count; i++)
+        plan->option[i] = own[i].entry || own[i].option->fallback ? own[i].number : NAN;
+    c->algorithm->declare(plan);
+    if (!plan->refusal[0])
+        return hs_vet_plan(c->algorithm, plan, earlier);
+    hs_set_error("%.*s", (int)sizeof plan->refusal, plan->refusal);
+    bool is_own = plan->refused >= 0 && plan->refused < c->own_count;
+    return hs_blame(c, is_own ? &own[plan->refused] : &c->settings[HS_NAME]);
+}
+
+static hearsay_status make_plan(hs_config *c, int ranks)
+{
+    HS_TRY(resolve_own(c, c->algorithm->options, c->plan.option));
+    c->own_count = c->setting_count - HS_COMMON_OPTIONS;
+    if (c->compressor.plugin)
+        HS_TRY(resolve_own(c, c->compressor.plugin->options, c->compressor_options));
+    c->compressor.option = c->compressor_options;
+    c->compressor.density = c->settings[HS_DENSITY].number;
+    HS_TRY(declare(c, ranks, &c->plan, NULL));
+    for (int i = 0; i < c->own_count; i++)
+        set_number(&c->settings[HS_COMMON_OPTIONS + i], c->plan.option[i]);
+    if (!c->plan.cannot_continue || c->settings[HS_ON_FAILURE].number != HS_OTHERS_CONTINUE)
+        return HEARSAY_OK;
+    hs_set_error("%s cannot go on without a rank: %s", c->algorithm->name, c->plan.cannot_continue);
+    return hs_blame(c, &c->settings[HS_ON_FAILURE]);
+}
+
+hearsay_status hs_config_replan(hs_config *c, int ranks)
+{
+    hearsay_plan plan;
+    HS_TRY(declare(c, ranks, &plan, &c->plan));
+    c->plan = plan;
+    return HEARSAY_OK;
+}
+
+/* ---- The settings that depend on the plan ---- */
+
+static bool blocks_on_a_mean(const hearsay_plan *plan)
+{
+    return plan->exchange == HEARSAY_EXCHANGE_MEAN && !plan->background;
+}
+
+static hearsay_status apply_compression(hs_config *c)
+{
+    hs_setting *s = c->settings;
+    const hearsay_plan *plan = &c->plan;
+    bool asks = plan->exchange == HEARSAY_EXCHANGE_COMPRESSED;
+    if (!asks && !s[HS_METHOD].entry)
+        set_number(&s[HS_METHOD], c->compressor.method = HS_UNCOMPRESSED);
+    hs_method method = c->compressor.method;
+    bool is_dense = !asks && (plan->exchange != HEARSAY_EXCHANGE_NONE || plan->gradient_steps > 0);
+    c->narrow = is_dense && hs_is_narrow(method);
+    c->gathers = blocks_on_a_mean(plan) && plan->base != HEARSAY_BASE_NONE && !c->narrow &&
+                 method != HS_UNCOMPRESSED;
+
+    bool has_messages = hs_sends_messages(c);
+    s[HS_METHOD].applies = has_messages || c->narrow || (is_dense && method == HS_UNCOMPRESSED);
+    s[HS_SCOPE].applies = has_messages;
+    s[HS_DENSITY].applies = has_messages && hs_is_sparse(&c->compressor);
+    for (int i = HS_COMMON_OPTIONS + c->own_count; i < c->setting_count; i++)
+        s[i].applies = has_messages;
+    if (!asks || method != HS_UNCOMPRESSED)
+        return HEARSAY_OK;
+    hs_set_error("%s needs a compressor; without one it is gossip", s[HS_NAME].text);
+    return hs_blame(c, &s[HS_METHOD]);
+}
+
+static hearsay_status apply_fragments(hs_config *c)
+{
+    hs_setting *s = c->settings;
+    hs_timetable *t = &c->timetable;
+    s[HS_FRAGMENTS].applies = blocks_on_a_mean(&c->plan) && c->plan.travels == HEARSAY_X;
+    t->fragments = s[HS_FRAGMENTS].applies ? (int64_t)s[HS_FRAGMENTS].number : 1;
+    s[HS_BLEND].applies = s[HS_FRAGMENTS].applies && (t->fragments > 1 || s[HS_BLEND].entry);
+    if (!s[HS_BLEND].entry)
+        set_number(&s[HS_BLEND], c->overlap > 0 ? 0.5 : 0);
+    c->blends = s[HS_BLEND].applies && (c->overlap > 0 || s[HS_BLEND].number > 0);
+
+    const char *which = t->count > 1 ? "shortest " : "";
+    if (t->fragments > t->shortest) {
+        hs_set_error("each needs a step of its own, and the %speriod is %" PRId64, which,
+                     t->shortest);
+        return hs_blame(c, &s[HS_FRAGMENTS]);
+    }
+    if (c->overlap <= t->shortest / t->fragments)
+        return HEARSAY_OK;
+    hs_set_error("a round must land before the next begins, and the %speriod is %" PRId64, which,
+                 t->shortest);
+    if (t->fragments > 1)
+        hs_set_error("%s, so fragments are %" PRId64 " apart", hearsay_last_error(),
+                     t->shortest / t->fragments);
+    return hs_blame(c, &s[HS_OVERLAP]);
+}
+
+static hearsay_status apply_timing(hs_config *c)
+{
+    hs_setting *s = c->settings, *schedule = &s[HS_SCHEDULE];
+    schedule->applies = s[HS_PERIOD].applies = c->plan.exchange != HEARSAY_EXCHANGE_NONE;
+    s[HS_OVERLAP].applies = s[HS_PERIOD].applies && !c->plan.background && !hs_swaps(c);
+    c->overlap = s[HS_OVERLAP].applies ? (int64_t)s[HS_OVERLAP].number : 0;
+    if (hs_timetable_read(&c->timetable, (int64_t)s[HS_PERIOD].number, schedule->text,
+                          &c->schedule) < 0)
+        return hs_blame(c, schedule);
+    schedule->text = c->schedule.data;
+    return apply_fragments(c);
+}
+
+static hearsay_status apply_topology(hs_config *c)
+{
+    hs_setting *s = c->settings;
+    bool has_choice = hs_uses_graph(&c->plan) && c->plan.graph != HEARSAY_GRAPH_PAIRS;
+    if (!s[HS_GRAPH].entry)
+        set_number(&s[HS_GRAPH], s[HS_EDGE_FILE].entry ? HS_LISTED : HS_RING);
+    s[HS_GRAPH].applies = has_choice;
+    s[HS_DEGREE].applies = has_choice && s[HS_GRAPH].number == HS_RANDOM_REGULAR;
+    s[HS_EDGE_FILE].applies = has_choice && s[HS_GRAPH].number == HS_LISTED;
+    s[HS_BUDGET].applies = has_choice && s[HS_BUDGET].entry;
+    return hs_choose_graph(c);
+}
+
+/* Silence would let a user believe that the run is being saved. But a batch script may make every
+ * run preemptible, and an override may take the directory away. */
+static hearsay_status apply_directory(hs_config *c)
+{
+    hs_setting *s = c->settings;
+    for (int i = HS_EVERY; i <= HS_MARGIN && !s[HS_DIRECTORY].text; i++) {
+        s[i].applies = false;
+        bool is_meant =
+            s[i].entry && (i < HS_PREEMPTIBLE || strcmp(s[i].entry->source, "HEARSAY_SET") != 0);
+        if (is_meant && !hs_ini_find(&c->ini, s[HS_DIRECTORY].option->key)) {
+            hs_set_error("checkpoint.directory is not set, so nothing would be saved");
+            return hs_blame(c, &s[i]);
+        }
+    }
+    c->every = s[HS_EVERY].applies ? (int64_t)s[HS_EVERY].number : 0;
+    c->preemptible = s[HS_PREEMPTIBLE].applies && s[HS_PREEMPTIBLE].number != 0;
+    return HEARSAY_OK;
+}
+
+/* ---- The whole ---- */
+
+hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *const *overrides,
+                              int ranks)
+{
+    *c = (hs_config){0};
+    HS_TRY(hs_ini_read(&c->ini, path));
+    const char *from_environment = getenv("HEARSAY_SET");
+    if (from_environment)
+        HS_TRY(hs_ini_override_all(&c->ini, from_environment, "HEARSAY_SET"));
+    for (int i = 0; i < count; i++)
+        HS_TRY(hs_ini_override(&c->ini, overrides[i], "the command line"));
+    hs_entry *provider = hs_ini_find(&c->ini, hs_common_options[HS_PROVIDER].key);
+    if (provider)
+        hs_lower_case((char *)provider->value);
+
+    HS_TRY(choose_from_menu(c));
+    hs_setting *s = c->settings;
+    for (int i = 0; i < HS_COMMON_OPTIONS; i++)
+        if (!s[i].option)
+            HS_TRY(resolve(&c->ini, &hs_common_options[i], &s[i]));
+    c->setting_count = HS_COMMON_OPTIONS;
+    if (!s[HS_START_TIMEOUT].entry)
+        set_number(&s[HS_START_TIMEOUT], fmin(120, s[HS_STALL_TIMEOUT].number));
+    HS_TRY(make_plan(c, ranks));
+    HS_TRY(apply_directory(c));
+    HS_TRY(apply_compression(c));
+    HS_TRY(apply_timing(c));
+    return apply_topology(c);
+}
+
+void hs_config_free(hs_config *c)
+{
+    hs_graph_free(&c->graph);
+    free(c->edges.arcs);
+    hs_text_free(&c->schedule);
+    hs_menu_close(&c->menu);
+    hs_ini_free(&c->ini);
+}
+
+static double bytes_of_part(const hs_config *c, size_t count)
+{
+    hs_compressor compressor = c->compressor;
+    compressor.parts = &count;
+    compressor.part_count = count > 0;
+    return (double)hs_message_bytes(&compressor);
+}
+
+double hs_wire_bytes(const hs_config *c, size_t count)
+{
+    size_t chunks = count / HS_CHUNK_ENTRIES;
+    if (!hs_sends_messages(c) && !c->narrow)
+        return (double)(count * sizeof(float));
+    if (c->narrow || c->settings[HS_SCOPE].number != HS_EACH_CHUNK)
+        return bytes_of_part(c, count);
+    return (double)chunks * bytes_of_part(c, HS_CHUNK_ENTRIES) +
+           bytes_of_part(c, count % HS_CHUNK_ENTRIES);
+}

@@ -1,0 +1,99 @@
+/* An experiment, resolved: every option has a value, and the algorithm has made its plan. */
+#pragma once
+
+#include "algorithms/compressor.h"
+#include "algorithms/graph.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "runtime/config/edge_list.h"
+#include "runtime/config/menu.h"
+#include "runtime/config/options.h"
+#include "runtime/config/timetable.h"
+
+typedef struct {
+    const hearsay_option *option;
+    const hs_entry *entry; /* that set it, or NULL for the default */
+    double number;
+    const char *text; /* one spelling for each value; NULL if it is unset */
+    hs_decimal digits;
+    bool applies; /* to this algorithm */
+} hs_setting;
+
+/* It points into itself, so it must not move. */
+typedef struct {
+    hs_ini ini;
+    hs_menu menu;
+    hearsay_option name_option, method_option; /* whose choices are the menu's */
+    /* The common ones, then the algorithm's own, then the compressor's. */
+    hs_setting settings[HS_COMMON_OPTIONS + 2 * HEARSAY_MAX_OPTIONS];
+    int setting_count, own_count;
+
+    const hearsay_algorithm *algorithm;
+    hearsay_plan plan;
+    hs_timetable timetable;
+    hs_text schedule;
+    hs_edge_list edges;
+    hs_graph graph; /* complete, for an algorithm that has none */
+
+    hs_compressor compressor; /* with no parts, device or scratch */
+    double compressor_options[HEARSAY_MAX_OPTIONS];
+    bool narrow;  /* a dense round travels in that method's coding */
+    bool gathers; /* a mean is made of every rank's compressed message */
+
+    int64_t overlap; /* 0 where it does not apply */
+    bool blends;     /* a round lands as x ← blend·x + (1 − blend)·result */
+    int64_t every;   /* steps between checkpoints, or 0 */
+    bool preemptible;
+} hs_config;
+
+/* Reads the file, then HEARSAY_SET, then the overrides. Call hs_config_free whatever the result. */
+hearsay_status hs_config_load(hs_config *, const char *path, int count, char *const *overrides,
+                              int ranks);
+void hs_config_free(hs_config *);
+
+/* Declares the plan anew for another number of ranks. The settings stay, since the program may hold
+ * their strings. So does the plan, if that fails. */
+hearsay_status hs_config_replan(hs_config *, int ranks);
+
+/* Puts the setting and its place before this thread's error, which completes "it is …, but". */
+hearsay_status hs_blame(const hs_config *, const hs_setting *);
+
+/* The setting of this key, or NULL if it is not Hearsay's. */
+const hs_setting *hs_find_setting(const hs_config *, const char *key);
+
+/* What a rank sends to one other, or gives to a sum, for a vector of that many entries. */
+double hs_wire_bytes(const hs_config *, size_t count);
+
+static inline bool hs_uses_graph(const hearsay_plan *plan)
+{
+    return plan->exchange >= HEARSAY_EXCHANGE_NEIGHBOURS;
+}
+
+static inline bool hs_swaps(const hs_config *c)
+{
+    return c->plan.exchange == HEARSAY_EXCHANGE_SWAP;
+}
+
+/* Whether what travels is a compressor's messages, which stay whole until all have arrived. */
+static inline bool hs_sends_messages(const hs_config *c)
+{
+    return c->plan.exchange == HEARSAY_EXCHANGE_COMPRESSED || c->gathers;
+}
+
+/* ---- Telling of it: report.c ---- */
+
+/* By what ranks, and a run and its checkpoint, compare a setting. A derived default is as the plan
+ * now has it, a file is its contents, and one that does not apply is at its default. */
+typedef struct {
+    char text[40 * HS_MOST_CHANGES];
+} hs_force;
+hs_force hs_value_in_force(const hs_config *, const hs_setting *);
+
+/* What a setting that is not recorded stands for. */
+hs_force hs_default_in_force(const hs_setting *);
+
+/* Warns of each key that is set and has no effect under this algorithm, and of risky ones. */
+void hs_config_warn(const hs_config *, const hs_logger *);
+
+/* An experiment file that gives this same run, with every default spelt out. */
+void hs_config_write(const hs_config *, hs_text *);

@@ -1,0 +1,12 @@
+/* A graph that the user lists in a file. docs/algorithms.md has the syntax. */
+#pragma once
+
+#include "algorithms/adjacency.h"
+
+/* Sorted, with no repeats. An undirected edge is two arcs. Starts zeroed; `arcs` is for `free`. */
+typedef struct {
+    hs_arc *arcs;
+    size_t count, room;
+} hs_edge_list;
+
+hearsay_status hs_read_edge_list(hs_edge_list *, const char *path, int ranks);

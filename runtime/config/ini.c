@@ -1,0 +1,340 @@
+#include "runtime/config/ini.h"
+
+#include "base/memory.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_NAME = 255 };
+
+static const char BLANKS[] = " \t\f\v";
+static const char *const QUOTES[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}};
+
+/* ---- Entries ---- */
+
+const char *hs_name_of(const char *key)
+{
+    return strchr(key, '.') + 1;
+}
+
+int hs_section_length(const char *key)
+{
+    return (int)strcspn(key, ".");
+}
+
+bool hs_same_section(const char *key, const char *other)
+{
+    int length = hs_section_length(key);
+    return length == hs_section_length(other) && strncmp(key, other, (size_t)length) == 0;
+}
+
+hs_place hs_place_of(const hs_entry *entry)
+{
+    hs_place place;
+    if (entry->line > 0)
+        hs_format(place.text, sizeof place.text, "%s:%d", entry->source, entry->line);
+    else
+        hs_format(place.text, sizeof place.text, "%s", entry->source);
+    return place;
+}
+
+static int by_key(const void *a, const void *b)
+{
+    return strcmp(((const hs_entry *)a)->key, ((const hs_entry *)b)->key);
+}
+
+hs_entry *hs_ini_find(const hs_ini *ini, const char *key)
+{
+    hs_entry **found = tfind(&(hs_entry){.key = key}, &ini->index, by_key);
+    return found ? *found : NULL;
+}
+
+/* The first kind of quote that the value cannot close, or HS_COUNT(QUOTES). */
+static size_t quote_for(const char *value)
+{
+    size_t kind = 0;
+    while (kind < HS_COUNT(QUOTES) && strstr(value, QUOTES[kind][1]))
+        kind++;
+    return kind;
+}
+
+/* A run records its experiment, so every entry must read back from what hs_ini_write makes. */
+static hearsay_status check_writable(const hs_entry *entry)
+{
+    int section = hs_section_length(entry->key);
+    const char *name = hs_name_of(entry->key), *fault = NULL;
+    if (section == 0 || entry->key[section - 1] == ' ' || *name == ' ')
+        fault = "its first '.' must follow a name, with no blank on either side";
+    else if (section > LONGEST_NAME || strlen(name) > LONGEST_NAME)
+        fault = "it may have up to 255 characters on each side of its first '.'";
+    else if (quote_for(entry->value) == HS_COUNT(QUOTES))
+        fault = "its value may not hold all four kinds of quote";
+    return fault ? hs_fail(HEARSAY_ERROR_CONFIG, "%s: cannot set '%.80s': %s",
+                           hs_place_of(entry).text, entry->key, fault)
+                 : HEARSAY_OK;
+}
+
+/* Copies the key and the value. */
+static hearsay_status set(hs_ini *ini, hs_entry given)
+{
+    HS_TRY(check_writable(&given));
+    hs_entry *entry = hs_ini_find(ini, given.key);
+    if (entry && given.line > 0)
+        return hs_fail(HEARSAY_ERROR_CONFIG, "%s: duplicate key: %s is already set on line %d",
+                       hs_place_of(&given).text, given.key, entry->line);
+    char *value = strdup(given.value);
+    if (value && !entry) {
+        size_t key_bytes = strlen(given.key) + 1;
+        entry = calloc(1, sizeof *entry + key_bytes);
+        if (entry) {
+            entry->key = memcpy(entry + 1, given.key, key_bytes);
+            *(ini->last ? &ini->last->next : &ini->first) = entry;
+            ini->last = entry;
+        }
+    }
+    if (!value || !entry || !tsearch(entry, &ini->index, by_key)) {
+        free(value);
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the experiment");
+    }
+    free((char *)entry->value);
+    entry->value = value;
+    entry->source = given.source;
+    entry->line = given.line;
+    return HEARSAY_OK;
+}
+
+static void keep(void *entry)
+{
+}
+
+void hs_ini_free(hs_ini *ini)
+{
+    tdestroy(ini->index, keep);
+    while (ini->first) {
+        hs_entry *entry = ini->first;
+        ini->first = entry->next;
+        free((char *)entry->value);
+        free(entry);
+    }
+    free(ini->path);
+    *ini = (hs_ini){0};
+}
+
+/* ---- Pieces of a line ---- */
+
+/* Text pasted from a web page or a chat brings no-break spaces. */
+static size_t blank_at(const char *text)
+{
+    return *text && strchr(BLANKS, *text) ? 1 : strncmp(text, "\xc2\xa0", 2) == 0 ? 2 : 0;
+}
+
+static char *skip_blanks(const char *text)
+{
+    while (blank_at(text))
+        text += blank_at(text);
+    return (char *)text;
+}
+
+static char *trim(char *text)
+{
+    char *start = skip_blanks(text), *end = start;
+    for (char *at = start; *at; at = skip_blanks(end))
+        end = at + 1;
+    *end = '\0';
+    return start;
+}
+
+static bool is_blank_or_comment(const char *text)
+{
+    return strchr("#;", *skip_blanks(text)) != NULL; /* strchr finds the NUL too */
+}
+
+/* Of a key or a section: ASCII letters, digits, '_', '-', and whatever `also` holds. */
+static bool is_name(const char *name, const char *also)
+{
+    for (const char *at = name; *at; at++)
+        if (!strchr("abcdefghijklmnopqrstuvwxyz0123456789_-", *at) && !strchr(also, *at))
+            return false;
+    return *name != '\0';
+}
+
+/* A quote closes where only a comment follows. Unquoted, a comment begins after a blank, so that
+ * tcp;ofi_rxm and run#2 stay whole. Returns NULL if a quote does not close. */
+static char *take_value(char *text)
+{
+    char *start = skip_blanks(text);
+    for (size_t i = 0; i < HS_COUNT(QUOTES); i++) {
+        size_t width = strlen(QUOTES[i][0]);
+        if (strncmp(start, QUOTES[i][0], width) != 0)
+            continue;
+        char *end = strstr(start + width, QUOTES[i][1]);
+        while (end && !is_blank_or_comment(end + width))
+            end = strstr(end + width, QUOTES[i][1]);
+        if (end)
+            *end = '\0';
+        return end ? start + width : NULL;
+    }
+    for (char *at = text; *at; at++) {
+        if (!blank_at(at))
+            continue;
+        char *next = skip_blanks(at);
+        if (is_blank_or_comment(next)) {
+            *at = '\0';
+            break;
+        }
+        at = next;
+    }
+    return trim(text);
+}
+
+/* ---- Files ---- */
+
+typedef struct {
+    hs_ini *ini;
+    const char *section;
+    int line;
+} reader;
+
+static hearsay_status malformed(const reader *r, const char *what, const char *text)
+{
+    return hs_fail(HEARSAY_ERROR_CONFIG, "%s:%d: %s: %.80s", r->ini->path, r->line, what, text);
+}
+
+static hearsay_status read_header(reader *r, char *line)
+{
+    char *end = strchr(line, ']');
+    if (!end || !is_blank_or_comment(end + 1))
+        return malformed(r, "a section's line holds [name] and nothing else", line);
+    *end = '\0';
+    char *name = trim(line + 1);
+    hs_lower_case(name);
+    if (!is_name(name, ". ") || strlen(name) > LONGEST_NAME)
+        return malformed(r, "a section's name is up to 255 letters, digits, '_' and '-'", name);
+    r->section = name;
+    return HEARSAY_OK;
+}
+
+static hearsay_status read_line(reader *r, char *line)
+{
+    if (is_blank_or_comment(line))
+        return HEARSAY_OK;
+    line = skip_blanks(line);
+    if (*line == '[')
+        return read_header(r, line);
+    char *sign = strpbrk(line, "=:");
+    if (!sign)
+        return malformed(r, "expected 'key = value', [section] or a comment", line);
+    if (!r->section)
+        return malformed(r, "a section such as [algorithm] must come before this", line);
+    *sign = '\0';
+    char *name = trim(line), *value = take_value(sign + 1), key[2 * LONGEST_NAME + 2];
+    hs_lower_case(name);
+    if (!is_name(name, ". ") || strlen(name) > LONGEST_NAME)
+        return malformed(r, "a key is up to 255 letters, digits, '_' and '-'", name);
+    if (!value)
+        return malformed(r, "a quoted value must end in its quote", sign + 1);
+    hs_format(key, sizeof key, "%s.%s", r->section, name);
+    return set(r->ini, (hs_entry){key, value, r->ini->path, .line = r->line});
+}
+
+static hearsay_status read_text(hs_ini *ini, char *text, size_t bytes)
+{
+    if (bytes > HS_MAX_FILE_BYTES)
+        return hs_fail(HEARSAY_ERROR_CONFIG, "%s is over 1 MiB, too large for an experiment file",
+                       ini->path);
+    if (strlen(text) != bytes)
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "%s holds NUL bytes, so it is UTF-16 or not text: save it as UTF-8",
+                       ini->path);
+    reader r = {ini, NULL, 1};
+    for (char *line = text; *line; r.line++) {
+        char *end = line + strcspn(line, "\r\n");
+        char *next = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
+        *end = '\0';
+        /* On any line, since files get joined with cat. */
+        bool marked = strncmp(line, "\xef\xbb\xbf", 3) == 0;
+        HS_TRY(read_line(&r, marked ? line + 3 : line));
+        line = next;
+    }
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_ini_read(hs_ini *ini, const char *path)
+{
+    ini->path = strdup(path);
+    char *text = hs_allocate(HS_MAX_FILE_BYTES + 2, 1, "the experiment file");
+    FILE *file = text && ini->path ? fopen(path, "re") : NULL;
+    size_t bytes = file ? fread(text, 1, HS_MAX_FILE_BYTES + 1, file) : 0;
+    hearsay_status status;
+    if (!file || ferror(file))
+        status = hs_fail(HEARSAY_ERROR_CONFIG, "cannot read the experiment file %s: %s", path,
+                         strerror(errno));
+    else
+        status = read_text(ini, text, bytes);
+    if (file)
+        fclose(file);
+    free(text);
+    return status;
+}
+
+void hs_ini_write(hs_text *out, const char *previous, const char *key, const char *value)
+{
+    if (!previous || !hs_same_section(previous, key))
+        hs_append(out, "%s[%.*s]\n", previous ? "\n" : "", hs_section_length(key), key);
+    bool plain = value[strspn(value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                     "0123456789_-+./%")] == '\0';
+    size_t kind = hs_min(quote_for(value), HS_COUNT(QUOTES) - 1);
+    hs_append(out, "%s = %s%s%s\n", hs_name_of(key), plain ? "" : QUOTES[kind][0], value,
+              plain ? "" : QUOTES[kind][1]);
+}
+
+/* ---- Overrides ---- */
+
+hearsay_status hs_ini_override(hs_ini *ini, const char *assignment, const char *source)
+{
+    char *copy = strdup(assignment), *sign = copy ? strchr(copy, '=') : NULL, *key = NULL;
+    if (sign) {
+        *sign = '\0';
+        key = trim(copy);
+        hs_lower_case(key);
+    }
+    hearsay_status status;
+    if (key && is_name(key, ".") && strchr(key, '.') && key[0] != '.' && *hs_name_of(key) &&
+        !strpbrk(sign + 1, "\r\n"))
+        status = set(ini, (hs_entry){key, trim(sign + 1), .source = source});
+    else
+        status = hs_fail(HEARSAY_ERROR_CONFIG,
+                         "%s: '%.200s' is not of the form section.key=value, such as "
+                         "algorithm.period=8",
+                         source, assignment);
+    free(copy);
+    return status;
+}
+
+hearsay_status hs_ini_override_all(hs_ini *ini, const char *assignments, const char *source)
+{
+    char *word = hs_allocate(strlen(assignments) + 1, 1, source);
+    hearsay_status status = word ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    for (const char *at = assignments; *at && status == HEARSAY_OK; at += *at != '\0') {
+        size_t length = 0;
+        char quote = '\0';
+        for (; *at && (quote || !strchr(" \t\r\n", *at)); at++) {
+            if (*at == quote)
+                quote = '\0';
+            else if (!quote && (*at == '"' || *at == '\''))
+                quote = *at;
+            else
+                word[length++] = *at;
+        }
+        word[length] = '\0';
+        if (quote)
+            status = hs_fail(HEARSAY_ERROR_CONFIG, "%s: a quote does not close", source);
+        else if (length > 0)
+            status = hs_ini_override(ini, word, source);
+    }
+    free(word);
+    return status;
+}

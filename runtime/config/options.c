@@ -1,0 +1,257 @@
+#include "runtime/config/options.h"
+
+#include "algorithms/graph.h"
+#include "base/log.h"
+
+#include <math.h>
+#include <string.h>
+
+static const char *const scopes[] = {
+    [HS_WHOLE_MODEL] = "model", [HS_EACH_TENSOR] = "tensor", [HS_EACH_CHUNK] = "chunk", NULL};
+static const char *const reactions[] = {
+    [HS_ALL_STOP] = "stop", [HS_OTHERS_CONTINUE] = "continue", NULL};
+static const char *const levels[] = {
+    [HS_QUIET] = "quiet", [HS_WARNING] = "warning", [HS_INFO] = "info", NULL};
+
+const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
+    [HS_NAME] = {"algorithm.name", HEARSAY_CHOICE,
+                 .help = "The algorithm. It is the only key that must be set."},
+    [HS_ALGORITHM_PLUGIN] = {"algorithm.plugin", HS_TEXT, .derived = "none",
+                             .help = "A shared object with one more algorithm for `name`.",
+                             .local = true},
+    [HS_PERIOD] = {"algorithm.period", HEARSAY_WHOLE, "[1, 1e15]", .fallback = "1",
+                   .help = "Steps from one round to the next. `none` and `allreduce` have none."},
+    [HS_SCHEDULE] = {"algorithm.schedule", HS_TEXT, .derived = "the period stays",
+                     .help = "Later periods: `1000:8, 5000:32` is 8 from step 1000 on, then 32."},
+    [HS_OVERLAP] = {"algorithm.overlap", HEARSAY_WHOLE, "[0, 1e15]", .fallback = "0",
+                    .help = "Steps for which a round that would block runs behind training. At "
+                            "most the period; beyond half of it a run may diverge."},
+    [HS_FRAGMENTS] = {"algorithm.fragments", HEARSAY_WHOLE, "[1, 1024]", .fallback = "1",
+                      .help = "Equal stretches of the model that take turns over the period, "
+                              "under a rule that waits for a mean."},
+    [HS_BLEND] = {"algorithm.blend", HEARSAY_REAL, "[0, 1)",
+                  .derived = "with fragments, 0.5 under an overlap and else 0",
+                  .help = "The share of its own x that a rank keeps when such a round lands."},
+    [HS_GRAPH] = {"topology.graph", HEARSAY_CHOICE, .choices = hs_shape_names,
+                  .derived = "ring; or file, if `file` is set",
+                  .help = "Which ranks are neighbours, under a gossip rule."},
+    [HS_DEGREE] = {"topology.degree", HEARSAY_WHOLE, "[1, 64]", .fallback = "4",
+                   .help = "A rank's neighbours on `random_regular`, if there are so many."},
+    [HS_EDGE_FILE] = {"topology.file", HS_TEXT, .derived = "none",
+                      .help = "An edge list: lines such as `0 1`, or `0 -> 1` for one way."},
+    [HS_BUDGET] = {"topology.budget", HEARSAY_REAL, "(0, 1]", .derived = "every edge, always",
+                   .help = "MATCHA: the share of the graph's matchings that a round uses."},
+    [HS_METHOD] = {"compression.method", HEARSAY_CHOICE, .derived = "topk for `choco`, else none",
+                   .help = "How messages are compressed. `topk` and `sign` are for `choco`, and "
+                           "for the rules that wait for a mean."},
+    [HS_COMPRESSOR_PLUGIN] = {"compression.plugin", HS_TEXT, .derived = "none",
+                              .help = "A shared object with one more compressor for `method`.",
+                              .local = true},
+    [HS_DENSITY] = {"compression.density", HEARSAY_REAL, "(0, 1]", .fallback = "0.01",
+                    .help = "The share of entries that `topk` keeps."},
+    [HS_SCOPE] = {"compression.scope", HEARSAY_CHOICE, .choices = scopes, .fallback = "model",
+                  .help = "Whether the model is compressed as one vector, tensor by tensor, or in "
+                          "chunks of 4096 entries."},
+    [HS_PROVIDER] = {"transport.provider", HS_TEXT, .fallback = "auto",
+                     .help = "A libfabric provider, which is then mandatory. `auto` takes the best "
+                             "that reaches every rank."},
+    [HS_INTERFACE] = {"transport.interface", HS_TEXT, .derived = "the one that reaches rank 0",
+                      .help = "A network interface or adapter, such as `ib0` or `mlx5_1`.",
+                      .local = true},
+    [HS_PEER_TIMEOUT] = {"faults.peer_timeout", HEARSAY_REAL, "[0.1, 1e9]", .fallback = "30",
+                         .help = "Seconds of silence after which a rank counts as dead."},
+    [HS_STALL_TIMEOUT] = {"faults.stall_timeout", HEARSAY_REAL, "[0.1, 1e9]", .fallback = "1800",
+                          .help = "Seconds for which a live rank may keep another waiting."},
+    [HS_START_TIMEOUT] = {"faults.start_timeout", HEARSAY_REAL, "[0.1, 1e9]",
+                          .derived = "120, or stall_timeout if that is less",
+                          .help = "Seconds that `hearsay_open` waits for the other ranks.",
+                          .local = true},
+    [HS_ON_FAILURE] = {"faults.on_failure", HEARSAY_CHOICE, .choices = reactions,
+                       .fallback = "stop",
+                       .help =
+                           "What the other ranks do when one fails. Only a majority may continue."},
+    [HS_LOSS_SCALING] = {"faults.loss_scaling", HEARSAY_SWITCH, .fallback = "no",
+                         .help = "Whether gradients may hold a NaN or an Inf, because the program "
+                                 "then skips the update."},
+    [HS_DIRECTORY] =
+        {"checkpoint.directory", HS_TEXT, .derived = "nothing is saved",
+         .help = "A folder that all ranks share. A run resumes from its latest checkpoint.",
+         .local = true},
+    [HS_EVERY] = {"checkpoint.every", HEARSAY_WHOLE, "[0, 1e15]", .fallback = "1000",
+                  .help = "Steps from one checkpoint to the next. With 0 a run saves only when it "
+                          "stops or finishes."},
+    [HS_KEEP] = {"checkpoint.keep", HEARSAY_WHOLE, "[1, 1e9]", .fallback = "3",
+                 .help = "How many of the latest checkpoints are kept."},
+    [HS_PREEMPTIBLE] =
+        {"checkpoint.preemptible", HEARSAY_SWITCH, .fallback = "no",
+         .help = "Whether SIGTERM, SIGUSR1 and the approach of Slurm's time limit "
+                 "make all ranks save and stop. A run with no directory is not preemptible."},
+    [HS_MARGIN] = {"checkpoint.margin", HEARSAY_REAL, "[0, 1e9]", .fallback = "60",
+                   .help = "Seconds before Slurm's time limit at which a preemptible run stops."},
+    [HS_SEED] = {"run.seed", HEARSAY_WHOLE, "[0, 9e15]", .fallback = "1",
+                 .help = "Seeds the random graphs, and is there for the program to read."},
+    [HS_THREADS] = {"run.threads", HEARSAY_WHOLE, "[1, 1e6]",
+                    .derived = "this rank's share of its cores",
+                    .help =
+                        "The most threads that work on a large model, within the affinity mask.",
+                    .local = true},
+    [HS_OUTPUT] = {"run.output", HS_TEXT, .derived = "nothing is written",
+                   .help = "A folder for the metrics and the resolved configuration.",
+                   .local = true},
+    [HS_LOG] = {"run.log", HEARSAY_CHOICE, .choices = levels, .fallback = "info",
+                .help = "How much Hearsay says on standard error.", .local = true},
+};
+
+typedef struct {
+    double least, most;
+    bool above, below; /* the bound itself is excluded */
+} interval;
+
+static bool read_bound(const char *text, size_t length, double *bound)
+{
+    char word[32];
+    size_t blanks = strspn(text, " ");
+    hs_format(word, sizeof word, "%.*s", (int)(length - blanks), text + blanks);
+    return strcmp(word, *bound < 0 ? "-inf" : "inf") == 0 || hs_parse_real(word, bound);
+}
+
+static bool read_range(const char *range, interval *i)
+{
+    const char *comma = strchr(range, ','), *last = comma ? comma + strlen(comma) - 1 : NULL;
+    if (!comma || !strchr("([", *range) || !strchr(")]", *last))
+        return false;
+    i->above = *range == '(';
+    i->below = *last == ')';
+    return read_bound(range + 1, (size_t)(comma - range - 1), &i->least) &&
+           read_bound(comma + 1, (size_t)(last - comma - 1), &i->most) && i->least <= i->most;
+}
+
+static interval read_interval(const char *range)
+{
+    interval i = {-INFINITY, INFINITY, false, false};
+    if (range)
+        read_range(range, &i);
+    return i;
+}
+
+bool hs_is_range(const char *range)
+{
+    return read_range(range, &(interval){-INFINITY, INFINITY});
+}
+
+static bool is_within(double number, interval i)
+{
+    return (i.above ? number > i.least : number >= i.least) &&
+           (i.below ? number < i.most : number <= i.most);
+}
+
+bool hs_is_value_of(const hearsay_option *option, double number)
+{
+    double words = option->type == HEARSAY_SWITCH ? 2 : 0;
+    for (int i = 0; option->type == HEARSAY_CHOICE && option->choices[i]; i++)
+        words++;
+    if (!isfinite(number) || (option->type != HEARSAY_REAL && number != floor(number)))
+        return false;
+    return words > 0 ? number >= 0 && number < words
+                     : is_within(number, read_interval(option->range));
+}
+
+hs_decimal hs_spell(const hearsay_option *option, double number)
+{
+    hs_decimal word = hs_print_real(number + 0.0); /* which makes -0 into 0 */
+    if (option->type == HEARSAY_CHOICE)
+        hs_format(word.text, sizeof word.text, "%s", option->choices[(int)number]);
+    else if (option->type == HEARSAY_SWITCH)
+        hs_format(word.text, sizeof word.text, "%s", number != 0 ? "yes" : "no");
+    return word;
+}
+
+void hs_describe_values(hs_text *out, const hearsay_option *option)
+{
+    if (option->type == HEARSAY_CHOICE) {
+        for (const char *const *word = option->choices; *word; word++)
+            hs_append(out, "%s%s", word == option->choices ? "" : word[1] ? ", " : " or ", *word);
+        return;
+    }
+    static const char *const kinds[] = {[HEARSAY_WHOLE] = "a whole number",
+                                        [HEARSAY_REAL] = "a number",
+                                        [HEARSAY_SWITCH] = "yes or no",
+                                        [HS_TEXT] = "text"};
+    hs_append(out, "%s", kinds[option->type]);
+    interval i = read_interval(option->range);
+    if (isfinite(i.least))
+        hs_append(out, " %s %g", i.above ? "above" : "of at least", i.least);
+    if (isfinite(i.most))
+        hs_append(out, "%s %s %g", isfinite(i.least) ? " and" : "", i.below ? "below" : "at most",
+                  i.most);
+}
+
+static bool find_word(const char *const *words, const char *word, double *index)
+{
+    for (int i = 0; words[i]; i++) {
+        if (strcmp(words[i], word) == 0) {
+            *index = i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool parse(const hearsay_option *option, const char *word, hs_value *value)
+{
+    static const char *const switches[] = {"no",   "yes", "off", "on", "false",
+                                           "true", "0",   "1",   NULL};
+    switch (option->type) {
+    case HEARSAY_CHOICE:
+        return find_word(option->choices, word, &value->number);
+    case HEARSAY_SWITCH:
+        if (!find_word(switches, word, &value->number))
+            return false;
+        value->number = fmod(value->number, 2);
+        return true;
+    case HEARSAY_WHOLE:
+        if (!hs_parse_whole(word, &value->whole))
+            return false;
+        value->number = (double)value->whole;
+        break;
+    default:
+        if (!hs_parse_real(word, &value->number))
+            return false;
+    }
+    return is_within(value->number, read_interval(option->range));
+}
+
+static void hint(hs_text *out, const hearsay_option *option, const char *word)
+{
+    if (option->type == HEARSAY_REAL && strchr(word, ','))
+        hs_append(out, "; decimals are written with a point");
+    if (option->type != HEARSAY_CHOICE)
+        return;
+    const char *nearest = option->choices[0];
+    for (const char *const *choice = option->choices; *choice; choice++)
+        if (hs_edit_distance(word, *choice) < hs_edit_distance(word, nearest))
+            nearest = *choice;
+    if (hs_edit_distance(word, nearest) <= 2)
+        hs_append(out, "; did you mean '%s'?", nearest);
+}
+
+hearsay_status hs_read_value(const hearsay_option *option, const hs_entry *entry, hs_value *value)
+{
+    *value = (hs_value){0};
+    if (option->type == HS_TEXT)
+        return HEARSAY_OK;
+    /* No number or word holds '#' or ';', so here a comment needs no blank before it. */
+    char word[128];
+    int length =
+        hs_format(word, sizeof word, "%.*s", (int)strcspn(entry->value, "#;"), entry->value);
+    hs_lower_case(word);
+    if (length < (int)sizeof word && parse(option, word, value))
+        return HEARSAY_OK;
+    hs_text allowed = {0};
+    hs_describe_values(&allowed, option);
+    hint(&allowed, option, word);
+    hs_set_error("%s: %s is '%.100s', but it must be %s", hs_place_of(entry).text, entry->key,
+                 entry->value, hs_text_string(&allowed));
+    hs_text_free(&allowed);
+    return HEARSAY_ERROR_CONFIG;
+}

@@ -1,0 +1,139 @@
+#include "runtime/config/topology.h"
+
+#include "base/crc32.h"
+#include "base/random.h"
+
+#include <stdlib.h>
+
+/* ---- A listed graph ---- */
+
+static int rising(const void *a, const void *b)
+{
+    return *(const int *)a - *(const int *)b;
+}
+
+static int place_of(int rank, const int *ranks, int count)
+{
+    const int *found = ranks ? bsearch(&rank, ranks, (size_t)count, sizeof rank, rising) : NULL;
+    return !ranks ? rank : found ? (int)(found - ranks) : -1;
+}
+
+/* `ranks` is NULL for all of them. */
+static hearsay_status tabulate(hs_config *c, const int *ranks, bool adds_ring)
+{
+    int n = c->graph.ranks;
+    hs_arc *arcs = hs_allocate(c->edges.count + 2 * (size_t)n, sizeof *arcs, "the graph");
+    if (!arcs)
+        return HEARSAY_ERROR_SYSTEM;
+    size_t count = 0;
+    for (size_t i = 0; i < c->edges.count; i++) {
+        hs_arc arc = c->edges.arcs[i];
+        arcs[count] = (hs_arc){place_of(arc.from, ranks, n), place_of(arc.to, ranks, n)};
+        count += arcs[count].from >= 0 && arcs[count].to >= 0;
+    }
+    for (int i = 0; adds_ring && i < n; i++) {
+        arcs[count++] = (hs_arc){i, (i + 1) % n};
+        arcs[count++] = (hs_arc){(i + 1) % n, i};
+    }
+    hearsay_status status = hs_tabulate(&c->graph.out, &c->graph.in, n, arcs, count);
+    free(arcs);
+    return status;
+}
+
+static hearsay_status check_connected(const hs_graph *g)
+{
+    int unreached, unheard;
+    HS_TRY(hs_find_unreached(&g->out, &unreached));
+    HS_TRY(hs_find_unreached(&g->in, &unheard));
+    if (unreached < 0 && unheard < 0)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_CONFIG,
+                   "that graph is disconnected: no path leads from rank %d to rank %d, so they "
+                   "would never agree",
+                   unreached < 0 ? unheard : 0, unreached < 0 ? 0 : unreached);
+}
+
+static hearsay_status read_graph(hs_config *c)
+{
+    hs_setting *file = &c->settings[HS_EDGE_FILE];
+    if (!file->text) {
+        hs_set_error("topology.file does not name an edge list");
+        return hs_blame(c, &c->settings[HS_GRAPH]);
+    }
+    HS_TRY(hs_read_edge_list(&c->edges, file->text, c->graph.ranks));
+    hs_format(file->digits.text, sizeof file->digits.text, "edges of checksum %08x",
+              hs_crc32(0, c->edges.arcs, c->edges.count * sizeof(hs_arc)));
+    HS_TRY(tabulate(c, NULL, false));
+    return check_connected(&c->graph) < 0 ? hs_blame(c, file) : HEARSAY_OK;
+}
+
+/* ---- Any graph ---- */
+
+static hearsay_status check_size(const hs_config *c)
+{
+    const hs_graph *g = &c->graph;
+    bool is_random = g->shape == HS_RANDOM_REGULAR;
+    if (g->shape == HS_HYPERCUBE && (g->ranks & (g->ranks - 1)) != 0)
+        hs_set_error("a hypercube needs a power of two ranks, not %d; a torus fits any number",
+                     g->ranks);
+    else if (is_random && g->degree == 1 && g->ranks > 2)
+        hs_set_error("that graph is disconnected: it is pairs that never change, unlike those of "
+                     "random_matching");
+    else if (is_random && g->degree < g->ranks && g->ranks * g->degree % 2 == 1)
+        hs_set_error("an edge has two ends, so %d ranks need an even degree", g->ranks);
+    else
+        return HEARSAY_OK;
+    return hs_blame(c, &c->settings[is_random ? HS_DEGREE : HS_GRAPH]);
+}
+
+static hearsay_status check_pairing(const hs_config *c)
+{
+    const hs_graph *g = &c->graph;
+    const char *reason = c->plan.on_other_graphs, *needs = "a fixed undirected graph";
+    bool changes = hs_graph_changes(g), is_fit = true;
+    if (c->plan.graph == HEARSAY_GRAPH_SYMMETRIC)
+        is_fit = !changes && !g->is_directed;
+    if (c->plan.graph == HEARSAY_GRAPH_BALANCED && g->shape == HS_LISTED) {
+        is_fit = !g->is_directed; /* one that is balanced now would not be after a loss */
+        needs = "a listed graph's edges to go both ways";
+    }
+    if (is_fit)
+        return HEARSAY_OK;
+    hs_set_error("%s needs %s, and this one %s%s%s", c->algorithm->name, needs,
+                 changes ? "changes" : "is directed", reason ? ": " : "", reason ? reason : "");
+    return hs_blame(c, &c->settings[g->budget > 0           ? HS_BUDGET
+                                    : g->shape == HS_LISTED ? HS_EDGE_FILE
+                                                            : HS_GRAPH]);
+}
+
+hearsay_status hs_choose_graph(hs_config *c)
+{
+    const hs_setting *s = c->settings;
+    hs_graph *g = &c->graph;
+    *g = (hs_graph){HS_COMPLETE, c->plan.ranks, hs_random((uint64_t)s[HS_SEED].number, 0)};
+    if (!hs_uses_graph(&c->plan))
+        return hs_graph_build(g);
+    g->shape = s[HS_GRAPH].applies ? (hs_shape)s[HS_GRAPH].number : HS_RANDOM_MATCHING;
+    g->degree = (int)s[HS_DEGREE].number;
+    g->budget = s[HS_BUDGET].applies ? s[HS_BUDGET].number : 0;
+    g->pushes = c->plan.graph == HEARSAY_GRAPH_ANY;
+    HS_TRY(check_size(c));
+    if (g->shape == HS_LISTED)
+        HS_TRY(read_graph(c));
+    hearsay_status status = hs_graph_build(g);
+    if (status == HEARSAY_ERROR_CONFIG)
+        return hs_blame(c, &s[HS_BUDGET]);
+    return status < 0 ? status : check_pairing(c);
+}
+
+/* A listed graph keeps its edges among them, and gains a ring if those do not connect them. */
+hearsay_status hs_rebuild_graph(hs_config *c, const int *ranks, int count)
+{
+    c->graph.ranks = count;
+    if (c->graph.shape == HS_LISTED) {
+        HS_TRY(tabulate(c, ranks, false));
+        if (check_connected(&c->graph) < 0)
+            HS_TRY(tabulate(c, ranks, true));
+    }
+    return hs_graph_build(&c->graph);
+}

@@ -1,0 +1,45 @@
+/* The compressed messages of a round: this rank's, and one from each sender. */
+#pragma once
+
+#include "runtime/config/config.h"
+#include "runtime/model.h"
+#include "runtime/rounds/wire.h"
+
+/* Starts zeroed, and must not move once it is open. */
+typedef struct {
+    hs_store *store;
+    const hs_vector *parameters;
+    hs_compressor compressor; /* for the fragment at hand */
+    size_t *parts, *firsts;   /* those of all fragments, and the index of each one's first */
+    size_t room;              /* for a message of any fragment */
+
+    void *own, **received;
+    int count;
+    uint32_t *damaged; /* on the device */
+
+    const float *source;            /* in which to look for poison */
+    size_t next_part, next_part_at; /* of its own, to inspect */
+} hs_messages;
+
+/* The store tells of a want of memory. Call hs_messages_close whatever the result. */
+hearsay_status hs_messages_open(hs_messages *, const hs_config *, hs_model *, const float *source);
+void hs_messages_close(hs_messages *);
+
+/* Makes room for that many senders. */
+hearsay_status hs_messages_reserve(hs_messages *, int senders);
+
+void hs_messages_choose(hs_messages *, int64_t fragment, uint64_t seed);
+
+/* The caller adds who the neighbours are. */
+hs_collective hs_messages_exchange(hs_messages *);
+
+/* Makes the one from sender j ready to decode, unless it is damaged. */
+hearsay_status hs_messages_receive(hs_messages *, int j, int rank);
+
+/* ---- A mean of a wire's vector, from every rank's message ----
+ *
+ *     q = C(v − base + residual);   residual = what that loses;   v = base + Σ q/n, in rank order
+ */
+
+void hs_messages_pack(hs_messages *, const hs_wire *);
+void hs_messages_unpack(hs_messages *, const hs_wire *, int place, int ranks);

@@ -1,0 +1,327 @@
+#include "runtime/rounds/rounds.h"
+
+#include "algorithms/matcha.h"
+#include "base/clock.h"
+#include "runtime/rounds/overlap.h"
+
+#include <math.h>
+
+static void read_tensors(hs_rounds *r, const hs_vector *v)
+{
+    double began = hs_now();
+    hs_vector_read(v);
+    r->rule.mixing_seconds += hs_now() - began;
+}
+
+static hearsay_status write_tensors(hs_rounds *r, const hs_vector *v)
+{
+    double began = hs_now();
+    hearsay_status status = hs_vector_write(v);
+    r->rule.mixing_seconds += hs_now() - began;
+    return status;
+}
+
+/* ---- Plain collectives on the user's tensors ---- */
+
+/* Where rounds go by a graph, no rank needs room for all the others, so a rare mean takes none. */
+static hs_collective mean_of(const hs_rounds *r, hs_wire *wire)
+{
+    hs_collective c = hs_wire_collective(wire, HEARSAY_EXCHANGE_MEAN);
+    c.sparing = hs_uses_graph(&r->config->plan) ? HS_BY_CHAIN : HS_LAVISH;
+    return c;
+}
+
+static hearsay_status run_on(hs_rounds *r, const hs_vector *v, hs_collective c, bool absent)
+{
+    if (v->count == 0)
+        return HEARSAY_OK;
+    c.absent = absent;
+    read_tensors(r, v);
+    HS_TRY(hs_engine_run(r->engine, HS_PLAIN_LANE, &c));
+    return write_tensors(r, v);
+}
+
+static hearsay_status average_parameters(hs_rounds *r, bool absent)
+{
+    return run_on(r, &r->model->parameters, mean_of(r, &r->parameters), absent);
+}
+
+static void pack_gradients(void *wire, size_t first, size_t count)
+{
+    hs_wire_pack(wire, hs_wire_entries(wire, first, count));
+}
+
+static void unpack_gradients(void *wire, size_t first, size_t count, void *const *received)
+{
+    hs_wire_unpack(wire, hs_wire_entries(wire, first, count));
+}
+
+static hs_collective gradient_mean(hs_rounds *r)
+{
+    hs_collective c = hs_wire_collective(&r->gradients, HEARSAY_EXCHANGE_MEAN);
+    c.self = &r->gradients;
+    c.prepare = pack_gradients;
+    c.merge = unpack_gradients;
+    return c;
+}
+
+/* Its weights are those of a mean: they sum to 1, and none is negative. */
+static void merge_statistics(void *self, size_t first, size_t count, void *const *received)
+{
+    hs_rounds *r = self;
+    const hs_vector *v = &r->model->statistics;
+    hs_links links = r->rule.links;
+    double others = 0;
+    for (int j = 0; j < links.degree; j++)
+        others += links.weights[j];
+    double all = fmax(others, links.row_sum);
+    links.row_sum = 1;
+    hs_view view = hs_view_on(v->device, &r->rule.misuse);
+    view.round.count = count;
+    view.links = &links;
+    view.received = received;
+    view.own = v->flat + first;
+    view.round.add_neighbours(&view.round, v->flat + first, (float)(1 / all));
+}
+
+/* A plain mean, over the same ranks that the algorithm mixes with. */
+static hs_collective statistics_mean(hs_rounds *r)
+{
+    if (!hs_uses_graph(&r->config->plan) || hs_swaps(r->config))
+        return mean_of(r, &r->statistics);
+    hs_collective c = hs_with_neighbours(
+        &r->rule, hs_wire_collective(&r->statistics, HEARSAY_EXCHANGE_NEIGHBOURS));
+    c.self = r;
+    c.merge = merge_statistics;
+    return c;
+}
+
+/* ---- When rounds happen ---- */
+
+bool hs_goes_stale(const hs_rounds *r)
+{
+    return r->config->plan.exchange == HEARSAY_EXCHANGE_NONE;
+}
+
+static int64_t earlier(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+int64_t hs_next_round(const hs_rounds *r, int64_t tick)
+{
+    const hs_config *c = r->config;
+    int64_t steps = tick / 2, gradient_step = (tick + 1) / 2 + 1;
+    int64_t gradient = gradient_step <= c->plan.gradient_steps ? 2 * gradient_step - 1 : INT64_MAX;
+    if (hs_swaps(c))
+        return c->every > 0 ? 2 * (steps / c->every + 1) * c->every : INT64_MAX;
+    if (hs_goes_stale(r) && c->plan.gradient_steps > 0 && r->model->statistics.count > 0)
+        return tick + 1;
+    if (hs_goes_stale(r))
+        return r->mending_tick > tick ? earlier(gradient, r->mending_tick) : gradient;
+    int64_t begun = hs_latest_turn(&c->timetable, steps).step, landing = begun + c->overlap;
+    bool lands_next = begun > 0 && landing > steps;
+    return earlier(gradient, 2 * (lands_next ? landing : hs_next_turn(&c->timetable, steps)));
+}
+
+bool hs_only_lands(const hs_rounds *r, int64_t tick)
+{
+    const hs_config *c = r->config;
+    return hs_swaps(c) || (c->overlap > 0 && tick % 2 == 0 &&
+                           hs_latest_turn(&c->timetable, tick / 2).step != tick / 2);
+}
+
+/* ---- A round ---- */
+
+static hearsay_status run_on_copy(hs_rounds *r, bool departs)
+{
+    if (r->in_flight || departs)
+        HS_TRY(hs_overlap(r, r->in_flight, departs));
+    if (r->config->overlap > 0) {
+        r->in_flight = r->unlaunched = departs;
+        return HEARSAY_OK;
+    }
+    HS_TRY(hs_rule_run(&r->rule, false));
+    return hs_overlap(r, true, false);
+}
+
+static hearsay_status run_in_place(hs_rounds *r)
+{
+    const hs_vector *v = &r->model->parameters;
+    read_tensors(r, v);
+    if (r->config->plan.background)
+        hs_rule_send(&r->rule);
+    else
+        HS_TRY(hs_rule_run(&r->rule, false));
+    r->unlaunched = r->config->plan.background;
+    return write_tensors(r, v);
+}
+
+hearsay_status hs_run_round(hs_rounds *r, int64_t tick, double lr, bool finished)
+{
+    const hs_config *c = r->config;
+    hs_model *m = r->model;
+    if (hs_swaps(c))
+        return hs_settle_swaps_together(r);
+    if (tick % 2 == 1)
+        return run_on(r, &m->gradients, gradient_mean(r), finished);
+    if (tick == r->mending_tick)
+        HS_TRY(average_parameters(r, finished));
+    if (hs_goes_stale(r))
+        return run_on(r, &m->statistics, statistics_mean(r), finished);
+    if (c->plan.background || r->in_flight)
+        HS_TRY(hs_rule_complete(&r->rule));
+    hs_turn turn = hs_latest_turn(&c->timetable, tick / 2);
+    bool departs = turn.step == tick / 2;
+    if (departs)
+        hs_rule_aim(&r->rule, turn, lr);
+    if (departs && turn.fragment == c->timetable.fragments - 1)
+        HS_TRY(run_on(r, &m->statistics, statistics_mean(r), false));
+    return hs_copies_model(c) ? run_on_copy(r, departs) : run_in_place(r);
+}
+
+hearsay_status hs_launch_round(hs_rounds *r)
+{
+    if (!r->unlaunched)
+        return HEARSAY_OK;
+    r->unlaunched = false;
+    if (!hs_swaps(r->config))
+        return hs_rule_run(&r->rule, true);
+    hs_collective swap = hs_rule_collective(&r->rule);
+    return hs_engine_open_swaps(r->engine, &swap);
+}
+
+hearsay_status hs_await_round(hs_rounds *r)
+{
+    return hs_swaps(r->config) ? hs_engine_await_swap(r->engine)
+                               : hs_engine_wait(r->engine, HS_ROUND_LANE);
+}
+
+/* ---- The model as a whole ---- */
+
+hearsay_status hs_share_model(hs_rounds *r)
+{
+    HS_TRY(run_on(r, &r->model->parameters, hs_wire_broadcast(&r->parameters), false));
+    return run_on(r, &r->model->statistics, hs_wire_broadcast(&r->statistics), false);
+}
+
+/* The round stays in flight, and lands again on the model that an evaluation restores. */
+hearsay_status hs_take_mean_model(hs_rounds *r, bool behind)
+{
+    HS_TRY(hs_rule_complete(&r->rule));
+    if (r->in_flight)
+        HS_TRY(hs_overlap(r, true, false));
+    r->unlaunched = hs_swaps(r->config);
+    bool absent = behind && hs_goes_stale(r);
+    HS_TRY(average_parameters(r, absent));
+    return run_on(r, &r->model->statistics, mean_of(r, &r->statistics), absent);
+}
+
+hearsay_status hs_save_own_model(hs_rounds *r)
+{
+    HS_TRY(hs_vector_save(&r->model->parameters, &r->own_parameters));
+    return hs_vector_save(&r->model->statistics, &r->own_statistics);
+}
+
+hearsay_status hs_restore_own_model(hs_rounds *r)
+{
+    hearsay_status status = hs_vector_restore(&r->model->parameters, &r->own_parameters);
+    HS_TRY(hs_vector_restore(&r->model->statistics, &r->own_statistics));
+    return status;
+}
+
+hs_costs hs_rounds_costs(const hs_rounds *r)
+{
+    hs_costs costs = hs_engine_costs(r->engine);
+    hs_device *gpu = r->model->store.gpu;
+    if (gpu)
+        costs.gpu = gpu->bridge->crossings(gpu);
+    costs.compression = r->rule.compression_seconds;
+    costs.mixing += r->rule.mixing_seconds;
+    return costs;
+}
+
+/* ---- Opening and closing ---- */
+
+/* One rank solves for it, so that the others need not, and all hold the same bits. */
+static hearsay_status share_budget(hs_rounds *r, hs_graph *graph)
+{
+    hs_matchings *m = &graph->matchings;
+    if (r->rule.roster->place == 0)
+        HS_TRY(hs_solve_matcha(graph));
+    hs_collective odds = {HS_BROADCAST, m->odds, (size_t)m->count + 1, sizeof *m->odds};
+    return hs_engine_run(r->engine, HS_PLAIN_LANE, &odds);
+}
+
+/* So that no round allocates, and a want of memory shows at the start. */
+hearsay_status hs_rounds_connect(hs_rounds *r, hs_graph *graph)
+{
+    if (graph->budget > 0)
+        HS_TRY(share_budget(r, graph));
+    HS_TRY(hs_rule_connect(&r->rule));
+    const hs_collective all[] = {hs_wire_broadcast(&r->parameters),
+                                 hs_wire_broadcast(&r->statistics),
+                                 mean_of(r, &r->parameters),
+                                 mean_of(r, &r->statistics),
+                                 gradient_mean(r),
+                                 statistics_mean(r)};
+    for (size_t i = 0; i < HS_COUNT(all); i++)
+        HS_TRY(hs_reserve_for_any_round(&r->rule, HS_PLAIN_LANE, all[i]));
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_rounds_take_up(hs_rounds *r, int64_t step, int64_t steps_done, double lr)
+{
+    const hs_timetable *timetable = &r->config->timetable;
+    hs_rule_aim(&r->rule, hs_latest_turn(timetable, step), lr);
+    r->flying = r->rule.wire.part;
+    r->next_ask = hs_next_turn(timetable, steps_done);
+    return hs_settle_swaps(r);
+}
+
+/* What swaps have brought stays, since their other ends may have landed. */
+hearsay_status hs_rounds_repair(hs_rounds *r, hs_graph *graph, int64_t tick)
+{
+    r->in_flight = r->unlaunched = hs_swaps(r->config);
+    if (hs_goes_stale(r) && r->config->plan.gradient_steps > 0)
+        r->mending_tick = tick / 2 * 2 + 2;
+    HS_TRY(hs_rounds_connect(r, graph));
+    HS_TRY(hs_rule_repair(&r->rule));
+    return hs_launch_round(r);
+}
+
+hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *engine,
+                              hs_model *model, const hs_roster *roster)
+{
+    const hs_vector *x = &model->parameters, *grad = &model->gradients;
+    *r = (hs_rounds){config,
+                     engine,
+                     model,
+                     .parameters = hs_wire_for(x, x->flat),
+                     .statistics = hs_wire_for(&model->statistics, model->statistics.flat),
+                     .gradients = hs_wire_for(grad, grad->flat)};
+    if (config->settings[HS_LOSS_SCALING].number != 0)
+        r->gradients.guarded = NULL;
+    float *worked_on = x->flat;
+    size_t bytes = x->count * sizeof(float);
+    if (hs_copies_model(config))
+        worked_on = hs_store_take(&model->store, x->device, bytes, "a snapshot for the overlap");
+    if (hs_copies_model(config) && !config->blends)
+        r->snapshot = hs_store_take(&model->store, x->device, bytes, "a snapshot for the overlap");
+    if (config->narrow && hs_goes_stale(r)) {
+        hs_wire_narrow(&r->gradients, &model->store, hs_coding_of(config->compressor.method));
+        hs_wire_feed_back(&r->gradients, &model->store, HEARSAY_BASE_NONE, NULL);
+    }
+    HS_TRY(hs_rule_open(&r->rule, config, engine, model, worked_on, roster));
+    return hs_store_status(&model->store, config->algorithm->name);
+}
+
+void hs_rounds_close(hs_rounds *r)
+{
+    if (!r->model)
+        return;
+    hs_device *x = r->model->parameters.device, *s = r->model->statistics.device;
+    x->release(x, r->own_parameters);
+    s->release(s, r->own_statistics);
+    hs_rule_close(&r->rule);
+}

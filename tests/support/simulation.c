@@ -1,0 +1,50 @@
+#include "tests/support/simulation.h"
+
+#include "tests/support/process.h"
+#include "tests/support/rank.h"
+
+hs_experiment experiment(const char *settings, int ranks)
+{
+    static char *words[MOST_WORDS];
+    return (hs_experiment){"/dev/null", split_words((char *)format("%s", settings), words), words,
+                           ranks};
+}
+
+static struct {
+    hs_stage stage;
+    void (*live)(hearsay_session *, void *);
+} running;
+
+static void enter(void *self, int rank)
+{
+    hearsay_session *h;
+    ok(hs_stage_enter(&running.stage, rank, &h));
+    running.live(h, self);
+}
+
+void simulate(const char *settings, int ranks, void (*live)(hearsay_session *, void *), void *self)
+{
+    hs_stage *stage = &running.stage;
+    running.live = live;
+    ok(hs_stage_open(stage, experiment(format("run.log=quiet %s", settings), ranks)));
+    const char *directory = stage->config.settings[HS_DIRECTORY].text;
+    ok(hs_stage_override(stage, "checkpoint.directory=%s", directory ? directory : ""));
+    hs_wiring wiring = {ranks,
+                        .bandwidth = 1e10,
+                        .latency = 1e-6,
+                        .least_wait = 0.01,
+                        .buckets = (size_t)ranks,
+                        .max_message = 4000};
+    ok(hs_stage_run(stage, &wiring, enter, self, 1e4));
+    hs_stage_close(stage);
+}
+
+void compute_for(hearsay_session *h, double seconds)
+{
+    hs_engine_tend(h->engine, seconds);
+}
+
+double virtual_time(void)
+{
+    return hs_world_now(running.stage.world);
+}
