@@ -17,8 +17,8 @@ enum { MEMBERS, PRESENT, ACCUSED, SETS };
 typedef struct {
     uint32_t stage;
     int32_t sender;
-    int32_t culprit; /* the first rank accused in this roll call, or -1 */
-    int32_t unused;
+    int32_t culprit;    /* the first rank accused in this roll call, or -1 */
+    uint32_t connected; /* the latest stage of which some rank saw that all had connected */
     char cause[HS_CAUSE_BYTES];
     uint64_t sets[]; /* SETS of them, with a bit for each rank */
 } state;
@@ -32,8 +32,9 @@ struct hs_roll {
 
     size_t words, bytes; /* of a set; of a state */
     state *own, *heard;
-    uint32_t working_stage;  /* that has the transport */
-    double connecting_until; /* for all we know, some ranks are, and cannot answer */
+    uint32_t working_stage; /* that has the transport */
+    uint32_t attempt; /* the latest stage for which a rank is known to have tried to connect */
+    double connecting_until; /* for all we know, some still are, and cannot answer */
     bool is_out;
     bool has_news;
     uint64_t turns;
@@ -132,12 +133,30 @@ static void merge(hs_roll *r, state *theirs)
     }
 }
 
+static void note_attempt(hs_roll *r, uint32_t stage)
+{
+    r->attempt = stage;
+    r->connecting_until = r->line->now(r->line) + 2 * hs_connect_timeout(r->timeout) + 1;
+}
+
+/* Ranks must agree on how long a roll stays open, or they give up on a leader that still waits. One
+ * may also proclaim just as the others give up on it. */
+static void hear_of_connections(hs_roll *r, const state *theirs)
+{
+    if (theirs->connected > r->own->connected)
+        r->own->connected = theirs->connected;
+    if (!is_roll_call(theirs->stage) && theirs->stage > r->attempt && theirs->stage < r->own->stage)
+        note_attempt(r, theirs->stage);
+}
+
 static void hear(hs_roll *r, state *theirs)
 {
     theirs->cause[sizeof theirs->cause - 1] = '\0';
     if (theirs->sender < 0 || theirs->sender >= r->size || theirs->culprit >= r->size || r->is_out)
         return;
     bool is_member = has(r, r->own, MEMBERS, theirs->sender);
+    if (is_member)
+        hear_of_connections(r, theirs);
     if (is_member && !has(r, theirs, MEMBERS, r->rank)) {
         r->is_out = true;
         memcpy(r->own->cause, theirs->cause, sizeof r->own->cause);
@@ -233,7 +252,8 @@ static hearsay_status call_roll(hs_roll *r, const hs_watch *watch, int *members)
             gossip(r, members);
             told_at = now;
         }
-        if (isnan(closed_at) && now > r->connecting_until &&
+        bool may_be_connecting = r->own->connected < r->attempt && now <= r->connecting_until;
+        if (isnan(closed_at) && !may_be_connecting &&
             now - began > (all_are_accounted_for(r) ? GRACE : patience))
             closed_at = now;
         if (!isnan(closed_at))
@@ -262,7 +282,7 @@ static hearsay_status regroup(hs_roll *r, const hs_watch *watch, hs_roster *rost
 {
     for (int failures = 1;; failures++) {
         HS_TRY(await_members(r, watch, roster));
-        r->connecting_until = r->line->now(r->line) + 2 * hs_connect_timeout(r->timeout) + 1;
+        note_attempt(r, r->own->stage);
         if (r->line->connect(r->line, roster, r->own->stage, connection) == HEARSAY_OK)
             break;
         if (failures == MOST_FAILURES)
@@ -286,7 +306,7 @@ hearsay_status hs_roll_regroup(hs_roll *r, hs_watch watch, hs_roster *roster,
 
 void hs_roll_all_are_connected(hs_roll *r)
 {
-    r->connecting_until = 0;
+    r->own->connected = r->working_stage;
 }
 
 hearsay_status hs_roll_open(hs_roll **opened, hs_line *line, const hs_roster *first,

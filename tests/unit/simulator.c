@@ -70,6 +70,14 @@ Test(simulator, poison_does_not_spread_through_a_repair)
     cr_expect_eq(tally.faults, 2);
 }
 
+Test(simulator, a_second_loss_is_survived_though_only_the_leader_missed_the_end_of_the_first)
+{
+    hs_tally tally = {0};
+    const char *settings = "algorithm.name=async_bmuf algorithm.period=2 compression.method=bf16";
+    cr_expect_eq(hs_try_faults(experiment(settings, 6), 6142, false, &tally), HEARSAY_OK);
+    cr_expect_eq(tally.reduced, 1);
+}
+
 Test(simulator, a_seed_replays_to_the_bit)
 {
     cr_expect_eq(try_seeds(40, 6).trace, try_seeds(40, 6).trace);
