@@ -209,6 +209,7 @@ bool hs_progress_step(hs_progress *p)
         return false;
     hs_epoch *e = p->epoch;
     uint64_t messages = hs_messenger_traffic(e->messenger).messages;
+    int64_t pulse = hs_overlay_pairing(e->overlay)->pulse;
     bool stirred = hs_messenger_poll(e->messenger), copying = false;
     double before = p->now, began = hs_progress_clock(p);
     if (is_transferring(e))
@@ -219,7 +220,9 @@ bool hs_progress_step(hs_progress *p)
     if (worked)
         p->costs.mixing += hs_progress_clock(p) - began;
     worked |= mind_swaps(p);
-    if (worked || messages != hs_messenger_traffic(e->messenger).messages)
+    /* A straggler that swaps with others than this rank is not stalled. */
+    bool others_train = pulse != hs_overlay_pairing(e->overlay)->pulse;
+    if (worked || others_train || messages != hs_messenger_traffic(e->messenger).messages)
         p->progressed_at = p->now;
     if (worked || stirred)
         p->stirred_at = p->now;

@@ -16,7 +16,7 @@
  * transport's room for them. So no lane can hold up another, or the notes. */
 enum { HS_LANES = 4, HS_LANE_CHANNELS = 2, HS_CHANNELS = HS_LANES * HS_LANE_CHANNELS };
 
-enum { HS_NEWS_BYTES = 1040 };
+enum { HS_NEWS_BYTES = 1048 };
 
 /* The layer above rides on the notes, and hears of trouble. */
 typedef struct {

@@ -41,7 +41,7 @@ static suitor *add(hs_pairing *p, int rank)
 hs_proposal hs_write_proposal(const hs_pairing *p, int peer)
 {
     const suitor *s = find(p, peer);
-    return (hs_proposal){p->asked == peer ? p->asks : 0, s ? s->answer : 0};
+    return (hs_proposal){p->asked == peer ? p->asks : 0, s ? s->answer : 0, p->pulse};
 }
 
 bool hs_read_proposal(hs_pairing *p, int peer, hs_proposal heard)
@@ -50,6 +50,8 @@ bool hs_read_proposal(hs_pairing *p, int peer, hs_proposal heard)
         p->partner = heard.answer > 0 ? peer : -1;
         p->asked = -1;
     }
+    if (heard.pulse > p->pulse && heard.pulse < INT64_MAX / 2)
+        p->pulse = heard.pulse;
     if (heard.ask <= 0 || peer == p->rank)
         return true;
     suitor *s = find(p, peer);
@@ -69,6 +71,7 @@ bool hs_is_free(const hs_pairing *p)
 void hs_ask(hs_pairing *p, int peer)
 {
     p->asks++;
+    p->pulse++;
     p->asked = peer;
     hs_notify(p->messenger, peer);
 }

@@ -13,12 +13,13 @@
 typedef struct {
     int64_t ask;    /* the number of the one that awaits an answer, or 0 */
     int64_t answer; /* the number of the latest that was answered; negative for a no */
+    int64_t pulse;  /* grows, on all ranks, for as long as any of them asks */
 } hs_proposal;
 
 typedef struct {
     hs_messenger *messenger;
     int rank;
-    int64_t asks;
+    int64_t asks, pulse;
     int asked;   /* whose answer this rank waits for, or -1 */
     int partner; /* to whom it is bound, or -1. Its user clears this */
 

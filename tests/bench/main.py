@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+import choosing
 import faults
 import kernels
 import network
@@ -21,10 +22,12 @@ PARTS = {
     "kernels": kernels.report,
     "allreduce": network.report,
     "steps": network.report_steps,
+    "straggler": network.report_straggler,
     "scaling": kernels.report_scaling,
     "memory": report_memory,
     "link": network.report_link,
     "training": training.report,
+    "choosing": choosing.report,
     "simulator": faults.report_simulator,
     "safety": faults.report_safety,
 }

@@ -66,6 +66,18 @@ def report_steps(programs: Path) -> None:
     )
 
 
+def report_straggler(programs: Path) -> None:
+    def speed(name: str, count: str) -> float:
+        ranks = [f"{programs}/hearsay", "run", "-n", "4", "--", f"{programs}/bench-steps"]
+        return 100 * float(run(*ranks, "straggler", name, count))
+
+    cases = [("async_gossip", "200000"), ("async_gossip", "1000000"), ("gossip", "200000")]
+    trials: dict[str, Callable[[], float]] = {
+        f"`{name}`, {int(count):,} parameters": partial(speed, name, count) for name, count in cases
+    }
+    print_table("The others' speed against their own", "%", interleave(trials, 3))
+
+
 def report_link(programs: Path) -> None:
     def exchange() -> float:
         table = run(*srun, programs / "hearsay", "bench", "--sizes", "40M", "--seconds", "0")

@@ -1,7 +1,9 @@
 /* What a training loop sees of Hearsay. Start it as the ranks of a job; rank 0 prints the figure.
  *
- *     bench-steps idle                    nanoseconds for a step that has no round
- *     bench-steps hidden NAME PARAMETERS  the share of a round's transfer that computing hides
+ *     bench-steps idle                       nanoseconds for a step that has no round
+ *     bench-steps hidden NAME PARAMETERS     the share of a round's transfer that computing hides
+ *     bench-steps straggler NAME PARAMETERS  the share of their speed that a slow rank leaves
+ * others
  */
 #include "base/clock.h"
 #include "runtime/session.h"
@@ -65,16 +67,41 @@ static double share_hidden(hearsay_session *h)
     return 1 - waits[1] / waits[0];
 }
 
+/* Steps sleep, as a GPU's host does, so that four ranks need no four cores. The last rank's take
+ * five times as long. Gives the least, over the other ranks, of their speed against their own. */
+static double speed_beside_straggler(hearsay_session *h)
+{
+    enum { STEPS = 300, MOST = 32 };
+    static const double STEP = 0.01;
+    int rank = hearsay_rank(h), size = hearsay_size(h);
+    double speeds[MOST] = {0}, computing = 0, began = hs_now(), least = size;
+    for (int step = 0; step < STEPS; step++) {
+        computing -= hs_now();
+        hs_sleep(rank == size - 1 ? 5 * STEP : STEP);
+        computing += hs_now();
+        check(hearsay_after_update(h, 0.1));
+    }
+    speeds[rank % MOST] = size * computing / (hs_now() - began);
+    check(hearsay_average(h, speeds, MOST));
+    for (int other = 0; other < size - 1 && other < MOST; other++)
+        least = speeds[other] < least ? speeds[other] : least;
+    return least;
+}
+
 int main(int argc, char **argv)
 {
     bool idle = argc == 2 && strcmp(argv[1], "idle") == 0;
     if (!idle && argc != 4)
         return 2;
+    bool straggles = strcmp(argv[1], "straggler") == 0;
     size_t count = idle ? 1 : strtoul(argv[3], NULL, 10);
     float *x = calloc(count, sizeof *x);
-    hearsay_session *h = idle ? start("bmuf", "algorithm.period=1e9", x, count)
-                              : start(argv[2], "algorithm.period=1", x, count);
-    double figure = idle ? time_idle_steps(h) : share_hidden(h);
+    hearsay_session *h =
+        idle ? start("bmuf", "algorithm.period=1e9", x, count)
+             : start(argv[2], straggles ? "algorithm.period=4" : "algorithm.period=1", x, count);
+    double figure = idle        ? time_idle_steps(h)
+                    : straggles ? speed_beside_straggler(h)
+                                : share_hidden(h);
     if (hearsay_rank(h) == 0)
         printf("%.4f\n", figure);
     check(hearsay_finish(h));

@@ -29,6 +29,8 @@ void simulate(const char *settings, int ranks, void (*live)(hearsay_session *, v
     ok(hs_stage_open(stage, experiment(format("run.log=quiet %s", settings), ranks)));
     const char *directory = stage->config.settings[HS_DIRECTORY].text;
     ok(hs_stage_override(stage, "checkpoint.directory=%s", directory ? directory : ""));
+    ok(hs_stage_override(stage, "faults.stall_timeout=%s",
+                         stage->config.settings[HS_STALL_TIMEOUT].text));
     hs_wiring wiring = {ranks,
                         .bandwidth = 1e10,
                         .latency = 1e-6,

@@ -142,6 +142,28 @@ Test(convergence, under_async_gossip_a_straggler_holds_nobody_up_and_is_carried_
     cr_expect_lt(fabs(async.lag), 15);
 }
 
+/* Rank 4 goes on for ten times the timeout after the others, and then may hang. */
+static void outlast_the_others(hearsay_session *h, void *hangs)
+{
+    start_model(h, 8);
+    for (int step = 0; hearsay_rank(h) == 4 && step < 100; step++) {
+        compute_for(h, 0.2);
+        ok(hearsay_after_update(h, 0.1));
+    }
+    compute_for(h, hearsay_rank(h) == 4 && *(bool *)hangs ? 10 : 0);
+    REQUIRE(hearsay_finish(h) == (*(bool *)hangs ? HEARSAY_ERROR_PEER : HEARSAY_OK));
+    REQUIRE(virtual_time() > 20);
+    close_session(h);
+}
+
+Test(convergence, a_straggler_that_swaps_only_with_others_is_not_stalled_until_it_stops)
+{
+    for (int hangs = 0; hangs < 2; hangs++)
+        simulate("algorithm.name=async_gossip faults.stall_timeout=2", 9, outlast_the_others,
+                 &(bool){hangs});
+    expect_text(hearsay_last_error(), "rank 4 on a simulated host has kept rank");
+}
+
 /* A step outlasts a swap by little, so ranks often ask those that are busy or are asking. */
 static void swap_in_a_crowd(hearsay_session *h, void *sum)
 {
