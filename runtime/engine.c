@@ -301,6 +301,7 @@ hearsay_status hs_engine_open_swaps(hs_engine *e, const hs_collective *exchange)
 {
     enter(e);
     hs_swapper_reset(&e->p.swapper);
+    atomic_store(&e->p.swapper.has_swapped, false);
     e->p.swapper.job = *exchange;
     e->p.swapper.is_open = standing(e) == HS_RUNNING;
     return leave(e, hs_engine_status(e));
@@ -340,7 +341,8 @@ bool hs_engine_hold_swaps(hs_engine *e)
 void hs_engine_release_swaps(hs_engine *e, int place)
 {
     hs_swapper_release(&e->p.swapper, place);
-    pthread_cond_signal(&e->wake);
+    if (place >= 0)
+        pthread_cond_signal(&e->wake);
 }
 
 /* ---- Stopping together ---- */

@@ -46,9 +46,10 @@ hearsay_status hs_overlap(hs_rounds *r, bool lands, bool departs)
 
 /* ---- Swaps ---- */
 
+/* Each landing is a pass over the model. One between two asks keeps the ask's own swap fresh. */
 bool hs_swaps_need_caller(hs_rounds *r, int64_t step)
 {
-    return step >= r->next_ask || hs_engine_has_swapped(r->engine);
+    return step >= r->next_ask || (!r->has_landed && hs_engine_has_swapped(r->engine));
 }
 
 static int choose_partner(const hs_rule *rule)
@@ -70,6 +71,7 @@ hearsay_status hs_take_part_in_swaps(hs_rounds *r, int64_t step, double lr, bool
     hearsay_status status = hs_rule_status(&r->rule);
     status = status < 0 ? status : hs_overlap(r, true, true);
     *has_asked = step >= r->next_ask;
+    r->has_landed = !*has_asked;
     r->next_ask = hs_next_turn(timetable, step);
     hs_engine_release_swaps(r->engine, *has_asked ? choose_partner(&r->rule) : -1);
     return status;
@@ -82,6 +84,7 @@ hearsay_status hs_settle_swaps(hs_rounds *r)
     HS_TRY(hs_rule_complete(&r->rule));
     HS_TRY(hs_overlap(r, r->in_flight, true));
     r->in_flight = r->unlaunched = true;
+    r->has_landed = false;
     return HEARSAY_OK;
 }
 

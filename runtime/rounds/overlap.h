@@ -2,7 +2,7 @@
  *
  *     x ← x + (result − snapshot),   or if it blends,   x ← λx + (1 − λ)·result
  *
- * Swaps are one such round that never ends. It lands and departs again whenever it has news.
+ * Swaps are one such round that never ends. It lands and departs again up to twice a period.
  */
 #pragma once
 

@@ -21,6 +21,7 @@ typedef struct {
     bool in_flight;                         /* that round has yet to land */
     bool unlaunched;                        /* see hs_launch_round */
     int64_t next_ask;                       /* the step after which this rank asks for a swap */
+    bool has_landed;                        /* swaps, since the last ask */
     int64_t mending_tick;                   /* see hs_rounds_repair; or 0 */
     float *own_parameters, *own_statistics; /* during an evaluation */
 } hs_rounds;
