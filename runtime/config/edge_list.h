@@ -1,4 +1,4 @@
-/* A graph that the user lists in a file. docs/algorithms.md has the syntax. */
+/* A graph that the user lists in a file. docs/graphs.md has the syntax. */
 #pragma once
 
 #include "algorithms/adjacency.h"
