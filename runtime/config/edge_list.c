@@ -1,9 +1,10 @@
 #include "runtime/config/edge_list.h"
 
-#include "base/error.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,13 +42,15 @@ static bool skip(const char **at, const char *word)
     return is_there;
 }
 
-static bool take_rank(const char **at, long *rank)
+/* NumPy and spreadsheets may write it with a point or an exponent. */
+static bool take_rank(const char **at, double *rank)
 {
-    size_t digits = strspn(*at, "0123456789");
-    *rank = strtol(*at, NULL, 10);
-    *at += digits;
+    char word[LONGEST_LINE + 1];
+    size_t length = strspn(*at, "0123456789.eE+");
+    hs_format(word, sizeof word, "%.*s", (int)length, *at);
+    *at += length;
     skip(at, "");
-    return digits > 0;
+    return hs_parse_real(word, rank) && *rank == floor(*rank);
 }
 
 /* Returns whether it says that the edge is one-way. A ';' is a comment unless a rank follows. */
@@ -72,7 +75,7 @@ static hearsay_status read_line(const reader *r, const char *line)
     skip(&at, "\xef\xbb\xbf");
     if (is_over(at + strspn(at, ",")))
         return HEARSAY_OK;
-    long from, to;
+    double from = 0, to = 0;
     bool has_start = take_rank(&at, &from), is_one_way = take_link(&at);
     bool has_ends = take_rank(&at, &to) && has_start;
     skip(&at, "{}"); /* as NetworkX writes it */
@@ -83,8 +86,8 @@ static hearsay_status read_line(const reader *r, const char *line)
                        r->path, r->line, line);
     if (from >= r->ranks || to >= r->ranks)
         return hs_fail(HEARSAY_ERROR_CONFIG,
-                       "%s:%d: there is no rank %ld, since this run's ranks are 0 to %d", r->path,
-                       r->line, from > to ? from : to, r->ranks - 1);
+                       "%s:%d: there is no rank %g, since this run's ranks are 0 to %d", r->path,
+                       r->line, fmax(from, to), r->ranks - 1);
     if (from == to) /* every rank has an edge to itself anyway */
         return HEARSAY_OK;
     HS_TRY(add(r->list, (hs_arc){(int)from, (int)to}));

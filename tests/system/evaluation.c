@@ -55,6 +55,42 @@ Test(evaluation, the_mean_model_is_right_and_changes_no_bit_of_the_training)
     cr_expect_str_eq(j.ranks[0].output, j.ranks[2].output);
 }
 
+/* Every step adds 1, so the mean model counts the steps of all ranks, whoever has swapped when. */
+RANK_PROGRAM(evaluate_between_swaps)
+{
+    enum { LONG = 70001 };
+    toy t = start_toy(open_session("algorithm.name=async_gossip checkpoint.directory=c "
+                                   "checkpoint.every=25 checkpoint.keep=9"),
+                      LONG);
+    int rank = hearsay_rank(t.h);
+    float first = t.x[LONG - 1];
+    for (int step = 1; step <= (rank == 3 ? 10 : 60); step++) {
+        t.x[LONG - 1] += 1;
+        hs_sleep(0.0005 * rank);
+        ok(hearsay_after_update(t.h, 0.1));
+        if (step % 20 != 0)
+            continue;
+        uint64_t own = hash_toy(&t);
+        ok(hearsay_begin_evaluation(t.h));
+        REQUIRE(fabsf(t.x[LONG - 1] - first - (float)(3 * step + 10) / 4) < 1e-3F);
+        ok(hearsay_end_evaluation(t.h));
+        REQUIRE(hash_toy(&t) == own);
+    }
+    ok(hearsay_finish(t.h));
+    REQUIRE(fabsf(t.x[LONG - 1] - first - 47.5F) < 1e-3F);
+    printf("first=%.6f\n", first);
+    close_toy(&t);
+}
+
+Test(evaluation, under_swaps_the_mean_model_and_a_checkpoint_hold_every_step_once)
+{
+    job j = run_job((job){"evaluate_between_swaps", 4});
+    process p = shell(
+        HEARSAY " export c/step-000000050 m >/dev/null && echo last=$(tail -c 4 m | od -An -f)");
+    cr_expect_float_eq(number_after(p.output, "last=") - number_after(j.ranks[0].output, "first="),
+                       40, 1e-3);
+}
+
 RANK_PROGRAM(stop_early_together)
 {
     toy t = start_toy(open_session("algorithm.name=elastic algorithm.period=3"), COUNT);

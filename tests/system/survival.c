@@ -106,6 +106,7 @@ Test(survival, the_rest_go_on_after_a_kill_on_net)
 Test(survival, the_rest_go_on_after_a_kill_on_rxm)
 {
     lose_one("tcp;ofi_rxm", "elastic", 1, "023");
+    lose_one("tcp;ofi_rxm", "async_gossip", 2, "013");
 }
 
 Test(survival, a_second_death_during_the_recovery_is_handled)

@@ -25,6 +25,7 @@ Test(topology, untidy_edge_lists_read_as_the_clean_one)
         "0 1\n1 2\n2 -> 3\n",
         "\xef\xbb\xbf"
         "0\t1\r\n1  2\r\n\r\n2->3",
+        "0.000000000000000000e+00 1.000000000000000000e+00\n1.0,2E+00\n2 -> 3\n",
         "0,1\r1, 2,\r,,\r2 → 3\r",
         "0;1\n\"1\";\"2\"\n; a note\n2 -> 3 ; so is this\n",
         "# a path\n  1 0 {}\n0 1\n2-1 # again\n1 -- 2\n(1, 2)\n1 <-> 2\n3 3\n02 -> 003\n",
@@ -38,12 +39,12 @@ Test(topology, untidy_edge_lists_read_as_the_clean_one)
 
 Test(topology, a_mistake_in_an_edge_list_gets_its_line)
 {
-    const char *wrong[] = {"3",       "1 2 3",  "1 2 0.5", "source,target", "-1 2",
-                           "1.0 2.0", "1 <- 2", "1;2;3",   "1 ->",          "1 2 {'weight': 3}"};
+    const char *wrong[] = {"3",     "1 2 3",  "1 2 0.5", "source,target", "-1 2",
+                           "1.5 2", "1 <- 2", "1;2;3",   "1 ->",          "1 2 {'weight': 3}"};
     for (size_t i = 0; i < HS_COUNT(wrong); i++)
         expect_text(read_edges(format("0 1\r\n%s\n", wrong[i])), "e:2: expected two ranks");
     expect_text(read_edges("1 4"), "e:1: there is no rank 4, since this run's ranks are 0 to 3");
-    expect_text(read_edges("99999999999999999999 1"), "e:1: there is no rank 9");
+    expect_text(read_edges("99999999999999999999 1"), "e:1: there is no rank 1e+20");
     expect_text(read_edges(format("%02000d", 1)), "e:1: this is too long");
 }
 
