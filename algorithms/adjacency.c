@@ -32,8 +32,9 @@ void hs_adjacency_free(hs_adjacency *a)
 static hearsay_status fill(hs_adjacency *a, int ranks, const hs_arc *sorted, size_t count)
 {
     hs_adjacency_free(a);
-    *a = (hs_adjacency){ranks, hs_allocate((size_t)ranks + 1, sizeof(size_t), "the graph"),
-                        hs_allocate(count, sizeof(int), "the graph")};
+    a->ranks = ranks;
+    a->starts = hs_allocate((size_t)ranks + 1, sizeof(size_t), "the graph");
+    a->ends = hs_allocate(count, sizeof(int), "the graph");
     if (!a->starts || !a->ends)
         return HEARSAY_ERROR_SYSTEM;
     for (size_t i = 0; i < count; i++) {

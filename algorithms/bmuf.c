@@ -24,7 +24,9 @@ static void declare(hearsay_plan *plan)
     plan->exchange = HEARSAY_EXCHANGE_MEAN;
     plan->base = HEARSAY_BASE_FIRST_STATE;
     if (plan->option[MOMENTUM] > 0.9 || plan->option[OUTER_LR] > 1)
-        plan->too_bold = "a momentum above 0.9 or an outer_lr above 1";
+        plan->too_bold_to_overlap = "a momentum above 0.9 or an outer_lr above 1";
+    if (plan->option[MOMENTUM] > 0.5 || plan->option[OUTER_LR] > 1)
+        plan->too_bold_to_compress = "a momentum above 0.5 or an outer_lr above 1";
 }
 
 /* A pairing removes a random half of the ranks' disagreement. The mean square of what momentum

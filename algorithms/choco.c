@@ -45,7 +45,7 @@ static void merge(const hearsay_round *r)
 /* Every x_hat is now the same. */
 static void repair(const hearsay_round *r)
 {
-    HEARSAY_MIX(r, {r->state[S], .b = 1, .q = r->state[X_HAT], .r = r->state[X_HAT]});
+    HEARSAY_MIX(r, {.out = r->state[S]});
 }
 
 const hearsay_algorithm hs_choco = {

@@ -26,7 +26,7 @@ typedef struct {
     void (*compress)(const hs_compressor *, hs_difference, part);
     void (*add)(const hs_compressor *, float *out, float weight, part);
     hs_span (*numbers)(const hs_compressor *, size_t count);
-    /* For a method with indices. */
+    /* For a method that may have indices. */
     size_t (*kept_bytes)(const hs_compressor *, size_t count);
     void (*receive)(const hs_compressor *, part, uint32_t *damaged);
 } method;
@@ -175,6 +175,11 @@ static void hosted_add(const hs_compressor *c, float *out, float weight, part p)
     hs_hosted_add(c, out, p.count, weight, p.sent);
 }
 
+static void hosted_receive(const hs_compressor *c, part p, uint32_t *damaged)
+{
+    hs_hosted_check(c, p.count, p.sent, damaged);
+}
+
 /* ---- A message: what travels of each part, then what is kept, each padded to 8 bytes ---- */
 
 static const method methods[] = {
@@ -184,7 +189,8 @@ static const method methods[] = {
     [HS_BF16] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add, narrow_numbers},
     [HS_FP16] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add, narrow_numbers},
     [HS_INT8] = {narrow_bytes, narrow_scratch, narrow_compress, narrow_add, narrow_numbers},
-    [HS_HOSTED] = {hs_hosted_bytes, hs_hosted_scratch, hosted_compress, hosted_add, first_number},
+    [HS_HOSTED] = {hs_hosted_bytes, hs_hosted_scratch, hosted_compress, hosted_add, first_number,
+                   .receive = hosted_receive},
 };
 
 typedef size_t measure(const hs_compressor *, size_t count);

@@ -32,7 +32,7 @@ static void merge(const hearsay_round *r)
 
 static void repair(const hearsay_round *r)
 {
-    HEARSAY_MIX(r, {r->state[C], .b = 0, .q = r->state[C]});
+    HEARSAY_MIX(r, {.out = r->state[C]});
 }
 
 const hearsay_algorithm hs_exact_diffusion = {

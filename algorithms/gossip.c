@@ -18,7 +18,6 @@ static void declare(hearsay_plan *plan)
 static void declare_async(hearsay_plan *plan)
 {
     plan->exchange = HEARSAY_EXCHANGE_SWAP;
-    plan->on_other_graphs = "half of a swap has no way to go; push_sum takes any graph";
     plan->conserves = true;
 }
 

@@ -3,7 +3,10 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-enum { OPENING = 8 };
+typedef struct {
+    float soundness;
+    uint64_t seed;
+} opening;
 
 static hearsay_part part_of(const hs_compressor *c, size_t count, uint64_t seed)
 {
@@ -13,7 +16,7 @@ static hearsay_part part_of(const hs_compressor *c, size_t count, uint64_t seed)
 size_t hs_hosted_bytes(const hs_compressor *c, size_t count)
 {
     hearsay_part part = part_of(c, count, 0);
-    return OPENING + c->plugin->bytes(&part);
+    return sizeof(opening) + c->plugin->bytes(&part);
 }
 
 /* Scratch holds a part's entries, and then its message. */
@@ -42,11 +45,18 @@ static bool is_finite(const float *v, size_t count)
     return finite;
 }
 
-static void decode(const hs_compressor *c, size_t count)
+static opening *draft_of(const hs_compressor *c, size_t count)
 {
-    hearsay_part part = part_of(c, count, 0);
+    return (opening *)((char *)c->on_host + message_at(count));
+}
+
+/* From the draft. Returns whether it is sound. */
+static bool decode(const hs_compressor *c, size_t count)
+{
+    const opening *draft = draft_of(c, count);
+    hearsay_part part = part_of(c, count, draft->seed);
     memset(c->on_host, 0, count * sizeof(float));
-    c->plugin->decode(&part, (char *)c->on_host + message_at(count) + OPENING, c->on_host);
+    return c->plugin->decode(&part, draft + 1, c->on_host);
 }
 
 /* It decodes the message too, since the compressor's own arithmetic may make a NaN. */
@@ -54,22 +64,30 @@ void hs_hosted_compress(const hs_compressor *c, hs_difference v, size_t index, v
 {
     hearsay_part part = part_of(c, v.count, hs_random(c->seed, index));
     size_t bytes = hs_hosted_bytes(c, v.count);
-    char *draft = memset((char *)c->on_host + message_at(v.count), 0, bytes);
+    opening *draft = memset(draft_of(c, v.count), 0, bytes);
+    draft->seed = part.seed;
     c->device->mix(c->device, &(hearsay_mix){c->scratch, .b = 1, .q = v.x, .r = v.base}, 1,
                    v.count);
     copy(c, c->on_host, c->scratch, v.count * sizeof(float));
     if (is_finite(c->on_host, v.count)) {
-        c->plugin->encode(&part, c->on_host, draft + OPENING);
+        c->plugin->encode(&part, c->on_host, draft + 1);
         decode(c, v.count);
     }
-    *(float *)draft = is_finite(c->on_host, v.count) ? 0 : NAN;
+    draft->soundness = is_finite(c->on_host, v.count) ? 0 : NAN;
     copy(c, message, draft, bytes);
+}
+
+void hs_hosted_check(const hs_compressor *c, size_t count, const void *message, uint32_t *damaged)
+{
+    copy(c, draft_of(c, count), message, hs_hosted_bytes(c, count));
+    if (!decode(c, count))
+        copy(c, damaged, &(uint32_t){1}, sizeof *damaged);
 }
 
 void hs_hosted_add(const hs_compressor *c, float *out, size_t count, float weight,
                    const void *message)
 {
-    copy(c, (char *)c->on_host + message_at(count), message, hs_hosted_bytes(c, count));
+    copy(c, draft_of(c, count), message, hs_hosted_bytes(c, count));
     decode(c, count);
     copy(c, c->scratch, c->on_host, count * sizeof(float));
     c->device->mix(c->device, &(hearsay_mix){out, 1, out, weight, c->scratch}, 1, count);

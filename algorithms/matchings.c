@@ -56,7 +56,7 @@ static int colour_for(palette *p, int a, int b)
 
 static void paint(palette *p, const hs_graph *g, int *neighbours)
 {
-    memset(p->partners, -1, (size_t)(g->ranks * p->room) * sizeof(int));
+    memset(p->partners, -1, (size_t)g->ranks * (size_t)p->room * sizeof(int));
     for (int a = 0; a < g->ranks; a++) {
         for (int i = hs_neighbours(g, a, 0, HS_SENDERS, neighbours); i-- > 0;) {
             int b = neighbours[i], colour = b > a ? colour_for(p, a, b) : -1;
@@ -83,7 +83,8 @@ hearsay_status hs_find_matchings(hs_graph *g)
     hs_matchings *m = &g->matchings;
     hs_matchings_free(m);
     palette p = {.room = 2 * g->greatest_degree, .used = g->greatest_degree};
-    m->partners = p.partners = hs_allocate((size_t)(g->ranks * p.room), sizeof(int), "the graph");
+    m->partners = p.partners =
+        hs_allocate((size_t)g->ranks * (size_t)p.room, sizeof(int), "the graph");
     m->odds = hs_allocate((size_t)p.room + 1, sizeof(double), "the graph");
     int *neighbours = hs_allocate((size_t)g->greatest_degree, sizeof(int), "the graph");
     bool has_room = m->partners && m->odds && neighbours;

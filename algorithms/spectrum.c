@@ -135,3 +135,23 @@ hearsay_status hs_spectral_gap(const hs_graph *g, hs_gap *gap)
     }
     return HEARSAY_OK;
 }
+
+hearsay_status hs_least_mass(const hs_graph *g, hs_mass *least)
+{
+    matrix w = {(size_t)g->ranks, .sign = 1};
+    double *both = hs_allocate(2 * w.ranks, sizeof(double), "the graph");
+    hearsay_status status = both ? write_out(&w, g) : HEARSAY_ERROR_SYSTEM;
+    *least = (hs_mass){0, 1};
+    for (size_t i = 0; status == HEARSAY_OK && i < w.ranks; i++)
+        both[i] = 1;
+    for (size_t round = 0;
+         status == HEARSAY_OK && round < 1000 && (double)(round * w.count) < MOST_WORK; round++) {
+        double *next = both + (1 - round % 2) * w.ranks;
+        apply(&w, both + round % 2 * w.ranks, next);
+        for (int rank = 0; rank < g->ranks; rank++)
+            *least = next[rank] < least->mass ? (hs_mass){rank, next[rank]} : *least;
+    }
+    free(both);
+    free(w.entries);
+    return status;
+}

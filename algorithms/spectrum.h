@@ -12,3 +12,11 @@ typedef struct {
 } hs_gap;
 
 hearsay_status hs_spectral_gap(const hs_graph *, hs_gap *);
+
+typedef struct {
+    int rank;
+    double mass;
+} hs_mass;
+
+/* The least that any rank has in the first thousand rounds, on a graph that is weighed. */
+hearsay_status hs_least_mass(const hs_graph *, hs_mass *);

@@ -143,6 +143,7 @@ struct hs_device {
     void (*release)(hs_device *, void *memory);
     /* Either side may be the host's memory. Complete when it returns. */
     hearsay_status (*copy)(hs_device *, void *to, const void *from, size_t bytes);
+    void (*clear)(hs_device *, void *memory, size_t bytes);
     /* For all kernels and copies. */
     hearsay_status (*wait)(hs_device *);
 
@@ -150,7 +151,8 @@ struct hs_device {
     void (*flatten)(hs_device *, float *flat, size_t count, const hs_segment *, size_t n);
     void (*unflatten)(hs_device *, const float *flat, size_t count, const hs_segment *, size_t n);
 
-    /* Applies n ≤ HS_MAX_MIXES mixes in order, in one pass over memory. The array is the host's. */
+    /* Applies n ≤ HS_MAX_MIXES mixes in order, in one pass over memory. The array is the host's,
+     * and every q is set. */
     void (*mix)(hs_device *, const hearsay_mix *, int n, size_t count);
 
     void (*encode)(hs_device *, hs_encoding);

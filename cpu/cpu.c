@@ -30,6 +30,12 @@ static hearsay_status copy(hs_device *device, void *to, const void *from, size_t
     return HEARSAY_OK;
 }
 
+static void clear(hs_device *device, void *memory, size_t bytes)
+{
+    if (bytes > 0)
+        memset(memory, 0, bytes);
+}
+
 static hearsay_status wait(hs_device *device)
 {
     return HEARSAY_OK;
@@ -37,13 +43,13 @@ static hearsay_status wait(hs_device *device)
 
 #define TABLE(its_name)                                                                            \
     {                                                                                              \
-        .name = (its_name), .allocate = allocate, .release = release, .copy = copy, .wait = wait,  \
-        .flatten = hs_cpu_flatten, .unflatten = hs_cpu_unflatten, .mix = hs_cpu_mix,               \
-        .encode = hs_cpu_encode, .decode = hs_cpu_decode, .topk_scratch = hs_cpu_topk_scratch,     \
-        .topk = hs_cpu_topk, .pack_offsets = hs_cpu_pack_offsets,                                  \
-        .unpack_offsets = hs_cpu_unpack_offsets, .check_sparse = hs_cpu_check_sparse,              \
-        .add_sparse = hs_cpu_add_sparse, .sign_scratch = hs_cpu_sign_scratch, .sign = hs_cpu_sign, \
-        .add_signs = hs_cpu_add_signs,                                                             \
+        .name = (its_name), .allocate = allocate, .release = release, .copy = copy,                \
+        .clear = clear, .wait = wait, .flatten = hs_cpu_flatten, .unflatten = hs_cpu_unflatten,    \
+        .mix = hs_cpu_mix, .encode = hs_cpu_encode, .decode = hs_cpu_decode,                       \
+        .topk_scratch = hs_cpu_topk_scratch, .topk = hs_cpu_topk,                                  \
+        .pack_offsets = hs_cpu_pack_offsets, .unpack_offsets = hs_cpu_unpack_offsets,              \
+        .check_sparse = hs_cpu_check_sparse, .add_sparse = hs_cpu_add_sparse,                      \
+        .sign_scratch = hs_cpu_sign_scratch, .sign = hs_cpu_sign, .add_signs = hs_cpu_add_signs,   \
     }
 
 hs_device *hs_cpu_plain(void)

@@ -83,12 +83,22 @@ static hearsay_status copy(hs_device *device, void *to, const void *from, size_t
     return hs_gpu_status(gpu);
 }
 
+static void clear(hs_device *device, void *memory, size_t bytes)
+{
+    hs_gpu *gpu = (hs_gpu *)device;
+    if (bytes > 0 && hs_gpu_enter_if_sound(gpu)) {
+        CUDA(gpu, cudaMemsetAsync, memory, 0, bytes, gpu->streams[HS_KERNELS]);
+        hs_gpu_leave(gpu);
+    }
+}
+
 static const hs_device TABLE = {
     .name = "cuda",
     .bridge = &hs_gpu_bridge,
     .allocate = allocate,
     .release = release,
     .copy = copy,
+    .clear = clear,
     .wait = wait,
     .flatten = hs_gpu_flatten,
     .unflatten = hs_gpu_unflatten,

@@ -123,7 +123,8 @@ hearsay_status hearsay_after_update(hearsay_session *session, double lr);
 hearsay_status hearsay_finish(hearsay_session *session);
 
 /* Asks all ranks to save at one step, soon, and to return HEARSAY_STOP from hearsay_after_update or
- * hearsay_finish. It is safe in a signal handler and on any thread, until hearsay_close. */
+ * hearsay_finish. It is safe in a signal handler and on any thread, until hearsay_close. Under
+ * async_gossip, a rank that is far behind saves at an earlier step. */
 void hearsay_request_stop(hearsay_session *session);
 
 /* ---- Looking at the run ----

@@ -109,13 +109,19 @@ static hearsay_status end(hearsay_session *h, hs_phase phase)
     return phase == HS_STOPPED ? HEARSAY_STOP : HEARSAY_OK;
 }
 
+/* Under swaps a straggler may be any number of steps behind. After this many seconds it stops where
+ * it is, or a pre-emption would save nothing. */
+static const double LONGEST_CHASE = 3;
+
 hearsay_status hs_stop_if_due(hearsay_session *h, void *unused)
 {
     if (h->duty == HS_NO_ERRAND) {
         int64_t step = 0;
+        double seconds = 0;
         if (!h->has_met_already)
-            HS_TRY(hs_engine_await_stop(h->engine, &step));
-        if (h->tick / 2 < step + h->stop_delay)
+            HS_TRY(hs_engine_await_stop(h->engine, &step, &seconds));
+        bool gives_up = hs_swaps(&h->config) && seconds > LONGEST_CHASE;
+        if (h->tick / 2 < step + h->stop_delay && !gives_up)
             return HEARSAY_OK;
         HS_TRY(hs_meet(h, HS_TO_STOP, 0, NULL, 0));
         if (h->meeting.callers > 0)

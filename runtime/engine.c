@@ -364,11 +364,12 @@ static bool stop_is_agreed(const hs_epoch *epoch, const void *unused)
     return epoch->is_stopping && !hs_lane_is_running(epoch->lanes[HS_STOP_LANE]);
 }
 
-hearsay_status hs_engine_await_stop(hs_engine *e, int64_t *step)
+hearsay_status hs_engine_await_stop(hs_engine *e, int64_t *step, double *seconds)
 {
     enter(e);
     hearsay_status status = drive(e, stop_is_agreed, NULL);
     *step = status == HEARSAY_OK ? e->p.epoch->stop_step : 0;
+    *seconds = hs_progress_clock(&e->p) - e->p.epoch->stopping_since;
     return leave(e, status);
 }
 

@@ -118,7 +118,8 @@ void hs_engine_wish_to_stop(hs_engine *);
  * It takes no lock and makes no system call. */
 bool hs_engine_pass(hs_engine *, int64_t step);
 
-hearsay_status hs_engine_await_stop(hs_engine *, int64_t *step);
+/* `seconds` is for how long this rank has known of the stop. */
+hearsay_status hs_engine_await_stop(hs_engine *, int64_t *step, double *seconds);
 
 /* ---- Costs ---- */
 

@@ -19,6 +19,7 @@ typedef struct {
 
     bool is_stopping; /* the ranks agree on the step, or have done so */
     int64_t stop_step;
+    double stopping_since;
 } hs_epoch;
 
 /* It takes over the transport and the roster. Call hs_epoch_close whatever the result. */

@@ -168,6 +168,7 @@ static void mind_the_wish_to_stop(hs_progress *p)
     if (e->is_stopping || atomic_load(&p->step) < 0)
         return;
     e->is_stopping = true;
+    e->stopping_since = p->now;
     e->stop_step = atomic_load(&p->step) + 1;
     hs_collective latest = {HS_ALLREDUCE,        &e->stop_step,      1,
                             sizeof e->stop_step, .fold = fold_steps, .sparing = HS_BY_TREE};

@@ -31,7 +31,7 @@ static void encode(const hearsay_part *part, const float *v, void *message)
     }
 }
 
-static void decode(const hearsay_part *part, const void *message, float *v)
+static bool decode(const hearsay_part *part, const void *message, float *v)
 {
     size_t block = (size_t)part->option[BLOCK];
     const float *scales = message;
@@ -39,6 +39,7 @@ static void decode(const hearsay_part *part, const void *message, float *v)
     for (size_t first = 0; first < part->count; first += block, scales++)
         for (size_t i = first; i < first + block && i < part->count; i++)
             v[i] = *scales * (float)((levels[i / 2] >> 4 * (i % 2) & 15) - 8);
+    return true;
 }
 
 const hearsay_compressor hearsay_plugin_compressor = {

@@ -29,7 +29,7 @@ static void merge(const hearsay_round *r)
 /* A rank that is lost takes its part of sum(m) with it. */
 static void repair(const hearsay_round *r)
 {
-    HEARSAY_MIX(r, {.out = r->state[M], .b = 0, .q = r->state[M]});
+    HEARSAY_MIX(r, {.out = r->state[M]});
 }
 
 const hearsay_algorithm hearsay_plugin_algorithm = {

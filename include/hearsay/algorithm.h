@@ -15,7 +15,8 @@
 extern "C" {
 #endif
 
-/* Later versions only add fields at the ends of structs, and go on loading earlier plug-ins. */
+/* It tells a later release which form of these structs a plug-in has, so that it goes on loading.
+ * Set fields by name, since a later form may have more. */
 #define HEARSAY_PLUGIN_VERSION 1
 
 enum { HEARSAY_MAX_OPTIONS = 8, HEARSAY_MAX_STATE = 4 };
@@ -95,8 +96,8 @@ typedef struct hearsay_plan {
 
     /* Reasons for the user, or NULL. */
     const char *on_other_graphs; /* what would happen there */
-    const char *cannot_continue; /* why on_failure = continue is refused */
-    const char *too_bold;        /* the settings that are, for any overlap */
+    const char *cannot_continue; /* why it cannot go on with other ranks */
+    const char *too_bold_to_overlap, *too_bold_to_compress; /* the settings that are: a warning */
 
     /* To refuse the settings, write the reason, and the index of the option to blame. */
     char refusal[256];
@@ -106,7 +107,7 @@ typedef struct hearsay_plan {
 /* ---- A round ---- */
 
 /* out = a·p + b·(q − r), rounded after each operation. A NULL p or r leaves that operand out.
- * `out` may be any of the inputs. */
+ * `out` may be any of the inputs. With nothing but `out`, it becomes 0 whatever it held. */
 typedef struct hearsay_mix {
     float *out;
     float a;
@@ -119,7 +120,7 @@ typedef struct hearsay_mix {
 typedef struct hearsay_round hearsay_round;
 struct hearsay_round {
     size_t count;
-    float *x;
+    float *x; /* NULL in the `merge` of a background round */
     float *state[HEARSAY_MAX_STATE];
     const double *option;
     double lr;      /* this rank's latest */
@@ -134,7 +135,8 @@ struct hearsay_round {
      * that is weight·Σ w_ij (v_j − v). Call it before you change v by other means. */
     void (*add_neighbours)(const hearsay_round *, float *out, float weight);
 
-    /* For a compressed exchange: in `send`, q = C(v − base); and then out += weight·q. */
+    /* For a compressed exchange: every `send` makes q = C(v − base), of which neither is NULL;
+     * after that, out += weight·q. */
     void (*compress)(const hearsay_round *, const float *v, const float *base);
     void (*add_compressed)(const hearsay_round *, float *out, float weight);
 };
@@ -167,7 +169,7 @@ typedef struct hearsay_part {
     size_t count; /* not 0 */
     const double *option;
     double density; /* compression.density, if the compressor is `sparse` */
-    uint64_t seed;  /* for `encode`: another for each run.seed, rank, round and part */
+    uint64_t seed;  /* the sender's: another for each run.seed, rank, round and part */
 } hearsay_part;
 
 /* Plain C on the host's memory. For a model on a GPU, Hearsay copies to and fro. */
@@ -179,13 +181,14 @@ typedef struct hearsay_compressor {
     size_t (*bytes)(const hearsay_part *); /* of its message, whatever the values and the seed */
     /* v is finite. The message starts zeroed, and is aligned to 8 bytes. */
     void (*encode)(const hearsay_part *, const float *v, void *message);
-    /* v starts zeroed. The message is another rank's, so check any index in it. */
-    void (*decode)(const hearsay_part *, const void *message, float *v);
+    /* v starts zeroed. Returns false if the message is damaged, as by an index out of range. */
+    bool (*decode)(const hearsay_part *, const void *message, float *v);
 } hearsay_compressor;
 
 /* ---- Making them known ---- */
 
-/* Before hearsay_open, for the rest of the process's life. The struct is not copied. */
+/* Before hearsay_open, for the rest of the process's life. The struct is not copied. A plug-in
+ * takes the place of a built-in one of the same name. */
 hearsay_status hearsay_register_algorithm(const hearsay_algorithm *algorithm);
 hearsay_status hearsay_register_compressor(const hearsay_compressor *compressor);
 

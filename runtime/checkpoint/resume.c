@@ -91,6 +91,11 @@ static hearsay_status check_fit(hearsay_session *h, const hs_part *p)
     hs_config_replan(&h->config, (int)p->ranks);
     hearsay_status status = check_settings(&h->config, p, p->ranks != h->launch.size);
     HS_TRY(hs_config_replan(&h->config, h->launch.size));
+    const hs_config *c = &h->config;
+    if (status == HEARSAY_OK && p->ranks != h->launch.size && c->plan.cannot_continue)
+        status =
+            hs_fail(HEARSAY_ERROR_MISMATCH, "it is of %d ranks, and %s cannot go on with %d: %s",
+                    (int)p->ranks, c->algorithm->name, h->launch.size, c->plan.cannot_continue);
     if (status == HEARSAY_OK)
         status = hs_check_contents(&h->saver.contents, p);
     if (status != HEARSAY_ERROR_MISMATCH)

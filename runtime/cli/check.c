@@ -16,23 +16,37 @@ static double message_bytes(const hs_config *c)
     return hs_wire_bytes(c, LARGE) / LARGE;
 }
 
-/* How many of those the busiest rank sends in a period, on average. */
-static double messages_sent(const hs_config *c)
+/* How many of those a rank sends in a period, on average, on a graph that it has `links` for. */
+static double messages_of(const hs_config *c, int rank, hs_links *links)
 {
     const hs_graph *g = &c->graph;
     const hs_matchings *m = &g->matchings;
-    if (hs_swaps(c))
-        return g->ranks > 1 ? 2 : 0; /* it asks, and it is asked */
-    if (!hs_uses_graph(&c->plan) && !c->gathers)
-        return 2.0 * (g->ranks - 1) / g->ranks;
-    double most = g->shape == HS_LISTED || g->budget > 0 ? 0 : g->greatest_degree;
-    for (int rank = 0; rank < g->ranks && (g->shape == HS_LISTED || g->budget > 0); rank++) {
-        double own = g->budget > 0 ? 0 : hs_neighbours(g, rank, 0, HS_RECEIVERS, NULL);
-        for (int j = 0; j < m->count; j++)
-            own += m->partners[rank * m->count + j] >= 0 ? m->odds[j] : 0;
-        most = fmax(most, own);
-    }
-    return most;
+    hs_link(links, g, rank, 0);
+    double sent = g->budget > 0 ? 0 : hs_swaps(c) ? 1 : links->receiver_count;
+    for (int j = 0; j < m->count; j++)
+        sent += m->partners[rank * m->count + j] >= 0 ? m->odds[j] : 0;
+    if (hs_swaps(c) && g->budget > 0)
+        return sent + fmin(sent, 1);                       /* at most */
+    for (int j = 0; hs_swaps(c) && j < links->degree; j++) /* it asks, and it is asked */
+        sent += 1.0 / hs_neighbours(g, links->senders[j], 0, HS_RECEIVERS, NULL);
+    return sent;
+}
+
+/* The busiest rank's. Of a shape, rank 0 is one of the busiest. */
+static hearsay_status count_messages(const hs_config *c, double *most)
+{
+    const hs_graph *g = &c->graph;
+    *most = 2.0 * (g->ranks - 1) / g->ranks;
+    if ((!hs_uses_graph(&c->plan) && !c->gathers) || g->ranks == 1)
+        return HEARSAY_OK;
+    *most = hs_graph_changes(g) && g->budget == 0 ? 1 + hs_swaps(c) : 0;
+    hs_links links = {0};
+    hearsay_status status = hs_links_reserve(&links, g->greatest_degree);
+    int ranks = g->shape == HS_LISTED || g->budget > 0 ? g->ranks : 1;
+    for (int rank = 0; status == HEARSAY_OK && rank < ranks; rank++)
+        *most = fmax(*most, messages_of(c, rank, &links));
+    hs_links_free(&links);
+    return status;
 }
 
 static hearsay_status explain_graph(hs_config *c)
@@ -52,7 +66,7 @@ static hearsay_status explain_graph(hs_config *c)
            gap.gap);
     if (m->count == 0)
         return HEARSAY_OK;
-    printf("; Its %d matchings have edges of weight %.4g, and are on with the odds", m->count,
+    printf("; An edge that is used has the weight %.4g. The matchings are on with the odds",
            m->odds[m->count]);
     for (int j = 0; j < m->count; j++)
         printf(" %.3f", m->odds[j]);
@@ -60,13 +74,16 @@ static hearsay_status explain_graph(hs_config *c)
     return HEARSAY_OK;
 }
 
-static void explain_traffic(const hs_config *c)
+static hearsay_status explain_traffic(const hs_config *c)
 {
+    double messages;
+    HS_TRY(count_messages(c, &messages));
     const hs_timetable *t = &c->timetable;
-    double bytes = message_bytes(c) * messages_sent(c), fragments = (double)t->fragments;
+    double bytes = message_bytes(c) * messages, fragments = (double)t->fragments;
     double period = c->settings[HS_PERIOD].applies ? (double)t->stretches[0].period : 1;
     printf("; For each parameter a rank sends %.3g bytes a round, which is %.3g a step%s.\n",
            bytes / fragments, bytes / period, t->count > 1 ? " at first" : "");
+    return HEARSAY_OK;
 }
 
 static void explain_memory(const hs_config *c)
@@ -99,7 +116,7 @@ static hearsay_status explain(hs_config *c)
     if (hs_uses_graph(plan))
         HS_TRY(explain_graph(c));
     if (plan->exchange != HEARSAY_EXCHANGE_NONE || plan->gradient_steps > 0)
-        explain_traffic(c);
+        HS_TRY(explain_traffic(c));
     explain_memory(c);
     printf("\n");
     return HEARSAY_OK;

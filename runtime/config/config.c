@@ -142,8 +142,10 @@ static hearsay_status apply_compression(hs_config *c)
     hs_setting *s = c->settings;
     const hearsay_plan *plan = &c->plan;
     bool asks = plan->exchange == HEARSAY_EXCHANGE_COMPRESSED;
-    if (!asks && !s[HS_METHOD].entry)
+    if (!asks && !s[HS_METHOD].entry) {
         set_number(&s[HS_METHOD], c->compressor.method = HS_UNCOMPRESSED);
+        c->compressor.plugin = NULL;
+    }
     hs_method method = c->compressor.method;
     bool is_dense = !asks && (plan->exchange != HEARSAY_EXCHANGE_NONE || plan->gradient_steps > 0);
     c->narrow = is_dense && hs_is_narrow(method);

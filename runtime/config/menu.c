@@ -24,24 +24,20 @@ static size_t place_in(const char *const *names, const char *name)
     return i;
 }
 
-static hearsay_status add_algorithm(hs_menu *m, const hearsay_algorithm *a)
+/* A later one takes the place of an earlier one, so that a release which adds a name breaks no
+ * plug-in that had it. */
+static void add_algorithm(hs_menu *m, const hearsay_algorithm *a)
 {
     size_t i = place_in(m->algorithm_names, a->name);
-    if (m->algorithm_names[i] && m->algorithms[i] != a)
-        return hs_fail(HEARSAY_ERROR_USAGE, "there is an algorithm named '%s' already", a->name);
     m->algorithms[i] = a;
     m->algorithm_names[i] = a->name;
-    return HEARSAY_OK;
 }
 
-static hearsay_status add_compressor(hs_menu *m, const hearsay_compressor *c)
+static void add_compressor(hs_menu *m, const hearsay_compressor *c)
 {
     size_t i = place_in(m->method_names, c->name);
-    if (m->method_names[i] && m->compressors[i] != c)
-        return hs_fail(HEARSAY_ERROR_USAGE, "there is a compressor named '%s' already", c->name);
     m->compressors[i] = c;
     m->method_names[i] = c->name;
-    return HEARSAY_OK;
 }
 
 static void list_all(hs_menu *m)
@@ -58,14 +54,21 @@ static void list_all(hs_menu *m)
 
 /* ---- Registering ---- */
 
+static const char *registered_name(size_t i, bool of_algorithm)
+{
+    if (of_algorithm)
+        return algorithms[i] ? algorithms[i]->name : NULL;
+    return compressors[i] ? compressors[i]->name : NULL;
+}
+
 static hearsay_status enrol(const hearsay_algorithm *a, const hearsay_compressor *c)
 {
-    hs_menu known = {0};
-    list_all(&known);
-    HS_TRY(a ? add_algorithm(&known, a) : add_compressor(&known, c));
+    const char *name = a ? a->name : c->name;
     size_t i = 0;
-    while (a ? algorithms[i] && algorithms[i] != a : compressors[i] && compressors[i] != c)
+    while (registered_name(i, a) && strcmp(registered_name(i, a), name) != 0)
         i++;
+    if (registered_name(i, a) && (a ? algorithms[i] != a : compressors[i] != c))
+        return hs_fail(HEARSAY_ERROR_USAGE, "another one named '%s' is registered already", name);
     if (i == HS_MOST_REGISTERED)
         return hs_fail(HEARSAY_ERROR_USAGE, "a program may register up to %d of each kind",
                        HS_MOST_REGISTERED);
@@ -112,7 +115,11 @@ static hearsay_status load(hs_menu *m, const char *path, bool is_algorithm)
     if (!found)
         return hs_fail(HEARSAY_ERROR_CONFIG, "%s does not define %s", path, symbol);
     HS_TRY(is_algorithm ? hs_vet_algorithm(found) : hs_vet_compressor(found));
-    return is_algorithm ? add_algorithm(m, found) : add_compressor(m, found);
+    if (is_algorithm)
+        add_algorithm(m, found);
+    else
+        add_compressor(m, found);
+    return HEARSAY_OK;
 }
 
 hearsay_status hs_menu_open(hs_menu *m, const hs_ini *ini)

@@ -1,4 +1,6 @@
 /* What a resolved experiment says of itself. */
+#include "algorithms/registry.h"
+#include "algorithms/spectrum.h"
 #include "runtime/config/config.h"
 
 #include <string.h>
@@ -45,30 +47,62 @@ static void warn_of_overlap(const hs_config *c, const hs_logger *logger)
         hs_log(logger, HS_WARNING,
                "%s: algorithm.overlap is more than half the period, and the run may diverge",
                hs_place_of(overlap).text);
-    else if (c->overlap > 0 && c->plan.too_bold)
+    else if (c->overlap > 0 && c->plan.too_bold_to_overlap)
         hs_log(logger, HS_WARNING, "%s: algorithm.overlap may make the run diverge with %s",
-               hs_place_of(overlap).text, c->plan.too_bold);
+               hs_place_of(overlap).text, c->plan.too_bold_to_overlap);
+}
+
+static void warn_of_compression(const hs_config *c, const hs_logger *logger)
+{
+    enum { LARGE = 1 << 24 };
+    if (!c->gathers)
+        return;
+    if (c->plan.ranks * hs_wire_bytes(c, LARGE) > 2.0 * sizeof(float) * LARGE)
+        hs_log(logger, HS_WARNING,
+               "each of %d ranks sends its message to all, which is more than with no compression",
+               c->plan.ranks);
+    if (c->plan.too_bold_to_compress && (!c->compressor.plugin || c->compressor.plugin->sparse))
+        hs_log(logger, HS_WARNING, "compression.method = %s may make the run diverge with %s",
+               c->settings[HS_METHOD].text, c->plan.too_bold_to_compress);
+}
+
+static void warn_of_graph(const hs_config *c, const hs_logger *logger)
+{
+    const hs_setting *degree = &c->settings[HS_DEGREE];
+    if (degree->applies && degree->entry && degree->number >= c->plan.ranks)
+        hs_log(logger, HS_WARNING, "%s: topology.degree is %s, but a rank has only %d others",
+               hs_place_of(degree->entry).text, degree->text, c->plan.ranks - 1);
+    hs_mass least;
+    if (c->graph.is_weighed && hs_least_mass(&c->graph, &least) == HEARSAY_OK &&
+        least.mass < 1.0 / 3)
+        hs_log(logger, HS_WARNING,
+               "on this graph rank %d comes to a weight of %.2g, so its steps count %.0f times "
+               "over and the run may diverge: send more to it, or lower the rate",
+               least.rank, least.mass, 1 / least.mass);
+}
+
+static void warn_of_shadows(const hs_config *c, const hs_logger *logger)
+{
+    for (const hearsay_algorithm *const *a = hs_algorithms; *a; a++)
+        if (*a != c->algorithm && strcmp((*a)->name, c->algorithm->name) == 0)
+            hs_log(logger, HS_WARNING, "the plug-in %s takes the built-in one's place", (*a)->name);
+    if (c->compressor.plugin && c->settings[HS_METHOD].number < HS_UNCOMPRESSED)
+        hs_log(logger, HS_WARNING, "the plug-in %s takes the built-in one's place",
+               c->compressor.plugin->name);
 }
 
 void hs_config_warn(const hs_config *c, const hs_logger *logger)
 {
-    enum { LARGE = 1 << 24 };
-    int ranks = c->plan.ranks;
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
         if (s->entry && !s->applies && !hs_same_section(s->option->key, "checkpoint"))
             hs_log(logger, HS_WARNING, "%s: %s has no effect under %s", hs_place_of(s->entry).text,
                    s->option->key, overruler_of(c, s)->text);
-    if (ranks == 2 && c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE)
+    if (c->plan.ranks == 2 && c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE)
         hs_log(logger, HS_WARNING,
                "faults.on_failure = continue needs 3 ranks, since one of two is no majority");
-    const hs_setting *degree = &c->settings[HS_DEGREE];
-    if (degree->applies && degree->entry && degree->number >= ranks)
-        hs_log(logger, HS_WARNING, "%s: topology.degree is %s, but a rank has only %d others",
-               hs_place_of(degree->entry).text, degree->text, ranks - 1);
-    if (c->gathers && ranks * hs_wire_bytes(c, LARGE) > 2.0 * sizeof(float) * LARGE)
-        hs_log(logger, HS_WARNING,
-               "each of %d ranks sends its message to all, which is more than with no compression",
-               ranks);
+    warn_of_shadows(c, logger);
+    warn_of_graph(c, logger);
+    warn_of_compression(c, logger);
     warn_of_overlap(c, logger);
 }
 

@@ -93,7 +93,7 @@ static hearsay_status check_pairing(const hs_config *c)
     bool changes = hs_graph_changes(g), is_fit = true;
     if (c->plan.graph == HEARSAY_GRAPH_SYMMETRIC)
         is_fit = !changes && !g->is_directed;
-    if (c->plan.graph == HEARSAY_GRAPH_BALANCED && g->shape == HS_LISTED) {
+    if (c->plan.graph == HEARSAY_GRAPH_BALANCED && g->shape == HS_LISTED && !hs_swaps(c)) {
         is_fit = !g->is_directed; /* one that is balanced now would not be after a loss */
         needs = "a listed graph's edges to go both ways";
     }

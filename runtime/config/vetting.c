@@ -89,6 +89,8 @@ hearsay_status hs_vet_algorithm(const hearsay_algorithm *a)
 hearsay_status hs_vet_compressor(const hearsay_compressor *c)
 {
     HS_TRY(vet_label(c->version, &c->name));
+    if (strcmp(c->name, "none") == 0)
+        return hs_fail(HEARSAY_ERROR_USAGE, "the name 'none' means that there is no compressor");
     if (!c->bytes || !c->encode || !c->decode)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s needs `bytes`, `encode` and `decode`", c->name);
     return vet_options(c->name, c->options, "compression.");

@@ -35,15 +35,18 @@ static hs_view round_on(hs_rule *r, hs_range range)
     return view;
 }
 
-static void call(void (*work)(const hearsay_round *), hs_view view)
+static void call(void (*work)(const hearsay_round *), hs_view *view)
 {
-    if (work && view.round.count > 0)
-        work(&view.round);
+    if (work && view->round.count > 0)
+        work(&view->round);
 }
 
 static void send(hs_rule *r, hs_range range)
 {
-    call(r->config->algorithm->send, round_on(r, range));
+    hs_view view = round_on(r, range);
+    call(r->config->algorithm->send, &view);
+    if (view.compressor && range.count > 0 && !view.has_message && !r->misuse)
+        r->misuse = "has a `send` that did not call compress";
 }
 
 static void merge(hs_rule *r, hs_range range, void *const *received)
@@ -55,7 +58,10 @@ static void merge(hs_rule *r, hs_range range, void *const *received)
         view.links = hs_swaps(r->config) ? &pair : &r->links;
     view.received = received;
     view.round.mass = r->mass;
-    call(r->config->algorithm->merge, view);
+    view.has_message = true;
+    if (r->config->plan.background) /* the program is working on it */
+        view.round.x = NULL;
+    call(r->config->algorithm->merge, &view);
 }
 
 hearsay_status hs_rule_status(const hs_rule *r)
@@ -218,7 +224,8 @@ hearsay_status hs_rule_repair(hs_rule *r)
     if (r->wire.keeps_base)
         HS_TRY(share(r, r->wire.base));
     r->whole.mass = r->mass = 1;
-    call(r->config->algorithm->repair, view_of(r, (hs_range){0, r->whole.count}));
+    hs_view view = view_of(r, (hs_range){0, r->whole.count});
+    call(r->config->algorithm->repair, &view);
     return hs_rule_status(r);
 }
 

@@ -1,7 +1,5 @@
 #include "runtime/rounds/view.h"
 
-#include "base/memory.h"
-
 static hs_view *view_of(const hearsay_round *round)
 {
     return (hs_view *)round;
@@ -14,15 +12,27 @@ static bool allows(const hs_view *v, bool is_right, const char *otherwise)
     return is_right;
 }
 
+static bool is_zero(const hearsay_mix *m)
+{
+    return !m->p && !m->q && !m->r && m->a == 0 && m->b == 0;
+}
+
 static void mix(const hearsay_round *round, const hearsay_mix *mixes, int n)
 {
     const hs_view *v = view_of(round);
     for (int i = 0; i < n; i++)
-        if (!allows(v, mixes[i].out && mixes[i].q,
-                    "gave a mix whose out or q is NULL, as state that it has not declared is"))
+        if (!allows(v, mixes[i].out && (mixes[i].q || is_zero(&mixes[i])),
+                    "gave a mix whose out or q is NULL, as is state that it has not declared, and "
+                    "x in a background `merge`"))
             return;
-    for (; n > 0; n -= HS_MAX_MIXES, mixes += HS_MAX_MIXES)
-        v->device->mix(v->device, mixes, (int)hs_min((size_t)n, HS_MAX_MIXES), round->count);
+    for (int first = 0, end; first < n; first = end) {
+        for (end = first; end < n && end - first < HS_MAX_MIXES && mixes[end].q;)
+            end++;
+        if (end > first)
+            v->device->mix(v->device, mixes + first, end - first, round->count);
+        else
+            v->device->clear(v->device, mixes[end++].out, round->count * sizeof(float));
+    }
 }
 
 /* ---- Wv − v, as Σ w_ij (v_j − v) + (the row's sum − 1)·v ----
@@ -97,17 +107,19 @@ static void add_neighbours(const hearsay_round *round, float *out, float weight)
 
 static void compress(const hearsay_round *round, const float *vector, const float *base)
 {
-    const hs_view *v = view_of(round);
-    if (allows(v, v->compressor && !v->links && vector && base,
-               "called compress on NULL, or outside the `send` of a compressed exchange"))
+    hs_view *v = view_of(round);
+    v->has_message =
+        allows(v, v->compressor && !v->links && vector && base,
+               "called compress on NULL, or outside the `send` of a compressed exchange");
+    if (v->has_message)
         hs_compress(v->compressor, vector, base, v->message);
 }
 
 static void add_compressed(const hearsay_round *round, float *out, float weight)
 {
     const hs_view *v = view_of(round);
-    if (allows(v, v->compressor && out,
-               "called add_compressed on NULL, or outside a round of a compressed exchange"))
+    if (allows(v, v->compressor && v->has_message && out,
+               "called add_compressed on NULL, or before compress"))
         hs_add_decoded(v->compressor, out, weight, v->message);
 }
 

@@ -19,7 +19,8 @@ typedef struct {
     hs_coding coding;
     const hs_compressor *compressor;
 
-    bool is_summed; /* received[0] has become Wv − v */
+    bool has_message; /* the compressor's is this round's */
+    bool is_summed;   /* received[0] has become Wv − v */
 } hs_view;
 
 /* With its operations, and nothing else. */

@@ -206,7 +206,7 @@ static hearsay_status compare(const trial *t, const player *a, const player *b)
     bool same = a->status == b->status;
     if (a->status == HEARSAY_OK)
         same &= hash(0, a->x, sizeof a->x) == hash(0, b->x, sizeof b->x);
-    if (a->was_stopped_in_step && b->was_stopped_in_step)
+    if (a->was_stopped_in_step && b->was_stopped_in_step && !hs_swaps(&t->stage.config))
         same &= a->steps_done == b->steps_done;
     for (int step = 1; step <= MOST_STEPS; step++)
         same &= !a->seen[step] || !b->seen[step] || a->seen[step] == b->seen[step];

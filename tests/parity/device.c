@@ -20,7 +20,7 @@ KERNEL_TEST(kernels_device, memory_is_zeroed_even_when_reused)
     CHECK(device->wait(device) == HEARSAY_OK);
 }
 
-KERNEL_TEST(kernels_device, copies_within_the_device)
+KERNEL_TEST(kernels_device, copies_and_clears_within_the_device)
 {
     float *values = kernel_random_floats(1, 100);
     kernel_buffer from = kernel_input(device, values, 399, 1);
@@ -28,6 +28,9 @@ KERNEL_TEST(kernels_device, copies_within_the_device)
     device->copy(device, to.data, from.data, 399);
     kernel_expect_bytes(to, values, "the copy");
     kernel_expect_bytes(from, values, "the original");
+    kernel_buffer part = kernel_output(device, values, 399, 1);
+    device->clear(device, (char *)part.data + 3, 201);
+    kernel_expect_bytes(part, (char *)memset((char *)values + 3, 0, 201) - 3, "a cleared stretch");
     free(values);
 }
 

@@ -23,7 +23,7 @@ static void declare(hearsay_plan *plan)
 static void send(const hearsay_round *r)
 {
     float *x = r->x, *pull = r->state[PULL];
-    HEARSAY_MIX(r, {x, 1, x, 1, pull}, {r->state[SENT], .b = 1, .q = x}, {pull, .q = pull});
+    HEARSAY_MIX(r, {x, 1, x, 1, pull}, {r->state[SENT], .b = 1, .q = x}, {.out = pull});
 }
 
 static void merge(const hearsay_round *r)

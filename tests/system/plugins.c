@@ -61,7 +61,7 @@ Test(plugins, a_shared_object_that_will_not_do_is_named_with_the_reason)
         {"echo text >p.so", "cannot load algorithm.plugin: ./p.so: "},
         {"cp " BUILD_DIR "/lib/int4.so p.so", "p.so does not define hearsay_plugin_algorithm"},
         {"build s/=.HEARSAY_PLUGIN_VERSION/=2/", "built for version 2 of the plug-in interface"},
-        {"build s/momentum_gossip/gossip/", "there is an algorithm named 'gossip' already"},
+        {"build s/momentum_gossip/gossip/", "the plug-in gossip takes the built-in one's place"},
     };
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         process p = shell("build() { sed $1 " EXAMPLES
@@ -69,7 +69,7 @@ Test(plugins, a_shared_object_that_will_not_do_is_named_with_the_reason)
                           "/include -o p.so -; }; rm -f p.so; %s; " HEARSAY
                           " check /dev/null algorithm.name=gossip algorithm.plugin=p.so",
                           cases[i][0]);
-        cr_expect_eq(p.status, 1);
+        cr_expect_eq(p.status, i < 4);
         expect_text(p.output, cases[i][1]);
     }
 }
@@ -92,8 +92,10 @@ static void make_mistake(const hearsay_round *r)
         r->add_neighbours(r, r->x, 1);
     else if (mistake == 2)
         r->compress(r, r->x, r->x);
-    else
+    else if (mistake == 3)
         r->add_compressed(r, r->x, 1);
+    else if (mistake == 5 && !r->x)
+        HEARSAY_MIX(r, {r->x, .b = 1, .q = r->state[0]});
 }
 
 #define WITH(...)                                                                                  \
@@ -111,7 +113,7 @@ Test(plugins, registering_refuses_a_bad_description)
         {{0, "a"}, "its version must be HEARSAY_PLUGIN_VERSION"},
         {{1, "My rule"}, "its name must be 1 to 31 lower-case"},
         {{1, "a"}, "a has no `declare`"},
-        {{1, "bmuf", .declare = declare}, "there is an algorithm named 'bmuf' already"},
+        {{1, "late_gossip", .declare = declare}, "named 'late_gossip' is registered already"},
         {WITH({"beta", .fallback = "1"}), "'beta' must be \"algorithm.\" and then"},
         {WITH({"algorithm.period", .fallback = "1"}), "is one of Hearsay's own"},
         {WITH({"algorithm.b", .fallback = "1"}, {"algorithm.b"}), "is listed twice"},
@@ -143,8 +145,12 @@ Test(plugins, registering_refuses_a_bad_description)
 }
 
 static const hearsay_algorithm CARELESS = {
-    1, "careless", .options = {{"algorithm.b", HEARSAY_REAL, "[0, 1]", .derived = "0"}},
-    .declare = declare, .send = make_mistake};
+    1,
+    "careless",
+    .options = {{"algorithm.b", HEARSAY_REAL, "[0, 1]", .derived = "0"}},
+    .declare = declare,
+    .send = make_mistake,
+    .merge = make_mistake};
 
 Test(plugins, opening_refuses_a_plan_that_cannot_run)
 {
@@ -176,11 +182,17 @@ Test(plugins, opening_refuses_a_plan_that_cannot_run)
 
 RANK_PROGRAM(misuse_the_operations)
 {
-    const char *errors[] = {"a mix whose out or q is NULL", "called add_neighbours",
-                            "called compress", "called add_compressed"};
+    const char *errors[] = {
+        "a mix whose out or q is NULL", "called add_neighbours", "called compress",
+        "called add_compressed",        "did not call compress", "x in a background `merge`"};
     ok(hearsay_register_algorithm(&CARELESS));
     wanted = (hearsay_plan){2, .exchange = HEARSAY_EXCHANGE_NEIGHBOURS, .travels = HEARSAY_X};
-    for (mistake = 0; mistake < 4; mistake++) {
+    for (mistake = 0; mistake < 6; mistake++) {
+        if (mistake == 4)
+            wanted.exchange = HEARSAY_EXCHANGE_COMPRESSED;
+        if (mistake == 5)
+            wanted = (hearsay_plan){2, .state = {{"s"}}, .exchange = HEARSAY_EXCHANGE_MEAN,
+                                    .background = true};
         toy t =
             start_toy(open_session("algorithm.name=careless algorithm.overlap=%d", mistake % 2), 9);
         hearsay_status status = step_toy(&t);
@@ -197,31 +209,26 @@ Test(plugins, an_operation_out_of_place_is_an_error_and_no_crash)
 
 /* ---- A compressor that keeps one seeded entry, and divides it by itself ---- */
 
-typedef struct {
-    uint64_t seed;
-    float value;
-} single;
-
 static uint64_t seeds[8];
 static size_t seed_count;
 
 static size_t bytes(const hearsay_part *part)
 {
-    return sizeof(single);
+    return sizeof(float);
 }
 
 static void encode(const hearsay_part *part, const float *v, void *message)
 {
-    single *s = message;
-    REQUIRE(part->density == 0.25 && s->seed == 0 && seed_count < HS_COUNT(seeds));
-    s->seed = seeds[seed_count++] = part->seed;
-    s->value = v[s->seed % part->count] * (v[0] / v[0]);
+    float *value = message;
+    REQUIRE(part->density == 0.25 && *value == 0 && seed_count < HS_COUNT(seeds));
+    seeds[seed_count++] = part->seed;
+    *value = v[part->seed % part->count] * (v[0] / v[0]);
 }
 
-static void decode(const hearsay_part *part, const void *message, float *v)
+static bool decode(const hearsay_part *part, const void *message, float *v)
 {
-    const single *s = message;
-    v[s->seed % part->count] = s->value;
+    v[part->seed % part->count] = *(const float *)message;
+    return part->count != 6;
 }
 
 RANK_PROGRAM(compress_carelessly)
@@ -234,6 +241,12 @@ RANK_PROGRAM(compress_carelessly)
                       4097);
     run_toy(&t, 2);
     REQUIRE(seed_count == 4);
+    double own = 0, mean;
+    for (size_t i = 0; i < t.count; i++)
+        own += (double)i * t.x[i];
+    mean = own;
+    ok(hearsay_average(t.h, &mean, 1));
+    REQUIRE(mean == own); /* so each decoded by the sender's seed */
     for (size_t i = 0; i < seed_count; i++)
         printf("%llu\n", (unsigned long long)seeds[i]);
     close_toy(&t);
@@ -243,9 +256,15 @@ RANK_PROGRAM(compress_carelessly)
     REQUIRE(hearsay_after_update(t.h, 0) == HEARSAY_ERROR_POISON);
     REQUIRE(strstr(hearsay_last_error(), "what compression.method makes of them"));
     close_toy(&t);
+
+    t = start_toy(
+        open_session("algorithm.name=choco compression.method=one compression.density=0.25"), 6);
+    REQUIRE(step_toy(&t) == HEARSAY_ERROR_PEER &&
+            strstr(hearsay_last_error(), "a damaged message"));
+    close_toy(&t);
 }
 
-Test(plugins, a_compressor_gets_fresh_seeds_and_its_own_nan_stays_at_home)
+Test(plugins, a_compressor_gets_fresh_seeds_and_its_nan_and_its_refusal_are_heeded)
 {
     job j = run_job((job){"compress_carelessly", 2, "run.log=quiet"});
     cr_expect_str_eq(shell("sort -u %s %s | wc -l", j.ranks[0].log, j.ranks[1].log).output, "8\n");

@@ -164,6 +164,36 @@ Test(convergence, a_straggler_that_swaps_only_with_others_is_not_stalled_until_i
     expect_text(hearsay_last_error(), "rank 4 on a simulated host has kept rank");
 }
 
+/* The straggler asks for the stop when the others are 80 s of its steps ahead, and later resumes.
+ */
+static void stop_far_behind(hearsay_session *h, void *stopped_at)
+{
+    bool straggles = hearsay_rank(h) == 3;
+    float *x = start_model(h, 8);
+    bool resumes = hearsay_steps_done(h) > 0;
+    hearsay_status status = HEARSAY_OK;
+    while (status == HEARSAY_OK && hearsay_steps_done(h) < 300) {
+        compute_for(h, straggles ? 0.5 : 0.1);
+        x[0] += 1;
+        if (straggles && hearsay_steps_done(h) == 40 && !resumes)
+            hearsay_request_stop(h);
+        status = hearsay_after_update(h, 0.1);
+    }
+    REQUIRE(hearsay_finish(h) == (resumes ? HEARSAY_OK : HEARSAY_STOP));
+    REQUIRE(!resumes || fabsf(x[0] - 300) < 1e-2F);
+    *(double *)stopped_at = virtual_time();
+    close_session(h);
+}
+
+Test(convergence, a_stop_does_not_wait_for_a_straggler_to_catch_up_and_loses_no_step)
+{
+    const char *settings = "algorithm.name=async_gossip checkpoint.directory=c";
+    double stopped_at = 0;
+    simulate(settings, 4, stop_far_behind, &stopped_at);
+    cr_expect(stopped_at > 20 && stopped_at < 26, "%g", stopped_at);
+    simulate(settings, 4, stop_far_behind, &stopped_at);
+}
+
 /* A step outlasts a swap by little, so ranks often ask those that are busy or are asking. */
 static void swap_in_a_crowd(hearsay_session *h, void *sum)
 {

@@ -103,6 +103,11 @@ Test(topology, check_tells_the_degree_the_gap_the_bytes_and_the_memory)
         {"push_sum", "holds 4 bytes of state"},
         {"gossip topology.budget=0.25", "are on with the odds 0.250 0.250."},
         {"gossip topology.budget=0.25", "sends 2 bytes a round"},
+        {"async_gossip", "sends 8 bytes a round"},
+        {"async_gossip topology.graph=star", "sends 64 bytes a round"},
+        {"push_sum topology.file=drain", "rank 15 comes to a weight of "},
+        {"diloco compression.method=sign",
+         "sign may make the run diverge with a momentum above 0.5"},
         {"noloco topology.graph=ring", "topology.graph has no effect under noloco"},
         {"noloco", "random_matching: undirected and changing, degree 1"},
         {"gossip topology.degree=3", "topology.degree has no effect under ring"},
@@ -113,6 +118,8 @@ Test(topology, check_tells_the_degree_the_gap_the_bytes_and_the_memory)
         {"diloco compression.method=topk compression.density=0.5", "more than with no compression"},
         {"bmuf 'algorithm.schedule=1e3 : 8 2000:32,'", "schedule = \"1000:8, 2000:32\"\n"},
     };
+    expect_success(
+        shell("for i in {1..15}; do echo $((i - 1)) '->' $i; echo $i '->' 0; done >drain"));
     for (size_t i = 0; i < HS_COUNT(cases); i++)
         expect_text(check(16, cases[i][0], true), cases[i][1]);
 }
@@ -160,4 +167,10 @@ Test(topology, ranks_and_checkpoints_compare_the_edges_and_the_schedule_and_not_
     expect_text(refusal((job){"train_on_edges", 3, "topology.file=1 algorithm.schedule=4:2"}),
                 "it has algorithm.schedule = unset, and this run has 4:2");
     run_job((job){"train_on_edges", 2, "topology.file=pair"});
+
+    const char *fragile = "algorithm.name=late_gossip checkpoint.directory=d";
+    run_job((job){"train_on_edges", 3, .argument = fragile});
+    expect_text(
+        refusal((job){"train_on_edges", 2, .argument = fragile}),
+        "it is of 3 ranks, and late_gossip cannot go on with 2: the pull of a broken round");
 }
