@@ -166,8 +166,13 @@ Test(convergence, a_straggler_that_swaps_only_with_others_is_not_stalled_until_i
 
 /* The straggler asks for the stop when the others are 80 s of its steps ahead, and later resumes.
  */
-static void stop_far_behind(hearsay_session *h, void *stopped_at)
+typedef struct {
+    double time, unlanded;
+} ending;
+
+static void stop_far_behind(hearsay_session *h, void *self)
 {
+    ending *e = self;
     bool straggles = hearsay_rank(h) == 3;
     float *x = start_model(h, 8);
     bool resumes = hearsay_steps_done(h) > 0;
@@ -181,17 +186,18 @@ static void stop_far_behind(hearsay_session *h, void *stopped_at)
     }
     REQUIRE(hearsay_finish(h) == (resumes ? HEARSAY_OK : HEARSAY_STOP));
     REQUIRE(!resumes || fabsf(x[0] - 300) < 1e-2F);
-    *(double *)stopped_at = virtual_time();
+    e->time = virtual_time();
+    e->unlanded += (double)hearsay_steps_done(h) - x[0];
     close_session(h);
 }
 
 Test(convergence, a_stop_does_not_wait_for_a_straggler_to_catch_up_and_loses_no_step)
 {
     const char *settings = "algorithm.name=async_gossip checkpoint.directory=c";
-    double stopped_at = 0;
-    simulate(settings, 4, stop_far_behind, &stopped_at);
-    cr_expect(stopped_at > 20 && stopped_at < 26, "%g", stopped_at);
-    simulate(settings, 4, stop_far_behind, &stopped_at);
+    ending e = {0};
+    simulate(settings, 4, stop_far_behind, &e);
+    cr_expect(e.time > 20 && e.time < 26 && fabs(e.unlanded) < 1e-2, "%g, %g", e.time, e.unlanded);
+    simulate(settings, 4, stop_far_behind, &e);
 }
 
 /* A step outlasts a swap by little, so ranks often ask those that are busy or are asking. */
