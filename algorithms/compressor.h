@@ -4,7 +4,17 @@
 #include "base/device.h"
 
 /* The narrow codings also serve as a dense round's wire. */
-typedef enum { HS_TOPK, HS_SIGN, HS_BF16, HS_FP16, HS_INT8, HS_UNCOMPRESSED, HS_HOSTED } hs_method;
+typedef enum {
+    HS_TOPK,
+    HS_SIGN,
+    HS_BF16,
+    HS_FP16,
+    HS_INT8,
+    HS_RANDOMK,
+    HS_QSGD,
+    HS_UNCOMPRESSED,
+    HS_HOSTED
+} hs_method;
 
 static inline bool hs_is_narrow(hs_method method)
 {
@@ -16,8 +26,15 @@ static inline hs_coding hs_coding_of(hs_method narrow)
     return narrow == HS_BF16 ? HS_AS_BF16 : narrow == HS_FP16 ? HS_AS_FP16 : HS_AS_INT8;
 }
 
+static const double HS_WARM_DENSITY = 0.25;
+
 /* Of the built-in ones, ending in NULL. */
 extern const char *const hs_method_names[];
+
+typedef struct {
+    hs_method method;
+    double density;
+} hs_treatment;
 
 typedef struct {
     hs_method method;
@@ -25,19 +42,23 @@ typedef struct {
     /* The vector is compressed in consecutive parts of these lengths, none of them 0. */
     const size_t *parts;
     size_t part_count;
+    const hs_treatment *treatments; /* NULL, or each part's own in place of the two above */
+    double warmth; /* from 0, to 1 for a density of at least HS_WARM_DENSITY; geometric between */
+    uint32_t levels;
+    uint64_t seed;
     hs_device *device;
     void *scratch; /* hs_scratch_bytes on that device */
 
     /* For HS_HOSTED. */
     const hearsay_compressor *plugin;
     const double *option;
-    uint64_t seed;
     void *on_host; /* as much again in the host's memory, or the scratch itself */
 } hs_compressor;
 
 static inline bool hs_is_sparse(const hs_compressor *c)
 {
-    return c->method == HS_TOPK || (c->plugin && c->plugin->sparse);
+    return c->method == HS_TOPK || c->method == HS_RANDOMK ||
+           (c->method == HS_HOSTED && c->plugin->sparse);
 }
 
 /* Messages and scratch are aligned to 8 bytes. Only the first hs_message_bytes of a message's room
@@ -52,12 +73,18 @@ void hs_compress(const hs_compressor *, const float *x, const float *base, void 
 /* out += weight·message */
 void hs_add_decoded(const hs_compressor *, float *out, float weight, void *message);
 
+/* out = 0 where a part under top-k has an entry. */
+void hs_clear_kept(const hs_compressor *, float *out, void *message);
+
+/* How many entries a message tells of. */
+size_t hs_entries_kept(const hs_compressor *);
+
 /* Fills in the rest of a message that has arrived. Sets *damaged, on the device, to 1 unless it is
  * safe to decode. */
 void hs_receive_message(const hs_compressor *, void *message, uint32_t *damaged);
 
 /* The numbers of a part that begins at byte *at of the message, which is moved on to the next.
- * If x − base has an entry that is not finite, then one of these is not. */
+ * If the part decodes to an entry that is not finite, then one of these is not. */
 hs_span hs_numbers_of_part(const hs_compressor *, size_t part, size_t *at);
 
 /* A step towards the neighbours that feedback through this compressor can keep up with. */

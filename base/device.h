@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/coding.h"
+#include "base/drawn.h"
 
 #include <hearsay/algorithm.h>
 
@@ -75,6 +76,11 @@ typedef struct {
  * lane i % HS_NORM_LANES. Run j is then added to double lane j % HS_NORM_TOTALS. Each set of lanes
  * starts at 0 and is folded by halves: lane i += lane i + n/2, until one is left. */
 enum { HS_NORM_RUN = 1024, HS_NORM_LANES = 32, HS_NORM_TOTALS = 256 };
+
+HS_INLINE size_t hs_norm_scratch(size_t count)
+{
+    return (count + HS_NORM_RUN - 1) / HS_NORM_RUN * sizeof(double);
+}
 
 /* The vector x − base, which no kernel stores. */
 typedef struct {
@@ -169,10 +175,21 @@ struct hs_device {
     void (*check_sparse)(hs_device *, hs_sparse, size_t k, size_t count, uint32_t *damaged);
     /* out[i] += weight·value, for each entry. `count` is the length of `out`. */
     void (*add_sparse)(hs_device *, float *out, size_t count, float weight, hs_sparse);
+    /* out[i] = 0, likewise. */
+    void (*clear_sparse)(hs_device *, float *out, size_t count, hs_sparse);
 
     /* A bit for each entry below 0, and scale = (float)(‖v‖₁ / count); count ≥ 1. */
     size_t (*sign_scratch)(size_t count);
     void (*sign)(hs_device *, hs_difference, hs_signs out, void *scratch);
     /* out[i] += ±(weight·scale). */
     void (*add_signs)(hs_device *, float *out, size_t count, float weight, hs_signs);
+
+    /* ‖v‖₂, where base may be NULL and the lanes are doubles. It takes hs_norm_scratch. */
+    void (*norm)(hs_device *, hs_difference, float *norm, void *scratch);
+
+    /* See base/drawn.h. Rounding reads the norm, which is in place by then. */
+    void (*draw)(hs_device *, hs_difference, uint64_t seed, hs_drawn out);
+    void (*add_drawn)(hs_device *, float *out, float weight, hs_drawn);
+    void (*round_to_levels)(hs_device *, hs_difference, uint64_t seed, hs_levels out);
+    void (*add_levels)(hs_device *, float *out, size_t count, float weight, hs_levels);
 };

@@ -60,3 +60,9 @@ void hs_cpu_add_sparse(hs_device *, float *out, size_t count, float weight, hs_s
 size_t hs_cpu_sign_scratch(size_t count);
 void hs_cpu_sign(hs_device *, hs_difference, hs_signs out, void *scratch);
 void hs_cpu_add_signs(hs_device *, float *out, size_t count, float weight, hs_signs);
+void hs_cpu_clear_sparse(hs_device *, float *out, size_t count, hs_sparse);
+void hs_cpu_norm(hs_device *, hs_difference, float *norm, void *scratch);
+void hs_cpu_draw(hs_device *, hs_difference, uint64_t seed, hs_drawn out);
+void hs_cpu_add_drawn(hs_device *, float *out, float weight, hs_drawn);
+void hs_cpu_round_to_levels(hs_device *, hs_difference, uint64_t seed, hs_levels out);
+void hs_cpu_add_levels(hs_device *, float *out, size_t count, float weight, hs_levels);

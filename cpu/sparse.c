@@ -71,3 +71,10 @@ void hs_cpu_add_sparse(hs_device *device, float *out, size_t count, float weight
 {
     hs_team_run(hs_cpu_of(device)->team, add_range, &(job){out, weight, q}, count);
 }
+
+void hs_cpu_clear_sparse(hs_device *device, float *out, size_t count, hs_sparse q)
+{
+    for (size_t block = 0; block < hs_blocks(count); block++)
+        for (size_t i = q.starts[block]; i < q.starts[block + 1]; i++)
+            out[block * HS_BLOCK + q.offsets[i]] = 0;
+}

@@ -114,6 +114,12 @@ static const hs_device TABLE = {
     .sign_scratch = hs_gpu_sign_scratch,
     .sign = hs_gpu_sign,
     .add_signs = hs_gpu_add_signs,
+    .clear_sparse = hs_gpu_clear_sparse,
+    .norm = hs_gpu_norm,
+    .draw = hs_gpu_draw,
+    .add_drawn = hs_gpu_add_drawn,
+    .round_to_levels = hs_gpu_round_to_levels,
+    .add_levels = hs_gpu_add_levels,
 };
 
 /* ---- Opening and closing ---- */

@@ -37,19 +37,9 @@ static __global__ void sign_runs(hs_difference v, uint32_t *bits, float *run_sum
 /* One block. */
 static __global__ void find_scale(const float *run_sums, size_t runs, size_t count, float *scale)
 {
-    __shared__ double totals[THREADS];
-    double total = 0;
-#pragma unroll 16
-    for (size_t run = threadIdx.x; run < runs; run += THREADS)
-        total += run_sums[run];
-    totals[threadIdx.x] = total;
-    for (unsigned half = THREADS / 2; half > 0; half /= 2) {
-        __syncthreads();
-        if (threadIdx.x < half)
-            totals[threadIdx.x] += totals[threadIdx.x + half];
-    }
+    double total = total_of_runs(run_sums, runs);
     if (threadIdx.x == 0)
-        *scale = (float)(totals[0] / (double)count);
+        *scale = (float)(total / (double)count);
 }
 
 static __global__ void add_signs(float *out, pieces all, float weight, hs_signs q)

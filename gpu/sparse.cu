@@ -61,6 +61,12 @@ static __global__ void add_sparse(float *out, float weight, hs_sparse q)
     }
 }
 
+static __global__ void clear_sparse(float *out, hs_sparse q)
+{
+    for (size_t i = q.starts[blockIdx.x] + threadIdx.x; i < q.starts[blockIdx.x + 1]; i += THREADS)
+        out[(size_t)blockIdx.x * HS_BLOCK + q.offsets[i]] = 0;
+}
+
 void hs_gpu_pack_offsets(hs_device *device, hs_packed out, hs_sparse q)
 {
     LAUNCH(device, clear_high_bits, hs_divide_up(hs_high_words(out.k, out.count), THREADS), out);
@@ -80,4 +86,9 @@ void hs_gpu_check_sparse(hs_device *device, hs_sparse q, size_t k, size_t count,
 void hs_gpu_add_sparse(hs_device *device, float *out, size_t count, float weight, hs_sparse q)
 {
     LAUNCH(device, add_sparse, hs_blocks(count), out, weight, q);
+}
+
+void hs_gpu_clear_sparse(hs_device *device, float *out, size_t count, hs_sparse q)
+{
+    LAUNCH(device, clear_sparse, hs_blocks(count), out, q);
 }

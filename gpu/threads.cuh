@@ -73,6 +73,24 @@ DEVICE sums sum_over_block(uint64_t value)
     return {warps.before + lanes.before, warps.total};
 }
 
+/* The sum of a norm's runs, in the device table's order, for thread 0. Every thread must call it.
+ */
+template <typename number> DEVICE double total_of_runs(const number *run_sums, size_t runs)
+{
+    __shared__ double totals[THREADS];
+    double total = 0;
+#pragma unroll 16
+    for (size_t run = threadIdx.x; run < runs; run += THREADS)
+        total += run_sums[run];
+    totals[threadIdx.x] = total;
+    for (unsigned half = THREADS / 2; half > 0; half /= 2) {
+        __syncthreads();
+        if (threadIdx.x < half)
+            totals[threadIdx.x] += totals[threadIdx.x + half];
+    }
+    return totals[threadIdx.x];
+}
+
 /* The floats of one 16-byte access. */
 enum { QUAD = 4 };
 

@@ -126,10 +126,10 @@ hearsay_status hs_engine_await_stop(hs_engine *, int64_t *step, double *seconds)
 /* Totals since the start. `transfer` is the time for which collectives other than meetings ran,
  * and `waiting` the time for which the caller was blocked. Neither includes `mixing`. */
 typedef struct {
-    uint64_t bytes_sent, bytes_received;
+    uint64_t bytes_sent, bytes_received, entries_selected;
     hs_crossings gpu;
     double compression, transfer, waiting, mixing;
 } hs_costs;
 
-/* As of the latest call above. The engine leaves `gpu` and `compression` at 0. */
+/* As of the latest call above. The engine leaves the entries, `gpu` and `compression` at 0. */
 hs_costs hs_engine_costs(const hs_engine *);

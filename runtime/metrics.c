@@ -16,8 +16,7 @@
 
 /* ---- Files ---- */
 
-/* The first run has the folder itself, and later ones run-2, run-3 and so on within it. */
-static hs_path folder_of(const hs_config *config, int number)
+hs_path hs_output_folder(const hs_config *config, int number)
 {
     const char *output = config->settings[HS_OUTPUT].text;
     return number <= 1 ? hs_path_of("%s", output) : hs_path_of("%s/run-%d", output, number);
@@ -25,7 +24,7 @@ static hs_path folder_of(const hs_config *config, int number)
 
 static int create(const hs_config *config, int number, const char *name, int flags, hs_path *path)
 {
-    hs_path folder = folder_of(config, number);
+    hs_path folder = hs_output_folder(config, number);
     *path = hs_path_of("%s/%s", folder.text, name);
     return hs_make_folder(folder.text) ? open(path->text, O_CREAT | O_CLOEXEC | flags, 0666) : -1;
 }
@@ -39,7 +38,7 @@ static hearsay_status cannot_write(const char *path)
 hearsay_status hs_claim_output(const hs_config *config, const hs_logger *logger, int *number)
 {
     const char *output = config->settings[HS_OUTPUT].text;
-    hs_path path = hs_path_of("%s/config.ini", folder_of(config, *number).text);
+    hs_path path = hs_path_of("%s/config.ini", hs_output_folder(config, *number).text);
     if (*number > 0 && access(path.text, F_OK) == 0)
         return HEARSAY_OK;
     int file;
@@ -104,6 +103,7 @@ static void carry_costs(hs_metrics *m, const char *line)
     m->rounds = (int64_t)count_field(line, "rounds");
     c->bytes_sent -= count_field(line, "bytes_sent");
     c->bytes_received -= count_field(line, "bytes_received");
+    c->entries_selected -= count_field(line, "entries_selected");
     c->gpu.down -= count_field(line, "bytes_from_gpu");
     c->gpu.up -= count_field(line, "bytes_to_gpu");
     c->compression -= field(line, "compression_seconds");
@@ -141,7 +141,8 @@ static bool rewind_to(hs_metrics *m, const char *path, int64_t step)
 static void rewind_the_absent(const hs_config *config, hs_run run)
 {
     for (int rank = run.ranks;; rank++) {
-        hs_path path = hs_path_of("%s/metrics.%d.jsonl", folder_of(config, run.number).text, rank);
+        hs_path path =
+            hs_path_of("%s/metrics.%d.jsonl", hs_output_folder(config, run.number).text, rank);
         hs_metrics theirs = {true, open(path.text, O_WRONLY | O_CLOEXEC)};
         if (theirs.file < 0)
             return;
@@ -204,12 +205,14 @@ static void write_costs(hs_metrics *m, const char *record, int64_t step, hs_cost
                "{\"record\":\"%s\",\"step\":%" PRId64 ",\"seconds\":%.6f,\"rounds\":%" PRId64
                ",\"bytes_sent\":%" PRIu64 ",\"bytes_received\":%" PRIu64
                ",\"bytes_from_gpu\":%" PRIu64 ",\"bytes_to_gpu\":%" PRIu64
+               ",\"entries_selected\":%" PRIu64
                ",\"compression_seconds\":%.6f,\"transfer_seconds\":%.6f,\"waiting_seconds\":%.6f,"
                "\"mixing_seconds\":%.6f}\n",
                record, step, hs_now() - m->began, m->rounds, to.bytes_sent - from.bytes_sent,
                to.bytes_received - from.bytes_received, to.gpu.down - from.gpu.down,
-               to.gpu.up - from.gpu.up, to.compression - from.compression,
-               to.transfer - from.transfer, to.waiting - from.waiting, to.mixing - from.mixing);
+               to.gpu.up - from.gpu.up, to.entries_selected - from.entries_selected,
+               to.compression - from.compression, to.transfer - from.transfer,
+               to.waiting - from.waiting, to.mixing - from.mixing);
 }
 
 void hs_record_round(hs_metrics *m, int64_t step, hs_costs costs)

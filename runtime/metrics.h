@@ -1,6 +1,7 @@
 /* What a run writes under run.output. The format is in docs/experiments.md. */
 #pragma once
 
+#include "base/files.h"
 #include "runtime/config/config.h"
 #include "runtime/engine.h"
 
@@ -18,6 +19,9 @@ typedef struct {
     int64_t resumed_at;
     hs_text recorded; /* the scalars of that step, by an earlier attempt */
 } hs_metrics;
+
+/* The first run has run.output itself, and later ones run-2, run-3 and so on within it. */
+hs_path hs_output_folder(const hs_config *, int number);
 
 /* Rank 0 writes the resolved configuration where no earlier run has, and so numbers this run. One
  * that resumes keeps its `number` if that output is there. */

@@ -1,5 +1,6 @@
 /* The calls of the training loop, from hearsay_start on. Its end is in ending.c. */
 #include "base/thread.h"
+#include "runtime/dump.h"
 #include "runtime/rounds/overlap.h"
 #include "runtime/session.h"
 
@@ -75,6 +76,7 @@ static int threads_for(const hearsay_session *h)
 
 static hearsay_status start(hearsay_session *h, void *unused)
 {
+    HS_TRY(hs_check_dump(&h->config, &h->model));
     HS_TRY(hs_model_lay_out(&h->model, threads_for(h), h->config.plan.gradient_steps > 0));
     HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, &h->roster));
     HS_TRY(hs_saver_open(&h->saver, &h->rounds, &h->logger));
@@ -171,6 +173,13 @@ static hearsay_status advance_to(hearsay_session *h, int64_t tick)
     return HEARSAY_OK;
 }
 
+static hearsay_status dump(hearsay_session *h, void *unused)
+{
+    return hs_dump_gradients(&h->config, &h->model,
+                             hs_output_folder(&h->config, h->run_number).text, h->tick / 2 + 1,
+                             &h->logger);
+}
+
 hearsay_status hearsay_after_backward(hearsay_session *h)
 {
     HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
@@ -182,6 +191,8 @@ hearsay_status hearsay_after_backward(hearsay_session *h)
             "%s was called twice in one step. Call it after the last micro-batch only, and "
             "call hearsay_after_update even in a step whose update you skip",
             __func__);
+    if (h->config.dump_every > 0 && h->tick / 2 % h->config.dump_every == 0)
+        HS_TRY(hs_communicate(h, dump, NULL));
     return advance_to(h, h->tick + 1);
 }
 

@@ -81,7 +81,7 @@ static hearsay_status settle(const hs_vector *v, hs_layout drafted, hs_layout *l
 hearsay_status hs_vector_open(hs_vector *v, hs_store *store, const hs_member *members, size_t n,
                               const char *what)
 {
-    *v = (hs_vector){.device = store->cpu, .store = store};
+    *v = (hs_vector){.device = store->cpu, .store = store, .label_count = n};
     for (const hs_member *m = members; m < members + n; m++) {
         v->count += m->count;
         if (is_on_gpu(store, m->data) || is_on_gpu(store, m->copy))

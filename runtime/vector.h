@@ -35,6 +35,7 @@ typedef struct {
     hs_store *store;
     hs_layout tensors, copies;
     hs_label *labels; /* of each member, for messages */
+    size_t label_count;
     bool is_gradient;
 } hs_vector;
 

@@ -94,6 +94,11 @@ typedef struct hearsay_plan {
     bool conserves;  /* sum(x), with the first state under a sum; the simulator checks that */
     int64_t gradient_steps; /* gradients are averaged in this many steps, from the first */
 
+    /* With no exchange, a `send` compresses the gradients at each of those steps: x is then the
+     * gradients, the state is as long as they are, and they become the mean of the ranks' q. */
+    double density;       /* its default, unless 0 */
+    int64_t denser_steps; /* over which the density falls geometrically from 0.25 */
+
     /* Reasons for the user, or NULL. */
     const char *on_other_graphs; /* what would happen there */
     const char *cannot_continue; /* why it cannot go on with other ranks */
@@ -139,6 +144,8 @@ struct hearsay_round {
      * after that, out += weight·q. */
     void (*compress)(const hearsay_round *, const float *v, const float *base);
     void (*add_compressed)(const hearsay_round *, float *out, float weight);
+    /* And out = 0 wherever top-k has chosen an entry for q. */
+    void (*clear_compressed)(const hearsay_round *, float *out);
 };
 
 /* HEARSAY_MIX(round, {out, a, p, b, q, r}, ...) */

@@ -80,9 +80,13 @@ static hearsay_status explain_traffic(const hs_config *c)
     HS_TRY(count_messages(c, &messages));
     const hs_timetable *t = &c->timetable;
     double bytes = message_bytes(c) * messages, fragments = (double)t->fragments;
+    if (hs_compresses_gradients(c)) /* or it goes dense */
+        bytes = fmin(bytes, 2.0 * sizeof(float) * (c->plan.ranks - 1) / c->plan.ranks);
     double period = c->settings[HS_PERIOD].applies ? (double)t->stretches[0].period : 1;
     printf("; For each parameter a rank sends %.3g bytes a round, which is %.3g a step%s.\n",
            bytes / fragments, bytes / period, t->count > 1 ? " at first" : "");
+    if (c->by_tensor)
+        printf("; That is for tensors under compression.method; others are as their rules say.\n");
     return HEARSAY_OK;
 }
 
@@ -92,7 +96,7 @@ static void explain_memory(const hs_config *c)
     int vectors = hs_copies_model(c) ? 2 - c->blends : 0;
     for (int i = 0; i < HEARSAY_MAX_STATE; i++)
         vectors += plan->state[i].name != NULL;
-    if ((c->narrow && !hs_uses_graph(plan)) || c->gathers)
+    if ((c->narrow && !hs_uses_graph(plan)) || (c->gathers && !hs_asks_for_compressor(c)))
         vectors += 1 + (plan->base == HEARSAY_BASE_LAST_RESULT);
     printf("; It holds %d bytes of state for each parameter", vectors * (int)sizeof(float));
     if (hs_sends_messages(c))

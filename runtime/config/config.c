@@ -112,8 +112,13 @@ static hearsay_status make_plan(hs_config *c, int ranks)
     if (c->compressor.plugin)
         HS_TRY(resolve_own(c, c->compressor.plugin->options, c->compressor_options));
     c->compressor.option = c->compressor_options;
-    c->compressor.density = c->settings[HS_DENSITY].number;
+    c->compressor.levels = (uint32_t)c->settings[HS_LEVELS].number;
+    hs_setting *density = &c->settings[HS_DENSITY];
+    c->compressor.density = density->entry ? density->number : 0.01;
     HS_TRY(declare(c, ranks, &c->plan, NULL));
+    if (!density->entry && c->plan.density > 0)
+        c->compressor.density = c->plan.density;
+    set_number(density, c->compressor.density);
     for (int i = 0; i < c->own_count; i++)
         set_number(&c->settings[HS_COMMON_OPTIONS + i], c->plan.option[i]);
     if (!c->plan.cannot_continue || c->settings[HS_ON_FAILURE].number != HS_OTHERS_CONTINUE)
@@ -137,30 +142,55 @@ static bool blocks_on_a_mean(const hearsay_plan *plan)
     return plan->exchange == HEARSAY_EXCHANGE_MEAN && !plan->background;
 }
 
+static bool uses_method(const hs_config *c, hs_method method)
+{
+    bool is_used = c->compressor.method == method;
+    for (int i = 0; i < c->patterns.count; i++)
+        is_used |= c->patterns.rules[i].treatment.method == method;
+    return is_used;
+}
+
+static void choose_wire(hs_config *c)
+{
+    const hs_setting *s = c->settings;
+    const hearsay_plan *plan = &c->plan;
+    hs_method method = c->compressor.method;
+    bool on_gradients = plan->exchange == HEARSAY_EXCHANGE_NONE && plan->gradient_steps > 0;
+    bool may_gather = on_gradients || (blocks_on_a_mean(plan) && plan->base != HEARSAY_BASE_NONE);
+    bool has_exceptions =
+        c->patterns.count > 0 || (s[HS_DENSE_BELOW].number > 0 && method != HS_UNCOMPRESSED);
+    c->gathers = may_gather && (hs_asks_for_compressor(c) || has_exceptions ||
+                                (!hs_is_narrow(method) && method != HS_UNCOMPRESSED));
+    c->narrow = hs_is_narrow(method) && !hs_sends_messages(c) &&
+                (on_gradients || plan->exchange != HEARSAY_EXCHANGE_NONE);
+    c->by_tensor = has_exceptions && hs_sends_messages(c);
+}
+
 static hearsay_status apply_compression(hs_config *c)
 {
     hs_setting *s = c->settings;
-    const hearsay_plan *plan = &c->plan;
-    bool asks = plan->exchange == HEARSAY_EXCHANGE_COMPRESSED;
+    bool asks = hs_asks_for_compressor(c);
     if (!asks && !s[HS_METHOD].entry) {
         set_number(&s[HS_METHOD], c->compressor.method = HS_UNCOMPRESSED);
         c->compressor.plugin = NULL;
     }
-    hs_method method = c->compressor.method;
-    bool is_dense = !asks && (plan->exchange != HEARSAY_EXCHANGE_NONE || plan->gradient_steps > 0);
-    c->narrow = is_dense && hs_is_narrow(method);
-    c->gathers = blocks_on_a_mean(plan) && plan->base != HEARSAY_BASE_NONE && !c->narrow &&
-                 method != HS_UNCOMPRESSED;
+    if (hs_read_patterns(&c->patterns, s[HS_TENSORS].text, &c->compressor) < 0)
+        return hs_blame(c, &s[HS_TENSORS]);
+    choose_wire(c);
 
-    bool has_messages = hs_sends_messages(c);
-    s[HS_METHOD].applies = has_messages || c->narrow || (is_dense && method == HS_UNCOMPRESSED);
-    s[HS_SCOPE].applies = has_messages;
-    s[HS_DENSITY].applies = has_messages && hs_is_sparse(&c->compressor);
+    bool has_messages = hs_sends_messages(c), is_plain = c->compressor.method == HS_UNCOMPRESSED;
+    bool has_rounds = c->plan.exchange != HEARSAY_EXCHANGE_NONE || c->plan.gradient_steps > 0;
+    s[HS_METHOD].applies = has_messages || c->narrow || (has_rounds && is_plain);
+    s[HS_SCOPE].applies = s[HS_TENSORS].applies = s[HS_DENSE_BELOW].applies = has_messages;
+    s[HS_DENSITY].applies = has_messages && (hs_is_sparse(&c->compressor) ||
+                                             uses_method(c, HS_TOPK) || uses_method(c, HS_RANDOMK));
+    s[HS_LEVELS].applies = has_messages && uses_method(c, HS_QSGD);
     for (int i = HS_COMMON_OPTIONS + c->own_count; i < c->setting_count; i++)
         s[i].applies = has_messages;
-    if (!asks || method != HS_UNCOMPRESSED)
+    if (!asks || !is_plain || c->by_tensor)
         return HEARSAY_OK;
-    hs_set_error("%s needs a compressor; without one it is gossip", s[HS_NAME].text);
+    hs_set_error("%s needs a compressor; without one it is %s", s[HS_NAME].text,
+                 c->gathers ? "allreduce" : "gossip");
     return hs_blame(c, &s[HS_METHOD]);
 }
 
@@ -236,6 +266,17 @@ static hearsay_status apply_directory(hs_config *c)
     return HEARSAY_OK;
 }
 
+static hearsay_status apply_dump(hs_config *c)
+{
+    hs_setting *s = c->settings;
+    s[HS_DUMP_EVERY].applies = s[HS_DUMP].text != NULL;
+    c->dump_every = s[HS_DUMP].text && s[HS_OUTPUT].text ? (int64_t)s[HS_DUMP_EVERY].number : 0;
+    if (!s[HS_DUMP].text || hs_ini_find(&c->ini, s[HS_OUTPUT].option->key))
+        return HEARSAY_OK;
+    hs_set_error("run.output is not set, so nothing would be written");
+    return hs_blame(c, &s[HS_DUMP]);
+}
+
 /* ---- The whole ---- */
 
 hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *const *overrides,
@@ -262,6 +303,7 @@ hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *c
         set_number(&s[HS_START_TIMEOUT], fmin(120, s[HS_STALL_TIMEOUT].number));
     HS_TRY(make_plan(c, ranks));
     HS_TRY(apply_directory(c));
+    HS_TRY(apply_dump(c));
     HS_TRY(apply_compression(c));
     HS_TRY(apply_timing(c));
     return apply_topology(c);

@@ -8,6 +8,7 @@
 #include "runtime/config/edge_list.h"
 #include "runtime/config/menu.h"
 #include "runtime/config/options.h"
+#include "runtime/config/patterns.h"
 #include "runtime/config/timetable.h"
 
 typedef struct {
@@ -37,12 +38,15 @@ typedef struct {
 
     hs_compressor compressor; /* with no parts, device or scratch */
     double compressor_options[HEARSAY_MAX_OPTIONS];
-    bool narrow;  /* a dense round travels in that method's coding */
-    bool gathers; /* a mean is made of every rank's compressed message */
+    hs_patterns patterns;
+    bool by_tensor; /* tensors may differ in their treatment */
+    bool narrow;    /* a dense round travels in that method's coding */
+    bool gathers;   /* a mean is made of every rank's compressed message */
 
-    int64_t overlap; /* 0 where it does not apply */
-    bool blends;     /* a round lands as x ← blend·x + (1 − blend)·result */
-    int64_t every;   /* steps between checkpoints, or 0 */
+    int64_t overlap;    /* 0 where it does not apply */
+    bool blends;        /* a round lands as x ← blend·x + (1 − blend)·result */
+    int64_t every;      /* steps between checkpoints, or 0 */
+    int64_t dump_every; /* or 0 */
     bool preemptible;
 } hs_config;
 
@@ -72,6 +76,18 @@ static inline bool hs_uses_graph(const hearsay_plan *plan)
 static inline bool hs_swaps(const hs_config *c)
 {
     return c->plan.exchange == HEARSAY_EXCHANGE_SWAP;
+}
+
+static inline bool hs_compresses_gradients(const hs_config *c)
+{
+    return c->gathers && c->plan.exchange == HEARSAY_EXCHANGE_NONE;
+}
+
+/* Whether the algorithm's `send` makes the message. */
+static inline bool hs_asks_for_compressor(const hs_config *c)
+{
+    return c->plan.exchange == HEARSAY_EXCHANGE_COMPRESSED ||
+           (c->plan.exchange == HEARSAY_EXCHANGE_NONE && c->algorithm->send);
 }
 
 /* Whether what travels is a compressor's messages, which stay whole until all have arrived. */

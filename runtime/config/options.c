@@ -41,17 +41,29 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
                       .help = "An edge list: lines such as `0 1`, or `0 -> 1` for one way."},
     [HS_BUDGET] = {"topology.budget", HEARSAY_REAL, "(0, 1]", .derived = "every edge, always",
                    .help = "MATCHA: the share of the graph's matchings that a round uses."},
-    [HS_METHOD] = {"compression.method", HEARSAY_CHOICE, .derived = "topk for `choco`, else none",
-                   .help = "How messages are compressed. `topk` and `sign` are for `choco`, and "
-                           "for the rules that wait for a mean."},
+    [HS_METHOD] = {"compression.method", HEARSAY_CHOICE,
+                   .derived = "topk for `choco` and `dgc`, else none",
+                   .help =
+                       "How messages are compressed. `bf16`, `fp16` and `int8` serve every rule; "
+                       "the others serve `choco`, gradients, and the rules that wait for a mean."},
     [HS_COMPRESSOR_PLUGIN] = {"compression.plugin", HS_TEXT, .derived = "none",
                               .help = "A shared object with one more compressor for `method`.",
                               .local = true},
-    [HS_DENSITY] = {"compression.density", HEARSAY_REAL, "(0, 1]", .fallback = "0.01",
-                    .help = "The share of entries that `topk` keeps."},
+    [HS_DENSITY] = {"compression.density", HEARSAY_REAL, "(0, 1]",
+                    .derived = "0.01, or 0.001 for `dgc`",
+                    .help = "The share of entries that `topk` or `randomk` keeps."},
+    [HS_LEVELS] = {"compression.levels", HEARSAY_WHOLE, "[1, 32767]", .fallback = "127",
+                   .help =
+                       "Of `qsgd`, above 0. Up to 1, 7 and 127 an entry takes 2, 4 and 8 bits."},
     [HS_SCOPE] = {"compression.scope", HEARSAY_CHOICE, .choices = scopes, .fallback = "model",
                   .help = "Whether the model is compressed as one vector, tensor by tensor, or in "
                           "chunks of 4096 entries."},
+    [HS_TENSORS] =
+        {"compression.tensors", HS_TEXT, .derived = "all alike",
+         .help = "Other methods or densities by name, such as `*.bias: none, fc*: topk 0.1%`."},
+    [HS_DENSE_BELOW] =
+        {"compression.dense_below", HEARSAY_WHOLE, "[0, 1e15]", .fallback = "0",
+         .help = "A tensor with fewer entries is not compressed, unless `tensors` names it."},
     [HS_PROVIDER] = {"transport.provider", HS_TEXT, .fallback = "auto",
                      .help = "A libfabric provider, which is then mandatory. `auto` takes the best "
                              "that reaches every rank."},
@@ -98,6 +110,13 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
     [HS_OUTPUT] = {"run.output", HS_TEXT, .derived = "nothing is written",
                    .help = "A folder for the metrics and the resolved configuration.",
                    .local = true},
+    [HS_DUMP] = {"run.dump", HS_TEXT, .derived = "none",
+                 .help = "A pattern such as `fc*`: the tensors whose gradients go under `output`, "
+                         "as .npy files.",
+                 .local = true},
+    [HS_DUMP_EVERY] = {"run.dump_every", HEARSAY_WHOLE, "[1, 1e15]", .fallback = "1000",
+                       .help = "Steps from one dump to the next. The first is at step 1.",
+                       .local = true},
     [HS_LOG] = {"run.log", HEARSAY_CHOICE, .choices = levels, .fallback = "info",
                 .help = "How much Hearsay says on standard error.", .local = true},
 };

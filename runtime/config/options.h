@@ -23,7 +23,10 @@ enum {
     HS_METHOD,
     HS_COMPRESSOR_PLUGIN,
     HS_DENSITY,
+    HS_LEVELS,
     HS_SCOPE,
+    HS_TENSORS,
+    HS_DENSE_BELOW,
     HS_PROVIDER,
     HS_INTERFACE,
     HS_PEER_TIMEOUT,
@@ -39,6 +42,8 @@ enum {
     HS_SEED,
     HS_THREADS,
     HS_OUTPUT,
+    HS_DUMP,
+    HS_DUMP_EVERY,
     HS_LOG,
     HS_COMMON_OPTIONS
 };

@@ -55,9 +55,9 @@ static void warn_of_overlap(const hs_config *c, const hs_logger *logger)
 static void warn_of_compression(const hs_config *c, const hs_logger *logger)
 {
     enum { LARGE = 1 << 24 };
-    if (!c->gathers)
+    if (!c->gathers || hs_compresses_gradients(c))
         return;
-    if (c->plan.ranks * hs_wire_bytes(c, LARGE) > 2.0 * sizeof(float) * LARGE)
+    if (!c->by_tensor && c->plan.ranks * hs_wire_bytes(c, LARGE) > 2.0 * sizeof(float) * LARGE)
         hs_log(logger, HS_WARNING,
                "each of %d ranks sends its message to all, which is more than with no compression",
                c->plan.ranks);

@@ -118,8 +118,15 @@ static const char *fault_of_exchange(const hearsay_algorithm *a, const hearsay_p
     if ((unsigned)p->exchange > HEARSAY_EXCHANGE_SWAP || (unsigned)p->graph > HEARSAY_GRAPH_PAIRS ||
         (unsigned)p->base > HEARSAY_BASE_FIRST_STATE || p->gradient_steps < 0)
         return "an exchange, a graph, a base or a number of steps that does not exist";
-    if (p->exchange == HEARSAY_EXCHANGE_NONE && (a->send || a->merge || p->background))
+    bool is_idle = p->exchange == HEARSAY_EXCHANGE_NONE;
+    if (is_idle && ((a->send && p->gradient_steps == 0) || a->merge || p->background))
         return "no exchange, so its rounds would never happen";
+    for (int i = 0; is_idle && i < HEARSAY_MAX_STATE; i++)
+        if (p->state[i].name && (!a->send || p->state[i].starts_as_model))
+            return "no exchange, so its state is for a `send` on the gradients, and starts as 0";
+    if (!(p->density >= 0 && p->density <= 1) || p->denser_steps < 0 ||
+        (p->denser_steps > 0 && !is_idle))
+        return "a density out of range, or denser steps for anything but gradients";
     if (is_compressed && !a->send)
         return "a compressed exchange, but has no `send` to compress in";
     if (p->background && (p->travels == HEARSAY_X || is_compressed))

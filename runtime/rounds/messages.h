@@ -8,27 +8,43 @@
 /* Starts zeroed, and must not move once it is open. */
 typedef struct {
     hs_store *store;
-    const hs_vector *parameters;
+    const hs_vector *vector;
+    int64_t denser_steps;
     hs_compressor compressor; /* for the fragment at hand */
     size_t *parts, *firsts;   /* those of all fragments, and the index of each one's first */
-    size_t room;              /* for a message of any fragment */
+    hs_treatment *treatments; /* likewise, or NULL */
+    size_t room;              /* for one that is received */
+    size_t opening; /* bytes before a message: under gradients, a word for hs_messages_say */
+    uint32_t said;
 
-    void *own, **received;
+    char *own;       /* after its opening */
+    void **received; /* before theirs */
     int count;
     uint32_t *damaged; /* on the device */
+    float *norm;       /* likewise, with scratch for the whole vector's */
 
     const float *source;            /* in which to look for poison */
     size_t next_part, next_part_at; /* of its own, to inspect */
 } hs_messages;
 
 /* The store tells of a want of memory. Call hs_messages_close whatever the result. */
-hearsay_status hs_messages_open(hs_messages *, const hs_config *, hs_model *, const float *source);
+hearsay_status hs_messages_open(hs_messages *, const hs_config *, const hs_vector *,
+                                const float *source);
 void hs_messages_close(hs_messages *);
 
 /* Makes room for that many senders. */
 hearsay_status hs_messages_reserve(hs_messages *, int senders);
 
-void hs_messages_choose(hs_messages *, int64_t fragment, uint64_t seed);
+void hs_messages_choose(hs_messages *, hs_turn, uint64_t seed);
+
+/* Whether that many ranks send less by these messages than by a dense all-reduce. */
+bool hs_pays_to_gather(const hs_messages *, int ranks);
+
+/* Writes this rank's opening, and reads that of sender j. */
+hearsay_status hs_messages_say(hs_messages *, uint32_t word);
+hearsay_status hs_messages_hear(const hs_messages *, int j, uint32_t *word);
+
+void *hs_message_from(const hs_messages *, int j);
 
 /* The caller adds who the neighbours are. */
 hs_collective hs_messages_exchange(hs_messages *);

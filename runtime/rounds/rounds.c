@@ -2,6 +2,7 @@
 
 #include "algorithms/matcha.h"
 #include "base/clock.h"
+#include "runtime/rounds/gradients.h"
 #include "runtime/rounds/overlap.h"
 
 #include <math.h>
@@ -149,10 +150,13 @@ static hearsay_status run_in_place(hs_rounds *r)
 {
     const hs_vector *v = &r->model->parameters;
     read_tensors(r, v);
-    if (r->config->plan.background)
+    if (r->config->plan.background) {
+        double began = hs_now();
         hs_rule_send(&r->rule);
-    else
+        r->rule.mixing_seconds += hs_now() - began;
+    } else {
         HS_TRY(hs_rule_run(&r->rule, false));
+    }
     r->unlaunched = r->config->plan.background;
     return write_tensors(r, v);
 }
@@ -163,6 +167,8 @@ hearsay_status hs_run_round(hs_rounds *r, int64_t tick, double lr, bool finished
     hs_model *m = r->model;
     if (hs_swaps(c))
         return hs_settle_swaps_together(r);
+    if (tick % 2 == 1 && hs_compresses_gradients(c))
+        return hs_average_compressed_gradients(r, (tick + 1) / 2, lr, finished);
     if (tick % 2 == 1)
         return run_on(r, &m->gradients, gradient_mean(r), finished);
     if (tick == r->mending_tick)
@@ -236,6 +242,7 @@ hs_costs hs_rounds_costs(const hs_rounds *r)
     hs_device *gpu = r->model->store.gpu;
     if (gpu)
         costs.gpu = gpu->bridge->crossings(gpu);
+    costs.entries_selected = r->rule.entries_selected;
     costs.compression = r->rule.compression_seconds;
     costs.mixing += r->rule.mixing_seconds;
     return costs;
@@ -312,7 +319,10 @@ hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *
         hs_wire_narrow(&r->gradients, &model->store, hs_coding_of(config->compressor.method));
         hs_wire_feed_back(&r->gradients, &model->store, HEARSAY_BASE_NONE, NULL);
     }
-    HS_TRY(hs_rule_open(&r->rule, config, engine, model, worked_on, roster));
+    if (hs_compresses_gradients(config))
+        HS_TRY(hs_rule_open(&r->rule, config, engine, grad, grad->flat, roster));
+    else
+        HS_TRY(hs_rule_open(&r->rule, config, engine, x, worked_on, roster));
     return hs_store_status(&model->store, config->algorithm->name);
 }
 

@@ -7,7 +7,7 @@
 
 static hs_view view_of(hs_rule *r, hs_range range)
 {
-    hs_view view = hs_view_on(r->parameters->device, &r->misuse);
+    hs_view view = hs_view_on(r->vector->device, &r->misuse);
     hearsay_round *round = &view.round;
     round->count = range.count;
     round->x = range.count ? r->whole.x + range.first : NULL;
@@ -24,7 +24,7 @@ static hs_view view_of(hs_rule *r, hs_range range)
 static hs_view round_on(hs_rule *r, hs_range range)
 {
     hs_view view = view_of(r, range);
-    if (r->config->plan.exchange == HEARSAY_EXCHANGE_COMPRESSED) {
+    if (hs_asks_for_compressor(r->config)) {
         view.message = r->messages.own;
         view.compressor = &r->messages.compressor;
     } else if (range.count > 0) {
@@ -143,7 +143,7 @@ void hs_rule_aim(hs_rule *r, hs_turn turn, double lr)
         hs_link(&r->links, &c->graph, r->roster->place, turn.number);
     if (hs_sends_messages(c)) {
         uint64_t own = hs_random(~c->graph.seed, (uint64_t)r->roster->place);
-        hs_messages_choose(&r->messages, turn.fragment, hs_random(own, (uint64_t)turn.step));
+        hs_messages_choose(&r->messages, turn, hs_random(own, (uint64_t)turn.step));
     }
 }
 
@@ -164,9 +164,7 @@ static hearsay_status merge_messages(hs_rule *r)
 
 void hs_rule_send(hs_rule *r)
 {
-    double began = hs_now();
     send(r, r->wire.part);
-    r->mixing_seconds += hs_now() - began;
 }
 
 hearsay_status hs_rule_run(hs_rule *r, bool behind)
@@ -177,6 +175,7 @@ hearsay_status hs_rule_run(hs_rule *r, bool behind)
         send(r, r->wire.part);
         if (r->config->gathers && r->wire.part.count > 0)
             hs_messages_pack(&r->messages, &r->wire);
+        r->entries_selected += hs_entries_kept(&r->messages.compressor);
         r->compression_seconds += hs_now() - began;
     }
     HS_TRY(hs_rule_status(r));
@@ -199,7 +198,7 @@ hearsay_status hs_rule_complete(hs_rule *r)
 
 void hs_rule_start(hs_rule *r, const float *model)
 {
-    hs_device *device = r->parameters->device;
+    hs_device *device = r->vector->device;
     size_t bytes = r->whole.count * sizeof(float);
     for (int i = 0; i < HEARSAY_MAX_STATE; i++)
         if (r->config->plan.state[i].starts_as_model)
@@ -211,7 +210,7 @@ void hs_rule_start(hs_rule *r, const float *model)
 /* A round that broke may have left poison in it that had yet to be inspected. */
 static hearsay_status share(hs_rule *r, float *vector)
 {
-    hs_wire wire = hs_wire_for(r->parameters, vector);
+    hs_wire wire = hs_wire_for(r->vector, vector);
     hs_collective c = hs_wire_broadcast(&wire);
     return hs_engine_run(r->engine, HS_PLAIN_LANE, &c);
 }
@@ -250,6 +249,11 @@ hearsay_status hs_rule_connect(hs_rule *r)
     HS_TRY(hs_store_status(r->store, c->algorithm->name));
     if (c->graph.is_weighed)
         HS_TRY(hs_reserve_for_any_round(r, HS_ROUND_LANE, mass_exchange(r)));
+    if (hs_compresses_gradients(c)) {
+        hs_collective longest = hs_rule_collective(r);
+        longest.count = r->messages.room / longest.width;
+        return hs_reserve_for_any_round(r, HS_ROUND_LANE, longest);
+    }
     for (int64_t f = 0; c->plan.exchange != HEARSAY_EXCHANGE_NONE && f < c->timetable.fragments;
          f++) {
         hs_rule_aim(r, (hs_turn){0, r->whole.number, f}, r->whole.lr);
@@ -260,12 +264,11 @@ hearsay_status hs_rule_connect(hs_rule *r)
 
 /* ---- Opening and closing ---- */
 
-hearsay_status hs_rule_open(hs_rule *r, const hs_config *config, hs_engine *engine, hs_model *model,
-                            float *x, const hs_roster *roster)
+hearsay_status hs_rule_open(hs_rule *r, const hs_config *config, hs_engine *engine,
+                            const hs_vector *v, float *x, const hs_roster *roster)
 {
     const hearsay_plan *plan = &config->plan;
-    const hs_vector *v = &model->parameters;
-    *r = (hs_rule){config, engine, &model->store, v, roster, {v->count, x}, .mass = 1};
+    *r = (hs_rule){config, engine, v->store, v, roster, {v->count, x}, .mass = 1};
     for (int i = 0; i < HEARSAY_MAX_STATE && plan->state[i].name; i++)
         r->whole.state[i] =
             hs_store_take(r->store, v->device, v->count * sizeof(float), "the algorithm's state");
@@ -273,10 +276,9 @@ hearsay_status hs_rule_open(hs_rule *r, const hs_config *config, hs_engine *engi
     bool is_narrow = config->narrow && plan->exchange != HEARSAY_EXCHANGE_NONE;
     if (is_narrow)
         hs_wire_narrow(&r->wire, r->store, hs_coding_of(config->compressor.method));
-    if ((is_narrow && !hs_uses_graph(plan)) || config->gathers)
+    if ((is_narrow && !hs_uses_graph(plan)) || (config->gathers && !hs_asks_for_compressor(config)))
         hs_wire_feed_back(&r->wire, r->store, plan->base, r->whole.state[0]);
-    return hs_sends_messages(config) ? hs_messages_open(&r->messages, config, model, x)
-                                     : HEARSAY_OK;
+    return hs_sends_messages(config) ? hs_messages_open(&r->messages, config, v, x) : HEARSAY_OK;
 }
 
 void hs_rule_close(hs_rule *r)

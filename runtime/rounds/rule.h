@@ -11,7 +11,7 @@ typedef struct {
     const hs_config *config;
     hs_engine *engine;
     hs_store *store;
-    const hs_vector *parameters;
+    const hs_vector *vector; /* the parameters; or the gradients, if they are compressed */
     const hs_roster *roster;
 
     /* Of the whole model. Its mass is that before the round at hand, whose fragment is the wire's
@@ -25,12 +25,13 @@ typedef struct {
     hs_collective weighing; /* the round's, while the mass goes first */
     const char *misuse;     /* of an operation, by the algorithm */
 
+    uint64_t entries_selected;
     double compression_seconds, mixing_seconds;
 } hs_rule;
 
-/* `x` is what its rounds work on: the flat parameters, or a copy of them. The store tells of a want
+/* `x` is what its rounds work on: that vector, or a copy of it. The store tells of a want
  * of memory. */
-hearsay_status hs_rule_open(hs_rule *, const hs_config *, hs_engine *, hs_model *, float *x,
+hearsay_status hs_rule_open(hs_rule *, const hs_config *, hs_engine *, const hs_vector *, float *x,
                             const hs_roster *);
 void hs_rule_close(hs_rule *);
 
@@ -55,7 +56,7 @@ hs_collective hs_with_neighbours(const hs_rule *, hs_collective);
 /* Reserves the lane for a collective of any round. */
 hearsay_status hs_reserve_for_any_round(const hs_rule *, hs_lane_name, hs_collective);
 
-/* A background round's work on x, which comes before hs_rule_run. */
+/* The algorithm's `send` by itself: on the gradients, or before a background round is run. */
 void hs_rule_send(hs_rule *);
 
 /* Runs a round to its end, or begins one that goes on behind training. Unless the plan is a

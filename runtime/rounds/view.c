@@ -123,12 +123,21 @@ static void add_compressed(const hearsay_round *round, float *out, float weight)
         hs_add_decoded(v->compressor, out, weight, v->message);
 }
 
+static void clear_compressed(const hearsay_round *round, float *out)
+{
+    const hs_view *v = view_of(round);
+    if (allows(v, v->compressor && v->has_message && out,
+               "called clear_compressed on NULL, or before compress"))
+        hs_clear_kept(v->compressor, out, v->message);
+}
+
 hs_view hs_view_on(hs_device *device, const char **misuse)
 {
     return (hs_view){{.mix = mix,
                       .add_neighbours = add_neighbours,
                       .compress = compress,
-                      .add_compressed = add_compressed},
+                      .add_compressed = add_compressed,
+                      .clear_compressed = clear_compressed},
                      device,
                      misuse};
 }

@@ -44,7 +44,8 @@ static uint64_t hash_replicated(const hearsay_session *h)
     if (rule->wire.keeps_base)
         key[0] = hs_siphash(key, rule->wire.base, bytes);
     if (hs_goes_stale(&h->rounds) && plan->gradient_steps > 0 && h->tick > h->rounds.mending_tick)
-        key[0] = hs_siphash(key, rule->whole.x, bytes);
+        key[0] =
+            hs_siphash(key, h->model.parameters.flat, h->model.parameters.count * sizeof(float));
     return key[0];
 }
 

@@ -17,7 +17,12 @@ hearsay_status hs_stage_override(hs_stage *s, const char *format, ...)
 
 hearsay_status hs_stage_open(hs_stage *s, hs_experiment e)
 {
-    static const char *const ours[] = {"run.output=", "checkpoint.directory=", "run.threads=1",
+    static const char *const ours[] = {"run.output=",
+                                       "run.dump=",
+                                       "compression.tensors=",
+                                       "compression.dense_below=0",
+                                       "checkpoint.directory=",
+                                       "run.threads=1",
                                        "faults.stall_timeout=1e9"};
     *s = (hs_stage){e};
     HS_TRY(hs_config_load(&s->config, e.path, e.override_count, e.overrides, e.ranks));

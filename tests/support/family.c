@@ -38,6 +38,8 @@ static const hearsay_algorithm LATE_GOSSIP = {HEARSAY_PLUGIN_VERSION, "late_goss
 
 static const char *const VARIANTS[] = {
     "allreduce compression.method=bf16",
+    "allreduce compression.method=qsgd",
+    "dgc algorithm.warmup=20 compression.method=randomk",
     "local_sgd algorithm.warmup=3 algorithm.overlap=2 compression.method=fp16",
     "elastic compression.method=int8",
     "bmuf algorithm.overlap=1 algorithm.schedule=5:3 compression.method=int4",

@@ -3,6 +3,8 @@
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
+#include <stdlib.h>
+
 hs_experiment experiment(const char *settings, int ranks)
 {
     static char *words[MOST_WORDS];
@@ -26,11 +28,9 @@ void simulate(const char *settings, int ranks, void (*live)(hearsay_session *, v
 {
     hs_stage *stage = &running.stage;
     running.live = live;
-    ok(hs_stage_open(stage, experiment(format("run.log=quiet %s", settings), ranks)));
-    const char *directory = stage->config.settings[HS_DIRECTORY].text;
-    ok(hs_stage_override(stage, "checkpoint.directory=%s", directory ? directory : ""));
-    ok(hs_stage_override(stage, "faults.stall_timeout=%s",
-                         stage->config.settings[HS_STALL_TIMEOUT].text));
+    ok(hs_stage_open(stage, experiment(format("run.log=quiet run.threads=1 %s", settings), ranks)));
+    while (stage->override_count > stage->experiment.override_count)
+        free(stage->overrides[--stage->override_count]);
     hs_wiring wiring = {ranks,
                         .bandwidth = 1e10,
                         .latency = 1e-6,

@@ -7,7 +7,7 @@
 hs_experiment experiment(const char *settings, int ranks);
 
 /* Opens a session on each rank, over quick links with no jitter, and has `live` take it from there.
- * Unlike the simulator's own runs, these may save and stall. */
+ * Unlike the simulator's own runs, these take every setting as it is given. */
 void simulate(const char *settings, int ranks, void (*live)(hearsay_session *, void *), void *self);
 
 /* Lets that much virtual time pass, as if in a step. */

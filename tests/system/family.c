@@ -15,7 +15,7 @@ Test(family, a_registered_algorithm_has_joined)
     const char *all = "";
     for (size_t i = 0; every_algorithm(i); i++)
         all = format("%s %s", all, strrchr(every_algorithm(i), '=') + 1);
-    expect_text(all, " none allreduce ");
+    expect_text(all, " none allreduce dgc ");
     expect_text(all, " async_gossip momentum_gossip late_gossip");
 }
 

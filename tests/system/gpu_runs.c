@@ -80,7 +80,7 @@ static void be_a_guest(const char *settings, bool varied)
         emulator_counts before = emulator_count();
         ok(hearsay_after_backward(h));
         ok(hearsay_after_update(h, 0.1));
-        bool has_round = strstr(settings, "=allreduce") ||
+        bool has_round = strstr(settings, "=allreduce") || strstr(settings, "=dgc") ||
                          (strstr(settings, "warmup") && step <= 3) ||
                          (!strstr(settings, "=none") && step % 2 == 0);
         REQUIRE((SINCE(before, calls) > 0) == has_round);

@@ -1,4 +1,6 @@
 /* What a run writes under run.output, and what `hearsay check` prints. */
+#include "base/floats.h"
+#include "tests/gpu/twin.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
@@ -65,6 +67,41 @@ Test(outputs, a_second_run_leaves_the_first_alone)
     expect_text(run_job(j).ranks[0].output, "goes to out/run-2");
     cr_expect_str_eq(read_file("out/metrics.1.jsonl"), first);
     expect_text(read_file("out/run-2/metrics.1.jsonl"), "\"finish\"");
+}
+
+/* The gradients are on the GPU, in 16 bits. */
+RANK_PROGRAM(dump_gradients)
+{
+    enum { COUNT = 5000 };
+    hearsay_session *h =
+        open_session("algorithm.name=allreduce run.output=out run.dump=a/* run.dump_every=2");
+    twin t = open_twin(h, 2 * sizeof(uint16_t[COUNT]), ON_OWN_STREAM);
+    uint16_t *given = twin_place(&t, 0, t.bytes, true), *grad = (uint16_t *)t.host + COUNT;
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"a/../b", given, given + COUNT, COUNT,
+                                               HEARSAY_FLOAT16, .shape = {2, 2500}}));
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"other", &(float){0}, &(float){0}, 1}));
+    AROUND(&t, hearsay_start(h));
+    for (int step = 1; step <= 4; step++) {
+        for (int i = 0; i < COUNT; i++)
+            grad[i] = hs_narrow((float)(i % 1000 * hearsay_rank(h) + step), HEARSAY_FLOAT16);
+        AROUND(&t, hearsay_after_backward(h));
+        AROUND(&t, hearsay_after_update(h, 0.1));
+    }
+    ok(hearsay_finish(h));
+    close_session(h);
+    close_twin(&t);
+}
+
+Test(outputs, chosen_gradients_are_dumped_before_their_mean_and_numpy_reads_them)
+{
+    run_job((job){"dump_gradients", 2});
+    cr_expect_str_eq(shell("cd out/gradients; echo */rank-1/*").output,
+                     "step-000000001/rank-1/a%2F..%2Fb.npy step-000000003/rank-1/a%2F..%2Fb.npy\n");
+    if (shell("/usr/bin/python3 -c 'import numpy'").status != 0)
+        cr_skip_test("NumPy is not installed");
+    process p = shell("/usr/bin/python3 -c 'import sys, numpy; a = numpy.load(sys.argv[1]); "
+                      "print(a.dtype, a.shape, a[1, 2499])' out/gradients/*3/rank-1/*");
+    cr_expect_str_eq(p.output, "float32 (2, 2500) 1002.0\n");
 }
 
 Test(outputs, nothing_is_written_unless_asked_for)

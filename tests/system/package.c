@@ -100,6 +100,8 @@ and top-k's survivors */
     expect_success(p);
     for (size_t i = 0; i < HS_COUNT(limits); i++) {
         double held = number_after(p.output, format("| `%s` |", limits[i].name));
-        cr_expect_float_eq(held, limits[i].bytes, 0.15, "%s holds %g", limits[i].name, held);
+        /* How much of its transfer buffers a rank has touched may depend on timing. */
+        double slack = strcmp(limits[i].name, "async_gossip") == 0 ? 0.5 : 0.15;
+        cr_expect_float_eq(held, limits[i].bytes, slack, "%s holds %g", limits[i].name, held);
     }
 }

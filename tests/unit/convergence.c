@@ -87,6 +87,28 @@ Test(convergence, push_sum_conserves_its_mass_on_a_directed_graph_and_finds_the_
     cr_expect(all.least_mass < 0.5 && all.error[ROUNDS - 1] < 1e-5);
 }
 
+static void average_a_variance(hearsay_session *h, void *unused)
+{
+    float variance = 0;
+    ok(hearsay_add_tensor(h,
+                          &(hearsay_tensor){"v", &variance, NULL, 1, .kind = HEARSAY_STATISTIC}));
+    start_model(h, 1);
+    for (int step = 0; step < 20; step++) {
+        variance = hearsay_rank(h) == 0;
+        ok(hearsay_after_update(h, 0));
+        REQUIRE(variance > -1e-6F && variance <= 1);
+    }
+    ok(hearsay_finish(h));
+    close_session(h);
+}
+
+Test(convergence, a_statistic_stays_a_mean_where_a_ranks_weights_add_up_to_more_than_1)
+{
+    simulate("algorithm.name=push_sum topology.graph=star", 8, average_a_variance, NULL);
+    simulate("algorithm.name=gossip topology.graph=star topology.budget=0.4", 8, average_a_variance,
+             NULL);
+}
+
 Test(convergence, one_peer_exponential_gives_16_ranks_the_exact_mean_in_4_rounds)
 {
     for (int i = 0; i < 2; i++) {
@@ -164,12 +186,12 @@ Test(convergence, a_straggler_that_swaps_only_with_others_is_not_stalled_until_i
     expect_text(hearsay_last_error(), "rank 4 on a simulated host has kept rank");
 }
 
-/* The straggler asks for the stop when the others are 80 s of its steps ahead, and later resumes.
- */
 typedef struct {
     double time, unlanded;
 } ending;
 
+/* The straggler asks for the stop when the others are 80 s of its steps ahead, and later resumes.
+ */
 static void stop_far_behind(hearsay_session *h, void *self)
 {
     ending *e = self;

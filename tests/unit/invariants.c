@@ -183,8 +183,12 @@ RANK_PROGRAM(reach_consensus)
 
 Test(invariants, chocos_default_gamma_reaches_consensus)
 {
-    const char *compressors[] = {"compression.density=0.01", "compression.density=0.1",
-                                 "compression.density=1", "compression.method=sign"};
+    const char *compressors[] = {"compression.density=0.01",
+                                 "compression.density=0.1",
+                                 "compression.density=1",
+                                 "compression.method=sign",
+                                 "compression.method=randomk compression.density=0.1",
+                                 "compression.method=qsgd compression.levels=7"};
     for (size_t i = 0; i < HS_COUNT(compressors); i++)
         run_job((job){"reach_consensus", 4, .argument = compressors[i]});
 }

@@ -1,0 +1,68 @@
+#include "runtime/config/patterns.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+static bool read_method(const char *word, const hs_compressor *usual, hs_method *method)
+{
+    for (int i = 0; hs_method_names[i]; i++)
+        if (strcmp(word, hs_method_names[i]) == 0)
+            *method = (hs_method)i;
+    if (usual->plugin && strcmp(word, usual->plugin->name) == 0)
+        *method = HS_HOSTED;
+    return *method == HS_HOSTED ? usual->plugin && strcmp(word, usual->plugin->name) == 0
+                                : strcmp(word, hs_method_names[*method]) == 0;
+}
+
+static hearsay_status read_treatment(char *text, const hs_compressor *usual, hs_treatment *t)
+{
+    char *rest, *word = strtok_r(text, " \t", &rest);
+    *t = (hs_treatment){usual->method, usual->density};
+    if (!word)
+        return hs_fail(HEARSAY_ERROR_CONFIG, "a pattern has no method or density after it");
+    hs_lower_case(word);
+    if (read_method(word, usual, &t->method))
+        word = strtok_r(NULL, " \t", &rest);
+    if (!word)
+        return HEARSAY_OK;
+    if (!hs_parse_real(word, &t->density) || t->density <= 0 || t->density > 1 ||
+        strtok_r(NULL, " \t", &rest))
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "'%s' is not a method, or a density above 0 and at most 1 that ends its "
+                       "rule",
+                       word);
+    if (!hs_is_sparse(&(hs_compressor){t->method, .plugin = usual->plugin}))
+        return hs_fail(HEARSAY_ERROR_CONFIG, "the density %s is for a method that has none", word);
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_read_patterns(hs_patterns *p, const char *text, const hs_compressor *usual)
+{
+    if (hs_format(p->globs, sizeof p->globs, "%s", text ? text : "") > HS_LONGEST_PATTERNS)
+        return hs_fail(HEARSAY_ERROR_CONFIG, "it may have up to %d characters",
+                       HS_LONGEST_PATTERNS);
+    for (char *rest, *rule = strtok_r(p->globs, ",", &rest); rule;
+         rule = strtok_r(NULL, ",", &rest)) {
+        char *glob = rule + strspn(rule, " \t"), *colon = strrchr(glob, ':');
+        if (!*glob)
+            continue;
+        if (!colon || colon == glob || p->count == HS_MOST_PATTERNS)
+            return hs_fail(HEARSAY_ERROR_CONFIG,
+                           "it must list up to %d rules, such as *.bias: none, fc*: topk 0.01",
+                           HS_MOST_PATTERNS);
+        HS_TRY(read_treatment(colon + 1, usual, &p->rules[p->count].treatment));
+        while (colon[-1] == ' ' || colon[-1] == '\t')
+            colon--;
+        *colon = '\0';
+        p->rules[p->count++].glob = glob;
+    }
+    return HEARSAY_OK;
+}
+
+const hs_pattern_rule *hs_match(const hs_patterns *p, const char *name)
+{
+    for (const hs_pattern_rule *rule = p->rules; rule < p->rules + p->count; rule++)
+        if (fnmatch(rule->glob, name, 0) == 0)
+            return rule;
+    return NULL;
+}
