@@ -55,8 +55,8 @@ const hearsay_algorithm hs_choco = {
     .options =
         {
             [GAMMA] = {"algorithm.gamma", HEARSAY_REAL, "(0, 1]",
-                       .derived = "for topk twice the density, up to 0.5; for randomk half; 0.2 "
-                                  "for sign; 0.05 for qsgd; else 1",
+                       .derived = "twice the density, up to 0.5; half of it for randomk; 0.2 "
+                                  "for sign; 0.05 for qsgd; 1 for the narrow ones",
                        .help = "The consensus step. The default is cautious; too much diverges."},
             [START] = {"algorithm.start", HEARSAY_CHOICE, .choices = starts, .fallback = "model",
                        .help = "What the neighbours know of a rank at first."},

@@ -74,21 +74,19 @@ size_t hs_scratch_bytes(const hs_compressor *c)
     return bytes;
 }
 
-size_t hs_entries_kept(const hs_compressor *c)
-{
-    size_t entries = 0;
-    FOR_PARTS (w, c, 0)
-        entries += hs_is_sparse(&w.c) ? hs_count_kept(&w.c, w.count) : w.count;
-    return entries;
-}
-
 /* ---- Work ---- */
 
 void hs_compress(const hs_compressor *c, const float *x, const float *base, void *message)
 {
-    FOR_PARTS (w, c, hs_message_bytes(c))
-        w.method->compress(&w.c, (hs_difference){x + w.first, base + w.first, w.count},
-                           slice_of(&w, message));
+    FOR_PARTS (w, c, hs_message_bytes(c)) {
+        hs_difference v = {x + w.first, base + w.first, w.count};
+        size_t kept = hs_is_sparse(&w.c) ? hs_count_kept(&w.c, w.count) : w.count;
+        w.method->compress(&w.c, v, slice_of(&w, message));
+        if (w.method->thin)
+            kept = w.method->thin(&w.c, v, slice_of(&w, message));
+        if (c->selected)
+            *c->selected += kept;
+    }
 }
 
 void hs_add_decoded(const hs_compressor *c, float *out, float weight, void *message)

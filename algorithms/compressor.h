@@ -12,6 +12,8 @@ typedef enum {
     HS_INT8,
     HS_RANDOMK,
     HS_QSGD,
+    HS_GAUSSIANK,
+    HS_SIDCO,
     HS_UNCOMPRESSED,
     HS_HOSTED
 } hs_method;
@@ -19,6 +21,11 @@ typedef enum {
 static inline bool hs_is_narrow(hs_method method)
 {
     return method == HS_BF16 || method == HS_FP16 || method == HS_INT8;
+}
+
+static inline bool hs_has_threshold(hs_method method)
+{
+    return method == HS_GAUSSIANK || method == HS_SIDCO;
 }
 
 static inline hs_coding hs_coding_of(hs_method narrow)
@@ -45,6 +52,8 @@ typedef struct {
     const hs_treatment *treatments; /* NULL, or each part's own in place of the two above */
     double warmth; /* from 0, to 1 for a density of at least HS_WARM_DENSITY; geometric between */
     uint32_t levels;
+    int stages;
+    uint64_t *selected; /* NULL, or a count to which hs_compress adds the entries that it keeps */
     uint64_t seed;
     hs_device *device;
     void *scratch; /* hs_scratch_bytes on that device */
@@ -57,7 +66,7 @@ typedef struct {
 
 static inline bool hs_is_sparse(const hs_compressor *c)
 {
-    return c->method == HS_TOPK || c->method == HS_RANDOMK ||
+    return c->method == HS_TOPK || c->method == HS_RANDOMK || hs_has_threshold(c->method) ||
            (c->method == HS_HOSTED && c->plugin->sparse);
 }
 
@@ -75,9 +84,6 @@ void hs_add_decoded(const hs_compressor *, float *out, float weight, void *messa
 
 /* out = 0 where a part under top-k has an entry. */
 void hs_clear_kept(const hs_compressor *, float *out, void *message);
-
-/* How many entries a message tells of. */
-size_t hs_entries_kept(const hs_compressor *);
 
 /* Fills in the rest of a message that has arrived. Sets *damaged, on the device, to 1 unless it is
  * safe to decode. */

@@ -1,21 +1,35 @@
 #include "algorithms/methods.h"
 
 #include "algorithms/hosted.h"
+#include "algorithms/thresholds.h"
 #include "base/memory.h"
 
 #include <math.h>
 
-const char *const hs_method_names[] = {
-    [HS_TOPK] = "topk", [HS_SIGN] = "sign",         [HS_BF16] = "bf16",
-    [HS_FP16] = "fp16", [HS_INT8] = "int8",         [HS_RANDOMK] = "randomk",
-    [HS_QSGD] = "qsgd", [HS_UNCOMPRESSED] = "none", NULL};
+const char *const hs_method_names[] = {[HS_TOPK] = "topk",
+                                       [HS_SIGN] = "sign",
+                                       [HS_BF16] = "bf16",
+                                       [HS_FP16] = "fp16",
+                                       [HS_INT8] = "int8",
+                                       [HS_RANDOMK] = "randomk",
+                                       [HS_QSGD] = "qsgd",
+                                       [HS_GAUSSIANK] = "gaussiank",
+                                       [HS_SIDCO] = "sidco",
+                                       [HS_UNCOMPRESSED] = "none",
+                                       NULL};
 
 /* ---- Top-k: the blocks' starts, then k values, then their offsets, packed if that is shorter ----
  */
 
-size_t hs_count_kept(const hs_compressor *c, size_t count)
+static size_t k_of(const hs_compressor *c, size_t count)
 {
     return hs_max(1, (size_t)round(c->density * (double)count));
+}
+
+size_t hs_count_kept(const hs_compressor *c, size_t count)
+{
+    return hs_has_threshold(c->method) ? hs_threshold_cap(c, k_of(c, count), count)
+                                       : k_of(c, count);
 }
 
 static size_t offset_bytes(const hs_compressor *c, size_t count)
@@ -87,6 +101,18 @@ static void topk_receive(const hs_compressor *c, hs_slice p, uint32_t *damaged)
         c->device->unpack_offsets(c->device, as_sparse(c, p), as_packed(c, p));
     c->device->check_sparse(c->device, as_sparse(c, p), hs_count_kept(c, p.count), p.count,
                             damaged);
+}
+
+/* ---- A threshold: as top-k ---- */
+
+static size_t threshold_scratch(const hs_compressor *c, size_t count)
+{
+    return hs_max(topk_scratch(c, count), hs_threshold_scratch(count));
+}
+
+static size_t threshold_thin(const hs_compressor *c, hs_difference v, hs_slice p)
+{
+    return hs_apply_threshold(c, v, k_of(c, v.count), as_sparse(c, p).values);
 }
 
 /* ---- Sign: the scale, then a bit for each entry ---- */
@@ -258,6 +284,10 @@ const hs_method_table hs_methods[] = {
     [HS_INT8] = {narrow_bytes, no_scratch, narrow_compress, narrow_add, narrow_numbers},
     [HS_RANDOMK] = {drawn_bytes, no_scratch, drawn_compress, drawn_add, drawn_numbers},
     [HS_QSGD] = {qsgd_bytes, qsgd_scratch, qsgd_compress, qsgd_add, first_number},
+    [HS_GAUSSIANK] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_numbers, NULL,
+                      topk_kept_bytes, topk_receive, threshold_thin},
+    [HS_SIDCO] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_numbers, NULL,
+                  topk_kept_bytes, topk_receive, threshold_thin},
     [HS_UNCOMPRESSED] = {whole_bytes, no_scratch, whole_compress, whole_add, whole_numbers},
     [HS_HOSTED] = {hs_hosted_bytes, hs_hosted_scratch, hosted_compress, hosted_add, first_number,
                    .receive = hosted_receive},

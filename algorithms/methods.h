@@ -20,10 +20,12 @@ typedef struct {
     /* For a method that may have indices. */
     size_t (*kept_bytes)(const hs_compressor *, size_t count);
     void (*receive)(const hs_compressor *, hs_slice, uint32_t *damaged);
+    /* After `compress`, drops some of its entries and returns how many are left. May be NULL. */
+    size_t (*thin)(const hs_compressor *, hs_difference, hs_slice);
 } hs_method_table;
 
 /* By hs_method. */
 extern const hs_method_table hs_methods[];
 
-/* The k of a sparse method. */
+/* The k of a sparse method, or its cap. */
 size_t hs_count_kept(const hs_compressor *, size_t count);

@@ -82,6 +82,16 @@ HS_INLINE size_t hs_norm_scratch(size_t count)
     return (count + HS_NORM_RUN - 1) / HS_NORM_RUN * sizeof(double);
 }
 
+/* Adds an entry to the two sums of a tally. */
+HS_INLINE void hs_tally_entry(float value, float threshold, double *first, double *second)
+{
+    float size = hs_from_bits(hs_magnitude(value));
+    bool is_plain = hs_magnitude(threshold) > 0x7f800000U, is_above = size > threshold;
+    uint32_t mask = -(uint32_t)is_above; /* and no branch, so that a loop of these is vectorised */
+    *first += is_plain ? value : hs_from_bits(hs_bits(1) & mask);
+    *second += is_plain ? (double)value * value : hs_from_bits(hs_bits(size) & mask);
+}
+
 /* The vector x − base, which no kernel stores. */
 typedef struct {
     const float *x, *base;
@@ -186,6 +196,13 @@ struct hs_device {
 
     /* ‖v‖₂, where base may be NULL and the lanes are doubles. It takes hs_norm_scratch. */
     void (*norm)(hs_device *, hs_difference, float *norm, void *scratch);
+
+    /* Two sums, each as in that norm and with as much scratch again. For a `threshold` of NaN they
+     * are of v and of v². For one of 0 or more, of 1 and of |v| over the entries with |v| above it.
+     */
+    void (*tally)(hs_device *, hs_difference, float threshold, double sums[2], void *scratch);
+    /* values[i] = 0, unless its magnitude is above the threshold or is NaN. */
+    void (*drop_small)(hs_device *, float *values, size_t count, float threshold);
 
     /* See base/drawn.h. Rounding reads the norm, which is in place by then. */
     void (*draw)(hs_device *, hs_difference, uint64_t seed, hs_drawn out);

@@ -15,7 +15,9 @@ typedef struct {
 HS_INLINE size_t hs_drawn_place(hs_drawn d, uint64_t seed, size_t j)
 {
     size_t least = d.count / d.k, longer = d.count % d.k;
-    return j * least + (j < longer ? j : longer) + hs_random(seed, j) % (least + (j < longer));
+    double chance = (double)(int64_t)(hs_random(seed, j) >> 11) * 0x1p-53;
+    return j * least + (j < longer ? j : longer) +
+           (size_t)(int64_t)(chance * (double)(int64_t)(least + (j < longer)));
 }
 
 /* ---- QSGD: each entry is ±level·norm/levels. A word holds 32/bits codes from its low end, and a
@@ -38,28 +40,30 @@ HS_INLINE size_t hs_code_words(uint32_t levels, size_t count)
     return (count + each - 1) / each;
 }
 
-/* Rounds up with the probability of the fraction. Entry i takes 16 bits of random number i / 4. */
-HS_INLINE uint32_t hs_code_word(const float *x, const float *base, size_t count, size_t word,
-                                uint32_t bits, float norm, uint32_t levels, uint64_t seed)
+/* Entry i's luck is 16 bits of random number i / 4, from its low end. */
+HS_INLINE uint32_t hs_luck_of(uint64_t number, size_t i)
 {
-    uint32_t codes = 0;
-    size_t first = word * (32 / bits);
-    uint64_t luck = 0;
-    for (size_t i = first; i < first + 32 / bits && i < count; i++) {
-        if (i == first || i % 4 == 0)
-            luck = hs_random(seed, i / 4);
-        float value = x[i] - base[i], share = hs_from_bits(hs_magnitude(value)) / norm;
-        float exact = share <= 1 ? share * (float)levels : 0; /* not 0/0, nor any other NaN */
-        uint32_t level = (uint32_t)exact;
-        level += exact - (float)level > (float)(luck >> 16 * (i % 4) & 0xffff) * 0x1p-16F;
-        codes |= (2 * level + (value < 0)) << bits * (uint32_t)(i - first);
-    }
-    return codes;
+    return (uint32_t)(number >> 16 * (i % 4)) & 0xffff;
+}
+
+/* Rounds up with the probability of the fraction. 0/0, and any other NaN, is level 0. It has no
+ * branch, so that a loop of these is vectorised. */
+HS_INLINE uint32_t hs_code_of(float value, float norm, uint32_t levels, uint32_t luck)
+{
+    uint32_t share = hs_magnitude(hs_from_bits(hs_magnitude(value)) / norm);
+    float exact = hs_from_bits(share & -(uint32_t)(share <= hs_bits(1))) * (float)(int32_t)levels;
+    int32_t level = (int32_t)exact;
+    level += exact - (float)level > (float)(int32_t)luck * 0x1p-16F;
+    return 2 * (uint32_t)level + (value < 0);
+}
+
+HS_INLINE uint32_t hs_code_at(const uint32_t *words, uint32_t bits, size_t i)
+{
+    return words[i * bits / 32] >> i * bits % 32 & ((1U << bits) - 1);
 }
 
 /* `step` is what one level is worth. */
-HS_INLINE float hs_code_value(const uint32_t *words, uint32_t bits, size_t i, float step)
+HS_INLINE float hs_code_value(uint32_t code, float step)
 {
-    uint32_t code = words[i * bits / 32] >> i * bits % 32 & ((1U << bits) - 1);
-    return hs_from_bits(hs_bits((float)(code >> 1) * step) ^ code << 31);
+    return hs_from_bits(hs_bits((float)(int32_t)(code >> 1) * step) ^ code << 31);
 }

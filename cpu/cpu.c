@@ -50,9 +50,9 @@ static hearsay_status wait(hs_device *device)
         .pack_offsets = hs_cpu_pack_offsets, .unpack_offsets = hs_cpu_unpack_offsets,              \
         .check_sparse = hs_cpu_check_sparse, .add_sparse = hs_cpu_add_sparse,                      \
         .sign_scratch = hs_cpu_sign_scratch, .sign = hs_cpu_sign, .add_signs = hs_cpu_add_signs,   \
-        .clear_sparse = hs_cpu_clear_sparse, .norm = hs_cpu_norm, .draw = hs_cpu_draw,             \
-        .add_drawn = hs_cpu_add_drawn, .round_to_levels = hs_cpu_round_to_levels,                  \
-        .add_levels = hs_cpu_add_levels,                                                           \
+        .clear_sparse = hs_cpu_clear_sparse, .norm = hs_cpu_norm, .tally = hs_cpu_tally,           \
+        .drop_small = hs_cpu_drop_small, .draw = hs_cpu_draw, .add_drawn = hs_cpu_add_drawn,       \
+        .round_to_levels = hs_cpu_round_to_levels, .add_levels = hs_cpu_add_levels,                \
     }
 
 hs_device *hs_cpu_plain(void)

@@ -1,15 +1,12 @@
-/* Random-k, the 2-norm, and QSGD's stochastic rounding. */
+/* Random-k, and QSGD's stochastic rounding. */
 #include "base/memory.h"
 #include "cpu/loops.h"
-
-#include <math.h>
 
 typedef struct {
     hs_difference v;
     uint64_t seed;
     hs_drawn drawn;
     hs_levels levels;
-    double *run_sums;
     float *out;
     float weight;
 } job;
@@ -49,67 +46,52 @@ void hs_cpu_add_drawn(hs_device *device, float *out, float weight, hs_drawn q)
         q.k);
 }
 
-/* ---- The norm ---- */
+/* ---- QSGD, a strip at a time, so that the arithmetic is apart from the packing ---- */
 
-static double folded(double *lanes, int count)
-{
-    for (int half = count / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++)
-            lanes[i] += lanes[i + half];
-    return lanes[0];
-}
+enum { STRIP = 512 };
 
-static void add_squares(double *lanes, hs_difference v, size_t first, size_t count)
+/* Each width gets a loop of its own, in which the compiler knows it. */
+#define FOR_ITS_WIDTH(bits, loop, ...)                                                             \
+    ((bits) == 2   ? loop(2, __VA_ARGS__)                                                          \
+     : (bits) == 4 ? loop(4, __VA_ARGS__)                                                          \
+     : (bits) == 8 ? loop(8, __VA_ARGS__)                                                          \
+                   : loop(16, __VA_ARGS__))
+
+static inline void pack(uint32_t bits, uint32_t *words, const uint32_t *codes, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        double value = v.base ? v.x[first + i] - v.base[first + i] : v.x[first + i];
-        lanes[i] += value * value;
+    for (size_t word = 0; word < hs_divide_up(count * bits, 32); word++) {
+        uint32_t packed = 0;
+        for (uint32_t i = 0; i < 32 / bits; i++)
+            packed |= codes[word * (32 / bits) + i] << bits * i;
+        words[word] = packed;
     }
 }
 
-static void square_range(const void *self, size_t first, size_t end)
+static inline void unpack(uint32_t bits, const uint32_t *words, uint32_t *codes, size_t count)
 {
-    const job *j = self;
-    for (; first < end; first += HS_NORM_RUN) {
-        double lanes[HS_NORM_LANES] = {0};
-        size_t row = first, stop = hs_min(first + HS_NORM_RUN, end);
-        for (; row + HS_NORM_LANES <= stop; row += HS_NORM_LANES)
-            add_squares(lanes, j->v, row, HS_NORM_LANES);
-        add_squares(lanes, j->v, row, stop - row);
-        j->run_sums[first / HS_NORM_RUN] = folded(lanes, HS_NORM_LANES);
-    }
-}
-
-void hs_cpu_norm(hs_device *device, hs_difference v, float *norm, void *scratch)
-{
-    double *run_sums = scratch, totals[HS_NORM_TOTALS] = {0};
-    run(device, square_range, (job){v, .run_sums = run_sums}, v.count);
-    for (size_t i = 0; i < hs_divide_up(v.count, HS_NORM_RUN); i++)
-        totals[i % HS_NORM_TOTALS] += run_sums[i];
-    *norm = (float)sqrt(folded(totals, HS_NORM_TOTALS));
-}
-
-/* ---- QSGD. Each width gets a loop of its own, so that the compiler knows it ---- */
-
-#define FOR_EACH_WIDTH(levels, loop, ...)                                                          \
-    (hs_code_bits(levels) == 2   ? loop(2, __VA_ARGS__)                                            \
-     : hs_code_bits(levels) == 4 ? loop(4, __VA_ARGS__)                                            \
-     : hs_code_bits(levels) == 8 ? loop(8, __VA_ARGS__)                                            \
-                                 : loop(16, __VA_ARGS__))
-
-__attribute__((always_inline)) static inline void round_words(uint32_t bits, job j, size_t first,
-                                                              size_t end)
-{
-    float norm = *j.levels.norm;
-    for (size_t word = first * bits / 32; word < hs_divide_up(end * bits, 32); word++)
-        j.levels.words[word] =
-            hs_code_word(j.v.x, j.v.base, end, word, bits, norm, j.levels.levels, j.seed);
+    for (size_t word = 0; word < hs_divide_up(count * bits, 32); word++)
+        for (uint32_t i = 0; i < 32 / bits; i++)
+            codes[word * (32 / bits) + i] = hs_code_at(words + word, bits, i);
 }
 
 static void round_range(const void *self, size_t first, size_t end)
 {
-    const job *j = self;
-    FOR_EACH_WIDTH(j->levels.levels, round_words, *j, first, end);
+    const job j = *(const job *)self;
+    float norm = *j.levels.norm;
+    uint32_t bits = hs_code_bits(j.levels.levels), codes[STRIP] = {0};
+    for (; first < end; first += STRIP) {
+        size_t count = hs_min(STRIP, end - first);
+        for (size_t i = 0; i < count; i += 4) {
+            uint64_t number = hs_random(j.seed, (first + i) / 4);
+            for (size_t part = 0; part < 4; part++)
+                codes[i + part] = hs_luck_of(number, part);
+        }
+        for (size_t i = 0; i < count; i++)
+            codes[i] =
+                hs_code_of(j.v.x[first + i] - j.v.base[first + i], norm, j.levels.levels, codes[i]);
+        memset(codes + count, 0, (STRIP - count) * sizeof *codes);
+        FOR_ITS_WIDTH(bits, pack, j.levels.words + first * bits / 32, codes, count);
+    }
 }
 
 void hs_cpu_round_to_levels(hs_device *device, hs_difference v, uint64_t seed, hs_levels out)
@@ -117,18 +99,17 @@ void hs_cpu_round_to_levels(hs_device *device, hs_difference v, uint64_t seed, h
     run(device, round_range, (job){v, seed, .levels = out}, v.count);
 }
 
-__attribute__((always_inline)) static inline void add_codes(uint32_t bits, job j, size_t first,
-                                                            size_t end)
-{
-    float step = j.weight * *j.levels.norm / (float)j.levels.levels;
-    for (size_t i = first; i < end; i++)
-        j.out[i] += hs_code_value(j.levels.words, bits, i, step);
-}
-
 static void add_levels_range(const void *self, size_t first, size_t end)
 {
-    const job *j = self;
-    FOR_EACH_WIDTH(j->levels.levels, add_codes, *j, first, end);
+    const job j = *(const job *)self;
+    float step = j.weight * *j.levels.norm / (float)j.levels.levels;
+    uint32_t bits = hs_code_bits(j.levels.levels), codes[STRIP] = {0};
+    for (; first < end; first += STRIP) {
+        size_t count = hs_min(STRIP, end - first);
+        FOR_ITS_WIDTH(bits, unpack, j.levels.words + first * bits / 32, codes, count);
+        for (size_t i = 0; i < count; i++)
+            j.out[first + i] += hs_code_value(codes[i], step);
+    }
 }
 
 void hs_cpu_add_levels(hs_device *device, float *out, size_t count, float weight, hs_levels q)

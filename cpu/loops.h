@@ -66,3 +66,5 @@ void hs_cpu_draw(hs_device *, hs_difference, uint64_t seed, hs_drawn out);
 void hs_cpu_add_drawn(hs_device *, float *out, float weight, hs_drawn);
 void hs_cpu_round_to_levels(hs_device *, hs_difference, uint64_t seed, hs_levels out);
 void hs_cpu_add_levels(hs_device *, float *out, size_t count, float weight, hs_levels);
+void hs_cpu_tally(hs_device *, hs_difference, float threshold, double sums[2], void *scratch);
+void hs_cpu_drop_small(hs_device *, float *values, size_t count, float threshold);

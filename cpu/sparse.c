@@ -72,6 +72,12 @@ void hs_cpu_add_sparse(hs_device *device, float *out, size_t count, float weight
     hs_team_run(hs_cpu_of(device)->team, add_range, &(job){out, weight, q}, count);
 }
 
+void hs_cpu_drop_small(hs_device *device, float *values, size_t count, float threshold)
+{
+    for (size_t i = 0; i < count; i++)
+        values[i] = fabsf(values[i]) <= threshold ? 0 : values[i];
+}
+
 void hs_cpu_clear_sparse(hs_device *device, float *out, size_t count, hs_sparse q)
 {
     for (size_t block = 0; block < hs_blocks(count); block++)

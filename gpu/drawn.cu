@@ -1,4 +1,4 @@
-/* Random-k, the 2-norm, and QSGD's stochastic rounding. */
+/* Random-k, and QSGD's stochastic rounding. */
 #include "gpu/threads.cuh"
 
 /* ---- Random-k: a thread to an entry that is drawn. No two share a place ---- */
@@ -31,49 +31,19 @@ void hs_gpu_add_drawn(hs_device *device, float *out, float weight, hs_drawn q)
     LAUNCH(device, add_drawn, hs_divide_up(q.k, THREADS), out, weight, q);
 }
 
-/* ---- The norm: a warp to a run, and then one block ---- */
-
-static __global__ void square_runs(hs_difference v, double *run_sums)
-{
-    size_t run = this_thread() / WARP, first = run * HS_NORM_RUN;
-    if (first >= v.count)
-        return;
-    double sum = 0;
-#pragma unroll 8
-    for (size_t i = first + this_lane(); i < lesser(first + HS_NORM_RUN, v.count); i += WARP) {
-        double value = v.base ? __fsub_rn(v.x[i], v.base[i]) : v.x[i];
-        sum += value * value;
-    }
-    for (unsigned half = WARP / 2; half > 0; half /= 2)
-        sum += __shfl_down_sync(ALL_LANES, sum, half);
-    if (this_lane() == 0)
-        run_sums[run] = sum;
-}
-
-static __global__ void find_norm(const double *run_sums, size_t runs, float *norm)
-{
-    double total = total_of_runs(run_sums, runs);
-    if (threadIdx.x == 0)
-        *norm = (float)sqrt(total);
-}
-
-void hs_gpu_norm(hs_device *device, hs_difference v, float *norm, void *scratch)
-{
-    size_t runs = hs_divide_up(v.count, HS_NORM_RUN);
-    double *run_sums = (double *)scratch;
-    LAUNCH(device, square_runs, hs_divide_up(runs, WARPS), v, run_sums);
-    LAUNCH(device, find_norm, 1, run_sums, runs, norm);
-}
-
 /* ---- QSGD ---- */
 
 /* A thread to a word. */
 static __global__ void round_to_levels(hs_difference v, uint64_t seed, hs_levels out)
 {
-    if (this_thread() < hs_code_words(out.levels, v.count))
-        out.words[this_thread()] =
-            hs_code_word(v.x, v.base, v.count, this_thread(), hs_code_bits(out.levels), *out.norm,
-                         out.levels, seed);
+    uint32_t bits = hs_code_bits(out.levels), codes = 0;
+    size_t first = this_thread() * (32 / bits);
+    for (size_t i = first; i < lesser(first + 32 / bits, v.count); i++)
+        codes |= hs_code_of(__fsub_rn(v.x[i], v.base[i]), *out.norm, out.levels,
+                            hs_luck_of(hs_random(seed, i / 4), i))
+                 << bits * (uint32_t)(i - first);
+    if (first < v.count)
+        out.words[this_thread()] = codes;
 }
 
 static __global__ void add_levels(float *out, pieces all, float weight, hs_levels q)
@@ -87,7 +57,8 @@ static __global__ void add_levels(float *out, pieces all, float weight, hs_level
     for (unsigned i = 0; i < QUAD; i++)
         if (i < mine.length)
             values.at[i] = __fadd_rn(
-                values.at[i], hs_code_value(q.words, hs_code_bits(q.levels), mine.first + i, step));
+                values.at[i],
+                hs_code_value(hs_code_at(q.words, hs_code_bits(q.levels), mine.first + i), step));
     store_quad(out + mine.first, mine.length, values);
 }
 

@@ -2,7 +2,7 @@
  */
 #include "gpu/threads.cuh"
 
-/* Here alone, a thread to a word. */
+/* Here, a thread to a word. */
 static __global__ void clear_high_bits(hs_packed out)
 {
     if (this_thread() < hs_high_words(out.k, out.count))
@@ -65,6 +65,18 @@ static __global__ void clear_sparse(float *out, hs_sparse q)
 {
     for (size_t i = q.starts[blockIdx.x] + threadIdx.x; i < q.starts[blockIdx.x + 1]; i += THREADS)
         out[(size_t)blockIdx.x * HS_BLOCK + q.offsets[i]] = 0;
+}
+
+/* Here, a thread to an entry. */
+static __global__ void drop_small(float *values, size_t count, float threshold)
+{
+    if (this_thread() < count && fabsf(values[this_thread()]) <= threshold)
+        values[this_thread()] = 0;
+}
+
+void hs_gpu_drop_small(hs_device *device, float *values, size_t count, float threshold)
+{
+    LAUNCH(device, drop_small, hs_divide_up(count, THREADS), values, count, threshold);
 }
 
 void hs_gpu_pack_offsets(hs_device *device, hs_packed out, hs_sparse q)

@@ -1,6 +1,6 @@
 /* What one round of an experiment costs, on a made-up model in the host's memory.
  *
- * Before each round the ranks are pushed apart, by amounts that sum to 0. So whatever the rule, the
+ * Before each round the ranks are pushed apart, by amounts that sum to 0. So the
  * final model must be the first, and the rounds must have drawn the ranks together.
  */
 #include "base/clock.h"
@@ -93,6 +93,15 @@ static hearsay_status time_period(model *m, double *seconds)
     return HEARSAY_OK;
 }
 
+/* Whether opposite pushes leave the mean alone. A mass weighs them, and error feedback holds back
+ * unlike parts of them, unless the compressor treats v and −v alike on every rank. */
+static bool cancels(const hs_config *c)
+{
+    bool is_even =
+        !c->by_tensor && (c->compressor.method == HS_TOPK || c->compressor.method == HS_SIGN);
+    return !c->graph.is_weighed && (!c->gathers || is_even);
+}
+
 static hearsay_status check_result(model *m, int periods)
 {
     double before[2], after[2];
@@ -102,7 +111,7 @@ static hearsay_status check_result(model *m, int periods)
     double apart = before[0], unmixed = before[1], off = after[0];
     const hearsay_plan *plan = &m->h->config.plan;
     bool mixes = plan->ranks > 1 && (plan->exchange != HEARSAY_EXCHANGE_NONE || m->grad);
-    bool keeps_mean = off <= 0.01 * unmixed || m->h->config.graph.is_weighed;
+    bool keeps_mean = off <= 0.01 * unmixed || !cancels(&m->h->config);
     if (keeps_mean && (!mixes || apart < (1 - 1e-6) * unmixed))
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_SYSTEM,

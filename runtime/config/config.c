@@ -113,6 +113,7 @@ static hearsay_status make_plan(hs_config *c, int ranks)
         HS_TRY(resolve_own(c, c->compressor.plugin->options, c->compressor_options));
     c->compressor.option = c->compressor_options;
     c->compressor.levels = (uint32_t)c->settings[HS_LEVELS].number;
+    c->compressor.stages = (int)c->settings[HS_FIT_STAGES].number;
     hs_setting *density = &c->settings[HS_DENSITY];
     c->compressor.density = density->entry ? density->number : 0.01;
     HS_TRY(declare(c, ranks, &c->plan, NULL));
@@ -182,8 +183,12 @@ static hearsay_status apply_compression(hs_config *c)
     bool has_rounds = c->plan.exchange != HEARSAY_EXCHANGE_NONE || c->plan.gradient_steps > 0;
     s[HS_METHOD].applies = has_messages || c->narrow || (has_rounds && is_plain);
     s[HS_SCOPE].applies = s[HS_TENSORS].applies = s[HS_DENSE_BELOW].applies = has_messages;
-    s[HS_DENSITY].applies = has_messages && (hs_is_sparse(&c->compressor) ||
-                                             uses_method(c, HS_TOPK) || uses_method(c, HS_RANDOMK));
+    s[HS_DENSITY].applies = has_messages && hs_is_sparse(&c->compressor);
+    for (int i = 0; i < c->patterns.count; i++)
+        s[HS_DENSITY].applies |=
+            has_messages && hs_is_sparse(&(hs_compressor){c->patterns.rules[i].treatment.method,
+                                                          .plugin = c->compressor.plugin});
+    s[HS_FIT_STAGES].applies = has_messages && uses_method(c, HS_SIDCO);
     s[HS_LEVELS].applies = has_messages && uses_method(c, HS_QSGD);
     for (int i = HS_COMMON_OPTIONS + c->own_count; i < c->setting_count; i++)
         s[i].applies = has_messages;

@@ -51,10 +51,12 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
                               .local = true},
     [HS_DENSITY] = {"compression.density", HEARSAY_REAL, "(0, 1]",
                     .derived = "0.01, or 0.001 for `dgc`",
-                    .help = "The share of entries that `topk` or `randomk` keeps."},
+                    .help = "The share of entries that a sparse method keeps, or aims at."},
     [HS_LEVELS] = {"compression.levels", HEARSAY_WHOLE, "[1, 32767]", .fallback = "127",
                    .help =
                        "Of `qsgd`, above 0. Up to 1, 7 and 127 an entry takes 2, 4 and 8 bits."},
+    [HS_FIT_STAGES] = {"compression.stages", HEARSAY_WHOLE, "[1, 16]", .fallback = "3",
+                       .help = "In which `sidco` fits its threshold."},
     [HS_SCOPE] = {"compression.scope", HEARSAY_CHOICE, .choices = scopes, .fallback = "model",
                   .help = "Whether the model is compressed as one vector, tensor by tensor, or in "
                           "chunks of 4096 entries."},

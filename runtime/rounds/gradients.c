@@ -100,10 +100,8 @@ hearsay_status hs_average_compressed_gradients(hs_rounds *r, int64_t step, doubl
     if (!is_finite && r->gradients.guarded)
         return hs_name_poison(v, v->flat);
     uint32_t own = finished ? ABSENT : is_finite ? GIVEN : OVERFLOWED;
-    if (own == GIVEN) {
+    if (own == GIVEN)
         compress(rule);
-        rule->entries_selected += hs_entries_kept(&rule->messages.compressor);
-    }
     rule->compression_seconds += hs_now() - began;
     HS_TRY(hs_rule_status(rule));
     HS_TRY(hs_pays_to_gather(&rule->messages, rule->roster->count) ? gather(rule, own)

@@ -191,6 +191,7 @@ hearsay_status hs_messages_open(hs_messages *m, const hs_config *config, const h
                        .source = source};
     hs_compressor *c = &m->compressor;
     c->device = v->device;
+    c->selected = &m->selected;
     if (v->count > 0 && !v->labels)
         return hs_store_status(m->store, config->algorithm->name);
     HS_TRY(cut_into_parts(m, config));

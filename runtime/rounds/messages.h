@@ -16,6 +16,7 @@ typedef struct {
     size_t room;              /* for one that is received */
     size_t opening; /* bytes before a message: under gradients, a word for hs_messages_say */
     uint32_t said;
+    uint64_t selected; /* entries, in all of this rank's messages */
 
     char *own;       /* after its opening */
     void **received; /* before theirs */

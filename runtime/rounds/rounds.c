@@ -242,7 +242,7 @@ hs_costs hs_rounds_costs(const hs_rounds *r)
     hs_device *gpu = r->model->store.gpu;
     if (gpu)
         costs.gpu = gpu->bridge->crossings(gpu);
-    costs.entries_selected = r->rule.entries_selected;
+    costs.entries_selected = r->rule.messages.selected;
     costs.compression = r->rule.compression_seconds;
     costs.mixing += r->rule.mixing_seconds;
     return costs;

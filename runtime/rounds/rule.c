@@ -175,7 +175,6 @@ hearsay_status hs_rule_run(hs_rule *r, bool behind)
         send(r, r->wire.part);
         if (r->config->gathers && r->wire.part.count > 0)
             hs_messages_pack(&r->messages, &r->wire);
-        r->entries_selected += hs_entries_kept(&r->messages.compressor);
         r->compression_seconds += hs_now() - began;
     }
     HS_TRY(hs_rule_status(r));

@@ -25,7 +25,6 @@ typedef struct {
     hs_collective weighing; /* the round's, while the mass goes first */
     const char *misuse;     /* of an operation, by the algorithm */
 
-    uint64_t entries_selected;
     double compression_seconds, mixing_seconds;
 } hs_rule;
 

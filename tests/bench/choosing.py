@@ -1,6 +1,6 @@
 """Trains the MLP under every ready experiment, and rewrites the table of docs/choosing.md.
 
-By itself it needs only Python: choosing.py BUILD
+By itself it needs only Python: choosing.py BUILD [NAME.ini...], where names limit it to those rows.
 """
 
 import json
@@ -34,7 +34,8 @@ def train(programs: Path, experiment: Path, *settings: str) -> Result:
         output = run(*ranks, experiment, f"run.output={folder}", *settings)
         files = [path.read_text() for path in Path(folder).glob("metrics.*.jsonl")]
     records = [json.loads(line) for text in files for line in text.splitlines()]
-    sent = statistics.mean(r["bytes_sent"] for r in records if r["record"] == "finish")
+    totals = [record for record in records if record["record"] == "finish"]
+    sent = statistics.mean(total["bytes_sent"] for total in totals)
     accuracy, seconds = re.findall(r"test_accuracy=(\S+) train_seconds=(\S+)", output)[-1]
     return Result(float(accuracy), float(seconds), sent / 1e6)
 
@@ -49,18 +50,22 @@ def row(name: str, shuffled: list[Result], by_label: list[Result]) -> str:
     return f"| {' | '.join(cells)} |\n"
 
 
-def report(programs: Path) -> None:
+def report(programs: Path, *names: str) -> None:
     runs: dict[Path, tuple[list[Result], list[Result]]] = {
-        experiment: ([], []) for experiment in sorted(CONFIGS.glob("*.ini"))
+        experiment: ([], []) for experiment in [CONFIGS / name for name in names] or CONFIGS.glob("*.ini")
     }
     for seed in SEEDS:
         for experiment, (shuffled, by_label) in runs.items():
             shuffled.append(train(programs, experiment, f"run.seed={seed}"))
             by_label.append(train(programs, experiment, f"run.seed={seed}", *SORTED))
-    table = HEAD + "".join(row(experiment.name, *results) for experiment, results in runs.items())
+    page = PAGE.read_text()
+    old = re.findall(r"^\| `(\S+)` \|( [0-9].*\n)", page, re.MULTILINE) if names else []
+    rows = {name: f"| `{name}` |{rest}" for name, rest in old}
+    rows |= {experiment.name: row(experiment.name, *results) for experiment, results in runs.items()}
+    table = HEAD + "".join(rows[name] for name in sorted(rows))
     print("\n" + table, end="")
-    PAGE.write_text(re.sub(re.escape(HEAD) + r"(\|.*\n)*", table, PAGE.read_text()))
+    PAGE.write_text(re.sub(re.escape(HEAD) + r"(\|.*\n)*", table, page))
 
 
 if __name__ == "__main__":
-    report(Path(sys.argv[1]).resolve() / "bin")
+    report(Path(sys.argv[1]).resolve() / "bin", *sys.argv[2:])

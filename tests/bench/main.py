@@ -6,6 +6,7 @@ from pathlib import Path
 
 import choosing
 import faults
+import gradients
 import kernels
 import network
 import training
@@ -28,6 +29,7 @@ PARTS = {
     "link": network.report_link,
     "training": training.report,
     "choosing": choosing.report,
+    "gradients": gradients.report,
     "simulator": faults.report_simulator,
     "safety": faults.report_safety,
 }

@@ -1,4 +1,4 @@
-/* Random-k, the 2-norm, QSGD and clearing, against their definitions. */
+/* Random-k, QSGD, sums in doubles, dropping and clearing, against their definitions. */
 #include "tests/parity/support.h"
 
 #include <math.h>
@@ -42,7 +42,8 @@ KERNEL_TEST(kernels_drawn, random_k_takes_one_entry_from_each_stretch)
         hs_drawn q = {seed.data, d_values.data, k, count};
         float *values = kernel_host_memory(k, sizeof(float));
         for (size_t j = 0; j < k; j++) {
-            size_t length = count / k + (j < count % k), i = end + hs_random(n, j) % length;
+            size_t length = count / k + (j < count % k);
+            size_t i = end + (size_t)ldexp((double)(hs_random(n, j) >> 11) * (double)length, -53);
             v.sum[i] += 0.3F * (values[j] = v.x[i] - v.base[i]);
             end += length;
         }
@@ -124,6 +125,36 @@ KERNEL_TEST(kernels_drawn, a_norm_needs_no_base_and_does_not_overflow_on_the_way
     kernel_expect_floats(norm, &(float){norm_of(values, NULL, 2)}, "the norm");
     kernel_release(scratch, "the scratch");
     kernel_release(x, "x");
+}
+
+/* Small whole numbers, so that every order of summing gives the same. */
+KERNEL_TEST(kernels_drawn, a_tally_sums_moments_or_a_tail_and_the_rest_can_be_dropped)
+{
+    for (size_t n = 0; n < kernel_size_count; n++) {
+        size_t count = kernel_sizes[n];
+        kernel_case("%zu entries", count);
+        float *x = kernel_host_memory(count, sizeof(float));
+        double expected[4] = {0};
+        for (size_t i = 0; i < count; i++)
+            x[i] = (float)(hs_random(n, i) % 21) - 10;
+        kernel_buffer d_x = kernel_output(device, x, count * sizeof(float), n % 4 * 4);
+        for (size_t i = 0; i < count; i++) {
+            expected[0] += x[i];
+            expected[1] += x[i] * x[i];
+            expected[2] += fabsf(x[i]) > 7;
+            expected[3] += fabsf(x[i] = fabsf(x[i]) > 7 ? x[i] : 0);
+        }
+        kernel_buffer sums = kernel_output(device, NULL, sizeof expected, 8);
+        kernel_buffer scratch = kernel_output(device, NULL, 2 * hs_norm_scratch(count), 8);
+        hs_difference v = {d_x.data, NULL, count};
+        device->tally(device, v, NAN, sums.data, scratch.data);
+        device->tally(device, v, 7, (double *)sums.data + 2, scratch.data);
+        device->drop_small(device, d_x.data, count, 7);
+        kernel_expect_bytes(sums, expected, "the sums");
+        kernel_expect_floats(d_x, x, "what is left");
+        kernel_release(scratch, "the scratch");
+        free(x);
+    }
 }
 
 KERNEL_TEST(kernels_drawn, clearing_zeroes_a_sparse_vectors_places_alone)

@@ -46,6 +46,7 @@ static const char *const VARIANTS[] = {
     "async_bmuf compression.method=bf16",
     "gossip algorithm.overlap=1 topology.budget=0.5 compression.method=int8",
     "choco compression.method=sign",
+    "local_sgd compression.method=sidco",
     "choco algorithm.overlap=1 compression.method=fp16",
     "diloco algorithm.fragments=2 algorithm.overlap=1 compression.method=int8",
     "slowmo algorithm.fragments=2 compression.method=topk compression.scope=tensor",

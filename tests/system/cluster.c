@@ -80,9 +80,9 @@ Test(cluster, ranks_get_their_own_gpus_with_and_without_slurms_binding)
 
 static const char *hashes_of_rank_0(const char *placement, const char *provider)
 {
-    process p = shell(
-        "HEARSAY_SET=transport.provider=%s " ON_HEAD "srun -l %s %s 100003 | grep ^0:", provider,
-        placement, rank_command("hash_every_algorithm"));
+    process p =
+        shell("HEARSAY_SET=transport.provider=%s " ON_HEAD "srun -l %s %s '100003 0 2' | grep ^0:",
+              provider, placement, rank_command("hash_every_algorithm"));
     cr_expect_gt(strlen(p.output), 500, "%s", p.output);
     return p.output;
 }

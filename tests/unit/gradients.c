@@ -123,6 +123,87 @@ Test(gradients, messages_go_dense_where_they_would_outweigh_an_allreduce)
     cr_expect(all.bytes < 1.2 * dense && all.kept_back == 0);
 }
 
+/* ---- Thresholds, as the papers state them ---- */
+
+static double tail_of(const float *v, double threshold, double *sum)
+{
+    double count = *sum = 0;
+    for (size_t i = 0; i < COUNT; i++) {
+        count += fabsf(v[i]) > threshold;
+        *sum += fabsf(v[i]) > threshold ? fabsf(v[i]) : 0;
+    }
+    return count;
+}
+
+/* For a density of 0.05. No stages means Gaussian-k. */
+static double threshold_of(const float *v, int stages)
+{
+    double sum, mean = 0, square = 0, k = 251;
+    tail_of(v, 0, &sum);
+    double t = sum / COUNT * log(stages > 1 ? 4 : 20);
+    for (int stage = 1; stage < stages; stage++) {
+        double count = tail_of(v, t, &sum);
+        t += count ? (sum / count - t) * log(1 / pow(0.05 / 0.25, 1.0 / (stages - 1))) : 0;
+    }
+    if (stages > 0)
+        return t;
+    for (size_t i = 0; i < COUNT; i++) {
+        mean += v[i] / (double)COUNT;
+        square += v[i] * v[i] / (double)COUNT;
+    }
+    t = mean + sqrt(square - mean * mean) * 1.959964;
+    for (int correction = 0; correction < 3; correction++) {
+        double count = tail_of(v, t, &sum);
+        t *= count < 2 * k / 3 ? 0.5 : count > 4 * k / 3 ? 1.5 : 1;
+    }
+    return t;
+}
+
+typedef struct {
+    int stages;
+    float power; /* of uniform numbers: the higher, the heavier the tail. 0 gives all zeros */
+    double passed;
+} fit;
+
+static void apply_threshold(hearsay_session *h, void *self)
+{
+    fit *f = self;
+    float *grad = start_model(h), v[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        grad[i] = v[i] =
+            f->power ? copysignf(powf(fabsf(supplied(0, 0, i)), f->power), supplied(0, 1, i)) : 0;
+    ok(hearsay_after_backward(h));
+    double threshold = threshold_of(v, f->stages), sum, least = INFINITY,
+           cap = f->stages ? 502 : 335;
+    f->passed = tail_of(v, threshold, &sum);
+    REQUIRE(tail_of(grad, 0, &sum) == fmin(f->passed, cap));
+    REQUIRE((double)hs_rounds_costs(&h->rounds).entries_selected == fmin(f->passed, cap));
+    for (size_t i = 0; i < COUNT; i++)
+        least = grad[i] != 0 ? fmin(least, fabsf(v[i])) : least;
+    for (size_t i = 0; i < COUNT; i++)
+        REQUIRE(grad[i] == (fabsf(v[i]) >= least ? v[i] : 0));
+    ok(hearsay_after_update(h, 0.1));
+    finish(h);
+}
+
+Test(gradients, a_threshold_keeps_what_the_paper_does_up_to_a_cap_and_perhaps_nothing)
+{
+    int empty = 0, capped = 0, others = 0;
+    for (int stages = 0; stages <= 3; stages++) {
+        for (int power = 0; power <= 12; power += 1 + power / 2) {
+            fit f = {stages, (float)power};
+            simulate(format("algorithm.name=" ALLREDUCE
+                            "%s compression.density=0.05 compression.stages=%d",
+                            stages ? "sidco" : "gaussiank", stages + !stages),
+                     1, apply_threshold, &f);
+            ++*(f.passed == 0 ? &empty : f.passed > 502 ? &capped : &others);
+        }
+    }
+    cr_expect(empty > 4 && capped > 0 && others > 4, "%d, %d and %d", empty, capped, others);
+    audit(ALLREDUCE "gaussiank", 3);
+    audit(ALLREDUCE "sidco compression.scope=tensor", 3);
+}
+
 /* ---- Deep Gradient Compression, against the paper's steps ---- */
 
 enum { WARMUP = 8 };

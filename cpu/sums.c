@@ -1,0 +1,78 @@
+/* The 2-norm and tallies: sums over a vector in doubles, in the device table's order. */
+#include "base/memory.h"
+#include "cpu/loops.h"
+
+typedef enum { SQUARES, MOMENTS, TAIL } kind;
+
+typedef struct {
+    hs_difference v;
+    kind kind;
+    float threshold;
+    double *run_sums; /* of the second sum, and for a tally then those of the first */
+} job;
+
+static double folded(double *lanes, int count)
+{
+    for (int half = count / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+
+/* Zeros add nothing, so a short row is padded with them. */
+static void add_row(const job *j, const float *row, double *first, double *second)
+{
+    if (j->kind == SQUARES)
+        for (int i = 0; i < HS_NORM_LANES; i++)
+            second[i] += (double)row[i] * row[i];
+    else if (j->kind == MOMENTS)
+        for (int i = 0; i < HS_NORM_LANES; i++)
+            hs_tally_entry(row[i], NAN, &first[i], &second[i]);
+    else if (hs_magnitude(j->threshold) <= hs_magnitude(INFINITY))
+        for (int i = 0; i < HS_NORM_LANES; i++)
+            hs_tally_entry(row[i], j->threshold, &first[i], &second[i]);
+}
+
+static void sum_runs(const void *self, size_t start, size_t end)
+{
+    const job j = *(const job *)self;
+    for (; start < end; start += HS_NORM_RUN) {
+        size_t count = hs_min(HS_NORM_RUN, end - start), run = start / HS_NORM_RUN;
+        float values[HS_NORM_RUN];
+        double first[HS_NORM_LANES] = {0}, second[HS_NORM_LANES] = {0};
+        memset(values + count, 0, (HS_NORM_RUN - count) * sizeof(float));
+        if (!j.v.base)
+            memcpy(values, j.v.x + start, count * sizeof(float));
+        for (size_t i = 0; j.v.base && i < count; i++)
+            values[i] = j.v.x[start + i] - j.v.base[start + i];
+        for (size_t row = 0; row < count; row += HS_NORM_LANES)
+            add_row(&j, values + row, first, second);
+        j.run_sums[run] = folded(second, HS_NORM_LANES);
+        if (j.kind != SQUARES)
+            j.run_sums[hs_divide_up(j.v.count, HS_NORM_RUN) + run] = folded(first, HS_NORM_LANES);
+    }
+}
+
+static double total_of_runs(const double *run_sums, size_t runs)
+{
+    double totals[HS_NORM_TOTALS] = {0};
+    for (size_t i = 0; i < runs; i++)
+        totals[i % HS_NORM_TOTALS] += run_sums[i];
+    return folded(totals, HS_NORM_TOTALS);
+}
+
+void hs_cpu_norm(hs_device *device, hs_difference v, float *norm, void *scratch)
+{
+    hs_team_run(hs_cpu_of(device)->team, sum_runs, &(job){v, SQUARES, 0, scratch}, v.count);
+    *norm = (float)sqrt(total_of_runs(scratch, hs_divide_up(v.count, HS_NORM_RUN)));
+}
+
+void hs_cpu_tally(hs_device *device, hs_difference v, float threshold, double sums[2],
+                  void *scratch)
+{
+    size_t runs = hs_divide_up(v.count, HS_NORM_RUN);
+    job j = {v, isnan(threshold) ? MOMENTS : TAIL, threshold, scratch};
+    hs_team_run(hs_cpu_of(device)->team, sum_runs, &j, v.count);
+    sums[0] = total_of_runs(j.run_sums + runs, runs);
+    sums[1] = total_of_runs(j.run_sums, runs);
+}

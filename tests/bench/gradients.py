@@ -1,0 +1,40 @@
+"""Each compressor on the MLP's gradients, and the time of its kernels on a large model."""
+
+import statistics
+from pathlib import Path
+
+from choosing import SEEDS, train
+from common import CONFIGS, cell, run
+
+SETTINGS = [
+    ("allreduce", ""),
+    ("allreduce", "method=topk"),
+    ("allreduce", "method=gaussiank density=0.03"),
+    ("allreduce", "method=sidco"),
+    ("allreduce", "method=randomk density=0.25"),
+    ("allreduce", "method=sign"),
+    ("allreduce", "method=qsgd scope=chunk"),
+    ("dgc", ""),
+]
+# Error feedback delays what random-k leaves out, which a high momentum does not bear.
+GENTLE = ["train.momentum=0.5", "train.lr=0.15"]
+
+
+def report(programs: Path) -> None:
+    print("\n| Experiment | `[compression]` | Accuracy, % | Range | MB sent | Compressing, ms |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for name, keys in SETTINGS:
+        experiment = CONFIGS / f"{name}.ini"
+        settings = [f"compression.{key}" for key in keys.split()]
+        training = [*settings, *(GENTLE if "randomk" in keys else [])]
+        runs = [train(programs, experiment, f"run.seed={seed}", *training) for seed in SEEDS]
+        accuracies = [result.accuracy for result in runs]
+        bench: list[str | Path] = [programs / "hearsay", "bench", experiment, *settings]
+        bench += ["algorithm.warmup=0"] if name == "dgc" else []
+        table = run(programs / "hearsay", "run", "-n", "2", "--", *bench)
+        print(
+            f"| `{experiment.name}` | {keys} | {statistics.mean(accuracies):.2f} | "
+            f"{min(accuracies):.2f} to {max(accuracies):.2f} | {runs[0].megabytes:.1f} | "
+            f"{cell(table, name, 4):.0f} |",
+            flush=True,
+        )
