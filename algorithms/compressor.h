@@ -67,7 +67,7 @@ typedef struct {
 static inline bool hs_is_sparse(const hs_compressor *c)
 {
     return c->method == HS_TOPK || c->method == HS_RANDOMK || hs_has_threshold(c->method) ||
-           (c->method == HS_HOSTED && c->plugin->sparse);
+           (c->method == HS_HOSTED && c->plugin && c->plugin->sparse);
 }
 
 /* Messages and scratch are aligned to 8 bytes. Only the first hs_message_bytes of a message's room
