@@ -211,7 +211,7 @@ static hearsay_status predict(forecast *f, hs_prediction *p)
         "algorithm.fragments=1", "run.log=quiet",       "faults.peer_timeout=1e9"};
     for (size_t i = 0; i < HS_COUNT(ours); i++)
         HS_TRY(hs_stage_override(s, "%s", ours[i]));
-    if (hs_find_setting(c, "algorithm.warmup"))
+    if (c->plan.gradient_steps > 0 && hs_find_setting(c, "algorithm.warmup"))
         HS_TRY(hs_stage_override(s, "algorithm.warmup=0"));
 
     f->count = count_for(c, given->parameters);

@@ -51,9 +51,8 @@ def row(name: str, shuffled: list[Result], by_label: list[Result]) -> str:
 
 
 def report(programs: Path, *names: str) -> None:
-    runs: dict[Path, tuple[list[Result], list[Result]]] = {
-        experiment: ([], []) for experiment in [CONFIGS / name for name in names] or CONFIGS.glob("*.ini")
-    }
+    files = [CONFIGS / name for name in names] or list(CONFIGS.glob("*.ini"))
+    runs: dict[Path, tuple[list[Result], list[Result]]] = {file: ([], []) for file in files}
     for seed in SEEDS:
         for experiment, (shuffled, by_label) in runs.items():
             shuffled.append(train(programs, experiment, f"run.seed={seed}"))
@@ -61,7 +60,7 @@ def report(programs: Path, *names: str) -> None:
     page = PAGE.read_text()
     old = re.findall(r"^\| `(\S+)` \|( [0-9].*\n)", page, re.MULTILINE) if names else []
     rows = {name: f"| `{name}` |{rest}" for name, rest in old}
-    rows |= {experiment.name: row(experiment.name, *results) for experiment, results in runs.items()}
+    rows |= {file.name: row(file.name, *results) for file, results in runs.items()}
     table = HEAD + "".join(rows[name] for name in sorted(rows))
     print("\n" + table, end="")
     PAGE.write_text(re.sub(re.escape(HEAD) + r"(\|.*\n)*", table, page))

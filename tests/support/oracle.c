@@ -99,21 +99,22 @@ static void compress_fragment(const oracle *o, double *q, const double *v)
     }
 }
 
-#define FOR_ALL(r, e)                                                                              \
-    for (int r = 0; (r) < o->ranks; (r)++)                                                         \
-        for (int e = o->first; (e) < o->end; (e)++)
+/* Every rank r, and every entry e of the latest fragment. */
+#define FOR_ALL(o)                                                                                 \
+    for (int r = 0; r < (o)->ranks; r++)                                                           \
+        for (int e = (o)->first; e < (o)->end; e++)
 
 /* ---- The rules on a graph ---- */
 
 static void choco(oracle *o)
 {
-    oracle_vectors v, q = {{0}}, mixed;
-    FOR_ALL (r, e)
+    oracle_vectors v = {{0}}, q = {{0}}, mixed = {{0}};
+    FOR_ALL (o)
         v[r][e] = o->x[r][e] - o->z[r][e];
     for (int r = 0; r < o->ranks; r++)
         compress_fragment(o, q[r], v[r]);
     gossip(o, mixed, q);
-    FOR_ALL (r, e) {
+    FOR_ALL (o) {
         o->m[r][e] += mixed[r][e];
         o->z[r][e] += q[r][e];
         o->x[r][e] += o->gamma * (o->m[r][e] - o->z[r][e]);
@@ -122,14 +123,14 @@ static void choco(oracle *o)
 
 static void push_sum(oracle *o)
 {
-    oracle_vectors y, w, next_w;
-    FOR_ALL (r, e) {
+    oracle_vectors y = {{0}}, w = {{0}}, next_w = {{0}};
+    FOR_ALL (o) {
         y[r][e] = o->z[r][e] + o->x[r][e] - o->m[r][e];
         w[r][e] = o->w[r];
     }
     gossip(o, o->z, y);
     gossip(o, next_w, w);
-    FOR_ALL (r, e) {
+    FOR_ALL (o) {
         o->w[r] = next_w[r][e];
         o->m[r][e] = o->x[r][e] = o->z[r][e] / o->w[r];
     }
@@ -137,11 +138,11 @@ static void push_sum(oracle *o)
 
 static void with_neighbours(oracle *o)
 {
-    oracle_vectors v, mixed;
-    FOR_ALL (r, e)
+    oracle_vectors v = {{0}}, mixed = {{0}};
+    FOR_ALL (o)
         v[r][e] = o->x[r][e] + (is(o->name, "exact_diffusion") ? o->m[r][e] : 0);
     gossip(o, mixed, v);
-    FOR_ALL (r, e) {
+    FOR_ALL (o) {
         double *x = &o->x[r][e], *z = &o->z[r][e], *m = &o->m[r][e], y = mixed[r][e];
         if (is(o->name, "exact_diffusion")) {
             y = (v[r][e] + y) / 2;
@@ -159,18 +160,18 @@ static void with_neighbours(oracle *o)
 /* As each rank comes to know it. */
 static void take_mean(oracle *o, oracle_vectors mean)
 {
-    oracle_vectors v, q = {{0}};
+    oracle_vectors v = {{0}}, q = {{0}};
     double sum[ORACLE_COUNT] = {0},
            (*base)[ORACLE_COUNT] = is(o->name, "local_sgd") ? o->base : o->z;
-    FOR_ALL (r, e)
+    FOR_ALL (o)
         v[r][e] = o->x[r][e] - base[r][e] + o->residual[r][e];
     for (int r = 0; o->compresses && r < o->ranks; r++)
         compress_fragment(o, q[r], v[r]);
-    FOR_ALL (r, e) {
+    FOR_ALL (o) {
         sum[e] += o->compresses ? q[r][e] : o->x[r][e];
         o->residual[r][e] = v[r][e] - q[r][e];
     }
-    FOR_ALL (r, e)
+    FOR_ALL (o)
         o->base[r][e] = mean[r][e] = sum[e] / o->ranks + (o->compresses ? base[r][e] : 0);
 }
 
@@ -202,12 +203,12 @@ static void towards_anchor(oracle *o, int e)
 
 static void central(oracle *o)
 {
-    oracle_vectors mean;
-    FOR_ALL (r, e)
+    oracle_vectors mean = {{0}};
+    FOR_ALL (o)
         if (is(o->name, "cocod"))
             o->z[r][e] = o->x[r][e] += o->m[r][e] - o->z[r][e];
     take_mean(o, mean);
-    FOR_ALL (r, e) {
+    FOR_ALL (o) {
         if (oracle_is(o, " bmuf slowmo diloco "))
             outer_step(o, r, e, mean[r][e]);
         else
@@ -220,7 +221,7 @@ static void central(oracle *o)
 void oracle_start(oracle *o)
 {
     o->end = o->count;
-    FOR_ALL (r, e) {
+    FOR_ALL (o) {
         o->base[r][e] = o->x[r][e] = o->x[0][e];
         o->z[r][e] = is(o->name, "choco") && o->from_zero ? 0 : o->x[0][e];
         o->m[r][e] = oracle_is(o, " choco cocod push_sum ") ? o->z[r][e] : 0;
@@ -267,7 +268,7 @@ static void play_round(oracle *o)
 
 static void land(oracle *o)
 {
-    FOR_ALL (r, e) {
+    FOR_ALL (o) {
         double *x = &o->x[r][e], result = o->result[r][e];
         if (o->lands_at > 0)
             *x = o->blends ? o->blend * *x + (1 - o->blend) * result : *x + result - o->sent[r][e];

@@ -152,6 +152,7 @@ static _Noreturn void outlive(const char *settings, int victim)
 /* Each run is a child's, so that the ranks need to load libfabric only once. */
 RANK_PROGRAM(survive_or_refuse)
 {
+    const char *wrong = "";
     train_learner("algorithm.name=none", 0);
     for (size_t i = *argument == '1'; every_algorithm(i); i += 2) {
         char *settings = (char *)format("%s faults.on_failure=continue", every_algorithm(i));
@@ -169,21 +170,24 @@ RANK_PROGRAM(survive_or_refuse)
         if (child == 0)
             outlive(settings, victim);
         REQUIRE(waitpid(child, &how, 0) == child);
-        if (how != (own_rank() == victim ? SIGKILL : 0))
-            rank_fails("%s ended with %d", settings, how);
+        if (how != (own_rank() == victim ? SIGKILL : 0)) /* and go on, as the others do */
+            wrong = format("%s%s ended with %d; ", wrong, settings, how);
         announce(format("over.%zu.%d", i, own_rank()));
         for (int rank = 0; rank < 4; rank++)
             wait_for(format("over.%zu.%d", i, rank));
     }
+    if (*wrong)
+        rank_fails("%s", wrong);
 }
 
 Test(family, the_rest_outlive_a_dead_rank_or_have_refused_to_try)
 {
     job halves[2];
     for (int i = 0; i < 2; i++) {
-        halves[i] = (job){"survive_or_refuse", 4,
-                          "transport.provider=net faults.peer_timeout=2 run.log=quiet",
-                          .argument = i ? "1" : "0"};
+        halves[i] = (job){
+            "survive_or_refuse", 4,
+            "transport.provider=net faults.peer_timeout=2 run.log=quiet compression.density=0.5",
+            .argument = i ? "1" : "0"};
         start_job(&halves[i]);
     }
     for (int i = 0; i < 2; i++) {

@@ -221,7 +221,8 @@ Test(graph, matchings_hold_every_edge_once_in_few_colours)
         size_t count = 0;
         for (int a = 0; a < n; a++)
             for (int b = a + 1; b < n; b++)
-                if (b == a + 1 || hs_chance(seed, (uint64_t)(a * n + b)) < (double)seed / 39)
+                if (b == a + 1 ||
+                    hs_chance(seed, (uint64_t)a * MOST + (uint64_t)b) < (double)seed / 39)
                     edges[count++] = (hs_arc){a, b};
         hs_graph g = listed((hs_graph){.ranks = n, .budget = 1}, edges, count, true);
         cr_assert(fill_matrix(&g, 0));
