@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import choosing
@@ -19,7 +20,7 @@ def report_memory(programs: Path) -> None:
     )
 
 
-PARTS = {
+PARTS: dict[str, Callable[[Path], None]] = {
     "kernels": kernels.report,
     "allreduce": network.report,
     "steps": network.report_steps,
