@@ -3,9 +3,9 @@
  *     D = z − mean(x);   m ← μm + D;   z ← z − ζm;   x ← z
  *
  * bmuf (Chen and Huo 2016) is that. With `nesterov`, z ← z − ζ(D + μm).
- * diloco (Douillard et al. 2023) has `nesterov`, and other defaults.
- * slowmo (Wang et al. 2020) keeps m in units of the rate: m ← μm + D/lr;  z ← z − ζ·lr·m.
- * noloco (Kolehmainen et al. 2025) takes the mean in random pairs. The paper's m is −ζ times ours.
+ * diloco has `nesterov`, and other defaults.
+ * slowmo keeps m in units of the rate: m ← μm + D/lr;  z ← z − ζ·lr·m.
+ * noloco takes the mean in random pairs. Its m is often written as −ζ times ours.
  *
  * Invariant: a round ends with x = z. But for noloco, ranks that give one lr hold one z and one m.
  */

@@ -1,4 +1,4 @@
-/* CoCoD-SGD (Shen et al. 2019): the mean of the models, one period late.
+/* CoCoD-SGD: the mean of the models, one period late.
  *
  *     x ← x + mean(y) − y;   y ← x
  *

@@ -1,4 +1,4 @@
-/* Deep Gradient Compression (Lin et al. 2018): top-k of the gradients, with the momentum before it.
+/* Deep Gradient Compression: top-k of the gradients, with the momentum before it.
  *
  *     u ← μu + grad;   v ← v + u;   q = C(v);   v ← v − q;   u ← 0 where q has an entry
  *

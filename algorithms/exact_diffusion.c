@@ -1,10 +1,10 @@
-/* Exact diffusion (Yuan et al. 2019), or D²: gossip that learns how unlike the ranks' data are.
+/* Exact diffusion, or D²: gossip that learns how unlike the ranks' data are.
  *
  *     v = x + c;   d = ½ Σ w_ij (v_j − v);   c ← c + d;   x ← v + d
  *
  * Invariant: sum(c) = 0, so a round conserves mean(x). At rest all ranks hold the same x, and c
  * undoes a period of this rank's own steps.
- * The paper has c ← (v + d) − x. Adding d alone keeps the rounding of x out of sum(c).
+ * The usual form has c ← (v + d) − x. Adding d alone keeps the rounding of x out of sum(c).
  */
 #include <hearsay/algorithm.h>
 

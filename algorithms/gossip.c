@@ -2,7 +2,7 @@
  *
  *     x ← x + Σ w_ij (x_j − x)
  *
- * As AD-PSGD (Lian et al. 2018), a rank does so with one neighbour at a time, and never waits. Each
+ * As AD-PSGD, a rank does so with one neighbour at a time, and never waits. Each
  * of the two works on a snapshot, and adds half of the difference to its x when it has arrived.
  * Invariant: a round conserves mean(x).
  */

@@ -183,7 +183,7 @@ static void link_matchings(hs_links *l, const hs_graph *g, int rank, int64_t rou
     l->receiver_count = l->degree;
 }
 
-/* Where all ranks have one degree, the two kinds of weight are the same. */
+/* Where all ranks have the same degree, the two kinds of weight are the same. */
 void hs_link(hs_links *l, const hs_graph *g, int rank, int64_t round)
 {
     l->row_sum = 1;

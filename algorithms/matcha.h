@@ -1,4 +1,4 @@
-/* MATCHA (Wang et al. 2019) spends a budget of communication on the edges that matter most.
+/* MATCHA spends a budget of communication on the edges that matter most.
  *
  * The edges are coloured into M matchings with Laplacians L_j. In a round, matching j is on with
  * probability p_j, and W = I − c·Σ(the L_j that are on).

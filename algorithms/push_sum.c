@@ -1,4 +1,4 @@
-/* Stochastic gradient push (Assran et al. 2019): gossip on any directed or changing graph.
+/* Stochastic gradient push: gossip on any directed or changing graph.
  *
  *     y ← y + (x − y/w);   y ← Wy;   w ← Ww;   x ← y/w
  *

@@ -35,7 +35,7 @@ static double normal_bound(double share)
     return low;
 }
 
-/* Gaussian-k (Shi et al. 2019) */
+/* Gaussian-k fits a normal distribution, and corrects itself by the count that passes. */
 static float by_gaussian(const hs_compressor *c, hs_difference v, size_t k, hs_difference top)
 {
     sums moments = tally(c, v, NAN);
@@ -51,7 +51,7 @@ static float by_gaussian(const hs_compressor *c, hs_difference v, size_t k, hs_d
     return threshold;
 }
 
-/* SIDCo (Abdelmoniem et al. 2021) fits an exponential to what is above the last stage's threshold.
+/* SIDCo fits an exponential to what is above the last stage's threshold.
  */
 static float by_exponentials(const hs_compressor *c, hs_difference v)
 {

@@ -123,7 +123,7 @@ Test(gradients, messages_go_dense_where_they_would_outweigh_an_allreduce)
     cr_expect(all.bytes < 1.2 * dense && all.kept_back == 0);
 }
 
-/* ---- Thresholds, as the papers state them ---- */
+/* ---- Thresholds, by their formulas ---- */
 
 static double tail_of(const float *v, double threshold, double *sum)
 {
@@ -186,7 +186,7 @@ static void apply_threshold(hearsay_session *h, void *self)
     finish(h);
 }
 
-Test(gradients, a_threshold_keeps_what_the_paper_does_up_to_a_cap_and_perhaps_nothing)
+Test(gradients, a_threshold_keeps_what_its_formula_does_up_to_a_cap_and_perhaps_nothing)
 {
     int empty = 0, capped = 0, others = 0;
     for (int stages = 0; stages <= 3; stages++) {
@@ -204,11 +204,11 @@ Test(gradients, a_threshold_keeps_what_the_paper_does_up_to_a_cap_and_perhaps_no
     audit(ALLREDUCE "sidco compression.scope=tensor", 3);
 }
 
-/* ---- Deep Gradient Compression, against the paper's steps ---- */
+/* ---- Deep Gradient Compression, against its formulas ---- */
 
 enum { WARMUP = 8 };
 
-static void follow_the_paper(hearsay_session *h, void *unused)
+static void follow_the_formulas(hearsay_session *h, void *unused)
 {
     static double us[MOST][MOST][COUNT], vs[MOST][MOST][COUNT];
     double(*u)[COUNT] = us[hearsay_rank(h)], (*v)[COUNT] = vs[hearsay_rank(h)];
@@ -240,7 +240,7 @@ Test(gradients, dgc_corrects_and_masks_the_momentum_and_warms_up)
     simulate(format("algorithm.name=dgc algorithm.momentum=0.5 algorithm.warmup=%d "
                     "compression.density=0.002",
                     WARMUP),
-             2, follow_the_paper, NULL);
+             2, follow_the_formulas, NULL);
 }
 
 /* ---- Overflow ---- */
