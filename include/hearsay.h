@@ -68,7 +68,12 @@ typedef enum hearsay_type {
     HEARSAY_FLOAT32,
     HEARSAY_FLOAT16,
     HEARSAY_BFLOAT16,
-    HEARSAY_BYTES /* for state of any other type */
+    HEARSAY_BYTES, /* for state of any other type */
+
+    /* For collectives, and not for tensors. */
+    HEARSAY_FLOAT64,
+    HEARSAY_INT32,
+    HEARSAY_INT64
 } hearsay_type;
 
 typedef enum hearsay_kind {

@@ -81,8 +81,10 @@ static hearsay_status check_fields(const hearsay_tensor *t)
     for (size_t i = 0; i < HS_COUNT(t->reserved); i++)
         if (t->reserved[i] != 0)
             return refuse(t, "sets a reserved field: zero the struct first, or update Hearsay");
-    if ((unsigned)t->type > HEARSAY_BYTES || (unsigned)t->kind > HEARSAY_STATE)
+    if ((unsigned)t->type > HEARSAY_INT64 || (unsigned)t->kind > HEARSAY_STATE)
         return refuse(t, "has a type or a kind that does not exist");
+    if (t->type > HEARSAY_BYTES)
+        return refuse(t, "has a type that only collectives take: give such state as HEARSAY_BYTES");
     if (t->count > (size_t)1 << 48)
         return refuse(t, "has a count that is negative or larger than any memory");
     if (t->count > 0 && !t->data)

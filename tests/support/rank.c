@@ -14,7 +14,7 @@
 static struct {
     const char *name;
     rank_program *run;
-} programs[128];
+} programs[256];
 static size_t program_count;
 static _Thread_local hearsay_session *latest;
 
