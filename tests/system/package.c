@@ -40,11 +40,15 @@ Test(package, a_program_builds_with_cmake_and_trains, .init = install)
     expect_training("b/line");
 }
 
-Test(package, the_headers_are_cpp_too)
+Test(package, each_header_is_c99_and_cpp)
 {
-    process p = shell("c++ -std=c++11 -pedantic -Wall -Werror -fsyntax-only -x c++ -I" SOURCE_DIR
-                      "/include " SOURCE_DIR "/include/hearsay/algorithm.h");
-    expect_success(p);
+    const char *compilers[] = {"cc -std=c99 -x c", "c++ -std=c++11 -x c++"};
+    for (size_t i = 0; i < HS_COUNT(compilers); i++) {
+        process p = shell("cd " SOURCE_DIR
+                          "/include && %s -pedantic -Wall -Werror -fsyntax-only -I. hearsay/*.h",
+                          compilers[i]);
+        expect_success(p);
+    }
 }
 
 Test(package, exports_exactly_the_header_and_needs_no_driver, .init = install)
