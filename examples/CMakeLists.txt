@@ -1,7 +1,7 @@
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 find_package(ZLIB REQUIRED)
 
-add_library(mlp OBJECT mlp/main.c mlp/cpu.c mlp/dataset.c mlp/network.c mlp/shard.c)
+add_library(mlp OBJECT mlp/main.c mlp/cpu.c mlp/dataset.c mlp/network.c)
 target_include_directories(mlp PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(mlp PUBLIC PkgConfig::OPENBLAS ZLIB::ZLIB m)
 

@@ -12,7 +12,7 @@
 /* Row r is image samples[r], with each pixel as (value − mean)·scale. */
 typedef struct {
     const uint8_t *pixels, *labels;
-    const int *samples;
+    const size_t *samples;
     const float *mean, *scale;
     int rows;
 } batch;

@@ -27,7 +27,7 @@ static bool copy(void *to, const void *from, size_t bytes)
 static void load_images(float *restrict input, batch b)
 {
     for (int row = 0; row < b.rows; row++) {
-        const uint8_t *pixels = b.pixels + (size_t)b.samples[row] * PIXELS;
+        const uint8_t *pixels = b.pixels + b.samples[row] * PIXELS;
         for (int i = 0; i < PIXELS; i++)
             input[row * PIXELS + i] = ((float)pixels[i] - b.mean[i]) * b.scale[i];
     }

@@ -25,7 +25,7 @@ static __global__ void load_images(float *input, batch b)
 {
     FOR_EACH (i, b.rows * PIXELS) {
         int pixel = i % PIXELS;
-        float value = b.pixels[(size_t)b.samples[i / PIXELS] * PIXELS + pixel];
+        float value = b.pixels[b.samples[i / PIXELS] * PIXELS + pixel];
         input[i] = (value - b.mean[pixel]) * b.scale[pixel];
     }
 }

@@ -1,8 +1,8 @@
 /* hearsay-mlp: trains a perceptron on Fashion-MNIST, with whichever algorithm the file names. */
 #include "network.h"
-#include "shard.h"
 
 #include <hearsay.h>
+#include <hearsay/data.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,7 +19,8 @@ static const char HELP[] =
     "  batch = 64         on each rank\n"
     "  lr = 0.05          falls linearly to 0\n"
     "  momentum = 0.9\n"
-    "  shards = shuffled  or sorted, by label\n"
+    "  shards = shuffled  or sorted, by label; or dirichlet, with unequal shares of each class\n"
+    "  alpha = 0.5        of dirichlet: the lower, the more unequal\n"
     "  evaluate = no      test the ranks' mean model after every epoch\n"
     "  validation = 0     training images to hold out, and test on in place of the test set\n"
     "  device = cpu       or cuda: the model, the images and the optimiser on a GPU\n"
@@ -28,19 +29,23 @@ static const char HELP[] =
 typedef struct {
     const char *data, *shards, *device;
     int64_t epochs, batch, threads, validation, seed;
-    double lr, momentum;
+    double lr, momentum, alpha;
     int evaluate;
+    hearsay_split split;
 } settings;
 
 typedef struct {
     hearsay_session *h;
     settings settings;
     dataset train, test;
-    shard shard;
     network network;
+    hearsay_partition partition; /* among those that were alive when the data was last dealt */
+    int64_t *labels;
+    size_t *order;           /* of this rank's share */
+    int64_t batches;         /* in that */
     int64_t steps_per_epoch; /* stays, so that ranks agree on it whenever they hear of a loss */
     int *alive;              /* the ranks that are */
-    int shares;              /* how many were, when the data was last dealt */
+    bool *trains;            /* for each rank: whether its first share held a batch */
     bool stopped;
 } trainer;
 
@@ -71,7 +76,8 @@ static bool read_settings(hearsay_session *h, settings *s)
                     .batch = 64,
                     .threads = 1,
                     .lr = 0.05,
-                    .momentum = 0.9};
+                    .momentum = 0.9,
+                    .alpha = 0.5};
     if (!(ok(hearsay_get_string(h, "train.data", &s->data)) &&
           ok(hearsay_get_string(h, "train.shards", &s->shards)) &&
           ok(hearsay_get_string(h, "train.device", &s->device)) &&
@@ -81,11 +87,18 @@ static bool read_settings(hearsay_session *h, settings *s)
           ok(hearsay_get_int(h, "train.validation", &s->validation)) &&
           ok(hearsay_get_double(h, "train.lr", &s->lr)) &&
           ok(hearsay_get_double(h, "train.momentum", &s->momentum)) &&
+          ok(hearsay_get_double(h, "train.alpha", &s->alpha)) &&
           ok(hearsay_get_bool(h, "train.evaluate", &s->evaluate)) &&
           ok(hearsay_get_int(h, "run.seed", &s->seed)) && ok(hearsay_check_section(h, "train"))))
         return false;
-    if (strcasecmp(s->shards, "shuffled") != 0 && strcasecmp(s->shards, "sorted") != 0)
-        return complain("train.shards must be shuffled or sorted");
+    if (strcasecmp(s->shards, "sorted") == 0)
+        s->split = HEARSAY_SORTED;
+    else if (strcasecmp(s->shards, "dirichlet") == 0)
+        s->split = HEARSAY_DIRICHLET;
+    else if (strcasecmp(s->shards, "shuffled") != 0)
+        return complain("train.shards must be shuffled, sorted or dirichlet");
+    if (s->alpha <= 0)
+        return complain("train.alpha must be above 0");
     if (strcasecmp(s->device, "cpu") != 0 && strcasecmp(s->device, "cuda") != 0)
         return complain("train.device must be cpu or cuda");
     if (s->epochs < 1 || s->epochs > 1000000)
@@ -140,39 +153,65 @@ static bool load_data(trainer *t)
     return hold_out(&t->train, (int)s->validation, &t->test) || complain("out of memory");
 }
 
+static bool plan_shares(trainer *t)
+{
+    const settings *s = &t->settings;
+    size_t samples = (size_t)t->train.count, count;
+    int ranks = hearsay_size(t->h);
+    t->steps_per_epoch = t->train.count / ranks / s->batch;
+    if (t->steps_per_epoch == 0)
+        return complain("a rank's share of the data is less than one batch: lower train.batch");
+    t->labels = calloc(samples, sizeof *t->labels);
+    t->order = calloc(samples, sizeof *t->order);
+    t->alive = calloc((size_t)ranks, sizeof *t->alive);
+    t->trains = calloc((size_t)ranks, sizeof *t->trains);
+    if (!t->labels || !t->order || !t->alive || !t->trains)
+        return complain("out of memory");
+    for (size_t i = 0; i < samples; i++)
+        t->labels[i] = t->train.labels[i];
+    t->partition =
+        (hearsay_partition){samples, ranks, s->split, (uint64_t)s->seed, t->labels, s->alpha};
+    for (int rank = 0; rank < ranks; rank++) {
+        if (!ok(hearsay_deal(&t->partition, rank, 0, NULL, &count)))
+            return false;
+        t->trains[rank] = (int64_t)count >= s->batch;
+    }
+    return true;
+}
+
 static bool prepare(trainer *t)
 {
     const settings *s = &t->settings;
     const backend *on = read_settings(t->h, &t->settings) ? open_backend(t->h, s) : NULL;
-    if (!on || !load_data(t) ||
-        !open_network(&t->network, on, &t->train, &t->test, (uint64_t)s->seed))
-        return false;
-    t->shard = (shard){&t->train, strcasecmp(s->shards, "sorted") == 0, (uint64_t)s->seed,
-                       calloc((size_t)t->train.count, sizeof(int))};
-    t->alive = calloc((size_t)hearsay_size(t->h), sizeof(int));
-    if (!t->shard.samples || !t->alive)
-        return complain("out of memory");
-    t->steps_per_epoch = t->train.count / hearsay_size(t->h) / s->batch;
-    if (t->steps_per_epoch == 0)
-        return complain("a rank's share of the data is less than one batch: lower train.batch");
-    return add_tensors(t->h, t->network.at);
+    return on && load_data(t) &&
+           open_network(&t->network, on, &t->train, &t->test, (uint64_t)s->seed) &&
+           plan_shares(t) && add_tensors(t->h, t->network.at);
 }
 
-/* Rank 0, or whichever is the lowest that is left. */
+/* Rank 0, or whichever is the lowest that is left and trains. */
 static bool speaks(trainer *t)
 {
-    hearsay_alive(t->h, t->alive);
-    return t->alive[0] == hearsay_rank(t->h);
+    int count = hearsay_alive(t->h, t->alive), i = 0;
+    while (i < count - 1 && !t->trains[t->alive[i]])
+        i++;
+    return t->alive[i] == hearsay_rank(t->h);
 }
 
-static bool deal(trainer *t, int64_t epoch)
+/* A rank passes over its share again and again, whatever the epochs are. If it stopped after a pass
+ * for each, those with large shares would train on alone, and the model would forget the others. */
+static bool deal(trainer *t, int64_t step)
 {
     int place = 0;
-    t->shares = hearsay_alive(t->h, t->alive);
+    size_t count;
+    t->partition.shares = hearsay_alive(t->h, t->alive);
     while (t->alive[place] != hearsay_rank(t->h))
         place++;
-    deal_shard(&t->shard, place, t->shares, epoch);
-    return set_order(&t->network, t->shard.samples, t->shard.count);
+    if (!ok(hearsay_deal(&t->partition, place, 0, NULL, &count)))
+        return false;
+    t->batches = (int64_t)count / t->settings.batch;
+    return t->batches == 0 ||
+           (ok(hearsay_deal(&t->partition, place, step / t->batches, t->order, &count)) &&
+            set_order(&t->network, t->order, count));
 }
 
 static bool goes_on(trainer *t, hearsay_status status)
@@ -181,43 +220,40 @@ static bool goes_on(trainer *t, hearsay_status status)
     return ok(status) && !t->stopped;
 }
 
-/* From wherever in it the run has resumed. */
-static bool train_epoch(trainer *t, int epoch, double *mean_loss)
+static bool take_step(trainer *t, int64_t step)
 {
     const settings *s = &t->settings;
-    int64_t steps = s->epochs * t->steps_per_epoch,
-            first = hearsay_steps_done(t->h) % t->steps_per_epoch;
-    bool shows_progress = speaks(t) && isatty(STDOUT_FILENO);
-    double total = 0;
-    if (first == 0 && !forget_losses(&t->network))
+    double lr = s->lr * (1 - (double)step / (double)(s->epochs * t->steps_per_epoch));
+    if (step % t->steps_per_epoch == 0 && !forget_losses(&t->network))
         return false;
-    for (int64_t i = first; i < t->steps_per_epoch; i++) {
-        if ((i == first || hearsay_alive(t->h, NULL) != t->shares) && !deal(t, epoch - 1))
-            return false;
-        int64_t step = hearsay_steps_done(t->h);
-        double lr = s->lr * (1 - (double)step / (double)steps);
-        backpropagate(&t->network, (int)(i * s->batch), (int)s->batch);
-        if (!ok(hearsay_after_backward(t->h)))
-            return false;
-        descend(&t->network, (float)lr, (float)s->momentum);
-        if (!goes_on(t, hearsay_after_update(t->h, lr)))
-            return false;
-        if (shows_progress && i % 16 == 0 && read_loss(&t->network, &total)) {
-            printf("\repoch %d  %3d%%  loss %.3f\033[K\r", epoch, (int)(100 * step / steps),
-                   total / (double)(i + 1));
-            fflush(stdout);
-        }
-    }
-    if (shows_progress)
-        printf("\033[K");
-    if (!read_loss(&t->network, &total))
+    backpropagate(&t->network, (int)(step % t->batches * s->batch), (int)s->batch);
+    if (!ok(hearsay_after_backward(t->h)))
         return false;
-    *mean_loss = total / (double)t->steps_per_epoch;
-    return true;
+    descend(&t->network, (float)lr, (float)s->momentum);
+    return goes_on(t, hearsay_after_update(t->h, lr));
 }
 
-static bool report_epoch(trainer *t, int epoch, double loss)
+static void show_progress(trainer *t, int64_t step)
 {
+    int64_t epoch = step / t->steps_per_epoch, within = step % t->steps_per_epoch;
+    double total;
+    if (within + 1 == t->steps_per_epoch) {
+        printf("\033[K");
+    } else if (within % 16 == 0 && read_loss(&t->network, &total)) {
+        printf("\repoch %d  %3d%%  loss %.3f\033[K\r", (int)epoch + 1,
+               (int)(100 * step / (t->settings.epochs * t->steps_per_epoch)),
+               total / (double)(within + 1));
+        fflush(stdout);
+    }
+}
+
+/* With the other ranks that are still training. */
+static bool report_epoch(trainer *t, int epoch)
+{
+    double loss;
+    if (!read_loss(&t->network, &loss))
+        return false;
+    loss /= (double)t->steps_per_epoch;
     if (!ok(hearsay_log(t->h, "loss", loss)) || !ok(hearsay_average(t->h, &loss, 1)))
         return false;
     /* Every rank has the same mean, so all stop here together. */
@@ -240,16 +276,35 @@ static bool report_epoch(trainer *t, int epoch, double loss)
     return !t->settings.evaluate || ok(hearsay_end_evaluation(t->h));
 }
 
+/* From wherever the run has resumed. A rank whose share holds no batch leaves it to the others. */
+static bool take_steps(trainer *t)
+{
+    int64_t steps = t->settings.epochs * t->steps_per_epoch;
+    bool has_terminal = isatty(STDOUT_FILENO);
+    for (int64_t step = hearsay_steps_done(t->h); step < steps; step++) {
+        bool deals = t->batches == 0 || step % t->batches == 0 ||
+                     hearsay_alive(t->h, NULL) != t->partition.shares;
+        if (deals && !deal(t, step))
+            return false;
+        if (t->batches == 0)
+            break;
+        if (!take_step(t, step))
+            return false;
+        if (has_terminal && speaks(t))
+            show_progress(t, step);
+        if ((step + 1) % t->steps_per_epoch == 0 &&
+            !report_epoch(t, (int)((step + 1) / t->steps_per_epoch)))
+            return false;
+    }
+    return true;
+}
+
 static bool train(trainer *t)
 {
     if (!ok(hearsay_start(t->h)))
         return false;
-    double began = now(), loss = 0;
-    for (int epoch = 1 + (int)(hearsay_steps_done(t->h) / t->steps_per_epoch);
-         epoch <= t->settings.epochs; epoch++)
-        if (!train_epoch(t, epoch, &loss) || !report_epoch(t, epoch, loss))
-            return false;
-    if (!goes_on(t, hearsay_finish(t->h)))
+    double began = now();
+    if (!take_steps(t) || !goes_on(t, hearsay_finish(t->h)))
         return false;
     double seconds = now() - began;
     if (!speaks(t))
@@ -275,7 +330,9 @@ int main(int argc, char **argv)
         printf("stopped_after_step=%lld\n", (long long)hearsay_steps_done(t.h));
     hearsay_close(t.h);
     close_network(&t.network);
-    free(t.shard.samples);
+    free(t.labels);
+    free(t.order);
+    free(t.trains);
     free(t.alive);
     free_dataset(&t.train);
     free_dataset(&t.test);

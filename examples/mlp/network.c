@@ -40,7 +40,7 @@ static bool place(const backend *on, images *to, const dataset *from)
 {
     size_t count = (size_t)from->count;
     *to = (images){on->allocate(count * PIXELS), on->allocate(count),
-                   on->allocate(count * sizeof(int))};
+                   on->allocate(count * sizeof *to->order)};
     return to->pixels && to->labels && to->order &&
            on->copy(to->pixels, from->pixels, count * PIXELS) &&
            on->copy(to->labels, from->labels, count);
@@ -106,9 +106,9 @@ static batch forward(network *n, const images *from, int first, int rows)
     return b;
 }
 
-bool set_order(network *n, const int *samples, int count)
+bool set_order(network *n, const size_t *samples, size_t count)
 {
-    return n->on->copy(n->train.order, samples, (size_t)count * sizeof *samples);
+    return n->on->copy(n->train.order, samples, count * sizeof *samples);
 }
 
 bool forget_losses(network *n)
@@ -150,12 +150,13 @@ bool read_loss(network *n, double *total)
 
 bool test_accuracy(network *n, const dataset *test, double *percent)
 {
-    int right = 0, order[LARGEST_BATCH];
+    int right = 0;
+    size_t order[LARGEST_BATCH];
     float scores[LARGEST_BATCH * CLASSES];
     for (int first = 0; first < test->count; first += LARGEST_BATCH) {
         int rows = test->count - first < LARGEST_BATCH ? test->count - first : LARGEST_BATCH;
         for (int row = 0; row < rows; row++)
-            order[row] = first + row;
+            order[row] = (size_t)first + row;
         if (!n->on->copy(n->test.order, order, (size_t)rows * sizeof *order))
             return false;
         forward(n, &n->test, 0, rows);

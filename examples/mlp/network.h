@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct {
     uint8_t *pixels, *labels;
-    int *order;
+    size_t *order;
 } images;
 
 typedef struct {
@@ -37,7 +37,7 @@ bool open_network(network *, const backend *, const dataset *train, const datase
 void close_network(network *);
 
 /* Takes the order of the training images. */
-bool set_order(network *, const int *samples, int count);
+bool set_order(network *, const size_t *samples, size_t count);
 
 bool forget_losses(network *);
 

@@ -91,6 +91,31 @@ Test(examples, a_sorted_shard_holds_half_of_the_classes, .init = need_data)
     cr_expect_lt(number_after(p.output, "test_accuracy="), 78);
 }
 
+/* With this alpha and seed, rank 0 has no images, and the others have unequal numbers. */
+#define SKEWED                                                                                     \
+    "train.shards=dirichlet train.alpha=1e-9 run.seed=21 train.validation=54000 "                  \
+    "train.batch=100 train.epochs=2 train.evaluate=yes "
+
+Test(examples, dirichlet_shares_train_and_resume_though_one_is_empty, .init = need_data)
+{
+    const char *run = HEARSAY " run -n 4 -- " MLP " " CONFIGS "/allreduce.ini " SKEWED
+                              "checkpoint.directory=c checkpoint.every=22 run.output=out";
+    process whole = shell("%s", run);
+    expect_success(whole);
+    expect_text(whole.output, "epoch=2 loss=");
+    cr_expect_gt(number_after(whole.output, "validation_accuracy="), 65);
+    cr_expect_null(strstr(read_file("out/metrics.0.jsonl"), "\"loss\""));
+    expect_text(read_file("out/metrics.3.jsonl"), "\"finish\",\"step\":30,");
+
+    process resumed = shell("rm -r c/step-000000030 && %s", run);
+    expect_success(resumed);
+    cr_expect_null(strstr(resumed.output, "epoch=1"));
+    const char *labels[] = {"epoch=2 loss=", "validation_accuracy="};
+    for (size_t i = 0; i < HS_COUNT(labels); i++)
+        cr_expect_eq(number_after(resumed.output, labels[i]),
+                     number_after(whole.output, labels[i]));
+}
+
 Test(examples, a_validation_split_needs_no_test_set, .init = need_data)
 {
     process p =
@@ -139,6 +164,8 @@ Test(examples, the_mlp_refuses_a_bad_setting)
         {"train.shard=sorted", "the nearest is 'shards'"},
         {"train.lr=fast", "train.lr is 'fast', but it must be a number"},
         {"train.device=gpu", "train.device must be cpu or cuda"},
+        {"train.shards=skewed", "train.shards must be shuffled, sorted or dirichlet"},
+        {"train.alpha=0", "train.alpha must be above 0"},
         {"train.batch=0", "train.batch"},
         {"epochs=1", "section.key=value"},
     };
