@@ -82,9 +82,10 @@ add_subdirectory(gpu)
 
 # The core runs over any transport. The rest of transport/ finds the ranks and opens libfabric.
 file(GLOB core CONFIGURE_DEPENDS base/*.c cpu/*.c algorithms/*.c runtime/*.c
-     runtime/checkpoint/*.c runtime/config/*.c runtime/rounds/*.c)
+     runtime/checkpoint/*.c runtime/collectives/*.c runtime/config/*.c runtime/rounds/*.c)
 file(GLOB fabric CONFIGURE_DEPENDS transport/*.c)
-foreach(name collective commons messenger overlay pairing pool region roll roster routes track)
+foreach(name collective commons mail messenger overlay pairing parcels pool region roll roster routes
+             track)
   list(APPEND core ${PROJECT_SOURCE_DIR}/transport/${name}.c)
 endforeach()
 list(REMOVE_ITEM fabric ${core})

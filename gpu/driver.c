@@ -4,6 +4,8 @@
 #include "gpu/gpu.h"
 
 #include <dlfcn.h>
+#include <link.h>
+#include <stdatomic.h>
 
 #define FIND(driver, field, name)                                                                  \
     ((driver)->field = (__typeof__((driver)->field))dlsym((driver)->library, name))
@@ -45,11 +47,27 @@ hs_allocation hs_driver_locate(const hs_driver *driver, const void *pointer)
     return result == CUDA_SUCCESS && type == CU_MEMORYTYPE_DEVICE ? found : ON_THE_HOST;
 }
 
+static int count_loads(struct dl_phdr_info *first, size_t size, void *loads)
+{
+    *(unsigned long long *)loads = first->dlpi_adds;
+    return 1;
+}
+
+/* To learn that the driver is not loaded, dlopen searches the disk. So it is asked again only when
+ * the process has loaded something. */
 static hs_allocation locate(const void *pointer)
 {
+    static atomic_ullong absent_after;
+    unsigned long long loads = 0;
+    dl_iterate_phdr(count_loads, &loads);
+    if (loads > 0 && loads == atomic_load(&absent_after))
+        return ON_THE_HOST;
     hs_driver driver;
-    hs_allocation found =
-        hs_driver_open(&driver) ? hs_driver_locate(&driver, pointer) : ON_THE_HOST;
+    if (!hs_driver_open(&driver)) {
+        atomic_store(&absent_after, loads);
+        return ON_THE_HOST;
+    }
+    hs_allocation found = hs_driver_locate(&driver, pointer);
     hs_driver_close(&driver);
     return found;
 }

@@ -9,7 +9,8 @@
 #include <stdlib.h>
 
 static const double IDLE_SLEEP = 0.02; /* of the progress thread, when no collective runs */
-static const double BRIEF_SLEEP = 5e-4;
+static const double BRIEF_SLEEP = 5e-4, BRIEFEST_SLEEP = 1e-4;
+static const double POLLING_GAP = 1; /* after which a program no longer counts as waiting */
 
 struct hs_engine {
     /* The lock guards everything here but the atomics and `seen`. */
@@ -47,11 +48,16 @@ static void sleep_unlocked(hs_engine *e, double seconds)
     pthread_cond_timedwait(&e->wake, &e->lock, &until);
 }
 
-/* A rank that may be asked for a swap looks more often, the more recently anything has happened. */
+/* A rank that may be asked for a swap, or told of a collective, looks more often, the more recently
+ * anything has happened. */
 static double idle_sleep(const hs_engine *e)
 {
-    double quiet = e->p.now - e->p.progressed_at;
-    return e->p.swapper.is_open ? fmin(fmax(quiet / 8, BRIEF_SLEEP), IDLE_SLEEP) : IDLE_SLEEP;
+    double seconds = IDLE_SLEEP;
+    if (e->p.swapper.is_open)
+        seconds = fmin(seconds, fmax((e->p.now - e->p.progressed_at) / 8, BRIEF_SLEEP));
+    if (hs_agenda_is_listening(&e->p.agenda))
+        seconds = fmin(seconds, fmax((e->p.now - e->p.agenda.stirred_at) / 8, BRIEFEST_SLEEP));
+    return seconds;
 }
 
 static void *keep_progress(void *engine)
@@ -95,7 +101,8 @@ static void enter(hs_engine *e)
 static hearsay_status leave(hs_engine *e, hearsay_status status)
 {
     e->seen = hs_progress_costs(&e->p);
-    bool work_remains = hs_progress_is_busy(&e->p) || e->p.swapper.is_open;
+    bool work_remains =
+        hs_progress_is_busy(&e->p) || e->p.swapper.is_open || hs_agenda_is_listening(&e->p.agenda);
     pthread_mutex_unlock(&e->lock);
     if (work_remains)
         pthread_cond_signal(&e->wake);
@@ -125,7 +132,7 @@ static void mind_the_wait(hs_engine *e, double *next_report)
     if (e->p.now > e->limit)
         hs_condemn(overlay_of(e), HEARSAY_ERROR_PEER, e->p.roll ? roster->place : -1, "%s",
                    e->limit_cause);
-    if (place < 0 || hs_overlay_verdict(overlay_of(e)))
+    if (place < 0 || hs_overlay_verdict(overlay_of(e)) || e->p.agenda.waits_for_absentee)
         return;
     if (waited > s->stall_timeout) {
         hs_condemn(overlay_of(e), HEARSAY_ERROR_PEER, place,
@@ -293,6 +300,44 @@ void hs_engine_reach(hs_engine *e, hs_position here)
     if (standing(e) == HS_RUNNING)
         hs_reach(overlay_of(e), here.meetings, here.tick);
     leave(e, HEARSAY_OK);
+}
+
+void hs_engine_confine(hs_engine *e, hs_lane_name lane, hs_circle circle)
+{
+    enter(e);
+    hs_lane_confine(e->p.epoch->lanes[lane], circle);
+    leave(e, HEARSAY_OK);
+}
+
+/* ---- Named collectives ---- */
+
+void hs_engine_add_request(hs_engine *e, hearsay_request *request, bool behind)
+{
+    if (hs_agenda_add(&e->p.agenda, request) && behind)
+        pthread_cond_signal(&e->wake);
+}
+
+static bool request_has_ended(const hs_epoch *epoch, const void *request)
+{
+    return atomic_load(&((const hearsay_request *)request)->has_ended);
+}
+
+hearsay_status hs_engine_await_request(hs_engine *e, hearsay_request *request)
+{
+    enter(e);
+    hs_agenda_want(request, hs_progress_clock(&e->p), INFINITY);
+    return leave(e, drive(e, request_has_ended, request));
+}
+
+hearsay_status hs_engine_poll_request(hs_engine *e, hearsay_request *request)
+{
+    if (pthread_mutex_trylock(&e->lock) != 0)
+        return HEARSAY_OK;
+    double now = hs_progress_clock(&e->p);
+    hs_agenda_want(request, now, now + POLLING_GAP);
+    if (standing(e) == HS_RUNNING)
+        hs_progress_step(&e->p);
+    return leave(e, HEARSAY_OK);
 }
 
 /* ---- Swaps ---- */

@@ -15,6 +15,7 @@
 #include "runtime/epoch.h"
 #include "transport/network.h"
 
+#include <hearsay/collectives.h>
 #include <stdatomic.h>
 
 /* It never reaches the program. */
@@ -87,6 +88,19 @@ hearsay_status hs_engine_attend(hs_engine *, hs_position here, hs_position *ahea
 
 /* Tells the ranks that attend a meeting, if any do, that this one begins a round. */
 void hs_engine_reach(hs_engine *, hs_position here);
+
+/* From now on the lane's collectives are among these ranks. It lasts until a loss. */
+void hs_engine_confine(hs_engine *, hs_lane_name, hs_circle);
+
+/* ---- Named collectives: see collectives/agenda.h ---- */
+
+/* It takes no lock. A caller that is about to wait has no need of the thread `behind` it. */
+void hs_engine_add_request(hs_engine *, hearsay_request *, bool behind);
+
+hearsay_status hs_engine_await_request(hs_engine *, hearsay_request *);
+
+/* Takes one step for it, unless the thread is at work. */
+hearsay_status hs_engine_poll_request(hs_engine *, hearsay_request *);
 
 /* ---- Swaps: see swaps.h ---- */
 

@@ -6,7 +6,14 @@
 #include "transport/overlay.h"
 
 /* In the order in which a wait is blamed on them. The last is the engine's own. */
-typedef enum { HS_ROUND_LANE, HS_PLAIN_LANE, HS_MEETING_LANE, HS_STOP_LANE } hs_lane_name;
+typedef enum {
+    HS_REPLICA_LANE,
+    HS_ROUND_LANE,
+    HS_PLAIN_LANE,
+    HS_NAMED_LANE,
+    HS_MEETING_LANE,
+    HS_STOP_LANE
+} hs_lane_name;
 
 typedef struct {
     hs_roster roster;

@@ -17,15 +17,18 @@ double hs_progress_clock(hs_progress *p)
 
 static bool is_transferring(const hs_epoch *e)
 {
-    return hs_lane_is_running(e->lanes[HS_ROUND_LANE]) ||
-           hs_lane_is_running(e->lanes[HS_PLAIN_LANE]);
+    for (int i = 0; i < HS_MEETING_LANE; i++)
+        if (hs_lane_is_running(e->lanes[i]))
+            return true;
+    return false;
 }
 
 bool hs_progress_is_busy(const hs_progress *p)
 {
     const hs_epoch *e = p->epoch;
     return !e->is_silent && (is_transferring(e) || hs_lane_is_running(e->lanes[HS_STOP_LANE]) ||
-                             hs_overlay_verdict(e->overlay) || hs_swapper_is_busy(&p->swapper, e));
+                             hs_overlay_verdict(e->overlay) || hs_swapper_is_busy(&p->swapper, e) ||
+                             hs_agenda_is_busy(&p->agenda, e));
 }
 
 hs_costs hs_progress_costs(const hs_progress *p)
@@ -37,9 +40,10 @@ hs_costs hs_progress_costs(const hs_progress *p)
     return costs;
 }
 
-static int awaited_place(const hs_epoch *e)
+static int awaited_place(const hs_progress *p)
 {
-    int place = -1;
+    const hs_epoch *e = p->epoch;
+    int place = p->agenda.waits_for_absentee ? p->agenda.absentee : -1;
     for (int i = 0; i < HS_LANES && place < 0; i++)
         place = hs_lane_awaited(e->lanes[i]);
     return place;
@@ -138,6 +142,7 @@ static void regroup(hs_progress *p)
     p->costs = hs_progress_costs(p);
     hs_swapper_reset(&p->swapper);
     hs_epoch_close(p->epoch);
+    hs_agenda_regroup(&p->agenda);
     p->epoch = next;
     p->stirred_at = p->progressed_at = hs_progress_clock(p);
     atomic_store(&p->standing, HS_CHANGED);
@@ -187,7 +192,7 @@ static bool advance_lanes(hs_progress *p, bool *copying)
         if (!hs_lane_is_running(e->lanes[i]))
             continue;
         worked |= hs_lane_advance(e->lanes[i]);
-        *copying |= hs_lane_is_copying(e->lanes[i]);
+        *copying |= hs_lane_is_held_up(e->lanes[i]);
         if (hs_lane_status(e->lanes[i]) < 0 && !hs_overlay_verdict(e->overlay))
             hs_progress_condemn(p, hs_lane_status(e->lanes[i]));
     }
@@ -221,6 +226,9 @@ bool hs_progress_step(hs_progress *p)
     if (worked)
         p->costs.mixing += hs_progress_clock(p) - began;
     worked |= mind_swaps(p);
+    hearsay_status status = hs_agenda_step(&p->agenda, e, p->now, &worked);
+    if (status < 0)
+        hs_progress_condemn(p, status);
     /* A straggler that swaps with others than this rank is not stalled. */
     bool others_train = pulse != hs_overlay_pairing(e->overlay)->pulse;
     if (worked || others_train || messages != hs_messenger_traffic(e->messenger).messages)
@@ -228,14 +236,14 @@ bool hs_progress_step(hs_progress *p)
     if (worked || stirred)
         p->stirred_at = p->now;
 
-    hs_overlay_tick(e->overlay, p->now, awaited_place(e));
+    hs_overlay_tick(e->overlay, p->now, awaited_place(p));
     check_exit_notice(p);
     /* Before the flush, so that a rank which is cut off leaves no accusation in any queue. */
     if (must_regroup(p)) {
         regroup(p);
         return true;
     }
-    p->congested = hs_messenger_flush(e->messenger) || copying;
+    p->congested = hs_messenger_flush(e->messenger) || copying || p->agenda.fusion.is_copying;
     end_after_farewell(p);
     return worked || stirred;
 }
@@ -255,6 +263,8 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
     hs_roster all = {network->hosts, NULL, first.transport->size, first.transport->rank};
     network->transport = NULL;
     p->settings = *settings;
+    p->agenda =
+        (hs_agenda){settings->logger, settings->peer_timeout, settings->stall_timeout, all.count};
     p->farewell_ends = INFINITY;
     atomic_store(&p->step, -1);
     hs_swapper_reset(&p->swapper);
@@ -269,5 +279,6 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
 void hs_progress_close(hs_progress *p)
 {
     hs_epoch_close(p->epoch);
+    hs_agenda_close(&p->agenda);
     hs_roll_close(p->roll);
 }

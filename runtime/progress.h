@@ -2,6 +2,7 @@
  * collectives, minds the heartbeats and acts on a failure. */
 #pragma once
 
+#include "runtime/collectives/agenda.h"
 #include "runtime/swaps.h"
 #include "transport/roll.h"
 
@@ -22,6 +23,7 @@ typedef struct {
     uint64_t noted; /* the name of the epoch that the caller knows */
     hs_verdict failure;
     hs_swapper swapper;
+    hs_agenda agenda;
 
     /* See hs_engine_pass. */
     atomic_bool wants_to_stop;

@@ -31,6 +31,13 @@ hearsay_status hs_check_call(const hearsay_session *h, const char *call, int pha
     return hs_fail(HEARSAY_ERROR_USAGE, "%s was called %s", call, when);
 }
 
+hearsay_status hs_check_process(const hearsay_session *h)
+{
+    if (h->process != getpid())
+        return hs_fail(HEARSAY_ERROR_USAGE, "a forked child cannot use its parent's session");
+    return HEARSAY_OK;
+}
+
 static hearsay_status open_network(hearsay_session *h)
 {
     const hs_setting *s = h->config.settings;
@@ -94,6 +101,7 @@ static void free_session(hearsay_session *h)
         hs_release_signals();
     hs_metrics_close(&h->metrics);
     hs_rounds_close(&h->rounds);
+    hs_desk_close(&h->desk);
     hs_model_free(&h->model);
     hs_ini_free(&h->unset);
     hs_config_free(&h->config);

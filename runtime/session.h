@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/checkpoint/saver.h"
+#include "runtime/collectives/desk.h"
 #include "runtime/meeting.h"
 #include "runtime/metrics.h"
 #include "runtime/rounds/rounds.h"
@@ -49,6 +50,7 @@ struct hearsay_session {
     hs_rounds rounds;
     hs_saver saver;
     hs_metrics metrics;
+    hs_desk desk;
 };
 
 /* As hearsay_open_with. Unless it is NULL, the session runs over that simulated network, which
@@ -59,6 +61,13 @@ hearsay_status hs_open_over(hearsay_session **, const char *path, int count, cha
 
 /* Fails unless there is a session and it is in one of `phases`. `call` is for the message. */
 hearsay_status hs_check_call(const hearsay_session *, const char *call, int phases);
+
+/* Fails in a forked child. */
+hearsay_status hs_check_process(const hearsay_session *);
+
+/* Between any two of the host's and a GPU's memory, after the program's stream. It is complete when
+ * it returns. */
+hearsay_status hs_copy_anywhere(hearsay_session *, void *to, const void *from, size_t bytes);
 
 /* Runs `work` with the default rounding and with subnormals, which a host built with -Ofast turns
  * off. Any failure in it is final. If the ranks regroup, it recovers and runs `work` again. */

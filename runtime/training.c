@@ -8,7 +8,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <unistd.h>
 
 /* ---- What every call that communicates shares ---- */
 
@@ -23,8 +22,7 @@ hearsay_status hs_locate(const hearsay_session *h, hearsay_status status)
 hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay_session *, void *),
                               void *detail)
 {
-    if (h->process != getpid())
-        return hs_fail(HEARSAY_ERROR_USAGE, "a forked child cannot use its parent's session");
+    HS_TRY(hs_check_process(h));
     fenv_t host;
     fegetenv(&host);
     fesetenv(FE_DFL_ENV);

@@ -10,18 +10,29 @@
 struct hs_lane {
     hs_track tracks[2];
     int used;
+    hs_circle circle;
     const hs_collective *then;
     hearsay_status status; /* of starting that */
 };
 
+void hs_lane_confine(hs_lane *lane, hs_circle circle)
+{
+    lane->circle = circle;
+}
+
 hearsay_status hs_lane_reserve(hs_lane *lane, const hs_collective *job)
 {
     const hs_transport *transport = lane->tracks[0].transport;
+    hs_collective whole = *job;
+    whole.circle = job->circle.size > 0 ? job->circle : lane->circle;
+    if (whole.circle.size == transport->size)
+        whole.circle.places = NULL;
     hs_route routes[2];
-    int count = transport->size > 1 ? hs_choose_routes(transport, job, routes) : 0;
+    bool moves = whole.circle.size > 1 || job->pattern == HS_PARCELS;
+    int count = moves ? hs_choose_routes(transport, &whole, routes) : 0;
     lane->used = 0;
     for (int i = 0; i < count; i++) {
-        hs_collective part = *job;
+        hs_collective part = whole;
         part.prepare = i == 0 ? job->prepare : NULL;
         part.inspect = i == 0 ? job->inspect : NULL;
         part.merge = i == count - 1 ? job->merge : NULL;
@@ -63,9 +74,11 @@ bool hs_lane_advance(hs_lane *lane)
     return worked;
 }
 
-static bool is_copying(const hs_track *t)
+static bool is_held_up(const hs_track *t)
 {
-    return t->passed[HS_BEGIN] < t->passed[HS_FETCH] || t->passed[HS_END] < t->passed[HS_DELIVER];
+    return t->passed[HS_BEGIN] < t->passed[HS_FETCH] || t->passed[HS_END] < t->passed[HS_DELIVER] ||
+           (t->job.ready && t->passed[HS_END] == t->passed[HS_FETCH] &&
+            t->passed[HS_END] < t->stripes);
 }
 
 bool hs_lane_is_running(const hs_lane *lane)
@@ -73,9 +86,9 @@ bool hs_lane_is_running(const hs_lane *lane)
     return has_stripes(lane) || lane->then;
 }
 
-bool hs_lane_is_copying(const hs_lane *lane)
+bool hs_lane_is_held_up(const hs_lane *lane)
 {
-    return is_copying(&lane->tracks[0]) || is_copying(&lane->tracks[1]);
+    return is_held_up(&lane->tracks[0]) || is_held_up(&lane->tracks[1]);
 }
 
 hearsay_status hs_lane_status(const hs_lane *lane)
@@ -97,6 +110,7 @@ hearsay_status hs_lane_open(hs_lane **opened, hs_transport *transport, hs_messen
     hs_lane *lane = *opened = hs_allocate(1, sizeof *lane, "a lane");
     if (!lane)
         return HEARSAY_ERROR_SYSTEM;
+    lane->circle = (hs_circle){NULL, transport->size, transport->rank};
     for (int i = 0; i < 2; i++)
         lane->tracks[i] = (hs_track){transport, messenger, index * HS_LANE_CHANNELS};
     return HEARSAY_OK;

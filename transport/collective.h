@@ -12,11 +12,26 @@
 #include "base/device.h"
 #include "transport/messenger.h"
 
+#include <stdatomic.h>
+
 typedef enum {
     HS_ALLREDUCE,
     HS_EXCHANGE,  /* send copies to neighbours, and receive theirs */
-    HS_BROADCAST, /* from rank 0 */
+    HS_BROADCAST, /* from the root */
+    HS_PARCELS,   /* each rank sends each other what it has for that one */
 } hs_pattern;
+
+/* The ranks that take part. A collective and its routes know them by their index in it. */
+typedef struct {
+    const int *places; /* rising; NULL for all */
+    int size, own;
+} hs_circle;
+
+typedef struct {
+    char *data;
+    size_t count;
+    bool on_device;
+} hs_parcel;
 
 /* n ≥ 1 parts in rank order, in the host's memory. `out` may be one of them. */
 typedef struct {
@@ -49,6 +64,13 @@ typedef struct hs_collective {
     size_t count, width;
     void *self;
     hs_device *device; /* that holds `data`, `into` and `received`; or NULL for the host */
+    hs_circle circle;  /* zeroed for the lane's own */
+    int root;
+
+    /* The last stripe goes first. Unless it is NULL, only the last `*ready` elements may set out.
+     */
+    bool backwards;
+    const atomic_size_t *ready;
 
     /* Before the range leaves. */
     void (*prepare)(void *self, size_t first, size_t count);
@@ -73,6 +95,11 @@ typedef struct hs_collective {
     int greatest_degree; /* of any rank */
     void *const *into;   /* NULL, or a whole vector for each sender's copy to stay in */
 
+    /* Parcels: one of each for every rank, this one included. `count` is that of the longest. With
+     * a fold, what comes in is folded into this rank's own `incoming`. */
+    const hs_parcel *outgoing, *incoming;
+    bool alike; /* all that go out have the same data, or are empty */
+
     const struct hs_collective *then; /* NULL, or one that follows at once, as part of this */
 } hs_collective;
 
@@ -81,6 +108,9 @@ typedef struct hs_lane hs_lane;
 hearsay_status hs_lane_open(hs_lane **, hs_transport *, hs_messenger *, int index);
 /* If a collective is running, stop the transport first. */
 void hs_lane_close(hs_lane *);
+
+/* From now on a collective that names no circle has this one. The places are borrowed. */
+void hs_lane_confine(hs_lane *, hs_circle);
 
 /* Makes room on an idle lane for a collective, which can then start without allocating. */
 hearsay_status hs_lane_reserve(hs_lane *, const hs_collective *);
@@ -92,8 +122,8 @@ bool hs_lane_advance(hs_lane *);
 
 bool hs_lane_is_running(const hs_lane *);
 
-/* Whether it waits for a device's copy, of which the transport will give no sign. */
-bool hs_lane_is_copying(const hs_lane *);
+/* Whether it waits for a device's copy or for `ready`, of which the transport will give no sign. */
+bool hs_lane_is_held_up(const hs_lane *);
 
 /* If the device or an inspection has failed, the collective never ends. The error is set by
  * hs_lane_advance. */

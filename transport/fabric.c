@@ -22,7 +22,7 @@
 _Static_assert(sizeof(struct fi_context2) <= offsetof(hs_request, sending),
                "a request must begin with the provider's context");
 
-enum { BATCH = 32, FORCED_MAX_MESSAGE = 1500, FORCED_MAX_RECEIVES = 36 };
+enum { BATCH = 32, FORCED_MAX_MESSAGE = 1500, FORCED_MAX_RECEIVES = 38 };
 
 typedef struct {
     hs_transport transport;

@@ -14,7 +14,7 @@
 
 /* The channels of one lane post their receives in one order, and have their own share of the
  * transport's room for them. So no lane can hold up another, or the notes. */
-enum { HS_LANES = 4, HS_LANE_CHANNELS = 2, HS_CHANNELS = HS_LANES * HS_LANE_CHANNELS };
+enum { HS_LANES = 6, HS_LANE_CHANNELS = 2, HS_CHANNELS = HS_LANES * HS_LANE_CHANNELS };
 
 enum { HS_NEWS_BYTES = 1048 };
 

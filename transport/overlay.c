@@ -3,11 +3,13 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* A broken link often means that the peer left over another's failure, whose news is on its way. */
 static const double SUSPICION_SECONDS = 0.5;
+static const double LONGEST_TICK = 0.1; /* after a longer one, that news may just be unread */
 
 typedef struct {
     int64_t awaited_meeting; /* counted from 1 */
@@ -16,7 +18,7 @@ typedef struct {
     int32_t root; /* of the sender's wait; the sender itself if it waits for nobody */
     int32_t asks; /* for a note in return, to learn the addressee's root */
     int32_t wishes_to_stop;
-    hs_verdict verdict; /* sent only as far as it is filled */
+    hs_verdict verdict; /* sent only as far as it is filled. Until there is one, `cause` is mail */
 } news;
 
 _Static_assert(sizeof(news) <= HS_NEWS_BYTES, "the news must fit a note");
@@ -38,9 +40,10 @@ struct hs_overlay {
     int64_t awaited_meeting;
     hs_position own, furthest;
     hs_verdict verdict, suspicion;
-    double suspected_at;
+    double suspected_for; /* in seconds during which this rank was listening */
 
     hs_pairing pairing;
+    hs_mail mail;
     int awaited, root;
     bool waited_a_beat, asks, stop_is_wished;
 };
@@ -91,7 +94,6 @@ void hs_suspect(hs_overlay *o, int rank, const char *format, ...)
     if (o->suspicion.status != HEARSAY_OK)
         return;
     o->suspicion = (hs_verdict){.status = HEARSAY_ERROR_PEER, .culprit = rank};
-    o->suspected_at = o->now;
     va_list arguments;
     va_start(arguments, format);
     hs_vformat(o->suspicion.cause, sizeof o->suspicion.cause, format, arguments);
@@ -140,6 +142,8 @@ void hs_overlay_tick(hs_overlay *o, double now, int awaited)
     double timeout = o->settings.peer_timeout;
     /* If we were frozen ourselves, as in a suspended job, the silence proves nothing. */
     double frozen = now - o->now > timeout / 4 ? now - o->now : 0;
+    if (o->suspicion.status != HEARSAY_OK)
+        o->suspected_for += fmin(now - o->now, LONGEST_TICK);
     o->now = now;
     if (awaited != o->awaited) {
         o->root = o->awaited = awaited;
@@ -153,7 +157,7 @@ void hs_overlay_tick(hs_overlay *o, double now, int awaited)
             hs_notify(o->messenger, awaited);
         o->waited_a_beat = awaited >= 0;
     }
-    if (o->suspicion.status != HEARSAY_OK && now - o->suspected_at > SUSPICION_SECONDS)
+    if (o->suspected_for > SUSPICION_SECONDS)
         adopt(o, &o->suspicion);
     for (neighbour *n = o->neighbours; n < o->neighbours + o->degree; n++) {
         n->heard_at += frozen;
@@ -245,6 +249,8 @@ static size_t write_news(void *self, int peer, void *out)
     if (n->asks)
         o->asks = false;
     memcpy(&n->verdict, &o->verdict, bytes - offsetof(news, verdict));
+    if (o->verdict.status == HEARSAY_OK)
+        bytes += hs_mail_write(&o->mail, peer, n->verdict.cause, HS_CAUSE_BYTES - 1);
     return bytes;
 }
 
@@ -257,7 +263,9 @@ static void read_news(void *self, int peer, const void *in, size_t bytes)
 {
     hs_overlay *o = self;
     news n = {0};
-    memcpy(&n, in, hs_min(bytes, offsetof(news, verdict.cause) + HS_CAUSE_BYTES - 1));
+    size_t head = offsetof(news, verdict.cause);
+    bytes = hs_min(bytes, head + HS_CAUSE_BYTES - 1);
+    memcpy(&n, in, bytes);
     if (!is_rank(o, n.furthest.rank) || !is_rank(o, n.root) ||
         n.verdict.status < HEARSAY_ERROR_POISON ||
         (n.verdict.culprit != -1 && !is_rank(o, n.verdict.culprit)))
@@ -276,7 +284,9 @@ static void read_news(void *self, int peer, const void *in, size_t bytes)
     learn(o, n.awaited_meeting, n.furthest);
     if (peer == o->awaited)
         o->root = n.root == o->transport->rank ? peer : n.root;
-    if (!hs_read_proposal(&o->pairing, peer, n.proposal))
+    bool has_mail = n.verdict.status == HEARSAY_OK && bytes > head;
+    if (!hs_read_proposal(&o->pairing, peer, n.proposal) ||
+        (has_mail && hs_mail_read(&o->mail, peer, n.verdict.cause, bytes - head) < 0))
         link_broke(o, o->transport->rank, "out of memory");
     if (n.asks)
         hs_notify(o->messenger, peer);
@@ -299,6 +309,7 @@ hearsay_status hs_overlay_open(hs_overlay **opened, hs_transport *transport,
     HS_TRY(hs_messenger_open(&o->messenger, transport, settings->secret,
                              (hs_listener){o, write_news, read_news, link_broke}));
     o->pairing = hs_pairing_for(o->messenger, transport->rank);
+    o->mail = (hs_mail){o->messenger, transport->rank, transport->size};
     return HEARSAY_OK;
 }
 
@@ -307,6 +318,7 @@ void hs_overlay_close(hs_overlay *o)
     if (!o)
         return;
     hs_pairing_close(&o->pairing);
+    hs_mail_close(&o->mail);
     hs_messenger_close(o->messenger);
     free(o);
 }
@@ -319,4 +331,9 @@ hs_messenger *hs_overlay_messenger(const hs_overlay *o)
 hs_pairing *hs_overlay_pairing(hs_overlay *o)
 {
     return &o->pairing;
+}
+
+hs_mail *hs_overlay_mail(hs_overlay *o)
+{
+    return &o->mail;
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "transport/mail.h"
 #include "transport/pairing.h"
 #include "transport/roster.h"
 
@@ -46,6 +47,7 @@ hs_messenger *hs_overlay_messenger(const hs_overlay *);
 
 /* What else rides on those notes. */
 hs_pairing *hs_overlay_pairing(hs_overlay *);
+hs_mail *hs_overlay_mail(hs_overlay *);
 
 /* Sends heartbeats and judges silence. Call it often, with the rank that this one now waits for,
  * or -1. */

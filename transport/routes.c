@@ -13,7 +13,7 @@ static size_t weight_of(const hs_transport *transport, const hs_collective *job)
     return hs_max(job->width, (size_t)((double)job->width * transport->magnification));
 }
 
-static size_t piece_for(const hs_transport *transport, const hs_collective *job, size_t inboxes)
+size_t hs_piece_for(const hs_transport *transport, const hs_collective *job, size_t inboxes)
 {
     size_t bytes = hs_max(SMALLEST_PIECE, POOL / HS_WINDOW / hs_max(1, inboxes)) / 64 * 64;
     bytes = hs_min(hs_min(bytes, LARGEST_PIECE), transport->max_message);
@@ -24,16 +24,16 @@ static size_t piece_for(const hs_transport *transport, const hs_collective *job,
 
 static void receive_parts(hs_track *t, hs_slot *s, size_t count)
 {
-    int rank = t->transport->rank;
-    for (int i = 0; count > 0 && i < t->transport->size - 1; i++)
+    int rank = t->job.circle.own;
+    for (int i = 0; count > 0 && i < t->job.circle.size - 1; i++)
         hs_track_receive(t, s, HS_FIRST_HOP, i + (i >= rank), hs_inbox(t, s, i), count);
     s->awaited = s->used;
 }
 
 static hs_fold parts_of(hs_track *t, hs_slot *s, char *own, size_t count)
 {
-    int rank = t->transport->rank, n = 0;
-    for (int from = 0; from < t->transport->size; from++) {
+    int rank = t->job.circle.own, n = 0;
+    for (int from = 0; from < t->job.circle.size; from++) {
         int i = from - (from > rank);
         if (from == rank && !t->job.absent)
             t->pointers[n++] = own;
@@ -47,7 +47,7 @@ static hs_fold parts_of(hs_track *t, hs_slot *s, char *own, size_t count)
  */
 static void begin_direct(hs_track *t, hs_slot *s)
 {
-    int rank = t->transport->rank, size = t->transport->size;
+    int rank = t->job.circle.own, size = t->job.circle.size;
     receive_parts(t, s, s->count);
     for (int i = 1; i < size; i++)
         hs_track_send(t, s, HS_FIRST_HOP, (rank + i) % size, s->data, t->job.absent ? 0 : s->count);
@@ -68,7 +68,7 @@ static void fold_direct(hs_track *t, hs_slot *s)
 hs_piece hs_piece_of(const hs_track *t, const hs_slot *s, int owner)
 {
     size_t least = hs_max(1, SMALLEST_PIECE / weight_of(t->transport, &t->job));
-    size_t even = hs_divide_up(s->count, (size_t)t->transport->size);
+    size_t even = hs_divide_up(s->count, (size_t)t->job.circle.size);
     size_t share = hs_min(t->route.piece, hs_max(least, even));
     size_t first = hs_min((size_t)owner * share, s->count);
     return (hs_piece){first * t->job.width, hs_min(share, s->count - first)};
@@ -76,7 +76,7 @@ hs_piece hs_piece_of(const hs_track *t, const hs_slot *s, int owner)
 
 static void begin_owned(hs_track *t, hs_slot *s)
 {
-    int rank = t->transport->rank, size = t->transport->size;
+    int rank = t->job.circle.own, size = t->job.circle.size;
     receive_parts(t, s, hs_piece_of(t, s, rank).count);
     for (int i = 1; i < size; i++) {
         int owner = (rank + i) % size;
@@ -92,7 +92,7 @@ static void begin_owned(hs_track *t, hs_slot *s)
 
 static void relay_owned(hs_track *t, hs_slot *s)
 {
-    int rank = t->transport->rank, size = t->transport->size;
+    int rank = t->job.circle.own, size = t->job.circle.size;
     hs_piece mine = hs_piece_of(t, s, rank);
     if (mine.count == 0 ||
         !hs_fold_own(t, s, mine, parts_of(t, s, s->data + mine.offset, mine.count)))
@@ -104,7 +104,7 @@ static void relay_owned(hs_track *t, hs_slot *s)
 static hs_route among_all(const hs_transport *transport, const hs_collective *job)
 {
     enum { DIRECT_BYTES = 16 << 10, DIRECT_RANKS = 8 };
-    size_t size = (size_t)transport->size, each = piece_for(transport, job, size - 1);
+    size_t size = (size_t)job->circle.size, each = hs_piece_for(transport, job, size - 1);
     bool direct =
         size <= DIRECT_RANKS && job->count * weight_of(transport, job) * (size - 1) <= DIRECT_BYTES;
     return (hs_route){direct ? begin_direct : begin_owned,
@@ -131,7 +131,7 @@ static void begin_handing_on(hs_track *t, hs_slot *s)
 static void hand_on(hs_track *t, hs_slot *s)
 {
     for (int i = 0; i < 2; i++)
-        if (t->route.to[i] >= 0 && t->route.to[i] < t->transport->size)
+        if (t->route.to[i] >= 0 && t->route.to[i] < t->job.circle.size)
             hs_track_send(t, s, t->route.hop, t->route.to[i], s->data, s->count);
 }
 
@@ -172,31 +172,31 @@ static void add_own_part(hs_track *t, hs_slot *s)
         return;
     memcpy(tally, &ranks, sizeof ranks);
     if (!last)
-        hs_track_send(t, s, HS_FIRST_HOP, t->transport->rank + 1, sum, s->count + 1);
+        hs_track_send(t, s, HS_FIRST_HOP, t->job.circle.own + 1, sum, s->count + 1);
 }
 
 /* A chain has a hop for each rank, so it pays only for a vector that can keep them all busy. */
 static bool suits_a_chain(const hs_transport *transport, const hs_collective *job)
 {
     enum { BYTES_FOR_EACH_RANK = 32 << 10 };
-    enum { LEAST_RECEIVES = 64 }; /* its two routes would starve each other if they had to queue */
-    bool pays = transport->grouped &&
-                job->count * job->width >= (size_t)transport->size * BYTES_FOR_EACH_RANK;
-    bool spares = job->sparing == HS_BY_CHAIN && transport->size >= HS_MANY_RANKS;
+    enum { LEAST_RECEIVES = 80 }; /* its two routes would starve each other if they had to queue */
+    bool pays = transport->grouped && !job->circle.places &&
+                job->count * job->width >= (size_t)job->circle.size * BYTES_FOR_EACH_RANK;
+    bool spares = job->sparing == HS_BY_CHAIN && job->circle.size >= HS_MANY_RANKS;
     return (pays || spares) && transport->max_receives >= LEAST_RECEIVES;
 }
 
 /* Its pieces are shorter, to fill it sooner and to leave room for a tally. */
 static size_t link_for(const hs_transport *transport, const hs_collective *job)
 {
-    return hs_max(1, piece_for(transport, job, 1) / 2);
+    return hs_max(1, hs_piece_for(transport, job, 1) / 2);
 }
 
 static int along_a_chain(const hs_transport *transport, const hs_collective *job,
                          hs_route routes[2])
 {
-    int rank = transport->rank;
-    bool last = rank == transport->size - 1;
+    int rank = job->circle.own;
+    bool last = rank == job->circle.size - 1;
     size_t link = link_for(transport, job);
     routes[0] = (hs_route){begin_summing,
                            add_own_part,
@@ -217,7 +217,7 @@ static int along_a_chain(const hs_transport *transport, const hs_collective *job
 
 static void begin_gathering(hs_track *t, hs_slot *s)
 {
-    for (int i = 0, child = 2 * t->transport->rank + 1; i < 2 && child < t->transport->size; i++)
+    for (int i = 0, child = 2 * t->job.circle.own + 1; i < 2 && child < t->job.circle.size; i++)
         hs_track_receive(t, s, HS_FIRST_HOP, child++, hs_inbox(t, s, i), s->count);
     s->awaited = s->used;
 }
@@ -237,12 +237,31 @@ static hs_route down_the_tree(int rank, size_t each, int hop)
 
 static int by_tree(const hs_transport *transport, const hs_collective *job, hs_route routes[2])
 {
-    routes[1] = down_the_tree(transport->rank, 1, HS_SECOND_HOP);
+    routes[1] = down_the_tree(job->circle.own, 1, HS_SECOND_HOP);
     routes[0] = (hs_route){
-        begin_gathering, fold_and_pass_up,      .gives = true, .takes = transport->rank == 0,
+        begin_gathering, fold_and_pass_up,      .gives = true, .takes = job->circle.own == 0,
         .piece = 1,      .stripe = 1,           .inboxes = 2,  .inbox_bytes = job->width,
         .peers = 1,      .to = {routes[1].from}};
     return 2;
+}
+
+/* ---- Broadcast. The route is laid as if the root were the first rank, and then turned ---- */
+
+static int turned(int rank, const hs_collective *job)
+{
+    return rank < 0 || rank >= job->circle.size ? -1 : (rank + job->root) % job->circle.size;
+}
+
+static hs_route from_the_root(const hs_transport *transport, const hs_collective *job)
+{
+    int rank = (job->circle.own + job->circle.size - job->root) % job->circle.size;
+    hs_route r = suits_a_chain(transport, job)
+                     ? handing_on(link_for(transport, job), HS_FIRST_HOP, rank - 1, rank + 1, -1)
+                     : down_the_tree(rank, hs_piece_for(transport, job, 1), HS_FIRST_HOP);
+    r.from = turned(r.from, job);
+    r.to[0] = turned(r.to[0], job);
+    r.to[1] = turned(r.to[1], job);
+    return r;
 }
 
 /* ---- Exchange ---- */
@@ -259,7 +278,7 @@ static void begin_exchange(hs_track *t, hs_slot *s)
 /* Both ends must cut alike, so the cut depends on the busiest rank and not on this one. */
 static hs_route with_neighbours(const hs_transport *transport, const hs_collective *job)
 {
-    size_t each = piece_for(transport, job, (size_t)job->greatest_degree);
+    size_t each = hs_piece_for(transport, job, (size_t)job->greatest_degree);
     return (hs_route){begin_exchange,
                       .gives = true,
                       .piece = each,
@@ -271,19 +290,17 @@ static hs_route with_neighbours(const hs_transport *transport, const hs_collecti
 
 int hs_choose_routes(const hs_transport *transport, const hs_collective *job, hs_route routes[2])
 {
-    int rank = transport->rank;
-    bool chained = suits_a_chain(transport, job);
     if (job->pattern == HS_EXCHANGE)
         routes[0] = with_neighbours(transport, job);
-    else if (job->pattern == HS_BROADCAST && chained)
-        routes[0] = handing_on(link_for(transport, job), HS_FIRST_HOP, rank - 1, rank + 1, -1);
+    else if (job->pattern == HS_PARCELS)
+        routes[0] = hs_route_of_parcels(transport, job);
     else if (job->pattern == HS_BROADCAST)
-        routes[0] = down_the_tree(rank, piece_for(transport, job, 1), HS_FIRST_HOP);
-    else if (job->sparing == HS_BY_TREE && transport->size >= HS_MANY_RANKS)
+        routes[0] = from_the_root(transport, job);
+    else if (job->sparing == HS_BY_TREE && job->circle.size >= HS_MANY_RANKS)
         return by_tree(transport, job, routes);
-    else if (transport->commons)
+    else if (transport->commons && !job->circle.places)
         routes[0] = hs_route_in_common(transport, job);
-    else if (chained && job->folds_in_parts)
+    else if (suits_a_chain(transport, job) && job->folds_in_parts)
         return along_a_chain(transport, job, routes);
     else
         routes[0] = among_all(transport, job);

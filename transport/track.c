@@ -13,7 +13,7 @@ static void submit(hs_track *t, hs_slot *s, int hop, bool sending, int peer, cha
     bool ours = (uintptr_t)buffer - (uintptr_t)pages->base < pages->bytes;
     hs_request *request = &s->requests[s->used++];
     *request = (hs_request){.sending = sending,
-                            .peer = peer,
+                            .peer = t->job.circle.places ? t->job.circle.places[peer] : peer,
                             .buffer = buffer,
                             .length = count * t->job.width,
                             .region = ours ? pages : NULL};
@@ -33,6 +33,17 @@ void hs_track_receive(hs_track *t, hs_slot *s, int hop, int peer, char *buffer, 
 char *hs_inbox(const hs_track *t, const hs_slot *s, int index)
 {
     return s->inboxes + (size_t)index * t->route.inbox_bytes;
+}
+
+void hs_track_copy(hs_track *t, hs_slot *s, hs_parcel outside, char *in_pool, bool inward)
+{
+    size_t bytes = outside.count * t->job.width;
+    char *to = inward ? in_pool : outside.data, *from = inward ? outside.data : in_pool;
+    if (outside.on_device)
+        (inward ? t->bridge->download : t->bridge->upload)(t->job.device, to, from, bytes, s->mark);
+    else if (to != from)
+        memcpy(to, from, bytes);
+    s->copying |= outside.on_device;
 }
 
 char *hs_destination(const hs_track *t, const hs_slot *s, int j)
@@ -71,15 +82,9 @@ static char *in_vector(const hs_track *t, const hs_slot *s)
     return (char *)t->job.data + s->first * t->job.width;
 }
 
-/* Between the vector's memory and the pool. */
-static void transfer(hs_track *t, hs_slot *s, void *to, const void *from, bool inward)
+static void transfer(hs_track *t, hs_slot *s, char *outside, char *in_pool, bool inward)
 {
-    size_t bytes = s->count * t->job.width;
-    if (t->bridge)
-        (inward ? t->bridge->download : t->bridge->upload)(t->job.device, to, from, bytes, s->mark);
-    else if (to != from)
-        memcpy(to, from, bytes);
-    s->copying = t->bridge != NULL;
+    hs_track_copy(t, s, (hs_parcel){outside, s->count, t->bridge != NULL}, in_pool, inward);
 }
 
 static bool is_copied(hs_track *t, hs_slot *s)
@@ -111,15 +116,20 @@ static int awaited(const hs_track *t, const hs_slot *s, int hop)
 
 static bool fetch(hs_track *t, hs_slot *s)
 {
-    s->first = t->passed[HS_FETCH] * t->route.stripe;
+    size_t index = t->job.backwards ? t->stripes - 1 - t->passed[HS_FETCH] : t->passed[HS_FETCH];
+    s->first = index * t->route.stripe;
+    if (t->job.ready && t->job.count - s->first > atomic_load(t->job.ready))
+        return false;
     s->count = hs_min(t->route.stripe, t->job.count - s->first);
     s->used = s->awaited = 0;
     if (t->job.prepare)
         t->job.prepare(t->job.self, s->first, s->count);
-    if (!t->staged)
+    if (t->route.fetch)
+        t->route.fetch(t, s);
+    else if (!t->staged)
         s->data = in_vector(t, s);
     if (t->route.gives)
-        transfer(t, s, s->data, in_vector(t, s), true);
+        transfer(t, s, in_vector(t, s), s->data, true);
     return true;
 }
 

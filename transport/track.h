@@ -33,6 +33,8 @@ typedef struct {
     size_t peers;  /* at most */
     bool inspects; /* by itself, in passes that it makes anyway */
 
+    void (*fetch)(hs_track *, hs_slot *); /* NULL, or for one that stages by itself */
+
     int hop, from, to[2]; /* for a route that hands stripes on; a rank or -1 */
 
     /* For one that sends no messages: a rank that has yet to make that hop, or -1; and the last
@@ -76,11 +78,14 @@ bool hs_track_advance(hs_track *, size_t ready);
 /* The rank that holds up its oldest stripe, or -1. */
 int hs_track_awaited(const hs_track *);
 
-/* ---- For routes. Counts are in elements ---- */
+/* ---- For routes. Counts are in elements, and peers are indices in the circle ---- */
 
 void hs_track_send(hs_track *, hs_slot *, int hop, int peer, char *buffer, size_t count);
 void hs_track_receive(hs_track *, hs_slot *, int hop, int peer, char *buffer, size_t count);
 char *hs_inbox(const hs_track *, const hs_slot *, int index);
+
+/* Between the pool and memory that is the device's or the host's. The slot's next stage waits. */
+void hs_track_copy(hs_track *, hs_slot *, hs_parcel outside, char *in_pool, bool inward);
 
 /* Where neighbour j's copy of the stripe is to end up. */
 char *hs_destination(const hs_track *, const hs_slot *, int j);
@@ -99,7 +104,12 @@ bool hs_may_leave(hs_track *, const hs_slot *, hs_piece, void *copy);
 /* Folds that piece with the others' parts, and returns whether the result may leave. */
 bool hs_fold_own(hs_track *, const hs_slot *, hs_piece, hs_fold);
 
-/* For a transport that has commons. */
+/* The elements in a message, for a route that has so many inboxes on some rank. */
+size_t hs_piece_for(const hs_transport *, const hs_collective *, size_t inboxes);
+
+hs_route hs_route_of_parcels(const hs_transport *, const hs_collective *);
+
+/* For all the ranks of a transport that has commons. */
 hs_route hs_route_in_common(const hs_transport *, const hs_collective *);
 
 /* The routes of a collective, which every rank chooses alike. Where there are two, each stripe

@@ -1,0 +1,77 @@
+#include "runtime/collectives/fusion.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+/* Returns the count of all. */
+static size_t copy(hs_fusion *f, const hearsay_request *r, bool inward)
+{
+    size_t width = hs_number_types[r->join->type].width, count = 0;
+    for (; r; r = r->is_fused ? r->next : NULL) {
+        char *inside = f->pages + count * width;
+        char *to = inward ? inside : r->data.data, *from = inward ? r->data.data : inside;
+        if (r->data.on_device)
+            (inward ? r->gpu->bridge->download
+                    : r->gpu->bridge->upload)(r->gpu, to, from, r->data.count * width, f->mark);
+        else
+            memcpy(to, from, r->data.count * width);
+        f->is_copying |= r->data.on_device;
+        count += r->data.count;
+    }
+    return count;
+}
+
+static hearsay_status pin(hs_fusion *f, hs_device *gpu)
+{
+    HS_TRY(gpu->bridge->pin(gpu, f->pages, HS_FUSED_BYTES));
+    f->gpu = gpu;
+    return gpu->bridge->open_mark(gpu, &f->mark);
+}
+
+hearsay_status hs_fusion_fill(hs_fusion *f, const hearsay_request *first, hs_collective *c)
+{
+    if (!f->pages)
+        f->pages = hs_map_pages(HS_FUSED_BYTES, "transfer buffers");
+    if (!f->pages)
+        return HEARSAY_ERROR_SYSTEM;
+    size_t bytes = 0;
+    for (const hearsay_request *r = first; r; r = r->is_fused ? r->next : NULL) {
+        bytes += r->data.count * c->width;
+        if (bytes > HS_FUSED_BYTES || r->join->type != first->join->type ||
+            r->join->operation != HEARSAY_ALLREDUCE || r->data.count == 0)
+            return hs_fail(HEARSAY_ERROR_PEER, "a damaged message fused %s with unlike collectives",
+                           hs_title_of(r->join).text);
+        if (r->data.on_device && !f->gpu)
+            HS_TRY(pin(f, r->gpu));
+    }
+    c->data = f->pages;
+    c->count = copy(f, first, true);
+    c->device = NULL;
+    return HEARSAY_OK;
+}
+
+void hs_fusion_empty(hs_fusion *f, const hearsay_request *first)
+{
+    copy(f, first, false);
+}
+
+hearsay_status hs_fusion_poll(hs_fusion *f)
+{
+    bool is_complete = true;
+    if (f->is_copying)
+        HS_TRY(f->gpu->bridge->poll(f->gpu, f->mark, &is_complete));
+    f->is_copying = !is_complete;
+    return HEARSAY_OK;
+}
+
+void hs_fusion_close(hs_fusion *f)
+{
+    if (f->gpu) {
+        f->gpu->bridge->unpin(f->gpu, f->pages); /* which waits for the copies */
+        f->gpu->bridge->close_mark(f->gpu, f->mark);
+    }
+    hs_unmap_pages(f->pages, HS_FUSED_BYTES);
+    *f = (hs_fusion){0};
+}

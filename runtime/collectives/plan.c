@@ -1,0 +1,192 @@
+/* From a request whose members have all joined to what a lane runs. */
+#include "base/error.h"
+#include "base/memory.h"
+#include "runtime/collectives/request.h"
+
+#include <stdlib.h>
+
+static hearsay_status make_room(hs_plan *p, size_t members)
+{
+    if (members <= p->room)
+        return HEARSAY_OK;
+    hs_plan_close(p);
+    p->places = hs_allocate(members, sizeof *p->places, "the table of ranks");
+    p->outgoing = hs_allocate(members, sizeof *p->outgoing, "the table of ranks");
+    p->incoming = hs_allocate(members, sizeof *p->incoming, "the table of ranks");
+    p->weights = hs_allocate(members, sizeof *p->weights, "the table of ranks");
+    p->room = p->places && p->outgoing && p->incoming && p->weights ? members : 0;
+    return p->room ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+}
+
+void hs_plan_close(hs_plan *p)
+{
+    free(p->places);
+    free(p->outgoing);
+    free(p->incoming);
+    free(p->weights);
+    *p = (hs_plan){0};
+}
+
+static int place_of(const hearsay_request *r, const hs_roster *roster, size_t member)
+{
+    return hs_place_of_rank(roster, hs_rank_of_member(r->join, member));
+}
+
+static hs_parcel part_of(hs_parcel whole, size_t first, size_t count, size_t width)
+{
+    return (hs_parcel){count ? whole.data + first * width : NULL, count, whole.on_device};
+}
+
+/* ---- Where the result goes ---- */
+
+static bool overlaps(const hearsay_request *r, size_t width)
+{
+    uintptr_t data = (uintptr_t)r->data.data, landing = (uintptr_t)r->landing.data;
+    return r->data.count > 0 && r->arrived > 0 && data < landing + r->arrived &&
+           landing < data + r->data.count * width;
+}
+
+/* A gather may find this rank's data in its place in the result already. */
+static hearsay_status find_landing(hearsay_request *r, size_t width, size_t before_own,
+                                   hs_parcel *landing)
+{
+    bool gathers = r->join->operation == HEARSAY_ALLGATHER || r->join->operation == HEARSAY_GATHER;
+    bool is_in_place =
+        gathers && (uintptr_t)r->data.data == (uintptr_t)r->landing.data + before_own * width;
+    *landing = r->landing;
+    if (r->arrived <= r->room && (is_in_place || !overlaps(r, width)))
+        return HEARSAY_OK;
+    const char *what = "a collective's result";
+    r->fresh = landing->data = landing->on_device ? r->gpu->allocate(r->gpu, r->arrived, what)
+                                                  : hs_allocate(r->arrived, 1, what);
+    return r->fresh ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+}
+
+/* ---- Parcels. `i` is a member's index, and `k` its index among those that are left ---- */
+
+static size_t travelling(const hearsay_request *r, size_t count)
+{
+    return r->join->operation == HEARSAY_SPARSE_ALLREDUCE ? hs_sparse_bytes(r->join, count) : count;
+}
+
+static hearsay_status plan_delivery(hs_plan *p, hearsay_request *r, const hs_roster *roster,
+                                    hs_collective *c)
+{
+    size_t total = 0, before_own = 0;
+    for (size_t i = 0; i < r->members; total += travelling(r, r->heard[i++]))
+        before_own = i == r->own ? total : before_own;
+    r->arrived = total * c->width;
+    hs_parcel landing;
+    HS_TRY(find_landing(r, c->width, before_own, &landing));
+    c->alike = hs_operations[r->join->operation].gathers_all;
+    for (size_t i = 0, k = 0, given = 0, heard = 0; i < r->members; i++) {
+        size_t out = c->alike ? r->data.count : r->given[i], in = travelling(r, r->heard[i]);
+        if (place_of(r, roster, i) >= 0) {
+            p->outgoing[k] = part_of(r->data, given, out, c->width);
+            p->incoming[k++] = part_of(landing, heard, in, c->width);
+        }
+        given += c->alike ? 0 : out;
+        heard += in;
+    }
+    return HEARSAY_OK;
+}
+
+static hs_parcel slice_of(const hearsay_request *r, size_t member, size_t width)
+{
+    size_t first = r->data.count * member / r->members;
+    return part_of(r->data, first, r->data.count * (member + 1) / r->members - first, width);
+}
+
+static hearsay_status plan_reduction(hs_plan *p, hearsay_request *r, const hs_roster *roster,
+                                     hs_collective *c)
+{
+    bool scatters = r->join->operation == HEARSAY_REDUCE_SCATTER;
+    hs_parcel outcome = r->own == r->root ? r->data : (hs_parcel){0};
+    if (scatters) {
+        size_t count = slice_of(r, r->own, c->width).count;
+        r->arrived = count * c->width;
+        HS_TRY(find_landing(r, c->width, 0, &outcome));
+        outcome.count = count;
+    }
+    for (size_t i = 0, k = 0; i < r->members; i++) {
+        if (place_of(r, roster, i) < 0)
+            continue;
+        r->heard[i] = outcome.count;
+        p->outgoing[k] = scatters       ? slice_of(r, i, c->width)
+                         : i == r->root ? r->data
+                                        : (hs_parcel){0};
+        p->incoming[k++] = i == r->own ? outcome : (hs_parcel){NULL, outcome.count};
+    }
+    return HEARSAY_OK;
+}
+
+/* A lost member's weight goes to this rank's own data, so that a mean stays one. */
+static void plan_neighbours(hs_plan *p, hearsay_request *r, const hs_roster *roster,
+                            hs_collective *c)
+{
+    for (size_t i = 0; i < r->members; i++)
+        if (place_of(r, roster, i) < 0)
+            r->weights[r->own] += r->weights[i];
+    for (size_t i = 0, k = 0, n = 0; i < r->members; i++) {
+        if (place_of(r, roster, i) < 0)
+            continue;
+        bool counts = r->weights[i] != 0;
+        if (counts)
+            p->weights[n++] = r->weights[i];
+        p->outgoing[k] = (i == r->own ? counts : r->heard[i] > 0) ? r->data : (hs_parcel){0};
+        p->incoming[k++] = i == r->own ? r->data : (hs_parcel){NULL, counts ? r->data.count : 0};
+    }
+    p->folder.weights = p->weights;
+    c->alike = true;
+}
+
+static hearsay_status plan_parcels(hs_plan *p, hearsay_request *r, const hs_roster *roster,
+                                   hs_collective *c)
+{
+    *c = (hs_collective){HS_PARCELS,
+                         .width = r->join->operation == HEARSAY_SPARSE_ALLREDUCE ? 1 : c->width,
+                         .device = r->data.on_device || r->landing.on_device ? r->gpu : NULL,
+                         .circle = c->circle,
+                         .folder = c->folder,
+                         .outgoing = p->outgoing,
+                         .incoming = p->incoming};
+    c->fold = hs_operations[r->join->operation].counts_differ ? NULL : hs_fold_numbers;
+    if (r->join->operation == HEARSAY_NEIGHBOUR_MEAN)
+        plan_neighbours(p, r, roster, c);
+    else
+        HS_TRY((c->fold ? plan_reduction : plan_delivery)(p, r, roster, c));
+    for (int k = 0; k < c->circle.size; k++)
+        c->count = hs_max(c->count, hs_max(p->outgoing[k].count, p->incoming[k].count));
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_plan_request(hs_plan *p, hearsay_request *r, const hs_roster *roster,
+                               hs_collective *c)
+{
+    const hs_join *j = r->join;
+    HS_TRY(make_room(p, r->members));
+    p->folder = (hs_folder){j->type, j->reduction};
+    size_t width = hs_number_types[j->type].width;
+    *c = (hs_collective){j->operation == HEARSAY_BROADCAST ? HS_BROADCAST : HS_ALLREDUCE,
+                         r->data.data,
+                         r->data.count,
+                         width,
+                         .device = r->data.on_device ? r->gpu : NULL,
+                         .circle = {p->places},
+                         .fold = hs_fold_numbers,
+                         .folder = &p->folder,
+                         .folds_in_parts = width >= sizeof(float)};
+    for (size_t i = 0; i < r->members; i++) {
+        int place = p->places[c->circle.size] = place_of(r, roster, i);
+        c->circle.own = i == r->own ? c->circle.size : c->circle.own;
+        c->root = i == r->root ? c->circle.size : c->root;
+        c->circle.size += place >= 0;
+    }
+    r->survivors = (size_t)c->circle.size;
+    if (hs_operations[j->operation].has_root && place_of(r, roster, r->root) < 0) {
+        r->ending = HS_ROOT_IS_LOST;
+        c->count = 0;
+        return HEARSAY_OK;
+    }
+    return r->heard ? plan_parcels(p, r, roster, c) : HEARSAY_OK;
+}

@@ -1,0 +1,106 @@
+/* A sparse sum: every member gets every member's rows, and adds them up in one order. */
+#include "base/error.h"
+#include "base/memory.h"
+#include "runtime/collectives/desk.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static size_t row_bytes(const hs_join *j)
+{
+    return j->row * hs_number_types[j->type].width;
+}
+
+hearsay_status hs_pack_rows(hs_desk *d, hearsay_request *r, const hearsay_collective *c,
+                            void *stream)
+{
+    size_t bytes = hs_sparse_bytes(r->join, c->count);
+    int64_t *indices = r->packed = hs_allocate(hs_max(1, bytes), 1, "its rows");
+    if (!indices)
+        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(hs_desk_copy(d, stream, indices, c->indices, c->count * sizeof *indices));
+    HS_TRY(hs_desk_copy(d, stream, indices + c->count, c->data, c->count * row_bytes(r->join)));
+    for (size_t i = 0; i < c->count; i++)
+        if (indices[i] < 0)
+            return hs_fail(HEARSAY_ERROR_USAGE, "its row %zu has the index %" PRId64, i,
+                           indices[i]);
+    r->data = (hs_parcel){r->packed, bytes};
+    r->landing = (hs_parcel){0};
+    r->room = 0;
+    return HEARSAY_OK;
+}
+
+typedef struct {
+    uint64_t index;
+    const char *values;
+} row;
+
+/* A stable radix sort, with a pass only for the bytes in which indices differ. It returns the one
+ * of the two arrays that holds the outcome. */
+static row *sort(row *rows, row *spare, size_t count)
+{
+    uint64_t differing = 0;
+    for (size_t i = 0; i < count; i++)
+        differing |= rows[i].index ^ rows[0].index;
+    for (int shift = 0; shift < 64; shift += 8) {
+        if ((differing >> shift & 255) == 0)
+            continue;
+        size_t starts[257] = {0};
+        for (size_t i = 0; i < count; i++)
+            starts[1 + (rows[i].index >> shift & 255)]++;
+        for (int digit = 0; digit < 256; digit++)
+            starts[digit + 1] += starts[digit];
+        for (size_t i = 0; i < count; i++)
+            spare[starts[rows[i].index >> shift & 255]++] = rows[i];
+        row *sorted = spare;
+        spare = rows;
+        rows = sorted;
+    }
+    return rows;
+}
+
+static void list_rows(const hearsay_request *r, row *out)
+{
+    const char *message = r->fresh;
+    for (size_t member = 0; member < r->members; member++) {
+        size_t count = r->heard[member];
+        for (size_t i = 0; i < count; i++)
+            *out++ = (row){((const uint64_t *)message)[i],
+                           message + count * sizeof(int64_t) + i * row_bytes(r->join)};
+        message = count ? message + hs_sparse_bytes(r->join, count) : message;
+    }
+}
+
+static void add_up(const hearsay_request *r, const row *sorted, size_t count, const void **parts,
+                   hs_rows *sum)
+{
+    const hs_join *j = r->join;
+    hs_folder folder = {j->type, j->reduction};
+    for (size_t first = 0, n; first < count; first += n) {
+        for (n = 0; first + n < count && sorted[first + n].index == sorted[first].index; n++)
+            parts[n] = sorted[first + n].values;
+        hs_fold_numbers(&folder, (hs_fold){sum->values + sum->rows * row_bytes(j), parts, (int)n,
+                                           j->row, (int)r->survivors});
+        sum->indices[sum->rows++] = (int64_t)sorted[first].index;
+    }
+}
+
+hearsay_status hs_sum_rows(const hearsay_request *r, hs_rows *sum)
+{
+    size_t count = 0;
+    for (size_t member = 0; member < r->members; member++)
+        count += r->heard[member];
+    const char *what = "a sparse sum";
+    *sum = (hs_rows){0, hs_allocate(count + 1, sizeof(int64_t), what),
+                     hs_allocate(count * row_bytes(r->join) + 1, 1, what)};
+    row *rows = hs_allocate(2 * count + 1, sizeof *rows, what);
+    const void **parts = hs_allocate(count + 1, sizeof *parts, what);
+    bool has_room = sum->indices && sum->values && rows && parts;
+    if (has_room) {
+        list_rows(r, rows);
+        add_up(r, sort(rows, rows + count, count), count, parts, sum);
+    }
+    free(rows);
+    free(parts);
+    return has_room ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+}
