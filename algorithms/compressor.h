@@ -14,6 +14,7 @@ typedef enum {
     HS_QSGD,
     HS_GAUSSIANK,
     HS_SIDCO,
+    HS_LOWRANK, /* which makes no message: see lowrank.h */
     HS_UNCOMPRESSED,
     HS_HOSTED
 } hs_method;

@@ -6,17 +6,11 @@
 
 #include <math.h>
 
-const char *const hs_method_names[] = {[HS_TOPK] = "topk",
-                                       [HS_SIGN] = "sign",
-                                       [HS_BF16] = "bf16",
-                                       [HS_FP16] = "fp16",
-                                       [HS_INT8] = "int8",
-                                       [HS_RANDOMK] = "randomk",
-                                       [HS_QSGD] = "qsgd",
-                                       [HS_GAUSSIANK] = "gaussiank",
-                                       [HS_SIDCO] = "sidco",
-                                       [HS_UNCOMPRESSED] = "none",
-                                       NULL};
+const char *const hs_method_names[] = {
+    [HS_TOPK] = "topk",       [HS_SIGN] = "sign",           [HS_BF16] = "bf16",
+    [HS_FP16] = "fp16",       [HS_INT8] = "int8",           [HS_RANDOMK] = "randomk",
+    [HS_QSGD] = "qsgd",       [HS_GAUSSIANK] = "gaussiank", [HS_SIDCO] = "sidco",
+    [HS_LOWRANK] = "lowrank", [HS_UNCOMPRESSED] = "none",   NULL};
 
 /* ---- Top-k: the blocks' starts, then k values, then their offsets, packed if that is shorter ----
  */

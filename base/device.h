@@ -3,11 +3,13 @@
  * Pointers are to the device's memory unless a comment says otherwise. Kernels run in the order
  * of the calls and may return before they have run; `wait` reports the first that failed. Every
  * device gives the same bits, but for a NaN's payload: each operation fixes its order of rounding.
+ * Only `multiply` does not.
  */
 #pragma once
 
 #include "base/coding.h"
 #include "base/drawn.h"
+#include "base/matrices.h"
 
 #include <hearsay/algorithm.h>
 
@@ -209,4 +211,15 @@ struct hs_device {
     void (*add_drawn)(hs_device *, float *out, float weight, hs_drawn);
     void (*round_to_levels)(hs_device *, hs_difference, uint64_t seed, hs_levels out);
     void (*add_levels)(hs_device *, float *out, size_t count, float weight, hs_levels);
+
+    /* Loads the BLAS that `multiply` needs. It fails if there is none. */
+    hearsay_status (*open_blas)(hs_device *);
+    /* out = M·in, or Mᵀ·in. The two have one rank. */
+    void (*multiply)(hs_device *, hs_factor out, hs_matrix, bool transposed, hs_factor in);
+    /* Each of a table of n factors, whose ranks are at most their lengths. See base/matrices.h. */
+    void (*orthonormalise)(hs_device *, const hs_factor *, size_t n, uint64_t seed);
+    /* out = base + weight·PQᵀ, where base may be NULL. Entry (i, j) adds the terms
+     * (weight·P[i, k])·Q[j, k] in order of k. */
+    void (*add_outer)(hs_device *, float *out, const float *base, float weight, hs_factor p,
+                      hs_factor q);
 };

@@ -21,7 +21,7 @@ static inline double hs_chance(uint64_t seed, uint64_t counter)
 }
 
 /* The same in [-1, 1). */
-static inline float hs_noise(uint64_t seed, uint64_t counter)
+HS_INLINE float hs_noise(uint64_t seed, uint64_t counter)
 {
     return (float)(hs_random(hs_random(seed, 0), counter) >> 40) * 0x1p-23F - 1;
 }

@@ -53,6 +53,8 @@ static hearsay_status wait(hs_device *device)
         .clear_sparse = hs_cpu_clear_sparse, .norm = hs_cpu_norm, .tally = hs_cpu_tally,           \
         .drop_small = hs_cpu_drop_small, .draw = hs_cpu_draw, .add_drawn = hs_cpu_add_drawn,       \
         .round_to_levels = hs_cpu_round_to_levels, .add_levels = hs_cpu_add_levels,                \
+        .open_blas = hs_cpu_open_blas, .multiply = hs_cpu_multiply,                                \
+        .orthonormalise = hs_cpu_orthonormalise, .add_outer = hs_cpu_add_outer,                    \
     }
 
 hs_device *hs_cpu_plain(void)

@@ -68,3 +68,8 @@ void hs_cpu_round_to_levels(hs_device *, hs_difference, uint64_t seed, hs_levels
 void hs_cpu_add_levels(hs_device *, float *out, size_t count, float weight, hs_levels);
 void hs_cpu_tally(hs_device *, hs_difference, float threshold, double sums[2], void *scratch);
 void hs_cpu_drop_small(hs_device *, float *values, size_t count, float threshold);
+hearsay_status hs_cpu_open_blas(hs_device *);
+void hs_cpu_multiply(hs_device *, hs_factor out, hs_matrix, bool transposed, hs_factor in);
+void hs_cpu_orthonormalise(hs_device *, const hs_factor *, size_t n, uint64_t seed);
+void hs_cpu_add_outer(hs_device *, float *out, const float *base, float weight, hs_factor p,
+                      hs_factor q);

@@ -3,17 +3,21 @@
 #include "base/error.h"
 #include "gpu/kernels.h"
 
-bool hs_gpu_check(hs_gpu *gpu, cudaError_t result, const char *call)
+void hs_gpu_fail(hs_gpu *gpu, const char *call, const char *why)
 {
-    if (result == cudaSuccess)
-        return true;
     pthread_mutex_lock(&gpu->lock);
     if (!gpu->failed_call) {
         gpu->failed_call = call;
-        gpu->failure = result;
+        gpu->failure = why;
     }
     pthread_mutex_unlock(&gpu->lock);
-    return false;
+}
+
+bool hs_gpu_check(hs_gpu *gpu, cudaError_t result, const char *call)
+{
+    if (result != cudaSuccess)
+        hs_gpu_fail(gpu, call, cudaGetErrorString(result));
+    return result == cudaSuccess;
 }
 
 static bool has_failed(hs_gpu *gpu)
@@ -29,7 +33,7 @@ hearsay_status hs_gpu_status(hs_gpu *gpu)
     if (!has_failed(gpu))
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_SYSTEM, "GPU %d: %s failed: %s", gpu->ordinal, gpu->failed_call,
-                   cudaGetErrorString(gpu->failure));
+                   gpu->failure);
 }
 
 static _Thread_local enum cudaStreamCaptureMode other_mode;

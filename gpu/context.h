@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/device.h"
+#include "gpu/blas.h"
 #include "gpu/driver.h"
 
 #include <cuda_runtime_api.h>
@@ -20,11 +21,12 @@ typedef struct {
     cudaStream_t streams[HS_STREAMS];
     cudaEvent_t baton; /* between the program's stream and ours */
     int has_pools;     /* and so can free memory without waiting for the whole GPU */
+    hs_blas blas;
     atomic_uint_least64_t bytes_down, bytes_up;
 
     pthread_mutex_t lock;    /* guards the rest, and is never held over a CUDA call */
     const char *failed_call; /* the first, or NULL */
-    cudaError_t failure;
+    const char *failure;
 } hs_gpu;
 
 /* CUDA calls go between these two, which give the thread our context and then its own again.
@@ -36,7 +38,10 @@ void hs_gpu_leave(hs_gpu *);
 /* As hs_gpu_enter, but false after any failure: for work, as opposed to tidying up. */
 bool hs_gpu_enter_if_sound(hs_gpu *);
 
-/* Keeps the first failure, which is final. True if this call succeeded. */
+/* Keeps the first failure, which is final. Both strings must last. */
+void hs_gpu_fail(hs_gpu *, const char *call, const char *why);
+
+/* True if this call succeeded. If not, that is a failure. */
 bool hs_gpu_check(hs_gpu *, cudaError_t, const char *call);
 #define CUDA(gpu, call, ...) hs_gpu_check(gpu, call(__VA_ARGS__), #call)
 

@@ -122,6 +122,10 @@ static const hs_device TABLE = {
     .add_drawn = hs_gpu_add_drawn,
     .round_to_levels = hs_gpu_round_to_levels,
     .add_levels = hs_gpu_add_levels,
+    .open_blas = hs_gpu_open_blas,
+    .multiply = hs_gpu_multiply,
+    .orthonormalise = hs_gpu_orthonormalise,
+    .add_outer = hs_gpu_add_outer,
 };
 
 /* ---- Opening and closing ---- */
@@ -232,6 +236,8 @@ void hs_gpu_close(hs_device *device)
         return;
     if (gpu->context && hs_gpu_enter(gpu)) {
         drain(gpu);
+        if (gpu->blas.handle)
+            gpu->blas.destroy(gpu->blas.handle);
         for (int i = 0; i < HS_STREAMS && gpu->streams[i]; i++)
             cudaStreamDestroy(gpu->streams[i]);
         if (gpu->baton)

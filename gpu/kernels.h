@@ -44,6 +44,9 @@ void hs_gpu_draw(hs_device *, hs_difference, uint64_t seed, hs_drawn out);
 void hs_gpu_add_drawn(hs_device *, float *out, float weight, hs_drawn);
 void hs_gpu_round_to_levels(hs_device *, hs_difference, uint64_t seed, hs_levels out);
 void hs_gpu_add_levels(hs_device *, float *out, size_t count, float weight, hs_levels);
+void hs_gpu_orthonormalise(hs_device *, const hs_factor *, size_t n, uint64_t seed);
+void hs_gpu_add_outer(hs_device *, float *out, const float *base, float weight, hs_factor p,
+                      hs_factor q);
 
 #ifdef __cplusplus
 }

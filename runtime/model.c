@@ -251,6 +251,7 @@ static hearsay_status lay_out(hs_vector *v, hs_model *model,
     for (size_t i = 0; i < model->count; i++) {
         members[n] = part_of(&model->tensors[i]);
         members[n].name = model->tensors[i].name;
+        members[n].rows = model->tensors[i].shape[0];
         n += members[n].count > 0;
     }
     hearsay_status status = hs_vector_open(v, &model->store, members, n, what);

@@ -91,7 +91,7 @@ hearsay_status hs_vector_open(hs_vector *v, hs_store *store, const hs_member *me
         return HEARSAY_OK;
     v->labels = hs_store_take(store, store->cpu, n * sizeof *v->labels, "the table of tensors");
     for (size_t i = 0; v->labels && i < n; i++)
-        v->labels[i] = (hs_label){members[i].name, members[i].count};
+        v->labels[i] = (hs_label){members[i].name, members[i].count, members[i].rows};
     hs_segment *room = hs_allocate(2 * n, sizeof *room, "the table of tensors");
     if (!room)
         return HEARSAY_ERROR_SYSTEM;

@@ -11,11 +11,12 @@ typedef struct {
     hearsay_type copy_type;
     size_t count; /* not 0 */
     const char *name;
+    size_t rows; /* its first dimension, or 0 if it has no shape */
 } hs_member;
 
 typedef struct {
     const char *name;
-    size_t count;
+    size_t count, rows;
 } hs_label;
 
 /* Where a vector's entries lie in the user's memory. */
@@ -34,7 +35,7 @@ typedef struct {
     hs_device *device;
     hs_store *store;
     hs_layout tensors, copies;
-    hs_label *labels; /* of each member, for messages */
+    hs_label *labels; /* of each member */
     size_t label_count;
     bool is_gradient;
 } hs_vector;

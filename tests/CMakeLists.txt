@@ -38,6 +38,10 @@ add_library(emulated_cublas SHARED emulator/blas.c)
 target_link_libraries(emulated_cublas PRIVATE emulated_cuda PkgConfig::OPENBLAS)
 set_target_properties(emulated_cublas PROPERTIES
   OUTPUT_NAME cublas SOVERSION 0 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulator)
+add_dependencies(hearsay-tests emulated_cublas)
+if(HEARSAY_SANITIZE) # whose own dlopen sees a program's RPATH, but not its RUNPATH
+  target_link_options(hearsay-tests PRIVATE LINKER:--disable-new-dtags)
+endif()
 set(sources ../examples/mlp/cuda.c ../examples/mlp/cuda_kernels.cu)
 emulate(${sources})
 add_executable(emulated-mlp ${sources})

@@ -55,6 +55,7 @@ hearsay_status hs_contents_open(hs_contents *c, const hs_rounds *r)
         {{"residual", .count = count}, rule->wire.residual},
         {{"last_result", .count = count}, rule->wire.keeps_base ? rule->wire.base : NULL},
         {{"gradient_residual", .count = r->gradients.count}, r->gradients.residual},
+        {{"lowrank_q", .count = rule->factors.lowrank.second_count}, rule->factors.lowrank.qs},
         {{"overlap_snapshot", .count = count}, r->snapshot},
         {{"overlap_result", .count = count}, hs_copies_model(r->config) ? rule->whole.x : NULL},
     };

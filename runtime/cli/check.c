@@ -13,7 +13,7 @@
 static double message_bytes(const hs_config *c)
 {
     enum { LARGE = 1 << 24 };
-    return hs_wire_bytes(c, LARGE) / LARGE;
+    return hs_wire_bytes(c, LARGE) / LARGE * hs_share_in_factors(c);
 }
 
 /* How many of those a rank sends in a period, on average, on a graph that it has `links` for. */
@@ -85,6 +85,9 @@ static hearsay_status explain_traffic(const hs_config *c)
     double period = c->settings[HS_PERIOD].applies ? (double)t->stretches[0].period : 1;
     printf("; For each parameter a rank sends %.3g bytes a round, which is %.3g a step%s.\n",
            bytes / fragments, bytes / period, t->count > 1 ? " at first" : "");
+    if (hs_share_in_factors(c) < 1)
+        printf("; That is for matrices of %d by %d. A tensor with no such shape travels dense.\n",
+               HS_USUAL_SIDE, HS_USUAL_SIDE);
     if (c->by_tensor)
         printf("; That is for tensors under compression.method; others are as their rules say.\n");
     return HEARSAY_OK;
@@ -96,7 +99,7 @@ static void explain_memory(const hs_config *c)
     int vectors = hs_copies_model(c) ? 2 - c->blends : 0;
     for (int i = 0; i < HEARSAY_MAX_STATE; i++)
         vectors += plan->state[i].name != NULL;
-    if ((c->narrow && !hs_uses_graph(plan)) || (c->gathers && !hs_asks_for_compressor(c)))
+    if ((c->narrow && !hs_uses_graph(plan)) || hs_keeps_residual(c))
         vectors += 1 + (plan->base == HEARSAY_BASE_LAST_RESULT);
     printf("; It holds %d bytes of state for each parameter", vectors * (int)sizeof(float));
     if (hs_sends_messages(c))
@@ -104,6 +107,8 @@ static void explain_memory(const hs_config *c)
                message_bytes(c) * (1 + c->graph.greatest_degree) / (double)c->timetable.fragments);
     else if (c->narrow)
         printf(", and %.3g of messages", message_bytes(c));
+    else if (c->low_rank) /* P, and three of Q's size */
+        printf(", and %.3g of factors", message_bytes(c) * (hs_share_in_factors(c) < 1 ? 2 : 1));
     printf(", in memory beside the model.\n");
     if (c->settings[HS_DIRECTORY].text)
         printf("; To save, it holds a copy of that state, of the model and of the program's.\n");

@@ -84,7 +84,7 @@ static int read_option(const char *name, const char *value, request *r, const ch
 static void report_time(const request *r, const hs_config *c, double network)
 {
     double work = network > 0 ? 3 * sizeof(float) * r->parameters / r->memory : 0;
-    double seconds = hs_sends_messages(c) ? network + work : fmax(network, work);
+    double seconds = hs_sends_messages(c) || c->low_rank ? network + work : fmax(network, work);
     double steps = c->plan.exchange == HEARSAY_EXCHANGE_NONE ? 1 : c->settings[HS_PERIOD].number;
     double hidden =
         r->step * (c->plan.background ? steps : (double)(c->overlap * c->timetable.fragments));

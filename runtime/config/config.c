@@ -167,6 +167,38 @@ static void choose_wire(hs_config *c)
     c->by_tensor = has_exceptions && hs_sends_messages(c);
 }
 
+/* Where any other method would make messages, `lowrank` makes none, or cannot serve. */
+static hearsay_status choose_factors(hs_config *c)
+{
+    if (!hs_sends_messages(c) || !uses_method(c, HS_LOWRANK))
+        return HEARSAY_OK;
+    const char *name = c->algorithm->name;
+    const hs_setting *chooser =
+        &c->settings[c->compressor.method == HS_LOWRANK ? HS_METHOD : HS_TENSORS];
+    if (hs_asks_for_compressor(c)) {
+        hs_set_error("%s needs a message that a rank makes by itself, and all ranks find lowrank's "
+                     "factors together. It serves allreduce",
+                     name);
+        return hs_blame(c, chooser);
+    }
+    if (!hs_compresses_gradients(c)) {
+        hs_set_error("a round of %s is one exchange, and lowrank takes two with work on the whole "
+                     "model between them. It serves allreduce",
+                     name);
+        return hs_blame(c, chooser);
+    }
+    for (hs_method other = 0; other <= HS_HOSTED; other++) {
+        if (other != HS_LOWRANK && other != HS_UNCOMPRESSED && uses_method(c, other)) {
+            hs_set_error("lowrank's factors are summed and other methods' messages are gathered, "
+                         "so beside it a tensor can only have none");
+            return hs_blame(c, &c->settings[HS_TENSORS]);
+        }
+    }
+    c->gathers = false;
+    c->low_rank = true;
+    return HEARSAY_OK;
+}
+
 static hearsay_status apply_compression(hs_config *c)
 {
     hs_setting *s = c->settings;
@@ -178,11 +210,14 @@ static hearsay_status apply_compression(hs_config *c)
     if (hs_read_patterns(&c->patterns, s[HS_TENSORS].text, &c->compressor) < 0)
         return hs_blame(c, &s[HS_TENSORS]);
     choose_wire(c);
+    HS_TRY(choose_factors(c));
 
     bool has_messages = hs_sends_messages(c), is_plain = c->compressor.method == HS_UNCOMPRESSED;
     bool has_rounds = c->plan.exchange != HEARSAY_EXCHANGE_NONE || c->plan.gradient_steps > 0;
-    s[HS_METHOD].applies = has_messages || c->narrow || (has_rounds && is_plain);
-    s[HS_SCOPE].applies = s[HS_TENSORS].applies = s[HS_DENSE_BELOW].applies = has_messages;
+    s[HS_METHOD].applies = has_messages || c->narrow || c->low_rank || (has_rounds && is_plain);
+    s[HS_SCOPE].applies = has_messages;
+    s[HS_TENSORS].applies = s[HS_DENSE_BELOW].applies = has_messages || c->low_rank;
+    s[HS_FACTOR_RANK].applies = c->low_rank;
     s[HS_DENSITY].applies = has_messages && hs_is_sparse(&c->compressor);
     for (int i = 0; i < c->patterns.count; i++)
         s[HS_DENSITY].applies |=
@@ -340,4 +375,10 @@ double hs_wire_bytes(const hs_config *c, size_t count)
         return bytes_of_part(c, count);
     return (double)chunks * bytes_of_part(c, HS_CHUNK_ENTRIES) +
            bytes_of_part(c, count % HS_CHUNK_ENTRIES);
+}
+
+double hs_share_in_factors(const hs_config *c)
+{
+    bool is_factored = c->low_rank && c->compressor.method == HS_LOWRANK;
+    return is_factored ? 2 * c->settings[HS_FACTOR_RANK].number / HS_USUAL_SIDE : 1;
 }

@@ -42,6 +42,7 @@ typedef struct {
     bool by_tensor; /* tensors may differ in their treatment */
     bool narrow;    /* a dense round travels in that method's coding */
     bool gathers;   /* a mean is made of every rank's compressed message */
+    bool low_rank;  /* the gradients' matrices travel as factors */
 
     int64_t overlap;    /* 0 where it does not apply */
     bool blends;        /* a round lands as x ← blend·x + (1 − blend)·result */
@@ -68,6 +69,11 @@ const hs_setting *hs_find_setting(const hs_config *, const char *key);
 /* What a rank sends to one other, or gives to a sum, for a vector of that many entries. */
 double hs_wire_bytes(const hs_config *, size_t count);
 
+/* With no model at hand, `lowrank` is reckoned for square matrices of this side. The share is of
+ * their entries, and 1 under any other method. */
+enum { HS_USUAL_SIDE = 1024 };
+double hs_share_in_factors(const hs_config *);
+
 static inline bool hs_uses_graph(const hearsay_plan *plan)
 {
     return plan->exchange >= HEARSAY_EXCHANGE_NEIGHBOURS;
@@ -80,7 +86,7 @@ static inline bool hs_swaps(const hs_config *c)
 
 static inline bool hs_compresses_gradients(const hs_config *c)
 {
-    return c->gathers && c->plan.exchange == HEARSAY_EXCHANGE_NONE;
+    return c->low_rank || (c->gathers && c->plan.exchange == HEARSAY_EXCHANGE_NONE);
 }
 
 /* Whether the algorithm's `send` makes the message. */
@@ -88,6 +94,12 @@ static inline bool hs_asks_for_compressor(const hs_config *c)
 {
     return c->plan.exchange == HEARSAY_EXCHANGE_COMPRESSED ||
            (c->plan.exchange == HEARSAY_EXCHANGE_NONE && c->algorithm->send);
+}
+
+/* Whether a compressed mean has error feedback that is not the algorithm's own. */
+static inline bool hs_keeps_residual(const hs_config *c)
+{
+    return c->low_rank || (c->gathers && !hs_asks_for_compressor(c));
 }
 
 /* Whether what travels is a compressor's messages, which stay whole until all have arrived. */

@@ -45,7 +45,8 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
                    .derived = "topk for `choco` and `dgc`, else none",
                    .help =
                        "How messages are compressed. `bf16`, `fp16` and `int8` serve every rule; "
-                       "the others serve `choco`, gradients, and the rules that wait for a mean."},
+                       "`lowrank` serves `allreduce`; the others serve `choco`, gradients, and the "
+                       "rules that wait for a mean."},
     [HS_COMPRESSOR_PLUGIN] = {"compression.plugin", HS_TEXT, .derived = "none",
                               .help = "A shared object with one more compressor for `method`.",
                               .local = true},
@@ -57,6 +58,8 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
                        "Of `qsgd`, above 0. Up to 1, 7 and 127 an entry takes 2, 4 and 8 bits."},
     [HS_FIT_STAGES] = {"compression.stages", HEARSAY_WHOLE, "[1, 16]", .fallback = "3",
                        .help = "In which `sidco` fits its threshold."},
+    [HS_FACTOR_RANK] = {"compression.rank", HEARSAY_WHOLE, "[1, 256]", .fallback = "4",
+                        .help = "Of the factors to which `lowrank` reduces each matrix."},
     [HS_SCOPE] = {"compression.scope", HEARSAY_CHOICE, .choices = scopes, .fallback = "model",
                   .help = "Whether the model is compressed as one vector, tensor by tensor, or in "
                           "chunks of 4096 entries."},

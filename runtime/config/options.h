@@ -25,6 +25,7 @@ enum {
     HS_DENSITY,
     HS_LEVELS,
     HS_FIT_STAGES,
+    HS_FACTOR_RANK,
     HS_SCOPE,
     HS_TENSORS,
     HS_DENSE_BELOW,

@@ -91,6 +91,8 @@ hearsay_status hs_average_compressed_gradients(hs_rounds *r, int64_t step, doubl
     const hs_vector *v = rule->vector;
     if (v->count == 0)
         return HEARSAY_OK;
+    if (r->config->low_rank)
+        return hs_average_by_factors(&rule->factors, r->engine, &r->gradients, step, !finished);
     double began = hs_now();
     bool is_finite = true;
     hs_rule_aim(rule, (hs_turn){step, step - 1}, lr);

@@ -1,6 +1,7 @@
 /* The mean of compressed gradients: each rank makes a message q, and all take grad ← Σ q / n.
  *
  * Unless the algorithm makes it,   v = grad + residual;   q = C(v);   residual = v − q.
+ * Under `lowrank` the round is that of factors.h.
  */
 #pragma once
 

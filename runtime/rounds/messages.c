@@ -123,7 +123,7 @@ void hs_messages_choose(hs_messages *m, hs_turn turn, uint64_t seed)
     m->compressor.seed = seed;
 }
 
-static hs_treatment treatment_of(const hs_config *c, hs_label tensor)
+hs_treatment hs_treatment_of(const hs_config *c, hs_label tensor)
 {
     const hs_pattern_rule *rule = hs_match(&c->patterns, tensor.name);
     bool is_small = (double)tensor.count < c->settings[HS_DENSE_BELOW].number;
@@ -132,8 +132,7 @@ static hs_treatment treatment_of(const hs_config *c, hs_label tensor)
                                  c->compressor.density};
 }
 
-/* Each rule must serve some tensor, or a misspelt name would pass unnoticed. */
-static hearsay_status check_patterns(const hs_config *c, const hs_vector *v)
+hearsay_status hs_check_patterns(const hs_config *c, const hs_vector *v)
 {
     for (const hs_pattern_rule *rule = c->patterns.rules;
          rule < c->patterns.rules + c->patterns.count; rule++) {
@@ -169,10 +168,10 @@ static hearsay_status cut_into_parts(hs_messages *m, const hs_config *c)
                 tensor_end += v->labels[tensor++].count;
             m->parts[n] = hs_min((by_tensor ? hs_min(end, tensor_end) : end) - at, longest);
             if (c->by_tensor)
-                m->treatments[n] = treatment_of(c, v->labels[tensor - 1]);
+                m->treatments[n] = hs_treatment_of(c, v->labels[tensor - 1]);
         }
     }
-    return check_patterns(c, v);
+    return hs_check_patterns(c, v);
 }
 
 static void *take(hs_messages *m, size_t bytes, const char *what)

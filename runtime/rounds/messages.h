@@ -33,6 +33,12 @@ hearsay_status hs_messages_open(hs_messages *, const hs_config *, const hs_vecto
                                 const float *source);
 void hs_messages_close(hs_messages *);
 
+/* By compression.tensors and compression.dense_below. */
+hs_treatment hs_treatment_of(const hs_config *, hs_label tensor);
+
+/* Each rule must serve some tensor, or a misspelt name would pass unnoticed. */
+hearsay_status hs_check_patterns(const hs_config *, const hs_vector *);
+
 /* Makes room for that many senders. */
 hearsay_status hs_messages_reserve(hs_messages *, int senders);
 

@@ -242,8 +242,8 @@ hs_costs hs_rounds_costs(const hs_rounds *r)
     hs_device *gpu = r->model->store.gpu;
     if (gpu)
         costs.gpu = gpu->bridge->crossings(gpu);
-    costs.entries_selected = r->rule.messages.selected;
-    costs.compression = r->rule.compression_seconds;
+    costs.entries_selected = r->rule.messages.selected + r->rule.factors.selected;
+    costs.compression = r->rule.compression_seconds + r->rule.factors.seconds;
     costs.mixing += r->rule.mixing_seconds;
     return costs;
 }

@@ -221,6 +221,8 @@ hearsay_status hs_rule_repair(hs_rule *r)
             HS_TRY(share(r, r->whole.state[i]));
     if (r->wire.keeps_base)
         HS_TRY(share(r, r->wire.base));
+    if (r->config->low_rank)
+        HS_TRY(hs_factors_repair(&r->factors, r->engine));
     r->whole.mass = r->mass = 1;
     hs_view view = view_of(r, (hs_range){0, r->whole.count});
     call(r->config->algorithm->repair, &view);
@@ -248,6 +250,8 @@ hearsay_status hs_rule_connect(hs_rule *r)
     HS_TRY(hs_store_status(r->store, c->algorithm->name));
     if (c->graph.is_weighed)
         HS_TRY(hs_reserve_for_any_round(r, HS_ROUND_LANE, mass_exchange(r)));
+    if (c->low_rank)
+        return hs_factors_reserve(&r->factors, r->engine);
     if (hs_compresses_gradients(c)) {
         hs_collective longest = hs_rule_collective(r);
         longest.count = r->messages.room / longest.width;
@@ -275,8 +279,10 @@ hearsay_status hs_rule_open(hs_rule *r, const hs_config *config, hs_engine *engi
     bool is_narrow = config->narrow && plan->exchange != HEARSAY_EXCHANGE_NONE;
     if (is_narrow)
         hs_wire_narrow(&r->wire, r->store, hs_coding_of(config->compressor.method));
-    if ((is_narrow && !hs_uses_graph(plan)) || (config->gathers && !hs_asks_for_compressor(config)))
+    if ((is_narrow && !hs_uses_graph(plan)) || hs_keeps_residual(config))
         hs_wire_feed_back(&r->wire, r->store, plan->base, r->whole.state[0]);
+    if (config->low_rank)
+        return hs_factors_open(&r->factors, config, v, r->wire.residual, roster->place);
     return hs_sends_messages(config) ? hs_messages_open(&r->messages, config, v, x) : HEARSAY_OK;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/engine.h"
+#include "runtime/rounds/factors.h"
 #include "runtime/rounds/messages.h"
 #include "runtime/rounds/view.h"
 
@@ -20,6 +21,7 @@ typedef struct {
     double mass; /* after that round */
     hs_wire wire;
     hs_links links;
+    hs_factors factors; /* under `lowrank`, in place of messages */
     hs_messages messages;
     bool unmerged;          /* the messages of the latest round */
     hs_collective weighing; /* the round's, while the mass goes first */

@@ -214,6 +214,9 @@ static hearsay_status predict(forecast *f, hs_prediction *p)
     if (c->plan.gradient_steps > 0 && hs_find_setting(c, "algorithm.warmup"))
         HS_TRY(hs_stage_override(s, "algorithm.warmup=0"));
 
+    /* Factors go by two plain means of equal length. The model has no shape, and plays one. */
+    int means = hs_share_in_factors(c) < 1 ? 2 : 1;
+    given->parameters = ceil(given->parameters * hs_share_in_factors(c) / means);
     f->count = count_for(c, given->parameters);
     given->rounds = given->rounds > 0 ? given->rounds : rounds_for(c);
     f->sums = hs_allocate((size_t)(given->rounds + 1) * f->count, sizeof(double), "the simulation");
@@ -225,6 +228,9 @@ static hearsay_status predict(forecast *f, hs_prediction *p)
     if (f->status < 0)
         return hs_fail(f->status, "%s", f->error);
     sum_up(f, p);
+    p->seconds *= means;
+    p->busiest.bytes *= means;
+    p->busiest.messages *= (uint64_t)means;
     return HEARSAY_OK;
 }
 

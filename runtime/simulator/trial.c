@@ -10,6 +10,7 @@
 
 enum {
     PARAMETERS = 1400,
+    ROWS = 35,
     STATISTICS = 5,
     LONGEST_PERIOD = 4,
     MOST_STEPS = 16 * LONGEST_PERIOD + 12
@@ -159,7 +160,9 @@ static hearsay_status look_at_run(trial *t, player *p, int rank, int64_t step)
 static hearsay_status train(trial *t, player *p, int rank)
 {
     const hs_script *s = &t->script;
-    HS_TRY(hearsay_add_tensor(p->h, &(hearsay_tensor){"x", p->x, p->grad, PARAMETERS}));
+    size_t rows = t->stage.config.low_rank ? ROWS : 0;
+    HS_TRY(hearsay_add_tensor(p->h, &(hearsay_tensor){"x", p->x, p->grad, PARAMETERS,
+                                                      .shape = {rows, PARAMETERS / ROWS}}));
     if (s->seed % 2)
         HS_TRY(hearsay_add_tensor(p->h, &(hearsay_tensor){"s", p->x + PARAMETERS, NULL, STATISTICS,
                                                           .kind = HEARSAY_STATISTIC}));

@@ -10,6 +10,12 @@ struct emulated_blas {
     cudaStream_t stream;
 };
 
+const char *cublasGetStatusString(cublasStatus_t status)
+{
+    return status == CUBLAS_STATUS_EXECUTION_FAILED ? "the function failed to launch on the GPU"
+                                                    : "another status";
+}
+
 cublasStatus_t cublasCreate_v2(cublasHandle_t *handle)
 {
     openblas_set_num_threads(1);

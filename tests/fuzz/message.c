@@ -49,6 +49,7 @@ void fuzz_message(const uint8_t *data, size_t size)
     size_t parts[2], count = 0;
     hs_compressor c = {.parts = parts, .part_count = 2, .device = hs_cpu_fastest()};
     c.method = (hs_method)(fuzz_byte(&in) % HS_HOSTED);
+    c.method = c.method == HS_LOWRANK ? HS_UNCOMPRESSED : c.method; /* it has no message */
     c.stages = 1 + (int)(size % 3);
     c.levels = 1U << size % 15;
     c.density = pow((fuzz_byte(&in) + 1) / 256.0, 2);

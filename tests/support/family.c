@@ -51,6 +51,7 @@ static const char *const VARIANTS[] = {
     "diloco algorithm.fragments=2 algorithm.overlap=1 compression.method=int8",
     "slowmo algorithm.fragments=2 compression.method=topk compression.scope=tensor",
     "push_sum algorithm.overlap=1 topology.graph=star",
+    "allreduce compression.method=lowrank compression.rank=2",
 };
 
 static char table[HS_MENU_ROOM + HS_COUNT(VARIANTS)][160];

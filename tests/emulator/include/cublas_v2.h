@@ -3,7 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
-#define CUBLAS_VER_MAJOR 0
+#define CUBLAS_VER_MAJOR (CUDART_VERSION / 1000)
 
 typedef enum {
     CUBLAS_STATUS_SUCCESS = 0,
@@ -14,6 +14,7 @@ typedef enum {
 typedef enum { CUBLAS_OP_N, CUBLAS_OP_T } cublasOperation_t;
 typedef struct emulated_blas *cublasHandle_t;
 
+const char *cublasGetStatusString(cublasStatus_t);
 cublasStatus_t cublasCreate_v2(cublasHandle_t *);
 cublasStatus_t cublasDestroy_v2(cublasHandle_t);
 cublasStatus_t cublasSetStream_v2(cublasHandle_t, cudaStream_t);

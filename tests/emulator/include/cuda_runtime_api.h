@@ -3,6 +3,8 @@
 
 #include <stddef.h>
 
+#define CUDART_VERSION 0
+
 #ifdef __cplusplus
 extern "C" {
 #endif

@@ -1,0 +1,19 @@
+/* Products on cuBLAS, which is loaded at the first call for it and then stays. */
+#pragma once
+
+#include "base/device.h"
+
+/* The calls as its ABI has them, so that building needs no header. Starts zeroed. */
+typedef struct {
+    int (*create)(void **handle);
+    int (*destroy)(void *handle);
+    int (*set_stream)(void *handle, void *stream);
+    int (*sgemm)(void *handle, int op_a, int op_b, int m, int n, int k, const float *alpha,
+                 const float *a, int lda, const float *b, int ldb, const float *beta, float *c,
+                 int ldc);
+    const char *(*describe)(int status);
+    void *handle; /* or NULL */
+} hs_blas;
+
+hearsay_status hs_gpu_open_blas(hs_device *);
+void hs_gpu_multiply(hs_device *, hs_factor out, hs_matrix, bool transposed, hs_factor in);
