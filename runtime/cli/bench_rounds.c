@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "runtime/cli/bench.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -33,14 +34,25 @@ static size_t tensor_count(const model *m, size_t i)
     return i + 1 < m->tensors ? m->each : m->count - i * m->each;
 }
 
+/* Of the squarest matrix with that many entries, so that `lowrank` has one to factor. */
+static size_t rows_for(size_t count)
+{
+    size_t rows = (size_t)sqrt((double)count);
+    while (count % rows != 0)
+        rows--;
+    return rows;
+}
+
 static hearsay_status add_tensors(model *m)
 {
     for (size_t i = 0; i < m->tensors; i++) {
         size_t first = i * (m->each + GAP), count = tensor_count(m, i);
         char name[24];
         hs_format(name, sizeof name, "%zu", i);
-        HS_TRY(hearsay_add_tensor(
-            m->h, &(hearsay_tensor){name, m->x + first, m->grad ? m->grad + first : NULL, count}));
+        size_t rows = rows_for(count);
+        hearsay_tensor t = {name, m->x + first, m->grad ? m->grad + first : NULL, count,
+                            .shape = {rows, count / rows}};
+        HS_TRY(hearsay_add_tensor(m->h, &t));
     }
     for (size_t i = 0; i < m->span; i++)
         m->x[i] = 1;

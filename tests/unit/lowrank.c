@@ -411,6 +411,14 @@ Test(lowrank, a_checkpoint_resumes_on_more_ranks_but_not_with_other_factors)
 
 /* ---- The command, and mistakes ---- */
 
+Test(lowrank, bench_gives_it_a_matrix)
+{
+    process p = shell(HEARSAY " run -n 2 -- " HEARSAY " bench " CONFIGS "/lowrank.ini --seconds 0 "
+                              "--parameters 1M");
+    expect_success(p);
+    expect_text(p.output, " | 0.03"); /* MB: 4 bytes for each of 4 × (1000 + 1000) */
+}
+
 Test(lowrank, check_and_simulate_reckon_with_square_matrices)
 {
     const char *arguments = CONFIGS "/allreduce.ini compression.method=lowrank -n 4";
