@@ -20,7 +20,9 @@ else()
 endif()
 install(TARGETS hearsay-mlp)
 
-add_executable(line line.c)
-target_link_libraries(line PRIVATE Hearsay::hearsay)
+foreach(name line embedding parameter_server)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE Hearsay::hearsay m)
+endforeach()
 
 add_subdirectory(plugins)

@@ -30,7 +30,8 @@ target_link_libraries(hearsay-tests
 target_link_libraries(hearsay-tests PRIVATE fuzz_readers)
 target_compile_definitions(hearsay-tests PRIVATE
   BUILD_DIR="${PROJECT_BINARY_DIR}" SANITIZERS="${sanitizers}")
-add_dependencies(hearsay-tests hearsay_command hearsay-mlp emulated-mlp line momentum_gossip int4)
+add_dependencies(hearsay-tests hearsay_command hearsay-mlp emulated-mlp line embedding
+                 parameter_server momentum_gossip int4)
 
 # hearsay-mlp again, with its CUDA backend on the emulator.
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)

@@ -1,4 +1,4 @@
-/* The examples, on the real data. */
+/* The examples; the perceptron on the real data. */
 #include "algorithms/registry.h"
 #include "tests/support/process.h"
 
@@ -22,6 +22,32 @@ Test(examples, every_algorithm_has_an_experiment_that_fits_the_line)
         expect_success(p);
         expect_text(p.output, "rank 1: y = 2.00x -1.00");
     }
+}
+
+Test(examples, the_parameter_server_learns_every_weight)
+{
+    for (int ranks = 1; ranks <= 4; ranks += 3) {
+        process p = shell(HEARSAY " run -n %d -- " BUILD_DIR "/bin/parameter_server", ranks);
+        expect_success(p);
+        expect_text(p.output, "weight 7 is 7.0,");
+        cr_expect_lt(number_after(p.output, "off by "), 0.05, "%s", p.output);
+    }
+}
+
+/* Three ranks have unequal parts of each batch. */
+Test(examples, the_embedding_learns_on_three_ranks_as_on_one)
+{
+    process one = shell(BUILD_DIR "/bin/embedding");
+    process three = shell(HEARSAY " run -n 3 -- " BUILD_DIR "/bin/embedding");
+    expect_success(one);
+    expect_success(three);
+    for (int step = 0; step < 200; step += 20) {
+        const char *label = format("step %d: loss ", step);
+        cr_expect_float_eq(number_after(three.output, label), number_after(one.output, label), 1e-5,
+                           "%s%s", one.output, three.output);
+    }
+    cr_expect_gt(number_after(three.output, "step 0: loss "), 0.4);
+    cr_expect_lt(number_after(three.output, "step 180: loss "), 0.01);
 }
 
 /* The settings, and then the last line without its time. */
