@@ -4,40 +4,40 @@
 #include "runtime/simulator/wires.h"
 
 /* The ranks that one transport connects. */
-typedef struct hs_circle {
+typedef struct hs_mesh {
     hs_wires *wires;
     uint64_t name;
     int count;
     struct hs_port *ports; /* by place */
-    struct hs_circle *next;
+    struct hs_mesh *next;
 
     int arrivals; /* while it is being connected */
     bool has_failed;
-} hs_circle;
+} hs_mesh;
 
-typedef struct hs_parcel {
+typedef struct hs_shipment {
     struct hs_port *from, *to;
     hs_request *send;     /* that ends when it arrives, or NULL */
     struct hs_host *host; /* in place of those, for a datagram */
     uint64_t tag;
     size_t bytes;
-    struct hs_parcel *next;
+    struct hs_shipment *next;
     char data[];
-} hs_parcel;
+} hs_shipment;
 
 typedef struct {
-    hs_parcel *first, *last;
-} hs_parcels;
+    hs_shipment *first, *last;
+} hs_shipments;
 
-void hs_parcels_push(hs_parcels *, hs_parcel *);
+void hs_shipments_push(hs_shipments *, hs_shipment *);
 /* For `free`, or NULL. */
-hs_parcel *hs_parcels_pop(hs_parcels *);
+hs_shipment *hs_shipments_pop(hs_shipments *);
 
 typedef struct hs_host {
     hs_line line;
     hs_wires *wires;
     int rank;
-    hs_parcels datagrams;
+    hs_shipments datagrams;
     double sends_until, receives_until;
     hs_usage usage;
 } hs_host;
@@ -48,7 +48,7 @@ struct hs_wires {
     uint64_t draws;
     hs_host *hosts;
     const char **names;
-    hs_circle *first, *circles;
+    hs_mesh *first, *meshes;
     uint64_t *contacts; /* a bit for each pair of ranks */
 };
 
@@ -58,7 +58,7 @@ double hs_wires_draw(hs_wires *);
 double hs_wires_open_at(const hs_wires *, int from, int to);
 
 /* NULL if memory runs out. */
-hs_circle *hs_circle_of(hs_wires *, uint64_t name, const hs_roster *);
-hs_connection hs_connection_to(hs_circle *, int place);
+hs_mesh *hs_mesh_of(hs_wires *, uint64_t name, const hs_roster *);
+hs_connection hs_connection_to(hs_mesh *, int place);
 
 extern const hs_line hs_virtual_line;

@@ -10,13 +10,13 @@ static const double HANDSHAKE = 0.1, POLL = 0.02;
 
 static void deliver(void *detail, bool late)
 {
-    hs_parcel *parcel = detail;
+    hs_shipment *shipment = detail;
     if (late) {
-        free(parcel);
+        free(shipment);
         return;
     }
-    hs_parcels_push(&parcel->host->datagrams, parcel);
-    hs_world_rouse(parcel->host->wires->world, parcel->host->rank, 0);
+    hs_shipments_push(&shipment->host->datagrams, shipment);
+    hs_world_rouse(shipment->host->wires->world, shipment->host->rank, 0);
 }
 
 static double now(hs_line *line)
@@ -35,22 +35,22 @@ static void send(hs_line *line, int rank, const void *data, size_t bytes)
     hs_wires *w = from->wires;
     if (!reaches(from, rank) || hs_wires_draw(w) < w->wiring.datagram_loss)
         return;
-    hs_parcel *parcel = hs_world_allocate(w->world, sizeof *parcel + bytes);
-    if (!parcel)
+    hs_shipment *shipment = hs_world_allocate(w->world, sizeof *shipment + bytes);
+    if (!shipment)
         return;
-    *parcel = (hs_parcel){.host = &w->hosts[rank], .bytes = bytes};
-    memcpy(parcel->data, data, bytes);
+    *shipment = (hs_shipment){.host = &w->hosts[rank], .bytes = bytes};
+    memcpy(shipment->data, data, bytes);
     hs_world_plan(w->world, now(line) + w->wiring.latency + w->wiring.jitter * hs_wires_draw(w),
-                  deliver, parcel);
+                  deliver, shipment);
 }
 
 static size_t receive(hs_line *line, void *data, size_t room)
 {
-    hs_parcel *parcel = hs_parcels_pop(&((hs_host *)line)->datagrams);
-    size_t bytes = parcel && parcel->bytes <= room ? parcel->bytes : 0;
+    hs_shipment *shipment = hs_shipments_pop(&((hs_host *)line)->datagrams);
+    size_t bytes = shipment && shipment->bytes <= room ? shipment->bytes : 0;
     if (bytes > 0)
-        memcpy(data, parcel->data, bytes);
-    free(parcel);
+        memcpy(data, shipment->data, bytes);
+    free(shipment);
     return bytes;
 }
 
@@ -74,7 +74,7 @@ static hearsay_status connect(hs_line *line, const hs_roster *roster, uint64_t a
     hs_wires *w = host->wires;
     uint64_t name =
         hs_siphash((uint64_t[]){attempt, 0}, roster->ranks, (size_t)roster->count * sizeof(int));
-    hs_circle *c = hs_circle_of(w, name, roster);
+    hs_mesh *c = hs_mesh_of(w, name, roster);
     if (!c)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the simulation");
     double deadline = now(line) + hs_connect_timeout(w->wiring.line_timeout);

@@ -164,8 +164,11 @@ static double stripes_for(const hs_config *c, size_t count, double magnification
     size_t width = hs_sends_messages(c) ? sizeof(uint64_t)
                    : c->narrow          ? hs_packet_bytes(hs_coding_of(c->compressor.method))
                                         : sizeof(float);
-    hs_collective job = {is_exchange ? HS_EXCHANGE : HS_ALLREDUCE, NULL,
-                         (size_t)hs_wire_bytes(c, count) / width, width,
+    hs_collective job = {is_exchange ? HS_EXCHANGE : HS_ALLREDUCE,
+                         NULL,
+                         (size_t)hs_wire_bytes(c, count) / width,
+                         width,
+                         .circle = {.size = c->plan.ranks},
                          .greatest_degree = is_exchange ? degree_of(c) : 0};
     hs_route routes[2];
     hs_choose_routes(&(hs_transport){0, c->plan.ranks, SIZE_MAX, .magnification = magnification},

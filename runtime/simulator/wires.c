@@ -8,33 +8,33 @@
 
 typedef struct hs_port {
     hs_transport transport;
-    hs_circle *circle;
+    hs_mesh *mesh;
     hs_host *host;
     bool is_stopped;
     hs_request **posted; /* receives, in a list for each bucket of tags */
     size_t buckets;
     hs_request *done;
-    hs_parcels unexpected;
+    hs_shipments unexpected;
 } port;
 
-void hs_parcels_push(hs_parcels *q, hs_parcel *parcel)
+void hs_shipments_push(hs_shipments *q, hs_shipment *shipment)
 {
-    *(q->first ? &q->last->next : &q->first) = parcel;
-    q->last = parcel;
-    parcel->next = NULL;
+    *(q->first ? &q->last->next : &q->first) = shipment;
+    q->last = shipment;
+    shipment->next = NULL;
 }
 
-hs_parcel *hs_parcels_pop(hs_parcels *q)
+hs_shipment *hs_shipments_pop(hs_shipments *q)
 {
-    hs_parcel *parcel = q->first;
-    q->first = parcel ? parcel->next : NULL;
-    return parcel;
+    hs_shipment *shipment = q->first;
+    q->first = shipment ? shipment->next : NULL;
+    return shipment;
 }
 
-static void discard(hs_parcels *q)
+static void discard(hs_shipments *q)
 {
     while (q->first)
-        free(hs_parcels_pop(q));
+        free(hs_shipments_pop(q));
 }
 
 double hs_wires_draw(hs_wires *w)
@@ -68,43 +68,43 @@ static void complete(port *p, hs_request *request)
     hs_world_rouse(p->host->wires->world, p->host->rank, p->host->wires->wiring.reaction);
 }
 
-static void fill(port *p, hs_request *request, hs_parcel *parcel)
+static void fill(port *p, hs_request *request, hs_shipment *shipment)
 {
-    if (parcel->bytes > request->length)
+    if (shipment->bytes > request->length)
         request->error = "the message is longer than the receive";
     else
-        memcpy(request->buffer, parcel->data, request->length = parcel->bytes);
-    free(parcel);
+        memcpy(request->buffer, shipment->data, request->length = shipment->bytes);
+    free(shipment);
     complete(p, request);
 }
 
 static void deliver(void *detail, bool late)
 {
-    hs_parcel *parcel = detail;
-    port *p = parcel->to;
-    if (!late && parcel->send && !parcel->from->is_stopped)
-        complete(parcel->from, parcel->send);
+    hs_shipment *shipment = detail;
+    port *p = shipment->to;
+    if (!late && shipment->send && !shipment->from->is_stopped)
+        complete(shipment->from, shipment->send);
     if (late || p->is_stopped) {
-        free(parcel);
+        free(shipment);
         return;
     }
-    hs_request **link = bucket_of(p, parcel->tag);
-    while (*link && (*link)->tag != parcel->tag)
+    hs_request **link = bucket_of(p, shipment->tag);
+    while (*link && (*link)->tag != shipment->tag)
         link = link_of(*link);
     hs_request *request = *link;
     if (!request) {
-        hs_parcels_push(&p->unexpected, parcel);
+        hs_shipments_push(&p->unexpected, shipment);
         return;
     }
     *link = *link_of(request);
-    fill(p, request, parcel);
+    fill(p, request, shipment);
 }
 
 /* Only notes are ever unexpected, and they all have one tag. */
 static void post_receive(port *p, hs_request *request)
 {
     if (p->unexpected.first && p->unexpected.first->tag == request->tag) {
-        fill(p, request, hs_parcels_pop(&p->unexpected));
+        fill(p, request, hs_shipments_pop(&p->unexpected));
         return;
     }
     hs_request **bucket = bucket_of(p, request->tag);
@@ -127,7 +127,7 @@ static void post_send(port *p, hs_request *request)
 {
     hs_host *from = p->host;
     hs_wires *w = from->wires;
-    port *to = &p->circle->ports[request->peer];
+    port *to = &p->mesh->ports[request->peer];
     bool is_note = request->region != NULL;
     double bytes = (double)request->length * (is_note ? 1 : fmax(1, w->wiring.magnification));
     double leaves = hs_wires_open_at(w, from->rank, to->host->rank);
@@ -140,13 +140,13 @@ static void post_send(port *p, hs_request *request)
     }
     if (is_note)
         complete(p, request);
-    hs_parcel *parcel =
-        isinf(leaves) ? NULL : hs_world_allocate(w->world, sizeof *parcel + request->length);
-    if (!parcel)
+    hs_shipment *shipment =
+        isinf(leaves) ? NULL : hs_world_allocate(w->world, sizeof *shipment + request->length);
+    if (!shipment)
         return;
-    *parcel =
-        (hs_parcel){p, to, is_note ? NULL : request, .tag = request->tag, .bytes = request->length};
-    memcpy(parcel->data, request->buffer, request->length);
+    *shipment = (hs_shipment){p, to, is_note ? NULL : request, .tag = request->tag,
+                              .bytes = request->length};
+    memcpy(shipment->data, request->buffer, request->length);
     double now = hs_world_now(w->world), seconds = bytes / w->wiring.bandwidth;
     from->sends_until = fmax(from->sends_until, now) + seconds;
     to->host->receives_until = fmax(to->host->receives_until, now) + seconds;
@@ -155,7 +155,7 @@ static void post_send(port *p, hs_request *request)
                 : fmax(leaves + seconds, fmax(from->sends_until, to->host->receives_until));
     hs_world_plan(w->world,
                   through + w->wiring.latency + w->wiring.jitter * pow(hs_wires_draw(w), 4),
-                  deliver, parcel);
+                  deliver, shipment);
 }
 
 /* ---- The transport's table ---- */
@@ -206,17 +206,17 @@ static void stop(hs_transport *transport)
 
 /* ---- Opening and closing ---- */
 
-hs_circle *hs_circle_of(hs_wires *w, uint64_t name, const hs_roster *roster)
+hs_mesh *hs_mesh_of(hs_wires *w, uint64_t name, const hs_roster *roster)
 {
-    for (hs_circle *c = w->circles; c; c = c->next)
+    for (hs_mesh *c = w->meshes; c; c = c->next)
         if (c->name == name)
             return c;
     size_t count = (size_t)roster->count, buckets = hs_max(w->wiring.buckets, 1);
-    hs_circle *c =
+    hs_mesh *c =
         hs_world_allocate(w->world, sizeof *c + count * (sizeof(port) + buckets * sizeof(void *)));
     if (!c)
         return NULL;
-    *c = (hs_circle){w, name, roster->count, (port *)(c + 1), w->circles};
+    *c = (hs_mesh){w, name, roster->count, (port *)(c + 1), w->meshes};
     for (int place = 0; place < c->count; place++)
         c->ports[place] =
             (port){{place, c->count, w->wiring.max_message, SIZE_MAX, .post = post, .poll = poll,
@@ -226,10 +226,10 @@ hs_circle *hs_circle_of(hs_wires *w, uint64_t name, const hs_roster *roster)
                    &w->hosts[hs_rank_at(roster, place)],
                    .posted = (hs_request **)(c->ports + count) + (size_t)place * buckets,
                    .buckets = buckets};
-    return w->circles = c;
+    return w->meshes = c;
 }
 
-hs_connection hs_connection_to(hs_circle *c, int place)
+hs_connection hs_connection_to(hs_mesh *c, int place)
 {
     return (hs_connection){&c->ports[place].transport,
                            {hs_random(c->name, 0), hs_random(c->name, 1)}};
@@ -267,7 +267,7 @@ hearsay_status hs_wires_open(hs_wires **opened, hs_world *world, const hs_wiring
         w->hosts[rank] = (hs_host){hs_virtual_line, w, rank};
         w->names[rank] = "a simulated host";
     }
-    w->first = hs_circle_of(w, 0, &(hs_roster){.count = wiring->ranks});
+    w->first = hs_mesh_of(w, 0, &(hs_roster){.count = wiring->ranks});
     return w->first ? HEARSAY_OK
                     : hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the simulation");
 }
@@ -276,7 +276,7 @@ void hs_wires_close(hs_wires *w)
 {
     if (!w)
         return;
-    for (hs_circle *c = w->circles, *next; c; c = next) {
+    for (hs_mesh *c = w->meshes, *next; c; c = next) {
         for (int place = 0; place < c->count; place++)
             discard(&c->ports[place].unexpected);
         next = c->next;

@@ -131,8 +131,8 @@ static void open_members(int size)
     static const char *const hosts[MOST];
     static const hs_roster roster = {hosts};
     hs_transport transport = {.size = size,
-                              .max_message = 1100 + draw(3000),
-                              .max_receives = roomy ? 64 : 36 + draw(draw(2) ? 9 : 300),
+                              .max_message = 1112 + draw(3000),
+                              .max_receives = roomy ? 80 : 38 + draw(draw(2) ? 13 : 300),
                               .grouped = draw(2),
                               .needs_regions = draw(2),
                               .post = post,
