@@ -97,7 +97,9 @@ static bool take_order(hs_agenda *a, hs_letter letter)
             return false;
         r->heard[amounts[i].member] = amounts[i].count;
     }
-    if (r->heard && r->given && r->heard[r->own] != r->given[r->own])
+    const hs_operation *o = &hs_operations[r->join->operation];
+    if (o->counts_differ &&
+        r->heard[r->own] != (o->gathers_all ? r->join->count : r->given[r->own]))
         return false;
     a->joined[order->ticket] = NULL;
     a->free_tickets[a->free_count++] = order->ticket;
@@ -133,8 +135,8 @@ static hearsay_status read_letter(hs_agenda *a, hs_epoch *e, hs_letter letter)
             a->matcher = (hs_matcher){hs_overlay_mail(e->overlay), &e->roster, a->ranks};
         return hs_matcher_read(&a->matcher, letter);
     }
-    if ((kind == HS_ORDER && take_order(a, letter)) ||
-        (kind == HS_ABSENTEES && take_absentees(a, e, letter)))
+    if (letter.from == MATCHER && ((kind == HS_ORDER && take_order(a, letter)) ||
+                                   (kind == HS_ABSENTEES && take_absentees(a, e, letter))))
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_PEER, "a damaged message about a collective came from %s",
                    hs_who_is(&e->roster, letter.from).text);

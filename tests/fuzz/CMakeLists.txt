@@ -11,8 +11,8 @@ set(cut_off network.c meeting.c ../../transport/network.c ../../transport/udp.c
     ../../runtime/meeting.c)
 set_source_files_properties(${cut_off} PROPERTIES COMPILE_DEFINITIONS "${renamed}")
 
-add_library(fuzz_readers OBJECT ${cut_off} card.c checkpoint.c edges.c experiment.c gather.c message.c
-            metrics.c notes.c roll.c support.c)
+add_library(fuzz_readers OBJECT ${cut_off} card.c checkpoint.c edges.c experiment.c gather.c
+            letters.c message.c metrics.c notes.c roll.c support.c)
 # Only libFuzzer calls the entry, but every build of the tests compiles it.
 add_library(fuzz_entry OBJECT entry.c)
 foreach(library fuzz_readers fuzz_entry)

@@ -13,8 +13,8 @@
 
 typedef void fuzz_function(const uint8_t *, size_t);
 
-fuzz_function fuzz_card, fuzz_checkpoint, fuzz_edges, fuzz_experiment, fuzz_gather, fuzz_meeting,
-    fuzz_message, fuzz_metrics, fuzz_network, fuzz_notes, fuzz_roll;
+fuzz_function fuzz_card, fuzz_checkpoint, fuzz_edges, fuzz_experiment, fuzz_gather, fuzz_letters,
+    fuzz_meeting, fuzz_message, fuzz_metrics, fuzz_network, fuzz_notes, fuzz_roll;
 
 /* Its seeds and findings are in inputs/NAME. NULL if there is no such reader. */
 fuzz_function *fuzz_find(const char *name);

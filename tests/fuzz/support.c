@@ -15,10 +15,10 @@ fuzz_function *fuzz_find(const char *name)
         fuzz_function *function;
     } readers[] = {{"card", fuzz_card},       {"checkpoint", fuzz_checkpoint},
                    {"edges", fuzz_edges},     {"experiment", fuzz_experiment},
-                   {"gather", fuzz_gather},   {"meeting", fuzz_meeting},
-                   {"message", fuzz_message}, {"metrics", fuzz_metrics},
-                   {"network", fuzz_network}, {"notes", fuzz_notes},
-                   {"roll", fuzz_roll}};
+                   {"gather", fuzz_gather},   {"letters", fuzz_letters},
+                   {"meeting", fuzz_meeting}, {"message", fuzz_message},
+                   {"metrics", fuzz_metrics}, {"network", fuzz_network},
+                   {"notes", fuzz_notes},     {"roll", fuzz_roll}};
     for (size_t i = 0; i < HS_COUNT(readers); i++)
         if (strcmp(readers[i].name, name) == 0)
             return readers[i].function;
