@@ -1,8 +1,10 @@
 /* `hearsay bench`: its arguments, and the arithmetic of repeated timings. */
 #include "runtime/cli/bench.h"
 
+#include "base/clock.h"
 #include "runtime/cli/commands.h"
 
+#include <hearsay/collectives.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,6 +29,61 @@ hearsay_status hs_summarise(hearsay_session *h, double *times, int count, double
     summary[1] = times[0];
     summary[2] = times[count - 1];
     return hearsay_average(h, summary, 3);
+}
+
+hearsay_status hs_print_figure(hearsay_session *h, const hs_bench *b, hs_figure *f)
+{
+    double times[HS_MOST_TURNS], summary[3], began = hs_now();
+    int turns;
+    HS_TRY(f->time(f->trial, 0, &times[0]));
+    HS_TRY(hs_agree_on_turns(h, b, hs_now() - began, &turns));
+    for (int turn = 0; turn < turns; turn++)
+        HS_TRY(f->time(f->trial, 1 + (size_t)turn, &times[turn]));
+    hearsay_collective slowest = {HEARSAY_ALLREDUCE, "times",         times,
+                                  (size_t)turns,     HEARSAY_FLOAT64, HEARSAY_MAX};
+    HS_TRY(hearsay_begin(h, &slowest, NULL));
+    HS_TRY(hs_summarise(h, times, turns, summary));
+    f->median = summary[0];
+    if (hearsay_rank(h) == 0)
+        printf("| %s | %zu | %.1f | %.1f to %.1f | %.4g |\n", f->label, f->bytes, summary[0] * 1e6,
+               summary[1] * 1e6, summary[2] * 1e6, f->sent / summary[0] / 1e6);
+    fflush(stdout);
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_wrong_result(hearsay_session *h, const char *label, size_t bytes)
+{
+    hs_set_error("%s of %zu bytes gave a wrong result", label, bytes);
+    return hs_engine_fail(h->engine, HEARSAY_ERROR_SYSTEM);
+}
+
+/* What --only calls the rows of hs_bench_patterns. */
+static const char PATTERNS[] = "rounds";
+
+/* How often a list that is set apart by commas has `name`, or with NULL any name. */
+static int count_in(const char *list, const char *name)
+{
+    for (int count = 0;; list++) {
+        size_t length = strcspn(list, ",");
+        count += !name || (strlen(name) == length && strncmp(list, name, length) == 0);
+        list += length;
+        if (*list == '\0')
+            return count;
+    }
+}
+
+bool hs_bench_wants(const hs_bench *b, const char *name)
+{
+    return !b->only || count_in(b->only, name) > 0;
+}
+
+static bool read_names(const char *list, hs_bench *b)
+{
+    int known = count_in(list, PATTERNS);
+    for (size_t i = 0; hs_bench_name(i); i++)
+        known += count_in(list, hs_bench_name(i));
+    b->only = list;
+    return known == count_in(list, NULL);
 }
 
 /* Such as 4096, 1e8 or 25M. */
@@ -61,6 +118,8 @@ static const char *read_option(const char *name, const char *value, hs_bench *b)
 {
     if (strcmp(name, "--sizes") == 0)
         return read_sizes(value, b) ? NULL : "up to 32 sizes of at least 4 bytes, such as 1k,100M";
+    if (strcmp(name, "--only") == 0)
+        return read_names(value, b) ? NULL : "names of collectives, such as allgather,many";
     if (strcmp(name, "--parameters") == 0)
         return read_amount(value, strlen(value), 1, &b->parameters) ? NULL : "a count, such as 25M";
     if (strcmp(name, "--tensors") == 0)
@@ -78,6 +137,11 @@ static hearsay_status run(hearsay_session *h, const hs_bench *b, bool rounds)
         return hs_fail(
             HEARSAY_ERROR_CONFIG,
             "one rank has nobody to talk to: start it under srun or `hearsay run -n 2 --`");
+    if (hearsay_rank(h) == 0)
+        printf("| Collective | Bytes | Median µs | Range | MB/s that a rank sends |\n"
+               "| --- | --- | --- | --- | --- |\n");
+    if (hs_bench_wants(b, PATTERNS))
+        HS_TRY(hs_bench_patterns(h, b));
     return hs_bench_collectives(h, b);
 }
 
@@ -94,7 +158,7 @@ int hs_bench_command(int count, char **words)
                 return *needs ? hs_usage_error("%s needs %s, not '%s'", name, needs, value)
                               : hs_usage_error("bench has no option '%s'", name);
             if (strcmp(name, "--seconds") != 0)
-                misplaced[strcmp(name, "--sizes") == 0] = name;
+                misplaced[strcmp(name, "--sizes") == 0 || strcmp(name, "--only") == 0] = name;
         } else if (!file && !strchr(words[i], '=')) {
             file = words[i];
         } else {

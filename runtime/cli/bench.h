@@ -1,4 +1,4 @@
-/* The two halves of `hearsay bench`. Every rank runs them, and rank 0 prints a Markdown table. */
+/* The parts of `hearsay bench`. Every rank runs them, and rank 0 prints a Markdown table. */
 #pragma once
 
 #include "runtime/session.h"
@@ -9,14 +9,37 @@ typedef struct {
     int64_t sizes[HS_MOST_SIZES]; /* of the collectives, in bytes */
     int size_count;
     int64_t parameters, tensors;
-    double seconds; /* to spend on each figure, roughly */
+    double seconds;   /* to spend on each figure, roughly */
+    const char *only; /* NULL, or names set apart by commas */
 } hs_bench;
 
-/* Before hearsay_start. */
+/* The public collectives, and those that rounds are made of. Both come before hearsay_start. */
 hearsay_status hs_bench_collectives(hearsay_session *, const hs_bench *);
+hearsay_status hs_bench_patterns(hearsay_session *, const hs_bench *);
 
 /* It starts and finishes the session. */
 hearsay_status hs_bench_rounds(hearsay_session *, const hs_bench *);
+
+/* What --only calls the rows of hs_bench_collectives; NULL past the last. */
+const char *hs_bench_name(size_t index);
+bool hs_bench_wants(const hs_bench *, const char *name);
+
+/* A row of the table of collectives. */
+typedef struct {
+    const char *label;
+    size_t bytes;
+    double sent; /* bytes, by the busiest rank on the best route */
+    /* Runs it once more, on other values, and checks the result. */
+    hearsay_status (*time)(void *trial, size_t turn, double *seconds);
+    void *trial;
+    double median; /* is set */
+} hs_figure;
+
+/* A turn lasts as long as its slowest rank. */
+hearsay_status hs_print_figure(hearsay_session *, const hs_bench *, hs_figure *);
+
+/* Ends the job. */
+hearsay_status hs_wrong_result(hearsay_session *, const char *label, size_t bytes);
 
 enum { HS_MOST_TURNS = 101 };
 

@@ -1,143 +1,277 @@
-/* Latency and bandwidth of the collectives that rounds are made of. */
+/* Latency and bandwidth of the public collectives, as a program would call them. A size is that of
+ * the whole vector, of which a gather takes each rank's share and a scatter gives it. */
 #include "base/clock.h"
-#include "cpu/cpu.h"
 #include "runtime/cli/bench.h"
+#include "runtime/cli/bench_values.h"
 
+#include <hearsay/collectives.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+
+enum { MANY = 1000, SMALL_COUNT = (16 << 10) / sizeof(float), ROW = 64 };
+
+/* A receive has no row of its own, and the many small all-reduces take its place here. */
+static const char *const NAMES[] = {[HEARSAY_ALLREDUCE] = "allreduce",
+                                    [HEARSAY_REDUCE] = "reduce",
+                                    [HEARSAY_BROADCAST] = "broadcast",
+                                    [HEARSAY_NEIGHBOUR_MEAN] = "neighbour_mean",
+                                    [HEARSAY_BARRIER] = "barrier",
+                                    [HEARSAY_REDUCE_SCATTER] = "reduce_scatter",
+                                    [HEARSAY_ALLGATHER] = "allgather",
+                                    [HEARSAY_GATHER] = "gather",
+                                    [HEARSAY_SCATTER] = "scatter",
+                                    [HEARSAY_ALLTOALL] = "alltoall",
+                                    [HEARSAY_SEND] = "send",
+                                    [HEARSAY_RECEIVE] = "many",
+                                    [HEARSAY_SPARSE_ALLREDUCE] = "sparse_allreduce"};
+
+const char *hs_bench_name(size_t index)
+{
+    return index < HS_COUNT(NAMES) ? NAMES[index] : NULL;
+}
 
 typedef struct {
     hearsay_session *h;
-    hs_collective job;
+    int rank, size;
+    hearsay_operation operation;
+    size_t count, copies; /* of the vector, which lie end to end and are timed together */
     float *x;
-    int neighbours[2];
-    float *copies[2]; /* of theirs */
+    hearsay_result result;
+    double *weights;
+    int64_t *indices;
+    size_t row;
+    char names[MANY][8];
+    hearsay_request *requests[MANY];
 } trial;
 
-static const char *const NAMES[] = {[HS_ALLREDUCE] = "All-reduce (mean)",
-                                    [HS_EXCHANGE] = "Exchange on a ring",
-                                    [HS_BROADCAST] = "Broadcast"};
-
-/* A vector repeats this many small whole numbers, so every sum is exact. They move on each turn. */
-enum { CYCLE = 61 };
-
-static void make_cycle(float cycle[CYCLE], int turn, float offset)
+static size_t share_start(const trial *t, int rank)
 {
-    for (int i = 0; i < CYCLE; i++)
-        cycle[i] = (float)((i + turn + 1) % CYCLE) + offset;
+    return t->count / (size_t)t->size * (size_t)rank +
+           t->count % (size_t)t->size * (size_t)rank / (size_t)t->size;
 }
 
-static void fill(float *x, size_t count, int turn, float offset)
+static size_t share_of(const trial *t, int rank)
 {
-    float cycle[CYCLE];
-    make_cycle(cycle, turn, offset);
-    for (size_t i = 0; i < count; i += CYCLE)
-        memcpy(x + i, cycle, hs_min(CYCLE, count - i) * sizeof *x);
+    return share_start(t, rank + 1) - share_start(t, rank);
 }
 
-static bool holds(const float *x, size_t count, int turn, float offset)
+static int around(const trial *t, int steps)
 {
-    float cycle[CYCLE];
-    make_cycle(cycle, turn, offset);
+    return (t->rank + t->size + steps) % t->size;
+}
+
+/* ---- Checking ---- */
+
+static bool has_every_share(const trial *t, size_t phase)
+{
+    const float *at = t->result.data;
     bool right = true;
-    for (size_t i = 0; i < count; i += CYCLE)
-        right &= memcmp(x + i, cycle, hs_min(CYCLE, count - i) * sizeof *x) == 0;
+    for (int from = 0; from < t->size; from++) {
+        size_t count = share_of(t, t->operation == HEARSAY_ALLTOALL ? t->rank : from);
+        right &= hs_has_values(at, count, hs_values_of(from, t->size, phase));
+        at += count;
+    }
+    return right && at == (const float *)t->result.data + t->result.count;
+}
+
+static bool has_every_row(const trial *t, hs_values sum)
+{
+    bool right = t->result.count == t->count / t->row;
+    for (size_t i = 0; right && i < t->result.count; i++, sum.phase += t->row) {
+        int64_t index = t->indices[i];
+        right = t->result.indices[index] == index &&
+                hs_has_values((float *)t->result.data + (size_t)index * t->row, t->row, sum);
+    }
     return right;
 }
 
-/* Ranks differ in an offset that cancels in the mean, and is nobody's 0. */
-static float offset_of(int rank, int size)
+static bool has_result(const trial *t, size_t count, hs_values values, size_t first)
 {
-    return rank == 0 ? (float)(1 - size) : 1;
+    values.phase += first;
+    return t->result.count == count && hs_has_values(t->result.data, count, values);
 }
 
-static bool is_right(const trial *t, int turn)
+/* Of the results, only that of the last copy is left. */
+static bool is_right(const trial *t, size_t turn)
 {
-    int size = hearsay_size(t->h);
-    if (t->job.pattern != HS_EXCHANGE)
-        return holds(t->x, t->job.count, turn,
-                     t->job.pattern == HS_BROADCAST ? offset_of(0, size) : 0);
-    bool right = true;
-    for (int j = 0; j < t->job.degree; j++)
-        right &= holds(t->copies[j], t->job.count, turn, offset_of(t->neighbours[j], size));
-    return right;
+    size_t all = t->count * t->copies, last = all - t->count;
+    size_t own = share_of(t, t->rank), start = share_start(t, t->rank);
+    hs_values sum = {turn, (float)t->size, 0}, roots = hs_values_of(0, t->size, turn);
+    hs_values mean = {turn, 1, 0};
+    switch (t->operation) {
+    case HEARSAY_REDUCE:
+        return t->rank != 0 || hs_has_values(t->x, all, sum);
+    case HEARSAY_BROADCAST:
+        return hs_has_values(t->x, all, roots);
+    case HEARSAY_NEIGHBOUR_MEAN:
+        for (int from = 0; from < t->size; from++)
+            mean.offset += (float)t->weights[from] * hs_values_of(from, t->size, 0).offset;
+        return hs_has_values(t->x, all, mean);
+    case HEARSAY_REDUCE_SCATTER:
+        return has_result(t, own, sum, last + start);
+    case HEARSAY_ALLGATHER:
+    case HEARSAY_GATHER:
+        return (t->operation == HEARSAY_GATHER && t->rank != 0) || has_every_share(t, turn + last);
+    case HEARSAY_SCATTER:
+        return has_result(t, own, roots, last + start);
+    case HEARSAY_ALLTOALL:
+        return has_every_share(t, turn + last + start);
+    case HEARSAY_SEND:
+        return has_result(t, t->count, hs_values_of(around(t, -1), t->size, turn), last);
+    case HEARSAY_SPARSE_ALLREDUCE:
+        sum.phase += last;
+        return has_every_row(t, sum);
+    default:
+        return hs_has_values(t->x, all, sum);
+    }
 }
 
-/* Ranks leave a meeting some microseconds apart, so short collectives are timed many in a row. */
-static hearsay_status time_once(trial *t, int turn, double *seconds)
+/* ---- Timing ---- */
+
+static hearsay_status run_copy(trial *t, size_t copy)
 {
-    int repeats = t->job.count <= 4096 && t->job.pattern != HS_BROADCAST ? 32 : 1;
-    fill(t->x, t->job.count, turn, offset_of(hearsay_rank(t->h), hearsay_size(t->h)));
-    HS_TRY(hearsay_average(t->h, NULL, 0));
+    hearsay_collective c = {t->operation,           "bench",
+                            t->x + copy * t->count, t->count / t->row,
+                            .result = &t->result,   .weights = t->weights,
+                            .indices = t->indices,  .row = t->row};
+    if (t->operation == HEARSAY_ALLGATHER || t->operation == HEARSAY_GATHER)
+        c.count = share_of(t, t->rank);
+    if (t->operation != HEARSAY_SEND)
+        return hearsay_begin(t->h, &c, NULL);
+    hearsay_collective receive = {HEARSAY_RECEIVE, "bench", .root = around(t, -1),
+                                  .result = &t->result};
+    c.root = around(t, 1);
+    HS_TRY(hearsay_begin(t->h, &c, &t->requests[0]));
+    HS_TRY(hearsay_begin(t->h, &receive, NULL));
+    return hearsay_wait(t->h, &t->requests[0]);
+}
+
+static hearsay_status run_many(trial *t)
+{
+    for (size_t i = 0; i < MANY; i++) {
+        hearsay_collective c = {HEARSAY_ALLREDUCE, t->names[i], t->x + i * t->count, t->count};
+        HS_TRY(hearsay_begin(t->h, &c, &t->requests[i]));
+    }
+    for (size_t i = 0; i < MANY; i++)
+        HS_TRY(hearsay_wait(t->h, &t->requests[i]));
+    return HEARSAY_OK;
+}
+
+static hearsay_status time_once(void *context, size_t turn, double *seconds)
+{
+    static const hearsay_collective barrier = {HEARSAY_BARRIER, "between turns"};
+    trial *t = context;
+    size_t in_a_row = t->copies == MANY ? 1 : t->copies;
+    hs_put_values(t->x, t->count * t->copies, hs_values_of(t->rank, t->size, turn));
+    HS_TRY(hearsay_begin(t->h, &barrier, NULL));
     double began = hs_now();
-    for (int i = 0; i < repeats; i++)
-        HS_TRY(hs_engine_run(t->h->engine, HS_PLAIN_LANE, &t->job));
-    *seconds = (hs_now() - began) / repeats;
-    HS_TRY(hearsay_average(t->h, NULL, 0)); /* a rank that checks would keep others waiting */
+    for (size_t i = 0; i < in_a_row; i++)
+        HS_TRY(t->copies == MANY ? run_many(t) : run_copy(t, i));
+    *seconds = (hs_now() - began) / (double)in_a_row;
+    HS_TRY(hearsay_begin(t->h, &barrier, NULL)); /* a rank that checks would slow the others */
     if (is_right(t, turn))
         return HEARSAY_OK;
-    hs_set_error("%s of %zu bytes gave a wrong result", NAMES[t->job.pattern],
-                 t->job.count * sizeof(float));
-    return hs_engine_fail(t->h->engine, HEARSAY_ERROR_SYSTEM);
+    return hs_wrong_result(t->h, NAMES[t->operation], t->count * sizeof(float));
 }
 
-static hearsay_status measure(trial *t, const hs_bench *b)
+/* As a share of the vector. */
+static double sent_by(hearsay_operation operation, int size)
 {
-    double times[HS_MOST_TURNS], summary[3], began = hs_now();
-    int turns, size = hearsay_size(t->h);
-    HS_TRY(time_once(t, -1, &times[0]));
-    HS_TRY(hs_agree_on_turns(t->h, b, hs_now() - began, &turns));
-    for (int turn = 0; turn < turns; turn++)
-        HS_TRY(time_once(t, turn, &times[turn]));
-    HS_TRY(hs_summarise(t->h, times, turns, summary));
-    double bytes = (double)(t->job.count * sizeof(float));
-    double sent = t->job.pattern == HS_ALLREDUCE ? 2.0 * (size - 1) / size : fmax(1, t->job.degree);
-    if (hearsay_rank(t->h) == 0)
-        printf("| %s | %.0f | %.1f | %.1f to %.1f | %.4g |\n", NAMES[t->job.pattern], bytes,
-               summary[0] * 1e6, summary[1] * 1e6, summary[2] * 1e6,
-               sent * bytes / summary[0] / 1e6);
-    fflush(stdout);
+    switch (operation) {
+    case HEARSAY_ALLREDUCE:
+    case HEARSAY_SPARSE_ALLREDUCE:
+        return 2.0 * (size - 1) / size;
+    case HEARSAY_NEIGHBOUR_MEAN:
+        return size > 2 ? 2 : 1;
+    case HEARSAY_REDUCE:
+    case HEARSAY_BROADCAST:
+    case HEARSAY_SEND:
+        return 1;
+    case HEARSAY_GATHER:
+        return 1.0 / size;
+    default:
+        return (size - 1.0) / size;
+    }
+}
+
+static hearsay_status measure(trial *t, const hs_bench *b, const char *label, double *median)
+{
+    size_t bytes = t->count * sizeof(float) * (t->copies == MANY ? MANY : 1);
+    hs_figure f = {label, bytes, sent_by(t->operation, t->size) * (double)bytes, time_once, t};
+    HS_TRY(hs_print_figure(t->h, b, &f));
+    *median = f.median;
     return HEARSAY_OK;
 }
 
-static hearsay_status sweep(trial *t, const hs_bench *b, int degree)
+/* In a sparse sum all ranks give every row, out of order. */
+static void prepare(trial *t, hearsay_operation operation, size_t count)
 {
-    if (hearsay_rank(t->h) == 0)
-        printf("| Collective | Bytes | Median µs | Range | MB/s that a rank sends |\n"
-               "| --- | --- | --- | --- | --- |\n");
-    for (hs_pattern pattern = HS_ALLREDUCE; pattern <= HS_BROADCAST; pattern++) {
-        for (int i = 0; i < b->size_count; i++) {
-            size_t count = (size_t)b->sizes[i] / sizeof(float);
-            hs_vector x = {t->x, count, hs_cpu_fastest(), .labels = &(hs_label){"x", count}};
-            hs_wire wire = hs_wire_for(&x, t->x);
-            t->job = hs_wire_collective(&wire, HEARSAY_EXCHANGE_MEAN);
-            t->job.pattern = pattern;
-            if (pattern == HS_EXCHANGE) {
-                t->job.senders = t->job.receivers = t->neighbours;
-                t->job.degree = t->job.receiver_count = t->job.greatest_degree = degree;
-                t->job.into = (void *const *)t->copies;
-            }
-            HS_TRY(measure(t, b));
+    bool has_root = operation == HEARSAY_REDUCE || operation == HEARSAY_BROADCAST ||
+                    operation == HEARSAY_GATHER || operation == HEARSAY_SCATTER;
+    t->operation = operation;
+    t->row = operation == HEARSAY_SPARSE_ALLREDUCE ? hs_min(ROW, count) : 1;
+    t->count = count - count % t->row;
+    t->copies = hs_repeats(count, has_root);
+    const size_t prime = 2654435761U, rows = count / t->row;
+    for (size_t i = 0, at = 0; operation == HEARSAY_SPARSE_ALLREDUCE && i < rows; i++)
+        t->indices[i] = (int64_t)(at = (at + prime) % rows);
+}
+
+static hearsay_status compare_many_with_one(trial *t, const hs_bench *b)
+{
+    double many, one;
+    for (int i = 0; i < MANY; i++)
+        hs_format(t->names[i], sizeof t->names[i], "%d", i);
+    prepare(t, HEARSAY_ALLREDUCE, SMALL_COUNT);
+    t->copies = MANY;
+    HS_TRY(measure(t, b, "many, as 1000", &many));
+    prepare(t, HEARSAY_ALLREDUCE, (size_t)MANY * SMALL_COUNT);
+    HS_TRY(measure(t, b, "many, as one", &one));
+    if (t->rank == 0)
+        printf("\n1000 named all-reduces of 16 KiB take %.2f times as long as one of their total "
+               "size.\n",
+               many / one);
+    return HEARSAY_OK;
+}
+
+static hearsay_status sweep(trial *t, const hs_bench *b)
+{
+    t->weights[t->rank] = 0.5;
+    t->weights[around(t, -1)] += 0.25;
+    t->weights[around(t, 1)] += 0.25;
+    for (hearsay_operation operation = 0; operation < HS_COUNT(NAMES); operation++) {
+        if (operation == HEARSAY_RECEIVE || !hs_bench_wants(b, NAMES[operation]))
+            continue;
+        bool is_empty = operation == HEARSAY_BARRIER;
+        for (int i = 0; i < (is_empty ? 1 : b->size_count); i++) {
+            double median;
+            prepare(t, operation, is_empty ? 0 : (size_t)b->sizes[i] / sizeof(float));
+            HS_TRY(measure(t, b, NAMES[operation], &median));
         }
     }
-    return HEARSAY_OK;
+    return hs_bench_wants(b, "many") ? compare_many_with_one(t, b) : HEARSAY_OK;
 }
 
 hearsay_status hs_bench_collectives(hearsay_session *h, const hs_bench *b)
 {
-    trial t = {h};
-    size_t most = 0;
+    trial t = {h, hearsay_rank(h), hearsay_size(h)};
+    size_t most = (size_t)MANY * SMALL_COUNT;
     for (int i = 0; i < b->size_count; i++)
         most = hs_max(most, (size_t)b->sizes[i] / sizeof(float));
-    int degree = hs_neighbours(&(hs_graph){HS_RING, hearsay_size(h)}, hearsay_rank(h), 0,
-                               HS_SENDERS, t.neighbours);
-    t.x = hs_allocate(most * (1 + (size_t)degree), sizeof(float), "the benchmark's vectors");
-    if (!t.x)
-        return hs_engine_fail(h->engine, HEARSAY_ERROR_SYSTEM);
-    for (int j = 0; j < degree; j++)
-        t.copies[j] = t.x + most * (1 + (size_t)j);
-    hearsay_status status = sweep(&t, b, degree);
+    const char *what = "the benchmark's vectors";
+    t.x = hs_allocate(most, sizeof(float), what);
+    t.result.room = (most + (size_t)t.size) * sizeof(float);
+    t.result.data = hs_allocate(t.result.room, 1, what);
+    t.weights = hs_allocate((size_t)t.size, sizeof *t.weights, what);
+    t.indices = hs_allocate(most / ROW, sizeof *t.indices, what);
+    void *room = t.result.data;
+    hearsay_status status = t.x && room && t.weights && t.indices
+                                ? sweep(&t, b)
+                                : hs_engine_fail(h->engine, HEARSAY_ERROR_SYSTEM);
+    hearsay_free_result(h, &t.result);
     free(t.x);
+    free(room);
+    free(t.weights);
+    free(t.indices);
     return status;
 }

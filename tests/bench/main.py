@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import choosing
+import collectives
 import faults
 import gradients
 import kernels
@@ -23,6 +24,7 @@ def report_memory(programs: Path) -> None:
 PARTS: dict[str, Callable[[Path], None]] = {
     "kernels": kernels.report,
     "allreduce": network.report,
+    "collectives": collectives.report,
     "steps": network.report_steps,
     "straggler": network.report_straggler,
     "scaling": kernels.report_scaling,

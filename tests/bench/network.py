@@ -6,33 +6,25 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from common import ROOT, TORCH_PEERS, cell, cluster, interleave, print_table, run
+from collectives import LINKS, build_mpi, run_mpi, run_ours
+from common import TORCH_PEERS, cell, cluster, interleave, print_table, run
 
 LARGE, SMALL = 100_000_000, 1024
-MPI_ROUTES = {"shared memory": "self,vader", "TCP": "self,tcp"}
 # Its own choice, recursive doubling, a ring, a segmented ring and Rabenseifner's.
 MPI_ALGORITHMS = ["0", "3", "4", "5", "6"]
 
 
 def time_ours(programs: Path, provider: str, size: int) -> float:
-    hearsay = programs / "hearsay"
-    command = [str(hearsay), "bench", f"transport.provider={provider}", "--sizes", str(size)]
-    return cell(run(hearsay, "run", "-n", "2", "--", *command), "All-reduce", 2)
+    return cell(run_ours(programs, provider, "rounds", str(size), 1), "All-reduce", 2)
 
 
-def time_mpi(programs: Path, route: str, size: int, algorithm: str) -> float:
+def time_mpi(programs: Path, provider: str, size: int, algorithm: str) -> float:
     settings = {
-        "pml": "ob1",
-        "btl": MPI_ROUTES[route],
-        "btl_tcp_if_include": "lo",
-        "oob_tcp_if_include": "lo",
         "coll_tuned_use_dynamic_rules": "1",
         "coll_tuned_allreduce_algorithm": algorithm,
         "coll_tuned_allreduce_algorithm_segmentsize": "262144",
     }
-    options = [word for key, value in settings.items() for word in ("--mca", key, value)]
-    launch = ["mpirun", "--allow-run-as-root", "-n", "2", "--bind-to", "core", *options]
-    return float(run(*launch, programs / "bench-mpi", str(size)))
+    return cell(run_mpi(programs, provider, "allreduce", str(size), 1, **settings), "allreduce", 2)
 
 
 def time_gloo(programs: Path, size: int) -> float:
@@ -44,13 +36,13 @@ def time_gloo(programs: Path, size: int) -> float:
 
 
 def report(programs: Path) -> None:
-    run("mpicc", "-O2", ROOT / "tests/bench/mpi.c", "-o", programs / "bench-mpi")
+    build_mpi(programs)
     for size, unit, scale in ((LARGE, "ms", 1e-3), (SMALL, "µs", 1)):
-        for route, provider in (("shared memory", "shm"), ("TCP", "net")):
-            best = min(MPI_ALGORITHMS, key=partial(time_mpi, programs, route, size))
+        for provider, route in LINKS.items():
+            best = min(MPI_ALGORITHMS, key=partial(time_mpi, programs, provider, size))
             trials: dict[str, Callable[[], float]] = {
                 "Hearsay": partial(time_ours, programs, provider, size),
-                f"Open MPI, algorithm {best}": partial(time_mpi, programs, route, size, best),
+                f"Open MPI, algorithm {best}": partial(time_mpi, programs, provider, size, best),
             }
             if route == "TCP":
                 trials["Gloo"] = partial(time_gloo, programs, size)
@@ -80,7 +72,8 @@ def report_straggler(programs: Path) -> None:
 
 def report_link(programs: Path) -> None:
     def exchange() -> float:
-        table = run(*srun, programs / "hearsay", "bench", "--sizes", "40M", "--seconds", "0")
+        options = ["--only", "rounds", "--sizes", "40M", "--seconds", "0"]
+        table = run(*srun, programs / "hearsay", "bench", *options)
         return cell(table, "Exchange", 4) * 8 / 1000 * 100
 
     def hidden(name: str) -> float:

@@ -7,7 +7,19 @@ TestSuite(bench, .init = enter_scratch);
 
 Test(bench, times_each_collective_at_each_size)
 {
-    const char *rows[] = {"All-reduce (mean)", "Exchange on a ring", "Broadcast"};
+    const char *rows[] = {"All-reduce (mean)",
+                          "Exchange on a ring",
+                          "Broadcast",
+                          "allreduce",
+                          "reduce",
+                          "broadcast",
+                          "neighbour_mean",
+                          "reduce_scatter",
+                          "allgather",
+                          "gather",
+                          "scatter",
+                          "alltoall",
+                          "send"};
     for (size_t i = 0; i < 2; i++) {
         process p = shell(BENCH(3) "--sizes 4,1.5M transport.provider=%s", PROVIDERS[i]);
         expect_success(p);
@@ -15,7 +27,22 @@ Test(bench, times_each_collective_at_each_size)
             cr_expect_gt(number_after(p.output, format("| %s | 4 | ", rows[j])), 0);
             cr_expect_gt(number_after(p.output, format("| %s | 1500000 | ", rows[j])), 0);
         }
+        cr_expect_gt(number_after(p.output, "| barrier | 0 | "), 0);
+        cr_expect_gt(number_after(p.output, "| sparse_allreduce | 4 | "), 0);
+        cr_expect_gt(number_after(p.output, "| sparse_allreduce | 1499904 | "), 0);
+        double many = number_after(p.output, "| many, as 1000 | 16384000 | ");
+        double one = number_after(p.output, "| many, as one | 16384000 | ");
+        cr_expect_float_eq(number_after(p.output, "16 KiB take "), many / one,
+                           0.02 * many / one + 0.01);
     }
+}
+
+Test(bench, times_only_what_is_named)
+{
+    process p =
+        shell(BENCH(2) "--only gather,neighbour_mean --sizes 1k | cut -d '|' -f 2 | tr -d '\\n'");
+    expect_text(p.output, " Collective  ---  neighbour_mean  gather ");
+    cr_expect(!strstr(p.output, "gather  ") && !strstr(p.output, "16 KiB"), "%s", p.output);
 }
 
 Test(bench, times_a_round_of_every_ready_experiment)
@@ -44,6 +71,9 @@ Test(bench, a_bad_argument_is_named)
         {"--sizes 1k,x", "--sizes needs up to 32 sizes"},
         {"--sizes 3", "of at least 4 bytes"},
         {"--sizes", "not ''"},
+        {"--only gather,all", "--only needs names of collectives"},
+        {"--only gather,", "not 'gather,'"},
+        {"x.ini --only many", "--only is for a run without"},
         {"--fast 1", "no option '--fast'"},
         {"--parameters 1M", "--parameters is for a run with an experiment file"},
         {"compression.method=int8", "int8 is for a run with an experiment file"},

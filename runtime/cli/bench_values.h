@@ -1,0 +1,53 @@
+/* What the benchmarks send. Vectors repeat small whole numbers, so that every sum is exact and
+ * quick to check. Open MPI's benchmark includes this too, and so leaves the caches as ours does. */
+#pragma once
+
+#include "base/memory.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+enum { HS_CYCLE = 61 };
+
+/* Entry i is scale·((phase + i) mod HS_CYCLE) + offset. The phase moves on with each turn. */
+typedef struct {
+    size_t phase;
+    float scale, offset;
+} hs_values;
+
+/* Ranks differ in an offset that cancels in a sum, and is nobody's 0. */
+static inline hs_values hs_values_of(int rank, int size, size_t phase)
+{
+    return (hs_values){phase, 1, rank == 0 ? (float)(1 - size) : 1};
+}
+
+static inline void hs_make_cycle(float cycle[HS_CYCLE], hs_values v)
+{
+    for (size_t i = 0; i < HS_CYCLE; i++)
+        cycle[i] = v.scale * (float)((v.phase + i) % HS_CYCLE) + v.offset;
+}
+
+static inline void hs_put_values(float *x, size_t count, hs_values v)
+{
+    float cycle[HS_CYCLE];
+    hs_make_cycle(cycle, v);
+    for (size_t i = 0; i < count; i += HS_CYCLE)
+        memcpy(x + i, cycle, hs_min(HS_CYCLE, count - i) * sizeof *x);
+}
+
+static inline bool hs_has_values(const float *x, size_t count, hs_values v)
+{
+    float cycle[HS_CYCLE];
+    hs_make_cycle(cycle, v);
+    bool right = true;
+    for (size_t i = 0; i < count; i += HS_CYCLE)
+        right &= memcmp(x + i, cycle, hs_min(HS_CYCLE, count - i) * sizeof *x) == 0;
+    return right;
+}
+
+/* Ranks leave a barrier some microseconds apart, so a short collective is timed many times in a
+ * row. One with a root is not, since the root might run ahead. */
+static inline size_t hs_repeats(size_t count, bool has_root)
+{
+    return count <= 4096 && !has_root ? 32 : 1;
+}
