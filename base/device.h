@@ -146,6 +146,8 @@ typedef struct {
      * for those before that in the same direction. */
     void (*download)(hs_device *, void *to, const void *from, size_t bytes, hs_mark *);
     void (*upload)(hs_device *, void *to, const void *from, size_t bytes, hs_mark *);
+    /* Makes a mark stand for what the program's stream holds now. */
+    void (*note)(hs_device *, void *stream, hs_mark *);
     /* After a failure nothing is ever complete. */
     hearsay_status (*poll)(hs_device *, hs_mark *, bool *complete);
 

@@ -10,12 +10,17 @@ static bool order(hs_gpu *gpu, cudaStream_t earlier, cudaStream_t later, cudaEve
            CUDA(gpu, cudaStreamWaitEvent, later, event, 0);
 }
 
+static bool record_on_program(hs_gpu *gpu, cudaEvent_t event, cudaStream_t stream)
+{
+    return hs_gpu_check(gpu, cudaEventRecord(event, stream),
+                        "cudaEventRecord on the program's stream");
+}
+
 static void follow(hs_device *device, void *stream)
 {
     hs_gpu *gpu = (hs_gpu *)device;
     if (hs_gpu_enter_if_sound(gpu)) {
-        if (hs_gpu_check(gpu, cudaEventRecord(gpu->baton, stream),
-                         "cudaEventRecord on the program's stream"))
+        if (record_on_program(gpu, gpu->baton, stream))
             CUDA(gpu, cudaStreamWaitEvent, gpu->streams[HS_KERNELS], gpu->baton, 0);
         hs_gpu_leave(gpu);
     }
@@ -100,6 +105,15 @@ static void upload(hs_device *device, void *to, const void *from, size_t bytes, 
     cross(gpu, gpu->streams[HS_UPLOADS], to, from, bytes, (cudaEvent_t)mark);
 }
 
+static void note(hs_device *device, void *stream, hs_mark *mark)
+{
+    hs_gpu *gpu = (hs_gpu *)device;
+    if (hs_gpu_enter_if_sound(gpu)) {
+        record_on_program(gpu, (cudaEvent_t)mark, stream);
+        hs_gpu_leave(gpu);
+    }
+}
+
 static hearsay_status poll(hs_device *device, hs_mark *mark, bool *complete)
 {
     hs_gpu *gpu = (hs_gpu *)device;
@@ -129,6 +143,7 @@ const hs_bridge hs_gpu_bridge = {
     .close_mark = close_mark,
     .download = download,
     .upload = upload,
+    .note = note,
     .poll = poll,
     .crossings = crossings,
 };

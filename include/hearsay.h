@@ -13,7 +13,8 @@
  *     hearsay_close(h);
  *
  * One thread at a time may use a session. Hearsay touches the tensors only inside these calls,
- * or for tensors on a GPU, at these calls' places in your stream.
+ * or for tensors on a GPU, at these calls' places in your stream. A gradient that has been given to
+ * hearsay_gradient_ready is the exception.
  */
 #ifndef HEARSAY_H
 #define HEARSAY_H
@@ -117,6 +118,11 @@ hearsay_status hearsay_set_stream(hearsay_session *session, void *stream);
 /* Checks that all ranks agree on settings and tensors. Then it loads the latest checkpoint, or if
  * there is none, gives each rank 0's weights. */
 hearsay_status hearsay_start(hearsay_session *session);
+
+/* Optional, in the backward pass: says that this tensor's gradient is final for the step, so that
+ * it can travel behind the rest. Leave it alone until hearsay_after_backward or hearsay_close has
+ * returned. Gradients set out in the reverse of the order in which their tensors were added. */
+hearsay_status hearsay_gradient_ready(hearsay_session *session, const char *name);
 
 /* Once a step, when the gradients are complete. Gradient algorithms act here. */
 hearsay_status hearsay_after_backward(hearsay_session *session);

@@ -6,13 +6,14 @@
  */
 #include "runtime/preemption.h"
 #include "runtime/rounds/overlap.h"
+#include "runtime/rounds/step.h"
 #include "runtime/session.h"
 
 #include <inttypes.h>
 
 static hearsay_status take_mean(hearsay_session *h)
 {
-    return hs_take_mean_model(&h->rounds, h->tick / 2 < h->meeting.latest.tick / 2);
+    return hs_take_whole_mean(&h->rounds, h->tick / 2 < h->meeting.latest.tick / 2);
 }
 
 static hearsay_status put_mean_in_place(hearsay_session *h)
@@ -75,6 +76,7 @@ static hearsay_status begin_evaluation(hearsay_session *h, void *unused)
 hearsay_status hearsay_begin_evaluation(hearsay_session *h)
 {
     HS_TRY(hs_check_call(h, __func__, HS_TRAINING));
+    HS_TRY(hs_check_backward_is_over(h, __func__));
     return hs_communicate(h, begin_evaluation, NULL);
 }
 
@@ -148,6 +150,8 @@ static hs_errand duty_after(const hs_meeting *m)
 
 static hearsay_status finish(hearsay_session *h, void *unused)
 {
+    if (h->config.replica_size > 1)
+        HS_TRY(hs_replica_finish(&h->rounds.replica, h->tick / 2));
     for (;;) {
         if (h->duty == HS_NO_ERRAND) {
             HS_TRY(hs_meet(h, HS_TO_FINISH, 0, NULL, 0));
@@ -167,5 +171,12 @@ static hearsay_status finish(hearsay_session *h, void *unused)
 hearsay_status hearsay_finish(hearsay_session *h)
 {
     HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
-    return h->phase == HS_STOPPED ? HEARSAY_STOP : hs_communicate(h, finish, NULL);
+    if (h->phase == HS_STOPPED)
+        return HEARSAY_STOP;
+    HS_TRY(hs_check_backward_is_over(h, __func__));
+    if (h->config.replica_size > 1 && h->tick % 2 == 1)
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "%s was called before hearsay_after_update, which the replica awaits",
+                       __func__);
+    return hs_communicate(h, finish, NULL);
 }

@@ -111,7 +111,7 @@ static hearsay_status fail_for_overtaking(hearsay_session *h, hs_call waiting, i
                  "on to the round of step %" PRId64
                  ". All must call it between the same two rounds",
                  waiting.rank, calls[waiting.errand], waiting.tick / 2, runner,
-                 (hs_next_round(&h->rounds, waiting.tick) + 1) / 2);
+                 (hs_next_exchange(h, waiting.tick) + 1) / 2);
     return HEARSAY_ERROR_MISMATCH;
 }
 
@@ -123,7 +123,7 @@ static hearsay_status attend(hearsay_session *h, hs_call mine)
             return HEARSAY_OK;
         if (mine.errand == HS_TO_FINISH)
             HS_TRY(hs_serve_until(h, ahead.tick, h->meetings));
-        else if (mine.errand == HS_TO_CLOSE || hs_next_round(&h->rounds, h->served) <= ahead.tick)
+        else if (mine.errand == HS_TO_CLOSE || hs_next_exchange(h, h->served) <= ahead.tick)
             return fail_for_overtaking(h, mine, hs_rank_at(&h->roster, ahead.rank));
     }
 }
@@ -140,7 +140,7 @@ static hearsay_status check_calls(hearsay_session *h, const hs_meeting *m)
     if (m->callers > 0 && !is_shared && m->stoppers > 0)
         return fail_for_dissent(h, m->first, m->latest);
     if (m->callers > 0 && is_shared && h->phase & (HS_TRAINING | HS_EVALUATING) &&
-        hs_next_round(&h->rounds, m->earliest.tick) <= m->latest.tick)
+        hs_next_exchange(h, m->earliest.tick) <= m->latest.tick)
         return fail_for_overtaking(h, m->earliest, m->latest.rank);
     return HEARSAY_OK;
 }

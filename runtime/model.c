@@ -165,13 +165,20 @@ static bool remember(hs_model *model, hearsay_tensor t)
         model->tensors = larger;
         model->capacity = capacity;
     }
-    char *name = strdup(t.name);
-    if (!name || !tsearch(name, &model->names, by_name)) {
-        free(name);
+    size_t bytes = strlen(t.name) + 1;
+    hs_record *record = malloc(sizeof *record + bytes);
+    if (!record)
+        return false;
+    *record = (hs_record){model->count, model->parameter_entries, model->gradient_count};
+    t.name = memcpy(record->name, t.name, bytes);
+    if (!tsearch(record->name, &model->names, by_name)) {
+        free(record);
         return false;
     }
-    t.name = name;
     model->tensors[model->count++] = t;
+    model->parameter_entries += t.kind == HEARSAY_PARAMETER ? t.count : 0;
+    model->gradient_entries += t.grad ? t.count : 0;
+    model->gradient_count += t.grad && t.count > 0;
     for (int array = 0; array < ARRAYS; array++)
         if (!note_extent(model, extent_of(&t, array)))
             return false;
@@ -195,6 +202,28 @@ hearsay_status hs_model_add(hs_model *model, const hearsay_tensor *t)
         model->gpu = gpu;
         model->on_gpu = model->tensors[model->count - 1].name;
     }
+    return HEARSAY_OK;
+}
+
+/* The tree of names holds those of the records. */
+static hs_record *record_of(void *name)
+{
+    return (hs_record *)((char *)name - offsetof(hs_record, name));
+}
+
+static void free_record(void *name)
+{
+    free(record_of(name));
+}
+
+hearsay_status hs_model_find(const hs_model *model, const char *call, const char *name,
+                             hs_record **record)
+{
+    void **found = name ? tfind(name, &model->names, by_name) : NULL;
+    if (!found)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: no tensor named '%.*s' has been added", call,
+                       HS_MAX_NAME, name ? name : "(NULL)");
+    *record = record_of(*found);
     return HEARSAY_OK;
 }
 
@@ -255,6 +284,8 @@ static hearsay_status lay_out(hs_vector *v, hs_model *model,
         n += members[n].count > 0;
     }
     hearsay_status status = hs_vector_open(v, &model->store, members, n, what);
+    if (status == HEARSAY_OK && part_of == gradient)
+        status = hs_vector_make_gradients(v, members);
     free(members);
     return status;
 }
@@ -273,14 +304,13 @@ hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradient
     HS_TRY(lay_out(&model->statistics, model, statistic, "the flattened statistics"));
     if (with_gradients)
         HS_TRY(lay_out(&model->gradients, model, gradient, "the flattened gradients"));
-    model->gradients.is_gradient = true;
     return HEARSAY_OK;
 }
 
 void hs_model_free(hs_model *model)
 {
     hs_store_close(&model->store);
-    tdestroy(model->names, free);
+    tdestroy(model->names, free_record);
     tdestroy(model->extents, free);
     free(model->tensors);
     *model = (hs_model){0};

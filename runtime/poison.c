@@ -55,6 +55,7 @@ static hearsay_status name_entry(const hs_vector *v, size_t index, const char *k
     const hs_label *label = v->labels;
     while (index >= label->count)
         index -= label++->count;
+    index += label == v->labels ? v->skipped : 0;
     return hs_fail(HEARSAY_ERROR_POISON, "tensor '%s' has %s at index %zu%s", label->name, kind,
                    index,
                    v->is_gradient ? " of its gradient. If loss scaling makes these on purpose, set "

@@ -1,6 +1,7 @@
 /* A session's life: opening, adding tensors, and closing. */
 #include "runtime/session.h"
 
+#include "runtime/config/replicas.h"
 #include "runtime/preemption.h"
 
 #include <inttypes.h>
@@ -53,6 +54,14 @@ static hearsay_status open_network(hearsay_session *h)
     return status;
 }
 
+static hearsay_status plan(hearsay_session *h, const char *const *hosts)
+{
+    HS_TRY(hs_config_plan(&h->config, h->launch.size, hosts));
+    if (h->launch.rank == 0)
+        hs_config_warn(&h->config, &h->logger);
+    return HEARSAY_OK;
+}
+
 /* `simulated` is a network, or NULL. */
 static hearsay_status open_session(hearsay_session *h, const char *path, int count,
                                    char *const *overrides, const hs_network *simulated)
@@ -67,11 +76,12 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
     } else {
         HS_TRY(hs_read_launch(&h->launch));
     }
-    HS_TRY(hs_config_load(&h->config, path, count, overrides, h->launch.size));
+    HS_TRY(hs_config_read(&h->config, path, count, overrides));
     const hs_setting *s = h->config.settings;
     h->logger = (hs_logger){(hs_level)s[HS_LOG].number, h->launch.rank};
-    if (h->launch.rank == 0)
-        hs_config_warn(&h->config, &h->logger);
+    bool needs_hosts = hs_replicas_are_nodes(&h->config);
+    if (!needs_hosts)
+        HS_TRY(plan(h, NULL));
 
     hs_engine_settings engine = {&h->network,
                                  &h->launch,
@@ -87,6 +97,8 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
     }
     if (!simulated)
         HS_TRY(open_network(h));
+    if (needs_hosts)
+        HS_TRY(plan(h, h->network.hosts));
     HS_TRY(hs_engine_open(&h->engine, &engine));
     return hs_engine_rejoin(h->engine, &h->roster, &h->epoch);
 }
@@ -204,6 +216,10 @@ hearsay_status hearsay_add_tensor(hearsay_session *h, const hearsay_tensor *tens
     HS_TRY(hs_check_call(h, __func__, HS_ADDING));
     if (!tensor)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the tensor is NULL", __func__);
+    if (h->is_sliced && tensor->kind == HEARSAY_PARAMETER)
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "%s: a parameter after hearsay_slice would move the slices; add it before",
+                       __func__);
     return hs_model_add(&h->model, tensor);
 }
 

@@ -25,6 +25,10 @@ struct hearsay_session {
     int64_t served;     /* the tick up to which events are over, which may be beyond `tick` */
     int64_t next_event; /* the first tick after that with a round or a save */
     double lr;          /* of the latest step */
+    int64_t ready_at;   /* the latest step in which a gradient was said to be ready */
+
+    bool is_sliced; /* the program has asked for `slice`, so its parameters are complete */
+    hs_slice slice;
 
     int64_t meetings;     /* that are over */
     hs_meeting meeting;   /* the last of them */
@@ -76,6 +80,12 @@ hearsay_status hs_communicate(hearsay_session *, hearsay_status (*work)(hearsay_
 
 /* Adds to a peer's failure where this rank was. */
 hearsay_status hs_locate(const hearsay_session *, hearsay_status);
+
+/* The first tick after that one at which training ranks depend on each other. */
+int64_t hs_next_exchange(const hearsay_session *, int64_t tick);
+
+/* Fails between hearsay_gradient_ready and hearsay_after_backward. */
+hearsay_status hs_check_backward_is_over(const hearsay_session *, const char *call);
 
 /* Sets `next_event`. */
 void hs_schedule(hearsay_session *);

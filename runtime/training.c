@@ -2,6 +2,7 @@
 #include "base/thread.h"
 #include "runtime/dump.h"
 #include "runtime/rounds/overlap.h"
+#include "runtime/rounds/step.h"
 #include "runtime/session.h"
 
 #include <fenv.h>
@@ -45,6 +46,12 @@ hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay
     return hs_locate(h, status);
 }
 
+/* For hs_communicate to report the job's failure. */
+static hearsay_status do_nothing(hearsay_session *h, void *unused)
+{
+    return HEARSAY_OK;
+}
+
 /* ---- Starting ---- */
 
 static hearsay_status open_output(hearsay_session *h)
@@ -72,10 +79,18 @@ static int threads_for(const hearsay_session *h)
     return wanted->entry ? (int)fmin(wanted->number, cores) : share > 1 ? share : 1;
 }
 
+/* NULL, or what averages gradients. */
+static const char *averager(const hs_config *c)
+{
+    if (c->replica_size > 1)
+        return "a replica of several ranks";
+    return c->plan.gradient_steps > 0 ? c->settings[HS_NAME].text : NULL;
+}
+
 static hearsay_status start(hearsay_session *h, void *unused)
 {
     HS_TRY(hs_check_dump(&h->config, &h->model));
-    HS_TRY(hs_model_lay_out(&h->model, threads_for(h), h->config.plan.gradient_steps > 0));
+    HS_TRY(hs_model_lay_out(&h->model, threads_for(h), averager(&h->config) != NULL));
     HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, &h->roster));
     HS_TRY(hs_saver_open(&h->saver, &h->rounds, &h->logger));
     HS_TRY(hs_agree(h));
@@ -83,7 +98,7 @@ static hearsay_status start(hearsay_session *h, void *unused)
     HS_TRY(hs_resume(h));
     if (h->saver.resumed_from < 0) {
         HS_TRY(hs_share_model(&h->rounds));
-        hs_rule_start(&h->rounds.rule, h->model.parameters.flat);
+        hs_rule_start(&h->rounds.rule, h->rounds.x->flat);
     }
     HS_TRY(hs_rounds_take_up(&h->rounds, h->served / 2, h->tick / 2, h->lr));
     HS_TRY(hs_store_wait(&h->model.store));
@@ -106,14 +121,20 @@ hearsay_status hearsay_start(hearsay_session *h)
         gradients |= t->grad != NULL;
         parameters |= t->kind == HEARSAY_PARAMETER && t->count > 0;
     }
-    if (h->config.plan.gradient_steps > 0 && parameters && !gradients)
+    if (averager(&h->config) && parameters && !gradients)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s averages gradients here, but no tensor has one: set `grad`",
-                       h->config.settings[HS_NAME].text);
+                       averager(&h->config));
     return hs_communicate(h, start, NULL);
 }
 
 /* ---- Steps ---- */
+
+int64_t hs_next_exchange(const hearsay_session *h, int64_t tick)
+{
+    int64_t round = hs_next_round(&h->rounds, tick), own = hs_next_replica_tick(&h->config, tick);
+    return own < round ? own : round;
+}
 
 void hs_schedule(hearsay_session *h)
 {
@@ -128,8 +149,7 @@ static hearsay_status play_event(hearsay_session *h, bool finished, int64_t meet
     bool has_round = tick == hs_next_round(&h->rounds, h->served);
     if (!finished)
         hs_engine_reach(h->engine, (hs_position){meetings, tick});
-    if (has_round)
-        HS_TRY(hs_run_round(&h->rounds, tick, h->lr, finished));
+    HS_TRY(hs_play_tick(&h->rounds, tick, h->lr, has_round, finished));
     h->served = tick;
     hs_schedule(h);
     if (has_round && !hs_only_lands(&h->rounds, tick))
@@ -147,10 +167,22 @@ hearsay_status hs_serve_until(hearsay_session *h, int64_t tick, int64_t meetings
     return HEARSAY_OK;
 }
 
-/* A recovery may have moved the event on. */
-static hearsay_status play_if_due(hearsay_session *h, void *tick)
+static bool is_replica_tick(const hearsay_session *h, int64_t tick)
 {
-    return *(int64_t *)tick == h->next_event ? play_event(h, false, h->meetings) : HEARSAY_OK;
+    return hs_next_replica_tick(&h->config, tick - 1) == tick;
+}
+
+/* A recovery may have moved the event on. */
+static hearsay_status play_if_due(hearsay_session *h, void *detail)
+{
+    int64_t tick = *(int64_t *)detail;
+    if (tick == h->next_event)
+        return play_event(h, false, h->meetings);
+    if (!is_replica_tick(h, tick))
+        return HEARSAY_OK;
+    hs_engine_reach(h->engine, (hs_position){h->meetings, tick});
+    h->served = tick > h->served ? tick : h->served;
+    return hs_play_tick(&h->rounds, tick, h->lr, false, false);
 }
 
 static hearsay_status take_part_in_swaps(hearsay_session *h, void *tick)
@@ -165,7 +197,7 @@ static hearsay_status take_part_in_swaps(hearsay_session *h, void *tick)
 
 static hearsay_status advance_to(hearsay_session *h, int64_t tick)
 {
-    if (tick == h->next_event || hs_engine_status(h->engine) < 0)
+    if (tick == h->next_event || is_replica_tick(h, tick) || hs_engine_status(h->engine) < 0)
         HS_TRY(hs_communicate(h, play_if_due, &tick));
     h->tick = tick;
     return HEARSAY_OK;
@@ -176,6 +208,60 @@ static hearsay_status dump(hearsay_session *h, void *unused)
     return hs_dump_gradients(&h->config, &h->model,
                              hs_output_folder(&h->config, h->run_number).text, h->tick / 2 + 1,
                              &h->logger);
+}
+
+static bool dumps_this_step(const hearsay_session *h)
+{
+    return h->config.dump_every > 0 && h->tick / 2 % h->config.dump_every == 0;
+}
+
+hearsay_status hs_check_backward_is_over(const hearsay_session *h, const char *call)
+{
+    if (h->tick >= 2 * h->ready_at - 1)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_USAGE,
+                   "%s was called between hearsay_gradient_ready and hearsay_after_backward", call);
+}
+
+/* It never waits, so a loss is left for hearsay_after_backward, which begins the mean again. */
+static hearsay_status let_go(hearsay_session *h, size_t member, int64_t step)
+{
+    hearsay_status status = hs_engine_status(h->engine);
+    if (status == HEARSAY_OK && h->ready_at < step && !dumps_this_step(h))
+        status = hs_send_gradients_early(&h->rounds, step, h->next_event == h->tick + 1);
+    h->ready_at = step;
+    if (status == HEARSAY_OK && h->rounds.backward.step == step)
+        status = hs_backward_mark(&h->rounds.backward, member);
+    if (status == HEARSAY_OK || status == HS_REGROUPED)
+        return HEARSAY_OK;
+    hs_engine_fail(h->engine, status);
+    return hs_communicate(h, do_nothing, NULL);
+}
+
+hearsay_status hearsay_gradient_ready(hearsay_session *h, const char *name)
+{
+    HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
+    hs_record *record;
+    HS_TRY(hs_model_find(&h->model, __func__, name, &record));
+    const hearsay_tensor *t = &h->model.tensors[record->tensor];
+    int64_t step = h->tick / 2 + 1;
+    if (h->phase == HS_STOPPED)
+        return HEARSAY_STOP;
+    if (h->tick % 2 == 1)
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "%s was called between hearsay_after_backward and hearsay_after_update",
+                       __func__);
+    if (!t->grad || t->count == 0)
+        return HEARSAY_OK;
+    if (record->ready_at == step)
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "%s was called twice in one step for '%s'. Call it in the last micro-batch "
+                       "only, after the tensor's last use",
+                       __func__, name);
+    if (h->ready_at < step)
+        HS_TRY(hs_check_process(h));
+    record->ready_at = step;
+    return let_go(h, record->gradient, step);
 }
 
 hearsay_status hearsay_after_backward(hearsay_session *h)
@@ -189,7 +275,7 @@ hearsay_status hearsay_after_backward(hearsay_session *h)
             "%s was called twice in one step. Call it after the last micro-batch only, and "
             "call hearsay_after_update even in a step whose update you skip",
             __func__);
-    if (h->config.dump_every > 0 && h->tick / 2 % h->config.dump_every == 0)
+    if (dumps_this_step(h))
         HS_TRY(hs_communicate(h, dump, NULL));
     return advance_to(h, h->tick + 1);
 }
@@ -203,11 +289,12 @@ hearsay_status hearsay_after_update(hearsay_session *h, double lr)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: lr is %g, but it must be finite and at least 0",
                        __func__, lr);
     int64_t tick = (h->tick | 1) + 1;
-    if (h->next_event < tick) {
-        HS_TRY(hs_communicate(h, play_if_due, &h->tick)); /* the job's failure comes first */
+    HS_TRY(hs_check_backward_is_over(h, __func__));
+    if (h->next_event < tick || hs_next_replica_tick(&h->config, h->tick) < tick) {
+        HS_TRY(hs_communicate(h, do_nothing, NULL)); /* the job's failure comes first */
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called without hearsay_after_backward, where %s averages gradients",
-                       __func__, h->config.settings[HS_NAME].text);
+                       __func__, averager(&h->config));
     }
     h->lr = lr;
     bool is_stopping = hs_engine_pass(h->engine, tick / 2);

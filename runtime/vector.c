@@ -109,12 +109,60 @@ hearsay_status hs_vector_open(hs_vector *v, hs_store *store, const hs_member *me
     return status;
 }
 
-/* ---- Between the tensors and a flat vector ---- */
-
 static bool is_empty(const hs_layout *layout)
 {
     return layout->length + layout->far_length == 0;
 }
+
+hearsay_status hs_vector_make_gradients(hs_vector *v, const hs_member *members)
+{
+    size_t n = v->label_count;
+    v->is_gradient = true;
+    if (is_empty(&v->tensors))
+        return HEARSAY_OK;
+    hs_segment *each = hs_allocate(n, sizeof *each, "the table of tensors");
+    if (!each)
+        return HEARSAY_ERROR_SYSTEM;
+    for (size_t i = 0; i < n; i++)
+        each[i] = (hs_segment){members[i].data, 0, members[i].count, members[i].type};
+    v->singly.table = keep(v->store, v->device, each, n);
+    if (v->tensors.far_length > 0)
+        v->singly.far = keep(v->store, v->store->cpu, each, n);
+    free(each);
+    return HEARSAY_OK;
+}
+
+/* A matrix that is cut between two rows stays one. */
+static hs_label clip(hs_label whole, hs_range kept)
+{
+    size_t columns = whole.rows ? whole.count / whole.rows : 0;
+    bool keeps_rows = columns > 0 && kept.first % columns == 0 && kept.count % columns == 0;
+    return (hs_label){whole.name, kept.count, keeps_rows ? kept.count / columns : 0};
+}
+
+hs_vector hs_vector_slice(const hs_vector *v, hs_range range)
+{
+    hs_vector slice = {range.count ? v->flat + range.first : NULL,
+                       range.count,
+                       v->device,
+                       v->store,
+                       .is_gradient = v->is_gradient,
+                       .whole = v};
+    slice.labels = hs_store_take(v->store, v->store->cpu, v->label_count * sizeof *v->labels,
+                                 "the table of tensors");
+    size_t at = 0;
+    for (size_t i = 0; slice.labels && i < v->label_count; at += v->labels[i++].count) {
+        size_t first = hs_max(at, range.first);
+        size_t end = hs_min(at + v->labels[i].count, range.first + range.count);
+        if (first >= end)
+            continue;
+        slice.skipped += first - at;
+        slice.labels[slice.label_count++] = clip(v->labels[i], (hs_range){first - at, end - first});
+    }
+    return slice;
+}
+
+/* ---- Between the tensors and a flat vector ---- */
 
 /* The part of a far segment that starts `done` entries in, as a table for the store's chunk. */
 static hs_segment chunk_of(const hs_segment *s, size_t done)
@@ -123,21 +171,26 @@ static hs_segment chunk_of(const hs_segment *s, size_t done)
                         hs_min(HS_CHUNK, s->count - done), s->type};
 }
 
+static void gather_far(const hs_vector *v, const hs_segment *far, float *flat)
+{
+    hs_device *cpu = v->store->cpu;
+    for (size_t done = 0; done < far->count; done += HS_CHUNK) {
+        hs_segment s = chunk_of(far, done);
+        cpu->flatten(cpu, v->store->chunk, s.count, &s, 1);
+        v->device->copy(v->device, flat + far->first + done, v->store->chunk,
+                        s.count * sizeof(float));
+    }
+}
+
 static void gather(const hs_vector *v, const hs_layout *layout, float *flat)
 {
-    hs_device *device = v->device, *cpu = v->store->cpu;
+    hs_device *device = v->device;
     if (layout->table)
         device->flatten(device, flat, v->count, layout->table, layout->length);
     if (layout->far_length > 0)
         device->wait(device); /* the program's stream may still be filling them */
-    for (size_t i = 0; i < layout->far_length; i++) {
-        for (size_t done = 0; done < layout->far[i].count; done += HS_CHUNK) {
-            hs_segment s = chunk_of(&layout->far[i], done);
-            cpu->flatten(cpu, v->store->chunk, s.count, &s, 1);
-            device->copy(device, flat + layout->far[i].first + done, v->store->chunk,
-                         s.count * sizeof(float));
-        }
-    }
+    for (size_t i = 0; i < layout->far_length; i++)
+        gather_far(v, &layout->far[i], flat);
 }
 
 static hearsay_status scatter(const hs_vector *v, const hs_layout *layout, const float *flat)
@@ -166,6 +219,16 @@ void hs_vector_read(const hs_vector *v)
 {
     follow(v);
     gather(v, &v->tensors, v->flat);
+}
+
+void hs_vector_read_member(const hs_vector *v, size_t member, size_t first)
+{
+    const hs_layout *singly = &v->singly;
+    if (singly->far && !is_on_gpu(v->store, singly->far[member].data))
+        gather_far(v, &singly->far[member], v->flat + first);
+    else if (singly->table)
+        v->device->flatten(v->device, v->flat + first, v->labels[member].count,
+                           &singly->table[member], 1);
 }
 
 hearsay_status hs_vector_write(const hs_vector *v)

@@ -19,6 +19,11 @@ typedef struct {
     size_t count, rows;
 } hs_label;
 
+/* Entries of a vector. */
+typedef struct {
+    size_t first, count;
+} hs_range;
+
 /* Where a vector's entries lie in the user's memory. */
 typedef struct {
     hs_segment *table; /* on the vector's device, for the memory that its kernels reach; or NULL */
@@ -29,7 +34,7 @@ typedef struct {
 
 /* Some tensors, end to end, on the GPU if any of them is. If they already lie so, `flat` is the
  * user's own memory and `tensors` is empty. */
-typedef struct {
+typedef struct hs_vector {
     float *flat;
     size_t count;
     hs_device *device;
@@ -38,11 +43,22 @@ typedef struct {
     hs_label *labels; /* of each member */
     size_t label_count;
     bool is_gradient;
+
+    hs_layout singly; /* of gradients: a table for each member alone; `far` lists them all */
+
+    const struct hs_vector *whole; /* NULL, or the one of which this is a slice */
+    size_t skipped;                /* the entries of its first member that a slice lacks */
 } hs_vector;
 
 /* The store owns its memory, and tells of a want of it. */
 hearsay_status hs_vector_open(hs_vector *, hs_store *, const hs_member *, size_t n,
                               const char *what);
+
+/* Makes it a vector of gradients, whose members can be read one by one. */
+hearsay_status hs_vector_make_gradients(hs_vector *, const hs_member *);
+
+/* A slice has no tensors: its `flat` lies in the whole's, which must be read and written for it. */
+hs_vector hs_vector_slice(const hs_vector *, hs_range);
 
 /* Every use of `flat` goes between these two. They bring it up to date, and then the tensors, and
  * they order the work against the program's stream. */
@@ -50,6 +66,10 @@ void hs_vector_read(const hs_vector *);
 hearsay_status hs_vector_write(const hs_vector *);
 /* In place of the write, if `flat` has not changed. */
 hearsay_status hs_vector_leave(const hs_vector *);
+
+/* Reads one member of the gradients, which begins at `first`. The program's stream has filled it.
+ */
+void hs_vector_read_member(const hs_vector *, size_t member, size_t first);
 
 /* All that a write would change, kept on the vector's device until it is restored. */
 hearsay_status hs_vector_save(const hs_vector *, float **saved);

@@ -33,6 +33,7 @@ hearsay_status hs_lane_reserve(hs_lane *lane, const hs_collective *job)
     lane->used = 0;
     for (int i = 0; i < count; i++) {
         hs_collective part = whole;
+        part.admit = i == 0 ? job->admit : NULL;
         part.prepare = i == 0 ? job->prepare : NULL;
         part.inspect = i == 0 ? job->inspect : NULL;
         part.merge = i == count - 1 ? job->merge : NULL;
@@ -77,7 +78,7 @@ bool hs_lane_advance(hs_lane *lane)
 static bool is_held_up(const hs_track *t)
 {
     return t->passed[HS_BEGIN] < t->passed[HS_FETCH] || t->passed[HS_END] < t->passed[HS_DELIVER] ||
-           (t->job.ready && t->passed[HS_END] == t->passed[HS_FETCH] &&
+           (t->job.admit && t->passed[HS_END] == t->passed[HS_FETCH] &&
             t->passed[HS_END] < t->stripes);
 }
 

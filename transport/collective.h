@@ -12,8 +12,6 @@
 #include "base/device.h"
 #include "transport/messenger.h"
 
-#include <stdatomic.h>
-
 typedef enum {
     HS_ALLREDUCE,
     HS_EXCHANGE,  /* send copies to neighbours, and receive theirs */
@@ -67,10 +65,11 @@ typedef struct hs_collective {
     hs_circle circle;  /* zeroed for the lane's own */
     int root;
 
-    /* The last stripe goes first. Unless it is NULL, only the last `*ready` elements may set out.
-     */
-    bool backwards;
-    const atomic_size_t *ready;
+    bool backwards; /* the last stripe goes first */
+
+    /* Whether the stripe that begins at `first` may set out. It is asked until it agrees. */
+    hearsay_status (*admit)(void *admitter, size_t first, bool *may);
+    void *admitter;
 
     /* Before the range leaves. */
     void (*prepare)(void *self, size_t first, size_t count);
@@ -122,7 +121,7 @@ bool hs_lane_advance(hs_lane *);
 
 bool hs_lane_is_running(const hs_lane *);
 
-/* Whether it waits for a device's copy or for `ready`, of which the transport will give no sign. */
+/* Whether it waits for a device's copy or for `admit`, of which the transport will give no sign. */
 bool hs_lane_is_held_up(const hs_lane *);
 
 /* If the device or an inspection has failed, the collective never ends. The error is set by

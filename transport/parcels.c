@@ -41,9 +41,25 @@ static void stage(hs_track *t, hs_slot *s)
     }
 }
 
+static bool may_leave(hs_track *t, const hs_slot *s)
+{
+    for (int to = 0; t->job.inspect && to < t->job.circle.size; to++) {
+        size_t count = piece_of(t, s, t->job.outgoing[to]).count;
+        if (count == 0)
+            continue;
+        t->status =
+            t->job.inspect(t->job.inspector, (hs_outgoing){source(t, s, to), s->first, count});
+        if (t->status < 0 || t->job.alike)
+            break;
+    }
+    return t->status == HEARSAY_OK;
+}
+
 static void post(hs_track *t, hs_slot *s)
 {
     int own = t->job.circle.own, size = t->job.circle.size;
+    if (!may_leave(t, s))
+        return;
     for (int i = 1; i < size; i++) {
         int from = (own + size - i) % size, to = (own + i) % size;
         size_t in = piece_of(t, s, t->job.incoming[from]).count;

@@ -118,7 +118,10 @@ static bool fetch(hs_track *t, hs_slot *s)
 {
     size_t index = t->job.backwards ? t->stripes - 1 - t->passed[HS_FETCH] : t->passed[HS_FETCH];
     s->first = index * t->route.stripe;
-    if (t->job.ready && t->job.count - s->first > atomic_load(t->job.ready))
+    bool may = !t->job.admit;
+    if (!may && t->status == HEARSAY_OK)
+        t->status = t->job.admit(t->job.admitter, s->first, &may);
+    if (!may)
         return false;
     s->count = hs_min(t->route.stripe, t->job.count - s->first);
     s->used = s->awaited = 0;

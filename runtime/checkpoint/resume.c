@@ -88,9 +88,10 @@ static hearsay_status check_settings(const hs_config *c, const hs_part *p, bool 
 /* A default may follow the number of ranks, so the comparison is made at the saved number. */
 static hearsay_status check_fit(hearsay_session *h, const hs_part *p)
 {
-    hs_config_replan(&h->config, (int)p->ranks);
+    int size = h->config.replica_size;
+    hs_config_replan(&h->config, (int)hs_divide_up((size_t)p->ranks, (size_t)size));
     hearsay_status status = check_settings(&h->config, p, p->ranks != h->launch.size);
-    HS_TRY(hs_config_replan(&h->config, h->launch.size));
+    HS_TRY(hs_config_replan(&h->config, h->launch.size / size));
     const hs_config *c = &h->config;
     if (status == HEARSAY_OK && p->ranks != h->launch.size && c->plan.cannot_continue)
         status =

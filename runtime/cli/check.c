@@ -2,6 +2,7 @@
 #include "algorithms/matcha.h"
 #include "algorithms/spectrum.h"
 #include "runtime/cli/commands.h"
+#include "runtime/config/replicas.h"
 #include "runtime/rounds/overlap.h"
 #include "transport/network.h"
 
@@ -118,8 +119,15 @@ static hearsay_status explain(hs_config *c)
 {
     const hearsay_plan *plan = &c->plan;
     const char *summary = c->algorithm->summary;
-    printf("; %s is valid for %d rank%s.\n; %s: %s.\n", c->ini.path, plan->ranks,
-           plan->ranks == 1 ? "" : "s", c->algorithm->name, summary ? summary : "a plug-in");
+    int ranks = plan->ranks * c->replica_size;
+    printf("; %s is valid for %d rank%s.\n; %s: %s.\n", c->ini.path, ranks, ranks == 1 ? "" : "s",
+           c->algorithm->name, summary ? summary : "a plug-in");
+    if (hs_replicas_are_nodes(c))
+        printf("; That is on one node. For more, give topology.replica_size the ranks of each.\n");
+    if (c->replica_size > 1)
+        printf("; The ranks of a replica, %d each, average gradients at every step. Between "
+               "replicas, each has its slice of the bytes below.\n",
+               c->replica_size);
     if (c->compressor.plugin && c->compressor.plugin->summary && hs_sends_messages(c))
         printf("; %s: %s.\n", c->compressor.plugin->name, c->compressor.plugin->summary);
     if (hs_uses_graph(plan))

@@ -6,6 +6,8 @@
 #include "runtime/collectives/numbers.h"
 #include "transport/roster.h"
 
+#include <stdatomic.h>
+
 /* What the engine remembers of one list of members. */
 typedef struct {
     uint64_t ordered; /* collectives among them */

@@ -1,5 +1,6 @@
 #include "runtime/config/config.h"
 
+#include "runtime/config/replicas.h"
 #include "runtime/config/strays.h"
 #include "runtime/config/topology.h"
 #include "runtime/config/vetting.h"
@@ -319,8 +320,7 @@ static hearsay_status apply_dump(hs_config *c)
 
 /* ---- The whole ---- */
 
-hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *const *overrides,
-                              int ranks)
+hearsay_status hs_config_read(hs_config *c, const char *path, int count, char *const *overrides)
 {
     *c = (hs_config){0};
     HS_TRY(hs_ini_read(&c->ini, path));
@@ -341,12 +341,25 @@ hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *c
     c->setting_count = HS_COMMON_OPTIONS;
     if (!s[HS_START_TIMEOUT].entry)
         set_number(&s[HS_START_TIMEOUT], fmin(120, s[HS_STALL_TIMEOUT].number));
-    HS_TRY(make_plan(c, ranks));
     HS_TRY(apply_directory(c));
-    HS_TRY(apply_dump(c));
+    return apply_dump(c);
+}
+
+hearsay_status hs_config_plan(hs_config *c, int ranks, const char *const *hosts)
+{
+    HS_TRY(hs_size_replicas(c, ranks, hosts));
+    HS_TRY(make_plan(c, ranks / c->replica_size));
+    HS_TRY(hs_check_replicas(c));
     HS_TRY(apply_compression(c));
     HS_TRY(apply_timing(c));
     return apply_topology(c);
+}
+
+hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *const *overrides,
+                              int ranks)
+{
+    HS_TRY(hs_config_read(c, path, count, overrides));
+    return hs_config_plan(c, ranks, NULL);
 }
 
 void hs_config_free(hs_config *c)

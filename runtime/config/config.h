@@ -44,6 +44,9 @@ typedef struct {
     bool gathers;   /* a mean is made of every rank's compressed message */
     bool low_rank;  /* the gradients' matrices travel as factors */
 
+    int replica_size; /* the plan's and the graph's ranks are replicas */
+    bool sharded;
+
     int64_t overlap;    /* 0 where it does not apply */
     bool blends;        /* a round lands as x ← blend·x + (1 − blend)·result */
     int64_t every;      /* steps between checkpoints, or 0 */
@@ -52,12 +55,18 @@ typedef struct {
 } hs_config;
 
 /* Reads the file, then HEARSAY_SET, then the overrides. Call hs_config_free whatever the result. */
+hearsay_status hs_config_read(hs_config *, const char *path, int count, char *const *overrides);
+
+/* Completes it for that many ranks. `hosts` has their hosts' names, or is NULL for one host. */
+hearsay_status hs_config_plan(hs_config *, int ranks, const char *const *hosts);
+
+/* Both, on one host. */
 hearsay_status hs_config_load(hs_config *, const char *path, int count, char *const *overrides,
                               int ranks);
 void hs_config_free(hs_config *);
 
-/* Declares the plan anew for another number of ranks. The settings stay, since the program may hold
- * their strings. So does the plan, if that fails. */
+/* Declares the plan anew for another number of replicas. The settings stay, since the program may
+ * hold their strings. So does the plan, if that fails. */
 hearsay_status hs_config_replan(hs_config *, int ranks);
 
 /* Puts the setting and its place before this thread's error, which completes "it is …, but". */

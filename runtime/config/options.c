@@ -41,6 +41,11 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
                       .help = "An edge list: lines such as `0 1`, or `0 -> 1` for one way."},
     [HS_BUDGET] = {"topology.budget", HEARSAY_REAL, "(0, 1]", .derived = "every edge, always",
                    .help = "MATCHA: the share of the graph's matchings that a round uses."},
+    [HS_REPLICA_SIZE] = {"topology.replica_size", HS_TEXT, .fallback = "1",
+                         .help = "Ranks that act as one replica, by averaging gradients at every "
+                                 "step: a number, `node` or `all`."},
+    [HS_SHARDED] = {"topology.sharded", HEARSAY_SWITCH, .fallback = "no",
+                    .help = "Whether each rank of a replica updates its own slice only."},
     [HS_METHOD] = {"compression.method", HEARSAY_CHOICE,
                    .derived = "topk for `choco` and `dgc`, else none",
                    .help =

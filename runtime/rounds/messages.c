@@ -134,6 +134,7 @@ hs_treatment hs_treatment_of(const hs_config *c, hs_label tensor)
 
 hearsay_status hs_check_patterns(const hs_config *c, const hs_vector *v)
 {
+    v = v->whole ? v->whole : v;
     for (const hs_pattern_rule *rule = c->patterns.rules;
          rule < c->patterns.rules + c->patterns.count; rule++) {
         size_t i = 0;

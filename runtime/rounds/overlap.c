@@ -10,7 +10,7 @@ bool hs_copies_model(const hs_config *c)
 
 static void blend(hs_rounds *r, bool lands, bool departs)
 {
-    const hs_vector *v = &r->model->parameters;
+    const hs_vector *v = r->x;
     float kept = (float)r->config->settings[HS_BLEND].number;
     if (lands && r->flying.count > 0) {
         float *x = v->flat + r->flying.first, *result = r->rule.whole.x + r->flying.first;
@@ -27,7 +27,7 @@ static void blend(hs_rounds *r, bool lands, bool departs)
 
 hearsay_status hs_overlap(hs_rounds *r, bool lands, bool departs)
 {
-    const hs_vector *v = &r->model->parameters;
+    const hs_vector *v = r->x;
     float *x = v->flat, *result = r->rule.whole.x;
     const hearsay_mix mixes[] = {
         {x, 1, x, 1, result, r->snapshot}, {r->snapshot, .b = 1, .q = x}, {result, .b = 1, .q = x}};

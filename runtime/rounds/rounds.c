@@ -44,7 +44,7 @@ static hearsay_status run_on(hs_rounds *r, const hs_vector *v, hs_collective c, 
 
 static hearsay_status average_parameters(hs_rounds *r, bool absent)
 {
-    return run_on(r, &r->model->parameters, mean_of(r, &r->parameters), absent);
+    return run_on(r, r->x, mean_of(r, &r->parameters), absent);
 }
 
 static void pack_gradients(void *wire, size_t first, size_t count)
@@ -57,12 +57,13 @@ static void unpack_gradients(void *wire, size_t first, size_t count, void *const
     hs_wire_unpack(wire, hs_wire_entries(wire, first, count));
 }
 
-static hs_collective gradient_mean(hs_rounds *r)
+hs_collective hs_gradient_mean(hs_rounds *r)
 {
     hs_collective c = hs_wire_collective(&r->gradients, HEARSAY_EXCHANGE_MEAN);
     c.self = &r->gradients;
     c.prepare = pack_gradients;
     c.merge = unpack_gradients;
+    c.backwards = true;
     return c;
 }
 
@@ -95,6 +96,21 @@ static hs_collective statistics_mean(hs_rounds *r)
     c.self = r;
     c.merge = merge_statistics;
     return c;
+}
+
+/* Statistics are small, so each member of a replica carries them all. */
+static hs_collective members_statistics(hs_rounds *r)
+{
+    hs_collective c = mean_of(r, &r->statistics);
+    c.circle = r->replica.circle;
+    return c;
+}
+
+static hearsay_status average_statistics(hs_rounds *r, hs_collective c, bool absent)
+{
+    if (r->config->replica_size > 1)
+        HS_TRY(run_on(r, &r->model->statistics, members_statistics(r), false));
+    return run_on(r, &r->model->statistics, c, absent);
 }
 
 /* ---- When rounds happen ---- */
@@ -148,7 +164,7 @@ static hearsay_status run_on_copy(hs_rounds *r, bool departs)
 
 static hearsay_status run_in_place(hs_rounds *r)
 {
-    const hs_vector *v = &r->model->parameters;
+    const hs_vector *v = r->x;
     read_tensors(r, v);
     if (r->config->plan.background) {
         double began = hs_now();
@@ -164,17 +180,16 @@ static hearsay_status run_in_place(hs_rounds *r)
 hearsay_status hs_run_round(hs_rounds *r, int64_t tick, double lr, bool finished)
 {
     const hs_config *c = r->config;
-    hs_model *m = r->model;
     if (hs_swaps(c))
         return hs_settle_swaps_together(r);
     if (tick % 2 == 1 && hs_compresses_gradients(c))
         return hs_average_compressed_gradients(r, (tick + 1) / 2, lr, finished);
     if (tick % 2 == 1)
-        return run_on(r, &m->gradients, gradient_mean(r), finished);
+        return run_on(r, r->grad, hs_gradient_mean(r), finished);
     if (tick == r->mending_tick)
         HS_TRY(average_parameters(r, finished));
     if (hs_goes_stale(r))
-        return run_on(r, &m->statistics, statistics_mean(r), finished);
+        return average_statistics(r, statistics_mean(r), finished);
     if (c->plan.background || r->in_flight)
         HS_TRY(hs_rule_complete(&r->rule));
     hs_turn turn = hs_latest_turn(&c->timetable, tick / 2);
@@ -182,7 +197,7 @@ hearsay_status hs_run_round(hs_rounds *r, int64_t tick, double lr, bool finished
     if (departs)
         hs_rule_aim(&r->rule, turn, lr);
     if (departs && turn.fragment == c->timetable.fragments - 1)
-        HS_TRY(run_on(r, &m->statistics, statistics_mean(r), false));
+        HS_TRY(average_statistics(r, statistics_mean(r), false));
     return hs_copies_model(c) ? run_on_copy(r, departs) : run_in_place(r);
 }
 
@@ -205,10 +220,19 @@ hearsay_status hs_await_round(hs_rounds *r)
 
 /* ---- The model as a whole ---- */
 
+static hs_collective sharing(hs_rounds *r, const hs_vector *v)
+{
+    hs_wire *x = r->x->whole ? &r->replica.parameters.whole : &r->parameters;
+    hs_collective c = hs_wire_broadcast(v == &r->model->statistics ? &r->statistics : x);
+    c.circle = (hs_circle){NULL, r->everyone->count, r->everyone->place};
+    return c;
+}
+
 hearsay_status hs_share_model(hs_rounds *r)
 {
-    HS_TRY(run_on(r, &r->model->parameters, hs_wire_broadcast(&r->parameters), false));
-    return run_on(r, &r->model->statistics, hs_wire_broadcast(&r->statistics), false);
+    const hs_model *m = r->model;
+    HS_TRY(run_on(r, &m->parameters, sharing(r, &m->parameters), false));
+    return run_on(r, &m->statistics, sharing(r, &m->statistics), false);
 }
 
 /* The round stays in flight, and lands again on the model that an evaluation restores. */
@@ -220,7 +244,7 @@ hearsay_status hs_take_mean_model(hs_rounds *r, bool behind)
     r->unlaunched = hs_swaps(r->config);
     bool absent = behind && hs_goes_stale(r);
     HS_TRY(average_parameters(r, absent));
-    return run_on(r, &r->model->statistics, mean_of(r, &r->statistics), absent);
+    return average_statistics(r, mean_of(r, &r->statistics), absent);
 }
 
 hearsay_status hs_save_own_model(hs_rounds *r)
@@ -263,14 +287,17 @@ static hearsay_status share_budget(hs_rounds *r, hs_graph *graph)
 /* So that no round allocates, and a want of memory shows at the start. */
 hearsay_status hs_rounds_connect(hs_rounds *r, hs_graph *graph)
 {
+    if (r->config->replica_size > 1)
+        HS_TRY(hs_replica_connect(&r->replica));
     if (graph->budget > 0)
         HS_TRY(share_budget(r, graph));
     HS_TRY(hs_rule_connect(&r->rule));
-    const hs_collective all[] = {hs_wire_broadcast(&r->parameters),
-                                 hs_wire_broadcast(&r->statistics),
+    const hs_collective all[] = {sharing(r, &r->model->parameters),
+                                 sharing(r, &r->model->statistics),
+                                 members_statistics(r),
                                  mean_of(r, &r->parameters),
                                  mean_of(r, &r->statistics),
-                                 gradient_mean(r),
+                                 hs_gradient_mean(r),
                                  statistics_mean(r)};
     for (size_t i = 0; i < HS_COUNT(all); i++)
         HS_TRY(hs_reserve_for_any_round(&r->rule, HS_PLAIN_LANE, all[i]));
@@ -290,6 +317,7 @@ hearsay_status hs_rounds_take_up(hs_rounds *r, int64_t step, int64_t steps_done,
 hearsay_status hs_rounds_repair(hs_rounds *r, hs_graph *graph, int64_t tick)
 {
     r->in_flight = r->unlaunched = hs_swaps(r->config);
+    r->backward.step = 0;
     if (hs_goes_stale(r) && r->config->plan.gradient_steps > 0)
         r->mending_tick = tick / 2 * 2 + 2;
     HS_TRY(hs_rounds_connect(r, graph));
@@ -301,12 +329,18 @@ hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *
                               hs_model *model, const hs_roster *roster)
 {
     const hs_vector *x = &model->parameters, *grad = &model->gradients;
-    *r = (hs_rounds){config,
-                     engine,
-                     model,
-                     .parameters = hs_wire_for(x, x->flat),
-                     .statistics = hs_wire_for(&model->statistics, model->statistics.flat),
-                     .gradients = hs_wire_for(grad, grad->flat)};
+    *r = (hs_rounds){config, engine, model, roster};
+    if (config->replica_size > 1) {
+        HS_TRY(hs_replica_open(&r->replica, config, engine, model, roster));
+        x = &r->replica.parameters.own;
+        grad = &r->replica.gradients.own;
+        roster = &r->replica.counterparts;
+    }
+    r->x = x;
+    r->grad = grad;
+    r->parameters = hs_wire_for(x, x->flat);
+    r->statistics = hs_wire_for(&model->statistics, model->statistics.flat);
+    r->gradients = hs_wire_for(grad, grad->flat);
     if (config->settings[HS_LOSS_SCALING].number != 0)
         r->gradients.guarded = NULL;
     float *worked_on = x->flat;
@@ -334,4 +368,6 @@ void hs_rounds_close(hs_rounds *r)
     x->release(x, r->own_parameters);
     s->release(s, r->own_statistics);
     hs_rule_close(&r->rule);
+    hs_replica_close(&r->replica);
+    hs_backward_close(&r->backward);
 }

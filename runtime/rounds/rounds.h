@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include "runtime/rounds/backward.h"
+#include "runtime/rounds/replica.h"
 #include "runtime/rounds/rule.h"
 
 /* Starts zeroed, and must not move once it is open. */
@@ -12,6 +14,11 @@ typedef struct {
     const hs_config *config;
     hs_engine *engine;
     hs_model *model;
+
+    const hs_roster *everyone;
+    hs_replica replica;        /* if it has several ranks */
+    const hs_vector *x, *grad; /* that this rank carries: the model's, or its slices of them */
+    hs_backward backward;
 
     hs_rule rule;
     hs_wire parameters, statistics, gradients; /* for plain means */
@@ -55,8 +62,12 @@ int64_t hs_next_round(const hs_rounds *, int64_t tick);
 /* Whether at such a tick an overlapped round lands, and none begins. */
 bool hs_only_lands(const hs_rounds *, int64_t tick);
 
-/* A rank that is `finished` has taken its last step, and serves the others. */
+/* On what this rank carries; see step.h. A rank that is `finished` has taken its last step, and
+ * serves the others. */
 hearsay_status hs_run_round(hs_rounds *, int64_t tick, double lr, bool finished);
+
+/* The mean of the gradients that a round takes, unless they are compressed. */
+hs_collective hs_gradient_mean(hs_rounds *);
 
 /* A round that is to go on behind training is only made ready by that, and this sets it going. A
  * checkpoint in between holds the transfer, and need not wait for it. */

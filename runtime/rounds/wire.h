@@ -11,11 +11,6 @@
 #include "runtime/vector.h"
 #include "transport/collective.h"
 
-/* Entries of a vector. */
-typedef struct {
-    size_t first, count;
-} hs_range;
-
 /* One of so many stretches of a vector, as equal as can be. */
 hs_range hs_fragment_of(size_t count, int64_t fragment, int64_t fragments);
 

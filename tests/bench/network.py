@@ -76,13 +76,14 @@ def report_link(programs: Path) -> None:
         table = run(*srun, programs / "hearsay", "bench", *options)
         return cell(table, "Exchange", 4) * 8 / 1000 * 100
 
-    def hidden(name: str) -> float:
-        return 100 * float(run(*srun, programs / "bench-steps", "hidden", name, "5000000"))
+    def hidden(name: str, behind: str = "hidden") -> float:
+        return 100 * float(run(*srun, programs / "bench-steps", behind, name, "5000000"))
 
     with cluster(2, "1gbit") as srun:
         trials: dict[str, Callable[[], float]] = {
             "Share of the link's rate in an exchange of 40 MB": exchange,
             "Share of a 20 MB transfer that `elastic` hides": partial(hidden, "elastic"),
             "The same for `async_bmuf`": partial(hidden, "async_bmuf"),
+            "The same for `allreduce`, behind eight layers": partial(hidden, "allreduce", "backward"),
         }
         print_table("Two hosts at 1 Gbit/s", "%", interleave(trials, 3))

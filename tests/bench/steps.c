@@ -2,8 +2,8 @@
  *
  *     bench-steps idle                       nanoseconds for a step that has no round
  *     bench-steps hidden NAME PARAMETERS     the share of a round's transfer that computing hides
+ *     bench-steps backward NAME PARAMETERS   the same for gradients behind the backward pass
  *     bench-steps straggler NAME PARAMETERS  the share of their speed that a slow rank leaves
- * others
  */
 #include "base/clock.h"
 #include "runtime/session.h"
@@ -20,13 +20,19 @@ static void check(hearsay_status status)
     }
 }
 
+enum { LAYERS = 8 };
+static const char *const NAMES[LAYERS] = {"0", "1", "2", "3", "4", "5", "6", "7"};
+
+/* `x` has room for the gradients too. */
 static hearsay_session *start(const char *name, char *period, float *x, size_t count)
 {
     char algorithm[64];
     snprintf(algorithm, sizeof algorithm, "algorithm.name=%s", name);
     hearsay_session *h;
     check(hearsay_open_with(&h, "/dev/null", 3, (char *[]){algorithm, period, "run.log=quiet"}));
-    check(hearsay_add_tensor(h, &(hearsay_tensor){"x", x, .count = count}));
+    for (size_t i = 0, each = count / LAYERS; i < LAYERS; i++)
+        check(hearsay_add_tensor(
+            h, &(hearsay_tensor){NAMES[i], x + i * each, x + count + i * each, each}));
     check(hearsay_start(h));
     return h;
 }
@@ -67,6 +73,31 @@ static double share_hidden(hearsay_session *h)
     return 1 - waits[1] / waits[0];
 }
 
+static double time_steps(hearsay_session *h, double backward)
+{
+    enum { STEPS = 8 };
+    check(hearsay_average(h, NULL, 0));
+    double began = hs_now();
+    for (int step = 0; step < STEPS; step++) {
+        for (int layer = LAYERS - 1; backward > 0 && layer >= 0; layer--) {
+            compute(backward / LAYERS);
+            check(hearsay_gradient_ready(h, NAMES[layer]));
+        }
+        check(hearsay_after_backward(h));
+        check(hearsay_after_update(h, 0.1));
+    }
+    double seconds = (hs_now() - began) / STEPS;
+    check(hearsay_average(h, &seconds, 1));
+    return seconds;
+}
+
+/* The backward pass takes as long as the transfer alone, so 7/8 is the most that it can hide. */
+static double share_behind_backward(hearsay_session *h)
+{
+    double transfer = time_steps(h, 0);
+    return 2 - time_steps(h, transfer) / transfer;
+}
+
 /* Steps sleep, as a GPU's host does, so that four ranks need no four cores. The last rank's take
  * five times as long. Gives the least, over the other ranks, of their speed against their own. */
 static double speed_beside_straggler(hearsay_session *h)
@@ -94,14 +125,15 @@ int main(int argc, char **argv)
     if (!idle && argc != 4)
         return 2;
     bool straggles = strcmp(argv[1], "straggler") == 0;
-    size_t count = idle ? 1 : strtoul(argv[3], NULL, 10);
-    float *x = calloc(count, sizeof *x);
+    size_t count = idle ? LAYERS : strtoul(argv[3], NULL, 10);
+    float *x = calloc(2 * count, sizeof *x);
     hearsay_session *h =
         idle ? start("bmuf", "algorithm.period=1e9", x, count)
              : start(argv[2], straggles ? "algorithm.period=4" : "algorithm.period=1", x, count);
-    double figure = idle        ? time_idle_steps(h)
-                    : straggles ? speed_beside_straggler(h)
-                                : share_hidden(h);
+    double figure = idle                               ? time_idle_steps(h)
+                    : straggles                        ? speed_beside_straggler(h)
+                    : strcmp(argv[1], "backward") == 0 ? share_behind_backward(h)
+                                                       : share_hidden(h);
     if (hearsay_rank(h) == 0)
         printf("%.4f\n", figure);
     check(hearsay_finish(h));

@@ -41,6 +41,7 @@ void rank_fails(const char *format, ...)
     hs_vformat(text, sizeof text, format, arguments);
     va_end(arguments);
     printf("%s (last error: %s)\n", text, hearsay_last_error());
+    fflush(stdout);
     _exit(1);
 }
 

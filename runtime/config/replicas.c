@@ -1,0 +1,91 @@
+#include "runtime/config/replicas.h"
+
+#include <string.h>
+
+static bool is_word(const hs_setting *s, const char *word)
+{
+    const char *const words[] = {word, NULL};
+    return s->entry && hs_read_value(&(hearsay_option){.type = HEARSAY_CHOICE, .choices = words},
+                                     s->entry, &(hs_value){0}) == HEARSAY_OK;
+}
+
+bool hs_replicas_are_nodes(const hs_config *c)
+{
+    return is_word(&c->settings[HS_REPLICA_SIZE], "node");
+}
+
+static int run_on_host(const char *const *hosts, int first, int ranks)
+{
+    int end = first + 1;
+    while (end < ranks && strcmp(hosts[end], hosts[first]) == 0)
+        end++;
+    return end - first;
+}
+
+static hearsay_status size_of_nodes(const char *const *hosts, int ranks, int *size)
+{
+    *size = run_on_host(hosts, 0, ranks);
+    for (int rank = *size; rank < ranks; rank++)
+        if (strcmp(hosts[rank], hosts[0]) == 0)
+            return hs_fail(HEARSAY_ERROR_CONFIG,
+                           "%s has ranks 0 and %d without rank %d. Give each node consecutive "
+                           "ranks, as with `srun --distribution=block`",
+                           hosts[0], rank, *size);
+    for (int first = *size; first < ranks; first += *size)
+        if (run_on_host(hosts, first, ranks) != *size)
+            return hs_fail(HEARSAY_ERROR_CONFIG,
+                           "%s has %d ranks in a row and %s has %d. Give each node as many, as "
+                           "with `srun --ntasks-per-node`",
+                           hosts[0], *size, hosts[first], run_on_host(hosts, first, ranks));
+    return HEARSAY_OK;
+}
+
+static hearsay_status read_size(const hs_config *c, int ranks, const char *const *hosts, int *size)
+{
+    const hs_setting *s = &c->settings[HS_REPLICA_SIZE];
+    *size = s->entry ? ranks : 1;
+    if (!s->entry || is_word(s, "all"))
+        return HEARSAY_OK;
+    if (hs_replicas_are_nodes(c))
+        return hosts ? size_of_nodes(hosts, ranks, size) : HEARSAY_OK;
+    hs_value value;
+    if (hs_read_value(&(hearsay_option){.type = HEARSAY_WHOLE, .range = "[1, inf)"}, s->entry,
+                      &value) < 0)
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "it must be node, all or a whole number of at least 1");
+    if (ranks % value.whole != 0)
+        return hs_fail(HEARSAY_ERROR_CONFIG, "that does not divide the number of ranks, %d", ranks);
+    *size = (int)value.whole;
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_size_replicas(hs_config *c, int ranks, const char *const *hosts)
+{
+    hs_setting *size = &c->settings[HS_REPLICA_SIZE], *sharded = &c->settings[HS_SHARDED];
+    if (read_size(c, ranks, hosts, &c->replica_size) < 0)
+        return hs_blame(c, size);
+    size->number = c->replica_size;
+    size->digits = hs_print_real(size->number);
+    size->text = size->digits.text;
+    c->sharded = sharded->number != 0 && c->replica_size > 1;
+    if (sharded->number == 0 || size->entry)
+        return HEARSAY_OK;
+    hs_set_error("topology.replica_size does not say among which ranks; set it to node or all");
+    return hs_blame(c, sharded);
+}
+
+hearsay_status hs_check_replicas(const hs_config *c)
+{
+    if (c->replica_size == 1)
+        return HEARSAY_OK;
+    if (hs_swaps(c)) {
+        hs_set_error("under %s each rank swaps when it happens to, so a replica's would fall apart",
+                     c->algorithm->name);
+        return hs_blame(c, &c->settings[HS_REPLICA_SIZE]);
+    }
+    if (c->settings[HS_ON_FAILURE].number != HS_OTHERS_CONTINUE)
+        return HEARSAY_OK;
+    hs_set_error("a lost rank takes its slice of a replica's state with it; with "
+                 "topology.replica_size, restart from a checkpoint instead");
+    return hs_blame(c, &c->settings[HS_ON_FAILURE]);
+}

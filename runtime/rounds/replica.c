@@ -1,0 +1,195 @@
+#include "runtime/rounds/replica.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* ---- Slices ---- */
+
+static hs_collective by_parcels(hs_sliced *s, const hs_parcel *outgoing, const hs_parcel *incoming)
+{
+    hs_collective c = hs_wire_collective(&s->whole, HEARSAY_EXCHANGE_MEAN);
+    c.pattern = HS_PARCELS;
+    c.count = s->longest;
+    c.outgoing = outgoing;
+    c.incoming = incoming;
+    return c;
+}
+
+static hs_collective scattering(hs_sliced *s)
+{
+    return by_parcels(s, s->slices, s->summed);
+}
+
+static hs_collective gathering(hs_sliced *s)
+{
+    hs_collective c = by_parcels(s, s->given, s->gathered);
+    c.fold = NULL;
+    c.alike = true;
+    return c;
+}
+
+hearsay_status hs_replica_gather(hs_replica *r, hs_sliced *s)
+{
+    hs_collective c = gathering(s);
+    return hs_engine_run(r->engine, HS_REPLICA_LANE, &c);
+}
+
+/* ---- The mean of the gradients ---- */
+
+static int32_t greater(int32_t a, int32_t b)
+{
+    return a > b ? a : b;
+}
+
+static void fold_intents(const void *unused, hs_fold f)
+{
+    hs_intent all = *(const hs_intent *)f.parts[0];
+    for (int i = 1; i < f.n; i++) {
+        const hs_intent *one = f.parts[i];
+        all = (hs_intent){greater(all.stepper, one->stepper), greater(all.finisher, one->finisher),
+                          greater(all.needs_whole, one->needs_whole)};
+    }
+    *(hs_intent *)f.out = all;
+}
+
+static void choose_mean(void *self, size_t first, size_t count, void *const *received)
+{
+    hs_replica *r = self;
+    if (r->intent.finisher >= 0)
+        r->mean.count = 0;
+    else if (!r->intent.needs_whole)
+        r->mean = scattering(&r->gradients);
+}
+
+static hs_collective telling(hs_replica *r)
+{
+    return (hs_collective){HS_ALLREDUCE,
+                           &r->intent,
+                           1,
+                           sizeof r->intent,
+                           .self = r,
+                           .merge = choose_mean,
+                           .fold = fold_intents,
+                           .sparing = HS_BY_TREE,
+                           .then = &r->mean};
+}
+
+static hearsay_status tell(hs_replica *r, hs_intent intent, hs_collective mean)
+{
+    hs_collective c = telling(r);
+    r->intent = intent;
+    r->mean = mean;
+    return hs_engine_start(r->engine, HS_REPLICA_LANE, &c);
+}
+
+hs_collective hs_replica_mean(hs_replica *r)
+{
+    hs_collective c = hs_wire_collective(&r->gradients.whole, HEARSAY_EXCHANGE_MEAN);
+    c.backwards = true;
+    return c;
+}
+
+hearsay_status hs_replica_begin_mean(hs_replica *r, hs_collective mean, bool needs_whole)
+{
+    return tell(r, (hs_intent){r->members[r->circle.own], -1, needs_whole}, mean);
+}
+
+hearsay_status hs_replica_await_mean(hs_replica *r, int64_t steps_done)
+{
+    HS_TRY(hs_engine_wait(r->engine, HS_REPLICA_LANE));
+    if (r->intent.stepper < 0 || r->intent.finisher < 0)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_MISMATCH,
+                   "the ranks disagree: rank %d called hearsay_finish after step %" PRId64
+                   ", but rank %d took another. The ranks of a replica take the same steps",
+                   r->intent.finisher, steps_done, r->intent.stepper);
+}
+
+hearsay_status hs_replica_finish(hs_replica *r, int64_t steps_done)
+{
+    HS_TRY(tell(r, (hs_intent){-1, r->members[r->circle.own]}, hs_replica_mean(r)));
+    return hs_replica_await_mean(r, steps_done);
+}
+
+/* ---- Opening and closing ---- */
+
+hearsay_status hs_replica_connect(hs_replica *r)
+{
+    hs_circle across = {r->counterparts.ranks, r->counterparts.count, r->counterparts.place};
+    hs_engine_confine(r->engine, HS_REPLICA_LANE, r->circle);
+    hs_engine_confine(r->engine, HS_ROUND_LANE, across);
+    hs_engine_confine(r->engine, HS_PLAIN_LANE, across);
+    const hs_collective all[] = {telling(r), hs_replica_mean(r), scattering(&r->gradients),
+                                 gathering(&r->gradients), gathering(&r->parameters)};
+    for (size_t i = 0; i < HS_COUNT(all); i++)
+        HS_TRY(hs_engine_reserve(r->engine, HS_REPLICA_LANE, &all[i]));
+    return HEARSAY_OK;
+}
+
+static hearsay_status open_sliced(hs_sliced *s, const hs_vector *v, size_t members)
+{
+    s->whole = hs_wire_for(v, v->flat);
+    s->slices = hs_allocate(4 * members, sizeof *s->slices, "the table of ranks");
+    if (!s->slices)
+        return HEARSAY_ERROR_SYSTEM;
+    s->summed = s->slices + members;
+    s->given = s->summed + members;
+    s->gathered = s->given + members;
+    return HEARSAY_OK;
+}
+
+static hs_parcel parcel_of(const hs_wire *w, hs_range range)
+{
+    return (hs_parcel){range.count ? (char *)(w->v + range.first) : NULL, range.count,
+                       w->device->bridge != NULL};
+}
+
+static void place(hs_sliced *s, hs_circle circle, int member, hs_range theirs, hs_range ours)
+{
+    bool is_own = member == circle.own;
+    hs_parcel own = parcel_of(&s->whole, ours), none = {0};
+    s->slices[member] = parcel_of(&s->whole, theirs);
+    s->summed[member] = is_own ? own : (hs_parcel){NULL, ours.count};
+    s->given[member] = is_own ? none : own;
+    s->gathered[member] = is_own ? none : s->slices[member];
+    s->longest = hs_max(s->longest, theirs.count);
+}
+
+hearsay_status hs_replica_open(hs_replica *r, const hs_config *config, hs_engine *engine,
+                               const hs_model *model, const hs_roster *all)
+{
+    int size = config->replica_size, own = all->place % size, replicas = all->count / size;
+    *r = (hs_replica){engine, hs_allocate((size_t)size, sizeof(int), "the table of ranks")};
+    r->circle = (hs_circle){r->members, size, own};
+    r->counterparts =
+        (hs_roster){all->hosts, hs_allocate((size_t)replicas, sizeof(int), "the table of ranks"),
+                    replicas, all->place / size};
+    if (!r->members || !r->counterparts.ranks)
+        return HEARSAY_ERROR_SYSTEM;
+    for (int i = 0; i < replicas; i++)
+        r->counterparts.ranks[i] = i * size + own;
+
+    HS_TRY(hs_store_status(&model->store, config->algorithm->name));
+    HS_TRY(open_sliced(&r->parameters, &model->parameters, (size_t)size));
+    HS_TRY(open_sliced(&r->gradients, &model->gradients, (size_t)size));
+    if (config->settings[HS_LOSS_SCALING].number != 0)
+        r->gradients.whole.guarded = NULL;
+    hs_slice ours = hs_slice_of(model, config, own);
+    for (int member = 0; member < size; member++) {
+        hs_slice theirs = hs_slice_of(model, config, member);
+        r->members[member] = all->place - own + member;
+        place(&r->parameters, r->circle, member, theirs.parameters, ours.parameters);
+        place(&r->gradients, r->circle, member, theirs.gradients, ours.gradients);
+    }
+    r->parameters.own = hs_vector_slice(&model->parameters, ours.parameters);
+    r->gradients.own = hs_vector_slice(&model->gradients, ours.gradients);
+    return hs_store_status(&model->store, config->algorithm->name);
+}
+
+void hs_replica_close(hs_replica *r)
+{
+    free(r->members);
+    free(r->counterparts.ranks);
+    free(r->parameters.slices);
+    free(r->gradients.slices);
+}
