@@ -1,5 +1,6 @@
 /* The examples; the perceptron on the real data. */
 #include "algorithms/registry.h"
+#include "tests/support/family.h"
 #include "tests/support/process.h"
 
 #include <unistd.h>
@@ -18,7 +19,11 @@ TestSuite(examples, .init = enter_scratch);
 Test(examples, every_algorithm_has_an_experiment_that_fits_the_line)
 {
     for (const hearsay_algorithm *const *a = hs_algorithms; *a; a++) {
-        process p = shell(HEARSAY " run -n 2 -- " LINE " " CONFIGS "/%s.ini", (*a)->name);
+        /* The whole run is shorter than a time slice. Saves keep ranks that never wait in step. */
+        bool drifts = depends_on_timing(format("algorithm.name=%s", (*a)->name));
+        process p =
+            shell("HEARSAY_SET='%s' " HEARSAY " run -n 2 -- " LINE " " CONFIGS "/%s.ini",
+                  drifts ? "checkpoint.directory=saved checkpoint.every=500" : "", (*a)->name);
         expect_success(p);
         expect_text(p.output, "rank 1: y = 2.00x -1.00");
     }
