@@ -1,10 +1,12 @@
-/* All-reduce on one host, through memory that all ranks map, with no messages.
+/* Collectives on one host, through memory that all ranks map, with no messages.
  *
- * A rank lays its stripe on its own desk. The owner of each piece folds it straight from everyone's
- * desk onto its own, and all copy the results from there. A desk has room for a window of stripes.
- * A stripe's place is used again only when it has ended here, so every owner has folded it. A
- * result's is used again only when all have laid out the later stripe, so they have ended the
- * earlier one.
+ * A rank lays its stripe on its own desk. In an all-reduce the owner of each piece folds it
+ * straight from everyone's desk onto its own, and all copy the results from there. In a broadcast
+ * or an all-gather they copy the stripe itself.
+ *
+ * A desk has room for a window of stripes. A stripe's place is used again only when it has ended
+ * here, so every rank has read it. A result's is used again only when all have laid out the later
+ * stripe, so they have ended the earlier one.
  */
 #include "base/memory.h"
 #include "transport/track.h"
@@ -16,8 +18,7 @@ enum { STRIPE_BYTES = 64 << 10 };
 
 /* One rank's, for one lane. */
 typedef struct {
-    _Alignas(64)
-        atomic_uint_least64_t passed[2]; /* stripes laid out, and folded, since the start */
+    _Alignas(64) atomic_uint_least64_t passed[2]; /* stripes laid out, and read, since the start */
     bool absent[HS_WINDOW];
     _Alignas(64) char stripes[HS_WINDOW][STRIPE_BYTES], results[HS_WINDOW][STRIPE_BYTES];
 } desk;
@@ -54,6 +55,13 @@ static int laggard(const hs_track *t, const hs_slot *s, int hop)
     return -1;
 }
 
+static size_t stripe_for(const hs_collective *job)
+{
+    return hs_max(1, hs_min(STRIPE_BYTES / job->width, job->count));
+}
+
+/* ---- All-reduce ---- */
+
 static void lay_out(hs_track *t, hs_slot *s)
 {
     int rank = t->transport->rank;
@@ -81,7 +89,8 @@ static void fold(hs_track *t, hs_slot *s)
     memcpy(result_of(t, s, rank), s->data + mine.offset, mine.count * t->job.width);
     announce(t, s, HS_SECOND_HOP);
     /* What the same would have taken in messages. */
-    hs_count_traffic(t->messenger, (s->count + (size_t)(size - 2) * mine.count) * t->job.width);
+    size_t bytes = (s->count + (size_t)(size - 2) * mine.count) * t->job.width;
+    hs_count_traffic(t->messenger, bytes, bytes);
 }
 
 static void collect(hs_track *t, hs_slot *s)
@@ -93,17 +102,59 @@ static void collect(hs_track *t, hs_slot *s)
     }
 }
 
+/* ---- Copies of one rank's stripe for all ---- */
+
+void hs_publish(hs_track *t, hs_slot *s, const void *data, size_t count)
+{
+    int rank = t->transport->rank;
+    size_t bytes = count * t->job.width;
+    s->number = desk_of(t, rank)->passed[HS_FIRST_HOP];
+    if (count > 0)
+        memcpy(on_desk(t, s, rank, (hs_piece){0}), data, bytes);
+    announce(t, s, HS_FIRST_HOP);
+    hs_count_traffic(t->messenger, bytes * (size_t)(t->transport->size - 1), 0);
+}
+
+void hs_copy_published(hs_track *t, const hs_slot *s, int from, void *to, size_t count)
+{
+    memcpy(to, on_desk(t, s, from, (hs_piece){0}), count * t->job.width);
+    hs_count_traffic(t->messenger, 0, count * t->job.width);
+}
+
+void hs_release_published(hs_track *t, const hs_slot *s)
+{
+    announce(t, s, HS_SECOND_HOP);
+}
+
+hs_route hs_route_of_publishing(const hs_transport *transport, const hs_collective *job)
+{
+    return (hs_route){.piece = stripe_for(job),
+                      .stripe = stripe_for(job),
+                      .peers = (size_t)transport->size,
+                      .laggard = laggard};
+}
+
+static void publish_roots(hs_track *t, hs_slot *s)
+{
+    hs_publish(t, s, s->data, t->route.gives ? s->count : 0);
+}
+
+static void copy_roots(hs_track *t, hs_slot *s)
+{
+    if (t->route.takes)
+        hs_copy_published(t, s, t->job.root, s->data, s->count);
+    hs_release_published(t, s);
+}
+
 hs_route hs_route_in_common(const hs_transport *transport, const hs_collective *job)
 {
-    size_t stripe = hs_max(1, hs_min(STRIPE_BYTES / job->width, job->count));
-    return (hs_route){lay_out,
-                      fold,
-                      !job->absent,
-                      true,
-                      stripe,
-                      stripe,
-                      .peers = (size_t)transport->size,
-                      .inspects = true,
-                      .laggard = laggard,
-                      .conclude = collect};
+    hs_route r = hs_route_of_publishing(transport, job);
+    bool is_broadcast = job->pattern == HS_BROADCAST, is_root = job->root == transport->rank;
+    r.begin = is_broadcast ? publish_roots : lay_out;
+    r.relay = is_broadcast ? copy_roots : fold;
+    r.conclude = is_broadcast ? NULL : collect;
+    r.gives = is_broadcast ? is_root : !job->absent;
+    r.takes = !is_broadcast || !is_root;
+    r.inspects = !is_broadcast;
+    return r;
 }

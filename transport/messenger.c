@@ -294,10 +294,10 @@ hs_traffic hs_messenger_traffic(const hs_messenger *m)
     return m->traffic;
 }
 
-void hs_count_traffic(hs_messenger *m, size_t bytes)
+void hs_count_traffic(hs_messenger *m, size_t sent, size_t received)
 {
-    m->traffic.sent += bytes;
-    m->traffic.received += bytes;
+    m->traffic.sent += sent;
+    m->traffic.received += received;
 }
 
 hearsay_status hs_messenger_open(hs_messenger **opened, hs_transport *transport,

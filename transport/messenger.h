@@ -59,5 +59,5 @@ typedef struct {
 
 hs_traffic hs_messenger_traffic(const hs_messenger *);
 
-/* For data that went each way by other means. */
-void hs_count_traffic(hs_messenger *, size_t bytes);
+/* For data that went by other means. */
+void hs_count_traffic(hs_messenger *, size_t sent, size_t received);

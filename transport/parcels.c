@@ -98,19 +98,41 @@ static void unstage(hs_track *t, hs_slot *s)
     }
 }
 
+/* ---- An all-gather through the commons ---- */
+
+static void publish(hs_track *t, hs_slot *s)
+{
+    int own = t->job.circle.own;
+    size_t count = piece_of(t, s, t->job.outgoing[own]).count;
+    hs_publish(t, s, source(t, s, own), count);
+    take_own(t, s); /* while it is in the cache */
+}
+
+static void copy_others(hs_track *t, hs_slot *s)
+{
+    for (int from = 0; from < t->job.circle.size; from++) {
+        size_t count = piece_of(t, s, t->job.incoming[from]).count;
+        if (from != t->job.circle.own && count > 0)
+            hs_copy_published(t, s, from, destination(t, s, from), count);
+    }
+    hs_release_published(t, s);
+}
+
 hs_route hs_route_of_parcels(const hs_transport *transport, const hs_collective *job)
 {
     size_t size = (size_t)job->circle.size, each = hs_piece_for(transport, job, size);
+    hs_route r = {post, take_own, .piece = each, .stripe = each, .peers = size};
+    if (transport->commons && !transport->needs_regions && !job->circle.places && job->alike &&
+        !job->fold) {
+        r = hs_route_of_publishing(transport, job);
+        r.piece = r.stripe = hs_min(r.stripe, each);
+        r.begin = publish;
+        r.relay = copy_others;
+    }
     bool stages = transport->needs_regions || (job->device && job->device->bridge);
-    return (hs_route){post,
-                      take_own,
-                      .piece = each,
-                      .stripe = each,
-                      .inboxes = stages      ? 2 * size
-                                 : job->fold ? size
-                                             : 0,
-                      .inbox_bytes = each * job->width,
-                      .peers = size,
-                      .fetch = stage,
-                      .conclude = unstage};
+    r.inboxes = stages ? 2 * size : job->fold ? size : 0;
+    r.inbox_bytes = r.piece * job->width;
+    r.fetch = stage;
+    r.conclude = unstage;
+    return r;
 }

@@ -294,7 +294,7 @@ int hs_choose_routes(const hs_transport *transport, const hs_collective *job, hs
         routes[0] = with_neighbours(transport, job);
     else if (job->pattern == HS_PARCELS)
         routes[0] = hs_route_of_parcels(transport, job);
-    else if (job->pattern == HS_BROADCAST)
+    else if (job->pattern == HS_BROADCAST && (!transport->commons || job->circle.places))
         routes[0] = from_the_root(transport, job);
     else if (job->sparing == HS_BY_TREE && job->circle.size >= HS_MANY_RANKS)
         return by_tree(transport, job, routes);

@@ -109,8 +109,15 @@ size_t hs_piece_for(const hs_transport *, const hs_collective *, size_t inboxes)
 
 hs_route hs_route_of_parcels(const hs_transport *, const hs_collective *);
 
-/* For all the ranks of a transport that has commons. */
+/* An all-reduce or a broadcast, for all the ranks of a transport that has commons. */
 hs_route hs_route_in_common(const hs_transport *, const hs_collective *);
+
+/* What another route through the commons is made of. All its ranks have the same count. Each
+ * publishes when it begins a stripe, if only nothing, and copies and releases when it relays it. */
+hs_route hs_route_of_publishing(const hs_transport *, const hs_collective *);
+void hs_publish(hs_track *, hs_slot *, const void *data, size_t count);
+void hs_copy_published(hs_track *, const hs_slot *, int from, void *to, size_t count);
+void hs_release_published(hs_track *, const hs_slot *);
 
 /* The routes of a collective, which every rank chooses alike. Where there are two, each stripe
  * takes the second when it has ended the first. */

@@ -163,7 +163,8 @@ static hearsay_status time_once(void *context, size_t turn, double *seconds)
     trial *t = context;
     size_t in_a_row = t->copies == MANY ? 1 : t->copies;
     hs_put_values(t->x, t->count * t->copies, hs_values_of(t->rank, t->size, turn));
-    HS_TRY(hearsay_begin(t->h, &barrier, NULL));
+    for (int i = 0; i < HS_BARRIERS; i++)
+        HS_TRY(hearsay_begin(t->h, &barrier, NULL));
     double began = hs_now();
     for (size_t i = 0; i < in_a_row; i++)
         HS_TRY(t->copies == MANY ? run_many(t) : run_copy(t, i));

@@ -9,6 +9,9 @@
 
 enum { HS_CYCLE = 61 };
 
+/* Before a turn. A rank that has slept in the first leaves it late, but is awake for the second. */
+enum { HS_BARRIERS = 2 };
+
 /* Entry i is scale·((phase + i) mod HS_CYCLE) + offset. The phase moves on with each turn. */
 typedef struct {
     size_t phase;

@@ -52,7 +52,8 @@ static bool is_right(const trial *t, size_t turn)
 static double time_once(const trial *t, size_t turn)
 {
     hs_put_values(t->x, t->count * t->copies, hs_values_of(t->rank, t->size, turn));
-    MPI_Barrier(MPI_COMM_WORLD);
+    for (int i = 0; i < HS_BARRIERS; i++)
+        MPI_Barrier(MPI_COMM_WORLD);
     double began = MPI_Wtime();
     for (size_t i = 0; i < t->copies; i++)
         run_copy(t, t->x + i * t->count);
