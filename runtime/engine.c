@@ -18,7 +18,7 @@ struct hs_engine {
     pthread_cond_t wake;
     pthread_t thread;
     bool has_thread, quitting;
-    atomic_bool caller_knocks;
+    atomic_bool caller_knocks, sleeps_long;
 
     hs_progress p;
     double limit;
@@ -45,7 +45,9 @@ static void sleep_unlocked(hs_engine *e, double seconds)
     long nanoseconds = until.tv_nsec + (long)(seconds * 1e9);
     until.tv_sec += nanoseconds / 1000000000;
     until.tv_nsec = nanoseconds % 1000000000;
+    atomic_store(&e->sleeps_long, seconds > BRIEFEST_SLEEP);
     pthread_cond_timedwait(&e->wake, &e->lock, &until);
+    atomic_store(&e->sleeps_long, false);
 }
 
 /* A rank that may be asked for a swap, or told of a collective, looks more often, the more recently
@@ -313,7 +315,8 @@ void hs_engine_confine(hs_engine *e, hs_lane_name lane, hs_circle circle)
 
 void hs_engine_add_request(hs_engine *e, hearsay_request *request, bool behind)
 {
-    if (hs_agenda_add(&e->p.agenda, request) && behind)
+    hs_agenda_add(&e->p.agenda, request);
+    if (behind && atomic_load(&e->sleeps_long))
         pthread_cond_signal(&e->wake);
 }
 
@@ -326,7 +329,11 @@ hearsay_status hs_engine_await_request(hs_engine *e, hearsay_request *request)
 {
     enter(e);
     hs_agenda_want(request, hs_progress_clock(&e->p), INFINITY);
-    return leave(e, drive(e, request_has_ended, request));
+    hearsay_status status = drive(e, request_has_ended, request);
+    /* To see the last letters leave is cheaper than to wake the thread for that. */
+    if (standing(e) == HS_RUNNING && hs_mail_is_unsent(hs_overlay_mail(overlay_of(e))))
+        hs_progress_step(&e->p);
+    return leave(e, status);
 }
 
 hearsay_status hs_engine_poll_request(hs_engine *e, hearsay_request *request)

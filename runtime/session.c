@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 /* How long hearsay_close stays for ranks that are a little behind. Those that have all finished
@@ -34,7 +35,7 @@ hearsay_status hs_check_call(const hearsay_session *h, const char *call, int pha
 
 hearsay_status hs_check_process(const hearsay_session *h)
 {
-    if (h->process != getpid())
+    if (!(h->is_unforked && *h->is_unforked) && h->process != getpid())
         return hs_fail(HEARSAY_ERROR_USAGE, "a forked child cannot use its parent's session");
     return HEARSAY_OK;
 }
@@ -69,6 +70,9 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
     h->phase = HS_ADDING;
     h->next_event = INT64_MAX;
     h->process = getpid();
+    h->is_unforked = simulated ? NULL : hs_map_pages(1, "the session");
+    if (h->is_unforked)
+        *h->is_unforked = madvise(h->is_unforked, 1, MADV_WIPEONFORK) == 0;
     h->is_simulated = simulated != NULL;
     if (simulated) {
         h->network = *simulated;
@@ -117,6 +121,7 @@ static void free_session(hearsay_session *h)
     hs_model_free(&h->model);
     hs_ini_free(&h->unset);
     hs_config_free(&h->config);
+    hs_unmap_pages(h->is_unforked, 1);
     free(h->roster.ranks);
     free(h);
 }

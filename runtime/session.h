@@ -44,6 +44,7 @@ struct hearsay_session {
     bool is_simulated, catches_signals;
 
     pid_t process;
+    bool *is_unforked; /* NULL, or a page that a child sees zeroed, which spares a system call */
     hs_logger logger;
     hs_launch launch;
     hs_config config;

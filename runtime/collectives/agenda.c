@@ -11,13 +11,12 @@ enum { MATCHER = 0 }; /* its place */
 
 static const double BETWEEN_ASKS = 0.1;
 
-bool hs_agenda_add(hs_agenda *a, hearsay_request *r)
+void hs_agenda_add(hs_agenda *a, hearsay_request *r)
 {
     hearsay_request *earlier = atomic_load(&a->begun);
     do
         r->next = earlier;
     while (!atomic_compare_exchange_weak(&a->begun, &earlier, r));
-    return !earlier;
 }
 
 /* ---- Joining ---- */

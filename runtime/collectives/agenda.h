@@ -38,8 +38,7 @@ typedef struct {
     double stirred_at;
 } hs_agenda;
 
-/* Returns whether the engine had taken all before it. */
-bool hs_agenda_add(hs_agenda *, hearsay_request *);
+void hs_agenda_add(hs_agenda *, hearsay_request *);
 
 /* The caller wants it to end, and will until that time at least. Only then can it stall. */
 void hs_agenda_want(hearsay_request *, double now, double until);
