@@ -59,6 +59,12 @@ hearsay_status hs_lane_start(hs_lane *lane, const hs_collective *job)
     return HEARSAY_OK;
 }
 
+void hs_lane_post(hs_lane *lane)
+{
+    if (lane->used > 0)
+        hs_track_post(&lane->tracks[0]);
+}
+
 static bool has_stripes(const hs_lane *lane)
 {
     const hs_track *t = lane->tracks;

@@ -116,6 +116,10 @@ hearsay_status hs_lane_reserve(hs_lane *, const hs_collective *);
 
 hearsay_status hs_lane_start(hs_lane *, const hs_collective *);
 
+/* May follow the start of a collective that has no callbacks but its fold, and is all ready. Posts
+ * its first window, unless that takes copying, so that one note carries all its credits. */
+void hs_lane_post(hs_lane *);
+
 /* Does the work that finished requests allow, and returns whether there was any. */
 bool hs_lane_advance(hs_lane *);
 

@@ -69,7 +69,8 @@ static void post(hs_track *t, hs_slot *s)
         if (out > 0)
             hs_track_send(t, s, HS_FIRST_HOP, to, source(t, s, to), out);
     }
-    s->awaited = s->used; /* a fold may overwrite what is being sent */
+    /* A fold may overwrite what is being sent. A plain copy of the own part fills the wait. */
+    s->awaited = t->job.fold ? s->used : 0;
 }
 
 static void take_own(hs_track *t, hs_slot *s)

@@ -195,6 +195,15 @@ bool hs_track_advance(hs_track *t, size_t ready)
     return worked;
 }
 
+void hs_track_post(hs_track *t)
+{
+    size_t *passed = t->passed, window = hs_min(HS_WINDOW, t->stripes);
+    for (; !t->staged && !t->route.laggard && passed[HS_BEGIN] < window; passed[HS_BEGIN]++) {
+        fetch(t, &t->slots[passed[HS_FETCH]]);
+        begin(t, &t->slots[passed[HS_FETCH]++]);
+    }
+}
+
 int hs_track_awaited(const hs_track *t)
 {
     const hs_slot *oldest = &t->slots[t->passed[HS_DELIVER] % HS_WINDOW];

@@ -75,6 +75,9 @@ void hs_track_close(hs_track *);
 /* Only the first `ready` stripes may set out. Returns whether there was work. */
 bool hs_track_advance(hs_track *, size_t ready);
 
+/* See hs_lane_post. */
+void hs_track_post(hs_track *);
+
 /* The rank that holds up its oldest stripe, or -1. */
 int hs_track_awaited(const hs_track *);
 

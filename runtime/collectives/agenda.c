@@ -250,8 +250,10 @@ static hearsay_status advance(hs_agenda *a, hs_epoch *e, bool *has_advanced)
         HS_TRY(hs_plan_request(&a->plan, a->first, &e->roster, &a->job));
     if (a->stage == HS_FILLING && a->first->is_fused)
         return hs_fusion_fill(&a->fusion, a->first, &a->job);
-    if (a->stage == HS_TRAVELLING && a->job.count > 0)
-        return hs_lane_start(lane, &a->job);
+    if (a->stage == HS_TRAVELLING && a->job.count > 0) {
+        HS_TRY(hs_lane_start(lane, &a->job));
+        hs_lane_post(lane);
+    }
     if (a->stage == HS_EMPTYING && a->first->is_fused)
         hs_fusion_empty(&a->fusion, a->first);
     if (a->stage == HS_BETWEEN)
