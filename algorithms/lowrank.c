@@ -3,7 +3,7 @@
 #include <limits.h>
 
 #define FOR_EACH(f, l)                                                                             \
-    for (const hs_factored *f = (l)->matrices; (f) < (l)->matrices + (l)->matrix_count; (f)++)
+    for (const hs_factored *(f) = (l)->matrices; (f) < (l)->matrices + (l)->matrix_count; (f)++)
 
 bool hs_pays_to_factor(size_t rows, size_t columns, size_t rank)
 {

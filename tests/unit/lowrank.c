@@ -183,9 +183,11 @@ static void check_books(int n)
 {
     for (size_t i = 0; i < COUNT; i++) {
         double missing = 0;
-        for (int rank = 0; rank < n; missing -= run.residual[rank++][i])
+        for (int rank = 0; rank < n; rank++) {
+            missing -= run.residual[rank][i];
             for (int step = 0; step < steps_of(rank); step++)
                 missing += (double)supplied(rank, step, i) - run.grad[rank][step][i];
+        }
         if (!(fabs(missing) < 1e-5))
             cr_assert_fail("%g is missing at %zu, on %d ranks", missing, i, n);
     }
