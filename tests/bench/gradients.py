@@ -14,7 +14,11 @@ SETTINGS = [
     ("allreduce", "method=randomk density=0.25"),
     ("allreduce", "method=sign"),
     ("allreduce", "method=qsgd scope=chunk"),
+    ("allreduce", "method=bf16"),
+    ("allreduce", "method=fp16"),
+    ("allreduce", "method=int8"),
     ("dgc", ""),
+    ("lowrank", ""),
 ]
 # Error feedback delays what random-k leaves out, which a high momentum does not bear.
 GENTLE = ["train.momentum=0.5", "train.lr=0.15"]
@@ -32,9 +36,10 @@ def report(programs: Path) -> None:
         bench: list[str | Path] = [programs / "hearsay", "bench", experiment, *settings]
         bench += ["algorithm.warmup=0"] if name == "dgc" else []
         table = run(programs / "hearsay", "run", "-n", "2", "--", *bench)
+        milliseconds = cell(table, "dgc" if name == "dgc" else "allreduce", 4)
         print(
             f"| `{experiment.name}` | {keys} | {statistics.mean(accuracies):.2f} | "
             f"{min(accuracies):.2f} to {max(accuracies):.2f} | {runs[0].megabytes:.1f} | "
-            f"{cell(table, name, 4):.0f} |",
+            f"{milliseconds:.0f} |",
             flush=True,
         )
