@@ -6,6 +6,8 @@ from pathlib import Path
 from choosing import SEEDS, train
 from common import CONFIGS, cell, run
 
+# These are coded as they are summed, so their time is in the column for mixing.
+NARROW = ["method=bf16", "method=fp16", "method=int8"]
 SETTINGS = [
     ("allreduce", ""),
     ("allreduce", "method=topk"),
@@ -14,9 +16,7 @@ SETTINGS = [
     ("allreduce", "method=randomk density=0.25"),
     ("allreduce", "method=sign"),
     ("allreduce", "method=qsgd scope=chunk"),
-    ("allreduce", "method=bf16"),
-    ("allreduce", "method=fp16"),
-    ("allreduce", "method=int8"),
+    *(("allreduce", keys) for keys in NARROW),
     ("dgc", ""),
     ("lowrank", ""),
 ]
@@ -36,7 +36,8 @@ def report(programs: Path) -> None:
         bench: list[str | Path] = [programs / "hearsay", "bench", experiment, *settings]
         bench += ["algorithm.warmup=0"] if name == "dgc" else []
         table = run(programs / "hearsay", "run", "-n", "2", "--", *bench)
-        milliseconds = cell(table, "dgc" if name == "dgc" else "allreduce", 4)
+        algorithm = "allreduce" if name == "lowrank" else name
+        milliseconds = cell(table, algorithm, 5 if keys in NARROW else 4)
         print(
             f"| `{experiment.name}` | {keys} | {statistics.mean(accuracies):.2f} | "
             f"{min(accuracies):.2f} to {max(accuracies):.2f} | {runs[0].megabytes:.1f} | "
