@@ -116,7 +116,7 @@ hearsay_status hs_lane_reserve(hs_lane *, const hs_collective *);
 
 hearsay_status hs_lane_start(hs_lane *, const hs_collective *);
 
-/* May follow the start of a collective that has no callbacks but its fold, and is all ready. Posts
+/* May follow the start of a collective that has no callbacks but its fold. Posts
  * its first window, unless that takes copying, so that one note carries all its credits. */
 void hs_lane_post(hs_lane *);
 

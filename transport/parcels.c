@@ -105,6 +105,8 @@ static void publish(hs_track *t, hs_slot *s)
 {
     int own = t->job.circle.own;
     size_t count = piece_of(t, s, t->job.outgoing[own]).count;
+    if (!may_leave(t, s))
+        return;
     hs_publish(t, s, source(t, s, own), count);
     take_own(t, s); /* while it is in the cache */
 }

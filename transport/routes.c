@@ -290,15 +290,16 @@ static hs_route with_neighbours(const hs_transport *transport, const hs_collecti
 
 int hs_choose_routes(const hs_transport *transport, const hs_collective *job, hs_route routes[2])
 {
+    bool has_commons = transport->commons && !job->circle.places;
     if (job->pattern == HS_EXCHANGE)
         routes[0] = with_neighbours(transport, job);
     else if (job->pattern == HS_PARCELS)
         routes[0] = hs_route_of_parcels(transport, job);
-    else if (job->pattern == HS_BROADCAST && (!transport->commons || job->circle.places))
-        routes[0] = from_the_root(transport, job);
+    else if (job->pattern == HS_BROADCAST)
+        routes[0] = (has_commons ? hs_route_in_common : from_the_root)(transport, job);
     else if (job->sparing == HS_BY_TREE && job->circle.size >= HS_MANY_RANKS)
         return by_tree(transport, job, routes);
-    else if (transport->commons && !job->circle.places)
+    else if (has_commons)
         routes[0] = hs_route_in_common(transport, job);
     else if (suits_a_chain(transport, job) && job->folds_in_parts)
         return along_a_chain(transport, job, routes);

@@ -82,7 +82,7 @@ Test(replica_runs, a_restart_gives_the_same_bits_and_may_have_more_replicas_but_
 /* Rank 3 makes the mistake, in its third step. */
 RANK_PROGRAM(go_wrong_in_a_replica)
 {
-    layers l = start_layers(open_session(PAIRS "algorithm.period=100"), (layers_plan){70000});
+    layers l = start_layers(open_session("algorithm.period=100"), (layers_plan){70000});
     const char *mistake = own_rank() == 3 ? argument : "";
     float *large = l.tensors[2].data, *gradient = l.tensors[2].grad;
     run_layers(&l, 2);
@@ -107,9 +107,11 @@ Test(replica_runs, a_members_mistake_is_named_at_once_on_every_rank)
         {"skip", "local_sgd", "rank 3 on "},
         {"gradient", "none topology.sharded=yes", "'large' has a NaN at index 5 of its gradient"},
         {"value", "none topology.sharded=yes", "'large' has an Inf at index 60000"},
+        {"value", "none topology.sharded=yes topology.replica_size=4 transport.provider=shm",
+         "'large' has an Inf at index 60000"},
         {"value", "gossip", "'large' has an Inf at index 60000"}};
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
-        job j = {"go_wrong_in_a_replica", 4, format("algorithm.name=%s", cases[i][1]),
+        job j = {"go_wrong_in_a_replica", 4, format(PAIRS "algorithm.name=%s", cases[i][1]),
                  .argument = cases[i][0]};
         start_job(&j);
         await_job(&j);
