@@ -103,11 +103,12 @@ static void unstage(hs_track *t, hs_slot *s)
 
 static void publish(hs_track *t, hs_slot *s)
 {
-    int own = t->job.circle.own;
-    size_t count = piece_of(t, s, t->job.outgoing[own]).count;
+    int to = 0; /* any for which it has something */
+    while (to < t->job.circle.size - 1 && t->job.outgoing[to].count == 0)
+        to++;
     if (!may_leave(t, s))
         return;
-    hs_publish(t, s, source(t, s, own), count);
+    hs_publish(t, s, source(t, s, to), piece_of(t, s, t->job.outgoing[to]).count);
     take_own(t, s); /* while it is in the cache */
 }
 
