@@ -36,6 +36,22 @@ Test(replica_runs, the_gpu_and_a_fabric_that_needs_registration_give_the_hosts_b
         cr_expect_str_eq(forced.ranks[rank].output, plain.ranks[0].output);
 }
 
+/* On shared memory its slices go through the commons. */
+RANK_PROGRAM(one_replica_of_all)
+{
+    hearsay_session *h = open_session("run.log=quiet topology.replica_size=4 %s", RULES[0]);
+    layers_plan plan = {150000, .mode = own_rank() == 1 ? ON_OWN_STREAM : ON_HOST};
+    printf("%u", (unsigned)train_layers(h, plan, 2));
+}
+
+Test(replica_runs, one_of_all_the_ranks_gives_the_same_bits_in_shared_memory_as_over_tcp)
+{
+    job near = run_job((job){"one_replica_of_all", 4, "transport.provider=shm"});
+    job far = run_job((job){"one_replica_of_all", 4, "transport.provider=net"});
+    for (int rank = 0; rank < 4; rank++)
+        cr_expect_str_eq(near.ranks[rank].output, far.ranks[0].output);
+}
+
 RANK_PROGRAM(replicas_stop_and_resume)
 {
     layers_plan plan = {3000, .mixed = true};
