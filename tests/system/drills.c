@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 TestSuite(drills, .init = enter_scratch);
+TestSuite(drills_behind, .init = enter_scratch); /* those that are worth their time under TSan */
 
 enum { DOZEN = 12, AT_ONCE = 2 * DOZEN };
 
@@ -128,7 +129,7 @@ RANK_PROGRAM(run_many_small_drills)
     free(drills);
 }
 
-Test(drills, fusing_many_small_ones_changes_no_bit)
+Test(drills_behind, fusing_many_small_ones_changes_no_bit)
 {
     run_job((job){"run_many_small_drills", 4, "transport.provider=shm", NULL, "2000"});
     run_job((job){"run_many_small_drills", 3, "transport.provider=net", "PLACES=020", "500"});
@@ -157,7 +158,7 @@ RANK_PROGRAM(train_beside_drills)
     close_toy(&t);
 }
 
-Test(drills, match_before_beside_and_after_training_and_change_none_of_its_bits)
+Test(drills_behind, match_before_beside_and_after_training_and_change_none_of_its_bits)
 {
     const char *settings[] = {
         "algorithm.name=elastic algorithm.period=2 transport.provider=shm",
