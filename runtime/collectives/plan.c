@@ -93,8 +93,8 @@ static hearsay_status plan_delivery(hs_plan *p, hearsay_request *r, const hs_ros
 
 static hs_parcel slice_of(const hearsay_request *r, size_t member, size_t width)
 {
-    size_t first = r->data.count * member / r->members;
-    return part_of(r->data, first, r->data.count * (member + 1) / r->members - first, width);
+    size_t n = hs_max(1, r->members), first = r->data.count * member / n;
+    return part_of(r->data, first, r->data.count * (member + 1) / n - first, width);
 }
 
 static hearsay_status plan_reduction(hs_plan *p, hearsay_request *r, const hs_roster *roster,

@@ -84,6 +84,8 @@ def report_link(programs: Path) -> None:
             "Share of the link's rate in an exchange of 40 MB": exchange,
             "Share of a 20 MB transfer that `elastic` hides": partial(hidden, "elastic"),
             "The same for `async_bmuf`": partial(hidden, "async_bmuf"),
-            "The same for `allreduce`, behind eight layers": partial(hidden, "allreduce", "backward"),
+            "The same for `allreduce`, behind eight layers": partial(
+                hidden, "allreduce", "backward"
+            ),
         }
         print_table("Two hosts at 1 Gbit/s", "%", interleave(trials, 3))

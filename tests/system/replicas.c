@@ -118,7 +118,8 @@ RANK_PROGRAM(go_wrong_in_a_replica)
 Test(replica_runs, a_members_mistake_is_named_at_once_on_every_rank)
 {
     const char *const cases[][3] = {
-        {"finish", "local_sgd", "rank 3 called hearsay_finish after step 2, but rank 2 took another"},
+        {"finish", "local_sgd",
+         "rank 3 called hearsay_finish after step 2, but rank 2 took another"},
         {"average", "local_sgd", "rank 3 called hearsay_average after step 2"},
         {"skip", "local_sgd", "rank 3 on "},
         {"gradient", "none topology.sharded=yes", "'large' has a NaN at index 5 of its gradient"},
