@@ -55,10 +55,10 @@ char *hs_destination(const hs_track *t, const hs_slot *s, int j)
 
 bool hs_may_leave(hs_track *t, const hs_slot *s, hs_piece piece, void *copy)
 {
-    hs_outgoing own = {s->data + piece.offset, s->first + piece.offset / t->job.width, piece.count,
-                       copy};
     if (t->status < 0 || !t->route.gives || piece.count == 0)
         return t->status == HEARSAY_OK;
+    hs_outgoing own = {s->data + piece.offset, s->first + piece.offset / t->job.width, piece.count,
+                       copy};
     if (t->job.inspect)
         t->status = t->job.inspect(t->job.inspector, own);
     else if (copy)
