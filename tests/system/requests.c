@@ -178,6 +178,32 @@ Test(requests, a_result_that_is_too_small_fails_on_its_rank_alone_and_gives_the_
         run_job((job){"give_too_little_room", 3, format("transport.provider=%s", PROVIDERS[i])});
 }
 
+RANK_PROGRAM(gather_in_place)
+{
+    enum { EACH = 50000 };
+    static int32_t x[3][EACH];
+    hearsay_session *h = open_plain();
+    hearsay_result r = {x, sizeof x};
+    for (int i = 0; i < EACH; i++)
+        x[own_rank()][i] = own_rank() * EACH + i;
+    hearsay_collective c = {HEARSAY_ALLGATHER, "x",         x[own_rank()], EACH,
+                            HEARSAY_INT32,     .result = &r};
+    ok(hearsay_begin(h, &c, NULL));
+    for (int i = 0; i < 3 * EACH; i++)
+        REQUIRE(x[i / EACH][i % EACH] == i);
+    c.data = x[0];
+    REQUIRE(hearsay_begin(h, &c, NULL) == (own_rank() ? HEARSAY_ERROR_USAGE : HEARSAY_OK));
+    REQUIRE(own_rank() == 0 || strstr(hearsay_last_error(), "overlaps its data"));
+    REQUIRE(x[2][7] == (own_rank() ? 2 * EACH + 7 : 7));
+    close_session(h);
+}
+
+Test(requests, a_gathers_data_may_lie_at_its_place_in_the_result_and_nowhere_else)
+{
+    for (size_t i = 0; i < 2; i++)
+        run_job((job){"gather_in_place", 3, format("transport.provider=%s", PROVIDERS[i])});
+}
+
 /* ---- Mismatches ---- */
 
 static const int PAIR[] = {1, 2};
