@@ -31,12 +31,13 @@ typedef struct hearsay_session hearsay_session;
 typedef enum hearsay_status {
     HEARSAY_OK = 0,
     HEARSAY_STOP = 1,            /* not an error: a checkpoint is saved, leave the loop */
-    HEARSAY_ERROR_USAGE = -1,    /* a bad argument or a call out of order; nothing has changed */
+    HEARSAY_ERROR_USAGE = -1,    /* a bad argument or a call out of order; the session goes on */
     HEARSAY_ERROR_CONFIG = -2,   /* the experiment file, an override or the launch environment */
     HEARSAY_ERROR_MISMATCH = -3, /* the ranks disagree on settings, tensors or calls */
     HEARSAY_ERROR_PEER = -4,     /* another rank is absent, dead, stalled or gone */
     HEARSAY_ERROR_SYSTEM = -5,   /* memory, files, the fabric or a device */
-    HEARSAY_ERROR_POISON = -6    /* a rank has a NaN or an Inf, which did not leave it */
+    HEARSAY_ERROR_POISON = -6,   /* a rank has a NaN or an Inf, which did not leave it */
+    HEARSAY_ERROR_CUT_SHORT = -7 /* a collective needed a lost rank; the session goes on */
 } hearsay_status;
 
 /* Why this thread's latest failed call failed. Never NULL. */

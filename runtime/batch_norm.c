@@ -32,6 +32,13 @@ static size_t record_length(const call *c)
     return 1 + 2 * c->layer->channels;
 }
 
+static void make_record(call *c)
+{
+    c->record[0] = (double)c->count;
+    for (size_t i = 1; i < record_length(c); i++)
+        c->record[i] = c->count > 0 ? c->floats[i - 1] : 0;
+}
+
 static hearsay_status exchange(call *c, hearsay_operation operation, hearsay_result *result)
 {
     hearsay_collective records = {operation,
@@ -103,10 +110,12 @@ static hearsay_status forward(call *c)
 
 static hearsay_status backward(call *c)
 {
-    HS_TRY(exchange(c, HEARSAY_ALLREDUCE, NULL));
+    hearsay_status status = exchange(c, HEARSAY_ALLREDUCE, NULL);
+    if (status == HEARSAY_ERROR_CUT_SHORT)
+        make_record(c);
     for (size_t i = 1; i < record_length(c) && c->record[0] > 0; i++)
         c->record[i] /= c->record[0];
-    return HEARSAY_OK;
+    return status;
 }
 
 /* ---- Both ---- */
@@ -153,9 +162,7 @@ static hearsay_status read_record(call *c)
         if (status < 0)
             return status == HEARSAY_ERROR_USAGE ? refuse(c, hearsay_last_error()) : status;
     }
-    c->record[0] = (double)c->count;
-    for (size_t i = 0; i < 2 * channels; i++)
-        c->record[1 + i] = c->count > 0 ? c->floats[i] : 0;
+    make_record(c);
     return HEARSAY_OK;
 }
 
@@ -177,8 +184,9 @@ static hearsay_status replace_arrays(call *c, hearsay_status (*combine)(call *))
     if (!c->record || !c->floats)
         return HEARSAY_ERROR_SYSTEM;
     HS_TRY(read_record(c));
-    HS_TRY(combine(c));
-    return write_record(c);
+    /* One that is cut short cannot be repeated, and leaves the outcome for this rank's batch. */
+    hearsay_status status = combine(c);
+    return status < 0 && status != HEARSAY_ERROR_CUT_SHORT ? status : write_record(c);
 }
 
 /* With the default rounding and with subnormals, whatever mode each rank is in. */

@@ -21,7 +21,9 @@ hearsay_status hs_check_dump(const hs_config *c, const hs_model *model)
         has_match = is_chosen(c, &model->tensors[i]);
     if (has_match)
         return HEARSAY_OK;
-    hs_set_error("no tensor that has a gradient matches that");
+    hs_set_error("no tensor that has a gradient matches that%s",
+                 strchr(c->settings[HS_DUMP].text, ',') ? ", which is one pattern and no list"
+                                                        : "");
     return hs_blame(c, &c->settings[HS_DUMP]);
 }
 

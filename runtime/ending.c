@@ -122,7 +122,8 @@ hearsay_status hs_stop_if_due(hearsay_session *h, void *unused)
         double seconds = 0;
         if (!h->has_met_already)
             HS_TRY(hs_engine_await_stop(h->engine, &step, &seconds));
-        bool gives_up = hs_swaps(&h->config) && seconds > LONGEST_CHASE;
+        bool gives_up =
+            hs_swaps(&h->config) && !h->trains_with_collectives && seconds > LONGEST_CHASE;
         if (h->tick / 2 < step + h->stop_delay && !gives_up)
             return HEARSAY_OK;
         HS_TRY(hs_meet(h, HS_TO_STOP, 0, NULL, 0));

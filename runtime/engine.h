@@ -19,7 +19,7 @@
 #include <stdatomic.h>
 
 /* It never reaches the program. */
-#define HS_REGROUPED ((hearsay_status)-7)
+#define HS_REGROUPED ((hearsay_status)-101)
 
 typedef struct {
     hs_network *network; /* whose transport the engine takes over */

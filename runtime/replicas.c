@@ -13,12 +13,12 @@ int hearsay_replica(const hearsay_session *h, int *ranks)
     return size;
 }
 
-static hs_slice updated_here(const hearsay_session *h)
+static hs_range updated_here(const hearsay_session *h)
 {
     const hs_model *m = &h->model;
     if (h->config.sharded)
-        return hs_slice_of(m, &h->config, h->launch.rank % h->config.replica_size);
-    return (hs_slice){{0, m->parameter_entries}, {0, m->gradient_entries}};
+        return hs_slice_of(m, &h->config, h->launch.rank % h->config.replica_size).parameters;
+    return (hs_range){0, m->parameter_entries};
 }
 
 static hs_range part_in(hs_range slice, hs_range tensor)
@@ -44,8 +44,7 @@ hearsay_status hearsay_slice(hearsay_session *h, const char *name, size_t *first
     if (!h->is_sliced)
         h->slice = updated_here(h);
     h->is_sliced = true;
-    hs_range range =
-        t ? part_in(h->slice.parameters, (hs_range){record->first, t->count}) : h->slice.gradients;
+    hs_range range = t ? part_in(h->slice, (hs_range){record->first, t->count}) : h->slice;
     *first = range.first;
     *count = range.count;
     return HEARSAY_OK;

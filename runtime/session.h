@@ -28,7 +28,8 @@ struct hearsay_session {
     int64_t ready_at;   /* the latest step in which a gradient was said to be ready */
 
     bool is_sliced; /* the program has asked for `slice`, so its parameters are complete */
-    hs_slice slice;
+    bool has_warned_of_slices;
+    hs_range slice; /* of the parameters */
 
     int64_t meetings;     /* that are over */
     hs_meeting meeting;   /* the last of them */
@@ -36,7 +37,8 @@ struct hearsay_session {
     bool has_met_already; /* that one was cut short here, but ended on another rank */
     hs_errand duty;       /* see ending.c */
     bool duty_is_done;
-    int64_t stop_delay; /* steps beyond the agreed one */
+    int64_t stop_delay;           /* steps beyond the agreed one */
+    bool trains_with_collectives; /* named ones, so others may wait for it in any step */
 
     hs_roster roster;
     uint64_t epoch; /* its name */

@@ -280,6 +280,15 @@ hearsay_status hearsay_after_backward(hearsay_session *h)
     return advance_to(h, h->tick + 1);
 }
 
+static void warn_of_slices(hearsay_session *h)
+{
+    h->has_warned_of_slices = true;
+    if (h->launch.rank == 0)
+        hs_log(&h->logger, HS_WARNING,
+               "topology.sharded is set, but the program has not called hearsay_slice. So it saves "
+               "no memory, and reads gradients that are not the mean");
+}
+
 hearsay_status hearsay_after_update(hearsay_session *h, double lr)
 {
     HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
@@ -296,6 +305,8 @@ hearsay_status hearsay_after_update(hearsay_session *h, double lr)
                        "%s was called without hearsay_after_backward, where %s averages gradients",
                        __func__, averager(&h->config));
     }
+    if (h->config.sharded && !h->is_sliced && !h->has_warned_of_slices)
+        warn_of_slices(h);
     h->lr = lr;
     bool is_stopping = hs_engine_pass(h->engine, tick / 2);
     if (hs_swaps(&h->config) && hs_swaps_need_caller(&h->rounds, tick / 2))

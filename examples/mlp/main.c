@@ -3,6 +3,7 @@
 
 #include <hearsay.h>
 #include <hearsay/data.h>
+#include <hearsay/replicas.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -110,21 +111,23 @@ static bool read_settings(hearsay_session *h, settings *s)
     return true;
 }
 
-static bool add_tensors(hearsay_session *h, arrays *a)
+static bool add_tensors(hearsay_session *h, network *n)
 {
+    arrays *a = n->at;
     weights *w = &a->value, *g = &a->grad;
     const hearsay_tensor tensors[] = {
         {"fc1.weight", w->w1, g->w1, HIDDEN * PIXELS, .shape = {HIDDEN, PIXELS}},
         {"fc1.bias", w->b1, g->b1, HIDDEN},
         {"fc2.weight", w->w2, g->w2, CLASSES * HIDDEN, .shape = {CLASSES, HIDDEN}},
         {"fc2.bias", w->b2, g->b2, CLASSES},
-        {"velocity", &a->velocity, NULL, sizeof(weights) / sizeof(float), .kind = HEARSAY_STATE},
         {"losses", a->losses, NULL, sizeof a->losses, HEARSAY_BYTES, HEARSAY_STATE},
     };
     for (size_t i = 0; i < sizeof tensors / sizeof *tensors; i++)
         if (!ok(hearsay_add_tensor(h, &tensors[i])))
             return false;
-    return true;
+    return ok(hearsay_slice(h, NULL, &n->first, &n->count)) &&
+           ok(hearsay_add_tensor(h, &(hearsay_tensor){"velocity", &a->velocity, NULL, n->count,
+                                                      .kind = HEARSAY_STATE}));
 }
 
 static const backend *open_backend(hearsay_session *h, const settings *s)
@@ -175,6 +178,8 @@ static bool plan_shares(trainer *t)
         if (!ok(hearsay_deal(&t->partition, rank, 0, NULL, &count)))
             return false;
         t->trains[rank] = (int64_t)count >= s->batch;
+        if (!t->trains[rank] && hearsay_replica(t->h, NULL) > 1)
+            return complain("a rank of a replica has less than one batch: raise train.alpha");
     }
     return true;
 }
@@ -185,7 +190,7 @@ static bool prepare(trainer *t)
     const backend *on = read_settings(t->h, &t->settings) ? open_backend(t->h, s) : NULL;
     return on && load_data(t) &&
            open_network(&t->network, on, &t->train, &t->test, (uint64_t)s->seed) &&
-           plan_shares(t) && add_tensors(t->h, t->network.at);
+           plan_shares(t) && add_tensors(t->h, &t->network);
 }
 
 /* Rank 0, or whichever is the lowest that is left and trains. */

@@ -131,8 +131,8 @@ void backpropagate(network *n, int first, int rows)
 void descend(network *n, float lr, float momentum)
 {
     arrays *a = n->at;
-    n->on->descend((float *)&a->value, (float *)&a->velocity, (const float *)&a->grad,
-                   sizeof(weights) / sizeof(float), lr, momentum);
+    n->on->descend((float *)&a->value + n->first, (float *)&a->velocity,
+                   (const float *)&a->grad + n->first, n->count, lr, momentum);
 }
 
 /* ---- Reading results, which waits for the backend ---- */

@@ -28,6 +28,7 @@ typedef struct {
     const backend *on;
     arrays *at;
     images train, test;
+    size_t first, count; /* the weights that this rank updates, and has a velocity for */
 } network;
 
 /* As with the backend, false means that the reason is on standard error. */

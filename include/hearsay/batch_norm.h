@@ -12,7 +12,8 @@
  *     dx = gamma * (dy - of_dy - xhat * of_dy_xhat) / sqrt(variance + epsilon);
  *
  * Each is one collective of hearsay/collectives.h, and waits for it. So every member calls, even
- * with an empty batch, and all get the same bits.
+ * with an empty batch, and all get the same bits. If a loss cuts a call short and the job goes on,
+ * the outcome is that for this rank's own batch.
  */
 #ifndef HEARSAY_BATCH_NORM_H
 #define HEARSAY_BATCH_NORM_H

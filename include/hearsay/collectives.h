@@ -55,6 +55,7 @@ typedef struct hearsay_result {
     size_t *counts;   /* NULL, or yours, to receive how many came from each member */
     int64_t *indices; /* Hearsay's, on the host: those of a sparse sum's rows, rising, each once */
     void *allocation; /* Hearsay's */
+    uint64_t reserved[2]; /* room for later fields; must be 0 */
 } hearsay_result;
 
 /* A zero field means the usual case, and one that the operation has no use for is ignored.

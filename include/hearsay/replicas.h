@@ -1,6 +1,7 @@
 /* Replicas of several ranks, and the sharded step: topology.replica_size and topology.sharded.
  *
- * A loop that updates only what hearsay_slice gives it is right under every setting of the two.
+ * A loop that updates only what hearsay_slice gives it runs under every setting of the two. What it
+ * sums over that, such as a norm, it must add up over the replica if the step is sharded.
  */
 #ifndef HEARSAY_REPLICAS_H
 #define HEARSAY_REPLICAS_H
@@ -17,7 +18,7 @@ int hearsay_replica(const hearsay_session *session, int *ranks);
 
 /* The entries of a parameter that this rank updates: all, unless the step is sharded, and then
  * perhaps none. Only these hold the mean gradient, and hearsay_after_update brings the others' new
- * values. If `name` is NULL, the range is in all tensors that have a gradient, taken end to end.
+ * values. If `name` is NULL, the range is in all parameters end to end, frozen ones too.
  *
  * Call it when all parameters have been added. State of that size can be added afterwards. */
 hearsay_status hearsay_slice(hearsay_session *session, const char *name, size_t *first,

@@ -4,7 +4,7 @@
 #include "base/text.h"
 
 /* A file that is not what was written. It never reaches the program. */
-#define HS_DAMAGED ((hearsay_status)-8)
+#define HS_DAMAGED ((hearsay_status)-102)
 
 /* The format's own limit. */
 enum { HS_LONGEST_HEADER = 100000000 };

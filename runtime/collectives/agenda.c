@@ -184,16 +184,17 @@ static void mind_absentees(hs_agenda *a, hs_epoch *e, hearsay_request *r, double
     /* A dead rank is named by the time of the first warning. */
     if (!has_stalled && waited < ldexp(1.25 * a->peer_timeout, r->warnings))
         return;
+    const char *causes = ". It may be in hearsay_finish, or have used another name";
     hs_text who = {0};
     list_absentees(&who, &r->absentees, &e->roster);
     if (has_stalled)
         hs_condemn(e->overlay, HEARSAY_ERROR_PEER, a->absentee,
-                   "%s did not join %s, for which rank %d waited %g s (faults.stall_timeout)",
+                   "%s did not join %s, for which rank %d waited %g s (faults.stall_timeout)%s",
                    hs_text_string(&who), hs_title_of(r->join).text,
-                   hs_rank_at(&e->roster, e->roster.place), a->stall_timeout);
+                   hs_rank_at(&e->roster, e->roster.place), a->stall_timeout, causes);
     else
-        hs_log(a->logger, HS_WARNING, "waiting for %s to join %s, for %.0f s so far",
-               hs_text_string(&who), hs_title_of(r->join).text, waited);
+        hs_log(a->logger, HS_WARNING, "waiting for %s to join %s, for %.0f s so far%s",
+               hs_text_string(&who), hs_title_of(r->join).text, waited, r->warnings ? "" : causes);
     r->warnings++;
     hs_text_free(&who);
 }
@@ -245,7 +246,11 @@ static hearsay_status advance(hs_agenda *a, hs_epoch *e, bool *has_advanced)
     *has_advanced = a->batches > 0 && !a->fusion.is_copying && !hs_lane_is_running(lane);
     if (!*has_advanced)
         return HEARSAY_OK;
-    a->stage = a->stage == HS_EMPTYING ? HS_BETWEEN : a->stage + 1;
+    static const hs_agenda_stage after[] = {[HS_BETWEEN] = HS_FILLING,
+                                            [HS_FILLING] = HS_TRAVELLING,
+                                            [HS_TRAVELLING] = HS_EMPTYING,
+                                            [HS_EMPTYING] = HS_BETWEEN};
+    a->stage = after[a->stage];
     if (a->stage == HS_FILLING)
         HS_TRY(hs_plan_request(&a->plan, a->first, &e->roster, &a->job));
     if (a->stage == HS_FILLING && a->first->is_fused)

@@ -74,6 +74,7 @@ hearsay_status hearsay_begin(hearsay_session *h, const hearsay_collective *colle
         return hs_locate(h, status);
     HS_TRY(hs_request_open(&h->desk, collective, h->launch.rank, h->launch.size,
                            h->model.store.stream, &r));
+    h->trains_with_collectives |= h->phase == HS_TRAINING;
     hs_engine_add_request(h->engine, r, request != NULL);
     if (!request)
         return attend(h, &r, await);

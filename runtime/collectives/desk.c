@@ -99,14 +99,23 @@ static allocation *allocation_of(const hs_desk *d, const hearsay_result *result)
     return is_known ? result->allocation : NULL;
 }
 
-hearsay_status hs_check_result(const hs_desk *d, const hearsay_result *result, bool *is_ours)
+hearsay_status hs_claim_result(hs_desk *d, const hearsay_result *result, bool *is_ours)
 {
     const allocation *a = allocation_of(d, result);
     *is_ours = !result->data || (a && a->bytes.data == result->data);
-    if (result->allocation && !a)
+    if ((result->allocation && !a) || result->reserved[0] || result->reserved[1])
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "its result was not zeroed, or has been freed, or is another session's");
+    if (tfind(result, &d->claimed, by_address))
+        return hs_fail(HEARSAY_ERROR_USAGE, "its result is that of one which has yet to end");
+    if (!tsearch(result, &d->claimed, by_address))
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory");
     return HEARSAY_OK;
+}
+
+void hs_release_result(hs_desk *d, const hearsay_result *result)
+{
+    tdelete(result, &d->claimed, by_address);
 }
 
 static allocation *open_allocation(hs_desk *d, hearsay_result *result)

@@ -6,8 +6,9 @@
 /* Starts zeroed. */
 typedef struct hs_desk {
     hearsay_request *newest; /* of those that the program has yet to see the end of */
-    void *companies;         /* a search tree, as is the next */
+    void *companies;         /* a search tree, as are the next two */
     void *allocations;       /* for results */
+    void *claimed;           /* the results that requests are to fill */
     hs_device *gpu;          /* its own, so that no round waits behind a collective's copies */
     int ordinal;
 } hs_desk;
@@ -26,8 +27,9 @@ hs_company *hs_company_of(hs_desk *, const hs_join *);
 
 /* ---- Results ---- */
 
-/* Fails if it claims memory of ours that is not. Else tells whether its `data` is ours. */
-hearsay_status hs_check_result(const hs_desk *, const hearsay_result *, bool *is_ours);
+/* For one request, until it is released. It tells whether its `data` is ours. */
+hearsay_status hs_claim_result(hs_desk *, const hearsay_result *, bool *is_ours);
+void hs_release_result(hs_desk *, const hearsay_result *);
 
 /* Each gives the result memory, in place of what it had of ours. They free it if they fail. */
 hearsay_status hs_give_data(hs_desk *, hearsay_result *, hs_parcel bytes);

@@ -180,10 +180,11 @@ static hearsay_status find_memory(hs_desk *d, hearsay_request *r, const hearsay_
     size_t width = hs_number_types[c->type].width;
     r->data = (hs_parcel){c->data, c->count};
     HS_TRY(hs_locate_memory(d, c->data, c->count * hs_max(1, c->row) * width, &r->data.on_device));
-    hearsay_result *result = r->result = c->result;
+    hearsay_result *result = c->result;
     if (!result)
         return HEARSAY_OK;
-    HS_TRY(hs_check_result(d, result, &r->may_allocate));
+    HS_TRY(hs_claim_result(d, result, &r->may_allocate));
+    r->result = result;
     if ((uintptr_t)result->data % width != 0)
         return refuse("its result is not aligned to the %zu bytes of its type", width);
     r->landing.data = result->data;
@@ -248,6 +249,8 @@ void hs_request_close(hs_desk *d, hearsay_request *r)
     if (r->older)
         r->older->newer = r->newer;
     hs_free_parcel(d, (hs_parcel){r->fresh, 0, r->fresh && r->landing.on_device});
+    if (r->result)
+        hs_release_result(d, r->result);
     free(r->packed);
     free(r->join);
     free(r->given);
@@ -288,11 +291,11 @@ static hearsay_status hand_over_rows(hs_desk *d, hearsay_request *r, hs_rows sum
 hearsay_status hs_request_conclude(hs_desk *d, hearsay_request *r, void *stream)
 {
     if (r->ending == HS_CUT_SHORT)
-        return hs_fail(HEARSAY_ERROR_PEER,
+        return hs_fail(HEARSAY_ERROR_CUT_SHORT,
                        "%s was under way when a rank was lost, and is cut short",
                        hs_title_of(r->join).text);
     if (r->ending == HS_ROOT_IS_LOST)
-        return hs_fail(HEARSAY_ERROR_PEER, "%s needs rank %d, which is lost",
+        return hs_fail(HEARSAY_ERROR_CUT_SHORT, "%s needs rank %d, which is lost",
                        hs_title_of(r->join).text, hs_rank_of_member(r->join, r->root));
     if (!r->result)
         return HEARSAY_OK;

@@ -52,6 +52,7 @@ static void fold_intents(const void *unused, hs_fold f)
     *(hs_intent *)f.out = all;
 }
 
+/* The mean follows the intent by `then`, so the lane reads it only after this. */
 static void choose_mean(void *self, size_t first, size_t count, void *const *received)
 {
     hs_replica *r = self;

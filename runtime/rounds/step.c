@@ -1,5 +1,6 @@
 #include "runtime/rounds/step.h"
 
+/* Every hearsay_after_backward, which has an odd tick; and if sharded, every update too. */
 int64_t hs_next_replica_tick(const hs_config *c, int64_t tick)
 {
     return c->replica_size < 2 ? INT64_MAX : c->sharded ? tick + 1 : (tick + 1) | 1;
@@ -66,7 +67,7 @@ static hearsay_status make_whole(hs_rounds *r)
 static hearsay_status mix_replicas(hs_rounds *r, int64_t tick, double lr, bool has_round,
                                    bool finished)
 {
-    bool differs = (r->config->sharded && !finished) || !hs_goes_stale(r);
+    bool differs = (r->config->sharded && !finished) || (has_round && !hs_goes_stale(r));
     if (differs)
         hs_vector_read(&r->model->parameters);
     if (has_round)
@@ -85,14 +86,21 @@ hearsay_status hs_take_whole_mean(hs_rounds *r, bool behind)
 
 /* ---- A tick ---- */
 
+static hearsay_status play_in_replica(hs_rounds *r, int64_t tick, double lr, bool has_round,
+                                      bool finished)
+{
+    if (tick % 2 == 0)
+        return mix_replicas(r, tick, lr, has_round, finished);
+    if (!finished)
+        return average_in_replica(r, tick, lr, has_round);
+    return has_round ? hs_run_round(r, tick, lr, true) : HEARSAY_OK;
+}
+
 hearsay_status hs_play_tick(hs_rounds *r, int64_t tick, double lr, bool has_round, bool finished)
 {
-    bool is_one_of_several = r->config->replica_size > 1, on_gradients = tick % 2 == 1;
-    if (is_one_of_several && on_gradients && !finished)
-        return average_in_replica(r, tick, lr, has_round);
-    if (is_one_of_several && !on_gradients && (has_round || (r->config->sharded && !finished)))
-        return mix_replicas(r, tick, lr, has_round, finished);
-    if (!has_round)
-        return HEARSAY_OK;
-    return r->backward.step > 0 ? complete_early_round(r) : hs_run_round(r, tick, lr, finished);
+    if (r->config->replica_size > 1)
+        return play_in_replica(r, tick, lr, has_round, finished);
+    if (r->backward.step > 0)
+        return complete_early_round(r);
+    return has_round ? hs_run_round(r, tick, lr, finished) : HEARSAY_OK;
 }

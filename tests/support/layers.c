@@ -54,9 +54,10 @@ layers start_layers(hearsay_session *h, layers_plan plan)
 {
     layers l = {h, plan, open_twin(h, 2 * sizeof(float) * (plan.count + 3000), plan.mode)};
     add_layers(&l);
-    size_t first;
-    ok(hearsay_slice(h, NULL, &first, &l.moment_count));
-    l.moment_count *= 2;
+    for (size_t i = 0, first, count; i < STATISTIC; i++) {
+        ok(hearsay_slice(h, l.tensors[i].name, &first, &count));
+        l.moment_count += i == FROZEN ? 0 : 2 * count;
+    }
     l.moments = calloc(l.moment_count + 1, sizeof(float));
     ok(hearsay_add_tensor(
         h, &(hearsay_tensor){"moments", l.moments, NULL, l.moment_count, .kind = HEARSAY_STATE}));

@@ -155,7 +155,7 @@ static void run_without(hearsay_session *h, int lost)
     announce(format("begun.%d.%d", lost, own_rank()));
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         hearsay_status status = begun[i] < 0 ? begun[i] : hearsay_wait(h, &requests[i]);
-        if (status != (i < 5 ? HEARSAY_OK : HEARSAY_ERROR_PEER))
+        if (status != (i < 5 ? HEARSAY_OK : HEARSAY_ERROR_CUT_SHORT))
             rank_fails("'%s' has status %d", cases[i].name, status);
     }
     REQUIRE(mean == rest / (SIZE - 1) && copy == own && *(float *)r[2].data == rest);
@@ -230,7 +230,7 @@ RANK_PROGRAM(lose_a_member_under_way)
     }
     hearsay_collective mean = {HEARSAY_NEIGHBOUR_MEAN, "mean", x, LONG,
                                .weights = (double[]){0.25, 0.25, 0.25, 0.25}};
-    REQUIRE(hearsay_begin(t.h, &mean, NULL) == HEARSAY_ERROR_PEER);
+    REQUIRE(hearsay_begin(t.h, &mean, NULL) == HEARSAY_ERROR_CUT_SHORT);
     REQUIRE(strstr(hearsay_last_error(), "'mean' was under way"));
 
     /* The lost rank's weight is each survivor's own. */

@@ -75,6 +75,14 @@ Test(examples, the_mlp_learns_and_its_seed_decides_the_result, .init = need_data
     cr_expect_str_neq(train("run.seed=2"), first);
 }
 
+Test(examples, the_sharded_mlp_saves_half_of_its_momentum_and_learns_the_same, .init = need_data)
+{
+    const char *whole = train("topology.replica_size=2");
+    cr_expect_str_eq(train("topology.replica_size=2 topology.sharded=yes checkpoint.directory=c"),
+                     whole);
+    expect_text(shell("grep -aho '\"velocity\":{[^}]*' c/*/rank-1.safetensors").output, "[101765]");
+}
+
 /* The backends differ only in the rounding of their products, and a few steps show any more. */
 Test(examples, the_mlp_on_the_emulated_gpu_learns_as_on_the_cpu, .init = need_data)
 {

@@ -95,6 +95,14 @@ Test(replica_runs, a_restart_gives_the_same_bits_and_may_have_more_replicas_but_
     expect_text(other.ranks[0].output, "it has topology.replica_size = 2, and this run has 4");
 }
 
+Test(replica_runs, a_program_that_ignores_its_slice_is_warned)
+{
+    const char *run = HEARSAY " run -n 2 -- " LINE " " CONFIGS "/allreduce.ini";
+    const char *set = "HEARSAY_SET='topology.replica_size=2 topology.sharded";
+    expect_text(shell("%s=yes' %s", set, run).output, "the program has not called hearsay_slice");
+    cr_expect_null(strstr(shell("%s=no' %s", set, run).output, "warning"));
+}
+
 /* Rank 3 makes the mistake, in its third step. */
 RANK_PROGRAM(go_wrong_in_a_replica)
 {

@@ -204,6 +204,27 @@ Test(requests, a_gathers_data_may_lie_at_its_place_in_the_result_and_nowhere_els
         run_job((job){"gather_in_place", 3, format("transport.provider=%s", PROVIDERS[i])});
 }
 
+RANK_PROGRAM(use_a_result_twice)
+{
+    hearsay_session *h = open_session("algorithm.name=none");
+    hearsay_result r = {0};
+    hearsay_collective c = {HEARSAY_ALLGATHER, "x", &(float){1}, 1, .result = &r};
+    hearsay_request *first;
+    ok(hearsay_begin(h, &c, &first));
+    for (int i = 0; i < 2; i++)
+        REQUIRE(hearsay_begin(h, &c, NULL) == HEARSAY_ERROR_USAGE &&
+                strstr(hearsay_last_error(), "that of one which has yet to end"));
+    ok(hearsay_wait(h, &first));
+    ok(hearsay_begin(h, &c, NULL));
+    REQUIRE(r.count == 2);
+    close_session(h);
+}
+
+Test(requests, a_result_serves_one_request_at_a_time)
+{
+    run_job((job){"use_a_result_twice", 2});
+}
+
 /* ---- Mismatches ---- */
 
 static const int PAIR[] = {1, 2};

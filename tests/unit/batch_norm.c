@@ -7,6 +7,7 @@
 #include <fenv.h>
 #include <hearsay/batch_norm.h>
 #include <math.h>
+#include <sys/mman.h>
 
 TestSuite(batch_norm, .init = enter_scratch);
 
@@ -260,6 +261,45 @@ Test(batch_norm, a_lost_rank_counts_as_an_empty_batch)
     await_job(&j);
     for (int rank = 1; rank < j.size; rank++)
         expect_success(j.ranks[rank]);
+}
+
+static void die(int unused)
+{
+    raise(SIGKILL);
+}
+
+/* Rank 1 joins with memory that it cannot write, and dies of its first sum. */
+RANK_PROGRAM(normalise_while_a_rank_dies)
+{
+    enum { WIDE = 100000, RECORD = 1 + 2 * WIDE };
+    static float of_dy[WIDE], of_dy_xhat[WIDE];
+    hearsay_session *h = open_session(NONE "faults.on_failure=continue faults.peer_timeout=2");
+    toy t = start_toy(h, 1);
+    if (own_rank() == 1) {
+        void *record =
+            mmap(NULL, RECORD * sizeof(double), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        signal(SIGSEGV, die);
+        hearsay_begin(
+            h, &(hearsay_collective){HEARSAY_ALLREDUCE, "bn", record, RECORD, HEARSAY_FLOAT64},
+            NULL);
+        rank_fails("it has not died");
+    }
+    for (size_t i = 0; i < WIDE; i++)
+        of_dy[i] = of_dy_xhat[i] = 4 * (float)(1 + own_rank());
+    ok(hearsay_batch_norm_backward(h, &(hearsay_batch_norm){"bn", WIDE}, 4, of_dy, of_dy_xhat));
+    for (size_t i = 0; i < WIDE; i++)
+        REQUIRE(of_dy[i] == (float)(1 + own_rank()) && of_dy_xhat[i] == of_dy[i]);
+    ok(hearsay_finish(h));
+    close_toy(&t);
+}
+
+Test(batch_norm, a_call_that_a_loss_cuts_short_gives_the_outcome_for_the_own_batch)
+{
+    job j = {"normalise_while_a_rank_dies", 3, "transport.provider=shm"};
+    start_job(&j);
+    await_job(&j);
+    expect_success(j.ranks[0]);
+    expect_success(j.ranks[2]);
 }
 
 /* ---- Mistakes ---- */

@@ -222,6 +222,29 @@ Test(convergence, a_stop_does_not_wait_for_a_straggler_to_catch_up_and_loses_no_
     simulate(settings, 4, stop_far_behind, &e);
 }
 
+static void stop_late_between_barriers(hearsay_session *h, void *unused)
+{
+    start_model(h, 8);
+    hearsay_status status = HEARSAY_OK;
+    for (int step = 0; status == HEARSAY_OK; step++) {
+        ok(hearsay_begin(h, &(hearsay_collective){HEARSAY_BARRIER, "step"}, NULL));
+        bool naps = step == 5 && hearsay_rank(h) == 3;
+        compute_for(h, naps ? 1 : 0.01);
+        if (naps)
+            hearsay_request_stop(h);
+        compute_for(h, naps ? 5 : 0);
+        status = hearsay_after_update(h, 0.1);
+    }
+    REQUIRE(status == HEARSAY_STOP && hearsay_steps_done(h) == 7);
+    close_session(h);
+}
+
+Test(convergence, a_straggler_for_which_others_wait_in_a_collective_goes_on_to_the_stop)
+{
+    simulate("algorithm.name=async_gossip faults.stall_timeout=20", 4, stop_late_between_barriers,
+             NULL);
+}
+
 /* A step outlasts a swap by little, so ranks often ask those that are busy or are asking. */
 static void swap_in_a_crowd(hearsay_session *h, void *sum)
 {

@@ -157,7 +157,7 @@ static void take_slices(hearsay_session *h, void *self)
     static float memory[8][100];
     static const char *const names[] = {"a", "b", "c", "d"};
     tiling *t = self;
-    size_t first, count;
+    size_t first, count, gradients = 0;
     for (size_t i = 0; i < 4; i++)
         ok(hearsay_add_tensor(h, &(hearsay_tensor){names[i], memory[i],
                                                    i == t->seed % 5 ? NULL : memory[4 + i],
@@ -167,12 +167,13 @@ static void take_slices(hearsay_session *h, void *self)
         ok(hearsay_slice(h, names[i], &first, &count));
         REQUIRE(count == 0 || first == t->next[i]);
         t->next[i] += count;
+        gradients += i == t->seed % 5 ? 0 : count;
     }
     ok(hearsay_slice(h, NULL, &first, &count));
     REQUIRE(first == t->all);
     t->all += count;
-    t->least = hs_min(t->least, count);
-    t->most = hs_max(t->most, count);
+    t->least = hs_min(t->least, gradients);
+    t->most = hs_max(t->most, gradients);
     REQUIRE(hearsay_add_tensor(h, &(hearsay_tensor){"late"}) == HEARSAY_ERROR_USAGE);
     REQUIRE(hearsay_slice(h, "late", &first, &count) == HEARSAY_ERROR_USAGE);
     hearsay_close(h);
@@ -182,15 +183,15 @@ Test(replicas, slices_cover_every_tensor_once_and_have_equally_many_gradients)
 {
     for (uint64_t seed = 0; seed < 40; seed++) {
         tiling t = {seed, .least = SIZE_MAX};
-        size_t trained_entries = 0;
+        size_t entries = 0;
         for (size_t i = 0; i < 4; i++) {
             t.counts[i] = hs_random(seed, i) % (seed % 2 ? 3 : 100);
-            trained_entries += i == seed % 5 ? 0 : t.counts[i];
+            entries += t.counts[i];
         }
         simulate("algorithm.name=none topology.replica_size=all topology.sharded=yes",
                  1 + (int)(seed % 7), take_slices, &t);
         cr_expect_arr_eq(t.next, t.counts, sizeof t.counts, "seed %d", (int)seed);
-        cr_expect_eq(t.all, trained_entries);
+        cr_expect_eq(t.all, entries);
         cr_expect_leq(t.most, t.least + 1);
     }
 }
