@@ -165,7 +165,9 @@ static int read_queue(fabric *f, hs_request **done, int room)
     if (!hs_gate_enter(f->gates, f->transport.rank))
         return 0;
     struct fi_cq_tagged_entry entries[BATCH];
-    ssize_t count = fi_cq_read(f->queue, entries, hs_min(BATCH, (size_t)room));
+    /* A pull takes long, and a credit that came before it must not wait to be acted on. */
+    size_t most = f->puller && f->expected > 0 ? 1 : BATCH;
+    ssize_t count = fi_cq_read(f->queue, entries, hs_min(most, (size_t)room));
     hs_gate_leave(f->gates, f->transport.rank);
     if (count == -FI_EAVAIL)
         return read_failure(f, done);
