@@ -252,12 +252,20 @@ static int turned(int rank, const hs_collective *job)
     return rank < 0 || rank >= job->circle.size ? -1 : (rank + job->root) % job->circle.size;
 }
 
+/* Data that flows one way has nothing to fill the wait for a credit, but a longer window. */
+static size_t long_piece_for(const hs_transport *transport, const hs_collective *job)
+{
+    size_t piece = hs_piece_for(transport, job, 1);
+    bool fits = 2 * piece * job->width <= transport->max_message;
+    return fits ? hs_max(piece, hs_min(2 * piece, job->count)) : piece;
+}
+
 static hs_route from_the_root(const hs_transport *transport, const hs_collective *job)
 {
     int rank = (job->circle.own + job->circle.size - job->root) % job->circle.size;
     hs_route r = suits_a_chain(transport, job)
                      ? handing_on(link_for(transport, job), HS_FIRST_HOP, rank - 1, rank + 1, -1)
-                     : down_the_tree(rank, hs_piece_for(transport, job, 1), HS_FIRST_HOP);
+                     : down_the_tree(rank, long_piece_for(transport, job), HS_FIRST_HOP);
     r.from = turned(r.from, job);
     r.to[0] = turned(r.to[0], job);
     r.to[1] = turned(r.to[1], job);
