@@ -3,6 +3,7 @@
 #include "base/error.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 static void *out_of_memory(double bytes, const char *what)
@@ -28,4 +29,14 @@ void hs_unmap_pages(void *pages, size_t bytes)
 {
     if (pages)
         munmap(pages, hs_max(bytes, 1));
+}
+
+/* From 2 KiB up glibc copies with `rep movsb`. On AMD's Zen 3 that is several times slower than its
+ * vector loop at some offsets within a page, such as that between malloc's memory and mmap's. */
+void hs_copy_warm(void *to, const void *from, size_t bytes)
+{
+    static void *(*const volatile copy)(void *, const void *, size_t) = memcpy; /* not inlined */
+    enum { PIECE = 2 << 10 };
+    for (size_t at = 0; at < bytes; at += PIECE)
+        copy((char *)to + at, (const char *)from + at, hs_min(PIECE, bytes - at));
 }

@@ -12,7 +12,6 @@
 #include "transport/track.h"
 
 #include <stdatomic.h>
-#include <string.h>
 
 enum { STRIPE_BYTES = 64 << 10 };
 
@@ -86,7 +85,7 @@ static void fold(hs_track *t, hs_slot *s)
             t, s, mine,
             (hs_fold){s->data + mine.offset, (const void *const *)t->pointers, n, mine.count, n}))
         return;
-    memcpy(result_of(t, s, rank), s->data + mine.offset, mine.count * t->job.width);
+    hs_copy_warm(result_of(t, s, rank), s->data + mine.offset, mine.count * t->job.width);
     announce(t, s, HS_SECOND_HOP);
     /* What the same would have taken in messages. */
     size_t bytes = (s->count + (size_t)(size - 2) * mine.count) * t->job.width;
@@ -98,7 +97,8 @@ static void collect(hs_track *t, hs_slot *s)
     for (int owner = 0; owner < t->transport->size; owner++) {
         hs_piece theirs = hs_piece_of(t, s, owner);
         if (owner != t->transport->rank)
-            memcpy(s->data + theirs.offset, result_of(t, s, owner), theirs.count * t->job.width);
+            hs_copy_warm(s->data + theirs.offset, result_of(t, s, owner),
+                         theirs.count * t->job.width);
     }
 }
 
@@ -110,14 +110,14 @@ void hs_publish(hs_track *t, hs_slot *s, const void *data, size_t count)
     size_t bytes = count * t->job.width;
     s->number = desk_of(t, rank)->passed[HS_FIRST_HOP];
     if (count > 0)
-        memcpy(on_desk(t, s, rank, (hs_piece){0}), data, bytes);
+        hs_copy_warm(on_desk(t, s, rank, (hs_piece){0}), data, bytes);
     announce(t, s, HS_FIRST_HOP);
     hs_count_traffic(t->messenger, bytes * (size_t)(t->transport->size - 1), 0);
 }
 
 void hs_copy_published(hs_track *t, const hs_slot *s, int from, void *to, size_t count)
 {
-    memcpy(to, on_desk(t, s, from, (hs_piece){0}), count * t->job.width);
+    hs_copy_warm(to, on_desk(t, s, from, (hs_piece){0}), count * t->job.width);
     hs_count_traffic(t->messenger, 0, count * t->job.width);
 }
 

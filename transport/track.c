@@ -42,7 +42,7 @@ void hs_track_copy(hs_track *t, hs_slot *s, hs_parcel outside, char *in_pool, bo
     if (outside.on_device)
         (inward ? t->bridge->download : t->bridge->upload)(t->job.device, to, from, bytes, s->mark);
     else if (to != from)
-        memcpy(to, from, bytes);
+        hs_copy_warm(to, from, bytes);
     s->copying |= outside.on_device;
 }
 
@@ -62,7 +62,7 @@ bool hs_may_leave(hs_track *t, const hs_slot *s, hs_piece piece, void *copy)
     if (t->job.inspect)
         t->status = t->job.inspect(t->job.inspector, own);
     else if (copy)
-        memcpy(copy, own.data, own.count * t->job.width);
+        hs_copy_warm(copy, own.data, own.count * t->job.width);
     return t->status == HEARSAY_OK;
 }
 

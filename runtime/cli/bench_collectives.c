@@ -40,6 +40,7 @@ typedef struct {
     double *weights;
     int64_t *indices;
     size_t row;
+    bool is_scattered; /* the many are begun from the last, so that fusing must copy them */
     char names[MANY][8];
     hearsay_request *requests[MANY];
 } trial;
@@ -149,7 +150,8 @@ static hearsay_status run_copy(trial *t, size_t copy)
 static hearsay_status run_many(trial *t)
 {
     for (size_t i = 0; i < MANY; i++) {
-        hearsay_collective c = {HEARSAY_ALLREDUCE, t->names[i], t->x + i * t->count, t->count};
+        float *data = t->x + (t->is_scattered ? MANY - 1 - i : i) * t->count;
+        hearsay_collective c = {HEARSAY_ALLREDUCE, t->names[i], data, t->count};
         HS_TRY(hearsay_begin(t->h, &c, &t->requests[i]));
     }
     for (size_t i = 0; i < MANY; i++)
@@ -220,18 +222,20 @@ static void prepare(trial *t, hearsay_operation operation, size_t count)
 
 static hearsay_status compare_many_with_one(trial *t, const hs_bench *b)
 {
-    double many, one;
+    double many, scattered, one;
     for (int i = 0; i < MANY; i++)
         hs_format(t->names[i], sizeof t->names[i], "%d", i);
     prepare(t, HEARSAY_ALLREDUCE, SMALL_COUNT);
     t->copies = MANY;
     HS_TRY(measure(t, b, "many, as 1000", &many));
+    t->is_scattered = true;
+    HS_TRY(measure(t, b, "many, scattered", &scattered));
     prepare(t, HEARSAY_ALLREDUCE, (size_t)MANY * SMALL_COUNT);
     HS_TRY(measure(t, b, "many, as one", &one));
     if (t->rank == 0)
         printf("\n1000 named all-reduces of 16 KiB take %.2f times as long as one of their total "
-               "size.\n",
-               many / one);
+               "size, and %.2f times if they do not lie end to end.\n",
+               many / one, scattered / one);
     return HEARSAY_OK;
 }
 

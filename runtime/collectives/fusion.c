@@ -3,10 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 
-#include <string.h>
-
-/* Returns the count of all. */
-static size_t copy(hs_fusion *f, const hearsay_request *r, bool inward)
+static void copy(hs_fusion *f, const hearsay_request *r, bool inward)
 {
     size_t width = hs_number_types[r->join->type].width, count = 0;
     for (; r; r = r->is_fused ? r->next : NULL) {
@@ -16,11 +13,10 @@ static size_t copy(hs_fusion *f, const hearsay_request *r, bool inward)
             (inward ? r->gpu->bridge->download
                     : r->gpu->bridge->upload)(r->gpu, to, from, r->data.count * width, f->mark);
         else
-            memcpy(to, from, r->data.count * width);
+            hs_copy_warm(to, from, r->data.count * width);
         f->is_copying |= r->data.on_device;
         count += r->data.count;
     }
-    return count;
 }
 
 static hearsay_status pin(hs_fusion *f, hs_device *gpu)
@@ -37,7 +33,10 @@ hearsay_status hs_fusion_fill(hs_fusion *f, const hearsay_request *first, hs_col
     if (!f->pages)
         return HEARSAY_ERROR_SYSTEM;
     size_t bytes = 0;
+    f->is_in_place = true;
     for (const hearsay_request *r = first; r; r = r->is_fused ? r->next : NULL) {
+        f->is_in_place &=
+            !r->data.on_device && (uintptr_t)r->data.data == (uintptr_t)first->data.data + bytes;
         bytes += r->data.count * c->width;
         if (bytes > HS_FUSED_BYTES || r->join->type != first->join->type ||
             r->join->operation != HEARSAY_ALLREDUCE || r->data.count == 0)
@@ -46,15 +45,18 @@ hearsay_status hs_fusion_fill(hs_fusion *f, const hearsay_request *first, hs_col
         if (r->data.on_device && !f->gpu)
             HS_TRY(pin(f, r->gpu));
     }
-    c->data = f->pages;
-    c->count = copy(f, first, true);
+    c->data = f->is_in_place ? first->data.data : f->pages;
+    c->count = bytes / c->width;
     c->device = NULL;
+    if (!f->is_in_place)
+        copy(f, first, true);
     return HEARSAY_OK;
 }
 
 void hs_fusion_empty(hs_fusion *f, const hearsay_request *first)
 {
-    copy(f, first, false);
+    if (!f->is_in_place)
+        copy(f, first, false);
 }
 
 hearsay_status hs_fusion_poll(hs_fusion *f)

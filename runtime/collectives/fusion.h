@@ -9,6 +9,7 @@ typedef struct {
     hs_device *gpu; /* for which they are pinned, or NULL */
     hs_mark *mark;
     bool is_copying;
+    bool is_in_place; /* the latest lay end to end on the host, and so were not copied */
 } hs_fusion;
 
 /* Each begins to copy the data of a request, and of those fused with it. The first makes the

@@ -62,9 +62,11 @@ def print_link(link: str, ours: Times, theirs: Times) -> None:
     for (name, size), values in theirs.items():
         print(f"| {name} | {size:,} | {compare(ours[name, size], values)} |", flush=True)
     if many := [values for (name, _), values in ours.items() if name.startswith("many")]:
+        adjacent, scattered, one = many
         print(f"\n| {LINKS[link]} | 1000 of 16 KiB, ms | Range | All in one, ms | Range | Ratio |")
         print("| --- " * 6 + "|")
-        print(f"| allreduce | {compare(*many)} |", flush=True)
+        print(f"| End to end | {compare(adjacent, one)} |")
+        print(f"| Scattered | {compare(scattered, one)} |", flush=True)
 
 
 def report(

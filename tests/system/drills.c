@@ -135,6 +135,38 @@ Test(drills_behind, fusing_many_small_ones_changes_no_bit)
     run_job((job){"run_many_small_drills", 3, "transport.provider=net", "PLACES=020", "500"});
 }
 
+/* Rank 0's pieces lie end to end, rank 1's backwards, and rank 2's have gaps. */
+RANK_PROGRAM(fuse_pieces_of_one_array)
+{
+    enum { PIECES = 300, LENGTH = 7, UNTOUCHED = -1 };
+    hearsay_session *h = open_session("algorithm.name=none");
+    int rank = hearsay_rank(h), all[2 * PIECES + 1][LENGTH], *pieces[PIECES];
+    hearsay_request *requests[PIECES];
+    memset(all, UNTOUCHED, sizeof all);
+    for (int i = 0; i < PIECES; i++) {
+        pieces[i] = all[rank == 0 ? i : rank == 1 ? PIECES - i : 2 * i];
+        for (int j = 0; j < LENGTH; j++)
+            pieces[i][j] = (rank + 1) * (i * LENGTH + j);
+        hearsay_collective c = {HEARSAY_ALLREDUCE, "piece", pieces[i], LENGTH, HEARSAY_INT32};
+        ok(hearsay_begin(h, &c, &requests[i]));
+    }
+    for (int i = 0; i < PIECES; i++) {
+        ok(hearsay_wait(h, &requests[i]));
+        for (int j = 0; j < LENGTH; j++)
+            REQUIRE(pieces[i][j] == 6 * (i * LENGTH + j));
+        memset(pieces[i], UNTOUCHED, sizeof all[0]);
+    }
+    for (int i = 0; i <= 2 * PIECES; i++)
+        REQUIRE(all[i][0] == UNTOUCHED && all[i][LENGTH - 1] == UNTOUCHED);
+    hearsay_close(h);
+}
+
+Test(drills_behind, one_rank_may_fuse_in_place_while_others_copy)
+{
+    run_job((job){"fuse_pieces_of_one_array", 3, "transport.provider=shm"});
+    run_job((job){"fuse_pieces_of_one_array", 3, "transport.provider=net"});
+}
+
 /* With "drills", a batch is under way at every call of the training. */
 RANK_PROGRAM(train_beside_drills)
 {
