@@ -1,10 +1,12 @@
 #include "transport/launch.h"
 
 #include "base/memory.h"
+#include "base/siphash.h"
 #include "base/text.h"
 #include "transport/transport.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -85,17 +87,70 @@ static hearsay_status read_slurm_step(hs_launch *launch, const char *directory)
     return HEARSAY_OK;
 }
 
+/* ---- mpirun and torchrun ----
+ * Their ranks may have the variables of the Slurm step that started the launcher, so these win.
+ */
+
+typedef struct {
+    const char *sign; /* a variable that nothing else sets */
+    const char *rank, *size, *local_size;
+    const char *identity[4]; /* together unlike those of any launch that runs beside this one */
+} launcher;
+
+static const launcher LAUNCHERS[] = {
+    {"TORCHELASTIC_RUN_ID",
+     "RANK",
+     "WORLD_SIZE",
+     "LOCAL_WORLD_SIZE",
+     {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"}},
+    {"OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_SIZE",
+     {"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}},
+};
+
+static const launcher *find_launcher(void)
+{
+    for (size_t i = 0; i < HS_COUNT(LAUNCHERS); i++)
+        if (number_in(LAUNCHERS[i].size, 0) > 1 && variable(LAUNCHERS[i].sign, NULL))
+            return &LAUNCHERS[i];
+    return NULL;
+}
+
+static hearsay_status read_launcher(hs_launch *launch, const launcher *l, const char *directory)
+{
+    HS_TRY(read_place(launch, l->rank, l->size));
+    launch->one_host = number_in(l->local_size, 0) == launch->size;
+    /* Launches on two hosts that share a folder may both call their master 127.0.0.1. */
+    char host[HS_HOST_BYTES] = "", name[32];
+    if (launch->one_host)
+        gethostname(host, sizeof host - 1);
+    uint64_t hash = hs_siphash((uint64_t[]){0, 0}, host, strlen(host));
+    for (size_t i = 0; i < HS_COUNT(l->identity) && l->identity[i]; i++) {
+        const char *value = variable(l->identity[i], "");
+        hash = hs_siphash((uint64_t[]){hash, i}, value, strlen(value));
+    }
+    hs_format(name, sizeof name, ".hearsay-%016" PRIx64, hash);
+    add_card(launch, directory ? directory : ".", name);
+    if (!directory)
+        add_card(launch, variable("HOME", NULL), name);
+    return HEARSAY_OK;
+}
+
+/* ---- Any launch ---- */
+
 /* Many ranks that each train alone as rank 0 would look like a working run. */
 static hearsay_status refuse_false_solitude(void)
 {
     static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE"};
     for (size_t i = 0; i < HS_COUNT(sizes); i++)
         if (number_in(sizes[i], 1) > 1)
-            return hs_fail(
-                HEARSAY_ERROR_CONFIG,
-                "%s is %s, but Hearsay does not know that launcher, and each rank would "
-                "train alone. Use srun or `hearsay run`, or set HEARSAY_RANK and HEARSAY_SIZE",
-                sizes[i], variable(sizes[i], ""));
+            return hs_fail(HEARSAY_ERROR_CONFIG,
+                           "%s is %s, but Hearsay does not know that launcher, and each rank would "
+                           "train alone. Use srun, Open MPI's mpirun, torchrun or `hearsay run`, "
+                           "or set HEARSAY_RANK and HEARSAY_SIZE",
+                           sizes[i], variable(sizes[i], ""));
     int64_t tasks = number_in("SLURM_NTASKS", number_in("SLURM_JOB_NUM_NODES", 1));
     if (!variable("SLURM_JOB_ID", NULL) || tasks <= 1)
         return HEARSAY_OK;
@@ -116,6 +171,8 @@ hearsay_status hs_read_launch(hs_launch *launch)
             launch->one_host = true;
             hs_format(launch->exit_notice, PATH_MAX, "%s/" HS_EXIT_NOTICE, directory);
         }
+    } else if (find_launcher()) {
+        HS_TRY(read_launcher(launch, find_launcher(), directory));
     } else if (number_in("SLURM_STEP_ID", FIRST_SPECIAL_STEP) < FIRST_SPECIAL_STEP &&
                variable("SLURM_STEP_NUM_TASKS", NULL)) {
         HS_TRY(read_slurm_step(launch, directory));

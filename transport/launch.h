@@ -24,7 +24,7 @@ typedef struct {
     char exit_notice[PATH_MAX]; /* where `hearsay run` tells of ranks that end, or "" */
 } hs_launch;
 
-/* From HEARSAY_* variables, else from Slurm's, else as a job of one. */
+/* From HEARSAY_* variables, else from torchrun's, mpirun's or Slurm's, else as a job of one. */
 hearsay_status hs_read_launch(hs_launch *);
 
 /* Files within the HEARSAY_RENDEZVOUS of `hearsay run`. The exit notice has a record of

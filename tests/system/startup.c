@@ -169,6 +169,38 @@ Test(startup, a_program_runs_alone_and_hearsay_run_works_inside_an_allocation)
                 "rank 2 of 3");
 }
 
+/* Under a Slurm step too, as when srun starts the launcher. */
+Test(startup, two_launches_by_mpirun_from_one_folder_each_find_their_own_ranks)
+{
+    if (shell("mpirun --version | grep 'Open MPI'").status != 0)
+        cr_skip_test("Open MPI is not installed");
+    process launches[2];
+    for (int i = 0; i < 2; i++)
+        launches[i] = start("mkdir %d; HOME=$PWD TMPDIR=$PWD/%d HEARSAY_SET=" GOSSIP "mpirun --allow-run-as-root "
+                            "--oversubscribe --bind-to none --mca oob_tcp_if_include lo -n 3 env " SLURM_STEP "%s %d",
+                            i, i, rank_command("meet_own_kind"), i);
+    for (int i = 0; i < 2; i++) {
+        await(&launches[i]);
+        expect_success(launches[i]);
+        expect_text(launches[i].output, "rank 2 of 3");
+    }
+}
+
+/* PyTorch is too large to install for this, so the variables are set as torchrun sets them. */
+Test(startup, ranks_with_the_variables_of_torchrun_meet)
+{
+    process ranks[4];
+    for (int i = 0; i < 4; i++)
+        ranks[i] = start("HOME=$PWD HEARSAY_SET=" GOSSIP SLURM_STEP "TORCHELASTIC_RUN_ID=none RANK=%d "
+                         "WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=%d %s %d",
+                         i / 2, 29500 + i % 2, rank_command("meet_own_kind"), i % 2);
+    for (int i = 0; i < 4; i++) {
+        await(&ranks[i]);
+        expect_success(ranks[i]);
+        expect_text(ranks[i].output, format("rank %d of 2", i / 2));
+    }
+}
+
 Test(startup, eight_runs_from_one_folder_never_meet)
 {
     mkdir("home", 0700);
