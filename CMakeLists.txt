@@ -123,7 +123,7 @@ file(GLOB sources CONFIGURE_DEPENDS runtime/simulator/*.c)
 add_library(hearsay_simulator OBJECT ${sources})
 target_include_directories(hearsay_simulator PRIVATE . include)
 
-file(GLOB sources CONFIGURE_DEPENDS runtime/cli/*.c)
+file(GLOB sources CONFIGURE_DEPENDS runtime/cli/*.c runtime/report/*.c runtime/sweep/*.c)
 add_executable(hearsay_command ${sources})
 target_link_libraries(hearsay_command PRIVATE hearsay_simulator hearsay_inside)
 target_compile_definitions(hearsay_command PRIVATE HEARSAY_VERSION="${PROJECT_VERSION}")

@@ -227,6 +227,28 @@ void hs_record_finish(hs_metrics *m, int64_t step, hs_costs costs)
     write_costs(m, "finish", step, costs, m->at_start);
 }
 
+/* JSON has no such numbers, and these strings are what float() and Number() read. */
+static const char *special(double value)
+{
+    return isnan(value) ? "\"NaN\"" : value > 0 ? "\"Infinity\"" : "\"-Infinity\"";
+}
+
+void hs_record_sample(hs_metrics *m, int64_t step, const float *values, size_t count)
+{
+    if (!m->is_open)
+        return;
+    hs_append(&m->line,
+              "{\"record\":\"sample\",\"step\":%" PRId64 ",\"seconds\":%.6f,\"values\":", step,
+              hs_now() - m->began);
+    for (size_t i = 0; i < count; i++) {
+        if (isfinite(values[i]))
+            hs_append(&m->line, "%c%.9g", i ? ',' : '[', (double)values[i]);
+        else
+            hs_append(&m->line, "%c%s", i ? ',' : '[', special(values[i]));
+    }
+    write_line(m, "]}\n");
+}
+
 hearsay_status hs_record_scalar(hs_metrics *m, int64_t step, const char *name, double value)
 {
     if (!*name || strlen(name) > HS_MAX_NAME || !hs_is_utf8(name))
@@ -244,8 +266,6 @@ hearsay_status hs_record_scalar(hs_metrics *m, int64_t step, const char *name, d
         m->line.length = 0;
         return HEARSAY_OK;
     }
-    /* JSON has no such numbers, and these strings are what float() and Number() read. */
-    const char *special = isnan(value) ? "\"NaN\"" : value > 0 ? "\"Infinity\"" : "\"-Infinity\"";
-    write_line(m, ",\"value\":%s}\n", isfinite(value) ? hs_print_real(value).text : special);
+    write_line(m, ",\"value\":%s}\n", isfinite(value) ? hs_print_real(value).text : special(value));
     return HEARSAY_OK;
 }

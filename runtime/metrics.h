@@ -42,3 +42,4 @@ void hs_record_round(hs_metrics *, int64_t step, hs_costs);
 void hs_record_finish(hs_metrics *, int64_t step, hs_costs);
 /* Fails only for a name that JSON cannot hold. */
 hearsay_status hs_record_scalar(hs_metrics *, int64_t step, const char *name, double value);
+void hs_record_sample(hs_metrics *, int64_t step, const float *values, size_t count);

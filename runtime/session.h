@@ -6,6 +6,7 @@
 #include "runtime/meeting.h"
 #include "runtime/metrics.h"
 #include "runtime/rounds/rounds.h"
+#include "runtime/sample.h"
 
 #include <sys/types.h>
 
@@ -57,6 +58,7 @@ struct hearsay_session {
     hs_rounds rounds;
     hs_saver saver;
     hs_metrics metrics;
+    hs_sample sample;
     hs_desk desk;
 };
 

@@ -65,6 +65,8 @@ static hearsay_status open_output(hearsay_session *h)
     h->run_number = (int)shared;
     if (!wanted)
         return HEARSAY_OK;
+    if (h->launch.size > 1)
+        HS_TRY(hs_sample_open(&h->sample, &h->config, &h->model, h->tick / 2));
     hs_run run = {h->run_number, h->launch.rank, h->launch.size, h->model.parameters.count,
                   h->served / 2};
     return hs_metrics_open(&h->metrics, &h->config, &h->network, &h->logger, run,
@@ -289,6 +291,14 @@ static void warn_of_slices(hearsay_session *h)
                "no memory, and reads gradients that are not the mean");
 }
 
+static hearsay_status record_sample(hearsay_session *h, void *unused)
+{
+    float values[HS_SAMPLE_ENTRIES];
+    HS_TRY(hs_sample_take(&h->sample, &h->config, values));
+    hs_record_sample(&h->metrics, h->tick / 2, values, HS_SAMPLE_ENTRIES);
+    return HEARSAY_OK;
+}
+
 hearsay_status hearsay_after_update(hearsay_session *h, double lr)
 {
     HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
@@ -312,6 +322,8 @@ hearsay_status hearsay_after_update(hearsay_session *h, double lr)
     if (hs_swaps(&h->config) && hs_swaps_need_caller(&h->rounds, tick / 2))
         HS_TRY(hs_communicate(h, take_part_in_swaps, &tick));
     HS_TRY(advance_to(h, tick));
+    if (tick / 2 == h->sample.due)
+        HS_TRY(hs_communicate(h, record_sample, NULL));
     return is_stopping ? hs_communicate(h, hs_stop_if_due, NULL) : HEARSAY_OK;
 }
 

@@ -26,7 +26,7 @@ static char unescape(const char *escape)
     return (char)strtol((char[]){escape[4], escape[5], '\0'}, NULL, 16);
 }
 
-const char *hs_json_string(char **at)
+static const char *read_string(char **at, char least)
 {
     if (!hs_json_take(at, '"'))
         return NULL;
@@ -34,7 +34,7 @@ const char *hs_json_string(char **at)
     while (**at != '"') {
         bool is_escape = **at == '\\';
         char character = (char)(is_escape ? unescape(*at) : **at);
-        if ((unsigned char)character < ' ')
+        if ((unsigned char)character < (unsigned char)least)
             return NULL;
         *to++ = character;
         *at += is_escape ? 6 : 1;
@@ -42,6 +42,16 @@ const char *hs_json_string(char **at)
     ++*at;
     *to = '\0';
     return string;
+}
+
+const char *hs_json_text(char **at)
+{
+    return read_string(at, 1);
+}
+
+const char *hs_json_string(char **at)
+{
+    return read_string(at, ' ');
 }
 
 const char *hs_json_key(char **at)

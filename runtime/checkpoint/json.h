@@ -9,6 +9,9 @@
 bool hs_json_take(char **at, char);
 
 /* It is unescaped in place, and NULL if there is none. The only escape is \u00XX, below 0x80. */
+const char *hs_json_text(char **at);
+
+/* The same, with no control characters. */
 const char *hs_json_string(char **at);
 
 /* A string and a colon. */

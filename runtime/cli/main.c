@@ -16,6 +16,9 @@ static const char HELP[] =
     "[section.key=value...]\n"
     "       hearsay bench FILE [--parameters N] [--tensors N] [--seconds S] "
     "[section.key=value...]\n"
+    "       hearsay sweep FILE... -o FOLDER -n N [--seeds 1,2,3] [section.key=value...]\n"
+    "                [--slurm [--OPTION=VALUE...]] -- PROGRAM [ARGUMENT...]\n"
+    "       hearsay report RUN... [-o report.html] [--csv]\n"
     "       hearsay inspect CHECKPOINT\n"
     "       hearsay export CHECKPOINT MODEL.safetensors\n"
     "       hearsay options\n"
@@ -32,12 +35,17 @@ static const char HELP[] =
     "         broadcast, neighbour_mean, barrier, reduce_scatter, allgather, gather, scatter,\n"
     "         alltoall, send, sparse_allreduce, many (1000 small all-reduces against one) and\n"
     "         rounds (the three that training is made of).\n"
+    "sweep    runs PROGRAM on each FILE, for each seed and each value of a key that is given\n"
+    "         several times, here or as a Slurm array. It leaves out what is finished already.\n"
+    "report   draws runs or whole sweeps on one page, or with --csv prints their numbers.\n"
     "inspect  verifies and describes a checkpoint, or the latest in a directory.\n"
     "export   writes the mean of its ranks' models.\n"
     "options  lists every key of an experiment file.\n"
     "\n"
     "example: hearsay run -n 4 -- hearsay-mlp choco.ini train.epochs=1\n"
-    "         srun -N4 hearsay bench choco.ini --parameters 100M\n";
+    "         srun -N4 hearsay bench choco.ini --parameters 100M\n"
+    "         hearsay sweep bmuf.ini -o runs -n 4 algorithm.period={8,32} -- hearsay-mlp\n"
+    "         hearsay report runs\n";
 
 static const struct {
     const char *name;
@@ -46,7 +54,8 @@ static const struct {
     {"run", hs_run_command},           {"check", hs_check_command},
     {"simulate", hs_simulate_command}, {"bench", hs_bench_command},
     {"inspect", hs_inspect_command},   {"export", hs_export_command},
-    {"options", hs_options_command},
+    {"options", hs_options_command},   {"sweep", hs_sweep_command},
+    {"report", hs_report_command},
 };
 
 int hs_usage_error(const char *format, ...)

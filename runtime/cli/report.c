@@ -1,0 +1,134 @@
+/* `hearsay report`: finds the runs, and writes their page or their numbers. */
+#include "base/memory.h"
+#include "runtime/cli/commands.h"
+#include "runtime/report/findings.h"
+#include "runtime/report/page.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    hs_history *runs;
+    size_t count;
+} collection;
+
+static hearsay_status add_run(collection *c, const char *folder)
+{
+    hs_history *larger = reallocarray(c->runs, c->count + 1, sizeof *larger);
+    if (!larger)
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the runs");
+    c->runs = larger;
+    c->runs[c->count] = (hs_history){0};
+    return hs_history_read(&c->runs[c->count++], folder);
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+/* A sweep's runs lie two folders down. */
+// NOLINTNEXTLINE(misc-no-recursion)
+static hearsay_status add_runs_in(collection *c, const char *folder, int depth)
+{
+    if (hs_is_run(folder))
+        return add_run(c, hs_latest_attempt(folder).text);
+    struct dirent **entries;
+    int count = depth > 0 ? scandir(folder, &entries, is_visible, versionsort) : -1;
+    hearsay_status status = HEARSAY_OK;
+    for (int i = 0; i < count; free(entries[i++]))
+        if (status == HEARSAY_OK)
+            status =
+                add_runs_in(c, hs_path_of("%s/%s", folder, entries[i]->d_name).text, depth - 1);
+    if (count >= 0)
+        free(entries);
+    return status;
+}
+
+static hearsay_status add_named(collection *c, char *folder)
+{
+    size_t before = c->count;
+    for (size_t length = strlen(folder); length > 1 && folder[length - 1] == '/';)
+        folder[--length] = '\0';
+    if (!hs_is_run(folder))
+        HS_TRY(add_runs_in(c, folder, 2));
+    hs_path attempt = hs_path_of("%s", folder);
+    for (int next = 2; hs_is_run(attempt.text); attempt = hs_path_of("%s/run-%d", folder, next++))
+        HS_TRY(add_run(c, attempt.text));
+    if (c->count > before)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_USAGE,
+                   "%s holds no run: give the folder of run.output, which has config.ini, or that "
+                   "of a sweep",
+                   folder);
+}
+
+static void tell_findings(const collection *c)
+{
+    for (size_t i = 0; i < c->count; i++) {
+        hs_text lines = {0};
+        hs_find_troubles(&c->runs[i], &lines);
+        for (char *rest = lines.data, *line; rest && *(line = strsep(&rest, "\n"));)
+            fprintf(stderr, "%s: %s\n", c->runs[i].folder, line);
+        hs_text_free(&lines);
+    }
+}
+
+static hearsay_status deliver(const hs_text *text, const char *path)
+{
+    HS_TRY(hs_text_status(text));
+    FILE *file = path ? fopen(path, "we") : stdout;
+    bool written = file && fwrite(text->data, 1, text->length, file) == text->length;
+    if (file && (path ? fclose(file) : fflush(file)) == 0 && written)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot write %s: %s", path ? path : "the output",
+                   strerror(errno));
+}
+
+static hearsay_status report(const collection *c, const char *path, bool as_csv)
+{
+    hs_text text = {0};
+    hearsay_status status = as_csv ? HEARSAY_OK : hs_write_page(&text, c->runs, c->count);
+    if (as_csv)
+        hs_write_csv(&text, c->runs, c->count);
+    else
+        tell_findings(c);
+    status = status < 0 ? status : deliver(&text, path);
+    hs_text_free(&text);
+    return status;
+}
+
+int hs_report_command(int count, char **words)
+{
+    const char *path = NULL;
+    bool as_csv = false;
+    int kept = 0;
+    for (int i = 0; i < count; i++) {
+        if (strcmp(words[i], "-o") == 0 && i + 1 < count)
+            path = words[++i];
+        else if (strcmp(words[i], "--csv") == 0)
+            as_csv = true;
+        else if (words[i][0] == '-')
+            return hs_usage_error("report takes -o FILE and --csv, not '%s'", words[i]);
+        else
+            words[kept++] = words[i];
+    }
+    if (kept == 0)
+        return hs_usage_error("report needs the folder of a run or of a sweep");
+    unsetenv("HEARSAY_SET"); /* the runs' settings are in their folders */
+    collection c = {0};
+    hearsay_status status = HEARSAY_OK;
+    for (int i = 0; i < kept && status == HEARSAY_OK; i++)
+        status = add_named(&c, words[i]);
+    if (status == HEARSAY_OK)
+        status = report(&c, path || as_csv ? path : "report.html", as_csv);
+    if (status < 0)
+        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
+    for (size_t i = 0; i < c.count; i++)
+        hs_history_free(&c.runs[i]);
+    free(c.runs);
+    return status < 0;
+}

@@ -1,0 +1,57 @@
+/* What a run left under run.output, read back. It may still be running, or have been killed. */
+#pragma once
+
+#include "base/files.h"
+#include "runtime/config/ini.h"
+
+/* `bytes` is what a rank had sent by its latest round. */
+typedef struct {
+    double step, seconds, bytes, value;
+} hs_point;
+
+/* In order of steps, with the mean of the ranks at each. */
+typedef struct {
+    char *name;
+    hs_point *points;
+    size_t count, room;
+} hs_series;
+
+/* One rank's totals, as of its last record of costs. */
+typedef struct {
+    char host[256];
+    double step, seconds, bytes, compression, waiting, mixing;
+    double last_step; /* in any record */
+    bool has_finished;
+} hs_account;
+
+enum { HS_MOST_SERIES = 64 };
+
+/* Starts zeroed. */
+typedef struct {
+    char *folder;
+    hs_ini settings;
+    hs_account *ranks;
+    int rank_count;
+    hs_series scalars[HS_MOST_SERIES];
+    int scalar_count;
+    hs_series disagreement; /* the ranks' deviation from their mean model, over its size */
+    size_t damaged, unkept; /* lines that cannot be read; scalars beyond the limit of names */
+} hs_history;
+
+bool hs_is_run(const char *folder);
+
+/* The folder itself, or the last run-N in it. */
+hs_path hs_latest_attempt(const char *folder);
+
+/* Call hs_history_free whatever the result. */
+hearsay_status hs_history_read(hs_history *, const char *folder);
+void hs_history_free(hs_history *);
+
+/* Or NULL. */
+const hs_series *hs_series_named(const hs_history *, const char *name);
+
+/* The scalars' names in these runs, each once. Returns how many, up to HS_MOST_SERIES. */
+int hs_names_in(const hs_history *, size_t count, const char *names[HS_MOST_SERIES]);
+
+/* The longest time and the mean bytes of its ranks, and the last step. */
+hs_point hs_totals_of(const hs_history *);

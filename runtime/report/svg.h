@@ -1,0 +1,28 @@
+/* The report's pictures, as SVG for a page that defines the colours .c0 to .c9. */
+#pragma once
+
+#include "algorithms/graph.h"
+#include "runtime/report/history.h"
+
+enum { HS_COLOURS = 10 };
+
+/* As text, whatever it holds. */
+void hs_append_html(hs_text *, const char *string);
+
+typedef enum { HS_STEPS, HS_SECONDS, HS_BYTES } hs_abscissa;
+
+typedef struct {
+    const hs_series *series; /* or NULL */
+    const char *label;
+    int colour;
+} hs_curve;
+
+/* Bytes have a logarithmic axis, and so have the values if `logarithmic`. */
+void hs_draw_plot(hs_text *, const hs_curve *, size_t count, hs_abscissa, bool logarithmic);
+
+/* A bar for each rank, of how it spent its seconds. */
+void hs_draw_time(hs_text *, const hs_history *);
+
+/* Its first round. */
+enum { HS_MOST_DRAWN = 64 };
+void hs_draw_graph(hs_text *, const hs_graph *);
