@@ -13,7 +13,7 @@ checked = -DHEARSAY_TESTS=ON -DHEARSAY_WERROR=$(if $(CI),ON,OFF)
 sanitized = $(checked) -DHEARSAY_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo \
 	$(foreach language,C CXX,'-DCMAKE_$(language)_FLAGS_RELWITHDEBINFO=-O1 -g1')
 
-.PHONY: all demo install test sanitize emulate fuzz lint bench clean
+.PHONY: all demo install package test sanitize emulate fuzz lint bench clean
 
 all:
 	@.ci/install build
@@ -26,6 +26,9 @@ demo:
 
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
+
+package: all
+	cd $(BUILD) && cpack
 
 test:
 	@.ci/install build data test

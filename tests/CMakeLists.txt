@@ -30,7 +30,7 @@ target_link_libraries(hearsay-tests
 target_link_libraries(hearsay-tests PRIVATE fuzz_readers)
 target_compile_definitions(hearsay-tests PRIVATE
   BUILD_DIR="${PROJECT_BINARY_DIR}" SANITIZERS="${sanitizers}")
-add_dependencies(hearsay-tests hearsay_command hearsay-mlp emulated-mlp line embedding
+add_dependencies(hearsay-tests hearsay_command hearsay_static hearsay-mlp emulated-mlp line embedding
                  parameter_server momentum_gossip int4)
 
 # hearsay-mlp again, with its CUDA backend on the emulator.

@@ -16,6 +16,7 @@ int hs_inspect_command(int count, char **words);
 int hs_export_command(int count, char **words);
 int hs_sweep_command(int count, char **words);
 int hs_report_command(int count, char **words);
+int hs_doctor_command(int count, char **words);
 int hs_options_command(int count, char **words);
 
 /* Prints the complaint and where help is. Returns HS_EXIT_USAGE. */

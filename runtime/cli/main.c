@@ -19,6 +19,7 @@ static const char HELP[] =
     "       hearsay sweep FILE... -o FOLDER -n N [--seeds 1,2,3] [section.key=value...]\n"
     "                [--slurm [--OPTION=VALUE...]] -- PROGRAM [ARGUMENT...]\n"
     "       hearsay report RUN... [-o report.html] [--csv]\n"
+    "       hearsay doctor [--directory DIR] [--timeout 20] [transport.key=value...]\n"
     "       hearsay inspect CHECKPOINT\n"
     "       hearsay export CHECKPOINT MODEL.safetensors\n"
     "       hearsay options\n"
@@ -38,6 +39,8 @@ static const char HELP[] =
     "sweep    runs PROGRAM on each FILE, for each seed and each value of a key that is given\n"
     "         several times, here or as a Slurm array. It leaves out what is finished already.\n"
     "report   draws runs or whole sweeps on one page, or with --csv prints their numbers.\n"
+    "doctor   examines providers, GPUs, limits and a shared directory (.), and as the ranks\n"
+    "         of a job also the links. It names each problem with its remedy.\n"
     "inspect  verifies and describes a checkpoint, or the latest in a directory.\n"
     "export   writes the mean of its ranks' models.\n"
     "options  lists every key of an experiment file.\n"
@@ -45,7 +48,8 @@ static const char HELP[] =
     "example: hearsay run -n 4 -- hearsay-mlp choco.ini train.epochs=1\n"
     "         srun -N4 hearsay bench choco.ini --parameters 100M\n"
     "         hearsay sweep bmuf.ini -o runs -n 4 algorithm.period={8,32} -- hearsay-mlp\n"
-    "         hearsay report runs\n";
+    "         hearsay report runs\n"
+    "         srun -N4 hearsay doctor\n";
 
 static const struct {
     const char *name;
@@ -55,7 +59,7 @@ static const struct {
     {"simulate", hs_simulate_command}, {"bench", hs_bench_command},
     {"inspect", hs_inspect_command},   {"export", hs_export_command},
     {"options", hs_options_command},   {"sweep", hs_sweep_command},
-    {"report", hs_report_command},
+    {"report", hs_report_command},     {"doctor", hs_doctor_command},
 };
 
 int hs_usage_error(const char *format, ...)

@@ -176,9 +176,11 @@ Test(startup, two_launches_by_mpirun_from_one_folder_each_find_their_own_ranks)
         cr_skip_test("Open MPI is not installed");
     process launches[2];
     for (int i = 0; i < 2; i++)
-        launches[i] = start("mkdir %d; HOME=$PWD TMPDIR=$PWD/%d HEARSAY_SET=" GOSSIP "mpirun --allow-run-as-root "
-                            "--oversubscribe --bind-to none --mca oob_tcp_if_include lo -n 3 env " SLURM_STEP "%s %d",
-                            i, i, rank_command("meet_own_kind"), i);
+        launches[i] = start(
+            "mkdir %d; HOME=$PWD TMPDIR=$PWD/%d HEARSAY_SET=" GOSSIP "mpirun --allow-run-as-root "
+            "--oversubscribe --bind-to none --mca oob_tcp_if_include lo -n 3 env " SLURM_STEP
+            "%s %d",
+            i, i, rank_command("meet_own_kind"), i);
     for (int i = 0; i < 2; i++) {
         await(&launches[i]);
         expect_success(launches[i]);
@@ -191,9 +193,10 @@ Test(startup, ranks_with_the_variables_of_torchrun_meet)
 {
     process ranks[4];
     for (int i = 0; i < 4; i++)
-        ranks[i] = start("HOME=$PWD HEARSAY_SET=" GOSSIP SLURM_STEP "TORCHELASTIC_RUN_ID=none RANK=%d "
-                         "WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=%d %s %d",
-                         i / 2, 29500 + i % 2, rank_command("meet_own_kind"), i % 2);
+        ranks[i] =
+            start("HOME=$PWD HEARSAY_SET=" GOSSIP SLURM_STEP "TORCHELASTIC_RUN_ID=none RANK=%d "
+                  "WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=%d %s %d",
+                  i / 2, 29500 + i % 2, rank_command("meet_own_kind"), i % 2);
     for (int i = 0; i < 4; i++) {
         await(&ranks[i]);
         expect_success(ranks[i]);

@@ -1,0 +1,3 @@
+repo:
+  namespace: hearsay
+  api: v2.0
