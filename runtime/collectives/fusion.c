@@ -36,7 +36,7 @@ hearsay_status hs_fusion_fill(hs_fusion *f, const hearsay_request *first, hs_col
     f->is_in_place = true;
     for (const hearsay_request *r = first; r; r = r->is_fused ? r->next : NULL) {
         f->is_in_place &=
-            !r->data.on_device && (uintptr_t)r->data.data == (uintptr_t)first->data.data + bytes;
+            !r->data.on_device && (uintptr_t)r->data.data == (uintptr_t)c->data + bytes;
         bytes += r->data.count * c->width;
         if (bytes > HS_FUSED_BYTES || r->join->type != first->join->type ||
             r->join->operation != HEARSAY_ALLREDUCE || r->data.count == 0)
@@ -45,11 +45,12 @@ hearsay_status hs_fusion_fill(hs_fusion *f, const hearsay_request *first, hs_col
         if (r->data.on_device && !f->gpu)
             HS_TRY(pin(f, r->gpu));
     }
-    c->data = f->is_in_place ? first->data.data : f->pages;
     c->count = bytes / c->width;
     c->device = NULL;
-    if (!f->is_in_place)
+    if (!f->is_in_place) {
+        c->data = f->pages;
         copy(f, first, true);
+    }
     return HEARSAY_OK;
 }
 
