@@ -1,4 +1,4 @@
-/* `hearsay report`: finds the runs, and writes their page or their numbers. */
+/* `hearsay report`: finds the runs, and writes their page, a figure or their numbers. */
 #include "base/memory.h"
 #include "runtime/cli/commands.h"
 #include "runtime/report/findings.h"
@@ -88,34 +88,50 @@ static hearsay_status deliver(const hs_text *text, const char *path)
                    strerror(errno));
 }
 
-static hearsay_status report(const collection *c, const char *path, bool as_csv)
+typedef struct {
+    const char *path, *plot;
+    bool as_csv;
+} request;
+
+static hearsay_status report(const collection *c, request r)
 {
     hs_text text = {0};
-    hearsay_status status = as_csv ? HEARSAY_OK : hs_write_page(&text, c->runs, c->count);
-    if (as_csv)
+    hs_legend legend;
+    hearsay_status status = hs_legend_open(&legend, c->runs, c->count);
+    if (status == HEARSAY_OK && r.as_csv) {
         hs_write_csv(&text, c->runs, c->count);
-    else
+    } else if (status == HEARSAY_OK && r.plot) {
+        status = hs_write_figure(&text, &legend, r.plot);
+    } else if (status == HEARSAY_OK) {
+        hs_write_page(&text, &legend);
         tell_findings(c);
-    status = status < 0 ? status : deliver(&text, path);
+        r.path = r.path ? r.path : "report.html";
+    }
+    status = status < 0 ? status : deliver(&text, r.path);
+    hs_legend_close(&legend);
     hs_text_free(&text);
     return status;
 }
 
 int hs_report_command(int count, char **words)
 {
-    const char *path = NULL;
-    bool as_csv = false;
+    request r = {0};
     int kept = 0;
     for (int i = 0; i < count; i++) {
         if (strcmp(words[i], "-o") == 0 && i + 1 < count)
-            path = words[++i];
+            r.path = words[++i];
+        else if (strcmp(words[i], "--plot") == 0 && i + 1 < count)
+            r.plot = words[++i];
         else if (strcmp(words[i], "--csv") == 0)
-            as_csv = true;
+            r.as_csv = true;
         else if (words[i][0] == '-')
-            return hs_usage_error("report takes -o FILE and --csv, not '%s'", words[i]);
+            return hs_usage_error("report takes -o FILE, --plot NAME and --csv, not '%s'",
+                                  words[i]);
         else
             words[kept++] = words[i];
     }
+    if (r.plot && r.as_csv)
+        return hs_usage_error("report takes --plot or --csv, and not both");
     if (kept == 0)
         return hs_usage_error("report needs the folder of a run or of a sweep");
     unsetenv("HEARSAY_SET"); /* the runs' settings are in their folders */
@@ -124,7 +140,7 @@ int hs_report_command(int count, char **words)
     for (int i = 0; i < kept && status == HEARSAY_OK; i++)
         status = add_named(&c, words[i]);
     if (status == HEARSAY_OK)
-        status = report(&c, path || as_csv ? path : "report.html", as_csv);
+        status = report(&c, r);
     if (status < 0)
         fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
     for (size_t i = 0; i < c.count; i++)

@@ -2,12 +2,9 @@
 
 #include "runtime/config/config.h"
 #include "runtime/report/findings.h"
-#include "runtime/report/svg.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-/* The first seven colours are Okabe and Ito's, which the colour-blind can tell apart. */
 static const char HEAD[] =
     "<!DOCTYPE html>\n<html lang='en'><meta charset='utf-8'>"
     "<meta name='viewport' content='width=device-width'>"
@@ -19,24 +16,13 @@ static const char HEAD[] =
     "h2{margin-top:1.6em}h3{font-size:1em;margin:1.2em 0 .3em}"
     "table{border-collapse:collapse;display:block;overflow-x:auto;overflow-wrap:normal}"
     "td,th{padding:.2em .7em;border-bottom:1px solid #ddd;text-align:left}"
-    "svg{max-width:100%;vertical-align:top}svg text{font-size:11px;fill:#444}"
+    "svg{max-width:100%;height:auto;vertical-align:top}"
     "figure{display:inline-block;vertical-align:top;margin:0 .6em 1em 0;max-width:400px}"
-    ".key{margin-right:1.2em;display:inline-block}.grid{stroke:#e4e4e4}.edge{stroke:#777}"
-    ".rank{fill:#fff;stroke:#444}"
-    ".curve{fill:none;stroke:currentColor;stroke-width:1.6;stroke-linecap:round;"
-    "stroke-linejoin:round}.curve:hover{stroke-width:4}"
-    ".c0{color:#0072b2}.c1{color:#d55e00}.c2{color:#009e73}.c3{color:#cc79a7}.c4{color:#e69f00}"
-    ".c5{color:#56b4e9}.c6{color:#000}.c7{color:#888}.c8{color:#6a3d9a}.c9{color:#8c564b}"
-    ".t0{fill:#9ecae1}.t1{fill:#009e73}.t2{fill:#0072b2}.t3{fill:#d55e00}"
-    "</style>\n<h1>Hearsay report</h1>\n";
+    ".key{margin-right:1.2em;display:inline-block}";
 
 typedef struct {
     hs_text *out;
-    const hs_history *runs;
-    size_t count;
-    hs_curve *curves; /* one for each run */
-    size_t *leaders;  /* the first run that differs from it by its seed alone */
-    hs_text *labels;
+    hs_legend legend;
 } page;
 
 static void put(const page *p, const char *before, const char *text, const char *after)
@@ -46,112 +32,57 @@ static void put(const page *p, const char *before, const char *text, const char 
     hs_append(p->out, "%s", after);
 }
 
+static void put_colour(const page *p, const char *before, size_t run)
+{
+    hs_append(p->out, "%s<span class='c%d'>&#9632;</span>&nbsp;", before,
+              p->legend.curves[run].colour);
+}
+
 static void put_label(const page *p, const char *before, size_t run, const char *after)
 {
-    hs_append(p->out, "%s<span class='c%d'>&#9632;</span>&nbsp;", before, p->curves[run].colour);
-    put(p, "", p->curves[run].label, after);
+    put_colour(p, before, run);
+    put(p, "", p->legend.curves[run].label, after);
 }
 
 /* ---- Settings ---- */
-
-static const char *value_in(const hs_history *h, const char *key)
-{
-    const hs_entry *entry = hs_ini_find(&h->settings, key);
-    return entry ? entry->value : "";
-}
-
-/* Every run has its own. */
-static bool is_a_place(const char *key)
-{
-    return strcmp(key, "run.output") == 0 || strcmp(key, "checkpoint.directory") == 0;
-}
-
-static bool has_settings_of(const hs_history *a, const hs_history *b)
-{
-    for (const hs_entry *e = b->settings.first; e; e = e->next)
-        if (!is_a_place(e->key) && strcmp(e->key, "run.seed") != 0 &&
-            strcmp(e->value, value_in(a, e->key)) != 0)
-            return false;
-    return a->rank_count == b->rank_count;
-}
-
-/* Whether all runs' folders have that part: a folder, or an override in a sweep's name. */
-static bool is_in_all(const page *p, const char *part, size_t length)
-{
-    for (size_t i = 0; i < p->count; i++) {
-        const char *at = p->runs[i].folder;
-        while (*at && (strcspn(at, "/,") != length || strncmp(at, part, length) != 0))
-            at += strcspn(at, "/,") + (at[strcspn(at, "/,")] != '\0');
-        if (!*at)
-            return false;
-    }
-    return true;
-}
-
-static void write_label(const page *p, size_t run)
-{
-    hs_text *label = &p->labels[run];
-    const char *folder = p->runs[run].folder;
-    for (size_t at = 0, length; at < strlen(folder); at += length + 1) {
-        length = strcspn(folder + at, "/,");
-        size_t before = label->length > 0; /* the separator */
-        if (length > 0 && !is_in_all(p, folder + at, length))
-            hs_append(label, "%.*s", (int)(length + before), folder + at - before);
-    }
-    if (label->length == 0)
-        hs_append(label, "%s", folder);
-    p->out->failed |= label->failed;
-}
-
-static void choose_labels(const page *p)
-{
-    for (size_t i = 0, colours = 0; i < p->count; i++) {
-        size_t *leader = &p->leaders[i];
-        while (!has_settings_of(&p->runs[i], &p->runs[*leader]) ||
-               !has_settings_of(&p->runs[*leader], &p->runs[i]))
-            ++*leader;
-        int colour = *leader == i ? (int)(colours++ % HS_COLOURS) : p->curves[*leader].colour;
-        write_label(p, i);
-        p->curves[i] = (hs_curve){.label = hs_text_string(&p->labels[i]), colour};
-    }
-}
 
 /* Whether the key differs, and that run is the first to have it. */
 static bool is_row(const page *p, size_t run, const char *key)
 {
     bool differs = false;
-    for (size_t i = 0; i < p->count; i++) {
-        if (i < run && hs_ini_find(&p->runs[i].settings, key))
+    for (size_t i = 0; i < p->legend.count; i++) {
+        if (i < run && hs_ini_find(&p->legend.runs[i].settings, key))
             return false;
-        differs |= strcmp(value_in(&p->runs[i], key), value_in(&p->runs[run], key)) != 0;
+        differs |= strcmp(hs_setting_of(&p->legend.runs[i], key),
+                          hs_setting_of(&p->legend.runs[run], key)) != 0;
     }
-    return differs && !is_a_place(key);
+    return differs && !hs_is_a_place(key);
 }
 
 static void put_values(const page *p, size_t leader, const char *key)
 {
-    put(p, "<td>", value_in(&p->runs[leader], key), "");
-    for (size_t i = leader + 1; i < p->count && strcmp(key, "run.seed") == 0; i++)
-        if (p->leaders[i] == leader)
-            put(p, ", ", value_in(&p->runs[i], key), "");
+    put(p, "<td>", hs_setting_of(&p->legend.runs[leader], key), "");
+    for (size_t i = leader + 1; i < p->legend.count && strcmp(key, "run.seed") == 0; i++)
+        if (p->legend.leaders[i] == leader)
+            put(p, ", ", hs_setting_of(&p->legend.runs[i], key), "");
 }
 
 /* A column for each run, but for those that only have another seed. */
 static void write_settings(const page *p)
 {
-    if (p->count == 1)
+    if (p->legend.count == 1)
         return;
     hs_append(p->out, "<h2>Settings that differ</h2>\n<table><tr><th>");
-    for (size_t i = 0; i < p->count; i++)
-        if (p->leaders[i] == i)
+    for (size_t i = 0; i < p->legend.count; i++)
+        if (p->legend.leaders[i] == i)
             put_label(p, "<th>", i, "");
-    for (size_t run = 0; run < p->count; run++) {
-        for (const hs_entry *e = p->runs[run].settings.first; e; e = e->next) {
-            if (p->leaders[run] != run || !is_row(p, run, e->key))
+    for (size_t run = 0; run < p->legend.count; run++) {
+        for (const hs_entry *e = p->legend.runs[run].settings.first; e; e = e->next) {
+            if (p->legend.leaders[run] != run || !is_row(p, run, e->key))
                 continue;
             put(p, "\n<tr><th>", e->key, "");
-            for (size_t i = 0; i < p->count; i++)
-                if (p->leaders[i] == i)
+            for (size_t i = 0; i < p->legend.count; i++)
+                if (p->legend.leaders[i] == i)
                     put_values(p, i, e->key);
         }
     }
@@ -164,9 +95,9 @@ static void write_findings(const page *p)
 {
     size_t found = 0;
     hs_append(p->out, "<h2>Findings</h2>\n<ul>");
-    for (size_t i = 0; i < p->count; i++) {
+    for (size_t i = 0; i < p->legend.count; i++) {
         hs_text lines = {0};
-        hs_find_troubles(&p->runs[i], &lines);
+        hs_find_troubles(&p->legend.runs[i], &lines);
         for (char *rest = lines.data, *line; rest && *(line = strsep(&rest, "\n")); found++) {
             put_label(p, "<li>", i, ": ");
             put(p, "", line, "\n");
@@ -182,13 +113,13 @@ static void write_results(const page *p, const char *const *names, int name_coun
                       "<th>MB sent by a rank");
     for (int j = 0; j < name_count; j++)
         put(p, "<th>", names[j], "");
-    for (size_t i = 0; i < p->count; i++) {
-        hs_point all = hs_totals_of(&p->runs[i]);
+    for (size_t i = 0; i < p->legend.count; i++) {
+        hs_point all = hs_totals_of(&p->legend.runs[i]);
         put_label(p, "\n<tr><td>", i, "");
-        hs_append(p->out, "<td>%d<td>%.0f<td>%.2f<td>%.2f", p->runs[i].rank_count, all.step,
+        hs_append(p->out, "<td>%d<td>%.0f<td>%.2f<td>%.2f", p->legend.runs[i].rank_count, all.step,
                   all.seconds, all.bytes / 1e6);
         for (int j = 0; j < name_count; j++) {
-            const hs_series *s = hs_series_named(&p->runs[i], names[j]);
+            const hs_series *s = hs_series_named(&p->legend.runs[i], names[j]);
             hs_append(p->out, "<td>");
             if (s && s->count > 0)
                 hs_append(p->out, "%.5g", s->points[s->count - 1].value);
@@ -202,14 +133,11 @@ static void write_results(const page *p, const char *const *names, int name_coun
 static void write_legend(const page *p)
 {
     hs_append(p->out, "<p>");
-    for (size_t i = 0; i < p->count; i++) {
-        size_t others = 0;
-        for (size_t j = i + 1; j < p->count; j++)
-            others += p->leaders[j] == i;
-        if (p->leaders[i] != i)
+    for (size_t i = 0; i < p->legend.count; i++) {
+        if (p->legend.leaders[i] != i)
             continue;
-        put_label(p, "<span class='key'>", i, "");
-        hs_append(p->out, others > 0 ? " and %zu more</span>" : "</span>", others);
+        put_colour(p, "<span class='key'>", i);
+        put(p, "", hs_group_label(&p->legend, i).text, "</span>");
     }
     hs_append(p->out, "</p>\n");
 }
@@ -217,11 +145,10 @@ static void write_legend(const page *p)
 /* Of that scalar, or of the disagreement if `name` is NULL. */
 static void write_plots(const page *p, const char *name)
 {
-    for (size_t i = 0; i < p->count; i++)
-        p->curves[i].series = name ? hs_series_named(&p->runs[i], name) : &p->runs[i].disagreement;
+    hs_choose_series(&p->legend, name);
     write_legend(p);
     for (hs_abscissa x = HS_STEPS; x <= HS_BYTES; x++)
-        hs_draw_plot(p->out, p->curves, p->count, x, !name);
+        hs_draw_plot(p->out, p->legend.curves, p->legend.count, x, !name);
 }
 
 /* By a built-in rule that takes any graph, so that no plug-in which the run names is loaded. */
@@ -233,8 +160,8 @@ static hearsay_status load_graph(hs_config *config, const hs_history *h)
     char *overrides[1 + HS_COUNT(keys)] = {"algorithm.name=push_sum"};
     int count = 1;
     for (size_t i = 0; i < HS_COUNT(keys); i++) {
-        settings[i] = hs_path_of("%s=%s", keys[i], value_in(h, keys[i]));
-        if (*value_in(h, keys[i]))
+        settings[i] = hs_path_of("%s=%s", keys[i], hs_setting_of(h, keys[i]));
+        if (*hs_setting_of(h, keys[i]))
             overrides[count++] = settings[i].text;
     }
     return hs_config_load(config, "/dev/null", count, overrides, h->rank_count);
@@ -245,8 +172,8 @@ static void write_graph(const page *p, size_t run)
     hs_config config;
     const hs_graph *g = &config.graph;
     put_label(p, "<figure><figcaption>", run, ": ");
-    put(p, "", value_in(&p->runs[run], "topology.graph"), "");
-    if (load_graph(&config, &p->runs[run]) < 0) {
+    put(p, "", hs_setting_of(&p->legend.runs[run], "topology.graph"), "");
+    if (load_graph(&config, &p->legend.runs[run]) < 0) {
         put(p, ", which cannot be drawn: ", hearsay_last_error(), "</figcaption>");
     } else {
         hs_append(p->out, " of %d %s, degree %d%s</figcaption>", g->ranks,
@@ -269,15 +196,15 @@ static void write_pictures(const page *p, const char *const *names, int name_cou
                       "model, as a share of its size. Where they agree exactly, nothing is drawn.");
     write_plots(p, NULL);
     hs_append(p->out, "<h2>Where each rank's time went</h2>\n");
-    for (size_t i = 0; i < p->count; i++) {
+    for (size_t i = 0; i < p->legend.count; i++) {
         put_label(p, "<figure><figcaption>", i, "</figcaption>");
-        hs_draw_time(p->out, &p->runs[i]);
+        hs_draw_time(p->out, &p->legend.runs[i]);
         hs_append(p->out, "</figure>\n");
     }
     const char *heading = "<h2>Graphs</h2>\n";
-    for (size_t i = 0; i < p->count; i++) {
-        if (p->leaders[i] != i || p->runs[i].rank_count == 0 ||
-            !*value_in(&p->runs[i], "topology.graph"))
+    for (size_t i = 0; i < p->legend.count; i++) {
+        if (p->legend.leaders[i] != i || p->legend.runs[i].rank_count == 0 ||
+            !*hs_setting_of(&p->legend.runs[i], "topology.graph"))
             continue;
         hs_append(p->out, "%s", heading);
         heading = "";
@@ -285,30 +212,15 @@ static void write_pictures(const page *p, const char *const *names, int name_cou
     }
 }
 
-hearsay_status hs_write_page(hs_text *out, const hs_history *runs, size_t count)
+void hs_write_page(hs_text *out, const hs_legend *legend)
 {
-    page p = {out,
-              runs,
-              count,
-              hs_allocate(count, sizeof(hs_curve), "the report"),
-              hs_allocate(count, sizeof(size_t), "the report"),
-              hs_allocate(count, sizeof(hs_text), "the report")};
-    bool has_room = p.curves && p.leaders && p.labels;
-    if (has_room) {
-        const char *names[HS_MOST_SERIES];
-        int name_count = hs_names_in(runs, count, names);
-        choose_labels(&p);
-        hs_append(out, "%s", HEAD);
-        write_findings(&p);
-        write_results(&p, names, name_count);
-        write_settings(&p);
-        write_pictures(&p, names, name_count);
-        hs_append(out, "</html>\n");
-    }
-    for (size_t i = 0; has_room && i < count; i++)
-        hs_text_free(&p.labels[i]);
-    free(p.labels);
-    free(p.curves);
-    free(p.leaders);
-    return has_room ? hs_text_status(out) : HEARSAY_ERROR_SYSTEM;
+    page p = {out, *legend};
+    const char *names[HS_MOST_SERIES];
+    int name_count = hs_names_in(legend->runs, legend->count, names);
+    hs_append(out, "%s%s</style>\n<h1>Hearsay report</h1>\n", HEAD, HS_PICTURE_STYLE);
+    write_findings(&p);
+    write_results(&p, names, name_count);
+    write_settings(&p);
+    write_pictures(&p, names, name_count);
+    hs_append(out, "</html>\n");
 }

@@ -6,6 +6,16 @@
 #include <math.h>
 #include <string.h>
 
+/* The first seven colours are Okabe and Ito's, which the colour-blind can tell apart. */
+const char HS_PICTURE_STYLE[] =
+    "text{font-size:11px;fill:#444}.grid{stroke:#e4e4e4}.edge{stroke:#777}"
+    ".rank{fill:#fff;stroke:#444}"
+    ".curve{fill:none;stroke:currentColor;stroke-width:1.6;stroke-linecap:round;"
+    "stroke-linejoin:round}.curve:hover{stroke-width:4}"
+    ".c0{color:#0072b2}.c1{color:#d55e00}.c2{color:#009e73}.c3{color:#cc79a7}.c4{color:#e69f00}"
+    ".c5{color:#56b4e9}.c6{color:#000}.c7{color:#888}.c8{color:#6a3d9a}.c9{color:#8c564b}"
+    ".t0{fill:#9ecae1}.t1{fill:#009e73}.t2{fill:#0072b2}.t3{fill:#d55e00}";
+
 void hs_append_html(hs_text *out, const char *string)
 {
     bool is_text = hs_is_utf8(string);
@@ -17,15 +27,23 @@ void hs_append_html(hs_text *out, const char *string)
     }
 }
 
-static void open_picture(hs_text *out, int width, int height)
+void hs_open_picture(hs_text *out, int width, int height)
 {
-    hs_append(out, "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 %d %d' width='%d'>", width,
-              height, width);
+    hs_append(out,
+              "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 %d %d' width='%d' height='%d'>",
+              width, height, width, height);
 }
 
 /* ---- Plots ---- */
 
-enum { WIDTH = 400, HEIGHT = 270, LEFT = 52, RIGHT = WIDTH - 18, TOP = 10, BOTTOM = HEIGHT - 40 };
+enum {
+    WIDTH = HS_PLOT_WIDTH,
+    HEIGHT = HS_PLOT_HEIGHT,
+    LEFT = 52,
+    RIGHT = WIDTH - 18,
+    TOP = 10,
+    BOTTOM = HEIGHT - 40
+};
 
 /* Its ends are of logarithms, if it is logarithmic. */
 typedef struct {
@@ -137,7 +155,7 @@ void hs_draw_plot(hs_text *out, const hs_curve *curves, size_t count, hs_absciss
     }
     if (x.most < x.least)
         return;
-    open_picture(out, WIDTH, HEIGHT);
+    hs_open_picture(out, WIDTH, HEIGHT);
     draw_ticks(out, &x, false);
     draw_ticks(out, &y, true);
     hs_append(out, "<text x='%d' y='%d' text-anchor='middle'>%s</text>", (LEFT + RIGHT) / 2,
@@ -159,7 +177,7 @@ void hs_draw_time(hs_text *out, const hs_history *h)
     int bottom = (int)(row * h->rank_count);
     if (longest == 0)
         return;
-    open_picture(out, WIDTH, bottom + 34);
+    hs_open_picture(out, WIDTH, bottom + 34);
     for (int rank = 0; rank < h->rank_count; rank++) {
         const hs_account *a = &h->ranks[rank];
         double seconds[] = {hs_own_seconds(a), a->compression, a->mixing, a->waiting}, at = LEFT;
@@ -195,7 +213,7 @@ void hs_draw_graph(hs_text *out, const hs_graph *g)
         x[rank] = SIDE / 2.0 + RADIUS * sin(2 * M_PI * rank / g->ranks);
         y[rank] = SIDE / 2.0 - RADIUS * cos(2 * M_PI * rank / g->ranks);
     }
-    open_picture(out, SIDE, SIDE);
+    hs_open_picture(out, SIDE, SIDE);
     for (int from = 0, to[HS_MOST_DRAWN]; from < g->ranks; from++) {
         for (int j = hs_neighbours(g, from, 0, HS_RECEIVERS, to) - 1; j >= 0; j--) {
             double dx = x[to[j]] - x[from], dy = y[to[j]] - y[from];

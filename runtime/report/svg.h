@@ -1,10 +1,14 @@
-/* The report's pictures, as SVG for a page that defines the colours .c0 to .c9. */
+/* The report's pictures, as SVG for a page or a figure that has their style. */
 #pragma once
 
 #include "algorithms/graph.h"
 #include "runtime/report/history.h"
 
-enum { HS_COLOURS = 10 };
+enum { HS_COLOURS = 10, HS_PLOT_WIDTH = 400, HS_PLOT_HEIGHT = 270 };
+
+extern const char HS_PICTURE_STYLE[]; /* CSS */
+
+void hs_open_picture(hs_text *, int width, int height);
 
 /* As text, whatever it holds. */
 void hs_append_html(hs_text *, const char *string);

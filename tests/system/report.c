@@ -60,6 +60,28 @@ Test(report, gives_the_ranks_mean_scalar_and_their_disagreement_on_either_device
     cr_expect_str_eq(shell("grep -o \"class='curve\" report.html | wc -l").output, "12\n");
 }
 
+Test(report, a_figure_is_well_formed_with_a_curve_for_each_run_and_a_key_for_each_setting)
+{
+    const char *const runs[] = {"a&b/1 run.seed=1", "a&b/2 run.seed=2", "c/1 algorithm.period=4"};
+    for (size_t i = 0; i < HS_COUNT(runs); i++)
+        run_job((job){"differ_by_rank", 2,
+                      format("algorithm.name=gossip run.output=runs/%s", runs[i]), .argument = ""});
+    const char *const wishes[][2] = {{"loss:bytes", "'loss', 'bytes sent by a rank'"},
+                                     {"disagreement", "'disagreement', 'steps'"}};
+    for (size_t i = 0; i < HS_COUNT(wishes); i++) {
+        expect_success(shell(HEARSAY " report runs --plot %s -o figure.svg", wishes[i][0]));
+        process p =
+            shell("python3 -c 'import xml.etree.ElementTree as x; f = x.parse(\"figure.svg\"); "
+                  "print(len(f.findall(\".//{*}title\")), "
+                  "[t.text for t in f.findall(\".//{*}text\") if t.text[0].isalpha()])'");
+        cr_expect_str_eq(p.output, format("3 [%s, 'a&b', 'c/1']\n", wishes[i][1]));
+    }
+    process p = shell(HEARSAY " report runs --plot loss:watts -o figure.svg");
+    cr_expect_eq(p.status, 1);
+    expect_text(p.output, "nothing to draw for 'loss:watts'. --plot takes loss, or disagreement");
+    expect_text(read_file("figure.svg"), "disagreement");
+}
+
 Test(report, reads_the_stored_metrics_of_version_1)
 {
     expect_success(shell("mkdir old; cp " CONFIGS "/choco.ini old/config.ini; cp " SOURCE_DIR
