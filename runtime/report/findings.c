@@ -53,16 +53,16 @@ static void find_straggler(const hs_history *h, hs_text *out)
         return;
     const hs_account *a = &h->ranks[slowest];
     double ratio = pace_of(a) / median_pace(h);
-    if (ratio >= SLOWER && hs_own_seconds(a) * (1 - 1 / ratio) >= LEAST_SECONDS)
-        hs_append(out,
-                  "Rank %d on %.*s is a straggler: its steps take %.1f times as long as the median "
-                  "rank's, and the others waited for %.0f%% of their time.\n",
-                  slowest, (int)strcspn(a->host, "\n"), a->host, ratio, 100 * waiting / seconds);
-    else if (waiting > seconds / 2 && a->waiting > a->seconds / 2 && a->seconds >= LEAST_SECONDS)
+    if (waiting > seconds / 2 && a->waiting > a->seconds / 2 && a->seconds >= LEAST_SECONDS)
         hs_append(out,
                   "Communication limits it: even the slowest rank waited for %.0f%% of its time. "
                   "Try a longer period, an overlap or compression.\n",
                   100 * a->waiting / a->seconds);
+    else if (ratio >= SLOWER && hs_own_seconds(a) * (1 - 1 / ratio) >= LEAST_SECONDS)
+        hs_append(out,
+                  "Rank %d on %.*s is a straggler: its steps take %.1f times as long as the median "
+                  "rank's, and the others waited for %.0f%% of their time.\n",
+                  slowest, (int)strcspn(a->host, "\n"), a->host, ratio, 100 * waiting / seconds);
 }
 
 /* ---- A collapse ---- */

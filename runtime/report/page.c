@@ -44,6 +44,12 @@ static void put_label(const page *p, const char *before, size_t run, const char 
     put(p, "", p->legend.curves[run].label, after);
 }
 
+static void put_group(const page *p, const char *before, size_t leader, const char *after)
+{
+    put_colour(p, before, leader);
+    put(p, "", hs_group_label(&p->legend, leader).text, after);
+}
+
 /* ---- Settings ---- */
 
 /* Whether the key differs, and that run is the first to have it. */
@@ -75,7 +81,7 @@ static void write_settings(const page *p)
     hs_append(p->out, "<h2>Settings that differ</h2>\n<table><tr><th>");
     for (size_t i = 0; i < p->legend.count; i++)
         if (p->legend.leaders[i] == i)
-            put_label(p, "<th>", i, "");
+            put_group(p, "<th>", i, "");
     for (size_t run = 0; run < p->legend.count; run++) {
         for (const hs_entry *e = p->legend.runs[run].settings.first; e; e = e->next) {
             if (p->legend.leaders[run] != run || !is_row(p, run, e->key))
@@ -133,12 +139,9 @@ static void write_results(const page *p, const char *const *names, int name_coun
 static void write_legend(const page *p)
 {
     hs_append(p->out, "<p>");
-    for (size_t i = 0; i < p->legend.count; i++) {
-        if (p->legend.leaders[i] != i)
-            continue;
-        put_colour(p, "<span class='key'>", i);
-        put(p, "", hs_group_label(&p->legend, i).text, "</span>");
-    }
+    for (size_t i = 0; i < p->legend.count; i++)
+        if (p->legend.leaders[i] == i)
+            put_group(p, "<span class='key'>", i, "</span>");
     hs_append(p->out, "</p>\n");
 }
 
@@ -171,7 +174,7 @@ static void write_graph(const page *p, size_t run)
 {
     hs_config config;
     const hs_graph *g = &config.graph;
-    put_label(p, "<figure><figcaption>", run, ": ");
+    put_group(p, "<figure><figcaption>", run, ": ");
     put(p, "", hs_setting_of(&p->legend.runs[run], "topology.graph"), "");
     if (load_graph(&config, &p->legend.runs[run]) < 0) {
         put(p, ", which cannot be drawn: ", hearsay_last_error(), "</figcaption>");

@@ -14,7 +14,6 @@ typedef enum {
     HS_PARTITION,
     HS_POISON,
     HS_LEAVING,
-    HS_FAULT_KINDS
 } hs_fault_kind;
 
 typedef struct {

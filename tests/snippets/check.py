@@ -19,6 +19,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 HOME = Path.cwd()
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 # These need a cluster, a GPU, a registry or the checkout's own build, so only their syntax is read.
 NOT_RUN = re.compile(
@@ -38,7 +39,7 @@ STAND_INS = {
 
 
 def blocks() -> Iterator[tuple[str, str, str]]:
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in PAGES:
         text = page.read_text()
         for found in re.finditer(r"^```(\w*)\n(.*?)^```$", text, re.M | re.S):
             line = text.count("\n", 0, found.start()) + 1
@@ -132,7 +133,18 @@ CHECKS: dict[str, Callable[[str], None]] = {
 ELSEWHERE = {"cmake", ""}  # the suite `package` builds the first, and the second is a message
 
 
+def check_links() -> None:
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
+            anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+            if not target.exists() or (anchor and anchor not in anchors):
+                sys.exit(f"{page}: the link to {file}#{anchor} is broken")
+
+
 def main() -> None:
+    check_links()
     furnish()
     for place, language, text in blocks():
         if language not in CHECKS.keys() | ELSEWHERE:

@@ -142,7 +142,7 @@ Test(report, names_a_straggler_a_slow_link_a_collapse_and_an_end_in_words_and_no
         {"loss", FALLING, (pace[]){{1, 3}, {1, 3}, {4}},
          "Rank 2 on n2 is a straggler: its steps take 4.0 times as long as the median rank's, and "
          "the others waited for 75% of their time."},
-        {"loss", FALLING, (pace[]){{1, 3}, {1, 3}, {1, 3}},
+        {"loss", FALLING, (pace[]){{0.5, 3.5}, {0.5, 3.5}, {1, 3}},
          "Communication limits it: even the slowest rank waited for 75% of its time. Try a longer "
          "period, an overlap or compression."},
         {"loss", FALLING, (pace[]){{1, 0, true}, {1, 0, true}, {1, 0, true}},
