@@ -3,5 +3,8 @@
 
 double hs_now(void);
 
+/* The wall clock, which may jump. */
+double hs_unix_time(void);
+
 /* May return early, if a signal arrives. */
 void hs_sleep(double seconds);

@@ -6,3 +6,6 @@
 
 /* Extends `crc`, which is 0 at first, by these bytes. */
 uint32_t hs_crc32(uint32_t crc, const void *data, size_t bytes);
+
+/* The same with Castagnoli's polynomial, which TensorBoard's files have. */
+uint32_t hs_crc32c(uint32_t crc, const void *data, size_t bytes);
