@@ -88,7 +88,8 @@ add_subdirectory(gpu)
 
 # The core runs over any transport. The rest of transport/ finds the ranks and opens libfabric.
 file(GLOB core CONFIGURE_DEPENDS base/*.c cpu/*.c algorithms/*.c runtime/*.c
-     runtime/checkpoint/*.c runtime/collectives/*.c runtime/config/*.c runtime/rounds/*.c)
+     runtime/checkpoint/*.c runtime/collectives/*.c runtime/config/*.c runtime/rounds/*.c
+     runtime/viewers/*.c)
 file(GLOB fabric CONFIGURE_DEPENDS transport/*.c)
 foreach(name collective commons mail messenger overlay pairing parcels pool region roll roster routes
              track)

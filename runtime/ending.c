@@ -13,7 +13,10 @@
 
 static hearsay_status take_mean(hearsay_session *h)
 {
-    return hs_take_whole_mean(&h->rounds, h->tick / 2 < h->meeting.latest.tick / 2);
+    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "mean model");
+    HS_TRY(hs_take_whole_mean(&h->rounds, h->tick / 2 < h->meeting.latest.tick / 2));
+    hs_end_span(h->timeline, HS_PROGRAM_ROW);
+    return HEARSAY_OK;
 }
 
 static hearsay_status put_mean_in_place(hearsay_session *h)
@@ -86,6 +89,7 @@ hearsay_status hearsay_end_evaluation(hearsay_session *h)
     HS_TRY(hs_check_call(h, __func__, HS_EVALUATING));
     hearsay_status status = hs_restore_own_model(&h->rounds);
     h->phase = HS_TRAINING;
+    hs_show_return(h);
     status = status < 0 ? hs_engine_fail(h->engine, status) : hs_engine_status(h->engine);
     return status == HS_REGROUPED ? HEARSAY_OK : hs_locate(h, status);
 }

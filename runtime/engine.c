@@ -157,12 +157,14 @@ static hearsay_status drive(hs_engine *e, bool (*is_done)(const hs_epoch *, cons
     double mixed = p->costs.mixing;
     atomic_store(&p->swapper.is_wanted, false); /* the caller's next step may be far off */
     double next_report = 1.25 * p->settings.peer_timeout; /* a dead rank is named by then */
+    hs_begin_span(p->settings.timeline, HS_PROGRAM_ROW, "wait");
     while (standing(e) == HS_RUNNING && !is_done(p->epoch, goal)) {
         if (hs_progress_step(p) || standing(e) != HS_RUNNING)
             continue;
         mind_the_wait(e, &next_report);
         hs_progress_rest(p);
     }
+    hs_end_span(p->settings.timeline, HS_PROGRAM_ROW);
     p->costs.waiting += fmax(0, p->now - began - (p->costs.mixing - mixed));
     bool is_same_epoch = p->epoch->name == p->noted;
     return is_same_epoch && is_done(p->epoch, goal) ? HEARSAY_OK : hs_engine_status(e);
@@ -248,7 +250,7 @@ static hearsay_status start(hs_engine *e, hs_lane_name lane, const hs_collective
     HS_TRY(hs_engine_status(e));
     if (!hs_progress_is_busy(&e->p))
         e->p.stirred_at = hs_progress_clock(&e->p);
-    hearsay_status status = hs_lane_start(e->p.epoch->lanes[lane], collective);
+    hearsay_status status = hs_progress_start(&e->p, lane, collective);
     return status < 0 ? fail(e, status) : status;
 }
 
@@ -333,7 +335,9 @@ hearsay_status hs_engine_await_request(hs_engine *e, hearsay_request *request)
     /* To see the last letters leave is cheaper than to wake the thread for that. */
     if (standing(e) == HS_RUNNING && hs_mail_is_unsent(hs_overlay_mail(overlay_of(e))))
         hs_progress_step(&e->p);
-    return leave(e, status);
+    leave(e, status);
+    hs_timeline_write(e->p.settings.timeline); /* a program may make no other call for long */
+    return status;
 }
 
 hearsay_status hs_engine_poll_request(hs_engine *e, hearsay_request *request)

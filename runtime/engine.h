@@ -13,6 +13,7 @@
 
 #include "base/log.h"
 #include "runtime/epoch.h"
+#include "runtime/viewers/timeline.h"
 #include "transport/network.h"
 
 #include <hearsay/collectives.h>
@@ -32,6 +33,7 @@ typedef struct {
     double stop_at;
 
     bool is_tended; /* by hs_engine_tend, in place of a thread */
+    hs_timeline *timeline;
 } hs_engine_settings;
 
 typedef struct hs_engine hs_engine;

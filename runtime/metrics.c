@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "runtime/checkpoint/json.h"
 #include "runtime/model.h"
 
 #include <errno.h>
@@ -61,6 +62,16 @@ hearsay_status hs_claim_output(const hs_config *config, const hs_logger *logger,
     return status;
 }
 
+hearsay_status hs_place_timeline(hs_timeline *t, const hs_config *config, const hs_network *network,
+                                 hs_run run)
+{
+    hs_path folder = hs_output_folder(config, run.number);
+    hs_path path = hs_path_of("%s/timeline.%d.json", folder.text, run.rank);
+    if (!t || hs_timeline_attach(t, path.text, run.rank, network->hosts[run.rank]))
+        return HEARSAY_OK;
+    return cannot_write(path.text);
+}
+
 void hs_metrics_close(hs_metrics *m)
 {
     if (m->is_open)
@@ -68,6 +79,49 @@ void hs_metrics_close(hs_metrics *m)
     m->is_open = false;
     hs_text_free(&m->line);
     hs_text_free(&m->recorded);
+    hs_tensorboard_close(&m->board);
+}
+
+/* ---- Costs, and their curves ---- */
+
+/* a + sign·b */
+static hs_costs combine(hs_costs a, int sign, hs_costs b)
+{
+    uint64_t times = (uint64_t)sign;
+    return (hs_costs){a.bytes_sent + times * b.bytes_sent,
+                      a.bytes_received + times * b.bytes_received,
+                      a.entries_selected + times * b.entries_selected,
+                      {.down = a.gpu.down + times * b.gpu.down, .up = a.gpu.up + times * b.gpu.up},
+                      a.compression + sign * b.compression,
+                      a.transfer + sign * b.transfer,
+                      a.waiting + sign * b.waiting,
+                      a.mixing + sign * b.mixing};
+}
+
+static hearsay_status open_board(hs_metrics *m, const hs_config *config, hs_run run)
+{
+    _Static_assert((int)HS_MAX_NAME <= (int)HS_LONGEST_TAG, "a scalar's name is its tag");
+    if (config->settings[HS_TENSORBOARD].number == 0)
+        return HEARSAY_OK;
+    hs_path folder =
+        hs_path_of("%s/tensorboard/rank-%d", hs_output_folder(config, run.number).text, run.rank);
+    bool is_open = hs_tensorboard_open(&m->board, folder.text, run.step, m->logger);
+    return is_open ? HEARSAY_OK : cannot_write(folder.text);
+}
+
+/* TensorBoard keeps the last value of a step, so that has all the step's rounds. */
+static void plot_round(hs_metrics *m, int64_t step, hs_costs spent)
+{
+    hs_costs c = m->plotted = step == m->plotted_step ? combine(m->plotted, 1, spent) : spent;
+    m->plotted_step = step;
+    const hs_reading readings[] = {{"hearsay/bytes_sent", (double)c.bytes_sent},
+                                   {"hearsay/bytes_received", (double)c.bytes_received},
+                                   {"hearsay/compression_seconds", c.compression},
+                                   {"hearsay/transfer_seconds", c.transfer},
+                                   {"hearsay/waiting_seconds", c.waiting},
+                                   {"hearsay/mixing_seconds", c.mixing}};
+    _Static_assert(HS_COUNT(readings) <= HS_MOST_READINGS, "they make one event");
+    hs_plot(&m->board, step, readings, HS_COUNT(readings));
 }
 
 /* ---- Going on from an earlier attempt ---- */
@@ -96,20 +150,50 @@ static bool is_record(const char *line, const char *kind)
            strncmp(line + strlen(OPENING), kind, strlen(kind)) == 0;
 }
 
+static hs_costs costs_in(const char *line)
+{
+    return (hs_costs){
+        count_field(line, "bytes_sent"),
+        count_field(line, "bytes_received"),
+        count_field(line, "entries_selected"),
+        {.down = count_field(line, "bytes_from_gpu"), .up = count_field(line, "bytes_to_gpu")},
+        field(line, "compression_seconds"),
+        field(line, "transfer_seconds"),
+        field(line, "waiting_seconds"),
+        field(line, "mixing_seconds")};
+}
+
 /* So that the finish has the totals of all attempts. */
 static void carry_costs(hs_metrics *m, const char *line)
 {
-    hs_costs *c = &m->at_start;
     m->rounds = (int64_t)count_field(line, "rounds");
-    c->bytes_sent -= count_field(line, "bytes_sent");
-    c->bytes_received -= count_field(line, "bytes_received");
-    c->entries_selected -= count_field(line, "entries_selected");
-    c->gpu.down -= count_field(line, "bytes_from_gpu");
-    c->gpu.up -= count_field(line, "bytes_to_gpu");
-    c->compression -= field(line, "compression_seconds");
-    c->transfer -= field(line, "transfer_seconds");
-    c->waiting -= field(line, "waiting_seconds");
-    c->mixing -= field(line, "mixing_seconds");
+    m->at_start = combine(m->at_start, -1, costs_in(line));
+}
+
+/* JSON has no such numbers, and these strings are what float() and Number() read. */
+static const char *special(double value)
+{
+    return isnan(value) ? "\"NaN\"" : value > 0 ? "\"Infinity\"" : "\"-Infinity\"";
+}
+
+/* TensorBoard forgets whole steps, so it is given again what stays of the step of the save. This
+ * takes the line apart. */
+static void plot_again(hs_metrics *m, int64_t step, char *line)
+{
+    if (is_record(line, "round"))
+        plot_round(m, step, costs_in(line));
+    char *at = is_record(line, "scalar") ? strstr(line, ",\"name\":") : NULL;
+    if (!at || !hs_json_take(&at, ',') || !hs_json_key(&at))
+        return;
+    hs_reading scalar = {hs_json_text(&at)};
+    if (!scalar.tag || !hs_json_take(&at, ',') || !hs_json_key(&at))
+        return;
+    at[strcspn(at, "}")] = '\0';
+    if (!hs_parse_real(at, &scalar.value))
+        scalar.value = strcmp(at, special(INFINITY)) == 0    ? INFINITY
+                       : strcmp(at, special(-INFINITY)) == 0 ? -INFINITY
+                                                             : NAN;
+    hs_plot(&m->board, step, &scalar, 1);
 }
 
 /* A scalar of that very step may have come before the save or after it, so the program may or may
@@ -128,8 +212,11 @@ static bool rewind_to(hs_metrics *m, const char *path, int64_t step)
         seconds = fmax(seconds, field(line, "seconds"));
         if (is_record(line, "round"))
             carry_costs(m, line);
-        if (is_record(line, "scalar") && field(line, "step") == (double)step)
+        if (field(line, "step") != (double)step)
+            continue;
+        if (is_record(line, "scalar"))
             hs_append(&m->recorded, "%s", line);
+        plot_again(m, step, line);
     }
     free(line);
     m->began -= seconds;
@@ -138,14 +225,15 @@ static bool rewind_to(hs_metrics *m, const char *path, int64_t step)
 }
 
 /* An earlier attempt may have had more ranks. */
-static void rewind_the_absent(const hs_config *config, hs_run run)
+static void rewind_the_absent(const hs_config *config, const hs_logger *logger, hs_run run)
 {
-    for (int rank = run.ranks;; rank++) {
+    for (run.rank = run.ranks;; run.rank++) {
         hs_path path =
-            hs_path_of("%s/metrics.%d.jsonl", hs_output_folder(config, run.number).text, rank);
-        hs_metrics theirs = {true, open(path.text, O_WRONLY | O_CLOEXEC)};
+            hs_path_of("%s/metrics.%d.jsonl", hs_output_folder(config, run.number).text, run.rank);
+        hs_metrics theirs = {true, open(path.text, O_WRONLY | O_CLOEXEC), logger};
         if (theirs.file < 0)
             return;
+        open_board(&theirs, config, run);
         rewind_to(&theirs, path.text, run.step);
         hs_metrics_close(&theirs);
     }
@@ -179,10 +267,11 @@ hearsay_status hs_metrics_open(hs_metrics *m, const hs_config *config, const hs_
     if (file < 0)
         return cannot_write(path.text);
     *m = (hs_metrics){true, file, logger, hs_now(), .at_start = costs, .before = costs};
+    HS_TRY(open_board(m, config, run));
     if (run.step > 0 && !rewind_to(m, path.text, run.step))
         return cannot_write(path.text);
     if (run.step > 0 && run.rank == 0)
-        rewind_the_absent(config, run);
+        rewind_the_absent(config, logger, run);
     if (run.step > 0 && lseek(file, 0, SEEK_END) > 0)
         hs_append(&m->line, "{\"record\":\"resume\",\"from_step\":%" PRId64, run.step);
     else
@@ -197,40 +286,35 @@ hearsay_status hs_metrics_open(hs_metrics *m, const hs_config *config, const hs_
     return HEARSAY_OK;
 }
 
-static void write_costs(hs_metrics *m, const char *record, int64_t step, hs_costs to, hs_costs from)
+static void write_costs(hs_metrics *m, const char *record, int64_t step, hs_costs c)
 {
     if (!m->is_open)
         return;
-    write_line(m,
-               "{\"record\":\"%s\",\"step\":%" PRId64 ",\"seconds\":%.6f,\"rounds\":%" PRId64
-               ",\"bytes_sent\":%" PRIu64 ",\"bytes_received\":%" PRIu64
-               ",\"bytes_from_gpu\":%" PRIu64 ",\"bytes_to_gpu\":%" PRIu64
-               ",\"entries_selected\":%" PRIu64
-               ",\"compression_seconds\":%.6f,\"transfer_seconds\":%.6f,\"waiting_seconds\":%.6f,"
-               "\"mixing_seconds\":%.6f}\n",
-               record, step, hs_now() - m->began, m->rounds, to.bytes_sent - from.bytes_sent,
-               to.bytes_received - from.bytes_received, to.gpu.down - from.gpu.down,
-               to.gpu.up - from.gpu.up, to.entries_selected - from.entries_selected,
-               to.compression - from.compression, to.transfer - from.transfer,
-               to.waiting - from.waiting, to.mixing - from.mixing);
+    write_line(
+        m,
+        "{\"record\":\"%s\",\"step\":%" PRId64 ",\"seconds\":%.6f,\"rounds\":%" PRId64
+        ",\"bytes_sent\":%" PRIu64 ",\"bytes_received\":%" PRIu64 ",\"bytes_from_gpu\":%" PRIu64
+        ",\"bytes_to_gpu\":%" PRIu64 ",\"entries_selected\":%" PRIu64
+        ",\"compression_seconds\":%.6f,\"transfer_seconds\":%.6f,\"waiting_seconds\":%.6f,"
+        "\"mixing_seconds\":%.6f}\n",
+        record, step, hs_now() - m->began, m->rounds, c.bytes_sent, c.bytes_received, c.gpu.down,
+        c.gpu.up, c.entries_selected, c.compression, c.transfer, c.waiting, c.mixing);
 }
 
 void hs_record_round(hs_metrics *m, int64_t step, hs_costs costs)
 {
     m->rounds++;
-    write_costs(m, "round", step, costs, m->before);
+    if (!m->is_open)
+        return;
+    hs_costs spent = combine(costs, -1, m->before);
     m->before = costs;
+    write_costs(m, "round", step, spent);
+    plot_round(m, step, spent);
 }
 
 void hs_record_finish(hs_metrics *m, int64_t step, hs_costs costs)
 {
-    write_costs(m, "finish", step, costs, m->at_start);
-}
-
-/* JSON has no such numbers, and these strings are what float() and Number() read. */
-static const char *special(double value)
-{
-    return isnan(value) ? "\"NaN\"" : value > 0 ? "\"Infinity\"" : "\"-Infinity\"";
+    write_costs(m, "finish", step, combine(costs, -1, m->at_start));
 }
 
 void hs_record_sample(hs_metrics *m, int64_t step, const float *values, size_t count)
@@ -267,5 +351,6 @@ hearsay_status hs_record_scalar(hs_metrics *m, int64_t step, const char *name, d
         return HEARSAY_OK;
     }
     write_line(m, ",\"value\":%s}\n", isfinite(value) ? hs_print_real(value).text : special(value));
+    hs_plot(&m->board, step, &(hs_reading){name, value}, 1);
     return HEARSAY_OK;
 }

@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "runtime/config/config.h"
 #include "runtime/engine.h"
+#include "runtime/viewers/tensorboard.h"
 
 enum { HS_METRICS_VERSION = 1 };
 
@@ -18,6 +19,10 @@ typedef struct {
     hs_text line;
     int64_t resumed_at;
     hs_text recorded; /* the scalars of that step, by an earlier attempt */
+
+    hs_tensorboard board;
+    int64_t plotted_step;
+    hs_costs plotted; /* for the rounds of that step */
 } hs_metrics;
 
 /* The first run has run.output itself, and later ones run-2, run-3 and so on within it. */
@@ -32,6 +37,9 @@ typedef struct {
     size_t parameters;
     int64_t step; /* from which it goes on; later records are dropped */
 } hs_run;
+
+/* Gives the timeline, if there is one, its file in that run's folder. */
+hearsay_status hs_place_timeline(hs_timeline *, const hs_config *, const hs_network *, hs_run);
 
 hearsay_status hs_metrics_open(hs_metrics *, const hs_config *, const hs_network *,
                                const hs_logger *, hs_run, hs_costs);

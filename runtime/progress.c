@@ -49,6 +49,41 @@ static int awaited_place(const hs_progress *p)
     return place;
 }
 
+/* ---- Transfers on the timeline ---- */
+
+_Static_assert(HS_REPLICA_ROW + HS_STOP_LANE == HS_STOP_ROW, "each lane has a row");
+
+static void show(hs_progress *p, int lane, const char *name)
+{
+    hs_begin_span(p->settings.timeline, HS_REPLICA_ROW + lane, name);
+    p->is_shown[lane] = true;
+}
+
+/* Swaps and named collectives start their lanes by themselves, so they are found here. */
+static void show_transfers(hs_progress *p)
+{
+    for (int i = 0; p->settings.timeline && i < HS_LANES; i++) {
+        bool runs = !p->epoch->is_silent && hs_lane_is_running(p->epoch->lanes[i]);
+        if (runs && !p->is_shown[i])
+            show(p, i, i == HS_ROUND_LANE ? "swap" : "collective");
+        if (!runs && p->is_shown[i])
+            hs_end_spans(p->settings.timeline, HS_REPLICA_ROW + i);
+        p->is_shown[i] = runs;
+    }
+}
+
+hearsay_status hs_progress_start(hs_progress *p, hs_lane_name lane, const hs_collective *c)
+{
+    static const char *const names[] = {[HS_ALLREDUCE] = "all-reduce",
+                                        [HS_EXCHANGE] = "exchange",
+                                        [HS_BROADCAST] = "broadcast",
+                                        [HS_PARCELS] = "slices"};
+    show(p, lane, names[c->pattern]);
+    hearsay_status status = hs_lane_start(p->epoch->lanes[lane], c);
+    show_transfers(p);
+    return status;
+}
+
 /* ---- Failure ---- */
 
 void hs_progress_condemn(hs_progress *p, hearsay_status status)
@@ -77,6 +112,7 @@ static void check_exit_notice(hs_progress *p)
 static void end(hs_progress *p, hs_verdict failure)
 {
     hs_epoch_silence(p->epoch);
+    show_transfers(p);
     p->failure = failure;
     atomic_store(&p->standing, HS_ENDED);
 }
@@ -131,8 +167,11 @@ static hearsay_status open_next_epoch(hs_progress *p, hs_epoch **next)
 static void regroup(hs_progress *p)
 {
     hs_epoch_silence(p->epoch);
+    show_transfers(p);
+    hs_begin_span(p->settings.timeline, HS_LOSS_ROW, "regroup");
     hs_epoch *next = NULL;
     hs_verdict failure = {open_next_epoch(p, &next), -1};
+    hs_end_span(p->settings.timeline, HS_LOSS_ROW);
     if (failure.status < 0) {
         hs_format(failure.cause, sizeof failure.cause, "%s", hearsay_last_error());
         hs_epoch_close(next);
@@ -177,7 +216,7 @@ static void mind_the_wish_to_stop(hs_progress *p)
     e->stop_step = atomic_load(&p->step) + 1;
     hs_collective latest = {HS_ALLREDUCE,        &e->stop_step,      1,
                             sizeof e->stop_step, .fold = fold_steps, .sparing = HS_BY_TREE};
-    hearsay_status status = hs_lane_start(e->lanes[HS_STOP_LANE], &latest);
+    hearsay_status status = hs_progress_start(p, HS_STOP_LANE, &latest);
     if (status < 0)
         hs_progress_condemn(p, status);
 }
@@ -225,10 +264,12 @@ bool hs_progress_step(hs_progress *p)
     bool worked = advance_lanes(p, &copying);
     if (worked)
         p->costs.mixing += hs_progress_clock(p) - began;
+    show_transfers(p);
     worked |= mind_swaps(p);
     hearsay_status status = hs_agenda_step(&p->agenda, e, p->now, &worked);
     if (status < 0)
         hs_progress_condemn(p, status);
+    show_transfers(p);
     /* A straggler that swaps with others than this rank is not stalled. */
     bool others_train = pulse != hs_overlay_pairing(e->overlay)->pulse;
     if (worked || others_train || messages != hs_messenger_traffic(e->messenger).messages)

@@ -87,13 +87,18 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
     if (!needs_hosts)
         HS_TRY(plan(h, NULL));
 
+    if (s[HS_TIMELINE].number != 0 && s[HS_OUTPUT].text)
+        HS_TRY(hs_timeline_open(&h->timeline, &h->logger));
+    h->model.store.timeline = h->timeline;
+
     hs_engine_settings engine = {&h->network,
                                  &h->launch,
                                  &h->logger,
                                  s[HS_PEER_TIMEOUT].number,
                                  s[HS_STALL_TIMEOUT].number,
                                  .stop_at = INFINITY,
-                                 .is_tended = h->is_simulated};
+                                 .is_tended = h->is_simulated,
+                                 .timeline = h->timeline};
     h->catches_signals = h->config.preemptible;
     if (h->catches_signals) {
         engine.signalled = hs_catch_signals();
@@ -116,6 +121,7 @@ static void free_session(hearsay_session *h)
     if (h->catches_signals)
         hs_release_signals();
     hs_metrics_close(&h->metrics);
+    hs_timeline_close(h->timeline);
     hs_rounds_close(&h->rounds);
     hs_desk_close(&h->desk);
     hs_model_free(&h->model);
@@ -189,6 +195,7 @@ void hearsay_close(hearsay_session *h)
     /* The program may be about to print the error that made it close. */
     char error[HS_ERROR_BYTES];
     hs_format(error, sizeof error, "%s", hearsay_last_error());
+    hs_end_spans(h->timeline, HS_PROGRAM_ROW);
     take_leave(h);
     free_session(h);
     hs_set_error("%s", error);

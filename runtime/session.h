@@ -58,6 +58,7 @@ struct hearsay_session {
     hs_rounds rounds;
     hs_saver saver;
     hs_metrics metrics;
+    hs_timeline *timeline; /* or NULL */
     hs_sample sample;
     hs_desk desk;
 };
@@ -82,6 +83,9 @@ hearsay_status hs_copy_anywhere(hearsay_session *, void *to, const void *from, s
  * off. Any failure in it is final. If the ranks regroup, it recovers and runs `work` again. */
 hearsay_status hs_communicate(hearsay_session *, hearsay_status (*work)(hearsay_session *, void *),
                               void *detail);
+
+/* Ends what the timeline shows of a call, writes it, and shows the program at work again. */
+void hs_show_return(hearsay_session *);
 
 /* Adds to a peer's failure where this rank was. */
 hearsay_status hs_locate(const hearsay_session *, hearsay_status);

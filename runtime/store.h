@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/device.h"
+#include "runtime/viewers/timeline.h"
 
 /* Floats of a host tensor that cross to or from the GPU at once. */
 enum { HS_CHUNK = 1 << 18 };
@@ -12,6 +13,8 @@ typedef struct {
     hs_device *gpu; /* NULL if every tensor is in the host's memory */
     void *stream;   /* the program's, on that GPU */
     float *chunk;   /* pinned, once hs_store_pin_chunk has been called */
+
+    hs_timeline *timeline; /* the session's, for all that works on this memory */
 
     struct hs_holding *holdings;
     hs_device *exhausted; /* the first that had no room, or NULL */

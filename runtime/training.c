@@ -20,10 +20,30 @@ hearsay_status hs_locate(const hearsay_session *h, hearsay_status status)
     return status;
 }
 
+void hs_show_return(hearsay_session *h)
+{
+    if (!h->timeline)
+        return;
+    hs_end_spans(h->timeline, HS_PROGRAM_ROW);
+    hs_timeline_write(h->timeline);
+    hs_begin_span(h->timeline, HS_PROGRAM_ROW, h->phase == HS_EVALUATING ? "evaluate" : "compute");
+}
+
+static hearsay_status recover(hearsay_session *h)
+{
+    hs_end_spans(h->timeline, HS_PROGRAM_ROW); /* of the work that broke */
+    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "recover");
+    hearsay_status status = hs_recover(h);
+    hs_end_spans(h->timeline, HS_PROGRAM_ROW);
+    return status;
+}
+
 hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay_session *, void *),
                               void *detail)
 {
     HS_TRY(hs_check_process(h));
+    hs_end_spans(h->timeline, HS_PROGRAM_ROW);
+    hs_timeline_label(h->timeline, h->tick / 2, h->metrics.rounds);
     fenv_t host;
     fegetenv(&host);
     fesetenv(FE_DFL_ENV);
@@ -31,7 +51,7 @@ hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay
     if (status == HEARSAY_OK)
         status = work(h, detail);
     while (status == HS_REGROUPED) {
-        status = hs_recover(h);
+        status = recover(h);
         if (status == HEARSAY_OK)
             status = work(h, detail);
     }
@@ -42,6 +62,7 @@ hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay
         hs_store_wait(&h->model.store); /* so that nothing writes to the tensors any more */
         status = hs_engine_status(h->engine);
     }
+    hs_show_return(h);
     fesetenv(&host);
     return hs_locate(h, status);
 }
@@ -69,8 +90,10 @@ static hearsay_status open_output(hearsay_session *h)
         HS_TRY(hs_sample_open(&h->sample, &h->config, &h->model, h->tick / 2));
     hs_run run = {h->run_number, h->launch.rank, h->launch.size, h->model.parameters.count,
                   h->served / 2};
-    return hs_metrics_open(&h->metrics, &h->config, &h->network, &h->logger, run,
-                           hs_rounds_costs(&h->rounds));
+    HS_TRY(hs_metrics_open(&h->metrics, &h->config, &h->network, &h->logger, run,
+                           hs_rounds_costs(&h->rounds)));
+    hs_timeline_label(h->timeline, h->tick / 2, h->metrics.rounds);
+    return hs_place_timeline(h->timeline, &h->config, &h->network, run);
 }
 
 /* Ranks that may run on the same cores share them out. */
@@ -91,6 +114,7 @@ static const char *averager(const hs_config *c)
 
 static hearsay_status start(hearsay_session *h, void *unused)
 {
+    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "start");
     HS_TRY(hs_check_dump(&h->config, &h->model));
     HS_TRY(hs_model_lay_out(&h->model, threads_for(h), averager(&h->config) != NULL));
     HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, &h->roster));
@@ -145,17 +169,30 @@ void hs_schedule(hearsay_session *h)
     h->next_event = save < round ? save : round;
 }
 
+/* A tick with no round to begin may land one, or have a replica's work. */
+static hearsay_status play_tick(hearsay_session *h, int64_t tick, bool has_round, bool finished)
+{
+    bool begins = has_round && !hs_only_lands(&h->rounds, tick);
+    bool is_idle = !has_round && h->config.replica_size == 1;
+    hs_timeline_label(h->timeline, (tick + 1) / 2, h->metrics.rounds + begins);
+    hs_timeline *shown = is_idle ? NULL : h->timeline;
+    hs_begin_span(shown, HS_PROGRAM_ROW, begins ? "round" : has_round ? "land" : "replica");
+    HS_TRY(hs_play_tick(&h->rounds, tick, h->lr, has_round, finished));
+    hs_end_span(shown, HS_PROGRAM_ROW);
+    if (begins)
+        hs_record_round(&h->metrics, (tick + 1) / 2, hs_rounds_costs(&h->rounds));
+    return HEARSAY_OK;
+}
+
 static hearsay_status play_event(hearsay_session *h, bool finished, int64_t meetings)
 {
     int64_t tick = h->next_event, every = h->config.every;
     bool has_round = tick == hs_next_round(&h->rounds, h->served);
     if (!finished)
         hs_engine_reach(h->engine, (hs_position){meetings, tick});
-    HS_TRY(hs_play_tick(&h->rounds, tick, h->lr, has_round, finished));
+    HS_TRY(play_tick(h, tick, has_round, finished));
     h->served = tick;
     hs_schedule(h);
-    if (has_round && !hs_only_lands(&h->rounds, tick))
-        hs_record_round(&h->metrics, (tick + 1) / 2, hs_rounds_costs(&h->rounds));
     if (every > 0 && tick % (2 * every) == 0)
         HS_TRY(hs_begin_save(h, (hs_occasion){tick / 2, meetings, "periodic"},
                              (finished ? h->tick : tick) / 2));
@@ -164,8 +201,10 @@ static hearsay_status play_event(hearsay_session *h, bool finished, int64_t meet
 
 hearsay_status hs_serve_until(hearsay_session *h, int64_t tick, int64_t meetings)
 {
-    while (h->next_event <= tick)
+    while (h->next_event <= tick) {
         HS_TRY(play_event(h, true, meetings));
+        hs_timeline_write(h->timeline);
+    }
     return HEARSAY_OK;
 }
 
@@ -184,13 +223,15 @@ static hearsay_status play_if_due(hearsay_session *h, void *detail)
         return HEARSAY_OK;
     hs_engine_reach(h->engine, (hs_position){h->meetings, tick});
     h->served = tick > h->served ? tick : h->served;
-    return hs_play_tick(&h->rounds, tick, h->lr, false, false);
+    return play_tick(h, tick, false, false);
 }
 
 static hearsay_status take_part_in_swaps(hearsay_session *h, void *tick)
 {
     int64_t step = *(int64_t *)tick / 2;
     bool has_asked;
+    hs_timeline_label(h->timeline, step, h->metrics.rounds + (step >= h->rounds.next_ask));
+    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "land");
     HS_TRY(hs_take_part_in_swaps(&h->rounds, step, h->lr, &has_asked));
     if (has_asked)
         hs_record_round(&h->metrics, step, hs_rounds_costs(&h->rounds));
@@ -207,6 +248,7 @@ static hearsay_status advance_to(hearsay_session *h, int64_t tick)
 
 static hearsay_status dump(hearsay_session *h, void *unused)
 {
+    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "dump");
     return hs_dump_gradients(&h->config, &h->model,
                              hs_output_folder(&h->config, h->run_number).text, h->tick / 2 + 1,
                              &h->logger);
@@ -229,8 +271,11 @@ hearsay_status hs_check_backward_is_over(const hearsay_session *h, const char *c
 static hearsay_status let_go(hearsay_session *h, size_t member, int64_t step)
 {
     hearsay_status status = hs_engine_status(h->engine);
-    if (status == HEARSAY_OK && h->ready_at < step && !dumps_this_step(h))
-        status = hs_send_gradients_early(&h->rounds, step, h->next_event == h->tick + 1);
+    if (status == HEARSAY_OK && h->ready_at < step && !dumps_this_step(h)) {
+        bool has_round = h->next_event == h->tick + 1;
+        hs_timeline_label(h->timeline, step, h->metrics.rounds + has_round);
+        status = hs_send_gradients_early(&h->rounds, step, has_round);
+    }
     h->ready_at = step;
     if (status == HEARSAY_OK && h->rounds.backward.step == step)
         status = hs_backward_mark(&h->rounds.backward, member);
@@ -294,6 +339,7 @@ static void warn_of_slices(hearsay_session *h)
 static hearsay_status record_sample(hearsay_session *h, void *unused)
 {
     float values[HS_SAMPLE_ENTRIES];
+    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "sample");
     HS_TRY(hs_sample_take(&h->sample, &h->config, values));
     hs_record_sample(&h->metrics, h->tick / 2, values, HS_SAMPLE_ENTRIES);
     return HEARSAY_OK;

@@ -215,10 +215,18 @@ static void follow(const hs_vector *v)
         v->device->bridge->follow(v->device, v->store->stream);
 }
 
+/* Tensors that are used in place have nothing to show. */
+static hs_timeline *timeline_of(const hs_vector *v)
+{
+    return is_empty(&v->tensors) && is_empty(&v->copies) ? NULL : v->store->timeline;
+}
+
 void hs_vector_read(const hs_vector *v)
 {
+    hs_begin_span(timeline_of(v), HS_PROGRAM_ROW, "flatten");
     follow(v);
     gather(v, &v->tensors, v->flat);
+    hs_end_span(timeline_of(v), HS_PROGRAM_ROW);
 }
 
 void hs_vector_read_member(const hs_vector *v, size_t member, size_t first)
@@ -233,8 +241,10 @@ void hs_vector_read_member(const hs_vector *v, size_t member, size_t first)
 
 hearsay_status hs_vector_write(const hs_vector *v)
 {
+    hs_begin_span(timeline_of(v), HS_PROGRAM_ROW, "unflatten");
     HS_TRY(scatter(v, &v->tensors, v->flat));
     HS_TRY(scatter(v, &v->copies, v->flat));
+    hs_end_span(timeline_of(v), HS_PROGRAM_ROW);
     return hs_vector_leave(v);
 }
 

@@ -48,6 +48,7 @@ static void *write_part(void *saver)
     hs_seal_part_header(&s->header, s->snapshot, s->contents.bytes);
     s->outcome = hs_hand_in(s->directory, s->save, s->rank, &s->header, s->snapshot,
                             s->contents.bytes, s->keep, s->logger);
+    hs_end_span(s->timeline, HS_SAVE_ROW);
     if (s->outcome == HEARSAY_OK)
         return NULL;
     hs_format(s->error, sizeof s->error, "step %" PRId64 " is not saved: %s", s->save.step,
@@ -72,6 +73,7 @@ hearsay_status hs_begin_save(hearsay_session *h, hs_occasion occasion, int64_t s
     hs_saver *s = &h->saver;
     if (!s->directory)
         return HEARSAY_OK;
+    hs_begin_span(s->timeline, HS_PROGRAM_ROW, "save");
     if (hs_await_save(s) < 0)
         hs_abandon(s->directory,
                    s->save); /* with the parts of slower ranks, on a disk that is full */
@@ -82,8 +84,10 @@ hearsay_status hs_begin_save(hearsay_session *h, hs_occasion occasion, int64_t s
         (hs_save){occasion.step, h->roster.count, hs_random(h->epoch, (uint64_t)occasion.meetings)};
     s->rank = h->roster.place;
     describe(h, steps_done, occasion.reason);
+    hs_begin_span(s->timeline, HS_SAVE_ROW, "write");
     HS_TRY(hs_start_thread(&s->thread, "hearsay-save", write_part, s));
     s->is_writing = true;
+    hs_end_span(s->timeline, HS_PROGRAM_ROW);
     return HEARSAY_OK;
 }
 
@@ -97,8 +101,12 @@ hearsay_status hs_saver_open(hs_saver *s, const hs_rounds *r, const hs_logger *l
 {
     const hs_setting *settings = r->config->settings;
     hs_store *store = &r->model->store;
-    *s = (hs_saver){settings[HS_DIRECTORY].text, (int64_t)settings[HS_KEEP].number, logger,
-                    .lock = -1, .resumed_from = -1};
+    *s = (hs_saver){settings[HS_DIRECTORY].text,
+                    (int64_t)settings[HS_KEEP].number,
+                    logger,
+                    store->timeline,
+                    .lock = -1,
+                    .resumed_from = -1};
     if (!s->directory)
         return HEARSAY_OK;
     HS_TRY(hs_contents_open(&s->contents, r));

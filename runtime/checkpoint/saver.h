@@ -11,6 +11,7 @@ typedef struct {
     const char *directory;
     int64_t keep;
     const hs_logger *logger;
+    hs_timeline *timeline;
     int lock;             /* the lowest rank's, or -1 */
     int64_t resumed_from; /* a step, or -1 */
     hs_contents contents;

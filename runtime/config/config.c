@@ -307,15 +307,20 @@ static hearsay_status apply_directory(hs_config *c)
     return HEARSAY_OK;
 }
 
-static hearsay_status apply_dump(hs_config *c)
+/* As with the directory, an override may take the output away. */
+static hearsay_status apply_output(hs_config *c)
 {
     hs_setting *s = c->settings;
     s[HS_DUMP_EVERY].applies = s[HS_DUMP].text != NULL;
     c->dump_every = s[HS_DUMP].text && s[HS_OUTPUT].text ? (int64_t)s[HS_DUMP_EVERY].number : 0;
-    if (!s[HS_DUMP].text || hs_ini_find(&c->ini, s[HS_OUTPUT].option->key))
+    int writer = s[HS_TENSORBOARD].number != 0 ? HS_TENSORBOARD
+                 : s[HS_TIMELINE].number != 0  ? HS_TIMELINE
+                 : s[HS_DUMP].text             ? HS_DUMP
+                                               : -1;
+    if (writer < 0 || hs_ini_find(&c->ini, s[HS_OUTPUT].option->key))
         return HEARSAY_OK;
     hs_set_error("run.output is not set, so nothing would be written");
-    return hs_blame(c, &s[HS_DUMP]);
+    return hs_blame(c, &s[writer]);
 }
 
 /* ---- The whole ---- */
@@ -342,7 +347,7 @@ hearsay_status hs_config_read(hs_config *c, const char *path, int count, char *c
     if (!s[HS_START_TIMEOUT].entry)
         set_number(&s[HS_START_TIMEOUT], fmin(120, s[HS_STALL_TIMEOUT].number));
     HS_TRY(apply_directory(c));
-    return apply_dump(c);
+    return apply_output(c);
 }
 
 hearsay_status hs_config_plan(hs_config *c, int ranks, const char *const *hosts)

@@ -120,6 +120,14 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
     [HS_OUTPUT] = {"run.output", HS_TEXT, .derived = "nothing is written",
                    .help = "A folder for the metrics and the resolved configuration.",
                    .local = true},
+    [HS_TENSORBOARD] = {"run.tensorboard", HEARSAY_SWITCH, .fallback = "no",
+                        .help = "Whether the metrics also go under `output` as TensorBoard's "
+                                "event files.",
+                        .local = true},
+    [HS_TIMELINE] = {"run.timeline", HEARSAY_SWITCH, .fallback = "no",
+                     .help = "Whether every phase of every round goes under `output`, as a trace "
+                             "for Perfetto.",
+                     .local = true},
     [HS_DUMP] = {"run.dump", HS_TEXT, .derived = "none",
                  .help = "A pattern such as `fc*`: the tensors whose gradients go under `output`, "
                          "as .npy files.",

@@ -46,6 +46,8 @@ enum {
     HS_SEED,
     HS_THREADS,
     HS_OUTPUT,
+    HS_TENSORBOARD,
+    HS_TIMELINE,
     HS_DUMP,
     HS_DUMP_EVERY,
     HS_LOG,

@@ -32,7 +32,9 @@ static hearsay_status take_means(hs_factors *f, hs_engine *engine, hs_wire *wire
 {
     const hs_lowrank *l = &f->lowrank;
     HS_TRY(run(f, engine, mean_of(wire, l->first, l->first_count), giving));
+    hs_begin_span(f->vector->store->timeline, HS_PROGRAM_ROW, "compress");
     hs_lowrank_project(l, giving, seed);
+    hs_end_span(f->vector->store->timeline, HS_PROGRAM_ROW);
     return run(f, engine, mean_of(wire, l->second, l->second_count), giving);
 }
 
@@ -43,6 +45,7 @@ static hearsay_status conclude(hs_factors *f, bool giving, uint64_t seed)
     const hs_vector *v = f->vector;
     hs_device *d = v->device;
     float norm;
+    hs_begin_span(v->store->timeline, HS_PROGRAM_ROW, "merge");
     d->norm(d, (hs_difference){l->first, NULL, l->first_count + l->second_count}, f->norm,
             f->scratch);
     HS_TRY(d->copy(d, &norm, f->norm, sizeof norm));
@@ -50,6 +53,7 @@ static hearsay_status conclude(hs_factors *f, bool giving, uint64_t seed)
         hs_lowrank_end(l, giving, seed);
     else
         d->mix(d, &(hearsay_mix){v->flat, .b = NAN, .q = v->flat}, 1, v->count);
+    hs_end_span(v->store->timeline, HS_PROGRAM_ROW);
     f->selected += giving ? l->first_count + l->second_count : 0;
     return hs_vector_write(v);
 }
@@ -60,8 +64,10 @@ hearsay_status hs_average_by_factors(hs_factors *f, hs_engine *engine, hs_wire *
     double began = hs_now();
     uint64_t seed = hs_random(f->seed, (uint64_t)step);
     hs_vector_read(f->vector);
+    hs_begin_span(f->vector->store->timeline, HS_PROGRAM_ROW, "compress");
     if (giving)
         hs_lowrank_begin(&f->lowrank);
+    hs_end_span(f->vector->store->timeline, HS_PROGRAM_ROW);
     hearsay_status status = take_means(f, engine, wire, giving, seed);
     if (status == HEARSAY_OK) {
         status = conclude(f, giving, seed);

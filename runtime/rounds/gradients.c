@@ -52,6 +52,7 @@ static hearsay_status gather(hs_rule *rule, uint32_t own)
     all.inspect = own == GIVEN ? all.inspect : NULL;
     HS_TRY(hs_engine_run(rule->engine, HS_ROUND_LANE, &all));
 
+    hs_begin_span(v->store->timeline, HS_PROGRAM_ROW, "merge");
     double began = hs_now();
     if (own != GIVEN)
         v->device->clear(v->device, v->flat, v->count * sizeof(float));
@@ -71,6 +72,7 @@ static hearsay_status gather(hs_rule *rule, uint32_t own)
     float scale = has_overflowed ? NAN : 1 / fmaxf(1, (float)givers);
     v->device->mix(v->device, &(hearsay_mix){v->flat, .b = scale, .q = v->flat}, 1, v->count);
     rule->mixing_seconds += hs_now() - began;
+    hs_end_span(v->store->timeline, HS_PROGRAM_ROW);
     return HEARSAY_OK;
 }
 
@@ -97,6 +99,7 @@ hearsay_status hs_average_compressed_gradients(hs_rounds *r, int64_t step, doubl
     bool is_finite = true;
     hs_rule_aim(rule, (hs_turn){step, step - 1}, lr);
     hs_vector_read(v);
+    hs_begin_span(v->store->timeline, HS_PROGRAM_ROW, "compress");
     if (!finished)
         HS_TRY(look_at(v, &rule->messages, &is_finite));
     if (!is_finite && r->gradients.guarded)
@@ -105,6 +108,7 @@ hearsay_status hs_average_compressed_gradients(hs_rounds *r, int64_t step, doubl
     if (own == GIVEN)
         compress(rule);
     rule->compression_seconds += hs_now() - began;
+    hs_end_span(v->store->timeline, HS_PROGRAM_ROW);
     HS_TRY(hs_rule_status(rule));
     HS_TRY(hs_pays_to_gather(&rule->messages, rule->roster->count) ? gather(rule, own)
                                                                    : reduce(r, own));

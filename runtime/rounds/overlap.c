@@ -33,10 +33,12 @@ hearsay_status hs_overlap(hs_rounds *r, bool lands, bool departs)
         {x, 1, x, 1, result, r->snapshot}, {r->snapshot, .b = 1, .q = x}, {result, .b = 1, .q = x}};
     double began = hs_now();
     hs_vector_read(v);
+    hs_begin_span(v->store->timeline, HS_PROGRAM_ROW, lands ? "apply" : "snapshot");
     if (r->config->blends)
         blend(r, lands, departs);
     else
         v->device->mix(v->device, mixes + !lands, lands + 2 * departs, v->count);
+    hs_end_span(v->store->timeline, HS_PROGRAM_ROW);
     if (departs)
         r->flying = r->rule.wire.part;
     hearsay_status status = lands ? hs_vector_write(v) : hs_vector_leave(v);

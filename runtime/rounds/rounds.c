@@ -47,20 +47,26 @@ static hearsay_status average_parameters(hs_rounds *r, bool absent)
     return run_on(r, r->x, mean_of(r, &r->parameters), absent);
 }
 
-static void pack_gradients(void *wire, size_t first, size_t count)
+static void pack_gradients(void *self, size_t first, size_t count)
 {
-    hs_wire_pack(wire, hs_wire_entries(wire, first, count));
+    hs_rounds *r = self;
+    hs_begin_span(r->model->store.timeline, HS_PLAIN_ROW, "send");
+    hs_wire_pack(&r->gradients, hs_wire_entries(&r->gradients, first, count));
+    hs_end_span(r->model->store.timeline, HS_PLAIN_ROW);
 }
 
-static void unpack_gradients(void *wire, size_t first, size_t count, void *const *received)
+static void unpack_gradients(void *self, size_t first, size_t count, void *const *received)
 {
-    hs_wire_unpack(wire, hs_wire_entries(wire, first, count));
+    hs_rounds *r = self;
+    hs_begin_span(r->model->store.timeline, HS_PLAIN_ROW, "merge");
+    hs_wire_unpack(&r->gradients, hs_wire_entries(&r->gradients, first, count));
+    hs_end_span(r->model->store.timeline, HS_PLAIN_ROW);
 }
 
 hs_collective hs_gradient_mean(hs_rounds *r)
 {
     hs_collective c = hs_wire_collective(&r->gradients, HEARSAY_EXCHANGE_MEAN);
-    c.self = &r->gradients;
+    c.self = r;
     c.prepare = pack_gradients;
     c.merge = unpack_gradients;
     c.backwards = true;
@@ -167,9 +173,11 @@ static hearsay_status run_in_place(hs_rounds *r)
     const hs_vector *v = r->x;
     read_tensors(r, v);
     if (r->config->plan.background) {
+        hs_begin_span(r->model->store.timeline, HS_PROGRAM_ROW, "send");
         double began = hs_now();
         hs_rule_send(&r->rule);
         r->rule.mixing_seconds += hs_now() - began;
+        hs_end_span(r->model->store.timeline, HS_PROGRAM_ROW);
     } else {
         HS_TRY(hs_rule_run(&r->rule, false));
     }

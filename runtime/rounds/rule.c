@@ -78,18 +78,22 @@ static void send_range(void *self, size_t first, size_t count)
 {
     hs_rule *r = self;
     hs_range range = hs_wire_entries(&r->wire, first, count);
+    hs_begin_span(r->store->timeline, HS_ROUND_ROW, "send");
     if (!r->config->plan.background)
         send(r, range);
     hs_wire_pack(&r->wire, range);
+    hs_end_span(r->store->timeline, HS_ROUND_ROW);
 }
 
 static void merge_range(void *self, size_t first, size_t count, void *const *received)
 {
     hs_rule *r = self;
     hs_range range = hs_wire_entries(&r->wire, first, count);
+    hs_begin_span(r->store->timeline, HS_ROUND_ROW, "merge");
     if (!hs_uses_graph(&r->config->plan))
         hs_wire_unpack(&r->wire, range);
     merge(r, range, received);
+    hs_end_span(r->store->timeline, HS_ROUND_ROW);
 }
 
 hs_collective hs_with_neighbours(const hs_rule *r, hs_collective c)
@@ -151,6 +155,7 @@ static hearsay_status merge_messages(hs_rule *r)
 {
     if (!r->unmerged)
         return hs_rule_status(r);
+    hs_begin_span(r->store->timeline, HS_PROGRAM_ROW, "merge");
     double began = hs_now();
     for (int j = 0; j < r->links.degree; j++)
         HS_TRY(hs_messages_receive(&r->messages, j, hs_rank_at(r->roster, r->links.senders[j])));
@@ -158,6 +163,7 @@ static hearsay_status merge_messages(hs_rule *r)
         hs_messages_unpack(&r->messages, &r->wire, r->roster->place, r->roster->count);
     merge(r, r->wire.part, r->messages.received);
     r->mixing_seconds += hs_now() - began;
+    hs_end_span(r->store->timeline, HS_PROGRAM_ROW);
     r->unmerged = false;
     return hs_rule_status(r);
 }
@@ -171,11 +177,13 @@ hearsay_status hs_rule_run(hs_rule *r, bool behind)
 {
     r->unmerged = hs_sends_messages(r->config);
     if (r->unmerged) {
+        hs_begin_span(r->store->timeline, HS_PROGRAM_ROW, "compress");
         double began = hs_now();
         send(r, r->wire.part);
         if (r->config->gathers && r->wire.part.count > 0)
             hs_messages_pack(&r->messages, &r->wire);
         r->compression_seconds += hs_now() - began;
+        hs_end_span(r->store->timeline, HS_PROGRAM_ROW);
     }
     HS_TRY(hs_rule_status(r));
     r->weighing = hs_rule_collective(r);
