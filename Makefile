@@ -33,6 +33,10 @@ package: all
 test:
 	@.ci/install build data test
 	@$(call build,$(BUILD),$(checked))
+	@test -e $(BUILD)/readers/ready || (python3 -m venv $(BUILD)/readers && \
+		$(BUILD)/readers/bin/pip install --quiet --disable-pip-version-check --retries 1 \
+		--no-compile 'tensorboard==2.21.*' safetensors && touch $(BUILD)/readers/ready) || \
+		echo "TensorBoard and safetensors cannot be installed, so their tests are skipped"
 	@tests/run $(BUILD)
 
 sanitize:

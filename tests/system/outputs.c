@@ -1,6 +1,7 @@
 /* What a run writes under run.output, and what `hearsay check` prints. */
 #include "base/floats.h"
 #include "tests/gpu/twin.h"
+#include "tests/support/layers.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
@@ -67,6 +68,32 @@ Test(outputs, a_second_run_leaves_the_first_alone)
     expect_text(run_job(j).ranks[0].output, "goes to out/run-2");
     cr_expect_str_eq(read_file("out/metrics.1.jsonl"), first);
     expect_text(read_file("out/run-2/metrics.1.jsonl"), "\"finish\"");
+}
+
+RANK_PROGRAM(hash_after_training)
+{
+    layers_plan plan = {50000, ON_HOST, MARK_ALL, .mixed = true};
+    printf("hash=%u\n", (unsigned)train_layers(open_session("%s", ""), plan, 12));
+}
+
+/* The caller, the progress thread and the saving one all add to the timeline here. */
+Test(outputs, the_viewers_change_no_bit)
+{
+    const char *cases[] = {"allreduce", "bmuf algorithm.period=4 algorithm.overlap=2", "cocod",
+                           "choco algorithm.period=2 topology.replica_size=2"};
+    for (size_t i = 0; i < HS_COUNT(cases); i++) {
+        const char *plain = format("algorithm.name=%s", cases[i]);
+        const char *viewed = format("%s run.output=out%zu run.tensorboard=yes run.timeline=yes "
+                                    "checkpoint.directory=saves%zu checkpoint.every=4",
+                                    plain, i, i);
+        int size = strstr(plain, "replica") ? 4 : 2;
+        cr_expect_eq(
+            number_after(run_job((job){"hash_after_training", size, plain}).ranks[0].output,
+                         "hash="),
+            number_after(run_job((job){"hash_after_training", size, viewed}).ranks[0].output,
+                         "hash="),
+            "%s", plain);
+    }
 }
 
 /* The gradients are on the GPU, in 16 bits. */
