@@ -2,13 +2,14 @@
 
 #include "base/random.h"
 
-/* One step before a round, so that all samples see the same phase of a period, and nearly its
- * greatest disagreement. The gaps grow, so a long run has a few hundred. */
+/* Just before a round, where the disagreement is greatest and the step is costly anyway. A sharded
+ * model is whole only after its step, so there it is the step before. The gaps grow, so a long run
+ * has a few hundred. */
 static int64_t following(const hs_config *c, int64_t step)
 {
     enum { LEAST_GAP = 50, GAPS = 25 };
     int64_t gap = step / GAPS > LEAST_GAP ? step / GAPS : LEAST_GAP;
-    return hs_next_turn(&c->timetable, step + gap) - 1;
+    return hs_next_turn(&c->timetable, step + gap) - c->sharded;
 }
 
 static hs_member entry_at(const hs_model *model, size_t index)

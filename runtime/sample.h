@@ -10,7 +10,7 @@ enum { HS_SAMPLE_ENTRIES = 64 };
 /* A zeroed one is never due. */
 typedef struct {
     hs_vector vector;
-    int64_t due; /* after this step */
+    int64_t due; /* in this step */
 } hs_sample;
 
 /* The model is laid out, and has done that many steps. */

@@ -339,9 +339,10 @@ static void warn_of_slices(hearsay_session *h)
 static hearsay_status record_sample(hearsay_session *h, void *unused)
 {
     float values[HS_SAMPLE_ENTRIES];
+    int64_t step = h->sample.due;
     hs_begin_span(h->timeline, HS_PROGRAM_ROW, "sample");
     HS_TRY(hs_sample_take(&h->sample, &h->config, values));
-    hs_record_sample(&h->metrics, h->tick / 2, values, HS_SAMPLE_ENTRIES);
+    hs_record_sample(&h->metrics, step, values, HS_SAMPLE_ENTRIES);
     return HEARSAY_OK;
 }
 
@@ -364,11 +365,14 @@ hearsay_status hearsay_after_update(hearsay_session *h, double lr)
     if (h->config.sharded && !h->is_sliced && !h->has_warned_of_slices)
         warn_of_slices(h);
     h->lr = lr;
+    bool samples = tick / 2 == h->sample.due;
+    if (samples && !h->config.sharded)
+        HS_TRY(hs_communicate(h, record_sample, NULL));
     bool is_stopping = hs_engine_pass(h->engine, tick / 2);
     if (hs_swaps(&h->config) && hs_swaps_need_caller(&h->rounds, tick / 2))
         HS_TRY(hs_communicate(h, take_part_in_swaps, &tick));
     HS_TRY(advance_to(h, tick));
-    if (tick / 2 == h->sample.due)
+    if (samples && h->config.sharded)
         HS_TRY(hs_communicate(h, record_sample, NULL));
     return is_stopping ? hs_communicate(h, hs_stop_if_due, NULL) : HEARSAY_OK;
 }

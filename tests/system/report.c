@@ -48,8 +48,8 @@ Test(report, gives_the_ranks_mean_scalar_and_their_disagreement_on_either_device
                       format("algorithm.name=gossip algorithm.period=8 run.output=%s", folder),
                       .argument = gpu ? "gpu" : ""});
         cr_expect_str_eq(numbers_of(folder, "scalar", "5,8"), "65,-64 130,-129\n");
-        /* One step before a round. The deviation of 1, 1.5 and 2 over their mean. */
-        cr_expect_str_eq(numbers_of(folder, "disagreement", "5"), "55 111\n");
+        /* Just before a round. The deviation of 1, 1.5 and 2 over their mean. */
+        cr_expect_str_eq(numbers_of(folder, "disagreement", "5"), "56 112\n");
         cr_expect_float_eq(strtod(numbers_of(folder, "disagreement", "8"), NULL),
                            sqrt(1.0 / 6) / 1.5, 1e-9);
     }
