@@ -2,32 +2,45 @@
 #include "runtime/doctor/doctor.h"
 #include "base/random.h"
 #include "runtime/cli/commands.h"
+#include "runtime/config/ini.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
-static const char *after(const char *word, const char *key)
+static const char *wish(const hs_ini *settings, const char *key)
 {
-    return strncmp(word, key, strlen(key)) == 0 ? word + strlen(key) : NULL;
+    const hs_entry *e = hs_ini_find(settings, key);
+    return e && *e->value && strcasecmp(e->value, "auto") != 0 ? e->value : NULL;
 }
 
-static int read_request(hs_doctor *d, int count, char **words)
+static bool is_wish(const char *word)
 {
+    return strstr(word, "transport.provider=") == word ||
+           strstr(word, "transport.interface=") == word;
+}
+
+/* As for a job, the command line wins over HEARSAY_SET. */
+static int read_request(hs_doctor *d, hs_ini *settings, int count, char **words)
+{
+    const char *set = getenv("HEARSAY_SET");
+    if (set && hs_ini_override_all(settings, set, "HEARSAY_SET") < 0)
+        return hs_usage_error("%s", hearsay_last_error());
     for (int i = 0; i < count; i++) {
-        const char *provider = after(words[i], "transport.provider="),
-                   *interface = after(words[i], "transport.interface=");
-        if (provider)
-            d->provider = strcmp(provider, "auto") == 0 ? NULL : provider;
-        else if (interface)
-            d->interface = *interface ? interface : NULL;
-        else if (strcmp(words[i], "--directory") == 0 && i + 1 < count)
+        if (is_wish(words[i])) {
+            if (hs_ini_override(settings, words[i], "the command line") < 0)
+                return hs_usage_error("%s", hearsay_last_error());
+        } else if (strcmp(words[i], "--directory") == 0 && i + 1 < count) {
             d->folder = words[++i];
-        else if (strcmp(words[i], "--timeout") != 0)
+        } else if (strcmp(words[i], "--timeout") != 0) {
             return hs_usage_error("doctor has no option '%s', or it lacks its value", words[i]);
-        else if (++i == count || !hs_parse_real(words[i], &d->timeout) || d->timeout < 1)
+        } else if (++i == count || !hs_parse_real(words[i], &d->timeout) || d->timeout < 1) {
             return hs_usage_error("--timeout needs a number of seconds, from 1 up");
+        }
     }
+    d->provider = wish(settings, "transport.provider");
+    d->interface = wish(settings, "transport.interface");
     return 0;
 }
 
@@ -52,8 +65,11 @@ static void explain_failure(const hs_doctor *d, hearsay_status status)
 int hs_doctor_command(int count, char **words)
 {
     hs_doctor d = {.folder = ".", .timeout = 20};
-    if (read_request(&d, count, words) != 0)
+    hs_ini settings = {0};
+    if (read_request(&d, &settings, count, words) != 0) {
+        hs_ini_free(&settings);
         return HS_EXIT_USAGE;
+    }
     hearsay_status status = examine(&d);
     if (status < 0)
         explain_failure(&d, status);
@@ -63,6 +79,7 @@ int hs_doctor_command(int count, char **words)
     hs_catalogue_close(&d.catalogue);
     hs_rendezvous_close(&d.rendezvous);
     hs_text_free(&d.passed_over);
+    hs_ini_free(&settings);
     free(d.all);
     free(d.trials);
     return has_problems;

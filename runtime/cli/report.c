@@ -30,22 +30,36 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
+/* One bad run does not spoil the report of a whole sweep. */
+static void add_found(collection *c, const char *folder)
+{
+    size_t before = c->count;
+    hs_path latest = hs_latest_attempt(folder);
+    if (strcmp(latest.text, folder) != 0)
+        fprintf(stderr, "%s: Only its last run is shown. Name the folder itself for all.\n",
+                folder);
+    if (add_run(c, latest.text) == HEARSAY_OK)
+        return;
+    fprintf(stderr, "%s: It is left out: %s.\n", latest.text, hearsay_last_error());
+    if (c->count > before)
+        hs_history_free(&c->runs[--c->count]);
+}
+
 /* A sweep's runs lie two folders down. */
 // NOLINTNEXTLINE(misc-no-recursion)
-static hearsay_status add_runs_in(collection *c, const char *folder, int depth)
+static void add_runs_in(collection *c, const char *folder, int depth)
 {
-    if (hs_is_run(folder))
-        return add_run(c, hs_latest_attempt(folder).text);
     struct dirent **entries;
-    int count = depth > 0 ? scandir(folder, &entries, is_visible, versionsort) : -1;
-    hearsay_status status = HEARSAY_OK;
-    for (int i = 0; i < count; free(entries[i++]))
-        if (status == HEARSAY_OK)
-            status =
-                add_runs_in(c, hs_path_of("%s/%s", folder, entries[i]->d_name).text, depth - 1);
+    int count = scandir(folder, &entries, is_visible, versionsort);
+    for (int i = 0; i < count; free(entries[i++])) {
+        hs_path inner = hs_path_of("%s/%s", folder, entries[i]->d_name);
+        if (hs_has_metrics(inner.text))
+            add_found(c, inner.text);
+        else if (depth > 1)
+            add_runs_in(c, inner.text, depth - 1);
+    }
     if (count >= 0)
         free(entries);
-    return status;
 }
 
 static hearsay_status add_named(collection *c, char *folder)
@@ -53,17 +67,20 @@ static hearsay_status add_named(collection *c, char *folder)
     size_t before = c->count;
     for (size_t length = strlen(folder); length > 1 && folder[length - 1] == '/';)
         folder[--length] = '\0';
-    if (!hs_is_run(folder))
-        HS_TRY(add_runs_in(c, folder, 2));
+    bool is_run = hs_has_metrics(folder);
+    if (!is_run)
+        add_runs_in(c, folder, 2);
     hs_path attempt = hs_path_of("%s", folder);
-    for (int next = 2; hs_is_run(attempt.text); attempt = hs_path_of("%s/run-%d", folder, next++))
+    for (int next = 2; is_run && hs_is_run(attempt.text);
+         attempt = hs_path_of("%s/run-%d", folder, next++))
         HS_TRY(add_run(c, attempt.text));
     if (c->count > before)
         return HEARSAY_OK;
-    return hs_fail(HEARSAY_ERROR_USAGE,
-                   "%s holds no run: give the folder of run.output, which has config.ini, or that "
-                   "of a sweep",
-                   folder);
+    return hs_fail(
+        HEARSAY_ERROR_USAGE,
+        "%s holds no run: give the folder of run.output, which has metrics.0.jsonl, or that "
+        "of a sweep",
+        folder);
 }
 
 static void tell_findings(const collection *c)
@@ -132,6 +149,9 @@ int hs_report_command(int count, char **words)
     }
     if (r.plot && r.as_csv)
         return hs_usage_error("report takes --plot or --csv, and not both");
+    const char *suffix = r.path ? strrchr(r.path, '.') : NULL;
+    if (!r.plot && suffix && strcmp(suffix, ".svg") == 0)
+        return hs_usage_error("an SVG file takes one plot: name it with --plot");
     if (kept == 0)
         return hs_usage_error("report needs the folder of a run or of a sweep");
     unsetenv("HEARSAY_SET"); /* the runs' settings are in their folders */

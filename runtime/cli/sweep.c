@@ -60,6 +60,9 @@ static int read_word(hs_sweep *s, char **words, int *i)
                               word);
     else if (sets(word, "run.output") || sets(word, "run.seed"))
         return hs_usage_error("sweep sets run.output by -o, and run.seed by --seeds");
+    else if (s->uses_slurm && !is_override(word) && access(word, F_OK) != 0)
+        return hs_usage_error("there is no file '%s'. Write sbatch's options as --name=value",
+                              word);
     else
         add(is_override(word) ? &s->overrides : &s->files, word);
     return 0;
@@ -120,7 +123,7 @@ static hearsay_status claim(const hs_sweep *s)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot write in %s: %s", s->output, strerror(errno));
     if (flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return hs_fail(HEARSAY_ERROR_USAGE, "another sweep is working on %s", s->output);
-    return s->uses_slurm ? hs_check_queue(s) : HEARSAY_OK;
+    return hs_check_queue(s);
 }
 
 static hearsay_status check_cell(const hs_sweep *s, int index)

@@ -80,7 +80,10 @@ static void check_providers(diagnosis *g)
             note(g, remedy, "The provider %s is missing on %s.", hs_wanted_provider(d, i),
                  names.text);
     }
-    if (d->chosen < 0 && g->count == before)
+    if (d->chosen < 0 && g->count == before && d->interface)
+        note(g, "name one that the table lists for every host.",
+             "No provider has the interface %s on all hosts.", d->interface);
+    else if (d->chosen < 0 && g->count == before)
         note(g, remedy, "No provider serves all ranks, for the reasons above.");
 }
 

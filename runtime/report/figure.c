@@ -25,6 +25,12 @@ static hearsay_status refuse(const hs_legend *l, const char *wish)
 {
     const char *names[HS_MOST_SERIES];
     hs_path known = {""};
+    for (size_t i = 0; i < l->count; i++)
+        if (l->curves[i].series && l->curves[i].series->count > 0)
+            return hs_fail(HEARSAY_ERROR_USAGE,
+                           "there is nothing to draw for '%s': a logarithmic axis has no 0, and no "
+                           "axis has what is not finite",
+                           wish);
     for (int i = 0, count = hs_names_in(l->runs, l->count, names); i < count; i++)
         known = hs_path_of("%s%s, ", known.text, names[i]);
     return hs_fail(
@@ -39,8 +45,9 @@ static void draw_legend(hs_text *out, const hs_legend *l)
     for (size_t i = 0, y = ROW; i < l->count; i++) {
         if (l->leaders[i] != i)
             continue;
-        hs_append(out, "<path class='curve c%d' d='M%d %zuh16'/><text x='%d' y='%zu'>",
-                  l->curves[i].colour, HS_PLOT_WIDTH, y, HS_PLOT_WIDTH + 22, y + 4);
+        hs_append(out, "<path class='curve c%d d%d' d='M%d %zuh16'/><text x='%d' y='%zu'>",
+                  l->curves[i].colour, l->curves[i].dashes, HS_PLOT_WIDTH, y, HS_PLOT_WIDTH + 22,
+                  y + 4);
         hs_append_html(out, hs_group_label(l, i).text);
         hs_append(out, "</text>\n");
         y += ROW;

@@ -111,11 +111,9 @@ static void find_collapse(const hs_series *s, hs_text *out)
 
 static void find_unfinished(const hs_history *h, hs_text *out)
 {
-    int unfinished = 0, first = 0;
-    for (int rank = h->rank_count - 1; rank >= 0; rank--) {
-        unfinished += !h->ranks[rank].has_finished;
-        first = h->ranks[rank].has_finished ? first : rank;
-    }
+    int unfinished = hs_count_unfinished(h), first = 0;
+    while (unfinished > 0 && h->ranks[first].has_finished)
+        first++;
     if (unfinished == h->rank_count)
         hs_append(out, "It has not finished: it is running, or it ended after step %.0f.\n",
                   hs_totals_of(h).step);

@@ -53,6 +53,22 @@ static void take_means(hs_series *s)
     s->count = kept;
 }
 
+/* After a rank's file. */
+static void note_last_value(hs_series *s, bool has_finished)
+{
+    if (s->count > s->folded) {
+        s->sums[has_finished] += s->points[s->count - 1].value;
+        s->counts[has_finished]++;
+    }
+    s->folded = s->count;
+}
+
+double hs_last_value(const hs_series *s)
+{
+    bool finished = s->counts[true] > 0;
+    return s->sums[finished] / s->counts[finished];
+}
+
 const hs_series *hs_series_named(const hs_history *h, const char *name)
 {
     for (const hs_series *s = h->scalars; s < h->scalars + h->scalar_count; s++)
@@ -143,6 +159,12 @@ static hearsay_status take_record(hs_history *h, hs_account *a, const hs_line_re
 {
     hs_point here = {r->step, r->seconds, a->bytes, r->value};
     a->last_step = fmax(a->last_step, r->step);
+    if (a == h->ranks && r->ranks >= 1 && r->ranks <= INT_MAX)
+        h->declared_ranks = (int)r->ranks;
+    if (a->bytes + a->waiting == 0 && !a->has_finished && r->seconds > a->seconds) { /* no rounds */
+        a->step = r->step;
+        a->seconds = r->seconds;
+    }
     if (strcmp(r->kind, "scalar") == 0)
         return add_scalar(h, r->name, here);
     if (strcmp(r->kind, "sample") == 0)
@@ -169,6 +191,8 @@ static hearsay_status read_rank(hs_history *h, hs_account *a, FILE *file, spread
             h->damaged += is_whole;
     }
     free(line);
+    for (int i = 0; i < h->scalar_count; i++)
+        note_last_value(&h->scalars[i], a->has_finished);
     return status;
 }
 
@@ -177,9 +201,11 @@ static hs_path metrics_of(const char *folder, int rank)
     return hs_path_of("%s/metrics.%d.jsonl", folder, rank);
 }
 
+/* A run that resumed on fewer ranks has left the files of the others. */
 static hearsay_status read_ranks(hs_history *h, spreads *samples)
 {
-    for (size_t room = 0;; h->rank_count++) {
+    for (size_t room = 0; !h->declared_ranks || h->rank_count < h->declared_ranks;
+         h->rank_count++) {
         hs_path path = metrics_of(h->folder, h->rank_count);
         HS_TRY(make_room(&h->ranks, (size_t)h->rank_count, &room, sizeof *h->ranks));
         FILE *file = fopen(path.text, "re");
@@ -194,11 +220,33 @@ static hearsay_status read_ranks(hs_history *h, spreads *samples)
             fclose(file);
         HS_TRY(status);
     }
+    return HEARSAY_OK;
+}
+
+/* A sweep's run also has ranks and a program, which its recipe begins with. */
+static hearsay_status read_program(hs_history *h)
+{
+    FILE *file = fopen(hs_path_of("%s/recipe", h->folder).text, "re");
+    bool is_attempt = !file && strstr(h->folder, "/run-");
+    file = is_attempt ? fopen(hs_path_of("%s/../recipe", h->folder).text, "re") : file;
+    char line[1024] = "";
+    bool has_line = file && fgets(line, sizeof line, file);
+    if (file)
+        fclose(file);
+    line[strcspn(line, "\n")] = '\0';
+    if (!has_line || !hs_is_utf8(line))
+        return HEARSAY_OK;
+    return hs_ini_override(&h->settings, hs_path_of("sweep.command=%s", line).text, "the recipe");
 }
 
 bool hs_is_run(const char *folder)
 {
     return access(hs_path_of("%s/config.ini", folder).text, F_OK) == 0;
+}
+
+bool hs_has_metrics(const char *folder)
+{
+    return access(metrics_of(folder, 0).text, F_OK) == 0;
 }
 
 hs_path hs_latest_attempt(const char *folder)
@@ -215,6 +263,7 @@ hearsay_status hs_history_read(hs_history *h, const char *folder)
     if (!h->folder)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the metrics");
     HS_TRY(hs_ini_read(&h->settings, hs_path_of("%s/config.ini", folder).text));
+    HS_TRY(read_program(h));
     spreads samples = {0};
     hearsay_status status = read_ranks(h, &samples);
     if (status == HEARSAY_OK)
@@ -252,6 +301,14 @@ int hs_names_in(const hs_history *runs, size_t count, const char *names[HS_MOST_
         }
     }
     return found;
+}
+
+int hs_count_unfinished(const hs_history *h)
+{
+    int count = 0;
+    for (int rank = 0; rank < h->rank_count; rank++)
+        count += !h->ranks[rank].has_finished;
+    return count;
 }
 
 hs_point hs_totals_of(const hs_history *h)

@@ -14,7 +14,12 @@ typedef struct {
     char *name;
     hs_point *points;
     size_t count, room;
+    size_t folded;             /* points of the ranks that have been read */
+    double sums[2], counts[2]; /* of ranks' last values: those that did not finish, and that did */
 } hs_series;
+
+/* The mean of each rank's own last value, over those that finished if there are any. */
+double hs_last_value(const hs_series *);
 
 /* One rank's totals, as of its last record of costs. */
 typedef struct {
@@ -32,6 +37,7 @@ typedef struct {
     hs_ini settings;
     hs_account *ranks;
     int rank_count;
+    int declared_ranks; /* by rank 0, at its last start */
     hs_series scalars[HS_MOST_SERIES];
     int scalar_count;
     hs_series disagreement; /* the ranks' deviation from their mean model, over its size */
@@ -39,6 +45,7 @@ typedef struct {
 } hs_history;
 
 bool hs_is_run(const char *folder);
+bool hs_has_metrics(const char *folder);
 
 /* The folder itself, or the last run-N in it. */
 hs_path hs_latest_attempt(const char *folder);
@@ -52,6 +59,8 @@ const hs_series *hs_series_named(const hs_history *, const char *name);
 
 /* The scalars' names in these runs, each once. Returns how many, up to HS_MOST_SERIES. */
 int hs_names_in(const hs_history *, size_t count, const char *names[HS_MOST_SERIES]);
+
+int hs_count_unfinished(const hs_history *); /* ranks */
 
 /* The longest time and the mean bytes of its ranks, and the last step. */
 hs_point hs_totals_of(const hs_history *);

@@ -59,15 +59,18 @@ hearsay_status hs_legend_open(hs_legend *l, const hs_history *runs, size_t count
                      hs_allocate(count, sizeof *l->labels, "the report")};
     if (!l->curves || !l->leaders || !l->labels)
         return HEARSAY_ERROR_SYSTEM;
-    for (size_t i = 0, colours = 0; i < count; i++) {
+    for (size_t i = 0, groups = 0; i < count; i++) {
         size_t *leader = &l->leaders[i];
         while (!has_settings_of(&runs[i], &runs[*leader]) ||
                !has_settings_of(&runs[*leader], &runs[i]))
             ++*leader;
-        int colour = *leader == i ? (int)(colours++ % HS_COLOURS) : l->curves[*leader].colour;
+        hs_curve own = {.colour = (int)(groups % HS_COLOURS),
+                        .dashes = (int)(groups / HS_COLOURS % HS_DASHES)};
+        l->curves[i] = *leader == i ? own : l->curves[*leader];
+        groups += *leader == i;
         write_label(l, i);
         HS_TRY(hs_text_status(&l->labels[i]));
-        l->curves[i] = (hs_curve){.label = hs_text_string(&l->labels[i]), colour};
+        l->curves[i].label = hs_text_string(&l->labels[i]);
     }
     return HEARSAY_OK;
 }

@@ -34,8 +34,10 @@ static void put(const page *p, const char *before, const char *text, const char 
 
 static void put_colour(const page *p, const char *before, size_t run)
 {
-    hs_append(p->out, "%s<span class='c%d'>&#9632;</span>&nbsp;", before,
-              p->legend.curves[run].colour);
+    static const char *const marks[HS_DASHES] = {"&#9632;", "<b>&ndash; &ndash;</b>",
+                                                 "<b>&#8943;</b>"};
+    hs_curve c = p->legend.curves[run];
+    hs_append(p->out, "%s<span class='c%d'>%s</span>&nbsp;", before, c.colour, marks[c.dashes]);
 }
 
 static void put_label(const page *p, const char *before, size_t run, const char *after)
@@ -128,7 +130,7 @@ static void write_results(const page *p, const char *const *names, int name_coun
             const hs_series *s = hs_series_named(&p->legend.runs[i], names[j]);
             hs_append(p->out, "<td>");
             if (s && s->count > 0)
-                hs_append(p->out, "%.5g", s->points[s->count - 1].value);
+                hs_append(p->out, "%.5g", hs_last_value(s));
         }
     }
     hs_append(p->out, "</table>\n");

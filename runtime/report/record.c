@@ -47,6 +47,7 @@ static bool read_field(char **at, const char *key, hs_line_record *r)
         size_t offset;
     } numbers[] = {{"step", offsetof(hs_line_record, step)},
                    {"seconds", offsetof(hs_line_record, seconds)},
+                   {"ranks", offsetof(hs_line_record, ranks)},
                    {"value", offsetof(hs_line_record, value)},
                    {"bytes_sent", offsetof(hs_line_record, bytes)},
                    {"compression_seconds", offsetof(hs_line_record, compression)},

@@ -6,7 +6,7 @@
 /* What it lacks is 0 or "". The strings lie in the line. */
 typedef struct {
     const char *kind, *name, *host;
-    double step, seconds, value;
+    double step, seconds, value, ranks;
     double bytes, compression, waiting, mixing;
     double values[HS_SAMPLE_ENTRIES];
     int value_count;

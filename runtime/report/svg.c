@@ -14,6 +14,7 @@ const char HS_PICTURE_STYLE[] =
     "stroke-linejoin:round}.curve:hover{stroke-width:4}"
     ".c0{color:#0072b2}.c1{color:#d55e00}.c2{color:#009e73}.c3{color:#cc79a7}.c4{color:#e69f00}"
     ".c5{color:#56b4e9}.c6{color:#000}.c7{color:#888}.c8{color:#6a3d9a}.c9{color:#8c564b}"
+    ".d1{stroke-dasharray:5 4}.d2{stroke-dasharray:.1 3}"
     ".t0{fill:#9ecae1}.t1{fill:#009e73}.t2{fill:#0072b2}.t3{fill:#d55e00}";
 
 void hs_append_html(hs_text *out, const char *string)
@@ -117,7 +118,7 @@ static void draw_curve(hs_text *out, hs_curve curve, hs_abscissa kind, const axi
     enum { STRETCHES = 200 };
     const hs_series *s = curve.series;
     size_t stretches = hs_min(STRETCHES, s->count), drawn = 0;
-    hs_append(out, "<path class='curve c%d' d='", curve.colour);
+    hs_append(out, "<path class='curve c%d d%d' d='", curve.colour, curve.dashes);
     for (size_t i = 0; i < stretches; i++) {
         size_t first = s->count * i / stretches, low = first, high = first;
         for (size_t j = first; j < s->count * (i + 1) / stretches; j++) {

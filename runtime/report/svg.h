@@ -4,7 +4,7 @@
 #include "algorithms/graph.h"
 #include "runtime/report/history.h"
 
-enum { HS_COLOURS = 10, HS_PLOT_WIDTH = 400, HS_PLOT_HEIGHT = 270 };
+enum { HS_COLOURS = 10, HS_DASHES = 3, HS_PLOT_WIDTH = 400, HS_PLOT_HEIGHT = 270 };
 
 extern const char HS_PICTURE_STYLE[]; /* CSS */
 
@@ -18,7 +18,7 @@ typedef enum { HS_STEPS, HS_SECONDS, HS_BYTES } hs_abscissa;
 typedef struct {
     const hs_series *series; /* or NULL */
     const char *label;
-    int colour;
+    int colour, dashes; /* the second tells apart those that share the first */
 } hs_curve;
 
 /* Bytes have a logarithmic axis, and so have the values if `logarithmic`. */

@@ -15,9 +15,7 @@ static bool figure_of(const hs_history *h, const char *const *names, int column,
 {
     const hs_series *s = column >= 0 ? hs_series_named(h, names[column]) : NULL;
     hs_point totals = hs_totals_of(h);
-    *figure = s                   ? s->points[s->count - 1].value
-              : column == SECONDS ? totals.seconds
-                                  : totals.bytes / 1e6;
+    *figure = s ? hs_last_value(s) : column == SECONDS ? totals.seconds : totals.bytes / 1e6;
     return h->folder && (s || column < 0);
 }
 
@@ -57,10 +55,14 @@ static void print_table(const hs_sweep *s, const hs_history *runs, int cells)
     for (int j = 0; j < 4 + columns; j++)
         printf(" --- |");
     for (int first = 0; first < cells; first += seeds) {
-        int finished = 0;
-        for (int i = first; i < first + seeds; i++)
+        int finished = 0, maimed = 0;
+        for (int i = first; i < first + seeds; i++) {
             finished += runs[i].folder != NULL;
-        printf("\n| %s | %d of %d |", hs_cell_at(s, first).name.text, finished, seeds);
+            maimed += hs_count_unfinished(&runs[i]) > 0;
+        }
+        printf("\n|");
+        print_name(hs_label_of(s, first / seeds).text);
+        printf(maimed ? " %d of %d, and %d lost a rank |" : " %d of %d |", finished, seeds, maimed);
         for (int j = SECONDS; j < columns; j++)
             print_figures(runs + first, seeds, names, j);
     }
@@ -68,12 +70,12 @@ static void print_table(const hs_sweep *s, const hs_history *runs, int cells)
 }
 
 /* The table needs each run's last values only. */
-static void keep_last_points(hs_history *h)
+static void drop_points(hs_history *h)
 {
     for (hs_series *s = h->scalars; s < h->scalars + h->scalar_count; s++) {
-        s->points[0] = s->points[s->count - 1];
-        hs_point *one = realloc(s->points, sizeof *one);
-        *s = (hs_series){s->name, one ? one : s->points, 1, 1};
+        free(s->points);
+        s->points = NULL;
+        s->count = s->room = 0;
     }
 }
 
@@ -87,7 +89,7 @@ hearsay_status hs_print_sweep(const hs_sweep *s)
         if (hs_cell_is_done(&cell))
             status = hs_history_read(&runs[i], hs_latest_attempt(cell.folder.text).text);
         if (status == HEARSAY_OK)
-            keep_last_points(&runs[i]);
+            drop_points(&runs[i]);
     }
     if (status == HEARSAY_OK)
         print_table(s, runs, cells);

@@ -25,13 +25,16 @@ Test(doctor, names_what_the_user_asks_for_in_vain)
     const char *const cases[][2] = {
         {"transport.provider=verbose", "The provider verbose is missing on "},
         {"--directory nowhere", "Rank 0 cannot write in the directory nowhere."},
-        {"transport.interface=ib9", "No provider serves all ranks"},
+        {"transport.interface=ib9", "No provider has the interface ib9"},
         {"--timeout soon", "--timeout needs a number of seconds"}};
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         process p = shell(HEARSAY " doctor %s", cases[i][0]);
         cr_expect_neq(p.status, 0);
         expect_text(p.output, cases[i][1]);
     }
+    expect_text(
+        shell("HEARSAY_SET='run.seed=2 transport.provider=verbose' " HEARSAY " doctor").output,
+        cases[0][1]);
 }
 
 static void set_up_nodes(void)

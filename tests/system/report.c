@@ -161,6 +161,25 @@ Test(report, names_a_straggler_a_slow_link_a_collapse_and_an_end_in_words_and_no
 
 /* ---- Users' text, and bad input ---- */
 
+Test(report, last_values_are_of_the_ranks_that_finished_the_latest_attempt)
+{
+    write_run("runs/a", "loss", FALLING, (pace[]){{1}, {1}, {1, 0, true}});
+    expect_success(shell(
+        "cd runs/a; echo '{\"record\":\"scalar\",\"step\":11,\"name\":\"loss\",\"value\":0.2}' "
+        ">>metrics.1.jsonl; sed -i 's/:0.4}/:9}/' metrics.2.jsonl"));
+    expect_text(shell(HEARSAY " report runs").output, "1 of 3 ranks did not finish");
+    expect_text(read_file("report.html"), "<td>3<td>11<td>10.00<td>0.00<td>0.3<");
+
+    expect_success(
+        shell("sed -i '1a{\"record\":\"resume\",\"ranks\":2}' runs/a/metrics.0.jsonl; "
+              "cp -r runs/a runs/b; echo nonsense >runs/b/config.ini; touch runs/config.ini"));
+    process p = shell(HEARSAY " report runs");
+    expect_success(p);
+    cr_expect_eq(strstr(p.output, "runs/b: It is left out: "), p.output, "%s", p.output);
+    cr_expect_null(strstr(p.output, "runs/a"), "%s", p.output);
+    expect_text(read_file("report.html"), "<td>2<td>11<td>10.00<td>0.00<td>0.3<");
+}
+
 Test(report, names_stay_text_and_only_settings_that_differ_are_tabled)
 {
     write_run("<b>a", "<script>=1", FALLING, NULL);

@@ -31,10 +31,15 @@ RANK_PROGRAM(score_the_settings)
     REQUIRE(access(format("fail.%d", (int)seed), F_OK) != 0);
 }
 
+static void set_up_file(void)
+{
+    write_file("a.ini", "[algorithm]\nname = bmuf\n");
+}
+
 static void set_up(void)
 {
     enter_scratch();
-    write_file("a.ini", "[algorithm]\nname = bmuf\n");
+    set_up_file();
 }
 
 TestSuite(sweep, .init = set_up);
@@ -56,11 +61,17 @@ Test(sweep, runs_the_grid_and_then_only_what_failed_stopped_or_is_new)
     expect_text(p.output, "| 1 of 3 |");
     expect_text(p.output, " 21 |\n");
 
+    write_file("a.ini", "[algorithm]\nname = gossip\n");
+    expect_text(
+        sweep("a.ini -o out -n 2 --seeds 3 checkpoint.directory=c algorithm.period=2").output,
+        "seed-3 is begun with other settings");
+    set_up_file();
+
     expect_success(shell("rm fail.2 stop.3"));
     p = sweep(format("%s algorithm.period=4", grid));
     expect_success(p);
     cr_expect_str_eq(read_file("ran"), "2,2,1,[]\n2,3,1,[]\n4,1,0,[]\n4,2,0,[]\n4,3,0,[]\n");
-    expect_text(p.output, "| a,algorithm.period=2,checkpoint.directory=c | 3 of 3 |");
+    expect_text(p.output, "| a algorithm.period=2 | 3 of 3 |");
     expect_text(p.output, " 22 ± 1 |\n");
     expect_text(p.output, " 42 ± 1 |\n");
 
@@ -72,6 +83,37 @@ Test(sweep, runs_the_grid_and_then_only_what_failed_stopped_or_is_new)
 
     write_file("a.ini", "[algorithm]\nname = gossip\n");
     expect_text(sweep(grid).output, "seed-1 is finished with other settings");
+}
+
+Test(sweep, a_run_keeps_its_experiment_and_its_folder_whatever_the_program_edits_or_enters)
+{
+    write_file("wrapper", "echo 'period = 7' >>a.ini; mkdir -p away; cd away; exec \"$@\"");
+    expect_success(
+        shell(HEARSAY " sweep a.ini -o out -n 1 --seeds 1,2 run.tensorboard=yes -- sh wrapper %s",
+              rank_command("score_the_settings")));
+    cr_expect_str_eq(read_file("away/ran"), "1,1,0,[]\n1,2,0,[]\n");
+    expect_success(shell("ls out/*/seed-2/tensorboard/rank-0/*"));
+}
+
+Test(sweep, a_report_tells_sweeps_apart_by_their_command_and_by_what_follows_a_long_value)
+{
+    expect_success(
+        sweep(format("a.ini -o one -n 1 a.a=%0200d algorithm.period=2 algorithm.period=4", 0)));
+    expect_success(shell(HEARSAY " sweep a.ini -o two -n 1 a.a=%0200d algorithm.period=2 -- env %s",
+                         0, rank_command("score_the_settings")));
+    expect_success(shell(HEARSAY " report one two"));
+    expect_text(read_file("report.html"), "one,algorithm.period=4");
+    expect_text(read_file("report.html"), "<td>1 ranks of &#39;env&#39;");
+}
+
+Test(sweep, a_failure_is_shown_at_once_and_a_missing_program_ends_it)
+{
+    process p =
+        shell(HEARSAY " sweep a.ini -o out -n 1 --seeds 1,2 -- sh -c 'echo $((6 * 7)); exit 3'");
+    expect_text(p.output, "seed-1\n42\n");
+    p = shell(HEARSAY " sweep a.ini -o out -n 1 --seeds 1,2 -- hearsay-mpl");
+    expect_text(p.output, "hearsay-mpl cannot be run");
+    cr_expect_null(strstr(p.output, "run 2 of 2"));
 }
 
 static const char NOTE[] = "it's \"$(touch gotcha)\" `id`; ../a,b %s * é";
@@ -105,6 +147,7 @@ Test(sweep, a_mistake_anywhere_in_the_grid_is_named_before_anything_runs)
         {"a.ini -o out -n 2 --seeds 1,,2", "--seeds needs a list such as 1,2,3"},
         {"a.ini -o out -n 2 run.seed=2", "run.seed by --seeds"},
         {"a.ini -o out -n 2 --time=5", "Those of sbatch follow --slurm"},
+        {"a.ini -o out -n 2 --slurm --nodes 2", "options as --name=value"},
         {"a.ini -o out -n 2 --seeds $(seq -s, 10001)", "10000 runs at most"},
     };
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
@@ -137,6 +180,7 @@ Test(cluster_sweep, five_algorithms_and_three_seeds_run_as_an_array_and_make_a_r
                                "--slurm --nodes=2",
                files, awkward());
     const char *program = rank_command("score_the_settings");
+    expect_text(shell("%s --partition=nope -- %s", command, program).output, "no run began");
     announce("fail.3");
     expect_text(shell("%s -- %s", command, program).output, "5 of 15 runs are not finished");
     expect_success(shell("rm fail.3 ran"));
@@ -146,14 +190,25 @@ Test(cluster_sweep, five_algorithms_and_three_seeds_run_as_an_array_and_make_a_r
         shell("timeout 60 sh -c 'until " ON_HEAD "squeue -h | grep -q Held; do sleep 0.1; done'"));
     expect_text(shell("rm \"$(cat folder)/.lock\"; %s -- %s", command, program).output,
                 "is still working on");
+    expect_text(shell(ON_HEAD HEARSAY " sweep %s -n 2 %s -- true", files, awkward()).output,
+                "is still working on");
     expect_success(shell(ON_HEAD "scontrol release $(" ON_HEAD "squeue -h -o %%F)"));
     await(&again);
     expect_success(again);
     cr_expect_str_eq(shell("uniq -c ran").output, format("      5 2,3,0,[%s]\n", NOTE));
     cr_expect_str_eq(shell("grep -c '3 of 3 .* 22 ± 1 |' %s", again.log).output, "5\n");
 
-    process report = shell(HEARSAY " report \"$(cat folder)\" --csv | grep -c ,scalar,");
+    process report = shell(HEARSAY " report \"$(cat folder)\" --csv 2>notes | grep -c ,scalar,");
     cr_expect_str_eq(report.output, "15\n");
+    cr_expect_str_eq(shell("grep -c 'seed-3: Only its last run is shown' notes").output, "5\n");
     expect_success(shell("grep -h '\"start\"' \"$(cat folder)\"/bmuf*/seed-1/metrics.*.jsonl | "
                          "grep -o 'node0.' | uniq | wc -l | grep -qx 2"));
+}
+
+Test(cluster_sweep, a_task_knows_its_time_limit, .init = set_up_nodes, .fini = cluster_down)
+{
+    shell(ON_HEAD HEARSAY " sweep " CONFIGS "/bmuf.ini -o out -n 1 --seeds 1,2 --slurm --time=5 -- "
+                          "sh -c 'echo left $((SLURM_JOB_END_TIME - $(date +%%s)))'");
+    cr_expect_float_eq(number_after(read_file("out/bmuf/seed-1/log"), "left "), 200, 101);
+    cr_expect_float_eq(number_after(read_file("out/bmuf/seed-2/log"), "left "), 200, 101);
 }
