@@ -30,10 +30,10 @@ target_link_libraries(hearsay-tests
 target_link_libraries(hearsay-tests PRIVATE fuzz_readers)
 target_compile_definitions(hearsay-tests PRIVATE
   BUILD_DIR="${PROJECT_BINARY_DIR}" SANITIZERS="${sanitizers}")
-add_dependencies(hearsay-tests hearsay_command hearsay_static hearsay-mlp emulated-mlp line embedding
+add_dependencies(hearsay-tests hearsay_command hearsay_static line embedding
                  parameter_server momentum_gossip int4)
 
-# hearsay-mlp again, with its CUDA backend on the emulator.
+# The training programs again, with their CUDA backend on the emulator.
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 add_library(emulated_cublas SHARED emulator/blas.c)
 target_link_libraries(emulated_cublas PRIVATE emulated_cuda PkgConfig::OPENBLAS)
@@ -43,11 +43,14 @@ add_dependencies(hearsay-tests emulated_cublas)
 if(HEARSAY_SANITIZE) # whose own dlopen sees a program's RPATH, but not its RUNPATH
   target_link_options(hearsay-tests PRIVATE LINKER:--disable-new-dtags)
 endif()
-set(sources ../examples/mlp/cuda.c ../examples/mlp/cuda_kernels.cu)
-emulate(${sources})
-add_executable(emulated-mlp ${sources})
-target_link_libraries(emulated-mlp
-  PRIVATE mlp hearsay_core hearsay_fabric emulated_gpu -Wl,--no-as-needed emulated_cublas)
+foreach(name mlp)
+  set(sources ../examples/common/cuda.c ../examples/${name}/cuda_kernels.cu)
+  emulate(${sources})
+  add_executable(emulated-${name} ${sources})
+  target_link_libraries(emulated-${name} PRIVATE
+    ${name} common hearsay_core hearsay_fabric emulated_gpu -Wl,--no-as-needed emulated_cublas)
+  add_dependencies(hearsay-tests hearsay-${name} emulated-${name})
+endforeach()
 
 foreach(name kernels memory steps)
   add_executable(bench-${name} bench/${name}.c)

@@ -1,25 +1,7 @@
-/* The CUDA backend's operations, other than the matrix product. */
-#include "cuda_kernels.h"
+/* The operations on a GPU. */
+#include "launch.cuh"
+#include "operations.h"
 #include "softmax.h"
-
-#include <cuda_runtime.h>
-
-enum { THREADS = 256, MOST_BLOCKS = 256 };
-
-/* The grid shares out the numbers below `count`. */
-#define FOR_EACH(i, count)                                                                         \
-    for (int i = (int)(blockIdx.x * THREADS + threadIdx.x); i < (count); i += gridDim.x * THREADS)
-
-template <typename... Parameters, typename... Arguments>
-static void launch(void (*kernel)(Parameters...), int count, Arguments... arguments)
-{
-    int blocks = (count + THREADS - 1) / THREADS;
-    cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(blocks < MOST_BLOCKS ? blocks : MOST_BLOCKS);
-    config.blockDim = dim3(THREADS);
-    config.stream = cuda_stream;
-    cuda_check(cudaLaunchKernelEx(&config, kernel, arguments...), "cudaLaunchKernelEx");
-}
 
 static __global__ void load_images(float *input, batch b)
 {
@@ -55,9 +37,9 @@ static __global__ void rectify(float *y, const float *x, int count)
 static __global__ void softmax_loss(float *scores, double *losses, batch b)
 {
     FOR_EACH (row, b.rows)
-        losses[row] +=
-            cross_entropy(&scores[row * CLASSES], b.labels[b.samples[row]], 1 / (float)b.rows) /
-            b.rows;
+        losses[row] += cross_entropy(&scores[row * CLASSES], CLASSES, b.labels[b.samples[row]],
+                                     1 / (float)b.rows) /
+                       b.rows;
 }
 
 static __global__ void descend(float *value, float *velocity, const float *grad, int count,
@@ -69,25 +51,17 @@ static __global__ void descend(float *value, float *velocity, const float *grad,
     }
 }
 
-void add_cuda_kernels(backend *cuda)
-{
-    cuda->load_images = [](float *input, batch b) {
-        launch(load_images, b.rows * PIXELS, input, b);
-    };
-    cuda->repeat_row = [](float *matrix, const float *row, int rows, int columns) {
+const operations cuda_operations = {
+    [](float *input, batch b) { launch(load_images, b.rows * PIXELS, input, b); },
+    [](float *matrix, const float *row, int rows, int columns) {
         launch(repeat_row, rows * columns, matrix, row, rows, columns);
-    };
-    cuda->sum_rows = [](float *sum, const float *matrix, int rows, int columns) {
+    },
+    [](float *sum, const float *matrix, int rows, int columns) {
         launch(sum_rows, columns, sum, matrix, rows, columns);
-    };
-    cuda->rectify = [](float *y, const float *x, int count) {
-        launch(rectify, count, y, x, count);
-    };
-    cuda->softmax_loss = [](float *scores, double *losses, batch b) {
-        launch(softmax_loss, b.rows, scores, losses, b);
-    };
-    cuda->descend = [](float *value, float *velocity, const float *grad, int count, float lr,
-                       float momentum) {
+    },
+    [](float *y, const float *x, int count) { launch(rectify, count, y, x, count); },
+    [](float *scores, double *losses, batch b) { launch(softmax_loss, b.rows, scores, losses, b); },
+    [](float *value, float *velocity, const float *grad, int count, float lr, float momentum) {
         launch(descend, count, value, velocity, grad, count, lr, momentum);
-    };
-}
+    },
+};

@@ -1,5 +1,6 @@
 /* hearsay-mlp: trains a perceptron on Fashion-MNIST, with whichever algorithm the file names. */
 #include "network.h"
+#include "program.h"
 
 #include <hearsay.h>
 #include <hearsay/data.h>
@@ -8,10 +9,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
-static const char HELP[] =
+const char PROGRAM[] = "hearsay-mlp";
+const char HELP[] =
     "usage: hearsay-mlp FILE [section.key=value...]\n"
     "\n"
     "Trains a 784-256-10 perceptron on Fashion-MNIST. Keys of [train], with their defaults:\n"
@@ -50,24 +51,6 @@ typedef struct {
     bool stopped;
 } trainer;
 
-static bool complain(const char *message)
-{
-    fprintf(stderr, "hearsay-mlp: %s\n", message);
-    return false;
-}
-
-static bool ok(hearsay_status status)
-{
-    return status >= 0 || complain(hearsay_last_error());
-}
-
-static double now(void)
-{
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return (double)t.tv_sec + 1e-9 * (double)t.tv_nsec;
-}
-
 static bool read_settings(hearsay_session *h, settings *s)
 {
     *s = (settings){"/usr/share/datasets/fashion-mnist",
@@ -79,18 +62,21 @@ static bool read_settings(hearsay_session *h, settings *s)
                     .lr = 0.05,
                     .momentum = 0.9,
                     .alpha = 0.5};
-    if (!(ok(hearsay_get_string(h, "train.data", &s->data)) &&
-          ok(hearsay_get_string(h, "train.shards", &s->shards)) &&
-          ok(hearsay_get_string(h, "train.device", &s->device)) &&
-          ok(hearsay_get_int(h, "train.epochs", &s->epochs)) &&
-          ok(hearsay_get_int(h, "train.batch", &s->batch)) &&
-          ok(hearsay_get_int(h, "train.threads", &s->threads)) &&
-          ok(hearsay_get_int(h, "train.validation", &s->validation)) &&
-          ok(hearsay_get_double(h, "train.lr", &s->lr)) &&
-          ok(hearsay_get_double(h, "train.momentum", &s->momentum)) &&
-          ok(hearsay_get_double(h, "train.alpha", &s->alpha)) &&
-          ok(hearsay_get_bool(h, "train.evaluate", &s->evaluate)) &&
-          ok(hearsay_get_int(h, "run.seed", &s->seed)) && ok(hearsay_check_section(h, "train"))))
+    const setting keys[] = {
+        {"train.data", .text = &s->data},
+        {"train.shards", .text = &s->shards},
+        {"train.device", .text = &s->device},
+        {"train.epochs", .whole = &s->epochs},
+        {"train.batch", .whole = &s->batch},
+        {"train.threads", .whole = &s->threads},
+        {"train.validation", .whole = &s->validation},
+        {"train.lr", .real = &s->lr},
+        {"train.momentum", .real = &s->momentum},
+        {"train.alpha", .real = &s->alpha},
+        {"train.evaluate", .flag = &s->evaluate},
+        {"run.seed", .whole = &s->seed},
+    };
+    if (!read_keys(h, keys, COUNT(keys)))
         return false;
     if (strcasecmp(s->shards, "sorted") == 0)
         s->split = HEARSAY_SORTED;
@@ -100,8 +86,6 @@ static bool read_settings(hearsay_session *h, settings *s)
         return complain("train.shards must be shuffled, sorted or dirichlet");
     if (s->alpha <= 0)
         return complain("train.alpha must be above 0");
-    if (strcasecmp(s->device, "cpu") != 0 && strcasecmp(s->device, "cuda") != 0)
-        return complain("train.device must be cpu or cuda");
     if (s->epochs < 1 || s->epochs > 1000000)
         return complain("train.epochs must be from 1 to 1000000");
     if (s->batch < 1 || s->batch > LARGEST_BATCH || s->threads < 1 || s->threads > 1024)
@@ -122,26 +106,12 @@ static bool add_tensors(hearsay_session *h, network *n)
         {"fc2.bias", w->b2, g->b2, CLASSES},
         {"losses", a->losses, NULL, sizeof a->losses, HEARSAY_BYTES, HEARSAY_STATE},
     };
-    for (size_t i = 0; i < sizeof tensors / sizeof *tensors; i++)
+    for (size_t i = 0; i < COUNT(tensors); i++)
         if (!ok(hearsay_add_tensor(h, &tensors[i])))
             return false;
     return ok(hearsay_slice(h, NULL, &n->first, &n->count)) &&
            ok(hearsay_add_tensor(h, &(hearsay_tensor){"velocity", &a->velocity, NULL, n->count,
                                                       .kind = HEARSAY_STATE}));
-}
-
-static const backend *open_backend(hearsay_session *h, const settings *s)
-{
-    if (strcasecmp(s->device, "cpu") == 0)
-        return open_cpu((int)s->threads);
-    int gpu;
-    if (hearsay_choose_gpu(h, &gpu) < 0) {
-        fprintf(stderr, "hearsay-mlp: train.device = cuda: %s\n", hearsay_last_error());
-        return NULL;
-    }
-    void *stream;
-    const backend *cuda = open_cuda(gpu, &stream);
-    return cuda && ok(hearsay_set_stream(h, stream)) ? cuda : NULL;
 }
 
 static bool load_data(trainer *t)
@@ -187,7 +157,8 @@ static bool plan_shares(trainer *t)
 static bool prepare(trainer *t)
 {
     const settings *s = &t->settings;
-    const backend *on = read_settings(t->h, &t->settings) ? open_backend(t->h, s) : NULL;
+    const backend *on =
+        read_settings(t->h, &t->settings) ? open_backend(t->h, s->device, (int)s->threads) : NULL;
     return on && load_data(t) &&
            open_network(&t->network, on, &t->train, &t->test, (uint64_t)s->seed) &&
            plan_shares(t) && add_tensors(t->h, &t->network);
@@ -206,11 +177,8 @@ static bool speaks(trainer *t)
  * for each, those with large shares would train on alone, and the model would forget the others. */
 static bool deal(trainer *t, int64_t step)
 {
-    int place = 0;
+    int place = place_among_alive(t->h, t->alive, &t->partition.shares);
     size_t count;
-    t->partition.shares = hearsay_alive(t->h, t->alive);
-    while (t->alive[place] != hearsay_rank(t->h))
-        place++;
     if (!ok(hearsay_deal(&t->partition, place, 0, NULL, &count)))
         return false;
     t->batches = (int64_t)count / t->settings.batch;
@@ -324,10 +292,7 @@ static bool train(trainer *t)
 
 int main(int argc, char **argv)
 {
-    if (argc < 2 || strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
-        fputs(HELP, argc < 2 ? stderr : stdout);
-        return argc < 2 ? 2 : 0;
-    }
+    offer_help(argc, argv);
     trainer t = {0};
     bool done =
         ok(hearsay_open_with(&t.h, argv[1], argc - 2, argv + 2)) && prepare(&t) && train(&t);

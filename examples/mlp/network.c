@@ -1,7 +1,8 @@
 #include "network.h"
 
 #include "random.h"
-#include "softmax.h"
+
+#include <math.h>
 
 /* ---- Setting up ---- */
 
@@ -32,7 +33,7 @@ static bool randomise(network *n, float *w, int outputs, int inputs, uint64_t *r
     static float values[HIDDEN * PIXELS];
     float bound = 1 / sqrtf((float)inputs);
     for (int i = 0; i < outputs * inputs; i++)
-        values[i] = bound * ((float)(next_random(random) >> 40) * 0x1p-23F - 1);
+        values[i] = bound * random_signed(random);
     return n->on->copy(w, values, (size_t)outputs * inputs * sizeof *w);
 }
 
@@ -68,21 +69,11 @@ void close_network(network *n)
 
 /* ---- Training ---- */
 
-static factor plain(const float *matrix)
-{
-    return (factor){matrix, false};
-}
-
-static factor transposed(const float *matrix)
-{
-    return (factor){matrix, true};
-}
-
 /* y = x·wᵀ + b */
 static void layer(const backend *on, float *y, const float *x, const float *w, const float *b,
                   int rows, int inputs, int outputs)
 {
-    on->repeat_row(y, b, rows, outputs);
+    on->run->repeat_row(y, b, rows, outputs);
     on->multiply(y, plain(x), transposed(w), 1, rows, outputs, inputs);
 }
 
@@ -91,7 +82,7 @@ static void layer_gradient(const backend *on, float *dw, float *db, const float 
                            int rows, int inputs, int outputs)
 {
     on->multiply(dw, transposed(dy), plain(x), 0, outputs, inputs, rows);
-    on->sum_rows(db, dy, rows, outputs);
+    on->run->sum_rows(db, dy, rows, outputs);
 }
 
 static batch forward(network *n, const images *from, int first, int rows)
@@ -99,9 +90,9 @@ static batch forward(network *n, const images *from, int first, int rows)
     arrays *a = n->at;
     batch b = {from->pixels,  from->labels,   from->order + first,
                a->pixel_mean, a->pixel_scale, rows};
-    n->on->load_images(a->input, b);
+    n->on->run->load_images(a->input, b);
     layer(n->on, a->hidden, a->input, a->value.w1, a->value.b1, rows, PIXELS, HIDDEN);
-    n->on->rectify(a->hidden, a->hidden, rows * HIDDEN);
+    n->on->run->rectify(a->hidden, a->hidden, rows * HIDDEN);
     layer(n->on, a->output, a->hidden, a->value.w2, a->value.b2, rows, HIDDEN, CLASSES);
     return b;
 }
@@ -121,18 +112,18 @@ void backpropagate(network *n, int first, int rows)
 {
     const backend *on = n->on;
     arrays *a = n->at;
-    on->softmax_loss(a->output, a->losses, forward(n, &n->train, first, rows));
+    on->run->softmax_loss(a->output, a->losses, forward(n, &n->train, first, rows));
     layer_gradient(on, a->grad.w2, a->grad.b2, a->output, a->hidden, rows, HIDDEN, CLASSES);
     on->multiply(a->hidden_grad, plain(a->output), plain(a->value.w2), 0, rows, HIDDEN, CLASSES);
-    on->rectify(a->hidden_grad, a->hidden, rows * HIDDEN);
+    on->run->rectify(a->hidden_grad, a->hidden, rows * HIDDEN);
     layer_gradient(on, a->grad.w1, a->grad.b1, a->hidden_grad, a->input, rows, PIXELS, HIDDEN);
 }
 
 void descend(network *n, float lr, float momentum)
 {
     arrays *a = n->at;
-    n->on->descend((float *)&a->value + n->first, (float *)&a->velocity,
-                   (const float *)&a->grad + n->first, n->count, lr, momentum);
+    n->on->run->descend((float *)&a->value + n->first, (float *)&a->velocity,
+                        (const float *)&a->grad + n->first, n->count, lr, momentum);
 }
 
 /* ---- Reading results, which waits for the backend ---- */
@@ -146,6 +137,14 @@ bool read_loss(network *n, double *total)
     for (int row = 0; row < LARGEST_BATCH; row++)
         *total += losses[row];
     return true;
+}
+
+static int likeliest(const float *scores)
+{
+    int best = 0;
+    for (int i = 1; i < CLASSES; i++)
+        best = scores[i] > scores[best] ? i : best;
+    return best;
 }
 
 bool test_accuracy(network *n, const dataset *test, double *percent)

@@ -2,7 +2,7 @@
  * All of it, and the images, stay in the backend's memory. */
 #pragma once
 
-#include "backend.h"
+#include "operations.h"
 
 enum { HIDDEN = 256, LARGEST_BATCH = 1024 };
 

@@ -10,3 +10,9 @@ static inline uint64_t next_random(uint64_t *state)
     z = (z ^ z >> 27) * 0x94d049bb133111ebU;
     return z ^ z >> 31;
 }
+
+/* Uniform from −1 to 1. */
+static inline float random_signed(uint64_t *state)
+{
+    return (float)(next_random(state) >> 40) * 0x1p-23F - 1;
+}

@@ -14,9 +14,6 @@ extern cudaStream_t cuda_stream;
 /* Tells of the first failure, and returns whether all has gone well so far. */
 bool cuda_check(cudaError_t, const char *call);
 
-/* Sets the operations that are kernels of our own. */
-void add_cuda_kernels(backend *);
-
 #ifdef __cplusplus
 }
 #endif

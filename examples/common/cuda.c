@@ -1,6 +1,7 @@
 /* The backend on a GPU. cuBLAS is loaded when it is asked for, so that the same program starts
  * quickly on a node that has no CUDA. */
-#include "cuda_kernels.h"
+#include "cuda_backend.h"
+#include "program.h"
 
 #include <cublas_v2.h>
 #include <dlfcn.h>
@@ -14,13 +15,14 @@ static struct {
     __typeof__(&cublasDestroy_v2) cublasDestroy_v2;
     __typeof__(&cublasSetStream_v2) cublasSetStream_v2;
     __typeof__(&cublasSgemm_v2) cublasSgemm_v2;
+    __typeof__(&cublasSgemmStridedBatched) cublasSgemmStridedBatched;
     cublasHandle_t handle;
 } blas;
 
 bool cuda_check(cudaError_t result, const char *call)
 {
     if (result != cudaSuccess && !failed)
-        fprintf(stderr, "hearsay-mlp: %s failed: %s\n", call, cudaGetErrorString(result));
+        say("%s failed: %s", call, cudaGetErrorString(result));
     failed |= result != cudaSuccess;
     return !failed;
 }
@@ -28,7 +30,7 @@ bool cuda_check(cudaError_t result, const char *call)
 static bool blas_check(cublasStatus_t result, const char *call)
 {
     if (result != CUBLAS_STATUS_SUCCESS && !failed)
-        fprintf(stderr, "hearsay-mlp: %s failed with status %d\n", call, (int)result);
+        say("%s failed with status %d", call, (int)result);
     failed |= result != CUBLAS_STATUS_SUCCESS;
     return !failed;
 }
@@ -43,10 +45,10 @@ static bool load_cublas(void)
     snprintf(name, sizeof name, "libcublas.so.%d", CUBLAS_VER_MAJOR);
     void *library = dlopen(name, RTLD_NOW);
     if (library && FIND(library, cublasCreate_v2) && FIND(library, cublasDestroy_v2) &&
-        FIND(library, cublasSetStream_v2) && FIND(library, cublasSgemm_v2))
+        FIND(library, cublasSetStream_v2) && FIND(library, cublasSgemm_v2) &&
+        FIND(library, cublasSgemmStridedBatched))
         return true;
-    fprintf(stderr, "hearsay-mlp: cannot load cuBLAS (%s); put it on LD_LIBRARY_PATH\n", dlerror());
-    return false;
+    return complain("cannot load cuBLAS (%s); put it on LD_LIBRARY_PATH", dlerror());
 }
 
 static void *allocate(size_t bytes)
@@ -68,12 +70,23 @@ static bool copy(void *to, const void *from, size_t bytes)
            CUDA(cudaStreamSynchronize, cuda_stream);
 }
 
+static cublasOperation_t form(bool is_transposed)
+{
+    return is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
 /* cuBLAS is column-major, so to it this is cᵀ = bᵀ·aᵀ. */
 static void multiply(float *c, factor a, factor b, float beta, int m, int n, int k)
 {
-    BLAS(cublasSgemm_v2, blas.handle, b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-         a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, n, m, k, &(float){1}, b.entries,
-         b.transposed ? k : n, a.entries, a.transposed ? m : k, &beta, c, n);
+    BLAS(cublasSgemm_v2, blas.handle, form(b.transposed), form(a.transposed), n, m, k, &(float){1},
+         b.entries, b.transposed ? k : n, a.entries, a.transposed ? m : k, &beta, c, n);
+}
+
+static void multiply_each(stack c, stack a, stack b, int count, int m, int n, int k)
+{
+    BLAS(cublasSgemmStridedBatched, blas.handle, form(b.transposed), form(a.transposed), n, m, k,
+         &(float){1}, b.first, b.pitch, b.stride, a.first, a.pitch, a.stride, &(float){0}, c.first,
+         c.pitch, c.stride, count);
 }
 
 static void close_cuda(void)
@@ -84,8 +97,8 @@ static void close_cuda(void)
 
 const backend *open_cuda(int gpu, void **stream)
 {
-    static backend cuda = {allocate, release, copy, .multiply = multiply, .close = close_cuda};
-    add_cuda_kernels(&cuda);
+    static const backend cuda = {allocate,      release,          copy,      multiply,
+                                 multiply_each, &cuda_operations, close_cuda};
     bool opened = load_cublas() && CUDA(cudaSetDevice, gpu) &&
                   CUDA(cudaStreamCreateWithPriority, &cuda_stream, cudaStreamNonBlocking, 0) &&
                   BLAS(cublasCreate_v2, &blas.handle) &&

@@ -1,0 +1,62 @@
+/* Where a model lives: memory and matrix products, on the CPU or a GPU.
+ *
+ * Pointers are to the backend's memory, and matrices are row-major. Operations run in order, but
+ * may return before they have run. What returns false or NULL has said why on standard error.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* What else a model is made of. Each program defines the type, and a table for either device. */
+typedef struct operations operations;
+extern const operations cpu_operations, cuda_operations;
+
+typedef struct {
+    const float *entries;
+    bool transposed;
+} factor;
+
+static inline factor plain(const float *matrix)
+{
+    return (factor){matrix, false};
+}
+
+static inline factor transposed(const float *matrix)
+{
+    return (factor){matrix, true};
+}
+
+/* Matrices that may be interleaved: row r of the i-th is at first + i·stride + r·pitch. */
+typedef struct {
+    float *first;
+    int stride, pitch;
+    bool transposed; /* as a factor */
+} stack;
+
+typedef struct {
+    void *(*allocate)(size_t bytes); /* zeroed */
+    void (*release)(void *memory);
+    /* Either side may be the host's. It waits, and fails if any operation has. */
+    bool (*copy)(void *to, const void *from, size_t bytes);
+
+    /* c = a·b + beta·c, where c is m × n and the sum has k terms. */
+    void (*multiply)(float *c, factor a, factor b, float beta, int m, int n, int k);
+    /* c = a·b, for each of `count` matrices. */
+    void (*multiply_each)(stack c, stack a, stack b, int count, int m, int n, int k);
+    const operations *run;
+    void (*close)(void);
+} backend;
+
+const backend *open_cpu(int threads);
+
+/* Gives the cudaStream_t that the operations run on. */
+const backend *open_cuda(int gpu, void **stream);
+
+#ifdef __cplusplus
+}
+#endif
