@@ -29,6 +29,8 @@ function(add_trainer name)
 endfunction()
 
 add_trainer(mlp)
+add_trainer(gpt)
+target_compile_options(gpt PRIVATE -fno-math-errno) # or no loop with a square root is vectorised
 
 foreach(name line embedding parameter_server)
   add_executable(${name} ${name}.c)

@@ -43,7 +43,7 @@ add_dependencies(hearsay-tests emulated_cublas)
 if(HEARSAY_SANITIZE) # whose own dlopen sees a program's RPATH, but not its RUNPATH
   target_link_options(hearsay-tests PRIVATE LINKER:--disable-new-dtags)
 endif()
-foreach(name mlp)
+foreach(name mlp gpt)
   set(sources ../examples/common/cuda.c ../examples/${name}/cuda_kernels.cu)
   emulate(${sources})
   add_executable(emulated-${name} ${sources})

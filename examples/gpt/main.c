@@ -1,0 +1,186 @@
+/* hearsay-gpt: trains a transformer on a text, with AdamW inside and the file's algorithm outside.
+ */
+#include "adamw.h"
+#include "check.h"
+#include "program.h"
+#include "sample.h"
+#include "text.h"
+
+#include <math.h>
+#include <stdio.h>
+
+/* Sums over the steps since the last report. */
+typedef struct {
+    double steps, loss, gradient_norm;
+} tally;
+
+typedef struct {
+    hearsay_session *h;
+    settings settings;
+    const backend *on;
+    text text;
+    model model;
+    adamw adamw;
+    tally tally;
+    bool stopped;
+} trainer;
+
+static bool add_tensors(trainer *t)
+{
+    const model *m = &t->model;
+    for (const matrix *w = m->matrices; w < m->matrices + m->matrix_count; w++) {
+        size_t rows = (size_t)w->rows, columns = (size_t)w->columns, heads = (size_t)m->size.heads;
+        hearsay_tensor tensor = {w->name, w->value, w->grad, rows * columns,
+                                 .shape = {rows, columns}};
+        if (w->by_head) { /* so that a checkpoint with other heads is refused */
+            tensor.shape[1] = heads;
+            tensor.shape[2] = columns / heads;
+        }
+        if (!ok(hearsay_add_tensor(t->h, &tensor)))
+            return false;
+    }
+    return ok(hearsay_add_tensor(t->h, &(hearsay_tensor){"tally", &t->tally, NULL, sizeof t->tally,
+                                                         HEARSAY_BYTES, HEARSAY_STATE}));
+}
+
+static bool prepare(trainer *t)
+{
+    const settings *s = &t->settings;
+    if (!read_settings(t->h, &t->settings))
+        return false;
+    t->on = open_backend(t->h, s->device, (int)s->threads);
+    return t->on && open_text(&t->text, s, hearsay_size(t->h)) &&
+           open_model(&t->model, t->on, s->size, (uint64_t)s->seed) && add_tensors(t) &&
+           open_adamw(&t->adamw, &t->model, s, t->h);
+}
+
+/* Rank 0, or whichever is the lowest that is left. */
+static bool speaks(trainer *t)
+{
+    int count;
+    return place_among_alive(t->h, t->text.alive, &count) == 0;
+}
+
+static bool goes_on(trainer *t, hearsay_status status)
+{
+    t->stopped = status == HEARSAY_STOP;
+    return ok(status) && !t->stopped;
+}
+
+/* Clipping follows hearsay_after_backward, so it sees what the optimiser will: the ranks' mean
+ * under allreduce, and this rank's own gradient under diloco. Only dgc needs it first, since what
+ * that returns has the momentum of many steps in it. */
+static bool find_gradient(trainer *t, double *norm)
+{
+    if (t->settings.clips_first)
+        return backward(&t->model, NULL) && clip_gradient(&t->adamw, t->h, norm) &&
+               ok(hearsay_after_backward(t->h));
+    return backward(&t->model, t->h) && ok(hearsay_after_backward(t->h)) &&
+           clip_gradient(&t->adamw, t->h, norm);
+}
+
+static bool take_step(trainer *t, int64_t step)
+{
+    double loss, norm, lr = learning_rate(&t->settings, step);
+    if (!load_training_batch(&t->text, &t->model, t->h, step))
+        return false;
+    forward(&t->model);
+    if (!find_loss(&t->model, &loss) || !find_gradient(t, &norm))
+        return false;
+    update_weights(&t->adamw, step, lr);
+    /* The next call may save, so all state is up to date before it. */
+    t->tally = (tally){t->tally.steps + 1, t->tally.loss + loss, t->tally.gradient_norm + norm};
+    return goes_on(t, hearsay_after_update(t->h, lr));
+}
+
+/* Every rank has the same mean, so all stop here together. */
+static bool is_sound(double loss)
+{
+    return isfinite(loss) ||
+           complain("the loss is no longer finite: lower train.lr, or the algorithm's gain");
+}
+
+static bool log_validation(trainer *t, double *loss)
+{
+    return validate(&t->text, &t->model, t->h, loss) &&
+           ok(hearsay_log(t->h, "validation_loss", *loss)) && is_sound(*loss);
+}
+
+static bool report(trainer *t, int64_t step)
+{
+    double means[] = {t->tally.loss / t->tally.steps, t->tally.gradient_norm / t->tally.steps};
+    t->tally = (tally){0};
+    if (!ok(hearsay_log(t->h, "loss", means[0])) ||
+        !ok(hearsay_log(t->h, "gradient_norm", means[1])) ||
+        !ok(hearsay_average(t->h, means, COUNT(means))) || !is_sound(means[0]))
+        return false;
+    double validation = 0;
+    bool evaluates = t->settings.evaluate && step < t->settings.steps; /* the finish does too */
+    if (evaluates && !(ok(hearsay_begin_evaluation(t->h)) && log_validation(t, &validation) &&
+                       ok(hearsay_end_evaluation(t->h))))
+        return false;
+    if (speaks(t)) {
+        printf("step=%lld loss=%.4f gradient_norm=%.4f", (long long)step, means[0], means[1]);
+        if (evaluates)
+            printf(" validation_loss=%.4f", validation);
+        printf("\n");
+        fflush(stdout);
+    }
+    return true;
+}
+
+/* A report comes at the top of the loop, so that a run which resumes at its step still makes it. */
+static bool take_steps(trainer *t)
+{
+    const settings *s = &t->settings;
+    for (int64_t step = hearsay_steps_done(t->h);; step++) {
+        bool ends = step >= s->steps;
+        if ((ends || step % s->report_every == 0) && t->tally.steps > 0 && !report(t, step))
+            return false;
+        if (ends)
+            return true;
+        if (!take_step(t, step))
+            return false;
+    }
+}
+
+static bool train(trainer *t)
+{
+    if (!ok(hearsay_start(t->h)))
+        return false;
+    double began = now();
+    if (!take_steps(t) || !goes_on(t, hearsay_finish(t->h)))
+        return false;
+    double seconds = now() - began, loss;
+    if (!log_validation(t, &loss))
+        return false;
+    if (!speaks(t))
+        return true;
+    if (t->settings.sample > 0 && !print_sample(&t->model, &t->settings))
+        return false;
+    printf("validation_loss=%.4f train_seconds=%.2f\n", loss, seconds);
+    return true;
+}
+
+static bool check(trainer *t)
+{
+    return !speaks(t) || (load_training_batch(&t->text, &t->model, t->h, 0) &&
+                          check_gradients(&t->model, (uint64_t)t->settings.seed));
+}
+
+int main(int argc, char **argv)
+{
+    offer_help(argc, argv);
+    trainer t = {0};
+    bool done = ok(hearsay_open_with(&t.h, argv[1], argc - 2, argv + 2)) && prepare(&t) &&
+                (t.settings.check_gradients ? check(&t) : train(&t));
+    if (t.stopped && speaks(&t))
+        printf("stopped_after_step=%lld\n", (long long)hearsay_steps_done(t.h));
+    hearsay_close(t.h);
+    close_adamw(&t.adamw);
+    close_model(&t.model);
+    close_text(&t.text);
+    if (t.on)
+        t.on->close();
+    return !done && !t.stopped;
+}

@@ -1,0 +1,78 @@
+/* A decoder-only transformer over bytes, all in the backend's memory.
+ *
+ *     x = bytes[text] + positions
+ *     x += merge·attention(qkv·norm(x));   x += down·relu(up·norm(x))²     in each block
+ *     scores = head·norm(x)
+ *
+ * A batch is stored position by position: row t·sequences + s is byte t of sequence s. So the heads
+ * of all sequences are evenly spaced, and one call multiplies them all.
+ */
+#pragma once
+
+#include "backend.h"
+
+#include <hearsay.h>
+
+enum { MOST_LAYERS = 64 };
+
+typedef struct {
+    int layers, width, heads, context, batch;
+} dimensions;
+
+typedef struct {
+    char name[24];
+    float *value, *grad;
+    int rows, columns;
+    bool by_head; /* its columns are those of the first head, then of the second */
+} matrix;
+
+/* What a norm keeps for the backward pass. */
+typedef struct {
+    float *y, *scale;
+} normed;
+
+typedef struct {
+    const matrix *qkv, *merge, *up, *down;
+    normed attention_input, hidden_input;
+    float *projected; /* a row has q, k and v of its first head, then those of the second */
+    float *weights, *attended, *hidden;
+} block;
+
+typedef struct {
+    const backend *on;
+    dimensions size;
+
+    /* The matrices lie end to end in `value` and `grad`, so Hearsay works on them in place. */
+    float *value, *grad;
+    int parameters, matrix_count;
+    matrix matrices[4 * MOST_LAYERS + 3]; /* in the order of the forward pass */
+    const matrix *bytes, *positions, *head;
+    block blocks[MOST_LAYERS];
+
+    /* The batch, and what is computed from it. */
+    int sequences, length, rows;
+    uint8_t *text;
+    float *activations; /* holds the blocks' arrays and the following */
+    float *stream, *scores, *losses;
+    normed output;
+    float *d_stream, *d_narrow, *d_wide, *d_weights;
+    float *host_losses;
+} model;
+
+/* As with the backend, false means that the reason is on standard error. */
+bool open_model(model *, const backend *, dimensions, uint64_t seed);
+/* Also after a failure, and for a zeroed one. */
+void close_model(model *);
+
+/* Takes length + 1 bytes of each sequence from the host, position by position. */
+bool set_batch(model *, const uint8_t *text, int sequences, int length);
+
+/* Fills `scores`: row r has those of the byte that follows it. */
+void forward(model *);
+
+/* After `forward`. Gives the mean loss in nats for each byte, and waits for the backend. */
+bool find_loss(model *, double *loss);
+
+/* After `find_loss`, for a batch of the whole context. Sets the gradient of that loss. Unless NULL,
+ * the session hears of each block's as soon as it is complete. */
+bool backward(model *, hearsay_session *);

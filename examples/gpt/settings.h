@@ -1,0 +1,18 @@
+/* The keys of [train], which --help explains, and those of Hearsay's that the loop depends on. */
+#pragma once
+
+#include "model.h"
+
+#define DEFAULT_TEXT "/usr/share/dictd/wn.dict.dz"
+
+typedef struct {
+    const char *data, *device, *prompt;
+    dimensions size;
+    int64_t most_validated, steps, warmup, report_every, threads, sample, sample_seed, seed;
+    double validation, lr, beta1, beta2, weight_decay, clip, temperature;
+    int evaluate, check_gradients, sharded;
+    bool clips_first; /* its own gradient, before hearsay_after_backward */
+} settings;
+
+/* On failure it says why on standard error. */
+bool read_settings(hearsay_session *, settings *);
