@@ -10,10 +10,9 @@ typedef struct {
     size_t size;
     size_t *held_out, validated; /* the windows that the loss is taken on, and their number */
 
-    hearsay_partition
-        partition;   /* of the others, among the ranks that were alive at the last deal */
-    size_t *order;   /* of this rank's share */
-    int64_t batches; /* in that */
+    hearsay_partition partition; /* of the rest, among the ranks of the last deal */
+    size_t *order;               /* of this rank's share */
+    int64_t batches;             /* in that */
     int *alive;
     uint8_t *batch; /* on its way to the model */
 } text;
