@@ -35,5 +35,5 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "libfabric1 (>= 1.11)") # which is loaded at run time
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "dataset-fashion-mnist, slurm-client")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "dataset-fashion-mnist, dict-wn, slurm-client")
 include(CPack)

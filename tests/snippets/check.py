@@ -23,7 +23,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 # These need a cluster, a GPU, a registry or the checkout's own build, so only their syntax is read.
 NOT_RUN = re.compile(
-    r"\b(make|module|conda|spack|scancel|torchrun|mpirun|tensorboard)\s|\btests/|=cuda|--slurm"
+    r"\b(make|module|conda|spack|scancel|torchrun|mpirun|tensorboard)\s|\btests/|\.ci/|=cuda|--slurm"
 )
 SMALLER = {"350M": "100k", "100M": "100k", "-n 1024": "-n 16", "1,2,3": "1", " 1000": " 2"}
 SMALLER |= {"--faults 200": "--faults 2", "/scratch/me": ".", "bench": "bench --seconds 0"}
@@ -34,7 +34,7 @@ STAND_INS = {
     "srun": 'while [[ $1 == -* ]]; do shift; done; exec hearsay run -n 2 -- "$@"',
     "sbatch": 'while [[ $1 == -* ]]; do shift; done; test -f "$1" && test -f "$2"',
     "hearsay-mlp": 'exec ~/.local/bin/hearsay-mlp "$@" train.epochs=1 train.data=$HOME/data',
-    "hearsay-gpt": 'exec ~/.local/bin/hearsay-gpt "$@" train.steps=2 train.text=$HOME/text',
+    "hearsay-gpt": 'exec ~/.local/bin/hearsay-gpt "$@" train.steps=2 train.data=$HOME/text',
 }
 
 
@@ -48,7 +48,7 @@ def blocks() -> Iterator[tuple[str, str, str]]:
 
 def bash(script: str) -> str:
     command = ["bash", "-eo", "pipefail", "-c", script]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, errors="replace").stdout
 
 
 def write_images(folder: Path) -> None:

@@ -24,6 +24,6 @@ extern struct {
 
 /* The reader's own functions, whose parameters differ from page to page. */
 void backward(), die(), evaluate(), forward_backward(), initialise(), report(), take_share();
-void train_on(), update(), use();
+void adamw(), clip(), train_on(), update(), use();
 int position_of();
 double sum_of_squares(), validate_my_share();
