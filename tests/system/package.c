@@ -148,6 +148,9 @@ Test(package, exports_exactly_the_header_and_needs_no_driver, .init = install)
                                  "grep -o 'hearsay_[a-z_]*(' | tr -d '(' | sort")
                                .output;
     expect_text(declared, "hearsay_finish\n");
+    write_file("declared", declared);
+    process dropped = shell("grep -vxFf declared " SOURCE_DIR "/tests/fixtures/exports-0.txt");
+    cr_expect_str_empty(dropped.output, "libhearsay.so.0 has promised %s", dropped.output);
     cr_expect_str_eq(shell("nm -Dj --defined-only prefix/lib/libhearsay.so | sort").output,
                      declared);
     cr_expect_str_eq(
