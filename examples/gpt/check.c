@@ -20,12 +20,12 @@ typedef struct {
 
 /* Moves the matrix along the direction that `random` stands for. Gives the loss there, and the
  * change that the gradient predicts. */
-static bool probe(const checker *c, const matrix *w, uint64_t random, float sign, double *loss,
+static bool probe(const checker *c, const matrix *w, uint64_t random, float scale, double *loss,
                   double *predicted)
 {
     model *m = c->model;
     const float *value = c->value + (w->value - m->value), *grad = c->grad + (w->value - m->value);
-    float reach = sign * REACH / sqrtf((float)w->columns);
+    float reach = scale * REACH / sqrtf((float)w->columns);
     size_t count = (size_t)w->rows * w->columns, bytes = count * sizeof *value;
     *predicted = 0;
     for (size_t i = 0; i < count; i++) {
@@ -38,14 +38,15 @@ static bool probe(const checker *c, const matrix *w, uint64_t random, float sign
     return find_loss(m, loss) && m->on->copy(w->value, value, bytes);
 }
 
-static bool find_error(const checker *c, const matrix *w, uint64_t *random, double *error)
+static bool find_error(const checker *c, const matrix *w, uint64_t *random, float scale,
+                       double *error)
 {
     double missed = 0, measured = 0;
     for (int i = 0; i < DIRECTIONS; i++) {
         uint64_t direction = next_random(random);
         double loss[2], predicted[2];
-        if (!probe(c, w, direction, 1, &loss[0], &predicted[0]) ||
-            !probe(c, w, direction, -1, &loss[1], &predicted[1]))
+        if (!probe(c, w, direction, scale, &loss[0], &predicted[0]) ||
+            !probe(c, w, direction, -scale, &loss[1], &predicted[1]))
             return false;
         measured = hypot(measured, loss[0] - loss[1]);
         missed = hypot(missed, loss[0] - loss[1] - (predicted[0] - predicted[1]));
@@ -64,7 +65,10 @@ static bool check_all(const checker *c, uint64_t random)
         !m->on->copy(c->grad, m->grad, bytes))
         return false;
     for (const matrix *w = m->matrices; w < m->matrices + m->matrix_count; w++) {
-        if (!find_error(c, w, &random, &error))
+        /* A very narrow model curves too much for the full reach. A wrong gradient misses at any.
+         */
+        if (!find_error(c, w, &random, 1, &error) ||
+            (error > TOLERANCE && !find_error(c, w, &random, 0.125F, &error)))
             return false;
         printf("%-14s %.1e\n", w->name, error);
         worst = error > worst || isnan(error) ? error : worst;

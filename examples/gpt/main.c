@@ -22,8 +22,15 @@ typedef struct {
     model model;
     adamw adamw;
     tally tally;
+    uint32_t trained_on; /* the checksum of that text */
     bool stopped;
 } trainer;
+
+static bool add_state(trainer *t, const char *name, void *data, size_t bytes)
+{
+    return ok(hearsay_add_tensor(
+        t->h, &(hearsay_tensor){name, data, NULL, bytes, HEARSAY_BYTES, HEARSAY_STATE}));
+}
 
 static bool add_tensors(trainer *t)
 {
@@ -39,15 +46,29 @@ static bool add_tensors(trainer *t)
         if (!ok(hearsay_add_tensor(t->h, &tensor)))
             return false;
     }
-    return ok(hearsay_add_tensor(t->h, &(hearsay_tensor){"tally", &t->tally, NULL, sizeof t->tally,
-                                                         HEARSAY_BYTES, HEARSAY_STATE}));
+    t->trained_on = t->text.checksum;
+    return add_state(t, "tally", &t->tally, sizeof t->tally) &&
+           add_state(t, "text", &t->trained_on, sizeof t->trained_on);
+}
+
+/* A resumed session goes on with the run's metrics, so one that is only to sample has none. */
+static bool open_session(trainer *t, int argc, char **argv)
+{
+    if (!ok(hearsay_open_with(&t->h, argv[1], argc - 2, argv + 2)) ||
+        !read_settings(t->h, &t->settings))
+        return false;
+    if (t->settings.steps > 0)
+        return true;
+    hearsay_close(t->h);
+    argv[argc] = "run.output="; /* in the place of its NULL */
+    bool opened = ok(hearsay_open_with(&t->h, argv[1], argc - 1, argv + 2));
+    argv[argc] = NULL;
+    return opened && read_settings(t->h, &t->settings);
 }
 
 static bool prepare(trainer *t)
 {
     const settings *s = &t->settings;
-    if (!read_settings(t->h, &t->settings))
-        return false;
     t->on = open_backend(t->h, s->device, (int)s->threads);
     return t->on && open_text(&t->text, s, hearsay_size(t->h)) &&
            open_model(&t->model, t->on, s->size, (uint64_t)s->seed) && add_tensors(t) &&
@@ -144,14 +165,20 @@ static bool take_steps(trainer *t)
     }
 }
 
-static bool train(trainer *t)
+static bool start(trainer *t)
 {
     if (!ok(hearsay_start(t->h)))
         return false;
-    double began = now();
-    if (!take_steps(t) || !goes_on(t, hearsay_finish(t->h)))
-        return false;
-    double seconds = now() - began, loss;
+    if (t->trained_on != t->text.checksum && speaks(t))
+        say("warning: the checkpoint was trained on another text or split, which may include what "
+            "is held out now");
+    t->trained_on = t->text.checksum;
+    return true;
+}
+
+static bool conclude(trainer *t, double seconds)
+{
+    double loss;
     if (!log_validation(t, &loss))
         return false;
     if (!speaks(t))
@@ -159,7 +186,21 @@ static bool train(trainer *t)
     if (t->settings.sample > 0 && !print_sample(&t->model, &t->settings))
         return false;
     printf("validation_loss=%.4f train_seconds=%.2f\n", loss, seconds);
-    return true;
+    return (fflush(stdout) == 0 && !ferror(stdout)) || complain("cannot write the output");
+}
+
+static bool train(trainer *t)
+{
+    double began = now();
+    return take_steps(t) && goes_on(t, hearsay_finish(t->h)) && conclude(t, now() - began);
+}
+
+/* It does not finish, since that would save. */
+static bool only_sample(trainer *t)
+{
+    if (*t->settings.checkpoints && hearsay_steps_done(t->h) == 0)
+        return complain("there is no checkpoint in %s", t->settings.checkpoints);
+    return ok(hearsay_begin_evaluation(t->h)) && conclude(t, 0) && ok(hearsay_end_evaluation(t->h));
 }
 
 static bool check(trainer *t)
@@ -172,8 +213,11 @@ int main(int argc, char **argv)
 {
     offer_help(argc, argv);
     trainer t = {0};
-    bool done = ok(hearsay_open_with(&t.h, argv[1], argc - 2, argv + 2)) && prepare(&t) &&
-                (t.settings.check_gradients ? check(&t) : train(&t));
+    bool done = open_session(&t, argc, argv) && prepare(&t);
+    if (done && t.settings.check_gradients)
+        done = check(&t);
+    else if (done)
+        done = start(&t) && (t.settings.steps > 0 ? train(&t) : only_sample(&t));
     if (t.stopped && speaks(&t))
         printf("stopped_after_step=%lld\n", (long long)hearsay_steps_done(t.h));
     hearsay_close(t.h);

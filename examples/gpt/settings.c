@@ -54,6 +54,7 @@ static const settings DEFAULTS = {
     .temperature = 0.8,
     .sample_seed = 1,
     .device = "cpu",
+    .checkpoints = "",
     .threads = 1,
 };
 
@@ -87,6 +88,7 @@ bool read_settings(hearsay_session *h, settings *s)
         {"train.check_gradients", .flag = &s->check_gradients},
         {"train.device", .text = &s->device},
         {"train.threads", .whole = &s->threads, .least = 1, .most = 1024},
+        {"checkpoint.directory", .text = &s->checkpoints},
         {"run.seed", .whole = &s->seed},
         {"topology.sharded", .flag = &s->sharded},
         {"algorithm.name", .text = &algorithm},

@@ -6,7 +6,7 @@
 #define DEFAULT_TEXT "/usr/share/dictd/wn.dict.dz"
 
 typedef struct {
-    const char *data, *device, *prompt;
+    const char *data, *device, *checkpoints, *prompt;
     dimensions size;
     int64_t most_validated, steps, warmup, report_every, threads, sample, sample_seed, seed;
     double validation, lr, beta1, beta2, weight_decay, clip, temperature;

@@ -31,12 +31,25 @@ static const char *read_all(text *t, gzFile file)
     return trouble == Z_OK ? NULL : "damaged: it is cut short, or fails its checksum";
 }
 
+static bool is_packed(const text *t)
+{
+    static const char *const signs[] = {"\xfd"
+                                        "7zXZ",
+                                        "BZh91AY", "\x28\xb5\x2f\xfd", "PK\3\4"};
+    for (size_t i = 0; i < COUNT(signs); i++)
+        if (t->size >= strlen(signs[i]) && memcmp(t->bytes, signs[i], strlen(signs[i])) == 0)
+            return true;
+    return false;
+}
+
 static bool read_text(text *t, const char *path)
 {
     gzFile file = gzopen(path, "rb");
     const char *problem = file ? read_all(t, file) : strerror(errno);
     if (file)
         gzclose(file);
+    if (!problem && is_packed(t))
+        problem = "it is compressed, and not by gzip: unpack it";
     return !problem || complain("%s: %s.\nPass train.data=FILE, or for the default text install "
                                 "the package dict-wn.",
                                 path, problem);
@@ -55,6 +68,7 @@ bool open_text(text *t, const settings *s, int ranks)
                         "and validation %zu. Lower train.batch, train.context or train.validation",
                         s->data, t->size, windows, ranks * batch, held);
     t->partition = (hearsay_partition){windows - held, .seed = (uint64_t)s->seed};
+    t->checksum = (uint32_t)crc32_z(0, t->bytes, t->partition.samples * context);
     t->validated = held < (size_t)s->most_validated ? held : (size_t)s->most_validated;
     t->held_out = calloc(t->validated, sizeof *t->held_out);
     t->order = calloc(t->partition.samples, sizeof *t->order);

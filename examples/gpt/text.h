@@ -8,6 +8,7 @@
 typedef struct {
     uint8_t *bytes;
     size_t size;
+    uint32_t checksum;           /* of the part that is trained on */
     size_t *held_out, validated; /* the windows that the loss is taken on, and their number */
 
     hearsay_partition partition; /* of the rest, among the ranks of the last deal */

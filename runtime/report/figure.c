@@ -31,6 +31,9 @@ static hearsay_status refuse(const hs_legend *l, const char *wish)
                            "there is nothing to draw for '%s': a logarithmic axis has no 0, and no "
                            "axis has what is not finite",
                            wish);
+    if (l->curves[0].series == &l->runs[0].disagreement)
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "there is no sample of the disagreement: that takes two ranks and 50 steps");
     for (int i = 0, count = hs_names_in(l->runs, l->count, names); i < count; i++)
         known = hs_path_of("%s%s, ", known.text, names[i]);
     return hs_fail(

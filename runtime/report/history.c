@@ -191,8 +191,9 @@ static hearsay_status read_rank(hs_history *h, hs_account *a, FILE *file, spread
             h->damaged += is_whole;
     }
     free(line);
+    bool has_left = h->declared_ranks > 0 && a - h->ranks >= h->declared_ranks;
     for (int i = 0; i < h->scalar_count; i++)
-        note_last_value(&h->scalars[i], a->has_finished);
+        note_last_value(&h->scalars[i], a->has_finished && !has_left);
     return status;
 }
 
@@ -201,11 +202,9 @@ static hs_path metrics_of(const char *folder, int rank)
     return hs_path_of("%s/metrics.%d.jsonl", folder, rank);
 }
 
-/* A run that resumed on fewer ranks has left the files of the others. */
 static hearsay_status read_ranks(hs_history *h, spreads *samples)
 {
-    for (size_t room = 0; !h->declared_ranks || h->rank_count < h->declared_ranks;
-         h->rank_count++) {
+    for (size_t room = 0;; h->rank_count++) {
         hs_path path = metrics_of(h->folder, h->rank_count);
         HS_TRY(make_room(&h->ranks, (size_t)h->rank_count, &room, sizeof *h->ranks));
         FILE *file = fopen(path.text, "re");
@@ -220,7 +219,6 @@ static hearsay_status read_ranks(hs_history *h, spreads *samples)
             fclose(file);
         HS_TRY(status);
     }
-    return HEARSAY_OK;
 }
 
 /* A sweep's run also has ranks and a program, which its recipe begins with. */
@@ -269,6 +267,9 @@ hearsay_status hs_history_read(hs_history *h, const char *folder)
     if (status == HEARSAY_OK)
         status = find_disagreement(h, &samples);
     free(samples.all);
+    /* After a resume on fewer ranks, the others count only in the curves. */
+    if (h->declared_ranks > 0 && h->declared_ranks < h->rank_count)
+        h->rank_count = h->declared_ranks;
     for (int i = 0; i < h->scalar_count; i++)
         take_means(&h->scalars[i]);
     return status;

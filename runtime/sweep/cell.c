@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 hs_path hs_in_cell(const hs_cell *cell, const char *name)
@@ -85,10 +86,24 @@ static hearsay_status load(draft *d, const hs_sweep *s, int index)
     for (int i = 0; i < count; i++)
         hs_append_quoted(&d->set, d->overrides[i]);
 
+    struct stat file;
+    if (stat(hs_file_of(s, setting), &file) == 0 && S_ISFIFO(file.st_mode))
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s is a pipe, but a sweep reads it for each run",
+                       hs_file_of(s, setting));
     hs_read_text(hs_file_of(s, setting), &d->experiment);
     HS_TRY(hs_config_read(&d->config, hs_file_of(s, setting), count, d->overrides));
     bool knows_ranks = !s->uses_slurm || !hs_replicas_are_nodes(&d->config);
     return knows_ranks ? hs_config_plan(&d->config, s->ranks, NULL) : HEARSAY_OK;
+}
+
+/* In the alphabet's order, or NULL. */
+static const hs_entry *key_after(const hs_ini *ini, const char *key)
+{
+    const hs_entry *next = NULL;
+    for (const hs_entry *e = ini->first; e; e = e->next)
+        if (strcmp(e->key, key) > 0 && (!next || strcmp(e->key, next->key) < 0))
+            next = e;
+    return next;
 }
 
 static void write_recipe(draft *d, const hs_sweep *s)
@@ -96,7 +111,8 @@ static void write_recipe(draft *d, const hs_sweep *s)
     hs_append(&d->recipe, "%d ranks of", s->ranks);
     for (int i = 0; i < s->program.count; i++)
         hs_append_quoted(&d->recipe, s->program.words[i]);
-    for (const hs_entry *e = d->config.ini.first; e; e = e->next)
+    for (const hs_entry *e = key_after(&d->config.ini, ""); e;
+         e = key_after(&d->config.ini, e->key))
         if (strcmp(e->key, "run.output") != 0)
             hs_append(&d->recipe, "\n%s = %s", e->key, e->value);
     hs_append(&d->recipe, "\n");

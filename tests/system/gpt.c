@@ -56,7 +56,8 @@ static const char *saved_bits(const char *folder, int step, int rank)
 
 Test(gpt, gradients_match_finite_differences)
 {
-    const char *programs[] = {TINY, TINY "train.layers=1 train.heads=1 train.batch=1 ", ON_GPU};
+    const char *programs[] = {TINY, TINY "train.layers=1 train.heads=1 train.batch=1 ",
+                              TINY "train.width=4 train.heads=1 ", ON_GPU};
     for (size_t i = 0; i < HS_COUNT(programs); i++) {
         const char *output = run("%s train.check_gradients=yes", programs[i]);
         expect_text(output, "block0.qkv ");
@@ -74,6 +75,34 @@ Test(gpt, learns_a_verse_and_recites_it_from_a_checkpoint)
                                           "train.temperature=0 'train.prompt=the quick brown fox'");
     expect_text(recited, VERSE VERSE "\nvalidation_loss=");
     cr_expect_float_eq(validation_loss(recited), validation_loss(trained), 2e-4);
+}
+
+Test(gpt, sampling_changes_no_file_and_names_a_missing_checkpoint_or_another_text)
+{
+    const char *keys = DILOCO "checkpoint.directory=c run.output=out run.timeline=yes";
+    const char *sums = "find c/step* out -type f | sort | xargs cksum";
+    const char *trained = run(RANKS(2) TINY "%s", keys), *before = run("%s", sums);
+    for (int ranks = 1; ranks <= 2; ranks++) {
+        const char *sampled = run(HEARSAY " run -n %d -- " TINY "%s train.steps=0", ranks, keys);
+        cr_expect_float_eq(validation_loss(sampled), validation_loss(trained), 2e-4);
+        cr_expect_null(strstr(sampled, "another text"));
+    }
+    expect_text(run(TINY "%s train.steps=0 train.validation=50%%", keys), "another text or split");
+    cr_expect_str_eq(run("%s", sums), before);
+    expect_text(shell(TINY "train.steps=0 checkpoint.directory=typo").output,
+                "no checkpoint in typo");
+}
+
+Test(gpt, the_rate_rises_and_falls_in_straight_lines)
+{
+    run(TINY "checkpoint.directory=c checkpoint.every=3 checkpoint.keep=99");
+    const double rates[][2] = {{3, 0.012}, {6, 0.02}, {21, 0.008}, {30, 0.0008}};
+    for (size_t i = 0; i < HS_COUNT(rates); i++)
+        cr_expect_float_eq(
+            number_after(
+                run("grep -ao '\"lr\":\"[^\"]*' c/step-%09d/rank-0.safetensors", (int)rates[i][0]),
+                ":\""),
+            rates[i][1], 1e-9);
 }
 
 /* A model that saw later bytes, or trained on the held-out ones, would beat the entropy. */
@@ -208,11 +237,13 @@ Test(gpt, every_ready_experiment_runs_on_a_gzipped_text)
 
 Test(gpt, bad_input_gets_a_clear_error)
 {
-    run("touch empty; gzip -c verse | head -c -6 >cut.gz");
+    run("touch empty; gzip -c verse | head -c -6 >cut.gz; printf 'PK\\3\\4' | cat - verse >zip");
     const char *cases[][2] = {
         {"data=absent", "absent: No such file or directory.\nPass train.data=FILE"},
         {"data=.", ".: Is a directory"},
         {"data=cut.gz", "cut.gz: damaged"},
+        {"data=zip", "zip: it is compressed, and not by gzip"},
+        {"sample=9 >/dev/full", "cannot write the output"},
         {"data=empty", "empty is too short: its 0 bytes"},
         {"batch=234", "its 2700 bytes make 245 sequences, but a step takes 234 and validation 12"},
         {"layer=1", "the nearest is 'layers'"},

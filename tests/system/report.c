@@ -178,6 +178,7 @@ Test(report, last_values_are_of_the_ranks_that_finished_the_latest_attempt)
     cr_expect_eq(strstr(p.output, "runs/b: It is left out: "), p.output, "%s", p.output);
     cr_expect_null(strstr(p.output, "runs/a"), "%s", p.output);
     expect_text(read_file("report.html"), "<td>2<td>11<td>10.00<td>0.00<td>0.3<");
+    expect_text(numbers_of("runs/a", "scalar", "5,8"), " 10,3.26666");
 }
 
 Test(report, names_stay_text_and_only_settings_that_differ_are_tabled)

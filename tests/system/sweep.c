@@ -75,7 +75,9 @@ Test(sweep, runs_the_grid_and_then_only_what_failed_stopped_or_is_new)
     expect_text(p.output, " 22 ± 1 |\n");
     expect_text(p.output, " 42 ± 1 |\n");
 
-    expect_text(sweep(grid).output, " 22 ± 1 |\n");
+    expect_text(
+        sweep("a.ini -o out -n 2 --seeds 1,2,3 checkpoint.directory=c algorithm.period=2").output,
+        " 22 ± 1 |\n");
     cr_expect_str_empty(read_file("ran"));
     expect_success(shell(HEARSAY " report out"));
     expect_text(read_file("report.html"), "<th>algorithm.period<td>2<td>4\n");
