@@ -353,6 +353,7 @@ hearsay_status hs_fabric_open(hs_transport **transport, const hs_catalogue *cata
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the endpoint");
     f->provider = hs_provider_of(f->info);
     f->provider.sleeps &= !forced.no_sleep;
+    f->transport.dials_clash = f->provider.dials_clash && FI_MAJOR(f->library->release) < 2;
     if (forced.mr_basic)
         f->info->domain_attr->mr_mode |= FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR;
     if (f->provider.shared_memory)

@@ -37,7 +37,9 @@ static const hs_request *advance(hs_greeting *g)
         done[i]->pending = done[i]->error != NULL;
     const hs_request *open = NULL;
     for (hs_request *r = g->requests; r < g->requests + g->count; r++) {
-        if (!r->next && t->post(t, r) != HS_BUSY)
+        /* The lower rank speaks first, so that two never dial each other at once. */
+        bool waits = r->sending && r->peer < t->rank && r[-g->count / 2].pending;
+        if (!r->next && !waits && t->post(t, r) != HS_BUSY)
             r->next = r;
         if (r->pending && (!open || r->error))
             open = r;

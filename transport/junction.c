@@ -85,6 +85,7 @@ hearsay_status hs_junction_open(hs_transport **far, hs_transport *near, const bo
                     post, poll, wait, now, obstructor, enrol, withdraw, stop, close_both},
                    near,
                    *far};
+    j->transport.dials_clash = f->dials_clash;
     memcpy(j->is_near, is_near, (size_t)near->size);
     *far = &j->transport;
     return HEARSAY_OK;

@@ -34,7 +34,9 @@ typedef struct peer {
     int rank;
     stream streams[HS_CHANNELS];
     bool note_due, note_in_flight;
-    bool listed; /* in the messenger's `busy` */
+    bool is_heard;
+    double met_at; /* by the transport's clock, if dials clash */
+    bool listed;   /* in the messenger's `busy` */
     struct peer *next;
 } peer;
 
@@ -97,6 +99,8 @@ static peer *find_peer(hs_messenger *m, int rank)
             return NULL;
         }
         m->peers[rank]->rank = rank;
+        if (m->transport->dials_clash)
+            m->peers[rank]->met_at = m->transport->now(m->transport);
     }
     return m->peers[rank];
 }
@@ -108,6 +112,20 @@ static void mark_busy(hs_messenger *m, peer *p)
     p->listed = true;
     p->next = m->busy;
     m->busy = p;
+}
+
+/* Where dials clash, the lower rank of two makes the first contact. The higher does so only after a
+ * while, since the lower may have no reason to. */
+static bool is_undialled(const hs_messenger *m, const peer *p)
+{
+    return m->transport->dials_clash && !p->is_heard;
+}
+
+static bool gives_way(const hs_messenger *m, const peer *p)
+{
+    static const double SECONDS = 0.25;
+    return is_undialled(m, p) && p->rank < m->transport->rank &&
+           m->transport->now(m->transport) - p->met_at < SECONDS;
 }
 
 void hs_notify(hs_messenger *m, int rank)
@@ -134,6 +152,7 @@ void hs_submit(hs_messenger *m, hs_request *request, int channel)
     stream *s = &p->streams[channel];
     if (request->sending) {
         push(&s->waiting, request);
+        p->note_due |= is_undialled(m, p) && p->rank > m->transport->rank;
         mark_busy(m, p);
     } else {
         request->tag = make_tag(m, channel, request->peer, s->issued++);
@@ -158,6 +177,7 @@ static void read_note(hs_messenger *m, const hs_request *request)
     peer *p = find_peer(m, (int)n->sender);
     if (!p)
         return;
+    p->is_heard = true;
     for (int channel = 0; channel < HS_CHANNELS; channel++) {
         stream *s = &p->streams[channel];
         if (is_after(n->posted[channel], s->allowed)) {
@@ -241,7 +261,7 @@ static bool post_note(hs_messenger *m, peer *p)
     if (!p->note_due || p->note_in_flight)
         return true;
     hs_request *request = m->free_notes.first;
-    if (!request)
+    if (!request || gives_way(m, p))
         return false;
     note *n = request->buffer;
     n->secret = m->secret[1];

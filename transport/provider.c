@@ -17,8 +17,8 @@ const hs_provider hs_providers[] = {
     {.name = "psm2"},
     {.name = "verbs;ofi_rxm"},
     {.name = "psm3"},
-    {"net", .over_ip = true, .sleeps = true}, /* called tcp from libfabric 1.18 */
-    {"tcp", .over_ip = true, .sleeps = true},
+    {"net", .over_ip = true, .sleeps = true, .dials_clash = true}, /* called tcp from 1.18 */
+    {"tcp", .over_ip = true, .sleeps = true, .dials_clash = true},
     {"tcp;ofi_rxm", .over_ip = true, .sleeps = true, .brittle = true},
     {.name = NULL},
 };

@@ -9,6 +9,7 @@ typedef struct {
     bool over_ip;       /* lists one entry for each address of each network interface */
     bool sleeps;        /* fi_cq_sread is known to sleep, and to wake */
     bool brittle;       /* before 2.0, closing it with a message half received crashes */
+    bool dials_clash;   /* before 2.0, it may drop a connection that both ends dial at once */
 } hs_provider;
 
 /* Those that `auto` tries, best first, ending in a NULL name. */

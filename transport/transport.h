@@ -74,6 +74,9 @@ struct hs_transport {
 
     void *commons; /* NULL, or HS_COMMONS_BYTES for each rank, zeroed, that all of them map */
 
+    /* If two ranks send their first messages to each other at once, those may be lost. */
+    bool dials_clash;
+
     /* 0, or in a simulation the bytes that one byte of a vector stands for. */
     double magnification;
 };

@@ -98,7 +98,9 @@ static bool exchange(tester *s, size_t bytes, double *word)
     memcpy(s->region.base, word, sizeof *word);
     double began = hs_now();
     for (int posted = 0; pair[0].pending || pair[1].pending;) {
-        while (posted < 2 && t->post(t, &pair[posted]) != HS_BUSY)
+        /* The lower rank dials: see `dials_clash`. */
+        bool may_send = s->exchanges > 1 || s->peer > t->rank || !pair[0].pending;
+        while (posted < 1 + may_send && t->post(t, &pair[posted]) != HS_BUSY)
             posted++;
         keep_moving(s);
         if (pair[0].error || pair[1].error || hs_now() - began > s->patience)
