@@ -33,9 +33,7 @@ static const char *read_all(text *t, gzFile file)
 
 static bool is_packed(const text *t)
 {
-    static const char *const signs[] = {"\xfd"
-                                        "7zXZ",
-                                        "BZh91AY", "\x28\xb5\x2f\xfd", "PK\3\4"};
+    static const char *const signs[] = {"\3757zXZ", "BZh91AY", "\x28\xb5\x2f\xfd", "PK\3\4"};
     for (size_t i = 0; i < COUNT(signs); i++)
         if (t->size >= strlen(signs[i]) && memcmp(t->bytes, signs[i], strlen(signs[i])) == 0)
             return true;
