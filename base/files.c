@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -31,6 +32,12 @@ bool hs_make_folder(const char *path)
         return true;
     errno = errno == ENOENT && obstacle ? obstacle : errno;
     return false;
+}
+
+bool hs_refresh_folder(const char *path)
+{
+    DIR *folder = opendir(path);
+    return folder && closedir(folder) == 0;
 }
 
 bool hs_write_fully(int file, const void *data, size_t bytes)

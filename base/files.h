@@ -16,6 +16,9 @@ hs_path hs_path_of(const char *format, ...) HS_PRINTF(1);
 /* With its parents. It may exist already. */
 bool hs_make_folder(const char *path);
 
+/* NFS remembers that a name was missing, until its folder is opened anew. This does that. */
+bool hs_refresh_folder(const char *path);
+
 bool hs_write_fully(int file, const void *data, size_t bytes);
 
 /* A file that ends too soon gives EIO. */

@@ -1,8 +1,8 @@
 #include "transport/card.h"
 
+#include "base/files.h"
 #include "base/text.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -50,19 +50,10 @@ static bool parse(char *line, hs_card *card)
     return card->address_count > 0;
 }
 
-/* NFS remembers that a name was missing, until the directory is opened anew. */
-static void refresh_directory(const char *path)
-{
-    char copy[PATH_MAX];
-    hs_format(copy, sizeof copy, "%s", path);
-    DIR *directory = opendir(dirname(copy));
-    if (directory)
-        closedir(directory);
-}
-
 bool hs_read_card(const char *path, hs_card *card)
 {
-    refresh_directory(path);
+    hs_path copy = hs_path_of("%s", path);
+    hs_refresh_folder(dirname(copy.text));
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (file < 0)
         return false;

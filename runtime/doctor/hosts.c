@@ -4,7 +4,6 @@
 #include "gpu/gpu.h"
 #include "runtime/doctor/doctor.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -57,14 +56,11 @@ static void look_at_fabric(const hs_doctor *d, hs_symptoms *own)
         own->usable |= (uint32_t)(hs_choose_wanted(d, i, &info) == HEARSAY_OK) << i;
 }
 
-/* NFS remembers that a name was missing, until the folder is opened anew. */
 static bool appears(const char *folder, const char *path, double seconds)
 {
     for (double deadline = hs_now() + seconds; hs_now() < deadline; hs_sleep(0.05)) {
-        DIR *listing = opendir(folder);
-        if (!listing)
+        if (!hs_refresh_folder(folder))
             return false;
-        closedir(listing);
         if (access(path, F_OK) == 0)
             return true;
     }

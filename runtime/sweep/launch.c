@@ -3,7 +3,6 @@
 #include "base/memory.h"
 #include "runtime/sweep/sweep.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -137,9 +136,7 @@ static int count_begun(const hs_sweep *s)
     int count = 0;
     for (int i = 0; i < count_cells(s); i++) {
         hs_cell cell = hs_cell_at(s, i);
-        DIR *folder = opendir(cell.folder.text); /* makes NFS look again */
-        if (folder)
-            closedir(folder);
+        hs_refresh_folder(cell.folder.text);
         count += access(hs_in_cell(&cell, "status").text, F_OK) == 0;
     }
     return count;
