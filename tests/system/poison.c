@@ -21,6 +21,15 @@ static void require_named(hearsay_status status, const char *words)
         rank_fails("status %d, and not: %s", status, words);
 }
 
+/* Rank 2 may be through, and have failed, before a slow rank is. That one's next calls fail alike.
+ */
+static void meet_before_poison(hearsay_session *h)
+{
+    hearsay_status status = hearsay_average(h, NULL, 0);
+    if (status != HEARSAY_ERROR_POISON || own_rank() == 2)
+        ok(status);
+}
+
 /* An Inf weight is a NaN after its own update, so an Inf goes where no gradient does. */
 RANK_PROGRAM(poison_rank_2)
 {
@@ -30,7 +39,7 @@ RANK_PROGRAM(poison_rank_2)
             learner l = start_learner(
                 open_session("%s run.log=quiet %s", every_setting(i), argument), mode);
             ok(run_learner(&l, 4));
-            ok(hearsay_average(l.h, NULL, 0));
+            meet_before_poison(l.h);
             if (own_rank() == 2)
                 *(infinite ? &l.at->model.masters[40] : &l.at->model.weights[2718]) =
                     infinite ? -INFINITY : NAN;
@@ -64,7 +73,7 @@ RANK_PROGRAM(poison_a_long_model)
                                 "choco compression.density=0.5"};
     for (size_t i = 0; i < HS_COUNT(algorithms); i++) {
         toy t = start_toy(open_session("algorithm.name=%s", algorithms[i]), 700001);
-        ok(hearsay_average(t.h, NULL, 0));
+        meet_before_poison(t.h);
         t.x[700000] = own_rank() == 2 ? NAN : 0;
         hearsay_status status = step_toy(&t);
         require_named(status ? status : hearsay_finish(t.h), "at index 700000");
@@ -83,7 +92,7 @@ RANK_PROGRAM(poison_what_never_travels)
     const char *settings = "algorithm.name=none checkpoint.directory=c checkpoint.every=5";
     learner l = start_learner(open_session("%s", settings), ON_HOST);
     ok(run_learner(&l, 9));
-    ok(hearsay_average(l.h, NULL, 0));
+    meet_before_poison(l.h);
     l.at->model.statistics[1] = own_rank() == 2 ? INFINITY : 0;
     require_named(finish_learner(&l, 20), "tensor 'variance' has an Inf at index 1");
     close_learner(&l);
@@ -101,7 +110,7 @@ Test(poison, never_reaches_a_checkpoint)
 RANK_PROGRAM(overflow_a_narrow_wire)
 {
     toy t = start_toy(open_session("algorithm.name=gossip compression.method=fp16"), 100);
-    ok(hearsay_average(t.h, NULL, 0));
+    meet_before_poison(t.h);
     t.x[3] = own_rank() == 2 ? 1e6F : 0;
     hearsay_status status = step_toy(&t);
     require_named(status ? status : hearsay_finish(t.h),
