@@ -24,11 +24,14 @@ static void enter(void *self, int rank)
     running.live(h, self);
 }
 
-void simulate(const char *settings, int ranks, void (*live)(hearsay_session *, void *), void *self)
+void simulate_file(const char *path, const char *settings, int ranks,
+                   void (*live)(hearsay_session *, void *), void *self)
 {
     hs_stage *stage = &running.stage;
     running.live = live;
-    ok(hs_stage_open(stage, experiment(format("run.log=quiet run.threads=1 %s", settings), ranks)));
+    hs_experiment given = experiment(format("run.log=quiet run.threads=1 %s", settings), ranks);
+    given.path = path;
+    ok(hs_stage_open(stage, given));
     while (stage->override_count > stage->experiment.override_count)
         free(stage->overrides[--stage->override_count]);
     hs_wiring wiring = {ranks,
@@ -39,6 +42,11 @@ void simulate(const char *settings, int ranks, void (*live)(hearsay_session *, v
                         .max_message = 4000};
     ok(hs_stage_run(stage, &wiring, enter, self, 1e4));
     hs_stage_close(stage);
+}
+
+void simulate(const char *settings, int ranks, void (*live)(hearsay_session *, void *), void *self)
+{
+    simulate_file("/dev/null", settings, ranks, live, self);
 }
 
 void compute_for(hearsay_session *h, double seconds)

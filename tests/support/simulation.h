@@ -10,6 +10,10 @@ hs_experiment experiment(const char *settings, int ranks);
  * Unlike the simulator's own runs, these take every setting as it is given. */
 void simulate(const char *settings, int ranks, void (*live)(hearsay_session *, void *), void *self);
 
+/* The same, with the settings applied over the experiment file at `path`. */
+void simulate_file(const char *path, const char *settings, int ranks,
+                   void (*live)(hearsay_session *, void *), void *self);
+
 /* Lets that much virtual time pass, as if in a step. */
 void compute_for(hearsay_session *, double seconds);
 double virtual_time(void);
