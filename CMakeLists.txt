@@ -84,58 +84,67 @@ set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None) # targets name it
 
-add_subdirectory(gpu)
+if(NOT HEARSAY_GPU_CHECK)
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(FABRIC REQUIRED libfabric>=1.11)
+endif()
 
-# The core runs over any transport. The rest of transport/ finds the ranks and opens libfabric.
-file(GLOB core CONFIGURE_DEPENDS base/*.c cpu/*.c algorithms/*.c runtime/*.c
-     runtime/checkpoint/*.c runtime/collectives/*.c runtime/config/*.c runtime/rounds/*.c
-     runtime/viewers/*.c)
-file(GLOB fabric CONFIGURE_DEPENDS transport/*.c)
-foreach(name collective commons mail messenger overlay pairing parcels pool region roll roster routes
-             track)
-  list(APPEND core ${PROJECT_SOURCE_DIR}/transport/${name}.c)
-endforeach()
-list(REMOVE_ITEM fabric ${core})
-add_library(hearsay_core OBJECT ${core})
-target_include_directories(hearsay_core PUBLIC . include)
-target_link_libraries(hearsay_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m rt)
+# What every program that looks inside the library needs.
+add_library(hearsay_private INTERFACE)
+target_include_directories(hearsay_private INTERFACE . include)
+target_include_directories(hearsay_private SYSTEM INTERFACE ${FABRIC_INCLUDE_DIRS})
+target_link_libraries(hearsay_private INTERFACE Threads::Threads ${CMAKE_DL_LIBS} m rt)
+
+# Makes a folder's C files an object library, and appends the target to `layers`. The rest of the
+# arguments are for tests/layers.py.
+macro(add_layer folder)
+  string(REPLACE / _ layer hearsay_${folder})
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  else()
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+    add_library(${layer} OBJECT EXCLUDE_FROM_ALL ${sources})
+  endif()
+  target_link_libraries(${layer} PUBLIC hearsay_private)
+  list(APPEND layers ${layer})
+endmacro()
+set(layers "")
+include(layers.cmake)
+
+set(tool_layers ${layers})
+list(FILTER tool_layers INCLUDE REGEX "^hearsay_tools")
+set(library_layers ${layers})
+list(REMOVE_ITEM library_layers ${tool_layers})
+# The tests link these to an emulated GPU. The core also does without libfabric and a launcher.
+set(host_layers ${library_layers})
+list(REMOVE_ITEM host_layers hearsay_gpu)
+set(core_layers ${host_layers})
+list(FILTER core_layers EXCLUDE REGEX "_(bootstrap|ofi|shm)$")
+
 if(HEARSAY_GPU_CHECK)
   add_subdirectory(tests)
   return()
 endif()
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(FABRIC REQUIRED libfabric>=1.11)
-add_library(hearsay_fabric OBJECT ${fabric})
-target_include_directories(hearsay_fabric PRIVATE . include)
-target_include_directories(hearsay_fabric SYSTEM PUBLIC ${FABRIC_INCLUDE_DIRS})
-
-# The library with its insides showing, for the command and the benchmarks.
-add_library(hearsay_inside STATIC)
-target_include_directories(hearsay_inside PUBLIC . include)
+# The library with its internal names visible, for the command and the benchmarks.
+add_library(hearsay_internal STATIC)
+target_link_libraries(hearsay_internal PUBLIC hearsay_private)
 
 add_library(hearsay SHARED)
 add_library(Hearsay::hearsay ALIAS hearsay)
 target_include_directories(hearsay INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_options(hearsay PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/package/exports.map)
+target_link_options(hearsay PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/packaging/exports.map)
 set_target_properties(hearsay PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
-foreach(library hearsay hearsay_inside)
-  target_link_libraries(${library} PRIVATE hearsay_core hearsay_fabric hearsay_gpu)
+foreach(library hearsay hearsay_internal)
+  target_link_libraries(${library} PRIVATE ${library_layers})
   set_target_properties(${library} PROPERTIES LINKER_LANGUAGE C)
 endforeach()
 
-file(GLOB sources CONFIGURE_DEPENDS runtime/simulator/*.c)
-add_library(hearsay_simulator OBJECT ${sources})
-target_include_directories(hearsay_simulator PRIVATE . include)
-
-file(GLOB sources CONFIGURE_DEPENDS runtime/cli/*.c runtime/doctor/*.c runtime/report/*.c
-     runtime/sweep/*.c)
-add_executable(hearsay_command ${sources})
-target_link_libraries(hearsay_command PRIVATE hearsay_simulator hearsay_inside)
-target_include_directories(hearsay_command SYSTEM PRIVATE ${FABRIC_INCLUDE_DIRS})
-target_compile_definitions(hearsay_command PRIVATE HEARSAY_VERSION="${PROJECT_VERSION}")
+add_executable(hearsay_command)
+target_link_libraries(hearsay_command PRIVATE ${tool_layers} hearsay_internal)
+target_compile_definitions(hearsay_tools PRIVATE HEARSAY_VERSION="${PROJECT_VERSION}")
 set_target_properties(hearsay_command PROPERTIES OUTPUT_NAME hearsay LINKER_LANGUAGE C)
 
 # libfabric is loaded at run time, so a build against a module's copy remembers where that is.
@@ -144,8 +153,8 @@ if(NOT FABRIC_LIBDIR IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
   set_property(TARGET hearsay hearsay_command APPEND PROPERTY BUILD_RPATH ${FABRIC_LIBDIR})
 endif()
 
-include(runtime/package/static.cmake)
-include(runtime/package/install.cmake)
+include(packaging/static.cmake)
+include(packaging/install.cmake)
 
 if(HEARSAY_EXAMPLES)
   add_subdirectory(examples)

@@ -5,7 +5,7 @@
  * Invariant: all ranks hold the same z, which is mean(x) when μ = 0.
  * The next round is the first to read z, so the mean has a whole period to arrive.
  */
-#include "algorithms/rates.h"
+#include "algorithms/learning_rate.h"
 
 #include <hearsay/algorithm.h>
 

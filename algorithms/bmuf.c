@@ -9,7 +9,7 @@
  *
  * Invariant: a round ends with x = z. But for noloco, ranks that give one lr hold one z and one m.
  */
-#include "algorithms/rates.h"
+#include "algorithms/learning_rate.h"
 #include "base/text.h"
 
 #include <hearsay/algorithm.h>

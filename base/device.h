@@ -7,9 +7,9 @@
  */
 #pragma once
 
-#include "base/coding.h"
-#include "base/drawn.h"
 #include "base/matrices.h"
+#include "base/quantize.h"
+#include "base/randomk_qsgd.h"
 
 #include <hearsay/algorithm.h>
 
@@ -208,7 +208,7 @@ struct hs_device {
     /* values[i] = 0, unless its magnitude is above the threshold or is NaN. */
     void (*drop_small)(hs_device *, float *values, size_t count, float threshold);
 
-    /* See base/drawn.h. Rounding reads the norm, which is in place by then. */
+    /* See base/randomk_qsgd.h. Rounding reads the norm, which is in place by then. */
     void (*draw)(hs_device *, hs_difference, uint64_t seed, hs_drawn out);
     void (*add_drawn)(hs_device *, float *out, float weight, hs_drawn);
     void (*round_to_levels)(hs_device *, hs_difference, uint64_t seed, hs_levels out);

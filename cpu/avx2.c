@@ -1,5 +1,5 @@
 /* The loops in AVX2. Each leaves its ragged end to the plain loop. */
-#include "cpu/loops.h"
+#include "cpu/isa.h"
 
 #ifdef __x86_64__
 

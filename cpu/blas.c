@@ -5,7 +5,7 @@
  */
 #include "base/error.h"
 #include "base/memory.h"
-#include "cpu/loops.h"
+#include "cpu/isa.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

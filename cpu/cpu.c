@@ -2,7 +2,7 @@
 #include "cpu/cpu.h"
 
 #include "base/memory.h"
-#include "cpu/loops.h"
+#include "cpu/isa.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

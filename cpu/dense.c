@@ -1,7 +1,7 @@
 /* Work on every entry of a vector: mixing, narrow codings, signs, and sums over ranks. */
 #include "base/memory.h"
 #include "cpu/cpu.h"
-#include "cpu/loops.h"
+#include "cpu/isa.h"
 
 /* Fused work takes turns over a strip this long, which stays in the first-level cache. */
 enum { STRIP = 512 };

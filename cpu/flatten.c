@@ -1,6 +1,6 @@
 /* Between the user's tensors and a flat vector. */
 #include "base/memory.h"
-#include "cpu/loops.h"
+#include "cpu/isa.h"
 
 typedef struct {
     float *flat;

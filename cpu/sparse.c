@@ -1,5 +1,5 @@
 /* Packing, checking and adding a sparse vector. */
-#include "cpu/loops.h"
+#include "cpu/isa.h"
 
 void hs_cpu_pack_offsets(hs_device *device, hs_packed out, hs_sparse q)
 {

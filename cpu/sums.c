@@ -1,6 +1,6 @@
 /* The 2-norm and tallies: sums over a vector in doubles, in the device table's order. */
 #include "base/memory.h"
-#include "cpu/loops.h"
+#include "cpu/isa.h"
 
 typedef enum { SQUARES, MOMENTS, TAIL } kind;
 

@@ -7,8 +7,8 @@
  */
 #include "base/floats.h"
 #include "base/memory.h"
-#include "base/sampling.h"
-#include "cpu/loops.h"
+#include "base/topk_sampling.h"
+#include "cpu/isa.h"
 
 #include <stdatomic.h>
 

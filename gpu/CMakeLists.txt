@@ -1,6 +1,6 @@
 # The GPU's device table, or a stand-in that finds no GPU.
 file(GLOB gpu_sources CONFIGURE_DEPENDS *.c *.cu)
-list(FILTER gpu_sources EXCLUDE REGEX "/absent[.]c$")
+list(FILTER gpu_sources EXCLUDE REGEX "/stub[.]c$")
 set(gpu_sources ${gpu_sources} PARENT_SCOPE)
 
 if(CMAKE_CUDA_COMPILER)
@@ -11,6 +11,5 @@ if(CMAKE_CUDA_COMPILER)
   target_compile_options(hearsay_gpu PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-Xcompiler=-ffp-contract=off>")
 else()
-  add_library(hearsay_gpu OBJECT absent.c)
+  add_library(hearsay_gpu OBJECT stub.c)
 endif()
-target_include_directories(hearsay_gpu PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)

@@ -2,8 +2,8 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/siphash.h"
-#include "gpu/bridge.h"
 #include "gpu/context.h"
+#include "gpu/copy.h"
 #include "gpu/gpu.h"
 #include "gpu/kernels.h"
 

@@ -1,7 +1,7 @@
 /* What the two halves of top-k share: the scratch, and the steps of a radix select. */
 #pragma once
 
-#include "base/sampling.h"
+#include "base/topk_sampling.h"
 #include "gpu/threads.cuh"
 
 /* A block of HS_BLOCK indices has a tile for each warp of a block of threads. */

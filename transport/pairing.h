@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "transport/messenger.h"
+#include "transport/flow_control.h"
 
 /* What a note says to its addressee. */
 typedef struct {

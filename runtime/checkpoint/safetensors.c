@@ -1,9 +1,9 @@
 #include "runtime/checkpoint/safetensors.h"
 
 #include "base/files.h"
+#include "base/json.h"
 #include "base/memory.h"
-#include "runtime/checkpoint/json.h"
-#include "runtime/model.h"
+#include "runtime/model/model.h"
 
 #include <errno.h>
 #include <fcntl.h>

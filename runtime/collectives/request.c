@@ -1,7 +1,7 @@
 /* From the program's description of a collective to a request, and from that to its result. */
 #include "base/memory.h"
 #include "base/text.h"
-#include "runtime/collectives/desk.h"
+#include "runtime/collectives/results.h"
 
 #include <math.h>
 #include <stdlib.h>

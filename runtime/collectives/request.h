@@ -2,9 +2,9 @@
  * ended, and the caller then reads the outcome and frees it. */
 #pragma once
 
-#include "runtime/collectives/letters.h"
-#include "runtime/collectives/numbers.h"
-#include "transport/roster.h"
+#include "runtime/collectives/protocol.h"
+#include "runtime/collectives/reduce_ops.h"
+#include "transport/membership/rank_map.h"
 
 #include <stdatomic.h>
 

@@ -1,7 +1,7 @@
 /* A sparse sum: every member gets every member's rows, and adds them up in one order. */
 #include "base/error.h"
 #include "base/memory.h"
-#include "runtime/collectives/desk.h"
+#include "runtime/collectives/results.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

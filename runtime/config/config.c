@@ -1,9 +1,9 @@
 #include "runtime/config/config.h"
 
 #include "runtime/config/replicas.h"
-#include "runtime/config/strays.h"
 #include "runtime/config/topology.h"
-#include "runtime/config/vetting.h"
+#include "runtime/config/unknown_keys.h"
+#include "runtime/config/validate_plugin.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,15 +1,15 @@
 /* An experiment, resolved: every option has a value, and the algorithm has made its plan. */
 #pragma once
 
-#include "algorithms/compressor.h"
-#include "algorithms/graph.h"
+#include "algorithms/compressors/compressor.h"
+#include "algorithms/graphs/graph.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "runtime/config/edge_list.h"
-#include "runtime/config/menu.h"
 #include "runtime/config/options.h"
 #include "runtime/config/patterns.h"
-#include "runtime/config/timetable.h"
+#include "runtime/config/registry.h"
+#include "runtime/config/schedule.h"
 
 typedef struct {
     const hearsay_option *option;

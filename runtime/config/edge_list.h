@@ -1,7 +1,7 @@
 /* A graph that the user lists in a file. docs/graphs.md has the syntax. */
 #pragma once
 
-#include "algorithms/adjacency.h"
+#include "algorithms/graphs/adjacency.h"
 
 /* Sorted, with no repeats. An undirected edge is two arcs. Starts zeroed; `arcs` is for `free`. */
 typedef struct {

@@ -1,6 +1,6 @@
 #include "runtime/config/options.h"
 
-#include "algorithms/graph.h"
+#include "algorithms/graphs/graph.h"
 #include "base/log.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* compression.tensors: a method or a density for the tensors whose names match a pattern. */
 #pragma once
 
-#include "algorithms/compressor.h"
+#include "algorithms/compressors/compressor.h"
 #include "base/text.h"
 
 enum { HS_MOST_PATTERNS = 32, HS_LONGEST_PATTERNS = 1000 };

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "cpu/cpu.h"
-#include "runtime/poison.h"
+#include "runtime/model/nonfinite.h"
 
 #include <math.h>
 

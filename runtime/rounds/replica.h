@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "runtime/engine.h"
-#include "runtime/rounds/wire.h"
-#include "runtime/slices.h"
+#include "runtime/engine/engine.h"
+#include "runtime/rounds/dense_vector.h"
+#include "runtime/rounds/replica_slices.h"
 
 /* A vector, as it is cut among the members. */
 typedef struct {

@@ -1,6 +1,6 @@
 #include "runtime/rounds/rounds.h"
 
-#include "algorithms/matcha.h"
+#include "algorithms/graphs/matcha.h"
 #include "base/clock.h"
 #include "runtime/rounds/gradients.h"
 #include "runtime/rounds/overlap.h"

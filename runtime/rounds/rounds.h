@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "runtime/rounds/backward.h"
+#include "runtime/rounds/algorithm_state.h"
+#include "runtime/rounds/gradient_overlap.h"
 #include "runtime/rounds/replica.h"
-#include "runtime/rounds/rule.h"
 
 /* Starts zeroed, and must not move once it is open. */
 typedef struct {

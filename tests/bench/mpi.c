@@ -3,7 +3,7 @@
  *     bench-mpi allreduce|allgather|broadcast|alltoall BYTES,... SECONDS
  *
  * It prints the first three columns of the same table. */
-#include "runtime/cli/bench_values.h"
+#include "tools/bench/values.h"
 
 #include <mpi.h>
 #include <stdio.h>

@@ -6,7 +6,7 @@
  *     bench-steps straggler NAME PARAMETERS  the share of their speed that a slow rank leaves
  */
 #include "base/clock.h"
-#include "runtime/session.h"
+#include "runtime/lifecycle/session.h"
 
 #include <stdio.h>
 #include <stdlib.h>

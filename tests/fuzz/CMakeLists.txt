@@ -7,8 +7,8 @@ set(renamed
   hs_open_datagrams hs_listen hs_send_datagram
   hs_engine_status hs_engine_start hs_engine_attend hs_engine_blame)
 list(TRANSFORM renamed REPLACE ".+" "\\0=fuzzed_\\0")
-set(cut_off network.c meeting.c ../../transport/network.c ../../transport/udp.c
-    ../../runtime/meeting.c)
+set(cut_off network.c meeting.c ../../transport/bootstrap/connect.c ../../transport/bootstrap/oob_udp.c
+    ../../runtime/lifecycle/barrier.c)
 set_source_files_properties(${cut_off} PROPERTIES COMPILE_DEFINITIONS "${renamed}")
 
 add_library(fuzz_readers OBJECT ${cut_off} card.c checkpoint.c edges.c experiment.c gather.c
@@ -22,6 +22,6 @@ endforeach()
 
 if(HEARSAY_FUZZ)
   add_executable(hearsay-fuzz)
-  target_link_libraries(hearsay-fuzz PRIVATE fuzz_entry fuzz_readers hearsay_inside)
+  target_link_libraries(hearsay-fuzz PRIVATE fuzz_entry fuzz_readers hearsay_internal)
   target_link_options(hearsay-fuzz PRIVATE -fsanitize=fuzzer)
 endif()

@@ -1,7 +1,7 @@
 /* Rank 0's card. Nobody calls the addresses on it. */
 #include "tests/fuzz/fuzz.h"
 
-#include "transport/card.h"
+#include "transport/bootstrap/address_file.h"
 
 #include <unistd.h>
 

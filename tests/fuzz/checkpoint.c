@@ -3,7 +3,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/crc32.h"
-#include "runtime/checkpoint/mean.h"
+#include "runtime/checkpoint/mean_model.h"
 
 static void fill_in(char *header, size_t length, const char *key, uint32_t crc)
 {

@@ -1,7 +1,7 @@
 /* An edge list for up to nine ranks, as far as the weights of its graph. */
 #include "tests/fuzz/fuzz.h"
 
-#include "algorithms/graph.h"
+#include "algorithms/graphs/graph.h"
 #include "runtime/config/topology.h"
 
 void fuzz_edges(const uint8_t *data, size_t size)

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/memory.h"
-#include "transport/rendezvous.h"
+#include "transport/bootstrap/rendezvous.h"
 
 #include <stdlib.h>
 #include <string.h>

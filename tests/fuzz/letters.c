@@ -3,8 +3,8 @@
  * length, and then its text. */
 #include "tests/fuzz/fuzz.h"
 
-#include "runtime/collectives/agenda.h"
-#include "runtime/collectives/desk.h"
+#include "runtime/collectives/queue.h"
+#include "runtime/collectives/results.h"
 
 #include <math.h>
 

@@ -4,7 +4,7 @@
  * Every hs_ function defined here is a stand-in, under a name that CMakeLists.txt gives it. */
 #include "tests/fuzz/fuzz.h"
 
-#include "runtime/session.h"
+#include "runtime/lifecycle/session.h"
 
 enum { RANKS = 3 };
 

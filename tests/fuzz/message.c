@@ -3,7 +3,7 @@
  * bytes of place and one of bits to flip. */
 #include "tests/fuzz/fuzz.h"
 
-#include "algorithms/compressor.h"
+#include "algorithms/compressors/compressor.h"
 #include "base/random.h"
 #include "cpu/cpu.h"
 

@@ -2,7 +2,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/files.h"
-#include "runtime/metrics.h"
+#include "runtime/telemetry/metrics.h"
 
 #include <stdio.h>
 

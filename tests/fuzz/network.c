@@ -3,11 +3,11 @@
  * Every hs_ function defined here is a stand-in, under a name that CMakeLists.txt gives it. */
 #include "tests/fuzz/fuzz.h"
 
-#include "transport/alone.h"
-#include "transport/fabric.h"
-#include "transport/greeting.h"
-#include "transport/junction.h"
-#include "transport/network.h"
+#include "transport/bootstrap/connect.h"
+#include "transport/bootstrap/probe.h"
+#include "transport/multiplex.h"
+#include "transport/null.h"
+#include "transport/ofi/endpoint.h"
 
 #include <unistd.h>
 

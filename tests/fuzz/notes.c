@@ -2,7 +2,7 @@
  * a byte for the rank that is awaited meanwhile, and two for its length. The secret is 0. */
 #include "tests/fuzz/fuzz.h"
 
-#include "transport/overlay.h"
+#include "transport/membership/control_plane.h"
 
 enum { RANKS = 8, OWN = 2, ROOM = 128 };
 

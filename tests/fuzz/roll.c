@@ -3,7 +3,7 @@
  * spelt out but for its cause, which is one byte over and over. */
 #include "tests/fuzz/fuzz.h"
 
-#include "transport/roll.h"
+#include "transport/membership/agreement.h"
 
 enum { MOST_RANKS = 70, BEFORE_CAUSE = 16, PATIENCE = 60 };
 

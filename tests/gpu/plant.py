@@ -43,7 +43,7 @@ class Fault(NamedTuple):
 FAULTS = [
     Fault(
         "a missing barrier",
-        "survivors.cu",
+        "topk_filter.cu",
         "    __syncthreads();\n    return start;",
         "    return start;",
         ["parity", "*topk/every_density"],
@@ -59,7 +59,7 @@ FAULTS = [
     ),
     Fault(
         "no wait for the program's stream",
-        "bridge.c",
+        "copy.c",
         "CUDA(gpu, cudaStreamWaitEvent, gpu->streams[HS_KERNELS], gpu->baton, 0);",
         "(void)0;",
         TRACES,
@@ -67,7 +67,7 @@ FAULTS = [
     ),
     Fault(
         "no wait by the program's stream",
-        "bridge.c",
+        "copy.c",
         "order(gpu, gpu->streams[HS_KERNELS], stream, gpu->baton);",
         "",
         TRACES,
@@ -75,7 +75,7 @@ FAULTS = [
     ),
     Fault(
         "no wait by a copy for the kernels",
-        "bridge.c",
+        "copy.c",
         "order(gpu, gpu->streams[HS_KERNELS], stream, event) &&",
         "",
         TRACES,

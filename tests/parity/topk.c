@@ -1,7 +1,7 @@
 /* Top-k against a sort, and adding its result to a vector. */
 #include "tests/parity/support.h"
 
-#include "base/sampling.h"
+#include "base/topk_sampling.h"
 
 #include <math.h>
 

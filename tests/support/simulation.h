@@ -1,7 +1,7 @@
 /* Tests whose ranks live in the simulator, in this process. */
 #pragma once
 
-#include "runtime/simulator/stage.h"
+#include "tools/simulator/harness.h"
 
 /* The settings are overrides set apart by spaces. It is good until the next call. */
 hs_experiment experiment(const char *settings, int ranks);

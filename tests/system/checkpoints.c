@@ -1,6 +1,6 @@
 /* The checkpoint directory: damage, refusals, other numbers of ranks, and the commands. */
-#include "runtime/checkpoint/folder.h"
-#include "runtime/checkpoint/part.h"
+#include "runtime/checkpoint/directory.h"
+#include "runtime/checkpoint/shard.h"
 #include "tests/support/learner.h"
 #include "tests/support/process.h"
 

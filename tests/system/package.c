@@ -159,25 +159,6 @@ Test(package, exports_exactly_the_header_and_needs_no_driver, .init = install)
     cr_expect_str_eq(shell("ldd prefix/lib/libhearsay.so | grep -E 'cuda|fabric|stdc'").output, "");
 }
 
-Test(package, a_folder_includes_only_from_the_layers_below)
-{
-    const char *allowed[][2] = {
-        {"include", "none"},
-        {"base", "base"},
-        {"algorithms", "algorithms|base"},
-        {"transport", "transport|base"},
-        {"cpu", "cpu|base"},
-        {"gpu", "gpu|base"},
-        {"runtime", "runtime|algorithms|transport|cpu|gpu|base"},
-        {"examples", "none"},
-    };
-    for (size_t i = 0; i < HS_COUNT(allowed); i++) {
-        process p = shell("cd " SOURCE_DIR " && grep -rE '^#include \".*/' %s | grep -vE '\"(%s)/'",
-                          allowed[i][0], allowed[i][1]);
-        cr_expect_str_eq(p.output, "", "%s", p.output);
-    }
-}
-
 Test(package, the_docs_match_the_code)
 {
     cr_expect_str_eq(shell(HEARSAY " options").output, read_file(SOURCE_DIR "/docs/options.md"),

@@ -1,6 +1,6 @@
 /* A run that is broken off and resumed ends with the bits of one that is not. */
 #include "base/random.h"
-#include "runtime/checkpoint/folder.h"
+#include "runtime/checkpoint/directory.h"
 #include "tests/support/learner.h"
 #include "tests/support/process.h"
 

@@ -1,5 +1,5 @@
 /* Seeded experiments of every shape, each against the oracle: at every step and at the finish. */
-#include "algorithms/graph.h"
+#include "algorithms/graphs/graph.h"
 #include "tests/support/oracle.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"

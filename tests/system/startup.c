@@ -1,7 +1,7 @@
 /* How ranks find each other, and what they say when they cannot, or do not agree. */
+#include "base/sockets.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
-#include "transport/sockets.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

@@ -1,5 +1,5 @@
 /* Narrow wires, overlap and threads: what each may change, and what it must not. */
-#include "runtime/session.h"
+#include "runtime/lifecycle/session.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 

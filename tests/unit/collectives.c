@@ -1,8 +1,8 @@
 /* Many ranks in one process, over a network that refuses, delays and reorders as a seed says. */
 #include "base/memory.h"
 #include "base/random.h"
-#include "transport/collective.h"
-#include "transport/overlay.h"
+#include "transport/collectives/collective.h"
+#include "transport/membership/control_plane.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Graphs, their weights and their spectra, against dense matrices. */
-#include "algorithms/matcha.h"
-#include "algorithms/spectrum.h"
+#include "algorithms/graphs/matcha.h"
+#include "algorithms/graphs/spectrum.h"
 #include "base/memory.h"
 #include "base/random.h"
 

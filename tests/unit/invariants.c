@@ -1,5 +1,5 @@
 /* Each algorithm's invariant, after every round, on seeded models and random local updates. */
-#include "runtime/session.h"
+#include "runtime/lifecycle/session.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 

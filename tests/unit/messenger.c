@@ -1,5 +1,5 @@
 /* Who makes the first contact, on a transport that only records what is posted. */
-#include "transport/messenger.h"
+#include "transport/flow_control.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

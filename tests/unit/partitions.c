@@ -1,6 +1,6 @@
 /* hearsay_deal, and the beta variates behind its Dirichlet split. */
+#include "base/beta.h"
 #include "base/random.h"
-#include "runtime/beta.h"
 #include "tests/support/process.h"
 
 #include <fenv.h>

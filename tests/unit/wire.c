@@ -1,7 +1,7 @@
 /* What protects a rank from the bytes that it is sent. */
 #include "base/random.h"
 #include "base/siphash.h"
-#include "transport/gates.h"
+#include "transport/shm/locks.h"
 
 #include <criterion/criterion.h>
 #include <unistd.h>

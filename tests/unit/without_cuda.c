@@ -4,7 +4,7 @@
 #define hs_gpu_survey absent_gpu_survey
 #define hs_gpu_open absent_gpu_open
 #define hs_gpu_close absent_gpu_close
-#include "gpu/absent.c" // NOLINT(bugprone-suspicious-include)
+#include "gpu/stub.c" // NOLINT(bugprone-suspicious-include)
 
 #include "tests/support/process.h"
 

@@ -1,9 +1,10 @@
-/* This is linked in place of transport/launch.c and transport/network.c. All above them is real. */
+/* This is linked in place of transport/bootstrap/launch.c and transport/bootstrap/connect.c. All
+ * above them is real. */
 #include "tests/gpu/check/threads.h"
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "transport/network.h"
+#include "transport/bootstrap/connect.h"
 
 #include <pthread.h>
 #include <sched.h>

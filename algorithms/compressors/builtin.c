@@ -1,0 +1,288 @@
+#include "algorithms/compressors/builtin.h"
+
+#include "algorithms/compressors/plugin.h"
+#include "algorithms/compressors/thresholds.h"
+#include "base/memory.h"
+
+#include <math.h>
+
+const char *const hs_method_names[] = {
+    [HS_TOPK] = "topk",       [HS_SIGN] = "sign",           [HS_BF16] = "bf16",
+    [HS_FP16] = "fp16",       [HS_INT8] = "int8",           [HS_RANDOMK] = "randomk",
+    [HS_QSGD] = "qsgd",       [HS_GAUSSIANK] = "gaussiank", [HS_SIDCO] = "sidco",
+    [HS_LOWRANK] = "lowrank", [HS_UNCOMPRESSED] = "none",   NULL};
+
+/* ---- Top-k: the blocks' starts, then k values, then their offsets, packed if that is shorter ----
+ */
+
+static size_t k_of(const hs_compressor *c, size_t count)
+{
+    return hs_max(1, (size_t)round(c->density * (double)count));
+}
+
+size_t hs_count_kept(const hs_compressor *c, size_t count)
+{
+    return hs_has_threshold(c->method) ? hs_threshold_cap(c, k_of(c, count), count)
+                                       : k_of(c, count);
+}
+
+static size_t offset_bytes(const hs_compressor *c, size_t count)
+{
+    size_t k = hs_count_kept(c, count);
+    return hs_min(hs_high_words(k, count) * sizeof(uint32_t) + k, k * sizeof(uint16_t));
+}
+
+/* The plain offsets, if packed ones travel. */
+static size_t topk_kept_bytes(const hs_compressor *c, size_t count)
+{
+    size_t plain = hs_count_kept(c, count) * sizeof(uint16_t);
+    return offset_bytes(c, count) < plain ? plain : 0;
+}
+
+static hs_sparse as_sparse(const hs_compressor *c, hs_slice p)
+{
+    hs_sparse q = {.starts = (uint64_t *)p.sent};
+    q.values = (float *)(q.starts + hs_blocks(p.count) + 1);
+    q.offsets = topk_kept_bytes(c, p.count) ? (uint16_t *)p.kept
+                                            : (uint16_t *)(q.values + hs_count_kept(c, p.count));
+    return q;
+}
+
+static hs_packed as_packed(const hs_compressor *c, hs_slice p)
+{
+    size_t k = hs_count_kept(c, p.count);
+    uint32_t *high = (uint32_t *)(as_sparse(c, p).values + k);
+    return (hs_packed){high, (uint8_t *)(high + hs_high_words(k, p.count)), k, p.count};
+}
+
+static size_t topk_bytes(const hs_compressor *c, size_t count)
+{
+    return (hs_blocks(count) + 1) * sizeof(uint64_t) + hs_count_kept(c, count) * sizeof(float) +
+           offset_bytes(c, count);
+}
+
+static size_t topk_scratch(const hs_compressor *c, size_t count)
+{
+    return c->device->topk_scratch(count, hs_count_kept(c, count));
+}
+
+static void topk_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+{
+    c->device->topk(c->device, v, hs_count_kept(c, v.count), as_sparse(c, p), c->scratch);
+    if (topk_kept_bytes(c, p.count))
+        c->device->pack_offsets(c->device, as_packed(c, p), as_sparse(c, p));
+}
+
+static void topk_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+{
+    c->device->add_sparse(c->device, out, p.count, weight, as_sparse(c, p));
+}
+
+static void topk_clear(const hs_compressor *c, float *out, hs_slice p)
+{
+    c->device->clear_sparse(c->device, out, p.count, as_sparse(c, p));
+}
+
+static hs_span topk_numbers(const hs_compressor *c, size_t count)
+{
+    return (hs_span){(hs_blocks(count) + 1) * sizeof(uint64_t),
+                     hs_count_kept(c, count) * sizeof(float)};
+}
+
+static void topk_receive(const hs_compressor *c, hs_slice p, uint32_t *damaged)
+{
+    if (topk_kept_bytes(c, p.count))
+        c->device->unpack_offsets(c->device, as_sparse(c, p), as_packed(c, p));
+    c->device->check_sparse(c->device, as_sparse(c, p), hs_count_kept(c, p.count), p.count,
+                            damaged);
+}
+
+/* ---- A threshold: as top-k ---- */
+
+static size_t threshold_scratch(const hs_compressor *c, size_t count)
+{
+    return hs_max(topk_scratch(c, count), hs_threshold_scratch(count));
+}
+
+static size_t threshold_thin(const hs_compressor *c, hs_difference v, hs_slice p)
+{
+    return hs_apply_threshold(c, v, k_of(c, v.count), as_sparse(c, p).values);
+}
+
+/* ---- Sign: the scale, then a bit for each entry ---- */
+
+static hs_signs as_signs(void *message)
+{
+    return (hs_signs){message, (uint32_t *)message + 1};
+}
+
+static size_t sign_bytes(const hs_compressor *c, size_t count)
+{
+    return sizeof(float) + hs_divide_up(count, 32) * sizeof(uint32_t);
+}
+
+static size_t sign_scratch(const hs_compressor *c, size_t count)
+{
+    return c->device->sign_scratch(count);
+}
+
+static void sign_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+{
+    c->device->sign(c->device, v, as_signs(p.sent), c->scratch);
+}
+
+static void sign_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+{
+    c->device->add_signs(c->device, out, p.count, weight, as_signs(p.sent));
+}
+
+static hs_span first_number(const hs_compressor *c, size_t count)
+{
+    return (hs_span){0, sizeof(float)};
+}
+
+/* ---- The narrow codings: packets ---- */
+
+static size_t narrow_bytes(const hs_compressor *c, size_t count)
+{
+    return hs_packets(count) * hs_packet_bytes(hs_coding_of(c->method));
+}
+
+static size_t no_scratch(const hs_compressor *c, size_t count)
+{
+    return 0;
+}
+
+static void narrow_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+{
+    c->device->encode(c->device, (hs_encoding){hs_coding_of(c->method), p.sent, v});
+}
+
+static void narrow_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+{
+    c->device->decode(c->device, (hs_decoding){hs_coding_of(c->method), out, out, weight, p.sent},
+                      p.count);
+}
+
+static hs_span narrow_numbers(const hs_compressor *c, size_t count)
+{
+    return hs_span_of_packets(hs_coding_of(c->method), hs_packets(count));
+}
+
+/* ---- Random-k: the seed, then k values ---- */
+
+static hs_drawn as_drawn(const hs_compressor *c, hs_slice p)
+{
+    return (hs_drawn){(uint64_t *)p.sent, (float *)(p.sent + sizeof(uint64_t)),
+                      hs_count_kept(c, p.count), p.count};
+}
+
+static hs_span drawn_numbers(const hs_compressor *c, size_t count)
+{
+    return (hs_span){sizeof(uint64_t), hs_count_kept(c, count) * sizeof(float)};
+}
+
+static size_t drawn_bytes(const hs_compressor *c, size_t count)
+{
+    return sizeof(uint64_t) + hs_count_kept(c, count) * sizeof(float);
+}
+
+static void drawn_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+{
+    c->device->draw(c->device, v, hs_random(c->seed, p.index), as_drawn(c, p));
+}
+
+static void drawn_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+{
+    c->device->add_drawn(c->device, out, weight, as_drawn(c, p));
+}
+
+/* ---- QSGD: the norm, then a code for each entry ---- */
+
+static hs_levels as_levels(const hs_compressor *c, hs_slice p)
+{
+    return (hs_levels){(float *)p.sent, (uint32_t *)p.sent + 1, c->levels};
+}
+
+static size_t qsgd_bytes(const hs_compressor *c, size_t count)
+{
+    return sizeof(float) + hs_code_words(c->levels, count) * sizeof(uint32_t);
+}
+
+static size_t qsgd_scratch(const hs_compressor *c, size_t count)
+{
+    return hs_norm_scratch(count);
+}
+
+static void qsgd_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+{
+    c->device->norm(c->device, v, as_levels(c, p).norm, c->scratch);
+    c->device->round_to_levels(c->device, v, hs_random(c->seed, p.index), as_levels(c, p));
+}
+
+/* The rounding's variance may outweigh v. Shrunk so, its error is less than v, as feedback needs.
+ */
+static void qsgd_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+{
+    double spread = sqrt((double)p.count) / c->levels;
+    c->device->add_levels(c->device, out, p.count,
+                          weight / (float)(1 + fmin(spread * spread, spread)), as_levels(c, p));
+}
+
+/* ---- A part that stays as it is ---- */
+
+static size_t whole_bytes(const hs_compressor *c, size_t count)
+{
+    return count * sizeof(float);
+}
+
+static void whole_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+{
+    c->device->mix(c->device, &(hearsay_mix){(float *)p.sent, .b = 1, .q = v.x, .r = v.base}, 1,
+                   v.count);
+}
+
+static void whole_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+{
+    c->device->mix(c->device, &(hearsay_mix){out, 1, out, weight, (float *)p.sent}, 1, p.count);
+}
+
+static hs_span whole_numbers(const hs_compressor *c, size_t count)
+{
+    return (hs_span){0, count * sizeof(float)};
+}
+
+/* ---- A plug-in's ---- */
+
+static void hosted_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+{
+    hs_hosted_compress(c, v, p.index, p.sent);
+}
+
+static void hosted_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+{
+    hs_hosted_add(c, out, p.count, weight, p.sent);
+}
+
+static void hosted_receive(const hs_compressor *c, hs_slice p, uint32_t *damaged)
+{
+    hs_hosted_check(c, p.count, p.sent, damaged);
+}
+
+const hs_method_table hs_methods[] = {
+    [HS_TOPK] = {topk_bytes, topk_scratch, topk_compress, topk_add, topk_numbers, topk_clear,
+                 topk_kept_bytes, topk_receive},
+    [HS_SIGN] = {sign_bytes, sign_scratch, sign_compress, sign_add, first_number},
+    [HS_BF16] = {narrow_bytes, no_scratch, narrow_compress, narrow_add, narrow_numbers},
+    [HS_FP16] = {narrow_bytes, no_scratch, narrow_compress, narrow_add, narrow_numbers},
+    [HS_INT8] = {narrow_bytes, no_scratch, narrow_compress, narrow_add, narrow_numbers},
+    [HS_RANDOMK] = {drawn_bytes, no_scratch, drawn_compress, drawn_add, drawn_numbers},
+    [HS_QSGD] = {qsgd_bytes, qsgd_scratch, qsgd_compress, qsgd_add, first_number},
+    [HS_GAUSSIANK] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_numbers, NULL,
+                      topk_kept_bytes, topk_receive, threshold_thin},
+    [HS_SIDCO] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_numbers, NULL,
+                  topk_kept_bytes, topk_receive, threshold_thin},
+    [HS_UNCOMPRESSED] = {whole_bytes, no_scratch, whole_compress, whole_add, whole_numbers},
+    [HS_HOSTED] = {hs_hosted_bytes, hs_hosted_scratch, hosted_compress, hosted_add, first_number,
+                   .receive = hosted_receive},
+};

@@ -1,0 +1,133 @@
+/* A message is what travels of each part, and then what is kept of each, padded to 8 bytes. */
+#include "algorithms/compressors/builtin.h"
+#include "base/memory.h"
+
+#include <math.h>
+
+/* A walk over the parts, with the compressor as it is for the one at hand. */
+typedef struct {
+    const hs_compressor *whole;
+    hs_compressor c;
+    const hs_method_table *method;
+    size_t index, first, count;
+    size_t sent_at, kept_at, sent_bytes, kept_bytes;
+} walk;
+
+static bool arrive(walk *w)
+{
+    const hs_compressor *whole = w->whole;
+    if (w->index == whole->part_count)
+        return false;
+    hs_treatment t = whole->treatments ? whole->treatments[w->index]
+                                       : (hs_treatment){whole->method, whole->density};
+    if (whole->warmth > 0 && t.density < HS_WARM_DENSITY)
+        t.density *= pow(HS_WARM_DENSITY / t.density, whole->warmth);
+    w->c.method = t.method;
+    w->c.density = t.density;
+    w->method = &hs_methods[t.method];
+    w->count = whole->parts[w->index];
+    w->sent_bytes = hs_round_up(w->method->bytes(&w->c, w->count), 8);
+    w->kept_bytes =
+        w->method->kept_bytes ? hs_round_up(w->method->kept_bytes(&w->c, w->count), 8) : 0;
+    return true;
+}
+
+static void move_on(walk *w)
+{
+    w->index++;
+    w->first += w->count;
+    w->sent_at += w->sent_bytes;
+    w->kept_at += w->kept_bytes;
+}
+
+#define FOR_PARTS(w, compressor, kept_from)                                                        \
+    for (walk w = {compressor, *(compressor), .kept_at = (kept_from)}; arrive(&(w)); move_on(&(w)))
+
+static hs_slice slice_of(const walk *w, char *message)
+{
+    return (hs_slice){w->count, message + w->sent_at, message + w->kept_at, w->index};
+}
+
+/* ---- Sizes ---- */
+
+size_t hs_message_bytes(const hs_compressor *c)
+{
+    size_t bytes = 0;
+    FOR_PARTS (w, c, 0)
+        bytes += w.sent_bytes;
+    return bytes;
+}
+
+size_t hs_message_room(const hs_compressor *c)
+{
+    size_t bytes = 0;
+    FOR_PARTS (w, c, 0)
+        bytes += w.sent_bytes + w.kept_bytes;
+    return bytes;
+}
+
+size_t hs_scratch_bytes(const hs_compressor *c)
+{
+    size_t bytes = 0;
+    FOR_PARTS (w, c, 0)
+        bytes = hs_max(bytes, w.method->scratch(&w.c, w.count));
+    return bytes;
+}
+
+/* ---- Work ---- */
+
+void hs_compress(const hs_compressor *c, const float *x, const float *base, void *message)
+{
+    FOR_PARTS (w, c, hs_message_bytes(c)) {
+        hs_difference v = {x + w.first, base + w.first, w.count};
+        size_t kept = hs_is_sparse(&w.c) ? hs_count_kept(&w.c, w.count) : w.count;
+        w.method->compress(&w.c, v, slice_of(&w, message));
+        if (w.method->thin)
+            kept = w.method->thin(&w.c, v, slice_of(&w, message));
+        if (c->selected)
+            *c->selected += kept;
+    }
+}
+
+void hs_add_decoded(const hs_compressor *c, float *out, float weight, void *message)
+{
+    FOR_PARTS (w, c, hs_message_bytes(c))
+        w.method->add(&w.c, out + w.first, weight, slice_of(&w, message));
+}
+
+void hs_clear_kept(const hs_compressor *c, float *out, void *message)
+{
+    FOR_PARTS (w, c, hs_message_bytes(c))
+        if (w.method->clear)
+            w.method->clear(&w.c, out + w.first, slice_of(&w, message));
+}
+
+void hs_receive_message(const hs_compressor *c, void *message, uint32_t *damaged)
+{
+    FOR_PARTS (w, c, hs_message_bytes(c))
+        if (w.method->receive)
+            w.method->receive(&w.c, slice_of(&w, message), damaged);
+}
+
+hs_span hs_numbers_of_part(const hs_compressor *c, size_t i, size_t *at)
+{
+    walk w = {c, *c, .index = i};
+    if (!arrive(&w))
+        return (hs_span){0};
+    hs_span span = w.method->numbers(&w.c, w.count);
+    span.at += *at;
+    *at += w.sent_bytes;
+    return span;
+}
+
+/* Under top-k an entry waits about 1/density rounds for its turn, and is pushed the same way
+ * throughout. Ranks agree fastest at about twice the density, and overshoot from four times. A
+ * random choice does not come sooner for the entry that is overshooting. */
+double hs_safe_gain(const hs_compressor *c)
+{
+    if (c->method == HS_RANDOMK)
+        return c->density / 2;
+    if (hs_is_narrow(c->method) || c->method == HS_UNCOMPRESSED)
+        return 1;
+    return hs_is_sparse(c) ? fmin(2 * c->density, 0.5) : c->method == HS_QSGD ? 0.05 : 0.2;
+}

@@ -1,0 +1,94 @@
+#include "algorithms/compressors/plugin.h"
+
+#include "base/memory.h"
+#include "base/random.h"
+
+typedef struct {
+    float soundness;
+    uint64_t seed;
+} opening;
+
+static hearsay_part part_of(const hs_compressor *c, size_t count, uint64_t seed)
+{
+    return (hearsay_part){count, c->option, c->density, seed};
+}
+
+size_t hs_hosted_bytes(const hs_compressor *c, size_t count)
+{
+    hearsay_part part = part_of(c, count, 0);
+    return sizeof(opening) + c->plugin->bytes(&part);
+}
+
+/* Scratch holds a part's entries, and then its message. */
+static size_t message_at(size_t count)
+{
+    return hs_round_up(count * sizeof(float), 8);
+}
+
+size_t hs_hosted_scratch(const hs_compressor *c, size_t count)
+{
+    return message_at(count) + hs_hosted_bytes(c, count);
+}
+
+/* The device reports a failed copy when it is next waited for. */
+static void copy(const hs_compressor *c, void *to, const void *from, size_t bytes)
+{
+    if (to != from)
+        c->device->copy(c->device, to, from, bytes);
+}
+
+static bool is_finite(const float *v, size_t count)
+{
+    bool finite = true;
+    for (size_t i = 0; i < count; i++)
+        finite &= hs_is_finite(v[i]);
+    return finite;
+}
+
+static opening *draft_of(const hs_compressor *c, size_t count)
+{
+    return (opening *)((char *)c->on_host + message_at(count));
+}
+
+/* From the draft. Returns whether it is sound. */
+static bool decode(const hs_compressor *c, size_t count)
+{
+    const opening *draft = draft_of(c, count);
+    hearsay_part part = part_of(c, count, draft->seed);
+    memset(c->on_host, 0, count * sizeof(float));
+    return c->plugin->decode(&part, draft + 1, c->on_host);
+}
+
+/* It decodes the message too, since the compressor's own arithmetic may make a NaN. */
+void hs_hosted_compress(const hs_compressor *c, hs_difference v, size_t index, void *message)
+{
+    hearsay_part part = part_of(c, v.count, hs_random(c->seed, index));
+    size_t bytes = hs_hosted_bytes(c, v.count);
+    opening *draft = memset(draft_of(c, v.count), 0, bytes);
+    draft->seed = part.seed;
+    c->device->mix(c->device, &(hearsay_mix){c->scratch, .b = 1, .q = v.x, .r = v.base}, 1,
+                   v.count);
+    copy(c, c->on_host, c->scratch, v.count * sizeof(float));
+    if (is_finite(c->on_host, v.count)) {
+        c->plugin->encode(&part, c->on_host, draft + 1);
+        decode(c, v.count);
+    }
+    draft->soundness = is_finite(c->on_host, v.count) ? 0 : NAN;
+    copy(c, message, draft, bytes);
+}
+
+void hs_hosted_check(const hs_compressor *c, size_t count, const void *message, uint32_t *damaged)
+{
+    copy(c, draft_of(c, count), message, hs_hosted_bytes(c, count));
+    if (!decode(c, count))
+        copy(c, damaged, &(uint32_t){1}, sizeof *damaged);
+}
+
+void hs_hosted_add(const hs_compressor *c, float *out, size_t count, float weight,
+                   const void *message)
+{
+    copy(c, draft_of(c, count), message, hs_hosted_bytes(c, count));
+    decode(c, count);
+    copy(c, c->scratch, c->on_host, count * sizeof(float));
+    c->device->mix(c->device, &(hearsay_mix){out, 1, out, weight, c->scratch}, 1, count);
+}

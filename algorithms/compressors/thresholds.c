@@ -1,0 +1,80 @@
+#include "algorithms/compressors/thresholds.h"
+
+#include "base/memory.h"
+
+/* One more than Gaussian-k tolerates, so that too many can be told from enough. */
+size_t hs_threshold_cap(const hs_compressor *c, size_t k, size_t count)
+{
+    return hs_min(count, c->method == HS_GAUSSIANK ? 4 * k / 3 + 1 : 2 * k);
+}
+
+size_t hs_threshold_scratch(size_t count)
+{
+    return 2 * (sizeof(double) + hs_norm_scratch(count));
+}
+
+typedef struct {
+    double first, second;
+} sums;
+
+static sums tally(const hs_compressor *c, hs_difference v, float threshold)
+{
+    sums result = {0, 0};
+    double *on_device = c->scratch;
+    c->device->tally(c->device, v, threshold, on_device, on_device + 2);
+    c->device->copy(c->device, &result, on_device, sizeof result);
+    return result;
+}
+
+/* The z beyond which, on either side, a normal distribution has that share. */
+static double normal_bound(double share)
+{
+    double low = 0, high = 40;
+    for (int i = 0; i < 40; i++)
+        *(erfc((low + high) / 2 * M_SQRT1_2) > share ? &low : &high) = (low + high) / 2;
+    return low;
+}
+
+/* Gaussian-k fits a normal distribution, and corrects itself by the count that passes. */
+static float by_gaussian(const hs_compressor *c, hs_difference v, size_t k, hs_difference top)
+{
+    sums moments = tally(c, v, NAN);
+    double mean = moments.first / (double)v.count;
+    double deviation = sqrt(fmax(0, moments.second / (double)v.count - mean * mean));
+    float threshold = (float)fmax(0, mean + deviation * normal_bound(c->density));
+    for (int correction = 0; correction < 3; correction++) {
+        double thirds = 3 * tally(c, top, threshold).first;
+        if (thirds >= 2 * (double)k && thirds <= 4 * (double)k)
+            break;
+        threshold *= thirds < 2 * (double)k ? 0.5F : 1.5F;
+    }
+    return threshold;
+}
+
+/* SIDCo fits an exponential to what is above the last stage's threshold.
+ */
+static float by_exponentials(const hs_compressor *c, hs_difference v)
+{
+    static const double FIRST_SHARE = 0.25;
+    int stages = c->density < FIRST_SHARE ? c->stages : 1;
+    double threshold =
+        tally(c, v, 0).second / (double)v.count * -log(stages > 1 ? FIRST_SHARE : c->density);
+    for (int stage = 1; stage < stages && isfinite(threshold); stage++) {
+        sums above = tally(c, v, (float)threshold);
+        if (above.first > 0)
+            threshold += (above.second / above.first - threshold) * -log(c->density / FIRST_SHARE) /
+                         (stages - 1);
+    }
+    return (float)threshold;
+}
+
+/* An entry that is not finite is among the top, and must stay there to be noticed. */
+size_t hs_apply_threshold(const hs_compressor *c, hs_difference v, size_t k, float *top)
+{
+    hs_difference kept = {top, NULL, hs_threshold_cap(c, k, v.count)};
+    float threshold =
+        c->method == HS_GAUSSIANK ? by_gaussian(c, v, k, kept) : by_exponentials(c, v);
+    threshold = hs_is_finite(threshold) && c->density < 1 ? threshold : 0;
+    c->device->drop_small(c->device, top, kept.count, threshold);
+    return (size_t)tally(c, kept, threshold).first;
+}

@@ -1,0 +1,84 @@
+/* Conjugate gradients on the Rayleigh quotient, with an exact search along each direction. */
+#include "algorithms/graphs/eigen.h"
+
+#include "base/random.h"
+
+#include <math.h>
+
+static const double RESIDUAL = 1e-8;
+
+static double dot(const double *a, const double *b, size_t n)
+{
+    double sum = 0;
+    for (size_t i = 0; i < n; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
+double hs_centre(double *v, size_t n)
+{
+    double mean = 0;
+    for (size_t i = 0; i < n; i++)
+        mean += v[i];
+    mean /= (double)n;
+    for (size_t i = 0; i < n; i++)
+        v[i] -= mean;
+    double length = sqrt(dot(v, v, n));
+    for (size_t i = 0; length > 0 && i < n; i++)
+        v[i] /= length;
+    return length;
+}
+
+/* Turns x, and the unit vector u that is square to it, to the best angle in their plane. */
+static void turn(size_t n, double *x, double *ax, double *u, const double *au)
+{
+    double half = (dot(x, ax, n) - dot(u, au, n)) / 2, across = dot(u, ax, n);
+    double root = sqrt(half * half + across * across);
+    double c = half >= 0 ? half + root : across, s = half >= 0 ? across : root - half;
+    double length = sqrt(c * c + s * s);
+    if (length == 0)
+        return;
+    c /= length;
+    s /= length;
+    for (size_t i = 0; i < n; i++) {
+        double before = x[i];
+        x[i] = c * before + s * u[i];
+        u[i] = c * u[i] - s * before;
+        ax[i] = c * ax[i] + s * au[i];
+    }
+}
+
+double hs_top_eigenvalue(hs_eigen *e)
+{
+    size_t n = e->n;
+    double *x = e->vectors, *ax = x + n, *u = ax + n, *au = u + n, *slope = au + n;
+    /* By symmetry, the last answer may still be an eigenvector and no longer the top one. */
+    e->searches++;
+    for (size_t i = 0; i < n; i++)
+        x[i] += 0.1 * hs_noise(e->searches, i) / sqrt((double)n);
+    hs_centre(x, n);
+    e->apply(e->self, x, ax);
+
+    double steepness = 0, stride = 0;
+    for (size_t step = 0; step < e->most_steps; step++) {
+        double value = dot(x, ax, n), before = steepness, overlap = 0;
+        steepness = 0;
+        for (size_t i = 0; i < n; i++) {
+            double rise = ax[i] - value * x[i];
+            overlap += rise * slope[i];
+            steepness += rise * rise;
+            slope[i] = rise;
+        }
+        e->is_exact = steepness < RESIDUAL * RESIDUAL;
+        if (e->is_exact)
+            break;
+        double kept = step > 0 ? fmax(0, (steepness - overlap) / before) * stride : 0;
+        double along = kept * dot(u, x, n) + dot(slope, x, n);
+        for (size_t i = 0; i < n; i++)
+            u[i] = slope[i] + kept * u[i] - along * x[i];
+        stride = hs_centre(u, n);
+        e->apply(e->self, u, au);
+        turn(n, x, ax, u, au);
+    }
+    return dot(x, ax, n);
+}

@@ -1,0 +1,275 @@
+#include "algorithms/graphs/graph.h"
+
+#include "algorithms/graphs/matcha.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/random.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const char *const hs_shape_names[] = {
+    [HS_RING] = "ring",
+    [HS_TORUS] = "torus",
+    [HS_HYPERCUBE] = "hypercube",
+    [HS_COMPLETE] = "complete",
+    [HS_STAR] = "star",
+    [HS_EXPONENTIAL] = "exponential",
+    [HS_ONE_PEER_EXPONENTIAL] = "one_peer_exponential",
+    [HS_RANDOM_REGULAR] = "random_regular",
+    [HS_RANDOM_MATCHING] = "random_matching",
+    [HS_LISTED] = "file",
+    NULL,
+};
+
+/* ---- Shapes with few neighbours. These may repeat one, or list the rank itself ---- */
+
+enum { FEW = 32 };
+
+/* The squarest grid. A prime number of ranks makes one row, which is a ring. */
+static int torus_rows(int ranks)
+{
+    int best = 1;
+    for (int rows = 2; rows * rows <= ranks; rows++)
+        if (ranks % rows == 0)
+            best = rows;
+    return best;
+}
+
+static int around_torus(int ranks, int rows, int rank, int *near)
+{
+    int columns = ranks / rows, column = rank % columns;
+    near[0] = rank - column + (column + 1) % columns;
+    near[1] = rank - column + (column + columns - 1) % columns;
+    near[2] = (rank + columns) % ranks;
+    near[3] = (rank + ranks - columns) % ranks;
+    return 4;
+}
+
+int hs_doublings(int ranks)
+{
+    int doublings = 0;
+    while (1 << doublings < ranks)
+        doublings++;
+    return doublings;
+}
+
+static int leap(const hs_graph *g, int rank, hs_side side, int doublings)
+{
+    return (side == HS_RECEIVERS ? rank + (1 << doublings) : rank + g->ranks - (1 << doublings)) %
+           g->ranks;
+}
+
+/* The ranks stand in a row by seeded keys, which cannot tie, and pair off from its start. */
+static int partner_of(const hs_graph *g, int rank, int64_t round)
+{
+    uint64_t seed = hs_random(g->seed, (uint64_t)round), own = hs_random(seed, (uint64_t)rank);
+    uint64_t nearest[2] = {UINT64_MAX, UINT64_MAX};
+    int beside[2] = {rank, rank}, ahead = 0;
+    for (int other = 0; other < g->ranks; other++) {
+        uint64_t key = hs_random(seed, (uint64_t)other);
+        bool is_ahead = key < own;
+        uint64_t distance = is_ahead ? own - key : key - own;
+        ahead += is_ahead;
+        if (other != rank && distance <= nearest[is_ahead]) {
+            nearest[is_ahead] = distance;
+            beside[is_ahead] = other;
+        }
+    }
+    return beside[ahead % 2];
+}
+
+static int around(const hs_graph *g, int rank, int64_t round, hs_side side, int near[FEW])
+{
+    int doublings = hs_doublings(g->ranks);
+    switch (g->shape) {
+    case HS_RING:
+        return around_torus(g->ranks, 1, rank, near);
+    case HS_TORUS:
+        return around_torus(g->ranks, torus_rows(g->ranks), rank, near);
+    case HS_HYPERCUBE: /* after a loss it lacks its last corners, and is still connected */
+        for (int k = 0; k < doublings; k++)
+            near[k] = (rank ^ 1 << k) < g->ranks ? rank ^ 1 << k : rank;
+        return doublings;
+    case HS_EXPONENTIAL:
+        for (int k = 0; k < doublings; k++)
+            near[k] = leap(g, rank, side, k);
+        return doublings;
+    case HS_ONE_PEER_EXPONENTIAL:
+        near[0] = doublings > 0 ? leap(g, rank, side, (int)(round % doublings)) : rank;
+        return 1;
+    case HS_RANDOM_MATCHING:
+        near[0] = partner_of(g, rank, round);
+        return 1;
+    default: /* a star's leaf */
+        near[0] = 0;
+        return 1;
+    }
+}
+
+/* ---- Neighbours ---- */
+
+static int everyone_else(int ranks, int rank, int *neighbours)
+{
+    for (int i = 0; neighbours && i < ranks - 1; i++)
+        neighbours[i] = i + (i >= rank);
+    return ranks - 1;
+}
+
+static int look_up(const hs_adjacency *table, int rank, int *neighbours)
+{
+    size_t first = table->starts[rank], count = table->starts[rank + 1] - first;
+    if (neighbours)
+        memcpy(neighbours, table->ends + first, count * sizeof *neighbours);
+    return (int)count;
+}
+
+static int rising(const void *a, const void *b)
+{
+    return *(const int *)a - *(const int *)b;
+}
+
+int hs_neighbours(const hs_graph *g, int rank, int64_t round, hs_side side, int *neighbours)
+{
+    if (g->shape == HS_COMPLETE || (g->shape == HS_STAR && rank == 0))
+        return everyone_else(g->ranks, rank, neighbours);
+    if (g->shape == HS_LISTED || g->shape == HS_RANDOM_REGULAR)
+        return look_up(side == HS_SENDERS ? &g->in : &g->out, rank, neighbours);
+
+    int near[FEW], n = around(g, rank, round, side, near), degree = 0;
+    qsort(near, (size_t)n, sizeof *near, rising);
+    for (int i = 0; i < n; i++) {
+        if (near[i] == rank || (i > 0 && near[i] == near[i - 1]))
+            continue;
+        if (neighbours)
+            neighbours[degree] = near[i];
+        degree++;
+    }
+    return degree;
+}
+
+static bool has_one_peer(const hs_graph *g)
+{
+    return g->shape == HS_ONE_PEER_EXPONENTIAL || g->shape == HS_RANDOM_MATCHING;
+}
+
+int hs_room_for(const hs_graph *g, int rank)
+{
+    if (has_one_peer(g))
+        return g->ranks > 1;
+    int in = hs_neighbours(g, rank, 0, HS_SENDERS, NULL);
+    int out = hs_neighbours(g, rank, 0, HS_RECEIVERS, NULL);
+    return in > out ? in : out;
+}
+
+/* ---- Weights ---- */
+
+double hs_share_of(const hs_graph *g, int rank, int64_t round)
+{
+    return 1.0 / (1 + hs_neighbours(g, rank, round, HS_RECEIVERS, NULL));
+}
+
+static void link_matchings(hs_links *l, const hs_graph *g, int rank, int64_t round)
+{
+    const hs_matchings *m = &g->matchings;
+    l->degree = 0;
+    for (int j = 0; j < m->count; j++) {
+        int partner = m->partners[rank * m->count + j];
+        if (partner < 0 || !hs_is_matching_on(g, j, round))
+            continue;
+        l->senders[l->degree] = l->receivers[l->degree] = partner;
+        l->weights[l->degree++] = (float)m->odds[m->count];
+    }
+    l->receiver_count = l->degree;
+}
+
+/* Where all ranks have the same degree, the two kinds of weight are the same. */
+void hs_link(hs_links *l, const hs_graph *g, int rank, int64_t round)
+{
+    l->row_sum = 1;
+    if (g->budget > 0) {
+        link_matchings(l, g, rank, round);
+        return;
+    }
+    l->degree = hs_neighbours(g, rank, round, HS_SENDERS, l->senders);
+    l->receiver_count = hs_neighbours(g, rank, round, HS_RECEIVERS, l->receivers);
+    double own = 1.0 / (1 + l->receiver_count), row_sum = own;
+    for (int j = 0; j < l->degree; j++) {
+        double theirs = hs_share_of(g, l->senders[j], round);
+        l->weights[j] = (float)(g->pushes || theirs < own ? theirs : own);
+        row_sum += theirs;
+    }
+    if (g->is_weighed)
+        l->row_sum = row_sum;
+}
+
+hearsay_status hs_links_reserve(hs_links *l, int room)
+{
+    hs_links_free(l);
+    l->room = room;
+    l->senders = hs_allocate((size_t)room, sizeof(int), "the graph");
+    l->receivers = hs_allocate((size_t)room, sizeof(int), "the graph");
+    l->weights = hs_allocate((size_t)room, sizeof(float), "the graph");
+    return l->senders && l->receivers && l->weights ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+}
+
+void hs_links_free(hs_links *l)
+{
+    free(l->senders);
+    free(l->receivers);
+    free(l->weights);
+    *l = (hs_links){0};
+}
+
+/* ---- The graph as a whole ---- */
+
+bool hs_graph_changes(const hs_graph *g)
+{
+    return has_one_peer(g) || (g->budget > 0 && g->budget < 1);
+}
+
+static bool is_symmetric(const hs_adjacency *out, const hs_adjacency *in)
+{
+    size_t ranks = (size_t)out->ranks;
+    return memcmp(out->starts, in->starts, (ranks + 1) * sizeof *out->starts) == 0 &&
+           memcmp(out->ends, in->ends, out->starts[ranks] * sizeof *out->ends) == 0;
+}
+
+/* Of a shape, the first rank has the most neighbours and the last the fewest. */
+static void survey(hs_graph *g)
+{
+    bool has_tables = g->shape == HS_LISTED || g->shape == HS_RANDOM_REGULAR;
+    int first = hs_room_for(g, 0);
+    bool is_regular = hs_room_for(g, g->ranks - 1) == first;
+    g->greatest_degree = first;
+    for (int rank = 0; has_tables && rank < g->ranks; rank++) {
+        int room = hs_room_for(g, rank);
+        g->greatest_degree = room > g->greatest_degree ? room : g->greatest_degree;
+        is_regular &= look_up(&g->in, rank, NULL) == first && look_up(&g->out, rank, NULL) == first;
+    }
+    g->is_directed = has_tables ? !is_symmetric(&g->out, &g->in)
+                                : g->shape == HS_EXPONENTIAL || g->shape == HS_ONE_PEER_EXPONENTIAL;
+    g->is_weighed = g->pushes && !is_regular && g->budget == 0;
+}
+
+hearsay_status hs_graph_build(hs_graph *g)
+{
+    if (g->shape == HS_RANDOM_REGULAR)
+        HS_TRY(hs_draw_regular(&g->out, &g->in, g->ranks,
+                               g->degree < g->ranks ? g->degree : g->ranks - 1, g->seed));
+    survey(g);
+    if (g->budget == 0)
+        return HEARSAY_OK;
+    if (g->is_directed || has_one_peer(g))
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "a budget needs a fixed undirected graph to draw from, and this one %s",
+                       g->is_directed ? "is directed" : "changes");
+    return hs_find_matchings(g);
+}
+
+void hs_graph_free(hs_graph *g)
+{
+    hs_adjacency_free(&g->out);
+    hs_adjacency_free(&g->in);
+    hs_matchings_free(&g->matchings);
+}

@@ -1,0 +1,169 @@
+#include "algorithms/graphs/matcha.h"
+
+#include "algorithms/graphs/eigen.h"
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    int a, b, matching;
+} edge;
+
+/* A = Σ p_j L_j is the mean Laplacian, and B = Σ p_j (1 − p_j) L_j its spread. */
+typedef struct {
+    const hs_graph *graph;
+    size_t ranks, matchings, edge_count;
+    edge *edges;
+    double *p, *slope, *between;
+    double c;
+    hs_eigen eigen;
+} problem;
+
+/* out += Σ (mean + spread·(1 − p_j))·p_j·L_j·in */
+static void add_laplacian(const problem *q, double mean, double spread, const double *in,
+                          double *out)
+{
+    for (const edge *e = q->edges; e < q->edges + q->edge_count; e++) {
+        double p = q->p[e->matching], flow = (mean + spread * (1 - p)) * p * (in[e->a] - in[e->b]);
+        out[e->a] += flow;
+        out[e->b] -= flow;
+    }
+}
+
+static void apply_minus_a(const void *self, const double *in, double *out)
+{
+    const problem *q = self;
+    memset(out, 0, q->ranks * sizeof *out);
+    add_laplacian(q, -1, 0, in, out);
+}
+
+/* The mean of W², which is I − 2cA + c²(A² + 2B) = (I − cA)² + 2c²B. */
+static void apply_mean_square(const void *self, const double *in, double *out)
+{
+    const problem *q = self;
+    memcpy(q->between, in, q->ranks * sizeof *in);
+    add_laplacian(q, -q->c, 0, in, q->between);
+    memcpy(out, q->between, q->ranks * sizeof *out);
+    add_laplacian(q, -q->c, 0, q->between, out);
+    add_laplacian(q, 0, 2 * q->c * q->c, in, out);
+}
+
+static double contraction_at(problem *q, double c)
+{
+    q->c = c;
+    q->eigen.apply = apply_mean_square;
+    return hs_top_eigenvalue(&q->eigen);
+}
+
+/* Onto the p in [0, 1] that spend the budget: all move by one amount, found by halving. */
+static void project(problem *q)
+{
+    double low = -2, high = 2, total = q->graph->budget * (double)q->matchings;
+    for (int i = 0; i < 60; i++) {
+        double shift = (low + high) / 2, sum = 0;
+        for (size_t j = 0; j < q->matchings; j++)
+            sum += fmin(1, fmax(0, q->p[j] + shift));
+        *(sum > total ? &high : &low) = shift;
+    }
+    for (size_t j = 0; j < q->matchings; j++)
+        q->p[j] = fmin(1, fmax(0, q->p[j] + low));
+}
+
+/* λ2(A) is concave in p, and vᵀL_j v is a supergradient for its eigenvector v. Steps are relative
+ * to the budget, and go along the part of that which keeps the sum. */
+static void step_up(problem *q, int step)
+{
+    const double *v = q->eigen.vectors;
+    memset(q->slope, 0, q->matchings * sizeof *q->slope);
+    for (const edge *e = q->edges; e < q->edges + q->edge_count; e++)
+        q->slope[e->matching] += (v[e->a] - v[e->b]) * (v[e->a] - v[e->b]);
+    hs_centre(q->slope, q->matchings);
+    for (size_t j = 0; j < q->matchings; j++)
+        q->p[j] += 0.5 * q->graph->budget * q->slope[j] / sqrt(step);
+    project(q);
+}
+
+static void choose_odds(problem *q, double *best)
+{
+    double work = (double)(q->edge_count + 4 * q->ranks) * (double)q->eigen.most_steps, most = -1;
+    int steps = q->graph->budget < 1 ? (int)fmax(20, fmin(1000, 1e9 / work)) : 1;
+    for (size_t j = 0; j < q->matchings; j++)
+        q->p[j] = q->graph->budget;
+    q->eigen.apply = apply_minus_a;
+    for (int step = 1; step <= steps; step++) {
+        double connectivity = -hs_top_eigenvalue(&q->eigen);
+        if (connectivity > most) /* once in a long while a search stops at the wrong eigenvector */
+            connectivity = fmin(connectivity, -hs_top_eigenvalue(&q->eigen));
+        if (connectivity > most)
+            memcpy(best, q->p, q->matchings * sizeof *best);
+        most = fmax(most, connectivity);
+        step_up(q, step);
+    }
+    memcpy(q->p, best, q->matchings * sizeof *best);
+}
+
+/* The contraction is convex in c. At 1 or beyond, a matching that is on alone cannot contract. */
+static double choose_weight(problem *q)
+{
+    static const double GOLDEN = 0.6180339887498949;
+    double from = 0, to = 1, inner = GOLDEN, least = contraction_at(q, inner);
+    for (int i = 0; i < 32; i++) {
+        double other = to - GOLDEN * (to - from), value = contraction_at(q, other);
+        if (value < least) {
+            to = inner;
+            inner = other;
+            least = value;
+        } else {
+            from = to;
+            to = other;
+        }
+    }
+    return inner;
+}
+
+static hearsay_status pose(problem *q, const hs_graph *g)
+{
+    const hs_matchings *m = &g->matchings;
+    size_t n = (size_t)g->ranks, count = (size_t)m->count;
+    *q = (problem){
+        g, n, count, .edges = hs_allocate(n * count / 2, sizeof(edge), "the graph"),
+        .p = hs_allocate(2 * count + (1 + HS_EIGEN_VECTORS) * n, sizeof(double), "the graph")};
+    if (!q->edges || !q->p)
+        return HEARSAY_ERROR_SYSTEM;
+    q->slope = q->p + count;
+    q->between = q->slope + count;
+    q->eigen = (hs_eigen){n, .self = q, .vectors = q->between + n, .most_steps = 100 + 2 * n};
+    memcpy(q->p, m->odds, count * sizeof(double));
+    for (int a = 0; a < g->ranks; a++)
+        for (int j = 0; j < m->count; j++)
+            if (m->partners[a * m->count + j] > a)
+                q->edges[q->edge_count++] = (edge){a, m->partners[a * m->count + j], j};
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_solve_matcha(hs_graph *g)
+{
+    problem q;
+    hearsay_status status = pose(&q, g);
+    if (status == HEARSAY_OK && g->ranks > 1) {
+        choose_odds(&q, g->matchings.odds);
+        g->matchings.odds[g->matchings.count] = choose_weight(&q);
+    }
+    free(q.edges);
+    free(q.p);
+    return status;
+}
+
+hearsay_status hs_matcha_contraction(const hs_graph *g, double *factor)
+{
+    problem q;
+    hearsay_status status = pose(&q, g);
+    if (status == HEARSAY_OK)
+        *factor = contraction_at(&q, g->matchings.odds[g->matchings.count]);
+    free(q.edges);
+    free(q.p);
+    return status;
+}

@@ -1,0 +1,109 @@
+/* Colouring a graph's edges, so that no two of a colour meet. */
+#include "algorithms/graphs/matcha.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/random.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_RANKS = 1024, MOST_EDGES = 16384 };
+
+/* A table of partners with room for every colour that could be needed. */
+typedef struct {
+    int *partners;
+    int room, used;
+} palette;
+
+static int *partner(const palette *p, int rank, int colour)
+{
+    return &p->partners[rank * p->room + colour];
+}
+
+/* Exchanges two colours along the path that starts at `rank`, which lacks the second. Returns where
+ * it ends. */
+static int flip(palette *p, int rank, int first, int second)
+{
+    for (int along = first;;) {
+        int next = *partner(p, rank, along), kept = *partner(p, rank, first);
+        *partner(p, rank, first) = *partner(p, rank, second);
+        *partner(p, rank, second) = kept;
+        along = along == first ? second : first;
+        if (next < 0)
+            return rank;
+        rank = next;
+    }
+}
+
+/* Takes a colour that `a` lacks and frees it at `b`, unless the path that does so comes round to
+ * `a`. */
+static int colour_for(palette *p, int a, int b)
+{
+    for (int colour = 0; colour < p->used; colour++)
+        if (*partner(p, a, colour) < 0 && *partner(p, b, colour) < 0)
+            return colour;
+    for (int colour = 0; colour < p->used; colour++) {
+        for (int spare = 0; *partner(p, a, colour) < 0 && spare < p->used; spare++) {
+            if (*partner(p, b, spare) >= 0)
+                continue;
+            if (flip(p, b, colour, spare) != a)
+                return colour;
+            flip(p, b, spare, colour);
+        }
+    }
+    return p->used++;
+}
+
+static void paint(palette *p, const hs_graph *g, int *neighbours)
+{
+    memset(p->partners, -1, (size_t)g->ranks * (size_t)p->room * sizeof(int));
+    for (int a = 0; a < g->ranks; a++) {
+        for (int i = hs_neighbours(g, a, 0, HS_SENDERS, neighbours); i-- > 0;) {
+            int b = neighbours[i], colour = b > a ? colour_for(p, a, b) : -1;
+            if (colour >= 0) {
+                *partner(p, a, colour) = b;
+                *partner(p, b, colour) = a;
+            }
+        }
+    }
+    for (int a = 0; a < g->ranks; a++)
+        memmove(p->partners + a * p->used, partner(p, a, 0), (size_t)p->used * sizeof(int));
+}
+
+hearsay_status hs_find_matchings(hs_graph *g)
+{
+    size_t ends = 0;
+    for (int rank = 0; rank < g->ranks; rank++)
+        ends += (size_t)hs_room_for(g, rank);
+    if (g->ranks > MOST_RANKS || ends / 2 > MOST_EDGES)
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "a budget is solved for at most %d ranks and %d edges, and these are %d and "
+                       "%zu",
+                       MOST_RANKS, MOST_EDGES, g->ranks, ends / 2);
+    hs_matchings *m = &g->matchings;
+    hs_matchings_free(m);
+    palette p = {.room = 2 * g->greatest_degree, .used = g->greatest_degree};
+    m->partners = p.partners =
+        hs_allocate((size_t)g->ranks * (size_t)p.room, sizeof(int), "the graph");
+    m->odds = hs_allocate((size_t)p.room + 1, sizeof(double), "the graph");
+    int *neighbours = hs_allocate((size_t)g->greatest_degree, sizeof(int), "the graph");
+    bool has_room = m->partners && m->odds && neighbours;
+    if (has_room)
+        paint(&p, g, neighbours);
+    free(neighbours);
+    m->count = has_room ? p.used : 0;
+    return has_room ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+}
+
+void hs_matchings_free(hs_matchings *m)
+{
+    free(m->partners);
+    free(m->odds);
+    *m = (hs_matchings){0};
+}
+
+bool hs_is_matching_on(const hs_graph *g, int matching, int64_t round)
+{
+    return hs_chance(hs_random(g->seed, (uint64_t)round), (uint64_t)matching) <
+           g->matchings.odds[matching];
+}

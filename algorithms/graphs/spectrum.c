@@ -1,0 +1,157 @@
+#include "algorithms/graphs/spectrum.h"
+
+#include "algorithms/graphs/eigen.h"
+#include "algorithms/graphs/matcha.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/random.h"
+
+#include <complex.h>
+#include <math.h>
+#include <stdlib.h>
+
+static const double MOST_WORK = 5e8; /* entries of W that are applied */
+
+/* ---- Where i + k is to i as k is to 0, W's eigenvectors are the waves around the ranks ---- */
+
+static double factor_of_waves(const hs_graph *g)
+{
+    int doublings = hs_doublings(g->ranks);
+    double most = 0;
+    for (int64_t wave = 1; wave < g->ranks; wave++) {
+        double complex sum = 1, product = 1;
+        for (int k = 0; k < doublings; k++) {
+            double complex turn = cexp(2 * M_PI * I * (double)((wave << k) % g->ranks) / g->ranks);
+            sum += turn;
+            product *= (1 + turn) / 2;
+        }
+        double cycle = cabs(product) < 1e-12 ? 0 : pow(cabs(product), 1.0 / doublings);
+        most = fmax(most, g->shape == HS_EXPONENTIAL ? cabs(sum) / (1 + doublings) : cycle);
+    }
+    return most;
+}
+
+/* ---- Any fixed graph ---- */
+
+typedef struct {
+    int to, from;
+    double weight;
+} entry;
+
+typedef struct {
+    size_t ranks, count;
+    entry *entries; /* off the diagonal, which makes each column sum to 1 */
+    double sign;
+} matrix;
+
+static void apply(const void *self, const double *in, double *out)
+{
+    const matrix *w = self;
+    for (size_t i = 0; i < w->ranks; i++)
+        out[i] = w->sign * in[i];
+    for (const entry *e = w->entries; e < w->entries + w->count; e++) {
+        double flow = w->sign * e->weight * in[e->from];
+        out[e->to] += flow;
+        out[e->from] -= flow;
+    }
+}
+
+static hearsay_status write_out(matrix *w, const hs_graph *g)
+{
+    size_t room = 0;
+    for (int rank = 0; rank < g->ranks; rank++)
+        room += (size_t)hs_room_for(g, rank);
+    hs_links links = {0};
+    w->entries = hs_allocate(room, sizeof(entry), "the graph");
+    hearsay_status status =
+        w->entries ? hs_links_reserve(&links, g->greatest_degree) : HEARSAY_ERROR_SYSTEM;
+    for (int rank = 0; status == HEARSAY_OK && rank < g->ranks; rank++) {
+        hs_link(&links, g, rank, 0);
+        for (int j = 0; j < links.degree; j++)
+            w->entries[w->count++] = (entry){rank, links.senders[j], links.weights[j]};
+    }
+    hs_links_free(&links);
+    return status;
+}
+
+static hs_gap gap_of_symmetric(matrix *w, hs_eigen *e)
+{
+    double top = hs_top_eigenvalue(e);
+    bool is_exact = e->is_exact;
+    w->sign = -1;
+    return (hs_gap){1 - fmax(top, hs_top_eigenvalue(e)), is_exact};
+}
+
+/* The eigenvalues may be complex, so this is the mean rate at which a vector shrinks, once the
+ * faster parts have gone. */
+static hs_gap gap_by_powers(const matrix *w, hs_eigen *e)
+{
+    size_t half = hs_min(e->most_steps, 200000) / 2;
+    double *v = e->vectors, *next = v + w->ranks, growth = 0;
+    for (size_t i = 0; i < w->ranks; i++)
+        v[i] = hs_noise(0, i);
+    hs_centre(v, w->ranks);
+    for (size_t step = 0; step < 2 * half; step++) {
+        apply(w, v, next);
+        double length = hs_centre(next, w->ranks), *last = v;
+        if (length < 1e-7)
+            return (hs_gap){1, true};
+        growth += step < half ? 0 : log(length) / (double)half;
+        v = next;
+        next = last;
+    }
+    return (hs_gap){1 - exp(growth), -growth * (double)half > 100};
+}
+
+static hearsay_status gap_of_matrix(const hs_graph *g, hs_gap *gap)
+{
+    matrix w = {(size_t)g->ranks, .sign = 1};
+    hs_eigen e = {w.ranks, apply, &w,
+                  hs_allocate(HS_EIGEN_VECTORS * w.ranks, sizeof(double), "the graph")};
+    hearsay_status status = e.vectors ? write_out(&w, g) : HEARSAY_ERROR_SYSTEM;
+    e.most_steps = 100 + (size_t)(MOST_WORK / (double)(w.count + 8 * w.ranks));
+    if (status == HEARSAY_OK)
+        *gap = g->is_directed || g->is_weighed ? gap_by_powers(&w, &e) : gap_of_symmetric(&w, &e);
+    free(e.vectors);
+    free(w.entries);
+    return status;
+}
+
+hearsay_status hs_spectral_gap(const hs_graph *g, hs_gap *gap)
+{
+    double n = g->ranks, square = 0;
+    *gap = (hs_gap){1, true};
+    if (g->ranks == 1 || (g->shape == HS_COMPLETE && g->budget == 0))
+        return HEARSAY_OK;
+    if (g->budget > 0) {
+        HS_TRY(hs_matcha_contraction(g, &square));
+        gap->gap = 1 - sqrt(fmax(0, square));
+    } else if (g->shape == HS_RANDOM_MATCHING) { /* each pair takes one of n − 1 directions away */
+        gap->gap = 1 - sqrt(1 - floor(n / 2) / (n - 1));
+    } else if (g->shape == HS_EXPONENTIAL || g->shape == HS_ONE_PEER_EXPONENTIAL) {
+        gap->gap = 1 - factor_of_waves(g);
+    } else {
+        return gap_of_matrix(g, gap);
+    }
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_least_mass(const hs_graph *g, hs_mass *least)
+{
+    matrix w = {(size_t)g->ranks, .sign = 1};
+    double *both = hs_allocate(2 * w.ranks, sizeof(double), "the graph");
+    hearsay_status status = both ? write_out(&w, g) : HEARSAY_ERROR_SYSTEM;
+    *least = (hs_mass){0, 1};
+    for (size_t i = 0; status == HEARSAY_OK && i < w.ranks; i++)
+        both[i] = 1;
+    for (size_t round = 0;
+         status == HEARSAY_OK && round < 1000 && (double)(round * w.count) < MOST_WORK; round++) {
+        double *next = both + (1 - round % 2) * w.ranks;
+        apply(&w, both + round % 2 * w.ranks, next);
+        for (int rank = 0; rank < g->ranks; rank++)
+            *least = next[rank] < least->mass ? (hs_mass){rank, next[rank]} : *least;
+    }
+    free(both);
+    free(w.entries);
+    return status;
+}

@@ -1,0 +1,258 @@
+#include "base/sockets.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <math.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* ---- Addresses ---- */
+
+hs_ip hs_numeric(const struct sockaddr *address)
+{
+    hs_ip ip = {""};
+    const struct in6_addr *six = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    if (address->sa_family == AF_INET)
+        inet_ntop(AF_INET, &((const struct sockaddr_in *)address)->sin_addr, ip.text, sizeof ip);
+    else if (address->sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(six))
+        inet_ntop(AF_INET, &six->s6_addr[12], ip.text, sizeof ip);
+    else if (address->sa_family == AF_INET6)
+        inet_ntop(AF_INET6, six, ip.text, sizeof ip);
+    return ip;
+}
+
+static struct sockaddr_storage own_name(int socket)
+{
+    struct sockaddr_storage name = {0};
+    getsockname(socket, (struct sockaddr *)&name, &(socklen_t){sizeof name});
+    return name;
+}
+
+hs_ip hs_local_ip(int socket)
+{
+    struct sockaddr_storage name = own_name(socket);
+    return hs_numeric((struct sockaddr *)&name);
+}
+
+bool hs_is_loopback(const char *host)
+{
+    return strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0 ||
+           strcmp(host, "localhost") == 0;
+}
+
+/* Higher is better. Bridges and other virtual interfaces make up their speed. */
+static long merit(const struct ifaddrs *interface)
+{
+    char path[96], text[24] = "";
+    hs_format(path, sizeof path, "/sys/class/net/%s/speed", interface->ifa_name);
+    FILE *file = fopen(path, "re");
+    long megabits = file && fgets(text, sizeof text, file) ? strtol(text, NULL, 10) : 0;
+    if (file)
+        fclose(file);
+    hs_format(path, sizeof path, "/sys/class/net/%s/bridge", interface->ifa_name);
+    bool bridge = access(path, F_OK) == 0;
+    return (bridge ? 0 : 2 + 2 * (megabits > 0 ? megabits : 0)) +
+           (interface->ifa_addr->sa_family == AF_INET);
+}
+
+static bool is_outward(const struct ifaddrs *interface)
+{
+    const struct sockaddr *address = interface->ifa_addr;
+    if (!address || !(interface->ifa_flags & IFF_UP) || interface->ifa_flags & IFF_LOOPBACK)
+        return false;
+    return address->sa_family == AF_INET ||
+           (address->sa_family == AF_INET6 &&
+            !IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr));
+}
+
+int hs_outward_ips(hs_ip *ips, int room)
+{
+    struct ifaddrs *all;
+    if (getifaddrs(&all) != 0)
+        return 0;
+    int count = 0;
+    for (; count < room; count++) {
+        struct ifaddrs *best = NULL;
+        for (struct ifaddrs *i = all; i; i = i->ifa_next)
+            if (is_outward(i) && (!best || merit(i) > merit(best)))
+                best = i;
+        if (!best)
+            break;
+        ips[count] = hs_numeric(best->ifa_addr);
+        best->ifa_flags = 0; /* taken */
+    }
+    freeifaddrs(all);
+    return count;
+}
+
+/* ---- Connections ---- */
+
+void hs_hang_up(int *socket)
+{
+    int reason = errno;
+    if (*socket >= 0)
+        close(*socket);
+    *socket = -1;
+    errno = reason;
+}
+
+static bool await(int socket, short events, double deadline, hs_idler idler)
+{
+    for (;;) {
+        double left = fmax(0, deadline - hs_now());
+        int milliseconds = idler.run ? 1 : (int)ceil(fmin(left, 60) * 1e3);
+        if (poll(&(struct pollfd){socket, events, 0}, 1, milliseconds) > 0)
+            return true;
+        if (left == 0) {
+            errno = ETIMEDOUT;
+            return false;
+        }
+        if (idler.run)
+            idler.run(idler.self);
+    }
+}
+
+static void set_option(int socket, int level, int option, int value)
+{
+    setsockopt(socket, level, option, &value, sizeof value);
+}
+
+static bool start_listening(int socket, const struct addrinfo *address, double deadline)
+{
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (address->ai_family == AF_INET6)
+        set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    return bind(socket, address->ai_addr, address->ai_addrlen) == 0 &&
+           listen(socket, SOMAXCONN) == 0;
+}
+
+static bool connect_by(int socket, const struct addrinfo *address, double deadline)
+{
+    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (connect(socket, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)
+        return false;
+    if (!await(socket, POLLOUT, deadline, (hs_idler){0}))
+        return false;
+    int error = 0;
+    getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+    errno = error;
+    return error == 0;
+}
+
+/* A socket for the first of the host's addresses on which `use` succeeds, or -1. */
+static int open_socket(int type, const char *host, int port, double deadline,
+                       bool (*use)(int, const struct addrinfo *, double))
+{
+    char service[8];
+    hs_format(service, sizeof service, "%d", port);
+    struct addrinfo *all, hints = {.ai_socktype = type, .ai_flags = AI_NUMERICSERV};
+    if (getaddrinfo(host, service, &hints, &all) != 0) {
+        errno = ENXIO;
+        return -1;
+    }
+    int opened = -1;
+    for (const struct addrinfo *address = all; address && opened < 0; address = address->ai_next) {
+        opened = socket(address->ai_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        if (opened >= 0 && !use(opened, address, deadline))
+            hs_hang_up(&opened);
+    }
+    freeaddrinfo(all);
+    return opened;
+}
+
+static int with_port(int socket, int *port)
+{
+    if (socket >= 0) {
+        struct sockaddr_storage name = own_name(socket);
+        *port = ntohs(((struct sockaddr_in *)&name)->sin_port); /* IPv6 keeps it there too */
+    }
+    return socket;
+}
+
+int hs_listen(const char *host, int *port)
+{
+    int listener = open_socket(SOCK_STREAM, host ? host : "::", *port, 0, start_listening);
+    if (listener < 0 && !host && errno != EADDRINUSE)
+        listener = open_socket(SOCK_STREAM, "0.0.0.0", *port, 0, start_listening);
+    return with_port(listener, port);
+}
+
+int hs_accept(int listener)
+{
+    int accepted = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (accepted >= 0)
+        set_option(accepted, IPPROTO_TCP, TCP_NODELAY, 1);
+    return accepted;
+}
+
+int hs_dial(const char *host, int port, double deadline)
+{
+    return open_socket(SOCK_STREAM, host, port, deadline, connect_by);
+}
+
+/* ---- Datagrams ---- */
+
+static bool bind_to(int socket, const struct addrinfo *address, double deadline)
+{
+    return bind(socket, address->ai_addr, address->ai_addrlen) == 0;
+}
+
+int hs_open_datagrams(const char *host, int *port)
+{
+    return with_port(open_socket(SOCK_DGRAM, host, 0, 0, bind_to), port);
+}
+
+void hs_send_datagram(int socket, const char *ip, int port, const void *data, size_t bytes)
+{
+    struct sockaddr_in four = {AF_INET, htons((uint16_t)port)};
+    struct sockaddr_in6 six = {AF_INET6, htons((uint16_t)port)};
+    if (inet_pton(AF_INET, ip, &four.sin_addr) == 1)
+        sendto(socket, data, bytes, 0, (struct sockaddr *)&four, sizeof four);
+    else if (inet_pton(AF_INET6, ip, &six.sin6_addr) == 1)
+        sendto(socket, data, bytes, 0, (struct sockaddr *)&six, sizeof six);
+}
+
+/* ---- Bytes ---- */
+
+bool hs_readable(int socket, double deadline, hs_idler idler)
+{
+    return await(socket, POLLIN, deadline, idler);
+}
+
+static bool move_all(int socket, char *at, size_t bytes, short direction, double deadline)
+{
+    while (bytes > 0) {
+        ssize_t moved = direction == POLLIN ? recv(socket, at, bytes, 0)
+                                            : send(socket, at, bytes, MSG_NOSIGNAL);
+        if (moved == 0)
+            errno = ECONNRESET;
+        if (moved > 0) {
+            at += moved;
+            bytes -= (size_t)moved;
+        } else if ((errno != EAGAIN && errno != EINTR) ||
+                   !await(socket, direction, deadline, (hs_idler){0})) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool hs_read_all(int socket, void *buffer, size_t bytes, double deadline)
+{
+    return move_all(socket, buffer, bytes, POLLIN, deadline);
+}
+
+bool hs_write_all(int socket, const void *buffer, size_t bytes, double deadline)
+{
+    return move_all(socket, (char *)buffer, bytes, POLLOUT, deadline);
+}

@@ -1,0 +1,90 @@
+/* What all ranks do to the same factors, and so must round alike: no BLAS has a part in it. */
+#include "base/memory.h"
+#include "cpu/isa.h"
+
+#include <math.h>
+
+/* ---- Gram-Schmidt ---- */
+
+static double dot(const float *a, const float *b, size_t length)
+{
+    double lanes[HS_DOT_LANES] = {0};
+    for (size_t first = 0; first < length; first += HS_DOT_LANES)
+        for (size_t i = 0, count = hs_min(HS_DOT_LANES, length - first); i < count; i++)
+            lanes[i] += (double)a[first + i] * b[first + i];
+    for (int half = HS_DOT_LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+
+/* Returns whether the column held a direction of its own. */
+static bool straighten(hs_factor f, float *column)
+{
+    double before = dot(column, column, f.length);
+    for (int sweep = 0; sweep < HS_SWEEPS; sweep++) {
+        for (const float *earlier = f.entries; earlier < column; earlier += f.length) {
+            double along = dot(earlier, column, f.length);
+            for (size_t i = 0; i < f.length; i++)
+                column[i] = (float)(column[i] - along * earlier[i]);
+        }
+    }
+    double after = dot(column, column, f.length), norm = sqrt(after);
+    if (!hs_holds_direction(before, after))
+        return false;
+    for (size_t i = 0; i < f.length; i++)
+        column[i] = (float)(column[i] / norm);
+    return true;
+}
+
+void hs_cpu_orthonormalise(hs_device *device, const hs_factor *factors, size_t n, uint64_t seed)
+{
+    for (size_t number = 0; number < n; number++) {
+        hs_factor f = factors[number];
+        uint64_t drawn = 0;
+        for (float *column = f.entries; column < f.entries + f.rank * f.length; column += f.length)
+            for (; !straighten(f, column); drawn++)
+                for (size_t i = 0; i < f.length; i++)
+                    column[i] = hs_fresh_entry(seed, number, drawn, i);
+    }
+}
+
+/* ---- The outer product ---- */
+
+/* Entries of a row that stay in the nearest cache while all their terms are added. */
+enum { STRETCH = 2048 };
+
+typedef struct {
+    const hs_loops *loops;
+    float *out;
+    const float *base;
+    float weight;
+    hs_factor p, q;
+} job;
+
+static void add_terms(const void *self, size_t first, size_t end)
+{
+    const job j = *(const job *)self;
+    size_t row = first / j.q.length, column = first % j.q.length;
+    while (first < end) {
+        size_t count = hs_min(STRETCH, hs_min(j.q.length - column, end - first));
+        hearsay_mix term = {j.out + first, 1, j.base ? j.base + first : NULL};
+        for (size_t k = 0; k < j.p.rank; k++) {
+            term.b = j.weight * j.p.entries[k * j.p.length + row];
+            term.q = j.q.entries + k * j.q.length + column;
+            j.loops->mix(&term, 0, count);
+            term.p = term.out;
+        }
+        first += count;
+        column = column + count < j.q.length ? column + count : 0;
+        row += column == 0;
+    }
+}
+
+void hs_cpu_add_outer(hs_device *device, float *out, const float *base, float weight, hs_factor p,
+                      hs_factor q)
+{
+    const hs_cpu *cpu = hs_cpu_of(device);
+    hs_team_run(cpu->team, add_terms, &(job){cpu->loops, out, base, weight, p, q},
+                p.length * q.length);
+}

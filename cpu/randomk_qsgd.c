@@ -1,0 +1,118 @@
+/* Random-k, and QSGD's stochastic rounding. */
+#include "base/memory.h"
+#include "cpu/isa.h"
+
+typedef struct {
+    hs_difference v;
+    uint64_t seed;
+    hs_drawn drawn;
+    hs_levels levels;
+    float *out;
+    float weight;
+} job;
+
+static void run(hs_device *device, hs_task *task, job j, size_t count)
+{
+    hs_team_run(hs_cpu_of(device)->team, task, &j, count);
+}
+
+/* ---- Random-k ---- */
+
+static void draw_range(const void *self, size_t first, size_t end)
+{
+    const job j = *(const job *)self;
+    for (size_t n = first; n < end; n++) {
+        size_t i = hs_drawn_place(j.drawn, j.seed, n);
+        j.drawn.values[n] = j.v.x[i] - j.v.base[i];
+    }
+}
+
+void hs_cpu_draw(hs_device *device, hs_difference v, uint64_t seed, hs_drawn out)
+{
+    *out.seed = seed;
+    run(device, draw_range, (job){v, seed, out}, out.k);
+}
+
+static void add_drawn_range(const void *self, size_t first, size_t end)
+{
+    const job j = *(const job *)self;
+    for (size_t n = first; n < end; n++)
+        j.out[hs_drawn_place(j.drawn, j.seed, n)] += j.weight * j.drawn.values[n];
+}
+
+void hs_cpu_add_drawn(hs_device *device, float *out, float weight, hs_drawn q)
+{
+    run(device, add_drawn_range, (job){.seed = *q.seed, .drawn = q, .out = out, .weight = weight},
+        q.k);
+}
+
+/* ---- QSGD, a strip at a time, so that the arithmetic is apart from the packing ---- */
+
+enum { STRIP = 512 };
+
+/* Each width gets a loop of its own, in which the compiler knows it. */
+#define FOR_ITS_WIDTH(bits, loop, ...)                                                             \
+    ((bits) == 2   ? loop(2, __VA_ARGS__)                                                          \
+     : (bits) == 4 ? loop(4, __VA_ARGS__)                                                          \
+     : (bits) == 8 ? loop(8, __VA_ARGS__)                                                          \
+                   : loop(16, __VA_ARGS__))
+
+static inline void pack(uint32_t bits, uint32_t *words, const uint32_t *codes, size_t count)
+{
+    for (size_t word = 0; word < hs_divide_up(count * bits, 32); word++) {
+        uint32_t packed = 0;
+        for (uint32_t i = 0; i < 32 / bits; i++)
+            packed |= codes[word * (32 / bits) + i] << bits * i;
+        words[word] = packed;
+    }
+}
+
+static inline void unpack(uint32_t bits, const uint32_t *words, uint32_t *codes, size_t count)
+{
+    for (size_t word = 0; word < hs_divide_up(count * bits, 32); word++)
+        for (uint32_t i = 0; i < 32 / bits; i++)
+            codes[word * (32 / bits) + i] = hs_code_at(words + word, bits, i);
+}
+
+static void round_range(const void *self, size_t first, size_t end)
+{
+    const job j = *(const job *)self;
+    float norm = *j.levels.norm;
+    uint32_t bits = hs_code_bits(j.levels.levels), codes[STRIP] = {0};
+    for (; first < end; first += STRIP) {
+        size_t count = hs_min(STRIP, end - first);
+        for (size_t i = 0; i < count; i += 4) {
+            uint64_t number = hs_random(j.seed, (first + i) / 4);
+            for (size_t part = 0; part < 4; part++)
+                codes[i + part] = hs_luck_of(number, part);
+        }
+        for (size_t i = 0; i < count; i++)
+            codes[i] =
+                hs_code_of(j.v.x[first + i] - j.v.base[first + i], norm, j.levels.levels, codes[i]);
+        memset(codes + count, 0, (STRIP - count) * sizeof *codes);
+        FOR_ITS_WIDTH(bits, pack, j.levels.words + first * bits / 32, codes, count);
+    }
+}
+
+void hs_cpu_round_to_levels(hs_device *device, hs_difference v, uint64_t seed, hs_levels out)
+{
+    run(device, round_range, (job){v, seed, .levels = out}, v.count);
+}
+
+static void add_levels_range(const void *self, size_t first, size_t end)
+{
+    const job j = *(const job *)self;
+    float step = j.weight * *j.levels.norm / (float)j.levels.levels;
+    uint32_t bits = hs_code_bits(j.levels.levels), codes[STRIP] = {0};
+    for (; first < end; first += STRIP) {
+        size_t count = hs_min(STRIP, end - first);
+        FOR_ITS_WIDTH(bits, unpack, j.levels.words + first * bits / 32, codes, count);
+        for (size_t i = 0; i < count; i++)
+            j.out[first + i] += hs_code_value(codes[i], step);
+    }
+}
+
+void hs_cpu_add_levels(hs_device *device, float *out, size_t count, float weight, hs_levels q)
+{
+    run(device, add_levels_range, (job){.levels = q, .out = out, .weight = weight}, count);
+}

@@ -1,0 +1,126 @@
+/* The reference loops. */
+#include "base/memory.h"
+#include "cpu/isa.h"
+
+#include <math.h>
+
+static void mix(const hearsay_mix *m, size_t first, size_t end)
+{
+    for (size_t i = first; i < end; i++) {
+        float term = m->b * (m->r ? m->q[i] - m->r[i] : m->q[i]);
+        m->out[i] = m->p ? m->a * m->p[i] + term : term;
+    }
+}
+
+static bool sum(float *out, const float *const *parts, int n, float divisor, size_t first,
+                size_t end)
+{
+    bool finite = true;
+    for (size_t i = first; i < end; i++) {
+        float total = parts[0][i];
+        for (int j = 1; j < n; j++)
+            total += parts[j][i];
+        out[i] = total / divisor;
+        finite &= hs_is_finite(out[i]);
+    }
+    return finite;
+}
+
+static size_t keep(hs_difference v, size_t first, size_t end, uint32_t least, float *values,
+                   uint16_t *offsets)
+{
+    size_t kept = 0;
+    for (size_t i = first; i < end; i++) {
+        float value = v.x[i] - v.base[i];
+        if (hs_magnitude(value) >= least) {
+            values[kept] = value;
+            offsets[kept++] = (uint16_t)i;
+        }
+    }
+    return kept;
+}
+
+float hs_fold_lanes(float lanes[HS_NORM_LANES])
+{
+    for (int half = HS_NORM_LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+
+static float sign_run(hs_difference v, size_t first, size_t end, uint32_t *bits)
+{
+    float lanes[HS_NORM_LANES] = {0};
+    for (size_t i = first; i < end; i++) {
+        float value = v.x[i] - v.base[i];
+        lanes[i % HS_NORM_LANES] += fabsf(value);
+        if (i % 32 == 0)
+            bits[i / 32] = 0;
+        bits[i / 32] |= (uint32_t)(value < 0) << i % 32;
+    }
+    return hs_fold_lanes(lanes);
+}
+
+static void add_signs(float *out, size_t count, float size, const uint32_t *bits)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] += bits[i / 32] >> i % 32 & 1 ? -size : size;
+}
+
+static void encode_packet(hs_coding coding, void *packet, const float values[HS_PACKET])
+{
+    if (coding != HS_AS_INT8) {
+        for (size_t i = 0; i < HS_PACKET; i++)
+            ((uint16_t *)packet)[i] = hs_narrow(values[i], hs_half_type(coding));
+        return;
+    }
+    uint32_t greatest = 0;
+    for (size_t i = 0; i < HS_PACKET; i++)
+        greatest = (uint32_t)hs_max(greatest, hs_magnitude(values[i]));
+    float scale = *(float *)packet = hs_int8_scale(greatest);
+    for (size_t i = 0; i < HS_PACKET; i++)
+        ((int8_t *)packet)[sizeof scale + i] = hs_int8_level(values[i], scale);
+}
+
+static void encode(const hs_encoding *e, size_t first, size_t end)
+{
+    for (; first < end; first += HS_PACKET) {
+        char *packet = (char *)e->packets + first / HS_PACKET * hs_packet_bytes(e->coding);
+        size_t count = hs_min(HS_PACKET, end - first);
+        float values[HS_PACKET] = {0};
+        for (size_t i = 0; i < count; i++) {
+            float value = e->v.base ? e->v.x[first + i] - e->v.base[first + i] : e->v.x[first + i];
+            values[i] = e->residual ? value + e->residual[first + i] : value;
+        }
+        encode_packet(e->coding, packet, values);
+        for (size_t i = 0; e->residual && i < count; i++)
+            e->residual[first + i] = hs_carried(values[i] - hs_packet_entry(e->coding, packet, i));
+    }
+}
+
+static void decode(const hs_decoding *d, size_t first, size_t end)
+{
+    for (size_t i = first; i < end; i++) {
+        size_t offset = i / HS_PACKET * hs_packet_bytes(d->coding);
+        float value = hs_packet_entry(d->coding, (const char *)d->q + offset, i % HS_PACKET);
+        if (d->r)
+            value -= hs_packet_entry(d->coding, (const char *)d->r + offset, i % HS_PACKET);
+        d->out[i] = d->p ? d->p[i] + d->b * value : d->b * value;
+    }
+}
+
+static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint32_t carry, char *copy)
+{
+    if (copy && bytes > 0)
+        memcpy(copy, data, bytes);
+    uint32_t all = 0, word, last = 0;
+    for (; bytes >= sizeof word; bytes -= sizeof word, data += sizeof word) {
+        memcpy(&word, data, sizeof word);
+        all |= (word & mask) + carry;
+    }
+    if (bytes > 0)
+        memcpy(&last, data, bytes);
+    return all | ((last & mask) + carry);
+}
+
+const hs_loops hs_plain_loops = {mix, sum, keep, sign_run, add_signs, encode, decode, carries};

@@ -1,0 +1,112 @@
+#include "cpu/thread_pool.h"
+
+#include "base/device.h"
+#include "base/memory.h"
+#include "base/thread.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+struct hs_team {
+    size_t least;
+    pthread_mutex_t hired; /* by the thread whose loop this is */
+
+    pthread_mutex_t lock;
+    pthread_cond_t called, dismissed;
+    bool quitting;
+    int places, working; /* how many more may join the loop, and how many are in it */
+    hs_task *task;
+    const void *job;
+    size_t count, stride;
+    atomic_size_t next;
+
+    int helpers;
+    pthread_t threads[];
+};
+
+static void work(hs_team *t)
+{
+    for (size_t first; (first = atomic_fetch_add(&t->next, t->stride)) < t->count;)
+        t->task(t->job, first, hs_min(first + t->stride, t->count));
+}
+
+static void *help(void *team)
+{
+    hs_team *t = team;
+    pthread_mutex_lock(&t->lock);
+    while (!t->quitting) {
+        if (t->places == 0) {
+            pthread_cond_wait(&t->called, &t->lock);
+            continue;
+        }
+        t->places--;
+        t->working++;
+        pthread_mutex_unlock(&t->lock);
+        work(t);
+        pthread_mutex_lock(&t->lock);
+        if (--t->working == 0)
+            pthread_cond_signal(&t->dismissed);
+    }
+    pthread_mutex_unlock(&t->lock);
+    return NULL;
+}
+
+void hs_team_run(hs_team *t, hs_task *task, const void *job, size_t count)
+{
+    if (!t || count < t->least || pthread_mutex_trylock(&t->hired) != 0) {
+        task(job, 0, count);
+        return;
+    }
+    pthread_mutex_lock(&t->lock);
+    t->task = task;
+    t->job = job;
+    t->count = count;
+    /* Several ranges for each thread, so that one that shares its core holds up the rest little. */
+    t->stride = hs_round_up(hs_divide_up(count, 8 * ((size_t)t->helpers + 1)), HS_BLOCK);
+    t->next = 0;
+    t->places = t->helpers;
+    pthread_cond_broadcast(&t->called);
+    pthread_mutex_unlock(&t->lock);
+
+    work(t);
+
+    pthread_mutex_lock(&t->lock);
+    t->places = 0;
+    while (t->working > 0)
+        pthread_cond_wait(&t->dismissed, &t->lock);
+    pthread_mutex_unlock(&t->lock);
+    pthread_mutex_unlock(&t->hired);
+}
+
+hearsay_status hs_team_open(hs_team **opened, int threads, size_t least)
+{
+    hs_team *t = *opened =
+        hs_allocate(1, sizeof *t + (size_t)threads * sizeof(pthread_t), "threads");
+    if (!t)
+        return HEARSAY_ERROR_SYSTEM;
+    t->least = hs_max(least, 1);
+    pthread_mutex_init(&t->hired, NULL);
+    pthread_mutex_init(&t->lock, NULL);
+    pthread_cond_init(&t->called, NULL);
+    pthread_cond_init(&t->dismissed, NULL);
+    for (; t->helpers < threads - 1; t->helpers++)
+        HS_TRY(hs_start_thread(&t->threads[t->helpers], "hearsay-helper", help, t));
+    return HEARSAY_OK;
+}
+
+void hs_team_close(hs_team *t)
+{
+    if (!t)
+        return;
+    pthread_mutex_lock(&t->lock);
+    t->quitting = true;
+    pthread_cond_broadcast(&t->called);
+    pthread_mutex_unlock(&t->lock);
+    for (int i = 0; i < t->helpers; i++)
+        pthread_join(t->threads[i], NULL);
+    pthread_cond_destroy(&t->called);
+    pthread_cond_destroy(&t->dismissed);
+    pthread_mutex_destroy(&t->lock);
+    pthread_mutex_destroy(&t->hired);
+    free(t);
+}

@@ -1,0 +1,218 @@
+/* The calls of hearsay/batch_norm.h.
+ *
+ * A rank's *record* is its count and its two arrays, in float64. Backward, records are summed.
+ * Forward, sums of x and x² would cancel where the mean dwarfs the spread. So records are gathered,
+ * and each member pools them in the same order:
+ *
+ *     mean = Σ count_i·mean_i / total
+ *     variance = Σ count_i·(variance_i + (mean_i − mean)²) / total
+ */
+#include "base/memory.h"
+#include "runtime/lifecycle/session.h"
+
+#include <fenv.h>
+#include <hearsay/batch_norm.h>
+#include <hearsay/collectives.h>
+#include <stdlib.h>
+
+typedef struct {
+    const char *name; /* of the public function */
+    hearsay_session *h;
+    const hearsay_batch_norm *layer;
+    size_t count;
+    float *arrays[2];
+    size_t *total;
+
+    double *record;
+    float *floats; /* both arrays, on the host */
+} call;
+
+static size_t record_length(const call *c)
+{
+    return 1 + 2 * c->layer->channels;
+}
+
+static void make_record(call *c)
+{
+    c->record[0] = (double)c->count;
+    for (size_t i = 1; i < record_length(c); i++)
+        c->record[i] = c->count > 0 ? c->floats[i - 1] : 0;
+}
+
+static hearsay_status exchange(call *c, hearsay_operation operation, hearsay_result *result)
+{
+    hearsay_collective records = {operation,
+                                  c->layer->name,
+                                  c->record,
+                                  record_length(c),
+                                  HEARSAY_FLOAT64,
+                                  .result = result,
+                                  .ranks = c->layer->ranks,
+                                  .rank_count = c->layer->rank_count};
+    return hearsay_begin(c->h, &records, NULL);
+}
+
+/* ---- Forward ---- */
+
+/* An all-gather takes any counts. A member that is lost has sent nothing. */
+static hearsay_status check_lengths(call *c, const size_t *lengths)
+{
+    const int *ranks = c->layer->ranks;
+    for (int i = 0; i < (ranks ? c->layer->rank_count : hearsay_size(c->h)); i++) {
+        if (lengths[i] == 0 || lengths[i] == record_length(c))
+            continue;
+        hs_set_error("the ranks disagree on the batch norm '%s': rank %d has %zu channels, but "
+                     "rank %d has %zu",
+                     c->layer->name, hearsay_rank(c->h), c->layer->channels, ranks ? ranks[i] : i,
+                     lengths[i] / 2);
+        return hs_engine_fail(c->h->engine, HEARSAY_ERROR_MISMATCH);
+    }
+    return HEARSAY_OK;
+}
+
+/* An empty batch's record is all zeros, and so is `whole` if all are. */
+static void pool(double *whole, const double *records, const double *end, size_t channels)
+{
+    size_t length = 1 + 2 * channels;
+    double total = 0;
+    for (const double *r = records; r < end; r += length)
+        total += r[0];
+    whole[0] = total;
+    for (size_t i = 1; i <= channels && total > 0; i++) {
+        double sum = 0, squares = 0;
+        for (const double *r = records; r < end; r += length)
+            sum += r[0] * r[i];
+        double mean = sum / total;
+        for (const double *r = records; r < end; r += length)
+            squares += r[0] * (r[channels + i] + (r[i] - mean) * (r[i] - mean));
+        whole[i] = mean;
+        whole[channels + i] = squares / total;
+    }
+}
+
+static hearsay_status forward(call *c)
+{
+    size_t *lengths = hs_allocate((size_t)hearsay_size(c->h), sizeof *lengths, "a batch norm");
+    if (!lengths)
+        return HEARSAY_ERROR_SYSTEM;
+    hearsay_result all = {.counts = lengths};
+    hearsay_status status = exchange(c, HEARSAY_ALLGATHER, &all);
+    if (status == HEARSAY_OK)
+        status = check_lengths(c, lengths);
+    if (status == HEARSAY_OK)
+        pool(c->record, all.data, (double *)all.data + all.count, c->layer->channels);
+    hearsay_free_result(c->h, &all);
+    free(lengths);
+    return status;
+}
+
+/* ---- Backward ---- */
+
+static hearsay_status backward(call *c)
+{
+    hearsay_status status = exchange(c, HEARSAY_ALLREDUCE, NULL);
+    if (status == HEARSAY_ERROR_CUT_SHORT)
+        make_record(c);
+    for (size_t i = 1; i < record_length(c) && c->record[0] > 0; i++)
+        c->record[i] /= c->record[0];
+    return status;
+}
+
+/* ---- Both ---- */
+
+static const char *fault_of(const call *c)
+{
+    const hearsay_batch_norm *layer = c->layer;
+    for (size_t i = 0; i < HS_COUNT(layer->reserved); i++)
+        if (layer->reserved[i] != 0)
+            return "it sets a reserved field: zero the struct first, or update Hearsay";
+    if (layer->channels == 0 || layer->channels > (size_t)1 << 32)
+        return "it must have from 1 to 2^32 channels";
+    if (c->count > (size_t)1 << 48)
+        return "the count is negative, or larger than any memory";
+    if (!c->arrays[0] || !c->arrays[1])
+        return "an array is NULL, but even an empty batch receives both";
+    uintptr_t a = (uintptr_t)c->arrays[0], b = (uintptr_t)c->arrays[1];
+    return (a < b ? b - a : a - b) < layer->channels * sizeof(float) ? "its arrays overlap" : NULL;
+}
+
+static hearsay_status refuse(const call *c, const char *fault)
+{
+    return hs_fail(HEARSAY_ERROR_USAGE, "%s: the layer '%s': %s", c->name, c->layer->name, fault);
+}
+
+static hearsay_status check(const call *c)
+{
+    HS_TRY(hs_check_call(c->h, c->name, HS_ANY_PHASE));
+    HS_TRY(hs_check_process(c->h));
+    if (!c->layer || !c->layer->name)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: the layer%s is NULL", c->name,
+                       c->layer ? "'s name" : "");
+    const char *fault = fault_of(c);
+    return fault ? refuse(c, fault) : HEARSAY_OK;
+}
+
+/* It copies an empty batch's arrays too, so that bad ones are refused before anything is sent. */
+static hearsay_status read_record(call *c)
+{
+    size_t channels = c->layer->channels;
+    for (size_t i = 0; i < 2; i++) {
+        hearsay_status status = hs_copy_anywhere(c->h, c->floats + i * channels, c->arrays[i],
+                                                 channels * sizeof(float));
+        if (status < 0)
+            return status == HEARSAY_ERROR_USAGE ? refuse(c, hearsay_last_error()) : status;
+    }
+    make_record(c);
+    return HEARSAY_OK;
+}
+
+static hearsay_status write_record(call *c)
+{
+    size_t channels = c->layer->channels;
+    for (size_t i = 0; i < 2 * channels; i++)
+        c->floats[i] = (float)c->record[1 + i];
+    for (size_t i = 0; i < 2; i++)
+        HS_TRY(hs_copy_anywhere(c->h, c->arrays[i], c->floats + i * channels,
+                                channels * sizeof(float)));
+    if (c->total)
+        *c->total = (size_t)c->record[0];
+    return HEARSAY_OK;
+}
+
+static hearsay_status replace_arrays(call *c, hearsay_status (*combine)(call *))
+{
+    if (!c->record || !c->floats)
+        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(read_record(c));
+    /* One that is cut short cannot be repeated, and leaves the outcome for this rank's batch. */
+    hearsay_status status = combine(c);
+    return status < 0 && status != HEARSAY_ERROR_CUT_SHORT ? status : write_record(c);
+}
+
+/* With the default rounding and with subnormals, whatever mode each rank is in. */
+static hearsay_status run(call c, hearsay_status (*combine)(call *))
+{
+    HS_TRY(check(&c));
+    c.record = hs_allocate(record_length(&c), sizeof *c.record, "a batch norm");
+    c.floats = hs_allocate(2 * c.layer->channels, sizeof *c.floats, "a batch norm");
+    fenv_t host;
+    fegetenv(&host);
+    fesetenv(FE_DFL_ENV);
+    hearsay_status status = replace_arrays(&c, combine);
+    fesetenv(&host);
+    free(c.record);
+    free(c.floats);
+    return status;
+}
+
+hearsay_status hearsay_batch_norm_forward(hearsay_session *h, const hearsay_batch_norm *layer,
+                                          size_t count, float *mean, float *variance, size_t *total)
+{
+    return run((call){__func__, h, layer, count, {mean, variance}, total}, forward);
+}
+
+hearsay_status hearsay_batch_norm_backward(hearsay_session *h, const hearsay_batch_norm *layer,
+                                           size_t count, float *of_dy, float *of_dy_xhat)
+{
+    return run((call){__func__, h, layer, count, {of_dy, of_dy_xhat}}, backward);
+}

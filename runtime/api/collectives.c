@@ -1,0 +1,106 @@
+/* The calls of hearsay/collectives.h. */
+#include "runtime/lifecycle/session.h"
+
+#include <fenv.h>
+
+static hearsay_status check(hearsay_session *h, const char *call, const void *argument,
+                            const char *name)
+{
+    HS_TRY(hs_check_call(h, call, HS_ANY_PHASE));
+    if (!argument)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: %s is NULL", call, name);
+    return hs_check_process(h);
+}
+
+static bool has_ended(const hearsay_request *r)
+{
+    return atomic_load_explicit(&r->has_ended, memory_order_acquire);
+}
+
+static hearsay_status await(hearsay_session *h, void *request)
+{
+    return hs_engine_await_request(h->engine, request);
+}
+
+static hearsay_status look(hearsay_session *h, void *request)
+{
+    return hs_engine_poll_request(h->engine, request);
+}
+
+/* A sparse sum is added up here, so it needs the default rounding. */
+static hearsay_status conclude(hearsay_session *h, hearsay_request *r)
+{
+    if (r->join->operation != HEARSAY_SPARSE_ALLREDUCE)
+        return hs_request_conclude(&h->desk, r, h->model.store.stream);
+    fenv_t host;
+    fegetenv(&host);
+    fesetenv(FE_DFL_ENV);
+    hearsay_status status = hs_request_conclude(&h->desk, r, h->model.store.stream);
+    fesetenv(&host);
+    return status;
+}
+
+/* One that has ended well counts, whatever has become of the job since. */
+static hearsay_status attend(hearsay_session *h, hearsay_request **request,
+                             hearsay_status (*work)(hearsay_session *, void *))
+{
+    hearsay_request *r = *request;
+    if (!r)
+        return HEARSAY_OK;
+    if (r->desk != &h->desk)
+        return hs_fail(HEARSAY_ERROR_USAGE, "the request is another session's");
+    bool is_well = has_ended(r) && r->ending == HS_ENDED_WELL;
+    hearsay_status status = is_well ? HEARSAY_OK : hs_communicate(h, work, r);
+    if (status == HEARSAY_OK && !has_ended(r))
+        return HEARSAY_OK;
+    if (status == HEARSAY_OK)
+        status = conclude(h, r);
+    else if (r->gpu)
+        r->gpu->wait(r->gpu); /* so that nothing writes to the data any more */
+    hs_request_close(&h->desk, r);
+    *request = NULL;
+    return status;
+}
+
+hearsay_status hearsay_begin(hearsay_session *h, const hearsay_collective *collective,
+                             hearsay_request **request)
+{
+    hearsay_request *r = NULL;
+    if (request)
+        *request = NULL;
+    HS_TRY(check(h, __func__, collective, "the collective"));
+    hearsay_status status = hs_engine_status(h->engine);
+    if (status < 0 && status != HS_REGROUPED)
+        return hs_locate(h, status);
+    HS_TRY(hs_request_open(&h->desk, collective, h->launch.rank, h->launch.size,
+                           h->model.store.stream, &r));
+    h->trains_with_collectives |= h->phase == HS_TRAINING;
+    hs_engine_add_request(h->engine, r, request != NULL);
+    if (!request)
+        return attend(h, &r, await);
+    *request = r;
+    return HEARSAY_OK;
+}
+
+hearsay_status hearsay_poll(hearsay_session *h, hearsay_request **request)
+{
+    HS_TRY(check(h, __func__, request, "the place of the request"));
+    return attend(h, request, look);
+}
+
+hearsay_status hearsay_wait(hearsay_session *h, hearsay_request **request)
+{
+    HS_TRY(check(h, __func__, request, "the place of the request"));
+    return attend(h, request, await);
+}
+
+void hearsay_free_result(hearsay_session *h, hearsay_result *result)
+{
+    if (h && result)
+        hs_take_back(&h->desk, result);
+}
+
+hearsay_status hs_copy_anywhere(hearsay_session *h, void *to, const void *from, size_t bytes)
+{
+    return hs_desk_copy(&h->desk, h->model.store.stream, to, from, bytes);
+}

@@ -1,0 +1,63 @@
+/* Which GPU a rank should use.
+ *
+ * A launcher may show a rank all of its node's GPUs, one of them, or those near its cores, and it
+ * numbers them from 0 in each case. So the ranks compare what they see, and those that see the same
+ * GPUs take turns over them.
+ */
+#include "gpu/gpu.h"
+#include "runtime/lifecycle/session.h"
+
+#include <stdlib.h>
+
+/* Each rank fills in its own entry, and leaves the others 0. */
+static void fold(const void *unused, hs_fold f)
+{
+    for (size_t i = 0; i < f.count; i++) {
+        uint64_t entry = 0;
+        for (int j = 0; j < f.n; j++)
+            entry |= ((const uint64_t *)f.parts[j])[i];
+        ((uint64_t *)f.out)[i] = entry;
+    }
+}
+
+typedef struct {
+    uint64_t identity;
+    int turn; /* how many lower ranks see the same */
+} claim;
+
+static hearsay_status compare_views(hearsay_session *h, void *detail)
+{
+    claim *mine = detail;
+    size_t size = (size_t)h->launch.size;
+    HS_TRY(hs_meet(h, HS_TO_CHOOSE_GPU, 0, NULL, 0));
+    uint64_t *identities = hs_allocate(size, sizeof *identities, "the table of GPUs");
+    if (!identities)
+        return HEARSAY_ERROR_SYSTEM;
+    identities[h->launch.rank] = mine->identity;
+    hs_collective gather = {HS_ALLREDUCE, identities, size, sizeof *identities, .fold = fold};
+    hearsay_status status = hs_engine_run(h->engine, HS_PLAIN_LANE, &gather);
+    for (int rank = 0; rank < h->launch.rank; rank++)
+        mine->turn += identities[rank] == mine->identity;
+    free(identities);
+    return status;
+}
+
+hearsay_status hearsay_choose_gpu(hearsay_session *h, int *gpu)
+{
+    HS_TRY(hs_check_call(h, __func__, HS_ADDING));
+    if (!gpu)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: the place for the GPU's number is NULL", __func__);
+    /* A rank with no GPU takes part all the same, and may then go on with the CPU. */
+    hs_gpu_view view = {0};
+    hearsay_status found = hs_gpu_survey(&view);
+    claim mine = {view.identity};
+    HS_TRY(hs_communicate(h, compare_views, &mine));
+    const char *host = h->network.hosts[h->launch.rank];
+    if (found < 0)
+        return hs_fail(found, "rank %d on %s: %s", h->launch.rank, host, hearsay_last_error());
+    *gpu = mine.turn % view.count;
+    if (mine.turn == view.count)
+        hs_log(&h->logger, HS_WARNING, "ranks on %s outnumber their GPUs, and will share them",
+               host);
+    return HEARSAY_OK;
+}

@@ -1,0 +1,84 @@
+/* The calls of hearsay/replicas.h. */
+#include "runtime/lifecycle/session.h"
+
+#include <hearsay/replicas.h>
+
+int hearsay_replica(const hearsay_session *h, int *ranks)
+{
+    if (!h)
+        return -1;
+    int size = h->config.replica_size;
+    for (int member = 0; ranks && member < size; member++)
+        ranks[member] = h->launch.rank / size * size + member;
+    return size;
+}
+
+static hs_range updated_here(const hearsay_session *h)
+{
+    const hs_model *m = &h->model;
+    if (h->config.sharded)
+        return hs_slice_of(m, &h->config, h->launch.rank % h->config.replica_size).parameters;
+    return (hs_range){0, m->parameter_entries};
+}
+
+static hs_range part_in(hs_range slice, hs_range tensor)
+{
+    size_t first = hs_max(slice.first, tensor.first);
+    size_t end = hs_min(slice.first + slice.count, tensor.first + tensor.count);
+    return first < end ? (hs_range){first - tensor.first, end - first} : (hs_range){0};
+}
+
+hearsay_status hearsay_slice(hearsay_session *h, const char *name, size_t *first, size_t *count)
+{
+    HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE));
+    if (!first || !count)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: a place for the range is NULL", __func__);
+    hs_record *record = NULL;
+    if (name)
+        HS_TRY(hs_model_find(&h->model, __func__, name, &record));
+    const hearsay_tensor *t = record ? &h->model.tensors[record->tensor] : NULL;
+    if (t && t->kind != HEARSAY_PARAMETER)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: tensor '%s' is not a parameter", __func__, name);
+    if (h->model.count == 0)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s was called before hearsay_add_tensor", __func__);
+    if (!h->is_sliced)
+        h->slice = updated_here(h);
+    h->is_sliced = true;
+    hs_range range = t ? part_in(h->slice, (hs_range){record->first, t->count}) : h->slice;
+    *first = range.first;
+    *count = range.count;
+    return HEARSAY_OK;
+}
+
+static const char *obstacle(const hearsay_tensor *t, hearsay_type type, size_t before)
+{
+    if (t->kind != HEARSAY_PARAMETER || (unsigned)t->type >= HEARSAY_BYTES)
+        return "is not a parameter of floats";
+    if (t->type != type)
+        return "is of another type than the first; lay out each type by itself";
+    if (t->data || t->grad)
+        return "has its memory already, whose values would be left behind";
+    return t->count > ((size_t)1 << 48) - before ? "has a count that is larger than any memory"
+                                                 : NULL;
+}
+
+hearsay_status hearsay_lay_out(hearsay_tensor *tensors, size_t n, void *data, void *grad,
+                               size_t *count)
+{
+    if ((n > 0 && !tensors) || !count)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: the tensors or the place for the count is NULL",
+                       __func__);
+    size_t total = 0;
+    for (size_t i = 0; i < n; total += tensors[i++].count) {
+        const char *why = obstacle(&tensors[i], tensors->type, total);
+        if (why)
+            return hs_fail(HEARSAY_ERROR_USAGE, "%s: tensor %zu %s", __func__, i, why);
+    }
+    *count = total;
+    for (size_t i = 0, at = 0; data && i < n; i++) {
+        tensors[i].data = (char *)data + at;
+        tensors[i].grad = grad ? (char *)grad + at : NULL;
+        at += tensors[i].count * hs_element_bytes(tensors[i].type);
+    }
+    return HEARSAY_OK;
+}

@@ -1,0 +1,252 @@
+#include "runtime/checkpoint/directory.h"
+
+#include "base/clock.h"
+#include "runtime/checkpoint/shard.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static hearsay_status cannot(const char *what, const char *path)
+{
+    return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot %s %s (%s)", what, path, strerror(errno));
+}
+
+/* ---- Names. Only those that we would give ourselves count, so nothing else is ever removed ----
+ */
+
+hs_path hs_checkpoint_path(const char *directory, int64_t step)
+{
+    return hs_path_of("%s/step-%09" PRId64, directory, step);
+}
+
+static hs_path partial_path(const char *directory, hs_save save)
+{
+    return hs_path_of("%s/partial-%" PRId64 "-%d-%016" PRIx64, directory, save.step, save.ranks,
+                      save.name);
+}
+
+/* Or -1. */
+static int64_t step_of(const char *name)
+{
+    int64_t step = strncmp(name, "step-", 5) == 0 ? strtoll(name + 5, NULL, 10) : -1;
+    return step >= 0 && strcmp(hs_checkpoint_path("", step).text + 1, name) == 0 ? step : -1;
+}
+
+static bool is_partial(const char *name, hs_save *save)
+{
+    if (strncmp(name, "partial-", 8) != 0)
+        return false;
+    char *rest;
+    save->step = strtoll(name + 8, &rest, 10);
+    save->ranks = (int)strtol(rest + (*rest == '-'), &rest, 10);
+    save->name = strtoull(rest + (*rest == '-'), NULL, 16);
+    return strcmp(partial_path("", *save).text + 1, name) == 0;
+}
+
+static bool is_part(const char *name, const char *suffix)
+{
+    if (strncmp(name, "rank-", 5) != 0)
+        return false;
+    hs_path ours = hs_part_name((int)strtol(name + 5, NULL, 10));
+    return strcmp(hs_path_of("%s%s", ours.text, suffix).text, name) == 0;
+}
+
+/* ---- Looking and removing ---- */
+
+hearsay_status hs_latest_step(const char *directory, int64_t limit, int64_t *latest)
+{
+    DIR *folder = opendir(directory);
+    if (!folder)
+        return cannot("read", directory);
+    *latest = -1;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        int64_t step = step_of(entry->d_name);
+        *latest = step > *latest && step < limit ? step : *latest;
+    }
+    closedir(folder);
+    return HEARSAY_OK;
+}
+
+int hs_count_parts(const char *path)
+{
+    int count = 0;
+    DIR *folder = opendir(path);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        count += is_part(entry->d_name, "");
+    if (folder)
+        closedir(folder);
+    return count;
+}
+
+static void remove_folder(const char *path)
+{
+    int opened = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *folder = opened < 0 ? NULL : fdopendir(opened);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (is_part(entry->d_name, "") || is_part(entry->d_name, ".draft"))
+            unlinkat(opened, entry->d_name, 0);
+    if (folder)
+        closedir(folder);
+    rmdir(path);
+}
+
+void hs_abandon(const char *directory, hs_save save)
+{
+    remove_folder(partial_path(directory, save).text);
+}
+
+/* A checkpoint becomes a partial one first, so that a kill cannot leave it looking damaged. Saves
+ * before the one that has just committed will never be completed. */
+static void prune(const char *directory, int64_t committed, int64_t keep, const hs_logger *logger)
+{
+    int64_t oldest = INT64_MAX;
+    while (keep-- > 0 && oldest >= 0)
+        if (hs_latest_step(directory, oldest, &oldest) < 0)
+            return;
+    DIR *folder = opendir(directory);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        hs_save save = {step_of(entry->d_name)};
+        if (save.step >= 0 && save.step < oldest)
+            rename(hs_checkpoint_path(directory, save.step).text,
+                   partial_path(directory, save).text);
+        else if (!is_partial(entry->d_name, &save) || save.step >= committed)
+            continue;
+        if (save.ranks > 0 && access(hs_checkpoint_path(directory, save.step).text, F_OK) != 0)
+            hs_log(logger, HS_WARNING,
+                   "the save of step %" PRId64 " was never completed by all ranks, and is dropped",
+                   save.step);
+        hs_abandon(directory, save);
+    }
+    if (folder)
+        closedir(folder);
+}
+
+/* ---- Committing ---- */
+
+/* Some file systems cannot do it for a folder, and do not need to. */
+static bool make_durable(const char *path)
+{
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool durable = folder >= 0 && (fsync(folder) == 0 || errno == EINVAL);
+    if (folder >= 0)
+        close(folder);
+    return durable;
+}
+
+/* Another rank may be doing the same, or the step may have been saved already. */
+static hearsay_status commit(const char *directory, hs_save save)
+{
+    hs_path from = partial_path(directory, save), to = hs_checkpoint_path(directory, save.step);
+    if (!make_durable(from.text) || rename(from.text, to.text) != 0) {
+        if (errno != ENOENT && errno != EEXIST && errno != ENOTEMPTY && errno != ESTALE)
+            return cannot("commit", to.text);
+        hs_abandon(directory, save);
+    }
+    return make_durable(directory) ? HEARSAY_OK : cannot("commit", to.text);
+}
+
+hearsay_status hs_hand_in(const char *directory, hs_save save, int rank, const hs_text *header,
+                          const void *data, size_t bytes, int64_t keep, const hs_logger *logger)
+{
+    hs_path path = partial_path(directory, save);
+    int folder =
+        hs_make_folder(path.text) ? open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    bool written =
+        folder >= 0 && hs_write_safetensors(folder, hs_part_name(rank).text, header, data, bytes);
+    hearsay_status status = written ? HEARSAY_OK : cannot("write in", directory);
+    if (folder >= 0)
+        close(folder);
+    if (!written || hs_count_parts(path.text) < save.ranks)
+        return status;
+    HS_TRY(commit(directory, save));
+    prune(directory, save.step, keep, logger);
+    return HEARSAY_OK;
+}
+
+/* ---- At the start of a run ---- */
+
+/* A file system without locks gives another error, and goes unprotected. */
+hearsay_status hs_lock_directory(const char *directory, double seconds, int *lock)
+{
+    hs_path path = hs_path_of("%s/.lock", directory);
+    *lock = hs_make_folder(directory) ? open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
+    if (*lock < 0)
+        return cannot("write in checkpoint.directory", directory);
+    double deadline = hs_now() + seconds;
+    while (fcntl(*lock, F_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0 &&
+           (errno == EAGAIN || errno == EACCES)) {
+        if (hs_now() > deadline)
+            return hs_fail(HEARSAY_ERROR_CONFIG,
+                           "another run is using %s: give each its own checkpoint.directory. If "
+                           "its node has died, remove %s",
+                           directory, path.text);
+        hs_sleep(0.05);
+    }
+    return HEARSAY_OK;
+}
+
+static hearsay_status clear_up(const char *directory, int64_t *unfinished)
+{
+    DIR *folder = opendir(directory);
+    hearsay_status status = folder ? HEARSAY_OK : cannot("read", directory);
+    *unfinished = -1;
+    for (const struct dirent *entry; status == HEARSAY_OK && (entry = readdir(folder));) {
+        hs_save save;
+        if (!is_partial(entry->d_name, &save))
+            continue;
+        if (save.ranks > 0 && hs_count_parts(partial_path(directory, save).text) == save.ranks) {
+            status = commit(directory, save);
+        } else {
+            *unfinished = save.step > *unfinished ? save.step : *unfinished;
+            hs_abandon(directory, save);
+        }
+    }
+    if (folder)
+        closedir(folder);
+    return status;
+}
+
+hearsay_status hs_claim_directory(const char *directory, uint64_t token, int *lock,
+                                  int64_t *unfinished)
+{
+    static const double PATIENCE = 2; /* with a run that has just been killed */
+    HS_TRY(hs_lock_directory(directory, PATIENCE, lock));
+    HS_TRY(clear_up(directory, unfinished));
+    if (!hs_write_fully(*lock, &token, sizeof token) || fsync(*lock) != 0)
+        return cannot("write in checkpoint.directory", directory);
+    return HEARSAY_OK;
+}
+
+/* Opening the directory makes NFS forget that a name was missing. */
+hearsay_status hs_see_directory(const char *directory, uint64_t token, double seconds)
+{
+    for (double deadline = hs_now() + seconds; hs_now() < deadline; hs_sleep(0.05)) {
+        uint64_t seen = ~token;
+        hs_count_parts(directory);
+        int file = open(hs_path_of("%s/.lock", directory).text, O_RDONLY | O_CLOEXEC);
+        if (file >= 0) {
+            hs_read_fully(file, &seen, sizeof seen, 0);
+            close(file);
+        }
+        if (seen == token)
+            return HEARSAY_OK;
+    }
+    return hs_fail(
+        HEARSAY_ERROR_SYSTEM,
+        "checkpoint.directory must be one folder that all ranks share, and %s is not rank 0's here",
+        directory);
+}
+
+hearsay_status hs_set_aside(const char *directory, int64_t step)
+{
+    hs_path path = hs_checkpoint_path(directory, step), aside = hs_path_of("%s.damaged", path.text);
+    for (int number = 2; access(aside.text, F_OK) == 0; number++)
+        aside = hs_path_of("%s.damaged-%d", path.text, number);
+    return rename(path.text, aside.text) == 0 ? HEARSAY_OK : cannot("rename", path.text);
+}

@@ -1,0 +1,127 @@
+#include "base/random.h"
+#include "base/thread.h"
+#include "runtime/lifecycle/session.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+bool hs_is_binding(const hs_setting *s)
+{
+    const char *key = s->option->key;
+    return !s->option->local &&
+           (hs_same_section(key, "algorithm") || hs_same_section(key, "topology") ||
+            hs_same_section(key, "compression") || strcmp(key, "run.seed") == 0);
+}
+
+static void describe(hearsay_session *h, int64_t steps_done, const char *reason)
+{
+    hs_saver *s = &h->saver;
+    hs_text *out = &s->header;
+    const hs_rounds *r = &h->rounds;
+    out->length = 0;
+    out->failed = false;
+    hs_open_part_header(out);
+    hs_add_fact(out, "step", "%" PRId64, s->save.step);
+    hs_add_fact(out, "steps_done", "%" PRId64, steps_done);
+    hs_add_fact(out, "rank", "%d", s->rank);
+    hs_add_fact(out, "ranks", "%d", s->save.ranks);
+    hs_add_fact(out, "save", "%016" PRIx64, s->save.name);
+    hs_add_fact(out, "reason", "%s", reason);
+    hs_add_fact(out, "lr", "%s", hs_print_real(h->lr).text);
+    hs_add_fact(out, "round", "%s", r->unlaunched ? "unsent" : r->in_flight ? "unlanded" : "none");
+    hs_add_fact(out, "goes_stale", "%s", hs_goes_stale(r) ? "yes" : "no");
+    if (h->config.graph.is_weighed)
+        hs_add_fact(out, "mass", "%s", hs_print_real(r->rule.mass).text);
+    hs_add_fact(out, "output_run", "%d", h->run_number);
+    hs_add_fact(out, "kinds", "%s", s->contents.kinds);
+    const hs_config *c = &h->config;
+    for (const hs_setting *setting = c->settings; setting < c->settings + c->setting_count;
+         setting++)
+        if (hs_is_binding(setting) && setting->applies && setting->text)
+            hs_add_fact(out, setting->option->key, "%s", hs_value_in_force(c, setting).text);
+}
+
+static void *write_part(void *saver)
+{
+    hs_saver *s = saver;
+    hs_close_header(&s->header, s->contents.items, s->contents.count);
+    hs_seal_part_header(&s->header, s->snapshot, s->contents.bytes);
+    s->outcome = hs_hand_in(s->directory, s->save, s->rank, &s->header, s->snapshot,
+                            s->contents.bytes, s->keep, s->logger);
+    hs_end_span(s->timeline, HS_SAVE_ROW);
+    if (s->outcome == HEARSAY_OK)
+        return NULL;
+    hs_format(s->error, sizeof s->error, "step %" PRId64 " is not saved: %s", s->save.step,
+              hearsay_last_error());
+    hs_log(s->logger, HS_WARNING, "%s", s->error);
+    hs_abandon(s->directory, s->save);
+    return NULL;
+}
+
+hearsay_status hs_await_save(hs_saver *s)
+{
+    if (s->is_writing)
+        pthread_join(s->thread, NULL);
+    s->is_writing = false;
+    return s->outcome < 0 ? hs_fail(s->outcome, "%s", s->error) : HEARSAY_OK;
+}
+
+/* Ranks that are on either side of a meeting, or of a loss, give a save different names. So it is
+ * never committed: they could not have gone on together from it. */
+hearsay_status hs_begin_save(hearsay_session *h, hs_occasion occasion, int64_t steps_done)
+{
+    hs_saver *s = &h->saver;
+    if (!s->directory)
+        return HEARSAY_OK;
+    hs_begin_span(s->timeline, HS_PROGRAM_ROW, "save");
+    if (hs_await_save(s) < 0)
+        hs_abandon(s->directory,
+                   s->save); /* with the parts of slower ranks, on a disk that is full */
+    if (!h->rounds.unlaunched)
+        HS_TRY(hs_rule_complete(&h->rounds.rule));
+    HS_TRY(hs_take_snapshot(&s->contents, s->snapshot));
+    s->save =
+        (hs_save){occasion.step, h->roster.count, hs_random(h->epoch, (uint64_t)occasion.meetings)};
+    s->rank = h->roster.place;
+    describe(h, steps_done, occasion.reason);
+    hs_begin_span(s->timeline, HS_SAVE_ROW, "write");
+    HS_TRY(hs_start_thread(&s->thread, "hearsay-save", write_part, s));
+    s->is_writing = true;
+    hs_end_span(s->timeline, HS_PROGRAM_ROW);
+    return HEARSAY_OK;
+}
+
+void hs_saver_take_over(hs_saver *s)
+{
+    if (s->directory && s->lock < 0)
+        hs_lock_directory(s->directory, 0, &s->lock);
+}
+
+hearsay_status hs_saver_open(hs_saver *s, const hs_rounds *r, const hs_logger *logger)
+{
+    const hs_setting *settings = r->config->settings;
+    hs_store *store = &r->model->store;
+    *s = (hs_saver){settings[HS_DIRECTORY].text,
+                    (int64_t)settings[HS_KEEP].number,
+                    logger,
+                    store->timeline,
+                    .lock = -1,
+                    .resumed_from = -1};
+    if (!s->directory)
+        return HEARSAY_OK;
+    HS_TRY(hs_contents_open(&s->contents, r));
+    s->snapshot = hs_store_take(store, store->cpu, s->contents.bytes, "a checkpoint's snapshot");
+    return hs_store_status(store, settings[HS_NAME].text);
+}
+
+void hs_saver_close(hs_saver *s)
+{
+    if (!s->directory)
+        return;
+    if (s->is_writing)
+        pthread_join(s->thread, NULL);
+    if (s->lock >= 0)
+        close(s->lock);
+    hs_text_free(&s->header);
+    hs_contents_close(&s->contents);
+}

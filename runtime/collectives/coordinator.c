@@ -1,0 +1,338 @@
+#include "runtime/collectives/coordinator.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "runtime/collectives/reduce_ops.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct use {
+    struct use *next;
+    hs_join join;
+} use;
+
+/* One member's uses of a name. */
+typedef struct {
+    use *first, *last;
+    size_t length;
+    uint32_t amounts_passed; /* of the first, on to others */
+    int place;               /* -1 if it is lost */
+} member;
+
+/* A name among certain members. */
+typedef struct hs_topic {
+    const hs_join *key;
+    size_t count;
+    size_t absent; /* members that are left, and wait under it for nothing */
+    size_t uses;   /* of all */
+    member members[];
+} topic;
+
+/* ---- Topics ---- */
+
+static int compare_numbers(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
+static int compare_members(const hs_join *a, const hs_join *b)
+{
+    int order = compare_numbers(a->member_count, b->member_count);
+    return order ? order : memcmp(hs_ranks_in(a), hs_ranks_in(b), a->member_count * sizeof(int));
+}
+
+/* Two ranks may send to each other under one name. */
+static uint64_t direction_of(const hs_join *j)
+{
+    return hs_is_between_two(j->operation) ? 1 + j->root : 0;
+}
+
+static int by_key(const void *left, const void *right)
+{
+    const hs_join *a = ((const topic *)left)->key, *b = ((const topic *)right)->key;
+    int order = compare_numbers(a->name_bytes, b->name_bytes);
+    order = order ? order : memcmp(hs_name_in(a), hs_name_in(b), a->name_bytes);
+    order = order ? order : compare_numbers(direction_of(a), direction_of(b));
+    return order ? order : compare_members(a, b);
+}
+
+static topic *find_topic(const hs_matcher *m, const hs_join *j)
+{
+    topic **found = tfind(&(topic){j}, &m->topics, by_key);
+    return found ? *found : NULL;
+}
+
+static topic *open_topic(hs_matcher *m, const hs_join *j)
+{
+    size_t count = j->member_count ? j->member_count : (size_t)m->ranks;
+    topic *t = calloc(1, sizeof *t + count * sizeof(member) + hs_join_bytes(j));
+    if (!t)
+        return NULL;
+    t->key = memcpy(t->members + count, j, hs_join_bytes(j));
+    t->count = count;
+    for (size_t i = 0; i < count; i++) {
+        t->members[i].place = hs_place_of_rank(m->roster, hs_rank_of_member(j, i));
+        t->absent += t->members[i].place >= 0;
+    }
+    if (tsearch(t, &m->topics, by_key))
+        return t; // NOLINT(clang-analyzer-unix.Malloc): the tree owns it
+    free(t);
+    return NULL;
+}
+
+static void free_topic(void *pointer)
+{
+    topic *t = pointer;
+    for (member *one = t->members; one < t->members + t->count; one++)
+        for (use *e = one->first, *next; e; e = next)
+            next = e->next, free(e);
+    free(t);
+}
+
+static member *member_at(const hs_matcher *m, topic *t, int place)
+{
+    int rank = hs_rank_at(m->roster, place);
+    for (size_t i = t->key->member_count ? 0 : (size_t)rank; i < t->count; i++)
+        if (t->members[i].place == place)
+            return &t->members[i];
+    return NULL;
+}
+
+/* The first join of the lowest member that is left. All have one. */
+static const hs_join *head_of(const topic *t)
+{
+    const member *one = t->members;
+    while (!one->first)
+        one++;
+    return &one->first->join;
+}
+
+/* ---- Agreement ---- */
+
+typedef struct {
+    char text[64];
+} phrase;
+
+/* The first thing in which `j` differs from `other`, or nothing. */
+static phrase difference(const hs_join *j, const hs_join *other)
+{
+    phrase p = {""};
+    if (j->operation != other->operation && !hs_is_between_two(j->operation))
+        hs_format(p.text, sizeof p.text, "the operation %s", hs_operations[j->operation].name);
+    else if (j->type != other->type)
+        hs_format(p.text, sizeof p.text, "the type %s", hs_number_types[j->type].name);
+    else if (j->reduction != other->reduction)
+        hs_format(p.text, sizeof p.text, "the reduction %s", hs_reduction_names[j->reduction]);
+    else if (j->root != other->root)
+        hs_format(p.text, sizeof p.text, "the root %d", hs_rank_of_member(j, j->root));
+    else if (j->row != other->row)
+        hs_format(p.text, sizeof p.text, "rows of %" PRIu64, j->row);
+    else if (j->count != other->count && !hs_operations[j->operation].counts_differ)
+        hs_format(p.text, sizeof p.text, "the count %" PRIu64, j->count);
+    return p;
+}
+
+static hearsay_status check_agreement(const topic *t)
+{
+    const hs_join *first = NULL;
+    int first_rank = 0;
+    for (size_t i = 0; i < t->count; i++) {
+        const hs_join *j = t->members[i].first ? &t->members[i].first->join : NULL;
+        if (!first) {
+            first = j;
+            first_rank = hs_rank_of_member(t->key, i);
+        } else if (j && j->history != first->history) {
+            return hs_fail(HEARSAY_ERROR_PEER,
+                           "a rank was lost when only some of the others had been told to run a "
+                           "collective, so their uses of %s may no longer be in step",
+                           hs_title_of(j).text);
+        } else if (j && difference(j, first).text[0]) {
+            return hs_fail(HEARSAY_ERROR_MISMATCH,
+                           "the ranks disagree on the collective '%.*s': rank %d has %s, but rank "
+                           "%d has %s",
+                           (int)j->name_bytes, hs_name_in(j), hs_rank_of_member(j, i),
+                           difference(j, first).text, first_rank, difference(first, j).text);
+        }
+    }
+    return HEARSAY_OK;
+}
+
+/* ---- Orders ---- */
+
+/* Counts the amounts that others have for member `to`, and writes them unless `out` is NULL. Calls
+ * come in rising order of `to`. */
+static size_t amounts_for(topic *t, size_t to, hs_amount *out)
+{
+    size_t n = 0;
+    for (size_t i = 0; i < t->count; i++) {
+        member *from = &t->members[i];
+        if (!from->first)
+            continue;
+        const hs_join *j = &from->first->join;
+        const hs_amount *amounts = hs_amounts_in(j);
+        uint64_t count = hs_operations[j->operation].gathers_all ? j->count : 0;
+        while (from->amounts_passed < j->amount_count && amounts[from->amounts_passed].member < to)
+            from->amounts_passed++;
+        if (from->amounts_passed < j->amount_count && amounts[from->amounts_passed].member == to)
+            count = amounts[from->amounts_passed].count;
+        if (count > 0 && out)
+            out[n] = (hs_amount){i, count};
+        n += count > 0;
+    }
+    return n;
+}
+
+static void drop_heads(hs_matcher *m, topic *t)
+{
+    for (member *one = t->members; one < t->members + t->count; one++) {
+        use *head = one->first;
+        if (!head)
+            continue;
+        *one = (member){head->next, one->last, one->length - 1, .place = one->place};
+        t->absent += one->length == 0;
+        t->uses--;
+        free(head);
+    }
+    if (t->uses > 0)
+        return;
+    tdelete(t, &m->topics, by_key);
+    free_topic(t);
+}
+
+static hearsay_status order_held(hs_matcher *m, bool is_fused)
+{
+    topic *t = m->held;
+    int operation = head_of(t)->operation;
+    bool has_amounts =
+        hs_operations[operation].counts_differ || operation == HEARSAY_NEIGHBOUR_MEAN;
+    m->held = NULL;
+    m->fused_bytes = is_fused ? m->fused_bytes : 0;
+    for (size_t i = 0; i < t->count; i++) {
+        const member *to = &t->members[i];
+        if (!to->first)
+            continue;
+        size_t n = has_amounts ? amounts_for(t, i, NULL) : 0;
+        hs_order *order = hs_mail_send(m->mail, to->place, sizeof *order + n * sizeof(hs_amount));
+        if (!order)
+            return HEARSAY_ERROR_SYSTEM;
+        order->kind = HS_ORDER;
+        order->is_fused = is_fused;
+        order->ticket = to->first->join.ticket;
+        if (n > 0)
+            amounts_for(t, i, (hs_amount *)(order + 1));
+    }
+    drop_heads(m, t);
+    return HEARSAY_OK;
+}
+
+/* Its bytes if it is a small all-reduce, and else 0. */
+static size_t fusible_bytes(const hs_join *j)
+{
+    size_t width = hs_number_types[j->type].width;
+    return j->operation == HEARSAY_ALLREDUCE && j->count <= HS_SMALL_BYTES / width
+               ? j->count * width
+               : 0;
+}
+
+static bool fuses_with_held(const hs_matcher *m, const hs_join *j)
+{
+    const hs_join *held = head_of(m->held);
+    return fusible_bytes(held) > 0 && fusible_bytes(j) > 0 && j->type == held->type &&
+           j->reduction == held->reduction && compare_members(j, held) == 0 &&
+           m->fused_bytes + fusible_bytes(j) <= HS_FUSED_BYTES;
+}
+
+hearsay_status hs_matcher_flush(hs_matcher *m)
+{
+    return m->held ? order_held(m, false) : HEARSAY_OK;
+}
+
+/* ---- Letters ---- */
+
+static hearsay_status damaged(const hs_matcher *m, int place)
+{
+    return hs_fail(HEARSAY_ERROR_PEER, "a damaged message about a collective came from %s",
+                   hs_who_is(m->roster, place).text);
+}
+
+/* Whether the member's join would make a match, were the held one ordered. */
+static bool completes(const hs_matcher *m, const topic *t, const member *from)
+{
+    if (t != m->held)
+        return t->absent == 1 && from->length == 0;
+    for (const member *one = t->members; one < t->members + t->count; one++)
+        if (one->place >= 0 && (one == from ? one->length != 1 : one->length < 2))
+            return false;
+    return true;
+}
+
+static hearsay_status take_join(hs_matcher *m, const hs_join *j, int place)
+{
+    use *e = malloc(offsetof(use, join) + hs_join_bytes(j));
+    topic *t = find_topic(m, j);
+    t = t ? t : open_topic(m, j);
+    member *from = e && t ? member_at(m, t, place) : NULL;
+    if (!from) {
+        bool has_memory = e && t;
+        free(e);
+        return has_memory ? damaged(m, place)
+                          : hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for a collective");
+    }
+    bool is_match = completes(m, t, from);
+    e->next = NULL;
+    j = memcpy(&e->join, j, hs_join_bytes(j)); /* an order to this rank may move the letter */
+    *(from->first ? &from->last->next : &from->first) = e;
+    from->last = e;
+    t->absent -= from->length++ == 0;
+    t->uses++;
+    m->serves_others |= !member_at(m, t, m->roster->place);
+    if (!is_match)
+        return HEARSAY_OK;
+    if (m->held)
+        HS_TRY(order_held(m, fuses_with_held(m, j)));
+    HS_TRY(check_agreement(t));
+    m->held = t;
+    m->fused_bytes += fusible_bytes(j);
+    return HEARSAY_OK;
+}
+
+static hearsay_status answer(hs_matcher *m, const hs_join *j, int place)
+{
+    topic *t = find_topic(m, j);
+    const member *asker = t ? member_at(m, t, place) : NULL;
+    size_t earlier = 0;
+    const use *e = asker ? asker->first : NULL;
+    for (; e && e->join.ticket != j->ticket; e = e->next)
+        earlier++;
+    if (!e)
+        return HEARSAY_OK; /* its order is on the way */
+    hs_absentees *a = hs_mail_send(m->mail, place, sizeof *a);
+    if (!a)
+        return HEARSAY_ERROR_SYSTEM;
+    a->kind = HS_ABSENTEES;
+    a->ticket = e->join.ticket;
+    for (const member *one = t->members; one < t->members + t->count; one++) {
+        bool is_absent = one->place >= 0 && one->length <= earlier;
+        if (is_absent && a->count < HS_NAMED_ABSENTEES)
+            a->places[a->count] = (uint32_t)one->place;
+        a->count += is_absent;
+    }
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_matcher_read(hs_matcher *m, hs_letter letter)
+{
+    const hs_join *j = hs_read_join(letter, m->ranks);
+    if (!j)
+        return damaged(m, letter.from);
+    return (j->kind == HS_JOIN ? take_join : answer)(m, j, letter.from);
+}
+
+void hs_matcher_close(hs_matcher *m)
+{
+    tdestroy(m->topics, free_topic);
+    *m = (hs_matcher){0};
+}

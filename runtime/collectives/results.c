@@ -1,0 +1,184 @@
+#include "runtime/collectives/results.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "gpu/gpu.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- Memory ---- */
+
+hearsay_status hs_locate_memory(hs_desk *d, const void *memory, size_t bytes, bool *is_on_gpu)
+{
+    int ordinal = memory ? hs_gpu_of(memory) : -1;
+    *is_on_gpu = ordinal >= 0;
+    if (ordinal < 0)
+        return HEARSAY_OK;
+    if (bytes > 0 && !hs_gpu_is_one_allocation(memory, bytes))
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "its %zu bytes run past the end of their memory on the GPU", bytes);
+    if (d->gpu && ordinal != d->ordinal)
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "it has memory on GPU %d, and an earlier one had on GPU %d. A rank uses one "
+                       "GPU: start a rank for each",
+                       ordinal, d->ordinal);
+    if (d->gpu)
+        return HEARSAY_OK;
+    hearsay_status status = hs_gpu_open(&d->gpu, d->ordinal = ordinal);
+    if (status < 0) {
+        hs_gpu_close(d->gpu);
+        d->gpu = NULL;
+    }
+    return status;
+}
+
+hearsay_status hs_desk_copy(hs_desk *d, void *stream, void *to, const void *from, size_t bytes)
+{
+    bool to_gpu, from_gpu;
+    if (bytes == 0)
+        return HEARSAY_OK;
+    HS_TRY(hs_locate_memory(d, to, bytes, &to_gpu));
+    HS_TRY(hs_locate_memory(d, from, bytes, &from_gpu));
+    if (!to_gpu && !from_gpu) {
+        memmove(to, from, bytes);
+        return HEARSAY_OK;
+    }
+    d->gpu->bridge->follow(d->gpu, stream);
+    return d->gpu->copy(d->gpu, to, from, bytes);
+}
+
+void hs_free_parcel(const hs_desk *d, hs_parcel p)
+{
+    if (p.on_device)
+        d->gpu->release(d->gpu, p.data);
+    else
+        free(p.data);
+}
+
+/* ---- Companies ---- */
+
+static int by_ranks(const void *left, const void *right)
+{
+    const hs_company *a = left, *b = right;
+    if (a->count != b->count)
+        return a->count < b->count ? -1 : 1;
+    return memcmp(a->ranks, b->ranks, a->count * sizeof(int));
+}
+
+hs_company *hs_company_of(hs_desk *d, const hs_join *j)
+{
+    hs_company *c = calloc(1, sizeof *c + j->member_count * sizeof(int)), **found = NULL;
+    if (c) {
+        c->count = j->member_count;
+        memcpy(c->ranks, hs_ranks_in(j), c->count * sizeof(int));
+        found = tsearch(c, &d->companies, by_ranks);
+    }
+    if (!found || *found != c)
+        free(c);
+    return found ? *found : NULL; // NOLINT(clang-analyzer-unix.Malloc): the tree owns it
+}
+
+/* ---- Results ---- */
+
+typedef struct {
+    hs_desk *desk;
+    hs_parcel bytes;
+    int64_t *indices;
+} allocation;
+
+static int by_address(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+static allocation *allocation_of(const hs_desk *d, const hearsay_result *result)
+{
+    bool is_known = result->allocation && tfind(result->allocation, &d->allocations, by_address);
+    return is_known ? result->allocation : NULL;
+}
+
+hearsay_status hs_claim_result(hs_desk *d, const hearsay_result *result, bool *is_ours)
+{
+    const allocation *a = allocation_of(d, result);
+    *is_ours = !result->data || (a && a->bytes.data == result->data);
+    if ((result->allocation && !a) || result->reserved[0] || result->reserved[1])
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "its result was not zeroed, or has been freed, or is another session's");
+    if (tfind(result, &d->claimed, by_address))
+        return hs_fail(HEARSAY_ERROR_USAGE, "its result is that of one which has yet to end");
+    if (!tsearch(result, &d->claimed, by_address))
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory");
+    return HEARSAY_OK;
+}
+
+void hs_release_result(hs_desk *d, const hearsay_result *result)
+{
+    tdelete(result, &d->claimed, by_address);
+}
+
+static allocation *open_allocation(hs_desk *d, hearsay_result *result)
+{
+    if (result->allocation)
+        return result->allocation;
+    allocation *a = calloc(1, sizeof *a);
+    if (a && tsearch(a, &d->allocations, by_address)) {
+        a->desk = d;
+        return result->allocation = a;
+    }
+    free(a);
+    hs_set_error("out of memory for a collective's result");
+    return NULL;
+}
+
+hearsay_status hs_give_data(hs_desk *d, hearsay_result *result, hs_parcel bytes)
+{
+    allocation *a = open_allocation(d, result);
+    hs_free_parcel(d, a ? a->bytes : bytes);
+    if (!a)
+        return HEARSAY_ERROR_SYSTEM;
+    a->bytes = bytes;
+    result->data = bytes.data;
+    result->room = bytes.count;
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_give_indices(hs_desk *d, hearsay_result *result, int64_t *indices)
+{
+    allocation *a = open_allocation(d, result);
+    free(a ? a->indices : indices);
+    if (!a)
+        return HEARSAY_ERROR_SYSTEM;
+    result->indices = a->indices = indices;
+    return HEARSAY_OK;
+}
+
+static void free_allocation(void *pointer)
+{
+    allocation *a = pointer;
+    hs_free_parcel(a->desk, a->bytes);
+    free(a->indices);
+    free(a);
+}
+
+void hs_take_back(hs_desk *d, hearsay_result *result)
+{
+    allocation *a = allocation_of(d, result);
+    if (!a)
+        return;
+    bool is_ours = a->bytes.data == result->data;
+    *result = (hearsay_result){is_ours ? NULL : result->data, is_ours ? 0 : result->room,
+                               .counts = result->counts};
+    tdelete(a, &d->allocations, by_address);
+    free_allocation(a);
+}
+
+void hs_desk_close(hs_desk *d)
+{
+    while (d->newest)
+        hs_request_close(d, d->newest);
+    tdestroy(d->companies, free);
+    tdestroy(d->allocations, free_allocation);
+    hs_gpu_close(d->gpu);
+}

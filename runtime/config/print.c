@@ -1,0 +1,134 @@
+/* What a resolved experiment says of itself. */
+#include "algorithms/graphs/spectrum.h"
+#include "algorithms/registry.h"
+#include "runtime/config/config.h"
+
+#include <string.h>
+
+static hs_force in_force(const char *text)
+{
+    hs_force value;
+    hs_format(value.text, sizeof value.text, "%s", text ? text : "unset");
+    return value;
+}
+
+hs_force hs_default_in_force(const hs_setting *s)
+{
+    return in_force(s->option->fallback);
+}
+
+hs_force hs_value_in_force(const hs_config *c, const hs_setting *s)
+{
+    ptrdiff_t own = s - c->settings - HS_COMMON_OPTIONS;
+    if (!s->applies)
+        return hs_default_in_force(s);
+    if (own >= 0 && own < c->own_count && !s->entry && s->option->derived)
+        return in_force(hs_spell(s->option, c->plan.option[own]).text);
+    return in_force(s == &c->settings[HS_EDGE_FILE] ? s->digits.text : s->text);
+}
+
+/* ---- Warnings ---- */
+
+static const hs_setting *overruler_of(const hs_config *c, const hs_setting *s)
+{
+    const hs_setting *graph = &c->settings[HS_GRAPH], *method = &c->settings[HS_METHOD];
+    if (graph->applies && hs_same_section(s->option->key, graph->option->key))
+        return graph;
+    if (method->applies && hs_same_section(s->option->key, method->option->key))
+        return method;
+    return &c->settings[HS_NAME];
+}
+
+/* docs/algorithms.md has the reasons. */
+static void warn_of_overlap(const hs_config *c, const hs_logger *logger)
+{
+    const hs_entry *overlap = c->settings[HS_OVERLAP].entry;
+    if (!c->blends && 2 * c->overlap > c->timetable.shortest)
+        hs_log(logger, HS_WARNING,
+               "%s: algorithm.overlap is more than half the period, and the run may diverge",
+               hs_place_of(overlap).text);
+    else if (c->overlap > 0 && c->plan.too_bold_to_overlap)
+        hs_log(logger, HS_WARNING, "%s: algorithm.overlap may make the run diverge with %s",
+               hs_place_of(overlap).text, c->plan.too_bold_to_overlap);
+}
+
+static void warn_of_compression(const hs_config *c, const hs_logger *logger)
+{
+    enum { LARGE = 1 << 24 };
+    if (!c->gathers || hs_compresses_gradients(c))
+        return;
+    if (!c->by_tensor && c->plan.ranks * hs_wire_bytes(c, LARGE) > 2.0 * sizeof(float) * LARGE)
+        hs_log(logger, HS_WARNING,
+               "each of %d ranks sends its message to all, which is more than with no compression",
+               c->plan.ranks);
+    if (c->plan.too_bold_to_compress && (!c->compressor.plugin || c->compressor.plugin->sparse))
+        hs_log(logger, HS_WARNING, "compression.method = %s may make the run diverge with %s",
+               c->settings[HS_METHOD].text, c->plan.too_bold_to_compress);
+}
+
+static void warn_of_graph(const hs_config *c, const hs_logger *logger)
+{
+    const hs_setting *degree = &c->settings[HS_DEGREE];
+    if (degree->applies && degree->entry && degree->number >= c->plan.ranks)
+        hs_log(logger, HS_WARNING, "%s: topology.degree is %s, but a rank has only %d others",
+               hs_place_of(degree->entry).text, degree->text, c->plan.ranks - 1);
+    hs_mass least;
+    if (c->graph.is_weighed && hs_least_mass(&c->graph, &least) == HEARSAY_OK &&
+        least.mass < 1.0 / 3)
+        hs_log(logger, HS_WARNING,
+               "on this graph rank %d comes to a weight of %.2g, so its steps count %.0f times "
+               "over and the run may diverge: send more to it, or lower the rate",
+               least.rank, least.mass, 1 / least.mass);
+}
+
+static void warn_of_shadows(const hs_config *c, const hs_logger *logger)
+{
+    for (const hearsay_algorithm *const *a = hs_algorithms; *a; a++)
+        if (*a != c->algorithm && strcmp((*a)->name, c->algorithm->name) == 0)
+            hs_log(logger, HS_WARNING, "the plug-in %s takes the built-in one's place", (*a)->name);
+    if (c->compressor.plugin && c->settings[HS_METHOD].number < HS_UNCOMPRESSED)
+        hs_log(logger, HS_WARNING, "the plug-in %s takes the built-in one's place",
+               c->compressor.plugin->name);
+}
+
+void hs_config_warn(const hs_config *c, const hs_logger *logger)
+{
+    for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
+        if (s->entry && !s->applies && !hs_same_section(s->option->key, "checkpoint"))
+            hs_log(logger, HS_WARNING, "%s: %s has no effect under %s", hs_place_of(s->entry).text,
+                   s->option->key, overruler_of(c, s)->text);
+    if (c->plan.ranks == 2 && c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE)
+        hs_log(logger, HS_WARNING,
+               "faults.on_failure = continue needs 3 ranks, since one of two is no majority");
+    warn_of_shadows(c, logger);
+    warn_of_graph(c, logger);
+    warn_of_compression(c, logger);
+    warn_of_overlap(c, logger);
+}
+
+/* ---- The resolved file ---- */
+
+static void write_section(const hs_config *c, const char *of_key, const char **previous,
+                          hs_text *out)
+{
+    for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
+        if (s->applies && s->text && hs_same_section(s->option->key, of_key)) {
+            hs_ini_write(out, *previous, s->option->key, s->text);
+            *previous = s->option->key;
+        }
+    }
+}
+
+void hs_config_write(const hs_config *c, hs_text *out)
+{
+    const char *previous = NULL;
+    for (int i = 0; i < HS_COMMON_OPTIONS; i++)
+        if (i == 0 || !hs_same_section(hs_common_options[i].key, hs_common_options[i - 1].key))
+            write_section(c, hs_common_options[i].key, &previous, out);
+    for (const hs_entry *entry = c->ini.first; entry; entry = entry->next) {
+        if (!hs_find_setting(c, entry->key)) {
+            hs_ini_write(out, previous, entry->key, entry->value);
+            previous = entry->key;
+        }
+    }
+}

@@ -1,0 +1,131 @@
+#include "runtime/config/unknown_keys.h"
+
+#include "base/memory.h"
+#include "runtime/config/options.h"
+
+#include <string.h>
+
+/* The common options, then the algorithm's, then the compressor's; NULL past the last. */
+static const hearsay_option *option_at(hs_choice chosen, int i)
+{
+    if (i < HS_COMMON_OPTIONS)
+        return &hs_common_options[i];
+    i -= HS_COMMON_OPTIONS;
+    const hearsay_option *lists[] = {chosen.algorithm ? chosen.algorithm->options : NULL,
+                                     chosen.compressor ? chosen.compressor->options : NULL};
+    for (size_t list = 0; list < HS_COUNT(lists); list++)
+        for (int j = 0; lists[list] && j < HEARSAY_MAX_OPTIONS && lists[list][j].key; j++)
+            if (i-- == 0)
+                return &lists[list][j];
+    return NULL;
+}
+
+static bool has_option(hs_choice chosen, const char *key)
+{
+    int i = 0;
+    while (option_at(chosen, i) && strcmp(option_at(chosen, i)->key, key) != 0)
+        i++;
+    return option_at(chosen, i) != NULL;
+}
+
+static bool is_in_our_section(const char *key)
+{
+    for (int i = 0; i < HS_COMMON_OPTIONS; i++)
+        if (hs_same_section(hs_common_options[i].key, key))
+            return true;
+    return false;
+}
+
+/* A section of the program's may resemble ours, as [defaults] does [faults]. So it counts as a
+ * misspelling only if it is all but the same long word, or if it holds one of that section's keys
+ * and is close or begins alike. */
+static hearsay_status refuse_misspelt_section(const hs_entry *entry, hs_choice chosen)
+{
+    char given[64], ours[64];
+    hs_format(given, sizeof given, "%.*s", hs_section_length(entry->key), entry->key);
+    for (int i = 0; option_at(chosen, i); i++) {
+        const char *key = option_at(chosen, i)->key;
+        hs_format(ours, sizeof ours, "%.*s", hs_section_length(key), key);
+        int distance = hs_edit_distance(given, ours), slack = strlen(ours) > 4;
+        bool holds_key = strcmp(hs_name_of(key), hs_name_of(entry->key)) == 0;
+        if (distance <= slack + holds_key || (holds_key && strncmp(given, ours, 4) == 0))
+            return hs_fail(HEARSAY_ERROR_CONFIG,
+                           "%s: '%s' is under [%s], which is no section of Hearsay's; did you mean "
+                           "[%s]?",
+                           hs_place_of(entry).text, hs_name_of(entry->key), given, ours);
+    }
+    return HEARSAY_OK;
+}
+
+static bool means_density(const char *name)
+{
+    static const char *const others[] = {"ratio",    "compress_ratio", "compression_ratio",
+                                         "sparsity", "rate",           "k"};
+    for (size_t i = 0; i < HS_COUNT(others); i++)
+        if (strcmp(name, others[i]) == 0)
+            return true;
+    return false;
+}
+
+static void advise(hs_text *out, const char *key, hs_choice chosen)
+{
+    const char *name = hs_name_of(key);
+    if (means_density(name)) {
+        hs_append(out, "use 'density' in [compression], which is the share of entries kept: "
+                       "density = 0.1 drops 90%%");
+        return;
+    }
+    for (int i = 0; option_at(chosen, i); i++) {
+        const char *other = option_at(chosen, i)->key;
+        if (strcmp(hs_name_of(other), name) == 0) {
+            hs_append(out, "it belongs in [%.*s]", hs_section_length(other), other);
+            return;
+        }
+    }
+    for (const hearsay_algorithm *const *a = chosen.menu->algorithms; *a; a++)
+        if (has_option((hs_choice){.algorithm = *a}, key))
+            hs_append(out, "%s%s", out->length ? " and " : "it belongs to ", (*a)->name);
+    if (out->length)
+        hs_append(out, ", not to %s; ", chosen.algorithm ? chosen.algorithm->name : "this run");
+
+    const char *nearest = NULL;
+    hs_text valid = {0};
+    for (int i = 0; option_at(chosen, i); i++) {
+        const char *other = option_at(chosen, i)->key;
+        if (!hs_same_section(other, key))
+            continue;
+        other = hs_name_of(other);
+        hs_append(&valid, "%s%s", nearest ? ", " : "", other);
+        if (!nearest || hs_edit_distance(name, other) < hs_edit_distance(name, nearest))
+            nearest = other;
+    }
+    hs_append(out, "the nearest valid key is '%s' (of %s)", nearest, hs_text_string(&valid));
+    hs_text_free(&valid);
+}
+
+static hearsay_status refuse_stray(const hs_entry *entry, hs_choice chosen)
+{
+    if (has_option(chosen, entry->key))
+        return HEARSAY_OK;
+    if (!is_in_our_section(entry->key))
+        return refuse_misspelt_section(entry, chosen);
+    /* Without a name, the algorithm's own keys are not the mistake. */
+    for (const hearsay_algorithm *const *a = chosen.menu->algorithms; !chosen.algorithm && *a; a++)
+        if (has_option((hs_choice){.algorithm = *a}, entry->key))
+            return HEARSAY_OK;
+
+    hs_text advice = {0};
+    advise(&advice, entry->key, chosen);
+    hs_set_error("%s: [%.*s] has no key '%s': %s", hs_place_of(entry).text,
+                 hs_section_length(entry->key), entry->key, hs_name_of(entry->key),
+                 hs_text_string(&advice));
+    hs_text_free(&advice);
+    return HEARSAY_ERROR_CONFIG;
+}
+
+hearsay_status hs_refuse_strays(const hs_ini *ini, hs_choice chosen)
+{
+    for (const hs_entry *entry = ini->first; entry; entry = entry->next)
+        HS_TRY(refuse_stray(entry, chosen));
+    return HEARSAY_OK;
+}

@@ -1,0 +1,169 @@
+#include "runtime/config/validate_plugin.h"
+
+#include "runtime/config/options.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { LONGEST_WORD = 31 };
+
+static bool is_word(const char *text)
+{
+    size_t length = text ? strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789_") : 0;
+    return length > 0 && length <= LONGEST_WORD && text[length] == '\0';
+}
+
+#define A_WORD "1 to 31 lower-case letters, digits and '_'"
+
+/* ---- Options ---- */
+
+static const char *fault_of_choices(const char *const *choices)
+{
+    if (!choices || !*choices)
+        return "is a choice with no words";
+    for (; *choices; choices++)
+        if (!is_word(*choices))
+            return "has a word that is not " A_WORD;
+    return NULL;
+}
+
+static const char *fault_of(const hearsay_option *o, const hearsay_option *first,
+                            const char *section)
+{
+    bool may_derive = strcmp(section, "algorithm.") == 0;
+    if (strncmp(o->key, section, strlen(section)) != 0 || !is_word(o->key + strlen(section)))
+        return may_derive ? "must be \"algorithm.\" and then " A_WORD
+                          : "must be \"compression.\" and then " A_WORD;
+    for (int i = 0; i < HS_COMMON_OPTIONS; i++)
+        if (strcmp(o->key, hs_common_options[i].key) == 0)
+            return "is one of Hearsay's own";
+    for (; first < o; first++)
+        if (!first->key || strcmp(o->key, first->key) == 0)
+            return "is listed twice, or after a gap";
+    if ((unsigned)o->type > HEARSAY_CHOICE)
+        return "has a type that does not exist";
+    if (o->range && !hs_is_range(o->range))
+        return "has a range that is not of the form \"(0, 1]\" or \"[1, inf)\"";
+    if (!o->fallback && !(may_derive && o->derived))
+        return "needs a fallback";
+    return o->type == HEARSAY_CHOICE ? fault_of_choices(o->choices) : NULL;
+}
+
+static hearsay_status vet_options(const char *owner, const hearsay_option *options,
+                                  const char *section)
+{
+    for (const hearsay_option *o = options; o < options + HEARSAY_MAX_OPTIONS; o++) {
+        const char *fault = o->key ? fault_of(o, options, section) : NULL;
+        if (fault)
+            return hs_fail(HEARSAY_ERROR_USAGE, "%s: the option '%s' %s", owner, o->key, fault);
+        hs_value value;
+        if (o->key && o->fallback &&
+            hs_read_value(o, &(hs_entry){o->key, o->fallback, "its fallback"}, &value) < 0)
+            return hs_fail(HEARSAY_ERROR_USAGE, "%s: %s", owner, hearsay_last_error());
+    }
+    return HEARSAY_OK;
+}
+
+/* ---- Algorithms and compressors ---- */
+
+static hearsay_status vet_label(int version, const char *const *name)
+{
+    if (version < 1)
+        return hs_fail(HEARSAY_ERROR_USAGE, "its version must be HEARSAY_PLUGIN_VERSION");
+    if (version > HEARSAY_PLUGIN_VERSION)
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "it was built for version %d of the plug-in interface, and this Hearsay has "
+                       "version %d",
+                       version, HEARSAY_PLUGIN_VERSION);
+    return is_word(*name) ? HEARSAY_OK : hs_fail(HEARSAY_ERROR_USAGE, "its name must be " A_WORD);
+}
+
+hearsay_status hs_vet_algorithm(const hearsay_algorithm *a)
+{
+    HS_TRY(vet_label(a->version, &a->name));
+    if (!a->declare)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s has no `declare`", a->name);
+    return vet_options(a->name, a->options, "algorithm.");
+}
+
+hearsay_status hs_vet_compressor(const hearsay_compressor *c)
+{
+    HS_TRY(vet_label(c->version, &c->name));
+    if (strcmp(c->name, "none") == 0)
+        return hs_fail(HEARSAY_ERROR_USAGE, "the name 'none' means that there is no compressor");
+    if (!c->bytes || !c->encode || !c->decode)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s needs `bytes`, `encode` and `decode`", c->name);
+    return vet_options(c->name, c->options, "compression.");
+}
+
+/* ---- Plans ---- */
+
+static const char *fault_of_state(const hearsay_plan *p)
+{
+    for (int i = 0; i < HEARSAY_MAX_STATE; i++) {
+        const hearsay_state *s = &p->state[i];
+        if (s->name ? !is_word(s->name) : s->starts_as_model || s->shared)
+            return "state whose name is not " A_WORD;
+        for (int j = 0; s->name && j < i; j++)
+            if (!p->state[j].name || strcmp(p->state[j].name, s->name) == 0)
+                return "state with one name twice, or after a gap";
+    }
+    bool is_state = p->travels >= 0 && p->travels < HEARSAY_MAX_STATE && p->state[p->travels].name;
+    return is_state || p->travels == HEARSAY_X ? NULL : "that state travels which it has not named";
+}
+
+static const char *fault_of_exchange(const hearsay_algorithm *a, const hearsay_plan *p)
+{
+    bool is_compressed = p->exchange == HEARSAY_EXCHANGE_COMPRESSED;
+    if ((unsigned)p->exchange > HEARSAY_EXCHANGE_SWAP || (unsigned)p->graph > HEARSAY_GRAPH_PAIRS ||
+        (unsigned)p->base > HEARSAY_BASE_FIRST_STATE || p->gradient_steps < 0)
+        return "an exchange, a graph, a base or a number of steps that does not exist";
+    bool is_idle = p->exchange == HEARSAY_EXCHANGE_NONE;
+    if (is_idle && ((a->send && p->gradient_steps == 0) || a->merge || p->background))
+        return "no exchange, so its rounds would never happen";
+    for (int i = 0; is_idle && i < HEARSAY_MAX_STATE; i++)
+        if (p->state[i].name && (!a->send || p->state[i].starts_as_model))
+            return "no exchange, so its state is for a `send` on the gradients, and starts as 0";
+    if (!(p->density >= 0 && p->density <= 1) || p->denser_steps < 0 ||
+        (p->denser_steps > 0 && !is_idle))
+        return "a density out of range, or denser steps for anything but gradients";
+    if (is_compressed && !a->send)
+        return "a compressed exchange, but has no `send` to compress in";
+    if (p->background && (p->travels == HEARSAY_X || is_compressed))
+        return "a background exchange, in which only state can travel, uncompressed";
+    if (p->exchange == HEARSAY_EXCHANGE_SWAP &&
+        (p->background || p->gradient_steps > 0 || p->graph == HEARSAY_GRAPH_ANY))
+        return "swaps, which go with no background, no gradient steps and no mass";
+    if (p->base == HEARSAY_BASE_FIRST_STATE && (!p->state[0].shared || p->travels == 0))
+        return "the first state as its base, which must then be shared, and not travel";
+    if (p->base == HEARSAY_BASE_LAST_RESULT && p->exchange == HEARSAY_EXCHANGE_SUM)
+        return "the last result as the base of a sum, which only a mean can have";
+    return NULL;
+}
+
+static bool is_alike(const hearsay_plan *a, const hearsay_plan *b)
+{
+    for (int i = 0; i < HEARSAY_MAX_STATE; i++)
+        if (!a->state[i].name != !b->state[i].name)
+            return false;
+    return a->exchange == b->exchange && a->travels == b->travels && a->base == b->base &&
+           a->graph == b->graph && a->background == b->background &&
+           (a->gradient_steps > 0) == (b->gradient_steps > 0);
+}
+
+hearsay_status hs_vet_plan(const hearsay_algorithm *a, const hearsay_plan *p,
+                           const hearsay_plan *earlier)
+{
+    const char *fault = fault_of_state(p);
+    fault = fault ? fault : fault_of_exchange(a, p);
+    if (!fault && earlier && !is_alike(p, earlier))
+        fault = "other state or another exchange when the number of ranks changes";
+    if (fault)
+        return hs_fail(HEARSAY_ERROR_USAGE, "the algorithm %s declares %s", a->name, fault);
+    for (int i = 0; i < HEARSAY_MAX_OPTIONS && a->options[i].key; i++)
+        if (!hs_is_value_of(&a->options[i], p->option[i]))
+            return hs_fail(HEARSAY_ERROR_USAGE,
+                           "the algorithm %s leaves %s at %g, which that option does not allow",
+                           a->name, a->options[i].key, p->option[i]);
+    return HEARSAY_OK;
+}

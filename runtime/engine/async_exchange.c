@@ -1,0 +1,60 @@
+#include "runtime/engine/async_exchange.h"
+
+static bool take(hs_swapper *s, hs_holder taker)
+{
+    hs_holder nobody = HS_HELD_BY_NOBODY;
+    return atomic_compare_exchange_strong(&s->holder, &nobody, taker);
+}
+
+void hs_swapper_reset(hs_swapper *s)
+{
+    if (s->is_running)
+        atomic_store(&s->holder, HS_HELD_BY_NOBODY);
+    s->is_open = s->is_running = false;
+    atomic_store(&s->wish, -1);
+}
+
+bool hs_swapper_is_busy(const hs_swapper *s, const hs_epoch *e)
+{
+    return !hs_is_free(hs_overlay_pairing(e->overlay)) ||
+           (s->is_open && !atomic_load(&s->is_wanted) && atomic_load(&s->wish) >= 0);
+}
+
+hearsay_status hs_swapper_step(hs_swapper *s, hs_epoch *e, hs_costs costs)
+{
+    hs_pairing *pairing = hs_overlay_pairing(e->overlay);
+    hs_lane *lane = e->lanes[HS_ROUND_LANE];
+    if (s->is_running && !hs_lane_is_running(lane)) {
+        pairing->partner = -1;
+        s->costs = costs;
+        s->is_running = false;
+        atomic_store(&s->has_swapped, true);
+        atomic_store(&s->holder, HS_HELD_BY_NOBODY);
+    }
+    bool willing = s->is_open && !atomic_load(&s->is_wanted);
+    hs_answer(pairing, willing);
+    int wish = willing && hs_is_free(pairing) ? atomic_exchange(&s->wish, -1) : -1;
+    if (wish >= 0)
+        hs_ask(pairing, wish);
+    if (pairing->partner < 0 || s->is_running || !take(s, HS_HELD_BY_ENGINE))
+        return HEARSAY_OK;
+    s->is_running = true;
+    s->job.senders = s->job.receivers = &pairing->partner;
+    return hs_lane_start(lane, &s->job);
+}
+
+bool hs_swapper_hold(hs_swapper *s)
+{
+    bool holds = take(s, HS_HELD_BY_CALLER);
+    atomic_store(&s->is_wanted, !holds);
+    if (holds)
+        atomic_store(&s->has_swapped, false);
+    return holds;
+}
+
+void hs_swapper_release(hs_swapper *s, int wish)
+{
+    if (wish >= 0)
+        atomic_store(&s->wish, wish);
+    atomic_store(&s->holder, HS_HELD_BY_NOBODY);
+}

@@ -1,0 +1,34 @@
+/* Swaps: exchanges with one other rank at a time, which the engine makes behind its caller's back.
+ *
+ * The vector is the engine's during a swap, and the caller may hold it between two. That takes no
+ * lock, so the caller waits for nobody: if a swap is under way, it tries again at a later step.
+ */
+#pragma once
+
+#include "runtime/engine/engine.h"
+
+typedef enum { HS_HELD_BY_NOBODY, HS_HELD_BY_CALLER, HS_HELD_BY_ENGINE } hs_holder;
+
+typedef struct {
+    _Atomic hs_holder holder;
+    atomic_bool is_wanted;   /* the caller came in vain, so no further swap is taken on */
+    atomic_bool has_swapped; /* since the caller last held the vector */
+    atomic_int wish;         /* the rank to ask, or -1 */
+    hs_costs costs;          /* after the latest swap; they go with the vector */
+
+    /* The rest is under the engine's lock. */
+    bool is_open, is_running;
+    hs_collective job;
+} hs_swapper;
+
+/* Closes it, and forgets the swap under way. */
+void hs_swapper_reset(hs_swapper *);
+
+/* Whether an ask or a swap is under way, or about to be. */
+bool hs_swapper_is_busy(const hs_swapper *, const hs_epoch *);
+
+/* Ends a swap that is over, answers, asks and begins. `costs` are the engine's totals. */
+hearsay_status hs_swapper_step(hs_swapper *, hs_epoch *, hs_costs costs);
+
+bool hs_swapper_hold(hs_swapper *);
+void hs_swapper_release(hs_swapper *, int wish);

@@ -1,0 +1,471 @@
+#include "runtime/engine/engine.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "runtime/engine/progress.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static const double IDLE_SLEEP = 0.02; /* of the progress thread, when no collective runs */
+static const double BRIEF_SLEEP = 5e-4, BRIEFEST_SLEEP = 1e-4;
+static const double POLLING_GAP = 1; /* after which a program no longer counts as waiting */
+
+struct hs_engine {
+    /* The lock guards everything here but the atomics and `seen`. */
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    pthread_t thread;
+    bool has_thread, quitting;
+    atomic_bool caller_knocks, sleeps_long;
+
+    hs_progress p;
+    double limit;
+    char limit_cause[HS_CAUSE_BYTES];
+    hs_costs seen;
+};
+
+static hs_standing standing(const hs_engine *e)
+{
+    return atomic_load_explicit(&e->p.standing, memory_order_acquire);
+}
+
+static hs_overlay *overlay_of(const hs_engine *e)
+{
+    return e->p.epoch->overlay;
+}
+
+/* ---- The progress thread ---- */
+
+static void sleep_unlocked(hs_engine *e, double seconds)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    long nanoseconds = until.tv_nsec + (long)(seconds * 1e9);
+    until.tv_sec += nanoseconds / 1000000000;
+    until.tv_nsec = nanoseconds % 1000000000;
+    atomic_store(&e->sleeps_long, seconds > BRIEFEST_SLEEP);
+    pthread_cond_timedwait(&e->wake, &e->lock, &until);
+    atomic_store(&e->sleeps_long, false);
+}
+
+/* A rank that may be asked for a swap, or told of a collective, looks more often, the more recently
+ * anything has happened. */
+static double idle_sleep(const hs_engine *e)
+{
+    double seconds = IDLE_SLEEP;
+    if (e->p.swapper.is_open)
+        seconds = fmin(seconds, fmax((e->p.now - e->p.progressed_at) / 8, BRIEF_SLEEP));
+    if (hs_agenda_is_listening(&e->p.agenda))
+        seconds = fmin(seconds, fmax((e->p.now - e->p.agenda.stirred_at) / 8, BRIEFEST_SLEEP));
+    return seconds;
+}
+
+static void *keep_progress(void *engine)
+{
+    hs_engine *e = engine;
+    pthread_mutex_lock(&e->lock);
+    while (!e->quitting && standing(e) != HS_ENDED) {
+        if (atomic_load(&e->caller_knocks)) {
+            sleep_unlocked(e, IDLE_SLEEP);
+        } else if (!hs_progress_step(&e->p) && standing(e) != HS_ENDED) {
+            if (hs_progress_is_busy(&e->p))
+                hs_progress_rest(&e->p);
+            else
+                sleep_unlocked(e, idle_sleep(e));
+        }
+    }
+    pthread_mutex_unlock(&e->lock);
+    return NULL;
+}
+
+void hs_engine_tend(hs_engine *e, double seconds)
+{
+    double until = hs_progress_clock(&e->p) + seconds;
+    while (e->p.now < until && standing(e) != HS_ENDED) {
+        bool stirred = hs_progress_step(&e->p);
+        hs_transport *transport = e->p.epoch->transport;
+        if (!stirred && e->p.now < until && standing(e) != HS_ENDED)
+            transport->wait(transport, fmin(until - e->p.now, IDLE_SLEEP), 0);
+    }
+}
+
+/* ---- The caller's side ---- */
+
+static void enter(hs_engine *e)
+{
+    atomic_store(&e->caller_knocks, true);
+    pthread_mutex_lock(&e->lock);
+    atomic_store(&e->caller_knocks, false);
+}
+
+static hearsay_status leave(hs_engine *e, hearsay_status status)
+{
+    e->seen = hs_progress_costs(&e->p);
+    bool work_remains =
+        hs_progress_is_busy(&e->p) || e->p.swapper.is_open || hs_agenda_is_listening(&e->p.agenda);
+    pthread_mutex_unlock(&e->lock);
+    if (work_remains)
+        pthread_cond_signal(&e->wake);
+    return status;
+}
+
+hs_costs hs_engine_costs(const hs_engine *e)
+{
+    return e->seen;
+}
+
+hearsay_status hs_engine_status(const hs_engine *e)
+{
+    hs_standing now = standing(e);
+    if (now != HS_ENDED)
+        return now == HS_RUNNING ? HEARSAY_OK : HS_REGROUPED;
+    return hs_fail((hearsay_status)e->p.failure.status, "%s", e->p.failure.cause);
+}
+
+/* `next_report` is the length of wait at which the log next says who is awaited. */
+static void mind_the_wait(hs_engine *e, double *next_report)
+{
+    const hs_engine_settings *s = &e->p.settings;
+    const hs_roster *roster = &e->p.epoch->roster;
+    double waited = e->p.now - e->p.progressed_at;
+    int place = hs_root_of_wait(overlay_of(e));
+    if (e->p.now > e->limit)
+        hs_condemn(overlay_of(e), HEARSAY_ERROR_PEER, e->p.roll ? roster->place : -1, "%s",
+                   e->limit_cause);
+    if (place < 0 || hs_overlay_verdict(overlay_of(e)) || e->p.agenda.waits_for_absentee)
+        return;
+    if (waited > s->stall_timeout) {
+        hs_condemn(overlay_of(e), HEARSAY_ERROR_PEER, place,
+                   "%s has kept rank %d waiting for %g s (faults.stall_timeout)",
+                   hs_who_is(roster, place).text, s->launch->rank, s->stall_timeout);
+    } else if (waited > *next_report) {
+        hs_log(s->logger, HS_WARNING, "waiting for %s, for %.0f s so far",
+               hs_who_is(roster, place).text, waited);
+        *next_report *= 2;
+    }
+}
+
+/* Steps until `is_done`, which wins over a final failure that comes at the same time. */
+static hearsay_status drive(hs_engine *e, bool (*is_done)(const hs_epoch *, const void *),
+                            const void *goal)
+{
+    hs_progress *p = &e->p;
+    hs_transport *transport = p->epoch->transport;
+    double began = p->progressed_at = p->stirred_at = transport->now(transport);
+    double mixed = p->costs.mixing;
+    atomic_store(&p->swapper.is_wanted, false); /* the caller's next step may be far off */
+    double next_report = 1.25 * p->settings.peer_timeout; /* a dead rank is named by then */
+    hs_begin_span(p->settings.timeline, HS_PROGRAM_ROW, "wait");
+    while (standing(e) == HS_RUNNING && !is_done(p->epoch, goal)) {
+        if (hs_progress_step(p) || standing(e) != HS_RUNNING)
+            continue;
+        mind_the_wait(e, &next_report);
+        hs_progress_rest(p);
+    }
+    hs_end_span(p->settings.timeline, HS_PROGRAM_ROW);
+    p->costs.waiting += fmax(0, p->now - began - (p->costs.mixing - mixed));
+    bool is_same_epoch = p->epoch->name == p->noted;
+    return is_same_epoch && is_done(p->epoch, goal) ? HEARSAY_OK : hs_engine_status(e);
+}
+
+static bool lane_is_idle(const hs_epoch *epoch, const void *lane)
+{
+    return !hs_lane_is_running(epoch->lanes[*(const hs_lane_name *)lane]);
+}
+
+/* ---- Failure ---- */
+
+/* There is a verdict, which either ends this rank's part or begins a new epoch. */
+static hearsay_status await_outcome(hs_engine *e)
+{
+    while (standing(e) != HS_ENDED && hs_overlay_verdict(overlay_of(e)))
+        if (!hs_progress_step(&e->p) && standing(e) != HS_ENDED)
+            hs_progress_rest(&e->p);
+    return hs_engine_status(e);
+}
+
+static hearsay_status fail(hs_engine *e, hearsay_status status)
+{
+    e->p.goes_on = false;
+    hs_progress_condemn(&e->p, status);
+    return await_outcome(e);
+}
+
+hearsay_status hs_engine_fail(hs_engine *e, hearsay_status status)
+{
+    enter(e);
+    return leave(e, fail(e, status));
+}
+
+hearsay_status hs_engine_blame(hs_engine *e, int rank)
+{
+    enter(e);
+    int place = hs_place_of_rank(&e->p.epoch->roster, rank);
+    if (place >= 0)
+        hs_condemn(overlay_of(e), HEARSAY_ERROR_PEER, e->p.roll ? place : -1, "%s",
+                   hearsay_last_error());
+    return leave(e, await_outcome(e));
+}
+
+void hs_engine_go_on(hs_engine *e, bool goes_on)
+{
+    enter(e);
+    e->p.goes_on = goes_on && e->p.roll;
+    leave(e, HEARSAY_OK);
+}
+
+void hs_engine_limit(hs_engine *e, double seconds, const char *cause)
+{
+    enter(e);
+    e->p.goes_on = false;
+    e->limit = e->p.epoch->transport->now(e->p.epoch->transport) + seconds;
+    hs_format(e->limit_cause, sizeof e->limit_cause, "%s", cause);
+    leave(e, HEARSAY_OK);
+}
+
+hearsay_status hs_engine_rejoin(hs_engine *e, hs_roster *roster, uint64_t *name)
+{
+    enter(e);
+    if (standing(e) == HS_ENDED)
+        return leave(e, hs_engine_status(e));
+    atomic_store(&e->p.standing, HS_RUNNING);
+    *name = e->p.noted = e->p.epoch->name;
+    return leave(e, hs_roster_copy(roster, &e->p.epoch->roster));
+}
+
+void hs_engine_all_have_rejoined(hs_engine *e)
+{
+    enter(e);
+    if (standing(e) == HS_RUNNING)
+        hs_roll_all_are_connected(e->p.roll);
+    leave(e, HEARSAY_OK);
+}
+
+/* ---- Collectives ---- */
+
+static hearsay_status start(hs_engine *e, hs_lane_name lane, const hs_collective *collective)
+{
+    HS_TRY(hs_engine_status(e));
+    if (!hs_progress_is_busy(&e->p))
+        e->p.stirred_at = hs_progress_clock(&e->p);
+    hearsay_status status = hs_progress_start(&e->p, lane, collective);
+    return status < 0 ? fail(e, status) : status;
+}
+
+hearsay_status hs_engine_reserve(hs_engine *e, hs_lane_name lane, const hs_collective *collective)
+{
+    enter(e);
+    hearsay_status status = hs_engine_status(e);
+    return leave(e, status < 0 ? status : hs_lane_reserve(e->p.epoch->lanes[lane], collective));
+}
+
+hearsay_status hs_engine_start(hs_engine *e, hs_lane_name lane, const hs_collective *collective)
+{
+    enter(e);
+    return leave(e, start(e, lane, collective));
+}
+
+hearsay_status hs_engine_wait(hs_engine *e, hs_lane_name lane)
+{
+    enter(e);
+    return leave(e, drive(e, lane_is_idle, &lane));
+}
+
+hearsay_status hs_engine_run(hs_engine *e, hs_lane_name lane, const hs_collective *collective)
+{
+    enter(e);
+    hearsay_status status = start(e, lane, collective);
+    return leave(e, status < 0 ? status : drive(e, lane_is_idle, &lane));
+}
+
+static bool met_or_overtaken(const hs_epoch *epoch, const void *position)
+{
+    const hs_position *here = position, furthest = hs_furthest(epoch->overlay);
+    return !hs_lane_is_running(epoch->lanes[HS_MEETING_LANE]) ||
+           (furthest.meetings == here->meetings && furthest.tick > here->tick);
+}
+
+hearsay_status hs_engine_attend(hs_engine *e, hs_position here, hs_position *ahead)
+{
+    enter(e);
+    if (standing(e) == HS_RUNNING)
+        hs_await_meeting(overlay_of(e), here.meetings);
+    hearsay_status status = drive(e, met_or_overtaken, &here);
+    bool has_met = !hs_lane_is_running(e->p.epoch->lanes[HS_MEETING_LANE]);
+    *ahead = has_met ? here : hs_furthest(overlay_of(e));
+    return leave(e, status);
+}
+
+void hs_engine_reach(hs_engine *e, hs_position here)
+{
+    enter(e);
+    if (standing(e) == HS_RUNNING)
+        hs_reach(overlay_of(e), here.meetings, here.tick);
+    leave(e, HEARSAY_OK);
+}
+
+void hs_engine_confine(hs_engine *e, hs_lane_name lane, hs_circle circle)
+{
+    enter(e);
+    hs_lane_confine(e->p.epoch->lanes[lane], circle);
+    leave(e, HEARSAY_OK);
+}
+
+/* ---- Named collectives ---- */
+
+void hs_engine_add_request(hs_engine *e, hearsay_request *request, bool behind)
+{
+    hs_agenda_add(&e->p.agenda, request);
+    if (behind && atomic_load(&e->sleeps_long))
+        pthread_cond_signal(&e->wake);
+}
+
+static bool request_has_ended(const hs_epoch *epoch, const void *request)
+{
+    return atomic_load(&((const hearsay_request *)request)->has_ended);
+}
+
+hearsay_status hs_engine_await_request(hs_engine *e, hearsay_request *request)
+{
+    enter(e);
+    hs_agenda_want(request, hs_progress_clock(&e->p), INFINITY);
+    hearsay_status status = drive(e, request_has_ended, request);
+    /* To see the last letters leave is cheaper than to wake the thread for that. */
+    if (standing(e) == HS_RUNNING && hs_mail_is_unsent(hs_overlay_mail(overlay_of(e))))
+        hs_progress_step(&e->p);
+    leave(e, status);
+    hs_timeline_write(e->p.settings.timeline); /* a program may make no other call for long */
+    return status;
+}
+
+hearsay_status hs_engine_poll_request(hs_engine *e, hearsay_request *request)
+{
+    if (pthread_mutex_trylock(&e->lock) != 0)
+        return HEARSAY_OK;
+    double now = hs_progress_clock(&e->p);
+    hs_agenda_want(request, now, now + POLLING_GAP);
+    if (standing(e) == HS_RUNNING)
+        hs_progress_step(&e->p);
+    return leave(e, HEARSAY_OK);
+}
+
+/* ---- Swaps ---- */
+
+hearsay_status hs_engine_open_swaps(hs_engine *e, const hs_collective *exchange)
+{
+    enter(e);
+    hs_swapper_reset(&e->p.swapper);
+    atomic_store(&e->p.swapper.has_swapped, false);
+    e->p.swapper.job = *exchange;
+    e->p.swapper.is_open = standing(e) == HS_RUNNING;
+    return leave(e, hs_engine_status(e));
+}
+
+static bool swapper_is_idle(const hs_epoch *epoch, const void *swapper)
+{
+    return !hs_swapper_is_busy(swapper, epoch);
+}
+
+hearsay_status hs_engine_await_swap(hs_engine *e)
+{
+    enter(e);
+    return leave(e, drive(e, swapper_is_idle, &e->p.swapper));
+}
+
+hearsay_status hs_engine_close_swaps(hs_engine *e)
+{
+    enter(e);
+    e->p.swapper.is_open = false;
+    return leave(e, drive(e, swapper_is_idle, &e->p.swapper));
+}
+
+bool hs_engine_has_swapped(const hs_engine *e)
+{
+    return atomic_load(&e->p.swapper.has_swapped);
+}
+
+bool hs_engine_hold_swaps(hs_engine *e)
+{
+    bool holds = hs_swapper_hold(&e->p.swapper);
+    if (holds && e->p.swapper.costs.bytes_sent > e->seen.bytes_sent)
+        e->seen = e->p.swapper.costs;
+    return holds;
+}
+
+void hs_engine_release_swaps(hs_engine *e, int place)
+{
+    hs_swapper_release(&e->p.swapper, place);
+    if (place >= 0)
+        pthread_cond_signal(&e->wake);
+}
+
+/* ---- Stopping together ---- */
+
+void hs_engine_wish_to_stop(hs_engine *e)
+{
+    atomic_store(&e->p.wants_to_stop, true);
+}
+
+bool hs_engine_pass(hs_engine *e, int64_t step)
+{
+    const atomic_bool *signalled = e->p.settings.signalled;
+    atomic_store(&e->p.step, step);
+    return atomic_load(&e->p.wants_to_stop) || (signalled && atomic_load(signalled));
+}
+
+static bool stop_is_agreed(const hs_epoch *epoch, const void *unused)
+{
+    return epoch->is_stopping && !hs_lane_is_running(epoch->lanes[HS_STOP_LANE]);
+}
+
+hearsay_status hs_engine_await_stop(hs_engine *e, int64_t *step, double *seconds)
+{
+    enter(e);
+    hearsay_status status = drive(e, stop_is_agreed, NULL);
+    *step = status == HEARSAY_OK ? e->p.epoch->stop_step : 0;
+    *seconds = hs_progress_clock(&e->p) - e->p.epoch->stopping_since;
+    return leave(e, status);
+}
+
+/* ---- Opening and closing ---- */
+
+hearsay_status hs_engine_open(hs_engine **opened, const hs_engine_settings *settings)
+{
+    hs_engine *e = *opened = hs_allocate(1, sizeof *e, "the engine");
+    if (!e)
+        return HEARSAY_ERROR_SYSTEM;
+    e->limit = INFINITY;
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&e->wake, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_mutex_init(&e->lock, NULL);
+
+    HS_TRY(hs_progress_open(&e->p, settings));
+    bool needs_thread =
+        !settings->is_tended && (settings->launch->size > 1 || isfinite(settings->stop_at));
+    if (needs_thread)
+        HS_TRY(hs_start_thread(&e->thread, "hearsay", keep_progress, e));
+    e->has_thread = needs_thread;
+    return HEARSAY_OK;
+}
+
+void hs_engine_close(hs_engine *e)
+{
+    if (!e)
+        return;
+    if (e->has_thread) {
+        enter(e);
+        e->quitting = true;
+        pthread_cond_signal(&e->wake);
+        pthread_mutex_unlock(&e->lock);
+        pthread_join(e->thread, NULL);
+    }
+    hs_progress_close(&e->p);
+    pthread_cond_destroy(&e->wake);
+    pthread_mutex_destroy(&e->lock);
+    free(e);
+}

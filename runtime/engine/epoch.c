@@ -1,0 +1,48 @@
+#include "runtime/engine/epoch.h"
+
+#include "base/memory.h"
+#include "base/siphash.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static const double SLOWEST_BEAT = 0.5;
+
+hearsay_status hs_epoch_open(hs_epoch **opened, hs_connection c, hs_roster roster,
+                             double peer_timeout, double stall_timeout)
+{
+    hs_epoch *e = *opened = hs_allocate(1, sizeof *e, "the engine");
+    if (!e) {
+        c.transport->close(c.transport);
+        free(roster.ranks);
+        return HEARSAY_ERROR_SYSTEM;
+    }
+    *e = (hs_epoch){roster, hs_siphash(c.secret, "epoch", 5), c.transport};
+    double beat = fmin(fmin(peer_timeout, stall_timeout) / 8, SLOWEST_BEAT);
+    hs_overlay_settings overlay = {{c.secret[0], c.secret[1]}, peer_timeout, &e->roster, beat};
+    HS_TRY(hs_overlay_open(&e->overlay, e->transport, &overlay));
+    e->messenger = hs_overlay_messenger(e->overlay);
+    for (int i = 0; i < HS_LANES; i++)
+        HS_TRY(hs_lane_open(&e->lanes[i], e->transport, e->messenger, i));
+    return HEARSAY_OK;
+}
+
+void hs_epoch_silence(hs_epoch *e)
+{
+    if (!e->is_silent)
+        e->transport->stop(e->transport);
+    e->is_silent = true;
+}
+
+void hs_epoch_close(hs_epoch *e)
+{
+    if (!e)
+        return;
+    hs_epoch_silence(e);
+    for (int i = 0; i < HS_LANES; i++)
+        hs_lane_close(e->lanes[i]);
+    hs_overlay_close(e->overlay);
+    e->transport->close(e->transport);
+    free(e->roster.ranks);
+    free(e);
+}

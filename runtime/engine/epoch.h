@@ -1,0 +1,39 @@
+/* What lasts for as long as the members stay the same: a transport, and all that runs over it. */
+#pragma once
+
+#include "transport/collectives/collective.h"
+#include "transport/membership/control_plane.h"
+#include "transport/membership/oob.h"
+
+/* In the order in which a wait is blamed on them. The last is the engine's own. */
+typedef enum {
+    HS_REPLICA_LANE,
+    HS_ROUND_LANE,
+    HS_PLAIN_LANE,
+    HS_NAMED_LANE,
+    HS_MEETING_LANE,
+    HS_STOP_LANE
+} hs_lane_name;
+
+typedef struct {
+    hs_roster roster;
+    uint64_t name; /* the same on all its ranks, and fit to be shown */
+    hs_transport *transport;
+    hs_overlay *overlay;
+    hs_messenger *messenger;
+    hs_lane *lanes[HS_LANES];
+    bool is_silent;
+
+    bool is_stopping; /* the ranks agree on the step, or have done so */
+    int64_t stop_step;
+    double stopping_since;
+} hs_epoch;
+
+/* It takes over the transport and the roster. Call hs_epoch_close whatever the result. */
+hearsay_status hs_epoch_open(hs_epoch **, hs_connection, hs_roster, double peer_timeout,
+                             double stall_timeout);
+
+/* Ends all traffic, so that nothing writes to anyone's memory any more. */
+void hs_epoch_silence(hs_epoch *);
+
+void hs_epoch_close(hs_epoch *);

@@ -1,0 +1,325 @@
+#include "runtime/engine/progress.h"
+
+#include "base/text.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static const double LONGEST_WAIT = 0.01; /* in the transport, which holds the lock */
+static const double FAREWELL = 1;        /* to tell the neighbours of a failure */
+static const double EXIT_CHECK = 0.2;    /* between looks at the launcher's notice */
+static const double LINE_CHECK = 0.01;
+
+double hs_progress_clock(hs_progress *p)
+{
+    return p->now = p->epoch->transport->now(p->epoch->transport);
+}
+
+static bool is_transferring(const hs_epoch *e)
+{
+    for (int i = 0; i < HS_MEETING_LANE; i++)
+        if (hs_lane_is_running(e->lanes[i]))
+            return true;
+    return false;
+}
+
+bool hs_progress_is_busy(const hs_progress *p)
+{
+    const hs_epoch *e = p->epoch;
+    return !e->is_silent && (is_transferring(e) || hs_lane_is_running(e->lanes[HS_STOP_LANE]) ||
+                             hs_overlay_verdict(e->overlay) || hs_swapper_is_busy(&p->swapper, e) ||
+                             hs_agenda_is_busy(&p->agenda, e));
+}
+
+hs_costs hs_progress_costs(const hs_progress *p)
+{
+    hs_traffic traffic = hs_messenger_traffic(p->epoch->messenger);
+    hs_costs costs = p->costs;
+    costs.bytes_sent += traffic.sent;
+    costs.bytes_received += traffic.received;
+    return costs;
+}
+
+static int awaited_place(const hs_progress *p)
+{
+    const hs_epoch *e = p->epoch;
+    int place = p->agenda.waits_for_absentee ? p->agenda.absentee : -1;
+    for (int i = 0; i < HS_LANES && place < 0; i++)
+        place = hs_lane_awaited(e->lanes[i]);
+    return place;
+}
+
+/* ---- Transfers on the timeline ---- */
+
+_Static_assert(HS_REPLICA_ROW + HS_STOP_LANE == HS_STOP_ROW, "each lane has a row");
+
+static void show(hs_progress *p, int lane, const char *name)
+{
+    hs_begin_span(p->settings.timeline, HS_REPLICA_ROW + lane, name);
+    p->is_shown[lane] = true;
+}
+
+/* Swaps and named collectives start their lanes by themselves, so they are found here. */
+static void show_transfers(hs_progress *p)
+{
+    for (int i = 0; p->settings.timeline && i < HS_LANES; i++) {
+        bool runs = !p->epoch->is_silent && hs_lane_is_running(p->epoch->lanes[i]);
+        if (runs && !p->is_shown[i])
+            show(p, i, i == HS_ROUND_LANE ? "swap" : "collective");
+        if (!runs && p->is_shown[i])
+            hs_end_spans(p->settings.timeline, HS_REPLICA_ROW + i);
+        p->is_shown[i] = runs;
+    }
+}
+
+hearsay_status hs_progress_start(hs_progress *p, hs_lane_name lane, const hs_collective *c)
+{
+    static const char *const names[] = {[HS_ALLREDUCE] = "all-reduce",
+                                        [HS_EXCHANGE] = "exchange",
+                                        [HS_BROADCAST] = "broadcast",
+                                        [HS_PARCELS] = "slices"};
+    show(p, lane, names[c->pattern]);
+    hearsay_status status = hs_lane_start(p->epoch->lanes[lane], c);
+    show_transfers(p);
+    return status;
+}
+
+/* ---- Failure ---- */
+
+void hs_progress_condemn(hs_progress *p, hearsay_status status)
+{
+    const hs_roster *roster = &p->epoch->roster;
+    bool is_own = status == HEARSAY_ERROR_SYSTEM || status == HEARSAY_ERROR_POISON;
+    if (is_own)
+        hs_set_error("%s: %s", hs_who_is(roster, roster->place).text, hearsay_last_error());
+    hs_condemn(p->epoch->overlay, status, is_own ? roster->place : -1, "%s", hearsay_last_error());
+}
+
+static void check_exit_notice(hs_progress *p)
+{
+    if (p->now < p->next_exit_check)
+        return;
+    p->next_exit_check = p->now + EXIT_CHECK;
+    char sentence[HS_EXIT_BYTES];
+    int rank = hs_read_exit_notice(p->settings.launch, p->exits_seen, sentence);
+    int place = rank < 0 ? -1 : hs_place_of_rank(&p->epoch->roster, rank);
+    if (place >= 0)
+        hs_suspect(p->epoch->overlay, place, "%s on %s", sentence, p->epoch->roster.hosts[rank]);
+    else
+        p->exits_seen += rank >= 0;
+}
+
+static void end(hs_progress *p, hs_verdict failure)
+{
+    hs_epoch_silence(p->epoch);
+    show_transfers(p);
+    p->failure = failure;
+    atomic_store(&p->standing, HS_ENDED);
+}
+
+static void end_after_farewell(hs_progress *p)
+{
+    const hs_verdict *verdict = hs_overlay_verdict(p->epoch->overlay);
+    if (!verdict)
+        return;
+    p->farewell_ends = fmin(p->farewell_ends, p->now + FAREWELL);
+    if (hs_verdict_is_shared(p->epoch->overlay) || p->now >= p->farewell_ends)
+        end(p, *verdict);
+}
+
+/* ---- Going on without a rank ---- */
+
+static bool must_regroup(hs_progress *p)
+{
+    if (!p->goes_on)
+        return false;
+    const hs_roster *roster = &p->epoch->roster;
+    const hs_verdict *verdict = hs_overlay_verdict(p->epoch->overlay);
+    if (verdict) {
+        p->goes_on = verdict->culprit >= 0 && verdict->culprit != roster->place;
+        if (p->goes_on)
+            hs_roll_accuse(p->roll, hs_rank_at(roster, verdict->culprit), verdict->cause);
+        return p->goes_on;
+    }
+    if (p->now < p->next_line_check)
+        return false;
+    p->next_line_check = p->now + LINE_CHECK;
+    return hs_roll_is_called(p->roll);
+}
+
+/* The old epoch's buffers stay until then, since a rank that lags may still be reading them. */
+static hearsay_status open_next_epoch(hs_progress *p, hs_epoch **next)
+{
+    hs_watch watch = hs_overlay_watch(p->epoch->overlay);
+    for (int i = 0; i < watch.count; i++)
+        watch.peers[i] = hs_rank_at(&p->epoch->roster, watch.peers[i]);
+    hs_roster roster;
+    hs_connection connection;
+    hearsay_status status = hs_roll_regroup(p->roll, watch, &roster, &connection);
+    if (status < 0) {
+        free(roster.ranks);
+        return status;
+    }
+    return hs_epoch_open(next, connection, roster, p->settings.peer_timeout,
+                         p->settings.stall_timeout);
+}
+
+static void regroup(hs_progress *p)
+{
+    hs_epoch_silence(p->epoch);
+    show_transfers(p);
+    hs_begin_span(p->settings.timeline, HS_LOSS_ROW, "regroup");
+    hs_epoch *next = NULL;
+    hs_verdict failure = {open_next_epoch(p, &next), -1};
+    hs_end_span(p->settings.timeline, HS_LOSS_ROW);
+    if (failure.status < 0) {
+        hs_format(failure.cause, sizeof failure.cause, "%s", hearsay_last_error());
+        hs_epoch_close(next);
+        end(p, failure);
+        return;
+    }
+    p->costs = hs_progress_costs(p);
+    hs_swapper_reset(&p->swapper);
+    hs_epoch_close(p->epoch);
+    hs_agenda_regroup(&p->agenda);
+    p->epoch = next;
+    p->stirred_at = p->progressed_at = hs_progress_clock(p);
+    atomic_store(&p->standing, HS_CHANGED);
+}
+
+/* ---- Stopping together ---- */
+
+static void fold_steps(const void *unused, hs_fold f)
+{
+    int64_t latest = 0;
+    for (int i = 0; i < f.n; i++)
+        if (*(const int64_t *)f.parts[i] > latest)
+            latest = *(const int64_t *)f.parts[i];
+    *(int64_t *)f.out = latest;
+}
+
+/* The caller stores its step and then looks at the wish, and this goes the other way. So the
+ * caller cannot pass the step after the one that is read here without knowing. */
+static void mind_the_wish_to_stop(hs_progress *p)
+{
+    hs_epoch *e = p->epoch;
+    if (hs_is_stop_wished(e->overlay) || p->now >= p->settings.stop_at ||
+        (p->settings.signalled && atomic_load(p->settings.signalled)))
+        atomic_store(&p->wants_to_stop, true);
+    if (!atomic_load(&p->wants_to_stop))
+        return;
+    hs_wish_to_stop(e->overlay);
+    if (e->is_stopping || atomic_load(&p->step) < 0)
+        return;
+    e->is_stopping = true;
+    e->stopping_since = p->now;
+    e->stop_step = atomic_load(&p->step) + 1;
+    hs_collective latest = {HS_ALLREDUCE,        &e->stop_step,      1,
+                            sizeof e->stop_step, .fold = fold_steps, .sparing = HS_BY_TREE};
+    hearsay_status status = hs_progress_start(p, HS_STOP_LANE, &latest);
+    if (status < 0)
+        hs_progress_condemn(p, status);
+}
+
+/* ---- One step ---- */
+
+static bool advance_lanes(hs_progress *p, bool *copying)
+{
+    hs_epoch *e = p->epoch;
+    bool worked = false;
+    for (int i = 0; i < HS_LANES; i++) {
+        if (!hs_lane_is_running(e->lanes[i]))
+            continue;
+        worked |= hs_lane_advance(e->lanes[i]);
+        *copying |= hs_lane_is_held_up(e->lanes[i]);
+        if (hs_lane_status(e->lanes[i]) < 0 && !hs_overlay_verdict(e->overlay))
+            hs_progress_condemn(p, hs_lane_status(e->lanes[i]));
+    }
+    return worked;
+}
+
+/* Returns whether a swap began or ended. */
+static bool mind_swaps(hs_progress *p)
+{
+    bool was_running = p->swapper.is_running;
+    hearsay_status status = hs_swapper_step(&p->swapper, p->epoch, hs_progress_costs(p));
+    if (status < 0)
+        hs_progress_condemn(p, status);
+    return p->swapper.is_running != was_running;
+}
+
+bool hs_progress_step(hs_progress *p)
+{
+    if (atomic_load(&p->standing) == HS_ENDED)
+        return false;
+    hs_epoch *e = p->epoch;
+    uint64_t messages = hs_messenger_traffic(e->messenger).messages;
+    int64_t pulse = hs_overlay_pairing(e->overlay)->pulse;
+    bool stirred = hs_messenger_poll(e->messenger), copying = false;
+    double before = p->now, began = hs_progress_clock(p);
+    if (is_transferring(e))
+        p->costs.transfer += began - before;
+
+    mind_the_wish_to_stop(p);
+    bool worked = advance_lanes(p, &copying);
+    if (worked)
+        p->costs.mixing += hs_progress_clock(p) - began;
+    show_transfers(p);
+    worked |= mind_swaps(p);
+    hearsay_status status = hs_agenda_step(&p->agenda, e, p->now, &worked);
+    if (status < 0)
+        hs_progress_condemn(p, status);
+    show_transfers(p);
+    /* A straggler that swaps with others than this rank is not stalled. */
+    bool others_train = pulse != hs_overlay_pairing(e->overlay)->pulse;
+    if (worked || others_train || messages != hs_messenger_traffic(e->messenger).messages)
+        p->progressed_at = p->now;
+    if (worked || stirred)
+        p->stirred_at = p->now;
+
+    hs_overlay_tick(e->overlay, p->now, awaited_place(p));
+    check_exit_notice(p);
+    /* Before the flush, so that a rank which is cut off leaves no accusation in any queue. */
+    if (must_regroup(p)) {
+        regroup(p);
+        return true;
+    }
+    p->congested = hs_messenger_flush(e->messenger) || copying || p->agenda.fusion.is_copying;
+    end_after_farewell(p);
+    return worked || stirred;
+}
+
+/* The transport wakes us for a completion, but not when it has room again or a copy is done. */
+void hs_progress_rest(hs_progress *p)
+{
+    double quiet = p->now - p->stirred_at;
+    double seconds = fmin(p->congested ? quiet / 8 : fmax(quiet / 8, 1e-3), LONGEST_WAIT);
+    p->epoch->transport->wait(p->epoch->transport, seconds, quiet);
+}
+
+hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settings)
+{
+    hs_network *network = settings->network;
+    hs_connection first = {network->transport, {network->secret[0], network->secret[1]}};
+    hs_roster all = {network->hosts, NULL, first.transport->size, first.transport->rank};
+    network->transport = NULL;
+    p->settings = *settings;
+    p->agenda =
+        (hs_agenda){settings->logger, settings->peer_timeout, settings->stall_timeout, all.count};
+    p->farewell_ends = INFINITY;
+    atomic_store(&p->step, -1);
+    hs_swapper_reset(&p->swapper);
+    HS_TRY(hs_epoch_open(&p->epoch, first, all, settings->peer_timeout, settings->stall_timeout));
+    p->noted = p->epoch->name;
+    p->stirred_at = hs_progress_clock(p);
+    if (!network->line)
+        return HEARSAY_OK;
+    return hs_roll_open(&p->roll, network->line, &all, settings->peer_timeout, settings->logger);
+}
+
+void hs_progress_close(hs_progress *p)
+{
+    hs_epoch_close(p->epoch);
+    hs_agenda_close(&p->agenda);
+    hs_roll_close(p->roll);
+}

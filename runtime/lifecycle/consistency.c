@@ -1,0 +1,74 @@
+/* Before training, each rank compares its settings and tensors, line by line, with rank 0's. */
+#include "runtime/lifecycle/session.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+hearsay_status hs_add_up(hearsay_session *h, int64_t *numbers, size_t count)
+{
+    double values[HS_MEETING_VALUES] = {0};
+    for (size_t i = 0; i < count; i++)
+        values[i] = (double)numbers[i];
+    HS_TRY(hs_meet(h, HS_TO_START, count, values, count));
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = (int64_t)fmax(-1, fmin(h->meeting.values[i], 0x1p53));
+    return HEARSAY_OK;
+}
+
+/* A setting comes after those that its presence and its default depend on, so that the first line
+ * to differ is the cause. */
+static void write_manifest(const hearsay_session *h, hs_text *out)
+{
+    const hs_config *c = &h->config;
+    for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
+        if (!s->option->local && (s->applies || s < c->settings + HS_COMMON_OPTIONS))
+            hs_append(out, "%s = %s\n", s->option->key, hs_value_in_force(c, s).text);
+    hs_append(out, "checkpoint.directory %s\n", c->settings[HS_DIRECTORY].text ? "set" : "unset");
+    hs_model_describe(&h->model, out);
+}
+
+static hearsay_status compare(int rank, const char *mine, const char *theirs)
+{
+    for (;;) {
+        int length = (int)strcspn(mine, "\n"), their_length = (int)strcspn(theirs, "\n");
+        if (length != their_length || memcmp(mine, theirs, (size_t)length) != 0)
+            return hs_fail(HEARSAY_ERROR_MISMATCH,
+                           "the ranks disagree: rank %d has %.*s, but rank 0 has %.*s", rank,
+                           length, mine, their_length, theirs);
+        if (length == 0)
+            return HEARSAY_OK;
+        mine += length + 1;
+        theirs += length + 1;
+    }
+}
+
+static hearsay_status compare_with_rank_0(hearsay_session *h, const hs_text *mine)
+{
+    int rank = h->launch.rank;
+    HS_TRY(hs_text_status(mine));
+    int64_t length = rank == 0 ? (int64_t)mine->length : 0;
+    HS_TRY(hs_add_up(h, &length, 1));
+    size_t bytes = rank == 0 ? mine->length : length > 0 ? (size_t)length : 0;
+    char *theirs = hs_allocate(bytes + 2, 1, "rank 0's list of tensors");
+    if (!theirs)
+        return HEARSAY_ERROR_SYSTEM;
+    if (rank == 0)
+        memcpy(theirs, mine->data, bytes);
+    hs_collective broadcast = {HS_BROADCAST, theirs, bytes, .width = 1};
+    hearsay_status status = hs_engine_run(h->engine, HS_PLAIN_LANE, &broadcast);
+    if (status == HEARSAY_OK)
+        status = compare(rank, mine->data, theirs);
+    free(theirs);
+    return status;
+}
+
+hearsay_status hs_agree(hearsay_session *h)
+{
+    hs_text manifest = {0};
+    write_manifest(h, &manifest);
+    hearsay_status status = compare_with_rank_0(h, &manifest);
+    hs_text_free(&manifest);
+    /* A rank that disagrees never comes to this meeting, and its failure reaches all instead. */
+    return status < 0 ? status : hs_meet(h, HS_TO_START, 0, NULL, 0);
+}

@@ -1,0 +1,187 @@
+/* Where all ranks act as one: evaluating the mean model, stopping and finishing.
+ *
+ * Each is a meeting, a duty, and a meeting to confirm it. If a rank is lost on the way, either some
+ * rank has seen the confirmation, and so all have done the duty, or all are still here to do it
+ * again. Every function here can be entered again after that.
+ */
+#include "runtime/lifecycle/preemption.h"
+#include "runtime/lifecycle/session.h"
+#include "runtime/rounds/hierarchical.h"
+#include "runtime/rounds/overlap.h"
+
+#include <inttypes.h>
+
+static hearsay_status take_mean(hearsay_session *h)
+{
+    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "mean model");
+    HS_TRY(hs_take_whole_mean(&h->rounds, h->tick / 2 < h->meeting.latest.tick / 2));
+    hs_end_span(h->timeline, HS_PROGRAM_ROW);
+    return HEARSAY_OK;
+}
+
+static hearsay_status put_mean_in_place(hearsay_session *h)
+{
+    HS_TRY(hs_restore_own_model(&h->rounds));
+    HS_TRY(hs_save_own_model(&h->rounds));
+    HS_TRY(take_mean(h));
+    return hs_launch_round(&h->rounds);
+}
+
+static hearsay_status save_to_stop(hearsay_session *h)
+{
+    HS_TRY(hs_settle_swaps(&h->rounds));
+    HS_TRY(hs_begin_save(h, (hs_occasion){h->meeting.latest.tick / 2, h->meetings, "stop"},
+                         h->tick / 2));
+    HS_TRY(hs_rule_complete(&h->rounds.rule));
+    return hs_await_save(&h->saver);
+}
+
+/* The last checkpoint is from before the mean, so a run that resumes from it ends with the same
+ * bits, or trains on as if it had never ended. No rank can tell whether a periodic save of this
+ * step has been committed, so this one is made regardless. */
+static hearsay_status take_final_mean(hearsay_session *h)
+{
+    int64_t step = h->meeting.latest.tick / 2;
+    HS_TRY(hs_settle_swaps(&h->rounds));
+    if (step > 0 && step > h->saver.resumed_from)
+        HS_TRY(hs_begin_save(h, (hs_occasion){step, h->meetings, "finish"}, h->tick / 2));
+    HS_TRY(take_mean(h));
+    hs_await_save(&h->saver);
+    return hs_store_wait(&h->model.store);
+}
+
+static hearsay_status do_duty(hearsay_session *h)
+{
+    if (!h->duty_is_done)
+        HS_TRY(h->duty == HS_TO_EVALUATE ? put_mean_in_place(h)
+               : h->duty == HS_TO_STOP   ? save_to_stop(h)
+                                         : take_final_mean(h));
+    h->duty_is_done = true;
+    /* A rank may exit as soon as this returns, so none may still depend on it. */
+    HS_TRY(hs_meet(h, HS_TO_CONFIRM, 0, NULL, 0));
+    h->duty = HS_NO_ERRAND;
+    h->duty_is_done = false;
+    return HEARSAY_OK;
+}
+
+/* ---- Evaluating ---- */
+
+static hearsay_status begin_evaluation(hearsay_session *h, void *unused)
+{
+    if (h->duty == HS_NO_ERRAND)
+        HS_TRY(hs_meet(h, HS_TO_EVALUATE, 0, NULL, 0));
+    h->duty = HS_TO_EVALUATE;
+    HS_TRY(do_duty(h));
+    h->phase = HS_EVALUATING;
+    return HEARSAY_OK;
+}
+
+hearsay_status hearsay_begin_evaluation(hearsay_session *h)
+{
+    HS_TRY(hs_check_call(h, __func__, HS_TRAINING));
+    HS_TRY(hs_check_backward_is_over(h, __func__));
+    return hs_communicate(h, begin_evaluation, NULL);
+}
+
+/* The rank gets its own model back even if the job has failed meanwhile. */
+hearsay_status hearsay_end_evaluation(hearsay_session *h)
+{
+    HS_TRY(hs_check_call(h, __func__, HS_EVALUATING));
+    hearsay_status status = hs_restore_own_model(&h->rounds);
+    h->phase = HS_TRAINING;
+    hs_show_return(h);
+    status = status < 0 ? hs_engine_fail(h->engine, status) : hs_engine_status(h->engine);
+    return status == HS_REGROUPED ? HEARSAY_OK : hs_locate(h, status);
+}
+
+/* ---- Stopping and finishing ---- */
+
+/* From here on ranks leave as they like, which is no loss to go on from. */
+static hearsay_status end(hearsay_session *h, hs_phase phase)
+{
+    hs_engine_go_on(h->engine, false);
+    h->phase = phase;
+    if (phase == HS_FINISHED)
+        hs_record_finish(&h->metrics, h->tick / 2, hs_rounds_costs(&h->rounds));
+    const char *outcome = phase == HS_FINISHED ? "finished"
+                          : h->saver.directory ? "stopped"
+                                               : "abandoned";
+    if (h->roster.place < 2 && !h->is_simulated) /* in case one of them dies now */
+        hs_tell_outcome(outcome, h->launch.size - h->roster.count, &h->logger);
+    if (h->roster.place == 0 && phase == HS_STOPPED)
+        hs_log(&h->logger, HS_INFO, "stopped after step %" PRId64 ", %s",
+               h->meeting.latest.tick / 2,
+               h->saver.directory ? "which is saved" : "with no checkpoint.directory to save in");
+    return phase == HS_STOPPED ? HEARSAY_STOP : HEARSAY_OK;
+}
+
+/* Under swaps a straggler may be any number of steps behind. After this many seconds it stops where
+ * it is, or a pre-emption would save nothing. */
+static const double LONGEST_CHASE = 3;
+
+hearsay_status hs_stop_if_due(hearsay_session *h, void *unused)
+{
+    if (h->duty == HS_NO_ERRAND) {
+        int64_t step = 0;
+        double seconds = 0;
+        if (!h->has_met_already)
+            HS_TRY(hs_engine_await_stop(h->engine, &step, &seconds));
+        bool gives_up =
+            hs_swaps(&h->config) && !h->trains_with_collectives && seconds > LONGEST_CHASE;
+        if (h->tick / 2 < step + h->stop_delay && !gives_up)
+            return HEARSAY_OK;
+        HS_TRY(hs_meet(h, HS_TO_STOP, 0, NULL, 0));
+        if (h->meeting.callers > 0)
+            return HEARSAY_OK;
+    }
+    h->duty = HS_TO_STOP;
+    HS_TRY(do_duty(h));
+    return end(h, HS_STOPPED);
+}
+
+void hearsay_request_stop(hearsay_session *h)
+{
+    if (h)
+        hs_engine_wish_to_stop(h->engine);
+}
+
+/* What the meeting asks of a rank that has come to finish. */
+static hs_errand duty_after(const hs_meeting *m)
+{
+    if (m->callers == 0)
+        return m->stoppers > 0 ? HS_TO_STOP : HS_TO_FINISH;
+    return m->first.errand == HS_TO_EVALUATE ? HS_TO_EVALUATE : HS_NO_ERRAND;
+}
+
+static hearsay_status finish(hearsay_session *h, void *unused)
+{
+    if (h->config.replica_size > 1)
+        HS_TRY(hs_replica_finish(&h->rounds.replica, h->tick / 2));
+    for (;;) {
+        if (h->duty == HS_NO_ERRAND) {
+            HS_TRY(hs_meet(h, HS_TO_FINISH, 0, NULL, 0));
+            h->duty = duty_after(&h->meeting);
+        }
+        hs_errand duty = h->duty;
+        if (!h->duty_is_done)
+            HS_TRY(hs_serve_until(h, h->meeting.latest.tick, h->meetings - 1));
+        if (duty != HS_NO_ERRAND)
+            HS_TRY(do_duty(h));
+        if (duty == HS_TO_STOP || duty == HS_TO_FINISH)
+            return end(h, duty == HS_TO_STOP ? HS_STOPPED : HS_FINISHED);
+        HS_TRY(hs_restore_own_model(&h->rounds));
+    }
+}
+
+hearsay_status hearsay_finish(hearsay_session *h)
+{
+    HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
+    if (h->phase == HS_STOPPED)
+        return HEARSAY_STOP;
+    HS_TRY(hs_check_backward_is_over(h, __func__));
+    if (h->config.replica_size > 1 && h->tick % 2 == 1)
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "%s was called before hearsay_after_update, which the replica awaits",
+                       __func__);
+    return hs_communicate(h, finish, NULL);
+}

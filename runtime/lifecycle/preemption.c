@@ -1,0 +1,111 @@
+#include "runtime/lifecycle/preemption.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <math.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static const int SIGNALS[] = {SIGTERM, SIGUSR1};
+
+/* Dispositions are the process's, so these are too. */
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static int catchers;
+static pid_t catcher; /* a forked child is to end as it would have */
+static struct sigaction before[HS_COUNT(SIGNALS)];
+static atomic_bool signalled;
+
+static void catch_signal(int number, siginfo_t *facts, void *context)
+{
+    atomic_store(&signalled, true);
+    const struct sigaction *theirs = &before[number == SIGNALS[1]];
+    if (theirs->sa_handler == SIG_DFL && getpid() != catcher) {
+        sigaction(number, theirs, NULL);
+        raise(number);
+    }
+    if (theirs->sa_handler == SIG_DFL || theirs->sa_handler == SIG_IGN)
+        return;
+    if (theirs->sa_flags & SA_SIGINFO)
+        theirs->sa_sigaction(number, facts, context);
+    else
+        theirs->sa_handler(number);
+}
+
+const atomic_bool *hs_catch_signals(void)
+{
+    struct sigaction ours = {.sa_sigaction = catch_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
+    pthread_mutex_lock(&turn);
+    if (catchers++ == 0) {
+        atomic_store(&signalled, false);
+        catcher = getpid();
+        for (size_t i = 0; i < HS_COUNT(SIGNALS); i++) {
+            sigaction(SIGNALS[i], NULL, &before[i]);
+            sigaction(SIGNALS[i], &ours, NULL);
+        }
+    }
+    pthread_mutex_unlock(&turn);
+    return &signalled;
+}
+
+void hs_release_signals(void)
+{
+    pthread_mutex_lock(&turn);
+    catchers--;
+    for (size_t i = 0; catchers == 0 && i < HS_COUNT(SIGNALS); i++) {
+        struct sigaction now;
+        if (sigaction(SIGNALS[i], NULL, &now) == 0 && now.sa_sigaction == catch_signal)
+            sigaction(SIGNALS[i], &before[i], NULL);
+    }
+    pthread_mutex_unlock(&turn);
+}
+
+void hs_defer_signals(bool defers)
+{
+    static _Thread_local sigset_t usual;
+    sigset_t ours;
+    sigemptyset(&ours);
+    for (size_t i = 0; i < HS_COUNT(SIGNALS); i++)
+        sigaddset(&ours, SIGNALS[i]);
+    if (defers)
+        pthread_sigmask(SIG_BLOCK, &ours, &usual);
+    else
+        pthread_sigmask(SIG_SETMASK, &usual, NULL);
+}
+
+/* A job that stopped as soon as it began would be requeued for ever. */
+double hs_time_to_stop(double margin, const hs_logger *logger)
+{
+    const char *text = getenv("SLURM_JOB_END_TIME");
+    int64_t end;
+    if (!text || !hs_parse_whole(text, &end) || end <= time(NULL))
+        return INFINITY;
+    double left = (double)(end - time(NULL));
+    if (margin >= left) {
+        margin = left / 2;
+        hs_log(logger, HS_INFO,
+               "the job has less time left than checkpoint.margin, and will stop in %.0f s",
+               margin);
+    }
+    return hs_now() + left - margin;
+}
+
+void hs_tell_outcome(const char *word, int lost, const hs_logger *logger)
+{
+    const char *path = getenv("HEARSAY_OUTCOME");
+    if (!path || !*path)
+        return;
+    hs_path draft = hs_path_of("%s.%d", path, logger->rank);
+    FILE *file = fopen(draft.text, "we");
+    bool written = file && fprintf(file, "%s %d\n", word, lost) > 0;
+    if ((file && fclose(file) != 0) || !written || rename(draft.text, path) != 0)
+        hs_log(logger, HS_WARNING, "cannot write %s (%s)", path, strerror(errno));
+}

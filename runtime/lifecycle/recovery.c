@@ -1,0 +1,68 @@
+/* How the ranks' callers get back in step after their engines have regrouped.
+ *
+ * They may be anywhere: computing, in a round that broke, or in a meeting that ended for some of
+ * them. Rounds that any rank has been through are passed over by the rest, and later ones are
+ * played by all. A meeting that any rank saw to its end has that outcome for all.
+ */
+#include "runtime/config/topology.h"
+#include "runtime/lifecycle/session.h"
+
+typedef struct {
+    int64_t served, tick;
+    int64_t meetings;
+    hs_meeting meeting; /* the last of those */
+    int64_t all_have_done;
+} standing;
+
+static int64_t later(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static void fold(const void *unused, hs_fold f)
+{
+    standing all = *(const standing *)f.parts[0];
+    for (int i = 1; i < f.n; i++) {
+        const standing *one = f.parts[i];
+        all.served = later(all.served, one->served);
+        all.tick = later(all.tick, one->tick);
+        all.all_have_done &= one->all_have_done;
+        if (one->meetings > all.meetings) {
+            all.meetings = one->meetings;
+            all.meeting = one->meeting;
+        }
+    }
+    *(standing *)f.out = all;
+}
+
+hearsay_status hs_recover(hearsay_session *h)
+{
+    HS_TRY(hs_engine_rejoin(h->engine, &h->roster, &h->epoch));
+    standing all = {h->served, h->tick, h->meetings, h->meeting, h->duty_is_done};
+    hs_collective compare = {HS_ALLREDUCE, &all,         1,
+                             sizeof all,   .fold = fold, .sparing = HS_BY_TREE};
+    HS_TRY(hs_engine_run(h->engine, HS_MEETING_LANE, &compare));
+    hs_engine_all_have_rejoined(h->engine);
+
+    if (all.meetings > h->meetings) {
+        h->meetings = all.meetings;
+        h->meeting = all.meeting;
+        h->has_met_already = true;
+    }
+    /* A mean that all hold stands, since a lost rank may have returned it. A save needs the parts
+     * of those that are left. */
+    if (!h->has_met_already && (!all.all_have_done || h->duty == HS_TO_STOP))
+        h->duty_is_done = false;
+    if (h->meeting.latest.tick > all.tick)
+        h->meeting.latest.tick = all.tick;
+    h->served = all.served;
+    h->stop_delay = 0;
+    if (h->roster.place == 0)
+        hs_saver_take_over(&h->saver);
+
+    HS_TRY(hs_config_replan(&h->config, h->roster.count));
+    HS_TRY(hs_rebuild_graph(&h->config, h->roster.ranks, h->roster.count));
+    HS_TRY(hs_rounds_repair(&h->rounds, &h->config.graph, later(all.tick, all.served)));
+    hs_schedule(h);
+    return HEARSAY_OK;
+}

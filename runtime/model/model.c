@@ -1,0 +1,317 @@
+#include "runtime/model/model.h"
+
+#include "base/floats.h"
+#include "base/memory.h"
+#include "cpu/cpu.h"
+#include "gpu/gpu.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+/* ---- Adding a tensor ---- */
+
+typedef struct {
+    const char *begin, *end;
+    const char *owner;
+} extent;
+
+/* Extents that overlap count as equal, so a search finds the clash. */
+static int by_address(const void *left, const void *right)
+{
+    const extent *a = left, *b = right;
+    return (uintptr_t)a->end <= (uintptr_t)b->begin ? -1 : (uintptr_t)a->begin >= (uintptr_t)b->end;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+/* A tensor's data, gradient and master copy. Those that it lacks are empty. */
+enum { ARRAYS = 3 };
+static const char *const array_names[ARRAYS] = {"data", "gradient", "master copy"};
+
+static extent extent_of(const hearsay_tensor *t, int array)
+{
+    const char *begin = (const void *[]){t->data, t->grad, t->master}[array];
+    size_t width = array == ARRAYS - 1 ? sizeof(float) : hs_element_bytes(t->type);
+    return (extent){begin, begin ? begin + t->count * width : NULL, t->name};
+}
+
+static hearsay_status refuse(const hearsay_tensor *t, const char *why)
+{
+    return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' %s", t->name, why);
+}
+
+static hearsay_status check_name(const hs_model *model, const char *name)
+{
+    size_t length = name ? strnlen(name, HS_MAX_NAME + 1) : 0;
+    bool printable = length > 0 && length <= HS_MAX_NAME && hs_is_utf8(name);
+    for (size_t i = 0; printable && i < length; i++)
+        printable = (unsigned char)name[i] >= ' ';
+    if (!printable)
+        return hs_fail(
+            HEARSAY_ERROR_USAGE,
+            "tensor %zu needs a name of 1 to %d bytes of UTF-8, with no control characters",
+            model->count, HS_MAX_NAME);
+    if (strncmp(name, HS_OWN_PREFIX, strlen(HS_OWN_PREFIX)) == 0 ||
+        strcmp(name, "__metadata__") == 0)
+        return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' has a name that checkpoints reserve",
+                       name);
+    if (model->count == HS_MAX_TENSORS)
+        return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' is past the limit of %d tensors", name,
+                       HS_MAX_TENSORS);
+    if (tfind(name, &model->names, by_name))
+        return hs_fail(HEARSAY_ERROR_USAGE, "duplicate name: tensor '%s' has been added already",
+                       name);
+    return HEARSAY_OK;
+}
+
+static bool shape_fits(const hearsay_tensor *t)
+{
+    size_t product = 1;
+    for (int i = 0; i < HEARSAY_MAX_DIMENSIONS && t->shape[i]; i++)
+        if (__builtin_mul_overflow(product, t->shape[i], &product))
+            return false;
+    return t->shape[0] == 0 || t->count == 0 || product == t->count;
+}
+
+static hearsay_status check_fields(const hearsay_tensor *t)
+{
+    for (size_t i = 0; i < HS_COUNT(t->reserved); i++)
+        if (t->reserved[i] != 0)
+            return refuse(t, "sets a reserved field: zero the struct first, or update Hearsay");
+    if ((unsigned)t->type > HEARSAY_INT64 || (unsigned)t->kind > HEARSAY_STATE)
+        return refuse(t, "has a type or a kind that does not exist");
+    if (t->type > HEARSAY_BYTES)
+        return refuse(t, "has a type that only collectives take: give such state as HEARSAY_BYTES");
+    if (t->count > (size_t)1 << 48)
+        return refuse(t, "has a count that is negative or larger than any memory");
+    if (t->count > 0 && !t->data)
+        return refuse(t, "has elements, but its data is NULL");
+    if (t->kind == HEARSAY_STATISTIC && t->grad)
+        return refuse(t, "is a statistic, so it cannot have a gradient");
+    if (t->kind == HEARSAY_STATE && (t->grad || t->master))
+        return refuse(t, "is state, so it cannot have a gradient or a master copy");
+    if (t->kind != HEARSAY_STATE && t->type == HEARSAY_BYTES)
+        return refuse(t, "is of bytes, so its kind must be HEARSAY_STATE");
+    if (t->master && t->type == HEARSAY_FLOAT32)
+        return refuse(t, "has a master copy, but is float32 itself: set its type");
+    if (!shape_fits(t))
+        return refuse(t, "has a shape whose product is not its count");
+    return HEARSAY_OK;
+}
+
+static hearsay_status check_overlap(const hs_model *model, const hearsay_tensor *t, int array)
+{
+    extent mine = extent_of(t, array);
+    extent **clash = tfind(&mine, &model->extents, by_address);
+    if (clash)
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "tensor '%s' overlaps tensor '%s' in memory; add tied weights once", t->name,
+                       (*clash)->owner);
+    for (int other = 0; other < array; other++) {
+        extent theirs = extent_of(t, other);
+        if (by_address(&mine, &theirs) == 0)
+            return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' has a %s that overlaps its %s",
+                           t->name, array_names[array], array_names[other]);
+    }
+    return HEARSAY_OK;
+}
+
+/* `gpu` is the one that the tensor's earlier arrays are on, or -1. */
+static hearsay_status check_device(const hs_model *model, const hearsay_tensor *t, int array,
+                                   int *gpu)
+{
+    extent mine = extent_of(t, array);
+    int here = hs_gpu_of(mine.begin);
+    if (here < 0)
+        return HEARSAY_OK;
+    if (!hs_gpu_is_one_allocation(mine.begin, (size_t)(mine.end - mine.begin)))
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "tensor '%s' has a count that runs past the end of its %s on the GPU",
+                       t->name, array_names[array]);
+    int there = model->on_gpu ? model->gpu : *gpu;
+    if (there >= 0 && there != here)
+        return hs_fail(
+            HEARSAY_ERROR_USAGE,
+            "tensor '%s' has its %s on GPU %d, but tensor '%s' is on GPU %d. A rank uses "
+            "one GPU: start a rank for each",
+            t->name, array_names[array], here, model->on_gpu ? model->on_gpu : t->name, there);
+    *gpu = here;
+    return HEARSAY_OK;
+}
+
+static bool note_extent(hs_model *model, extent mine)
+{
+    if (mine.begin == mine.end)
+        return true;
+    extent *e = malloc(sizeof *e);
+    if (e)
+        *e = mine;
+    if (e && tsearch(e, &model->extents, by_address))
+        return true; // NOLINT(clang-analyzer-unix.Malloc): the tree owns it
+    free(e);
+    return false;
+}
+
+static bool remember(hs_model *model, hearsay_tensor t)
+{
+    if (model->count == model->capacity) {
+        size_t capacity = 2 * model->capacity + 16;
+        hearsay_tensor *larger = realloc(model->tensors, capacity * sizeof t);
+        if (!larger)
+            return false;
+        model->tensors = larger;
+        model->capacity = capacity;
+    }
+    size_t bytes = strlen(t.name) + 1;
+    hs_record *record = malloc(sizeof *record + bytes);
+    if (!record)
+        return false;
+    *record = (hs_record){model->count, model->parameter_entries, model->gradient_count};
+    t.name = memcpy(record->name, t.name, bytes);
+    if (!tsearch(record->name, &model->names, by_name)) {
+        free(record);
+        return false;
+    }
+    model->tensors[model->count++] = t;
+    model->parameter_entries += t.kind == HEARSAY_PARAMETER ? t.count : 0;
+    model->gradient_entries += t.grad ? t.count : 0;
+    model->gradient_count += t.grad && t.count > 0;
+    for (int array = 0; array < ARRAYS; array++)
+        if (!note_extent(model, extent_of(&t, array)))
+            return false;
+    return true;
+}
+
+hearsay_status hs_model_add(hs_model *model, const hearsay_tensor *t)
+{
+    HS_TRY(check_name(model, t->name));
+    HS_TRY(check_fields(t));
+    int gpu = -1;
+    for (int array = 0; array < ARRAYS && t->count > 0; array++) {
+        if (extent_of(t, array).begin) {
+            HS_TRY(check_overlap(model, t, array));
+            HS_TRY(check_device(model, t, array, &gpu));
+        }
+    }
+    if (!remember(model, *t))
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for tensor '%s'", t->name);
+    if (gpu >= 0) {
+        model->gpu = gpu;
+        model->on_gpu = model->tensors[model->count - 1].name;
+    }
+    return HEARSAY_OK;
+}
+
+/* The tree of names holds those of the records. */
+static hs_record *record_of(void *name)
+{
+    return (hs_record *)((char *)name - offsetof(hs_record, name));
+}
+
+static void free_record(void *name)
+{
+    free(record_of(name));
+}
+
+hearsay_status hs_model_find(const hs_model *model, const char *call, const char *name,
+                             hs_record **record)
+{
+    void **found = name ? tfind(name, &model->names, by_name) : NULL;
+    if (!found)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: no tensor named '%.*s' has been added", call,
+                       HS_MAX_NAME, name ? name : "(NULL)");
+    *record = record_of(*found);
+    return HEARSAY_OK;
+}
+
+void hs_model_describe(const hs_model *model, hs_text *out)
+{
+    static const char *const types[] = {"float32", "fp16", "bf16"};
+    size_t described = 0;
+    for (const hearsay_tensor *t = model->tensors; t < model->tensors + model->count; t++) {
+        if (t->kind == HEARSAY_STATE)
+            continue;
+        hs_append(out, "tensor %zu '%s' (%zu %s", described++, t->name, t->count, types[t->type]);
+        for (int j = 0; j < HEARSAY_MAX_DIMENSIONS && t->shape[j]; j++)
+            hs_append(out, "%s%zu", j ? "x" : ", shape ", t->shape[j]);
+        hs_append(out, "%s%s)\n", t->master && t->count > 0 ? ", with a master copy" : "",
+                  t->kind == HEARSAY_STATISTIC ? ", a statistic"
+                  : t->grad || t->count == 0   ? ""
+                                               : ", no gradient");
+    }
+    hs_append(out, "no more than %zu tensors\n", described);
+}
+
+/* ---- Vectors ---- */
+
+static hs_member value_of(const hearsay_tensor *t)
+{
+    if (t->master)
+        return (hs_member){t->master, HEARSAY_FLOAT32, t->data, t->type, t->count};
+    return (hs_member){t->data, t->type, .count = t->count};
+}
+
+/* Each gives the tensor's part in that vector, with a count of 0 if it has none. */
+static hs_member parameter(const hearsay_tensor *t)
+{
+    return t->kind == HEARSAY_PARAMETER ? value_of(t) : (hs_member){0};
+}
+
+static hs_member statistic(const hearsay_tensor *t)
+{
+    return t->kind == HEARSAY_STATISTIC ? value_of(t) : (hs_member){0};
+}
+
+static hs_member gradient(const hearsay_tensor *t)
+{
+    return (hs_member){t->grad, t->type, .count = t->grad ? t->count : 0};
+}
+
+static hearsay_status lay_out(hs_vector *v, hs_model *model,
+                              hs_member (*part_of)(const hearsay_tensor *), const char *what)
+{
+    hs_member *members = hs_allocate(model->count, sizeof *members, "the table of tensors");
+    if (!members)
+        return HEARSAY_ERROR_SYSTEM;
+    size_t n = 0;
+    for (size_t i = 0; i < model->count; i++) {
+        members[n] = part_of(&model->tensors[i]);
+        members[n].name = model->tensors[i].name;
+        members[n].rows = model->tensors[i].shape[0];
+        n += members[n].count > 0;
+    }
+    hearsay_status status = hs_vector_open(v, &model->store, members, n, what);
+    if (status == HEARSAY_OK && part_of == gradient)
+        status = hs_vector_make_gradients(v, members);
+    free(members);
+    return status;
+}
+
+hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradients)
+{
+    /* Below this, waking threads costs as much as they save. */
+    enum { LARGE = 1 << 21 };
+    size_t count = 0;
+    for (size_t i = 0; i < model->count; i++)
+        count += model->tensors[i].kind == HEARSAY_STATE ? 0 : model->tensors[i].count;
+    HS_TRY(hs_cpu_open(&model->store.cpu, count >= LARGE && !model->on_gpu ? threads : 1, LARGE));
+    if (model->on_gpu)
+        HS_TRY(hs_gpu_open(&model->store.gpu, model->gpu));
+    HS_TRY(lay_out(&model->parameters, model, parameter, "the flattened parameters"));
+    HS_TRY(lay_out(&model->statistics, model, statistic, "the flattened statistics"));
+    if (with_gradients)
+        HS_TRY(lay_out(&model->gradients, model, gradient, "the flattened gradients"));
+    return HEARSAY_OK;
+}
+
+void hs_model_free(hs_model *model)
+{
+    hs_store_close(&model->store);
+    tdestroy(model->names, free_record);
+    tdestroy(model->extents, free);
+    free(model->tensors);
+    *model = (hs_model){0};
+}

@@ -1,0 +1,80 @@
+#include "runtime/model/nonfinite.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "cpu/cpu.h"
+
+bool hs_span_is_finite(hs_span span, const void *stripe, size_t first, size_t bytes)
+{
+    size_t from = hs_max(span.at, first), end = hs_min(span.at + span.bytes, first + bytes);
+    if (span.stride == 0)
+        return from >= end ||
+               hs_cpu_is_finite((const char *)stripe + (from - first), end - from, span.type, NULL);
+    bool finite = true;
+    for (size_t at = span.at + hs_round_up(from - span.at, span.stride); at < end;
+         at += span.stride) {
+        float number;
+        memcpy(&number, (const char *)stripe + (at - first), sizeof number);
+        finite &= hs_is_finite(number);
+    }
+    return finite;
+}
+
+static float entry_of(const void *data, size_t index, hearsay_type type)
+{
+    float wide = 0;
+    uint16_t half = 0;
+    memcpy(type == HEARSAY_FLOAT32 ? (void *)&wide : &half,
+           (const char *)data + index * hs_width(type), hs_width(type));
+    return type == HEARSAY_FLOAT32 ? wide : hs_widen(half, type);
+}
+
+static size_t find(const void *data, size_t count, hearsay_type type)
+{
+    size_t index = 0;
+    while (index < count && hs_is_finite(entry_of(data, index, type)))
+        index++;
+    return index;
+}
+
+static const char *kind_of(float value)
+{
+    return hs_magnitude(value) > 0x7f800000U ? "a NaN" : "an Inf";
+}
+
+hearsay_status hs_name_poison_in(const char *tensor, const void *data, size_t count,
+                                 hearsay_type type)
+{
+    size_t index = find(data, count, type);
+    return hs_fail(HEARSAY_ERROR_POISON, "tensor '%s' has %s at index %zu", tensor,
+                   kind_of(entry_of(data, index, type)), index);
+}
+
+static hearsay_status name_entry(const hs_vector *v, size_t index, const char *kind)
+{
+    const hs_label *label = v->labels;
+    while (index >= label->count)
+        index -= label++->count;
+    index += label == v->labels ? v->skipped : 0;
+    return hs_fail(HEARSAY_ERROR_POISON, "tensor '%s' has %s at index %zu%s", label->name, kind,
+                   index,
+                   v->is_gradient ? " of its gradient. If loss scaling makes these on purpose, set "
+                                    "faults.loss_scaling = yes"
+                                  : "");
+}
+
+/* A vector that is worked out from the tensors may have made an Inf into a NaN. */
+hearsay_status hs_name_poison(const hs_vector *v, const float *source)
+{
+    float chunk[4096];
+    for (size_t first = 0; first < v->count; first += HS_COUNT(chunk)) {
+        size_t count = hs_min(HS_COUNT(chunk), v->count - first);
+        HS_TRY(v->device->copy(v->device, chunk, source + first, count * sizeof(float)));
+        size_t index = find(chunk, count, HEARSAY_FLOAT32);
+        if (index < count)
+            return name_entry(v, first + index,
+                              source == v->flat ? kind_of(chunk[index]) : "a NaN or an Inf");
+    }
+    return hs_fail(HEARSAY_ERROR_POISON,
+                   "its tensors are finite, but overflow in what compression.method makes of them");
+}

@@ -1,0 +1,14 @@
+/* A NaN or an Inf must not leave its rank. These find one, and name it. */
+#pragma once
+
+#include "runtime/model/flat_buffer.h"
+
+/* Whether those of a message's numbers are finite that lie in this stripe of its bytes. */
+bool hs_span_is_finite(hs_span, const void *stripe, size_t first, size_t bytes);
+
+/* Fails with the first entry of `source` that is not finite. `source` is laid out
+ * as the vector is, on its device. */
+hearsay_status hs_name_poison(const hs_vector *, const float *source);
+
+/* Fails with the first such entry of an array in the host's memory, which has one. */
+hearsay_status hs_name_poison_in(const char *tensor, const void *data, size_t count, hearsay_type);

@@ -1,0 +1,241 @@
+#include "runtime/rounds/compressed_messages.h"
+
+#include "runtime/model/nonfinite.h"
+
+#include <stdlib.h>
+
+/* ---- The exchange ---- */
+
+/* A message travels in words, so that no stripe ends within a number. */
+enum { WORD = 8 };
+
+static hearsay_status inspect(void *self, hs_outgoing out)
+{
+    hs_messages *m = self;
+    size_t first = out.first * WORD, end = first + out.count * WORD;
+    if (first == 0) {
+        m->next_part = 0;
+        m->next_part_at = m->opening;
+    }
+    for (size_t at = m->next_part_at; at < end; m->next_part++, m->next_part_at = at) {
+        hs_span span = hs_numbers_of_part(&m->compressor, m->next_part, &at);
+        if (!hs_span_is_finite(span, out.data, first, end - first))
+            return hs_name_poison(m->vector, m->source);
+        if (at > end)
+            break;
+    }
+    return HEARSAY_OK;
+}
+
+hs_collective hs_messages_exchange(hs_messages *m)
+{
+    return (hs_collective){HS_EXCHANGE,
+                           m->own - m->opening,
+                           (m->opening + hs_message_bytes(&m->compressor)) / WORD,
+                           WORD,
+                           .device = m->compressor.device,
+                           .inspect = inspect,
+                           .inspector = m,
+                           .into = m->received};
+}
+
+void *hs_message_from(const hs_messages *m, int j)
+{
+    return (char *)m->received[j] + m->opening;
+}
+
+hearsay_status hs_messages_say(hs_messages *m, uint32_t word)
+{
+    hs_device *device = m->compressor.device;
+    if (word != m->said)
+        HS_TRY(device->copy(device, m->own - m->opening, &word, sizeof word));
+    m->said = word;
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_messages_hear(const hs_messages *m, int j, uint32_t *word)
+{
+    return m->compressor.device->copy(m->compressor.device, word, m->received[j], sizeof *word);
+}
+
+bool hs_pays_to_gather(const hs_messages *m, int ranks)
+{
+    return hs_message_bytes(&m->compressor) * (size_t)ranks < 2 * sizeof(float) * m->vector->count;
+}
+
+hearsay_status hs_messages_receive(hs_messages *m, int j, int rank)
+{
+    hs_device *device = m->compressor.device;
+    uint32_t damaged;
+    hs_receive_message(&m->compressor, hs_message_from(m, j), m->damaged);
+    HS_TRY(device->copy(device, &damaged, m->damaged, sizeof damaged));
+    return damaged ? hs_fail(HEARSAY_ERROR_PEER, "rank %d sent a damaged message", rank)
+                   : HEARSAY_OK;
+}
+
+/* ---- A mean ---- */
+
+static void mix(const hs_wire *w, hearsay_mix one)
+{
+    w->device->mix(w->device, &one, 1, w->part.count);
+}
+
+/* The residual holds v + residual meanwhile, so that v is whole if the round breaks. */
+void hs_messages_pack(hs_messages *m, const hs_wire *w)
+{
+    size_t first = w->part.first;
+    float *residual = w->residual + first, *base = w->base + first;
+    mix(w, (hearsay_mix){residual, 1, residual, 1, w->v + first});
+    hs_compress(&m->compressor, residual, base, m->own);
+    mix(w, (hearsay_mix){residual, .b = 1, .q = residual, .r = base});
+    hs_add_decoded(&m->compressor, residual, -1, m->own);
+}
+
+void hs_messages_unpack(hs_messages *m, const hs_wire *w, int place, int ranks)
+{
+    float *v = w->v + w->part.first, *base = w->base + w->part.first;
+    mix(w, (hearsay_mix){v, .b = 1, .q = base});
+    for (int from = 0; from < ranks; from++)
+        hs_add_decoded(&m->compressor, v, 1 / (float)ranks,
+                       from == place ? m->own : m->received[from - (from > place)]);
+    if (w->keeps_base)
+        mix(w, (hearsay_mix){base, .b = 1, .q = v});
+}
+
+/* ---- Setting up ---- */
+
+/* A warm-up falls in this many stages, so that the room for each can be known beforehand. */
+enum { STAGES = 32 };
+
+static void choose(hs_messages *m, int64_t fragment, int stages_left)
+{
+    hs_compressor *c = &m->compressor;
+    c->parts = m->parts + m->firsts[fragment];
+    c->treatments = m->treatments ? m->treatments + m->firsts[fragment] : NULL;
+    c->part_count = m->firsts[fragment + 1] - m->firsts[fragment];
+    c->warmth = (double)stages_left / STAGES;
+}
+
+void hs_messages_choose(hs_messages *m, hs_turn turn, uint64_t seed)
+{
+    bool is_warm = turn.number < m->denser_steps;
+    choose(m, turn.fragment, is_warm ? STAGES - (int)(turn.number * STAGES / m->denser_steps) : 0);
+    m->compressor.seed = seed;
+}
+
+hs_treatment hs_treatment_of(const hs_config *c, hs_label tensor)
+{
+    const hs_pattern_rule *rule = hs_match(&c->patterns, tensor.name);
+    bool is_small = (double)tensor.count < c->settings[HS_DENSE_BELOW].number;
+    return rule ? rule->treatment
+                : (hs_treatment){is_small ? HS_UNCOMPRESSED : c->compressor.method,
+                                 c->compressor.density};
+}
+
+hearsay_status hs_check_patterns(const hs_config *c, const hs_vector *v)
+{
+    v = v->whole ? v->whole : v;
+    for (const hs_pattern_rule *rule = c->patterns.rules;
+         rule < c->patterns.rules + c->patterns.count; rule++) {
+        size_t i = 0;
+        while (i < v->label_count && hs_match(&c->patterns, v->labels[i].name) != rule)
+            i++;
+        if (i == v->label_count) {
+            hs_set_error("no tensor that travels has '%s' as its first match", rule->glob);
+            return hs_blame(c, &c->settings[HS_TENSORS]);
+        }
+    }
+    return HEARSAY_OK;
+}
+
+static hearsay_status cut_into_parts(hs_messages *m, const hs_config *c)
+{
+    const hs_vector *v = m->vector;
+    int64_t fragments = c->timetable.fragments;
+    size_t longest = c->settings[HS_SCOPE].number == HS_EACH_CHUNK ? HS_CHUNK_ENTRIES : SIZE_MAX;
+    bool by_tensor = c->by_tensor || c->settings[HS_SCOPE].number == HS_EACH_TENSOR;
+    size_t most = (size_t)fragments + v->count / longest + (by_tensor ? v->label_count : 0);
+    m->parts = hs_allocate(most, sizeof *m->parts, "the table of tensors");
+    m->firsts = hs_allocate((size_t)fragments + 1, sizeof *m->firsts, "the table of tensors");
+    if (c->by_tensor)
+        m->treatments = hs_allocate(most, sizeof *m->treatments, "the table of tensors");
+    if (!m->parts || !m->firsts || (c->by_tensor && !m->treatments))
+        return HEARSAY_ERROR_SYSTEM;
+    size_t n = 0, tensor = 0, tensor_end = 0;
+    for (int64_t f = 0; f < fragments; m->firsts[++f] = n) {
+        hs_range range = hs_fragment_of(v->count, f, fragments);
+        for (size_t at = range.first, end = at + range.count; at < end; at += m->parts[n++]) {
+            while (tensor_end <= at)
+                tensor_end += v->labels[tensor++].count;
+            m->parts[n] = hs_min((by_tensor ? hs_min(end, tensor_end) : end) - at, longest);
+            if (c->by_tensor)
+                m->treatments[n] = hs_treatment_of(c, v->labels[tensor - 1]);
+        }
+    }
+    return hs_check_patterns(c, v);
+}
+
+static void *take(hs_messages *m, size_t bytes, const char *what)
+{
+    return hs_store_take(m->store, m->compressor.device, bytes, what);
+}
+
+hearsay_status hs_messages_open(hs_messages *m, const hs_config *config, const hs_vector *v,
+                                const float *source)
+{
+    *m = (hs_messages){v->store,
+                       v,
+                       config->plan.denser_steps,
+                       config->compressor,
+                       .opening = v->is_gradient ? WORD : 0,
+                       .source = source};
+    hs_compressor *c = &m->compressor;
+    c->device = v->device;
+    c->selected = &m->selected;
+    if (v->count > 0 && !v->labels)
+        return hs_store_status(m->store, config->algorithm->name);
+    HS_TRY(cut_into_parts(m, config));
+    size_t scratch = v->is_gradient ? hs_norm_scratch(v->count) : 0, own = 0;
+    for (int64_t f = 0; f < config->timetable.fragments; f++) {
+        for (int stage = m->denser_steps > 0 ? STAGES : 0; stage >= 0; stage--) {
+            choose(m, f, stage);
+            own = hs_max(own, m->opening + hs_message_room(c));
+            scratch = hs_max(scratch, hs_scratch_bytes(c));
+            if (!v->is_gradient || hs_pays_to_gather(m, config->plan.ranks / 2 + 1))
+                m->room = hs_max(m->room, m->opening + hs_message_room(c));
+        }
+    }
+    c->on_host = c->scratch = take(m, scratch, "scratch");
+    if (c->plugin && c->device->bridge)
+        c->on_host = hs_store_take(m->store, m->store->cpu, scratch, "scratch");
+    m->damaged = take(m, sizeof *m->damaged, "scratch");
+    m->norm = take(m, sizeof *m->norm, "scratch");
+    char *message = take(m, own, "a compressed message");
+    m->own = message ? message + m->opening : NULL;
+    return HEARSAY_OK;
+}
+
+/* A loss can raise a rank's degree, as when a star's hub dies. */
+hearsay_status hs_messages_reserve(hs_messages *m, int senders)
+{
+    if (m->received && senders <= m->count)
+        return HEARSAY_OK;
+    void **received = hs_allocate((size_t)senders, sizeof *received, "compressed messages");
+    if (!received)
+        return HEARSAY_ERROR_SYSTEM;
+    for (int j = 0; j < senders; j++)
+        received[j] =
+            m->received && j < m->count ? m->received[j] : take(m, m->room, "a compressed message");
+    free(m->received);
+    m->received = received;
+    m->count = senders;
+    return HEARSAY_OK;
+}
+
+void hs_messages_close(hs_messages *m)
+{
+    free(m->received);
+    free(m->parts);
+    free(m->treatments);
+    free(m->firsts);
+}

@@ -1,0 +1,134 @@
+#include "runtime/rounds/dense_vector.h"
+
+#include "base/memory.h"
+#include "cpu/cpu.h"
+#include "runtime/model/nonfinite.h"
+
+hs_range hs_fragment_of(size_t count, int64_t fragment, int64_t fragments)
+{
+    size_t first = count * (size_t)fragment / (size_t)fragments;
+    return (hs_range){first, count * (size_t)(fragment + 1) / (size_t)fragments - first};
+}
+
+hs_wire hs_wire_for(const hs_vector *vector, float *v)
+{
+    return (hs_wire){vector->device, v, vector->count, {0, vector->count}, vector};
+}
+
+void hs_wire_narrow(hs_wire *w, hs_store *store, hs_coding coding)
+{
+    w->coding = coding;
+    w->packets = hs_store_take(store, w->device, hs_packets(w->count) * hs_packet_bytes(coding),
+                               "the narrow message");
+}
+
+void hs_wire_feed_back(hs_wire *w, hs_store *store, hearsay_base base, float *first_state)
+{
+    size_t bytes = w->count * sizeof(float);
+    w->residual = hs_store_take(store, w->device, bytes, "the error feedback");
+    w->keeps_base = base == HEARSAY_BASE_LAST_RESULT;
+    if (w->keeps_base)
+        w->base = hs_store_take(store, w->device, bytes, "the last agreed model");
+    else if (base == HEARSAY_BASE_FIRST_STATE)
+        w->base = first_state;
+}
+
+static void fold(const void *wire, hs_fold f, bool mean)
+{
+    const hs_wire *w = wire;
+    float divisor = mean && f.ranks > 0 ? (float)f.ranks : 1;
+    if (w)
+        hs_cpu_sum_packets(w->coding, f.out, f.parts, f.n, divisor, f.count);
+    else if (hs_cpu_sum(f.out, (const float *const *)f.parts, f.n, divisor, f.count) && f.is_finite)
+        *f.is_finite = true;
+}
+
+static void fold_sum(const void *wire, hs_fold f)
+{
+    fold(wire, f, false);
+}
+
+static void fold_mean(const void *wire, hs_fold f)
+{
+    fold(wire, f, true);
+}
+
+static hearsay_status inspect(void *wire, hs_outgoing out)
+{
+    const hs_wire *w = wire;
+    hs_span span = w->packets ? hs_span_of_packets(w->coding, out.count)
+                              : (hs_span){0, out.count * sizeof(float)};
+    if (span.stride > 0 && out.copy)
+        memcpy(out.copy, out.data, span.bytes);
+    if (span.stride > 0 ? hs_span_is_finite(span, out.data, 0, span.bytes)
+                        : hs_cpu_is_finite(out.data, span.bytes, span.type, out.copy))
+        return HEARSAY_OK;
+    return hs_name_poison(w->guarded, w->v);
+}
+
+static float *from(float *vector, hs_range r)
+{
+    return vector ? vector + r.first : NULL;
+}
+
+hs_collective hs_wire_collective(hs_wire *w, hearsay_exchange exchange)
+{
+    hs_collective c = {exchange >= HEARSAY_EXCHANGE_NEIGHBOURS ? HS_EXCHANGE : HS_ALLREDUCE,
+                       from(w->v, w->part),
+                       w->part.count,
+                       sizeof(float),
+                       .device = w->device,
+                       .inspect = w->guarded ? inspect : NULL,
+                       .inspector = w,
+                       .fold = exchange == HEARSAY_EXCHANGE_SUM ? fold_sum : fold_mean,
+                       .folds_in_parts = true};
+    if (w->packets) {
+        c.data = w->packets;
+        c.count = hs_packets(w->part.count);
+        c.width = hs_packet_bytes(w->coding);
+        c.folder = w;
+        c.folds_in_parts = false;
+    }
+    return c;
+}
+
+hs_collective hs_wire_broadcast(hs_wire *w)
+{
+    hs_collective c = hs_wire_collective(w, HEARSAY_EXCHANGE_MEAN);
+    c.pattern = HS_BROADCAST;
+    return c;
+}
+
+hs_range hs_wire_entries(const hs_wire *w, size_t first, size_t count)
+{
+    if (!w->packets)
+        return (hs_range){w->part.first + first, count};
+    return (hs_range){w->part.first + first * HS_PACKET,
+                      hs_min(count * HS_PACKET, w->part.count - first * HS_PACKET)};
+}
+
+void *hs_wire_packets(const hs_wire *w, hs_range r)
+{
+    size_t before = (r.first - w->part.first) / HS_PACKET;
+    return w->packets ? (char *)w->packets + before * hs_packet_bytes(w->coding) : NULL;
+}
+
+void hs_wire_pack(const hs_wire *w, hs_range r)
+{
+    if (w->packets)
+        w->device->encode(w->device, (hs_encoding){w->coding,
+                                                   hs_wire_packets(w, r),
+                                                   {w->v + r.first, from(w->base, r), r.count},
+                                                   from(w->residual, r)});
+}
+
+void hs_wire_unpack(const hs_wire *w, hs_range r)
+{
+    if (!w->packets)
+        return;
+    float *v = w->v + r.first, *base = from(w->base, r);
+    w->device->decode(w->device, (hs_decoding){w->coding, v, base, 1, hs_wire_packets(w, r)},
+                      r.count);
+    if (w->keeps_base)
+        w->device->mix(w->device, &(hearsay_mix){base, .b = 1, .q = v}, 1, r.count);
+}

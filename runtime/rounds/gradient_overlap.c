@@ -1,0 +1,66 @@
+#include "runtime/rounds/gradient_overlap.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+static hearsay_status is_ready(hs_backward *b, size_t member, bool *ready)
+{
+    hs_device *device = b->vector->device;
+    hs_readiness *r = &b->members[member];
+    if (atomic_load(&r->step) != b->step)
+        r = &b->members[b->vector->label_count];
+    *ready = atomic_load(&r->step) == b->step;
+    return *ready && device->bridge ? device->bridge->poll(device, r->mark, ready) : HEARSAY_OK;
+}
+
+static hearsay_status admit(void *self, size_t first, bool *may)
+{
+    hs_backward *b = self;
+    *may = false;
+    for (size_t entry = hs_wire_entries(b->wire, first, 1).first; b->first > entry;) {
+        bool ready;
+        HS_TRY(is_ready(b, b->unread - 1, &ready));
+        if (!ready)
+            return HEARSAY_OK;
+        b->first -= b->vector->labels[--b->unread].count;
+        hs_vector_read_member(b->vector, b->unread, b->first);
+    }
+    *may = true;
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_backward_gate(hs_backward *b, hs_collective *c, const hs_wire *wire,
+                                const hs_vector *v, int64_t step)
+{
+    if (!b->members)
+        b->members = hs_allocate(v->label_count + 1, sizeof *b->members, "the table of tensors");
+    if (!b->members)
+        return HEARSAY_ERROR_SYSTEM;
+    *b = (hs_backward){wire, v, b->members, step, v->label_count, v->count};
+    c->admit = admit;
+    c->admitter = b;
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_backward_mark(hs_backward *b, size_t member)
+{
+    hs_device *device = b->vector->device;
+    hs_readiness *r = &b->members[member];
+    if (device->bridge) {
+        if (!r->mark)
+            HS_TRY(device->bridge->open_mark(device, &r->mark));
+        device->bridge->note(device, b->vector->store->stream, r->mark);
+    }
+    atomic_store(&r->step, b->step);
+    return HEARSAY_OK;
+}
+
+void hs_backward_close(hs_backward *b)
+{
+    for (size_t i = 0; b->members && i <= b->vector->label_count; i++)
+        if (b->members[i].mark)
+            b->vector->device->bridge->close_mark(b->vector->device, b->members[i].mark);
+    free(b->members);
+}

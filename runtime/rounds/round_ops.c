@@ -1,0 +1,143 @@
+#include "runtime/rounds/round_ops.h"
+
+static hs_view *view_of(const hearsay_round *round)
+{
+    return (hs_view *)round;
+}
+
+static bool allows(const hs_view *v, bool is_right, const char *otherwise)
+{
+    if (!is_right)
+        *v->misuse = otherwise;
+    return is_right;
+}
+
+static bool is_zero(const hearsay_mix *m)
+{
+    return !m->p && !m->q && !m->r && m->a == 0 && m->b == 0;
+}
+
+static void mix(const hearsay_round *round, const hearsay_mix *mixes, int n)
+{
+    const hs_view *v = view_of(round);
+    for (int i = 0; i < n; i++)
+        if (!allows(v, mixes[i].out && (mixes[i].q || is_zero(&mixes[i])),
+                    "gave a mix whose out or q is NULL, as is state that it has not declared, and "
+                    "x in a background `merge`"))
+            return;
+    for (int first = 0, end; first < n; first = end) {
+        for (end = first; end < n && end - first < HS_MAX_MIXES && mixes[end].q;)
+            end++;
+        if (end > first)
+            v->device->mix(v->device, mixes + first, end - first, round->count);
+        else
+            v->device->clear(v->device, mixes[end++].out, round->count * sizeof(float));
+    }
+}
+
+/* ---- Wv − v, as Σ w_ij (v_j − v) + (the row's sum − 1)·v ----
+ * Summing differences keeps equal models equal, though the weights are rounded.
+ */
+
+static void add_vectors(hs_view *v, float *out, float weight)
+{
+    const hs_links *l = v->links;
+    float *sum = v->received[0];
+    hearsay_mix mixes[HS_MAX_MIXES + 1];
+    int n = 0;
+    for (int j = 0; !v->is_summed && j < l->degree; j++) {
+        mixes[n++] =
+            (hearsay_mix){sum, 1, j > 0 ? sum : NULL, l->weights[j], v->received[j], v->own};
+        if (n == HS_MAX_MIXES) {
+            mix(&v->round, mixes, n);
+            n = 0;
+        }
+    }
+    if (!v->is_summed && l->row_sum != 1)
+        mixes[n++] = (hearsay_mix){sum, 1, sum, (float)(l->row_sum - 1), v->own, NULL};
+    mixes[n++] = (hearsay_mix){out, 1, out, weight, sum, NULL};
+    mix(&v->round, mixes, n);
+    v->is_summed = true;
+}
+
+/* Both terms of a difference are rounded, so what one rank gives, another gets. */
+static void add_packets(const hs_view *v, float *out, float weight)
+{
+    const hs_links *l = v->links;
+    hs_device *device = v->device;
+    for (int j = 0; j < l->degree; j++)
+        device->decode(
+            device,
+            (hs_decoding){v->coding, out, out, weight * l->weights[j], v->received[j], v->message},
+            v->round.count);
+    if (l->row_sum != 1)
+        device->decode(
+            device,
+            (hs_decoding){v->coding, out, out, weight * (float)(l->row_sum - 1), v->message},
+            v->round.count);
+}
+
+static void add_messages(const hs_view *v, float *out, float weight)
+{
+    const hs_links *l = v->links;
+    float own = (float)(l->row_sum - 1);
+    for (int j = 0; j < l->degree; j++) {
+        hs_add_decoded(v->compressor, out, weight * l->weights[j], v->received[j]);
+        own -= l->weights[j];
+    }
+    hs_add_decoded(v->compressor, out, weight * own, v->message);
+}
+
+static void add_neighbours(const hearsay_round *round, float *out, float weight)
+{
+    hs_view *v = view_of(round);
+    if (!allows(v, v->links && out,
+                "called add_neighbours on NULL, or outside a `merge` with neighbours") ||
+        v->links->degree == 0)
+        return;
+    if (v->compressor)
+        add_messages(v, out, weight);
+    else if (v->message)
+        add_packets(v, out, weight);
+    else
+        add_vectors(v, out, weight);
+}
+
+/* ---- This rank's compressed message ---- */
+
+static void compress(const hearsay_round *round, const float *vector, const float *base)
+{
+    hs_view *v = view_of(round);
+    v->has_message =
+        allows(v, v->compressor && !v->links && vector && base,
+               "called compress on NULL, or outside the `send` of a compressed exchange");
+    if (v->has_message)
+        hs_compress(v->compressor, vector, base, v->message);
+}
+
+static void add_compressed(const hearsay_round *round, float *out, float weight)
+{
+    const hs_view *v = view_of(round);
+    if (allows(v, v->compressor && v->has_message && out,
+               "called add_compressed on NULL, or before compress"))
+        hs_add_decoded(v->compressor, out, weight, v->message);
+}
+
+static void clear_compressed(const hearsay_round *round, float *out)
+{
+    const hs_view *v = view_of(round);
+    if (allows(v, v->compressor && v->has_message && out,
+               "called clear_compressed on NULL, or before compress"))
+        hs_clear_kept(v->compressor, out, v->message);
+}
+
+hs_view hs_view_on(hs_device *device, const char **misuse)
+{
+    return (hs_view){{.mix = mix,
+                      .add_neighbours = add_neighbours,
+                      .compress = compress,
+                      .add_compressed = add_compressed,
+                      .clear_compressed = clear_compressed},
+                     device,
+                     misuse};
+}

@@ -1,0 +1,196 @@
+#include "runtime/timeline/timeline.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "runtime/timeline/trace_file.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    DEEPEST = 8,
+    MOST_WAITING = 8192,  /* spans, between two writes */
+    MOST_IN_TRANSFER = 64 /* spans; a large model has thousands of stripes */
+};
+
+/* Perfetto keeps process 0 for the kernel, and wants threads' numbers to be unique in a trace. */
+enum { NUMBERS_FOR_A_RANK = 10 };
+_Static_assert((int)HS_ROWS <= (int)NUMBERS_FOR_A_RANK, "each row needs a number");
+
+static const char *const ROW_NAMES[HS_ROWS] = {
+    [HS_PROGRAM_ROW] = "program", [HS_REPLICA_ROW] = "replica",   [HS_ROUND_ROW] = "rounds",
+    [HS_PLAIN_ROW] = "means",     [HS_NAMED_ROW] = "collectives", [HS_MEETING_ROW] = "meetings",
+    [HS_STOP_ROW] = "stopping",   [HS_SAVE_ROW] = "checkpoints",  [HS_LOSS_ROW] = "losses"};
+
+typedef struct {
+    hs_trace_span open[DEEPEST];
+    int depth;
+    int64_t latest;
+    int in_transfer; /* spans that have begun within the outermost */
+} stack;
+
+struct hs_timeline {
+    const hs_logger *logger;
+    double origin; /* the wall clock less ours, so that a step of that one unnests nothing */
+
+    pthread_mutex_t lock; /* of this paragraph */
+    stack rows[HS_ROWS];
+    int64_t step, round;
+    hs_trace_span *waiting; /* one of the `pages` */
+    size_t count;
+    bool has_overflowed;
+
+    /* The caller's. */
+    int process; /* or 0, while there is no file */
+    bool has_warned_of_gaps;
+    hs_trace trace;
+    hs_trace_span pages[2][MOST_WAITING];
+};
+
+/* ---- Recording ---- */
+
+/* In microseconds, since a reader's double holds no finer Unix time. A row never has the same time
+ * twice, or Perfetto would have to guess which span holds which. */
+static int64_t stamp(const hs_timeline *t, stack *s)
+{
+    int64_t now = (int64_t)((t->origin + hs_now()) * 1e6);
+    return s->latest = now > s->latest ? now : s->latest + 1;
+}
+
+/* One span then stands for the rest of the transfer's. */
+static bool has_had_enough(const stack *s)
+{
+    return s->in_transfer > MOST_IN_TRANSFER;
+}
+
+static void push(stack *s, hs_trace_span span)
+{
+    if (span.thread != HS_PROGRAM_ROW && s->depth > 0) {
+        s->in_transfer++;
+        span.name = has_had_enough(s) ? "more stripes" : span.name;
+        span.step = s->open[0].step;
+        span.round = s->open[0].round;
+    }
+    if (s->depth < DEEPEST)
+        s->open[s->depth] = span;
+    s->depth++;
+}
+
+static void pop(hs_timeline *t, stack *s)
+{
+    if (--s->depth >= DEEPEST)
+        return;
+    s->open[s->depth].ended = stamp(t, s);
+    if (t->count < MOST_WAITING)
+        t->waiting[t->count++] = s->open[s->depth];
+    else
+        t->has_overflowed = true;
+}
+
+void hs_timeline_push(hs_timeline *t, hs_row row, const char *name)
+{
+    stack *s = &t->rows[row];
+    pthread_mutex_lock(&t->lock);
+    if (!has_had_enough(s))
+        push(s, (hs_trace_span){name, stamp(t, s), 0, t->step, t->round, row});
+    pthread_mutex_unlock(&t->lock);
+}
+
+void hs_timeline_pop(hs_timeline *t, hs_row row, bool all)
+{
+    stack *s = &t->rows[row];
+    pthread_mutex_lock(&t->lock);
+    int left = all || s->depth == 0 ? 0 : s->depth - !has_had_enough(s);
+    while (s->depth > left)
+        pop(t, s);
+    if (left == 0)
+        s->in_transfer = 0;
+    pthread_mutex_unlock(&t->lock);
+}
+
+void hs_timeline_label(hs_timeline *t, int64_t step, int64_t round)
+{
+    if (!t)
+        return;
+    pthread_mutex_lock(&t->lock);
+    t->step = step;
+    t->round = round;
+    pthread_mutex_unlock(&t->lock);
+}
+
+/* ---- Writing ---- */
+
+static void flush(hs_timeline *t)
+{
+    hs_trace_flush(&t->trace);
+    if (t->trace.error)
+        hs_log(t->logger, HS_WARNING, "the timeline ends here: cannot write it (%s)",
+               strerror(t->trace.error));
+}
+
+void hs_timeline_write(hs_timeline *t)
+{
+    if (!t || t->process == 0 || t->trace.error)
+        return;
+    pthread_mutex_lock(&t->lock);
+    hs_trace_span *spans = t->waiting;
+    size_t count = t->count;
+    bool has_overflowed = t->has_overflowed;
+    t->waiting = t->pages[spans == t->pages[0]];
+    t->count = 0;
+    pthread_mutex_unlock(&t->lock);
+
+    for (hs_trace_span *s = spans; s < spans + count; s++) {
+        s->thread += t->process;
+        hs_trace_add(&t->trace, t->process, s);
+    }
+    flush(t);
+    if (has_overflowed && !t->has_warned_of_gaps)
+        hs_log(t->logger, HS_WARNING,
+               "the timeline has gaps: it keeps %d slices between two calls that communicate",
+               MOST_WAITING);
+    t->has_warned_of_gaps = has_overflowed;
+}
+
+/* ---- Opening and closing ---- */
+
+hearsay_status hs_timeline_open(hs_timeline **opened, const hs_logger *logger)
+{
+    hs_timeline *t = *opened = hs_allocate(1, sizeof *t, "the timeline");
+    if (!t)
+        return HEARSAY_ERROR_SYSTEM;
+    t->logger = logger;
+    t->origin = hs_unix_time() - hs_now();
+    t->waiting = t->pages[0];
+    pthread_mutex_init(&t->lock, NULL);
+    return HEARSAY_OK;
+}
+
+bool hs_timeline_attach(hs_timeline *t, const char *path, int rank, const char *host)
+{
+    if (!hs_trace_open(&t->trace, path))
+        return false;
+    char name[320];
+    hs_format(name, sizeof name, "rank %d on %s", rank, host);
+    t->process = NUMBERS_FOR_A_RANK * (rank + 1);
+    hs_trace_name(&t->trace, t->process, 0, name);
+    for (int row = 0; row < HS_ROWS; row++)
+        hs_trace_name(&t->trace, t->process, t->process + row, ROW_NAMES[row]);
+    flush(t);
+    return true;
+}
+
+void hs_timeline_close(hs_timeline *t)
+{
+    if (!t)
+        return;
+    for (int row = 0; row < HS_ROWS; row++)
+        hs_end_spans(t, row);
+    hs_timeline_write(t);
+    if (t->process > 0)
+        hs_trace_close(&t->trace);
+    pthread_mutex_destroy(&t->lock);
+    free(t);
+}

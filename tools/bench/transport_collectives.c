@@ -1,0 +1,91 @@
+/* Latency and bandwidth of the collectives that rounds are made of. */
+#include "base/clock.h"
+#include "cpu/cpu.h"
+#include "tools/bench/bench.h"
+#include "tools/bench/values.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    hearsay_session *h;
+    hs_collective job;
+    float *x;
+    int neighbours[2];
+    float *copies[2]; /* of theirs */
+} trial;
+
+static const char *const NAMES[] = {[HS_ALLREDUCE] = "All-reduce (mean)",
+                                    [HS_EXCHANGE] = "Exchange on a ring",
+                                    [HS_BROADCAST] = "Broadcast"};
+
+static bool is_right(const trial *t, size_t turn)
+{
+    int size = hearsay_size(t->h);
+    if (t->job.pattern == HS_ALLREDUCE)
+        return hs_has_values(t->x, t->job.count, (hs_values){turn, 1, 0});
+    if (t->job.pattern == HS_BROADCAST)
+        return hs_has_values(t->x, t->job.count, hs_values_of(0, size, turn));
+    bool right = true;
+    for (int j = 0; j < t->job.degree; j++)
+        right &=
+            hs_has_values(t->copies[j], t->job.count, hs_values_of(t->neighbours[j], size, turn));
+    return right;
+}
+
+static hearsay_status time_once(void *context, size_t turn, double *seconds)
+{
+    trial *t = context;
+    size_t repeats = hs_repeats(t->job.count, t->job.pattern == HS_BROADCAST);
+    hs_put_values(t->x, t->job.count, hs_values_of(hearsay_rank(t->h), hearsay_size(t->h), turn));
+    HS_TRY(hearsay_average(t->h, NULL, 0));
+    double began = hs_now();
+    for (size_t i = 0; i < repeats; i++)
+        HS_TRY(hs_engine_run(t->h->engine, HS_PLAIN_LANE, &t->job));
+    *seconds = (hs_now() - began) / (double)repeats;
+    HS_TRY(hearsay_average(t->h, NULL, 0)); /* a rank that checks would keep others waiting */
+    if (is_right(t, turn))
+        return HEARSAY_OK;
+    return hs_wrong_result(t->h, NAMES[t->job.pattern], t->job.count * sizeof(float));
+}
+
+static hearsay_status sweep(trial *t, const hs_bench *b, int degree)
+{
+    int size = hearsay_size(t->h);
+    for (hs_pattern pattern = HS_ALLREDUCE; pattern <= HS_BROADCAST; pattern++) {
+        for (int i = 0; i < b->size_count; i++) {
+            size_t count = (size_t)b->sizes[i] / sizeof(float), bytes = count * sizeof(float);
+            hs_vector x = {t->x, count, hs_cpu_fastest(), .labels = &(hs_label){"x", count}};
+            hs_wire wire = hs_wire_for(&x, t->x);
+            t->job = hs_wire_collective(&wire, HEARSAY_EXCHANGE_MEAN);
+            t->job.pattern = pattern;
+            if (pattern == HS_EXCHANGE) {
+                t->job.senders = t->job.receivers = t->neighbours;
+                t->job.degree = t->job.receiver_count = t->job.greatest_degree = degree;
+                t->job.into = (void *const *)t->copies;
+            }
+            double sent =
+                pattern == HS_ALLREDUCE ? 2.0 * (size - 1) / size : fmax(1, t->job.degree);
+            HS_TRY(hs_print_figure(
+                t->h, b, &(hs_figure){NAMES[pattern], bytes, sent * (double)bytes, time_once, t}));
+        }
+    }
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_bench_patterns(hearsay_session *h, const hs_bench *b)
+{
+    trial t = {h};
+    size_t most = 0;
+    for (int i = 0; i < b->size_count; i++)
+        most = hs_max(most, (size_t)b->sizes[i] / sizeof(float));
+    int degree = hs_neighbours(&(hs_graph){HS_RING, hearsay_size(h)}, hearsay_rank(h), 0,
+                               HS_SENDERS, t.neighbours);
+    t.x = hs_allocate(most * (1 + (size_t)degree), sizeof(float), "the benchmark's vectors");
+    if (!t.x)
+        return hs_engine_fail(h->engine, HEARSAY_ERROR_SYSTEM);
+    for (int j = 0; j < degree; j++)
+        t.copies[j] = t.x + most * (1 + (size_t)j);
+    hearsay_status status = sweep(&t, b, degree);
+    free(t.x);
+    return status;
+}

@@ -1,0 +1,183 @@
+/* `hearsay check`: prints the resolved experiment, under comments that explain it. */
+#include "algorithms/graphs/matcha.h"
+#include "algorithms/graphs/spectrum.h"
+#include "runtime/config/replicas.h"
+#include "runtime/rounds/overlap.h"
+#include "tools/commands.h"
+#include "transport/bootstrap/connect.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+/* For each parameter of a large model, in one message or one rank's part of a sum. */
+static double message_bytes(const hs_config *c)
+{
+    enum { LARGE = 1 << 24 };
+    return hs_wire_bytes(c, LARGE) / LARGE * hs_share_in_factors(c);
+}
+
+/* How many of those a rank sends in a period, on average, on a graph that it has `links` for. */
+static double messages_of(const hs_config *c, int rank, hs_links *links)
+{
+    const hs_graph *g = &c->graph;
+    const hs_matchings *m = &g->matchings;
+    hs_link(links, g, rank, 0);
+    double sent = g->budget > 0 ? 0 : hs_swaps(c) ? 1 : links->receiver_count;
+    for (int j = 0; j < m->count; j++)
+        sent += m->partners[rank * m->count + j] >= 0 ? m->odds[j] : 0;
+    if (hs_swaps(c) && g->budget > 0)
+        return sent + fmin(sent, 1);                       /* at most */
+    for (int j = 0; hs_swaps(c) && j < links->degree; j++) /* it asks, and it is asked */
+        sent += 1.0 / hs_neighbours(g, links->senders[j], 0, HS_RECEIVERS, NULL);
+    return sent;
+}
+
+/* The busiest rank's. Of a shape, rank 0 is one of the busiest. */
+static hearsay_status count_messages(const hs_config *c, double *most)
+{
+    const hs_graph *g = &c->graph;
+    *most = 2.0 * (g->ranks - 1) / g->ranks;
+    if ((!hs_uses_graph(&c->plan) && !c->gathers) || g->ranks == 1)
+        return HEARSAY_OK;
+    *most = hs_graph_changes(g) && g->budget == 0 ? 1 + hs_swaps(c) : 0;
+    hs_links links = {0};
+    hearsay_status status = hs_links_reserve(&links, g->greatest_degree);
+    int ranks = g->shape == HS_LISTED || g->budget > 0 ? g->ranks : 1;
+    for (int rank = 0; status == HEARSAY_OK && rank < ranks; rank++)
+        *most = fmax(*most, messages_of(c, rank, &links));
+    hs_links_free(&links);
+    return status;
+}
+
+static hearsay_status explain_graph(hs_config *c)
+{
+    hs_graph *g = &c->graph;
+    const hs_matchings *m = &g->matchings;
+    hs_gap gap;
+    if (g->budget > 0)
+        HS_TRY(hs_solve_matcha(g));
+    HS_TRY(hs_spectral_gap(g, &gap));
+    printf("; The graph is %s: %s%s, degree %d, spectral gap %s%.4g.\n", hs_shape_names[g->shape],
+           g->is_directed ? "directed" : "undirected", hs_graph_changes(g) ? " and changing" : "",
+           g->greatest_degree,
+           gap.is_exact                      ? ""
+           : g->is_directed || g->is_weighed ? "about "
+                                             : "at most ",
+           gap.gap);
+    if (m->count == 0)
+        return HEARSAY_OK;
+    printf("; An edge that is used has the weight %.4g. The matchings are on with the odds",
+           m->odds[m->count]);
+    for (int j = 0; j < m->count; j++)
+        printf(" %.3f", m->odds[j]);
+    printf(".\n");
+    return HEARSAY_OK;
+}
+
+static hearsay_status explain_traffic(const hs_config *c)
+{
+    double messages;
+    HS_TRY(count_messages(c, &messages));
+    const hs_timetable *t = &c->timetable;
+    double bytes = message_bytes(c) * messages, fragments = (double)t->fragments;
+    if (hs_compresses_gradients(c)) /* or it goes dense */
+        bytes = fmin(bytes, 2.0 * sizeof(float) * (c->plan.ranks - 1) / c->plan.ranks);
+    double period = c->settings[HS_PERIOD].applies ? (double)t->stretches[0].period : 1;
+    printf("; For each parameter a rank sends %.3g bytes a round, which is %.3g a step%s.\n",
+           bytes / fragments, bytes / period, t->count > 1 ? " at first" : "");
+    if (hs_share_in_factors(c) < 1)
+        printf("; That is for matrices of %d by %d. A tensor with no such shape travels dense.\n",
+               HS_USUAL_SIDE, HS_USUAL_SIDE);
+    if (c->by_tensor)
+        printf("; That is for tensors under compression.method; others are as their rules say.\n");
+    return HEARSAY_OK;
+}
+
+static void explain_memory(const hs_config *c)
+{
+    const hearsay_plan *plan = &c->plan;
+    int vectors = hs_copies_model(c) ? 2 - c->blends : 0;
+    for (int i = 0; i < HEARSAY_MAX_STATE; i++)
+        vectors += plan->state[i].name != NULL;
+    if ((c->narrow && !hs_uses_graph(plan)) || hs_keeps_residual(c))
+        vectors += 1 + (plan->base == HEARSAY_BASE_LAST_RESULT);
+    printf("; It holds %d bytes of state for each parameter", vectors * (int)sizeof(float));
+    if (hs_sends_messages(c))
+        printf(", and %.3g of messages",
+               message_bytes(c) * (1 + c->graph.greatest_degree) / (double)c->timetable.fragments);
+    else if (c->narrow)
+        printf(", and %.3g of messages", message_bytes(c));
+    else if (c->low_rank) /* P, and three of Q's size */
+        printf(", and %.3g of factors", message_bytes(c) * (hs_share_in_factors(c) < 1 ? 2 : 1));
+    printf(", in memory beside the model.\n");
+    if (c->settings[HS_DIRECTORY].text)
+        printf("; To save, it holds a copy of that state, of the model and of the program's.\n");
+}
+
+static hearsay_status explain(hs_config *c)
+{
+    const hearsay_plan *plan = &c->plan;
+    const char *summary = c->algorithm->summary;
+    int ranks = plan->ranks * c->replica_size;
+    printf("; %s is valid for %d rank%s.\n; %s: %s.\n", c->ini.path, ranks, ranks == 1 ? "" : "s",
+           c->algorithm->name, summary ? summary : "a plug-in");
+    if (hs_replicas_are_nodes(c))
+        printf("; That is on one node. For more, give topology.replica_size the ranks of each.\n");
+    if (c->replica_size > 1)
+        printf("; The ranks of a replica, %d each, average gradients at every step. Between "
+               "replicas, each has its slice of the bytes below.\n",
+               c->replica_size);
+    if (c->compressor.plugin && c->compressor.plugin->summary && hs_sends_messages(c))
+        printf("; %s: %s.\n", c->compressor.plugin->name, c->compressor.plugin->summary);
+    if (hs_uses_graph(plan))
+        HS_TRY(explain_graph(c));
+    if (plan->exchange != HEARSAY_EXCHANGE_NONE || plan->gradient_steps > 0)
+        HS_TRY(explain_traffic(c));
+    explain_memory(c);
+    printf("\n");
+    return HEARSAY_OK;
+}
+
+static hearsay_status check(hs_config *config, char **words, int count, int ranks)
+{
+    HS_TRY(hs_config_load(config, words[0], count - 1, words + 1, ranks));
+    hs_logger logger = {HS_WARNING, -1};
+    hs_config_warn(config, &logger);
+    /* A login node need not have the compute nodes' fabric. */
+    hs_network_settings network = {config->settings[HS_PROVIDER].text,
+                                   .interface = config->settings[HS_INTERFACE].text};
+    if (hs_network_check(&network) < 0)
+        hs_log(&logger, HS_WARNING, "it would not run on this host: %s", hearsay_last_error());
+
+    HS_TRY(explain(config));
+    hs_text text = {0};
+    hs_config_write(config, &text);
+    fputs(hs_text_string(&text), stdout);
+    hearsay_status status = hs_text_status(&text);
+    hs_text_free(&text);
+    return status;
+}
+
+int hs_check_command(int count, char **words)
+{
+    int ranks = 1, kept = 0;
+    for (int i = 0; i < count; i++) {
+        if (strncmp(words[i], "-n", 2) == 0) {
+            if (!hs_read_rank_count(words[i][2] ? words[i] + 2 : words[++i], &ranks))
+                return HS_EXIT_USAGE;
+        } else if (words[i][0] == '-') {
+            return hs_usage_error("check has no option '%s'", words[i]);
+        } else {
+            words[kept++] = words[i];
+        }
+    }
+    if (kept == 0)
+        return hs_usage_error("check needs an experiment file");
+    hs_config config;
+    hearsay_status status = check(&config, words, kept, ranks);
+    if (status < 0)
+        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
+    hs_config_free(&config);
+    return status < 0;
+}

@@ -1,0 +1,112 @@
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "gpu/gpu.h"
+#include "tools/doctor/doctor.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+const char *hs_wanted_provider(const hs_doctor *d, int index)
+{
+    return !d->provider ? hs_providers[index].name : index == 0 ? d->provider : NULL;
+}
+
+hearsay_status hs_choose_wanted(const hs_doctor *d, int index, struct fi_info **info)
+{
+    const char *address = d->launch.size > 1 ? d->rendezvous.address.text : "127.0.0.1";
+    hs_wish wish = {hs_wanted_provider(d, index), !d->provider, d->interface, address};
+    return hs_choose(&d->catalogue, wish, info);
+}
+
+hearsay_status hs_pool_records(hs_doctor *d, const void *own, size_t bytes, void **table)
+{
+    hs_gathered all = {(char *)own};
+    if (d->launch.size > 1)
+        HS_TRY(hs_gather(&d->rendezvous, HEARSAY_OK, own, bytes, &all, (hs_idler){0}));
+    char *rows = *table = hs_allocate((size_t)d->launch.size, bytes, "the ranks' findings");
+    for (size_t rank = 0; rows && rank < (size_t)d->launch.size; rank++)
+        memcpy(rows + rank * bytes, all.records + rank * all.stride, bytes);
+    if (d->launch.size > 1)
+        free(all.records);
+    return rows ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+}
+
+/* Unless it is there already, or there is no room. */
+static void add_name(char *list, size_t room, const char *name)
+{
+    size_t length = strlen(list);
+    hs_path among = hs_path_of(" %s,", list), word = hs_path_of(" %s,", name ? name : "");
+    if (name && !strstr(among.text, word.text) && length + strlen(name) + 3 <= room)
+        hs_format(list + length, room - length, "%s%s", length ? ", " : "", name);
+}
+
+static void look_at_fabric(const hs_doctor *d, hs_symptoms *own)
+{
+    struct fi_info *info;
+    for (info = d->catalogue.all; info; info = info->next) {
+        add_name(own->providers, sizeof own->providers, info->fabric_attr->prov_name);
+        add_name(own->interfaces, sizeof own->interfaces, info->domain_attr->name);
+    }
+    for (int i = 0; hs_wanted_provider(d, i); i++)
+        own->usable |= (uint32_t)(hs_choose_wanted(d, i, &info) == HEARSAY_OK) << i;
+}
+
+static bool appears(const char *folder, const char *path, double seconds)
+{
+    for (double deadline = hs_now() + seconds; hs_now() < deadline; hs_sleep(0.05)) {
+        if (!hs_refresh_folder(folder))
+            return false;
+        if (access(path, F_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+hearsay_status hs_examine_hosts(hs_doctor *d)
+{
+    hs_symptoms own = {d->rendezvous.host};
+    hs_gpu_view gpus = {0};
+    struct rlimit locked = {0};
+    gethostname(own.host, sizeof own.host - 1);
+    own.gpus = hs_gpu_survey(&gpus) == HEARSAY_OK ? gpus.count : 0;
+    getrlimit(RLIMIT_MEMLOCK, &locked);
+    own.locked_bytes = locked.rlim_cur == RLIM_INFINITY ? UINT64_MAX : locked.rlim_cur;
+    if (hs_catalogue_open(&d->catalogue, d->rendezvous.job, d->launch.size) < 0)
+        hs_format(own.providers, sizeof own.providers, "%s", hearsay_last_error());
+    look_at_fabric(d, &own);
+
+    hs_path probe = hs_path_of("%s/.hearsay-doctor-%016" PRIx64, d->folder, d->rendezvous.job[0]);
+    int file = d->launch.rank == 0 ? open(probe.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600) : -1;
+    own.sees_folder = d->launch.rank == 0 ? file >= 0 && close(file) == 0
+                                          : appears(d->folder, probe.text, d->timeout / 2);
+    hearsay_status status = hs_pool_records(d, &own, sizeof own, (void **)&d->all);
+    if (file >= 0)
+        unlink(probe.text);
+    for (int rank = 0; status == HEARSAY_OK && rank < d->launch.size; rank++) {
+        hs_symptoms *s = &d->all[rank];
+        s->host[sizeof s->host - 1] = s->providers[sizeof s->providers - 1] = '\0';
+        s->interfaces[sizeof s->interfaces - 1] = '\0';
+    }
+    return status;
+}
+
+bool hs_is_first_of_host(const hs_doctor *d, int rank)
+{
+    for (int earlier = rank - 1; earlier >= 0; earlier--)
+        if (d->all[earlier].identity == d->all[rank].identity)
+            return false;
+    return true;
+}
+
+int hs_count_hosts(const hs_doctor *d)
+{
+    int hosts = 0;
+    for (int rank = 0; rank < d->launch.size; rank++)
+        hosts += hs_is_first_of_host(d, rank);
+    return hosts;
+}

@@ -1,0 +1,186 @@
+/* `hearsay inspect` and `hearsay export`. */
+#include "base/memory.h"
+#include "cpu/cpu.h"
+#include "runtime/checkpoint/directory.h"
+#include "runtime/checkpoint/mean_model.h"
+#include "tools/commands.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* The path is a directory of checkpoints, whose latest is meant; one checkpoint; or a part of it.
+ */
+static hearsay_status find(const char *given, hs_path *checkpoint, int64_t *latest)
+{
+    const char *slash = strrchr(given, '/'), *name = slash ? slash + 1 : given;
+    *checkpoint = hs_path_of("%s", given);
+    *latest = -1;
+    if (strncmp(name, "rank-", 5) == 0 && strstr(name, ".safetensors") &&
+        access(given, F_OK) == 0) {
+        *checkpoint = hs_path_of("%.*s.", (int)(name - given), given);
+        return HEARSAY_OK;
+    }
+    HS_TRY(hs_latest_step(given, INT64_MAX, latest));
+    if (*latest >= 0)
+        *checkpoint = hs_checkpoint_path(given, *latest);
+    else if (hs_count_parts(given) == 0)
+        return hs_fail(HEARSAY_ERROR_CONFIG, "%s holds no checkpoint", given);
+    return HEARSAY_OK;
+}
+
+/* Names every part that is damaged. Call hs_part_close whatever the result. */
+static hearsay_status open_verified(hs_part *first, const char *checkpoint)
+{
+    HS_TRY(hs_part_open(first, checkpoint, 0));
+    int damaged = 0;
+    for (int rank = 0; rank < first->ranks; rank++) {
+        if (hs_verify_part(first, checkpoint, rank) < 0) {
+            fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
+            damaged++;
+        }
+    }
+    if (damaged == 0)
+        return HEARSAY_OK;
+    return hs_fail(HS_DAMAGED, "%s is damaged in %d of its %d parts", checkpoint, damaged,
+                   (int)first->ranks);
+}
+
+static int complain(hearsay_status status)
+{
+    if (status < 0)
+        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
+    return status < 0;
+}
+
+static const char *stray_option(int count, char **words)
+{
+    for (int i = 0; i < count; i++)
+        if (words[i][0] == '-')
+            return words[i];
+    return NULL;
+}
+
+/* ---- Inspecting ---- */
+
+static void describe(const hs_part *p, const char *checkpoint)
+{
+    printf("%s is sound: every part matches its checksums.\n\n", checkpoint);
+    printf("step = %" PRId64 "\nranks = %" PRId64 "\nreason = %s\nversion = %s\n", p->step,
+           p->ranks, hs_fact_of(p, "reason"), hs_fact_of(p, "version"));
+    for (const hs_fact *f = p->header.facts; f < p->header.facts + p->header.fact_count; f++)
+        if (strchr(f->key, '.'))
+            printf("%s = %s\n", f->key, f->value);
+    printf("\nRank 0's part has %zu bytes in these tensors:\n", p->data_bytes);
+    for (size_t i = 0; i < p->header.item_count; i++) {
+        char kind = p->kinds[i];
+        printf("  %-9s  %-20s %s\n",
+               kind == HS_IS_PARAMETER   ? "parameter"
+               : kind == HS_IS_STATISTIC ? "statistic"
+                                         : "state",
+               hs_form_of(&p->header.items[i]).text, p->header.items[i].name);
+    }
+}
+
+static hearsay_status inspect(const char *given)
+{
+    hs_path checkpoint;
+    int64_t step;
+    HS_TRY(find(given, &checkpoint, &step));
+    hs_part first;
+    hearsay_status status = open_verified(&first, checkpoint.text);
+    if (status == HEARSAY_OK)
+        describe(&first, checkpoint.text);
+    hs_part_close(&first);
+    for (int i = 0; step >= 0 && hs_latest_step(given, step, &step) == HEARSAY_OK && step >= 0; i++)
+        printf("%s  %s\n", i ? "" : "\nEarlier ones, which were not read:\n",
+               hs_checkpoint_path(given, step).text);
+    return status;
+}
+
+int hs_inspect_command(int count, char **words)
+{
+    if (stray_option(count, words))
+        return hs_usage_error("inspect has no option '%s'", stray_option(count, words));
+    if (count != 1)
+        return hs_usage_error("inspect needs one checkpoint, or a directory of them");
+    return complain(inspect(words[0]));
+}
+
+/* ---- Exporting ---- */
+
+static hearsay_status write_file(const char *path, const hs_text *header, const char *data,
+                                 size_t bytes)
+{
+    if (hs_write_safetensors(AT_FDCWD, path, header, data, bytes))
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot write %s (%s)", path, strerror(errno));
+}
+
+/* `items` has room for the part's. */
+static hearsay_status write_model(const hs_part *first, const float *mean, hs_item *items,
+                                  const char *path)
+{
+    size_t n = 0;
+    for (size_t i = 0; i < first->header.item_count; i++)
+        if (hs_is_of_model(first, i))
+            items[n++] = first->header.items[i];
+    size_t bytes = hs_place_items(items, n);
+    char *data = hs_allocate(bytes, 1, "the model");
+    if (!data)
+        return HEARSAY_ERROR_SYSTEM;
+    hs_device *cpu = hs_cpu_fastest();
+    for (const hs_item *item = items; item < items + n; mean += item++->count)
+        if (item->count > 0)
+            cpu->unflatten(cpu, mean, item->count,
+                           &(hs_segment){data + item->offset, 0, item->count, item->type}, 1);
+    hs_text header = {0};
+    hs_open_header(&header, "pt"); /* the layout, by the name that loaders look for */
+    hs_add_fact(&header, "step", "%" PRId64, first->step);
+    hs_add_fact(&header, "ranks", "%" PRId64, first->ranks);
+    hs_close_header(&header, items, n);
+    hearsay_status status = write_file(path, &header, data, bytes);
+    if (status == HEARSAY_OK)
+        printf("%s has the mean of %d ranks after step %" PRId64 ", in %zu tensors.\n", path,
+               (int)first->ranks, first->step, n);
+    hs_text_free(&header);
+    free(data);
+    return status;
+}
+
+static hearsay_status export(const char *given, const char *path)
+{
+    hs_path checkpoint;
+    int64_t step;
+    HS_TRY(find(given, &checkpoint, &step));
+    if (access(path, F_OK) == 0)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s exists already: remove it, or give another name",
+                       path);
+    hs_part first;
+    float *mean = NULL;
+    hs_item *items = NULL;
+    hearsay_status status = open_verified(&first, checkpoint.text);
+    if (status == HEARSAY_OK)
+        status = hs_mean_of_parts(&first, checkpoint.text, &mean);
+    if (status == HEARSAY_OK) {
+        items = hs_allocate(first.header.item_count, sizeof *items, "the table of tensors");
+        status = items ? write_model(&first, mean, items, path) : HEARSAY_ERROR_SYSTEM;
+    }
+    free(items);
+    free(mean);
+    hs_part_close(&first);
+    return status;
+}
+
+int hs_export_command(int count, char **words)
+{
+    if (stray_option(count, words))
+        return hs_usage_error("export has no option '%s'", stray_option(count, words));
+    if (count != 2)
+        return hs_usage_error(
+            "export needs a checkpoint or a directory of them, and a file to write");
+    return complain(export(words[0], words[1]));
+}

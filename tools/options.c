@@ -1,0 +1,45 @@
+/* `hearsay options`: prints the option table as Markdown. docs/options.md is its output. */
+#include "runtime/config/options.h"
+#include "runtime/config/registry.h"
+#include "tools/commands.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static void print_table(const hearsay_option *options, int most)
+{
+    printf("| Key | Values | Default | Meaning |\n| --- | --- | --- | --- |\n");
+    for (const hearsay_option *o = options; o < options + most && o->key; o++) {
+        hs_text values = {0};
+        hs_describe_values(&values, o);
+        printf("| `%s` | %s | ", o->key, hs_text_string(&values));
+        if (o->fallback)
+            printf("`%s`", o->fallback);
+        else
+            printf("%s", o->derived ? o->derived : "required");
+        printf(" | %s%s |\n", o->help, o->local ? " Ranks may differ in it." : "");
+        hs_text_free(&values);
+    }
+}
+
+int hs_options_command(int count, char **words)
+{
+    if (count > 0)
+        return hs_usage_error("options takes no arguments");
+    printf("# Options\n\nEvery key of an experiment file. `hearsay options` prints this page.\n\n"
+           "## For all algorithms\n\n");
+    hs_menu menu = {0};
+    hs_menu_open(&menu, NULL);
+    hearsay_option common[HS_COMMON_OPTIONS];
+    memcpy(common, hs_common_options, sizeof common);
+    common[HS_NAME].choices = menu.algorithm_names;
+    common[HS_METHOD].choices = menu.method_names;
+    print_table(common, HS_COMMON_OPTIONS);
+    for (const hearsay_algorithm *const *a = menu.algorithms; *a; a++) {
+        if ((*a)->options[0].key) {
+            printf("\n## `%s`\n\n", (*a)->name);
+            print_table((*a)->options, HEARSAY_MAX_OPTIONS);
+        }
+    }
+    return 0;
+}

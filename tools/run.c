@@ -1,0 +1,269 @@
+/* `hearsay run`: starts ranks on this machine, and sees every one of them out.
+ *
+ * Each rank leads a process group, so that a signal reaches its helpers too, and only once. We are
+ * the reaper of all that they start, so nothing escapes by outliving its parent.
+ */
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "tools/commands.h"
+#include "transport/bootstrap/launch.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const double TERM_TO_KILL = 3;
+static const int FORWARDED[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
+                                SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT};
+
+typedef struct {
+    int size;
+    double grace;
+    char **program;
+    char directory[PATH_MAX];
+
+    pid_t *ranks; /* 0 once it has ended */
+    int running, failed;
+    int first_status; /* of the first to fail */
+    int exit_status;  /* that, unless a majority goes on */
+    double deadline;  /* for the next signal of ours */
+    int next_signal;
+} job;
+
+/* ---- Starting ---- */
+
+static void set_number(const char *name, long value)
+{
+    char text[24];
+    hs_format(text, sizeof text, "%ld", value);
+    setenv(name, text, 1);
+}
+
+static _Noreturn void become_rank(const job *j, int rank, pid_t launcher, const sigset_t *mask)
+{
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != launcher)
+        _exit(1);
+    set_number("HEARSAY_RANK", rank);
+    /* Outside the terminal's foreground group, a read from it would stop the rank. */
+    int nothing = rank > 0 || isatty(STDIN_FILENO) ? open("/dev/null", O_RDONLY | O_CLOEXEC) : -1;
+    if (nothing >= 0)
+        dup2(nothing, STDIN_FILENO);
+    sigprocmask(SIG_SETMASK, mask, NULL);
+    execvp(j->program[0], j->program);
+    if (rank == 0)
+        fprintf(stderr, "hearsay: cannot run %s: %s\n", j->program[0], strerror(errno));
+    _exit(errno == ENOENT ? 127 : 126);
+}
+
+static bool start_ranks(job *j, const sigset_t *mask)
+{
+    pid_t launcher = getpid();
+    set_number("HEARSAY_SIZE", j->size);
+    set_number("HEARSAY_LAUNCHER", launcher);
+    setenv("HEARSAY_RENDEZVOUS", j->directory, 1);
+    unsetenv("HEARSAY_ADDRESS");
+    for (; j->running < j->size; j->running++) {
+        pid_t child = fork();
+        if (child == 0)
+            become_rank(j, j->running, launcher, mask);
+        if (child < 0) {
+            fprintf(stderr, "hearsay: cannot start rank %d: %s\n", j->running, strerror(errno));
+            return false;
+        }
+        setpgid(child, child);
+        j->ranks[j->running] = child;
+    }
+    return true;
+}
+
+/* ---- Watching ---- */
+
+static void signal_ranks(const job *j, int number)
+{
+    for (int rank = 0; rank < j->size; rank++)
+        if (j->ranks[rank] > 0 && kill(-j->ranks[rank], number) != 0)
+            kill(j->ranks[rank], number);
+}
+
+/* The other ranks learn of it from here at once, and not after their peer_timeout. */
+static void post_exit_notice(const job *j, int rank, const char *sentence)
+{
+    char record[HS_EXIT_BYTES] = "";
+    hs_format(record, sizeof record, "%d %s", rank, sentence);
+    int file = open(hs_path_of("%s/" HS_EXIT_NOTICE, j->directory).text,
+                    O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (file >= 0) {
+        hs_write_fully(file, record, sizeof record);
+        close(file);
+    }
+}
+
+static bool goes_on(const job *j)
+{
+    return 2 * j->failed < j->size &&
+           access(hs_path_of("%s/" HS_GOES_ON, j->directory).text, F_OK) == 0;
+}
+
+static void note_exit(job *j, int rank, int how)
+{
+    char sentence[HS_EXIT_BYTES];
+    if (WIFSIGNALED(how))
+        hs_format(sentence, sizeof sentence, "rank %d was killed by signal %d (%s)", rank,
+                  WTERMSIG(how), strsignal(WTERMSIG(how)));
+    else
+        hs_format(sentence, sizeof sentence, "rank %d exited with status %d", rank,
+                  WEXITSTATUS(how));
+    post_exit_notice(j, rank, sentence);
+    j->ranks[rank] = 0;
+    j->running--;
+    if (how == 0 || j->exit_status != 0)
+        return;
+    fprintf(stderr, "hearsay: %s\n", sentence);
+    if (j->failed++ == 0)
+        j->first_status = WIFSIGNALED(how) ? 128 + WTERMSIG(how) : WEXITSTATUS(how);
+    if (!goes_on(j)) {
+        j->exit_status = j->first_status;
+        j->deadline = hs_now() + j->grace;
+    }
+}
+
+static void reap(job *j)
+{
+    int how;
+    for (pid_t child; (child = waitpid(-1, &how, WNOHANG)) > 0;)
+        for (int rank = 0; rank < j->size; rank++)
+            if (j->ranks[rank] == child)
+                note_exit(j, rank, how);
+}
+
+static void watch(job *j, const sigset_t *handled)
+{
+    while (j->running > 0) {
+        int number = sigtimedwait(handled, NULL, &(struct timespec){0, 100000000});
+        if (number > 0 && number != SIGCHLD)
+            signal_ranks(j, number);
+        if (number == SIGTSTP)
+            raise(SIGSTOP);
+        reap(j);
+        if (j->running > 0 && hs_now() > j->deadline) {
+            fprintf(stderr, "hearsay: sending %s to the ranks that are left\n",
+                    j->next_signal == SIGTERM ? "SIGTERM" : "SIGKILL");
+            signal_ranks(j, j->next_signal);
+            j->next_signal = SIGKILL;
+            j->deadline = hs_now() + TERM_TO_KILL;
+        }
+    }
+}
+
+/* ---- Clearing up ---- */
+
+static pid_t parent_of(const char *process)
+{
+    char path[300], line[512] = "";
+    hs_format(path, sizeof path, "/proc/%s/stat", process);
+    FILE *file = fopen(path, "re");
+    size_t bytes = file ? fread(line, 1, sizeof line - 1, file) : 0;
+    if (file)
+        fclose(file);
+    const char *name_end = bytes ? strrchr(line, ')') : NULL; /* then " STATE PARENT" */
+    return name_end && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, NULL, 10) : 0;
+}
+
+/* Orphans become our children, a generation at a time. Returns how many there were. */
+static int kill_children(void)
+{
+    int killed = 0;
+    DIR *processes = opendir("/proc");
+    for (const struct dirent *entry; processes && (entry = readdir(processes));) {
+        pid_t process = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (process > 0 && parent_of(entry->d_name) == getpid() && kill(process, SIGKILL) == 0)
+            killed += waitpid(process, NULL, 0) == process;
+    }
+    if (processes)
+        closedir(processes);
+    return killed;
+}
+
+static void clear_up(const job *j)
+{
+    /* What a rank left may be finishing its output, as in `train > >(tee log)`. */
+    for (double deadline = hs_now() + 0.5; waitpid(-1, NULL, WNOHANG) >= 0 && hs_now() < deadline;)
+        hs_sleep(0.01);
+    while (kill_children() > 0)
+        continue;
+    DIR *directory = opendir(j->directory);
+    for (const struct dirent *entry; directory && (entry = readdir(directory));)
+        unlinkat(dirfd(directory), entry->d_name, 0);
+    if (directory)
+        closedir(directory);
+    rmdir(j->directory);
+}
+
+static int run(job *j)
+{
+    sigset_t handled, before;
+    sigemptyset(&handled);
+    sigaddset(&handled, SIGCHLD);
+    for (size_t i = 0; i < HS_COUNT(FORWARDED); i++)
+        sigaddset(&handled, FORWARDED[i]);
+    sigprocmask(SIG_BLOCK, &handled, &before);
+    /* Blocked, so that a closed standard error cannot end us before we have cleared up. */
+    sigset_t quiet = handled;
+    sigaddset(&quiet, SIGPIPE);
+    sigprocmask(SIG_BLOCK, &quiet, NULL);
+    signal(SIGCHLD, SIG_DFL);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+
+    const char *temporary = getenv("TMPDIR") && *getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp";
+    char pattern[PATH_MAX];
+    hs_format(pattern, sizeof pattern, "%s/hearsay-XXXXXX", temporary);
+    if (!mkdtemp(pattern) || !realpath(pattern, j->directory)) {
+        fprintf(stderr, "hearsay: cannot make a folder in %s (%s): set TMPDIR\n", temporary,
+                strerror(errno));
+        return 1;
+    }
+    if (start_ranks(j, &before))
+        watch(j, &handled);
+    else
+        j->exit_status = 1;
+    clear_up(j);
+    return j->exit_status;
+}
+
+int hs_run_command(int count, char **words)
+{
+    job j = {.grace = 10, .deadline = INFINITY, .next_signal = SIGTERM};
+    int i = 0;
+    for (; i < count && words[i][0] == '-' && strcmp(words[i], "--") != 0; i++) {
+        if (strncmp(words[i], "-n", 2) == 0) {
+            if (!hs_read_rank_count(words[i][2] ? words[i] + 2 : words[++i], &j.size))
+                return HS_EXIT_USAGE;
+        } else if (strcmp(words[i], "--grace") != 0) {
+            return hs_usage_error("run has no option '%s'", words[i]);
+        } else if (++i == count || !hs_parse_real(words[i], &j.grace) || j.grace < 0) {
+            return hs_usage_error("--grace needs a number of seconds");
+        }
+    }
+    i += i < count && strcmp(words[i], "--") == 0;
+    if (j.size == 0)
+        return hs_usage_error("run needs -n and a number of ranks");
+    if (i >= count)
+        return hs_usage_error("run needs a program");
+    j.program = words + i;
+    j.ranks = hs_allocate((size_t)j.size, sizeof *j.ranks, "the ranks");
+    int status = j.ranks ? run(&j) : hs_usage_error("%s", hearsay_last_error());
+    free(j.ranks);
+    return status;
+}

@@ -1,0 +1,111 @@
+#include "tools/simulator/checker.h"
+
+#include "base/siphash.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct hs_page {
+    uint64_t epoch;
+    int64_t tick;
+    int rank;
+    uint64_t replicated; /* that rank's hash */
+    double moved;
+    int movers;
+    struct hs_page *next;
+} page;
+
+void hs_ledger_close(hs_ledger *l)
+{
+    for (page *p = l->pages, *next; p; p = next) {
+        next = p->next;
+        free(p);
+    }
+}
+
+double hs_weigh(const float *x, size_t count)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += (double)x[i] * (double)(1 + i % 7);
+    return sum / (double)count;
+}
+
+static uint64_t hash_replicated(const hearsay_session *h)
+{
+    const hs_rule *rule = &h->rounds.rule;
+    const hearsay_plan *plan = &h->config.plan;
+    size_t bytes = rule->whole.count * sizeof(float);
+    uint64_t key[2] = {0, 0};
+    for (int i = 0; i < HEARSAY_MAX_STATE; i++)
+        if (plan->state[i].shared && !hs_uses_graph(plan))
+            key[0] = hs_siphash(key, rule->whole.state[i], bytes);
+    if (rule->wire.keeps_base)
+        key[0] = hs_siphash(key, rule->wire.base, bytes);
+    if (hs_goes_stale(&h->rounds) && plan->gradient_steps > 0 && h->tick > h->rounds.mending_tick)
+        key[0] =
+            hs_siphash(key, h->model.parameters.flat, h->model.parameters.count * sizeof(float));
+    return key[0];
+}
+
+/* The result of a mean that is not exact is rounded for good, a blend drops the steps since its
+ * round began, and with a mass it is another sum that stays. */
+bool hs_conserves(const hs_config *c)
+{
+    bool is_exact = hs_uses_graph(&c->plan) || (!c->narrow && !c->gathers);
+    return c->plan.conserves && is_exact && !c->blends && !c->graph.is_weighed;
+}
+
+static page *page_for(hs_ledger *l, const hearsay_session *h, uint64_t replicated)
+{
+    for (page *p = l->pages; p; p = p->next)
+        if (p->epoch == h->epoch && p->tick == h->tick)
+            return p;
+    page *p = hs_allocate(1, sizeof *p, "the ledger");
+    if (p) {
+        *p = (page){h->epoch, h->tick, h->launch.rank, replicated, .next = l->pages};
+        l->pages = p;
+    }
+    return p;
+}
+
+static hearsay_status enter_movement(hs_ledger *l, page *p, hs_account *a, const hearsay_session *h)
+{
+    const hearsay_round *whole = &h->rounds.rule.whole;
+    int ranks = h->roster.count;
+    bool has_anchor = h->config.plan.exchange == HEARSAY_EXCHANGE_SUM && whole->state[0];
+    double anchor = has_anchor ? hs_weigh(whole->state[0], whole->count) : 0;
+    if (a->epoch == h->epoch && isfinite(a->moved)) {
+        p->moved += a->moved + (anchor - a->anchor) / ranks;
+        p->movers++;
+    }
+    *a = (hs_account){h->epoch, 0, anchor};
+    if (p->movers < ranks || !hs_conserves(&h->config))
+        return HEARSAY_OK;
+    l->checks++;
+    if (fabs(p->moved) <= 1e-6 * ranks)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_MISMATCH,
+                   "the round before step %" PRId64 " moved the ranks' sum by %g", h->tick / 2 + 1,
+                   p->moved);
+}
+
+hearsay_status hs_audit(hs_ledger *l, hs_account *a, hearsay_session *h)
+{
+    int64_t tick = h->tick + 1;
+    bool departs = hs_next_round(&h->rounds, h->served) == tick && !hs_only_lands(&h->rounds, tick);
+    /* The round would wait for this too. If it fails, so will that. */
+    if ((!departs && !hs_goes_stale(&h->rounds)) || hs_engine_wait(h->engine, HS_ROUND_LANE) < 0)
+        return HEARSAY_OK;
+    uint64_t replicated = hash_replicated(h);
+    page *p = page_for(l, h, replicated);
+    if (!p)
+        return HEARSAY_ERROR_SYSTEM;
+    l->checks += replicated != 0 && p->rank != h->launch.rank;
+    if (p->replicated != replicated)
+        return hs_fail(HEARSAY_ERROR_MISMATCH,
+                       "ranks %d and %d differ in their replicated state before step %" PRId64,
+                       p->rank, h->launch.rank, tick / 2);
+    return enter_movement(l, p, a, h);
+}

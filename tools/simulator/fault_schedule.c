@@ -1,0 +1,121 @@
+#include "tools/simulator/fault_schedule.h"
+
+#include "base/random.h"
+
+#include <math.h>
+
+typedef struct {
+    uint64_t seed, draws;
+} dice;
+
+static double roll(dice *d, double below)
+{
+    return below * hs_chance(d->seed, d->draws++);
+}
+
+/* Rank 0 leads and hosts, so it gets more than its share. */
+static int draw_rank(dice *d, int ranks)
+{
+    return roll(d, 1) < 0.25 ? 0 : (int)roll(d, ranks);
+}
+
+/* A later fault comes at the same moment, or while the ranks deal with the one before. */
+static hs_fault draw_fault(dice *d, const hs_script *s, const hs_fault *before)
+{
+    static const hs_fault_kind kinds[] = {HS_DEATH,  HS_DEATH,  HS_DEATH,     HS_DEATH,
+                                          HS_FREEZE, HS_FREEZE, HS_PARTITION, HS_PARTITION,
+                                          HS_POISON, HS_LEAVING};
+    hs_fault f = {kinds[(int)roll(d, 10)], .until = INFINITY};
+    f.at = roll(d, 1.6 * s->steps * s->step_seconds);
+    f.rank = draw_rank(d, s->ranks);
+    f.sides = hs_random(d->seed, d->draws++);
+    if (before)
+        f.at = before->at + (roll(d, 1) < 0.2 ? 0 : roll(d, 2 * HS_TRIAL_TIMEOUT));
+    if (f.kind == HS_FREEZE || (f.kind == HS_PARTITION && roll(d, 1) < 0.5))
+        f.until = f.at + HS_TRIAL_TIMEOUT * (roll(d, 1) < 0.4 ? roll(d, 0.5) : 0.8 + roll(d, 2));
+    return f;
+}
+
+hs_script hs_draw_script(uint64_t seed, int ranks, int period)
+{
+    dice d = {seed};
+    hs_script s = {seed, ranks};
+    s.goes_on = roll(&d, 1) < 0.9;
+    s.steps = 4 * period + (int)roll(&d, 12 * period + 12);
+    s.has_short_ranks = roll(&d, 1) < 0.25;
+    s.step_seconds = 1e-4 * pow(300, roll(&d, 1));
+    s.straggler = roll(&d, 1) < 0.4 ? draw_rank(&d, ranks) : -1;
+    s.fault_count = roll(&d, 1) < 0.05 ? 0 : 1 + (int)(HS_MOST_FAULTS * pow(roll(&d, 1), 1.5));
+    for (int i = 0; i < s.fault_count; i++)
+        s.faults[i] = draw_fault(&d, &s, i ? &s.faults[i - 1] : NULL);
+    s.stopper = roll(&d, 1) < 0.2 ? draw_rank(&d, ranks) : -1;
+    s.stop_at = fmax(0, s.faults[0].at + (roll(&d, 12) - 8) * s.step_seconds);
+    if (s.fault_count == 1 && s.faults[0].kind == HS_DEATH && roll(&d, 1) < 0.5) {
+        s.faults[0].at = INFINITY;
+        s.last_moment = roll(&d, 1);
+    }
+    return s;
+}
+
+static bool is_cut_off(const hs_fault *f, int rank)
+{
+    return rank == f->rank ||
+           (f->kind == HS_PARTITION && hs_chance(f->sides, (uint64_t)rank) < 0.25);
+}
+
+double hs_reopens_at(const hs_script *s, int a, int b, double time)
+{
+    for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++)
+        if ((f->kind == HS_DEATH || f->kind == HS_PARTITION) && f->at <= time && time < f->until &&
+            is_cut_off(f, a) != is_cut_off(f, b))
+            time = f->until;
+    return time;
+}
+
+static bool is_brief(const hs_fault *f)
+{
+    return f->until - f->at <= HS_TRIAL_TIMEOUT / 2;
+}
+
+bool hs_is_innocent(const hs_script *s, int rank)
+{
+    for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++)
+        if (!is_brief(f) && is_cut_off(f, rank))
+            return false;
+    return true;
+}
+
+/* A partition that heals at the wrong moment can have the ranks on the small side accuse the rest,
+ * and brief faults can add up to a long one. Then only safety is promised. */
+bool hs_is_survivable(const hs_script *s)
+{
+    int innocent = 0, brief = 0, partitions = 0;
+    for (int rank = 0; rank < s->ranks; rank++)
+        innocent += hs_is_innocent(s, rank);
+    for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++) {
+        brief += is_brief(f);
+        partitions +=
+            f->kind == HS_PARTITION && isfinite(f->until) && (s->fault_count > 1 || !is_brief(f));
+    }
+    return brief <= 1 && partitions == 0 &&
+           (s->goes_on ? 2 * innocent > s->ranks : innocent == s->ranks);
+}
+
+void hs_describe_script(const hs_script *s, hs_text *out)
+{
+    static const char *const verbs[] = {"dies", "freezes", "is cut off", "gets a NaN",
+                                        "closes early"};
+    hs_append(out, "%d steps of about %.2g s, on_failure = %s", s->steps, s->step_seconds,
+              s->goes_on ? "continue" : "stop");
+    for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++) {
+        hs_append(out, "; at %.4f s rank", f->at);
+        for (int rank = 0; rank < s->ranks; rank++)
+            if (is_cut_off(f, rank))
+                hs_append(out, " %d", rank);
+        hs_append(out, " %s", verbs[f->kind]);
+        if (isfinite(f->until))
+            hs_append(out, " for %.2f s", f->until - f->at);
+    }
+    if (s->stopper >= 0)
+        hs_append(out, "; at %.4f s rank %d asks for a stop", s->stop_at, s->stopper);
+}

@@ -1,0 +1,291 @@
+#include "base/memory.h"
+#include "base/random.h"
+#include "tools/simulator/internal.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct hs_port {
+    hs_transport transport;
+    hs_mesh *mesh;
+    hs_host *host;
+    bool is_stopped;
+    hs_request **posted; /* receives, in a list for each bucket of tags */
+    size_t buckets;
+    hs_request *done;
+    hs_shipments unexpected;
+} port;
+
+void hs_shipments_push(hs_shipments *q, hs_shipment *shipment)
+{
+    *(q->first ? &q->last->next : &q->first) = shipment;
+    q->last = shipment;
+    shipment->next = NULL;
+}
+
+hs_shipment *hs_shipments_pop(hs_shipments *q)
+{
+    hs_shipment *shipment = q->first;
+    q->first = shipment ? shipment->next : NULL;
+    return shipment;
+}
+
+static void discard(hs_shipments *q)
+{
+    while (q->first)
+        free(hs_shipments_pop(q));
+}
+
+double hs_wires_draw(hs_wires *w)
+{
+    return (double)(hs_random(w->wiring.seed, w->draws++) >> 11) * 0x1p-53;
+}
+
+double hs_wires_open_at(const hs_wires *w, int from, int to)
+{
+    double now = hs_world_now(w->world);
+    return w->wiring.open_at ? w->wiring.open_at(w->wiring.self, from, to, now) : now;
+}
+
+/* ---- Receiving ---- */
+
+/* The next in a list of ours. The request's own `next` is still in use when it is posted. */
+static hs_request **link_of(hs_request *request)
+{
+    return (hs_request **)&request->context[0];
+}
+
+static hs_request **bucket_of(port *p, uint64_t tag)
+{
+    return &p->posted[hs_random(tag, 0) % p->buckets];
+}
+
+static void complete(port *p, hs_request *request)
+{
+    *link_of(request) = p->done;
+    p->done = request;
+    hs_world_rouse(p->host->wires->world, p->host->rank, p->host->wires->wiring.reaction);
+}
+
+static void fill(port *p, hs_request *request, hs_shipment *shipment)
+{
+    if (shipment->bytes > request->length)
+        request->error = "the message is longer than the receive";
+    else
+        memcpy(request->buffer, shipment->data, request->length = shipment->bytes);
+    free(shipment);
+    complete(p, request);
+}
+
+static void deliver(void *detail, bool late)
+{
+    hs_shipment *shipment = detail;
+    port *p = shipment->to;
+    if (!late && shipment->send && !shipment->from->is_stopped)
+        complete(shipment->from, shipment->send);
+    if (late || p->is_stopped) {
+        free(shipment);
+        return;
+    }
+    hs_request **link = bucket_of(p, shipment->tag);
+    while (*link && (*link)->tag != shipment->tag)
+        link = link_of(*link);
+    hs_request *request = *link;
+    if (!request) {
+        hs_shipments_push(&p->unexpected, shipment);
+        return;
+    }
+    *link = *link_of(request);
+    fill(p, request, shipment);
+}
+
+/* Only notes are ever unexpected, and they all have one tag. */
+static void post_receive(port *p, hs_request *request)
+{
+    if (p->unexpected.first && p->unexpected.first->tag == request->tag) {
+        fill(p, request, hs_shipments_pop(&p->unexpected));
+        return;
+    }
+    hs_request **bucket = bucket_of(p, request->tag);
+    *link_of(request) = *bucket;
+    *bucket = request;
+}
+
+/* ---- Sending ---- */
+
+static void count_contact(hs_wires *w, hs_host *from, int to)
+{
+    size_t pair = (size_t)from->rank * (size_t)w->wiring.ranks + (size_t)to;
+    from->usage.peers += !(w->contacts[pair / 64] >> pair % 64 & 1);
+    w->contacts[pair / 64] |= UINT64_C(1) << pair % 64;
+    from->usage.messages++;
+}
+
+/* What is sent over a cut link waits for it to heal, as under TCP. */
+static void post_send(port *p, hs_request *request)
+{
+    hs_host *from = p->host;
+    hs_wires *w = from->wires;
+    port *to = &p->mesh->ports[request->peer];
+    bool is_note = request->region != NULL;
+    double bytes = (double)request->length * (is_note ? 1 : fmax(1, w->wiring.magnification));
+    double leaves = hs_wires_open_at(w, from->rank, to->host->rank);
+    count_contact(w, from, to->host->rank);
+    from->usage.bytes += bytes;
+    if (w->wiring.reports_breaks && (to->is_stopped || isinf(leaves)) && hs_wires_draw(w) < 0.5) {
+        request->error = "the connection was reset";
+        complete(p, request);
+        return;
+    }
+    if (is_note)
+        complete(p, request);
+    hs_shipment *shipment =
+        isinf(leaves) ? NULL : hs_world_allocate(w->world, sizeof *shipment + request->length);
+    if (!shipment)
+        return;
+    *shipment = (hs_shipment){p, to, is_note ? NULL : request, .tag = request->tag,
+                              .bytes = request->length};
+    memcpy(shipment->data, request->buffer, request->length);
+    double now = hs_world_now(w->world), seconds = bytes / w->wiring.bandwidth;
+    from->sends_until = fmax(from->sends_until, now) + seconds;
+    to->host->receives_until = fmax(to->host->receives_until, now) + seconds;
+    double through =
+        is_note ? leaves + seconds
+                : fmax(leaves + seconds, fmax(from->sends_until, to->host->receives_until));
+    hs_world_plan(w->world,
+                  through + w->wiring.latency + w->wiring.jitter * pow(hs_wires_draw(w), 4),
+                  deliver, shipment);
+}
+
+/* ---- The transport's table ---- */
+
+static hs_posting post(hs_transport *transport, hs_request *request)
+{
+    (request->sending ? post_send : post_receive)((port *)transport, request);
+    return HS_POSTED;
+}
+
+static int poll(hs_transport *transport, hs_request **done, int room)
+{
+    port *p = (port *)transport;
+    int count = 0;
+    for (; count < room && p->done; p->done = *link_of(p->done))
+        done[count++] = p->done;
+    return count;
+}
+
+static void wait(hs_transport *transport, double seconds, double quiet)
+{
+    port *p = (port *)transport;
+    hs_wires *w = p->host->wires;
+    hs_world_doze(w->world, p->done ? 0 : fmax(seconds, quiet > 0 ? w->wiring.least_wait : 0));
+}
+
+static double now(hs_transport *transport)
+{
+    return hs_world_now(((port *)transport)->host->wires->world);
+}
+
+static hearsay_status enrol(hs_transport *transport, hs_region *region)
+{
+    ((port *)transport)->host->usage.buffer_bytes += region->bytes;
+    region->registration = transport;
+    return HEARSAY_OK;
+}
+
+static void withdraw(hs_transport *transport, hs_region *region)
+{
+    ((port *)transport)->host->usage.buffer_bytes -= region->bytes;
+}
+
+static void stop(hs_transport *transport)
+{
+    ((port *)transport)->is_stopped = true;
+}
+
+/* ---- Opening and closing ---- */
+
+hs_mesh *hs_mesh_of(hs_wires *w, uint64_t name, const hs_roster *roster)
+{
+    for (hs_mesh *c = w->meshes; c; c = c->next)
+        if (c->name == name)
+            return c;
+    size_t count = (size_t)roster->count, buckets = hs_max(w->wiring.buckets, 1);
+    hs_mesh *c =
+        hs_world_allocate(w->world, sizeof *c + count * (sizeof(port) + buckets * sizeof(void *)));
+    if (!c)
+        return NULL;
+    *c = (hs_mesh){w, name, roster->count, (port *)(c + 1), w->meshes};
+    for (int place = 0; place < c->count; place++)
+        c->ports[place] =
+            (port){{place, c->count, w->wiring.max_message, SIZE_MAX, .post = post, .poll = poll,
+                    .wait = wait, .now = now, .enrol = enrol, .withdraw = withdraw, .stop = stop,
+                    .close = stop, .magnification = w->wiring.cut_as},
+                   c,
+                   &w->hosts[hs_rank_at(roster, place)],
+                   .posted = (hs_request **)(c->ports + count) + (size_t)place * buckets,
+                   .buckets = buckets};
+    return w->meshes = c;
+}
+
+hs_connection hs_connection_to(hs_mesh *c, int place)
+{
+    return (hs_connection){&c->ports[place].transport,
+                           {hs_random(c->name, 0), hs_random(c->name, 1)}};
+}
+
+hs_network hs_wires_network(hs_wires *w, int rank)
+{
+    hs_connection c = hs_connection_to(w->first, rank);
+    return (hs_network){c.transport,
+                        {c.secret[0], c.secret[1]},
+                        w->wiring.line_timeout > 0 ? &w->hosts[rank].line : NULL,
+                        w->names,
+                        .core_sharers = 1,
+                        .provider = "simulated"};
+}
+
+hs_usage hs_wires_usage(const hs_wires *w, int rank)
+{
+    return w->hosts[rank].usage;
+}
+
+hearsay_status hs_wires_open(hs_wires **opened, hs_world *world, const hs_wiring *wiring)
+{
+    size_t ranks = (size_t)wiring->ranks;
+    hs_wires *w = *opened = hs_allocate(1, sizeof *w, "the simulated network");
+    if (!w)
+        return HEARSAY_ERROR_SYSTEM;
+    *w = (hs_wires){world, *wiring,
+                    .hosts = hs_allocate(ranks, sizeof(hs_host), "the simulated network"),
+                    .names = hs_allocate(ranks, sizeof(char *), "the simulated network"),
+                    .contacts = hs_allocate(ranks * ranks / 64 + 1, 8, "the simulated network")};
+    if (!w->hosts || !w->names || !w->contacts)
+        return HEARSAY_ERROR_SYSTEM;
+    for (int rank = 0; rank < wiring->ranks; rank++) {
+        w->hosts[rank] = (hs_host){hs_virtual_line, w, rank};
+        w->names[rank] = "a simulated host";
+    }
+    w->first = hs_mesh_of(w, 0, &(hs_roster){.count = wiring->ranks});
+    return w->first ? HEARSAY_OK
+                    : hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the simulation");
+}
+
+void hs_wires_close(hs_wires *w)
+{
+    if (!w)
+        return;
+    for (hs_mesh *c = w->meshes, *next; c; c = next) {
+        for (int place = 0; place < c->count; place++)
+            discard(&c->ports[place].unexpected);
+        next = c->next;
+        free(c);
+    }
+    for (int rank = 0; w->hosts && rank < w->wiring.ranks; rank++)
+        discard(&w->hosts[rank].datagrams);
+    free(w->contacts);
+    free(w->names);
+    free(w->hosts);
+    free(w);
+}

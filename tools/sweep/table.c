@@ -1,0 +1,100 @@
+/* A sweep's closing table, in Markdown. */
+#include "base/memory.h"
+#include "tools/report/run_data.h"
+#include "tools/sweep/sweep.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SECONDS = -2, MEGABYTES = -1 };
+
+/* A scalar's last value, or one of those two. Returns whether the run has it. */
+static bool figure_of(const hs_history *h, const char *const *names, int column, double *figure)
+{
+    const hs_series *s = column >= 0 ? hs_series_named(h, names[column]) : NULL;
+    hs_point totals = hs_totals_of(h);
+    *figure = s ? hs_last_value(s) : column == SECONDS ? totals.seconds : totals.bytes / 1e6;
+    return h->folder && (s || column < 0);
+}
+
+static void print_figures(const hs_history *runs, int seeds, const char *const *names, int column)
+{
+    double count = 0, mean = 0, squares = 0, figure;
+    for (int i = 0; i < seeds; i++) {
+        if (!figure_of(&runs[i], names, column, &figure))
+            continue;
+        double before = figure - mean;
+        mean += before / ++count;
+        squares += before * (figure - mean);
+    }
+    if (count > 0)
+        printf(" %.4g", mean);
+    if (count > 1)
+        printf(" ± %.2g", sqrt(squares / (count - 1)));
+    printf(" |");
+}
+
+static void print_name(const char *name)
+{
+    putchar(' ');
+    for (; *name; name++)
+        printf("%s%c", *name == '|' ? "\\" : "", (unsigned char)*name < ' ' ? ' ' : *name);
+    printf(" |");
+}
+
+static void print_table(const hs_sweep *s, const hs_history *runs, int cells)
+{
+    const char *names[HS_MOST_SERIES];
+    int columns = hs_names_in(runs, (size_t)cells, names), seeds = s->seeds.count;
+    printf("| Setting | Finished | Seconds | MB sent by a rank |");
+    for (int j = 0; j < columns; j++)
+        print_name(names[j]);
+    printf("\n|");
+    for (int j = 0; j < 4 + columns; j++)
+        printf(" --- |");
+    for (int first = 0; first < cells; first += seeds) {
+        int finished = 0, maimed = 0;
+        for (int i = first; i < first + seeds; i++) {
+            finished += runs[i].folder != NULL;
+            maimed += hs_count_unfinished(&runs[i]) > 0;
+        }
+        printf("\n|");
+        print_name(hs_label_of(s, first / seeds).text);
+        printf(maimed ? " %d of %d, and %d lost a rank |" : " %d of %d |", finished, seeds, maimed);
+        for (int j = SECONDS; j < columns; j++)
+            print_figures(runs + first, seeds, names, j);
+    }
+    printf("\n");
+}
+
+/* The table needs each run's last values only. */
+static void drop_points(hs_history *h)
+{
+    for (hs_series *s = h->scalars; s < h->scalars + h->scalar_count; s++) {
+        free(s->points);
+        s->points = NULL;
+        s->count = s->room = 0;
+    }
+}
+
+hearsay_status hs_print_sweep(const hs_sweep *s)
+{
+    int cells = hs_count_settings(s) * s->seeds.count;
+    hs_history *runs = hs_allocate((size_t)cells, sizeof *runs, "the runs");
+    hearsay_status status = runs ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    for (int i = 0; i < cells && status == HEARSAY_OK; i++) {
+        hs_cell cell = hs_cell_at(s, i);
+        if (hs_cell_is_done(&cell))
+            status = hs_history_read(&runs[i], hs_latest_attempt(cell.folder.text).text);
+        if (status == HEARSAY_OK)
+            drop_points(&runs[i]);
+    }
+    if (status == HEARSAY_OK)
+        print_table(s, runs, cells);
+    for (int i = 0; runs && i < cells; i++)
+        hs_history_free(&runs[i]);
+    free(runs);
+    return status;
+}

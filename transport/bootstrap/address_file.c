@@ -1,0 +1,66 @@
+#include "transport/bootstrap/address_file.h"
+
+#include "base/files.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { CARD_BYTES = 1024 };
+
+hearsay_status hs_write_card(const char *path, const hs_card *card)
+{
+    char draft[PATH_MAX + 8];
+    hs_format(draft, sizeof draft, "%s.XXXXXX", path);
+    int file = mkostemp(draft, O_CLOEXEC);
+    bool written = file >= 0 && dprintf(file, "hearsay-card %s %d", card->token, card->port) > 0;
+    for (int i = 0; written && i < card->address_count; i++)
+        written = dprintf(file, " %s", card->addresses[i].text) > 0;
+    written = written && dprintf(file, "\n") > 0;
+    if (file >= 0 && close(file) == 0 && written && rename(draft, path) == 0)
+        return HEARSAY_OK;
+    hs_set_error("cannot write %s (%s): set HEARSAY_RENDEZVOUS to a directory that all ranks share",
+                 path, strerror(errno));
+    if (file >= 0)
+        unlink(draft);
+    return HEARSAY_ERROR_SYSTEM;
+}
+
+static bool parse(char *line, hs_card *card)
+{
+    char *rest;
+    const char *kind = strtok_r(line, " \n", &rest), *token = strtok_r(NULL, " \n", &rest),
+               *port = strtok_r(NULL, " \n", &rest);
+    int64_t number;
+    if (!port || strcmp(kind, "hearsay-card") != 0 || !hs_parse_whole(port, &number) ||
+        number < 1 || number > 65535)
+        return false;
+    *card = (hs_card){.port = (int)number};
+    hs_format(card->token, sizeof card->token, "%s", token);
+    for (const char *address = strtok_r(NULL, " \n", &rest);
+         address && card->address_count < HS_CARD_ADDRESSES; address = strtok_r(NULL, " \n", &rest))
+        hs_format(card->addresses[card->address_count++].text, sizeof(hs_ip), "%s", address);
+    return card->address_count > 0;
+}
+
+bool hs_read_card(const char *path, hs_card *card)
+{
+    hs_path copy = hs_path_of("%s", path);
+    hs_refresh_folder(dirname(copy.text));
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (file < 0)
+        return false;
+    struct stat facts;
+    char line[CARD_BYTES] = "";
+    bool ours = fstat(file, &facts) == 0 && facts.st_uid == geteuid() && !(facts.st_mode & 077);
+    ssize_t length = ours ? read(file, line, sizeof line - 1) : 0;
+    close(file);
+    return length > 0 && line[length - 1] == '\n' && parse(line, card);
+}

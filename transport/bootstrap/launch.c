@@ -1,0 +1,220 @@
+#include "transport/bootstrap/launch.h"
+
+#include "base/memory.h"
+#include "base/siphash.h"
+#include "base/text.h"
+#include "transport/transport.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Slurm numbers its batch, extern and interactive steps from here up. */
+static const int64_t FIRST_SPECIAL_STEP = 0xfffffff0;
+
+/* An empty variable counts as unset. */
+static const char *variable(const char *name, const char *otherwise)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : otherwise;
+}
+
+static int64_t number_in(const char *name, int64_t otherwise)
+{
+    int64_t number;
+    return hs_parse_whole(variable(name, ""), &number) ? number : otherwise;
+}
+
+static hearsay_status read_number(const char *name, int least, int most, int *value)
+{
+    int64_t number;
+    if (!hs_parse_whole(variable(name, ""), &number) || number < least || number > most)
+        return hs_fail(HEARSAY_ERROR_CONFIG, "%s must be a whole number from %d to %d, not '%s'",
+                       name, least, most, variable(name, ""));
+    *value = (int)number;
+    return HEARSAY_OK;
+}
+
+static hearsay_status read_place(hs_launch *launch, const char *rank, const char *size)
+{
+    HS_TRY(read_number(size, 1, HS_MAX_RANKS, &launch->size));
+    if (launch->size == 1 && !variable(rank, NULL))
+        return HEARSAY_OK;
+    return read_number(rank, 0, launch->size - 1, &launch->rank);
+}
+
+static hearsay_status read_address(hs_launch *launch, const char *address)
+{
+    const char *colon = strrchr(address, ':');
+    size_t length = colon ? (size_t)(colon - address) : 0;
+    int64_t port;
+    if (length == 0 || length >= HS_HOST_BYTES || !hs_parse_whole(colon + 1, &port) || port < 1 ||
+        port > 65535)
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "HEARSAY_ADDRESS must be rank 0's HOST:PORT, such as node01:29500, not '%s'",
+                       address);
+    bool bracketed = address[0] == '[' && colon[-1] == ']';
+    memcpy(launch->host, address + bracketed, bracketed ? length - 2 : length);
+    launch->port = (int)port;
+    launch->token = variable("HEARSAY_TOKEN", NULL);
+    if (!launch->token)
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "HEARSAY_ADDRESS needs HEARSAY_TOKEN: a secret that is the same on all "
+                       "ranks, such as the output of `openssl rand -hex 16`");
+    return HEARSAY_OK;
+}
+
+static void add_card(hs_launch *launch, const char *directory, const char *name)
+{
+    if (directory)
+        hs_format(launch->cards[launch->card_count++], PATH_MAX, "%s/%s", directory, name);
+}
+
+static hearsay_status read_slurm_step(hs_launch *launch, const char *directory)
+{
+    HS_TRY(read_place(launch, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"));
+    launch->one_host = number_in("SLURM_STEP_NUM_NODES", 0) == 1;
+    /* A requeued job keeps its id, and two clusters may share a home directory. */
+    char name[NAME_MAX - 16];
+    hs_format(name, sizeof name, ".hearsay-%s-%s.%s.%s", variable("SLURM_CLUSTER_NAME", "slurm"),
+              variable("SLURM_JOB_ID", "0"), variable("SLURM_STEP_ID", "0"),
+              variable("SLURM_RESTART_COUNT", "0"));
+    add_card(launch, directory ? directory : variable("SLURM_SUBMIT_DIR", "."), name);
+    if (!directory)
+        add_card(launch, variable("HOME", NULL), name);
+    return HEARSAY_OK;
+}
+
+/* ---- mpirun and torchrun ----
+ * Their ranks may have the variables of the Slurm step that started the launcher, so these win.
+ */
+
+typedef struct {
+    const char *sign; /* a variable that nothing else sets */
+    const char *rank, *size, *local_size;
+    const char *identity[4]; /* together unlike those of any launch that runs beside this one */
+} launcher;
+
+static const launcher LAUNCHERS[] = {
+    {"TORCHELASTIC_RUN_ID",
+     "RANK",
+     "WORLD_SIZE",
+     "LOCAL_WORLD_SIZE",
+     {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"}},
+    {"OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_SIZE",
+     {"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}},
+};
+
+static const launcher *find_launcher(void)
+{
+    for (size_t i = 0; i < HS_COUNT(LAUNCHERS); i++)
+        if (number_in(LAUNCHERS[i].size, 0) > 1 && variable(LAUNCHERS[i].sign, NULL))
+            return &LAUNCHERS[i];
+    return NULL;
+}
+
+static hearsay_status read_launcher(hs_launch *launch, const launcher *l, const char *directory)
+{
+    HS_TRY(read_place(launch, l->rank, l->size));
+    launch->one_host = number_in(l->local_size, 0) == launch->size;
+    /* Launches on two hosts that share a folder may both call their master 127.0.0.1. */
+    char host[HS_HOST_BYTES] = "", name[32];
+    if (launch->one_host)
+        gethostname(host, sizeof host - 1);
+    uint64_t hash = hs_siphash((uint64_t[]){0, 0}, host, strlen(host));
+    for (size_t i = 0; i < HS_COUNT(l->identity) && l->identity[i]; i++) {
+        const char *value = variable(l->identity[i], "");
+        hash = hs_siphash((uint64_t[]){hash, i}, value, strlen(value));
+    }
+    hs_format(name, sizeof name, ".hearsay-%016" PRIx64, hash);
+    add_card(launch, directory ? directory : ".", name);
+    if (!directory)
+        add_card(launch, variable("HOME", NULL), name);
+    return HEARSAY_OK;
+}
+
+/* ---- Any launch ---- */
+
+/* Many ranks that each train alone as rank 0 would look like a working run. */
+static hearsay_status refuse_false_solitude(void)
+{
+    static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE"};
+    for (size_t i = 0; i < HS_COUNT(sizes); i++)
+        if (number_in(sizes[i], 1) > 1)
+            return hs_fail(HEARSAY_ERROR_CONFIG,
+                           "%s is %s, but Hearsay does not know that launcher, and each rank would "
+                           "train alone. Use srun, Open MPI's mpirun, torchrun or `hearsay run`, "
+                           "or set HEARSAY_RANK and HEARSAY_SIZE",
+                           sizes[i], variable(sizes[i], ""));
+    int64_t tasks = number_in("SLURM_NTASKS", number_in("SLURM_JOB_NUM_NODES", 1));
+    if (!variable("SLURM_JOB_ID", NULL) || tasks <= 1)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_CONFIG,
+                   "this Slurm job has %lld tasks, but the program was not started by srun and "
+                   "would train alone. Write `srun PROGRAM`, or set HEARSAY_SIZE=1 to mean it",
+                   (long long)tasks);
+}
+
+hearsay_status hs_read_launch(hs_launch *launch)
+{
+    *launch = (hs_launch){.size = 1};
+    const char *directory = variable("HEARSAY_RENDEZVOUS", NULL);
+    if (variable("HEARSAY_RANK", NULL) || variable("HEARSAY_SIZE", NULL)) {
+        HS_TRY(read_place(launch, "HEARSAY_RANK", "HEARSAY_SIZE"));
+        add_card(launch, directory, ".hearsay-card");
+        if (directory && variable("HEARSAY_LAUNCHER", NULL)) {
+            launch->one_host = true;
+            hs_format(launch->exit_notice, PATH_MAX, "%s/" HS_EXIT_NOTICE, directory);
+        }
+    } else if (find_launcher()) {
+        HS_TRY(read_launcher(launch, find_launcher(), directory));
+    } else if (number_in("SLURM_STEP_ID", FIRST_SPECIAL_STEP) < FIRST_SPECIAL_STEP &&
+               variable("SLURM_STEP_NUM_TASKS", NULL)) {
+        HS_TRY(read_slurm_step(launch, directory));
+    } else {
+        return refuse_false_solitude();
+    }
+
+    const char *address = variable("HEARSAY_ADDRESS", NULL);
+    if (address && launch->size > 1) {
+        launch->card_count = 0;
+        return read_address(launch, address);
+    }
+    if (launch->size > 1 && launch->card_count == 0)
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "%d ranks need a way to meet: set HEARSAY_ADDRESS and HEARSAY_TOKEN, or "
+                       "HEARSAY_RENDEZVOUS to a directory of this run's own that all can see",
+                       launch->size);
+    return HEARSAY_OK;
+}
+
+int hs_read_exit_notice(const hs_launch *launch, int index, char sentence[HS_EXIT_BYTES])
+{
+    int file = launch->exit_notice[0] ? open(launch->exit_notice, O_RDONLY | O_CLOEXEC) : -1;
+    if (file < 0)
+        return -1;
+    char text[HS_EXIT_BYTES] = "", *rest;
+    ssize_t length = pread(file, text, sizeof text - 1, (off_t)index * HS_EXIT_BYTES);
+    close(file);
+    long rank = strtol(text, &rest, 10);
+    if (length <= 0 || *rest != ' ' || rank < 0 || rank >= launch->size)
+        return -1;
+    hs_format(sentence, HS_EXIT_BYTES, "%s", rest + 1);
+    return (int)rank;
+}
+
+void hs_tell_launcher_of_going_on(const hs_launch *launch)
+{
+    if (!launch->exit_notice[0])
+        return;
+    char path[PATH_MAX + sizeof HS_GOES_ON];
+    hs_format(path, sizeof path, "%s%s", launch->exit_notice, &HS_GOES_ON[strlen(HS_EXIT_NOTICE)]);
+    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (file >= 0)
+        close(file);
+}

@@ -1,0 +1,158 @@
+#include "transport/bootstrap/oob_udp.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/siphash.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST = 1 << 15 };
+
+typedef struct {
+    hs_ip ip;
+    int32_t port, door;
+} address;
+
+typedef struct {
+    hs_line line;
+    hs_network_settings settings;
+    uint64_t key[2];
+    int rank, size;
+    int socket, door;
+    address *addresses; /* by rank */
+    struct {
+        uint64_t signature;
+        char data[LONGEST];
+    } datagram;
+} udp;
+
+static void send_datagram(hs_line *line, int rank, const void *data, size_t bytes)
+{
+    udp *u = (udp *)line;
+    memcpy(u->datagram.data, data, bytes);
+    u->datagram.signature = hs_siphash(u->key, data, bytes);
+    hs_send_datagram(u->socket, u->addresses[rank].ip.text, u->addresses[rank].port, &u->datagram,
+                     sizeof u->datagram.signature + bytes);
+}
+
+/* A flood from a stranger must not keep the rank from its heartbeats. */
+static size_t receive(hs_line *line, void *data, size_t room)
+{
+    enum { MOST_DROPPED = 256 };
+    udp *u = (udp *)line;
+    for (int dropped = 0; dropped < MOST_DROPPED; dropped++) {
+        ssize_t length = recv(u->socket, &u->datagram, sizeof u->datagram, 0);
+        if (length < 0)
+            break;
+        size_t bytes = (size_t)length - sizeof u->datagram.signature;
+        if (bytes > 0 && bytes <= room &&
+            u->datagram.signature == hs_siphash(u->key, u->datagram.data, bytes)) {
+            memcpy(data, u->datagram.data, bytes);
+            return bytes;
+        }
+    }
+    return 0;
+}
+
+static void wait(hs_line *line, double seconds)
+{
+    hs_readable(((udp *)line)->socket, hs_now() + seconds, (hs_idler){0});
+}
+
+static double now(hs_line *line)
+{
+    return hs_now();
+}
+
+/* As at the start, with a token that only ranks with this very roster can know. */
+static hearsay_status connect_roster(hs_line *line, const hs_roster *roster, uint64_t attempt,
+                                     hs_connection *connection)
+{
+    udp *u = (udp *)line;
+    char token[40];
+    hs_format(token, sizeof token, "%" PRIx64 ".%" PRIx64, attempt,
+              hs_siphash(u->key, roster->ranks, (size_t)roster->count * sizeof(int)));
+    const address *first = &u->addresses[roster->ranks[0]];
+    hs_launch launch = {roster->place, roster->count, .port = first->door, .token = token,
+                        .door = &u->door};
+    hs_format(launch.host, sizeof launch.host, "%s", first->ip.text);
+    hs_network network;
+    hearsay_status status = hs_network_open(&network, &launch, &u->settings);
+    if (status == HEARSAY_OK) {
+        *connection = (hs_connection){network.transport, {network.secret[0], network.secret[1]}};
+        network.transport = NULL;
+    }
+    hs_network_close(&network);
+    return status;
+}
+
+static void close_udp(hs_line *line)
+{
+    udp *u = (udp *)line;
+    hs_hang_up(&u->socket);
+    hs_hang_up(&u->door);
+    free(u->addresses);
+    free(u);
+}
+
+static hearsay_status share_addresses(udp *u, hs_rendezvous *r)
+{
+    address mine = {r->address};
+    u->socket = hs_open_datagrams(mine.ip.text, &mine.port);
+    u->door = u->socket < 0 ? -1 : hs_listen(mine.ip.text, &mine.door);
+    hearsay_status status = HEARSAY_OK;
+    if (u->door < 0)
+        status = hs_fail(HEARSAY_ERROR_SYSTEM, "cannot open a port on %s: %s", mine.ip.text,
+                         strerror(errno));
+    hs_gathered all;
+    HS_TRY(hs_gather(r, status, &mine, sizeof mine, &all, (hs_idler){0}));
+    u->addresses = (address *)all.records;
+    for (int rank = 0; rank < u->size; rank++)
+        u->addresses[rank].ip.text[sizeof(hs_ip) - 1] = '\0';
+    return HEARSAY_OK;
+}
+
+static void ping_next(void *self)
+{
+    udp *u = self;
+    send_datagram(&u->line, (u->rank + 1) % u->size, "", 1);
+}
+
+/* A firewall is better found now than after a death. */
+static hearsay_status test_line(udp *u, hs_rendezvous *r)
+{
+    double deadline = hs_now() + fmin(10, r->timeout / 2);
+    hearsay_status status = HEARSAY_OK;
+    ping_next(u);
+    for (char byte; status == HEARSAY_OK && !receive(&u->line, &byte, 1); ping_next(u)) {
+        wait(&u->line, 0.05);
+        if (hs_now() > deadline)
+            status = hs_fail(HEARSAY_ERROR_SYSTEM,
+                             "faults.on_failure = continue needs UDP between the hosts, and none "
+                             "comes from %s",
+                             u->addresses[(u->rank + u->size - 1) % u->size].ip.text);
+    }
+    return hs_gather(r, status, NULL, 0, NULL, (hs_idler){ping_next, u});
+}
+
+hearsay_status hs_udp_open(hs_line **line, hs_rendezvous *r, const hs_network_settings *settings)
+{
+    static const hs_logger silent = {HS_QUIET};
+    udp *u = hs_allocate(1, sizeof *u, "the line");
+    *line = (hs_line *)u;
+    if (!u)
+        return HEARSAY_ERROR_SYSTEM;
+    u->line = (hs_line){send_datagram, receive, wait, now, connect_roster, close_udp};
+    u->settings = (hs_network_settings){settings->provider, settings->interface,
+                                        hs_connect_timeout(settings->line_timeout), &silent};
+    memcpy(u->key, r->secret, sizeof u->key);
+    u->rank = r->launch->rank;
+    u->size = r->launch->size;
+    HS_TRY(share_addresses(u, r));
+    return test_line(u, r);
+}

@@ -1,0 +1,146 @@
+#include "transport/bootstrap/rendezvous.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/siphash.h"
+#include "base/text.h"
+#include "transport/bootstrap/handshake.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* A name alone would take containers, or nodes cloned from one image, for one host. */
+static uint64_t identify_host(void)
+{
+    struct {
+        char name[HS_HOST_BYTES], boot[40];
+        uint64_t files[2][2];
+    } facts;
+    memset(&facts, 0, sizeof facts);
+    gethostname(facts.name, sizeof facts.name - 1);
+    FILE *boot = fopen("/proc/sys/kernel/random/boot_id", "re");
+    if (boot) {
+        if (!fgets(facts.boot, sizeof facts.boot, boot))
+            facts.boot[0] = '\0';
+        fclose(boot);
+    }
+    const char *paths[] = {"/dev/shm", "/proc/self/ns/net"};
+    for (size_t i = 0; i < HS_COUNT(paths); i++) {
+        struct stat file;
+        if (stat(paths[i], &file) == 0) {
+            facts.files[i][0] = file.st_dev;
+            facts.files[i][1] = file.st_ino;
+        }
+    }
+    return hs_siphash((uint64_t[]){0, 0}, &facts, sizeof facts);
+}
+
+hearsay_status hs_rendezvous_open(hs_rendezvous *r, const hs_launch *launch, double timeout)
+{
+    *r = (hs_rendezvous){launch, timeout, .host = identify_host()};
+    r->sockets = hs_allocate((size_t)launch->size, sizeof *r->sockets, "the rendezvous");
+    if (!r->sockets)
+        return HEARSAY_ERROR_SYSTEM;
+    for (int rank = 0; rank < launch->size; rank++)
+        r->sockets[rank] = -1;
+    return launch->rank == 0 ? hs_host_rendezvous(r) : hs_join_rendezvous(r);
+}
+
+void hs_rendezvous_close(hs_rendezvous *r)
+{
+    for (int rank = 0; r->sockets && rank < r->launch->size; rank++)
+        hs_hang_up(&r->sockets[rank]);
+    free(r->sockets);
+    r->sockets = NULL;
+}
+
+static hearsay_status receive(hs_rendezvous *r, int rank, hs_frame *frame, double deadline,
+                              hs_idler idler)
+{
+    if (hs_readable(r->sockets[rank], deadline, idler) &&
+        hs_receive_frame(r->sockets[rank], frame, deadline))
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_PEER, "rank %d was lost while the ranks connected: %s", rank,
+                   strerror(errno));
+}
+
+static hearsay_status gather_as_guest(hs_rendezvous *r, hs_frame mine, hs_gathered *all,
+                                      hs_idler idler)
+{
+    double deadline = hs_now() + r->timeout + 1;
+    hs_frame answer;
+    /* If this fails, the reason is in what rank 0 sent before it left, or in its silence. */
+    hs_send_frame(r->sockets[0], mine.status, mine.data, mine.bytes, deadline);
+    HS_TRY(receive(r, 0, &answer, deadline, idler));
+    *all = (hs_gathered){answer.data, answer.bytes / (size_t)r->launch->size};
+    if (answer.status < 0)
+        return hs_fail(answer.status, "%s", *answer.data ? answer.data : "rank 0 gave no reason");
+    if (mine.status < 0 || all->stride < mine.bytes || all->stride % 8 != 0)
+        return hs_fail(HEARSAY_ERROR_PEER, "rank 0's answer does not fit what this rank sent");
+    return HEARSAY_OK;
+}
+
+static hearsay_status pack(const hs_frame *frames, int size, hs_gathered *all)
+{
+    for (int rank = 0; rank < size; rank++) {
+        if (frames[rank].status < 0)
+            return hs_fail(frames[rank].status, "rank %d: %s", rank, frames[rank].data);
+        all->stride = hs_max(all->stride, hs_round_up(frames[rank].bytes, 8));
+    }
+    all->records = hs_allocate((size_t)size * all->stride, 1, "the ranks' addresses");
+    if (!all->records)
+        return HEARSAY_ERROR_SYSTEM;
+    for (int rank = 0; rank < size; rank++)
+        if (frames[rank].bytes > 0)
+            memcpy(all->records + (size_t)rank * all->stride, frames[rank].data,
+                   frames[rank].bytes);
+    return HEARSAY_OK;
+}
+
+static hearsay_status gather_as_host(hs_rendezvous *r, hs_frame mine, hs_gathered *all,
+                                     hs_idler idler)
+{
+    int size = r->launch->size;
+    double deadline = hs_now() + r->timeout;
+    hs_frame *frames = hs_allocate((size_t)size, sizeof *frames, "the rendezvous");
+    if (!frames)
+        return hs_tell_guests(r, HEARSAY_ERROR_PEER);
+    frames[0] = mine;
+    hearsay_status status = HEARSAY_OK;
+    for (int rank = 1; rank < size && status == HEARSAY_OK; rank++)
+        status = receive(r, rank, &frames[rank], deadline, idler);
+    if (status == HEARSAY_OK)
+        status = pack(frames, size, all);
+    for (int rank = 1; rank < size; rank++)
+        free(frames[rank].data);
+    free(frames);
+    if (status < 0)
+        return hs_tell_guests(r, status);
+    for (int rank = 1; rank < size; rank++)
+        hs_send_frame(r->sockets[rank], HEARSAY_OK, all->records, (size_t)size * all->stride,
+                      deadline);
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_gather(hs_rendezvous *r, hearsay_status status, const void *record, size_t bytes,
+                         hs_gathered *all, hs_idler idler)
+{
+    char message[HS_ERROR_BYTES];
+    hs_frame mine = {status, bytes, (char *)record};
+    if (status < 0) {
+        hs_format(message, sizeof message, "%s", hearsay_last_error());
+        mine = (hs_frame){status, strlen(message), message};
+    }
+    hs_gathered gathered = {0};
+    status = r->launch->rank == 0 ? gather_as_host(r, mine, &gathered, idler)
+                                  : gather_as_guest(r, mine, &gathered, idler);
+    if (all && status == HEARSAY_OK)
+        *all = gathered;
+    else
+        free(gathered.records);
+    return status;
+}

@@ -1,0 +1,92 @@
+#include "transport/multiplex.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    hs_transport transport;
+    hs_transport *near, *far;
+    bool is_near[];
+} junction;
+
+static junction *junction_of(hs_transport *transport)
+{
+    return (junction *)transport;
+}
+
+/* Receives from anyone come in an array, so this gives each side half of them, for good. */
+static hs_posting post(hs_transport *transport, hs_request *request)
+{
+    junction *j = junction_of(transport);
+    bool near = request->peer >= 0 ? j->is_near[request->peer]
+                                   : (uintptr_t)request / sizeof *request % 2 == 0;
+    hs_transport *side = near ? j->near : j->far;
+    return side->post(side, request);
+}
+
+static int poll(hs_transport *transport, hs_request **done, int room)
+{
+    junction *j = junction_of(transport);
+    int count = j->far->poll(j->far, done, (room + 1) / 2);
+    return count + (count < room ? j->near->poll(j->near, done + count, room - count) : 0);
+}
+
+/* Shared memory cannot wake a sleeper, so its way of backing off serves for both. */
+static void wait(hs_transport *transport, double seconds, double quiet)
+{
+    junction_of(transport)->near->wait(junction_of(transport)->near, seconds, quiet);
+}
+
+static double now(hs_transport *transport)
+{
+    return junction_of(transport)->far->now(junction_of(transport)->far);
+}
+
+static int obstructor(hs_transport *transport, double seconds)
+{
+    return junction_of(transport)->near->obstructor(junction_of(transport)->near, seconds);
+}
+
+static hearsay_status enrol(hs_transport *transport, hs_region *region)
+{
+    return junction_of(transport)->far->enrol(junction_of(transport)->far, region);
+}
+
+static void withdraw(hs_transport *transport, hs_region *region)
+{
+    junction_of(transport)->far->withdraw(junction_of(transport)->far, region);
+}
+
+static void stop(hs_transport *transport)
+{
+    junction *j = junction_of(transport);
+    j->near->stop(j->near);
+    j->far->stop(j->far);
+}
+
+static void close_both(hs_transport *transport)
+{
+    junction *j = junction_of(transport);
+    j->near->close(j->near);
+    j->far->close(j->far);
+    free(j);
+}
+
+hearsay_status hs_junction_open(hs_transport **far, hs_transport *near, const bool *is_near)
+{
+    junction *j = hs_allocate(1, sizeof *j + (size_t)near->size, "the endpoint");
+    if (!j)
+        return HEARSAY_ERROR_SYSTEM;
+    const hs_transport *f = *far;
+    *j =
+        (junction){{f->rank, f->size, f->max_message, f->max_receives, f->grouped, f->needs_regions,
+                    post, poll, wait, now, obstructor, enrol, withdraw, stop, close_both},
+                   near,
+                   *far};
+    j->transport.dials_clash = f->dials_clash;
+    memcpy(j->is_near, is_near, (size_t)near->size);
+    *far = &j->transport;
+    return HEARSAY_OK;
+}

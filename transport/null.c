@@ -1,0 +1,36 @@
+#include "transport/null.h"
+
+#include "base/clock.h"
+
+static hs_posting post(hs_transport *transport, hs_request *request)
+{
+    return HS_POSTED;
+}
+
+static int poll(hs_transport *transport, hs_request **done, int room)
+{
+    return 0;
+}
+
+static void wait(hs_transport *transport, double seconds, double quiet)
+{
+}
+
+static double now(hs_transport *transport)
+{
+    return hs_now();
+}
+
+static void end(hs_transport *transport)
+{
+}
+
+hs_transport hs_alone = {.size = 1,
+                         .max_message = SIZE_MAX,
+                         .max_receives = SIZE_MAX,
+                         .post = post,
+                         .poll = poll,
+                         .wait = wait,
+                         .now = now,
+                         .stop = end,
+                         .close = end};

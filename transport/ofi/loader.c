@@ -1,0 +1,87 @@
+#include "transport/ofi/loader.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static hs_libfabric loaded;
+
+void hs_save_dispositions(hs_dispositions *saved)
+{
+    pthread_mutex_lock(&turn);
+    memset(saved, 0, sizeof *saved);
+    for (int number = 1; number < (int)HS_COUNT(saved->actions); number++)
+        sigaction(number, NULL, &saved->actions[number]);
+}
+
+void hs_restore_dispositions(const hs_dispositions *saved)
+{
+    for (int number = 1; number < (int)HS_COUNT(saved->actions); number++) {
+        struct sigaction now;
+        if (sigaction(number, NULL, &now) == 0 &&
+            now.sa_handler != saved->actions[number].sa_handler)
+            sigaction(number, &saved->actions[number], NULL);
+    }
+    pthread_mutex_unlock(&turn);
+}
+
+/* Providers take these from the environment alone, as they load. The user's own values win. */
+static void prepare_environment(const uint64_t job[2], int ranks)
+{
+    char uuid[40], peers[16];
+    hs_format(peers, sizeof peers, "%d", ranks); /* or rxm sizes its queues for 1024 */
+    hs_format(uuid, sizeof uuid,
+              "%08" PRIx64 "-%04" PRIx64 "-%04" PRIx64 "-%04" PRIx64 "-%012" PRIx64, job[0] >> 32,
+              job[0] >> 16 & 0xffff, job[0] & 0xffff, job[1] >> 48, job[1] & 0xffffffffffff);
+    const char *settings[][2] = {
+        {"FI_PSM2_UUID", uuid},      {"FI_PSM3_UUID", uuid},   {"FI_OPX_UUID", uuid},
+        {"FI_EFA_FORK_SAFE", "1"},   {"RDMAV_FORK_SAFE", "1"}, {"IPATH_NO_BACKTRACE", "1"},
+        {"FI_UNIVERSE_SIZE", peers},
+    };
+    for (size_t i = 0; i < HS_COUNT(settings); i++)
+        setenv(settings[i][0], settings[i][1], 0);
+}
+
+static bool find(void *library, const char *name, void *function)
+{
+    void *symbol = dlsym(library, name);
+    memcpy(function, &symbol, sizeof symbol);
+    return symbol != NULL;
+}
+
+static hearsay_status load(const uint64_t job[2], int ranks)
+{
+    prepare_environment(job, ranks);
+    void *library = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
+    uint32_t (*version)(void) = NULL;
+    if (!library || !find(library, "fi_version", &version) ||
+        !find(library, "fi_getinfo", &loaded.getinfo) ||
+        !find(library, "fi_dupinfo", &loaded.dupinfo) ||
+        !find(library, "fi_freeinfo", &loaded.freeinfo) ||
+        !find(library, "fi_fabric", &loaded.fabric) ||
+        !find(library, "fi_strerror", &loaded.strerror))
+        return hs_fail(HEARSAY_ERROR_SYSTEM,
+                       "cannot load libfabric (%s): install it, load its module, or add its "
+                       "folder to LD_LIBRARY_PATH",
+                       dlerror());
+    loaded.release = version();
+    loaded.version =
+        (uint32_t)hs_min(loaded.release, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_load_libfabric(const hs_libfabric **library, const uint64_t job[2], int ranks)
+{
+    hs_dispositions dispositions;
+    hs_save_dispositions(&dispositions);
+    hearsay_status status = loaded.version ? HEARSAY_OK : load(job, ranks);
+    hs_restore_dispositions(&dispositions);
+    *library = &loaded;
+    return status;
+}
