@@ -85,7 +85,7 @@ HS_INLINE size_t hs_norm_scratch(size_t count)
 }
 
 /* Adds an entry to the two sums of a tally. */
-HS_INLINE void hs_tally_entry(float value, float threshold, double *first, double *second)
+HS_INLINE void hs_moments_add(float value, float threshold, double *first, double *second)
 {
     float size = hs_from_bits(hs_magnitude(value));
     bool is_plain = hs_magnitude(threshold) > 0x7f800000U, is_above = size > threshold;
@@ -100,18 +100,18 @@ typedef struct {
     size_t count;
 } hs_difference;
 
-/* packets = (x − base) + residual, and residual = hs_carried(what that loses). Here base may be
- * NULL, and so may the residual. Packets are aligned to 4 bytes. */
+/* packets = (x − base) + residual, and residual = hs_finite_or_zero(what that loses). Here base may
+ * be NULL, and so may the residual. Packets are aligned to 4 bytes. */
 typedef struct {
-    hs_coding coding;
-    void *packets;
+    hs_quantization quantization;
+    void *blocks;
     hs_difference v;
     float *residual;
 } hs_encoding;
 
 /* out = p + b·(q − r), where q and r are packets. As in a mix, p and r may be NULL. */
 typedef struct {
-    hs_coding coding;
+    hs_quantization quantization;
     float *out;
     const float *p;
     float b;
@@ -121,42 +121,42 @@ typedef struct {
 typedef struct hs_device hs_device;
 
 /* Tells when a copy over the bridge is complete. One thread at a time may use it. */
-typedef struct hs_mark hs_mark;
+typedef struct hs_event hs_event;
 
 /* Bytes that have crossed between the host's memory and a device's, by any call. */
 typedef struct {
     uint64_t down, up;
-} hs_crossings;
+} hs_bytes_copied;
 
 /* What a device with memory of its own needs besides. Only `pin` and `unpin` may block. */
 typedef struct {
     /* Later kernels wait for what the program's stream holds now; and the other way round. `lead`
      * reports a failure that is known by then. */
-    void (*follow)(hs_device *, void *stream);
-    hearsay_status (*lead)(hs_device *, void *stream);
+    void (*wait_stream)(hs_device *, void *stream);
+    hearsay_status (*signal_stream)(hs_device *, void *stream);
 
     hearsay_status (*pin)(hs_device *, void *pages, size_t bytes);
     void (*unpin)(hs_device *, void *pages);
 
-    hearsay_status (*open_mark)(hs_device *, hs_mark **);
-    void (*close_mark)(hs_device *, hs_mark *);
+    hearsay_status (*open_event)(hs_device *, hs_event **);
+    void (*close_event)(hs_device *, hs_event *);
 
     /* Copies to and from pinned pages. Each waits for the kernels called before it, and runs beside
      * later ones and beside copies the other way. A mark stands for the latest copy given it, and
      * for those before that in the same direction. */
-    void (*download)(hs_device *, void *to, const void *from, size_t bytes, hs_mark *);
-    void (*upload)(hs_device *, void *to, const void *from, size_t bytes, hs_mark *);
+    void (*download)(hs_device *, void *to, const void *from, size_t bytes, hs_event *);
+    void (*upload)(hs_device *, void *to, const void *from, size_t bytes, hs_event *);
     /* Makes a mark stand for what the program's stream holds now. */
-    void (*note)(hs_device *, void *stream, hs_mark *);
+    void (*record_event)(hs_device *, void *stream, hs_event *);
     /* After a failure nothing is ever complete. */
-    hearsay_status (*poll)(hs_device *, hs_mark *, bool *complete);
+    hearsay_status (*poll)(hs_device *, hs_event *, bool *complete);
 
-    hs_crossings (*crossings)(hs_device *);
-} hs_bridge;
+    hs_bytes_copied (*bytes_copied)(hs_device *);
+} hs_copy_engine;
 
 struct hs_device {
     const char *name;
-    const hs_bridge *bridge; /* NULL if its memory is the host's */
+    const hs_copy_engine *copy_engine; /* NULL if its memory is the host's */
 
     /* Zeroed. On failure it sets the error, naming `what`, and returns NULL. */
     void *(*allocate)(hs_device *, size_t bytes, const char *what);
@@ -204,15 +204,15 @@ struct hs_device {
     /* Two sums, each as in that norm and with as much scratch again. For a `threshold` of NaN they
      * are of v and of v². For one of 0 or more, of 1 and of |v| over the entries with |v| above it.
      */
-    void (*tally)(hs_device *, hs_difference, float threshold, double sums[2], void *scratch);
+    void (*moments)(hs_device *, hs_difference, float threshold, double sums[2], void *scratch);
     /* values[i] = 0, unless its magnitude is above the threshold or is NaN. */
     void (*drop_small)(hs_device *, float *values, size_t count, float threshold);
 
     /* See base/randomk_qsgd.h. Rounding reads the norm, which is in place by then. */
-    void (*draw)(hs_device *, hs_difference, uint64_t seed, hs_drawn out);
-    void (*add_drawn)(hs_device *, float *out, float weight, hs_drawn);
-    void (*round_to_levels)(hs_device *, hs_difference, uint64_t seed, hs_levels out);
-    void (*add_levels)(hs_device *, float *out, size_t count, float weight, hs_levels);
+    void (*randomk)(hs_device *, hs_difference, uint64_t seed, hs_randomk out);
+    void (*add_randomk)(hs_device *, float *out, float weight, hs_randomk);
+    void (*qsgd)(hs_device *, hs_difference, uint64_t seed, hs_qsgd out);
+    void (*add_qsgd)(hs_device *, float *out, size_t count, float weight, hs_qsgd);
 
     /* Loads the BLAS that `multiply` needs. It fails if there is none. */
     hearsay_status (*open_blas)(hs_device *);

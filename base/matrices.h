@@ -35,5 +35,5 @@ HS_INLINE bool hs_holds_direction(double before, double after)
 /* Entry i of the noise that is the `nth` to be drawn for factor number `factor`. */
 HS_INLINE float hs_fresh_entry(uint64_t seed, size_t factor, uint64_t nth, size_t i)
 {
-    return hs_noise(hs_random(seed, factor) + nth, i);
+    return hs_random_signed(hs_random(seed, factor) + nth, i);
 }

@@ -33,7 +33,7 @@ void hs_unmap_pages(void *pages, size_t bytes)
 
 /* From 2 KiB up glibc copies with `rep movsb`. On AMD's Zen 3 that is several times slower than its
  * vector loop at some offsets within a page, such as that between malloc's memory and mmap's. */
-void hs_copy_warm(void *to, const void *from, size_t bytes)
+void hs_copy_cached(void *to, const void *from, size_t bytes)
 {
     static void *(*const volatile copy)(void *, const void *, size_t) = memcpy; /* not inlined */
     enum { PIECE = 2 << 10 };

@@ -13,7 +13,7 @@ void *hs_map_pages(size_t bytes, const char *what);
 void hs_unmap_pages(void *pages, size_t bytes);
 
 /* A memcpy for data that is passing through the cache. */
-void hs_copy_warm(void *to, const void *from, size_t bytes);
+void hs_copy_cached(void *to, const void *from, size_t bytes);
 
 static inline size_t hs_min(size_t a, size_t b)
 {

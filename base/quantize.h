@@ -1,5 +1,5 @@
-/* Narrow forms of a float32 vector, for the wire. Each is a row of packets of HS_PACKET entries,
- * and the last is padded with zeros.
+/* Narrow forms of a float32 vector, for the wire. Each is a row of packets of HS_QUANT_BLOCK
+ * entries, and the last is padded with zeros.
  *
  * An int8 packet is a float32 scale, 1/127 of its greatest magnitude, and then each entry's nearest
  * multiple of that. If any entry is not finite the scale is NaN, so all of them decode to NaN.
@@ -10,24 +10,25 @@
 
 #include <math.h>
 
-typedef enum { HS_AS_BF16, HS_AS_FP16, HS_AS_INT8 } hs_coding;
+typedef enum { HS_AS_BF16, HS_AS_FP16, HS_AS_INT8 } hs_quantization;
 
-enum { HS_PACKET = 128 };
+enum { HS_QUANT_BLOCK = 128 };
 
-HS_INLINE size_t hs_packets(size_t count)
+HS_INLINE size_t hs_quant_blocks(size_t count)
 {
-    return (count + HS_PACKET - 1) / HS_PACKET;
+    return (count + HS_QUANT_BLOCK - 1) / HS_QUANT_BLOCK;
 }
 
-HS_INLINE size_t hs_packet_bytes(hs_coding coding)
+HS_INLINE size_t hs_quant_block_bytes(hs_quantization quantization)
 {
-    return coding == HS_AS_INT8 ? sizeof(float) + HS_PACKET : sizeof(uint16_t) * HS_PACKET;
+    return quantization == HS_AS_INT8 ? sizeof(float) + HS_QUANT_BLOCK
+                                      : sizeof(uint16_t) * HS_QUANT_BLOCK;
 }
 
 /* Of the other two codings. */
-HS_INLINE hearsay_type hs_half_type(hs_coding coding)
+HS_INLINE hearsay_type hs_half_type(hs_quantization quantization)
 {
-    return coding == HS_AS_BF16 ? HEARSAY_BFLOAT16 : HEARSAY_FLOAT16;
+    return quantization == HS_AS_BF16 ? HEARSAY_BFLOAT16 : HEARSAY_FLOAT16;
 }
 
 HS_INLINE float hs_int8_scale(uint32_t greatest_magnitude)
@@ -43,16 +44,16 @@ HS_INLINE int8_t hs_int8_level(float value, float scale)
 }
 
 /* An overflow, as loss scaling makes on purpose, must not be carried into every later round. */
-HS_INLINE float hs_carried(float lost)
+HS_INLINE float hs_finite_or_zero(float lost)
 {
     return hs_is_finite(lost) ? lost : 0;
 }
 
-HS_INLINE float hs_packet_entry(hs_coding coding, const void *packet, size_t i)
+HS_INLINE float hs_quant_block_entry(hs_quantization quantization, const void *block, size_t i)
 {
-    if (coding == HS_AS_INT8)
-        return *(const float *)packet * (float)((const int8_t *)packet)[sizeof(float) + i];
-    return hs_widen(((const uint16_t *)packet)[i], hs_half_type(coding));
+    if (quantization == HS_AS_INT8)
+        return *(const float *)block * (float)((const int8_t *)block)[sizeof(float) + i];
+    return hs_widen(((const uint16_t *)block)[i], hs_half_type(quantization));
 }
 
 /* Where the floating-point numbers of a message lie. */
@@ -60,13 +61,14 @@ typedef struct {
     size_t at, bytes;
     hearsay_type type;
     size_t stride; /* 0 if they are end to end; or the bytes from one float32 to the next */
-} hs_span;
+} hs_float_layout;
 
-HS_INLINE hs_span hs_span_of_packets(hs_coding coding, size_t packets)
+HS_INLINE hs_float_layout hs_quant_float_layout(hs_quantization quantization, size_t blocks)
 {
-    hs_span span = {0, packets * hs_packet_bytes(coding), HEARSAY_FLOAT32, hs_packet_bytes(coding)};
-    if (coding != HS_AS_INT8) {
-        span.type = hs_half_type(coding);
+    hs_float_layout span = {0, blocks * hs_quant_block_bytes(quantization), HEARSAY_FLOAT32,
+                            hs_quant_block_bytes(quantization)};
+    if (quantization != HS_AS_INT8) {
+        span.type = hs_half_type(quantization);
         span.stride = 0;
     }
     return span;

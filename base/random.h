@@ -15,13 +15,13 @@ HS_INLINE uint64_t hs_random(uint64_t seed, uint64_t counter)
 }
 
 /* In [0, 1). Here the seed is mixed first, so that near ones give unrelated streams. */
-static inline double hs_chance(uint64_t seed, uint64_t counter)
+static inline double hs_random_uniform(uint64_t seed, uint64_t counter)
 {
     return (double)(hs_random(hs_random(seed, 0), counter) >> 11) * 0x1p-53;
 }
 
 /* The same in [-1, 1). */
-HS_INLINE float hs_noise(uint64_t seed, uint64_t counter)
+HS_INLINE float hs_random_signed(uint64_t seed, uint64_t counter)
 {
     return (float)(hs_random(hs_random(seed, 0), counter) >> 40) * 0x1p-23F - 1;
 }

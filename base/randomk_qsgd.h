@@ -10,9 +10,9 @@ typedef struct {
     uint64_t *seed;
     float *values;
     size_t k, count;
-} hs_drawn;
+} hs_randomk;
 
-HS_INLINE size_t hs_drawn_place(hs_drawn d, uint64_t seed, size_t j)
+HS_INLINE size_t hs_randomk_index(hs_randomk d, uint64_t seed, size_t j)
 {
     size_t least = d.count / d.k, longer = d.count % d.k;
     double chance = (double)(int64_t)(hs_random(seed, j) >> 11) * 0x1p-53;
@@ -27,43 +27,43 @@ typedef struct {
     float *norm;
     uint32_t *words;
     uint32_t levels; /* from 1 to 32767 */
-} hs_levels;
+} hs_qsgd;
 
-HS_INLINE uint32_t hs_code_bits(uint32_t levels)
+HS_INLINE uint32_t hs_qsgd_code_bits(uint32_t levels)
 {
     return levels < 2 ? 2 : levels < 8 ? 4 : levels < 128 ? 8 : 16;
 }
 
-HS_INLINE size_t hs_code_words(uint32_t levels, size_t count)
+HS_INLINE size_t hs_qsgd_code_words(uint32_t levels, size_t count)
 {
-    size_t each = 32 / hs_code_bits(levels);
+    size_t each = 32 / hs_qsgd_code_bits(levels);
     return (count + each - 1) / each;
 }
 
 /* Entry i's luck is 16 bits of random number i / 4, from its low end. */
-HS_INLINE uint32_t hs_luck_of(uint64_t number, size_t i)
+HS_INLINE uint32_t hs_qsgd_random_bits(uint64_t number, size_t i)
 {
     return (uint32_t)(number >> 16 * (i % 4)) & 0xffff;
 }
 
 /* Rounds up with the probability of the fraction. 0/0, and any other NaN, is level 0. It has no
  * branch, so that a loop of these is vectorised. */
-HS_INLINE uint32_t hs_code_of(float value, float norm, uint32_t levels, uint32_t luck)
+HS_INLINE uint32_t hs_qsgd_encode(float value, float norm, uint32_t levels, uint32_t random_bits)
 {
     uint32_t share = hs_magnitude(hs_from_bits(hs_magnitude(value)) / norm);
     float exact = hs_from_bits(share & -(uint32_t)(share <= hs_bits(1))) * (float)(int32_t)levels;
     int32_t level = (int32_t)exact;
-    level += exact - (float)level > (float)(int32_t)luck * 0x1p-16F;
+    level += exact - (float)level > (float)(int32_t)random_bits * 0x1p-16F;
     return 2 * (uint32_t)level + (value < 0);
 }
 
-HS_INLINE uint32_t hs_code_at(const uint32_t *words, uint32_t bits, size_t i)
+HS_INLINE uint32_t hs_qsgd_code_at(const uint32_t *words, uint32_t bits, size_t i)
 {
     return words[i * bits / 32] >> i * bits % 32 & ((1U << bits) - 1);
 }
 
 /* `step` is what one level is worth. */
-HS_INLINE float hs_code_value(uint32_t code, float step)
+HS_INLINE float hs_qsgd_decode(uint32_t code, float step)
 {
     return hs_from_bits(hs_bits((float)(int32_t)(code >> 1) * step) ^ code << 31);
 }

@@ -18,7 +18,7 @@
 
 /* ---- Addresses ---- */
 
-hs_ip hs_numeric(const struct sockaddr *address)
+hs_ip hs_socket_ip(const struct sockaddr *address)
 {
     hs_ip ip = {""};
     const struct in6_addr *six = &((const struct sockaddr_in6 *)address)->sin6_addr;
@@ -38,13 +38,13 @@ static struct sockaddr_storage own_name(int socket)
     return name;
 }
 
-hs_ip hs_local_ip(int socket)
+hs_ip hs_socket_local_ip(int socket)
 {
     struct sockaddr_storage name = own_name(socket);
-    return hs_numeric((struct sockaddr *)&name);
+    return hs_socket_ip((struct sockaddr *)&name);
 }
 
-bool hs_is_loopback(const char *host)
+bool hs_socket_is_loopback(const char *host)
 {
     return strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0 ||
            strcmp(host, "localhost") == 0;
@@ -60,8 +60,8 @@ static long merit(const struct ifaddrs *interface)
     if (file)
         fclose(file);
     hs_format(path, sizeof path, "/sys/class/net/%s/bridge", interface->ifa_name);
-    bool bridge = access(path, F_OK) == 0;
-    return (bridge ? 0 : 2 + 2 * (megabits > 0 ? megabits : 0)) +
+    bool copy_engine = access(path, F_OK) == 0;
+    return (copy_engine ? 0 : 2 + 2 * (megabits > 0 ? megabits : 0)) +
            (interface->ifa_addr->sa_family == AF_INET);
 }
 
@@ -75,7 +75,7 @@ static bool is_outward(const struct ifaddrs *interface)
             !IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr));
 }
 
-int hs_outward_ips(hs_ip *ips, int room)
+int hs_socket_external_ips(hs_ip *ips, int room)
 {
     struct ifaddrs *all;
     if (getifaddrs(&all) != 0)
@@ -88,7 +88,7 @@ int hs_outward_ips(hs_ip *ips, int room)
                 best = i;
         if (!best)
             break;
-        ips[count] = hs_numeric(best->ifa_addr);
+        ips[count] = hs_socket_ip(best->ifa_addr);
         best->ifa_flags = 0; /* taken */
     }
     freeifaddrs(all);
@@ -97,7 +97,7 @@ int hs_outward_ips(hs_ip *ips, int room)
 
 /* ---- Connections ---- */
 
-void hs_hang_up(int *socket)
+void hs_socket_close(int *socket)
 {
     int reason = errno;
     if (*socket >= 0)
@@ -106,19 +106,19 @@ void hs_hang_up(int *socket)
     errno = reason;
 }
 
-static bool await(int socket, short events, double deadline, hs_idler idler)
+static bool await(int socket, short events, double deadline, hs_progress_callback progress)
 {
     for (;;) {
         double left = fmax(0, deadline - hs_now());
-        int milliseconds = idler.run ? 1 : (int)ceil(fmin(left, 60) * 1e3);
+        int milliseconds = progress.run ? 1 : (int)ceil(fmin(left, 60) * 1e3);
         if (poll(&(struct pollfd){socket, events, 0}, 1, milliseconds) > 0)
             return true;
         if (left == 0) {
             errno = ETIMEDOUT;
             return false;
         }
-        if (idler.run)
-            idler.run(idler.self);
+        if (progress.run)
+            progress.run(progress.self);
     }
 }
 
@@ -141,7 +141,7 @@ static bool connect_by(int socket, const struct addrinfo *address, double deadli
     set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
     if (connect(socket, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)
         return false;
-    if (!await(socket, POLLOUT, deadline, (hs_idler){0}))
+    if (!await(socket, POLLOUT, deadline, (hs_progress_callback){0}))
         return false;
     int error = 0;
     getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
@@ -164,7 +164,7 @@ static int open_socket(int type, const char *host, int port, double deadline,
     for (const struct addrinfo *address = all; address && opened < 0; address = address->ai_next) {
         opened = socket(address->ai_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
         if (opened >= 0 && !use(opened, address, deadline))
-            hs_hang_up(&opened);
+            hs_socket_close(&opened);
     }
     freeaddrinfo(all);
     return opened;
@@ -179,7 +179,7 @@ static int with_port(int socket, int *port)
     return socket;
 }
 
-int hs_listen(const char *host, int *port)
+int hs_socket_listen(const char *host, int *port)
 {
     int listener = open_socket(SOCK_STREAM, host ? host : "::", *port, 0, start_listening);
     if (listener < 0 && !host && errno != EADDRINUSE)
@@ -187,7 +187,7 @@ int hs_listen(const char *host, int *port)
     return with_port(listener, port);
 }
 
-int hs_accept(int listener)
+int hs_socket_accept(int listener)
 {
     int accepted = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (accepted >= 0)
@@ -195,7 +195,7 @@ int hs_accept(int listener)
     return accepted;
 }
 
-int hs_dial(const char *host, int port, double deadline)
+int hs_socket_connect(const char *host, int port, double deadline)
 {
     return open_socket(SOCK_STREAM, host, port, deadline, connect_by);
 }
@@ -207,12 +207,12 @@ static bool bind_to(int socket, const struct addrinfo *address, double deadline)
     return bind(socket, address->ai_addr, address->ai_addrlen) == 0;
 }
 
-int hs_open_datagrams(const char *host, int *port)
+int hs_socket_open_udp(const char *host, int *port)
 {
     return with_port(open_socket(SOCK_DGRAM, host, 0, 0, bind_to), port);
 }
 
-void hs_send_datagram(int socket, const char *ip, int port, const void *data, size_t bytes)
+void hs_socket_send_udp(int socket, const char *ip, int port, const void *data, size_t bytes)
 {
     struct sockaddr_in four = {AF_INET, htons((uint16_t)port)};
     struct sockaddr_in6 six = {AF_INET6, htons((uint16_t)port)};
@@ -224,9 +224,9 @@ void hs_send_datagram(int socket, const char *ip, int port, const void *data, si
 
 /* ---- Bytes ---- */
 
-bool hs_readable(int socket, double deadline, hs_idler idler)
+bool hs_socket_wait_readable(int socket, double deadline, hs_progress_callback progress)
 {
-    return await(socket, POLLIN, deadline, idler);
+    return await(socket, POLLIN, deadline, progress);
 }
 
 static bool move_all(int socket, char *at, size_t bytes, short direction, double deadline)
@@ -240,19 +240,19 @@ static bool move_all(int socket, char *at, size_t bytes, short direction, double
             at += moved;
             bytes -= (size_t)moved;
         } else if ((errno != EAGAIN && errno != EINTR) ||
-                   !await(socket, direction, deadline, (hs_idler){0})) {
+                   !await(socket, direction, deadline, (hs_progress_callback){0})) {
             return false;
         }
     }
     return true;
 }
 
-bool hs_read_all(int socket, void *buffer, size_t bytes, double deadline)
+bool hs_socket_read(int socket, void *buffer, size_t bytes, double deadline)
 {
     return move_all(socket, buffer, bytes, POLLIN, deadline);
 }
 
-bool hs_write_all(int socket, const void *buffer, size_t bytes, double deadline)
+bool hs_socket_write(int socket, const void *buffer, size_t bytes, double deadline)
 {
     return move_all(socket, (char *)buffer, bytes, POLLOUT, deadline);
 }

@@ -10,13 +10,13 @@ typedef struct {
     size_t stride;   /* one sample comes from each stretch of this many entries */
     size_t rank;     /* the bound is the sample of this rank, counted from the greatest */
     size_t capacity; /* more survivors than this are as unlikely as fewer than k */
-} hs_sampling;
+} hs_topk_sampling;
 
-static inline hs_sampling hs_plan_sampling(size_t count, size_t k)
+static inline hs_topk_sampling hs_topk_plan_sampling(size_t count, size_t k)
 {
     enum { FEWEST = 256, MOST = 32768, LEAST_STRIDE = 32 };
     size_t stride = count / MOST > LEAST_STRIDE ? count / MOST : (size_t)LEAST_STRIDE;
-    hs_sampling plan = {count / stride, stride, 0, 0};
+    hs_topk_sampling plan = {count / stride, stride, 0, 0};
     /* The number of winners among the samples is about Poisson: allow five deviations each way. */
     double winners = (double)k / (double)stride;
     double rank = winners + 5 * sqrt(winners) + 8;
@@ -28,7 +28,7 @@ static inline hs_sampling hs_plan_sampling(size_t count, size_t k)
 }
 
 /* A random place in the stretch, so that a matrix's rows cannot fall in step with the samples. */
-HS_INLINE size_t hs_sample_index(size_t sample, size_t stride)
+HS_INLINE size_t hs_topk_sample_index(size_t sample, size_t stride)
 {
     return sample * stride + (size_t)((hs_random(0, sample) >> 32) * stride >> 32);
 }

@@ -31,7 +31,7 @@ AVX2 static void mix(const hearsay_mix *given, size_t first, size_t end)
         _mm256_storeu_ps(m.out + i, sum);
     }
     if (i < end)
-        hs_plain_loops.mix(given, i, end);
+        hs_isa_scalar.mix(given, i, end);
 }
 
 /* Dividing by a power of two is multiplying by its inverse, to the bit, and much quicker. */
@@ -55,7 +55,7 @@ AVX2 static bool sum(float *out, const float *const *parts, int n, float divisor
         _mm256_storeu_ps(out + i + 8,
                          exact ? _mm256_mul_ps(high, factor) : _mm256_div_ps(high, factor));
     }
-    return hs_plain_loops.sum(out, parts, n, divisor, i, end) &&
+    return hs_isa_scalar.sum(out, parts, n, divisor, i, end) &&
            !_mm256_movemask_ps(_mm256_cmp_ps(poison, poison, _CMP_UNORD_Q));
 }
 
@@ -93,13 +93,13 @@ AVX2 static size_t keep(hs_difference v, size_t first, size_t end, uint32_t leas
         kept += (size_t)__builtin_popcount(mask);
         offset = _mm_add_epi16(offset, _mm_set1_epi16(8));
     }
-    return kept + hs_plain_loops.keep(v, i, end, least, values + kept, offsets + kept);
+    return kept + hs_isa_scalar.keep(v, i, end, least, values + kept, offsets + kept);
 }
 
 AVX2 static float sign_run(hs_difference v, size_t first, size_t end, uint32_t *bits)
 {
     if (end - first < HS_NORM_RUN)
-        return hs_plain_loops.sign_run(v, first, end, bits);
+        return hs_isa_scalar.sign_run(v, first, end, bits);
     __m256 zero = _mm256_setzero_ps(), sums[4] = {zero, zero, zero, zero};
     for (size_t i = first; i < end; i += 32) {
         uint32_t word = 0;
@@ -113,7 +113,7 @@ AVX2 static float sign_run(hs_difference v, size_t first, size_t end, uint32_t *
     float lanes[HS_NORM_LANES];
     for (size_t j = 0; j < 4; j++)
         _mm256_storeu_ps(lanes + 8 * j, sums[j]);
-    return hs_fold_lanes(lanes);
+    return hs_cpu_reduce_lanes(lanes);
 }
 
 AVX2 static void add_signs(float *out, size_t count, float size, const uint32_t *bits)
@@ -127,21 +127,21 @@ AVX2 static void add_signs(float *out, size_t count, float size, const uint32_t 
         __m256 term = _mm256_xor_ps(_mm256_set1_ps(size), flip);
         _mm256_storeu_ps(out + i, _mm256_add_ps(_mm256_loadu_ps(out + i), term));
     }
-    hs_plain_loops.add_signs(out + whole, count - whole, size, bits + whole / 32);
+    hs_isa_scalar.add_signs(out + whole, count - whole, size, bits + whole / 32);
 }
 
 /* ---- Narrow codings ---- */
 
 /* Entries i to i + 7. */
-AVX2 static inline __m256 unpack(hs_coding coding, const char *packet, size_t i)
+AVX2 static inline __m256 unpack(hs_quantization quantization, const char *block, size_t i)
 {
-    if (coding == HS_AS_INT8) {
-        __m128i levels = _mm_loadl_epi64((const __m128i *)(packet + sizeof(float) + i));
-        return _mm256_mul_ps(_mm256_set1_ps(*(const float *)packet),
+    if (quantization == HS_AS_INT8) {
+        __m128i levels = _mm_loadl_epi64((const __m128i *)(block + sizeof(float) + i));
+        return _mm256_mul_ps(_mm256_set1_ps(*(const float *)block),
                              _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(levels)));
     }
-    __m128i halves = _mm_loadu_si128((const __m128i *)(packet + 2 * i));
-    if (coding == HS_AS_FP16)
+    __m128i halves = _mm_loadu_si128((const __m128i *)(block + 2 * i));
+    if (quantization == HS_AS_FP16)
         return _mm256_cvtph_ps(halves);
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
 }
@@ -161,20 +161,20 @@ AVX2 static inline __m128i to_bf16(__m256 value)
     return shorten(_mm256_blendv_epi8(rounded, half, nan));
 }
 
-AVX2 static inline void pack_int8(char *packet, const __m256 values[HS_PACKET / 8])
+AVX2 static inline void pack_int8(char *block, const __m256 values[HS_QUANT_BLOCK / 8])
 {
     __m256i most = _mm256_setzero_si256();
-    for (size_t i = 0; i < HS_PACKET / 8; i++)
+    for (size_t i = 0; i < HS_QUANT_BLOCK / 8; i++)
         most = _mm256_max_epi32(most, _mm256_castps_si256(absolute(values[i])));
     most = _mm256_max_epi32(most, _mm256_permute2x128_si256(most, most, 1));
     most = _mm256_max_epi32(most, _mm256_shuffle_epi32(most, 0x4e));
     most = _mm256_max_epi32(most, _mm256_shuffle_epi32(most, 0xb1));
-    float scale = *(float *)packet = hs_int8_scale((uint32_t)_mm256_cvtsi256_si32(most));
-    for (size_t i = 0; i < HS_PACKET / 8; i++) {
+    float scale = *(float *)block = hs_int8_scale((uint32_t)_mm256_cvtsi256_si32(most));
+    for (size_t i = 0; i < HS_QUANT_BLOCK / 8; i++) {
         __m256 ratio =
             scale > 0 ? _mm256_div_ps(values[i], _mm256_set1_ps(scale)) : _mm256_setzero_ps();
         __m128i levels = _mm_max_epi16(shorten(_mm256_cvtps_epi32(ratio)), _mm_set1_epi16(-127));
-        _mm_storel_epi64((__m128i *)(packet + sizeof scale + 8 * i),
+        _mm_storel_epi64((__m128i *)(block + sizeof scale + 8 * i),
                          _mm_packs_epi16(levels, levels));
     }
 }
@@ -182,47 +182,48 @@ AVX2 static inline void pack_int8(char *packet, const __m256 values[HS_PACKET / 
 AVX2 static void encode(const hs_encoding *given, size_t first, size_t end)
 {
     const hs_encoding e = *given;
-    for (; first + HS_PACKET <= end; first += HS_PACKET) {
-        char *packet = (char *)e.packets + first / HS_PACKET * hs_packet_bytes(e.coding);
-        __m256 values[HS_PACKET / 8];
-        for (size_t i = 0; i < HS_PACKET; i += 8) {
+    for (; first + HS_QUANT_BLOCK <= end; first += HS_QUANT_BLOCK) {
+        char *block =
+            (char *)e.blocks + first / HS_QUANT_BLOCK * hs_quant_block_bytes(e.quantization);
+        __m256 values[HS_QUANT_BLOCK / 8];
+        for (size_t i = 0; i < HS_QUANT_BLOCK; i += 8) {
             __m256 value = e.v.base ? difference(e.v.x, e.v.base, first + i)
                                     : _mm256_loadu_ps(e.v.x + first + i);
             values[i / 8] =
                 e.residual ? _mm256_add_ps(value, _mm256_loadu_ps(e.residual + first + i)) : value;
         }
-        if (e.coding == HS_AS_INT8)
-            pack_int8(packet, values);
-        for (size_t i = 0; e.coding != HS_AS_INT8 && i < HS_PACKET; i += 8)
-            _mm_storeu_si128((__m128i *)(packet + 2 * i),
-                             e.coding == HS_AS_BF16
+        if (e.quantization == HS_AS_INT8)
+            pack_int8(block, values);
+        for (size_t i = 0; e.quantization != HS_AS_INT8 && i < HS_QUANT_BLOCK; i += 8)
+            _mm_storeu_si128((__m128i *)(block + 2 * i),
+                             e.quantization == HS_AS_BF16
                                  ? to_bf16(values[i / 8])
                                  : _mm256_cvtps_ph(values[i / 8], _MM_FROUND_TO_NEAREST_INT));
-        for (size_t i = 0; e.residual && i < HS_PACKET; i += 8) {
-            __m256 lost = _mm256_sub_ps(values[i / 8], unpack(e.coding, packet, i));
+        for (size_t i = 0; e.residual && i < HS_QUANT_BLOCK; i += 8) {
+            __m256 lost = _mm256_sub_ps(values[i / 8], unpack(e.quantization, block, i));
             __m256 finite = _mm256_cmp_ps(absolute(lost), _mm256_set1_ps(INFINITY), _CMP_LT_OQ);
             _mm256_storeu_ps(e.residual + first + i, _mm256_and_ps(lost, finite));
         }
     }
-    hs_plain_loops.encode(given, first, end);
+    hs_isa_scalar.encode(given, first, end);
 }
 
 AVX2 static void decode(const hs_decoding *given, size_t first, size_t end)
 {
     const hs_decoding d = *given;
-    for (; first + HS_PACKET <= end; first += HS_PACKET) {
-        size_t offset = first / HS_PACKET * hs_packet_bytes(d.coding);
-        for (size_t i = 0; i < HS_PACKET; i += 8) {
-            __m256 value = unpack(d.coding, (const char *)d.q + offset, i);
+    for (; first + HS_QUANT_BLOCK <= end; first += HS_QUANT_BLOCK) {
+        size_t offset = first / HS_QUANT_BLOCK * hs_quant_block_bytes(d.quantization);
+        for (size_t i = 0; i < HS_QUANT_BLOCK; i += 8) {
+            __m256 value = unpack(d.quantization, (const char *)d.q + offset, i);
             if (d.r)
-                value = _mm256_sub_ps(value, unpack(d.coding, (const char *)d.r + offset, i));
+                value = _mm256_sub_ps(value, unpack(d.quantization, (const char *)d.r + offset, i));
             value = _mm256_mul_ps(_mm256_set1_ps(d.b), value);
             if (d.p)
                 value = _mm256_add_ps(_mm256_loadu_ps(d.p + first + i), value);
             _mm256_storeu_ps(d.out + first + i, value);
         }
     }
-    hs_plain_loops.decode(given, first, end);
+    hs_isa_scalar.decode(given, first, end);
 }
 
 AVX2 static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint32_t carry,
@@ -244,14 +245,14 @@ AVX2 static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint
     }
     uint32_t lanes[8], result = done == bytes
                                     ? 0
-                                    : hs_plain_loops.carries(data + done, bytes - done, mask, carry,
-                                                             copy ? copy + done : NULL);
+                                    : hs_isa_scalar.carries(data + done, bytes - done, mask, carry,
+                                                            copy ? copy + done : NULL);
     _mm256_storeu_si256((__m256i *)lanes, all);
     for (int i = 0; i < 8; i++)
         result |= lanes[i];
     return result;
 }
 
-const hs_loops hs_avx2_loops = {mix, sum, keep, sign_run, add_signs, encode, decode, carries};
+const hs_isa hs_isa_avx2 = {mix, sum, keep, sign_run, add_signs, encode, decode, carries};
 
 #endif

@@ -80,6 +80,6 @@ static void multiply_bands(const void *self, size_t first, size_t end)
 
 void hs_cpu_multiply(hs_device *device, hs_factor out, hs_matrix m, bool transposed, hs_factor in)
 {
-    hs_team_run(is_reentrant ? hs_cpu_of(device)->team : NULL, multiply_bands,
-                &(job){out, in, m, transposed}, m.rows * m.columns);
+    hs_thread_pool_run(is_reentrant ? hs_cpu_of(device)->pool : NULL, multiply_bands,
+                       &(job){out, in, m, transposed}, m.rows * m.columns);
 }

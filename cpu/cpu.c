@@ -50,16 +50,16 @@ static hearsay_status wait(hs_device *device)
         .pack_offsets = hs_cpu_pack_offsets, .unpack_offsets = hs_cpu_unpack_offsets,              \
         .check_sparse = hs_cpu_check_sparse, .add_sparse = hs_cpu_add_sparse,                      \
         .sign_scratch = hs_cpu_sign_scratch, .sign = hs_cpu_sign, .add_signs = hs_cpu_add_signs,   \
-        .clear_sparse = hs_cpu_clear_sparse, .norm = hs_cpu_norm, .tally = hs_cpu_tally,           \
-        .drop_small = hs_cpu_drop_small, .draw = hs_cpu_draw, .add_drawn = hs_cpu_add_drawn,       \
-        .round_to_levels = hs_cpu_round_to_levels, .add_levels = hs_cpu_add_levels,                \
+        .clear_sparse = hs_cpu_clear_sparse, .norm = hs_cpu_norm, .moments = hs_cpu_moments,       \
+        .drop_small = hs_cpu_drop_small, .randomk = hs_cpu_randomk,                                \
+        .add_randomk = hs_cpu_add_randomk, .qsgd = hs_cpu_qsgd, .add_qsgd = hs_cpu_add_qsgd,       \
         .open_blas = hs_cpu_open_blas, .multiply = hs_cpu_multiply,                                \
         .orthonormalise = hs_cpu_orthonormalise, .add_outer = hs_cpu_add_outer,                    \
     }
 
-hs_device *hs_cpu_plain(void)
+hs_device *hs_cpu_scalar(void)
 {
-    static hs_cpu cpu = {TABLE("plain"), &hs_plain_loops};
+    static hs_cpu cpu = {TABLE("plain"), &hs_isa_scalar};
     return &cpu.device;
 }
 
@@ -67,7 +67,7 @@ hs_device *hs_cpu_plain(void)
 hs_device *hs_cpu_avx2(void)
 {
 #ifdef __x86_64__
-    static hs_cpu cpu = {TABLE("avx2"), &hs_avx2_loops};
+    static hs_cpu cpu = {TABLE("avx2"), &hs_isa_avx2};
     if (__builtin_cpu_supports("avx2"))
         return &cpu.device;
 #endif
@@ -76,7 +76,7 @@ hs_device *hs_cpu_avx2(void)
 
 hs_device *hs_cpu_fastest(void)
 {
-    return hs_cpu_avx2() ? hs_cpu_avx2() : hs_cpu_plain();
+    return hs_cpu_avx2() ? hs_cpu_avx2() : hs_cpu_scalar();
 }
 
 hearsay_status hs_cpu_open(hs_device **device, int threads, size_t least)
@@ -86,12 +86,12 @@ hearsay_status hs_cpu_open(hs_device **device, int threads, size_t least)
     if (!cpu)
         return HEARSAY_ERROR_SYSTEM;
     *cpu = *hs_cpu_of(hs_cpu_fastest());
-    return threads > 1 ? hs_team_open(&cpu->team, threads, least) : HEARSAY_OK;
+    return threads > 1 ? hs_thread_pool_open(&cpu->pool, threads, least) : HEARSAY_OK;
 }
 
 void hs_cpu_close(hs_device *device)
 {
     if (device)
-        hs_team_close(hs_cpu_of(device)->team);
+        hs_thread_pool_close(hs_cpu_of(device)->pool);
     free(device);
 }

@@ -4,7 +4,7 @@
 #include "base/device.h"
 
 /* Plain C that runs anywhere. It defines the bits of every other device. */
-hs_device *hs_cpu_plain(void);
+hs_device *hs_cpu_scalar(void);
 
 /* NULL if this processor has no AVX2. */
 hs_device *hs_cpu_avx2(void);
@@ -22,8 +22,8 @@ void hs_cpu_close(hs_device *);
 bool hs_cpu_sum(float *out, const float *const *parts, int n, float divisor, size_t count);
 
 /* The same for packets, which are decoded before the sum and encoded after it. */
-void hs_cpu_sum_packets(hs_coding, void *out, const void *const *parts, int n, float divisor,
-                        size_t packets);
+void hs_cpu_sum_quantized(hs_quantization, void *out, const void *const *parts, int n,
+                          float divisor, size_t blocks);
 
 /* Whether no number in these bytes is a NaN or infinite. Unless `copy` is NULL, the same pass
  * copies them there. */

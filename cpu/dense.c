@@ -7,7 +7,7 @@
 enum { STRIP = 512 };
 
 typedef struct {
-    const hs_loops *loops;
+    const hs_isa *isa;
     union {
         struct {
             const hearsay_mix *mixes;
@@ -26,8 +26,8 @@ typedef struct {
 
 static void run(hs_device *device, hs_task *task, job j, size_t count)
 {
-    j.loops = hs_cpu_of(device)->loops;
-    hs_team_run(hs_cpu_of(device)->team, task, &j, count);
+    j.isa = hs_cpu_of(device)->isa;
+    hs_thread_pool_run(hs_cpu_of(device)->pool, task, &j, count);
 }
 
 static void mix_range(const void *self, size_t first, size_t end)
@@ -35,7 +35,7 @@ static void mix_range(const void *self, size_t first, size_t end)
     const job *j = self;
     for (; first < end; first += STRIP)
         for (int i = 0; i < j->n; i++)
-            j->loops->mix(&j->mixes[i], first, hs_min(first + STRIP, end));
+            j->isa->mix(&j->mixes[i], first, hs_min(first + STRIP, end));
 }
 
 void hs_cpu_mix(hs_device *device, const hearsay_mix *mixes, int n, size_t count)
@@ -46,7 +46,7 @@ void hs_cpu_mix(hs_device *device, const hearsay_mix *mixes, int n, size_t count
 static void encode_range(const void *self, size_t first, size_t end)
 {
     const job *j = self;
-    j->loops->encode(&j->encoding, first, end);
+    j->isa->encode(&j->encoding, first, end);
 }
 
 void hs_cpu_encode(hs_device *device, hs_encoding e)
@@ -57,7 +57,7 @@ void hs_cpu_encode(hs_device *device, hs_encoding e)
 static void decode_range(const void *self, size_t first, size_t end)
 {
     const job *j = self;
-    j->loops->decode(&j->decoding, first, end);
+    j->isa->decode(&j->decoding, first, end);
 }
 
 void hs_cpu_decode(hs_device *device, hs_decoding d, size_t count)
@@ -75,7 +75,7 @@ static void sign_range(const void *self, size_t first, size_t end)
     const job *j = self;
     for (; first < end; first += HS_NORM_RUN)
         j->floats[first / HS_NORM_RUN] =
-            j->loops->sign_run(j->v, first, hs_min(first + HS_NORM_RUN, end), j->bits);
+            j->isa->sign_run(j->v, first, hs_min(first + HS_NORM_RUN, end), j->bits);
 }
 
 void hs_cpu_sign(hs_device *device, hs_difference v, hs_signs out, void *scratch)
@@ -94,7 +94,7 @@ void hs_cpu_sign(hs_device *device, hs_difference v, hs_signs out, void *scratch
 static void add_signs_range(const void *self, size_t first, size_t end)
 {
     const job *j = self;
-    j->loops->add_signs(j->floats + first, end - first, j->size, j->bits + first / 32);
+    j->isa->add_signs(j->floats + first, end - first, j->size, j->bits + first / 32);
 }
 
 void hs_cpu_add_signs(hs_device *device, float *out, size_t count, float weight, hs_signs q)
@@ -105,23 +105,24 @@ void hs_cpu_add_signs(hs_device *device, float *out, size_t count, float weight,
 
 bool hs_cpu_sum(float *out, const float *const *parts, int n, float divisor, size_t count)
 {
-    return hs_cpu_of(hs_cpu_fastest())->loops->sum(out, parts, n, divisor, 0, count);
+    return hs_cpu_of(hs_cpu_fastest())->isa->sum(out, parts, n, divisor, 0, count);
 }
 
-void hs_cpu_sum_packets(hs_coding coding, void *out, const void *const *parts, int n, float divisor,
-                        size_t packets)
+void hs_cpu_sum_quantized(hs_quantization quantization, void *out, const void *const *parts, int n,
+                          float divisor, size_t blocks)
 {
-    const hs_loops *loops = hs_cpu_of(hs_cpu_fastest())->loops;
-    for (size_t first = 0; first < packets; first += STRIP / HS_PACKET) {
-        size_t count = hs_min(STRIP, (packets - first) * HS_PACKET);
-        size_t offset = first * hs_packet_bytes(coding);
+    const hs_isa *isa = hs_cpu_of(hs_cpu_fastest())->isa;
+    for (size_t first = 0; first < blocks; first += STRIP / HS_QUANT_BLOCK) {
+        size_t count = hs_min(STRIP, (blocks - first) * HS_QUANT_BLOCK);
+        size_t offset = first * hs_quant_block_bytes(quantization);
         float sum[STRIP];
         for (int i = 0; i < n; i++)
-            loops->decode(
-                &(hs_decoding){coding, sum, i ? sum : NULL, 1, (const char *)parts[i] + offset}, 0,
-                count);
-        loops->sum(sum, (const float *[]){sum}, 1, divisor, 0, count);
-        loops->encode(&(hs_encoding){coding, (char *)out + offset, {sum, NULL, count}}, 0, count);
+            isa->decode(&(hs_decoding){quantization, sum, i ? sum : NULL, 1,
+                                       (const char *)parts[i] + offset},
+                        0, count);
+        isa->sum(sum, (const float *[]){sum}, 1, divisor, 0, count);
+        isa->encode(&(hs_encoding){quantization, (char *)out + offset, {sum, NULL, count}}, 0,
+                    count);
     }
 }
 
@@ -132,6 +133,6 @@ bool hs_cpu_is_finite(const void *data, size_t bytes, hearsay_type type, void *c
                          : type == HEARSAY_FLOAT16 ? 0x7c007c00U
                                                    : 0x7f807f80U;
     uint32_t ones = exponents & ~(exponents << 1);
-    return !(hs_cpu_of(hs_cpu_fastest())->loops->carries(data, bytes, exponents, ones, copy) &
+    return !(hs_cpu_of(hs_cpu_fastest())->isa->carries(data, bytes, exponents, ones, copy) &
              (exponents + ones));
 }

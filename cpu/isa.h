@@ -29,22 +29,22 @@ typedef struct {
     /* The OR of (w & mask) + carry over the 32-bit words w of these bytes, at any alignment. The
      * last word is padded with zeros. They go to `copy` too, unless that is NULL. */
     uint32_t (*carries)(const char *data, size_t bytes, uint32_t mask, uint32_t carry, char *copy);
-} hs_loops;
+} hs_isa;
 
 typedef struct {
     hs_device device;
-    const hs_loops *loops;
-    hs_team *team; /* or NULL */
+    const hs_isa *isa;
+    hs_thread_pool *pool; /* or NULL */
 } hs_cpu;
 
-extern const hs_loops hs_plain_loops, hs_avx2_loops;
+extern const hs_isa hs_isa_scalar, hs_isa_avx2;
 
 static inline const hs_cpu *hs_cpu_of(const hs_device *device)
 {
     return (const hs_cpu *)device;
 }
 
-float hs_fold_lanes(float lanes[HS_NORM_LANES]);
+float hs_cpu_reduce_lanes(float lanes[HS_NORM_LANES]);
 
 void hs_cpu_flatten(hs_device *, float *flat, size_t count, const hs_segment *, size_t n);
 void hs_cpu_unflatten(hs_device *, const float *flat, size_t count, const hs_segment *, size_t n);
@@ -62,11 +62,11 @@ void hs_cpu_sign(hs_device *, hs_difference, hs_signs out, void *scratch);
 void hs_cpu_add_signs(hs_device *, float *out, size_t count, float weight, hs_signs);
 void hs_cpu_clear_sparse(hs_device *, float *out, size_t count, hs_sparse);
 void hs_cpu_norm(hs_device *, hs_difference, float *norm, void *scratch);
-void hs_cpu_draw(hs_device *, hs_difference, uint64_t seed, hs_drawn out);
-void hs_cpu_add_drawn(hs_device *, float *out, float weight, hs_drawn);
-void hs_cpu_round_to_levels(hs_device *, hs_difference, uint64_t seed, hs_levels out);
-void hs_cpu_add_levels(hs_device *, float *out, size_t count, float weight, hs_levels);
-void hs_cpu_tally(hs_device *, hs_difference, float threshold, double sums[2], void *scratch);
+void hs_cpu_randomk(hs_device *, hs_difference, uint64_t seed, hs_randomk out);
+void hs_cpu_add_randomk(hs_device *, float *out, float weight, hs_randomk);
+void hs_cpu_qsgd(hs_device *, hs_difference, uint64_t seed, hs_qsgd out);
+void hs_cpu_add_qsgd(hs_device *, float *out, size_t count, float weight, hs_qsgd);
+void hs_cpu_moments(hs_device *, hs_difference, float threshold, double sums[2], void *scratch);
 void hs_cpu_drop_small(hs_device *, float *values, size_t count, float threshold);
 hearsay_status hs_cpu_open_blas(hs_device *);
 void hs_cpu_multiply(hs_device *, hs_factor out, hs_matrix, bool transposed, hs_factor in);

@@ -55,7 +55,7 @@ void hs_cpu_orthonormalise(hs_device *device, const hs_factor *factors, size_t n
 enum { STRETCH = 2048 };
 
 typedef struct {
-    const hs_loops *loops;
+    const hs_isa *isa;
     float *out;
     const float *base;
     float weight;
@@ -72,7 +72,7 @@ static void add_terms(const void *self, size_t first, size_t end)
         for (size_t k = 0; k < j.p.rank; k++) {
             term.b = j.weight * j.p.entries[k * j.p.length + row];
             term.q = j.q.entries + k * j.q.length + column;
-            j.loops->mix(&term, 0, count);
+            j.isa->mix(&term, 0, count);
             term.p = term.out;
         }
         first += count;
@@ -85,6 +85,6 @@ void hs_cpu_add_outer(hs_device *device, float *out, const float *base, float we
                       hs_factor q)
 {
     const hs_cpu *cpu = hs_cpu_of(device);
-    hs_team_run(cpu->team, add_terms, &(job){cpu->loops, out, base, weight, p, q},
-                p.length * q.length);
+    hs_thread_pool_run(cpu->pool, add_terms, &(job){cpu->isa, out, base, weight, p, q},
+                       p.length * q.length);
 }

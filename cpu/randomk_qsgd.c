@@ -5,15 +5,15 @@
 typedef struct {
     hs_difference v;
     uint64_t seed;
-    hs_drawn drawn;
-    hs_levels levels;
+    hs_randomk drawn;
+    hs_qsgd levels;
     float *out;
     float weight;
 } job;
 
 static void run(hs_device *device, hs_task *task, job j, size_t count)
 {
-    hs_team_run(hs_cpu_of(device)->team, task, &j, count);
+    hs_thread_pool_run(hs_cpu_of(device)->pool, task, &j, count);
 }
 
 /* ---- Random-k ---- */
@@ -22,12 +22,12 @@ static void draw_range(const void *self, size_t first, size_t end)
 {
     const job j = *(const job *)self;
     for (size_t n = first; n < end; n++) {
-        size_t i = hs_drawn_place(j.drawn, j.seed, n);
+        size_t i = hs_randomk_index(j.drawn, j.seed, n);
         j.drawn.values[n] = j.v.x[i] - j.v.base[i];
     }
 }
 
-void hs_cpu_draw(hs_device *device, hs_difference v, uint64_t seed, hs_drawn out)
+void hs_cpu_randomk(hs_device *device, hs_difference v, uint64_t seed, hs_randomk out)
 {
     *out.seed = seed;
     run(device, draw_range, (job){v, seed, out}, out.k);
@@ -37,10 +37,10 @@ static void add_drawn_range(const void *self, size_t first, size_t end)
 {
     const job j = *(const job *)self;
     for (size_t n = first; n < end; n++)
-        j.out[hs_drawn_place(j.drawn, j.seed, n)] += j.weight * j.drawn.values[n];
+        j.out[hs_randomk_index(j.drawn, j.seed, n)] += j.weight * j.drawn.values[n];
 }
 
-void hs_cpu_add_drawn(hs_device *device, float *out, float weight, hs_drawn q)
+void hs_cpu_add_randomk(hs_device *device, float *out, float weight, hs_randomk q)
 {
     run(device, add_drawn_range, (job){.seed = *q.seed, .drawn = q, .out = out, .weight = weight},
         q.k);
@@ -71,30 +71,30 @@ static inline void unpack(uint32_t bits, const uint32_t *words, uint32_t *codes,
 {
     for (size_t word = 0; word < hs_divide_up(count * bits, 32); word++)
         for (uint32_t i = 0; i < 32 / bits; i++)
-            codes[word * (32 / bits) + i] = hs_code_at(words + word, bits, i);
+            codes[word * (32 / bits) + i] = hs_qsgd_code_at(words + word, bits, i);
 }
 
 static void round_range(const void *self, size_t first, size_t end)
 {
     const job j = *(const job *)self;
     float norm = *j.levels.norm;
-    uint32_t bits = hs_code_bits(j.levels.levels), codes[STRIP] = {0};
+    uint32_t bits = hs_qsgd_code_bits(j.levels.levels), codes[STRIP] = {0};
     for (; first < end; first += STRIP) {
         size_t count = hs_min(STRIP, end - first);
         for (size_t i = 0; i < count; i += 4) {
             uint64_t number = hs_random(j.seed, (first + i) / 4);
             for (size_t part = 0; part < 4; part++)
-                codes[i + part] = hs_luck_of(number, part);
+                codes[i + part] = hs_qsgd_random_bits(number, part);
         }
         for (size_t i = 0; i < count; i++)
-            codes[i] =
-                hs_code_of(j.v.x[first + i] - j.v.base[first + i], norm, j.levels.levels, codes[i]);
+            codes[i] = hs_qsgd_encode(j.v.x[first + i] - j.v.base[first + i], norm, j.levels.levels,
+                                      codes[i]);
         memset(codes + count, 0, (STRIP - count) * sizeof *codes);
         FOR_ITS_WIDTH(bits, pack, j.levels.words + first * bits / 32, codes, count);
     }
 }
 
-void hs_cpu_round_to_levels(hs_device *device, hs_difference v, uint64_t seed, hs_levels out)
+void hs_cpu_qsgd(hs_device *device, hs_difference v, uint64_t seed, hs_qsgd out)
 {
     run(device, round_range, (job){v, seed, .levels = out}, v.count);
 }
@@ -103,16 +103,16 @@ static void add_levels_range(const void *self, size_t first, size_t end)
 {
     const job j = *(const job *)self;
     float step = j.weight * *j.levels.norm / (float)j.levels.levels;
-    uint32_t bits = hs_code_bits(j.levels.levels), codes[STRIP] = {0};
+    uint32_t bits = hs_qsgd_code_bits(j.levels.levels), codes[STRIP] = {0};
     for (; first < end; first += STRIP) {
         size_t count = hs_min(STRIP, end - first);
         FOR_ITS_WIDTH(bits, unpack, j.levels.words + first * bits / 32, codes, count);
         for (size_t i = 0; i < count; i++)
-            j.out[first + i] += hs_code_value(codes[i], step);
+            j.out[first + i] += hs_qsgd_decode(codes[i], step);
     }
 }
 
-void hs_cpu_add_levels(hs_device *device, float *out, size_t count, float weight, hs_levels q)
+void hs_cpu_add_qsgd(hs_device *device, float *out, size_t count, float weight, hs_qsgd q)
 {
     run(device, add_levels_range, (job){.levels = q, .out = out, .weight = weight}, count);
 }

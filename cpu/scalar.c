@@ -40,7 +40,7 @@ static size_t keep(hs_difference v, size_t first, size_t end, uint32_t least, fl
     return kept;
 }
 
-float hs_fold_lanes(float lanes[HS_NORM_LANES])
+float hs_cpu_reduce_lanes(float lanes[HS_NORM_LANES])
 {
     for (int half = HS_NORM_LANES / 2; half > 0; half /= 2)
         for (int i = 0; i < half; i++)
@@ -58,7 +58,7 @@ static float sign_run(hs_difference v, size_t first, size_t end, uint32_t *bits)
             bits[i / 32] = 0;
         bits[i / 32] |= (uint32_t)(value < 0) << i % 32;
     }
-    return hs_fold_lanes(lanes);
+    return hs_cpu_reduce_lanes(lanes);
 }
 
 static void add_signs(float *out, size_t count, float size, const uint32_t *bits)
@@ -67,44 +67,49 @@ static void add_signs(float *out, size_t count, float size, const uint32_t *bits
         out[i] += bits[i / 32] >> i % 32 & 1 ? -size : size;
 }
 
-static void encode_packet(hs_coding coding, void *packet, const float values[HS_PACKET])
+static void encode_packet(hs_quantization quantization, void *block,
+                          const float values[HS_QUANT_BLOCK])
 {
-    if (coding != HS_AS_INT8) {
-        for (size_t i = 0; i < HS_PACKET; i++)
-            ((uint16_t *)packet)[i] = hs_narrow(values[i], hs_half_type(coding));
+    if (quantization != HS_AS_INT8) {
+        for (size_t i = 0; i < HS_QUANT_BLOCK; i++)
+            ((uint16_t *)block)[i] = hs_narrow(values[i], hs_half_type(quantization));
         return;
     }
     uint32_t greatest = 0;
-    for (size_t i = 0; i < HS_PACKET; i++)
+    for (size_t i = 0; i < HS_QUANT_BLOCK; i++)
         greatest = (uint32_t)hs_max(greatest, hs_magnitude(values[i]));
-    float scale = *(float *)packet = hs_int8_scale(greatest);
-    for (size_t i = 0; i < HS_PACKET; i++)
-        ((int8_t *)packet)[sizeof scale + i] = hs_int8_level(values[i], scale);
+    float scale = *(float *)block = hs_int8_scale(greatest);
+    for (size_t i = 0; i < HS_QUANT_BLOCK; i++)
+        ((int8_t *)block)[sizeof scale + i] = hs_int8_level(values[i], scale);
 }
 
 static void encode(const hs_encoding *e, size_t first, size_t end)
 {
-    for (; first < end; first += HS_PACKET) {
-        char *packet = (char *)e->packets + first / HS_PACKET * hs_packet_bytes(e->coding);
-        size_t count = hs_min(HS_PACKET, end - first);
-        float values[HS_PACKET] = {0};
+    for (; first < end; first += HS_QUANT_BLOCK) {
+        char *block =
+            (char *)e->blocks + first / HS_QUANT_BLOCK * hs_quant_block_bytes(e->quantization);
+        size_t count = hs_min(HS_QUANT_BLOCK, end - first);
+        float values[HS_QUANT_BLOCK] = {0};
         for (size_t i = 0; i < count; i++) {
             float value = e->v.base ? e->v.x[first + i] - e->v.base[first + i] : e->v.x[first + i];
             values[i] = e->residual ? value + e->residual[first + i] : value;
         }
-        encode_packet(e->coding, packet, values);
+        encode_packet(e->quantization, block, values);
         for (size_t i = 0; e->residual && i < count; i++)
-            e->residual[first + i] = hs_carried(values[i] - hs_packet_entry(e->coding, packet, i));
+            e->residual[first + i] =
+                hs_finite_or_zero(values[i] - hs_quant_block_entry(e->quantization, block, i));
     }
 }
 
 static void decode(const hs_decoding *d, size_t first, size_t end)
 {
     for (size_t i = first; i < end; i++) {
-        size_t offset = i / HS_PACKET * hs_packet_bytes(d->coding);
-        float value = hs_packet_entry(d->coding, (const char *)d->q + offset, i % HS_PACKET);
+        size_t offset = i / HS_QUANT_BLOCK * hs_quant_block_bytes(d->quantization);
+        float value =
+            hs_quant_block_entry(d->quantization, (const char *)d->q + offset, i % HS_QUANT_BLOCK);
         if (d->r)
-            value -= hs_packet_entry(d->coding, (const char *)d->r + offset, i % HS_PACKET);
+            value -= hs_quant_block_entry(d->quantization, (const char *)d->r + offset,
+                                          i % HS_QUANT_BLOCK);
         d->out[i] = d->p ? d->p[i] + d->b * value : d->b * value;
     }
 }
@@ -123,4 +128,4 @@ static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint32_t 
     return all | ((last & mask) + carry);
 }
 
-const hs_loops hs_plain_loops = {mix, sum, keep, sign_run, add_signs, encode, decode, carries};
+const hs_isa hs_isa_scalar = {mix, sum, keep, sign_run, add_signs, encode, decode, carries};

@@ -27,10 +27,10 @@ static void add_row(const job *j, const float *row, double *first, double *secon
             second[i] += (double)row[i] * row[i];
     else if (j->kind == MOMENTS)
         for (int i = 0; i < HS_NORM_LANES; i++)
-            hs_tally_entry(row[i], NAN, &first[i], &second[i]);
+            hs_moments_add(row[i], NAN, &first[i], &second[i]);
     else if (hs_magnitude(j->threshold) <= hs_magnitude(INFINITY))
         for (int i = 0; i < HS_NORM_LANES; i++)
-            hs_tally_entry(row[i], j->threshold, &first[i], &second[i]);
+            hs_moments_add(row[i], j->threshold, &first[i], &second[i]);
 }
 
 static void sum_runs(const void *self, size_t start, size_t end)
@@ -63,16 +63,16 @@ static double total_of_runs(const double *run_sums, size_t runs)
 
 void hs_cpu_norm(hs_device *device, hs_difference v, float *norm, void *scratch)
 {
-    hs_team_run(hs_cpu_of(device)->team, sum_runs, &(job){v, SQUARES, 0, scratch}, v.count);
+    hs_thread_pool_run(hs_cpu_of(device)->pool, sum_runs, &(job){v, SQUARES, 0, scratch}, v.count);
     *norm = (float)sqrt(total_of_runs(scratch, hs_divide_up(v.count, HS_NORM_RUN)));
 }
 
-void hs_cpu_tally(hs_device *device, hs_difference v, float threshold, double sums[2],
-                  void *scratch)
+void hs_cpu_moments(hs_device *device, hs_difference v, float threshold, double sums[2],
+                    void *scratch)
 {
     size_t runs = hs_divide_up(v.count, HS_NORM_RUN);
     job j = {v, isnan(threshold) ? MOMENTS : TAIL, threshold, scratch};
-    hs_team_run(hs_cpu_of(device)->team, sum_runs, &j, v.count);
+    hs_thread_pool_run(hs_cpu_of(device)->pool, sum_runs, &j, v.count);
     sums[0] = total_of_runs(j.run_sums + runs, runs);
     sums[1] = total_of_runs(j.run_sums, runs);
 }

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-struct hs_team {
+struct hs_thread_pool {
     size_t least;
     pthread_mutex_t hired; /* by the thread whose loop this is */
 
@@ -24,15 +24,15 @@ struct hs_team {
     pthread_t threads[];
 };
 
-static void work(hs_team *t)
+static void work(hs_thread_pool *t)
 {
     for (size_t first; (first = atomic_fetch_add(&t->next, t->stride)) < t->count;)
         t->task(t->job, first, hs_min(first + t->stride, t->count));
 }
 
-static void *help(void *team)
+static void *help(void *pool)
 {
-    hs_team *t = team;
+    hs_thread_pool *t = pool;
     pthread_mutex_lock(&t->lock);
     while (!t->quitting) {
         if (t->places == 0) {
@@ -51,7 +51,7 @@ static void *help(void *team)
     return NULL;
 }
 
-void hs_team_run(hs_team *t, hs_task *task, const void *job, size_t count)
+void hs_thread_pool_run(hs_thread_pool *t, hs_task *task, const void *job, size_t count)
 {
     if (!t || count < t->least || pthread_mutex_trylock(&t->hired) != 0) {
         task(job, 0, count);
@@ -78,9 +78,9 @@ void hs_team_run(hs_team *t, hs_task *task, const void *job, size_t count)
     pthread_mutex_unlock(&t->hired);
 }
 
-hearsay_status hs_team_open(hs_team **opened, int threads, size_t least)
+hearsay_status hs_thread_pool_open(hs_thread_pool **opened, int threads, size_t least)
 {
-    hs_team *t = *opened =
+    hs_thread_pool *t = *opened =
         hs_allocate(1, sizeof *t + (size_t)threads * sizeof(pthread_t), "threads");
     if (!t)
         return HEARSAY_ERROR_SYSTEM;
@@ -94,7 +94,7 @@ hearsay_status hs_team_open(hs_team **opened, int threads, size_t least)
     return HEARSAY_OK;
 }
 
-void hs_team_close(hs_team *t)
+void hs_thread_pool_close(hs_thread_pool *t)
 {
     if (!t)
         return;

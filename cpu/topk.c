@@ -78,10 +78,10 @@ typedef struct {
     size_t ties_end;
 } bound;
 
-static bound guess_bound(hs_difference v, hs_sampling plan, float *samples)
+static bound guess_bound(hs_difference v, hs_topk_sampling plan, float *samples)
 {
     for (size_t i = 0; i < plan.samples; i++)
-        samples[i] = entry(v, hs_sample_index(i, plan.stride));
+        samples[i] = entry(v, hs_topk_sample_index(i, plan.stride));
     cut c = find_cut((hs_difference){samples, NULL, plan.samples}, plan.rank);
     size_t past_last_tie = 0;
     while (c.ties > 0 && past_last_tie < plan.samples)
@@ -95,7 +95,7 @@ typedef struct {
 } tile_notes;
 
 typedef struct {
-    const hs_loops *loops;
+    const hs_isa *isa;
     hs_difference v;
     bound guess;
     size_t capacity;
@@ -113,8 +113,7 @@ static void keep_survivors(const void *self, size_t first, size_t end)
     uint16_t offsets[TILE];
     for (; first < end; first += TILE) {
         uint32_t least = s->guess.magnitude + (first >= s->guess.ties_end);
-        size_t count =
-            s->loops->keep(s->v, first, hs_min(first + TILE, end), least, values, offsets);
+        size_t count = s->isa->keep(s->v, first, hs_min(first + TILE, end), least, values, offsets);
         size_t start = atomic_fetch_add(s->kept, count);
         if (start + count > s->capacity)
             return;
@@ -143,14 +142,14 @@ static void select_from_survivors(const survivors *s, size_t k, hs_sparse out)
 }
 
 /* Ties are admitted to the end of the bound's tile, which can add a tile of survivors. */
-static size_t capacity_of(hs_sampling plan)
+static size_t capacity_of(hs_topk_sampling plan)
 {
     return plan.capacity + TILE;
 }
 
 size_t hs_cpu_topk_scratch(size_t count, size_t k)
 {
-    hs_sampling plan = hs_plan_sampling(count, k);
+    hs_topk_sampling plan = hs_topk_plan_sampling(count, k);
     if (plan.samples == 0)
         return 0;
     return hs_divide_up(count, TILE) * sizeof(tile_notes) + plan.samples * sizeof(float) +
@@ -159,16 +158,16 @@ size_t hs_cpu_topk_scratch(size_t count, size_t k)
 
 void hs_cpu_topk(hs_device *device, hs_difference v, size_t k, hs_sparse out, void *scratch)
 {
-    hs_sampling plan = hs_plan_sampling(v.count, k);
+    hs_topk_sampling plan = hs_topk_plan_sampling(v.count, k);
     if (plan.samples > 0) {
         atomic_size_t kept = 0;
-        survivors s = {hs_cpu_of(device)->loops, v, .capacity = capacity_of(plan), .kept = &kept,
+        survivors s = {hs_cpu_of(device)->isa, v, .capacity = capacity_of(plan), .kept = &kept,
                        .tiles = scratch};
         float *samples = (float *)(s.tiles + hs_divide_up(v.count, TILE));
         s.values = samples + plan.samples;
         s.offsets = (uint16_t *)(s.values + s.capacity);
         s.guess = guess_bound(v, plan, samples);
-        hs_team_run(hs_cpu_of(device)->team, keep_survivors, &s, v.count);
+        hs_thread_pool_run(hs_cpu_of(device)->pool, keep_survivors, &s, v.count);
         if (k <= kept && kept <= s.capacity) {
             select_from_survivors(&s, k, out);
             return;

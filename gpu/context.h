@@ -19,8 +19,8 @@ typedef struct {
     CUdevice handle;
     CUcontext context;
     cudaStream_t streams[HS_STREAMS];
-    cudaEvent_t baton; /* between the program's stream and ours */
-    int has_pools;     /* and so can free memory without waiting for the whole GPU */
+    cudaEvent_t handoff_event; /* between the program's stream and ours */
+    int has_pools;             /* and so can free memory without waiting for the whole GPU */
     hs_blas blas;
     atomic_uint_least64_t bytes_down, bytes_up;
 

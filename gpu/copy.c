@@ -4,33 +4,33 @@
 
 /* What `later` is given from now on waits for what `earlier` holds. The wait keeps to this record,
  * so the event is free again at once. */
-static bool order(hs_gpu *gpu, cudaStream_t earlier, cudaStream_t later, cudaEvent_t event)
+static bool order(hs_gpu *gpu, cudaStream_t earlier, cudaStream_t later, cudaEvent_t cuda_event)
 {
-    return CUDA(gpu, cudaEventRecord, event, earlier) &&
-           CUDA(gpu, cudaStreamWaitEvent, later, event, 0);
+    return CUDA(gpu, cudaEventRecord, cuda_event, earlier) &&
+           CUDA(gpu, cudaStreamWaitEvent, later, cuda_event, 0);
 }
 
-static bool record_on_program(hs_gpu *gpu, cudaEvent_t event, cudaStream_t stream)
+static bool record_on_program(hs_gpu *gpu, cudaEvent_t cuda_event, cudaStream_t stream)
 {
-    return hs_gpu_check(gpu, cudaEventRecord(event, stream),
+    return hs_gpu_check(gpu, cudaEventRecord(cuda_event, stream),
                         "cudaEventRecord on the program's stream");
 }
 
-static void follow(hs_device *device, void *stream)
+static void wait_stream(hs_device *device, void *stream)
 {
     hs_gpu *gpu = (hs_gpu *)device;
     if (hs_gpu_enter_if_sound(gpu)) {
-        if (record_on_program(gpu, gpu->baton, stream))
-            CUDA(gpu, cudaStreamWaitEvent, gpu->streams[HS_KERNELS], gpu->baton, 0);
+        if (record_on_program(gpu, gpu->handoff_event, stream))
+            CUDA(gpu, cudaStreamWaitEvent, gpu->streams[HS_KERNELS], gpu->handoff_event, 0);
         hs_gpu_leave(gpu);
     }
 }
 
-static hearsay_status lead(hs_device *device, void *stream)
+static hearsay_status signal_stream(hs_device *device, void *stream)
 {
     hs_gpu *gpu = (hs_gpu *)device;
     if (hs_gpu_enter_if_sound(gpu)) {
-        order(gpu, gpu->streams[HS_KERNELS], stream, gpu->baton);
+        order(gpu, gpu->streams[HS_KERNELS], stream, gpu->handoff_event);
         hs_gpu_leave(gpu);
     }
     return hs_gpu_status(gpu);
@@ -58,68 +58,68 @@ static hearsay_status pin(hs_device *device, void *pages, size_t bytes)
 }
 
 /* A mark is an event. */
-static hearsay_status open_mark(hs_device *device, hs_mark **mark)
+static hearsay_status open_event(hs_device *device, hs_event **event)
 {
     hs_gpu *gpu = (hs_gpu *)device;
-    cudaEvent_t event;
-    *mark = NULL;
+    cudaEvent_t cuda_event;
+    *event = NULL;
     if (hs_gpu_enter_if_sound(gpu)) {
-        if (CUDA(gpu, cudaEventCreateWithFlags, &event, cudaEventDisableTiming))
-            *mark = (hs_mark *)event;
+        if (CUDA(gpu, cudaEventCreateWithFlags, &cuda_event, cudaEventDisableTiming))
+            *event = (hs_event *)cuda_event;
         hs_gpu_leave(gpu);
     }
     return hs_gpu_status(gpu);
 }
 
-static void close_mark(hs_device *device, hs_mark *mark)
+static void close_event(hs_device *device, hs_event *event)
 {
     hs_gpu *gpu = (hs_gpu *)device;
-    if (mark && hs_gpu_enter(gpu)) {
-        CUDA(gpu, cudaEventDestroy, (cudaEvent_t)mark);
+    if (event && hs_gpu_enter(gpu)) {
+        CUDA(gpu, cudaEventDestroy, (cudaEvent_t)event);
         hs_gpu_leave(gpu);
     }
 }
 
 static void cross(hs_gpu *gpu, cudaStream_t stream, void *to, const void *from, size_t bytes,
-                  cudaEvent_t event)
+                  cudaEvent_t cuda_event)
 {
     if (!hs_gpu_enter_if_sound(gpu))
         return;
-    if (order(gpu, gpu->streams[HS_KERNELS], stream, event) &&
+    if (order(gpu, gpu->streams[HS_KERNELS], stream, cuda_event) &&
         CUDA(gpu, cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, stream))
-        CUDA(gpu, cudaEventRecord, event, stream);
+        CUDA(gpu, cudaEventRecord, cuda_event, stream);
     hs_gpu_leave(gpu);
 }
 
-static void download(hs_device *device, void *to, const void *from, size_t bytes, hs_mark *mark)
+static void download(hs_device *device, void *to, const void *from, size_t bytes, hs_event *event)
 {
     hs_gpu *gpu = (hs_gpu *)device;
     gpu->bytes_down += bytes;
-    cross(gpu, gpu->streams[HS_DOWNLOADS], to, from, bytes, (cudaEvent_t)mark);
+    cross(gpu, gpu->streams[HS_DOWNLOADS], to, from, bytes, (cudaEvent_t)event);
 }
 
-static void upload(hs_device *device, void *to, const void *from, size_t bytes, hs_mark *mark)
+static void upload(hs_device *device, void *to, const void *from, size_t bytes, hs_event *event)
 {
     hs_gpu *gpu = (hs_gpu *)device;
     gpu->bytes_up += bytes;
-    cross(gpu, gpu->streams[HS_UPLOADS], to, from, bytes, (cudaEvent_t)mark);
+    cross(gpu, gpu->streams[HS_UPLOADS], to, from, bytes, (cudaEvent_t)event);
 }
 
-static void note(hs_device *device, void *stream, hs_mark *mark)
+static void record_event(hs_device *device, void *stream, hs_event *event)
 {
     hs_gpu *gpu = (hs_gpu *)device;
     if (hs_gpu_enter_if_sound(gpu)) {
-        record_on_program(gpu, (cudaEvent_t)mark, stream);
+        record_on_program(gpu, (cudaEvent_t)event, stream);
         hs_gpu_leave(gpu);
     }
 }
 
-static hearsay_status poll(hs_device *device, hs_mark *mark, bool *complete)
+static hearsay_status poll(hs_device *device, hs_event *event, bool *complete)
 {
     hs_gpu *gpu = (hs_gpu *)device;
     cudaError_t result = cudaErrorNotReady;
     if (hs_gpu_enter_if_sound(gpu)) {
-        result = cudaEventQuery((cudaEvent_t)mark);
+        result = cudaEventQuery((cudaEvent_t)event);
         if (result != cudaErrorNotReady)
             hs_gpu_check(gpu, result, "cudaEventQuery");
         hs_gpu_leave(gpu);
@@ -128,22 +128,22 @@ static hearsay_status poll(hs_device *device, hs_mark *mark, bool *complete)
     return hs_gpu_status(gpu);
 }
 
-static hs_crossings crossings(hs_device *device)
+static hs_bytes_copied bytes_copied(hs_device *device)
 {
     const hs_gpu *gpu = (hs_gpu *)device;
-    return (hs_crossings){gpu->bytes_down, gpu->bytes_up};
+    return (hs_bytes_copied){gpu->bytes_down, gpu->bytes_up};
 }
 
-const hs_bridge hs_gpu_bridge = {
-    .follow = follow,
-    .lead = lead,
+const hs_copy_engine hs_gpu_copy_engine = {
+    .wait_stream = wait_stream,
+    .signal_stream = signal_stream,
     .pin = pin,
     .unpin = unpin,
-    .open_mark = open_mark,
-    .close_mark = close_mark,
+    .open_event = open_event,
+    .close_event = close_event,
     .download = download,
     .upload = upload,
-    .note = note,
+    .record_event = record_event,
     .poll = poll,
-    .crossings = crossings,
+    .bytes_copied = bytes_copied,
 };

@@ -3,4 +3,4 @@
 
 #include "base/device.h"
 
-extern const hs_bridge hs_gpu_bridge;
+extern const hs_copy_engine hs_gpu_copy_engine;

@@ -94,7 +94,7 @@ static void clear(hs_device *device, void *memory, size_t bytes)
 
 static const hs_device TABLE = {
     .name = "cuda",
-    .bridge = &hs_gpu_bridge,
+    .copy_engine = &hs_gpu_copy_engine,
     .allocate = allocate,
     .release = release,
     .copy = copy,
@@ -116,12 +116,12 @@ static const hs_device TABLE = {
     .add_signs = hs_gpu_add_signs,
     .clear_sparse = hs_gpu_clear_sparse,
     .norm = hs_gpu_norm,
-    .tally = hs_gpu_tally,
+    .moments = hs_gpu_moments,
     .drop_small = hs_gpu_drop_small,
-    .draw = hs_gpu_draw,
-    .add_drawn = hs_gpu_add_drawn,
-    .round_to_levels = hs_gpu_round_to_levels,
-    .add_levels = hs_gpu_add_levels,
+    .randomk = hs_gpu_randomk,
+    .add_randomk = hs_gpu_add_randomk,
+    .qsgd = hs_gpu_qsgd,
+    .add_qsgd = hs_gpu_add_qsgd,
     .open_blas = hs_gpu_open_blas,
     .multiply = hs_gpu_multiply,
     .orthonormalise = hs_gpu_orthonormalise,
@@ -140,9 +140,9 @@ static hearsay_status need(cudaError_t result, const char *call)
                    cudaGetErrorString(result), driverless ? ", or there is no NVIDIA driver" : "");
 }
 
-hearsay_status hs_gpu_survey(hs_gpu_view *view)
+hearsay_status hs_gpu_list_visible(hs_gpu_visible *view)
 {
-    *view = (hs_gpu_view){0};
+    *view = (hs_gpu_visible){0};
     HS_TRY(need(cudaGetDeviceCount(&view->count), "cudaGetDeviceCount"));
     for (int ordinal = 0; ordinal < view->count; ordinal++) {
         struct cudaDeviceProp facts;
@@ -203,7 +203,7 @@ static hearsay_status make_streams(hs_gpu *gpu)
         gpu->streams[i] = stream;
     cudaEvent_t event;
     if (CUDA(gpu, cudaEventCreateWithFlags, &event, cudaEventDisableTiming))
-        gpu->baton = event;
+        gpu->handoff_event = event;
     hs_gpu_leave(gpu);
     return hs_gpu_status(gpu);
 }
@@ -240,8 +240,8 @@ void hs_gpu_close(hs_device *device)
             gpu->blas.destroy(gpu->blas.handle);
         for (int i = 0; i < HS_STREAMS && gpu->streams[i]; i++)
             cudaStreamDestroy(gpu->streams[i]);
-        if (gpu->baton)
-            cudaEventDestroy(gpu->baton);
+        if (gpu->handoff_event)
+            cudaEventDestroy(gpu->handoff_event);
         hs_gpu_leave(gpu);
     }
     if (gpu->context)

@@ -17,10 +17,10 @@ bool hs_gpu_is_one_allocation(const void *pointer, size_t bytes);
 typedef struct {
     int count;
     uint64_t identity;
-} hs_gpu_view;
+} hs_gpu_visible;
 
 /* Fails if there is none. It starts no context. */
-hearsay_status hs_gpu_survey(hs_gpu_view *);
+hearsay_status hs_gpu_list_visible(hs_gpu_visible *);
 
 /* Two threads may use the device at once. */
 hearsay_status hs_gpu_open(hs_device **device, int ordinal);

@@ -38,12 +38,12 @@ void hs_gpu_sign(hs_device *, hs_difference, hs_signs out, void *scratch);
 void hs_gpu_add_signs(hs_device *, float *out, size_t count, float weight, hs_signs);
 void hs_gpu_clear_sparse(hs_device *, float *out, size_t count, hs_sparse);
 void hs_gpu_norm(hs_device *, hs_difference, float *norm, void *scratch);
-void hs_gpu_tally(hs_device *, hs_difference, float threshold, double sums[2], void *scratch);
+void hs_gpu_moments(hs_device *, hs_difference, float threshold, double sums[2], void *scratch);
 void hs_gpu_drop_small(hs_device *, float *values, size_t count, float threshold);
-void hs_gpu_draw(hs_device *, hs_difference, uint64_t seed, hs_drawn out);
-void hs_gpu_add_drawn(hs_device *, float *out, float weight, hs_drawn);
-void hs_gpu_round_to_levels(hs_device *, hs_difference, uint64_t seed, hs_levels out);
-void hs_gpu_add_levels(hs_device *, float *out, size_t count, float weight, hs_levels);
+void hs_gpu_randomk(hs_device *, hs_difference, uint64_t seed, hs_randomk out);
+void hs_gpu_add_randomk(hs_device *, float *out, float weight, hs_randomk);
+void hs_gpu_qsgd(hs_device *, hs_difference, uint64_t seed, hs_qsgd out);
+void hs_gpu_add_qsgd(hs_device *, float *out, size_t count, float weight, hs_qsgd);
 void hs_gpu_orthonormalise(hs_device *, const hs_factor *, size_t n, uint64_t seed);
 void hs_gpu_add_outer(hs_device *, float *out, const float *base, float weight, hs_factor p,
                       hs_factor q);

@@ -1,13 +1,14 @@
 /* Narrow codings. A warp takes a packet, and a lane four of its entries. */
 #include "gpu/threads.cuh"
 
-static_assert(HS_PACKET == (int)WARP * QUAD, "a quad to a lane");
+static_assert(HS_QUANT_BLOCK == (int)WARP * QUAD, "a quad to a lane");
 
 /* This lane's part of a packet, in words, since packets are aligned to no more. */
-DEVICE uint32_t *words_in(const void *packets, hs_coding coding)
+DEVICE uint32_t *words_in(const void *blocks, hs_quantization quantization)
 {
-    uint32_t *packet = (uint32_t *)packets + this_thread() / WARP * (hs_packet_bytes(coding) / 4);
-    return packet + (coding == HS_AS_INT8 ? 1 + this_lane() : 2 * this_lane());
+    uint32_t *block =
+        (uint32_t *)blocks + this_thread() / WARP * (hs_quant_block_bytes(quantization) / 4);
+    return block + (quantization == HS_AS_INT8 ? 1 + this_lane() : 2 * this_lane());
 }
 
 DEVICE float level_in(uint32_t word, unsigned i)
@@ -16,15 +17,15 @@ DEVICE float level_in(uint32_t word, unsigned i)
 }
 
 /* Returns what the packet now holds. */
-DEVICE quad pack(uint32_t *words, hs_coding coding, quad values)
+DEVICE quad pack(uint32_t *words, hs_quantization quantization, quad values)
 {
     quad kept;
-    if (coding != HS_AS_INT8) {
+    if (quantization != HS_AS_INT8) {
         uint32_t halves[QUAD];
 #pragma unroll
         for (unsigned i = 0; i < QUAD; i++) {
-            halves[i] = hs_narrow(values.at[i], hs_half_type(coding));
-            kept.at[i] = hs_widen((uint16_t)halves[i], hs_half_type(coding));
+            halves[i] = hs_narrow(values.at[i], hs_half_type(quantization));
+            kept.at[i] = hs_widen((uint16_t)halves[i], hs_half_type(quantization));
         }
         words[0] = halves[0] | halves[1] << 16;
         words[1] = halves[2] | halves[3] << 16;
@@ -48,21 +49,21 @@ DEVICE quad pack(uint32_t *words, hs_coding coding, quad values)
     return kept;
 }
 
-DEVICE quad unpack(const uint32_t *words, hs_coding coding)
+DEVICE quad unpack(const uint32_t *words, hs_quantization quantization)
 {
     quad values;
 #pragma unroll
     for (unsigned i = 0; i < QUAD; i++)
         values.at[i] =
-            coding == HS_AS_INT8
+            quantization == HS_AS_INT8
                 ? __fmul_rn(hs_from_bits(*(words - 1 - this_lane())), level_in(*words, i))
-                : hs_widen((uint16_t)(words[i / 2] >> 16 * (i % 2)), hs_half_type(coding));
+                : hs_widen((uint16_t)(words[i / 2] >> 16 * (i % 2)), hs_half_type(quantization));
     return values;
 }
 
 static __global__ void encode(hs_encoding e)
 {
-    if (this_thread() / WARP >= hs_packets(e.v.count))
+    if (this_thread() / WARP >= hs_quant_blocks(e.v.count))
         return;
     piece mine = piece_at({e.v.count, 0}, this_thread());
     quad values = load_quad(e.v.x + mine.first, mine.length), base = {}, residual = {};
@@ -75,10 +76,10 @@ static __global__ void encode(hs_encoding e)
         float value = __fsub_rn(values.at[i], base.at[i]);
         values.at[i] = e.residual ? __fadd_rn(value, residual.at[i]) : value;
     }
-    quad kept = pack(words_in(e.packets, e.coding), e.coding, values);
+    quad kept = pack(words_in(e.blocks, e.quantization), e.quantization, values);
 #pragma unroll
     for (unsigned i = 0; i < QUAD; i++)
-        residual.at[i] = hs_carried(__fsub_rn(values.at[i], kept.at[i]));
+        residual.at[i] = hs_finite_or_zero(__fsub_rn(values.at[i], kept.at[i]));
     if (e.residual)
         store_quad(e.residual + mine.first, mine.length, residual);
 }
@@ -88,9 +89,9 @@ static __global__ void decode(hs_decoding d, size_t count)
     piece mine = piece_at({count, 0}, this_thread());
     if (mine.length == 0)
         return;
-    quad q = unpack(words_in(d.q, d.coding), d.coding), r = {}, p = {};
+    quad q = unpack(words_in(d.q, d.quantization), d.quantization), r = {}, p = {};
     if (d.r)
-        r = unpack(words_in(d.r, d.coding), d.coding);
+        r = unpack(words_in(d.r, d.quantization), d.quantization);
     if (d.p)
         p = load_quad(d.p + mine.first, mine.length);
 #pragma unroll

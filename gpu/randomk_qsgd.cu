@@ -3,50 +3,50 @@
 
 /* ---- Random-k: a thread to an entry that is drawn. No two share a place ---- */
 
-static __global__ void draw(hs_difference v, uint64_t seed, hs_drawn out)
+static __global__ void draw(hs_difference v, uint64_t seed, hs_randomk out)
 {
     if (this_thread() == 0)
         *out.seed = seed;
     if (this_thread() >= out.k)
         return;
-    size_t i = hs_drawn_place(out, seed, this_thread());
+    size_t i = hs_randomk_index(out, seed, this_thread());
     out.values[this_thread()] = __fsub_rn(v.x[i], v.base[i]);
 }
 
-static __global__ void add_drawn(float *out, float weight, hs_drawn q)
+static __global__ void add_randomk(float *out, float weight, hs_randomk q)
 {
     if (this_thread() >= q.k)
         return;
-    float *entry = out + hs_drawn_place(q, *q.seed, this_thread());
+    float *entry = out + hs_randomk_index(q, *q.seed, this_thread());
     *entry = __fadd_rn(*entry, __fmul_rn(weight, q.values[this_thread()]));
 }
 
-void hs_gpu_draw(hs_device *device, hs_difference v, uint64_t seed, hs_drawn out)
+void hs_gpu_randomk(hs_device *device, hs_difference v, uint64_t seed, hs_randomk out)
 {
     LAUNCH(device, draw, hs_divide_up(out.k, THREADS), v, seed, out);
 }
 
-void hs_gpu_add_drawn(hs_device *device, float *out, float weight, hs_drawn q)
+void hs_gpu_add_randomk(hs_device *device, float *out, float weight, hs_randomk q)
 {
-    LAUNCH(device, add_drawn, hs_divide_up(q.k, THREADS), out, weight, q);
+    LAUNCH(device, add_randomk, hs_divide_up(q.k, THREADS), out, weight, q);
 }
 
 /* ---- QSGD ---- */
 
 /* A thread to a word. */
-static __global__ void round_to_levels(hs_difference v, uint64_t seed, hs_levels out)
+static __global__ void qsgd(hs_difference v, uint64_t seed, hs_qsgd out)
 {
-    uint32_t bits = hs_code_bits(out.levels), codes = 0;
+    uint32_t bits = hs_qsgd_code_bits(out.levels), codes = 0;
     size_t first = this_thread() * (32 / bits);
     for (size_t i = first; i < lesser(first + 32 / bits, v.count); i++)
-        codes |= hs_code_of(__fsub_rn(v.x[i], v.base[i]), *out.norm, out.levels,
-                            hs_luck_of(hs_random(seed, i / 4), i))
+        codes |= hs_qsgd_encode(__fsub_rn(v.x[i], v.base[i]), *out.norm, out.levels,
+                                hs_qsgd_random_bits(hs_random(seed, i / 4), i))
                  << bits * (uint32_t)(i - first);
     if (first < v.count)
         out.words[this_thread()] = codes;
 }
 
-static __global__ void add_levels(float *out, pieces all, float weight, hs_levels q)
+static __global__ void add_qsgd(float *out, pieces all, float weight, hs_qsgd q)
 {
     piece mine = piece_at(all, this_thread());
     if (mine.length == 0)
@@ -58,18 +58,19 @@ static __global__ void add_levels(float *out, pieces all, float weight, hs_level
         if (i < mine.length)
             values.at[i] = __fadd_rn(
                 values.at[i],
-                hs_code_value(hs_code_at(q.words, hs_code_bits(q.levels), mine.first + i), step));
+                hs_qsgd_decode(
+                    hs_qsgd_code_at(q.words, hs_qsgd_code_bits(q.levels), mine.first + i), step));
     store_quad(out + mine.first, mine.length, values);
 }
 
-void hs_gpu_round_to_levels(hs_device *device, hs_difference v, uint64_t seed, hs_levels out)
+void hs_gpu_qsgd(hs_device *device, hs_difference v, uint64_t seed, hs_qsgd out)
 {
-    LAUNCH(device, round_to_levels, hs_divide_up(hs_code_words(out.levels, v.count), THREADS), v,
-           seed, out);
+    LAUNCH(device, qsgd, hs_divide_up(hs_qsgd_code_words(out.levels, v.count), THREADS), v, seed,
+           out);
 }
 
-void hs_gpu_add_levels(hs_device *device, float *out, size_t count, float weight, hs_levels q)
+void hs_gpu_add_qsgd(hs_device *device, float *out, size_t count, float weight, hs_qsgd q)
 {
     pieces all = pieces_of(out, count);
-    LAUNCH(device, add_levels, blocks_for(all, 1), out, all, weight, q);
+    LAUNCH(device, add_qsgd, blocks_for(all, 1), out, all, weight, q);
 }

@@ -27,7 +27,7 @@ bool hs_gpu_is_one_allocation(const void *pointer, size_t bytes)
     return true;
 }
 
-hearsay_status hs_gpu_survey(hs_gpu_view *view)
+hearsay_status hs_gpu_list_visible(hs_gpu_visible *view)
 {
     return hs_fail(HEARSAY_ERROR_SYSTEM,
                    "no usable GPU: this build of Hearsay has no CUDA. Build it with nvcc on PATH");
@@ -36,7 +36,7 @@ hearsay_status hs_gpu_survey(hs_gpu_view *view)
 hearsay_status hs_gpu_open(hs_device **device, int ordinal)
 {
     *device = NULL;
-    return hs_gpu_survey(NULL);
+    return hs_gpu_list_visible(NULL);
 }
 
 void hs_gpu_close(hs_device *device)

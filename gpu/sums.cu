@@ -17,7 +17,7 @@ static __global__ void tally_runs(hs_difference v, float threshold, double *firs
     double first = 0, second = 0;
 #pragma unroll 8
     for (size_t i = start + this_lane(); i < lesser(start + HS_NORM_RUN, v.count); i += WARP)
-        hs_tally_entry(v.base ? __fsub_rn(v.x[i], v.base[i]) : v.x[i], threshold, &first, &second);
+        hs_moments_add(v.base ? __fsub_rn(v.x[i], v.base[i]) : v.x[i], threshold, &first, &second);
     first = fold_warp(first);
     second = fold_warp(second);
     if (this_lane() == 0)
@@ -48,8 +48,8 @@ void hs_gpu_norm(hs_device *device, hs_difference v, float *norm, void *scratch)
     LAUNCH(device, find_norm, 1, run_sums, runs, norm);
 }
 
-void hs_gpu_tally(hs_device *device, hs_difference v, float threshold, double sums[2],
-                  void *scratch)
+void hs_gpu_moments(hs_device *device, hs_difference v, float threshold, double sums[2],
+                    void *scratch)
 {
     size_t runs = hs_divide_up(v.count, HS_NORM_RUN);
     double *run_sums = (double *)scratch;

@@ -158,7 +158,7 @@ static topk_job plan_job(hs_difference v, size_t k, uintptr_t *next)
     topk_job job = {};
     job.v = v;
     job.k = k;
-    job.plan = hs_plan_sampling(v.count, k);
+    job.plan = hs_topk_plan_sampling(v.count, k);
     job.tile_count = hs_divide_up(v.count, TILE);
     /* Ties are admitted to the end of the bound's tile, which can add a tile of survivors. */
     job.capacity = job.plan.samples ? job.plan.capacity + TILE : 0;

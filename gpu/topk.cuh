@@ -48,7 +48,7 @@ struct block_notes {
 struct topk_job {
     hs_difference v;
     size_t k;
-    hs_sampling plan;
+    hs_topk_sampling plan;
     size_t tile_count, capacity;
     topk_state *state;
     tile_notes *tiles;

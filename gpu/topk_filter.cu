@@ -9,7 +9,7 @@ static __global__ void take_samples(topk_job job)
 {
     size_t i = this_thread();
     if (i < job.plan.samples)
-        job.samples[i] = hs_magnitude(entry(job.v, hs_sample_index(i, job.plan.stride)));
+        job.samples[i] = hs_magnitude(entry(job.v, hs_topk_sample_index(i, job.plan.stride)));
 }
 
 /* One block. */

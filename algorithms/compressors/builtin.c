@@ -83,10 +83,10 @@ static void topk_clear(const hs_compressor *c, float *out, hs_slice p)
     c->device->clear_sparse(c->device, out, p.count, as_sparse(c, p));
 }
 
-static hs_span topk_numbers(const hs_compressor *c, size_t count)
+static hs_float_layout topk_numbers(const hs_compressor *c, size_t count)
 {
-    return (hs_span){(hs_blocks(count) + 1) * sizeof(uint64_t),
-                     hs_count_kept(c, count) * sizeof(float)};
+    return (hs_float_layout){(hs_blocks(count) + 1) * sizeof(uint64_t),
+                             hs_count_kept(c, count) * sizeof(float)};
 }
 
 static void topk_receive(const hs_compressor *c, hs_slice p, uint32_t *damaged)
@@ -136,16 +136,16 @@ static void sign_add(const hs_compressor *c, float *out, float weight, hs_slice 
     c->device->add_signs(c->device, out, p.count, weight, as_signs(p.sent));
 }
 
-static hs_span first_number(const hs_compressor *c, size_t count)
+static hs_float_layout first_number(const hs_compressor *c, size_t count)
 {
-    return (hs_span){0, sizeof(float)};
+    return (hs_float_layout){0, sizeof(float)};
 }
 
 /* ---- The narrow codings: packets ---- */
 
 static size_t narrow_bytes(const hs_compressor *c, size_t count)
 {
-    return hs_packets(count) * hs_packet_bytes(hs_coding_of(c->method));
+    return hs_quant_blocks(count) * hs_quant_block_bytes(hs_quantization_of(c->method));
 }
 
 static size_t no_scratch(const hs_compressor *c, size_t count)
@@ -155,31 +155,31 @@ static size_t no_scratch(const hs_compressor *c, size_t count)
 
 static void narrow_compress(const hs_compressor *c, hs_difference v, hs_slice p)
 {
-    c->device->encode(c->device, (hs_encoding){hs_coding_of(c->method), p.sent, v});
+    c->device->encode(c->device, (hs_encoding){hs_quantization_of(c->method), p.sent, v});
 }
 
 static void narrow_add(const hs_compressor *c, float *out, float weight, hs_slice p)
 {
-    c->device->decode(c->device, (hs_decoding){hs_coding_of(c->method), out, out, weight, p.sent},
-                      p.count);
+    c->device->decode(
+        c->device, (hs_decoding){hs_quantization_of(c->method), out, out, weight, p.sent}, p.count);
 }
 
-static hs_span narrow_numbers(const hs_compressor *c, size_t count)
+static hs_float_layout narrow_numbers(const hs_compressor *c, size_t count)
 {
-    return hs_span_of_packets(hs_coding_of(c->method), hs_packets(count));
+    return hs_quant_float_layout(hs_quantization_of(c->method), hs_quant_blocks(count));
 }
 
 /* ---- Random-k: the seed, then k values ---- */
 
-static hs_drawn as_drawn(const hs_compressor *c, hs_slice p)
+static hs_randomk as_drawn(const hs_compressor *c, hs_slice p)
 {
-    return (hs_drawn){(uint64_t *)p.sent, (float *)(p.sent + sizeof(uint64_t)),
-                      hs_count_kept(c, p.count), p.count};
+    return (hs_randomk){(uint64_t *)p.sent, (float *)(p.sent + sizeof(uint64_t)),
+                        hs_count_kept(c, p.count), p.count};
 }
 
-static hs_span drawn_numbers(const hs_compressor *c, size_t count)
+static hs_float_layout drawn_numbers(const hs_compressor *c, size_t count)
 {
-    return (hs_span){sizeof(uint64_t), hs_count_kept(c, count) * sizeof(float)};
+    return (hs_float_layout){sizeof(uint64_t), hs_count_kept(c, count) * sizeof(float)};
 }
 
 static size_t drawn_bytes(const hs_compressor *c, size_t count)
@@ -189,24 +189,24 @@ static size_t drawn_bytes(const hs_compressor *c, size_t count)
 
 static void drawn_compress(const hs_compressor *c, hs_difference v, hs_slice p)
 {
-    c->device->draw(c->device, v, hs_random(c->seed, p.index), as_drawn(c, p));
+    c->device->randomk(c->device, v, hs_random(c->seed, p.index), as_drawn(c, p));
 }
 
 static void drawn_add(const hs_compressor *c, float *out, float weight, hs_slice p)
 {
-    c->device->add_drawn(c->device, out, weight, as_drawn(c, p));
+    c->device->add_randomk(c->device, out, weight, as_drawn(c, p));
 }
 
 /* ---- QSGD: the norm, then a code for each entry ---- */
 
-static hs_levels as_levels(const hs_compressor *c, hs_slice p)
+static hs_qsgd as_levels(const hs_compressor *c, hs_slice p)
 {
-    return (hs_levels){(float *)p.sent, (uint32_t *)p.sent + 1, c->levels};
+    return (hs_qsgd){(float *)p.sent, (uint32_t *)p.sent + 1, c->levels};
 }
 
 static size_t qsgd_bytes(const hs_compressor *c, size_t count)
 {
-    return sizeof(float) + hs_code_words(c->levels, count) * sizeof(uint32_t);
+    return sizeof(float) + hs_qsgd_code_words(c->levels, count) * sizeof(uint32_t);
 }
 
 static size_t qsgd_scratch(const hs_compressor *c, size_t count)
@@ -217,7 +217,7 @@ static size_t qsgd_scratch(const hs_compressor *c, size_t count)
 static void qsgd_compress(const hs_compressor *c, hs_difference v, hs_slice p)
 {
     c->device->norm(c->device, v, as_levels(c, p).norm, c->scratch);
-    c->device->round_to_levels(c->device, v, hs_random(c->seed, p.index), as_levels(c, p));
+    c->device->qsgd(c->device, v, hs_random(c->seed, p.index), as_levels(c, p));
 }
 
 /* The rounding's variance may outweigh v. Shrunk so, its error is less than v, as feedback needs.
@@ -225,8 +225,8 @@ static void qsgd_compress(const hs_compressor *c, hs_difference v, hs_slice p)
 static void qsgd_add(const hs_compressor *c, float *out, float weight, hs_slice p)
 {
     double spread = sqrt((double)p.count) / c->levels;
-    c->device->add_levels(c->device, out, p.count,
-                          weight / (float)(1 + fmin(spread * spread, spread)), as_levels(c, p));
+    c->device->add_qsgd(c->device, out, p.count,
+                        weight / (float)(1 + fmin(spread * spread, spread)), as_levels(c, p));
 }
 
 /* ---- A part that stays as it is ---- */
@@ -247,9 +247,9 @@ static void whole_add(const hs_compressor *c, float *out, float weight, hs_slice
     c->device->mix(c->device, &(hearsay_mix){out, 1, out, weight, (float *)p.sent}, 1, p.count);
 }
 
-static hs_span whole_numbers(const hs_compressor *c, size_t count)
+static hs_float_layout whole_numbers(const hs_compressor *c, size_t count)
 {
-    return (hs_span){0, count * sizeof(float)};
+    return (hs_float_layout){0, count * sizeof(float)};
 }
 
 /* ---- A plug-in's ---- */

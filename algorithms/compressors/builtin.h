@@ -15,7 +15,7 @@ typedef struct {
     size_t (*scratch)(const hs_compressor *, size_t count);
     void (*compress)(const hs_compressor *, hs_difference, hs_slice);
     void (*add)(const hs_compressor *, float *out, float weight, hs_slice);
-    hs_span (*numbers)(const hs_compressor *, size_t count);
+    hs_float_layout (*numbers)(const hs_compressor *, size_t count);
     void (*clear)(const hs_compressor *, float *out, hs_slice); /* may be NULL */
     /* For a method that may have indices. */
     size_t (*kept_bytes)(const hs_compressor *, size_t count);

@@ -109,12 +109,12 @@ void hs_receive_message(const hs_compressor *c, void *message, uint32_t *damaged
             w.method->receive(&w.c, slice_of(&w, message), damaged);
 }
 
-hs_span hs_numbers_of_part(const hs_compressor *c, size_t i, size_t *at)
+hs_float_layout hs_numbers_of_part(const hs_compressor *c, size_t i, size_t *at)
 {
     walk w = {c, *c, .index = i};
     if (!arrive(&w))
-        return (hs_span){0};
-    hs_span span = w.method->numbers(&w.c, w.count);
+        return (hs_float_layout){0};
+    hs_float_layout span = w.method->numbers(&w.c, w.count);
     span.at += *at;
     *at += w.sent_bytes;
     return span;

@@ -29,7 +29,7 @@ static inline bool hs_has_threshold(hs_method method)
     return method == HS_GAUSSIANK || method == HS_SIDCO;
 }
 
-static inline hs_coding hs_coding_of(hs_method narrow)
+static inline hs_quantization hs_quantization_of(hs_method narrow)
 {
     return narrow == HS_BF16 ? HS_AS_BF16 : narrow == HS_FP16 ? HS_AS_FP16 : HS_AS_INT8;
 }
@@ -92,7 +92,7 @@ void hs_receive_message(const hs_compressor *, void *message, uint32_t *damaged)
 
 /* The numbers of a part that begins at byte *at of the message, which is moved on to the next.
  * If the part decodes to an entry that is not finite, then one of these is not. */
-hs_span hs_numbers_of_part(const hs_compressor *, size_t part, size_t *at);
+hs_float_layout hs_numbers_of_part(const hs_compressor *, size_t part, size_t *at);
 
 /* A step towards the neighbours that feedback through this compressor can keep up with. */
 double hs_safe_gain(const hs_compressor *);

@@ -21,7 +21,7 @@ static sums tally(const hs_compressor *c, hs_difference v, float threshold)
 {
     sums result = {0, 0};
     double *on_device = c->scratch;
-    c->device->tally(c->device, v, threshold, on_device, on_device + 2);
+    c->device->moments(c->device, v, threshold, on_device, on_device + 2);
     c->device->copy(c->device, &result, on_device, sizeof result);
     return result;
 }

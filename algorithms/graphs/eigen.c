@@ -55,7 +55,7 @@ double hs_top_eigenvalue(hs_eigen *e)
     /* By symmetry, the last answer may still be an eigenvector and no longer the top one. */
     e->searches++;
     for (size_t i = 0; i < n; i++)
-        x[i] += 0.1 * hs_noise(e->searches, i) / sqrt((double)n);
+        x[i] += 0.1 * hs_random_signed(e->searches, i) / sqrt((double)n);
     hs_centre(x, n);
     e->apply(e->self, x, ax);
 

@@ -104,6 +104,6 @@ void hs_matchings_free(hs_matchings *m)
 
 bool hs_is_matching_on(const hs_graph *g, int matching, int64_t round)
 {
-    return hs_chance(hs_random(g->seed, (uint64_t)round), (uint64_t)matching) <
+    return hs_random_uniform(hs_random(g->seed, (uint64_t)round), (uint64_t)matching) <
            g->matchings.odds[matching];
 }

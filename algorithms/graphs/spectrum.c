@@ -89,7 +89,7 @@ static hs_gap gap_by_powers(const matrix *w, hs_eigen *e)
     size_t half = hs_min(e->most_steps, 200000) / 2;
     double *v = e->vectors, *next = v + w->ranks, growth = 0;
     for (size_t i = 0; i < w->ranks; i++)
-        v[i] = hs_noise(0, i);
+        v[i] = hs_random_signed(0, i);
     hs_centre(v, w->ranks);
     for (size_t step = 0; step < 2 * half; step++) {
         apply(w, v, next);

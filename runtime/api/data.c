@@ -83,7 +83,7 @@ static list cut_unevenly(list l, int share, int shares, double alpha, uint64_t s
     while (shares > 1 && l.count > 0) {
         int lower = shares / 2, upper = shares - lower;
         double fraction = hs_beta(hs_random(seed, 0), lower * alpha, upper * alpha);
-        double rounding = hs_chance(hs_random(seed, 1), 0);
+        double rounding = hs_random_uniform(hs_random(seed, 1), 0);
         size_t cut = hs_min((size_t)(fraction * (double)l.count + rounding), l.count);
         if (share < lower) {
             l.count = cut;

@@ -48,8 +48,8 @@ hearsay_status hearsay_choose_gpu(hearsay_session *h, int *gpu)
     if (!gpu)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the place for the GPU's number is NULL", __func__);
     /* A rank with no GPU takes part all the same, and may then go on with the CPU. */
-    hs_gpu_view view = {0};
-    hearsay_status found = hs_gpu_survey(&view);
+    hs_gpu_visible view = {0};
+    hearsay_status found = hs_gpu_list_visible(&view);
     claim mine = {view.identity};
     HS_TRY(hs_communicate(h, compare_views, &mine));
     const char *host = h->network.hosts[h->launch.rank];

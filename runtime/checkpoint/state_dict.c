@@ -92,14 +92,14 @@ void hs_contents_close(hs_contents *c)
 static hearsay_status await_program(const hs_store *store)
 {
     if (store->gpu)
-        store->gpu->bridge->follow(store->gpu, store->stream);
+        store->gpu->copy_engine->wait_stream(store->gpu, store->stream);
     return hs_store_wait(store);
 }
 
 static hearsay_status copy_out(const hs_item *item, hs_home home, char *to)
 {
     size_t bytes = hs_item_bytes(item);
-    bool copies_apart = home.device->bridge || item->type == HEARSAY_BYTES;
+    bool copies_apart = home.device->copy_engine || item->type == HEARSAY_BYTES;
     if (copies_apart)
         HS_TRY(home.device->copy(home.device, to, home.memory, bytes));
     if (item->type == HEARSAY_BYTES || hs_cpu_is_finite(copies_apart ? to : home.memory, bytes,

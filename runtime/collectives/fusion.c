@@ -10,10 +10,10 @@ static void copy(hs_fusion *f, const hearsay_request *r, bool inward)
         char *inside = f->pages + count * width;
         char *to = inward ? inside : r->data.data, *from = inward ? r->data.data : inside;
         if (r->data.on_device)
-            (inward ? r->gpu->bridge->download
-                    : r->gpu->bridge->upload)(r->gpu, to, from, r->data.count * width, f->mark);
+            (inward ? r->gpu->copy_engine->download : r->gpu->copy_engine->upload)(
+                r->gpu, to, from, r->data.count * width, f->event);
         else
-            hs_copy_warm(to, from, r->data.count * width);
+            hs_copy_cached(to, from, r->data.count * width);
         f->is_copying |= r->data.on_device;
         count += r->data.count;
     }
@@ -21,9 +21,9 @@ static void copy(hs_fusion *f, const hearsay_request *r, bool inward)
 
 static hearsay_status pin(hs_fusion *f, hs_device *gpu)
 {
-    HS_TRY(gpu->bridge->pin(gpu, f->pages, HS_FUSED_BYTES));
+    HS_TRY(gpu->copy_engine->pin(gpu, f->pages, HS_FUSED_BYTES));
     f->gpu = gpu;
-    return gpu->bridge->open_mark(gpu, &f->mark);
+    return gpu->copy_engine->open_event(gpu, &f->event);
 }
 
 hearsay_status hs_fusion_fill(hs_fusion *f, const hearsay_request *first, hs_collective *c)
@@ -64,7 +64,7 @@ hearsay_status hs_fusion_poll(hs_fusion *f)
 {
     bool is_complete = true;
     if (f->is_copying)
-        HS_TRY(f->gpu->bridge->poll(f->gpu, f->mark, &is_complete));
+        HS_TRY(f->gpu->copy_engine->poll(f->gpu, f->event, &is_complete));
     f->is_copying = !is_complete;
     return HEARSAY_OK;
 }
@@ -72,8 +72,8 @@ hearsay_status hs_fusion_poll(hs_fusion *f)
 void hs_fusion_close(hs_fusion *f)
 {
     if (f->gpu) {
-        f->gpu->bridge->unpin(f->gpu, f->pages); /* which waits for the copies */
-        f->gpu->bridge->close_mark(f->gpu, f->mark);
+        f->gpu->copy_engine->unpin(f->gpu, f->pages); /* which waits for the copies */
+        f->gpu->copy_engine->close_event(f->gpu, f->event);
     }
     hs_unmap_pages(f->pages, HS_FUSED_BYTES);
     *f = (hs_fusion){0};

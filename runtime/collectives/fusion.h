@@ -7,7 +7,7 @@
 typedef struct {
     char *pages;
     hs_device *gpu; /* for which they are pinned, or NULL */
-    hs_mark *mark;
+    hs_event *event;
     bool is_copying;
     bool is_in_place; /* the latest lay end to end on the host, and so were not copied */
 } hs_fusion;

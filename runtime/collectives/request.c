@@ -216,7 +216,7 @@ static hearsay_status fill(hs_desk *d, hearsay_request *r, hearsay_collective c,
         return hs_pack_rows(d, r, &c, stream);
     r->gpu = r->data.on_device || r->landing.on_device ? d->gpu : NULL;
     if (r->gpu)
-        r->gpu->bridge->follow(r->gpu, stream);
+        r->gpu->copy_engine->wait_stream(r->gpu, stream);
     return HEARSAY_OK;
 }
 

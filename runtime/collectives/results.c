@@ -45,7 +45,7 @@ hearsay_status hs_desk_copy(hs_desk *d, void *stream, void *to, const void *from
         memmove(to, from, bytes);
         return HEARSAY_OK;
     }
-    d->gpu->bridge->follow(d->gpu, stream);
+    d->gpu->copy_engine->wait_stream(d->gpu, stream);
     return d->gpu->copy(d->gpu, to, from, bytes);
 }
 

@@ -143,7 +143,7 @@ hearsay_status hs_engine_await_stop(hs_engine *, int64_t *step, double *seconds)
  * and `waiting` the time for which the caller was blocked. Neither includes `mixing`. */
 typedef struct {
     uint64_t bytes_sent, bytes_received, entries_selected;
-    hs_crossings gpu;
+    hs_bytes_copied gpu;
     double compression, transfer, waiting, mixing;
 } hs_costs;
 

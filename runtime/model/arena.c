@@ -46,7 +46,8 @@ hearsay_status hs_store_pin_chunk(hs_store *store)
     float *pages = hs_map_pages(HS_CHUNK * sizeof(float), "transfer buffers");
     if (!pages)
         return HEARSAY_ERROR_SYSTEM;
-    hearsay_status status = store->gpu->bridge->pin(store->gpu, pages, HS_CHUNK * sizeof(float));
+    hearsay_status status =
+        store->gpu->copy_engine->pin(store->gpu, pages, HS_CHUNK * sizeof(float));
     if (status < 0)
         hs_unmap_pages(pages, HS_CHUNK * sizeof(float));
     else
@@ -67,7 +68,7 @@ void hs_store_close(hs_store *store)
         free(h);
     }
     if (store->chunk)
-        store->gpu->bridge->unpin(store->gpu, store->chunk);
+        store->gpu->copy_engine->unpin(store->gpu, store->chunk);
     hs_unmap_pages(store->chunk, HS_CHUNK * sizeof(float));
     hs_cpu_close(store->cpu);
     hs_gpu_close(store->gpu);

@@ -35,7 +35,7 @@ static bool is_flat_already(const hs_vector *v, const hs_layout *layout)
     const hs_segment *s = layout->table;
     return layout->length == 1 && s->data && s->type == HEARSAY_FLOAT32 &&
            (uintptr_t)s->data % sizeof(float) == 0 &&
-           (!v->device->bridge || hs_gpu_is_one_allocation(s->data, s->count * sizeof(float)));
+           (!v->device->copy_engine || hs_gpu_is_one_allocation(s->data, s->count * sizeof(float)));
 }
 
 static hs_segment *keep(hs_store *store, hs_device *device, const hs_segment *table, size_t length)
@@ -56,7 +56,7 @@ static hs_layout draft(const hs_vector *v, const hs_member *members, size_t n, b
     for (const hs_member *m = members; m < members + n; first += m++->count) {
         hs_segment s = {copies ? m->copy : m->data, first, m->count,
                         copies ? m->copy_type : m->type};
-        if (s.data && v->device->bridge && !is_on_gpu(v->store, s.data)) {
+        if (s.data && v->device->copy_engine && !is_on_gpu(v->store, s.data)) {
             append(layout.far, &layout.far_length, s);
             s.data = NULL;
         }
@@ -211,8 +211,8 @@ static hearsay_status scatter(const hs_vector *v, const hs_layout *layout, const
 
 static void follow(const hs_vector *v)
 {
-    if (v->device->bridge)
-        v->device->bridge->follow(v->device, v->store->stream);
+    if (v->device->copy_engine)
+        v->device->copy_engine->wait_stream(v->device, v->store->stream);
 }
 
 /* Tensors that are used in place have nothing to show. */
@@ -250,7 +250,9 @@ hearsay_status hs_vector_write(const hs_vector *v)
 
 hearsay_status hs_vector_leave(const hs_vector *v)
 {
-    return v->device->bridge ? v->device->bridge->lead(v->device, v->store->stream) : HEARSAY_OK;
+    return v->device->copy_engine
+               ? v->device->copy_engine->signal_stream(v->device, v->store->stream)
+               : HEARSAY_OK;
 }
 
 /* The copies are saved too, since the program may round them in a way of its own. */

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "cpu/cpu.h"
 
-bool hs_span_is_finite(hs_span span, const void *stripe, size_t first, size_t bytes)
+bool hs_span_is_finite(hs_float_layout span, const void *stripe, size_t first, size_t bytes)
 {
     size_t from = hs_max(span.at, first), end = hs_min(span.at + span.bytes, first + bytes);
     if (span.stride == 0)

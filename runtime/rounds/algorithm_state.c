@@ -30,7 +30,7 @@ static hs_view round_on(hs_rule *r, hs_range range)
     } else if (range.count > 0) {
         view.own = r->wire.v + range.first;
         view.message = hs_wire_packets(&r->wire, range);
-        view.coding = r->wire.coding;
+        view.quantization = r->wire.quantization;
     }
     return view;
 }
@@ -286,7 +286,7 @@ hearsay_status hs_rule_open(hs_rule *r, const hs_config *config, hs_engine *engi
     r->wire = hs_wire_for(v, plan->travels == HEARSAY_X ? x : r->whole.state[plan->travels]);
     bool is_narrow = config->narrow && plan->exchange != HEARSAY_EXCHANGE_NONE;
     if (is_narrow)
-        hs_wire_narrow(&r->wire, r->store, hs_coding_of(config->compressor.method));
+        hs_wire_narrow(&r->wire, r->store, hs_quantization_of(config->compressor.method));
     if ((is_narrow && !hs_uses_graph(plan)) || hs_keeps_residual(config))
         hs_wire_feed_back(&r->wire, r->store, plan->base, r->whole.state[0]);
     if (config->low_rank)

@@ -18,7 +18,7 @@ static hearsay_status inspect(void *self, hs_outgoing out)
         m->next_part_at = m->opening;
     }
     for (size_t at = m->next_part_at; at < end; m->next_part++, m->next_part_at = at) {
-        hs_span span = hs_numbers_of_part(&m->compressor, m->next_part, &at);
+        hs_float_layout span = hs_numbers_of_part(&m->compressor, m->next_part, &at);
         if (!hs_span_is_finite(span, out.data, first, end - first))
             return hs_name_poison(m->vector, m->source);
         if (at > end)
@@ -206,7 +206,7 @@ hearsay_status hs_messages_open(hs_messages *m, const hs_config *config, const h
         }
     }
     c->on_host = c->scratch = take(m, scratch, "scratch");
-    if (c->plugin && c->device->bridge)
+    if (c->plugin && c->device->copy_engine)
         c->on_host = hs_store_take(m->store, m->store->cpu, scratch, "scratch");
     m->damaged = take(m, sizeof *m->damaged, "scratch");
     m->norm = take(m, sizeof *m->norm, "scratch");

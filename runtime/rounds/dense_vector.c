@@ -15,11 +15,12 @@ hs_wire hs_wire_for(const hs_vector *vector, float *v)
     return (hs_wire){vector->device, v, vector->count, {0, vector->count}, vector};
 }
 
-void hs_wire_narrow(hs_wire *w, hs_store *store, hs_coding coding)
+void hs_wire_narrow(hs_wire *w, hs_store *store, hs_quantization quantization)
 {
-    w->coding = coding;
-    w->packets = hs_store_take(store, w->device, hs_packets(w->count) * hs_packet_bytes(coding),
-                               "the narrow message");
+    w->quantization = quantization;
+    w->blocks = hs_store_take(store, w->device,
+                              hs_quant_blocks(w->count) * hs_quant_block_bytes(quantization),
+                              "the narrow message");
 }
 
 void hs_wire_feed_back(hs_wire *w, hs_store *store, hearsay_base base, float *first_state)
@@ -38,7 +39,7 @@ static void fold(const void *wire, hs_fold f, bool mean)
     const hs_wire *w = wire;
     float divisor = mean && f.ranks > 0 ? (float)f.ranks : 1;
     if (w)
-        hs_cpu_sum_packets(w->coding, f.out, f.parts, f.n, divisor, f.count);
+        hs_cpu_sum_quantized(w->quantization, f.out, f.parts, f.n, divisor, f.count);
     else if (hs_cpu_sum(f.out, (const float *const *)f.parts, f.n, divisor, f.count) && f.is_finite)
         *f.is_finite = true;
 }
@@ -56,8 +57,8 @@ static void fold_mean(const void *wire, hs_fold f)
 static hearsay_status inspect(void *wire, hs_outgoing out)
 {
     const hs_wire *w = wire;
-    hs_span span = w->packets ? hs_span_of_packets(w->coding, out.count)
-                              : (hs_span){0, out.count * sizeof(float)};
+    hs_float_layout span = w->blocks ? hs_quant_float_layout(w->quantization, out.count)
+                                     : (hs_float_layout){0, out.count * sizeof(float)};
     if (span.stride > 0 && out.copy)
         memcpy(out.copy, out.data, span.bytes);
     if (span.stride > 0 ? hs_span_is_finite(span, out.data, 0, span.bytes)
@@ -82,10 +83,10 @@ hs_collective hs_wire_collective(hs_wire *w, hearsay_exchange exchange)
                        .inspector = w,
                        .fold = exchange == HEARSAY_EXCHANGE_SUM ? fold_sum : fold_mean,
                        .folds_in_parts = true};
-    if (w->packets) {
-        c.data = w->packets;
-        c.count = hs_packets(w->part.count);
-        c.width = hs_packet_bytes(w->coding);
+    if (w->blocks) {
+        c.data = w->blocks;
+        c.count = hs_quant_blocks(w->part.count);
+        c.width = hs_quant_block_bytes(w->quantization);
         c.folder = w;
         c.folds_in_parts = false;
     }
@@ -101,22 +102,22 @@ hs_collective hs_wire_broadcast(hs_wire *w)
 
 hs_range hs_wire_entries(const hs_wire *w, size_t first, size_t count)
 {
-    if (!w->packets)
+    if (!w->blocks)
         return (hs_range){w->part.first + first, count};
-    return (hs_range){w->part.first + first * HS_PACKET,
-                      hs_min(count * HS_PACKET, w->part.count - first * HS_PACKET)};
+    return (hs_range){w->part.first + first * HS_QUANT_BLOCK,
+                      hs_min(count * HS_QUANT_BLOCK, w->part.count - first * HS_QUANT_BLOCK)};
 }
 
 void *hs_wire_packets(const hs_wire *w, hs_range r)
 {
-    size_t before = (r.first - w->part.first) / HS_PACKET;
-    return w->packets ? (char *)w->packets + before * hs_packet_bytes(w->coding) : NULL;
+    size_t before = (r.first - w->part.first) / HS_QUANT_BLOCK;
+    return w->blocks ? (char *)w->blocks + before * hs_quant_block_bytes(w->quantization) : NULL;
 }
 
 void hs_wire_pack(const hs_wire *w, hs_range r)
 {
-    if (w->packets)
-        w->device->encode(w->device, (hs_encoding){w->coding,
+    if (w->blocks)
+        w->device->encode(w->device, (hs_encoding){w->quantization,
                                                    hs_wire_packets(w, r),
                                                    {w->v + r.first, from(w->base, r), r.count},
                                                    from(w->residual, r)});
@@ -124,10 +125,10 @@ void hs_wire_pack(const hs_wire *w, hs_range r)
 
 void hs_wire_unpack(const hs_wire *w, hs_range r)
 {
-    if (!w->packets)
+    if (!w->blocks)
         return;
     float *v = w->v + r.first, *base = from(w->base, r);
-    w->device->decode(w->device, (hs_decoding){w->coding, v, base, 1, hs_wire_packets(w, r)},
+    w->device->decode(w->device, (hs_decoding){w->quantization, v, base, 1, hs_wire_packets(w, r)},
                       r.count);
     if (w->keeps_base)
         w->device->mix(w->device, &(hearsay_mix){base, .b = 1, .q = v}, 1, r.count);

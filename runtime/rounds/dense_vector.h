@@ -21,8 +21,8 @@ typedef struct {
     hs_range part;            /* that travels; at first, all of it */
     const hs_vector *guarded; /* whose tensors are named for poison in v; NULL lets it through */
 
-    void *packets; /* NULL if v travels as it is */
-    hs_coding coding;
+    void *blocks; /* NULL if v travels as it is */
+    hs_quantization quantization;
     float *base, *residual; /* either may be NULL */
     bool keeps_base;        /* as the latest result */
 } hs_wire;
@@ -30,7 +30,7 @@ typedef struct {
 /* For v, which is laid out as that vector is. */
 hs_wire hs_wire_for(const hs_vector *, float *v);
 
-void hs_wire_narrow(hs_wire *, hs_store *, hs_coding);
+void hs_wire_narrow(hs_wire *, hs_store *, hs_quantization);
 
 /* Gives it a residual and that base. An exchange with neighbours needs neither. */
 void hs_wire_feed_back(hs_wire *, hs_store *, hearsay_base, float *first_state);

@@ -12,7 +12,8 @@ static hearsay_status is_ready(hs_backward *b, size_t member, bool *ready)
     if (atomic_load(&r->step) != b->step)
         r = &b->members[b->vector->label_count];
     *ready = atomic_load(&r->step) == b->step;
-    return *ready && device->bridge ? device->bridge->poll(device, r->mark, ready) : HEARSAY_OK;
+    return *ready && device->copy_engine ? device->copy_engine->poll(device, r->event, ready)
+                                         : HEARSAY_OK;
 }
 
 static hearsay_status admit(void *self, size_t first, bool *may)
@@ -48,10 +49,10 @@ hearsay_status hs_backward_mark(hs_backward *b, size_t member)
 {
     hs_device *device = b->vector->device;
     hs_readiness *r = &b->members[member];
-    if (device->bridge) {
-        if (!r->mark)
-            HS_TRY(device->bridge->open_mark(device, &r->mark));
-        device->bridge->note(device, b->vector->store->stream, r->mark);
+    if (device->copy_engine) {
+        if (!r->event)
+            HS_TRY(device->copy_engine->open_event(device, &r->event));
+        device->copy_engine->record_event(device, b->vector->store->stream, r->event);
     }
     atomic_store(&r->step, b->step);
     return HEARSAY_OK;
@@ -60,7 +61,7 @@ hearsay_status hs_backward_mark(hs_backward *b, size_t member)
 void hs_backward_close(hs_backward *b)
 {
     for (size_t i = 0; b->members && i <= b->vector->label_count; i++)
-        if (b->members[i].mark)
-            b->vector->device->bridge->close_mark(b->vector->device, b->members[i].mark);
+        if (b->members[i].event)
+            b->vector->device->copy_engine->close_event(b->vector->device, b->members[i].event);
     free(b->members);
 }

@@ -13,7 +13,7 @@
 
 typedef struct {
     atomic_int_least64_t step; /* in which it was last marked */
-    hs_mark *mark;             /* on a GPU */
+    hs_event *event;           /* on a GPU */
 } hs_readiness;
 
 /* Starts zeroed. */

@@ -13,12 +13,12 @@ enum { GIVEN, ABSENT, OVERFLOWED };
 static hearsay_status look_at(const hs_vector *v, const hs_messages *m, bool *is_finite)
 {
     float norm = 0;
-    if (v->device->bridge) {
+    if (v->device->copy_engine) {
         v->device->norm(v->device, (hs_difference){v->flat, NULL, v->count}, m->norm,
                         m->compressor.scratch);
         HS_TRY(v->device->copy(v->device, &norm, m->norm, sizeof norm));
     }
-    *is_finite = v->device->bridge
+    *is_finite = v->device->copy_engine
                      ? hs_is_finite(norm)
                      : hs_cpu_is_finite(v->flat, v->count * sizeof(float), HEARSAY_FLOAT32, NULL);
     return HEARSAY_OK;

@@ -142,7 +142,7 @@ static hearsay_status open_sliced(hs_sliced *s, const hs_vector *v, size_t membe
 static hs_parcel parcel_of(const hs_wire *w, hs_range range)
 {
     return (hs_parcel){range.count ? (char *)(w->v + range.first) : NULL, range.count,
-                       w->device->bridge != NULL};
+                       w->device->copy_engine != NULL};
 }
 
 static void place(hs_sliced *s, hs_circle circle, int member, hs_range theirs, hs_range ours)

@@ -66,14 +66,14 @@ static void add_packets(const hs_view *v, float *out, float weight)
     const hs_links *l = v->links;
     hs_device *device = v->device;
     for (int j = 0; j < l->degree; j++)
-        device->decode(
-            device,
-            (hs_decoding){v->coding, out, out, weight * l->weights[j], v->received[j], v->message},
-            v->round.count);
+        device->decode(device,
+                       (hs_decoding){v->quantization, out, out, weight * l->weights[j],
+                                     v->received[j], v->message},
+                       v->round.count);
     if (l->row_sum != 1)
         device->decode(
             device,
-            (hs_decoding){v->coding, out, out, weight * (float)(l->row_sum - 1), v->message},
+            (hs_decoding){v->quantization, out, out, weight * (float)(l->row_sum - 1), v->message},
             v->round.count);
 }
 

@@ -16,7 +16,7 @@ typedef struct {
     /* This rank's side of that: a vector; or else a message, of packets or of the compressor. */
     const float *own;
     void *message;
-    hs_coding coding;
+    hs_quantization quantization;
     const hs_compressor *compressor;
 
     bool has_message; /* the compressor's is this round's */

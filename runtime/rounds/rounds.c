@@ -273,7 +273,7 @@ hs_costs hs_rounds_costs(const hs_rounds *r)
     hs_costs costs = hs_engine_costs(r->engine);
     hs_device *gpu = r->model->store.gpu;
     if (gpu)
-        costs.gpu = gpu->bridge->crossings(gpu);
+        costs.gpu = gpu->copy_engine->bytes_copied(gpu);
     costs.entries_selected = r->rule.messages.selected + r->rule.factors.selected;
     costs.compression = r->rule.compression_seconds + r->rule.factors.seconds;
     costs.mixing += r->rule.mixing_seconds;
@@ -358,7 +358,7 @@ hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *
     if (hs_copies_model(config) && !config->blends)
         r->snapshot = hs_store_take(&model->store, x->device, bytes, "a snapshot for the overlap");
     if (config->narrow && hs_goes_stale(r)) {
-        hs_wire_narrow(&r->gradients, &model->store, hs_coding_of(config->compressor.method));
+        hs_wire_narrow(&r->gradients, &model->store, hs_quantization_of(config->compressor.method));
         hs_wire_feed_back(&r->gradients, &model->store, HEARSAY_BASE_NONE, NULL);
     }
     if (hs_compresses_gradients(config))

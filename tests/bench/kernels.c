@@ -68,7 +68,8 @@ int main(int argc, char **argv)
     void *scratch = need(hs_allocate(cpu->topk_scratch(count, k), 1, "scratch"));
     hs_sparse top = {need(hs_allocate(hs_blocks(count) + 1, 8, "starts")),
                      need(hs_allocate(k, 4, "values")), need(hs_allocate(k, 2, "offsets"))};
-    void *packets = need(hs_allocate(hs_packets(count), hs_packet_bytes(HS_AS_INT8), "packets"));
+    void *packets =
+        need(hs_allocate(hs_quant_blocks(count), hs_quant_block_bytes(HS_AS_INT8), "packets"));
     hs_difference v = {x, base, count};
 
     for (char name[32]; scanf("%31s", name) == 1;) {
@@ -76,7 +77,7 @@ int main(int argc, char **argv)
         if (strcmp(name, "topk") == 0)
             cpu->topk(cpu, v, k, top, scratch);
         else if (strcmp(name, "topk_plain") == 0)
-            cpu->topk(hs_cpu_plain(), v, k, top, scratch);
+            cpu->topk(hs_cpu_scalar(), v, k, top, scratch);
         else if (strcmp(name, "read") == 0)
             *(volatile float *)out = (float)read_plainly(v);
         else if (strcmp(name, "int8") == 0)

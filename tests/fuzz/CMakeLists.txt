@@ -4,7 +4,7 @@ set(renamed
   hs_network_open hs_network_check hs_network_close hs_udp_open hs_meet
   hs_rendezvous_open hs_catalogue_open hs_catalogue_close hs_choose hs_provider_of hs_fabric_open
   hs_fabric_address hs_fabric_add_peer hs_fabric_unlink hs_greet hs_greeting_idle hs_junction_open
-  hs_open_datagrams hs_listen hs_send_datagram
+  hs_socket_open_udp hs_socket_listen hs_socket_send_udp
   hs_engine_status hs_engine_start hs_engine_attend hs_engine_blame)
 list(TRANSFORM renamed REPLACE ".+" "\\0=fuzzed_\\0")
 set(cut_off network.c meeting.c ../../transport/bootstrap/connect.c ../../transport/bootstrap/oob_udp.c

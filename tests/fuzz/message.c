@@ -67,7 +67,8 @@ void fuzz_message(const uint8_t *data, size_t size)
         fuzz_take(&in, &place, sizeof place);
         sent[place % bytes] ^= fuzz_byte(&in);
     }
-    float *plain = decode(c, hs_cpu_plain(), count, sent), *fast = decode(c, c.device, count, sent);
+    float *plain = decode(c, hs_cpu_scalar(), count, sent),
+          *fast = decode(c, c.device, count, sent);
     PROMISE(!plain == !fast && (plain || !is_intact));
     for (size_t i = 0; plain && i < count; i++)
         PROMISE(plain[i] == fast[i] || (isnan(plain[i]) && isnan(fast[i])));

@@ -90,7 +90,7 @@ hearsay_status hs_junction_open(hs_transport **far, hs_transport *near, const bo
 
 /* ---- A line on which every datagram comes back ---- */
 
-int hs_open_datagrams(const char *host, int *port)
+int hs_socket_open_udp(const char *host, int *port)
 {
     int pair[2];
     PROMISE(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair) == 0);
@@ -99,12 +99,12 @@ int hs_open_datagrams(const char *host, int *port)
     return pair[0];
 }
 
-int hs_listen(const char *host, int *port)
+int hs_socket_listen(const char *host, int *port)
 {
     return dup(echo);
 }
 
-void hs_send_datagram(int socket, const char *ip, int port, const void *data, size_t bytes)
+void hs_socket_send_udp(int socket, const char *ip, int port, const void *data, size_t bytes)
 {
     PROMISE(strlen(ip) < sizeof(hs_ip));
     send(echo, data, bytes, 0);
@@ -131,5 +131,5 @@ void fuzz_network(const uint8_t *data, size_t size)
     fuzz_accepted += is_open;
     hs_network_close(&network);
     fuzz_close_far_ends(&star);
-    hs_hang_up(&echo);
+    hs_socket_close(&echo);
 }

@@ -105,5 +105,5 @@ void fuzz_open_star(fuzz_star *s, bool is_host, fuzz_input in)
 void fuzz_close_far_ends(fuzz_star *s)
 {
     for (int rank = 0; rank < FUZZ_STAR_RANKS; rank++)
-        hs_hang_up(&s->far_ends[rank]);
+        hs_socket_close(&s->far_ends[rank]);
 }

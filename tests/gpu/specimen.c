@@ -84,7 +84,7 @@ specimen add_specimen(hearsay_session *h, specimen_plan plan)
     place(&s, plan, kinds, given);
     for (int i = 0; i < s.tensor_count; i++) {
         for (size_t e = 0; e < kinds[i].count; e++)
-            set_value(&s.tensors[i], e, hs_noise(100 * (uint64_t)hearsay_rank(h) + i, e));
+            set_value(&s.tensors[i], e, hs_random_signed(100 * (uint64_t)hearsay_rank(h) + i, e));
         ok(hearsay_add_tensor(h, &given[i]));
     }
     return s;
@@ -96,13 +96,13 @@ void step_specimen(specimen *s)
     const hearsay_tensor *end = s->tensors + s->tensor_count;
     for (const hearsay_tensor *t = s->tensors; t < end; t++)
         for (size_t e = 0; t->grad && e < t->count; e++)
-            set(t->grad, t->type, e, get(t->data, t->type, e) - hs_noise(seed, e));
+            set(t->grad, t->type, e, get(t->data, t->type, e) - hs_random_signed(seed, e));
     AROUND(&s->twin, hearsay_after_backward(s->h));
     for (const hearsay_tensor *t = s->tensors; t < end; t++)
         for (size_t e = 0; e < t->count; e++)
             set_value(t, e,
                       value_of(t, e) -
-                          0.1F * (t->grad ? get(t->grad, t->type, e) : hs_noise(seed, e)));
+                          0.1F * (t->grad ? get(t->grad, t->type, e) : hs_random_signed(seed, e)));
     AROUND(&s->twin, hearsay_after_update(s->h, 0.1));
 }
 

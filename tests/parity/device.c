@@ -81,39 +81,39 @@ GPU_TEST(kernels_device, a_gpu_that_is_not_there_does_not_open)
     }
 }
 
-static void await_mark(hs_device *device, hs_mark *mark)
+static void await_mark(hs_device *device, hs_event *event)
 {
     for (bool complete = false; !complete;)
-        CHECK(device->bridge->poll(device, mark, &complete) == HEARSAY_OK);
+        CHECK(device->copy_engine->poll(device, event, &complete) == HEARSAY_OK);
 }
 
 GPU_TEST(kernels_device, a_copy_over_the_bridge_waits_for_earlier_kernels)
 {
     enum { COUNT = 50000, BYTES = COUNT * sizeof(float) };
-    const hs_bridge *bridge = device->bridge;
+    const hs_copy_engine *copy_engine = device->copy_engine;
     float *values = kernel_random_floats(1, COUNT), *pages = hs_map_pages(BYTES, "pages");
-    hs_mark *mark;
-    CHECK(pages && bridge->pin(device, pages, BYTES) == HEARSAY_OK);
-    CHECK(bridge->open_mark(device, &mark) == HEARSAY_OK && hs_gpu_of(pages) == -1);
+    hs_event *event;
+    CHECK(pages && copy_engine->pin(device, pages, BYTES) == HEARSAY_OK);
+    CHECK(copy_engine->open_event(device, &event) == HEARSAY_OK && hs_gpu_of(pages) == -1);
     kernel_buffer x = kernel_output(device, values, BYTES, 0);
     kernel_buffer y = kernel_output(device, NULL, BYTES, 0);
-    hs_crossings before = bridge->crossings(device);
+    hs_bytes_copied before = copy_engine->bytes_copied(device);
 
     device->mix(device, &(hearsay_mix){y.data, .b = 2, .q = x.data}, 1, COUNT);
-    bridge->download(device, pages, y.data, BYTES, mark);
-    await_mark(device, mark);
+    copy_engine->download(device, pages, y.data, BYTES, event);
+    await_mark(device, event);
     device->mix(device, &(hearsay_mix){y.data, .b = 1, .q = x.data}, 1, COUNT);
-    bridge->upload(device, x.data, pages, BYTES, mark);
-    await_mark(device, mark);
+    copy_engine->upload(device, x.data, pages, BYTES, event);
+    await_mark(device, event);
 
-    hs_crossings after = bridge->crossings(device);
+    hs_bytes_copied after = copy_engine->bytes_copied(device);
     CHECK(after.down - before.down == BYTES && after.up - before.up == BYTES);
     kernel_expect_floats(y, values, "what a kernel read before the upload");
     for (size_t i = 0; i < COUNT; i++)
         values[i] *= 2;
     kernel_expect_floats(x, values, "what went down and up");
-    bridge->close_mark(device, mark);
-    bridge->unpin(device, pages);
+    copy_engine->close_event(device, event);
+    copy_engine->unpin(device, pages);
     hs_unmap_pages(pages, BYTES);
     free(values);
 }

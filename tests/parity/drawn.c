@@ -39,7 +39,7 @@ KERNEL_TEST(kernels_drawn, random_k_takes_one_entry_from_each_stretch)
         vectors v = place(device, count, kernel_awkward_floats(n, count));
         kernel_buffer seed = kernel_output(device, NULL, sizeof(uint64_t), 8);
         kernel_buffer d_values = kernel_output(device, NULL, k * sizeof(float), 4);
-        hs_drawn q = {seed.data, d_values.data, k, count};
+        hs_randomk q = {seed.data, d_values.data, k, count};
         float *values = kernel_host_memory(k, sizeof(float));
         for (size_t j = 0; j < k; j++) {
             size_t length = count / k + (j < count % k);
@@ -47,8 +47,8 @@ KERNEL_TEST(kernels_drawn, random_k_takes_one_entry_from_each_stretch)
             v.sum[i] += 0.3F * (values[j] = v.x[i] - v.base[i]);
             end += length;
         }
-        device->draw(device, v.v, n, q);
-        device->add_drawn(device, v.d_sum.data, 0.3F, q);
+        device->randomk(device, v.v, n, q);
+        device->add_randomk(device, v.d_sum.data, 0.3F, q);
         kernel_expect_bytes(seed, &(uint64_t){n}, "the seed");
         kernel_expect_floats(d_values, values, "the values");
         expect_sum(v);
@@ -81,8 +81,8 @@ static void check_levels(hs_device *device, size_t count, uint32_t levels, uint3
     uint32_t *codes = kernel_host_memory(words, sizeof *codes);
     for (size_t i = 0; i < count; i++) {
         float value = v.x[i] - v.base[i], exact = fabsf(value) / norm * (float)levels;
-        double luck = (double)(hs_random(7, i / 4) >> 16 * (i % 4) & 0xffff) / 65536;
-        uint32_t level = isnan(exact) ? 0 : (uint32_t)ceil(exact - luck);
+        double random_bits = (double)(hs_random(7, i / 4) >> 16 * (i % 4) & 0xffff) / 65536;
+        uint32_t level = isnan(exact) ? 0 : (uint32_t)ceil(exact - random_bits);
         CHECK(level <= levels);
         codes[i * bits / 32] |= (level << 1 | (value < 0)) << i * bits % 32;
         v.sum[i] += value < 0 ? -((float)level * step) : (float)level * step;
@@ -90,10 +90,10 @@ static void check_levels(hs_device *device, size_t count, uint32_t levels, uint3
     kernel_buffer d_norm = kernel_output(device, NULL, sizeof norm, 4);
     kernel_buffer d_codes = kernel_output(device, NULL, words * sizeof *codes, 4);
     kernel_buffer scratch = kernel_output(device, NULL, hs_norm_scratch(count), 8);
-    hs_levels q = {d_norm.data, d_codes.data, levels};
+    hs_qsgd q = {d_norm.data, d_codes.data, levels};
     device->norm(device, v.v, q.norm, scratch.data);
-    device->round_to_levels(device, v.v, 7, q);
-    device->add_levels(device, v.d_sum.data, count, -0.3F, q);
+    device->qsgd(device, v.v, 7, q);
+    device->add_qsgd(device, v.d_sum.data, count, -0.3F, q);
     kernel_expect_floats(d_norm, &norm, "the norm");
     kernel_expect_bytes(d_codes, codes, "the codes");
     kernel_release(scratch, "the scratch");
@@ -147,8 +147,8 @@ KERNEL_TEST(kernels_drawn, a_tally_sums_moments_or_a_tail_and_the_rest_can_be_dr
         kernel_buffer sums = kernel_output(device, NULL, sizeof expected, 8);
         kernel_buffer scratch = kernel_output(device, NULL, 2 * hs_norm_scratch(count), 8);
         hs_difference v = {d_x.data, NULL, count};
-        device->tally(device, v, NAN, sums.data, scratch.data);
-        device->tally(device, v, 7, (double *)sums.data + 2, scratch.data);
+        device->moments(device, v, NAN, sums.data, scratch.data);
+        device->moments(device, v, 7, (double *)sums.data + 2, scratch.data);
         device->drop_small(device, d_x.data, count, 7);
         kernel_expect_bytes(sums, expected, "the sums");
         kernel_expect_floats(d_x, x, "what is left");

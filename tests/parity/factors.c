@@ -106,7 +106,7 @@ static float *columns_of(kind k, size_t length)
 {
     float *f = (k == AWKWARD ? kernel_awkward_floats : kernel_random_floats)(k, RANK * length);
     for (size_t i = 0; k != AWKWARD && i < RANK * length; i++) {
-        float noise = hs_noise(k, i), first = hs_noise(k, i % length);
+        float noise = hs_random_signed(k, i), first = hs_random_signed(k, i % length);
         f[i] = (float[]){f[i], 0, first, first + 1e-4F * noise, 1e37F * noise, 1e-42F * noise}[k];
     }
     return f;
@@ -146,7 +146,7 @@ KERNEL_TEST(kernels_factors, any_columns_come_out_orthonormal_with_the_plain_bit
     }
     kernel_buffer d_table = kernel_input(device, table, sizeof table, 0);
     device->orthonormalise(device, d_table.data, KINDS, 7);
-    hs_cpu_plain()->orthonormalise(hs_cpu_plain(), plain, KINDS, 7);
+    hs_cpu_scalar()->orthonormalise(hs_cpu_scalar(), plain, KINDS, 7);
     kernel_expect_bytes(d_table, table, "the table");
     for (kind k = 0; k < KINDS; k++) {
         kernel_case("kind %d", k);

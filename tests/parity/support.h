@@ -45,7 +45,7 @@ void kernel_register(const char *name, kernel_test *);
     static kernel_test name;                                                                       \
     Test(suite, name##_plain)                                                                      \
     {                                                                                              \
-        name(hs_cpu_plain());                                                                      \
+        name(hs_cpu_scalar());                                                                     \
     }                                                                                              \
     Test(suite, name##_avx2)                                                                       \
     {                                                                                              \

@@ -139,7 +139,7 @@ KERNEL_TEST(kernels_topk, every_alignment)
 KERNEL_TEST(kernels_topk, a_vector_with_a_longer_stride)
 {
     enum { COUNT = 1100001 };
-    CHECK(hs_plan_sampling(COUNT, COUNT / 100).stride > hs_plan_sampling(LONG, 1).stride);
+    CHECK(hs_topk_plan_sampling(COUNT, COUNT / 100).stride > hs_topk_plan_sampling(LONG, 1).stride);
     check(device, "random", random_input(COUNT), KS(COUNT / 100));
 }
 
@@ -186,11 +186,11 @@ KERNEL_TEST(kernels_topk, nan_comes_before_infinity)
 
 /* The sampled entries fall from 2 towards 1, and `extra` others are 3, so that exactly
  * plan.rank + extra entries reach the bound. */
-static input against_the_samples(hs_sampling plan, size_t extra)
+static input against_the_samples(hs_topk_sampling plan, size_t extra)
 {
     input in = zeros(LONG);
     for (size_t i = 0; i < plan.samples; i++)
-        in.x[hs_sample_index(i, plan.stride)] = 2 - (float)i / (float)plan.samples;
+        in.x[hs_topk_sample_index(i, plan.stride)] = 2 - (float)i / (float)plan.samples;
     for (size_t i = LONG; i > 0 && extra > 0; i--)
         if (in.x[i - 1] == 0) {
             in.x[i - 1] = -3;
@@ -202,7 +202,7 @@ static input against_the_samples(hs_sampling plan, size_t extra)
 KERNEL_TEST(kernels_topk, the_sampled_bound_is_too_high)
 {
     enum { K = 1000 };
-    hs_sampling plan = hs_plan_sampling(LONG, K);
+    hs_topk_sampling plan = hs_topk_plan_sampling(LONG, K);
     CHECK(plan.samples > 0 && plan.rank < K);
     check(device, "only samples survive", against_the_samples(plan, 0), KS(K));
     check(device, "one too few survive", against_the_samples(plan, K - plan.rank - 1), KS(K));
@@ -212,7 +212,7 @@ KERNEL_TEST(kernels_topk, the_sampled_bound_is_too_high)
 KERNEL_TEST(kernels_topk, the_sampled_bound_is_too_low)
 {
     enum { K = 1000 };
-    hs_sampling plan = hs_plan_sampling(LONG, K);
+    hs_topk_sampling plan = hs_topk_plan_sampling(LONG, K);
     CHECK(plan.samples > 0 && plan.capacity < LONG / 4);
     check(device, "nearly all survive", against_the_samples(plan, LONG), KS(K));
     /* A device has room for the plan's capacity and one of its tiles. */

@@ -220,8 +220,8 @@ size_t cut_at(const drill *d, int member, int to)
 double weight_of(const drill *d, int member, int from)
 {
     uint64_t seed = dice_for(d, WEIGHTS, member).seed;
-    double weight = hs_chance(seed, (uint64_t)from) * 1.5 - 0.25;
-    return hs_chance(seed + 1, (uint64_t)from) < 0.3 ? 0 : weight;
+    double weight = hs_random_uniform(seed, (uint64_t)from) * 1.5 - 0.25;
+    return hs_random_uniform(seed + 1, (uint64_t)from) < 0.3 ? 0 : weight;
 }
 
 void print_outcome(const drill *d, const void *values, size_t count)

@@ -45,7 +45,7 @@ static void add_layers(layers *l)
         if (i != FROZEN && i != STATISTIC)
             t->grad = place(l, &gradients, bytes, on_gpu, &given.grad);
         for (size_t j = 0; j < t->count; j++)
-            value_of(t)[j] = hs_noise(10 * (uint64_t)hearsay_rank(l->h) + (uint64_t)i, j);
+            value_of(t)[j] = hs_random_signed(10 * (uint64_t)hearsay_rank(l->h) + (uint64_t)i, j);
         ok(hearsay_add_tensor(l->h, &given));
     }
 }
@@ -72,7 +72,7 @@ static float pull_on(const layers *l, int layer, size_t j)
     uint64_t seed = (uint64_t)((hearsay_steps_done(l->h) * LAYERS + layer) * LAYERS_BATCH + first);
     float sum = 0;
     for (int i = 0; i < samples; i++)
-        sum += hs_noise(seed + (uint64_t)i, j);
+        sum += hs_random_signed(seed + (uint64_t)i, j);
     return value_of(&l->tensors[layer])[j] - sum / (float)samples;
 }
 

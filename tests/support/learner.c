@@ -12,7 +12,7 @@ learner add_learner(hearsay_session *h, twin_mode mode)
     learner l = {h, open_twin(h, sizeof(learner_arrays), mode)};
     l.at = (learner_arrays *)l.twin.host;
     for (size_t i = 0; i < LEARNER_WEIGHTS; i++)
-        l.at->model.weights[i] = hs_noise(100 + (uint64_t)hearsay_rank(h), i);
+        l.at->model.weights[i] = hs_random_signed(100 + (uint64_t)hearsay_rank(h), i);
     const hearsay_tensor tensors[] = {
         {"weights", PLACE(model.weights), PLACE(grad), LEARNER_WEIGHTS, .shape = {30, 100}},
         {"half \"é\"", PLACE(model.halves), NULL, LEARNER_HALVES, HEARSAY_BFLOAT16,
@@ -46,8 +46,8 @@ hearsay_status step_learner(learner *l)
     uint64_t sample = 1000 * a->position++ + (uint64_t)hearsay_rank(l->h);
     float lr = 0.05F / (1 + 0.01F * (float)hearsay_steps_done(l->h));
     for (size_t i = 0; i < LEARNER_WEIGHTS; i++)
-        a->grad[i] = a->model.weights[i] - hs_noise(sample, i);
-    a->model.statistics[a->position % LEARNER_STATISTICS] += 0.1F * hs_noise(sample, 0);
+        a->grad[i] = a->model.weights[i] - hs_random_signed(sample, i);
+    a->model.statistics[a->position % LEARNER_STATISTICS] += 0.1F * hs_random_signed(sample, 0);
     push(&l->twin);
     HS_TRY(pulled(l, hearsay_after_backward(l->h)));
     for (size_t i = 0; i < LEARNER_WEIGHTS; i++) {
@@ -55,7 +55,7 @@ hearsay_status step_learner(learner *l)
         a->model.weights[i] -= lr * a->velocity[i];
     }
     for (size_t i = 0; i < LEARNER_HALVES; i++) {
-        a->model.masters[i] += lr * hs_noise(sample, i);
+        a->model.masters[i] += lr * hs_random_signed(sample, i);
         a->model.halves[i] = hs_narrow(a->model.masters[i], HEARSAY_BFLOAT16);
     }
     push(&l->twin);

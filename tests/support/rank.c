@@ -94,7 +94,7 @@ toy start_toy(hearsay_session *h, size_t count)
     toy t = {h, calloc(count + 1, sizeof(float)), calloc(count + 1, sizeof(float)), count};
     REQUIRE(t.x && t.grad);
     for (size_t i = 0; i < count; i++)
-        t.x[i] = t.grad[i] = hs_noise(100 + (uint64_t)hearsay_rank(h), i);
+        t.x[i] = t.grad[i] = hs_random_signed(100 + (uint64_t)hearsay_rank(h), i);
     ok(hearsay_add_tensor(h, &(hearsay_tensor){"toy", t.x, t.grad, count}));
     ok(hearsay_start(h));
     return t;
@@ -104,7 +104,7 @@ hearsay_status step_toy(toy *t)
 {
     uint64_t rank = (uint64_t)hearsay_rank(t->h);
     for (size_t i = 0; i < t->count; i++)
-        t->grad[i] = t->x[i] - hs_noise(rank, i);
+        t->grad[i] = t->x[i] - hs_random_signed(rank, i);
     HS_TRY(hearsay_after_backward(t->h));
     for (size_t i = 0; i < t->count; i++)
         t->x[i] -= 0.1F * t->grad[i];

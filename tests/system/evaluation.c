@@ -181,12 +181,12 @@ RANK_PROGRAM(meet_in_a_crowd)
     ok(hearsay_average(t.h, &value, 1));
     REQUIRE(value == 88);
     for (size_t i = 0; i < t.count; i++)
-        t.x[i] = hs_noise((uint64_t)rank, i);
+        t.x[i] = hs_random_signed((uint64_t)rank, i);
     ok(hearsay_begin_evaluation(t.h));
     for (size_t i = 0; i < t.count; i += 97) {
         float sum = 0;
         for (int other = 0; other < size; other++)
-            sum += hs_noise((uint64_t)other, i);
+            sum += hs_random_signed((uint64_t)other, i);
         REQUIRE(t.x[i] == sum / (float)size);
     }
     ok(hearsay_end_evaluation(t.h));

@@ -17,7 +17,7 @@ RANK_PROGRAM(sum_in_rank_order)
     for (uint64_t round = 0; round < 12; round++) {
         for (size_t i = 0; i < t.count; i++)
             t.x[i] = (float[]){1e8F, (float)(1 + i % 2), -1e8F, 1}[rank];
-        hs_sleep(0.004 * (1 + hs_noise(rank, round)));
+        hs_sleep(0.004 * (1 + hs_random_signed(rank, round)));
         ok(hearsay_after_update(t.h, 0.1));
         for (size_t i = 0; i < t.count; i++)
             REQUIRE(t.x[i] == 0.25F);

@@ -149,10 +149,10 @@ static void play(oracle *o, dice *d, const char *settings)
     memory m = {0};
     add_tensors(h, o, &m, d);
     for (int e = 0; e < o->count; e++) {
-        o->x[0][e] = hs_noise(d->seed, (uint64_t)e);
+        o->x[0][e] = hs_random_signed(d->seed, (uint64_t)e);
         put(&m, X, e, rank == 0 ? (float)o->x[0][e] : NAN);
         for (int r = 0; r < o->ranks; r++)
-            o->target[r][e] = hs_noise(d->seed + 1 + (uint64_t)r, (uint64_t)e);
+            o->target[r][e] = hs_random_signed(d->seed + 1 + (uint64_t)r, (uint64_t)e);
     }
     for (int r = 0; r < o->ranks; r++)
         most = o->steps[r] > most ? o->steps[r] : most;

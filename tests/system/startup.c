@@ -282,9 +282,9 @@ Test(startup, only_holders_of_the_token_get_in)
     const char *host = format("%.*s", (int)strcspn(j.address, ":"), j.address);
     int callers[200], port = (int)number_after(j.address, ":");
     for (size_t i = 0; i < HS_COUNT(callers); i++) {
-        callers[i] = hs_dial(host, port, hs_now() + 10);
+        callers[i] = hs_socket_connect(host, port, hs_now() + 10);
         cr_assert_geq(callers[i], 0);
-        hs_write_all(callers[i], (char[100]){1, 2, 3}, i % 100, 0);
+        hs_socket_write(callers[i], (char[100]){1, 2, 3}, i % 100, 0);
     }
     start_rank(&j, 1, "");
     await_job(&j);

@@ -28,13 +28,13 @@ static toy creep(const char *algorithm, const char *method, double *sent)
         calloc(COUNT, sizeof(float)), calloc(COUNT, sizeof(float)), COUNT};
     REQUIRE(t.x && t.grad);
     for (size_t i = 0; i < COUNT; i++)
-        t.x[i] = 100 * hs_noise(0, i);
+        t.x[i] = 100 * hs_random_signed(0, i);
     ok(hearsay_add_tensor(t.h, &(hearsay_tensor){"x", t.x, t.grad, COUNT}));
     ok(hearsay_start(t.h));
     uint64_t before = hs_rounds_costs(&t.h->rounds).bytes_sent;
     for (uint64_t step = 0; step < 10; step++) {
         for (size_t i = 0; i < COUNT; i++)
-            t.grad[i] = hs_noise(10 * step + (uint64_t)hearsay_rank(t.h), i);
+            t.grad[i] = hs_random_signed(10 * step + (uint64_t)hearsay_rank(t.h), i);
         ok(hearsay_after_backward(t.h));
         for (size_t i = 0; i < COUNT; i++)
             t.x[i] -= 0.01F * t.grad[i];
@@ -128,7 +128,7 @@ RANK_PROGRAM(gossip_narrowly)
             start_toy(open_session("algorithm.name=gossip compression.method=%s", CODINGS[c]), 20);
         double before[20], after[20];
         for (size_t i = 0; i < t.count; i++)
-            before[i] = t.x[i] = hs_noise((uint64_t)hearsay_rank(t.h), i);
+            before[i] = t.x[i] = hs_random_signed((uint64_t)hearsay_rank(t.h), i);
         for (int round = 0; round < 30; round++)
             ok(hearsay_after_update(t.h, 0));
         for (size_t i = 0; i < t.count; i++)
@@ -154,7 +154,7 @@ static double distance_after_training(const char *settings, int overlap)
                                    overlap, settings),
                       20);
     for (size_t i = 0; i < t.count; i++)
-        t.x[i] = hs_noise((uint64_t)hearsay_rank(t.h), i);
+        t.x[i] = hs_random_signed((uint64_t)hearsay_rank(t.h), i);
     for (int step = 0; step < 800; step++) {
         for (size_t i = 0; i < t.count; i++)
             t.x[i] -= (float)(i + 1) / 20 * t.x[i];

@@ -31,12 +31,12 @@ typedef struct {
 /* Rows drift, so that the ranks' means differ. Halves stay exact beside a large offset. */
 static double x_at(const pass *p, size_t row, size_t channel)
 {
-    return p->offset + roundf(4 * hs_noise(channel, row) + (float)(row * channel) / 8) / 2;
+    return p->offset + roundf(4 * hs_random_signed(channel, row) + (float)(row * channel) / 8) / 2;
 }
 
 static double dy_at(size_t row, size_t channel)
 {
-    return hs_noise(100 + channel, row) + 0.5;
+    return hs_random_signed(100 + channel, row) + 0.5;
 }
 
 /* An empty batch leaves 0/0 in both, as a plain kernel would. */

@@ -27,13 +27,13 @@ static void descend(hearsay_session *h, void *worst)
     float *x = start_model(h, 8), lr = 0.05F;
     for (int step = 0; step < 600; step++) {
         for (size_t i = 0; i < 8; i++)
-            x[i] -= lr * (float)(1 + rank) * (x[i] - hs_noise((uint64_t)rank, i));
+            x[i] -= lr * (float)(1 + rank) * (x[i] - hs_random_signed((uint64_t)rank, i));
         ok(hearsay_after_update(h, lr));
     }
     for (size_t i = 0; i < 8; i++) {
         double optimum = 0;
         for (int r = 0; r < n; r++)
-            optimum += (1 + r) * hs_noise((uint64_t)r, i) / (n * (n + 1) / 2.0);
+            optimum += (1 + r) * hs_random_signed((uint64_t)r, i) / (n * (n + 1) / 2.0);
         *(double *)worst = fmax(*(double *)worst, fabs(x[i] - optimum));
     }
     ok(hearsay_finish(h));
@@ -252,7 +252,7 @@ static void swap_in_a_crowd(hearsay_session *h, void *sum)
     for (size_t i = 0; i < COUNT; i++)
         x[i] = (float)hearsay_rank(h);
     for (uint64_t step = 0; step < 400; step++) {
-        compute_for(h, 2e-5 * hs_chance((uint64_t)hearsay_rank(h), step));
+        compute_for(h, 2e-5 * hs_random_uniform((uint64_t)hearsay_rank(h), step));
         ok(hearsay_after_update(h, 0));
     }
     REQUIRE(fabsf(x[0] - mean) < 0.05F);

@@ -26,7 +26,7 @@ static float *start_model(hearsay_session *h)
 
 static float supplied(int rank, int step, size_t i)
 {
-    return hs_noise(100 * (uint64_t)step + (uint64_t)rank, i);
+    return hs_random_signed(100 * (uint64_t)step + (uint64_t)rank, i);
 }
 
 static hearsay_status give(hearsay_session *h, float *grad, int step)

@@ -222,7 +222,7 @@ Test(graph, matchings_hold_every_edge_once_in_few_colours)
         for (int a = 0; a < n; a++)
             for (int b = a + 1; b < n; b++)
                 if (b == a + 1 ||
-                    hs_chance(seed, (uint64_t)a * MOST + (uint64_t)b) < (double)seed / 39)
+                    hs_random_uniform(seed, (uint64_t)a * MOST + (uint64_t)b) < (double)seed / 39)
                     edges[count++] = (hs_arc){a, b};
         hs_graph g = listed((hs_graph){.ranks = n, .budget = 1}, edges, count, true);
         cr_assert(fill_matrix(&g, 0));
@@ -243,7 +243,7 @@ static double decay(const hs_graph *g, int period, double *share_on)
     enum { ROUNDS = 20000 };
     double v[MOST], sum = 0;
     for (int i = 0; i < g->ranks; i++)
-        v[i] = hs_noise(1, (uint64_t)i);
+        v[i] = hs_random_signed(1, (uint64_t)i);
     for (int round = 0; round < ROUNDS; round += period) {
         fill_matrix(g, round);
         double distance = mix(g->ranks, v), mean = 0;

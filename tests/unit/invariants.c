@@ -118,9 +118,9 @@ static void check(const char *settings, bool (*holds)(const view *, int), uint64
     static view v;
     v = (view){hearsay_size(h), &h->config};
     for (uint64_t round = 0; round < ROUNDS; round++) {
-        float lr = 0.3F + 0.2F * hs_noise(seed, round);
+        float lr = 0.3F + 0.2F * hs_random_signed(seed, round);
         for (uint64_t e = 0; e < COUNT; e++)
-            t.grad[e] = hs_noise(seed * 100 + (uint64_t)hearsay_rank(h), round * COUNT + e);
+            t.grad[e] = hs_random_signed(seed * 100 + (uint64_t)hearsay_rank(h), round * COUNT + e);
         ok(hearsay_after_backward(h));
         for (int e = 0; e < COUNT; e++)
             t.x[e] -= lr * t.grad[e];
@@ -168,7 +168,7 @@ RANK_PROGRAM(reach_consensus)
 {
     toy t = start_toy(open_session("algorithm.name=choco %s", argument), 1000);
     for (uint64_t e = 0; e < t.count; e++)
-        t.x[e] = hs_noise((uint64_t)hearsay_rank(t.h), e);
+        t.x[e] = hs_random_signed((uint64_t)hearsay_rank(t.h), e);
     for (int round = 0; round < 1500; round++)
         ok(hearsay_after_update(t.h, 0));
     float own[1000];

@@ -55,7 +55,7 @@ static model start_model(hearsay_session *h, twin_mode mode)
 
 static float supplied(int rank, int step, size_t i)
 {
-    return hs_noise(100 * (uint64_t)step + (uint64_t)rank, i);
+    return hs_random_signed(100 * (uint64_t)step + (uint64_t)rank, i);
 }
 
 static void supply(model *m, int step)
@@ -244,7 +244,7 @@ static void give_zeros_and_single_columns(hearsay_session *h, void *unused)
     for (size_t step = 0; step < 8; step++) {
         float given[COUNT] = {0};
         for (size_t row = 0; step % 4 > 0 && row < 30; row++)
-            given[row * 95 + step] = 1e-20F * hs_noise(step, row);
+            given[row * 95 + step] = 1e-20F * hs_random_signed(step, row);
         memcpy(m.grad, given, sizeof given);
         take_step(&m);
         for (size_t i = 0; i < COUNT; i++)
@@ -342,7 +342,7 @@ static uint64_t hash_with_threads(int threads)
     ok(hearsay_add_tensor(h, &(hearsay_tensor){"x", x, grad, HS_COUNT(x), .shape = {SIDE, SIDE}}));
     ok(hearsay_start(h));
     for (size_t i = 0; i < HS_COUNT(grad); i++)
-        grad[i] = hs_noise(0, i);
+        grad[i] = hs_random_signed(0, i);
     ok(hearsay_after_backward(h));
     close_session(h);
     REQUIRE(((int (*)(void))dlsym(blas, "openblas_get_num_threads"))() == threads);

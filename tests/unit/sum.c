@@ -26,7 +26,7 @@ static void check(int n, int into, size_t count, float *(*make)(uint64_t seed, s
     kernel_buffer buffers[MOST_PARTS + 1] = {0};
     for (int rank = 0; rank <= n; rank++) {
         expected[rank] = make((uint64_t)rank, count);
-        buffers[rank] = kernel_output(hs_cpu_plain(), expected[rank], count * sizeof(float),
+        buffers[rank] = kernel_output(hs_cpu_scalar(), expected[rank], count * sizeof(float),
                                       (size_t)rank * sizeof(float));
         parts[rank] = buffers[rank].data;
     }
@@ -60,21 +60,23 @@ Test(kernels_sum, may_overwrite_any_part)
 
 Test(kernels_sum, packets_are_summed_in_float32_and_rounded_once)
 {
-    enum { PARTS = 3, PACKETS = 7, COUNT = PACKETS * HS_PACKET };
-    hs_device *plain = hs_cpu_plain();
-    for (hs_coding coding = HS_AS_BF16; coding <= HS_AS_INT8; coding++) {
-        static float packets[PARTS + 1][COUNT], sum[COUNT];
+    enum { PARTS = 3, PACKETS = 7, COUNT = PACKETS * HS_QUANT_BLOCK };
+    hs_device *plain = hs_cpu_scalar();
+    for (hs_quantization quantization = HS_AS_BF16; quantization <= HS_AS_INT8; quantization++) {
+        static float blocks[PARTS + 1][COUNT], sum[COUNT];
         for (int i = 0; i < PARTS; i++) {
             float *values = kernel_random_floats((uint64_t)i, COUNT);
-            plain->encode(plain, (hs_encoding){coding, packets[i], {values, NULL, COUNT}});
-            plain->decode(plain, (hs_decoding){coding, sum, i ? sum : NULL, 1, packets[i]}, COUNT);
+            plain->encode(plain, (hs_encoding){quantization, blocks[i], {values, NULL, COUNT}});
+            plain->decode(plain, (hs_decoding){quantization, sum, i ? sum : NULL, 1, blocks[i]},
+                          COUNT);
             free(values);
         }
         for (size_t i = 0; i < COUNT; i++)
             sum[i] /= PARTS;
-        plain->encode(plain, (hs_encoding){coding, packets[PARTS], {sum, NULL, COUNT}});
-        hs_cpu_sum_packets(coding, packets[1], (const void *[]){packets[0], packets[1], packets[2]},
-                           PARTS, PARTS, PACKETS);
-        cr_expect_arr_eq(packets[1], packets[PARTS], PACKETS * hs_packet_bytes(coding));
+        plain->encode(plain, (hs_encoding){quantization, blocks[PARTS], {sum, NULL, COUNT}});
+        hs_cpu_sum_quantized(quantization, blocks[1],
+                             (const void *[]){blocks[0], blocks[1], blocks[2]}, PARTS, PARTS,
+                             PACKETS);
+        cr_expect_arr_eq(blocks[1], blocks[PARTS], PACKETS * hs_quant_block_bytes(quantization));
     }
 }

@@ -1,7 +1,7 @@
 /* What a build without CUDA has in place of the GPU, under other names so as to link beside it. */
 #define hs_gpu_of absent_gpu_of
 #define hs_gpu_is_one_allocation absent_gpu_is_one_allocation
-#define hs_gpu_survey absent_gpu_survey
+#define hs_gpu_list_visible absent_gpu_survey
 #define hs_gpu_open absent_gpu_open
 #define hs_gpu_close absent_gpu_close
 #include "gpu/stub.c" // NOLINT(bugprone-suspicious-include)

@@ -27,7 +27,7 @@ hearsay_status hs_pool_records(hs_doctor *d, const void *own, size_t bytes, void
 {
     hs_gathered all = {(char *)own};
     if (d->launch.size > 1)
-        HS_TRY(hs_gather(&d->rendezvous, HEARSAY_OK, own, bytes, &all, (hs_idler){0}));
+        HS_TRY(hs_gather(&d->rendezvous, HEARSAY_OK, own, bytes, &all, (hs_progress_callback){0}));
     char *rows = *table = hs_allocate((size_t)d->launch.size, bytes, "the ranks' findings");
     for (size_t rank = 0; rows && rank < (size_t)d->launch.size; rank++)
         memcpy(rows + rank * bytes, all.records + rank * all.stride, bytes);
@@ -70,10 +70,10 @@ static bool appears(const char *folder, const char *path, double seconds)
 hearsay_status hs_examine_hosts(hs_doctor *d)
 {
     hs_symptoms own = {d->rendezvous.host};
-    hs_gpu_view gpus = {0};
+    hs_gpu_visible gpus = {0};
     struct rlimit locked = {0};
     gethostname(own.host, sizeof own.host - 1);
-    own.gpus = hs_gpu_survey(&gpus) == HEARSAY_OK ? gpus.count : 0;
+    own.gpus = hs_gpu_list_visible(&gpus) == HEARSAY_OK ? gpus.count : 0;
     getrlimit(RLIMIT_MEMLOCK, &locked);
     own.locked_bytes = locked.rlim_cur == RLIM_INFINITY ? UINT64_MAX : locked.rlim_cur;
     if (hs_catalogue_open(&d->catalogue, d->rendezvous.job, d->launch.size) < 0)

@@ -10,7 +10,7 @@ typedef struct {
 
 static double roll(dice *d, double below)
 {
-    return below * hs_chance(d->seed, d->draws++);
+    return below * hs_random_uniform(d->seed, d->draws++);
 }
 
 /* Rank 0 leads and hosts, so it gets more than its share. */
@@ -60,7 +60,7 @@ hs_script hs_draw_script(uint64_t seed, int ranks, int period)
 static bool is_cut_off(const hs_fault *f, int rank)
 {
     return rank == f->rank ||
-           (f->kind == HS_PARTITION && hs_chance(f->sides, (uint64_t)rank) < 0.25);
+           (f->kind == HS_PARTITION && hs_random_uniform(f->sides, (uint64_t)rank) < 0.25);
 }
 
 double hs_reopens_at(const hs_script *s, int a, int b, double time)

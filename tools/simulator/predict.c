@@ -28,7 +28,7 @@ static void pull_apart(const forecast *f, float *x, int rank)
 {
     double angle = 2 * M_PI * rank / f->stage.experiment.ranks;
     for (size_t i = 0; i < f->count; i++)
-        x[i] = (float)(cos(angle) * hs_noise(1, i) + sin(angle) * hs_noise(2, i));
+        x[i] = (float)(cos(angle) * hs_random_signed(1, i) + sin(angle) * hs_random_signed(2, i));
 }
 
 static void observe(forecast *f, int round, const float *x)
@@ -125,7 +125,7 @@ static int degree_of(const hs_config *c)
 /* Enough for a compressor to behave, and for every rank to own a piece of an all-reduce. */
 static size_t count_for(const hs_config *c, double parameters)
 {
-    size_t ranks = (size_t)c->plan.ranks, piece = c->narrow ? HS_PACKET : 1;
+    size_t ranks = (size_t)c->plan.ranks, piece = c->narrow ? HS_QUANT_BLOCK : 1;
     double count = (double)(ranks * piece * hs_max(1, hs_min(32, 512 / ranks)));
     if (hs_sends_messages(c))
         count = hs_is_sparse(&c->compressor) ? fmin(fmax(2048, 16 / c->compressor.density), 0x1p16)
@@ -162,8 +162,8 @@ static double stripes_for(const hs_config *c, size_t count, double magnification
 {
     bool is_exchange = goes_by_graph(c);
     size_t width = hs_sends_messages(c) ? sizeof(uint64_t)
-                   : c->narrow          ? hs_packet_bytes(hs_coding_of(c->compressor.method))
-                                        : sizeof(float);
+                   : c->narrow ? hs_quant_block_bytes(hs_quantization_of(c->compressor.method))
+                               : sizeof(float);
     hs_collective job = {is_exchange ? HS_EXCHANGE : HS_ALLREDUCE,
                          NULL,
                          (size_t)hs_wire_bytes(c, count) / width,

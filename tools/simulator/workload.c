@@ -116,12 +116,12 @@ static bool suffers(const trial *t, int rank, hs_fault_kind kind)
 static hearsay_status take_step(trial *t, player *p, int rank, int64_t step)
 {
     const hs_script *s = &t->script;
-    double luck = hs_chance(s->seed + 1 + (uint64_t)rank, (uint64_t)step);
-    hs_engine_tend(p->h->engine,
-                   s->step_seconds * (0.5 + luck) * (rank == s->straggler && luck > 0.8 ? 8 : 1));
+    double random_bits = hs_random_uniform(s->seed + 1 + (uint64_t)rank, (uint64_t)step);
+    hs_engine_tend(p->h->engine, s->step_seconds * (0.5 + random_bits) *
+                                     (rank == s->straggler && random_bits > 0.8 ? 8 : 1));
     for (size_t i = 0; i < PARAMETERS; i++)
         p->grad[i] = p->x[i] - p->target[i];
-    p->x[PARAMETERS + step % STATISTICS] = t->script.seed % 2 ? (float)luck : 0;
+    p->x[PARAMETERS + step % STATISTICS] = t->script.seed % 2 ? (float)random_bits : 0;
     if (suffers(t, rank, HS_POISON))
         p->grad[step] = NAN;
     HS_TRY(hearsay_after_backward(p->h));
@@ -171,7 +171,7 @@ static hearsay_status train(trial *t, player *p, int rank)
         begin_faults(t);
     int64_t steps = s->steps;
     if (s->has_short_ranks)
-        steps = (int64_t)fmin(s->steps, 2 * s->steps * hs_chance(~s->seed, (uint64_t)rank));
+        steps = (int64_t)fmin(s->steps, 2 * s->steps * hs_random_uniform(~s->seed, (uint64_t)rank));
     for (int64_t step = 1; step <= steps; step++) {
         if (suffers(t, rank, HS_LEAVING))
             return hs_fail(HEARSAY_ERROR_USAGE, "it closed early");
@@ -189,7 +189,7 @@ static void live(void *self, int rank)
     trial *t = self;
     player *p = &t->players[rank];
     for (size_t i = 0; i < PARAMETERS; i++)
-        p->target[i] = hs_noise((uint64_t)rank, i);
+        p->target[i] = hs_random_signed((uint64_t)rank, i);
     p->status = hs_stage_enter(&t->stage, rank, &p->h);
     if (p->status == HEARSAY_OK)
         p->status = train(t, p, rank);
@@ -299,11 +299,11 @@ static hearsay_status play(trial *t, uint64_t seed, hs_tally *tally)
 {
     hs_wiring wiring = {t->script.ranks,
                         seed,
-                        .bandwidth = 1e7 * pow(100, hs_chance(seed, 1001)),
+                        .bandwidth = 1e7 * pow(100, hs_random_uniform(seed, 1001)),
                         .latency = 2e-5,
-                        .jitter = 1e-5 * pow(1000, hs_chance(seed, 1002)),
-                        .datagram_loss = 0.1 * hs_chance(seed, 1003),
-                        .reports_breaks = hs_chance(seed, 1004) < 0.5,
+                        .jitter = 1e-5 * pow(1000, hs_random_uniform(seed, 1002)),
+                        .datagram_loss = 0.1 * hs_random_uniform(seed, 1003),
+                        .reports_breaks = hs_random_uniform(seed, 1004) < 0.5,
                         .least_wait = 0.01,
                         .buckets = (size_t)t->script.ranks,
                         .max_message = 1200,

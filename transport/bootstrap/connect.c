@@ -38,7 +38,8 @@ static hearsay_status share_host_names(negotiation *n)
     char name[HS_HOST_BYTES] = "";
     gethostname(name, sizeof name - 1);
     hs_gathered all;
-    HS_TRY(hs_gather(&n->rendezvous, HEARSAY_OK, name, strlen(name) + 1, &all, (hs_idler){0}));
+    HS_TRY(hs_gather(&n->rendezvous, HEARSAY_OK, name, strlen(name) + 1, &all,
+                     (hs_progress_callback){0}));
     n->network->host_names = all.records;
     for (int rank = 0; rank < n->rendezvous.launch->size; rank++) {
         char *its = all.records + (size_t)rank * all.stride;
@@ -113,7 +114,7 @@ static hearsay_status compare_wishes(negotiation *n)
     hearsay_status status =
         hs_catalogue_open(&n->catalogue, n->rendezvous.job, n->rendezvous.launch->size);
     hs_gathered all;
-    HS_TRY(hs_gather(&n->rendezvous, status, &mine, sizeof mine, &all, (hs_idler){0}));
+    HS_TRY(hs_gather(&n->rendezvous, status, &mine, sizeof mine, &all, (hs_progress_callback){0}));
     wish *wishes = (wish *)all.records;
     wishes[n->rendezvous.launch->rank] = mine; /* whatever came back, this rank counts itself */
     status = compare_with_first(wishes, n->rendezvous.launch->size);
@@ -176,7 +177,7 @@ static hearsay_status meet_peers(negotiation *n, attempt *a)
     endpoint mine = {transport->max_message, transport->max_receives};
     size_t bytes = offsetof(endpoint, address) + hs_fabric_address(transport, mine.address);
     hs_gathered all;
-    HS_TRY(hs_gather(r, HEARSAY_OK, &mine, bytes, &all, (hs_idler){0}));
+    HS_TRY(hs_gather(r, HEARSAY_OK, &mine, bytes, &all, (hs_progress_callback){0}));
     hearsay_status status = add_peers(a, all);
     free(all.records);
     hs_greeting greeting = {0};
@@ -187,8 +188,8 @@ static hearsay_status meet_peers(negotiation *n, attempt *a)
     if (status < 0)
         hs_set_error("%s (provider %s, interface %s)", hearsay_last_error(), a->provider.name,
                      a->interface);
-    hs_idler idler = {status == HEARSAY_OK ? hs_greeting_idle : NULL, &greeting};
-    status = hs_gather(r, status, NULL, 0, NULL, idler);
+    hs_progress_callback progress = {status == HEARSAY_OK ? hs_greeting_idle : NULL, &greeting};
+    status = hs_gather(r, status, NULL, 0, NULL, progress);
     if (status < 0)
         transport->stop(transport);
     hs_greeting_close(&greeting);
@@ -203,7 +204,8 @@ static hearsay_status connect_by(negotiation *n, attempt *a, const char *name)
         status = meet_peers(n, a);
         hs_fabric_unlink(a->transport);
     } else { /* in place of this rank's address */
-        hearsay_status shared = hs_gather(&n->rendezvous, status, NULL, 0, NULL, (hs_idler){0});
+        hearsay_status shared =
+            hs_gather(&n->rendezvous, status, NULL, 0, NULL, (hs_progress_callback){0});
         status = shared < 0 ? shared : status;
     }
     if (status < 0 && a->transport)

@@ -45,15 +45,15 @@ bool hs_send_frame(int socket, hearsay_status status, const void *data, size_t b
                    double deadline)
 {
     header head = {status, (uint32_t)bytes};
-    return hs_write_all(socket, &head, sizeof head, deadline) &&
-           hs_write_all(socket, data, bytes, deadline);
+    return hs_socket_write(socket, &head, sizeof head, deadline) &&
+           hs_socket_write(socket, data, bytes, deadline);
 }
 
 bool hs_receive_frame(int socket, hs_frame *frame, double deadline)
 {
     header head;
     *frame = (hs_frame){0};
-    if (!hs_read_all(socket, &head, sizeof head, deadline))
+    if (!hs_socket_read(socket, &head, sizeof head, deadline))
         return false;
     /* The status goes to the program, so it must be success or a public error. */
     errno = EPROTO;
@@ -61,7 +61,7 @@ bool hs_receive_frame(int socket, hs_frame *frame, double deadline)
         return false;
     errno = EMSGSIZE;
     char *data = head.bytes <= LARGEST_FRAME ? calloc(head.bytes + 1, 1) : NULL;
-    if (!data || !hs_read_all(socket, data, head.bytes, deadline)) {
+    if (!data || !hs_socket_read(socket, data, head.bytes, deadline)) {
         free(data);
         return false;
     }

@@ -36,8 +36,8 @@ static void send_datagram(hs_line *line, int rank, const void *data, size_t byte
     udp *u = (udp *)line;
     memcpy(u->datagram.data, data, bytes);
     u->datagram.signature = hs_siphash(u->key, data, bytes);
-    hs_send_datagram(u->socket, u->addresses[rank].ip.text, u->addresses[rank].port, &u->datagram,
-                     sizeof u->datagram.signature + bytes);
+    hs_socket_send_udp(u->socket, u->addresses[rank].ip.text, u->addresses[rank].port, &u->datagram,
+                       sizeof u->datagram.signature + bytes);
 }
 
 /* A flood from a stranger must not keep the rank from its heartbeats. */
@@ -61,7 +61,7 @@ static size_t receive(hs_line *line, void *data, size_t room)
 
 static void wait(hs_line *line, double seconds)
 {
-    hs_readable(((udp *)line)->socket, hs_now() + seconds, (hs_idler){0});
+    hs_socket_wait_readable(((udp *)line)->socket, hs_now() + seconds, (hs_progress_callback){0});
 }
 
 static double now(hs_line *line)
@@ -94,8 +94,8 @@ static hearsay_status connect_roster(hs_line *line, const hs_roster *roster, uin
 static void close_udp(hs_line *line)
 {
     udp *u = (udp *)line;
-    hs_hang_up(&u->socket);
-    hs_hang_up(&u->door);
+    hs_socket_close(&u->socket);
+    hs_socket_close(&u->door);
     free(u->addresses);
     free(u);
 }
@@ -103,14 +103,14 @@ static void close_udp(hs_line *line)
 static hearsay_status share_addresses(udp *u, hs_rendezvous *r)
 {
     address mine = {r->address};
-    u->socket = hs_open_datagrams(mine.ip.text, &mine.port);
-    u->door = u->socket < 0 ? -1 : hs_listen(mine.ip.text, &mine.door);
+    u->socket = hs_socket_open_udp(mine.ip.text, &mine.port);
+    u->door = u->socket < 0 ? -1 : hs_socket_listen(mine.ip.text, &mine.door);
     hearsay_status status = HEARSAY_OK;
     if (u->door < 0)
         status = hs_fail(HEARSAY_ERROR_SYSTEM, "cannot open a port on %s: %s", mine.ip.text,
                          strerror(errno));
     hs_gathered all;
-    HS_TRY(hs_gather(r, status, &mine, sizeof mine, &all, (hs_idler){0}));
+    HS_TRY(hs_gather(r, status, &mine, sizeof mine, &all, (hs_progress_callback){0}));
     u->addresses = (address *)all.records;
     for (int rank = 0; rank < u->size; rank++)
         u->addresses[rank].ip.text[sizeof(hs_ip) - 1] = '\0';
@@ -137,7 +137,7 @@ static hearsay_status test_line(udp *u, hs_rendezvous *r)
                              "comes from %s",
                              u->addresses[(u->rank + u->size - 1) % u->size].ip.text);
     }
-    return hs_gather(r, status, NULL, 0, NULL, (hs_idler){ping_next, u});
+    return hs_gather(r, status, NULL, 0, NULL, (hs_progress_callback){ping_next, u});
 }
 
 hearsay_status hs_udp_open(hs_line **line, hs_rendezvous *r, const hs_network_settings *settings)

@@ -53,15 +53,15 @@ hearsay_status hs_rendezvous_open(hs_rendezvous *r, const hs_launch *launch, dou
 void hs_rendezvous_close(hs_rendezvous *r)
 {
     for (int rank = 0; r->sockets && rank < r->launch->size; rank++)
-        hs_hang_up(&r->sockets[rank]);
+        hs_socket_close(&r->sockets[rank]);
     free(r->sockets);
     r->sockets = NULL;
 }
 
 static hearsay_status receive(hs_rendezvous *r, int rank, hs_frame *frame, double deadline,
-                              hs_idler idler)
+                              hs_progress_callback progress)
 {
-    if (hs_readable(r->sockets[rank], deadline, idler) &&
+    if (hs_socket_wait_readable(r->sockets[rank], deadline, progress) &&
         hs_receive_frame(r->sockets[rank], frame, deadline))
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_PEER, "rank %d was lost while the ranks connected: %s", rank,
@@ -69,13 +69,13 @@ static hearsay_status receive(hs_rendezvous *r, int rank, hs_frame *frame, doubl
 }
 
 static hearsay_status gather_as_guest(hs_rendezvous *r, hs_frame mine, hs_gathered *all,
-                                      hs_idler idler)
+                                      hs_progress_callback progress)
 {
     double deadline = hs_now() + r->timeout + 1;
     hs_frame answer;
     /* If this fails, the reason is in what rank 0 sent before it left, or in its silence. */
     hs_send_frame(r->sockets[0], mine.status, mine.data, mine.bytes, deadline);
-    HS_TRY(receive(r, 0, &answer, deadline, idler));
+    HS_TRY(receive(r, 0, &answer, deadline, progress));
     *all = (hs_gathered){answer.data, answer.bytes / (size_t)r->launch->size};
     if (answer.status < 0)
         return hs_fail(answer.status, "%s", *answer.data ? answer.data : "rank 0 gave no reason");
@@ -102,7 +102,7 @@ static hearsay_status pack(const hs_frame *frames, int size, hs_gathered *all)
 }
 
 static hearsay_status gather_as_host(hs_rendezvous *r, hs_frame mine, hs_gathered *all,
-                                     hs_idler idler)
+                                     hs_progress_callback progress)
 {
     int size = r->launch->size;
     double deadline = hs_now() + r->timeout;
@@ -112,7 +112,7 @@ static hearsay_status gather_as_host(hs_rendezvous *r, hs_frame mine, hs_gathere
     frames[0] = mine;
     hearsay_status status = HEARSAY_OK;
     for (int rank = 1; rank < size && status == HEARSAY_OK; rank++)
-        status = receive(r, rank, &frames[rank], deadline, idler);
+        status = receive(r, rank, &frames[rank], deadline, progress);
     if (status == HEARSAY_OK)
         status = pack(frames, size, all);
     for (int rank = 1; rank < size; rank++)
@@ -127,7 +127,7 @@ static hearsay_status gather_as_host(hs_rendezvous *r, hs_frame mine, hs_gathere
 }
 
 hearsay_status hs_gather(hs_rendezvous *r, hearsay_status status, const void *record, size_t bytes,
-                         hs_gathered *all, hs_idler idler)
+                         hs_gathered *all, hs_progress_callback progress)
 {
     char message[HS_ERROR_BYTES];
     hs_frame mine = {status, bytes, (char *)record};
@@ -136,8 +136,8 @@ hearsay_status hs_gather(hs_rendezvous *r, hearsay_status status, const void *re
         mine = (hs_frame){status, strlen(message), message};
     }
     hs_gathered gathered = {0};
-    status = r->launch->rank == 0 ? gather_as_host(r, mine, &gathered, idler)
-                                  : gather_as_guest(r, mine, &gathered, idler);
+    status = r->launch->rank == 0 ? gather_as_host(r, mine, &gathered, progress)
+                                  : gather_as_guest(r, mine, &gathered, progress);
     if (all && status == HEARSAY_OK)
         *all = gathered;
     else

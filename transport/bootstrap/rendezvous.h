@@ -34,4 +34,4 @@ typedef struct {
  * instead, and all then return that with its message. HEARSAY_ERROR_PEER means that the star
  * itself has broken. */
 hearsay_status hs_gather(hs_rendezvous *, hearsay_status, const void *record, size_t bytes,
-                         hs_gathered *all, hs_idler);
+                         hs_gathered *all, hs_progress_callback);

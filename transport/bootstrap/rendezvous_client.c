@@ -29,11 +29,11 @@ static bool shake_hands(guest *g, int socket, double deadline)
                       .size = launch->size};
     uint64_t proof;
     if (hs_entropy(&hello.challenge, sizeof hello.challenge) < 0 ||
-        !hs_read_all(socket, &hello.answers, sizeof hello.answers, deadline))
+        !hs_socket_read(socket, &hello.answers, sizeof hello.answers, deadline))
         return false;
     hello.proof = hs_sign_hello(g->key, &hello);
-    if (!hs_write_all(socket, &hello, sizeof hello, deadline) ||
-        !hs_read_all(socket, &proof, sizeof proof, deadline))
+    if (!hs_socket_write(socket, &hello, sizeof hello, deadline) ||
+        !hs_socket_read(socket, &proof, sizeof proof, deadline))
         return false;
     errno = EACCES;
     return proof == hs_sign(g->key, HS_FOR_PROOF, hello.challenge);
@@ -44,7 +44,7 @@ static bool call(guest *g, const char *host, int port, const char *token)
     g->key = hs_key_of(token);
     double deadline = fmin(hs_now() + g->patience, g->deadline + 0.1);
     int *socket = &g->r->sockets[0];
-    *socket = hs_dial(host, port, deadline);
+    *socket = hs_socket_connect(host, port, deadline);
     if (*socket >= 0 && shake_hands(g, *socket, deadline))
         return true;
     if (errno == ETIMEDOUT)
@@ -52,7 +52,7 @@ static bool call(guest *g, const char *host, int port, const char *token)
     size_t used = strlen(g->obstacle);
     hs_format(g->obstacle + used, sizeof g->obstacle - used, "%s%s port %d: %s", used ? "; " : "",
               host, port, errno == EACCES ? "it holds another token" : strerror(errno));
-    hs_hang_up(socket);
+    hs_socket_close(socket);
     return false;
 }
 
@@ -90,8 +90,8 @@ static hearsay_status accept_welcome(guest *g, const hs_frame *frame)
     hs_rendezvous *r = g->r;
     hs_derive_secrets(r, g->key, welcome.salt);
     /* On rank 0's own host any address works, even a bridge's that leads nowhere else. */
-    r->address = hs_local_ip(r->sockets[0]);
-    if (welcome.host == r->host || hs_is_loopback(r->address.text))
+    r->address = hs_socket_local_ip(r->sockets[0]);
+    if (welcome.host == r->host || hs_socket_is_loopback(r->address.text))
         r->address = welcome.address;
     return HEARSAY_OK;
 }
@@ -111,7 +111,7 @@ hearsay_status hs_join_rendezvous(hs_rendezvous *r)
                 return status;
             }
             hs_format(g.obstacle, sizeof g.obstacle, "it was there, and went: %s", strerror(errno));
-            hs_hang_up(&r->sockets[0]);
+            hs_socket_close(&r->sockets[0]);
         } else if (r->launch->token && errno == EACCES) {
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "turned away by %s. HEARSAY_TOKEN must be the same on all ranks, and "

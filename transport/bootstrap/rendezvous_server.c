@@ -46,7 +46,7 @@ static hearsay_status publish_card(host *h, int port)
     hs_format(card.token, sizeof card.token, "%016" PRIx64 "%016" PRIx64, token[0], token[1]);
     h->key = hs_key_of(card.token);
     if (!launch->one_host)
-        card.address_count = hs_outward_ips(card.addresses, HS_CARD_ADDRESSES - 1);
+        card.address_count = hs_socket_external_ips(card.addresses, HS_CARD_ADDRESSES - 1);
     card.addresses[card.address_count++] = (hs_ip){"127.0.0.1"};
 
     bool published = false;
@@ -61,9 +61,9 @@ static hearsay_status open_door(host *h)
     int port = launch->port;
     const char *loopback = launch->one_host ? "127.0.0.1" : NULL;
     if (launch->token)
-        loopback = hs_is_loopback(launch->host) ? launch->host : NULL;
+        loopback = hs_socket_is_loopback(launch->host) ? launch->host : NULL;
     h->listener =
-        launch->door ? fcntl(*launch->door, F_DUPFD_CLOEXEC, 0) : hs_listen(loopback, &port);
+        launch->door ? fcntl(*launch->door, F_DUPFD_CLOEXEC, 0) : hs_socket_listen(loopback, &port);
     if (h->listener < 0)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "rank 0 cannot listen on port %d: %s", port,
                        strerror(errno));
@@ -75,7 +75,7 @@ static hearsay_status open_door(host *h)
 
 static hearsay_status answer_door(host *h)
 {
-    int socket = hs_accept(h->listener);
+    int socket = hs_socket_accept(h->listener);
     if (socket < 0 && (errno == EMFILE || errno == ENFILE))
         return hs_fail(HEARSAY_ERROR_SYSTEM,
                        "rank 0 needs an open file for each of %d ranks: raise `ulimit -n`",
@@ -83,11 +83,11 @@ static hearsay_status answer_door(host *h)
     if (socket < 0)
         return HEARSAY_OK;
     caller *c = &h->callers[h->calls++ % DOORSTEP];
-    hs_hang_up(&c->socket);
+    hs_socket_close(&c->socket);
     *c = (caller){.socket = socket};
     HS_TRY(hs_entropy(&c->challenge, sizeof c->challenge));
-    if (!hs_write_all(socket, &c->challenge, sizeof c->challenge, 0))
-        hs_hang_up(&c->socket);
+    if (!hs_socket_write(socket, &c->challenge, sizeof c->challenge, 0))
+        hs_socket_close(&c->socket);
     return HEARSAY_OK;
 }
 
@@ -96,8 +96,8 @@ static hearsay_status answer_door(host *h)
 static void forget_if_gone(host *h, int rank)
 {
     int *socket = &h->r->sockets[rank];
-    if (*socket >= 0 && hs_readable(*socket, 0, (hs_idler){0})) {
-        hs_hang_up(socket);
+    if (*socket >= 0 && hs_socket_wait_readable(*socket, 0, (hs_progress_callback){0})) {
+        hs_socket_close(socket);
         h->present--;
     }
 }
@@ -123,8 +123,8 @@ static hearsay_status admit(host *h, caller *c)
     const hs_hello *hello = &c->hello;
     bool genuine = hello->answers == c->challenge && hello->proof == hs_sign_hello(h->key, hello);
     uint64_t proof = genuine ? hs_sign(h->key, HS_FOR_PROOF, hello->challenge) : 0;
-    if (!hs_write_all(c->socket, &proof, sizeof proof, 0) || !genuine) {
-        hs_hang_up(&c->socket);
+    if (!hs_socket_write(c->socket, &proof, sizeof proof, 0) || !genuine) {
+        hs_socket_close(&c->socket);
         return HEARSAY_OK;
     }
     hearsay_status status = check_hello(h, hello);
@@ -132,9 +132,9 @@ static hearsay_status admit(host *h, caller *c)
         hs_send_frame(c->socket, status, hearsay_last_error(), strlen(hearsay_last_error()), 0);
         return status;
     }
-    hs_ip reached = hs_local_ip(c->socket);
-    if (hello->host != h->r->host && hs_is_loopback(h->outward.text))
-        h->outward = hs_is_loopback(reached.text) ? h->outward : reached;
+    hs_ip reached = hs_socket_local_ip(c->socket);
+    if (hello->host != h->r->host && hs_socket_is_loopback(h->outward.text))
+        h->outward = hs_socket_is_loopback(reached.text) ? h->outward : reached;
     h->deadline = fmin(h->deadline, hs_now() + hello->patience);
     h->r->sockets[hello->rank] = c->socket;
     h->present++;
@@ -148,7 +148,7 @@ static hearsay_status hear_caller(host *h, caller *c)
     if (got > 0)
         c->received += (size_t)got;
     else if (got == 0 || (errno != EAGAIN && errno != EINTR))
-        hs_hang_up(&c->socket);
+        hs_socket_close(&c->socket);
     return c->received == sizeof c->hello ? admit(h, c) : HEARSAY_OK;
 }
 
@@ -207,9 +207,9 @@ hearsay_status hs_host_rendezvous(hs_rendezvous *r)
     /* Before any guest goes on, so that its next session cannot find this one's door. */
     for (int i = 0; i < r->launch->card_count; i++)
         unlink(r->launch->cards[i]);
-    hs_hang_up(&h.listener);
+    hs_socket_close(&h.listener);
     for (int i = 0; i < DOORSTEP; i++)
-        hs_hang_up(&h.callers[i].socket);
+        hs_socket_close(&h.callers[i].socket);
 
     hs_welcome welcome = {.host = r->host, .address = h.outward};
     if (status == HEARSAY_OK)

@@ -133,7 +133,7 @@ hs_route hs_route_of_parcels(const hs_transport *transport, const hs_collective 
         r.begin = publish;
         r.relay = copy_others;
     }
-    bool stages = transport->needs_regions || (job->device && job->device->bridge);
+    bool stages = transport->needs_regions || (job->device && job->device->copy_engine);
     r.inboxes = stages ? 2 * size : job->fold ? size : 0;
     r.inbox_bytes = r.piece * job->width;
     r.fetch = stage;

@@ -40,9 +40,10 @@ void hs_track_copy(hs_track *t, hs_slot *s, hs_parcel outside, char *in_pool, bo
     size_t bytes = outside.count * t->job.width;
     char *to = inward ? in_pool : outside.data, *from = inward ? outside.data : in_pool;
     if (outside.on_device)
-        (inward ? t->bridge->download : t->bridge->upload)(t->job.device, to, from, bytes, s->mark);
+        (inward ? t->copy_engine->download : t->copy_engine->upload)(t->job.device, to, from, bytes,
+                                                                     s->event);
     else if (to != from)
-        hs_copy_warm(to, from, bytes);
+        hs_copy_cached(to, from, bytes);
     s->copying |= outside.on_device;
 }
 
@@ -50,7 +51,7 @@ char *hs_destination(const hs_track *t, const hs_slot *s, int j)
 {
     if (t->job.into)
         return (char *)t->job.into[j] + s->first * t->job.width;
-    return (t->bridge ? s->landing : s->inboxes) + (size_t)j * t->route.inbox_bytes;
+    return (t->copy_engine ? s->landing : s->inboxes) + (size_t)j * t->route.inbox_bytes;
 }
 
 bool hs_may_leave(hs_track *t, const hs_slot *s, hs_piece piece, void *copy)
@@ -62,7 +63,7 @@ bool hs_may_leave(hs_track *t, const hs_slot *s, hs_piece piece, void *copy)
     if (t->job.inspect)
         t->status = t->job.inspect(t->job.inspector, own);
     else if (copy)
-        hs_copy_warm(copy, own.data, own.count * t->job.width);
+        hs_copy_cached(copy, own.data, own.count * t->job.width);
     return t->status == HEARSAY_OK;
 }
 
@@ -84,14 +85,14 @@ static char *in_vector(const hs_track *t, const hs_slot *s)
 
 static void transfer(hs_track *t, hs_slot *s, char *outside, char *in_pool, bool inward)
 {
-    hs_track_copy(t, s, (hs_parcel){outside, s->count, t->bridge != NULL}, in_pool, inward);
+    hs_track_copy(t, s, (hs_parcel){outside, s->count, t->copy_engine != NULL}, in_pool, inward);
 }
 
 static bool is_copied(hs_track *t, hs_slot *s)
 {
     bool complete = true;
     if (s->copying && t->status == HEARSAY_OK)
-        t->status = t->bridge->poll(t->job.device, s->mark, &complete);
+        t->status = t->copy_engine->poll(t->job.device, s->event, &complete);
     s->copying = !complete || t->status < 0;
     return !s->copying;
 }
@@ -236,21 +237,21 @@ hearsay_status hs_track_prepare(hs_track *t, const hs_collective *job, hs_route 
 {
     t->job = *job;
     t->route = route;
-    t->bridge = job->device ? job->device->bridge : NULL;
-    t->staged = t->bridge || t->transport->needs_regions;
+    t->copy_engine = job->device ? job->device->copy_engine : NULL;
+    t->staged = t->copy_engine || t->transport->needs_regions;
 
     size_t slots = job->count ? hs_min(HS_WINDOW, hs_divide_up(job->count, route.stripe)) : 0;
     size_t data_bytes = t->staged ? hs_round_up(route.stripe * job->width, 64) : 0;
     size_t inbox_bytes =
         job->into && !t->staged ? 0 : hs_round_up(route.inboxes * route.inbox_bytes, 64);
-    size_t landing_bytes = t->bridge && job->degree > 0 && !job->into ? inbox_bytes : 0;
+    size_t landing_bytes = t->copy_engine && job->degree > 0 && !job->into ? inbox_bytes : 0;
     HS_TRY(make_requests(t, hs_max(1, route.peers)));
     HS_TRY(hs_pool_reserve(&t->pool, t->transport, slots * (data_bytes + inbox_bytes),
-                           t->bridge ? job->device : NULL, slots * landing_bytes));
+                           t->copy_engine ? job->device : NULL, slots * landing_bytes));
     for (size_t i = 0; i < slots; i++) {
         hs_slot *s = &t->slots[i];
         s->requests = t->requests + i * t->peer_room * REQUESTS_PER_PEER;
-        s->mark = t->pool.marks[i];
+        s->event = t->pool.events[i];
         if (data_bytes + inbox_bytes > 0) {
             s->data = t->pool.pages.base + i * (data_bytes + inbox_bytes);
             s->inboxes = s->data + data_bytes;

@@ -13,7 +13,7 @@ typedef struct {
     char *data;      /* the stripe: in the vector itself, or staged */
     char *inboxes;   /* one piece for each peer */
     char *landing;   /* the same on the device */
-    hs_mark *mark;
+    hs_event *event;
     bool copying; /* until the mark is reached */
     hs_request *requests;
     int used;
@@ -55,8 +55,8 @@ struct hs_track {
 
     hs_collective job;
     hs_route route;
-    const hs_bridge *bridge; /* of the job's device, or NULL */
-    bool staged;             /* the network cannot use the vector itself */
+    const hs_copy_engine *copy_engine; /* of the job's device, or NULL */
+    bool staged;                       /* the network cannot use the vector itself */
     hearsay_status status;
     size_t stripes, passed[HS_STAGES];
     hs_slot slots[HS_WINDOW];

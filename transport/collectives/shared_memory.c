@@ -85,7 +85,7 @@ static void fold(hs_track *t, hs_slot *s)
             t, s, mine,
             (hs_fold){s->data + mine.offset, (const void *const *)t->pointers, n, mine.count, n}))
         return;
-    hs_copy_warm(result_of(t, s, rank), s->data + mine.offset, mine.count * t->job.width);
+    hs_copy_cached(result_of(t, s, rank), s->data + mine.offset, mine.count * t->job.width);
     announce(t, s, HS_SECOND_HOP);
     /* What the same would have taken in messages. */
     size_t bytes = (s->count + (size_t)(size - 2) * mine.count) * t->job.width;
@@ -97,8 +97,8 @@ static void collect(hs_track *t, hs_slot *s)
     for (int owner = 0; owner < t->transport->size; owner++) {
         hs_piece theirs = hs_piece_of(t, s, owner);
         if (owner != t->transport->rank)
-            hs_copy_warm(s->data + theirs.offset, result_of(t, s, owner),
-                         theirs.count * t->job.width);
+            hs_copy_cached(s->data + theirs.offset, result_of(t, s, owner),
+                           theirs.count * t->job.width);
     }
 }
 
@@ -110,14 +110,14 @@ void hs_publish(hs_track *t, hs_slot *s, const void *data, size_t count)
     size_t bytes = count * t->job.width;
     s->number = desk_of(t, rank)->passed[HS_FIRST_HOP];
     if (count > 0)
-        hs_copy_warm(on_desk(t, s, rank, (hs_piece){0}), data, bytes);
+        hs_copy_cached(on_desk(t, s, rank, (hs_piece){0}), data, bytes);
     announce(t, s, HS_FIRST_HOP);
     hs_count_traffic(t->messenger, bytes * (size_t)(t->transport->size - 1), 0);
 }
 
 void hs_copy_published(hs_track *t, const hs_slot *s, int from, void *to, size_t count)
 {
-    hs_copy_warm(to, on_desk(t, s, from, (hs_piece){0}), count * t->job.width);
+    hs_copy_cached(to, on_desk(t, s, from, (hs_piece){0}), count * t->job.width);
     hs_count_traffic(t->messenger, 0, count * t->job.width);
 }
 

@@ -5,7 +5,7 @@
 static void close_pages(hs_pool *pool, hs_transport *transport)
 {
     if (pool->device && pool->pinned)
-        pool->device->bridge->unpin(pool->device, pool->pages.base);
+        pool->device->copy_engine->unpin(pool->device, pool->pages.base);
     pool->pinned = false;
     hs_region_close(&pool->pages, transport);
 }
@@ -22,11 +22,11 @@ hearsay_status hs_pool_reserve(hs_pool *pool, hs_transport *transport, size_t by
         return HEARSAY_OK;
     pool->device = device;
     if (!pool->pinned)
-        HS_TRY(device->bridge->pin(device, pool->pages.base, pool->pages.bytes));
+        HS_TRY(device->copy_engine->pin(device, pool->pages.base, pool->pages.bytes));
     pool->pinned = true;
     for (int i = 0; i < HS_WINDOW; i++)
-        if (!pool->marks[i])
-            HS_TRY(device->bridge->open_mark(device, &pool->marks[i]));
+        if (!pool->events[i])
+            HS_TRY(device->copy_engine->open_event(device, &pool->events[i]));
     if (landing_bytes <= pool->landing_bytes)
         return HEARSAY_OK;
     device->release(device, pool->landing);
@@ -43,6 +43,6 @@ void hs_pool_close(hs_pool *pool, hs_transport *transport)
     if (!pool->device)
         return;
     for (int i = 0; i < HS_WINDOW; i++)
-        pool->device->bridge->close_mark(pool->device, pool->marks[i]);
+        pool->device->copy_engine->close_event(pool->device, pool->events[i]);
     pool->device->release(pool->device, pool->landing);
 }

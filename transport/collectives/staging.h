@@ -14,7 +14,7 @@ typedef struct {
     bool pinned;
 
     hs_device *device; /* the one with a bridge, once there is one */
-    hs_mark *marks[HS_WINDOW];
+    hs_event *events[HS_WINDOW];
     char *landing; /* on that device, for what a kernel is to merge */
     size_t landing_bytes;
 } hs_pool;

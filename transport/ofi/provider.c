@@ -127,7 +127,7 @@ static bool interface_fits(const struct fi_info *info, hs_wish wish)
     if (wish.interface)
         return strcmp(interface_name(info), wish.interface) == 0;
     return !hs_provider_of(info).over_ip ||
-           (info->src_addr && strcmp(hs_numeric(info->src_addr).text, wish.address) == 0);
+           (info->src_addr && strcmp(hs_socket_ip(info->src_addr).text, wish.address) == 0);
 }
 
 static bool has_enough_tag_bits(const struct fi_info *info)

@@ -65,7 +65,7 @@ static float *random_vector(bench *b, uint64_t seed)
     float *values = hs_allocate(b->count, sizeof *values, "a vector");
     REQUIRE(values);
     for (size_t i = 0; i < b->count; i++)
-        values[i] = hs_noise(seed, 2 * i) + hs_noise(seed, 2 * i + 1);
+        values[i] = hs_random_signed(seed, 2 * i) + hs_random_signed(seed, 2 * i + 1);
     float *vector = take(b, (b->count + 1) * sizeof *values);
     ok(b->gpu->copy(b->gpu, vector, values, b->count * sizeof *values));
     free(values);
