@@ -26,7 +26,7 @@ static void send(const hearsay_round *r)
 {
     float *x = r->x, *z = r->state[Z], *u = r->state[U];
     float a = (float)r->option[PULL], mu = (float)r->option[MOMENTUM], lr = (float)r->lr;
-    if (r->lr >= HS_NO_RATE)
+    if (r->lr >= HS_LEAST_LEARNING_RATE)
         HEARSAY_MIX(r, {x, 1, x, a, z, x}, {u, mu, u, 1 / lr, z, x}, {z, 1, z, -lr, u, NULL});
     else /* z − lr·u tends to x as lr tends to 0; u has no limit, and only decays */
         HEARSAY_MIX(r, {x, 1, x, a, z, x}, {u, 0, NULL, mu, u, NULL}, {z, 0, NULL, 1, x, NULL});

@@ -71,7 +71,7 @@ static void merge_by_rate(const hearsay_round *r)
     float *x = r->x, *z = r->state[Z], *m = r->state[M];
     float mu = (float)r->option[MOMENTUM], zeta = (float)r->option[OUTER_LR];
     float gain = r->option[NESTEROV] != 0 ? zeta * (1 + mu) : zeta;
-    if (r->lr >= HS_NO_RATE)
+    if (r->lr >= HS_LEAST_LEARNING_RATE)
         step(r, (float)r->lr);
     else /* lr·m tends to D as lr tends to 0; m has no limit, and only decays */
         HEARSAY_MIX(r, {m, 0, NULL, mu, m, NULL}, {z, 1, z, -gain, z, x}, {x, 0, NULL, 1, z, NULL});

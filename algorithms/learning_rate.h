@@ -2,4 +2,4 @@
 #pragma once
 
 /* Below this, a step divided by the rate could overflow. */
-static const double HS_NO_RATE = 1e-30;
+static const double HS_LEAST_LEARNING_RATE = 1e-30;

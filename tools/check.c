@@ -22,14 +22,14 @@ static double messages_of(const hs_config *c, int rank, hs_links *links)
 {
     const hs_graph *g = &c->graph;
     const hs_matchings *m = &g->matchings;
-    hs_link(links, g, rank, 0);
+    hs_links_fill(links, g, rank, 0);
     double sent = g->budget > 0 ? 0 : hs_swaps(c) ? 1 : links->receiver_count;
     for (int j = 0; j < m->count; j++)
-        sent += m->partners[rank * m->count + j] >= 0 ? m->odds[j] : 0;
+        sent += m->partners[rank * m->count + j] >= 0 ? m->probabilities[j] : 0;
     if (hs_swaps(c) && g->budget > 0)
         return sent + fmin(sent, 1);                       /* at most */
     for (int j = 0; hs_swaps(c) && j < links->degree; j++) /* it asks, and it is asked */
-        sent += 1.0 / hs_neighbours(g, links->senders[j], 0, HS_RECEIVERS, NULL);
+        sent += 1.0 / hs_graph_neighbours(g, links->senders[j], 0, HS_RECEIVERS, NULL);
     return sent;
 }
 
@@ -56,21 +56,21 @@ static hearsay_status explain_graph(hs_config *c)
     const hs_matchings *m = &g->matchings;
     hs_gap gap;
     if (g->budget > 0)
-        HS_TRY(hs_solve_matcha(g));
-    HS_TRY(hs_spectral_gap(g, &gap));
+        HS_TRY(hs_matcha_solve(g));
+    HS_TRY(hs_spectrum_gap(g, &gap));
     printf("; The graph is %s: %s%s, degree %d, spectral gap %s%.4g.\n", hs_shape_names[g->shape],
            g->is_directed ? "directed" : "undirected", hs_graph_changes(g) ? " and changing" : "",
            g->greatest_degree,
-           gap.is_exact                      ? ""
-           : g->is_directed || g->is_weighed ? "about "
-                                             : "at most ",
+           gap.is_exact                                 ? ""
+           : g->is_directed || g->needs_push_sum_weight ? "about "
+                                                        : "at most ",
            gap.gap);
     if (m->count == 0)
         return HEARSAY_OK;
     printf("; An edge that is used has the weight %.4g. The matchings are on with the odds",
-           m->odds[m->count]);
+           m->probabilities[m->count]);
     for (int j = 0; j < m->count; j++)
-        printf(" %.3f", m->odds[j]);
+        printf(" %.3f", m->probabilities[j]);
     printf(".\n");
     return HEARSAY_OK;
 }

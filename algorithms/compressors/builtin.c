@@ -20,65 +20,65 @@ static size_t k_of(const hs_compressor *c, size_t count)
     return hs_max(1, (size_t)round(c->density * (double)count));
 }
 
-size_t hs_count_kept(const hs_compressor *c, size_t count)
+size_t hs_compressor_k(const hs_compressor *c, size_t count)
 {
-    return hs_has_threshold(c->method) ? hs_threshold_cap(c, k_of(c, count), count)
-                                       : k_of(c, count);
+    return hs_method_has_threshold(c->method) ? hs_threshold_cap(c, k_of(c, count), count)
+                                              : k_of(c, count);
 }
 
 static size_t offset_bytes(const hs_compressor *c, size_t count)
 {
-    size_t k = hs_count_kept(c, count);
+    size_t k = hs_compressor_k(c, count);
     return hs_min(hs_high_words(k, count) * sizeof(uint32_t) + k, k * sizeof(uint16_t));
 }
 
 /* The plain offsets, if packed ones travel. */
 static size_t topk_kept_bytes(const hs_compressor *c, size_t count)
 {
-    size_t plain = hs_count_kept(c, count) * sizeof(uint16_t);
+    size_t plain = hs_compressor_k(c, count) * sizeof(uint16_t);
     return offset_bytes(c, count) < plain ? plain : 0;
 }
 
-static hs_sparse as_sparse(const hs_compressor *c, hs_slice p)
+static hs_sparse as_sparse(const hs_compressor *c, hs_message_part p)
 {
     hs_sparse q = {.starts = (uint64_t *)p.sent};
     q.values = (float *)(q.starts + hs_blocks(p.count) + 1);
     q.offsets = topk_kept_bytes(c, p.count) ? (uint16_t *)p.kept
-                                            : (uint16_t *)(q.values + hs_count_kept(c, p.count));
+                                            : (uint16_t *)(q.values + hs_compressor_k(c, p.count));
     return q;
 }
 
-static hs_packed as_packed(const hs_compressor *c, hs_slice p)
+static hs_packed as_packed(const hs_compressor *c, hs_message_part p)
 {
-    size_t k = hs_count_kept(c, p.count);
+    size_t k = hs_compressor_k(c, p.count);
     uint32_t *high = (uint32_t *)(as_sparse(c, p).values + k);
     return (hs_packed){high, (uint8_t *)(high + hs_high_words(k, p.count)), k, p.count};
 }
 
 static size_t topk_bytes(const hs_compressor *c, size_t count)
 {
-    return (hs_blocks(count) + 1) * sizeof(uint64_t) + hs_count_kept(c, count) * sizeof(float) +
+    return (hs_blocks(count) + 1) * sizeof(uint64_t) + hs_compressor_k(c, count) * sizeof(float) +
            offset_bytes(c, count);
 }
 
 static size_t topk_scratch(const hs_compressor *c, size_t count)
 {
-    return c->device->topk_scratch(count, hs_count_kept(c, count));
+    return c->device->topk_scratch(count, hs_compressor_k(c, count));
 }
 
-static void topk_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+static void topk_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
-    c->device->topk(c->device, v, hs_count_kept(c, v.count), as_sparse(c, p), c->scratch);
+    c->device->topk(c->device, v, hs_compressor_k(c, v.count), as_sparse(c, p), c->scratch);
     if (topk_kept_bytes(c, p.count))
         c->device->pack_offsets(c->device, as_packed(c, p), as_sparse(c, p));
 }
 
-static void topk_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+static void topk_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
 {
     c->device->add_sparse(c->device, out, p.count, weight, as_sparse(c, p));
 }
 
-static void topk_clear(const hs_compressor *c, float *out, hs_slice p)
+static void topk_clear(const hs_compressor *c, float *out, hs_message_part p)
 {
     c->device->clear_sparse(c->device, out, p.count, as_sparse(c, p));
 }
@@ -86,14 +86,14 @@ static void topk_clear(const hs_compressor *c, float *out, hs_slice p)
 static hs_float_layout topk_numbers(const hs_compressor *c, size_t count)
 {
     return (hs_float_layout){(hs_blocks(count) + 1) * sizeof(uint64_t),
-                             hs_count_kept(c, count) * sizeof(float)};
+                             hs_compressor_k(c, count) * sizeof(float)};
 }
 
-static void topk_receive(const hs_compressor *c, hs_slice p, uint32_t *damaged)
+static void topk_receive(const hs_compressor *c, hs_message_part p, uint32_t *damaged)
 {
     if (topk_kept_bytes(c, p.count))
         c->device->unpack_offsets(c->device, as_sparse(c, p), as_packed(c, p));
-    c->device->check_sparse(c->device, as_sparse(c, p), hs_count_kept(c, p.count), p.count,
+    c->device->check_sparse(c->device, as_sparse(c, p), hs_compressor_k(c, p.count), p.count,
                             damaged);
 }
 
@@ -104,9 +104,9 @@ static size_t threshold_scratch(const hs_compressor *c, size_t count)
     return hs_max(topk_scratch(c, count), hs_threshold_scratch(count));
 }
 
-static size_t threshold_thin(const hs_compressor *c, hs_difference v, hs_slice p)
+static size_t threshold_thin(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
-    return hs_apply_threshold(c, v, k_of(c, v.count), as_sparse(c, p).values);
+    return hs_threshold_apply(c, v, k_of(c, v.count), as_sparse(c, p).values);
 }
 
 /* ---- Sign: the scale, then a bit for each entry ---- */
@@ -126,12 +126,12 @@ static size_t sign_scratch(const hs_compressor *c, size_t count)
     return c->device->sign_scratch(count);
 }
 
-static void sign_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+static void sign_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
     c->device->sign(c->device, v, as_signs(p.sent), c->scratch);
 }
 
-static void sign_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+static void sign_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
 {
     c->device->add_signs(c->device, out, p.count, weight, as_signs(p.sent));
 }
@@ -153,12 +153,12 @@ static size_t no_scratch(const hs_compressor *c, size_t count)
     return 0;
 }
 
-static void narrow_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+static void narrow_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
     c->device->encode(c->device, (hs_encoding){hs_quantization_of(c->method), p.sent, v});
 }
 
-static void narrow_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+static void narrow_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
 {
     c->device->decode(
         c->device, (hs_decoding){hs_quantization_of(c->method), out, out, weight, p.sent}, p.count);
@@ -171,35 +171,35 @@ static hs_float_layout narrow_numbers(const hs_compressor *c, size_t count)
 
 /* ---- Random-k: the seed, then k values ---- */
 
-static hs_randomk as_drawn(const hs_compressor *c, hs_slice p)
+static hs_randomk as_drawn(const hs_compressor *c, hs_message_part p)
 {
     return (hs_randomk){(uint64_t *)p.sent, (float *)(p.sent + sizeof(uint64_t)),
-                        hs_count_kept(c, p.count), p.count};
+                        hs_compressor_k(c, p.count), p.count};
 }
 
 static hs_float_layout drawn_numbers(const hs_compressor *c, size_t count)
 {
-    return (hs_float_layout){sizeof(uint64_t), hs_count_kept(c, count) * sizeof(float)};
+    return (hs_float_layout){sizeof(uint64_t), hs_compressor_k(c, count) * sizeof(float)};
 }
 
 static size_t drawn_bytes(const hs_compressor *c, size_t count)
 {
-    return sizeof(uint64_t) + hs_count_kept(c, count) * sizeof(float);
+    return sizeof(uint64_t) + hs_compressor_k(c, count) * sizeof(float);
 }
 
-static void drawn_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+static void drawn_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
     c->device->randomk(c->device, v, hs_random(c->seed, p.index), as_drawn(c, p));
 }
 
-static void drawn_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+static void drawn_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
 {
     c->device->add_randomk(c->device, out, weight, as_drawn(c, p));
 }
 
 /* ---- QSGD: the norm, then a code for each entry ---- */
 
-static hs_qsgd as_levels(const hs_compressor *c, hs_slice p)
+static hs_qsgd as_levels(const hs_compressor *c, hs_message_part p)
 {
     return (hs_qsgd){(float *)p.sent, (uint32_t *)p.sent + 1, c->levels};
 }
@@ -214,7 +214,7 @@ static size_t qsgd_scratch(const hs_compressor *c, size_t count)
     return hs_norm_scratch(count);
 }
 
-static void qsgd_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+static void qsgd_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
     c->device->norm(c->device, v, as_levels(c, p).norm, c->scratch);
     c->device->qsgd(c->device, v, hs_random(c->seed, p.index), as_levels(c, p));
@@ -222,7 +222,7 @@ static void qsgd_compress(const hs_compressor *c, hs_difference v, hs_slice p)
 
 /* The rounding's variance may outweigh v. Shrunk so, its error is less than v, as feedback needs.
  */
-static void qsgd_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+static void qsgd_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
 {
     double spread = sqrt((double)p.count) / c->levels;
     c->device->add_qsgd(c->device, out, p.count,
@@ -236,13 +236,13 @@ static size_t whole_bytes(const hs_compressor *c, size_t count)
     return count * sizeof(float);
 }
 
-static void whole_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+static void whole_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
     c->device->mix(c->device, &(hearsay_mix){(float *)p.sent, .b = 1, .q = v.x, .r = v.base}, 1,
                    v.count);
 }
 
-static void whole_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+static void whole_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
 {
     c->device->mix(c->device, &(hearsay_mix){out, 1, out, weight, (float *)p.sent}, 1, p.count);
 }
@@ -254,19 +254,19 @@ static hs_float_layout whole_numbers(const hs_compressor *c, size_t count)
 
 /* ---- A plug-in's ---- */
 
-static void hosted_compress(const hs_compressor *c, hs_difference v, hs_slice p)
+static void hosted_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
-    hs_hosted_compress(c, v, p.index, p.sent);
+    hs_plugin_compressor_compress(c, v, p.index, p.sent);
 }
 
-static void hosted_add(const hs_compressor *c, float *out, float weight, hs_slice p)
+static void hosted_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
 {
-    hs_hosted_add(c, out, p.count, weight, p.sent);
+    hs_plugin_compressor_add(c, out, p.count, weight, p.sent);
 }
 
-static void hosted_receive(const hs_compressor *c, hs_slice p, uint32_t *damaged)
+static void hosted_receive(const hs_compressor *c, hs_message_part p, uint32_t *damaged)
 {
-    hs_hosted_check(c, p.count, p.sent, damaged);
+    hs_plugin_compressor_check(c, p.count, p.sent, damaged);
 }
 
 const hs_method_table hs_methods[] = {
@@ -283,6 +283,6 @@ const hs_method_table hs_methods[] = {
     [HS_SIDCO] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_numbers, NULL,
                   topk_kept_bytes, topk_receive, threshold_thin},
     [HS_UNCOMPRESSED] = {whole_bytes, no_scratch, whole_compress, whole_add, whole_numbers},
-    [HS_HOSTED] = {hs_hosted_bytes, hs_hosted_scratch, hosted_compress, hosted_add, first_number,
-                   .receive = hosted_receive},
+    [HS_PLUGIN_METHOD] = {hs_plugin_compressor_bytes, hs_plugin_compressor_scratch, hosted_compress,
+                          hosted_add, first_number, .receive = hosted_receive},
 };

@@ -8,24 +8,24 @@ typedef struct {
     size_t count;
     char *sent, *kept;
     size_t index;
-} hs_slice;
+} hs_message_part;
 
 typedef struct {
     size_t (*bytes)(const hs_compressor *, size_t count);
     size_t (*scratch)(const hs_compressor *, size_t count);
-    void (*compress)(const hs_compressor *, hs_difference, hs_slice);
-    void (*add)(const hs_compressor *, float *out, float weight, hs_slice);
+    void (*compress)(const hs_compressor *, hs_difference, hs_message_part);
+    void (*add)(const hs_compressor *, float *out, float weight, hs_message_part);
     hs_float_layout (*numbers)(const hs_compressor *, size_t count);
-    void (*clear)(const hs_compressor *, float *out, hs_slice); /* may be NULL */
+    void (*clear)(const hs_compressor *, float *out, hs_message_part); /* may be NULL */
     /* For a method that may have indices. */
     size_t (*kept_bytes)(const hs_compressor *, size_t count);
-    void (*receive)(const hs_compressor *, hs_slice, uint32_t *damaged);
+    void (*receive)(const hs_compressor *, hs_message_part, uint32_t *damaged);
     /* After `compress`, drops some of its entries and returns how many are left. May be NULL. */
-    size_t (*thin)(const hs_compressor *, hs_difference, hs_slice);
+    size_t (*thin)(const hs_compressor *, hs_difference, hs_message_part);
 } hs_method_table;
 
 /* By hs_method. */
 extern const hs_method_table hs_methods[];
 
 /* The k of a sparse method, or its cap. */
-size_t hs_count_kept(const hs_compressor *, size_t count);
+size_t hs_compressor_k(const hs_compressor *, size_t count);

@@ -18,10 +18,11 @@ static bool arrive(walk *w)
     const hs_compressor *whole = w->whole;
     if (w->index == whole->part_count)
         return false;
-    hs_treatment t = whole->treatments ? whole->treatments[w->index]
-                                       : (hs_treatment){whole->method, whole->density};
-    if (whole->warmth > 0 && t.density < HS_WARM_DENSITY)
-        t.density *= pow(HS_WARM_DENSITY / t.density, whole->warmth);
+    hs_tensor_compressor t = whole->per_part
+                                 ? whole->per_part[w->index]
+                                 : (hs_tensor_compressor){whole->method, whole->density};
+    if (whole->warmup > 0 && t.density < HS_WARMUP_DENSITY)
+        t.density *= pow(HS_WARMUP_DENSITY / t.density, whole->warmup);
     w->c.method = t.method;
     w->c.density = t.density;
     w->method = &hs_methods[t.method];
@@ -43,14 +44,14 @@ static void move_on(walk *w)
 #define FOR_PARTS(w, compressor, kept_from)                                                        \
     for (walk w = {compressor, *(compressor), .kept_at = (kept_from)}; arrive(&(w)); move_on(&(w)))
 
-static hs_slice slice_of(const walk *w, char *message)
+static hs_message_part slice_of(const walk *w, char *message)
 {
-    return (hs_slice){w->count, message + w->sent_at, message + w->kept_at, w->index};
+    return (hs_message_part){w->count, message + w->sent_at, message + w->kept_at, w->index};
 }
 
 /* ---- Sizes ---- */
 
-size_t hs_message_bytes(const hs_compressor *c)
+size_t hs_compressor_message_bytes(const hs_compressor *c)
 {
     size_t bytes = 0;
     FOR_PARTS (w, c, 0)
@@ -58,7 +59,7 @@ size_t hs_message_bytes(const hs_compressor *c)
     return bytes;
 }
 
-size_t hs_message_room(const hs_compressor *c)
+size_t hs_compressor_message_capacity(const hs_compressor *c)
 {
     size_t bytes = 0;
     FOR_PARTS (w, c, 0)
@@ -66,7 +67,7 @@ size_t hs_message_room(const hs_compressor *c)
     return bytes;
 }
 
-size_t hs_scratch_bytes(const hs_compressor *c)
+size_t hs_compressor_scratch_bytes(const hs_compressor *c)
 {
     size_t bytes = 0;
     FOR_PARTS (w, c, 0)
@@ -76,11 +77,12 @@ size_t hs_scratch_bytes(const hs_compressor *c)
 
 /* ---- Work ---- */
 
-void hs_compress(const hs_compressor *c, const float *x, const float *base, void *message)
+void hs_compressor_compress(const hs_compressor *c, const float *x, const float *base,
+                            void *message)
 {
-    FOR_PARTS (w, c, hs_message_bytes(c)) {
+    FOR_PARTS (w, c, hs_compressor_message_bytes(c)) {
         hs_difference v = {x + w.first, base + w.first, w.count};
-        size_t kept = hs_is_sparse(&w.c) ? hs_count_kept(&w.c, w.count) : w.count;
+        size_t kept = hs_compressor_is_sparse(&w.c) ? hs_compressor_k(&w.c, w.count) : w.count;
         w.method->compress(&w.c, v, slice_of(&w, message));
         if (w.method->thin)
             kept = w.method->thin(&w.c, v, slice_of(&w, message));
@@ -89,27 +91,27 @@ void hs_compress(const hs_compressor *c, const float *x, const float *base, void
     }
 }
 
-void hs_add_decoded(const hs_compressor *c, float *out, float weight, void *message)
+void hs_compressor_add(const hs_compressor *c, float *out, float weight, void *message)
 {
-    FOR_PARTS (w, c, hs_message_bytes(c))
+    FOR_PARTS (w, c, hs_compressor_message_bytes(c))
         w.method->add(&w.c, out + w.first, weight, slice_of(&w, message));
 }
 
-void hs_clear_kept(const hs_compressor *c, float *out, void *message)
+void hs_compressor_clear_selected(const hs_compressor *c, float *out, void *message)
 {
-    FOR_PARTS (w, c, hs_message_bytes(c))
+    FOR_PARTS (w, c, hs_compressor_message_bytes(c))
         if (w.method->clear)
             w.method->clear(&w.c, out + w.first, slice_of(&w, message));
 }
 
-void hs_receive_message(const hs_compressor *c, void *message, uint32_t *damaged)
+void hs_compressor_receive(const hs_compressor *c, void *message, uint32_t *damaged)
 {
-    FOR_PARTS (w, c, hs_message_bytes(c))
+    FOR_PARTS (w, c, hs_compressor_message_bytes(c))
         if (w.method->receive)
             w.method->receive(&w.c, slice_of(&w, message), damaged);
 }
 
-hs_float_layout hs_numbers_of_part(const hs_compressor *c, size_t i, size_t *at)
+hs_float_layout hs_compressor_float_layout(const hs_compressor *c, size_t i, size_t *at)
 {
     walk w = {c, *c, .index = i};
     if (!arrive(&w))
@@ -123,11 +125,13 @@ hs_float_layout hs_numbers_of_part(const hs_compressor *c, size_t i, size_t *at)
 /* Under top-k an entry waits about 1/density rounds for its turn, and is pushed the same way
  * throughout. Ranks agree fastest at about twice the density, and overshoot from four times. A
  * random choice does not come sooner for the entry that is overshooting. */
-double hs_safe_gain(const hs_compressor *c)
+double hs_compressor_safe_gain(const hs_compressor *c)
 {
     if (c->method == HS_RANDOMK)
         return c->density / 2;
-    if (hs_is_narrow(c->method) || c->method == HS_UNCOMPRESSED)
+    if (hs_method_is_quantized(c->method) || c->method == HS_UNCOMPRESSED)
         return 1;
-    return hs_is_sparse(c) ? fmin(2 * c->density, 0.5) : c->method == HS_QSGD ? 0.05 : 0.2;
+    return hs_compressor_is_sparse(c) ? fmin(2 * c->density, 0.5)
+           : c->method == HS_QSGD     ? 0.05
+                                      : 0.2;
 }

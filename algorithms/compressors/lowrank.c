@@ -5,7 +5,7 @@
 #define FOR_EACH(f, l)                                                                             \
     for (const hs_factored *(f) = (l)->matrices; (f) < (l)->matrices + (l)->matrix_count; (f)++)
 
-bool hs_pays_to_factor(size_t rows, size_t columns, size_t rank)
+bool hs_lowrank_is_smaller(size_t rows, size_t columns, size_t rank)
 {
     return rows <= INT_MAX && columns <= INT_MAX && rank * (rows + columns) < rows * columns;
 }
@@ -62,7 +62,7 @@ void hs_lowrank_end(const hs_lowrank *l, bool giving, uint64_t seed)
     d->orthonormalise(d, l->q_table, l->matrix_count, seed);
 }
 
-void hs_lowrank_give_up(const hs_lowrank *l)
+void hs_lowrank_abort(const hs_lowrank *l)
 {
     FOR_EACH (f, l)
         add_e(l->device, f, -1);

@@ -38,7 +38,7 @@ typedef struct {
 } hs_lowrank;
 
 /* Whether that matrix is factored, as it is if its factors are smaller. */
-bool hs_pays_to_factor(size_t rows, size_t columns, size_t rank);
+bool hs_lowrank_is_smaller(size_t rows, size_t columns, size_t rank);
 
 /* Makes each Q, from zeros. */
 void hs_lowrank_start(const hs_lowrank *, uint64_t seed);
@@ -51,4 +51,4 @@ void hs_lowrank_project(const hs_lowrank *, bool giving, uint64_t seed);
 void hs_lowrank_end(const hs_lowrank *, bool giving, uint64_t seed);
 
 /* In its place: turns M back into the gradient, but for rounding. */
-void hs_lowrank_give_up(const hs_lowrank *);
+void hs_lowrank_abort(const hs_lowrank *);

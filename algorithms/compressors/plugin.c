@@ -13,7 +13,7 @@ static hearsay_part part_of(const hs_compressor *c, size_t count, uint64_t seed)
     return (hearsay_part){count, c->option, c->density, seed};
 }
 
-size_t hs_hosted_bytes(const hs_compressor *c, size_t count)
+size_t hs_plugin_compressor_bytes(const hs_compressor *c, size_t count)
 {
     hearsay_part part = part_of(c, count, 0);
     return sizeof(opening) + c->plugin->bytes(&part);
@@ -25,9 +25,9 @@ static size_t message_at(size_t count)
     return hs_round_up(count * sizeof(float), 8);
 }
 
-size_t hs_hosted_scratch(const hs_compressor *c, size_t count)
+size_t hs_plugin_compressor_scratch(const hs_compressor *c, size_t count)
 {
-    return message_at(count) + hs_hosted_bytes(c, count);
+    return message_at(count) + hs_plugin_compressor_bytes(c, count);
 }
 
 /* The device reports a failed copy when it is next waited for. */
@@ -60,10 +60,11 @@ static bool decode(const hs_compressor *c, size_t count)
 }
 
 /* It decodes the message too, since the compressor's own arithmetic may make a NaN. */
-void hs_hosted_compress(const hs_compressor *c, hs_difference v, size_t index, void *message)
+void hs_plugin_compressor_compress(const hs_compressor *c, hs_difference v, size_t index,
+                                   void *message)
 {
     hearsay_part part = part_of(c, v.count, hs_random(c->seed, index));
-    size_t bytes = hs_hosted_bytes(c, v.count);
+    size_t bytes = hs_plugin_compressor_bytes(c, v.count);
     opening *draft = memset(draft_of(c, v.count), 0, bytes);
     draft->seed = part.seed;
     c->device->mix(c->device, &(hearsay_mix){c->scratch, .b = 1, .q = v.x, .r = v.base}, 1,
@@ -77,17 +78,18 @@ void hs_hosted_compress(const hs_compressor *c, hs_difference v, size_t index, v
     copy(c, message, draft, bytes);
 }
 
-void hs_hosted_check(const hs_compressor *c, size_t count, const void *message, uint32_t *damaged)
+void hs_plugin_compressor_check(const hs_compressor *c, size_t count, const void *message,
+                                uint32_t *damaged)
 {
-    copy(c, draft_of(c, count), message, hs_hosted_bytes(c, count));
+    copy(c, draft_of(c, count), message, hs_plugin_compressor_bytes(c, count));
     if (!decode(c, count))
         copy(c, damaged, &(uint32_t){1}, sizeof *damaged);
 }
 
-void hs_hosted_add(const hs_compressor *c, float *out, size_t count, float weight,
-                   const void *message)
+void hs_plugin_compressor_add(const hs_compressor *c, float *out, size_t count, float weight,
+                              const void *message)
 {
-    copy(c, draft_of(c, count), message, hs_hosted_bytes(c, count));
+    copy(c, draft_of(c, count), message, hs_plugin_compressor_bytes(c, count));
     decode(c, count);
     copy(c, c->scratch, c->on_host, count * sizeof(float));
     c->device->mix(c->device, &(hearsay_mix){out, 1, out, weight, c->scratch}, 1, count);

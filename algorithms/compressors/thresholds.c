@@ -69,7 +69,7 @@ static float by_exponentials(const hs_compressor *c, hs_difference v)
 }
 
 /* An entry that is not finite is among the top, and must stay there to be noticed. */
-size_t hs_apply_threshold(const hs_compressor *c, hs_difference v, size_t k, float *top)
+size_t hs_threshold_apply(const hs_compressor *c, hs_difference v, size_t k, float *top)
 {
     hs_difference kept = {top, NULL, hs_threshold_cap(c, k, v.count)};
     float threshold =

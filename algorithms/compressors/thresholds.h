@@ -14,4 +14,4 @@ size_t hs_threshold_scratch(size_t count);
 
 /* Of `top`, the greatest entries of v up to the cap, drops those that do not pass. Returns how many
  * do. It waits for the device. */
-size_t hs_apply_threshold(const hs_compressor *, hs_difference v, size_t k, float *top);
+size_t hs_threshold_apply(const hs_compressor *, hs_difference v, size_t k, float *top);

@@ -11,7 +11,7 @@ static int by_ends(const void *left, const void *right)
     return a->from != b->from ? a->from - b->from : a->to - b->to;
 }
 
-size_t hs_sort_arcs(hs_arc *arcs, size_t count)
+size_t hs_adjacency_sort_arcs(hs_arc *arcs, size_t count)
 {
     size_t kept = 0;
     if (count > 0)
@@ -46,17 +46,17 @@ static hearsay_status fill(hs_adjacency *a, int ranks, const hs_arc *sorted, siz
     return HEARSAY_OK;
 }
 
-hearsay_status hs_tabulate(hs_adjacency *out, hs_adjacency *in, int ranks, hs_arc *arcs,
-                           size_t count)
+hearsay_status hs_adjacency_build(hs_adjacency *out, hs_adjacency *in, int ranks, hs_arc *arcs,
+                                  size_t count)
 {
-    count = hs_sort_arcs(arcs, count);
+    count = hs_adjacency_sort_arcs(arcs, count);
     HS_TRY(fill(out, ranks, arcs, count));
     for (size_t i = 0; i < count; i++)
         arcs[i] = (hs_arc){arcs[i].to, arcs[i].from};
-    return fill(in, ranks, arcs, hs_sort_arcs(arcs, count));
+    return fill(in, ranks, arcs, hs_adjacency_sort_arcs(arcs, count));
 }
 
-hearsay_status hs_find_unreached(const hs_adjacency *a, int *rank)
+hearsay_status hs_adjacency_find_unreachable(const hs_adjacency *a, int *rank)
 {
     int *queue = hs_allocate(2 * (size_t)a->ranks, sizeof(int), "the graph");
     if (!queue)

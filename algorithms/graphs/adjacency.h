@@ -16,17 +16,18 @@ typedef struct {
 } hs_adjacency;
 
 /* Sorts the arcs, drops repeats, and returns how many are left. */
-size_t hs_sort_arcs(hs_arc *, size_t count);
+size_t hs_adjacency_sort_arcs(hs_arc *, size_t count);
 
 /* Replaces both tables: of those to whom each rank sends, and of those from whom it receives. The
  * arcs may repeat, and are left in disorder. */
-hearsay_status hs_tabulate(hs_adjacency *out, hs_adjacency *in, int ranks, hs_arc *, size_t count);
+hearsay_status hs_adjacency_build(hs_adjacency *out, hs_adjacency *in, int ranks, hs_arc *,
+                                  size_t count);
 void hs_adjacency_free(hs_adjacency *);
 
 /* The lowest rank to which no path leads from rank 0, or -1. */
-hearsay_status hs_find_unreached(const hs_adjacency *, int *rank);
+hearsay_status hs_adjacency_find_unreachable(const hs_adjacency *, int *rank);
 
 /* A connected graph, drawn from the seed, in which every rank has `degree` neighbours: from 2 to
  * ranks - 1, or 1 for two ranks. If ranks·degree is odd, one rank has one fewer. */
-hearsay_status hs_draw_regular(hs_adjacency *out, hs_adjacency *in, int ranks, int degree,
-                               uint64_t seed);
+hearsay_status hs_adjacency_random_regular(hs_adjacency *out, hs_adjacency *in, int ranks,
+                                           int degree, uint64_t seed);

@@ -15,7 +15,7 @@ static double dot(const double *a, const double *b, size_t n)
     return sum;
 }
 
-double hs_centre(double *v, size_t n)
+double hs_eigen_centre(double *v, size_t n)
 {
     double mean = 0;
     for (size_t i = 0; i < n; i++)
@@ -48,7 +48,7 @@ static void turn(size_t n, double *x, double *ax, double *u, const double *au)
     }
 }
 
-double hs_top_eigenvalue(hs_eigen *e)
+double hs_eigen_top(hs_eigen *e)
 {
     size_t n = e->n;
     double *x = e->vectors, *ax = x + n, *u = ax + n, *au = u + n, *slope = au + n;
@@ -56,7 +56,7 @@ double hs_top_eigenvalue(hs_eigen *e)
     e->searches++;
     for (size_t i = 0; i < n; i++)
         x[i] += 0.1 * hs_random_signed(e->searches, i) / sqrt((double)n);
-    hs_centre(x, n);
+    hs_eigen_centre(x, n);
     e->apply(e->self, x, ax);
 
     double steepness = 0, stride = 0;
@@ -76,7 +76,7 @@ double hs_top_eigenvalue(hs_eigen *e)
         double along = kept * dot(u, x, n) + dot(slope, x, n);
         for (size_t i = 0; i < n; i++)
             u[i] = slope[i] + kept * u[i] - along * x[i];
-        stride = hs_centre(u, n);
+        stride = hs_eigen_centre(u, n);
         e->apply(e->self, u, au);
         turn(n, x, ax, u, au);
     }

@@ -20,7 +20,7 @@ typedef struct {
     bool is_exact; /* else the steps ran out, and the result is too low */
 } hs_eigen;
 
-double hs_top_eigenvalue(hs_eigen *);
+double hs_eigen_top(hs_eigen *);
 
 /* Removes the mean, scales to length 1 unless nothing is left, and returns the length it had. */
-double hs_centre(double *v, size_t n);
+double hs_eigen_centre(double *v, size_t n);

@@ -46,7 +46,7 @@ static int around_torus(int ranks, int rows, int rank, int *near)
     return 4;
 }
 
-int hs_doublings(int ranks)
+int hs_ceil_log2(int ranks)
 {
     int doublings = 0;
     while (1 << doublings < ranks)
@@ -81,7 +81,7 @@ static int partner_of(const hs_graph *g, int rank, int64_t round)
 
 static int around(const hs_graph *g, int rank, int64_t round, hs_side side, int near[FEW])
 {
-    int doublings = hs_doublings(g->ranks);
+    int doublings = hs_ceil_log2(g->ranks);
     switch (g->shape) {
     case HS_RING:
         return around_torus(g->ranks, 1, rank, near);
@@ -129,7 +129,7 @@ static int rising(const void *a, const void *b)
     return *(const int *)a - *(const int *)b;
 }
 
-int hs_neighbours(const hs_graph *g, int rank, int64_t round, hs_side side, int *neighbours)
+int hs_graph_neighbours(const hs_graph *g, int rank, int64_t round, hs_side side, int *neighbours)
 {
     if (g->shape == HS_COMPLETE || (g->shape == HS_STAR && rank == 0))
         return everyone_else(g->ranks, rank, neighbours);
@@ -153,20 +153,20 @@ static bool has_one_peer(const hs_graph *g)
     return g->shape == HS_ONE_PEER_EXPONENTIAL || g->shape == HS_RANDOM_MATCHING;
 }
 
-int hs_room_for(const hs_graph *g, int rank)
+int hs_graph_max_degree_of(const hs_graph *g, int rank)
 {
     if (has_one_peer(g))
         return g->ranks > 1;
-    int in = hs_neighbours(g, rank, 0, HS_SENDERS, NULL);
-    int out = hs_neighbours(g, rank, 0, HS_RECEIVERS, NULL);
+    int in = hs_graph_neighbours(g, rank, 0, HS_SENDERS, NULL);
+    int out = hs_graph_neighbours(g, rank, 0, HS_RECEIVERS, NULL);
     return in > out ? in : out;
 }
 
 /* ---- Weights ---- */
 
-double hs_share_of(const hs_graph *g, int rank, int64_t round)
+double hs_graph_push_share(const hs_graph *g, int rank, int64_t round)
 {
-    return 1.0 / (1 + hs_neighbours(g, rank, round, HS_RECEIVERS, NULL));
+    return 1.0 / (1 + hs_graph_neighbours(g, rank, round, HS_RECEIVERS, NULL));
 }
 
 static void link_matchings(hs_links *l, const hs_graph *g, int rank, int64_t round)
@@ -175,31 +175,31 @@ static void link_matchings(hs_links *l, const hs_graph *g, int rank, int64_t rou
     l->degree = 0;
     for (int j = 0; j < m->count; j++) {
         int partner = m->partners[rank * m->count + j];
-        if (partner < 0 || !hs_is_matching_on(g, j, round))
+        if (partner < 0 || !hs_matcha_is_active(g, j, round))
             continue;
         l->senders[l->degree] = l->receivers[l->degree] = partner;
-        l->weights[l->degree++] = (float)m->odds[m->count];
+        l->weights[l->degree++] = (float)m->probabilities[m->count];
     }
     l->receiver_count = l->degree;
 }
 
 /* Where all ranks have the same degree, the two kinds of weight are the same. */
-void hs_link(hs_links *l, const hs_graph *g, int rank, int64_t round)
+void hs_links_fill(hs_links *l, const hs_graph *g, int rank, int64_t round)
 {
     l->row_sum = 1;
     if (g->budget > 0) {
         link_matchings(l, g, rank, round);
         return;
     }
-    l->degree = hs_neighbours(g, rank, round, HS_SENDERS, l->senders);
-    l->receiver_count = hs_neighbours(g, rank, round, HS_RECEIVERS, l->receivers);
+    l->degree = hs_graph_neighbours(g, rank, round, HS_SENDERS, l->senders);
+    l->receiver_count = hs_graph_neighbours(g, rank, round, HS_RECEIVERS, l->receivers);
     double own = 1.0 / (1 + l->receiver_count), row_sum = own;
     for (int j = 0; j < l->degree; j++) {
-        double theirs = hs_share_of(g, l->senders[j], round);
+        double theirs = hs_graph_push_share(g, l->senders[j], round);
         l->weights[j] = (float)(g->pushes || theirs < own ? theirs : own);
         row_sum += theirs;
     }
-    if (g->is_weighed)
+    if (g->needs_push_sum_weight)
         l->row_sum = row_sum;
 }
 
@@ -239,24 +239,24 @@ static bool is_symmetric(const hs_adjacency *out, const hs_adjacency *in)
 static void survey(hs_graph *g)
 {
     bool has_tables = g->shape == HS_LISTED || g->shape == HS_RANDOM_REGULAR;
-    int first = hs_room_for(g, 0);
-    bool is_regular = hs_room_for(g, g->ranks - 1) == first;
+    int first = hs_graph_max_degree_of(g, 0);
+    bool is_regular = hs_graph_max_degree_of(g, g->ranks - 1) == first;
     g->greatest_degree = first;
     for (int rank = 0; has_tables && rank < g->ranks; rank++) {
-        int room = hs_room_for(g, rank);
+        int room = hs_graph_max_degree_of(g, rank);
         g->greatest_degree = room > g->greatest_degree ? room : g->greatest_degree;
         is_regular &= look_up(&g->in, rank, NULL) == first && look_up(&g->out, rank, NULL) == first;
     }
     g->is_directed = has_tables ? !is_symmetric(&g->out, &g->in)
                                 : g->shape == HS_EXPONENTIAL || g->shape == HS_ONE_PEER_EXPONENTIAL;
-    g->is_weighed = g->pushes && !is_regular && g->budget == 0;
+    g->needs_push_sum_weight = g->pushes && !is_regular && g->budget == 0;
 }
 
 hearsay_status hs_graph_build(hs_graph *g)
 {
     if (g->shape == HS_RANDOM_REGULAR)
-        HS_TRY(hs_draw_regular(&g->out, &g->in, g->ranks,
-                               g->degree < g->ranks ? g->degree : g->ranks - 1, g->seed));
+        HS_TRY(hs_adjacency_random_regular(
+            &g->out, &g->in, g->ranks, g->degree < g->ranks ? g->degree : g->ranks - 1, g->seed));
     survey(g);
     if (g->budget == 0)
         return HEARSAY_OK;
@@ -264,7 +264,7 @@ hearsay_status hs_graph_build(hs_graph *g)
         return hs_fail(HEARSAY_ERROR_CONFIG,
                        "a budget needs a fixed undirected graph to draw from, and this one %s",
                        g->is_directed ? "is directed" : "changes");
-    return hs_find_matchings(g);
+    return hs_matchings_find(g);
 }
 
 void hs_graph_free(hs_graph *g)

@@ -22,7 +22,8 @@ extern const char *const hs_shape_names[];
 typedef struct {
     int count;
     int *partners; /* `count` for each rank; -1 where it has none */
-    double *odds;  /* of each matching; and after them, the weight of an edge that is used */
+    double
+        *probabilities; /* of each matching; and after them, the weight of an edge that is used */
 } hs_matchings;
 
 /* The first group says which graph it is, and the rest starts zeroed. */
@@ -38,7 +39,7 @@ typedef struct {
     hs_matchings matchings;
     int greatest_degree; /* in or out, in any round */
     bool is_directed;
-    bool is_weighed; /* some row of W does not sum to 1 */
+    bool needs_push_sum_weight; /* some row of W does not sum to 1 */
 } hs_graph;
 
 /* Works out the rest, again if need be. A listed graph's tables are given. Under a budget the odds
@@ -53,7 +54,7 @@ typedef enum { HS_SENDERS, HS_RECEIVERS } hs_side;
 
 /* Returns how many neighbours `rank` has on that side, with no regard to a budget. Unless NULL,
  * `neighbours` receives them in rising order. */
-int hs_neighbours(const hs_graph *, int rank, int64_t round, hs_side, int *neighbours);
+int hs_graph_neighbours(const hs_graph *, int rank, int64_t round, hs_side, int *neighbours);
 
 /* One rank's part of W in one round. Starts zeroed. */
 typedef struct {
@@ -69,12 +70,12 @@ hearsay_status hs_links_reserve(hs_links *, int room);
 void hs_links_free(hs_links *);
 
 /* The room that `rank` needs in any round. */
-int hs_room_for(const hs_graph *, int rank);
+int hs_graph_max_degree_of(const hs_graph *, int rank);
 
-void hs_link(hs_links *, const hs_graph *, int rank, int64_t round);
+void hs_links_fill(hs_links *, const hs_graph *, int rank, int64_t round);
 
 /* The part of a sender's value that a rank keeps, if the graph pushes. It sends each the same. */
-double hs_share_of(const hs_graph *, int rank, int64_t round);
+double hs_graph_push_share(const hs_graph *, int rank, int64_t round);
 
 /* ⌈log2 ranks⌉ */
-int hs_doublings(int ranks);
+int hs_ceil_log2(int ranks);

@@ -55,7 +55,7 @@ static double contraction_at(problem *q, double c)
 {
     q->c = c;
     q->eigen.apply = apply_mean_square;
-    return hs_top_eigenvalue(&q->eigen);
+    return hs_eigen_top(&q->eigen);
 }
 
 /* Onto the p in [0, 1] that spend the budget: all move by one amount, found by halving. */
@@ -80,7 +80,7 @@ static void step_up(problem *q, int step)
     memset(q->slope, 0, q->matchings * sizeof *q->slope);
     for (const edge *e = q->edges; e < q->edges + q->edge_count; e++)
         q->slope[e->matching] += (v[e->a] - v[e->b]) * (v[e->a] - v[e->b]);
-    hs_centre(q->slope, q->matchings);
+    hs_eigen_centre(q->slope, q->matchings);
     for (size_t j = 0; j < q->matchings; j++)
         q->p[j] += 0.5 * q->graph->budget * q->slope[j] / sqrt(step);
     project(q);
@@ -94,9 +94,9 @@ static void choose_odds(problem *q, double *best)
         q->p[j] = q->graph->budget;
     q->eigen.apply = apply_minus_a;
     for (int step = 1; step <= steps; step++) {
-        double connectivity = -hs_top_eigenvalue(&q->eigen);
+        double connectivity = -hs_eigen_top(&q->eigen);
         if (connectivity > most) /* once in a long while a search stops at the wrong eigenvector */
-            connectivity = fmin(connectivity, -hs_top_eigenvalue(&q->eigen));
+            connectivity = fmin(connectivity, -hs_eigen_top(&q->eigen));
         if (connectivity > most)
             memcpy(best, q->p, q->matchings * sizeof *best);
         most = fmax(most, connectivity);
@@ -136,7 +136,7 @@ static hearsay_status pose(problem *q, const hs_graph *g)
     q->slope = q->p + count;
     q->between = q->slope + count;
     q->eigen = (hs_eigen){n, .self = q, .vectors = q->between + n, .most_steps = 100 + 2 * n};
-    memcpy(q->p, m->odds, count * sizeof(double));
+    memcpy(q->p, m->probabilities, count * sizeof(double));
     for (int a = 0; a < g->ranks; a++)
         for (int j = 0; j < m->count; j++)
             if (m->partners[a * m->count + j] > a)
@@ -144,13 +144,13 @@ static hearsay_status pose(problem *q, const hs_graph *g)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_solve_matcha(hs_graph *g)
+hearsay_status hs_matcha_solve(hs_graph *g)
 {
     problem q;
     hearsay_status status = pose(&q, g);
     if (status == HEARSAY_OK && g->ranks > 1) {
-        choose_odds(&q, g->matchings.odds);
-        g->matchings.odds[g->matchings.count] = choose_weight(&q);
+        choose_odds(&q, g->matchings.probabilities);
+        g->matchings.probabilities[g->matchings.count] = choose_weight(&q);
     }
     free(q.edges);
     free(q.p);
@@ -162,7 +162,7 @@ hearsay_status hs_matcha_contraction(const hs_graph *g, double *factor)
     problem q;
     hearsay_status status = pose(&q, g);
     if (status == HEARSAY_OK)
-        *factor = contraction_at(&q, g->matchings.odds[g->matchings.count]);
+        *factor = contraction_at(&q, g->matchings.probabilities[g->matchings.count]);
     free(q.edges);
     free(q.p);
     return status;

@@ -58,7 +58,7 @@ static void paint(palette *p, const hs_graph *g, int *neighbours)
 {
     memset(p->partners, -1, (size_t)g->ranks * (size_t)p->room * sizeof(int));
     for (int a = 0; a < g->ranks; a++) {
-        for (int i = hs_neighbours(g, a, 0, HS_SENDERS, neighbours); i-- > 0;) {
+        for (int i = hs_graph_neighbours(g, a, 0, HS_SENDERS, neighbours); i-- > 0;) {
             int b = neighbours[i], colour = b > a ? colour_for(p, a, b) : -1;
             if (colour >= 0) {
                 *partner(p, a, colour) = b;
@@ -70,11 +70,11 @@ static void paint(palette *p, const hs_graph *g, int *neighbours)
         memmove(p->partners + a * p->used, partner(p, a, 0), (size_t)p->used * sizeof(int));
 }
 
-hearsay_status hs_find_matchings(hs_graph *g)
+hearsay_status hs_matchings_find(hs_graph *g)
 {
     size_t ends = 0;
     for (int rank = 0; rank < g->ranks; rank++)
-        ends += (size_t)hs_room_for(g, rank);
+        ends += (size_t)hs_graph_max_degree_of(g, rank);
     if (g->ranks > MOST_RANKS || ends / 2 > MOST_EDGES)
         return hs_fail(HEARSAY_ERROR_CONFIG,
                        "a budget is solved for at most %d ranks and %d edges, and these are %d and "
@@ -85,9 +85,9 @@ hearsay_status hs_find_matchings(hs_graph *g)
     palette p = {.room = 2 * g->greatest_degree, .used = g->greatest_degree};
     m->partners = p.partners =
         hs_allocate((size_t)g->ranks * (size_t)p.room, sizeof(int), "the graph");
-    m->odds = hs_allocate((size_t)p.room + 1, sizeof(double), "the graph");
+    m->probabilities = hs_allocate((size_t)p.room + 1, sizeof(double), "the graph");
     int *neighbours = hs_allocate((size_t)g->greatest_degree, sizeof(int), "the graph");
-    bool has_room = m->partners && m->odds && neighbours;
+    bool has_room = m->partners && m->probabilities && neighbours;
     if (has_room)
         paint(&p, g, neighbours);
     free(neighbours);
@@ -98,12 +98,12 @@ hearsay_status hs_find_matchings(hs_graph *g)
 void hs_matchings_free(hs_matchings *m)
 {
     free(m->partners);
-    free(m->odds);
+    free(m->probabilities);
     *m = (hs_matchings){0};
 }
 
-bool hs_is_matching_on(const hs_graph *g, int matching, int64_t round)
+bool hs_matcha_is_active(const hs_graph *g, int matching, int64_t round)
 {
     return hs_random_uniform(hs_random(g->seed, (uint64_t)round), (uint64_t)matching) <
-           g->matchings.odds[matching];
+           g->matchings.probabilities[matching];
 }

@@ -77,14 +77,14 @@ static hearsay_status draw_connected(draft *d, hs_adjacency *out, hs_adjacency *
         for (int i = 0; i < ends; i++)
             if (d->near[i] >= 0)
                 arcs[count++] = (hs_arc){i / d->degree, d->near[i]};
-        HS_TRY(hs_tabulate(out, in, d->ranks, arcs, count));
-        HS_TRY(hs_find_unreached(out, &unreached));
+        HS_TRY(hs_adjacency_build(out, in, d->ranks, arcs, count));
+        HS_TRY(hs_adjacency_find_unreachable(out, &unreached));
     }
     return HEARSAY_OK;
 }
 
-hearsay_status hs_draw_regular(hs_adjacency *out, hs_adjacency *in, int ranks, int degree,
-                               uint64_t seed)
+hearsay_status hs_adjacency_random_regular(hs_adjacency *out, hs_adjacency *in, int ranks,
+                                           int degree, uint64_t seed)
 {
     size_t ends = (size_t)ranks * (size_t)degree;
     draft d = {ranks, degree, seed, .order = hs_allocate((size_t)ranks, sizeof(int), "the graph"),

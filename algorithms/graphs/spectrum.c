@@ -16,7 +16,7 @@ static const double MOST_WORK = 5e8; /* entries of W that are applied */
 
 static double factor_of_waves(const hs_graph *g)
 {
-    int doublings = hs_doublings(g->ranks);
+    int doublings = hs_ceil_log2(g->ranks);
     double most = 0;
     for (int64_t wave = 1; wave < g->ranks; wave++) {
         double complex sum = 1, product = 1;
@@ -60,13 +60,13 @@ static hearsay_status write_out(matrix *w, const hs_graph *g)
 {
     size_t room = 0;
     for (int rank = 0; rank < g->ranks; rank++)
-        room += (size_t)hs_room_for(g, rank);
+        room += (size_t)hs_graph_max_degree_of(g, rank);
     hs_links links = {0};
     w->entries = hs_allocate(room, sizeof(entry), "the graph");
     hearsay_status status =
         w->entries ? hs_links_reserve(&links, g->greatest_degree) : HEARSAY_ERROR_SYSTEM;
     for (int rank = 0; status == HEARSAY_OK && rank < g->ranks; rank++) {
-        hs_link(&links, g, rank, 0);
+        hs_links_fill(&links, g, rank, 0);
         for (int j = 0; j < links.degree; j++)
             w->entries[w->count++] = (entry){rank, links.senders[j], links.weights[j]};
     }
@@ -76,10 +76,10 @@ static hearsay_status write_out(matrix *w, const hs_graph *g)
 
 static hs_gap gap_of_symmetric(matrix *w, hs_eigen *e)
 {
-    double top = hs_top_eigenvalue(e);
+    double top = hs_eigen_top(e);
     bool is_exact = e->is_exact;
     w->sign = -1;
-    return (hs_gap){1 - fmax(top, hs_top_eigenvalue(e)), is_exact};
+    return (hs_gap){1 - fmax(top, hs_eigen_top(e)), is_exact};
 }
 
 /* The eigenvalues may be complex, so this is the mean rate at which a vector shrinks, once the
@@ -90,10 +90,10 @@ static hs_gap gap_by_powers(const matrix *w, hs_eigen *e)
     double *v = e->vectors, *next = v + w->ranks, growth = 0;
     for (size_t i = 0; i < w->ranks; i++)
         v[i] = hs_random_signed(0, i);
-    hs_centre(v, w->ranks);
+    hs_eigen_centre(v, w->ranks);
     for (size_t step = 0; step < 2 * half; step++) {
         apply(w, v, next);
-        double length = hs_centre(next, w->ranks), *last = v;
+        double length = hs_eigen_centre(next, w->ranks), *last = v;
         if (length < 1e-7)
             return (hs_gap){1, true};
         growth += step < half ? 0 : log(length) / (double)half;
@@ -111,13 +111,14 @@ static hearsay_status gap_of_matrix(const hs_graph *g, hs_gap *gap)
     hearsay_status status = e.vectors ? write_out(&w, g) : HEARSAY_ERROR_SYSTEM;
     e.most_steps = 100 + (size_t)(MOST_WORK / (double)(w.count + 8 * w.ranks));
     if (status == HEARSAY_OK)
-        *gap = g->is_directed || g->is_weighed ? gap_by_powers(&w, &e) : gap_of_symmetric(&w, &e);
+        *gap = g->is_directed || g->needs_push_sum_weight ? gap_by_powers(&w, &e)
+                                                          : gap_of_symmetric(&w, &e);
     free(e.vectors);
     free(w.entries);
     return status;
 }
 
-hearsay_status hs_spectral_gap(const hs_graph *g, hs_gap *gap)
+hearsay_status hs_spectrum_gap(const hs_graph *g, hs_gap *gap)
 {
     double n = g->ranks, square = 0;
     *gap = (hs_gap){1, true};
@@ -136,7 +137,7 @@ hearsay_status hs_spectral_gap(const hs_graph *g, hs_gap *gap)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_least_mass(const hs_graph *g, hs_mass *least)
+hearsay_status hs_spectrum_least_mass(const hs_graph *g, hs_mass *least)
 {
     matrix w = {(size_t)g->ranks, .sign = 1};
     double *both = hs_allocate(2 * w.ranks, sizeof(double), "the graph");

@@ -11,7 +11,7 @@ typedef struct {
     bool is_exact; /* else the graph is too large: an estimate, too high if W is symmetric */
 } hs_gap;
 
-hearsay_status hs_spectral_gap(const hs_graph *, hs_gap *);
+hearsay_status hs_spectrum_gap(const hs_graph *, hs_gap *);
 
 typedef struct {
     int rank;
@@ -19,4 +19,4 @@ typedef struct {
 } hs_mass;
 
 /* The least that any rank has in the first thousand rounds, on a graph that is weighed. */
-hearsay_status hs_least_mass(const hs_graph *, hs_mass *);
+hearsay_status hs_spectrum_least_mass(const hs_graph *, hs_mass *);

@@ -30,7 +30,7 @@ static void describe(hearsay_session *h, int64_t steps_done, const char *reason)
     hs_add_fact(out, "lr", "%s", hs_print_real(h->lr).text);
     hs_add_fact(out, "round", "%s", r->unlaunched ? "unsent" : r->in_flight ? "unlanded" : "none");
     hs_add_fact(out, "goes_stale", "%s", hs_goes_stale(r) ? "yes" : "no");
-    if (h->config.graph.is_weighed)
+    if (h->config.graph.needs_push_sum_weight)
         hs_add_fact(out, "mass", "%s", hs_print_real(r->rule.mass).text);
     hs_add_fact(out, "output_run", "%d", h->run_number);
     hs_add_fact(out, "kinds", "%s", s->contents.kinds);

@@ -77,7 +77,7 @@ static hearsay_status choose_from_menu(hs_config *c)
         set_number(method, HS_TOPK); /* for an algorithm that asks for a compressor */
     c->algorithm = name->entry ? c->menu.algorithms[(int)name->number] : NULL;
     c->compressor.plugin = c->menu.compressors[(int)method->number];
-    c->compressor.method = c->compressor.plugin ? HS_HOSTED : (hs_method)method->number;
+    c->compressor.method = c->compressor.plugin ? HS_PLUGIN_METHOD : (hs_method)method->number;
     HS_TRY(hs_refuse_strays(&c->ini, (hs_choice){&c->menu, c->algorithm, c->compressor.plugin}));
     if (c->algorithm)
         return HEARSAY_OK;
@@ -94,8 +94,8 @@ static hearsay_status declare(const hs_config *c, int ranks, hearsay_plan *plan,
                               const hearsay_plan *earlier)
 {
     const hs_setting *own = c->settings + HS_COMMON_OPTIONS;
-    *plan = (hearsay_plan){ranks, .safe_gain = hs_safe_gain(&c->compressor), .travels = HEARSAY_X,
-                           .refused = -1};
+    *plan = (hearsay_plan){ranks, .safe_gain = hs_compressor_safe_gain(&c->compressor),
+                           .travels = HEARSAY_X, .refused = -1};
     for (int i = 0; i < c->own_count; i++)
         plan->option[i] = own[i].entry || own[i].option->fallback ? own[i].number : NAN;
     c->algorithm->declare(plan);
@@ -148,7 +148,7 @@ static bool uses_method(const hs_config *c, hs_method method)
 {
     bool is_used = c->compressor.method == method;
     for (int i = 0; i < c->patterns.count; i++)
-        is_used |= c->patterns.rules[i].treatment.method == method;
+        is_used |= c->patterns.rules[i].compressor_choice.method == method;
     return is_used;
 }
 
@@ -162,8 +162,8 @@ static void choose_wire(hs_config *c)
     bool has_exceptions =
         c->patterns.count > 0 || (s[HS_DENSE_BELOW].number > 0 && method != HS_UNCOMPRESSED);
     c->gathers = may_gather && (hs_asks_for_compressor(c) || has_exceptions ||
-                                (!hs_is_narrow(method) && method != HS_UNCOMPRESSED));
-    c->narrow = hs_is_narrow(method) && !hs_sends_messages(c) &&
+                                (!hs_method_is_quantized(method) && method != HS_UNCOMPRESSED));
+    c->narrow = hs_method_is_quantized(method) && !hs_sends_messages(c) &&
                 (on_gradients || plan->exchange != HEARSAY_EXCHANGE_NONE);
     c->by_tensor = has_exceptions && hs_sends_messages(c);
 }
@@ -188,7 +188,7 @@ static hearsay_status choose_factors(hs_config *c)
                      name);
         return hs_blame(c, chooser);
     }
-    for (hs_method other = 0; other <= HS_HOSTED; other++) {
+    for (hs_method other = 0; other <= HS_PLUGIN_METHOD; other++) {
         if (other != HS_LOWRANK && other != HS_UNCOMPRESSED && uses_method(c, other)) {
             hs_set_error("lowrank's factors are summed and other methods' messages are gathered, "
                          "so beside it a tensor can only have none");
@@ -219,11 +219,12 @@ static hearsay_status apply_compression(hs_config *c)
     s[HS_SCOPE].applies = has_messages;
     s[HS_TENSORS].applies = s[HS_DENSE_BELOW].applies = has_messages || c->low_rank;
     s[HS_FACTOR_RANK].applies = c->low_rank;
-    s[HS_DENSITY].applies = has_messages && hs_is_sparse(&c->compressor);
+    s[HS_DENSITY].applies = has_messages && hs_compressor_is_sparse(&c->compressor);
     for (int i = 0; i < c->patterns.count; i++)
         s[HS_DENSITY].applies |=
-            has_messages && hs_is_sparse(&(hs_compressor){c->patterns.rules[i].treatment.method,
-                                                          .plugin = c->compressor.plugin});
+            has_messages &&
+            hs_compressor_is_sparse(&(hs_compressor){c->patterns.rules[i].compressor_choice.method,
+                                                     .plugin = c->compressor.plugin});
     s[HS_FIT_STAGES].applies = has_messages && uses_method(c, HS_SIDCO);
     s[HS_LEVELS].applies = has_messages && uses_method(c, HS_QSGD);
     for (int i = HS_COMMON_OPTIONS + c->own_count; i < c->setting_count; i++)
@@ -381,7 +382,7 @@ static double bytes_of_part(const hs_config *c, size_t count)
     hs_compressor compressor = c->compressor;
     compressor.parts = &count;
     compressor.part_count = count > 0;
-    return (double)hs_message_bytes(&compressor);
+    return (double)hs_compressor_message_bytes(&compressor);
 }
 
 double hs_wire_bytes(const hs_config *c, size_t count)

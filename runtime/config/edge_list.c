@@ -128,6 +128,6 @@ hearsay_status hs_read_edge_list(hs_edge_list *list, const char *path, int ranks
                          strerror(errno));
     if (file)
         fclose(file);
-    list->count = hs_sort_arcs(list->arcs, list->count);
+    list->count = hs_adjacency_sort_arcs(list->arcs, list->count);
     return status;
 }

@@ -9,15 +9,16 @@ static bool read_method(const char *word, const hs_compressor *usual, hs_method 
         if (strcmp(word, hs_method_names[i]) == 0)
             *method = (hs_method)i;
     if (usual->plugin && strcmp(word, usual->plugin->name) == 0)
-        *method = HS_HOSTED;
-    return *method == HS_HOSTED ? usual->plugin && strcmp(word, usual->plugin->name) == 0
-                                : strcmp(word, hs_method_names[*method]) == 0;
+        *method = HS_PLUGIN_METHOD;
+    return *method == HS_PLUGIN_METHOD ? usual->plugin && strcmp(word, usual->plugin->name) == 0
+                                       : strcmp(word, hs_method_names[*method]) == 0;
 }
 
-static hearsay_status read_treatment(char *text, const hs_compressor *usual, hs_treatment *t)
+static hearsay_status read_treatment(char *text, const hs_compressor *usual,
+                                     hs_tensor_compressor *t)
 {
     char *rest, *word = strtok_r(text, " \t", &rest);
-    *t = (hs_treatment){usual->method, usual->density};
+    *t = (hs_tensor_compressor){usual->method, usual->density};
     if (!word)
         return hs_fail(HEARSAY_ERROR_CONFIG, "a pattern has no method or density after it");
     hs_lower_case(word);
@@ -31,7 +32,7 @@ static hearsay_status read_treatment(char *text, const hs_compressor *usual, hs_
                        "'%s' is not a method, or a density above 0 and at most 1 that ends its "
                        "rule",
                        word);
-    if (!hs_is_sparse(&(hs_compressor){t->method, .plugin = usual->plugin}))
+    if (!hs_compressor_is_sparse(&(hs_compressor){t->method, .plugin = usual->plugin}))
         return hs_fail(HEARSAY_ERROR_CONFIG, "the density %s is for a method that has none", word);
     return HEARSAY_OK;
 }
@@ -50,7 +51,7 @@ hearsay_status hs_read_patterns(hs_patterns *p, const char *text, const hs_compr
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "it must list up to %d rules, such as *.bias: none, fc*: topk 0.01",
                            HS_MOST_PATTERNS);
-        HS_TRY(read_treatment(colon + 1, usual, &p->rules[p->count].treatment));
+        HS_TRY(read_treatment(colon + 1, usual, &p->rules[p->count].compressor_choice));
         while (colon[-1] == ' ' || colon[-1] == '\t')
             colon--;
         *colon = '\0';

@@ -8,7 +8,7 @@ enum { HS_MOST_PATTERNS = 32, HS_LONGEST_PATTERNS = 1000 };
 
 typedef struct {
     const char *glob;
-    hs_treatment treatment;
+    hs_tensor_compressor compressor_choice;
 } hs_pattern_rule;
 
 /* Starts zeroed. */

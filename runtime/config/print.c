@@ -73,7 +73,7 @@ static void warn_of_graph(const hs_config *c, const hs_logger *logger)
         hs_log(logger, HS_WARNING, "%s: topology.degree is %s, but a rank has only %d others",
                hs_place_of(degree->entry).text, degree->text, c->plan.ranks - 1);
     hs_mass least;
-    if (c->graph.is_weighed && hs_least_mass(&c->graph, &least) == HEARSAY_OK &&
+    if (c->graph.needs_push_sum_weight && hs_spectrum_least_mass(&c->graph, &least) == HEARSAY_OK &&
         least.mass < 1.0 / 3)
         hs_log(logger, HS_WARNING,
                "on this graph rank %d comes to a weight of %.2g, so its steps count %.0f times "

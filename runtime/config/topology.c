@@ -35,7 +35,7 @@ static hearsay_status tabulate(hs_config *c, const int *ranks, bool adds_ring)
         arcs[count++] = (hs_arc){i, (i + 1) % n};
         arcs[count++] = (hs_arc){(i + 1) % n, i};
     }
-    hearsay_status status = hs_tabulate(&c->graph.out, &c->graph.in, n, arcs, count);
+    hearsay_status status = hs_adjacency_build(&c->graph.out, &c->graph.in, n, arcs, count);
     free(arcs);
     return status;
 }
@@ -43,8 +43,8 @@ static hearsay_status tabulate(hs_config *c, const int *ranks, bool adds_ring)
 static hearsay_status check_connected(const hs_graph *g)
 {
     int unreached, unheard;
-    HS_TRY(hs_find_unreached(&g->out, &unreached));
-    HS_TRY(hs_find_unreached(&g->in, &unheard));
+    HS_TRY(hs_adjacency_find_unreachable(&g->out, &unreached));
+    HS_TRY(hs_adjacency_find_unreachable(&g->in, &unheard));
     if (unreached < 0 && unheard < 0)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_CONFIG,

@@ -144,7 +144,7 @@ void hs_rule_aim(hs_rule *r, hs_turn turn, double lr)
     r->whole.mass = r->mass;
     r->wire.part = hs_fragment_of(r->whole.count, turn.fragment, c->timetable.fragments);
     if (hs_graph_changes(&c->graph))
-        hs_link(&r->links, &c->graph, r->roster->place, turn.number);
+        hs_links_fill(&r->links, &c->graph, r->roster->place, turn.number);
     if (hs_sends_messages(c)) {
         uint64_t own = hs_random(~c->graph.seed, (uint64_t)r->roster->place);
         hs_messages_choose(&r->messages, turn, hs_random(own, (uint64_t)turn.step));
@@ -187,7 +187,7 @@ hearsay_status hs_rule_run(hs_rule *r, bool behind)
     }
     HS_TRY(hs_rule_status(r));
     r->weighing = hs_rule_collective(r);
-    hs_collective c = r->config->graph.is_weighed ? mass_exchange(r) : r->weighing;
+    hs_collective c = r->config->graph.needs_push_sum_weight ? mass_exchange(r) : r->weighing;
     if (behind)
         return hs_engine_start(r->engine, HS_ROUND_LANE, &c);
     HS_TRY(hs_engine_run(r->engine, HS_ROUND_LANE, &c));
@@ -250,13 +250,13 @@ hearsay_status hs_rule_connect(hs_rule *r)
     int place = r->roster->place;
     r->unmerged = false;
     if (hs_uses_graph(&c->plan) || c->gathers) {
-        HS_TRY(hs_links_reserve(&r->links, hs_room_for(&c->graph, place)));
-        hs_link(&r->links, &c->graph, place, 0);
+        HS_TRY(hs_links_reserve(&r->links, hs_graph_max_degree_of(&c->graph, place)));
+        hs_links_fill(&r->links, &c->graph, place, 0);
     }
     if (hs_sends_messages(c))
         HS_TRY(hs_messages_reserve(&r->messages, r->links.room));
     HS_TRY(hs_store_status(r->store, c->algorithm->name));
-    if (c->graph.is_weighed)
+    if (c->graph.needs_push_sum_weight)
         HS_TRY(hs_reserve_for_any_round(r, HS_ROUND_LANE, mass_exchange(r)));
     if (c->low_rank)
         return hs_factors_reserve(&r->factors, r->engine);

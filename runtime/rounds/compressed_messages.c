@@ -18,7 +18,7 @@ static hearsay_status inspect(void *self, hs_outgoing out)
         m->next_part_at = m->opening;
     }
     for (size_t at = m->next_part_at; at < end; m->next_part++, m->next_part_at = at) {
-        hs_float_layout span = hs_numbers_of_part(&m->compressor, m->next_part, &at);
+        hs_float_layout span = hs_compressor_float_layout(&m->compressor, m->next_part, &at);
         if (!hs_span_is_finite(span, out.data, first, end - first))
             return hs_name_poison(m->vector, m->source);
         if (at > end)
@@ -31,7 +31,7 @@ hs_collective hs_messages_exchange(hs_messages *m)
 {
     return (hs_collective){HS_EXCHANGE,
                            m->own - m->opening,
-                           (m->opening + hs_message_bytes(&m->compressor)) / WORD,
+                           (m->opening + hs_compressor_message_bytes(&m->compressor)) / WORD,
                            WORD,
                            .device = m->compressor.device,
                            .inspect = inspect,
@@ -60,14 +60,15 @@ hearsay_status hs_messages_hear(const hs_messages *m, int j, uint32_t *word)
 
 bool hs_pays_to_gather(const hs_messages *m, int ranks)
 {
-    return hs_message_bytes(&m->compressor) * (size_t)ranks < 2 * sizeof(float) * m->vector->count;
+    return hs_compressor_message_bytes(&m->compressor) * (size_t)ranks <
+           2 * sizeof(float) * m->vector->count;
 }
 
 hearsay_status hs_messages_receive(hs_messages *m, int j, int rank)
 {
     hs_device *device = m->compressor.device;
     uint32_t damaged;
-    hs_receive_message(&m->compressor, hs_message_from(m, j), m->damaged);
+    hs_compressor_receive(&m->compressor, hs_message_from(m, j), m->damaged);
     HS_TRY(device->copy(device, &damaged, m->damaged, sizeof damaged));
     return damaged ? hs_fail(HEARSAY_ERROR_PEER, "rank %d sent a damaged message", rank)
                    : HEARSAY_OK;
@@ -86,9 +87,9 @@ void hs_messages_pack(hs_messages *m, const hs_wire *w)
     size_t first = w->part.first;
     float *residual = w->residual + first, *base = w->base + first;
     mix(w, (hearsay_mix){residual, 1, residual, 1, w->v + first});
-    hs_compress(&m->compressor, residual, base, m->own);
+    hs_compressor_compress(&m->compressor, residual, base, m->own);
     mix(w, (hearsay_mix){residual, .b = 1, .q = residual, .r = base});
-    hs_add_decoded(&m->compressor, residual, -1, m->own);
+    hs_compressor_add(&m->compressor, residual, -1, m->own);
 }
 
 void hs_messages_unpack(hs_messages *m, const hs_wire *w, int place, int ranks)
@@ -96,8 +97,8 @@ void hs_messages_unpack(hs_messages *m, const hs_wire *w, int place, int ranks)
     float *v = w->v + w->part.first, *base = w->base + w->part.first;
     mix(w, (hearsay_mix){v, .b = 1, .q = base});
     for (int from = 0; from < ranks; from++)
-        hs_add_decoded(&m->compressor, v, 1 / (float)ranks,
-                       from == place ? m->own : m->received[from - (from > place)]);
+        hs_compressor_add(&m->compressor, v, 1 / (float)ranks,
+                          from == place ? m->own : m->received[from - (from > place)]);
     if (w->keeps_base)
         mix(w, (hearsay_mix){base, .b = 1, .q = v});
 }
@@ -111,9 +112,9 @@ static void choose(hs_messages *m, int64_t fragment, int stages_left)
 {
     hs_compressor *c = &m->compressor;
     c->parts = m->parts + m->firsts[fragment];
-    c->treatments = m->treatments ? m->treatments + m->firsts[fragment] : NULL;
+    c->per_part = m->per_part ? m->per_part + m->firsts[fragment] : NULL;
     c->part_count = m->firsts[fragment + 1] - m->firsts[fragment];
-    c->warmth = (double)stages_left / STAGES;
+    c->warmup = (double)stages_left / STAGES;
 }
 
 void hs_messages_choose(hs_messages *m, hs_turn turn, uint64_t seed)
@@ -123,13 +124,13 @@ void hs_messages_choose(hs_messages *m, hs_turn turn, uint64_t seed)
     m->compressor.seed = seed;
 }
 
-hs_treatment hs_treatment_of(const hs_config *c, hs_label tensor)
+hs_tensor_compressor hs_config_tensor_compressor(const hs_config *c, hs_label tensor)
 {
     const hs_pattern_rule *rule = hs_match(&c->patterns, tensor.name);
     bool is_small = (double)tensor.count < c->settings[HS_DENSE_BELOW].number;
-    return rule ? rule->treatment
-                : (hs_treatment){is_small ? HS_UNCOMPRESSED : c->compressor.method,
-                                 c->compressor.density};
+    return rule ? rule->compressor_choice
+                : (hs_tensor_compressor){is_small ? HS_UNCOMPRESSED : c->compressor.method,
+                                         c->compressor.density};
 }
 
 hearsay_status hs_check_patterns(const hs_config *c, const hs_vector *v)
@@ -158,8 +159,8 @@ static hearsay_status cut_into_parts(hs_messages *m, const hs_config *c)
     m->parts = hs_allocate(most, sizeof *m->parts, "the table of tensors");
     m->firsts = hs_allocate((size_t)fragments + 1, sizeof *m->firsts, "the table of tensors");
     if (c->by_tensor)
-        m->treatments = hs_allocate(most, sizeof *m->treatments, "the table of tensors");
-    if (!m->parts || !m->firsts || (c->by_tensor && !m->treatments))
+        m->per_part = hs_allocate(most, sizeof *m->per_part, "the table of tensors");
+    if (!m->parts || !m->firsts || (c->by_tensor && !m->per_part))
         return HEARSAY_ERROR_SYSTEM;
     size_t n = 0, tensor = 0, tensor_end = 0;
     for (int64_t f = 0; f < fragments; m->firsts[++f] = n) {
@@ -169,7 +170,7 @@ static hearsay_status cut_into_parts(hs_messages *m, const hs_config *c)
                 tensor_end += v->labels[tensor++].count;
             m->parts[n] = hs_min((by_tensor ? hs_min(end, tensor_end) : end) - at, longest);
             if (c->by_tensor)
-                m->treatments[n] = hs_treatment_of(c, v->labels[tensor - 1]);
+                m->per_part[n] = hs_config_tensor_compressor(c, v->labels[tensor - 1]);
         }
     }
     return hs_check_patterns(c, v);
@@ -199,10 +200,10 @@ hearsay_status hs_messages_open(hs_messages *m, const hs_config *config, const h
     for (int64_t f = 0; f < config->timetable.fragments; f++) {
         for (int stage = m->denser_steps > 0 ? STAGES : 0; stage >= 0; stage--) {
             choose(m, f, stage);
-            own = hs_max(own, m->opening + hs_message_room(c));
-            scratch = hs_max(scratch, hs_scratch_bytes(c));
+            own = hs_max(own, m->opening + hs_compressor_message_capacity(c));
+            scratch = hs_max(scratch, hs_compressor_scratch_bytes(c));
             if (!v->is_gradient || hs_pays_to_gather(m, config->plan.ranks / 2 + 1))
-                m->room = hs_max(m->room, m->opening + hs_message_room(c));
+                m->room = hs_max(m->room, m->opening + hs_compressor_message_capacity(c));
         }
     }
     c->on_host = c->scratch = take(m, scratch, "scratch");
@@ -236,6 +237,6 @@ void hs_messages_close(hs_messages *m)
 {
     free(m->received);
     free(m->parts);
-    free(m->treatments);
+    free(m->per_part);
     free(m->firsts);
 }

@@ -10,10 +10,10 @@ typedef struct {
     hs_store *store;
     const hs_vector *vector;
     int64_t denser_steps;
-    hs_compressor compressor; /* for the fragment at hand */
-    size_t *parts, *firsts;   /* those of all fragments, and the index of each one's first */
-    hs_treatment *treatments; /* likewise, or NULL */
-    size_t room;              /* for one that is received */
+    hs_compressor compressor;       /* for the fragment at hand */
+    size_t *parts, *firsts;         /* those of all fragments, and the index of each one's first */
+    hs_tensor_compressor *per_part; /* likewise, or NULL */
+    size_t room;                    /* for one that is received */
     size_t opening; /* bytes before a message: under gradients, a word for hs_messages_say */
     uint32_t said;
     uint64_t selected; /* entries, in all of this rank's messages */
@@ -34,7 +34,7 @@ hearsay_status hs_messages_open(hs_messages *, const hs_config *, const hs_vecto
 void hs_messages_close(hs_messages *);
 
 /* By compression.tensors and compression.dense_below. */
-hs_treatment hs_treatment_of(const hs_config *, hs_label tensor);
+hs_tensor_compressor hs_config_tensor_compressor(const hs_config *, hs_label tensor);
 
 /* Each rule must serve some tensor, or a misspelt name would pass unnoticed. */
 hearsay_status hs_check_patterns(const hs_config *, const hs_vector *);

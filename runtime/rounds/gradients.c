@@ -37,8 +37,8 @@ static void compress(hs_rule *rule)
     v->device->clear(v->device, v->flat, v->count * sizeof(float));
     if (!residual)
         return;
-    hs_compress(&m->compressor, residual, v->flat, m->own);
-    hs_add_decoded(&m->compressor, residual, -1, m->own);
+    hs_compressor_compress(&m->compressor, residual, v->flat, m->own);
+    hs_compressor_add(&m->compressor, residual, -1, m->own);
 }
 
 static hearsay_status gather(hs_rule *rule, uint32_t own)
@@ -64,8 +64,8 @@ static hearsay_status gather(hs_rule *rule, uint32_t own)
         if (from != place && word == GIVEN)
             HS_TRY(hs_messages_receive(m, j, hs_rank_at(rule->roster, from)));
         if (word == GIVEN)
-            hs_add_decoded(&m->compressor, v->flat, 1,
-                           from == place ? m->own : hs_message_from(m, j));
+            hs_compressor_add(&m->compressor, v->flat, 1,
+                              from == place ? m->own : hs_message_from(m, j));
         givers += word == GIVEN;
         has_overflowed |= word == OVERFLOWED;
     }
@@ -83,7 +83,7 @@ static hearsay_status reduce(hs_rounds *r, uint32_t own)
     hs_collective mean = hs_wire_collective(&r->gradients, HEARSAY_EXCHANGE_MEAN);
     mean.absent = own == ABSENT;
     if (own == GIVEN)
-        hs_add_decoded(&m->compressor, r->gradients.v, 1, m->own);
+        hs_compressor_add(&m->compressor, r->gradients.v, 1, m->own);
     return hs_engine_run(r->engine, HS_PLAIN_LANE, &mean);
 }
 

@@ -72,7 +72,7 @@ hearsay_status hs_average_by_factors(hs_factors *f, hs_engine *engine, hs_wire *
     if (status == HEARSAY_OK) {
         status = conclude(f, giving, seed);
     } else if (giving) { /* after a loss the round is played again, or passed over */
-        hs_lowrank_give_up(&f->lowrank);
+        hs_lowrank_abort(&f->lowrank);
         hs_vector_leave(f->vector);
     }
     f->seconds += hs_now() - began;
@@ -115,8 +115,8 @@ static size_t rank_of(const hs_config *c)
 
 static bool is_factored(const hs_config *c, hs_label t)
 {
-    return t.rows > 0 && hs_treatment_of(c, t).method == HS_LOWRANK &&
-           hs_pays_to_factor(t.rows, t.count / t.rows, rank_of(c));
+    return t.rows > 0 && hs_config_tensor_compressor(c, t).method == HS_LOWRANK &&
+           hs_lowrank_is_smaller(t.rows, t.count / t.rows, rank_of(c));
 }
 
 static void measure(hs_lowrank *l, const hs_config *c, const hs_vector *v)

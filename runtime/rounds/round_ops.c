@@ -82,10 +82,10 @@ static void add_messages(const hs_view *v, float *out, float weight)
     const hs_links *l = v->links;
     float own = (float)(l->row_sum - 1);
     for (int j = 0; j < l->degree; j++) {
-        hs_add_decoded(v->compressor, out, weight * l->weights[j], v->received[j]);
+        hs_compressor_add(v->compressor, out, weight * l->weights[j], v->received[j]);
         own -= l->weights[j];
     }
-    hs_add_decoded(v->compressor, out, weight * own, v->message);
+    hs_compressor_add(v->compressor, out, weight * own, v->message);
 }
 
 static void add_neighbours(const hearsay_round *round, float *out, float weight)
@@ -112,7 +112,7 @@ static void compress(const hearsay_round *round, const float *vector, const floa
         allows(v, v->compressor && !v->links && vector && base,
                "called compress on NULL, or outside the `send` of a compressed exchange");
     if (v->has_message)
-        hs_compress(v->compressor, vector, base, v->message);
+        hs_compressor_compress(v->compressor, vector, base, v->message);
 }
 
 static void add_compressed(const hearsay_round *round, float *out, float weight)
@@ -120,7 +120,7 @@ static void add_compressed(const hearsay_round *round, float *out, float weight)
     const hs_view *v = view_of(round);
     if (allows(v, v->compressor && v->has_message && out,
                "called add_compressed on NULL, or before compress"))
-        hs_add_decoded(v->compressor, out, weight, v->message);
+        hs_compressor_add(v->compressor, out, weight, v->message);
 }
 
 static void clear_compressed(const hearsay_round *round, float *out)
@@ -128,7 +128,7 @@ static void clear_compressed(const hearsay_round *round, float *out)
     const hs_view *v = view_of(round);
     if (allows(v, v->compressor && v->has_message && out,
                "called clear_compressed on NULL, or before compress"))
-        hs_clear_kept(v->compressor, out, v->message);
+        hs_compressor_clear_selected(v->compressor, out, v->message);
 }
 
 hs_view hs_view_on(hs_device *device, const char **misuse)

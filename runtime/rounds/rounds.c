@@ -287,9 +287,10 @@ static hearsay_status share_budget(hs_rounds *r, hs_graph *graph)
 {
     hs_matchings *m = &graph->matchings;
     if (r->rule.roster->place == 0)
-        HS_TRY(hs_solve_matcha(graph));
-    hs_collective odds = {HS_BROADCAST, m->odds, (size_t)m->count + 1, sizeof *m->odds};
-    return hs_engine_run(r->engine, HS_PLAIN_LANE, &odds);
+        HS_TRY(hs_matcha_solve(graph));
+    hs_collective probabilities = {HS_BROADCAST, m->probabilities, (size_t)m->count + 1,
+                                   sizeof *m->probabilities};
+    return hs_engine_run(r->engine, HS_PLAIN_LANE, &probabilities);
 }
 
 /* So that no round allocates, and a want of memory shows at the start. */

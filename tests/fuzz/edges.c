@@ -14,8 +14,9 @@ void fuzz_edges(const uint8_t *data, size_t size)
     hs_links links = {0};
     bool is_read = fuzz_succeeded(hs_config_load(&config, "/dev/null", 2, settings, ranks));
     for (int rank = 0; is_read && rank < ranks; rank++) {
-        PROMISE(hs_links_reserve(&links, hs_room_for(&config.graph, rank)) == HEARSAY_OK);
-        hs_link(&links, &config.graph, rank, 0);
+        PROMISE(hs_links_reserve(&links, hs_graph_max_degree_of(&config.graph, rank)) ==
+                HEARSAY_OK);
+        hs_links_fill(&links, &config.graph, rank, 0);
         PROMISE(links.row_sum > 0 &&
                 (ranks == 1 || (links.degree > 0 && links.receiver_count > 0)));
     }

@@ -22,8 +22,8 @@ static void make_message(hs_compressor c, size_t count, void *message)
     float *x = allocate(count * sizeof *x), *base = allocate(count * sizeof *base);
     for (size_t i = 0; i < count; i++)
         x[i] = (float)(hs_random(1, i) % 2001) - 1000;
-    c.scratch = allocate(hs_scratch_bytes(&c));
-    hs_compress(&c, x, base, message);
+    c.scratch = allocate(hs_compressor_scratch_bytes(&c));
+    hs_compressor_compress(&c, x, base, message);
     free(c.scratch);
     free(x);
     free(base);
@@ -33,12 +33,13 @@ static void make_message(hs_compressor c, size_t count, void *message)
 static float *decode(hs_compressor c, hs_device *device, size_t count, const void *sent)
 {
     c.device = device;
-    void *message = memcpy(allocate(hs_message_room(&c)), sent, hs_message_bytes(&c));
+    void *message =
+        memcpy(allocate(hs_compressor_message_capacity(&c)), sent, hs_compressor_message_bytes(&c));
     uint32_t damaged = 0;
-    hs_receive_message(&c, message, &damaged);
+    hs_compressor_receive(&c, message, &damaged);
     float *out = damaged ? NULL : allocate(count * sizeof *out);
     if (out)
-        hs_add_decoded(&c, out, 0.5F, message);
+        hs_compressor_add(&c, out, 0.5F, message);
     free(message);
     return out;
 }
@@ -48,7 +49,7 @@ void fuzz_message(const uint8_t *data, size_t size)
     fuzz_input in = {data, size};
     size_t parts[2], count = 0;
     hs_compressor c = {.parts = parts, .part_count = 2, .device = hs_cpu_fastest()};
-    c.method = (hs_method)(fuzz_byte(&in) % HS_HOSTED);
+    c.method = (hs_method)(fuzz_byte(&in) % HS_PLUGIN_METHOD);
     c.method = c.method == HS_LOWRANK ? HS_UNCOMPRESSED : c.method; /* it has no message */
     c.stages = 1 + (int)(size % 3);
     c.levels = 1U << size % 15;
@@ -59,10 +60,10 @@ void fuzz_message(const uint8_t *data, size_t size)
         fuzz_take(&in, &length, sizeof length);
         count += parts[i] = 1 + length % 1024 + (is_long && i == 0 ? HS_BLOCK : 0);
     }
-    uint8_t *sent = allocate(hs_message_room(&c));
+    uint8_t *sent = allocate(hs_compressor_message_capacity(&c));
     make_message(c, count, sent);
     bool is_intact = in.left == 0;
-    for (size_t bytes = hs_message_bytes(&c); in.left > 0;) {
+    for (size_t bytes = hs_compressor_message_bytes(&c); in.left > 0;) {
         uint16_t place;
         fuzz_take(&in, &place, sizeof place);
         sent[place % bytes] ^= fuzz_byte(&in);

@@ -35,7 +35,7 @@ static int roll(dice *d, int sides)
 static int partner(int ranks, int rank, int round)
 {
     hs_graph g = {HS_RANDOM_MATCHING, ranks, hs_random(1, 0)};
-    hs_neighbours(&g, rank, round, HS_SENDERS, &rank);
+    hs_graph_neighbours(&g, rank, round, HS_SENDERS, &rank);
     return rank;
 }
 

@@ -16,7 +16,7 @@ static hs_graph built(hs_graph g)
 {
     cr_assert_eq(hs_graph_build(&g), HEARSAY_OK, "%s", hearsay_last_error());
     if (g.budget > 0)
-        cr_assert_eq(hs_solve_matcha(&g), HEARSAY_OK);
+        cr_assert_eq(hs_matcha_solve(&g), HEARSAY_OK);
     return g;
 }
 
@@ -28,7 +28,7 @@ static hs_graph listed(hs_graph g, const hs_arc *edges, size_t count, bool both_
         arcs[2 * i + 1] = both_ways ? (hs_arc){edges[i].to, edges[i].from} : edges[i];
     }
     g.shape = HS_LISTED;
-    cr_assert_eq(hs_tabulate(&g.out, &g.in, g.ranks, arcs, 2 * count), HEARSAY_OK);
+    cr_assert_eq(hs_adjacency_build(&g.out, &g.in, g.ranks, arcs, 2 * count), HEARSAY_OK);
     return built(g);
 }
 
@@ -41,8 +41,8 @@ static bool fill_matrix(const hs_graph *g, int64_t round)
     bool sound = true;
     for (int i = 0; i < g->ranks; i++) {
         hs_links l = {0};
-        hs_links_reserve(&l, hs_room_for(g, i));
-        hs_link(&l, g, i, round);
+        hs_links_reserve(&l, hs_graph_max_degree_of(g, i));
+        hs_links_fill(&l, g, i, round);
         sound &= l.degree <= l.room && l.receiver_count <= l.room && l.room <= g->greatest_degree;
         w[i][i] = l.row_sum;
         for (int j = 0; j < l.degree; j++) {
@@ -76,7 +76,7 @@ static double mix(int n, double *v)
 static double gap_of(hs_graph g)
 {
     hs_gap gap;
-    cr_assert(hs_spectral_gap(&g, &gap) == HEARSAY_OK && gap.is_exact);
+    cr_assert(hs_spectrum_gap(&g, &gap) == HEARSAY_OK && gap.is_exact);
     hs_graph_free(&g);
     return gap.gap;
 }
@@ -133,13 +133,13 @@ static bool has_sound_weights(const hs_graph *g)
         for (int j = 0; j < g->ranks; j++) {
             row += w[i][j];
             column += w[j][i];
-            sound &= w[i][j] == w[j][i] || g->is_directed || g->is_weighed;
+            sound &= w[i][j] == w[j][i] || g->is_directed || g->needs_push_sum_weight;
             sound &= !g->pushes || w[j][i] == 0 || fabs(w[j][i] - w[i][i]) < 1e-6;
         }
         sound &= w[i][i] > 0 && fabs(column - 1) < 1e-6;
         is_balanced &= fabs(row - 1) < 1e-6;
     }
-    return sound && is_balanced != g->is_weighed;
+    return sound && is_balanced != g->needs_push_sum_weight;
 }
 
 /* A hypercube of any other size, and a random regular graph with an odd end, follow a loss. */
@@ -187,7 +187,7 @@ Test(graph, a_random_matching_leaves_out_at_most_one_and_favours_no_pair)
         for (int round = 0; round < ROUNDS; round++) {
             for (int rank = n - 1; rank >= 0; rank--) {
                 partner = rank;
-                alone += hs_neighbours(&g, rank, round, HS_SENDERS, &partner) == 0;
+                alone += hs_graph_neighbours(&g, rank, round, HS_SENDERS, &partner) == 0;
             }
             met[partner]++;
         }
@@ -203,7 +203,7 @@ Test(graph, a_random_regular_graph_is_regular_an_expander_and_the_seeds_own)
     for (uint64_t seed = 0; seed < 2; seed++) {
         hs_graph g = built((hs_graph){HS_RANDOM_REGULAR, 200, seed, 5});
         for (int rank = 0; rank < g.ranks; rank++)
-            cr_assert_eq(hs_neighbours(&g, rank, 0, HS_SENDERS, NULL), 5);
+            cr_assert_eq(hs_graph_neighbours(&g, rank, 0, HS_SENDERS, NULL), 5);
         gaps[seed] = gap_of(g);
         cr_expect_float_eq(gaps[seed], 1.0 / 6, 0.03); /* 1 − (1 + 2√4)/6 in the limit */
     }
@@ -253,7 +253,7 @@ static double decay(const hs_graph *g, int period, double *share_on)
             v[i] = (v[i] - mean) / distance;
         sum += log(distance) / ROUNDS;
         for (int j = 0; j < g->matchings.count; j++)
-            *share_on += hs_is_matching_on(g, j, round) / (double)(ROUNDS * g->matchings.count);
+            *share_on += hs_matcha_is_active(g, j, round) / (double)(ROUNDS * g->matchings.count);
     }
     return sum;
 }
@@ -271,11 +271,11 @@ Test(graph, matcha_uses_half_of_the_matchings_and_beats_the_whole_graph_at_every
 
     /* The odds are better than equal ones, and the bound that they were chosen by holds. */
     hs_gap solved, equal;
-    hs_spectral_gap(&half, &solved);
+    hs_spectrum_gap(&half, &solved);
     cr_expect_leq(ours, log(1 - solved.gap));
     for (int j = 0; j < half.matchings.count; j++)
-        half.matchings.odds[j] = 0.5;
-    hs_spectral_gap(&half, &equal);
+        half.matchings.probabilities[j] = 0.5;
+    hs_spectrum_gap(&half, &equal);
     cr_expect_gt(solved.gap, 1.2 * equal.gap);
     cr_log_info("%.4f of the matchings; a round leaves %.4f of the distance, against %.4f", share,
                 exp(ours), exp(theirs));
@@ -291,7 +291,7 @@ Test(graph, matchas_weight_is_the_best_one)
         double p = quarters / 4.0;
         hs_graph g = built((hs_graph){HS_RING, 4, .budget = p});
         double c = fmin(0.5, 1 / (2 * p + 1)), square = 1 - 4 * c * p + 4 * c * c * p;
-        cr_expect_float_eq(g.matchings.odds[2], c, 1e-4, "at %g", p);
+        cr_expect_float_eq(g.matchings.probabilities[2], c, 1e-4, "at %g", p);
         expect_gap(g, 1 - sqrt(square), 1e-5);
     }
 }

@@ -100,7 +100,7 @@ static bool choco(const view *v, int e)
 {
     for (int i = 0; i < v->n; i++) {
         hs_links l = {MOST, 0, (int[MOST]){0}, (float[MOST]){0}, .receivers = (int[MOST]){0}};
-        hs_link(&l, &v->config->graph, i, 0);
+        hs_links_fill(&l, &v->config->graph, i, 0);
         double s = 0;
         for (int j = 0; j < l.degree; j++)
             s += l.weights[j] * (v->first[l.senders[j]][e] - v->first[i][e]);

@@ -111,7 +111,7 @@ static bool cancels(const hs_config *c)
 {
     bool is_even =
         !c->by_tensor && (c->compressor.method == HS_TOPK || c->compressor.method == HS_SIGN);
-    return !c->graph.is_weighed && (!c->gathers || is_even);
+    return !c->graph.needs_push_sum_weight && (!c->gathers || is_even);
 }
 
 static hearsay_status check_result(model *m, int periods)

@@ -78,8 +78,8 @@ hearsay_status hs_bench_patterns(hearsay_session *h, const hs_bench *b)
     size_t most = 0;
     for (int i = 0; i < b->size_count; i++)
         most = hs_max(most, (size_t)b->sizes[i] / sizeof(float));
-    int degree = hs_neighbours(&(hs_graph){HS_RING, hearsay_size(h)}, hearsay_rank(h), 0,
-                               HS_SENDERS, t.neighbours);
+    int degree = hs_graph_neighbours(&(hs_graph){HS_RING, hearsay_size(h)}, hearsay_rank(h), 0,
+                                     HS_SENDERS, t.neighbours);
     t.x = hs_allocate(most * (1 + (size_t)degree), sizeof(float), "the benchmark's vectors");
     if (!t.x)
         return hs_engine_fail(h->engine, HEARSAY_ERROR_SYSTEM);

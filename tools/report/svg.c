@@ -216,7 +216,7 @@ void hs_draw_graph(hs_text *out, const hs_graph *g)
     }
     hs_open_picture(out, SIDE, SIDE);
     for (int from = 0, to[HS_MOST_DRAWN]; from < g->ranks; from++) {
-        for (int j = hs_neighbours(g, from, 0, HS_RECEIVERS, to) - 1; j >= 0; j--) {
+        for (int j = hs_graph_neighbours(g, from, 0, HS_RECEIVERS, to) - 1; j >= 0; j--) {
             double dx = x[to[j]] - x[from], dy = y[to[j]] - y[from];
             if (g->is_directed || from < to[j])
                 hs_append(out, "<path class='edge' d='M%.1f %.1fl%.1f %.1f'/>", x[from], y[from],

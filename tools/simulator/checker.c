@@ -54,7 +54,7 @@ static uint64_t hash_replicated(const hearsay_session *h)
 bool hs_conserves(const hs_config *c)
 {
     bool is_exact = hs_uses_graph(&c->plan) || (!c->narrow && !c->gathers);
-    return c->plan.conserves && is_exact && !c->blends && !c->graph.is_weighed;
+    return c->plan.conserves && is_exact && !c->blends && !c->graph.needs_push_sum_weight;
 }
 
 static page *page_for(hs_ledger *l, const hearsay_session *h, uint64_t replicated)

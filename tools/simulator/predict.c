@@ -128,8 +128,9 @@ static size_t count_for(const hs_config *c, double parameters)
     size_t ranks = (size_t)c->plan.ranks, piece = c->narrow ? HS_QUANT_BLOCK : 1;
     double count = (double)(ranks * piece * hs_max(1, hs_min(32, 512 / ranks)));
     if (hs_sends_messages(c))
-        count = hs_is_sparse(&c->compressor) ? fmin(fmax(2048, 16 / c->compressor.density), 0x1p16)
-                                             : 2048;
+        count = hs_compressor_is_sparse(&c->compressor)
+                    ? fmin(fmax(2048, 16 / c->compressor.density), 0x1p16)
+                    : 2048;
     else if (hs_uses_graph(&c->plan))
         count = (double)(32 * piece);
     return (size_t)fmin(count, parameters);
