@@ -76,7 +76,7 @@ int hs_doctor_command(int count, char **words)
     bool has_problems = status < 0 || (d.launch.rank == 0 && hs_print_diagnosis(&d) > 0);
     if (d.transport)
         d.transport->close(d.transport);
-    hs_catalogue_close(&d.catalogue);
+    hs_provider_list_close(&d.provider_list);
     hs_rendezvous_close(&d.rendezvous);
     hs_text_free(&d.passed_over);
     hs_ini_free(&settings);

@@ -13,12 +13,12 @@ typedef struct {
     uint64_t total; /* bytes ever added */
 } queue;
 
-typedef struct hs_mailbox {
+typedef struct hs_control_stream_peer {
     int rank;
     queue in, out;    /* until they are read; until they are known to have arrived */
     uint64_t written; /* of `out`, into some note */
     bool is_unread, is_unsent;
-    struct hs_mailbox *next_unread, *next_unsent;
+    struct hs_control_stream_peer *next_unread, *next_unsent;
 } mailbox;
 
 typedef struct {
@@ -55,7 +55,7 @@ static char *extend(queue *q, size_t bytes)
     return q->data + q->end - bytes;
 }
 
-static mailbox *box_of(hs_mail *m, int rank)
+static mailbox *box_of(hs_control_stream *m, int rank)
 {
     if (!m->boxes)
         m->boxes = hs_allocate((size_t)m->size, sizeof(void *), "the table of ranks");
@@ -67,7 +67,7 @@ static mailbox *box_of(hs_mail *m, int rank)
     return m->boxes[rank];
 }
 
-static void mark_unread(hs_mail *m, mailbox *box)
+static void mark_unread(hs_control_stream *m, mailbox *box)
 {
     if (box->is_unread)
         return;
@@ -76,9 +76,9 @@ static void mark_unread(hs_mail *m, mailbox *box)
     m->unread = box;
 }
 
-static void notify(hs_mail *m, mailbox *box)
+static void notify(hs_control_stream *m, mailbox *box)
 {
-    hs_notify(m->messenger, box->rank);
+    hs_flow_control_notify(m->flow_control, box->rank);
     if (box->is_unsent)
         return;
     box->is_unsent = true;
@@ -86,21 +86,21 @@ static void notify(hs_mail *m, mailbox *box)
     m->unsent = box;
 }
 
-void *hs_mail_send(hs_mail *m, int to, size_t bytes)
+void *hs_control_stream_send(hs_control_stream *m, int to, size_t bytes)
 {
     uint64_t length = bytes;
     size_t whole = sizeof length + hs_round_up(bytes, 8);
     mailbox *box = box_of(m, to);
-    char *letter = box ? extend(to == m->rank ? &box->in : &box->out, whole) : NULL;
-    if (!letter)
+    char *record = box ? extend(to == m->rank ? &box->in : &box->out, whole) : NULL;
+    if (!record)
         return NULL;
     (to == m->rank ? mark_unread : notify)(m, box);
-    memset(letter, 0, whole);
-    memcpy(letter, &length, sizeof length);
-    return letter + sizeof length;
+    memset(record, 0, whole);
+    memcpy(record, &length, sizeof length);
+    return record + sizeof length;
 }
 
-bool hs_mail_next(hs_mail *m, hs_letter *letter)
+bool hs_control_stream_next(hs_control_stream *m, hs_control_record *record)
 {
     for (; m->unread; m->unread->is_unread = false, m->unread = m->unread->next_unread) {
         queue *q = &m->unread->in;
@@ -110,23 +110,23 @@ bool hs_mail_next(hs_mail *m, hs_letter *letter)
         memcpy(&length, q->data + q->first, sizeof length);
         if (length > (length_of(q) - sizeof length) / 8 * 8)
             continue;
-        *letter = (hs_letter){q->data + q->first + sizeof length, length, m->unread->rank};
+        *record = (hs_control_record){q->data + q->first + sizeof length, length, m->unread->rank};
         q->first += sizeof length + hs_round_up(length, 8);
         return true;
     }
     return false;
 }
 
-bool hs_mail_is_unsent(hs_mail *m)
+bool hs_control_stream_has_unsent(hs_control_stream *m)
 {
     for (; m->unsent; m->unsent->is_unsent = false, m->unsent = m->unsent->next_unsent)
         if (m->unsent->written < m->unsent->out.total ||
-            !hs_is_notified(m->messenger, m->unsent->rank))
+            !hs_flow_control_is_notified(m->flow_control, m->unsent->rank))
             return true;
     return false;
 }
 
-size_t hs_mail_write(hs_mail *m, int to, char *out, size_t room)
+size_t hs_control_stream_write(hs_control_stream *m, int to, char *out, size_t room)
 {
     mailbox *box = m->boxes ? m->boxes[to] : NULL;
     if (!box)
@@ -140,7 +140,7 @@ size_t hs_mail_write(hs_mail *m, int to, char *out, size_t room)
     return sizeof e + bytes;
 }
 
-hearsay_status hs_mail_read(hs_mail *m, int from, const char *in, size_t bytes)
+hearsay_status hs_control_stream_read(hs_control_stream *m, int from, const char *in, size_t bytes)
 {
     envelope e;
     if (bytes < sizeof e)
@@ -167,7 +167,7 @@ hearsay_status hs_mail_read(hs_mail *m, int from, const char *in, size_t bytes)
     return HEARSAY_OK;
 }
 
-void hs_mail_close(hs_mail *m)
+void hs_control_stream_close(hs_control_stream *m)
 {
     for (int rank = 0; m->boxes && rank < m->size; rank++) {
         if (m->boxes[rank]) {

@@ -16,11 +16,11 @@ typedef struct {
     uint64_t secret;
     uint32_t sender;
     uint32_t posted[HS_CHANNELS]; /* receives that the sender has posted for the addressee */
-    _Alignas(8) char news[HS_NEWS_BYTES];
+    _Alignas(8) char news[HS_CONTROL_PAYLOAD_BYTES];
 } note;
 
 typedef struct {
-    hs_request *first, *last;
+    hs_message *first, *last;
 } queue;
 
 /* Counters wrap, and are compared by their difference. */
@@ -40,9 +40,9 @@ typedef struct peer {
     struct peer *next;
 } peer;
 
-struct hs_messenger {
+struct hs_flow_control {
     hs_transport *transport;
-    hs_listener listener;
+    hs_control_handler listener;
     uint64_t secret[2];
     peer **peers; /* by rank; made at first contact */
     peer *busy;   /* those with something to post */
@@ -51,12 +51,12 @@ struct hs_messenger {
         size_t room;
     } receives[HS_LANES + 1];
     queue free_notes;
-    hs_region notes;
-    hs_request note_requests[NOTES];
+    hs_memory_region notes;
+    hs_message note_requests[NOTES];
     hs_traffic traffic;
 };
 
-static void push(queue *q, hs_request *request)
+static void push(queue *q, hs_message *request)
 {
     request->next = NULL;
     *(q->first ? &q->last->next : &q->first) = request;
@@ -73,24 +73,24 @@ static bool is_after(uint32_t a, uint32_t b)
     return (int32_t)(a - b) > 0;
 }
 
-static uint64_t make_tag(const hs_messenger *m, int channel, int sender, uint32_t number)
+static uint64_t make_tag(const hs_flow_control *m, int channel, int sender, uint32_t number)
 {
     uint64_t fields = ((uint64_t)channel << HS_RANK_BITS | (uint64_t)sender) << NUMBER_BITS |
                       (number & ((1U << NUMBER_BITS) - 1));
     return (fields ^ m->secret[0]) & HS_TAG_MASK;
 }
 
-static int channel_of(const hs_messenger *m, const hs_request *request)
+static int channel_of(const hs_flow_control *m, const hs_message *request)
 {
     return (int)((request->tag ^ make_tag(m, 0, 0, 0)) >> (HS_RANK_BITS + NUMBER_BITS));
 }
 
-static void queue_receive(hs_messenger *m, hs_request *request)
+static void queue_receive(hs_flow_control *m, hs_message *request)
 {
     push(&m->receives[channel_of(m, request) / HS_LANE_CHANNELS].waiting, request);
 }
 
-static peer *find_peer(hs_messenger *m, int rank)
+static peer *find_peer(hs_flow_control *m, int rank)
 {
     if (!m->peers[rank]) {
         m->peers[rank] = calloc(1, sizeof(peer));
@@ -99,13 +99,13 @@ static peer *find_peer(hs_messenger *m, int rank)
             return NULL;
         }
         m->peers[rank]->rank = rank;
-        if (m->transport->dials_clash)
+        if (m->transport->simultaneous_connect_fails)
             m->peers[rank]->met_at = m->transport->now(m->transport);
     }
     return m->peers[rank];
 }
 
-static void mark_busy(hs_messenger *m, peer *p)
+static void mark_busy(hs_flow_control *m, peer *p)
 {
     if (p->listed)
         return;
@@ -116,19 +116,19 @@ static void mark_busy(hs_messenger *m, peer *p)
 
 /* Where dials clash, the lower rank of two makes the first contact. The higher does so only after a
  * while, since the lower may have no reason to. */
-static bool is_undialled(const hs_messenger *m, const peer *p)
+static bool is_undialled(const hs_flow_control *m, const peer *p)
 {
-    return m->transport->dials_clash && !p->is_heard;
+    return m->transport->simultaneous_connect_fails && !p->is_heard;
 }
 
-static bool gives_way(const hs_messenger *m, const peer *p)
+static bool gives_way(const hs_flow_control *m, const peer *p)
 {
     static const double SECONDS = 0.25;
     return is_undialled(m, p) && p->rank < m->transport->rank &&
            m->transport->now(m->transport) - p->met_at < SECONDS;
 }
 
-void hs_notify(hs_messenger *m, int rank)
+void hs_flow_control_notify(hs_flow_control *m, int rank)
 {
     peer *p = find_peer(m, rank);
     if (p) {
@@ -137,13 +137,13 @@ void hs_notify(hs_messenger *m, int rank)
     }
 }
 
-bool hs_is_notified(const hs_messenger *m, int rank)
+bool hs_flow_control_is_notified(const hs_flow_control *m, int rank)
 {
     const peer *p = m->peers[rank];
     return !p || (!p->note_due && !p->note_in_flight);
 }
 
-void hs_submit(hs_messenger *m, hs_request *request, int channel)
+void hs_flow_control_submit(hs_flow_control *m, hs_message *request, int channel)
 {
     request->pending = true;
     peer *p = find_peer(m, request->peer);
@@ -162,13 +162,13 @@ void hs_submit(hs_messenger *m, hs_request *request, int channel)
 
 /* ---- Finished requests ---- */
 
-static void expect_note(hs_messenger *m, hs_request *request)
+static void expect_note(hs_flow_control *m, hs_message *request)
 {
     request->length = sizeof(note);
     queue_receive(m, request);
 }
 
-static void read_note(hs_messenger *m, const hs_request *request)
+static void read_note(hs_flow_control *m, const hs_message *request)
 {
     const note *n = request->buffer;
     if (request->error || request->length < offsetof(note, news) || n->secret != m->secret[1] ||
@@ -188,7 +188,7 @@ static void read_note(hs_messenger *m, const hs_request *request)
     m->listener.read(m->listener.self, p->rank, n->news, request->length - offsetof(note, news));
 }
 
-static void finish(hs_messenger *m, hs_request *request)
+static void finish(hs_flow_control *m, hs_message *request)
 {
     if (!request->error)
         *(request->sending ? &m->traffic.sent : &m->traffic.received) += request->length;
@@ -210,9 +210,9 @@ static void finish(hs_messenger *m, hs_request *request)
     }
 }
 
-bool hs_messenger_poll(hs_messenger *m)
+bool hs_flow_control_poll(hs_flow_control *m)
 {
-    hs_request *done[32];
+    hs_message *done[32];
     int count = m->transport->poll(m->transport, done, HS_COUNT(done));
     for (int i = 0; i < count; i++) {
         m->receives[channel_of(m, done[i]) / HS_LANE_CHANNELS].room += !done[i]->sending;
@@ -224,11 +224,11 @@ bool hs_messenger_poll(hs_messenger *m)
 /* ---- Posting ---- */
 
 /* Takes the queue's first request off it, unless the transport is busy. */
-static bool post_first(hs_messenger *m, queue *q)
+static bool post_first(hs_flow_control *m, queue *q)
 {
-    hs_request *request = q->first;
+    hs_message *request = q->first;
     request->error = NULL;
-    hs_posting posting = m->transport->post(m->transport, request);
+    hs_post_result posting = m->transport->post(m->transport, request);
     if (posting == HS_BUSY)
         return false;
     pop(q);
@@ -240,27 +240,27 @@ static bool post_first(hs_messenger *m, queue *q)
 }
 
 /* Strictly in order: with little room, it goes to the receives that the later ones depend on. */
-static bool post_receives(hs_messenger *m, int lane)
+static bool post_receives(hs_flow_control *m, int lane)
 {
     queue *waiting = &m->receives[lane].waiting;
     while (waiting->first && m->receives[lane].room > 0) {
-        hs_request *request = waiting->first;
+        hs_message *request = waiting->first;
         if (!post_first(m, waiting) || request->error)
             return false;
         m->receives[lane].room--;
         if (lane != NOTE_LANE) {
             m->peers[request->peer]->streams[channel_of(m, request)].posted++;
-            hs_notify(m, request->peer);
+            hs_flow_control_notify(m, request->peer);
         }
     }
     return true;
 }
 
-static bool post_note(hs_messenger *m, peer *p)
+static bool post_note(hs_flow_control *m, peer *p)
 {
     if (!p->note_due || p->note_in_flight)
         return true;
-    hs_request *request = m->free_notes.first;
+    hs_message *request = m->free_notes.first;
     if (!request || gives_way(m, p))
         return false;
     note *n = request->buffer;
@@ -277,7 +277,7 @@ static bool post_note(hs_messenger *m, peer *p)
     return true;
 }
 
-static bool post_sends(hs_messenger *m, peer *p)
+static bool post_sends(hs_flow_control *m, peer *p)
 {
     for (int channel = 0; channel < HS_CHANNELS; channel++) {
         stream *s = &p->streams[channel];
@@ -290,7 +290,7 @@ static bool post_sends(hs_messenger *m, peer *p)
     return true;
 }
 
-bool hs_messenger_flush(hs_messenger *m)
+bool hs_flow_control_flush(hs_flow_control *m)
 {
     bool all_posted = true;
     for (int lane = NOTE_LANE; lane >= 0; lane--)
@@ -309,21 +309,21 @@ bool hs_messenger_flush(hs_messenger *m)
     return !all_posted;
 }
 
-hs_traffic hs_messenger_traffic(const hs_messenger *m)
+hs_traffic hs_flow_control_traffic(const hs_flow_control *m)
 {
     return m->traffic;
 }
 
-void hs_count_traffic(hs_messenger *m, size_t sent, size_t received)
+void hs_flow_control_count_traffic(hs_flow_control *m, size_t sent, size_t received)
 {
     m->traffic.sent += sent;
     m->traffic.received += received;
 }
 
-hearsay_status hs_messenger_open(hs_messenger **opened, hs_transport *transport,
-                                 const uint64_t secret[2], hs_listener listener)
+hearsay_status hs_flow_control_open(hs_flow_control **opened, hs_transport *transport,
+                                    const uint64_t secret[2], hs_control_handler listener)
 {
-    hs_messenger *m = *opened = hs_allocate(1, sizeof *m, "the messenger");
+    hs_flow_control *m = *opened = hs_allocate(1, sizeof *m, "the messenger");
     if (!m)
         return HEARSAY_ERROR_SYSTEM;
     m->transport = transport;
@@ -340,11 +340,11 @@ hearsay_status hs_messenger_open(hs_messenger **opened, hs_transport *transport,
     m->peers = hs_allocate((size_t)transport->size, sizeof(void *), "the table of ranks");
     if (!m->peers)
         return HEARSAY_ERROR_SYSTEM;
-    HS_TRY(hs_region_open(&m->notes, transport, NOTES * sizeof(note)));
+    HS_TRY(hs_memory_region_open(&m->notes, transport, NOTES * sizeof(note)));
 
     for (int i = 0; i < NOTES; i++) {
-        hs_request *request = &m->note_requests[i];
-        *request = (hs_request){.sending = i >= INBOX,
+        hs_message *request = &m->note_requests[i];
+        *request = (hs_message){.sending = i >= INBOX,
                                 .peer = -1,
                                 .tag = make_tag(m, NOTE_CHANNEL, 0, 0),
                                 .buffer = (note *)m->notes.base + i,
@@ -357,13 +357,13 @@ hearsay_status hs_messenger_open(hs_messenger **opened, hs_transport *transport,
     return HEARSAY_OK;
 }
 
-void hs_messenger_close(hs_messenger *m)
+void hs_flow_control_close(hs_flow_control *m)
 {
     if (!m)
         return;
     for (int rank = 0; m->peers && rank < m->transport->size; rank++)
         free(m->peers[rank]);
     free(m->peers);
-    hs_region_close(&m->notes, m->transport);
+    hs_memory_region_close(&m->notes, m->transport);
     free(m);
 }

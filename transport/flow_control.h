@@ -16,48 +16,48 @@
  * transport's room for them. So no lane can hold up another, or the notes. */
 enum { HS_LANES = 6, HS_LANE_CHANNELS = 2, HS_CHANNELS = HS_LANES * HS_LANE_CHANNELS };
 
-enum { HS_NEWS_BYTES = 1048 };
+enum { HS_CONTROL_PAYLOAD_BYTES = 1048 };
 
 /* The layer above rides on the notes, and hears of trouble. */
 typedef struct {
     void *self;
-    /* Writes up to HS_NEWS_BYTES for `peer`, and returns how many. */
+    /* Writes up to HS_CONTROL_PAYLOAD_BYTES for `peer`, and returns how many. */
     size_t (*write)(void *self, int peer, void *news);
     void (*read)(void *self, int peer, const void *news, size_t bytes);
     /* `peer` is this rank if the trouble is its own. */
     void (*broken)(void *self, int peer, const char *why);
-} hs_listener;
+} hs_control_handler;
 
-typedef struct hs_messenger hs_messenger;
+typedef struct hs_flow_control hs_flow_control;
 
 /* `secret` is the job's. A message without it matches no receive. */
-hearsay_status hs_messenger_open(hs_messenger **, hs_transport *, const uint64_t secret[2],
-                                 hs_listener);
+hearsay_status hs_flow_control_open(hs_flow_control **, hs_transport *, const uint64_t secret[2],
+                                    hs_control_handler);
 /* Stop the transport first. */
-void hs_messenger_close(hs_messenger *);
+void hs_flow_control_close(hs_flow_control *);
 
 /* Queues a request whose sending, peer, buffer, length and region are set. `pending` falls when
  * it has succeeded. One that fails stays pending, and the listener is told. */
-void hs_submit(hs_messenger *, hs_request *, int channel);
+void hs_flow_control_submit(hs_flow_control *, hs_message *, int channel);
 
 /* Has a fresh note sent to `peer`. */
-void hs_notify(hs_messenger *, int peer);
+void hs_flow_control_notify(hs_flow_control *, int peer);
 
 /* Whether every note asked for has been handed to the network. */
-bool hs_is_notified(const hs_messenger *, int peer);
+bool hs_flow_control_is_notified(const hs_flow_control *, int peer);
 
 /* Takes in what has finished, and returns whether anything had. */
-bool hs_messenger_poll(hs_messenger *);
+bool hs_flow_control_poll(hs_flow_control *);
 
 /* Posts what is queued, and returns whether the transport made some of it wait. */
-bool hs_messenger_flush(hs_messenger *);
+bool hs_flow_control_flush(hs_flow_control *);
 
 typedef struct {
     uint64_t sent, received; /* bytes, notes included */
     uint64_t messages;       /* of data, in either direction */
 } hs_traffic;
 
-hs_traffic hs_messenger_traffic(const hs_messenger *);
+hs_traffic hs_flow_control_traffic(const hs_flow_control *);
 
 /* For data that went by other means. */
-void hs_count_traffic(hs_messenger *, size_t sent, size_t received);
+void hs_flow_control_count_traffic(hs_flow_control *, size_t sent, size_t received);

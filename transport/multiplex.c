@@ -17,7 +17,7 @@ static junction *junction_of(hs_transport *transport)
 }
 
 /* Receives from anyone come in an array, so this gives each side half of them, for good. */
-static hs_posting post(hs_transport *transport, hs_request *request)
+static hs_post_result post(hs_transport *transport, hs_message *request)
 {
     junction *j = junction_of(transport);
     bool near = request->peer >= 0 ? j->is_near[request->peer]
@@ -26,7 +26,7 @@ static hs_posting post(hs_transport *transport, hs_request *request)
     return side->post(side, request);
 }
 
-static int poll(hs_transport *transport, hs_request **done, int room)
+static int poll(hs_transport *transport, hs_message **done, int room)
 {
     junction *j = junction_of(transport);
     int count = j->far->poll(j->far, done, (room + 1) / 2);
@@ -44,19 +44,19 @@ static double now(hs_transport *transport)
     return junction_of(transport)->far->now(junction_of(transport)->far);
 }
 
-static int obstructor(hs_transport *transport, double seconds)
+static int stuck_lock_holder(hs_transport *transport, double seconds)
 {
-    return junction_of(transport)->near->obstructor(junction_of(transport)->near, seconds);
+    return junction_of(transport)->near->stuck_lock_holder(junction_of(transport)->near, seconds);
 }
 
-static hearsay_status enrol(hs_transport *transport, hs_region *region)
+static hearsay_status register_memory(hs_transport *transport, hs_memory_region *region)
 {
-    return junction_of(transport)->far->enrol(junction_of(transport)->far, region);
+    return junction_of(transport)->far->register_memory(junction_of(transport)->far, region);
 }
 
-static void withdraw(hs_transport *transport, hs_region *region)
+static void deregister_memory(hs_transport *transport, hs_memory_region *region)
 {
-    junction_of(transport)->far->withdraw(junction_of(transport)->far, region);
+    junction_of(transport)->far->deregister_memory(junction_of(transport)->far, region);
 }
 
 static void stop(hs_transport *transport)
@@ -74,18 +74,18 @@ static void close_both(hs_transport *transport)
     free(j);
 }
 
-hearsay_status hs_junction_open(hs_transport **far, hs_transport *near, const bool *is_near)
+hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const bool *is_near)
 {
     junction *j = hs_allocate(1, sizeof *j + (size_t)near->size, "the endpoint");
     if (!j)
         return HEARSAY_ERROR_SYSTEM;
     const hs_transport *f = *far;
-    *j =
-        (junction){{f->rank, f->size, f->max_message, f->max_receives, f->grouped, f->needs_regions,
-                    post, poll, wait, now, obstructor, enrol, withdraw, stop, close_both},
-                   near,
-                   *far};
-    j->transport.dials_clash = f->dials_clash;
+    *j = (junction){{f->rank, f->size, f->max_message, f->max_receives, f->grouped,
+                     f->needs_regions, post, poll, wait, now, stuck_lock_holder, register_memory,
+                     deregister_memory, stop, close_both},
+                    near,
+                    *far};
+    j->transport.simultaneous_connect_fails = f->simultaneous_connect_fails;
     memcpy(j->is_near, is_near, (size_t)near->size);
     *far = &j->transport;
     return HEARSAY_OK;

@@ -2,12 +2,12 @@
 
 #include "base/clock.h"
 
-static hs_posting post(hs_transport *transport, hs_request *request)
+static hs_post_result post(hs_transport *transport, hs_message *request)
 {
     return HS_POSTED;
 }
 
-static int poll(hs_transport *transport, hs_request **done, int room)
+static int poll(hs_transport *transport, hs_message **done, int room)
 {
     return 0;
 }
@@ -25,12 +25,12 @@ static void end(hs_transport *transport)
 {
 }
 
-hs_transport hs_alone = {.size = 1,
-                         .max_message = SIZE_MAX,
-                         .max_receives = SIZE_MAX,
-                         .post = post,
-                         .poll = poll,
-                         .wait = wait,
-                         .now = now,
-                         .stop = end,
-                         .close = end};
+hs_transport hs_null_transport = {.size = 1,
+                                  .max_message = SIZE_MAX,
+                                  .max_receives = SIZE_MAX,
+                                  .post = post,
+                                  .poll = poll,
+                                  .wait = wait,
+                                  .now = now,
+                                  .stop = end,
+                                  .close = end};

@@ -3,4 +3,4 @@
 
 #include "transport/transport.h"
 
-extern hs_transport hs_alone;
+extern hs_transport hs_null_transport;

@@ -2,14 +2,14 @@
 
 #include <stdlib.h>
 
-typedef struct hs_suitor {
+typedef struct hs_pairing_requester {
     int rank;
     int64_t ask, answer;
 } suitor;
 
-hs_pairing hs_pairing_for(hs_messenger *messenger, int rank)
+hs_pairing hs_pairing_for(hs_flow_control *flow_control, int rank)
 {
-    return (hs_pairing){messenger, rank, .asked = -1, .partner = -1};
+    return (hs_pairing){flow_control, rank, .asked = -1, .partner = -1};
 }
 
 void hs_pairing_close(hs_pairing *p)
@@ -38,20 +38,20 @@ static suitor *add(hs_pairing *p, int rank)
     return &p->suitors[p->count++];
 }
 
-hs_proposal hs_write_proposal(const hs_pairing *p, int peer)
+hs_pairing_message hs_pairing_write(const hs_pairing *p, int peer)
 {
     const suitor *s = find(p, peer);
-    return (hs_proposal){p->asked == peer ? p->asks : 0, s ? s->answer : 0, p->pulse};
+    return (hs_pairing_message){p->asked == peer ? p->asks : 0, s ? s->answer : 0, p->liveness};
 }
 
-bool hs_read_proposal(hs_pairing *p, int peer, hs_proposal heard)
+bool hs_pairing_read(hs_pairing *p, int peer, hs_pairing_message heard)
 {
     if (p->asked == peer && (heard.answer == p->asks || heard.answer == -p->asks)) {
         p->partner = heard.answer > 0 ? peer : -1;
         p->asked = -1;
     }
-    if (heard.pulse > p->pulse && heard.pulse < INT64_MAX / 2)
-        p->pulse = heard.pulse;
+    if (heard.liveness > p->liveness && heard.liveness < INT64_MAX / 2)
+        p->liveness = heard.liveness;
     if (heard.ask <= 0 || peer == p->rank)
         return true;
     suitor *s = find(p, peer);
@@ -63,21 +63,21 @@ bool hs_read_proposal(hs_pairing *p, int peer, hs_proposal heard)
     return s != NULL;
 }
 
-bool hs_is_free(const hs_pairing *p)
+bool hs_pairing_is_free(const hs_pairing *p)
 {
     return p->asked < 0 && p->partner < 0;
 }
 
-void hs_ask(hs_pairing *p, int peer)
+void hs_pairing_request(hs_pairing *p, int peer)
 {
     p->asks++;
-    p->pulse++;
+    p->liveness++;
     p->asked = peer;
-    hs_notify(p->messenger, peer);
+    hs_flow_control_notify(p->flow_control, peer);
 }
 
 /* It starts after the last to get a yes, so that a hub starves none. */
-void hs_answer(hs_pairing *p, bool willing)
+void hs_pairing_reply(hs_pairing *p, bool willing)
 {
     if (!p->has_unanswered)
         return;
@@ -86,13 +86,13 @@ void hs_answer(hs_pairing *p, bool willing)
         suitor *s = &p->suitors[i % p->count];
         if (llabs(s->answer) == s->ask)
             continue;
-        bool agrees = willing && hs_is_free(p);
+        bool agrees = willing && hs_pairing_is_free(p);
         if (willing && !agrees && (p->asked < 0 || s->rank < p->rank)) {
             p->has_unanswered = true;
             continue;
         }
         s->answer = agrees ? s->ask : -s->ask;
-        hs_notify(p->messenger, s->rank);
+        hs_flow_control_notify(p->flow_control, s->rank);
         if (agrees) {
             p->partner = s->rank;
             p->turn = (i + 1) % p->count;

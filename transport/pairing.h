@@ -11,35 +11,35 @@
 
 /* What a note says to its addressee. */
 typedef struct {
-    int64_t ask;    /* the number of the one that awaits an answer, or 0 */
-    int64_t answer; /* the number of the latest that was answered; negative for a no */
-    int64_t pulse;  /* grows, on all ranks, for as long as any of them asks */
-} hs_proposal;
+    int64_t ask;      /* the number of the one that awaits an answer, or 0 */
+    int64_t answer;   /* the number of the latest that was answered; negative for a no */
+    int64_t liveness; /* grows, on all ranks, for as long as any of them asks */
+} hs_pairing_message;
 
 typedef struct {
-    hs_messenger *messenger;
+    hs_flow_control *flow_control;
     int rank;
-    int64_t asks, pulse;
+    int64_t asks, liveness;
     int asked;   /* whose answer this rank waits for, or -1 */
     int partner; /* to whom it is bound, or -1. Its user clears this */
 
-    struct hs_suitor *suitors; /* every rank that has ever asked */
+    struct hs_pairing_requester *suitors; /* every rank that has ever asked */
     size_t count, room, turn;
     bool has_unanswered;
 } hs_pairing;
 
-hs_pairing hs_pairing_for(hs_messenger *, int rank);
+hs_pairing hs_pairing_for(hs_flow_control *, int rank);
 void hs_pairing_close(hs_pairing *);
 
-hs_proposal hs_write_proposal(const hs_pairing *, int peer);
+hs_pairing_message hs_pairing_write(const hs_pairing *, int peer);
 /* False if memory has run out. */
-bool hs_read_proposal(hs_pairing *, int peer, hs_proposal);
+bool hs_pairing_read(hs_pairing *, int peer, hs_pairing_message);
 
 /* Neither waiting nor bound. */
-bool hs_is_free(const hs_pairing *);
+bool hs_pairing_is_free(const hs_pairing *);
 
 /* For a rank that is free. */
-void hs_ask(hs_pairing *, int peer);
+void hs_pairing_request(hs_pairing *, int peer);
 
 /* Answers the asks that can be. One that is not `willing` says no to all. */
-void hs_answer(hs_pairing *, bool willing);
+void hs_pairing_reply(hs_pairing *, bool willing);

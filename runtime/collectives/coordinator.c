@@ -215,7 +215,8 @@ static hearsay_status order_held(hs_matcher *m, bool is_fused)
         if (!to->first)
             continue;
         size_t n = has_amounts ? amounts_for(t, i, NULL) : 0;
-        hs_order *order = hs_mail_send(m->mail, to->place, sizeof *order + n * sizeof(hs_amount));
+        hs_order *order = hs_control_stream_send(m->control_stream, to->place,
+                                                 sizeof *order + n * sizeof(hs_amount));
         if (!order)
             return HEARSAY_ERROR_SYSTEM;
         order->kind = HS_ORDER;
@@ -309,7 +310,7 @@ static hearsay_status answer(hs_matcher *m, const hs_join *j, int place)
         earlier++;
     if (!e)
         return HEARSAY_OK; /* its order is on the way */
-    hs_absentees *a = hs_mail_send(m->mail, place, sizeof *a);
+    hs_absentees *a = hs_control_stream_send(m->control_stream, place, sizeof *a);
     if (!a)
         return HEARSAY_ERROR_SYSTEM;
     a->kind = HS_ABSENTEES;
@@ -323,12 +324,12 @@ static hearsay_status answer(hs_matcher *m, const hs_join *j, int place)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_matcher_read(hs_matcher *m, hs_letter letter)
+hearsay_status hs_matcher_read(hs_matcher *m, hs_control_record record)
 {
-    const hs_join *j = hs_read_join(letter, m->ranks);
+    const hs_join *j = hs_read_join(record, m->ranks);
     if (!j)
-        return damaged(m, letter.from);
-    return (j->kind == HS_JOIN ? take_join : answer)(m, j, letter.from);
+        return damaged(m, record.from);
+    return (j->kind == HS_JOIN ? take_join : answer)(m, j, record.from);
 }
 
 void hs_matcher_close(hs_matcher *m)

@@ -8,7 +8,7 @@
 
 /* Starts zeroed but for the first three. */
 typedef struct {
-    hs_mail *mail;
+    hs_control_stream *control_stream;
     const hs_roster *roster;
     int ranks; /* that the job began with */
 
@@ -19,7 +19,7 @@ typedef struct {
 } hs_matcher;
 
 /* Takes a join or an ask. It fails if the members disagree. */
-hearsay_status hs_matcher_read(hs_matcher *, hs_letter);
+hearsay_status hs_matcher_read(hs_matcher *, hs_control_record);
 
 /* After the last letter for now. */
 hearsay_status hs_matcher_flush(hs_matcher *);

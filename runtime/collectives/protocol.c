@@ -28,10 +28,10 @@ hs_title hs_title_of(const hs_join *j)
     return title;
 }
 
-const hs_join *hs_read_join(hs_letter letter, int ranks)
+const hs_join *hs_read_join(hs_control_record record, int ranks)
 {
-    const hs_join *j = letter.text;
-    if (letter.bytes < sizeof *j || letter.bytes != hs_join_bytes(j))
+    const hs_join *j = record.text;
+    if (record.bytes < sizeof *j || record.bytes != hs_join_bytes(j))
         return NULL;
     uint32_t members = j->member_count ? j->member_count : (uint32_t)ranks;
     bool is_sound = j->operation < HS_OPERATIONS && j->type <= HEARSAY_INT64 &&

@@ -98,4 +98,4 @@ typedef struct {
 hs_title hs_title_of(const hs_join *);
 
 /* The letter as a join or an ask in a job of so many ranks, or NULL if it is damaged. */
-const hs_join *hs_read_join(hs_letter, int ranks);
+const hs_join *hs_read_join(hs_control_record, int ranks);

@@ -39,11 +39,12 @@ static hearsay_status add_tickets(hs_agenda *a)
 
 static hearsay_status write_to_matcher(hs_epoch *e, const hearsay_request *r, hs_letter_kind kind)
 {
-    hs_join *letter = hs_mail_send(hs_overlay_mail(e->overlay), MATCHER, hs_join_bytes(r->join));
-    if (!letter)
+    hs_join *record =
+        hs_control_stream_send(hs_overlay_mail(e->overlay), MATCHER, hs_join_bytes(r->join));
+    if (!record)
         return HEARSAY_ERROR_SYSTEM;
-    memcpy(letter, r->join, hs_join_bytes(r->join));
-    letter->kind = (uint8_t)kind;
+    memcpy(record, r->join, hs_join_bytes(r->join));
+    record->kind = (uint8_t)kind;
     return HEARSAY_OK;
 }
 
@@ -83,14 +84,14 @@ static hearsay_request *holder_of(const hs_agenda *a, uint32_t ticket)
     return ticket < a->tickets ? a->joined[ticket] : NULL;
 }
 
-static bool take_order(hs_agenda *a, hs_letter letter)
+static bool take_order(hs_agenda *a, hs_control_record record)
 {
-    const hs_order *order = letter.text;
-    hearsay_request *r = letter.bytes >= sizeof *order ? holder_of(a, order->ticket) : NULL;
+    const hs_order *order = record.text;
+    hearsay_request *r = record.bytes >= sizeof *order ? holder_of(a, order->ticket) : NULL;
     if (!r)
         return false;
     const hs_amount *amounts = (const hs_amount *)(order + 1);
-    for (size_t i = 0; i < (letter.bytes - sizeof *order) / sizeof *amounts; i++) {
+    for (size_t i = 0; i < (record.bytes - sizeof *order) / sizeof *amounts; i++) {
         if (!r->heard || amounts[i].member >= r->members ||
             amounts[i].count > HS_MOST_ELEMENTS / hs_max(1, r->join->row))
             return false;
@@ -112,10 +113,10 @@ static bool take_order(hs_agenda *a, hs_letter letter)
     return true;
 }
 
-static bool take_absentees(hs_agenda *a, const hs_epoch *e, hs_letter letter)
+static bool take_absentees(hs_agenda *a, const hs_epoch *e, hs_control_record record)
 {
-    const hs_absentees *told = letter.text;
-    if (letter.bytes != sizeof *told)
+    const hs_absentees *told = record.text;
+    if (record.bytes != sizeof *told)
         return false;
     for (size_t i = 0; i < hs_min(told->count, HS_NAMED_ABSENTEES); i++)
         if (told->places[i] >= (uint32_t)e->roster.count)
@@ -126,27 +127,27 @@ static bool take_absentees(hs_agenda *a, const hs_epoch *e, hs_letter letter)
     return true;
 }
 
-static hearsay_status read_letter(hs_agenda *a, hs_epoch *e, hs_letter letter)
+static hearsay_status read_letter(hs_agenda *a, hs_epoch *e, hs_control_record record)
 {
-    int kind = letter.bytes > 0 ? *(const uint8_t *)letter.text : -1;
+    int kind = record.bytes > 0 ? *(const uint8_t *)record.text : -1;
     if ((kind == HS_JOIN || kind == HS_ASK) && e->roster.place == MATCHER) {
-        if (!a->matcher.mail)
+        if (!a->matcher.control_stream)
             a->matcher = (hs_matcher){hs_overlay_mail(e->overlay), &e->roster, a->ranks};
-        return hs_matcher_read(&a->matcher, letter);
+        return hs_matcher_read(&a->matcher, record);
     }
-    if (letter.from == MATCHER && ((kind == HS_ORDER && take_order(a, letter)) ||
-                                   (kind == HS_ABSENTEES && take_absentees(a, e, letter))))
+    if (record.from == MATCHER && ((kind == HS_ORDER && take_order(a, record)) ||
+                                   (kind == HS_ABSENTEES && take_absentees(a, e, record))))
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_PEER, "a damaged message about a collective came from %s",
-                   hs_who_is(&e->roster, letter.from).text);
+                   hs_who_is(&e->roster, record.from).text);
 }
 
 static hearsay_status read_mail(hs_agenda *a, hs_epoch *e, bool *worked)
 {
-    hs_mail *mail = hs_overlay_mail(e->overlay);
-    for (hs_letter letter; mail->unread;) {
-        for (; hs_mail_next(mail, &letter); *worked = true)
-            HS_TRY(read_letter(a, e, letter));
+    hs_control_stream *control_stream = hs_overlay_mail(e->overlay);
+    for (hs_control_record record; control_stream->unread;) {
+        for (; hs_control_stream_next(control_stream, &record); *worked = true)
+            HS_TRY(read_letter(a, e, record));
         HS_TRY(hs_matcher_flush(&a->matcher));
     }
     return HEARSAY_OK;
@@ -287,7 +288,7 @@ hearsay_status hs_agenda_step(hs_agenda *a, hs_epoch *e, double now, bool *worke
 bool hs_agenda_is_busy(const hs_agenda *a, const hs_epoch *e)
 {
     return a->first || a->unjoined || atomic_load(&a->begun) ||
-           hs_mail_is_unsent(hs_overlay_mail(e->overlay));
+           hs_control_stream_has_unsent(hs_overlay_mail(e->overlay));
 }
 
 bool hs_agenda_is_listening(const hs_agenda *a)

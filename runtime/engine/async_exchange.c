@@ -16,7 +16,7 @@ void hs_swapper_reset(hs_swapper *s)
 
 bool hs_swapper_is_busy(const hs_swapper *s, const hs_epoch *e)
 {
-    return !hs_is_free(hs_overlay_pairing(e->overlay)) ||
+    return !hs_pairing_is_free(hs_overlay_pairing(e->overlay)) ||
            (s->is_open && !atomic_load(&s->is_wanted) && atomic_load(&s->wish) >= 0);
 }
 
@@ -32,10 +32,10 @@ hearsay_status hs_swapper_step(hs_swapper *s, hs_epoch *e, hs_costs costs)
         atomic_store(&s->holder, HS_HELD_BY_NOBODY);
     }
     bool willing = s->is_open && !atomic_load(&s->is_wanted);
-    hs_answer(pairing, willing);
-    int wish = willing && hs_is_free(pairing) ? atomic_exchange(&s->wish, -1) : -1;
+    hs_pairing_reply(pairing, willing);
+    int wish = willing && hs_pairing_is_free(pairing) ? atomic_exchange(&s->wish, -1) : -1;
     if (wish >= 0)
-        hs_ask(pairing, wish);
+        hs_pairing_request(pairing, wish);
     if (pairing->partner < 0 || s->is_running || !take(s, HS_HELD_BY_ENGINE))
         return HEARSAY_OK;
     s->is_running = true;

@@ -333,7 +333,7 @@ hearsay_status hs_engine_await_request(hs_engine *e, hearsay_request *request)
     hs_agenda_want(request, hs_progress_clock(&e->p), INFINITY);
     hearsay_status status = drive(e, request_has_ended, request);
     /* To see the last letters leave is cheaper than to wake the thread for that. */
-    if (standing(e) == HS_RUNNING && hs_mail_is_unsent(hs_overlay_mail(overlay_of(e))))
+    if (standing(e) == HS_RUNNING && hs_control_stream_has_unsent(hs_overlay_mail(overlay_of(e))))
         hs_progress_step(&e->p);
     leave(e, status);
     hs_timeline_write(e->p.settings.timeline); /* a program may make no other call for long */

@@ -21,9 +21,9 @@ hearsay_status hs_epoch_open(hs_epoch **opened, hs_connection c, hs_roster roste
     double beat = fmin(fmin(peer_timeout, stall_timeout) / 8, SLOWEST_BEAT);
     hs_overlay_settings overlay = {{c.secret[0], c.secret[1]}, peer_timeout, &e->roster, beat};
     HS_TRY(hs_overlay_open(&e->overlay, e->transport, &overlay));
-    e->messenger = hs_overlay_messenger(e->overlay);
+    e->flow_control = hs_overlay_messenger(e->overlay);
     for (int i = 0; i < HS_LANES; i++)
-        HS_TRY(hs_lane_open(&e->lanes[i], e->transport, e->messenger, i));
+        HS_TRY(hs_lane_open(&e->lanes[i], e->transport, e->flow_control, i));
     return HEARSAY_OK;
 }
 

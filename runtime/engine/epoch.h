@@ -20,7 +20,7 @@ typedef struct {
     uint64_t name; /* the same on all its ranks, and fit to be shown */
     hs_transport *transport;
     hs_overlay *overlay;
-    hs_messenger *messenger;
+    hs_flow_control *flow_control;
     hs_lane *lanes[HS_LANES];
     bool is_silent;
 

@@ -33,7 +33,7 @@ bool hs_progress_is_busy(const hs_progress *p)
 
 hs_costs hs_progress_costs(const hs_progress *p)
 {
-    hs_traffic traffic = hs_messenger_traffic(p->epoch->messenger);
+    hs_traffic traffic = hs_flow_control_traffic(p->epoch->flow_control);
     hs_costs costs = p->costs;
     costs.bytes_sent += traffic.sent;
     costs.bytes_received += traffic.received;
@@ -253,9 +253,9 @@ bool hs_progress_step(hs_progress *p)
     if (atomic_load(&p->standing) == HS_ENDED)
         return false;
     hs_epoch *e = p->epoch;
-    uint64_t messages = hs_messenger_traffic(e->messenger).messages;
-    int64_t pulse = hs_overlay_pairing(e->overlay)->pulse;
-    bool stirred = hs_messenger_poll(e->messenger), copying = false;
+    uint64_t messages = hs_flow_control_traffic(e->flow_control).messages;
+    int64_t liveness = hs_overlay_pairing(e->overlay)->liveness;
+    bool stirred = hs_flow_control_poll(e->flow_control), copying = false;
     double before = p->now, began = hs_progress_clock(p);
     if (is_transferring(e))
         p->costs.transfer += began - before;
@@ -271,8 +271,8 @@ bool hs_progress_step(hs_progress *p)
         hs_progress_condemn(p, status);
     show_transfers(p);
     /* A straggler that swaps with others than this rank is not stalled. */
-    bool others_train = pulse != hs_overlay_pairing(e->overlay)->pulse;
-    if (worked || others_train || messages != hs_messenger_traffic(e->messenger).messages)
+    bool others_train = liveness != hs_overlay_pairing(e->overlay)->liveness;
+    if (worked || others_train || messages != hs_flow_control_traffic(e->flow_control).messages)
         p->progressed_at = p->now;
     if (worked || stirred)
         p->stirred_at = p->now;
@@ -284,7 +284,7 @@ bool hs_progress_step(hs_progress *p)
         regroup(p);
         return true;
     }
-    p->congested = hs_messenger_flush(e->messenger) || copying || p->agenda.fusion.is_copying;
+    p->congested = hs_flow_control_flush(e->flow_control) || copying || p->agenda.fusion.is_copying;
     end_after_farewell(p);
     return worked || stirred;
 }

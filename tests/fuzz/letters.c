@@ -11,7 +11,7 @@
 enum { RANKS = 3, COUNT = 6, REQUESTS = HS_OPERATIONS + 1, LONGEST = 4096 };
 
 /* A network on which nothing ever arrives. */
-static hs_posting post(hs_transport *transport, hs_request *request)
+static hs_post_result post(hs_transport *transport, hs_message *request)
 {
     return HS_POSTED;
 }
@@ -30,7 +30,7 @@ typedef struct {
     hs_epoch *epoch;
     hs_desk desk;
     hs_agenda agenda;
-    hs_mail senders[RANKS];
+    hs_control_stream senders[RANKS];
     hearsay_request *requests[REQUESTS];
     hearsay_result results[REQUESTS];
     float *data[REQUESTS];
@@ -61,13 +61,13 @@ static void deliver(rank *r, fuzz_input *in)
     int own = r->transport.rank, from = (own + 1 + fuzz_byte(in) % (RANKS - 1)) % RANKS;
     uint16_t length;
     fuzz_take(in, &length, sizeof length);
-    hs_mail *ours = hs_overlay_mail(r->epoch->overlay), *theirs = &r->senders[from];
-    fuzz_take(in, hs_mail_send(theirs, own, length % LONGEST), length % LONGEST);
+    hs_control_stream *ours = hs_overlay_mail(r->epoch->overlay), *theirs = &r->senders[from];
+    fuzz_take(in, hs_control_stream_send(theirs, own, length % LONGEST), length % LONGEST);
     char note[50];
-    for (size_t bytes; (bytes = hs_mail_write(theirs, own, note, sizeof note)) > 24;) {
-        PROMISE(hs_mail_read(ours, from, note, bytes) == HEARSAY_OK);
-        bytes = hs_mail_write(ours, from, note, sizeof note);
-        PROMISE(hs_mail_read(theirs, own, note, bytes) == HEARSAY_OK);
+    for (size_t bytes; (bytes = hs_control_stream_write(theirs, own, note, sizeof note)) > 24;) {
+        PROMISE(hs_control_stream_read(ours, from, note, bytes) == HEARSAY_OK);
+        bytes = hs_control_stream_write(ours, from, note, sizeof note);
+        PROMISE(hs_control_stream_read(theirs, own, note, bytes) == HEARSAY_OK);
     }
 }
 
@@ -107,7 +107,7 @@ void fuzz_letters(const uint8_t *data, size_t size)
     PROMISE(hs_epoch_open(&r.epoch, (hs_connection){&r.transport},
                           (hs_roster){hosts, NULL, RANKS, own}, 1, 30) == HEARSAY_OK);
     for (int from = 0; from < RANKS; from++)
-        r.senders[from] = (hs_mail){r.epoch->messenger, from, RANKS};
+        r.senders[from] = (hs_control_stream){r.epoch->flow_control, from, RANKS};
     begin_each(&r, own);
 
     /* The lane is kept busy, since a sound order may ask for more memory than there is. */
@@ -135,7 +135,7 @@ void fuzz_letters(const uint8_t *data, size_t size)
     hs_agenda_close(&r.agenda);
     hs_desk_close(&r.desk);
     for (int from = 0; from < RANKS; from++)
-        hs_mail_close(&r.senders[from]);
+        hs_control_stream_close(&r.senders[from]);
     for (int i = 0; i < REQUESTS; i++)
         free(r.data[i]);
 }

@@ -24,16 +24,18 @@ hearsay_status hs_rendezvous_open(hs_rendezvous *r, const hs_launch *launch, dou
 
 /* ---- A fabric that takes any peer ---- */
 
-hearsay_status hs_catalogue_open(hs_catalogue *catalogue, const uint64_t job[2], int ranks)
+hearsay_status hs_provider_list_open(hs_provider_list *provider_list, const uint64_t job[2],
+                                     int ranks)
 {
     return HEARSAY_OK;
 }
 
-void hs_catalogue_close(hs_catalogue *catalogue)
+void hs_provider_list_close(hs_provider_list *provider_list)
 {
 }
 
-hearsay_status hs_choose(const hs_catalogue *catalogue, hs_wish wish, struct fi_info **chosen)
+hearsay_status hs_provider_select(const hs_provider_list *provider_list, hs_provider_selector wish,
+                                  struct fi_info **chosen)
 {
     static struct fi_domain_attr domain = {.name = "none"};
     static struct fi_info info = {.domain_attr = &domain};
@@ -46,30 +48,30 @@ hs_provider hs_provider_of(const struct fi_info *info)
     return (hs_provider){"stand-in"};
 }
 
-hearsay_status hs_fabric_open(hs_transport **opened, const hs_catalogue *catalogue,
-                              struct fi_info *info, uint64_t job, int rank, int size, int peers)
+hearsay_status hs_endpoint_open(hs_transport **opened, const hs_provider_list *provider_list,
+                                struct fi_info *info, uint64_t job, int rank, int size, int peers)
 {
     static hs_transport transport;
-    transport = hs_alone;
+    transport = hs_null_transport;
     transport.rank = rank;
     transport.size = size;
     *opened = &transport;
     return HEARSAY_OK;
 }
 
-size_t hs_fabric_address(const hs_transport *transport, char address[HS_MAX_ADDRESS])
+size_t hs_endpoint_address(const hs_transport *transport, char address[HS_MAX_ADDRESS])
 {
     return 0;
 }
 
 /* The shm provider reads an address as a string. */
-hearsay_status hs_fabric_add_peer(hs_transport *transport, int rank, const void *address)
+hearsay_status hs_endpoint_add_peer(hs_transport *transport, int rank, const void *address)
 {
     PROMISE(strlen(address) <= HS_MAX_ADDRESS);
     return HEARSAY_OK;
 }
 
-void hs_fabric_unlink(hs_transport *transport)
+void hs_endpoint_unlink(hs_transport *transport)
 {
 }
 
@@ -83,7 +85,7 @@ void hs_greeting_idle(void *greeting)
 {
 }
 
-hearsay_status hs_junction_open(hs_transport **far, hs_transport *near, const bool *is_near)
+hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const bool *is_near)
 {
     return HEARSAY_OK;
 }

@@ -9,11 +9,11 @@ enum { RANKS = 8, OWN = 2, ROOM = 128 };
 typedef struct {
     hs_transport transport;
     double now;
-    hs_request *posted[ROOM], *done[ROOM];
+    hs_message *posted[ROOM], *done[ROOM];
     int posted_count, done_count;
 } stand_in;
 
-static hs_posting post(hs_transport *transport, hs_request *request)
+static hs_post_result post(hs_transport *transport, hs_message *request)
 {
     stand_in *s = (stand_in *)transport;
     PROMISE(s->posted_count < ROOM && s->done_count < ROOM);
@@ -26,7 +26,7 @@ static hs_posting post(hs_transport *transport, hs_request *request)
     return HS_POSTED;
 }
 
-static int poll(hs_transport *transport, hs_request **done, int room)
+static int poll(hs_transport *transport, hs_message **done, int room)
 {
     stand_in *s = (stand_in *)transport;
     int count = 0;
@@ -45,7 +45,7 @@ static void deliver(stand_in *s, fuzz_input *in)
     uint16_t length;
     fuzz_take(in, &length, sizeof length);
     PROMISE(s->posted_count > 0); /* there is always a receive for a note */
-    hs_request *request = s->posted[--s->posted_count];
+    hs_message *request = s->posted[--s->posted_count];
     request->error = length > request->length ? "it is too long" : NULL;
     request->length = hs_min(length, request->length);
     fuzz_take(in, request->buffer, request->length);
@@ -74,18 +74,18 @@ void fuzz_notes(const uint8_t *data, size_t size)
     hs_overlay_settings settings = {.peer_timeout = 30, .roster = &roster, .beat = 0.5};
     hs_overlay *o;
     PROMISE(hs_overlay_open(&o, &s.transport, &settings) == HEARSAY_OK);
-    hs_messenger *m = hs_overlay_messenger(o);
-    hs_request message = {.sending = true, .peer = 1};
-    hs_submit(m, &message, 0);
-    hs_messenger_flush(m);
+    hs_flow_control *m = hs_overlay_messenger(o);
+    hs_message message = {.sending = true, .peer = 1};
+    hs_flow_control_submit(m, &message, 0);
+    hs_flow_control_flush(m);
     PROMISE(s.done_count == 0); /* it has no credit yet */
     while (in.left > 0) {
         s.now += fuzz_byte(&in) / 10.0;
         int awaited = fuzz_byte(&in) % RANKS;
         hs_overlay_tick(o, s.now, awaited == OWN ? -1 : awaited);
         deliver(&s, &in);
-        while (hs_messenger_poll(m))
-            hs_messenger_flush(m);
+        while (hs_flow_control_poll(m))
+            hs_flow_control_flush(m);
         check_knowledge(o);
     }
     fuzz_accepted += !message.pending && hs_furthest(o).tick > 0;

@@ -11,7 +11,7 @@
 enum { MOST = 12, ROOM = 2048, SHORT = 9000, LONGEST = 60000 };
 
 typedef struct {
-    hs_request *items[ROOM];
+    hs_message *items[ROOM];
     size_t count;
 } bag;
 
@@ -33,14 +33,14 @@ static size_t draw(size_t below)
     return hs_random(seed, draws++) % below;
 }
 
-static hs_request *take(bag *b, size_t i)
+static hs_message *take(bag *b, size_t i)
 {
-    hs_request *request = b->items[i];
+    hs_message *request = b->items[i];
     b->items[i] = b->items[--b->count];
     return request;
 }
 
-static hs_posting post(hs_transport *transport, hs_request *request)
+static hs_post_result post(hs_transport *transport, hs_message *request)
 {
     member *m = (member *)transport;
     bag *b = request->sending ? &m->sends : &m->receives;
@@ -56,7 +56,7 @@ static hs_posting post(hs_transport *transport, hs_request *request)
 static void deliver_one(member *from)
 {
     size_t i = draw(from->sends.count), j = 0;
-    hs_request *send = from->sends.items[i];
+    hs_message *send = from->sends.items[i];
     member *to = &members[send->peer];
     while (j < to->receives.count && to->receives.items[j]->tag != send->tag)
         j++;
@@ -65,7 +65,7 @@ static void deliver_one(member *from)
         unexpected += !is_note;
         return;
     }
-    hs_request *receive = take(&to->receives, j);
+    hs_message *receive = take(&to->receives, j);
     if (receive->length < send->length)
         cr_assert_fail("a receive is too short");
     memcpy(receive->buffer, send->buffer, receive->length = send->length);
@@ -75,7 +75,7 @@ static void deliver_one(member *from)
     from->done.items[from->done.count++] = take(&from->sends, i);
 }
 
-static int poll(hs_transport *transport, hs_request **done, int room)
+static int poll(hs_transport *transport, hs_message **done, int room)
 {
     member *m = (member *)transport;
     for (size_t tries = draw(8); tries > 0 && m->sends.count > 0; tries--)
@@ -91,7 +91,7 @@ static double now(hs_transport *transport)
     return 0;
 }
 
-static hearsay_status enrol(hs_transport *transport, hs_region *region)
+static hearsay_status register_memory(hs_transport *transport, hs_memory_region *region)
 {
     return HEARSAY_OK;
 }
@@ -138,9 +138,9 @@ static void open_members(int size)
                               .post = post,
                               .poll = poll,
                               .now = now,
-                              .enrol = enrol};
+                              .register_memory = register_memory};
     if (!roomy && draw(4) == 0)
-        transport.commons = hs_map_pages((size_t)size * HS_COMMONS_BYTES, "the commons");
+        transport.shared_pages = hs_map_pages((size_t)size * HS_SHARED_PAGES_BYTES, "the commons");
     unexpected = data_sent = data_across = 0;
     for (member *m = members; m < members + size; m++, transport.rank++) {
         *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
@@ -155,7 +155,7 @@ static void open_members(int size)
 
 static void close_members(int size)
 {
-    hs_unmap_pages(members->transport.commons, (size_t)size * HS_COMMONS_BYTES);
+    hs_unmap_pages(members->transport.shared_pages, (size_t)size * HS_SHARED_PAGES_BYTES);
     for (member *m = members; m < members + size; m++) {
         hs_lane_close(m->lanes[0]);
         hs_lane_close(m->lanes[1]);
@@ -165,10 +165,10 @@ static void close_members(int size)
 
 static void step(member *m)
 {
-    hs_messenger_poll(hs_overlay_messenger(m->overlay));
+    hs_flow_control_poll(hs_overlay_messenger(m->overlay));
     hs_lane_advance(m->lanes[0]);
     hs_lane_advance(m->lanes[1]);
-    hs_messenger_flush(hs_overlay_messenger(m->overlay));
+    hs_flow_control_flush(hs_overlay_messenger(m->overlay));
 }
 
 typedef struct {
@@ -312,7 +312,7 @@ Test(collectives, a_note_without_the_secret_is_ignored)
     hs_condemn(members[1].overlay, HEARSAY_ERROR_PEER, -1, "forged");
     for (int i = 0; i < 1000; i++)
         step(&members[i % 2]);
-    cr_expect_gt(hs_messenger_traffic(hs_overlay_messenger(members[0].overlay)).received, 0);
+    cr_expect_gt(hs_flow_control_traffic(hs_overlay_messenger(members[0].overlay)).received, 0);
     cr_expect_null(hs_overlay_verdict(members[0].overlay));
     close_members(2);
 }

@@ -15,17 +15,18 @@ Test(wire, siphash_gives_the_papers_example)
 
 Test(wire, a_gate_is_never_waited_for_and_names_its_holder)
 {
-    hs_gates *first, *second;
+    hs_shm_locks *first, *second;
     uint64_t job = hs_random((uint64_t)getpid(), 0);
-    cr_assert(hs_gates_open(&first, job, 1, 3) == HEARSAY_OK);
-    cr_assert(hs_gates_open(&second, job, 2, 3) == HEARSAY_OK);
-    cr_expect(hs_gate_enter(second, 0));
-    cr_expect(!hs_gate_enter(first, 0) && hs_gate_enter(first, 1));
-    hs_gate_leave(first, 1);
+    cr_assert(hs_shm_locks_open(&first, job, 1, 3) == HEARSAY_OK);
+    cr_assert(hs_shm_locks_open(&second, job, 2, 3) == HEARSAY_OK);
+    cr_expect(hs_shm_locks_try(second, 0));
+    cr_expect(!hs_shm_locks_try(first, 0) && hs_shm_locks_try(first, 1));
+    hs_shm_locks_release(first, 1);
     usleep(20000);
-    cr_expect(hs_gate_hogger(first, 0.01) == 2 && hs_gate_hogger(first, 100) == -1);
-    hs_gate_leave(second, 0);
-    cr_expect(hs_gate_hogger(first, 0) == -1 && hs_gate_enter(first, 0));
-    hs_gates_close(first);
-    hs_gates_close(second);
+    cr_expect(hs_shm_locks_stuck_holder(first, 0.01) == 2 &&
+              hs_shm_locks_stuck_holder(first, 100) == -1);
+    hs_shm_locks_release(second, 0);
+    cr_expect(hs_shm_locks_stuck_holder(first, 0) == -1 && hs_shm_locks_try(first, 0));
+    hs_shm_locks_close(first);
+    hs_shm_locks_close(second);
 }

@@ -40,7 +40,7 @@ typedef struct {
 
     hs_launch launch;
     hs_rendezvous rendezvous;
-    hs_catalogue catalogue;
+    hs_provider_list provider_list;
     hs_symptoms *all;  /* by rank */
     hs_trials *trials; /* likewise; NULL if no link was tried */
 

@@ -19,8 +19,8 @@ const char *hs_wanted_provider(const hs_doctor *d, int index)
 hearsay_status hs_choose_wanted(const hs_doctor *d, int index, struct fi_info **info)
 {
     const char *address = d->launch.size > 1 ? d->rendezvous.address.text : "127.0.0.1";
-    hs_wish wish = {hs_wanted_provider(d, index), !d->provider, d->interface, address};
-    return hs_choose(&d->catalogue, wish, info);
+    hs_provider_selector wish = {hs_wanted_provider(d, index), !d->provider, d->interface, address};
+    return hs_provider_select(&d->provider_list, wish, info);
 }
 
 hearsay_status hs_pool_records(hs_doctor *d, const void *own, size_t bytes, void **table)
@@ -48,7 +48,7 @@ static void add_name(char *list, size_t room, const char *name)
 static void look_at_fabric(const hs_doctor *d, hs_symptoms *own)
 {
     struct fi_info *info;
-    for (info = d->catalogue.all; info; info = info->next) {
+    for (info = d->provider_list.all; info; info = info->next) {
         add_name(own->providers, sizeof own->providers, info->fabric_attr->prov_name);
         add_name(own->interfaces, sizeof own->interfaces, info->domain_attr->name);
     }
@@ -76,7 +76,7 @@ hearsay_status hs_examine_hosts(hs_doctor *d)
     own.gpus = hs_gpu_list_visible(&gpus) == HEARSAY_OK ? gpus.count : 0;
     getrlimit(RLIMIT_MEMLOCK, &locked);
     own.locked_bytes = locked.rlim_cur == RLIM_INFINITY ? UINT64_MAX : locked.rlim_cur;
-    if (hs_catalogue_open(&d->catalogue, d->rendezvous.job, d->launch.size) < 0)
+    if (hs_provider_list_open(&d->provider_list, d->rendezvous.job, d->launch.size) < 0)
         hs_format(own.providers, sizeof own.providers, "%s", hearsay_last_error());
     look_at_fabric(d, &own);
 

@@ -22,14 +22,14 @@ static void open_endpoint(hs_doctor *d, int index, endpoint *own, hs_trials *fou
         hs_set_error("it is not there, or has no interface that fits");
     else if (hs_provider_of(info).shared_memory && hs_count_hosts(d) > 1)
         hs_set_error("it reaches one host only");
-    else if (hs_fabric_open(&d->transport, &d->catalogue, info, d->rendezvous.job[0],
-                            d->launch.rank, d->launch.size, d->launch.size) == HEARSAY_OK)
+    else if (hs_endpoint_open(&d->transport, &d->provider_list, info, d->rendezvous.job[0],
+                              d->launch.rank, d->launch.size, d->launch.size) == HEARSAY_OK)
         own->max_message = d->transport->max_message;
     if (own->max_message == 0) {
         hs_format(own->obstacle, sizeof own->obstacle, "%s", hearsay_last_error());
         return;
     }
-    hs_fabric_address(d->transport, own->address);
+    hs_endpoint_address(d->transport, own->address);
     hs_format(found->interface, sizeof found->interface, "%s", info->domain_attr->name);
 }
 
@@ -48,7 +48,7 @@ static hearsay_status try_provider(hs_doctor *d, int index, hs_trials *found)
     for (int rank = 0; d->chosen >= 0 && rank < d->launch.size; rank++) {
         all[rank].address[HS_MAX_ADDRESS] = '\0';
         d->transport->max_message = hs_min(d->transport->max_message, all[rank].max_message);
-        hs_fabric_add_peer(d->transport, rank, all[rank].address); /* or its trial fails */
+        hs_endpoint_add_peer(d->transport, rank, all[rank].address); /* or its trial fails */
     }
     if (d->chosen < 0 && d->transport) {
         d->transport->close(d->transport);
@@ -65,8 +65,8 @@ enum { MESSAGE = 1 << 20 };
 /* A trial that fails leaves its requests with the transport, so each has its own. */
 typedef struct {
     hs_transport *transport;
-    hs_region region; /* a message to send, and room for one */
-    hs_request requests[HS_MOST_TRIALS][2];
+    hs_memory_region region; /* a message to send, and room for one */
+    hs_message requests[HS_MOST_TRIALS][2];
     int round, peer;
     uint64_t secret, exchanges;
     double patience;
@@ -75,7 +75,7 @@ typedef struct {
 static void keep_moving(void *self)
 {
     hs_transport *t = ((tester *)self)->transport;
-    hs_request *done[8];
+    hs_message *done[8];
     for (int i = t->poll(t, done, HS_COUNT(done)) - 1; i >= 0; i--)
         done[i]->pending = false;
 }
@@ -84,11 +84,11 @@ static void keep_moving(void *self)
 static bool exchange(tester *s, size_t bytes, double *word)
 {
     hs_transport *t = s->transport;
-    hs_request *pair = s->requests[s->round];
+    hs_message *pair = s->requests[s->round];
     uint64_t tag =
         (s->secret ^ (s->exchanges++ * HS_MOST_TRIALS + (uint64_t)s->round)) & HS_TAG_MASK;
     for (int sends = 0; sends < 2; sends++)
-        pair[sends] = (hs_request){.sending = sends,
+        pair[sends] = (hs_message){.sending = sends,
                                    s->peer,
                                    tag,
                                    s->region.base + (sends ? 0 : MESSAGE),
@@ -174,7 +174,7 @@ static int list_players(const hs_doctor *d, int *players, int *own)
 static hearsay_status play(hs_doctor *d, tester *s, int *players, hs_trials *found)
 {
     int own, count = list_players(d, players, &own), even = count + count % 2;
-    hearsay_status status = hs_region_open(&s->region, d->transport, 2 * (size_t)MESSAGE);
+    hearsay_status status = hs_memory_region_open(&s->region, d->transport, 2 * (size_t)MESSAGE);
     for (s->round = 0; s->round < HS_MOST_TRIALS; s->round++) {
         int other = own >= 0 && s->round < even - 1 ? opponent(own, s->round, even) : count;
         s->peer = other < count ? players[other] : -1;
@@ -200,9 +200,9 @@ hearsay_status hs_examine_links(hs_doctor *d)
     hearsay_status status = players ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
     if (status == HEARSAY_OK && d->launch.size > 1)
         status = play(d, &s, players, &found);
-    hs_fabric_unlink(t);
+    hs_endpoint_unlink(t);
     t->stop(t);
-    hs_region_close(&s.region, t);
+    hs_memory_region_close(&s.region, t);
     free(players);
     if (status < 0 || d->launch.size == 1)
         return status;

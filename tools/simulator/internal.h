@@ -17,7 +17,7 @@ typedef struct hs_mesh {
 
 typedef struct hs_shipment {
     struct hs_port *from, *to;
-    hs_request *send;     /* that ends when it arrives, or NULL */
+    hs_message *send;     /* that ends when it arrives, or NULL */
     struct hs_host *host; /* in place of those, for a datagram */
     uint64_t tag;
     size_t bytes;

@@ -11,9 +11,9 @@ typedef struct hs_port {
     hs_mesh *mesh;
     hs_host *host;
     bool is_stopped;
-    hs_request **posted; /* receives, in a list for each bucket of tags */
+    hs_message **posted; /* receives, in a list for each bucket of tags */
     size_t buckets;
-    hs_request *done;
+    hs_message *done;
     hs_shipments unexpected;
 } port;
 
@@ -51,24 +51,24 @@ double hs_wires_open_at(const hs_wires *w, int from, int to)
 /* ---- Receiving ---- */
 
 /* The next in a list of ours. The request's own `next` is still in use when it is posted. */
-static hs_request **link_of(hs_request *request)
+static hs_message **link_of(hs_message *request)
 {
-    return (hs_request **)&request->context[0];
+    return (hs_message **)&request->context[0];
 }
 
-static hs_request **bucket_of(port *p, uint64_t tag)
+static hs_message **bucket_of(port *p, uint64_t tag)
 {
     return &p->posted[hs_random(tag, 0) % p->buckets];
 }
 
-static void complete(port *p, hs_request *request)
+static void complete(port *p, hs_message *request)
 {
     *link_of(request) = p->done;
     p->done = request;
     hs_world_rouse(p->host->wires->world, p->host->rank, p->host->wires->wiring.reaction);
 }
 
-static void fill(port *p, hs_request *request, hs_shipment *shipment)
+static void fill(port *p, hs_message *request, hs_shipment *shipment)
 {
     if (shipment->bytes > request->length)
         request->error = "the message is longer than the receive";
@@ -88,10 +88,10 @@ static void deliver(void *detail, bool late)
         free(shipment);
         return;
     }
-    hs_request **link = bucket_of(p, shipment->tag);
+    hs_message **link = bucket_of(p, shipment->tag);
     while (*link && (*link)->tag != shipment->tag)
         link = link_of(*link);
-    hs_request *request = *link;
+    hs_message *request = *link;
     if (!request) {
         hs_shipments_push(&p->unexpected, shipment);
         return;
@@ -101,13 +101,13 @@ static void deliver(void *detail, bool late)
 }
 
 /* Only notes are ever unexpected, and they all have one tag. */
-static void post_receive(port *p, hs_request *request)
+static void post_receive(port *p, hs_message *request)
 {
     if (p->unexpected.first && p->unexpected.first->tag == request->tag) {
         fill(p, request, hs_shipments_pop(&p->unexpected));
         return;
     }
-    hs_request **bucket = bucket_of(p, request->tag);
+    hs_message **bucket = bucket_of(p, request->tag);
     *link_of(request) = *bucket;
     *bucket = request;
 }
@@ -123,13 +123,13 @@ static void count_contact(hs_wires *w, hs_host *from, int to)
 }
 
 /* What is sent over a cut link waits for it to heal, as under TCP. */
-static void post_send(port *p, hs_request *request)
+static void post_send(port *p, hs_message *request)
 {
     hs_host *from = p->host;
     hs_wires *w = from->wires;
     port *to = &p->mesh->ports[request->peer];
     bool is_note = request->region != NULL;
-    double bytes = (double)request->length * (is_note ? 1 : fmax(1, w->wiring.magnification));
+    double bytes = (double)request->length * (is_note ? 1 : fmax(1, w->wiring.byte_scale));
     double leaves = hs_wires_open_at(w, from->rank, to->host->rank);
     count_contact(w, from, to->host->rank);
     from->usage.bytes += bytes;
@@ -160,13 +160,13 @@ static void post_send(port *p, hs_request *request)
 
 /* ---- The transport's table ---- */
 
-static hs_posting post(hs_transport *transport, hs_request *request)
+static hs_post_result post(hs_transport *transport, hs_message *request)
 {
     (request->sending ? post_send : post_receive)((port *)transport, request);
     return HS_POSTED;
 }
 
-static int poll(hs_transport *transport, hs_request **done, int room)
+static int poll(hs_transport *transport, hs_message **done, int room)
 {
     port *p = (port *)transport;
     int count = 0;
@@ -187,14 +187,14 @@ static double now(hs_transport *transport)
     return hs_world_now(((port *)transport)->host->wires->world);
 }
 
-static hearsay_status enrol(hs_transport *transport, hs_region *region)
+static hearsay_status register_memory(hs_transport *transport, hs_memory_region *region)
 {
     ((port *)transport)->host->usage.buffer_bytes += region->bytes;
     region->registration = transport;
     return HEARSAY_OK;
 }
 
-static void withdraw(hs_transport *transport, hs_region *region)
+static void deregister_memory(hs_transport *transport, hs_memory_region *region)
 {
     ((port *)transport)->host->usage.buffer_bytes -= region->bytes;
 }
@@ -220,11 +220,12 @@ hs_mesh *hs_mesh_of(hs_wires *w, uint64_t name, const hs_roster *roster)
     for (int place = 0; place < c->count; place++)
         c->ports[place] =
             (port){{place, c->count, w->wiring.max_message, SIZE_MAX, .post = post, .poll = poll,
-                    .wait = wait, .now = now, .enrol = enrol, .withdraw = withdraw, .stop = stop,
-                    .close = stop, .magnification = w->wiring.cut_as},
+                    .wait = wait, .now = now, .register_memory = register_memory,
+                    .deregister_memory = deregister_memory, .stop = stop, .close = stop,
+                    .byte_scale = w->wiring.cut_as},
                    c,
                    &w->hosts[hs_rank_at(roster, place)],
-                   .posted = (hs_request **)(c->ports + count) + (size_t)place * buckets,
+                   .posted = (hs_message **)(c->ports + count) + (size_t)place * buckets,
                    .buckets = buckets};
     return w->meshes = c;
 }

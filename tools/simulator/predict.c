@@ -159,7 +159,7 @@ static void sum_up(const forecast *f, hs_prediction *p)
     p->rate *= p->rate > AGREED;
 }
 
-static double stripes_for(const hs_config *c, size_t count, double magnification)
+static double stripes_for(const hs_config *c, size_t count, double byte_scale)
 {
     bool is_exchange = goes_by_graph(c);
     size_t width = hs_sends_messages(c) ? sizeof(uint64_t)
@@ -172,8 +172,8 @@ static double stripes_for(const hs_config *c, size_t count, double magnification
                          .circle = {.size = c->plan.ranks},
                          .greatest_degree = is_exchange ? degree_of(c) : 0};
     hs_route routes[2];
-    hs_choose_routes(&(hs_transport){0, c->plan.ranks, SIZE_MAX, .magnification = magnification},
-                     &job, routes);
+    hs_choose_routes(&(hs_transport){0, c->plan.ranks, SIZE_MAX, .byte_scale = byte_scale}, &job,
+                     routes);
     return ceil((double)job.count / (double)routes[0].stripe);
 }
 
@@ -185,10 +185,10 @@ static hs_wiring wire_up(forecast *f)
     const hs_conditions *given = &f->conditions;
     bool is_exchange = goes_by_graph(c), is_large = c->plan.ranks > 64;
     double bytes = hs_wire_bytes(c, (size_t)given->parameters),
-           magnification = bytes / hs_wire_bytes(c, f->count);
+           byte_scale = bytes / hs_wire_bytes(c, f->count);
     double stripes = stripes_for(c, (size_t)given->parameters, 0),
            most = is_large ? HS_WINDOW : 8 * HS_WINDOW;
-    double cut_as = is_exchange ? magnification * fmin(1, (most - 1) / stripes) : magnification;
+    double cut_as = is_exchange ? byte_scale * fmin(1, (most - 1) / stripes) : byte_scale;
     double latency = given->latency * ceil(stripes / HS_WINDOW) /
                      ceil(stripes_for(c, f->count, cut_as) / HS_WINDOW);
     double seconds = (is_exchange ? degree_of(c) : 2) * bytes / given->bandwidth + 8 * latency;
@@ -201,7 +201,7 @@ static hs_wiring wire_up(forecast *f)
                        .buckets = is_exchange ? (size_t)degree_of(c) : (size_t)c->plan.ranks,
                        .line_timeout = c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE,
                        .max_message = SIZE_MAX,
-                       .magnification = magnification,
+                       .byte_scale = byte_scale,
                        .cut_as = cut_as};
 }
 

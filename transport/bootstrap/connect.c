@@ -22,7 +22,7 @@ typedef struct {
     hs_network *network;
     const hs_network_settings *settings;
     hs_rendezvous rendezvous;
-    hs_catalogue catalogue;
+    hs_provider_list provider_list;
     bool one_host, grouped;
     bool hosts_are_shared; /* by some ranks, if not by this one */
     int near_ranks;        /* on this host, this one included */
@@ -112,7 +112,7 @@ static hearsay_status compare_wishes(negotiation *n)
                  .goes_on = n->settings->line_timeout > 0};
     hs_format(mine.provider, sizeof mine.provider, "%s", n->settings->provider);
     hearsay_status status =
-        hs_catalogue_open(&n->catalogue, n->rendezvous.job, n->rendezvous.launch->size);
+        hs_provider_list_open(&n->provider_list, n->rendezvous.job, n->rendezvous.launch->size);
     hs_gathered all;
     HS_TRY(hs_gather(&n->rendezvous, status, &mine, sizeof mine, &all, (hs_progress_callback){0}));
     wish *wishes = (wish *)all.records;
@@ -142,17 +142,17 @@ static hearsay_status open_endpoint(negotiation *n, attempt *a, const char *name
 {
     const hs_rendezvous *r = &n->rendezvous;
     struct fi_info *info = NULL;
-    hs_wish wanted = {name, is_auto(n->settings), a->peers ? NULL : n->settings->interface,
-                      r->address.text};
-    HS_TRY(hs_choose(&n->catalogue, wanted, &info));
+    hs_provider_selector wanted = {name, is_auto(n->settings),
+                                   a->peers ? NULL : n->settings->interface, r->address.text};
+    HS_TRY(hs_provider_select(&n->provider_list, wanted, &info));
     a->provider = hs_provider_of(info);
     a->interface = info->domain_attr->name;
     if (a->provider.shared_memory && !n->one_host && !a->peers)
         return hs_fail(HEARSAY_ERROR_CONFIG,
                        "provider %s reaches one host only, and the ranks are on several",
                        a->provider.name);
-    return hs_fabric_open(&a->transport, &n->catalogue, info, r->job[0], r->launch->rank,
-                          r->launch->size, a->peers ? n->near_ranks : r->launch->size);
+    return hs_endpoint_open(&a->transport, &n->provider_list, info, r->job[0], r->launch->rank,
+                            r->launch->size, a->peers ? n->near_ranks : r->launch->size);
 }
 
 static hearsay_status add_peers(attempt *a, hs_gathered all)
@@ -165,7 +165,7 @@ static hearsay_status add_peers(attempt *a, hs_gathered all)
         a->max_message = hs_min(a->max_message, peer.max_message);
         a->max_receives = hs_min(a->max_receives, peer.max_receives);
         if (!a->peers || a->peers[rank])
-            HS_TRY(hs_fabric_add_peer(a->transport, rank, peer.address));
+            HS_TRY(hs_endpoint_add_peer(a->transport, rank, peer.address));
     }
     return HEARSAY_OK;
 }
@@ -175,7 +175,7 @@ static hearsay_status meet_peers(negotiation *n, attempt *a)
     hs_rendezvous *r = &n->rendezvous;
     hs_transport *transport = a->transport;
     endpoint mine = {transport->max_message, transport->max_receives};
-    size_t bytes = offsetof(endpoint, address) + hs_fabric_address(transport, mine.address);
+    size_t bytes = offsetof(endpoint, address) + hs_endpoint_address(transport, mine.address);
     hs_gathered all;
     HS_TRY(hs_gather(r, HEARSAY_OK, &mine, bytes, &all, (hs_progress_callback){0}));
     hearsay_status status = add_peers(a, all);
@@ -202,7 +202,7 @@ static hearsay_status connect_by(negotiation *n, attempt *a, const char *name)
     hearsay_status status = open_endpoint(n, a, name);
     if (status == HEARSAY_OK) {
         status = meet_peers(n, a);
-        hs_fabric_unlink(a->transport);
+        hs_endpoint_unlink(a->transport);
     } else { /* in place of this rank's address */
         hearsay_status shared =
             hs_gather(&n->rendezvous, status, NULL, 0, NULL, (hs_progress_callback){0});
@@ -246,7 +246,7 @@ static hearsay_status add_shared_memory(negotiation *n, bool *added)
         return status == HEARSAY_ERROR_PEER ? status : HEARSAY_OK;
     adopt_limits(network->transport, &a);
     if (n->near_ranks > 1)
-        status = hs_junction_open(&network->transport, a.transport, network->is_near);
+        status = hs_multiplex_open(&network->transport, a.transport, network->is_near);
     if (n->near_ranks == 1 || status < 0)
         a.transport->close(a.transport);
     return status;
@@ -295,16 +295,17 @@ hearsay_status hs_network_check(const hs_network_settings *settings)
         return HEARSAY_OK;
     uint64_t job[2];
     HS_TRY(hs_entropy(job, sizeof job));
-    hs_catalogue catalogue;
-    HS_TRY(hs_catalogue_open(&catalogue, job, 1));
+    hs_provider_list provider_list;
+    HS_TRY(hs_provider_list_open(&provider_list, job, 1));
     struct fi_info *info;
-    hs_wish wanted = {settings->provider, is_auto(settings), settings->interface, "127.0.0.1"};
-    hearsay_status status = hs_choose(&catalogue, wanted, &info);
+    hs_provider_selector wanted = {settings->provider, is_auto(settings), settings->interface,
+                                   "127.0.0.1"};
+    hearsay_status status = hs_provider_select(&provider_list, wanted, &info);
     for (const hs_provider *p = hs_providers; is_auto(settings) && status < 0 && p->name; p++) {
         wanted.provider = p->name;
-        status = hs_choose(&catalogue, wanted, &info);
+        status = hs_provider_select(&provider_list, wanted, &info);
     }
-    hs_catalogue_close(&catalogue);
+    hs_provider_list_close(&provider_list);
     return status;
 }
 
@@ -318,12 +319,12 @@ hearsay_status hs_network_open(hs_network *network, const hs_launch *launch,
         return HEARSAY_ERROR_SYSTEM;
     if (launch->size == 1) {
         network->hosts[0] = "this host";
-        network->transport = &hs_alone;
+        network->transport = &hs_null_transport;
         return hs_network_check(settings);
     }
     negotiation n = {.network = network, .settings = settings};
     hearsay_status status = negotiate(&n, launch);
-    hs_catalogue_close(&n.catalogue);
+    hs_provider_list_close(&n.provider_list);
     hs_rendezvous_close(&n.rendezvous);
     return status;
 }

@@ -11,13 +11,13 @@ static hearsay_status prepare(hs_greeting *g, uint64_t secret, const int *ranks,
     g->requests = hs_allocate(2 * (size_t)peers, sizeof *g->requests, "greetings");
     if (!g->requests)
         return HEARSAY_ERROR_SYSTEM;
-    HS_TRY(hs_region_open(&g->words, g->transport, 2 * (size_t)peers * sizeof secret));
+    HS_TRY(hs_memory_region_open(&g->words, g->transport, 2 * (size_t)peers * sizeof secret));
     for (g->count = 0; g->count < 2 * peers; g->count++) {
         bool sending = g->count >= peers;
         int peer = ranks[g->count % peers];
         /* Inverting the secret keeps these tags apart from every one of the messenger's. */
         uint64_t tag = ~secret ^ (uint64_t)(sending ? rank : peer);
-        g->requests[g->count] = (hs_request){.sending = sending,
+        g->requests[g->count] = (hs_message){.sending = sending,
                                              .peer = peer,
                                              .tag = tag & HS_TAG_MASK,
                                              .buffer = (uint64_t *)g->words.base + g->count,
@@ -29,14 +29,14 @@ static hearsay_status prepare(hs_greeting *g, uint64_t secret, const int *ranks,
 }
 
 /* A request points at itself while the transport has it. Returns one that is not done, if any. */
-static const hs_request *advance(hs_greeting *g)
+static const hs_message *advance(hs_greeting *g)
 {
     hs_transport *t = g->transport;
-    hs_request *done[16];
+    hs_message *done[16];
     for (int i = t->poll(t, done, HS_COUNT(done)) - 1; i >= 0; i--)
         done[i]->pending = done[i]->error != NULL;
-    const hs_request *open = NULL;
-    for (hs_request *r = g->requests; r < g->requests + g->count; r++) {
+    const hs_message *open = NULL;
+    for (hs_message *r = g->requests; r < g->requests + g->count; r++) {
         /* The lower rank speaks first, so that two never dial each other at once. */
         bool waits = r->sending && r->peer < t->rank && r[-g->count / 2].pending;
         if (!r->next && !waits && t->post(t, r) != HS_BUSY)
@@ -63,7 +63,7 @@ hearsay_status hs_greet(hs_greeting *g, hs_transport *t, uint64_t secret, const 
     free(ranks);
     HS_TRY(status);
     double began = t->now(t);
-    for (const hs_request *open = advance(g); open; open = advance(g)) {
+    for (const hs_message *open = advance(g); open; open = advance(g)) {
         double waited = t->now(t) - began;
         if (open->error || waited > seconds)
             return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot reach rank %d: %s", open->peer,
@@ -80,7 +80,7 @@ void hs_greeting_idle(void *greeting)
 
 void hs_greeting_close(hs_greeting *g)
 {
-    hs_region_close(&g->words, g->transport);
+    hs_memory_region_close(&g->words, g->transport);
     free(g->requests);
     *g = (hs_greeting){0};
 }

@@ -5,8 +5,8 @@
 
 typedef struct {
     hs_transport *transport;
-    hs_region words;
-    hs_request *requests;
+    hs_memory_region words;
+    hs_message *requests;
     int count;
 } hs_greeting;
 

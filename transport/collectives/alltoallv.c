@@ -126,7 +126,7 @@ hs_route hs_route_of_parcels(const hs_transport *transport, const hs_collective 
 {
     size_t size = (size_t)job->circle.size, each = hs_piece_for(transport, job, size);
     hs_route r = {post, take_own, .piece = each, .stripe = each, .peers = size};
-    if (transport->commons && !transport->needs_regions && !job->circle.places && job->alike &&
+    if (transport->shared_pages && !transport->needs_regions && !job->circle.places && job->alike &&
         !job->fold) {
         r = hs_route_of_publishing(transport, job);
         r.piece = r.stripe = hs_min(r.stripe, each);

@@ -111,15 +111,15 @@ int hs_lane_awaited(const hs_lane *lane)
     return rank >= 0 ? rank : hs_track_awaited(&lane->tracks[1]);
 }
 
-hearsay_status hs_lane_open(hs_lane **opened, hs_transport *transport, hs_messenger *messenger,
-                            int index)
+hearsay_status hs_lane_open(hs_lane **opened, hs_transport *transport,
+                            hs_flow_control *flow_control, int index)
 {
     hs_lane *lane = *opened = hs_allocate(1, sizeof *lane, "a lane");
     if (!lane)
         return HEARSAY_ERROR_SYSTEM;
     lane->circle = (hs_circle){NULL, transport->size, transport->rank};
     for (int i = 0; i < 2; i++)
-        lane->tracks[i] = (hs_track){transport, messenger, index * HS_LANE_CHANNELS};
+        lane->tracks[i] = (hs_track){transport, flow_control, index * HS_LANE_CHANNELS};
     return HEARSAY_OK;
 }
 

@@ -104,7 +104,7 @@ typedef struct hs_collective {
 
 typedef struct hs_lane hs_lane;
 
-hearsay_status hs_lane_open(hs_lane **, hs_transport *, hs_messenger *, int index);
+hearsay_status hs_lane_open(hs_lane **, hs_transport *, hs_flow_control *, int index);
 /* If a collective is running, stop the transport first. */
 void hs_lane_close(hs_lane *);
 

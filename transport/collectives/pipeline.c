@@ -9,15 +9,15 @@
 static void submit(hs_track *t, hs_slot *s, int hop, bool sending, int peer, char *buffer,
                    size_t count)
 {
-    const hs_region *pages = &t->pool.pages;
+    const hs_memory_region *pages = &t->pool.pages;
     bool ours = (uintptr_t)buffer - (uintptr_t)pages->base < pages->bytes;
-    hs_request *request = &s->requests[s->used++];
-    *request = (hs_request){.sending = sending,
+    hs_message *request = &s->requests[s->used++];
+    *request = (hs_message){.sending = sending,
                             .peer = t->job.circle.places ? t->job.circle.places[peer] : peer,
                             .buffer = buffer,
                             .length = count * t->job.width,
                             .region = ours ? pages : NULL};
-    hs_submit(t->messenger, request, t->first_channel + hop);
+    hs_flow_control_submit(t->flow_control, request, t->first_channel + hop);
 }
 
 void hs_track_send(hs_track *t, hs_slot *s, int hop, int peer, char *buffer, size_t count)
@@ -227,7 +227,7 @@ static hearsay_status make_requests(hs_track *t, size_t peers)
     free(t->requests);
     free(t->pointers);
     t->requests =
-        hs_allocate(peers * REQUESTS_PER_PEER * HS_WINDOW, sizeof(hs_request), "requests");
+        hs_allocate(peers * REQUESTS_PER_PEER * HS_WINDOW, sizeof(hs_message), "requests");
     t->pointers = hs_allocate(peers, sizeof(void *), "requests");
     t->peer_room = t->requests && t->pointers ? peers : 0;
     return t->peer_room ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;

@@ -15,7 +15,7 @@ typedef struct {
     char *landing;   /* the same on the device */
     hs_event *event;
     bool copying; /* until the mark is reached */
-    hs_request *requests;
+    hs_message *requests;
     int used;
     int awaited; /* the requests begin with these, after which the stripe is relayed */
 } hs_slot;
@@ -50,7 +50,7 @@ enum { HS_FETCH, HS_BEGIN, HS_RELAY, HS_DELIVER, HS_END, HS_STAGES };
 /* Starts zeroed but for the first three. */
 struct hs_track {
     hs_transport *transport;
-    hs_messenger *messenger;
+    hs_flow_control *flow_control;
     int first_channel;
 
     hs_collective job;
@@ -62,7 +62,7 @@ struct hs_track {
     hs_slot slots[HS_WINDOW];
 
     hs_pool pool;
-    hs_request *requests;
+    hs_message *requests;
     void **pointers; /* for the callbacks */
     size_t peer_room;
 };

@@ -10,7 +10,7 @@ enum { POOL = 4 << 20, LARGEST_PIECE = 256 << 10, SMALLEST_PIECE = 4 << 10 };
 
 static size_t weight_of(const hs_transport *transport, const hs_collective *job)
 {
-    return hs_max(job->width, (size_t)((double)job->width * transport->magnification));
+    return hs_max(job->width, (size_t)((double)job->width * transport->byte_scale));
 }
 
 size_t hs_piece_for(const hs_transport *transport, const hs_collective *job, size_t inboxes)
@@ -298,7 +298,7 @@ static hs_route with_neighbours(const hs_transport *transport, const hs_collecti
 
 int hs_choose_routes(const hs_transport *transport, const hs_collective *job, hs_route routes[2])
 {
-    bool has_commons = transport->commons && !job->circle.places;
+    bool has_commons = transport->shared_pages && !job->circle.places;
     if (job->pattern == HS_EXCHANGE)
         routes[0] = with_neighbours(transport, job);
     else if (job->pattern == HS_PARCELS)

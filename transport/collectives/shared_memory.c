@@ -22,11 +22,11 @@ typedef struct {
     _Alignas(64) char stripes[HS_WINDOW][STRIPE_BYTES], results[HS_WINDOW][STRIPE_BYTES];
 } desk;
 
-const size_t HS_COMMONS_BYTES = HS_LANES * sizeof(desk);
+const size_t HS_SHARED_PAGES_BYTES = HS_LANES * sizeof(desk);
 
 static desk *desk_of(const hs_track *t, int rank)
 {
-    return (desk *)t->transport->commons + (size_t)rank * HS_LANES +
+    return (desk *)t->transport->shared_pages + (size_t)rank * HS_LANES +
            t->first_channel / HS_LANE_CHANNELS;
 }
 
@@ -89,7 +89,7 @@ static void fold(hs_track *t, hs_slot *s)
     announce(t, s, HS_SECOND_HOP);
     /* What the same would have taken in messages. */
     size_t bytes = (s->count + (size_t)(size - 2) * mine.count) * t->job.width;
-    hs_count_traffic(t->messenger, bytes, bytes);
+    hs_flow_control_count_traffic(t->flow_control, bytes, bytes);
 }
 
 static void collect(hs_track *t, hs_slot *s)
@@ -112,13 +112,13 @@ void hs_publish(hs_track *t, hs_slot *s, const void *data, size_t count)
     if (count > 0)
         hs_copy_cached(on_desk(t, s, rank, (hs_piece){0}), data, bytes);
     announce(t, s, HS_FIRST_HOP);
-    hs_count_traffic(t->messenger, bytes * (size_t)(t->transport->size - 1), 0);
+    hs_flow_control_count_traffic(t->flow_control, bytes * (size_t)(t->transport->size - 1), 0);
 }
 
 void hs_copy_published(hs_track *t, const hs_slot *s, int from, void *to, size_t count)
 {
     hs_copy_cached(to, on_desk(t, s, from, (hs_piece){0}), count * t->job.width);
-    hs_count_traffic(t->messenger, 0, count * t->job.width);
+    hs_flow_control_count_traffic(t->flow_control, 0, count * t->job.width);
 }
 
 void hs_release_published(hs_track *t, const hs_slot *s)

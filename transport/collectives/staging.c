@@ -7,7 +7,7 @@ static void close_pages(hs_pool *pool, hs_transport *transport)
     if (pool->device && pool->pinned)
         pool->device->copy_engine->unpin(pool->device, pool->pages.base);
     pool->pinned = false;
-    hs_region_close(&pool->pages, transport);
+    hs_memory_region_close(&pool->pages, transport);
 }
 
 hearsay_status hs_pool_reserve(hs_pool *pool, hs_transport *transport, size_t bytes,
@@ -15,7 +15,7 @@ hearsay_status hs_pool_reserve(hs_pool *pool, hs_transport *transport, size_t by
 {
     if (bytes > pool->pages.bytes) {
         close_pages(pool, transport);
-        HS_TRY(hs_region_open(&pool->pages, transport, bytes));
+        HS_TRY(hs_memory_region_open(&pool->pages, transport, bytes));
     }
     device = device ? device : pool->device; /* new pages are pinned now, and not in its round */
     if (!device || bytes == 0)

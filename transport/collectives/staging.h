@@ -10,7 +10,7 @@ enum { HS_WINDOW = 4 };
 
 /* Starts zeroed, and must not move. */
 typedef struct {
-    hs_region pages;
+    hs_memory_region pages;
     bool pinned;
 
     hs_device *device; /* the one with a bridge, once there is one */

@@ -14,14 +14,14 @@ static const double LONGEST_TICK = 0.1; /* after a longer one, that news may jus
 typedef struct {
     int64_t awaited_meeting; /* counted from 1 */
     hs_position furthest;
-    hs_proposal proposal;
+    hs_pairing_message proposal;
     int32_t root; /* of the sender's wait; the sender itself if it waits for nobody */
     int32_t asks; /* for a note in return, to learn the addressee's root */
     int32_t wishes_to_stop;
     hs_verdict verdict; /* sent only as far as it is filled. Until there is one, `cause` is mail */
 } news;
 
-_Static_assert(sizeof(news) <= HS_NEWS_BYTES, "the news must fit a note");
+_Static_assert(sizeof(news) <= HS_CONTROL_PAYLOAD_BYTES, "the news must fit a note");
 
 typedef struct {
     int rank;
@@ -31,7 +31,7 @@ typedef struct {
 
 struct hs_overlay {
     hs_transport *transport;
-    hs_messenger *messenger;
+    hs_flow_control *flow_control;
     hs_overlay_settings settings;
     double now, next_beat;
     neighbour neighbours[HS_OVERLAY_DEGREE];
@@ -43,7 +43,7 @@ struct hs_overlay {
     double suspected_for; /* in seconds during which this rank was listening */
 
     hs_pairing pairing;
-    hs_mail mail;
+    hs_control_stream control_stream;
     int awaited, root;
     bool waited_a_beat, asks, stop_is_wished;
 };
@@ -66,7 +66,7 @@ int hs_overlay_neighbours(int rank, int size, int neighbours[HS_OVERLAY_DEGREE])
 static void spread(hs_overlay *o)
 {
     for (int i = 0; i < o->degree; i++)
-        hs_notify(o->messenger, o->neighbours[i].rank);
+        hs_flow_control_notify(o->flow_control, o->neighbours[i].rank);
 }
 
 /* ---- Failure ---- */
@@ -119,7 +119,8 @@ bool hs_verdict_is_shared(const hs_overlay *o)
 {
     int mute = o->verdict.status == HEARSAY_ERROR_PEER ? o->verdict.culprit : -1;
     for (const neighbour *n = o->neighbours; n < o->neighbours + o->degree; n++)
-        if (n->rank != mute && !(n->has_verdict && hs_is_notified(o->messenger, n->rank)))
+        if (n->rank != mute &&
+            !(n->has_verdict && hs_flow_control_is_notified(o->flow_control, n->rank)))
             return false;
     return true;
 }
@@ -127,11 +128,12 @@ bool hs_verdict_is_shared(const hs_overlay *o)
 static void condemn_silent(hs_overlay *o, int rank)
 {
     /* A rank that died inside a shared transport can silence the living. */
-    int obstructor = o->transport->obstructor
-                         ? o->transport->obstructor(o->transport, o->settings.peer_timeout / 2)
-                         : -1;
-    if (obstructor >= 0)
-        rank = obstructor;
+    int stuck_lock_holder =
+        o->transport->stuck_lock_holder
+            ? o->transport->stuck_lock_holder(o->transport, o->settings.peer_timeout / 2)
+            : -1;
+    if (stuck_lock_holder >= 0)
+        rank = stuck_lock_holder;
     hs_condemn(o, HEARSAY_ERROR_PEER, rank,
                "%s is dead or cut off: it was silent for %g s (faults.peer_timeout)",
                hs_who_is(o->settings.roster, rank).text, o->settings.peer_timeout);
@@ -154,7 +156,7 @@ void hs_overlay_tick(hs_overlay *o, double now, int awaited)
         spread(o);
         o->asks = o->waited_a_beat;
         if (o->asks)
-            hs_notify(o->messenger, awaited);
+            hs_flow_control_notify(o->flow_control, awaited);
         o->waited_a_beat = awaited >= 0;
     }
     if (o->suspected_for > SUSPICION_SECONDS)
@@ -242,7 +244,7 @@ static size_t write_news(void *self, int peer, void *out)
     size_t bytes = offsetof(news, verdict.cause) + strlen(o->verdict.cause);
     n->awaited_meeting = o->awaited_meeting;
     n->furthest = o->furthest;
-    n->proposal = hs_write_proposal(&o->pairing, peer);
+    n->proposal = hs_pairing_write(&o->pairing, peer);
     n->root = o->awaited >= 0 ? o->root : o->transport->rank;
     n->wishes_to_stop = o->stop_is_wished;
     n->asks = o->asks && peer == o->awaited;
@@ -250,7 +252,8 @@ static size_t write_news(void *self, int peer, void *out)
         o->asks = false;
     memcpy(&n->verdict, &o->verdict, bytes - offsetof(news, verdict));
     if (o->verdict.status == HEARSAY_OK)
-        bytes += hs_mail_write(&o->mail, peer, n->verdict.cause, HS_CAUSE_BYTES - 1);
+        bytes +=
+            hs_control_stream_write(&o->control_stream, peer, n->verdict.cause, HS_CAUSE_BYTES - 1);
     return bytes;
 }
 
@@ -285,11 +288,12 @@ static void read_news(void *self, int peer, const void *in, size_t bytes)
     if (peer == o->awaited)
         o->root = n.root == o->transport->rank ? peer : n.root;
     bool has_mail = n.verdict.status == HEARSAY_OK && bytes > head;
-    if (!hs_read_proposal(&o->pairing, peer, n.proposal) ||
-        (has_mail && hs_mail_read(&o->mail, peer, n.verdict.cause, bytes - head) < 0))
+    if (!hs_pairing_read(&o->pairing, peer, n.proposal) ||
+        (has_mail &&
+         hs_control_stream_read(&o->control_stream, peer, n.verdict.cause, bytes - head) < 0))
         link_broke(o, o->transport->rank, "out of memory");
     if (n.asks)
-        hs_notify(o->messenger, peer);
+        hs_flow_control_notify(o->flow_control, peer);
 }
 
 hearsay_status hs_overlay_open(hs_overlay **opened, hs_transport *transport,
@@ -306,10 +310,10 @@ hearsay_status hs_overlay_open(hs_overlay **opened, hs_transport *transport,
     o->degree = hs_overlay_neighbours(transport->rank, transport->size, ranks);
     for (int i = 0; i < o->degree; i++)
         o->neighbours[i] = (neighbour){.rank = ranks[i], .heard_at = o->now};
-    HS_TRY(hs_messenger_open(&o->messenger, transport, settings->secret,
-                             (hs_listener){o, write_news, read_news, link_broke}));
-    o->pairing = hs_pairing_for(o->messenger, transport->rank);
-    o->mail = (hs_mail){o->messenger, transport->rank, transport->size};
+    HS_TRY(hs_flow_control_open(&o->flow_control, transport, settings->secret,
+                                (hs_control_handler){o, write_news, read_news, link_broke}));
+    o->pairing = hs_pairing_for(o->flow_control, transport->rank);
+    o->control_stream = (hs_control_stream){o->flow_control, transport->rank, transport->size};
     return HEARSAY_OK;
 }
 
@@ -318,14 +322,14 @@ void hs_overlay_close(hs_overlay *o)
     if (!o)
         return;
     hs_pairing_close(&o->pairing);
-    hs_mail_close(&o->mail);
-    hs_messenger_close(o->messenger);
+    hs_control_stream_close(&o->control_stream);
+    hs_flow_control_close(o->flow_control);
     free(o);
 }
 
-hs_messenger *hs_overlay_messenger(const hs_overlay *o)
+hs_flow_control *hs_overlay_messenger(const hs_overlay *o)
 {
-    return o->messenger;
+    return o->flow_control;
 }
 
 hs_pairing *hs_overlay_pairing(hs_overlay *o)
@@ -333,7 +337,7 @@ hs_pairing *hs_overlay_pairing(hs_overlay *o)
     return &o->pairing;
 }
 
-hs_mail *hs_overlay_mail(hs_overlay *o)
+hs_control_stream *hs_overlay_mail(hs_overlay *o)
 {
-    return &o->mail;
+    return &o->control_stream;
 }

@@ -43,11 +43,11 @@ hearsay_status hs_overlay_open(hs_overlay **, hs_transport *, const hs_overlay_s
 void hs_overlay_close(hs_overlay *);
 
 /* The messenger whose notes carry the overlay. */
-hs_messenger *hs_overlay_messenger(const hs_overlay *);
+hs_flow_control *hs_overlay_messenger(const hs_overlay *);
 
 /* What else rides on those notes. */
 hs_pairing *hs_overlay_pairing(hs_overlay *);
-hs_mail *hs_overlay_mail(hs_overlay *);
+hs_control_stream *hs_overlay_mail(hs_overlay *);
 
 /* Sends heartbeats and judges silence. Call it often, with the rank that this one now waits for,
  * or -1. */

@@ -19,7 +19,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-_Static_assert(sizeof(struct fi_context2) <= offsetof(hs_request, sending),
+_Static_assert(sizeof(struct fi_context2) <= offsetof(hs_message, sending),
                "a request must begin with the provider's context");
 
 enum { BATCH = 32, FORCED_MAX_MESSAGE = 1500, FORCED_MAX_RECEIVES = 38 };
@@ -28,7 +28,7 @@ typedef struct {
     hs_transport transport;
     const hs_libfabric *library;
     hs_provider provider;
-    hs_forced forced;
+    hs_injected_quirks forced;
     uint64_t forced_draws;
 
     struct fi_info *info;
@@ -38,9 +38,9 @@ typedef struct {
     struct fid_av *table;
     struct fid_ep *endpoint;
     fi_addr_t *peers;
-    hs_gates *gates; /* these three are for shared memory, and else zeroed */
-    hs_puller *puller;
-    hs_board commons;
+    hs_shm_locks *gates; /* these three are for shared memory, and else zeroed */
+    hs_cma *puller;
+    hs_shm_segment shared_pages;
     uint64_t keys;
     char address[HS_MAX_ADDRESS];
     size_t address_bytes;
@@ -68,9 +68,9 @@ static uint64_t draw(fabric *f, uint64_t below)
 /* ---- Traffic ---- */
 
 /* A real fabric would fail in stranger ways, so these are checked for every provider. */
-static const char *broken_rule(const fabric *f, const hs_request *request)
+static const char *broken_rule(const fabric *f, const hs_message *request)
 {
-    const hs_region *region = request->region;
+    const hs_memory_region *region = request->region;
     if (request->length > f->transport.max_message)
         return "the message is longer than the provider allows";
     if (!request->sending && f->receives == f->transport.max_receives)
@@ -84,15 +84,15 @@ static const char *broken_rule(const fabric *f, const hs_request *request)
     return NULL;
 }
 
-static bool expects_data(const hs_request *request)
+static bool expects_data(const hs_message *request)
 {
     return !request->sending && request->peer >= 0;
 }
 
-static ssize_t hand_over(fabric *f, hs_request *r)
+static ssize_t hand_over(fabric *f, hs_message *r)
 {
     void *descriptor = f->transport.needs_regions ? fi_mr_desc(r->region->registration) : NULL;
-    bool pulled = hs_is_pulled(f->puller, r);
+    bool pulled = hs_cma_applies(f->puller, r);
     if (!r->sending && pulled)
         return fi_trecv(f->endpoint, r->aside, sizeof r->aside, NULL, FI_ADDR_UNSPEC, r->tag, 0, r);
     if (!r->sending)
@@ -101,16 +101,16 @@ static ssize_t hand_over(fabric *f, hs_request *r)
     if (!pulled)
         return fi_tsend(f->endpoint, r->buffer, r->length, descriptor, f->peers[r->peer], r->tag,
                         r);
-    hs_ticket ticket;
-    if (!hs_make_ticket(f->puller, r, &ticket))
+    hs_cma_descriptor ticket;
+    if (!hs_cma_make_descriptor(f->puller, r, &ticket))
         return -FI_EAGAIN;
     ssize_t result = fi_tinject(f->endpoint, &ticket, sizeof ticket, f->peers[r->peer], r->tag);
     if (result == 0)
-        hs_lend(f->puller, r, ticket);
+        hs_cma_sent(f->puller, r, ticket);
     return result;
 }
 
-static hs_posting post(hs_transport *transport, hs_request *r)
+static hs_post_result post(hs_transport *transport, hs_message *r)
 {
     fabric *f = (fabric *)transport;
     r->error = broken_rule(f, r);
@@ -122,10 +122,10 @@ static hs_posting post(hs_transport *transport, hs_request *r)
         memset(r, 0xa5, sizeof(struct fi_context2));
 
     int queue = r->sending ? r->peer : transport->rank;
-    if (!hs_gate_enter(f->gates, queue))
+    if (!hs_shm_locks_try(f->gates, queue))
         return HS_BUSY;
     ssize_t result = hand_over(f, r);
-    hs_gate_leave(f->gates, queue);
+    hs_shm_locks_release(f->gates, queue);
     f->receives += result == 0 && !r->sending;
     f->expected += result == 0 && expects_data(r);
     if (result == 0 || result == -FI_EAGAIN)
@@ -135,17 +135,17 @@ static hs_posting post(hs_transport *transport, hs_request *r)
     return local ? HS_REFUSED : HS_UNREACHABLE;
 }
 
-static hs_request *finished(fabric *f, const struct fi_cq_tagged_entry *entry)
+static hs_message *finished(fabric *f, const struct fi_cq_tagged_entry *entry)
 {
-    hs_request *request = entry->op_context;
-    if (!request->sending && hs_is_pulled(f->puller, request))
-        hs_redeem(f->puller, request, entry->len);
+    hs_message *request = entry->op_context;
+    if (!request->sending && hs_cma_applies(f->puller, request))
+        hs_cma_read(f->puller, request, entry->len);
     else if (!request->sending)
         request->length = entry->len;
     return request;
 }
 
-static int read_failure(fabric *f, hs_request **done)
+static int read_failure(fabric *f, hs_message **done)
 {
     struct fi_cq_err_entry failure = {0};
     if (fi_cq_readerr(f->queue, &failure, 0) != 1 || !failure.op_context)
@@ -155,20 +155,20 @@ static int read_failure(fabric *f, hs_request **done)
     return 1;
 }
 
-static int read_queue(fabric *f, hs_request **done, int room)
+static int read_queue(fabric *f, hs_message **done, int room)
 {
     if (f->woke_for.op_context) {
         *done = finished(f, &f->woke_for);
         f->woke_for.op_context = NULL;
         return 1;
     }
-    if (!hs_gate_enter(f->gates, f->transport.rank))
+    if (!hs_shm_locks_try(f->gates, f->transport.rank))
         return 0;
     struct fi_cq_tagged_entry entries[BATCH];
     /* A pull takes long, and a credit that came before it must not wait to be acted on. */
     size_t most = f->puller && f->expected > 0 ? 1 : BATCH;
     ssize_t count = fi_cq_read(f->queue, entries, hs_min(most, (size_t)room));
-    hs_gate_leave(f->gates, f->transport.rank);
+    hs_shm_locks_release(f->gates, f->transport.rank);
     if (count == -FI_EAVAIL)
         return read_failure(f, done);
     for (ssize_t i = 0; i < count; i++) {
@@ -180,10 +180,10 @@ static int read_queue(fabric *f, hs_request **done, int room)
     return count > 0 ? (int)count : 0;
 }
 
-static int poll_queue(hs_transport *transport, hs_request **done, int room)
+static int poll_queue(hs_transport *transport, hs_message **done, int room)
 {
     fabric *f = (fabric *)transport;
-    int count = f->puller ? hs_collect_loans(f->puller, done, room / 2) : 0;
+    int count = f->puller ? hs_cma_poll_sends(f->puller, done, room / 2) : 0;
     count += read_queue(f, done + count, room - count);
     for (int i = 0; i < count; i++) {
         f->receives -= !done[i]->sending;
@@ -212,14 +212,14 @@ static double now(hs_transport *transport)
     return hs_now();
 }
 
-static int obstructor(hs_transport *transport, double seconds)
+static int stuck_lock_holder(hs_transport *transport, double seconds)
 {
-    return hs_gate_hogger(((fabric *)transport)->gates, seconds);
+    return hs_shm_locks_stuck_holder(((fabric *)transport)->gates, seconds);
 }
 
 /* ---- Memory ---- */
 
-static hearsay_status enrol(hs_transport *transport, hs_region *region)
+static hearsay_status register_memory(hs_transport *transport, hs_memory_region *region)
 {
     fabric *f = (fabric *)transport;
     if (!transport->needs_regions)
@@ -245,7 +245,7 @@ static hearsay_status enrol(hs_transport *transport, hs_region *region)
     return check(f, "fi_mr_enable", result == excused ? 0 : result);
 }
 
-static void withdraw(hs_transport *transport, hs_region *region)
+static void deregister_memory(hs_transport *transport, hs_memory_region *region)
 {
     fi_close(&((struct fid_mr *)region->registration)->fid);
 }
@@ -256,7 +256,8 @@ static void stop(hs_transport *transport)
 {
     fabric *f = (fabric *)transport;
     /* Such a provider moves data only when it is polled, so leaking it is as final as closing. */
-    f->abandoned = f->provider.brittle && f->expected > 0 && FI_MAJOR(f->library->release) < 2;
+    f->abandoned =
+        f->provider.close_may_crash && f->expected > 0 && FI_MAJOR(f->library->release) < 2;
     if (f->endpoint && !f->abandoned)
         fi_close(&f->endpoint->fid);
     f->endpoint = NULL;
@@ -282,9 +283,9 @@ static void close_fabric(hs_transport *transport)
         close_objects(f);
     if (f->info)
         f->library->freeinfo(f->info);
-    hs_gates_close(f->gates);
-    hs_puller_close(f->puller);
-    hs_board_close(&f->commons);
+    hs_shm_locks_close(f->gates);
+    hs_cma_close(f->puller);
+    hs_shm_segment_close(&f->shared_pages);
     free(f->peers);
     free(f);
 }
@@ -313,22 +314,22 @@ static hearsay_status open_endpoint(fabric *f, size_t peers)
 static hearsay_status open_shared_memory(fabric *f, uint64_t job, bool with_all_ranks)
 {
     int rank = f->transport.rank, size = f->transport.size;
-    HS_TRY(hs_gates_open(&f->gates, job, rank, size));
-    HS_TRY(hs_puller_open(&f->puller, job, rank, size));
+    HS_TRY(hs_shm_locks_open(&f->gates, job, rank, size));
+    HS_TRY(hs_cma_open(&f->puller, job, rank, size));
     if (with_all_ranks)
-        HS_TRY(hs_board_open(&f->commons, "commons", job, size, HS_COMMONS_BYTES));
-    f->transport.commons = f->commons.parts;
+        HS_TRY(hs_shm_segment_open(&f->shared_pages, "commons", job, size, HS_SHARED_PAGES_BYTES));
+    f->transport.shared_pages = f->shared_pages.parts;
     return HEARSAY_OK;
 }
 
-hearsay_status hs_fabric_open(hs_transport **transport, const hs_catalogue *catalogue,
-                              struct fi_info *info, uint64_t job, int rank, int size, int peers)
+hearsay_status hs_endpoint_open(hs_transport **transport, const hs_provider_list *provider_list,
+                                struct fi_info *info, uint64_t job, int rank, int size, int peers)
 {
     fabric *f = hs_allocate(1, sizeof *f, "the endpoint");
     *transport = (hs_transport *)f;
     if (!f)
         return HEARSAY_ERROR_SYSTEM;
-    hs_forced forced = f->forced = catalogue->forced;
+    hs_injected_quirks forced = f->forced = provider_list->forced;
     f->transport = (hs_transport){
         .rank = rank,
         .size = size,
@@ -340,57 +341,58 @@ hearsay_status hs_fabric_open(hs_transport **transport, const hs_catalogue *cata
         .poll = poll_queue,
         .wait = wait,
         .now = now,
-        .obstructor = obstructor,
-        .enrol = enrol,
-        .withdraw = withdraw,
+        .stuck_lock_holder = stuck_lock_holder,
+        .register_memory = register_memory,
+        .deregister_memory = deregister_memory,
         .stop = stop,
         .close = close_fabric,
     };
-    f->library = catalogue->library;
+    f->library = provider_list->library;
     f->info = f->library->dupinfo(info);
     f->peers = hs_allocate((size_t)size, sizeof *f->peers, "the table of addresses");
     if (!f->info || !f->peers)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the endpoint");
     f->provider = hs_provider_of(f->info);
     f->provider.sleeps &= !forced.no_sleep;
-    f->transport.dials_clash = f->provider.dials_clash && FI_MAJOR(f->library->release) < 2;
+    f->transport.simultaneous_connect_fails =
+        f->provider.simultaneous_connect_fails && FI_MAJOR(f->library->release) < 2;
     if (forced.mr_basic)
         f->info->domain_attr->mr_mode |= FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR;
     if (f->provider.shared_memory)
         HS_TRY(open_shared_memory(f, job, peers == size));
 
-    hs_dispositions dispositions;
-    hs_save_dispositions(&dispositions);
+    hs_signal_actions dispositions;
+    hs_libfabric_save_signals(&dispositions);
     hearsay_status status = open_endpoint(f, (size_t)peers);
-    hs_restore_dispositions(&dispositions);
+    hs_libfabric_restore_signals(&dispositions);
     return status;
 }
 
-size_t hs_fabric_address(const hs_transport *transport, char address[HS_MAX_ADDRESS])
+size_t hs_endpoint_address(const hs_transport *transport, char address[HS_MAX_ADDRESS])
 {
     const fabric *f = (const fabric *)transport;
     memcpy(address, f->address, f->address_bytes);
     return f->address_bytes;
 }
 
-hearsay_status hs_fabric_add_peer(hs_transport *transport, int rank, const void *address)
+hearsay_status hs_endpoint_add_peer(hs_transport *transport, int rank, const void *address)
 {
     fabric *f = (fabric *)transport;
     if (f->puller)
-        hs_puller_meet(f->puller, rank);
+        hs_cma_add_peer(f->puller, rank);
     int inserted = fi_av_insert(f->table, address, 1, &f->peers[rank], 0, NULL);
     return inserted == 1 ? HEARSAY_OK : check(f, "fi_av_insert", inserted ? inserted : -FI_EINVAL);
 }
 
-void hs_fabric_unlink(hs_transport *transport)
+void hs_endpoint_unlink(hs_transport *transport)
 {
     fabric *f = (fabric *)transport;
     if (!f->gates)
         return;
-    hs_gates_unlink(f->gates);
+    hs_shm_locks_unlink(f->gates);
     if (f->puller)
-        hs_puller_unlink(f->puller);
-    hs_board_unlink(&f->commons);
+        hs_cma_unlink(f->puller);
+    hs_shm_segment_unlink(&f->shared_pages);
     const char *scheme_end = strstr(f->address, "://");
     if (scheme_end)
         shm_unlink(scheme_end + 3);

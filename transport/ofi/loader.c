@@ -12,7 +12,7 @@
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 static hs_libfabric loaded;
 
-void hs_save_dispositions(hs_dispositions *saved)
+void hs_libfabric_save_signals(hs_signal_actions *saved)
 {
     pthread_mutex_lock(&turn);
     memset(saved, 0, sizeof *saved);
@@ -20,7 +20,7 @@ void hs_save_dispositions(hs_dispositions *saved)
         sigaction(number, NULL, &saved->actions[number]);
 }
 
-void hs_restore_dispositions(const hs_dispositions *saved)
+void hs_libfabric_restore_signals(const hs_signal_actions *saved)
 {
     for (int number = 1; number < (int)HS_COUNT(saved->actions); number++) {
         struct sigaction now;
@@ -76,12 +76,12 @@ static hearsay_status load(const uint64_t job[2], int ranks)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_load_libfabric(const hs_libfabric **library, const uint64_t job[2], int ranks)
+hearsay_status hs_libfabric_load(const hs_libfabric **library, const uint64_t job[2], int ranks)
 {
-    hs_dispositions dispositions;
-    hs_save_dispositions(&dispositions);
+    hs_signal_actions dispositions;
+    hs_libfabric_save_signals(&dispositions);
     hearsay_status status = loaded.version ? HEARSAY_OK : load(job, ranks);
-    hs_restore_dispositions(&dispositions);
+    hs_libfabric_restore_signals(&dispositions);
     *library = &loaded;
     return status;
 }

@@ -23,13 +23,13 @@ typedef struct {
 } hs_libfabric;
 
 /* Loads it once for the process. `job` is the same on all ranks, and public. */
-hearsay_status hs_load_libfabric(const hs_libfabric **, const uint64_t job[2], int ranks);
+hearsay_status hs_libfabric_load(const hs_libfabric **, const uint64_t job[2], int ranks);
 
 /* Providers install signal handlers as they load and open. Bracket such calls with these two,
  * which also make sessions in different threads take turns. */
 typedef struct {
     struct sigaction actions[32];
-} hs_dispositions;
+} hs_signal_actions;
 
-void hs_save_dispositions(hs_dispositions *);
-void hs_restore_dispositions(const hs_dispositions *);
+void hs_libfabric_save_signals(hs_signal_actions *);
+void hs_libfabric_restore_signals(const hs_signal_actions *);

@@ -17,9 +17,10 @@ const hs_provider hs_providers[] = {
     {.name = "psm2"},
     {.name = "verbs;ofi_rxm"},
     {.name = "psm3"},
-    {"net", .over_ip = true, .sleeps = true, .dials_clash = true}, /* called tcp from 1.18 */
-    {"tcp", .over_ip = true, .sleeps = true, .dials_clash = true},
-    {"tcp;ofi_rxm", .over_ip = true, .sleeps = true, .brittle = true},
+    {"net", .over_ip = true, .sleeps = true,
+     .simultaneous_connect_fails = true}, /* called tcp from 1.18 */
+    {"tcp", .over_ip = true, .sleeps = true, .simultaneous_connect_fails = true},
+    {"tcp;ofi_rxm", .over_ip = true, .sleeps = true, .close_may_crash = true},
     {.name = NULL},
 };
 
@@ -30,10 +31,11 @@ hs_provider hs_provider_of(const struct fi_info *info)
         if (strcmp(known->name, name) == 0)
             return *known;
     bool over_ip = info->addr_format == FI_SOCKADDR_IN || info->addr_format == FI_SOCKADDR_IN6;
-    return (hs_provider){name, .over_ip = over_ip, .brittle = strcmp(name, "net;ofi_rxm") == 0};
+    return (hs_provider){name, .over_ip = over_ip,
+                         .close_may_crash = strcmp(name, "net;ofi_rxm") == 0};
 }
 
-static hearsay_status read_forced(hs_forced *forced)
+static hearsay_status read_forced(hs_injected_quirks *forced)
 {
     const struct {
         const char *word;
@@ -63,12 +65,13 @@ static hearsay_status read_forced(hs_forced *forced)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_catalogue_open(hs_catalogue *catalogue, const uint64_t job[2], int ranks)
+hearsay_status hs_provider_list_open(hs_provider_list *provider_list, const uint64_t job[2],
+                                     int ranks)
 {
-    *catalogue = (hs_catalogue){0};
-    HS_TRY(read_forced(&catalogue->forced));
-    HS_TRY(hs_load_libfabric(&catalogue->library, job, ranks));
-    const hs_libfabric *library = catalogue->library;
+    *provider_list = (hs_provider_list){0};
+    HS_TRY(read_forced(&provider_list->forced));
+    HS_TRY(hs_libfabric_load(&provider_list->library, job, ranks));
+    const hs_libfabric *library = provider_list->library;
     struct fi_info *hints = library->dupinfo(NULL);
     if (!hints)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory in libfabric");
@@ -80,10 +83,10 @@ hearsay_status hs_catalogue_open(hs_catalogue *catalogue, const uint64_t job[2],
     hints->domain_attr->mr_mode =
         FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR;
 
-    hs_dispositions dispositions;
-    hs_save_dispositions(&dispositions);
-    int result = library->getinfo(library->version, NULL, NULL, 0, hints, &catalogue->all);
-    hs_restore_dispositions(&dispositions);
+    hs_signal_actions dispositions;
+    hs_libfabric_save_signals(&dispositions);
+    int result = library->getinfo(library->version, NULL, NULL, 0, hints, &provider_list->all);
+    hs_libfabric_restore_signals(&dispositions);
     library->freeinfo(hints);
     if (result != 0)
         return hs_fail(HEARSAY_ERROR_SYSTEM,
@@ -93,11 +96,11 @@ hearsay_status hs_catalogue_open(hs_catalogue *catalogue, const uint64_t job[2],
     return HEARSAY_OK;
 }
 
-void hs_catalogue_close(hs_catalogue *catalogue)
+void hs_provider_list_close(hs_provider_list *provider_list)
 {
-    if (catalogue->all)
-        catalogue->library->freeinfo(catalogue->all);
-    catalogue->all = NULL;
+    if (provider_list->all)
+        provider_list->library->freeinfo(provider_list->all);
+    provider_list->all = NULL;
 }
 
 static const char *provider_name(const struct fi_info *info)
@@ -111,7 +114,7 @@ static const char *interface_name(const struct fi_info *info)
 }
 
 /* 0 if the entry is not of that provider, and 2 if it has that very name. */
-static int provider_fit(const struct fi_info *info, hs_wish wish)
+static int provider_fit(const struct fi_info *info, hs_provider_selector wish)
 {
     const char *name = provider_name(info);
     size_t length = strlen(wish.provider);
@@ -122,7 +125,7 @@ static int provider_fit(const struct fi_info *info, hs_wish wish)
     return !wish.exact && (layered || renamed);
 }
 
-static bool interface_fits(const struct fi_info *info, hs_wish wish)
+static bool interface_fits(const struct fi_info *info, hs_provider_selector wish)
 {
     if (wish.interface)
         return strcmp(interface_name(info), wish.interface) == 0;
@@ -137,11 +140,11 @@ static bool has_enough_tag_bits(const struct fi_info *info)
 }
 
 /* Each distinct name once, in libfabric's order. */
-static void list(hs_text *out, const hs_catalogue *catalogue,
+static void list(hs_text *out, const hs_provider_list *provider_list,
                  const char *(*name_of)(const struct fi_info *))
 {
-    for (const struct fi_info *info = catalogue->all; info; info = info->next) {
-        const struct fi_info *first = catalogue->all;
+    for (const struct fi_info *info = provider_list->all; info; info = info->next) {
+        const struct fi_info *first = provider_list->all;
         while (strcmp(name_of(first), name_of(info)) != 0)
             first = first->next;
         if (first == info)
@@ -149,14 +152,15 @@ static void list(hs_text *out, const hs_catalogue *catalogue,
     }
 }
 
-static hearsay_status explain_absence(const hs_catalogue *catalogue, hs_wish wish)
+static hearsay_status explain_absence(const hs_provider_list *provider_list,
+                                      hs_provider_selector wish)
 {
     bool provider_exists = false;
-    for (const struct fi_info *info = catalogue->all; info; info = info->next)
+    for (const struct fi_info *info = provider_list->all; info; info = info->next)
         provider_exists |= provider_fit(info, wish) > 0;
     hs_text providers = {0}, interfaces = {0};
-    list(&providers, catalogue, provider_name);
-    list(&interfaces, catalogue, interface_name);
+    list(&providers, provider_list, provider_name);
+    list(&interfaces, provider_list, interface_name);
     if (provider_exists)
         hs_set_error("provider %s has no interface '%s' (transport.interface); the interfaces "
                      "here are %s",
@@ -170,10 +174,11 @@ static hearsay_status explain_absence(const hs_catalogue *catalogue, hs_wish wis
     return HEARSAY_ERROR_CONFIG;
 }
 
-hearsay_status hs_choose(const hs_catalogue *catalogue, hs_wish wish, struct fi_info **chosen)
+hearsay_status hs_provider_select(const hs_provider_list *provider_list, hs_provider_selector wish,
+                                  struct fi_info **chosen)
 {
     int best = 0;
-    for (struct fi_info *info = catalogue->all; info; info = info->next) {
+    for (struct fi_info *info = provider_list->all; info; info = info->next) {
         if (!interface_fits(info, wish) || !has_enough_tag_bits(info))
             continue;
         /* Of an interface's addresses, IPv4 is the one that is never link-local. */
@@ -183,5 +188,5 @@ hearsay_status hs_choose(const hs_catalogue *catalogue, hs_wish wish, struct fi_
             *chosen = info;
         }
     }
-    return best > 0 ? HEARSAY_OK : explain_absence(catalogue, wish);
+    return best > 0 ? HEARSAY_OK : explain_absence(provider_list, wish);
 }

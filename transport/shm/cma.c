@@ -21,14 +21,15 @@ typedef struct {
     bool refuses;
 } line;
 
-_Static_assert(sizeof(hs_ticket) == sizeof((hs_request){0}.aside), "a ticket must fill its place");
+_Static_assert(sizeof(hs_cma_descriptor) == sizeof((hs_message){0}.aside),
+               "a ticket must fill its place");
 
-struct hs_puller {
-    hs_board board;
+struct hs_cma {
+    hs_shm_segment board;
     line *lines, *own;
     uint64_t proof;
     uint64_t lent, returned; /* slots */
-    hs_request *loans[SLOTS];
+    hs_message *loans[SLOTS];
 };
 
 static bool read_from(const line *peer, void *to, void *from, size_t bytes)
@@ -37,7 +38,7 @@ static bool read_from(const line *peer, void *to, void *from, size_t bytes)
     return process_vm_readv(peer->process, &here, 1, &there, 1, 0) == (ssize_t)bytes;
 }
 
-void hs_puller_meet(hs_puller *p, int peer)
+void hs_cma_add_peer(hs_cma *p, int peer)
 {
     const line *theirs = &p->lines[peer];
     uint64_t proof = 0;
@@ -45,13 +46,13 @@ void hs_puller_meet(hs_puller *p, int peer)
         p->own->refuses = true;
 }
 
-bool hs_is_pulled(const hs_puller *p, const hs_request *request)
+bool hs_cma_applies(const hs_cma *p, const hs_message *request)
 {
     return p && request->length >= LONG_MESSAGE &&
            !(request->sending ? &p->lines[request->peer] : p->own)->refuses;
 }
 
-bool hs_make_ticket(const hs_puller *p, const hs_request *request, hs_ticket *ticket)
+bool hs_cma_make_descriptor(const hs_cma *p, const hs_message *request, hs_cma_descriptor *ticket)
 {
     if (p->lent == UINT64_MAX)
         return false;
@@ -62,13 +63,13 @@ bool hs_make_ticket(const hs_puller *p, const hs_request *request, hs_ticket *ti
     return true;
 }
 
-void hs_lend(hs_puller *p, hs_request *request, hs_ticket ticket)
+void hs_cma_sent(hs_cma *p, hs_message *request, hs_cma_descriptor ticket)
 {
     p->loans[ticket.slot] = request;
     p->lent |= UINT64_C(1) << ticket.slot;
 }
 
-int hs_collect_loans(hs_puller *p, hs_request **done, int room)
+int hs_cma_poll_sends(hs_cma *p, hs_message **done, int room)
 {
     if (p->lent && atomic_load_explicit(&p->own->read, memory_order_relaxed))
         p->returned |= atomic_exchange(&p->own->read, 0) & p->lent;
@@ -81,13 +82,13 @@ int hs_collect_loans(hs_puller *p, hs_request **done, int room)
     return count;
 }
 
-void hs_redeem(hs_puller *p, hs_request *request, size_t arrived)
+void hs_cma_read(hs_cma *p, hs_message *request, size_t arrived)
 {
     size_t room = request->length;
     request->length = arrived;
-    if (arrived != sizeof(hs_ticket))
+    if (arrived != sizeof(hs_cma_descriptor))
         return;
-    hs_ticket ticket;
+    hs_cma_descriptor ticket;
     memcpy(&ticket, request->aside, sizeof ticket);
     line *sender = &p->lines[request->peer];
     if (ticket.length > room ||
@@ -99,12 +100,12 @@ void hs_redeem(hs_puller *p, hs_request *request, size_t arrived)
     atomic_fetch_or(&sender->read, UINT64_C(1) << (unsigned)ticket.slot % SLOTS);
 }
 
-hearsay_status hs_puller_open(hs_puller **opened, uint64_t job, int rank, int size)
+hearsay_status hs_cma_open(hs_cma **opened, uint64_t job, int rank, int size)
 {
-    hs_puller *p = *opened = hs_allocate(1, sizeof *p, "the endpoint");
+    hs_cma *p = *opened = hs_allocate(1, sizeof *p, "the endpoint");
     if (!p)
         return HEARSAY_ERROR_SYSTEM;
-    HS_TRY(hs_board_open(&p->board, "loans", job, size, sizeof(line)));
+    HS_TRY(hs_shm_segment_open(&p->board, "loans", job, size, sizeof(line)));
     p->lines = p->board.parts;
     p->own = &p->lines[rank];
     p->own->process = getpid();
@@ -113,14 +114,14 @@ hearsay_status hs_puller_open(hs_puller **opened, uint64_t job, int rank, int si
     return HEARSAY_OK;
 }
 
-void hs_puller_unlink(const hs_puller *p)
+void hs_cma_unlink(const hs_cma *p)
 {
-    hs_board_unlink(&p->board);
+    hs_shm_segment_unlink(&p->board);
 }
 
-void hs_puller_close(hs_puller *p)
+void hs_cma_close(hs_cma *p)
 {
     if (p)
-        hs_board_close(&p->board);
+        hs_shm_segment_close(&p->board);
     free(p);
 }

@@ -14,29 +14,29 @@ typedef struct {
     void *address;
     size_t length;
     int32_t slot;
-} hs_ticket;
+} hs_cma_descriptor;
 
-typedef struct hs_puller hs_puller;
+typedef struct hs_cma hs_cma;
 
-/* Every rank of the host opens one. Call hs_puller_close whatever the result. */
-hearsay_status hs_puller_open(hs_puller **, uint64_t job, int rank, int size);
-void hs_puller_unlink(const hs_puller *);
-void hs_puller_close(hs_puller *);
+/* Every rank of the host opens one. Call hs_cma_close whatever the result. */
+hearsay_status hs_cma_open(hs_cma **, uint64_t job, int rank, int size);
+void hs_cma_unlink(const hs_cma *);
+void hs_cma_close(hs_cma *);
 
 /* Once the peer has opened its own, and before any traffic. If the kernel will not let this rank
  * read that one, nobody gives it tickets. */
-void hs_puller_meet(hs_puller *, int peer);
+void hs_cma_add_peer(hs_cma *, int peer);
 
 /* Whether a ticket travels in place of the request's buffer. It is received into `aside`, so that a
  * broken round leaves no address among the weights. The puller may be NULL. */
-bool hs_is_pulled(const hs_puller *, const hs_request *);
+bool hs_cma_applies(const hs_cma *, const hs_message *);
 
 /* False if too many are out. Once it is sent, lend the request. */
-bool hs_make_ticket(const hs_puller *, const hs_request *, hs_ticket *);
-void hs_lend(hs_puller *, hs_request *, hs_ticket);
+bool hs_cma_make_descriptor(const hs_cma *, const hs_message *, hs_cma_descriptor *);
+void hs_cma_sent(hs_cma *, hs_message *, hs_cma_descriptor);
 
 /* Returns up to `room` lent requests that have been read. */
-int hs_collect_loans(hs_puller *, hs_request **done, int room);
+int hs_cma_poll_sends(hs_cma *, hs_message **done, int room);
 
 /* Completes a pulled receive that got `arrived` bytes. */
-void hs_redeem(hs_puller *, hs_request *, size_t arrived);
+void hs_cma_read(hs_cma *, hs_message *, size_t arrived);

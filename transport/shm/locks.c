@@ -14,8 +14,8 @@ typedef struct {
     _Alignas(HS_CACHE_LINE) _Atomic uint64_t holder;
 } gate;
 
-struct hs_gates {
-    hs_board board;
+struct hs_shm_locks {
+    hs_shm_segment board;
     gate *gates;
     int rank;
 };
@@ -25,30 +25,30 @@ static uint64_t milliseconds(void)
     return (uint64_t)(hs_now() * 1e3) + 1;
 }
 
-hearsay_status hs_gates_open(hs_gates **opened, uint64_t job, int rank, int size)
+hearsay_status hs_shm_locks_open(hs_shm_locks **opened, uint64_t job, int rank, int size)
 {
-    hs_gates *g = *opened = hs_allocate(1, sizeof *g, "the gates");
+    hs_shm_locks *g = *opened = hs_allocate(1, sizeof *g, "the gates");
     if (!g)
         return HEARSAY_ERROR_SYSTEM;
     g->rank = rank;
-    HS_TRY(hs_board_open(&g->board, "gates", job, size, sizeof(gate)));
+    HS_TRY(hs_shm_segment_open(&g->board, "gates", job, size, sizeof(gate)));
     g->gates = g->board.parts;
     return HEARSAY_OK;
 }
 
-void hs_gates_unlink(const hs_gates *g)
+void hs_shm_locks_unlink(const hs_shm_locks *g)
 {
-    hs_board_unlink(&g->board);
+    hs_shm_segment_unlink(&g->board);
 }
 
-void hs_gates_close(hs_gates *g)
+void hs_shm_locks_close(hs_shm_locks *g)
 {
     if (g)
-        hs_board_close(&g->board);
+        hs_shm_segment_close(&g->board);
     free(g);
 }
 
-bool hs_gate_enter(hs_gates *g, int queue)
+bool hs_shm_locks_try(hs_shm_locks *g, int queue)
 {
     if (!g)
         return true;
@@ -56,13 +56,13 @@ bool hs_gate_enter(hs_gates *g, int queue)
     return atomic_compare_exchange_strong(&g->gates[queue].holder, &open, taken);
 }
 
-void hs_gate_leave(hs_gates *g, int queue)
+void hs_shm_locks_release(hs_shm_locks *g, int queue)
 {
     if (g)
         atomic_store_explicit(&g->gates[queue].holder, 0, memory_order_release);
 }
 
-int hs_gate_hogger(const hs_gates *g, double seconds)
+int hs_shm_locks_stuck_holder(const hs_shm_locks *g, double seconds)
 {
     for (int queue = 0; g && queue < g->board.size; queue++) {
         uint64_t holder = atomic_load(&g->gates[queue].holder);

@@ -9,17 +9,17 @@
 #include <hearsay.h>
 #include <stdbool.h>
 
-typedef struct hs_gates hs_gates;
+typedef struct hs_shm_locks hs_shm_locks;
 
 /* Every rank of the job opens the same gates. */
-hearsay_status hs_gates_open(hs_gates **, uint64_t job, int rank, int size);
+hearsay_status hs_shm_locks_open(hs_shm_locks **, uint64_t job, int rank, int size);
 /* Removes their name, once all have. */
-void hs_gates_unlink(const hs_gates *);
-void hs_gates_close(hs_gates *);
+void hs_shm_locks_unlink(const hs_shm_locks *);
+void hs_shm_locks_close(hs_shm_locks *);
 
 /* With NULL for the gates, every one is open. */
-bool hs_gate_enter(hs_gates *, int queue);
-void hs_gate_leave(hs_gates *, int queue);
+bool hs_shm_locks_try(hs_shm_locks *, int queue);
+void hs_shm_locks_release(hs_shm_locks *, int queue);
 
 /* A rank that has held a gate for `seconds`, or -1. */
-int hs_gate_hogger(const hs_gates *, double seconds);
+int hs_shm_locks_stuck_holder(const hs_shm_locks *, double seconds);

@@ -10,10 +10,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-hearsay_status hs_board_open(hs_board *b, const char *kind, uint64_t job, int size, size_t part)
+hearsay_status hs_shm_segment_open(hs_shm_segment *b, const char *kind, uint64_t job, int size,
+                                   size_t part)
 {
     size_t bytes = (size_t)size * part;
-    *b = (hs_board){.size = size, .bytes = bytes};
+    *b = (hs_shm_segment){.size = size, .bytes = bytes};
     hs_format(b->name, sizeof b->name, "/hearsay-%016" PRIx64 "-%s", job, kind);
     int file = shm_open(b->name, O_RDWR | O_CREAT, 0600);
     int error = file < 0 ? errno : posix_fallocate(file, 0, (off_t)bytes);
@@ -32,14 +33,14 @@ hearsay_status hs_board_open(hs_board *b, const char *kind, uint64_t job, int si
     return HEARSAY_OK;
 }
 
-void hs_board_unlink(const hs_board *b)
+void hs_shm_segment_unlink(const hs_shm_segment *b)
 {
     if (b->name[0])
         shm_unlink(b->name);
 }
 
-void hs_board_close(hs_board *b)
+void hs_shm_segment_close(hs_shm_segment *b)
 {
-    hs_board_unlink(b);
+    hs_shm_segment_unlink(b);
     hs_unmap_pages(b->parts, b->bytes);
 }

@@ -10,11 +10,12 @@ typedef struct {
     int size;
     size_t bytes;
     char name[48];
-} hs_board;
+} hs_shm_segment;
 
-/* Every rank opens the same `kind` of board. Call hs_board_close whatever the result.
+/* Every rank opens the same `kind` of board. Call hs_shm_segment_close whatever the result.
  * The other two do nothing with a zeroed one. */
-hearsay_status hs_board_open(hs_board *, const char *kind, uint64_t job, int size, size_t part);
+hearsay_status hs_shm_segment_open(hs_shm_segment *, const char *kind, uint64_t job, int size,
+                                   size_t part);
 /* Removes its name, once all have. */
-void hs_board_unlink(const hs_board *);
-void hs_board_close(hs_board *);
+void hs_shm_segment_unlink(const hs_shm_segment *);
+void hs_shm_segment_close(hs_shm_segment *);

@@ -13,7 +13,7 @@
 enum { MOST_RANKS = 8, ROOM = 1024 };
 
 typedef struct {
-    hs_request *items[2 * ROOM];
+    hs_message *items[2 * ROOM];
     size_t count;
 } bag;
 
@@ -30,13 +30,13 @@ static port ports[MOST_RANKS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local port *own;
 
-static void add(bag *b, hs_request *request)
+static void add(bag *b, hs_message *request)
 {
     REQUIRE(b->count < HS_COUNT(b->items));
     b->items[b->count++] = request;
 }
 
-static hs_posting send_now(port *from, hs_request *request)
+static hs_post_result send_now(port *from, hs_message *request)
 {
     port *to = &ports[request->peer];
     if (to->session < from->session)
@@ -47,7 +47,7 @@ static hs_posting send_now(port *from, hs_request *request)
             i++;
         if (i == to->receives.count)
             return HS_BUSY;
-        hs_request *receive = to->receives.items[i];
+        hs_message *receive = to->receives.items[i];
         to->receives.items[i] = to->receives.items[--to->receives.count];
         REQUIRE(request->length <= receive->length);
         memcpy(receive->buffer, request->buffer, receive->length = request->length);
@@ -57,9 +57,9 @@ static hs_posting send_now(port *from, hs_request *request)
     return HS_POSTED;
 }
 
-static hs_posting post(hs_transport *transport, hs_request *request)
+static hs_post_result post(hs_transport *transport, hs_message *request)
 {
-    hs_posting posting = HS_POSTED;
+    hs_post_result posting = HS_POSTED;
     pthread_mutex_lock(&lock);
     if (request->sending)
         posting = send_now((port *)transport, request);
@@ -69,7 +69,7 @@ static hs_posting post(hs_transport *transport, hs_request *request)
     return posting;
 }
 
-static int poll(hs_transport *transport, hs_request **done, int room)
+static int poll(hs_transport *transport, hs_message **done, int room)
 {
     port *p = (port *)transport;
     int count = 0;
