@@ -46,7 +46,7 @@ static int read_request(hs_doctor *d, hs_ini *settings, int count, char **words)
 
 static hearsay_status examine(hs_doctor *d)
 {
-    HS_TRY(hs_read_launch(&d->launch));
+    HS_TRY(hs_launch_read(&d->launch));
     HS_TRY(d->launch.size > 1 ? hs_rendezvous_open(&d->rendezvous, &d->launch, d->timeout)
                               : hs_entropy(d->rendezvous.job, sizeof d->rendezvous.job));
     HS_TRY(hs_examine_hosts(d));

@@ -113,7 +113,7 @@ static void post_exit_notice(const job *j, int rank, const char *sentence)
 static bool goes_on(const job *j)
 {
     return 2 * j->failed < j->size &&
-           access(hs_path_of("%s/" HS_GOES_ON, j->directory).text, F_OK) == 0;
+           access(hs_path_of("%s/" HS_FAULT_TOLERANT_NOTICE, j->directory).text, F_OK) == 0;
 }
 
 static void note_exit(job *j, int rank, int how)

@@ -8,7 +8,7 @@
 typedef struct {
     hs_transport transport;
     hs_transport *near, *far;
-    bool is_near[];
+    bool is_local[];
 } junction;
 
 static junction *junction_of(hs_transport *transport)
@@ -20,7 +20,7 @@ static junction *junction_of(hs_transport *transport)
 static hs_post_result post(hs_transport *transport, hs_message *request)
 {
     junction *j = junction_of(transport);
-    bool near = request->peer >= 0 ? j->is_near[request->peer]
+    bool near = request->peer >= 0 ? j->is_local[request->peer]
                                    : (uintptr_t)request / sizeof *request % 2 == 0;
     hs_transport *side = near ? j->near : j->far;
     return side->post(side, request);
@@ -74,7 +74,7 @@ static void close_both(hs_transport *transport)
     free(j);
 }
 
-hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const bool *is_near)
+hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const bool *is_local)
 {
     junction *j = hs_allocate(1, sizeof *j + (size_t)near->size, "the endpoint");
     if (!j)
@@ -86,7 +86,7 @@ hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const b
                     near,
                     *far};
     j->transport.simultaneous_connect_fails = f->simultaneous_connect_fails;
-    memcpy(j->is_near, is_near, (size_t)near->size);
+    memcpy(j->is_local, is_local, (size_t)near->size);
     *far = &j->transport;
     return HEARSAY_OK;
 }

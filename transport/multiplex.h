@@ -4,4 +4,4 @@
 #include "transport/transport.h"
 
 /* Replaces `*far` by the junction, which owns both from then on. */
-hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const bool *is_near);
+hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const bool *is_local);

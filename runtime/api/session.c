@@ -46,7 +46,7 @@ static hearsay_status open_network(hearsay_session *h)
     bool goes_on = s[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE;
     hs_network_settings network = {s[HS_PROVIDER].text, s[HS_INTERFACE].text,
                                    s[HS_START_TIMEOUT].number, &h->logger,
-                                   .line_timeout = goes_on ? s[HS_PEER_TIMEOUT].number : 0};
+                                   .oob_timeout = goes_on ? s[HS_PEER_TIMEOUT].number : 0};
     if (h->catches_signals)
         hs_defer_signals(true);
     hearsay_status status = hs_network_open(&h->network, &h->launch, &network);
@@ -78,7 +78,7 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
         h->network = *simulated;
         h->launch = (hs_launch){simulated->transport->rank, simulated->transport->size};
     } else {
-        HS_TRY(hs_read_launch(&h->launch));
+        HS_TRY(hs_launch_read(&h->launch));
     }
     HS_TRY(hs_config_read(&h->config, path, count, overrides));
     const hs_setting *s = h->config.settings;

@@ -101,7 +101,7 @@ static void check_exit_notice(hs_progress *p)
         return;
     p->next_exit_check = p->now + EXIT_CHECK;
     char sentence[HS_EXIT_BYTES];
-    int rank = hs_read_exit_notice(p->settings.launch, p->exits_seen, sentence);
+    int rank = hs_launch_read_exit_notice(p->settings.launch, p->exits_seen, sentence);
     int place = rank < 0 ? -1 : hs_place_of_rank(&p->epoch->roster, rank);
     if (place >= 0)
         hs_suspect(p->epoch->overlay, place, "%s on %s", sentence, p->epoch->roster.hosts[rank]);

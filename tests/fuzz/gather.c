@@ -13,8 +13,8 @@ void fuzz_gather(const uint8_t *data, size_t size)
     fuzz_open_star(&star, switches & IS_HOST, in);
     hearsay_status own = switches & HAS_FAILED ? hs_fail(HEARSAY_ERROR_SYSTEM, "no") : HEARSAY_OK;
     hs_gathered all;
-    if (fuzz_succeeded(
-            hs_gather(&star.rendezvous, own, record, bytes, &all, (hs_progress_callback){0}))) {
+    if (fuzz_succeeded(hs_rendezvous_allgather(&star.rendezvous, own, record, bytes, &all,
+                                               (hs_progress_callback){0}))) {
         PROMISE(own == HEARSAY_OK);
         PROMISE(all.stride >= bytes && all.stride % 8 == 0);
         memset(all.records, 0, FUZZ_STAR_RANKS * all.stride);

@@ -75,17 +75,17 @@ void hs_endpoint_unlink(hs_transport *transport)
 {
 }
 
-hearsay_status hs_greet(hs_greeting *greeting, hs_transport *transport, uint64_t secret,
-                        const bool *peers, double seconds)
+hearsay_status hs_probe_run(hs_probe *greeting, hs_transport *transport, uint64_t secret,
+                            const bool *peers, double seconds)
 {
     return HEARSAY_OK;
 }
 
-void hs_greeting_idle(void *greeting)
+void hs_probe_progress(void *greeting)
 {
 }
 
-hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const bool *is_near)
+hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const bool *is_local)
 {
     return HEARSAY_OK;
 }
@@ -119,7 +119,7 @@ void fuzz_network(const uint8_t *data, size_t size)
     uint8_t switches = fuzz_byte(&in);
     fuzz_open_star(&star, switches & IS_HOST, in);
     hs_network_settings settings = {switches & IS_AUTO ? "auto" : "tcp", NULL, 1, &logger,
-                                    .line_timeout = switches & HAS_LINE ? 1 : 0};
+                                    .oob_timeout = switches & HAS_LINE ? 1 : 0};
     hs_network network;
     bool is_open = fuzz_succeeded(hs_network_open(&network, &star.launch, &settings));
     for (int rank = 0; is_open && rank < FUZZ_STAR_RANKS; rank++) {

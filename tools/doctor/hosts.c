@@ -27,7 +27,8 @@ hearsay_status hs_pool_records(hs_doctor *d, const void *own, size_t bytes, void
 {
     hs_gathered all = {(char *)own};
     if (d->launch.size > 1)
-        HS_TRY(hs_gather(&d->rendezvous, HEARSAY_OK, own, bytes, &all, (hs_progress_callback){0}));
+        HS_TRY(hs_rendezvous_allgather(&d->rendezvous, HEARSAY_OK, own, bytes, &all,
+                                       (hs_progress_callback){0}));
     char *rows = *table = hs_allocate((size_t)d->launch.size, bytes, "the ranks' findings");
     for (size_t rank = 0; rows && rank < (size_t)d->launch.size; rank++)
         memcpy(rows + rank * bytes, all.records + rank * all.stride, bytes);

@@ -179,11 +179,12 @@ static hearsay_status play(hs_doctor *d, tester *s, int *players, hs_trials *fou
         int other = own >= 0 && s->round < even - 1 ? opponent(own, s->round, even) : count;
         s->peer = other < count ? players[other] : -1;
         s->exchanges = 0;
-        HS_TRY(hs_gather(&d->rendezvous, status, NULL, 0, NULL,
-                         (hs_progress_callback){keep_moving, s}));
+        HS_TRY(hs_rendezvous_allgather(&d->rendezvous, status, NULL, 0, NULL,
+                                       (hs_progress_callback){keep_moving, s}));
         found->trials[s->round] = s->peer >= 0 ? try_link(s) : (hs_trial){-1};
     }
-    return hs_gather(&d->rendezvous, status, NULL, 0, NULL, (hs_progress_callback){keep_moving, s});
+    return hs_rendezvous_allgather(&d->rendezvous, status, NULL, 0, NULL,
+                                   (hs_progress_callback){keep_moving, s});
 }
 
 hearsay_status hs_examine_links(hs_doctor *d)

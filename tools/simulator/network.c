@@ -241,7 +241,7 @@ hs_network hs_wires_network(hs_wires *w, int rank)
     hs_connection c = hs_connection_to(w->first, rank);
     return (hs_network){c.transport,
                         {c.secret[0], c.secret[1]},
-                        w->wiring.line_timeout > 0 ? &w->hosts[rank].line : NULL,
+                        w->wiring.oob_timeout > 0 ? &w->hosts[rank].line : NULL,
                         w->names,
                         .core_sharers = 1,
                         .provider = "simulated"};

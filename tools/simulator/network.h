@@ -21,9 +21,9 @@ typedef struct {
     double least_wait;    /* of a rank for which nothing happens; only timers need it short */
     size_t buckets;       /* for a rank's posted receives: about as many as it has peers */
     size_t max_message;
-    double byte_scale;   /* 0, or the bytes on a link for each byte of a vector */
-    double cut_as;       /* the transports' own magnification, by which routes cut a vector */
-    double line_timeout; /* as in hs_network_settings */
+    double byte_scale;  /* 0, or the bytes on a link for each byte of a vector */
+    double cut_as;      /* the transports' own magnification, by which routes cut a vector */
+    double oob_timeout; /* as in hs_network_settings */
 
     /* When something sent now from one rank can next reach another: now, later or never. */
     double (*open_at)(void *self, int from, int to, double now);

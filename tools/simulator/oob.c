@@ -77,7 +77,7 @@ static hearsay_status connect(hs_line *line, const hs_roster *roster, uint64_t a
     hs_mesh *c = hs_mesh_of(w, name, roster);
     if (!c)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the simulation");
-    double deadline = now(line) + hs_connect_timeout(w->wiring.line_timeout);
+    double deadline = now(line) + hs_connect_timeout(w->wiring.oob_timeout);
     for (bool has_come = false; c->arrivals < c->count; sleep_until(host, now(line) + POLL)) {
         c->has_failed |= now(line) > deadline;
         if (c->has_failed)
@@ -85,7 +85,7 @@ static hearsay_status connect(hs_line *line, const hs_roster *roster, uint64_t a
         c->arrivals += !has_come && reaches(host, roster->ranks[0]);
         has_come |= reaches(host, roster->ranks[0]);
     }
-    deadline = now(line) + hs_connect_timeout(w->wiring.line_timeout);
+    deadline = now(line) + hs_connect_timeout(w->wiring.oob_timeout);
     sleep_until(host, now(line) + HANDSHAKE * hs_wires_draw(w));
     while (!reaches(host, roster->ranks[0])) {
         if (now(line) > deadline)

@@ -199,7 +199,7 @@ static hs_wiring wire_up(forecast *f)
                        .reaction = is_large ? seconds / f->haste / 200 : 0,
                        .least_wait = 0.25,
                        .buckets = is_exchange ? (size_t)degree_of(c) : (size_t)c->plan.ranks,
-                       .line_timeout = c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE,
+                       .oob_timeout = c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE,
                        .max_message = SIZE_MAX,
                        .byte_scale = byte_scale,
                        .cut_as = cut_as};

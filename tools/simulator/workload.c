@@ -307,7 +307,7 @@ static hearsay_status play(trial *t, uint64_t seed, hs_tally *tally)
                         .least_wait = 0.01,
                         .buckets = (size_t)t->script.ranks,
                         .max_message = 1200,
-                        .line_timeout = t->script.goes_on ? HS_TRIAL_TIMEOUT : 0,
+                        .oob_timeout = t->script.goes_on ? HS_TRIAL_TIMEOUT : 0,
                         .open_at = open_at,
                         .self = t};
     hearsay_status status = hs_stage_run(&t->stage, &wiring, live, t, PATIENCE);

@@ -15,7 +15,7 @@
 
 enum { CARD_BYTES = 1024 };
 
-hearsay_status hs_write_card(const char *path, const hs_card *card)
+hearsay_status hs_address_file_write(const char *path, const hs_address_file *card)
 {
     char draft[PATH_MAX + 8];
     hs_format(draft, sizeof draft, "%s.XXXXXX", path);
@@ -33,7 +33,7 @@ hearsay_status hs_write_card(const char *path, const hs_card *card)
     return HEARSAY_ERROR_SYSTEM;
 }
 
-static bool parse(char *line, hs_card *card)
+static bool parse(char *line, hs_address_file *card)
 {
     char *rest;
     const char *kind = strtok_r(line, " \n", &rest), *token = strtok_r(NULL, " \n", &rest),
@@ -42,15 +42,15 @@ static bool parse(char *line, hs_card *card)
     if (!port || strcmp(kind, "hearsay-card") != 0 || !hs_parse_whole(port, &number) ||
         number < 1 || number > 65535)
         return false;
-    *card = (hs_card){.port = (int)number};
+    *card = (hs_address_file){.port = (int)number};
     hs_format(card->token, sizeof card->token, "%s", token);
     for (const char *address = strtok_r(NULL, " \n", &rest);
-         address && card->address_count < HS_CARD_ADDRESSES; address = strtok_r(NULL, " \n", &rest))
+         address && card->address_count < HS_MAX_ADDRESSES; address = strtok_r(NULL, " \n", &rest))
         hs_format(card->addresses[card->address_count++].text, sizeof(hs_ip), "%s", address);
     return card->address_count > 0;
 }
 
-bool hs_read_card(const char *path, hs_card *card)
+bool hs_address_file_read(const char *path, hs_address_file *card)
 {
     hs_path copy = hs_path_of("%s", path);
     hs_refresh_folder(dirname(copy.text));

@@ -8,17 +8,17 @@
 
 #include <hearsay.h>
 
-enum { HS_CARD_ADDRESSES = 16 };
+enum { HS_MAX_ADDRESSES = 16 };
 
 typedef struct {
     char token[33];
     int port;
-    hs_ip addresses[HS_CARD_ADDRESSES]; /* best first */
+    hs_ip addresses[HS_MAX_ADDRESSES]; /* best first */
     int address_count;
-} hs_card;
+} hs_address_file;
 
 /* Replaces whatever lies at `path`, in one step. */
-hearsay_status hs_write_card(const char *path, const hs_card *);
+hearsay_status hs_address_file_write(const char *path, const hs_address_file *);
 
 /* False if the file is missing, incomplete, or not this user's alone. */
-bool hs_read_card(const char *path, hs_card *);
+bool hs_address_file_read(const char *path, hs_address_file *);

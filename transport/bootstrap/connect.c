@@ -38,8 +38,8 @@ static hearsay_status share_host_names(negotiation *n)
     char name[HS_HOST_BYTES] = "";
     gethostname(name, sizeof name - 1);
     hs_gathered all;
-    HS_TRY(hs_gather(&n->rendezvous, HEARSAY_OK, name, strlen(name) + 1, &all,
-                     (hs_progress_callback){0}));
+    HS_TRY(hs_rendezvous_allgather(&n->rendezvous, HEARSAY_OK, name, strlen(name) + 1, &all,
+                                   (hs_progress_callback){0}));
     n->network->host_names = all.records;
     for (int rank = 0; rank < n->rendezvous.launch->size; rank++) {
         char *its = all.records + (size_t)rank * all.stride;
@@ -75,9 +75,9 @@ static void place_ranks(negotiation *n, wish *wishes, wish mine)
     int size = n->rendezvous.launch->size, runs = count_runs_of_hosts(wishes, size);
     network->core_sharers = 0;
     for (int rank = 0; rank < size; rank++) {
-        network->is_near[rank] = wishes[rank].host == mine.host;
-        n->near_ranks += network->is_near[rank];
-        network->core_sharers += network->is_near[rank] && wishes[rank].cores == mine.cores;
+        network->is_local[rank] = wishes[rank].host == mine.host;
+        n->near_ranks += network->is_local[rank];
+        network->core_sharers += network->is_local[rank] && wishes[rank].cores == mine.cores;
     }
     qsort(wishes, (size_t)size, sizeof *wishes, by_host);
     int hosts = count_runs_of_hosts(wishes, size);
@@ -109,12 +109,13 @@ static hearsay_status compare_with_first(wish *wishes, int size)
 static hearsay_status compare_wishes(negotiation *n)
 {
     wish mine = {n->rendezvous.host, hs_own_cores().identity,
-                 .goes_on = n->settings->line_timeout > 0};
+                 .goes_on = n->settings->oob_timeout > 0};
     hs_format(mine.provider, sizeof mine.provider, "%s", n->settings->provider);
     hearsay_status status =
         hs_provider_list_open(&n->provider_list, n->rendezvous.job, n->rendezvous.launch->size);
     hs_gathered all;
-    HS_TRY(hs_gather(&n->rendezvous, status, &mine, sizeof mine, &all, (hs_progress_callback){0}));
+    HS_TRY(hs_rendezvous_allgather(&n->rendezvous, status, &mine, sizeof mine, &all,
+                                   (hs_progress_callback){0}));
     wish *wishes = (wish *)all.records;
     wishes[n->rendezvous.launch->rank] = mine; /* whatever came back, this rank counts itself */
     status = compare_with_first(wishes, n->rendezvous.launch->size);
@@ -177,22 +178,22 @@ static hearsay_status meet_peers(negotiation *n, attempt *a)
     endpoint mine = {transport->max_message, transport->max_receives};
     size_t bytes = offsetof(endpoint, address) + hs_endpoint_address(transport, mine.address);
     hs_gathered all;
-    HS_TRY(hs_gather(r, HEARSAY_OK, &mine, bytes, &all, (hs_progress_callback){0}));
+    HS_TRY(hs_rendezvous_allgather(r, HEARSAY_OK, &mine, bytes, &all, (hs_progress_callback){0}));
     hearsay_status status = add_peers(a, all);
     free(all.records);
-    hs_greeting greeting = {0};
-    const bool *greeted = a->provider.shared_memory ? n->network->is_near : NULL;
+    hs_probe greeting = {0};
+    const bool *greeted = a->provider.shared_memory ? n->network->is_local : NULL;
     if (status == HEARSAY_OK)
-        status = hs_greet(&greeting, transport, r->secret[0], greeted,
-                          fmin(GREETING_SECONDS, r->timeout / 2));
+        status = hs_probe_run(&greeting, transport, r->secret[0], greeted,
+                              fmin(GREETING_SECONDS, r->timeout / 2));
     if (status < 0)
         hs_set_error("%s (provider %s, interface %s)", hearsay_last_error(), a->provider.name,
                      a->interface);
-    hs_progress_callback progress = {status == HEARSAY_OK ? hs_greeting_idle : NULL, &greeting};
-    status = hs_gather(r, status, NULL, 0, NULL, progress);
+    hs_progress_callback progress = {status == HEARSAY_OK ? hs_probe_progress : NULL, &greeting};
+    status = hs_rendezvous_allgather(r, status, NULL, 0, NULL, progress);
     if (status < 0)
         transport->stop(transport);
-    hs_greeting_close(&greeting);
+    hs_probe_close(&greeting);
     return status;
 }
 
@@ -204,8 +205,8 @@ static hearsay_status connect_by(negotiation *n, attempt *a, const char *name)
         status = meet_peers(n, a);
         hs_endpoint_unlink(a->transport);
     } else { /* in place of this rank's address */
-        hearsay_status shared =
-            hs_gather(&n->rendezvous, status, NULL, 0, NULL, (hs_progress_callback){0});
+        hearsay_status shared = hs_rendezvous_allgather(&n->rendezvous, status, NULL, 0, NULL,
+                                                        (hs_progress_callback){0});
         status = shared < 0 ? shared : status;
     }
     if (status < 0 && a->transport)
@@ -236,7 +237,7 @@ static hearsay_status try_provider(negotiation *n, const char *name)
 static hearsay_status add_shared_memory(negotiation *n, bool *added)
 {
     hs_network *network = n->network;
-    attempt a = {network->is_near};
+    attempt a = {network->is_local};
     hearsay_status status = connect_by(n, &a, "shm");
     *added = status == HEARSAY_OK;
     if (status < 0 && status != HEARSAY_ERROR_PEER && n->rendezvous.launch->rank == 0)
@@ -246,7 +247,7 @@ static hearsay_status add_shared_memory(negotiation *n, bool *added)
         return status == HEARSAY_ERROR_PEER ? status : HEARSAY_OK;
     adopt_limits(network->transport, &a);
     if (n->near_ranks > 1)
-        status = hs_multiplex_open(&network->transport, a.transport, network->is_near);
+        status = hs_multiplex_open(&network->transport, a.transport, network->is_local);
     if (n->near_ranks == 1 || status < 0)
         a.transport->close(a.transport);
     return status;
@@ -273,9 +274,9 @@ static hearsay_status negotiate(negotiation *n, const hs_launch *launch)
     HS_TRY(hs_rendezvous_open(&n->rendezvous, launch, s->timeout));
     HS_TRY(share_host_names(n));
     HS_TRY(compare_wishes(n));
-    if (s->line_timeout > 0) {
-        hs_tell_launcher_of_going_on(launch);
-        HS_TRY(hs_udp_open(&n->network->line, &n->rendezvous, s));
+    if (s->oob_timeout > 0) {
+        hs_launch_announce_fault_tolerance(launch);
+        HS_TRY(hs_oob_udp_open(&n->network->line, &n->rendezvous, s));
     }
     HS_TRY(is_auto(n->settings) ? try_best_first(n) : try_provider(n, n->settings->provider));
     bool with_shm = false;
@@ -314,8 +315,8 @@ hearsay_status hs_network_open(hs_network *network, const hs_launch *launch,
 {
     *network = (hs_network){.provider = "none", .interface = "none", .core_sharers = 1};
     network->hosts = hs_allocate((size_t)launch->size, sizeof(char *), "the table of hosts");
-    network->is_near = hs_allocate((size_t)launch->size, sizeof(bool), "the table of hosts");
-    if (!network->hosts || !network->is_near)
+    network->is_local = hs_allocate((size_t)launch->size, sizeof(bool), "the table of hosts");
+    if (!network->hosts || !network->is_local)
         return HEARSAY_ERROR_SYSTEM;
     if (launch->size == 1) {
         network->hosts[0] = "this host";
@@ -335,7 +336,7 @@ void hs_network_close(hs_network *network)
         network->transport->close(network->transport);
     if (network->line)
         network->line->close(network->line);
-    free(network->is_near);
+    free(network->is_local);
     free(network->hosts);
     free(network->host_names);
     *network = (hs_network){0};

@@ -10,7 +10,7 @@ typedef struct {
     const char *interface; /* or NULL */
     double timeout;
     const hs_logger *logger;
-    double line_timeout; /* 0 for no line; or faults.peer_timeout */
+    double oob_timeout; /* 0 for no line; or faults.peer_timeout */
 } hs_network_settings;
 
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
     hs_line *line;      /* NULL unless it was asked for */
     const char **hosts; /* each rank's host name */
     char *host_names;   /* which they point into */
-    bool *is_near;      /* by rank: whether it is on this host */
+    bool *is_local;     /* by rank: whether it is on this host */
     int core_sharers;   /* ranks with this one's very cores, itself included */
     char provider[64], interface[64];
 } hs_network;

@@ -15,33 +15,33 @@ typedef struct {
     uint32_t bytes;
 } header;
 
-hs_key hs_key_of(const char *token)
+hs_handshake_key hs_handshake_key_of(const char *token)
 {
-    return (hs_key){{hs_siphash((uint64_t[]){0, 0}, token, strlen(token)),
-                     hs_siphash((uint64_t[]){0, 1}, token, strlen(token))}};
+    return (hs_handshake_key){{hs_siphash((uint64_t[]){0, 0}, token, strlen(token)),
+                               hs_siphash((uint64_t[]){0, 1}, token, strlen(token))}};
 }
 
-uint64_t hs_sign(hs_key key, int purpose, uint64_t value)
+uint64_t hs_handshake_sign(hs_handshake_key key, int purpose, uint64_t value)
 {
     uint64_t message[] = {(uint64_t)purpose, value};
     return hs_siphash(key.words, message, sizeof message);
 }
 
-uint64_t hs_sign_hello(hs_key key, const hs_hello *hello)
+uint64_t hs_handshake_sign_hello(hs_handshake_key key, const hs_hello *hello)
 {
     size_t signed_from = offsetof(hs_hello, answers);
     return hs_siphash(key.words, (const char *)hello + signed_from, sizeof *hello - signed_from);
 }
 
-void hs_derive_secrets(hs_rendezvous *r, hs_key key, uint64_t salt)
+void hs_handshake_derive_secrets(hs_rendezvous *r, hs_handshake_key key, uint64_t salt)
 {
     for (int i = 0; i < 2; i++) {
-        r->secret[i] = hs_sign(key, HS_FOR_SECRET + i, salt);
-        r->job[i] = hs_sign(key, HS_FOR_JOB + i, salt);
+        r->secret[i] = hs_handshake_sign(key, HS_FOR_SECRET + i, salt);
+        r->job[i] = hs_handshake_sign(key, HS_FOR_JOB + i, salt);
     }
 }
 
-bool hs_send_frame(int socket, hearsay_status status, const void *data, size_t bytes,
+bool hs_frame_send(int socket, hearsay_status status, const void *data, size_t bytes,
                    double deadline)
 {
     header head = {status, (uint32_t)bytes};
@@ -49,7 +49,7 @@ bool hs_send_frame(int socket, hearsay_status status, const void *data, size_t b
            hs_socket_write(socket, data, bytes, deadline);
 }
 
-bool hs_receive_frame(int socket, hs_frame *frame, double deadline)
+bool hs_frame_receive(int socket, hs_frame *frame, double deadline)
 {
     header head;
     *frame = (hs_frame){0};
@@ -69,20 +69,20 @@ bool hs_receive_frame(int socket, hs_frame *frame, double deadline)
     return true;
 }
 
-hearsay_status hs_tell_guests(hs_rendezvous *r, hearsay_status status)
+hearsay_status hs_rendezvous_fail_clients(hs_rendezvous *r, hearsay_status status)
 {
     const char *message = hearsay_last_error();
     double deadline = hs_now() + 1;
     for (int rank = 1; rank < r->launch->size; rank++)
         if (r->sockets[rank] >= 0)
-            hs_send_frame(r->sockets[rank], status, message, strlen(message), deadline);
+            hs_frame_send(r->sockets[rank], status, message, strlen(message), deadline);
     return status;
 }
 
-hearsay_status hs_check_exits(const hs_rendezvous *r)
+hearsay_status hs_rendezvous_check_exits(const hs_rendezvous *r)
 {
     char sentence[HS_EXIT_BYTES];
-    if (hs_read_exit_notice(r->launch, 0, sentence) >= 0)
+    if (hs_launch_read_exit_notice(r->launch, 0, sentence) >= 0)
         return hs_fail(HEARSAY_ERROR_PEER, "%s before all ranks had met", sentence);
     return HEARSAY_OK;
 }

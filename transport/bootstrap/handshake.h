@@ -28,16 +28,16 @@ typedef struct {
 /* A token hashed to a key. Each use of it has a purpose, so that no proof serves for another. */
 typedef struct {
     uint64_t words[2];
-} hs_key;
+} hs_handshake_key;
 
 enum { HS_FOR_PROOF, HS_FOR_SECRET, HS_FOR_JOB = HS_FOR_SECRET + 2 };
 
-hs_key hs_key_of(const char *token);
-uint64_t hs_sign(hs_key, int purpose, uint64_t value);
-uint64_t hs_sign_hello(hs_key, const hs_hello *);
+hs_handshake_key hs_handshake_key_of(const char *token);
+uint64_t hs_handshake_sign(hs_handshake_key, int purpose, uint64_t value);
+uint64_t hs_handshake_sign_hello(hs_handshake_key, const hs_hello *);
 
 /* Fills in the run's secret and job. */
-void hs_derive_secrets(hs_rendezvous *, hs_key, uint64_t salt);
+void hs_handshake_derive_secrets(hs_rendezvous *, hs_handshake_key, uint64_t salt);
 
 /* A status with bytes, which are its message if it is an error. */
 typedef struct {
@@ -46,14 +46,14 @@ typedef struct {
     char *data; /* with a NUL after them; for `free` */
 } hs_frame;
 
-bool hs_send_frame(int socket, hearsay_status, const void *data, size_t bytes, double deadline);
-bool hs_receive_frame(int socket, hs_frame *, double deadline);
+bool hs_frame_send(int socket, hearsay_status, const void *data, size_t bytes, double deadline);
+bool hs_frame_receive(int socket, hs_frame *, double deadline);
 
 /* Rank 0 sends this thread's error to every guest, and returns `status`. */
-hearsay_status hs_tell_guests(hs_rendezvous *, hearsay_status status);
+hearsay_status hs_rendezvous_fail_clients(hs_rendezvous *, hearsay_status status);
 
 /* An error if the launcher has seen a rank end. */
-hearsay_status hs_check_exits(const hs_rendezvous *);
+hearsay_status hs_rendezvous_check_exits(const hs_rendezvous *);
 
-hearsay_status hs_host_rendezvous(hs_rendezvous *);
-hearsay_status hs_join_rendezvous(hs_rendezvous *);
+hearsay_status hs_rendezvous_serve(hs_rendezvous *);
+hearsay_status hs_rendezvous_connect(hs_rendezvous *);

@@ -69,7 +69,8 @@ static hearsay_status read_address(hs_launch *launch, const char *address)
 static void add_card(hs_launch *launch, const char *directory, const char *name)
 {
     if (directory)
-        hs_format(launch->cards[launch->card_count++], PATH_MAX, "%s/%s", directory, name);
+        hs_format(launch->address_files[launch->address_file_count++], PATH_MAX, "%s/%s", directory,
+                  name);
 }
 
 static hearsay_status read_slurm_step(hs_launch *launch, const char *directory)
@@ -160,7 +161,7 @@ static hearsay_status refuse_false_solitude(void)
                    (long long)tasks);
 }
 
-hearsay_status hs_read_launch(hs_launch *launch)
+hearsay_status hs_launch_read(hs_launch *launch)
 {
     *launch = (hs_launch){.size = 1};
     const char *directory = variable("HEARSAY_RENDEZVOUS", NULL);
@@ -182,10 +183,10 @@ hearsay_status hs_read_launch(hs_launch *launch)
 
     const char *address = variable("HEARSAY_ADDRESS", NULL);
     if (address && launch->size > 1) {
-        launch->card_count = 0;
+        launch->address_file_count = 0;
         return read_address(launch, address);
     }
-    if (launch->size > 1 && launch->card_count == 0)
+    if (launch->size > 1 && launch->address_file_count == 0)
         return hs_fail(HEARSAY_ERROR_CONFIG,
                        "%d ranks need a way to meet: set HEARSAY_ADDRESS and HEARSAY_TOKEN, or "
                        "HEARSAY_RENDEZVOUS to a directory of this run's own that all can see",
@@ -193,7 +194,7 @@ hearsay_status hs_read_launch(hs_launch *launch)
     return HEARSAY_OK;
 }
 
-int hs_read_exit_notice(const hs_launch *launch, int index, char sentence[HS_EXIT_BYTES])
+int hs_launch_read_exit_notice(const hs_launch *launch, int index, char sentence[HS_EXIT_BYTES])
 {
     int file = launch->exit_notice[0] ? open(launch->exit_notice, O_RDONLY | O_CLOEXEC) : -1;
     if (file < 0)
@@ -208,12 +209,13 @@ int hs_read_exit_notice(const hs_launch *launch, int index, char sentence[HS_EXI
     return (int)rank;
 }
 
-void hs_tell_launcher_of_going_on(const hs_launch *launch)
+void hs_launch_announce_fault_tolerance(const hs_launch *launch)
 {
     if (!launch->exit_notice[0])
         return;
-    char path[PATH_MAX + sizeof HS_GOES_ON];
-    hs_format(path, sizeof path, "%s%s", launch->exit_notice, &HS_GOES_ON[strlen(HS_EXIT_NOTICE)]);
+    char path[PATH_MAX + sizeof HS_FAULT_TOLERANT_NOTICE];
+    hs_format(path, sizeof path, "%s%s", launch->exit_notice,
+              &HS_FAULT_TOLERANT_NOTICE[strlen(HS_EXIT_NOTICE)]);
     int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (file >= 0)
         close(file);

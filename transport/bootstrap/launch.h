@@ -6,7 +6,7 @@
 #include <limits.h>
 #include <stdbool.h>
 
-enum { HS_MAX_CARDS = 2, HS_EXIT_BYTES = 128 };
+enum { HS_MAX_ADDRESS_FILES = 2, HS_EXIT_BYTES = 128 };
 
 typedef struct {
     int rank, size;
@@ -15,26 +15,26 @@ typedef struct {
     char host[HS_HOST_BYTES];
     int port;
     const char *token;
-    const int *door; /* NULL, or a socket that listens there already and is to stay open */
+    const int *listen_socket; /* NULL, or a socket that listens there already and is to stay open */
 
     /* or it leaves both on a card: a file at each of these paths that it can write. */
-    char cards[HS_MAX_CARDS][PATH_MAX];
-    int card_count;
+    char address_files[HS_MAX_ADDRESS_FILES][PATH_MAX];
+    int address_file_count;
     bool one_host; /* so nobody need listen beyond loopback */
 
     char exit_notice[PATH_MAX]; /* where `hearsay run` tells of ranks that end, or "" */
 } hs_launch;
 
 /* From HEARSAY_* variables, else from torchrun's, mpirun's or Slurm's, else as a job of one. */
-hearsay_status hs_read_launch(hs_launch *);
+hearsay_status hs_launch_read(hs_launch *);
 
 /* Files within the HEARSAY_RENDEZVOUS of `hearsay run`. The exit notice has a record of
  * HS_EXIT_BYTES for each rank that has ended: its number, then a sentence about it. The other file
  * is there if the job means to outlive a rank. */
 #define HS_EXIT_NOTICE "exited"
-#define HS_GOES_ON HS_EXIT_NOTICE ".harmless"
+#define HS_FAULT_TOLERANT_NOTICE HS_EXIT_NOTICE ".harmless"
 
 /* The rank that was the `index`-th to end, from 0, with that sentence; or -1. */
-int hs_read_exit_notice(const hs_launch *, int index, char sentence[HS_EXIT_BYTES]);
+int hs_launch_read_exit_notice(const hs_launch *, int index, char sentence[HS_EXIT_BYTES]);
 
-void hs_tell_launcher_of_going_on(const hs_launch *);
+void hs_launch_announce_fault_tolerance(const hs_launch *);

@@ -15,7 +15,7 @@ enum { LONGEST = 1 << 15 };
 
 typedef struct {
     hs_ip ip;
-    int32_t port, door;
+    int32_t port, listen_socket;
 } address;
 
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
     hs_network_settings settings;
     uint64_t key[2];
     int rank, size;
-    int socket, door;
+    int socket, listen_socket;
     address *addresses; /* by rank */
     struct {
         uint64_t signature;
@@ -78,8 +78,8 @@ static hearsay_status connect_roster(hs_line *line, const hs_roster *roster, uin
     hs_format(token, sizeof token, "%" PRIx64 ".%" PRIx64, attempt,
               hs_siphash(u->key, roster->ranks, (size_t)roster->count * sizeof(int)));
     const address *first = &u->addresses[roster->ranks[0]];
-    hs_launch launch = {roster->place, roster->count, .port = first->door, .token = token,
-                        .door = &u->door};
+    hs_launch launch = {roster->place, roster->count, .port = first->listen_socket, .token = token,
+                        .listen_socket = &u->listen_socket};
     hs_format(launch.host, sizeof launch.host, "%s", first->ip.text);
     hs_network network;
     hearsay_status status = hs_network_open(&network, &launch, &u->settings);
@@ -95,7 +95,7 @@ static void close_udp(hs_line *line)
 {
     udp *u = (udp *)line;
     hs_socket_close(&u->socket);
-    hs_socket_close(&u->door);
+    hs_socket_close(&u->listen_socket);
     free(u->addresses);
     free(u);
 }
@@ -104,13 +104,13 @@ static hearsay_status share_addresses(udp *u, hs_rendezvous *r)
 {
     address mine = {r->address};
     u->socket = hs_socket_open_udp(mine.ip.text, &mine.port);
-    u->door = u->socket < 0 ? -1 : hs_socket_listen(mine.ip.text, &mine.door);
+    u->listen_socket = u->socket < 0 ? -1 : hs_socket_listen(mine.ip.text, &mine.listen_socket);
     hearsay_status status = HEARSAY_OK;
-    if (u->door < 0)
+    if (u->listen_socket < 0)
         status = hs_fail(HEARSAY_ERROR_SYSTEM, "cannot open a port on %s: %s", mine.ip.text,
                          strerror(errno));
     hs_gathered all;
-    HS_TRY(hs_gather(r, status, &mine, sizeof mine, &all, (hs_progress_callback){0}));
+    HS_TRY(hs_rendezvous_allgather(r, status, &mine, sizeof mine, &all, (hs_progress_callback){0}));
     u->addresses = (address *)all.records;
     for (int rank = 0; rank < u->size; rank++)
         u->addresses[rank].ip.text[sizeof(hs_ip) - 1] = '\0';
@@ -137,10 +137,11 @@ static hearsay_status test_line(udp *u, hs_rendezvous *r)
                              "comes from %s",
                              u->addresses[(u->rank + u->size - 1) % u->size].ip.text);
     }
-    return hs_gather(r, status, NULL, 0, NULL, (hs_progress_callback){ping_next, u});
+    return hs_rendezvous_allgather(r, status, NULL, 0, NULL, (hs_progress_callback){ping_next, u});
 }
 
-hearsay_status hs_udp_open(hs_line **line, hs_rendezvous *r, const hs_network_settings *settings)
+hearsay_status hs_oob_udp_open(hs_line **line, hs_rendezvous *r,
+                               const hs_network_settings *settings)
 {
     static const hs_logger silent = {HS_QUIET};
     udp *u = hs_allocate(1, sizeof *u, "the line");
@@ -149,7 +150,7 @@ hearsay_status hs_udp_open(hs_line **line, hs_rendezvous *r, const hs_network_se
         return HEARSAY_ERROR_SYSTEM;
     u->line = (hs_line){send_datagram, receive, wait, now, connect_roster, close_udp};
     u->settings = (hs_network_settings){settings->provider, settings->interface,
-                                        hs_connect_timeout(settings->line_timeout), &silent};
+                                        hs_connect_timeout(settings->oob_timeout), &silent};
     memcpy(u->key, r->secret, sizeof u->key);
     u->rank = r->launch->rank;
     u->size = r->launch->size;

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-static hearsay_status prepare(hs_greeting *g, uint64_t secret, const int *ranks, int peers)
+static hearsay_status prepare(hs_probe *g, uint64_t secret, const int *ranks, int peers)
 {
     int rank = g->transport->rank;
     g->requests = hs_allocate(2 * (size_t)peers, sizeof *g->requests, "greetings");
@@ -29,7 +29,7 @@ static hearsay_status prepare(hs_greeting *g, uint64_t secret, const int *ranks,
 }
 
 /* A request points at itself while the transport has it. Returns one that is not done, if any. */
-static const hs_message *advance(hs_greeting *g)
+static const hs_message *advance(hs_probe *g)
 {
     hs_transport *t = g->transport;
     hs_message *done[16];
@@ -47,10 +47,10 @@ static const hs_message *advance(hs_greeting *g)
     return open;
 }
 
-hearsay_status hs_greet(hs_greeting *g, hs_transport *t, uint64_t secret, const bool *these,
-                        double seconds)
+hearsay_status hs_probe_run(hs_probe *g, hs_transport *t, uint64_t secret, const bool *these,
+                            double seconds)
 {
-    *g = (hs_greeting){.transport = t};
+    *g = (hs_probe){.transport = t};
     int *ranks =
         hs_allocate(hs_max((size_t)t->size, HS_OVERLAY_DEGREE), sizeof *ranks, "greetings");
     if (!ranks)
@@ -73,14 +73,14 @@ hearsay_status hs_greet(hs_greeting *g, hs_transport *t, uint64_t secret, const 
     return HEARSAY_OK;
 }
 
-void hs_greeting_idle(void *greeting)
+void hs_probe_progress(void *greeting)
 {
     advance(greeting);
 }
 
-void hs_greeting_close(hs_greeting *g)
+void hs_probe_close(hs_probe *g)
 {
     hs_memory_region_close(&g->words, g->transport);
     free(g->requests);
-    *g = (hs_greeting){0};
+    *g = (hs_probe){0};
 }

@@ -8,15 +8,15 @@ typedef struct {
     hs_memory_region words;
     hs_message *requests;
     int count;
-} hs_greeting;
+} hs_probe;
 
 /* Greets the ranks that `these` marks; or for NULL, the neighbours on the control overlay, which
  * connects them all. */
-hearsay_status hs_greet(hs_greeting *, hs_transport *, uint64_t secret, const bool *these,
-                        double seconds);
+hearsay_status hs_probe_run(hs_probe *, hs_transport *, uint64_t secret, const bool *these,
+                            double seconds);
 
-/* Keeps the transport moving for the ranks that are still greeting. It takes an hs_greeting. */
-void hs_greeting_idle(void *greeting);
+/* Keeps the transport moving for the ranks that are still greeting. It takes an hs_probe. */
+void hs_probe_progress(void *greeting);
 
 /* After a failed greeting, stop the transport first. Closing a zeroed one does nothing. */
-void hs_greeting_close(hs_greeting *);
+void hs_probe_close(hs_probe *);

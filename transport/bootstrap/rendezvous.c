@@ -47,7 +47,7 @@ hearsay_status hs_rendezvous_open(hs_rendezvous *r, const hs_launch *launch, dou
         return HEARSAY_ERROR_SYSTEM;
     for (int rank = 0; rank < launch->size; rank++)
         r->sockets[rank] = -1;
-    return launch->rank == 0 ? hs_host_rendezvous(r) : hs_join_rendezvous(r);
+    return launch->rank == 0 ? hs_rendezvous_serve(r) : hs_rendezvous_connect(r);
 }
 
 void hs_rendezvous_close(hs_rendezvous *r)
@@ -62,7 +62,7 @@ static hearsay_status receive(hs_rendezvous *r, int rank, hs_frame *frame, doubl
                               hs_progress_callback progress)
 {
     if (hs_socket_wait_readable(r->sockets[rank], deadline, progress) &&
-        hs_receive_frame(r->sockets[rank], frame, deadline))
+        hs_frame_receive(r->sockets[rank], frame, deadline))
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_PEER, "rank %d was lost while the ranks connected: %s", rank,
                    strerror(errno));
@@ -74,7 +74,7 @@ static hearsay_status gather_as_guest(hs_rendezvous *r, hs_frame mine, hs_gather
     double deadline = hs_now() + r->timeout + 1;
     hs_frame answer;
     /* If this fails, the reason is in what rank 0 sent before it left, or in its silence. */
-    hs_send_frame(r->sockets[0], mine.status, mine.data, mine.bytes, deadline);
+    hs_frame_send(r->sockets[0], mine.status, mine.data, mine.bytes, deadline);
     HS_TRY(receive(r, 0, &answer, deadline, progress));
     *all = (hs_gathered){answer.data, answer.bytes / (size_t)r->launch->size};
     if (answer.status < 0)
@@ -108,7 +108,7 @@ static hearsay_status gather_as_host(hs_rendezvous *r, hs_frame mine, hs_gathere
     double deadline = hs_now() + r->timeout;
     hs_frame *frames = hs_allocate((size_t)size, sizeof *frames, "the rendezvous");
     if (!frames)
-        return hs_tell_guests(r, HEARSAY_ERROR_PEER);
+        return hs_rendezvous_fail_clients(r, HEARSAY_ERROR_PEER);
     frames[0] = mine;
     hearsay_status status = HEARSAY_OK;
     for (int rank = 1; rank < size && status == HEARSAY_OK; rank++)
@@ -119,15 +119,16 @@ static hearsay_status gather_as_host(hs_rendezvous *r, hs_frame mine, hs_gathere
         free(frames[rank].data);
     free(frames);
     if (status < 0)
-        return hs_tell_guests(r, status);
+        return hs_rendezvous_fail_clients(r, status);
     for (int rank = 1; rank < size; rank++)
-        hs_send_frame(r->sockets[rank], HEARSAY_OK, all->records, (size_t)size * all->stride,
+        hs_frame_send(r->sockets[rank], HEARSAY_OK, all->records, (size_t)size * all->stride,
                       deadline);
     return HEARSAY_OK;
 }
 
-hearsay_status hs_gather(hs_rendezvous *r, hearsay_status status, const void *record, size_t bytes,
-                         hs_gathered *all, hs_progress_callback progress)
+hearsay_status hs_rendezvous_allgather(hs_rendezvous *r, hearsay_status status, const void *record,
+                                       size_t bytes, hs_gathered *all,
+                                       hs_progress_callback progress)
 {
     char message[HS_ERROR_BYTES];
     hs_frame mine = {status, bytes, (char *)record};

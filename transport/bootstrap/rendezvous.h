@@ -33,5 +33,5 @@ typedef struct {
 /* Gives every rank everyone's record; `all` may be NULL. A rank that has failed passes its status
  * instead, and all then return that with its message. HEARSAY_ERROR_PEER means that the star
  * itself has broken. */
-hearsay_status hs_gather(hs_rendezvous *, hearsay_status, const void *record, size_t bytes,
-                         hs_gathered *all, hs_progress_callback);
+hearsay_status hs_rendezvous_allgather(hs_rendezvous *, hearsay_status, const void *record,
+                                       size_t bytes, hs_gathered *all, hs_progress_callback);

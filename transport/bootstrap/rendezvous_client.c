@@ -14,7 +14,7 @@ typedef struct {
     hs_rendezvous *r;
     double deadline;
     double patience; /* with one address; it grows, as a crowd can make rank 0 slow */
-    hs_key key;
+    hs_handshake_key key;
     char obstacle[HS_ERROR_BYTES / 2]; /* what the latest try met */
 } guest;
 
@@ -31,17 +31,17 @@ static bool shake_hands(guest *g, int socket, double deadline)
     if (hs_entropy(&hello.challenge, sizeof hello.challenge) < 0 ||
         !hs_socket_read(socket, &hello.answers, sizeof hello.answers, deadline))
         return false;
-    hello.proof = hs_sign_hello(g->key, &hello);
+    hello.proof = hs_handshake_sign_hello(g->key, &hello);
     if (!hs_socket_write(socket, &hello, sizeof hello, deadline) ||
         !hs_socket_read(socket, &proof, sizeof proof, deadline))
         return false;
     errno = EACCES;
-    return proof == hs_sign(g->key, HS_FOR_PROOF, hello.challenge);
+    return proof == hs_handshake_sign(g->key, HS_FOR_PROOF, hello.challenge);
 }
 
 static bool call(guest *g, const char *host, int port, const char *token)
 {
-    g->key = hs_key_of(token);
+    g->key = hs_handshake_key_of(token);
     double deadline = fmin(hs_now() + g->patience, g->deadline + 0.1);
     int *socket = &g->r->sockets[0];
     *socket = hs_socket_connect(host, port, deadline);
@@ -62,9 +62,9 @@ static bool find_host(guest *g)
     g->obstacle[0] = '\0';
     if (launch->token)
         return call(g, launch->host, launch->port, launch->token);
-    for (int i = 0; i < launch->card_count; i++) {
-        hs_card card;
-        if (!hs_read_card(launch->cards[i], &card))
+    for (int i = 0; i < launch->address_file_count; i++) {
+        hs_address_file card;
+        if (!hs_address_file_read(launch->address_files[i], &card))
             continue;
         for (int j = 0; j < card.address_count; j++)
             if (call(g, card.addresses[j].text, card.port, card.token))
@@ -74,7 +74,7 @@ static bool find_host(guest *g)
         hs_format(g->obstacle, sizeof g->obstacle,
                   "%s has not appeared. If its directory is not shared between the nodes, set "
                   "HEARSAY_RENDEZVOUS to one that is",
-                  launch->cards[0]);
+                  launch->address_files[0]);
     return false;
 }
 
@@ -88,7 +88,7 @@ static hearsay_status accept_welcome(guest *g, const hs_frame *frame)
     memcpy(&welcome, frame->data, sizeof welcome);
     welcome.address.text[sizeof welcome.address.text - 1] = '\0';
     hs_rendezvous *r = g->r;
-    hs_derive_secrets(r, g->key, welcome.salt);
+    hs_handshake_derive_secrets(r, g->key, welcome.salt);
     /* On rank 0's own host any address works, even a bridge's that leads nowhere else. */
     r->address = hs_socket_local_ip(r->sockets[0]);
     if (welcome.host == r->host || hs_socket_is_loopback(r->address.text))
@@ -96,16 +96,16 @@ static hearsay_status accept_welcome(guest *g, const hs_frame *frame)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_join_rendezvous(hs_rendezvous *r)
+hearsay_status hs_rendezvous_connect(hs_rendezvous *r)
 {
     double began = hs_now();
     guest g = {r, .deadline = began + r->timeout, .patience = 1};
     do {
-        HS_TRY(hs_check_exits(r));
+        HS_TRY(hs_rendezvous_check_exits(r));
         if (find_host(&g)) {
             /* Rank 0 knows our deadline, and by then says who is absent. */
             hs_frame frame;
-            if (hs_receive_frame(r->sockets[0], &frame, g.deadline + 1)) {
+            if (hs_frame_receive(r->sockets[0], &frame, g.deadline + 1)) {
                 hearsay_status status = accept_welcome(&g, &frame);
                 free(frame.data);
                 return status;

@@ -28,7 +28,7 @@ typedef struct {
 
 typedef struct {
     hs_rendezvous *r;
-    hs_key key;
+    hs_handshake_key key;
     int listener;
     double deadline;
     caller callers[DOORSTEP];
@@ -40,18 +40,18 @@ typedef struct {
 static hearsay_status publish_card(host *h, int port)
 {
     const hs_launch *launch = h->r->launch;
-    hs_card card = {.port = port};
+    hs_address_file card = {.port = port};
     uint64_t token[2];
     HS_TRY(hs_entropy(token, sizeof token));
     hs_format(card.token, sizeof card.token, "%016" PRIx64 "%016" PRIx64, token[0], token[1]);
-    h->key = hs_key_of(card.token);
+    h->key = hs_handshake_key_of(card.token);
     if (!launch->one_host)
-        card.address_count = hs_socket_external_ips(card.addresses, HS_CARD_ADDRESSES - 1);
+        card.address_count = hs_socket_external_ips(card.addresses, HS_MAX_ADDRESSES - 1);
     card.addresses[card.address_count++] = (hs_ip){"127.0.0.1"};
 
     bool published = false;
-    for (int i = 0; i < launch->card_count; i++)
-        published |= hs_write_card(launch->cards[i], &card) == HEARSAY_OK;
+    for (int i = 0; i < launch->address_file_count; i++)
+        published |= hs_address_file_write(launch->address_files[i], &card) == HEARSAY_OK;
     return published ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
@@ -62,14 +62,14 @@ static hearsay_status open_door(host *h)
     const char *loopback = launch->one_host ? "127.0.0.1" : NULL;
     if (launch->token)
         loopback = hs_socket_is_loopback(launch->host) ? launch->host : NULL;
-    h->listener =
-        launch->door ? fcntl(*launch->door, F_DUPFD_CLOEXEC, 0) : hs_socket_listen(loopback, &port);
+    h->listener = launch->listen_socket ? fcntl(*launch->listen_socket, F_DUPFD_CLOEXEC, 0)
+                                        : hs_socket_listen(loopback, &port);
     if (h->listener < 0)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "rank 0 cannot listen on port %d: %s", port,
                        strerror(errno));
     if (!launch->token)
         return publish_card(h, port);
-    h->key = hs_key_of(launch->token);
+    h->key = hs_handshake_key_of(launch->token);
     return HEARSAY_OK;
 }
 
@@ -121,15 +121,16 @@ static hearsay_status check_hello(host *h, const hs_hello *hello)
 static hearsay_status admit(host *h, caller *c)
 {
     const hs_hello *hello = &c->hello;
-    bool genuine = hello->answers == c->challenge && hello->proof == hs_sign_hello(h->key, hello);
-    uint64_t proof = genuine ? hs_sign(h->key, HS_FOR_PROOF, hello->challenge) : 0;
+    bool genuine =
+        hello->answers == c->challenge && hello->proof == hs_handshake_sign_hello(h->key, hello);
+    uint64_t proof = genuine ? hs_handshake_sign(h->key, HS_FOR_PROOF, hello->challenge) : 0;
     if (!hs_socket_write(c->socket, &proof, sizeof proof, 0) || !genuine) {
         hs_socket_close(&c->socket);
         return HEARSAY_OK;
     }
     hearsay_status status = check_hello(h, hello);
     if (status < 0) {
-        hs_send_frame(c->socket, status, hearsay_last_error(), strlen(hearsay_last_error()), 0);
+        hs_frame_send(c->socket, status, hearsay_last_error(), strlen(hearsay_last_error()), 0);
         return status;
     }
     hs_ip reached = hs_socket_local_ip(c->socket);
@@ -159,7 +160,7 @@ static hearsay_status serve_once(host *h)
         watched[i] = (struct pollfd){h->callers[i].socket, POLLIN, 0};
     watched[DOORSTEP] = (struct pollfd){h->listener, POLLIN, 0};
     if (poll(watched, HS_COUNT(watched), 100) <= 0)
-        return hs_check_exits(h->r);
+        return hs_rendezvous_check_exits(h->r);
     for (int i = 0; i < DOORSTEP; i++)
         if (watched[i].revents)
             HS_TRY(hear_caller(h, &h->callers[i]));
@@ -196,7 +197,7 @@ static hearsay_status await_guests(host *h)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_host_rendezvous(hs_rendezvous *r)
+hearsay_status hs_rendezvous_serve(hs_rendezvous *r)
 {
     host h = {r, .listener = -1, .deadline = hs_now() + r->timeout, .present = 1,
               .outward = {"127.0.0.1"}};
@@ -205,8 +206,8 @@ hearsay_status hs_host_rendezvous(hs_rendezvous *r)
     hearsay_status status = await_guests(&h);
 
     /* Before any guest goes on, so that its next session cannot find this one's door. */
-    for (int i = 0; i < r->launch->card_count; i++)
-        unlink(r->launch->cards[i]);
+    for (int i = 0; i < r->launch->address_file_count; i++)
+        unlink(r->launch->address_files[i]);
     hs_socket_close(&h.listener);
     for (int i = 0; i < DOORSTEP; i++)
         hs_socket_close(&h.callers[i].socket);
@@ -215,11 +216,11 @@ hearsay_status hs_host_rendezvous(hs_rendezvous *r)
     if (status == HEARSAY_OK)
         status = hs_entropy(&welcome.salt, sizeof welcome.salt);
     if (status < 0)
-        return hs_tell_guests(r, status);
+        return hs_rendezvous_fail_clients(r, status);
     r->address = h.outward;
-    hs_derive_secrets(r, h.key, welcome.salt);
+    hs_handshake_derive_secrets(r, h.key, welcome.salt);
     /* A guest that has died by now shows in the first gather. */
     for (int rank = 1; rank < r->launch->size; rank++)
-        hs_send_frame(r->sockets[rank], HEARSAY_OK, &welcome, sizeof welcome, hs_now() + 1);
+        hs_frame_send(r->sockets[rank], HEARSAY_OK, &welcome, sizeof welcome, hs_now() + 1);
     return HEARSAY_OK;
 }

@@ -102,13 +102,13 @@ static void stop(hs_transport *transport)
     pthread_mutex_unlock(&lock);
 }
 
-hearsay_status hs_read_launch(hs_launch *launch)
+hearsay_status hs_launch_read(hs_launch *launch)
 {
     *launch = (hs_launch){own->transport.rank, own->transport.size};
     return HEARSAY_OK;
 }
 
-int hs_read_exit_notice(const hs_launch *launch, int index, char sentence[HS_EXIT_BYTES])
+int hs_launch_read_exit_notice(const hs_launch *launch, int index, char sentence[HS_EXIT_BYTES])
 {
     return -1;
 }
