@@ -109,7 +109,7 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
     if (needs_hosts)
         HS_TRY(plan(h, h->network.hosts));
     HS_TRY(hs_engine_open(&h->engine, &engine));
-    return hs_engine_rejoin(h->engine, &h->roster, &h->epoch);
+    return hs_engine_rejoin(h->engine, &h->rank_map, &h->epoch);
 }
 
 static void free_session(hearsay_session *h)
@@ -128,7 +128,7 @@ static void free_session(hearsay_session *h)
     hs_ini_free(&h->unset);
     hs_config_free(&h->config);
     hs_unmap_pages(h->is_unforked, 1);
-    free(h->roster.ranks);
+    free(h->rank_map.ranks);
     free(h);
 }
 
@@ -172,7 +172,7 @@ static void take_leave(hearsay_session *h)
     int rank = h->launch.rank;
     char notice[HS_CAUSE_BYTES];
     hs_format(notice, sizeof notice, "rank %d on %s called hearsay_close after step %" PRId64, rank,
-              h->network.hosts[rank], h->tick / 2);
+              h->network.hosts[rank], h->half_step / 2);
     double linger = h->phase & (HS_FINISHED | HS_STOPPED) ? LINGER_FINISHED : LINGER_UNFINISHED;
     hs_engine_limit(h->engine, fmin(linger, h->config.settings[HS_PEER_TIMEOUT].number), notice);
     hearsay_status status = hs_meet(h, HS_TO_CLOSE, 0, NULL, 0);
@@ -213,14 +213,14 @@ int hearsay_size(const hearsay_session *h)
 
 int64_t hearsay_steps_done(const hearsay_session *h)
 {
-    return h ? h->tick / 2 : -1;
+    return h ? h->half_step / 2 : -1;
 }
 
 int hearsay_alive(const hearsay_session *h, int *ranks)
 {
-    for (int place = 0; h && ranks && place < h->roster.count; place++)
-        ranks[place] = hs_rank_at(&h->roster, place);
-    return h ? h->roster.count : -1;
+    for (int dense_rank = 0; h && ranks && dense_rank < h->rank_map.count; dense_rank++)
+        ranks[dense_rank] = hs_rank_map_rank(&h->rank_map, dense_rank);
+    return h ? h->rank_map.count : -1;
 }
 
 hearsay_status hearsay_add_tensor(hearsay_session *h, const hearsay_tensor *tensor)
@@ -245,5 +245,5 @@ hearsay_status hearsay_set_stream(hearsay_session *h, void *stream)
 hearsay_status hearsay_log(hearsay_session *h, const char *name, double value)
 {
     HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE & ~HS_ADDING));
-    return hs_record_scalar(&h->metrics, h->tick / 2, name ? name : "", value);
+    return hs_record_scalar(&h->metrics, h->half_step / 2, name ? name : "", value);
 }

@@ -16,7 +16,7 @@ hearsay_status hs_locate(const hearsay_session *h, hearsay_status status)
 {
     if (status == HEARSAY_ERROR_PEER && h->phase != HS_ADDING)
         hs_set_error("%s; this rank had done %" PRId64 " steps and was at round %" PRId64,
-                     hearsay_last_error(), h->tick / 2, h->metrics.rounds + 1);
+                     hearsay_last_error(), h->half_step / 2, h->metrics.rounds + 1);
     return status;
 }
 
@@ -43,7 +43,7 @@ hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay
 {
     HS_TRY(hs_check_process(h));
     hs_end_spans(h->timeline, HS_PROGRAM_ROW);
-    hs_timeline_label(h->timeline, h->tick / 2, h->metrics.rounds);
+    hs_timeline_label(h->timeline, h->half_step / 2, h->metrics.rounds);
     fenv_t host;
     fegetenv(&host);
     fesetenv(FE_DFL_ENV);
@@ -87,12 +87,12 @@ static hearsay_status open_output(hearsay_session *h)
     if (!wanted)
         return HEARSAY_OK;
     if (h->launch.size > 1)
-        HS_TRY(hs_sample_open(&h->sample, &h->config, &h->model, h->tick / 2));
+        HS_TRY(hs_sample_open(&h->sample, &h->config, &h->model, h->half_step / 2));
     hs_run run = {h->run_number, h->launch.rank, h->launch.size, h->model.parameters.count,
                   h->served / 2};
     HS_TRY(hs_metrics_open(&h->metrics, &h->config, &h->network, &h->logger, run,
                            hs_rounds_costs(&h->rounds)));
-    hs_timeline_label(h->timeline, h->tick / 2, h->metrics.rounds);
+    hs_timeline_label(h->timeline, h->half_step / 2, h->metrics.rounds);
     return hs_place_timeline(h->timeline, &h->config, &h->network, run);
 }
 
@@ -117,7 +117,7 @@ static hearsay_status start(hearsay_session *h, void *unused)
     hs_begin_span(h->timeline, HS_PROGRAM_ROW, "start");
     HS_TRY(hs_check_dump(&h->config, &h->model));
     HS_TRY(hs_model_lay_out(&h->model, threads_for(h), averager(&h->config) != NULL));
-    HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, &h->roster));
+    HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, &h->rank_map));
     HS_TRY(hs_saver_open(&h->saver, &h->rounds, &h->logger));
     HS_TRY(hs_agree(h));
     HS_TRY(hs_rounds_connect(&h->rounds, &h->config.graph));
@@ -126,13 +126,13 @@ static hearsay_status start(hearsay_session *h, void *unused)
         HS_TRY(hs_share_model(&h->rounds));
         hs_rule_start(&h->rounds.rule, h->rounds.x->flat);
     }
-    HS_TRY(hs_rounds_take_up(&h->rounds, h->served / 2, h->tick / 2, h->lr));
+    HS_TRY(hs_rounds_take_up(&h->rounds, h->served / 2, h->half_step / 2, h->lr));
     HS_TRY(hs_store_wait(&h->model.store));
     HS_TRY(open_output(h));
     HS_TRY(hs_launch_round(&h->rounds));
     hs_schedule(h);
     h->phase = HS_TRAINING;
-    hs_engine_pass(h->engine, h->tick / 2);
+    hs_engine_pass(h->engine, h->half_step / 2);
     hs_engine_go_on(h->engine, true);
     return HEARSAY_OK;
 }
@@ -156,9 +156,10 @@ hearsay_status hearsay_start(hearsay_session *h)
 
 /* ---- Steps ---- */
 
-int64_t hs_next_exchange(const hearsay_session *h, int64_t tick)
+int64_t hs_next_exchange(const hearsay_session *h, int64_t half_step)
 {
-    int64_t round = hs_next_round(&h->rounds, tick), own = hs_next_replica_tick(&h->config, tick);
+    int64_t round = hs_next_round(&h->rounds, half_step),
+            own = hs_next_replica_tick(&h->config, half_step);
     return own < round ? own : round;
 }
 
@@ -170,65 +171,66 @@ void hs_schedule(hearsay_session *h)
 }
 
 /* A tick with no round to begin may land one, or have a replica's work. */
-static hearsay_status play_tick(hearsay_session *h, int64_t tick, bool has_round, bool finished)
+static hearsay_status play_tick(hearsay_session *h, int64_t half_step, bool has_round,
+                                bool finished)
 {
-    bool begins = has_round && !hs_only_lands(&h->rounds, tick);
+    bool begins = has_round && !hs_only_lands(&h->rounds, half_step);
     bool is_idle = !has_round && h->config.replica_size == 1;
-    hs_timeline_label(h->timeline, (tick + 1) / 2, h->metrics.rounds + begins);
+    hs_timeline_label(h->timeline, (half_step + 1) / 2, h->metrics.rounds + begins);
     hs_timeline *shown = is_idle ? NULL : h->timeline;
     hs_begin_span(shown, HS_PROGRAM_ROW, begins ? "round" : has_round ? "land" : "replica");
-    HS_TRY(hs_play_tick(&h->rounds, tick, h->lr, has_round, finished));
+    HS_TRY(hs_play_tick(&h->rounds, half_step, h->lr, has_round, finished));
     hs_end_span(shown, HS_PROGRAM_ROW);
     if (begins)
-        hs_record_round(&h->metrics, (tick + 1) / 2, hs_rounds_costs(&h->rounds));
+        hs_record_round(&h->metrics, (half_step + 1) / 2, hs_rounds_costs(&h->rounds));
     return HEARSAY_OK;
 }
 
-static hearsay_status play_event(hearsay_session *h, bool finished, int64_t meetings)
+static hearsay_status play_event(hearsay_session *h, bool finished, int64_t barriers)
 {
-    int64_t tick = h->next_event, every = h->config.every;
-    bool has_round = tick == hs_next_round(&h->rounds, h->served);
+    int64_t half_step = h->next_event, every = h->config.every;
+    bool has_round = half_step == hs_next_round(&h->rounds, h->served);
     if (!finished)
-        hs_engine_reach(h->engine, (hs_position){meetings, tick});
-    HS_TRY(play_tick(h, tick, has_round, finished));
-    h->served = tick;
+        hs_engine_reach(h->engine, (hs_peer_position){barriers, half_step});
+    HS_TRY(play_tick(h, half_step, has_round, finished));
+    h->served = half_step;
     hs_schedule(h);
-    if (every > 0 && tick % (2 * every) == 0)
-        HS_TRY(hs_begin_save(h, (hs_occasion){tick / 2, meetings, "periodic"},
-                             (finished ? h->tick : tick) / 2));
+    if (every > 0 && half_step % (2 * every) == 0)
+        HS_TRY(hs_begin_save(h, (hs_occasion){half_step / 2, barriers, "periodic"},
+                             (finished ? h->half_step : half_step) / 2));
     return hs_launch_round(&h->rounds);
 }
 
-hearsay_status hs_serve_until(hearsay_session *h, int64_t tick, int64_t meetings)
+hearsay_status hs_serve_until(hearsay_session *h, int64_t half_step, int64_t barriers)
 {
-    while (h->next_event <= tick) {
-        HS_TRY(play_event(h, true, meetings));
+    while (h->next_event <= half_step) {
+        HS_TRY(play_event(h, true, barriers));
         hs_timeline_write(h->timeline);
     }
     return HEARSAY_OK;
 }
 
-static bool is_replica_tick(const hearsay_session *h, int64_t tick)
+static bool is_replica_tick(const hearsay_session *h, int64_t half_step)
 {
-    return hs_next_replica_tick(&h->config, tick - 1) == tick;
+    return hs_next_replica_tick(&h->config, half_step - 1) == half_step;
 }
 
 /* A recovery may have moved the event on. */
 static hearsay_status play_if_due(hearsay_session *h, void *detail)
 {
-    int64_t tick = *(int64_t *)detail;
-    if (tick == h->next_event)
-        return play_event(h, false, h->meetings);
-    if (!is_replica_tick(h, tick))
+    int64_t half_step = *(int64_t *)detail;
+    if (half_step == h->next_event)
+        return play_event(h, false, h->barriers);
+    if (!is_replica_tick(h, half_step))
         return HEARSAY_OK;
-    hs_engine_reach(h->engine, (hs_position){h->meetings, tick});
-    h->served = tick > h->served ? tick : h->served;
-    return play_tick(h, tick, false, false);
+    hs_engine_reach(h->engine, (hs_peer_position){h->barriers, half_step});
+    h->served = half_step > h->served ? half_step : h->served;
+    return play_tick(h, half_step, false, false);
 }
 
-static hearsay_status take_part_in_swaps(hearsay_session *h, void *tick)
+static hearsay_status take_part_in_swaps(hearsay_session *h, void *half_step)
 {
-    int64_t step = *(int64_t *)tick / 2;
+    int64_t step = *(int64_t *)half_step / 2;
     bool has_asked;
     hs_timeline_label(h->timeline, step, h->metrics.rounds + (step >= h->rounds.next_ask));
     hs_begin_span(h->timeline, HS_PROGRAM_ROW, "land");
@@ -238,11 +240,12 @@ static hearsay_status take_part_in_swaps(hearsay_session *h, void *tick)
     return HEARSAY_OK;
 }
 
-static hearsay_status advance_to(hearsay_session *h, int64_t tick)
+static hearsay_status advance_to(hearsay_session *h, int64_t half_step)
 {
-    if (tick == h->next_event || is_replica_tick(h, tick) || hs_engine_status(h->engine) < 0)
-        HS_TRY(hs_communicate(h, play_if_due, &tick));
-    h->tick = tick;
+    if (half_step == h->next_event || is_replica_tick(h, half_step) ||
+        hs_engine_status(h->engine) < 0)
+        HS_TRY(hs_communicate(h, play_if_due, &half_step));
+    h->half_step = half_step;
     return HEARSAY_OK;
 }
 
@@ -250,18 +253,18 @@ static hearsay_status dump(hearsay_session *h, void *unused)
 {
     hs_begin_span(h->timeline, HS_PROGRAM_ROW, "dump");
     return hs_dump_gradients(&h->config, &h->model,
-                             hs_output_folder(&h->config, h->run_number).text, h->tick / 2 + 1,
+                             hs_output_folder(&h->config, h->run_number).text, h->half_step / 2 + 1,
                              &h->logger);
 }
 
 static bool dumps_this_step(const hearsay_session *h)
 {
-    return h->config.dump_every > 0 && h->tick / 2 % h->config.dump_every == 0;
+    return h->config.dump_every > 0 && h->half_step / 2 % h->config.dump_every == 0;
 }
 
 hearsay_status hs_check_backward_is_over(const hearsay_session *h, const char *call)
 {
-    if (h->tick >= 2 * h->ready_at - 1)
+    if (h->half_step >= 2 * h->ready_at - 1)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_USAGE,
                    "%s was called between hearsay_gradient_ready and hearsay_after_backward", call);
@@ -272,7 +275,7 @@ static hearsay_status let_go(hearsay_session *h, size_t member, int64_t step)
 {
     hearsay_status status = hs_engine_status(h->engine);
     if (status == HEARSAY_OK && h->ready_at < step && !dumps_this_step(h)) {
-        bool has_round = h->next_event == h->tick + 1;
+        bool has_round = h->next_event == h->half_step + 1;
         hs_timeline_label(h->timeline, step, h->metrics.rounds + has_round);
         status = hs_send_gradients_early(&h->rounds, step, has_round);
     }
@@ -291,10 +294,10 @@ hearsay_status hearsay_gradient_ready(hearsay_session *h, const char *name)
     hs_record *record;
     HS_TRY(hs_model_find(&h->model, __func__, name, &record));
     const hearsay_tensor *t = &h->model.tensors[record->tensor];
-    int64_t step = h->tick / 2 + 1;
+    int64_t step = h->half_step / 2 + 1;
     if (h->phase == HS_STOPPED)
         return HEARSAY_STOP;
-    if (h->tick % 2 == 1)
+    if (h->half_step % 2 == 1)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called between hearsay_after_backward and hearsay_after_update",
                        __func__);
@@ -316,7 +319,7 @@ hearsay_status hearsay_after_backward(hearsay_session *h)
     HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
     if (h->phase == HS_STOPPED)
         return HEARSAY_STOP;
-    if (h->tick % 2 == 1)
+    if (h->half_step % 2 == 1)
         return hs_fail(
             HEARSAY_ERROR_USAGE,
             "%s was called twice in one step. Call it after the last micro-batch only, and "
@@ -324,7 +327,7 @@ hearsay_status hearsay_after_backward(hearsay_session *h)
             __func__);
     if (dumps_this_step(h))
         HS_TRY(hs_communicate(h, dump, NULL));
-    return advance_to(h, h->tick + 1);
+    return advance_to(h, h->half_step + 1);
 }
 
 static void warn_of_slices(hearsay_session *h)
@@ -354,9 +357,9 @@ hearsay_status hearsay_after_update(hearsay_session *h, double lr)
     if (!isfinite(lr) || lr < 0)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: lr is %g, but it must be finite and at least 0",
                        __func__, lr);
-    int64_t tick = (h->tick | 1) + 1;
+    int64_t half_step = (h->half_step | 1) + 1;
     HS_TRY(hs_check_backward_is_over(h, __func__));
-    if (h->next_event < tick || hs_next_replica_tick(&h->config, h->tick) < tick) {
+    if (h->next_event < half_step || hs_next_replica_tick(&h->config, h->half_step) < half_step) {
         HS_TRY(hs_communicate(h, do_nothing, NULL)); /* the job's failure comes first */
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called without hearsay_after_backward, where %s averages gradients",
@@ -365,13 +368,13 @@ hearsay_status hearsay_after_update(hearsay_session *h, double lr)
     if (h->config.sharded && !h->is_sliced && !h->has_warned_of_slices)
         warn_of_slices(h);
     h->lr = lr;
-    bool samples = tick / 2 == h->sample.due;
+    bool samples = half_step / 2 == h->sample.due;
     if (samples && !h->config.sharded)
         HS_TRY(hs_communicate(h, record_sample, NULL));
-    bool is_stopping = hs_engine_pass(h->engine, tick / 2);
-    if (hs_swaps(&h->config) && hs_swaps_need_caller(&h->rounds, tick / 2))
-        HS_TRY(hs_communicate(h, take_part_in_swaps, &tick));
-    HS_TRY(advance_to(h, tick));
+    bool is_stopping = hs_engine_pass(h->engine, half_step / 2);
+    if (hs_swaps(&h->config) && hs_swaps_need_caller(&h->rounds, half_step / 2))
+        HS_TRY(hs_communicate(h, take_part_in_swaps, &half_step));
+    HS_TRY(advance_to(h, half_step));
     if (samples && h->config.sharded)
         HS_TRY(hs_communicate(h, record_sample, NULL));
     return is_stopping ? hs_communicate(h, hs_stop_if_due, NULL) : HEARSAY_OK;

@@ -80,9 +80,9 @@ hearsay_status hs_begin_save(hearsay_session *h, hs_occasion occasion, int64_t s
     if (!h->rounds.unlaunched)
         HS_TRY(hs_rule_complete(&h->rounds.rule));
     HS_TRY(hs_take_snapshot(&s->contents, s->snapshot));
-    s->save =
-        (hs_save){occasion.step, h->roster.count, hs_random(h->epoch, (uint64_t)occasion.meetings)};
-    s->rank = h->roster.place;
+    s->save = (hs_save){occasion.step, h->rank_map.count,
+                        hs_random(h->epoch, (uint64_t)occasion.barriers)};
+    s->rank = h->rank_map.dense_rank;
     describe(h, steps_done, occasion.reason);
     hs_begin_span(s->timeline, HS_SAVE_ROW, "write");
     HS_TRY(hs_start_thread(&s->thread, "hearsay-save", write_part, s));

@@ -35,7 +35,7 @@ void hs_saver_close(hs_saver *);
 
 typedef struct {
     int64_t step;
-    int64_t meetings; /* that were over when the ranks reached it */
+    int64_t barriers; /* that were over when the ranks reached it */
     const char *reason;
 } hs_occasion;
 

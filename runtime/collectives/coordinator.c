@@ -19,7 +19,7 @@ typedef struct {
     use *first, *last;
     size_t length;
     uint32_t amounts_passed; /* of the first, on to others */
-    int place;               /* -1 if it is lost */
+    int dense_rank;          /* -1 if it is lost */
 } member;
 
 /* A name among certain members. */
@@ -74,8 +74,8 @@ static topic *open_topic(hs_matcher *m, const hs_join *j)
     t->key = memcpy(t->members + count, j, hs_join_bytes(j));
     t->count = count;
     for (size_t i = 0; i < count; i++) {
-        t->members[i].place = hs_place_of_rank(m->roster, hs_rank_of_member(j, i));
-        t->absent += t->members[i].place >= 0;
+        t->members[i].dense_rank = hs_rank_map_dense_rank(m->rank_map, hs_rank_of_member(j, i));
+        t->absent += t->members[i].dense_rank >= 0;
     }
     if (tsearch(t, &m->topics, by_key))
         return t; // NOLINT(clang-analyzer-unix.Malloc): the tree owns it
@@ -92,11 +92,11 @@ static void free_topic(void *pointer)
     free(t);
 }
 
-static member *member_at(const hs_matcher *m, topic *t, int place)
+static member *member_at(const hs_matcher *m, topic *t, int dense_rank)
 {
-    int rank = hs_rank_at(m->roster, place);
+    int rank = hs_rank_map_rank(m->rank_map, dense_rank);
     for (size_t i = t->key->member_count ? 0 : (size_t)rank; i < t->count; i++)
-        if (t->members[i].place == place)
+        if (t->members[i].dense_rank == dense_rank)
             return &t->members[i];
     return NULL;
 }
@@ -191,7 +191,7 @@ static void drop_heads(hs_matcher *m, topic *t)
         use *head = one->first;
         if (!head)
             continue;
-        *one = (member){head->next, one->last, one->length - 1, .place = one->place};
+        *one = (member){head->next, one->last, one->length - 1, .dense_rank = one->dense_rank};
         t->absent += one->length == 0;
         t->uses--;
         free(head);
@@ -215,7 +215,7 @@ static hearsay_status order_held(hs_matcher *m, bool is_fused)
         if (!to->first)
             continue;
         size_t n = has_amounts ? amounts_for(t, i, NULL) : 0;
-        hs_order *order = hs_control_stream_send(m->control_stream, to->place,
+        hs_order *order = hs_control_stream_send(m->control_stream, to->dense_rank,
                                                  sizeof *order + n * sizeof(hs_amount));
         if (!order)
             return HEARSAY_ERROR_SYSTEM;
@@ -253,10 +253,10 @@ hearsay_status hs_matcher_flush(hs_matcher *m)
 
 /* ---- Letters ---- */
 
-static hearsay_status damaged(const hs_matcher *m, int place)
+static hearsay_status damaged(const hs_matcher *m, int dense_rank)
 {
     return hs_fail(HEARSAY_ERROR_PEER, "a damaged message about a collective came from %s",
-                   hs_who_is(m->roster, place).text);
+                   hs_rank_map_name(m->rank_map, dense_rank).text);
 }
 
 /* Whether the member's join would make a match, were the held one ordered. */
@@ -265,21 +265,21 @@ static bool completes(const hs_matcher *m, const topic *t, const member *from)
     if (t != m->held)
         return t->absent == 1 && from->length == 0;
     for (const member *one = t->members; one < t->members + t->count; one++)
-        if (one->place >= 0 && (one == from ? one->length != 1 : one->length < 2))
+        if (one->dense_rank >= 0 && (one == from ? one->length != 1 : one->length < 2))
             return false;
     return true;
 }
 
-static hearsay_status take_join(hs_matcher *m, const hs_join *j, int place)
+static hearsay_status take_join(hs_matcher *m, const hs_join *j, int dense_rank)
 {
     use *e = malloc(offsetof(use, join) + hs_join_bytes(j));
     topic *t = find_topic(m, j);
     t = t ? t : open_topic(m, j);
-    member *from = e && t ? member_at(m, t, place) : NULL;
+    member *from = e && t ? member_at(m, t, dense_rank) : NULL;
     if (!from) {
         bool has_memory = e && t;
         free(e);
-        return has_memory ? damaged(m, place)
+        return has_memory ? damaged(m, dense_rank)
                           : hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for a collective");
     }
     bool is_match = completes(m, t, from);
@@ -289,7 +289,7 @@ static hearsay_status take_join(hs_matcher *m, const hs_join *j, int place)
     from->last = e;
     t->absent -= from->length++ == 0;
     t->uses++;
-    m->serves_others |= !member_at(m, t, m->roster->place);
+    m->serves_others |= !member_at(m, t, m->rank_map->dense_rank);
     if (!is_match)
         return HEARSAY_OK;
     if (m->held)
@@ -300,25 +300,25 @@ static hearsay_status take_join(hs_matcher *m, const hs_join *j, int place)
     return HEARSAY_OK;
 }
 
-static hearsay_status answer(hs_matcher *m, const hs_join *j, int place)
+static hearsay_status answer(hs_matcher *m, const hs_join *j, int dense_rank)
 {
     topic *t = find_topic(m, j);
-    const member *asker = t ? member_at(m, t, place) : NULL;
+    const member *asker = t ? member_at(m, t, dense_rank) : NULL;
     size_t earlier = 0;
     const use *e = asker ? asker->first : NULL;
     for (; e && e->join.ticket != j->ticket; e = e->next)
         earlier++;
     if (!e)
         return HEARSAY_OK; /* its order is on the way */
-    hs_absentees *a = hs_control_stream_send(m->control_stream, place, sizeof *a);
+    hs_absentees *a = hs_control_stream_send(m->control_stream, dense_rank, sizeof *a);
     if (!a)
         return HEARSAY_ERROR_SYSTEM;
     a->kind = HS_ABSENTEES;
     a->ticket = e->join.ticket;
     for (const member *one = t->members; one < t->members + t->count; one++) {
-        bool is_absent = one->place >= 0 && one->length <= earlier;
+        bool is_absent = one->dense_rank >= 0 && one->length <= earlier;
         if (is_absent && a->count < HS_NAMED_ABSENTEES)
-            a->places[a->count] = (uint32_t)one->place;
+            a->places[a->count] = (uint32_t)one->dense_rank;
         a->count += is_absent;
     }
     return HEARSAY_OK;

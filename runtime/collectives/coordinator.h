@@ -9,7 +9,7 @@
 /* Starts zeroed but for the first three. */
 typedef struct {
     hs_control_stream *control_stream;
-    const hs_roster *roster;
+    const hs_rank_map *rank_map;
     int ranks; /* that the job began with */
 
     void *topics;          /* a search tree of the names that some member waits under */

@@ -27,9 +27,9 @@ void hs_plan_close(hs_plan *p)
     *p = (hs_plan){0};
 }
 
-static int place_of(const hearsay_request *r, const hs_roster *roster, size_t member)
+static int place_of(const hearsay_request *r, const hs_rank_map *rank_map, size_t member)
 {
-    return hs_place_of_rank(roster, hs_rank_of_member(r->join, member));
+    return hs_rank_map_dense_rank(rank_map, hs_rank_of_member(r->join, member));
 }
 
 static hs_parcel part_of(hs_parcel whole, size_t first, size_t count, size_t width)
@@ -69,7 +69,7 @@ static size_t travelling(const hearsay_request *r, size_t count)
     return r->join->operation == HEARSAY_SPARSE_ALLREDUCE ? hs_sparse_bytes(r->join, count) : count;
 }
 
-static hearsay_status plan_delivery(hs_plan *p, hearsay_request *r, const hs_roster *roster,
+static hearsay_status plan_delivery(hs_plan *p, hearsay_request *r, const hs_rank_map *rank_map,
                                     hs_collective *c)
 {
     size_t total = 0, before_own = 0;
@@ -81,7 +81,7 @@ static hearsay_status plan_delivery(hs_plan *p, hearsay_request *r, const hs_ros
     c->alike = hs_operations[r->join->operation].gathers_all;
     for (size_t i = 0, k = 0, given = 0, heard = 0; i < r->members; i++) {
         size_t out = c->alike ? r->data.count : r->given[i], in = travelling(r, r->heard[i]);
-        if (place_of(r, roster, i) >= 0) {
+        if (place_of(r, rank_map, i) >= 0) {
             p->outgoing[k] = part_of(r->data, given, out, c->width);
             p->incoming[k++] = part_of(landing, heard, in, c->width);
         }
@@ -97,7 +97,7 @@ static hs_parcel slice_of(const hearsay_request *r, size_t member, size_t width)
     return part_of(r->data, first, r->data.count * (member + 1) / n - first, width);
 }
 
-static hearsay_status plan_reduction(hs_plan *p, hearsay_request *r, const hs_roster *roster,
+static hearsay_status plan_reduction(hs_plan *p, hearsay_request *r, const hs_rank_map *rank_map,
                                      hs_collective *c)
 {
     bool scatters = r->join->operation == HEARSAY_REDUCE_SCATTER;
@@ -109,7 +109,7 @@ static hearsay_status plan_reduction(hs_plan *p, hearsay_request *r, const hs_ro
         outcome.count = count;
     }
     for (size_t i = 0, k = 0; i < r->members; i++) {
-        if (place_of(r, roster, i) < 0)
+        if (place_of(r, rank_map, i) < 0)
             continue;
         r->heard[i] = outcome.count;
         p->outgoing[k] = scatters       ? slice_of(r, i, c->width)
@@ -121,14 +121,14 @@ static hearsay_status plan_reduction(hs_plan *p, hearsay_request *r, const hs_ro
 }
 
 /* A lost member's weight goes to this rank's own data, so that a mean stays one. */
-static void plan_neighbours(hs_plan *p, hearsay_request *r, const hs_roster *roster,
+static void plan_neighbours(hs_plan *p, hearsay_request *r, const hs_rank_map *rank_map,
                             hs_collective *c)
 {
     for (size_t i = 0; i < r->members; i++)
-        if (place_of(r, roster, i) < 0)
+        if (place_of(r, rank_map, i) < 0)
             r->weights[r->own] += r->weights[i];
     for (size_t i = 0, k = 0, n = 0; i < r->members; i++) {
-        if (place_of(r, roster, i) < 0)
+        if (place_of(r, rank_map, i) < 0)
             continue;
         bool counts = r->weights[i] != 0;
         if (counts)
@@ -140,7 +140,7 @@ static void plan_neighbours(hs_plan *p, hearsay_request *r, const hs_roster *ros
     c->alike = true;
 }
 
-static hearsay_status plan_parcels(hs_plan *p, hearsay_request *r, const hs_roster *roster,
+static hearsay_status plan_parcels(hs_plan *p, hearsay_request *r, const hs_rank_map *rank_map,
                                    hs_collective *c)
 {
     *c = (hs_collective){HS_PARCELS,
@@ -152,15 +152,15 @@ static hearsay_status plan_parcels(hs_plan *p, hearsay_request *r, const hs_rost
                          .incoming = p->incoming};
     c->fold = hs_operations[r->join->operation].counts_differ ? NULL : hs_fold_numbers;
     if (r->join->operation == HEARSAY_NEIGHBOUR_MEAN)
-        plan_neighbours(p, r, roster, c);
+        plan_neighbours(p, r, rank_map, c);
     else
-        HS_TRY((c->fold ? plan_reduction : plan_delivery)(p, r, roster, c));
+        HS_TRY((c->fold ? plan_reduction : plan_delivery)(p, r, rank_map, c));
     for (int k = 0; k < c->circle.size; k++)
         c->count = hs_max(c->count, hs_max(p->outgoing[k].count, p->incoming[k].count));
     return HEARSAY_OK;
 }
 
-hearsay_status hs_plan_request(hs_plan *p, hearsay_request *r, const hs_roster *roster,
+hearsay_status hs_plan_request(hs_plan *p, hearsay_request *r, const hs_rank_map *rank_map,
                                hs_collective *c)
 {
     const hs_join *j = r->join;
@@ -177,16 +177,16 @@ hearsay_status hs_plan_request(hs_plan *p, hearsay_request *r, const hs_roster *
                          .folder = &p->folder,
                          .folds_in_parts = width >= sizeof(float)};
     for (size_t i = 0; i < r->members; i++) {
-        int place = p->places[c->circle.size] = place_of(r, roster, i);
+        int dense_rank = p->places[c->circle.size] = place_of(r, rank_map, i);
         c->circle.own = i == r->own ? c->circle.size : c->circle.own;
         c->root = i == r->root ? c->circle.size : c->root;
-        c->circle.size += place >= 0;
+        c->circle.size += dense_rank >= 0;
     }
     r->survivors = (size_t)c->circle.size;
-    if (hs_operations[j->operation].has_root && place_of(r, roster, r->root) < 0) {
+    if (hs_operations[j->operation].has_root && place_of(r, rank_map, r->root) < 0) {
         r->ending = HS_ROOT_IS_LOST;
         c->count = 0;
         return HEARSAY_OK;
     }
-    return r->heard ? plan_parcels(p, r, roster, c) : HEARSAY_OK;
+    return r->heard ? plan_parcels(p, r, rank_map, c) : HEARSAY_OK;
 }

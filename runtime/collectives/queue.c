@@ -39,8 +39,8 @@ static hearsay_status add_tickets(hs_agenda *a)
 
 static hearsay_status write_to_matcher(hs_epoch *e, const hearsay_request *r, hs_letter_kind kind)
 {
-    hs_join *record =
-        hs_control_stream_send(hs_overlay_mail(e->overlay), MATCHER, hs_join_bytes(r->join));
+    hs_join *record = hs_control_stream_send(hs_control_plane_control_stream(e->control), MATCHER,
+                                             hs_join_bytes(r->join));
     if (!record)
         return HEARSAY_ERROR_SYSTEM;
     memcpy(record, r->join, hs_join_bytes(r->join));
@@ -119,7 +119,7 @@ static bool take_absentees(hs_agenda *a, const hs_epoch *e, hs_control_record re
     if (record.bytes != sizeof *told)
         return false;
     for (size_t i = 0; i < hs_min(told->count, HS_NAMED_ABSENTEES); i++)
-        if (told->places[i] >= (uint32_t)e->roster.count)
+        if (told->places[i] >= (uint32_t)e->rank_map.count)
             return false;
     hearsay_request *r = holder_of(a, told->ticket);
     if (r)
@@ -130,21 +130,22 @@ static bool take_absentees(hs_agenda *a, const hs_epoch *e, hs_control_record re
 static hearsay_status read_letter(hs_agenda *a, hs_epoch *e, hs_control_record record)
 {
     int kind = record.bytes > 0 ? *(const uint8_t *)record.text : -1;
-    if ((kind == HS_JOIN || kind == HS_ASK) && e->roster.place == MATCHER) {
+    if ((kind == HS_JOIN || kind == HS_ASK) && e->rank_map.dense_rank == MATCHER) {
         if (!a->matcher.control_stream)
-            a->matcher = (hs_matcher){hs_overlay_mail(e->overlay), &e->roster, a->ranks};
+            a->matcher =
+                (hs_matcher){hs_control_plane_control_stream(e->control), &e->rank_map, a->ranks};
         return hs_matcher_read(&a->matcher, record);
     }
     if (record.from == MATCHER && ((kind == HS_ORDER && take_order(a, record)) ||
                                    (kind == HS_ABSENTEES && take_absentees(a, e, record))))
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_PEER, "a damaged message about a collective came from %s",
-                   hs_who_is(&e->roster, record.from).text);
+                   hs_rank_map_name(&e->rank_map, record.from).text);
 }
 
 static hearsay_status read_mail(hs_agenda *a, hs_epoch *e, bool *worked)
 {
-    hs_control_stream *control_stream = hs_overlay_mail(e->overlay);
+    hs_control_stream *control_stream = hs_control_plane_control_stream(e->control);
     for (hs_control_record record; control_stream->unread;) {
         for (; hs_control_stream_next(control_stream, &record); *worked = true)
             HS_TRY(read_letter(a, e, record));
@@ -164,7 +165,7 @@ void hs_agenda_want(hearsay_request *r, double now, double until)
     r->wanted_until = until;
 }
 
-static void list_absentees(hs_text *out, const hs_absentees *a, const hs_roster *roster)
+static void list_absentees(hs_text *out, const hs_absentees *a, const hs_rank_map *rank_map)
 {
     size_t named = hs_min(a->count, HS_NAMED_ABSENTEES);
     for (size_t i = 0; i < named; i++)
@@ -172,7 +173,7 @@ static void list_absentees(hs_text *out, const hs_absentees *a, const hs_roster 
                   i == 0              ? ""
                   : i + 1 == a->count ? " and "
                                       : ", ",
-                  hs_who_is(roster, (int)a->places[i]).text);
+                  hs_rank_map_name(rank_map, (int)a->places[i]).text);
     if (a->count > named)
         hs_append(out, " and %zu more", a->count - named);
 }
@@ -187,12 +188,13 @@ static void mind_absentees(hs_agenda *a, hs_epoch *e, hearsay_request *r, double
         return;
     const char *causes = ". It may be in hearsay_finish, or have used another name";
     hs_text who = {0};
-    list_absentees(&who, &r->absentees, &e->roster);
+    list_absentees(&who, &r->absentees, &e->rank_map);
     if (has_stalled)
-        hs_condemn(e->overlay, HEARSAY_ERROR_PEER, a->absentee,
-                   "%s did not join %s, for which rank %d waited %g s (faults.stall_timeout)%s",
-                   hs_text_string(&who), hs_title_of(r->join).text,
-                   hs_rank_at(&e->roster, e->roster.place), a->stall_timeout, causes);
+        hs_control_plane_fail(
+            e->control, HEARSAY_ERROR_PEER, a->absentee,
+            "%s did not join %s, for which rank %d waited %g s (faults.stall_timeout)%s",
+            hs_text_string(&who), hs_title_of(r->join).text,
+            hs_rank_map_rank(&e->rank_map, e->rank_map.dense_rank), a->stall_timeout, causes);
     else
         hs_log(a->logger, HS_WARNING, "waiting for %s to join %s, for %.0f s so far%s",
                hs_text_string(&who), hs_title_of(r->join).text, waited, r->warnings ? "" : causes);
@@ -253,7 +255,7 @@ static hearsay_status advance(hs_agenda *a, hs_epoch *e, bool *has_advanced)
                                             [HS_EMPTYING] = HS_BETWEEN};
     a->stage = after[a->stage];
     if (a->stage == HS_FILLING)
-        HS_TRY(hs_plan_request(&a->plan, a->first, &e->roster, &a->job));
+        HS_TRY(hs_plan_request(&a->plan, a->first, &e->rank_map, &a->job));
     if (a->stage == HS_FILLING && a->first->is_fused)
         return hs_fusion_fill(&a->fusion, a->first, &a->job);
     if (a->stage == HS_TRAVELLING && a->job.count > 0) {
@@ -269,7 +271,7 @@ static hearsay_status advance(hs_agenda *a, hs_epoch *e, bool *has_advanced)
 
 hearsay_status hs_agenda_step(hs_agenda *a, hs_epoch *e, double now, bool *worked)
 {
-    if (hs_overlay_verdict(e->overlay))
+    if (hs_control_plane_failure(e->control))
         return HEARSAY_OK;
     bool stirred = false;
     if (atomic_load_explicit(&a->begun, memory_order_relaxed))
@@ -288,7 +290,7 @@ hearsay_status hs_agenda_step(hs_agenda *a, hs_epoch *e, double now, bool *worke
 bool hs_agenda_is_busy(const hs_agenda *a, const hs_epoch *e)
 {
     return a->first || a->unjoined || atomic_load(&a->begun) ||
-           hs_control_stream_has_unsent(hs_overlay_mail(e->overlay));
+           hs_control_stream_has_unsent(hs_control_plane_control_stream(e->control));
 }
 
 bool hs_agenda_is_listening(const hs_agenda *a)

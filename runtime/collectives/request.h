@@ -80,6 +80,6 @@ typedef struct {
 } hs_plan;
 
 /* The collective that carries out an ordered request. Its count is 0 if nothing is to be done. */
-hearsay_status hs_plan_request(hs_plan *, hearsay_request *, const hs_roster *, hs_collective *);
+hearsay_status hs_plan_request(hs_plan *, hearsay_request *, const hs_rank_map *, hs_collective *);
 
 void hs_plan_close(hs_plan *);

@@ -16,13 +16,13 @@ void hs_swapper_reset(hs_swapper *s)
 
 bool hs_swapper_is_busy(const hs_swapper *s, const hs_epoch *e)
 {
-    return !hs_pairing_is_free(hs_overlay_pairing(e->overlay)) ||
+    return !hs_pairing_is_free(hs_control_plane_pairing(e->control)) ||
            (s->is_open && !atomic_load(&s->is_wanted) && atomic_load(&s->wish) >= 0);
 }
 
 hearsay_status hs_swapper_step(hs_swapper *s, hs_epoch *e, hs_costs costs)
 {
-    hs_pairing *pairing = hs_overlay_pairing(e->overlay);
+    hs_pairing *pairing = hs_control_plane_pairing(e->control);
     hs_lane *lane = e->lanes[HS_ROUND_LANE];
     if (s->is_running && !hs_lane_is_running(lane)) {
         pairing->partner = -1;

@@ -31,9 +31,9 @@ static hs_standing standing(const hs_engine *e)
     return atomic_load_explicit(&e->p.standing, memory_order_acquire);
 }
 
-static hs_overlay *overlay_of(const hs_engine *e)
+static hs_control_plane *control_of(const hs_engine *e)
 {
-    return e->p.epoch->overlay;
+    return e->p.epoch->control;
 }
 
 /* ---- The progress thread ---- */
@@ -128,21 +128,22 @@ hearsay_status hs_engine_status(const hs_engine *e)
 static void mind_the_wait(hs_engine *e, double *next_report)
 {
     const hs_engine_settings *s = &e->p.settings;
-    const hs_roster *roster = &e->p.epoch->roster;
+    const hs_rank_map *rank_map = &e->p.epoch->rank_map;
     double waited = e->p.now - e->p.progressed_at;
-    int place = hs_root_of_wait(overlay_of(e));
+    int dense_rank = hs_control_plane_root_of_wait(control_of(e));
     if (e->p.now > e->limit)
-        hs_condemn(overlay_of(e), HEARSAY_ERROR_PEER, e->p.roll ? roster->place : -1, "%s",
-                   e->limit_cause);
-    if (place < 0 || hs_overlay_verdict(overlay_of(e)) || e->p.agenda.waits_for_absentee)
+        hs_control_plane_fail(control_of(e), HEARSAY_ERROR_PEER,
+                              e->p.agreement ? rank_map->dense_rank : -1, "%s", e->limit_cause);
+    if (dense_rank < 0 || hs_control_plane_failure(control_of(e)) || e->p.agenda.waits_for_absentee)
         return;
     if (waited > s->stall_timeout) {
-        hs_condemn(overlay_of(e), HEARSAY_ERROR_PEER, place,
-                   "%s has kept rank %d waiting for %g s (faults.stall_timeout)",
-                   hs_who_is(roster, place).text, s->launch->rank, s->stall_timeout);
+        hs_control_plane_fail(control_of(e), HEARSAY_ERROR_PEER, dense_rank,
+                              "%s has kept rank %d waiting for %g s (faults.stall_timeout)",
+                              hs_rank_map_name(rank_map, dense_rank).text, s->launch->rank,
+                              s->stall_timeout);
     } else if (waited > *next_report) {
         hs_log(s->logger, HS_WARNING, "waiting for %s, for %.0f s so far",
-               hs_who_is(roster, place).text, waited);
+               hs_rank_map_name(rank_map, dense_rank).text, waited);
         *next_report *= 2;
     }
 }
@@ -180,7 +181,7 @@ static bool lane_is_idle(const hs_epoch *epoch, const void *lane)
 /* There is a verdict, which either ends this rank's part or begins a new epoch. */
 static hearsay_status await_outcome(hs_engine *e)
 {
-    while (standing(e) != HS_ENDED && hs_overlay_verdict(overlay_of(e)))
+    while (standing(e) != HS_ENDED && hs_control_plane_failure(control_of(e)))
         if (!hs_progress_step(&e->p) && standing(e) != HS_ENDED)
             hs_progress_rest(&e->p);
     return hs_engine_status(e);
@@ -202,17 +203,17 @@ hearsay_status hs_engine_fail(hs_engine *e, hearsay_status status)
 hearsay_status hs_engine_blame(hs_engine *e, int rank)
 {
     enter(e);
-    int place = hs_place_of_rank(&e->p.epoch->roster, rank);
-    if (place >= 0)
-        hs_condemn(overlay_of(e), HEARSAY_ERROR_PEER, e->p.roll ? place : -1, "%s",
-                   hearsay_last_error());
+    int dense_rank = hs_rank_map_dense_rank(&e->p.epoch->rank_map, rank);
+    if (dense_rank >= 0)
+        hs_control_plane_fail(control_of(e), HEARSAY_ERROR_PEER, e->p.agreement ? dense_rank : -1,
+                              "%s", hearsay_last_error());
     return leave(e, await_outcome(e));
 }
 
 void hs_engine_go_on(hs_engine *e, bool goes_on)
 {
     enter(e);
-    e->p.goes_on = goes_on && e->p.roll;
+    e->p.goes_on = goes_on && e->p.agreement;
     leave(e, HEARSAY_OK);
 }
 
@@ -225,21 +226,21 @@ void hs_engine_limit(hs_engine *e, double seconds, const char *cause)
     leave(e, HEARSAY_OK);
 }
 
-hearsay_status hs_engine_rejoin(hs_engine *e, hs_roster *roster, uint64_t *name)
+hearsay_status hs_engine_rejoin(hs_engine *e, hs_rank_map *rank_map, uint64_t *name)
 {
     enter(e);
     if (standing(e) == HS_ENDED)
         return leave(e, hs_engine_status(e));
     atomic_store(&e->p.standing, HS_RUNNING);
     *name = e->p.noted = e->p.epoch->name;
-    return leave(e, hs_roster_copy(roster, &e->p.epoch->roster));
+    return leave(e, hs_rank_map_copy(rank_map, &e->p.epoch->rank_map));
 }
 
 void hs_engine_all_have_rejoined(hs_engine *e)
 {
     enter(e);
     if (standing(e) == HS_RUNNING)
-        hs_roll_all_are_connected(e->p.roll);
+        hs_agreement_all_connected(e->p.agreement);
     leave(e, HEARSAY_OK);
 }
 
@@ -282,27 +283,27 @@ hearsay_status hs_engine_run(hs_engine *e, hs_lane_name lane, const hs_collectiv
 
 static bool met_or_overtaken(const hs_epoch *epoch, const void *position)
 {
-    const hs_position *here = position, furthest = hs_furthest(epoch->overlay);
+    const hs_peer_position *here = position, furthest = hs_control_plane_furthest(epoch->control);
     return !hs_lane_is_running(epoch->lanes[HS_MEETING_LANE]) ||
-           (furthest.meetings == here->meetings && furthest.tick > here->tick);
+           (furthest.barriers == here->barriers && furthest.half_step > here->half_step);
 }
 
-hearsay_status hs_engine_attend(hs_engine *e, hs_position here, hs_position *ahead)
+hearsay_status hs_engine_attend(hs_engine *e, hs_peer_position here, hs_peer_position *ahead)
 {
     enter(e);
     if (standing(e) == HS_RUNNING)
-        hs_await_meeting(overlay_of(e), here.meetings);
+        hs_control_plane_enter_barrier(control_of(e), here.barriers);
     hearsay_status status = drive(e, met_or_overtaken, &here);
     bool has_met = !hs_lane_is_running(e->p.epoch->lanes[HS_MEETING_LANE]);
-    *ahead = has_met ? here : hs_furthest(overlay_of(e));
+    *ahead = has_met ? here : hs_control_plane_furthest(control_of(e));
     return leave(e, status);
 }
 
-void hs_engine_reach(hs_engine *e, hs_position here)
+void hs_engine_reach(hs_engine *e, hs_peer_position here)
 {
     enter(e);
     if (standing(e) == HS_RUNNING)
-        hs_reach(overlay_of(e), here.meetings, here.tick);
+        hs_control_plane_announce(control_of(e), here.barriers, here.half_step);
     leave(e, HEARSAY_OK);
 }
 
@@ -333,7 +334,8 @@ hearsay_status hs_engine_await_request(hs_engine *e, hearsay_request *request)
     hs_agenda_want(request, hs_progress_clock(&e->p), INFINITY);
     hearsay_status status = drive(e, request_has_ended, request);
     /* To see the last letters leave is cheaper than to wake the thread for that. */
-    if (standing(e) == HS_RUNNING && hs_control_stream_has_unsent(hs_overlay_mail(overlay_of(e))))
+    if (standing(e) == HS_RUNNING &&
+        hs_control_stream_has_unsent(hs_control_plane_control_stream(control_of(e))))
         hs_progress_step(&e->p);
     leave(e, status);
     hs_timeline_write(e->p.settings.timeline); /* a program may make no other call for long */
@@ -394,10 +396,10 @@ bool hs_engine_hold_swaps(hs_engine *e)
     return holds;
 }
 
-void hs_engine_release_swaps(hs_engine *e, int place)
+void hs_engine_release_swaps(hs_engine *e, int dense_rank)
 {
-    hs_swapper_release(&e->p.swapper, place);
-    if (place >= 0)
+    hs_swapper_release(&e->p.swapper, dense_rank);
+    if (dense_rank >= 0)
         pthread_cond_signal(&e->wake);
 }
 

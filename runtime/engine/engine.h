@@ -64,8 +64,8 @@ void hs_engine_go_on(hs_engine *, bool);
  * `cause`. */
 void hs_engine_limit(hs_engine *, double seconds, const char *cause);
 
-/* Takes note of the latest epoch. The roster is a copy, as by hs_roster_copy. */
-hearsay_status hs_engine_rejoin(hs_engine *, hs_roster *, uint64_t *name);
+/* Takes note of the latest epoch. The roster is a copy, as by hs_rank_map_copy. */
+hearsay_status hs_engine_rejoin(hs_engine *, hs_rank_map *, uint64_t *name);
 
 /* Tells it that every rank has been heard from in that epoch. */
 void hs_engine_all_have_rejoined(hs_engine *);
@@ -86,10 +86,10 @@ hearsay_status hs_engine_run(hs_engine *, hs_lane_name, const hs_collective *);
 
 /* Waits, at `here`, until the meeting lane is idle or another rank has begun a later round before
  * that meeting. `ahead` is then that rank's position, or else `here`. */
-hearsay_status hs_engine_attend(hs_engine *, hs_position here, hs_position *ahead);
+hearsay_status hs_engine_attend(hs_engine *, hs_peer_position here, hs_peer_position *ahead);
 
 /* Tells the ranks that attend a meeting, if any do, that this one begins a round. */
-void hs_engine_reach(hs_engine *, hs_position here);
+void hs_engine_reach(hs_engine *, hs_peer_position here);
 
 /* From now on the lane's collectives are among these ranks. It lasts until a loss. */
 void hs_engine_confine(hs_engine *, hs_lane_name, hs_circle);
@@ -120,7 +120,7 @@ hearsay_status hs_engine_await_swap(hs_engine *);
  * that place for one, unless it is -1. */
 bool hs_engine_has_swapped(const hs_engine *);
 bool hs_engine_hold_swaps(hs_engine *);
-void hs_engine_release_swaps(hs_engine *, int place);
+void hs_engine_release_swaps(hs_engine *, int dense_rank);
 
 /* ---- Stopping together ----
  * Once any rank wishes it, each engine offers the step after its caller's, and all take the latest.

@@ -8,20 +8,21 @@
 
 static const double SLOWEST_BEAT = 0.5;
 
-hearsay_status hs_epoch_open(hs_epoch **opened, hs_connection c, hs_roster roster,
+hearsay_status hs_epoch_open(hs_epoch **opened, hs_connection c, hs_rank_map rank_map,
                              double peer_timeout, double stall_timeout)
 {
     hs_epoch *e = *opened = hs_allocate(1, sizeof *e, "the engine");
     if (!e) {
         c.transport->close(c.transport);
-        free(roster.ranks);
+        free(rank_map.ranks);
         return HEARSAY_ERROR_SYSTEM;
     }
-    *e = (hs_epoch){roster, hs_siphash(c.secret, "epoch", 5), c.transport};
+    *e = (hs_epoch){rank_map, hs_siphash(c.secret, "epoch", 5), c.transport};
     double beat = fmin(fmin(peer_timeout, stall_timeout) / 8, SLOWEST_BEAT);
-    hs_overlay_settings overlay = {{c.secret[0], c.secret[1]}, peer_timeout, &e->roster, beat};
-    HS_TRY(hs_overlay_open(&e->overlay, e->transport, &overlay));
-    e->flow_control = hs_overlay_messenger(e->overlay);
+    hs_control_plane_settings control = {
+        {c.secret[0], c.secret[1]}, peer_timeout, &e->rank_map, beat};
+    HS_TRY(hs_control_plane_open(&e->control, e->transport, &control));
+    e->flow_control = hs_control_plane_flow_control(e->control);
     for (int i = 0; i < HS_LANES; i++)
         HS_TRY(hs_lane_open(&e->lanes[i], e->transport, e->flow_control, i));
     return HEARSAY_OK;
@@ -41,8 +42,8 @@ void hs_epoch_close(hs_epoch *e)
     hs_epoch_silence(e);
     for (int i = 0; i < HS_LANES; i++)
         hs_lane_close(e->lanes[i]);
-    hs_overlay_close(e->overlay);
+    hs_control_plane_close(e->control);
     e->transport->close(e->transport);
-    free(e->roster.ranks);
+    free(e->rank_map.ranks);
     free(e);
 }

@@ -16,10 +16,10 @@ typedef enum {
 } hs_lane_name;
 
 typedef struct {
-    hs_roster roster;
+    hs_rank_map rank_map;
     uint64_t name; /* the same on all its ranks, and fit to be shown */
     hs_transport *transport;
-    hs_overlay *overlay;
+    hs_control_plane *control;
     hs_flow_control *flow_control;
     hs_lane *lanes[HS_LANES];
     bool is_silent;
@@ -30,7 +30,7 @@ typedef struct {
 } hs_epoch;
 
 /* It takes over the transport and the roster. Call hs_epoch_close whatever the result. */
-hearsay_status hs_epoch_open(hs_epoch **, hs_connection, hs_roster, double peer_timeout,
+hearsay_status hs_epoch_open(hs_epoch **, hs_connection, hs_rank_map, double peer_timeout,
                              double stall_timeout);
 
 /* Ends all traffic, so that nothing writes to anyone's memory any more. */

@@ -26,9 +26,10 @@ static bool is_transferring(const hs_epoch *e)
 bool hs_progress_is_busy(const hs_progress *p)
 {
     const hs_epoch *e = p->epoch;
-    return !e->is_silent && (is_transferring(e) || hs_lane_is_running(e->lanes[HS_STOP_LANE]) ||
-                             hs_overlay_verdict(e->overlay) || hs_swapper_is_busy(&p->swapper, e) ||
-                             hs_agenda_is_busy(&p->agenda, e));
+    return !e->is_silent &&
+           (is_transferring(e) || hs_lane_is_running(e->lanes[HS_STOP_LANE]) ||
+            hs_control_plane_failure(e->control) || hs_swapper_is_busy(&p->swapper, e) ||
+            hs_agenda_is_busy(&p->agenda, e));
 }
 
 hs_costs hs_progress_costs(const hs_progress *p)
@@ -43,10 +44,10 @@ hs_costs hs_progress_costs(const hs_progress *p)
 static int awaited_place(const hs_progress *p)
 {
     const hs_epoch *e = p->epoch;
-    int place = p->agenda.waits_for_absentee ? p->agenda.absentee : -1;
-    for (int i = 0; i < HS_LANES && place < 0; i++)
-        place = hs_lane_awaited(e->lanes[i]);
-    return place;
+    int dense_rank = p->agenda.waits_for_absentee ? p->agenda.absentee : -1;
+    for (int i = 0; i < HS_LANES && dense_rank < 0; i++)
+        dense_rank = hs_lane_awaited(e->lanes[i]);
+    return dense_rank;
 }
 
 /* ---- Transfers on the timeline ---- */
@@ -88,11 +89,13 @@ hearsay_status hs_progress_start(hs_progress *p, hs_lane_name lane, const hs_col
 
 void hs_progress_condemn(hs_progress *p, hearsay_status status)
 {
-    const hs_roster *roster = &p->epoch->roster;
+    const hs_rank_map *rank_map = &p->epoch->rank_map;
     bool is_own = status == HEARSAY_ERROR_SYSTEM || status == HEARSAY_ERROR_POISON;
     if (is_own)
-        hs_set_error("%s: %s", hs_who_is(roster, roster->place).text, hearsay_last_error());
-    hs_condemn(p->epoch->overlay, status, is_own ? roster->place : -1, "%s", hearsay_last_error());
+        hs_set_error("%s: %s", hs_rank_map_name(rank_map, rank_map->dense_rank).text,
+                     hearsay_last_error());
+    hs_control_plane_fail(p->epoch->control, status, is_own ? rank_map->dense_rank : -1, "%s",
+                          hearsay_last_error());
 }
 
 static void check_exit_notice(hs_progress *p)
@@ -102,14 +105,15 @@ static void check_exit_notice(hs_progress *p)
     p->next_exit_check = p->now + EXIT_CHECK;
     char sentence[HS_EXIT_BYTES];
     int rank = hs_launch_read_exit_notice(p->settings.launch, p->exits_seen, sentence);
-    int place = rank < 0 ? -1 : hs_place_of_rank(&p->epoch->roster, rank);
-    if (place >= 0)
-        hs_suspect(p->epoch->overlay, place, "%s on %s", sentence, p->epoch->roster.hosts[rank]);
+    int dense_rank = rank < 0 ? -1 : hs_rank_map_dense_rank(&p->epoch->rank_map, rank);
+    if (dense_rank >= 0)
+        hs_control_plane_suspect(p->epoch->control, dense_rank, "%s on %s", sentence,
+                                 p->epoch->rank_map.hosts[rank]);
     else
         p->exits_seen += rank >= 0;
 }
 
-static void end(hs_progress *p, hs_verdict failure)
+static void end(hs_progress *p, hs_failure failure)
 {
     hs_epoch_silence(p->epoch);
     show_transfers(p);
@@ -119,12 +123,12 @@ static void end(hs_progress *p, hs_verdict failure)
 
 static void end_after_farewell(hs_progress *p)
 {
-    const hs_verdict *verdict = hs_overlay_verdict(p->epoch->overlay);
-    if (!verdict)
+    const hs_failure *failure = hs_control_plane_failure(p->epoch->control);
+    if (!failure)
         return;
     p->farewell_ends = fmin(p->farewell_ends, p->now + FAREWELL);
-    if (hs_verdict_is_shared(p->epoch->overlay) || p->now >= p->farewell_ends)
-        end(p, *verdict);
+    if (hs_control_plane_failure_is_shared(p->epoch->control) || p->now >= p->farewell_ends)
+        end(p, *failure);
 }
 
 /* ---- Going on without a rank ---- */
@@ -133,34 +137,35 @@ static bool must_regroup(hs_progress *p)
 {
     if (!p->goes_on)
         return false;
-    const hs_roster *roster = &p->epoch->roster;
-    const hs_verdict *verdict = hs_overlay_verdict(p->epoch->overlay);
-    if (verdict) {
-        p->goes_on = verdict->culprit >= 0 && verdict->culprit != roster->place;
+    const hs_rank_map *rank_map = &p->epoch->rank_map;
+    const hs_failure *failure = hs_control_plane_failure(p->epoch->control);
+    if (failure) {
+        p->goes_on = failure->failed_rank >= 0 && failure->failed_rank != rank_map->dense_rank;
         if (p->goes_on)
-            hs_roll_accuse(p->roll, hs_rank_at(roster, verdict->culprit), verdict->cause);
+            hs_agreement_suspect(p->agreement, hs_rank_map_rank(rank_map, failure->failed_rank),
+                                 failure->cause);
         return p->goes_on;
     }
     if (p->now < p->next_line_check)
         return false;
     p->next_line_check = p->now + LINE_CHECK;
-    return hs_roll_is_called(p->roll);
+    return hs_agreement_poll(p->agreement);
 }
 
 /* The old epoch's buffers stay until then, since a rank that lags may still be reading them. */
 static hearsay_status open_next_epoch(hs_progress *p, hs_epoch **next)
 {
-    hs_watch watch = hs_overlay_watch(p->epoch->overlay);
+    hs_heartbeat_deadlines watch = hs_control_plane_deadlines(p->epoch->control);
     for (int i = 0; i < watch.count; i++)
-        watch.peers[i] = hs_rank_at(&p->epoch->roster, watch.peers[i]);
-    hs_roster roster;
+        watch.peers[i] = hs_rank_map_rank(&p->epoch->rank_map, watch.peers[i]);
+    hs_rank_map rank_map;
     hs_connection connection;
-    hearsay_status status = hs_roll_regroup(p->roll, watch, &roster, &connection);
+    hearsay_status status = hs_agreement_reconfigure(p->agreement, watch, &rank_map, &connection);
     if (status < 0) {
-        free(roster.ranks);
+        free(rank_map.ranks);
         return status;
     }
-    return hs_epoch_open(next, connection, roster, p->settings.peer_timeout,
+    return hs_epoch_open(next, connection, rank_map, p->settings.peer_timeout,
                          p->settings.stall_timeout);
 }
 
@@ -170,7 +175,7 @@ static void regroup(hs_progress *p)
     show_transfers(p);
     hs_begin_span(p->settings.timeline, HS_LOSS_ROW, "regroup");
     hs_epoch *next = NULL;
-    hs_verdict failure = {open_next_epoch(p, &next), -1};
+    hs_failure failure = {open_next_epoch(p, &next), -1};
     hs_end_span(p->settings.timeline, HS_LOSS_ROW);
     if (failure.status < 0) {
         hs_format(failure.cause, sizeof failure.cause, "%s", hearsay_last_error());
@@ -203,12 +208,12 @@ static void fold_steps(const void *unused, hs_fold f)
 static void mind_the_wish_to_stop(hs_progress *p)
 {
     hs_epoch *e = p->epoch;
-    if (hs_is_stop_wished(e->overlay) || p->now >= p->settings.stop_at ||
+    if (hs_control_plane_is_stop_requested(e->control) || p->now >= p->settings.stop_at ||
         (p->settings.signalled && atomic_load(p->settings.signalled)))
         atomic_store(&p->wants_to_stop, true);
     if (!atomic_load(&p->wants_to_stop))
         return;
-    hs_wish_to_stop(e->overlay);
+    hs_control_plane_request_stop(e->control);
     if (e->is_stopping || atomic_load(&p->step) < 0)
         return;
     e->is_stopping = true;
@@ -232,7 +237,7 @@ static bool advance_lanes(hs_progress *p, bool *copying)
             continue;
         worked |= hs_lane_advance(e->lanes[i]);
         *copying |= hs_lane_is_held_up(e->lanes[i]);
-        if (hs_lane_status(e->lanes[i]) < 0 && !hs_overlay_verdict(e->overlay))
+        if (hs_lane_status(e->lanes[i]) < 0 && !hs_control_plane_failure(e->control))
             hs_progress_condemn(p, hs_lane_status(e->lanes[i]));
     }
     return worked;
@@ -254,7 +259,7 @@ bool hs_progress_step(hs_progress *p)
         return false;
     hs_epoch *e = p->epoch;
     uint64_t messages = hs_flow_control_traffic(e->flow_control).messages;
-    int64_t liveness = hs_overlay_pairing(e->overlay)->liveness;
+    int64_t liveness = hs_control_plane_pairing(e->control)->liveness;
     bool stirred = hs_flow_control_poll(e->flow_control), copying = false;
     double before = p->now, began = hs_progress_clock(p);
     if (is_transferring(e))
@@ -271,13 +276,13 @@ bool hs_progress_step(hs_progress *p)
         hs_progress_condemn(p, status);
     show_transfers(p);
     /* A straggler that swaps with others than this rank is not stalled. */
-    bool others_train = liveness != hs_overlay_pairing(e->overlay)->liveness;
+    bool others_train = liveness != hs_control_plane_pairing(e->control)->liveness;
     if (worked || others_train || messages != hs_flow_control_traffic(e->flow_control).messages)
         p->progressed_at = p->now;
     if (worked || stirred)
         p->stirred_at = p->now;
 
-    hs_overlay_tick(e->overlay, p->now, awaited_place(p));
+    hs_control_plane_poll(e->control, p->now, awaited_place(p));
     check_exit_notice(p);
     /* Before the flush, so that a rank which is cut off leaves no accusation in any queue. */
     if (must_regroup(p)) {
@@ -301,7 +306,7 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
 {
     hs_network *network = settings->network;
     hs_connection first = {network->transport, {network->secret[0], network->secret[1]}};
-    hs_roster all = {network->hosts, NULL, first.transport->size, first.transport->rank};
+    hs_rank_map all = {network->hosts, NULL, first.transport->size, first.transport->rank};
     network->transport = NULL;
     p->settings = *settings;
     p->agenda =
@@ -312,14 +317,15 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
     HS_TRY(hs_epoch_open(&p->epoch, first, all, settings->peer_timeout, settings->stall_timeout));
     p->noted = p->epoch->name;
     p->stirred_at = hs_progress_clock(p);
-    if (!network->line)
+    if (!network->oob)
         return HEARSAY_OK;
-    return hs_roll_open(&p->roll, network->line, &all, settings->peer_timeout, settings->logger);
+    return hs_agreement_open(&p->agreement, network->oob, &all, settings->peer_timeout,
+                             settings->logger);
 }
 
 void hs_progress_close(hs_progress *p)
 {
     hs_epoch_close(p->epoch);
     hs_agenda_close(&p->agenda);
-    hs_roll_close(p->roll);
+    hs_agreement_close(p->agreement);
 }

@@ -17,11 +17,11 @@ typedef enum {
 typedef struct {
     hs_engine_settings settings;
     hs_epoch *epoch;
-    hs_roll *roll; /* NULL unless the job is to outlive a rank */
-    bool goes_on;  /* after a loss, as things are */
+    hs_agreement *agreement; /* NULL unless the job is to outlive a rank */
+    bool goes_on;            /* after a loss, as things are */
     _Atomic hs_standing standing;
     uint64_t noted; /* the name of the epoch that the caller knows */
-    hs_verdict failure;
+    hs_failure failure;
     hs_swapper swapper;
     hs_agenda agenda;
 

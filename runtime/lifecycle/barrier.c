@@ -19,7 +19,7 @@ static const char *const calls[] = {
 static bool is_call(const hearsay_session *h, hs_call c)
 {
     return c.errand > HS_NO_ERRAND && c.errand <= HS_TO_CLOSE && c.rank >= 0 &&
-           c.rank < h->launch.size && c.tick >= 0 && c.tick <= INT64_MAX / 2;
+           c.rank < h->launch.size && c.half_step >= 0 && c.half_step <= INT64_MAX / 2;
 }
 
 /* A record comes from other ranks, and its numbers index tables and enter sums. */
@@ -49,7 +49,7 @@ static void add_callers(hs_meeting *all, const hs_meeting *more)
         all->dissent =
             lower(all->dissent, first.rank == all->first.rank ? more->first : all->first);
     all->first = first;
-    if (more->earliest.tick < all->earliest.tick)
+    if (more->earliest.half_step < all->earliest.half_step)
         all->earliest = more->earliest;
     for (int j = 0; j < HS_MEETING_VALUES; j++)
         all->values[j] += more->values[j];
@@ -70,7 +70,7 @@ static void fold(const void *session, hs_fold f)
         const hs_meeting *more = f.parts[i];
         if (more->callers > 0)
             add_callers(&all, more);
-        if (more->latest.tick > all.latest.tick)
+        if (more->latest.half_step > all.latest.half_step)
             all.latest = more->latest;
         all.dissent = lower(all.dissent, more->dissent);
         all.finisher = lower(all.finisher, more->finisher);
@@ -84,7 +84,7 @@ static hearsay_status fail_for_leaver(hearsay_session *h, hs_call leaver)
 {
     hs_set_error("rank %d on %s called hearsay_close after step %" PRId64
                  ", while the others still needed it",
-                 leaver.rank, h->network.hosts[leaver.rank], leaver.tick / 2);
+                 leaver.rank, h->network.hosts[leaver.rank], leaver.half_step / 2);
     return hs_engine_blame(h->engine, leaver.rank);
 }
 
@@ -110,21 +110,22 @@ static hearsay_status fail_for_overtaking(hearsay_session *h, hs_call waiting, i
     hs_set_error("the ranks disagree: rank %d called %s after step %" PRId64 ", but rank %d went "
                  "on to the round of step %" PRId64
                  ". All must call it between the same two rounds",
-                 waiting.rank, calls[waiting.errand], waiting.tick / 2, runner,
-                 (hs_next_exchange(h, waiting.tick) + 1) / 2);
+                 waiting.rank, calls[waiting.errand], waiting.half_step / 2, runner,
+                 (hs_next_exchange(h, waiting.half_step) + 1) / 2);
     return HEARSAY_ERROR_MISMATCH;
 }
 
 static hearsay_status attend(hearsay_session *h, hs_call mine)
 {
-    for (hs_position here = {h->meetings, h->served}, ahead;; here.tick = ahead.tick) {
+    for (hs_peer_position here = {h->barriers, h->served}, ahead;;
+         here.half_step = ahead.half_step) {
         HS_TRY(hs_engine_attend(h->engine, here, &ahead));
-        if (ahead.tick == here.tick)
+        if (ahead.half_step == here.half_step)
             return HEARSAY_OK;
         if (mine.errand == HS_TO_FINISH)
-            HS_TRY(hs_serve_until(h, ahead.tick, h->meetings));
-        else if (mine.errand == HS_TO_CLOSE || hs_next_exchange(h, h->served) <= ahead.tick)
-            return fail_for_overtaking(h, mine, hs_rank_at(&h->roster, ahead.rank));
+            HS_TRY(hs_serve_until(h, ahead.half_step, h->barriers));
+        else if (mine.errand == HS_TO_CLOSE || hs_next_exchange(h, h->served) <= ahead.half_step)
+            return fail_for_overtaking(h, mine, hs_rank_map_rank(&h->rank_map, ahead.rank));
     }
 }
 
@@ -140,7 +141,7 @@ static hearsay_status check_calls(hearsay_session *h, const hs_meeting *m)
     if (m->callers > 0 && !is_shared && m->stoppers > 0)
         return fail_for_dissent(h, m->first, m->latest);
     if (m->callers > 0 && is_shared && h->phase & (HS_TRAINING | HS_EVALUATING) &&
-        hs_next_exchange(h, m->earliest.tick) <= m->latest.tick)
+        hs_next_exchange(h, m->earliest.half_step) <= m->latest.half_step)
         return fail_for_overtaking(h, m->earliest, m->latest.rank);
     return HEARSAY_OK;
 }
@@ -163,7 +164,7 @@ static hearsay_status hold(hearsay_session *h, hs_call mine, const double *value
     hs_end_span(h->timeline, HS_PROGRAM_ROW);
     HS_TRY(check_calls(h, m));
     h->meeting = *m;
-    h->meetings++;
+    h->barriers++;
     h->stop_delay += m->callers > 0 && m->stoppers > 0;
     return HEARSAY_OK;
 }
@@ -173,8 +174,8 @@ hearsay_status hs_meet(hearsay_session *h, hs_errand errand, size_t count, const
 {
     do {
         if (!h->has_met_already)
-            HS_TRY(
-                hold(h, (hs_call){errand, h->launch.rank, (int64_t)count, h->tick}, values, room));
+            HS_TRY(hold(h, (hs_call){errand, h->launch.rank, (int64_t)count, h->half_step}, values,
+                        room));
         h->has_met_already = false;
     } while (h->meeting.callers > 0 && h->meeting.stoppers > 0 && errand != HS_TO_STOP);
     return HEARSAY_OK;

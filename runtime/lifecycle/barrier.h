@@ -25,7 +25,7 @@ enum { HS_MEETING_VALUES = 32 };
 typedef struct {
     int32_t errand, rank;
     int64_t count; /* of the values in the whole call */
-    int64_t tick;
+    int64_t half_step;
 } hs_call;
 
 /* Callers are the ranks that have come for anything but to finish or to stop. */

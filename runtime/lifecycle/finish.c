@@ -14,7 +14,7 @@
 static hearsay_status take_mean(hearsay_session *h)
 {
     hs_begin_span(h->timeline, HS_PROGRAM_ROW, "mean model");
-    HS_TRY(hs_take_whole_mean(&h->rounds, h->tick / 2 < h->meeting.latest.tick / 2));
+    HS_TRY(hs_take_whole_mean(&h->rounds, h->half_step / 2 < h->meeting.latest.half_step / 2));
     hs_end_span(h->timeline, HS_PROGRAM_ROW);
     return HEARSAY_OK;
 }
@@ -30,8 +30,8 @@ static hearsay_status put_mean_in_place(hearsay_session *h)
 static hearsay_status save_to_stop(hearsay_session *h)
 {
     HS_TRY(hs_settle_swaps(&h->rounds));
-    HS_TRY(hs_begin_save(h, (hs_occasion){h->meeting.latest.tick / 2, h->meetings, "stop"},
-                         h->tick / 2));
+    HS_TRY(hs_begin_save(h, (hs_occasion){h->meeting.latest.half_step / 2, h->barriers, "stop"},
+                         h->half_step / 2));
     HS_TRY(hs_rule_complete(&h->rounds.rule));
     return hs_await_save(&h->saver);
 }
@@ -41,10 +41,10 @@ static hearsay_status save_to_stop(hearsay_session *h)
  * step has been committed, so this one is made regardless. */
 static hearsay_status take_final_mean(hearsay_session *h)
 {
-    int64_t step = h->meeting.latest.tick / 2;
+    int64_t step = h->meeting.latest.half_step / 2;
     HS_TRY(hs_settle_swaps(&h->rounds));
     if (step > 0 && step > h->saver.resumed_from)
-        HS_TRY(hs_begin_save(h, (hs_occasion){step, h->meetings, "finish"}, h->tick / 2));
+        HS_TRY(hs_begin_save(h, (hs_occasion){step, h->barriers, "finish"}, h->half_step / 2));
     HS_TRY(take_mean(h));
     hs_await_save(&h->saver);
     return hs_store_wait(&h->model.store);
@@ -102,15 +102,15 @@ static hearsay_status end(hearsay_session *h, hs_phase phase)
     hs_engine_go_on(h->engine, false);
     h->phase = phase;
     if (phase == HS_FINISHED)
-        hs_record_finish(&h->metrics, h->tick / 2, hs_rounds_costs(&h->rounds));
+        hs_record_finish(&h->metrics, h->half_step / 2, hs_rounds_costs(&h->rounds));
     const char *outcome = phase == HS_FINISHED ? "finished"
                           : h->saver.directory ? "stopped"
                                                : "abandoned";
-    if (h->roster.place < 2 && !h->is_simulated) /* in case one of them dies now */
-        hs_tell_outcome(outcome, h->launch.size - h->roster.count, &h->logger);
-    if (h->roster.place == 0 && phase == HS_STOPPED)
+    if (h->rank_map.dense_rank < 2 && !h->is_simulated) /* in case one of them dies now */
+        hs_tell_outcome(outcome, h->launch.size - h->rank_map.count, &h->logger);
+    if (h->rank_map.dense_rank == 0 && phase == HS_STOPPED)
         hs_log(&h->logger, HS_INFO, "stopped after step %" PRId64 ", %s",
-               h->meeting.latest.tick / 2,
+               h->meeting.latest.half_step / 2,
                h->saver.directory ? "which is saved" : "with no checkpoint.directory to save in");
     return phase == HS_STOPPED ? HEARSAY_STOP : HEARSAY_OK;
 }
@@ -128,7 +128,7 @@ hearsay_status hs_stop_if_due(hearsay_session *h, void *unused)
             HS_TRY(hs_engine_await_stop(h->engine, &step, &seconds));
         bool gives_up =
             hs_swaps(&h->config) && !h->trains_with_collectives && seconds > LONGEST_CHASE;
-        if (h->tick / 2 < step + h->stop_delay && !gives_up)
+        if (h->half_step / 2 < step + h->stop_delay && !gives_up)
             return HEARSAY_OK;
         HS_TRY(hs_meet(h, HS_TO_STOP, 0, NULL, 0));
         if (h->meeting.callers > 0)
@@ -156,7 +156,7 @@ static hs_errand duty_after(const hs_meeting *m)
 static hearsay_status finish(hearsay_session *h, void *unused)
 {
     if (h->config.replica_size > 1)
-        HS_TRY(hs_replica_finish(&h->rounds.replica, h->tick / 2));
+        HS_TRY(hs_replica_finish(&h->rounds.replica, h->half_step / 2));
     for (;;) {
         if (h->duty == HS_NO_ERRAND) {
             HS_TRY(hs_meet(h, HS_TO_FINISH, 0, NULL, 0));
@@ -164,7 +164,7 @@ static hearsay_status finish(hearsay_session *h, void *unused)
         }
         hs_errand duty = h->duty;
         if (!h->duty_is_done)
-            HS_TRY(hs_serve_until(h, h->meeting.latest.tick, h->meetings - 1));
+            HS_TRY(hs_serve_until(h, h->meeting.latest.half_step, h->barriers - 1));
         if (duty != HS_NO_ERRAND)
             HS_TRY(do_duty(h));
         if (duty == HS_TO_STOP || duty == HS_TO_FINISH)
@@ -179,7 +179,7 @@ hearsay_status hearsay_finish(hearsay_session *h)
     if (h->phase == HS_STOPPED)
         return HEARSAY_STOP;
     HS_TRY(hs_check_backward_is_over(h, __func__));
-    if (h->config.replica_size > 1 && h->tick % 2 == 1)
+    if (h->config.replica_size > 1 && h->half_step % 2 == 1)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called before hearsay_after_update, which the replica awaits",
                        __func__);

@@ -8,8 +8,8 @@
 #include "runtime/lifecycle/session.h"
 
 typedef struct {
-    int64_t served, tick;
-    int64_t meetings;
+    int64_t served, half_step;
+    int64_t barriers;
     hs_meeting meeting; /* the last of those */
     int64_t all_have_done;
 } standing;
@@ -25,10 +25,10 @@ static void fold(const void *unused, hs_fold f)
     for (int i = 1; i < f.n; i++) {
         const standing *one = f.parts[i];
         all.served = later(all.served, one->served);
-        all.tick = later(all.tick, one->tick);
+        all.half_step = later(all.half_step, one->half_step);
         all.all_have_done &= one->all_have_done;
-        if (one->meetings > all.meetings) {
-            all.meetings = one->meetings;
+        if (one->barriers > all.barriers) {
+            all.barriers = one->barriers;
             all.meeting = one->meeting;
         }
     }
@@ -37,15 +37,15 @@ static void fold(const void *unused, hs_fold f)
 
 hearsay_status hs_recover(hearsay_session *h)
 {
-    HS_TRY(hs_engine_rejoin(h->engine, &h->roster, &h->epoch));
-    standing all = {h->served, h->tick, h->meetings, h->meeting, h->duty_is_done};
+    HS_TRY(hs_engine_rejoin(h->engine, &h->rank_map, &h->epoch));
+    standing all = {h->served, h->half_step, h->barriers, h->meeting, h->duty_is_done};
     hs_collective compare = {HS_ALLREDUCE, &all,         1,
                              sizeof all,   .fold = fold, .sparing = HS_BY_TREE};
     HS_TRY(hs_engine_run(h->engine, HS_MEETING_LANE, &compare));
     hs_engine_all_have_rejoined(h->engine);
 
-    if (all.meetings > h->meetings) {
-        h->meetings = all.meetings;
+    if (all.barriers > h->barriers) {
+        h->barriers = all.barriers;
         h->meeting = all.meeting;
         h->has_met_already = true;
     }
@@ -53,16 +53,16 @@ hearsay_status hs_recover(hearsay_session *h)
      * of those that are left. */
     if (!h->has_met_already && (!all.all_have_done || h->duty == HS_TO_STOP))
         h->duty_is_done = false;
-    if (h->meeting.latest.tick > all.tick)
-        h->meeting.latest.tick = all.tick;
+    if (h->meeting.latest.half_step > all.half_step)
+        h->meeting.latest.half_step = all.half_step;
     h->served = all.served;
     h->stop_delay = 0;
-    if (h->roster.place == 0)
+    if (h->rank_map.dense_rank == 0)
         hs_saver_take_over(&h->saver);
 
-    HS_TRY(hs_config_replan(&h->config, h->roster.count));
-    HS_TRY(hs_rebuild_graph(&h->config, h->roster.ranks, h->roster.count));
-    HS_TRY(hs_rounds_repair(&h->rounds, &h->config.graph, later(all.tick, all.served)));
+    HS_TRY(hs_config_replan(&h->config, h->rank_map.count));
+    HS_TRY(hs_rebuild_graph(&h->config, h->rank_map.ranks, h->rank_map.count));
+    HS_TRY(hs_rounds_repair(&h->rounds, &h->config.graph, later(all.half_step, all.served)));
     hs_schedule(h);
     return HEARSAY_OK;
 }

@@ -139,7 +139,7 @@ static hearsay_status convert(hearsay_session *h, const hs_part *p, const char *
         free(mean);
         HS_TRY(status);
     }
-    h->tick = h->served;
+    h->half_step = h->served;
     HS_TRY(hs_share_model(&h->rounds));
     return hs_rule_repair(&h->rounds.rule);
 }
@@ -155,7 +155,7 @@ static hearsay_status load_part(hearsay_session *h, const hs_part *p, const char
     h->run_number = (int)run;
     h->saver.resumed_from = p->step;
     h->served = 2 * p->step;
-    h->tick = 2 * p->steps_done;
+    h->half_step = 2 * p->steps_done;
     if (p->ranks != h->launch.size)
         return convert(h, p, checkpoint);
     hs_rounds *r = &h->rounds;

@@ -22,7 +22,7 @@ typedef enum {
 
 struct hearsay_session {
     hs_phase phase;
-    int64_t tick;       /* of the program's latest call; see rounds.h */
+    int64_t half_step;  /* of the program's latest call; see rounds.h */
     int64_t served;     /* the tick up to which events are over, which may be beyond `tick` */
     int64_t next_event; /* the first tick after that with a round or a save */
     double lr;          /* of the latest step */
@@ -32,7 +32,7 @@ struct hearsay_session {
     bool has_warned_of_slices;
     hs_range slice; /* of the parameters */
 
-    int64_t meetings;     /* that are over */
+    int64_t barriers;     /* that are over */
     hs_meeting meeting;   /* the last of them */
     hs_meeting attending; /* the one under way */
     bool has_met_already; /* that one was cut short here, but ended on another rank */
@@ -41,7 +41,7 @@ struct hearsay_session {
     int64_t stop_delay;           /* steps beyond the agreed one */
     bool trains_with_collectives; /* named ones, so others may wait for it in any step */
 
-    hs_roster roster;
+    hs_rank_map rank_map;
     uint64_t epoch; /* its name */
     int run_number; /* under run.output, or 0 */
     bool is_simulated, catches_signals;
@@ -91,7 +91,7 @@ void hs_show_return(hearsay_session *);
 hearsay_status hs_locate(const hearsay_session *, hearsay_status);
 
 /* The first tick after that one at which training ranks depend on each other. */
-int64_t hs_next_exchange(const hearsay_session *, int64_t tick);
+int64_t hs_next_exchange(const hearsay_session *, int64_t half_step);
 
 /* Fails between hearsay_gradient_ready and hearsay_after_backward. */
 hearsay_status hs_check_backward_is_over(const hearsay_session *, const char *call);
@@ -101,7 +101,7 @@ void hs_schedule(hearsay_session *);
 
 /* A rank that has taken its last step plays its part in the events up to that tick, which the
  * others reached after that many meetings. */
-hearsay_status hs_serve_until(hearsay_session *, int64_t tick, int64_t meetings);
+hearsay_status hs_serve_until(hearsay_session *, int64_t half_step, int64_t barriers);
 
 /* After HS_REGROUPED. It may return that again. */
 hearsay_status hs_recover(hearsay_session *);

@@ -15,7 +15,7 @@ static hs_view view_of(hs_rule *r, hs_range range)
         round->state[i] = r->whole.state[i] + range.first;
     round->option = r->config->plan.option;
     round->lr = r->whole.lr;
-    round->ranks = r->roster->count;
+    round->ranks = r->rank_map->count;
     round->number = r->whole.number;
     round->mass = r->whole.mass;
     return view;
@@ -144,9 +144,9 @@ void hs_rule_aim(hs_rule *r, hs_turn turn, double lr)
     r->whole.mass = r->mass;
     r->wire.part = hs_fragment_of(r->whole.count, turn.fragment, c->timetable.fragments);
     if (hs_graph_changes(&c->graph))
-        hs_links_fill(&r->links, &c->graph, r->roster->place, turn.number);
+        hs_links_fill(&r->links, &c->graph, r->rank_map->dense_rank, turn.number);
     if (hs_sends_messages(c)) {
-        uint64_t own = hs_random(~c->graph.seed, (uint64_t)r->roster->place);
+        uint64_t own = hs_random(~c->graph.seed, (uint64_t)r->rank_map->dense_rank);
         hs_messages_choose(&r->messages, turn, hs_random(own, (uint64_t)turn.step));
     }
 }
@@ -158,9 +158,10 @@ static hearsay_status merge_messages(hs_rule *r)
     hs_begin_span(r->store->timeline, HS_PROGRAM_ROW, "merge");
     double began = hs_now();
     for (int j = 0; j < r->links.degree; j++)
-        HS_TRY(hs_messages_receive(&r->messages, j, hs_rank_at(r->roster, r->links.senders[j])));
+        HS_TRY(hs_messages_receive(&r->messages, j,
+                                   hs_rank_map_rank(r->rank_map, r->links.senders[j])));
     if (r->config->gathers && r->wire.part.count > 0)
-        hs_messages_unpack(&r->messages, &r->wire, r->roster->place, r->roster->count);
+        hs_messages_unpack(&r->messages, &r->wire, r->rank_map->dense_rank, r->rank_map->count);
     merge(r, r->wire.part, r->messages.received);
     r->mixing_seconds += hs_now() - began;
     hs_end_span(r->store->timeline, HS_PROGRAM_ROW);
@@ -247,11 +248,11 @@ hearsay_status hs_reserve_for_any_round(const hs_rule *r, hs_lane_name lane, hs_
 hearsay_status hs_rule_connect(hs_rule *r)
 {
     const hs_config *c = r->config;
-    int place = r->roster->place;
+    int dense_rank = r->rank_map->dense_rank;
     r->unmerged = false;
     if (hs_uses_graph(&c->plan) || c->gathers) {
-        HS_TRY(hs_links_reserve(&r->links, hs_graph_max_degree_of(&c->graph, place)));
-        hs_links_fill(&r->links, &c->graph, place, 0);
+        HS_TRY(hs_links_reserve(&r->links, hs_graph_max_degree_of(&c->graph, dense_rank)));
+        hs_links_fill(&r->links, &c->graph, dense_rank, 0);
     }
     if (hs_sends_messages(c))
         HS_TRY(hs_messages_reserve(&r->messages, r->links.room));
@@ -276,10 +277,10 @@ hearsay_status hs_rule_connect(hs_rule *r)
 /* ---- Opening and closing ---- */
 
 hearsay_status hs_rule_open(hs_rule *r, const hs_config *config, hs_engine *engine,
-                            const hs_vector *v, float *x, const hs_roster *roster)
+                            const hs_vector *v, float *x, const hs_rank_map *rank_map)
 {
     const hearsay_plan *plan = &config->plan;
-    *r = (hs_rule){config, engine, v->store, v, roster, {v->count, x}, .mass = 1};
+    *r = (hs_rule){config, engine, v->store, v, rank_map, {v->count, x}, .mass = 1};
     for (int i = 0; i < HEARSAY_MAX_STATE && plan->state[i].name; i++)
         r->whole.state[i] =
             hs_store_take(r->store, v->device, v->count * sizeof(float), "the algorithm's state");
@@ -290,7 +291,7 @@ hearsay_status hs_rule_open(hs_rule *r, const hs_config *config, hs_engine *engi
     if ((is_narrow && !hs_uses_graph(plan)) || hs_keeps_residual(config))
         hs_wire_feed_back(&r->wire, r->store, plan->base, r->whole.state[0]);
     if (config->low_rank)
-        return hs_factors_open(&r->factors, config, v, r->wire.residual, roster->place);
+        return hs_factors_open(&r->factors, config, v, r->wire.residual, rank_map->dense_rank);
     return hs_sends_messages(config) ? hs_messages_open(&r->messages, config, v, x) : HEARSAY_OK;
 }
 

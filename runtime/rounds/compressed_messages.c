@@ -92,13 +92,13 @@ void hs_messages_pack(hs_messages *m, const hs_wire *w)
     hs_compressor_add(&m->compressor, residual, -1, m->own);
 }
 
-void hs_messages_unpack(hs_messages *m, const hs_wire *w, int place, int ranks)
+void hs_messages_unpack(hs_messages *m, const hs_wire *w, int dense_rank, int ranks)
 {
     float *v = w->v + w->part.first, *base = w->base + w->part.first;
     mix(w, (hearsay_mix){v, .b = 1, .q = base});
     for (int from = 0; from < ranks; from++)
         hs_compressor_add(&m->compressor, v, 1 / (float)ranks,
-                          from == place ? m->own : m->received[from - (from > place)]);
+                          from == dense_rank ? m->own : m->received[from - (from > dense_rank)]);
     if (w->keeps_base)
         mix(w, (hearsay_mix){base, .b = 1, .q = v});
 }

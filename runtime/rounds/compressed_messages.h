@@ -65,4 +65,4 @@ hearsay_status hs_messages_receive(hs_messages *, int j, int rank);
  */
 
 void hs_messages_pack(hs_messages *, const hs_wire *);
-void hs_messages_unpack(hs_messages *, const hs_wire *, int place, int ranks);
+void hs_messages_unpack(hs_messages *, const hs_wire *, int dense_rank, int ranks);

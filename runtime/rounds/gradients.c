@@ -45,7 +45,7 @@ static hearsay_status gather(hs_rule *rule, uint32_t own)
 {
     const hs_vector *v = rule->vector;
     hs_messages *m = &rule->messages;
-    int place = rule->roster->place, givers = 0;
+    int dense_rank = rule->rank_map->dense_rank, givers = 0;
     bool has_overflowed = false;
     HS_TRY(hs_messages_say(m, own));
     hs_collective all = hs_rule_collective(rule);
@@ -56,16 +56,16 @@ static hearsay_status gather(hs_rule *rule, uint32_t own)
     double began = hs_now();
     if (own != GIVEN)
         v->device->clear(v->device, v->flat, v->count * sizeof(float));
-    for (int from = 0; from < rule->roster->count; from++) {
-        int j = from - (from > place);
+    for (int from = 0; from < rule->rank_map->count; from++) {
+        int j = from - (from > dense_rank);
         uint32_t word = own;
-        if (from != place)
+        if (from != dense_rank)
             HS_TRY(hs_messages_hear(m, j, &word));
-        if (from != place && word == GIVEN)
-            HS_TRY(hs_messages_receive(m, j, hs_rank_at(rule->roster, from)));
+        if (from != dense_rank && word == GIVEN)
+            HS_TRY(hs_messages_receive(m, j, hs_rank_map_rank(rule->rank_map, from)));
         if (word == GIVEN)
             hs_compressor_add(&m->compressor, v->flat, 1,
-                              from == place ? m->own : hs_message_from(m, j));
+                              from == dense_rank ? m->own : hs_message_from(m, j));
         givers += word == GIVEN;
         has_overflowed |= word == OVERFLOWED;
     }
@@ -110,7 +110,7 @@ hearsay_status hs_average_compressed_gradients(hs_rounds *r, int64_t step, doubl
     rule->compression_seconds += hs_now() - began;
     hs_end_span(v->store->timeline, HS_PROGRAM_ROW);
     HS_TRY(hs_rule_status(rule));
-    HS_TRY(hs_pays_to_gather(&rule->messages, rule->roster->count) ? gather(rule, own)
-                                                                   : reduce(r, own));
+    HS_TRY(hs_pays_to_gather(&rule->messages, rule->rank_map->count) ? gather(rule, own)
+                                                                     : reduce(r, own));
     return hs_vector_write(v);
 }

@@ -1,9 +1,9 @@
 #include "runtime/rounds/hierarchical.h"
 
 /* Every hearsay_after_backward, which has an odd tick; and if sharded, every update too. */
-int64_t hs_next_replica_tick(const hs_config *c, int64_t tick)
+int64_t hs_next_replica_tick(const hs_config *c, int64_t half_step)
 {
-    return c->replica_size < 2 ? INT64_MAX : c->sharded ? tick + 1 : (tick + 1) | 1;
+    return c->replica_size < 2 ? INT64_MAX : c->sharded ? half_step + 1 : (half_step + 1) | 1;
 }
 
 /* ---- Gradients ---- */
@@ -36,7 +36,7 @@ static hearsay_status complete_early_round(hs_rounds *r)
     return hs_vector_write(&r->model->gradients);
 }
 
-static hearsay_status average_in_replica(hs_rounds *r, int64_t tick, double lr, bool has_round)
+static hearsay_status average_in_replica(hs_rounds *r, int64_t half_step, double lr, bool has_round)
 {
     hs_replica *replica = &r->replica;
     bool sharded = r->config->sharded;
@@ -46,10 +46,10 @@ static hearsay_status average_in_replica(hs_rounds *r, int64_t tick, double lr, 
         hs_vector_read(&r->model->gradients);
         HS_TRY(hs_replica_begin_mean(replica, hs_replica_mean(replica), !sharded && !has_round));
     }
-    HS_TRY(hs_replica_await_mean(replica, tick / 2));
+    HS_TRY(hs_replica_await_mean(replica, half_step / 2));
     r->backward.step = 0;
     if (has_round)
-        HS_TRY(hs_run_round(r, tick, lr, false));
+        HS_TRY(hs_run_round(r, half_step, lr, false));
     if (has_round && !sharded)
         HS_TRY(hs_replica_gather(replica, &replica->gradients));
     return hs_vector_write(&r->model->gradients);
@@ -64,14 +64,14 @@ static hearsay_status make_whole(hs_rounds *r)
 }
 
 /* Where gradients are averaged, a round on the model has only statistics to move. */
-static hearsay_status mix_replicas(hs_rounds *r, int64_t tick, double lr, bool has_round,
+static hearsay_status mix_replicas(hs_rounds *r, int64_t half_step, double lr, bool has_round,
                                    bool finished)
 {
     bool differs = (r->config->sharded && !finished) || (has_round && !hs_goes_stale(r));
     if (differs)
         hs_vector_read(&r->model->parameters);
     if (has_round)
-        HS_TRY(hs_run_round(r, tick, lr, finished));
+        HS_TRY(hs_run_round(r, half_step, lr, finished));
     return differs ? make_whole(r) : HEARSAY_OK;
 }
 
@@ -86,21 +86,22 @@ hearsay_status hs_take_whole_mean(hs_rounds *r, bool behind)
 
 /* ---- A tick ---- */
 
-static hearsay_status play_in_replica(hs_rounds *r, int64_t tick, double lr, bool has_round,
+static hearsay_status play_in_replica(hs_rounds *r, int64_t half_step, double lr, bool has_round,
                                       bool finished)
 {
-    if (tick % 2 == 0)
-        return mix_replicas(r, tick, lr, has_round, finished);
+    if (half_step % 2 == 0)
+        return mix_replicas(r, half_step, lr, has_round, finished);
     if (!finished)
-        return average_in_replica(r, tick, lr, has_round);
-    return has_round ? hs_run_round(r, tick, lr, true) : HEARSAY_OK;
+        return average_in_replica(r, half_step, lr, has_round);
+    return has_round ? hs_run_round(r, half_step, lr, true) : HEARSAY_OK;
 }
 
-hearsay_status hs_play_tick(hs_rounds *r, int64_t tick, double lr, bool has_round, bool finished)
+hearsay_status hs_play_tick(hs_rounds *r, int64_t half_step, double lr, bool has_round,
+                            bool finished)
 {
     if (r->config->replica_size > 1)
-        return play_in_replica(r, tick, lr, has_round, finished);
+        return play_in_replica(r, half_step, lr, has_round, finished);
     if (r->backward.step > 0)
         return complete_early_round(r);
-    return has_round ? hs_run_round(r, tick, lr, finished) : HEARSAY_OK;
+    return has_round ? hs_run_round(r, half_step, lr, finished) : HEARSAY_OK;
 }

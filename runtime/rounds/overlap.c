@@ -57,7 +57,7 @@ bool hs_swaps_need_caller(hs_rounds *r, int64_t step)
 static int choose_partner(const hs_rule *rule)
 {
     const hs_links *l = &rule->links;
-    uint64_t own = hs_random(~rule->config->graph.seed, (uint64_t)rule->roster->place);
+    uint64_t own = hs_random(~rule->config->graph.seed, (uint64_t)rule->rank_map->dense_rank);
     if (l->receiver_count == 0)
         return -1;
     return l->receivers[hs_random(own, (uint64_t)rule->whole.number) % (uint64_t)l->receiver_count];

@@ -116,7 +116,7 @@ hearsay_status hs_replica_finish(hs_replica *r, int64_t steps_done)
 
 hearsay_status hs_replica_connect(hs_replica *r)
 {
-    hs_circle across = {r->counterparts.ranks, r->counterparts.count, r->counterparts.place};
+    hs_circle across = {r->counterparts.ranks, r->counterparts.count, r->counterparts.dense_rank};
     hs_engine_confine(r->engine, HS_REPLICA_LANE, r->circle);
     hs_engine_confine(r->engine, HS_ROUND_LANE, across);
     hs_engine_confine(r->engine, HS_PLAIN_LANE, across);
@@ -157,14 +157,14 @@ static void place(hs_sliced *s, hs_circle circle, int member, hs_range theirs, h
 }
 
 hearsay_status hs_replica_open(hs_replica *r, const hs_config *config, hs_engine *engine,
-                               const hs_model *model, const hs_roster *all)
+                               const hs_model *model, const hs_rank_map *all)
 {
-    int size = config->replica_size, own = all->place % size, replicas = all->count / size;
+    int size = config->replica_size, own = all->dense_rank % size, replicas = all->count / size;
     *r = (hs_replica){engine, hs_allocate((size_t)size, sizeof(int), "the table of ranks")};
     r->circle = (hs_circle){r->members, size, own};
     r->counterparts =
-        (hs_roster){all->hosts, hs_allocate((size_t)replicas, sizeof(int), "the table of ranks"),
-                    replicas, all->place / size};
+        (hs_rank_map){all->hosts, hs_allocate((size_t)replicas, sizeof(int), "the table of ranks"),
+                      replicas, all->dense_rank / size};
     if (!r->members || !r->counterparts.ranks)
         return HEARSAY_ERROR_SYSTEM;
     for (int i = 0; i < replicas; i++)
@@ -178,7 +178,7 @@ hearsay_status hs_replica_open(hs_replica *r, const hs_config *config, hs_engine
     hs_slice ours = hs_slice_of(model, config, own);
     for (int member = 0; member < size; member++) {
         hs_slice theirs = hs_slice_of(model, config, member);
-        r->members[member] = all->place - own + member;
+        r->members[member] = all->dense_rank - own + member;
         place(&r->parameters, r->circle, member, theirs.parameters, ours.parameters);
         place(&r->gradients, r->circle, member, theirs.gradients, ours.gradients);
     }

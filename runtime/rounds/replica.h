@@ -30,14 +30,14 @@ typedef struct {
     hs_engine *engine;
     int *members;
     hs_circle circle;
-    hs_roster counterparts;
+    hs_rank_map counterparts;
     hs_sliced parameters, gradients;
     hs_intent intent;
     hs_collective mean; /* of the gradients, which follows the intent */
 } hs_replica;
 
 hearsay_status hs_replica_open(hs_replica *, const hs_config *, hs_engine *, const hs_model *,
-                               const hs_roster *);
+                               const hs_rank_map *);
 void hs_replica_close(hs_replica *);
 
 /* Confines the rounds' lanes to the counterparts, and allocates what the members' lane needs. */

@@ -131,27 +131,27 @@ static int64_t earlier(int64_t a, int64_t b)
     return a < b ? a : b;
 }
 
-int64_t hs_next_round(const hs_rounds *r, int64_t tick)
+int64_t hs_next_round(const hs_rounds *r, int64_t half_step)
 {
     const hs_config *c = r->config;
-    int64_t steps = tick / 2, gradient_step = (tick + 1) / 2 + 1;
+    int64_t steps = half_step / 2, gradient_step = (half_step + 1) / 2 + 1;
     int64_t gradient = gradient_step <= c->plan.gradient_steps ? 2 * gradient_step - 1 : INT64_MAX;
     if (hs_swaps(c))
         return c->every > 0 ? 2 * (steps / c->every + 1) * c->every : INT64_MAX;
     if (hs_goes_stale(r) && c->plan.gradient_steps > 0 && r->model->statistics.count > 0)
-        return tick + 1;
+        return half_step + 1;
     if (hs_goes_stale(r))
-        return r->mending_tick > tick ? earlier(gradient, r->mending_tick) : gradient;
+        return r->mending_tick > half_step ? earlier(gradient, r->mending_tick) : gradient;
     int64_t begun = hs_latest_turn(&c->timetable, steps).step, landing = begun + c->overlap;
     bool lands_next = begun > 0 && landing > steps;
     return earlier(gradient, 2 * (lands_next ? landing : hs_next_turn(&c->timetable, steps)));
 }
 
-bool hs_only_lands(const hs_rounds *r, int64_t tick)
+bool hs_only_lands(const hs_rounds *r, int64_t half_step)
 {
     const hs_config *c = r->config;
-    return hs_swaps(c) || (c->overlap > 0 && tick % 2 == 0 &&
-                           hs_latest_turn(&c->timetable, tick / 2).step != tick / 2);
+    return hs_swaps(c) || (c->overlap > 0 && half_step % 2 == 0 &&
+                           hs_latest_turn(&c->timetable, half_step / 2).step != half_step / 2);
 }
 
 /* ---- A round ---- */
@@ -185,23 +185,23 @@ static hearsay_status run_in_place(hs_rounds *r)
     return write_tensors(r, v);
 }
 
-hearsay_status hs_run_round(hs_rounds *r, int64_t tick, double lr, bool finished)
+hearsay_status hs_run_round(hs_rounds *r, int64_t half_step, double lr, bool finished)
 {
     const hs_config *c = r->config;
     if (hs_swaps(c))
         return hs_settle_swaps_together(r);
-    if (tick % 2 == 1 && hs_compresses_gradients(c))
-        return hs_average_compressed_gradients(r, (tick + 1) / 2, lr, finished);
-    if (tick % 2 == 1)
+    if (half_step % 2 == 1 && hs_compresses_gradients(c))
+        return hs_average_compressed_gradients(r, (half_step + 1) / 2, lr, finished);
+    if (half_step % 2 == 1)
         return run_on(r, r->grad, hs_gradient_mean(r), finished);
-    if (tick == r->mending_tick)
+    if (half_step == r->mending_tick)
         HS_TRY(average_parameters(r, finished));
     if (hs_goes_stale(r))
         return average_statistics(r, statistics_mean(r), finished);
     if (c->plan.background || r->in_flight)
         HS_TRY(hs_rule_complete(&r->rule));
-    hs_turn turn = hs_latest_turn(&c->timetable, tick / 2);
-    bool departs = turn.step == tick / 2;
+    hs_turn turn = hs_latest_turn(&c->timetable, half_step / 2);
+    bool departs = turn.step == half_step / 2;
     if (departs)
         hs_rule_aim(&r->rule, turn, lr);
     if (departs && turn.fragment == c->timetable.fragments - 1)
@@ -232,7 +232,7 @@ static hs_collective sharing(hs_rounds *r, const hs_vector *v)
 {
     hs_wire *x = r->x->whole ? &r->replica.parameters.whole : &r->parameters;
     hs_collective c = hs_wire_broadcast(v == &r->model->statistics ? &r->statistics : x);
-    c.circle = (hs_circle){NULL, r->everyone->count, r->everyone->place};
+    c.circle = (hs_circle){NULL, r->everyone->count, r->everyone->dense_rank};
     return c;
 }
 
@@ -286,7 +286,7 @@ hs_costs hs_rounds_costs(const hs_rounds *r)
 static hearsay_status share_budget(hs_rounds *r, hs_graph *graph)
 {
     hs_matchings *m = &graph->matchings;
-    if (r->rule.roster->place == 0)
+    if (r->rule.rank_map->dense_rank == 0)
         HS_TRY(hs_matcha_solve(graph));
     hs_collective probabilities = {HS_BROADCAST, m->probabilities, (size_t)m->count + 1,
                                    sizeof *m->probabilities};
@@ -323,27 +323,27 @@ hearsay_status hs_rounds_take_up(hs_rounds *r, int64_t step, int64_t steps_done,
 }
 
 /* What swaps have brought stays, since their other ends may have landed. */
-hearsay_status hs_rounds_repair(hs_rounds *r, hs_graph *graph, int64_t tick)
+hearsay_status hs_rounds_repair(hs_rounds *r, hs_graph *graph, int64_t half_step)
 {
     r->in_flight = r->unlaunched = hs_swaps(r->config);
     r->backward.step = 0;
     if (hs_goes_stale(r) && r->config->plan.gradient_steps > 0)
-        r->mending_tick = tick / 2 * 2 + 2;
+        r->mending_tick = half_step / 2 * 2 + 2;
     HS_TRY(hs_rounds_connect(r, graph));
     HS_TRY(hs_rule_repair(&r->rule));
     return hs_launch_round(r);
 }
 
 hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *engine,
-                              hs_model *model, const hs_roster *roster)
+                              hs_model *model, const hs_rank_map *rank_map)
 {
     const hs_vector *x = &model->parameters, *grad = &model->gradients;
-    *r = (hs_rounds){config, engine, model, roster};
+    *r = (hs_rounds){config, engine, model, rank_map};
     if (config->replica_size > 1) {
-        HS_TRY(hs_replica_open(&r->replica, config, engine, model, roster));
+        HS_TRY(hs_replica_open(&r->replica, config, engine, model, rank_map));
         x = &r->replica.parameters.own;
         grad = &r->replica.gradients.own;
-        roster = &r->replica.counterparts;
+        rank_map = &r->replica.counterparts;
     }
     r->x = x;
     r->grad = grad;
@@ -363,9 +363,9 @@ hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *
         hs_wire_feed_back(&r->gradients, &model->store, HEARSAY_BASE_NONE, NULL);
     }
     if (hs_compresses_gradients(config))
-        HS_TRY(hs_rule_open(&r->rule, config, engine, grad, grad->flat, roster));
+        HS_TRY(hs_rule_open(&r->rule, config, engine, grad, grad->flat, rank_map));
     else
-        HS_TRY(hs_rule_open(&r->rule, config, engine, x, worked_on, roster));
+        HS_TRY(hs_rule_open(&r->rule, config, engine, x, worked_on, rank_map));
     return hs_store_status(&model->store, config->algorithm->name);
 }
 

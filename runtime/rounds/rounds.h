@@ -15,7 +15,7 @@ typedef struct {
     hs_engine *engine;
     hs_model *model;
 
-    const hs_roster *everyone;
+    const hs_rank_map *everyone;
     hs_replica replica;        /* if it has several ranks */
     const hs_vector *x, *grad; /* that this rank carries: the model's, or its slices of them */
     hs_backward backward;
@@ -35,7 +35,7 @@ typedef struct {
 
 /* Allocates the vectors that the rounds will need. The model is laid out already. */
 hearsay_status hs_rounds_open(hs_rounds *, const hs_config *, hs_engine *, hs_model *,
-                              const hs_roster *);
+                              const hs_rank_map *);
 /* Close the engine first. */
 void hs_rounds_close(hs_rounds *);
 
@@ -53,18 +53,18 @@ hearsay_status hs_share_model(hs_rounds *);
 /* After a change of members, of the plan and of the graph: drops the round in flight, and repairs
  * the state. No rank is beyond `tick`. Models that ought to be equal are averaged at the next step
  * after that. */
-hearsay_status hs_rounds_repair(hs_rounds *, hs_graph *, int64_t tick);
+hearsay_status hs_rounds_repair(hs_rounds *, hs_graph *, int64_t half_step);
 
 /* The first tick after `tick` at which a round begins or lands, or INT64_MAX. Swaps have no
  * ticks, but all ranks land them together for a save. */
-int64_t hs_next_round(const hs_rounds *, int64_t tick);
+int64_t hs_next_round(const hs_rounds *, int64_t half_step);
 
 /* Whether at such a tick an overlapped round lands, and none begins. */
-bool hs_only_lands(const hs_rounds *, int64_t tick);
+bool hs_only_lands(const hs_rounds *, int64_t half_step);
 
 /* On what this rank carries; see step.h. A rank that is `finished` has taken its last step, and
  * serves the others. */
-hearsay_status hs_run_round(hs_rounds *, int64_t tick, double lr, bool finished);
+hearsay_status hs_run_round(hs_rounds *, int64_t half_step, double lr, bool finished);
 
 /* The mean of the gradients that a round takes, unless they are compressed. */
 hs_collective hs_gradient_mean(hs_rounds *);

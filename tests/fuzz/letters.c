@@ -61,7 +61,8 @@ static void deliver(rank *r, fuzz_input *in)
     int own = r->transport.rank, from = (own + 1 + fuzz_byte(in) % (RANKS - 1)) % RANKS;
     uint16_t length;
     fuzz_take(in, &length, sizeof length);
-    hs_control_stream *ours = hs_overlay_mail(r->epoch->overlay), *theirs = &r->senders[from];
+    hs_control_stream *ours = hs_control_plane_control_stream(r->epoch->control),
+                      *theirs = &r->senders[from];
     fuzz_take(in, hs_control_stream_send(theirs, own, length % LONGEST), length % LONGEST);
     char note[50];
     for (size_t bytes; (bytes = hs_control_stream_write(theirs, own, note, sizeof note)) > 24;) {
@@ -105,7 +106,7 @@ void fuzz_letters(const uint8_t *data, size_t size)
     rank r = {{own, RANKS, 1500, 128, .post = post, .now = now, .stop = ignore, .close = ignore},
               .agenda = {&logger, .peer_timeout = 1, .stall_timeout = 30, RANKS}};
     PROMISE(hs_epoch_open(&r.epoch, (hs_connection){&r.transport},
-                          (hs_roster){hosts, NULL, RANKS, own}, 1, 30) == HEARSAY_OK);
+                          (hs_rank_map){hosts, NULL, RANKS, own}, 1, 30) == HEARSAY_OK);
     for (int from = 0; from < RANKS; from++)
         r.senders[from] = (hs_control_stream){r.epoch->flow_control, from, RANKS};
     begin_each(&r, own);

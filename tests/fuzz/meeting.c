@@ -29,7 +29,7 @@ hearsay_status hs_engine_start(hs_engine *engine, hs_lane_name lane, const hs_co
     return HEARSAY_OK;
 }
 
-hearsay_status hs_engine_attend(hs_engine *engine, hs_position here, hs_position *ahead)
+hearsay_status hs_engine_attend(hs_engine *engine, hs_peer_position here, hs_peer_position *ahead)
 {
     *ahead = here;
     return HEARSAY_OK;
@@ -45,7 +45,7 @@ void fuzz_meeting(const uint8_t *data, size_t size)
 {
     static const char *hosts[RANKS] = {"a", "b", "c"};
     in = (fuzz_input){data, size};
-    hearsay_session h = {HS_TRAINING, .tick = 10, .served = 10, .launch = {1, RANKS},
+    hearsay_session h = {HS_TRAINING, .half_step = 10, .served = 10, .launch = {1, RANKS},
                          .network = {.hosts = hosts}};
     h.config.plan.exchange = HEARSAY_EXCHANGE_NEIGHBOURS;
     h.config.timetable = (hs_timetable){{{0, 4}}, 1, 4, 1};
@@ -55,6 +55,7 @@ void fuzz_meeting(const uint8_t *data, size_t size)
     PROMISE(status == HEARSAY_OK || !strstr(hearsay_last_error(), "(null)"));
     if (!fuzz_succeeded(status))
         return;
-    PROMISE(0 <= h.meeting.callers && h.meeting.callers <= RANKS && h.meeting.latest.tick >= 0);
+    PROMISE(0 <= h.meeting.callers && h.meeting.callers <= RANKS &&
+            h.meeting.latest.half_step >= 0);
     fuzz_accepted++;
 }

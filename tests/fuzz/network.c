@@ -125,8 +125,8 @@ void fuzz_network(const uint8_t *data, size_t size)
     for (int rank = 0; is_open && rank < FUZZ_STAR_RANKS; rank++) {
         const char *name = network.hosts[rank];
         PROMISE(strlen(name) < (size_t)(network.hosts[1] - network.hosts[0]));
-        if (network.line)
-            network.line->send(network.line, rank, "", 1);
+        if (network.oob)
+            network.oob->send(network.oob, rank, "", 1);
     }
     /* The cores are divided by it. */
     PROMISE(!is_open || network.core_sharers >= 1);

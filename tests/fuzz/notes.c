@@ -53,16 +53,16 @@ static void deliver(stand_in *s, fuzz_input *in)
 }
 
 /* The engine indexes its tables by these, and returns the status to the program. */
-static void check_knowledge(const hs_overlay *o)
+static void check_knowledge(const hs_control_plane *o)
 {
-    const hs_verdict *verdict = hs_overlay_verdict(o);
-    PROMISE(-1 <= hs_root_of_wait(o) && hs_root_of_wait(o) < RANKS);
-    PROMISE(0 <= hs_furthest(o).rank && hs_furthest(o).rank < RANKS);
-    if (!verdict)
+    const hs_failure *failure = hs_control_plane_failure(o);
+    PROMISE(-1 <= hs_control_plane_root_of_wait(o) && hs_control_plane_root_of_wait(o) < RANKS);
+    PROMISE(0 <= hs_control_plane_furthest(o).rank && hs_control_plane_furthest(o).rank < RANKS);
+    if (!failure)
         return;
-    PROMISE(HEARSAY_ERROR_POISON <= verdict->status && verdict->status < 0);
-    PROMISE(-1 <= verdict->culprit && verdict->culprit < RANKS);
-    PROMISE(memchr(verdict->cause, '\0', sizeof verdict->cause));
+    PROMISE(HEARSAY_ERROR_POISON <= failure->status && failure->status < 0);
+    PROMISE(-1 <= failure->failed_rank && failure->failed_rank < RANKS);
+    PROMISE(memchr(failure->cause, '\0', sizeof failure->cause));
 }
 
 void fuzz_notes(const uint8_t *data, size_t size)
@@ -70,11 +70,11 @@ void fuzz_notes(const uint8_t *data, size_t size)
     static const char *const hosts[RANKS] = {"a", "b", "c", "d", "e", "f", "g", "h"};
     fuzz_input in = {data, size};
     stand_in s = {{OWN, RANKS, 1500, 64, .post = post, .poll = poll, .now = now}};
-    hs_roster roster = {hosts, NULL, RANKS, OWN};
-    hs_overlay_settings settings = {.peer_timeout = 30, .roster = &roster, .beat = 0.5};
-    hs_overlay *o;
-    PROMISE(hs_overlay_open(&o, &s.transport, &settings) == HEARSAY_OK);
-    hs_flow_control *m = hs_overlay_messenger(o);
+    hs_rank_map rank_map = {hosts, NULL, RANKS, OWN};
+    hs_control_plane_settings settings = {.peer_timeout = 30, .rank_map = &rank_map, .beat = 0.5};
+    hs_control_plane *o;
+    PROMISE(hs_control_plane_open(&o, &s.transport, &settings) == HEARSAY_OK);
+    hs_flow_control *m = hs_control_plane_flow_control(o);
     hs_message message = {.sending = true, .peer = 1};
     hs_flow_control_submit(m, &message, 0);
     hs_flow_control_flush(m);
@@ -82,12 +82,12 @@ void fuzz_notes(const uint8_t *data, size_t size)
     while (in.left > 0) {
         s.now += fuzz_byte(&in) / 10.0;
         int awaited = fuzz_byte(&in) % RANKS;
-        hs_overlay_tick(o, s.now, awaited == OWN ? -1 : awaited);
+        hs_control_plane_poll(o, s.now, awaited == OWN ? -1 : awaited);
         deliver(&s, &in);
         while (hs_flow_control_poll(m))
             hs_flow_control_flush(m);
         check_knowledge(o);
     }
-    fuzz_accepted += !message.pending && hs_furthest(o).tick > 0;
-    hs_overlay_close(o);
+    fuzz_accepted += !message.pending && hs_control_plane_furthest(o).half_step > 0;
+    hs_control_plane_close(o);
 }

@@ -8,22 +8,22 @@
 enum { MOST_RANKS = 70, BEFORE_CAUSE = 16, PATIENCE = 60 };
 
 typedef struct {
-    hs_line line;
+    hs_oob oob;
     fuzz_input in;
     int rank, size, failures;
     double now, heard_at;
 } stand_in;
 
-static void send_datagram(hs_line *line, int rank, const void *data, size_t bytes)
+static void send_datagram(hs_oob *oob, int rank, const void *data, size_t bytes)
 {
-    const stand_in *s = (stand_in *)line;
+    const stand_in *s = (stand_in *)oob;
     PROMISE(0 <= rank && rank < s->size && rank != s->rank);
     PROMISE(memchr((const char *)data + BEFORE_CAUSE, '\0', HS_CAUSE_BYTES));
 }
 
-static size_t receive(hs_line *line, void *data, size_t room)
+static size_t receive(hs_oob *oob, void *data, size_t room)
 {
-    stand_in *s = (stand_in *)line;
+    stand_in *s = (stand_in *)oob;
     if (s->in.left == 0 || s->now < s->heard_at + s->in.at[0] % 32 / 10.0)
         return 0;
     s->heard_at = s->now;
@@ -36,27 +36,27 @@ static size_t receive(hs_line *line, void *data, size_t room)
 }
 
 /* A rank that hears nothing must give up. */
-static void wait(hs_line *line, double seconds)
+static void wait(hs_oob *oob, double seconds)
 {
-    stand_in *s = (stand_in *)line;
+    stand_in *s = (stand_in *)oob;
     s->now += seconds;
     PROMISE(seconds > 0 && s->now < s->heard_at + PATIENCE);
 }
 
-static double now(hs_line *line)
+static double now(hs_oob *oob)
 {
-    return ((stand_in *)line)->now;
+    return ((stand_in *)oob)->now;
 }
 
-static hearsay_status connect_roster(hs_line *line, const hs_roster *roster, uint64_t attempt,
+static hearsay_status connect_roster(hs_oob *oob, const hs_rank_map *rank_map, uint64_t attempt,
                                      hs_connection *connection)
 {
-    stand_in *s = (stand_in *)line;
-    PROMISE(2 * roster->count > s->size && roster->count <= s->size && attempt % 2 == 0);
-    PROMISE(0 <= roster->place && roster->ranks[roster->place] == s->rank);
-    for (int place = 0; place < roster->count; place++)
-        PROMISE(roster->ranks[place] <
-                (place + 1 < roster->count ? roster->ranks[place + 1] : s->size));
+    stand_in *s = (stand_in *)oob;
+    PROMISE(2 * rank_map->count > s->size && rank_map->count <= s->size && attempt % 2 == 0);
+    PROMISE(0 <= rank_map->dense_rank && rank_map->ranks[rank_map->dense_rank] == s->rank);
+    for (int dense_rank = 0; dense_rank < rank_map->count; dense_rank++)
+        PROMISE(rank_map->ranks[dense_rank] <
+                (dense_rank + 1 < rank_map->count ? rank_map->ranks[dense_rank + 1] : s->size));
     return s->failures-- > 0 ? hs_fail(HEARSAY_ERROR_PEER, "nobody came") : HEARSAY_OK;
 }
 
@@ -68,18 +68,19 @@ void fuzz_roll(const uint8_t *data, size_t size)
     s.rank = fuzz_byte(&s.in) % s.size;
     s.failures = fuzz_byte(&s.in) % 10;
     int next = (s.rank + 1) % s.size;
-    hs_roll *roll;
-    hs_roster first = {.count = s.size, .place = s.rank};
-    PROMISE(hs_roll_open(&roll, &s.line, &first, 1, &logger) == HEARSAY_OK);
+    hs_agreement *agreement;
+    hs_rank_map first = {.count = s.size, .dense_rank = s.rank};
+    PROMISE(hs_agreement_open(&agreement, &s.oob, &first, 1, &logger) == HEARSAY_OK);
     for (int losses = 0, goes_on = true; goes_on && losses < 3; losses++) {
-        hs_roll_accuse(roll, next, "it was silent");
-        PROMISE(hs_roll_is_called(roll));
-        hs_roster roster;
+        hs_agreement_suspect(agreement, next, "it was silent");
+        PROMISE(hs_agreement_poll(agreement));
+        hs_rank_map rank_map;
         hs_connection connection;
-        hs_watch watch = {1, {next}, {s.now + 1}};
-        goes_on = fuzz_succeeded(hs_roll_regroup(roll, watch, &roster, &connection));
+        hs_heartbeat_deadlines watch = {1, {next}, {s.now + 1}};
+        goes_on =
+            fuzz_succeeded(hs_agreement_reconfigure(agreement, watch, &rank_map, &connection));
         fuzz_accepted += goes_on;
-        free(roster.ranks);
+        free(rank_map.ranks);
     }
-    hs_roll_close(roll);
+    hs_agreement_close(agreement);
 }

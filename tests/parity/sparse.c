@@ -31,10 +31,10 @@ static bool check(hs_device *device, const indices *m)
     kernel_buffer starts = kernel_input(device, m->starts, sizeof m->starts, 0);
     kernel_buffer offsets = kernel_input(device, m->offsets, sizeof m->offsets, 0);
     kernel_buffer values = kernel_input(device, NULL, K * sizeof(float), 0);
-    kernel_buffer verdict = kernel_output(device, &(uint32_t){0}, sizeof damaged, 0);
+    kernel_buffer failure = kernel_output(device, &(uint32_t){0}, sizeof damaged, 0);
     hs_sparse q = {starts.data, values.data, offsets.data};
-    device->check_sparse(device, q, K, COUNT, verdict.data);
-    kernel_expect_bytes(verdict, &damaged, "the verdict");
+    device->check_sparse(device, q, K, COUNT, failure.data);
+    kernel_expect_bytes(failure, &damaged, "the verdict");
     if (!damaged) {
         kernel_buffer sum = kernel_output(device, NULL, COUNT * sizeof(float), 0);
         device->add_sparse(device, sum.data, COUNT, 1e30F, q);

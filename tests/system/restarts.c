@@ -73,11 +73,11 @@ static int64_t latest_in(const char *directory)
     return step;
 }
 
-static void meet_the_other_parent(int *meetings)
+static void meet_the_other_parent(int *barriers)
 {
-    ++*meetings;
-    announce(format("at.%d.%d", *meetings, own_rank()));
-    wait_for(format("at.%d.%d", *meetings, 1 - own_rank()));
+    ++*barriers;
+    announce(format("at.%d.%d", *barriers, own_rank()));
+    wait_for(format("at.%d.%d", *barriers, 1 - own_rank()));
 }
 
 static void light(timer_t fuse, uint64_t microseconds)
@@ -117,7 +117,7 @@ static _Noreturn void train_until_killed(const char *settings, int64_t saved, ui
 /* Children are forked from a rank that has loaded libfabric, which would take most of the time. */
 RANK_PROGRAM(kill_again_and_again)
 {
-    int meetings = 0, kills = 0, during_saves = 0;
+    int barriers = 0, kills = 0, during_saves = 0;
     train_learner("algorithm.name=none", 0);
     for (size_t i = 0; every_setting(i); i++) {
         const char *directory = format("%zu", i);
@@ -125,21 +125,21 @@ RANK_PROGRAM(kill_again_and_again)
             format("%s checkpoint.directory=%s checkpoint.every=7", every_setting(i), directory);
         for (int turn = 0; turn <= KILLS / (int)setting_count(); turn++, kills++) {
             int64_t saved = latest_in(directory);
-            meet_the_other_parent(&meetings);
+            meet_the_other_parent(&barriers);
             pid_t child = fork();
             if (child == 0)
                 train_until_killed(settings, saved, (uint64_t)kills);
             int how;
             REQUIRE(waitpid(child, &how, 0) == child && WIFSIGNALED(how) &&
                     WTERMSIG(how) == SIGKILL);
-            meet_the_other_parent(&meetings);
+            meet_the_other_parent(&barriers);
             glob_t found;
             during_saves += glob(format("%s/partial-*", directory), 0, NULL, &found) == 0;
             globfree(&found);
             REQUIRE(latest_in(directory) >= saved);
         }
         int64_t steps = latest_in(directory) + 30;
-        meet_the_other_parent(&meetings);
+        meet_the_other_parent(&barriers);
         if (train_learner(settings, steps) != train_learner(every_setting(i), steps) &&
             !depends_on_timing(settings))
             rank_fails("other bits under %s", settings);

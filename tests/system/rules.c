@@ -26,7 +26,7 @@ typedef struct {
     uint64_t seed, counter;
 } dice;
 
-static int roll(dice *d, int sides)
+static int agreement(dice *d, int sides)
 {
     return (int)(hs_random(d->seed, d->counter++) % (uint64_t)sides);
 }
@@ -42,15 +42,15 @@ static int partner(int ranks, int rank, int round)
 static const char *draw_timing(oracle *o, dice *d)
 {
     bool blocks = !oracle_is(o, " elastic async_bmuf cocod ");
-    bool streams = oracle_is(o, " local_sgd bmuf slowmo diloco ") && roll(d, 3) > 0;
-    o->period = o->period ? o->period : 1 + roll(d, 5);
-    o->change_at = roll(d, 3) == 0 ? 1 + roll(d, 8) : 0;
-    o->later_period = o->change_at ? 1 + roll(d, 4) : 0;
+    bool streams = oracle_is(o, " local_sgd bmuf slowmo diloco ") && agreement(d, 3) > 0;
+    o->period = o->period ? o->period : 1 + agreement(d, 5);
+    o->change_at = agreement(d, 3) == 0 ? 1 + agreement(d, 8) : 0;
+    o->later_period = o->change_at ? 1 + agreement(d, 4) : 0;
     int shortest = o->change_at && o->later_period < o->period ? o->later_period : o->period;
-    o->fragments = streams ? 1 + roll(d, shortest) : 1;
-    o->overlap = blocks && roll(d, 2) ? 1 + roll(d, shortest / o->fragments) : 0;
+    o->fragments = streams ? 1 + agreement(d, shortest) : 1;
+    o->overlap = blocks && agreement(d, 2) ? 1 + agreement(d, shortest / o->fragments) : 0;
     o->blends = streams;
-    o->blend = roll(d, 3) / 4.0;
+    o->blend = agreement(d, 3) / 4.0;
     return format(
         "algorithm.period=%d algorithm.overlap=%d algorithm.fragments=%d %s %s", o->period,
         o->overlap, o->fragments, streams ? format("algorithm.blend=%g", o->blend) : "",
@@ -59,10 +59,10 @@ static const char *draw_timing(oracle *o, dice *d)
 
 static const char *draw_compression(oracle *o, dice *d)
 {
-    o->density = (double[]){0.001, 0.1, 0.3, 1}[roll(d, 4)];
-    o->sign = roll(d, 3) == 0;
-    o->each_tensor = roll(d, 3) == 0;
-    o->compresses = oracle_is(o, " local_sgd bmuf slowmo diloco ") && roll(d, 2);
+    o->density = (double[]){0.001, 0.1, 0.3, 1}[agreement(d, 4)];
+    o->sign = agreement(d, 3) == 0;
+    o->each_tensor = agreement(d, 3) == 0;
+    o->compresses = oracle_is(o, " local_sgd bmuf slowmo diloco ") && agreement(d, 2);
     if (!o->compresses && !oracle_is(o, " choco "))
         return "";
     return format("compression.density=%g compression.method=%s compression.scope=%s", o->density,
@@ -74,14 +74,14 @@ static const char *draw_settings(oracle *o, dice *d)
 {
     o->partner = partner;
     o->graph = oracle_is(o, " noloco ") ? "random_matching" : o->graph;
-    o->warmup = roll(d, 6);
-    o->alpha = (1 + roll(d, 9)) / 5.0 / (o->ranks + 1);
-    o->momentum = roll(d, 8) / 10.0;
-    o->outer_lr = (5 + roll(d, 6)) / 10.0;
-    o->pull = (1 + roll(d, 9)) / 10.0;
-    o->gamma = (1 + roll(d, 4)) / 10.0;
-    o->nesterov = oracle_is(o, " diloco ") || roll(d, 2);
-    o->from_zero = roll(d, 2);
+    o->warmup = agreement(d, 6);
+    o->alpha = (1 + agreement(d, 9)) / 5.0 / (o->ranks + 1);
+    o->momentum = agreement(d, 8) / 10.0;
+    o->outer_lr = (5 + agreement(d, 6)) / 10.0;
+    o->pull = (1 + agreement(d, 9)) / 10.0;
+    o->gamma = (1 + agreement(d, 4)) / 10.0;
+    o->nesterov = oracle_is(o, " diloco ") || agreement(d, 2);
+    o->from_zero = agreement(d, 2);
     const char *own[][2] = {
         {" local_sgd ", format("warmup=%d", o->warmup)},
         {" elastic ", format("alpha=%.17g", o->alpha)},
@@ -122,11 +122,11 @@ static void put(memory *m, int which, int e, float value)
 
 static void add_tensors(hearsay_session *h, oracle *o, memory *m, dice *d)
 {
-    bool tiny = roll(d, 4) == 0, scattered = roll(d, 2);
+    bool tiny = agreement(d, 4) == 0, scattered = agreement(d, 2);
     size_t end = sizeof m->bytes[0];
     for (int t = 0; t < ORACLE_TENSORS; t++) {
-        int count = o->tensors[t] = t == 1 ? 0 : roll(d, tiny ? 2 : ORACLE_COUNT / 3);
-        end -= (size_t)count * sizeof(float) + (size_t)roll(d, 8);
+        int count = o->tensors[t] = t == 1 ? 0 : agreement(d, tiny ? 2 : ORACLE_COUNT / 3);
+        end -= (size_t)count * sizeof(float) + (size_t)agreement(d, 8);
         size_t place = scattered ? end : (size_t)o->count * sizeof(float);
         for (int i = 0; i < count; i++)
             m->place[o->count++] = place + (size_t)i * sizeof(float);
@@ -160,7 +160,7 @@ static void play(oracle *o, dice *d, const char *settings)
     oracle_start(o);
 
     for (int step = 1; step <= most; step++) {
-        float lr = step == 6 ? 0 : (float)(4 + roll(d, 12)) / 64;
+        float lr = step == 6 ? 0 : (float)(4 + agreement(d, 12)) / 64;
         oracle_step(o, step, lr);
         if (step > o->steps[rank])
             continue;
@@ -198,9 +198,9 @@ RANK_PROGRAM(sweep)
             bool fits = variant != 4 || (ranks & (ranks - 1)) == 0;
             dice d = {seed += 20, 0};
             oracle o = {NAMES[i], GRAPHS[fits ? variant : 3], ranks};
-            bool is_even = roll(&d, 2);
+            bool is_even = agreement(&d, 2);
             for (int r = 0; r < ranks; r++)
-                o.steps[r] = is_even ? 12 : roll(&d, 14);
+                o.steps[r] = is_even ? 12 : agreement(&d, 14);
             play(&o, &d, draw_settings(&o, &d));
         }
     }

@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     hs_transport transport;
-    hs_overlay *overlay;
+    hs_control_plane *control;
     hs_lane *lanes[2];
     bag sends, receives, done;
     uint32_t vectors[2][LONGEST];
@@ -129,7 +129,7 @@ static bool roomy;
 static void open_members(int size)
 {
     static const char *const hosts[MOST];
-    static const hs_roster roster = {hosts};
+    static const hs_rank_map rank_map = {hosts};
     hs_transport transport = {.size = size,
                               .max_message = 1112 + draw(3000),
                               .max_receives = roomy ? 80 : 38 + draw(draw(2) ? 13 : 300),
@@ -145,11 +145,11 @@ static void open_members(int size)
     for (member *m = members; m < members + size; m++, transport.rank++) {
         *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
                                                 (transport.rank + size - 1) % size}};
-        cr_assert(!hs_overlay_open(&m->overlay, &m->transport,
-                                   &(hs_overlay_settings){{0, 1}, 30, &roster}));
+        cr_assert(!hs_control_plane_open(&m->control, &m->transport,
+                                         &(hs_control_plane_settings){{0, 1}, 30, &rank_map}));
         for (int i = 0; i < 2; i++)
-            cr_assert(
-                !hs_lane_open(&m->lanes[i], &m->transport, hs_overlay_messenger(m->overlay), i));
+            cr_assert(!hs_lane_open(&m->lanes[i], &m->transport,
+                                    hs_control_plane_flow_control(m->control), i));
     }
 }
 
@@ -159,16 +159,16 @@ static void close_members(int size)
     for (member *m = members; m < members + size; m++) {
         hs_lane_close(m->lanes[0]);
         hs_lane_close(m->lanes[1]);
-        hs_overlay_close(m->overlay);
+        hs_control_plane_close(m->control);
     }
 }
 
 static void step(member *m)
 {
-    hs_flow_control_poll(hs_overlay_messenger(m->overlay));
+    hs_flow_control_poll(hs_control_plane_flow_control(m->control));
     hs_lane_advance(m->lanes[0]);
     hs_lane_advance(m->lanes[1]);
-    hs_flow_control_flush(hs_overlay_messenger(m->overlay));
+    hs_flow_control_flush(hs_control_plane_flow_control(m->control));
 }
 
 typedef struct {
@@ -285,16 +285,17 @@ Test(collectives, a_verdict_reaches_all_around_a_dead_rank)
     for (seed = 0; seed < MOST; seed++) {
         member *dead = &members[seed];
         open_members(MOST);
-        hs_condemn(members[(seed + 1) % MOST].overlay, HEARSAY_ERROR_PEER, (int)seed, "dead");
+        hs_control_plane_fail(members[(seed + 1) % MOST].control, HEARSAY_ERROR_PEER, (int)seed,
+                              "dead");
         for (int i = 0; i < 20000; i++) {
             member *m = &members[draw(MOST)];
             if (m != dead)
                 step(m);
         }
         for (const member *m = members; m < members + MOST; m++) {
-            const hs_verdict *verdict = hs_overlay_verdict(m->overlay);
-            cr_assert(m == dead || (verdict && strcmp(verdict->cause, "dead") == 0 &&
-                                    hs_verdict_is_shared(m->overlay)));
+            const hs_failure *failure = hs_control_plane_failure(m->control);
+            cr_assert(m == dead || (failure && strcmp(failure->cause, "dead") == 0 &&
+                                    hs_control_plane_failure_is_shared(m->control)));
         }
         close_members(MOST);
     }
@@ -303,16 +304,17 @@ Test(collectives, a_verdict_reaches_all_around_a_dead_rank)
 Test(collectives, a_note_without_the_secret_is_ignored)
 {
     static const char *const hosts[MOST];
-    static const hs_roster roster = {hosts};
+    static const hs_rank_map rank_map = {hosts};
     open_members(2);
-    hs_overlay_close(members[1].overlay);
+    hs_control_plane_close(members[1].control);
     members[1].receives.count = 0;
-    cr_assert(!hs_overlay_open(&members[1].overlay, &members[1].transport,
-                               &(hs_overlay_settings){{0, 2}, 30, &roster}));
-    hs_condemn(members[1].overlay, HEARSAY_ERROR_PEER, -1, "forged");
+    cr_assert(!hs_control_plane_open(&members[1].control, &members[1].transport,
+                                     &(hs_control_plane_settings){{0, 2}, 30, &rank_map}));
+    hs_control_plane_fail(members[1].control, HEARSAY_ERROR_PEER, -1, "forged");
     for (int i = 0; i < 1000; i++)
         step(&members[i % 2]);
-    cr_expect_gt(hs_flow_control_traffic(hs_overlay_messenger(members[0].overlay)).received, 0);
-    cr_expect_null(hs_overlay_verdict(members[0].overlay));
+    cr_expect_gt(
+        hs_flow_control_traffic(hs_control_plane_flow_control(members[0].control)).received, 0);
+    cr_expect_null(hs_control_plane_failure(members[0].control));
     close_members(2);
 }

@@ -174,7 +174,7 @@ static hs_path name_of(const hs_doctor *d, int rank)
 }
 
 /* If they are all of one rank's links, and several, the fault is that rank's. Else -1. */
-static int culprit(const measured *links, size_t count, size_t first, size_t end)
+static int failed_rank(const measured *links, size_t count, size_t first, size_t end)
 {
     for (int side = 0; side < 2 && end - first > 1; side++) {
         int rank = links[first].ends[side];
@@ -209,7 +209,7 @@ static void check_links(diagnosis *g, const measured *links, size_t count)
         slow++;
     const char *remedy = "compare the ports' speeds by ethtool or ibstat, look for another job's "
                          "traffic, or leave the node out with `srun --exclude`.";
-    int rank = culprit(links, count, cut, slow);
+    int rank = failed_rank(links, count, cut, slow);
     if (rank >= 0)
         note(g, remedy, "The link of %s is slow: the others are %.0f times as fast.",
              name_of(d, rank).text, usual / links[slow - 1].rate);

@@ -8,7 +8,7 @@
 
 typedef struct hs_page {
     uint64_t epoch;
-    int64_t tick;
+    int64_t half_step;
     int rank;
     uint64_t replicated; /* that rank's hash */
     double moved;
@@ -43,7 +43,8 @@ static uint64_t hash_replicated(const hearsay_session *h)
             key[0] = hs_siphash(key, rule->whole.state[i], bytes);
     if (rule->wire.keeps_base)
         key[0] = hs_siphash(key, rule->wire.base, bytes);
-    if (hs_goes_stale(&h->rounds) && plan->gradient_steps > 0 && h->tick > h->rounds.mending_tick)
+    if (hs_goes_stale(&h->rounds) && plan->gradient_steps > 0 &&
+        h->half_step > h->rounds.mending_tick)
         key[0] =
             hs_siphash(key, h->model.parameters.flat, h->model.parameters.count * sizeof(float));
     return key[0];
@@ -60,11 +61,11 @@ bool hs_conserves(const hs_config *c)
 static page *page_for(hs_ledger *l, const hearsay_session *h, uint64_t replicated)
 {
     for (page *p = l->pages; p; p = p->next)
-        if (p->epoch == h->epoch && p->tick == h->tick)
+        if (p->epoch == h->epoch && p->half_step == h->half_step)
             return p;
     page *p = hs_allocate(1, sizeof *p, "the ledger");
     if (p) {
-        *p = (page){h->epoch, h->tick, h->launch.rank, replicated, .next = l->pages};
+        *p = (page){h->epoch, h->half_step, h->launch.rank, replicated, .next = l->pages};
         l->pages = p;
     }
     return p;
@@ -73,7 +74,7 @@ static page *page_for(hs_ledger *l, const hearsay_session *h, uint64_t replicate
 static hearsay_status enter_movement(hs_ledger *l, page *p, hs_account *a, const hearsay_session *h)
 {
     const hearsay_round *whole = &h->rounds.rule.whole;
-    int ranks = h->roster.count;
+    int ranks = h->rank_map.count;
     bool has_anchor = h->config.plan.exchange == HEARSAY_EXCHANGE_SUM && whole->state[0];
     double anchor = has_anchor ? hs_weigh(whole->state[0], whole->count) : 0;
     if (a->epoch == h->epoch && isfinite(a->moved)) {
@@ -87,14 +88,15 @@ static hearsay_status enter_movement(hs_ledger *l, page *p, hs_account *a, const
     if (fabs(p->moved) <= 1e-6 * ranks)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_MISMATCH,
-                   "the round before step %" PRId64 " moved the ranks' sum by %g", h->tick / 2 + 1,
-                   p->moved);
+                   "the round before step %" PRId64 " moved the ranks' sum by %g",
+                   h->half_step / 2 + 1, p->moved);
 }
 
 hearsay_status hs_audit(hs_ledger *l, hs_account *a, hearsay_session *h)
 {
-    int64_t tick = h->tick + 1;
-    bool departs = hs_next_round(&h->rounds, h->served) == tick && !hs_only_lands(&h->rounds, tick);
+    int64_t half_step = h->half_step + 1;
+    bool departs =
+        hs_next_round(&h->rounds, h->served) == half_step && !hs_only_lands(&h->rounds, half_step);
     /* The round would wait for this too. If it fails, so will that. */
     if ((!departs && !hs_goes_stale(&h->rounds)) || hs_engine_wait(h->engine, HS_ROUND_LANE) < 0)
         return HEARSAY_OK;
@@ -106,6 +108,6 @@ hearsay_status hs_audit(hs_ledger *l, hs_account *a, hearsay_session *h)
     if (p->replicated != replicated)
         return hs_fail(HEARSAY_ERROR_MISMATCH,
                        "ranks %d and %d differ in their replicated state before step %" PRId64,
-                       p->rank, h->launch.rank, tick / 2);
+                       p->rank, h->launch.rank, half_step / 2);
     return enter_movement(l, p, a, h);
 }

@@ -8,7 +8,7 @@ typedef struct {
     uint64_t seed, draws;
 } dice;
 
-static double roll(dice *d, double below)
+static double agreement(dice *d, double below)
 {
     return below * hs_random_uniform(d->seed, d->draws++);
 }
@@ -16,7 +16,7 @@ static double roll(dice *d, double below)
 /* Rank 0 leads and hosts, so it gets more than its share. */
 static int draw_rank(dice *d, int ranks)
 {
-    return roll(d, 1) < 0.25 ? 0 : (int)roll(d, ranks);
+    return agreement(d, 1) < 0.25 ? 0 : (int)agreement(d, ranks);
 }
 
 /* A later fault comes at the same moment, or while the ranks deal with the one before. */
@@ -25,14 +25,15 @@ static hs_fault draw_fault(dice *d, const hs_script *s, const hs_fault *before)
     static const hs_fault_kind kinds[] = {HS_DEATH,  HS_DEATH,  HS_DEATH,     HS_DEATH,
                                           HS_FREEZE, HS_FREEZE, HS_PARTITION, HS_PARTITION,
                                           HS_POISON, HS_LEAVING};
-    hs_fault f = {kinds[(int)roll(d, 10)], .until = INFINITY};
-    f.at = roll(d, 1.6 * s->steps * s->step_seconds);
+    hs_fault f = {kinds[(int)agreement(d, 10)], .until = INFINITY};
+    f.at = agreement(d, 1.6 * s->steps * s->step_seconds);
     f.rank = draw_rank(d, s->ranks);
     f.sides = hs_random(d->seed, d->draws++);
     if (before)
-        f.at = before->at + (roll(d, 1) < 0.2 ? 0 : roll(d, 2 * HS_TRIAL_TIMEOUT));
-    if (f.kind == HS_FREEZE || (f.kind == HS_PARTITION && roll(d, 1) < 0.5))
-        f.until = f.at + HS_TRIAL_TIMEOUT * (roll(d, 1) < 0.4 ? roll(d, 0.5) : 0.8 + roll(d, 2));
+        f.at = before->at + (agreement(d, 1) < 0.2 ? 0 : agreement(d, 2 * HS_TRIAL_TIMEOUT));
+    if (f.kind == HS_FREEZE || (f.kind == HS_PARTITION && agreement(d, 1) < 0.5))
+        f.until = f.at + HS_TRIAL_TIMEOUT *
+                             (agreement(d, 1) < 0.4 ? agreement(d, 0.5) : 0.8 + agreement(d, 2));
     return f;
 }
 
@@ -40,19 +41,20 @@ hs_script hs_draw_script(uint64_t seed, int ranks, int period)
 {
     dice d = {seed};
     hs_script s = {seed, ranks};
-    s.goes_on = roll(&d, 1) < 0.9;
-    s.steps = 4 * period + (int)roll(&d, 12 * period + 12);
-    s.has_short_ranks = roll(&d, 1) < 0.25;
-    s.step_seconds = 1e-4 * pow(300, roll(&d, 1));
-    s.straggler = roll(&d, 1) < 0.4 ? draw_rank(&d, ranks) : -1;
-    s.fault_count = roll(&d, 1) < 0.05 ? 0 : 1 + (int)(HS_MOST_FAULTS * pow(roll(&d, 1), 1.5));
+    s.goes_on = agreement(&d, 1) < 0.9;
+    s.steps = 4 * period + (int)agreement(&d, 12 * period + 12);
+    s.has_short_ranks = agreement(&d, 1) < 0.25;
+    s.step_seconds = 1e-4 * pow(300, agreement(&d, 1));
+    s.straggler = agreement(&d, 1) < 0.4 ? draw_rank(&d, ranks) : -1;
+    s.fault_count =
+        agreement(&d, 1) < 0.05 ? 0 : 1 + (int)(HS_MOST_FAULTS * pow(agreement(&d, 1), 1.5));
     for (int i = 0; i < s.fault_count; i++)
         s.faults[i] = draw_fault(&d, &s, i ? &s.faults[i - 1] : NULL);
-    s.stopper = roll(&d, 1) < 0.2 ? draw_rank(&d, ranks) : -1;
-    s.stop_at = fmax(0, s.faults[0].at + (roll(&d, 12) - 8) * s.step_seconds);
-    if (s.fault_count == 1 && s.faults[0].kind == HS_DEATH && roll(&d, 1) < 0.5) {
+    s.stopper = agreement(&d, 1) < 0.2 ? draw_rank(&d, ranks) : -1;
+    s.stop_at = fmax(0, s.faults[0].at + (agreement(&d, 12) - 8) * s.step_seconds);
+    if (s.fault_count == 1 && s.faults[0].kind == HS_DEATH && agreement(&d, 1) < 0.5) {
         s.faults[0].at = INFINITY;
-        s.last_moment = roll(&d, 1);
+        s.last_moment = agreement(&d, 1);
     }
     return s;
 }

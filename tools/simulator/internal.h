@@ -34,7 +34,7 @@ void hs_shipments_push(hs_shipments *, hs_shipment *);
 hs_shipment *hs_shipments_pop(hs_shipments *);
 
 typedef struct hs_host {
-    hs_line line;
+    hs_oob oob;
     hs_wires *wires;
     int rank;
     hs_shipments datagrams;
@@ -58,7 +58,7 @@ double hs_wires_draw(hs_wires *);
 double hs_wires_open_at(const hs_wires *, int from, int to);
 
 /* NULL if memory runs out. */
-hs_mesh *hs_mesh_of(hs_wires *, uint64_t name, const hs_roster *);
-hs_connection hs_connection_to(hs_mesh *, int place);
+hs_mesh *hs_mesh_of(hs_wires *, uint64_t name, const hs_rank_map *);
+hs_connection hs_connection_to(hs_mesh *, int dense_rank);
 
-extern const hs_line hs_virtual_line;
+extern const hs_oob hs_sim_oob;

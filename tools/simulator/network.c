@@ -206,33 +206,33 @@ static void stop(hs_transport *transport)
 
 /* ---- Opening and closing ---- */
 
-hs_mesh *hs_mesh_of(hs_wires *w, uint64_t name, const hs_roster *roster)
+hs_mesh *hs_mesh_of(hs_wires *w, uint64_t name, const hs_rank_map *rank_map)
 {
     for (hs_mesh *c = w->meshes; c; c = c->next)
         if (c->name == name)
             return c;
-    size_t count = (size_t)roster->count, buckets = hs_max(w->wiring.buckets, 1);
+    size_t count = (size_t)rank_map->count, buckets = hs_max(w->wiring.buckets, 1);
     hs_mesh *c =
         hs_world_allocate(w->world, sizeof *c + count * (sizeof(port) + buckets * sizeof(void *)));
     if (!c)
         return NULL;
-    *c = (hs_mesh){w, name, roster->count, (port *)(c + 1), w->meshes};
-    for (int place = 0; place < c->count; place++)
-        c->ports[place] =
-            (port){{place, c->count, w->wiring.max_message, SIZE_MAX, .post = post, .poll = poll,
-                    .wait = wait, .now = now, .register_memory = register_memory,
+    *c = (hs_mesh){w, name, rank_map->count, (port *)(c + 1), w->meshes};
+    for (int dense_rank = 0; dense_rank < c->count; dense_rank++)
+        c->ports[dense_rank] =
+            (port){{dense_rank, c->count, w->wiring.max_message, SIZE_MAX, .post = post,
+                    .poll = poll, .wait = wait, .now = now, .register_memory = register_memory,
                     .deregister_memory = deregister_memory, .stop = stop, .close = stop,
                     .byte_scale = w->wiring.cut_as},
                    c,
-                   &w->hosts[hs_rank_at(roster, place)],
-                   .posted = (hs_message **)(c->ports + count) + (size_t)place * buckets,
+                   &w->hosts[hs_rank_map_rank(rank_map, dense_rank)],
+                   .posted = (hs_message **)(c->ports + count) + (size_t)dense_rank * buckets,
                    .buckets = buckets};
     return w->meshes = c;
 }
 
-hs_connection hs_connection_to(hs_mesh *c, int place)
+hs_connection hs_connection_to(hs_mesh *c, int dense_rank)
 {
-    return (hs_connection){&c->ports[place].transport,
+    return (hs_connection){&c->ports[dense_rank].transport,
                            {hs_random(c->name, 0), hs_random(c->name, 1)}};
 }
 
@@ -241,7 +241,7 @@ hs_network hs_wires_network(hs_wires *w, int rank)
     hs_connection c = hs_connection_to(w->first, rank);
     return (hs_network){c.transport,
                         {c.secret[0], c.secret[1]},
-                        w->wiring.oob_timeout > 0 ? &w->hosts[rank].line : NULL,
+                        w->wiring.oob_timeout > 0 ? &w->hosts[rank].oob : NULL,
                         w->names,
                         .core_sharers = 1,
                         .provider = "simulated"};
@@ -265,10 +265,10 @@ hearsay_status hs_wires_open(hs_wires **opened, hs_world *world, const hs_wiring
     if (!w->hosts || !w->names || !w->contacts)
         return HEARSAY_ERROR_SYSTEM;
     for (int rank = 0; rank < wiring->ranks; rank++) {
-        w->hosts[rank] = (hs_host){hs_virtual_line, w, rank};
+        w->hosts[rank] = (hs_host){hs_sim_oob, w, rank};
         w->names[rank] = "a simulated host";
     }
-    w->first = hs_mesh_of(w, 0, &(hs_roster){.count = wiring->ranks});
+    w->first = hs_mesh_of(w, 0, &(hs_rank_map){.count = wiring->ranks});
     return w->first ? HEARSAY_OK
                     : hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the simulation");
 }
@@ -278,8 +278,8 @@ void hs_wires_close(hs_wires *w)
     if (!w)
         return;
     for (hs_mesh *c = w->meshes, *next; c; c = next) {
-        for (int place = 0; place < c->count; place++)
-            discard(&c->ports[place].unexpected);
+        for (int dense_rank = 0; dense_rank < c->count; dense_rank++)
+            discard(&c->ports[dense_rank].unexpected);
         next = c->next;
         free(c);
     }

@@ -22,7 +22,7 @@ typedef struct {
 
 typedef struct {
     ucontext_t context;
-    sigjmp_buf place;
+    sigjmp_buf dense_rank;
     bool has_run;
     uint64_t alarm; /* the order of the one event that is to wake it, or 0 */
     double wakes_at, frozen_until;
@@ -101,10 +101,10 @@ static void switch_fibres(fibre *from, fibre *to)
     swapcontext(&from->context, &to->context);
 #else
     from->has_run = true;
-    if (sigsetjmp(from->place, 0) != 0)
+    if (sigsetjmp(from->dense_rank, 0) != 0)
         return;
     if (to->has_run)
-        siglongjmp(to->place, 1);
+        siglongjmp(to->dense_rank, 1);
     setcontext(&to->context);
 #endif
 }

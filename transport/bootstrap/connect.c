@@ -276,7 +276,7 @@ static hearsay_status negotiate(negotiation *n, const hs_launch *launch)
     HS_TRY(compare_wishes(n));
     if (s->oob_timeout > 0) {
         hs_launch_announce_fault_tolerance(launch);
-        HS_TRY(hs_oob_udp_open(&n->network->line, &n->rendezvous, s));
+        HS_TRY(hs_oob_udp_open(&n->network->oob, &n->rendezvous, s));
     }
     HS_TRY(is_auto(n->settings) ? try_best_first(n) : try_provider(n, n->settings->provider));
     bool with_shm = false;
@@ -334,8 +334,8 @@ void hs_network_close(hs_network *network)
 {
     if (network->transport)
         network->transport->close(network->transport);
-    if (network->line)
-        network->line->close(network->line);
+    if (network->oob)
+        network->oob->close(network->oob);
     free(network->is_local);
     free(network->hosts);
     free(network->host_names);

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     hs_transport *transport;
     uint64_t secret[2];
-    hs_line *line;      /* NULL unless it was asked for */
+    hs_oob *oob;        /* NULL unless it was asked for */
     const char **hosts; /* each rank's host name */
     char *host_names;   /* which they point into */
     bool *is_local;     /* by rank: whether it is on this host */

@@ -19,7 +19,7 @@ typedef struct {
 } address;
 
 typedef struct {
-    hs_line line;
+    hs_oob oob;
     hs_network_settings settings;
     uint64_t key[2];
     int rank, size;
@@ -31,9 +31,9 @@ typedef struct {
     } datagram;
 } udp;
 
-static void send_datagram(hs_line *line, int rank, const void *data, size_t bytes)
+static void send_datagram(hs_oob *oob, int rank, const void *data, size_t bytes)
 {
-    udp *u = (udp *)line;
+    udp *u = (udp *)oob;
     memcpy(u->datagram.data, data, bytes);
     u->datagram.signature = hs_siphash(u->key, data, bytes);
     hs_socket_send_udp(u->socket, u->addresses[rank].ip.text, u->addresses[rank].port, &u->datagram,
@@ -41,10 +41,10 @@ static void send_datagram(hs_line *line, int rank, const void *data, size_t byte
 }
 
 /* A flood from a stranger must not keep the rank from its heartbeats. */
-static size_t receive(hs_line *line, void *data, size_t room)
+static size_t receive(hs_oob *oob, void *data, size_t room)
 {
     enum { MOST_DROPPED = 256 };
-    udp *u = (udp *)line;
+    udp *u = (udp *)oob;
     for (int dropped = 0; dropped < MOST_DROPPED; dropped++) {
         ssize_t length = recv(u->socket, &u->datagram, sizeof u->datagram, 0);
         if (length < 0)
@@ -59,27 +59,27 @@ static size_t receive(hs_line *line, void *data, size_t room)
     return 0;
 }
 
-static void wait(hs_line *line, double seconds)
+static void wait(hs_oob *oob, double seconds)
 {
-    hs_socket_wait_readable(((udp *)line)->socket, hs_now() + seconds, (hs_progress_callback){0});
+    hs_socket_wait_readable(((udp *)oob)->socket, hs_now() + seconds, (hs_progress_callback){0});
 }
 
-static double now(hs_line *line)
+static double now(hs_oob *oob)
 {
     return hs_now();
 }
 
 /* As at the start, with a token that only ranks with this very roster can know. */
-static hearsay_status connect_roster(hs_line *line, const hs_roster *roster, uint64_t attempt,
+static hearsay_status connect_roster(hs_oob *oob, const hs_rank_map *rank_map, uint64_t attempt,
                                      hs_connection *connection)
 {
-    udp *u = (udp *)line;
+    udp *u = (udp *)oob;
     char token[40];
     hs_format(token, sizeof token, "%" PRIx64 ".%" PRIx64, attempt,
-              hs_siphash(u->key, roster->ranks, (size_t)roster->count * sizeof(int)));
-    const address *first = &u->addresses[roster->ranks[0]];
-    hs_launch launch = {roster->place, roster->count, .port = first->listen_socket, .token = token,
-                        .listen_socket = &u->listen_socket};
+              hs_siphash(u->key, rank_map->ranks, (size_t)rank_map->count * sizeof(int)));
+    const address *first = &u->addresses[rank_map->ranks[0]];
+    hs_launch launch = {rank_map->dense_rank, rank_map->count, .port = first->listen_socket,
+                        .token = token, .listen_socket = &u->listen_socket};
     hs_format(launch.host, sizeof launch.host, "%s", first->ip.text);
     hs_network network;
     hearsay_status status = hs_network_open(&network, &launch, &u->settings);
@@ -91,9 +91,9 @@ static hearsay_status connect_roster(hs_line *line, const hs_roster *roster, uin
     return status;
 }
 
-static void close_udp(hs_line *line)
+static void close_udp(hs_oob *oob)
 {
-    udp *u = (udp *)line;
+    udp *u = (udp *)oob;
     hs_socket_close(&u->socket);
     hs_socket_close(&u->listen_socket);
     free(u->addresses);
@@ -120,7 +120,7 @@ static hearsay_status share_addresses(udp *u, hs_rendezvous *r)
 static void ping_next(void *self)
 {
     udp *u = self;
-    send_datagram(&u->line, (u->rank + 1) % u->size, "", 1);
+    send_datagram(&u->oob, (u->rank + 1) % u->size, "", 1);
 }
 
 /* A firewall is better found now than after a death. */
@@ -129,8 +129,8 @@ static hearsay_status test_line(udp *u, hs_rendezvous *r)
     double deadline = hs_now() + fmin(10, r->timeout / 2);
     hearsay_status status = HEARSAY_OK;
     ping_next(u);
-    for (char byte; status == HEARSAY_OK && !receive(&u->line, &byte, 1); ping_next(u)) {
-        wait(&u->line, 0.05);
+    for (char byte; status == HEARSAY_OK && !receive(&u->oob, &byte, 1); ping_next(u)) {
+        wait(&u->oob, 0.05);
         if (hs_now() > deadline)
             status = hs_fail(HEARSAY_ERROR_SYSTEM,
                              "faults.on_failure = continue needs UDP between the hosts, and none "
@@ -140,17 +140,16 @@ static hearsay_status test_line(udp *u, hs_rendezvous *r)
     return hs_rendezvous_allgather(r, status, NULL, 0, NULL, (hs_progress_callback){ping_next, u});
 }
 
-hearsay_status hs_oob_udp_open(hs_line **line, hs_rendezvous *r,
-                               const hs_network_settings *settings)
+hearsay_status hs_oob_udp_open(hs_oob **oob, hs_rendezvous *r, const hs_network_settings *settings)
 {
     static const hs_logger silent = {HS_QUIET};
     udp *u = hs_allocate(1, sizeof *u, "the line");
-    *line = (hs_line *)u;
+    *oob = (hs_oob *)u;
     if (!u)
         return HEARSAY_ERROR_SYSTEM;
-    u->line = (hs_line){send_datagram, receive, wait, now, connect_roster, close_udp};
+    u->oob = (hs_oob){send_datagram, receive, wait, now, connect_roster, close_udp};
     u->settings = (hs_network_settings){settings->provider, settings->interface,
-                                        hs_connect_timeout(settings->oob_timeout), &silent};
+                                        hs_oob_connect_timeout(settings->oob_timeout), &silent};
     memcpy(u->key, r->secret, sizeof u->key);
     u->rank = r->launch->rank;
     u->size = r->launch->size;

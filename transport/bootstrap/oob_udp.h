@@ -7,4 +7,4 @@
 
 /* Every rank of the first rendezvous calls it. Whatever the result, the caller closes *line unless
  * it is NULL. The settings' strings must outlive it. */
-hearsay_status hs_oob_udp_open(hs_line **, hs_rendezvous *, const hs_network_settings *);
+hearsay_status hs_oob_udp_open(hs_oob **, hs_rendezvous *, const hs_network_settings *);

@@ -52,10 +52,10 @@ hearsay_status hs_probe_run(hs_probe *g, hs_transport *t, uint64_t secret, const
 {
     *g = (hs_probe){.transport = t};
     int *ranks =
-        hs_allocate(hs_max((size_t)t->size, HS_OVERLAY_DEGREE), sizeof *ranks, "greetings");
+        hs_allocate(hs_max((size_t)t->size, HS_CONTROL_DEGREE), sizeof *ranks, "greetings");
     if (!ranks)
         return HEARSAY_ERROR_SYSTEM;
-    int peers = these ? 0 : hs_overlay_neighbours(t->rank, t->size, ranks);
+    int peers = these ? 0 : hs_control_plane_neighbours(t->rank, t->size, ranks);
     for (int rank = 0; these && rank < t->size; rank++)
         if (these[rank] && rank != t->rank)
             ranks[peers++] = rank;

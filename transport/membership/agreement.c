@@ -17,14 +17,14 @@ enum { MEMBERS, PRESENT, ACCUSED, SETS };
 typedef struct {
     uint32_t stage;
     int32_t sender;
-    int32_t culprit;    /* the first rank accused in this roll call, or -1 */
-    uint32_t connected; /* the latest stage of which some rank saw that all had connected */
+    int32_t failed_rank; /* the first rank accused in this roll call, or -1 */
+    uint32_t connected;  /* the latest stage of which some rank saw that all had connected */
     char cause[HS_CAUSE_BYTES];
     uint64_t sets[]; /* SETS of them, with a bit for each rank */
 } state;
 
-struct hs_roll {
-    hs_line *line;
+struct hs_agreement {
+    hs_oob *oob;
     const hs_logger *logger;
     const char *const *hosts;
     int rank, size;
@@ -42,24 +42,24 @@ struct hs_roll {
 
 /* ---- Sets of ranks ---- */
 
-static uint64_t *set_of(const hs_roll *r, state *s, int which)
+static uint64_t *set_of(const hs_agreement *r, state *s, int which)
 {
     return s->sets + (size_t)which * r->words;
 }
 
-static bool has(const hs_roll *r, state *s, int which, int rank)
+static bool has(const hs_agreement *r, state *s, int which, int rank)
 {
     return set_of(r, s, which)[rank / 64] >> rank % 64 & 1;
 }
 
-static void add(hs_roll *r, int which, int rank)
+static void add(hs_agreement *r, int which, int rank)
 {
     r->has_news |= !has(r, r->own, which, rank);
     set_of(r, r->own, which)[rank / 64] |= UINT64_C(1) << rank % 64;
 }
 
 /* How many members are in a set. Unless NULL, `ranks` receives them. */
-static int list(const hs_roll *r, int which, int *ranks)
+static int list(const hs_agreement *r, int which, int *ranks)
 {
     int count = 0;
     for (int rank = 0; rank < r->size; rank++) {
@@ -72,7 +72,7 @@ static int list(const hs_roll *r, int which, int *ranks)
     return count;
 }
 
-static bool all_are_accounted_for(const hs_roll *r)
+static bool all_are_accounted_for(const hs_agreement *r)
 {
     uint64_t missing = 0;
     for (size_t i = 0; i < r->words; i++)
@@ -88,40 +88,41 @@ static bool is_roll_call(uint32_t stage)
     return stage % 2 == 1;
 }
 
-static void enter_stage(hs_roll *r, uint32_t stage)
+static void enter_stage(hs_agreement *r, uint32_t stage)
 {
     r->own->stage = stage;
-    r->own->culprit = -1;
+    r->own->failed_rank = -1;
     memset(set_of(r, r->own, PRESENT), 0, 2 * r->words * sizeof(uint64_t));
     add(r, PRESENT, r->rank);
 }
 
-static void tell(hs_roll *r, int rank)
+static void tell(hs_agreement *r, int rank)
 {
     if (rank != r->rank)
-        r->line->send(r->line, rank, r->own, r->bytes);
+        r->oob->send(r->oob, rank, r->own, r->bytes);
 }
 
 /* The overlay's neighbours make it quick, and a few others make it sure whoever is dead. */
-static void gossip(hs_roll *r, int *members)
+static void gossip(hs_agreement *r, int *members)
 {
     enum { OTHERS = 3 };
-    int count = list(r, MEMBERS, members), near[HS_OVERLAY_DEGREE];
-    int place = hs_place_of_rank(&(hs_roster){.ranks = members, .count = count}, r->rank);
-    for (int i = hs_overlay_neighbours(place, count, near) - 1; i >= 0; i--)
+    int count = list(r, MEMBERS, members), near[HS_CONTROL_DEGREE];
+    int dense_rank =
+        hs_rank_map_dense_rank(&(hs_rank_map){.ranks = members, .count = count}, r->rank);
+    for (int i = hs_control_plane_neighbours(dense_rank, count, near) - 1; i >= 0; i--)
         tell(r, members[near[i]]);
     for (int i = 0; i < OTHERS && count > 0; i++)
         tell(r, members[hs_random((uint64_t)r->rank, r->turns++) % (uint64_t)count]);
 }
 
-static void merge(hs_roll *r, state *theirs)
+static void merge(hs_agreement *r, state *theirs)
 {
     state *own = r->own;
     if (theirs->stage > own->stage) {
         if (own->stage == r->working_stage)
             memcpy(own->cause, theirs->cause, sizeof own->cause);
         enter_stage(r, theirs->stage);
-        own->culprit = theirs->culprit;
+        own->failed_rank = theirs->failed_rank;
     } else if (!is_roll_call(own->stage)) {
         return;
     }
@@ -133,15 +134,15 @@ static void merge(hs_roll *r, state *theirs)
     }
 }
 
-static void note_attempt(hs_roll *r, uint32_t stage)
+static void note_attempt(hs_agreement *r, uint32_t stage)
 {
     r->attempt = stage;
-    r->connecting_until = r->line->now(r->line) + 2 * hs_connect_timeout(r->timeout) + 1;
+    r->connecting_until = r->oob->now(r->oob) + 2 * hs_oob_connect_timeout(r->timeout) + 1;
 }
 
 /* Ranks must agree on how long a roll stays open, or they give up on a leader that still waits. One
  * may also proclaim just as the others give up on it. */
-static void hear_of_connections(hs_roll *r, const state *theirs)
+static void hear_of_connections(hs_agreement *r, const state *theirs)
 {
     if (theirs->connected > r->own->connected)
         r->own->connected = theirs->connected;
@@ -149,10 +150,11 @@ static void hear_of_connections(hs_roll *r, const state *theirs)
         note_attempt(r, theirs->stage);
 }
 
-static void hear(hs_roll *r, state *theirs)
+static void hear(hs_agreement *r, state *theirs)
 {
     theirs->cause[sizeof theirs->cause - 1] = '\0';
-    if (theirs->sender < 0 || theirs->sender >= r->size || theirs->culprit >= r->size || r->is_out)
+    if (theirs->sender < 0 || theirs->sender >= r->size || theirs->failed_rank >= r->size ||
+        r->is_out)
         return;
     bool is_member = has(r, r->own, MEMBERS, theirs->sender);
     if (is_member)
@@ -167,32 +169,32 @@ static void hear(hs_roll *r, state *theirs)
     }
 }
 
-static void listen(hs_roll *r)
+static void listen(hs_agreement *r)
 {
-    for (size_t bytes; (bytes = r->line->receive(r->line, r->heard, r->bytes)) > 0;)
+    for (size_t bytes; (bytes = r->oob->receive(r->oob, r->heard, r->bytes)) > 0;)
         if (bytes == r->bytes)
             hear(r, r->heard);
 }
 
-bool hs_roll_is_called(hs_roll *r)
+bool hs_agreement_poll(hs_agreement *r)
 {
     listen(r);
     return r->is_out || r->own->stage != r->working_stage;
 }
 
-void hs_roll_accuse(hs_roll *r, int rank, const char *cause)
+void hs_agreement_suspect(hs_agreement *r, int rank, const char *cause)
 {
-    if (hs_roll_is_called(r))
+    if (hs_agreement_poll(r))
         return;
     enter_stage(r, r->own->stage + 1);
-    r->own->culprit = rank;
+    r->own->failed_rank = rank;
     hs_format(r->own->cause, sizeof r->own->cause, "%s", cause);
     add(r, ACCUSED, rank);
 }
 
 /* ---- A roll call ---- */
 
-static hearsay_status need_majority(const hs_roll *r, int count)
+static hearsay_status need_majority(const hs_agreement *r, int count)
 {
     if (2 * count > r->size)
         return HEARSAY_OK;
@@ -202,25 +204,25 @@ static hearsay_status need_majority(const hs_roll *r, int count)
 }
 
 /* If nobody is missing the culprit goes, or a rank that stalls would stop the job again. */
-static void proclaim(hs_roll *r, int *members)
+static void proclaim(hs_agreement *r, int *members)
 {
     state *own = r->own;
     int before = list(r, MEMBERS, members);
-    if (list(r, PRESENT, NULL) == before && own->culprit >= 0)
-        set_of(r, own, PRESENT)[own->culprit / 64] &= ~(UINT64_C(1) << own->culprit % 64);
+    if (list(r, PRESENT, NULL) == before && own->failed_rank >= 0)
+        set_of(r, own, PRESENT)[own->failed_rank / 64] &= ~(UINT64_C(1) << own->failed_rank % 64);
     for (size_t i = 0; i < r->words; i++)
         set_of(r, own, MEMBERS)[i] &= set_of(r, own, PRESENT)[i];
     enter_stage(r, own->stage + 1);
     for (int turn = 0; turn < PROCLAMATIONS; turn++) {
-        for (int place = 0; place < before; place++)
-            tell(r, members[place]);
-        r->line->wait(r->line, QUICKEST);
+        for (int dense_rank = 0; dense_rank < before; dense_rank++)
+            tell(r, members[dense_rank]);
+        r->oob->wait(r->oob, QUICKEST);
     }
     r->is_out = !has(r, own, MEMBERS, r->rank);
 }
 
 /* The roll is closed, and `waited` is for how long. */
-static hearsay_status conclude(hs_roll *r, int *members, double waited)
+static hearsay_status conclude(hs_agreement *r, int *members, double waited)
 {
     HS_TRY(need_majority(r, list(r, PRESENT, members)));
     int leader = members[0];
@@ -234,14 +236,14 @@ static hearsay_status conclude(hs_roll *r, int *members, double waited)
 }
 
 /* Until the stage changes. `members` is scratch. */
-static hearsay_status call_roll(hs_roll *r, const hs_watch *watch, int *members)
+static hearsay_status call_roll(hs_agreement *r, const hs_heartbeat_deadlines *watch, int *members)
 {
     uint32_t stage = r->own->stage;
     bool is_first = stage == r->working_stage + 1;
-    double began = r->line->now(r->line), told_at = -INFINITY, changed_at = began, closed_at = NAN;
+    double began = r->oob->now(r->oob), told_at = -INFINITY, changed_at = began, closed_at = NAN;
     double patience = fmax(GRACE, r->timeout);
     for (; r->own->stage == stage && !r->is_out; listen(r)) {
-        double now = r->line->now(r->line);
+        double now = r->oob->now(r->oob);
         for (int i = 0; is_first && i < watch->count; i++)
             if (now > watch->dead_at[i])
                 add(r, ACCUSED, watch->peers[i]);
@@ -259,31 +261,32 @@ static hearsay_status call_roll(hs_roll *r, const hs_watch *watch, int *members)
         if (!isnan(closed_at))
             HS_TRY(conclude(r, members, now - closed_at));
         if (r->own->stage == stage)
-            r->line->wait(r->line, pause);
+            r->oob->wait(r->oob, pause);
     }
     return HEARSAY_OK;
 }
 
-static hearsay_status await_members(hs_roll *r, const hs_watch *watch, hs_roster *roster)
+static hearsay_status await_members(hs_agreement *r, const hs_heartbeat_deadlines *watch,
+                                    hs_rank_map *rank_map)
 {
     while (is_roll_call(r->own->stage) && !r->is_out)
-        HS_TRY(call_roll(r, watch, roster->ranks));
+        HS_TRY(call_roll(r, watch, rank_map->ranks));
     if (r->is_out)
         return hs_fail(HEARSAY_ERROR_PEER, "the other ranks go on without rank %d: %s", r->rank,
                        r->own->cause);
-    gossip(r, roster->ranks);
-    roster->count = list(r, MEMBERS, roster->ranks);
-    roster->place = hs_place_of_rank(roster, r->rank);
-    return need_majority(r, roster->count);
+    gossip(r, rank_map->ranks);
+    rank_map->count = list(r, MEMBERS, rank_map->ranks);
+    rank_map->dense_rank = hs_rank_map_dense_rank(rank_map, r->rank);
+    return need_majority(r, rank_map->count);
 }
 
-static hearsay_status regroup(hs_roll *r, const hs_watch *watch, hs_roster *roster,
-                              hs_connection *connection)
+static hearsay_status regroup(hs_agreement *r, const hs_heartbeat_deadlines *watch,
+                              hs_rank_map *rank_map, hs_connection *connection)
 {
     for (int failures = 1;; failures++) {
-        HS_TRY(await_members(r, watch, roster));
+        HS_TRY(await_members(r, watch, rank_map));
         note_attempt(r, r->own->stage);
-        if (r->line->connect(r->line, roster, r->own->stage, connection) == HEARSAY_OK)
+        if (r->oob->connect(r->oob, rank_map, r->own->stage, connection) == HEARSAY_OK)
             break;
         if (failures == MOST_FAILURES)
             return hs_fail(HEARSAY_ERROR_PEER, "%s. The others could not connect again: %s",
@@ -293,29 +296,29 @@ static hearsay_status regroup(hs_roll *r, const hs_watch *watch, hs_roster *rost
     }
     r->working_stage = r->own->stage;
     hs_log(r->logger, HS_WARNING, "%s. The run goes on with %d of %d ranks", r->own->cause,
-           roster->count, r->size);
+           rank_map->count, r->size);
     return HEARSAY_OK;
 }
 
-hearsay_status hs_roll_regroup(hs_roll *r, hs_watch watch, hs_roster *roster,
-                               hs_connection *connection)
+hearsay_status hs_agreement_reconfigure(hs_agreement *r, hs_heartbeat_deadlines watch,
+                                        hs_rank_map *rank_map, hs_connection *connection)
 {
-    *roster = (hs_roster){r->hosts, hs_allocate((size_t)r->size, sizeof(int), "the roll call")};
-    return roster->ranks ? regroup(r, &watch, roster, connection) : HEARSAY_ERROR_SYSTEM;
+    *rank_map = (hs_rank_map){r->hosts, hs_allocate((size_t)r->size, sizeof(int), "the roll call")};
+    return rank_map->ranks ? regroup(r, &watch, rank_map, connection) : HEARSAY_ERROR_SYSTEM;
 }
 
-void hs_roll_all_are_connected(hs_roll *r)
+void hs_agreement_all_connected(hs_agreement *r)
 {
     r->own->connected = r->working_stage;
 }
 
-hearsay_status hs_roll_open(hs_roll **opened, hs_line *line, const hs_roster *first,
-                            double peer_timeout, const hs_logger *logger)
+hearsay_status hs_agreement_open(hs_agreement **opened, hs_oob *oob, const hs_rank_map *first,
+                                 double peer_timeout, const hs_logger *logger)
 {
-    hs_roll *r = *opened = hs_allocate(1, sizeof *r, "the roll call");
+    hs_agreement *r = *opened = hs_allocate(1, sizeof *r, "the roll call");
     if (!r)
         return HEARSAY_ERROR_SYSTEM;
-    *r = (hs_roll){line, logger, first->hosts, first->place, first->count, peer_timeout};
+    *r = (hs_agreement){oob, logger, first->hosts, first->dense_rank, first->count, peer_timeout};
     r->words = hs_divide_up((size_t)r->size, 64);
     r->bytes = sizeof(state) + SETS * r->words * sizeof(uint64_t);
     r->own = hs_allocate(1, r->bytes, "the roll call");
@@ -328,7 +331,7 @@ hearsay_status hs_roll_open(hs_roll **opened, hs_line *line, const hs_roster *fi
     return HEARSAY_OK;
 }
 
-void hs_roll_close(hs_roll *r)
+void hs_agreement_close(hs_agreement *r)
 {
     if (!r)
         return;

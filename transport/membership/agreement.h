@@ -17,22 +17,23 @@
 #include "transport/membership/control_plane.h"
 #include "transport/membership/oob.h"
 
-typedef struct hs_roll hs_roll;
+typedef struct hs_agreement hs_agreement;
 
-/* `first` is the roster that the job began with. Call hs_roll_close whatever the result. */
-hearsay_status hs_roll_open(hs_roll **, hs_line *, const hs_roster *first, double peer_timeout,
-                            const hs_logger *);
-void hs_roll_close(hs_roll *);
+/* `first` is the roster that the job began with. Call hs_agreement_close whatever the result. */
+hearsay_status hs_agreement_open(hs_agreement **, hs_oob *, const hs_rank_map *first,
+                                 double peer_timeout, const hs_logger *);
+void hs_agreement_close(hs_agreement *);
 
 /* Answers the line, and returns whether another rank has begun a roll call or left this one out. */
-bool hs_roll_is_called(hs_roll *);
+bool hs_agreement_poll(hs_agreement *);
 
 /* Begins one, unless another rank has. */
-void hs_roll_accuse(hs_roll *, int rank, const char *cause);
+void hs_agreement_suspect(hs_agreement *, int rank, const char *cause);
 
 /* Takes part until there is a new roster with a transport, or this rank cannot go on. `watch` has
  * ranks, not places. The roster's `ranks` is for `free`. */
-hearsay_status hs_roll_regroup(hs_roll *, hs_watch watch, hs_roster *, hs_connection *);
+hearsay_status hs_agreement_reconfigure(hs_agreement *, hs_heartbeat_deadlines watch, hs_rank_map *,
+                                        hs_connection *);
 
 /* Until then, the next roll call allows for ranks that are stuck in connecting. */
-void hs_roll_all_are_connected(hs_roll *);
+void hs_agreement_all_connected(hs_agreement *);

@@ -13,12 +13,12 @@ static const double LONGEST_TICK = 0.1; /* after a longer one, that news may jus
 
 typedef struct {
     int64_t awaited_meeting; /* counted from 1 */
-    hs_position furthest;
+    hs_peer_position furthest;
     hs_pairing_message proposal;
     int32_t root; /* of the sender's wait; the sender itself if it waits for nobody */
     int32_t asks; /* for a note in return, to learn the addressee's root */
     int32_t wishes_to_stop;
-    hs_verdict verdict; /* sent only as far as it is filled. Until there is one, `cause` is mail */
+    hs_failure failure; /* sent only as far as it is filled. Until there is one, `cause` is mail */
 } news;
 
 _Static_assert(sizeof(news) <= HS_CONTROL_PAYLOAD_BYTES, "the news must fit a note");
@@ -29,17 +29,17 @@ typedef struct {
     bool has_verdict;
 } neighbour;
 
-struct hs_overlay {
+struct hs_control_plane {
     hs_transport *transport;
     hs_flow_control *flow_control;
-    hs_overlay_settings settings;
+    hs_control_plane_settings settings;
     double now, next_beat;
-    neighbour neighbours[HS_OVERLAY_DEGREE];
+    neighbour neighbours[HS_CONTROL_DEGREE];
     int degree;
 
     int64_t awaited_meeting;
-    hs_position own, furthest;
-    hs_verdict verdict, suspicion;
+    hs_peer_position own, furthest;
+    hs_failure failure, suspicion;
     double suspected_for; /* in seconds during which this rank was listening */
 
     hs_pairing pairing;
@@ -48,7 +48,7 @@ struct hs_overlay {
     bool waited_a_beat, asks, stop_is_wished;
 };
 
-int hs_overlay_neighbours(int rank, int size, int neighbours[HS_OVERLAY_DEGREE])
+int hs_control_plane_neighbours(int rank, int size, int neighbours[HS_CONTROL_DEGREE])
 {
     int near[] = {(rank + 1) % size, (rank + size - 1) % size, (rank - 1) / 2, 2 * rank + 1,
                   2 * rank + 2};
@@ -63,7 +63,7 @@ int hs_overlay_neighbours(int rank, int size, int neighbours[HS_OVERLAY_DEGREE])
     return degree;
 }
 
-static void spread(hs_overlay *o)
+static void spread(hs_control_plane *o)
 {
     for (int i = 0; i < o->degree; i++)
         hs_flow_control_notify(o->flow_control, o->neighbours[i].rank);
@@ -71,29 +71,30 @@ static void spread(hs_overlay *o)
 
 /* ---- Failure ---- */
 
-static void adopt(hs_overlay *o, const hs_verdict *verdict)
+static void adopt(hs_control_plane *o, const hs_failure *failure)
 {
-    if (o->verdict.status != HEARSAY_OK)
+    if (o->failure.status != HEARSAY_OK)
         return;
-    o->verdict = *verdict;
+    o->failure = *failure;
     spread(o);
 }
 
-void hs_condemn(hs_overlay *o, hearsay_status status, int culprit, const char *format, ...)
+void hs_control_plane_fail(hs_control_plane *o, hearsay_status status, int failed_rank,
+                           const char *format, ...)
 {
-    hs_verdict verdict = {.status = status, .culprit = culprit};
+    hs_failure failure = {.status = status, .failed_rank = failed_rank};
     va_list arguments;
     va_start(arguments, format);
-    hs_vformat(verdict.cause, sizeof verdict.cause, format, arguments);
+    hs_vformat(failure.cause, sizeof failure.cause, format, arguments);
     va_end(arguments);
-    adopt(o, &verdict);
+    adopt(o, &failure);
 }
 
-void hs_suspect(hs_overlay *o, int rank, const char *format, ...)
+void hs_control_plane_suspect(hs_control_plane *o, int rank, const char *format, ...)
 {
     if (o->suspicion.status != HEARSAY_OK)
         return;
-    o->suspicion = (hs_verdict){.status = HEARSAY_ERROR_PEER, .culprit = rank};
+    o->suspicion = (hs_failure){.status = HEARSAY_ERROR_PEER, .failed_rank = rank};
     va_list arguments;
     va_start(arguments, format);
     hs_vformat(o->suspicion.cause, sizeof o->suspicion.cause, format, arguments);
@@ -102,22 +103,24 @@ void hs_suspect(hs_overlay *o, int rank, const char *format, ...)
 
 static void link_broke(void *self, int peer, const char *why)
 {
-    hs_overlay *o = self;
-    hs_who who = hs_who_is(o->settings.roster, peer);
+    hs_control_plane *o = self;
+    hs_rank_name who = hs_rank_map_name(o->settings.rank_map, peer);
     if (peer == o->transport->rank)
-        hs_condemn(o, HEARSAY_ERROR_SYSTEM, peer, "%s cannot post a message: %s", who.text, why);
+        hs_control_plane_fail(o, HEARSAY_ERROR_SYSTEM, peer, "%s cannot post a message: %s",
+                              who.text, why);
     else
-        hs_suspect(o, peer, "%s is dead or cut off: its connection broke (%s)", who.text, why);
+        hs_control_plane_suspect(o, peer, "%s is dead or cut off: its connection broke (%s)",
+                                 who.text, why);
 }
 
-const hs_verdict *hs_overlay_verdict(const hs_overlay *o)
+const hs_failure *hs_control_plane_failure(const hs_control_plane *o)
 {
-    return o->verdict.status == HEARSAY_OK ? NULL : &o->verdict;
+    return o->failure.status == HEARSAY_OK ? NULL : &o->failure;
 }
 
-bool hs_verdict_is_shared(const hs_overlay *o)
+bool hs_control_plane_failure_is_shared(const hs_control_plane *o)
 {
-    int mute = o->verdict.status == HEARSAY_ERROR_PEER ? o->verdict.culprit : -1;
+    int mute = o->failure.status == HEARSAY_ERROR_PEER ? o->failure.failed_rank : -1;
     for (const neighbour *n = o->neighbours; n < o->neighbours + o->degree; n++)
         if (n->rank != mute &&
             !(n->has_verdict && hs_flow_control_is_notified(o->flow_control, n->rank)))
@@ -125,7 +128,7 @@ bool hs_verdict_is_shared(const hs_overlay *o)
     return true;
 }
 
-static void condemn_silent(hs_overlay *o, int rank)
+static void condemn_silent(hs_control_plane *o, int rank)
 {
     /* A rank that died inside a shared transport can silence the living. */
     int stuck_lock_holder =
@@ -134,12 +137,13 @@ static void condemn_silent(hs_overlay *o, int rank)
             : -1;
     if (stuck_lock_holder >= 0)
         rank = stuck_lock_holder;
-    hs_condemn(o, HEARSAY_ERROR_PEER, rank,
-               "%s is dead or cut off: it was silent for %g s (faults.peer_timeout)",
-               hs_who_is(o->settings.roster, rank).text, o->settings.peer_timeout);
+    hs_control_plane_fail(o, HEARSAY_ERROR_PEER, rank,
+                          "%s is dead or cut off: it was silent for %g s (faults.peer_timeout)",
+                          hs_rank_map_name(o->settings.rank_map, rank).text,
+                          o->settings.peer_timeout);
 }
 
-void hs_overlay_tick(hs_overlay *o, double now, int awaited)
+void hs_control_plane_poll(hs_control_plane *o, double now, int awaited)
 {
     double timeout = o->settings.peer_timeout;
     /* If we were frozen ourselves, as in a suspended job, the silence proves nothing. */
@@ -163,14 +167,14 @@ void hs_overlay_tick(hs_overlay *o, double now, int awaited)
         adopt(o, &o->suspicion);
     for (neighbour *n = o->neighbours; n < o->neighbours + o->degree; n++) {
         n->heard_at += frozen;
-        if (now - n->heard_at > timeout && o->verdict.status == HEARSAY_OK)
+        if (now - n->heard_at > timeout && o->failure.status == HEARSAY_OK)
             condemn_silent(o, n->rank);
     }
 }
 
-hs_watch hs_overlay_watch(const hs_overlay *o)
+hs_heartbeat_deadlines hs_control_plane_deadlines(const hs_control_plane *o)
 {
-    hs_watch watch = {o->degree};
+    hs_heartbeat_deadlines watch = {o->degree};
     for (int i = 0; i < o->degree; i++) {
         watch.peers[i] = o->neighbours[i].rank;
         watch.dead_at[i] = o->neighbours[i].heard_at + o->settings.peer_timeout;
@@ -180,36 +184,36 @@ hs_watch hs_overlay_watch(const hs_overlay *o)
 
 /* ---- Stopping ---- */
 
-void hs_wish_to_stop(hs_overlay *o)
+void hs_control_plane_request_stop(hs_control_plane *o)
 {
     if (!o->stop_is_wished)
         spread(o);
     o->stop_is_wished = true;
 }
 
-bool hs_is_stop_wished(const hs_overlay *o)
+bool hs_control_plane_is_stop_requested(const hs_control_plane *o)
 {
     return o->stop_is_wished;
 }
 
 /* ---- Who waits for whom ---- */
 
-int hs_root_of_wait(const hs_overlay *o)
+int hs_control_plane_root_of_wait(const hs_control_plane *o)
 {
     return o->root;
 }
 
-static bool is_beyond(hs_position a, hs_position b)
+static bool is_beyond(hs_peer_position a, hs_peer_position b)
 {
-    return a.meetings != b.meetings ? a.meetings > b.meetings : a.tick > b.tick;
+    return a.barriers != b.barriers ? a.barriers > b.barriers : a.half_step > b.half_step;
 }
 
-static void learn(hs_overlay *o, int64_t awaited_meeting, hs_position position)
+static void learn(hs_control_plane *o, int64_t awaited_meeting, hs_peer_position position)
 {
     bool changed = awaited_meeting > o->awaited_meeting;
     if (changed)
         o->awaited_meeting = awaited_meeting;
-    if (o->awaited_meeting > o->own.meetings && is_beyond(o->own, position))
+    if (o->awaited_meeting > o->own.barriers && is_beyond(o->own, position))
         position = o->own;
     if (is_beyond(position, o->furthest)) {
         o->furthest = position;
@@ -219,18 +223,18 @@ static void learn(hs_overlay *o, int64_t awaited_meeting, hs_position position)
         spread(o);
 }
 
-void hs_await_meeting(hs_overlay *o, int64_t meetings_before)
+void hs_control_plane_enter_barrier(hs_control_plane *o, int64_t meetings_before)
 {
     learn(o, meetings_before + 1, o->furthest);
 }
 
-void hs_reach(hs_overlay *o, int64_t meetings, int64_t tick)
+void hs_control_plane_announce(hs_control_plane *o, int64_t barriers, int64_t half_step)
 {
-    o->own = (hs_position){meetings, tick, o->transport->rank};
+    o->own = (hs_peer_position){barriers, half_step, o->transport->rank};
     learn(o, o->awaited_meeting, o->furthest);
 }
 
-hs_position hs_furthest(const hs_overlay *o)
+hs_peer_position hs_control_plane_furthest(const hs_control_plane *o)
 {
     return o->furthest;
 }
@@ -239,9 +243,9 @@ hs_position hs_furthest(const hs_overlay *o)
 
 static size_t write_news(void *self, int peer, void *out)
 {
-    hs_overlay *o = self;
+    hs_control_plane *o = self;
     news *n = out;
-    size_t bytes = offsetof(news, verdict.cause) + strlen(o->verdict.cause);
+    size_t bytes = offsetof(news, failure.cause) + strlen(o->failure.cause);
     n->awaited_meeting = o->awaited_meeting;
     n->furthest = o->furthest;
     n->proposal = hs_pairing_write(&o->pairing, peer);
@@ -250,64 +254,64 @@ static size_t write_news(void *self, int peer, void *out)
     n->asks = o->asks && peer == o->awaited;
     if (n->asks)
         o->asks = false;
-    memcpy(&n->verdict, &o->verdict, bytes - offsetof(news, verdict));
-    if (o->verdict.status == HEARSAY_OK)
+    memcpy(&n->failure, &o->failure, bytes - offsetof(news, failure));
+    if (o->failure.status == HEARSAY_OK)
         bytes +=
-            hs_control_stream_write(&o->control_stream, peer, n->verdict.cause, HS_CAUSE_BYTES - 1);
+            hs_control_stream_write(&o->control_stream, peer, n->failure.cause, HS_CAUSE_BYTES - 1);
     return bytes;
 }
 
-static bool is_rank(const hs_overlay *o, int32_t rank)
+static bool is_rank(const hs_control_plane *o, int32_t rank)
 {
     return rank >= 0 && rank < o->transport->size;
 }
 
 static void read_news(void *self, int peer, const void *in, size_t bytes)
 {
-    hs_overlay *o = self;
+    hs_control_plane *o = self;
     news n = {0};
-    size_t head = offsetof(news, verdict.cause);
+    size_t head = offsetof(news, failure.cause);
     bytes = hs_min(bytes, head + HS_CAUSE_BYTES - 1);
     memcpy(&n, in, bytes);
     if (!is_rank(o, n.furthest.rank) || !is_rank(o, n.root) ||
-        n.verdict.status < HEARSAY_ERROR_POISON ||
-        (n.verdict.culprit != -1 && !is_rank(o, n.verdict.culprit)))
+        n.failure.status < HEARSAY_ERROR_POISON ||
+        (n.failure.failed_rank != -1 && !is_rank(o, n.failure.failed_rank)))
         return;
 
     for (neighbour *from = o->neighbours; from < o->neighbours + o->degree; from++) {
         if (from->rank == peer) {
             from->heard_at = o->now;
-            from->has_verdict |= n.verdict.status < 0;
+            from->has_verdict |= n.failure.status < 0;
         }
     }
-    if (n.verdict.status < 0)
-        adopt(o, &n.verdict);
+    if (n.failure.status < 0)
+        adopt(o, &n.failure);
     if (n.wishes_to_stop)
-        hs_wish_to_stop(o);
+        hs_control_plane_request_stop(o);
     learn(o, n.awaited_meeting, n.furthest);
     if (peer == o->awaited)
         o->root = n.root == o->transport->rank ? peer : n.root;
-    bool has_mail = n.verdict.status == HEARSAY_OK && bytes > head;
+    bool has_mail = n.failure.status == HEARSAY_OK && bytes > head;
     if (!hs_pairing_read(&o->pairing, peer, n.proposal) ||
         (has_mail &&
-         hs_control_stream_read(&o->control_stream, peer, n.verdict.cause, bytes - head) < 0))
+         hs_control_stream_read(&o->control_stream, peer, n.failure.cause, bytes - head) < 0))
         link_broke(o, o->transport->rank, "out of memory");
     if (n.asks)
         hs_flow_control_notify(o->flow_control, peer);
 }
 
-hearsay_status hs_overlay_open(hs_overlay **opened, hs_transport *transport,
-                               const hs_overlay_settings *settings)
+hearsay_status hs_control_plane_open(hs_control_plane **opened, hs_transport *transport,
+                                     const hs_control_plane_settings *settings)
 {
-    hs_overlay *o = *opened = hs_allocate(1, sizeof *o, "the overlay");
+    hs_control_plane *o = *opened = hs_allocate(1, sizeof *o, "the overlay");
     if (!o)
         return HEARSAY_ERROR_SYSTEM;
     o->transport = transport;
     o->settings = *settings;
     o->now = transport->now(transport);
     o->awaited = o->root = -1;
-    int ranks[HS_OVERLAY_DEGREE];
-    o->degree = hs_overlay_neighbours(transport->rank, transport->size, ranks);
+    int ranks[HS_CONTROL_DEGREE];
+    o->degree = hs_control_plane_neighbours(transport->rank, transport->size, ranks);
     for (int i = 0; i < o->degree; i++)
         o->neighbours[i] = (neighbour){.rank = ranks[i], .heard_at = o->now};
     HS_TRY(hs_flow_control_open(&o->flow_control, transport, settings->secret,
@@ -317,7 +321,7 @@ hearsay_status hs_overlay_open(hs_overlay **opened, hs_transport *transport,
     return HEARSAY_OK;
 }
 
-void hs_overlay_close(hs_overlay *o)
+void hs_control_plane_close(hs_control_plane *o)
 {
     if (!o)
         return;
@@ -327,17 +331,17 @@ void hs_overlay_close(hs_overlay *o)
     free(o);
 }
 
-hs_flow_control *hs_overlay_messenger(const hs_overlay *o)
+hs_flow_control *hs_control_plane_flow_control(const hs_control_plane *o)
 {
     return o->flow_control;
 }
 
-hs_pairing *hs_overlay_pairing(hs_overlay *o)
+hs_pairing *hs_control_plane_pairing(hs_control_plane *o)
 {
     return &o->pairing;
 }
 
-hs_control_stream *hs_overlay_mail(hs_overlay *o)
+hs_control_stream *hs_control_plane_control_stream(hs_control_plane *o)
 {
     return &o->control_stream;
 }

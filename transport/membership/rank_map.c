@@ -5,35 +5,35 @@
 
 #include <stdlib.h>
 
-int hs_rank_at(const hs_roster *r, int place)
+int hs_rank_map_rank(const hs_rank_map *r, int dense_rank)
 {
-    return r->ranks ? r->ranks[place] : place;
+    return r->ranks ? r->ranks[dense_rank] : dense_rank;
 }
 
-int hs_place_of_rank(const hs_roster *r, int rank)
+int hs_rank_map_dense_rank(const hs_rank_map *r, int rank)
 {
-    for (int place = 0; place < r->count; place++)
-        if (hs_rank_at(r, place) == rank)
-            return place;
+    for (int dense_rank = 0; dense_rank < r->count; dense_rank++)
+        if (hs_rank_map_rank(r, dense_rank) == rank)
+            return dense_rank;
     return -1;
 }
 
-hs_who hs_who_is(const hs_roster *r, int place)
+hs_rank_name hs_rank_map_name(const hs_rank_map *r, int dense_rank)
 {
-    hs_who who;
-    int rank = hs_rank_at(r, place);
+    hs_rank_name who;
+    int rank = hs_rank_map_rank(r, dense_rank);
     hs_format(who.text, sizeof who.text, "rank %d on %s", rank, r->hosts[rank]);
     return who;
 }
 
-hearsay_status hs_roster_copy(hs_roster *to, const hs_roster *from)
+hearsay_status hs_rank_map_copy(hs_rank_map *to, const hs_rank_map *from)
 {
     int *ranks =
         from->ranks ? hs_allocate((size_t)from->count, sizeof *ranks, "the table of ranks") : NULL;
     if (from->ranks && !ranks)
         return HEARSAY_ERROR_SYSTEM;
-    for (int place = 0; ranks && place < from->count; place++)
-        ranks[place] = from->ranks[place];
+    for (int dense_rank = 0; ranks && dense_rank < from->count; dense_rank++)
+        ranks[dense_rank] = from->ranks[dense_rank];
     free(to->ranks);
     *to = *from;
     to->ranks = ranks;

@@ -13,19 +13,19 @@ typedef struct {
     const char *const *hosts; /* by rank; borrowed */
     int *ranks;               /* by place, rising; NULL while nobody has been lost */
     int count;
-    int place; /* of this rank */
-} hs_roster;
+    int dense_rank; /* of this rank */
+} hs_rank_map;
 
-int hs_rank_at(const hs_roster *, int place);
+int hs_rank_map_rank(const hs_rank_map *, int dense_rank);
 
 /* Or -1, for a rank that is gone. */
-int hs_place_of_rank(const hs_roster *, int rank);
+int hs_rank_map_dense_rank(const hs_rank_map *, int rank);
 
 /* Such as "rank 3 on node04". */
 typedef struct {
     char text[HS_HOST_BYTES + 24];
-} hs_who;
-hs_who hs_who_is(const hs_roster *, int place);
+} hs_rank_name;
+hs_rank_name hs_rank_map_name(const hs_rank_map *, int dense_rank);
 
 /* `to` is zeroed or an earlier copy, and its `ranks` is for `free`. */
-hearsay_status hs_roster_copy(hs_roster *to, const hs_roster *from);
+hearsay_status hs_rank_map_copy(hs_rank_map *to, const hs_rank_map *from);

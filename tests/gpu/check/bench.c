@@ -129,7 +129,7 @@ static void measure(const bench *b, double median_ms[WORKS])
     }
 }
 
-static const char *verdict(bool met)
+static const char *failure(bool met)
 {
     return met ? "met" : "missed";
 }
@@ -147,15 +147,15 @@ static void print_table(size_t count, const double ms[WORKS], double torch_ms)
                works[w].bytes * (double)count / ms[w] / 1e6, 100 * share);
         if (works[w].least_share > 0)
             printf(" %.0f%%: %s", 100 * works[w].least_share,
-                   verdict(share >= works[w].least_share));
+                   failure(share >= works[w].least_share));
         if (w == TOPK)
             printf(" %.2f times the read, against 1.5: %s", ms[w] / ms[READ],
-                   verdict(ms[w] <= 1.5 * ms[READ]));
+                   failure(ms[w] <= 1.5 * ms[READ]));
         printf(" |\n");
     }
     if (torch_ms > 0)
         printf("| `torch.topk` of the magnitudes | %.3f | | | %.1f times ours, against 5: %s |\n",
-               torch_ms, torch_ms / ms[TOPK], verdict(torch_ms >= 5 * ms[TOPK]));
+               torch_ms, torch_ms / ms[TOPK], failure(torch_ms >= 5 * ms[TOPK]));
 }
 
 void print_speeds(size_t count, double torch_ms)
