@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 
 /* A stream for each, so that all three run at once. */
-enum { HS_KERNELS, HS_DOWNLOADS, HS_UPLOADS, HS_STREAMS };
+enum { HS_KERNELS, HS_DOWNLOADS, HS_UPLOADS, HS_GPU_STREAMS };
 
 typedef struct {
     hs_device device;
@@ -18,7 +18,7 @@ typedef struct {
     hs_driver driver;
     CUdevice handle;
     CUcontext context;
-    cudaStream_t streams[HS_STREAMS];
+    cudaStream_t streams[HS_GPU_STREAMS];
     cudaEvent_t handoff_event; /* between the program's stream and ours */
     int has_pools;             /* and so can free memory without waiting for the whole GPU */
     hs_blas blas;

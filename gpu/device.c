@@ -11,7 +11,7 @@
 
 static void drain(hs_gpu *gpu)
 {
-    for (int i = 0; i < HS_STREAMS && gpu->streams[i]; i++)
+    for (int i = 0; i < HS_GPU_STREAMS && gpu->streams[i]; i++)
         CUDA(gpu, cudaStreamSynchronize, gpu->streams[i]);
 }
 
@@ -197,8 +197,8 @@ static hearsay_status make_streams(hs_gpu *gpu)
          gpu->ordinal);
     CUDA(gpu, cudaDeviceGetStreamPriorityRange, &least, &greatest);
     cudaStream_t stream;
-    for (int i = 0; i < HS_STREAMS && CUDA(gpu, cudaStreamCreateWithPriority, &stream,
-                                           cudaStreamNonBlocking, greatest);
+    for (int i = 0; i < HS_GPU_STREAMS && CUDA(gpu, cudaStreamCreateWithPriority, &stream,
+                                               cudaStreamNonBlocking, greatest);
          i++)
         gpu->streams[i] = stream;
     cudaEvent_t event;
@@ -238,7 +238,7 @@ void hs_gpu_close(hs_device *device)
         drain(gpu);
         if (gpu->blas.handle)
             gpu->blas.destroy(gpu->blas.handle);
-        for (int i = 0; i < HS_STREAMS && gpu->streams[i]; i++)
+        for (int i = 0; i < HS_GPU_STREAMS && gpu->streams[i]; i++)
             cudaStreamDestroy(gpu->streams[i]);
         if (gpu->handoff_event)
             cudaEventDestroy(gpu->handoff_event);

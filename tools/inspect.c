@@ -85,7 +85,7 @@ static void describe(const hs_part *p, const char *checkpoint)
     }
 }
 
-static hearsay_status inspect(const char *given)
+static hearsay_status validate(const char *given)
 {
     hs_path checkpoint;
     int64_t step;
@@ -107,7 +107,7 @@ int hs_inspect_command(int count, char **words)
         return hs_usage_error("inspect has no option '%s'", stray_option(count, words));
     if (count != 1)
         return hs_usage_error("inspect needs one checkpoint, or a directory of them");
-    return complain(inspect(words[0]));
+    return complain(validate(words[0]));
 }
 
 /* ---- Exporting ---- */

@@ -10,7 +10,7 @@ enum { INBOX = 32, OUTBOX = 64, NOTES = INBOX + OUTBOX };
 
 /* A tag is channel, sender and the message's number, each from the top, under the secret, which
  * changes with the members. The channel's field has room for groups. */
-enum { NUMBER_BITS = 16, NOTE_CHANNEL = HS_CHANNELS, NOTE_LANE = HS_LANES };
+enum { NUMBER_BITS = 16, NOTE_CHANNEL = HS_CHANNELS, NOTE_LANE = HS_STREAM_COUNT };
 
 typedef struct {
     uint64_t secret;
@@ -28,11 +28,11 @@ typedef struct {
     queue waiting;           /* sends, in order */
     uint32_t sent, allowed;  /* of our sends */
     uint32_t issued, posted; /* of our receives */
-} stream;
+} flow;
 
 typedef struct peer {
     int rank;
-    stream streams[HS_CHANNELS];
+    flow flows[HS_CHANNELS];
     bool note_due, note_in_flight;
     bool is_heard;
     double met_at; /* by the transport's clock, if dials clash */
@@ -49,7 +49,7 @@ struct hs_flow_control {
     struct {
         queue waiting;
         size_t room;
-    } receives[HS_LANES + 1];
+    } receives[HS_STREAM_COUNT + 1];
     queue free_notes;
     hs_memory_region notes;
     hs_message note_requests[NOTES];
@@ -87,7 +87,7 @@ static int channel_of(const hs_flow_control *m, const hs_message *request)
 
 static void queue_receive(hs_flow_control *m, hs_message *request)
 {
-    push(&m->receives[channel_of(m, request) / HS_LANE_CHANNELS].waiting, request);
+    push(&m->receives[channel_of(m, request) / HS_STREAM_CHANNELS].waiting, request);
 }
 
 static peer *find_peer(hs_flow_control *m, int rank)
@@ -149,7 +149,7 @@ void hs_flow_control_submit(hs_flow_control *m, hs_message *request, int channel
     peer *p = find_peer(m, request->peer);
     if (!p)
         return;
-    stream *s = &p->streams[channel];
+    flow *s = &p->flows[channel];
     if (request->sending) {
         push(&s->waiting, request);
         p->note_due |= is_undialled(m, p) && p->rank > m->transport->rank;
@@ -179,7 +179,7 @@ static void read_note(hs_flow_control *m, const hs_message *request)
         return;
     p->is_heard = true;
     for (int channel = 0; channel < HS_CHANNELS; channel++) {
-        stream *s = &p->streams[channel];
+        flow *s = &p->flows[channel];
         if (is_after(n->posted[channel], s->allowed)) {
             s->allowed = n->posted[channel];
             mark_busy(m, p);
@@ -215,7 +215,7 @@ bool hs_flow_control_poll(hs_flow_control *m)
     hs_message *done[32];
     int count = m->transport->poll(m->transport, done, HS_COUNT(done));
     for (int i = 0; i < count; i++) {
-        m->receives[channel_of(m, done[i]) / HS_LANE_CHANNELS].room += !done[i]->sending;
+        m->receives[channel_of(m, done[i]) / HS_STREAM_CHANNELS].room += !done[i]->sending;
         finish(m, done[i]);
     }
     return count > 0;
@@ -240,16 +240,16 @@ static bool post_first(hs_flow_control *m, queue *q)
 }
 
 /* Strictly in order: with little room, it goes to the receives that the later ones depend on. */
-static bool post_receives(hs_flow_control *m, int lane)
+static bool post_receives(hs_flow_control *m, int stream)
 {
-    queue *waiting = &m->receives[lane].waiting;
-    while (waiting->first && m->receives[lane].room > 0) {
+    queue *waiting = &m->receives[stream].waiting;
+    while (waiting->first && m->receives[stream].room > 0) {
         hs_message *request = waiting->first;
         if (!post_first(m, waiting) || request->error)
             return false;
-        m->receives[lane].room--;
-        if (lane != NOTE_LANE) {
-            m->peers[request->peer]->streams[channel_of(m, request)].posted++;
+        m->receives[stream].room--;
+        if (stream != NOTE_LANE) {
+            m->peers[request->peer]->flows[channel_of(m, request)].posted++;
             hs_flow_control_notify(m, request->peer);
         }
     }
@@ -267,7 +267,7 @@ static bool post_note(hs_flow_control *m, peer *p)
     n->secret = m->secret[1];
     n->sender = (uint32_t)m->transport->rank;
     for (int channel = 0; channel < HS_CHANNELS; channel++)
-        n->posted[channel] = p->streams[channel].posted;
+        n->posted[channel] = p->flows[channel].posted;
     request->peer = p->rank;
     request->length = offsetof(note, news) + m->listener.write(m->listener.self, p->rank, n->news);
     if (!post_first(m, &m->free_notes))
@@ -280,7 +280,7 @@ static bool post_note(hs_flow_control *m, peer *p)
 static bool post_sends(hs_flow_control *m, peer *p)
 {
     for (int channel = 0; channel < HS_CHANNELS; channel++) {
-        stream *s = &p->streams[channel];
+        flow *s = &p->flows[channel];
         for (; s->waiting.first && is_after(s->allowed, s->sent); s->sent++) {
             s->waiting.first->tag = make_tag(m, channel, m->transport->rank, s->sent);
             if (!post_first(m, &s->waiting))
@@ -293,8 +293,8 @@ static bool post_sends(hs_flow_control *m, peer *p)
 bool hs_flow_control_flush(hs_flow_control *m)
 {
     bool all_posted = true;
-    for (int lane = NOTE_LANE; lane >= 0; lane--)
-        all_posted &= post_receives(m, lane);
+    for (int stream = NOTE_LANE; stream >= 0; stream--)
+        all_posted &= post_receives(m, stream);
     peer *list = m->busy;
     m->busy = NULL;
     while (list) {
@@ -329,13 +329,13 @@ hearsay_status hs_flow_control_open(hs_flow_control **opened, hs_transport *tran
     m->transport = transport;
     m->listener = listener;
     memcpy(m->secret, secret, sizeof m->secret);
-    if (transport->max_message < sizeof(note) || transport->max_receives < INBOX + HS_LANES)
+    if (transport->max_message < sizeof(note) || transport->max_receives < INBOX + HS_STREAM_COUNT)
         return hs_fail(HEARSAY_ERROR_SYSTEM,
                        "the provider takes %zu receives of %zu bytes, and Hearsay needs %d of %zu",
-                       transport->max_receives, transport->max_message, INBOX + HS_LANES,
+                       transport->max_receives, transport->max_message, INBOX + HS_STREAM_COUNT,
                        sizeof(note));
-    for (int lane = 0; lane < HS_LANES; lane++)
-        m->receives[lane].room = (transport->max_receives - INBOX) / HS_LANES;
+    for (int stream = 0; stream < HS_STREAM_COUNT; stream++)
+        m->receives[stream].room = (transport->max_receives - INBOX) / HS_STREAM_COUNT;
     m->receives[NOTE_LANE].room = INBOX;
     m->peers = hs_allocate((size_t)transport->size, sizeof(void *), "the table of ranks");
     if (!m->peers)

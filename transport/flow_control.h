@@ -14,7 +14,11 @@
 
 /* The channels of one lane post their receives in one order, and have their own share of the
  * transport's room for them. So no lane can hold up another, or the notes. */
-enum { HS_LANES = 6, HS_LANE_CHANNELS = 2, HS_CHANNELS = HS_LANES * HS_LANE_CHANNELS };
+enum {
+    HS_STREAM_COUNT = 6,
+    HS_STREAM_CHANNELS = 2,
+    HS_CHANNELS = HS_STREAM_COUNT * HS_STREAM_CHANNELS
+};
 
 enum { HS_CONTROL_PAYLOAD_BYTES = 1048 };
 

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 /* Each rank fills in its own entry, and leaves the others 0. */
-static void fold(const void *unused, hs_fold f)
+static void reduce(const void *unused, hs_reduce_args f)
 {
     for (size_t i = 0; i < f.count; i++) {
         uint64_t entry = 0;
@@ -34,7 +34,7 @@ static hearsay_status compare_views(hearsay_session *h, void *detail)
     if (!identities)
         return HEARSAY_ERROR_SYSTEM;
     identities[h->launch.rank] = mine->identity;
-    hs_collective gather = {HS_ALLREDUCE, identities, size, sizeof *identities, .fold = fold};
+    hs_collective gather = {HS_ALLREDUCE, identities, size, sizeof *identities, .reduce = reduce};
     hearsay_status status = hs_engine_run(h->engine, HS_PLAIN_LANE, &gather);
     for (int rank = 0; rank < h->launch.rank; rank++)
         mine->turn += identities[rank] == mine->identity;

@@ -235,10 +235,10 @@ hearsay_status hearsay_add_tensor(hearsay_session *h, const hearsay_tensor *tens
     return hs_model_add(&h->model, tensor);
 }
 
-hearsay_status hearsay_set_stream(hearsay_session *h, void *stream)
+hearsay_status hearsay_set_stream(hearsay_session *h, void *cuda_stream)
 {
     HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE));
-    h->model.store.stream = stream;
+    h->model.store.cuda_stream = cuda_stream;
     return HEARSAY_OK;
 }
 

@@ -92,7 +92,7 @@ void hs_contents_close(hs_contents *c)
 static hearsay_status await_program(const hs_store *store)
 {
     if (store->gpu)
-        store->gpu->copy_engine->wait_stream(store->gpu, store->stream);
+        store->gpu->copy_engine->wait_stream(store->gpu, store->cuda_stream);
     return hs_store_wait(store);
 }
 

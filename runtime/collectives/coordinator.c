@@ -318,7 +318,7 @@ static hearsay_status answer(hs_matcher *m, const hs_join *j, int dense_rank)
     for (const member *one = t->members; one < t->members + t->count; one++) {
         bool is_absent = one->dense_rank >= 0 && one->length <= earlier;
         if (is_absent && a->count < HS_NAMED_ABSENTEES)
-            a->places[a->count] = (uint32_t)one->dense_rank;
+            a->dense_ranks[a->count] = (uint32_t)one->dense_rank;
         a->count += is_absent;
     }
     return HEARSAY_OK;

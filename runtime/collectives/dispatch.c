@@ -10,17 +10,17 @@ static hearsay_status make_room(hs_plan *p, size_t members)
     if (members <= p->room)
         return HEARSAY_OK;
     hs_plan_close(p);
-    p->places = hs_allocate(members, sizeof *p->places, "the table of ranks");
+    p->dense_ranks = hs_allocate(members, sizeof *p->dense_ranks, "the table of ranks");
     p->outgoing = hs_allocate(members, sizeof *p->outgoing, "the table of ranks");
     p->incoming = hs_allocate(members, sizeof *p->incoming, "the table of ranks");
     p->weights = hs_allocate(members, sizeof *p->weights, "the table of ranks");
-    p->room = p->places && p->outgoing && p->incoming && p->weights ? members : 0;
+    p->room = p->dense_ranks && p->outgoing && p->incoming && p->weights ? members : 0;
     return p->room ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
 void hs_plan_close(hs_plan *p)
 {
-    free(p->places);
+    free(p->dense_ranks);
     free(p->outgoing);
     free(p->incoming);
     free(p->weights);
@@ -32,9 +32,9 @@ static int place_of(const hearsay_request *r, const hs_rank_map *rank_map, size_
     return hs_rank_map_dense_rank(rank_map, hs_rank_of_member(r->join, member));
 }
 
-static hs_parcel part_of(hs_parcel whole, size_t first, size_t count, size_t width)
+static hs_buffer part_of(hs_buffer whole, size_t first, size_t count, size_t width)
 {
-    return (hs_parcel){count ? whole.data + first * width : NULL, count, whole.on_device};
+    return (hs_buffer){count ? whole.data + first * width : NULL, count, whole.on_device};
 }
 
 /* ---- Where the result goes ---- */
@@ -48,7 +48,7 @@ static bool overlaps(const hearsay_request *r, size_t width)
 
 /* A gather may find this rank's data in its place in the result already. */
 static hearsay_status find_landing(hearsay_request *r, size_t width, size_t before_own,
-                                   hs_parcel *landing)
+                                   hs_buffer *landing)
 {
     bool gathers = r->join->operation == HEARSAY_ALLGATHER || r->join->operation == HEARSAY_GATHER;
     bool is_in_place =
@@ -76,22 +76,23 @@ static hearsay_status plan_delivery(hs_plan *p, hearsay_request *r, const hs_ran
     for (size_t i = 0; i < r->members; total += travelling(r, r->heard[i++]))
         before_own = i == r->own ? total : before_own;
     r->arrived = total * c->width;
-    hs_parcel landing;
+    hs_buffer landing;
     HS_TRY(find_landing(r, c->width, before_own, &landing));
-    c->alike = hs_operations[r->join->operation].gathers_all;
+    c->same_send_buffer = hs_operations[r->join->operation].gathers_all;
     for (size_t i = 0, k = 0, given = 0, heard = 0; i < r->members; i++) {
-        size_t out = c->alike ? r->data.count : r->given[i], in = travelling(r, r->heard[i]);
+        size_t out = c->same_send_buffer ? r->data.count : r->given[i],
+               in = travelling(r, r->heard[i]);
         if (place_of(r, rank_map, i) >= 0) {
             p->outgoing[k] = part_of(r->data, given, out, c->width);
             p->incoming[k++] = part_of(landing, heard, in, c->width);
         }
-        given += c->alike ? 0 : out;
+        given += c->same_send_buffer ? 0 : out;
         heard += in;
     }
     return HEARSAY_OK;
 }
 
-static hs_parcel slice_of(const hearsay_request *r, size_t member, size_t width)
+static hs_buffer slice_of(const hearsay_request *r, size_t member, size_t width)
 {
     size_t n = hs_max(1, r->members), first = r->data.count * member / n;
     return part_of(r->data, first, r->data.count * (member + 1) / n - first, width);
@@ -101,7 +102,7 @@ static hearsay_status plan_reduction(hs_plan *p, hearsay_request *r, const hs_ra
                                      hs_collective *c)
 {
     bool scatters = r->join->operation == HEARSAY_REDUCE_SCATTER;
-    hs_parcel outcome = r->own == r->root ? r->data : (hs_parcel){0};
+    hs_buffer outcome = r->own == r->root ? r->data : (hs_buffer){0};
     if (scatters) {
         size_t count = slice_of(r, r->own, c->width).count;
         r->arrived = count * c->width;
@@ -114,8 +115,8 @@ static hearsay_status plan_reduction(hs_plan *p, hearsay_request *r, const hs_ra
         r->heard[i] = outcome.count;
         p->outgoing[k] = scatters       ? slice_of(r, i, c->width)
                          : i == r->root ? r->data
-                                        : (hs_parcel){0};
-        p->incoming[k++] = i == r->own ? outcome : (hs_parcel){NULL, outcome.count};
+                                        : (hs_buffer){0};
+        p->incoming[k++] = i == r->own ? outcome : (hs_buffer){NULL, outcome.count};
     }
     return HEARSAY_OK;
 }
@@ -133,29 +134,29 @@ static void plan_neighbours(hs_plan *p, hearsay_request *r, const hs_rank_map *r
         bool counts = r->weights[i] != 0;
         if (counts)
             p->weights[n++] = r->weights[i];
-        p->outgoing[k] = (i == r->own ? counts : r->heard[i] > 0) ? r->data : (hs_parcel){0};
-        p->incoming[k++] = i == r->own ? r->data : (hs_parcel){NULL, counts ? r->data.count : 0};
+        p->outgoing[k] = (i == r->own ? counts : r->heard[i] > 0) ? r->data : (hs_buffer){0};
+        p->incoming[k++] = i == r->own ? r->data : (hs_buffer){NULL, counts ? r->data.count : 0};
     }
-    p->folder.weights = p->weights;
-    c->alike = true;
+    p->reduce_context.weights = p->weights;
+    c->same_send_buffer = true;
 }
 
 static hearsay_status plan_parcels(hs_plan *p, hearsay_request *r, const hs_rank_map *rank_map,
                                    hs_collective *c)
 {
-    *c = (hs_collective){HS_PARCELS,
+    *c = (hs_collective){HS_ALLTOALLV,
                          .width = r->join->operation == HEARSAY_SPARSE_ALLREDUCE ? 1 : c->width,
                          .device = r->data.on_device || r->landing.on_device ? r->gpu : NULL,
-                         .circle = c->circle,
-                         .folder = c->folder,
+                         .group = c->group,
+                         .reduce_context = c->reduce_context,
                          .outgoing = p->outgoing,
                          .incoming = p->incoming};
-    c->fold = hs_operations[r->join->operation].counts_differ ? NULL : hs_fold_numbers;
+    c->reduce = hs_operations[r->join->operation].counts_differ ? NULL : hs_fold_numbers;
     if (r->join->operation == HEARSAY_NEIGHBOUR_MEAN)
         plan_neighbours(p, r, rank_map, c);
     else
-        HS_TRY((c->fold ? plan_reduction : plan_delivery)(p, r, rank_map, c));
-    for (int k = 0; k < c->circle.size; k++)
+        HS_TRY((c->reduce ? plan_reduction : plan_delivery)(p, r, rank_map, c));
+    for (int k = 0; k < c->group.size; k++)
         c->count = hs_max(c->count, hs_max(p->outgoing[k].count, p->incoming[k].count));
     return HEARSAY_OK;
 }
@@ -165,24 +166,24 @@ hearsay_status hs_plan_request(hs_plan *p, hearsay_request *r, const hs_rank_map
 {
     const hs_join *j = r->join;
     HS_TRY(make_room(p, r->members));
-    p->folder = (hs_folder){j->type, j->reduction};
+    p->reduce_context = (hs_folder){j->type, j->reduction};
     size_t width = hs_number_types[j->type].width;
     *c = (hs_collective){j->operation == HEARSAY_BROADCAST ? HS_BROADCAST : HS_ALLREDUCE,
                          r->data.data,
                          r->data.count,
                          width,
                          .device = r->data.on_device ? r->gpu : NULL,
-                         .circle = {p->places},
-                         .fold = hs_fold_numbers,
-                         .folder = &p->folder,
-                         .folds_in_parts = width >= sizeof(float)};
+                         .group = {p->dense_ranks},
+                         .reduce = hs_fold_numbers,
+                         .reduce_context = &p->reduce_context,
+                         .reduces_incrementally = width >= sizeof(float)};
     for (size_t i = 0; i < r->members; i++) {
-        int dense_rank = p->places[c->circle.size] = place_of(r, rank_map, i);
-        c->circle.own = i == r->own ? c->circle.size : c->circle.own;
-        c->root = i == r->root ? c->circle.size : c->root;
-        c->circle.size += dense_rank >= 0;
+        int dense_rank = p->dense_ranks[c->group.size] = place_of(r, rank_map, i);
+        c->group.own = i == r->own ? c->group.size : c->group.own;
+        c->root = i == r->root ? c->group.size : c->root;
+        c->group.size += dense_rank >= 0;
     }
-    r->survivors = (size_t)c->circle.size;
+    r->survivors = (size_t)c->group.size;
     if (hs_operations[j->operation].has_root && place_of(r, rank_map, r->root) < 0) {
         r->ending = HS_ROOT_IS_LOST;
         c->count = 0;

@@ -47,7 +47,7 @@ typedef struct {
     uint8_t kind;
     uint32_t ticket;
     uint32_t count;
-    uint32_t places[HS_NAMED_ABSENTEES];
+    uint32_t dense_ranks[HS_NAMED_ABSENTEES];
 } hs_absentees;
 
 static inline hs_amount *hs_amounts_in(const hs_join *j)

@@ -119,7 +119,7 @@ static bool take_absentees(hs_agenda *a, const hs_epoch *e, hs_control_record re
     if (record.bytes != sizeof *told)
         return false;
     for (size_t i = 0; i < hs_min(told->count, HS_NAMED_ABSENTEES); i++)
-        if (told->places[i] >= (uint32_t)e->rank_map.count)
+        if (told->dense_ranks[i] >= (uint32_t)e->rank_map.count)
             return false;
     hearsay_request *r = holder_of(a, told->ticket);
     if (r)
@@ -173,7 +173,7 @@ static void list_absentees(hs_text *out, const hs_absentees *a, const hs_rank_ma
                   i == 0              ? ""
                   : i + 1 == a->count ? " and "
                                       : ", ",
-                  hs_rank_map_name(rank_map, (int)a->places[i]).text);
+                  hs_rank_map_name(rank_map, (int)a->dense_ranks[i]).text);
     if (a->count > named)
         hs_append(out, " and %zu more", a->count - named);
 }
@@ -181,7 +181,7 @@ static void list_absentees(hs_text *out, const hs_absentees *a, const hs_rank_ma
 static void mind_absentees(hs_agenda *a, hs_epoch *e, hearsay_request *r, double waited)
 {
     a->waits_for_absentee = true;
-    a->absentee = (int)r->absentees.places[0];
+    a->absentee = (int)r->absentees.dense_ranks[0];
     bool has_stalled = waited > a->stall_timeout;
     /* A dead rank is named by the time of the first warning. */
     if (!has_stalled && waited < ldexp(1.25 * a->peer_timeout, r->warnings))
@@ -244,9 +244,9 @@ static void end_batch(hs_agenda *a)
 /* Takes the first batch one stage on, if it can. */
 static hearsay_status advance(hs_agenda *a, hs_epoch *e, bool *has_advanced)
 {
-    hs_lane *lane = e->lanes[HS_NAMED_LANE];
+    hs_stream *stream = e->streams[HS_NAMED_LANE];
     HS_TRY(hs_fusion_poll(&a->fusion));
-    *has_advanced = a->batches > 0 && !a->fusion.is_copying && !hs_lane_is_running(lane);
+    *has_advanced = a->batches > 0 && !a->fusion.is_copying && !hs_stream_is_running(stream);
     if (!*has_advanced)
         return HEARSAY_OK;
     static const hs_agenda_stage after[] = {[HS_BETWEEN] = HS_FILLING,
@@ -259,8 +259,8 @@ static hearsay_status advance(hs_agenda *a, hs_epoch *e, bool *has_advanced)
     if (a->stage == HS_FILLING && a->first->is_fused)
         return hs_fusion_fill(&a->fusion, a->first, &a->job);
     if (a->stage == HS_TRAVELLING && a->job.count > 0) {
-        HS_TRY(hs_lane_start(lane, &a->job));
-        hs_lane_post(lane);
+        HS_TRY(hs_stream_start(stream, &a->job));
+        hs_stream_post(stream);
     }
     if (a->stage == HS_EMPTYING && a->first->is_fused)
         hs_fusion_empty(&a->fusion, a->first);

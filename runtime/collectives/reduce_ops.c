@@ -54,7 +54,7 @@ typedef union {
     int64_t integers[BLOCK];
 } block;
 
-static void fold_block(const hs_folder *f, hs_fold all, size_t first, size_t count)
+static void fold_block(const hs_folder *f, hs_reduce_args all, size_t first, size_t count)
 {
     static void (*const adders[])(const hs_folder *, void *, const void *, int, size_t) = {
         [HEARSAY_FLOAT32] = add_floats,  [HEARSAY_FLOAT16] = add_floats,
@@ -82,9 +82,9 @@ static void fold_block(const hs_folder *f, hs_fold all, size_t first, size_t cou
         memcpy(out, &running, count * width);
 }
 
-void hs_fold_numbers(const void *folder, hs_fold all)
+void hs_fold_numbers(const void *reduce_context, hs_reduce_args all)
 {
-    const hs_folder *f = folder;
+    const hs_folder *f = reduce_context;
     float divisor = f->reduction == HEARSAY_MEAN && all.ranks > 0 ? (float)all.ranks : 1;
     if (all.n <= 0)
         memset(all.out, 0, all.count * hs_number_types[f->type].width);

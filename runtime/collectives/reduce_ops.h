@@ -21,4 +21,4 @@ typedef struct {
 } hs_folder;
 
 /* A collective's `fold`, for such a folder. With weights it also takes no parts at all. */
-void hs_fold_numbers(const void *folder, hs_fold);
+void hs_fold_numbers(const void *reduce_context, hs_reduce_args);

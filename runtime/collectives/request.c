@@ -178,7 +178,7 @@ static hearsay_status make_join(hearsay_request *r, const hearsay_collective *c,
 static hearsay_status find_memory(hs_desk *d, hearsay_request *r, const hearsay_collective *c)
 {
     size_t width = hs_number_types[c->type].width;
-    r->data = (hs_parcel){c->data, c->count};
+    r->data = (hs_buffer){c->data, c->count};
     HS_TRY(hs_locate_memory(d, c->data, c->count * hs_max(1, c->row) * width, &r->data.on_device));
     hearsay_result *result = c->result;
     if (!result)
@@ -200,7 +200,7 @@ static hearsay_status find_memory(hs_desk *d, hearsay_request *r, const hearsay_
 }
 
 static hearsay_status fill(hs_desk *d, hearsay_request *r, hearsay_collective c, int rank, int size,
-                           void *stream)
+                           void *cuda_stream)
 {
     int pair[2];
     HS_TRY(normalise(&c, rank, size, pair));
@@ -213,15 +213,15 @@ static hearsay_status fill(hs_desk *d, hearsay_request *r, hearsay_collective c,
     if (!r->company)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory");
     if (c.operation == HEARSAY_SPARSE_ALLREDUCE)
-        return hs_pack_rows(d, r, &c, stream);
+        return hs_pack_rows(d, r, &c, cuda_stream);
     r->gpu = r->data.on_device || r->landing.on_device ? d->gpu : NULL;
     if (r->gpu)
-        r->gpu->copy_engine->wait_stream(r->gpu, stream);
+        r->gpu->copy_engine->wait_stream(r->gpu, cuda_stream);
     return HEARSAY_OK;
 }
 
 hearsay_status hs_request_open(hs_desk *d, const hearsay_collective *c, int rank, int size,
-                               void *stream, hearsay_request **opened)
+                               void *cuda_stream, hearsay_request **opened)
 {
     HS_TRY(check_label(c));
     hearsay_request *r = hs_allocate(1, sizeof *r, "a collective");
@@ -232,7 +232,7 @@ hearsay_status hs_request_open(hs_desk *d, const hearsay_collective *c, int rank
     if (r->older)
         r->older->newer = r;
     d->newest = r;
-    hearsay_status status = fill(d, r, *c, rank, size, stream);
+    hearsay_status status = fill(d, r, *c, rank, size, cuda_stream);
     if (status == HEARSAY_OK) {
         *opened = r;
         return HEARSAY_OK;
@@ -248,7 +248,7 @@ void hs_request_close(hs_desk *d, hearsay_request *r)
     *(r->newer ? &r->newer->older : &d->newest) = r->older;
     if (r->older)
         r->older->newer = r->newer;
-    hs_free_parcel(d, (hs_parcel){r->fresh, 0, r->fresh && r->landing.on_device});
+    hs_free_parcel(d, (hs_buffer){r->fresh, 0, r->fresh && r->landing.on_device});
     if (r->result)
         hs_release_result(d, r->result);
     free(r->packed);
@@ -269,7 +269,7 @@ static hearsay_status refuse_result(const hearsay_request *r, size_t bytes)
                   hs_title_of(r->join).text, bytes, r->result_room);
 }
 
-static hearsay_status hand_over_rows(hs_desk *d, hearsay_request *r, hs_rows sum, void *stream)
+static hearsay_status hand_over_rows(hs_desk *d, hearsay_request *r, hs_rows sum, void *cuda_stream)
 {
     hearsay_result *result = r->result;
     size_t bytes = sum.rows * r->join->row * hs_number_types[r->join->type].width;
@@ -283,12 +283,12 @@ static hearsay_status hand_over_rows(hs_desk *d, hearsay_request *r, hs_rows sum
             r->result_on_gpu ? d->gpu->allocate(d->gpu, bytes, what) : hs_allocate(bytes, 1, what);
         if (!data)
             return HEARSAY_ERROR_SYSTEM;
-        HS_TRY(hs_give_data(d, result, (hs_parcel){data, bytes, r->result_on_gpu}));
+        HS_TRY(hs_give_data(d, result, (hs_buffer){data, bytes, r->result_on_gpu}));
     }
-    return hs_desk_copy(d, stream, result->data, sum.values, bytes);
+    return hs_desk_copy(d, cuda_stream, result->data, sum.values, bytes);
 }
 
-hearsay_status hs_request_conclude(hs_desk *d, hearsay_request *r, void *stream)
+hearsay_status hs_request_conclude(hs_desk *d, hearsay_request *r, void *cuda_stream)
 {
     if (r->ending == HS_CUT_SHORT)
         return hs_fail(HEARSAY_ERROR_CUT_SHORT,
@@ -307,7 +307,7 @@ hearsay_status hs_request_conclude(hs_desk *d, hearsay_request *r, void *stream)
         if (status < 0)
             free(sum.indices);
         else
-            status = hand_over_rows(d, r, sum, stream);
+            status = hand_over_rows(d, r, sum, cuda_stream);
         free(sum.values);
         return status;
     }
@@ -316,7 +316,7 @@ hearsay_status hs_request_conclude(hs_desk *d, hearsay_request *r, void *stream)
         return HEARSAY_OK;
     if (!r->may_allocate)
         return refuse_result(r, r->arrived);
-    hs_parcel fresh = {r->fresh, r->arrived, r->landing.on_device};
+    hs_buffer fresh = {r->fresh, r->arrived, r->landing.on_device};
     r->fresh = NULL;
     return hs_give_data(d, r->result, fresh);
 }

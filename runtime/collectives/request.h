@@ -28,12 +28,12 @@ struct hearsay_request {
     hs_company *company;
     size_t members, own, root; /* the last two are indices among the first */
     hs_device *gpu;            /* if any of its memory is there */
-    hs_parcel data;
+    hs_buffer data;
     size_t *given;   /* to each member, where counts differ */
     double *weights; /* of each member, in a neighbour mean */
 
     /* Where a result may go. If it cannot, the engine allocates `fresh` on the same side. */
-    hs_parcel landing;
+    hs_buffer landing;
     size_t room;
 
     /* The engine's, and then the outcome. */
@@ -72,9 +72,9 @@ static inline size_t hs_sparse_bytes(const hs_join *j, size_t rows)
 
 /* What a running collective points to. Starts zeroed. */
 typedef struct {
-    hs_folder folder;
-    int *places;
-    hs_parcel *outgoing, *incoming;
+    hs_folder reduce_context;
+    int *dense_ranks;
+    hs_buffer *outgoing, *incoming;
     double *weights;
     size_t room;
 } hs_plan;

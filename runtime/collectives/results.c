@@ -34,7 +34,7 @@ hearsay_status hs_locate_memory(hs_desk *d, const void *memory, size_t bytes, bo
     return status;
 }
 
-hearsay_status hs_desk_copy(hs_desk *d, void *stream, void *to, const void *from, size_t bytes)
+hearsay_status hs_desk_copy(hs_desk *d, void *cuda_stream, void *to, const void *from, size_t bytes)
 {
     bool to_gpu, from_gpu;
     if (bytes == 0)
@@ -45,11 +45,11 @@ hearsay_status hs_desk_copy(hs_desk *d, void *stream, void *to, const void *from
         memmove(to, from, bytes);
         return HEARSAY_OK;
     }
-    d->gpu->copy_engine->wait_stream(d->gpu, stream);
+    d->gpu->copy_engine->wait_stream(d->gpu, cuda_stream);
     return d->gpu->copy(d->gpu, to, from, bytes);
 }
 
-void hs_free_parcel(const hs_desk *d, hs_parcel p)
+void hs_free_parcel(const hs_desk *d, hs_buffer p)
 {
     if (p.on_device)
         d->gpu->release(d->gpu, p.data);
@@ -84,7 +84,7 @@ hs_company *hs_company_of(hs_desk *d, const hs_join *j)
 
 typedef struct {
     hs_desk *desk;
-    hs_parcel bytes;
+    hs_buffer bytes;
     int64_t *indices;
 } allocation;
 
@@ -132,7 +132,7 @@ static allocation *open_allocation(hs_desk *d, hearsay_result *result)
     return NULL;
 }
 
-hearsay_status hs_give_data(hs_desk *d, hearsay_result *result, hs_parcel bytes)
+hearsay_status hs_give_data(hs_desk *d, hearsay_result *result, hs_buffer bytes)
 {
     allocation *a = open_allocation(d, result);
     hs_free_parcel(d, a ? a->bytes : bytes);

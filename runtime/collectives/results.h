@@ -20,7 +20,7 @@ void hs_desk_close(hs_desk *);
 hearsay_status hs_locate_memory(hs_desk *, const void *memory, size_t bytes, bool *is_on_gpu);
 
 /* Either side may be on a GPU. It follows that stream, and is complete when it returns. */
-hearsay_status hs_desk_copy(hs_desk *, void *stream, void *to, const void *from, size_t bytes);
+hearsay_status hs_desk_copy(hs_desk *, void *cuda_stream, void *to, const void *from, size_t bytes);
 
 /* The one for the join's members, or NULL if memory has run out. */
 hs_company *hs_company_of(hs_desk *, const hs_join *);
@@ -32,28 +32,29 @@ hearsay_status hs_claim_result(hs_desk *, const hearsay_result *, bool *is_ours)
 void hs_release_result(hs_desk *, const hearsay_result *);
 
 /* Each gives the result memory, in place of what it had of ours. They free it if they fail. */
-hearsay_status hs_give_data(hs_desk *, hearsay_result *, hs_parcel bytes);
+hearsay_status hs_give_data(hs_desk *, hearsay_result *, hs_buffer bytes);
 hearsay_status hs_give_indices(hs_desk *, hearsay_result *, int64_t *indices);
 
 void hs_take_back(hs_desk *, hearsay_result *);
 
-void hs_free_parcel(const hs_desk *, hs_parcel);
+void hs_free_parcel(const hs_desk *, hs_buffer);
 
 /* ---- Requests: request.c ---- */
 
 /* Checks the collective. Nothing has changed if it fails. */
 hearsay_status hs_request_open(hs_desk *, const hearsay_collective *, int rank, int size,
-                               void *stream, hearsay_request **);
+                               void *cuda_stream, hearsay_request **);
 
 /* Hands the outcome of one that has ended to the program. */
-hearsay_status hs_request_conclude(hs_desk *, hearsay_request *, void *stream);
+hearsay_status hs_request_conclude(hs_desk *, hearsay_request *, void *cuda_stream);
 
 void hs_request_close(hs_desk *, hearsay_request *);
 
 /* ---- Sparse sums, which travel as an all-gather from the host: sparse.c ---- */
 
 /* Makes the request's data a copy of the rows and their indices. */
-hearsay_status hs_pack_rows(hs_desk *, hearsay_request *, const hearsay_collective *, void *stream);
+hearsay_status hs_pack_rows(hs_desk *, hearsay_request *, const hearsay_collective *,
+                            void *cuda_stream);
 
 typedef struct {
     size_t rows;

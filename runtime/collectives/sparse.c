@@ -12,20 +12,21 @@ static size_t row_bytes(const hs_join *j)
 }
 
 hearsay_status hs_pack_rows(hs_desk *d, hearsay_request *r, const hearsay_collective *c,
-                            void *stream)
+                            void *cuda_stream)
 {
     size_t bytes = hs_sparse_bytes(r->join, c->count);
     int64_t *indices = r->packed = hs_allocate(hs_max(1, bytes), 1, "its rows");
     if (!indices)
         return HEARSAY_ERROR_SYSTEM;
-    HS_TRY(hs_desk_copy(d, stream, indices, c->indices, c->count * sizeof *indices));
-    HS_TRY(hs_desk_copy(d, stream, indices + c->count, c->data, c->count * row_bytes(r->join)));
+    HS_TRY(hs_desk_copy(d, cuda_stream, indices, c->indices, c->count * sizeof *indices));
+    HS_TRY(
+        hs_desk_copy(d, cuda_stream, indices + c->count, c->data, c->count * row_bytes(r->join)));
     for (size_t i = 0; i < c->count; i++)
         if (indices[i] < 0)
             return hs_fail(HEARSAY_ERROR_USAGE, "its row %zu has the index %" PRId64, i,
                            indices[i]);
-    r->data = (hs_parcel){r->packed, bytes};
-    r->landing = (hs_parcel){0};
+    r->data = (hs_buffer){r->packed, bytes};
+    r->landing = (hs_buffer){0};
     r->room = 0;
     return HEARSAY_OK;
 }
@@ -75,12 +76,13 @@ static void add_up(const hearsay_request *r, const row *sorted, size_t count, co
                    hs_rows *sum)
 {
     const hs_join *j = r->join;
-    hs_folder folder = {j->type, j->reduction};
+    hs_folder reduce_context = {j->type, j->reduction};
     for (size_t first = 0, n; first < count; first += n) {
         for (n = 0; first + n < count && sorted[first + n].index == sorted[first].index; n++)
             parts[n] = sorted[first + n].values;
-        hs_fold_numbers(&folder, (hs_fold){sum->values + sum->rows * row_bytes(j), parts, (int)n,
-                                           j->row, (int)r->survivors});
+        hs_fold_numbers(&reduce_context,
+                        (hs_reduce_args){sum->values + sum->rows * row_bytes(j), parts, (int)n,
+                                         j->row, (int)r->survivors});
         sum->indices[sum->rows++] = (int64_t)sorted[first].index;
     }
 }

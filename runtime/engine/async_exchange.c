@@ -23,8 +23,8 @@ bool hs_swapper_is_busy(const hs_swapper *s, const hs_epoch *e)
 hearsay_status hs_swapper_step(hs_swapper *s, hs_epoch *e, hs_costs costs)
 {
     hs_pairing *pairing = hs_control_plane_pairing(e->control);
-    hs_lane *lane = e->lanes[HS_ROUND_LANE];
-    if (s->is_running && !hs_lane_is_running(lane)) {
+    hs_stream *stream = e->streams[HS_ROUND_LANE];
+    if (s->is_running && !hs_stream_is_running(stream)) {
         pairing->partner = -1;
         s->costs = costs;
         s->is_running = false;
@@ -40,7 +40,7 @@ hearsay_status hs_swapper_step(hs_swapper *s, hs_epoch *e, hs_costs costs)
         return HEARSAY_OK;
     s->is_running = true;
     s->job.senders = s->job.receivers = &pairing->partner;
-    return hs_lane_start(lane, &s->job);
+    return hs_stream_start(stream, &s->job);
 }
 
 bool hs_swapper_hold(hs_swapper *s)

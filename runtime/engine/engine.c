@@ -171,9 +171,9 @@ static hearsay_status drive(hs_engine *e, bool (*is_done)(const hs_epoch *, cons
     return is_same_epoch && is_done(p->epoch, goal) ? HEARSAY_OK : hs_engine_status(e);
 }
 
-static bool lane_is_idle(const hs_epoch *epoch, const void *lane)
+static bool lane_is_idle(const hs_epoch *epoch, const void *stream)
 {
-    return !hs_lane_is_running(epoch->lanes[*(const hs_lane_name *)lane]);
+    return !hs_stream_is_running(epoch->streams[*(const hs_lane_name *)stream]);
 }
 
 /* ---- Failure ---- */
@@ -246,45 +246,46 @@ void hs_engine_all_have_rejoined(hs_engine *e)
 
 /* ---- Collectives ---- */
 
-static hearsay_status start(hs_engine *e, hs_lane_name lane, const hs_collective *collective)
+static hearsay_status start(hs_engine *e, hs_lane_name stream, const hs_collective *collective)
 {
     HS_TRY(hs_engine_status(e));
     if (!hs_progress_is_busy(&e->p))
         e->p.stirred_at = hs_progress_clock(&e->p);
-    hearsay_status status = hs_progress_start(&e->p, lane, collective);
+    hearsay_status status = hs_progress_start(&e->p, stream, collective);
     return status < 0 ? fail(e, status) : status;
 }
 
-hearsay_status hs_engine_reserve(hs_engine *e, hs_lane_name lane, const hs_collective *collective)
+hearsay_status hs_engine_reserve(hs_engine *e, hs_lane_name stream, const hs_collective *collective)
 {
     enter(e);
     hearsay_status status = hs_engine_status(e);
-    return leave(e, status < 0 ? status : hs_lane_reserve(e->p.epoch->lanes[lane], collective));
+    return leave(e,
+                 status < 0 ? status : hs_stream_reserve(e->p.epoch->streams[stream], collective));
 }
 
-hearsay_status hs_engine_start(hs_engine *e, hs_lane_name lane, const hs_collective *collective)
+hearsay_status hs_engine_start(hs_engine *e, hs_lane_name stream, const hs_collective *collective)
 {
     enter(e);
-    return leave(e, start(e, lane, collective));
+    return leave(e, start(e, stream, collective));
 }
 
-hearsay_status hs_engine_wait(hs_engine *e, hs_lane_name lane)
+hearsay_status hs_engine_wait(hs_engine *e, hs_lane_name stream)
 {
     enter(e);
-    return leave(e, drive(e, lane_is_idle, &lane));
+    return leave(e, drive(e, lane_is_idle, &stream));
 }
 
-hearsay_status hs_engine_run(hs_engine *e, hs_lane_name lane, const hs_collective *collective)
+hearsay_status hs_engine_run(hs_engine *e, hs_lane_name stream, const hs_collective *collective)
 {
     enter(e);
-    hearsay_status status = start(e, lane, collective);
-    return leave(e, status < 0 ? status : drive(e, lane_is_idle, &lane));
+    hearsay_status status = start(e, stream, collective);
+    return leave(e, status < 0 ? status : drive(e, lane_is_idle, &stream));
 }
 
 static bool met_or_overtaken(const hs_epoch *epoch, const void *position)
 {
     const hs_peer_position *here = position, furthest = hs_control_plane_furthest(epoch->control);
-    return !hs_lane_is_running(epoch->lanes[HS_MEETING_LANE]) ||
+    return !hs_stream_is_running(epoch->streams[HS_MEETING_LANE]) ||
            (furthest.barriers == here->barriers && furthest.half_step > here->half_step);
 }
 
@@ -294,7 +295,7 @@ hearsay_status hs_engine_attend(hs_engine *e, hs_peer_position here, hs_peer_pos
     if (standing(e) == HS_RUNNING)
         hs_control_plane_enter_barrier(control_of(e), here.barriers);
     hearsay_status status = drive(e, met_or_overtaken, &here);
-    bool has_met = !hs_lane_is_running(e->p.epoch->lanes[HS_MEETING_LANE]);
+    bool has_met = !hs_stream_is_running(e->p.epoch->streams[HS_MEETING_LANE]);
     *ahead = has_met ? here : hs_control_plane_furthest(control_of(e));
     return leave(e, status);
 }
@@ -307,10 +308,10 @@ void hs_engine_reach(hs_engine *e, hs_peer_position here)
     leave(e, HEARSAY_OK);
 }
 
-void hs_engine_confine(hs_engine *e, hs_lane_name lane, hs_circle circle)
+void hs_engine_confine(hs_engine *e, hs_lane_name stream, hs_group group)
 {
     enter(e);
-    hs_lane_confine(e->p.epoch->lanes[lane], circle);
+    hs_stream_set_group(e->p.epoch->streams[stream], group);
     leave(e, HEARSAY_OK);
 }
 
@@ -419,7 +420,7 @@ bool hs_engine_pass(hs_engine *e, int64_t step)
 
 static bool stop_is_agreed(const hs_epoch *epoch, const void *unused)
 {
-    return epoch->is_stopping && !hs_lane_is_running(epoch->lanes[HS_STOP_LANE]);
+    return epoch->is_stopping && !hs_stream_is_running(epoch->streams[HS_STOP_LANE]);
 }
 
 hearsay_status hs_engine_await_stop(hs_engine *e, int64_t *step, double *seconds)

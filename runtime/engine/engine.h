@@ -92,7 +92,7 @@ hearsay_status hs_engine_attend(hs_engine *, hs_peer_position here, hs_peer_posi
 void hs_engine_reach(hs_engine *, hs_peer_position here);
 
 /* From now on the lane's collectives are among these ranks. It lasts until a loss. */
-void hs_engine_confine(hs_engine *, hs_lane_name, hs_circle);
+void hs_engine_confine(hs_engine *, hs_lane_name, hs_group);
 
 /* ---- Named collectives: see collectives/agenda.h ---- */
 

@@ -23,8 +23,8 @@ hearsay_status hs_epoch_open(hs_epoch **opened, hs_connection c, hs_rank_map ran
         {c.secret[0], c.secret[1]}, peer_timeout, &e->rank_map, beat};
     HS_TRY(hs_control_plane_open(&e->control, e->transport, &control));
     e->flow_control = hs_control_plane_flow_control(e->control);
-    for (int i = 0; i < HS_LANES; i++)
-        HS_TRY(hs_lane_open(&e->lanes[i], e->transport, e->flow_control, i));
+    for (int i = 0; i < HS_STREAM_COUNT; i++)
+        HS_TRY(hs_stream_open(&e->streams[i], e->transport, e->flow_control, i));
     return HEARSAY_OK;
 }
 
@@ -40,8 +40,8 @@ void hs_epoch_close(hs_epoch *e)
     if (!e)
         return;
     hs_epoch_silence(e);
-    for (int i = 0; i < HS_LANES; i++)
-        hs_lane_close(e->lanes[i]);
+    for (int i = 0; i < HS_STREAM_COUNT; i++)
+        hs_stream_close(e->streams[i]);
     hs_control_plane_close(e->control);
     e->transport->close(e->transport);
     free(e->rank_map.ranks);

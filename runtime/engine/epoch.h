@@ -21,7 +21,7 @@ typedef struct {
     hs_transport *transport;
     hs_control_plane *control;
     hs_flow_control *flow_control;
-    hs_lane *lanes[HS_LANES];
+    hs_stream *streams[HS_STREAM_COUNT];
     bool is_silent;
 
     bool is_stopping; /* the ranks agree on the step, or have done so */

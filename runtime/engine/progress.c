@@ -18,7 +18,7 @@ double hs_progress_clock(hs_progress *p)
 static bool is_transferring(const hs_epoch *e)
 {
     for (int i = 0; i < HS_MEETING_LANE; i++)
-        if (hs_lane_is_running(e->lanes[i]))
+        if (hs_stream_is_running(e->streams[i]))
             return true;
     return false;
 }
@@ -27,7 +27,7 @@ bool hs_progress_is_busy(const hs_progress *p)
 {
     const hs_epoch *e = p->epoch;
     return !e->is_silent &&
-           (is_transferring(e) || hs_lane_is_running(e->lanes[HS_STOP_LANE]) ||
+           (is_transferring(e) || hs_stream_is_running(e->streams[HS_STOP_LANE]) ||
             hs_control_plane_failure(e->control) || hs_swapper_is_busy(&p->swapper, e) ||
             hs_agenda_is_busy(&p->agenda, e));
 }
@@ -45,8 +45,8 @@ static int awaited_place(const hs_progress *p)
 {
     const hs_epoch *e = p->epoch;
     int dense_rank = p->agenda.waits_for_absentee ? p->agenda.absentee : -1;
-    for (int i = 0; i < HS_LANES && dense_rank < 0; i++)
-        dense_rank = hs_lane_awaited(e->lanes[i]);
+    for (int i = 0; i < HS_STREAM_COUNT && dense_rank < 0; i++)
+        dense_rank = hs_stream_awaited_rank(e->streams[i]);
     return dense_rank;
 }
 
@@ -54,17 +54,17 @@ static int awaited_place(const hs_progress *p)
 
 _Static_assert(HS_REPLICA_ROW + HS_STOP_LANE == HS_STOP_ROW, "each lane has a row");
 
-static void show(hs_progress *p, int lane, const char *name)
+static void show(hs_progress *p, int stream, const char *name)
 {
-    hs_begin_span(p->settings.timeline, HS_REPLICA_ROW + lane, name);
-    p->is_shown[lane] = true;
+    hs_begin_span(p->settings.timeline, HS_REPLICA_ROW + stream, name);
+    p->is_shown[stream] = true;
 }
 
 /* Swaps and named collectives start their lanes by themselves, so they are found here. */
 static void show_transfers(hs_progress *p)
 {
-    for (int i = 0; p->settings.timeline && i < HS_LANES; i++) {
-        bool runs = !p->epoch->is_silent && hs_lane_is_running(p->epoch->lanes[i]);
+    for (int i = 0; p->settings.timeline && i < HS_STREAM_COUNT; i++) {
+        bool runs = !p->epoch->is_silent && hs_stream_is_running(p->epoch->streams[i]);
         if (runs && !p->is_shown[i])
             show(p, i, i == HS_ROUND_LANE ? "swap" : "collective");
         if (!runs && p->is_shown[i])
@@ -73,14 +73,14 @@ static void show_transfers(hs_progress *p)
     }
 }
 
-hearsay_status hs_progress_start(hs_progress *p, hs_lane_name lane, const hs_collective *c)
+hearsay_status hs_progress_start(hs_progress *p, hs_lane_name stream, const hs_collective *c)
 {
     static const char *const names[] = {[HS_ALLREDUCE] = "all-reduce",
-                                        [HS_EXCHANGE] = "exchange",
+                                        [HS_NEIGHBOUR_EXCHANGE] = "exchange",
                                         [HS_BROADCAST] = "broadcast",
-                                        [HS_PARCELS] = "slices"};
-    show(p, lane, names[c->pattern]);
-    hearsay_status status = hs_lane_start(p->epoch->lanes[lane], c);
+                                        [HS_ALLTOALLV] = "slices"};
+    show(p, stream, names[c->type]);
+    hearsay_status status = hs_stream_start(p->epoch->streams[stream], c);
     show_transfers(p);
     return status;
 }
@@ -194,7 +194,7 @@ static void regroup(hs_progress *p)
 
 /* ---- Stopping together ---- */
 
-static void fold_steps(const void *unused, hs_fold f)
+static void fold_steps(const void *unused, hs_reduce_args f)
 {
     int64_t latest = 0;
     for (int i = 0; i < f.n; i++)
@@ -219,8 +219,8 @@ static void mind_the_wish_to_stop(hs_progress *p)
     e->is_stopping = true;
     e->stopping_since = p->now;
     e->stop_step = atomic_load(&p->step) + 1;
-    hs_collective latest = {HS_ALLREDUCE,        &e->stop_step,      1,
-                            sizeof e->stop_step, .fold = fold_steps, .sparing = HS_BY_TREE};
+    hs_collective latest = {HS_ALLREDUCE,        &e->stop_step,        1,
+                            sizeof e->stop_step, .reduce = fold_steps, .hint = HS_HINT_TREE};
     hearsay_status status = hs_progress_start(p, HS_STOP_LANE, &latest);
     if (status < 0)
         hs_progress_condemn(p, status);
@@ -232,13 +232,13 @@ static bool advance_lanes(hs_progress *p, bool *copying)
 {
     hs_epoch *e = p->epoch;
     bool worked = false;
-    for (int i = 0; i < HS_LANES; i++) {
-        if (!hs_lane_is_running(e->lanes[i]))
+    for (int i = 0; i < HS_STREAM_COUNT; i++) {
+        if (!hs_stream_is_running(e->streams[i]))
             continue;
-        worked |= hs_lane_advance(e->lanes[i]);
-        *copying |= hs_lane_is_held_up(e->lanes[i]);
-        if (hs_lane_status(e->lanes[i]) < 0 && !hs_control_plane_failure(e->control))
-            hs_progress_condemn(p, hs_lane_status(e->lanes[i]));
+        worked |= hs_stream_advance(e->streams[i]);
+        *copying |= hs_stream_waits_locally(e->streams[i]);
+        if (hs_stream_status(e->streams[i]) < 0 && !hs_control_plane_failure(e->control))
+            hs_progress_condemn(p, hs_stream_status(e->streams[i]));
     }
     return worked;
 }

@@ -35,15 +35,15 @@ typedef struct {
     bool congested;       /* the transport or a device has made something wait */
     double next_exit_check, next_line_check, farewell_ends;
     int exits_seen;
-    bool is_shown[HS_LANES]; /* a lane's transfer has begun on the timeline */
-    hs_costs costs;          /* its bytes are those of earlier epochs */
+    bool is_shown[HS_STREAM_COUNT]; /* a lane's transfer has begun on the timeline */
+    hs_costs costs;                 /* its bytes are those of earlier epochs */
 } hs_progress;
 
 /* Call hs_progress_close whatever the result. */
 hearsay_status hs_progress_open(hs_progress *, const hs_engine_settings *);
 void hs_progress_close(hs_progress *);
 
-/* As hs_lane_start. */
+/* As hs_stream_start. */
 hearsay_status hs_progress_start(hs_progress *, hs_lane_name, const hs_collective *);
 
 /* Returns whether anything happened. It blocks only while the ranks regroup. */

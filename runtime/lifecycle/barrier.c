@@ -57,7 +57,7 @@ static void add_callers(hs_meeting *all, const hs_meeting *more)
 
 /* Each part is the record of one rank, or of a branch of the tree. One that is not sound becomes
  * the outcome, for every rank to refuse. */
-static void fold(const void *session, hs_fold f)
+static void reduce(const void *session, hs_reduce_args f)
 {
     for (int i = 0; i < f.n; i++) {
         if (!is_sound(session, f.parts[i])) {
@@ -156,8 +156,8 @@ static hearsay_status hold(hearsay_session *h, hs_call mine, const double *value
                       stops};
     if (room > 0)
         memcpy(m->values, values, room * sizeof *values);
-    hs_collective all = {HS_ALLREDUCE,         m, 1, sizeof *m, .fold = fold, .folder = h,
-                         .sparing = HS_BY_TREE};
+    hs_collective all = {
+        HS_ALLREDUCE, m, 1, sizeof *m, .reduce = reduce, .reduce_context = h, .hint = HS_HINT_TREE};
     hs_begin_span(h->timeline, HS_PROGRAM_ROW, "meet");
     HS_TRY(hs_engine_start(h->engine, HS_MEETING_LANE, &all));
     HS_TRY(attend(h, mine));

@@ -19,7 +19,7 @@ static int64_t later(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
-static void fold(const void *unused, hs_fold f)
+static void reduce(const void *unused, hs_reduce_args f)
 {
     standing all = *(const standing *)f.parts[0];
     for (int i = 1; i < f.n; i++) {
@@ -39,8 +39,8 @@ hearsay_status hs_recover(hearsay_session *h)
 {
     HS_TRY(hs_engine_rejoin(h->engine, &h->rank_map, &h->epoch));
     standing all = {h->served, h->half_step, h->barriers, h->meeting, h->duty_is_done};
-    hs_collective compare = {HS_ALLREDUCE, &all,         1,
-                             sizeof all,   .fold = fold, .sparing = HS_BY_TREE};
+    hs_collective compare = {HS_ALLREDUCE,        &all, 1, sizeof all, .reduce = reduce,
+                             .hint = HS_HINT_TREE};
     HS_TRY(hs_engine_run(h->engine, HS_MEETING_LANE, &compare));
     hs_engine_all_have_rejoined(h->engine);
 

@@ -10,9 +10,9 @@ enum { HS_CHUNK = 1 << 18 };
 /* Starts zeroed. */
 typedef struct {
     hs_device *cpu;
-    hs_device *gpu; /* NULL if every tensor is in the host's memory */
-    void *stream;   /* the program's, on that GPU */
-    float *chunk;   /* pinned, once hs_store_pin_chunk has been called */
+    hs_device *gpu;    /* NULL if every tensor is in the host's memory */
+    void *cuda_stream; /* the program's, on that GPU */
+    float *chunk;      /* pinned, once hs_store_pin_chunk has been called */
 
     hs_timeline *timeline; /* the session's, for all that works on this memory */
 

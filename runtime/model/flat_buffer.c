@@ -212,7 +212,7 @@ static hearsay_status scatter(const hs_vector *v, const hs_layout *layout, const
 static void follow(const hs_vector *v)
 {
     if (v->device->copy_engine)
-        v->device->copy_engine->wait_stream(v->device, v->store->stream);
+        v->device->copy_engine->wait_stream(v->device, v->store->cuda_stream);
 }
 
 /* Tensors that are used in place have nothing to show. */
@@ -251,7 +251,7 @@ hearsay_status hs_vector_write(const hs_vector *v)
 hearsay_status hs_vector_leave(const hs_vector *v)
 {
     return v->device->copy_engine
-               ? v->device->copy_engine->signal_stream(v->device, v->store->stream)
+               ? v->device->copy_engine->signal_stream(v->device, v->store->cuda_stream)
                : HEARSAY_OK;
 }
 

@@ -116,7 +116,7 @@ hs_collective hs_rule_collective(hs_rule *r)
     c.self = r;
     c.prepare = send_range;
     c.merge = merge_range;
-    return c.pattern == HS_EXCHANGE ? hs_with_neighbours(r, c) : c;
+    return c.type == HS_NEIGHBOUR_EXCHANGE ? hs_with_neighbours(r, c) : c;
 }
 
 static void merge_mass(void *self, size_t first, size_t count, void *const *received)
@@ -130,8 +130,9 @@ static void merge_mass(void *self, size_t first, size_t count, void *const *rece
 
 static hs_collective mass_exchange(hs_rule *r)
 {
-    return hs_with_neighbours(r, (hs_collective){HS_EXCHANGE, &r->whole.mass, 1, sizeof(double), r,
-                                                 .merge = merge_mass, .then = &r->weighing});
+    return hs_with_neighbours(r, (hs_collective){HS_NEIGHBOUR_EXCHANGE, &r->whole.mass, 1,
+                                                 sizeof(double), r, .merge = merge_mass,
+                                                 .then = &r->weighing});
 }
 
 /* ---- A round ---- */
@@ -238,11 +239,11 @@ hearsay_status hs_rule_repair(hs_rule *r)
     return hs_rule_status(r);
 }
 
-hearsay_status hs_reserve_for_any_round(const hs_rule *r, hs_lane_name lane, hs_collective c)
+hearsay_status hs_reserve_for_any_round(const hs_rule *r, hs_lane_name stream, hs_collective c)
 {
-    if (c.pattern == HS_EXCHANGE && !hs_swaps(r->config))
+    if (c.type == HS_NEIGHBOUR_EXCHANGE && !hs_swaps(r->config))
         c.degree = c.receiver_count = r->links.room;
-    return c.count > 0 ? hs_engine_reserve(r->engine, lane, &c) : HEARSAY_OK;
+    return c.count > 0 ? hs_engine_reserve(r->engine, stream, &c) : HEARSAY_OK;
 }
 
 hearsay_status hs_rule_connect(hs_rule *r)

@@ -9,7 +9,7 @@
 /* A message travels in words, so that no stripe ends within a number. */
 enum { WORD = 8 };
 
-static hearsay_status inspect(void *self, hs_outgoing out)
+static hearsay_status validate(void *self, hs_outgoing out)
 {
     hs_messages *m = self;
     size_t first = out.first * WORD, end = first + out.count * WORD;
@@ -29,13 +29,13 @@ static hearsay_status inspect(void *self, hs_outgoing out)
 
 hs_collective hs_messages_exchange(hs_messages *m)
 {
-    return (hs_collective){HS_EXCHANGE,
+    return (hs_collective){HS_NEIGHBOUR_EXCHANGE,
                            m->own - m->opening,
                            (m->opening + hs_compressor_message_bytes(&m->compressor)) / WORD,
                            WORD,
                            .device = m->compressor.device,
-                           .inspect = inspect,
-                           .inspector = m,
+                           .validate = validate,
+                           .validate_context = m,
                            .into = m->received};
 }
 

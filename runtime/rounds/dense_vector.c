@@ -34,7 +34,7 @@ void hs_wire_feed_back(hs_wire *w, hs_store *store, hearsay_base base, float *fi
         w->base = first_state;
 }
 
-static void fold(const void *wire, hs_fold f, bool mean)
+static void reduce(const void *wire, hs_reduce_args f, bool mean)
 {
     const hs_wire *w = wire;
     float divisor = mean && f.ranks > 0 ? (float)f.ranks : 1;
@@ -44,17 +44,17 @@ static void fold(const void *wire, hs_fold f, bool mean)
         *f.is_finite = true;
 }
 
-static void fold_sum(const void *wire, hs_fold f)
+static void fold_sum(const void *wire, hs_reduce_args f)
 {
-    fold(wire, f, false);
+    reduce(wire, f, false);
 }
 
-static void fold_mean(const void *wire, hs_fold f)
+static void fold_mean(const void *wire, hs_reduce_args f)
 {
-    fold(wire, f, true);
+    reduce(wire, f, true);
 }
 
-static hearsay_status inspect(void *wire, hs_outgoing out)
+static hearsay_status validate(void *wire, hs_outgoing out)
 {
     const hs_wire *w = wire;
     hs_float_layout span = w->blocks ? hs_quant_float_layout(w->quantization, out.count)
@@ -74,21 +74,22 @@ static float *from(float *vector, hs_range r)
 
 hs_collective hs_wire_collective(hs_wire *w, hearsay_exchange exchange)
 {
-    hs_collective c = {exchange >= HEARSAY_EXCHANGE_NEIGHBOURS ? HS_EXCHANGE : HS_ALLREDUCE,
+    hs_collective c = {exchange >= HEARSAY_EXCHANGE_NEIGHBOURS ? HS_NEIGHBOUR_EXCHANGE
+                                                               : HS_ALLREDUCE,
                        from(w->v, w->part),
                        w->part.count,
                        sizeof(float),
                        .device = w->device,
-                       .inspect = w->guarded ? inspect : NULL,
-                       .inspector = w,
-                       .fold = exchange == HEARSAY_EXCHANGE_SUM ? fold_sum : fold_mean,
-                       .folds_in_parts = true};
+                       .validate = w->guarded ? validate : NULL,
+                       .validate_context = w,
+                       .reduce = exchange == HEARSAY_EXCHANGE_SUM ? fold_sum : fold_mean,
+                       .reduces_incrementally = true};
     if (w->blocks) {
         c.data = w->blocks;
         c.count = hs_quant_blocks(w->part.count);
         c.width = hs_quant_block_bytes(w->quantization);
-        c.folder = w;
-        c.folds_in_parts = false;
+        c.reduce_context = w;
+        c.reduces_incrementally = false;
     }
     return c;
 }
@@ -96,7 +97,7 @@ hs_collective hs_wire_collective(hs_wire *w, hearsay_exchange exchange)
 hs_collective hs_wire_broadcast(hs_wire *w)
 {
     hs_collective c = hs_wire_collective(w, HEARSAY_EXCHANGE_MEAN);
-    c.pattern = HS_BROADCAST;
+    c.type = HS_BROADCAST;
     return c;
 }
 

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-static hearsay_status is_ready(hs_backward *b, size_t member, bool *ready)
+static hearsay_status tensor_is_ready(hs_backward *b, size_t member, bool *ready)
 {
     hs_device *device = b->vector->device;
     hs_readiness *r = &b->members[member];
@@ -16,13 +16,13 @@ static hearsay_status is_ready(hs_backward *b, size_t member, bool *ready)
                                          : HEARSAY_OK;
 }
 
-static hearsay_status admit(void *self, size_t first, bool *may)
+static hearsay_status is_ready(void *self, size_t first, bool *may)
 {
     hs_backward *b = self;
     *may = false;
     for (size_t entry = hs_wire_entries(b->wire, first, 1).first; b->first > entry;) {
         bool ready;
-        HS_TRY(is_ready(b, b->unread - 1, &ready));
+        HS_TRY(tensor_is_ready(b, b->unread - 1, &ready));
         if (!ready)
             return HEARSAY_OK;
         b->first -= b->vector->labels[--b->unread].count;
@@ -40,8 +40,8 @@ hearsay_status hs_backward_gate(hs_backward *b, hs_collective *c, const hs_wire 
     if (!b->members)
         return HEARSAY_ERROR_SYSTEM;
     *b = (hs_backward){wire, v, b->members, step, v->label_count, v->count};
-    c->admit = admit;
-    c->admitter = b;
+    c->is_ready = is_ready;
+    c->ready_context = b;
     return HEARSAY_OK;
 }
 
@@ -52,7 +52,7 @@ hearsay_status hs_backward_mark(hs_backward *b, size_t member)
     if (device->copy_engine) {
         if (!r->event)
             HS_TRY(device->copy_engine->open_event(device, &r->event));
-        device->copy_engine->record_event(device, b->vector->store->stream, r->event);
+        device->copy_engine->record_event(device, b->vector->store->cuda_stream, r->event);
     }
     atomic_store(&r->step, b->step);
     return HEARSAY_OK;

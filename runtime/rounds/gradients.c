@@ -49,7 +49,7 @@ static hearsay_status gather(hs_rule *rule, uint32_t own)
     bool has_overflowed = false;
     HS_TRY(hs_messages_say(m, own));
     hs_collective all = hs_rule_collective(rule);
-    all.inspect = own == GIVEN ? all.inspect : NULL;
+    all.validate = own == GIVEN ? all.validate : NULL;
     HS_TRY(hs_engine_run(rule->engine, HS_ROUND_LANE, &all));
 
     hs_begin_span(v->store->timeline, HS_PROGRAM_ROW, "merge");
@@ -81,7 +81,7 @@ static hearsay_status reduce(hs_rounds *r, uint32_t own)
 {
     hs_messages *m = &r->rule.messages;
     hs_collective mean = hs_wire_collective(&r->gradients, HEARSAY_EXCHANGE_MEAN);
-    mean.absent = own == ABSENT;
+    mean.no_contribution = own == ABSENT;
     if (own == GIVEN)
         hs_compressor_add(&m->compressor, r->gradients.v, 1, m->own);
     return hs_engine_run(r->engine, HS_PLAIN_LANE, &mean);

@@ -90,15 +90,15 @@ hearsay_status hs_settle_swaps(hs_rounds *r)
     return HEARSAY_OK;
 }
 
-static void fold_nothing(const void *unused, hs_fold f)
+static void fold_nothing(const void *unused, hs_reduce_args f)
 {
 }
 
 static hearsay_status wait_for_all(hs_rounds *r)
 {
     char nothing = 0;
-    hs_collective barrier = {HS_ALLREDUCE,         &nothing, 1, 1, .fold = fold_nothing,
-                             .sparing = HS_BY_TREE};
+    hs_collective barrier = {HS_ALLREDUCE,        &nothing, 1, 1, .reduce = fold_nothing,
+                             .hint = HS_HINT_TREE};
     return hs_engine_run(r->engine, HS_PLAIN_LANE, &barrier);
 }
 

@@ -21,7 +21,7 @@ static hs_collective mean_of(hs_wire *gradients, float *numbers, size_t count)
 static hearsay_status run(hs_factors *f, hs_engine *engine, hs_collective c, bool giving)
 {
     double began = hs_now();
-    c.absent = !giving;
+    c.no_contribution = !giving;
     hearsay_status status = c.count > 0 ? hs_engine_run(engine, HS_PLAIN_LANE, &c) : HEARSAY_OK;
     f->seconds -= hs_now() - began;
     return status;

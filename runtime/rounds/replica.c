@@ -5,10 +5,10 @@
 
 /* ---- Slices ---- */
 
-static hs_collective by_parcels(hs_sliced *s, const hs_parcel *outgoing, const hs_parcel *incoming)
+static hs_collective by_parcels(hs_sliced *s, const hs_buffer *outgoing, const hs_buffer *incoming)
 {
     hs_collective c = hs_wire_collective(&s->whole, HEARSAY_EXCHANGE_MEAN);
-    c.pattern = HS_PARCELS;
+    c.type = HS_ALLTOALLV;
     c.count = s->longest;
     c.outgoing = outgoing;
     c.incoming = incoming;
@@ -23,8 +23,8 @@ static hs_collective scattering(hs_sliced *s)
 static hs_collective gathering(hs_sliced *s)
 {
     hs_collective c = by_parcels(s, s->given, s->gathered);
-    c.fold = NULL;
-    c.alike = true;
+    c.reduce = NULL;
+    c.same_send_buffer = true;
     return c;
 }
 
@@ -41,7 +41,7 @@ static int32_t greater(int32_t a, int32_t b)
     return a > b ? a : b;
 }
 
-static void fold_intents(const void *unused, hs_fold f)
+static void fold_intents(const void *unused, hs_reduce_args f)
 {
     hs_intent all = *(const hs_intent *)f.parts[0];
     for (int i = 1; i < f.n; i++) {
@@ -70,8 +70,8 @@ static hs_collective telling(hs_replica *r)
                            sizeof r->intent,
                            .self = r,
                            .merge = choose_mean,
-                           .fold = fold_intents,
-                           .sparing = HS_BY_TREE,
+                           .reduce = fold_intents,
+                           .hint = HS_HINT_TREE,
                            .then = &r->mean};
 }
 
@@ -92,7 +92,7 @@ hs_collective hs_replica_mean(hs_replica *r)
 
 hearsay_status hs_replica_begin_mean(hs_replica *r, hs_collective mean, bool needs_whole)
 {
-    return tell(r, (hs_intent){r->members[r->circle.own], -1, needs_whole}, mean);
+    return tell(r, (hs_intent){r->members[r->group.own], -1, needs_whole}, mean);
 }
 
 hearsay_status hs_replica_await_mean(hs_replica *r, int64_t steps_done)
@@ -108,7 +108,7 @@ hearsay_status hs_replica_await_mean(hs_replica *r, int64_t steps_done)
 
 hearsay_status hs_replica_finish(hs_replica *r, int64_t steps_done)
 {
-    HS_TRY(tell(r, (hs_intent){-1, r->members[r->circle.own]}, hs_replica_mean(r)));
+    HS_TRY(tell(r, (hs_intent){-1, r->members[r->group.own]}, hs_replica_mean(r)));
     return hs_replica_await_mean(r, steps_done);
 }
 
@@ -116,8 +116,8 @@ hearsay_status hs_replica_finish(hs_replica *r, int64_t steps_done)
 
 hearsay_status hs_replica_connect(hs_replica *r)
 {
-    hs_circle across = {r->counterparts.ranks, r->counterparts.count, r->counterparts.dense_rank};
-    hs_engine_confine(r->engine, HS_REPLICA_LANE, r->circle);
+    hs_group across = {r->counterparts.ranks, r->counterparts.count, r->counterparts.dense_rank};
+    hs_engine_confine(r->engine, HS_REPLICA_LANE, r->group);
     hs_engine_confine(r->engine, HS_ROUND_LANE, across);
     hs_engine_confine(r->engine, HS_PLAIN_LANE, across);
     const hs_collective all[] = {telling(r), hs_replica_mean(r), scattering(&r->gradients),
@@ -139,18 +139,18 @@ static hearsay_status open_sliced(hs_sliced *s, const hs_vector *v, size_t membe
     return HEARSAY_OK;
 }
 
-static hs_parcel parcel_of(const hs_wire *w, hs_range range)
+static hs_buffer parcel_of(const hs_wire *w, hs_range range)
 {
-    return (hs_parcel){range.count ? (char *)(w->v + range.first) : NULL, range.count,
+    return (hs_buffer){range.count ? (char *)(w->v + range.first) : NULL, range.count,
                        w->device->copy_engine != NULL};
 }
 
-static void place(hs_sliced *s, hs_circle circle, int member, hs_range theirs, hs_range ours)
+static void place(hs_sliced *s, hs_group group, int member, hs_range theirs, hs_range ours)
 {
-    bool is_own = member == circle.own;
-    hs_parcel own = parcel_of(&s->whole, ours), none = {0};
+    bool is_own = member == group.own;
+    hs_buffer own = parcel_of(&s->whole, ours), none = {0};
     s->slices[member] = parcel_of(&s->whole, theirs);
-    s->summed[member] = is_own ? own : (hs_parcel){NULL, ours.count};
+    s->summed[member] = is_own ? own : (hs_buffer){NULL, ours.count};
     s->given[member] = is_own ? none : own;
     s->gathered[member] = is_own ? none : s->slices[member];
     s->longest = hs_max(s->longest, theirs.count);
@@ -161,7 +161,7 @@ hearsay_status hs_replica_open(hs_replica *r, const hs_config *config, hs_engine
 {
     int size = config->replica_size, own = all->dense_rank % size, replicas = all->count / size;
     *r = (hs_replica){engine, hs_allocate((size_t)size, sizeof(int), "the table of ranks")};
-    r->circle = (hs_circle){r->members, size, own};
+    r->group = (hs_group){r->members, size, own};
     r->counterparts =
         (hs_rank_map){all->hosts, hs_allocate((size_t)replicas, sizeof(int), "the table of ranks"),
                       replicas, all->dense_rank / size};
@@ -179,8 +179,8 @@ hearsay_status hs_replica_open(hs_replica *r, const hs_config *config, hs_engine
     for (int member = 0; member < size; member++) {
         hs_slice theirs = hs_slice_of(model, config, member);
         r->members[member] = all->dense_rank - own + member;
-        place(&r->parameters, r->circle, member, theirs.parameters, ours.parameters);
-        place(&r->gradients, r->circle, member, theirs.gradients, ours.gradients);
+        place(&r->parameters, r->group, member, theirs.parameters, ours.parameters);
+        place(&r->gradients, r->group, member, theirs.gradients, ours.gradients);
     }
     r->parameters.own = hs_vector_slice(&model->parameters, ours.parameters);
     r->gradients.own = hs_vector_slice(&model->gradients, ours.gradients);

@@ -13,9 +13,9 @@
 typedef struct {
     hs_vector own;
     hs_wire whole;
-    hs_parcel *slices;           /* each member's */
-    hs_parcel *summed;           /* what comes in for a sum of this rank's */
-    hs_parcel *given, *gathered; /* what goes out and comes in, to make it whole */
+    hs_buffer *slices;           /* each member's */
+    hs_buffer *summed;           /* what comes in for a sum of this rank's */
+    hs_buffer *given, *gathered; /* what goes out and comes in, to make it whole */
     size_t longest;
 } hs_sliced;
 
@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     hs_engine *engine;
     int *members;
-    hs_circle circle;
+    hs_group group;
     hs_rank_map counterparts;
     hs_sliced parameters, gradients;
     hs_intent intent;

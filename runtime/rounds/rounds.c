@@ -28,23 +28,24 @@ static hearsay_status write_tensors(hs_rounds *r, const hs_vector *v)
 static hs_collective mean_of(const hs_rounds *r, hs_wire *wire)
 {
     hs_collective c = hs_wire_collective(wire, HEARSAY_EXCHANGE_MEAN);
-    c.sparing = hs_uses_graph(&r->config->plan) ? HS_BY_CHAIN : HS_LAVISH;
+    c.hint = hs_uses_graph(&r->config->plan) ? HS_HINT_CHAIN : HS_HINT_NONE;
     return c;
 }
 
-static hearsay_status run_on(hs_rounds *r, const hs_vector *v, hs_collective c, bool absent)
+static hearsay_status run_on(hs_rounds *r, const hs_vector *v, hs_collective c,
+                             bool no_contribution)
 {
     if (v->count == 0)
         return HEARSAY_OK;
-    c.absent = absent;
+    c.no_contribution = no_contribution;
     read_tensors(r, v);
     HS_TRY(hs_engine_run(r->engine, HS_PLAIN_LANE, &c));
     return write_tensors(r, v);
 }
 
-static hearsay_status average_parameters(hs_rounds *r, bool absent)
+static hearsay_status average_parameters(hs_rounds *r, bool no_contribution)
 {
-    return run_on(r, r->x, mean_of(r, &r->parameters), absent);
+    return run_on(r, r->x, mean_of(r, &r->parameters), no_contribution);
 }
 
 static void pack_gradients(void *self, size_t first, size_t count)
@@ -108,15 +109,15 @@ static hs_collective statistics_mean(hs_rounds *r)
 static hs_collective members_statistics(hs_rounds *r)
 {
     hs_collective c = mean_of(r, &r->statistics);
-    c.circle = r->replica.circle;
+    c.group = r->replica.group;
     return c;
 }
 
-static hearsay_status average_statistics(hs_rounds *r, hs_collective c, bool absent)
+static hearsay_status average_statistics(hs_rounds *r, hs_collective c, bool no_contribution)
 {
     if (r->config->replica_size > 1)
         HS_TRY(run_on(r, &r->model->statistics, members_statistics(r), false));
-    return run_on(r, &r->model->statistics, c, absent);
+    return run_on(r, &r->model->statistics, c, no_contribution);
 }
 
 /* ---- When rounds happen ---- */
@@ -232,7 +233,7 @@ static hs_collective sharing(hs_rounds *r, const hs_vector *v)
 {
     hs_wire *x = r->x->whole ? &r->replica.parameters.whole : &r->parameters;
     hs_collective c = hs_wire_broadcast(v == &r->model->statistics ? &r->statistics : x);
-    c.circle = (hs_circle){NULL, r->everyone->count, r->everyone->dense_rank};
+    c.group = (hs_group){NULL, r->everyone->count, r->everyone->dense_rank};
     return c;
 }
 
@@ -250,9 +251,9 @@ hearsay_status hs_take_mean_model(hs_rounds *r, bool behind)
     if (r->in_flight)
         HS_TRY(hs_overlap(r, true, false));
     r->unlaunched = hs_swaps(r->config);
-    bool absent = behind && hs_goes_stale(r);
-    HS_TRY(average_parameters(r, absent));
-    return average_statistics(r, mean_of(r, &r->statistics), absent);
+    bool no_contribution = behind && hs_goes_stale(r);
+    HS_TRY(average_parameters(r, no_contribution));
+    return average_statistics(r, mean_of(r, &r->statistics), no_contribution);
 }
 
 hearsay_status hs_save_own_model(hs_rounds *r)

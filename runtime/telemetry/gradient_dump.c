@@ -76,7 +76,7 @@ hearsay_status hs_dump_gradients(const hs_config *c, const hs_model *model, cons
     const hs_store *store = &model->store;
     hs_path own = hs_path_of("%s/gradients/step-%09" PRId64 "/rank-%d", folder, step, logger->rank);
     if (store->gpu)
-        store->gpu->copy_engine->wait_stream(store->gpu, store->stream);
+        store->gpu->copy_engine->wait_stream(store->gpu, store->cuda_stream);
     hearsay_status status = hs_store_wait(store);
     for (size_t i = 0; i < model->count && status == HEARSAY_OK; i++) {
         const hearsay_tensor *t = &model->tensors[i];

@@ -113,9 +113,9 @@ void fuzz_letters(const uint8_t *data, size_t size)
 
     /* The lane is kept busy, since a sound order may ask for more memory than there is. */
     float word;
-    hs_lane **lanes = r.epoch->lanes, *busy = lanes[HS_NAMED_LANE];
-    PROMISE(hs_lane_start(busy, &(hs_collective){HS_BROADCAST, &word, 1, sizeof word, .root = 2}) ==
-            HEARSAY_OK);
+    hs_stream **streams = r.epoch->streams, *busy = streams[HS_NAMED_LANE];
+    PROMISE(hs_stream_start(busy, &(hs_collective){HS_BROADCAST, &word, 1, sizeof word,
+                                                   .root = 2}) == HEARSAY_OK);
     bool is_well = step(&r, 0);
     for (int seconds = 1; is_well && in.left > 0; seconds++) {
         deliver(&r, &in);
@@ -124,11 +124,11 @@ void fuzz_letters(const uint8_t *data, size_t size)
     }
     fuzz_accepted += is_well && r.agenda.batches > 0;
 
-    lanes[HS_NAMED_LANE] = lanes[HS_PLAIN_LANE];
-    lanes[HS_PLAIN_LANE] = busy;
+    streams[HS_NAMED_LANE] = streams[HS_PLAIN_LANE];
+    streams[HS_PLAIN_LANE] = busy;
     for (int i = 0; i < 2 * REQUESTS && is_well && expects_little(&r); i++) {
         is_well = step(&r, 0);
-        hs_lane_advance(lanes[HS_NAMED_LANE]);
+        hs_stream_advance(streams[HS_NAMED_LANE]);
     }
 
     hs_epoch_close(r.epoch);

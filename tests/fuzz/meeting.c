@@ -15,7 +15,7 @@ hearsay_status hs_engine_status(const hs_engine *engine)
     return in.left > 0 ? HEARSAY_OK : hs_fail(HEARSAY_ERROR_PEER, "the input has ended");
 }
 
-hearsay_status hs_engine_start(hs_engine *engine, hs_lane_name lane, const hs_collective *c)
+hearsay_status hs_engine_start(hs_engine *engine, hs_lane_name stream, const hs_collective *c)
 {
     hs_meeting theirs[RANKS - 1] = {0};
     bool folds = fuzz_byte(&in) & 1;
@@ -23,7 +23,7 @@ hearsay_status hs_engine_start(hs_engine *engine, hs_lane_name lane, const hs_co
         fuzz_take(&in, &theirs[i], offsetof(hs_meeting, values));
     const void *parts[RANKS] = {&theirs[0], c->data, &theirs[1]};
     if (folds)
-        c->fold(c->folder, (hs_fold){c->data, parts, RANKS, 1, RANKS});
+        c->reduce(c->reduce_context, (hs_reduce_args){c->data, parts, RANKS, 1, RANKS});
     else
         *(hs_meeting *)c->data = theirs[0];
     return HEARSAY_OK;

@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     hs_transport transport;
     hs_control_plane *control;
-    hs_lane *lanes[2];
+    hs_stream *streams[2];
     bag sends, receives, done;
     uint32_t vectors[2][LONGEST];
     int neighbours[2];
@@ -103,7 +103,7 @@ static uint32_t combine(uint32_t sum, uint32_t part)
 }
 
 /* The number of ranks goes into a final result, as a mean's divisor would. */
-static void fold(const void *unused, hs_fold f)
+static void reduce(const void *unused, hs_reduce_args f)
 {
     for (size_t e = 0; e < f.count; e++) {
         uint32_t sum = 0;
@@ -115,7 +115,8 @@ static void fold(const void *unused, hs_fold f)
 
 static void fold_neighbours(void *vector, size_t first, size_t count, void *const *received)
 {
-    fold(NULL, (hs_fold){(uint32_t *)vector + first, (const void *const *)received, 2, count});
+    reduce(NULL,
+           (hs_reduce_args){(uint32_t *)vector + first, (const void *const *)received, 2, count});
 }
 
 static uint32_t initial(int rank, size_t e)
@@ -148,8 +149,8 @@ static void open_members(int size)
         cr_assert(!hs_control_plane_open(&m->control, &m->transport,
                                          &(hs_control_plane_settings){{0, 1}, 30, &rank_map}));
         for (int i = 0; i < 2; i++)
-            cr_assert(!hs_lane_open(&m->lanes[i], &m->transport,
-                                    hs_control_plane_flow_control(m->control), i));
+            cr_assert(!hs_stream_open(&m->streams[i], &m->transport,
+                                      hs_control_plane_flow_control(m->control), i));
     }
 }
 
@@ -157,8 +158,8 @@ static void close_members(int size)
 {
     hs_unmap_pages(members->transport.shared_pages, (size_t)size * HS_SHARED_PAGES_BYTES);
     for (member *m = members; m < members + size; m++) {
-        hs_lane_close(m->lanes[0]);
-        hs_lane_close(m->lanes[1]);
+        hs_stream_close(m->streams[0]);
+        hs_stream_close(m->streams[1]);
         hs_control_plane_close(m->control);
     }
 }
@@ -166,37 +167,37 @@ static void close_members(int size)
 static void step(member *m)
 {
     hs_flow_control_poll(hs_control_plane_flow_control(m->control));
-    hs_lane_advance(m->lanes[0]);
-    hs_lane_advance(m->lanes[1]);
+    hs_stream_advance(m->streams[0]);
+    hs_stream_advance(m->streams[1]);
     hs_flow_control_flush(hs_control_plane_flow_control(m->control));
 }
 
 typedef struct {
-    hs_pattern pattern;
+    hs_collective_type type;
     size_t count;
-    int absent; /* a rank, or −1 */
+    int no_contribution; /* a rank, or −1 */
 } task;
 
-static void begin(task t, int lane, int size)
+static void begin(task t, int stream, int size)
 {
     for (int rank = 0; rank < size; rank++) {
         member *m = &members[rank];
         for (size_t e = 0; e < t.count; e++)
-            m->vectors[lane][e] = initial(rank, e);
-        hs_collective c = {t.pattern,
-                           m->vectors[lane],
+            m->vectors[stream][e] = initial(rank, e);
+        hs_collective c = {t.type,
+                           m->vectors[stream],
                            t.count,
                            sizeof(uint32_t),
-                           m->vectors[lane],
-                           .fold = fold,
-                           .folds_in_parts = true,
-                           .absent = rank == t.absent};
-        if (t.pattern == HS_EXCHANGE) {
+                           m->vectors[stream],
+                           .reduce = reduce,
+                           .reduces_incrementally = true,
+                           .no_contribution = rank == t.no_contribution};
+        if (t.type == HS_NEIGHBOUR_EXCHANGE) {
             c.merge = fold_neighbours;
             c.senders = c.receivers = m->neighbours;
             c.degree = c.receiver_count = c.greatest_degree = 2;
         }
-        cr_assert(!hs_lane_start(m->lanes[lane], &c));
+        cr_assert(!hs_stream_start(m->streams[stream], &c));
         for (size_t i = draw(30); i > 0; i--) /* while the later ranks have not begun */
             step(&members[draw((size_t)size)]);
     }
@@ -206,25 +207,26 @@ static void run_out(int size)
 {
     for (int rank = 0, steps = 0; rank < size; steps++) {
         step(&members[draw((size_t)size)]);
-        rank += !hs_lane_is_running(members[rank].lanes[0]) &&
-                !hs_lane_is_running(members[rank].lanes[1]);
+        rank += !hs_stream_is_running(members[rank].streams[0]) &&
+                !hs_stream_is_running(members[rank].streams[1]);
         if (steps > 1000000)
             cr_assert_fail("seed %d hangs", (int)seed);
     }
 }
 
-static bool is_right(task t, int lane, int size)
+static bool is_right(task t, int stream, int size)
 {
     for (const member *m = members; m < members + size; m++) {
         for (size_t e = 0; e < t.count; e++) {
-            uint32_t expected = t.pattern == HS_BROADCAST ? initial(0, e) : 0;
-            for (int rank = 0; t.pattern == HS_ALLREDUCE && rank < size; rank++)
-                expected = rank == t.absent ? expected : combine(expected, initial(rank, e));
-            if (t.pattern == HS_ALLREDUCE)
-                expected += (uint32_t)(size - (t.absent >= 0));
-            if (t.pattern == HS_EXCHANGE)
+            uint32_t expected = t.type == HS_BROADCAST ? initial(0, e) : 0;
+            for (int rank = 0; t.type == HS_ALLREDUCE && rank < size; rank++)
+                expected =
+                    rank == t.no_contribution ? expected : combine(expected, initial(rank, e));
+            if (t.type == HS_ALLREDUCE)
+                expected += (uint32_t)(size - (t.no_contribution >= 0));
+            if (t.type == HS_NEIGHBOUR_EXCHANGE)
                 expected = combine(initial(m->neighbours[0], e), initial(m->neighbours[1], e));
-            if (m->vectors[lane][e] != expected)
+            if (m->vectors[stream][e] != expected)
                 return false;
         }
     }
@@ -238,11 +240,11 @@ Test(collectives, two_at_once_are_right_and_no_data_is_ever_unexpected)
         open_members(size);
         for (int again = 0; again < 3; again++) {
             task tasks[2];
-            for (int lane = 0; lane < 2; lane++) {
-                tasks[lane] =
-                    (task){(hs_pattern)draw(3), draw((size_t[]){5, SHORT, SHORT, LONGEST}[draw(4)]),
-                           (int)draw((size_t)size + 1) - 1};
-                begin(tasks[lane], lane, size);
+            for (int stream = 0; stream < 2; stream++) {
+                tasks[stream] = (task){(hs_collective_type)draw(3),
+                                       draw((size_t[]){5, SHORT, SHORT, LONGEST}[draw(4)]),
+                                       (int)draw((size_t)size + 1) - 1};
+                begin(tasks[stream], stream, size);
             }
             run_out(size);
             cr_assert(is_right(tasks[0], 0, size) && is_right(tasks[1], 1, size), "seed %d",
@@ -266,13 +268,13 @@ Test(collectives, an_all_reduce_moves_the_least_that_is_possible)
 Test(collectives, between_two_hosts_of_three_ranks_data_crosses_once_each_way)
 {
     roomy = true;
-    for (int absent = -1; absent < 6; absent++) {
+    for (int no_contribution = -1; no_contribution < 6; no_contribution++) {
         open_members(6);
         for (int rank = 0; rank < 6; rank++)
             members[rank].transport.grouped = true;
-        task tasks[] = {{HS_ALLREDUCE, LONGEST, absent}, {HS_BROADCAST, LONGEST}};
-        for (int lane = 0; lane < 2; lane++)
-            begin(tasks[lane], lane, 6);
+        task tasks[] = {{HS_ALLREDUCE, LONGEST, no_contribution}, {HS_BROADCAST, LONGEST}};
+        for (int stream = 0; stream < 2; stream++)
+            begin(tasks[stream], stream, 6);
         run_out(6);
         cr_expect(is_right(tasks[0], 0, 6) && is_right(tasks[1], 1, 6));
         cr_expect_float_eq((double)data_across / sizeof(uint32_t[LONGEST]), 2 + 1, 0.01);

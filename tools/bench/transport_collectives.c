@@ -15,15 +15,15 @@ typedef struct {
 } trial;
 
 static const char *const NAMES[] = {[HS_ALLREDUCE] = "All-reduce (mean)",
-                                    [HS_EXCHANGE] = "Exchange on a ring",
+                                    [HS_NEIGHBOUR_EXCHANGE] = "Exchange on a ring",
                                     [HS_BROADCAST] = "Broadcast"};
 
 static bool is_right(const trial *t, size_t turn)
 {
     int size = hearsay_size(t->h);
-    if (t->job.pattern == HS_ALLREDUCE)
+    if (t->job.type == HS_ALLREDUCE)
         return hs_has_values(t->x, t->job.count, (hs_values){turn, 1, 0});
-    if (t->job.pattern == HS_BROADCAST)
+    if (t->job.type == HS_BROADCAST)
         return hs_has_values(t->x, t->job.count, hs_values_of(0, size, turn));
     bool right = true;
     for (int j = 0; j < t->job.degree; j++)
@@ -35,7 +35,7 @@ static bool is_right(const trial *t, size_t turn)
 static hearsay_status time_once(void *context, size_t turn, double *seconds)
 {
     trial *t = context;
-    size_t repeats = hs_repeats(t->job.count, t->job.pattern == HS_BROADCAST);
+    size_t repeats = hs_repeats(t->job.count, t->job.type == HS_BROADCAST);
     hs_put_values(t->x, t->job.count, hs_values_of(hearsay_rank(t->h), hearsay_size(t->h), turn));
     HS_TRY(hearsay_average(t->h, NULL, 0));
     double began = hs_now();
@@ -45,28 +45,27 @@ static hearsay_status time_once(void *context, size_t turn, double *seconds)
     HS_TRY(hearsay_average(t->h, NULL, 0)); /* a rank that checks would keep others waiting */
     if (is_right(t, turn))
         return HEARSAY_OK;
-    return hs_wrong_result(t->h, NAMES[t->job.pattern], t->job.count * sizeof(float));
+    return hs_wrong_result(t->h, NAMES[t->job.type], t->job.count * sizeof(float));
 }
 
 static hearsay_status sweep(trial *t, const hs_bench *b, int degree)
 {
     int size = hearsay_size(t->h);
-    for (hs_pattern pattern = HS_ALLREDUCE; pattern <= HS_BROADCAST; pattern++) {
+    for (hs_collective_type type = HS_ALLREDUCE; type <= HS_BROADCAST; type++) {
         for (int i = 0; i < b->size_count; i++) {
             size_t count = (size_t)b->sizes[i] / sizeof(float), bytes = count * sizeof(float);
             hs_vector x = {t->x, count, hs_cpu_fastest(), .labels = &(hs_label){"x", count}};
             hs_wire wire = hs_wire_for(&x, t->x);
             t->job = hs_wire_collective(&wire, HEARSAY_EXCHANGE_MEAN);
-            t->job.pattern = pattern;
-            if (pattern == HS_EXCHANGE) {
+            t->job.type = type;
+            if (type == HS_NEIGHBOUR_EXCHANGE) {
                 t->job.senders = t->job.receivers = t->neighbours;
                 t->job.degree = t->job.receiver_count = t->job.greatest_degree = degree;
                 t->job.into = (void *const *)t->copies;
             }
-            double sent =
-                pattern == HS_ALLREDUCE ? 2.0 * (size - 1) / size : fmax(1, t->job.degree);
+            double sent = type == HS_ALLREDUCE ? 2.0 * (size - 1) / size : fmax(1, t->job.degree);
             HS_TRY(hs_print_figure(
-                t->h, b, &(hs_figure){NAMES[pattern], bytes, sent * (double)bytes, time_once, t}));
+                t->h, b, &(hs_figure){NAMES[type], bytes, sent * (double)bytes, time_once, t}));
         }
     }
     return HEARSAY_OK;

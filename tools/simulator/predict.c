@@ -125,14 +125,14 @@ static int degree_of(const hs_config *c)
 /* Enough for a compressor to behave, and for every rank to own a piece of an all-reduce. */
 static size_t count_for(const hs_config *c, double parameters)
 {
-    size_t ranks = (size_t)c->plan.ranks, piece = c->narrow ? HS_QUANT_BLOCK : 1;
-    double count = (double)(ranks * piece * hs_max(1, hs_min(32, 512 / ranks)));
+    size_t ranks = (size_t)c->plan.ranks, message_elements = c->narrow ? HS_QUANT_BLOCK : 1;
+    double count = (double)(ranks * message_elements * hs_max(1, hs_min(32, 512 / ranks)));
     if (hs_sends_messages(c))
         count = hs_compressor_is_sparse(&c->compressor)
                     ? fmin(fmax(2048, 16 / c->compressor.density), 0x1p16)
                     : 2048;
     else if (hs_uses_graph(&c->plan))
-        count = (double)(32 * piece);
+        count = (double)(32 * message_elements);
     return (size_t)fmin(count, parameters);
 }
 
@@ -165,16 +165,16 @@ static double stripes_for(const hs_config *c, size_t count, double byte_scale)
     size_t width = hs_sends_messages(c) ? sizeof(uint64_t)
                    : c->narrow ? hs_quant_block_bytes(hs_quantization_of(c->compressor.method))
                                : sizeof(float);
-    hs_collective job = {is_exchange ? HS_EXCHANGE : HS_ALLREDUCE,
+    hs_collective job = {is_exchange ? HS_NEIGHBOUR_EXCHANGE : HS_ALLREDUCE,
                          NULL,
                          (size_t)hs_wire_bytes(c, count) / width,
                          width,
-                         .circle = {.size = c->plan.ranks},
+                         .group = {.size = c->plan.ranks},
                          .greatest_degree = is_exchange ? degree_of(c) : 0};
-    hs_route routes[2];
-    hs_choose_routes(&(hs_transport){0, c->plan.ranks, SIZE_MAX, .byte_scale = byte_scale}, &job,
-                     routes);
-    return ceil((double)job.count / (double)routes[0].stripe);
+    hs_collective_algorithm algorithms[2];
+    hs_select_algorithms(&(hs_transport){0, c->plan.ranks, SIZE_MAX, .byte_scale = byte_scale},
+                         &job, algorithms);
+    return ceil((double)job.count / (double)algorithms[0].chunk);
 }
 
 /* A few stripes stand for many. Each window of them costs a round trip, so the latency grows to
@@ -186,10 +186,10 @@ static hs_wiring wire_up(forecast *f)
     bool is_exchange = goes_by_graph(c), is_large = c->plan.ranks > 64;
     double bytes = hs_wire_bytes(c, (size_t)given->parameters),
            byte_scale = bytes / hs_wire_bytes(c, f->count);
-    double stripes = stripes_for(c, (size_t)given->parameters, 0),
+    double chunks = stripes_for(c, (size_t)given->parameters, 0),
            most = is_large ? HS_WINDOW : 8 * HS_WINDOW;
-    double cut_as = is_exchange ? byte_scale * fmin(1, (most - 1) / stripes) : byte_scale;
-    double latency = given->latency * ceil(stripes / HS_WINDOW) /
+    double cut_as = is_exchange ? byte_scale * fmin(1, (most - 1) / chunks) : byte_scale;
+    double latency = given->latency * ceil(chunks / HS_WINDOW) /
                      ceil(stripes_for(c, f->count, cut_as) / HS_WINDOW);
     double seconds = (is_exchange ? degree_of(c) : 2) * bytes / given->bandwidth + 8 * latency;
     f->haste = fmax(1, 20 * seconds);

@@ -118,7 +118,7 @@ static hearsay_status check_hello(host *h, const hs_hello *hello)
     return HEARSAY_OK;
 }
 
-static hearsay_status admit(host *h, caller *c)
+static hearsay_status is_ready(host *h, caller *c)
 {
     const hs_hello *hello = &c->hello;
     bool genuine =
@@ -150,7 +150,7 @@ static hearsay_status hear_caller(host *h, caller *c)
         c->received += (size_t)got;
     else if (got == 0 || (errno != EAGAIN && errno != EINTR))
         hs_socket_close(&c->socket);
-    return c->received == sizeof c->hello ? admit(h, c) : HEARSAY_OK;
+    return c->received == sizeof c->hello ? is_ready(h, c) : HEARSAY_OK;
 }
 
 static hearsay_status serve_once(host *h)

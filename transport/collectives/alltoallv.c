@@ -3,61 +3,64 @@
 #include "base/memory.h"
 #include "transport/collectives/pipeline.h"
 
-static hs_parcel piece_of(const hs_track *t, const hs_slot *s, hs_parcel whole)
+static hs_buffer piece_of(const hs_pipeline *t, const hs_slot *s, hs_buffer whole)
 {
     size_t count = whole.count > s->first ? hs_min(s->count, whole.count - s->first) : 0;
-    return (hs_parcel){count && whole.data ? whole.data + s->first * t->job.width : NULL, count,
+    return (hs_buffer){count && whole.data ? whole.data + s->first * t->job.width : NULL, count,
                        whole.on_device};
 }
 
-static bool is_staged(const hs_track *t, hs_parcel piece, int rank)
+static bool is_staged(const hs_pipeline *t, hs_buffer message_elements, int rank)
 {
-    return piece.on_device || (t->transport->needs_regions && rank != t->job.circle.own);
+    return message_elements.on_device || (t->transport->needs_regions && rank != t->job.group.own);
 }
 
 /* The pool has an inbox for each rank, and then an outbox for each. */
-static char *source(const hs_track *t, const hs_slot *s, int to)
+static char *source(const hs_pipeline *t, const hs_slot *s, int to)
 {
-    hs_parcel piece = piece_of(t, s, t->job.outgoing[to]);
-    int outbox = t->job.circle.size + (t->job.alike ? 0 : to);
-    return is_staged(t, piece, to) ? hs_inbox(t, s, outbox) : piece.data;
+    hs_buffer message_elements = piece_of(t, s, t->job.outgoing[to]);
+    int outbox = t->job.group.size + (t->job.same_send_buffer ? 0 : to);
+    return is_staged(t, message_elements, to) ? hs_pipeline_receive_buffer(t, s, outbox)
+                                              : message_elements.data;
 }
 
-static char *destination(const hs_track *t, const hs_slot *s, int from)
+static char *destination(const hs_pipeline *t, const hs_slot *s, int from)
 {
-    hs_parcel piece = piece_of(t, s, t->job.incoming[from]);
-    return is_staged(t, piece, from) || !piece.data ? hs_inbox(t, s, from) : piece.data;
+    hs_buffer message_elements = piece_of(t, s, t->job.incoming[from]);
+    return is_staged(t, message_elements, from) || !message_elements.data
+               ? hs_pipeline_receive_buffer(t, s, from)
+               : message_elements.data;
 }
 
-static void stage(hs_track *t, hs_slot *s)
+static void stage(hs_pipeline *t, hs_slot *s)
 {
-    for (int to = 0; to < t->job.circle.size; to++) {
-        hs_parcel piece = piece_of(t, s, t->job.outgoing[to]);
-        if (piece.count == 0 || !is_staged(t, piece, to))
+    for (int to = 0; to < t->job.group.size; to++) {
+        hs_buffer message_elements = piece_of(t, s, t->job.outgoing[to]);
+        if (message_elements.count == 0 || !is_staged(t, message_elements, to))
             continue;
-        hs_track_copy(t, s, piece, source(t, s, to), true);
-        if (t->job.alike)
+        hs_pipeline_copy(t, s, message_elements, source(t, s, to), true);
+        if (t->job.same_send_buffer)
             return;
     }
 }
 
-static bool may_leave(hs_track *t, const hs_slot *s)
+static bool may_leave(hs_pipeline *t, const hs_slot *s)
 {
-    for (int to = 0; t->job.inspect && to < t->job.circle.size; to++) {
+    for (int to = 0; t->job.validate && to < t->job.group.size; to++) {
         size_t count = piece_of(t, s, t->job.outgoing[to]).count;
         if (count == 0)
             continue;
-        t->status =
-            t->job.inspect(t->job.inspector, (hs_outgoing){source(t, s, to), s->first, count});
-        if (t->status < 0 || t->job.alike)
+        t->status = t->job.validate(t->job.validate_context,
+                                    (hs_outgoing){source(t, s, to), s->first, count});
+        if (t->status < 0 || t->job.same_send_buffer)
             break;
     }
     return t->status == HEARSAY_OK;
 }
 
-static void post(hs_track *t, hs_slot *s)
+static void post(hs_pipeline *t, hs_slot *s)
 {
-    int own = t->job.circle.own, size = t->job.circle.size;
+    int own = t->job.group.own, size = t->job.group.size;
     if (!may_leave(t, s))
         return;
     for (int i = 1; i < size; i++) {
@@ -65,77 +68,80 @@ static void post(hs_track *t, hs_slot *s)
         size_t in = piece_of(t, s, t->job.incoming[from]).count;
         size_t out = piece_of(t, s, t->job.outgoing[to]).count;
         if (in > 0)
-            hs_track_receive(t, s, HS_FIRST_HOP, from, destination(t, s, from), in);
+            hs_pipeline_receive(t, s, HS_FIRST_PHASE, from, destination(t, s, from), in);
         if (out > 0)
-            hs_track_send(t, s, HS_FIRST_HOP, to, source(t, s, to), out);
+            hs_pipeline_send(t, s, HS_FIRST_PHASE, to, source(t, s, to), out);
     }
     /* A fold may overwrite what is being sent. A plain copy of the own part fills the wait. */
-    s->awaited = t->job.fold ? s->used : 0;
+    s->awaited = t->job.reduce ? s->used : 0;
 }
 
-static void take_own(hs_track *t, hs_slot *s)
+static void take_own(hs_pipeline *t, hs_slot *s)
 {
-    int own = t->job.circle.own, n = 0;
+    int own = t->job.group.own, n = 0;
     size_t count = piece_of(t, s, t->job.incoming[own]).count;
     if (count == 0)
         return;
-    if (!t->job.fold) {
-        hs_track_copy(t, s, (hs_parcel){source(t, s, own), count}, destination(t, s, own), true);
+    if (!t->job.reduce) {
+        hs_pipeline_copy(t, s, (hs_buffer){source(t, s, own), count}, destination(t, s, own), true);
         return;
     }
-    for (int from = 0; from < t->job.circle.size; from++)
+    for (int from = 0; from < t->job.group.size; from++)
         if ((from == own ? t->job.outgoing : t->job.incoming)[from].count > 0)
             t->pointers[n++] = from == own ? source(t, s, own) : destination(t, s, from);
-    t->job.fold(t->job.folder,
-                (hs_fold){destination(t, s, own), (const void *const *)t->pointers, n, count, n});
+    t->job.reduce(
+        t->job.reduce_context,
+        (hs_reduce_args){destination(t, s, own), (const void *const *)t->pointers, n, count, n});
 }
 
-static void unstage(hs_track *t, hs_slot *s)
+static void unstage(hs_pipeline *t, hs_slot *s)
 {
-    for (int from = 0; from < t->job.circle.size; from++) {
-        hs_parcel piece = piece_of(t, s, t->job.incoming[from]);
-        if (piece.data && is_staged(t, piece, from))
-            hs_track_copy(t, s, piece, hs_inbox(t, s, from), false);
+    for (int from = 0; from < t->job.group.size; from++) {
+        hs_buffer message_elements = piece_of(t, s, t->job.incoming[from]);
+        if (message_elements.data && is_staged(t, message_elements, from))
+            hs_pipeline_copy(t, s, message_elements, hs_pipeline_receive_buffer(t, s, from), false);
     }
 }
 
 /* ---- An all-gather through the commons ---- */
 
-static void publish(hs_track *t, hs_slot *s)
+static void publish(hs_pipeline *t, hs_slot *s)
 {
     int to = 0; /* any for which it has something */
-    while (to < t->job.circle.size - 1 && t->job.outgoing[to].count == 0)
+    while (to < t->job.group.size - 1 && t->job.outgoing[to].count == 0)
         to++;
     if (!may_leave(t, s))
         return;
-    hs_publish(t, s, source(t, s, to), piece_of(t, s, t->job.outgoing[to]).count);
+    hs_shared_memory_publish(t, s, source(t, s, to), piece_of(t, s, t->job.outgoing[to]).count);
     take_own(t, s); /* while it is in the cache */
 }
 
-static void copy_others(hs_track *t, hs_slot *s)
+static void copy_others(hs_pipeline *t, hs_slot *s)
 {
-    for (int from = 0; from < t->job.circle.size; from++) {
+    for (int from = 0; from < t->job.group.size; from++) {
         size_t count = piece_of(t, s, t->job.incoming[from]).count;
-        if (from != t->job.circle.own && count > 0)
-            hs_copy_published(t, s, from, destination(t, s, from), count);
+        if (from != t->job.group.own && count > 0)
+            hs_shared_memory_copy(t, s, from, destination(t, s, from), count);
     }
-    hs_release_published(t, s);
+    hs_shared_memory_release(t, s);
 }
 
-hs_route hs_route_of_parcels(const hs_transport *transport, const hs_collective *job)
+hs_collective_algorithm hs_alltoallv(const hs_transport *transport, const hs_collective *job)
 {
-    size_t size = (size_t)job->circle.size, each = hs_piece_for(transport, job, size);
-    hs_route r = {post, take_own, .piece = each, .stripe = each, .peers = size};
-    if (transport->shared_pages && !transport->needs_regions && !job->circle.places && job->alike &&
-        !job->fold) {
-        r = hs_route_of_publishing(transport, job);
-        r.piece = r.stripe = hs_min(r.stripe, each);
+    size_t size = (size_t)job->group.size,
+           each = hs_pipeline_message_elements(transport, job, size);
+    hs_collective_algorithm r = {post, take_own, .message_elements = each, .chunk = each,
+                                 .peers = size};
+    if (transport->shared_pages && !transport->needs_regions && !job->group.dense_ranks &&
+        job->same_send_buffer && !job->reduce) {
+        r = hs_shared_memory_base(transport, job);
+        r.message_elements = r.chunk = hs_min(r.chunk, each);
         r.begin = publish;
         r.relay = copy_others;
     }
     bool stages = transport->needs_regions || (job->device && job->device->copy_engine);
-    r.inboxes = stages ? 2 * size : job->fold ? size : 0;
-    r.inbox_bytes = r.piece * job->width;
+    r.receive_buffers = stages ? 2 * size : job->reduce ? size : 0;
+    r.receive_buffer_bytes = r.message_elements * job->width;
     r.fetch = stage;
     r.conclude = unstage;
     return r;

@@ -5,14 +5,14 @@
 #include "transport/collectives/staging.h"
 
 /* A lane's two channels. */
-enum { HS_FIRST_HOP, HS_SECOND_HOP };
+enum { HS_FIRST_PHASE, HS_SECOND_PHASE };
 
 typedef struct {
     size_t first, count;
-    uint64_t number; /* for the route */
-    char *data;      /* the stripe: in the vector itself, or staged */
-    char *inboxes;   /* one piece for each peer */
-    char *landing;   /* the same on the device */
+    uint64_t number;       /* for the route */
+    char *data;            /* the stripe: in the vector itself, or staged */
+    char *receive_buffers; /* one piece for each peer */
+    char *device_buffers;  /* the same on the device */
     hs_event *event;
     bool copying; /* until the mark is reached */
     hs_message *requests;
@@ -20,108 +20,110 @@ typedef struct {
     int awaited; /* the requests begin with these, after which the stripe is relayed */
 } hs_slot;
 
-typedef struct hs_track hs_track;
+typedef struct hs_pipeline hs_pipeline;
 
 /* How a collective's stripes travel from this rank's point of view. */
 typedef struct {
-    void (*begin)(hs_track *, hs_slot *);
-    void (*relay)(hs_track *, hs_slot *); /* may be NULL */
+    void (*begin)(hs_pipeline *, hs_slot *);
+    void (*relay)(hs_pipeline *, hs_slot *); /* may be NULL */
 
-    bool gives, takes;    /* the stripe is read from the vector; is written to it */
-    size_t piece, stripe; /* elements in a message, and in a stripe */
-    size_t inboxes, inbox_bytes;
-    size_t peers;  /* at most */
-    bool inspects; /* by itself, in passes that it makes anyway */
+    bool reads, writes;             /* the stripe is read from the vector; is written to it */
+    size_t message_elements, chunk; /* elements in a message, and in a stripe */
+    size_t receive_buffers, receive_buffer_bytes;
+    size_t peers;   /* at most */
+    bool validates; /* by itself, in passes that it makes anyway */
 
-    void (*fetch)(hs_track *, hs_slot *); /* NULL, or for one that stages by itself */
+    void (*fetch)(hs_pipeline *, hs_slot *); /* NULL, or for one that stages by itself */
 
-    int hop, from, to[2]; /* for a route that hands stripes on; a rank or -1 */
+    int phase, from, to[2]; /* for a route that hands stripes on; a rank or -1 */
 
     /* For one that sends no messages: a rank that has yet to make that hop, or -1; and the last
      * step.
      */
-    int (*laggard)(const hs_track *, const hs_slot *, int hop);
-    void (*conclude)(hs_track *, hs_slot *);
-} hs_route;
+    int (*slowest_rank)(const hs_pipeline *, const hs_slot *, int phase);
+    void (*conclude)(hs_pipeline *, hs_slot *);
+} hs_collective_algorithm;
 
 /* Stripes pass these in order. */
 enum { HS_FETCH, HS_BEGIN, HS_RELAY, HS_DELIVER, HS_END, HS_STAGES };
 
 /* Starts zeroed but for the first three. */
-struct hs_track {
+struct hs_pipeline {
     hs_transport *transport;
     hs_flow_control *flow_control;
     int first_channel;
 
     hs_collective job;
-    hs_route route;
+    hs_collective_algorithm algorithm;
     const hs_copy_engine *copy_engine; /* of the job's device, or NULL */
     bool staged;                       /* the network cannot use the vector itself */
     hearsay_status status;
-    size_t stripes, passed[HS_STAGES];
+    size_t chunks, passed[HS_STAGES];
     hs_slot slots[HS_WINDOW];
 
-    hs_pool pool;
+    hs_staging staging;
     hs_message *requests;
     void **pointers; /* for the callbacks */
     size_t peer_room;
 };
 
 /* It allocates only when the job needs more room than any before it. */
-hearsay_status hs_track_prepare(hs_track *, const hs_collective *, hs_route);
-void hs_track_start(hs_track *);
-void hs_track_close(hs_track *);
+hearsay_status hs_pipeline_prepare(hs_pipeline *, const hs_collective *, hs_collective_algorithm);
+void hs_pipeline_start(hs_pipeline *);
+void hs_pipeline_close(hs_pipeline *);
 
 /* Only the first `ready` stripes may set out. Returns whether there was work. */
-bool hs_track_advance(hs_track *, size_t ready);
+bool hs_pipeline_advance(hs_pipeline *, size_t ready);
 
-/* See hs_lane_post. */
-void hs_track_post(hs_track *);
+/* See hs_stream_post. */
+void hs_pipeline_post(hs_pipeline *);
 
 /* The rank that holds up its oldest stripe, or -1. */
-int hs_track_awaited(const hs_track *);
+int hs_pipeline_awaited_rank(const hs_pipeline *);
 
 /* ---- For routes. Counts are in elements, and peers are indices in the circle ---- */
 
-void hs_track_send(hs_track *, hs_slot *, int hop, int peer, char *buffer, size_t count);
-void hs_track_receive(hs_track *, hs_slot *, int hop, int peer, char *buffer, size_t count);
-char *hs_inbox(const hs_track *, const hs_slot *, int index);
+void hs_pipeline_send(hs_pipeline *, hs_slot *, int phase, int peer, char *buffer, size_t count);
+void hs_pipeline_receive(hs_pipeline *, hs_slot *, int phase, int peer, char *buffer, size_t count);
+char *hs_pipeline_receive_buffer(const hs_pipeline *, const hs_slot *, int index);
 
 /* Between the pool and memory that is the device's or the host's. The slot's next stage waits. */
-void hs_track_copy(hs_track *, hs_slot *, hs_parcel outside, char *in_pool, bool inward);
+void hs_pipeline_copy(hs_pipeline *, hs_slot *, hs_buffer outside, char *in_pool, bool inward);
 
 /* Where neighbour j's copy of the stripe is to end up. */
-char *hs_destination(const hs_track *, const hs_slot *, int j);
+char *hs_pipeline_destination(const hs_pipeline *, const hs_slot *, int j);
 
 /* The part of a stripe that a rank folds. */
 typedef struct {
     size_t offset; /* in bytes */
     size_t count;
-} hs_piece;
+} hs_share;
 
-hs_piece hs_piece_of(const hs_track *, const hs_slot *, int owner);
+hs_share hs_pipeline_share_of(const hs_pipeline *, const hs_slot *, int owner);
 
 /* Inspects that piece, and copies it unless `copy` is NULL. If not, the track has failed. */
-bool hs_may_leave(hs_track *, const hs_slot *, hs_piece, void *copy);
+bool hs_pipeline_validate(hs_pipeline *, const hs_slot *, hs_share, void *copy);
 
 /* Folds that piece with the others' parts, and returns whether the result may leave. */
-bool hs_fold_own(hs_track *, const hs_slot *, hs_piece, hs_fold);
+bool hs_pipeline_reduce(hs_pipeline *, const hs_slot *, hs_share, hs_reduce_args);
 
 /* The elements in a message, for a route that has so many inboxes on some rank. */
-size_t hs_piece_for(const hs_transport *, const hs_collective *, size_t inboxes);
+size_t hs_pipeline_message_elements(const hs_transport *, const hs_collective *,
+                                    size_t receive_buffers);
 
-hs_route hs_route_of_parcels(const hs_transport *, const hs_collective *);
+hs_collective_algorithm hs_alltoallv(const hs_transport *, const hs_collective *);
 
 /* An all-reduce or a broadcast, for all the ranks of a transport that has commons. */
-hs_route hs_route_in_common(const hs_transport *, const hs_collective *);
+hs_collective_algorithm hs_shared_memory_collective(const hs_transport *, const hs_collective *);
 
 /* What another route through the commons is made of. All its ranks have the same count. Each
  * publishes when it begins a stripe, if only nothing, and copies and releases when it relays it. */
-hs_route hs_route_of_publishing(const hs_transport *, const hs_collective *);
-void hs_publish(hs_track *, hs_slot *, const void *data, size_t count);
-void hs_copy_published(hs_track *, const hs_slot *, int from, void *to, size_t count);
-void hs_release_published(hs_track *, const hs_slot *);
+hs_collective_algorithm hs_shared_memory_base(const hs_transport *, const hs_collective *);
+void hs_shared_memory_publish(hs_pipeline *, hs_slot *, const void *data, size_t count);
+void hs_shared_memory_copy(hs_pipeline *, const hs_slot *, int from, void *to, size_t count);
+void hs_shared_memory_release(hs_pipeline *, const hs_slot *);
 
 /* The routes of a collective, which every rank chooses alike. Where there are two, each stripe
  * takes the second when it has ended the first. */
-int hs_choose_routes(const hs_transport *, const hs_collective *, hs_route routes[2]);
+int hs_select_algorithms(const hs_transport *, const hs_collective *,
+                         hs_collective_algorithm algorithms[2]);

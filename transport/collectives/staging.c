@@ -2,47 +2,47 @@
 
 #include "base/error.h"
 
-static void close_pages(hs_pool *pool, hs_transport *transport)
+static void close_pages(hs_staging *staging, hs_transport *transport)
 {
-    if (pool->device && pool->pinned)
-        pool->device->copy_engine->unpin(pool->device, pool->pages.base);
-    pool->pinned = false;
-    hs_memory_region_close(&pool->pages, transport);
+    if (staging->device && staging->pinned)
+        staging->device->copy_engine->unpin(staging->device, staging->pages.base);
+    staging->pinned = false;
+    hs_memory_region_close(&staging->pages, transport);
 }
 
-hearsay_status hs_pool_reserve(hs_pool *pool, hs_transport *transport, size_t bytes,
-                               hs_device *device, size_t landing_bytes)
+hearsay_status hs_staging_reserve(hs_staging *staging, hs_transport *transport, size_t bytes,
+                                  hs_device *device, size_t device_buffer_bytes)
 {
-    if (bytes > pool->pages.bytes) {
-        close_pages(pool, transport);
-        HS_TRY(hs_memory_region_open(&pool->pages, transport, bytes));
+    if (bytes > staging->pages.bytes) {
+        close_pages(staging, transport);
+        HS_TRY(hs_memory_region_open(&staging->pages, transport, bytes));
     }
-    device = device ? device : pool->device; /* new pages are pinned now, and not in its round */
+    device = device ? device : staging->device; /* new pages are pinned now, and not in its round */
     if (!device || bytes == 0)
         return HEARSAY_OK;
-    pool->device = device;
-    if (!pool->pinned)
-        HS_TRY(device->copy_engine->pin(device, pool->pages.base, pool->pages.bytes));
-    pool->pinned = true;
+    staging->device = device;
+    if (!staging->pinned)
+        HS_TRY(device->copy_engine->pin(device, staging->pages.base, staging->pages.bytes));
+    staging->pinned = true;
     for (int i = 0; i < HS_WINDOW; i++)
-        if (!pool->events[i])
-            HS_TRY(device->copy_engine->open_event(device, &pool->events[i]));
-    if (landing_bytes <= pool->landing_bytes)
+        if (!staging->events[i])
+            HS_TRY(device->copy_engine->open_event(device, &staging->events[i]));
+    if (device_buffer_bytes <= staging->device_buffer_bytes)
         return HEARSAY_OK;
-    device->release(device, pool->landing);
-    pool->landing = device->allocate(device, landing_bytes, "transfer buffers");
-    pool->landing_bytes = pool->landing ? landing_bytes : 0;
-    return pool->landing ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    device->release(device, staging->device_buffers);
+    staging->device_buffers = device->allocate(device, device_buffer_bytes, "transfer buffers");
+    staging->device_buffer_bytes = staging->device_buffers ? device_buffer_bytes : 0;
+    return staging->device_buffers ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
-void hs_pool_close(hs_pool *pool, hs_transport *transport)
+void hs_staging_close(hs_staging *staging, hs_transport *transport)
 {
-    if (pool->device)
-        pool->device->wait(pool->device); /* for the copies of a broken collective */
-    close_pages(pool, transport);
-    if (!pool->device)
+    if (staging->device)
+        staging->device->wait(staging->device); /* for the copies of a broken collective */
+    close_pages(staging, transport);
+    if (!staging->device)
         return;
     for (int i = 0; i < HS_WINDOW; i++)
-        pool->device->copy_engine->close_event(pool->device, pool->events[i]);
-    pool->device->release(pool->device, pool->landing);
+        staging->device->copy_engine->close_event(staging->device, staging->events[i]);
+    staging->device->release(staging->device, staging->device_buffers);
 }

@@ -15,12 +15,12 @@ typedef struct {
 
     hs_device *device; /* the one with a bridge, once there is one */
     hs_event *events[HS_WINDOW];
-    char *landing; /* on that device, for what a kernel is to merge */
-    size_t landing_bytes;
-} hs_pool;
+    char *device_buffers; /* on that device, for what a kernel is to merge */
+    size_t device_buffer_bytes;
+} hs_staging;
 
 /* Grows the pool if it must. `device` is NULL, or the same one with a bridge in every call. */
-hearsay_status hs_pool_reserve(hs_pool *, hs_transport *, size_t bytes, hs_device *,
-                               size_t landing_bytes);
+hearsay_status hs_staging_reserve(hs_staging *, hs_transport *, size_t bytes, hs_device *,
+                                  size_t device_buffer_bytes);
 
-void hs_pool_close(hs_pool *, hs_transport *);
+void hs_staging_close(hs_staging *, hs_transport *);
