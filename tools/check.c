@@ -14,7 +14,7 @@
 static double message_bytes(const hs_config *c)
 {
     enum { LARGE = 1 << 24 };
-    return hs_wire_bytes(c, LARGE) / LARGE * hs_share_in_factors(c);
+    return hs_config_payload_bytes(c, LARGE) / LARGE * hs_config_lowrank_ratio(c);
 }
 
 /* How many of those a rank sends in a period, on average, on a graph that it has `links` for. */
@@ -79,14 +79,14 @@ static hearsay_status explain_traffic(const hs_config *c)
 {
     double messages;
     HS_TRY(count_messages(c, &messages));
-    const hs_timetable *t = &c->timetable;
+    const hs_schedule *t = &c->schedule;
     double bytes = message_bytes(c) * messages, fragments = (double)t->fragments;
     if (hs_compresses_gradients(c)) /* or it goes dense */
         bytes = fmin(bytes, 2.0 * sizeof(float) * (c->plan.ranks - 1) / c->plan.ranks);
     double period = c->settings[HS_PERIOD].applies ? (double)t->stretches[0].period : 1;
     printf("; For each parameter a rank sends %.3g bytes a round, which is %.3g a step%s.\n",
            bytes / fragments, bytes / period, t->count > 1 ? " at first" : "");
-    if (hs_share_in_factors(c) < 1)
+    if (hs_config_lowrank_ratio(c) < 1)
         printf("; That is for matrices of %d by %d. A tensor with no such shape travels dense.\n",
                HS_USUAL_SIDE, HS_USUAL_SIDE);
     if (c->by_tensor)
@@ -105,11 +105,12 @@ static void explain_memory(const hs_config *c)
     printf("; It holds %d bytes of state for each parameter", vectors * (int)sizeof(float));
     if (hs_sends_messages(c))
         printf(", and %.3g of messages",
-               message_bytes(c) * (1 + c->graph.greatest_degree) / (double)c->timetable.fragments);
+               message_bytes(c) * (1 + c->graph.greatest_degree) / (double)c->schedule.fragments);
     else if (c->narrow)
         printf(", and %.3g of messages", message_bytes(c));
     else if (c->low_rank) /* P, and three of Q's size */
-        printf(", and %.3g of factors", message_bytes(c) * (hs_share_in_factors(c) < 1 ? 2 : 1));
+        printf(", and %.3g of factors",
+               message_bytes(c) * (hs_config_lowrank_ratio(c) < 1 ? 2 : 1));
     printf(", in memory beside the model.\n");
     if (c->settings[HS_DIRECTORY].text)
         printf("; To save, it holds a copy of that state, of the model and of the program's.\n");
@@ -122,7 +123,7 @@ static hearsay_status explain(hs_config *c)
     int ranks = plan->ranks * c->replica_size;
     printf("; %s is valid for %d rank%s.\n; %s: %s.\n", c->ini.path, ranks, ranks == 1 ? "" : "s",
            c->algorithm->name, summary ? summary : "a plug-in");
-    if (hs_replicas_are_nodes(c))
+    if (hs_config_replicas_are_nodes(c))
         printf("; That is on one node. For more, give topology.replica_size the ranks of each.\n");
     if (c->replica_size > 1)
         printf("; The ranks of a replica, %d each, average gradients at every step. Between "

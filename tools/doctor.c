@@ -11,7 +11,7 @@
 
 static const char *wish(const hs_ini *settings, const char *key)
 {
-    const hs_entry *e = hs_ini_find(settings, key);
+    const hs_ini_entry *e = hs_ini_find(settings, key);
     return e && *e->value && strcasecmp(e->value, "auto") != 0 ? e->value : NULL;
 }
 

@@ -11,7 +11,7 @@ static void print_table(const hearsay_option *options, int most)
     printf("| Key | Values | Default | Meaning |\n| --- | --- | --- | --- |\n");
     for (const hearsay_option *o = options; o < options + most && o->key; o++) {
         hs_text values = {0};
-        hs_describe_values(&values, o);
+        hs_option_describe_values(&values, o);
         printf("| `%s` | %s | ", o->key, hs_text_string(&values));
         if (o->fallback)
             printf("`%s`", o->fallback);
@@ -28,14 +28,14 @@ int hs_options_command(int count, char **words)
         return hs_usage_error("options takes no arguments");
     printf("# Options\n\nEvery key of an experiment file. `hearsay options` prints this page.\n\n"
            "## For all algorithms\n\n");
-    hs_menu menu = {0};
-    hs_menu_open(&menu, NULL);
+    hs_registry registry = {0};
+    hs_registry_open(&registry, NULL);
     hearsay_option common[HS_COMMON_OPTIONS];
     memcpy(common, hs_common_options, sizeof common);
-    common[HS_NAME].choices = menu.algorithm_names;
-    common[HS_METHOD].choices = menu.method_names;
+    common[HS_NAME].choices = registry.algorithm_names;
+    common[HS_METHOD].choices = registry.method_names;
     print_table(common, HS_COMMON_OPTIONS);
-    for (const hearsay_algorithm *const *a = menu.algorithms; *a; a++) {
+    for (const hearsay_algorithm *const *a = registry.algorithms; *a; a++) {
         if ((*a)->options[0].key) {
             printf("\n## `%s`\n\n", (*a)->name);
             print_table((*a)->options, HEARSAY_MAX_OPTIONS);

@@ -87,7 +87,7 @@ static void report_time(const request *r, const hs_config *c, double network)
     double seconds = hs_sends_messages(c) || c->low_rank ? network + work : fmax(network, work);
     double steps = c->plan.exchange == HEARSAY_EXCHANGE_NONE ? 1 : c->settings[HS_PERIOD].number;
     double hidden =
-        r->step * (c->plan.background ? steps : (double)(c->overlap * c->timetable.fragments));
+        r->step * (c->plan.background ? steps : (double)(c->overlap * c->schedule.fragments));
     if (hs_swaps(c))
         hidden = seconds;
     printf("seconds_per_round = %.4g\nnetwork_seconds = %.4g\n", seconds, network);
@@ -151,7 +151,7 @@ static int simulate(const request *r)
     if (status == HEARSAY_OK && config.replica_size > 1) {
         hs_set_error(
             "simulate takes each rank for a replica: set it to 1, and count replicas in -n");
-        status = hs_blame(&config, &config.settings[HS_REPLICA_SIZE]);
+        status = hs_config_fail(&config, &config.settings[HS_REPLICA_SIZE]);
     }
     if (status == HEARSAY_OK) {
         hs_config_warn(&config, &(hs_logger){HS_WARNING, -1});

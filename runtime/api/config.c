@@ -17,16 +17,16 @@ static lowered lower(const char *name)
 
 /* `found` has a NULL value if the key is not set. */
 static hearsay_status look_up(hearsay_session *h, const char *call, const char *key,
-                              const void *value, hs_entry *found)
+                              const void *value, hs_ini_entry *found)
 {
     HS_TRY(hs_check_call(h, call, HS_ANY_PHASE));
     if (!key || !value || !strchr(key, '.'))
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s needs a key such as \"train.epochs\", and a place for the value", call);
     lowered name = lower(key);
-    hs_entry *entry = hs_ini_find(&h->config.ini, name.text);
-    const hs_setting *setting = hs_find_setting(&h->config, name.text);
-    *found = entry ? *entry : (hs_entry){key, .source = "the default"};
+    hs_ini_entry *entry = hs_ini_find(&h->config.ini, name.text);
+    const hs_setting *setting = hs_config_find(&h->config, name.text);
+    *found = entry ? *entry : (hs_ini_entry){key, .source = "the default"};
     if (setting)
         found->value = setting->text;
     if (entry)
@@ -41,17 +41,18 @@ static hearsay_status look_up(hearsay_session *h, const char *call, const char *
 }
 
 static hearsay_status get(hearsay_session *h, const char *call, const char *key, const void *value,
-                          hearsay_option_type type, hs_value *read, bool *is_set)
+                          hearsay_option_type type, hs_option_value *read, bool *is_set)
 {
-    hs_entry entry;
+    hs_ini_entry entry;
     HS_TRY(look_up(h, call, key, value, &entry));
     *is_set = entry.value != NULL;
-    return *is_set ? hs_read_value(&(hearsay_option){key, .type = type}, &entry, read) : HEARSAY_OK;
+    return *is_set ? hs_option_read(&(hearsay_option){key, .type = type}, &entry, read)
+                   : HEARSAY_OK;
 }
 
 hearsay_status hearsay_get_int(hearsay_session *h, const char *key, int64_t *value)
 {
-    hs_value read;
+    hs_option_value read;
     bool is_set;
     HS_TRY(get(h, __func__, key, value, HEARSAY_WHOLE, &read, &is_set));
     if (is_set)
@@ -61,7 +62,7 @@ hearsay_status hearsay_get_int(hearsay_session *h, const char *key, int64_t *val
 
 hearsay_status hearsay_get_double(hearsay_session *h, const char *key, double *value)
 {
-    hs_value read;
+    hs_option_value read;
     bool is_set;
     HS_TRY(get(h, __func__, key, value, HEARSAY_REAL, &read, &is_set));
     if (is_set)
@@ -71,7 +72,7 @@ hearsay_status hearsay_get_double(hearsay_session *h, const char *key, double *v
 
 hearsay_status hearsay_get_bool(hearsay_session *h, const char *key, int *value)
 {
-    hs_value read;
+    hs_option_value read;
     bool is_set;
     HS_TRY(get(h, __func__, key, value, HEARSAY_SWITCH, &read, &is_set));
     if (is_set)
@@ -81,7 +82,7 @@ hearsay_status hearsay_get_bool(hearsay_session *h, const char *key, int *value)
 
 hearsay_status hearsay_get_string(hearsay_session *h, const char *key, const char **value)
 {
-    hs_entry entry;
+    hs_ini_entry entry;
     HS_TRY(look_up(h, __func__, key, value, &entry));
     if (entry.value)
         *value = entry.value;
@@ -91,8 +92,8 @@ hearsay_status hearsay_get_string(hearsay_session *h, const char *key, const cha
 /* The nearest to `key` of `best` and the keys of the same section that were asked for. */
 static const char *nearest(const char *key, const char *best, const hs_ini *ini, bool all_asked)
 {
-    for (const hs_entry *e = ini->first; e; e = e->next)
-        if ((all_asked || e->asked) && hs_same_section(e->key, key) &&
+    for (const hs_ini_entry *e = ini->first; e; e = e->next)
+        if ((all_asked || e->asked) && hs_ini_same_section(e->key, key) &&
             (!best || hs_edit_distance(key, e->key) < hs_edit_distance(key, best)))
             best = e->key;
     return best;
@@ -105,14 +106,15 @@ hearsay_status hearsay_check_section(hearsay_session *h, const char *section)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the section is NULL", __func__);
     lowered name = lower(section);
     const hs_ini *ini = &h->config.ini;
-    for (const hs_entry *e = ini->first; e; e = e->next) {
-        if (e->asked || !hs_same_section(e->key, name.text) || hs_find_setting(&h->config, e->key))
+    for (const hs_ini_entry *e = ini->first; e; e = e->next) {
+        if (e->asked || !hs_ini_same_section(e->key, name.text) ||
+            hs_config_find(&h->config, e->key))
             continue;
         const char *meant = nearest(e->key, nearest(e->key, NULL, &h->unset, true), ini, false);
-        hs_set_error("%s: this program reads no key '%s' in [%s]", hs_place_of(e).text,
-                     hs_name_of(e->key), name.text);
+        hs_set_error("%s: this program reads no key '%s' in [%s]", hs_ini_location_of(e).text,
+                     hs_ini_key_name(e->key), name.text);
         if (meant)
-            hs_set_error("%s; the nearest is '%s'", hearsay_last_error(), hs_name_of(meant));
+            hs_set_error("%s; the nearest is '%s'", hearsay_last_error(), hs_ini_key_name(meant));
         return HEARSAY_ERROR_CONFIG;
     }
     return HEARSAY_OK;

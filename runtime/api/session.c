@@ -83,7 +83,7 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
     HS_TRY(hs_config_read(&h->config, path, count, overrides));
     const hs_setting *s = h->config.settings;
     h->logger = (hs_logger){(hs_level)s[HS_LOG].number, h->launch.rank};
-    bool needs_hosts = hs_replicas_are_nodes(&h->config);
+    bool needs_hosts = hs_config_replicas_are_nodes(&h->config);
     if (!needs_hosts)
         HS_TRY(plan(h, NULL));
 

@@ -130,7 +130,7 @@ static hearsay_status start(hearsay_session *h, void *unused)
     HS_TRY(hs_store_wait(&h->model.store));
     HS_TRY(open_output(h));
     HS_TRY(hs_launch_round(&h->rounds));
-    hs_schedule(h);
+    hs_position_find_next_event(h);
     h->phase = HS_TRAINING;
     hs_engine_pass(h->engine, h->half_step / 2);
     hs_engine_go_on(h->engine, true);
@@ -163,7 +163,7 @@ int64_t hs_next_exchange(const hearsay_session *h, int64_t half_step)
     return own < round ? own : round;
 }
 
-void hs_schedule(hearsay_session *h)
+void hs_position_find_next_event(hearsay_session *h)
 {
     int64_t every = h->config.every, round = hs_next_round(&h->rounds, h->served);
     int64_t save = every > 0 ? 2 * (h->served / 2 / every + 1) * every : INT64_MAX;
@@ -194,7 +194,7 @@ static hearsay_status play_event(hearsay_session *h, bool finished, int64_t barr
         hs_engine_reach(h->engine, (hs_peer_position){barriers, half_step});
     HS_TRY(play_tick(h, half_step, has_round, finished));
     h->served = half_step;
-    hs_schedule(h);
+    hs_position_find_next_event(h);
     if (every > 0 && half_step % (2 * every) == 0)
         HS_TRY(hs_begin_save(h, (hs_occasion){half_step / 2, barriers, "periodic"},
                              (finished ? h->half_step : half_step) / 2));

@@ -9,8 +9,8 @@ bool hs_is_binding(const hs_setting *s)
 {
     const char *key = s->option->key;
     return !s->option->local &&
-           (hs_same_section(key, "algorithm") || hs_same_section(key, "topology") ||
-            hs_same_section(key, "compression") || strcmp(key, "run.seed") == 0);
+           (hs_ini_same_section(key, "algorithm") || hs_ini_same_section(key, "topology") ||
+            hs_ini_same_section(key, "compression") || strcmp(key, "run.seed") == 0);
 }
 
 static void describe(hearsay_session *h, int64_t steps_done, const char *reason)
@@ -38,7 +38,8 @@ static void describe(hearsay_session *h, int64_t steps_done, const char *reason)
     for (const hs_setting *setting = c->settings; setting < c->settings + c->setting_count;
          setting++)
         if (hs_is_binding(setting) && setting->applies && setting->text)
-            hs_add_fact(out, setting->option->key, "%s", hs_value_in_force(c, setting).text);
+            hs_add_fact(out, setting->option->key, "%s",
+                        hs_config_effective_value(c, setting).text);
 }
 
 static void *write_part(void *saver)

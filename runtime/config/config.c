@@ -15,7 +15,7 @@
 static void set_number(hs_setting *s, double number)
 {
     s->number = number;
-    s->digits = hs_spell(s->option, number);
+    s->digits = hs_option_format(s->option, number);
     s->text = s->digits.text;
 }
 
@@ -24,13 +24,13 @@ static hearsay_status resolve(const hs_ini *ini, const hearsay_option *option, h
     *s = (hs_setting){option, hs_ini_find(ini, option->key), NAN, .applies = true};
     if (s->entry && option->type == HS_TEXT && s->entry->value[0] == '\0')
         s->entry = NULL; /* so that an override can take a value away */
-    const hs_entry fallback = {option->key, option->fallback, .source = "the default"};
-    const hs_entry *entry = s->entry ? s->entry : &fallback;
+    const hs_ini_entry fallback = {option->key, option->fallback, .source = "the default"};
+    const hs_ini_entry *entry = s->entry ? s->entry : &fallback;
     s->text = entry->value;
     if (!entry->value || option->type == HS_TEXT)
         return HEARSAY_OK;
-    hs_value value;
-    HS_TRY(hs_read_value(option, entry, &value));
+    hs_option_value value;
+    HS_TRY(hs_option_read(option, entry, &value));
     set_number(s, value.number);
     return HEARSAY_OK;
 }
@@ -46,14 +46,14 @@ static hearsay_status resolve_own(hs_config *c, const hearsay_option *options, d
     return HEARSAY_OK;
 }
 
-hearsay_status hs_blame(const hs_config *c, const hs_setting *s)
+hearsay_status hs_config_fail(const hs_config *c, const hs_setting *s)
 {
     return hs_fail(HEARSAY_ERROR_CONFIG, "%s: %s is %s, but %s",
-                   s->entry ? hs_place_of(s->entry).text : c->ini.path, s->option->key,
+                   s->entry ? hs_ini_location_of(s->entry).text : c->ini.path, s->option->key,
                    s->text ? s->text : "unset", hearsay_last_error());
 }
 
-const hs_setting *hs_find_setting(const hs_config *c, const char *key)
+const hs_setting *hs_config_find(const hs_config *c, const char *key)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
         if (strcmp(s->option->key, key) == 0)
@@ -66,23 +66,24 @@ const hs_setting *hs_find_setting(const hs_config *c, const char *key)
 static hearsay_status choose_from_menu(hs_config *c)
 {
     hs_setting *name = &c->settings[HS_NAME], *method = &c->settings[HS_METHOD];
-    HS_TRY(hs_menu_open(&c->menu, &c->ini));
+    HS_TRY(hs_registry_open(&c->registry, &c->ini));
     c->name_option = hs_common_options[HS_NAME];
-    c->name_option.choices = c->menu.algorithm_names;
+    c->name_option.choices = c->registry.algorithm_names;
     c->method_option = hs_common_options[HS_METHOD];
-    c->method_option.choices = c->menu.method_names;
+    c->method_option.choices = c->registry.method_names;
     HS_TRY(resolve(&c->ini, &c->name_option, name));
     HS_TRY(resolve(&c->ini, &c->method_option, method));
     if (!method->entry)
         set_number(method, HS_TOPK); /* for an algorithm that asks for a compressor */
-    c->algorithm = name->entry ? c->menu.algorithms[(int)name->number] : NULL;
-    c->compressor.plugin = c->menu.compressors[(int)method->number];
+    c->algorithm = name->entry ? c->registry.algorithms[(int)name->number] : NULL;
+    c->compressor.plugin = c->registry.compressors[(int)method->number];
     c->compressor.method = c->compressor.plugin ? HS_PLUGIN_METHOD : (hs_method)method->number;
-    HS_TRY(hs_refuse_strays(&c->ini, (hs_choice){&c->menu, c->algorithm, c->compressor.plugin}));
+    HS_TRY(hs_config_check_unknown_keys(
+        &c->ini, (hs_selection){&c->registry, c->algorithm, c->compressor.plugin}));
     if (c->algorithm)
         return HEARSAY_OK;
     hs_text names = {0};
-    hs_describe_values(&names, name->option);
+    hs_option_describe_values(&names, name->option);
     hs_set_error("%s does not set algorithm.name: under [algorithm], write name = %s", c->ini.path,
                  hs_text_string(&names));
     hs_text_free(&names);
@@ -100,10 +101,10 @@ static hearsay_status declare(const hs_config *c, int ranks, hearsay_plan *plan,
         plan->option[i] = own[i].entry || own[i].option->fallback ? own[i].number : NAN;
     c->algorithm->declare(plan);
     if (!plan->refusal[0])
-        return hs_vet_plan(c->algorithm, plan, earlier);
+        return hs_validate_plan(c->algorithm, plan, earlier);
     hs_set_error("%.*s", (int)sizeof plan->refusal, plan->refusal);
     bool is_own = plan->refused >= 0 && plan->refused < c->own_count;
-    return hs_blame(c, is_own ? &own[plan->refused] : &c->settings[HS_NAME]);
+    return hs_config_fail(c, is_own ? &own[plan->refused] : &c->settings[HS_NAME]);
 }
 
 static hearsay_status make_plan(hs_config *c, int ranks)
@@ -126,7 +127,7 @@ static hearsay_status make_plan(hs_config *c, int ranks)
     if (!c->plan.cannot_continue || c->settings[HS_ON_FAILURE].number != HS_OTHERS_CONTINUE)
         return HEARSAY_OK;
     hs_set_error("%s cannot go on without a rank: %s", c->algorithm->name, c->plan.cannot_continue);
-    return hs_blame(c, &c->settings[HS_ON_FAILURE]);
+    return hs_config_fail(c, &c->settings[HS_ON_FAILURE]);
 }
 
 hearsay_status hs_config_replan(hs_config *c, int ranks)
@@ -180,19 +181,19 @@ static hearsay_status choose_factors(hs_config *c)
         hs_set_error("%s needs a message that a rank makes by itself, and all ranks find lowrank's "
                      "factors together. It serves allreduce",
                      name);
-        return hs_blame(c, chooser);
+        return hs_config_fail(c, chooser);
     }
     if (!hs_compresses_gradients(c)) {
         hs_set_error("a round of %s is one exchange, and lowrank takes two with work on the whole "
                      "model between them. It serves allreduce",
                      name);
-        return hs_blame(c, chooser);
+        return hs_config_fail(c, chooser);
     }
     for (hs_method other = 0; other <= HS_PLUGIN_METHOD; other++) {
         if (other != HS_LOWRANK && other != HS_UNCOMPRESSED && uses_method(c, other)) {
             hs_set_error("lowrank's factors are summed and other methods' messages are gathered, "
                          "so beside it a tensor can only have none");
-            return hs_blame(c, &c->settings[HS_TENSORS]);
+            return hs_config_fail(c, &c->settings[HS_TENSORS]);
         }
     }
     c->gathers = false;
@@ -208,8 +209,8 @@ static hearsay_status apply_compression(hs_config *c)
         set_number(&s[HS_METHOD], c->compressor.method = HS_UNCOMPRESSED);
         c->compressor.plugin = NULL;
     }
-    if (hs_read_patterns(&c->patterns, s[HS_TENSORS].text, &c->compressor) < 0)
-        return hs_blame(c, &s[HS_TENSORS]);
+    if (hs_patterns_read(&c->patterns, s[HS_TENSORS].text, &c->compressor) < 0)
+        return hs_config_fail(c, &s[HS_TENSORS]);
     choose_wire(c);
     HS_TRY(choose_factors(c));
 
@@ -233,13 +234,13 @@ static hearsay_status apply_compression(hs_config *c)
         return HEARSAY_OK;
     hs_set_error("%s needs a compressor; without one it is %s", s[HS_NAME].text,
                  c->gathers ? "allreduce" : "gossip");
-    return hs_blame(c, &s[HS_METHOD]);
+    return hs_config_fail(c, &s[HS_METHOD]);
 }
 
 static hearsay_status apply_fragments(hs_config *c)
 {
     hs_setting *s = c->settings;
-    hs_timetable *t = &c->timetable;
+    hs_schedule *t = &c->schedule;
     s[HS_FRAGMENTS].applies = blocks_on_a_mean(&c->plan) && c->plan.travels == HEARSAY_X;
     t->fragments = s[HS_FRAGMENTS].applies ? (int64_t)s[HS_FRAGMENTS].number : 1;
     s[HS_BLEND].applies = s[HS_FRAGMENTS].applies && (t->fragments > 1 || s[HS_BLEND].entry);
@@ -251,7 +252,7 @@ static hearsay_status apply_fragments(hs_config *c)
     if (t->fragments > t->shortest) {
         hs_set_error("each needs a step of its own, and the %speriod is %" PRId64, which,
                      t->shortest);
-        return hs_blame(c, &s[HS_FRAGMENTS]);
+        return hs_config_fail(c, &s[HS_FRAGMENTS]);
     }
     if (c->overlap <= t->shortest / t->fragments)
         return HEARSAY_OK;
@@ -260,19 +261,19 @@ static hearsay_status apply_fragments(hs_config *c)
     if (t->fragments > 1)
         hs_set_error("%s, so fragments are %" PRId64 " apart", hearsay_last_error(),
                      t->shortest / t->fragments);
-    return hs_blame(c, &s[HS_OVERLAP]);
+    return hs_config_fail(c, &s[HS_OVERLAP]);
 }
 
 static hearsay_status apply_timing(hs_config *c)
 {
-    hs_setting *s = c->settings, *schedule = &s[HS_SCHEDULE];
-    schedule->applies = s[HS_PERIOD].applies = c->plan.exchange != HEARSAY_EXCHANGE_NONE;
+    hs_setting *s = c->settings, *schedule_text = &s[HS_SCHEDULE];
+    schedule_text->applies = s[HS_PERIOD].applies = c->plan.exchange != HEARSAY_EXCHANGE_NONE;
     s[HS_OVERLAP].applies = s[HS_PERIOD].applies && !c->plan.background && !hs_swaps(c);
     c->overlap = s[HS_OVERLAP].applies ? (int64_t)s[HS_OVERLAP].number : 0;
-    if (hs_timetable_read(&c->timetable, (int64_t)s[HS_PERIOD].number, schedule->text,
-                          &c->schedule) < 0)
-        return hs_blame(c, schedule);
-    schedule->text = c->schedule.data;
+    if (hs_schedule_read(&c->schedule, (int64_t)s[HS_PERIOD].number, schedule_text->text,
+                         &c->schedule_text) < 0)
+        return hs_config_fail(c, schedule_text);
+    schedule_text->text = c->schedule_text.data;
     return apply_fragments(c);
 }
 
@@ -300,7 +301,7 @@ static hearsay_status apply_directory(hs_config *c)
             s[i].entry && (i < HS_PREEMPTIBLE || strcmp(s[i].entry->source, "HEARSAY_SET") != 0);
         if (is_meant && !hs_ini_find(&c->ini, s[HS_DIRECTORY].option->key)) {
             hs_set_error("checkpoint.directory is not set, so nothing would be saved");
-            return hs_blame(c, &s[i]);
+            return hs_config_fail(c, &s[i]);
         }
     }
     c->every = s[HS_EVERY].applies ? (int64_t)s[HS_EVERY].number : 0;
@@ -321,7 +322,7 @@ static hearsay_status apply_output(hs_config *c)
     if (writer < 0 || hs_ini_find(&c->ini, s[HS_OUTPUT].option->key))
         return HEARSAY_OK;
     hs_set_error("run.output is not set, so nothing would be written");
-    return hs_blame(c, &s[writer]);
+    return hs_config_fail(c, &s[writer]);
 }
 
 /* ---- The whole ---- */
@@ -335,7 +336,7 @@ hearsay_status hs_config_read(hs_config *c, const char *path, int count, char *c
         HS_TRY(hs_ini_override_all(&c->ini, from_environment, "HEARSAY_SET"));
     for (int i = 0; i < count; i++)
         HS_TRY(hs_ini_override(&c->ini, overrides[i], "the command line"));
-    hs_entry *provider = hs_ini_find(&c->ini, hs_common_options[HS_PROVIDER].key);
+    hs_ini_entry *provider = hs_ini_find(&c->ini, hs_common_options[HS_PROVIDER].key);
     if (provider)
         hs_lower_case((char *)provider->value);
 
@@ -353,9 +354,9 @@ hearsay_status hs_config_read(hs_config *c, const char *path, int count, char *c
 
 hearsay_status hs_config_plan(hs_config *c, int ranks, const char *const *hosts)
 {
-    HS_TRY(hs_size_replicas(c, ranks, hosts));
+    HS_TRY(hs_config_size_replicas(c, ranks, hosts));
     HS_TRY(make_plan(c, ranks / c->replica_size));
-    HS_TRY(hs_check_replicas(c));
+    HS_TRY(hs_config_check_replicas(c));
     HS_TRY(apply_compression(c));
     HS_TRY(apply_timing(c));
     return apply_topology(c);
@@ -372,8 +373,8 @@ void hs_config_free(hs_config *c)
 {
     hs_graph_free(&c->graph);
     free(c->edges.arcs);
-    hs_text_free(&c->schedule);
-    hs_menu_close(&c->menu);
+    hs_text_free(&c->schedule_text);
+    hs_registry_close(&c->registry);
     hs_ini_free(&c->ini);
 }
 
@@ -385,7 +386,7 @@ static double bytes_of_part(const hs_config *c, size_t count)
     return (double)hs_compressor_message_bytes(&compressor);
 }
 
-double hs_wire_bytes(const hs_config *c, size_t count)
+double hs_config_payload_bytes(const hs_config *c, size_t count)
 {
     size_t chunks = count / HS_CHUNK_ENTRIES;
     if (!hs_sends_messages(c) && !c->narrow)
@@ -396,7 +397,7 @@ double hs_wire_bytes(const hs_config *c, size_t count)
            bytes_of_part(c, count % HS_CHUNK_ENTRIES);
 }
 
-double hs_share_in_factors(const hs_config *c)
+double hs_config_lowrank_ratio(const hs_config *c)
 {
     bool is_factored = c->low_rank && c->compressor.method == HS_LOWRANK;
     return is_factored ? 2 * c->settings[HS_FACTOR_RANK].number / HS_USUAL_SIDE : 1;

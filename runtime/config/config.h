@@ -13,7 +13,7 @@
 
 typedef struct {
     const hearsay_option *option;
-    const hs_entry *entry; /* that set it, or NULL for the default */
+    const hs_ini_entry *entry; /* that set it, or NULL for the default */
     double number;
     const char *text; /* one spelling for each value; NULL if it is unset */
     hs_decimal digits;
@@ -23,7 +23,7 @@ typedef struct {
 /* It points into itself, so it must not move. */
 typedef struct {
     hs_ini ini;
-    hs_menu menu;
+    hs_registry registry;
     hearsay_option name_option, method_option; /* whose choices are the menu's */
     /* The common ones, then the algorithm's own, then the compressor's. */
     hs_setting settings[HS_COMMON_OPTIONS + 2 * HEARSAY_MAX_OPTIONS];
@@ -31,8 +31,8 @@ typedef struct {
 
     const hearsay_algorithm *algorithm;
     hearsay_plan plan;
-    hs_timetable timetable;
-    hs_text schedule;
+    hs_schedule schedule;
+    hs_text schedule_text;
     hs_edge_list edges;
     hs_graph graph; /* complete, for an algorithm that has none */
 
@@ -70,18 +70,18 @@ void hs_config_free(hs_config *);
 hearsay_status hs_config_replan(hs_config *, int ranks);
 
 /* Puts the setting and its place before this thread's error, which completes "it is …, but". */
-hearsay_status hs_blame(const hs_config *, const hs_setting *);
+hearsay_status hs_config_fail(const hs_config *, const hs_setting *);
 
 /* The setting of this key, or NULL if it is not Hearsay's. */
-const hs_setting *hs_find_setting(const hs_config *, const char *key);
+const hs_setting *hs_config_find(const hs_config *, const char *key);
 
 /* What a rank sends to one other, or gives to a sum, for a vector of that many entries. */
-double hs_wire_bytes(const hs_config *, size_t count);
+double hs_config_payload_bytes(const hs_config *, size_t count);
 
 /* With no model at hand, `lowrank` is reckoned for square matrices of this side. The share is of
  * their entries, and 1 under any other method. */
 enum { HS_USUAL_SIDE = 1024 };
-double hs_share_in_factors(const hs_config *);
+double hs_config_lowrank_ratio(const hs_config *);
 
 static inline bool hs_uses_graph(const hearsay_plan *plan)
 {
@@ -123,11 +123,11 @@ static inline bool hs_sends_messages(const hs_config *c)
  * now has it, a file is its contents, and one that does not apply is at its default. */
 typedef struct {
     char text[40 * HS_MOST_CHANGES];
-} hs_force;
-hs_force hs_value_in_force(const hs_config *, const hs_setting *);
+} hs_effective_value;
+hs_effective_value hs_config_effective_value(const hs_config *, const hs_setting *);
 
 /* What a setting that is not recorded stands for. */
-hs_force hs_default_in_force(const hs_setting *);
+hs_effective_value hs_config_effective_default(const hs_setting *);
 
 /* Warns of each key that is set and has no effect under this algorithm, and of risky ones. */
 void hs_config_warn(const hs_config *, const hs_logger *);

@@ -119,7 +119,7 @@ static hearsay_status read_lines(reader *r, FILE *file)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_read_edge_list(hs_edge_list *list, const char *path, int ranks)
+hearsay_status hs_edge_list_read(hs_edge_list *list, const char *path, int ranks)
 {
     FILE *file = fopen(path, "re");
     hearsay_status status = file ? read_lines(&(reader){list, path, ranks, 1}, file) : HEARSAY_OK;

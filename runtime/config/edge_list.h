@@ -9,4 +9,4 @@ typedef struct {
     size_t count, room;
 } hs_edge_list;
 
-hearsay_status hs_read_edge_list(hs_edge_list *, const char *path, int ranks);
+hearsay_status hs_edge_list_read(hs_edge_list *, const char *path, int ranks);

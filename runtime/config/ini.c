@@ -15,25 +15,25 @@ static const char *const QUOTES[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}
 
 /* ---- Entries ---- */
 
-const char *hs_name_of(const char *key)
+const char *hs_ini_key_name(const char *key)
 {
     return strchr(key, '.') + 1;
 }
 
-int hs_section_length(const char *key)
+int hs_ini_section_length(const char *key)
 {
     return (int)strcspn(key, ".");
 }
 
-bool hs_same_section(const char *key, const char *other)
+bool hs_ini_same_section(const char *key, const char *other)
 {
-    int length = hs_section_length(key);
-    return length == hs_section_length(other) && strncmp(key, other, (size_t)length) == 0;
+    int length = hs_ini_section_length(key);
+    return length == hs_ini_section_length(other) && strncmp(key, other, (size_t)length) == 0;
 }
 
-hs_place hs_place_of(const hs_entry *entry)
+hs_ini_location hs_ini_location_of(const hs_ini_entry *entry)
 {
-    hs_place place;
+    hs_ini_location place;
     if (entry->line > 0)
         hs_format(place.text, sizeof place.text, "%s:%d", entry->source, entry->line);
     else
@@ -43,12 +43,12 @@ hs_place hs_place_of(const hs_entry *entry)
 
 static int by_key(const void *a, const void *b)
 {
-    return strcmp(((const hs_entry *)a)->key, ((const hs_entry *)b)->key);
+    return strcmp(((const hs_ini_entry *)a)->key, ((const hs_ini_entry *)b)->key);
 }
 
-hs_entry *hs_ini_find(const hs_ini *ini, const char *key)
+hs_ini_entry *hs_ini_find(const hs_ini *ini, const char *key)
 {
-    hs_entry **found = tfind(&(hs_entry){.key = key}, &ini->index, by_key);
+    hs_ini_entry **found = tfind(&(hs_ini_entry){.key = key}, &ini->index, by_key);
     return found ? *found : NULL;
 }
 
@@ -62,10 +62,10 @@ static size_t quote_for(const char *value)
 }
 
 /* A run records its experiment, so every entry must read back from what hs_ini_write makes. */
-static hearsay_status check_writable(const hs_entry *entry)
+static hearsay_status check_writable(const hs_ini_entry *entry)
 {
-    int section = hs_section_length(entry->key);
-    const char *name = hs_name_of(entry->key), *fault = NULL;
+    int section = hs_ini_section_length(entry->key);
+    const char *name = hs_ini_key_name(entry->key), *fault = NULL;
     if (section == 0 || entry->key[section - 1] == ' ' || *name == ' ')
         fault = "its first '.' must follow a name, with no blank on either side";
     else if (section > LONGEST_NAME || strlen(name) > LONGEST_NAME)
@@ -73,18 +73,18 @@ static hearsay_status check_writable(const hs_entry *entry)
     else if (quote_for(entry->value) == HS_COUNT(QUOTES))
         fault = "its value may not hold all four kinds of quote";
     return fault ? hs_fail(HEARSAY_ERROR_CONFIG, "%s: cannot set '%.80s': %s",
-                           hs_place_of(entry).text, entry->key, fault)
+                           hs_ini_location_of(entry).text, entry->key, fault)
                  : HEARSAY_OK;
 }
 
 /* Copies the key and the value. */
-static hearsay_status set(hs_ini *ini, hs_entry given)
+static hearsay_status set(hs_ini *ini, hs_ini_entry given)
 {
     HS_TRY(check_writable(&given));
-    hs_entry *entry = hs_ini_find(ini, given.key);
+    hs_ini_entry *entry = hs_ini_find(ini, given.key);
     if (entry && given.line > 0)
         return hs_fail(HEARSAY_ERROR_CONFIG, "%s: duplicate key: %s is already set on line %d",
-                       hs_place_of(&given).text, given.key, entry->line);
+                       hs_ini_location_of(&given).text, given.key, entry->line);
     char *value = strdup(given.value);
     if (value && !entry) {
         size_t key_bytes = strlen(given.key) + 1;
@@ -114,7 +114,7 @@ void hs_ini_free(hs_ini *ini)
 {
     tdestroy(ini->index, keep);
     while (ini->first) {
-        hs_entry *entry = ini->first;
+        hs_ini_entry *entry = ini->first;
         ini->first = entry->next;
         free((char *)entry->value);
         free(entry);
@@ -237,7 +237,7 @@ static hearsay_status read_line(reader *r, char *line)
     if (!value)
         return malformed(r, "a quoted value must end in its quote", sign + 1);
     hs_format(key, sizeof key, "%s.%s", r->section, name);
-    return set(r->ini, (hs_entry){key, value, r->ini->path, .line = r->line});
+    return set(r->ini, (hs_ini_entry){key, value, r->ini->path, .line = r->line});
 }
 
 static hearsay_status read_text(hs_ini *ini, char *text, size_t bytes)
@@ -282,12 +282,12 @@ hearsay_status hs_ini_read(hs_ini *ini, const char *path)
 
 void hs_ini_write(hs_text *out, const char *previous, const char *key, const char *value)
 {
-    if (!previous || !hs_same_section(previous, key))
-        hs_append(out, "%s[%.*s]\n", previous ? "\n" : "", hs_section_length(key), key);
+    if (!previous || !hs_ini_same_section(previous, key))
+        hs_append(out, "%s[%.*s]\n", previous ? "\n" : "", hs_ini_section_length(key), key);
     bool plain = value[strspn(value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
                                      "0123456789_-+./%")] == '\0';
     size_t kind = hs_min(quote_for(value), HS_COUNT(QUOTES) - 1);
-    hs_append(out, "%s = %s%s%s\n", hs_name_of(key), plain ? "" : QUOTES[kind][0], value,
+    hs_append(out, "%s = %s%s%s\n", hs_ini_key_name(key), plain ? "" : QUOTES[kind][0], value,
               plain ? "" : QUOTES[kind][1]);
 }
 
@@ -302,9 +302,9 @@ hearsay_status hs_ini_override(hs_ini *ini, const char *assignment, const char *
         hs_lower_case(key);
     }
     hearsay_status status;
-    if (key && is_name(key, ".") && strchr(key, '.') && key[0] != '.' && *hs_name_of(key) &&
+    if (key && is_name(key, ".") && strchr(key, '.') && key[0] != '.' && *hs_ini_key_name(key) &&
         !strpbrk(sign + 1, "\r\n"))
-        status = set(ini, (hs_entry){key, trim(sign + 1), .source = source});
+        status = set(ini, (hs_ini_entry){key, trim(sign + 1), .source = source});
     else
         status = hs_fail(HEARSAY_ERROR_CONFIG,
                          "%s: '%.200s' is not of the form section.key=value, such as "

@@ -5,18 +5,18 @@
 
 enum { HS_MAX_FILE_BYTES = 1 << 20 };
 
-typedef struct hs_entry {
+typedef struct hs_ini_entry {
     const char *key;    /* "section.name", in lower case */
     const char *value;  /* without quotes or a comment */
     const char *source; /* the file's path, or what else set it */
     int line;           /* or 0 */
     bool asked;         /* for by the program */
-    struct hs_entry *next;
-} hs_entry;
+    struct hs_ini_entry *next;
+} hs_ini_entry;
 
 /* Starts zeroed. */
 typedef struct {
-    hs_entry *first, *last; /* in order of first appearance */
+    hs_ini_entry *first, *last; /* in order of first appearance */
     void *index;
     char *path;
 } hs_ini;
@@ -30,7 +30,7 @@ hearsay_status hs_ini_override(hs_ini *, const char *assignment, const char *sou
 hearsay_status hs_ini_override_all(hs_ini *, const char *assignments, const char *source);
 
 /* `key` is in lower case. NULL if it is not set. */
-hs_entry *hs_ini_find(const hs_ini *, const char *key);
+hs_ini_entry *hs_ini_find(const hs_ini *, const char *key);
 
 void hs_ini_free(hs_ini *);
 
@@ -41,10 +41,10 @@ void hs_ini_write(hs_text *, const char *previous, const char *key, const char *
 /* "FILE:LINE", or the override's source. */
 typedef struct {
     char text[HS_ERROR_BYTES / 2];
-} hs_place;
-hs_place hs_place_of(const hs_entry *);
+} hs_ini_location;
+hs_ini_location hs_ini_location_of(const hs_ini_entry *);
 
 /* The part of a key after its section, and the length of the section. */
-const char *hs_name_of(const char *key);
-int hs_section_length(const char *key);
-bool hs_same_section(const char *key, const char *other);
+const char *hs_ini_key_name(const char *key);
+int hs_ini_section_length(const char *key);
+bool hs_ini_same_section(const char *key, const char *other);

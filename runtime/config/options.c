@@ -171,7 +171,7 @@ static interval read_interval(const char *range)
     return i;
 }
 
-bool hs_is_range(const char *range)
+bool hs_option_is_range(const char *range)
 {
     return read_range(range, &(interval){-INFINITY, INFINITY});
 }
@@ -182,7 +182,7 @@ static bool is_within(double number, interval i)
            (i.below ? number < i.most : number <= i.most);
 }
 
-bool hs_is_value_of(const hearsay_option *option, double number)
+bool hs_option_allows(const hearsay_option *option, double number)
 {
     double words = option->type == HEARSAY_SWITCH ? 2 : 0;
     for (int i = 0; option->type == HEARSAY_CHOICE && option->choices[i]; i++)
@@ -193,7 +193,7 @@ bool hs_is_value_of(const hearsay_option *option, double number)
                      : is_within(number, read_interval(option->range));
 }
 
-hs_decimal hs_spell(const hearsay_option *option, double number)
+hs_decimal hs_option_format(const hearsay_option *option, double number)
 {
     hs_decimal word = hs_print_real(number + 0.0); /* which makes -0 into 0 */
     if (option->type == HEARSAY_CHOICE)
@@ -203,7 +203,7 @@ hs_decimal hs_spell(const hearsay_option *option, double number)
     return word;
 }
 
-void hs_describe_values(hs_text *out, const hearsay_option *option)
+void hs_option_describe_values(hs_text *out, const hearsay_option *option)
 {
     if (option->type == HEARSAY_CHOICE) {
         for (const char *const *word = option->choices; *word; word++)
@@ -234,7 +234,7 @@ static bool find_word(const char *const *words, const char *word, double *index)
     return false;
 }
 
-static bool parse(const hearsay_option *option, const char *word, hs_value *value)
+static bool parse(const hearsay_option *option, const char *word, hs_option_value *value)
 {
     static const char *const switches[] = {"no",   "yes", "off", "on", "false",
                                            "true", "0",   "1",   NULL};
@@ -272,9 +272,10 @@ static void hint(hs_text *out, const hearsay_option *option, const char *word)
         hs_append(out, "; did you mean '%s'?", nearest);
 }
 
-hearsay_status hs_read_value(const hearsay_option *option, const hs_entry *entry, hs_value *value)
+hearsay_status hs_option_read(const hearsay_option *option, const hs_ini_entry *entry,
+                              hs_option_value *value)
 {
-    *value = (hs_value){0};
+    *value = (hs_option_value){0};
     if (option->type == HS_TEXT)
         return HEARSAY_OK;
     /* No number or word holds '#' or ';', so here a comment needs no blank before it. */
@@ -285,10 +286,10 @@ hearsay_status hs_read_value(const hearsay_option *option, const hs_entry *entry
     if (length < (int)sizeof word && parse(option, word, value))
         return HEARSAY_OK;
     hs_text allowed = {0};
-    hs_describe_values(&allowed, option);
+    hs_option_describe_values(&allowed, option);
     hint(&allowed, option, word);
-    hs_set_error("%s: %s is '%.100s', but it must be %s", hs_place_of(entry).text, entry->key,
-                 entry->value, hs_text_string(&allowed));
+    hs_set_error("%s: %s is '%.100s', but it must be %s", hs_ini_location_of(entry).text,
+                 entry->key, entry->value, hs_text_string(&allowed));
     hs_text_free(&allowed);
     return HEARSAY_ERROR_CONFIG;
 }

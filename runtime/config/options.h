@@ -62,19 +62,19 @@ enum { HS_ALL_STOP, HS_OTHERS_CONTINUE };
 extern const hearsay_option hs_common_options[HS_COMMON_OPTIONS];
 
 /* What the option allows, in words. */
-void hs_describe_values(hs_text *, const hearsay_option *);
+void hs_option_describe_values(hs_text *, const hearsay_option *);
 
 /* Whether it is such as "(0, 1]". */
-bool hs_is_range(const char *);
+bool hs_option_is_range(const char *);
 
 /* For an option that is not text: whether it allows the number, and the one way to type that. */
-bool hs_is_value_of(const hearsay_option *, double number);
-hs_decimal hs_spell(const hearsay_option *, double number);
+bool hs_option_allows(const hearsay_option *, double number);
+hs_decimal hs_option_format(const hearsay_option *, double number);
 
 typedef struct {
     double number; /* a switch is 0 or 1, and a choice is its index */
     int64_t whole; /* exact, for HEARSAY_WHOLE */
-} hs_value;
+} hs_option_value;
 
 /* The error names the entry's place and what is allowed. Any text is a good HS_TEXT. */
-hearsay_status hs_read_value(const hearsay_option *, const hs_entry *, hs_value *);
+hearsay_status hs_option_read(const hearsay_option *, const hs_ini_entry *, hs_option_value *);

@@ -37,7 +37,7 @@ static hearsay_status read_treatment(char *text, const hs_compressor *usual,
     return HEARSAY_OK;
 }
 
-hearsay_status hs_read_patterns(hs_patterns *p, const char *text, const hs_compressor *usual)
+hearsay_status hs_patterns_read(hs_patterns *p, const char *text, const hs_compressor *usual)
 {
     if (hs_format(p->globs, sizeof p->globs, "%s", text ? text : "") > HS_LONGEST_PATTERNS)
         return hs_fail(HEARSAY_ERROR_CONFIG, "it may have up to %d characters",
@@ -60,7 +60,7 @@ hearsay_status hs_read_patterns(hs_patterns *p, const char *text, const hs_compr
     return HEARSAY_OK;
 }
 
-const hs_pattern_rule *hs_match(const hs_patterns *p, const char *name)
+const hs_pattern_rule *hs_patterns_match(const hs_patterns *p, const char *name)
 {
     for (const hs_pattern_rule *rule = p->rules; rule < p->rules + p->count; rule++)
         if (fnmatch(rule->glob, name, 0) == 0)

@@ -20,7 +20,7 @@ typedef struct {
 
 /* `text` is NULL, or such as "*.bias: none, fc*: topk 1%". What a rule leaves out is as in `usual`.
  * The error completes "it is …, but". */
-hearsay_status hs_read_patterns(hs_patterns *, const char *text, const hs_compressor *usual);
+hearsay_status hs_patterns_read(hs_patterns *, const char *text, const hs_compressor *usual);
 
 /* The first that matches, or NULL. */
-const hs_pattern_rule *hs_match(const hs_patterns *, const char *name);
+const hs_pattern_rule *hs_patterns_match(const hs_patterns *, const char *name);

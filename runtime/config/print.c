@@ -5,25 +5,25 @@
 
 #include <string.h>
 
-static hs_force in_force(const char *text)
+static hs_effective_value in_force(const char *text)
 {
-    hs_force value;
+    hs_effective_value value;
     hs_format(value.text, sizeof value.text, "%s", text ? text : "unset");
     return value;
 }
 
-hs_force hs_default_in_force(const hs_setting *s)
+hs_effective_value hs_config_effective_default(const hs_setting *s)
 {
     return in_force(s->option->fallback);
 }
 
-hs_force hs_value_in_force(const hs_config *c, const hs_setting *s)
+hs_effective_value hs_config_effective_value(const hs_config *c, const hs_setting *s)
 {
     ptrdiff_t own = s - c->settings - HS_COMMON_OPTIONS;
     if (!s->applies)
-        return hs_default_in_force(s);
+        return hs_config_effective_default(s);
     if (own >= 0 && own < c->own_count && !s->entry && s->option->derived)
-        return in_force(hs_spell(s->option, c->plan.option[own]).text);
+        return in_force(hs_option_format(s->option, c->plan.option[own]).text);
     return in_force(s == &c->settings[HS_EDGE_FILE] ? s->digits.text : s->text);
 }
 
@@ -32,9 +32,9 @@ hs_force hs_value_in_force(const hs_config *c, const hs_setting *s)
 static const hs_setting *overruler_of(const hs_config *c, const hs_setting *s)
 {
     const hs_setting *graph = &c->settings[HS_GRAPH], *method = &c->settings[HS_METHOD];
-    if (graph->applies && hs_same_section(s->option->key, graph->option->key))
+    if (graph->applies && hs_ini_same_section(s->option->key, graph->option->key))
         return graph;
-    if (method->applies && hs_same_section(s->option->key, method->option->key))
+    if (method->applies && hs_ini_same_section(s->option->key, method->option->key))
         return method;
     return &c->settings[HS_NAME];
 }
@@ -42,14 +42,14 @@ static const hs_setting *overruler_of(const hs_config *c, const hs_setting *s)
 /* docs/algorithms.md has the reasons. */
 static void warn_of_overlap(const hs_config *c, const hs_logger *logger)
 {
-    const hs_entry *overlap = c->settings[HS_OVERLAP].entry;
-    if (!c->blends && 2 * c->overlap > c->timetable.shortest)
+    const hs_ini_entry *overlap = c->settings[HS_OVERLAP].entry;
+    if (!c->blends && 2 * c->overlap > c->schedule.shortest)
         hs_log(logger, HS_WARNING,
                "%s: algorithm.overlap is more than half the period, and the run may diverge",
-               hs_place_of(overlap).text);
+               hs_ini_location_of(overlap).text);
     else if (c->overlap > 0 && c->plan.too_bold_to_overlap)
         hs_log(logger, HS_WARNING, "%s: algorithm.overlap may make the run diverge with %s",
-               hs_place_of(overlap).text, c->plan.too_bold_to_overlap);
+               hs_ini_location_of(overlap).text, c->plan.too_bold_to_overlap);
 }
 
 static void warn_of_compression(const hs_config *c, const hs_logger *logger)
@@ -57,7 +57,8 @@ static void warn_of_compression(const hs_config *c, const hs_logger *logger)
     enum { LARGE = 1 << 24 };
     if (!c->gathers || hs_compresses_gradients(c))
         return;
-    if (!c->by_tensor && c->plan.ranks * hs_wire_bytes(c, LARGE) > 2.0 * sizeof(float) * LARGE)
+    if (!c->by_tensor &&
+        c->plan.ranks * hs_config_payload_bytes(c, LARGE) > 2.0 * sizeof(float) * LARGE)
         hs_log(logger, HS_WARNING,
                "each of %d ranks sends its message to all, which is more than with no compression",
                c->plan.ranks);
@@ -71,7 +72,7 @@ static void warn_of_graph(const hs_config *c, const hs_logger *logger)
     const hs_setting *degree = &c->settings[HS_DEGREE];
     if (degree->applies && degree->entry && degree->number >= c->plan.ranks)
         hs_log(logger, HS_WARNING, "%s: topology.degree is %s, but a rank has only %d others",
-               hs_place_of(degree->entry).text, degree->text, c->plan.ranks - 1);
+               hs_ini_location_of(degree->entry).text, degree->text, c->plan.ranks - 1);
     hs_mass least;
     if (c->graph.needs_push_sum_weight && hs_spectrum_least_mass(&c->graph, &least) == HEARSAY_OK &&
         least.mass < 1.0 / 3)
@@ -94,9 +95,9 @@ static void warn_of_shadows(const hs_config *c, const hs_logger *logger)
 void hs_config_warn(const hs_config *c, const hs_logger *logger)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
-        if (s->entry && !s->applies && !hs_same_section(s->option->key, "checkpoint"))
-            hs_log(logger, HS_WARNING, "%s: %s has no effect under %s", hs_place_of(s->entry).text,
-                   s->option->key, overruler_of(c, s)->text);
+        if (s->entry && !s->applies && !hs_ini_same_section(s->option->key, "checkpoint"))
+            hs_log(logger, HS_WARNING, "%s: %s has no effect under %s",
+                   hs_ini_location_of(s->entry).text, s->option->key, overruler_of(c, s)->text);
     if (c->plan.ranks == 2 && c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE)
         hs_log(logger, HS_WARNING,
                "faults.on_failure = continue needs 3 ranks, since one of two is no majority");
@@ -112,7 +113,7 @@ static void write_section(const hs_config *c, const char *of_key, const char **p
                           hs_text *out)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
-        if (s->applies && s->text && hs_same_section(s->option->key, of_key)) {
+        if (s->applies && s->text && hs_ini_same_section(s->option->key, of_key)) {
             hs_ini_write(out, *previous, s->option->key, s->text);
             *previous = s->option->key;
         }
@@ -123,10 +124,10 @@ void hs_config_write(const hs_config *c, hs_text *out)
 {
     const char *previous = NULL;
     for (int i = 0; i < HS_COMMON_OPTIONS; i++)
-        if (i == 0 || !hs_same_section(hs_common_options[i].key, hs_common_options[i - 1].key))
+        if (i == 0 || !hs_ini_same_section(hs_common_options[i].key, hs_common_options[i - 1].key))
             write_section(c, hs_common_options[i].key, &previous, out);
-    for (const hs_entry *entry = c->ini.first; entry; entry = entry->next) {
-        if (!hs_find_setting(c, entry->key)) {
+    for (const hs_ini_entry *entry = c->ini.first; entry; entry = entry->next) {
+        if (!hs_config_find(c, entry->key)) {
             hs_ini_write(out, previous, entry->key, entry->value);
             previous = entry->key;
         }

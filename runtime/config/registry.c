@@ -26,21 +26,21 @@ static size_t place_in(const char *const *names, const char *name)
 
 /* A later one takes the place of an earlier one, so that a release which adds a name breaks no
  * plug-in that had it. */
-static void add_algorithm(hs_menu *m, const hearsay_algorithm *a)
+static void add_algorithm(hs_registry *m, const hearsay_algorithm *a)
 {
     size_t i = place_in(m->algorithm_names, a->name);
     m->algorithms[i] = a;
     m->algorithm_names[i] = a->name;
 }
 
-static void add_compressor(hs_menu *m, const hearsay_compressor *c)
+static void add_compressor(hs_registry *m, const hearsay_compressor *c)
 {
     size_t i = place_in(m->method_names, c->name);
     m->compressors[i] = c;
     m->method_names[i] = c->name;
 }
 
-static void list_all(hs_menu *m)
+static void list_all(hs_registry *m)
 {
     for (const hearsay_algorithm *const *a = hs_algorithms; *a; a++)
         add_algorithm(m, *a);
@@ -84,7 +84,7 @@ static hearsay_status register_one(const char *call, const hearsay_algorithm *a,
 {
     if (!a && !c)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s was given NULL", call);
-    hearsay_status status = a ? hs_vet_algorithm(a) : hs_vet_compressor(c);
+    hearsay_status status = a ? hs_validate_algorithm(a) : hs_validate_compressor(c);
     pthread_mutex_lock(&lock);
     status = status < 0 ? status : enrol(a, c);
     pthread_mutex_unlock(&lock);
@@ -104,7 +104,7 @@ hearsay_status hearsay_register_compressor(const hearsay_compressor *compressor)
 /* ---- Loading ---- */
 
 /* A bare name is a file here, as in any other key, and not one on the loader's path. */
-static hearsay_status load(hs_menu *m, const char *path, bool is_algorithm)
+static hearsay_status load(hs_registry *m, const char *path, bool is_algorithm)
 {
     const char *symbol = is_algorithm ? "hearsay_plugin_algorithm" : "hearsay_plugin_compressor";
     void *library = m->libraries[is_algorithm] =
@@ -114,7 +114,7 @@ static hearsay_status load(hs_menu *m, const char *path, bool is_algorithm)
     const void *found = dlsym(library, symbol);
     if (!found)
         return hs_fail(HEARSAY_ERROR_CONFIG, "%s does not define %s", path, symbol);
-    HS_TRY(is_algorithm ? hs_vet_algorithm(found) : hs_vet_compressor(found));
+    HS_TRY(is_algorithm ? hs_validate_algorithm(found) : hs_validate_compressor(found));
     if (is_algorithm)
         add_algorithm(m, found);
     else
@@ -122,22 +122,22 @@ static hearsay_status load(hs_menu *m, const char *path, bool is_algorithm)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_menu_open(hs_menu *m, const hs_ini *ini)
+hearsay_status hs_registry_open(hs_registry *m, const hs_ini *ini)
 {
     static const int keys[] = {HS_ALGORITHM_PLUGIN, HS_COMPRESSOR_PLUGIN};
     pthread_mutex_lock(&lock);
     list_all(m);
     pthread_mutex_unlock(&lock);
     for (int i = 0; ini && i < 2; i++) {
-        const hs_entry *entry = hs_ini_find(ini, hs_common_options[keys[i]].key);
+        const hs_ini_entry *entry = hs_ini_find(ini, hs_common_options[keys[i]].key);
         if (entry && *entry->value && load(m, entry->value, keys[i] == HS_ALGORITHM_PLUGIN) < 0)
-            return hs_fail(HEARSAY_ERROR_CONFIG, "%s: cannot load %s: %s", hs_place_of(entry).text,
-                           entry->key, hearsay_last_error());
+            return hs_fail(HEARSAY_ERROR_CONFIG, "%s: cannot load %s: %s",
+                           hs_ini_location_of(entry).text, entry->key, hearsay_last_error());
     }
     return HEARSAY_OK;
 }
 
-void hs_menu_close(hs_menu *m)
+void hs_registry_close(hs_registry *m)
 {
     for (int i = 0; i < 2; i++)
         if (m->libraries[i])

@@ -6,17 +6,17 @@
 
 #include <hearsay/algorithm.h>
 
-enum { HS_MOST_REGISTERED = 32, HS_MENU_ROOM = 64 };
+enum { HS_MOST_REGISTERED = 32, HS_REGISTRY_CAPACITY = 64 };
 
 /* Starts zeroed. The lists of names end in NULL. */
 typedef struct {
-    const hearsay_algorithm *algorithms[HS_MENU_ROOM];
-    const char *algorithm_names[HS_MENU_ROOM];
-    const hearsay_compressor *compressors[HS_MENU_ROOM]; /* NULL for one that is built in */
-    const char *method_names[HS_MENU_ROOM];
+    const hearsay_algorithm *algorithms[HS_REGISTRY_CAPACITY];
+    const char *algorithm_names[HS_REGISTRY_CAPACITY];
+    const hearsay_compressor *compressors[HS_REGISTRY_CAPACITY]; /* NULL for one that is built in */
+    const char *method_names[HS_REGISTRY_CAPACITY];
     void *libraries[2];
-} hs_menu;
+} hs_registry;
 
-/* `ini` may be NULL. Call hs_menu_close whatever the result. */
-hearsay_status hs_menu_open(hs_menu *, const hs_ini *ini);
-void hs_menu_close(hs_menu *);
+/* `ini` may be NULL. Call hs_registry_close whatever the result. */
+hearsay_status hs_registry_open(hs_registry *, const hs_ini *ini);
+void hs_registry_close(hs_registry *);

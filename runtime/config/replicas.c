@@ -5,11 +5,11 @@
 static bool is_word(const hs_setting *s, const char *word)
 {
     const char *const words[] = {word, NULL};
-    return s->entry && hs_read_value(&(hearsay_option){.type = HEARSAY_CHOICE, .choices = words},
-                                     s->entry, &(hs_value){0}) == HEARSAY_OK;
+    return s->entry && hs_option_read(&(hearsay_option){.type = HEARSAY_CHOICE, .choices = words},
+                                      s->entry, &(hs_option_value){0}) == HEARSAY_OK;
 }
 
-bool hs_replicas_are_nodes(const hs_config *c)
+bool hs_config_replicas_are_nodes(const hs_config *c)
 {
     return is_word(&c->settings[HS_REPLICA_SIZE], "node");
 }
@@ -46,11 +46,11 @@ static hearsay_status read_size(const hs_config *c, int ranks, const char *const
     *size = s->entry ? ranks : 1;
     if (!s->entry || is_word(s, "all"))
         return HEARSAY_OK;
-    if (hs_replicas_are_nodes(c))
+    if (hs_config_replicas_are_nodes(c))
         return hosts ? size_of_nodes(hosts, ranks, size) : HEARSAY_OK;
-    hs_value value;
-    if (hs_read_value(&(hearsay_option){.type = HEARSAY_WHOLE, .range = "[1, inf)"}, s->entry,
-                      &value) < 0)
+    hs_option_value value;
+    if (hs_option_read(&(hearsay_option){.type = HEARSAY_WHOLE, .range = "[1, inf)"}, s->entry,
+                       &value) < 0)
         return hs_fail(HEARSAY_ERROR_CONFIG,
                        "it must be node, all or a whole number of at least 1");
     if (ranks % value.whole != 0)
@@ -59,11 +59,11 @@ static hearsay_status read_size(const hs_config *c, int ranks, const char *const
     return HEARSAY_OK;
 }
 
-hearsay_status hs_size_replicas(hs_config *c, int ranks, const char *const *hosts)
+hearsay_status hs_config_size_replicas(hs_config *c, int ranks, const char *const *hosts)
 {
     hs_setting *size = &c->settings[HS_REPLICA_SIZE], *sharded = &c->settings[HS_SHARDED];
     if (read_size(c, ranks, hosts, &c->replica_size) < 0)
-        return hs_blame(c, size);
+        return hs_config_fail(c, size);
     size->number = c->replica_size;
     size->digits = hs_print_real(size->number);
     size->text = size->digits.text;
@@ -71,21 +71,21 @@ hearsay_status hs_size_replicas(hs_config *c, int ranks, const char *const *host
     if (sharded->number == 0 || size->entry)
         return HEARSAY_OK;
     hs_set_error("topology.replica_size does not say among which ranks; set it to node or all");
-    return hs_blame(c, sharded);
+    return hs_config_fail(c, sharded);
 }
 
-hearsay_status hs_check_replicas(const hs_config *c)
+hearsay_status hs_config_check_replicas(const hs_config *c)
 {
     if (c->replica_size == 1)
         return HEARSAY_OK;
     if (hs_swaps(c)) {
         hs_set_error("under %s each rank swaps when it happens to, so a replica's would fall apart",
                      c->algorithm->name);
-        return hs_blame(c, &c->settings[HS_REPLICA_SIZE]);
+        return hs_config_fail(c, &c->settings[HS_REPLICA_SIZE]);
     }
     if (c->settings[HS_ON_FAILURE].number != HS_OTHERS_CONTINUE)
         return HEARSAY_OK;
     hs_set_error("a lost rank takes its slice of a replica's state with it; with "
                  "topology.replica_size, restart from a checkpoint instead");
-    return hs_blame(c, &c->settings[HS_ON_FAILURE]);
+    return hs_config_fail(c, &c->settings[HS_ON_FAILURE]);
 }

@@ -19,19 +19,18 @@ static bool take_number(const char **at, int64_t *number)
            *number <= LARGEST;
 }
 
-static void change_period(hs_timetable *t, int64_t step, int64_t period)
+static void change_period(hs_schedule *t, int64_t step, int64_t period)
 {
-    hs_stretch last = t->stretches[t->count - 1];
+    hs_schedule_phase last = t->stretches[t->count - 1];
     int64_t periods = step > last.start ? (step - last.start - 1) / last.period + 1 : 0;
-    t->stretches[t->count++] =
-        (hs_stretch){last.start + periods * last.period, period, last.first_number + periods};
+    t->stretches[t->count++] = (hs_schedule_phase){last.start + periods * last.period, period,
+                                                   last.first_number + periods};
     t->shortest = period < t->shortest ? period : t->shortest;
 }
 
-hearsay_status hs_timetable_read(hs_timetable *t, int64_t period, const char *schedule,
-                                 hs_text *tidy)
+hearsay_status hs_schedule_read(hs_schedule *t, int64_t period, const char *schedule, hs_text *tidy)
 {
-    *t = (hs_timetable){{{0, period}}, 1, period, 1};
+    *t = (hs_schedule){{{0, period}}, 1, period, 1};
     for (int64_t step, before = 0; schedule && *schedule; before = step) {
         if (!take_number(&schedule, &step) || *schedule++ != ':' ||
             !take_number(&schedule, &period))
@@ -52,36 +51,37 @@ hearsay_status hs_timetable_read(hs_timetable *t, int64_t period, const char *sc
 /* ---- Turns ---- */
 
 /* The period in which the step after `step` lies, as a stretch of its own. */
-static hs_stretch period_after(const hs_timetable *t, int64_t step)
+static hs_schedule_phase period_after(const hs_schedule *t, int64_t step)
 {
-    const hs_stretch *s = &t->stretches[t->count - 1];
+    const hs_schedule_phase *s = &t->stretches[t->count - 1];
     while (s->start > step)
         s--;
     int64_t periods = (step - s->start) / s->period;
-    return (hs_stretch){s->start + periods * s->period, s->period, s->first_number + periods};
+    return (hs_schedule_phase){s->start + periods * s->period, s->period,
+                               s->first_number + periods};
 }
 
-static int64_t turns_taken(const hs_timetable *t, hs_stretch p, int64_t step)
+static int64_t turns_taken(const hs_schedule *t, hs_schedule_phase p, int64_t step)
 {
     return (step - p.start) * t->fragments / p.period;
 }
 
-static int64_t step_after_turns(const hs_timetable *t, hs_stretch p, int64_t turns)
+static int64_t step_after_turns(const hs_schedule *t, hs_schedule_phase p, int64_t turns)
 {
     return p.start + (turns * p.period + t->fragments - 1) / t->fragments;
 }
 
-hs_turn hs_latest_turn(const hs_timetable *t, int64_t step)
+hs_schedule_entry hs_schedule_latest(const hs_schedule *t, int64_t step)
 {
-    hs_stretch p = period_after(t, step);
+    hs_schedule_phase p = period_after(t, step);
     int64_t turns = turns_taken(t, p, step);
     if (turns == 0)
-        return (hs_turn){p.start, p.first_number - (p.start > 0), t->fragments - 1};
-    return (hs_turn){step_after_turns(t, p, turns), p.first_number, turns - 1};
+        return (hs_schedule_entry){p.start, p.first_number - (p.start > 0), t->fragments - 1};
+    return (hs_schedule_entry){step_after_turns(t, p, turns), p.first_number, turns - 1};
 }
 
-int64_t hs_next_turn(const hs_timetable *t, int64_t step)
+int64_t hs_schedule_next(const hs_schedule *t, int64_t step)
 {
-    hs_stretch p = period_after(t, step);
+    hs_schedule_phase p = period_after(t, step);
     return step_after_turns(t, p, turns_taken(t, p, step) + 1);
 }

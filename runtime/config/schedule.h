@@ -11,27 +11,26 @@ typedef struct {
     int64_t start; /* the steps before it */
     int64_t period;
     int64_t first_number;
-} hs_stretch;
+} hs_schedule_phase;
 
 typedef struct {
-    hs_stretch stretches[1 + HS_MOST_CHANGES];
+    hs_schedule_phase stretches[1 + HS_MOST_CHANGES];
     int count;
     int64_t shortest, fragments;
-} hs_timetable;
+} hs_schedule;
 
 /* `schedule` is NULL, or such as "1000:8, 5000:32"; `tidy` receives its one spelling. There is one
  * fragment at first, and there may be up to `shortest`. The error completes "it is …, but". */
-hearsay_status hs_timetable_read(hs_timetable *, int64_t period, const char *schedule,
-                                 hs_text *tidy);
+hearsay_status hs_schedule_read(hs_schedule *, int64_t period, const char *schedule, hs_text *tidy);
 
 typedef struct {
     int64_t step;
     int64_t number; /* of its period, from 0 */
     int64_t fragment;
-} hs_turn;
+} hs_schedule_entry;
 
 /* The last at or before that step. Before the first, its step is 0. */
-hs_turn hs_latest_turn(const hs_timetable *, int64_t step);
+hs_schedule_entry hs_schedule_latest(const hs_schedule *, int64_t step);
 
 /* The step of the first turn after that one. */
-int64_t hs_next_turn(const hs_timetable *, int64_t step);
+int64_t hs_schedule_next(const hs_schedule *, int64_t step);

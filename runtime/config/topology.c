@@ -58,13 +58,13 @@ static hearsay_status read_graph(hs_config *c)
     hs_setting *file = &c->settings[HS_EDGE_FILE];
     if (!file->text) {
         hs_set_error("topology.file does not name an edge list");
-        return hs_blame(c, &c->settings[HS_GRAPH]);
+        return hs_config_fail(c, &c->settings[HS_GRAPH]);
     }
-    HS_TRY(hs_read_edge_list(&c->edges, file->text, c->graph.ranks));
+    HS_TRY(hs_edge_list_read(&c->edges, file->text, c->graph.ranks));
     hs_format(file->digits.text, sizeof file->digits.text, "edges of checksum %08x",
               hs_crc32(0, c->edges.arcs, c->edges.count * sizeof(hs_arc)));
     HS_TRY(tabulate(c, NULL, false));
-    return check_connected(&c->graph) < 0 ? hs_blame(c, file) : HEARSAY_OK;
+    return check_connected(&c->graph) < 0 ? hs_config_fail(c, file) : HEARSAY_OK;
 }
 
 /* ---- Any graph ---- */
@@ -83,7 +83,7 @@ static hearsay_status check_size(const hs_config *c)
         hs_set_error("an edge has two ends, so %d ranks need an even degree", g->ranks);
     else
         return HEARSAY_OK;
-    return hs_blame(c, &c->settings[is_random ? HS_DEGREE : HS_GRAPH]);
+    return hs_config_fail(c, &c->settings[is_random ? HS_DEGREE : HS_GRAPH]);
 }
 
 static hearsay_status check_pairing(const hs_config *c)
@@ -101,9 +101,9 @@ static hearsay_status check_pairing(const hs_config *c)
         return HEARSAY_OK;
     hs_set_error("%s needs %s, and this one %s%s%s", c->algorithm->name, needs,
                  changes ? "changes" : "is directed", reason ? ": " : "", reason ? reason : "");
-    return hs_blame(c, &c->settings[g->budget > 0           ? HS_BUDGET
-                                    : g->shape == HS_LISTED ? HS_EDGE_FILE
-                                                            : HS_GRAPH]);
+    return hs_config_fail(c, &c->settings[g->budget > 0           ? HS_BUDGET
+                                          : g->shape == HS_LISTED ? HS_EDGE_FILE
+                                                                  : HS_GRAPH]);
 }
 
 hearsay_status hs_choose_graph(hs_config *c)
@@ -122,7 +122,7 @@ hearsay_status hs_choose_graph(hs_config *c)
         HS_TRY(read_graph(c));
     hearsay_status status = hs_graph_build(g);
     if (status == HEARSAY_ERROR_CONFIG)
-        return hs_blame(c, &s[HS_BUDGET]);
+        return hs_config_fail(c, &s[HS_BUDGET]);
     return status < 0 ? status : check_pairing(c);
 }
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* The common options, then the algorithm's, then the compressor's; NULL past the last. */
-static const hearsay_option *option_at(hs_choice chosen, int i)
+static const hearsay_option *option_at(hs_selection chosen, int i)
 {
     if (i < HS_COMMON_OPTIONS)
         return &hs_common_options[i];
@@ -20,7 +20,7 @@ static const hearsay_option *option_at(hs_choice chosen, int i)
     return NULL;
 }
 
-static bool has_option(hs_choice chosen, const char *key)
+static bool has_option(hs_selection chosen, const char *key)
 {
     int i = 0;
     while (option_at(chosen, i) && strcmp(option_at(chosen, i)->key, key) != 0)
@@ -31,7 +31,7 @@ static bool has_option(hs_choice chosen, const char *key)
 static bool is_in_our_section(const char *key)
 {
     for (int i = 0; i < HS_COMMON_OPTIONS; i++)
-        if (hs_same_section(hs_common_options[i].key, key))
+        if (hs_ini_same_section(hs_common_options[i].key, key))
             return true;
     return false;
 }
@@ -39,20 +39,21 @@ static bool is_in_our_section(const char *key)
 /* A section of the program's may resemble ours, as [defaults] does [faults]. So it counts as a
  * misspelling only if it is all but the same long word, or if it holds one of that section's keys
  * and is close or begins alike. */
-static hearsay_status refuse_misspelt_section(const hs_entry *entry, hs_choice chosen)
+static hearsay_status refuse_misspelt_section(const hs_ini_entry *entry, hs_selection chosen)
 {
     char given[64], ours[64];
-    hs_format(given, sizeof given, "%.*s", hs_section_length(entry->key), entry->key);
+    hs_format(given, sizeof given, "%.*s", hs_ini_section_length(entry->key), entry->key);
     for (int i = 0; option_at(chosen, i); i++) {
         const char *key = option_at(chosen, i)->key;
-        hs_format(ours, sizeof ours, "%.*s", hs_section_length(key), key);
+        hs_format(ours, sizeof ours, "%.*s", hs_ini_section_length(key), key);
         int distance = hs_edit_distance(given, ours), slack = strlen(ours) > 4;
-        bool holds_key = strcmp(hs_name_of(key), hs_name_of(entry->key)) == 0;
+        bool holds_key = strcmp(hs_ini_key_name(key), hs_ini_key_name(entry->key)) == 0;
         if (distance <= slack + holds_key || (holds_key && strncmp(given, ours, 4) == 0))
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "%s: '%s' is under [%s], which is no section of Hearsay's; did you mean "
                            "[%s]?",
-                           hs_place_of(entry).text, hs_name_of(entry->key), given, ours);
+                           hs_ini_location_of(entry).text, hs_ini_key_name(entry->key), given,
+                           ours);
     }
     return HEARSAY_OK;
 }
@@ -67,9 +68,9 @@ static bool means_density(const char *name)
     return false;
 }
 
-static void advise(hs_text *out, const char *key, hs_choice chosen)
+static void advise(hs_text *out, const char *key, hs_selection chosen)
 {
-    const char *name = hs_name_of(key);
+    const char *name = hs_ini_key_name(key);
     if (means_density(name)) {
         hs_append(out, "use 'density' in [compression], which is the share of entries kept: "
                        "density = 0.1 drops 90%%");
@@ -77,13 +78,13 @@ static void advise(hs_text *out, const char *key, hs_choice chosen)
     }
     for (int i = 0; option_at(chosen, i); i++) {
         const char *other = option_at(chosen, i)->key;
-        if (strcmp(hs_name_of(other), name) == 0) {
-            hs_append(out, "it belongs in [%.*s]", hs_section_length(other), other);
+        if (strcmp(hs_ini_key_name(other), name) == 0) {
+            hs_append(out, "it belongs in [%.*s]", hs_ini_section_length(other), other);
             return;
         }
     }
-    for (const hearsay_algorithm *const *a = chosen.menu->algorithms; *a; a++)
-        if (has_option((hs_choice){.algorithm = *a}, key))
+    for (const hearsay_algorithm *const *a = chosen.registry->algorithms; *a; a++)
+        if (has_option((hs_selection){.algorithm = *a}, key))
             hs_append(out, "%s%s", out->length ? " and " : "it belongs to ", (*a)->name);
     if (out->length)
         hs_append(out, ", not to %s; ", chosen.algorithm ? chosen.algorithm->name : "this run");
@@ -92,9 +93,9 @@ static void advise(hs_text *out, const char *key, hs_choice chosen)
     hs_text valid = {0};
     for (int i = 0; option_at(chosen, i); i++) {
         const char *other = option_at(chosen, i)->key;
-        if (!hs_same_section(other, key))
+        if (!hs_ini_same_section(other, key))
             continue;
-        other = hs_name_of(other);
+        other = hs_ini_key_name(other);
         hs_append(&valid, "%s%s", nearest ? ", " : "", other);
         if (!nearest || hs_edit_distance(name, other) < hs_edit_distance(name, nearest))
             nearest = other;
@@ -103,29 +104,30 @@ static void advise(hs_text *out, const char *key, hs_choice chosen)
     hs_text_free(&valid);
 }
 
-static hearsay_status refuse_stray(const hs_entry *entry, hs_choice chosen)
+static hearsay_status refuse_stray(const hs_ini_entry *entry, hs_selection chosen)
 {
     if (has_option(chosen, entry->key))
         return HEARSAY_OK;
     if (!is_in_our_section(entry->key))
         return refuse_misspelt_section(entry, chosen);
     /* Without a name, the algorithm's own keys are not the mistake. */
-    for (const hearsay_algorithm *const *a = chosen.menu->algorithms; !chosen.algorithm && *a; a++)
-        if (has_option((hs_choice){.algorithm = *a}, entry->key))
+    for (const hearsay_algorithm *const *a = chosen.registry->algorithms; !chosen.algorithm && *a;
+         a++)
+        if (has_option((hs_selection){.algorithm = *a}, entry->key))
             return HEARSAY_OK;
 
     hs_text advice = {0};
     advise(&advice, entry->key, chosen);
-    hs_set_error("%s: [%.*s] has no key '%s': %s", hs_place_of(entry).text,
-                 hs_section_length(entry->key), entry->key, hs_name_of(entry->key),
+    hs_set_error("%s: [%.*s] has no key '%s': %s", hs_ini_location_of(entry).text,
+                 hs_ini_section_length(entry->key), entry->key, hs_ini_key_name(entry->key),
                  hs_text_string(&advice));
     hs_text_free(&advice);
     return HEARSAY_ERROR_CONFIG;
 }
 
-hearsay_status hs_refuse_strays(const hs_ini *ini, hs_choice chosen)
+hearsay_status hs_config_check_unknown_keys(const hs_ini *ini, hs_selection chosen)
 {
-    for (const hs_entry *entry = ini->first; entry; entry = entry->next)
+    for (const hs_ini_entry *entry = ini->first; entry; entry = entry->next)
         HS_TRY(refuse_stray(entry, chosen));
     return HEARSAY_OK;
 }

@@ -5,10 +5,10 @@
 
 /* What the experiment has chosen from its menu. Either may be NULL. */
 typedef struct {
-    const hs_menu *menu;
+    const hs_registry *registry;
     const hearsay_algorithm *algorithm;
     const hearsay_compressor *compressor;
-} hs_choice;
+} hs_selection;
 
 /* Fails on the first key that is neither an option nor in a section of the program's. */
-hearsay_status hs_refuse_strays(const hs_ini *, hs_choice);
+hearsay_status hs_config_check_unknown_keys(const hs_ini *, hs_selection);

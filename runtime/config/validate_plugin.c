@@ -42,7 +42,7 @@ static const char *fault_of(const hearsay_option *o, const hearsay_option *first
             return "is listed twice, or after a gap";
     if ((unsigned)o->type > HEARSAY_CHOICE)
         return "has a type that does not exist";
-    if (o->range && !hs_is_range(o->range))
+    if (o->range && !hs_option_is_range(o->range))
         return "has a range that is not of the form \"(0, 1]\" or \"[1, inf)\"";
     if (!o->fallback && !(may_derive && o->derived))
         return "needs a fallback";
@@ -56,9 +56,9 @@ static hearsay_status vet_options(const char *owner, const hearsay_option *optio
         const char *fault = o->key ? fault_of(o, options, section) : NULL;
         if (fault)
             return hs_fail(HEARSAY_ERROR_USAGE, "%s: the option '%s' %s", owner, o->key, fault);
-        hs_value value;
+        hs_option_value value;
         if (o->key && o->fallback &&
-            hs_read_value(o, &(hs_entry){o->key, o->fallback, "its fallback"}, &value) < 0)
+            hs_option_read(o, &(hs_ini_entry){o->key, o->fallback, "its fallback"}, &value) < 0)
             return hs_fail(HEARSAY_ERROR_USAGE, "%s: %s", owner, hearsay_last_error());
     }
     return HEARSAY_OK;
@@ -78,7 +78,7 @@ static hearsay_status vet_label(int version, const char *const *name)
     return is_word(*name) ? HEARSAY_OK : hs_fail(HEARSAY_ERROR_USAGE, "its name must be " A_WORD);
 }
 
-hearsay_status hs_vet_algorithm(const hearsay_algorithm *a)
+hearsay_status hs_validate_algorithm(const hearsay_algorithm *a)
 {
     HS_TRY(vet_label(a->version, &a->name));
     if (!a->declare)
@@ -86,7 +86,7 @@ hearsay_status hs_vet_algorithm(const hearsay_algorithm *a)
     return vet_options(a->name, a->options, "algorithm.");
 }
 
-hearsay_status hs_vet_compressor(const hearsay_compressor *c)
+hearsay_status hs_validate_compressor(const hearsay_compressor *c)
 {
     HS_TRY(vet_label(c->version, &c->name));
     if (strcmp(c->name, "none") == 0)
@@ -151,8 +151,8 @@ static bool is_alike(const hearsay_plan *a, const hearsay_plan *b)
            (a->gradient_steps > 0) == (b->gradient_steps > 0);
 }
 
-hearsay_status hs_vet_plan(const hearsay_algorithm *a, const hearsay_plan *p,
-                           const hearsay_plan *earlier)
+hearsay_status hs_validate_plan(const hearsay_algorithm *a, const hearsay_plan *p,
+                                const hearsay_plan *earlier)
 {
     const char *fault = fault_of_state(p);
     fault = fault ? fault : fault_of_exchange(a, p);
@@ -161,7 +161,7 @@ hearsay_status hs_vet_plan(const hearsay_algorithm *a, const hearsay_plan *p,
     if (fault)
         return hs_fail(HEARSAY_ERROR_USAGE, "the algorithm %s declares %s", a->name, fault);
     for (int i = 0; i < HEARSAY_MAX_OPTIONS && a->options[i].key; i++)
-        if (!hs_is_value_of(&a->options[i], p->option[i]))
+        if (!hs_option_allows(&a->options[i], p->option[i]))
             return hs_fail(HEARSAY_ERROR_USAGE,
                            "the algorithm %s leaves %s at %g, which that option does not allow",
                            a->name, a->options[i].key, p->option[i]);

@@ -3,9 +3,9 @@
 
 #include <hearsay/algorithm.h>
 
-hearsay_status hs_vet_algorithm(const hearsay_algorithm *);
-hearsay_status hs_vet_compressor(const hearsay_compressor *);
+hearsay_status hs_validate_algorithm(const hearsay_algorithm *);
+hearsay_status hs_validate_compressor(const hearsay_compressor *);
 
 /* What that algorithm has declared. Unless NULL, `earlier` is what it declared for other ranks. */
-hearsay_status hs_vet_plan(const hearsay_algorithm *, const hearsay_plan *,
-                           const hearsay_plan *earlier);
+hearsay_status hs_validate_plan(const hearsay_algorithm *, const hearsay_plan *,
+                                const hearsay_plan *earlier);

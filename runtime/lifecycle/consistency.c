@@ -23,7 +23,7 @@ static void write_manifest(const hearsay_session *h, hs_text *out)
     const hs_config *c = &h->config;
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
         if (!s->option->local && (s->applies || s < c->settings + HS_COMMON_OPTIONS))
-            hs_append(out, "%s = %s\n", s->option->key, hs_value_in_force(c, s).text);
+            hs_append(out, "%s = %s\n", s->option->key, hs_config_effective_value(c, s).text);
     hs_append(out, "checkpoint.directory %s\n", c->settings[HS_DIRECTORY].text ? "set" : "unset");
     hs_model_describe(&h->model, out);
 }

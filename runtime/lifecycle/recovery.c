@@ -63,6 +63,6 @@ hearsay_status hs_recover(hearsay_session *h)
     HS_TRY(hs_config_replan(&h->config, h->rank_map.count));
     HS_TRY(hs_rebuild_graph(&h->config, h->rank_map.ranks, h->rank_map.count));
     HS_TRY(hs_rounds_repair(&h->rounds, &h->config.graph, later(all.half_step, all.served)));
-    hs_schedule(h);
+    hs_position_find_next_event(h);
     return HEARSAY_OK;
 }

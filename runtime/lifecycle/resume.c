@@ -73,7 +73,8 @@ static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64
 static hearsay_status check_settings(const hs_config *c, const hs_part *p, bool is_resized)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
-        hs_force ours = hs_value_in_force(c, s), usual = hs_default_in_force(s);
+        hs_effective_value ours = hs_config_effective_value(c, s),
+                           usual = hs_config_effective_default(s);
         const char *saved = hs_find_fact(&p->header, s->option->key);
         saved = saved ? saved : usual.text;
         bool is_file = s == &c->settings[HS_EDGE_FILE];

@@ -97,7 +97,7 @@ int64_t hs_next_exchange(const hearsay_session *, int64_t half_step);
 hearsay_status hs_check_backward_is_over(const hearsay_session *, const char *call);
 
 /* Sets `next_event`. */
-void hs_schedule(hearsay_session *);
+void hs_position_find_next_event(hearsay_session *);
 
 /* A rank that has taken its last step plays its part in the events up to that tick, which the
  * others reached after that many meetings. */

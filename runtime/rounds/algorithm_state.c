@@ -137,13 +137,13 @@ static hs_collective mass_exchange(hs_rule *r)
 
 /* ---- A round ---- */
 
-void hs_rule_aim(hs_rule *r, hs_turn turn, double lr)
+void hs_rule_aim(hs_rule *r, hs_schedule_entry turn, double lr)
 {
     const hs_config *c = r->config;
     r->whole.lr = lr;
     r->whole.number = turn.number;
     r->whole.mass = r->mass;
-    r->wire.part = hs_fragment_of(r->whole.count, turn.fragment, c->timetable.fragments);
+    r->wire.part = hs_fragment_of(r->whole.count, turn.fragment, c->schedule.fragments);
     if (hs_graph_changes(&c->graph))
         hs_links_fill(&r->links, &c->graph, r->rank_map->dense_rank, turn.number);
     if (hs_sends_messages(c)) {
@@ -267,9 +267,9 @@ hearsay_status hs_rule_connect(hs_rule *r)
         longest.count = r->messages.room / longest.width;
         return hs_reserve_for_any_round(r, HS_ROUND_LANE, longest);
     }
-    for (int64_t f = 0; c->plan.exchange != HEARSAY_EXCHANGE_NONE && f < c->timetable.fragments;
+    for (int64_t f = 0; c->plan.exchange != HEARSAY_EXCHANGE_NONE && f < c->schedule.fragments;
          f++) {
-        hs_rule_aim(r, (hs_turn){0, r->whole.number, f}, r->whole.lr);
+        hs_rule_aim(r, (hs_schedule_entry){0, r->whole.number, f}, r->whole.lr);
         HS_TRY(hs_reserve_for_any_round(r, HS_ROUND_LANE, hs_rule_collective(r)));
     }
     return HEARSAY_OK;

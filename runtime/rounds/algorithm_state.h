@@ -46,7 +46,7 @@ hearsay_status hs_rule_connect(hs_rule *);
 hearsay_status hs_rule_repair(hs_rule *);
 
 /* Chooses the round at hand: its fragment, and its part of the graph. */
-void hs_rule_aim(hs_rule *, hs_turn, double lr);
+void hs_rule_aim(hs_rule *, hs_schedule_entry, double lr);
 
 /* What that round sends. */
 hs_collective hs_rule_collective(hs_rule *);

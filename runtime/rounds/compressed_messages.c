@@ -117,7 +117,7 @@ static void choose(hs_messages *m, int64_t fragment, int stages_left)
     c->warmup = (double)stages_left / STAGES;
 }
 
-void hs_messages_choose(hs_messages *m, hs_turn turn, uint64_t seed)
+void hs_messages_choose(hs_messages *m, hs_schedule_entry turn, uint64_t seed)
 {
     bool is_warm = turn.number < m->denser_steps;
     choose(m, turn.fragment, is_warm ? STAGES - (int)(turn.number * STAGES / m->denser_steps) : 0);
@@ -126,7 +126,7 @@ void hs_messages_choose(hs_messages *m, hs_turn turn, uint64_t seed)
 
 hs_tensor_compressor hs_config_tensor_compressor(const hs_config *c, hs_label tensor)
 {
-    const hs_pattern_rule *rule = hs_match(&c->patterns, tensor.name);
+    const hs_pattern_rule *rule = hs_patterns_match(&c->patterns, tensor.name);
     bool is_small = (double)tensor.count < c->settings[HS_DENSE_BELOW].number;
     return rule ? rule->compressor_choice
                 : (hs_tensor_compressor){is_small ? HS_UNCOMPRESSED : c->compressor.method,
@@ -139,11 +139,11 @@ hearsay_status hs_check_patterns(const hs_config *c, const hs_vector *v)
     for (const hs_pattern_rule *rule = c->patterns.rules;
          rule < c->patterns.rules + c->patterns.count; rule++) {
         size_t i = 0;
-        while (i < v->label_count && hs_match(&c->patterns, v->labels[i].name) != rule)
+        while (i < v->label_count && hs_patterns_match(&c->patterns, v->labels[i].name) != rule)
             i++;
         if (i == v->label_count) {
             hs_set_error("no tensor that travels has '%s' as its first match", rule->glob);
-            return hs_blame(c, &c->settings[HS_TENSORS]);
+            return hs_config_fail(c, &c->settings[HS_TENSORS]);
         }
     }
     return HEARSAY_OK;
@@ -152,7 +152,7 @@ hearsay_status hs_check_patterns(const hs_config *c, const hs_vector *v)
 static hearsay_status cut_into_parts(hs_messages *m, const hs_config *c)
 {
     const hs_vector *v = m->vector;
-    int64_t fragments = c->timetable.fragments;
+    int64_t fragments = c->schedule.fragments;
     size_t longest = c->settings[HS_SCOPE].number == HS_EACH_CHUNK ? HS_CHUNK_ENTRIES : SIZE_MAX;
     bool by_tensor = c->by_tensor || c->settings[HS_SCOPE].number == HS_EACH_TENSOR;
     size_t most = (size_t)fragments + v->count / longest + (by_tensor ? v->label_count : 0);
@@ -197,7 +197,7 @@ hearsay_status hs_messages_open(hs_messages *m, const hs_config *config, const h
         return hs_store_status(m->store, config->algorithm->name);
     HS_TRY(cut_into_parts(m, config));
     size_t scratch = v->is_gradient ? hs_norm_scratch(v->count) : 0, own = 0;
-    for (int64_t f = 0; f < config->timetable.fragments; f++) {
+    for (int64_t f = 0; f < config->schedule.fragments; f++) {
         for (int stage = m->denser_steps > 0 ? STAGES : 0; stage >= 0; stage--) {
             choose(m, f, stage);
             own = hs_max(own, m->opening + hs_compressor_message_capacity(c));

@@ -42,7 +42,7 @@ hearsay_status hs_check_patterns(const hs_config *, const hs_vector *);
 /* Makes room for that many senders. */
 hearsay_status hs_messages_reserve(hs_messages *, int senders);
 
-void hs_messages_choose(hs_messages *, hs_turn, uint64_t seed);
+void hs_messages_choose(hs_messages *, hs_schedule_entry, uint64_t seed);
 
 /* Whether that many ranks send less by these messages than by a dense all-reduce. */
 bool hs_pays_to_gather(const hs_messages *, int ranks);

@@ -97,7 +97,7 @@ hearsay_status hs_average_compressed_gradients(hs_rounds *r, int64_t step, doubl
         return hs_average_by_factors(&rule->factors, r->engine, &r->gradients, step, !finished);
     double began = hs_now();
     bool is_finite = true;
-    hs_rule_aim(rule, (hs_turn){step, step - 1}, lr);
+    hs_rule_aim(rule, (hs_schedule_entry){step, step - 1}, lr);
     hs_vector_read(v);
     hs_begin_span(v->store->timeline, HS_PROGRAM_ROW, "compress");
     if (!finished)

@@ -65,16 +65,16 @@ static int choose_partner(const hs_rule *rule)
 
 hearsay_status hs_take_part_in_swaps(hs_rounds *r, int64_t step, double lr, bool *has_asked)
 {
-    const hs_timetable *timetable = &r->config->timetable;
+    const hs_schedule *schedule = &r->config->schedule;
     *has_asked = false;
     if (!hs_engine_hold_swaps(r->engine))
         return HEARSAY_OK;
-    hs_rule_aim(&r->rule, hs_latest_turn(timetable, step), lr);
+    hs_rule_aim(&r->rule, hs_schedule_latest(schedule, step), lr);
     hearsay_status status = hs_rule_status(&r->rule);
     status = status < 0 ? status : hs_overlap(r, true, true);
     *has_asked = step >= r->next_ask;
     r->has_landed = !*has_asked;
-    r->next_ask = hs_next_turn(timetable, step);
+    r->next_ask = hs_schedule_next(schedule, step);
     hs_engine_release_swaps(r->engine, *has_asked ? choose_partner(&r->rule) : -1);
     return status;
 }

@@ -143,16 +143,16 @@ int64_t hs_next_round(const hs_rounds *r, int64_t half_step)
         return half_step + 1;
     if (hs_goes_stale(r))
         return r->mending_tick > half_step ? earlier(gradient, r->mending_tick) : gradient;
-    int64_t begun = hs_latest_turn(&c->timetable, steps).step, landing = begun + c->overlap;
+    int64_t begun = hs_schedule_latest(&c->schedule, steps).step, landing = begun + c->overlap;
     bool lands_next = begun > 0 && landing > steps;
-    return earlier(gradient, 2 * (lands_next ? landing : hs_next_turn(&c->timetable, steps)));
+    return earlier(gradient, 2 * (lands_next ? landing : hs_schedule_next(&c->schedule, steps)));
 }
 
 bool hs_only_lands(const hs_rounds *r, int64_t half_step)
 {
     const hs_config *c = r->config;
     return hs_swaps(c) || (c->overlap > 0 && half_step % 2 == 0 &&
-                           hs_latest_turn(&c->timetable, half_step / 2).step != half_step / 2);
+                           hs_schedule_latest(&c->schedule, half_step / 2).step != half_step / 2);
 }
 
 /* ---- A round ---- */
@@ -201,11 +201,11 @@ hearsay_status hs_run_round(hs_rounds *r, int64_t half_step, double lr, bool fin
         return average_statistics(r, statistics_mean(r), finished);
     if (c->plan.background || r->in_flight)
         HS_TRY(hs_rule_complete(&r->rule));
-    hs_turn turn = hs_latest_turn(&c->timetable, half_step / 2);
+    hs_schedule_entry turn = hs_schedule_latest(&c->schedule, half_step / 2);
     bool departs = turn.step == half_step / 2;
     if (departs)
         hs_rule_aim(&r->rule, turn, lr);
-    if (departs && turn.fragment == c->timetable.fragments - 1)
+    if (departs && turn.fragment == c->schedule.fragments - 1)
         HS_TRY(average_statistics(r, statistics_mean(r), false));
     return hs_copies_model(c) ? run_on_copy(r, departs) : run_in_place(r);
 }
@@ -316,10 +316,10 @@ hearsay_status hs_rounds_connect(hs_rounds *r, hs_graph *graph)
 
 hearsay_status hs_rounds_take_up(hs_rounds *r, int64_t step, int64_t steps_done, double lr)
 {
-    const hs_timetable *timetable = &r->config->timetable;
-    hs_rule_aim(&r->rule, hs_latest_turn(timetable, step), lr);
+    const hs_schedule *schedule = &r->config->schedule;
+    hs_rule_aim(&r->rule, hs_schedule_latest(schedule, step), lr);
     r->flying = r->rule.wire.part;
-    r->next_ask = hs_next_turn(timetable, steps_done);
+    r->next_ask = hs_schedule_next(schedule, steps_done);
     return hs_settle_swaps(r);
 }
 

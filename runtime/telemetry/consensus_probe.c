@@ -9,7 +9,7 @@ static int64_t following(const hs_config *c, int64_t step)
 {
     enum { LEAST_GAP = 50, GAPS = 25 };
     int64_t gap = step / GAPS > LEAST_GAP ? step / GAPS : LEAST_GAP;
-    return hs_next_turn(&c->timetable, step + gap) - c->sharded;
+    return hs_schedule_next(&c->schedule, step + gap) - c->sharded;
 }
 
 static hs_member entry_at(const hs_model *model, size_t index)

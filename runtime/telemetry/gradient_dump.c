@@ -24,7 +24,7 @@ hearsay_status hs_check_dump(const hs_config *c, const hs_model *model)
     hs_set_error("no tensor that has a gradient matches that%s",
                  strchr(c->settings[HS_DUMP].text, ',') ? ", which is one pattern and no list"
                                                         : "");
-    return hs_blame(c, &c->settings[HS_DUMP]);
+    return hs_config_fail(c, &c->settings[HS_DUMP]);
 }
 
 /* Version 1.0: ten bytes, and then a Python dict that spaces pad to a multiple of 64 in all. */

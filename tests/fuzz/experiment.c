@@ -13,9 +13,9 @@ static void load_again(const hs_config *first, int ranks)
     PROMISE(hs_config_load(&second, "again.ini", 0, NULL, ranks) == HEARSAY_OK);
     hs_config_write(&second, &twice);
     PROMISE(strcmp(once.data, twice.data) == 0);
-    for (const hs_entry *entry = first->ini.first; entry; entry = entry->next) {
-        const hs_entry *again = hs_ini_find(&second.ini, entry->key);
-        PROMISE(hs_find_setting(first, entry->key) ||
+    for (const hs_ini_entry *entry = first->ini.first; entry; entry = entry->next) {
+        const hs_ini_entry *again = hs_ini_find(&second.ini, entry->key);
+        PROMISE(hs_config_find(first, entry->key) ||
                 (again && strcmp(again->value, entry->value) == 0));
     }
     hs_config_free(&second);

@@ -48,7 +48,7 @@ void fuzz_meeting(const uint8_t *data, size_t size)
     hearsay_session h = {HS_TRAINING, .half_step = 10, .served = 10, .launch = {1, RANKS},
                          .network = {.hosts = hosts}};
     h.config.plan.exchange = HEARSAY_EXCHANGE_NEIGHBOURS;
-    h.config.timetable = (hs_timetable){{{0, 4}}, 1, 4, 1};
+    h.config.schedule = (hs_schedule){{{0, 4}}, 1, 4, 1};
     h.rounds = (hs_rounds){&h.config, .model = &h.model};
     hs_errand errand = (hs_errand)(1 + fuzz_byte(&in) % HS_TO_CLOSE);
     hearsay_status status = hs_meet(&h, errand, 1, (double[]){1}, 1);

@@ -54,7 +54,7 @@ static const char *const VARIANTS[] = {
     "allreduce compression.method=lowrank compression.rank=2",
 };
 
-static char table[HS_MENU_ROOM + HS_COUNT(VARIANTS)][160];
+static char table[HS_REGISTRY_CAPACITY + HS_COUNT(VARIANTS)][160];
 static size_t algorithms, settings;
 
 static void add(const char *words)
@@ -67,10 +67,10 @@ __attribute__((constructor)) static void fill_table(void)
     ok(hearsay_register_algorithm(&hearsay_plugin_algorithm));
     ok(hearsay_register_algorithm(&LATE_GOSSIP));
     ok(hearsay_register_compressor(&hearsay_plugin_compressor));
-    hs_menu menu = {0};
-    ok(hs_menu_open(&menu, NULL));
-    for (; menu.algorithms[algorithms]; algorithms++)
-        add(menu.algorithm_names[algorithms]);
+    hs_registry registry = {0};
+    ok(hs_registry_open(&registry, NULL));
+    for (; registry.algorithms[algorithms]; algorithms++)
+        add(registry.algorithm_names[algorithms]);
     for (size_t i = 0; i < HS_COUNT(VARIANTS); i++)
         add(VARIANTS[i]);
 }

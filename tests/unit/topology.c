@@ -12,7 +12,7 @@ static const char *read_edges(const char *text)
 {
     write_file("e", text);
     hs_edge_list list = {0};
-    const char *result = hs_read_edge_list(&list, "e", 4) < 0 ? hearsay_last_error() : "";
+    const char *result = hs_edge_list_read(&list, "e", 4) < 0 ? hearsay_last_error() : "";
     for (size_t i = 0; result != hearsay_last_error() && i < list.count; i++)
         result = format("%s%d>%d ", result, list.arcs[i].from, list.arcs[i].to);
     free(list.arcs);

@@ -168,7 +168,7 @@ hearsay_status hs_bench_rounds(hearsay_session *h, const hs_bench *b)
     if (h->config.plan.gradient_steps > 0 && !with_gradients)
         return hs_fail(HEARSAY_ERROR_CONFIG,
                        "bench times the rounds after the warm-up: add algorithm.warmup=0");
-    if (h->config.timetable.count > 1)
+    if (h->config.schedule.count > 1)
         return hs_fail(HEARSAY_ERROR_CONFIG, "bench times one period: add algorithm.schedule=");
     m.x = hs_allocate(m.span * (1 + with_gradients), sizeof(float), "the benchmark's model");
     if (!m.x)

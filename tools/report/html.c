@@ -85,7 +85,7 @@ static void write_settings(const page *p)
         if (p->legend.leaders[i] == i)
             put_group(p, "<th>", i, "");
     for (size_t run = 0; run < p->legend.count; run++) {
-        for (const hs_entry *e = p->legend.runs[run].settings.first; e; e = e->next) {
+        for (const hs_ini_entry *e = p->legend.runs[run].settings.first; e; e = e->next) {
             if (p->legend.leaders[run] != run || !is_row(p, run, e->key))
                 continue;
             put(p, "\n<tr><th>", e->key, "");

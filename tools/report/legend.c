@@ -7,7 +7,7 @@
 
 const char *hs_setting_of(const hs_history *h, const char *key)
 {
-    const hs_entry *entry = hs_ini_find(&h->settings, key);
+    const hs_ini_entry *entry = hs_ini_find(&h->settings, key);
     return entry ? entry->value : "";
 }
 
@@ -18,7 +18,7 @@ bool hs_is_a_place(const char *key)
 
 static bool has_settings_of(const hs_history *a, const hs_history *b)
 {
-    for (const hs_entry *e = b->settings.first; e; e = e->next)
+    for (const hs_ini_entry *e = b->settings.first; e; e = e->next)
         if (!hs_is_a_place(e->key) && strcmp(e->key, "run.seed") != 0 &&
             strcmp(e->value, hs_setting_of(a, e->key)) != 0)
             return false;

@@ -167,7 +167,7 @@ static double stripes_for(const hs_config *c, size_t count, double byte_scale)
                                : sizeof(float);
     hs_collective job = {is_exchange ? HS_NEIGHBOUR_EXCHANGE : HS_ALLREDUCE,
                          NULL,
-                         (size_t)hs_wire_bytes(c, count) / width,
+                         (size_t)hs_config_payload_bytes(c, count) / width,
                          width,
                          .group = {.size = c->plan.ranks},
                          .greatest_degree = is_exchange ? degree_of(c) : 0};
@@ -184,8 +184,8 @@ static hs_wiring wire_up(forecast *f)
     const hs_config *c = &f->stage.config;
     const hs_conditions *given = &f->conditions;
     bool is_exchange = goes_by_graph(c), is_large = c->plan.ranks > 64;
-    double bytes = hs_wire_bytes(c, (size_t)given->parameters),
-           byte_scale = bytes / hs_wire_bytes(c, f->count);
+    double bytes = hs_config_payload_bytes(c, (size_t)given->parameters),
+           byte_scale = bytes / hs_config_payload_bytes(c, f->count);
     double chunks = stripes_for(c, (size_t)given->parameters, 0),
            most = is_large ? HS_WINDOW : 8 * HS_WINDOW;
     double cut_as = is_exchange ? byte_scale * fmin(1, (most - 1) / chunks) : byte_scale;
@@ -215,12 +215,12 @@ static hearsay_status predict(forecast *f, hs_prediction *p)
         "algorithm.fragments=1", "run.log=quiet",       "faults.peer_timeout=1e9"};
     for (size_t i = 0; i < HS_COUNT(ours); i++)
         HS_TRY(hs_stage_override(s, "%s", ours[i]));
-    if (c->plan.gradient_steps > 0 && hs_find_setting(c, "algorithm.warmup"))
+    if (c->plan.gradient_steps > 0 && hs_config_find(c, "algorithm.warmup"))
         HS_TRY(hs_stage_override(s, "algorithm.warmup=0"));
 
     /* Factors go by two plain means of equal length. The model has no shape, and plays one. */
-    int means = hs_share_in_factors(c) < 1 ? 2 : 1;
-    given->parameters = ceil(given->parameters * hs_share_in_factors(c) / means);
+    int means = hs_config_lowrank_ratio(c) < 1 ? 2 : 1;
+    given->parameters = ceil(given->parameters * hs_config_lowrank_ratio(c) / means);
     f->count = count_for(c, given->parameters);
     given->rounds = given->rounds > 0 ? given->rounds : rounds_for(c);
     f->sums = hs_allocate((size_t)(given->rounds + 1) * f->count, sizeof(double), "the simulation");

@@ -280,13 +280,13 @@ static hearsay_status set_up(trial *t, uint64_t seed, bool logs)
     t->script = hs_draw_script(seed, c->plan.ranks, period);
     t->script.goes_on &= !c->plan.cannot_continue;
     HS_TRY(hs_stage_override(stage, "algorithm.period=%d", period));
-    int fragments = (int)fmin((double)c->timetable.fragments, period), apart = period / fragments;
-    if (c->timetable.fragments > 1)
+    int fragments = (int)fmin((double)c->schedule.fragments, period), apart = period / fragments;
+    if (c->schedule.fragments > 1)
         HS_TRY(hs_stage_override(stage, "algorithm.fragments=%d", fragments));
     if (c->overlap > 0)
         HS_TRY(hs_stage_override(stage, "algorithm.overlap=%.0f",
                                  fmin(ceil((double)c->overlap * period / given), apart)));
-    if (c->timetable.count > 1)
+    if (c->schedule.count > 1)
         HS_TRY(hs_stage_override(stage, "algorithm.schedule=9:%d", period + 1));
     HS_TRY(hs_stage_override(stage, "faults.peer_timeout=%g", HS_TRIAL_TIMEOUT));
     HS_TRY(hs_stage_override(stage, "faults.loss_scaling=no"));

@@ -92,15 +92,15 @@ static hearsay_status load(draft *d, const hs_sweep *s, int index)
                        hs_file_of(s, setting));
     hs_read_text(hs_file_of(s, setting), &d->experiment);
     HS_TRY(hs_config_read(&d->config, hs_file_of(s, setting), count, d->overrides));
-    bool knows_ranks = !s->uses_slurm || !hs_replicas_are_nodes(&d->config);
+    bool knows_ranks = !s->uses_slurm || !hs_config_replicas_are_nodes(&d->config);
     return knows_ranks ? hs_config_plan(&d->config, s->ranks, NULL) : HEARSAY_OK;
 }
 
 /* In the alphabet's order, or NULL. */
-static const hs_entry *key_after(const hs_ini *ini, const char *key)
+static const hs_ini_entry *key_after(const hs_ini *ini, const char *key)
 {
-    const hs_entry *next = NULL;
-    for (const hs_entry *e = ini->first; e; e = e->next)
+    const hs_ini_entry *next = NULL;
+    for (const hs_ini_entry *e = ini->first; e; e = e->next)
         if (strcmp(e->key, key) > 0 && (!next || strcmp(e->key, next->key) < 0))
             next = e;
     return next;
@@ -111,7 +111,7 @@ static void write_recipe(draft *d, const hs_sweep *s)
     hs_append(&d->recipe, "%d ranks of", s->ranks);
     for (int i = 0; i < s->program.count; i++)
         hs_append_quoted(&d->recipe, s->program.words[i]);
-    for (const hs_entry *e = key_after(&d->config.ini, ""); e;
+    for (const hs_ini_entry *e = key_after(&d->config.ini, ""); e;
          e = key_after(&d->config.ini, e->key))
         if (strcmp(e->key, "run.output") != 0)
             hs_append(&d->recipe, "\n%s = %s", e->key, e->value);
