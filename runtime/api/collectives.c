@@ -31,11 +31,11 @@ static hearsay_status look(hearsay_session *h, void *request)
 static hearsay_status conclude(hearsay_session *h, hearsay_request *r)
 {
     if (r->join->operation != HEARSAY_SPARSE_ALLREDUCE)
-        return hs_request_conclude(&h->desk, r, h->model.store.cuda_stream);
+        return hs_request_conclude(&h->desk, r, h->model.arena.cuda_stream);
     fenv_t host;
     fegetenv(&host);
     fesetenv(FE_DFL_ENV);
-    hearsay_status status = hs_request_conclude(&h->desk, r, h->model.store.cuda_stream);
+    hearsay_status status = hs_request_conclude(&h->desk, r, h->model.arena.cuda_stream);
     fesetenv(&host);
     return status;
 }
@@ -73,7 +73,7 @@ hearsay_status hearsay_begin(hearsay_session *h, const hearsay_collective *colle
     if (status < 0 && status != HS_REGROUPED)
         return hs_locate(h, status);
     HS_TRY(hs_request_open(&h->desk, collective, h->launch.rank, h->launch.size,
-                           h->model.store.cuda_stream, &r));
+                           h->model.arena.cuda_stream, &r));
     h->trains_with_collectives |= h->phase == HS_TRAINING;
     hs_engine_add_request(h->engine, r, request != NULL);
     if (!request)
@@ -102,5 +102,5 @@ void hearsay_free_result(hearsay_session *h, hearsay_result *result)
 
 hearsay_status hs_copy_anywhere(hearsay_session *h, void *to, const void *from, size_t bytes)
 {
-    return hs_desk_copy(&h->desk, h->model.store.cuda_stream, to, from, bytes);
+    return hs_desk_copy(&h->desk, h->model.arena.cuda_stream, to, from, bytes);
 }

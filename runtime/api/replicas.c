@@ -33,7 +33,7 @@ hearsay_status hearsay_slice(hearsay_session *h, const char *name, size_t *first
     HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE));
     if (!first || !count)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: a place for the range is NULL", __func__);
-    hs_record *record = NULL;
+    hs_model_entry *record = NULL;
     if (name)
         HS_TRY(hs_model_find(&h->model, __func__, name, &record));
     const hearsay_tensor *t = record ? &h->model.tensors[record->tensor] : NULL;

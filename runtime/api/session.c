@@ -89,7 +89,7 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
 
     if (s[HS_TIMELINE].number != 0 && s[HS_OUTPUT].text)
         HS_TRY(hs_timeline_open(&h->timeline, &h->logger));
-    h->model.store.timeline = h->timeline;
+    h->model.arena.timeline = h->timeline;
 
     hs_engine_settings engine = {&h->network,
                                  &h->launch,
@@ -195,7 +195,7 @@ void hearsay_close(hearsay_session *h)
     /* The program may be about to print the error that made it close. */
     char error[HS_ERROR_BYTES];
     hs_format(error, sizeof error, "%s", hearsay_last_error());
-    hs_end_spans(h->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
     take_leave(h);
     free_session(h);
     hs_set_error("%s", error);
@@ -238,7 +238,7 @@ hearsay_status hearsay_add_tensor(hearsay_session *h, const hearsay_tensor *tens
 hearsay_status hearsay_set_stream(hearsay_session *h, void *cuda_stream)
 {
     HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE));
-    h->model.store.cuda_stream = cuda_stream;
+    h->model.arena.cuda_stream = cuda_stream;
     return HEARSAY_OK;
 }
 

@@ -24,17 +24,18 @@ void hs_show_return(hearsay_session *h)
 {
     if (!h->timeline)
         return;
-    hs_end_spans(h->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
     hs_timeline_write(h->timeline);
-    hs_begin_span(h->timeline, HS_PROGRAM_ROW, h->phase == HS_EVALUATING ? "evaluate" : "compute");
+    hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK,
+                      h->phase == HS_EVALUATING ? "evaluate" : "compute");
 }
 
 static hearsay_status recover(hearsay_session *h)
 {
-    hs_end_spans(h->timeline, HS_PROGRAM_ROW); /* of the work that broke */
-    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "recover");
+    hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK); /* of the work that broke */
+    hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "recover");
     hearsay_status status = hs_recover(h);
-    hs_end_spans(h->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
     return status;
 }
 
@@ -42,7 +43,7 @@ hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay
                               void *detail)
 {
     HS_TRY(hs_check_process(h));
-    hs_end_spans(h->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
     hs_timeline_label(h->timeline, h->half_step / 2, h->metrics.rounds);
     fenv_t host;
     fegetenv(&host);
@@ -59,7 +60,7 @@ hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay
         hs_engine_fail(h->engine, status);
         if (h->duty == HS_TO_EVALUATE)
             hs_restore_own_model(&h->rounds);
-        hs_store_wait(&h->model.store); /* so that nothing writes to the tensors any more */
+        hs_arena_wait(&h->model.arena); /* so that nothing writes to the tensors any more */
         status = hs_engine_status(h->engine);
     }
     hs_show_return(h);
@@ -114,7 +115,7 @@ static const char *averager(const hs_config *c)
 
 static hearsay_status start(hearsay_session *h, void *unused)
 {
-    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "start");
+    hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "start");
     HS_TRY(hs_check_dump(&h->config, &h->model));
     HS_TRY(hs_model_lay_out(&h->model, threads_for(h), averager(&h->config) != NULL));
     HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, &h->rank_map));
@@ -127,7 +128,7 @@ static hearsay_status start(hearsay_session *h, void *unused)
         hs_rule_start(&h->rounds.rule, h->rounds.x->flat);
     }
     HS_TRY(hs_rounds_take_up(&h->rounds, h->served / 2, h->half_step / 2, h->lr));
-    HS_TRY(hs_store_wait(&h->model.store));
+    HS_TRY(hs_arena_wait(&h->model.arena));
     HS_TRY(open_output(h));
     HS_TRY(hs_launch_round(&h->rounds));
     hs_position_find_next_event(h);
@@ -178,9 +179,9 @@ static hearsay_status play_tick(hearsay_session *h, int64_t half_step, bool has_
     bool is_idle = !has_round && h->config.replica_size == 1;
     hs_timeline_label(h->timeline, (half_step + 1) / 2, h->metrics.rounds + begins);
     hs_timeline *shown = is_idle ? NULL : h->timeline;
-    hs_begin_span(shown, HS_PROGRAM_ROW, begins ? "round" : has_round ? "land" : "replica");
+    hs_timeline_begin(shown, HS_PROGRAM_TRACK, begins ? "round" : has_round ? "land" : "replica");
     HS_TRY(hs_play_tick(&h->rounds, half_step, h->lr, has_round, finished));
-    hs_end_span(shown, HS_PROGRAM_ROW);
+    hs_timeline_end(shown, HS_PROGRAM_TRACK);
     if (begins)
         hs_record_round(&h->metrics, (half_step + 1) / 2, hs_rounds_costs(&h->rounds));
     return HEARSAY_OK;
@@ -233,7 +234,7 @@ static hearsay_status take_part_in_swaps(hearsay_session *h, void *half_step)
     int64_t step = *(int64_t *)half_step / 2;
     bool has_asked;
     hs_timeline_label(h->timeline, step, h->metrics.rounds + (step >= h->rounds.next_ask));
-    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "land");
+    hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "land");
     HS_TRY(hs_take_part_in_swaps(&h->rounds, step, h->lr, &has_asked));
     if (has_asked)
         hs_record_round(&h->metrics, step, hs_rounds_costs(&h->rounds));
@@ -251,7 +252,7 @@ static hearsay_status advance_to(hearsay_session *h, int64_t half_step)
 
 static hearsay_status dump(hearsay_session *h, void *unused)
 {
-    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "dump");
+    hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "dump");
     return hs_dump_gradients(&h->config, &h->model,
                              hs_output_folder(&h->config, h->run_number).text, h->half_step / 2 + 1,
                              &h->logger);
@@ -291,7 +292,7 @@ static hearsay_status let_go(hearsay_session *h, size_t member, int64_t step)
 hearsay_status hearsay_gradient_ready(hearsay_session *h, const char *name)
 {
     HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
-    hs_record *record;
+    hs_model_entry *record;
     HS_TRY(hs_model_find(&h->model, __func__, name, &record));
     const hearsay_tensor *t = &h->model.tensors[record->tensor];
     int64_t step = h->half_step / 2 + 1;
@@ -343,7 +344,7 @@ static hearsay_status record_sample(hearsay_session *h, void *unused)
 {
     float values[HS_SAMPLE_ENTRIES];
     int64_t step = h->sample.due;
-    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "sample");
+    hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "sample");
     HS_TRY(hs_sample_take(&h->sample, &h->config, values));
     hs_record_sample(&h->metrics, step, values, HS_SAMPLE_ENTRIES);
     return HEARSAY_OK;

@@ -12,9 +12,9 @@
 /* The list owns the names of our own items. */
 static void add(hs_contents *c, hs_item item, void *memory, char kind)
 {
-    bool is_on_gpu = c->store->gpu && item.count > 0 && hs_gpu_of(memory) >= 0;
+    bool is_on_gpu = c->arena->gpu && item.count > 0 && hs_gpu_of(memory) >= 0;
     c->items[c->count] = item;
-    c->homes[c->count] = (hs_home){memory, is_on_gpu ? c->store->gpu : c->store->cpu};
+    c->homes[c->count] = (hs_home){memory, is_on_gpu ? c->arena->gpu : c->arena->cpu};
     c->kinds[c->count++] = kind;
 }
 
@@ -62,7 +62,7 @@ hearsay_status hs_contents_open(hs_contents *c, const hs_rounds *r)
     size_t most = 2 * r->model->count + HEARSAY_MAX_STATE + HS_COUNT(kept);
     *c = (hs_contents){hs_allocate(most, sizeof(hs_item), "the table of tensors"),
                        hs_allocate(most, sizeof(hs_home), "the table of tensors"),
-                       hs_allocate(most + 1, 1, "the table of tensors"), .store = &r->model->store};
+                       hs_allocate(most + 1, 1, "the table of tensors"), .arena = &r->model->arena};
     if (!c->items || !c->homes || !c->kinds)
         return HEARSAY_ERROR_SYSTEM;
     HS_TRY(add_tensors(c, r->model));
@@ -89,11 +89,11 @@ void hs_contents_close(hs_contents *c)
 /* ---- Copying ---- */
 
 /* Copies are complete when they return, so the program's stream need not wait for ours. */
-static hearsay_status await_program(const hs_store *store)
+static hearsay_status await_program(const hs_arena *arena)
 {
-    if (store->gpu)
-        store->gpu->copy_engine->wait_stream(store->gpu, store->cuda_stream);
-    return hs_store_wait(store);
+    if (arena->gpu)
+        arena->gpu->copy_engine->wait_stream(arena->gpu, arena->cuda_stream);
+    return hs_arena_wait(arena);
 }
 
 static hearsay_status copy_out(const hs_item *item, hs_home home, char *to)
@@ -105,12 +105,12 @@ static hearsay_status copy_out(const hs_item *item, hs_home home, char *to)
     if (item->type == HEARSAY_BYTES || hs_cpu_is_finite(copies_apart ? to : home.memory, bytes,
                                                         item->type, copies_apart ? NULL : to))
         return HEARSAY_OK;
-    return hs_name_poison_in(item->name, to, item->count, item->type);
+    return hs_nonfinite_fail_in(item->name, to, item->count, item->type);
 }
 
 hearsay_status hs_take_snapshot(const hs_contents *c, char *snapshot)
 {
-    HS_TRY(await_program(c->store));
+    HS_TRY(await_program(c->arena));
     for (size_t i = 0; i < c->count; i++)
         HS_TRY(copy_out(&c->items[i], c->homes[i], snapshot + c->items[i].offset));
     return HEARSAY_OK;
@@ -160,7 +160,7 @@ hearsay_status hs_load_contents(const hs_contents *c, const hs_part *p, char *sn
     for (const hs_item *item = c->items; item < c->items + c->count; item++)
         HS_TRY(hs_part_read(p, hs_find_item(&p->header, item->name), 0, hs_item_bytes(item),
                             snapshot + item->offset));
-    HS_TRY(await_program(c->store));
+    HS_TRY(await_program(c->arena));
     for (size_t i = 0; i < c->count; i++) {
         hs_home home = c->homes[i];
         HS_TRY(home.device->copy(home.device, home.memory, snapshot + c->items[i].offset,

@@ -16,7 +16,7 @@ typedef struct {
     char *kinds;
     size_t count;
     size_t bytes; /* of all the data */
-    hs_store *store;
+    hs_arena *arena;
 } hs_contents;
 
 /* Call hs_contents_close whatever the result. */

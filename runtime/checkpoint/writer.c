@@ -49,7 +49,7 @@ static void *write_part(void *saver)
     hs_seal_part_header(&s->header, s->snapshot, s->contents.bytes);
     s->outcome = hs_hand_in(s->directory, s->save, s->rank, &s->header, s->snapshot,
                             s->contents.bytes, s->keep, s->logger);
-    hs_end_span(s->timeline, HS_SAVE_ROW);
+    hs_timeline_end(s->timeline, HS_SAVE_TRACK);
     if (s->outcome == HEARSAY_OK)
         return NULL;
     hs_format(s->error, sizeof s->error, "step %" PRId64 " is not saved: %s", s->save.step,
@@ -74,7 +74,7 @@ hearsay_status hs_begin_save(hearsay_session *h, hs_occasion occasion, int64_t s
     hs_saver *s = &h->saver;
     if (!s->directory)
         return HEARSAY_OK;
-    hs_begin_span(s->timeline, HS_PROGRAM_ROW, "save");
+    hs_timeline_begin(s->timeline, HS_PROGRAM_TRACK, "save");
     if (hs_await_save(s) < 0)
         hs_abandon(s->directory,
                    s->save); /* with the parts of slower ranks, on a disk that is full */
@@ -85,10 +85,10 @@ hearsay_status hs_begin_save(hearsay_session *h, hs_occasion occasion, int64_t s
                         hs_random(h->epoch, (uint64_t)occasion.barriers)};
     s->rank = h->rank_map.dense_rank;
     describe(h, steps_done, occasion.reason);
-    hs_begin_span(s->timeline, HS_SAVE_ROW, "write");
+    hs_timeline_begin(s->timeline, HS_SAVE_TRACK, "write");
     HS_TRY(hs_start_thread(&s->thread, "hearsay-save", write_part, s));
     s->is_writing = true;
-    hs_end_span(s->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end(s->timeline, HS_PROGRAM_TRACK);
     return HEARSAY_OK;
 }
 
@@ -101,18 +101,19 @@ void hs_saver_take_over(hs_saver *s)
 hearsay_status hs_saver_open(hs_saver *s, const hs_rounds *r, const hs_logger *logger)
 {
     const hs_setting *settings = r->config->settings;
-    hs_store *store = &r->model->store;
+    hs_arena *arena = &r->model->arena;
     *s = (hs_saver){settings[HS_DIRECTORY].text,
                     (int64_t)settings[HS_KEEP].number,
                     logger,
-                    store->timeline,
+                    arena->timeline,
                     .lock = -1,
                     .resumed_from = -1};
     if (!s->directory)
         return HEARSAY_OK;
     HS_TRY(hs_contents_open(&s->contents, r));
-    s->snapshot = hs_store_take(store, store->cpu, s->contents.bytes, "a checkpoint's snapshot");
-    return hs_store_status(store, settings[HS_NAME].text);
+    s->snapshot =
+        hs_arena_allocate(arena, arena->cpu, s->contents.bytes, "a checkpoint's snapshot");
+    return hs_arena_status(arena, settings[HS_NAME].text);
 }
 
 void hs_saver_close(hs_saver *s)

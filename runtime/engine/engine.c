@@ -158,14 +158,14 @@ static hearsay_status drive(hs_engine *e, bool (*is_done)(const hs_epoch *, cons
     double mixed = p->costs.mixing;
     atomic_store(&p->swapper.is_wanted, false); /* the caller's next step may be far off */
     double next_report = 1.25 * p->settings.peer_timeout; /* a dead rank is named by then */
-    hs_begin_span(p->settings.timeline, HS_PROGRAM_ROW, "wait");
+    hs_timeline_begin(p->settings.timeline, HS_PROGRAM_TRACK, "wait");
     while (standing(e) == HS_RUNNING && !is_done(p->epoch, goal)) {
         if (hs_progress_step(p) || standing(e) != HS_RUNNING)
             continue;
         mind_the_wait(e, &next_report);
         hs_progress_rest(p);
     }
-    hs_end_span(p->settings.timeline, HS_PROGRAM_ROW);
+    hs_timeline_end(p->settings.timeline, HS_PROGRAM_TRACK);
     p->costs.waiting += fmax(0, p->now - began - (p->costs.mixing - mixed));
     bool is_same_epoch = p->epoch->name == p->noted;
     return is_same_epoch && is_done(p->epoch, goal) ? HEARSAY_OK : hs_engine_status(e);

@@ -52,11 +52,11 @@ static int awaited_place(const hs_progress *p)
 
 /* ---- Transfers on the timeline ---- */
 
-_Static_assert(HS_REPLICA_ROW + HS_STOP_LANE == HS_STOP_ROW, "each lane has a row");
+_Static_assert(HS_REPLICA_TRACK + HS_STOP_LANE == HS_STOP_TRACK, "each lane has a row");
 
 static void show(hs_progress *p, int stream, const char *name)
 {
-    hs_begin_span(p->settings.timeline, HS_REPLICA_ROW + stream, name);
+    hs_timeline_begin(p->settings.timeline, HS_REPLICA_TRACK + stream, name);
     p->is_shown[stream] = true;
 }
 
@@ -68,7 +68,7 @@ static void show_transfers(hs_progress *p)
         if (runs && !p->is_shown[i])
             show(p, i, i == HS_ROUND_LANE ? "swap" : "collective");
         if (!runs && p->is_shown[i])
-            hs_end_spans(p->settings.timeline, HS_REPLICA_ROW + i);
+            hs_timeline_end_all(p->settings.timeline, HS_REPLICA_TRACK + i);
         p->is_shown[i] = runs;
     }
 }
@@ -173,10 +173,10 @@ static void regroup(hs_progress *p)
 {
     hs_epoch_silence(p->epoch);
     show_transfers(p);
-    hs_begin_span(p->settings.timeline, HS_LOSS_ROW, "regroup");
+    hs_timeline_begin(p->settings.timeline, HS_RECONFIGURE_TRACK, "regroup");
     hs_epoch *next = NULL;
     hs_failure failure = {open_next_epoch(p, &next), -1};
-    hs_end_span(p->settings.timeline, HS_LOSS_ROW);
+    hs_timeline_end(p->settings.timeline, HS_RECONFIGURE_TRACK);
     if (failure.status < 0) {
         hs_format(failure.cause, sizeof failure.cause, "%s", hearsay_last_error());
         hs_epoch_close(next);

@@ -158,10 +158,10 @@ static hearsay_status hold(hearsay_session *h, hs_call mine, const double *value
         memcpy(m->values, values, room * sizeof *values);
     hs_collective all = {
         HS_ALLREDUCE, m, 1, sizeof *m, .reduce = reduce, .reduce_context = h, .hint = HS_HINT_TREE};
-    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "meet");
+    hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "meet");
     HS_TRY(hs_engine_start(h->engine, HS_MEETING_LANE, &all));
     HS_TRY(attend(h, mine));
-    hs_end_span(h->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end(h->timeline, HS_PROGRAM_TRACK);
     HS_TRY(check_calls(h, m));
     h->meeting = *m;
     h->barriers++;

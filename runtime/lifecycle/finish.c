@@ -13,9 +13,9 @@
 
 static hearsay_status take_mean(hearsay_session *h)
 {
-    hs_begin_span(h->timeline, HS_PROGRAM_ROW, "mean model");
+    hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "mean model");
     HS_TRY(hs_take_whole_mean(&h->rounds, h->half_step / 2 < h->meeting.latest.half_step / 2));
-    hs_end_span(h->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end(h->timeline, HS_PROGRAM_TRACK);
     return HEARSAY_OK;
 }
 
@@ -47,7 +47,7 @@ static hearsay_status take_final_mean(hearsay_session *h)
         HS_TRY(hs_begin_save(h, (hs_occasion){step, h->barriers, "finish"}, h->half_step / 2));
     HS_TRY(take_mean(h));
     hs_await_save(&h->saver);
-    return hs_store_wait(&h->model.store);
+    return hs_arena_wait(&h->model.arena);
 }
 
 static hearsay_status do_duty(hearsay_session *h)

@@ -107,11 +107,11 @@ static hearsay_status check_fit(hearsay_session *h, const hs_part *p)
                    p->path.text, hearsay_last_error());
 }
 
-static hearsay_status put_mean(const hs_part *first, const float *mean, const hs_vector *v,
+static hearsay_status put_mean(const hs_part *first, const float *mean, const hs_flat_buffer *v,
                                char kind)
 {
     float *to = v->flat;
-    hs_vector_read(v);
+    hs_flat_buffer_flatten(v);
     for (size_t i = 0; i < first->header.item_count; i++) {
         size_t count = hs_is_of_model(first, i) ? first->header.items[i].count : 0;
         if (first->kinds[i] == kind && count > 0) {
@@ -120,7 +120,7 @@ static hearsay_status put_mean(const hs_part *first, const float *mean, const hs
         }
         mean += count;
     }
-    return hs_vector_write(v);
+    return hs_flat_buffer_unflatten(v);
 }
 
 /* With another number of ranks: all start from the mean model, and repair the state as after a

@@ -166,10 +166,10 @@ static bool remember(hs_model *model, hearsay_tensor t)
         model->capacity = capacity;
     }
     size_t bytes = strlen(t.name) + 1;
-    hs_record *record = malloc(sizeof *record + bytes);
+    hs_model_entry *record = malloc(sizeof *record + bytes);
     if (!record)
         return false;
-    *record = (hs_record){model->count, model->parameter_entries, model->gradient_count};
+    *record = (hs_model_entry){model->count, model->parameter_entries, model->gradient_count};
     t.name = memcpy(record->name, t.name, bytes);
     if (!tsearch(record->name, &model->names, by_name)) {
         free(record);
@@ -206,9 +206,9 @@ hearsay_status hs_model_add(hs_model *model, const hearsay_tensor *t)
 }
 
 /* The tree of names holds those of the records. */
-static hs_record *record_of(void *name)
+static hs_model_entry *record_of(void *name)
 {
-    return (hs_record *)((char *)name - offsetof(hs_record, name));
+    return (hs_model_entry *)((char *)name - offsetof(hs_model_entry, name));
 }
 
 static void free_record(void *name)
@@ -217,7 +217,7 @@ static void free_record(void *name)
 }
 
 hearsay_status hs_model_find(const hs_model *model, const char *call, const char *name,
-                             hs_record **record)
+                             hs_model_entry **record)
 {
     void **found = name ? tfind(name, &model->names, by_name) : NULL;
     if (!found)
@@ -247,33 +247,33 @@ void hs_model_describe(const hs_model *model, hs_text *out)
 
 /* ---- Vectors ---- */
 
-static hs_member value_of(const hearsay_tensor *t)
+static hs_flat_tensor value_of(const hearsay_tensor *t)
 {
     if (t->master)
-        return (hs_member){t->master, HEARSAY_FLOAT32, t->data, t->type, t->count};
-    return (hs_member){t->data, t->type, .count = t->count};
+        return (hs_flat_tensor){t->master, HEARSAY_FLOAT32, t->data, t->type, t->count};
+    return (hs_flat_tensor){t->data, t->type, .count = t->count};
 }
 
 /* Each gives the tensor's part in that vector, with a count of 0 if it has none. */
-static hs_member parameter(const hearsay_tensor *t)
+static hs_flat_tensor parameter(const hearsay_tensor *t)
 {
-    return t->kind == HEARSAY_PARAMETER ? value_of(t) : (hs_member){0};
+    return t->kind == HEARSAY_PARAMETER ? value_of(t) : (hs_flat_tensor){0};
 }
 
-static hs_member statistic(const hearsay_tensor *t)
+static hs_flat_tensor statistic(const hearsay_tensor *t)
 {
-    return t->kind == HEARSAY_STATISTIC ? value_of(t) : (hs_member){0};
+    return t->kind == HEARSAY_STATISTIC ? value_of(t) : (hs_flat_tensor){0};
 }
 
-static hs_member gradient(const hearsay_tensor *t)
+static hs_flat_tensor gradient(const hearsay_tensor *t)
 {
-    return (hs_member){t->grad, t->type, .count = t->grad ? t->count : 0};
+    return (hs_flat_tensor){t->grad, t->type, .count = t->grad ? t->count : 0};
 }
 
-static hearsay_status lay_out(hs_vector *v, hs_model *model,
-                              hs_member (*part_of)(const hearsay_tensor *), const char *what)
+static hearsay_status lay_out(hs_flat_buffer *v, hs_model *model,
+                              hs_flat_tensor (*part_of)(const hearsay_tensor *), const char *what)
 {
-    hs_member *members = hs_allocate(model->count, sizeof *members, "the table of tensors");
+    hs_flat_tensor *members = hs_allocate(model->count, sizeof *members, "the table of tensors");
     if (!members)
         return HEARSAY_ERROR_SYSTEM;
     size_t n = 0;
@@ -283,9 +283,9 @@ static hearsay_status lay_out(hs_vector *v, hs_model *model,
         members[n].rows = model->tensors[i].shape[0];
         n += members[n].count > 0;
     }
-    hearsay_status status = hs_vector_open(v, &model->store, members, n, what);
+    hearsay_status status = hs_flat_buffer_open(v, &model->arena, members, n, what);
     if (status == HEARSAY_OK && part_of == gradient)
-        status = hs_vector_make_gradients(v, members);
+        status = hs_flat_buffer_make_gradients(v, members);
     free(members);
     return status;
 }
@@ -297,9 +297,9 @@ hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradient
     size_t count = 0;
     for (size_t i = 0; i < model->count; i++)
         count += model->tensors[i].kind == HEARSAY_STATE ? 0 : model->tensors[i].count;
-    HS_TRY(hs_cpu_open(&model->store.cpu, count >= LARGE && !model->on_gpu ? threads : 1, LARGE));
+    HS_TRY(hs_cpu_open(&model->arena.cpu, count >= LARGE && !model->on_gpu ? threads : 1, LARGE));
     if (model->on_gpu)
-        HS_TRY(hs_gpu_open(&model->store.gpu, model->gpu));
+        HS_TRY(hs_gpu_open(&model->arena.gpu, model->gpu));
     HS_TRY(lay_out(&model->parameters, model, parameter, "the flattened parameters"));
     HS_TRY(lay_out(&model->statistics, model, statistic, "the flattened statistics"));
     if (with_gradients)
@@ -309,7 +309,7 @@ hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradient
 
 void hs_model_free(hs_model *model)
 {
-    hs_store_close(&model->store);
+    hs_arena_close(&model->arena);
     tdestroy(model->names, free_record);
     tdestroy(model->extents, free);
     free(model->tensors);

@@ -21,7 +21,7 @@ typedef struct {
     size_t gradient;  /* its index among those that have a gradient, if it has one */
     int64_t ready_at; /* the latest step in which that was said to be ready */
     char name[];
-} hs_record;
+} hs_model_entry;
 
 /* Starts zeroed. */
 typedef struct {
@@ -31,15 +31,16 @@ typedef struct {
     size_t parameter_entries, gradient_entries, gradient_count;
     const char *on_gpu; /* the name of a tensor that is, or NULL */
     int gpu;            /* and that GPU's ordinal */
-    hs_store store;
-    hs_vector parameters, statistics, gradients;
+    hs_arena arena;
+    hs_flat_buffer parameters, statistics, gradients;
 } hs_model;
 
 /* A tensor that is refused leaves the model as it was. */
 hearsay_status hs_model_add(hs_model *, const hearsay_tensor *);
 
 /* The error is for that call. */
-hearsay_status hs_model_find(const hs_model *, const char *call, const char *name, hs_record **);
+hearsay_status hs_model_find(const hs_model *, const char *call, const char *name,
+                             hs_model_entry **);
 
 /* Opens the GPU, if one is in use, and makes the vectors. The store tells of a want of memory. */
 hearsay_status hs_model_lay_out(hs_model *, int threads, bool with_gradients);

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "cpu/cpu.h"
 
-bool hs_span_is_finite(hs_float_layout span, const void *stripe, size_t first, size_t bytes)
+bool hs_nonfinite_is_absent(hs_float_layout span, const void *stripe, size_t first, size_t bytes)
 {
     size_t from = hs_max(span.at, first), end = hs_min(span.at + span.bytes, first + bytes);
     if (span.stride == 0)
@@ -42,20 +42,20 @@ static const char *kind_of(float value)
     return hs_magnitude(value) > 0x7f800000U ? "a NaN" : "an Inf";
 }
 
-hearsay_status hs_name_poison_in(const char *tensor, const void *data, size_t count,
-                                 hearsay_type type)
+hearsay_status hs_nonfinite_fail_in(const char *tensor, const void *data, size_t count,
+                                    hearsay_type type)
 {
     size_t index = find(data, count, type);
     return hs_fail(HEARSAY_ERROR_POISON, "tensor '%s' has %s at index %zu", tensor,
                    kind_of(entry_of(data, index, type)), index);
 }
 
-static hearsay_status name_entry(const hs_vector *v, size_t index, const char *kind)
+static hearsay_status name_entry(const hs_flat_buffer *v, size_t index, const char *kind)
 {
-    const hs_label *label = v->labels;
+    const hs_tensor_info *label = v->infos;
     while (index >= label->count)
         index -= label++->count;
-    index += label == v->labels ? v->skipped : 0;
+    index += label == v->infos ? v->skipped : 0;
     return hs_fail(HEARSAY_ERROR_POISON, "tensor '%s' has %s at index %zu%s", label->name, kind,
                    index,
                    v->is_gradient ? " of its gradient. If loss scaling makes these on purpose, set "
@@ -64,7 +64,7 @@ static hearsay_status name_entry(const hs_vector *v, size_t index, const char *k
 }
 
 /* A vector that is worked out from the tensors may have made an Inf into a NaN. */
-hearsay_status hs_name_poison(const hs_vector *v, const float *source)
+hearsay_status hs_nonfinite_fail(const hs_flat_buffer *v, const float *source)
 {
     float chunk[4096];
     for (size_t first = 0; first < v->count; first += HS_COUNT(chunk)) {

@@ -78,22 +78,22 @@ static void send_range(void *self, size_t first, size_t count)
 {
     hs_rule *r = self;
     hs_range range = hs_wire_entries(&r->wire, first, count);
-    hs_begin_span(r->store->timeline, HS_ROUND_ROW, "send");
+    hs_timeline_begin(r->arena->timeline, HS_ROUND_TRACK, "send");
     if (!r->config->plan.background)
         send(r, range);
     hs_wire_pack(&r->wire, range);
-    hs_end_span(r->store->timeline, HS_ROUND_ROW);
+    hs_timeline_end(r->arena->timeline, HS_ROUND_TRACK);
 }
 
 static void merge_range(void *self, size_t first, size_t count, void *const *received)
 {
     hs_rule *r = self;
     hs_range range = hs_wire_entries(&r->wire, first, count);
-    hs_begin_span(r->store->timeline, HS_ROUND_ROW, "merge");
+    hs_timeline_begin(r->arena->timeline, HS_ROUND_TRACK, "merge");
     if (!hs_uses_graph(&r->config->plan))
         hs_wire_unpack(&r->wire, range);
     merge(r, range, received);
-    hs_end_span(r->store->timeline, HS_ROUND_ROW);
+    hs_timeline_end(r->arena->timeline, HS_ROUND_TRACK);
 }
 
 hs_collective hs_with_neighbours(const hs_rule *r, hs_collective c)
@@ -156,7 +156,7 @@ static hearsay_status merge_messages(hs_rule *r)
 {
     if (!r->unmerged)
         return hs_rule_status(r);
-    hs_begin_span(r->store->timeline, HS_PROGRAM_ROW, "merge");
+    hs_timeline_begin(r->arena->timeline, HS_PROGRAM_TRACK, "merge");
     double began = hs_now();
     for (int j = 0; j < r->links.degree; j++)
         HS_TRY(hs_messages_receive(&r->messages, j,
@@ -165,7 +165,7 @@ static hearsay_status merge_messages(hs_rule *r)
         hs_messages_unpack(&r->messages, &r->wire, r->rank_map->dense_rank, r->rank_map->count);
     merge(r, r->wire.part, r->messages.received);
     r->mixing_seconds += hs_now() - began;
-    hs_end_span(r->store->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end(r->arena->timeline, HS_PROGRAM_TRACK);
     r->unmerged = false;
     return hs_rule_status(r);
 }
@@ -179,13 +179,13 @@ hearsay_status hs_rule_run(hs_rule *r, bool behind)
 {
     r->unmerged = hs_sends_messages(r->config);
     if (r->unmerged) {
-        hs_begin_span(r->store->timeline, HS_PROGRAM_ROW, "compress");
+        hs_timeline_begin(r->arena->timeline, HS_PROGRAM_TRACK, "compress");
         double began = hs_now();
         send(r, r->wire.part);
         if (r->config->gathers && r->wire.part.count > 0)
             hs_messages_pack(&r->messages, &r->wire);
         r->compression_seconds += hs_now() - began;
-        hs_end_span(r->store->timeline, HS_PROGRAM_ROW);
+        hs_timeline_end(r->arena->timeline, HS_PROGRAM_TRACK);
     }
     HS_TRY(hs_rule_status(r));
     r->weighing = hs_rule_collective(r);
@@ -257,7 +257,7 @@ hearsay_status hs_rule_connect(hs_rule *r)
     }
     if (hs_sends_messages(c))
         HS_TRY(hs_messages_reserve(&r->messages, r->links.room));
-    HS_TRY(hs_store_status(r->store, c->algorithm->name));
+    HS_TRY(hs_arena_status(r->arena, c->algorithm->name));
     if (c->graph.needs_push_sum_weight)
         HS_TRY(hs_reserve_for_any_round(r, HS_ROUND_LANE, mass_exchange(r)));
     if (c->low_rank)
@@ -278,19 +278,19 @@ hearsay_status hs_rule_connect(hs_rule *r)
 /* ---- Opening and closing ---- */
 
 hearsay_status hs_rule_open(hs_rule *r, const hs_config *config, hs_engine *engine,
-                            const hs_vector *v, float *x, const hs_rank_map *rank_map)
+                            const hs_flat_buffer *v, float *x, const hs_rank_map *rank_map)
 {
     const hearsay_plan *plan = &config->plan;
-    *r = (hs_rule){config, engine, v->store, v, rank_map, {v->count, x}, .mass = 1};
+    *r = (hs_rule){config, engine, v->arena, v, rank_map, {v->count, x}, .mass = 1};
     for (int i = 0; i < HEARSAY_MAX_STATE && plan->state[i].name; i++)
-        r->whole.state[i] =
-            hs_store_take(r->store, v->device, v->count * sizeof(float), "the algorithm's state");
+        r->whole.state[i] = hs_arena_allocate(r->arena, v->device, v->count * sizeof(float),
+                                              "the algorithm's state");
     r->wire = hs_wire_for(v, plan->travels == HEARSAY_X ? x : r->whole.state[plan->travels]);
     bool is_narrow = config->narrow && plan->exchange != HEARSAY_EXCHANGE_NONE;
     if (is_narrow)
-        hs_wire_narrow(&r->wire, r->store, hs_quantization_of(config->compressor.method));
+        hs_wire_narrow(&r->wire, r->arena, hs_quantization_of(config->compressor.method));
     if ((is_narrow && !hs_uses_graph(plan)) || hs_keeps_residual(config))
-        hs_wire_feed_back(&r->wire, r->store, plan->base, r->whole.state[0]);
+        hs_wire_feed_back(&r->wire, r->arena, plan->base, r->whole.state[0]);
     if (config->low_rank)
         return hs_factors_open(&r->factors, config, v, r->wire.residual, rank_map->dense_rank);
     return hs_sends_messages(config) ? hs_messages_open(&r->messages, config, v, x) : HEARSAY_OK;

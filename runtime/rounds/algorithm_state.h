@@ -11,8 +11,8 @@
 typedef struct {
     const hs_config *config;
     hs_engine *engine;
-    hs_store *store;
-    const hs_vector *vector; /* the parameters; or the gradients, if they are compressed */
+    hs_arena *arena;
+    const hs_flat_buffer *vector; /* the parameters; or the gradients, if they are compressed */
     const hs_rank_map *rank_map;
 
     /* Of the whole model. Its mass is that before the round at hand, whose fragment is the wire's
@@ -32,8 +32,8 @@ typedef struct {
 
 /* `x` is what its rounds work on: that vector, or a copy of it. The store tells of a want
  * of memory. */
-hearsay_status hs_rule_open(hs_rule *, const hs_config *, hs_engine *, const hs_vector *, float *x,
-                            const hs_rank_map *);
+hearsay_status hs_rule_open(hs_rule *, const hs_config *, hs_engine *, const hs_flat_buffer *,
+                            float *x, const hs_rank_map *);
 void hs_rule_close(hs_rule *);
 
 /* Starts the state from the model that all ranks hold. */

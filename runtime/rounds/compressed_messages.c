@@ -19,8 +19,8 @@ static hearsay_status validate(void *self, hs_outgoing out)
     }
     for (size_t at = m->next_part_at; at < end; m->next_part++, m->next_part_at = at) {
         hs_float_layout span = hs_compressor_float_layout(&m->compressor, m->next_part, &at);
-        if (!hs_span_is_finite(span, out.data, first, end - first))
-            return hs_name_poison(m->vector, m->source);
+        if (!hs_nonfinite_is_absent(span, out.data, first, end - first))
+            return hs_nonfinite_fail(m->vector, m->source);
         if (at > end)
             break;
     }
@@ -124,7 +124,7 @@ void hs_messages_choose(hs_messages *m, hs_schedule_entry turn, uint64_t seed)
     m->compressor.seed = seed;
 }
 
-hs_tensor_compressor hs_config_tensor_compressor(const hs_config *c, hs_label tensor)
+hs_tensor_compressor hs_config_tensor_compressor(const hs_config *c, hs_tensor_info tensor)
 {
     const hs_pattern_rule *rule = hs_patterns_match(&c->patterns, tensor.name);
     bool is_small = (double)tensor.count < c->settings[HS_DENSE_BELOW].number;
@@ -133,15 +133,15 @@ hs_tensor_compressor hs_config_tensor_compressor(const hs_config *c, hs_label te
                                          c->compressor.density};
 }
 
-hearsay_status hs_check_patterns(const hs_config *c, const hs_vector *v)
+hearsay_status hs_check_patterns(const hs_config *c, const hs_flat_buffer *v)
 {
     v = v->whole ? v->whole : v;
     for (const hs_pattern_rule *rule = c->patterns.rules;
          rule < c->patterns.rules + c->patterns.count; rule++) {
         size_t i = 0;
-        while (i < v->label_count && hs_patterns_match(&c->patterns, v->labels[i].name) != rule)
+        while (i < v->tensor_count && hs_patterns_match(&c->patterns, v->infos[i].name) != rule)
             i++;
-        if (i == v->label_count) {
+        if (i == v->tensor_count) {
             hs_set_error("no tensor that travels has '%s' as its first match", rule->glob);
             return hs_config_fail(c, &c->settings[HS_TENSORS]);
         }
@@ -151,11 +151,11 @@ hearsay_status hs_check_patterns(const hs_config *c, const hs_vector *v)
 
 static hearsay_status cut_into_parts(hs_messages *m, const hs_config *c)
 {
-    const hs_vector *v = m->vector;
+    const hs_flat_buffer *v = m->vector;
     int64_t fragments = c->schedule.fragments;
     size_t longest = c->settings[HS_SCOPE].number == HS_EACH_CHUNK ? HS_CHUNK_ENTRIES : SIZE_MAX;
     bool by_tensor = c->by_tensor || c->settings[HS_SCOPE].number == HS_EACH_TENSOR;
-    size_t most = (size_t)fragments + v->count / longest + (by_tensor ? v->label_count : 0);
+    size_t most = (size_t)fragments + v->count / longest + (by_tensor ? v->tensor_count : 0);
     m->parts = hs_allocate(most, sizeof *m->parts, "the table of tensors");
     m->firsts = hs_allocate((size_t)fragments + 1, sizeof *m->firsts, "the table of tensors");
     if (c->by_tensor)
@@ -167,10 +167,10 @@ static hearsay_status cut_into_parts(hs_messages *m, const hs_config *c)
         hs_range range = hs_fragment_of(v->count, f, fragments);
         for (size_t at = range.first, end = at + range.count; at < end; at += m->parts[n++]) {
             while (tensor_end <= at)
-                tensor_end += v->labels[tensor++].count;
+                tensor_end += v->infos[tensor++].count;
             m->parts[n] = hs_min((by_tensor ? hs_min(end, tensor_end) : end) - at, longest);
             if (c->by_tensor)
-                m->per_part[n] = hs_config_tensor_compressor(c, v->labels[tensor - 1]);
+                m->per_part[n] = hs_config_tensor_compressor(c, v->infos[tensor - 1]);
         }
     }
     return hs_check_patterns(c, v);
@@ -178,13 +178,13 @@ static hearsay_status cut_into_parts(hs_messages *m, const hs_config *c)
 
 static void *take(hs_messages *m, size_t bytes, const char *what)
 {
-    return hs_store_take(m->store, m->compressor.device, bytes, what);
+    return hs_arena_allocate(m->arena, m->compressor.device, bytes, what);
 }
 
-hearsay_status hs_messages_open(hs_messages *m, const hs_config *config, const hs_vector *v,
+hearsay_status hs_messages_open(hs_messages *m, const hs_config *config, const hs_flat_buffer *v,
                                 const float *source)
 {
-    *m = (hs_messages){v->store,
+    *m = (hs_messages){v->arena,
                        v,
                        config->plan.denser_steps,
                        config->compressor,
@@ -193,8 +193,8 @@ hearsay_status hs_messages_open(hs_messages *m, const hs_config *config, const h
     hs_compressor *c = &m->compressor;
     c->device = v->device;
     c->selected = &m->selected;
-    if (v->count > 0 && !v->labels)
-        return hs_store_status(m->store, config->algorithm->name);
+    if (v->count > 0 && !v->infos)
+        return hs_arena_status(m->arena, config->algorithm->name);
     HS_TRY(cut_into_parts(m, config));
     size_t scratch = v->is_gradient ? hs_norm_scratch(v->count) : 0, own = 0;
     for (int64_t f = 0; f < config->schedule.fragments; f++) {
@@ -208,7 +208,7 @@ hearsay_status hs_messages_open(hs_messages *m, const hs_config *config, const h
     }
     c->on_host = c->scratch = take(m, scratch, "scratch");
     if (c->plugin && c->device->copy_engine)
-        c->on_host = hs_store_take(m->store, m->store->cpu, scratch, "scratch");
+        c->on_host = hs_arena_allocate(m->arena, m->arena->cpu, scratch, "scratch");
     m->damaged = take(m, sizeof *m->damaged, "scratch");
     m->norm = take(m, sizeof *m->norm, "scratch");
     char *message = take(m, own, "a compressed message");

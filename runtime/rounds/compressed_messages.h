@@ -7,8 +7,8 @@
 
 /* Starts zeroed, and must not move once it is open. */
 typedef struct {
-    hs_store *store;
-    const hs_vector *vector;
+    hs_arena *arena;
+    const hs_flat_buffer *vector;
     int64_t denser_steps;
     hs_compressor compressor;       /* for the fragment at hand */
     size_t *parts, *firsts;         /* those of all fragments, and the index of each one's first */
@@ -29,15 +29,15 @@ typedef struct {
 } hs_messages;
 
 /* The store tells of a want of memory. Call hs_messages_close whatever the result. */
-hearsay_status hs_messages_open(hs_messages *, const hs_config *, const hs_vector *,
+hearsay_status hs_messages_open(hs_messages *, const hs_config *, const hs_flat_buffer *,
                                 const float *source);
 void hs_messages_close(hs_messages *);
 
 /* By compression.tensors and compression.dense_below. */
-hs_tensor_compressor hs_config_tensor_compressor(const hs_config *, hs_label tensor);
+hs_tensor_compressor hs_config_tensor_compressor(const hs_config *, hs_tensor_info tensor);
 
 /* Each rule must serve some tensor, or a misspelt name would pass unnoticed. */
-hearsay_status hs_check_patterns(const hs_config *, const hs_vector *);
+hearsay_status hs_check_patterns(const hs_config *, const hs_flat_buffer *);
 
 /* Makes room for that many senders. */
 hearsay_status hs_messages_reserve(hs_messages *, int senders);

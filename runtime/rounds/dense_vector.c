@@ -10,26 +10,26 @@ hs_range hs_fragment_of(size_t count, int64_t fragment, int64_t fragments)
     return (hs_range){first, count * (size_t)(fragment + 1) / (size_t)fragments - first};
 }
 
-hs_wire hs_wire_for(const hs_vector *vector, float *v)
+hs_wire hs_wire_for(const hs_flat_buffer *vector, float *v)
 {
     return (hs_wire){vector->device, v, vector->count, {0, vector->count}, vector};
 }
 
-void hs_wire_narrow(hs_wire *w, hs_store *store, hs_quantization quantization)
+void hs_wire_narrow(hs_wire *w, hs_arena *arena, hs_quantization quantization)
 {
     w->quantization = quantization;
-    w->blocks = hs_store_take(store, w->device,
-                              hs_quant_blocks(w->count) * hs_quant_block_bytes(quantization),
-                              "the narrow message");
+    w->blocks = hs_arena_allocate(arena, w->device,
+                                  hs_quant_blocks(w->count) * hs_quant_block_bytes(quantization),
+                                  "the narrow message");
 }
 
-void hs_wire_feed_back(hs_wire *w, hs_store *store, hearsay_base base, float *first_state)
+void hs_wire_feed_back(hs_wire *w, hs_arena *arena, hearsay_base base, float *first_state)
 {
     size_t bytes = w->count * sizeof(float);
-    w->residual = hs_store_take(store, w->device, bytes, "the error feedback");
+    w->residual = hs_arena_allocate(arena, w->device, bytes, "the error feedback");
     w->keeps_base = base == HEARSAY_BASE_LAST_RESULT;
     if (w->keeps_base)
-        w->base = hs_store_take(store, w->device, bytes, "the last agreed model");
+        w->base = hs_arena_allocate(arena, w->device, bytes, "the last agreed model");
     else if (base == HEARSAY_BASE_FIRST_STATE)
         w->base = first_state;
 }
@@ -61,10 +61,10 @@ static hearsay_status validate(void *wire, hs_outgoing out)
                                      : (hs_float_layout){0, out.count * sizeof(float)};
     if (span.stride > 0 && out.copy)
         memcpy(out.copy, out.data, span.bytes);
-    if (span.stride > 0 ? hs_span_is_finite(span, out.data, 0, span.bytes)
+    if (span.stride > 0 ? hs_nonfinite_is_absent(span, out.data, 0, span.bytes)
                         : hs_cpu_is_finite(out.data, span.bytes, span.type, out.copy))
         return HEARSAY_OK;
-    return hs_name_poison(w->guarded, w->v);
+    return hs_nonfinite_fail(w->guarded, w->v);
 }
 
 static float *from(float *vector, hs_range r)

@@ -18,8 +18,9 @@ typedef struct {
     hs_device *device;
     float *v;
     size_t count;
-    hs_range part;            /* that travels; at first, all of it */
-    const hs_vector *guarded; /* whose tensors are named for poison in v; NULL lets it through */
+    hs_range part; /* that travels; at first, all of it */
+    const hs_flat_buffer
+        *guarded; /* whose tensors are named for poison in v; NULL lets it through */
 
     void *blocks; /* NULL if v travels as it is */
     hs_quantization quantization;
@@ -28,12 +29,12 @@ typedef struct {
 } hs_wire;
 
 /* For v, which is laid out as that vector is. */
-hs_wire hs_wire_for(const hs_vector *, float *v);
+hs_wire hs_wire_for(const hs_flat_buffer *, float *v);
 
-void hs_wire_narrow(hs_wire *, hs_store *, hs_quantization);
+void hs_wire_narrow(hs_wire *, hs_arena *, hs_quantization);
 
 /* Gives it a residual and that base. An exchange with neighbours needs neither. */
-void hs_wire_feed_back(hs_wire *, hs_store *, hearsay_base, float *first_state);
+void hs_wire_feed_back(hs_wire *, hs_arena *, hearsay_base, float *first_state);
 
 /* Its sum or its mean over all ranks; for neighbours, the caller adds who they are. The elements
  * are entries or packets, and `self` is unused. */

@@ -10,7 +10,7 @@ static hearsay_status tensor_is_ready(hs_backward *b, size_t member, bool *ready
     hs_device *device = b->vector->device;
     hs_readiness *r = &b->members[member];
     if (atomic_load(&r->step) != b->step)
-        r = &b->members[b->vector->label_count];
+        r = &b->members[b->vector->tensor_count];
     *ready = atomic_load(&r->step) == b->step;
     return *ready && device->copy_engine ? device->copy_engine->poll(device, r->event, ready)
                                          : HEARSAY_OK;
@@ -25,21 +25,21 @@ static hearsay_status is_ready(void *self, size_t first, bool *may)
         HS_TRY(tensor_is_ready(b, b->unread - 1, &ready));
         if (!ready)
             return HEARSAY_OK;
-        b->first -= b->vector->labels[--b->unread].count;
-        hs_vector_read_member(b->vector, b->unread, b->first);
+        b->first -= b->vector->infos[--b->unread].count;
+        hs_flat_buffer_flatten_tensor(b->vector, b->unread, b->first);
     }
     *may = true;
     return HEARSAY_OK;
 }
 
 hearsay_status hs_backward_gate(hs_backward *b, hs_collective *c, const hs_wire *wire,
-                                const hs_vector *v, int64_t step)
+                                const hs_flat_buffer *v, int64_t step)
 {
     if (!b->members)
-        b->members = hs_allocate(v->label_count + 1, sizeof *b->members, "the table of tensors");
+        b->members = hs_allocate(v->tensor_count + 1, sizeof *b->members, "the table of tensors");
     if (!b->members)
         return HEARSAY_ERROR_SYSTEM;
-    *b = (hs_backward){wire, v, b->members, step, v->label_count, v->count};
+    *b = (hs_backward){wire, v, b->members, step, v->tensor_count, v->count};
     c->is_ready = is_ready;
     c->ready_context = b;
     return HEARSAY_OK;
@@ -52,7 +52,7 @@ hearsay_status hs_backward_mark(hs_backward *b, size_t member)
     if (device->copy_engine) {
         if (!r->event)
             HS_TRY(device->copy_engine->open_event(device, &r->event));
-        device->copy_engine->record_event(device, b->vector->store->cuda_stream, r->event);
+        device->copy_engine->record_event(device, b->vector->arena->cuda_stream, r->event);
     }
     atomic_store(&r->step, b->step);
     return HEARSAY_OK;
@@ -60,7 +60,7 @@ hearsay_status hs_backward_mark(hs_backward *b, size_t member)
 
 void hs_backward_close(hs_backward *b)
 {
-    for (size_t i = 0; b->members && i <= b->vector->label_count; i++)
+    for (size_t i = 0; b->members && i <= b->vector->tensor_count; i++)
         if (b->members[i].event)
             b->vector->device->copy_engine->close_event(b->vector->device, b->members[i].event);
     free(b->members);

@@ -19,15 +19,15 @@ typedef struct {
 /* Starts zeroed. */
 typedef struct {
     const hs_wire *wire;
-    const hs_vector *vector;
+    const hs_flat_buffer *vector;
     hs_readiness *members; /* and one more, which stands for all */
     int64_t step;          /* of the mean that is under way, or 0 */
     size_t unread, first;  /* members that the engine has yet to read, and their entries */
 } hs_backward;
 
 /* Has that collective of the wire, which is of these gradients, wait for marks in that step. */
-hearsay_status hs_backward_gate(hs_backward *, hs_collective *, const hs_wire *, const hs_vector *,
-                                int64_t step);
+hearsay_status hs_backward_gate(hs_backward *, hs_collective *, const hs_wire *,
+                                const hs_flat_buffer *, int64_t step);
 
 /* `member` may be the number of members, for all that have not been marked. */
 hearsay_status hs_backward_mark(hs_backward *, size_t member);

@@ -10,7 +10,7 @@
 enum { GIVEN, ABSENT, OVERFLOWED };
 
 /* A compressor need not notice a NaN, and the error feedback would keep it for ever. */
-static hearsay_status look_at(const hs_vector *v, const hs_messages *m, bool *is_finite)
+static hearsay_status look_at(const hs_flat_buffer *v, const hs_messages *m, bool *is_finite)
 {
     float norm = 0;
     if (v->device->copy_engine) {
@@ -27,7 +27,7 @@ static hearsay_status look_at(const hs_vector *v, const hs_messages *m, bool *is
 /* It leaves the gradients at 0. */
 static void compress(hs_rule *rule)
 {
-    const hs_vector *v = rule->vector;
+    const hs_flat_buffer *v = rule->vector;
     hs_messages *m = &rule->messages;
     float *residual = rule->wire.residual;
     if (residual)
@@ -43,7 +43,7 @@ static void compress(hs_rule *rule)
 
 static hearsay_status gather(hs_rule *rule, uint32_t own)
 {
-    const hs_vector *v = rule->vector;
+    const hs_flat_buffer *v = rule->vector;
     hs_messages *m = &rule->messages;
     int dense_rank = rule->rank_map->dense_rank, givers = 0;
     bool has_overflowed = false;
@@ -52,7 +52,7 @@ static hearsay_status gather(hs_rule *rule, uint32_t own)
     all.validate = own == GIVEN ? all.validate : NULL;
     HS_TRY(hs_engine_run(rule->engine, HS_ROUND_LANE, &all));
 
-    hs_begin_span(v->store->timeline, HS_PROGRAM_ROW, "merge");
+    hs_timeline_begin(v->arena->timeline, HS_PROGRAM_TRACK, "merge");
     double began = hs_now();
     if (own != GIVEN)
         v->device->clear(v->device, v->flat, v->count * sizeof(float));
@@ -72,7 +72,7 @@ static hearsay_status gather(hs_rule *rule, uint32_t own)
     float scale = has_overflowed ? NAN : 1 / fmaxf(1, (float)givers);
     v->device->mix(v->device, &(hearsay_mix){v->flat, .b = scale, .q = v->flat}, 1, v->count);
     rule->mixing_seconds += hs_now() - began;
-    hs_end_span(v->store->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end(v->arena->timeline, HS_PROGRAM_TRACK);
     return HEARSAY_OK;
 }
 
@@ -90,7 +90,7 @@ static hearsay_status reduce(hs_rounds *r, uint32_t own)
 hearsay_status hs_average_compressed_gradients(hs_rounds *r, int64_t step, double lr, bool finished)
 {
     hs_rule *rule = &r->rule;
-    const hs_vector *v = rule->vector;
+    const hs_flat_buffer *v = rule->vector;
     if (v->count == 0)
         return HEARSAY_OK;
     if (r->config->low_rank)
@@ -98,19 +98,19 @@ hearsay_status hs_average_compressed_gradients(hs_rounds *r, int64_t step, doubl
     double began = hs_now();
     bool is_finite = true;
     hs_rule_aim(rule, (hs_schedule_entry){step, step - 1}, lr);
-    hs_vector_read(v);
-    hs_begin_span(v->store->timeline, HS_PROGRAM_ROW, "compress");
+    hs_flat_buffer_flatten(v);
+    hs_timeline_begin(v->arena->timeline, HS_PROGRAM_TRACK, "compress");
     if (!finished)
         HS_TRY(look_at(v, &rule->messages, &is_finite));
     if (!is_finite && r->gradients.guarded)
-        return hs_name_poison(v, v->flat);
+        return hs_nonfinite_fail(v, v->flat);
     uint32_t own = finished ? ABSENT : is_finite ? GIVEN : OVERFLOWED;
     if (own == GIVEN)
         compress(rule);
     rule->compression_seconds += hs_now() - began;
-    hs_end_span(v->store->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end(v->arena->timeline, HS_PROGRAM_TRACK);
     HS_TRY(hs_rule_status(rule));
     HS_TRY(hs_pays_to_gather(&rule->messages, rule->rank_map->count) ? gather(rule, own)
                                                                      : reduce(r, own));
-    return hs_vector_write(v);
+    return hs_flat_buffer_unflatten(v);
 }

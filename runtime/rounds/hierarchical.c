@@ -10,7 +10,7 @@ int64_t hs_next_replica_tick(const hs_config *c, int64_t half_step)
 
 hearsay_status hs_send_gradients_early(hs_rounds *r, int64_t step, bool has_round)
 {
-    const hs_vector *v = &r->model->gradients;
+    const hs_flat_buffer *v = &r->model->gradients;
     if (r->config->replica_size > 1) {
         hs_collective c = hs_replica_mean(&r->replica);
         HS_TRY(hs_backward_gate(&r->backward, &c, &r->replica.gradients.whole, v, step));
@@ -25,7 +25,7 @@ hearsay_status hs_send_gradients_early(hs_rounds *r, int64_t step, bool has_roun
 
 static hearsay_status send_the_rest(hs_rounds *r)
 {
-    return hs_backward_mark(&r->backward, r->model->gradients.label_count);
+    return hs_backward_mark(&r->backward, r->model->gradients.tensor_count);
 }
 
 static hearsay_status complete_early_round(hs_rounds *r)
@@ -33,7 +33,7 @@ static hearsay_status complete_early_round(hs_rounds *r)
     HS_TRY(send_the_rest(r));
     HS_TRY(hs_engine_wait(r->engine, HS_PLAIN_LANE));
     r->backward.step = 0;
-    return hs_vector_write(&r->model->gradients);
+    return hs_flat_buffer_unflatten(&r->model->gradients);
 }
 
 static hearsay_status average_in_replica(hs_rounds *r, int64_t half_step, double lr, bool has_round)
@@ -43,7 +43,7 @@ static hearsay_status average_in_replica(hs_rounds *r, int64_t half_step, double
     if (r->backward.step > 0) {
         HS_TRY(send_the_rest(r));
     } else {
-        hs_vector_read(&r->model->gradients);
+        hs_flat_buffer_flatten(&r->model->gradients);
         HS_TRY(hs_replica_begin_mean(replica, hs_replica_mean(replica), !sharded && !has_round));
     }
     HS_TRY(hs_replica_await_mean(replica, half_step / 2));
@@ -52,7 +52,7 @@ static hearsay_status average_in_replica(hs_rounds *r, int64_t half_step, double
         HS_TRY(hs_run_round(r, half_step, lr, false));
     if (has_round && !sharded)
         HS_TRY(hs_replica_gather(replica, &replica->gradients));
-    return hs_vector_write(&r->model->gradients);
+    return hs_flat_buffer_unflatten(&r->model->gradients);
 }
 
 /* ---- Parameters ---- */
@@ -60,7 +60,7 @@ static hearsay_status average_in_replica(hs_rounds *r, int64_t half_step, double
 static hearsay_status make_whole(hs_rounds *r)
 {
     HS_TRY(hs_replica_gather(&r->replica, &r->replica.parameters));
-    return hs_vector_write(&r->model->parameters);
+    return hs_flat_buffer_unflatten(&r->model->parameters);
 }
 
 /* Where gradients are averaged, a round on the model has only statistics to move. */
@@ -69,7 +69,7 @@ static hearsay_status mix_replicas(hs_rounds *r, int64_t half_step, double lr, b
 {
     bool differs = (r->config->sharded && !finished) || (has_round && !hs_goes_stale(r));
     if (differs)
-        hs_vector_read(&r->model->parameters);
+        hs_flat_buffer_flatten(&r->model->parameters);
     if (has_round)
         HS_TRY(hs_run_round(r, half_step, lr, finished));
     return differs ? make_whole(r) : HEARSAY_OK;
@@ -79,7 +79,7 @@ hearsay_status hs_take_whole_mean(hs_rounds *r, bool behind)
 {
     if (r->config->replica_size == 1)
         return hs_take_mean_model(r, behind);
-    hs_vector_read(&r->model->parameters);
+    hs_flat_buffer_flatten(&r->model->parameters);
     HS_TRY(hs_take_mean_model(r, behind));
     return make_whole(r);
 }

@@ -10,7 +10,7 @@ bool hs_copies_model(const hs_config *c)
 
 static void blend(hs_rounds *r, bool lands, bool departs)
 {
-    const hs_vector *v = r->x;
+    const hs_flat_buffer *v = r->x;
     float kept = (float)r->config->settings[HS_BLEND].number;
     if (lands && r->flying.count > 0) {
         float *x = v->flat + r->flying.first, *result = r->rule.whole.x + r->flying.first;
@@ -27,21 +27,21 @@ static void blend(hs_rounds *r, bool lands, bool departs)
 
 hearsay_status hs_overlap(hs_rounds *r, bool lands, bool departs)
 {
-    const hs_vector *v = r->x;
+    const hs_flat_buffer *v = r->x;
     float *x = v->flat, *result = r->rule.whole.x;
     const hearsay_mix mixes[] = {
         {x, 1, x, 1, result, r->snapshot}, {r->snapshot, .b = 1, .q = x}, {result, .b = 1, .q = x}};
     double began = hs_now();
-    hs_vector_read(v);
-    hs_begin_span(v->store->timeline, HS_PROGRAM_ROW, lands ? "apply" : "snapshot");
+    hs_flat_buffer_flatten(v);
+    hs_timeline_begin(v->arena->timeline, HS_PROGRAM_TRACK, lands ? "apply" : "snapshot");
     if (r->config->blends)
         blend(r, lands, departs);
     else
         v->device->mix(v->device, mixes + !lands, lands + 2 * departs, v->count);
-    hs_end_span(v->store->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end(v->arena->timeline, HS_PROGRAM_TRACK);
     if (departs)
         r->flying = r->rule.wire.part;
-    hearsay_status status = lands ? hs_vector_write(v) : hs_vector_leave(v);
+    hearsay_status status = lands ? hs_flat_buffer_unflatten(v) : hs_flat_buffer_release(v);
     r->rule.mixing_seconds += hs_now() - began;
     return status;
 }

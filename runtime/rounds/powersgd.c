@@ -32,9 +32,9 @@ static hearsay_status take_means(hs_factors *f, hs_engine *engine, hs_wire *wire
 {
     const hs_lowrank *l = &f->lowrank;
     HS_TRY(run(f, engine, mean_of(wire, l->first, l->first_count), giving));
-    hs_begin_span(f->vector->store->timeline, HS_PROGRAM_ROW, "compress");
+    hs_timeline_begin(f->vector->arena->timeline, HS_PROGRAM_TRACK, "compress");
     hs_lowrank_project(l, giving, seed);
-    hs_end_span(f->vector->store->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end(f->vector->arena->timeline, HS_PROGRAM_TRACK);
     return run(f, engine, mean_of(wire, l->second, l->second_count), giving);
 }
 
@@ -42,10 +42,10 @@ static hearsay_status take_means(hs_factors *f, hs_engine *engine, hs_wire *wire
 static hearsay_status conclude(hs_factors *f, bool giving, uint64_t seed)
 {
     const hs_lowrank *l = &f->lowrank;
-    const hs_vector *v = f->vector;
+    const hs_flat_buffer *v = f->vector;
     hs_device *d = v->device;
     float norm;
-    hs_begin_span(v->store->timeline, HS_PROGRAM_ROW, "merge");
+    hs_timeline_begin(v->arena->timeline, HS_PROGRAM_TRACK, "merge");
     d->norm(d, (hs_difference){l->first, NULL, l->first_count + l->second_count}, f->norm,
             f->scratch);
     HS_TRY(d->copy(d, &norm, f->norm, sizeof norm));
@@ -53,9 +53,9 @@ static hearsay_status conclude(hs_factors *f, bool giving, uint64_t seed)
         hs_lowrank_end(l, giving, seed);
     else
         d->mix(d, &(hearsay_mix){v->flat, .b = NAN, .q = v->flat}, 1, v->count);
-    hs_end_span(v->store->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end(v->arena->timeline, HS_PROGRAM_TRACK);
     f->selected += giving ? l->first_count + l->second_count : 0;
-    return hs_vector_write(v);
+    return hs_flat_buffer_unflatten(v);
 }
 
 hearsay_status hs_average_by_factors(hs_factors *f, hs_engine *engine, hs_wire *wire, int64_t step,
@@ -63,17 +63,17 @@ hearsay_status hs_average_by_factors(hs_factors *f, hs_engine *engine, hs_wire *
 {
     double began = hs_now();
     uint64_t seed = hs_random(f->seed, (uint64_t)step);
-    hs_vector_read(f->vector);
-    hs_begin_span(f->vector->store->timeline, HS_PROGRAM_ROW, "compress");
+    hs_flat_buffer_flatten(f->vector);
+    hs_timeline_begin(f->vector->arena->timeline, HS_PROGRAM_TRACK, "compress");
     if (giving)
         hs_lowrank_begin(&f->lowrank);
-    hs_end_span(f->vector->store->timeline, HS_PROGRAM_ROW);
+    hs_timeline_end(f->vector->arena->timeline, HS_PROGRAM_TRACK);
     hearsay_status status = take_means(f, engine, wire, giving, seed);
     if (status == HEARSAY_OK) {
         status = conclude(f, giving, seed);
     } else if (giving) { /* after a loss the round is played again, or passed over */
         hs_lowrank_abort(&f->lowrank);
-        hs_vector_leave(f->vector);
+        hs_flat_buffer_release(f->vector);
     }
     f->seconds += hs_now() - began;
     return status;
@@ -113,15 +113,15 @@ static size_t rank_of(const hs_config *c)
     return (size_t)c->settings[HS_FACTOR_RANK].number;
 }
 
-static bool is_factored(const hs_config *c, hs_label t)
+static bool is_factored(const hs_config *c, hs_tensor_info t)
 {
     return t.rows > 0 && hs_config_tensor_compressor(c, t).method == HS_LOWRANK &&
            hs_lowrank_is_smaller(t.rows, t.count / t.rows, rank_of(c));
 }
 
-static void measure(hs_lowrank *l, const hs_config *c, const hs_vector *v)
+static void measure(hs_lowrank *l, const hs_config *c, const hs_flat_buffer *v)
 {
-    for (const hs_label *t = v->labels; t < v->labels + v->label_count; t++) {
+    for (const hs_tensor_info *t = v->infos; t < v->infos + v->tensor_count; t++) {
         if (is_factored(c, *t)) {
             l->matrix_count++;
             l->first_count += rank_of(c) * t->rows;
@@ -137,30 +137,31 @@ static void measure(hs_lowrank *l, const hs_config *c, const hs_vector *v)
 static void take_memory(hs_factors *f)
 {
     hs_lowrank *l = &f->lowrank;
-    hs_store *store = f->vector->store;
+    hs_arena *arena = f->vector->arena;
     hs_device *d = l->device;
     size_t sent = l->first_count + l->second_count;
     const char *table = "the table of tensors", *factors = "the low-rank factors";
-    l->matrices = hs_store_take(store, store->cpu, l->matrix_count * sizeof *l->matrices, table);
-    l->p_table = hs_store_take(store, d, l->matrix_count * sizeof *l->p_table, table);
-    l->q_table = hs_store_take(store, d, l->matrix_count * sizeof *l->q_table, table);
-    l->dense = hs_store_take(store, d, l->dense_length * sizeof *l->dense, table);
-    l->first = hs_store_take(store, d, sent * sizeof(float), factors);
+    l->matrices =
+        hs_arena_allocate(arena, arena->cpu, l->matrix_count * sizeof *l->matrices, table);
+    l->p_table = hs_arena_allocate(arena, d, l->matrix_count * sizeof *l->p_table, table);
+    l->q_table = hs_arena_allocate(arena, d, l->matrix_count * sizeof *l->q_table, table);
+    l->dense = hs_arena_allocate(arena, d, l->dense_length * sizeof *l->dense, table);
+    l->first = hs_arena_allocate(arena, d, sent * sizeof(float), factors);
     l->second = l->first ? l->first + l->first_count : NULL;
-    l->own_rs = hs_store_take(store, d, l->second_count * sizeof(float), factors);
-    l->qs = hs_store_take(store, d, l->second_count * sizeof(float), factors);
-    f->norm = hs_store_take(store, d, sizeof *f->norm, "scratch");
-    f->scratch = hs_store_take(store, d, hs_norm_scratch(sent), "scratch");
+    l->own_rs = hs_arena_allocate(arena, d, l->second_count * sizeof(float), factors);
+    l->qs = hs_arena_allocate(arena, d, l->second_count * sizeof(float), factors);
+    f->norm = hs_arena_allocate(arena, d, sizeof *f->norm, "scratch");
+    f->scratch = hs_arena_allocate(arena, d, hs_norm_scratch(sent), "scratch");
 }
 
 /* Gives each tensor its place. `dense` is the host's draft of that table. */
 static void place(hs_factors *f, const hs_config *c, float *residual, hs_segment *dense)
 {
     const hs_lowrank *l = &f->lowrank;
-    const hs_vector *v = f->vector;
+    const hs_flat_buffer *v = f->vector;
     hs_factored *matrix = l->matrices;
     size_t rank = rank_of(c), at = 0, dense_at = 0, p_at = l->dense_count, q_at = 0;
-    for (const hs_label *t = v->labels; t < v->labels + v->label_count; at += t++->count) {
+    for (const hs_tensor_info *t = v->infos; t < v->infos + v->tensor_count; at += t++->count) {
         if (!is_factored(c, *t)) {
             *dense++ = (hs_segment){v->flat + at, dense_at, t->count, HEARSAY_FLOAT32};
             dense_at += t->count;
@@ -195,18 +196,18 @@ static hearsay_status fill_tables(hs_factors *f, const hs_config *c, float *resi
     return status;
 }
 
-hearsay_status hs_factors_open(hs_factors *f, const hs_config *c, const hs_vector *v,
+hearsay_status hs_factors_open(hs_factors *f, const hs_config *c, const hs_flat_buffer *v,
                                float *residual, int rank)
 {
     hs_lowrank *l = &f->lowrank;
     *f = (hs_factors){{v->device}, v, (uint64_t)c->settings[HS_SEED].number};
-    HS_TRY(hs_store_status(v->store, c->algorithm->name));
+    HS_TRY(hs_arena_status(v->arena, c->algorithm->name));
     HS_TRY(hs_check_patterns(c, v));
     if (v->count == 0)
         return HEARSAY_OK;
     measure(l, c, v);
     take_memory(f);
-    HS_TRY(hs_store_status(v->store, c->algorithm->name));
+    HS_TRY(hs_arena_status(v->arena, c->algorithm->name));
     HS_TRY(fill_tables(f, c, residual));
     hs_lowrank_start(l, hs_random(f->seed, 0));
     if (l->matrix_count == 0 && rank == 0)

@@ -10,7 +10,7 @@
 /* Starts zeroed. */
 typedef struct {
     hs_lowrank lowrank; /* whose `second` follows its `first` */
-    const hs_vector *vector;
+    const hs_flat_buffer *vector;
     uint64_t seed;
     float *norm; /* on the device */
     void *scratch;
@@ -20,8 +20,8 @@ typedef struct {
 } hs_factors;
 
 /* For the gradients, with error feedback in `residual`. The store owns the memory. */
-hearsay_status hs_factors_open(hs_factors *, const hs_config *, const hs_vector *, float *residual,
-                               int rank);
+hearsay_status hs_factors_open(hs_factors *, const hs_config *, const hs_flat_buffer *,
+                               float *residual, int rank);
 
 /* Makes room on the plain lane. */
 hearsay_status hs_factors_reserve(const hs_factors *, hs_engine *);

@@ -127,7 +127,7 @@ hearsay_status hs_replica_connect(hs_replica *r)
     return HEARSAY_OK;
 }
 
-static hearsay_status open_sliced(hs_sliced *s, const hs_vector *v, size_t members)
+static hearsay_status open_sliced(hs_sliced *s, const hs_flat_buffer *v, size_t members)
 {
     s->whole = hs_wire_for(v, v->flat);
     s->slices = hs_allocate(4 * members, sizeof *s->slices, "the table of ranks");
@@ -170,7 +170,7 @@ hearsay_status hs_replica_open(hs_replica *r, const hs_config *config, hs_engine
     for (int i = 0; i < replicas; i++)
         r->counterparts.ranks[i] = i * size + own;
 
-    HS_TRY(hs_store_status(&model->store, config->algorithm->name));
+    HS_TRY(hs_arena_status(&model->arena, config->algorithm->name));
     HS_TRY(open_sliced(&r->parameters, &model->parameters, (size_t)size));
     HS_TRY(open_sliced(&r->gradients, &model->gradients, (size_t)size));
     if (config->settings[HS_LOSS_SCALING].number != 0)
@@ -182,9 +182,9 @@ hearsay_status hs_replica_open(hs_replica *r, const hs_config *config, hs_engine
         place(&r->parameters, r->group, member, theirs.parameters, ours.parameters);
         place(&r->gradients, r->group, member, theirs.gradients, ours.gradients);
     }
-    r->parameters.own = hs_vector_slice(&model->parameters, ours.parameters);
-    r->gradients.own = hs_vector_slice(&model->gradients, ours.gradients);
-    return hs_store_status(&model->store, config->algorithm->name);
+    r->parameters.own = hs_flat_buffer_slice(&model->parameters, ours.parameters);
+    r->gradients.own = hs_flat_buffer_slice(&model->gradients, ours.gradients);
+    return hs_arena_status(&model->arena, config->algorithm->name);
 }
 
 void hs_replica_close(hs_replica *r)

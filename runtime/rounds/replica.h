@@ -11,7 +11,7 @@
 
 /* A vector, as it is cut among the members. */
 typedef struct {
-    hs_vector own;
+    hs_flat_buffer own;
     hs_wire whole;
     hs_buffer *slices;           /* each member's */
     hs_buffer *summed;           /* what comes in for a sum of this rank's */

@@ -7,17 +7,17 @@
 
 #include <math.h>
 
-static void read_tensors(hs_rounds *r, const hs_vector *v)
+static void read_tensors(hs_rounds *r, const hs_flat_buffer *v)
 {
     double began = hs_now();
-    hs_vector_read(v);
+    hs_flat_buffer_flatten(v);
     r->rule.mixing_seconds += hs_now() - began;
 }
 
-static hearsay_status write_tensors(hs_rounds *r, const hs_vector *v)
+static hearsay_status write_tensors(hs_rounds *r, const hs_flat_buffer *v)
 {
     double began = hs_now();
-    hearsay_status status = hs_vector_write(v);
+    hearsay_status status = hs_flat_buffer_unflatten(v);
     r->rule.mixing_seconds += hs_now() - began;
     return status;
 }
@@ -32,7 +32,7 @@ static hs_collective mean_of(const hs_rounds *r, hs_wire *wire)
     return c;
 }
 
-static hearsay_status run_on(hs_rounds *r, const hs_vector *v, hs_collective c,
+static hearsay_status run_on(hs_rounds *r, const hs_flat_buffer *v, hs_collective c,
                              bool no_contribution)
 {
     if (v->count == 0)
@@ -51,17 +51,17 @@ static hearsay_status average_parameters(hs_rounds *r, bool no_contribution)
 static void pack_gradients(void *self, size_t first, size_t count)
 {
     hs_rounds *r = self;
-    hs_begin_span(r->model->store.timeline, HS_PLAIN_ROW, "send");
+    hs_timeline_begin(r->model->arena.timeline, HS_DEFAULT_TRACK, "send");
     hs_wire_pack(&r->gradients, hs_wire_entries(&r->gradients, first, count));
-    hs_end_span(r->model->store.timeline, HS_PLAIN_ROW);
+    hs_timeline_end(r->model->arena.timeline, HS_DEFAULT_TRACK);
 }
 
 static void unpack_gradients(void *self, size_t first, size_t count, void *const *received)
 {
     hs_rounds *r = self;
-    hs_begin_span(r->model->store.timeline, HS_PLAIN_ROW, "merge");
+    hs_timeline_begin(r->model->arena.timeline, HS_DEFAULT_TRACK, "merge");
     hs_wire_unpack(&r->gradients, hs_wire_entries(&r->gradients, first, count));
-    hs_end_span(r->model->store.timeline, HS_PLAIN_ROW);
+    hs_timeline_end(r->model->arena.timeline, HS_DEFAULT_TRACK);
 }
 
 hs_collective hs_gradient_mean(hs_rounds *r)
@@ -78,7 +78,7 @@ hs_collective hs_gradient_mean(hs_rounds *r)
 static void merge_statistics(void *self, size_t first, size_t count, void *const *received)
 {
     hs_rounds *r = self;
-    const hs_vector *v = &r->model->statistics;
+    const hs_flat_buffer *v = &r->model->statistics;
     hs_links links = r->rule.links;
     double others = 0;
     for (int j = 0; j < links.degree; j++)
@@ -171,14 +171,14 @@ static hearsay_status run_on_copy(hs_rounds *r, bool departs)
 
 static hearsay_status run_in_place(hs_rounds *r)
 {
-    const hs_vector *v = r->x;
+    const hs_flat_buffer *v = r->x;
     read_tensors(r, v);
     if (r->config->plan.background) {
-        hs_begin_span(r->model->store.timeline, HS_PROGRAM_ROW, "send");
+        hs_timeline_begin(r->model->arena.timeline, HS_PROGRAM_TRACK, "send");
         double began = hs_now();
         hs_rule_send(&r->rule);
         r->rule.mixing_seconds += hs_now() - began;
-        hs_end_span(r->model->store.timeline, HS_PROGRAM_ROW);
+        hs_timeline_end(r->model->arena.timeline, HS_PROGRAM_TRACK);
     } else {
         HS_TRY(hs_rule_run(&r->rule, false));
     }
@@ -229,7 +229,7 @@ hearsay_status hs_await_round(hs_rounds *r)
 
 /* ---- The model as a whole ---- */
 
-static hs_collective sharing(hs_rounds *r, const hs_vector *v)
+static hs_collective sharing(hs_rounds *r, const hs_flat_buffer *v)
 {
     hs_wire *x = r->x->whole ? &r->replica.parameters.whole : &r->parameters;
     hs_collective c = hs_wire_broadcast(v == &r->model->statistics ? &r->statistics : x);
@@ -258,21 +258,21 @@ hearsay_status hs_take_mean_model(hs_rounds *r, bool behind)
 
 hearsay_status hs_save_own_model(hs_rounds *r)
 {
-    HS_TRY(hs_vector_save(&r->model->parameters, &r->own_parameters));
-    return hs_vector_save(&r->model->statistics, &r->own_statistics);
+    HS_TRY(hs_flat_buffer_save(&r->model->parameters, &r->own_parameters));
+    return hs_flat_buffer_save(&r->model->statistics, &r->own_statistics);
 }
 
 hearsay_status hs_restore_own_model(hs_rounds *r)
 {
-    hearsay_status status = hs_vector_restore(&r->model->parameters, &r->own_parameters);
-    HS_TRY(hs_vector_restore(&r->model->statistics, &r->own_statistics));
+    hearsay_status status = hs_flat_buffer_restore(&r->model->parameters, &r->own_parameters);
+    HS_TRY(hs_flat_buffer_restore(&r->model->statistics, &r->own_statistics));
     return status;
 }
 
 hs_costs hs_rounds_costs(const hs_rounds *r)
 {
     hs_costs costs = hs_engine_costs(r->engine);
-    hs_device *gpu = r->model->store.gpu;
+    hs_device *gpu = r->model->arena.gpu;
     if (gpu)
         costs.gpu = gpu->copy_engine->bytes_copied(gpu);
     costs.entries_selected = r->rule.messages.selected + r->rule.factors.selected;
@@ -338,7 +338,7 @@ hearsay_status hs_rounds_repair(hs_rounds *r, hs_graph *graph, int64_t half_step
 hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *engine,
                               hs_model *model, const hs_rank_map *rank_map)
 {
-    const hs_vector *x = &model->parameters, *grad = &model->gradients;
+    const hs_flat_buffer *x = &model->parameters, *grad = &model->gradients;
     *r = (hs_rounds){config, engine, model, rank_map};
     if (config->replica_size > 1) {
         HS_TRY(hs_replica_open(&r->replica, config, engine, model, rank_map));
@@ -356,18 +356,20 @@ hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *
     float *worked_on = x->flat;
     size_t bytes = x->count * sizeof(float);
     if (hs_copies_model(config))
-        worked_on = hs_store_take(&model->store, x->device, bytes, "a snapshot for the overlap");
+        worked_on =
+            hs_arena_allocate(&model->arena, x->device, bytes, "a snapshot for the overlap");
     if (hs_copies_model(config) && !config->blends)
-        r->snapshot = hs_store_take(&model->store, x->device, bytes, "a snapshot for the overlap");
+        r->snapshot =
+            hs_arena_allocate(&model->arena, x->device, bytes, "a snapshot for the overlap");
     if (config->narrow && hs_goes_stale(r)) {
-        hs_wire_narrow(&r->gradients, &model->store, hs_quantization_of(config->compressor.method));
-        hs_wire_feed_back(&r->gradients, &model->store, HEARSAY_BASE_NONE, NULL);
+        hs_wire_narrow(&r->gradients, &model->arena, hs_quantization_of(config->compressor.method));
+        hs_wire_feed_back(&r->gradients, &model->arena, HEARSAY_BASE_NONE, NULL);
     }
     if (hs_compresses_gradients(config))
         HS_TRY(hs_rule_open(&r->rule, config, engine, grad, grad->flat, rank_map));
     else
         HS_TRY(hs_rule_open(&r->rule, config, engine, x, worked_on, rank_map));
-    return hs_store_status(&model->store, config->algorithm->name);
+    return hs_arena_status(&model->arena, config->algorithm->name);
 }
 
 void hs_rounds_close(hs_rounds *r)

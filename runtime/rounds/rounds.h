@@ -16,8 +16,8 @@ typedef struct {
     hs_model *model;
 
     const hs_rank_map *everyone;
-    hs_replica replica;        /* if it has several ranks */
-    const hs_vector *x, *grad; /* that this rank carries: the model's, or its slices of them */
+    hs_replica replica;             /* if it has several ranks */
+    const hs_flat_buffer *x, *grad; /* that this rank carries: the model's, or its slices of them */
     hs_backward backward;
 
     hs_rule rule;

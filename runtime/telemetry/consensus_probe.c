@@ -12,34 +12,34 @@ static int64_t following(const hs_config *c, int64_t step)
     return hs_schedule_next(&c->schedule, step + gap) - c->sharded;
 }
 
-static hs_member entry_at(const hs_model *model, size_t index)
+static hs_flat_tensor entry_at(const hs_model *model, size_t index)
 {
     const hearsay_tensor *t = model->tensors;
     for (; t->kind != HEARSAY_PARAMETER || index >= t->count; t++)
         index -= t->kind == HEARSAY_PARAMETER ? t->count : 0;
     hearsay_type type = t->master ? HEARSAY_FLOAT32 : t->type;
     char *data = t->master ? (char *)t->master : t->data;
-    return (hs_member){data + index * hs_width(type), type, .count = 1, .name = t->name};
+    return (hs_flat_tensor){data + index * hs_width(type), type, .count = 1, .name = t->name};
 }
 
 hearsay_status hs_sample_open(hs_sample *s, const hs_config *c, hs_model *model, int64_t steps_done)
 {
     if (model->parameter_entries == 0)
         return HEARSAY_OK;
-    hs_member entries[HS_SAMPLE_ENTRIES];
+    hs_flat_tensor entries[HS_SAMPLE_ENTRIES];
     uint64_t seed = hs_random((uint64_t)c->settings[HS_SEED].number, HS_SAMPLE_ENTRIES);
     for (size_t i = 0; i < HS_SAMPLE_ENTRIES; i++)
         entries[i] = entry_at(model, hs_random(seed, i) % model->parameter_entries);
-    HS_TRY(hs_vector_open(&s->vector, &model->store, entries, HS_SAMPLE_ENTRIES, "a sample"));
+    HS_TRY(hs_flat_buffer_open(&s->vector, &model->arena, entries, HS_SAMPLE_ENTRIES, "a sample"));
     while (s->due <= steps_done)
         s->due = following(c, s->due);
-    return hs_store_status(&model->store, c->algorithm->name);
+    return hs_arena_status(&model->arena, c->algorithm->name);
 }
 
 hearsay_status hs_sample_take(hs_sample *s, const hs_config *c, float values[HS_SAMPLE_ENTRIES])
 {
-    const hs_vector *v = &s->vector;
+    const hs_flat_buffer *v = &s->vector;
     s->due = following(c, s->due);
-    hs_vector_read(v);
+    hs_flat_buffer_flatten(v);
     return v->device->copy(v->device, values, v->flat, HS_SAMPLE_ENTRIES * sizeof *values);
 }

@@ -9,7 +9,7 @@ enum { HS_SAMPLE_ENTRIES = 64 };
 
 /* A zeroed one is never due. */
 typedef struct {
-    hs_vector vector;
+    hs_flat_buffer vector;
     int64_t due; /* in this step */
 } hs_sample;
 

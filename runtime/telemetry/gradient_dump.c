@@ -45,16 +45,16 @@ static bool write_header(int file, const hearsay_tensor *t)
 }
 
 /* NumPy has no bf16, so every type becomes float32. */
-static hearsay_status write_values(int file, const hs_store *store, const hearsay_tensor *t,
+static hearsay_status write_values(int file, const hs_arena *arena, const hearsay_tensor *t,
                                    bool *written)
 {
     enum { CHUNK = 1 << 12 };
     float stored[CHUNK], wide[CHUNK];
-    hs_device *home = store->gpu && hs_gpu_of(t->grad) >= 0 ? store->gpu : store->cpu;
+    hs_device *home = arena->gpu && hs_gpu_of(t->grad) >= 0 ? arena->gpu : arena->cpu;
     for (size_t done = 0, width = hs_width(t->type); *written && done < t->count; done += CHUNK) {
         size_t count = hs_min(CHUNK, t->count - done);
         HS_TRY(home->copy(home, stored, (char *)t->grad + done * width, count * width));
-        store->cpu->flatten(store->cpu, wide, count, &(hs_segment){stored, 0, count, t->type}, 1);
+        arena->cpu->flatten(arena->cpu, wide, count, &(hs_segment){stored, 0, count, t->type}, 1);
         *written = hs_write_fully(file, wide, count * sizeof(float));
     }
     return HEARSAY_OK;
@@ -73,11 +73,11 @@ static hs_path file_of(const char *folder, const char *name)
 hearsay_status hs_dump_gradients(const hs_config *c, const hs_model *model, const char *folder,
                                  int64_t step, const hs_logger *logger)
 {
-    const hs_store *store = &model->store;
+    const hs_arena *arena = &model->arena;
     hs_path own = hs_path_of("%s/gradients/step-%09" PRId64 "/rank-%d", folder, step, logger->rank);
-    if (store->gpu)
-        store->gpu->copy_engine->wait_stream(store->gpu, store->cuda_stream);
-    hearsay_status status = hs_store_wait(store);
+    if (arena->gpu)
+        arena->gpu->copy_engine->wait_stream(arena->gpu, arena->cuda_stream);
+    hearsay_status status = hs_arena_wait(arena);
     for (size_t i = 0; i < model->count && status == HEARSAY_OK; i++) {
         const hearsay_tensor *t = &model->tensors[i];
         if (!is_chosen(c, t))
@@ -87,7 +87,7 @@ hearsay_status hs_dump_gradients(const hs_config *c, const hs_model *model, cons
                        ? open(path.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)
                        : -1;
         bool written = file >= 0 && write_header(file, t);
-        status = write_values(file, store, t, &written);
+        status = write_values(file, arena, t, &written);
         if ((file >= 0 && close(file) != 0) || !written)
             hs_log(logger, HS_WARNING, "cannot write %s (%s)", path.text, strerror(errno));
     }

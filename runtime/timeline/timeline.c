@@ -17,12 +17,14 @@ enum {
 
 /* Perfetto keeps process 0 for the kernel, and wants threads' numbers to be unique in a trace. */
 enum { NUMBERS_FOR_A_RANK = 10 };
-_Static_assert((int)HS_ROWS <= (int)NUMBERS_FOR_A_RANK, "each row needs a number");
+_Static_assert((int)HS_TRACKS <= (int)NUMBERS_FOR_A_RANK, "each row needs a number");
 
-static const char *const ROW_NAMES[HS_ROWS] = {
-    [HS_PROGRAM_ROW] = "program", [HS_REPLICA_ROW] = "replica",   [HS_ROUND_ROW] = "rounds",
-    [HS_PLAIN_ROW] = "means",     [HS_NAMED_ROW] = "collectives", [HS_MEETING_ROW] = "meetings",
-    [HS_STOP_ROW] = "stopping",   [HS_SAVE_ROW] = "checkpoints",  [HS_LOSS_ROW] = "losses"};
+static const char *const ROW_NAMES[HS_TRACKS] = {
+    [HS_PROGRAM_TRACK] = "program",   [HS_REPLICA_TRACK] = "replica",
+    [HS_ROUND_TRACK] = "rounds",      [HS_DEFAULT_TRACK] = "means",
+    [HS_NAMED_TRACK] = "collectives", [HS_BARRIER_TRACK] = "meetings",
+    [HS_STOP_TRACK] = "stopping",     [HS_SAVE_TRACK] = "checkpoints",
+    [HS_RECONFIGURE_TRACK] = "losses"};
 
 typedef struct {
     hs_trace_span open[DEEPEST];
@@ -36,7 +38,7 @@ struct hs_timeline {
     double origin; /* the wall clock less ours, so that a step of that one unnests nothing */
 
     pthread_mutex_t lock; /* of this paragraph */
-    stack rows[HS_ROWS];
+    stack rows[HS_TRACKS];
     int64_t step, round;
     hs_trace_span *waiting; /* one of the `pages` */
     size_t count;
@@ -67,7 +69,7 @@ static bool has_had_enough(const stack *s)
 
 static void push(stack *s, hs_trace_span span)
 {
-    if (span.thread != HS_PROGRAM_ROW && s->depth > 0) {
+    if (span.thread != HS_PROGRAM_TRACK && s->depth > 0) {
         s->in_transfer++;
         span.name = has_had_enough(s) ? "more stripes" : span.name;
         span.step = s->open[0].step;
@@ -89,7 +91,7 @@ static void pop(hs_timeline *t, stack *s)
         t->has_overflowed = true;
 }
 
-void hs_timeline_push(hs_timeline *t, hs_row row, const char *name)
+void hs_timeline_push(hs_timeline *t, hs_track row, const char *name)
 {
     stack *s = &t->rows[row];
     pthread_mutex_lock(&t->lock);
@@ -98,7 +100,7 @@ void hs_timeline_push(hs_timeline *t, hs_row row, const char *name)
     pthread_mutex_unlock(&t->lock);
 }
 
-void hs_timeline_pop(hs_timeline *t, hs_row row, bool all)
+void hs_timeline_pop(hs_timeline *t, hs_track row, bool all)
 {
     stack *s = &t->rows[row];
     pthread_mutex_lock(&t->lock);
@@ -176,7 +178,7 @@ bool hs_timeline_attach(hs_timeline *t, const char *path, int rank, const char *
     hs_format(name, sizeof name, "rank %d on %s", rank, host);
     t->process = NUMBERS_FOR_A_RANK * (rank + 1);
     hs_trace_name(&t->trace, t->process, 0, name);
-    for (int row = 0; row < HS_ROWS; row++)
+    for (int row = 0; row < HS_TRACKS; row++)
         hs_trace_name(&t->trace, t->process, t->process + row, ROW_NAMES[row]);
     flush(t);
     return true;
@@ -186,8 +188,8 @@ void hs_timeline_close(hs_timeline *t)
 {
     if (!t)
         return;
-    for (int row = 0; row < HS_ROWS; row++)
-        hs_end_spans(t, row);
+    for (int row = 0; row < HS_TRACKS; row++)
+        hs_timeline_end_all(t, row);
     hs_timeline_write(t);
     if (t->process > 0)
         hs_trace_close(&t->trace);

@@ -13,17 +13,17 @@
 #include <stdbool.h>
 
 typedef enum {
-    HS_PROGRAM_ROW,
-    HS_REPLICA_ROW, /* the first of the lanes, in their order */
-    HS_ROUND_ROW,
-    HS_PLAIN_ROW,
-    HS_NAMED_ROW,
-    HS_MEETING_ROW,
-    HS_STOP_ROW,
-    HS_SAVE_ROW,
-    HS_LOSS_ROW,
-    HS_ROWS
-} hs_row;
+    HS_PROGRAM_TRACK,
+    HS_REPLICA_TRACK, /* the first of the lanes, in their order */
+    HS_ROUND_TRACK,
+    HS_DEFAULT_TRACK,
+    HS_NAMED_TRACK,
+    HS_BARRIER_TRACK,
+    HS_STOP_TRACK,
+    HS_SAVE_TRACK,
+    HS_RECONFIGURE_TRACK,
+    HS_TRACKS
+} hs_track;
 
 typedef struct hs_timeline hs_timeline;
 
@@ -42,24 +42,24 @@ void hs_timeline_label(hs_timeline *, int64_t step, int64_t round);
 void hs_timeline_write(hs_timeline *);
 
 /* For the three below, which cost one branch where there is no timeline. */
-void hs_timeline_push(hs_timeline *, hs_row, const char *name);
-void hs_timeline_pop(hs_timeline *, hs_row, bool all);
+void hs_timeline_push(hs_timeline *, hs_track, const char *name);
+void hs_timeline_pop(hs_timeline *, hs_track, bool all);
 
 /* The name is a literal. */
-static inline void hs_begin_span(hs_timeline *t, hs_row row, const char *name)
+static inline void hs_timeline_begin(hs_timeline *t, hs_track row, const char *name)
 {
     if (t)
         hs_timeline_push(t, row, name);
 }
 
-static inline void hs_end_span(hs_timeline *t, hs_row row)
+static inline void hs_timeline_end(hs_timeline *t, hs_track row)
 {
     if (t)
         hs_timeline_pop(t, row, false);
 }
 
 /* Ends all that are open on the row, so code that returns early need not end its own. */
-static inline void hs_end_spans(hs_timeline *t, hs_row row)
+static inline void hs_timeline_end_all(hs_timeline *t, hs_track row)
 {
     if (t)
         hs_timeline_pop(t, row, true);

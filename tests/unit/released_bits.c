@@ -42,7 +42,7 @@ static void train(hearsay_session *h, void *hashes)
     int rank = hearsay_rank(h);
     learner l = start_learner(h, ON_HOST);
     first_step = hearsay_steps_done(h);
-    h->model.store.cpu->multiply = multiply_plainly;
+    h->model.arena.cpu->multiply = multiply_plainly;
     int64_t steps = rank < RANKS - h->config.replica_size ? STEPS : STEPS - 21;
     while (hearsay_steps_done(h) < steps) {
         compute_for(h, 0.001 * (1 + 0.618 * rank));

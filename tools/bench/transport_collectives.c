@@ -54,7 +54,8 @@ static hearsay_status sweep(trial *t, const hs_bench *b, int degree)
     for (hs_collective_type type = HS_ALLREDUCE; type <= HS_BROADCAST; type++) {
         for (int i = 0; i < b->size_count; i++) {
             size_t count = (size_t)b->sizes[i] / sizeof(float), bytes = count * sizeof(float);
-            hs_vector x = {t->x, count, hs_cpu_fastest(), .labels = &(hs_label){"x", count}};
+            hs_flat_buffer x = {t->x, count, hs_cpu_fastest(),
+                                .infos = &(hs_tensor_info){"x", count}};
             hs_wire wire = hs_wire_for(&x, t->x);
             t->job = hs_wire_collective(&wire, HEARSAY_EXCHANGE_MEAN);
             t->job.type = type;
