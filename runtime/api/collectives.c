@@ -30,12 +30,12 @@ static hearsay_status look(hearsay_session *h, void *request)
 /* A sparse sum is added up here, so it needs the default rounding. */
 static hearsay_status conclude(hearsay_session *h, hearsay_request *r)
 {
-    if (r->join->operation != HEARSAY_SPARSE_ALLREDUCE)
-        return hs_request_conclude(&h->desk, r, h->model.arena.cuda_stream);
+    if (r->message->operation != HEARSAY_SPARSE_ALLREDUCE)
+        return hs_request_conclude(&h->results, r, h->model.arena.cuda_stream);
     fenv_t host;
     fegetenv(&host);
     fesetenv(FE_DFL_ENV);
-    hearsay_status status = hs_request_conclude(&h->desk, r, h->model.arena.cuda_stream);
+    hearsay_status status = hs_request_conclude(&h->results, r, h->model.arena.cuda_stream);
     fesetenv(&host);
     return status;
 }
@@ -47,9 +47,9 @@ static hearsay_status attend(hearsay_session *h, hearsay_request **request,
     hearsay_request *r = *request;
     if (!r)
         return HEARSAY_OK;
-    if (r->desk != &h->desk)
+    if (r->results != &h->results)
         return hs_fail(HEARSAY_ERROR_USAGE, "the request is another session's");
-    bool is_well = has_ended(r) && r->ending == HS_ENDED_WELL;
+    bool is_well = has_ended(r) && r->outcome == HS_SUCCEEDED;
     hearsay_status status = is_well ? HEARSAY_OK : hs_communicate(h, work, r);
     if (status == HEARSAY_OK && !has_ended(r))
         return HEARSAY_OK;
@@ -57,7 +57,7 @@ static hearsay_status attend(hearsay_session *h, hearsay_request **request,
         status = conclude(h, r);
     else if (r->gpu)
         r->gpu->wait(r->gpu); /* so that nothing writes to the data any more */
-    hs_request_close(&h->desk, r);
+    hs_request_close(&h->results, r);
     *request = NULL;
     return status;
 }
@@ -70,9 +70,9 @@ hearsay_status hearsay_begin(hearsay_session *h, const hearsay_collective *colle
         *request = NULL;
     HS_TRY(check(h, __func__, collective, "the collective"));
     hearsay_status status = hs_engine_status(h->engine);
-    if (status < 0 && status != HS_REGROUPED)
+    if (status < 0 && status != HS_RECONFIGURED)
         return hs_locate(h, status);
-    HS_TRY(hs_request_open(&h->desk, collective, h->launch.rank, h->launch.size,
+    HS_TRY(hs_request_open(&h->results, collective, h->launch.rank, h->launch.size,
                            h->model.arena.cuda_stream, &r));
     h->trains_with_collectives |= h->phase == HS_TRAINING;
     hs_engine_add_request(h->engine, r, request != NULL);
@@ -97,10 +97,10 @@ hearsay_status hearsay_wait(hearsay_session *h, hearsay_request **request)
 void hearsay_free_result(hearsay_session *h, hearsay_result *result)
 {
     if (h && result)
-        hs_take_back(&h->desk, result);
+        hs_results_free(&h->results, result);
 }
 
 hearsay_status hs_copy_anywhere(hearsay_session *h, void *to, const void *from, size_t bytes)
 {
-    return hs_desk_copy(&h->desk, h->model.arena.cuda_stream, to, from, bytes);
+    return hs_results_copy(&h->results, h->model.arena.cuda_stream, to, from, bytes);
 }

@@ -35,7 +35,7 @@ static hearsay_status compare_views(hearsay_session *h, void *detail)
         return HEARSAY_ERROR_SYSTEM;
     identities[h->launch.rank] = mine->identity;
     hs_collective gather = {HS_ALLREDUCE, identities, size, sizeof *identities, .reduce = reduce};
-    hearsay_status status = hs_engine_run(h->engine, HS_PLAIN_LANE, &gather);
+    hearsay_status status = hs_engine_run(h->engine, HS_DEFAULT_STREAM, &gather);
     for (int rank = 0; rank < h->launch.rank; rank++)
         mine->turn += identities[rank] == mine->identity;
     free(identities);

@@ -97,7 +97,7 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
                                  s[HS_PEER_TIMEOUT].number,
                                  s[HS_STALL_TIMEOUT].number,
                                  .stop_at = INFINITY,
-                                 .is_tended = h->is_simulated,
+                                 .has_no_thread = h->is_simulated,
                                  .timeline = h->timeline};
     h->catches_signals = h->config.preemptible;
     if (h->catches_signals) {
@@ -109,7 +109,7 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
     if (needs_hosts)
         HS_TRY(plan(h, h->network.hosts));
     HS_TRY(hs_engine_open(&h->engine, &engine));
-    return hs_engine_rejoin(h->engine, &h->rank_map, &h->epoch);
+    return hs_engine_enter_epoch(h->engine, &h->rank_map, &h->epoch);
 }
 
 static void free_session(hearsay_session *h)
@@ -123,7 +123,7 @@ static void free_session(hearsay_session *h)
     hs_metrics_close(&h->metrics);
     hs_timeline_close(h->timeline);
     hs_rounds_close(&h->rounds);
-    hs_desk_close(&h->desk);
+    hs_results_close(&h->results);
     hs_model_free(&h->model);
     hs_ini_free(&h->unset);
     hs_config_free(&h->config);
@@ -174,16 +174,17 @@ static void take_leave(hearsay_session *h)
     hs_format(notice, sizeof notice, "rank %d on %s called hearsay_close after step %" PRId64, rank,
               h->network.hosts[rank], h->half_step / 2);
     double linger = h->phase & (HS_FINISHED | HS_STOPPED) ? LINGER_FINISHED : LINGER_UNFINISHED;
-    hs_engine_limit(h->engine, fmin(linger, h->config.settings[HS_PEER_TIMEOUT].number), notice);
+    hs_engine_set_deadline(h->engine, fmin(linger, h->config.settings[HS_PEER_TIMEOUT].number),
+                           notice);
     hearsay_status status = hs_meet(h, HS_TO_CLOSE, 0, NULL, 0);
     if (status == HEARSAY_OK)
         status = hs_engine_close_swaps(h->engine);
     if (status == HEARSAY_OK)
-        status = hs_engine_wait(h->engine, HS_ROUND_LANE);
-    if (status == HEARSAY_OK || status == HS_REGROUPED)
+        status = hs_engine_wait(h->engine, HS_ROUND_STREAM);
+    if (status == HEARSAY_OK || status == HS_RECONFIGURED)
         hs_set_error("%s", notice);
-    if (status == HS_REGROUPED)
-        hs_engine_blame(h->engine, rank);
+    if (status == HS_RECONFIGURED)
+        hs_engine_fail_rank(h->engine, rank);
     hs_engine_fail(h->engine, status < 0 ? status : HEARSAY_ERROR_PEER);
 }
 

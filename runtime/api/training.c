@@ -51,7 +51,7 @@ hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay
     hearsay_status status = hs_engine_status(h->engine);
     if (status == HEARSAY_OK)
         status = work(h, detail);
-    while (status == HS_REGROUPED) {
+    while (status == HS_RECONFIGURED) {
         status = recover(h);
         if (status == HEARSAY_OK)
             status = work(h, detail);
@@ -92,7 +92,7 @@ static hearsay_status open_output(hearsay_session *h)
     hs_run run = {h->run_number, h->launch.rank, h->launch.size, h->model.parameters.count,
                   h->served / 2};
     HS_TRY(hs_metrics_open(&h->metrics, &h->config, &h->network, &h->logger, run,
-                           hs_rounds_costs(&h->rounds)));
+                           hs_rounds_counters(&h->rounds)));
     hs_timeline_label(h->timeline, h->half_step / 2, h->metrics.rounds);
     return hs_place_timeline(h->timeline, &h->config, &h->network, run);
 }
@@ -133,8 +133,8 @@ static hearsay_status start(hearsay_session *h, void *unused)
     HS_TRY(hs_launch_round(&h->rounds));
     hs_position_find_next_event(h);
     h->phase = HS_TRAINING;
-    hs_engine_pass(h->engine, h->half_step / 2);
-    hs_engine_go_on(h->engine, true);
+    hs_engine_publish_step(h->engine, h->half_step / 2);
+    hs_engine_tolerate_faults(h->engine, true);
     return HEARSAY_OK;
 }
 
@@ -183,7 +183,7 @@ static hearsay_status play_tick(hearsay_session *h, int64_t half_step, bool has_
     HS_TRY(hs_play_tick(&h->rounds, half_step, h->lr, has_round, finished));
     hs_timeline_end(shown, HS_PROGRAM_TRACK);
     if (begins)
-        hs_record_round(&h->metrics, (half_step + 1) / 2, hs_rounds_costs(&h->rounds));
+        hs_record_round(&h->metrics, (half_step + 1) / 2, hs_rounds_counters(&h->rounds));
     return HEARSAY_OK;
 }
 
@@ -192,7 +192,7 @@ static hearsay_status play_event(hearsay_session *h, bool finished, int64_t barr
     int64_t half_step = h->next_event, every = h->config.every;
     bool has_round = half_step == hs_next_round(&h->rounds, h->served);
     if (!finished)
-        hs_engine_reach(h->engine, (hs_peer_position){barriers, half_step});
+        hs_engine_announce(h->engine, (hs_peer_position){barriers, half_step});
     HS_TRY(play_tick(h, half_step, has_round, finished));
     h->served = half_step;
     hs_position_find_next_event(h);
@@ -224,7 +224,7 @@ static hearsay_status play_if_due(hearsay_session *h, void *detail)
         return play_event(h, false, h->barriers);
     if (!is_replica_tick(h, half_step))
         return HEARSAY_OK;
-    hs_engine_reach(h->engine, (hs_peer_position){h->barriers, half_step});
+    hs_engine_announce(h->engine, (hs_peer_position){h->barriers, half_step});
     h->served = half_step > h->served ? half_step : h->served;
     return play_tick(h, half_step, false, false);
 }
@@ -237,7 +237,7 @@ static hearsay_status take_part_in_swaps(hearsay_session *h, void *half_step)
     hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "land");
     HS_TRY(hs_take_part_in_swaps(&h->rounds, step, h->lr, &has_asked));
     if (has_asked)
-        hs_record_round(&h->metrics, step, hs_rounds_costs(&h->rounds));
+        hs_record_round(&h->metrics, step, hs_rounds_counters(&h->rounds));
     return HEARSAY_OK;
 }
 
@@ -283,7 +283,7 @@ static hearsay_status let_go(hearsay_session *h, size_t member, int64_t step)
     h->ready_at = step;
     if (status == HEARSAY_OK && h->rounds.backward.step == step)
         status = hs_backward_mark(&h->rounds.backward, member);
-    if (status == HEARSAY_OK || status == HS_REGROUPED)
+    if (status == HEARSAY_OK || status == HS_RECONFIGURED)
         return HEARSAY_OK;
     hs_engine_fail(h->engine, status);
     return hs_communicate(h, do_nothing, NULL);
@@ -372,7 +372,7 @@ hearsay_status hearsay_after_update(hearsay_session *h, double lr)
     bool samples = half_step / 2 == h->sample.due;
     if (samples && !h->config.sharded)
         HS_TRY(hs_communicate(h, record_sample, NULL));
-    bool is_stopping = hs_engine_pass(h->engine, half_step / 2);
+    bool is_stopping = hs_engine_publish_step(h->engine, half_step / 2);
     if (hs_swaps(&h->config) && hs_swaps_need_caller(&h->rounds, half_step / 2))
         HS_TRY(hs_communicate(h, take_part_in_swaps, &half_step));
     HS_TRY(advance_to(h, half_step));

@@ -11,7 +11,7 @@
 
 typedef struct use {
     struct use *next;
-    hs_join join;
+    hs_protocol_request message;
 } use;
 
 /* One member's uses of a name. */
@@ -23,8 +23,8 @@ typedef struct {
 } member;
 
 /* A name among certain members. */
-typedef struct hs_topic {
-    const hs_join *key;
+typedef struct hs_coordinator_entry {
+    const hs_protocol_request *key;
     size_t count;
     size_t absent; /* members that are left, and wait under it for nothing */
     size_t uses;   /* of all */
@@ -38,43 +38,45 @@ static int compare_numbers(uint64_t a, uint64_t b)
     return (a > b) - (a < b);
 }
 
-static int compare_members(const hs_join *a, const hs_join *b)
+static int compare_members(const hs_protocol_request *a, const hs_protocol_request *b)
 {
     int order = compare_numbers(a->member_count, b->member_count);
-    return order ? order : memcmp(hs_ranks_in(a), hs_ranks_in(b), a->member_count * sizeof(int));
+    return order
+               ? order
+               : memcmp(hs_protocol_ranks(a), hs_protocol_ranks(b), a->member_count * sizeof(int));
 }
 
 /* Two ranks may send to each other under one name. */
-static uint64_t direction_of(const hs_join *j)
+static uint64_t direction_of(const hs_protocol_request *j)
 {
-    return hs_is_between_two(j->operation) ? 1 + j->root : 0;
+    return hs_protocol_is_point_to_point(j->operation) ? 1 + j->root : 0;
 }
 
 static int by_key(const void *left, const void *right)
 {
-    const hs_join *a = ((const topic *)left)->key, *b = ((const topic *)right)->key;
+    const hs_protocol_request *a = ((const topic *)left)->key, *b = ((const topic *)right)->key;
     int order = compare_numbers(a->name_bytes, b->name_bytes);
-    order = order ? order : memcmp(hs_name_in(a), hs_name_in(b), a->name_bytes);
+    order = order ? order : memcmp(hs_protocol_name(a), hs_protocol_name(b), a->name_bytes);
     order = order ? order : compare_numbers(direction_of(a), direction_of(b));
     return order ? order : compare_members(a, b);
 }
 
-static topic *find_topic(const hs_matcher *m, const hs_join *j)
+static topic *find_topic(const hs_coordinator *m, const hs_protocol_request *j)
 {
     topic **found = tfind(&(topic){j}, &m->topics, by_key);
     return found ? *found : NULL;
 }
 
-static topic *open_topic(hs_matcher *m, const hs_join *j)
+static topic *open_topic(hs_coordinator *m, const hs_protocol_request *j)
 {
     size_t count = j->member_count ? j->member_count : (size_t)m->ranks;
-    topic *t = calloc(1, sizeof *t + count * sizeof(member) + hs_join_bytes(j));
+    topic *t = calloc(1, sizeof *t + count * sizeof(member) + hs_protocol_request_bytes(j));
     if (!t)
         return NULL;
-    t->key = memcpy(t->members + count, j, hs_join_bytes(j));
+    t->key = memcpy(t->members + count, j, hs_protocol_request_bytes(j));
     t->count = count;
     for (size_t i = 0; i < count; i++) {
-        t->members[i].dense_rank = hs_rank_map_dense_rank(m->rank_map, hs_rank_of_member(j, i));
+        t->members[i].dense_rank = hs_rank_map_dense_rank(m->rank_map, hs_protocol_rank_of(j, i));
         t->absent += t->members[i].dense_rank >= 0;
     }
     if (tsearch(t, &m->topics, by_key))
@@ -92,7 +94,7 @@ static void free_topic(void *pointer)
     free(t);
 }
 
-static member *member_at(const hs_matcher *m, topic *t, int dense_rank)
+static member *member_at(const hs_coordinator *m, topic *t, int dense_rank)
 {
     int rank = hs_rank_map_rank(m->rank_map, dense_rank);
     for (size_t i = t->key->member_count ? 0 : (size_t)rank; i < t->count; i++)
@@ -102,12 +104,12 @@ static member *member_at(const hs_matcher *m, topic *t, int dense_rank)
 }
 
 /* The first join of the lowest member that is left. All have one. */
-static const hs_join *head_of(const topic *t)
+static const hs_protocol_request *head_of(const topic *t)
 {
     const member *one = t->members;
     while (!one->first)
         one++;
-    return &one->first->join;
+    return &one->first->message;
 }
 
 /* ---- Agreement ---- */
@@ -117,17 +119,17 @@ typedef struct {
 } phrase;
 
 /* The first thing in which `j` differs from `other`, or nothing. */
-static phrase difference(const hs_join *j, const hs_join *other)
+static phrase difference(const hs_protocol_request *j, const hs_protocol_request *other)
 {
     phrase p = {""};
-    if (j->operation != other->operation && !hs_is_between_two(j->operation))
+    if (j->operation != other->operation && !hs_protocol_is_point_to_point(j->operation))
         hs_format(p.text, sizeof p.text, "the operation %s", hs_operations[j->operation].name);
     else if (j->type != other->type)
-        hs_format(p.text, sizeof p.text, "the type %s", hs_number_types[j->type].name);
+        hs_format(p.text, sizeof p.text, "the type %s", hs_datatypes[j->type].name);
     else if (j->reduction != other->reduction)
         hs_format(p.text, sizeof p.text, "the reduction %s", hs_reduction_names[j->reduction]);
     else if (j->root != other->root)
-        hs_format(p.text, sizeof p.text, "the root %d", hs_rank_of_member(j, j->root));
+        hs_format(p.text, sizeof p.text, "the root %d", hs_protocol_rank_of(j, j->root));
     else if (j->row != other->row)
         hs_format(p.text, sizeof p.text, "rows of %" PRIu64, j->row);
     else if (j->count != other->count && !hs_operations[j->operation].counts_differ)
@@ -137,23 +139,23 @@ static phrase difference(const hs_join *j, const hs_join *other)
 
 static hearsay_status check_agreement(const topic *t)
 {
-    const hs_join *first = NULL;
+    const hs_protocol_request *first = NULL;
     int first_rank = 0;
     for (size_t i = 0; i < t->count; i++) {
-        const hs_join *j = t->members[i].first ? &t->members[i].first->join : NULL;
+        const hs_protocol_request *j = t->members[i].first ? &t->members[i].first->message : NULL;
         if (!first) {
             first = j;
-            first_rank = hs_rank_of_member(t->key, i);
+            first_rank = hs_protocol_rank_of(t->key, i);
         } else if (j && j->history != first->history) {
             return hs_fail(HEARSAY_ERROR_PEER,
                            "a rank was lost when only some of the others had been told to run a "
                            "collective, so their uses of %s may no longer be in step",
-                           hs_title_of(j).text);
+                           hs_protocol_title_of(j).text);
         } else if (j && difference(j, first).text[0]) {
             return hs_fail(HEARSAY_ERROR_MISMATCH,
                            "the ranks disagree on the collective '%.*s': rank %d has %s, but rank "
                            "%d has %s",
-                           (int)j->name_bytes, hs_name_in(j), hs_rank_of_member(j, i),
+                           (int)j->name_bytes, hs_protocol_name(j), hs_protocol_rank_of(j, i),
                            difference(j, first).text, first_rank, difference(first, j).text);
         }
     }
@@ -164,28 +166,28 @@ static hearsay_status check_agreement(const topic *t)
 
 /* Counts the amounts that others have for member `to`, and writes them unless `out` is NULL. Calls
  * come in rising order of `to`. */
-static size_t amounts_for(topic *t, size_t to, hs_amount *out)
+static size_t amounts_for(topic *t, size_t to, hs_protocol_count *out)
 {
     size_t n = 0;
     for (size_t i = 0; i < t->count; i++) {
         member *from = &t->members[i];
         if (!from->first)
             continue;
-        const hs_join *j = &from->first->join;
-        const hs_amount *amounts = hs_amounts_in(j);
+        const hs_protocol_request *j = &from->first->message;
+        const hs_protocol_count *amounts = hs_protocol_counts(j);
         uint64_t count = hs_operations[j->operation].gathers_all ? j->count : 0;
-        while (from->amounts_passed < j->amount_count && amounts[from->amounts_passed].member < to)
+        while (from->amounts_passed < j->count_entries && amounts[from->amounts_passed].member < to)
             from->amounts_passed++;
-        if (from->amounts_passed < j->amount_count && amounts[from->amounts_passed].member == to)
+        if (from->amounts_passed < j->count_entries && amounts[from->amounts_passed].member == to)
             count = amounts[from->amounts_passed].count;
         if (count > 0 && out)
-            out[n] = (hs_amount){i, count};
+            out[n] = (hs_protocol_count){i, count};
         n += count > 0;
     }
     return n;
 }
 
-static void drop_heads(hs_matcher *m, topic *t)
+static void drop_heads(hs_coordinator *m, topic *t)
 {
     for (member *one = t->members; one < t->members + t->count; one++) {
         use *head = one->first;
@@ -202,7 +204,7 @@ static void drop_heads(hs_matcher *m, topic *t)
     free_topic(t);
 }
 
-static hearsay_status order_held(hs_matcher *m, bool is_fused)
+static hearsay_status order_held(hs_coordinator *m, bool is_fused)
 {
     topic *t = m->held;
     int operation = head_of(t)->operation;
@@ -215,52 +217,52 @@ static hearsay_status order_held(hs_matcher *m, bool is_fused)
         if (!to->first)
             continue;
         size_t n = has_amounts ? amounts_for(t, i, NULL) : 0;
-        hs_order *order = hs_control_stream_send(m->control_stream, to->dense_rank,
-                                                 sizeof *order + n * sizeof(hs_amount));
+        hs_protocol_response *order = hs_control_stream_send(
+            m->control_stream, to->dense_rank, sizeof *order + n * sizeof(hs_protocol_count));
         if (!order)
             return HEARSAY_ERROR_SYSTEM;
-        order->kind = HS_ORDER;
+        order->kind = HS_RESPONSE;
         order->is_fused = is_fused;
-        order->ticket = to->first->join.ticket;
+        order->id = to->first->message.id;
         if (n > 0)
-            amounts_for(t, i, (hs_amount *)(order + 1));
+            amounts_for(t, i, (hs_protocol_count *)(order + 1));
     }
     drop_heads(m, t);
     return HEARSAY_OK;
 }
 
 /* Its bytes if it is a small all-reduce, and else 0. */
-static size_t fusible_bytes(const hs_join *j)
+static size_t fusible_bytes(const hs_protocol_request *j)
 {
-    size_t width = hs_number_types[j->type].width;
+    size_t width = hs_datatypes[j->type].width;
     return j->operation == HEARSAY_ALLREDUCE && j->count <= HS_SMALL_BYTES / width
                ? j->count * width
                : 0;
 }
 
-static bool fuses_with_held(const hs_matcher *m, const hs_join *j)
+static bool fuses_with_held(const hs_coordinator *m, const hs_protocol_request *j)
 {
-    const hs_join *held = head_of(m->held);
+    const hs_protocol_request *held = head_of(m->held);
     return fusible_bytes(held) > 0 && fusible_bytes(j) > 0 && j->type == held->type &&
            j->reduction == held->reduction && compare_members(j, held) == 0 &&
            m->fused_bytes + fusible_bytes(j) <= HS_FUSED_BYTES;
 }
 
-hearsay_status hs_matcher_flush(hs_matcher *m)
+hearsay_status hs_coordinator_flush(hs_coordinator *m)
 {
     return m->held ? order_held(m, false) : HEARSAY_OK;
 }
 
 /* ---- Letters ---- */
 
-static hearsay_status damaged(const hs_matcher *m, int dense_rank)
+static hearsay_status damaged(const hs_coordinator *m, int dense_rank)
 {
     return hs_fail(HEARSAY_ERROR_PEER, "a damaged message about a collective came from %s",
                    hs_rank_map_name(m->rank_map, dense_rank).text);
 }
 
 /* Whether the member's join would make a match, were the held one ordered. */
-static bool completes(const hs_matcher *m, const topic *t, const member *from)
+static bool completes(const hs_coordinator *m, const topic *t, const member *from)
 {
     if (t != m->held)
         return t->absent == 1 && from->length == 0;
@@ -270,9 +272,9 @@ static bool completes(const hs_matcher *m, const topic *t, const member *from)
     return true;
 }
 
-static hearsay_status take_join(hs_matcher *m, const hs_join *j, int dense_rank)
+static hearsay_status take_join(hs_coordinator *m, const hs_protocol_request *j, int dense_rank)
 {
-    use *e = malloc(offsetof(use, join) + hs_join_bytes(j));
+    use *e = malloc(offsetof(use, message) + hs_protocol_request_bytes(j));
     topic *t = find_topic(m, j);
     t = t ? t : open_topic(m, j);
     member *from = e && t ? member_at(m, t, dense_rank) : NULL;
@@ -284,7 +286,8 @@ static hearsay_status take_join(hs_matcher *m, const hs_join *j, int dense_rank)
     }
     bool is_match = completes(m, t, from);
     e->next = NULL;
-    j = memcpy(&e->join, j, hs_join_bytes(j)); /* an order to this rank may move the letter */
+    j = memcpy(&e->message, j,
+               hs_protocol_request_bytes(j)); /* an order to this rank may move the letter */
     *(from->first ? &from->last->next : &from->first) = e;
     from->last = e;
     t->absent -= from->length++ == 0;
@@ -300,40 +303,40 @@ static hearsay_status take_join(hs_matcher *m, const hs_join *j, int dense_rank)
     return HEARSAY_OK;
 }
 
-static hearsay_status answer(hs_matcher *m, const hs_join *j, int dense_rank)
+static hearsay_status answer(hs_coordinator *m, const hs_protocol_request *j, int dense_rank)
 {
     topic *t = find_topic(m, j);
     const member *asker = t ? member_at(m, t, dense_rank) : NULL;
     size_t earlier = 0;
     const use *e = asker ? asker->first : NULL;
-    for (; e && e->join.ticket != j->ticket; e = e->next)
+    for (; e && e->message.id != j->id; e = e->next)
         earlier++;
     if (!e)
         return HEARSAY_OK; /* its order is on the way */
-    hs_absentees *a = hs_control_stream_send(m->control_stream, dense_rank, sizeof *a);
+    hs_protocol_missing *a = hs_control_stream_send(m->control_stream, dense_rank, sizeof *a);
     if (!a)
         return HEARSAY_ERROR_SYSTEM;
-    a->kind = HS_ABSENTEES;
-    a->ticket = e->join.ticket;
+    a->kind = HS_MISSING_RANKS;
+    a->id = e->message.id;
     for (const member *one = t->members; one < t->members + t->count; one++) {
         bool is_absent = one->dense_rank >= 0 && one->length <= earlier;
-        if (is_absent && a->count < HS_NAMED_ABSENTEES)
+        if (is_absent && a->count < HS_MOST_MISSING_NAMED)
             a->dense_ranks[a->count] = (uint32_t)one->dense_rank;
         a->count += is_absent;
     }
     return HEARSAY_OK;
 }
 
-hearsay_status hs_matcher_read(hs_matcher *m, hs_control_record record)
+hearsay_status hs_coordinator_read(hs_coordinator *m, hs_control_record record)
 {
-    const hs_join *j = hs_read_join(record, m->ranks);
+    const hs_protocol_request *j = hs_protocol_read_request(record, m->ranks);
     if (!j)
         return damaged(m, record.from);
-    return (j->kind == HS_JOIN ? take_join : answer)(m, j, record.from);
+    return (j->kind == HS_REQUEST ? take_join : answer)(m, j, record.from);
 }
 
-void hs_matcher_close(hs_matcher *m)
+void hs_coordinator_close(hs_coordinator *m)
 {
     tdestroy(m->topics, free_topic);
-    *m = (hs_matcher){0};
+    *m = (hs_coordinator){0};
 }

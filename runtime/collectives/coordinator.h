@@ -12,16 +12,17 @@ typedef struct {
     const hs_rank_map *rank_map;
     int ranks; /* that the job began with */
 
-    void *topics;          /* a search tree of the names that some member waits under */
-    struct hs_topic *held; /* a match whose orders wait to see if the next can be fused with it */
-    size_t fused_bytes;    /* up to and with that one */
-    bool serves_others;    /* it has heard of a collective of which its own rank is no member */
-} hs_matcher;
+    void *topics; /* a search tree of the names that some member waits under */
+    struct hs_coordinator_entry
+        *held;          /* a match whose orders wait to see if the next can be fused with it */
+    size_t fused_bytes; /* up to and with that one */
+    bool serves_others; /* it has heard of a collective of which its own rank is no member */
+} hs_coordinator;
 
 /* Takes a join or an ask. It fails if the members disagree. */
-hearsay_status hs_matcher_read(hs_matcher *, hs_control_record);
+hearsay_status hs_coordinator_read(hs_coordinator *, hs_control_record);
 
 /* After the last letter for now. */
-hearsay_status hs_matcher_flush(hs_matcher *);
+hearsay_status hs_coordinator_flush(hs_coordinator *);
 
-void hs_matcher_close(hs_matcher *);
+void hs_coordinator_close(hs_coordinator *);

@@ -5,11 +5,11 @@
 
 #include <stdlib.h>
 
-static hearsay_status make_room(hs_plan *p, size_t members)
+static hearsay_status make_room(hs_dispatch *p, size_t members)
 {
     if (members <= p->room)
         return HEARSAY_OK;
-    hs_plan_close(p);
+    hs_dispatch_close(p);
     p->dense_ranks = hs_allocate(members, sizeof *p->dense_ranks, "the table of ranks");
     p->outgoing = hs_allocate(members, sizeof *p->outgoing, "the table of ranks");
     p->incoming = hs_allocate(members, sizeof *p->incoming, "the table of ranks");
@@ -18,18 +18,18 @@ static hearsay_status make_room(hs_plan *p, size_t members)
     return p->room ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
-void hs_plan_close(hs_plan *p)
+void hs_dispatch_close(hs_dispatch *p)
 {
     free(p->dense_ranks);
     free(p->outgoing);
     free(p->incoming);
     free(p->weights);
-    *p = (hs_plan){0};
+    *p = (hs_dispatch){0};
 }
 
 static int place_of(const hearsay_request *r, const hs_rank_map *rank_map, size_t member)
 {
-    return hs_rank_map_dense_rank(rank_map, hs_rank_of_member(r->join, member));
+    return hs_rank_map_dense_rank(rank_map, hs_protocol_rank_of(r->message, member));
 }
 
 static hs_buffer part_of(hs_buffer whole, size_t first, size_t count, size_t width)
@@ -50,7 +50,8 @@ static bool overlaps(const hearsay_request *r, size_t width)
 static hearsay_status find_landing(hearsay_request *r, size_t width, size_t before_own,
                                    hs_buffer *landing)
 {
-    bool gathers = r->join->operation == HEARSAY_ALLGATHER || r->join->operation == HEARSAY_GATHER;
+    bool gathers =
+        r->message->operation == HEARSAY_ALLGATHER || r->message->operation == HEARSAY_GATHER;
     bool is_in_place =
         gathers && (uintptr_t)r->data.data == (uintptr_t)r->landing.data + before_own * width;
     *landing = r->landing;
@@ -66,10 +67,12 @@ static hearsay_status find_landing(hearsay_request *r, size_t width, size_t befo
 
 static size_t travelling(const hearsay_request *r, size_t count)
 {
-    return r->join->operation == HEARSAY_SPARSE_ALLREDUCE ? hs_sparse_bytes(r->join, count) : count;
+    return r->message->operation == HEARSAY_SPARSE_ALLREDUCE
+               ? hs_sparse_rows_bytes(r->message, count)
+               : count;
 }
 
-static hearsay_status plan_delivery(hs_plan *p, hearsay_request *r, const hs_rank_map *rank_map,
+static hearsay_status plan_delivery(hs_dispatch *p, hearsay_request *r, const hs_rank_map *rank_map,
                                     hs_collective *c)
 {
     size_t total = 0, before_own = 0;
@@ -78,7 +81,7 @@ static hearsay_status plan_delivery(hs_plan *p, hearsay_request *r, const hs_ran
     r->arrived = total * c->width;
     hs_buffer landing;
     HS_TRY(find_landing(r, c->width, before_own, &landing));
-    c->same_send_buffer = hs_operations[r->join->operation].gathers_all;
+    c->same_send_buffer = hs_operations[r->message->operation].gathers_all;
     for (size_t i = 0, k = 0, given = 0, heard = 0; i < r->members; i++) {
         size_t out = c->same_send_buffer ? r->data.count : r->given[i],
                in = travelling(r, r->heard[i]);
@@ -98,10 +101,10 @@ static hs_buffer slice_of(const hearsay_request *r, size_t member, size_t width)
     return part_of(r->data, first, r->data.count * (member + 1) / n - first, width);
 }
 
-static hearsay_status plan_reduction(hs_plan *p, hearsay_request *r, const hs_rank_map *rank_map,
-                                     hs_collective *c)
+static hearsay_status plan_reduction(hs_dispatch *p, hearsay_request *r,
+                                     const hs_rank_map *rank_map, hs_collective *c)
 {
-    bool scatters = r->join->operation == HEARSAY_REDUCE_SCATTER;
+    bool scatters = r->message->operation == HEARSAY_REDUCE_SCATTER;
     hs_buffer outcome = r->own == r->root ? r->data : (hs_buffer){0};
     if (scatters) {
         size_t count = slice_of(r, r->own, c->width).count;
@@ -122,7 +125,7 @@ static hearsay_status plan_reduction(hs_plan *p, hearsay_request *r, const hs_ra
 }
 
 /* A lost member's weight goes to this rank's own data, so that a mean stays one. */
-static void plan_neighbours(hs_plan *p, hearsay_request *r, const hs_rank_map *rank_map,
+static void plan_neighbours(hs_dispatch *p, hearsay_request *r, const hs_rank_map *rank_map,
                             hs_collective *c)
 {
     for (size_t i = 0; i < r->members; i++)
@@ -141,18 +144,18 @@ static void plan_neighbours(hs_plan *p, hearsay_request *r, const hs_rank_map *r
     c->same_send_buffer = true;
 }
 
-static hearsay_status plan_parcels(hs_plan *p, hearsay_request *r, const hs_rank_map *rank_map,
+static hearsay_status plan_parcels(hs_dispatch *p, hearsay_request *r, const hs_rank_map *rank_map,
                                    hs_collective *c)
 {
     *c = (hs_collective){HS_ALLTOALLV,
-                         .width = r->join->operation == HEARSAY_SPARSE_ALLREDUCE ? 1 : c->width,
+                         .width = r->message->operation == HEARSAY_SPARSE_ALLREDUCE ? 1 : c->width,
                          .device = r->data.on_device || r->landing.on_device ? r->gpu : NULL,
                          .group = c->group,
                          .reduce_context = c->reduce_context,
                          .outgoing = p->outgoing,
                          .incoming = p->incoming};
-    c->reduce = hs_operations[r->join->operation].counts_differ ? NULL : hs_fold_numbers;
-    if (r->join->operation == HEARSAY_NEIGHBOUR_MEAN)
+    c->reduce = hs_operations[r->message->operation].counts_differ ? NULL : hs_reduce_op_apply;
+    if (r->message->operation == HEARSAY_NEIGHBOUR_MEAN)
         plan_neighbours(p, r, rank_map, c);
     else
         HS_TRY((c->reduce ? plan_reduction : plan_delivery)(p, r, rank_map, c));
@@ -161,20 +164,20 @@ static hearsay_status plan_parcels(hs_plan *p, hearsay_request *r, const hs_rank
     return HEARSAY_OK;
 }
 
-hearsay_status hs_plan_request(hs_plan *p, hearsay_request *r, const hs_rank_map *rank_map,
-                               hs_collective *c)
+hearsay_status hs_dispatch_request(hs_dispatch *p, hearsay_request *r, const hs_rank_map *rank_map,
+                                   hs_collective *c)
 {
-    const hs_join *j = r->join;
+    const hs_protocol_request *j = r->message;
     HS_TRY(make_room(p, r->members));
-    p->reduce_context = (hs_folder){j->type, j->reduction};
-    size_t width = hs_number_types[j->type].width;
+    p->reduce_context = (hs_reduce_op){j->type, j->reduction};
+    size_t width = hs_datatypes[j->type].width;
     *c = (hs_collective){j->operation == HEARSAY_BROADCAST ? HS_BROADCAST : HS_ALLREDUCE,
                          r->data.data,
                          r->data.count,
                          width,
                          .device = r->data.on_device ? r->gpu : NULL,
                          .group = {p->dense_ranks},
-                         .reduce = hs_fold_numbers,
+                         .reduce = hs_reduce_op_apply,
                          .reduce_context = &p->reduce_context,
                          .reduces_incrementally = width >= sizeof(float)};
     for (size_t i = 0; i < r->members; i++) {
@@ -185,7 +188,7 @@ hearsay_status hs_plan_request(hs_plan *p, hearsay_request *r, const hs_rank_map
     }
     r->survivors = (size_t)c->group.size;
     if (hs_operations[j->operation].has_root && place_of(r, rank_map, r->root) < 0) {
-        r->ending = HS_ROOT_IS_LOST;
+        r->outcome = HS_ROOT_IS_LOST;
         c->count = 0;
         return HEARSAY_OK;
     }

@@ -5,7 +5,7 @@
 
 static void copy(hs_fusion *f, const hearsay_request *r, bool inward)
 {
-    size_t width = hs_number_types[r->join->type].width, count = 0;
+    size_t width = hs_datatypes[r->message->type].width, count = 0;
     for (; r; r = r->is_fused ? r->next : NULL) {
         char *inside = f->pages + count * width;
         char *to = inward ? inside : r->data.data, *from = inward ? r->data.data : inside;
@@ -38,10 +38,10 @@ hearsay_status hs_fusion_fill(hs_fusion *f, const hearsay_request *first, hs_col
         f->is_in_place &=
             !r->data.on_device && (uintptr_t)r->data.data == (uintptr_t)c->data + bytes;
         bytes += r->data.count * c->width;
-        if (bytes > HS_FUSED_BYTES || r->join->type != first->join->type ||
-            r->join->operation != HEARSAY_ALLREDUCE || r->data.count == 0)
+        if (bytes > HS_FUSED_BYTES || r->message->type != first->message->type ||
+            r->message->operation != HEARSAY_ALLREDUCE || r->data.count == 0)
             return hs_fail(HEARSAY_ERROR_PEER, "a damaged message fused %s with unlike collectives",
-                           hs_title_of(r->join).text);
+                           hs_protocol_title_of(r->message).text);
         if (r->data.on_device && !f->gpu)
             HS_TRY(pin(f, r->gpu));
     }

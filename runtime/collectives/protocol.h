@@ -8,7 +8,7 @@
 
 #include <hearsay/collectives.h>
 
-typedef enum { HS_JOIN, HS_ASK, HS_ORDER, HS_ABSENTEES } hs_letter_kind;
+typedef enum { HS_REQUEST, HS_QUERY, HS_RESPONSE, HS_MISSING_RANKS } hs_protocol_kind;
 
 enum { HS_LONGEST_NAME = 255, HS_OPERATIONS = HEARSAY_SPARSE_ALLREDUCE + 1 };
 
@@ -19,61 +19,61 @@ enum { HS_SMALL_BYTES = 64 << 10, HS_FUSED_BYTES = 1 << 20 };
 
 typedef struct {
     uint64_t member, count;
-} hs_amount;
+} hs_protocol_count;
 
 /* A member has begun a collective; or it asks who has not. Fields that the operation has no use for
  * are 0. After it come the amounts that it has for others, the members' ranks, and the name. */
 typedef struct {
     uint8_t kind, operation, type, reduction;
-    uint32_t ticket; /* by which the member knows it */
+    uint32_t id; /* by which the member knows it */
     uint64_t count, row;
     uint64_t history; /* of these members: the collectives ordered before the latest loss */
     uint32_t root;    /* for a send or a receive, the sender */
-    uint32_t amount_count;
+    uint32_t count_entries;
     uint32_t member_count; /* 0 for all ranks */
     uint32_t name_bytes;
-} hs_join;
+} hs_protocol_request;
 
 /* It is to run, after those ordered before. The amounts that others have for this member follow. */
 typedef struct {
     uint8_t kind;
     uint8_t is_fused; /* with the next */
-    uint32_t ticket;
-} hs_order;
+    uint32_t id;
+} hs_protocol_response;
 
-enum { HS_NAMED_ABSENTEES = 8 };
+enum { HS_MOST_MISSING_NAMED = 8 };
 
 typedef struct {
     uint8_t kind;
-    uint32_t ticket;
+    uint32_t id;
     uint32_t count;
-    uint32_t dense_ranks[HS_NAMED_ABSENTEES];
-} hs_absentees;
+    uint32_t dense_ranks[HS_MOST_MISSING_NAMED];
+} hs_protocol_missing;
 
-static inline hs_amount *hs_amounts_in(const hs_join *j)
+static inline hs_protocol_count *hs_protocol_counts(const hs_protocol_request *j)
 {
-    return (hs_amount *)(j + 1);
+    return (hs_protocol_count *)(j + 1);
 }
 
-static inline int *hs_ranks_in(const hs_join *j)
+static inline int *hs_protocol_ranks(const hs_protocol_request *j)
 {
-    return (int *)(hs_amounts_in(j) + j->amount_count);
+    return (int *)(hs_protocol_counts(j) + j->count_entries);
 }
 
-static inline char *hs_name_in(const hs_join *j)
+static inline char *hs_protocol_name(const hs_protocol_request *j)
 {
-    return (char *)(hs_ranks_in(j) + j->member_count);
+    return (char *)(hs_protocol_ranks(j) + j->member_count);
 }
 
-static inline size_t hs_join_bytes(const hs_join *j)
+static inline size_t hs_protocol_request_bytes(const hs_protocol_request *j)
 {
-    return sizeof *j + j->amount_count * sizeof(hs_amount) + j->member_count * sizeof(int) +
-           j->name_bytes;
+    return sizeof *j + j->count_entries * sizeof(hs_protocol_count) +
+           j->member_count * sizeof(int) + j->name_bytes;
 }
 
-static inline int hs_rank_of_member(const hs_join *j, size_t member)
+static inline int hs_protocol_rank_of(const hs_protocol_request *j, size_t member)
 {
-    return j->member_count ? hs_ranks_in(j)[member] : (int)member;
+    return j->member_count ? hs_protocol_ranks(j)[member] : (int)member;
 }
 
 /* Which fields an operation uses. */
@@ -86,7 +86,7 @@ typedef struct {
 
 extern const hs_operation hs_operations[HS_OPERATIONS];
 
-static inline bool hs_is_between_two(int operation)
+static inline bool hs_protocol_is_point_to_point(int operation)
 {
     return operation == HEARSAY_SEND || operation == HEARSAY_RECEIVE;
 }
@@ -94,8 +94,8 @@ static inline bool hs_is_between_two(int operation)
 /* Such as "the all-reduce 'loss'". */
 typedef struct {
     char text[HS_LONGEST_NAME + 48];
-} hs_title;
-hs_title hs_title_of(const hs_join *);
+} hs_protocol_title;
+hs_protocol_title hs_protocol_title_of(const hs_protocol_request *);
 
 /* The letter as a join or an ask in a job of so many ranks, or NULL if it is damaged. */
-const hs_join *hs_read_join(hs_control_record, int ranks);
+const hs_protocol_request *hs_protocol_read_request(hs_control_record, int ranks);

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "cpu/cpu.h"
 
-const hs_number_type hs_number_types[] = {
+const hs_datatype hs_datatypes[] = {
     [HEARSAY_FLOAT32] = {"float32", 4, true}, [HEARSAY_FLOAT16] = {"fp16", 2, true},
     [HEARSAY_BFLOAT16] = {"bf16", 2, true},   [HEARSAY_BYTES] = {"bytes", 1},
     [HEARSAY_FLOAT64] = {"float64", 8, true}, [HEARSAY_INT32] = {"int32", 4},
@@ -19,7 +19,8 @@ enum { BLOCK = 512 };
 /* Defines a fold of one block of `number`s, which are added as `wrapping`. */
 // NOLINTBEGIN(bugprone-macro-parentheses): types
 #define DEFINE_FOLD(name, number, wrapping)                                                        \
-    static void name(const hs_folder *f, void *running, const void *part, int index, size_t count) \
+    static void name(const hs_reduce_op *f, void *running, const void *part, int index,            \
+                     size_t count)                                                                 \
     {                                                                                              \
         number *restrict a = running;                                                              \
         const number *restrict b = part;                                                           \
@@ -54,15 +55,15 @@ typedef union {
     int64_t integers[BLOCK];
 } block;
 
-static void fold_block(const hs_folder *f, hs_reduce_args all, size_t first, size_t count)
+static void fold_block(const hs_reduce_op *f, hs_reduce_args all, size_t first, size_t count)
 {
-    static void (*const adders[])(const hs_folder *, void *, const void *, int, size_t) = {
+    static void (*const adders[])(const hs_reduce_op *, void *, const void *, int, size_t) = {
         [HEARSAY_FLOAT32] = add_floats,  [HEARSAY_FLOAT16] = add_floats,
         [HEARSAY_BFLOAT16] = add_floats, [HEARSAY_BYTES] = add_bytes,
         [HEARSAY_FLOAT64] = add_doubles, [HEARSAY_INT32] = add_int32s,
         [HEARSAY_INT64] = add_int64s};
     hs_device *cpu = hs_cpu_fastest();
-    size_t width = hs_number_types[f->type].width;
+    size_t width = hs_datatypes[f->type].width;
     block running, widened;
     for (int i = 0; i < all.n; i++) {
         char *part = (char *)all.parts[i] + first * width;
@@ -82,12 +83,12 @@ static void fold_block(const hs_folder *f, hs_reduce_args all, size_t first, siz
         memcpy(out, &running, count * width);
 }
 
-void hs_fold_numbers(const void *reduce_context, hs_reduce_args all)
+void hs_reduce_op_apply(const void *reduce_context, hs_reduce_args all)
 {
-    const hs_folder *f = reduce_context;
+    const hs_reduce_op *f = reduce_context;
     float divisor = f->reduction == HEARSAY_MEAN && all.ranks > 0 ? (float)all.ranks : 1;
     if (all.n <= 0)
-        memset(all.out, 0, all.count * hs_number_types[f->type].width);
+        memset(all.out, 0, all.count * hs_datatypes[f->type].width);
     else if (f->type == HEARSAY_FLOAT32 && f->reduction <= HEARSAY_MEAN && !f->weights)
         hs_cpu_sum(all.out, (const float *const *)all.parts, all.n, divisor, all.count);
     else

@@ -9,16 +9,16 @@ typedef struct {
     const char *name;
     size_t width;
     bool is_float;
-} hs_number_type;
+} hs_datatype;
 
-extern const hs_number_type hs_number_types[HEARSAY_INT64 + 1];
+extern const hs_datatype hs_datatypes[HEARSAY_INT64 + 1];
 extern const char *const hs_reduction_names[HEARSAY_MAX + 1];
 
 typedef struct {
     hearsay_type type;
     hearsay_reduction reduction;
     const double *weights; /* NULL, or for a sum of floats, one for each part */
-} hs_folder;
+} hs_reduce_op;
 
 /* A collective's `fold`, for such a folder. With weights it also takes no parts at all. */
-void hs_fold_numbers(const void *reduce_context, hs_reduce_args);
+void hs_reduce_op_apply(const void *reduce_context, hs_reduce_args);

@@ -28,7 +28,7 @@ static hearsay_status check_numbers(const hearsay_collective *c)
             return refuse("it sets a reserved field: zero the struct first, or update Hearsay");
     if ((unsigned)c->type > HEARSAY_INT64 || (unsigned)c->reduction > HEARSAY_MAX)
         return refuse("it has a type or a reduction that does not exist");
-    const hs_number_type *type = &hs_number_types[c->type];
+    const hs_datatype *type = &hs_datatypes[c->type];
     if (!type->is_float && (c->reduction == HEARSAY_MEAN || c->operation == HEARSAY_NEIGHBOUR_MEAN))
         return refuse("there is no mean of %s: take the sum, and divide as you see fit",
                       type->name);
@@ -86,7 +86,7 @@ static hearsay_status normalise(hearsay_collective *c, int rank, int size, int p
     c->result = o->has_result ? c->result : NULL;
     if (o->has_result && !c->result)
         return refuse("its result is NULL");
-    if (!hs_is_between_two(c->operation))
+    if (!hs_protocol_is_point_to_point(c->operation))
         return HEARSAY_OK;
     if (c->root < 0 || c->root >= size || c->root == rank)
         return refuse("its root is %d, but must be another of the %d ranks", c->root, size);
@@ -150,46 +150,48 @@ static size_t amount_for(const hearsay_request *r, size_t member)
 
 static hearsay_status make_join(hearsay_request *r, const hearsay_collective *c, int size)
 {
-    hs_join head = {HS_JOIN,
-                    (uint8_t)c->operation,
-                    (uint8_t)c->type,
-                    (uint8_t)c->reduction,
-                    .count = c->count,
-                    .row = c->row,
-                    .root = (uint32_t)(c->operation == HEARSAY_SEND ? r->own : r->root),
-                    .member_count = r->members == (size_t)size ? 0 : (uint32_t)r->members,
-                    .name_bytes = (uint32_t)strlen(c->name)};
+    hs_protocol_request head = {HS_REQUEST,
+                                (uint8_t)c->operation,
+                                (uint8_t)c->type,
+                                (uint8_t)c->reduction,
+                                .count = c->count,
+                                .row = c->row,
+                                .root = (uint32_t)(c->operation == HEARSAY_SEND ? r->own : r->root),
+                                .member_count =
+                                    r->members == (size_t)size ? 0 : (uint32_t)r->members,
+                                .name_bytes = (uint32_t)strlen(c->name)};
     for (size_t i = 0; r->heard && i < r->members; i++)
-        head.amount_count += amount_for(r, i) > 0;
-    r->join = hs_allocate(1, hs_join_bytes(&head), "a collective");
-    if (!r->join)
+        head.count_entries += amount_for(r, i) > 0;
+    r->message = hs_allocate(1, hs_protocol_request_bytes(&head), "a collective");
+    if (!r->message)
         return HEARSAY_ERROR_SYSTEM;
-    *r->join = head;
-    for (size_t i = 0, n = 0; n < head.amount_count; i++)
+    *r->message = head;
+    for (size_t i = 0, n = 0; n < head.count_entries; i++)
         if (amount_for(r, i) > 0)
-            hs_amounts_in(r->join)[n++] = (hs_amount){i, amount_for(r, i)};
+            hs_protocol_counts(r->message)[n++] = (hs_protocol_count){i, amount_for(r, i)};
     if (c->ranks)
-        memcpy(hs_ranks_in(r->join), c->ranks, head.member_count * sizeof(int));
-    memcpy(hs_name_in(r->join), c->name, head.name_bytes);
+        memcpy(hs_protocol_ranks(r->message), c->ranks, head.member_count * sizeof(int));
+    memcpy(hs_protocol_name(r->message), c->name, head.name_bytes);
     return HEARSAY_OK;
 }
 
 /* Memory of ours stays where it is, unless the data is elsewhere. */
-static hearsay_status find_memory(hs_desk *d, hearsay_request *r, const hearsay_collective *c)
+static hearsay_status find_memory(hs_results *d, hearsay_request *r, const hearsay_collective *c)
 {
-    size_t width = hs_number_types[c->type].width;
+    size_t width = hs_datatypes[c->type].width;
     r->data = (hs_buffer){c->data, c->count};
-    HS_TRY(hs_locate_memory(d, c->data, c->count * hs_max(1, c->row) * width, &r->data.on_device));
+    HS_TRY(hs_results_locate_memory(d, c->data, c->count * hs_max(1, c->row) * width,
+                                    &r->data.on_device));
     hearsay_result *result = c->result;
     if (!result)
         return HEARSAY_OK;
-    HS_TRY(hs_claim_result(d, result, &r->may_allocate));
+    HS_TRY(hs_results_claim(d, result, &r->may_allocate));
     r->result = result;
     if ((uintptr_t)result->data % width != 0)
         return refuse("its result is not aligned to the %zu bytes of its type", width);
     r->landing.data = result->data;
     r->room = result->data ? result->room : 0;
-    HS_TRY(hs_locate_memory(d, result->data, r->room, &r->landing.on_device));
+    HS_TRY(hs_results_locate_memory(d, result->data, r->room, &r->landing.on_device));
     if (r->may_allocate && c->data && r->landing.on_device != r->data.on_device) {
         r->landing.on_device = r->data.on_device;
         r->room = 0;
@@ -199,8 +201,8 @@ static hearsay_status find_memory(hs_desk *d, hearsay_request *r, const hearsay_
     return HEARSAY_OK;
 }
 
-static hearsay_status fill(hs_desk *d, hearsay_request *r, hearsay_collective c, int rank, int size,
-                           void *cuda_stream)
+static hearsay_status fill(hs_results *d, hearsay_request *r, hearsay_collective c, int rank,
+                           int size, void *cuda_stream)
 {
     int pair[2];
     HS_TRY(normalise(&c, rank, size, pair));
@@ -209,25 +211,25 @@ static hearsay_status fill(hs_desk *d, hearsay_request *r, hearsay_collective c,
     HS_TRY(make_tables(r, &c));
     HS_TRY(make_join(r, &c, size));
     HS_TRY(find_memory(d, r, &c));
-    r->company = hs_company_of(d, r->join);
-    if (!r->company)
+    r->group_history = hs_results_group_history(d, r->message);
+    if (!r->group_history)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory");
     if (c.operation == HEARSAY_SPARSE_ALLREDUCE)
-        return hs_pack_rows(d, r, &c, cuda_stream);
+        return hs_sparse_rows_pack(d, r, &c, cuda_stream);
     r->gpu = r->data.on_device || r->landing.on_device ? d->gpu : NULL;
     if (r->gpu)
         r->gpu->copy_engine->wait_stream(r->gpu, cuda_stream);
     return HEARSAY_OK;
 }
 
-hearsay_status hs_request_open(hs_desk *d, const hearsay_collective *c, int rank, int size,
+hearsay_status hs_request_open(hs_results *d, const hearsay_collective *c, int rank, int size,
                                void *cuda_stream, hearsay_request **opened)
 {
     HS_TRY(check_label(c));
     hearsay_request *r = hs_allocate(1, sizeof *r, "a collective");
     if (!r)
         return HEARSAY_ERROR_SYSTEM;
-    r->desk = d;
+    r->results = d;
     r->older = d->newest;
     if (r->older)
         r->older->newer = r;
@@ -243,16 +245,16 @@ hearsay_status hs_request_open(hs_desk *d, const hearsay_collective *c, int rank
     return status;
 }
 
-void hs_request_close(hs_desk *d, hearsay_request *r)
+void hs_request_close(hs_results *d, hearsay_request *r)
 {
     *(r->newer ? &r->newer->older : &d->newest) = r->older;
     if (r->older)
         r->older->newer = r->newer;
-    hs_free_parcel(d, (hs_buffer){r->fresh, 0, r->fresh && r->landing.on_device});
+    hs_results_free_buffer(d, (hs_buffer){r->fresh, 0, r->fresh && r->landing.on_device});
     if (r->result)
-        hs_release_result(d, r->result);
+        hs_results_release(d, r->result);
     free(r->packed);
-    free(r->join);
+    free(r->message);
     free(r->given);
     free(r->weights);
     free(r->heard);
@@ -264,17 +266,18 @@ void hs_request_close(hs_desk *d, hearsay_request *r)
 static hearsay_status refuse_result(const hearsay_request *r, size_t bytes)
 {
     if (bytes <= r->result_room)
-        return refuse("%s: its result overlaps its data", hs_title_of(r->join).text);
+        return refuse("%s: its result overlaps its data", hs_protocol_title_of(r->message).text);
     return refuse("%s: %zu bytes arrived, but its result has room for %zu",
-                  hs_title_of(r->join).text, bytes, r->result_room);
+                  hs_protocol_title_of(r->message).text, bytes, r->result_room);
 }
 
-static hearsay_status hand_over_rows(hs_desk *d, hearsay_request *r, hs_rows sum, void *cuda_stream)
+static hearsay_status hand_over_rows(hs_results *d, hearsay_request *r, hs_sparse_rows sum,
+                                     void *cuda_stream)
 {
     hearsay_result *result = r->result;
-    size_t bytes = sum.rows * r->join->row * hs_number_types[r->join->type].width;
+    size_t bytes = sum.rows * r->message->row * hs_datatypes[r->message->type].width;
     result->count = sum.rows;
-    HS_TRY(hs_give_indices(d, result, sum.indices));
+    HS_TRY(hs_results_set_indices(d, result, sum.indices));
     if (bytes > r->result_room && !r->may_allocate)
         return refuse_result(r, bytes);
     if (bytes > r->result_room) {
@@ -283,27 +286,28 @@ static hearsay_status hand_over_rows(hs_desk *d, hearsay_request *r, hs_rows sum
             r->result_on_gpu ? d->gpu->allocate(d->gpu, bytes, what) : hs_allocate(bytes, 1, what);
         if (!data)
             return HEARSAY_ERROR_SYSTEM;
-        HS_TRY(hs_give_data(d, result, (hs_buffer){data, bytes, r->result_on_gpu}));
+        HS_TRY(hs_results_set_data(d, result, (hs_buffer){data, bytes, r->result_on_gpu}));
     }
-    return hs_desk_copy(d, cuda_stream, result->data, sum.values, bytes);
+    return hs_results_copy(d, cuda_stream, result->data, sum.values, bytes);
 }
 
-hearsay_status hs_request_conclude(hs_desk *d, hearsay_request *r, void *cuda_stream)
+hearsay_status hs_request_conclude(hs_results *d, hearsay_request *r, void *cuda_stream)
 {
-    if (r->ending == HS_CUT_SHORT)
+    if (r->outcome == HS_ABORTED)
         return hs_fail(HEARSAY_ERROR_CUT_SHORT,
                        "%s was under way when a rank was lost, and is cut short",
-                       hs_title_of(r->join).text);
-    if (r->ending == HS_ROOT_IS_LOST)
+                       hs_protocol_title_of(r->message).text);
+    if (r->outcome == HS_ROOT_IS_LOST)
         return hs_fail(HEARSAY_ERROR_CUT_SHORT, "%s needs rank %d, which is lost",
-                       hs_title_of(r->join).text, hs_rank_of_member(r->join, r->root));
+                       hs_protocol_title_of(r->message).text,
+                       hs_protocol_rank_of(r->message, r->root));
     if (!r->result)
         return HEARSAY_OK;
     if (r->result->counts)
         memcpy(r->result->counts, r->heard, r->members * sizeof *r->heard);
-    if (r->join->operation == HEARSAY_SPARSE_ALLREDUCE) {
-        hs_rows sum;
-        hearsay_status status = hs_sum_rows(r, &sum);
+    if (r->message->operation == HEARSAY_SPARSE_ALLREDUCE) {
+        hs_sparse_rows sum;
+        hearsay_status status = hs_sparse_rows_sum(r, &sum);
         if (status < 0)
             free(sum.indices);
         else
@@ -311,12 +315,12 @@ hearsay_status hs_request_conclude(hs_desk *d, hearsay_request *r, void *cuda_st
         free(sum.values);
         return status;
     }
-    r->result->count = r->arrived / hs_number_types[r->join->type].width;
+    r->result->count = r->arrived / hs_datatypes[r->message->type].width;
     if (!r->fresh)
         return HEARSAY_OK;
     if (!r->may_allocate)
         return refuse_result(r, r->arrived);
     hs_buffer fresh = {r->fresh, r->arrived, r->landing.on_device};
     r->fresh = NULL;
-    return hs_give_data(d, r->result, fresh);
+    return hs_results_set_data(d, r->result, fresh);
 }

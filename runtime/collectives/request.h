@@ -15,17 +15,17 @@ typedef struct {
     uint64_t epoch;
     size_t count;
     int ranks[];
-} hs_company;
+} hs_group_history;
 
 typedef enum {
-    HS_ENDED_WELL,
-    HS_CUT_SHORT, /* by the loss of a rank */
+    HS_SUCCEEDED,
+    HS_ABORTED, /* by the loss of a rank */
     HS_ROOT_IS_LOST
-} hs_ending;
+} hs_request_outcome;
 
 struct hearsay_request {
-    hs_join *join;
-    hs_company *company;
+    hs_protocol_request *message;
+    hs_group_history *group_history;
     size_t members, own, root; /* the last two are indices among the first */
     hs_device *gpu;            /* if any of its memory is there */
     hs_buffer data;
@@ -41,7 +41,7 @@ struct hearsay_request {
     void *fresh;
     size_t arrived; /* bytes */
     size_t survivors;
-    hs_ending ending;
+    hs_request_outcome outcome;
     atomic_bool has_ended;
 
     /* The engine's alone. */
@@ -50,10 +50,10 @@ struct hearsay_request {
     uint64_t number; /* in the order of joining */
     double wanted_since, wanted_until;
     int warnings;
-    hs_absentees absentees;
+    hs_protocol_missing missing;
 
     /* The caller's alone. */
-    const struct hs_desk *desk;
+    const struct hs_results *results;
     struct hearsay_request *older, *newer;
     void *packed; /* a sparse sum's data */
     hearsay_result *result;
@@ -63,23 +63,24 @@ struct hearsay_request {
 
 /* The bytes that so many rows of a sparse sum travel as: their indices, their values, and padding.
  */
-static inline size_t hs_sparse_bytes(const hs_join *j, size_t rows)
+static inline size_t hs_sparse_rows_bytes(const hs_protocol_request *j, size_t rows)
 {
-    return (rows * (sizeof(int64_t) + j->row * hs_number_types[j->type].width) + 7) / 8 * 8;
+    return (rows * (sizeof(int64_t) + j->row * hs_datatypes[j->type].width) + 7) / 8 * 8;
 }
 
 /* ---- Running it: plan.c ---- */
 
 /* What a running collective points to. Starts zeroed. */
 typedef struct {
-    hs_folder reduce_context;
+    hs_reduce_op reduce_context;
     int *dense_ranks;
     hs_buffer *outgoing, *incoming;
     double *weights;
     size_t room;
-} hs_plan;
+} hs_dispatch;
 
 /* The collective that carries out an ordered request. Its count is 0 if nothing is to be done. */
-hearsay_status hs_plan_request(hs_plan *, hearsay_request *, const hs_rank_map *, hs_collective *);
+hearsay_status hs_dispatch_request(hs_dispatch *, hearsay_request *, const hs_rank_map *,
+                                   hs_collective *);
 
-void hs_plan_close(hs_plan *);
+void hs_dispatch_close(hs_dispatch *);

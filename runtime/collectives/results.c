@@ -10,7 +10,8 @@
 
 /* ---- Memory ---- */
 
-hearsay_status hs_locate_memory(hs_desk *d, const void *memory, size_t bytes, bool *is_on_gpu)
+hearsay_status hs_results_locate_memory(hs_results *d, const void *memory, size_t bytes,
+                                        bool *is_on_gpu)
 {
     int ordinal = memory ? hs_gpu_of(memory) : -1;
     *is_on_gpu = ordinal >= 0;
@@ -34,13 +35,14 @@ hearsay_status hs_locate_memory(hs_desk *d, const void *memory, size_t bytes, bo
     return status;
 }
 
-hearsay_status hs_desk_copy(hs_desk *d, void *cuda_stream, void *to, const void *from, size_t bytes)
+hearsay_status hs_results_copy(hs_results *d, void *cuda_stream, void *to, const void *from,
+                               size_t bytes)
 {
     bool to_gpu, from_gpu;
     if (bytes == 0)
         return HEARSAY_OK;
-    HS_TRY(hs_locate_memory(d, to, bytes, &to_gpu));
-    HS_TRY(hs_locate_memory(d, from, bytes, &from_gpu));
+    HS_TRY(hs_results_locate_memory(d, to, bytes, &to_gpu));
+    HS_TRY(hs_results_locate_memory(d, from, bytes, &from_gpu));
     if (!to_gpu && !from_gpu) {
         memmove(to, from, bytes);
         return HEARSAY_OK;
@@ -49,7 +51,7 @@ hearsay_status hs_desk_copy(hs_desk *d, void *cuda_stream, void *to, const void 
     return d->gpu->copy(d->gpu, to, from, bytes);
 }
 
-void hs_free_parcel(const hs_desk *d, hs_buffer p)
+void hs_results_free_buffer(const hs_results *d, hs_buffer p)
 {
     if (p.on_device)
         d->gpu->release(d->gpu, p.data);
@@ -61,18 +63,18 @@ void hs_free_parcel(const hs_desk *d, hs_buffer p)
 
 static int by_ranks(const void *left, const void *right)
 {
-    const hs_company *a = left, *b = right;
+    const hs_group_history *a = left, *b = right;
     if (a->count != b->count)
         return a->count < b->count ? -1 : 1;
     return memcmp(a->ranks, b->ranks, a->count * sizeof(int));
 }
 
-hs_company *hs_company_of(hs_desk *d, const hs_join *j)
+hs_group_history *hs_results_group_history(hs_results *d, const hs_protocol_request *j)
 {
-    hs_company *c = calloc(1, sizeof *c + j->member_count * sizeof(int)), **found = NULL;
+    hs_group_history *c = calloc(1, sizeof *c + j->member_count * sizeof(int)), **found = NULL;
     if (c) {
         c->count = j->member_count;
-        memcpy(c->ranks, hs_ranks_in(j), c->count * sizeof(int));
+        memcpy(c->ranks, hs_protocol_ranks(j), c->count * sizeof(int));
         found = tsearch(c, &d->companies, by_ranks);
     }
     if (!found || *found != c)
@@ -83,7 +85,7 @@ hs_company *hs_company_of(hs_desk *d, const hs_join *j)
 /* ---- Results ---- */
 
 typedef struct {
-    hs_desk *desk;
+    hs_results *results;
     hs_buffer bytes;
     int64_t *indices;
 } allocation;
@@ -93,13 +95,13 @@ static int by_address(const void *a, const void *b)
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
 }
 
-static allocation *allocation_of(const hs_desk *d, const hearsay_result *result)
+static allocation *allocation_of(const hs_results *d, const hearsay_result *result)
 {
     bool is_known = result->allocation && tfind(result->allocation, &d->allocations, by_address);
     return is_known ? result->allocation : NULL;
 }
 
-hearsay_status hs_claim_result(hs_desk *d, const hearsay_result *result, bool *is_ours)
+hearsay_status hs_results_claim(hs_results *d, const hearsay_result *result, bool *is_ours)
 {
     const allocation *a = allocation_of(d, result);
     *is_ours = !result->data || (a && a->bytes.data == result->data);
@@ -113,18 +115,18 @@ hearsay_status hs_claim_result(hs_desk *d, const hearsay_result *result, bool *i
     return HEARSAY_OK;
 }
 
-void hs_release_result(hs_desk *d, const hearsay_result *result)
+void hs_results_release(hs_results *d, const hearsay_result *result)
 {
     tdelete(result, &d->claimed, by_address);
 }
 
-static allocation *open_allocation(hs_desk *d, hearsay_result *result)
+static allocation *open_allocation(hs_results *d, hearsay_result *result)
 {
     if (result->allocation)
         return result->allocation;
     allocation *a = calloc(1, sizeof *a);
     if (a && tsearch(a, &d->allocations, by_address)) {
-        a->desk = d;
+        a->results = d;
         return result->allocation = a;
     }
     free(a);
@@ -132,10 +134,10 @@ static allocation *open_allocation(hs_desk *d, hearsay_result *result)
     return NULL;
 }
 
-hearsay_status hs_give_data(hs_desk *d, hearsay_result *result, hs_buffer bytes)
+hearsay_status hs_results_set_data(hs_results *d, hearsay_result *result, hs_buffer bytes)
 {
     allocation *a = open_allocation(d, result);
-    hs_free_parcel(d, a ? a->bytes : bytes);
+    hs_results_free_buffer(d, a ? a->bytes : bytes);
     if (!a)
         return HEARSAY_ERROR_SYSTEM;
     a->bytes = bytes;
@@ -144,7 +146,7 @@ hearsay_status hs_give_data(hs_desk *d, hearsay_result *result, hs_buffer bytes)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_give_indices(hs_desk *d, hearsay_result *result, int64_t *indices)
+hearsay_status hs_results_set_indices(hs_results *d, hearsay_result *result, int64_t *indices)
 {
     allocation *a = open_allocation(d, result);
     free(a ? a->indices : indices);
@@ -157,12 +159,12 @@ hearsay_status hs_give_indices(hs_desk *d, hearsay_result *result, int64_t *indi
 static void free_allocation(void *pointer)
 {
     allocation *a = pointer;
-    hs_free_parcel(a->desk, a->bytes);
+    hs_results_free_buffer(a->results, a->bytes);
     free(a->indices);
     free(a);
 }
 
-void hs_take_back(hs_desk *d, hearsay_result *result)
+void hs_results_free(hs_results *d, hearsay_result *result)
 {
     allocation *a = allocation_of(d, result);
     if (!a)
@@ -174,7 +176,7 @@ void hs_take_back(hs_desk *d, hearsay_result *result)
     free_allocation(a);
 }
 
-void hs_desk_close(hs_desk *d)
+void hs_results_close(hs_results *d)
 {
     while (d->newest)
         hs_request_close(d, d->newest);

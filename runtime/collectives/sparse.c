@@ -6,21 +6,21 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static size_t row_bytes(const hs_join *j)
+static size_t row_bytes(const hs_protocol_request *j)
 {
-    return j->row * hs_number_types[j->type].width;
+    return j->row * hs_datatypes[j->type].width;
 }
 
-hearsay_status hs_pack_rows(hs_desk *d, hearsay_request *r, const hearsay_collective *c,
-                            void *cuda_stream)
+hearsay_status hs_sparse_rows_pack(hs_results *d, hearsay_request *r, const hearsay_collective *c,
+                                   void *cuda_stream)
 {
-    size_t bytes = hs_sparse_bytes(r->join, c->count);
+    size_t bytes = hs_sparse_rows_bytes(r->message, c->count);
     int64_t *indices = r->packed = hs_allocate(hs_max(1, bytes), 1, "its rows");
     if (!indices)
         return HEARSAY_ERROR_SYSTEM;
-    HS_TRY(hs_desk_copy(d, cuda_stream, indices, c->indices, c->count * sizeof *indices));
-    HS_TRY(
-        hs_desk_copy(d, cuda_stream, indices + c->count, c->data, c->count * row_bytes(r->join)));
+    HS_TRY(hs_results_copy(d, cuda_stream, indices, c->indices, c->count * sizeof *indices));
+    HS_TRY(hs_results_copy(d, cuda_stream, indices + c->count, c->data,
+                           c->count * row_bytes(r->message)));
     for (size_t i = 0; i < c->count; i++)
         if (indices[i] < 0)
             return hs_fail(HEARSAY_ERROR_USAGE, "its row %zu has the index %" PRId64, i,
@@ -67,34 +67,34 @@ static void list_rows(const hearsay_request *r, row *out)
         size_t count = r->heard[member];
         for (size_t i = 0; i < count; i++)
             *out++ = (row){((const uint64_t *)message)[i],
-                           message + count * sizeof(int64_t) + i * row_bytes(r->join)};
-        message = count ? message + hs_sparse_bytes(r->join, count) : message;
+                           message + count * sizeof(int64_t) + i * row_bytes(r->message)};
+        message = count ? message + hs_sparse_rows_bytes(r->message, count) : message;
     }
 }
 
 static void add_up(const hearsay_request *r, const row *sorted, size_t count, const void **parts,
-                   hs_rows *sum)
+                   hs_sparse_rows *sum)
 {
-    const hs_join *j = r->join;
-    hs_folder reduce_context = {j->type, j->reduction};
+    const hs_protocol_request *j = r->message;
+    hs_reduce_op reduce_context = {j->type, j->reduction};
     for (size_t first = 0, n; first < count; first += n) {
         for (n = 0; first + n < count && sorted[first + n].index == sorted[first].index; n++)
             parts[n] = sorted[first + n].values;
-        hs_fold_numbers(&reduce_context,
-                        (hs_reduce_args){sum->values + sum->rows * row_bytes(j), parts, (int)n,
-                                         j->row, (int)r->survivors});
+        hs_reduce_op_apply(&reduce_context,
+                           (hs_reduce_args){sum->values + sum->rows * row_bytes(j), parts, (int)n,
+                                            j->row, (int)r->survivors});
         sum->indices[sum->rows++] = (int64_t)sorted[first].index;
     }
 }
 
-hearsay_status hs_sum_rows(const hearsay_request *r, hs_rows *sum)
+hearsay_status hs_sparse_rows_sum(const hearsay_request *r, hs_sparse_rows *sum)
 {
     size_t count = 0;
     for (size_t member = 0; member < r->members; member++)
         count += r->heard[member];
     const char *what = "a sparse sum";
-    *sum = (hs_rows){0, hs_allocate(count + 1, sizeof(int64_t), what),
-                     hs_allocate(count * row_bytes(r->join) + 1, 1, what)};
+    *sum = (hs_sparse_rows){0, hs_allocate(count + 1, sizeof(int64_t), what),
+                            hs_allocate(count * row_bytes(r->message) + 1, 1, what)};
     row *rows = hs_allocate(2 * count + 1, sizeof *rows, what);
     const void **parts = hs_allocate(count + 1, sizeof *parts, what);
     bool has_room = sum->indices && sum->values && rows && parts;

@@ -1,12 +1,12 @@
 #include "runtime/engine/async_exchange.h"
 
-static bool take(hs_swapper *s, hs_holder taker)
+static bool take(hs_async_exchange *s, hs_holder taker)
 {
     hs_holder nobody = HS_HELD_BY_NOBODY;
     return atomic_compare_exchange_strong(&s->holder, &nobody, taker);
 }
 
-void hs_swapper_reset(hs_swapper *s)
+void hs_async_exchange_reset(hs_async_exchange *s)
 {
     if (s->is_running)
         atomic_store(&s->holder, HS_HELD_BY_NOBODY);
@@ -14,19 +14,19 @@ void hs_swapper_reset(hs_swapper *s)
     atomic_store(&s->wish, -1);
 }
 
-bool hs_swapper_is_busy(const hs_swapper *s, const hs_epoch *e)
+bool hs_async_exchange_is_busy(const hs_async_exchange *s, const hs_epoch *e)
 {
     return !hs_pairing_is_free(hs_control_plane_pairing(e->control)) ||
            (s->is_open && !atomic_load(&s->is_wanted) && atomic_load(&s->wish) >= 0);
 }
 
-hearsay_status hs_swapper_step(hs_swapper *s, hs_epoch *e, hs_costs costs)
+hearsay_status hs_async_exchange_step(hs_async_exchange *s, hs_epoch *e, hs_counters counters)
 {
     hs_pairing *pairing = hs_control_plane_pairing(e->control);
-    hs_stream *stream = e->streams[HS_ROUND_LANE];
+    hs_stream *stream = e->streams[HS_ROUND_STREAM];
     if (s->is_running && !hs_stream_is_running(stream)) {
         pairing->partner = -1;
-        s->costs = costs;
+        s->counters = counters;
         s->is_running = false;
         atomic_store(&s->has_swapped, true);
         atomic_store(&s->holder, HS_HELD_BY_NOBODY);
@@ -43,7 +43,7 @@ hearsay_status hs_swapper_step(hs_swapper *s, hs_epoch *e, hs_costs costs)
     return hs_stream_start(stream, &s->job);
 }
 
-bool hs_swapper_hold(hs_swapper *s)
+bool hs_async_exchange_hold(hs_async_exchange *s)
 {
     bool holds = take(s, HS_HELD_BY_CALLER);
     atomic_store(&s->is_wanted, !holds);
@@ -52,7 +52,7 @@ bool hs_swapper_hold(hs_swapper *s)
     return holds;
 }
 
-void hs_swapper_release(hs_swapper *s, int wish)
+void hs_async_exchange_release(hs_async_exchange *s, int wish)
 {
     if (wish >= 0)
         atomic_store(&s->wish, wish);

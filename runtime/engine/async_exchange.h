@@ -14,21 +14,21 @@ typedef struct {
     atomic_bool is_wanted;   /* the caller came in vain, so no further swap is taken on */
     atomic_bool has_swapped; /* since the caller last held the vector */
     atomic_int wish;         /* the rank to ask, or -1 */
-    hs_costs costs;          /* after the latest swap; they go with the vector */
+    hs_counters counters;    /* after the latest swap; they go with the vector */
 
     /* The rest is under the engine's lock. */
     bool is_open, is_running;
     hs_collective job;
-} hs_swapper;
+} hs_async_exchange;
 
 /* Closes it, and forgets the swap under way. */
-void hs_swapper_reset(hs_swapper *);
+void hs_async_exchange_reset(hs_async_exchange *);
 
 /* Whether an ask or a swap is under way, or about to be. */
-bool hs_swapper_is_busy(const hs_swapper *, const hs_epoch *);
+bool hs_async_exchange_is_busy(const hs_async_exchange *, const hs_epoch *);
 
 /* Ends a swap that is over, answers, asks and begins. `costs` are the engine's totals. */
-hearsay_status hs_swapper_step(hs_swapper *, hs_epoch *, hs_costs costs);
+hearsay_status hs_async_exchange_step(hs_async_exchange *, hs_epoch *, hs_counters counters);
 
-bool hs_swapper_hold(hs_swapper *);
-void hs_swapper_release(hs_swapper *, int wish);
+bool hs_async_exchange_hold(hs_async_exchange *);
+void hs_async_exchange_release(hs_async_exchange *, int wish);

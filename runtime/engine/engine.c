@@ -23,10 +23,10 @@ struct hs_engine {
     hs_progress p;
     double limit;
     char limit_cause[HS_CAUSE_BYTES];
-    hs_costs seen;
+    hs_counters seen;
 };
 
-static hs_standing standing(const hs_engine *e)
+static hs_engine_state standing(const hs_engine *e)
 {
     return atomic_load_explicit(&e->p.standing, memory_order_acquire);
 }
@@ -55,10 +55,10 @@ static void sleep_unlocked(hs_engine *e, double seconds)
 static double idle_sleep(const hs_engine *e)
 {
     double seconds = IDLE_SLEEP;
-    if (e->p.swapper.is_open)
+    if (e->p.async_exchange.is_open)
         seconds = fmin(seconds, fmax((e->p.now - e->p.progressed_at) / 8, BRIEF_SLEEP));
-    if (hs_agenda_is_listening(&e->p.agenda))
-        seconds = fmin(seconds, fmax((e->p.now - e->p.agenda.stirred_at) / 8, BRIEFEST_SLEEP));
+    if (hs_queue_is_listening(&e->p.queue))
+        seconds = fmin(seconds, fmax((e->p.now - e->p.queue.stirred_at) / 8, BRIEFEST_SLEEP));
     return seconds;
 }
 
@@ -71,7 +71,7 @@ static void *keep_progress(void *engine)
             sleep_unlocked(e, IDLE_SLEEP);
         } else if (!hs_progress_step(&e->p) && standing(e) != HS_ENDED) {
             if (hs_progress_is_busy(&e->p))
-                hs_progress_rest(&e->p);
+                hs_progress_sleep(&e->p);
             else
                 sleep_unlocked(e, idle_sleep(e));
         }
@@ -80,7 +80,7 @@ static void *keep_progress(void *engine)
     return NULL;
 }
 
-void hs_engine_tend(hs_engine *e, double seconds)
+void hs_engine_progress_for(hs_engine *e, double seconds)
 {
     double until = hs_progress_clock(&e->p) + seconds;
     while (e->p.now < until && standing(e) != HS_ENDED) {
@@ -102,25 +102,25 @@ static void enter(hs_engine *e)
 
 static hearsay_status leave(hs_engine *e, hearsay_status status)
 {
-    e->seen = hs_progress_costs(&e->p);
-    bool work_remains =
-        hs_progress_is_busy(&e->p) || e->p.swapper.is_open || hs_agenda_is_listening(&e->p.agenda);
+    e->seen = hs_progress_counters(&e->p);
+    bool work_remains = hs_progress_is_busy(&e->p) || e->p.async_exchange.is_open ||
+                        hs_queue_is_listening(&e->p.queue);
     pthread_mutex_unlock(&e->lock);
     if (work_remains)
         pthread_cond_signal(&e->wake);
     return status;
 }
 
-hs_costs hs_engine_costs(const hs_engine *e)
+hs_counters hs_engine_counters(const hs_engine *e)
 {
     return e->seen;
 }
 
 hearsay_status hs_engine_status(const hs_engine *e)
 {
-    hs_standing now = standing(e);
+    hs_engine_state now = standing(e);
     if (now != HS_ENDED)
-        return now == HS_RUNNING ? HEARSAY_OK : HS_REGROUPED;
+        return now == HS_RUNNING ? HEARSAY_OK : HS_RECONFIGURED;
     return hs_fail((hearsay_status)e->p.failure.status, "%s", e->p.failure.cause);
 }
 
@@ -134,7 +134,8 @@ static void mind_the_wait(hs_engine *e, double *next_report)
     if (e->p.now > e->limit)
         hs_control_plane_fail(control_of(e), HEARSAY_ERROR_PEER,
                               e->p.agreement ? rank_map->dense_rank : -1, "%s", e->limit_cause);
-    if (dense_rank < 0 || hs_control_plane_failure(control_of(e)) || e->p.agenda.waits_for_absentee)
+    if (dense_rank < 0 || hs_control_plane_failure(control_of(e)) ||
+        e->p.queue.waits_for_missing_rank)
         return;
     if (waited > s->stall_timeout) {
         hs_control_plane_fail(control_of(e), HEARSAY_ERROR_PEER, dense_rank,
@@ -155,25 +156,25 @@ static hearsay_status drive(hs_engine *e, bool (*is_done)(const hs_epoch *, cons
     hs_progress *p = &e->p;
     hs_transport *transport = p->epoch->transport;
     double began = p->progressed_at = p->stirred_at = transport->now(transport);
-    double mixed = p->costs.mixing;
-    atomic_store(&p->swapper.is_wanted, false); /* the caller's next step may be far off */
+    double mixed = p->counters.mixing;
+    atomic_store(&p->async_exchange.is_wanted, false); /* the caller's next step may be far off */
     double next_report = 1.25 * p->settings.peer_timeout; /* a dead rank is named by then */
     hs_timeline_begin(p->settings.timeline, HS_PROGRAM_TRACK, "wait");
     while (standing(e) == HS_RUNNING && !is_done(p->epoch, goal)) {
         if (hs_progress_step(p) || standing(e) != HS_RUNNING)
             continue;
         mind_the_wait(e, &next_report);
-        hs_progress_rest(p);
+        hs_progress_sleep(p);
     }
     hs_timeline_end(p->settings.timeline, HS_PROGRAM_TRACK);
-    p->costs.waiting += fmax(0, p->now - began - (p->costs.mixing - mixed));
+    p->counters.waiting += fmax(0, p->now - began - (p->counters.mixing - mixed));
     bool is_same_epoch = p->epoch->name == p->noted;
     return is_same_epoch && is_done(p->epoch, goal) ? HEARSAY_OK : hs_engine_status(e);
 }
 
 static bool lane_is_idle(const hs_epoch *epoch, const void *stream)
 {
-    return !hs_stream_is_running(epoch->streams[*(const hs_lane_name *)stream]);
+    return !hs_stream_is_running(epoch->streams[*(const hs_stream_id *)stream]);
 }
 
 /* ---- Failure ---- */
@@ -183,14 +184,14 @@ static hearsay_status await_outcome(hs_engine *e)
 {
     while (standing(e) != HS_ENDED && hs_control_plane_failure(control_of(e)))
         if (!hs_progress_step(&e->p) && standing(e) != HS_ENDED)
-            hs_progress_rest(&e->p);
+            hs_progress_sleep(&e->p);
     return hs_engine_status(e);
 }
 
 static hearsay_status fail(hs_engine *e, hearsay_status status)
 {
     e->p.goes_on = false;
-    hs_progress_condemn(&e->p, status);
+    hs_progress_fail(&e->p, status);
     return await_outcome(e);
 }
 
@@ -200,7 +201,7 @@ hearsay_status hs_engine_fail(hs_engine *e, hearsay_status status)
     return leave(e, fail(e, status));
 }
 
-hearsay_status hs_engine_blame(hs_engine *e, int rank)
+hearsay_status hs_engine_fail_rank(hs_engine *e, int rank)
 {
     enter(e);
     int dense_rank = hs_rank_map_dense_rank(&e->p.epoch->rank_map, rank);
@@ -210,14 +211,14 @@ hearsay_status hs_engine_blame(hs_engine *e, int rank)
     return leave(e, await_outcome(e));
 }
 
-void hs_engine_go_on(hs_engine *e, bool goes_on)
+void hs_engine_tolerate_faults(hs_engine *e, bool goes_on)
 {
     enter(e);
     e->p.goes_on = goes_on && e->p.agreement;
     leave(e, HEARSAY_OK);
 }
 
-void hs_engine_limit(hs_engine *e, double seconds, const char *cause)
+void hs_engine_set_deadline(hs_engine *e, double seconds, const char *cause)
 {
     enter(e);
     e->p.goes_on = false;
@@ -226,7 +227,7 @@ void hs_engine_limit(hs_engine *e, double seconds, const char *cause)
     leave(e, HEARSAY_OK);
 }
 
-hearsay_status hs_engine_rejoin(hs_engine *e, hs_rank_map *rank_map, uint64_t *name)
+hearsay_status hs_engine_enter_epoch(hs_engine *e, hs_rank_map *rank_map, uint64_t *name)
 {
     enter(e);
     if (standing(e) == HS_ENDED)
@@ -236,7 +237,7 @@ hearsay_status hs_engine_rejoin(hs_engine *e, hs_rank_map *rank_map, uint64_t *n
     return leave(e, hs_rank_map_copy(rank_map, &e->p.epoch->rank_map));
 }
 
-void hs_engine_all_have_rejoined(hs_engine *e)
+void hs_engine_all_entered_epoch(hs_engine *e)
 {
     enter(e);
     if (standing(e) == HS_RUNNING)
@@ -246,7 +247,7 @@ void hs_engine_all_have_rejoined(hs_engine *e)
 
 /* ---- Collectives ---- */
 
-static hearsay_status start(hs_engine *e, hs_lane_name stream, const hs_collective *collective)
+static hearsay_status start(hs_engine *e, hs_stream_id stream, const hs_collective *collective)
 {
     HS_TRY(hs_engine_status(e));
     if (!hs_progress_is_busy(&e->p))
@@ -255,7 +256,7 @@ static hearsay_status start(hs_engine *e, hs_lane_name stream, const hs_collecti
     return status < 0 ? fail(e, status) : status;
 }
 
-hearsay_status hs_engine_reserve(hs_engine *e, hs_lane_name stream, const hs_collective *collective)
+hearsay_status hs_engine_reserve(hs_engine *e, hs_stream_id stream, const hs_collective *collective)
 {
     enter(e);
     hearsay_status status = hs_engine_status(e);
@@ -263,19 +264,19 @@ hearsay_status hs_engine_reserve(hs_engine *e, hs_lane_name stream, const hs_col
                  status < 0 ? status : hs_stream_reserve(e->p.epoch->streams[stream], collective));
 }
 
-hearsay_status hs_engine_start(hs_engine *e, hs_lane_name stream, const hs_collective *collective)
+hearsay_status hs_engine_start(hs_engine *e, hs_stream_id stream, const hs_collective *collective)
 {
     enter(e);
     return leave(e, start(e, stream, collective));
 }
 
-hearsay_status hs_engine_wait(hs_engine *e, hs_lane_name stream)
+hearsay_status hs_engine_wait(hs_engine *e, hs_stream_id stream)
 {
     enter(e);
     return leave(e, drive(e, lane_is_idle, &stream));
 }
 
-hearsay_status hs_engine_run(hs_engine *e, hs_lane_name stream, const hs_collective *collective)
+hearsay_status hs_engine_run(hs_engine *e, hs_stream_id stream, const hs_collective *collective)
 {
     enter(e);
     hearsay_status status = start(e, stream, collective);
@@ -285,22 +286,22 @@ hearsay_status hs_engine_run(hs_engine *e, hs_lane_name stream, const hs_collect
 static bool met_or_overtaken(const hs_epoch *epoch, const void *position)
 {
     const hs_peer_position *here = position, furthest = hs_control_plane_furthest(epoch->control);
-    return !hs_stream_is_running(epoch->streams[HS_MEETING_LANE]) ||
+    return !hs_stream_is_running(epoch->streams[HS_BARRIER_STREAM]) ||
            (furthest.barriers == here->barriers && furthest.half_step > here->half_step);
 }
 
-hearsay_status hs_engine_attend(hs_engine *e, hs_peer_position here, hs_peer_position *ahead)
+hearsay_status hs_engine_await_barrier(hs_engine *e, hs_peer_position here, hs_peer_position *ahead)
 {
     enter(e);
     if (standing(e) == HS_RUNNING)
         hs_control_plane_enter_barrier(control_of(e), here.barriers);
     hearsay_status status = drive(e, met_or_overtaken, &here);
-    bool has_met = !hs_stream_is_running(e->p.epoch->streams[HS_MEETING_LANE]);
+    bool has_met = !hs_stream_is_running(e->p.epoch->streams[HS_BARRIER_STREAM]);
     *ahead = has_met ? here : hs_control_plane_furthest(control_of(e));
     return leave(e, status);
 }
 
-void hs_engine_reach(hs_engine *e, hs_peer_position here)
+void hs_engine_announce(hs_engine *e, hs_peer_position here)
 {
     enter(e);
     if (standing(e) == HS_RUNNING)
@@ -308,7 +309,7 @@ void hs_engine_reach(hs_engine *e, hs_peer_position here)
     leave(e, HEARSAY_OK);
 }
 
-void hs_engine_confine(hs_engine *e, hs_lane_name stream, hs_group group)
+void hs_engine_set_group(hs_engine *e, hs_stream_id stream, hs_group group)
 {
     enter(e);
     hs_stream_set_group(e->p.epoch->streams[stream], group);
@@ -319,7 +320,7 @@ void hs_engine_confine(hs_engine *e, hs_lane_name stream, hs_group group)
 
 void hs_engine_add_request(hs_engine *e, hearsay_request *request, bool behind)
 {
-    hs_agenda_add(&e->p.agenda, request);
+    hs_queue_add(&e->p.queue, request);
     if (behind && atomic_load(&e->sleeps_long))
         pthread_cond_signal(&e->wake);
 }
@@ -332,7 +333,7 @@ static bool request_has_ended(const hs_epoch *epoch, const void *request)
 hearsay_status hs_engine_await_request(hs_engine *e, hearsay_request *request)
 {
     enter(e);
-    hs_agenda_want(request, hs_progress_clock(&e->p), INFINITY);
+    hs_queue_mark_awaited(request, hs_progress_clock(&e->p), INFINITY);
     hearsay_status status = drive(e, request_has_ended, request);
     /* To see the last letters leave is cheaper than to wake the thread for that. */
     if (standing(e) == HS_RUNNING &&
@@ -348,7 +349,7 @@ hearsay_status hs_engine_poll_request(hs_engine *e, hearsay_request *request)
     if (pthread_mutex_trylock(&e->lock) != 0)
         return HEARSAY_OK;
     double now = hs_progress_clock(&e->p);
-    hs_agenda_want(request, now, now + POLLING_GAP);
+    hs_queue_mark_awaited(request, now, now + POLLING_GAP);
     if (standing(e) == HS_RUNNING)
         hs_progress_step(&e->p);
     return leave(e, HEARSAY_OK);
@@ -359,59 +360,59 @@ hearsay_status hs_engine_poll_request(hs_engine *e, hearsay_request *request)
 hearsay_status hs_engine_open_swaps(hs_engine *e, const hs_collective *exchange)
 {
     enter(e);
-    hs_swapper_reset(&e->p.swapper);
-    atomic_store(&e->p.swapper.has_swapped, false);
-    e->p.swapper.job = *exchange;
-    e->p.swapper.is_open = standing(e) == HS_RUNNING;
+    hs_async_exchange_reset(&e->p.async_exchange);
+    atomic_store(&e->p.async_exchange.has_swapped, false);
+    e->p.async_exchange.job = *exchange;
+    e->p.async_exchange.is_open = standing(e) == HS_RUNNING;
     return leave(e, hs_engine_status(e));
 }
 
-static bool swapper_is_idle(const hs_epoch *epoch, const void *swapper)
+static bool swapper_is_idle(const hs_epoch *epoch, const void *async_exchange)
 {
-    return !hs_swapper_is_busy(swapper, epoch);
+    return !hs_async_exchange_is_busy(async_exchange, epoch);
 }
 
 hearsay_status hs_engine_await_swap(hs_engine *e)
 {
     enter(e);
-    return leave(e, drive(e, swapper_is_idle, &e->p.swapper));
+    return leave(e, drive(e, swapper_is_idle, &e->p.async_exchange));
 }
 
 hearsay_status hs_engine_close_swaps(hs_engine *e)
 {
     enter(e);
-    e->p.swapper.is_open = false;
-    return leave(e, drive(e, swapper_is_idle, &e->p.swapper));
+    e->p.async_exchange.is_open = false;
+    return leave(e, drive(e, swapper_is_idle, &e->p.async_exchange));
 }
 
 bool hs_engine_has_swapped(const hs_engine *e)
 {
-    return atomic_load(&e->p.swapper.has_swapped);
+    return atomic_load(&e->p.async_exchange.has_swapped);
 }
 
 bool hs_engine_hold_swaps(hs_engine *e)
 {
-    bool holds = hs_swapper_hold(&e->p.swapper);
-    if (holds && e->p.swapper.costs.bytes_sent > e->seen.bytes_sent)
-        e->seen = e->p.swapper.costs;
+    bool holds = hs_async_exchange_hold(&e->p.async_exchange);
+    if (holds && e->p.async_exchange.counters.bytes_sent > e->seen.bytes_sent)
+        e->seen = e->p.async_exchange.counters;
     return holds;
 }
 
 void hs_engine_release_swaps(hs_engine *e, int dense_rank)
 {
-    hs_swapper_release(&e->p.swapper, dense_rank);
+    hs_async_exchange_release(&e->p.async_exchange, dense_rank);
     if (dense_rank >= 0)
         pthread_cond_signal(&e->wake);
 }
 
 /* ---- Stopping together ---- */
 
-void hs_engine_wish_to_stop(hs_engine *e)
+void hs_engine_request_stop(hs_engine *e)
 {
     atomic_store(&e->p.wants_to_stop, true);
 }
 
-bool hs_engine_pass(hs_engine *e, int64_t step)
+bool hs_engine_publish_step(hs_engine *e, int64_t step)
 {
     const atomic_bool *signalled = e->p.settings.signalled;
     atomic_store(&e->p.step, step);
@@ -420,7 +421,7 @@ bool hs_engine_pass(hs_engine *e, int64_t step)
 
 static bool stop_is_agreed(const hs_epoch *epoch, const void *unused)
 {
-    return epoch->is_stopping && !hs_stream_is_running(epoch->streams[HS_STOP_LANE]);
+    return epoch->is_stopping && !hs_stream_is_running(epoch->streams[HS_STOP_STREAM]);
 }
 
 hearsay_status hs_engine_await_stop(hs_engine *e, int64_t *step, double *seconds)
@@ -449,7 +450,7 @@ hearsay_status hs_engine_open(hs_engine **opened, const hs_engine_settings *sett
 
     HS_TRY(hs_progress_open(&e->p, settings));
     bool needs_thread =
-        !settings->is_tended && (settings->launch->size > 1 || isfinite(settings->stop_at));
+        !settings->has_no_thread && (settings->launch->size > 1 || isfinite(settings->stop_at));
     if (needs_thread)
         HS_TRY(hs_start_thread(&e->thread, "hearsay", keep_progress, e));
     e->has_thread = needs_thread;

@@ -7,7 +7,7 @@
  * A failure is final. By the time a call returns one, the neighbours have been told and the
  * transport has stopped, so nothing writes to the user's memory any more. But where the job goes on
  * without a rank, the engine drops every collective and regroups with the others by itself. Calls
- * then return HS_REGROUPED until the caller has taken note.
+ * then return HS_RECONFIGURED until the caller has taken note.
  */
 #pragma once
 
@@ -20,7 +20,7 @@
 #include <stdatomic.h>
 
 /* It never reaches the program. */
-#define HS_REGROUPED ((hearsay_status)-101)
+#define HS_RECONFIGURED ((hearsay_status)-101)
 
 typedef struct {
     hs_network *network; /* whose transport the engine takes over */
@@ -32,7 +32,7 @@ typedef struct {
     const atomic_bool *signalled;
     double stop_at;
 
-    bool is_tended; /* by hs_engine_tend, in place of a thread */
+    bool has_no_thread; /* by hs_engine_progress_for, in place of a thread */
     hs_timeline *timeline;
 } hs_engine_settings;
 
@@ -43,7 +43,7 @@ hearsay_status hs_engine_open(hs_engine **, const hs_engine_settings *);
 void hs_engine_close(hs_engine *);
 
 /* Does the progress thread's work for that long. */
-void hs_engine_tend(hs_engine *, double seconds);
+void hs_engine_progress_for(hs_engine *, double seconds);
 
 /* ---- Failure ---- */
 
@@ -55,44 +55,44 @@ hearsay_status hs_engine_status(const hs_engine *);
 hearsay_status hs_engine_fail(hs_engine *, hearsay_status);
 
 /* The same for a fault of that rank's, without which the others may go on. */
-hearsay_status hs_engine_blame(hs_engine *, int rank);
+hearsay_status hs_engine_fail_rank(hs_engine *, int rank);
 
 /* Whether to go on after a loss from now on, if the network has a line. At first it does not. */
-void hs_engine_go_on(hs_engine *, bool);
+void hs_engine_tolerate_faults(hs_engine *, bool);
 
 /* From now on this rank does not go on, and a wait that lasts until `seconds` from now fails with
  * `cause`. */
-void hs_engine_limit(hs_engine *, double seconds, const char *cause);
+void hs_engine_set_deadline(hs_engine *, double seconds, const char *cause);
 
 /* Takes note of the latest epoch. The roster is a copy, as by hs_rank_map_copy. */
-hearsay_status hs_engine_rejoin(hs_engine *, hs_rank_map *, uint64_t *name);
+hearsay_status hs_engine_enter_epoch(hs_engine *, hs_rank_map *, uint64_t *name);
 
 /* Tells it that every rank has been heard from in that epoch. */
-void hs_engine_all_have_rejoined(hs_engine *);
+void hs_engine_all_entered_epoch(hs_engine *);
 
 /* ---- Collectives ---- */
 
 /* Allocates now what a collective on this idle lane will need. */
-hearsay_status hs_engine_reserve(hs_engine *, hs_lane_name, const hs_collective *);
+hearsay_status hs_engine_reserve(hs_engine *, hs_stream_id, const hs_collective *);
 
 /* Starts a collective on an idle lane. Its callbacks run on either thread, one at a time. */
-hearsay_status hs_engine_start(hs_engine *, hs_lane_name, const hs_collective *);
+hearsay_status hs_engine_start(hs_engine *, hs_stream_id, const hs_collective *);
 
 /* Waits until the lane is idle. */
-hearsay_status hs_engine_wait(hs_engine *, hs_lane_name);
+hearsay_status hs_engine_wait(hs_engine *, hs_stream_id);
 
 /* Both. */
-hearsay_status hs_engine_run(hs_engine *, hs_lane_name, const hs_collective *);
+hearsay_status hs_engine_run(hs_engine *, hs_stream_id, const hs_collective *);
 
 /* Waits, at `here`, until the meeting lane is idle or another rank has begun a later round before
  * that meeting. `ahead` is then that rank's position, or else `here`. */
-hearsay_status hs_engine_attend(hs_engine *, hs_peer_position here, hs_peer_position *ahead);
+hearsay_status hs_engine_await_barrier(hs_engine *, hs_peer_position here, hs_peer_position *ahead);
 
 /* Tells the ranks that attend a meeting, if any do, that this one begins a round. */
-void hs_engine_reach(hs_engine *, hs_peer_position here);
+void hs_engine_announce(hs_engine *, hs_peer_position here);
 
 /* From now on the lane's collectives are among these ranks. It lasts until a loss. */
-void hs_engine_confine(hs_engine *, hs_lane_name, hs_group);
+void hs_engine_set_group(hs_engine *, hs_stream_id, hs_group);
 
 /* ---- Named collectives: see collectives/agenda.h ---- */
 
@@ -128,11 +128,11 @@ void hs_engine_release_swaps(hs_engine *, int dense_rank);
  */
 
 /* Safe in a signal handler, and on any thread. */
-void hs_engine_wish_to_stop(hs_engine *);
+void hs_engine_request_stop(hs_engine *);
 
 /* The caller is about to complete this step. Returns whether it must then ask for the stop's step.
  * It takes no lock and makes no system call. */
-bool hs_engine_pass(hs_engine *, int64_t step);
+bool hs_engine_publish_step(hs_engine *, int64_t step);
 
 /* `seconds` is for how long this rank has known of the stop. */
 hearsay_status hs_engine_await_stop(hs_engine *, int64_t *step, double *seconds);
@@ -145,7 +145,7 @@ typedef struct {
     uint64_t bytes_sent, bytes_received, entries_selected;
     hs_bytes_copied gpu;
     double compression, transfer, waiting, mixing;
-} hs_costs;
+} hs_counters;
 
 /* As of the latest call above. The engine leaves the entries, `gpu` and `compression` at 0. */
-hs_costs hs_engine_costs(const hs_engine *);
+hs_counters hs_engine_counters(const hs_engine *);

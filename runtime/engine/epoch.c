@@ -28,7 +28,7 @@ hearsay_status hs_epoch_open(hs_epoch **opened, hs_connection c, hs_rank_map ran
     return HEARSAY_OK;
 }
 
-void hs_epoch_silence(hs_epoch *e)
+void hs_epoch_stop(hs_epoch *e)
 {
     if (!e->is_silent)
         e->transport->stop(e->transport);
@@ -39,7 +39,7 @@ void hs_epoch_close(hs_epoch *e)
 {
     if (!e)
         return;
-    hs_epoch_silence(e);
+    hs_epoch_stop(e);
     for (int i = 0; i < HS_STREAM_COUNT; i++)
         hs_stream_close(e->streams[i]);
     hs_control_plane_close(e->control);

@@ -7,13 +7,13 @@
 
 /* In the order in which a wait is blamed on them. The last is the engine's own. */
 typedef enum {
-    HS_REPLICA_LANE,
-    HS_ROUND_LANE,
-    HS_PLAIN_LANE,
-    HS_NAMED_LANE,
-    HS_MEETING_LANE,
-    HS_STOP_LANE
-} hs_lane_name;
+    HS_REPLICA_STREAM,
+    HS_ROUND_STREAM,
+    HS_DEFAULT_STREAM,
+    HS_NAMED_STREAM,
+    HS_BARRIER_STREAM,
+    HS_STOP_STREAM
+} hs_stream_id;
 
 typedef struct {
     hs_rank_map rank_map;
@@ -34,6 +34,6 @@ hearsay_status hs_epoch_open(hs_epoch **, hs_connection, hs_rank_map, double pee
                              double stall_timeout);
 
 /* Ends all traffic, so that nothing writes to anyone's memory any more. */
-void hs_epoch_silence(hs_epoch *);
+void hs_epoch_stop(hs_epoch *);
 
 void hs_epoch_close(hs_epoch *);

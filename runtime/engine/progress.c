@@ -17,7 +17,7 @@ double hs_progress_clock(hs_progress *p)
 
 static bool is_transferring(const hs_epoch *e)
 {
-    for (int i = 0; i < HS_MEETING_LANE; i++)
+    for (int i = 0; i < HS_BARRIER_STREAM; i++)
         if (hs_stream_is_running(e->streams[i]))
             return true;
     return false;
@@ -27,24 +27,24 @@ bool hs_progress_is_busy(const hs_progress *p)
 {
     const hs_epoch *e = p->epoch;
     return !e->is_silent &&
-           (is_transferring(e) || hs_stream_is_running(e->streams[HS_STOP_LANE]) ||
-            hs_control_plane_failure(e->control) || hs_swapper_is_busy(&p->swapper, e) ||
-            hs_agenda_is_busy(&p->agenda, e));
+           (is_transferring(e) || hs_stream_is_running(e->streams[HS_STOP_STREAM]) ||
+            hs_control_plane_failure(e->control) ||
+            hs_async_exchange_is_busy(&p->async_exchange, e) || hs_queue_is_busy(&p->queue, e));
 }
 
-hs_costs hs_progress_costs(const hs_progress *p)
+hs_counters hs_progress_counters(const hs_progress *p)
 {
     hs_traffic traffic = hs_flow_control_traffic(p->epoch->flow_control);
-    hs_costs costs = p->costs;
-    costs.bytes_sent += traffic.sent;
-    costs.bytes_received += traffic.received;
-    return costs;
+    hs_counters counters = p->counters;
+    counters.bytes_sent += traffic.sent;
+    counters.bytes_received += traffic.received;
+    return counters;
 }
 
 static int awaited_place(const hs_progress *p)
 {
     const hs_epoch *e = p->epoch;
-    int dense_rank = p->agenda.waits_for_absentee ? p->agenda.absentee : -1;
+    int dense_rank = p->queue.waits_for_missing_rank ? p->queue.missing_rank : -1;
     for (int i = 0; i < HS_STREAM_COUNT && dense_rank < 0; i++)
         dense_rank = hs_stream_awaited_rank(e->streams[i]);
     return dense_rank;
@@ -52,7 +52,7 @@ static int awaited_place(const hs_progress *p)
 
 /* ---- Transfers on the timeline ---- */
 
-_Static_assert(HS_REPLICA_TRACK + HS_STOP_LANE == HS_STOP_TRACK, "each lane has a row");
+_Static_assert(HS_REPLICA_TRACK + HS_STOP_STREAM == HS_STOP_TRACK, "each lane has a row");
 
 static void show(hs_progress *p, int stream, const char *name)
 {
@@ -66,14 +66,14 @@ static void show_transfers(hs_progress *p)
     for (int i = 0; p->settings.timeline && i < HS_STREAM_COUNT; i++) {
         bool runs = !p->epoch->is_silent && hs_stream_is_running(p->epoch->streams[i]);
         if (runs && !p->is_shown[i])
-            show(p, i, i == HS_ROUND_LANE ? "swap" : "collective");
+            show(p, i, i == HS_ROUND_STREAM ? "swap" : "collective");
         if (!runs && p->is_shown[i])
             hs_timeline_end_all(p->settings.timeline, HS_REPLICA_TRACK + i);
         p->is_shown[i] = runs;
     }
 }
 
-hearsay_status hs_progress_start(hs_progress *p, hs_lane_name stream, const hs_collective *c)
+hearsay_status hs_progress_start(hs_progress *p, hs_stream_id stream, const hs_collective *c)
 {
     static const char *const names[] = {[HS_ALLREDUCE] = "all-reduce",
                                         [HS_NEIGHBOUR_EXCHANGE] = "exchange",
@@ -87,7 +87,7 @@ hearsay_status hs_progress_start(hs_progress *p, hs_lane_name stream, const hs_c
 
 /* ---- Failure ---- */
 
-void hs_progress_condemn(hs_progress *p, hearsay_status status)
+void hs_progress_fail(hs_progress *p, hearsay_status status)
 {
     const hs_rank_map *rank_map = &p->epoch->rank_map;
     bool is_own = status == HEARSAY_ERROR_SYSTEM || status == HEARSAY_ERROR_POISON;
@@ -115,7 +115,7 @@ static void check_exit_notice(hs_progress *p)
 
 static void end(hs_progress *p, hs_failure failure)
 {
-    hs_epoch_silence(p->epoch);
+    hs_epoch_stop(p->epoch);
     show_transfers(p);
     p->failure = failure;
     atomic_store(&p->standing, HS_ENDED);
@@ -171,7 +171,7 @@ static hearsay_status open_next_epoch(hs_progress *p, hs_epoch **next)
 
 static void regroup(hs_progress *p)
 {
-    hs_epoch_silence(p->epoch);
+    hs_epoch_stop(p->epoch);
     show_transfers(p);
     hs_timeline_begin(p->settings.timeline, HS_RECONFIGURE_TRACK, "regroup");
     hs_epoch *next = NULL;
@@ -183,10 +183,10 @@ static void regroup(hs_progress *p)
         end(p, failure);
         return;
     }
-    p->costs = hs_progress_costs(p);
-    hs_swapper_reset(&p->swapper);
+    p->counters = hs_progress_counters(p);
+    hs_async_exchange_reset(&p->async_exchange);
     hs_epoch_close(p->epoch);
-    hs_agenda_regroup(&p->agenda);
+    hs_queue_reconfigure(&p->queue);
     p->epoch = next;
     p->stirred_at = p->progressed_at = hs_progress_clock(p);
     atomic_store(&p->standing, HS_CHANGED);
@@ -221,9 +221,9 @@ static void mind_the_wish_to_stop(hs_progress *p)
     e->stop_step = atomic_load(&p->step) + 1;
     hs_collective latest = {HS_ALLREDUCE,        &e->stop_step,        1,
                             sizeof e->stop_step, .reduce = fold_steps, .hint = HS_HINT_TREE};
-    hearsay_status status = hs_progress_start(p, HS_STOP_LANE, &latest);
+    hearsay_status status = hs_progress_start(p, HS_STOP_STREAM, &latest);
     if (status < 0)
-        hs_progress_condemn(p, status);
+        hs_progress_fail(p, status);
 }
 
 /* ---- One step ---- */
@@ -238,7 +238,7 @@ static bool advance_lanes(hs_progress *p, bool *copying)
         worked |= hs_stream_advance(e->streams[i]);
         *copying |= hs_stream_waits_locally(e->streams[i]);
         if (hs_stream_status(e->streams[i]) < 0 && !hs_control_plane_failure(e->control))
-            hs_progress_condemn(p, hs_stream_status(e->streams[i]));
+            hs_progress_fail(p, hs_stream_status(e->streams[i]));
     }
     return worked;
 }
@@ -246,11 +246,12 @@ static bool advance_lanes(hs_progress *p, bool *copying)
 /* Returns whether a swap began or ended. */
 static bool mind_swaps(hs_progress *p)
 {
-    bool was_running = p->swapper.is_running;
-    hearsay_status status = hs_swapper_step(&p->swapper, p->epoch, hs_progress_costs(p));
+    bool was_running = p->async_exchange.is_running;
+    hearsay_status status =
+        hs_async_exchange_step(&p->async_exchange, p->epoch, hs_progress_counters(p));
     if (status < 0)
-        hs_progress_condemn(p, status);
-    return p->swapper.is_running != was_running;
+        hs_progress_fail(p, status);
+    return p->async_exchange.is_running != was_running;
 }
 
 bool hs_progress_step(hs_progress *p)
@@ -263,17 +264,17 @@ bool hs_progress_step(hs_progress *p)
     bool stirred = hs_flow_control_poll(e->flow_control), copying = false;
     double before = p->now, began = hs_progress_clock(p);
     if (is_transferring(e))
-        p->costs.transfer += began - before;
+        p->counters.transfer += began - before;
 
     mind_the_wish_to_stop(p);
     bool worked = advance_lanes(p, &copying);
     if (worked)
-        p->costs.mixing += hs_progress_clock(p) - began;
+        p->counters.mixing += hs_progress_clock(p) - began;
     show_transfers(p);
     worked |= mind_swaps(p);
-    hearsay_status status = hs_agenda_step(&p->agenda, e, p->now, &worked);
+    hearsay_status status = hs_queue_step(&p->queue, e, p->now, &worked);
     if (status < 0)
-        hs_progress_condemn(p, status);
+        hs_progress_fail(p, status);
     show_transfers(p);
     /* A straggler that swaps with others than this rank is not stalled. */
     bool others_train = liveness != hs_control_plane_pairing(e->control)->liveness;
@@ -289,13 +290,13 @@ bool hs_progress_step(hs_progress *p)
         regroup(p);
         return true;
     }
-    p->congested = hs_flow_control_flush(e->flow_control) || copying || p->agenda.fusion.is_copying;
+    p->congested = hs_flow_control_flush(e->flow_control) || copying || p->queue.fusion.is_copying;
     end_after_farewell(p);
     return worked || stirred;
 }
 
 /* The transport wakes us for a completion, but not when it has room again or a copy is done. */
-void hs_progress_rest(hs_progress *p)
+void hs_progress_sleep(hs_progress *p)
 {
     double quiet = p->now - p->stirred_at;
     double seconds = fmin(p->congested ? quiet / 8 : fmax(quiet / 8, 1e-3), LONGEST_WAIT);
@@ -309,11 +310,11 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
     hs_rank_map all = {network->hosts, NULL, first.transport->size, first.transport->rank};
     network->transport = NULL;
     p->settings = *settings;
-    p->agenda =
-        (hs_agenda){settings->logger, settings->peer_timeout, settings->stall_timeout, all.count};
+    p->queue =
+        (hs_queue){settings->logger, settings->peer_timeout, settings->stall_timeout, all.count};
     p->farewell_ends = INFINITY;
     atomic_store(&p->step, -1);
-    hs_swapper_reset(&p->swapper);
+    hs_async_exchange_reset(&p->async_exchange);
     HS_TRY(hs_epoch_open(&p->epoch, first, all, settings->peer_timeout, settings->stall_timeout));
     p->noted = p->epoch->name;
     p->stirred_at = hs_progress_clock(p);
@@ -326,6 +327,6 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
 void hs_progress_close(hs_progress *p)
 {
     hs_epoch_close(p->epoch);
-    hs_agenda_close(&p->agenda);
+    hs_queue_close(&p->queue);
     hs_agreement_close(p->agreement);
 }

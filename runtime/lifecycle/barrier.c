@@ -85,7 +85,7 @@ static hearsay_status fail_for_leaver(hearsay_session *h, hs_call leaver)
     hs_set_error("rank %d on %s called hearsay_close after step %" PRId64
                  ", while the others still needed it",
                  leaver.rank, h->network.hosts[leaver.rank], leaver.half_step / 2);
-    return hs_engine_blame(h->engine, leaver.rank);
+    return hs_engine_fail_rank(h->engine, leaver.rank);
 }
 
 static hearsay_status fail_for_dissent(hearsay_session *h, hs_call a, hs_call b)
@@ -119,7 +119,7 @@ static hearsay_status attend(hearsay_session *h, hs_call mine)
 {
     for (hs_peer_position here = {h->barriers, h->served}, ahead;;
          here.half_step = ahead.half_step) {
-        HS_TRY(hs_engine_attend(h->engine, here, &ahead));
+        HS_TRY(hs_engine_await_barrier(h->engine, here, &ahead));
         if (ahead.half_step == here.half_step)
             return HEARSAY_OK;
         if (mine.errand == HS_TO_FINISH)
@@ -159,7 +159,7 @@ static hearsay_status hold(hearsay_session *h, hs_call mine, const double *value
     hs_collective all = {
         HS_ALLREDUCE, m, 1, sizeof *m, .reduce = reduce, .reduce_context = h, .hint = HS_HINT_TREE};
     hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "meet");
-    HS_TRY(hs_engine_start(h->engine, HS_MEETING_LANE, &all));
+    HS_TRY(hs_engine_start(h->engine, HS_BARRIER_STREAM, &all));
     HS_TRY(attend(h, mine));
     hs_timeline_end(h->timeline, HS_PROGRAM_TRACK);
     HS_TRY(check_calls(h, m));

@@ -56,7 +56,7 @@ static hearsay_status compare_with_rank_0(hearsay_session *h, const hs_text *min
     if (rank == 0)
         memcpy(theirs, mine->data, bytes);
     hs_collective broadcast = {HS_BROADCAST, theirs, bytes, .width = 1};
-    hearsay_status status = hs_engine_run(h->engine, HS_PLAIN_LANE, &broadcast);
+    hearsay_status status = hs_engine_run(h->engine, HS_DEFAULT_STREAM, &broadcast);
     if (status == HEARSAY_OK)
         status = compare(rank, mine->data, theirs);
     free(theirs);

@@ -91,7 +91,7 @@ hearsay_status hearsay_end_evaluation(hearsay_session *h)
     h->phase = HS_TRAINING;
     hs_show_return(h);
     status = status < 0 ? hs_engine_fail(h->engine, status) : hs_engine_status(h->engine);
-    return status == HS_REGROUPED ? HEARSAY_OK : hs_locate(h, status);
+    return status == HS_RECONFIGURED ? HEARSAY_OK : hs_locate(h, status);
 }
 
 /* ---- Stopping and finishing ---- */
@@ -99,10 +99,10 @@ hearsay_status hearsay_end_evaluation(hearsay_session *h)
 /* From here on ranks leave as they like, which is no loss to go on from. */
 static hearsay_status end(hearsay_session *h, hs_phase phase)
 {
-    hs_engine_go_on(h->engine, false);
+    hs_engine_tolerate_faults(h->engine, false);
     h->phase = phase;
     if (phase == HS_FINISHED)
-        hs_record_finish(&h->metrics, h->half_step / 2, hs_rounds_costs(&h->rounds));
+        hs_record_finish(&h->metrics, h->half_step / 2, hs_rounds_counters(&h->rounds));
     const char *outcome = phase == HS_FINISHED ? "finished"
                           : h->saver.directory ? "stopped"
                                                : "abandoned";
@@ -142,7 +142,7 @@ hearsay_status hs_stop_if_due(hearsay_session *h, void *unused)
 void hearsay_request_stop(hearsay_session *h)
 {
     if (h)
-        hs_engine_wish_to_stop(h->engine);
+        hs_engine_request_stop(h->engine);
 }
 
 /* What the meeting asks of a rank that has come to finish. */

@@ -37,12 +37,12 @@ static void reduce(const void *unused, hs_reduce_args f)
 
 hearsay_status hs_recover(hearsay_session *h)
 {
-    HS_TRY(hs_engine_rejoin(h->engine, &h->rank_map, &h->epoch));
+    HS_TRY(hs_engine_enter_epoch(h->engine, &h->rank_map, &h->epoch));
     standing all = {h->served, h->half_step, h->barriers, h->meeting, h->duty_is_done};
     hs_collective compare = {HS_ALLREDUCE,        &all, 1, sizeof all, .reduce = reduce,
                              .hint = HS_HINT_TREE};
-    HS_TRY(hs_engine_run(h->engine, HS_MEETING_LANE, &compare));
-    hs_engine_all_have_rejoined(h->engine);
+    HS_TRY(hs_engine_run(h->engine, HS_BARRIER_STREAM, &compare));
+    hs_engine_all_entered_epoch(h->engine);
 
     if (all.barriers > h->barriers) {
         h->barriers = all.barriers;

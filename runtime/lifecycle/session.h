@@ -60,7 +60,7 @@ struct hearsay_session {
     hs_metrics metrics;
     hs_timeline *timeline; /* or NULL */
     hs_sample sample;
-    hs_desk desk;
+    hs_results results;
 };
 
 /* As hearsay_open_with. Unless it is NULL, the session runs over that simulated network, which
@@ -103,10 +103,10 @@ void hs_position_find_next_event(hearsay_session *);
  * others reached after that many meetings. */
 hearsay_status hs_serve_until(hearsay_session *, int64_t half_step, int64_t barriers);
 
-/* After HS_REGROUPED. It may return that again. */
+/* After HS_RECONFIGURED. It may return that again. */
 hearsay_status hs_recover(hearsay_session *);
 
-/* Work for the end of a step, once hs_engine_pass has told of a stop. */
+/* Work for the end of a step, once hs_engine_publish_step has told of a stop. */
 hearsay_status hs_stop_if_due(hearsay_session *, void *unused);
 
 /* A meeting at the start, which replaces each number by its sum over the ranks: from -1 to 2^53. */

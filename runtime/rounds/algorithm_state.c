@@ -191,15 +191,15 @@ hearsay_status hs_rule_run(hs_rule *r, bool behind)
     r->weighing = hs_rule_collective(r);
     hs_collective c = r->config->graph.needs_push_sum_weight ? mass_exchange(r) : r->weighing;
     if (behind)
-        return hs_engine_start(r->engine, HS_ROUND_LANE, &c);
-    HS_TRY(hs_engine_run(r->engine, HS_ROUND_LANE, &c));
+        return hs_engine_start(r->engine, HS_ROUND_STREAM, &c);
+    HS_TRY(hs_engine_run(r->engine, HS_ROUND_STREAM, &c));
     return merge_messages(r);
 }
 
 hearsay_status hs_rule_complete(hs_rule *r)
 {
     HS_TRY(hs_swaps(r->config) ? hs_engine_close_swaps(r->engine)
-                               : hs_engine_wait(r->engine, HS_ROUND_LANE));
+                               : hs_engine_wait(r->engine, HS_ROUND_STREAM));
     return merge_messages(r);
 }
 
@@ -221,7 +221,7 @@ static hearsay_status share(hs_rule *r, float *vector)
 {
     hs_wire wire = hs_wire_for(r->vector, vector);
     hs_collective c = hs_wire_broadcast(&wire);
-    return hs_engine_run(r->engine, HS_PLAIN_LANE, &c);
+    return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &c);
 }
 
 hearsay_status hs_rule_repair(hs_rule *r)
@@ -239,7 +239,7 @@ hearsay_status hs_rule_repair(hs_rule *r)
     return hs_rule_status(r);
 }
 
-hearsay_status hs_reserve_for_any_round(const hs_rule *r, hs_lane_name stream, hs_collective c)
+hearsay_status hs_reserve_for_any_round(const hs_rule *r, hs_stream_id stream, hs_collective c)
 {
     if (c.type == HS_NEIGHBOUR_EXCHANGE && !hs_swaps(r->config))
         c.degree = c.receiver_count = r->links.room;
@@ -259,18 +259,18 @@ hearsay_status hs_rule_connect(hs_rule *r)
         HS_TRY(hs_messages_reserve(&r->messages, r->links.room));
     HS_TRY(hs_arena_status(r->arena, c->algorithm->name));
     if (c->graph.needs_push_sum_weight)
-        HS_TRY(hs_reserve_for_any_round(r, HS_ROUND_LANE, mass_exchange(r)));
+        HS_TRY(hs_reserve_for_any_round(r, HS_ROUND_STREAM, mass_exchange(r)));
     if (c->low_rank)
         return hs_factors_reserve(&r->factors, r->engine);
     if (hs_compresses_gradients(c)) {
         hs_collective longest = hs_rule_collective(r);
         longest.count = r->messages.room / longest.width;
-        return hs_reserve_for_any_round(r, HS_ROUND_LANE, longest);
+        return hs_reserve_for_any_round(r, HS_ROUND_STREAM, longest);
     }
     for (int64_t f = 0; c->plan.exchange != HEARSAY_EXCHANGE_NONE && f < c->schedule.fragments;
          f++) {
         hs_rule_aim(r, (hs_schedule_entry){0, r->whole.number, f}, r->whole.lr);
-        HS_TRY(hs_reserve_for_any_round(r, HS_ROUND_LANE, hs_rule_collective(r)));
+        HS_TRY(hs_reserve_for_any_round(r, HS_ROUND_STREAM, hs_rule_collective(r)));
     }
     return HEARSAY_OK;
 }

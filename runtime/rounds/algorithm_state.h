@@ -55,7 +55,7 @@ hs_collective hs_rule_collective(hs_rule *);
 hs_collective hs_with_neighbours(const hs_rule *, hs_collective);
 
 /* Reserves the lane for a collective of any round. */
-hearsay_status hs_reserve_for_any_round(const hs_rule *, hs_lane_name, hs_collective);
+hearsay_status hs_reserve_for_any_round(const hs_rule *, hs_stream_id, hs_collective);
 
 /* The algorithm's `send` by itself: on the gradients, or before a background round is run. */
 void hs_rule_send(hs_rule *);

@@ -50,7 +50,7 @@ static hearsay_status gather(hs_rule *rule, uint32_t own)
     HS_TRY(hs_messages_say(m, own));
     hs_collective all = hs_rule_collective(rule);
     all.validate = own == GIVEN ? all.validate : NULL;
-    HS_TRY(hs_engine_run(rule->engine, HS_ROUND_LANE, &all));
+    HS_TRY(hs_engine_run(rule->engine, HS_ROUND_STREAM, &all));
 
     hs_timeline_begin(v->arena->timeline, HS_PROGRAM_TRACK, "merge");
     double began = hs_now();
@@ -84,7 +84,7 @@ static hearsay_status reduce(hs_rounds *r, uint32_t own)
     mean.no_contribution = own == ABSENT;
     if (own == GIVEN)
         hs_compressor_add(&m->compressor, r->gradients.v, 1, m->own);
-    return hs_engine_run(r->engine, HS_PLAIN_LANE, &mean);
+    return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &mean);
 }
 
 hearsay_status hs_average_compressed_gradients(hs_rounds *r, int64_t step, double lr, bool finished)

@@ -20,7 +20,7 @@ hearsay_status hs_send_gradients_early(hs_rounds *r, int64_t step, bool has_roun
         return HEARSAY_OK;
     hs_collective c = hs_gradient_mean(r);
     HS_TRY(hs_backward_gate(&r->backward, &c, &r->gradients, v, step));
-    return hs_engine_start(r->engine, HS_PLAIN_LANE, &c);
+    return hs_engine_start(r->engine, HS_DEFAULT_STREAM, &c);
 }
 
 static hearsay_status send_the_rest(hs_rounds *r)
@@ -31,7 +31,7 @@ static hearsay_status send_the_rest(hs_rounds *r)
 static hearsay_status complete_early_round(hs_rounds *r)
 {
     HS_TRY(send_the_rest(r));
-    HS_TRY(hs_engine_wait(r->engine, HS_PLAIN_LANE));
+    HS_TRY(hs_engine_wait(r->engine, HS_DEFAULT_STREAM));
     r->backward.step = 0;
     return hs_flat_buffer_unflatten(&r->model->gradients);
 }

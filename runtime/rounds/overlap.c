@@ -99,7 +99,7 @@ static hearsay_status wait_for_all(hs_rounds *r)
     char nothing = 0;
     hs_collective barrier = {HS_ALLREDUCE,        &nothing, 1, 1, .reduce = fold_nothing,
                              .hint = HS_HINT_TREE};
-    return hs_engine_run(r->engine, HS_PLAIN_LANE, &barrier);
+    return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &barrier);
 }
 
 hearsay_status hs_settle_swaps_together(hs_rounds *r)

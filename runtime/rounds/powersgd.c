@@ -22,7 +22,7 @@ static hearsay_status run(hs_factors *f, hs_engine *engine, hs_collective c, boo
 {
     double began = hs_now();
     c.no_contribution = !giving;
-    hearsay_status status = c.count > 0 ? hs_engine_run(engine, HS_PLAIN_LANE, &c) : HEARSAY_OK;
+    hearsay_status status = c.count > 0 ? hs_engine_run(engine, HS_DEFAULT_STREAM, &c) : HEARSAY_OK;
     f->seconds -= hs_now() - began;
     return status;
 }
@@ -96,14 +96,14 @@ hearsay_status hs_factors_reserve(const hs_factors *f, hs_engine *engine)
                                  mean_of(&wire, l->second, l->second_count), sharing_of_q(f)};
     for (size_t i = 0; i < HS_COUNT(all); i++)
         if (all[i].count > 0)
-            HS_TRY(hs_engine_reserve(engine, HS_PLAIN_LANE, &all[i]));
+            HS_TRY(hs_engine_reserve(engine, HS_DEFAULT_STREAM, &all[i]));
     return HEARSAY_OK;
 }
 
 hearsay_status hs_factors_repair(const hs_factors *f, hs_engine *engine)
 {
     hs_collective c = sharing_of_q(f);
-    return c.count > 0 ? hs_engine_run(engine, HS_PLAIN_LANE, &c) : HEARSAY_OK;
+    return c.count > 0 ? hs_engine_run(engine, HS_DEFAULT_STREAM, &c) : HEARSAY_OK;
 }
 
 /* ---- Laying out ---- */

@@ -31,7 +31,7 @@ static hs_collective gathering(hs_sliced *s)
 hearsay_status hs_replica_gather(hs_replica *r, hs_sliced *s)
 {
     hs_collective c = gathering(s);
-    return hs_engine_run(r->engine, HS_REPLICA_LANE, &c);
+    return hs_engine_run(r->engine, HS_REPLICA_STREAM, &c);
 }
 
 /* ---- The mean of the gradients ---- */
@@ -80,7 +80,7 @@ static hearsay_status tell(hs_replica *r, hs_intent intent, hs_collective mean)
     hs_collective c = telling(r);
     r->intent = intent;
     r->mean = mean;
-    return hs_engine_start(r->engine, HS_REPLICA_LANE, &c);
+    return hs_engine_start(r->engine, HS_REPLICA_STREAM, &c);
 }
 
 hs_collective hs_replica_mean(hs_replica *r)
@@ -97,7 +97,7 @@ hearsay_status hs_replica_begin_mean(hs_replica *r, hs_collective mean, bool nee
 
 hearsay_status hs_replica_await_mean(hs_replica *r, int64_t steps_done)
 {
-    HS_TRY(hs_engine_wait(r->engine, HS_REPLICA_LANE));
+    HS_TRY(hs_engine_wait(r->engine, HS_REPLICA_STREAM));
     if (r->intent.stepper < 0 || r->intent.finisher < 0)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_MISMATCH,
@@ -117,13 +117,13 @@ hearsay_status hs_replica_finish(hs_replica *r, int64_t steps_done)
 hearsay_status hs_replica_connect(hs_replica *r)
 {
     hs_group across = {r->counterparts.ranks, r->counterparts.count, r->counterparts.dense_rank};
-    hs_engine_confine(r->engine, HS_REPLICA_LANE, r->group);
-    hs_engine_confine(r->engine, HS_ROUND_LANE, across);
-    hs_engine_confine(r->engine, HS_PLAIN_LANE, across);
+    hs_engine_set_group(r->engine, HS_REPLICA_STREAM, r->group);
+    hs_engine_set_group(r->engine, HS_ROUND_STREAM, across);
+    hs_engine_set_group(r->engine, HS_DEFAULT_STREAM, across);
     const hs_collective all[] = {telling(r), hs_replica_mean(r), scattering(&r->gradients),
                                  gathering(&r->gradients), gathering(&r->parameters)};
     for (size_t i = 0; i < HS_COUNT(all); i++)
-        HS_TRY(hs_engine_reserve(r->engine, HS_REPLICA_LANE, &all[i]));
+        HS_TRY(hs_engine_reserve(r->engine, HS_REPLICA_STREAM, &all[i]));
     return HEARSAY_OK;
 }
 

@@ -39,7 +39,7 @@ static hearsay_status run_on(hs_rounds *r, const hs_flat_buffer *v, hs_collectiv
         return HEARSAY_OK;
     c.no_contribution = no_contribution;
     read_tensors(r, v);
-    HS_TRY(hs_engine_run(r->engine, HS_PLAIN_LANE, &c));
+    HS_TRY(hs_engine_run(r->engine, HS_DEFAULT_STREAM, &c));
     return write_tensors(r, v);
 }
 
@@ -224,7 +224,7 @@ hearsay_status hs_launch_round(hs_rounds *r)
 hearsay_status hs_await_round(hs_rounds *r)
 {
     return hs_swaps(r->config) ? hs_engine_await_swap(r->engine)
-                               : hs_engine_wait(r->engine, HS_ROUND_LANE);
+                               : hs_engine_wait(r->engine, HS_ROUND_STREAM);
 }
 
 /* ---- The model as a whole ---- */
@@ -269,16 +269,16 @@ hearsay_status hs_restore_own_model(hs_rounds *r)
     return status;
 }
 
-hs_costs hs_rounds_costs(const hs_rounds *r)
+hs_counters hs_rounds_counters(const hs_rounds *r)
 {
-    hs_costs costs = hs_engine_costs(r->engine);
+    hs_counters counters = hs_engine_counters(r->engine);
     hs_device *gpu = r->model->arena.gpu;
     if (gpu)
-        costs.gpu = gpu->copy_engine->bytes_copied(gpu);
-    costs.entries_selected = r->rule.messages.selected + r->rule.factors.selected;
-    costs.compression = r->rule.compression_seconds + r->rule.factors.seconds;
-    costs.mixing += r->rule.mixing_seconds;
-    return costs;
+        counters.gpu = gpu->copy_engine->bytes_copied(gpu);
+    counters.entries_selected = r->rule.messages.selected + r->rule.factors.selected;
+    counters.compression = r->rule.compression_seconds + r->rule.factors.seconds;
+    counters.mixing += r->rule.mixing_seconds;
+    return counters;
 }
 
 /* ---- Opening and closing ---- */
@@ -291,7 +291,7 @@ static hearsay_status share_budget(hs_rounds *r, hs_graph *graph)
         HS_TRY(hs_matcha_solve(graph));
     hs_collective probabilities = {HS_BROADCAST, m->probabilities, (size_t)m->count + 1,
                                    sizeof *m->probabilities};
-    return hs_engine_run(r->engine, HS_PLAIN_LANE, &probabilities);
+    return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &probabilities);
 }
 
 /* So that no round allocates, and a want of memory shows at the start. */
@@ -310,7 +310,7 @@ hearsay_status hs_rounds_connect(hs_rounds *r, hs_graph *graph)
                                  hs_gradient_mean(r),
                                  statistics_mean(r)};
     for (size_t i = 0; i < HS_COUNT(all); i++)
-        HS_TRY(hs_reserve_for_any_round(&r->rule, HS_PLAIN_LANE, all[i]));
+        HS_TRY(hs_reserve_for_any_round(&r->rule, HS_DEFAULT_STREAM, all[i]));
     return HEARSAY_OK;
 }
 

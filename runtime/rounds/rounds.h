@@ -87,4 +87,4 @@ hearsay_status hs_save_own_model(hs_rounds *);
 /* It does nothing if none is saved. */
 hearsay_status hs_restore_own_model(hs_rounds *);
 
-hs_costs hs_rounds_costs(const hs_rounds *);
+hs_counters hs_rounds_counters(const hs_rounds *);

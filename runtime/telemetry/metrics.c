@@ -85,17 +85,18 @@ void hs_metrics_close(hs_metrics *m)
 /* ---- Costs, and their curves ---- */
 
 /* a + sign·b */
-static hs_costs combine(hs_costs a, int sign, hs_costs b)
+static hs_counters combine(hs_counters a, int sign, hs_counters b)
 {
     uint64_t times = (uint64_t)sign;
-    return (hs_costs){a.bytes_sent + times * b.bytes_sent,
-                      a.bytes_received + times * b.bytes_received,
-                      a.entries_selected + times * b.entries_selected,
-                      {.down = a.gpu.down + times * b.gpu.down, .up = a.gpu.up + times * b.gpu.up},
-                      a.compression + sign * b.compression,
-                      a.transfer + sign * b.transfer,
-                      a.waiting + sign * b.waiting,
-                      a.mixing + sign * b.mixing};
+    return (hs_counters){
+        a.bytes_sent + times * b.bytes_sent,
+        a.bytes_received + times * b.bytes_received,
+        a.entries_selected + times * b.entries_selected,
+        {.down = a.gpu.down + times * b.gpu.down, .up = a.gpu.up + times * b.gpu.up},
+        a.compression + sign * b.compression,
+        a.transfer + sign * b.transfer,
+        a.waiting + sign * b.waiting,
+        a.mixing + sign * b.mixing};
 }
 
 static hearsay_status open_board(hs_metrics *m, const hs_config *config, hs_run run)
@@ -110,9 +111,9 @@ static hearsay_status open_board(hs_metrics *m, const hs_config *config, hs_run 
 }
 
 /* TensorBoard keeps the last value of a step, so that has all the step's rounds. */
-static void plot_round(hs_metrics *m, int64_t step, hs_costs spent)
+static void plot_round(hs_metrics *m, int64_t step, hs_counters spent)
 {
-    hs_costs c = m->plotted = step == m->plotted_step ? combine(m->plotted, 1, spent) : spent;
+    hs_counters c = m->plotted = step == m->plotted_step ? combine(m->plotted, 1, spent) : spent;
     m->plotted_step = step;
     const hs_reading readings[] = {{"hearsay/bytes_sent", (double)c.bytes_sent},
                                    {"hearsay/bytes_received", (double)c.bytes_received},
@@ -150,9 +151,9 @@ static bool is_record(const char *line, const char *kind)
            strncmp(line + strlen(OPENING), kind, strlen(kind)) == 0;
 }
 
-static hs_costs costs_in(const char *line)
+static hs_counters costs_in(const char *line)
 {
-    return (hs_costs){
+    return (hs_counters){
         count_field(line, "bytes_sent"),
         count_field(line, "bytes_received"),
         count_field(line, "entries_selected"),
@@ -259,14 +260,14 @@ HS_PRINTF(2) static void write_line(hs_metrics *m, const char *format, ...)
 }
 
 hearsay_status hs_metrics_open(hs_metrics *m, const hs_config *config, const hs_network *network,
-                               const hs_logger *logger, hs_run run, hs_costs costs)
+                               const hs_logger *logger, hs_run run, hs_counters counters)
 {
     hs_path path;
     int file = create(config, run.number, hs_path_of("metrics.%d.jsonl", run.rank).text,
                       O_WRONLY | O_APPEND, &path);
     if (file < 0)
         return cannot_write(path.text);
-    *m = (hs_metrics){true, file, logger, hs_now(), .at_start = costs, .before = costs};
+    *m = (hs_metrics){true, file, logger, hs_now(), .at_start = counters, .before = counters};
     HS_TRY(open_board(m, config, run));
     if (run.step > 0 && !rewind_to(m, path.text, run.step))
         return cannot_write(path.text);
@@ -286,7 +287,7 @@ hearsay_status hs_metrics_open(hs_metrics *m, const hs_config *config, const hs_
     return HEARSAY_OK;
 }
 
-static void write_costs(hs_metrics *m, const char *record, int64_t step, hs_costs c)
+static void write_costs(hs_metrics *m, const char *record, int64_t step, hs_counters c)
 {
     if (!m->is_open)
         return;
@@ -301,20 +302,20 @@ static void write_costs(hs_metrics *m, const char *record, int64_t step, hs_cost
         c.gpu.up, c.entries_selected, c.compression, c.transfer, c.waiting, c.mixing);
 }
 
-void hs_record_round(hs_metrics *m, int64_t step, hs_costs costs)
+void hs_record_round(hs_metrics *m, int64_t step, hs_counters counters)
 {
     m->rounds++;
     if (!m->is_open)
         return;
-    hs_costs spent = combine(costs, -1, m->before);
-    m->before = costs;
+    hs_counters spent = combine(counters, -1, m->before);
+    m->before = counters;
     write_costs(m, "round", step, spent);
     plot_round(m, step, spent);
 }
 
-void hs_record_finish(hs_metrics *m, int64_t step, hs_costs costs)
+void hs_record_finish(hs_metrics *m, int64_t step, hs_counters counters)
 {
-    write_costs(m, "finish", step, combine(costs, -1, m->at_start));
+    write_costs(m, "finish", step, combine(counters, -1, m->at_start));
 }
 
 void hs_record_sample(hs_metrics *m, int64_t step, const float *values, size_t count)

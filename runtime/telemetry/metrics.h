@@ -15,14 +15,14 @@ typedef struct {
     const hs_logger *logger;
     double began;
     int64_t rounds;
-    hs_costs at_start, before;
+    hs_counters at_start, before;
     hs_text line;
     int64_t resumed_at;
     hs_text recorded; /* the scalars of that step, by an earlier attempt */
 
     hs_tensorboard board;
     int64_t plotted_step;
-    hs_costs plotted; /* for the rounds of that step */
+    hs_counters plotted; /* for the rounds of that step */
 } hs_metrics;
 
 /* The first run has run.output itself, and later ones run-2, run-3 and so on within it. */
@@ -42,12 +42,12 @@ typedef struct {
 hearsay_status hs_place_timeline(hs_timeline *, const hs_config *, const hs_network *, hs_run);
 
 hearsay_status hs_metrics_open(hs_metrics *, const hs_config *, const hs_network *,
-                               const hs_logger *, hs_run, hs_costs);
+                               const hs_logger *, hs_run, hs_counters);
 void hs_metrics_close(hs_metrics *);
 
 /* Costs are totals. A file that cannot be written draws one warning, and training goes on. */
-void hs_record_round(hs_metrics *, int64_t step, hs_costs);
-void hs_record_finish(hs_metrics *, int64_t step, hs_costs);
+void hs_record_round(hs_metrics *, int64_t step, hs_counters);
+void hs_record_finish(hs_metrics *, int64_t step, hs_counters);
 /* Fails only for a name that JSON cannot hold. */
 hearsay_status hs_record_scalar(hs_metrics *, int64_t step, const char *name, double value);
 void hs_record_sample(hs_metrics *, int64_t step, const float *values, size_t count);

@@ -61,13 +61,13 @@ static double share_hidden(hearsay_session *h)
     enum { ROUNDS = 8 };
     double waits[2] = {0};
     for (int hidden = 0; hidden < 2; hidden++) {
-        double before = hs_rounds_costs(&h->rounds).waiting;
+        double before = hs_rounds_counters(&h->rounds).waiting;
         for (int round = 0; round < ROUNDS; round++) {
             check(hearsay_after_update(h, 0.1));
             compute(1.25 * waits[0] / ROUNDS);
-            check(hs_engine_wait(h->engine, HS_ROUND_LANE));
+            check(hs_engine_wait(h->engine, HS_ROUND_STREAM));
         }
-        waits[hidden] = hs_rounds_costs(&h->rounds).waiting - before;
+        waits[hidden] = hs_rounds_counters(&h->rounds).waiting - before;
         check(hearsay_average(h, &waits[hidden], 1));
     }
     return 1 - waits[1] / waits[0];

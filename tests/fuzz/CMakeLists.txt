@@ -5,7 +5,7 @@ set(renamed
   hs_rendezvous_open hs_provider_list_open hs_provider_list_close hs_provider_select hs_provider_of hs_endpoint_open
   hs_endpoint_address hs_endpoint_add_peer hs_endpoint_unlink hs_probe_run hs_probe_progress hs_multiplex_open
   hs_socket_open_udp hs_socket_listen hs_socket_send_udp
-  hs_engine_status hs_engine_start hs_engine_attend hs_engine_blame)
+  hs_engine_status hs_engine_start hs_engine_await_barrier hs_engine_fail_rank)
 list(TRANSFORM renamed REPLACE ".+" "\\0=fuzzed_\\0")
 set(cut_off network.c meeting.c ../../transport/bootstrap/connect.c ../../transport/bootstrap/oob_udp.c
     ../../runtime/lifecycle/barrier.c)

@@ -28,11 +28,11 @@ static void ignore(hs_transport *transport)
 typedef struct {
     hs_transport transport;
     hs_epoch *epoch;
-    hs_desk desk;
-    hs_agenda agenda;
+    hs_results results;
+    hs_queue queue;
     hs_control_stream senders[RANKS];
     hearsay_request *requests[REQUESTS];
-    hearsay_result results[REQUESTS];
+    hearsay_result outputs[REQUESTS];
     float *data[REQUESTS];
 } rank;
 
@@ -45,13 +45,13 @@ static void begin_each(rank *r, int own)
                                 (char[]){(char)('a' + i), 0},
                                 r->data[i],
                                 COUNT,
-                                .root = hs_is_between_two(i) ? 2 : 0,
-                                .result = &r->results[i],
+                                .root = hs_protocol_is_point_to_point(i) ? 2 : 0,
+                                .result = &r->outputs[i],
                                 .weights = (double[RANKS]){0.5, 0, 0.5},
                                 .indices = (int64_t[COUNT]){3, 1, 3}};
-        PROMISE(hs_request_open(&r->desk, &c, own, RANKS, NULL, &r->requests[i]) == HEARSAY_OK);
-        hs_agenda_add(&r->agenda, r->requests[i]);
-        hs_agenda_want(r->requests[i], 0, INFINITY);
+        PROMISE(hs_request_open(&r->results, &c, own, RANKS, NULL, &r->requests[i]) == HEARSAY_OK);
+        hs_queue_add(&r->queue, r->requests[i]);
+        hs_queue_mark_awaited(r->requests[i], 0, INFINITY);
     }
 }
 
@@ -75,14 +75,14 @@ static void deliver(rank *r, fuzz_input *in)
 static bool step(rank *r, double time)
 {
     bool worked = false;
-    bool is_well = fuzz_succeeded(hs_agenda_step(&r->agenda, r->epoch, time, &worked));
-    PROMISE(!r->agenda.waits_for_absentee || (unsigned)r->agenda.absentee < RANKS);
+    bool is_well = fuzz_succeeded(hs_queue_step(&r->queue, r->epoch, time, &worked));
+    PROMISE(!r->queue.waits_for_missing_rank || (unsigned)r->queue.missing_rank < RANKS);
     return is_well;
 }
 
 static bool expects_little(const rank *r)
 {
-    for (const hearsay_request *q = r->agenda.first; q; q = q->next)
+    for (const hearsay_request *q = r->queue.first; q; q = q->next)
         for (size_t i = 0; q->heard && i < q->members; i++)
             if (q->heard[i] > LONGEST)
                 return false;
@@ -92,9 +92,9 @@ static bool expects_little(const rank *r)
 /* A rank gives itself no more than it has. */
 static void check_orders(const rank *r)
 {
-    for (const hearsay_request *q = r->agenda.first; q; q = q->next)
-        PROMISE(!hs_operations[q->join->operation].counts_differ ||
-                q->heard[q->own] <= q->join->count);
+    for (const hearsay_request *q = r->queue.first; q; q = q->next)
+        PROMISE(!hs_operations[q->message->operation].counts_differ ||
+                q->heard[q->own] <= q->message->count);
 }
 
 void fuzz_letters(const uint8_t *data, size_t size)
@@ -104,7 +104,7 @@ void fuzz_letters(const uint8_t *data, size_t size)
     fuzz_input in = {data, size};
     int own = fuzz_byte(&in) % 2;
     rank r = {{own, RANKS, 1500, 128, .post = post, .now = now, .stop = ignore, .close = ignore},
-              .agenda = {&logger, .peer_timeout = 1, .stall_timeout = 30, RANKS}};
+              .queue = {&logger, .peer_timeout = 1, .stall_timeout = 30, RANKS}};
     PROMISE(hs_epoch_open(&r.epoch, (hs_connection){&r.transport},
                           (hs_rank_map){hosts, NULL, RANKS, own}, 1, 30) == HEARSAY_OK);
     for (int from = 0; from < RANKS; from++)
@@ -113,7 +113,7 @@ void fuzz_letters(const uint8_t *data, size_t size)
 
     /* The lane is kept busy, since a sound order may ask for more memory than there is. */
     float word;
-    hs_stream **streams = r.epoch->streams, *busy = streams[HS_NAMED_LANE];
+    hs_stream **streams = r.epoch->streams, *busy = streams[HS_NAMED_STREAM];
     PROMISE(hs_stream_start(busy, &(hs_collective){HS_BROADCAST, &word, 1, sizeof word,
                                                    .root = 2}) == HEARSAY_OK);
     bool is_well = step(&r, 0);
@@ -122,19 +122,19 @@ void fuzz_letters(const uint8_t *data, size_t size)
         is_well = step(&r, seconds);
         check_orders(&r);
     }
-    fuzz_accepted += is_well && r.agenda.batches > 0;
+    fuzz_accepted += is_well && r.queue.batches > 0;
 
-    streams[HS_NAMED_LANE] = streams[HS_PLAIN_LANE];
-    streams[HS_PLAIN_LANE] = busy;
+    streams[HS_NAMED_STREAM] = streams[HS_DEFAULT_STREAM];
+    streams[HS_DEFAULT_STREAM] = busy;
     for (int i = 0; i < 2 * REQUESTS && is_well && expects_little(&r); i++) {
         is_well = step(&r, 0);
-        hs_stream_advance(streams[HS_NAMED_LANE]);
+        hs_stream_advance(streams[HS_NAMED_STREAM]);
     }
 
     hs_epoch_close(r.epoch);
-    hs_agenda_regroup(&r.agenda);
-    hs_agenda_close(&r.agenda);
-    hs_desk_close(&r.desk);
+    hs_queue_reconfigure(&r.queue);
+    hs_queue_close(&r.queue);
+    hs_results_close(&r.results);
     for (int from = 0; from < RANKS; from++)
         hs_control_stream_close(&r.senders[from]);
     for (int i = 0; i < REQUESTS; i++)

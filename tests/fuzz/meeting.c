@@ -15,7 +15,7 @@ hearsay_status hs_engine_status(const hs_engine *engine)
     return in.left > 0 ? HEARSAY_OK : hs_fail(HEARSAY_ERROR_PEER, "the input has ended");
 }
 
-hearsay_status hs_engine_start(hs_engine *engine, hs_lane_name stream, const hs_collective *c)
+hearsay_status hs_engine_start(hs_engine *engine, hs_stream_id stream, const hs_collective *c)
 {
     hs_meeting theirs[RANKS - 1] = {0};
     bool folds = fuzz_byte(&in) & 1;
@@ -29,13 +29,14 @@ hearsay_status hs_engine_start(hs_engine *engine, hs_lane_name stream, const hs_
     return HEARSAY_OK;
 }
 
-hearsay_status hs_engine_attend(hs_engine *engine, hs_peer_position here, hs_peer_position *ahead)
+hearsay_status hs_engine_await_barrier(hs_engine *engine, hs_peer_position here,
+                                       hs_peer_position *ahead)
 {
     *ahead = here;
     return HEARSAY_OK;
 }
 
-hearsay_status hs_engine_blame(hs_engine *engine, int rank)
+hearsay_status hs_engine_fail_rank(hs_engine *engine, int rank)
 {
     PROMISE(0 <= rank && rank < RANKS);
     return HEARSAY_ERROR_PEER;

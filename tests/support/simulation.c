@@ -51,7 +51,7 @@ void simulate(const char *settings, int ranks, void (*live)(hearsay_session *, v
 
 void compute_for(hearsay_session *h, double seconds)
 {
-    hs_engine_tend(h->engine, seconds);
+    hs_engine_progress_for(h->engine, seconds);
 }
 
 double virtual_time(void)

@@ -31,7 +31,7 @@ static toy creep(const char *algorithm, const char *method, double *sent)
         t.x[i] = 100 * hs_random_signed(0, i);
     ok(hearsay_add_tensor(t.h, &(hearsay_tensor){"x", t.x, t.grad, COUNT}));
     ok(hearsay_start(t.h));
-    uint64_t before = hs_rounds_costs(&t.h->rounds).bytes_sent;
+    uint64_t before = hs_rounds_counters(&t.h->rounds).bytes_sent;
     for (uint64_t step = 0; step < 10; step++) {
         for (size_t i = 0; i < COUNT; i++)
             t.grad[i] = hs_random_signed(10 * step + (uint64_t)hearsay_rank(t.h), i);
@@ -40,8 +40,8 @@ static toy creep(const char *algorithm, const char *method, double *sent)
             t.x[i] -= 0.01F * t.grad[i];
         ok(hearsay_after_update(t.h, 0.01));
     }
-    ok(hs_engine_wait(t.h->engine, HS_ROUND_LANE));
-    *sent = (double)(hs_rounds_costs(&t.h->rounds).bytes_sent - before);
+    ok(hs_engine_wait(t.h->engine, HS_ROUND_STREAM));
+    *sent = (double)(hs_rounds_counters(&t.h->rounds).bytes_sent - before);
     ok(hearsay_average(t.h, sent, 1));
     return t;
 }

@@ -57,7 +57,7 @@ static void keep_books(hearsay_session *h, void *self)
     books *b = self;
     int rank = hearsay_rank(h), n = hearsay_size(h);
     float *grad = start_model(h);
-    uint64_t before = hs_rounds_costs(&h->rounds).bytes_sent;
+    uint64_t before = hs_rounds_counters(&h->rounds).bytes_sent;
     for (int step = 1; step <= (rank == 1 ? STEPS / 2 : STEPS); step++) {
         ok(give(h, grad, step));
         for (size_t i = 0; i < COUNT; i++)
@@ -71,8 +71,8 @@ static void keep_books(hearsay_session *h, void *self)
         b->kept_back += fabsf(remains[i]);
     }
     if (rank == 0) {
-        b->selected = hs_rounds_costs(&h->rounds).entries_selected / STEPS;
-        b->bytes = (hs_rounds_costs(&h->rounds).bytes_sent - before) / STEPS;
+        b->selected = hs_rounds_counters(&h->rounds).entries_selected / STEPS;
+        b->bytes = (hs_rounds_counters(&h->rounds).bytes_sent - before) / STEPS;
     }
     finish(h);
 }
@@ -177,7 +177,7 @@ static void apply_threshold(hearsay_session *h, void *self)
            cap = f->stages ? 502 : 335;
     f->passed = tail_of(v, threshold, &sum);
     REQUIRE(tail_of(grad, 0, &sum) == fmin(f->passed, cap));
-    REQUIRE((double)hs_rounds_costs(&h->rounds).entries_selected == fmin(f->passed, cap));
+    REQUIRE((double)hs_rounds_counters(&h->rounds).entries_selected == fmin(f->passed, cap));
     for (size_t i = 0; i < COUNT; i++)
         least = grad[i] != 0 ? fmin(least, fabsf(v[i])) : least;
     for (size_t i = 0; i < COUNT; i++)

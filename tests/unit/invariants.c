@@ -127,7 +127,7 @@ static void check(const char *settings, bool (*holds)(const view *, int), uint64
         collect(h, v.x_before, t.x);
         collect(h, v.first_before, state[0]);
         ok(hearsay_after_update(h, lr));
-        ok(hs_engine_wait(h->engine, HS_ROUND_LANE));
+        ok(hs_engine_wait(h->engine, HS_ROUND_STREAM));
         collect(h, v.x, t.x);
         collect(h, v.first, state[0]);
         collect(h, v.second, state[1]);

@@ -94,7 +94,7 @@ static int steps_of(int rank)
 static struct {
     unsigned on_gpu; /* a bit for each rank */
     float grad[MOST][STEPS][COUNT], residual[MOST][COUNT], first_qs[2 * RANK * LONGEST];
-    hs_costs costs;
+    hs_counters costs;
 } run;
 
 static void record(hearsay_session *h, void *unused)
@@ -103,7 +103,7 @@ static void record(hearsay_session *h, void *unused)
     model m = start_model(h, run.on_gpu >> rank & 1 ? ON_OWN_STREAM : ON_HOST);
     const hs_rule *rule = &h->rounds.rule;
     fetch(h, run.first_qs, rule->factors.lowrank.qs, rule->factors.lowrank.second_count);
-    uint64_t before = hs_rounds_costs(&h->rounds).bytes_sent, creations = 0;
+    uint64_t before = hs_rounds_counters(&h->rounds).bytes_sent, creations = 0;
     for (int step = 0; step < steps_of(rank); step++) {
         supply(&m, step);
         take_step(&m);
@@ -113,7 +113,7 @@ static void record(hearsay_session *h, void *unused)
     }
     fetch(h, run.residual[rank], rule->wire.residual, COUNT);
     if (rank == 0) {
-        run.costs = hs_rounds_costs(&h->rounds);
+        run.costs = hs_rounds_counters(&h->rounds);
         run.costs.bytes_sent -= before;
     }
     finish(&m);

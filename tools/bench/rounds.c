@@ -138,10 +138,10 @@ static hearsay_status measure(model *m, const hs_bench *b)
     int turns;
     HS_TRY(time_period(m, &times[0]));
     HS_TRY(hs_agree_on_turns(m->h, b, hs_now() - began, &turns));
-    hs_costs before = hs_rounds_costs(&m->h->rounds);
+    hs_counters before = hs_rounds_counters(&m->h->rounds);
     for (int turn = 0; turn < turns; turn++)
         HS_TRY(time_period(m, &times[turn]));
-    hs_costs after = hs_rounds_costs(&m->h->rounds);
+    hs_counters after = hs_rounds_counters(&m->h->rounds);
     double costs[] = {(after.compression - before.compression) * 1e3 / turns,
                       (after.mixing - before.mixing) * 1e3 / turns,
                       (double)(after.bytes_sent - before.bytes_sent) / 1e6 / turns};

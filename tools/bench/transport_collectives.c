@@ -40,7 +40,7 @@ static hearsay_status time_once(void *context, size_t turn, double *seconds)
     HS_TRY(hearsay_average(t->h, NULL, 0));
     double began = hs_now();
     for (size_t i = 0; i < repeats; i++)
-        HS_TRY(hs_engine_run(t->h->engine, HS_PLAIN_LANE, &t->job));
+        HS_TRY(hs_engine_run(t->h->engine, HS_DEFAULT_STREAM, &t->job));
     *seconds = (hs_now() - began) / (double)repeats;
     HS_TRY(hearsay_average(t->h, NULL, 0)); /* a rank that checks would keep others waiting */
     if (is_right(t, turn))

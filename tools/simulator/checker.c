@@ -98,7 +98,7 @@ hearsay_status hs_audit(hs_ledger *l, hs_account *a, hearsay_session *h)
     bool departs =
         hs_next_round(&h->rounds, h->served) == half_step && !hs_only_lands(&h->rounds, half_step);
     /* The round would wait for this too. If it fails, so will that. */
-    if ((!departs && !hs_goes_stale(&h->rounds)) || hs_engine_wait(h->engine, HS_ROUND_LANE) < 0)
+    if ((!departs && !hs_goes_stale(&h->rounds)) || hs_engine_wait(h->engine, HS_ROUND_STREAM) < 0)
         return HEARSAY_OK;
     uint64_t replicated = hash_replicated(h);
     page *p = page_for(l, h, replicated);

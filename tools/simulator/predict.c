@@ -54,7 +54,7 @@ static double distance_after(const forecast *f, int round)
 static void await_all(forecast *f, hearsay_session *h, const int *count)
 {
     while (*count < f->stage.experiment.ranks && hs_engine_status(h->engine) == HEARSAY_OK)
-        hs_engine_tend(h->engine, 0.02);
+        hs_engine_progress_for(h->engine, 0.02);
 }
 
 static void note_usage(forecast *f, hs_usage before, hs_usage after)
@@ -78,11 +78,11 @@ static hearsay_status take_rounds(forecast *f, hearsay_session *h, float *x)
     f->ready++;
     f->begins_at = hs_world_now(f->stage.world) + 0.05;
     await_all(f, h, &f->ready);
-    hs_engine_tend(h->engine, f->begins_at - hs_world_now(f->stage.world));
+    hs_engine_progress_for(h->engine, f->begins_at - hs_world_now(f->stage.world));
 
     hs_usage before = hs_wires_usage(f->stage.wires, rank);
     for (int round = 1; round <= f->conditions.rounds; round++) {
-        hs_engine_tend(h->engine, f->conditions.pause / f->haste);
+        hs_engine_progress_for(h->engine, f->conditions.pause / f->haste);
         HS_TRY(hearsay_after_backward(h));
         HS_TRY(hearsay_after_update(h, 1));
         HS_TRY(hs_await_round(&h->rounds));

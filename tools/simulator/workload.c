@@ -117,8 +117,8 @@ static hearsay_status take_step(trial *t, player *p, int rank, int64_t step)
 {
     const hs_script *s = &t->script;
     double random_bits = hs_random_uniform(s->seed + 1 + (uint64_t)rank, (uint64_t)step);
-    hs_engine_tend(p->h->engine, s->step_seconds * (0.5 + random_bits) *
-                                     (rank == s->straggler && random_bits > 0.8 ? 8 : 1));
+    hs_engine_progress_for(p->h->engine, s->step_seconds * (0.5 + random_bits) *
+                                             (rank == s->straggler && random_bits > 0.8 ? 8 : 1));
     for (size_t i = 0; i < PARAMETERS; i++)
         p->grad[i] = p->x[i] - p->target[i];
     p->x[PARAMETERS + step % STATISTICS] = t->script.seed % 2 ? (float)random_bits : 0;
@@ -150,7 +150,7 @@ static hearsay_status look_at_run(trial *t, player *p, int rank, int64_t step)
     uint64_t own = hash(0, p->x, sizeof p->x);
     HS_TRY(hearsay_begin_evaluation(p->h));
     p->seen[step] = hash(p->seen[step], p->x, sizeof p->x);
-    hs_engine_tend(p->h->engine, t->script.step_seconds);
+    hs_engine_progress_for(p->h->engine, t->script.step_seconds);
     HS_TRY(hearsay_end_evaluation(p->h));
     if (hash(0, p->x, sizeof p->x) != own || values[1] != 1)
         note(t, hs_fail(HEARSAY_ERROR_MISMATCH, "looking at the run went wrong on rank %d", rank));
