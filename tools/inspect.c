@@ -24,21 +24,21 @@ static hearsay_status find(const char *given, hs_path *checkpoint, int64_t *late
         *checkpoint = hs_path_of("%.*s.", (int)(name - given), given);
         return HEARSAY_OK;
     }
-    HS_TRY(hs_latest_step(given, INT64_MAX, latest));
+    HS_TRY(hs_directory_latest_step(given, INT64_MAX, latest));
     if (*latest >= 0)
-        *checkpoint = hs_checkpoint_path(given, *latest);
-    else if (hs_count_parts(given) == 0)
+        *checkpoint = hs_directory_checkpoint_path(given, *latest);
+    else if (hs_directory_count_shards(given) == 0)
         return hs_fail(HEARSAY_ERROR_CONFIG, "%s holds no checkpoint", given);
     return HEARSAY_OK;
 }
 
-/* Names every part that is damaged. Call hs_part_close whatever the result. */
-static hearsay_status open_verified(hs_part *first, const char *checkpoint)
+/* Names every part that is damaged. Call hs_shard_close whatever the result. */
+static hearsay_status open_verified(hs_shard *first, const char *checkpoint)
 {
-    HS_TRY(hs_part_open(first, checkpoint, 0));
+    HS_TRY(hs_shard_open(first, checkpoint, 0));
     int damaged = 0;
     for (int rank = 0; rank < first->ranks; rank++) {
-        if (hs_verify_part(first, checkpoint, rank) < 0) {
+        if (hs_shard_verify(first, checkpoint, rank) < 0) {
             fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
             damaged++;
         }
@@ -66,22 +66,24 @@ static const char *stray_option(int count, char **words)
 
 /* ---- Inspecting ---- */
 
-static void describe(const hs_part *p, const char *checkpoint)
+static void describe(const hs_shard *p, const char *checkpoint)
 {
     printf("%s is sound: every part matches its checksums.\n\n", checkpoint);
     printf("step = %" PRId64 "\nranks = %" PRId64 "\nreason = %s\nversion = %s\n", p->step,
-           p->ranks, hs_fact_of(p, "reason"), hs_fact_of(p, "version"));
-    for (const hs_fact *f = p->header.facts; f < p->header.facts + p->header.fact_count; f++)
+           p->ranks, hs_shard_metadata(p, "reason"), hs_shard_metadata(p, "version"));
+    for (const hs_metadata *f = p->header.metadata;
+         f < p->header.metadata + p->header.metadata_count; f++)
         if (strchr(f->key, '.'))
             printf("%s = %s\n", f->key, f->value);
     printf("\nRank 0's part has %zu bytes in these tensors:\n", p->data_bytes);
-    for (size_t i = 0; i < p->header.item_count; i++) {
+    for (size_t i = 0; i < p->header.tensor_count; i++) {
         char kind = p->kinds[i];
         printf("  %-9s  %-20s %s\n",
                kind == HS_IS_PARAMETER   ? "parameter"
                : kind == HS_IS_STATISTIC ? "statistic"
                                          : "state",
-               hs_form_of(&p->header.items[i]).text, p->header.items[i].name);
+               hs_safetensors_dtype_and_shape(&p->header.tensors[i]).text,
+               p->header.tensors[i].name);
     }
 }
 
@@ -90,14 +92,15 @@ static hearsay_status validate(const char *given)
     hs_path checkpoint;
     int64_t step;
     HS_TRY(find(given, &checkpoint, &step));
-    hs_part first;
+    hs_shard first;
     hearsay_status status = open_verified(&first, checkpoint.text);
     if (status == HEARSAY_OK)
         describe(&first, checkpoint.text);
-    hs_part_close(&first);
-    for (int i = 0; step >= 0 && hs_latest_step(given, step, &step) == HEARSAY_OK && step >= 0; i++)
+    hs_shard_close(&first);
+    for (int i = 0;
+         step >= 0 && hs_directory_latest_step(given, step, &step) == HEARSAY_OK && step >= 0; i++)
         printf("%s  %s\n", i ? "" : "\nEarlier ones, which were not read:\n",
-               hs_checkpoint_path(given, step).text);
+               hs_directory_checkpoint_path(given, step).text);
     return status;
 }
 
@@ -115,33 +118,33 @@ int hs_inspect_command(int count, char **words)
 static hearsay_status write_file(const char *path, const hs_text *header, const char *data,
                                  size_t bytes)
 {
-    if (hs_write_safetensors(AT_FDCWD, path, header, data, bytes))
+    if (hs_safetensors_write(AT_FDCWD, path, header, data, bytes))
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot write %s (%s)", path, strerror(errno));
 }
 
 /* `items` has room for the part's. */
-static hearsay_status write_model(const hs_part *first, const float *mean, hs_item *items,
-                                  const char *path)
+static hearsay_status write_model(const hs_shard *first, const float *mean,
+                                  hs_tensor_entry *tensors, const char *path)
 {
     size_t n = 0;
-    for (size_t i = 0; i < first->header.item_count; i++)
-        if (hs_is_of_model(first, i))
-            items[n++] = first->header.items[i];
-    size_t bytes = hs_place_items(items, n);
+    for (size_t i = 0; i < first->header.tensor_count; i++)
+        if (hs_shard_is_model_tensor(first, i))
+            tensors[n++] = first->header.tensors[i];
+    size_t bytes = hs_safetensors_assign_offsets(tensors, n);
     char *data = hs_allocate(bytes, 1, "the model");
     if (!data)
         return HEARSAY_ERROR_SYSTEM;
     hs_device *cpu = hs_cpu_fastest();
-    for (const hs_item *item = items; item < items + n; mean += item++->count)
-        if (item->count > 0)
-            cpu->unflatten(cpu, mean, item->count,
-                           &(hs_segment){data + item->offset, 0, item->count, item->type}, 1);
+    for (const hs_tensor_entry *entry = tensors; entry < tensors + n; mean += entry++->count)
+        if (entry->count > 0)
+            cpu->unflatten(cpu, mean, entry->count,
+                           &(hs_segment){data + entry->offset, 0, entry->count, entry->type}, 1);
     hs_text header = {0};
-    hs_open_header(&header, "pt"); /* the layout, by the name that loaders look for */
-    hs_add_fact(&header, "step", "%" PRId64, first->step);
-    hs_add_fact(&header, "ranks", "%" PRId64, first->ranks);
-    hs_close_header(&header, items, n);
+    hs_safetensors_begin_header(&header, "pt"); /* the layout, by the name that loaders look for */
+    hs_safetensors_add_metadata(&header, "step", "%" PRId64, first->step);
+    hs_safetensors_add_metadata(&header, "ranks", "%" PRId64, first->ranks);
+    hs_safetensors_end_header(&header, tensors, n);
     hearsay_status status = write_file(path, &header, data, bytes);
     if (status == HEARSAY_OK)
         printf("%s has the mean of %d ranks after step %" PRId64 ", in %zu tensors.\n", path,
@@ -159,19 +162,19 @@ static hearsay_status export(const char *given, const char *path)
     if (access(path, F_OK) == 0)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s exists already: remove it, or give another name",
                        path);
-    hs_part first;
+    hs_shard first;
     float *mean = NULL;
-    hs_item *items = NULL;
+    hs_tensor_entry *tensors = NULL;
     hearsay_status status = open_verified(&first, checkpoint.text);
     if (status == HEARSAY_OK)
-        status = hs_mean_of_parts(&first, checkpoint.text, &mean);
+        status = hs_mean_model_read(&first, checkpoint.text, &mean);
     if (status == HEARSAY_OK) {
-        items = hs_allocate(first.header.item_count, sizeof *items, "the table of tensors");
-        status = items ? write_model(&first, mean, items, path) : HEARSAY_ERROR_SYSTEM;
+        tensors = hs_allocate(first.header.tensor_count, sizeof *tensors, "the table of tensors");
+        status = tensors ? write_model(&first, mean, tensors, path) : HEARSAY_ERROR_SYSTEM;
     }
-    free(items);
+    free(tensors);
     free(mean);
-    hs_part_close(&first);
+    hs_shard_close(&first);
     return status;
 }
 

@@ -117,7 +117,7 @@ static void free_session(hearsay_session *h)
     hs_engine_close(h->engine);
     if (!h->is_simulated)
         hs_network_close(&h->network);
-    hs_saver_close(&h->saver);
+    hs_writer_close(&h->writer);
     if (h->catches_signals)
         hs_release_signals();
     hs_metrics_close(&h->metrics);
@@ -246,5 +246,5 @@ hearsay_status hearsay_set_stream(hearsay_session *h, void *cuda_stream)
 hearsay_status hearsay_log(hearsay_session *h, const char *name, double value)
 {
     HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE & ~HS_ADDING));
-    return hs_record_scalar(&h->metrics, h->half_step / 2, name ? name : "", value);
+    return hs_metrics_scalar(&h->metrics, h->half_step / 2, name ? name : "", value);
 }

@@ -81,20 +81,20 @@ static hearsay_status open_output(hearsay_session *h)
     bool wanted = h->config.settings[HS_OUTPUT].text != NULL;
     int number = h->launch.rank == 0 ? h->run_number : 0;
     if (wanted && h->launch.rank == 0)
-        HS_TRY(hs_claim_output(&h->config, &h->logger, &number));
+        HS_TRY(hs_output_claim(&h->config, &h->logger, &number));
     int64_t shared = number;
     HS_TRY(hs_add_up(h, &shared, 1));
     h->run_number = (int)shared;
     if (!wanted)
         return HEARSAY_OK;
     if (h->launch.size > 1)
-        HS_TRY(hs_sample_open(&h->sample, &h->config, &h->model, h->half_step / 2));
+        HS_TRY(hs_consensus_probe_open(&h->sample, &h->config, &h->model, h->half_step / 2));
     hs_run run = {h->run_number, h->launch.rank, h->launch.size, h->model.parameters.count,
                   h->served / 2};
     HS_TRY(hs_metrics_open(&h->metrics, &h->config, &h->network, &h->logger, run,
                            hs_rounds_counters(&h->rounds)));
     hs_timeline_label(h->timeline, h->half_step / 2, h->metrics.rounds);
-    return hs_place_timeline(h->timeline, &h->config, &h->network, run);
+    return hs_output_attach_timeline(h->timeline, &h->config, &h->network, run);
 }
 
 /* Ranks that may run on the same cores share them out. */
@@ -116,14 +116,14 @@ static const char *averager(const hs_config *c)
 static hearsay_status start(hearsay_session *h, void *unused)
 {
     hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "start");
-    HS_TRY(hs_check_dump(&h->config, &h->model));
+    HS_TRY(hs_gradient_dump_check(&h->config, &h->model));
     HS_TRY(hs_model_lay_out(&h->model, threads_for(h), averager(&h->config) != NULL));
     HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, &h->rank_map));
-    HS_TRY(hs_saver_open(&h->saver, &h->rounds, &h->logger));
+    HS_TRY(hs_writer_open(&h->writer, &h->rounds, &h->logger));
     HS_TRY(hs_agree(h));
     HS_TRY(hs_rounds_connect(&h->rounds, &h->config.graph));
     HS_TRY(hs_resume(h));
-    if (h->saver.resumed_from < 0) {
+    if (h->writer.resumed_from < 0) {
         HS_TRY(hs_share_model(&h->rounds));
         hs_rule_start(&h->rounds.rule, h->rounds.x->flat);
     }
@@ -183,7 +183,7 @@ static hearsay_status play_tick(hearsay_session *h, int64_t half_step, bool has_
     HS_TRY(hs_play_tick(&h->rounds, half_step, h->lr, has_round, finished));
     hs_timeline_end(shown, HS_PROGRAM_TRACK);
     if (begins)
-        hs_record_round(&h->metrics, (half_step + 1) / 2, hs_rounds_counters(&h->rounds));
+        hs_metrics_round(&h->metrics, (half_step + 1) / 2, hs_rounds_counters(&h->rounds));
     return HEARSAY_OK;
 }
 
@@ -237,7 +237,7 @@ static hearsay_status take_part_in_swaps(hearsay_session *h, void *half_step)
     hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "land");
     HS_TRY(hs_take_part_in_swaps(&h->rounds, step, h->lr, &has_asked));
     if (has_asked)
-        hs_record_round(&h->metrics, step, hs_rounds_counters(&h->rounds));
+        hs_metrics_round(&h->metrics, step, hs_rounds_counters(&h->rounds));
     return HEARSAY_OK;
 }
 
@@ -253,9 +253,9 @@ static hearsay_status advance_to(hearsay_session *h, int64_t half_step)
 static hearsay_status dump(hearsay_session *h, void *unused)
 {
     hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "dump");
-    return hs_dump_gradients(&h->config, &h->model,
-                             hs_output_folder(&h->config, h->run_number).text, h->half_step / 2 + 1,
-                             &h->logger);
+    return hs_gradient_dump_write(&h->config, &h->model,
+                                  hs_output_folder(&h->config, h->run_number).text,
+                                  h->half_step / 2 + 1, &h->logger);
 }
 
 static bool dumps_this_step(const hearsay_session *h)
@@ -342,11 +342,11 @@ static void warn_of_slices(hearsay_session *h)
 
 static hearsay_status record_sample(hearsay_session *h, void *unused)
 {
-    float values[HS_SAMPLE_ENTRIES];
+    float values[HS_CONSENSUS_PROBE_ENTRIES];
     int64_t step = h->sample.due;
     hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "sample");
-    HS_TRY(hs_sample_take(&h->sample, &h->config, values));
-    hs_record_sample(&h->metrics, step, values, HS_SAMPLE_ENTRIES);
+    HS_TRY(hs_consensus_probe_take(&h->sample, &h->config, values));
+    hs_metrics_sample(&h->metrics, step, values, HS_CONSENSUS_PROBE_ENTRIES);
     return HEARSAY_OK;
 }
 

@@ -20,7 +20,7 @@ static hearsay_status cannot(const char *what, const char *path)
 /* ---- Names. Only those that we would give ourselves count, so nothing else is ever removed ----
  */
 
-hs_path hs_checkpoint_path(const char *directory, int64_t step)
+hs_path hs_directory_checkpoint_path(const char *directory, int64_t step)
 {
     return hs_path_of("%s/step-%09" PRId64, directory, step);
 }
@@ -35,7 +35,8 @@ static hs_path partial_path(const char *directory, hs_save save)
 static int64_t step_of(const char *name)
 {
     int64_t step = strncmp(name, "step-", 5) == 0 ? strtoll(name + 5, NULL, 10) : -1;
-    return step >= 0 && strcmp(hs_checkpoint_path("", step).text + 1, name) == 0 ? step : -1;
+    return step >= 0 && strcmp(hs_directory_checkpoint_path("", step).text + 1, name) == 0 ? step
+                                                                                           : -1;
 }
 
 static bool is_partial(const char *name, hs_save *save)
@@ -53,13 +54,13 @@ static bool is_part(const char *name, const char *suffix)
 {
     if (strncmp(name, "rank-", 5) != 0)
         return false;
-    hs_path ours = hs_part_name((int)strtol(name + 5, NULL, 10));
+    hs_path ours = hs_shard_name((int)strtol(name + 5, NULL, 10));
     return strcmp(hs_path_of("%s%s", ours.text, suffix).text, name) == 0;
 }
 
 /* ---- Looking and removing ---- */
 
-hearsay_status hs_latest_step(const char *directory, int64_t limit, int64_t *latest)
+hearsay_status hs_directory_latest_step(const char *directory, int64_t limit, int64_t *latest)
 {
     DIR *folder = opendir(directory);
     if (!folder)
@@ -73,7 +74,7 @@ hearsay_status hs_latest_step(const char *directory, int64_t limit, int64_t *lat
     return HEARSAY_OK;
 }
 
-int hs_count_parts(const char *path)
+int hs_directory_count_shards(const char *path)
 {
     int count = 0;
     DIR *folder = opendir(path);
@@ -96,7 +97,7 @@ static void remove_folder(const char *path)
     rmdir(path);
 }
 
-void hs_abandon(const char *directory, hs_save save)
+void hs_directory_abandon_save(const char *directory, hs_save save)
 {
     remove_folder(partial_path(directory, save).text);
 }
@@ -107,21 +108,22 @@ static void prune(const char *directory, int64_t committed, int64_t keep, const 
 {
     int64_t oldest = INT64_MAX;
     while (keep-- > 0 && oldest >= 0)
-        if (hs_latest_step(directory, oldest, &oldest) < 0)
+        if (hs_directory_latest_step(directory, oldest, &oldest) < 0)
             return;
     DIR *folder = opendir(directory);
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         hs_save save = {step_of(entry->d_name)};
         if (save.step >= 0 && save.step < oldest)
-            rename(hs_checkpoint_path(directory, save.step).text,
+            rename(hs_directory_checkpoint_path(directory, save.step).text,
                    partial_path(directory, save).text);
         else if (!is_partial(entry->d_name, &save) || save.step >= committed)
             continue;
-        if (save.ranks > 0 && access(hs_checkpoint_path(directory, save.step).text, F_OK) != 0)
+        if (save.ranks > 0 &&
+            access(hs_directory_checkpoint_path(directory, save.step).text, F_OK) != 0)
             hs_log(logger, HS_WARNING,
                    "the save of step %" PRId64 " was never completed by all ranks, and is dropped",
                    save.step);
-        hs_abandon(directory, save);
+        hs_directory_abandon_save(directory, save);
     }
     if (folder)
         closedir(folder);
@@ -142,27 +144,29 @@ static bool make_durable(const char *path)
 /* Another rank may be doing the same, or the step may have been saved already. */
 static hearsay_status commit(const char *directory, hs_save save)
 {
-    hs_path from = partial_path(directory, save), to = hs_checkpoint_path(directory, save.step);
+    hs_path from = partial_path(directory, save),
+            to = hs_directory_checkpoint_path(directory, save.step);
     if (!make_durable(from.text) || rename(from.text, to.text) != 0) {
         if (errno != ENOENT && errno != EEXIST && errno != ENOTEMPTY && errno != ESTALE)
             return cannot("commit", to.text);
-        hs_abandon(directory, save);
+        hs_directory_abandon_save(directory, save);
     }
     return make_durable(directory) ? HEARSAY_OK : cannot("commit", to.text);
 }
 
-hearsay_status hs_hand_in(const char *directory, hs_save save, int rank, const hs_text *header,
-                          const void *data, size_t bytes, int64_t keep, const hs_logger *logger)
+hearsay_status hs_directory_write_shard(const char *directory, hs_save save, int rank,
+                                        const hs_text *header, const void *data, size_t bytes,
+                                        int64_t keep, const hs_logger *logger)
 {
     hs_path path = partial_path(directory, save);
     int folder =
         hs_make_folder(path.text) ? open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     bool written =
-        folder >= 0 && hs_write_safetensors(folder, hs_part_name(rank).text, header, data, bytes);
+        folder >= 0 && hs_safetensors_write(folder, hs_shard_name(rank).text, header, data, bytes);
     hearsay_status status = written ? HEARSAY_OK : cannot("write in", directory);
     if (folder >= 0)
         close(folder);
-    if (!written || hs_count_parts(path.text) < save.ranks)
+    if (!written || hs_directory_count_shards(path.text) < save.ranks)
         return status;
     HS_TRY(commit(directory, save));
     prune(directory, save.step, keep, logger);
@@ -172,7 +176,7 @@ hearsay_status hs_hand_in(const char *directory, hs_save save, int rank, const h
 /* ---- At the start of a run ---- */
 
 /* A file system without locks gives another error, and goes unprotected. */
-hearsay_status hs_lock_directory(const char *directory, double seconds, int *lock)
+hearsay_status hs_directory_lock(const char *directory, double seconds, int *lock)
 {
     hs_path path = hs_path_of("%s/.lock", directory);
     *lock = hs_make_folder(directory) ? open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
@@ -200,11 +204,12 @@ static hearsay_status clear_up(const char *directory, int64_t *unfinished)
         hs_save save;
         if (!is_partial(entry->d_name, &save))
             continue;
-        if (save.ranks > 0 && hs_count_parts(partial_path(directory, save).text) == save.ranks) {
+        if (save.ranks > 0 &&
+            hs_directory_count_shards(partial_path(directory, save).text) == save.ranks) {
             status = commit(directory, save);
         } else {
             *unfinished = save.step > *unfinished ? save.step : *unfinished;
-            hs_abandon(directory, save);
+            hs_directory_abandon_save(directory, save);
         }
     }
     if (folder)
@@ -212,11 +217,11 @@ static hearsay_status clear_up(const char *directory, int64_t *unfinished)
     return status;
 }
 
-hearsay_status hs_claim_directory(const char *directory, uint64_t token, int *lock,
+hearsay_status hs_directory_claim(const char *directory, uint64_t token, int *lock,
                                   int64_t *unfinished)
 {
     static const double PATIENCE = 2; /* with a run that has just been killed */
-    HS_TRY(hs_lock_directory(directory, PATIENCE, lock));
+    HS_TRY(hs_directory_lock(directory, PATIENCE, lock));
     HS_TRY(clear_up(directory, unfinished));
     if (!hs_write_fully(*lock, &token, sizeof token) || fsync(*lock) != 0)
         return cannot("write in checkpoint.directory", directory);
@@ -224,11 +229,11 @@ hearsay_status hs_claim_directory(const char *directory, uint64_t token, int *lo
 }
 
 /* Opening the directory makes NFS forget that a name was missing. */
-hearsay_status hs_see_directory(const char *directory, uint64_t token, double seconds)
+hearsay_status hs_directory_check_shared(const char *directory, uint64_t token, double seconds)
 {
     for (double deadline = hs_now() + seconds; hs_now() < deadline; hs_sleep(0.05)) {
         uint64_t seen = ~token;
-        hs_count_parts(directory);
+        hs_directory_count_shards(directory);
         int file = open(hs_path_of("%s/.lock", directory).text, O_RDONLY | O_CLOEXEC);
         if (file >= 0) {
             hs_read_fully(file, &seen, sizeof seen, 0);
@@ -243,9 +248,10 @@ hearsay_status hs_see_directory(const char *directory, uint64_t token, double se
         directory);
 }
 
-hearsay_status hs_set_aside(const char *directory, int64_t step)
+hearsay_status hs_directory_set_aside(const char *directory, int64_t step)
 {
-    hs_path path = hs_checkpoint_path(directory, step), aside = hs_path_of("%s.damaged", path.text);
+    hs_path path = hs_directory_checkpoint_path(directory, step),
+            aside = hs_path_of("%s.damaged", path.text);
     for (int number = 2; access(aside.text, F_OK) == 0; number++)
         aside = hs_path_of("%s.damaged-%d", path.text, number);
     return rename(path.text, aside.text) == 0 ? HEARSAY_OK : cannot("rename", path.text);

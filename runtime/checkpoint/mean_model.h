@@ -3,11 +3,11 @@
 
 #include "runtime/checkpoint/shard.h"
 
-static inline bool hs_is_of_model(const hs_part *p, size_t item)
+static inline bool hs_shard_is_model_tensor(const hs_shard *p, size_t entry)
 {
-    return p->kinds[item] == HS_IS_PARAMETER || p->kinds[item] == HS_IS_STATISTIC;
+    return p->kinds[entry] == HS_IS_PARAMETER || p->kinds[entry] == HS_IS_STATISTIC;
 }
 
 /* Gives the parameters and statistics of the first part end to end, for `free`. The parts have been
  * verified. */
-hearsay_status hs_mean_of_parts(const hs_part *first, const char *checkpoint, float **mean);
+hearsay_status hs_mean_model_read(const hs_shard *first, const char *checkpoint, float **mean);

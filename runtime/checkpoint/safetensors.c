@@ -18,46 +18,46 @@ static const char *const TYPES[] = {[HEARSAY_FLOAT32] = "F32",
                                     [HEARSAY_BFLOAT16] = "BF16",
                                     [HEARSAY_BYTES] = "U8"};
 
-size_t hs_item_bytes(const hs_item *item)
+size_t hs_safetensors_bytes(const hs_tensor_entry *entry)
 {
-    return item->count * hs_element_bytes(item->type);
+    return entry->count * hs_element_bytes(entry->type);
 }
 
-hs_form hs_form_of(const hs_item *item)
+hs_dtype_and_shape hs_safetensors_dtype_and_shape(const hs_tensor_entry *entry)
 {
-    hs_form form;
-    bool is_shaped = item->count > 0 && item->shape[0] > 0;
-    int length = hs_format(form.text, sizeof form.text, "%s [%zu", TYPES[item->type],
-                           is_shaped ? item->shape[0] : item->count);
-    for (int i = 1; is_shaped && i < HEARSAY_MAX_DIMENSIONS && item->shape[i]; i++)
+    hs_dtype_and_shape form;
+    bool is_shaped = entry->count > 0 && entry->shape[0] > 0;
+    int length = hs_format(form.text, sizeof form.text, "%s [%zu", TYPES[entry->type],
+                           is_shaped ? entry->shape[0] : entry->count);
+    for (int i = 1; is_shaped && i < HEARSAY_MAX_DIMENSIONS && entry->shape[i]; i++)
         length += hs_format(form.text + length, sizeof form.text - (size_t)length, ",%zu",
-                            item->shape[i]);
+                            entry->shape[i]);
     hs_format(form.text + length, 2, "]");
     return form;
 }
 
 /* ---- Writing ---- */
 
-size_t hs_place_items(hs_item *items, size_t n)
+size_t hs_safetensors_assign_offsets(hs_tensor_entry *tensors, size_t n)
 {
     size_t bytes = 0;
     for (size_t width = sizeof(float); width > 0; width /= 2) {
-        for (hs_item *item = items; item < items + n; item++) {
-            if (hs_element_bytes(item->type) == width) {
-                item->offset = bytes;
-                bytes += hs_item_bytes(item);
+        for (hs_tensor_entry *entry = tensors; entry < tensors + n; entry++) {
+            if (hs_element_bytes(entry->type) == width) {
+                entry->offset = bytes;
+                bytes += hs_safetensors_bytes(entry);
             }
         }
     }
     return bytes;
 }
 
-void hs_open_header(hs_text *out, const char *format)
+void hs_safetensors_begin_header(hs_text *out, const char *format)
 {
     hs_append(out, "{\"__metadata__\":{\"format\":\"%s\"", format);
 }
 
-void hs_add_fact(hs_text *out, const char *key, const char *format, ...)
+void hs_safetensors_add_metadata(hs_text *out, const char *key, const char *format, ...)
 {
     hs_append(out, ",\"%s\":\"", key);
     va_list arguments;
@@ -67,21 +67,21 @@ void hs_add_fact(hs_text *out, const char *key, const char *format, ...)
     hs_append(out, "\"");
 }
 
-void hs_close_header(hs_text *out, const hs_item *items, size_t n)
+void hs_safetensors_end_header(hs_text *out, const hs_tensor_entry *tensors, size_t n)
 {
     hs_append(out, "}");
-    for (const hs_item *item = items; item < items + n; item++) {
-        hs_form form = hs_form_of(item);
+    for (const hs_tensor_entry *entry = tensors; entry < tensors + n; entry++) {
+        hs_dtype_and_shape form = hs_safetensors_dtype_and_shape(entry);
         hs_append(out, ",");
-        hs_append_json(out, item->name);
+        hs_append_json(out, entry->name);
         hs_append(out, ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%zu,%zu]}",
-                  TYPES[item->type], strchr(form.text, '['), item->offset,
-                  item->offset + hs_item_bytes(item));
+                  TYPES[entry->type], strchr(form.text, '['), entry->offset,
+                  entry->offset + hs_safetensors_bytes(entry));
     }
     hs_append(out, "}%*s", (int)(-(out->length + 1) % 8), "");
 }
 
-bool hs_write_safetensors(int folder, const char *name, const hs_text *header, const void *data,
+bool hs_safetensors_write(int folder, const char *name, const hs_text *header, const void *data,
                           size_t bytes)
 {
     errno = header->failed ? ENOMEM : EFBIG;
@@ -117,27 +117,27 @@ static bool grow(void *array, size_t length, size_t size)
     return larger != NULL;
 }
 
-static bool read_facts(hs_header *h, char **at)
+static bool read_facts(hs_safetensors_header *h, char **at)
 {
     enum { MOST_FACTS = 1000 };
     if (!hs_json_take(at, '{'))
         return false;
     do {
-        hs_fact fact = {hs_json_key(at)};
+        hs_metadata fact = {hs_json_key(at)};
         fact.value = fact.key ? hs_json_string(at) : NULL;
-        if (!fact.value || h->fact_count == MOST_FACTS ||
-            !grow(&h->facts, h->fact_count, sizeof fact))
+        if (!fact.value || h->metadata_count == MOST_FACTS ||
+            !grow(&h->metadata, h->metadata_count, sizeof fact))
             return false;
-        h->facts[h->fact_count++] = fact;
+        h->metadata[h->metadata_count++] = fact;
     } while (hs_json_take(at, ','));
     return hs_json_take(at, '}');
 }
 
-static bool read_type(hs_item *item, char **at)
+static bool read_type(hs_tensor_entry *entry, char **at)
 {
     const char *word = hs_json_string(at);
     for (size_t type = 0; word && type < HS_COUNT(TYPES); type++) {
-        item->type = (hearsay_type)type;
+        entry->type = (hearsay_type)type;
         if (strcmp(word, TYPES[type]) == 0)
             return true;
     }
@@ -151,93 +151,95 @@ static bool is_next(char **at, char separator, const char *key)
 }
 
 /* Its keys are in the order in which we write them, as the format's own library does too. */
-static bool read_item(hs_item *item, char **at, size_t data_bytes)
+static bool read_item(hs_tensor_entry *entry, char **at, size_t data_bytes)
 {
     size_t span[2];
-    if (!is_next(at, '{', "dtype") || !read_type(item, at) || !is_next(at, ',', "shape"))
+    if (!is_next(at, '{', "dtype") || !read_type(entry, at) || !is_next(at, ',', "shape"))
         return false;
-    int dimensions = hs_json_numbers(at, item->shape, HEARSAY_MAX_DIMENSIONS);
+    int dimensions = hs_json_numbers(at, entry->shape, HEARSAY_MAX_DIMENSIONS);
     if (dimensions < 1 || !is_next(at, ',', "data_offsets") || hs_json_numbers(at, span, 2) != 2)
         return false;
-    item->count = 1;
-    item->offset = span[0];
+    entry->count = 1;
+    entry->offset = span[0];
     for (int i = 0; i < dimensions; i++)
-        if (__builtin_mul_overflow(item->count, item->shape[i], &item->count))
+        if (__builtin_mul_overflow(entry->count, entry->shape[i], &entry->count))
             return false;
-    return item->count <= data_bytes && span[0] <= span[1] && span[1] <= data_bytes &&
-           span[1] - span[0] == hs_item_bytes(item) && hs_json_take(at, '}');
+    return entry->count <= data_bytes && span[0] <= span[1] && span[1] <= data_bytes &&
+           span[1] - span[0] == hs_safetensors_bytes(entry) && hs_json_take(at, '}');
 }
 
-static bool read_entries(hs_header *h, char **at, size_t data_bytes)
+static bool read_entries(hs_safetensors_header *h, char **at, size_t data_bytes)
 {
     if (!hs_json_take(at, '{'))
         return false;
     do {
-        hs_item item = {hs_json_key(at)};
-        if (!item.name)
+        hs_tensor_entry entry = {hs_json_key(at)};
+        if (!entry.name)
             return false;
-        if (strcmp(item.name, "__metadata__") == 0) {
+        if (strcmp(entry.name, "__metadata__") == 0) {
             if (!read_facts(h, at))
                 return false;
             continue;
         }
-        if (!read_item(&item, at, data_bytes) || !grow(&h->items, h->item_count, sizeof item))
+        if (!read_item(&entry, at, data_bytes) || !grow(&h->tensors, h->tensor_count, sizeof entry))
             return false;
-        h->items[h->item_count++] = item;
+        h->tensors[h->tensor_count++] = entry;
     } while (hs_json_take(at, ','));
     return hs_json_take(at, '}') && hs_json_take(at, '\0');
 }
 
 static int by_name(const void *a, const void *b)
 {
-    return strcmp((*(const hs_item *const *)a)->name, (*(const hs_item *const *)b)->name);
+    return strcmp((*(const hs_tensor_entry *const *)a)->name,
+                  (*(const hs_tensor_entry *const *)b)->name);
 }
 
-hearsay_status hs_parse_header(hs_header *h, char *text, size_t data_bytes)
+hearsay_status hs_safetensors_parse_header(hs_safetensors_header *h, char *text, size_t data_bytes)
 {
-    *h = (hs_header){0};
+    *h = (hs_safetensors_header){0};
     char *at = text;
     if (!read_entries(h, &at, data_bytes))
         return hs_fail(
             HS_DAMAGED,
             "its header makes no sense, or tells of more than the file holds, at byte %td",
             at - text);
-    h->by_name = hs_allocate(h->item_count, sizeof(void *), "a checkpoint's header");
+    h->by_name = hs_allocate(h->tensor_count, sizeof(void *), "a checkpoint's header");
     if (!h->by_name)
         return HEARSAY_ERROR_SYSTEM;
     size_t left = data_bytes;
     bool fits = true;
-    for (size_t i = 0; i < h->item_count; i++) {
-        h->by_name[i] = &h->items[i];
-        fits &= !__builtin_sub_overflow(left, hs_item_bytes(&h->items[i]), &left);
+    for (size_t i = 0; i < h->tensor_count; i++) {
+        h->by_name[i] = &h->tensors[i];
+        fits &= !__builtin_sub_overflow(left, hs_safetensors_bytes(&h->tensors[i]), &left);
     }
-    qsort(h->by_name, h->item_count, sizeof(void *), by_name);
-    for (size_t i = 1; i < h->item_count; i++)
+    qsort(h->by_name, h->tensor_count, sizeof(void *), by_name);
+    for (size_t i = 1; i < h->tensor_count; i++)
         if (by_name(&h->by_name[i - 1], &h->by_name[i]) == 0)
             return hs_fail(HS_DAMAGED, "it has tensor '%.255s' twice", h->by_name[i]->name);
     return fits && left == 0 ? HEARSAY_OK
                              : hs_fail(HS_DAMAGED, "its length is not that of its tensors");
 }
 
-void hs_header_free(hs_header *h)
+void hs_safetensors_free_header(hs_safetensors_header *h)
 {
-    free(h->items);
-    free(h->facts);
+    free(h->tensors);
+    free(h->metadata);
     free(h->by_name);
-    *h = (hs_header){0};
+    *h = (hs_safetensors_header){0};
 }
 
-const hs_item *hs_find_item(const hs_header *h, const char *name)
+const hs_tensor_entry *hs_safetensors_find_tensor(const hs_safetensors_header *h, const char *name)
 {
-    const hs_item *wanted = &(hs_item){name};
-    const hs_item **found = bsearch(&wanted, h->by_name, h->item_count, sizeof(void *), by_name);
+    const hs_tensor_entry *wanted = &(hs_tensor_entry){name};
+    const hs_tensor_entry **found =
+        bsearch(&wanted, h->by_name, h->tensor_count, sizeof(void *), by_name);
     return found ? *found : NULL;
 }
 
-const char *hs_find_fact(const hs_header *h, const char *key)
+const char *hs_safetensors_find_metadata(const hs_safetensors_header *h, const char *key)
 {
-    for (size_t i = 0; i < h->fact_count; i++)
-        if (strcmp(h->facts[i].key, key) == 0)
-            return h->facts[i].value;
+    for (size_t i = 0; i < h->metadata_count; i++)
+        if (strcmp(h->metadata[i].key, key) == 0)
+            return h->metadata[i].value;
     return NULL;
 }

@@ -15,44 +15,44 @@ typedef struct {
     size_t count;
     size_t shape[HEARSAY_MAX_DIMENSIONS]; /* as in a hearsay_tensor */
     size_t offset;                        /* within the data */
-} hs_item;
+} hs_tensor_entry;
 
-size_t hs_item_bytes(const hs_item *);
+size_t hs_safetensors_bytes(const hs_tensor_entry *);
 
 /* Such as "F32 [256,784]". */
 typedef struct {
     char text[160];
-} hs_form;
-hs_form hs_form_of(const hs_item *);
+} hs_dtype_and_shape;
+hs_dtype_and_shape hs_safetensors_dtype_and_shape(const hs_tensor_entry *);
 
 /* Sets the offsets, widest types first so that all are aligned. Returns the bytes of the data. */
-size_t hs_place_items(hs_item *, size_t n);
+size_t hs_safetensors_assign_offsets(hs_tensor_entry *, size_t n);
 
 /* A header is its opening, facts for its metadata, and its closing, which pads it. */
-void hs_open_header(hs_text *, const char *format);
-void hs_add_fact(hs_text *, const char *key, const char *format, ...) HS_PRINTF(3);
-void hs_close_header(hs_text *, const hs_item *, size_t n);
+void hs_safetensors_begin_header(hs_text *, const char *format);
+void hs_safetensors_add_metadata(hs_text *, const char *key, const char *format, ...) HS_PRINTF(3);
+void hs_safetensors_end_header(hs_text *, const hs_tensor_entry *, size_t n);
 
 /* Makes the file durable, under a name of its own until it is whole. A false leaves errno. */
-bool hs_write_safetensors(int folder, const char *name, const hs_text *header, const void *data,
+bool hs_safetensors_write(int folder, const char *name, const hs_text *header, const void *data,
                           size_t bytes);
 
 typedef struct {
     const char *key, *value;
-} hs_fact;
+} hs_metadata;
 
 /* Its strings lie in the text that it was read from. */
 typedef struct {
-    hs_item *items; /* in the header's order */
-    hs_fact *facts;
-    size_t item_count, fact_count;
-    const hs_item **by_name;
-} hs_header;
+    hs_tensor_entry *tensors; /* in the header's order */
+    hs_metadata *metadata;
+    size_t tensor_count, metadata_count;
+    const hs_tensor_entry **by_name;
+} hs_safetensors_header;
 
-/* Reads the text in place. Call hs_header_free whatever the result. */
-hearsay_status hs_parse_header(hs_header *, char *text, size_t data_bytes);
-void hs_header_free(hs_header *);
+/* Reads the text in place. Call hs_safetensors_free_header whatever the result. */
+hearsay_status hs_safetensors_parse_header(hs_safetensors_header *, char *text, size_t data_bytes);
+void hs_safetensors_free_header(hs_safetensors_header *);
 
 /* NULL if there is none. */
-const hs_item *hs_find_item(const hs_header *, const char *name);
-const char *hs_find_fact(const hs_header *, const char *key);
+const hs_tensor_entry *hs_safetensors_find_tensor(const hs_safetensors_header *, const char *name);
+const char *hs_safetensors_find_metadata(const hs_safetensors_header *, const char *key);

@@ -26,21 +26,21 @@ static hexadecimal spell(uint32_t crc)
     return digits;
 }
 
-hs_path hs_part_name(int rank)
+hs_path hs_shard_name(int rank)
 {
     return hs_path_of("rank-%d.safetensors", rank);
 }
 
 /* ---- Writing ---- */
 
-void hs_open_part_header(hs_text *out)
+void hs_shard_begin_header(hs_text *out)
 {
     hs_append(out, "%s\"", OPENING);
-    hs_add_fact(out, "data_crc32", "%s", spell(0).text);
-    hs_add_fact(out, "version", "%d", HS_CHECKPOINT_VERSION);
+    hs_safetensors_add_metadata(out, "data_crc32", "%s", spell(0).text);
+    hs_safetensors_add_metadata(out, "version", "%d", HS_CHECKPOINT_VERSION);
 }
 
-void hs_seal_part_header(hs_text *header, const void *data, size_t bytes)
+void hs_shard_seal_header(hs_text *header, const void *data, size_t bytes)
 {
     if (header->failed)
         return;
@@ -59,23 +59,24 @@ static hearsay_status cannot_read(void)
                    strerror(errno));
 }
 
-static hearsay_status with_path(const hs_part *p, hearsay_status status)
+static hearsay_status with_path(const hs_shard *p, hearsay_status status)
 {
     return status < 0 ? hs_fail(status, "%s: %s", p->path.text, hearsay_last_error()) : status;
 }
 
-static hearsay_status read_text(hs_part *p)
+static hearsay_status read_text(hs_shard *p)
 {
-    struct stat facts;
+    struct stat metadata;
     uint64_t length = 0;
     p->file = open(p->path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (p->file < 0 || fstat(p->file, &facts) != 0 ||
-        (facts.st_size >= 8 && !hs_read_fully(p->file, &length, sizeof length, 0)))
+    if (p->file < 0 || fstat(p->file, &metadata) != 0 ||
+        (metadata.st_size >= 8 && !hs_read_fully(p->file, &length, sizeof length, 0)))
         return cannot_read();
-    if (length < sizeof OPENING || length > HS_LONGEST_HEADER || 8 + length > (size_t)facts.st_size)
+    if (length < sizeof OPENING || length > HS_LONGEST_HEADER ||
+        8 + length > (size_t)metadata.st_size)
         return hs_fail(HS_DAMAGED, "it is cut short, or not a safetensors file");
     p->data_at = 8 + length;
-    p->data_bytes = (size_t)facts.st_size - p->data_at;
+    p->data_bytes = (size_t)metadata.st_size - p->data_at;
     p->text = hs_allocate(length + 1, 1, "a checkpoint's header");
     if (!p->text)
         return HEARSAY_ERROR_SYSTEM;
@@ -103,59 +104,60 @@ static hearsay_status check_version(const char *text)
     return version < 1 ? hs_fail(HS_DAMAGED, "it has no format version") : HEARSAY_OK;
 }
 
-static bool read_whole(const hs_part *p, const char *key, int64_t most, int64_t *value)
+static bool read_whole(const hs_shard *p, const char *key, int64_t most, int64_t *value)
 {
-    return hs_parse_whole(hs_fact_of(p, key), value) && *value >= 0 && *value <= most;
+    return hs_parse_whole(hs_shard_metadata(p, key), value) && *value >= 0 && *value <= most;
 }
 
-static hearsay_status read_facts(hs_part *p, int rank)
+static hearsay_status read_facts(hs_shard *p, int rank)
 {
-    p->kinds = hs_fact_of(p, "kinds");
+    p->kinds = hs_shard_metadata(p, "kinds");
     if (!read_whole(p, "step", (int64_t)1 << 53, &p->step) ||
         !read_whole(p, "steps_done", p->step, &p->steps_done) ||
         !read_whole(p, "ranks", HS_MAX_RANKS, &p->ranks) ||
-        !read_whole(p, "rank", p->ranks - 1, &p->rank) || strlen(p->kinds) != p->header.item_count)
+        !read_whole(p, "rank", p->ranks - 1, &p->rank) ||
+        strlen(p->kinds) != p->header.tensor_count)
         return hs_fail(HS_DAMAGED, "its metadata is incomplete");
     return p->rank == rank ? HEARSAY_OK
                            : hs_fail(HS_DAMAGED, "it is the part of rank %d", (int)p->rank);
 }
 
-static hearsay_status open_part(hs_part *p, int rank)
+static hearsay_status open_part(hs_shard *p, int rank)
 {
     HS_TRY(read_text(p));
     HS_TRY(check_version(p->text));
-    HS_TRY(hs_parse_header(&p->header, p->text, p->data_bytes));
+    HS_TRY(hs_safetensors_parse_header(&p->header, p->text, p->data_bytes));
     return read_facts(p, rank);
 }
 
-hearsay_status hs_part_open(hs_part *p, const char *checkpoint, int rank)
+hearsay_status hs_shard_open(hs_shard *p, const char *checkpoint, int rank)
 {
-    *p = (hs_part){hs_path_of("%s/%s", checkpoint, hs_part_name(rank).text), .file = -1};
+    *p = (hs_shard){hs_path_of("%s/%s", checkpoint, hs_shard_name(rank).text), .file = -1};
     return with_path(p, open_part(p, rank));
 }
 
-void hs_part_close(hs_part *p)
+void hs_shard_close(hs_shard *p)
 {
     if (p->file >= 0)
         close(p->file);
-    hs_header_free(&p->header);
+    hs_safetensors_free_header(&p->header);
     free(p->text);
 }
 
-const char *hs_fact_of(const hs_part *p, const char *key)
+const char *hs_shard_metadata(const hs_shard *p, const char *key)
 {
-    const char *value = hs_find_fact(&p->header, key);
+    const char *value = hs_safetensors_find_metadata(&p->header, key);
     return value ? value : "";
 }
 
-hearsay_status hs_part_read(const hs_part *p, const hs_item *item, size_t first, size_t bytes,
-                            void *to)
+hearsay_status hs_shard_read(const hs_shard *p, const hs_tensor_entry *entry, size_t first,
+                             size_t bytes, void *to)
 {
-    bool read = hs_read_fully(p->file, to, bytes, p->data_at + item->offset + first);
+    bool read = hs_read_fully(p->file, to, bytes, p->data_at + entry->offset + first);
     return read ? HEARSAY_OK : with_path(p, cannot_read());
 }
 
-static hearsay_status check_data(const hs_part *p)
+static hearsay_status check_data(const hs_shard *p)
 {
     enum { CHUNK = 1 << 18 };
     char *chunk = hs_allocate(CHUNK, 1, "reading a checkpoint");
@@ -168,22 +170,22 @@ static hearsay_status check_data(const hs_part *p)
         crc = hs_crc32(crc, chunk, bytes);
     }
     free(chunk);
-    if (status == HEARSAY_OK && strcmp(spell(crc).text, hs_fact_of(p, "data_crc32")) != 0)
+    if (status == HEARSAY_OK && strcmp(spell(crc).text, hs_shard_metadata(p, "data_crc32")) != 0)
         return hs_fail(HS_DAMAGED, "its tensors do not match their checksum");
     return status;
 }
 
-hearsay_status hs_verify_part(const hs_part *first, const char *checkpoint, int rank)
+hearsay_status hs_shard_verify(const hs_shard *first, const char *checkpoint, int rank)
 {
-    hs_part p;
-    hearsay_status status = hs_part_open(&p, checkpoint, rank);
+    hs_shard p;
+    hearsay_status status = hs_shard_open(&p, checkpoint, rank);
     if (status == HEARSAY_OK) {
         bool belongs = p.step == first->step && p.ranks == first->ranks &&
-                       strcmp(hs_fact_of(&p, "save"), hs_fact_of(first, "save")) == 0;
+                       strcmp(hs_shard_metadata(&p, "save"), hs_shard_metadata(first, "save")) == 0;
         status = with_path(
             &p, belongs ? check_data(&p)
                         : hs_fail(HS_DAMAGED, "it is from another checkpoint than rank 0's part"));
     }
-    hs_part_close(&p);
+    hs_shard_close(&p);
     return status;
 }

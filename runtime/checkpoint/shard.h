@@ -11,37 +11,38 @@ enum { HS_CHECKPOINT_VERSION = 1 };
 #define HS_MASTER_PREFIX HS_OWN_PREFIX "master/"
 
 /* The fact "kinds" has one of these for each tensor. */
-enum { HS_IS_PARAMETER = 'p', HS_IS_STATISTIC = 's', HS_IS_PROGRAMS = 'u', HS_IS_OURS = 'h' };
+enum { HS_IS_PARAMETER = 'p', HS_IS_STATISTIC = 's', HS_IS_USER_STATE = 'u', HS_IS_INTERNAL = 'h' };
 
 /* Such as "rank-3.safetensors". */
-hs_path hs_part_name(int rank);
+hs_path hs_shard_name(int rank);
 
 /* Opens a header with room for the checksums. When it is closed, sealing fills them in. */
-void hs_open_part_header(hs_text *);
-void hs_seal_part_header(hs_text *, const void *data, size_t bytes);
+void hs_shard_begin_header(hs_text *);
+void hs_shard_seal_header(hs_text *, const void *data, size_t bytes);
 
 typedef struct {
     hs_path path;
     int file;
     char *text;
-    hs_header header;
+    hs_safetensors_header header;
     size_t data_at, data_bytes;
     const char *kinds;
     int64_t step;       /* of the checkpoint */
     int64_t steps_done; /* by this rank, which may have finished earlier */
     int64_t rank, ranks;
-} hs_part;
+} hs_shard;
 
 /* Reads and checks the header. HS_DAMAGED is for a file that is missing or not as it was written.
- * Call hs_part_close whatever the result. */
-hearsay_status hs_part_open(hs_part *, const char *checkpoint, int rank);
-void hs_part_close(hs_part *);
+ * Call hs_shard_close whatever the result. */
+hearsay_status hs_shard_open(hs_shard *, const char *checkpoint, int rank);
+void hs_shard_close(hs_shard *);
 
 /* "" if it has none. */
-const char *hs_fact_of(const hs_part *, const char *key);
+const char *hs_shard_metadata(const hs_shard *, const char *key);
 
 /* Bytes of an item, from byte `first`. */
-hearsay_status hs_part_read(const hs_part *, const hs_item *, size_t first, size_t bytes, void *to);
+hearsay_status hs_shard_read(const hs_shard *, const hs_tensor_entry *, size_t first, size_t bytes,
+                             void *to);
 
 /* Reads all of rank `rank`'s part, and checks it and that it belongs with the first. */
-hearsay_status hs_verify_part(const hs_part *first, const char *checkpoint, int rank);
+hearsay_status hs_shard_verify(const hs_shard *first, const char *checkpoint, int rank);

@@ -7,27 +7,27 @@
 typedef struct {
     void *memory;
     hs_device *device;
-} hs_home;
+} hs_tensor_location;
 
 /* Three arrays of `count`. */
 typedef struct {
-    hs_item *items;
-    hs_home *homes;
+    hs_tensor_entry *tensors;
+    hs_tensor_location *locations;
     char *kinds;
     size_t count;
     size_t bytes; /* of all the data */
     hs_arena *arena;
-} hs_contents;
+} hs_state_dict;
 
-/* Call hs_contents_close whatever the result. */
-hearsay_status hs_contents_open(hs_contents *, const hs_rounds *);
-void hs_contents_close(hs_contents *);
+/* Call hs_state_dict_close whatever the result. */
+hearsay_status hs_state_dict_open(hs_state_dict *, const hs_rounds *);
+void hs_state_dict_close(hs_state_dict *);
 
 /* Copies them to their offsets in the host's memory. It fails on a NaN or an Inf. */
-hearsay_status hs_take_snapshot(const hs_contents *, char *snapshot);
+hearsay_status hs_state_dict_snapshot(const hs_state_dict *, char *snapshot);
 
 /* Fails unless the part has these very tensors. */
-hearsay_status hs_check_contents(const hs_contents *, const hs_part *);
+hearsay_status hs_state_dict_check(const hs_state_dict *, const hs_shard *);
 
 /* `snapshot` is scratch. */
-hearsay_status hs_load_contents(const hs_contents *, const hs_part *, char *snapshot);
+hearsay_status hs_state_dict_load(const hs_state_dict *, const hs_shard *, char *snapshot);

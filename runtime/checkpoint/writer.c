@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-bool hs_is_binding(const hs_setting *s)
+bool hs_writer_records_setting(const hs_setting *s)
 {
     const char *key = s->option->key;
     return !s->option->local &&
@@ -15,51 +15,54 @@ bool hs_is_binding(const hs_setting *s)
 
 static void describe(hearsay_session *h, int64_t steps_done, const char *reason)
 {
-    hs_saver *s = &h->saver;
+    hs_writer *s = &h->writer;
     hs_text *out = &s->header;
     const hs_rounds *r = &h->rounds;
     out->length = 0;
     out->failed = false;
-    hs_open_part_header(out);
-    hs_add_fact(out, "step", "%" PRId64, s->save.step);
-    hs_add_fact(out, "steps_done", "%" PRId64, steps_done);
-    hs_add_fact(out, "rank", "%d", s->rank);
-    hs_add_fact(out, "ranks", "%d", s->save.ranks);
-    hs_add_fact(out, "save", "%016" PRIx64, s->save.name);
-    hs_add_fact(out, "reason", "%s", reason);
-    hs_add_fact(out, "lr", "%s", hs_print_real(h->lr).text);
-    hs_add_fact(out, "round", "%s", r->unlaunched ? "unsent" : r->in_flight ? "unlanded" : "none");
-    hs_add_fact(out, "goes_stale", "%s", hs_goes_stale(r) ? "yes" : "no");
+    hs_shard_begin_header(out);
+    hs_safetensors_add_metadata(out, "step", "%" PRId64, s->save.step);
+    hs_safetensors_add_metadata(out, "steps_done", "%" PRId64, steps_done);
+    hs_safetensors_add_metadata(out, "rank", "%d", s->rank);
+    hs_safetensors_add_metadata(out, "ranks", "%d", s->save.ranks);
+    hs_safetensors_add_metadata(out, "save", "%016" PRIx64, s->save.name);
+    hs_safetensors_add_metadata(out, "reason", "%s", reason);
+    hs_safetensors_add_metadata(out, "lr", "%s", hs_print_real(h->lr).text);
+    hs_safetensors_add_metadata(out, "round", "%s",
+                                r->unlaunched  ? "unsent"
+                                : r->in_flight ? "unlanded"
+                                               : "none");
+    hs_safetensors_add_metadata(out, "goes_stale", "%s", hs_goes_stale(r) ? "yes" : "no");
     if (h->config.graph.needs_push_sum_weight)
-        hs_add_fact(out, "mass", "%s", hs_print_real(r->rule.mass).text);
-    hs_add_fact(out, "output_run", "%d", h->run_number);
-    hs_add_fact(out, "kinds", "%s", s->contents.kinds);
+        hs_safetensors_add_metadata(out, "mass", "%s", hs_print_real(r->rule.mass).text);
+    hs_safetensors_add_metadata(out, "output_run", "%d", h->run_number);
+    hs_safetensors_add_metadata(out, "kinds", "%s", s->state_dict.kinds);
     const hs_config *c = &h->config;
     for (const hs_setting *setting = c->settings; setting < c->settings + c->setting_count;
          setting++)
-        if (hs_is_binding(setting) && setting->applies && setting->text)
-            hs_add_fact(out, setting->option->key, "%s",
-                        hs_config_effective_value(c, setting).text);
+        if (hs_writer_records_setting(setting) && setting->applies && setting->text)
+            hs_safetensors_add_metadata(out, setting->option->key, "%s",
+                                        hs_config_effective_value(c, setting).text);
 }
 
-static void *write_part(void *saver)
+static void *write_part(void *writer)
 {
-    hs_saver *s = saver;
-    hs_close_header(&s->header, s->contents.items, s->contents.count);
-    hs_seal_part_header(&s->header, s->snapshot, s->contents.bytes);
-    s->outcome = hs_hand_in(s->directory, s->save, s->rank, &s->header, s->snapshot,
-                            s->contents.bytes, s->keep, s->logger);
+    hs_writer *s = writer;
+    hs_safetensors_end_header(&s->header, s->state_dict.tensors, s->state_dict.count);
+    hs_shard_seal_header(&s->header, s->snapshot, s->state_dict.bytes);
+    s->outcome = hs_directory_write_shard(s->directory, s->save, s->rank, &s->header, s->snapshot,
+                                          s->state_dict.bytes, s->keep, s->logger);
     hs_timeline_end(s->timeline, HS_SAVE_TRACK);
     if (s->outcome == HEARSAY_OK)
         return NULL;
     hs_format(s->error, sizeof s->error, "step %" PRId64 " is not saved: %s", s->save.step,
               hearsay_last_error());
     hs_log(s->logger, HS_WARNING, "%s", s->error);
-    hs_abandon(s->directory, s->save);
+    hs_directory_abandon_save(s->directory, s->save);
     return NULL;
 }
 
-hearsay_status hs_await_save(hs_saver *s)
+hearsay_status hs_writer_wait(hs_writer *s)
 {
     if (s->is_writing)
         pthread_join(s->thread, NULL);
@@ -71,16 +74,16 @@ hearsay_status hs_await_save(hs_saver *s)
  * never committed: they could not have gone on together from it. */
 hearsay_status hs_begin_save(hearsay_session *h, hs_occasion occasion, int64_t steps_done)
 {
-    hs_saver *s = &h->saver;
+    hs_writer *s = &h->writer;
     if (!s->directory)
         return HEARSAY_OK;
     hs_timeline_begin(s->timeline, HS_PROGRAM_TRACK, "save");
-    if (hs_await_save(s) < 0)
-        hs_abandon(s->directory,
-                   s->save); /* with the parts of slower ranks, on a disk that is full */
+    if (hs_writer_wait(s) < 0)
+        hs_directory_abandon_save(
+            s->directory, s->save); /* with the parts of slower ranks, on a disk that is full */
     if (!h->rounds.unlaunched)
         HS_TRY(hs_rule_complete(&h->rounds.rule));
-    HS_TRY(hs_take_snapshot(&s->contents, s->snapshot));
+    HS_TRY(hs_state_dict_snapshot(&s->state_dict, s->snapshot));
     s->save = (hs_save){occasion.step, h->rank_map.count,
                         hs_random(h->epoch, (uint64_t)occasion.barriers)};
     s->rank = h->rank_map.dense_rank;
@@ -92,31 +95,31 @@ hearsay_status hs_begin_save(hearsay_session *h, hs_occasion occasion, int64_t s
     return HEARSAY_OK;
 }
 
-void hs_saver_take_over(hs_saver *s)
+void hs_writer_take_lock(hs_writer *s)
 {
     if (s->directory && s->lock < 0)
-        hs_lock_directory(s->directory, 0, &s->lock);
+        hs_directory_lock(s->directory, 0, &s->lock);
 }
 
-hearsay_status hs_saver_open(hs_saver *s, const hs_rounds *r, const hs_logger *logger)
+hearsay_status hs_writer_open(hs_writer *s, const hs_rounds *r, const hs_logger *logger)
 {
     const hs_setting *settings = r->config->settings;
     hs_arena *arena = &r->model->arena;
-    *s = (hs_saver){settings[HS_DIRECTORY].text,
-                    (int64_t)settings[HS_KEEP].number,
-                    logger,
-                    arena->timeline,
-                    .lock = -1,
-                    .resumed_from = -1};
+    *s = (hs_writer){settings[HS_DIRECTORY].text,
+                     (int64_t)settings[HS_KEEP].number,
+                     logger,
+                     arena->timeline,
+                     .lock = -1,
+                     .resumed_from = -1};
     if (!s->directory)
         return HEARSAY_OK;
-    HS_TRY(hs_contents_open(&s->contents, r));
+    HS_TRY(hs_state_dict_open(&s->state_dict, r));
     s->snapshot =
-        hs_arena_allocate(arena, arena->cpu, s->contents.bytes, "a checkpoint's snapshot");
+        hs_arena_allocate(arena, arena->cpu, s->state_dict.bytes, "a checkpoint's snapshot");
     return hs_arena_status(arena, settings[HS_NAME].text);
 }
 
-void hs_saver_close(hs_saver *s)
+void hs_writer_close(hs_writer *s)
 {
     if (!s->directory)
         return;
@@ -125,5 +128,5 @@ void hs_saver_close(hs_saver *s)
     if (s->lock >= 0)
         close(s->lock);
     hs_text_free(&s->header);
-    hs_contents_close(&s->contents);
+    hs_state_dict_close(&s->state_dict);
 }

@@ -14,7 +14,7 @@ typedef struct {
     hs_timeline *timeline;
     int lock;             /* the lowest rank's, or -1 */
     int64_t resumed_from; /* a step, or -1 */
-    hs_contents contents;
+    hs_state_dict state_dict;
     char *snapshot;
 
     /* Of the latest save. They are the thread's while it runs. */
@@ -26,12 +26,12 @@ typedef struct {
 
     pthread_t thread;
     bool is_writing;
-} hs_saver;
+} hs_writer;
 
 /* The rounds are open. The store tells of a want of memory. */
-hearsay_status hs_saver_open(hs_saver *, const hs_rounds *, const hs_logger *);
+hearsay_status hs_writer_open(hs_writer *, const hs_rounds *, const hs_logger *);
 /* It waits for the save under way. */
-void hs_saver_close(hs_saver *);
+void hs_writer_close(hs_writer *);
 
 typedef struct {
     int64_t step;
@@ -44,13 +44,13 @@ typedef struct {
 hearsay_status hs_begin_save(hearsay_session *, hs_occasion, int64_t steps_done);
 
 /* For the rank that is the lowest after a loss. */
-void hs_saver_take_over(hs_saver *);
+void hs_writer_take_lock(hs_writer *);
 
 /* Returns how the latest save went. */
-hearsay_status hs_await_save(hs_saver *);
+hearsay_status hs_writer_wait(hs_writer *);
 
 /* Whether a setting is part of what a checkpoint continues, and so may not change. */
-bool hs_is_binding(const hs_setting *);
+bool hs_writer_records_setting(const hs_setting *);
 
 /* Loads the latest sound checkpoint, if there is one, on all ranks. */
 hearsay_status hs_resume(hearsay_session *);

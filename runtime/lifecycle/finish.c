@@ -33,7 +33,7 @@ static hearsay_status save_to_stop(hearsay_session *h)
     HS_TRY(hs_begin_save(h, (hs_occasion){h->meeting.latest.half_step / 2, h->barriers, "stop"},
                          h->half_step / 2));
     HS_TRY(hs_rule_complete(&h->rounds.rule));
-    return hs_await_save(&h->saver);
+    return hs_writer_wait(&h->writer);
 }
 
 /* The last checkpoint is from before the mean, so a run that resumes from it ends with the same
@@ -43,10 +43,10 @@ static hearsay_status take_final_mean(hearsay_session *h)
 {
     int64_t step = h->meeting.latest.half_step / 2;
     HS_TRY(hs_settle_swaps(&h->rounds));
-    if (step > 0 && step > h->saver.resumed_from)
+    if (step > 0 && step > h->writer.resumed_from)
         HS_TRY(hs_begin_save(h, (hs_occasion){step, h->barriers, "finish"}, h->half_step / 2));
     HS_TRY(take_mean(h));
-    hs_await_save(&h->saver);
+    hs_writer_wait(&h->writer);
     return hs_arena_wait(&h->model.arena);
 }
 
@@ -102,16 +102,16 @@ static hearsay_status end(hearsay_session *h, hs_phase phase)
     hs_engine_tolerate_faults(h->engine, false);
     h->phase = phase;
     if (phase == HS_FINISHED)
-        hs_record_finish(&h->metrics, h->half_step / 2, hs_rounds_counters(&h->rounds));
-    const char *outcome = phase == HS_FINISHED ? "finished"
-                          : h->saver.directory ? "stopped"
-                                               : "abandoned";
+        hs_metrics_finish(&h->metrics, h->half_step / 2, hs_rounds_counters(&h->rounds));
+    const char *outcome = phase == HS_FINISHED  ? "finished"
+                          : h->writer.directory ? "stopped"
+                                                : "abandoned";
     if (h->rank_map.dense_rank < 2 && !h->is_simulated) /* in case one of them dies now */
         hs_tell_outcome(outcome, h->launch.size - h->rank_map.count, &h->logger);
     if (h->rank_map.dense_rank == 0 && phase == HS_STOPPED)
         hs_log(&h->logger, HS_INFO, "stopped after step %" PRId64 ", %s",
                h->meeting.latest.half_step / 2,
-               h->saver.directory ? "which is saved" : "with no checkpoint.directory to save in");
+               h->writer.directory ? "which is saved" : "with no checkpoint.directory to save in");
     return phase == HS_STOPPED ? HEARSAY_STOP : HEARSAY_OK;
 }
 

@@ -58,7 +58,7 @@ hearsay_status hs_recover(hearsay_session *h)
     h->served = all.served;
     h->stop_delay = 0;
     if (h->rank_map.dense_rank == 0)
-        hs_saver_take_over(&h->saver);
+        hs_writer_take_lock(&h->writer);
 
     HS_TRY(hs_config_replan(&h->config, h->rank_map.count));
     HS_TRY(hs_rebuild_graph(&h->config, h->rank_map.ranks, h->rank_map.count));

@@ -15,31 +15,32 @@ static const double SLOWEST_SHARING = 20;
 
 static hearsay_status open_directory(hearsay_session *h, int64_t *unfinished)
 {
-    hs_saver *s = &h->saver;
-    int64_t facts[2] = {0};
+    hs_writer *s = &h->writer;
+    int64_t metadata[2] = {0};
     if (h->launch.rank == 0) {
-        HS_TRY(hs_entropy(&facts[0], 6));
-        HS_TRY(hs_claim_directory(s->directory, (uint64_t)facts[0], &s->lock, &facts[1]));
+        HS_TRY(hs_entropy(&metadata[0], 6));
+        HS_TRY(hs_directory_claim(s->directory, (uint64_t)metadata[0], &s->lock, &metadata[1]));
     }
-    HS_TRY(hs_add_up(h, facts, 2));
-    *unfinished = facts[1];
+    HS_TRY(hs_add_up(h, metadata, 2));
+    *unfinished = metadata[1];
     if (h->launch.rank == 0)
         return HEARSAY_OK;
-    return hs_see_directory(s->directory, (uint64_t)facts[0],
-                            fmin(SLOWEST_SHARING, h->config.settings[HS_START_TIMEOUT].number));
+    return hs_directory_check_shared(
+        s->directory, (uint64_t)metadata[0],
+        fmin(SLOWEST_SHARING, h->config.settings[HS_START_TIMEOUT].number));
 }
 
 static hearsay_status verify_share(const hearsay_session *h, int64_t step)
 {
-    hs_path path = hs_checkpoint_path(h->saver.directory, step);
-    hs_part first;
-    hearsay_status status = hs_part_open(&first, path.text, 0);
+    hs_path path = hs_directory_checkpoint_path(h->writer.directory, step);
+    hs_shard first;
+    hearsay_status status = hs_shard_open(&first, path.text, 0);
     if (status == HEARSAY_OK && first.step != step)
         status = hs_fail(HS_DAMAGED, "%s is of step %" PRId64, first.path.text, first.step);
     for (int rank = h->launch.rank; status == HEARSAY_OK && rank < first.ranks;
          rank += h->launch.size)
-        status = hs_verify_part(&first, path.text, rank);
-    hs_part_close(&first);
+        status = hs_shard_verify(&first, path.text, rank);
+    hs_shard_close(&first);
     return status;
 }
 
@@ -50,7 +51,7 @@ static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64
     for (int64_t limit = (int64_t)1 << 53;; limit = *sound) {
         *sound = 0;
         if (h->launch.rank == 0)
-            HS_TRY(hs_latest_step(h->saver.directory, limit, sound));
+            HS_TRY(hs_directory_latest_step(h->writer.directory, limit, sound));
         HS_TRY(hs_add_up(h, sound, 1));
         if (*sound < 0)
             return HEARSAY_OK;
@@ -70,15 +71,16 @@ static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64
 /* ---- Loading ---- */
 
 /* Another number of ranks needs another edge list. */
-static hearsay_status check_settings(const hs_config *c, const hs_part *p, bool is_resized)
+static hearsay_status check_settings(const hs_config *c, const hs_shard *p, bool is_resized)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
         hs_effective_value ours = hs_config_effective_value(c, s),
                            usual = hs_config_effective_default(s);
-        const char *saved = hs_find_fact(&p->header, s->option->key);
+        const char *saved = hs_safetensors_find_metadata(&p->header, s->option->key);
         saved = saved ? saved : usual.text;
         bool is_file = s == &c->settings[HS_EDGE_FILE];
-        if (hs_is_binding(s) && strcmp(saved, ours.text) != 0 && !(is_resized && is_file))
+        if (hs_writer_records_setting(s) && strcmp(saved, ours.text) != 0 &&
+            !(is_resized && is_file))
             return hs_fail(HEARSAY_ERROR_MISMATCH, "it has %s = %s, and this run has %s",
                            s->option->key, saved,
                            s->text && s->applies && !is_file ? s->text : ours.text);
@@ -87,7 +89,7 @@ static hearsay_status check_settings(const hs_config *c, const hs_part *p, bool 
 }
 
 /* A default may follow the number of ranks, so the comparison is made at the saved number. */
-static hearsay_status check_fit(hearsay_session *h, const hs_part *p)
+static hearsay_status check_fit(hearsay_session *h, const hs_shard *p)
 {
     int size = h->config.replica_size;
     hs_config_replan(&h->config, (int)hs_divide_up((size_t)p->ranks, (size_t)size));
@@ -99,7 +101,7 @@ static hearsay_status check_fit(hearsay_session *h, const hs_part *p)
             hs_fail(HEARSAY_ERROR_MISMATCH, "it is of %d ranks, and %s cannot go on with %d: %s",
                     (int)p->ranks, c->algorithm->name, h->launch.size, c->plan.cannot_continue);
     if (status == HEARSAY_OK)
-        status = hs_check_contents(&h->saver.contents, p);
+        status = hs_state_dict_check(&h->writer.state_dict, p);
     if (status != HEARSAY_ERROR_MISMATCH)
         return status;
     return hs_fail(status,
@@ -107,13 +109,13 @@ static hearsay_status check_fit(hearsay_session *h, const hs_part *p)
                    p->path.text, hearsay_last_error());
 }
 
-static hearsay_status put_mean(const hs_part *first, const float *mean, const hs_flat_buffer *v,
+static hearsay_status put_mean(const hs_shard *first, const float *mean, const hs_flat_buffer *v,
                                char kind)
 {
     float *to = v->flat;
     hs_flat_buffer_flatten(v);
-    for (size_t i = 0; i < first->header.item_count; i++) {
-        size_t count = hs_is_of_model(first, i) ? first->header.items[i].count : 0;
+    for (size_t i = 0; i < first->header.tensor_count; i++) {
+        size_t count = hs_shard_is_model_tensor(first, i) ? first->header.tensors[i].count : 0;
         if (first->kinds[i] == kind && count > 0) {
             HS_TRY(v->device->copy(v->device, to, mean, count * sizeof(float)));
             to += count;
@@ -125,14 +127,14 @@ static hearsay_status put_mean(const hs_part *first, const float *mean, const hs
 
 /* With another number of ranks: all start from the mean model, and repair the state as after a
  * loss. Rank 0's part is the first. */
-static hearsay_status convert(hearsay_session *h, const hs_part *p, const char *checkpoint)
+static hearsay_status convert(hearsay_session *h, const hs_shard *p, const char *checkpoint)
 {
     if (h->launch.rank == 0) {
         hs_log(&h->logger, HS_WARNING,
                "the checkpoint is of %d ranks, so these %d start from its mean model",
                (int)p->ranks, h->launch.size);
         float *mean;
-        hearsay_status status = hs_mean_of_parts(p, checkpoint, &mean);
+        hearsay_status status = hs_mean_model_read(p, checkpoint, &mean);
         if (status == HEARSAY_OK)
             status = put_mean(p, mean, &h->model.parameters, HS_IS_PARAMETER);
         if (status == HEARSAY_OK)
@@ -145,55 +147,56 @@ static hearsay_status convert(hearsay_session *h, const hs_part *p, const char *
     return hs_rule_repair(&h->rounds.rule);
 }
 
-static hearsay_status load_part(hearsay_session *h, const hs_part *p, const char *checkpoint)
+static hearsay_status load_part(hearsay_session *h, const hs_shard *p, const char *checkpoint)
 {
     HS_TRY(check_fit(h, p));
     HS_TRY(hs_meet(h, HS_TO_START, 0, NULL, 0)); /* a refusal leaves every rank's tensors alone */
-    HS_TRY(hs_load_contents(&h->saver.contents, p, h->saver.snapshot));
+    HS_TRY(hs_state_dict_load(&h->writer.state_dict, p, h->writer.snapshot));
     int64_t run = 0;
-    hs_parse_whole(hs_fact_of(p, "output_run"), &run);
-    hs_parse_real(hs_fact_of(p, "lr"), &h->lr);
+    hs_parse_whole(hs_shard_metadata(p, "output_run"), &run);
+    hs_parse_real(hs_shard_metadata(p, "lr"), &h->lr);
     h->run_number = (int)run;
-    h->saver.resumed_from = p->step;
+    h->writer.resumed_from = p->step;
     h->served = 2 * p->step;
     h->half_step = 2 * p->steps_done;
     if (p->ranks != h->launch.size)
         return convert(h, p, checkpoint);
     hs_rounds *r = &h->rounds;
-    r->unlaunched = strcmp(hs_fact_of(p, "round"), "unsent") == 0;
-    r->in_flight = hs_copies_model(&h->config) && strcmp(hs_fact_of(p, "round"), "none") != 0;
-    hs_parse_real(hs_fact_of(p, "mass"), &r->rule.mass);
+    r->unlaunched = strcmp(hs_shard_metadata(p, "round"), "unsent") == 0;
+    r->in_flight =
+        hs_copies_model(&h->config) && strcmp(hs_shard_metadata(p, "round"), "none") != 0;
+    hs_parse_real(hs_shard_metadata(p, "mass"), &r->rule.mass);
     return HEARSAY_OK;
 }
 
 static hearsay_status load(hearsay_session *h, int64_t step)
 {
-    hs_path path = hs_checkpoint_path(h->saver.directory, step);
-    hs_part p;
-    hearsay_status status = hs_part_open(&p, path.text, 0);
+    hs_path path = hs_directory_checkpoint_path(h->writer.directory, step);
+    hs_shard p;
+    hearsay_status status = hs_shard_open(&p, path.text, 0);
     int rank = status == HEARSAY_OK ? h->launch.rank % (int)p.ranks : 0;
     if (rank > 0) {
-        hs_part_close(&p);
-        status = hs_part_open(&p, path.text, rank);
+        hs_shard_close(&p);
+        status = hs_shard_open(&p, path.text, rank);
     }
     if (status == HEARSAY_OK)
         status = load_part(h, &p, path.text);
-    hs_part_close(&p);
+    hs_shard_close(&p);
     return status == HS_DAMAGED ? HEARSAY_ERROR_SYSTEM : status;
 }
 
 static hearsay_status set_aside_later_ones(const char *directory, int64_t sound, int64_t latest)
 {
     while (latest > sound) {
-        HS_TRY(hs_set_aside(directory, latest));
-        HS_TRY(hs_latest_step(directory, latest, &latest));
+        HS_TRY(hs_directory_set_aside(directory, latest));
+        HS_TRY(hs_directory_latest_step(directory, latest, &latest));
     }
     return HEARSAY_OK;
 }
 
 hearsay_status hs_resume(hearsay_session *h)
 {
-    const char *directory = h->saver.directory;
+    const char *directory = h->writer.directory;
     int64_t unfinished, latest, sound;
     if (!directory)
         return HEARSAY_OK;
@@ -214,6 +217,7 @@ hearsay_status hs_resume(hearsay_session *h)
                sound);
     if (h->launch.rank > 0)
         return HEARSAY_OK;
-    hs_log(&h->logger, HS_INFO, "resuming from %s", hs_checkpoint_path(directory, sound).text);
+    hs_log(&h->logger, HS_INFO, "resuming from %s",
+           hs_directory_checkpoint_path(directory, sound).text);
     return set_aside_later_ones(directory, sound, latest);
 }

@@ -56,10 +56,10 @@ struct hearsay_session {
     hs_engine *engine;
     hs_model model;
     hs_rounds rounds;
-    hs_saver saver;
+    hs_writer writer;
     hs_metrics metrics;
     hs_timeline *timeline; /* or NULL */
-    hs_sample sample;
+    hs_consensus_probe sample;
     hs_results results;
 };
 

@@ -22,24 +22,27 @@ static hs_flat_tensor entry_at(const hs_model *model, size_t index)
     return (hs_flat_tensor){data + index * hs_width(type), type, .count = 1, .name = t->name};
 }
 
-hearsay_status hs_sample_open(hs_sample *s, const hs_config *c, hs_model *model, int64_t steps_done)
+hearsay_status hs_consensus_probe_open(hs_consensus_probe *s, const hs_config *c, hs_model *model,
+                                       int64_t steps_done)
 {
     if (model->parameter_entries == 0)
         return HEARSAY_OK;
-    hs_flat_tensor entries[HS_SAMPLE_ENTRIES];
-    uint64_t seed = hs_random((uint64_t)c->settings[HS_SEED].number, HS_SAMPLE_ENTRIES);
-    for (size_t i = 0; i < HS_SAMPLE_ENTRIES; i++)
+    hs_flat_tensor entries[HS_CONSENSUS_PROBE_ENTRIES];
+    uint64_t seed = hs_random((uint64_t)c->settings[HS_SEED].number, HS_CONSENSUS_PROBE_ENTRIES);
+    for (size_t i = 0; i < HS_CONSENSUS_PROBE_ENTRIES; i++)
         entries[i] = entry_at(model, hs_random(seed, i) % model->parameter_entries);
-    HS_TRY(hs_flat_buffer_open(&s->vector, &model->arena, entries, HS_SAMPLE_ENTRIES, "a sample"));
+    HS_TRY(hs_flat_buffer_open(&s->vector, &model->arena, entries, HS_CONSENSUS_PROBE_ENTRIES,
+                               "a sample"));
     while (s->due <= steps_done)
         s->due = following(c, s->due);
     return hs_arena_status(&model->arena, c->algorithm->name);
 }
 
-hearsay_status hs_sample_take(hs_sample *s, const hs_config *c, float values[HS_SAMPLE_ENTRIES])
+hearsay_status hs_consensus_probe_take(hs_consensus_probe *s, const hs_config *c,
+                                       float values[HS_CONSENSUS_PROBE_ENTRIES])
 {
     const hs_flat_buffer *v = &s->vector;
     s->due = following(c, s->due);
     hs_flat_buffer_flatten(v);
-    return v->device->copy(v->device, values, v->flat, HS_SAMPLE_ENTRIES * sizeof *values);
+    return v->device->copy(v->device, values, v->flat, HS_CONSENSUS_PROBE_ENTRIES * sizeof *values);
 }

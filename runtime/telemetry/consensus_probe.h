@@ -5,16 +5,18 @@
 #include "runtime/config/config.h"
 #include "runtime/model/model.h"
 
-enum { HS_SAMPLE_ENTRIES = 64 };
+enum { HS_CONSENSUS_PROBE_ENTRIES = 64 };
 
 /* A zeroed one is never due. */
 typedef struct {
     hs_flat_buffer vector;
     int64_t due; /* in this step */
-} hs_sample;
+} hs_consensus_probe;
 
 /* The model is laid out, and has done that many steps. */
-hearsay_status hs_sample_open(hs_sample *, const hs_config *, hs_model *, int64_t steps_done);
+hearsay_status hs_consensus_probe_open(hs_consensus_probe *, const hs_config *, hs_model *,
+                                       int64_t steps_done);
 
 /* When it is due. */
-hearsay_status hs_sample_take(hs_sample *, const hs_config *, float values[HS_SAMPLE_ENTRIES]);
+hearsay_status hs_consensus_probe_take(hs_consensus_probe *, const hs_config *,
+                                       float values[HS_CONSENSUS_PROBE_ENTRIES]);

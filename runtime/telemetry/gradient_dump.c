@@ -14,7 +14,7 @@ static bool is_chosen(const hs_config *c, const hearsay_tensor *t)
     return t->grad && fnmatch(c->settings[HS_DUMP].text, t->name, 0) == 0;
 }
 
-hearsay_status hs_check_dump(const hs_config *c, const hs_model *model)
+hearsay_status hs_gradient_dump_check(const hs_config *c, const hs_model *model)
 {
     bool has_match = c->dump_every == 0;
     for (size_t i = 0; i < model->count && !has_match; i++)
@@ -70,8 +70,8 @@ static hs_path file_of(const char *folder, const char *name)
     return hs_path_of("%s.npy", path.text);
 }
 
-hearsay_status hs_dump_gradients(const hs_config *c, const hs_model *model, const char *folder,
-                                 int64_t step, const hs_logger *logger)
+hearsay_status hs_gradient_dump_write(const hs_config *c, const hs_model *model, const char *folder,
+                                      int64_t step, const hs_logger *logger)
 {
     const hs_arena *arena = &model->arena;
     hs_path own = hs_path_of("%s/gradients/step-%09" PRId64 "/rank-%d", folder, step, logger->rank);

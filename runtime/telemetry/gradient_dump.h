@@ -5,9 +5,9 @@
 #include "runtime/model/model.h"
 
 /* Fails if run.dump matches no tensor that has a gradient. */
-hearsay_status hs_check_dump(const hs_config *, const hs_model *);
+hearsay_status hs_gradient_dump_check(const hs_config *, const hs_model *);
 
 /* Writes those that it matches, in the run's `folder`. A file that cannot be written draws a
  * warning, and training goes on. */
-hearsay_status hs_dump_gradients(const hs_config *, const hs_model *, const char *folder,
-                                 int64_t step, const hs_logger *);
+hearsay_status hs_gradient_dump_write(const hs_config *, const hs_model *, const char *folder,
+                                      int64_t step, const hs_logger *);

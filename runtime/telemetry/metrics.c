@@ -36,7 +36,7 @@ static hearsay_status cannot_write(const char *path)
                    path);
 }
 
-hearsay_status hs_claim_output(const hs_config *config, const hs_logger *logger, int *number)
+hearsay_status hs_output_claim(const hs_config *config, const hs_logger *logger, int *number)
 {
     const char *output = config->settings[HS_OUTPUT].text;
     hs_path path = hs_path_of("%s/config.ini", hs_output_folder(config, *number).text);
@@ -62,8 +62,8 @@ hearsay_status hs_claim_output(const hs_config *config, const hs_logger *logger,
     return status;
 }
 
-hearsay_status hs_place_timeline(hs_timeline *t, const hs_config *config, const hs_network *network,
-                                 hs_run run)
+hearsay_status hs_output_attach_timeline(hs_timeline *t, const hs_config *config,
+                                         const hs_network *network, hs_run run)
 {
     hs_path folder = hs_output_folder(config, run.number);
     hs_path path = hs_path_of("%s/timeline.%d.json", folder.text, run.rank);
@@ -115,14 +115,14 @@ static void plot_round(hs_metrics *m, int64_t step, hs_counters spent)
 {
     hs_counters c = m->plotted = step == m->plotted_step ? combine(m->plotted, 1, spent) : spent;
     m->plotted_step = step;
-    const hs_reading readings[] = {{"hearsay/bytes_sent", (double)c.bytes_sent},
-                                   {"hearsay/bytes_received", (double)c.bytes_received},
-                                   {"hearsay/compression_seconds", c.compression},
-                                   {"hearsay/transfer_seconds", c.transfer},
-                                   {"hearsay/waiting_seconds", c.waiting},
-                                   {"hearsay/mixing_seconds", c.mixing}};
-    _Static_assert(HS_COUNT(readings) <= HS_MOST_READINGS, "they make one event");
-    hs_plot(&m->board, step, readings, HS_COUNT(readings));
+    const hs_scalar readings[] = {{"hearsay/bytes_sent", (double)c.bytes_sent},
+                                  {"hearsay/bytes_received", (double)c.bytes_received},
+                                  {"hearsay/compression_seconds", c.compression},
+                                  {"hearsay/transfer_seconds", c.transfer},
+                                  {"hearsay/waiting_seconds", c.waiting},
+                                  {"hearsay/mixing_seconds", c.mixing}};
+    _Static_assert(HS_COUNT(readings) <= HS_MOST_SCALARS, "they make one event");
+    hs_tensorboard_write(&m->board, step, readings, HS_COUNT(readings));
 }
 
 /* ---- Going on from an earlier attempt ---- */
@@ -186,7 +186,7 @@ static void plot_again(hs_metrics *m, int64_t step, char *line)
     char *at = is_record(line, "scalar") ? strstr(line, ",\"name\":") : NULL;
     if (!at || !hs_json_take(&at, ',') || !hs_json_key(&at))
         return;
-    hs_reading scalar = {hs_json_text(&at)};
+    hs_scalar scalar = {hs_json_text(&at)};
     if (!scalar.tag || !hs_json_take(&at, ',') || !hs_json_key(&at))
         return;
     at[strcspn(at, "}")] = '\0';
@@ -194,7 +194,7 @@ static void plot_again(hs_metrics *m, int64_t step, char *line)
         scalar.value = strcmp(at, special(INFINITY)) == 0    ? INFINITY
                        : strcmp(at, special(-INFINITY)) == 0 ? -INFINITY
                                                              : NAN;
-    hs_plot(&m->board, step, &scalar, 1);
+    hs_tensorboard_write(&m->board, step, &scalar, 1);
 }
 
 /* A scalar of that very step may have come before the save or after it, so the program may or may
@@ -302,7 +302,7 @@ static void write_costs(hs_metrics *m, const char *record, int64_t step, hs_coun
         c.gpu.up, c.entries_selected, c.compression, c.transfer, c.waiting, c.mixing);
 }
 
-void hs_record_round(hs_metrics *m, int64_t step, hs_counters counters)
+void hs_metrics_round(hs_metrics *m, int64_t step, hs_counters counters)
 {
     m->rounds++;
     if (!m->is_open)
@@ -313,12 +313,12 @@ void hs_record_round(hs_metrics *m, int64_t step, hs_counters counters)
     plot_round(m, step, spent);
 }
 
-void hs_record_finish(hs_metrics *m, int64_t step, hs_counters counters)
+void hs_metrics_finish(hs_metrics *m, int64_t step, hs_counters counters)
 {
     write_costs(m, "finish", step, combine(counters, -1, m->at_start));
 }
 
-void hs_record_sample(hs_metrics *m, int64_t step, const float *values, size_t count)
+void hs_metrics_sample(hs_metrics *m, int64_t step, const float *values, size_t count)
 {
     if (!m->is_open)
         return;
@@ -334,7 +334,7 @@ void hs_record_sample(hs_metrics *m, int64_t step, const float *values, size_t c
     write_line(m, "]}\n");
 }
 
-hearsay_status hs_record_scalar(hs_metrics *m, int64_t step, const char *name, double value)
+hearsay_status hs_metrics_scalar(hs_metrics *m, int64_t step, const char *name, double value)
 {
     if (!*name || strlen(name) > HS_MAX_NAME || !hs_is_utf8(name))
         return hs_fail(HEARSAY_ERROR_USAGE, "a scalar's name must be 1 to %d bytes of UTF-8",
@@ -352,6 +352,6 @@ hearsay_status hs_record_scalar(hs_metrics *m, int64_t step, const char *name, d
         return HEARSAY_OK;
     }
     write_line(m, ",\"value\":%s}\n", isfinite(value) ? hs_print_real(value).text : special(value));
-    hs_plot(&m->board, step, &(hs_reading){name, value}, 1);
+    hs_tensorboard_write(&m->board, step, &(hs_scalar){name, value}, 1);
     return HEARSAY_OK;
 }

@@ -30,7 +30,7 @@ hs_path hs_output_folder(const hs_config *, int number);
 
 /* Rank 0 writes the resolved configuration where no earlier run has, and so numbers this run. One
  * that resumes keeps its `number` if that output is there. */
-hearsay_status hs_claim_output(const hs_config *, const hs_logger *, int *number);
+hearsay_status hs_output_claim(const hs_config *, const hs_logger *, int *number);
 
 typedef struct {
     int number, rank, ranks;
@@ -39,15 +39,16 @@ typedef struct {
 } hs_run;
 
 /* Gives the timeline, if there is one, its file in that run's folder. */
-hearsay_status hs_place_timeline(hs_timeline *, const hs_config *, const hs_network *, hs_run);
+hearsay_status hs_output_attach_timeline(hs_timeline *, const hs_config *, const hs_network *,
+                                         hs_run);
 
 hearsay_status hs_metrics_open(hs_metrics *, const hs_config *, const hs_network *,
                                const hs_logger *, hs_run, hs_counters);
 void hs_metrics_close(hs_metrics *);
 
 /* Costs are totals. A file that cannot be written draws one warning, and training goes on. */
-void hs_record_round(hs_metrics *, int64_t step, hs_counters);
-void hs_record_finish(hs_metrics *, int64_t step, hs_counters);
+void hs_metrics_round(hs_metrics *, int64_t step, hs_counters);
+void hs_metrics_finish(hs_metrics *, int64_t step, hs_counters);
 /* Fails only for a name that JSON cannot hold. */
-hearsay_status hs_record_scalar(hs_metrics *, int64_t step, const char *name, double value);
-void hs_record_sample(hs_metrics *, int64_t step, const float *values, size_t count);
+hearsay_status hs_metrics_scalar(hs_metrics *, int64_t step, const char *name, double value);
+void hs_metrics_sample(hs_metrics *, int64_t step, const float *values, size_t count);

@@ -14,10 +14,10 @@ static bool read_number(char **at, double *number)
     return *at != first && (!is_quoted || hs_json_take(at, '"'));
 }
 
-static bool read_values(char **at, hs_line_record *r)
+static bool read_values(char **at, hs_metrics_record *r)
 {
     r->value_count = 0;
-    for (char before = '['; r->value_count < HS_SAMPLE_ENTRIES && hs_json_take(at, before);
+    for (char before = '['; r->value_count < HS_CONSENSUS_PROBE_ENTRIES && hs_json_take(at, before);
          before = ',')
         if (!read_number(at, &r->values[r->value_count++]))
             return false;
@@ -40,19 +40,19 @@ static bool skip_value(char **at)
     return false;
 }
 
-static bool read_field(char **at, const char *key, hs_line_record *r)
+static bool read_field(char **at, const char *key, hs_metrics_record *r)
 {
     static const struct {
         const char *key;
         size_t offset;
-    } numbers[] = {{"step", offsetof(hs_line_record, step)},
-                   {"seconds", offsetof(hs_line_record, seconds)},
-                   {"ranks", offsetof(hs_line_record, ranks)},
-                   {"value", offsetof(hs_line_record, value)},
-                   {"bytes_sent", offsetof(hs_line_record, bytes)},
-                   {"compression_seconds", offsetof(hs_line_record, compression)},
-                   {"waiting_seconds", offsetof(hs_line_record, waiting)},
-                   {"mixing_seconds", offsetof(hs_line_record, mixing)}};
+    } numbers[] = {{"step", offsetof(hs_metrics_record, step)},
+                   {"seconds", offsetof(hs_metrics_record, seconds)},
+                   {"ranks", offsetof(hs_metrics_record, ranks)},
+                   {"value", offsetof(hs_metrics_record, value)},
+                   {"bytes_sent", offsetof(hs_metrics_record, bytes)},
+                   {"compression_seconds", offsetof(hs_metrics_record, compression)},
+                   {"waiting_seconds", offsetof(hs_metrics_record, waiting)},
+                   {"mixing_seconds", offsetof(hs_metrics_record, mixing)}};
     for (size_t i = 0; i < HS_COUNT(numbers); i++)
         if (*key == *numbers[i].key && strcmp(key, numbers[i].key) == 0)
             return read_number(at, (double *)((char *)r + numbers[i].offset));
@@ -70,9 +70,9 @@ static bool is_amount(double number)
     return number >= 0 && number <= 0x1p62;
 }
 
-bool hs_parse_record(char *line, hs_line_record *r)
+bool hs_metrics_record_parse(char *line, hs_metrics_record *r)
 {
-    *r = (hs_line_record){"", "", ""};
+    *r = (hs_metrics_record){"", "", ""};
     for (char before = '{'; hs_json_take(&line, before); before = ',') {
         const char *key = hs_json_key(&line);
         if (!key || !read_field(&line, key, r))

@@ -8,9 +8,9 @@ typedef struct {
     const char *kind, *name, *host;
     double step, seconds, value, ranks;
     double bytes, compression, waiting, mixing;
-    double values[HS_SAMPLE_ENTRIES];
+    double values[HS_CONSENSUS_PROBE_ENTRIES];
     int value_count;
-} hs_line_record;
+} hs_metrics_record;
 
 /* It changes the line. Fields that it does not know are passed over. */
-bool hs_parse_record(char *line, hs_line_record *);
+bool hs_metrics_record_parse(char *line, hs_metrics_record *);

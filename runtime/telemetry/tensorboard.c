@@ -29,7 +29,7 @@ enum {
 enum { STATUS_START = 1 };
 
 /* More than the keys, sizes and framing around one tag, or around one summary. */
-enum { WRAPPING = 48, ROOM = HS_MOST_READINGS * (HS_LONGEST_TAG + WRAPPING) + WRAPPING };
+enum { WRAPPING = 48, ROOM = HS_MOST_SCALARS * (HS_LONGEST_TAG + WRAPPING) + WRAPPING };
 
 static uint8_t *put_fixed(uint8_t *at, uint64_t bits, int bytes)
 {
@@ -92,12 +92,12 @@ static void write_event(hs_tensorboard *b, int64_t step, uint8_t key, const void
     hs_tensorboard_close(b);
 }
 
-void hs_plot(hs_tensorboard *b, int64_t step, const hs_reading *readings, size_t count)
+void hs_tensorboard_write(hs_tensorboard *b, int64_t step, const hs_scalar *readings, size_t count)
 {
     if (!b->is_open)
         return;
     uint8_t summary[ROOM], *at = summary;
-    for (const hs_reading *r = readings; r < readings + count; r++) {
+    for (const hs_scalar *r = readings; r < readings + count; r++) {
         uint8_t value[HS_LONGEST_TAG + WRAPPING];
         uint8_t *end = put_sized(value, VALUE_TAG, r->tag, strnlen(r->tag, HS_LONGEST_TAG));
         end = put_float(end, VALUE_SIMPLE, (float)r->value);

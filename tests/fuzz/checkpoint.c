@@ -38,15 +38,17 @@ static bool is_whole(hearsay_status status)
     return fuzz_succeeded(status == HS_DAMAGED ? HEARSAY_ERROR_CONFIG : status);
 }
 
-static void read_items(const hs_part *p)
+static void read_items(const hs_shard *p)
 {
     PROMISE(0 <= p->steps_done && p->steps_done <= p->step && p->rank < p->ranks);
-    for (size_t i = 0; i < p->header.item_count; i++) {
-        const hs_item *item = &p->header.items[i];
-        PROMISE(p->kinds[i] != '\0' && hs_find_item(&p->header, item->name) == item);
-        PROMISE(strchr(hs_form_of(item).text, ']'));
-        void *bytes = hs_allocate(hs_item_bytes(item), 1, "a tensor");
-        PROMISE(bytes && hs_part_read(p, item, 0, hs_item_bytes(item), bytes) == HEARSAY_OK);
+    for (size_t i = 0; i < p->header.tensor_count; i++) {
+        const hs_tensor_entry *entry = &p->header.tensors[i];
+        PROMISE(p->kinds[i] != '\0' &&
+                hs_safetensors_find_tensor(&p->header, entry->name) == entry);
+        PROMISE(strchr(hs_safetensors_dtype_and_shape(entry).text, ']'));
+        void *bytes = hs_allocate(hs_safetensors_bytes(entry), 1, "a tensor");
+        PROMISE(bytes &&
+                hs_shard_read(p, entry, 0, hs_safetensors_bytes(entry), bytes) == HEARSAY_OK);
         free(bytes);
     }
 }
@@ -56,16 +58,16 @@ void fuzz_checkpoint(const uint8_t *data, size_t size)
     fuzz_input in = {data, size};
     bool is_raw = fuzz_byte(&in) == 'r';
     for (int rank = 0; rank < 2; rank++)
-        (is_raw ? fuzz_write_file : write_sealed)(hs_part_name(rank).text,
+        (is_raw ? fuzz_write_file : write_sealed)(hs_shard_name(rank).text,
                                                   fuzz_until(&in, FUZZ_NEXT));
-    hs_part first;
-    bool whole = is_whole(hs_part_open(&first, ".", 0));
+    hs_shard first;
+    bool whole = is_whole(hs_shard_open(&first, ".", 0));
     if (whole)
         read_items(&first);
     for (int rank = 0; whole && rank < first.ranks; rank++)
-        whole = is_whole(hs_verify_part(&first, ".", rank));
+        whole = is_whole(hs_shard_verify(&first, ".", rank));
     float *mean = NULL;
-    fuzz_accepted += whole && is_whole(hs_mean_of_parts(&first, ".", &mean));
+    fuzz_accepted += whole && is_whole(hs_mean_model_read(&first, ".", &mean));
     free(mean);
-    hs_part_close(&first);
+    hs_shard_close(&first);
 }

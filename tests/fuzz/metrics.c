@@ -40,9 +40,9 @@ void fuzz_metrics(const uint8_t *data, size_t size)
     hs_metrics m = {0};
     hs_run run = {.number = 1, .ranks = 1, .step = 8};
     PROMISE(hs_metrics_open(&m, &config, &network, &logger, run, (hs_counters){0}) == HEARSAY_OK);
-    hs_record_round(&m, 12, (hs_counters){0});
-    hs_record_finish(&m, 12, (hs_counters){0});
+    hs_metrics_round(&m, 12, (hs_counters){0});
+    hs_metrics_finish(&m, 12, (hs_counters){0});
     check_file((fuzz_input){data, size});
-    PROMISE(hs_record_scalar(&m, 8, "loss", 1) == HEARSAY_OK && m.is_open);
+    PROMISE(hs_metrics_scalar(&m, 8, "loss", 1) == HEARSAY_OK && m.is_open);
     hs_metrics_close(&m);
 }

@@ -282,10 +282,10 @@ Test(checkpoints, version_1_resumes_to_the_bits_of_an_unbroken_run)
 
 static hearsay_status verify(const char *checkpoint)
 {
-    hs_part first;
-    hearsay_status status = hs_part_open(&first, checkpoint, 0);
-    status = status < 0 ? status : hs_verify_part(&first, checkpoint, 0);
-    hs_part_close(&first);
+    hs_shard first;
+    hearsay_status status = hs_shard_open(&first, checkpoint, 0);
+    status = status < 0 ? status : hs_shard_verify(&first, checkpoint, 0);
+    hs_shard_close(&first);
     return status;
 }
 
@@ -312,12 +312,13 @@ Test(checkpoints, every_flipped_bit_and_every_cut_is_noticed)
 Test(checkpoints, a_later_version_is_refused_and_not_taken_for_damage)
 {
     hs_text header = {0};
-    hs_open_part_header(&header);
+    hs_shard_begin_header(&header);
     header.data[header.length - 2] = '9';
-    hs_close_header(&header, NULL, 0);
-    hs_seal_part_header(&header, "", 0);
-    cr_assert_eq(hs_hand_in("c", (hs_save){10, 1}, 0, &header, "", 0, 1, &(hs_logger){0}),
-                 HEARSAY_OK);
+    hs_safetensors_end_header(&header, NULL, 0);
+    hs_shard_seal_header(&header, "", 0);
+    cr_assert_eq(
+        hs_directory_write_shard("c", (hs_save){10, 1}, 0, &header, "", 0, 1, &(hs_logger){0}),
+        HEARSAY_OK);
     hs_text_free(&header);
     failed_job((job){"learn", 2, BMUF, .argument = "1"},
                "format version 9, and this Hearsay reads up to 1");

@@ -27,7 +27,7 @@ RANK_PROGRAM(finish_and_run_again)
         REQUIRE(train_learner(saving, own) == unbroken); /* from the finish */
         hearsay_session *h = open_session("%s", every_setting(i));
         if (own_rank() == 0)
-            REQUIRE(hs_set_aside(format("%zu", i), 30) == HEARSAY_OK);
+            REQUIRE(hs_directory_set_aside(format("%zu", i), 30) == HEARSAY_OK);
         close_session(h);
         learner l = start_learner(open_session("%s", saving), ON_HOST);
         REQUIRE(hearsay_steps_done(l.h) == (own < 25 ? own : 25));
@@ -69,7 +69,7 @@ enum { KILLS = 200 };
 static int64_t latest_in(const char *directory)
 {
     int64_t step = -1;
-    hs_latest_step(directory, INT64_MAX, &step);
+    hs_directory_latest_step(directory, INT64_MAX, &step);
     return step;
 }
 

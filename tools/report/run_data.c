@@ -96,7 +96,7 @@ static hearsay_status add_scalar(hs_history *h, const char *name, hs_point point
 /* The ranks' samples of one step, summed by Welford's method, which keeps equal ones at 0. */
 typedef struct {
     hs_point at;
-    double ranks, mean[HS_SAMPLE_ENTRIES], squares;
+    double ranks, mean[HS_CONSENSUS_PROBE_ENTRIES], squares;
 } spread;
 
 typedef struct {
@@ -104,7 +104,7 @@ typedef struct {
     size_t count, room, next; /* where a rank's following sample is likely to belong */
 } spreads;
 
-static hearsay_status add_sample(spreads *list, const hs_line_record *r, hs_point at)
+static hearsay_status add_sample(spreads *list, const hs_metrics_record *r, hs_point at)
 {
     size_t i =
         list->next < list->count && list->all[list->next].at.step <= at.step ? list->next : 0;
@@ -130,7 +130,7 @@ static hearsay_status find_disagreement(hs_history *h, const spreads *list)
     for (size_t i = 0; i < list->count; i++) {
         spread s = list->all[i];
         double size = 0;
-        for (int j = 0; j < HS_SAMPLE_ENTRIES; j++)
+        for (int j = 0; j < HS_CONSENSUS_PROBE_ENTRIES; j++)
             size += s.mean[j] * s.mean[j];
         s.at.value = s.squares == 0 ? 0 : sqrt(s.squares / s.ranks / size);
         if (s.ranks > 1)
@@ -142,7 +142,7 @@ static hearsay_status find_disagreement(hs_history *h, const spreads *list)
 
 /* ---- Files ---- */
 
-static void add_costs(hs_account *a, const hs_line_record *r, bool are_totals)
+static void add_costs(hs_account *a, const hs_metrics_record *r, bool are_totals)
 {
     double kept = !are_totals;
     a->step = r->step;
@@ -154,7 +154,7 @@ static void add_costs(hs_account *a, const hs_line_record *r, bool are_totals)
     a->has_finished = are_totals;
 }
 
-static hearsay_status take_record(hs_history *h, hs_account *a, const hs_line_record *r,
+static hearsay_status take_record(hs_history *h, hs_account *a, const hs_metrics_record *r,
                                   spreads *samples)
 {
     hs_point here = {r->step, r->seconds, a->bytes, r->value};
@@ -182,10 +182,10 @@ static hearsay_status read_rank(hs_history *h, hs_account *a, FILE *file, spread
     hearsay_status status = HEARSAY_OK;
     char *line = NULL;
     size_t room = 0;
-    hs_line_record record;
+    hs_metrics_record record;
     for (ssize_t length; status == HEARSAY_OK && (length = getline(&line, &room, file)) > 0;) {
         bool is_whole = line[length - 1] == '\n';
-        if (hs_parse_record(line, &record))
+        if (hs_metrics_record_parse(line, &record))
             status = take_record(h, a, &record, samples);
         else
             h->damaged += is_whole;
