@@ -143,8 +143,8 @@ static hearsay_status refuse(const call *c, const char *fault)
 
 static hearsay_status check(const call *c)
 {
-    HS_TRY(hs_check_call(c->h, c->name, HS_ANY_PHASE));
-    HS_TRY(hs_check_process(c->h));
+    HS_TRY(hs_session_check_call(c->h, c->name, HS_ANY_PHASE));
+    HS_TRY(hs_session_check_process(c->h));
     if (!c->layer || !c->layer->name)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the layer%s is NULL", c->name,
                        c->layer ? "'s name" : "");
@@ -157,8 +157,8 @@ static hearsay_status read_record(call *c)
 {
     size_t channels = c->layer->channels;
     for (size_t i = 0; i < 2; i++) {
-        hearsay_status status = hs_copy_anywhere(c->h, c->floats + i * channels, c->arrays[i],
-                                                 channels * sizeof(float));
+        hearsay_status status =
+            hs_session_copy(c->h, c->floats + i * channels, c->arrays[i], channels * sizeof(float));
         if (status < 0)
             return status == HEARSAY_ERROR_USAGE ? refuse(c, hearsay_last_error()) : status;
     }
@@ -172,8 +172,8 @@ static hearsay_status write_record(call *c)
     for (size_t i = 0; i < 2 * channels; i++)
         c->floats[i] = (float)c->record[1 + i];
     for (size_t i = 0; i < 2; i++)
-        HS_TRY(hs_copy_anywhere(c->h, c->arrays[i], c->floats + i * channels,
-                                channels * sizeof(float)));
+        HS_TRY(hs_session_copy(c->h, c->arrays[i], c->floats + i * channels,
+                               channels * sizeof(float)));
     if (c->total)
         *c->total = (size_t)c->record[0];
     return HEARSAY_OK;

@@ -6,10 +6,10 @@
 static hearsay_status check(hearsay_session *h, const char *call, const void *argument,
                             const char *name)
 {
-    HS_TRY(hs_check_call(h, call, HS_ANY_PHASE));
+    HS_TRY(hs_session_check_call(h, call, HS_ANY_PHASE));
     if (!argument)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: %s is NULL", call, name);
-    return hs_check_process(h);
+    return hs_session_check_process(h);
 }
 
 static bool has_ended(const hearsay_request *r)
@@ -50,7 +50,7 @@ static hearsay_status attend(hearsay_session *h, hearsay_request **request,
     if (r->results != &h->results)
         return hs_fail(HEARSAY_ERROR_USAGE, "the request is another session's");
     bool is_well = has_ended(r) && r->outcome == HS_SUCCEEDED;
-    hearsay_status status = is_well ? HEARSAY_OK : hs_communicate(h, work, r);
+    hearsay_status status = is_well ? HEARSAY_OK : hs_session_with_recovery(h, work, r);
     if (status == HEARSAY_OK && !has_ended(r))
         return HEARSAY_OK;
     if (status == HEARSAY_OK)
@@ -71,7 +71,7 @@ hearsay_status hearsay_begin(hearsay_session *h, const hearsay_collective *colle
     HS_TRY(check(h, __func__, collective, "the collective"));
     hearsay_status status = hs_engine_status(h->engine);
     if (status < 0 && status != HS_RECONFIGURED)
-        return hs_locate(h, status);
+        return hs_session_annotate_error(h, status);
     HS_TRY(hs_request_open(&h->results, collective, h->launch.rank, h->launch.size,
                            h->model.arena.cuda_stream, &r));
     h->trains_with_collectives |= h->phase == HS_TRAINING;
@@ -100,7 +100,7 @@ void hearsay_free_result(hearsay_session *h, hearsay_result *result)
         hs_results_free(&h->results, result);
 }
 
-hearsay_status hs_copy_anywhere(hearsay_session *h, void *to, const void *from, size_t bytes)
+hearsay_status hs_session_copy(hearsay_session *h, void *to, const void *from, size_t bytes)
 {
     return hs_results_copy(&h->results, h->model.arena.cuda_stream, to, from, bytes);
 }

@@ -19,7 +19,7 @@ static lowered lower(const char *name)
 static hearsay_status look_up(hearsay_session *h, const char *call, const char *key,
                               const void *value, hs_ini_entry *found)
 {
-    HS_TRY(hs_check_call(h, call, HS_ANY_PHASE));
+    HS_TRY(hs_session_check_call(h, call, HS_ANY_PHASE));
     if (!key || !value || !strchr(key, '.'))
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s needs a key such as \"train.epochs\", and a place for the value", call);
@@ -101,7 +101,7 @@ static const char *nearest(const char *key, const char *best, const hs_ini *ini,
 
 hearsay_status hearsay_check_section(hearsay_session *h, const char *section)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE));
+    HS_TRY(hs_session_check_call(h, __func__, HS_ANY_PHASE));
     if (!section)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the section is NULL", __func__);
     lowered name = lower(section);

@@ -29,7 +29,7 @@ static hearsay_status compare_views(hearsay_session *h, void *detail)
 {
     claim *mine = detail;
     size_t size = (size_t)h->launch.size;
-    HS_TRY(hs_meet(h, HS_TO_CHOOSE_GPU, 0, NULL, 0));
+    HS_TRY(hs_barrier_enter(h, HS_TO_CHOOSE_GPU, 0, NULL, 0));
     uint64_t *identities = hs_allocate(size, sizeof *identities, "the table of GPUs");
     if (!identities)
         return HEARSAY_ERROR_SYSTEM;
@@ -44,14 +44,14 @@ static hearsay_status compare_views(hearsay_session *h, void *detail)
 
 hearsay_status hearsay_choose_gpu(hearsay_session *h, int *gpu)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_ADDING));
+    HS_TRY(hs_session_check_call(h, __func__, HS_ADDING));
     if (!gpu)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the place for the GPU's number is NULL", __func__);
     /* A rank with no GPU takes part all the same, and may then go on with the CPU. */
     hs_gpu_visible view = {0};
     hearsay_status found = hs_gpu_list_visible(&view);
     claim mine = {view.identity};
-    HS_TRY(hs_communicate(h, compare_views, &mine));
+    HS_TRY(hs_session_with_recovery(h, compare_views, &mine));
     const char *host = h->network.hosts[h->launch.rank];
     if (found < 0)
         return hs_fail(found, "rank %d on %s: %s", h->launch.rank, host, hearsay_last_error());

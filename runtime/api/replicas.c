@@ -17,7 +17,8 @@ static hs_range updated_here(const hearsay_session *h)
 {
     const hs_model *m = &h->model;
     if (h->config.sharded)
-        return hs_slice_of(m, &h->config, h->launch.rank % h->config.replica_size).parameters;
+        return hs_replica_slice_of(m, &h->config, h->launch.rank % h->config.replica_size)
+            .parameters;
     return (hs_range){0, m->parameter_entries};
 }
 
@@ -30,7 +31,7 @@ static hs_range part_in(hs_range slice, hs_range tensor)
 
 hearsay_status hearsay_slice(hearsay_session *h, const char *name, size_t *first, size_t *count)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE));
+    HS_TRY(hs_session_check_call(h, __func__, HS_ANY_PHASE));
     if (!first || !count)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: a place for the range is NULL", __func__);
     hs_model_entry *record = NULL;

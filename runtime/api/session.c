@@ -15,7 +15,7 @@
  * need nothing but the last word of that. */
 static const double LINGER_UNFINISHED = 5, LINGER_FINISHED = 1;
 
-hearsay_status hs_check_call(const hearsay_session *h, const char *call, int phases)
+hearsay_status hs_session_check_call(const hearsay_session *h, const char *call, int phases)
 {
     if (!h)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the session is NULL", call);
@@ -33,7 +33,7 @@ hearsay_status hs_check_call(const hearsay_session *h, const char *call, int pha
     return hs_fail(HEARSAY_ERROR_USAGE, "%s was called %s", call, when);
 }
 
-hearsay_status hs_check_process(const hearsay_session *h)
+hearsay_status hs_session_check_process(const hearsay_session *h)
 {
     if (!(h->is_unforked && *h->is_unforked) && h->process != getpid())
         return hs_fail(HEARSAY_ERROR_USAGE, "a forked child cannot use its parent's session");
@@ -48,10 +48,10 @@ static hearsay_status open_network(hearsay_session *h)
                                    s[HS_START_TIMEOUT].number, &h->logger,
                                    .oob_timeout = goes_on ? s[HS_PEER_TIMEOUT].number : 0};
     if (h->catches_signals)
-        hs_defer_signals(true);
+        hs_preemption_defer_signals(true);
     hearsay_status status = hs_network_open(&h->network, &h->launch, &network);
     if (h->catches_signals)
-        hs_defer_signals(false);
+        hs_preemption_defer_signals(false);
     return status;
 }
 
@@ -101,8 +101,8 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
                                  .timeline = h->timeline};
     h->catches_signals = h->config.preemptible;
     if (h->catches_signals) {
-        engine.signalled = hs_catch_signals();
-        engine.stop_at = hs_time_to_stop(s[HS_MARGIN].number, &h->logger);
+        engine.signalled = hs_preemption_catch_signals();
+        engine.stop_at = hs_preemption_deadline(s[HS_MARGIN].number, &h->logger);
     }
     if (!simulated)
         HS_TRY(open_network(h));
@@ -119,7 +119,7 @@ static void free_session(hearsay_session *h)
         hs_network_close(&h->network);
     hs_writer_close(&h->writer);
     if (h->catches_signals)
-        hs_release_signals();
+        hs_preemption_release_signals();
     hs_metrics_close(&h->metrics);
     hs_timeline_close(h->timeline);
     hs_rounds_close(&h->rounds);
@@ -132,8 +132,8 @@ static void free_session(hearsay_session *h)
     free(h);
 }
 
-hearsay_status hs_open_over(hearsay_session **session, const char *path, int count,
-                            char *const *overrides, const hs_network *network)
+hearsay_status hs_session_open_over(hearsay_session **session, const char *path, int count,
+                                    char *const *overrides, const hs_network *network)
 {
     hearsay_session *h = hs_allocate(1, sizeof *h, "the session");
     hearsay_status status =
@@ -157,7 +157,7 @@ hearsay_status hearsay_open_with(hearsay_session **session, const char *path, in
         complete = overrides[i] != NULL;
     if (!complete)
         return hs_fail(HEARSAY_ERROR_USAGE, "hearsay_open_with: there are not %d overrides", count);
-    return hs_open_over(session, path, count, overrides, NULL);
+    return hs_session_open_over(session, path, count, overrides, NULL);
 }
 
 hearsay_status hearsay_open(hearsay_session **session, const char *path)
@@ -176,7 +176,7 @@ static void take_leave(hearsay_session *h)
     double linger = h->phase & (HS_FINISHED | HS_STOPPED) ? LINGER_FINISHED : LINGER_UNFINISHED;
     hs_engine_set_deadline(h->engine, fmin(linger, h->config.settings[HS_PEER_TIMEOUT].number),
                            notice);
-    hearsay_status status = hs_meet(h, HS_TO_CLOSE, 0, NULL, 0);
+    hearsay_status status = hs_barrier_enter(h, HS_TO_CLOSE, 0, NULL, 0);
     if (status == HEARSAY_OK)
         status = hs_engine_close_swaps(h->engine);
     if (status == HEARSAY_OK)
@@ -226,7 +226,7 @@ int hearsay_alive(const hearsay_session *h, int *ranks)
 
 hearsay_status hearsay_add_tensor(hearsay_session *h, const hearsay_tensor *tensor)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_ADDING));
+    HS_TRY(hs_session_check_call(h, __func__, HS_ADDING));
     if (!tensor)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the tensor is NULL", __func__);
     if (h->is_sliced && tensor->kind == HEARSAY_PARAMETER)
@@ -238,13 +238,13 @@ hearsay_status hearsay_add_tensor(hearsay_session *h, const hearsay_tensor *tens
 
 hearsay_status hearsay_set_stream(hearsay_session *h, void *cuda_stream)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE));
+    HS_TRY(hs_session_check_call(h, __func__, HS_ANY_PHASE));
     h->model.arena.cuda_stream = cuda_stream;
     return HEARSAY_OK;
 }
 
 hearsay_status hearsay_log(hearsay_session *h, const char *name, double value)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE & ~HS_ADDING));
+    HS_TRY(hs_session_check_call(h, __func__, HS_ANY_PHASE & ~HS_ADDING));
     return hs_metrics_scalar(&h->metrics, h->half_step / 2, name ? name : "", value);
 }

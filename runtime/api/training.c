@@ -12,7 +12,7 @@
 
 /* ---- What every call that communicates shares ---- */
 
-hearsay_status hs_locate(const hearsay_session *h, hearsay_status status)
+hearsay_status hs_session_annotate_error(const hearsay_session *h, hearsay_status status)
 {
     if (status == HEARSAY_ERROR_PEER && h->phase != HS_ADDING)
         hs_set_error("%s; this rank had done %" PRId64 " steps and was at round %" PRId64,
@@ -20,7 +20,7 @@ hearsay_status hs_locate(const hearsay_session *h, hearsay_status status)
     return status;
 }
 
-void hs_show_return(hearsay_session *h)
+void hs_session_trace_return(hearsay_session *h)
 {
     if (!h->timeline)
         return;
@@ -34,15 +34,16 @@ static hearsay_status recover(hearsay_session *h)
 {
     hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK); /* of the work that broke */
     hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "recover");
-    hearsay_status status = hs_recover(h);
+    hearsay_status status = hs_recovery_run(h);
     hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
     return status;
 }
 
-hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay_session *, void *),
-                              void *detail)
+hearsay_status hs_session_with_recovery(hearsay_session *h,
+                                        hearsay_status (*work)(hearsay_session *, void *),
+                                        void *detail)
 {
-    HS_TRY(hs_check_process(h));
+    HS_TRY(hs_session_check_process(h));
     hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
     hs_timeline_label(h->timeline, h->half_step / 2, h->metrics.rounds);
     fenv_t host;
@@ -63,12 +64,12 @@ hearsay_status hs_communicate(hearsay_session *h, hearsay_status (*work)(hearsay
         hs_arena_wait(&h->model.arena); /* so that nothing writes to the tensors any more */
         status = hs_engine_status(h->engine);
     }
-    hs_show_return(h);
+    hs_session_trace_return(h);
     fesetenv(&host);
-    return hs_locate(h, status);
+    return hs_session_annotate_error(h, status);
 }
 
-/* For hs_communicate to report the job's failure. */
+/* For hs_session_with_recovery to report the job's failure. */
 static hearsay_status do_nothing(hearsay_session *h, void *unused)
 {
     return HEARSAY_OK;
@@ -83,7 +84,7 @@ static hearsay_status open_output(hearsay_session *h)
     if (wanted && h->launch.rank == 0)
         HS_TRY(hs_output_claim(&h->config, &h->logger, &number));
     int64_t shared = number;
-    HS_TRY(hs_add_up(h, &shared, 1));
+    HS_TRY(hs_barrier_sum(h, &shared, 1));
     h->run_number = (int)shared;
     if (!wanted)
         return HEARSAY_OK;
@@ -120,7 +121,7 @@ static hearsay_status start(hearsay_session *h, void *unused)
     HS_TRY(hs_model_lay_out(&h->model, threads_for(h), averager(&h->config) != NULL));
     HS_TRY(hs_rounds_open(&h->rounds, &h->config, h->engine, &h->model, &h->rank_map));
     HS_TRY(hs_writer_open(&h->writer, &h->rounds, &h->logger));
-    HS_TRY(hs_agree(h));
+    HS_TRY(hs_consistency_check(h));
     HS_TRY(hs_rounds_connect(&h->rounds, &h->config.graph));
     HS_TRY(hs_resume(h));
     if (h->writer.resumed_from < 0) {
@@ -140,7 +141,7 @@ static hearsay_status start(hearsay_session *h, void *unused)
 
 hearsay_status hearsay_start(hearsay_session *h)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_ADDING));
+    HS_TRY(hs_session_check_call(h, __func__, HS_ADDING));
     if (h->model.count == 0)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s was called before hearsay_add_tensor", __func__);
     bool gradients = false, parameters = false;
@@ -152,7 +153,7 @@ hearsay_status hearsay_start(hearsay_session *h)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s averages gradients here, but no tensor has one: set `grad`",
                        averager(&h->config));
-    return hs_communicate(h, start, NULL);
+    return hs_session_with_recovery(h, start, NULL);
 }
 
 /* ---- Steps ---- */
@@ -245,7 +246,7 @@ static hearsay_status advance_to(hearsay_session *h, int64_t half_step)
 {
     if (half_step == h->next_event || is_replica_tick(h, half_step) ||
         hs_engine_status(h->engine) < 0)
-        HS_TRY(hs_communicate(h, play_if_due, &half_step));
+        HS_TRY(hs_session_with_recovery(h, play_if_due, &half_step));
     h->half_step = half_step;
     return HEARSAY_OK;
 }
@@ -286,12 +287,12 @@ static hearsay_status let_go(hearsay_session *h, size_t member, int64_t step)
     if (status == HEARSAY_OK || status == HS_RECONFIGURED)
         return HEARSAY_OK;
     hs_engine_fail(h->engine, status);
-    return hs_communicate(h, do_nothing, NULL);
+    return hs_session_with_recovery(h, do_nothing, NULL);
 }
 
 hearsay_status hearsay_gradient_ready(hearsay_session *h, const char *name)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
+    HS_TRY(hs_session_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
     hs_model_entry *record;
     HS_TRY(hs_model_find(&h->model, __func__, name, &record));
     const hearsay_tensor *t = &h->model.tensors[record->tensor];
@@ -310,14 +311,14 @@ hearsay_status hearsay_gradient_ready(hearsay_session *h, const char *name)
                        "only, after the tensor's last use",
                        __func__, name);
     if (h->ready_at < step)
-        HS_TRY(hs_check_process(h));
+        HS_TRY(hs_session_check_process(h));
     record->ready_at = step;
     return let_go(h, record->gradient, step);
 }
 
 hearsay_status hearsay_after_backward(hearsay_session *h)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
+    HS_TRY(hs_session_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
     if (h->phase == HS_STOPPED)
         return HEARSAY_STOP;
     if (h->half_step % 2 == 1)
@@ -327,7 +328,7 @@ hearsay_status hearsay_after_backward(hearsay_session *h)
             "call hearsay_after_update even in a step whose update you skip",
             __func__);
     if (dumps_this_step(h))
-        HS_TRY(hs_communicate(h, dump, NULL));
+        HS_TRY(hs_session_with_recovery(h, dump, NULL));
     return advance_to(h, h->half_step + 1);
 }
 
@@ -352,7 +353,7 @@ static hearsay_status record_sample(hearsay_session *h, void *unused)
 
 hearsay_status hearsay_after_update(hearsay_session *h, double lr)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
+    HS_TRY(hs_session_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
     if (h->phase == HS_STOPPED)
         return HEARSAY_STOP;
     if (!isfinite(lr) || lr < 0)
@@ -361,7 +362,7 @@ hearsay_status hearsay_after_update(hearsay_session *h, double lr)
     int64_t half_step = (h->half_step | 1) + 1;
     HS_TRY(hs_check_backward_is_over(h, __func__));
     if (h->next_event < half_step || hs_next_replica_tick(&h->config, h->half_step) < half_step) {
-        HS_TRY(hs_communicate(h, do_nothing, NULL)); /* the job's failure comes first */
+        HS_TRY(hs_session_with_recovery(h, do_nothing, NULL)); /* the job's failure comes first */
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called without hearsay_after_backward, where %s averages gradients",
                        __func__, averager(&h->config));
@@ -371,14 +372,14 @@ hearsay_status hearsay_after_update(hearsay_session *h, double lr)
     h->lr = lr;
     bool samples = half_step / 2 == h->sample.due;
     if (samples && !h->config.sharded)
-        HS_TRY(hs_communicate(h, record_sample, NULL));
+        HS_TRY(hs_session_with_recovery(h, record_sample, NULL));
     bool is_stopping = hs_engine_publish_step(h->engine, half_step / 2);
     if (hs_swaps(&h->config) && hs_swaps_need_caller(&h->rounds, half_step / 2))
-        HS_TRY(hs_communicate(h, take_part_in_swaps, &half_step));
+        HS_TRY(hs_session_with_recovery(h, take_part_in_swaps, &half_step));
     HS_TRY(advance_to(h, half_step));
     if (samples && h->config.sharded)
-        HS_TRY(hs_communicate(h, record_sample, NULL));
-    return is_stopping ? hs_communicate(h, hs_stop_if_due, NULL) : HEARSAY_OK;
+        HS_TRY(hs_session_with_recovery(h, record_sample, NULL));
+    return is_stopping ? hs_session_with_recovery(h, hs_stop_if_due, NULL) : HEARSAY_OK;
 }
 
 /* ---- Scalars ---- */
@@ -392,18 +393,19 @@ static hearsay_status average(hearsay_session *h, void *detail)
 {
     scalars *s = detail;
     do {
-        size_t room = hs_min(s->count - s->done, HS_MEETING_VALUES);
-        HS_TRY(hs_meet(h, HS_TO_AVERAGE, s->count, room ? s->values + s->done : NULL, room));
+        size_t room = hs_min(s->count - s->done, HS_BARRIER_VALUES);
+        HS_TRY(
+            hs_barrier_enter(h, HS_TO_AVERAGE, s->count, room ? s->values + s->done : NULL, room));
         for (size_t i = 0; i < room; i++)
-            s->values[s->done++] = h->meeting.values[i] / (double)h->meeting.callers;
+            s->values[s->done++] = h->barrier.values[i] / (double)h->barrier.callers;
     } while (s->done < s->count);
     return HEARSAY_OK;
 }
 
 hearsay_status hearsay_average(hearsay_session *h, double *values, size_t count)
 {
-    HS_TRY(hs_check_call(h, __func__, HS_ANY_PHASE));
+    HS_TRY(hs_session_check_call(h, __func__, HS_ANY_PHASE));
     if (count > 0 && !values)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the values are NULL", __func__);
-    return hs_communicate(h, average, &(scalars){values, count});
+    return hs_session_with_recovery(h, average, &(scalars){values, count});
 }

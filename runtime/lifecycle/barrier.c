@@ -16,27 +16,27 @@ static const char *const calls[] = {
     [HS_TO_CLOSE] = "hearsay_close",
 };
 
-static bool is_call(const hearsay_session *h, hs_call c)
+static bool is_call(const hearsay_session *h, hs_barrier_call c)
 {
-    return c.errand > HS_NO_ERRAND && c.errand <= HS_TO_CLOSE && c.rank >= 0 &&
+    return c.reason > HS_NO_REASON && c.reason <= HS_TO_CLOSE && c.rank >= 0 &&
            c.rank < h->launch.size && c.half_step >= 0 && c.half_step <= INT64_MAX / 2;
 }
 
 /* A record comes from other ranks, and its numbers index tables and enter sums. */
-static bool is_sound(const hearsay_session *h, const hs_meeting *m)
+static bool is_sound(const hearsay_session *h, const hs_barrier *m)
 {
     return is_call(h, m->first) && is_call(h, m->earliest) && is_call(h, m->latest) &&
-           (m->dissent.rank < 0 || is_call(h, m->dissent)) &&
+           (m->mismatch.rank < 0 || is_call(h, m->mismatch)) &&
            (m->finisher.rank < 0 || is_call(h, m->finisher)) && m->callers >= 0 &&
            m->stoppers >= 0 && m->stoppers <= h->launch.size - m->callers;
 }
 
-static hs_call lower(hs_call a, hs_call b)
+static hs_barrier_call lower(hs_barrier_call a, hs_barrier_call b)
 {
     return b.rank < 0 || (a.rank >= 0 && a.rank < b.rank) ? a : b;
 }
 
-static void add_callers(hs_meeting *all, const hs_meeting *more)
+static void add_callers(hs_barrier *all, const hs_barrier *more)
 {
     if (all->callers == 0) {
         all->first = more->first;
@@ -44,14 +44,14 @@ static void add_callers(hs_meeting *all, const hs_meeting *more)
         memcpy(all->values, more->values, sizeof all->values);
         return;
     }
-    hs_call first = lower(all->first, more->first);
-    if (all->first.errand != more->first.errand || all->first.count != more->first.count)
-        all->dissent =
-            lower(all->dissent, first.rank == all->first.rank ? more->first : all->first);
+    hs_barrier_call first = lower(all->first, more->first);
+    if (all->first.reason != more->first.reason || all->first.count != more->first.count)
+        all->mismatch =
+            lower(all->mismatch, first.rank == all->first.rank ? more->first : all->first);
     all->first = first;
     if (more->earliest.half_step < all->earliest.half_step)
         all->earliest = more->earliest;
-    for (int j = 0; j < HS_MEETING_VALUES; j++)
+    for (int j = 0; j < HS_BARRIER_VALUES; j++)
         all->values[j] += more->values[j];
 }
 
@@ -61,26 +61,26 @@ static void reduce(const void *session, hs_reduce_args f)
 {
     for (int i = 0; i < f.n; i++) {
         if (!is_sound(session, f.parts[i])) {
-            memmove(f.out, f.parts[i], sizeof(hs_meeting));
+            memmove(f.out, f.parts[i], sizeof(hs_barrier));
             return;
         }
     }
-    hs_meeting all = *(const hs_meeting *)f.parts[0];
+    hs_barrier all = *(const hs_barrier *)f.parts[0];
     for (int i = 1; i < f.n; i++) {
-        const hs_meeting *more = f.parts[i];
+        const hs_barrier *more = f.parts[i];
         if (more->callers > 0)
             add_callers(&all, more);
         if (more->latest.half_step > all.latest.half_step)
             all.latest = more->latest;
-        all.dissent = lower(all.dissent, more->dissent);
+        all.mismatch = lower(all.mismatch, more->mismatch);
         all.finisher = lower(all.finisher, more->finisher);
         all.callers += more->callers;
         all.stoppers += more->stoppers;
     }
-    *(hs_meeting *)f.out = all;
+    *(hs_barrier *)f.out = all;
 }
 
-static hearsay_status fail_for_leaver(hearsay_session *h, hs_call leaver)
+static hearsay_status fail_for_leaver(hearsay_session *h, hs_barrier_call leaver)
 {
     hs_set_error("rank %d on %s called hearsay_close after step %" PRId64
                  ", while the others still needed it",
@@ -88,54 +88,54 @@ static hearsay_status fail_for_leaver(hearsay_session *h, hs_call leaver)
     return hs_engine_fail_rank(h->engine, leaver.rank);
 }
 
-static hearsay_status fail_for_dissent(hearsay_session *h, hs_call a, hs_call b)
+static hearsay_status fail_for_dissent(hearsay_session *h, hs_barrier_call a, hs_barrier_call b)
 {
-    if (a.errand == HS_TO_CLOSE || b.errand == HS_TO_CLOSE)
-        return fail_for_leaver(h, a.errand == HS_TO_CLOSE ? a : b);
-    if (a.errand == b.errand)
+    if (a.reason == HS_TO_CLOSE || b.reason == HS_TO_CLOSE)
+        return fail_for_leaver(h, a.reason == HS_TO_CLOSE ? a : b);
+    if (a.reason == b.reason)
         hs_set_error("the ranks disagree: rank %d gave %s %" PRId64 " values, but rank %d gave it "
                      "%" PRId64,
-                     b.rank, calls[a.errand], b.count, a.rank, a.count);
+                     b.rank, calls[a.reason], b.count, a.rank, a.count);
     else
         hs_set_error("the ranks disagree: rank %d called %s, but rank %d called %s", b.rank,
-                     calls[b.errand], a.rank, calls[a.errand]);
+                     calls[b.reason], a.rank, calls[a.reason]);
     return HEARSAY_ERROR_MISMATCH;
 }
 
 /* Serving that round would change the training, which these calls promise not to do. */
-static hearsay_status fail_for_overtaking(hearsay_session *h, hs_call waiting, int runner)
+static hearsay_status fail_for_overtaking(hearsay_session *h, hs_barrier_call waiting, int runner)
 {
-    if (waiting.errand == HS_TO_CLOSE)
+    if (waiting.reason == HS_TO_CLOSE)
         return fail_for_leaver(h, waiting);
     hs_set_error("the ranks disagree: rank %d called %s after step %" PRId64 ", but rank %d went "
                  "on to the round of step %" PRId64
                  ". All must call it between the same two rounds",
-                 waiting.rank, calls[waiting.errand], waiting.half_step / 2, runner,
+                 waiting.rank, calls[waiting.reason], waiting.half_step / 2, runner,
                  (hs_next_exchange(h, waiting.half_step) + 1) / 2);
     return HEARSAY_ERROR_MISMATCH;
 }
 
-static hearsay_status attend(hearsay_session *h, hs_call mine)
+static hearsay_status attend(hearsay_session *h, hs_barrier_call mine)
 {
     for (hs_peer_position here = {h->barriers, h->served}, ahead;;
          here.half_step = ahead.half_step) {
         HS_TRY(hs_engine_await_barrier(h->engine, here, &ahead));
         if (ahead.half_step == here.half_step)
             return HEARSAY_OK;
-        if (mine.errand == HS_TO_FINISH)
+        if (mine.reason == HS_TO_FINISH)
             HS_TRY(hs_serve_until(h, ahead.half_step, h->barriers));
-        else if (mine.errand == HS_TO_CLOSE || hs_next_exchange(h, h->served) <= ahead.half_step)
+        else if (mine.reason == HS_TO_CLOSE || hs_next_exchange(h, h->served) <= ahead.half_step)
             return fail_for_overtaking(h, mine, hs_rank_map_rank(&h->rank_map, ahead.rank));
     }
 }
 
-static hearsay_status check_calls(hearsay_session *h, const hs_meeting *m)
+static hearsay_status check_calls(hearsay_session *h, const hs_barrier *m)
 {
-    bool is_shared = m->first.errand == HS_TO_EVALUATE || m->first.errand == HS_TO_AVERAGE;
+    bool is_shared = m->first.reason == HS_TO_EVALUATE || m->first.reason == HS_TO_AVERAGE;
     if (!is_sound(h, m))
         return hs_fail(HEARSAY_ERROR_PEER, "a damaged message reached a meeting of the ranks");
-    if (m->dissent.rank >= 0)
-        return fail_for_dissent(h, m->first, m->dissent);
+    if (m->mismatch.rank >= 0)
+        return fail_for_dissent(h, m->first, m->mismatch);
     if (m->callers > 0 && !is_shared && m->finisher.rank >= 0)
         return fail_for_dissent(h, m->first, m->finisher);
     if (m->callers > 0 && !is_shared && m->stoppers > 0)
@@ -146,13 +146,14 @@ static hearsay_status check_calls(hearsay_session *h, const hs_meeting *m)
     return HEARSAY_OK;
 }
 
-static hearsay_status hold(hearsay_session *h, hs_call mine, const double *values, size_t room)
+static hearsay_status hold(hearsay_session *h, hs_barrier_call mine, const double *values,
+                           size_t room)
 {
-    static const hs_call nobody = {.rank = -1};
-    bool finishes = mine.errand == HS_TO_FINISH, stops = mine.errand == HS_TO_STOP;
-    hs_meeting *m = &h->attending;
+    static const hs_barrier_call nobody = {.rank = -1};
+    bool finishes = mine.reason == HS_TO_FINISH, stops = mine.reason == HS_TO_STOP;
+    hs_barrier *m = &h->attending;
     HS_TRY(hs_engine_status(h->engine));
-    *m = (hs_meeting){mine, nobody, finishes ? mine : nobody, mine, mine, !finishes && !stops,
+    *m = (hs_barrier){mine, nobody, finishes ? mine : nobody, mine, mine, !finishes && !stops,
                       stops};
     if (room > 0)
         memcpy(m->values, values, room * sizeof *values);
@@ -163,20 +164,20 @@ static hearsay_status hold(hearsay_session *h, hs_call mine, const double *value
     HS_TRY(attend(h, mine));
     hs_timeline_end(h->timeline, HS_PROGRAM_TRACK);
     HS_TRY(check_calls(h, m));
-    h->meeting = *m;
+    h->barrier = *m;
     h->barriers++;
     h->stop_delay += m->callers > 0 && m->stoppers > 0;
     return HEARSAY_OK;
 }
 
-hearsay_status hs_meet(hearsay_session *h, hs_errand errand, size_t count, const double *values,
-                       size_t room)
+hearsay_status hs_barrier_enter(hearsay_session *h, hs_barrier_reason reason, size_t count,
+                                const double *values, size_t room)
 {
     do {
         if (!h->has_met_already)
-            HS_TRY(hold(h, (hs_call){errand, h->launch.rank, (int64_t)count, h->half_step}, values,
-                        room));
+            HS_TRY(hold(h, (hs_barrier_call){reason, h->launch.rank, (int64_t)count, h->half_step},
+                        values, room));
         h->has_met_already = false;
-    } while (h->meeting.callers > 0 && h->meeting.stoppers > 0 && errand != HS_TO_STOP);
+    } while (h->barrier.callers > 0 && h->barrier.stoppers > 0 && reason != HS_TO_STOP);
     return HEARSAY_OK;
 }

@@ -5,14 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-hearsay_status hs_add_up(hearsay_session *h, int64_t *numbers, size_t count)
+hearsay_status hs_barrier_sum(hearsay_session *h, int64_t *numbers, size_t count)
 {
-    double values[HS_MEETING_VALUES] = {0};
+    double values[HS_BARRIER_VALUES] = {0};
     for (size_t i = 0; i < count; i++)
         values[i] = (double)numbers[i];
-    HS_TRY(hs_meet(h, HS_TO_START, count, values, count));
+    HS_TRY(hs_barrier_enter(h, HS_TO_START, count, values, count));
     for (size_t i = 0; i < count; i++)
-        numbers[i] = (int64_t)fmax(-1, fmin(h->meeting.values[i], 0x1p53));
+        numbers[i] = (int64_t)fmax(-1, fmin(h->barrier.values[i], 0x1p53));
     return HEARSAY_OK;
 }
 
@@ -48,7 +48,7 @@ static hearsay_status compare_with_rank_0(hearsay_session *h, const hs_text *min
     int rank = h->launch.rank;
     HS_TRY(hs_text_status(mine));
     int64_t length = rank == 0 ? (int64_t)mine->length : 0;
-    HS_TRY(hs_add_up(h, &length, 1));
+    HS_TRY(hs_barrier_sum(h, &length, 1));
     size_t bytes = rank == 0 ? mine->length : length > 0 ? (size_t)length : 0;
     char *theirs = hs_allocate(bytes + 2, 1, "rank 0's list of tensors");
     if (!theirs)
@@ -63,12 +63,12 @@ static hearsay_status compare_with_rank_0(hearsay_session *h, const hs_text *min
     return status;
 }
 
-hearsay_status hs_agree(hearsay_session *h)
+hearsay_status hs_consistency_check(hearsay_session *h)
 {
     hs_text manifest = {0};
     write_manifest(h, &manifest);
     hearsay_status status = compare_with_rank_0(h, &manifest);
     hs_text_free(&manifest);
     /* A rank that disagrees never comes to this meeting, and its failure reaches all instead. */
-    return status < 0 ? status : hs_meet(h, HS_TO_START, 0, NULL, 0);
+    return status < 0 ? status : hs_barrier_enter(h, HS_TO_START, 0, NULL, 0);
 }

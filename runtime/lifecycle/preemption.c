@@ -40,7 +40,7 @@ static void catch_signal(int number, siginfo_t *facts, void *context)
         theirs->sa_handler(number);
 }
 
-const atomic_bool *hs_catch_signals(void)
+const atomic_bool *hs_preemption_catch_signals(void)
 {
     struct sigaction ours = {.sa_sigaction = catch_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
     pthread_mutex_lock(&turn);
@@ -56,7 +56,7 @@ const atomic_bool *hs_catch_signals(void)
     return &signalled;
 }
 
-void hs_release_signals(void)
+void hs_preemption_release_signals(void)
 {
     pthread_mutex_lock(&turn);
     catchers--;
@@ -68,7 +68,7 @@ void hs_release_signals(void)
     pthread_mutex_unlock(&turn);
 }
 
-void hs_defer_signals(bool defers)
+void hs_preemption_defer_signals(bool defers)
 {
     static _Thread_local sigset_t usual;
     sigset_t ours;
@@ -82,7 +82,7 @@ void hs_defer_signals(bool defers)
 }
 
 /* A job that stopped as soon as it began would be requeued for ever. */
-double hs_time_to_stop(double margin, const hs_logger *logger)
+double hs_preemption_deadline(double margin, const hs_logger *logger)
 {
     const char *text = getenv("SLURM_JOB_END_TIME");
     int64_t end;
@@ -98,7 +98,7 @@ double hs_time_to_stop(double margin, const hs_logger *logger)
     return hs_now() + left - margin;
 }
 
-void hs_tell_outcome(const char *word, int lost, const hs_logger *logger)
+void hs_preemption_write_outcome(const char *word, int lost, const hs_logger *logger)
 {
     const char *path = getenv("HEARSAY_OUTCOME");
     if (!path || !*path)

@@ -8,15 +8,15 @@
 
 /* Catches SIGTERM and SIGUSR1 until the last session has released them. A handler that was there
  * is still called. Returns the flag that they raise. */
-const atomic_bool *hs_catch_signals(void);
-void hs_release_signals(void);
+const atomic_bool *hs_preemption_catch_signals(void);
+void hs_preemption_release_signals(void);
 
 /* While libfabric opens, it has handlers of its own for a moment. */
-void hs_defer_signals(bool);
+void hs_preemption_defer_signals(bool);
 
 /* The time, by hs_now, that is `margin` before Slurm's limit; or infinity. */
-double hs_time_to_stop(double margin, const hs_logger *);
+double hs_preemption_deadline(double margin, const hs_logger *);
 
 /* Writes the word and the number of lost ranks to the file that HEARSAY_OUTCOME names, if it is
  * set. */
-void hs_tell_outcome(const char *word, int lost, const hs_logger *);
+void hs_preemption_write_outcome(const char *word, int lost, const hs_logger *);

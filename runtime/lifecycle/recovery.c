@@ -10,7 +10,7 @@
 typedef struct {
     int64_t served, half_step;
     int64_t barriers;
-    hs_meeting meeting; /* the last of those */
+    hs_barrier barrier; /* the last of those */
     int64_t all_have_done;
 } standing;
 
@@ -29,16 +29,16 @@ static void reduce(const void *unused, hs_reduce_args f)
         all.all_have_done &= one->all_have_done;
         if (one->barriers > all.barriers) {
             all.barriers = one->barriers;
-            all.meeting = one->meeting;
+            all.barrier = one->barrier;
         }
     }
     *(standing *)f.out = all;
 }
 
-hearsay_status hs_recover(hearsay_session *h)
+hearsay_status hs_recovery_run(hearsay_session *h)
 {
     HS_TRY(hs_engine_enter_epoch(h->engine, &h->rank_map, &h->epoch));
-    standing all = {h->served, h->half_step, h->barriers, h->meeting, h->duty_is_done};
+    standing all = {h->served, h->half_step, h->barriers, h->barrier, h->duty_is_done};
     hs_collective compare = {HS_ALLREDUCE,        &all, 1, sizeof all, .reduce = reduce,
                              .hint = HS_HINT_TREE};
     HS_TRY(hs_engine_run(h->engine, HS_BARRIER_STREAM, &compare));
@@ -46,15 +46,15 @@ hearsay_status hs_recover(hearsay_session *h)
 
     if (all.barriers > h->barriers) {
         h->barriers = all.barriers;
-        h->meeting = all.meeting;
+        h->barrier = all.barrier;
         h->has_met_already = true;
     }
     /* A mean that all hold stands, since a lost rank may have returned it. A save needs the parts
      * of those that are left. */
     if (!h->has_met_already && (!all.all_have_done || h->duty == HS_TO_STOP))
         h->duty_is_done = false;
-    if (h->meeting.latest.half_step > all.half_step)
-        h->meeting.latest.half_step = all.half_step;
+    if (h->barrier.latest.half_step > all.half_step)
+        h->barrier.latest.half_step = all.half_step;
     h->served = all.served;
     h->stop_delay = 0;
     if (h->rank_map.dense_rank == 0)

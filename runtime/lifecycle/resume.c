@@ -21,7 +21,7 @@ static hearsay_status open_directory(hearsay_session *h, int64_t *unfinished)
         HS_TRY(hs_entropy(&metadata[0], 6));
         HS_TRY(hs_directory_claim(s->directory, (uint64_t)metadata[0], &s->lock, &metadata[1]));
     }
-    HS_TRY(hs_add_up(h, metadata, 2));
+    HS_TRY(hs_barrier_sum(h, metadata, 2));
     *unfinished = metadata[1];
     if (h->launch.rank == 0)
         return HEARSAY_OK;
@@ -52,7 +52,7 @@ static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64
         *sound = 0;
         if (h->launch.rank == 0)
             HS_TRY(hs_directory_latest_step(h->writer.directory, limit, sound));
-        HS_TRY(hs_add_up(h, sound, 1));
+        HS_TRY(hs_barrier_sum(h, sound, 1));
         if (*sound < 0)
             return HEARSAY_OK;
         *latest = *latest < 0 ? *sound : *latest;
@@ -62,7 +62,7 @@ static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64
             hs_log(&h->logger, HS_WARNING, "a checkpoint is damaged: %s", hearsay_last_error());
         else
             HS_TRY(status);
-        HS_TRY(hs_add_up(h, &damaged, 1));
+        HS_TRY(hs_barrier_sum(h, &damaged, 1));
         if (!damaged)
             return HEARSAY_OK;
     }
@@ -150,7 +150,8 @@ static hearsay_status convert(hearsay_session *h, const hs_shard *p, const char 
 static hearsay_status load_part(hearsay_session *h, const hs_shard *p, const char *checkpoint)
 {
     HS_TRY(check_fit(h, p));
-    HS_TRY(hs_meet(h, HS_TO_START, 0, NULL, 0)); /* a refusal leaves every rank's tensors alone */
+    HS_TRY(hs_barrier_enter(h, HS_TO_START, 0, NULL,
+                            0)); /* a refusal leaves every rank's tensors alone */
     HS_TRY(hs_state_dict_load(&h->writer.state_dict, p, h->writer.snapshot));
     int64_t run = 0;
     hs_parse_whole(hs_shard_metadata(p, "output_run"), &run);

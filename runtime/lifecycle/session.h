@@ -32,11 +32,11 @@ struct hearsay_session {
     bool has_warned_of_slices;
     hs_range slice; /* of the parameters */
 
-    int64_t barriers;     /* that are over */
-    hs_meeting meeting;   /* the last of them */
-    hs_meeting attending; /* the one under way */
-    bool has_met_already; /* that one was cut short here, but ended on another rank */
-    hs_errand duty;       /* see ending.c */
+    int64_t barriers;       /* that are over */
+    hs_barrier barrier;     /* the last of them */
+    hs_barrier attending;   /* the one under way */
+    bool has_met_already;   /* that one was cut short here, but ended on another rank */
+    hs_barrier_reason duty; /* see ending.c */
     bool duty_is_done;
     int64_t stop_delay;           /* steps beyond the agreed one */
     bool trains_with_collectives; /* named ones, so others may wait for it in any step */
@@ -66,29 +66,30 @@ struct hearsay_session {
 /* As hearsay_open_with. Unless it is NULL, the session runs over that simulated network, which
  * stays the caller's but for its transport. It then has no thread, so the caller tends its engine.
  */
-hearsay_status hs_open_over(hearsay_session **, const char *path, int count, char *const *overrides,
-                            const hs_network *);
+hearsay_status hs_session_open_over(hearsay_session **, const char *path, int count,
+                                    char *const *overrides, const hs_network *);
 
 /* Fails unless there is a session and it is in one of `phases`. `call` is for the message. */
-hearsay_status hs_check_call(const hearsay_session *, const char *call, int phases);
+hearsay_status hs_session_check_call(const hearsay_session *, const char *call, int phases);
 
 /* Fails in a forked child. */
-hearsay_status hs_check_process(const hearsay_session *);
+hearsay_status hs_session_check_process(const hearsay_session *);
 
 /* Between any two of the host's and a GPU's memory, after the program's stream. It is complete when
  * it returns. */
-hearsay_status hs_copy_anywhere(hearsay_session *, void *to, const void *from, size_t bytes);
+hearsay_status hs_session_copy(hearsay_session *, void *to, const void *from, size_t bytes);
 
 /* Runs `work` with the default rounding and with subnormals, which a host built with -Ofast turns
  * off. Any failure in it is final. If the ranks regroup, it recovers and runs `work` again. */
-hearsay_status hs_communicate(hearsay_session *, hearsay_status (*work)(hearsay_session *, void *),
-                              void *detail);
+hearsay_status hs_session_with_recovery(hearsay_session *,
+                                        hearsay_status (*work)(hearsay_session *, void *),
+                                        void *detail);
 
 /* Ends what the timeline shows of a call, writes it, and shows the program at work again. */
-void hs_show_return(hearsay_session *);
+void hs_session_trace_return(hearsay_session *);
 
 /* Adds to a peer's failure where this rank was. */
-hearsay_status hs_locate(const hearsay_session *, hearsay_status);
+hearsay_status hs_session_annotate_error(const hearsay_session *, hearsay_status);
 
 /* The first tick after that one at which training ranks depend on each other. */
 int64_t hs_next_exchange(const hearsay_session *, int64_t half_step);
@@ -104,13 +105,13 @@ void hs_position_find_next_event(hearsay_session *);
 hearsay_status hs_serve_until(hearsay_session *, int64_t half_step, int64_t barriers);
 
 /* After HS_RECONFIGURED. It may return that again. */
-hearsay_status hs_recover(hearsay_session *);
+hearsay_status hs_recovery_run(hearsay_session *);
 
 /* Work for the end of a step, once hs_engine_publish_step has told of a stop. */
 hearsay_status hs_stop_if_due(hearsay_session *, void *unused);
 
 /* A meeting at the start, which replaces each number by its sum over the ranks: from -1 to 2^53. */
-hearsay_status hs_add_up(hearsay_session *, int64_t *numbers, size_t count);
+hearsay_status hs_barrier_sum(hearsay_session *, int64_t *numbers, size_t count);
 
 /* Checks that the ranks have the same settings and tensors. */
-hearsay_status hs_agree(hearsay_session *);
+hearsay_status hs_consistency_check(hearsay_session *);

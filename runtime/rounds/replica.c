@@ -175,9 +175,9 @@ hearsay_status hs_replica_open(hs_replica *r, const hs_config *config, hs_engine
     HS_TRY(open_sliced(&r->gradients, &model->gradients, (size_t)size));
     if (config->settings[HS_LOSS_SCALING].number != 0)
         r->gradients.whole.guarded = NULL;
-    hs_slice ours = hs_slice_of(model, config, own);
+    hs_replica_slice ours = hs_replica_slice_of(model, config, own);
     for (int member = 0; member < size; member++) {
-        hs_slice theirs = hs_slice_of(model, config, member);
+        hs_replica_slice theirs = hs_replica_slice_of(model, config, member);
         r->members[member] = all->dense_rank - own + member;
         place(&r->parameters, r->group, member, theirs.parameters, ours.parameters);
         place(&r->gradients, r->group, member, theirs.gradients, ours.gradients);

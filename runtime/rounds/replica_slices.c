@@ -23,9 +23,9 @@ static cut cut_before(const hs_model *model, const hs_config *c, int member)
     return at;
 }
 
-hs_slice hs_slice_of(const hs_model *model, const hs_config *c, int member)
+hs_replica_slice hs_replica_slice_of(const hs_model *model, const hs_config *c, int member)
 {
     cut first = cut_before(model, c, member), end = cut_before(model, c, member + 1);
-    return (hs_slice){{first.parameters, end.parameters - first.parameters},
-                      {first.gradients, end.gradients - first.gradients}};
+    return (hs_replica_slice){{first.parameters, end.parameters - first.parameters},
+                              {first.gradients, end.gradients - first.gradients}};
 }

@@ -6,7 +6,7 @@
 
 typedef struct {
     hs_range parameters, gradients; /* of the same tensors */
-} hs_slice;
+} hs_replica_slice;
 
 /* Members have as many gradients as can be. Frozen tensors go with their neighbours. */
-hs_slice hs_slice_of(const hs_model *, const hs_config *, int member);
+hs_replica_slice hs_replica_slice_of(const hs_model *, const hs_config *, int member);

@@ -17,15 +17,15 @@ hearsay_status hs_engine_status(const hs_engine *engine)
 
 hearsay_status hs_engine_start(hs_engine *engine, hs_stream_id stream, const hs_collective *c)
 {
-    hs_meeting theirs[RANKS - 1] = {0};
+    hs_barrier theirs[RANKS - 1] = {0};
     bool folds = fuzz_byte(&in) & 1;
     for (int i = 0; i < (folds ? RANKS - 1 : 1); i++)
-        fuzz_take(&in, &theirs[i], offsetof(hs_meeting, values));
+        fuzz_take(&in, &theirs[i], offsetof(hs_barrier, values));
     const void *parts[RANKS] = {&theirs[0], c->data, &theirs[1]};
     if (folds)
         c->reduce(c->reduce_context, (hs_reduce_args){c->data, parts, RANKS, 1, RANKS});
     else
-        *(hs_meeting *)c->data = theirs[0];
+        *(hs_barrier *)c->data = theirs[0];
     return HEARSAY_OK;
 }
 
@@ -51,12 +51,12 @@ void fuzz_meeting(const uint8_t *data, size_t size)
     h.config.plan.exchange = HEARSAY_EXCHANGE_NEIGHBOURS;
     h.config.schedule = (hs_schedule){{{0, 4}}, 1, 4, 1};
     h.rounds = (hs_rounds){&h.config, .model = &h.model};
-    hs_errand errand = (hs_errand)(1 + fuzz_byte(&in) % HS_TO_CLOSE);
-    hearsay_status status = hs_meet(&h, errand, 1, (double[]){1}, 1);
+    hs_barrier_reason reason = (hs_barrier_reason)(1 + fuzz_byte(&in) % HS_TO_CLOSE);
+    hearsay_status status = hs_barrier_enter(&h, reason, 1, (double[]){1}, 1);
     PROMISE(status == HEARSAY_OK || !strstr(hearsay_last_error(), "(null)"));
     if (!fuzz_succeeded(status))
         return;
-    PROMISE(0 <= h.meeting.callers && h.meeting.callers <= RANKS &&
-            h.meeting.latest.half_step >= 0);
+    PROMISE(0 <= h.barrier.callers && h.barrier.callers <= RANKS &&
+            h.barrier.latest.half_step >= 0);
     fuzz_accepted++;
 }

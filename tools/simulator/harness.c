@@ -48,7 +48,7 @@ hearsay_status hs_stage_run(hs_stage *s, const hs_wiring *wiring, void (*live)(v
 hearsay_status hs_stage_enter(hs_stage *s, int rank, hearsay_session **h)
 {
     hs_network network = hs_wires_network(s->wires, rank);
-    return hs_open_over(h, s->experiment.path, s->override_count, s->overrides, &network);
+    return hs_session_open_over(h, s->experiment.path, s->override_count, s->overrides, &network);
 }
 
 void hs_stage_close(hs_stage *s)

@@ -36,7 +36,7 @@ typedef struct hs_wires hs_wires;
 hearsay_status hs_wires_open(hs_wires **, hs_world *, const hs_wiring *);
 void hs_wires_close(hs_wires *);
 
-/* For hs_open_over. */
+/* For hs_session_open_over. */
 hs_network hs_wires_network(hs_wires *, int rank);
 
 typedef struct {

@@ -5,7 +5,7 @@
  *     recipe    what it is a run of
  *     run.sh    runs it, behind the launcher that its arguments name
  *     log       its output
- *     outcome   see hs_tell_outcome
+ *     outcome   see hs_preemption_write_outcome
  *     status    of run.sh
  */
 #pragma once
