@@ -11,18 +11,18 @@
 #include <string.h>
 
 typedef struct {
-    hs_history *runs;
+    hs_run_data *runs;
     size_t count;
 } collection;
 
 static hearsay_status add_run(collection *c, const char *folder)
 {
-    hs_history *larger = reallocarray(c->runs, c->count + 1, sizeof *larger);
+    hs_run_data *larger = reallocarray(c->runs, c->count + 1, sizeof *larger);
     if (!larger)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the runs");
     c->runs = larger;
-    c->runs[c->count] = (hs_history){0};
-    return hs_history_read(&c->runs[c->count++], folder);
+    c->runs[c->count] = (hs_run_data){0};
+    return hs_run_data_read(&c->runs[c->count++], folder);
 }
 
 static int is_visible(const struct dirent *entry)
@@ -42,7 +42,7 @@ static void add_found(collection *c, const char *folder)
         return;
     fprintf(stderr, "%s: It is left out: %s.\n", latest.text, hearsay_last_error());
     if (c->count > before)
-        hs_history_free(&c->runs[--c->count]);
+        hs_run_data_free(&c->runs[--c->count]);
 }
 
 /* A sweep's runs lie two folders down. */
@@ -164,7 +164,7 @@ int hs_report_command(int count, char **words)
     if (status < 0)
         fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
     for (size_t i = 0; i < c.count; i++)
-        hs_history_free(&c.runs[i]);
+        hs_run_data_free(&c.runs[i]);
     free(c.runs);
     return status < 0;
 }

@@ -109,8 +109,9 @@ static void report_consensus(const hs_prediction *p)
 static hearsay_status predict(const request *r, const hs_config *c)
 {
     hs_prediction p;
-    HS_TRY(hs_predict(r->experiment,
-                      (hs_conditions){r->bits / 8, r->latency, r->parameters, (int)r->rounds}, &p));
+    HS_TRY(hs_simulator_predict(
+        r->experiment, (hs_conditions){r->bits / 8, r->latency, r->parameters, (int)r->rounds},
+        &p));
     printf("; %s on %d ranks: %.0f parameters, links of %g Gbit/s and %g us, memcpy at %g GB/s, %d "
            "rounds.\n",
            c->settings[HS_NAME].text, c->plan.ranks, r->parameters, r->bits / 1e9, r->latency * 1e6,
@@ -127,9 +128,10 @@ static hearsay_status predict(const request *r, const hs_config *c)
 
 static hearsay_status try_faults(const request *r)
 {
-    hs_tally tally = {0};
+    hs_fault_totals tally = {0};
     for (uint64_t seed = (uint64_t)r->seed; seed < (uint64_t)(r->seed + r->faults); seed++) {
-        hearsay_status status = hs_try_faults(r->experiment, seed, r->faults == 1, &tally);
+        hearsay_status status =
+            hs_simulator_try_faults(r->experiment, seed, r->faults == 1, &tally);
         if (status < 0)
             return hs_fail(status, "%s\nTo see it again: --faults 1 --seed %" PRIu64,
                            hearsay_last_error(), seed);

@@ -13,35 +13,35 @@ hs_experiment experiment(const char *settings, int ranks)
 }
 
 static struct {
-    hs_stage stage;
+    hs_harness harness;
     void (*live)(hearsay_session *, void *);
 } running;
 
 static void enter(void *self, int rank)
 {
     hearsay_session *h;
-    ok(hs_stage_enter(&running.stage, rank, &h));
+    ok(hs_harness_open_session(&running.harness, rank, &h));
     running.live(h, self);
 }
 
 void simulate_file(const char *path, const char *settings, int ranks,
                    void (*live)(hearsay_session *, void *), void *self)
 {
-    hs_stage *stage = &running.stage;
+    hs_harness *harness = &running.harness;
     running.live = live;
     hs_experiment given = experiment(format("run.log=quiet run.threads=1 %s", settings), ranks);
     given.path = path;
-    ok(hs_stage_open(stage, given));
-    while (stage->override_count > stage->experiment.override_count)
-        free(stage->overrides[--stage->override_count]);
-    hs_wiring wiring = {ranks,
-                        .bandwidth = 1e10,
-                        .latency = 1e-6,
-                        .least_wait = 0.01,
-                        .buckets = (size_t)ranks,
-                        .max_message = 4000};
-    ok(hs_stage_run(stage, &wiring, enter, self, 1e4));
-    hs_stage_close(stage);
+    ok(hs_harness_open(harness, given));
+    while (harness->override_count > harness->experiment.override_count)
+        free(harness->overrides[--harness->override_count]);
+    hs_sim_network_settings network_settings = {ranks,
+                                                .bandwidth = 1e10,
+                                                .latency = 1e-6,
+                                                .least_wait = 0.01,
+                                                .buckets = (size_t)ranks,
+                                                .max_message = 4000};
+    ok(hs_harness_run(harness, &network_settings, enter, self, 1e4));
+    hs_harness_close(harness);
 }
 
 void simulate(const char *settings, int ranks, void (*live)(hearsay_session *, void *), void *self)
@@ -56,5 +56,5 @@ void compute_for(hearsay_session *h, double seconds)
 
 double virtual_time(void)
 {
-    return hs_world_now(running.stage.world);
+    return hs_scheduler_now(running.harness.scheduler);
 }

@@ -34,15 +34,15 @@ static const char *graph_for(const char *setting, uint64_t seed, int ranks)
     return format("topology.graph=%s", ranks == 8 && seed % 2 ? "hypercube" : graph);
 }
 
-static hs_tally try_seeds(uint64_t first, uint64_t count)
+static hs_fault_totals try_seeds(uint64_t first, uint64_t count)
 {
     static const int sizes[] = {5, 4, 7, 3, 6, 5, 2, 9, 5, 8, 18};
-    hs_tally tally = {0};
+    hs_fault_totals tally = {0};
     for (uint64_t seed = first; seed < first + count; seed++) {
         int ranks = sizes[seed % HS_COUNT(sizes)];
         const char *setting = every_setting(hs_random(0, seed) % setting_count());
         const char *settings = format("%s %s", graph_for(setting, seed, ranks), setting);
-        if (hs_try_faults(experiment(settings, ranks), seed, false, &tally) < 0)
+        if (hs_simulator_try_faults(experiment(settings, ranks), seed, false, &tally) < 0)
             cr_assert_fail("-n %d --seed %lu %s: %s", ranks, (unsigned long)seed, settings,
                            hearsay_last_error());
     }
@@ -54,7 +54,7 @@ Test(simulator, seeded_faults_end_with_no_hang_and_no_broken_invariant)
     const char *wanted = getenv("HEARSAY_TEST_SCHEDULES");
     int64_t count = wanted ? strtol(wanted, NULL, 10) : SANITIZERS[0] ? 100 : 400;
     const char *seed = getenv("HEARSAY_TEST_SEED");
-    hs_tally t = try_seeds(seed ? strtoull(seed, NULL, 10) : 1, (uint64_t)count);
+    hs_fault_totals t = try_seeds(seed ? strtoull(seed, NULL, 10) : 1, (uint64_t)count);
     cr_expect(t.reduced > count / 4 && t.whole > 0 && t.stopped > 0 && t.failed > 0 &&
               t.checks > count);
     cr_log_info("%ld faults and %ld checks: %ld whole, %ld with fewer, %ld stopped, %ld failed",
@@ -64,17 +64,17 @@ Test(simulator, seeded_faults_end_with_no_hang_and_no_broken_invariant)
 
 Test(simulator, poison_does_not_spread_through_a_repair)
 {
-    hs_tally tally = {0};
+    hs_fault_totals tally = {0};
     const char *settings = "algorithm.name=async_bmuf algorithm.period=2";
-    cr_expect_eq(hs_try_faults(experiment(settings, 4), 7690, false, &tally), HEARSAY_OK);
+    cr_expect_eq(hs_simulator_try_faults(experiment(settings, 4), 7690, false, &tally), HEARSAY_OK);
     cr_expect_eq(tally.faults, 2);
 }
 
 Test(simulator, a_second_loss_is_survived_though_only_the_leader_missed_the_end_of_the_first)
 {
-    hs_tally tally = {0};
+    hs_fault_totals tally = {0};
     const char *settings = "algorithm.name=async_bmuf algorithm.period=2 compression.method=bf16";
-    cr_expect_eq(hs_try_faults(experiment(settings, 6), 6142, false, &tally), HEARSAY_OK);
+    cr_expect_eq(hs_simulator_try_faults(experiment(settings, 6), 6142, false, &tally), HEARSAY_OK);
     cr_expect_eq(tally.reduced, 1);
 }
 
@@ -87,8 +87,8 @@ Test(simulator, a_seed_replays_to_the_bit)
 static hs_prediction predict(const char *settings, int ranks, hs_conditions conditions)
 {
     hs_prediction p;
-    cr_assert_eq(hs_predict(experiment(settings, ranks), conditions, &p), HEARSAY_OK, "%s",
-                 hearsay_last_error());
+    cr_assert_eq(hs_simulator_predict(experiment(settings, ranks), conditions, &p), HEARSAY_OK,
+                 "%s", hearsay_last_error());
     return p;
 }
 

@@ -16,7 +16,7 @@ static void add_cell(hs_text *out, const char *text)
     hs_append(out, "\",");
 }
 
-static void add_rows(hs_text *out, const hs_history *h, const char *kind, const char *name,
+static void add_rows(hs_text *out, const hs_run_data *h, const char *kind, const char *name,
                      int rank, const hs_point *points, size_t count)
 {
     hs_text lead = {0};
@@ -32,16 +32,16 @@ static void add_rows(hs_text *out, const hs_history *h, const char *kind, const 
     hs_text_free(&lead);
 }
 
-void hs_write_csv(hs_text *out, const hs_history *runs, size_t count)
+void hs_write_csv(hs_text *out, const hs_run_data *runs, size_t count)
 {
     static const char *const parts[] = {"program", "compression", "mixing", "waiting"};
     hs_append(out, "run,kind,name,rank,step,seconds,bytes_sent,value\n");
-    for (const hs_history *h = runs; h < runs + count; h++) {
+    for (const hs_run_data *h = runs; h < runs + count; h++) {
         for (const hs_series *s = h->scalars; s < h->scalars + h->scalar_count; s++)
             add_rows(out, h, "scalar", s->name, -1, s->points, s->count);
         add_rows(out, h, "disagreement", "", -1, h->disagreement.points, h->disagreement.count);
         for (int rank = 0; rank < h->rank_count; rank++) {
-            const hs_account *a = &h->ranks[rank];
+            const hs_rank_totals *a = &h->ranks[rank];
             double seconds[] = {hs_own_seconds(a), a->compression, a->mixing, a->waiting};
             for (size_t i = 0; i < HS_COUNT(parts); i++)
                 add_rows(out, h, "time", parts[i], rank,

@@ -6,14 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-double hs_own_seconds(const hs_account *a)
+double hs_own_seconds(const hs_rank_totals *a)
 {
     return fmax(0, a->seconds - a->waiting - a->mixing - a->compression);
 }
 
 /* ---- A straggler ---- */
 
-static double pace_of(const hs_account *a)
+static double pace_of(const hs_rank_totals *a)
 {
     return a->step > 0 ? hs_own_seconds(a) / a->step : 0;
 }
@@ -24,7 +24,7 @@ static int rising(const void *a, const void *b)
 }
 
 /* The lower one of an even number, so that one of two can stand out. */
-static double median_pace(const hs_history *h)
+static double median_pace(const hs_run_data *h)
 {
     size_t count = 0;
     double *paces = hs_allocate((size_t)h->rank_count, sizeof *paces, "the ranks");
@@ -38,7 +38,7 @@ static double median_pace(const hs_history *h)
     return median;
 }
 
-static void find_straggler(const hs_history *h, hs_text *out)
+static void find_straggler(const hs_run_data *h, hs_text *out)
 {
     static const double SLOWER = 1.5, LEAST_SECONDS = 0.1; /* below which it is the scheduler */
     int slowest = 0;
@@ -51,7 +51,7 @@ static void find_straggler(const hs_history *h, hs_text *out)
     }
     if (seconds == 0)
         return;
-    const hs_account *a = &h->ranks[slowest];
+    const hs_rank_totals *a = &h->ranks[slowest];
     double ratio = pace_of(a) / median_pace(h);
     if (waiting > seconds / 2 && a->waiting > a->seconds / 2 && a->seconds >= LEAST_SECONDS)
         hs_append(out,
@@ -109,7 +109,7 @@ static void find_collapse(const hs_series *s, hs_text *out)
 
 /* ---- The whole ---- */
 
-static void find_unfinished(const hs_history *h, hs_text *out)
+static void find_unfinished(const hs_run_data *h, hs_text *out)
 {
     int unfinished = hs_count_unfinished(h), first = 0;
     while (unfinished > 0 && h->ranks[first].has_finished)
@@ -122,7 +122,7 @@ static void find_unfinished(const hs_history *h, hs_text *out)
                   unfinished, h->rank_count, first, h->ranks[first].last_step);
 }
 
-void hs_find_troubles(const hs_history *h, hs_text *out)
+void hs_find_troubles(const hs_run_data *h, hs_text *out)
 {
     find_unfinished(h, out);
     for (int i = 0; i < h->scalar_count; i++)

@@ -4,7 +4,7 @@
 #include "tools/report/run_data.h"
 
 /* Appends one line for each. Names in it are as the user gave them, but for line breaks. */
-void hs_find_troubles(const hs_history *, hs_text *);
+void hs_find_troubles(const hs_run_data *, hs_text *);
 
 /* The seconds that the program itself took. */
-double hs_own_seconds(const hs_account *);
+double hs_own_seconds(const hs_rank_totals *);

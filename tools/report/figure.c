@@ -7,12 +7,12 @@
 enum { MARGIN = 12, ROW = 16, LETTER = 7 };
 
 /* A name may have colons of its own. */
-static hs_abscissa take_axis(hs_path *wish)
+static hs_x_axis take_axis(hs_path *wish)
 {
     static const char *const axes[] = {
         [HS_STEPS] = "steps", [HS_SECONDS] = "seconds", [HS_BYTES] = "bytes"};
     char *colon = strrchr(wish->text, ':');
-    for (hs_abscissa x = HS_STEPS; colon && x <= HS_BYTES; x++) {
+    for (hs_x_axis x = HS_STEPS; colon && x <= HS_BYTES; x++) {
         if (strcmp(colon + 1, axes[x]) == 0) {
             *colon = '\0';
             return x;
@@ -80,7 +80,7 @@ static void draw_figure(hs_text *out, const hs_legend *l, const char *name, cons
 hearsay_status hs_write_figure(hs_text *out, const hs_legend *l, const char *wish)
 {
     hs_path name = hs_path_of("%s", wish);
-    hs_abscissa x = take_axis(&name);
+    hs_x_axis x = take_axis(&name);
     bool is_disagreement = strcmp(name.text, "disagreement") == 0;
     hs_text plot = {0};
     hs_choose_series(l, is_disagreement ? NULL : name.text);

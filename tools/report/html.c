@@ -152,12 +152,12 @@ static void write_plots(const page *p, const char *name)
 {
     hs_choose_series(&p->legend, name);
     write_legend(p);
-    for (hs_abscissa x = HS_STEPS; x <= HS_BYTES; x++)
+    for (hs_x_axis x = HS_STEPS; x <= HS_BYTES; x++)
         hs_draw_plot(p->out, p->legend.curves, p->legend.count, x, !name);
 }
 
 /* By a built-in rule that takes any graph, so that no plug-in which the run names is loaded. */
-static hearsay_status load_graph(hs_config *config, const hs_history *h)
+static hearsay_status load_graph(hs_config *config, const hs_run_data *h)
 {
     static const char *const keys[] = {"topology.graph", "topology.degree", "topology.file",
                                        "topology.replica_size", "run.seed"};

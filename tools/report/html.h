@@ -10,4 +10,4 @@ void hs_write_page(hs_text *, const hs_legend *);
 hearsay_status hs_write_figure(hs_text *, const hs_legend *, const char *wish);
 
 /* A row for each point of each curve, and for each rank's totals. */
-void hs_write_csv(hs_text *, const hs_history *, size_t count);
+void hs_write_csv(hs_text *, const hs_run_data *, size_t count);

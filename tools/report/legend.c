@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *hs_setting_of(const hs_history *h, const char *key)
+const char *hs_setting_of(const hs_run_data *h, const char *key)
 {
     const hs_ini_entry *entry = hs_ini_find(&h->settings, key);
     return entry ? entry->value : "";
@@ -16,7 +16,7 @@ bool hs_is_a_place(const char *key)
     return strcmp(key, "run.output") == 0 || strcmp(key, "checkpoint.directory") == 0;
 }
 
-static bool has_settings_of(const hs_history *a, const hs_history *b)
+static bool has_settings_of(const hs_run_data *a, const hs_run_data *b)
 {
     for (const hs_ini_entry *e = b->settings.first; e; e = e->next)
         if (!hs_is_a_place(e->key) && strcmp(e->key, "run.seed") != 0 &&
@@ -52,7 +52,7 @@ static void write_label(const hs_legend *l, size_t run)
         hs_append(label, "%s", folder);
 }
 
-hearsay_status hs_legend_open(hs_legend *l, const hs_history *runs, size_t count)
+hearsay_status hs_legend_open(hs_legend *l, const hs_run_data *runs, size_t count)
 {
     *l = (hs_legend){runs, count, hs_allocate(count, sizeof *l->curves, "the report"),
                      hs_allocate(count, sizeof *l->leaders, "the report"),

@@ -5,7 +5,7 @@
 #include "tools/report/svg.h"
 
 typedef struct {
-    const hs_history *runs;
+    const hs_run_data *runs;
     size_t count;
     hs_curve *curves; /* one for each run */
     size_t *leaders;  /* the first run of each one's group */
@@ -13,7 +13,7 @@ typedef struct {
 } hs_legend;
 
 /* Close it even if this fails. */
-hearsay_status hs_legend_open(hs_legend *, const hs_history *, size_t count);
+hearsay_status hs_legend_open(hs_legend *, const hs_run_data *, size_t count);
 void hs_legend_close(hs_legend *);
 
 hs_path hs_group_label(const hs_legend *, size_t leader);
@@ -22,7 +22,7 @@ hs_path hs_group_label(const hs_legend *, size_t leader);
 void hs_choose_series(const hs_legend *, const char *name);
 
 /* Empty if the run does not have it. */
-const char *hs_setting_of(const hs_history *, const char *key);
+const char *hs_setting_of(const hs_run_data *, const char *key);
 
 /* Whether it is a key for which every run has a value of its own. */
 bool hs_is_a_place(const char *key);

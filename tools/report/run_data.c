@@ -69,7 +69,7 @@ double hs_last_value(const hs_series *s)
     return s->sums[finished] / s->counts[finished];
 }
 
-const hs_series *hs_series_named(const hs_history *h, const char *name)
+const hs_series *hs_series_named(const hs_run_data *h, const char *name)
 {
     for (const hs_series *s = h->scalars; s < h->scalars + h->scalar_count; s++)
         if (strcmp(s->name, name) == 0)
@@ -77,7 +77,7 @@ const hs_series *hs_series_named(const hs_history *h, const char *name)
     return NULL;
 }
 
-static hearsay_status add_scalar(hs_history *h, const char *name, hs_point point)
+static hearsay_status add_scalar(hs_run_data *h, const char *name, hs_point point)
 {
     hs_series *s = (hs_series *)hs_series_named(h, name);
     h->unkept += !s && h->scalar_count == HS_MOST_SERIES;
@@ -125,7 +125,7 @@ static hearsay_status add_sample(spreads *list, const hs_metrics_record *r, hs_p
     return HEARSAY_OK;
 }
 
-static hearsay_status find_disagreement(hs_history *h, const spreads *list)
+static hearsay_status find_disagreement(hs_run_data *h, const spreads *list)
 {
     for (size_t i = 0; i < list->count; i++) {
         spread s = list->all[i];
@@ -142,7 +142,7 @@ static hearsay_status find_disagreement(hs_history *h, const spreads *list)
 
 /* ---- Files ---- */
 
-static void add_costs(hs_account *a, const hs_metrics_record *r, bool are_totals)
+static void add_costs(hs_rank_totals *a, const hs_metrics_record *r, bool are_totals)
 {
     double kept = !are_totals;
     a->step = r->step;
@@ -154,7 +154,7 @@ static void add_costs(hs_account *a, const hs_metrics_record *r, bool are_totals
     a->has_finished = are_totals;
 }
 
-static hearsay_status take_record(hs_history *h, hs_account *a, const hs_metrics_record *r,
+static hearsay_status take_record(hs_run_data *h, hs_rank_totals *a, const hs_metrics_record *r,
                                   spreads *samples)
 {
     hs_point here = {r->step, r->seconds, a->bytes, r->value};
@@ -177,7 +177,7 @@ static hearsay_status take_record(hs_history *h, hs_account *a, const hs_metrics
 }
 
 /* A last line with no end is being written, or was when the run was killed. */
-static hearsay_status read_rank(hs_history *h, hs_account *a, FILE *file, spreads *samples)
+static hearsay_status read_rank(hs_run_data *h, hs_rank_totals *a, FILE *file, spreads *samples)
 {
     hearsay_status status = HEARSAY_OK;
     char *line = NULL;
@@ -202,7 +202,7 @@ static hs_path metrics_of(const char *folder, int rank)
     return hs_path_of("%s/metrics.%d.jsonl", folder, rank);
 }
 
-static hearsay_status read_ranks(hs_history *h, spreads *samples)
+static hearsay_status read_ranks(hs_run_data *h, spreads *samples)
 {
     for (size_t room = 0;; h->rank_count++) {
         hs_path path = metrics_of(h->folder, h->rank_count);
@@ -210,7 +210,7 @@ static hearsay_status read_ranks(hs_history *h, spreads *samples)
         FILE *file = fopen(path.text, "re");
         if (!file && errno == ENOENT)
             return HEARSAY_OK;
-        h->ranks[h->rank_count] = (hs_account){"an unknown host"};
+        h->ranks[h->rank_count] = (hs_rank_totals){"an unknown host"};
         hearsay_status status = file ? read_rank(h, &h->ranks[h->rank_count], file, samples) : 0;
         if (!file || ferror(file))
             status =
@@ -222,7 +222,7 @@ static hearsay_status read_ranks(hs_history *h, spreads *samples)
 }
 
 /* A sweep's run also has ranks and a program, which its recipe begins with. */
-static hearsay_status read_program(hs_history *h)
+static hearsay_status read_program(hs_run_data *h)
 {
     FILE *file = fopen(hs_path_of("%s/recipe", h->folder).text, "re");
     bool is_attempt = !file && strstr(h->folder, "/run-");
@@ -255,7 +255,7 @@ hs_path hs_latest_attempt(const char *folder)
     return latest;
 }
 
-hearsay_status hs_history_read(hs_history *h, const char *folder)
+hearsay_status hs_run_data_read(hs_run_data *h, const char *folder)
 {
     h->folder = strdup(folder);
     if (!h->folder)
@@ -275,7 +275,7 @@ hearsay_status hs_history_read(hs_history *h, const char *folder)
     return status;
 }
 
-void hs_history_free(hs_history *h)
+void hs_run_data_free(hs_run_data *h)
 {
     for (int i = 0; i < h->scalar_count; i++) {
         free(h->scalars[i].name);
@@ -289,10 +289,10 @@ void hs_history_free(hs_history *h)
 
 /* ---- Summaries ---- */
 
-int hs_names_in(const hs_history *runs, size_t count, const char *names[HS_MOST_SERIES])
+int hs_names_in(const hs_run_data *runs, size_t count, const char *names[HS_MOST_SERIES])
 {
     int found = 0;
-    for (const hs_history *h = runs; h < runs + count; h++) {
+    for (const hs_run_data *h = runs; h < runs + count; h++) {
         for (int i = 0; i < h->scalar_count && found < HS_MOST_SERIES; i++) {
             int known = 0;
             while (known < found && strcmp(names[known], h->scalars[i].name) != 0)
@@ -304,7 +304,7 @@ int hs_names_in(const hs_history *runs, size_t count, const char *names[HS_MOST_
     return found;
 }
 
-int hs_count_unfinished(const hs_history *h)
+int hs_count_unfinished(const hs_run_data *h)
 {
     int count = 0;
     for (int rank = 0; rank < h->rank_count; rank++)
@@ -312,7 +312,7 @@ int hs_count_unfinished(const hs_history *h)
     return count;
 }
 
-hs_point hs_totals_of(const hs_history *h)
+hs_point hs_totals_of(const hs_run_data *h)
 {
     hs_point all = {0};
     for (int rank = 0; rank < h->rank_count; rank++) {

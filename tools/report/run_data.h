@@ -27,7 +27,7 @@ typedef struct {
     double step, seconds, bytes, compression, waiting, mixing;
     double last_step; /* in any record */
     bool has_finished;
-} hs_account;
+} hs_rank_totals;
 
 enum { HS_MOST_SERIES = 64 };
 
@@ -35,14 +35,14 @@ enum { HS_MOST_SERIES = 64 };
 typedef struct {
     char *folder;
     hs_ini settings;
-    hs_account *ranks;
+    hs_rank_totals *ranks;
     int rank_count;
     int declared_ranks; /* by rank 0, at its last start */
     hs_series scalars[HS_MOST_SERIES];
     int scalar_count;
     hs_series disagreement; /* the ranks' deviation from their mean model, over its size */
     size_t damaged, unkept; /* lines that cannot be read; scalars beyond the limit of names */
-} hs_history;
+} hs_run_data;
 
 bool hs_is_run(const char *folder);
 bool hs_has_metrics(const char *folder);
@@ -50,17 +50,17 @@ bool hs_has_metrics(const char *folder);
 /* The folder itself, or the last run-N in it. */
 hs_path hs_latest_attempt(const char *folder);
 
-/* Call hs_history_free whatever the result. */
-hearsay_status hs_history_read(hs_history *, const char *folder);
-void hs_history_free(hs_history *);
+/* Call hs_run_data_free whatever the result. */
+hearsay_status hs_run_data_read(hs_run_data *, const char *folder);
+void hs_run_data_free(hs_run_data *);
 
 /* Or NULL. */
-const hs_series *hs_series_named(const hs_history *, const char *name);
+const hs_series *hs_series_named(const hs_run_data *, const char *name);
 
 /* The scalars' names in these runs, each once. Returns how many, up to HS_MOST_SERIES. */
-int hs_names_in(const hs_history *, size_t count, const char *names[HS_MOST_SERIES]);
+int hs_names_in(const hs_run_data *, size_t count, const char *names[HS_MOST_SERIES]);
 
-int hs_count_unfinished(const hs_history *); /* ranks */
+int hs_count_unfinished(const hs_run_data *); /* ranks */
 
 /* The longest time and the mean bytes of its ranks, and the last step. */
-hs_point hs_totals_of(const hs_history *);
+hs_point hs_totals_of(const hs_run_data *);

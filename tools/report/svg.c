@@ -65,7 +65,7 @@ static double position(const axis *a, double scaled_value)
     return a->from + (a->to - a->from) * ((scaled_value - a->least) / (a->most - a->least));
 }
 
-static double abscissa(hs_point p, hs_abscissa kind)
+static double abscissa(hs_point p, hs_x_axis kind)
 {
     return kind == HS_STEPS ? p.step : kind == HS_SECONDS ? p.seconds : p.bytes;
 }
@@ -113,7 +113,7 @@ static void draw_ticks(hs_text *out, axis *a, bool is_upright)
 }
 
 /* A long curve is drawn by the least and the greatest of each stretch, so that spikes stay. */
-static void draw_curve(hs_text *out, hs_curve curve, hs_abscissa kind, const axis *x, const axis *y)
+static void draw_curve(hs_text *out, hs_curve curve, hs_x_axis kind, const axis *x, const axis *y)
 {
     enum { STRETCHES = 200 };
     const hs_series *s = curve.series;
@@ -138,7 +138,7 @@ static void draw_curve(hs_text *out, hs_curve curve, hs_abscissa kind, const axi
     hs_append(out, "</title></path>");
 }
 
-void hs_draw_plot(hs_text *out, const hs_curve *curves, size_t count, hs_abscissa kind,
+void hs_draw_plot(hs_text *out, const hs_curve *curves, size_t count, hs_x_axis kind,
                   bool logarithmic)
 {
     static const char *const titles[] = {"steps", "seconds", "bytes sent by a rank"};
@@ -169,7 +169,7 @@ void hs_draw_plot(hs_text *out, const hs_curve *curves, size_t count, hs_absciss
 
 /* ---- Where the time went ---- */
 
-void hs_draw_time(hs_text *out, const hs_history *h)
+void hs_draw_time(hs_text *out, const hs_run_data *h)
 {
     enum { LABELLED = 32, ROW = 14 };
     static const char *const parts[] = {"the program", "compression", "mixing", "waiting"};
@@ -180,7 +180,7 @@ void hs_draw_time(hs_text *out, const hs_history *h)
         return;
     hs_open_picture(out, WIDTH, bottom + 34);
     for (int rank = 0; rank < h->rank_count; rank++) {
-        const hs_account *a = &h->ranks[rank];
+        const hs_rank_totals *a = &h->ranks[rank];
         double seconds[] = {hs_own_seconds(a), a->compression, a->mixing, a->waiting}, at = LEFT;
         if (rank % (int)hs_divide_up((size_t)h->rank_count, LABELLED) == 0)
             hs_append(out, "<text x='%d' y='%.1f' text-anchor='end'>rank %d</text>", LEFT - 5,

@@ -13,7 +13,7 @@ void hs_open_picture(hs_text *, int width, int height);
 /* As text, whatever it holds. */
 void hs_append_html(hs_text *, const char *string);
 
-typedef enum { HS_STEPS, HS_SECONDS, HS_BYTES } hs_abscissa;
+typedef enum { HS_STEPS, HS_SECONDS, HS_BYTES } hs_x_axis;
 
 typedef struct {
     const hs_series *series; /* or NULL */
@@ -22,10 +22,10 @@ typedef struct {
 } hs_curve;
 
 /* Bytes have a logarithmic axis, and so have the values if `logarithmic`. */
-void hs_draw_plot(hs_text *, const hs_curve *, size_t count, hs_abscissa, bool logarithmic);
+void hs_draw_plot(hs_text *, const hs_curve *, size_t count, hs_x_axis, bool logarithmic);
 
 /* A bar for each rank, of how it spent its seconds. */
-void hs_draw_time(hs_text *, const hs_history *);
+void hs_draw_time(hs_text *, const hs_run_data *);
 
 /* Its first round. */
 enum { HS_MOST_DRAWN = 64 };

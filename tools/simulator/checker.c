@@ -6,17 +6,17 @@
 #include <math.h>
 #include <stdlib.h>
 
-typedef struct hs_page {
+typedef struct hs_checker_entry {
     uint64_t epoch;
     int64_t half_step;
     int rank;
     uint64_t replicated; /* that rank's hash */
     double moved;
     int movers;
-    struct hs_page *next;
+    struct hs_checker_entry *next;
 } page;
 
-void hs_ledger_close(hs_ledger *l)
+void hs_checker_close(hs_checker *l)
 {
     for (page *p = l->pages, *next; p; p = next) {
         next = p->next;
@@ -24,7 +24,7 @@ void hs_ledger_close(hs_ledger *l)
     }
 }
 
-double hs_weigh(const float *x, size_t count)
+double hs_checker_weighted_sum(const float *x, size_t count)
 {
     double sum = 0;
     for (size_t i = 0; i < count; i++)
@@ -52,13 +52,13 @@ static uint64_t hash_replicated(const hearsay_session *h)
 
 /* The result of a mean that is not exact is rounded for good, a blend drops the steps since its
  * round began, and with a mass it is another sum that stays. */
-bool hs_conserves(const hs_config *c)
+bool hs_checker_conserves(const hs_config *c)
 {
     bool is_exact = hs_uses_graph(&c->plan) || (!c->narrow && !c->gathers);
     return c->plan.conserves && is_exact && !c->blends && !c->graph.needs_push_sum_weight;
 }
 
-static page *page_for(hs_ledger *l, const hearsay_session *h, uint64_t replicated)
+static page *page_for(hs_checker *l, const hearsay_session *h, uint64_t replicated)
 {
     for (page *p = l->pages; p; p = p->next)
         if (p->epoch == h->epoch && p->half_step == h->half_step)
@@ -71,18 +71,19 @@ static page *page_for(hs_ledger *l, const hearsay_session *h, uint64_t replicate
     return p;
 }
 
-static hearsay_status enter_movement(hs_ledger *l, page *p, hs_account *a, const hearsay_session *h)
+static hearsay_status enter_movement(hs_checker *l, page *p, hs_checker_rank *a,
+                                     const hearsay_session *h)
 {
     const hearsay_round *whole = &h->rounds.rule.whole;
     int ranks = h->rank_map.count;
     bool has_anchor = h->config.plan.exchange == HEARSAY_EXCHANGE_SUM && whole->state[0];
-    double anchor = has_anchor ? hs_weigh(whole->state[0], whole->count) : 0;
+    double anchor = has_anchor ? hs_checker_weighted_sum(whole->state[0], whole->count) : 0;
     if (a->epoch == h->epoch && isfinite(a->moved)) {
         p->moved += a->moved + (anchor - a->anchor) / ranks;
         p->movers++;
     }
-    *a = (hs_account){h->epoch, 0, anchor};
-    if (p->movers < ranks || !hs_conserves(&h->config))
+    *a = (hs_checker_rank){h->epoch, 0, anchor};
+    if (p->movers < ranks || !hs_checker_conserves(&h->config))
         return HEARSAY_OK;
     l->checks++;
     if (fabs(p->moved) <= 1e-6 * ranks)
@@ -92,7 +93,7 @@ static hearsay_status enter_movement(hs_ledger *l, page *p, hs_account *a, const
                    h->half_step / 2 + 1, p->moved);
 }
 
-hearsay_status hs_audit(hs_ledger *l, hs_account *a, hearsay_session *h)
+hearsay_status hs_checker_check(hs_checker *l, hs_checker_rank *a, hearsay_session *h)
 {
     int64_t half_step = h->half_step + 1;
     bool departs =

@@ -6,25 +6,25 @@
 
 /* Starts zeroed. */
 typedef struct {
-    struct hs_page *pages;
+    struct hs_checker_entry *pages;
     int64_t checks;
-} hs_ledger;
+} hs_checker;
 
-void hs_ledger_close(hs_ledger *);
+void hs_checker_close(hs_checker *);
 
 /* One rank's, zeroed at first. */
 typedef struct {
     uint64_t epoch;
     double moved; /* by rounds, since the last entry */
     double anchor;
-} hs_account;
+} hs_checker_rank;
 
 /* Whether the experiment's rounds conserve what its algorithm says that they do. */
-bool hs_conserves(const hs_config *);
+bool hs_checker_conserves(const hs_config *);
 
 /* The model's entries, summed with fixed weights. */
-double hs_weigh(const float *x, size_t count);
+double hs_checker_weighted_sum(const float *x, size_t count);
 
 /* Between the two calls of a step. If a round begins in it, checks what the last one left:
  * replicated state has the same bits, and what the algorithm conserves is conserved. */
-hearsay_status hs_audit(hs_ledger *, hs_account *, hearsay_session *);
+hearsay_status hs_checker_check(hs_checker *, hs_checker_rank *, hearsay_session *);

@@ -20,7 +20,7 @@ static int draw_rank(dice *d, int ranks)
 }
 
 /* A later fault comes at the same moment, or while the ranks deal with the one before. */
-static hs_fault draw_fault(dice *d, const hs_script *s, const hs_fault *before)
+static hs_fault draw_fault(dice *d, const hs_fault_schedule *s, const hs_fault *before)
 {
     static const hs_fault_kind kinds[] = {HS_DEATH,  HS_DEATH,  HS_DEATH,     HS_DEATH,
                                           HS_FREEZE, HS_FREEZE, HS_PARTITION, HS_PARTITION,
@@ -37,10 +37,10 @@ static hs_fault draw_fault(dice *d, const hs_script *s, const hs_fault *before)
     return f;
 }
 
-hs_script hs_draw_script(uint64_t seed, int ranks, int period)
+hs_fault_schedule hs_fault_schedule_draw(uint64_t seed, int ranks, int period)
 {
     dice d = {seed};
-    hs_script s = {seed, ranks};
+    hs_fault_schedule s = {seed, ranks};
     s.goes_on = agreement(&d, 1) < 0.9;
     s.steps = 4 * period + (int)agreement(&d, 12 * period + 12);
     s.has_short_ranks = agreement(&d, 1) < 0.25;
@@ -65,7 +65,7 @@ static bool is_cut_off(const hs_fault *f, int rank)
            (f->kind == HS_PARTITION && hs_random_uniform(f->sides, (uint64_t)rank) < 0.25);
 }
 
-double hs_reopens_at(const hs_script *s, int a, int b, double time)
+double hs_fault_schedule_reachable_at(const hs_fault_schedule *s, int a, int b, double time)
 {
     for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++)
         if ((f->kind == HS_DEATH || f->kind == HS_PARTITION) && f->at <= time && time < f->until &&
@@ -79,7 +79,7 @@ static bool is_brief(const hs_fault *f)
     return f->until - f->at <= HS_TRIAL_TIMEOUT / 2;
 }
 
-bool hs_is_innocent(const hs_script *s, int rank)
+bool hs_fault_schedule_is_healthy(const hs_fault_schedule *s, int rank)
 {
     for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++)
         if (!is_brief(f) && is_cut_off(f, rank))
@@ -89,11 +89,11 @@ bool hs_is_innocent(const hs_script *s, int rank)
 
 /* A partition that heals at the wrong moment can have the ranks on the small side accuse the rest,
  * and brief faults can add up to a long one. Then only safety is promised. */
-bool hs_is_survivable(const hs_script *s)
+bool hs_fault_schedule_is_survivable(const hs_fault_schedule *s)
 {
     int innocent = 0, brief = 0, partitions = 0;
     for (int rank = 0; rank < s->ranks; rank++)
-        innocent += hs_is_innocent(s, rank);
+        innocent += hs_fault_schedule_is_healthy(s, rank);
     for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++) {
         brief += is_brief(f);
         partitions +=
@@ -103,7 +103,7 @@ bool hs_is_survivable(const hs_script *s)
            (s->goes_on ? 2 * innocent > s->ranks : innocent == s->ranks);
 }
 
-void hs_describe_script(const hs_script *s, hs_text *out)
+void hs_fault_schedule_describe(const hs_fault_schedule *s, hs_text *out)
 {
     static const char *const verbs[] = {"dies", "freezes", "is cut off", "gets a NaN",
                                         "closes early"};

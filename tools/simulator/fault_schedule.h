@@ -37,17 +37,17 @@ typedef struct {
     double stop_at;
     double step_seconds; /* about */
     int straggler;       /* or -1 */
-} hs_script;
+} hs_fault_schedule;
 
-hs_script hs_draw_script(uint64_t seed, int ranks, int period);
+hs_fault_schedule hs_fault_schedule_draw(uint64_t seed, int ranks, int period);
 
 /* When a message can next pass between two ranks. A dead rank runs on, cut off for ever. */
-double hs_reopens_at(const hs_script *, int a, int b, double time);
+double hs_fault_schedule_reachable_at(const hs_fault_schedule *, int a, int b, double time);
 
 /* Whether the faults give the others no right to leave this rank out. */
-bool hs_is_innocent(const hs_script *, int rank);
+bool hs_fault_schedule_is_healthy(const hs_fault_schedule *, int rank);
 
 /* Whether the innocent ranks must all succeed. */
-bool hs_is_survivable(const hs_script *);
+bool hs_fault_schedule_is_survivable(const hs_fault_schedule *);
 
-void hs_describe_script(const hs_script *, hs_text *);
+void hs_fault_schedule_describe(const hs_fault_schedule *, hs_text *);

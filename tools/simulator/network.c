@@ -14,38 +14,40 @@ typedef struct hs_port {
     hs_message **posted; /* receives, in a list for each bucket of tags */
     size_t buckets;
     hs_message *done;
-    hs_shipments unexpected;
+    hs_packet_queue unexpected;
 } port;
 
-void hs_shipments_push(hs_shipments *q, hs_shipment *shipment)
+void hs_packet_queue_push(hs_packet_queue *q, hs_packet *shipment)
 {
     *(q->first ? &q->last->next : &q->first) = shipment;
     q->last = shipment;
     shipment->next = NULL;
 }
 
-hs_shipment *hs_shipments_pop(hs_shipments *q)
+hs_packet *hs_packet_queue_pop(hs_packet_queue *q)
 {
-    hs_shipment *shipment = q->first;
+    hs_packet *shipment = q->first;
     q->first = shipment ? shipment->next : NULL;
     return shipment;
 }
 
-static void discard(hs_shipments *q)
+static void discard(hs_packet_queue *q)
 {
     while (q->first)
-        free(hs_shipments_pop(q));
+        free(hs_packet_queue_pop(q));
 }
 
-double hs_wires_draw(hs_wires *w)
+double hs_sim_network_random(hs_sim_network *w)
 {
-    return (double)(hs_random(w->wiring.seed, w->draws++) >> 11) * 0x1p-53;
+    return (double)(hs_random(w->network_settings.seed, w->draws++) >> 11) * 0x1p-53;
 }
 
-double hs_wires_open_at(const hs_wires *w, int from, int to)
+double hs_sim_network_reachable_at(const hs_sim_network *w, int from, int to)
 {
-    double now = hs_world_now(w->world);
-    return w->wiring.open_at ? w->wiring.open_at(w->wiring.self, from, to, now) : now;
+    double now = hs_scheduler_now(w->scheduler);
+    return w->network_settings.open_at
+               ? w->network_settings.open_at(w->network_settings.self, from, to, now)
+               : now;
 }
 
 /* ---- Receiving ---- */
@@ -65,10 +67,11 @@ static void complete(port *p, hs_message *request)
 {
     *link_of(request) = p->done;
     p->done = request;
-    hs_world_rouse(p->host->wires->world, p->host->rank, p->host->wires->wiring.reaction);
+    hs_scheduler_wake(p->host->network->scheduler, p->host->rank,
+                      p->host->network->network_settings.reaction);
 }
 
-static void fill(port *p, hs_message *request, hs_shipment *shipment)
+static void fill(port *p, hs_message *request, hs_packet *shipment)
 {
     if (shipment->bytes > request->length)
         request->error = "the message is longer than the receive";
@@ -80,7 +83,7 @@ static void fill(port *p, hs_message *request, hs_shipment *shipment)
 
 static void deliver(void *detail, bool late)
 {
-    hs_shipment *shipment = detail;
+    hs_packet *shipment = detail;
     port *p = shipment->to;
     if (!late && shipment->send && !shipment->from->is_stopped)
         complete(shipment->from, shipment->send);
@@ -93,7 +96,7 @@ static void deliver(void *detail, bool late)
         link = link_of(*link);
     hs_message *request = *link;
     if (!request) {
-        hs_shipments_push(&p->unexpected, shipment);
+        hs_packet_queue_push(&p->unexpected, shipment);
         return;
     }
     *link = *link_of(request);
@@ -104,7 +107,7 @@ static void deliver(void *detail, bool late)
 static void post_receive(port *p, hs_message *request)
 {
     if (p->unexpected.first && p->unexpected.first->tag == request->tag) {
-        fill(p, request, hs_shipments_pop(&p->unexpected));
+        fill(p, request, hs_packet_queue_pop(&p->unexpected));
         return;
     }
     hs_message **bucket = bucket_of(p, request->tag);
@@ -114,9 +117,9 @@ static void post_receive(port *p, hs_message *request)
 
 /* ---- Sending ---- */
 
-static void count_contact(hs_wires *w, hs_host *from, int to)
+static void count_contact(hs_sim_network *w, hs_host *from, int to)
 {
-    size_t pair = (size_t)from->rank * (size_t)w->wiring.ranks + (size_t)to;
+    size_t pair = (size_t)from->rank * (size_t)w->network_settings.ranks + (size_t)to;
     from->usage.peers += !(w->contacts[pair / 64] >> pair % 64 & 1);
     w->contacts[pair / 64] |= UINT64_C(1) << pair % 64;
     from->usage.messages++;
@@ -126,36 +129,40 @@ static void count_contact(hs_wires *w, hs_host *from, int to)
 static void post_send(port *p, hs_message *request)
 {
     hs_host *from = p->host;
-    hs_wires *w = from->wires;
+    hs_sim_network *w = from->network;
     port *to = &p->mesh->ports[request->peer];
     bool is_note = request->region != NULL;
-    double bytes = (double)request->length * (is_note ? 1 : fmax(1, w->wiring.byte_scale));
-    double leaves = hs_wires_open_at(w, from->rank, to->host->rank);
+    double bytes =
+        (double)request->length * (is_note ? 1 : fmax(1, w->network_settings.byte_scale));
+    double leaves = hs_sim_network_reachable_at(w, from->rank, to->host->rank);
     count_contact(w, from, to->host->rank);
     from->usage.bytes += bytes;
-    if (w->wiring.reports_breaks && (to->is_stopped || isinf(leaves)) && hs_wires_draw(w) < 0.5) {
+    if (w->network_settings.reports_breaks && (to->is_stopped || isinf(leaves)) &&
+        hs_sim_network_random(w) < 0.5) {
         request->error = "the connection was reset";
         complete(p, request);
         return;
     }
     if (is_note)
         complete(p, request);
-    hs_shipment *shipment =
-        isinf(leaves) ? NULL : hs_world_allocate(w->world, sizeof *shipment + request->length);
+    hs_packet *shipment =
+        isinf(leaves) ? NULL
+                      : hs_scheduler_allocate(w->scheduler, sizeof *shipment + request->length);
     if (!shipment)
         return;
-    *shipment = (hs_shipment){p, to, is_note ? NULL : request, .tag = request->tag,
-                              .bytes = request->length};
+    *shipment =
+        (hs_packet){p, to, is_note ? NULL : request, .tag = request->tag, .bytes = request->length};
     memcpy(shipment->data, request->buffer, request->length);
-    double now = hs_world_now(w->world), seconds = bytes / w->wiring.bandwidth;
+    double now = hs_scheduler_now(w->scheduler), seconds = bytes / w->network_settings.bandwidth;
     from->sends_until = fmax(from->sends_until, now) + seconds;
     to->host->receives_until = fmax(to->host->receives_until, now) + seconds;
     double through =
         is_note ? leaves + seconds
                 : fmax(leaves + seconds, fmax(from->sends_until, to->host->receives_until));
-    hs_world_plan(w->world,
-                  through + w->wiring.latency + w->wiring.jitter * pow(hs_wires_draw(w), 4),
-                  deliver, shipment);
+    hs_scheduler_call_at(w->scheduler,
+                         through + w->network_settings.latency +
+                             w->network_settings.jitter * pow(hs_sim_network_random(w), 4),
+                         deliver, shipment);
 }
 
 /* ---- The transport's table ---- */
@@ -178,13 +185,14 @@ static int poll(hs_transport *transport, hs_message **done, int room)
 static void wait(hs_transport *transport, double seconds, double quiet)
 {
     port *p = (port *)transport;
-    hs_wires *w = p->host->wires;
-    hs_world_doze(w->world, p->done ? 0 : fmax(seconds, quiet > 0 ? w->wiring.least_wait : 0));
+    hs_sim_network *w = p->host->network;
+    hs_scheduler_sleep(w->scheduler,
+                       p->done ? 0 : fmax(seconds, quiet > 0 ? w->network_settings.least_wait : 0));
 }
 
 static double now(hs_transport *transport)
 {
-    return hs_world_now(((port *)transport)->host->wires->world);
+    return hs_scheduler_now(((port *)transport)->host->network->scheduler);
 }
 
 static hearsay_status register_memory(hs_transport *transport, hs_memory_region *region)
@@ -206,23 +214,23 @@ static void stop(hs_transport *transport)
 
 /* ---- Opening and closing ---- */
 
-hs_mesh *hs_mesh_of(hs_wires *w, uint64_t name, const hs_rank_map *rank_map)
+hs_mesh *hs_mesh_of(hs_sim_network *w, uint64_t name, const hs_rank_map *rank_map)
 {
     for (hs_mesh *c = w->meshes; c; c = c->next)
         if (c->name == name)
             return c;
-    size_t count = (size_t)rank_map->count, buckets = hs_max(w->wiring.buckets, 1);
-    hs_mesh *c =
-        hs_world_allocate(w->world, sizeof *c + count * (sizeof(port) + buckets * sizeof(void *)));
+    size_t count = (size_t)rank_map->count, buckets = hs_max(w->network_settings.buckets, 1);
+    hs_mesh *c = hs_scheduler_allocate(
+        w->scheduler, sizeof *c + count * (sizeof(port) + buckets * sizeof(void *)));
     if (!c)
         return NULL;
     *c = (hs_mesh){w, name, rank_map->count, (port *)(c + 1), w->meshes};
     for (int dense_rank = 0; dense_rank < c->count; dense_rank++)
         c->ports[dense_rank] =
-            (port){{dense_rank, c->count, w->wiring.max_message, SIZE_MAX, .post = post,
+            (port){{dense_rank, c->count, w->network_settings.max_message, SIZE_MAX, .post = post,
                     .poll = poll, .wait = wait, .now = now, .register_memory = register_memory,
                     .deregister_memory = deregister_memory, .stop = stop, .close = stop,
-                    .byte_scale = w->wiring.cut_as},
+                    .byte_scale = w->network_settings.cut_as},
                    c,
                    &w->hosts[hs_rank_map_rank(rank_map, dense_rank)],
                    .posted = (hs_message **)(c->ports + count) + (size_t)dense_rank * buckets,
@@ -236,44 +244,46 @@ hs_connection hs_connection_to(hs_mesh *c, int dense_rank)
                            {hs_random(c->name, 0), hs_random(c->name, 1)}};
 }
 
-hs_network hs_wires_network(hs_wires *w, int rank)
+hs_network hs_sim_network_for_rank(hs_sim_network *w, int rank)
 {
     hs_connection c = hs_connection_to(w->first, rank);
     return (hs_network){c.transport,
                         {c.secret[0], c.secret[1]},
-                        w->wiring.oob_timeout > 0 ? &w->hosts[rank].oob : NULL,
+                        w->network_settings.oob_timeout > 0 ? &w->hosts[rank].oob : NULL,
                         w->names,
                         .core_sharers = 1,
                         .provider = "simulated"};
 }
 
-hs_usage hs_wires_usage(const hs_wires *w, int rank)
+hs_usage hs_sim_network_usage(const hs_sim_network *w, int rank)
 {
     return w->hosts[rank].usage;
 }
 
-hearsay_status hs_wires_open(hs_wires **opened, hs_world *world, const hs_wiring *wiring)
+hearsay_status hs_sim_network_open(hs_sim_network **opened, hs_scheduler *scheduler,
+                                   const hs_sim_network_settings *network_settings)
 {
-    size_t ranks = (size_t)wiring->ranks;
-    hs_wires *w = *opened = hs_allocate(1, sizeof *w, "the simulated network");
+    size_t ranks = (size_t)network_settings->ranks;
+    hs_sim_network *w = *opened = hs_allocate(1, sizeof *w, "the simulated network");
     if (!w)
         return HEARSAY_ERROR_SYSTEM;
-    *w = (hs_wires){world, *wiring,
-                    .hosts = hs_allocate(ranks, sizeof(hs_host), "the simulated network"),
-                    .names = hs_allocate(ranks, sizeof(char *), "the simulated network"),
-                    .contacts = hs_allocate(ranks * ranks / 64 + 1, 8, "the simulated network")};
+    *w = (hs_sim_network){scheduler, *network_settings,
+                          .hosts = hs_allocate(ranks, sizeof(hs_host), "the simulated network"),
+                          .names = hs_allocate(ranks, sizeof(char *), "the simulated network"),
+                          .contacts =
+                              hs_allocate(ranks * ranks / 64 + 1, 8, "the simulated network")};
     if (!w->hosts || !w->names || !w->contacts)
         return HEARSAY_ERROR_SYSTEM;
-    for (int rank = 0; rank < wiring->ranks; rank++) {
+    for (int rank = 0; rank < network_settings->ranks; rank++) {
         w->hosts[rank] = (hs_host){hs_sim_oob, w, rank};
         w->names[rank] = "a simulated host";
     }
-    w->first = hs_mesh_of(w, 0, &(hs_rank_map){.count = wiring->ranks});
+    w->first = hs_mesh_of(w, 0, &(hs_rank_map){.count = network_settings->ranks});
     return w->first ? HEARSAY_OK
                     : hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the simulation");
 }
 
-void hs_wires_close(hs_wires *w)
+void hs_sim_network_close(hs_sim_network *w)
 {
     if (!w)
         return;
@@ -283,7 +293,7 @@ void hs_wires_close(hs_wires *w)
         next = c->next;
         free(c);
     }
-    for (int rank = 0; w->hosts && rank < w->wiring.ranks; rank++)
+    for (int rank = 0; w->hosts && rank < w->network_settings.ranks; rank++)
         discard(&w->hosts[rank].datagrams);
     free(w->contacts);
     free(w->names);

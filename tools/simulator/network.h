@@ -28,16 +28,17 @@ typedef struct {
     /* When something sent now from one rank can next reach another: now, later or never. */
     double (*open_at)(void *self, int from, int to, double now);
     void *self;
-} hs_wiring;
+} hs_sim_network_settings;
 
-typedef struct hs_wires hs_wires;
+typedef struct hs_sim_network hs_sim_network;
 
-/* Call hs_wires_close whatever the result, after the world's. */
-hearsay_status hs_wires_open(hs_wires **, hs_world *, const hs_wiring *);
-void hs_wires_close(hs_wires *);
+/* Call hs_sim_network_close whatever the result, after the world's. */
+hearsay_status hs_sim_network_open(hs_sim_network **, hs_scheduler *,
+                                   const hs_sim_network_settings *);
+void hs_sim_network_close(hs_sim_network *);
 
 /* For hs_session_open_over. */
-hs_network hs_wires_network(hs_wires *, int rank);
+hs_network hs_sim_network_for_rank(hs_sim_network *, int rank);
 
 typedef struct {
     double bytes; /* that it has sent, magnified */
@@ -46,4 +47,4 @@ typedef struct {
     int peers;           /* to which it has sent */
 } hs_usage;
 
-hs_usage hs_wires_usage(const hs_wires *, int rank);
+hs_usage hs_sim_network_usage(const hs_sim_network *, int rank);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 typedef struct {
-    hs_stage stage;
+    hs_harness harness;
     hs_conditions conditions;
     size_t count;
     double haste; /* virtual time runs this much quicker, so that long rounds need few heartbeats */
@@ -26,7 +26,7 @@ typedef struct {
  */
 static void pull_apart(const forecast *f, float *x, int rank)
 {
-    double angle = 2 * M_PI * rank / f->stage.experiment.ranks;
+    double angle = 2 * M_PI * rank / f->harness.experiment.ranks;
     for (size_t i = 0; i < f->count; i++)
         x[i] = (float)(cos(angle) * hs_random_signed(1, i) + sin(angle) * hs_random_signed(2, i));
 }
@@ -47,13 +47,13 @@ static double distance_after(const forecast *f, int round)
 {
     double squares = f->squares[round], *sum = f->sums + (size_t)round * f->count;
     for (size_t i = 0; i < f->count; i++)
-        squares -= sum[i] * sum[i] / f->stage.experiment.ranks;
+        squares -= sum[i] * sum[i] / f->harness.experiment.ranks;
     return sqrt(fmax(squares, 0));
 }
 
 static void await_all(forecast *f, hearsay_session *h, const int *count)
 {
-    while (*count < f->stage.experiment.ranks && hs_engine_status(h->engine) == HEARSAY_OK)
+    while (*count < f->harness.experiment.ranks && hs_engine_status(h->engine) == HEARSAY_OK)
         hs_engine_progress_for(h->engine, 0.02);
 }
 
@@ -72,15 +72,15 @@ static hearsay_status take_rounds(forecast *f, hearsay_session *h, float *x)
     int rank = hearsay_rank(h), ranks = hearsay_size(h);
     HS_TRY(hearsay_add_tensor(h, &(hearsay_tensor){"x", x, x + f->count, f->count}));
     HS_TRY(hearsay_start(h));
-    if (f->stage.config.plan.exchange != HEARSAY_EXCHANGE_NONE)
+    if (f->harness.config.plan.exchange != HEARSAY_EXCHANGE_NONE)
         pull_apart(f, x, rank);
     observe(f, 0, x);
     f->ready++;
-    f->begins_at = hs_world_now(f->stage.world) + 0.05;
+    f->begins_at = hs_scheduler_now(f->harness.scheduler) + 0.05;
     await_all(f, h, &f->ready);
-    hs_engine_progress_for(h->engine, f->begins_at - hs_world_now(f->stage.world));
+    hs_engine_progress_for(h->engine, f->begins_at - hs_scheduler_now(f->harness.scheduler));
 
-    hs_usage before = hs_wires_usage(f->stage.wires, rank);
+    hs_usage before = hs_sim_network_usage(f->harness.network, rank);
     for (int round = 1; round <= f->conditions.rounds; round++) {
         hs_engine_progress_for(h->engine, f->conditions.pause / f->haste);
         HS_TRY(hearsay_after_backward(h));
@@ -88,8 +88,8 @@ static hearsay_status take_rounds(forecast *f, hearsay_session *h, float *x)
         HS_TRY(hs_await_round(&h->rounds));
         observe(f, round, x);
     }
-    note_usage(f, before, hs_wires_usage(f->stage.wires, rank));
-    f->ends_at = hs_world_now(f->stage.world);
+    note_usage(f, before, hs_sim_network_usage(f->harness.network, rank));
+    f->ends_at = hs_scheduler_now(f->harness.scheduler);
     if (++f->done == ranks && f->conditions.when_steady)
         f->conditions.when_steady();
     await_all(f, h, &f->done);
@@ -101,7 +101,7 @@ static void live(void *self, int rank)
     forecast *f = self;
     hearsay_session *h;
     float *x = hs_allocate(2 * f->count, sizeof *x, "a simulated model");
-    hearsay_status status = hs_stage_enter(&f->stage, rank, &h);
+    hearsay_status status = hs_harness_open_session(&f->harness, rank, &h);
     if (status == HEARSAY_OK)
         status = x ? take_rounds(f, h, x) : HEARSAY_ERROR_SYSTEM;
     if (status < 0 && f->status == HEARSAY_OK) {
@@ -179,9 +179,9 @@ static double stripes_for(const hs_config *c, size_t count, double byte_scale)
 
 /* A few stripes stand for many. Each window of them costs a round trip, so the latency grows to
  * match. */
-static hs_wiring wire_up(forecast *f)
+static hs_sim_network_settings wire_up(forecast *f)
 {
-    const hs_config *c = &f->stage.config;
+    const hs_config *c = &f->harness.config;
     const hs_conditions *given = &f->conditions;
     bool is_exchange = goes_by_graph(c), is_large = c->plan.ranks > 64;
     double bytes = hs_config_payload_bytes(c, (size_t)given->parameters),
@@ -193,30 +193,31 @@ static hs_wiring wire_up(forecast *f)
                      ceil(stripes_for(c, f->count, cut_as) / HS_WINDOW);
     double seconds = (is_exchange ? degree_of(c) : 2) * bytes / given->bandwidth + 8 * latency;
     f->haste = fmax(1, 20 * seconds);
-    return (hs_wiring){c->plan.ranks,
-                       .bandwidth = given->bandwidth * f->haste,
-                       .latency = latency / f->haste,
-                       .reaction = is_large ? seconds / f->haste / 200 : 0,
-                       .least_wait = 0.25,
-                       .buckets = is_exchange ? (size_t)degree_of(c) : (size_t)c->plan.ranks,
-                       .oob_timeout = c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE,
-                       .max_message = SIZE_MAX,
-                       .byte_scale = byte_scale,
-                       .cut_as = cut_as};
+    return (hs_sim_network_settings){
+        c->plan.ranks,
+        .bandwidth = given->bandwidth * f->haste,
+        .latency = latency / f->haste,
+        .reaction = is_large ? seconds / f->haste / 200 : 0,
+        .least_wait = 0.25,
+        .buckets = is_exchange ? (size_t)degree_of(c) : (size_t)c->plan.ranks,
+        .oob_timeout = c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE,
+        .max_message = SIZE_MAX,
+        .byte_scale = byte_scale,
+        .cut_as = cut_as};
 }
 
 static hearsay_status predict(forecast *f, hs_prediction *p)
 {
-    hs_stage *s = &f->stage;
+    hs_harness *s = &f->harness;
     const hs_config *c = &s->config;
     hs_conditions *given = &f->conditions;
     static const char *const ours[] = {
         "algorithm.period=1",    "algorithm.schedule=", "algorithm.overlap=0",
         "algorithm.fragments=1", "run.log=quiet",       "faults.peer_timeout=1e9"};
     for (size_t i = 0; i < HS_COUNT(ours); i++)
-        HS_TRY(hs_stage_override(s, "%s", ours[i]));
+        HS_TRY(hs_harness_override(s, "%s", ours[i]));
     if (c->plan.gradient_steps > 0 && hs_config_find(c, "algorithm.warmup"))
-        HS_TRY(hs_stage_override(s, "algorithm.warmup=0"));
+        HS_TRY(hs_harness_override(s, "algorithm.warmup=0"));
 
     /* Factors go by two plain means of equal length. The model has no shape, and plays one. */
     int means = hs_config_lowrank_ratio(c) < 1 ? 2 : 1;
@@ -227,8 +228,8 @@ static hearsay_status predict(forecast *f, hs_prediction *p)
     f->squares = hs_allocate((size_t)given->rounds + 1, sizeof(double), "the simulation");
     if (!f->sums || !f->squares)
         return HEARSAY_ERROR_SYSTEM;
-    hs_wiring wiring = wire_up(f);
-    HS_TRY(hs_stage_run(s, &wiring, live, f, INFINITY));
+    hs_sim_network_settings network_settings = wire_up(f);
+    HS_TRY(hs_harness_run(s, &network_settings, live, f, INFINITY));
     if (f->status < 0)
         return hs_fail(f->status, "%s", f->error);
     sum_up(f, p);
@@ -238,13 +239,13 @@ static hearsay_status predict(forecast *f, hs_prediction *p)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_predict(hs_experiment e, hs_conditions conditions, hs_prediction *p)
+hearsay_status hs_simulator_predict(hs_experiment e, hs_conditions conditions, hs_prediction *p)
 {
     forecast f = {.conditions = conditions};
-    hearsay_status status = hs_stage_open(&f.stage, e);
+    hearsay_status status = hs_harness_open(&f.harness, e);
     if (status == HEARSAY_OK)
         status = predict(&f, p);
-    hs_stage_close(&f.stage);
+    hs_harness_close(&f.harness);
     free(f.sums);
     free(f.squares);
     return status;

@@ -28,7 +28,7 @@ typedef struct {
     double wakes_at, frozen_until;
 } fibre;
 
-struct hs_world {
+struct hs_scheduler {
     int ranks, living;
     fibre *fibres, *running, scheduler;
     char *stacks;
@@ -49,7 +49,7 @@ static bool precedes(const event *a, const event *b)
     return a->time != b->time ? a->time < b->time : a->order < b->order;
 }
 
-void hs_world_plan(hs_world *w, double time, void (*act)(void *, bool), void *detail)
+void hs_scheduler_call_at(hs_scheduler *w, double time, void (*act)(void *, bool), void *detail)
 {
     if (w->count == w->room) {
         event *larger = realloc(w->heap, (2 * w->room + 64) * sizeof *larger);
@@ -66,7 +66,7 @@ void hs_world_plan(hs_world *w, double time, void (*act)(void *, bool), void *de
     w->heap[at] = added;
 }
 
-static event take_first(hs_world *w)
+static event take_first(hs_scheduler *w)
 {
     event first = w->heap[0], last = w->heap[--w->count];
     size_t at = 0;
@@ -80,12 +80,12 @@ static event take_first(hs_world *w)
     return first;
 }
 
-double hs_world_now(const hs_world *w)
+double hs_scheduler_now(const hs_scheduler *w)
 {
     return w->now;
 }
 
-void *hs_world_allocate(hs_world *w, size_t bytes)
+void *hs_scheduler_allocate(hs_scheduler *w, size_t bytes)
 {
     void *memory = calloc(1, bytes);
     w->exhausted |= !memory;
@@ -109,15 +109,15 @@ static void switch_fibres(fibre *from, fibre *to)
 #endif
 }
 
-static void set_alarm(hs_world *w, fibre *f, double time)
+static void set_alarm(hs_scheduler *w, fibre *f, double time)
 {
     f->wakes_at = fmax(time, f->frozen_until);
-    hs_world_plan(w, f->wakes_at, NULL, f);
+    hs_scheduler_call_at(w, f->wakes_at, NULL, f);
     f->alarm = w->planned;
 }
 
 /* The last error is the thread's, and each rank must have its own. */
-void hs_world_doze(hs_world *w, double seconds)
+void hs_scheduler_sleep(hs_scheduler *w, double seconds)
 {
     char error[HS_ERROR_BYTES];
     memcpy(error, hearsay_last_error(), strlen(hearsay_last_error()) + 1);
@@ -127,14 +127,14 @@ void hs_world_doze(hs_world *w, double seconds)
         hs_set_error("%s", error);
 }
 
-void hs_world_rouse(hs_world *w, int rank, double within)
+void hs_scheduler_wake(hs_scheduler *w, int rank, double within)
 {
     fibre *f = &w->fibres[rank];
     if (f->alarm && f->wakes_at > fmax(w->now + within, f->frozen_until))
         set_alarm(w, f, w->now + within);
 }
 
-void hs_world_freeze(hs_world *w, int rank, double until)
+void hs_scheduler_freeze(hs_scheduler *w, int rank, double until)
 {
     fibre *f = &w->fibres[rank];
     f->frozen_until = fmax(until, f->frozen_until);
@@ -145,13 +145,14 @@ void hs_world_freeze(hs_world *w, int rank, double until)
 /* makecontext passes only ints. */
 static void begin_life(unsigned high, unsigned low)
 {
-    hs_world *w = (hs_world *)(uintptr_t)((uint64_t)high << 32 | low); // NOLINT(*-no-int-to-ptr)
+    hs_scheduler *w =
+        (hs_scheduler *)(uintptr_t)((uint64_t)high << 32 | low); // NOLINT(*-no-int-to-ptr)
     w->live(w->self, (int)(w->running - w->fibres));
     w->living--;
     switch_fibres(w->running, &w->scheduler);
 }
 
-static void make_fibre(hs_world *w, int rank)
+static void make_fibre(hs_scheduler *w, int rank)
 {
     ucontext_t *context = &w->fibres[rank].context;
     uint64_t address = (uintptr_t)w;
@@ -162,7 +163,8 @@ static void make_fibre(hs_world *w, int rank)
     set_alarm(w, &w->fibres[rank], w->now);
 }
 
-hearsay_status hs_world_run(hs_world *w, void (*live)(void *, int), void *self, double limit)
+hearsay_status hs_scheduler_run(hs_scheduler *w, void (*live)(void *, int), void *self,
+                                double limit)
 {
     w->live = live;
     w->self = self;
@@ -186,9 +188,9 @@ hearsay_status hs_world_run(hs_world *w, void (*live)(void *, int), void *self, 
     return HEARSAY_OK;
 }
 
-hearsay_status hs_world_open(hs_world **opened, int ranks)
+hearsay_status hs_scheduler_open(hs_scheduler **opened, int ranks)
 {
-    hs_world *w = *opened = hs_allocate(1, sizeof *w, "the simulation");
+    hs_scheduler *w = *opened = hs_allocate(1, sizeof *w, "the simulation");
     if (!w)
         return HEARSAY_ERROR_SYSTEM;
     w->ranks = ranks;
@@ -197,7 +199,7 @@ hearsay_status hs_world_open(hs_world **opened, int ranks)
     return w->fibres && w->stacks ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
-void hs_world_close(hs_world *w)
+void hs_scheduler_close(hs_scheduler *w)
 {
     if (!w)
         return;

@@ -6,27 +6,28 @@
 
 #include <stdbool.h>
 
-typedef struct hs_world hs_world;
+typedef struct hs_scheduler hs_scheduler;
 
-/* Call hs_world_close whatever the result. */
-hearsay_status hs_world_open(hs_world **, int ranks);
-void hs_world_close(hs_world *);
+/* Call hs_scheduler_close whatever the result. */
+hearsay_status hs_scheduler_open(hs_scheduler **, int ranks);
+void hs_scheduler_close(hs_scheduler *);
 
 /* Runs `live` for every rank. Fails if some have not returned by that virtual time. */
-hearsay_status hs_world_run(hs_world *, void (*live)(void *self, int rank), void *self,
-                            double limit);
+hearsay_status hs_scheduler_run(hs_scheduler *, void (*live)(void *self, int rank), void *self,
+                                double limit);
 
-double hs_world_now(const hs_world *);
+double hs_scheduler_now(const hs_scheduler *);
 
 /* Has `act` called at that time, outside any fibre. If the world ends first, `late` is true. */
-void hs_world_plan(hs_world *, double time, void (*act)(void *detail, bool late), void *detail);
+void hs_scheduler_call_at(hs_scheduler *, double time, void (*act)(void *detail, bool late),
+                          void *detail);
 
 /* The running rank sleeps for that long, unless it is roused. */
-void hs_world_doze(hs_world *, double seconds);
-void hs_world_rouse(hs_world *, int rank, double within);
+void hs_scheduler_sleep(hs_scheduler *, double seconds);
+void hs_scheduler_wake(hs_scheduler *, int rank, double within);
 
 /* The rank does not run again before that time. */
-void hs_world_freeze(hs_world *, int rank, double until);
+void hs_scheduler_freeze(hs_scheduler *, int rank, double until);
 
 /* Zeroed memory, or NULL, after which the run ends with an error. */
-void *hs_world_allocate(hs_world *, size_t bytes);
+void *hs_scheduler_allocate(hs_scheduler *, size_t bytes);

@@ -34,7 +34,7 @@ typedef struct {
     double rate;      /* the factor on it of a late round */
 } hs_prediction;
 
-hearsay_status hs_predict(hs_experiment, hs_conditions, hs_prediction *);
+hearsay_status hs_simulator_predict(hs_experiment, hs_conditions, hs_prediction *);
 
 /* ---- Trying faults ---- */
 
@@ -43,8 +43,8 @@ typedef struct {
     int64_t faults, checks;
     int64_t whole, reduced, stopped, failed; /* runs that ended so */
     uint64_t trace;                          /* of when and how every rank ended */
-} hs_tally;
+} hs_fault_totals;
 
 /* Trains a small model under delays, stragglers and faults that are drawn from the seed. Fails with
  * HEARSAY_ERROR_MISMATCH if an invariant breaks or a rank hangs. */
-hearsay_status hs_try_faults(hs_experiment, uint64_t seed, bool logs, hs_tally *);
+hearsay_status hs_simulator_try_faults(hs_experiment, uint64_t seed, bool logs, hs_fault_totals *);

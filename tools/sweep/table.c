@@ -11,7 +11,7 @@
 enum { SECONDS = -2, MEGABYTES = -1 };
 
 /* A scalar's last value, or one of those two. Returns whether the run has it. */
-static bool figure_of(const hs_history *h, const char *const *names, int column, double *figure)
+static bool figure_of(const hs_run_data *h, const char *const *names, int column, double *figure)
 {
     const hs_series *s = column >= 0 ? hs_series_named(h, names[column]) : NULL;
     hs_point totals = hs_totals_of(h);
@@ -19,7 +19,7 @@ static bool figure_of(const hs_history *h, const char *const *names, int column,
     return h->folder && (s || column < 0);
 }
 
-static void print_figures(const hs_history *runs, int seeds, const char *const *names, int column)
+static void print_figures(const hs_run_data *runs, int seeds, const char *const *names, int column)
 {
     double count = 0, mean = 0, squares = 0, figure;
     for (int i = 0; i < seeds; i++) {
@@ -44,7 +44,7 @@ static void print_name(const char *name)
     printf(" |");
 }
 
-static void print_table(const hs_sweep *s, const hs_history *runs, int cells)
+static void print_table(const hs_sweep *s, const hs_run_data *runs, int cells)
 {
     const char *names[HS_MOST_SERIES];
     int columns = hs_names_in(runs, (size_t)cells, names), seeds = s->seeds.count;
@@ -70,7 +70,7 @@ static void print_table(const hs_sweep *s, const hs_history *runs, int cells)
 }
 
 /* The table needs each run's last values only. */
-static void drop_points(hs_history *h)
+static void drop_points(hs_run_data *h)
 {
     for (hs_series *s = h->scalars; s < h->scalars + h->scalar_count; s++) {
         free(s->points);
@@ -82,19 +82,19 @@ static void drop_points(hs_history *h)
 hearsay_status hs_print_sweep(const hs_sweep *s)
 {
     int cells = hs_count_settings(s) * s->seeds.count;
-    hs_history *runs = hs_allocate((size_t)cells, sizeof *runs, "the runs");
+    hs_run_data *runs = hs_allocate((size_t)cells, sizeof *runs, "the runs");
     hearsay_status status = runs ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
     for (int i = 0; i < cells && status == HEARSAY_OK; i++) {
         hs_cell cell = hs_cell_at(s, i);
         if (hs_cell_is_done(&cell))
-            status = hs_history_read(&runs[i], hs_latest_attempt(cell.folder.text).text);
+            status = hs_run_data_read(&runs[i], hs_latest_attempt(cell.folder.text).text);
         if (status == HEARSAY_OK)
             drop_points(&runs[i]);
     }
     if (status == HEARSAY_OK)
         print_table(s, runs, cells);
     for (int i = 0; runs && i < cells; i++)
-        hs_history_free(&runs[i]);
+        hs_run_data_free(&runs[i]);
     free(runs);
     return status;
 }
