@@ -60,7 +60,7 @@ FAULTS = [
     Fault(
         "no wait for the program's stream",
         "copy.c",
-        "CUDA(gpu, cudaStreamWaitEvent, gpu->streams[HS_KERNELS], gpu->baton, 0);",
+        "CUDA(gpu, cudaStreamWaitEvent, gpu->streams[HS_KERNELS], gpu->handoff_event, 0);",
         "(void)0;",
         TRACES,
         *POISON,
@@ -68,7 +68,7 @@ FAULTS = [
     Fault(
         "no wait by the program's stream",
         "copy.c",
-        "order(gpu, gpu->streams[HS_KERNELS], stream, gpu->baton);",
+        "order(gpu, gpu->streams[HS_KERNELS], stream, gpu->handoff_event);",
         "",
         TRACES,
         "1e-5",
@@ -76,7 +76,7 @@ FAULTS = [
     Fault(
         "no wait by a copy for the kernels",
         "copy.c",
-        "order(gpu, gpu->streams[HS_KERNELS], stream, event) &&",
+        "order(gpu, gpu->streams[HS_KERNELS], stream, cuda_event) &&",
         "",
         TRACES,
         *POISON,
