@@ -49,7 +49,7 @@ sanitize:
 
 emulate:
 	@.ci/install build test
-	@python3 tests/gpu/plant.py
+	@python3 tests/gpu/mutation_test.py
 
 fuzz: SECONDS = 60
 fuzz:

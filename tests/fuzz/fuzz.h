@@ -1,4 +1,4 @@
-/* Our readers as functions of any bytes, for libFuzzer and for tests/unit/hostile.c.
+/* Our readers as functions of any bytes, for libFuzzer and for tests/fuzz/replay.c.
  *
  * Each aborts on a broken promise. They write files in the working directory, and talk only to
  * stand-ins and over socket pairs.
@@ -13,8 +13,9 @@
 
 typedef void fuzz_function(const uint8_t *, size_t);
 
-fuzz_function fuzz_card, fuzz_checkpoint, fuzz_edges, fuzz_experiment, fuzz_gather, fuzz_letters,
-    fuzz_meeting, fuzz_message, fuzz_metrics, fuzz_network, fuzz_notes, fuzz_roll;
+fuzz_function fuzz_address_file, fuzz_checkpoint, fuzz_edges, fuzz_experiment, fuzz_rendezvous,
+    fuzz_coordinator, fuzz_barrier, fuzz_message, fuzz_metrics, fuzz_connect, fuzz_control_messages,
+    fuzz_membership;
 
 /* Its seeds and findings are in inputs/NAME. NULL if there is no such reader. */
 fuzz_function *fuzz_find(const char *name);

@@ -13,12 +13,18 @@ fuzz_function *fuzz_find(const char *name)
     static const struct {
         const char *name;
         fuzz_function *function;
-    } readers[] = {{"card", fuzz_card},       {"checkpoint", fuzz_checkpoint},
-                   {"edges", fuzz_edges},     {"experiment", fuzz_experiment},
-                   {"gather", fuzz_gather},   {"letters", fuzz_letters},
-                   {"meeting", fuzz_meeting}, {"message", fuzz_message},
-                   {"metrics", fuzz_metrics}, {"network", fuzz_network},
-                   {"notes", fuzz_notes},     {"roll", fuzz_roll}};
+    } readers[] = {{"address_file", fuzz_address_file},
+                   {"checkpoint", fuzz_checkpoint},
+                   {"edges", fuzz_edges},
+                   {"experiment", fuzz_experiment},
+                   {"rendezvous", fuzz_rendezvous},
+                   {"coordinator", fuzz_coordinator},
+                   {"barrier", fuzz_barrier},
+                   {"message", fuzz_message},
+                   {"metrics", fuzz_metrics},
+                   {"connect", fuzz_connect},
+                   {"control_messages", fuzz_control_messages},
+                   {"membership", fuzz_membership}};
     for (size_t i = 0; i < HS_COUNT(readers); i++)
         if (strcmp(readers[i].name, name) == 0)
             return readers[i].function;

@@ -1,7 +1,7 @@
 /* Whole runs with tensors on the GPU, against the same runs on the host. */
 #include "base/memory.h"
 #include "base/random.h"
-#include "tests/gpu/specimen.h"
+#include "tests/gpu/mixed_model.h"
 #include "tests/support/rank.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Replays the trajectories in tests/reference, which public implementations computed. */
 #include "base/memory.h"
 #include "base/text.h"
-#include "tests/gpu/twin.h"
+#include "tests/gpu/mirrored_buffer.h"
 #include "tests/support/rank.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* Open MPI's side of the suite `open_mpi`: open-mpi SEED DRILLS
  * Each rank writes the outcomes of its drills to the file mpi.RANK. */
-#include "tests/support/drill.h"
+#include "tests/support/random_collective.h"
 
 #include <mpi.h>
 #include <stdio.h>

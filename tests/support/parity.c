@@ -1,5 +1,5 @@
 /* How the parity suite ends a test under Criterion. */
-#include "tests/parity/support.h"
+#include "tests/devices/parity/support.h"
 
 void kernel_stop(bool failed, const char *why)
 {

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "tests/support/family.h"
+#include "tests/support/algorithm_table.h"
 
 #include <hearsay.h>
 #include <stdbool.h>

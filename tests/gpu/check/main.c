@@ -5,9 +5,9 @@
  *     gpu-check bench COUNT [MS]     the table of speeds; MS is what torch.topk took
  */
 #include "gpu/gpu.h"
+#include "tests/devices/parity/support.h"
 #include "tests/gpu/check/bench.h"
 #include "tests/gpu/check/threads.h"
-#include "tests/parity/support.h"
 
 #include <fnmatch.h>
 #include <setjmp.h>

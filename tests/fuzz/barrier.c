@@ -1,0 +1,62 @@
+/* This rank's errand, a byte that says whether it folds, and the others' records without their
+ * values. A rank that does not fold is handed the outcome.
+ *
+ * Every hs_ function defined here is a stand-in, under a name that CMakeLists.txt gives it. */
+#include "tests/fuzz/fuzz.h"
+
+#include "runtime/lifecycle/session.h"
+
+enum { RANKS = 3 };
+
+static fuzz_input in;
+
+hearsay_status hs_engine_status(const hs_engine *engine)
+{
+    return in.left > 0 ? HEARSAY_OK : hs_fail(HEARSAY_ERROR_PEER, "the input has ended");
+}
+
+hearsay_status hs_engine_start(hs_engine *engine, hs_stream_id stream, const hs_collective *c)
+{
+    hs_barrier theirs[RANKS - 1] = {0};
+    bool folds = fuzz_byte(&in) & 1;
+    for (int i = 0; i < (folds ? RANKS - 1 : 1); i++)
+        fuzz_take(&in, &theirs[i], offsetof(hs_barrier, values));
+    const void *parts[RANKS] = {&theirs[0], c->data, &theirs[1]};
+    if (folds)
+        c->reduce(c->reduce_context, (hs_reduce_args){c->data, parts, RANKS, 1, RANKS});
+    else
+        *(hs_barrier *)c->data = theirs[0];
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_engine_await_barrier(hs_engine *engine, hs_peer_position here,
+                                       hs_peer_position *ahead)
+{
+    *ahead = here;
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_engine_fail_rank(hs_engine *engine, int rank)
+{
+    PROMISE(0 <= rank && rank < RANKS);
+    return HEARSAY_ERROR_PEER;
+}
+
+void fuzz_barrier(const uint8_t *data, size_t size)
+{
+    static const char *hosts[RANKS] = {"a", "b", "c"};
+    in = (fuzz_input){data, size};
+    hearsay_session h = {HS_TRAINING, .half_step = 10, .served = 10, .launch = {1, RANKS},
+                         .network = {.hosts = hosts}};
+    h.config.plan.exchange = HEARSAY_EXCHANGE_NEIGHBOURS;
+    h.config.schedule = (hs_schedule){{{0, 4}}, 1, 4, 1};
+    h.rounds = (hs_rounds){&h.config, .model = &h.model};
+    hs_barrier_reason reason = (hs_barrier_reason)(1 + fuzz_byte(&in) % HS_TO_CLOSE);
+    hearsay_status status = hs_barrier_enter(&h, reason, 1, (double[]){1}, 1);
+    PROMISE(status == HEARSAY_OK || !strstr(hearsay_last_error(), "(null)"));
+    if (!fuzz_succeeded(status))
+        return;
+    PROMISE(0 <= h.barrier.callers && h.barrier.callers <= RANKS &&
+            h.barrier.latest.half_step >= 0);
+    fuzz_accepted++;
+}

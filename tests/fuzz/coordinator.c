@@ -1,0 +1,142 @@
+/* Letters for an agenda that has begun one of each collective, and waits for them. The first byte
+ * is its rank, which has the matcher if it is 0. Each letter has a byte for its sender, two for its
+ * length, and then its text. */
+#include "tests/fuzz/fuzz.h"
+
+#include "runtime/collectives/queue.h"
+#include "runtime/collectives/results.h"
+
+#include <math.h>
+
+enum { RANKS = 3, COUNT = 6, REQUESTS = HS_OPERATIONS + 1, LONGEST = 4096 };
+
+/* A network on which nothing ever arrives. */
+static hs_post_result post(hs_transport *transport, hs_message *request)
+{
+    return HS_POSTED;
+}
+
+static double now(hs_transport *transport)
+{
+    return 0;
+}
+
+static void ignore(hs_transport *transport)
+{
+}
+
+typedef struct {
+    hs_transport transport;
+    hs_epoch *epoch;
+    hs_results results;
+    hs_queue queue;
+    hs_control_stream senders[RANKS];
+    hearsay_request *requests[REQUESTS];
+    hearsay_result outputs[REQUESTS];
+    float *data[REQUESTS];
+} rank;
+
+/* Their names are "a", "b" and so on. The last is a second all-reduce, to fuse with the first. */
+static void begin_each(rank *r, int own)
+{
+    for (int i = 0; i < REQUESTS; i++) {
+        r->data[i] = calloc(COUNT, sizeof(float));
+        hearsay_collective c = {(hearsay_operation)(i % HS_OPERATIONS),
+                                (char[]){(char)('a' + i), 0},
+                                r->data[i],
+                                COUNT,
+                                .root = hs_protocol_is_point_to_point(i) ? 2 : 0,
+                                .result = &r->outputs[i],
+                                .weights = (double[RANKS]){0.5, 0, 0.5},
+                                .indices = (int64_t[COUNT]){3, 1, 3}};
+        PROMISE(hs_request_open(&r->results, &c, own, RANKS, NULL, &r->requests[i]) == HEARSAY_OK);
+        hs_queue_add(&r->queue, r->requests[i]);
+        hs_queue_mark_awaited(r->requests[i], 0, INFINITY);
+    }
+}
+
+/* In notes of 50 bytes, so that most letters come in parts. */
+static void deliver(rank *r, fuzz_input *in)
+{
+    int own = r->transport.rank, from = (own + 1 + fuzz_byte(in) % (RANKS - 1)) % RANKS;
+    uint16_t length;
+    fuzz_take(in, &length, sizeof length);
+    hs_control_stream *ours = hs_control_plane_control_stream(r->epoch->control),
+                      *theirs = &r->senders[from];
+    fuzz_take(in, hs_control_stream_send(theirs, own, length % LONGEST), length % LONGEST);
+    char note[50];
+    for (size_t bytes; (bytes = hs_control_stream_write(theirs, own, note, sizeof note)) > 24;) {
+        PROMISE(hs_control_stream_read(ours, from, note, bytes) == HEARSAY_OK);
+        bytes = hs_control_stream_write(ours, from, note, sizeof note);
+        PROMISE(hs_control_stream_read(theirs, own, note, bytes) == HEARSAY_OK);
+    }
+}
+
+static bool step(rank *r, double time)
+{
+    bool worked = false;
+    bool is_well = fuzz_succeeded(hs_queue_step(&r->queue, r->epoch, time, &worked));
+    PROMISE(!r->queue.waits_for_missing_rank || (unsigned)r->queue.missing_rank < RANKS);
+    return is_well;
+}
+
+static bool expects_little(const rank *r)
+{
+    for (const hearsay_request *q = r->queue.first; q; q = q->next)
+        for (size_t i = 0; q->heard && i < q->members; i++)
+            if (q->heard[i] > LONGEST)
+                return false;
+    return true;
+}
+
+/* A rank gives itself no more than it has. */
+static void check_orders(const rank *r)
+{
+    for (const hearsay_request *q = r->queue.first; q; q = q->next)
+        PROMISE(!hs_operations[q->message->operation].counts_differ ||
+                q->heard[q->own] <= q->message->count);
+}
+
+void fuzz_coordinator(const uint8_t *data, size_t size)
+{
+    static const char *const hosts[RANKS] = {"a", "b", "c"};
+    static const hs_logger logger = {HS_QUIET};
+    fuzz_input in = {data, size};
+    int own = fuzz_byte(&in) % 2;
+    rank r = {{own, RANKS, 1500, 128, .post = post, .now = now, .stop = ignore, .close = ignore},
+              .queue = {&logger, .peer_timeout = 1, .stall_timeout = 30, RANKS}};
+    PROMISE(hs_epoch_open(&r.epoch, (hs_connection){&r.transport},
+                          (hs_rank_map){hosts, NULL, RANKS, own}, 1, 30) == HEARSAY_OK);
+    for (int from = 0; from < RANKS; from++)
+        r.senders[from] = (hs_control_stream){r.epoch->flow_control, from, RANKS};
+    begin_each(&r, own);
+
+    /* The lane is kept busy, since a sound order may ask for more memory than there is. */
+    float word;
+    hs_stream **streams = r.epoch->streams, *busy = streams[HS_NAMED_STREAM];
+    PROMISE(hs_stream_start(busy, &(hs_collective){HS_BROADCAST, &word, 1, sizeof word,
+                                                   .root = 2}) == HEARSAY_OK);
+    bool is_well = step(&r, 0);
+    for (int seconds = 1; is_well && in.left > 0; seconds++) {
+        deliver(&r, &in);
+        is_well = step(&r, seconds);
+        check_orders(&r);
+    }
+    fuzz_accepted += is_well && r.queue.batches > 0;
+
+    streams[HS_NAMED_STREAM] = streams[HS_DEFAULT_STREAM];
+    streams[HS_DEFAULT_STREAM] = busy;
+    for (int i = 0; i < 2 * REQUESTS && is_well && expects_little(&r); i++) {
+        is_well = step(&r, 0);
+        hs_stream_advance(streams[HS_NAMED_STREAM]);
+    }
+
+    hs_epoch_close(r.epoch);
+    hs_queue_reconfigure(&r.queue);
+    hs_queue_close(&r.queue);
+    hs_results_close(&r.results);
+    for (int from = 0; from < RANKS; from++)
+        hs_control_stream_close(&r.senders[from]);
+    for (int i = 0; i < REQUESTS; i++)
+        free(r.data[i]);
+}

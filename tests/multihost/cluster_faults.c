@@ -1,0 +1,195 @@
+/* Requeued jobs, lost hosts and split networks, on hosts in network namespaces. */
+#include "tests/support/cluster.h"
+#include "tests/support/rank.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+SUITE(cluster_faults, NEEDS_CLUSTER, .fini = cluster_down);
+
+#define SBATCH "PROGRAM=" MLP " " ON_HEAD "sbatch "
+#define SCRIPT " " SOURCE_DIR "/examples/train.sbatch " CONFIGS
+
+static void await_success(const char *command)
+{
+    for (double deadline = hs_now() + 120; shell("%s", command).status != 0; hs_sleep(0.05))
+        if (hs_now() > deadline)
+            cr_assert_fail("this never held: %s\n%s", command, shell("cat log*").output);
+}
+
+/* Slurm would hold a requeued job back for two minutes. Within the same second, the nodes would
+ * take it for the attempt that has just ended. */
+static void start_again_until(const char *words)
+{
+    await_success(ON_HEAD "squeue -h -o %T | grep -q PENDING");
+    expect_success(shell("sleep 1.2; " ON_HEAD "scontrol update jobid=1 StartTime=now"));
+    await_success(format("grep -q '%s' log", words));
+}
+
+Test(cluster_faults, a_job_that_is_requeued_twice_ends_with_the_bits_of_an_unbroken_run)
+{
+    cluster_up("3 20mbit", true); /* so that no machine finishes before the second signal */
+    const char *run = "/choco.ini train.epochs=2 algorithm.overlap=2 checkpoint.every=50";
+    expect_success(
+        shell(SBATCH "-N3 -o log" SCRIPT "%s checkpoint.directory=broken run.output=out", run));
+    await_success("ls broken/step-*");
+    expect_success(shell(ON_HEAD "scancel --signal=USR1 1"));
+    start_again_until("resuming from");
+    expect_success(shell(ON_HEAD "scontrol requeue 1")); /* as pre-emption does it, with SIGTERM */
+    start_again_until("test_accuracy=");
+    cr_expect_str_eq(shell("grep -c stopped_after_step log; grep -c 'resuming from' log").output,
+                     "2\n2\n", "%s", read_file("log"));
+    await_success("test -z \"$(" ON_HEAD "squeue -h)\"");
+
+    expect_success(
+        shell(SBATCH "--wait -N3 -o log.whole" SCRIPT "%s checkpoint.directory=whole", run));
+    expect_success(shell(HEARSAY " export broken a && " HEARSAY " export whole b && cmp a b"));
+    cr_expect_eq(number_after(read_file("log"), "test_accuracy="),
+                 number_after(read_file("log.whole"), "test_accuracy="));
+    cr_expect_str_eq(shell("grep '\"round\"' out/metrics.2.jsonl | cut -d, -f2 | sort | uniq -c | "
+                           "awk '{print $1}' | uniq -c | xargs")
+                         .output,
+                     "156 1\n");
+}
+
+Test(cluster_faults, the_script_requeues_before_its_time_limit_and_not_after_a_cancel)
+{
+    cluster_up("2 20mbit", true);
+    const char *run = "/local_sgd.ini train.epochs=99 checkpoint.every=16 checkpoint.directory=c";
+    expect_success(shell(SBATCH "-N2 -o log --time=2" SCRIPT "%s checkpoint.margin=115", run));
+    await_success("grep -q stopped_after_step log");
+    await_success(ON_HEAD "squeue -h -o %T | grep -q PENDING");
+    expect_success(shell(ON_HEAD "scontrol update jobid=1 TimeLimit=30"));
+    start_again_until("resuming from");
+    expect_success(shell(ON_HEAD "scancel 1"));
+    await_success("test -z \"$(" ON_HEAD "squeue -h)\"");
+    cr_expect_str_eq(shell("grep -c stopped_after_step log").output, "2\n", "%s", read_file("log"));
+}
+
+enum { TIMEOUT = 2 };
+
+static process start_mlp(const char *experiment)
+{
+    expect_success(shell("rm -rf c out"));
+    return start(ON_HEAD "srun -N5 -l --mpi=none --kill-on-bad-exit=0 --wait=0 --no-kill " MLP
+                         " " CONFIGS "/%s "
+                         "faults.on_failure=continue faults.peer_timeout=2 run.output=out",
+                 experiment);
+}
+
+/* The longest time between two of a rank's records. */
+static double longest_pause(int rank)
+{
+    return strtod(shell("jq -s '[.[].seconds // empty] | [.[1:], .[:-1]] | transpose | map(.[0] - "
+                        ".[1]) | max' out/metrics.%d.jsonl",
+                        rank)
+                      .output,
+                  NULL);
+}
+
+static void lose_a_host(const char *experiment, double unbroken, int victim, bool by_cut)
+{
+    process p = start_mlp(experiment);
+    await_success(format("grep -q '\"loss\"' out/metrics.%d.jsonl", victim));
+    const char *node = format("node%02d", victim + 1);
+    if (by_cut)
+        expect_success(shell(CLUSTER " link %s down", node));
+    else
+        expect_success(shell("for id in $(ip netns pids $CLUSTER-%s); do test $(cat "
+                             "/proc/$id/comm) != hearsay-mlp || kill -KILL $id; done",
+                             node));
+    await_success(format("grep -q test_accuracy= %s", p.log));
+    expect_success(shell(CLUSTER " link %s up", node));
+    await(&p);
+    expect_text(p.output, format("rank %d on %s is dead or cut off", victim, node));
+    double accuracy = number_after(p.output, "test_accuracy="), pause = 0;
+    cr_expect_geq(accuracy, unbroken - 0.5, "%s", p.output);
+    for (int rank = 0; rank < 5; rank++) {
+        if (rank != victim)
+            expect_text(read_file(format("out/metrics.%d.jsonl", rank)), "\"finish\"");
+        pause = rank != victim && longest_pause(rank) > pause ? longest_pause(rank) : pause;
+    }
+    cr_expect_leq(pause, TIMEOUT + 2);
+    cr_log_info("%s, rank %d %s: %.2f against %.2f, after a pause of %.2f s", experiment, victim,
+                by_cut ? "cut off" : "killed", accuracy, unbroken, pause);
+}
+
+Test(cluster_faults, the_mlp_on_five_hosts_outlives_a_kill_of_rank_0_and_a_cut_link)
+{
+    cluster_up("5", true);
+    process whole = finished(start_mlp("choco.ini"));
+    expect_success(whole);
+    lose_a_host("choco.ini", number_after(whole.output, "test_accuracy="), 0, false);
+    lose_a_host("choco.ini", number_after(whole.output, "test_accuracy="), 3, true);
+}
+
+static process start_on(int node, int rank, int size)
+{
+    return start(
+        "HEARSAY_RANK=%d HEARSAY_SIZE=%d HEARSAY_ADDRESS=node01:29500 HEARSAY_TOKEN=secret "
+        "HEARSAY_SET='algorithm.name=gossip faults.peer_timeout=2 faults.on_failure=continue' "
+        "exec " CLUSTER " on node0%d %s",
+        rank, size, node + 1, rank_command("train_through_losses"));
+}
+
+/* The last `apart` of four hosts get a switch of their own. */
+static void split(process ranks[4], int apart)
+{
+    for (int rank = 0; rank < 4; rank++)
+        ranks[rank] = start_on(rank, rank, 4);
+    for (int rank = 0; rank < 4; rank++)
+        await_word(format("training.%d", rank));
+    expect_success(shell(
+        "ip -n $CLUSTER-switch link add br1 up mtu 9000 type bridge && for i in $(seq %d 4); do "
+        "ip -n $CLUSTER-switch link set node0$i master br1; done",
+        5 - apart));
+}
+
+Test(cluster_faults, of_two_against_two_neither_side_claims_success)
+{
+    process ranks[4];
+    cluster_up("4", false);
+    split(ranks, 2);
+    for (int rank = 0; rank < 4; rank++) {
+        await(&ranks[rank]);
+        cr_expect_eq(ranks[rank].status, LIBRARY_ERROR);
+        expect_text(ranks[rank].output, "Only 2 of the 4 ranks are left together");
+    }
+}
+
+Test(cluster_faults, of_three_against_one_the_three_go_on)
+{
+    process ranks[4];
+    cluster_up("4", false);
+    split(ranks, 1);
+    await(&ranks[3]);
+    expect_text(ranks[3].output, "Only 1 of the 4 ranks is left");
+    announce("enough");
+    for (int rank = 0; rank < 3; rank++) {
+        await(&ranks[rank]);
+        expect_success(ranks[rank]);
+        cr_expect_eq(number_after(ranks[rank].output, "hash="),
+                     number_after(ranks[0].output, "hash="));
+    }
+}
+
+Test(cluster_faults, a_host_with_several_ranks_is_lost_within_one_timeout)
+{
+    process ranks[7];
+    cluster_up("3", false);
+    for (int rank = 0; rank < 7; rank++)
+        ranks[rank] = start_on(rank / 3, rank, 7);
+    for (int rank = 0; rank < 7; rank++)
+        await_word(format("training.%d", rank));
+    expect_success(shell(CLUSTER " link node01 down"));
+    double cut = hs_now();
+    await_word("left.4.6");
+    announce("enough");
+    for (int rank = 6; rank >= 0; rank--) {
+        await(&ranks[rank]);
+        expect_text(ranks[rank].output, rank < 3 ? "only a majority may go on" : "alive=3456.");
+        cr_expect_eq(ranks[rank].status, rank < 3 ? LIBRARY_ERROR : 0, "%s", ranks[rank].output);
+    }
+    cr_expect_leq(number_after(ranks[6].output, "resumed=") - cut, TIMEOUT + 2);
+    cr_log_info("resumed after %.2f s", number_after(ranks[6].output, "resumed=") - cut);
+}

@@ -1,0 +1,325 @@
+/* The checkpoint directory: damage, refusals, other numbers of ranks, and the commands. */
+#include "runtime/checkpoint/directory.h"
+#include "runtime/checkpoint/shard.h"
+#include "tests/support/process.h"
+#include "tests/support/resumable_model.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+SUITE(checkpoints, SLOW, .init = enter_scratch);
+
+#define SAVING "checkpoint.directory=c checkpoint.every=10 "
+#define BMUF SAVING "algorithm.name=bmuf algorithm.period=4 "
+#define FIXTURE SOURCE_DIR "/tests/fixtures/checkpoint-1"
+
+static void dump(const char *name, const void *data, size_t bytes)
+{
+    int file = open(format("%s.%d", name, own_rank()), O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    REQUIRE(hs_write_fully(file, data, bytes) && close(file) == 0);
+}
+
+static learner_arrays undump(const char *name, int rank)
+{
+    learner_arrays arrays;
+    int file = open(format("%s.%d", name, rank), O_RDONLY);
+    cr_assert(hs_read_fully(file, &arrays, sizeof arrays, 0) && close(file) == 0);
+    return arrays;
+}
+
+/* The argument is a number of steps, and then what to do. It leaves its arrays in files. */
+RANK_PROGRAM(learn)
+{
+    learner l = start_learner(open_session("%s", ""), ON_HOST);
+    printf("from=%d\n", (int)hearsay_steps_done(l.h));
+    dump("first", l.at, sizeof *l.at);
+    if (strstr(argument, "fill") && own_rank() == 1)
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){26000, 26000});
+    if (strstr(argument, "stop"))
+        hearsay_request_stop(l.h);
+    int64_t steps = strtol(argument, NULL, 10);
+    ok(strstr(argument, "finish") ? finish_learner(&l, steps) : run_learner(&l, steps));
+    dump("last", l.at,
+         sizeof l.at->model + (strstr(argument, "fill") ? 0 : sizeof *l.at - sizeof l.at->model));
+    if (strstr(argument, "wait"))
+        wait_for("enough");
+    printf("hash=%u\n", (unsigned)close_learner(&l));
+}
+
+static job failed_job(job j, const char *words)
+{
+    start_job(&j);
+    await_job(&j);
+    for (int rank = 0; rank < j.size; rank++) {
+        cr_expect_eq(j.ranks[rank].status, LIBRARY_ERROR, "%s", j.ranks[rank].output);
+        expect_text(j.ranks[rank].output, words);
+    }
+    return j;
+}
+
+static void expect_fallback(int size, int step, const char *words)
+{
+    job j = run_job((job){"learn", size, BMUF, .argument = "35"});
+    for (int rank = 0; rank < size; rank++) {
+        cr_expect_eq(number_after(j.ranks[rank].output, "from="), step);
+        expect_text(j.ranks[rank].output,
+                    format("%s, so the run falls back to step %d", words, step));
+    }
+}
+
+Test(checkpoints, a_save_commits_with_no_further_call_and_the_last_few_are_kept)
+{
+    expect_success(shell("mkdir -p c/step-5 c/notes && touch c/step-5/mine"));
+    job j = {"learn", 3, BMUF "checkpoint.keep=2", .argument = "50 wait"};
+    start_job(&j);
+    await_word("c/step-000000050");
+    failed_job((job){"learn", 2, BMUF, .argument = "1"}, "another run is using c");
+    announce("enough");
+    await_job(&j);
+    cr_expect_str_eq(shell("ls c c/step-5").output,
+                     "c:\nnotes\nstep-000000040\nstep-000000050\nstep-5\n\nc/step-5:\nmine\n");
+}
+
+Test(checkpoints, all_ranks_fall_back_from_one_that_is_damaged_or_unfinished)
+{
+    const char *harms[] = {
+        "truncate -s -1 rank-1.safetensors",
+        "printf '\\1' | dd of=rank-2.safetensors bs=1 seek=9000 conv=notrunc",
+        "sed -i 's/\"steps_done\":\"30\"/\"steps_done\":\"20\"/' rank-0.safetensors",
+        "rm rank-2.safetensors",
+        "cp ../step-000000020/rank-1.safetensors .",
+    };
+    run_job((job){"learn", 3, BMUF, .argument = "35"});
+    for (size_t i = 0; i < HS_COUNT(harms); i++) {
+        expect_success(shell("cd c/step-000000030 && %s", harms[i]));
+        process p = shell(HEARSAY " inspect c");
+        cr_expect_eq(p.status, 1);
+        expect_text(p.output, "step-000000030/rank-");
+        expect_fallback(3, 20, "step 30 is damaged");
+    }
+    cr_expect_str_eq(shell("ls -d c/*damaged* | wc -l").output, "5\n");
+    expect_success(shell(
+        "cd c && rm step-000000030/rank-1* && mv step-000000030 partial-30-3-0123456789abcdef"));
+    expect_fallback(3, 20, "step 30 is unfinished");
+
+    expect_success(shell("truncate -s 100 c/step-*/rank-0.safetensors"));
+    failed_job((job){"learn", 3, BMUF, .argument = "35"}, "every checkpoint in c is damaged");
+    cr_expect_eq(access("c/step-000000010/rank-1.safetensors", F_OK), 0);
+}
+
+Test(checkpoints, a_rank_that_cannot_write_warns_and_trains_on_but_cannot_stop)
+{
+    run_job((job){"learn", 3, BMUF, .argument = "15"});
+    job j = run_job((job){"learn", 3, BMUF, .argument = "35 fill"});
+    expect_text(j.ranks[1].output, "step 30 is not saved: cannot write in c (File too large)");
+    failed_job((job){"learn", 3, BMUF, .argument = "1000000 fill stop"}, "is not saved");
+    j = run_job((job){"learn", 3, BMUF, .argument = "15"});
+    for (int rank = 0; rank < j.size; rank++)
+        expect_text(j.ranks[rank].output, "from=10\n");
+}
+
+Test(checkpoints, a_full_disk_costs_no_earlier_checkpoint)
+{
+    if (shell("mkdir c && unshare --mount mount -t tmpfs none c").status != 0)
+        cr_skip_test("mounting a small file system needs root");
+    const char *run =
+        format("HEARSAY_SET='" BMUF "' " HEARSAY " run -n 2 -- %s", rank_command("learn"));
+    process p =
+        shell("unshare --mount bash -c \"mount -t tmpfs -o size=260k none c && %s 45 && %s 21\"",
+              run, run);
+    expect_success(p);
+    expect_text(p.output, "step 40 is not saved: cannot write in c (No space left on device)");
+    expect_text(p.output, "from=20\nfrom=20\n");
+}
+
+Test(checkpoints, another_model_or_algorithm_is_refused_with_the_reason)
+{
+    const char *cases[][3] = {
+        {"learn", BMUF "algorithm.name=elastic",
+         "it has algorithm.name = bmuf, and this run has elastic"},
+        {"learn", BMUF "algorithm.period=5", "it has algorithm.period = 4, and this run has 5"},
+        {"learn", BMUF "run.seed=2", "it has run.seed = 1, and this run has 2"},
+        {"learn", BMUF "algorithm.momentum=0.6", "algorithm.momentum = 0.5, and this run has 0.6"},
+        {"train_until_told", BMUF, "it has no tensor 'toy'"},
+        {"resize_weights", BMUF,
+         "its tensor 'weights' is F32 [30,100], and this program's is F32 [100,30]"},
+    };
+    run_job((job){"learn", 2, BMUF, .argument = "15"});
+    for (size_t i = 0; i < HS_COUNT(cases); i++)
+        failed_job((job){cases[i][0], 2, cases[i][1], .argument = "20"}, cases[i][2]);
+    cr_expect_str_eq(shell("ls c").output, "step-000000010\n");
+}
+
+Test(checkpoints, a_setting_may_not_fall_back_to_its_default_unnoticed)
+{
+    run_job(
+        (job){"learn", 2, SAVING "algorithm.name=elastic algorithm.alpha=0.05", .argument = "10"});
+    failed_job((job){"learn", 3, SAVING "algorithm.name=elastic", .argument = "20"},
+               "algorithm.alpha = 0.05, and this run has 0.3");
+}
+
+RANK_PROGRAM(resize_weights)
+{
+    static float weights[LEARNER_WEIGHTS];
+    hearsay_session *h = open_session("%s", "");
+    ok(hearsay_add_tensor(
+        h, &(hearsay_tensor){"weights", weights, .count = LEARNER_WEIGHTS, .shape = {100, 30}}));
+    ok(hearsay_start(h));
+}
+
+Test(checkpoints, a_directory_that_is_not_shared_is_an_error_at_the_start)
+{
+    job j = {"learn", 2, BMUF "faults.start_timeout=3", .argument = "1"};
+    start_rank(&j, 0, "");
+    start_rank(&j, 1,
+               "HEARSAY_SET='" BMUF "faults.start_timeout=3 checkpoint.directory=elsewhere'");
+    await_job(&j);
+    for (int rank = 0; rank < j.size; rank++)
+        expect_text(j.ranks[rank].output, "must be one folder that all ranks share");
+}
+
+static void convert(const char *algorithm, int before, int after)
+{
+    const char *settings =
+        format("algorithm.period=4 algorithm.name=%s " SAVING "checkpoint.directory=%s", algorithm,
+               algorithm);
+    run_job((job){"learn", before, settings, .argument = "10"});
+    learner_arrays saved[4];
+    for (int rank = 0; rank < before; rank++)
+        saved[rank] = undump("last", rank);
+    job j = run_job((job){"learn", after, settings, .argument = "20 finish"});
+    expect_text(j.ranks[0].output,
+                format("is of %d ranks, so these %d start from its mean", before, after));
+    for (int rank = 0; rank < after; rank++) {
+        learner_arrays first = undump("first", rank);
+        expect_text(j.ranks[rank].output, "from=10\n");
+        cr_expect_eq(number_after(j.ranks[rank].output, "hash="),
+                     number_after(j.ranks[0].output, "hash="));
+        cr_expect_arr_eq(first.velocity, saved[rank % before].velocity, sizeof first.velocity);
+        for (size_t i = 0; i < offsetof(learner_model, halves) / sizeof(float); i++) {
+            float sum = 0;
+            for (int from = 0; from < before; from++)
+                sum += ((float *)&saved[from].model)[i];
+            cr_assert_eq(((float *)&first.model)[i], sum / (float)before, "%s: entry %zu",
+                         algorithm, i);
+        }
+    }
+}
+
+Test(checkpoints, another_number_of_ranks_starts_from_the_mean_model)
+{
+    convert("elastic", 4, 3);
+    convert("choco", 2, 5);
+    convert("bmuf", 3, 1);
+}
+
+/* Reads a file by the format's rules alone, and compares its model with a rank's dump. */
+static const char READER[] =
+    "import json, sys, zlib\n"
+    "raw = open(sys.argv[1], 'rb').read()\n"
+    "end = 8 + int.from_bytes(raw[:8], 'little')\n"
+    "header, data = json.loads(raw[8:end]), raw[end:]\n"
+    "facts = header.pop('__metadata__')\n"
+    "spans = sorted(t['data_offsets'] for t in header.values())\n"
+    "assert end % 8 == 0 and [0] + [b for a, b in spans] == [a for a, b in spans] + [len(data)]\n"
+    "if 'data_crc32' in facts:\n"
+    "    blank = raw[8:end].replace(facts['header_crc32'].encode(), b'0' * 8, 1)\n"
+    "    assert '%08x' % zlib.crc32(blank) == facts['header_crc32']\n"
+    "    assert '%08x' % zlib.crc32(data) == facts['data_crc32']\n"
+    "assert header['weights']['shape'] == [30, 100] and header['half \"é\"']['dtype'] == 'BF16'\n"
+    "mine = open(sys.argv[2], 'rb').read()\n"
+    "for name, at in ('weights', 0), ('variance', 12164), ('half \"é\"', 12176):\n"
+    "    a, b = header[name]['data_offsets']\n"
+    "    assert b > a and data[a:b] == mine[at:at + b - a], name\n"
+    "print(*header)\n";
+
+Test(checkpoints, python_reads_a_part_and_the_export_is_the_final_model)
+{
+    write_file("read.py", READER);
+    run_job((job){"learn", 3, BMUF, .argument = "10"});
+    process p = shell("python3 read.py c/step-000000010/rank-2.safetensors last.2");
+    expect_success(p);
+    expect_text(p.output, "velocity hearsay/algorithm/z hearsay/algorithm/m");
+
+    run_job((job){"learn", 3, BMUF, .argument = "23 finish"});
+    expect_success(shell(HEARSAY " export c model.safetensors"));
+    cr_expect_str_eq(shell("python3 read.py model.safetensors last.1").output,
+                     "weights half \"é\" empty variance\n");
+    expect_text(shell(HEARSAY " export c model.safetensors").output, "exists already");
+    p = shell(HEARSAY " inspect c/step-000000023/rank-1.safetensors");
+    expect_success(p);
+    expect_text(p.output,
+                "step = 23\nranks = 3\nreason = finish\nversion = 1\nalgorithm.name = bmuf\n");
+    expect_text(shell(HEARSAY " inspect c").output, "  c/step-000000010\n");
+    expect_text(shell(HEARSAY " inspect .").output, ". holds no checkpoint");
+}
+
+/* ---- The stored sample of each version ---- */
+
+#define SAMPLE "algorithm.name=bmuf algorithm.period=4 algorithm.overlap=2 compression.method=int8 "
+
+RANK_PROGRAM(train_the_sample)
+{
+    toy t = start_toy(open_session(SAMPLE "%s", argument), 6);
+    printf("from=%d\n", (int)hearsay_steps_done(t.h));
+    run_toy(&t, 20 - (int)hearsay_steps_done(t.h));
+    ok(hearsay_finish(t.h));
+    printf("hash=%u\n", (unsigned)hash_toy(&t));
+    close_toy(&t);
+}
+
+Test(checkpoints, version_1_resumes_to_the_bits_of_an_unbroken_run)
+{
+    expect_success(shell("cp -r " FIXTURE " c"));
+    job resumed = run_job((job){"train_the_sample", 2, .argument = "checkpoint.directory=c"});
+    job unbroken = run_job((job){"train_the_sample", 2});
+    expect_text(resumed.ranks[1].output, "from=8\n");
+    cr_expect_eq(number_after(resumed.ranks[1].output, "hash="),
+                 number_after(unbroken.ranks[1].output, "hash="));
+}
+
+static hearsay_status verify(const char *checkpoint)
+{
+    hs_shard first;
+    hearsay_status status = hs_shard_open(&first, checkpoint, 0);
+    status = status < 0 ? status : hs_shard_verify(&first, checkpoint, 0);
+    hs_shard_close(&first);
+    return status;
+}
+
+Test(checkpoints, every_flipped_bit_and_every_cut_is_noticed)
+{
+    expect_success(shell("cp -r " FIXTURE "/step-* c"));
+    cr_assert_eq(verify("c"), HEARSAY_OK);
+    int file = open("c/rank-0.safetensors", O_RDWR);
+    off_t length = lseek(file, 0, SEEK_END);
+    for (off_t bit = 0; bit < 8 * length; bit++) {
+        char byte, flipped;
+        cr_assert(pread(file, &byte, 1, bit / 8) == 1);
+        flipped = (char)(byte ^ 1 << bit % 8);
+        if (pwrite(file, &flipped, 1, bit / 8) != 1 || verify("c") != HS_DAMAGED ||
+            pwrite(file, &byte, 1, bit / 8) != 1)
+            cr_assert_fail("bit %ld", (long)bit);
+    }
+    while (length-- > 0)
+        if (ftruncate(file, length) != 0 || verify("c") != HS_DAMAGED)
+            cr_assert_fail("at %ld bytes", (long)length);
+    close(file);
+}
+
+Test(checkpoints, a_later_version_is_refused_and_not_taken_for_damage)
+{
+    hs_text header = {0};
+    hs_shard_begin_header(&header);
+    header.data[header.length - 2] = '9';
+    hs_safetensors_end_header(&header, NULL, 0);
+    hs_shard_seal_header(&header, "", 0);
+    cr_assert_eq(
+        hs_directory_write_shard("c", (hs_save){10, 1}, 0, &header, "", 0, 1, &(hs_logger){0}),
+        HEARSAY_OK);
+    hs_text_free(&header);
+    failed_job((job){"learn", 2, BMUF, .argument = "1"},
+               "format version 9, and this Hearsay reads up to 1");
+}

@@ -1,0 +1,176 @@
+/* Edge lists as people type them, and the graphs and timetables that are refused. */
+#include "runtime/config/topology.h"
+#include "tests/support/process.h"
+#include "tests/support/resumable_model.h"
+
+#include <stdlib.h>
+
+SUITE(topology, QUICK, .init = enter_scratch);
+
+/* The arcs, or the error. */
+static const char *read_edges(const char *text)
+{
+    write_file("e", text);
+    hs_edge_list list = {0};
+    const char *result = hs_edge_list_read(&list, "e", 4) < 0 ? hearsay_last_error() : "";
+    for (size_t i = 0; result != hearsay_last_error() && i < list.count; i++)
+        result = format("%s%d>%d ", result, list.arcs[i].from, list.arcs[i].to);
+    free(list.arcs);
+    return result;
+}
+
+Test(topology, untidy_edge_lists_read_as_the_clean_one)
+{
+    const char *variants[] = {
+        "0 1\n1 2\n2 -> 3\n",
+        "\xef\xbb\xbf"
+        "0\t1\r\n1  2\r\n\r\n2->3",
+        "0.000000000000000000e+00 1.000000000000000000e+00\n1.0,2E+00\n2 -> 3\n",
+        "0,1\r1, 2,\r,,\r2 → 3\r",
+        "0;1\n\"1\";\"2\"\n; a note\n2 -> 3 ; so is this\n",
+        "# a path\n  1 0 {}\n0 1\n2-1 # again\n1 -- 2\n(1, 2)\n1 <-> 2\n3 3\n02 -> 003\n",
+        "0 -> 1\n1 -> 0\n1\xc2\xa0"
+        "2\n2 -> 3\n",
+    };
+    for (size_t i = 0; i < HS_COUNT(variants); i++)
+        cr_expect_str_eq(read_edges(variants[i]), "0>1 1>0 1>2 2>1 2>3 ", "%s gave %s", variants[i],
+                         read_edges(variants[i]));
+}
+
+Test(topology, a_mistake_in_an_edge_list_gets_its_line)
+{
+    const char *wrong[] = {"3",     "1 2 3",  "1 2 0.5", "source,target", "-1 2",
+                           "1.5 2", "1 <- 2", "1;2;3",   "1 ->",          "1 2 {'weight': 3}"};
+    for (size_t i = 0; i < HS_COUNT(wrong); i++)
+        expect_text(read_edges(format("0 1\r\n%s\n", wrong[i])), "e:2: expected two ranks");
+    expect_text(read_edges("1 4"), "e:1: there is no rank 4, since this run's ranks are 0 to 3");
+    expect_text(read_edges("99999999999999999999 1"), "e:1: there is no rank 1e+20");
+    expect_text(read_edges(format("%02000d", 1)), "e:1: this is too long");
+}
+
+static const char *check(int ranks, const char *settings, bool is_valid)
+{
+    process p = shell(HEARSAY " check /dev/null -n %d algorithm.name=%s", ranks, settings);
+    cr_expect_eq(p.status, !is_valid, "%s: %s", settings, p.output);
+    return p.output;
+}
+
+Test(topology, check_refuses_with_the_reason)
+{
+    write_file("split", "0 1\n2 3\n");
+    write_file("sink", "0 1\n1 2\n2 -> 3\n");
+    write_file("cycle", "0 1\n1 2\n2 -> 3\n3 -> 0\n");
+    const char *cases[][2] = {
+        {"gossip topology.file=split", "disconnected: no path leads from rank 0 to rank 2"},
+        {"push_sum topology.file=sink", "disconnected: no path leads from rank 3 to rank 0"},
+        {"gossip topology.graph=random_regular topology.degree=1", "disconnected"},
+        {"gossip topology.graph=file", "topology.file does not name an edge list"},
+        {"gossip topology.file=missing", "cannot read the edge list missing: No such file"},
+        {"gossip topology.file=.", "Is a directory"},
+        {"gossip topology.file=/dev/zero", "save it as UTF-8"},
+        {"gossip topology.file=cycle", "is directed: the ranks' mean drifts; push_sum takes any"},
+        {"choco topology.graph=random_matching", "this one changes: its sum of the neighbours'"},
+        {"choco topology.budget=0.5", "topology.budget is 0.5, but choco needs a fixed undirected"},
+        {"choco topology.graph=exponential", "this one is directed"},
+        {"exact_diffusion topology.graph=one_peer_exponential", "and the run diverges"},
+        {"exact_diffusion topology.file=cycle", "is directed: its correction grows"},
+        {"push_sum topology.file=cycle topology.budget=0.5", "a budget needs a fixed undirected"},
+        {"gossip topology.graph=random_matching topology.budget=1", "this one changes"},
+        {"noloco algorithm.momentum=0.9", "momentum is 0.9, but in random pairs the ranks drift"},
+        {"diloco algorithm.period=3 algorithm.fragments=4", "each needs a step of its own"},
+        {"diloco algorithm.period=9 algorithm.fragments=4 algorithm.overlap=3", "are 2 apart"},
+        {"bmuf algorithm.period=9 algorithm.overlap=3 algorithm.schedule=50:2",
+         "shortest period is 2"},
+        {"bmuf algorithm.schedule=8", "such as 1000:8, 5000:32"},
+        {"bmuf algorithm.schedule=8:0", "whole numbers from 1 up"},
+        {"bmuf algorithm.schedule=9:2,9:3", "its steps must rise"},
+        {"bmuf algorithm.schedule=$(seq -s, -f %g:2 33)", "up to 32 pairs"},
+    };
+    for (size_t i = 0; i < HS_COUNT(cases); i++)
+        expect_text(check(4, cases[i][0], false), cases[i][1]);
+    expect_text(check(7, "gossip topology.graph=random_regular topology.degree=3", false),
+                "7 ranks need an even degree");
+    expect_text(check(200, "gossip topology.graph=complete topology.budget=0.1", false),
+                "at most 1024 ranks and 16384 edges");
+}
+
+Test(topology, check_tells_the_degree_the_gap_the_bytes_and_the_memory)
+{
+    const char *cases[][2] = {
+        {"gossip", "ring: undirected, degree 2, spectral gap 0.05075."},
+        {"push_sum topology.graph=exponential", "directed, degree 4, spectral gap 0.4."},
+        {"push_sum topology.graph=exponential", "sends 16 bytes a round"},
+        {"push_sum", "holds 4 bytes of state"},
+        {"gossip topology.budget=0.25", "are on with the odds 0.250 0.250."},
+        {"gossip topology.budget=0.25", "sends 2 bytes a round"},
+        {"async_gossip", "sends 8 bytes a round"},
+        {"async_gossip topology.graph=star", "sends 64 bytes a round"},
+        {"push_sum topology.file=drain", "rank 15 comes to a weight of "},
+        {"diloco compression.method=sign",
+         "sign may make the run diverge with a momentum above 0.5"},
+        {"noloco topology.graph=ring", "topology.graph has no effect under noloco"},
+        {"noloco", "random_matching: undirected and changing, degree 1"},
+        {"gossip topology.degree=3", "topology.degree has no effect under ring"},
+        {"diloco algorithm.period=10 algorithm.fragments=5", "1.5 bytes a round, which is 0.75 a"},
+        {"diloco algorithm.period=8 algorithm.fragments=2 algorithm.overlap=4", "blend = 0.5\n"},
+        {"diloco compression.method=sign",
+         "12 bytes of state for each parameter, and 2 of messages"},
+        {"diloco compression.method=topk compression.density=0.5", "more than with no compression"},
+        {"bmuf 'algorithm.schedule=1e3 : 8 2000:32,'", "schedule = \"1000:8, 2000:32\"\n"},
+    };
+    expect_success(
+        shell("for i in {1..15}; do echo $((i - 1)) '->' $i; echo $i '->' 0; done >drain"));
+    for (size_t i = 0; i < HS_COUNT(cases); i++)
+        expect_text(check(16, cases[i][0], true), cases[i][1]);
+}
+
+Test(topology, after_a_loss_a_listed_graph_gains_a_ring_only_if_it_needs_one)
+{
+    write_file("path", "0 1\n1 2\n2 3\n3 4\n");
+    hs_config c;
+    char *settings[] = {"algorithm.name=gossip", "topology.file=path"};
+    cr_assert_eq(hs_config_load(&c, "/dev/null", 2, settings, 5), HEARSAY_OK);
+    cr_assert_eq(hs_rebuild_graph(&c, (int[]){1, 2, 3, 4}, 4), HEARSAY_OK);
+    cr_expect_eq(c.graph.out.starts[4], 6);
+    cr_assert_eq(hs_rebuild_graph(&c, (int[]){0, 1, 3, 4}, 4), HEARSAY_OK);
+    cr_expect_eq(c.graph.out.starts[4], 8);
+    hs_config_free(&c);
+}
+
+RANK_PROGRAM(train_on_edges)
+{
+    train_learner(format("algorithm.name=push_sum checkpoint.directory=c %s", argument), 6);
+}
+
+static const char *refusal(job j)
+{
+    start_job(&j);
+    await_job(&j);
+    return j.ranks[0].output;
+}
+
+Test(topology, ranks_and_checkpoints_compare_the_edges_and_the_schedule_and_not_the_path)
+{
+    write_file("0", "0 1\n1 2\n");
+    write_file("1", "2 1\n0 1\n");
+    write_file("2", "0 1\n0 2\n");
+    write_file("pair", "0 1\n");
+    job j = {"train_on_edges", 3};
+    for (int rank = 0; rank < 3; rank++)
+        start_rank(&j, rank, format("HEARSAY_SET=topology.file=%d", rank));
+    await_job(&j);
+    expect_text(j.ranks[1].output, "rank 2 has topology.file = edges of checksum ");
+    run_job((job){"train_on_edges", 3, "topology.file=0"});
+    run_job((job){"train_on_edges", 3, "topology.file=1"});
+    expect_text(refusal((job){"train_on_edges", 3, "topology.file=2"}),
+                "it has topology.file = edges");
+    expect_text(refusal((job){"train_on_edges", 3, "topology.file=1 algorithm.schedule=4:2"}),
+                "it has algorithm.schedule = unset, and this run has 4:2");
+    run_job((job){"train_on_edges", 2, "topology.file=pair"});
+
+    const char *fragile = "algorithm.name=late_gossip checkpoint.directory=d";
+    run_job((job){"train_on_edges", 3, .argument = fragile});
+    expect_text(
+        refusal((job){"train_on_edges", 2, .argument = fragile}),
+        "it is of 3 ranks, and late_gossip cannot go on with 2: the pull of a broken round");
+}

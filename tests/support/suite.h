@@ -1,0 +1,24 @@
+/* Declares a suite of tests, with the properties by which tests/support/main.c selects suites.
+ *
+ * Every suite is declared once, in the file that holds its tests, and belongs to exactly one tier.
+ * The test program refuses to run if a suite breaks this rule.
+ */
+#pragma once
+
+#include <criterion/criterion.h>
+
+enum {
+    /* The tiers. */
+    QUICK = 1 << 0, /* takes a few seconds at most, and is part of `make quick` */
+    SLOW = 1 << 1,  /* any other suite that needs only this machine */
+    NEEDS_CLUSTER =
+        1 << 2, /* needs the hosts of tests/cluster, and so root; no sanitizer runs it */
+
+    /* The progress thread matters, so the suite runs again with ranks that are built for TSan. */
+    THREADED = 1 << 3,
+};
+
+/* SUITE(name, SLOW | THREADED, .init = enter_scratch), with any of the options of TestSuite. */
+#define SUITE(name, ...) SUITE_WITH_OPTIONS(name, __VA_ARGS__, .disabled = false)
+#define SUITE_WITH_OPTIONS(name, properties, ...)                                                  \
+    TestSuite(name, .data = &(unsigned){properties}, __VA_ARGS__)

@@ -1,0 +1,103 @@
+/* `hearsay run`. */
+#include "tests/support/process.h"
+#include "tests/support/rank.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+SUITE(launcher, SLOW, .init = enter_scratch);
+
+static bool is_alive(const char *pid_file)
+{
+    return kill((pid_t)strtol(read_file(pid_file), NULL, 10), 0) == 0;
+}
+
+Test(launcher, gives_each_rank_its_place_and_its_arguments)
+{
+    process p = shell("mkdir t; TMPDIR=t " HEARSAY " run -n 3 -- sh -c "
+                      "'echo $HEARSAY_RANK/$HEARSAY_SIZE \"$1\"' - 'a  b' | sort; ls t");
+    cr_expect_str_eq(p.output, "0/3 a  b\n1/3 a  b\n2/3 a  b\n");
+    cr_expect_str_eq(shell("echo in | " HEARSAY " run -n2 cat").output, "in\n");
+}
+
+Test(launcher, exits_as_the_first_rank_to_fail_and_ends_the_rest)
+{
+    process p = shell(HEARSAY " run -n 3 --grace 0.3 -- sh -c "
+                              "'[ $HEARSAY_RANK = 1 ] && exit 7; exec sleep 100'");
+    cr_expect_eq(p.status, 7);
+    expect_text(p.output, "rank 1 exited with status 7");
+
+    p = shell(HEARSAY " run -n 2 --grace 0.3 -- sh -c "
+                      "'trap \"\" TERM; [ $HEARSAY_RANK = 1 ] && kill -KILL $$; sleep 100'");
+    cr_expect_eq(p.status, 128 + SIGKILL);
+    expect_text(p.output, "sending SIGKILL");
+}
+
+Test(launcher, forwards_signals)
+{
+    const char *names[] = {"TERM", "INT", "USR1"};
+    const int numbers[] = {SIGTERM, SIGINT, SIGUSR1};
+    for (int i = 0; i < 3; i++) {
+        process p = start("exec " HEARSAY " run -n 2 -- bash -c 'trap \"echo got $HEARSAY_RANK; "
+                          "exit 0\" %s; : >%s.$HEARSAY_RANK; while :; do sleep 0.05; done'",
+                          names[i], names[i]);
+        await_word(format("%s.0", names[i]));
+        await_word(format("%s.1", names[i]));
+        kill(p.id, numbers[i]);
+        await(&p);
+        expect_success(p);
+        expect_text(p.output, "got 0");
+        expect_text(p.output, "got 1");
+    }
+}
+
+Test(launcher, leaves_no_process_behind)
+{
+    process p = shell(HEARSAY " run -n 1 -- sh -c 'sleep 100 & echo $! >child; "
+                              "setsid sh -c \"sleep 100 & echo \\$! >daemon\"'");
+    expect_success(p);
+    cr_expect(!is_alive("child") && !is_alive("daemon"));
+}
+
+Test(launcher, takes_its_ranks_along_when_it_is_killed)
+{
+    process p = start("TMPDIR=. exec " HEARSAY " run -n 1 -- sh -c 'echo $$ >id; mv id rank; "
+                      "exec sleep 100'");
+    await_word("rank");
+    kill(p.id, SIGKILL);
+    await(&p);
+    const char *running = "grep -qs '^State:.[RS]' /proc/$(cat rank)/status";
+    for (double deadline = hs_now() + 10; shell("%s", running).status == 0; hs_sleep(0.02))
+        cr_assert_lt(hs_now(), deadline, "the rank lives on");
+}
+
+/* Under the default peer_timeout, the launcher's word is the only way to learn of it in time. */
+Test(launcher, tells_the_other_ranks_of_a_death_at_once)
+{
+    process p = shell(HEARSAY " run -n 4 -- %s exits", rank_command("lose_a_rank"));
+    cr_expect_eq(p.status, LIBRARY_ERROR);
+    expect_text(p.output, ": rank 3 exited with status 0 on ");
+
+    p = shell(HEARSAY " run -n 3 -- sh -c '[ $HEARSAY_RANK = 2 ] && exit 9; exec " LINE " " CONFIGS
+                      "/gossip.ini'");
+    cr_expect_eq(p.status, 9);
+    expect_text(p.output, "rank 2 exited with status 9 before all ranks had met");
+}
+
+Test(launcher, explains_a_bad_command_line)
+{
+    const char *cases[][2] = {
+        {"run true", "needs -n"},          {"run -n 0 true", "-n needs a number"},
+        {"run -n", "-n needs a number"},   {"run -n 2 --", "needs a program"},
+        {"run -x true", "no option '-x'"}, {"run -n 1 --grace", "--grace needs"},
+        {"walk", "no command 'walk'"},     {"check", "needs an experiment file"},
+    };
+    for (size_t i = 0; i < HS_COUNT(cases); i++) {
+        process p = shell(HEARSAY " %s", cases[i][0]);
+        cr_expect_eq(p.status, 2);
+        expect_text(p.output, cases[i][1]);
+    }
+    process p = shell(HEARSAY " run -n 2 -- ./nothing");
+    cr_expect_eq(p.status, 127);
+    expect_text(p.output, "cannot run ./nothing");
+}

@@ -1,0 +1,189 @@
+/* The simulator: seeded faults against the real engine, and what it predicts. */
+#include "tests/support/process.h"
+#include "tests/support/resumable_model.h"
+#include "tests/support/simulation.h"
+
+#include <malloc.h>
+#include <math.h>
+#include <stdlib.h>
+
+SUITE(simulator, SLOW, .init = enter_scratch);
+
+/* A path, which most losses cut in two; or if it is directed, a ring with a chord. */
+static const char *listed(int ranks, bool directed)
+{
+    const char *text = directed ? format("%d -> 0\n0 -> %d\n", ranks - 1, ranks / 2) : "";
+    for (int rank = 1; rank < ranks; rank++)
+        text = format("%s%d %s %d\n", text, rank - 1, directed ? "->" : "", rank);
+    write_file("edges", text);
+    return "topology.file=edges";
+}
+
+/* The first six are fixed and undirected. */
+static const char *graph_for(const char *setting, uint64_t seed, int ranks)
+{
+    static const char *const graphs[] = {
+        "ring",           "star", "torus",       "complete",
+        "random_regular", NULL,   "exponential", "one_peer_exponential",
+        "random_matching"};
+    hearsay_graph needs = plan_of(setting).graph;
+    bool is_picky = needs == HEARSAY_GRAPH_SYMMETRIC || strstr(setting, "budget");
+    const char *graph = graphs[hs_random(1, seed) % (is_picky ? 6 : HS_COUNT(graphs))];
+    if (!graph)
+        return listed(ranks, needs == HEARSAY_GRAPH_ANY);
+    return format("topology.graph=%s", ranks == 8 && seed % 2 ? "hypercube" : graph);
+}
+
+static hs_fault_totals try_seeds(uint64_t first, uint64_t count)
+{
+    static const int sizes[] = {5, 4, 7, 3, 6, 5, 2, 9, 5, 8, 18};
+    hs_fault_totals tally = {0};
+    for (uint64_t seed = first; seed < first + count; seed++) {
+        int ranks = sizes[seed % HS_COUNT(sizes)];
+        const char *setting = every_setting(hs_random(0, seed) % setting_count());
+        const char *settings = format("%s %s", graph_for(setting, seed, ranks), setting);
+        if (hs_simulator_try_faults(experiment(settings, ranks), seed, false, &tally) < 0)
+            cr_assert_fail("-n %d --seed %lu %s: %s", ranks, (unsigned long)seed, settings,
+                           hearsay_last_error());
+    }
+    return tally;
+}
+
+Test(simulator, seeded_faults_end_with_no_hang_and_no_broken_invariant)
+{
+    const char *wanted = getenv("HEARSAY_TEST_SCHEDULES");
+    int64_t count = wanted ? strtol(wanted, NULL, 10) : SANITIZERS[0] ? 100 : 400;
+    const char *seed = getenv("HEARSAY_TEST_SEED");
+    hs_fault_totals t = try_seeds(seed ? strtoull(seed, NULL, 10) : 1, (uint64_t)count);
+    cr_expect(t.reduced > count / 4 && t.whole > 0 && t.stopped > 0 && t.failed > 0 &&
+              t.checks > count);
+    cr_log_info("%ld faults and %ld checks: %ld whole, %ld with fewer, %ld stopped, %ld failed",
+                (long)t.faults, (long)t.checks, (long)t.whole, (long)t.reduced, (long)t.stopped,
+                (long)t.failed);
+}
+
+Test(simulator, poison_does_not_spread_through_a_repair)
+{
+    hs_fault_totals tally = {0};
+    const char *settings = "algorithm.name=async_bmuf algorithm.period=2";
+    cr_expect_eq(hs_simulator_try_faults(experiment(settings, 4), 7690, false, &tally), HEARSAY_OK);
+    cr_expect_eq(tally.faults, 2);
+}
+
+Test(simulator, a_second_loss_is_survived_though_only_the_leader_missed_the_end_of_the_first)
+{
+    hs_fault_totals tally = {0};
+    const char *settings = "algorithm.name=async_bmuf algorithm.period=2 compression.method=bf16";
+    cr_expect_eq(hs_simulator_try_faults(experiment(settings, 6), 6142, false, &tally), HEARSAY_OK);
+    cr_expect_eq(tally.reduced, 1);
+}
+
+Test(simulator, a_seed_replays_to_the_bit)
+{
+    cr_expect_eq(try_seeds(40, 6).trace, try_seeds(40, 6).trace);
+    cr_expect_neq(try_seeds(40, 1).trace, try_seeds(41, 1).trace);
+}
+
+static hs_prediction predict(const char *settings, int ranks, hs_conditions conditions)
+{
+    hs_prediction p;
+    cr_assert_eq(hs_simulator_predict(experiment(settings, ranks), conditions, &p), HEARSAY_OK,
+                 "%s", hearsay_last_error());
+    return p;
+}
+
+Test(simulator, the_consensus_rate_is_the_spectral_gap)
+{
+    const struct {
+        const char *settings;
+        int ranks;
+        double gap;
+    } cases[] = {{"gossip", 4, .6667},  {"gossip", 9, .1560},
+                 {"gossip", 64, .0032}, {"gossip topology.graph=torus", 36, .2},
+                 {"elastic", 9, .1},    {"bmuf", 5, 1}};
+    for (size_t i = 0; i < HS_COUNT(cases); i++) {
+        hs_prediction p = predict(format("algorithm.name=%s", cases[i].settings), cases[i].ranks,
+                                  (hs_conditions){1e9, 1e-5, 1e6});
+        cr_expect_float_eq(1 - p.rate, cases[i].gap, 0.01 * cases[i].gap, "%s: %g",
+                           cases[i].settings, 1 - p.rate);
+    }
+}
+
+Test(simulator, bytes_and_time_follow_the_model_the_bandwidth_and_the_latency)
+{
+    const struct {
+        const char *settings;
+        double bytes; /* for each parameter */
+    } cases[] = {{"gossip", 8},
+                 {"bmuf", 7},
+                 {"bmuf compression.method=bf16", 3.5},
+                 {"choco compression.method=sign", 0.25}};
+    for (size_t i = 0; i < HS_COUNT(cases); i++) {
+        hs_prediction p = predict(format("algorithm.name=%s", cases[i].settings), 8,
+                                  (hs_conditions){1e7, 1e-6, 1e9, 3});
+        cr_expect_float_eq(p.busiest.bytes / 1e9 / cases[i].bytes, 1, 0.01, "%s",
+                           cases[i].settings);
+        cr_expect_float_eq(p.seconds / 100 / cases[i].bytes, 1, 0.05, "%s: %g", cases[i].settings,
+                           p.seconds);
+    }
+    /* A window of 1 MiB for each credit and its data. */
+    cr_expect_float_eq(
+        predict("algorithm.name=gossip", 8, (hs_conditions){1e12, 0.01, 25 << 20, 3}).seconds, 2,
+        0.1);
+}
+
+static double heap_bytes;
+
+static void weigh_heap(void)
+{
+    struct mallinfo2 heap = mallinfo2();
+    heap_bytes = (double)(heap.uordblks + heap.hblkhd);
+}
+
+/* Training takes 2 s a round, so most of the messages are heartbeats. */
+static hs_prediction at_steady_state(int ranks, double *bytes_each)
+{
+    weigh_heap();
+    double before = heap_bytes;
+    hs_prediction p = predict("algorithm.name=gossip faults.on_failure=continue", ranks,
+                              (hs_conditions){1e9, 1e-5, 32, 2, 2, weigh_heap});
+    *bytes_each = (heap_bytes - before) / ranks;
+    return p;
+}
+
+Test(simulator, a_gossip_rank_of_1024_holds_and_sends_what_one_of_16_does)
+{
+    skip_if_sanitized("the heap cannot be weighed");
+    double few_bytes, many_bytes;
+    hs_prediction few = at_steady_state(16, &few_bytes), many = at_steady_state(1024, &many_bytes);
+    cr_expect_eq(many.busiest.peers, few.busiest.peers);
+    cr_expect_eq(many.busiest.messages, few.busiest.messages);
+    cr_expect_gt(few.busiest.messages, 20);
+    cr_expect_eq(many.busiest.buffer_bytes, few.busiest.buffer_bytes);
+    /* A pointer for each rank, and a bit in each of the roll call's six sets. */
+    cr_expect_leq(many_bytes - few_bytes, 1024 * 9.0, "%.0f against %.0f", many_bytes, few_bytes);
+    cr_log_info("%.0f and %.0f bytes of heap, %zu of buffers, %lu messages, %d peers", few_bytes,
+                many_bytes, many.busiest.buffer_bytes, (unsigned long)many.busiest.messages,
+                many.busiest.peers);
+}
+
+Test(simulator, the_command_predicts_tries_and_explains_its_mistakes)
+{
+    const char *cases[][2] = {
+        {"-n 8 --parameters 10M --bandwidth 1Gbit/s --latency 0 --step 80ms",
+         "time_against_no_communication = 2\n"},
+        {"-n 8 --parameters 1G --bandwidth 1tbit --memcpy 6GB/s", "seconds_per_round = 2\n"},
+        {"-n 5 --faults 3 --seed 9 run.output=out checkpoint.directory=c",
+         "3 runs on 5 ranks, with no hang"},
+        {"-n 8 --bandwidth 10", "--bandwidth needs a rate such as 100mbit"},
+        {"-n 8 --faults 2 --step 1s", "--step is for a run without --faults"},
+        {"-n 5000", "from 2 to 4096"},
+        {"-n 6 topology.graph=hypercube", "a hypercube needs a power of two"},
+    };
+    for (size_t i = 0; i < HS_COUNT(cases); i++) {
+        process p = shell(HEARSAY " simulate " CONFIGS "/gossip.ini %s", cases[i][0]);
+        cr_expect_eq(p.status == 0, i < 3);
+        expect_text(p.output, cases[i][1]);
+    }
+    cr_expect_str_eq(shell("ls | grep -v '^output[.]'").output, "");
+}

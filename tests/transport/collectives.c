@@ -1,0 +1,324 @@
+/* Many ranks in one process, over a network that refuses, delays and reorders as a seed says. */
+#include "base/memory.h"
+#include "base/random.h"
+#include "tests/support/suite.h"
+#include "transport/collectives/collective.h"
+#include "transport/membership/control_plane.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+SUITE(transport_collectives, QUICK);
+
+enum { MOST = 12, ROOM = 2048, SHORT = 9000, LONGEST = 60000 };
+
+typedef struct {
+    hs_message *items[ROOM];
+    size_t count;
+} bag;
+
+typedef struct {
+    hs_transport transport;
+    hs_control_plane *control;
+    hs_stream *streams[2];
+    bag sends, receives, done;
+    uint32_t vectors[2][LONGEST];
+    int neighbours[2];
+} member;
+
+static member members[MOST];
+static uint64_t seed, draws;
+static size_t unexpected, data_sent, data_across; /* that last, between ranks 2 and 3 or beyond */
+
+static size_t draw(size_t below)
+{
+    return hs_random(seed, draws++) % below;
+}
+
+static hs_message *take(bag *b, size_t i)
+{
+    hs_message *request = b->items[i];
+    b->items[i] = b->items[--b->count];
+    return request;
+}
+
+static hs_post_result post(hs_transport *transport, hs_message *request)
+{
+    member *m = (member *)transport;
+    bag *b = request->sending ? &m->sends : &m->receives;
+    if (draw(5) == 0)
+        return HS_BUSY;
+    if (b->count == (request->sending ? ROOM : transport->max_receives) ||
+        request->length > transport->max_message || (transport->needs_regions && !request->region))
+        cr_assert_fail("a request breaks the transport's rules");
+    b->items[b->count++] = request;
+    return HS_POSTED;
+}
+
+static void deliver_one(member *from)
+{
+    size_t i = draw(from->sends.count), j = 0;
+    hs_message *send = from->sends.items[i];
+    member *to = &members[send->peer];
+    while (j < to->receives.count && to->receives.items[j]->tag != send->tag)
+        j++;
+    bool is_note = send->tag >> 32 == HS_CHANNELS;
+    if (j == to->receives.count) {
+        unexpected += !is_note;
+        return;
+    }
+    hs_message *receive = take(&to->receives, j);
+    if (receive->length < send->length)
+        cr_assert_fail("a receive is too short");
+    memcpy(receive->buffer, send->buffer, receive->length = send->length);
+    data_sent += is_note ? 0 : send->length;
+    data_across += !is_note && (from < members + 3) != (to < members + 3) ? send->length : 0;
+    to->done.items[to->done.count++] = receive;
+    from->done.items[from->done.count++] = take(&from->sends, i);
+}
+
+static int poll(hs_transport *transport, hs_message **done, int room)
+{
+    member *m = (member *)transport;
+    for (size_t tries = draw(8); tries > 0 && m->sends.count > 0; tries--)
+        deliver_one(m);
+    int count = 0;
+    while (count < room && m->done.count > 0 && draw(8) > 0)
+        done[count++] = take(&m->done, draw(m->done.count));
+    return count;
+}
+
+static double now(hs_transport *transport)
+{
+    return 0;
+}
+
+static hearsay_status register_memory(hs_transport *transport, hs_memory_region *region)
+{
+    return HEARSAY_OK;
+}
+
+/* Not commutative, so it tells any order from rank order. */
+static uint32_t combine(uint32_t sum, uint32_t part)
+{
+    return sum * 31 + part;
+}
+
+/* The number of ranks goes into a final result, as a mean's divisor would. */
+static void reduce(const void *unused, hs_reduce_args f)
+{
+    for (size_t e = 0; e < f.count; e++) {
+        uint32_t sum = 0;
+        for (int i = 0; i < f.n; i++)
+            sum = combine(sum, ((const uint32_t *)f.parts[i])[e]);
+        ((uint32_t *)f.out)[e] = sum + (uint32_t)f.ranks;
+    }
+}
+
+static void fold_neighbours(void *vector, size_t first, size_t count, void *const *received)
+{
+    reduce(NULL,
+           (hs_reduce_args){(uint32_t *)vector + first, (const void *const *)received, 2, count});
+}
+
+static uint32_t initial(int rank, size_t e)
+{
+    return (uint32_t)hs_random((uint64_t)rank, e);
+}
+
+/* Or else the ranks may have commons, or room for only one receive on a lane. */
+static bool roomy;
+
+static void open_members(int size)
+{
+    static const char *const hosts[MOST];
+    static const hs_rank_map rank_map = {hosts};
+    hs_transport transport = {.size = size,
+                              .max_message = 1112 + draw(3000),
+                              .max_receives = roomy ? 80 : 38 + draw(draw(2) ? 13 : 300),
+                              .grouped = draw(2),
+                              .needs_regions = draw(2),
+                              .post = post,
+                              .poll = poll,
+                              .now = now,
+                              .register_memory = register_memory};
+    if (!roomy && draw(4) == 0)
+        transport.shared_pages = hs_map_pages((size_t)size * HS_SHARED_PAGES_BYTES, "the commons");
+    unexpected = data_sent = data_across = 0;
+    for (member *m = members; m < members + size; m++, transport.rank++) {
+        *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
+                                                (transport.rank + size - 1) % size}};
+        cr_assert(!hs_control_plane_open(&m->control, &m->transport,
+                                         &(hs_control_plane_settings){{0, 1}, 30, &rank_map}));
+        for (int i = 0; i < 2; i++)
+            cr_assert(!hs_stream_open(&m->streams[i], &m->transport,
+                                      hs_control_plane_flow_control(m->control), i));
+    }
+}
+
+static void close_members(int size)
+{
+    hs_unmap_pages(members->transport.shared_pages, (size_t)size * HS_SHARED_PAGES_BYTES);
+    for (member *m = members; m < members + size; m++) {
+        hs_stream_close(m->streams[0]);
+        hs_stream_close(m->streams[1]);
+        hs_control_plane_close(m->control);
+    }
+}
+
+static void step(member *m)
+{
+    hs_flow_control_poll(hs_control_plane_flow_control(m->control));
+    hs_stream_advance(m->streams[0]);
+    hs_stream_advance(m->streams[1]);
+    hs_flow_control_flush(hs_control_plane_flow_control(m->control));
+}
+
+typedef struct {
+    hs_collective_type type;
+    size_t count;
+    int no_contribution; /* a rank, or −1 */
+} task;
+
+static void begin(task t, int stream, int size)
+{
+    for (int rank = 0; rank < size; rank++) {
+        member *m = &members[rank];
+        for (size_t e = 0; e < t.count; e++)
+            m->vectors[stream][e] = initial(rank, e);
+        hs_collective c = {t.type,
+                           m->vectors[stream],
+                           t.count,
+                           sizeof(uint32_t),
+                           m->vectors[stream],
+                           .reduce = reduce,
+                           .reduces_incrementally = true,
+                           .no_contribution = rank == t.no_contribution};
+        if (t.type == HS_NEIGHBOUR_EXCHANGE) {
+            c.merge = fold_neighbours;
+            c.senders = c.receivers = m->neighbours;
+            c.degree = c.receiver_count = c.greatest_degree = 2;
+        }
+        cr_assert(!hs_stream_start(m->streams[stream], &c));
+        for (size_t i = draw(30); i > 0; i--) /* while the later ranks have not begun */
+            step(&members[draw((size_t)size)]);
+    }
+}
+
+static void run_out(int size)
+{
+    for (int rank = 0, steps = 0; rank < size; steps++) {
+        step(&members[draw((size_t)size)]);
+        rank += !hs_stream_is_running(members[rank].streams[0]) &&
+                !hs_stream_is_running(members[rank].streams[1]);
+        if (steps > 1000000)
+            cr_assert_fail("seed %d hangs", (int)seed);
+    }
+}
+
+static bool is_right(task t, int stream, int size)
+{
+    for (const member *m = members; m < members + size; m++) {
+        for (size_t e = 0; e < t.count; e++) {
+            uint32_t expected = t.type == HS_BROADCAST ? initial(0, e) : 0;
+            for (int rank = 0; t.type == HS_ALLREDUCE && rank < size; rank++)
+                expected =
+                    rank == t.no_contribution ? expected : combine(expected, initial(rank, e));
+            if (t.type == HS_ALLREDUCE)
+                expected += (uint32_t)(size - (t.no_contribution >= 0));
+            if (t.type == HS_NEIGHBOUR_EXCHANGE)
+                expected = combine(initial(m->neighbours[0], e), initial(m->neighbours[1], e));
+            if (m->vectors[stream][e] != expected)
+                return false;
+        }
+    }
+    return true;
+}
+
+Test(transport_collectives, two_at_once_are_right_and_no_data_is_ever_unexpected)
+{
+    for (seed = 0; seed < 60; seed++) {
+        int size = 2 + (int)draw(MOST - 1);
+        open_members(size);
+        for (int again = 0; again < 3; again++) {
+            task tasks[2];
+            for (int stream = 0; stream < 2; stream++) {
+                tasks[stream] = (task){(hs_collective_type)draw(3),
+                                       draw((size_t[]){5, SHORT, SHORT, LONGEST}[draw(4)]),
+                                       (int)draw((size_t)size + 1) - 1};
+                begin(tasks[stream], stream, size);
+            }
+            run_out(size);
+            cr_assert(is_right(tasks[0], 0, size) && is_right(tasks[1], 1, size), "seed %d",
+                      (int)seed);
+        }
+        cr_assert_eq(unexpected, 0, "seed %d", (int)seed);
+        close_members(size);
+    }
+}
+
+Test(transport_collectives, an_all_reduce_moves_the_least_that_is_possible)
+{
+    roomy = true;
+    open_members(5);
+    begin((task){HS_ALLREDUCE, SHORT, -1}, 0, 5);
+    run_out(5);
+    cr_expect_eq(data_sent, sizeof(uint32_t) * SHORT * 2 * (5 - 1));
+    close_members(5);
+}
+
+Test(transport_collectives, between_two_hosts_of_three_ranks_data_crosses_once_each_way)
+{
+    roomy = true;
+    for (int no_contribution = -1; no_contribution < 6; no_contribution++) {
+        open_members(6);
+        for (int rank = 0; rank < 6; rank++)
+            members[rank].transport.grouped = true;
+        task tasks[] = {{HS_ALLREDUCE, LONGEST, no_contribution}, {HS_BROADCAST, LONGEST}};
+        for (int stream = 0; stream < 2; stream++)
+            begin(tasks[stream], stream, 6);
+        run_out(6);
+        cr_expect(is_right(tasks[0], 0, 6) && is_right(tasks[1], 1, 6));
+        cr_expect_float_eq((double)data_across / sizeof(uint32_t[LONGEST]), 2 + 1, 0.01);
+        close_members(6);
+    }
+}
+
+Test(transport_collectives, a_verdict_reaches_all_around_a_dead_rank)
+{
+    for (seed = 0; seed < MOST; seed++) {
+        member *dead = &members[seed];
+        open_members(MOST);
+        hs_control_plane_fail(members[(seed + 1) % MOST].control, HEARSAY_ERROR_PEER, (int)seed,
+                              "dead");
+        for (int i = 0; i < 20000; i++) {
+            member *m = &members[draw(MOST)];
+            if (m != dead)
+                step(m);
+        }
+        for (const member *m = members; m < members + MOST; m++) {
+            const hs_failure *failure = hs_control_plane_failure(m->control);
+            cr_assert(m == dead || (failure && strcmp(failure->cause, "dead") == 0 &&
+                                    hs_control_plane_failure_is_shared(m->control)));
+        }
+        close_members(MOST);
+    }
+}
+
+Test(transport_collectives, a_note_without_the_secret_is_ignored)
+{
+    static const char *const hosts[MOST];
+    static const hs_rank_map rank_map = {hosts};
+    open_members(2);
+    hs_control_plane_close(members[1].control);
+    members[1].receives.count = 0;
+    cr_assert(!hs_control_plane_open(&members[1].control, &members[1].transport,
+                                     &(hs_control_plane_settings){{0, 2}, 30, &rank_map}));
+    hs_control_plane_fail(members[1].control, HEARSAY_ERROR_PEER, -1, "forged");
+    for (int i = 0; i < 1000; i++)
+        step(&members[i % 2]);
+    cr_expect_gt(
+        hs_flow_control_traffic(hs_control_plane_flow_control(members[0].control)).received, 0);
+    cr_expect_null(hs_control_plane_failure(members[0].control));
+    close_members(2);
+}

@@ -1,0 +1,95 @@
+/* Who makes the first contact, on a transport that only records what is posted. */
+#include "transport/flow_control.h"
+#include "tests/support/suite.h"
+
+#include <string.h>
+
+SUITE(flow_control, QUICK);
+
+enum { LOWER, OWN, HIGHER, RANKS };
+
+typedef struct {
+    hs_transport transport;
+    hs_flow_control *flow_control;
+    double clock;
+    hs_message *inbox, *arrived, *sent[RANKS];
+} recorder;
+
+static hs_post_result post(hs_transport *transport, hs_message *request)
+{
+    recorder *r = (recorder *)transport;
+    *(request->sending ? &r->sent[request->peer] : &r->inbox) = request;
+    return HS_POSTED;
+}
+
+static int poll_arrival(hs_transport *transport, hs_message **done, int room)
+{
+    *done = ((recorder *)transport)->arrived;
+    return *done != NULL;
+}
+
+static double now(hs_transport *transport)
+{
+    return ((recorder *)transport)->clock;
+}
+
+static size_t write_nothing(void *self, int peer, void *out)
+{
+    return 0;
+}
+
+static void read_nothing(void *self, int peer, const void *in, size_t bytes)
+{
+}
+
+static void open_rank(recorder *r, int rank, bool simultaneous_connect_fails)
+{
+    *r = (recorder){{rank, RANKS, 1 << 20, 100, .post = post, .poll = poll_arrival, .now = now,
+                     .simultaneous_connect_fails = simultaneous_connect_fails},
+                    .clock = 7};
+    hs_control_handler listener = {NULL, write_nothing, read_nothing};
+    cr_assert_eq(
+        hs_flow_control_open(&r->flow_control, &r->transport, (uint64_t[]){1, 2}, listener),
+        HEARSAY_OK);
+}
+
+static bool notifies(recorder *r, int peer)
+{
+    hs_flow_control_notify(r->flow_control, peer);
+    hs_flow_control_flush(r->flow_control);
+    return r->sent[peer] != NULL;
+}
+
+Test(flow_control, where_dials_clash_the_higher_rank_waits_for_a_while)
+{
+    for (int clash = 0; clash < 2; clash++) {
+        recorder r;
+        open_rank(&r, OWN, clash);
+        cr_expect(notifies(&r, HIGHER));
+        cr_expect_eq(notifies(&r, LOWER), !clash);
+        r.clock += 0.3;
+        cr_expect(notifies(&r, LOWER));
+        hs_flow_control_close(r.flow_control);
+    }
+}
+
+Test(flow_control, a_lower_rank_with_data_dials_and_is_answered_at_once)
+{
+    recorder own, lower;
+    open_rank(&own, OWN, true);
+    open_rank(&lower, LOWER, true);
+    cr_expect_not(notifies(&own, LOWER));
+    hs_message data = {.sending = true, .peer = OWN};
+    hs_flow_control_submit(lower.flow_control, &data, 0);
+    hs_flow_control_flush(lower.flow_control);
+    const hs_message *note = lower.sent[OWN];
+    cr_assert(note && note != &data);
+
+    own.arrived = own.inbox;
+    own.arrived->length = note->length;
+    memcpy(own.arrived->buffer, note->buffer, note->length);
+    hs_flow_control_poll(own.flow_control);
+    cr_expect(notifies(&own, LOWER));
+    hs_flow_control_close(own.flow_control);
+    hs_flow_control_close(lower.flow_control);
+}

@@ -1,0 +1,145 @@
+/* One configuration gives the same bits on every provider, and on every path of a real fabric. */
+#include "tests/support/process.h"
+#include "tests/support/rank.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+SUITE(providers, SLOW, .init = enter_scratch);
+
+/* The argument is a size, at which a vector has more stripes than a lane has room for; and the
+ * first setting and the step from one to the next. */
+RANK_PROGRAM(hash_every_algorithm)
+{
+    char *rest;
+    size_t count = strtoul(argument, &rest, 10), first = strtoul(rest, &rest, 10);
+    for (size_t i = first, step = strtoul(rest, NULL, 10); every_setting(i); i += step) {
+        const char *settings = every_setting(i);
+        if (depends_on_timing(settings))
+            continue;
+        toy t = start_toy(open_session("%s run.log=quiet", settings), count);
+        run_toy(&t, 4);
+        printf("%016" PRIx64 " ", hash_toy(&t));
+        ok(hearsay_finish(t.h));
+        printf("%016" PRIx64 "\n", hash_toy(&t));
+        close_toy(&t);
+    }
+}
+
+static job hashes(const char *provider, const char *forced, const char *which)
+{
+    return run_job((job){"hash_every_algorithm", 3, format("transport.provider=%s", provider),
+                         format("HEARSAY_TEST_FABRIC=%s", forced), which});
+}
+
+static void expect_same_bits(job a, job b)
+{
+    for (int rank = 0; rank < a.size; rank++) {
+        cr_expect_geq(strlen(a.ranks[rank].output), 34 * (setting_count() / 3 - 1));
+        cr_expect_str_eq(a.ranks[rank].output, b.ranks[rank].output, "%s %s", b.settings,
+                         b.environment);
+    }
+}
+
+Test(providers, give_the_same_bits)
+{
+    job first = hashes(PROVIDERS[0], "", "1000003 1 3");
+    for (size_t i = 1; i < HS_COUNT(PROVIDERS); i++)
+        expect_same_bits(first, hashes(PROVIDERS[i], "", "1000003 1 3"));
+}
+
+Test(providers, each_demand_of_a_real_fabric_changes_no_bit)
+{
+    const char *demands[] = {"mr_local", "mr_endpoint",    "mr_local,mr_basic",
+                             "context",  "small_messages", "few_receives",
+                             "no_sleep", "busy",           "reorder"};
+    for (size_t first = 0; first < 3; first++) {
+        const char *third = format("20011 %zu 3", first);
+        job plain = hashes("net", "", third);
+        for (size_t i = first; i < HS_COUNT(demands); i += 3)
+            expect_same_bits(plain, hashes("net", demands[i], third));
+    }
+}
+
+Test(providers, all_demands_together_change_no_bit)
+{
+    job plain = hashes("net", "", "20011 0 1");
+    for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++)
+        expect_same_bits(plain, hashes(PROVIDERS[i],
+                                       "mr_local,mr_endpoint,mr_basic,context,small_messages,"
+                                       "few_receives,no_sleep,busy,reorder",
+                                       "20011 0 1"));
+}
+
+RANK_PROGRAM(train_briefly)
+{
+    toy t = start_toy(open_session("%s", argument), 100);
+    run_toy(&t, 8);
+    ok(hearsay_finish(t.h));
+    close_toy(&t);
+}
+
+Test(providers, auto_takes_shared_memory_on_one_host)
+{
+    job j = run_job((job){"train_briefly", 2, "algorithm.name=gossip"});
+    expect_text(j.ranks[0].output, "2 ranks connected by provider shm");
+}
+
+Test(providers, auto_takes_one_that_every_rank_has)
+{
+    job j = {"train_briefly", 3, "algorithm.name=gossip"};
+    for (int rank = 0; rank < j.size; rank++)
+        start_rank(&j, rank, rank == 2 ? "FI_PROVIDER=^shm" : "");
+    await_job(&j);
+    expect_success(j.ranks[0]);
+    expect_text(j.ranks[0].output, "interface lo");
+}
+
+Test(providers, one_that_does_not_exist_is_an_error_that_lists_those_that_do)
+{
+    const char *cases[][3] = {
+        {"transport.provider=carrier_pigeon", "no provider 'carrier_pigeon'", "shm"},
+        {"transport.interface=ib77", "no interface 'ib77'", "lo"},
+        {"transport.provider=shm transport.interface=ib77", "no interface 'ib77'", "lo"},
+    };
+    for (size_t i = 0; i < HS_COUNT(cases); i++) {
+        for (int size = 1; size <= 2; size++) {
+            job j = {"train_briefly", size, cases[i][0], .argument = "algorithm.name=gossip"};
+            start_job(&j);
+            await_job(&j);
+            for (int rank = 0; rank < size; rank++) {
+                cr_expect_eq(j.ranks[rank].status, LIBRARY_ERROR);
+                expect_text(j.ranks[rank].output, cases[i][1]);
+                const char *list = strstr(j.ranks[rank].output, "here are ");
+                expect_text(list ? list : "", cases[i][2]);
+            }
+        }
+    }
+}
+
+/* The first thing that the two ranks do with their model's size is to send it to each other. */
+RANK_PROGRAM(swap_at_each_size)
+{
+    const size_t piece = (256 << 10) / sizeof(float);
+    const size_t counts[] = {0, 1, piece - 1, piece, piece + 1, 4 * piece, 4 * piece + 1, 64 << 20};
+    for (size_t i = 0; i < HS_COUNT(counts) - (SANITIZERS[0] != '\0'); i++) {
+        hearsay_session *h = open_session("algorithm.name=gossip");
+        float *x = calloc(counts[i] + 1, sizeof *x);
+        REQUIRE(x);
+        ok(hearsay_add_tensor(h, &(hearsay_tensor){"x", x, .count = counts[i]}));
+        ok(hearsay_start(h));
+        for (size_t e = 0; e < counts[i]; e++)
+            x[e] = (float)(e % 1000 * 2 * (size_t)hearsay_rank(h));
+        ok(hearsay_after_update(h, 0.1));
+        for (size_t e = 0; e < counts[i]; e++)
+            REQUIRE(x[e] == (float)(e % 1000));
+        close_session(h);
+        free(x);
+    }
+}
+
+Test(providers, simultaneous_sends_of_any_size_do_not_deadlock)
+{
+    for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++)
+        run_job((job){"swap_at_each_size", 2, format("transport.provider=%s", PROVIDERS[i])});
+}
