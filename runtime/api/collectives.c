@@ -14,17 +14,17 @@ static hearsay_status check(hearsay_session *h, const char *call, const void *ar
 
 static bool has_ended(const hearsay_request *r)
 {
-    return atomic_load_explicit(&r->has_ended, memory_order_acquire);
+    return atomic_load_explicit(&r->state.has_ended, memory_order_acquire);
 }
 
-static hearsay_status await(hearsay_session *h, void *request)
+static hearsay_status await(hearsay_session *h, void *state)
 {
-    return hs_engine_await_request(h->engine, request);
+    return hs_engine_await_request(h->engine, state);
 }
 
-static hearsay_status look(hearsay_session *h, void *request)
+static hearsay_status look(hearsay_session *h, void *state)
 {
-    return hs_engine_poll_request(h->engine, request);
+    return hs_engine_poll_request(h->engine, state);
 }
 
 /* A sparse sum is added up here, so it needs the default rounding. */
@@ -50,7 +50,7 @@ static hearsay_status attend(hearsay_session *h, hearsay_request **request,
     if (r->results != &h->results)
         return hs_fail(HEARSAY_ERROR_USAGE, "the request is another session's");
     bool is_well = has_ended(r) && r->outcome == HS_SUCCEEDED;
-    hearsay_status status = is_well ? HEARSAY_OK : hs_session_with_recovery(h, work, r);
+    hearsay_status status = is_well ? HEARSAY_OK : hs_session_with_recovery(h, work, &r->state);
     if (status == HEARSAY_OK && !has_ended(r))
         return HEARSAY_OK;
     if (status == HEARSAY_OK)
@@ -75,9 +75,10 @@ hearsay_status hearsay_begin(hearsay_session *h, const hearsay_collective *colle
     HS_TRY(hs_request_open(&h->results, collective, h->launch.rank, h->launch.size,
                            h->model.arena.cuda_stream, &r));
     h->trains_with_collectives |= h->phase == HS_TRAINING;
-    hs_engine_add_request(h->engine, r, request != NULL);
+    hs_queue_add(&h->results.queue, r);
     if (!request)
         return attend(h, &r, await);
+    hs_engine_wake(h->engine);
     *request = r;
     return HEARSAY_OK;
 }

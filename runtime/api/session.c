@@ -98,7 +98,10 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
                                  s[HS_STALL_TIMEOUT].number,
                                  .stop_at = INFINITY,
                                  .has_no_thread = h->is_simulated,
-                                 .timeline = h->timeline};
+                                 .timeline = h->timeline,
+                                 .client = &h->results.queue.client};
+    hs_queue_open(&h->results.queue, &h->logger, engine.peer_timeout, engine.stall_timeout,
+                  h->launch.size);
     h->catches_signals = h->config.preemptible;
     if (h->catches_signals) {
         engine.signalled = hs_preemption_catch_signals();

@@ -104,7 +104,7 @@ static bool take_order(hs_queue *a, hs_control_record record)
         return false;
     a->joined[order->id] = NULL;
     a->free_ids[a->free_count++] = order->id;
-    a->waits_for_missing_rank &= r->missing.count == 0;
+    a->client.waits_for_missing_rank &= r->missing.count == 0;
     r->group_history->ordered++;
     r->is_fused = order->is_fused;
     r->next = NULL;
@@ -157,15 +157,6 @@ static hearsay_status read_mail(hs_queue *a, hs_epoch *e, bool *worked)
 
 /* ---- Stalls ---- */
 
-void hs_queue_mark_awaited(hearsay_request *r, double now, double until)
-{
-    if (now > r->wanted_until) {
-        r->wanted_since = now;
-        r->warnings = 0;
-    }
-    r->wanted_until = until;
-}
-
 static void list_absentees(hs_text *out, const hs_protocol_missing *a, const hs_rank_map *rank_map)
 {
     size_t named = hs_min(a->count, HS_MOST_MISSING_NAMED);
@@ -181,26 +172,26 @@ static void list_absentees(hs_text *out, const hs_protocol_missing *a, const hs_
 
 static void mind_absentees(hs_queue *a, hs_epoch *e, hearsay_request *r, double waited)
 {
-    a->waits_for_missing_rank = true;
-    a->missing_rank = (int)r->missing.dense_ranks[0];
+    a->client.waits_for_missing_rank = true;
+    a->client.missing_rank = (int)r->missing.dense_ranks[0];
     bool has_stalled = waited > a->stall_timeout;
     /* A dead rank is named by the time of the first warning. */
-    if (!has_stalled && waited < ldexp(1.25 * a->peer_timeout, r->warnings))
+    if (!has_stalled && waited < ldexp(1.25 * a->peer_timeout, r->state.warnings))
         return;
     const char *causes = ". It may be in hearsay_finish, or have used another name";
     hs_text who = {0};
     list_absentees(&who, &r->missing, &e->rank_map);
     if (has_stalled)
         hs_control_plane_fail(
-            e->control, HEARSAY_ERROR_PEER, a->missing_rank,
+            e->control, HEARSAY_ERROR_PEER, a->client.missing_rank,
             "%s did not join %s, for which rank %d waited %g s (faults.stall_timeout)%s",
             hs_text_string(&who), hs_protocol_title_of(r->message).text,
             hs_rank_map_rank(&e->rank_map, e->rank_map.dense_rank), a->stall_timeout, causes);
     else
         hs_log(a->logger, HS_WARNING, "waiting for %s to join %s, for %.0f s so far%s",
                hs_text_string(&who), hs_protocol_title_of(r->message).text, waited,
-               r->warnings ? "" : causes);
-    r->warnings++;
+               r->state.warnings ? "" : causes);
+    r->state.warnings++;
     hs_text_free(&who);
 }
 
@@ -210,17 +201,18 @@ static hearsay_status mind_stalls(hs_queue *a, hs_epoch *e, double now)
     if (now < a->next_ask)
         return HEARSAY_OK;
     a->next_ask = now + BETWEEN_ASKS;
-    a->waits_for_missing_rank = false;
+    a->client.waits_for_missing_rank = false;
     hearsay_request *oldest = NULL;
     for (uint32_t id = 0; id < a->ids; id++) {
         hearsay_request *r = a->joined[id];
-        if (r && now <= r->wanted_until && (!oldest || r->wanted_since < oldest->wanted_since))
+        if (r && now <= r->state.awaited_until &&
+            (!oldest || r->state.awaited_since < oldest->state.awaited_since))
             oldest = r;
     }
-    if (!oldest || now - oldest->wanted_since < BETWEEN_ASKS / 2)
+    if (!oldest || now - oldest->state.awaited_since < BETWEEN_ASKS / 2)
         return HEARSAY_OK;
     if (oldest->missing.count > 0)
-        mind_absentees(a, e, oldest, now - oldest->wanted_since);
+        mind_absentees(a, e, oldest, now - oldest->state.awaited_since);
     return write_to_matcher(e, oldest, HS_QUERY);
 }
 
@@ -231,7 +223,7 @@ static hearsay_request *end_first(hs_queue *a)
 {
     hearsay_request *r = a->first;
     a->first = r->next;
-    atomic_store_explicit(&r->has_ended, true, memory_order_release);
+    atomic_store_explicit(&r->state.has_ended, true, memory_order_release);
     return a->first;
 }
 
@@ -271,8 +263,9 @@ static hearsay_status advance(hs_queue *a, hs_epoch *e, bool *has_advanced)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_queue_step(hs_queue *a, hs_epoch *e, double now, bool *worked)
+static hearsay_status poll_queue(hs_engine_client *client, hs_epoch *e, double now, bool *worked)
 {
+    hs_queue *a = (hs_queue *)client;
     if (hs_control_plane_failure(e->control))
         return HEARSAY_OK;
     bool stirred = false;
@@ -285,18 +278,20 @@ hearsay_status hs_queue_step(hs_queue *a, hs_epoch *e, double now, bool *worked)
     HS_TRY(read_mail(a, e, &stirred));
     for (bool has_advanced = a->batches > 0; has_advanced; *worked |= has_advanced)
         HS_TRY(advance(a, e, &has_advanced));
-    a->stirred_at = stirred ? now : a->stirred_at;
+    if (stirred)
+        client->active_at = now;
     return HEARSAY_OK;
 }
 
-bool hs_queue_is_busy(const hs_queue *a, const hs_epoch *e)
+static bool is_busy(const hs_engine_client *client)
 {
-    return a->first || a->unjoined || atomic_load(&a->begun) ||
-           hs_control_stream_has_unsent(hs_control_plane_control_stream(e->control));
+    const hs_queue *a = (const hs_queue *)client;
+    return a->first || a->unjoined || atomic_load(&a->begun);
 }
 
-bool hs_queue_is_listening(const hs_queue *a)
+static bool is_listening(const hs_engine_client *client)
 {
+    const hs_queue *a = (const hs_queue *)client;
     return a->free_count < a->ids || a->coordinator.serves_others;
 }
 
@@ -311,23 +306,35 @@ static int latest_first(const void *left, const void *right)
     return (a->number < b->number) - (a->number > b->number);
 }
 
-void hs_queue_reconfigure(hs_queue *a)
+/* Aborts the requests that were ordered. The others are sent again in the next epoch. */
+static void reconfigure(hs_engine_client *client)
 {
+    hs_queue *a = (hs_queue *)client;
     hs_coordinator_close(&a->coordinator);
     hs_fusion_close(&a->fusion);
     for (hearsay_request *r = a->first; r; r = end_first(a))
         r->outcome = HS_ABORTED;
     a->batches = 0;
     a->stage = HS_BETWEEN;
-    a->waits_for_missing_rank = false;
+    a->client.waits_for_missing_rank = false;
     if (a->ids > 0)
         qsort(a->joined, a->ids, sizeof(void *), latest_first);
     for (uint32_t i = 0; i < a->ids && a->joined[i]; i++) {
         a->joined[i]->next = a->unjoined;
-        a->joined[i]->wanted_until = 0;
+        a->joined[i]->state.awaited_until = 0;
         a->unjoined = a->joined[i];
     }
     a->ids = a->free_count = 0;
+}
+
+void hs_queue_open(hs_queue *a, const hs_logger *logger, double peer_timeout, double stall_timeout,
+                   int ranks)
+{
+    *a = (hs_queue){{poll_queue, is_busy, is_listening, reconfigure, &a->fusion.is_copying},
+                    logger,
+                    peer_timeout,
+                    stall_timeout,
+                    ranks};
 }
 
 void hs_queue_close(hs_queue *a)

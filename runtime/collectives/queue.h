@@ -6,12 +6,11 @@
 #include "base/log.h"
 #include "runtime/collectives/coordinator.h"
 #include "runtime/collectives/fusion.h"
-#include "runtime/engine/epoch.h"
 
 typedef enum { HS_BETWEEN, HS_FILLING, HS_TRAVELLING, HS_EMPTYING } hs_queue_stage;
 
-/* Starts zeroed but for the first four. */
 typedef struct {
+    hs_engine_client client; /* first, so that a pointer to it is a pointer to the queue */
     const hs_logger *logger;
     double peer_timeout, stall_timeout;
     int ranks;
@@ -24,8 +23,6 @@ typedef struct {
     uint32_t *free_ids;
     uint32_t ids, free_count;
     double next_ask;
-    bool waits_for_missing_rank;
-    int missing_rank; /* the place of one, if so */
 
     hearsay_request *first, *last; /* that are ordered */
     size_t batches;                /* of those, whose last order has come */
@@ -35,23 +32,12 @@ typedef struct {
     hs_fusion fusion;
 
     hs_coordinator coordinator;
-    double stirred_at;
 } hs_queue;
 
-void hs_queue_add(hs_queue *, hearsay_request *);
+void hs_queue_open(hs_queue *, const hs_logger *, double peer_timeout, double stall_timeout,
+                   int ranks);
 
-/* The caller wants it to end, and will until that time at least. Only then can it stall. */
-void hs_queue_mark_awaited(hearsay_request *, double now, double until);
-
-/* Sets `*worked` if anything happened. A stall becomes the overlay's verdict. */
-hearsay_status hs_queue_step(hs_queue *, hs_epoch *, double now, bool *worked);
-
-/* Whether there is work in hand; and whether a letter may bring some at any time. */
-bool hs_queue_is_busy(const hs_queue *, const hs_epoch *);
-bool hs_queue_is_listening(const hs_queue *);
-
-/* When an epoch is closed: cuts short what was ordered, and joins the rest again in the next. */
-void hs_queue_reconfigure(hs_queue *);
-
-/* The requests stay the caller's. */
+/* The requests stay the caller's. A zeroed queue may be closed too. */
 void hs_queue_close(hs_queue *);
+
+void hs_queue_add(hs_queue *, hearsay_request *);

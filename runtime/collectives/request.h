@@ -4,9 +4,7 @@
 
 #include "runtime/collectives/protocol.h"
 #include "runtime/collectives/reduce_ops.h"
-#include "transport/membership/rank_map.h"
-
-#include <stdatomic.h>
+#include "runtime/engine/client.h"
 
 /* What the engine remembers of one list of members. */
 typedef struct {
@@ -42,14 +40,12 @@ struct hearsay_request {
     size_t arrived; /* bytes */
     size_t survivors;
     hs_request_outcome outcome;
-    atomic_bool has_ended;
+    hs_request_state state;
 
     /* The engine's alone. */
     struct hearsay_request *next;
     bool is_fused;   /* with the next */
     uint64_t number; /* in the order of joining */
-    double wanted_since, wanted_until;
-    int warnings;
     hs_protocol_missing missing;
 
     /* The caller's alone. */

@@ -178,6 +178,7 @@ void hs_results_free(hs_results *d, hearsay_result *result)
 
 void hs_results_close(hs_results *d)
 {
+    hs_queue_close(&d->queue);
     while (d->newest)
         hs_request_close(d, d->newest);
     tdestroy(d->companies, free);

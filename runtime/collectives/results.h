@@ -1,7 +1,7 @@
 /* The caller's side of named collectives: what a session keeps for them. */
 #pragma once
 
-#include "runtime/collectives/request.h"
+#include "runtime/collectives/queue.h"
 
 /* Starts zeroed. */
 typedef struct hs_results {
@@ -11,6 +11,7 @@ typedef struct hs_results {
     void *claimed;           /* the results that requests are to fill */
     hs_device *gpu;          /* its own, so that no round waits behind a collective's copies */
     int ordinal;
+    hs_queue queue;
 } hs_results;
 
 /* Close the engine first. */

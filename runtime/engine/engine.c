@@ -54,11 +54,12 @@ static void sleep_unlocked(hs_engine *e, double seconds)
  * anything has happened. */
 static double idle_sleep(const hs_engine *e)
 {
+    const hs_engine_client *client = e->p.settings.client;
     double seconds = IDLE_SLEEP;
     if (e->p.async_exchange.is_open)
         seconds = fmin(seconds, fmax((e->p.now - e->p.progressed_at) / 8, BRIEF_SLEEP));
-    if (hs_queue_is_listening(&e->p.queue))
-        seconds = fmin(seconds, fmax((e->p.now - e->p.queue.stirred_at) / 8, BRIEFEST_SLEEP));
+    if (client->is_listening(client))
+        seconds = fmin(seconds, fmax((e->p.now - client->active_at) / 8, BRIEFEST_SLEEP));
     return seconds;
 }
 
@@ -104,7 +105,7 @@ static hearsay_status leave(hs_engine *e, hearsay_status status)
 {
     e->seen = hs_progress_counters(&e->p);
     bool work_remains = hs_progress_is_busy(&e->p) || e->p.async_exchange.is_open ||
-                        hs_queue_is_listening(&e->p.queue);
+                        e->p.settings.client->is_listening(e->p.settings.client);
     pthread_mutex_unlock(&e->lock);
     if (work_remains)
         pthread_cond_signal(&e->wake);
@@ -135,7 +136,7 @@ static void mind_the_wait(hs_engine *e, double *next_report)
         hs_control_plane_fail(control_of(e), HEARSAY_ERROR_PEER,
                               e->p.agreement ? rank_map->dense_rank : -1, "%s", e->limit_cause);
     if (dense_rank < 0 || hs_control_plane_failure(control_of(e)) ||
-        e->p.queue.waits_for_missing_rank)
+        s->client->waits_for_missing_rank)
         return;
     if (waited > s->stall_timeout) {
         hs_control_plane_fail(control_of(e), HEARSAY_ERROR_PEER, dense_rank,
@@ -316,24 +317,33 @@ void hs_engine_set_group(hs_engine *e, hs_stream_id stream, hs_group group)
     leave(e, HEARSAY_OK);
 }
 
-/* ---- Named collectives ---- */
+/* ---- The client's requests ---- */
 
-void hs_engine_add_request(hs_engine *e, hearsay_request *request, bool behind)
+void hs_engine_wake(hs_engine *e)
 {
-    hs_queue_add(&e->p.queue, request);
-    if (behind && atomic_load(&e->sleeps_long))
+    if (atomic_load(&e->sleeps_long))
         pthread_cond_signal(&e->wake);
+}
+
+static void mark_awaited(hs_engine *e, hs_request_state *request, double seconds)
+{
+    double now = hs_progress_clock(&e->p);
+    if (now > request->awaited_until) {
+        request->awaited_since = now;
+        request->warnings = 0;
+    }
+    request->awaited_until = now + seconds;
 }
 
 static bool request_has_ended(const hs_epoch *epoch, const void *request)
 {
-    return atomic_load(&((const hearsay_request *)request)->has_ended);
+    return atomic_load(&((const hs_request_state *)request)->has_ended);
 }
 
-hearsay_status hs_engine_await_request(hs_engine *e, hearsay_request *request)
+hearsay_status hs_engine_await_request(hs_engine *e, hs_request_state *request)
 {
     enter(e);
-    hs_queue_mark_awaited(request, hs_progress_clock(&e->p), INFINITY);
+    mark_awaited(e, request, INFINITY);
     hearsay_status status = drive(e, request_has_ended, request);
     /* To see the last letters leave is cheaper than to wake the thread for that. */
     if (standing(e) == HS_RUNNING &&
@@ -344,12 +354,11 @@ hearsay_status hs_engine_await_request(hs_engine *e, hearsay_request *request)
     return status;
 }
 
-hearsay_status hs_engine_poll_request(hs_engine *e, hearsay_request *request)
+hearsay_status hs_engine_poll_request(hs_engine *e, hs_request_state *request)
 {
     if (pthread_mutex_trylock(&e->lock) != 0)
         return HEARSAY_OK;
-    double now = hs_progress_clock(&e->p);
-    hs_queue_mark_awaited(request, now, now + POLLING_GAP);
+    mark_awaited(e, request, POLLING_GAP);
     if (standing(e) == HS_RUNNING)
         hs_progress_step(&e->p);
     return leave(e, HEARSAY_OK);

@@ -12,12 +12,9 @@
 #pragma once
 
 #include "base/log.h"
-#include "runtime/engine/epoch.h"
+#include "runtime/engine/client.h"
 #include "runtime/timeline/timeline.h"
 #include "transport/bootstrap/connect.h"
-
-#include <hearsay/collectives.h>
-#include <stdatomic.h>
 
 /* It never reaches the program. */
 #define HS_RECONFIGURED ((hearsay_status)-101)
@@ -34,6 +31,7 @@ typedef struct {
 
     bool has_no_thread; /* by hs_engine_progress_for, in place of a thread */
     hs_timeline *timeline;
+    hs_engine_client *client;
 } hs_engine_settings;
 
 typedef struct hs_engine hs_engine;
@@ -94,15 +92,16 @@ void hs_engine_announce(hs_engine *, hs_peer_position here);
 /* From now on the lane's collectives are among these ranks. It lasts until a loss. */
 void hs_engine_set_group(hs_engine *, hs_stream_id, hs_group);
 
-/* ---- Named collectives: see collectives/agenda.h ---- */
+/* ---- The client's requests: see client.h ---- */
 
-/* It takes no lock. A caller that is about to wait has no need of the thread `behind` it. */
-void hs_engine_add_request(hs_engine *, hearsay_request *, bool behind);
+/* Wakes the progress thread for new work of the client's, unless it will wake soon anyway. It takes
+ * no lock. A caller that is about to wait for that work need not call it. */
+void hs_engine_wake(hs_engine *);
 
-hearsay_status hs_engine_await_request(hs_engine *, hearsay_request *);
+hearsay_status hs_engine_await_request(hs_engine *, hs_request_state *);
 
 /* Takes one step for it, unless the thread is at work. */
-hearsay_status hs_engine_poll_request(hs_engine *, hearsay_request *);
+hearsay_status hs_engine_poll_request(hs_engine *, hs_request_state *);
 
 /* ---- Swaps: see swaps.h ---- */
 

@@ -29,7 +29,9 @@ bool hs_progress_is_busy(const hs_progress *p)
     return !e->is_silent &&
            (is_transferring(e) || hs_stream_is_running(e->streams[HS_STOP_STREAM]) ||
             hs_control_plane_failure(e->control) ||
-            hs_async_exchange_is_busy(&p->async_exchange, e) || hs_queue_is_busy(&p->queue, e));
+            hs_async_exchange_is_busy(&p->async_exchange, e) ||
+            p->settings.client->is_busy(p->settings.client) ||
+            hs_control_stream_has_unsent(hs_control_plane_control_stream(e->control)));
 }
 
 hs_counters hs_progress_counters(const hs_progress *p)
@@ -43,10 +45,10 @@ hs_counters hs_progress_counters(const hs_progress *p)
 
 static int awaited_place(const hs_progress *p)
 {
-    const hs_epoch *e = p->epoch;
-    int dense_rank = p->queue.waits_for_missing_rank ? p->queue.missing_rank : -1;
+    const hs_engine_client *client = p->settings.client;
+    int dense_rank = client->waits_for_missing_rank ? client->missing_rank : -1;
     for (int i = 0; i < HS_STREAM_COUNT && dense_rank < 0; i++)
-        dense_rank = hs_stream_awaited_rank(e->streams[i]);
+        dense_rank = hs_stream_awaited_rank(p->epoch->streams[i]);
     return dense_rank;
 }
 
@@ -186,7 +188,7 @@ static void regroup(hs_progress *p)
     p->counters = hs_progress_counters(p);
     hs_async_exchange_reset(&p->async_exchange);
     hs_epoch_close(p->epoch);
-    hs_queue_reconfigure(&p->queue);
+    p->settings.client->reconfigure(p->settings.client);
     p->epoch = next;
     p->stirred_at = p->progressed_at = hs_progress_clock(p);
     atomic_store(&p->standing, HS_CHANGED);
@@ -272,7 +274,8 @@ bool hs_progress_step(hs_progress *p)
         p->counters.mixing += hs_progress_clock(p) - began;
     show_transfers(p);
     worked |= mind_swaps(p);
-    hearsay_status status = hs_queue_step(&p->queue, e, p->now, &worked);
+    hs_engine_client *client = p->settings.client;
+    hearsay_status status = client->poll(client, e, p->now, &worked);
     if (status < 0)
         hs_progress_fail(p, status);
     show_transfers(p);
@@ -290,7 +293,7 @@ bool hs_progress_step(hs_progress *p)
         regroup(p);
         return true;
     }
-    p->congested = hs_flow_control_flush(e->flow_control) || copying || p->queue.fusion.is_copying;
+    p->congested = hs_flow_control_flush(e->flow_control) || copying || *client->is_copying;
     end_after_farewell(p);
     return worked || stirred;
 }
@@ -310,8 +313,6 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
     hs_rank_map all = {network->hosts, NULL, first.transport->size, first.transport->rank};
     network->transport = NULL;
     p->settings = *settings;
-    p->queue =
-        (hs_queue){settings->logger, settings->peer_timeout, settings->stall_timeout, all.count};
     p->farewell_ends = INFINITY;
     atomic_store(&p->step, -1);
     hs_async_exchange_reset(&p->async_exchange);
@@ -327,6 +328,5 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
 void hs_progress_close(hs_progress *p)
 {
     hs_epoch_close(p->epoch);
-    hs_queue_close(&p->queue);
     hs_agreement_close(p->agreement);
 }

@@ -2,11 +2,8 @@
  * collectives, minds the heartbeats and acts on a failure. */
 #pragma once
 
-#include "runtime/collectives/queue.h"
 #include "runtime/engine/async_exchange.h"
 #include "transport/membership/agreement.h"
-
-#include <stdatomic.h>
 
 typedef enum {
     HS_RUNNING,
@@ -23,7 +20,6 @@ typedef struct {
     uint64_t noted; /* the name of the epoch that the caller knows */
     hs_failure failure;
     hs_async_exchange async_exchange;
-    hs_queue queue;
 
     /* See hs_engine_publish_step. */
     atomic_bool wants_to_stop;

@@ -51,7 +51,7 @@ static void begin_each(rank *r, int own)
                                 .indices = (int64_t[COUNT]){3, 1, 3}};
         PROMISE(hs_request_open(&r->results, &c, own, RANKS, NULL, &r->requests[i]) == HEARSAY_OK);
         hs_queue_add(&r->queue, r->requests[i]);
-        hs_queue_mark_awaited(r->requests[i], 0, INFINITY);
+        r->requests[i]->state.awaited_until = INFINITY;
     }
 }
 
@@ -75,8 +75,9 @@ static void deliver(rank *r, fuzz_input *in)
 static bool step(rank *r, double time)
 {
     bool worked = false;
-    bool is_well = fuzz_succeeded(hs_queue_step(&r->queue, r->epoch, time, &worked));
-    PROMISE(!r->queue.waits_for_missing_rank || (unsigned)r->queue.missing_rank < RANKS);
+    hs_engine_client *client = &r->queue.client;
+    bool is_well = fuzz_succeeded(client->poll(client, r->epoch, time, &worked));
+    PROMISE(!client->waits_for_missing_rank || (unsigned)client->missing_rank < RANKS);
     return is_well;
 }
 
@@ -103,8 +104,8 @@ void fuzz_coordinator(const uint8_t *data, size_t size)
     static const hs_logger logger = {HS_QUIET};
     fuzz_input in = {data, size};
     int own = fuzz_byte(&in) % 2;
-    rank r = {{own, RANKS, 1500, 128, .post = post, .now = now, .stop = ignore, .close = ignore},
-              .queue = {&logger, .peer_timeout = 1, .stall_timeout = 30, RANKS}};
+    rank r = {{own, RANKS, 1500, 128, .post = post, .now = now, .stop = ignore, .close = ignore}};
+    hs_queue_open(&r.queue, &logger, 1, 30, RANKS);
     PROMISE(hs_epoch_open(&r.epoch, (hs_connection){&r.transport},
                           (hs_rank_map){hosts, NULL, RANKS, own}, 1, 30) == HEARSAY_OK);
     for (int from = 0; from < RANKS; from++)
@@ -132,7 +133,7 @@ void fuzz_coordinator(const uint8_t *data, size_t size)
     }
 
     hs_epoch_close(r.epoch);
-    hs_queue_reconfigure(&r.queue);
+    r.queue.client.reconfigure(&r.queue.client);
     hs_queue_close(&r.queue);
     hs_results_close(&r.results);
     for (int from = 0; from < RANKS; from++)
