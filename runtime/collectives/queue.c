@@ -54,9 +54,9 @@ static hearsay_status join(hs_queue *a, hs_epoch *e, hearsay_request *r)
     if (a->free_count == 0)
         HS_TRY(add_tickets(a));
     hs_group_history *group_history = r->group_history;
-    if (group_history->epoch != e->name)
+    if (group_history->epoch != e->id)
         group_history->history = group_history->ordered;
-    group_history->epoch = e->name;
+    group_history->epoch = e->id;
     r->message->history = group_history->history;
     r->message->id = a->free_ids[--a->free_count];
     r->missing.count = 0;

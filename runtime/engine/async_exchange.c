@@ -1,60 +1,60 @@
 #include "runtime/engine/async_exchange.h"
 
-static bool take(hs_async_exchange *s, hs_holder taker)
+static bool try_hold(hs_async_exchange *x, hs_holder holder)
 {
     hs_holder nobody = HS_HELD_BY_NOBODY;
-    return atomic_compare_exchange_strong(&s->holder, &nobody, taker);
+    return atomic_compare_exchange_strong(&x->holder, &nobody, holder);
 }
 
-void hs_async_exchange_reset(hs_async_exchange *s)
+void hs_async_exchange_reset(hs_async_exchange *x)
 {
-    if (s->is_running)
-        atomic_store(&s->holder, HS_HELD_BY_NOBODY);
-    s->is_open = s->is_running = false;
-    atomic_store(&s->wish, -1);
+    if (x->is_running)
+        atomic_store(&x->holder, HS_HELD_BY_NOBODY);
+    x->is_open = x->is_running = false;
+    atomic_store(&x->target, -1);
 }
 
-bool hs_async_exchange_is_busy(const hs_async_exchange *s, const hs_epoch *e)
+bool hs_async_exchange_is_busy(const hs_async_exchange *x, const hs_epoch *e)
 {
-    return !hs_pairing_is_free(hs_control_plane_pairing(e->control)) ||
-           (s->is_open && !atomic_load(&s->is_wanted) && atomic_load(&s->wish) >= 0);
+    return !hs_pairing_is_free(e->pairing) ||
+           (x->is_open && !atomic_load(&x->hold_wanted) && atomic_load(&x->target) >= 0);
 }
 
-hearsay_status hs_async_exchange_step(hs_async_exchange *s, hs_epoch *e, hs_counters counters)
+hearsay_status hs_async_exchange_step(hs_async_exchange *x, hs_epoch *e, hs_counters counters)
 {
-    hs_pairing *pairing = hs_control_plane_pairing(e->control);
+    hs_pairing *pairing = e->pairing;
     hs_stream *stream = e->streams[HS_ROUND_STREAM];
-    if (s->is_running && !hs_stream_is_running(stream)) {
+    if (x->is_running && !hs_stream_is_running(stream)) {
         pairing->partner = -1;
-        s->counters = counters;
-        s->is_running = false;
-        atomic_store(&s->has_swapped, true);
-        atomic_store(&s->holder, HS_HELD_BY_NOBODY);
+        x->counters = counters;
+        x->is_running = false;
+        atomic_store(&x->has_swapped, true);
+        atomic_store(&x->holder, HS_HELD_BY_NOBODY);
     }
-    bool willing = s->is_open && !atomic_load(&s->is_wanted);
+    bool willing = x->is_open && !atomic_load(&x->hold_wanted);
     hs_pairing_reply(pairing, willing);
-    int wish = willing && hs_pairing_is_free(pairing) ? atomic_exchange(&s->wish, -1) : -1;
-    if (wish >= 0)
-        hs_pairing_request(pairing, wish);
-    if (pairing->partner < 0 || s->is_running || !take(s, HS_HELD_BY_ENGINE))
+    int target = willing && hs_pairing_is_free(pairing) ? atomic_exchange(&x->target, -1) : -1;
+    if (target >= 0)
+        hs_pairing_request(pairing, target);
+    if (pairing->partner < 0 || x->is_running || !try_hold(x, HS_HELD_BY_ENGINE))
         return HEARSAY_OK;
-    s->is_running = true;
-    s->job.senders = s->job.receivers = &pairing->partner;
-    return hs_stream_start(stream, &s->job);
+    x->is_running = true;
+    x->exchange.senders = x->exchange.receivers = &pairing->partner;
+    return hs_stream_start(stream, &x->exchange);
 }
 
-bool hs_async_exchange_hold(hs_async_exchange *s)
+bool hs_async_exchange_hold(hs_async_exchange *x)
 {
-    bool holds = take(s, HS_HELD_BY_CALLER);
-    atomic_store(&s->is_wanted, !holds);
+    bool holds = try_hold(x, HS_HELD_BY_CALLER);
+    atomic_store(&x->hold_wanted, !holds);
     if (holds)
-        atomic_store(&s->has_swapped, false);
+        atomic_store(&x->has_swapped, false);
     return holds;
 }
 
-void hs_async_exchange_release(hs_async_exchange *s, int wish)
+void hs_async_exchange_release(hs_async_exchange *x, int target)
 {
-    if (wish >= 0)
-        atomic_store(&s->wish, wish);
-    atomic_store(&s->holder, HS_HELD_BY_NOBODY);
+    if (target >= 0)
+        atomic_store(&x->target, target);
+    atomic_store(&x->holder, HS_HELD_BY_NOBODY);
 }

@@ -8,27 +8,30 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const double IDLE_SLEEP = 0.02; /* of the progress thread, when no collective runs */
-static const double BRIEF_SLEEP = 5e-4, BRIEFEST_SLEEP = 1e-4;
-static const double POLLING_GAP = 1; /* after which a program no longer counts as waiting */
+/* The progress thread's sleeps when no collective runs, in seconds: see idle_sleep. */
+static const double IDLE_SLEEP = 0.02;
+static const double MIN_SWAP_SLEEP = 5e-4, MIN_SLEEP = 1e-4;
+/* A program counts as waiting for a request for this many seconds after it polled. */
+static const double POLLING_GAP = 1;
 
 struct hs_engine {
-    /* The lock guards everything here but the atomics and `seen`. */
+    /* The lock guards everything here except the atomics and `last_counters`, which only the
+     * caller's thread touches. */
     pthread_mutex_t lock;
     pthread_cond_t wake;
     pthread_t thread;
     bool has_thread, quitting;
-    atomic_bool caller_knocks, sleeps_long;
+    atomic_bool lock_wanted, sleeps_long;
 
     hs_progress p;
-    double limit;
-    char limit_cause[HS_CAUSE_BYTES];
-    hs_counters seen;
+    double deadline;
+    char deadline_cause[HS_CAUSE_BYTES];
+    hs_counters last_counters;
 };
 
-static hs_engine_state standing(const hs_engine *e)
+static hs_engine_state state_of(const hs_engine *e)
 {
-    return atomic_load_explicit(&e->p.standing, memory_order_acquire);
+    return atomic_load_explicit(&e->p.state, memory_order_acquire);
 }
 
 static hs_control_plane *control_of(const hs_engine *e)
@@ -45,32 +48,31 @@ static void sleep_unlocked(hs_engine *e, double seconds)
     long nanoseconds = until.tv_nsec + (long)(seconds * 1e9);
     until.tv_sec += nanoseconds / 1000000000;
     until.tv_nsec = nanoseconds % 1000000000;
-    atomic_store(&e->sleeps_long, seconds > BRIEFEST_SLEEP);
+    atomic_store(&e->sleeps_long, seconds > MIN_SLEEP);
     pthread_cond_timedwait(&e->wake, &e->lock, &until);
     atomic_store(&e->sleeps_long, false);
 }
 
-/* A rank that may be asked for a swap, or told of a collective, looks more often, the more recently
- * anything has happened. */
+/* A rank that may be asked for a swap, or whose client is listening, sleeps for an eighth of the
+ * time since the latest activity, within bounds. */
 static double idle_sleep(const hs_engine *e)
 {
-    const hs_engine_client *client = e->p.settings.client;
     double seconds = IDLE_SLEEP;
     if (e->p.async_exchange.is_open)
-        seconds = fmin(seconds, fmax((e->p.now - e->p.progressed_at) / 8, BRIEF_SLEEP));
-    if (client->is_listening(client))
-        seconds = fmin(seconds, fmax((e->p.now - client->active_at) / 8, BRIEFEST_SLEEP));
+        seconds = fmin(seconds, fmax((e->p.now - e->p.progressed_at) / 8, MIN_SWAP_SLEEP));
+    if (e->p.client->is_listening(e->p.client))
+        seconds = fmin(seconds, fmax((e->p.now - e->p.client->active_at) / 8, MIN_SLEEP));
     return seconds;
 }
 
-static void *keep_progress(void *engine)
+static void *progress_thread(void *engine)
 {
     hs_engine *e = engine;
     pthread_mutex_lock(&e->lock);
-    while (!e->quitting && standing(e) != HS_ENDED) {
-        if (atomic_load(&e->caller_knocks)) {
+    while (!e->quitting && state_of(e) != HS_ENDED) {
+        if (atomic_load(&e->lock_wanted)) {
             sleep_unlocked(e, IDLE_SLEEP);
-        } else if (!hs_progress_step(&e->p) && standing(e) != HS_ENDED) {
+        } else if (!hs_progress_step(&e->p) && state_of(e) != HS_ENDED) {
             if (hs_progress_is_busy(&e->p))
                 hs_progress_sleep(&e->p);
             else
@@ -84,28 +86,31 @@ static void *keep_progress(void *engine)
 void hs_engine_progress_for(hs_engine *e, double seconds)
 {
     double until = hs_progress_clock(&e->p) + seconds;
-    while (e->p.now < until && standing(e) != HS_ENDED) {
-        bool stirred = hs_progress_step(&e->p);
+    while (e->p.now < until && state_of(e) != HS_ENDED) {
+        bool active = hs_progress_step(&e->p);
         hs_transport *transport = e->p.epoch->transport;
-        if (!stirred && e->p.now < until && standing(e) != HS_ENDED)
+        if (!active && e->p.now < until && state_of(e) != HS_ENDED)
             transport->wait(transport, fmin(until - e->p.now, IDLE_SLEEP), 0);
     }
 }
 
 /* ---- The caller's side ---- */
 
-static void enter(hs_engine *e)
+/* `lock_wanted` makes the progress thread yield the lock, which it otherwise keeps between
+ * steps. */
+static void lock(hs_engine *e)
 {
-    atomic_store(&e->caller_knocks, true);
+    atomic_store(&e->lock_wanted, true);
     pthread_mutex_lock(&e->lock);
-    atomic_store(&e->caller_knocks, false);
+    atomic_store(&e->lock_wanted, false);
 }
 
-static hearsay_status leave(hs_engine *e, hearsay_status status)
+/* Wakes the progress thread if work remains. Returns `status`, for the caller to pass on. */
+static hearsay_status unlock(hs_engine *e, hearsay_status status)
 {
-    e->seen = hs_progress_counters(&e->p);
+    e->last_counters = hs_progress_counters(&e->p);
     bool work_remains = hs_progress_is_busy(&e->p) || e->p.async_exchange.is_open ||
-                        e->p.settings.client->is_listening(e->p.settings.client);
+                        e->p.client->is_listening(e->p.client);
     pthread_mutex_unlock(&e->lock);
     if (work_remains)
         pthread_cond_signal(&e->wake);
@@ -114,32 +119,33 @@ static hearsay_status leave(hs_engine *e, hearsay_status status)
 
 hs_counters hs_engine_counters(const hs_engine *e)
 {
-    return e->seen;
+    return e->last_counters;
 }
 
 hearsay_status hs_engine_status(const hs_engine *e)
 {
-    hs_engine_state now = standing(e);
-    if (now != HS_ENDED)
-        return now == HS_RUNNING ? HEARSAY_OK : HS_RECONFIGURED;
+    hs_engine_state state = state_of(e);
+    if (state != HS_ENDED)
+        return state == HS_RUNNING ? HEARSAY_OK : HS_RECONFIGURED;
     return hs_fail((hearsay_status)e->p.failure.status, "%s", e->p.failure.cause);
 }
 
-/* `next_report` is the length of wait at which the log next says who is awaited. */
-static void mind_the_wait(hs_engine *e, double *next_report)
+/* Fails the job at the deadline or the stall timeout. Until then, each time the wait exceeds
+ * `next_report` it logs which rank is awaited, and doubles `next_report`. */
+static void check_stall(hs_engine *e, double *next_report)
 {
     const hs_engine_settings *s = &e->p.settings;
     const hs_rank_map *rank_map = &e->p.epoch->rank_map;
+    hs_control_plane *control = control_of(e);
     double waited = e->p.now - e->p.progressed_at;
-    int dense_rank = hs_control_plane_root_of_wait(control_of(e));
-    if (e->p.now > e->limit)
-        hs_control_plane_fail(control_of(e), HEARSAY_ERROR_PEER,
-                              e->p.agreement ? rank_map->dense_rank : -1, "%s", e->limit_cause);
-    if (dense_rank < 0 || hs_control_plane_failure(control_of(e)) ||
-        s->client->waits_for_missing_rank)
+    int dense_rank = hs_control_plane_root_of_wait(control);
+    if (e->p.now > e->deadline)
+        hs_control_plane_fail(control, HEARSAY_ERROR_PEER,
+                              e->p.agreement ? rank_map->dense_rank : -1, "%s", e->deadline_cause);
+    if (dense_rank < 0 || hs_control_plane_failure(control) || e->p.client->waits_for_missing_rank)
         return;
     if (waited > s->stall_timeout) {
-        hs_control_plane_fail(control_of(e), HEARSAY_ERROR_PEER, dense_rank,
+        hs_control_plane_fail(control, HEARSAY_ERROR_PEER, dense_rank,
                               "%s has kept rank %d waiting for %g s (faults.stall_timeout)",
                               hs_rank_map_name(rank_map, dense_rank).text, s->launch->rank,
                               s->stall_timeout);
@@ -150,100 +156,103 @@ static void mind_the_wait(hs_engine *e, double *next_report)
     }
 }
 
-/* Steps until `is_done`, which wins over a final failure that comes at the same time. */
-static hearsay_status drive(hs_engine *e, bool (*is_done)(const hs_epoch *, const void *),
-                            const void *goal)
+/* Takes progress steps until `is_done`, which wins over a final failure that comes at the same
+ * time. */
+static hearsay_status wait_until(hs_engine *e, bool (*is_done)(const hs_epoch *, const void *),
+                                 const void *goal)
 {
     hs_progress *p = &e->p;
     hs_transport *transport = p->epoch->transport;
-    double began = p->progressed_at = p->stirred_at = transport->now(transport);
+    double began = p->progressed_at = p->active_at = transport->now(transport);
     double mixed = p->counters.mixing;
-    atomic_store(&p->async_exchange.is_wanted, false); /* the caller's next step may be far off */
-    double next_report = 1.25 * p->settings.peer_timeout; /* a dead rank is named by then */
+    /* The caller's next attempt to hold the swaps may be far off, so accept swaps again. */
+    atomic_store(&p->async_exchange.hold_wanted, false);
+    double next_report = 1.25 * p->settings.peer_timeout; /* a dead rank is found by then */
     hs_timeline_begin(p->settings.timeline, HS_PROGRAM_TRACK, "wait");
-    while (standing(e) == HS_RUNNING && !is_done(p->epoch, goal)) {
-        if (hs_progress_step(p) || standing(e) != HS_RUNNING)
+    while (state_of(e) == HS_RUNNING && !is_done(p->epoch, goal)) {
+        if (hs_progress_step(p) || state_of(e) != HS_RUNNING)
             continue;
-        mind_the_wait(e, &next_report);
+        check_stall(e, &next_report);
         hs_progress_sleep(p);
     }
     hs_timeline_end(p->settings.timeline, HS_PROGRAM_TRACK);
     p->counters.waiting += fmax(0, p->now - began - (p->counters.mixing - mixed));
-    bool is_same_epoch = p->epoch->name == p->noted;
+    bool is_same_epoch = p->epoch->id == p->entered_epoch;
     return is_same_epoch && is_done(p->epoch, goal) ? HEARSAY_OK : hs_engine_status(e);
 }
 
-static bool lane_is_idle(const hs_epoch *epoch, const void *stream)
+static bool stream_is_idle(const hs_epoch *epoch, const void *stream)
 {
     return !hs_stream_is_running(epoch->streams[*(const hs_stream_id *)stream]);
 }
 
 /* ---- Failure ---- */
 
-/* There is a verdict, which either ends this rank's part or begins a new epoch. */
-static hearsay_status await_outcome(hs_engine *e)
+/* Takes progress steps until the control plane's failure has ended the engine or led to a new
+ * epoch. */
+static hearsay_status resolve_failure(hs_engine *e)
 {
-    while (standing(e) != HS_ENDED && hs_control_plane_failure(control_of(e)))
-        if (!hs_progress_step(&e->p) && standing(e) != HS_ENDED)
+    while (state_of(e) != HS_ENDED && hs_control_plane_failure(control_of(e)))
+        if (!hs_progress_step(&e->p) && state_of(e) != HS_ENDED)
             hs_progress_sleep(&e->p);
     return hs_engine_status(e);
 }
 
 static hearsay_status fail(hs_engine *e, hearsay_status status)
 {
-    e->p.goes_on = false;
+    e->p.tolerates_faults = false;
     hs_progress_fail(&e->p, status);
-    return await_outcome(e);
+    return resolve_failure(e);
 }
 
 hearsay_status hs_engine_fail(hs_engine *e, hearsay_status status)
 {
-    enter(e);
-    return leave(e, fail(e, status));
+    lock(e);
+    return unlock(e, fail(e, status));
 }
 
 hearsay_status hs_engine_fail_rank(hs_engine *e, int rank)
 {
-    enter(e);
+    lock(e);
     int dense_rank = hs_rank_map_dense_rank(&e->p.epoch->rank_map, rank);
     if (dense_rank >= 0)
         hs_control_plane_fail(control_of(e), HEARSAY_ERROR_PEER, e->p.agreement ? dense_rank : -1,
                               "%s", hearsay_last_error());
-    return leave(e, await_outcome(e));
+    return unlock(e, resolve_failure(e));
 }
 
-void hs_engine_tolerate_faults(hs_engine *e, bool goes_on)
+void hs_engine_tolerate_faults(hs_engine *e, bool tolerates_faults)
 {
-    enter(e);
-    e->p.goes_on = goes_on && e->p.agreement;
-    leave(e, HEARSAY_OK);
+    lock(e);
+    e->p.tolerates_faults = tolerates_faults && e->p.agreement;
+    unlock(e, HEARSAY_OK);
 }
 
 void hs_engine_set_deadline(hs_engine *e, double seconds, const char *cause)
 {
-    enter(e);
-    e->p.goes_on = false;
-    e->limit = e->p.epoch->transport->now(e->p.epoch->transport) + seconds;
-    hs_format(e->limit_cause, sizeof e->limit_cause, "%s", cause);
-    leave(e, HEARSAY_OK);
+    lock(e);
+    e->p.tolerates_faults = false;
+    e->deadline = e->p.epoch->transport->now(e->p.epoch->transport) + seconds;
+    hs_format(e->deadline_cause, sizeof e->deadline_cause, "%s", cause);
+    unlock(e, HEARSAY_OK);
 }
 
-hearsay_status hs_engine_enter_epoch(hs_engine *e, hs_rank_map *rank_map, uint64_t *name)
+hearsay_status hs_engine_enter_epoch(hs_engine *e, hs_rank_map *rank_map, uint64_t *id)
 {
-    enter(e);
-    if (standing(e) == HS_ENDED)
-        return leave(e, hs_engine_status(e));
-    atomic_store(&e->p.standing, HS_RUNNING);
-    *name = e->p.noted = e->p.epoch->name;
-    return leave(e, hs_rank_map_copy(rank_map, &e->p.epoch->rank_map));
+    lock(e);
+    if (state_of(e) == HS_ENDED)
+        return unlock(e, hs_engine_status(e));
+    atomic_store(&e->p.state, HS_RUNNING);
+    *id = e->p.entered_epoch = e->p.epoch->id;
+    return unlock(e, hs_rank_map_copy(rank_map, &e->p.epoch->rank_map));
 }
 
 void hs_engine_all_entered_epoch(hs_engine *e)
 {
-    enter(e);
-    if (standing(e) == HS_RUNNING)
+    lock(e);
+    if (state_of(e) == HS_RUNNING)
         hs_agreement_all_connected(e->p.agreement);
-    leave(e, HEARSAY_OK);
+    unlock(e, HEARSAY_OK);
 }
 
 /* ---- Collectives ---- */
@@ -252,39 +261,38 @@ static hearsay_status start(hs_engine *e, hs_stream_id stream, const hs_collecti
 {
     HS_TRY(hs_engine_status(e));
     if (!hs_progress_is_busy(&e->p))
-        e->p.stirred_at = hs_progress_clock(&e->p);
+        e->p.active_at = hs_progress_clock(&e->p);
     hearsay_status status = hs_progress_start(&e->p, stream, collective);
     return status < 0 ? fail(e, status) : status;
 }
 
-hearsay_status hs_engine_reserve(hs_engine *e, hs_stream_id stream, const hs_collective *collective)
+hearsay_status hs_engine_reserve(hs_engine *e, hs_stream_id id, const hs_collective *collective)
 {
-    enter(e);
+    lock(e);
     hearsay_status status = hs_engine_status(e);
-    return leave(e,
-                 status < 0 ? status : hs_stream_reserve(e->p.epoch->streams[stream], collective));
+    return unlock(e, status < 0 ? status : hs_stream_reserve(e->p.epoch->streams[id], collective));
 }
 
 hearsay_status hs_engine_start(hs_engine *e, hs_stream_id stream, const hs_collective *collective)
 {
-    enter(e);
-    return leave(e, start(e, stream, collective));
+    lock(e);
+    return unlock(e, start(e, stream, collective));
 }
 
 hearsay_status hs_engine_wait(hs_engine *e, hs_stream_id stream)
 {
-    enter(e);
-    return leave(e, drive(e, lane_is_idle, &stream));
+    lock(e);
+    return unlock(e, wait_until(e, stream_is_idle, &stream));
 }
 
 hearsay_status hs_engine_run(hs_engine *e, hs_stream_id stream, const hs_collective *collective)
 {
-    enter(e);
+    lock(e);
     hearsay_status status = start(e, stream, collective);
-    return leave(e, status < 0 ? status : drive(e, lane_is_idle, &stream));
+    return unlock(e, status < 0 ? status : wait_until(e, stream_is_idle, &stream));
 }
 
-static bool met_or_overtaken(const hs_epoch *epoch, const void *position)
+static bool barrier_is_over(const hs_epoch *epoch, const void *position)
 {
     const hs_peer_position *here = position, furthest = hs_control_plane_furthest(epoch->control);
     return !hs_stream_is_running(epoch->streams[HS_BARRIER_STREAM]) ||
@@ -293,28 +301,28 @@ static bool met_or_overtaken(const hs_epoch *epoch, const void *position)
 
 hearsay_status hs_engine_await_barrier(hs_engine *e, hs_peer_position here, hs_peer_position *ahead)
 {
-    enter(e);
-    if (standing(e) == HS_RUNNING)
+    lock(e);
+    if (state_of(e) == HS_RUNNING)
         hs_control_plane_enter_barrier(control_of(e), here.barriers);
-    hearsay_status status = drive(e, met_or_overtaken, &here);
-    bool has_met = !hs_stream_is_running(e->p.epoch->streams[HS_BARRIER_STREAM]);
-    *ahead = has_met ? here : hs_control_plane_furthest(control_of(e));
-    return leave(e, status);
+    hearsay_status status = wait_until(e, barrier_is_over, &here);
+    bool has_ended = !hs_stream_is_running(e->p.epoch->streams[HS_BARRIER_STREAM]);
+    *ahead = has_ended ? here : hs_control_plane_furthest(control_of(e));
+    return unlock(e, status);
 }
 
 void hs_engine_announce(hs_engine *e, hs_peer_position here)
 {
-    enter(e);
-    if (standing(e) == HS_RUNNING)
+    lock(e);
+    if (state_of(e) == HS_RUNNING)
         hs_control_plane_announce(control_of(e), here.barriers, here.half_step);
-    leave(e, HEARSAY_OK);
+    unlock(e, HEARSAY_OK);
 }
 
 void hs_engine_set_group(hs_engine *e, hs_stream_id stream, hs_group group)
 {
-    enter(e);
+    lock(e);
     hs_stream_set_group(e->p.epoch->streams[stream], group);
-    leave(e, HEARSAY_OK);
+    unlock(e, HEARSAY_OK);
 }
 
 /* ---- The client's requests ---- */
@@ -342,14 +350,13 @@ static bool request_has_ended(const hs_epoch *epoch, const void *request)
 
 hearsay_status hs_engine_await_request(hs_engine *e, hs_request_state *request)
 {
-    enter(e);
+    lock(e);
     mark_awaited(e, request, INFINITY);
-    hearsay_status status = drive(e, request_has_ended, request);
-    /* To see the last letters leave is cheaper than to wake the thread for that. */
-    if (standing(e) == HS_RUNNING &&
-        hs_control_stream_has_unsent(hs_control_plane_control_stream(control_of(e))))
+    hearsay_status status = wait_until(e, request_has_ended, request);
+    /* Sending the last records here is cheaper than waking the progress thread to send them. */
+    if (state_of(e) == HS_RUNNING && hs_control_stream_has_unsent(e->p.epoch->control_stream))
         hs_progress_step(&e->p);
-    leave(e, status);
+    unlock(e, status);
     hs_timeline_write(e->p.settings.timeline); /* a program may make no other call for long */
     return status;
 }
@@ -359,39 +366,39 @@ hearsay_status hs_engine_poll_request(hs_engine *e, hs_request_state *request)
     if (pthread_mutex_trylock(&e->lock) != 0)
         return HEARSAY_OK;
     mark_awaited(e, request, POLLING_GAP);
-    if (standing(e) == HS_RUNNING)
+    if (state_of(e) == HS_RUNNING)
         hs_progress_step(&e->p);
-    return leave(e, HEARSAY_OK);
+    return unlock(e, HEARSAY_OK);
 }
 
 /* ---- Swaps ---- */
 
 hearsay_status hs_engine_open_swaps(hs_engine *e, const hs_collective *exchange)
 {
-    enter(e);
+    lock(e);
     hs_async_exchange_reset(&e->p.async_exchange);
     atomic_store(&e->p.async_exchange.has_swapped, false);
-    e->p.async_exchange.job = *exchange;
-    e->p.async_exchange.is_open = standing(e) == HS_RUNNING;
-    return leave(e, hs_engine_status(e));
+    e->p.async_exchange.exchange = *exchange;
+    e->p.async_exchange.is_open = state_of(e) == HS_RUNNING;
+    return unlock(e, hs_engine_status(e));
 }
 
-static bool swapper_is_idle(const hs_epoch *epoch, const void *async_exchange)
+static bool swaps_are_idle(const hs_epoch *epoch, const void *async_exchange)
 {
     return !hs_async_exchange_is_busy(async_exchange, epoch);
 }
 
 hearsay_status hs_engine_await_swap(hs_engine *e)
 {
-    enter(e);
-    return leave(e, drive(e, swapper_is_idle, &e->p.async_exchange));
+    lock(e);
+    return unlock(e, wait_until(e, swaps_are_idle, &e->p.async_exchange));
 }
 
 hearsay_status hs_engine_close_swaps(hs_engine *e)
 {
-    enter(e);
+    lock(e);
     e->p.async_exchange.is_open = false;
-    return leave(e, drive(e, swapper_is_idle, &e->p.async_exchange));
+    return unlock(e, wait_until(e, swaps_are_idle, &e->p.async_exchange));
 }
 
 bool hs_engine_has_swapped(const hs_engine *e)
@@ -402,8 +409,8 @@ bool hs_engine_has_swapped(const hs_engine *e)
 bool hs_engine_hold_swaps(hs_engine *e)
 {
     bool holds = hs_async_exchange_hold(&e->p.async_exchange);
-    if (holds && e->p.async_exchange.counters.bytes_sent > e->seen.bytes_sent)
-        e->seen = e->p.async_exchange.counters;
+    if (holds && e->p.async_exchange.counters.bytes_sent > e->last_counters.bytes_sent)
+        e->last_counters = e->p.async_exchange.counters;
     return holds;
 }
 
@@ -418,14 +425,14 @@ void hs_engine_release_swaps(hs_engine *e, int dense_rank)
 
 void hs_engine_request_stop(hs_engine *e)
 {
-    atomic_store(&e->p.wants_to_stop, true);
+    atomic_store(&e->p.stop_requested, true);
 }
 
 bool hs_engine_publish_step(hs_engine *e, int64_t step)
 {
     const atomic_bool *signalled = e->p.settings.signalled;
     atomic_store(&e->p.step, step);
-    return atomic_load(&e->p.wants_to_stop) || (signalled && atomic_load(signalled));
+    return atomic_load(&e->p.stop_requested) || (signalled && atomic_load(signalled));
 }
 
 static bool stop_is_agreed(const hs_epoch *epoch, const void *unused)
@@ -435,11 +442,11 @@ static bool stop_is_agreed(const hs_epoch *epoch, const void *unused)
 
 hearsay_status hs_engine_await_stop(hs_engine *e, int64_t *step, double *seconds)
 {
-    enter(e);
-    hearsay_status status = drive(e, stop_is_agreed, NULL);
+    lock(e);
+    hearsay_status status = wait_until(e, stop_is_agreed, NULL);
     *step = status == HEARSAY_OK ? e->p.epoch->stop_step : 0;
     *seconds = hs_progress_clock(&e->p) - e->p.epoch->stopping_since;
-    return leave(e, status);
+    return unlock(e, status);
 }
 
 /* ---- Opening and closing ---- */
@@ -449,7 +456,7 @@ hearsay_status hs_engine_open(hs_engine **opened, const hs_engine_settings *sett
     hs_engine *e = *opened = hs_allocate(1, sizeof *e, "the engine");
     if (!e)
         return HEARSAY_ERROR_SYSTEM;
-    e->limit = INFINITY;
+    e->deadline = INFINITY;
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -458,11 +465,10 @@ hearsay_status hs_engine_open(hs_engine **opened, const hs_engine_settings *sett
     pthread_mutex_init(&e->lock, NULL);
 
     HS_TRY(hs_progress_open(&e->p, settings));
-    bool needs_thread =
-        !settings->has_no_thread && (settings->launch->size > 1 || isfinite(settings->stop_at));
-    if (needs_thread)
-        HS_TRY(hs_start_thread(&e->thread, "hearsay", keep_progress, e));
-    e->has_thread = needs_thread;
+    if (settings->has_no_thread || (settings->launch->size <= 1 && !isfinite(settings->stop_at)))
+        return HEARSAY_OK;
+    HS_TRY(hs_start_thread(&e->thread, "hearsay", progress_thread, e));
+    e->has_thread = true;
     return HEARSAY_OK;
 }
 
@@ -471,7 +477,7 @@ void hs_engine_close(hs_engine *e)
     if (!e)
         return;
     if (e->has_thread) {
-        enter(e);
+        lock(e);
         e->quitting = true;
         pthread_cond_signal(&e->wake);
         pthread_mutex_unlock(&e->lock);

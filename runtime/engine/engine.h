@@ -1,14 +1,16 @@
-/* The engine owns all waiting.
+/* The engine does all of a rank's waiting. It sits between the transport below and the rounds,
+ * barriers and named collectives above, and runs their collectives on the streams of the current
+ * epoch.
  *
- * A caller that waits takes the steps of progress.h itself, with no hand-over. At all other times
- * the progress thread takes them, so a rank that computes stays alive and its background round
- * goes on.
+ * A caller that waits takes the engine's lock and runs the progress steps (progress.h) itself, so
+ * no wait involves a hand-over between threads. At all other times the progress thread runs them,
+ * so a rank that computes still sends heartbeats and its background round advances.
  *
- * A failure is final. By the time a call returns one, the neighbours have been told and the
- * transport has stopped, so nothing writes to the user's memory any more. But where the job goes on
- * without a rank, the engine drops every collective and regroups with the others by itself. Calls
- * then return HS_RECONFIGURED until the caller has taken note.
- */
+ * A failure is final. By the time a call returns a failure, the neighbours have been told and the
+ * transport has stopped, so nothing writes to the program's memory any more. The exception is a job
+ * that tolerates faults: when a rank is lost, the engine drops every collective and opens a new
+ * epoch with the other survivors. Calls then return HS_RECONFIGURED until the caller has called
+ * hs_engine_enter_epoch. */
 #pragma once
 
 #include "base/log.h"
@@ -16,20 +18,21 @@
 #include "runtime/timeline/timeline.h"
 #include "transport/bootstrap/connect.h"
 
-/* It never reaches the program. */
+/* An internal status: the members have changed. It is never returned to the program. */
 #define HS_RECONFIGURED ((hearsay_status)-101)
 
 typedef struct {
-    hs_network *network; /* whose transport the engine takes over */
+    hs_network *network; /* the engine takes ownership of its transport */
     const hs_launch *launch;
     const hs_logger *logger;
     double peer_timeout, stall_timeout;
 
-    /* Two more ways to wish for a stop: a flag, or NULL; and a time on the transport's clock. */
+    /* Besides hs_engine_request_stop, a stop is requested when this flag (which may be NULL) is
+     * set, or when the transport's clock reaches `stop_at`. */
     const atomic_bool *signalled;
     double stop_at;
 
-    bool has_no_thread; /* by hs_engine_progress_for, in place of a thread */
+    bool has_no_thread; /* the owner calls hs_engine_progress_for instead */
     hs_timeline *timeline;
     hs_engine_client *client;
 } hs_engine_settings;
@@ -40,56 +43,61 @@ typedef struct hs_engine hs_engine;
 hearsay_status hs_engine_open(hs_engine **, const hs_engine_settings *);
 void hs_engine_close(hs_engine *);
 
-/* Does the progress thread's work for that long. */
+/* Does the progress thread's work for that long, in an engine that has no thread. */
 void hs_engine_progress_for(hs_engine *, double seconds);
 
 /* ---- Failure ---- */
 
-/* The failure, if there is one. It takes no lock and makes no system call. */
+/* Returns the failure, HS_RECONFIGURED or HEARSAY_OK. It takes no lock and makes no system call. */
 hearsay_status hs_engine_status(const hs_engine *);
 
-/* Makes this thread's error the failure, unless there is one, and returns the failure. The others
- * may go on if it is this rank's own: a system error or poison. */
+/* Makes this thread's error message the job's failure, unless there is a failure already, and
+ * returns the failure. The other ranks may continue if the fault is this rank's own: a system error
+ * or a non-finite value. */
 hearsay_status hs_engine_fail(hs_engine *, hearsay_status);
 
-/* The same for a fault of that rank's, without which the others may go on. */
+/* As hs_engine_fail, for a fault of `rank`. The other ranks may continue without it. */
 hearsay_status hs_engine_fail_rank(hs_engine *, int rank);
 
-/* Whether to go on after a loss from now on, if the network has a line. At first it does not. */
+/* Sets whether this rank continues after the loss of another, which it initially does not. It has
+ * no effect unless the network has an out-of-band channel. */
 void hs_engine_tolerate_faults(hs_engine *, bool);
 
-/* From now on this rank does not go on, and a wait that lasts until `seconds` from now fails with
+/* Stops tolerating faults, and makes any wait that is unfinished `seconds` from now fail with
  * `cause`. */
 void hs_engine_set_deadline(hs_engine *, double seconds, const char *cause);
 
-/* Takes note of the latest epoch. The roster is a copy, as by hs_rank_map_copy. */
-hearsay_status hs_engine_enter_epoch(hs_engine *, hs_rank_map *, uint64_t *name);
+/* Acknowledges the latest epoch, and returns its id and a copy of its rank map (see
+ * hs_rank_map_copy). */
+hearsay_status hs_engine_enter_epoch(hs_engine *, hs_rank_map *, uint64_t *id);
 
-/* Tells it that every rank has been heard from in that epoch. */
+/* Tells the engine that every rank has been heard from in the epoch last entered. */
 void hs_engine_all_entered_epoch(hs_engine *);
 
 /* ---- Collectives ---- */
 
-/* Allocates now what a collective on this idle lane will need. */
+/* Allocates in advance what a collective on this idle stream will need. */
 hearsay_status hs_engine_reserve(hs_engine *, hs_stream_id, const hs_collective *);
 
-/* Starts a collective on an idle lane. Its callbacks run on either thread, one at a time. */
+/* Starts a collective on an idle stream. Its callbacks run on the caller's thread or the progress
+ * thread, one at a time. */
 hearsay_status hs_engine_start(hs_engine *, hs_stream_id, const hs_collective *);
 
-/* Waits until the lane is idle. */
+/* Waits until the stream is idle. */
 hearsay_status hs_engine_wait(hs_engine *, hs_stream_id);
 
-/* Both. */
+/* Starts a collective and waits for it. */
 hearsay_status hs_engine_run(hs_engine *, hs_stream_id, const hs_collective *);
 
-/* Waits, at `here`, until the meeting lane is idle or another rank has begun a later round before
- * that meeting. `ahead` is then that rank's position, or else `here`. */
+/* Waits, at position `here`, until the barrier stream is idle or another rank has begun a later
+ * round without having reached this barrier. `ahead` is then that rank's position, or else
+ * `here`. */
 hearsay_status hs_engine_await_barrier(hs_engine *, hs_peer_position here, hs_peer_position *ahead);
 
-/* Tells the ranks that attend a meeting, if any do, that this one begins a round. */
+/* Tells any ranks that wait in a barrier that this rank is beginning a round. */
 void hs_engine_announce(hs_engine *, hs_peer_position here);
 
-/* From now on the lane's collectives are among these ranks. It lasts until a loss. */
+/* Sets the group of the stream's later collectives. The setting lasts until the epoch ends. */
 void hs_engine_set_group(hs_engine *, hs_stream_id, hs_group);
 
 /* ---- The client's requests: see client.h ---- */
@@ -100,51 +108,54 @@ void hs_engine_wake(hs_engine *);
 
 hearsay_status hs_engine_await_request(hs_engine *, hs_request_state *);
 
-/* Takes one step for it, unless the thread is at work. */
+/* Marks the request as awaited and takes one progress step, unless the progress thread holds the
+ * lock. */
 hearsay_status hs_engine_poll_request(hs_engine *, hs_request_state *);
 
-/* ---- Swaps: see swaps.h ---- */
+/* ---- Swaps: see async_exchange.h ---- */
 
-/* From now on the engine swaps with any rank that asks, on the round's lane, by this exchange. A
- * loss closes them. */
+/* Makes the engine run this exchange, on the round stream, with any rank that asks for a swap. The
+ * end of the epoch closes swaps. */
 hearsay_status hs_engine_open_swaps(hs_engine *, const hs_collective *);
 
-/* Takes on no more, and waits for those that it is bound to. */
+/* Accepts no more swaps, and waits for those to which this rank has agreed. */
 hearsay_status hs_engine_close_swaps(hs_engine *);
 
-/* Waits until this rank's ask has been answered, and no swap is under way. */
+/* Waits until this rank's request for a swap has been answered and no swap is under way. */
 hearsay_status hs_engine_await_swap(hs_engine *);
 
-/* These three take no lock. A hold fails while a swap is under way. On its release the engine asks
- * that place for one, unless it is -1. */
+/* These three take no lock. A hold fails while a swap is under way. On release the engine asks
+ * `dense_rank` for a swap, unless that is -1. */
 bool hs_engine_has_swapped(const hs_engine *);
 bool hs_engine_hold_swaps(hs_engine *);
 void hs_engine_release_swaps(hs_engine *, int dense_rank);
 
 /* ---- Stopping together ----
- * Once any rank wishes it, each engine offers the step after its caller's, and all take the latest.
- * Callers have no part in that, since one may be waiting in a round for another that has stopped.
- */
+ * Once any rank requests a stop, each engine proposes the step after its caller's, and an
+ * all-reduce picks the latest. The callers take no part in the all-reduce, because a caller may be
+ * waiting in a round for a rank that has already stopped. */
 
 /* Safe in a signal handler, and on any thread. */
 void hs_engine_request_stop(hs_engine *);
 
-/* The caller is about to complete this step. Returns whether it must then ask for the stop's step.
- * It takes no lock and makes no system call. */
+/* Publishes the step that the caller is about to complete. Returns true if a stop has been
+ * requested, in which case the caller must call hs_engine_await_stop. It takes no lock and makes no
+ * system call. */
 bool hs_engine_publish_step(hs_engine *, int64_t step);
 
-/* `seconds` is for how long this rank has known of the stop. */
+/* Waits for the agreed step. `seconds` is how long this rank has known of the stop. */
 hearsay_status hs_engine_await_stop(hs_engine *, int64_t *step, double *seconds);
 
-/* ---- Costs ---- */
+/* ---- Counters ---- */
 
-/* Totals since the start. `transfer` is the time for which collectives other than meetings ran,
- * and `waiting` the time for which the caller was blocked. Neither includes `mixing`. */
+/* Totals since the start. `transfer` is the time for which collectives other than barriers ran, and
+ * `waiting` the time for which the caller was blocked. Neither includes `mixing`. */
 typedef struct {
     uint64_t bytes_sent, bytes_received, entries_selected;
     hs_bytes_copied gpu;
     double compression, transfer, waiting, mixing;
 } hs_counters;
 
-/* As of the latest call above. The engine leaves the entries, `gpu` and `compression` at 0. */
+/* Returns the counters as of the caller's latest call into the engine. The engine leaves
+ * `entries_selected`, `gpu` and `compression` at 0. */
 hs_counters hs_engine_counters(const hs_engine *);

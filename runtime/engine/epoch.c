@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const double SLOWEST_BEAT = 0.5;
+static const double MAX_HEARTBEAT_PERIOD = 0.5;
 
 hearsay_status hs_epoch_open(hs_epoch **opened, hs_connection c, hs_rank_map rank_map,
                              double peer_timeout, double stall_timeout)
@@ -18,11 +18,13 @@ hearsay_status hs_epoch_open(hs_epoch **opened, hs_connection c, hs_rank_map ran
         return HEARSAY_ERROR_SYSTEM;
     }
     *e = (hs_epoch){rank_map, hs_siphash(c.secret, "epoch", 5), c.transport};
-    double beat = fmin(fmin(peer_timeout, stall_timeout) / 8, SLOWEST_BEAT);
+    double period = fmin(fmin(peer_timeout, stall_timeout) / 8, MAX_HEARTBEAT_PERIOD);
     hs_control_plane_settings control = {
-        {c.secret[0], c.secret[1]}, peer_timeout, &e->rank_map, beat};
+        {c.secret[0], c.secret[1]}, peer_timeout, &e->rank_map, period};
     HS_TRY(hs_control_plane_open(&e->control, e->transport, &control));
     e->flow_control = hs_control_plane_flow_control(e->control);
+    e->control_stream = hs_control_plane_control_stream(e->control);
+    e->pairing = hs_control_plane_pairing(e->control);
     for (int i = 0; i < HS_STREAM_COUNT; i++)
         HS_TRY(hs_stream_open(&e->streams[i], e->transport, e->flow_control, i));
     return HEARSAY_OK;
@@ -30,9 +32,9 @@ hearsay_status hs_epoch_open(hs_epoch **opened, hs_connection c, hs_rank_map ran
 
 void hs_epoch_stop(hs_epoch *e)
 {
-    if (!e->is_silent)
+    if (!e->is_quiesced)
         e->transport->stop(e->transport);
-    e->is_silent = true;
+    e->is_quiesced = true;
 }
 
 void hs_epoch_close(hs_epoch *e)

@@ -1,11 +1,14 @@
-/* What lasts for as long as the members stay the same: a transport, and all that runs over it. */
+/* An epoch is everything that lasts for as long as the job's members stay the same: a transport,
+ * with the control plane and the collective streams that run over it. The engine has one current
+ * epoch, and replaces it whole when a rank is lost. */
 #pragma once
 
 #include "transport/collectives/collective.h"
 #include "transport/membership/control_plane.h"
 #include "transport/membership/oob.h"
 
-/* In the order in which a wait is blamed on them. The last is the engine's own. */
+/* A wait is blamed on the first stream in this order that awaits a rank. The stop stream is the
+ * engine's own. */
 typedef enum {
     HS_REPLICA_STREAM,
     HS_ROUND_STREAM,
@@ -17,23 +20,25 @@ typedef enum {
 
 typedef struct {
     hs_rank_map rank_map;
-    uint64_t name; /* the same on all its ranks, and fit to be shown */
+    uint64_t id; /* the same on all ranks; a hash of the secret, so safe to show */
     hs_transport *transport;
     hs_control_plane *control;
-    hs_flow_control *flow_control;
+    hs_flow_control *flow_control; /* this and the next two belong to the control plane */
+    hs_control_stream *control_stream;
+    hs_pairing *pairing;
     hs_stream *streams[HS_STREAM_COUNT];
-    bool is_silent;
+    bool is_quiesced; /* by hs_epoch_stop */
 
-    bool is_stopping; /* the ranks agree on the step, or have done so */
+    bool is_stopping; /* the all-reduce of `stop_step` has begun, and may have ended */
     int64_t stop_step;
     double stopping_since;
 } hs_epoch;
 
-/* It takes over the transport and the roster. Call hs_epoch_close whatever the result. */
+/* Takes ownership of the transport and the rank map. Call hs_epoch_close whatever the result. */
 hearsay_status hs_epoch_open(hs_epoch **, hs_connection, hs_rank_map, double peer_timeout,
                              double stall_timeout);
 
-/* Ends all traffic, so that nothing writes to anyone's memory any more. */
+/* Stops the transport, so that nothing writes to any buffer any more. */
 void hs_epoch_stop(hs_epoch *);
 
 void hs_epoch_close(hs_epoch *);

@@ -5,10 +5,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const double LONGEST_WAIT = 0.01; /* in the transport, which holds the lock */
-static const double FAREWELL = 1;        /* to tell the neighbours of a failure */
-static const double EXIT_CHECK = 0.2;    /* between looks at the launcher's notice */
-static const double LINE_CHECK = 0.01;
+/* In seconds. A wait in the transport is short because the engine's lock is held during it. */
+static const double LONGEST_WAIT = 0.01;
+static const double LINGER = 1;       /* the longest wait for neighbours to hear of a failure */
+static const double EXIT_CHECK = 0.2; /* between reads of the launcher's exit notice */
+static const double OOB_CHECK = 0.01; /* between polls of the out-of-band channel */
 
 double hs_progress_clock(hs_progress *p)
 {
@@ -26,12 +27,11 @@ static bool is_transferring(const hs_epoch *e)
 bool hs_progress_is_busy(const hs_progress *p)
 {
     const hs_epoch *e = p->epoch;
-    return !e->is_silent &&
+    return !e->is_quiesced &&
            (is_transferring(e) || hs_stream_is_running(e->streams[HS_STOP_STREAM]) ||
             hs_control_plane_failure(e->control) ||
-            hs_async_exchange_is_busy(&p->async_exchange, e) ||
-            p->settings.client->is_busy(p->settings.client) ||
-            hs_control_stream_has_unsent(hs_control_plane_control_stream(e->control)));
+            hs_async_exchange_is_busy(&p->async_exchange, e) || p->client->is_busy(p->client) ||
+            hs_control_stream_has_unsent(e->control_stream));
 }
 
 hs_counters hs_progress_counters(const hs_progress *p)
@@ -43,10 +43,9 @@ hs_counters hs_progress_counters(const hs_progress *p)
     return counters;
 }
 
-static int awaited_place(const hs_progress *p)
+static int awaited_rank(const hs_progress *p)
 {
-    const hs_engine_client *client = p->settings.client;
-    int dense_rank = client->waits_for_missing_rank ? client->missing_rank : -1;
+    int dense_rank = p->client->waits_for_missing_rank ? p->client->missing_rank : -1;
     for (int i = 0; i < HS_STREAM_COUNT && dense_rank < 0; i++)
         dense_rank = hs_stream_awaited_rank(p->epoch->streams[i]);
     return dense_rank;
@@ -54,24 +53,25 @@ static int awaited_place(const hs_progress *p)
 
 /* ---- Transfers on the timeline ---- */
 
-_Static_assert(HS_REPLICA_TRACK + HS_STOP_STREAM == HS_STOP_TRACK, "each lane has a row");
+_Static_assert(HS_REPLICA_TRACK + HS_STOP_STREAM == HS_STOP_TRACK, "each stream has a track");
 
-static void show(hs_progress *p, int stream, const char *name)
+static void begin_span(hs_progress *p, int stream, const char *name)
 {
     hs_timeline_begin(p->settings.timeline, HS_REPLICA_TRACK + stream, name);
-    p->is_shown[stream] = true;
+    p->has_span[stream] = true;
 }
 
-/* Swaps and named collectives start their lanes by themselves, so they are found here. */
-static void show_transfers(hs_progress *p)
+/* Makes the open spans match the running streams. Swaps and the client start their streams
+ * directly, so their spans begin here. */
+static void trace_transfers(hs_progress *p)
 {
     for (int i = 0; p->settings.timeline && i < HS_STREAM_COUNT; i++) {
-        bool runs = !p->epoch->is_silent && hs_stream_is_running(p->epoch->streams[i]);
-        if (runs && !p->is_shown[i])
-            show(p, i, i == HS_ROUND_STREAM ? "swap" : "collective");
-        if (!runs && p->is_shown[i])
+        bool runs = !p->epoch->is_quiesced && hs_stream_is_running(p->epoch->streams[i]);
+        if (runs && !p->has_span[i])
+            begin_span(p, i, i == HS_ROUND_STREAM ? "swap" : "collective");
+        if (!runs && p->has_span[i])
             hs_timeline_end_all(p->settings.timeline, HS_REPLICA_TRACK + i);
-        p->is_shown[i] = runs;
+        p->has_span[i] = runs;
     }
 }
 
@@ -81,9 +81,9 @@ hearsay_status hs_progress_start(hs_progress *p, hs_stream_id stream, const hs_c
                                         [HS_NEIGHBOUR_EXCHANGE] = "exchange",
                                         [HS_BROADCAST] = "broadcast",
                                         [HS_ALLTOALLV] = "slices"};
-    show(p, stream, names[c->type]);
+    begin_span(p, stream, names[c->type]);
     hearsay_status status = hs_stream_start(p->epoch->streams[stream], c);
-    show_transfers(p);
+    trace_transfers(p);
     return status;
 }
 
@@ -100,16 +100,23 @@ void hs_progress_fail(hs_progress *p, hearsay_status status)
                           hearsay_last_error());
 }
 
+static void fail_on_error(hs_progress *p, hearsay_status status)
+{
+    if (status < 0)
+        hs_progress_fail(p, status);
+}
+
+/* Suspects a member that the launcher has seen exit, without waiting for the peer timeout. */
 static void check_exit_notice(hs_progress *p)
 {
     if (p->now < p->next_exit_check)
         return;
     p->next_exit_check = p->now + EXIT_CHECK;
-    char sentence[HS_EXIT_BYTES];
-    int rank = hs_launch_read_exit_notice(p->settings.launch, p->exits_seen, sentence);
+    char notice[HS_EXIT_BYTES];
+    int rank = hs_launch_read_exit_notice(p->settings.launch, p->exits_seen, notice);
     int dense_rank = rank < 0 ? -1 : hs_rank_map_dense_rank(&p->epoch->rank_map, rank);
     if (dense_rank >= 0)
-        hs_control_plane_suspect(p->epoch->control, dense_rank, "%s on %s", sentence,
+        hs_control_plane_suspect(p->epoch->control, dense_rank, "%s on %s", notice,
                                  p->epoch->rank_map.hosts[rank]);
     else
         p->exits_seen += rank >= 0;
@@ -118,51 +125,53 @@ static void check_exit_notice(hs_progress *p)
 static void end(hs_progress *p, hs_failure failure)
 {
     hs_epoch_stop(p->epoch);
-    show_transfers(p);
+    trace_transfers(p);
     p->failure = failure;
-    atomic_store(&p->standing, HS_ENDED);
+    atomic_store(&p->state, HS_ENDED);
 }
 
-static void end_after_farewell(hs_progress *p)
+static void end_after_linger(hs_progress *p)
 {
     const hs_failure *failure = hs_control_plane_failure(p->epoch->control);
     if (!failure)
         return;
-    p->farewell_ends = fmin(p->farewell_ends, p->now + FAREWELL);
-    if (hs_control_plane_failure_is_shared(p->epoch->control) || p->now >= p->farewell_ends)
+    p->linger_until = fmin(p->linger_until, p->now + LINGER);
+    if (hs_control_plane_failure_is_shared(p->epoch->control) || p->now >= p->linger_until)
         end(p, *failure);
 }
 
-/* ---- Going on without a rank ---- */
+/* ---- Reconfiguring after the loss of a rank ---- */
 
-static bool must_regroup(hs_progress *p)
+/* True if another rank has failed, or another rank has begun a membership agreement. */
+static bool must_reconfigure(hs_progress *p)
 {
-    if (!p->goes_on)
+    if (!p->tolerates_faults)
         return false;
     const hs_rank_map *rank_map = &p->epoch->rank_map;
     const hs_failure *failure = hs_control_plane_failure(p->epoch->control);
     if (failure) {
-        p->goes_on = failure->failed_rank >= 0 && failure->failed_rank != rank_map->dense_rank;
-        if (p->goes_on)
-            hs_agreement_suspect(p->agreement, hs_rank_map_rank(rank_map, failure->failed_rank),
-                                 failure->cause);
-        return p->goes_on;
+        int failed = failure->failed_rank;
+        p->tolerates_faults = failed >= 0 && failed != rank_map->dense_rank;
+        if (p->tolerates_faults)
+            hs_agreement_suspect(p->agreement, hs_rank_map_rank(rank_map, failed), failure->cause);
+        return p->tolerates_faults;
     }
-    if (p->now < p->next_line_check)
+    if (p->now < p->next_oob_check)
         return false;
-    p->next_line_check = p->now + LINE_CHECK;
+    p->next_oob_check = p->now + OOB_CHECK;
     return hs_agreement_poll(p->agreement);
 }
 
-/* The old epoch's buffers stay until then, since a rank that lags may still be reading them. */
+/* The old epoch's buffers are kept until the next epoch is open, because a rank that lags may still
+ * be reading them. */
 static hearsay_status open_next_epoch(hs_progress *p, hs_epoch **next)
 {
-    hs_heartbeat_deadlines watch = hs_control_plane_deadlines(p->epoch->control);
-    for (int i = 0; i < watch.count; i++)
-        watch.peers[i] = hs_rank_map_rank(&p->epoch->rank_map, watch.peers[i]);
+    hs_heartbeat_deadlines due = hs_control_plane_deadlines(p->epoch->control);
+    for (int i = 0; i < due.count; i++)
+        due.peers[i] = hs_rank_map_rank(&p->epoch->rank_map, due.peers[i]);
     hs_rank_map rank_map;
     hs_connection connection;
-    hearsay_status status = hs_agreement_reconfigure(p->agreement, watch, &rank_map, &connection);
+    hearsay_status status = hs_agreement_reconfigure(p->agreement, due, &rank_map, &connection);
     if (status < 0) {
         free(rank_map.ranks);
         return status;
@@ -171,10 +180,10 @@ static hearsay_status open_next_epoch(hs_progress *p, hs_epoch **next)
                          p->settings.stall_timeout);
 }
 
-static void regroup(hs_progress *p)
+static void reconfigure(hs_progress *p)
 {
     hs_epoch_stop(p->epoch);
-    show_transfers(p);
+    trace_transfers(p);
     hs_timeline_begin(p->settings.timeline, HS_RECONFIGURE_TRACK, "regroup");
     hs_epoch *next = NULL;
     hs_failure failure = {open_next_epoch(p, &next), -1};
@@ -188,32 +197,32 @@ static void regroup(hs_progress *p)
     p->counters = hs_progress_counters(p);
     hs_async_exchange_reset(&p->async_exchange);
     hs_epoch_close(p->epoch);
-    p->settings.client->reconfigure(p->settings.client);
+    p->client->reconfigure(p->client);
     p->epoch = next;
-    p->stirred_at = p->progressed_at = hs_progress_clock(p);
-    atomic_store(&p->standing, HS_CHANGED);
+    p->active_at = p->progressed_at = hs_progress_clock(p);
+    atomic_store(&p->state, HS_NEW_EPOCH);
 }
 
 /* ---- Stopping together ---- */
 
-static void fold_steps(const void *unused, hs_reduce_args f)
+static void reduce_max(const void *unused, hs_reduce_args args)
 {
     int64_t latest = 0;
-    for (int i = 0; i < f.n; i++)
-        if (*(const int64_t *)f.parts[i] > latest)
-            latest = *(const int64_t *)f.parts[i];
-    *(int64_t *)f.out = latest;
+    for (int i = 0; i < args.n; i++)
+        if (*(const int64_t *)args.parts[i] > latest)
+            latest = *(const int64_t *)args.parts[i];
+    *(int64_t *)args.out = latest;
 }
 
-/* The caller stores its step and then looks at the wish, and this goes the other way. So the
- * caller cannot pass the step after the one that is read here without knowing. */
-static void mind_the_wish_to_stop(hs_progress *p)
+/* The caller stores `step` and then loads `stop_requested`, and this function does the reverse. So
+ * the caller cannot pass the step after the one that is read here without seeing the request. */
+static void poll_stop(hs_progress *p)
 {
     hs_epoch *e = p->epoch;
     if (hs_control_plane_is_stop_requested(e->control) || p->now >= p->settings.stop_at ||
         (p->settings.signalled && atomic_load(p->settings.signalled)))
-        atomic_store(&p->wants_to_stop, true);
-    if (!atomic_load(&p->wants_to_stop))
+        atomic_store(&p->stop_requested, true);
+    if (!atomic_load(&p->stop_requested))
         return;
     hs_control_plane_request_stop(e->control);
     if (e->is_stopping || atomic_load(&p->step) < 0)
@@ -222,15 +231,13 @@ static void mind_the_wish_to_stop(hs_progress *p)
     e->stopping_since = p->now;
     e->stop_step = atomic_load(&p->step) + 1;
     hs_collective latest = {HS_ALLREDUCE,        &e->stop_step,        1,
-                            sizeof e->stop_step, .reduce = fold_steps, .hint = HS_HINT_TREE};
-    hearsay_status status = hs_progress_start(p, HS_STOP_STREAM, &latest);
-    if (status < 0)
-        hs_progress_fail(p, status);
+                            sizeof e->stop_step, .reduce = reduce_max, .hint = HS_HINT_TREE};
+    fail_on_error(p, hs_progress_start(p, HS_STOP_STREAM, &latest));
 }
 
 /* ---- One step ---- */
 
-static bool advance_lanes(hs_progress *p, bool *copying)
+static bool advance_streams(hs_progress *p, bool *copying)
 {
     hs_epoch *e = p->epoch;
     bool worked = false;
@@ -239,69 +246,59 @@ static bool advance_lanes(hs_progress *p, bool *copying)
             continue;
         worked |= hs_stream_advance(e->streams[i]);
         *copying |= hs_stream_waits_locally(e->streams[i]);
-        if (hs_stream_status(e->streams[i]) < 0 && !hs_control_plane_failure(e->control))
-            hs_progress_fail(p, hs_stream_status(e->streams[i]));
+        if (!hs_control_plane_failure(e->control))
+            fail_on_error(p, hs_stream_status(e->streams[i]));
     }
     return worked;
 }
 
-/* Returns whether a swap began or ended. */
-static bool mind_swaps(hs_progress *p)
-{
-    bool was_running = p->async_exchange.is_running;
-    hearsay_status status =
-        hs_async_exchange_step(&p->async_exchange, p->epoch, hs_progress_counters(p));
-    if (status < 0)
-        hs_progress_fail(p, status);
-    return p->async_exchange.is_running != was_running;
-}
-
 bool hs_progress_step(hs_progress *p)
 {
-    if (atomic_load(&p->standing) == HS_ENDED)
+    if (atomic_load(&p->state) == HS_ENDED)
         return false;
     hs_epoch *e = p->epoch;
     uint64_t messages = hs_flow_control_traffic(e->flow_control).messages;
-    int64_t liveness = hs_control_plane_pairing(e->control)->liveness;
-    bool stirred = hs_flow_control_poll(e->flow_control), copying = false;
+    int64_t liveness = e->pairing->liveness;
+    bool active = hs_flow_control_poll(e->flow_control), copying = false;
     double before = p->now, began = hs_progress_clock(p);
     if (is_transferring(e))
         p->counters.transfer += began - before;
 
-    mind_the_wish_to_stop(p);
-    bool worked = advance_lanes(p, &copying);
+    poll_stop(p);
+    bool worked = advance_streams(p, &copying);
     if (worked)
         p->counters.mixing += hs_progress_clock(p) - began;
-    show_transfers(p);
-    worked |= mind_swaps(p);
-    hs_engine_client *client = p->settings.client;
-    hearsay_status status = client->poll(client, e, p->now, &worked);
-    if (status < 0)
-        hs_progress_fail(p, status);
-    show_transfers(p);
-    /* A straggler that swaps with others than this rank is not stalled. */
-    bool others_train = liveness != hs_control_plane_pairing(e->control)->liveness;
+    trace_transfers(p);
+    bool was_swapping = p->async_exchange.is_running;
+    fail_on_error(p, hs_async_exchange_step(&p->async_exchange, e, hs_progress_counters(p)));
+    worked |= p->async_exchange.is_running != was_swapping;
+    fail_on_error(p, p->client->poll(p->client, e, p->now, &worked));
+    trace_transfers(p);
+    /* A straggler that swaps with other ranks is not stalled, although this rank hears nothing. */
+    bool others_train = liveness != e->pairing->liveness;
     if (worked || others_train || messages != hs_flow_control_traffic(e->flow_control).messages)
         p->progressed_at = p->now;
-    if (worked || stirred)
-        p->stirred_at = p->now;
+    if (worked || active)
+        p->active_at = p->now;
 
-    hs_control_plane_poll(e->control, p->now, awaited_place(p));
+    hs_control_plane_poll(e->control, p->now, awaited_rank(p));
     check_exit_notice(p);
-    /* Before the flush, so that a rank which is cut off leaves no accusation in any queue. */
-    if (must_regroup(p)) {
-        regroup(p);
+    /* This precedes the flush, so that a rank which is cut off leaves nothing in a send queue that
+     * blames another rank. */
+    if (must_reconfigure(p)) {
+        reconfigure(p);
         return true;
     }
-    p->congested = hs_flow_control_flush(e->flow_control) || copying || *client->is_copying;
-    end_after_farewell(p);
-    return worked || stirred;
+    p->congested = hs_flow_control_flush(e->flow_control) || copying || *p->client->is_copying;
+    end_after_linger(p);
+    return worked || active;
 }
 
-/* The transport wakes us for a completion, but not when it has room again or a copy is done. */
+/* The transport's wait ends at a completion, but not when a send queue has room again or a device
+ * copy ends. So a congested engine has no minimum sleep. */
 void hs_progress_sleep(hs_progress *p)
 {
-    double quiet = p->now - p->stirred_at;
+    double quiet = p->now - p->active_at;
     double seconds = fmin(p->congested ? quiet / 8 : fmax(quiet / 8, 1e-3), LONGEST_WAIT);
     p->epoch->transport->wait(p->epoch->transport, seconds, quiet);
 }
@@ -313,12 +310,13 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
     hs_rank_map all = {network->hosts, NULL, first.transport->size, first.transport->rank};
     network->transport = NULL;
     p->settings = *settings;
-    p->farewell_ends = INFINITY;
+    p->client = settings->client;
+    p->linger_until = INFINITY;
     atomic_store(&p->step, -1);
     hs_async_exchange_reset(&p->async_exchange);
     HS_TRY(hs_epoch_open(&p->epoch, first, all, settings->peer_timeout, settings->stall_timeout));
-    p->noted = p->epoch->name;
-    p->stirred_at = hs_progress_clock(p);
+    p->entered_epoch = p->epoch->id;
+    p->active_at = hs_progress_clock(p);
     if (!network->oob)
         return HEARSAY_OK;
     return hs_agreement_open(&p->agreement, network->oob, &all, settings->peer_timeout,

@@ -1,5 +1,8 @@
-/* The engine's work, with no thread and no lock: one step polls the network, advances the
- * collectives, minds the heartbeats and acts on a failure. */
+/* The engine's state and its progress step, without the thread and the lock that engine.c adds.
+ *
+ * One step polls the transport, advances the streams, the swaps and the client, sends heartbeats,
+ * and acts on a failure by ending the engine or by opening a new epoch. Everything here except the
+ * atomics needs the engine's lock. */
 #pragma once
 
 #include "runtime/engine/async_exchange.h"
@@ -7,32 +10,33 @@
 
 typedef enum {
     HS_RUNNING,
-    HS_CHANGED, /* there is a new epoch, of which the caller has yet to take note */
-    HS_ENDED    /* for good, and `failure` is constant */
+    HS_NEW_EPOCH, /* the caller has yet to call hs_engine_enter_epoch */
+    HS_ENDED      /* final; `failure` is constant and may be read without the lock */
 } hs_engine_state;
 
 typedef struct {
     hs_engine_settings settings;
+    hs_engine_client *client;
     hs_epoch *epoch;
     hs_agreement *agreement; /* NULL unless the job is to outlive a rank */
-    bool goes_on;            /* after a loss, as things are */
-    _Atomic hs_engine_state standing;
-    uint64_t noted; /* the name of the epoch that the caller knows */
+    bool tolerates_faults;   /* whether to reconfigure after a loss */
+    _Atomic hs_engine_state state;
+    uint64_t entered_epoch; /* the id of the epoch that the caller knows */
     hs_failure failure;
     hs_async_exchange async_exchange;
 
     /* See hs_engine_publish_step. */
-    atomic_bool wants_to_stop;
+    atomic_bool stop_requested;
     atomic_int_least64_t step; /* -1 before the start */
 
     double now;
-    double stirred_at;    /* when anything last finished */
+    double active_at;     /* when anything last finished */
     double progressed_at; /* when data last moved */
     bool congested;       /* the transport or a device has made something wait */
-    double next_exit_check, next_line_check, farewell_ends;
+    double next_exit_check, next_oob_check, linger_until;
     int exits_seen;
-    bool is_shown[HS_STREAM_COUNT]; /* a lane's transfer has begun on the timeline */
-    hs_counters counters;           /* its bytes are those of earlier epochs */
+    bool has_span[HS_STREAM_COUNT]; /* the stream has an open span on the timeline */
+    hs_counters counters;           /* its byte counts cover only earlier epochs */
 } hs_progress;
 
 /* Call hs_progress_close whatever the result. */
@@ -42,18 +46,20 @@ void hs_progress_close(hs_progress *);
 /* As hs_stream_start. */
 hearsay_status hs_progress_start(hs_progress *, hs_stream_id, const hs_collective *);
 
-/* Returns whether anything happened. It blocks only while the ranks regroup. */
+/* Returns whether anything happened. It blocks only while the ranks reconfigure. */
 bool hs_progress_step(hs_progress *);
 
 /* Sleeps in the transport for a while, after a step in which nothing happened. */
 void hs_progress_sleep(hs_progress *);
 
+/* Reads the transport's clock into `now`, and returns it. */
 double hs_progress_clock(hs_progress *);
 
 hs_counters hs_progress_counters(const hs_progress *);
 
-/* Whether there is work that must go on behind the caller. */
+/* Whether there is work that needs progress steps while the caller is away. */
 bool hs_progress_is_busy(const hs_progress *);
 
-/* Makes this thread's error a verdict. A failure of this rank's own gets its name. */
+/* Reports this thread's error message to the control plane as a failure. If the fault is this
+ * rank's own, the message gains the rank's name. */
 void hs_progress_fail(hs_progress *, hearsay_status);
