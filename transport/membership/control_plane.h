@@ -1,28 +1,33 @@
-/* The control overlay: heartbeats, and what every rank must come to know.
+/* The control plane spreads what every rank must learn: the job's failure, a request to stop, who
+ * waits for whom, and how far the ranks have got. It is the payload of flow control's control
+ * messages (flow_control.h), and it drives the failure detector (heartbeat.h). The engine opens one
+ * control plane for each transport. All ranks here are dense ranks (rank_map.h).
  *
- * Each rank has at most five neighbours here, whatever graph the algorithm uses: two on a ring,
- * which a death cannot cut, and three on a binary tree, which makes the paths short. A rank passes
- * on whatever was news to it, and news only ever grows, so the order of arrival does not matter.
+ * Each rank has at most five neighbours, whatever graph the algorithm uses: two on a ring, which
+ * one death cannot cut, and three on a binary tree, which keeps the paths short. A rank forwards
+ * whatever it has newly learnt to its neighbours. What is forwarded only ever grows, so the order
+ * of arrival does not matter.
  */
 #pragma once
 
 #include "base/error.h"
 #include "transport/control_stream.h"
+#include "transport/membership/heartbeat.h"
 #include "transport/membership/rank_map.h"
 #include "transport/pairing.h"
 
-enum { HS_CAUSE_BYTES = 960, HS_CONTROL_DEGREE = 5 };
+enum { HS_CAUSE_BYTES = 960 };
 
-/* A place in the program: after so many meetings of all ranks, at a tick of the training loop. */
+/* A point in the program: a number of barriers completed, and a half-step of the training loop. */
 typedef struct {
     int64_t barriers, half_step;
-    int32_t rank; /* that got there */
+    int32_t rank; /* the rank that reached this point */
 } hs_peer_position;
 
-/* Why the job cannot go on. A rank keeps the first that it finds or hears. */
+/* Why the job cannot go on. A rank keeps the first failure that it detects or receives. */
 typedef struct {
-    int32_t status;      /* HEARSAY_OK while it can */
-    int32_t failed_rank; /* without whom the others could go on, or -1 */
+    int32_t status;      /* HEARSAY_OK while there is no failure */
+    int32_t failed_rank; /* the rank without which the others could go on, or -1 */
     char cause[HS_CAUSE_BYTES];
 } hs_failure;
 
@@ -30,7 +35,7 @@ typedef struct {
     uint64_t secret[2];
     double peer_timeout;
     const hs_rank_map *rank_map; /* borrowed */
-    double beat;                 /* seconds between heartbeats, and between asks about a wait */
+    double beat;                 /* seconds between heartbeats, and between wait-for queries */
 } hs_control_plane_settings;
 
 typedef struct hs_control_plane hs_control_plane;
@@ -38,37 +43,41 @@ typedef struct hs_control_plane hs_control_plane;
 /* Writes the neighbours of `rank`, and returns how many. */
 int hs_control_plane_neighbours(int rank, int size, int neighbours[HS_CONTROL_DEGREE]);
 
+/* Call hs_control_plane_close whatever the result. */
 hearsay_status hs_control_plane_open(hs_control_plane **, hs_transport *,
                                      const hs_control_plane_settings *);
 /* Stop the transport first. */
 void hs_control_plane_close(hs_control_plane *);
 
-/* The messenger whose notes carry the overlay. */
+/* The flow control whose control messages carry the control plane, which owns it. */
 hs_flow_control *hs_control_plane_flow_control(const hs_control_plane *);
 
-/* What else rides on those notes. */
+/* The two other protocols that travel in those control messages. */
 hs_pairing *hs_control_plane_pairing(hs_control_plane *);
 hs_control_stream *hs_control_plane_control_stream(hs_control_plane *);
 
-/* Sends heartbeats and judges silence. Call it often, with the rank that this one now waits for,
- * or -1. */
+/* Sends the heartbeats that are due, and fails a rank that is silent or has been suspected for long
+ * enough. Call it often. `awaited` is the rank that this rank is waiting for, or -1. */
 void hs_control_plane_poll(hs_control_plane *, double now, int awaited);
 
 /* ---- Failure ---- */
 
+/* Records the failure of the job and spreads it, unless a failure is known already. */
 void hs_control_plane_fail(hs_control_plane *, hearsay_status, int failed_rank, const char *format,
                            ...) HS_PRINTF(4);
 
-/* Condemns `rank` shortly, unless the job's real trouble is heard of first. */
+/* Fails `rank` after a short delay, unless another failure, which may be the real cause, becomes
+ * known first. Only the first suspicion counts. */
 void hs_control_plane_suspect(hs_control_plane *, int rank, const char *format, ...) HS_PRINTF(3);
 
-/* NULL while the job can go on. */
+/* Returns NULL while the job can go on. */
 const hs_failure *hs_control_plane_failure(const hs_control_plane *);
 
-/* Whether every neighbour that can answer has a verdict too, so that this rank may leave. */
+/* Whether every neighbour that can still answer knows of a failure too, and has been sent the
+ * failure of this rank. This rank may then leave. */
 bool hs_control_plane_failure_is_shared(const hs_control_plane *);
 
-/* The neighbours, and when each will have been silent for the timeout. */
+/* This rank's neighbours, and the time at which each will have been silent for the peer timeout. */
 typedef struct {
     int count, peers[HS_CONTROL_DEGREE];
     double dead_at[HS_CONTROL_DEGREE];
@@ -76,18 +85,20 @@ typedef struct {
 
 hs_heartbeat_deadlines hs_control_plane_deadlines(const hs_control_plane *);
 
-/* ---- The wish to stop, which any rank may raise ---- */
+/* ---- The request to stop, which any rank may make ---- */
 
 void hs_control_plane_request_stop(hs_control_plane *);
 bool hs_control_plane_is_stop_requested(const hs_control_plane *);
 
-/* ---- Who waits for whom ---- */
+/* ---- Wait-for chains and positions ---- */
 
-/* The end of the chain in which each rank waits for the next, as far as it is known; or -1. */
+/* Follows the chain from this rank in which each rank waits for the next, and returns the last rank
+ * known. Returns -1 if this rank waits for none. */
 int hs_control_plane_root_of_wait(const hs_control_plane *);
 
-/* A rank that waits at a meeting must learn of the rounds that the others go on to. Positions
- * travel only while some rank does, so a run in step sends none. */
-void hs_control_plane_enter_barrier(hs_control_plane *, int64_t meetings_before);
+/* A rank that waits at a barrier must learn of the rounds that the other ranks go on to. Each rank
+ * announces its own position, and reads the furthest that any rank is known to have reached.
+ * Positions travel only while some rank waits at a barrier, so a run in step sends none. */
+void hs_control_plane_enter_barrier(hs_control_plane *, int64_t barriers_before);
 void hs_control_plane_announce(hs_control_plane *, int64_t barriers, int64_t half_step);
 hs_peer_position hs_control_plane_furthest(const hs_control_plane *);
