@@ -8,19 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const double QUICKEST = 0.01, SLOWEST = 0.25; /* between two turns of gossip */
-static const double GRACE = 0.25; /* for a rank that is wrongly accused to speak up */
+static const double MIN_PAUSE = 0.01, MAX_PAUSE = 0.25; /* seconds between gossips */
+static const double GRACE = 0.25; /* seconds for a wrongly suspected rank to answer */
 
-enum { PROCLAMATIONS = 3, MOST_FAILURES = 8 };
-enum { MEMBERS, PRESENT, ACCUSED, SETS };
+enum { COMMIT_REPEATS = 3, MAX_CONNECT_FAILURES = 8, SETS = 3 };
 
+/* A rank's state, which is also the datagram. */
 typedef struct {
-    uint32_t stage;
+    uint32_t view;
     int32_t sender;
-    int32_t failed_rank; /* the first rank accused in this roll call, or -1 */
-    uint32_t connected;  /* the latest stage of which some rank saw that all had connected */
+    int32_t failed_rank; /* the first rank suspected in this agreement, or -1 */
+    uint32_t connected;  /* the latest view in which some rank saw that all had connected */
     char cause[HS_CAUSE_BYTES];
-    uint64_t sets[]; /* SETS of them, with a bit for each rank */
+    uint64_t sets[]; /* members, present and suspected, each with a bit for each rank */
 } state;
 
 struct hs_agreement {
@@ -30,40 +30,36 @@ struct hs_agreement {
     int rank, size;
     double timeout;
 
-    size_t words, bytes; /* of a set; of a state */
-    state *own, *heard;
-    uint32_t working_stage; /* that has the transport */
-    uint32_t attempt; /* the latest stage for which a rank is known to have tried to connect */
-    double connecting_until; /* for all we know, some still are, and cannot answer */
-    bool is_out;
-    bool has_news;
-    uint64_t turns;
+    size_t words, bytes; /* the words of one set, and the bytes of one state */
+    state *own, *received;
+    uint64_t *members, *present, *suspected; /* the sets within `own` */
+
+    uint32_t active_view;    /* the view whose transport is in use */
+    uint32_t attempt;        /* the latest view that some rank is known to have tried to connect */
+    double connecting_until; /* until then, some ranks may be connecting and unable to answer */
+    bool is_excluded, has_changed;
+    uint64_t draws; /* random peers chosen so far */
 };
 
 /* ---- Sets of ranks ---- */
 
-static uint64_t *set_of(const hs_agreement *r, state *s, int which)
+static bool has(const uint64_t *set, int rank)
 {
-    return s->sets + (size_t)which * r->words;
+    return set[rank / 64] >> rank % 64 & 1;
 }
 
-static bool has(const hs_agreement *r, state *s, int which, int rank)
+static void add(hs_agreement *a, uint64_t *set, int rank)
 {
-    return set_of(r, s, which)[rank / 64] >> rank % 64 & 1;
+    a->has_changed |= !has(set, rank);
+    set[rank / 64] |= UINT64_C(1) << rank % 64;
 }
 
-static void add(hs_agreement *r, int which, int rank)
-{
-    r->has_news |= !has(r, r->own, which, rank);
-    set_of(r, r->own, which)[rank / 64] |= UINT64_C(1) << rank % 64;
-}
-
-/* How many members are in a set. Unless NULL, `ranks` receives them. */
-static int list(const hs_agreement *r, int which, int *ranks)
+/* Returns how many members are in a set, and writes them to `ranks` unless that is NULL. */
+static int list(const hs_agreement *a, const uint64_t *set, int *ranks)
 {
     int count = 0;
-    for (int rank = 0; rank < r->size; rank++) {
-        if (!has(r, r->own, MEMBERS, rank) || !has(r, r->own, which, rank))
+    for (int rank = 0; rank < a->size; rank++) {
+        if (!has(a->members, rank) || !has(set, rank))
             continue;
         if (ranks)
             ranks[count] = rank;
@@ -72,270 +68,277 @@ static int list(const hs_agreement *r, int which, int *ranks)
     return count;
 }
 
-static bool all_are_accounted_for(const hs_agreement *r)
+static bool all_are_accounted_for(const hs_agreement *a)
 {
     uint64_t missing = 0;
-    for (size_t i = 0; i < r->words; i++)
-        missing |= set_of(r, r->own, MEMBERS)[i] &
-                   ~(set_of(r, r->own, PRESENT)[i] | set_of(r, r->own, ACCUSED)[i]);
+    for (size_t i = 0; i < a->words; i++)
+        missing |= a->members[i] & ~(a->present[i] | a->suspected[i]);
     return missing == 0;
 }
 
 /* ---- Gossip ---- */
 
-static bool is_roll_call(uint32_t stage)
+static bool is_agreement(uint32_t view)
 {
-    return stage % 2 == 1;
+    return view % 2 == 1;
 }
 
-static void enter_stage(hs_agreement *r, uint32_t stage)
+static void enter_view(hs_agreement *a, uint32_t view)
 {
-    r->own->stage = stage;
-    r->own->failed_rank = -1;
-    memset(set_of(r, r->own, PRESENT), 0, 2 * r->words * sizeof(uint64_t));
-    add(r, PRESENT, r->rank);
+    a->own->view = view;
+    a->own->failed_rank = -1;
+    memset(a->present, 0, 2 * a->words * sizeof(uint64_t)); /* and `suspected`, which follows */
+    add(a, a->present, a->rank);
 }
 
-static void tell(hs_agreement *r, int rank)
+static void send_state(hs_agreement *a, int rank)
 {
-    if (rank != r->rank)
-        r->oob->send(r->oob, rank, r->own, r->bytes);
+    if (rank != a->rank)
+        a->oob->send(a->oob, rank, a->own, a->bytes);
 }
 
-/* The overlay's neighbours make it quick, and a few others make it sure whoever is dead. */
-static void gossip(hs_agreement *r, int *members)
+/* Sends this rank's state to its neighbours on the control plane, which spreads it quickly, and to
+ * a few random members, which spreads it whichever ranks are dead. `ranks` is scratch space. */
+static void gossip(hs_agreement *a, int *ranks)
 {
-    enum { OTHERS = 3 };
-    int count = list(r, MEMBERS, members), near[HS_CONTROL_DEGREE];
+    enum { RANDOM_PEERS = 3 };
+    int count = list(a, a->members, ranks), peers[HS_CONTROL_DEGREE];
     int dense_rank =
-        hs_rank_map_dense_rank(&(hs_rank_map){.ranks = members, .count = count}, r->rank);
-    for (int i = hs_control_plane_neighbours(dense_rank, count, near) - 1; i >= 0; i--)
-        tell(r, members[near[i]]);
-    for (int i = 0; i < OTHERS && count > 0; i++)
-        tell(r, members[hs_random((uint64_t)r->rank, r->turns++) % (uint64_t)count]);
+        hs_rank_map_dense_rank(&(hs_rank_map){.ranks = ranks, .count = count}, a->rank);
+    for (int i = hs_control_plane_neighbours(dense_rank, count, peers) - 1; i >= 0; i--)
+        send_state(a, ranks[peers[i]]);
+    for (int i = 0; i < RANDOM_PEERS && count > 0; i++)
+        send_state(a, ranks[hs_random((uint64_t)a->rank, a->draws++) % (uint64_t)count]);
 }
 
-static void merge(hs_agreement *r, state *theirs)
+/* Merges a state of this view or a later one. The members merge by intersection, and the other sets
+ * by union. */
+static void merge(hs_agreement *a, state *peer)
 {
-    state *own = r->own;
-    if (theirs->stage > own->stage) {
-        if (own->stage == r->working_stage)
-            memcpy(own->cause, theirs->cause, sizeof own->cause);
-        enter_stage(r, theirs->stage);
-        own->failed_rank = theirs->failed_rank;
-    } else if (!is_roll_call(own->stage)) {
+    state *own = a->own;
+    if (peer->view > own->view) {
+        if (own->view == a->active_view)
+            memcpy(own->cause, peer->cause, sizeof own->cause);
+        enter_view(a, peer->view);
+        own->failed_rank = peer->failed_rank;
+    } else if (!is_agreement(own->view)) {
         return;
     }
-    for (size_t i = 0; i < SETS * r->words; i++) {
-        uint64_t word =
-            i < r->words ? own->sets[i] & theirs->sets[i] : own->sets[i] | theirs->sets[i];
-        r->has_news |= word != own->sets[i];
+    for (size_t i = 0; i < SETS * a->words; i++) {
+        uint64_t word = i < a->words ? own->sets[i] & peer->sets[i] : own->sets[i] | peer->sets[i];
+        a->has_changed |= word != own->sets[i];
         own->sets[i] = word;
     }
 }
 
-static void note_attempt(hs_agreement *r, uint32_t stage)
+static void record_attempt(hs_agreement *a, uint32_t view)
 {
-    r->attempt = stage;
-    r->connecting_until = r->oob->now(r->oob) + 2 * hs_oob_connect_timeout(r->timeout) + 1;
+    a->attempt = view;
+    a->connecting_until = a->oob->now(a->oob) + 2 * hs_oob_connect_timeout(a->timeout) + 1;
 }
 
-/* Ranks must agree on how long a roll stays open, or they give up on a leader that still waits. One
- * may also proclaim just as the others give up on it. */
-static void hear_of_connections(hs_agreement *r, const state *theirs)
+/* Learns of attempts to connect. The ranks must agree on how long an agreement stays open, or they
+ * would give up on a leader that is still waiting. A leader may also commit a view, and try to
+ * connect, just as the other ranks give up on it. */
+static void merge_attempts(hs_agreement *a, const state *peer)
 {
-    if (theirs->connected > r->own->connected)
-        r->own->connected = theirs->connected;
-    if (!is_roll_call(theirs->stage) && theirs->stage > r->attempt && theirs->stage < r->own->stage)
-        note_attempt(r, theirs->stage);
+    if (peer->connected > a->own->connected)
+        a->own->connected = peer->connected;
+    if (!is_agreement(peer->view) && peer->view > a->attempt && peer->view < a->own->view)
+        record_attempt(a, peer->view);
 }
 
-static void hear(hs_agreement *r, state *theirs)
+static void handle_state(hs_agreement *a, state *peer)
 {
-    theirs->cause[sizeof theirs->cause - 1] = '\0';
-    if (theirs->sender < 0 || theirs->sender >= r->size || theirs->failed_rank >= r->size ||
-        r->is_out)
+    peer->cause[sizeof peer->cause - 1] = '\0';
+    if (peer->sender < 0 || peer->sender >= a->size || peer->failed_rank >= a->size ||
+        a->is_excluded)
         return;
-    bool is_member = has(r, r->own, MEMBERS, theirs->sender);
+    bool is_member = has(a->members, peer->sender);
+    bool includes_self = has(peer->sets, a->rank); /* among the sender's members */
     if (is_member)
-        hear_of_connections(r, theirs);
-    if (is_member && !has(r, theirs, MEMBERS, r->rank)) {
-        r->is_out = true;
-        memcpy(r->own->cause, theirs->cause, sizeof r->own->cause);
-    } else if (is_member && theirs->stage >= r->own->stage) {
-        merge(r, theirs);
-    } else if (is_roll_call(theirs->stage) && has(r, theirs, MEMBERS, r->rank)) {
-        tell(r, theirs->sender); /* that it is behind, or out */
+        merge_attempts(a, peer);
+    if (is_member && !includes_self) {
+        a->is_excluded = true;
+        memcpy(a->own->cause, peer->cause, sizeof a->own->cause);
+    } else if (is_member && peer->view >= a->own->view) {
+        merge(a, peer);
+    } else if (is_agreement(peer->view) && includes_self) {
+        send_state(a, peer->sender); /* the sender is behind, or has been excluded */
     }
 }
 
-static void listen(hs_agreement *r)
+static void receive_all(hs_agreement *a)
 {
-    for (size_t bytes; (bytes = r->oob->receive(r->oob, r->heard, r->bytes)) > 0;)
-        if (bytes == r->bytes)
-            hear(r, r->heard);
+    for (size_t bytes; (bytes = a->oob->receive(a->oob, a->received, a->bytes)) > 0;)
+        if (bytes == a->bytes)
+            handle_state(a, a->received);
 }
 
-bool hs_agreement_poll(hs_agreement *r)
+bool hs_agreement_poll(hs_agreement *a)
 {
-    listen(r);
-    return r->is_out || r->own->stage != r->working_stage;
+    receive_all(a);
+    return a->is_excluded || a->own->view != a->active_view;
 }
 
-void hs_agreement_suspect(hs_agreement *r, int rank, const char *cause)
+void hs_agreement_suspect(hs_agreement *a, int rank, const char *cause)
 {
-    if (hs_agreement_poll(r))
+    if (hs_agreement_poll(a))
         return;
-    enter_stage(r, r->own->stage + 1);
-    r->own->failed_rank = rank;
-    hs_format(r->own->cause, sizeof r->own->cause, "%s", cause);
-    add(r, ACCUSED, rank);
+    enter_view(a, a->own->view + 1);
+    a->own->failed_rank = rank;
+    hs_format(a->own->cause, sizeof a->own->cause, "%s", cause);
+    add(a, a->suspected, rank);
 }
 
-/* ---- A roll call ---- */
+/* ---- One agreement ---- */
 
-static hearsay_status need_majority(const hs_agreement *r, int count)
+static hearsay_status check_quorum(const hs_agreement *a, int count)
 {
-    if (2 * count > r->size)
+    if (2 * count > a->size)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_PEER,
                    "%s. Only %d of the %d ranks %s left together, and only a majority may go on",
-                   r->own->cause, count, r->size, count == 1 ? "is" : "are");
+                   a->own->cause, count, a->size, count == 1 ? "is" : "are");
 }
 
-/* If nobody is missing the culprit goes, or a rank that stalls would stop the job again. */
-static void proclaim(hs_agreement *r, int *members)
+/* Makes the ranks that are present the members of the next view, and tells the old members. If
+ * every member is present, the failed rank is excluded all the same, since a rank that stalls would
+ * otherwise stop the job again. */
+static void commit_view(hs_agreement *a, int *ranks)
 {
-    state *own = r->own;
-    int before = list(r, MEMBERS, members);
-    if (list(r, PRESENT, NULL) == before && own->failed_rank >= 0)
-        set_of(r, own, PRESENT)[own->failed_rank / 64] &= ~(UINT64_C(1) << own->failed_rank % 64);
-    for (size_t i = 0; i < r->words; i++)
-        set_of(r, own, MEMBERS)[i] &= set_of(r, own, PRESENT)[i];
-    enter_stage(r, own->stage + 1);
-    for (int turn = 0; turn < PROCLAMATIONS; turn++) {
+    state *own = a->own;
+    int before = list(a, a->members, ranks);
+    if (list(a, a->present, NULL) == before && own->failed_rank >= 0)
+        a->present[own->failed_rank / 64] &= ~(UINT64_C(1) << own->failed_rank % 64);
+    for (size_t i = 0; i < a->words; i++)
+        a->members[i] &= a->present[i];
+    enter_view(a, own->view + 1);
+    for (int repeat = 0; repeat < COMMIT_REPEATS; repeat++) {
         for (int dense_rank = 0; dense_rank < before; dense_rank++)
-            tell(r, members[dense_rank]);
-        r->oob->wait(r->oob, QUICKEST);
+            send_state(a, ranks[dense_rank]);
+        a->oob->wait(a->oob, MIN_PAUSE);
     }
-    r->is_out = !has(r, own, MEMBERS, r->rank);
+    a->is_excluded = !has(a->members, a->rank);
 }
 
-/* The roll is closed, and `waited` is for how long. */
-static hearsay_status conclude(hs_agreement *r, int *members, double waited)
+/* Acts on an agreement that closed `waited` seconds ago. The leader, which is the lowest rank
+ * present, commits the view. If it does not do so in time, the others suspect it in a new
+ * agreement. */
+static hearsay_status conclude(hs_agreement *a, int *ranks, double waited)
 {
-    HS_TRY(need_majority(r, list(r, PRESENT, members)));
-    int leader = members[0];
-    if (leader == r->rank) {
-        proclaim(r, members);
-    } else if (waited > r->timeout + GRACE) {
-        enter_stage(r, r->own->stage + 2);
-        add(r, ACCUSED, leader);
+    HS_TRY(check_quorum(a, list(a, a->present, ranks)));
+    int leader = ranks[0];
+    if (leader == a->rank) {
+        commit_view(a, ranks);
+    } else if (waited > a->timeout + GRACE) {
+        enter_view(a, a->own->view + 2);
+        add(a, a->suspected, leader);
     }
     return HEARSAY_OK;
 }
 
-/* Until the stage changes. `members` is scratch. */
-static hearsay_status call_roll(hs_agreement *r, const hs_heartbeat_deadlines *watch, int *members)
+/* Gossips until the view number changes or this rank is excluded. `ranks` is scratch space. */
+static hearsay_status run_agreement(hs_agreement *a, const hs_heartbeat_deadlines *deadlines,
+                                    int *ranks)
 {
-    uint32_t stage = r->own->stage;
-    bool is_first = stage == r->working_stage + 1;
-    double began = r->oob->now(r->oob), told_at = -INFINITY, changed_at = began, closed_at = NAN;
-    double patience = fmax(GRACE, r->timeout);
-    for (; r->own->stage == stage && !r->is_out; listen(r)) {
-        double now = r->oob->now(r->oob);
-        for (int i = 0; is_first && i < watch->count; i++)
-            if (now > watch->dead_at[i])
-                add(r, ACCUSED, watch->peers[i]);
-        changed_at = r->has_news ? now : changed_at;
-        r->has_news = false;
-        double pause = fmin(fmax((now - changed_at) / 4, QUICKEST), SLOWEST);
-        if (now - told_at >= pause) {
-            gossip(r, members);
-            told_at = now;
+    uint32_t view = a->own->view;
+    bool is_first = view == a->active_view + 1;
+    double began = a->oob->now(a->oob), sent_at = -INFINITY, changed_at = began, closed_at = NAN;
+    double timeout = fmax(GRACE, a->timeout);
+    for (; a->own->view == view && !a->is_excluded; receive_all(a)) {
+        double now = a->oob->now(a->oob);
+        for (int i = 0; is_first && i < deadlines->count; i++)
+            if (now > deadlines->dead_at[i])
+                add(a, a->suspected, deadlines->peers[i]);
+        changed_at = a->has_changed ? now : changed_at;
+        a->has_changed = false;
+        double pause = fmin(fmax((now - changed_at) / 4, MIN_PAUSE), MAX_PAUSE);
+        if (now - sent_at >= pause) {
+            gossip(a, ranks);
+            sent_at = now;
         }
-        bool may_be_connecting = r->own->connected < r->attempt && now <= r->connecting_until;
+        bool may_be_connecting = a->own->connected < a->attempt && now <= a->connecting_until;
         if (isnan(closed_at) && !may_be_connecting &&
-            now - began > (all_are_accounted_for(r) ? GRACE : patience))
+            now - began > (all_are_accounted_for(a) ? GRACE : timeout))
             closed_at = now;
         if (!isnan(closed_at))
-            HS_TRY(conclude(r, members, now - closed_at));
-        if (r->own->stage == stage)
-            r->oob->wait(r->oob, pause);
+            HS_TRY(conclude(a, ranks, now - closed_at));
+        if (a->own->view == view)
+            a->oob->wait(a->oob, pause);
     }
     return HEARSAY_OK;
 }
 
-static hearsay_status await_members(hs_agreement *r, const hs_heartbeat_deadlines *watch,
-                                    hs_rank_map *rank_map)
+static hearsay_status await_view(hs_agreement *a, const hs_heartbeat_deadlines *deadlines,
+                                 hs_rank_map *rank_map)
 {
-    while (is_roll_call(r->own->stage) && !r->is_out)
-        HS_TRY(call_roll(r, watch, rank_map->ranks));
-    if (r->is_out)
-        return hs_fail(HEARSAY_ERROR_PEER, "the other ranks go on without rank %d: %s", r->rank,
-                       r->own->cause);
-    gossip(r, rank_map->ranks);
-    rank_map->count = list(r, MEMBERS, rank_map->ranks);
-    rank_map->dense_rank = hs_rank_map_dense_rank(rank_map, r->rank);
-    return need_majority(r, rank_map->count);
+    while (is_agreement(a->own->view) && !a->is_excluded)
+        HS_TRY(run_agreement(a, deadlines, rank_map->ranks));
+    if (a->is_excluded)
+        return hs_fail(HEARSAY_ERROR_PEER, "the other ranks go on without rank %d: %s", a->rank,
+                       a->own->cause);
+    gossip(a, rank_map->ranks);
+    rank_map->count = list(a, a->members, rank_map->ranks);
+    rank_map->dense_rank = hs_rank_map_dense_rank(rank_map, a->rank);
+    return check_quorum(a, rank_map->count);
 }
 
-static hearsay_status regroup(hs_agreement *r, const hs_heartbeat_deadlines *watch,
-                              hs_rank_map *rank_map, hs_connection *connection)
-{
-    for (int failures = 1;; failures++) {
-        HS_TRY(await_members(r, watch, rank_map));
-        note_attempt(r, r->own->stage);
-        if (r->oob->connect(r->oob, rank_map, r->own->stage, connection) == HEARSAY_OK)
-            break;
-        if (failures == MOST_FAILURES)
-            return hs_fail(HEARSAY_ERROR_PEER, "%s. The others could not connect again: %s",
-                           r->own->cause, hearsay_last_error());
-        hs_log(r->logger, HS_INFO, "the ranks that are left could not connect, and try again");
-        enter_stage(r, r->own->stage + 1);
-    }
-    r->working_stage = r->own->stage;
-    hs_log(r->logger, HS_WARNING, "%s. The run goes on with %d of %d ranks", r->own->cause,
-           rank_map->count, r->size);
-    return HEARSAY_OK;
-}
-
-hearsay_status hs_agreement_reconfigure(hs_agreement *r, hs_heartbeat_deadlines watch,
+hearsay_status hs_agreement_reconfigure(hs_agreement *a, hs_heartbeat_deadlines deadlines,
                                         hs_rank_map *rank_map, hs_connection *connection)
 {
-    *rank_map = (hs_rank_map){r->hosts, hs_allocate((size_t)r->size, sizeof(int), "the roll call")};
-    return rank_map->ranks ? regroup(r, &watch, rank_map, connection) : HEARSAY_ERROR_SYSTEM;
-}
-
-void hs_agreement_all_connected(hs_agreement *r)
-{
-    r->own->connected = r->working_stage;
-}
-
-hearsay_status hs_agreement_open(hs_agreement **opened, hs_oob *oob, const hs_rank_map *first,
-                                 double peer_timeout, const hs_logger *logger)
-{
-    hs_agreement *r = *opened = hs_allocate(1, sizeof *r, "the roll call");
-    if (!r)
+    *rank_map = (hs_rank_map){a->hosts, hs_allocate((size_t)a->size, sizeof(int), "the roll call")};
+    if (!rank_map->ranks)
         return HEARSAY_ERROR_SYSTEM;
-    *r = (hs_agreement){oob, logger, first->hosts, first->dense_rank, first->count, peer_timeout};
-    r->words = hs_divide_up((size_t)r->size, 64);
-    r->bytes = sizeof(state) + SETS * r->words * sizeof(uint64_t);
-    r->own = hs_allocate(1, r->bytes, "the roll call");
-    r->heard = hs_allocate(1, r->bytes, "the roll call");
-    if (!r->own || !r->heard)
-        return HEARSAY_ERROR_SYSTEM;
-    r->own->sender = r->rank;
-    for (int rank = 0; rank < r->size; rank++)
-        add(r, MEMBERS, rank);
+    for (int failures = 1;; failures++) {
+        HS_TRY(await_view(a, &deadlines, rank_map));
+        record_attempt(a, a->own->view);
+        if (a->oob->connect(a->oob, rank_map, a->own->view, connection) == HEARSAY_OK)
+            break;
+        if (failures == MAX_CONNECT_FAILURES)
+            return hs_fail(HEARSAY_ERROR_PEER, "%s. The others could not connect again: %s",
+                           a->own->cause, hearsay_last_error());
+        hs_log(a->logger, HS_INFO, "the ranks that are left could not connect, and try again");
+        enter_view(a, a->own->view + 1);
+    }
+    a->active_view = a->own->view;
+    hs_log(a->logger, HS_WARNING, "%s. The run goes on with %d of %d ranks", a->own->cause,
+           rank_map->count, a->size);
     return HEARSAY_OK;
 }
 
-void hs_agreement_close(hs_agreement *r)
+void hs_agreement_all_connected(hs_agreement *a)
 {
-    if (!r)
+    a->own->connected = a->active_view;
+}
+
+hearsay_status hs_agreement_open(hs_agreement **opened, hs_oob *oob, const hs_rank_map *map,
+                                 double peer_timeout, const hs_logger *logger)
+{
+    hs_agreement *a = *opened = hs_allocate(1, sizeof *a, "the roll call");
+    if (!a)
+        return HEARSAY_ERROR_SYSTEM;
+    *a = (hs_agreement){oob, logger, map->hosts, map->dense_rank, map->count, peer_timeout};
+    a->words = hs_divide_up((size_t)a->size, 64);
+    a->bytes = sizeof(state) + SETS * a->words * sizeof(uint64_t);
+    a->own = hs_allocate(1, a->bytes, "the roll call");
+    a->received = hs_allocate(1, a->bytes, "the roll call");
+    if (!a->own || !a->received)
+        return HEARSAY_ERROR_SYSTEM;
+    a->members = a->own->sets;
+    a->present = a->members + a->words;
+    a->suspected = a->present + a->words;
+    a->own->sender = a->rank;
+    for (int rank = 0; rank < a->size; rank++)
+        add(a, a->members, rank);
+    return HEARSAY_OK;
+}
+
+void hs_agreement_close(hs_agreement *a)
+{
+    if (!a)
         return;
-    free(r->own);
-    free(r->heard);
-    free(r);
+    free(a->own);
+    free(a->received);
+    free(a);
 }

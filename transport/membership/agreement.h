@@ -1,15 +1,16 @@
-/* The roll call, by which the ranks that are left agree on who they are.
+/* Membership agreement: after a failure, the ranks that are left agree on who they are and connect
+ * a new transport. The engine runs it over the out-of-band (OOB) channel, oob.h. Ranks here are the
+ * launcher's numbers, not dense ranks.
  *
- * A rank's whole state goes in each datagram: a stage, the members, and in a roll call who is
- * present and who is accused. Odd stages are roll calls, and each even one has a transport. Ranks
- * gossip until everyone is present or accused, or time is up. The lowest that is present then
- * proclaims those present as the members of the next stage.
+ * Each datagram holds the sender's whole state: a view number, the members and, during an
+ * agreement, the ranks that are present and those that are suspected. An odd view number is an
+ * agreement in progress, and an even one is a committed view, which has a transport. The ranks
+ * gossip until every member is present or suspected, or time is up. The lowest rank present then
+ * commits the next view, whose members are the ranks present. Members can only be removed.
  *
- * Two groups never both go on. Members are always more than half of the ranks that the job began
- * with, so any two groups share a rank. A transport needs all its members, and that rank has only
- * one at a time. Every doubt ends in another roll call.
- *
- * To let a rank join, a proclamation would add it. Everything after that treats any change alike.
+ * The job never splits into two parts that both go on. A view needs more than half of the ranks
+ * that the job began with, so any two views share a rank. A transport needs all the members of its
+ * view, and the shared rank has only one transport at a time. Any doubt leads to another agreement.
  */
 #pragma once
 
@@ -19,21 +20,24 @@
 
 typedef struct hs_agreement hs_agreement;
 
-/* `first` is the roster that the job began with. Call hs_agreement_close whatever the result. */
-hearsay_status hs_agreement_open(hs_agreement **, hs_oob *, const hs_rank_map *first,
+/* `map` is the rank map that the job began with. Call hs_agreement_close whatever the result. */
+hearsay_status hs_agreement_open(hs_agreement **, hs_oob *, const hs_rank_map *map,
                                  double peer_timeout, const hs_logger *);
 void hs_agreement_close(hs_agreement *);
 
-/* Answers the line, and returns whether another rank has begun a roll call or left this one out. */
+/* Reads and answers the OOB channel. Returns whether an agreement has begun, or the other ranks
+ * have excluded this rank. */
 bool hs_agreement_poll(hs_agreement *);
 
-/* Begins one, unless another rank has. */
+/* Begins an agreement in which `rank` is suspected, unless an agreement has begun already. */
 void hs_agreement_suspect(hs_agreement *, int rank, const char *cause);
 
-/* Takes part until there is a new roster with a transport, or this rank cannot go on. `watch` has
- * ranks, not places. The roster's `ranks` is for `free`. */
-hearsay_status hs_agreement_reconfigure(hs_agreement *, hs_heartbeat_deadlines watch, hs_rank_map *,
+/* Takes part in agreements until there is a new rank map with a transport, or this rank cannot go
+ * on. The deadlines must name ranks, not dense ranks. The caller frees the `ranks` of the rank map
+ * whatever the result. */
+hearsay_status hs_agreement_reconfigure(hs_agreement *, hs_heartbeat_deadlines, hs_rank_map *,
                                         hs_connection *);
 
-/* Until then, the next roll call allows for ranks that are stuck in connecting. */
+/* Records that every member has connected the new transport. Until some rank has called this, the
+ * next agreement allows time for ranks that are stuck in connecting. */
 void hs_agreement_all_connected(hs_agreement *);
