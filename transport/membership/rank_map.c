@@ -5,25 +5,25 @@
 
 #include <stdlib.h>
 
-int hs_rank_map_rank(const hs_rank_map *r, int dense_rank)
+int hs_rank_map_rank(const hs_rank_map *map, int dense_rank)
 {
-    return r->ranks ? r->ranks[dense_rank] : dense_rank;
+    return map->ranks ? map->ranks[dense_rank] : dense_rank;
 }
 
-int hs_rank_map_dense_rank(const hs_rank_map *r, int rank)
+int hs_rank_map_dense_rank(const hs_rank_map *map, int rank)
 {
-    for (int dense_rank = 0; dense_rank < r->count; dense_rank++)
-        if (hs_rank_map_rank(r, dense_rank) == rank)
+    for (int dense_rank = 0; dense_rank < map->count; dense_rank++)
+        if (hs_rank_map_rank(map, dense_rank) == rank)
             return dense_rank;
     return -1;
 }
 
-hs_rank_name hs_rank_map_name(const hs_rank_map *r, int dense_rank)
+hs_rank_name hs_rank_map_name(const hs_rank_map *map, int dense_rank)
 {
-    hs_rank_name who;
-    int rank = hs_rank_map_rank(r, dense_rank);
-    hs_format(who.text, sizeof who.text, "rank %d on %s", rank, r->hosts[rank]);
-    return who;
+    hs_rank_name name;
+    int rank = hs_rank_map_rank(map, dense_rank);
+    hs_format(name.text, sizeof name.text, "rank %d on %s", rank, map->hosts[rank]);
+    return name;
 }
 
 hearsay_status hs_rank_map_copy(hs_rank_map *to, const hs_rank_map *from)
