@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LARGEST_FRAME = 64 << 20 };
+enum { MAX_FRAME_BYTES = 64 << 20 };
 
 typedef struct {
     int32_t status;
@@ -29,7 +29,7 @@ uint64_t hs_handshake_sign(hs_handshake_key key, int purpose, uint64_t value)
 
 uint64_t hs_handshake_sign_hello(hs_handshake_key key, const hs_hello *hello)
 {
-    size_t signed_from = offsetof(hs_hello, answers);
+    size_t signed_from = offsetof(hs_hello, server_challenge);
     return hs_siphash(key.words, (const char *)hello + signed_from, sizeof *hello - signed_from);
 }
 
@@ -55,12 +55,12 @@ bool hs_frame_receive(int socket, hs_frame *frame, double deadline)
     *frame = (hs_frame){0};
     if (!hs_socket_read(socket, &head, sizeof head, deadline))
         return false;
-    /* The status goes to the program, so it must be success or a public error. */
+    /* The status is returned to the user's program, so it must be success or a public error. */
     errno = EPROTO;
     if (head.status > HEARSAY_OK || head.status < HEARSAY_ERROR_POISON)
         return false;
     errno = EMSGSIZE;
-    char *data = head.bytes <= LARGEST_FRAME ? calloc(head.bytes + 1, 1) : NULL;
+    char *data = head.bytes <= MAX_FRAME_BYTES ? calloc(head.bytes + 1, 1) : NULL;
     if (!data || !hs_socket_read(socket, data, head.bytes, deadline)) {
         free(data);
         return false;
@@ -81,8 +81,8 @@ hearsay_status hs_rendezvous_fail_clients(hs_rendezvous *r, hearsay_status statu
 
 hearsay_status hs_rendezvous_check_exits(const hs_rendezvous *r)
 {
-    char sentence[HS_EXIT_BYTES];
-    if (hs_launch_read_exit_notice(r->launch, 0, sentence) >= 0)
-        return hs_fail(HEARSAY_ERROR_PEER, "%s before all ranks had met", sentence);
+    char reason[HS_EXIT_BYTES];
+    if (hs_launch_read_exit_notice(r->launch, 0, reason) >= 0)
+        return hs_fail(HEARSAY_ERROR_PEER, "%s before all ranks had met", reason);
     return HEARSAY_OK;
 }

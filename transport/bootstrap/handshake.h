@@ -1,31 +1,36 @@
-/* The rendezvous's messages, shared by rank 0's side and the others'.
+/* The wire protocol of the rendezvous (rendezvous.h), shared by the server, which is rank 0, and
+ * the clients, which are the other ranks. Each side signs the other's random challenge with the
+ * job's token, so the token itself is never sent.
  *
- *     rank 0 → a challenge;  guest → hs_hello;  rank 0 → a proof, or 0 to turn the guest away
- *     when all are there: rank 0 → a frame with hs_welcome, or with an error
+ *     server → client   a challenge
+ *     client → server   hs_hello
+ *     server → client   a proof, or 0 to refuse the client
+ *     server → client   when all ranks have arrived, a frame with hs_welcome; or one with an error
  */
 #pragma once
 
 #include "transport/bootstrap/rendezvous.h"
 
-/* Changes with any message between ranks, here or on the fabric. */
+/* Raise this version when any message between ranks changes, here or on the fabric. */
 enum { HS_PROTOCOL = 2 };
 
 typedef struct {
-    uint64_t proof;     /* of the rest */
-    uint64_t answers;   /* rank 0's challenge */
-    uint64_t challenge; /* the guest's own */
+    uint64_t proof; /* the signature of the other fields */
+    uint64_t server_challenge;
+    uint64_t client_challenge;
     uint64_t host;
-    double patience; /* seconds until the guest's deadline */
+    double time_left; /* seconds until the client's deadline */
     int32_t protocol, rank, size, unused;
 } hs_hello;
 
 typedef struct {
-    uint64_t salt; /* makes the run's secret differ from that of any other with this token */
+    uint64_t salt; /* makes this run's secret differ from that of other runs with the same token */
     uint64_t host;
-    hs_ip address;
+    hs_ip address; /* the server's, as other hosts see it */
 } hs_welcome;
 
-/* A token hashed to a key. Each use of it has a purpose, so that no proof serves for another. */
+/* The token, hashed to a key. Each signature includes its purpose, so that a signature made for one
+ * purpose cannot serve for another. */
 typedef struct {
     uint64_t words[2];
 } hs_handshake_key;
@@ -36,24 +41,26 @@ hs_handshake_key hs_handshake_key_of(const char *token);
 uint64_t hs_handshake_sign(hs_handshake_key, int purpose, uint64_t value);
 uint64_t hs_handshake_sign_hello(hs_handshake_key, const hs_hello *);
 
-/* Fills in the run's secret and job. */
+/* Fills in the `secret` and `job` of the rendezvous. */
 void hs_handshake_derive_secrets(hs_rendezvous *, hs_handshake_key, uint64_t salt);
 
-/* A status with bytes, which are its message if it is an error. */
+/* A message on a rendezvous connection: a status and data. The data of an error is its text. */
 typedef struct {
     hearsay_status status;
     size_t bytes;
-    char *data; /* with a NUL after them; for `free` */
+    char *data; /* when received, followed by a NUL and freed by the caller */
 } hs_frame;
 
+/* Both return false on failure, with the reason in errno. */
 bool hs_frame_send(int socket, hearsay_status, const void *data, size_t bytes, double deadline);
 bool hs_frame_receive(int socket, hs_frame *, double deadline);
 
-/* Rank 0 sends this thread's error to every guest, and returns `status`. */
+/* On the server, sends this thread's error message to every client. Returns `status`. */
 hearsay_status hs_rendezvous_fail_clients(hs_rendezvous *, hearsay_status status);
 
-/* An error if the launcher has seen a rank end. */
+/* Fails if the launcher has seen a rank exit. */
 hearsay_status hs_rendezvous_check_exits(const hs_rendezvous *);
 
+/* The two sides of hs_rendezvous_open: rendezvous_server.c and rendezvous_client.c. */
 hearsay_status hs_rendezvous_serve(hs_rendezvous *);
 hearsay_status hs_rendezvous_connect(hs_rendezvous *);

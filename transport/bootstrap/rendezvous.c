@@ -13,30 +13,31 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A name alone would take containers, or nodes cloned from one image, for one host. */
+/* Hashes the host name, the boot id, /dev/shm and the network namespace. By the name alone,
+ * containers or nodes cloned from one image would be taken for one host. */
 static uint64_t identify_host(void)
 {
     struct {
         char name[HS_HOST_BYTES], boot[40];
         uint64_t files[2][2];
-    } facts;
-    memset(&facts, 0, sizeof facts);
-    gethostname(facts.name, sizeof facts.name - 1);
+    } identity;
+    memset(&identity, 0, sizeof identity);
+    gethostname(identity.name, sizeof identity.name - 1);
     FILE *boot = fopen("/proc/sys/kernel/random/boot_id", "re");
     if (boot) {
-        if (!fgets(facts.boot, sizeof facts.boot, boot))
-            facts.boot[0] = '\0';
+        if (!fgets(identity.boot, sizeof identity.boot, boot))
+            identity.boot[0] = '\0';
         fclose(boot);
     }
     const char *paths[] = {"/dev/shm", "/proc/self/ns/net"};
     for (size_t i = 0; i < HS_COUNT(paths); i++) {
         struct stat file;
         if (stat(paths[i], &file) == 0) {
-            facts.files[i][0] = file.st_dev;
-            facts.files[i][1] = file.st_ino;
+            identity.files[i][0] = file.st_dev;
+            identity.files[i][1] = file.st_ino;
         }
     }
-    return hs_siphash((uint64_t[]){0, 0}, &facts, sizeof facts);
+    return hs_siphash((uint64_t[]){0, 0}, &identity, sizeof identity);
 }
 
 hearsay_status hs_rendezvous_open(hs_rendezvous *r, const hs_launch *launch, double timeout)
@@ -68,18 +69,19 @@ static hearsay_status receive(hs_rendezvous *r, int rank, hs_frame *frame, doubl
                    strerror(errno));
 }
 
-static hearsay_status gather_as_guest(hs_rendezvous *r, hs_frame mine, hs_gathered *all,
-                                      hs_progress_callback progress)
+static hearsay_status gather_as_client(hs_rendezvous *r, hs_frame own, hs_gathered *all,
+                                       hs_progress_callback progress)
 {
     double deadline = hs_now() + r->timeout + 1;
     hs_frame answer;
-    /* If this fails, the reason is in what rank 0 sent before it left, or in its silence. */
-    hs_frame_send(r->sockets[0], mine.status, mine.data, mine.bytes, deadline);
+    /* A failed send needs no check: the receive gets the error that rank 0 sent before it left, or
+     * fails for lack of an answer. */
+    hs_frame_send(r->sockets[0], own.status, own.data, own.bytes, deadline);
     HS_TRY(receive(r, 0, &answer, deadline, progress));
     *all = (hs_gathered){answer.data, answer.bytes / (size_t)r->launch->size};
     if (answer.status < 0)
         return hs_fail(answer.status, "%s", *answer.data ? answer.data : "rank 0 gave no reason");
-    if (mine.status < 0 || all->stride < mine.bytes || all->stride % 8 != 0)
+    if (own.status < 0 || all->stride < own.bytes || all->stride % 8 != 0)
         return hs_fail(HEARSAY_ERROR_PEER, "rank 0's answer does not fit what this rank sent");
     return HEARSAY_OK;
 }
@@ -101,15 +103,15 @@ static hearsay_status pack(const hs_frame *frames, int size, hs_gathered *all)
     return HEARSAY_OK;
 }
 
-static hearsay_status gather_as_host(hs_rendezvous *r, hs_frame mine, hs_gathered *all,
-                                     hs_progress_callback progress)
+static hearsay_status gather_as_server(hs_rendezvous *r, hs_frame own, hs_gathered *all,
+                                       hs_progress_callback progress)
 {
     int size = r->launch->size;
     double deadline = hs_now() + r->timeout;
     hs_frame *frames = hs_allocate((size_t)size, sizeof *frames, "the rendezvous");
     if (!frames)
         return hs_rendezvous_fail_clients(r, HEARSAY_ERROR_PEER);
-    frames[0] = mine;
+    frames[0] = own;
     hearsay_status status = HEARSAY_OK;
     for (int rank = 1; rank < size && status == HEARSAY_OK; rank++)
         status = receive(r, rank, &frames[rank], deadline, progress);
@@ -131,14 +133,14 @@ hearsay_status hs_rendezvous_allgather(hs_rendezvous *r, hearsay_status status, 
                                        hs_progress_callback progress)
 {
     char message[HS_ERROR_BYTES];
-    hs_frame mine = {status, bytes, (char *)record};
+    hs_frame own = {status, bytes, (char *)record};
     if (status < 0) {
         hs_format(message, sizeof message, "%s", hearsay_last_error());
-        mine = (hs_frame){status, strlen(message), message};
+        own = (hs_frame){status, strlen(message), message};
     }
     hs_gathered gathered = {0};
-    status = r->launch->rank == 0 ? gather_as_host(r, mine, &gathered, progress)
-                                  : gather_as_guest(r, mine, &gathered, progress);
+    status = r->launch->rank == 0 ? gather_as_server(r, own, &gathered, progress)
+                                  : gather_as_client(r, own, &gathered, progress);
     if (all && status == HEARSAY_OK)
         *all = gathered;
     else

@@ -1,22 +1,27 @@
-/* The rendezvous: a star of TCP connections around rank 0, which lasts until the fabric is up.
+/* The rendezvous: a star of TCP connections around rank 0, over which the ranks exchange what they
+ * need to open the fabric (connect.h). It lasts until the fabric is up. Rank 0 is the server, and
+ * the other ranks are its clients.
  *
- * Each side proves that it holds the job's token without sending it, so neither a stranger nor a
- * stale card that leads to another job can do harm.
+ * Each side proves that it holds the job's token without sending it (handshake.h). So neither a
+ * process from outside the job nor a stale address file that leads to another job can do harm.
  */
 #pragma once
 
 #include "base/sockets.h"
 #include "transport/bootstrap/launch.h"
 
+/* For a wait during which nothing else needs progress. */
+#define HS_NO_CALLBACK ((hs_progress_callback){0})
+
 typedef struct {
     const hs_launch *launch;
-    double timeout; /* for all to arrive, and for each later step */
-    int *sockets;   /* by rank: rank 0 has one for each other rank, and they have sockets[0] */
+    double timeout; /* seconds for all ranks to arrive, and for each later step */
+    int *sockets;   /* by rank: the server has one for each client, and a client only sockets[0] */
 
     uint64_t host;      /* equal on ranks that share memory and a network stack */
-    hs_ip address;      /* by which the other ranks reach this one */
-    uint64_t secret[2]; /* this run's own, known to its ranks alone */
-    uint64_t job[2];    /* this run's own, and fit to be shown */
+    hs_ip address;      /* the address at which the other ranks reach this rank */
+    uint64_t secret[2]; /* unique to this run, and known only to its ranks */
+    uint64_t job[2];    /* unique to this run, and safe to show */
 } hs_rendezvous;
 
 /* Returns when every rank has arrived. Call hs_rendezvous_close whatever the result. */
@@ -30,8 +35,9 @@ typedef struct {
     size_t stride;
 } hs_gathered;
 
-/* Gives every rank everyone's record; `all` may be NULL. A rank that has failed passes its status
- * instead, and all then return that with its message. HEARSAY_ERROR_PEER means that the star
- * itself has broken. */
+/* Gives every rank the records of all ranks; `all` may be NULL. A rank that has failed passes its
+ * status instead of a record, and every rank then returns that status with its error message.
+ * HEARSAY_ERROR_PEER means that the rendezvous itself has broken. The callback runs while this rank
+ * waits. */
 hearsay_status hs_rendezvous_allgather(hs_rendezvous *, hearsay_status, const void *record,
                                        size_t bytes, hs_gathered *all, hs_progress_callback);
