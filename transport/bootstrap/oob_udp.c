@@ -11,11 +11,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LONGEST = 1 << 15 };
+enum { MAX_DATAGRAM = 1 << 15 };
 
 typedef struct {
     hs_ip ip;
-    int32_t port, listen_socket;
+    int32_t udp_port, tcp_port;
 } address;
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     address *addresses; /* by rank */
     struct {
         uint64_t signature;
-        char data[LONGEST];
+        char data[MAX_DATAGRAM];
     } datagram;
 } udp;
 
@@ -36,21 +36,22 @@ static void send_datagram(hs_oob *oob, int rank, const void *data, size_t bytes)
     udp *u = (udp *)oob;
     memcpy(u->datagram.data, data, bytes);
     u->datagram.signature = hs_siphash(u->key, data, bytes);
-    hs_socket_send_udp(u->socket, u->addresses[rank].ip.text, u->addresses[rank].port, &u->datagram,
-                       sizeof u->datagram.signature + bytes);
+    hs_socket_send_udp(u->socket, u->addresses[rank].ip.text, u->addresses[rank].udp_port,
+                       &u->datagram, sizeof u->datagram.signature + bytes);
 }
 
-/* A flood from a stranger must not keep the rank from its heartbeats. */
-static size_t receive(hs_oob *oob, void *data, size_t room)
+/* Gives up after MAX_DROPPED bad datagrams, so that a flood from outside the job cannot keep this
+ * rank from its heartbeats. */
+static size_t receive(hs_oob *oob, void *data, size_t capacity)
 {
-    enum { MOST_DROPPED = 256 };
+    enum { MAX_DROPPED = 256 };
     udp *u = (udp *)oob;
-    for (int dropped = 0; dropped < MOST_DROPPED; dropped++) {
+    for (int dropped = 0; dropped < MAX_DROPPED; dropped++) {
         ssize_t length = recv(u->socket, &u->datagram, sizeof u->datagram, 0);
         if (length < 0)
             break;
         size_t bytes = (size_t)length - sizeof u->datagram.signature;
-        if (bytes > 0 && bytes <= room &&
+        if (bytes > 0 && bytes <= capacity &&
             u->datagram.signature == hs_siphash(u->key, u->datagram.data, bytes)) {
             memcpy(data, u->datagram.data, bytes);
             return bytes;
@@ -61,7 +62,7 @@ static size_t receive(hs_oob *oob, void *data, size_t room)
 
 static void wait(hs_oob *oob, double seconds)
 {
-    hs_socket_wait_readable(((udp *)oob)->socket, hs_now() + seconds, (hs_progress_callback){0});
+    hs_socket_wait_readable(((udp *)oob)->socket, hs_now() + seconds, HS_NO_CALLBACK);
 }
 
 static double now(hs_oob *oob)
@@ -69,18 +70,19 @@ static double now(hs_oob *oob)
     return hs_now();
 }
 
-/* As at the start, with a token that only ranks with this very roster can know. */
-static hearsay_status connect_roster(hs_oob *oob, const hs_rank_map *rank_map, uint64_t attempt,
-                                     hs_connection *connection)
+/* Connects as at the start of the job, with a token that only ranks with the same rank map and
+ * attempt can derive. */
+static hearsay_status reconnect(hs_oob *oob, const hs_rank_map *rank_map, uint64_t attempt,
+                                hs_connection *connection)
 {
     udp *u = (udp *)oob;
     char token[40];
     hs_format(token, sizeof token, "%" PRIx64 ".%" PRIx64, attempt,
               hs_siphash(u->key, rank_map->ranks, (size_t)rank_map->count * sizeof(int)));
-    const address *first = &u->addresses[rank_map->ranks[0]];
-    hs_launch launch = {rank_map->dense_rank, rank_map->count, .port = first->listen_socket,
+    const address *server = &u->addresses[rank_map->ranks[0]];
+    hs_launch launch = {rank_map->dense_rank, rank_map->count, .port = server->tcp_port,
                         .token = token, .listen_socket = &u->listen_socket};
-    hs_format(launch.host, sizeof launch.host, "%s", first->ip.text);
+    hs_format(launch.host, sizeof launch.host, "%s", server->ip.text);
     hs_network network;
     hearsay_status status = hs_network_open(&network, &launch, &u->settings);
     if (status == HEARSAY_OK) {
@@ -100,17 +102,17 @@ static void close_udp(hs_oob *oob)
     free(u);
 }
 
-static hearsay_status share_addresses(udp *u, hs_rendezvous *r)
+static hearsay_status exchange_addresses(udp *u, hs_rendezvous *r)
 {
-    address mine = {r->address};
-    u->socket = hs_socket_open_udp(mine.ip.text, &mine.port);
-    u->listen_socket = u->socket < 0 ? -1 : hs_socket_listen(mine.ip.text, &mine.listen_socket);
+    address own = {r->address};
+    u->socket = hs_socket_open_udp(own.ip.text, &own.udp_port);
+    u->listen_socket = u->socket < 0 ? -1 : hs_socket_listen(own.ip.text, &own.tcp_port);
     hearsay_status status = HEARSAY_OK;
     if (u->listen_socket < 0)
-        status = hs_fail(HEARSAY_ERROR_SYSTEM, "cannot open a port on %s: %s", mine.ip.text,
+        status = hs_fail(HEARSAY_ERROR_SYSTEM, "cannot open a port on %s: %s", own.ip.text,
                          strerror(errno));
     hs_gathered all;
-    HS_TRY(hs_rendezvous_allgather(r, status, &mine, sizeof mine, &all, (hs_progress_callback){0}));
+    HS_TRY(hs_rendezvous_allgather(r, status, &own, sizeof own, &all, HS_NO_CALLBACK));
     u->addresses = (address *)all.records;
     for (int rank = 0; rank < u->size; rank++)
         u->addresses[rank].ip.text[sizeof(hs_ip) - 1] = '\0';
@@ -123,8 +125,9 @@ static void ping_next(void *self)
     send_datagram(&u->oob, (u->rank + 1) % u->size, "", 1);
 }
 
-/* A firewall is better found now than after a death. */
-static hearsay_status test_line(udp *u, hs_rendezvous *r)
+/* Each rank pings the next on a ring, so that a firewall is found at the start rather than after a
+ * failure. */
+static hearsay_status test_udp(udp *u, hs_rendezvous *r)
 {
     double deadline = hs_now() + fmin(10, r->timeout / 2);
     hearsay_status status = HEARSAY_OK;
@@ -147,12 +150,12 @@ hearsay_status hs_oob_udp_open(hs_oob **oob, hs_rendezvous *r, const hs_network_
     *oob = (hs_oob *)u;
     if (!u)
         return HEARSAY_ERROR_SYSTEM;
-    u->oob = (hs_oob){send_datagram, receive, wait, now, connect_roster, close_udp};
+    u->oob = (hs_oob){send_datagram, receive, wait, now, reconnect, close_udp};
     u->settings = (hs_network_settings){settings->provider, settings->interface,
                                         hs_oob_connect_timeout(settings->oob_timeout), &silent};
     memcpy(u->key, r->secret, sizeof u->key);
     u->rank = r->launch->rank;
     u->size = r->launch->size;
-    HS_TRY(share_addresses(u, r));
-    return test_line(u, r);
+    HS_TRY(exchange_addresses(u, r));
+    return test_udp(u, r);
 }

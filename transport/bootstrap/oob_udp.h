@@ -1,10 +1,11 @@
-/* The line between real hosts: signed UDP datagrams, and a door for a later rendezvous. */
+/* The out-of-band channel (membership/oob.h) between real hosts. Datagrams go by UDP, signed with
+ * the secret of the first rendezvous. Each rank also keeps a listening TCP socket, so that
+ * whichever survivor is lowest can serve the rendezvous for a new transport. */
 #pragma once
 
 #include "transport/bootstrap/connect.h"
 #include "transport/bootstrap/rendezvous.h"
-#include "transport/membership/oob.h"
 
-/* Every rank of the first rendezvous calls it. Whatever the result, the caller closes *line unless
- * it is NULL. The settings' strings must outlive it. */
+/* Every rank of the first rendezvous must call this. Whatever the result, the caller closes the
+ * channel unless it is NULL. The strings of the settings must outlive the channel. */
 hearsay_status hs_oob_udp_open(hs_oob **, hs_rendezvous *, const hs_network_settings *);

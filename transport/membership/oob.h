@@ -1,8 +1,10 @@
-/* The line: a way between the ranks that outlives any transport.
+/* The out-of-band (OOB) channel: a path between the ranks that outlives any transport.
  *
  * A transport that has lost a peer cannot be trusted again. It may hold buffers for ever, write to
- * them when the peer wakes, or be stuck behind that peer's lock. So the survivors close it, find
- * each other by datagrams on the line, and have the line make them a new one.
+ * them when the peer wakes, or be stuck behind that peer's lock. So the survivors close the
+ * transport, agree on who is left by datagrams on the OOB channel (agreement.h), and have the
+ * channel connect a new transport. bootstrap/oob_udp.c implements this table between real hosts,
+ * and the simulator has its own. Ranks here are the launcher's numbers.
  */
 #pragma once
 
@@ -16,20 +18,22 @@ typedef struct {
 
 typedef struct hs_oob hs_oob;
 struct hs_oob {
-    /* A datagram may be lost, repeated or overtaken, but it comes whole and from this job. */
+    /* A datagram may be lost, repeated or reordered, but it arrives whole and only from this job.
+     */
     void (*send)(hs_oob *, int rank, const void *data, size_t bytes);
-    /* Returns its length, or 0 if none has come. A longer one than `room` is dropped. */
-    size_t (*receive)(hs_oob *, void *data, size_t room);
-    /* For at most that long, or until there is one. */
+    /* Returns the next datagram's length, or 0 if there is none. Drops those beyond `capacity`. */
+    size_t (*receive)(hs_oob *, void *data, size_t capacity);
+    /* Sleeps until a datagram arrives, for at most `seconds`. */
     void (*wait)(hs_oob *, double seconds);
     double (*now)(hs_oob *);
 
-    /* Succeeds only if every rank of the roster calls it with the same roster and `attempt`. */
+    /* Opens a new transport. Succeeds only if every rank in the rank map calls it with the same map
+     * and the same `attempt`. */
     hearsay_status (*connect)(hs_oob *, const hs_rank_map *, uint64_t attempt, hs_connection *);
     void (*close)(hs_oob *);
 };
 
-/* For how long `connect` waits for the ranks to arrive, and then for any one step. */
+/* The seconds for which `connect` waits for the ranks to arrive, and then for each later step. */
 static inline double hs_oob_connect_timeout(double peer_timeout)
 {
     return peer_timeout > 3 ? peer_timeout : 3;
