@@ -1,4 +1,5 @@
-/* Rank 0's card: one line, in a file that only its owner can read, that says how to join.
+/* The address file, by which rank 0 tells the other ranks how to reach the rendezvous
+ * (rendezvous.h). It holds the job's token, so only its owner may read it. It has one line:
  *
  *     hearsay-card TOKEN PORT ADDRESS...
  */
@@ -17,8 +18,9 @@ typedef struct {
     int address_count;
 } hs_address_file;
 
-/* Replaces whatever lies at `path`, in one step. */
+/* Atomically replaces whatever is at `path`. */
 hearsay_status hs_address_file_write(const char *path, const hs_address_file *);
 
-/* False if the file is missing, incomplete, or not this user's alone. */
+/* Returns false if the file is missing or incomplete, belongs to another user, or is open to
+ * others. */
 bool hs_address_file_read(const char *path, hs_address_file *);
