@@ -15,29 +15,29 @@
 static const int64_t FIRST_SPECIAL_STEP = 0xfffffff0;
 
 /* An empty variable counts as unset. */
-static const char *variable(const char *name, const char *otherwise)
+static const char *variable(const char *name, const char *fallback)
 {
     const char *value = getenv(name);
-    return value && *value ? value : otherwise;
+    return value && *value ? value : fallback;
 }
 
-static int64_t number_in(const char *name, int64_t otherwise)
+static int64_t number_or(const char *name, int64_t fallback)
 {
     int64_t number;
-    return hs_parse_whole(variable(name, ""), &number) ? number : otherwise;
+    return hs_parse_whole(variable(name, ""), &number) ? number : fallback;
 }
 
-static hearsay_status read_number(const char *name, int least, int most, int *value)
+static hearsay_status read_number(const char *name, int min, int max, int *value)
 {
     int64_t number;
-    if (!hs_parse_whole(variable(name, ""), &number) || number < least || number > most)
+    if (!hs_parse_whole(variable(name, ""), &number) || number < min || number > max)
         return hs_fail(HEARSAY_ERROR_CONFIG, "%s must be a whole number from %d to %d, not '%s'",
-                       name, least, most, variable(name, ""));
+                       name, min, max, variable(name, ""));
     *value = (int)number;
     return HEARSAY_OK;
 }
 
-static hearsay_status read_place(hs_launch *launch, const char *rank, const char *size)
+static hearsay_status read_rank(hs_launch *launch, const char *rank, const char *size)
 {
     HS_TRY(read_number(size, 1, HS_MAX_RANKS, &launch->size));
     if (launch->size == 1 && !variable(rank, NULL))
@@ -66,7 +66,7 @@ static hearsay_status read_address(hs_launch *launch, const char *address)
     return HEARSAY_OK;
 }
 
-static void add_card(hs_launch *launch, const char *directory, const char *name)
+static void add_address_file(hs_launch *launch, const char *directory, const char *name)
 {
     if (directory)
         hs_format(launch->address_files[launch->address_file_count++], PATH_MAX, "%s/%s", directory,
@@ -75,27 +75,28 @@ static void add_card(hs_launch *launch, const char *directory, const char *name)
 
 static hearsay_status read_slurm_step(hs_launch *launch, const char *directory)
 {
-    HS_TRY(read_place(launch, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"));
-    launch->one_host = number_in("SLURM_STEP_NUM_NODES", 0) == 1;
+    HS_TRY(read_rank(launch, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"));
+    launch->one_host = number_or("SLURM_STEP_NUM_NODES", 0) == 1;
     /* A requeued job keeps its id, and two clusters may share a home directory. */
     char name[NAME_MAX - 16];
     hs_format(name, sizeof name, ".hearsay-%s-%s.%s.%s", variable("SLURM_CLUSTER_NAME", "slurm"),
               variable("SLURM_JOB_ID", "0"), variable("SLURM_STEP_ID", "0"),
               variable("SLURM_RESTART_COUNT", "0"));
-    add_card(launch, directory ? directory : variable("SLURM_SUBMIT_DIR", "."), name);
+    add_address_file(launch, directory ? directory : variable("SLURM_SUBMIT_DIR", "."), name);
     if (!directory)
-        add_card(launch, variable("HOME", NULL), name);
+        add_address_file(launch, variable("HOME", NULL), name);
     return HEARSAY_OK;
 }
 
 /* ---- mpirun and torchrun ----
- * Their ranks may have the variables of the Slurm step that started the launcher, so these win.
+ * Their ranks may inherit the variables of the Slurm step that started the launcher, so their own
+ * variables take precedence over Slurm's.
  */
 
 typedef struct {
-    const char *sign; /* a variable that nothing else sets */
+    const char *marker; /* a variable that only this launcher sets */
     const char *rank, *size, *local_size;
-    const char *identity[4]; /* together unlike those of any launch that runs beside this one */
+    const char *identity[4]; /* variables that together tell concurrent launches apart */
 } launcher;
 
 static const launcher LAUNCHERS[] = {
@@ -114,16 +115,17 @@ static const launcher LAUNCHERS[] = {
 static const launcher *find_launcher(void)
 {
     for (size_t i = 0; i < HS_COUNT(LAUNCHERS); i++)
-        if (number_in(LAUNCHERS[i].size, 0) > 1 && variable(LAUNCHERS[i].sign, NULL))
+        if (number_or(LAUNCHERS[i].size, 0) > 1 && variable(LAUNCHERS[i].marker, NULL))
             return &LAUNCHERS[i];
     return NULL;
 }
 
 static hearsay_status read_launcher(hs_launch *launch, const launcher *l, const char *directory)
 {
-    HS_TRY(read_place(launch, l->rank, l->size));
-    launch->one_host = number_in(l->local_size, 0) == launch->size;
-    /* Launches on two hosts that share a folder may both call their master 127.0.0.1. */
+    HS_TRY(read_rank(launch, l->rank, l->size));
+    launch->one_host = number_or(l->local_size, 0) == launch->size;
+    /* Two single-host launches on different hosts may share a directory, and both call their master
+     * 127.0.0.1. The host name tells them apart. */
     char host[HS_HOST_BYTES] = "", name[32];
     if (launch->one_host)
         gethostname(host, sizeof host - 1);
@@ -133,26 +135,27 @@ static hearsay_status read_launcher(hs_launch *launch, const launcher *l, const 
         hash = hs_siphash((uint64_t[]){hash, i}, value, strlen(value));
     }
     hs_format(name, sizeof name, ".hearsay-%016" PRIx64, hash);
-    add_card(launch, directory ? directory : ".", name);
+    add_address_file(launch, directory ? directory : ".", name);
     if (!directory)
-        add_card(launch, variable("HOME", NULL), name);
+        add_address_file(launch, variable("HOME", NULL), name);
     return HEARSAY_OK;
 }
 
 /* ---- Any launch ---- */
 
-/* Many ranks that each train alone as rank 0 would look like a working run. */
-static hearsay_status refuse_false_solitude(void)
+/* Fails if the process seems to be one of several, started by a launcher that is not recognised.
+ * Processes that each trained alone as rank 0 would look like a working run. */
+static hearsay_status check_single_rank(void)
 {
     static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE"};
     for (size_t i = 0; i < HS_COUNT(sizes); i++)
-        if (number_in(sizes[i], 1) > 1)
+        if (number_or(sizes[i], 1) > 1)
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "%s is %s, but Hearsay does not know that launcher, and each rank would "
                            "train alone. Use srun, Open MPI's mpirun, torchrun or `hearsay run`, "
                            "or set HEARSAY_RANK and HEARSAY_SIZE",
                            sizes[i], variable(sizes[i], ""));
-    int64_t tasks = number_in("SLURM_NTASKS", number_in("SLURM_JOB_NUM_NODES", 1));
+    int64_t tasks = number_or("SLURM_NTASKS", number_or("SLURM_JOB_NUM_NODES", 1));
     if (!variable("SLURM_JOB_ID", NULL) || tasks <= 1)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_CONFIG,
@@ -166,19 +169,19 @@ hearsay_status hs_launch_read(hs_launch *launch)
     *launch = (hs_launch){.size = 1};
     const char *directory = variable("HEARSAY_RENDEZVOUS", NULL);
     if (variable("HEARSAY_RANK", NULL) || variable("HEARSAY_SIZE", NULL)) {
-        HS_TRY(read_place(launch, "HEARSAY_RANK", "HEARSAY_SIZE"));
-        add_card(launch, directory, ".hearsay-card");
+        HS_TRY(read_rank(launch, "HEARSAY_RANK", "HEARSAY_SIZE"));
+        add_address_file(launch, directory, ".hearsay-card");
         if (directory && variable("HEARSAY_LAUNCHER", NULL)) {
             launch->one_host = true;
             hs_format(launch->exit_notice, PATH_MAX, "%s/" HS_EXIT_NOTICE, directory);
         }
     } else if (find_launcher()) {
         HS_TRY(read_launcher(launch, find_launcher(), directory));
-    } else if (number_in("SLURM_STEP_ID", FIRST_SPECIAL_STEP) < FIRST_SPECIAL_STEP &&
+    } else if (number_or("SLURM_STEP_ID", FIRST_SPECIAL_STEP) < FIRST_SPECIAL_STEP &&
                variable("SLURM_STEP_NUM_TASKS", NULL)) {
         HS_TRY(read_slurm_step(launch, directory));
     } else {
-        return refuse_false_solitude();
+        return check_single_rank();
     }
 
     const char *address = variable("HEARSAY_ADDRESS", NULL);
@@ -194,7 +197,7 @@ hearsay_status hs_launch_read(hs_launch *launch)
     return HEARSAY_OK;
 }
 
-int hs_launch_read_exit_notice(const hs_launch *launch, int index, char sentence[HS_EXIT_BYTES])
+int hs_launch_read_exit_notice(const hs_launch *launch, int index, char reason[HS_EXIT_BYTES])
 {
     int file = launch->exit_notice[0] ? open(launch->exit_notice, O_RDONLY | O_CLOEXEC) : -1;
     if (file < 0)
@@ -205,7 +208,7 @@ int hs_launch_read_exit_notice(const hs_launch *launch, int index, char sentence
     long rank = strtol(text, &rest, 10);
     if (length <= 0 || *rest != ' ' || rank < 0 || rank >= launch->size)
         return -1;
-    hs_format(sentence, HS_EXIT_BYTES, "%s", rest + 1);
+    hs_format(reason, HS_EXIT_BYTES, "%s", rest + 1);
     return (int)rank;
 }
 

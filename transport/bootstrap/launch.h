@@ -1,4 +1,6 @@
-/* What the launcher tells a rank: who it is, and how to find rank 0. */
+/* What the launcher tells a process through its environment: its rank, the number of ranks, and how
+ * to find rank 0. This is the input of connection set-up (connect.h). The module also handles the
+ * files through which `hearsay run` and its ranks tell each other about exits. */
 #pragma once
 
 #include "transport/membership/rank_map.h"
@@ -11,30 +13,34 @@ enum { HS_MAX_ADDRESS_FILES = 2, HS_EXIT_BYTES = 128 };
 typedef struct {
     int rank, size;
 
-    /* Either rank 0 listens at a known address, and all hold the token, */
+    /* Either rank 0 listens at a known address, and every rank has the token... */
     char host[HS_HOST_BYTES];
     int port;
     const char *token;
-    const int *listen_socket; /* NULL, or a socket that listens there already and is to stay open */
+    const int *listen_socket; /* NULL, or a borrowed socket that listens there already */
 
-    /* or it leaves both on a card: a file at each of these paths that it can write. */
+    /* ...or rank 0 puts its address and a token in an address file (address_file.h), at each of
+     * these paths that it can write. */
     char address_files[HS_MAX_ADDRESS_FILES][PATH_MAX];
     int address_file_count;
-    bool one_host; /* so nobody need listen beyond loopback */
+    bool one_host; /* all ranks are on one host, so rank 0 listens on loopback only */
 
-    char exit_notice[PATH_MAX]; /* where `hearsay run` tells of ranks that end, or "" */
+    char exit_notice[PATH_MAX]; /* the file in which `hearsay run` reports exits, or "" */
 } hs_launch;
 
-/* From HEARSAY_* variables, else from torchrun's, mpirun's or Slurm's, else as a job of one. */
+/* Reads the HEARSAY_* variables, or else those of torchrun, mpirun or Slurm. With none of them, the
+ * job has one rank. */
 hearsay_status hs_launch_read(hs_launch *);
 
-/* Files within the HEARSAY_RENDEZVOUS of `hearsay run`. The exit notice has a record of
- * HS_EXIT_BYTES for each rank that has ended: its number, then a sentence about it. The other file
- * is there if the job means to outlive a rank. */
+/* Files in the HEARSAY_RENDEZVOUS directory of `hearsay run`. The exit notice has a record of
+ * HS_EXIT_BYTES for each rank that has exited: its number, a space, and a sentence about the exit.
+ * The fault-tolerant notice exists if the job means to survive the loss of a rank. */
 #define HS_EXIT_NOTICE "exited"
 #define HS_FAULT_TOLERANT_NOTICE HS_EXIT_NOTICE ".harmless"
 
-/* The rank that was the `index`-th to end, from 0, with that sentence; or -1. */
-int hs_launch_read_exit_notice(const hs_launch *, int index, char sentence[HS_EXIT_BYTES]);
+/* Returns the rank that was the `index`-th to exit, counting from 0, and writes the sentence about
+ * it to `reason`. Returns -1 if there is no such record. */
+int hs_launch_read_exit_notice(const hs_launch *, int index, char reason[HS_EXIT_BYTES]);
 
+/* Creates the fault-tolerant notice, if the launcher is `hearsay run`. */
 void hs_launch_announce_fault_tolerance(const hs_launch *);
