@@ -5,82 +5,83 @@
 
 #include <stdlib.h>
 
-static hearsay_status prepare(hs_probe *g, uint64_t secret, const int *ranks, int peers)
+static hearsay_status prepare(hs_probe *p, uint64_t secret, const int *ranks, int peers)
 {
-    int rank = g->transport->rank;
-    g->requests = hs_allocate(2 * (size_t)peers, sizeof *g->requests, "greetings");
-    if (!g->requests)
+    int rank = p->transport->rank;
+    p->messages = hs_allocate(2 * (size_t)peers, sizeof *p->messages, "greetings");
+    if (!p->messages)
         return HEARSAY_ERROR_SYSTEM;
-    HS_TRY(hs_memory_region_open(&g->words, g->transport, 2 * (size_t)peers * sizeof secret));
-    for (g->count = 0; g->count < 2 * peers; g->count++) {
-        bool sending = g->count >= peers;
-        int peer = ranks[g->count % peers];
-        /* Inverting the secret keeps these tags apart from every one of the messenger's. */
+    HS_TRY(hs_memory_region_open(&p->buffers, p->transport, 2 * (size_t)peers * sizeof secret));
+    for (p->count = 0; p->count < 2 * peers; p->count++) {
+        bool sending = p->count >= peers;
+        int peer = ranks[p->count % peers];
+        /* Inverting the secret keeps these tags apart from all of flow control's. */
         uint64_t tag = ~secret ^ (uint64_t)(sending ? rank : peer);
-        g->requests[g->count] = (hs_message){.sending = sending,
+        p->messages[p->count] = (hs_message){.sending = sending,
                                              .peer = peer,
                                              .tag = tag & HS_TAG_MASK,
-                                             .buffer = (uint64_t *)g->words.base + g->count,
+                                             .buffer = (uint64_t *)p->buffers.base + p->count,
                                              .length = sizeof secret,
-                                             .region = &g->words,
+                                             .region = &p->buffers,
                                              .pending = true};
     }
     return HEARSAY_OK;
 }
 
-/* A request points at itself while the transport has it. Returns one that is not done, if any. */
-static const hs_message *advance(hs_probe *g)
+/* Polls and posts. Returns a message that is unfinished, a failed one by preference, or NULL. A
+ * message that has been posted is marked by pointing its `next` at itself. */
+static const hs_message *advance(hs_probe *p)
 {
-    hs_transport *t = g->transport;
+    hs_transport *t = p->transport;
     hs_message *done[16];
     for (int i = t->poll(t, done, HS_COUNT(done)) - 1; i >= 0; i--)
         done[i]->pending = done[i]->error != NULL;
-    const hs_message *open = NULL;
-    for (hs_message *r = g->requests; r < g->requests + g->count; r++) {
-        /* The lower rank speaks first, so that two never dial each other at once. */
-        bool waits = r->sending && r->peer < t->rank && r[-g->count / 2].pending;
-        if (!r->next && !waits && t->post(t, r) != HS_BUSY)
-            r->next = r;
-        if (r->pending && (!open || r->error))
-            open = r;
+    const hs_message *unfinished = NULL;
+    for (hs_message *m = p->messages; m < p->messages + p->count; m++) {
+        /* The lower rank sends first, so that two ranks never connect to each other at once. */
+        bool waits = m->sending && m->peer < t->rank && m[-p->count / 2].pending;
+        if (!m->next && !waits && t->post(t, m) != HS_BUSY)
+            m->next = m;
+        if (m->pending && (!unfinished || m->error))
+            unfinished = m;
     }
-    return open;
+    return unfinished;
 }
 
-hearsay_status hs_probe_run(hs_probe *g, hs_transport *t, uint64_t secret, const bool *these,
+hearsay_status hs_probe_run(hs_probe *p, hs_transport *t, uint64_t secret, const bool *selected,
                             double seconds)
 {
-    *g = (hs_probe){.transport = t};
+    *p = (hs_probe){.transport = t};
     int *ranks =
         hs_allocate(hs_max((size_t)t->size, HS_CONTROL_DEGREE), sizeof *ranks, "greetings");
     if (!ranks)
         return HEARSAY_ERROR_SYSTEM;
-    int peers = these ? 0 : hs_control_plane_neighbours(t->rank, t->size, ranks);
-    for (int rank = 0; these && rank < t->size; rank++)
-        if (these[rank] && rank != t->rank)
+    int peers = selected ? 0 : hs_control_plane_neighbours(t->rank, t->size, ranks);
+    for (int rank = 0; selected && rank < t->size; rank++)
+        if (selected[rank] && rank != t->rank)
             ranks[peers++] = rank;
-    hearsay_status status = prepare(g, secret, ranks, peers);
+    hearsay_status status = prepare(p, secret, ranks, peers);
     free(ranks);
     HS_TRY(status);
     double began = t->now(t);
-    for (const hs_message *open = advance(g); open; open = advance(g)) {
+    for (const hs_message *unfinished = advance(p); unfinished; unfinished = advance(p)) {
         double waited = t->now(t) - began;
-        if (open->error || waited > seconds)
-            return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot reach rank %d: %s", open->peer,
-                           open->error ? open->error : "no answer");
+        if (unfinished->error || waited > seconds)
+            return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot reach rank %d: %s", unfinished->peer,
+                           unfinished->error ? unfinished->error : "no answer");
         t->wait(t, 1e-3, waited);
     }
     return HEARSAY_OK;
 }
 
-void hs_probe_progress(void *greeting)
+void hs_probe_progress(void *probe)
 {
-    advance(greeting);
+    advance(probe);
 }
 
-void hs_probe_close(hs_probe *g)
+void hs_probe_close(hs_probe *p)
 {
-    hs_memory_region_close(&g->words, g->transport);
-    free(g->requests);
-    *g = (hs_probe){0};
+    hs_memory_region_close(&p->buffers, p->transport);
+    free(p->messages);
+    *p = (hs_probe){0};
 }
