@@ -1,4 +1,11 @@
-/* From what the launcher says to a transport that is known to reach every rank. */
+/* Connection set-up: from what the launcher says (launch.h) to a transport that is known to reach
+ * every rank.
+ *
+ * The ranks meet at the rendezvous, check that their settings match, and try libfabric providers in
+ * the same order until one passes the probe on all ranks. With the provider "auto", ranks that
+ * share a host in a job of several hosts then add shared memory. Each attempt ends in an all-gather
+ * of its status, so all ranks choose the same provider.
+ */
 #pragma once
 
 #include "base/log.h"
@@ -7,24 +14,25 @@
 
 typedef struct {
     const char *provider;  /* a name, or "auto" */
-    const char *interface; /* or NULL */
-    double timeout;
+    const char *interface; /* NULL to let Hearsay choose */
+    double timeout;        /* seconds for all ranks to arrive, and for each later step */
     const hs_logger *logger;
-    double oob_timeout; /* 0 for no line; or faults.peer_timeout */
+    double oob_timeout; /* faults.peer_timeout, or 0 for no out-of-band channel */
 } hs_network_settings;
 
 typedef struct {
     hs_transport *transport;
     uint64_t secret[2];
-    hs_oob *oob;        /* NULL unless it was asked for */
+    hs_oob *oob;        /* NULL if oob_timeout is 0 */
     const char **hosts; /* each rank's host name */
-    char *host_names;   /* which they point into */
-    bool *is_local;     /* by rank: whether it is on this host */
-    int core_sharers;   /* ranks with this one's very cores, itself included */
+    char *host_names;   /* the storage that `hosts` points into */
+    bool *is_local;     /* by rank: whether that rank is on this host */
+    int core_sharers;   /* local ranks with exactly this rank's cores, itself included */
     char provider[64], interface[64];
 } hs_network;
 
-/* Call hs_network_close whatever the result. A job of one opens no endpoint. */
+/* Every rank must call this. Call hs_network_close whatever the result. A job of one rank opens no
+ * endpoint. */
 hearsay_status hs_network_open(hs_network *, const hs_launch *, const hs_network_settings *);
 void hs_network_close(hs_network *);
 
