@@ -1,28 +1,31 @@
-/* The matcher, on the first rank, hears which collectives each rank has begun. When all the members
- * of one have, it orders them to run it. Every rank thus runs its collectives in one common order,
- * and none waits there for a program. */
+/* The coordinator, as in Horovod, runs on dense rank 0 and receives a request for every named
+ * collective that a rank begins. When all surviving members of a collective have sent matching
+ * requests, it sends each a response, which tells the member to run the collective. Every rank thus
+ * runs its collectives in one common order, and a running collective never waits for a program to
+ * begin it. The coordinator also decides which small all-reduces are fused. Its state lasts for one
+ * epoch. */
 #pragma once
 
 #include "runtime/collectives/protocol.h"
-#include "transport/membership/rank_map.h"
 
-/* Starts zeroed but for the first three. */
+/* Set the first three fields, and zero the rest. */
 typedef struct {
     hs_control_stream *control_stream;
     const hs_rank_map *rank_map;
-    int ranks; /* that the job began with */
+    int ranks; /* the number that the job began with */
 
-    void *topics; /* a search tree of the names that some member waits under */
-    struct hs_coordinator_entry
-        *held;          /* a match whose orders wait to see if the next can be fused with it */
-    size_t fused_bytes; /* up to and with that one */
-    bool serves_others; /* it has heard of a collective of which its own rank is no member */
+    void *entries; /* a search tree of the names that have unanswered requests */
+    /* A match whose responses are held back, in case the next match can be fused with it. */
+    struct hs_coordinator_entry *held;
+    size_t fused_bytes; /* of the batch so far, `held` included */
+    bool serves_others; /* it has had a request of a group without its own rank */
 } hs_coordinator;
 
-/* Takes a join or an ask. It fails if the members disagree. */
+/* Handles a request or a query. Fails if the record is damaged or the members' requests
+ * disagree. */
 hearsay_status hs_coordinator_read(hs_coordinator *, hs_control_record);
 
-/* After the last letter for now. */
+/* Sends any responses that are held back. Call it when no more records are waiting. */
 hearsay_status hs_coordinator_flush(hs_coordinator *);
 
 void hs_coordinator_close(hs_coordinator *);

@@ -1,38 +1,41 @@
-/* From a request whose members have all joined to what a lane runs. */
-#include "base/error.h"
+/* Turns an ordered request into the hs_collective that the named stream runs. All-reduces and
+ * barriers become all-reduces, broadcasts stay broadcasts, and every other operation becomes an
+ * all-to-all-v. Lost members are left out of the collective's group, but the layout of the
+ * program's data still counts them. */
 #include "base/memory.h"
 #include "runtime/collectives/request.h"
 
 #include <stdlib.h>
 
-static hearsay_status make_room(hs_dispatch *p, size_t members)
+static hearsay_status reserve(hs_dispatch *d, size_t members)
 {
-    if (members <= p->room)
+    if (members <= d->room)
         return HEARSAY_OK;
-    hs_dispatch_close(p);
-    p->dense_ranks = hs_allocate(members, sizeof *p->dense_ranks, "the table of ranks");
-    p->outgoing = hs_allocate(members, sizeof *p->outgoing, "the table of ranks");
-    p->incoming = hs_allocate(members, sizeof *p->incoming, "the table of ranks");
-    p->weights = hs_allocate(members, sizeof *p->weights, "the table of ranks");
-    p->room = p->dense_ranks && p->outgoing && p->incoming && p->weights ? members : 0;
-    return p->room ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    hs_dispatch_close(d);
+    d->dense_ranks = hs_allocate(members, sizeof *d->dense_ranks, "the table of ranks");
+    d->outgoing = hs_allocate(members, sizeof *d->outgoing, "the table of ranks");
+    d->incoming = hs_allocate(members, sizeof *d->incoming, "the table of ranks");
+    d->weights = hs_allocate(members, sizeof *d->weights, "the table of ranks");
+    d->room = d->dense_ranks && d->outgoing && d->incoming && d->weights ? members : 0;
+    return d->room ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
-void hs_dispatch_close(hs_dispatch *p)
+void hs_dispatch_close(hs_dispatch *d)
 {
-    free(p->dense_ranks);
-    free(p->outgoing);
-    free(p->incoming);
-    free(p->weights);
-    *p = (hs_dispatch){0};
+    free(d->dense_ranks);
+    free(d->outgoing);
+    free(d->incoming);
+    free(d->weights);
+    *d = (hs_dispatch){0};
 }
 
-static int place_of(const hearsay_request *r, const hs_rank_map *rank_map, size_t member)
+/* Returns -1 if the member is lost. */
+static int dense_rank_of(const hs_dispatch *d, const hearsay_request *r, size_t group_rank)
 {
-    return hs_rank_map_dense_rank(rank_map, hs_protocol_rank_of(r->message, member));
+    return hs_rank_map_dense_rank(d->rank_map, hs_protocol_rank_of(r->message, group_rank));
 }
 
-static hs_buffer part_of(hs_buffer whole, size_t first, size_t count, size_t width)
+static hs_buffer sub_buffer(hs_buffer whole, size_t first, size_t count, size_t width)
 {
     return (hs_buffer){count ? whole.data + first * width : NULL, count, whole.on_device};
 }
@@ -41,156 +44,156 @@ static hs_buffer part_of(hs_buffer whole, size_t first, size_t count, size_t wid
 
 static bool overlaps(const hearsay_request *r, size_t width)
 {
-    uintptr_t data = (uintptr_t)r->data.data, landing = (uintptr_t)r->landing.data;
-    return r->data.count > 0 && r->arrived > 0 && data < landing + r->arrived &&
-           landing < data + r->data.count * width;
+    uintptr_t data = (uintptr_t)r->data.data, output = (uintptr_t)r->output.data;
+    return r->data.count > 0 && r->arrived > 0 && data < output + r->arrived &&
+           output < data + r->data.count * width;
 }
 
-/* A gather may find this rank's data in its place in the result already. */
-static hearsay_status find_landing(hearsay_request *r, size_t width, size_t before_own,
-                                   hs_buffer *landing)
+/* Chooses the request's own output buffer if the result fits and does not overlap the data, and
+ * allocates otherwise. A gather may overlap if this rank's data is already in position,
+ * `before_own` elements into the result. */
+static hearsay_status find_output(hearsay_request *r, size_t width, size_t before_own,
+                                  hs_buffer *output)
 {
-    bool gathers =
-        r->message->operation == HEARSAY_ALLGATHER || r->message->operation == HEARSAY_GATHER;
-    bool is_in_place =
-        gathers && (uintptr_t)r->data.data == (uintptr_t)r->landing.data + before_own * width;
-    *landing = r->landing;
+    int operation = r->message->operation;
+    bool is_in_place = (operation == HEARSAY_ALLGATHER || operation == HEARSAY_GATHER) &&
+                       (uintptr_t)r->data.data == (uintptr_t)r->output.data + before_own * width;
+    *output = r->output;
     if (r->arrived <= r->room && (is_in_place || !overlaps(r, width)))
         return HEARSAY_OK;
     const char *what = "a collective's result";
-    r->fresh = landing->data = landing->on_device ? r->gpu->allocate(r->gpu, r->arrived, what)
-                                                  : hs_allocate(r->arrived, 1, what);
-    return r->fresh ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    r->allocated = output->data = output->on_device ? r->gpu->allocate(r->gpu, r->arrived, what)
+                                                    : hs_allocate(r->arrived, 1, what);
+    return r->allocated ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
-/* ---- Parcels. `i` is a member's index, and `k` its index among those that are left ---- */
+/* ---- All-to-all-v. `i` is a group rank, and `k` an index among the surviving members ---- */
 
-static size_t travelling(const hearsay_request *r, size_t count)
+/* A sparse sum counts rows, but is sent as bytes. */
+static size_t payload_count(const hearsay_request *r, size_t count)
 {
-    return r->message->operation == HEARSAY_SPARSE_ALLREDUCE
-               ? hs_sparse_rows_bytes(r->message, count)
-               : count;
+    bool is_sparse = r->message->operation == HEARSAY_SPARSE_ALLREDUCE;
+    return is_sparse ? hs_sparse_rows_bytes(r->message, count) : count;
 }
 
-static hearsay_status plan_delivery(hs_dispatch *p, hearsay_request *r, const hs_rank_map *rank_map,
-                                    hs_collective *c)
+/* Gathers, scatters, all-to-all, send and receive: the operations that only move data. */
+static hearsay_status plan_copy(hs_dispatch *d, hearsay_request *r, hs_collective *c)
 {
     size_t total = 0, before_own = 0;
-    for (size_t i = 0; i < r->members; total += travelling(r, r->heard[i++]))
+    for (size_t i = 0; i < r->members; total += payload_count(r, r->heard[i++]))
         before_own = i == r->own ? total : before_own;
     r->arrived = total * c->width;
-    hs_buffer landing;
-    HS_TRY(find_landing(r, c->width, before_own, &landing));
+    hs_buffer output;
+    HS_TRY(find_output(r, c->width, before_own, &output));
     c->same_send_buffer = hs_operations[r->message->operation].gathers_all;
-    for (size_t i = 0, k = 0, given = 0, heard = 0; i < r->members; i++) {
-        size_t out = c->same_send_buffer ? r->data.count : r->given[i],
-               in = travelling(r, r->heard[i]);
-        if (place_of(r, rank_map, i) >= 0) {
-            p->outgoing[k] = part_of(r->data, given, out, c->width);
-            p->incoming[k++] = part_of(landing, heard, in, c->width);
+    for (size_t i = 0, k = 0, sent = 0, received = 0; i < r->members; i++) {
+        size_t out = c->same_send_buffer ? r->data.count : r->send_counts[i],
+               in = payload_count(r, r->heard[i]);
+        if (dense_rank_of(d, r, i) >= 0) {
+            d->outgoing[k] = sub_buffer(r->data, sent, out, c->width);
+            d->incoming[k++] = sub_buffer(output, received, in, c->width);
         }
-        given += c->same_send_buffer ? 0 : out;
-        heard += in;
+        sent += c->same_send_buffer ? 0 : out;
+        received += in;
     }
     return HEARSAY_OK;
 }
 
-static hs_buffer slice_of(const hearsay_request *r, size_t member, size_t width)
+static hs_buffer slice_of(const hearsay_request *r, size_t group_rank, size_t width)
 {
-    size_t n = hs_max(1, r->members), first = r->data.count * member / n;
-    return part_of(r->data, first, r->data.count * (member + 1) / n - first, width);
+    size_t n = hs_max(1, r->members), first = r->data.count * group_rank / n;
+    return sub_buffer(r->data, first, r->data.count * (group_rank + 1) / n - first, width);
 }
 
-static hearsay_status plan_reduction(hs_dispatch *p, hearsay_request *r,
-                                     const hs_rank_map *rank_map, hs_collective *c)
+/* Reduce and reduce-scatter. */
+static hearsay_status plan_reduction(hs_dispatch *d, hearsay_request *r, hs_collective *c)
 {
     bool scatters = r->message->operation == HEARSAY_REDUCE_SCATTER;
-    hs_buffer outcome = r->own == r->root ? r->data : (hs_buffer){0};
+    hs_buffer result = r->own == r->root ? r->data : (hs_buffer){0};
     if (scatters) {
         size_t count = slice_of(r, r->own, c->width).count;
         r->arrived = count * c->width;
-        HS_TRY(find_landing(r, c->width, 0, &outcome));
-        outcome.count = count;
+        HS_TRY(find_output(r, c->width, 0, &result));
+        result.count = count;
     }
     for (size_t i = 0, k = 0; i < r->members; i++) {
-        if (place_of(r, rank_map, i) < 0)
+        if (dense_rank_of(d, r, i) < 0)
             continue;
-        r->heard[i] = outcome.count;
-        p->outgoing[k] = scatters       ? slice_of(r, i, c->width)
+        r->heard[i] = result.count;
+        d->outgoing[k] = scatters       ? slice_of(r, i, c->width)
                          : i == r->root ? r->data
                                         : (hs_buffer){0};
-        p->incoming[k++] = i == r->own ? outcome : (hs_buffer){NULL, outcome.count};
+        d->incoming[k++] = i == r->own ? result : (hs_buffer){NULL, result.count};
     }
     return HEARSAY_OK;
 }
 
-/* A lost member's weight goes to this rank's own data, so that a mean stays one. */
-static void plan_neighbours(hs_dispatch *p, hearsay_request *r, const hs_rank_map *rank_map,
-                            hs_collective *c)
+/* A lost member's weight goes to this rank's own data, so that the weights keep their sum. */
+static void plan_neighbour_mean(hs_dispatch *d, hearsay_request *r, hs_collective *c)
 {
     for (size_t i = 0; i < r->members; i++)
-        if (place_of(r, rank_map, i) < 0)
+        if (dense_rank_of(d, r, i) < 0)
             r->weights[r->own] += r->weights[i];
     for (size_t i = 0, k = 0, n = 0; i < r->members; i++) {
-        if (place_of(r, rank_map, i) < 0)
+        if (dense_rank_of(d, r, i) < 0)
             continue;
-        bool counts = r->weights[i] != 0;
-        if (counts)
-            p->weights[n++] = r->weights[i];
-        p->outgoing[k] = (i == r->own ? counts : r->heard[i] > 0) ? r->data : (hs_buffer){0};
-        p->incoming[k++] = i == r->own ? r->data : (hs_buffer){NULL, counts ? r->data.count : 0};
+        bool is_used = r->weights[i] != 0;
+        if (is_used)
+            d->weights[n++] = r->weights[i];
+        d->outgoing[k] = (i == r->own ? is_used : r->heard[i] > 0) ? r->data : (hs_buffer){0};
+        d->incoming[k++] = i == r->own ? r->data : (hs_buffer){NULL, is_used ? r->data.count : 0};
     }
-    p->reduce_context.weights = p->weights;
+    d->reduce_context.weights = d->weights;
     c->same_send_buffer = true;
 }
 
-static hearsay_status plan_parcels(hs_dispatch *p, hearsay_request *r, const hs_rank_map *rank_map,
-                                   hs_collective *c)
+static hearsay_status plan_alltoallv(hs_dispatch *d, hearsay_request *r, hs_collective *c)
 {
     *c = (hs_collective){HS_ALLTOALLV,
                          .width = r->message->operation == HEARSAY_SPARSE_ALLREDUCE ? 1 : c->width,
-                         .device = r->data.on_device || r->landing.on_device ? r->gpu : NULL,
+                         .device = r->data.on_device || r->output.on_device ? r->gpu : NULL,
                          .group = c->group,
                          .reduce_context = c->reduce_context,
-                         .outgoing = p->outgoing,
-                         .incoming = p->incoming};
+                         .outgoing = d->outgoing,
+                         .incoming = d->incoming};
     c->reduce = hs_operations[r->message->operation].counts_differ ? NULL : hs_reduce_op_apply;
     if (r->message->operation == HEARSAY_NEIGHBOUR_MEAN)
-        plan_neighbours(p, r, rank_map, c);
+        plan_neighbour_mean(d, r, c);
     else
-        HS_TRY((c->reduce ? plan_reduction : plan_delivery)(p, r, rank_map, c));
+        HS_TRY((c->reduce ? plan_reduction : plan_copy)(d, r, c));
     for (int k = 0; k < c->group.size; k++)
-        c->count = hs_max(c->count, hs_max(p->outgoing[k].count, p->incoming[k].count));
+        c->count = hs_max(c->count, hs_max(d->outgoing[k].count, d->incoming[k].count));
     return HEARSAY_OK;
 }
 
-hearsay_status hs_dispatch_request(hs_dispatch *p, hearsay_request *r, const hs_rank_map *rank_map,
+hearsay_status hs_dispatch_request(hs_dispatch *d, hearsay_request *r, const hs_rank_map *rank_map,
                                    hs_collective *c)
 {
-    const hs_protocol_request *j = r->message;
-    HS_TRY(make_room(p, r->members));
-    p->reduce_context = (hs_reduce_op){j->type, j->reduction};
-    size_t width = hs_datatypes[j->type].width;
-    *c = (hs_collective){j->operation == HEARSAY_BROADCAST ? HS_BROADCAST : HS_ALLREDUCE,
+    const hs_protocol_request *m = r->message;
+    HS_TRY(reserve(d, r->members));
+    d->rank_map = rank_map;
+    d->reduce_context = (hs_reduce_op){m->type, m->reduction};
+    size_t width = hs_datatypes[m->type].width;
+    *c = (hs_collective){m->operation == HEARSAY_BROADCAST ? HS_BROADCAST : HS_ALLREDUCE,
                          r->data.data,
                          r->data.count,
                          width,
                          .device = r->data.on_device ? r->gpu : NULL,
-                         .group = {p->dense_ranks},
+                         .group = {d->dense_ranks},
                          .reduce = hs_reduce_op_apply,
-                         .reduce_context = &p->reduce_context,
+                         .reduce_context = &d->reduce_context,
                          .reduces_incrementally = width >= sizeof(float)};
     for (size_t i = 0; i < r->members; i++) {
-        int dense_rank = p->dense_ranks[c->group.size] = place_of(r, rank_map, i);
+        int dense_rank = d->dense_ranks[c->group.size] = dense_rank_of(d, r, i);
         c->group.own = i == r->own ? c->group.size : c->group.own;
         c->root = i == r->root ? c->group.size : c->root;
         c->group.size += dense_rank >= 0;
     }
     r->survivors = (size_t)c->group.size;
-    if (hs_operations[j->operation].has_root && place_of(r, rank_map, r->root) < 0) {
+    if (hs_operations[m->operation].has_root && dense_rank_of(d, r, r->root) < 0) {
         r->outcome = HS_ROOT_IS_LOST;
         c->count = 0;
         return HEARSAY_OK;
     }
-    return r->heard ? plan_parcels(p, r, rank_map, c) : HEARSAY_OK;
+    return r->heard ? plan_alltoallv(d, r, c) : HEARSAY_OK;
 }

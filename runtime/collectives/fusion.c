@@ -1,16 +1,15 @@
 #include "runtime/collectives/fusion.h"
 
-#include "base/error.h"
 #include "base/memory.h"
 
-static void copy(hs_fusion *f, const hearsay_request *r, bool inward)
+static void copy(hs_fusion *f, const hearsay_request *r, bool packs)
 {
     size_t width = hs_datatypes[r->message->type].width, count = 0;
     for (; r; r = r->is_fused ? r->next : NULL) {
         char *inside = f->pages + count * width;
-        char *to = inward ? inside : r->data.data, *from = inward ? r->data.data : inside;
+        char *to = packs ? inside : r->data.data, *from = packs ? r->data.data : inside;
         if (r->data.on_device)
-            (inward ? r->gpu->copy_engine->download : r->gpu->copy_engine->upload)(
+            (packs ? r->gpu->copy_engine->download : r->gpu->copy_engine->upload)(
                 r->gpu, to, from, r->data.count * width, f->event);
         else
             hs_copy_cached(to, from, r->data.count * width);
@@ -26,7 +25,7 @@ static hearsay_status pin(hs_fusion *f, hs_device *gpu)
     return gpu->copy_engine->open_event(gpu, &f->event);
 }
 
-hearsay_status hs_fusion_fill(hs_fusion *f, const hearsay_request *first, hs_collective *c)
+hearsay_status hs_fusion_pack(hs_fusion *f, const hearsay_request *first, hs_collective *c)
 {
     if (!f->pages)
         f->pages = hs_map_pages(HS_FUSED_BYTES, "transfer buffers");
@@ -54,7 +53,7 @@ hearsay_status hs_fusion_fill(hs_fusion *f, const hearsay_request *first, hs_col
     return HEARSAY_OK;
 }
 
-void hs_fusion_empty(hs_fusion *f, const hearsay_request *first)
+void hs_fusion_unpack(hs_fusion *f, const hearsay_request *first)
 {
     if (!f->is_in_place)
         copy(f, first, false);
@@ -72,7 +71,7 @@ hearsay_status hs_fusion_poll(hs_fusion *f)
 void hs_fusion_close(hs_fusion *f)
 {
     if (f->gpu) {
-        f->gpu->copy_engine->unpin(f->gpu, f->pages); /* which waits for the copies */
+        f->gpu->copy_engine->unpin(f->gpu, f->pages); /* this waits for the copies */
         f->gpu->copy_engine->close_event(f->gpu, f->event);
     }
     hs_unmap_pages(f->pages, HS_FUSED_BYTES);

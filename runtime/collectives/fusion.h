@@ -1,4 +1,6 @@
-/* The buffer in which small all-reduces travel as one. */
+/* The fusion buffer, through which the queue runs a batch of small all-reduces as one. It is host
+ * memory, mapped at first use and pinned when a request first has data on a GPU. Copies to and from
+ * a GPU are asynchronous: poll until `is_copying` is false before taking the next step. */
 #pragma once
 
 #include "runtime/collectives/request.h"
@@ -6,18 +8,18 @@
 /* Starts zeroed. */
 typedef struct {
     char *pages;
-    hs_device *gpu; /* for which they are pinned, or NULL */
+    hs_device *gpu; /* for which the pages are pinned, or NULL */
     hs_event *event;
     bool is_copying;
-    bool is_in_place; /* the latest lay end to end on the host, and so were not copied */
+    bool is_in_place; /* the latest batch was contiguous on the host, so is not copied */
 } hs_fusion;
 
-/* Each begins to copy the data of a request, and of those fused with it. The first makes the
- * collective of that request into one of them all. */
-hearsay_status hs_fusion_fill(hs_fusion *, const hearsay_request *, hs_collective *);
-void hs_fusion_empty(hs_fusion *, const hearsay_request *);
+/* Each starts copying the data of the batch that begins with this request. Packing also changes the
+ * first request's collective into that of the whole batch. */
+hearsay_status hs_fusion_pack(hs_fusion *, const hearsay_request *, hs_collective *);
+void hs_fusion_unpack(hs_fusion *, const hearsay_request *);
 
-/* Clears `is_copying` once they are through. */
+/* Clears `is_copying` once the copies are complete. */
 hearsay_status hs_fusion_poll(hs_fusion *);
 
 void hs_fusion_close(hs_fusion *);

@@ -1,5 +1,6 @@
 #include "runtime/collectives/protocol.h"
 
+#include "base/error.h"
 #include "base/text.h"
 
 const hs_operation hs_operations[HS_OPERATIONS] = {
@@ -20,25 +21,31 @@ const hs_operation hs_operations[HS_OPERATIONS] = {
                                   .counts_differ = true, .gathers_all = true},
 };
 
-hs_protocol_title hs_protocol_title_of(const hs_protocol_request *j)
+hs_protocol_title hs_protocol_title_of(const hs_protocol_request *m)
 {
     hs_protocol_title title;
-    hs_format(title.text, sizeof title.text, "the %s '%.*s'", hs_operations[j->operation].name,
-              (int)j->name_bytes, hs_protocol_name(j));
+    hs_format(title.text, sizeof title.text, "the %s '%.*s'", hs_operations[m->operation].name,
+              (int)m->name_bytes, hs_protocol_name(m));
     return title;
 }
 
 const hs_protocol_request *hs_protocol_read_request(hs_control_record record, int ranks)
 {
-    const hs_protocol_request *j = record.text;
-    if (record.bytes < sizeof *j || record.bytes != hs_protocol_request_bytes(j))
+    const hs_protocol_request *m = record.text;
+    if (record.bytes < sizeof *m || record.bytes != hs_protocol_request_bytes(m))
         return NULL;
-    uint32_t members = j->member_count ? j->member_count : (uint32_t)ranks;
-    bool is_sound = j->operation < HS_OPERATIONS && j->type <= HEARSAY_INT64 &&
-                    j->reduction <= HEARSAY_MAX && j->root < members &&
-                    j->name_bytes <= HS_LONGEST_NAME;
-    const int *listed = hs_protocol_ranks(j);
-    for (uint32_t i = 0; i < j->member_count; i++)
-        is_sound &= listed[i] < ranks && listed[i] > (i ? listed[i - 1] : -1);
-    return is_sound ? j : NULL;
+    uint32_t members = m->member_count ? m->member_count : (uint32_t)ranks;
+    bool is_valid = m->operation < HS_OPERATIONS && m->type <= HEARSAY_INT64 &&
+                    m->reduction <= HEARSAY_MAX && m->root < members &&
+                    m->name_bytes <= HS_LONGEST_NAME;
+    const int *listed = hs_protocol_ranks(m);
+    for (uint32_t i = 0; i < m->member_count; i++)
+        is_valid &= listed[i] < ranks && listed[i] > (i ? listed[i - 1] : -1);
+    return is_valid ? m : NULL;
+}
+
+hearsay_status hs_protocol_reject(const hs_rank_map *rank_map, int dense_rank)
+{
+    return hs_fail(HEARSAY_ERROR_PEER, "a damaged message about a collective came from %s",
+                   hs_rank_map_name(rank_map, dense_rank).text);
 }

@@ -1,10 +1,13 @@
-/* What the members of a named collective and the matcher write to each other.
+/* The records that the members of a named collective and the coordinator (coordinator.h) exchange
+ * over the control stream. A member sends a request and is sent a response. While it waits it may
+ * send queries, and is told the missing ranks.
  *
- * A member is known by its index in the list of ranks that the program gave, lost ones included.
- */
+ * A member is known by its group rank: its index in the list of ranks that the program gave, lost
+ * ranks included. */
 #pragma once
 
 #include "transport/control_stream.h"
+#include "transport/membership/rank_map.h"
 
 #include <hearsay/collectives.h>
 
@@ -14,35 +17,40 @@ enum { HS_LONGEST_NAME = 255, HS_OPERATIONS = HEARSAY_SPARSE_ALLREDUCE + 1 };
 
 #define HS_MOST_ELEMENTS ((size_t)1 << 44)
 
-/* All-reduces up to the first size are fused, up to the second. */
+/* All-reduces of up to HS_SMALL_BYTES are fused into batches of up to HS_FUSED_BYTES. */
 enum { HS_SMALL_BYTES = 64 << 10, HS_FUSED_BYTES = 1 << 20 };
 
+/* In a request, how many elements the sender has for that member. In a response, how many that
+ * member has for the addressee. In a neighbour mean, a count of 1 instead asks for the data. */
 typedef struct {
-    uint64_t member, count;
+    uint64_t group_rank, count;
 } hs_protocol_count;
 
-/* A member has begun a collective; or it asks who has not. Fields that the operation has no use for
- * are 0. After it come the amounts that it has for others, the members' ranks, and the name. */
+/* A request says that a member has begun a collective. A query has the same layout, and asks which
+ * members have not. Fields that the operation does not use are 0. After the struct come
+ * `count_entries` counts in rising order of group rank, `member_count` ranks, and the name. */
 typedef struct {
     uint8_t kind, operation, type, reduction;
-    uint32_t id; /* by which the member knows it */
+    uint32_t id; /* the member's own, which the coordinator's answers quote */
     uint64_t count, row;
-    uint64_t history; /* of these members: the collectives ordered before the latest loss */
-    uint32_t root;    /* for a send or a receive, the sender */
+    uint64_t history; /* this group's collectives ordered before the latest loss */
+    uint32_t root;    /* a group rank; for a send or a receive, the sender's */
     uint32_t count_entries;
     uint32_t member_count; /* 0 for all ranks */
     uint32_t name_bytes;
 } hs_protocol_request;
 
-/* It is to run, after those ordered before. The amounts that others have for this member follow. */
+/* Tells a member to run its request, after those of earlier responses. The counts that other
+ * members have for this member follow. */
 typedef struct {
     uint8_t kind;
-    uint8_t is_fused; /* with the next */
+    uint8_t is_fused; /* with the request of the next response */
     uint32_t id;
 } hs_protocol_response;
 
 enum { HS_MOST_MISSING_NAMED = 8 };
 
+/* The answer to a query: how many members have not begun the collective, and the first few. */
 typedef struct {
     uint8_t kind;
     uint32_t id;
@@ -50,33 +58,33 @@ typedef struct {
     uint32_t dense_ranks[HS_MOST_MISSING_NAMED];
 } hs_protocol_missing;
 
-static inline hs_protocol_count *hs_protocol_counts(const hs_protocol_request *j)
+static inline hs_protocol_count *hs_protocol_counts(const hs_protocol_request *m)
 {
-    return (hs_protocol_count *)(j + 1);
+    return (hs_protocol_count *)(m + 1);
 }
 
-static inline int *hs_protocol_ranks(const hs_protocol_request *j)
+static inline int *hs_protocol_ranks(const hs_protocol_request *m)
 {
-    return (int *)(hs_protocol_counts(j) + j->count_entries);
+    return (int *)(hs_protocol_counts(m) + m->count_entries);
 }
 
-static inline char *hs_protocol_name(const hs_protocol_request *j)
+static inline char *hs_protocol_name(const hs_protocol_request *m)
 {
-    return (char *)(hs_protocol_ranks(j) + j->member_count);
+    return (char *)(hs_protocol_ranks(m) + m->member_count);
 }
 
-static inline size_t hs_protocol_request_bytes(const hs_protocol_request *j)
+static inline size_t hs_protocol_request_bytes(const hs_protocol_request *m)
 {
-    return sizeof *j + j->count_entries * sizeof(hs_protocol_count) +
-           j->member_count * sizeof(int) + j->name_bytes;
+    return sizeof *m + m->count_entries * sizeof(hs_protocol_count) +
+           m->member_count * sizeof(int) + m->name_bytes;
 }
 
-static inline int hs_protocol_rank_of(const hs_protocol_request *j, size_t member)
+static inline int hs_protocol_rank_of(const hs_protocol_request *m, size_t group_rank)
 {
-    return j->member_count ? hs_protocol_ranks(j)[member] : (int)member;
+    return m->member_count ? hs_protocol_ranks(m)[group_rank] : (int)group_rank;
 }
 
-/* Which fields an operation uses. */
+/* Which fields of a hearsay_collective an operation uses. */
 typedef struct {
     const char *name;
     bool reduces, has_root, has_result;
@@ -97,5 +105,9 @@ typedef struct {
 } hs_protocol_title;
 hs_protocol_title hs_protocol_title_of(const hs_protocol_request *);
 
-/* The letter as a join or an ask in a job of so many ranks, or NULL if it is damaged. */
+/* Returns the record as a request or a query in a job of so many ranks, or NULL if it is
+ * damaged. */
 const hs_protocol_request *hs_protocol_read_request(hs_control_record, int ranks);
+
+/* Sets the error for a damaged record from that rank, and returns HEARSAY_ERROR_PEER. */
+hearsay_status hs_protocol_reject(const hs_rank_map *, int dense_rank);

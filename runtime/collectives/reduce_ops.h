@@ -1,4 +1,6 @@
-/* The types that collectives carry, and how their parts are folded into one. */
+/* The data types and reduction operators of named collectives. A reduction runs on the host and
+ * combines its parts, one from each rank, in the order given. Types of 16 bits are reduced in
+ * float32, integer sums wrap, and min and max propagate NaN. */
 #pragma once
 
 #include "transport/collectives/collective.h"
@@ -17,8 +19,9 @@ extern const char *const hs_reduction_names[HEARSAY_MAX + 1];
 typedef struct {
     hearsay_type type;
     hearsay_reduction reduction;
-    const double *weights; /* NULL, or for a sum of floats, one for each part */
+    const double *weights; /* NULL, or one for each part in a sum of floats */
 } hs_reduce_op;
 
-/* A collective's `fold`, for such a folder. With weights it also takes no parts at all. */
+/* The `reduce` callback of an hs_collective whose context is an hs_reduce_op. With weights there
+ * may be no parts at all, and the result is then 0. */
 void hs_reduce_op_apply(const void *reduce_context, hs_reduce_args);

@@ -1,4 +1,6 @@
-/* From the program's description of a collective to a request, and from that to its result. */
+/* The caller's work at both ends of a named collective: validating the program's description and
+ * building a request from it, and delivering the outcome. results.h declares the functions. Nothing
+ * here communicates. */
 #include "base/memory.h"
 #include "base/text.h"
 #include "runtime/collectives/results.h"
@@ -11,7 +13,7 @@
 
 /* ---- Checking ---- */
 
-static hearsay_status check_label(const hearsay_collective *c)
+static hearsay_status check_name_and_operation(const hearsay_collective *c)
 {
     size_t length = c->name ? strnlen(c->name, HS_LONGEST_NAME + 1) : 0;
     if (length == 0 || length > HS_LONGEST_NAME)
@@ -21,7 +23,7 @@ static hearsay_status check_label(const hearsay_collective *c)
     return HEARSAY_OK;
 }
 
-static hearsay_status check_numbers(const hearsay_collective *c)
+static hearsay_status check_data(const hearsay_collective *c)
 {
     for (size_t i = 0; i < HS_COUNT(c->reserved); i++)
         if (c->reserved[i] != 0)
@@ -45,6 +47,7 @@ static hearsay_status check_numbers(const hearsay_collective *c)
     return HEARSAY_OK;
 }
 
+/* Sets the group's size, and the group ranks of this rank and of the root. */
 static hearsay_status find_members(hearsay_request *r, const hearsay_collective *c, int rank,
                                    int size)
 {
@@ -70,7 +73,8 @@ static hearsay_status find_members(hearsay_request *r, const hearsay_collective 
                                : HEARSAY_OK;
 }
 
-/* The collective with what its operation has no use for at 0. `pair` is room for two ranks. */
+/* Zeroes the fields that the operation does not use. A send or a receive gets a group of two, whose
+ * ranks are stored in `pair`. */
 static hearsay_status normalise(hearsay_collective *c, int rank, int size, int pair[2])
 {
     const hs_operation *o = &hs_operations[c->operation];
@@ -99,22 +103,24 @@ static hearsay_status normalise(hearsay_collective *c, int rank, int size, int p
 
 /* ---- Making a request ---- */
 
-static hearsay_status cut(hearsay_request *r, const hearsay_collective *c)
+/* Fills `send_counts`. An all-to-all and a scatter's root split the data among the members, and
+ * other operations send all of it to the root. */
+static hearsay_status split_data(hearsay_request *r, const hearsay_collective *c)
 {
-    bool is_dealt =
+    bool is_split =
         c->operation == HEARSAY_ALLTOALL || (c->operation == HEARSAY_SCATTER && r->own == r->root);
     size_t total = 0, n = r->members;
-    r->given[r->root] = c->count;
-    for (size_t i = 0; is_dealt && i < n; i++) {
-        r->given[i] = c->counts ? c->counts[i] : c->count * (i + 1) / n - c->count * i / n;
-        total += hs_min(r->given[i], HS_MOST_ELEMENTS + 1);
+    r->send_counts[r->root] = c->count;
+    for (size_t i = 0; is_split && i < n; i++) {
+        r->send_counts[i] = c->counts ? c->counts[i] : c->count * (i + 1) / n - c->count * i / n;
+        total += hs_min(r->send_counts[i], HS_MOST_ELEMENTS + 1);
     }
-    if (is_dealt && total != c->count)
+    if (is_split && total != c->count)
         return refuse("its counts add up to %zu, but its count is %zu", total, c->count);
     return HEARSAY_OK;
 }
 
-static hearsay_status weigh(hearsay_request *r, const hearsay_collective *c)
+static hearsay_status copy_weights(hearsay_request *r, const hearsay_collective *c)
 {
     if (!c->weights)
         return refuse("its weights are NULL");
@@ -135,133 +141,130 @@ static hearsay_status make_tables(hearsay_request *r, const hearsay_collective *
     r->heard = hs_allocate(r->members, sizeof *r->heard, "a collective");
     if (c->operation == HEARSAY_NEIGHBOUR_MEAN) {
         r->weights = hs_allocate(r->members, sizeof *r->weights, "a collective");
-        return r->heard && r->weights ? weigh(r, c) : HEARSAY_ERROR_SYSTEM;
+        return r->heard && r->weights ? copy_weights(r, c) : HEARSAY_ERROR_SYSTEM;
     }
     if (!o->counts_differ || o->gathers_all)
         return r->heard ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
-    r->given = hs_allocate(r->members, sizeof *r->given, "a collective");
-    return r->heard && r->given ? cut(r, c) : HEARSAY_ERROR_SYSTEM;
+    r->send_counts = hs_allocate(r->members, sizeof *r->send_counts, "a collective");
+    return r->heard && r->send_counts ? split_data(r, c) : HEARSAY_ERROR_SYSTEM;
 }
 
-static size_t amount_for(const hearsay_request *r, size_t member)
+static size_t count_for(const hearsay_request *r, size_t group_rank)
 {
-    return r->given ? r->given[member] : r->weights && r->weights[member] != 0;
+    return r->send_counts ? r->send_counts[group_rank] : r->weights && r->weights[group_rank] != 0;
 }
 
-static hearsay_status make_join(hearsay_request *r, const hearsay_collective *c, int size)
+static hearsay_status make_message(hearsay_request *r, const hearsay_collective *c, int size)
 {
-    hs_protocol_request head = {HS_REQUEST,
-                                (uint8_t)c->operation,
-                                (uint8_t)c->type,
-                                (uint8_t)c->reduction,
-                                .count = c->count,
-                                .row = c->row,
-                                .root = (uint32_t)(c->operation == HEARSAY_SEND ? r->own : r->root),
-                                .member_count =
-                                    r->members == (size_t)size ? 0 : (uint32_t)r->members,
-                                .name_bytes = (uint32_t)strlen(c->name)};
+    hs_protocol_request head = {HS_REQUEST,        (uint8_t)c->operation,
+                                (uint8_t)c->type,  (uint8_t)c->reduction,
+                                .count = c->count, .row = c->row};
+    head.root = (uint32_t)(c->operation == HEARSAY_SEND ? r->own : r->root);
+    head.member_count = r->members == (size_t)size ? 0 : (uint32_t)r->members;
+    head.name_bytes = (uint32_t)strlen(c->name);
     for (size_t i = 0; r->heard && i < r->members; i++)
-        head.count_entries += amount_for(r, i) > 0;
+        head.count_entries += count_for(r, i) > 0;
     r->message = hs_allocate(1, hs_protocol_request_bytes(&head), "a collective");
     if (!r->message)
         return HEARSAY_ERROR_SYSTEM;
     *r->message = head;
     for (size_t i = 0, n = 0; n < head.count_entries; i++)
-        if (amount_for(r, i) > 0)
-            hs_protocol_counts(r->message)[n++] = (hs_protocol_count){i, amount_for(r, i)};
+        if (count_for(r, i) > 0)
+            hs_protocol_counts(r->message)[n++] = (hs_protocol_count){i, count_for(r, i)};
     if (c->ranks)
         memcpy(hs_protocol_ranks(r->message), c->ranks, head.member_count * sizeof(int));
     memcpy(hs_protocol_name(r->message), c->name, head.name_bytes);
     return HEARSAY_OK;
 }
 
-/* Memory of ours stays where it is, unless the data is elsewhere. */
-static hearsay_status find_memory(hs_results *d, hearsay_request *r, const hearsay_collective *c)
+/* Finds where the data and the result lie. A result buffer that Hearsay allocated is reused, unless
+ * it is on the host and the data on the GPU, or the reverse. */
+static hearsay_status find_memory(hs_results *rs, hearsay_request *r, const hearsay_collective *c)
 {
     size_t width = hs_datatypes[c->type].width;
     r->data = (hs_buffer){c->data, c->count};
-    HS_TRY(hs_results_locate_memory(d, c->data, c->count * hs_max(1, c->row) * width,
+    HS_TRY(hs_results_locate_memory(rs, c->data, c->count * hs_max(1, c->row) * width,
                                     &r->data.on_device));
     hearsay_result *result = c->result;
     if (!result)
         return HEARSAY_OK;
-    HS_TRY(hs_results_claim(d, result, &r->may_allocate));
+    HS_TRY(hs_results_claim(rs, result, &r->may_allocate));
     r->result = result;
     if ((uintptr_t)result->data % width != 0)
         return refuse("its result is not aligned to the %zu bytes of its type", width);
-    r->landing.data = result->data;
+    r->output.data = result->data;
     r->room = result->data ? result->room : 0;
-    HS_TRY(hs_results_locate_memory(d, result->data, r->room, &r->landing.on_device));
-    if (r->may_allocate && c->data && r->landing.on_device != r->data.on_device) {
-        r->landing.on_device = r->data.on_device;
+    HS_TRY(hs_results_locate_memory(rs, result->data, r->room, &r->output.on_device));
+    if (r->may_allocate && c->data && r->output.on_device != r->data.on_device) {
+        r->output.on_device = r->data.on_device;
         r->room = 0;
     }
-    r->result_on_gpu = r->landing.on_device;
+    r->result_on_gpu = r->output.on_device;
     r->result_room = r->room;
     return HEARSAY_OK;
 }
 
-static hearsay_status fill(hs_results *d, hearsay_request *r, hearsay_collective c, int rank,
+static hearsay_status fill(hs_results *rs, hearsay_request *r, hearsay_collective c, int rank,
                            int size, void *cuda_stream)
 {
     int pair[2];
     HS_TRY(normalise(&c, rank, size, pair));
-    HS_TRY(check_numbers(&c));
+    HS_TRY(check_data(&c));
     HS_TRY(find_members(r, &c, rank, size));
     HS_TRY(make_tables(r, &c));
-    HS_TRY(make_join(r, &c, size));
-    HS_TRY(find_memory(d, r, &c));
-    r->group_history = hs_results_group_history(d, r->message);
+    HS_TRY(make_message(r, &c, size));
+    HS_TRY(find_memory(rs, r, &c));
+    r->group_history = hs_results_group_history(rs, r->message);
     if (!r->group_history)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory");
     if (c.operation == HEARSAY_SPARSE_ALLREDUCE)
-        return hs_sparse_rows_pack(d, r, &c, cuda_stream);
-    r->gpu = r->data.on_device || r->landing.on_device ? d->gpu : NULL;
+        return hs_sparse_rows_pack(rs, r, &c, cuda_stream);
+    r->gpu = r->data.on_device || r->output.on_device ? rs->gpu : NULL;
     if (r->gpu)
         r->gpu->copy_engine->wait_stream(r->gpu, cuda_stream);
     return HEARSAY_OK;
 }
 
-hearsay_status hs_request_open(hs_results *d, const hearsay_collective *c, int rank, int size,
+hearsay_status hs_request_open(hs_results *rs, const hearsay_collective *c, int rank, int size,
                                void *cuda_stream, hearsay_request **opened)
 {
-    HS_TRY(check_label(c));
+    HS_TRY(check_name_and_operation(c));
     hearsay_request *r = hs_allocate(1, sizeof *r, "a collective");
     if (!r)
         return HEARSAY_ERROR_SYSTEM;
-    r->results = d;
-    r->older = d->newest;
+    r->results = rs;
+    r->older = rs->newest;
     if (r->older)
         r->older->newer = r;
-    d->newest = r;
-    hearsay_status status = fill(d, r, *c, rank, size, cuda_stream);
+    rs->newest = r;
+    hearsay_status status = fill(rs, r, *c, rank, size, cuda_stream);
     if (status == HEARSAY_OK) {
         *opened = r;
         return HEARSAY_OK;
     }
     hs_set_error("the %s '%s': %s", hs_operations[c->operation].name, c->name,
                  hearsay_last_error());
-    hs_request_close(d, r);
+    hs_request_close(rs, r);
     return status;
 }
 
-void hs_request_close(hs_results *d, hearsay_request *r)
+void hs_request_close(hs_results *rs, hearsay_request *r)
 {
-    *(r->newer ? &r->newer->older : &d->newest) = r->older;
+    *(r->newer ? &r->newer->older : &rs->newest) = r->older;
     if (r->older)
         r->older->newer = r->newer;
-    hs_results_free_buffer(d, (hs_buffer){r->fresh, 0, r->fresh && r->landing.on_device});
+    hs_results_free_buffer(rs, (hs_buffer){r->allocated, 0, r->allocated && r->output.on_device});
     if (r->result)
-        hs_results_release(d, r->result);
+        hs_results_release(rs, r->result);
     free(r->packed);
     free(r->message);
-    free(r->given);
+    free(r->send_counts);
     free(r->weights);
     free(r->heard);
     free(r);
 }
 
-/* ---- Its outcome ---- */
+/* ---- Delivering the outcome ---- */
 
 static hearsay_status refuse_result(const hearsay_request *r, size_t bytes)
 {
@@ -271,27 +274,27 @@ static hearsay_status refuse_result(const hearsay_request *r, size_t bytes)
                   hs_protocol_title_of(r->message).text, bytes, r->result_room);
 }
 
-static hearsay_status hand_over_rows(hs_results *d, hearsay_request *r, hs_sparse_rows sum,
-                                     void *cuda_stream)
+static hearsay_status deliver_rows(hs_results *rs, hearsay_request *r, hs_sparse_rows sum,
+                                   void *cuda_stream)
 {
     hearsay_result *result = r->result;
-    size_t bytes = sum.rows * r->message->row * hs_datatypes[r->message->type].width;
+    size_t bytes = sum.rows * hs_sparse_row_width(r->message);
     result->count = sum.rows;
-    HS_TRY(hs_results_set_indices(d, result, sum.indices));
+    HS_TRY(hs_results_set_indices(rs, result, sum.indices));
     if (bytes > r->result_room && !r->may_allocate)
         return refuse_result(r, bytes);
     if (bytes > r->result_room) {
         const char *what = "a collective's result";
-        char *data =
-            r->result_on_gpu ? d->gpu->allocate(d->gpu, bytes, what) : hs_allocate(bytes, 1, what);
+        char *data = r->result_on_gpu ? rs->gpu->allocate(rs->gpu, bytes, what)
+                                      : hs_allocate(bytes, 1, what);
         if (!data)
             return HEARSAY_ERROR_SYSTEM;
-        HS_TRY(hs_results_set_data(d, result, (hs_buffer){data, bytes, r->result_on_gpu}));
+        HS_TRY(hs_results_set_data(rs, result, (hs_buffer){data, bytes, r->result_on_gpu}));
     }
-    return hs_results_copy(d, cuda_stream, result->data, sum.values, bytes);
+    return hs_results_copy(rs, cuda_stream, result->data, sum.values, bytes);
 }
 
-hearsay_status hs_request_conclude(hs_results *d, hearsay_request *r, void *cuda_stream)
+hearsay_status hs_request_conclude(hs_results *rs, hearsay_request *r, void *cuda_stream)
 {
     if (r->outcome == HS_ABORTED)
         return hs_fail(HEARSAY_ERROR_CUT_SHORT,
@@ -311,16 +314,16 @@ hearsay_status hs_request_conclude(hs_results *d, hearsay_request *r, void *cuda
         if (status < 0)
             free(sum.indices);
         else
-            status = hand_over_rows(d, r, sum, cuda_stream);
+            status = deliver_rows(rs, r, sum, cuda_stream);
         free(sum.values);
         return status;
     }
     r->result->count = r->arrived / hs_datatypes[r->message->type].width;
-    if (!r->fresh)
+    if (!r->allocated)
         return HEARSAY_OK;
     if (!r->may_allocate)
         return refuse_result(r, r->arrived);
-    hs_buffer fresh = {r->fresh, r->arrived, r->landing.on_device};
-    r->fresh = NULL;
-    return hs_results_set_data(d, r->result, fresh);
+    hs_buffer allocated = {r->allocated, r->arrived, r->output.on_device};
+    r->allocated = NULL;
+    return hs_results_set_data(rs, r->result, allocated);
 }

@@ -1,15 +1,17 @@
-/* One rank's part in a named collective. The caller makes it, the engine has it until it has
- * ended, and the caller then reads the outcome and frees it. */
+/* A request is one rank's part in a named collective. The caller creates it (request.c) and adds it
+ * to the queue, which owns it until `state.has_ended` is set. The caller then reads the outcome and
+ * frees the request. */
 #pragma once
 
 #include "runtime/collectives/protocol.h"
 #include "runtime/collectives/reduce_ops.h"
 #include "runtime/engine/client.h"
 
-/* What the engine remembers of one list of members. */
+/* How many collectives a group has been told to run. A rank can be lost when only some members have
+ * had a response, and the coordinator detects that by comparing the members' `history`. */
 typedef struct {
-    uint64_t ordered; /* collectives among them */
-    uint64_t history; /* that count, as it was at the first use in this epoch */
+    uint64_t ordered; /* responses received for this group */
+    uint64_t history; /* `ordered`, as it was at the group's first request in `epoch` */
     uint64_t epoch;
     size_t count;
     int ranks[];
@@ -24,31 +26,32 @@ typedef enum {
 struct hearsay_request {
     hs_protocol_request *message;
     hs_group_history *group_history;
-    size_t members, own, root; /* the last two are indices among the first */
+    size_t members, own, root; /* the group's size, and two group ranks */
     hs_device *gpu;            /* if any of its memory is there */
     hs_buffer data;
-    size_t *given;   /* to each member, where counts differ */
-    double *weights; /* of each member, in a neighbour mean */
+    size_t *send_counts; /* to each member, if counts differ */
+    double *weights;     /* of each member, in a neighbour mean */
 
-    /* Where a result may go. If it cannot, the engine allocates `fresh` on the same side. */
-    hs_buffer landing;
+    /* The buffer for the result, with room for `room` bytes. If the result does not fit or would
+     * overlap the data, it goes to `allocated`, which is likewise on the host or on the GPU. */
+    hs_buffer output;
     size_t room;
 
-    /* The engine's, and then the outcome. */
-    size_t *heard; /* from each member: its count for this one; or that it wants this one's data */
-    void *fresh;
-    size_t arrived; /* bytes */
+    /* Written by the queue, and read by the caller once the request has ended. */
+    size_t *heard; /* by group rank, the counts of the response: see hs_protocol_count */
+    void *allocated;
+    size_t arrived; /* bytes of the result */
     size_t survivors;
     hs_request_outcome outcome;
     hs_request_state state;
 
-    /* The engine's alone. */
+    /* Used only by the queue. */
     struct hearsay_request *next;
-    bool is_fused;   /* with the next */
-    uint64_t number; /* in the order of joining */
+    bool is_fused;     /* with the next request */
+    uint64_t sequence; /* in the order of sending to the coordinator */
     hs_protocol_missing missing;
 
-    /* The caller's alone. */
+    /* Used only by the caller. */
     const struct hs_results *results;
     struct hearsay_request *older, *newer;
     void *packed; /* a sparse sum's data */
@@ -57,17 +60,22 @@ struct hearsay_request {
     bool result_on_gpu, may_allocate;
 };
 
-/* The bytes that so many rows of a sparse sum travel as: their indices, their values, and padding.
- */
-static inline size_t hs_sparse_rows_bytes(const hs_protocol_request *j, size_t rows)
+static inline size_t hs_sparse_row_width(const hs_protocol_request *m)
 {
-    return (rows * (sizeof(int64_t) + j->row * hs_datatypes[j->type].width) + 7) / 8 * 8;
+    return m->row * hs_datatypes[m->type].width;
 }
 
-/* ---- Running it: plan.c ---- */
+/* The bytes that so many rows of a sparse sum take when packed: indices, values and padding. */
+static inline size_t hs_sparse_rows_bytes(const hs_protocol_request *m, size_t rows)
+{
+    return (rows * (sizeof(int64_t) + hs_sparse_row_width(m)) + 7) / 8 * 8;
+}
 
-/* What a running collective points to. Starts zeroed. */
+/* ---- Running a request: dispatch.c ---- */
+
+/* The tables to which the running collective points. Starts zeroed. */
 typedef struct {
+    const hs_rank_map *rank_map; /* of the current epoch */
     hs_reduce_op reduce_context;
     int *dense_ranks;
     hs_buffer *outgoing, *incoming;
@@ -75,7 +83,8 @@ typedef struct {
     size_t room;
 } hs_dispatch;
 
-/* The collective that carries out an ordered request. Its count is 0 if nothing is to be done. */
+/* Makes the collective that carries out an ordered request among the surviving members. Its count
+ * is 0 if there is nothing to do. It is valid until the next call. */
 hearsay_status hs_dispatch_request(hs_dispatch *, hearsay_request *, const hs_rank_map *,
                                    hs_collective *);
 

@@ -1,6 +1,5 @@
 #include "runtime/collectives/results.h"
 
-#include "base/error.h"
 #include "base/memory.h"
 #include "gpu/gpu.h"
 
@@ -10,7 +9,7 @@
 
 /* ---- Memory ---- */
 
-hearsay_status hs_results_locate_memory(hs_results *d, const void *memory, size_t bytes,
+hearsay_status hs_results_locate_memory(hs_results *rs, const void *memory, size_t bytes,
                                         bool *is_on_gpu)
 {
     int ordinal = memory ? hs_gpu_of(memory) : -1;
@@ -20,46 +19,46 @@ hearsay_status hs_results_locate_memory(hs_results *d, const void *memory, size_
     if (bytes > 0 && !hs_gpu_is_one_allocation(memory, bytes))
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "its %zu bytes run past the end of their memory on the GPU", bytes);
-    if (d->gpu && ordinal != d->ordinal)
+    if (rs->gpu && ordinal != rs->ordinal)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "it has memory on GPU %d, and an earlier one had on GPU %d. A rank uses one "
                        "GPU: start a rank for each",
-                       ordinal, d->ordinal);
-    if (d->gpu)
+                       ordinal, rs->ordinal);
+    if (rs->gpu)
         return HEARSAY_OK;
-    hearsay_status status = hs_gpu_open(&d->gpu, d->ordinal = ordinal);
+    hearsay_status status = hs_gpu_open(&rs->gpu, rs->ordinal = ordinal);
     if (status < 0) {
-        hs_gpu_close(d->gpu);
-        d->gpu = NULL;
+        hs_gpu_close(rs->gpu);
+        rs->gpu = NULL;
     }
     return status;
 }
 
-hearsay_status hs_results_copy(hs_results *d, void *cuda_stream, void *to, const void *from,
+hearsay_status hs_results_copy(hs_results *rs, void *cuda_stream, void *to, const void *from,
                                size_t bytes)
 {
     bool to_gpu, from_gpu;
     if (bytes == 0)
         return HEARSAY_OK;
-    HS_TRY(hs_results_locate_memory(d, to, bytes, &to_gpu));
-    HS_TRY(hs_results_locate_memory(d, from, bytes, &from_gpu));
+    HS_TRY(hs_results_locate_memory(rs, to, bytes, &to_gpu));
+    HS_TRY(hs_results_locate_memory(rs, from, bytes, &from_gpu));
     if (!to_gpu && !from_gpu) {
         memmove(to, from, bytes);
         return HEARSAY_OK;
     }
-    d->gpu->copy_engine->wait_stream(d->gpu, cuda_stream);
-    return d->gpu->copy(d->gpu, to, from, bytes);
+    rs->gpu->copy_engine->wait_stream(rs->gpu, cuda_stream);
+    return rs->gpu->copy(rs->gpu, to, from, bytes);
 }
 
-void hs_results_free_buffer(const hs_results *d, hs_buffer p)
+void hs_results_free_buffer(const hs_results *rs, hs_buffer buffer)
 {
-    if (p.on_device)
-        d->gpu->release(d->gpu, p.data);
+    if (buffer.on_device)
+        rs->gpu->release(rs->gpu, buffer.data);
     else
-        free(p.data);
+        free(buffer.data);
 }
 
-/* ---- Companies ---- */
+/* ---- Groups ---- */
 
 static int by_ranks(const void *left, const void *right)
 {
@@ -69,16 +68,16 @@ static int by_ranks(const void *left, const void *right)
     return memcmp(a->ranks, b->ranks, a->count * sizeof(int));
 }
 
-hs_group_history *hs_results_group_history(hs_results *d, const hs_protocol_request *j)
+hs_group_history *hs_results_group_history(hs_results *rs, const hs_protocol_request *m)
 {
-    hs_group_history *c = calloc(1, sizeof *c + j->member_count * sizeof(int)), **found = NULL;
-    if (c) {
-        c->count = j->member_count;
-        memcpy(c->ranks, hs_protocol_ranks(j), c->count * sizeof(int));
-        found = tsearch(c, &d->companies, by_ranks);
+    hs_group_history *g = calloc(1, sizeof *g + m->member_count * sizeof(int)), **found = NULL;
+    if (g) {
+        g->count = m->member_count;
+        memcpy(g->ranks, hs_protocol_ranks(m), g->count * sizeof(int));
+        found = tsearch(g, &rs->groups, by_ranks);
     }
-    if (!found || *found != c)
-        free(c);
+    if (!found || *found != g)
+        free(g);
     return found ? *found : NULL; // NOLINT(clang-analyzer-unix.Malloc): the tree owns it
 }
 
@@ -95,38 +94,38 @@ static int by_address(const void *a, const void *b)
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
 }
 
-static allocation *allocation_of(const hs_results *d, const hearsay_result *result)
+static allocation *allocation_of(const hs_results *rs, const hearsay_result *result)
 {
-    bool is_known = result->allocation && tfind(result->allocation, &d->allocations, by_address);
+    bool is_known = result->allocation && tfind(result->allocation, &rs->allocations, by_address);
     return is_known ? result->allocation : NULL;
 }
 
-hearsay_status hs_results_claim(hs_results *d, const hearsay_result *result, bool *is_ours)
+hearsay_status hs_results_claim(hs_results *rs, const hearsay_result *result, bool *is_ours)
 {
-    const allocation *a = allocation_of(d, result);
+    const allocation *a = allocation_of(rs, result);
     *is_ours = !result->data || (a && a->bytes.data == result->data);
     if ((result->allocation && !a) || result->reserved[0] || result->reserved[1])
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "its result was not zeroed, or has been freed, or is another session's");
-    if (tfind(result, &d->claimed, by_address))
+    if (tfind(result, &rs->claimed, by_address))
         return hs_fail(HEARSAY_ERROR_USAGE, "its result is that of one which has yet to end");
-    if (!tsearch(result, &d->claimed, by_address))
+    if (!tsearch(result, &rs->claimed, by_address))
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory");
     return HEARSAY_OK;
 }
 
-void hs_results_release(hs_results *d, const hearsay_result *result)
+void hs_results_release(hs_results *rs, const hearsay_result *result)
 {
-    tdelete(result, &d->claimed, by_address);
+    tdelete(result, &rs->claimed, by_address);
 }
 
-static allocation *open_allocation(hs_results *d, hearsay_result *result)
+static allocation *open_allocation(hs_results *rs, hearsay_result *result)
 {
     if (result->allocation)
         return result->allocation;
     allocation *a = calloc(1, sizeof *a);
-    if (a && tsearch(a, &d->allocations, by_address)) {
-        a->results = d;
+    if (a && tsearch(a, &rs->allocations, by_address)) {
+        a->results = rs;
         return result->allocation = a;
     }
     free(a);
@@ -134,10 +133,10 @@ static allocation *open_allocation(hs_results *d, hearsay_result *result)
     return NULL;
 }
 
-hearsay_status hs_results_set_data(hs_results *d, hearsay_result *result, hs_buffer bytes)
+hearsay_status hs_results_set_data(hs_results *rs, hearsay_result *result, hs_buffer bytes)
 {
-    allocation *a = open_allocation(d, result);
-    hs_results_free_buffer(d, a ? a->bytes : bytes);
+    allocation *a = open_allocation(rs, result);
+    hs_results_free_buffer(rs, a ? a->bytes : bytes);
     if (!a)
         return HEARSAY_ERROR_SYSTEM;
     a->bytes = bytes;
@@ -146,9 +145,9 @@ hearsay_status hs_results_set_data(hs_results *d, hearsay_result *result, hs_buf
     return HEARSAY_OK;
 }
 
-hearsay_status hs_results_set_indices(hs_results *d, hearsay_result *result, int64_t *indices)
+hearsay_status hs_results_set_indices(hs_results *rs, hearsay_result *result, int64_t *indices)
 {
-    allocation *a = open_allocation(d, result);
+    allocation *a = open_allocation(rs, result);
     free(a ? a->indices : indices);
     if (!a)
         return HEARSAY_ERROR_SYSTEM;
@@ -164,24 +163,24 @@ static void free_allocation(void *pointer)
     free(a);
 }
 
-void hs_results_free(hs_results *d, hearsay_result *result)
+void hs_results_free(hs_results *rs, hearsay_result *result)
 {
-    allocation *a = allocation_of(d, result);
+    allocation *a = allocation_of(rs, result);
     if (!a)
         return;
     bool is_ours = a->bytes.data == result->data;
     *result = (hearsay_result){is_ours ? NULL : result->data, is_ours ? 0 : result->room,
                                .counts = result->counts};
-    tdelete(a, &d->allocations, by_address);
+    tdelete(a, &rs->allocations, by_address);
     free_allocation(a);
 }
 
-void hs_results_close(hs_results *d)
+void hs_results_close(hs_results *rs)
 {
-    hs_queue_close(&d->queue);
-    while (d->newest)
-        hs_request_close(d, d->newest);
-    tdestroy(d->companies, free);
-    tdestroy(d->allocations, free_allocation);
-    hs_gpu_close(d->gpu);
+    hs_queue_close(&rs->queue);
+    while (rs->newest)
+        hs_request_close(rs, rs->newest);
+    tdestroy(rs->groups, free);
+    tdestroy(rs->allocations, free_allocation);
+    hs_gpu_close(rs->gpu);
 }

@@ -1,15 +1,18 @@
-/* The caller's side of named collectives: what a session keeps for them. */
+/* What a session keeps for named collectives: its open requests, the memory that it has allocated
+ * for results, each group's history, and the queue. Except for the queue and the histories' counts,
+ * which the engine's lock guards, only the caller's thread uses it. */
 #pragma once
 
 #include "runtime/collectives/queue.h"
 
-/* Starts zeroed. */
+/* Starts zeroed. Open the queue before the engine. */
 typedef struct hs_results {
-    hearsay_request *newest; /* of those that the program has yet to see the end of */
-    void *companies;         /* a search tree, as are the next two */
-    void *allocations;       /* for results */
-    void *claimed;           /* the results that requests are to fill */
-    hs_device *gpu;          /* its own, so that no round waits behind a collective's copies */
+    hearsay_request *newest; /* a list of the requests that the program has not yet concluded */
+    void *groups;            /* a search tree of hs_group_history */
+    void *allocations;       /* a search tree of the memory allocated for results */
+    void *claimed;           /* a search tree of the results that open requests will fill */
+    /* Not the model's, so that no round waits behind a collective's copies. */
+    hs_device *gpu;
     int ordinal;
     hs_queue queue;
 } hs_results;
@@ -17,24 +20,28 @@ typedef struct hs_results {
 /* Close the engine first. */
 void hs_results_close(hs_results *);
 
-/* Whether that much memory is on a GPU, which is then the desk's. */
+/* Finds whether the memory is on a GPU, and opens `gpu` at the first that is. Fails for memory on
+ * another GPU, or that runs past the end of its allocation. */
 hearsay_status hs_results_locate_memory(hs_results *, const void *memory, size_t bytes,
                                         bool *is_on_gpu);
 
-/* Either side may be on a GPU. It follows that stream, and is complete when it returns. */
+/* Copies after the work already in the CUDA stream, and returns when the copy is complete. Either
+ * side may be on a GPU. */
 hearsay_status hs_results_copy(hs_results *, void *cuda_stream, void *to, const void *from,
                                size_t bytes);
 
-/* The one for the join's members, or NULL if memory has run out. */
+/* Finds or creates the history of the request's group. Returns NULL if memory has run out. */
 hs_group_history *hs_results_group_history(hs_results *, const hs_protocol_request *);
 
 /* ---- Results ---- */
 
-/* For one request, until it is released. It tells whether its `data` is ours. */
+/* Reserves the result for one request until it is released. `is_ours` tells whether Hearsay may
+ * replace the result's `data`, which is so if that is NULL or was allocated by Hearsay. */
 hearsay_status hs_results_claim(hs_results *, const hearsay_result *, bool *is_ours);
 void hs_results_release(hs_results *, const hearsay_result *);
 
-/* Each gives the result memory, in place of what it had of ours. They free it if they fail. */
+/* Each gives memory to the result, and frees what Hearsay gave it before. On failure they free the
+ * new memory. */
 hearsay_status hs_results_set_data(hs_results *, hearsay_result *, hs_buffer bytes);
 hearsay_status hs_results_set_indices(hs_results *, hearsay_result *, int64_t *indices);
 
@@ -44,16 +51,16 @@ void hs_results_free_buffer(const hs_results *, hs_buffer);
 
 /* ---- Requests: request.c ---- */
 
-/* Checks the collective. Nothing has changed if it fails. */
+/* Validates the program's collective and creates its request. On failure nothing has changed. */
 hearsay_status hs_request_open(hs_results *, const hearsay_collective *, int rank, int size,
                                void *cuda_stream, hearsay_request **);
 
-/* Hands the outcome of one that has ended to the program. */
+/* Writes the result of a request that has ended, or returns its error. */
 hearsay_status hs_request_conclude(hs_results *, hearsay_request *, void *cuda_stream);
 
 void hs_request_close(hs_results *, hearsay_request *);
 
-/* ---- Sparse sums, which travel as an all-gather from the host: sparse.c ---- */
+/* ---- Sparse sums, which run as an all-gather in host memory: sparse.c ---- */
 
 /* Makes the request's data a copy of the rows and their indices. */
 hearsay_status hs_sparse_rows_pack(hs_results *, hearsay_request *, const hearsay_collective *,
@@ -65,5 +72,5 @@ typedef struct {
     char *values;
 } hs_sparse_rows;
 
-/* Of what has arrived. Both arrays are for `free`, whatever the result. */
+/* Sums the rows that have arrived. The caller frees both arrays, even after a failure. */
 hearsay_status hs_sparse_rows_sum(const hearsay_request *, hs_sparse_rows *);

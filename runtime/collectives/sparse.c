@@ -1,32 +1,28 @@
-/* A sparse sum: every member gets every member's rows, and adds them up in one order. */
-#include "base/error.h"
+/* The sparse all-reduce. Each member packs its rows and their indices on the host, an all-gather
+ * gives every member all the rows, and each sums the rows of an index in group rank order, so all
+ * get the same bits. results.h declares the functions. */
 #include "base/memory.h"
 #include "runtime/collectives/results.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-static size_t row_bytes(const hs_protocol_request *j)
-{
-    return j->row * hs_datatypes[j->type].width;
-}
-
-hearsay_status hs_sparse_rows_pack(hs_results *d, hearsay_request *r, const hearsay_collective *c,
+hearsay_status hs_sparse_rows_pack(hs_results *rs, hearsay_request *r, const hearsay_collective *c,
                                    void *cuda_stream)
 {
     size_t bytes = hs_sparse_rows_bytes(r->message, c->count);
     int64_t *indices = r->packed = hs_allocate(hs_max(1, bytes), 1, "its rows");
     if (!indices)
         return HEARSAY_ERROR_SYSTEM;
-    HS_TRY(hs_results_copy(d, cuda_stream, indices, c->indices, c->count * sizeof *indices));
-    HS_TRY(hs_results_copy(d, cuda_stream, indices + c->count, c->data,
-                           c->count * row_bytes(r->message)));
+    HS_TRY(hs_results_copy(rs, cuda_stream, indices, c->indices, c->count * sizeof *indices));
+    HS_TRY(hs_results_copy(rs, cuda_stream, indices + c->count, c->data,
+                           c->count * hs_sparse_row_width(r->message)));
     for (size_t i = 0; i < c->count; i++)
         if (indices[i] < 0)
             return hs_fail(HEARSAY_ERROR_USAGE, "its row %zu has the index %" PRId64, i,
                            indices[i]);
     r->data = (hs_buffer){r->packed, bytes};
-    r->landing = (hs_buffer){0};
+    r->output = (hs_buffer){0};
     r->room = 0;
     return HEARSAY_OK;
 }
@@ -36,8 +32,8 @@ typedef struct {
     const char *values;
 } row;
 
-/* A stable radix sort, with a pass only for the bytes in which indices differ. It returns the one
- * of the two arrays that holds the outcome. */
+/* A stable radix sort, with a pass only for the bytes in which indices differ. Returns whichever of
+ * the two arrays holds the sorted rows. */
 static row *sort(row *rows, row *spare, size_t count)
 {
     uint64_t differing = 0;
@@ -62,27 +58,27 @@ static row *sort(row *rows, row *spare, size_t count)
 
 static void list_rows(const hearsay_request *r, row *out)
 {
-    const char *message = r->fresh;
-    for (size_t member = 0; member < r->members; member++) {
-        size_t count = r->heard[member];
+    const char *message = r->allocated;
+    for (size_t from = 0; from < r->members; from++) {
+        size_t count = r->heard[from];
         for (size_t i = 0; i < count; i++)
             *out++ = (row){((const uint64_t *)message)[i],
-                           message + count * sizeof(int64_t) + i * row_bytes(r->message)};
+                           message + count * sizeof(int64_t) + i * hs_sparse_row_width(r->message)};
         message = count ? message + hs_sparse_rows_bytes(r->message, count) : message;
     }
 }
 
-static void add_up(const hearsay_request *r, const row *sorted, size_t count, const void **parts,
-                   hs_sparse_rows *sum)
+static void sum_rows(const hearsay_request *r, const row *sorted, size_t count, const void **parts,
+                     hs_sparse_rows *sum)
 {
-    const hs_protocol_request *j = r->message;
-    hs_reduce_op reduce_context = {j->type, j->reduction};
+    const hs_protocol_request *m = r->message;
+    hs_reduce_op reduce_context = {m->type, m->reduction};
     for (size_t first = 0, n; first < count; first += n) {
         for (n = 0; first + n < count && sorted[first + n].index == sorted[first].index; n++)
             parts[n] = sorted[first + n].values;
         hs_reduce_op_apply(&reduce_context,
-                           (hs_reduce_args){sum->values + sum->rows * row_bytes(j), parts, (int)n,
-                                            j->row, (int)r->survivors});
+                           (hs_reduce_args){sum->values + sum->rows * hs_sparse_row_width(m), parts,
+                                            (int)n, m->row, (int)r->survivors});
         sum->indices[sum->rows++] = (int64_t)sorted[first].index;
     }
 }
@@ -90,17 +86,17 @@ static void add_up(const hearsay_request *r, const row *sorted, size_t count, co
 hearsay_status hs_sparse_rows_sum(const hearsay_request *r, hs_sparse_rows *sum)
 {
     size_t count = 0;
-    for (size_t member = 0; member < r->members; member++)
-        count += r->heard[member];
+    for (size_t from = 0; from < r->members; from++)
+        count += r->heard[from];
     const char *what = "a sparse sum";
     *sum = (hs_sparse_rows){0, hs_allocate(count + 1, sizeof(int64_t), what),
-                            hs_allocate(count * row_bytes(r->message) + 1, 1, what)};
+                            hs_allocate(count * hs_sparse_row_width(r->message) + 1, 1, what)};
     row *rows = hs_allocate(2 * count + 1, sizeof *rows, what);
     const void **parts = hs_allocate(count + 1, sizeof *parts, what);
     bool has_room = sum->indices && sum->values && rows && parts;
     if (has_room) {
         list_rows(r, rows);
-        add_up(r, sort(rows, rows + count, count), count, parts, sum);
+        sum_rows(r, sort(rows, rows + count, count), count, parts, sum);
     }
     free(rows);
     free(parts);
