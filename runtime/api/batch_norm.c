@@ -1,8 +1,9 @@
-/* The calls of hearsay/batch_norm.h.
+/* The public calls of hearsay/batch_norm.h, each of which is one named collective.
  *
- * A rank's *record* is its count and its two arrays, in float64. Backward, records are summed.
- * Forward, sums of x and x² would cancel where the mean dwarfs the spread. So records are gathered,
- * and each member pools them in the same order:
+ * A rank's statistics are its count followed by its two arrays, in float64. The backward pass sums
+ * the statistics with an all-reduce. In the forward pass, sums of x and x² would cancel where the
+ * mean dwarfs the spread. So the statistics are all-gathered, and each member merges them in the
+ * same order:
  *
  *     mean = Σ count_i·mean_i / total
  *     variance = Σ count_i·(variance_i + (mean_i − mean)²) / total
@@ -12,7 +13,6 @@
 
 #include <fenv.h>
 #include <hearsay/batch_norm.h>
-#include <hearsay/collectives.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -23,43 +23,44 @@ typedef struct {
     float *arrays[2];
     size_t *total;
 
-    double *record;
+    double *stats;
     float *floats; /* both arrays, on the host */
 } call;
 
-static size_t record_length(const call *c)
+static size_t stats_length(const call *c)
 {
     return 1 + 2 * c->layer->channels;
 }
 
-static void make_record(call *c)
+static void make_stats(call *c)
 {
-    c->record[0] = (double)c->count;
-    for (size_t i = 1; i < record_length(c); i++)
-        c->record[i] = c->count > 0 ? c->floats[i - 1] : 0;
+    c->stats[0] = (double)c->count;
+    for (size_t i = 1; i < stats_length(c); i++)
+        c->stats[i] = c->count > 0 ? c->floats[i - 1] : 0;
 }
 
 static hearsay_status exchange(call *c, hearsay_operation operation, hearsay_result *result)
 {
-    hearsay_collective records = {operation,
-                                  c->layer->name,
-                                  c->record,
-                                  record_length(c),
-                                  HEARSAY_FLOAT64,
-                                  .result = result,
-                                  .ranks = c->layer->ranks,
-                                  .rank_count = c->layer->rank_count};
-    return hearsay_begin(c->h, &records, NULL);
+    hearsay_collective collective = {operation,
+                                     c->layer->name,
+                                     c->stats,
+                                     stats_length(c),
+                                     HEARSAY_FLOAT64,
+                                     .result = result,
+                                     .ranks = c->layer->ranks,
+                                     .rank_count = c->layer->rank_count};
+    return hearsay_begin(c->h, &collective, NULL);
 }
 
 /* ---- Forward ---- */
 
-/* An all-gather takes any counts. A member that is lost has sent nothing. */
+/* An all-gather accepts any counts, so the channels are compared here. A lost member has sent
+ * nothing. */
 static hearsay_status check_lengths(call *c, const size_t *lengths)
 {
     const int *ranks = c->layer->ranks;
     for (int i = 0; i < (ranks ? c->layer->rank_count : hearsay_size(c->h)); i++) {
-        if (lengths[i] == 0 || lengths[i] == record_length(c))
+        if (lengths[i] == 0 || lengths[i] == stats_length(c))
             continue;
         hs_set_error("the ranks disagree on the batch norm '%s': rank %d has %zu channels, but "
                      "rank %d has %zu",
@@ -70,20 +71,20 @@ static hearsay_status check_lengths(call *c, const size_t *lengths)
     return HEARSAY_OK;
 }
 
-/* An empty batch's record is all zeros, and so is `whole` if all are. */
-static void pool(double *whole, const double *records, const double *end, size_t channels)
+/* An empty batch's statistics are all zeros, and so is `whole` if every batch is empty. */
+static void merge_stats(double *whole, const double *begin, const double *end, size_t channels)
 {
     size_t length = 1 + 2 * channels;
     double total = 0;
-    for (const double *r = records; r < end; r += length)
+    for (const double *r = begin; r < end; r += length)
         total += r[0];
     whole[0] = total;
     for (size_t i = 1; i <= channels && total > 0; i++) {
         double sum = 0, squares = 0;
-        for (const double *r = records; r < end; r += length)
+        for (const double *r = begin; r < end; r += length)
             sum += r[0] * r[i];
         double mean = sum / total;
-        for (const double *r = records; r < end; r += length)
+        for (const double *r = begin; r < end; r += length)
             squares += r[0] * (r[channels + i] + (r[i] - mean) * (r[i] - mean));
         whole[i] = mean;
         whole[channels + i] = squares / total;
@@ -100,7 +101,7 @@ static hearsay_status forward(call *c)
     if (status == HEARSAY_OK)
         status = check_lengths(c, lengths);
     if (status == HEARSAY_OK)
-        pool(c->record, all.data, (double *)all.data + all.count, c->layer->channels);
+        merge_stats(c->stats, all.data, (double *)all.data + all.count, c->layer->channels);
     hearsay_free_result(c->h, &all);
     free(lengths);
     return status;
@@ -112,15 +113,15 @@ static hearsay_status backward(call *c)
 {
     hearsay_status status = exchange(c, HEARSAY_ALLREDUCE, NULL);
     if (status == HEARSAY_ERROR_CUT_SHORT)
-        make_record(c);
-    for (size_t i = 1; i < record_length(c) && c->record[0] > 0; i++)
-        c->record[i] /= c->record[0];
+        make_stats(c);
+    for (size_t i = 1; i < stats_length(c) && c->stats[0] > 0; i++)
+        c->stats[i] /= c->stats[0];
     return status;
 }
 
 /* ---- Both ---- */
 
-static const char *fault_of(const call *c)
+static const char *find_mistake(const call *c)
 {
     const hearsay_batch_norm *layer = c->layer;
     for (size_t i = 0; i < HS_COUNT(layer->reserved); i++)
@@ -136,9 +137,9 @@ static const char *fault_of(const call *c)
     return (a < b ? b - a : a - b) < layer->channels * sizeof(float) ? "its arrays overlap" : NULL;
 }
 
-static hearsay_status refuse(const call *c, const char *fault)
+static hearsay_status refuse(const call *c, const char *mistake)
 {
-    return hs_fail(HEARSAY_ERROR_USAGE, "%s: the layer '%s': %s", c->name, c->layer->name, fault);
+    return hs_fail(HEARSAY_ERROR_USAGE, "%s: the layer '%s': %s", c->name, c->layer->name, mistake);
 }
 
 static hearsay_status check(const call *c)
@@ -148,12 +149,12 @@ static hearsay_status check(const call *c)
     if (!c->layer || !c->layer->name)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the layer%s is NULL", c->name,
                        c->layer ? "'s name" : "");
-    const char *fault = fault_of(c);
-    return fault ? refuse(c, fault) : HEARSAY_OK;
+    const char *mistake = find_mistake(c);
+    return mistake ? refuse(c, mistake) : HEARSAY_OK;
 }
 
-/* It copies an empty batch's arrays too, so that bad ones are refused before anything is sent. */
-static hearsay_status read_record(call *c)
+/* Copies an empty batch's arrays too, so that bad pointers are refused before anything is sent. */
+static hearsay_status read_stats(call *c)
 {
     size_t channels = c->layer->channels;
     for (size_t i = 0; i < 2; i++) {
@@ -162,45 +163,47 @@ static hearsay_status read_record(call *c)
         if (status < 0)
             return status == HEARSAY_ERROR_USAGE ? refuse(c, hearsay_last_error()) : status;
     }
-    make_record(c);
+    make_stats(c);
     return HEARSAY_OK;
 }
 
-static hearsay_status write_record(call *c)
+static hearsay_status write_stats(call *c)
 {
     size_t channels = c->layer->channels;
     for (size_t i = 0; i < 2 * channels; i++)
-        c->floats[i] = (float)c->record[1 + i];
+        c->floats[i] = (float)c->stats[1 + i];
     for (size_t i = 0; i < 2; i++)
         HS_TRY(hs_session_copy(c->h, c->arrays[i], c->floats + i * channels,
                                channels * sizeof(float)));
     if (c->total)
-        *c->total = (size_t)c->record[0];
+        *c->total = (size_t)c->stats[0];
     return HEARSAY_OK;
 }
 
 static hearsay_status replace_arrays(call *c, hearsay_status (*combine)(call *))
 {
-    if (!c->record || !c->floats)
+    if (!c->stats || !c->floats)
         return HEARSAY_ERROR_SYSTEM;
-    HS_TRY(read_record(c));
-    /* One that is cut short cannot be repeated, and leaves the outcome for this rank's batch. */
+    HS_TRY(read_stats(c));
+    /* A collective that is cut short cannot be repeated. The outcome is then that of this rank's
+     * own batch. */
     hearsay_status status = combine(c);
-    return status < 0 && status != HEARSAY_ERROR_CUT_SHORT ? status : write_record(c);
+    return status < 0 && status != HEARSAY_ERROR_CUT_SHORT ? status : write_stats(c);
 }
 
-/* With the default rounding and with subnormals, whatever mode each rank is in. */
+/* Computes with the default rounding and with subnormals, so that all ranks get the same bits
+ * whatever their floating-point modes. */
 static hearsay_status run(call c, hearsay_status (*combine)(call *))
 {
     HS_TRY(check(&c));
-    c.record = hs_allocate(record_length(&c), sizeof *c.record, "a batch norm");
+    c.stats = hs_allocate(stats_length(&c), sizeof *c.stats, "a batch norm");
     c.floats = hs_allocate(2 * c.layer->channels, sizeof *c.floats, "a batch norm");
-    fenv_t host;
-    fegetenv(&host);
+    fenv_t saved;
+    fegetenv(&saved);
     fesetenv(FE_DFL_ENV);
     hearsay_status status = replace_arrays(&c, combine);
-    fesetenv(&host);
-    free(c.record);
+    fesetenv(&saved);
+    free(c.stats);
     free(c.floats);
     return status;
 }

@@ -1,10 +1,12 @@
-/* The calls of hearsay/collectives.h. */
+/* The public calls of hearsay/collectives.h. hearsay_begin builds a request and adds it to the
+ * queue (runtime/collectives/queue.h), and the engine runs it. hearsay_wait and hearsay_poll drive
+ * the engine, and deliver the outcome once the request has ended. */
 #include "runtime/lifecycle/session.h"
 
 #include <fenv.h>
 
-static hearsay_status check(hearsay_session *h, const char *call, const void *argument,
-                            const char *name)
+static hearsay_status check_call(hearsay_session *h, const char *call, const void *argument,
+                                 const char *name)
 {
     HS_TRY(hs_session_check_call(h, call, HS_ANY_PHASE));
     if (!argument)
@@ -17,40 +19,44 @@ static bool has_ended(const hearsay_request *r)
     return atomic_load_explicit(&r->state.has_ended, memory_order_acquire);
 }
 
-static hearsay_status await(hearsay_session *h, void *state)
+static hearsay_status await_request(hearsay_session *h, void *state)
 {
     return hs_engine_await_request(h->engine, state);
 }
 
-static hearsay_status look(hearsay_session *h, void *state)
+static hearsay_status poll_request(hearsay_session *h, void *state)
 {
     return hs_engine_poll_request(h->engine, state);
 }
 
-/* A sparse sum is added up here, so it needs the default rounding. */
+/* A sparse sum is added up here, on the caller's thread, so it needs the default floating-point
+ * environment. */
 static hearsay_status conclude(hearsay_session *h, hearsay_request *r)
 {
     if (r->message->operation != HEARSAY_SPARSE_ALLREDUCE)
         return hs_request_conclude(&h->results, r, h->model.arena.cuda_stream);
-    fenv_t host;
-    fegetenv(&host);
+    fenv_t saved;
+    fegetenv(&saved);
     fesetenv(FE_DFL_ENV);
     hearsay_status status = hs_request_conclude(&h->results, r, h->model.arena.cuda_stream);
-    fesetenv(&host);
+    fesetenv(&saved);
     return status;
 }
 
-/* One that has ended well counts, whatever has become of the job since. */
-static hearsay_status attend(hearsay_session *h, hearsay_request **request,
-                             hearsay_status (*work)(hearsay_session *, void *))
+/* Runs `work`, which waits or polls. If the request has then ended or the job has failed, delivers
+ * the outcome, frees the request and sets `*request` to NULL. A request that has already succeeded
+ * is delivered even if the job has failed since. */
+static hearsay_status complete(hearsay_session *h, hearsay_request **request,
+                               hearsay_status (*work)(hearsay_session *, void *))
 {
     hearsay_request *r = *request;
     if (!r)
         return HEARSAY_OK;
     if (r->results != &h->results)
         return hs_fail(HEARSAY_ERROR_USAGE, "the request is another session's");
-    bool is_well = has_ended(r) && r->outcome == HS_SUCCEEDED;
-    hearsay_status status = is_well ? HEARSAY_OK : hs_session_with_recovery(h, work, &r->state);
+    bool has_succeeded = has_ended(r) && r->outcome == HS_SUCCEEDED;
+    hearsay_status status =
+        has_succeeded ? HEARSAY_OK : hs_session_with_recovery(h, work, &r->state);
     if (status == HEARSAY_OK && !has_ended(r))
         return HEARSAY_OK;
     if (status == HEARSAY_OK)
@@ -68,7 +74,7 @@ hearsay_status hearsay_begin(hearsay_session *h, const hearsay_collective *colle
     hearsay_request *r = NULL;
     if (request)
         *request = NULL;
-    HS_TRY(check(h, __func__, collective, "the collective"));
+    HS_TRY(check_call(h, __func__, collective, "the collective"));
     hearsay_status status = hs_engine_status(h->engine);
     if (status < 0 && status != HS_RECONFIGURED)
         return hs_session_annotate_error(h, status);
@@ -77,7 +83,7 @@ hearsay_status hearsay_begin(hearsay_session *h, const hearsay_collective *colle
     h->trains_with_collectives |= h->phase == HS_TRAINING;
     hs_queue_add(&h->results.queue, r);
     if (!request)
-        return attend(h, &r, await);
+        return complete(h, &r, await_request);
     hs_engine_wake(h->engine);
     *request = r;
     return HEARSAY_OK;
@@ -85,14 +91,14 @@ hearsay_status hearsay_begin(hearsay_session *h, const hearsay_collective *colle
 
 hearsay_status hearsay_poll(hearsay_session *h, hearsay_request **request)
 {
-    HS_TRY(check(h, __func__, request, "the place of the request"));
-    return attend(h, request, look);
+    HS_TRY(check_call(h, __func__, request, "the place of the request"));
+    return complete(h, request, poll_request);
 }
 
 hearsay_status hearsay_wait(hearsay_session *h, hearsay_request **request)
 {
-    HS_TRY(check(h, __func__, request, "the place of the request"));
-    return attend(h, request, await);
+    HS_TRY(check_call(h, __func__, request, "the place of the request"));
+    return complete(h, request, await_request);
 }
 
 void hearsay_free_result(hearsay_session *h, hearsay_result *result)

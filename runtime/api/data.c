@@ -1,7 +1,9 @@
-/* hearsay_deal. Every rank puts the whole set in the same order, and keeps its own part of that.
+/* hearsay_deal, which splits a data set into shares and orders a share's samples for a training
+ * epoch. It does not communicate: every rank puts the whole set in the same order, and keeps its
+ * own share of that order.
  *
- * A resumed run relies on getting the orders that it had, so no draw here may ever change.
- */
+ * A resumed run relies on getting the orders that it had before, so no random draw here may ever
+ * change. */
 #include "base/beta.h"
 #include "base/error.h"
 #include "base/memory.h"
@@ -18,7 +20,8 @@ typedef struct {
     size_t *at, count;
 } list;
 
-/* Uses count − 1 numbers of the stream `seed`, from number `drawn` on. */
+/* A Fisher-Yates shuffle. It uses count − 1 numbers of the random sequence `seed`, from number
+ * `drawn` on. */
 static void shuffle(list l, uint64_t seed, uint64_t drawn)
 {
     for (size_t left = l.count; left > 1; left--) {
@@ -61,24 +64,25 @@ static hearsay_status sort_by_label(list l, const int64_t *labels)
     return HEARSAY_OK;
 }
 
-/* ---- Cutting ---- */
+/* ---- Splitting ---- */
 
-/* count·share/shares, without overflow */
+/* Returns count·share/shares, without overflow. */
 static size_t boundary(size_t count, size_t share, size_t shares)
 {
     return count / shares * share + count % shares * share / shares;
 }
 
-static list cut_evenly(list all, int share, int shares)
+static list split_evenly(list all, int share, int shares)
 {
     size_t first = boundary(all.count, share, shares);
     return (list){all.at + first, boundary(all.count, share + 1, shares) - first};
 }
 
-/* Of Dirichlet proportions, the first m of m + n add up to Beta(m·alpha, n·alpha), and each side is
+/* Of m + n Dirichlet proportions, the first m add up to Beta(m·alpha, n·alpha), and each side is
  * Dirichlet again. So a share finds its part by halving, and draws nothing for the other half.
- * Cuts are rounded at random, or the odd samples of all classes would go to the same shares. */
-static list cut_unevenly(list l, int share, int shares, double alpha, uint64_t seed)
+ * Boundaries are rounded at random, because otherwise the left-over samples of every class would go
+ * to the same shares. */
+static list split_dirichlet(list l, int share, int shares, double alpha, uint64_t seed)
 {
     while (shares > 1 && l.count > 0) {
         int lower = shares / 2, upper = shares - lower;
@@ -99,43 +103,47 @@ static list cut_unevenly(list l, int share, int shares, double alpha, uint64_t s
     return l;
 }
 
-/* Moves the share's part of each class to the front of `all`, which is sorted. */
-static list cut_each_class(list all, const hearsay_partition *p, int share, uint64_t seed)
+/* Moves the share's part of each class to the front of `all`, which must be sorted by label. */
+static list split_each_class(list all, const hearsay_partition *p, int share, uint64_t seed)
 {
-    fenv_t host;
-    fegetenv(&host);
+    fenv_t saved;
+    fegetenv(&saved);
     fesetenv(FE_DFL_ENV);
     double alpha = fmax(1e-100, fmin(p->alpha, 1e100)); /* beyond these nothing changes */
     list kept = {all.at, 0};
     for (size_t first = 0, end = 0; first < all.count; first = end) {
         while (end < all.count && p->labels[all.at[end]] == p->labels[all.at[first]])
             end++;
-        list members = {all.at + first, end - first};
-        shuffle(members, hs_random(seed, 2 * first), 0);
-        list part = cut_unevenly(members, share, p->shares, alpha, hs_random(seed, 2 * first + 1));
+        list samples = {all.at + first, end - first};
+        shuffle(samples, hs_random(seed, 2 * first), 0);
+        list part =
+            split_dirichlet(samples, share, p->shares, alpha, hs_random(seed, 2 * first + 1));
         memmove(kept.at + kept.count, part.at, part.count * sizeof *part.at);
         kept.count += part.count;
     }
-    fesetenv(&host);
+    fesetenv(&saved);
     return kept;
 }
 
-/* ---- Dealing ---- */
+/* ---- One share's order ---- */
 
-/* An epoch shuffles the order of the one before, in runs of this many, which bound its cost. */
-enum { EPOCHS_IN_A_RUN = 8 };
+/* Each training epoch shuffles the order of the one before. The chain restarts after this many
+ * epochs, which bounds the cost of a call. */
+enum { EPOCHS_PER_CYCLE = 8 };
 
 static void shuffle_for_epoch(list l, uint64_t epoch, uint64_t seed)
 {
-    for (uint64_t e = epoch - epoch % EPOCHS_IN_A_RUN; e <= epoch; e++)
+    for (uint64_t e = epoch - epoch % EPOCHS_PER_CYCLE; e <= epoch; e++)
         shuffle(l, seed, e * (l.count - 1));
 }
 
-/* `all` is room to work in. */
-static hearsay_status deal(const hearsay_partition *p, int share, int64_t epoch, list all,
-                           size_t *order, size_t *count)
+/* `all` is scratch space for every sample's index. */
+static hearsay_status select_share(const hearsay_partition *p, int share, int64_t epoch, list all,
+                                   size_t *order, size_t *count)
 {
-    uint64_t seed = ~p->seed, drawn = 0; /* not the stream that others make of the same seed */
+    /* The seed is inverted, so that the sequence differs from those that other code draws from the
+     * same seed. */
+    uint64_t seed = ~p->seed, drawn = 0;
     for (size_t i = 0; i < all.count; i++)
         all.at[i] = i;
     if (p->labels)
@@ -145,8 +153,8 @@ static hearsay_status deal(const hearsay_partition *p, int share, int64_t epoch,
         drawn += all.count - 1;
     }
     list own = p->labels && p->split == HEARSAY_DIRICHLET
-                   ? cut_each_class(all, p, share, hs_random(seed, drawn++))
-                   : cut_evenly(all, share, p->shares);
+                   ? split_each_class(all, p, share, hs_random(seed, drawn++))
+                   : split_evenly(all, share, p->shares);
     *count = own.count;
     if (order) {
         shuffle_for_epoch(own, (uint64_t)epoch, hs_random(seed, drawn) ^ (uint64_t)share << 32);
@@ -194,7 +202,7 @@ hearsay_status hearsay_deal(const hearsay_partition *partition, int share, int64
     }
     list all = {hs_allocate(p.samples, sizeof(size_t), "a partition's samples"), p.samples};
     hearsay_status status =
-        all.at ? deal(&p, share, epoch, all, order, count) : HEARSAY_ERROR_SYSTEM;
+        all.at ? select_share(&p, share, epoch, all, order, count) : HEARSAY_ERROR_SYSTEM;
     free(all.at);
     return status;
 }
