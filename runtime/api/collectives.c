@@ -43,9 +43,9 @@ static hearsay_status conclude(hearsay_session *h, hearsay_request *r)
     return status;
 }
 
-/* Runs `work`, which waits or polls. If the request has then ended or the job has failed, delivers
- * the outcome, frees the request and sets `*request` to NULL. A request that has already succeeded
- * is delivered even if the job has failed since. */
+/* Runs `work`, which waits or polls. Once the request has ended or the job has failed, it frees the
+ * request, sets `*request` to NULL and returns the outcome. A request that has already succeeded is
+ * delivered even if the job has failed since. */
 static hearsay_status complete(hearsay_session *h, hearsay_request **request,
                                hearsay_status (*work)(hearsay_session *, void *))
 {
@@ -54,9 +54,8 @@ static hearsay_status complete(hearsay_session *h, hearsay_request **request,
         return HEARSAY_OK;
     if (r->results != &h->results)
         return hs_fail(HEARSAY_ERROR_USAGE, "the request is another session's");
-    bool has_succeeded = has_ended(r) && r->outcome == HS_SUCCEEDED;
-    hearsay_status status =
-        has_succeeded ? HEARSAY_OK : hs_session_with_recovery(h, work, &r->state);
+    bool is_done = has_ended(r) && r->outcome == HS_SUCCEEDED;
+    hearsay_status status = is_done ? HEARSAY_OK : hs_session_with_recovery(h, work, &r->state);
     if (status == HEARSAY_OK && !has_ended(r))
         return HEARSAY_OK;
     if (status == HEARSAY_OK)

@@ -82,7 +82,7 @@ static list split_evenly(list all, int share, int shares)
  * Dirichlet again. So a share finds its part by halving, and draws nothing for the other half.
  * Boundaries are rounded at random, because otherwise the left-over samples of every class would go
  * to the same shares. */
-static list split_dirichlet(list l, int share, int shares, double alpha, uint64_t seed)
+static list split_unevenly(list l, int share, int shares, double alpha, uint64_t seed)
 {
     while (shares > 1 && l.count > 0) {
         int lower = shares / 2, upper = shares - lower;
@@ -114,10 +114,9 @@ static list split_each_class(list all, const hearsay_partition *p, int share, ui
     for (size_t first = 0, end = 0; first < all.count; first = end) {
         while (end < all.count && p->labels[all.at[end]] == p->labels[all.at[first]])
             end++;
-        list samples = {all.at + first, end - first};
-        shuffle(samples, hs_random(seed, 2 * first), 0);
-        list part =
-            split_dirichlet(samples, share, p->shares, alpha, hs_random(seed, 2 * first + 1));
+        list class = {all.at + first, end - first};
+        shuffle(class, hs_random(seed, 2 * first), 0);
+        list part = split_unevenly(class, share, p->shares, alpha, hs_random(seed, 2 * first + 1));
         memmove(kept.at + kept.count, part.at, part.count * sizeof *part.at);
         kept.count += part.count;
     }

@@ -27,7 +27,7 @@ struct hs_engine_client {
     const bool *is_copying; /* true during a device copy, whose end does not wake the transport */
     double active_at;       /* when the client last sent a request or read a record */
 
-    /* While this is set, the client reports stalls in the engine's place. */
+    /* While this is set, the client reports stalls, and the engine does not. */
     bool waits_for_missing_rank;
     int missing_rank; /* the dense rank that it waits for */
 };
