@@ -1,4 +1,6 @@
-/* Seeded experiments of every shape, each against the oracle: at every step and at the finish. */
+/* Compares the library with the float64 reference of tests/support/oracle.h, after every step and
+ * at the finish. Seeds choose each algorithm's settings, graph, tensor layout and steps per rank,
+ * and the ranks are real processes. */
 #include "algorithms/graphs/graph.h"
 #include "tests/support/oracle.h"
 #include "tests/support/process.h"
@@ -24,15 +26,14 @@ static const char *const GRAPHS[] = {"ring",
 
 typedef struct {
     uint64_t seed, counter;
-} dice;
+} rng;
 
-static int agreement(dice *d, int sides)
+static int draw(rng *d, int bound)
 {
-    return (int)(hs_random(d->seed, d->counter++) % (uint64_t)sides);
+    return (int)(hs_random(d->seed, d->counter++) % (uint64_t)bound);
 }
 
-/* The library's own draw, under run.seed = 1. tests/algorithms/graphs.c checks that it is a
- * matching. */
+/* Uses the library's own matching for run.seed = 1, which tests/algorithms/graphs.c checks. */
 static int partner(int ranks, int rank, int round)
 {
     hs_graph g = {HS_RANDOM_MATCHING, ranks, hs_random(1, 0)};
@@ -40,30 +41,30 @@ static int partner(int ranks, int rank, int round)
     return rank;
 }
 
-static const char *draw_timing(oracle *o, dice *d)
+static const char *draw_timing(oracle *o, rng *d)
 {
     bool blocks = !oracle_is(o, " elastic async_bmuf cocod ");
-    bool streams = oracle_is(o, " local_sgd bmuf slowmo diloco ") && agreement(d, 3) > 0;
-    o->period = o->period ? o->period : 1 + agreement(d, 5);
-    o->change_at = agreement(d, 3) == 0 ? 1 + agreement(d, 8) : 0;
-    o->later_period = o->change_at ? 1 + agreement(d, 4) : 0;
+    bool streams = oracle_is(o, " local_sgd bmuf slowmo diloco ") && draw(d, 3) > 0;
+    o->period = o->period ? o->period : 1 + draw(d, 5);
+    o->change_at = draw(d, 3) == 0 ? 1 + draw(d, 8) : 0;
+    o->later_period = o->change_at ? 1 + draw(d, 4) : 0;
     int shortest = o->change_at && o->later_period < o->period ? o->later_period : o->period;
-    o->fragments = streams ? 1 + agreement(d, shortest) : 1;
-    o->overlap = blocks && agreement(d, 2) ? 1 + agreement(d, shortest / o->fragments) : 0;
+    o->fragments = streams ? 1 + draw(d, shortest) : 1;
+    o->overlap = blocks && draw(d, 2) ? 1 + draw(d, shortest / o->fragments) : 0;
     o->blends = streams;
-    o->blend = agreement(d, 3) / 4.0;
+    o->blend = draw(d, 3) / 4.0;
     return format(
         "algorithm.period=%d algorithm.overlap=%d algorithm.fragments=%d %s %s", o->period,
         o->overlap, o->fragments, streams ? format("algorithm.blend=%g", o->blend) : "",
         o->change_at ? format("algorithm.schedule=%d:%d", o->change_at, o->later_period) : "");
 }
 
-static const char *draw_compression(oracle *o, dice *d)
+static const char *draw_compression(oracle *o, rng *d)
 {
-    o->density = (double[]){0.001, 0.1, 0.3, 1}[agreement(d, 4)];
-    o->sign = agreement(d, 3) == 0;
-    o->each_tensor = agreement(d, 3) == 0;
-    o->compresses = oracle_is(o, " local_sgd bmuf slowmo diloco ") && agreement(d, 2);
+    o->density = (double[]){0.001, 0.1, 0.3, 1}[draw(d, 4)];
+    o->sign = draw(d, 3) == 0;
+    o->each_tensor = draw(d, 3) == 0;
+    o->compresses = oracle_is(o, " local_sgd bmuf slowmo diloco ") && draw(d, 2);
     if (!o->compresses && !oracle_is(o, " choco "))
         return "";
     return format("compression.density=%g compression.method=%s compression.scope=%s", o->density,
@@ -71,18 +72,18 @@ static const char *draw_compression(oracle *o, dice *d)
 }
 
 /* Draws the experiment, and returns its settings. */
-static const char *draw_settings(oracle *o, dice *d)
+static const char *draw_settings(oracle *o, rng *d)
 {
     o->partner = partner;
     o->graph = oracle_is(o, " noloco ") ? "random_matching" : o->graph;
-    o->warmup = agreement(d, 6);
-    o->alpha = (1 + agreement(d, 9)) / 5.0 / (o->ranks + 1);
-    o->momentum = agreement(d, 8) / 10.0;
-    o->outer_lr = (5 + agreement(d, 6)) / 10.0;
-    o->pull = (1 + agreement(d, 9)) / 10.0;
-    o->gamma = (1 + agreement(d, 4)) / 10.0;
-    o->nesterov = oracle_is(o, " diloco ") || agreement(d, 2);
-    o->from_zero = agreement(d, 2);
+    o->warmup = draw(d, 6);
+    o->alpha = (1 + draw(d, 9)) / 5.0 / (o->ranks + 1);
+    o->momentum = draw(d, 8) / 10.0;
+    o->outer_lr = (5 + draw(d, 6)) / 10.0;
+    o->pull = (1 + draw(d, 9)) / 10.0;
+    o->gamma = (1 + draw(d, 4)) / 10.0;
+    o->nesterov = oracle_is(o, " diloco ") || draw(d, 2);
+    o->from_zero = draw(d, 2);
     const char *own[][2] = {
         {" local_sgd ", format("warmup=%d", o->warmup)},
         {" elastic ", format("alpha=%.17g", o->alpha)},
@@ -101,7 +102,7 @@ static const char *draw_settings(oracle *o, dice *d)
     return format("%s %s", settings, draw_compression(o, d));
 }
 
-/* The tensors lie end to end, or backwards with gaps that leave them at any alignment. */
+/* The tensors are either contiguous, or in reverse order with gaps that give any alignment. */
 typedef struct {
     _Alignas(float) char bytes[2][ORACLE_COUNT * sizeof(float) + 64];
     size_t place[ORACLE_COUNT];
@@ -121,13 +122,13 @@ static void put(memory *m, int which, int e, float value)
     memcpy(m->bytes[which] + m->place[e], &value, sizeof value);
 }
 
-static void add_tensors(hearsay_session *h, oracle *o, memory *m, dice *d)
+static void add_tensors(hearsay_session *h, oracle *o, memory *m, rng *d)
 {
-    bool tiny = agreement(d, 4) == 0, scattered = agreement(d, 2);
+    bool tiny = draw(d, 4) == 0, scattered = draw(d, 2);
     size_t end = sizeof m->bytes[0];
     for (int t = 0; t < ORACLE_TENSORS; t++) {
-        int count = o->tensors[t] = t == 1 ? 0 : agreement(d, tiny ? 2 : ORACLE_COUNT / 3);
-        end -= (size_t)count * sizeof(float) + (size_t)agreement(d, 8);
+        int count = o->tensors[t] = t == 1 ? 0 : draw(d, tiny ? 2 : ORACLE_COUNT / 3);
+        end -= (size_t)count * sizeof(float) + (size_t)draw(d, 8);
         size_t place = scattered ? end : (size_t)o->count * sizeof(float);
         for (int i = 0; i < count; i++)
             m->place[o->count++] = place + (size_t)i * sizeof(float);
@@ -143,7 +144,7 @@ static void compare(const memory *m, const oracle *o, int rank, const char *when
             rank_fails("%s: entry %d is %g, not %g", when, e, get(m, X, e), o->x[rank][e]);
 }
 
-static void play(oracle *o, dice *d, const char *settings)
+static void run_and_compare(oracle *o, rng *d, const char *settings)
 {
     hearsay_session *h = open_session("%s", settings);
     int rank = hearsay_rank(h), most = 0;
@@ -161,7 +162,7 @@ static void play(oracle *o, dice *d, const char *settings)
     oracle_start(o);
 
     for (int step = 1; step <= most; step++) {
-        float lr = step == 6 ? 0 : (float)(4 + agreement(d, 12)) / 64;
+        float lr = step == 6 ? 0 : (float)(4 + draw(d, 12)) / 64;
         oracle_step(o, step, lr);
         if (step > o->steps[rank])
             continue;
@@ -193,16 +194,16 @@ RANK_PROGRAM(sweep)
                           : oracle_is(&kind, " choco exact_diffusion ")        ? 5
                           : oracle_is(&kind, " local_sgd bmuf slowmo diloco ") ? 3
                                                                                : 2;
-        /* Any two sizes in a row have every graph between them. */
+        /* Two consecutive job sizes cover every graph between them. */
         size_t stride = variants > 3 ? 2 : 1;
         for (size_t variant = (size_t)ranks % stride; variant < variants; variant += stride) {
             bool fits = variant != 4 || (ranks & (ranks - 1)) == 0;
-            dice d = {seed += 20, 0};
+            rng d = {seed += 20, 0};
             oracle o = {NAMES[i], GRAPHS[fits ? variant : 3], ranks};
-            bool is_even = agreement(&d, 2);
+            bool is_even = draw(&d, 2);
             for (int r = 0; r < ranks; r++)
-                o.steps[r] = is_even ? 12 : agreement(&d, 14);
-            play(&o, &d, draw_settings(&o, &d));
+                o.steps[r] = is_even ? 12 : draw(&d, 14);
+            run_and_compare(&o, &d, draw_settings(&o, &d));
         }
     }
 }
@@ -211,9 +212,9 @@ RANK_PROGRAM(unequal_steps)
 {
     printf("models:");
     for (size_t i = 0; i < HS_COUNT(NAMES); i++) {
-        dice d = {77 + i, 0};
+        rng d = {77 + i, 0};
         oracle o = {NAMES[i], "ring", 4, .period = 8, .steps = {100, 100, 93, 0}};
-        play(&o, &d, draw_settings(&o, &d));
+        run_and_compare(&o, &d, draw_settings(&o, &d));
     }
 }
 
@@ -225,7 +226,7 @@ static void expect_one_model(job j)
 }
 
 #define SWEEP(ranks, provider)                                                                     \
-    Test(against_oracle, hold_on_##ranks##_ranks)                                                  \
+    Test(against_oracle, every_algorithm_matches_on_##ranks##_ranks)                               \
     {                                                                                              \
         expect_one_model(                                                                          \
             run_job((job){"sweep", ranks, "transport.provider=" provider, .argument = #ranks}));   \
@@ -244,6 +245,6 @@ SWEEP(9, "net")
 Test(against_oracle, ranks_of_100_100_93_and_0_steps_finish_with_one_model)
 {
     expect_one_model(run_job((job){"unequal_steps", 4}));
-    /* The waiting ranks' meeting must not take the room that the rounds need. */
+    /* The barrier of the finished ranks must not take the receives that the rounds need. */
     expect_one_model(run_job((job){"unequal_steps", 4, NULL, "HEARSAY_TEST_FABRIC=few_receives"}));
 }

@@ -1,4 +1,6 @@
-/* Compressed gradients, with real sessions over the simulator's network. */
+/* Tests gradient compression: error feedback, the threshold methods, Deep Gradient Compression,
+ * overflow and per-tensor patterns. Real sessions run over the simulator's network, and results are
+ * compared with the methods' formulas. */
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 #include "tests/support/simulation.h"
@@ -29,7 +31,7 @@ static float supplied(int rank, int step, size_t i)
     return hs_random_signed(100 * (uint64_t)step + (uint64_t)rank, i);
 }
 
-static hearsay_status give(hearsay_session *h, float *grad, int step)
+static hearsay_status step_with_gradient(hearsay_session *h, float *grad, int step)
 {
     for (size_t i = 0; i < COUNT; i++)
         grad[i] = supplied(hearsay_rank(h), step, i);
@@ -46,20 +48,20 @@ static void finish(hearsay_session *h)
 /* ---- Error feedback ---- */
 
 typedef struct {
-    double missing[COUNT]; /* supplied, less what was sent and what remains */
+    double missing[COUNT]; /* supplied, minus what was sent and the residual */
     double kept_back;
     uint64_t selected, bytes;
-} books;
+} balance;
 
 /* Rank 1 finishes early, and from then on the mean is over one rank fewer. */
-static void keep_books(hearsay_session *h, void *self)
+static void record_balance(hearsay_session *h, void *self)
 {
-    books *b = self;
+    balance *b = self;
     int rank = hearsay_rank(h), n = hearsay_size(h);
     float *grad = start_model(h);
     uint64_t before = hs_rounds_counters(&h->rounds).bytes_sent;
     for (int step = 1; step <= (rank == 1 ? STEPS / 2 : STEPS); step++) {
-        ok(give(h, grad, step));
+        ok(step_with_gradient(h, grad, step));
         for (size_t i = 0; i < COUNT; i++)
             b->missing[i] += supplied(rank, step, i) -
                              (rank == 0 ? grad[i] * (double)(n - (n > 1 && step > STEPS / 2)) : 0);
@@ -77,10 +79,10 @@ static void keep_books(hearsay_session *h, void *self)
     finish(h);
 }
 
-static books audit(const char *settings, int n)
+static balance check_balance(const char *settings, int n)
 {
-    books b = {0};
-    simulate(format("algorithm.name=%s", settings), n, keep_books, &b);
+    balance b = {0};
+    simulate(format("algorithm.name=%s", settings), n, record_balance, &b);
     for (size_t i = 0; i < COUNT; i++)
         cr_assert_leq(fabs(b.missing[i]), 2e-5, "%s: %g at %zu", settings, b.missing[i], i);
     return b;
@@ -88,7 +90,7 @@ static books audit(const char *settings, int n)
 
 #define ALLREDUCE "allreduce compression.method="
 
-Test(compressed_gradients, what_was_sent_plus_what_remains_is_what_was_supplied)
+Test(compressed_gradients, sent_plus_residual_equals_the_supplied_gradient)
 {
     const struct {
         const char *settings;
@@ -108,18 +110,18 @@ Test(compressed_gradients, what_was_sent_plus_what_remains_is_what_was_supplied)
     };
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         for (int n = 1; n <= MOST; n += 2 + (n > 1)) {
-            books b = audit(cases[i].settings, n);
+            balance b = check_balance(cases[i].settings, n);
             cr_expect(b.selected == cases[i].selected && b.kept_back > 1, "%s: %lu",
                       cases[i].settings, (unsigned long)b.selected);
         }
     }
 }
 
-Test(compressed_gradients, messages_go_dense_where_they_would_outweigh_an_allreduce)
+Test(compressed_gradients, messages_become_dense_when_larger_than_an_allreduce)
 {
     double dense = 2.0 * 5 / 6 * sizeof(float) * COUNT;
-    cr_expect_lt(audit(ALLREDUCE "topk", 6).bytes, dense / 8);
-    books all = audit(ALLREDUCE "topk compression.density=1", 6);
+    cr_expect_lt(check_balance(ALLREDUCE "topk", 6).bytes, dense / 8);
+    balance all = check_balance(ALLREDUCE "topk compression.density=1", 6);
     cr_expect(all.bytes < 1.2 * dense && all.kept_back == 0);
 }
 
@@ -186,7 +188,7 @@ static void apply_threshold(hearsay_session *h, void *self)
     finish(h);
 }
 
-Test(compressed_gradients, a_threshold_keeps_what_its_formula_does_up_to_a_cap_and_perhaps_nothing)
+Test(compressed_gradients, threshold_methods_keep_what_their_formula_selects_up_to_a_cap)
 {
     int empty = 0, capped = 0, others = 0;
     for (int stages = 0; stages <= 3; stages++) {
@@ -200,8 +202,8 @@ Test(compressed_gradients, a_threshold_keeps_what_its_formula_does_up_to_a_cap_a
         }
     }
     cr_expect(empty > 4 && capped > 0 && others > 4, "%d, %d and %d", empty, capped, others);
-    audit(ALLREDUCE "gaussiank", 3);
-    audit(ALLREDUCE "sidco compression.scope=tensor", 3);
+    check_balance(ALLREDUCE "gaussiank", 3);
+    check_balance(ALLREDUCE "sidco compression.scope=tensor", 3);
 }
 
 /* ---- Deep Gradient Compression, against its formulas ---- */
@@ -228,14 +230,14 @@ static void follow_the_formulas(hearsay_session *h, void *unused)
                 u[r][top] = v[r][top] = 0;
             }
         }
-        ok(give(h, grad, step));
+        ok(step_with_gradient(h, grad, step));
         for (size_t i = 0; i < COUNT; i++)
             REQUIRE(fabs(grad[i] - mean[i]) < 1e-5);
     }
     finish(h);
 }
 
-Test(compressed_gradients, dgc_corrects_and_masks_the_momentum_and_warms_up)
+Test(compressed_gradients, dgc_matches_its_momentum_correction_masking_and_warm_up)
 {
     simulate(format("algorithm.name=dgc algorithm.momentum=0.5 algorithm.warmup=%d "
                     "compression.density=0.002",
@@ -248,13 +250,13 @@ Test(compressed_gradients, dgc_corrects_and_masks_the_momentum_and_warms_up)
 static void overflow_once(hearsay_session *h, void *unused)
 {
     float *grad = start_model(h);
-    ok(give(h, grad, 1));
+    ok(step_with_gradient(h, grad, 1));
     grad[4321] = hearsay_rank(h) == 0 ? INFINITY : 0;
     ok(hearsay_after_backward(h));
     REQUIRE(!isfinite(grad[4321]));
     ok(hearsay_after_update(h, 0.1));
     for (int step = 3; step <= STEPS; step++) {
-        ok(give(h, grad, step));
+        ok(step_with_gradient(h, grad, step));
         for (size_t i = 0; i < COUNT; i++)
             REQUIRE(isfinite(grad[i]));
     }
@@ -286,7 +288,7 @@ static const char *refusal(char *setting)
     return format("%s", hearsay_last_error());
 }
 
-Test(compressed_gradients, a_bad_pattern_is_named)
+Test(compressed_gradients, a_bad_tensor_pattern_is_named_in_the_error)
 {
     char *cases[][2] = {
         {"compression.tensors=fc*", "such as *.bias: none"},

@@ -1,4 +1,5 @@
-/* What each of these rules is for, with real sessions over the simulator's network. */
+/* Tests the property that each algorithm exists for, such as removing gossip's bias or tolerating a
+ * straggler. Real sessions run over the simulator's network, in virtual time. */
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 #include "tests/support/simulation.h"
@@ -57,7 +58,7 @@ typedef struct {
     double mass[ROUNDS], sum[ROUNDS], least_mass, error[ROUNDS];
 } history;
 
-/* The start is a local update, so it goes into y in full. */
+/* The starting value is set as a local update, so all of it goes into push-sum's y. */
 static void agree(hearsay_session *h, void *self)
 {
     history *all = self;
@@ -102,7 +103,7 @@ static void average_a_variance(hearsay_session *h, void *unused)
     close_session(h);
 }
 
-Test(convergence, a_statistic_stays_a_mean_where_a_ranks_weights_add_up_to_more_than_1)
+Test(convergence, a_statistic_stays_in_range_when_a_ranks_weights_sum_to_more_than_1)
 {
     simulate("algorithm.name=push_sum topology.graph=star", 8, average_a_variance, NULL);
     simulate("algorithm.name=gossip topology.graph=star topology.budget=0.4", 8, average_a_variance,
@@ -120,7 +121,7 @@ Test(convergence, one_peer_exponential_gives_16_ranks_the_exact_mean_in_4_rounds
     }
 }
 
-Test(convergence, the_example_plug_in_crosses_a_ring_sooner_than_gossip)
+Test(convergence, momentum_gossip_reaches_consensus_on_a_ring_faster_than_gossip)
 {
     history plain = {0}, heavy = {0};
     simulate("algorithm.name=gossip", 16, agree, &plain);
@@ -133,12 +134,12 @@ Test(convergence, the_example_plug_in_crosses_a_ring_sooner_than_gossip)
 typedef struct {
     double step, slowest; /* seconds for a step; and for the run of any of the other ranks */
     double lag;           /* of the straggler's model behind its own steps, when those end */
-} race;
+} straggler_result;
 
 /* The others add 1 in each step, and the straggler nothing. */
 static void run_beside_a_straggler(hearsay_session *h, void *self)
 {
-    race *r = self;
+    straggler_result *r = self;
     bool straggles = hearsay_rank(h) == 3;
     float *x = start_model(h, COUNT);
     double began = virtual_time();
@@ -151,13 +152,13 @@ static void run_beside_a_straggler(hearsay_session *h, void *self)
     }
     r->slowest = straggles ? r->slowest : fmax(r->slowest, virtual_time() - began);
     ok(hearsay_finish(h));
-    REQUIRE(fabsf(x[COUNT - 1] - 150) < 1e-3F); /* so each swap was applied at both ends */
+    REQUIRE(fabsf(x[COUNT - 1] - 150) < 1e-3F); /* so each exchange was applied at both ends */
     close_session(h);
 }
 
-Test(convergence, under_async_gossip_a_straggler_holds_nobody_up_and_is_carried_along)
+Test(convergence, under_async_gossip_a_straggler_slows_no_rank_and_its_model_keeps_up)
 {
-    race async = {0.01}, plain = {0.01};
+    straggler_result async = {0.01}, plain = {0.01};
     simulate("algorithm.name=async_gossip algorithm.period=4", 4, run_beside_a_straggler, &async);
     simulate("algorithm.name=gossip algorithm.period=4", 4, run_beside_a_straggler, &plain);
     cr_expect(async.slowest < 2.01 && plain.slowest > 9, "%g and %g", async.slowest, plain.slowest);
@@ -178,7 +179,7 @@ static void outlast_the_others(hearsay_session *h, void *hangs)
     close_session(h);
 }
 
-Test(convergence, a_straggler_that_swaps_only_with_others_is_not_stalled_until_it_stops)
+Test(convergence, an_async_straggler_hits_the_stall_timeout_only_when_it_stops_stepping)
 {
     for (int hangs = 0; hangs < 2; hangs++)
         simulate("algorithm.name=async_gossip faults.stall_timeout=2", 9, outlast_the_others,
@@ -187,14 +188,13 @@ Test(convergence, a_straggler_that_swaps_only_with_others_is_not_stalled_until_i
 }
 
 typedef struct {
-    double time, unlanded;
-} ending;
+    double time, unapplied;
+} stop_result;
 
-/* The straggler asks for the stop when the others are 80 s of its steps ahead, and later resumes.
- */
+/* The straggler requests the stop when it would need 80 s to catch up. A second run resumes. */
 static void stop_far_behind(hearsay_session *h, void *self)
 {
-    ending *e = self;
+    stop_result *e = self;
     bool straggles = hearsay_rank(h) == 3;
     float *x = start_model(h, 8);
     bool resumes = hearsay_steps_done(h) > 0;
@@ -209,16 +209,17 @@ static void stop_far_behind(hearsay_session *h, void *self)
     REQUIRE(hearsay_finish(h) == (resumes ? HEARSAY_OK : HEARSAY_STOP));
     REQUIRE(!resumes || fabsf(x[0] - 300) < 1e-2F);
     e->time = virtual_time();
-    e->unlanded += (double)hearsay_steps_done(h) - x[0];
+    e->unapplied += (double)hearsay_steps_done(h) - x[0];
     close_session(h);
 }
 
 Test(convergence, a_stop_does_not_wait_for_a_straggler_to_catch_up_and_loses_no_step)
 {
     const char *settings = "algorithm.name=async_gossip checkpoint.directory=c";
-    ending e = {0};
+    stop_result e = {0};
     simulate(settings, 4, stop_far_behind, &e);
-    cr_expect(e.time > 20 && e.time < 26 && fabs(e.unlanded) < 1e-2, "%g, %g", e.time, e.unlanded);
+    cr_expect(e.time > 20 && e.time < 26 && fabs(e.unapplied) < 1e-2, "%g, %g", e.time,
+              e.unapplied);
     simulate(settings, 4, stop_far_behind, &e);
 }
 
@@ -228,25 +229,26 @@ static void stop_late_between_barriers(hearsay_session *h, void *unused)
     hearsay_status status = HEARSAY_OK;
     for (int step = 0; status == HEARSAY_OK; step++) {
         ok(hearsay_begin(h, &(hearsay_collective){HEARSAY_BARRIER, "step"}, NULL));
-        bool naps = step == 5 && hearsay_rank(h) == 3;
-        compute_for(h, naps ? 1 : 0.01);
-        if (naps)
+        bool sleeps = step == 5 && hearsay_rank(h) == 3;
+        compute_for(h, sleeps ? 1 : 0.01);
+        if (sleeps)
             hearsay_request_stop(h);
-        compute_for(h, naps ? 5 : 0);
+        compute_for(h, sleeps ? 5 : 0);
         status = hearsay_after_update(h, 0.1);
     }
     REQUIRE(status == HEARSAY_STOP && hearsay_steps_done(h) == 7);
     close_session(h);
 }
 
-Test(convergence, a_straggler_for_which_others_wait_in_a_collective_goes_on_to_the_stop)
+Test(convergence, a_straggler_awaited_in_a_collective_continues_to_the_stop_step)
 {
     simulate("algorithm.name=async_gossip faults.stall_timeout=20", 4, stop_late_between_barriers,
              NULL);
 }
 
-/* A step outlasts a swap by little, so ranks often ask those that are busy or are asking. */
-static void swap_in_a_crowd(hearsay_session *h, void *sum)
+/* A step takes little longer than an exchange, so a rank often asks a peer that is itself in an
+ * exchange or asking for one. */
+static void exchange_under_contention(hearsay_session *h, void *sum)
 {
     float *x = start_model(h, COUNT), mean = (float)(hearsay_size(h) - 1) / 2;
     for (size_t i = 0; i < COUNT; i++)
@@ -261,13 +263,13 @@ static void swap_in_a_crowd(hearsay_session *h, void *sum)
     close_session(h);
 }
 
-Test(convergence, crowded_swaps_keep_the_mean_and_starve_no_rank)
+Test(convergence, contended_async_exchanges_keep_the_mean_and_starve_no_rank)
 {
     const char *graphs[] = {"ring", "star", "complete", "random_matching"};
     for (size_t i = 0; i < HS_COUNT(graphs); i++) {
         double error = 0;
         simulate(format("algorithm.name=async_gossip topology.graph=%s", graphs[i]), 6,
-                 swap_in_a_crowd, &error);
+                 exchange_under_contention, &error);
         cr_expect_lt(error, 1e-4, "%s", graphs[i]);
     }
 }

@@ -1,5 +1,6 @@
-/* What every algorithm owes, by the table of support/family.h: both devices, resuming to the same
- * bits, and a dead rank. */
+/* Tests what every algorithm must do, for each row of tests/support/algorithm_table.h: give the
+ * same bits on the host and the emulated GPU, resume from a checkpoint to the same bits, and either
+ * survive a dead rank or refuse on_failure = continue. */
 #include "tests/support/process.h"
 #include "tests/support/resumable_model.h"
 #include "tests/support/simulation.h"
@@ -10,7 +11,7 @@
 
 SUITE(every_algorithm, SLOW, .init = enter_scratch);
 
-Test(every_algorithm, a_registered_algorithm_has_joined)
+Test(every_algorithm, the_table_lists_built_in_and_registered_algorithms)
 {
     const char *all = "";
     for (size_t i = 0; every_algorithm(i); i++)
@@ -21,62 +22,62 @@ Test(every_algorithm, a_registered_algorithm_has_joined)
 
 /* ---- Both devices ---- */
 
-Test(every_algorithm, the_gpu_gives_the_hosts_bits)
+Test(every_algorithm, the_gpu_gives_the_hosts_bits_on_three_ranks)
 {
     run_job((job){"every_algorithm_gives_the_hosts_bits", 3, "transport.provider=net"});
 }
 
-Test(every_algorithm, so_it_does_in_a_job_of_one)
+Test(every_algorithm, the_gpu_gives_the_hosts_bits_on_one_rank)
 {
     run_job((job){"every_algorithm_gives_the_hosts_bits", 1});
 }
 
-Test(every_algorithm, where_timing_decides_the_bits_the_gpu_keeps_the_mean_and_agrees)
+Test(every_algorithm, async_algorithms_on_the_gpu_keep_the_mean_and_reach_consensus)
 {
     run_job((job){"timed_algorithms_agree_on_the_gpu", 3, "transport.provider=net"});
 }
 
 /* ---- Resuming ---- */
 
-/* At period 8 and an overlap of 2, step 16 has a round unsent and step 17 one that has yet to land.
- */
+/* With period 8 and overlap 2, the checkpoint of step 16 has a round that is not sent yet, and that
+ * of step 17 a round that is not applied yet. */
 RANK_PROGRAM(break_off_and_resume)
 {
-    twin_mode mode = *argument ? ON_OWN_STREAM : ON_HOST;
+    mirror_mode mode = *argument ? ON_OWN_STREAM : ON_HOST;
     for (size_t i = 0; every_setting(i); i++) {
         if (depends_on_timing(every_setting(i)))
             continue;
         const char *settings =
             format("%s algorithm.period=8 %s run.log=quiet", every_setting(i),
                    strstr(every_setting(i), "overlap") ? "algorithm.overlap=2" : "");
-        uint64_t unbroken = train_learner(settings, 40);
+        uint64_t unbroken = train_resumable(settings, 40);
         for (int every = 16 + (int)i % 2 * (mode != ON_HOST); every <= 17;
              every += 1 + (mode != ON_HOST)) {
             const char *saving = format("%s checkpoint.directory=%zu/%d checkpoint.every=%d",
                                         settings, i, every, every);
-            learner l = start_learner(open_session("%s", saving), mode);
-            ok(run_learner(&l, 19));
-            close_learner(&l);
-            l = start_learner(open_session("%s", saving), mode);
+            resumable l = start_resumable(open_session("%s", saving), mode);
+            ok(run_resumable(&l, 19));
+            close_resumable(&l);
+            l = start_resumable(open_session("%s", saving), mode);
             REQUIRE(hearsay_steps_done(l.h) == every && l.at->position == (uint64_t)every);
-            ok(finish_learner(&l, 40));
-            if (close_learner(&l) != unbroken)
+            ok(finish_resumable(&l, 40));
+            if (close_resumable(&l) != unbroken)
                 rank_fails("other bits after step %d under %s", every, settings);
         }
     }
 }
 
-Test(every_algorithm, a_restart_gives_the_bits_of_an_unbroken_run)
+Test(every_algorithm, a_restart_gives_the_bits_of_an_uninterrupted_run)
 {
     run_job((job){"break_off_and_resume", 3, "transport.provider=net"});
 }
 
-Test(every_algorithm, so_it_does_on_the_emulated_gpu)
+Test(every_algorithm, a_restart_on_the_gpu_gives_the_bits_of_an_uninterrupted_run)
 {
     run_job((job){"break_off_and_resume", 2, "transport.provider=net", .argument = "gpu"});
 }
 
-Test(every_algorithm, and_on_one_rank)
+Test(every_algorithm, a_restart_on_one_rank_gives_the_bits_of_an_uninterrupted_run)
 {
     run_job((job){"break_off_and_resume", 1});
 }
@@ -91,15 +92,15 @@ typedef struct {
 static void learn_at_own_pace(hearsay_session *h, void *self)
 {
     attempt *a = self;
-    learner l = start_learner(h, ON_HOST);
+    resumable l = start_resumable(h, ON_HOST);
     a->began_at = hearsay_steps_done(h);
     while (hearsay_steps_done(h) < a->steps) {
         compute_for(h, 0.01 * pow(a->pace, hearsay_rank(h)));
-        ok(step_learner(&l));
+        ok(step_resumable(&l));
     }
     if (a->steps == 40)
         ok(hearsay_finish(h));
-    a->hash = close_learner(&l);
+    a->hash = close_resumable(&l);
 }
 
 static attempt simulated(const char *settings, const char *directory, attempt a)
@@ -109,7 +110,7 @@ static attempt simulated(const char *settings, const char *directory, attempt a)
     return a;
 }
 
-Test(every_algorithm, where_timing_decides_the_bits_a_restart_gives_them_in_the_simulator)
+Test(every_algorithm, a_simulated_restart_of_an_async_algorithm_gives_the_same_bits)
 {
     int tried = 0;
     for (size_t i = 0; every_setting(i); i++) {
@@ -132,32 +133,32 @@ Test(every_algorithm, where_timing_decides_the_bits_a_restart_gives_them_in_the_
 
 static _Noreturn void outlive(const char *settings, int victim)
 {
-    learner l = start_learner(open_session("%s", settings), ON_HOST);
-    ok(run_learner(&l, 5));
+    resumable l = start_resumable(open_session("%s", settings), ON_HOST);
+    ok(run_resumable(&l, 5));
     ok(hearsay_average(l.h, NULL, 0));
-    ok(run_learner(&l, 7));
+    ok(run_resumable(&l, 7));
     if (own_rank() == victim)
         raise(SIGKILL);
-    ok(finish_learner(&l, 20));
+    ok(finish_resumable(&l, 20));
     REQUIRE(hearsay_alive(l.h, NULL) == 3);
-    for (size_t i = 0; i < LEARNER_WEIGHTS; i++)
+    for (size_t i = 0; i < RESUMABLE_WEIGHTS; i++)
         REQUIRE(fabsf(l.at->model.weights[i]) < 2);
     double own = l.at->model.weights[7], mean = own;
     ok(hearsay_average(l.h, &mean, 1));
     REQUIRE(mean == own);
-    close_learner(&l);
+    close_resumable(&l);
     _exit(0);
 }
 
-/* Each run is a child's, so that the ranks need to load libfabric only once. */
+/* Each run is in a forked child, so that a rank loads libfabric only once. */
 RANK_PROGRAM(survive_or_refuse)
 {
     const char *wrong = "";
-    train_learner("algorithm.name=none", 0);
+    train_resumable("algorithm.name=none", 0);
     for (size_t i = *argument == '1'; every_algorithm(i); i += 2) {
         char *settings = (char *)format("%s faults.on_failure=continue", every_algorithm(i));
         const char *reason = plan_of(settings).cannot_continue;
-        char *words[MOST_WORDS];
+        char *words[MAX_WORDS];
         if (reason) {
             hearsay_session *h;
             REQUIRE(hearsay_open_with(&h, "/dev/null", split_words(settings, words), words) ==
@@ -170,7 +171,8 @@ RANK_PROGRAM(survive_or_refuse)
         if (child == 0)
             outlive(settings, victim);
         REQUIRE(waitpid(child, &how, 0) == child);
-        if (how != (own_rank() == victim ? SIGKILL : 0)) /* and go on, as the others do */
+        /* Record the failure and go on, because the other ranks go on too. */
+        if (how != (own_rank() == victim ? SIGKILL : 0))
             wrong = format("%s%s ended with %d; ", wrong, settings, how);
         announce(format("over.%zu.%d", i, own_rank()));
         for (int rank = 0; rank < 4; rank++)
@@ -180,7 +182,7 @@ RANK_PROGRAM(survive_or_refuse)
         rank_fails("%s", wrong);
 }
 
-Test(every_algorithm, the_rest_outlive_a_dead_rank_or_have_refused_to_try)
+Test(every_algorithm, survivors_continue_after_a_dead_rank_unless_the_algorithm_refuses)
 {
     job halves[2];
     for (int i = 0; i < 2; i++) {

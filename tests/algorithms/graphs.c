@@ -1,4 +1,5 @@
-/* Graphs, their weights and their spectra, against dense matrices. */
+/* Tests the communication graphs, their mixing weights and their spectral gaps, by building the
+ * dense mixing matrix W and comparing with known results. */
 #include "algorithms/graphs/matcha.h"
 #include "algorithms/graphs/spectrum.h"
 #include "base/memory.h"
@@ -34,7 +35,7 @@ static hs_graph listed(hs_graph g, const hs_arc *edges, size_t count, bool both_
     return built(g);
 }
 
-/* Returns whether every rank sends to just those that expect it to. */
+/* Fills `w` for a round. Returns whether each rank sends to exactly the ranks that expect it to. */
 static bool fill_matrix(const hs_graph *g, int64_t round)
 {
     static bool sends[MOST][MOST];
@@ -90,7 +91,7 @@ static void expect_gap(hs_graph g, double expected, double tolerance)
                        gap);
 }
 
-Test(graphs, spectral_gaps_are_the_known_ones)
+Test(graphs, spectral_gaps_match_the_known_values)
 {
     const struct {
         hs_graph graph;
@@ -116,7 +117,8 @@ Test(graphs, spectral_gaps_are_the_known_ones)
     for (size_t i = 0; i < HS_COUNT(cases); i++)
         expect_gap(built(cases[i].graph), cases[i].gap, 5e-5);
 
-    /* A directed ring's eigenvalues are (1 + e^(2πik/n))/2. On a bipartite graph the least wins. */
+    /* A directed ring's eigenvalues are (1 + e^(2πik/n))/2. On a bipartite graph the most negative
+     * eigenvalue sets the gap. */
     hs_arc arcs[MOST];
     for (int i = 0; i < 16; i++)
         arcs[i] = (hs_arc){i, (i + 1) % 16};
@@ -144,8 +146,9 @@ static bool has_sound_weights(const hs_graph *g)
     return sound && is_balanced != g->needs_push_sum_weight;
 }
 
-/* A hypercube of any other size, and a random regular graph with an odd end, follow a loss. */
-Test(graphs, every_shape_conserves_the_sum_and_brings_any_number_of_ranks_together)
+/* The loss of a rank can leave a hypercube whose size is no power of two, or a random regular graph
+ * whose size and degree are both odd, so those are covered too. */
+Test(graphs, every_shape_conserves_the_sum_and_reaches_consensus_at_any_size)
 {
     for (int shape = 0; shape < HS_LISTED; shape++) {
         for (int n = 1; n <= 18; n++) {
@@ -180,7 +183,7 @@ Test(graphs, one_peer_exponential_gives_the_mean_in_log2_n_rounds_if_n_is_a_powe
     }
 }
 
-Test(graphs, a_random_matching_leaves_out_at_most_one_and_favours_no_pair)
+Test(graphs, a_random_matching_is_uniform_and_leaves_at_most_one_rank_unpaired)
 {
     enum { ROUNDS = 4000 };
     for (int n = 6; n <= 7; n++) {
@@ -199,7 +202,7 @@ Test(graphs, a_random_matching_leaves_out_at_most_one_and_favours_no_pair)
     }
 }
 
-Test(graphs, a_random_regular_graph_is_regular_an_expander_and_the_seeds_own)
+Test(graphs, a_random_regular_graph_is_a_regular_expander_fixed_by_its_seed)
 {
     double gaps[2];
     for (uint64_t seed = 0; seed < 2; seed++) {
@@ -215,7 +218,7 @@ Test(graphs, a_random_regular_graph_is_regular_an_expander_and_the_seeds_own)
 
 /* ---- MATCHA ---- */
 
-Test(graphs, matchings_hold_every_edge_once_in_few_colours)
+Test(graphs, matchas_matchings_partition_the_edges_into_few_colours)
 {
     for (uint64_t seed = 0; seed < 40; seed++) {
         int n = 3 + (int)seed % 17;
@@ -261,7 +264,7 @@ static double decay(const hs_graph *g, int period, double *share_on)
 }
 
 /* A hub with five neighbours, some edges among those, and a tail that hangs by one edge. */
-Test(graphs, matcha_uses_half_of_the_matchings_and_beats_the_whole_graph_at_every_second_round)
+Test(graphs, matcha_at_half_budget_mixes_faster_than_the_full_graph_at_half_rate)
 {
     const hs_arc edges[] = {{0, 1}, {0, 2}, {0, 3}, {0, 4}, {0, 5}, {1, 2},
                             {2, 3}, {3, 4}, {1, 4}, {2, 4}, {5, 6}, {6, 7}};
@@ -271,7 +274,7 @@ Test(graphs, matcha_uses_half_of_the_matchings_and_beats_the_whole_graph_at_ever
     cr_expect_float_eq(share, 0.5, 0.01);
     cr_expect_lt(ours, 1.5 * theirs);
 
-    /* The odds are better than equal ones, and the bound that they were chosen by holds. */
+    /* The solved probabilities beat equal ones, and the bound that they optimise holds. */
     hs_gap solved, equal;
     hs_spectrum_gap(&half, &solved);
     cr_expect_leq(ours, log(1 - solved.gap));
@@ -287,7 +290,7 @@ Test(graphs, matcha_uses_half_of_the_matchings_and_beats_the_whole_graph_at_ever
 
 /* On a ring of 4 the mean of W² has the eigenvalues 1 − 4cp + 4c²p, and that plus 4cp(2cp − 1) +
  * 4c²p. The first is least at c = 1/2, and they cross at c = 1/(2p + 1). */
-Test(graphs, matchas_weight_is_the_best_one)
+Test(graphs, matchas_mixing_weight_is_optimal_on_a_ring_of_four)
 {
     for (int quarters = 1; quarters <= 4; quarters++) {
         double p = quarters / 4.0;

@@ -1,4 +1,5 @@
-/* Each algorithm's invariant, after every round, on seeded models and random local updates. */
+/* Checks each algorithm's invariant after every round. Ranks are real processes that make random
+ * local updates, then gather all ranks' models and state to test the invariant. */
 #include "runtime/lifecycle/session.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
@@ -10,24 +11,24 @@ SUITE(invariants, SLOW | THREADED, .init = enter_scratch);
 
 enum { COUNT = 32, ROUNDS = 12, MOST = 5 };
 
-typedef double everyone[MOST][COUNT];
+typedef double per_rank[MOST][COUNT];
 
 /* What all ranks hold, before and after a round. State is in the algorithm's declared order. */
 typedef struct {
     int n;
     const hs_config *config;
-    everyone x_before, x, first_before, first, second;
-} view;
+    per_rank x_before, x, first_before, first, second;
+} snapshot;
 
-static void collect(hearsay_session *h, everyone all, const float *own)
+static void collect(hearsay_session *h, per_rank all, const float *own)
 {
-    memset(all, 0, sizeof(everyone));
+    memset(all, 0, sizeof(per_rank));
     for (int e = 0; own && e < COUNT; e++)
         all[hearsay_rank(h)][e] = (double)own[e] * hearsay_size(h);
-    ok(hearsay_average(h, (double *)all, sizeof(everyone) / sizeof(double)));
+    ok(hearsay_average(h, (double *)all, sizeof(per_rank) / sizeof(double)));
 }
 
-static double total(const view *v, const everyone all, int e)
+static double total(const snapshot *v, const per_rank all, int e)
 {
     double sum = 0;
     for (int r = 0; r < v->n; r++)
@@ -40,12 +41,12 @@ static bool near(double a, double b)
     return fabs(a - b) < 2e-5;
 }
 
-static bool conserves_the_mean(const view *v, int e)
+static bool conserves_the_mean(const snapshot *v, int e)
 {
     return near(total(v, v->x, e), total(v, v->x_before, e));
 }
 
-static bool is_replicated(const view *v, const everyone all, int e)
+static bool is_replicated(const snapshot *v, const per_rank all, int e)
 {
     for (int r = 1; r < v->n; r++)
         if (all[r][e] != all[0][e])
@@ -53,50 +54,50 @@ static bool is_replicated(const view *v, const everyone all, int e)
     return true;
 }
 
-static bool none(const view *v, int e)
+static bool none(const snapshot *v, int e)
 {
     return v->x[0][e] == v->x_before[0][e] && !is_replicated(v, v->x, e);
 }
 
-static bool allreduce(const view *v, int e)
+static bool allreduce(const snapshot *v, int e)
 {
     return is_replicated(v, v->x, e);
 }
 
-static bool local_sgd(const view *v, int e)
+static bool local_sgd(const snapshot *v, int e)
 {
     return conserves_the_mean(v, e) && is_replicated(v, v->x, e);
 }
 
-static bool elastic(const view *v, int e)
+static bool elastic(const snapshot *v, int e)
 {
     return is_replicated(v, v->first, e) && v->first[0][e] != v->first_before[0][e] &&
            near(v->first[0][e] + total(v, v->x, e),
                 v->first_before[0][e] + total(v, v->x_before, e));
 }
 
-static bool bmuf(const view *v, int e)
+static bool bmuf(const snapshot *v, int e)
 {
     return is_replicated(v, v->first, e) && is_replicated(v, v->second, e) &&
            is_replicated(v, v->x, e) && v->x[0][e] == v->first[0][e];
 }
 
-static bool async_bmuf_without_momentum(const view *v, int e)
+static bool async_bmuf_without_momentum(const snapshot *v, int e)
 {
     return is_replicated(v, v->first, e) && near(v->first[0][e], total(v, v->x, e) / v->n);
 }
 
-static bool gossip(const view *v, int e)
+static bool gossip(const snapshot *v, int e)
 {
     return conserves_the_mean(v, e) && v->x[0][e] != v->x_before[0][e];
 }
 
-static bool exact_diffusion(const view *v, int e)
+static bool exact_diffusion(const snapshot *v, int e)
 {
     return conserves_the_mean(v, e) && near(total(v, v->first, e), 0) && v->first[0][e] != 0;
 }
 
-static bool choco(const view *v, int e)
+static bool choco(const snapshot *v, int e)
 {
     for (int i = 0; i < v->n; i++) {
         hs_links l = {MOST, 0, (int[MOST]){0}, (float[MOST]){0}, .receivers = (int[MOST]){0}};
@@ -110,13 +111,13 @@ static bool choco(const view *v, int e)
     return conserves_the_mean(v, e);
 }
 
-static void check(const char *settings, bool (*holds)(const view *, int), uint64_t seed)
+static void check(const char *settings, bool (*holds)(const snapshot *, int), uint64_t seed)
 {
     toy t = start_toy(open_session("run.log=quiet algorithm.name=%s", settings), COUNT);
     hearsay_session *h = t.h;
     float *const *state = h->rounds.rule.whole.state;
-    static view v;
-    v = (view){hearsay_size(h), &h->config};
+    static snapshot v;
+    v = (snapshot){hearsay_size(h), &h->config};
     for (uint64_t round = 0; round < ROUNDS; round++) {
         float lr = 0.3F + 0.2F * hs_random_signed(seed, round);
         for (uint64_t e = 0; e < COUNT; e++)
@@ -156,14 +157,14 @@ RANK_PROGRAM(check_invariants)
     check("choco compression.method=sign topology.graph=star", choco, seed);
 }
 
-Test(invariants, hold_after_every_round)
+Test(invariants, each_algorithms_invariant_holds_after_every_round)
 {
     for (int size = 2; size <= MOST; size += 3)
         run_job(
             (job){"check_invariants", size, "transport.provider=net", NULL, format("%d", size)});
 }
 
-/* The default γ must lead to agreement, not to an explosion. */
+/* CHOCO's default γ must lead to consensus, not to divergence. */
 RANK_PROGRAM(reach_consensus)
 {
     toy t = start_toy(open_session("algorithm.name=choco %s", argument), 1000);

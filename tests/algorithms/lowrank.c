@@ -1,5 +1,6 @@
-/* `lowrank`, with real sessions over the simulator's network. The suite `family` resumes it,
- * poisons it and kills its ranks. */
+/* Tests compression.method = lowrank (PowerSGD) against a float64 reference, mostly with real
+ * sessions over the simulator's network. Resuming, NaNs and dead ranks are covered by the suites
+ * that iterate over tests/support/algorithm_table.h. */
 #include "base/siphash.h"
 #include "tests/emulator/emulator.h"
 #include "tests/gpu/mirrored_buffer.h"
@@ -28,15 +29,15 @@ enum { FC = 1 << 0, CONV = 1 << 2 };
 
 typedef struct {
     hearsay_session *h;
-    twin twin;
+    mirror mirror;
     float *grad;
 } model;
 
-static model add_model(hearsay_session *h, twin_mode mode)
+static model add_model(hearsay_session *h, mirror_mode mode)
 {
-    model m = {h, open_twin(h, sizeof(float[2][COUNT]), mode)};
-    m.grad = (float *)m.twin.host;
-    float *grad = twin_place(&m.twin, 0, m.twin.bytes, mode != ON_HOST), *x = grad + COUNT;
+    model m = {h, mirror_open(h, sizeof(float[2][COUNT]), mode)};
+    m.grad = (float *)m.mirror.host;
+    float *grad = mirror_place(&m.mirror, 0, m.mirror.bytes, mode != ON_HOST), *x = grad + COUNT;
     for (size_t i = 0; i < HS_COUNT(TENSORS); i++) {
         size_t first = TENSORS[i].first;
         hearsay_tensor t = {TENSORS[i].name, x + first, grad + first, TENSORS[i].count};
@@ -46,10 +47,10 @@ static model add_model(hearsay_session *h, twin_mode mode)
     return m;
 }
 
-static model start_model(hearsay_session *h, twin_mode mode)
+static model start_model(hearsay_session *h, mirror_mode mode)
 {
     model m = add_model(h, mode);
-    AROUND(&m.twin, hearsay_start(h));
+    MIRRORED(&m.mirror, hearsay_start(h));
     return m;
 }
 
@@ -66,15 +67,15 @@ static void supply(model *m, int step)
 
 static void take_step(model *m)
 {
-    AROUND(&m->twin, hearsay_after_backward(m->h));
+    MIRRORED(&m->mirror, hearsay_after_backward(m->h));
     ok(hearsay_after_update(m->h, 0.1));
 }
 
 static void finish(model *m)
 {
-    AROUND(&m->twin, hearsay_finish(m->h));
+    MIRRORED(&m->mirror, hearsay_finish(m->h));
     close_session(m->h);
-    close_twin(&m->twin);
+    mirror_close(&m->mirror);
 }
 
 static void fetch(const hearsay_session *h, float *to, const float *from, size_t count)
@@ -94,7 +95,7 @@ static int steps_of(int rank)
 static struct {
     unsigned on_gpu; /* a bit for each rank */
     float grad[MOST][STEPS][COUNT], residual[MOST][COUNT], first_qs[2 * RANK * LONGEST];
-    hs_counters costs;
+    hs_counters counters;
 } run;
 
 static void record(hearsay_session *h, void *unused)
@@ -113,14 +114,14 @@ static void record(hearsay_session *h, void *unused)
     }
     fetch(h, run.residual[rank], rule->wire.residual, COUNT);
     if (rank == 0) {
-        run.costs = hs_rounds_counters(&h->rounds);
-        run.costs.bytes_sent -= before;
+        run.counters = hs_rounds_counters(&h->rounds);
+        run.counters.bytes_sent -= before;
     }
     finish(&m);
 }
 
-/* The oracle is PowerSGD as it is usually put, on one matrix and in float64. It follows the sum of
- * the errors of the ranks that give, and leaves Q as it comes. */
+/* The reference is PowerSGD as it is usually stated, on one matrix and in float64. It tracks the
+ * sum of the errors of the contributing ranks, and does not normalise Q. */
 typedef struct {
     size_t rows, columns;
     double m[COUNT], p[RANK][LONGEST], q[RANK][LONGEST];
@@ -137,16 +138,16 @@ static void normalise_against(double (*p)[LONGEST], int k, size_t length)
     }
 }
 
-static void iterate(oracle *o, int givers)
+static void iterate(oracle *o, int contributors)
 {
     memset(o->p, 0, sizeof o->p);
     for (int k = 0; k < RANK; k++) {
         for (size_t i = 0; i < o->rows * o->columns; i++)
-            o->p[k][i / o->columns] += o->m[i] / givers * o->q[k][i % o->columns];
+            o->p[k][i / o->columns] += o->m[i] / contributors * o->q[k][i % o->columns];
         normalise_against(o->p, k, o->rows);
         memset(o->q[k], 0, sizeof o->q[k]);
         for (size_t i = 0; i < o->rows * o->columns; i++)
-            o->q[k][i % o->columns] += o->m[i] / givers * o->p[k][i / o->columns];
+            o->q[k][i % o->columns] += o->m[i] / contributors * o->p[k][i / o->columns];
     }
 }
 
@@ -160,18 +161,18 @@ static void check_tensor(size_t tensor, const float *q, int n)
         o.q[i / o.columns][i % o.columns] = q[i];
     double worst = 0;
     for (int step = 0; step < STEPS; step++) {
-        int givers = 0;
-        for (int rank = 0; rank < n; givers += step < steps_of(rank), rank++)
+        int contributors = 0;
+        for (int rank = 0; rank < n; contributors += step < steps_of(rank), rank++)
             for (size_t i = 0; step <= steps_of(rank) && i < count; i++)
                 o.m[i] += step < steps_of(rank) ? supplied(rank, step, first + i)
                                                 : -run.residual[rank][first + i];
         if (q)
-            iterate(&o, givers);
+            iterate(&o, contributors);
         for (size_t i = 0; i < count; i++) {
-            double mean = q ? 0 : o.m[i] / givers;
+            double mean = q ? 0 : o.m[i] / contributors;
             for (int k = 0; q && k < RANK; k++)
                 mean += o.p[k][i / o.columns] * o.q[k][i % o.columns];
-            o.m[i] -= givers * mean;
+            o.m[i] -= contributors * mean;
             double error = fabs(run.grad[0][step][first + i] - mean);
             worst = error <= worst || isnan(worst) ? worst : error;
         }
@@ -179,7 +180,7 @@ static void check_tensor(size_t tensor, const float *q, int n)
     cr_expect_leq(worst, q ? 1e-4 : 1e-6, "%s on %d ranks: %g", TENSORS[tensor].name, n, worst);
 }
 
-static void check_books(int n)
+static void check_error_feedback(int n)
 {
     for (size_t i = 0; i < COUNT; i++) {
         double missing = 0;
@@ -208,25 +209,25 @@ static void check_run(const char *settings, int n, unsigned on_gpu, unsigned fac
     }
     for (int rank = 1; rank < n; rank++)
         cr_expect_arr_eq(run.grad[rank], run.grad[0], steps_of(rank) * sizeof(float[COUNT]));
-    check_books(n);
-    cr_expect_eq(run.costs.entries_selected, STEPS * numbers, "%s", settings);
-    cr_expect_gt(run.costs.compression, 0);
-    cr_expect_leq(run.costs.bytes_sent, 1.2 * STEPS * (n - 1) * sizeof(float) * numbers);
+    check_error_feedback(n);
+    cr_expect_eq(run.counters.entries_selected, STEPS * numbers, "%s", settings);
+    cr_expect_gt(run.counters.compression, 0);
+    cr_expect_leq(run.counters.bytes_sent, 1.2 * STEPS * (n - 1) * sizeof(float) * numbers);
 }
 
-Test(lowrank, all_ranks_get_the_oracles_mean_and_what_is_not_sent_remains)
+Test(lowrank, the_mean_matches_the_reference_and_the_residual_holds_the_rest)
 {
     for (int n = 1; n <= MOST; n++)
         check_run("", n, 0, FC | CONV);
 }
 
-Test(lowrank, so_they_do_on_the_emulated_gpu_and_on_a_mix_of_devices)
+Test(lowrank, the_mean_matches_the_reference_on_the_gpu_and_on_mixed_devices)
 {
     check_run("", 1, 01, FC | CONV);
     check_run("", 3, 06, FC | CONV);
 }
 
-Test(lowrank, patterns_and_sizes_choose_what_stays_dense)
+Test(lowrank, patterns_and_sizes_choose_which_tensors_stay_dense)
 {
     check_run("compression.dense_below=457", 2, 0, FC);
     check_run("compression.tensors=fc.*:none", 2, 0, CONV);
@@ -237,7 +238,8 @@ Test(lowrank, patterns_and_sizes_choose_what_stays_dense)
 
 /* ---- Special gradients ---- */
 
-/* Each matrix of rank 1 is in a column of its own, to which the Q before it is blind. */
+/* Each gradient has one non-zero column, a different one each step, so the previous Q is orthogonal
+ * to it. */
 static void give_zeros_and_single_columns(hearsay_session *h, void *unused)
 {
     model m = start_model(h, ON_HOST);
@@ -253,7 +255,7 @@ static void give_zeros_and_single_columns(hearsay_session *h, void *unused)
     finish(&m);
 }
 
-Test(lowrank, zeros_give_zeros_and_dead_columns_come_back)
+Test(lowrank, zero_gradients_give_zeros_and_zeroed_factor_columns_recover)
 {
     simulate(LOWRANK, 2, give_zeros_and_single_columns, NULL);
 }
@@ -271,7 +273,7 @@ static void overflow_now_and_then(hearsay_session *h, void *unused)
         }
         supply(&m, step);
         take_step(&m);
-        REQUIRE(memcmp(m.twin.host, (char *)run.grad[rank][step], sizeof(float[COUNT])) == 0);
+        REQUIRE(memcmp(m.mirror.host, (char *)run.grad[rank][step], sizeof(float[COUNT])) == 0);
     }
     finish(&m);
 }
@@ -282,9 +284,10 @@ Test(lowrank, under_loss_scaling_an_overflow_shows_on_all_ranks_and_leaves_no_tr
     simulate(LOWRANK "faults.loss_scaling=yes", 3, overflow_now_and_then, NULL);
 }
 
-/* ---- A loss ---- */
+/* ---- Losing a rank ---- */
 
-/* Rank 0 fails in step 2, and the books of the others balance from there. */
+/* Rank 0 fails in step 2. From then on, what the others supply must equal what they apply plus
+ * their residuals. */
 RANK_PROGRAM(lose_a_rank_in_a_round)
 {
     hearsay_session *h = open_session(LOWRANK "faults.on_failure=continue");
@@ -307,7 +310,7 @@ RANK_PROGRAM(lose_a_rank_in_a_round)
             REQUIRE(hearsay_after_backward(h) == HEARSAY_ERROR_POISON);
             REQUIRE(strstr(hearsay_last_error(), "'fc.weight' has a NaN at index 9"));
             close_session(h);
-            close_twin(&m.twin);
+            mirror_close(&m.mirror);
             return;
         }
         take_step(&m);
@@ -324,7 +327,7 @@ RANK_PROGRAM(lose_a_rank_in_a_round)
     finish(&m);
 }
 
-Test(lowrank, a_round_that_breaks_is_played_again_and_counts_nothing_twice)
+Test(lowrank, an_aborted_round_is_repeated_without_counting_a_gradient_twice)
 {
     run_job((job){"lose_a_rank_in_a_round", 3, "transport.provider=net"});
 }
@@ -349,19 +352,19 @@ static uint64_t hash_with_threads(int threads)
     return hs_siphash((uint64_t[]){0, 0}, grad, sizeof grad);
 }
 
-Test(lowrank, the_programs_blas_threads_stay_and_change_no_bit)
+Test(lowrank, the_programs_blas_thread_count_is_kept_and_changes_no_bit)
 {
     cr_expect_eq(hash_with_threads(1), hash_with_threads(3));
 }
 
 RANK_PROGRAM(start_without_a_blas)
 {
-    for (twin_mode mode = ON_HOST; mode <= ON_DEFAULT_STREAM; mode++) {
+    for (mirror_mode mode = ON_HOST; mode <= ON_DEFAULT_STREAM; mode++) {
         model m = add_model(open_session(LOWRANK), mode);
         REQUIRE(hearsay_start(m.h) == HEARSAY_ERROR_SYSTEM);
         puts(hearsay_last_error());
         close_session(m.h);
-        close_twin(&m.twin);
+        mirror_close(&m.mirror);
     }
     toy shapeless = start_toy(open_session(LOWRANK), 100);
     run_toy(&shapeless, 1);
@@ -380,40 +383,40 @@ Test(lowrank, a_missing_blas_is_named_and_needed_only_for_a_matrix)
     expect_text(said, "lowrank finds no matrix to factor at rank 3");
 }
 
-Test(lowrank, a_product_that_fails_on_the_gpu_is_named)
+Test(lowrank, a_failed_cublas_product_is_named_in_the_error)
 {
     model m = start_model(open_session(LOWRANK "run.log=quiet"), ON_OWN_STREAM);
     emulator_set((emulator_quirks){.fails = "emulator_queue"});
     cr_expect_eq(hearsay_after_backward(m.h), HEARSAY_ERROR_SYSTEM);
     expect_text(hearsay_last_error(), "cublasSgemm failed: the function failed to launch");
     close_session(m.h);
-    close_twin(&m.twin);
+    mirror_close(&m.mirror);
 }
 
 /* ---- Checkpoints ---- */
 
 static void learn_until(hearsay_session *h, void *steps)
 {
-    learner l = start_learner(h, ON_HOST);
+    resumable l = start_resumable(h, ON_HOST);
     REQUIRE(hearsay_steps_done(h) == *(int64_t *)steps - 3);
-    ok(finish_learner(&l, *(int64_t *)steps));
-    close_learner(&l);
+    ok(finish_resumable(&l, *(int64_t *)steps));
+    close_resumable(&l);
 }
 
-Test(lowrank, a_checkpoint_resumes_on_more_ranks_but_not_with_other_factors)
+Test(lowrank, a_checkpoint_resumes_on_more_ranks_but_not_with_another_factor_rank)
 {
     const char *settings = LOWRANK "checkpoint.directory=saved run.log=quiet";
     simulate(settings, 2, learn_until, &(int64_t){3});
     simulate(settings, 3, learn_until, &(int64_t){6});
-    learner l = add_learner(open_session("%s compression.rank=2", settings), ON_HOST);
+    resumable l = add_resumable(open_session("%s compression.rank=2", settings), ON_HOST);
     cr_expect_eq(hearsay_start(l.h), HEARSAY_ERROR_MISMATCH);
     expect_text(hearsay_last_error(), "it has compression.rank = 3, and this run has 2");
-    close_learner(&l);
+    close_resumable(&l);
 }
 
 /* ---- The command, and mistakes ---- */
 
-Test(lowrank, bench_gives_it_a_matrix)
+Test(lowrank, hearsay_bench_shapes_its_model_as_a_matrix)
 {
     process p = shell(HEARSAY " run -n 2 -- " HEARSAY " bench " CONFIGS "/lowrank.ini --seconds 0 "
                               "--parameters 1M");
@@ -421,7 +424,7 @@ Test(lowrank, bench_gives_it_a_matrix)
     expect_text(p.output, " | 0.03"); /* MB: 4 bytes for each of 4 × (1000 + 1000) */
 }
 
-Test(lowrank, check_and_simulate_reckon_with_square_matrices)
+Test(lowrank, hearsay_check_and_simulate_assume_square_matrices)
 {
     const char *arguments = CONFIGS "/allreduce.ini compression.method=lowrank -n 4";
     process checked = shell(HEARSAY " check %s", arguments);
@@ -432,7 +435,7 @@ Test(lowrank, check_and_simulate_reckon_with_square_matrices)
     cr_expect_float_eq(number_after(simulated.output, "bytes_per_round = "), 6e6, 1e5);
 }
 
-Test(lowrank, what_it_cannot_serve_is_refused_with_the_reason)
+Test(lowrank, unsupported_settings_are_refused_with_the_reason)
 {
     const char *cases[][2] = {
         {"algorithm.name=choco", "choco needs a message that a rank makes by itself"},
@@ -453,7 +456,7 @@ Test(lowrank, what_it_cannot_serve_is_refused_with_the_reason)
         if (status == HEARSAY_OK) {
             model m = add_model(h, ON_HOST);
             status = hearsay_start(h);
-            close_twin(&m.twin);
+            mirror_close(&m.mirror);
         }
         cr_expect_eq(status, HEARSAY_ERROR_CONFIG, "%s", cases[i][0]);
         expect_text(hearsay_last_error(), cases[i][1]);

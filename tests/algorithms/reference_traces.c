@@ -1,10 +1,10 @@
-/* The reference trajectories over real libfabric, with host tensors and with emulated GPU tensors.
- */
+/* Replays the trajectories in tests/reference over each libfabric provider, with tensors on the
+ * host and on the emulated GPU. The rank program is in tests/gpu/traces.c. */
 #include "tests/support/process.h"
 
 SUITE(reference_traces, SLOW | THREADED, .init = enter_scratch);
 
-Test(reference_traces, match_on_every_provider_with_the_same_bits_on_both_devices)
+Test(reference_traces, trajectories_match_on_every_provider_with_the_same_bits_on_both_devices)
 {
     for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++) {
         job j = run_job((job){"replay_traces_on_both_devices", 4,

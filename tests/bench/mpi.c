@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_TURNS = 101 };
+enum { MAX_TURNS = 101 };
 
 typedef enum { ALLREDUCE, ALLGATHER, BROADCAST, ALLTOALL } operation;
 static const char *const NAMES[] = {"allreduce", "allgather", "broadcast", "alltoall"};
@@ -73,11 +73,11 @@ static int ascending(const void *a, const void *b)
 
 static double median_of(const trial *t, double seconds)
 {
-    double times[MOST_TURNS], began = MPI_Wtime();
+    double times[MAX_TURNS], began = MPI_Wtime();
     time_once(t, 0);
     double once = (MPI_Wtime() - began) / t->size;
     MPI_Allreduce(MPI_IN_PLACE, &once, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-    int turns = (int)hs_max(3, hs_min((size_t)(seconds / once), MOST_TURNS)) | 1;
+    int turns = (int)hs_max(3, hs_min((size_t)(seconds / once), MAX_TURNS)) | 1;
     for (int turn = 0; turn < turns; turn++)
         times[turn] = time_once(t, 1 + (size_t)turn);
     MPI_Allreduce(MPI_IN_PLACE, times, turns, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);

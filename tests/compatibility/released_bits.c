@@ -40,20 +40,20 @@ static int64_t first_step; /* of the latest run */
 static void train(hearsay_session *h, void *hashes)
 {
     int rank = hearsay_rank(h);
-    learner l = start_learner(h, ON_HOST);
+    resumable l = start_resumable(h, ON_HOST);
     first_step = hearsay_steps_done(h);
     h->model.arena.cpu->multiply = multiply_plainly;
     int64_t steps = rank < RANKS - h->config.replica_size ? STEPS : STEPS - 21;
     while (hearsay_steps_done(h) < steps) {
         compute_for(h, 0.001 * (1 + 0.618 * rank));
-        ok(step_learner(&l));
+        ok(step_resumable(&l));
         if (hearsay_steps_done(h) == EVALUATION_STEP) {
             ok(hearsay_begin_evaluation(h));
             ok(hearsay_end_evaluation(h));
         }
     }
     ok(hearsay_finish(h));
-    ((uint64_t *)hashes)[rank] = close_learner(&l);
+    ((uint64_t *)hashes)[rank] = close_resumable(&l);
 }
 
 /* `run` is a line of the fixture without its hash. */

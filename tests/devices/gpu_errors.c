@@ -21,9 +21,9 @@ static hearsay_status live(hearsay_session *h, int steps)
 static bool fail_once(const char *algorithm, const char *call, int after)
 {
     hearsay_session *h = open_session("run.log=quiet algorithm.name=%s", algorithm);
-    specimen s = add_specimen(h, (specimen_plan){500, true, ON_OWN_STREAM, 0700});
-    push(&s.twin);
-    pull(&s.twin);
+    mixed_model s = add_mixed_model(h, (mixed_options){500, true, ON_OWN_STREAM, 0700});
+    mirror_upload(&s.mirror);
+    mirror_download(&s.mirror);
     bool mine = hearsay_rank(h) == hearsay_size(h) - 1;
     emulator_set((emulator_quirks){.fails = mine ? call : NULL, .after = after});
     hearsay_status status = hearsay_start(h);
@@ -33,7 +33,7 @@ static bool fail_once(const char *algorithm, const char *call, int after)
     if (status < 0 && (status != HEARSAY_ERROR_SYSTEM || !strstr(hearsay_last_error(), call) ||
                        !strstr(hearsay_last_error(), "a planned failure")))
         rank_fails("%s, after %d under %s, gives status %d", call, after, algorithm, status);
-    close_specimen(&s);
+    close_mixed_model(&s);
     emulator_recover();
     return status < 0;
 }
@@ -96,16 +96,16 @@ Test(gpu_errors, a_failure_in_a_transfer_reaches_every_rank)
 RANK_PROGRAM(fail_in_an_evaluation)
 {
     hearsay_session *h = open_session("algorithm.name=none");
-    specimen s = add_specimen(h, (specimen_plan){1000000, false, ON_OWN_STREAM});
-    AROUND(&s.twin, hearsay_start(h));
-    step_specimen(&s);
-    char *own = memcpy(hs_map_pages(s.twin.bytes, "a copy"), s.twin.host, s.twin.bytes);
+    mixed_model s = add_mixed_model(h, (mixed_options){1000000, false, ON_OWN_STREAM});
+    MIRRORED(&s.mirror, hearsay_start(h));
+    step_mixed_model(&s);
+    char *own = memcpy(hs_map_pages(s.mirror.bytes, "a copy"), s.mirror.host, s.mirror.bytes);
     if (hearsay_rank(h) == 1)
         emulator_set((emulator_quirks){.fails = "cudaMemcpyAsync", .after = 12});
     REQUIRE(hearsay_begin_evaluation(h) == HEARSAY_ERROR_SYSTEM);
     close_session(h);
-    pull(&s.twin);
-    REQUIRE(own_rank() == 1 || memcmp(own, s.twin.host, s.twin.bytes) == 0);
+    mirror_download(&s.mirror);
+    REQUIRE(own_rank() == 1 || memcmp(own, s.mirror.host, s.mirror.bytes) == 0);
 }
 
 Test(gpu_errors, a_rank_keeps_its_own_model_when_a_peer_fails_in_an_evaluation)
@@ -116,9 +116,9 @@ Test(gpu_errors, a_rank_keeps_its_own_model_when_a_peer_fails_in_an_evaluation)
 RANK_PROGRAM(run_out_of_gpu_memory)
 {
     hearsay_session *h = open_session("algorithm.name=bmuf");
-    specimen s = add_specimen(h, (specimen_plan){1000000, false, ON_OWN_STREAM});
+    mixed_model s = add_mixed_model(h, (mixed_options){1000000, false, ON_OWN_STREAM});
     if (hearsay_rank(h) == 1)
-        emulator_set((emulator_quirks){.memory = s.twin.bytes + strtoul(argument, NULL, 10)});
+        emulator_set((emulator_quirks){.memory = s.mirror.bytes + strtoul(argument, NULL, 10)});
     ok(hearsay_start(h));
     ok(hearsay_begin_evaluation(h));
 }

@@ -14,11 +14,11 @@ Test(gpu_runs, a_long_model_gives_the_hosts_bits_on_a_fabric_that_needs_registra
                   "HEARSAY_TEST_FABRIC=mr_local,reorder"});
 }
 
-static specimen start_on_gpu(const char *settings, size_t count, bool varied)
+static mixed_model start_on_gpu(const char *settings, size_t count, bool varied)
 {
     hearsay_session *h = open_session("run.log=quiet %s", settings);
-    specimen s = add_specimen(h, (specimen_plan){count, varied, ON_OWN_STREAM});
-    AROUND(&s.twin, hearsay_start(h));
+    mixed_model s = add_mixed_model(h, (mixed_options){count, varied, ON_OWN_STREAM});
+    MIRRORED(&s.mirror, hearsay_start(h));
     return s;
 }
 
@@ -26,13 +26,13 @@ static specimen start_on_gpu(const char *settings, size_t count, bool varied)
 
 RANK_PROGRAM(count_a_round)
 {
-    specimen s = start_on_gpu("", 100000, false);
+    mixed_model s = start_on_gpu("", 100000, false);
     emulator_counts before = emulator_count();
     ok(hearsay_after_backward(s.h));
     ok(hearsay_after_update(s.h, 0.1));
     printf("down=%d up=%d pageable=%d\n", (int)SINCE(before, bytes_down),
            (int)SINCE(before, bytes_up), (int)SINCE(before, pageable_bytes));
-    close_specimen(&s);
+    close_mixed_model(&s);
 }
 
 Test(gpu_runs, only_what_travels_crosses_to_and_from_the_gpu)
@@ -68,12 +68,13 @@ static void be_a_guest(const char *settings, bool varied)
 {
     REQUIRE(cudaSetDevice(1) == cudaSuccess);
     hearsay_session *h = open_session("run.log=quiet %s", settings);
-    specimen s = add_specimen(h, (specimen_plan){3000, varied, ON_OWN_STREAM, varied ? 0707 : 0});
+    mixed_model s =
+        add_mixed_model(h, (mixed_options){3000, varied, ON_OWN_STREAM, varied ? 0707 : 0});
     cudaStream_t other;
     REQUIRE(cudaStreamCreateWithPriority(&other, cudaStreamDefault, 0) == cudaSuccess);
     emulator_occupy(other, 0);
     emulator_counts at_first = emulator_count();
-    AROUND(&s.twin, hearsay_start(h));
+    MIRRORED(&s.mirror, hearsay_start(h));
 
     emulator_counts started = emulator_count();
     for (int step = 1; step <= 8; step++) {
@@ -86,8 +87,8 @@ static void be_a_guest(const char *settings, bool varied)
         REQUIRE((SINCE(before, calls) > 0) == has_round);
     }
     REQUIRE(SINCE(started, creations) == 0);
-    AROUND(&s.twin, hearsay_begin_evaluation(h));
-    AROUND(&s.twin, hearsay_end_evaluation(h));
+    MIRRORED(&s.mirror, hearsay_begin_evaluation(h));
+    MIRRORED(&s.mirror, hearsay_end_evaluation(h));
     REQUIRE(emulator_count().device_bytes == started.device_bytes);
     ok(hearsay_finish(h));
     REQUIRE(SINCE(started, device_waits) == 0 && !emulator_is_idle(other));
@@ -97,10 +98,10 @@ static void be_a_guest(const char *settings, bool varied)
     REQUIRE(cudaGetDevice(&current) == cudaSuccess && current == 1);
     REQUIRE(emulator_count().objects == at_first.objects && emulator_count().contexts == 2);
     REQUIRE(cudaStreamDestroy(other) == cudaSuccess);
-    close_twin(&s.twin);
+    mirror_close(&s.mirror);
 }
 
-RANK_PROGRAM(be_a_guest_on_the_gpu)
+RANK_PROGRAM(check_gpu_side_effects)
 {
     emulator_set((emulator_quirks){.capturing = true});
     for (size_t a = 0; every_algorithm(a); a++)
@@ -112,15 +113,15 @@ RANK_PROGRAM(be_a_guest_on_the_gpu)
 
 Test(gpu_runs, calls_only_in_rounds_and_no_allocation_stray_context_or_wait_for_the_whole_gpu)
 {
-    run_job((job){"be_a_guest_on_the_gpu", 2, "transport.provider=net"});
+    run_job((job){"check_gpu_side_effects", 2, "transport.provider=net"});
 }
 
 RANK_PROGRAM(keep_the_current_gpu)
 {
     REQUIRE(cudaSetDevice(1) == cudaSuccess);
     hearsay_session *h = open_session("algorithm.name=bmuf");
-    specimen s = add_specimen(h, (specimen_plan){100, true, ON_DEFAULT_STREAM});
-    push(&s.twin);
+    mixed_model s = add_mixed_model(h, (mixed_options){100, true, ON_DEFAULT_STREAM});
+    mirror_upload(&s.mirror);
     REQUIRE(cudaSetDevice(0) == cudaSuccess);
     ok(hearsay_start(h));
     ok(hearsay_after_update(h, 0.1));
@@ -135,23 +136,23 @@ Test(gpu_runs, the_current_gpu_need_not_be_the_tensors_and_stays_as_it_was)
     run_job((job){"keep_the_current_gpu", 2});
 }
 
-RANK_PROGRAM(measure_the_pool)
+RANK_PROGRAM(measure_staging_buffers)
 {
     uint64_t pinned[2];
     for (size_t i = 0; i < 2; i++) {
-        specimen s = start_on_gpu("algorithm.name=local_sgd", (i + 1) * 600000, false);
+        mixed_model s = start_on_gpu("algorithm.name=local_sgd", (i + 1) * 600000, false);
         emulator_counts before = emulator_count();
         ok(hearsay_after_update(s.h, 0.1));
-        REQUIRE(SINCE(before, copies_both_ways) > 0 && before.device_bytes == s.twin.bytes);
-        pinned[i] = before.pinned_bytes - s.twin.bytes;
-        close_specimen(&s);
+        REQUIRE(SINCE(before, copies_both_ways) > 0 && before.device_bytes == s.mirror.bytes);
+        pinned[i] = before.pinned_bytes - s.mirror.bytes;
+        close_mixed_model(&s);
     }
     REQUIRE(pinned[0] == pinned[1] && pinned[0] <= 8 << 20);
 }
 
 Test(gpu_runs, a_pool_that_does_not_grow_with_the_model_copies_both_ways_at_once)
 {
-    run_job((job){"measure_the_pool", 2});
+    run_job((job){"measure_staging_buffers", 2});
 }
 
 RANK_PROGRAM(count_launches)
@@ -180,15 +181,15 @@ Test(gpu_runs, thousands_of_tensors_take_one_launch_each_to_flatten_mix_and_unfl
 /* Rank 0's GPU is three timeouts behind its host. */
 RANK_PROGRAM(run_ahead_of_the_gpu)
 {
-    specimen s = start_on_gpu("faults.peer_timeout=1", 3000, false);
+    mixed_model s = start_on_gpu("faults.peer_timeout=1", 3000, false);
     double free_at = hs_now() + 3;
     if (hearsay_rank(s.h) == 0)
-        emulator_occupy(s.twin.stream, 3);
+        emulator_occupy(s.mirror.stream, 3);
     ok(hearsay_after_update(s.h, 0.1));
     if (hearsay_rank(s.h) == 0)
         REQUIRE((hs_now() < free_at) == (strcmp(argument, "returns") == 0));
     ok(hearsay_finish(s.h));
-    close_specimen(&s);
+    close_mixed_model(&s);
 }
 
 Test(gpu_runs, a_busy_gpu_holds_up_no_background_round_and_no_heartbeat)
@@ -239,21 +240,21 @@ RANK_PROGRAM(offload_a_tensor)
 {
     enum { LONG = 3000000 };
     hearsay_session *h = open_session("%s", argument);
-    twin t = open_twin(h, sizeof(float[4 + LONG]), ON_OWN_STREAM);
-    float *host = (float *)t.host, *gpu = twin_place(&t, 0, sizeof(float[2]), true);
+    mirror t = mirror_open(h, sizeof(float[4 + LONG]), ON_OWN_STREAM);
+    float *host = (float *)t.host, *gpu = mirror_place(&t, 0, sizeof(float[2]), true);
     ok(hearsay_add_tensor(h, &(hearsay_tensor){"near", gpu, gpu + 1, 1}));
     ok(hearsay_add_tensor(h, &(hearsay_tensor){"far", host + 2, host + 3, 1}));
     ok(hearsay_add_tensor(
         h, &(hearsay_tensor){"long", host + 4, NULL, LONG, .kind = HEARSAY_STATISTIC}));
-    AROUND(&t, hearsay_start(h));
+    MIRRORED(&t, hearsay_start(h));
     emulator_counts started = emulator_count();
     host[0] = 1;
-    push(&t);
+    mirror_upload(&t);
     REQUIRE(!cudaMemcpyAsync(host + 3, gpu, sizeof(float), cudaMemcpyDefault, t.stream));
     ok(hearsay_after_backward(h));
     REQUIRE(host[3] == 1 && SINCE(started, creations) == 0);
     close_session(h);
-    close_twin(&t);
+    mirror_close(&t);
 }
 
 Test(gpu_runs, host_tensors_in_a_model_on_the_gpu_wait_for_the_stream_too)

@@ -17,15 +17,15 @@ Test(kernels_sum, adds_in_the_order_of_the_ranks)
         cr_assert_eq(out[i], 0.25F, "entry %d is %g", i, out[i]);
 }
 
-enum { MOST_PARTS = 7 };
+enum { MAX_PARTS = 7 };
 
 /* The sum goes to buffer `into`, which is one of the parts unless it is n. */
 static void check(int n, int into, size_t count, float *(*make)(uint64_t seed, size_t count))
 {
     kernel_case("%d parts of %zu into %d", n, count, into);
-    float *expected[MOST_PARTS + 1];
-    const float *parts[MOST_PARTS + 1];
-    kernel_buffer buffers[MOST_PARTS + 1] = {0};
+    float *expected[MAX_PARTS + 1];
+    const float *parts[MAX_PARTS + 1];
+    kernel_buffer buffers[MAX_PARTS + 1] = {0};
     for (int rank = 0; rank <= n; rank++) {
         expected[rank] = make((uint64_t)rank, count);
         buffers[rank] = kernel_output(hs_cpu_scalar(), expected[rank], count * sizeof(float),
@@ -53,10 +53,10 @@ Test(kernels_sum, every_size)
 
 Test(kernels_sum, may_overwrite_any_part)
 {
-    for (int n = 1; n <= MOST_PARTS; n++)
+    for (int n = 1; n <= MAX_PARTS; n++)
         for (int into = 0; into <= n; into++) {
             check(n, into, 1100, kernel_random_floats);
-            check(n, into, 100, kernel_awkward_floats);
+            check(n, into, 100, kernel_special_floats);
         }
 }
 

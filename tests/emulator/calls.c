@@ -1,6 +1,6 @@
 /* What every call goes through: the lock, the counts, the seed and planned failures. */
 #include "base/random.h"
-#include "tests/emulator/inside.h"
+#include "tests/emulator/internal.h"
 
 #include <pthread.h>
 #include <stdarg.h>

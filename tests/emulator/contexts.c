@@ -1,5 +1,5 @@
 /* The GPUs, and each thread's stack of contexts. */
-#include "tests/emulator/inside.h"
+#include "tests/emulator/internal.h"
 
 #include <cuda.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 static struct emulated_context {
     int number; /* on this host, whatever the process calls it */
     int retained;
-} gpus[MOST_GPUS];
+} gpus[MAX_GPUS];
 static int gpu_count = -1; /* until the first call of the runtime */
 
 enum { DEEPEST = 4 };
@@ -24,7 +24,7 @@ static int count_gpus(void)
         return gpu_count;
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
     list = list ? list : "0,1";
-    for (gpu_count = 0; gpu_count < MOST_GPUS && *list >= '0' && *list <= '9'; gpu_count++) {
+    for (gpu_count = 0; gpu_count < MAX_GPUS && *list >= '0' && *list <= '9'; gpu_count++) {
         char *end;
         gpus[gpu_count].number = (int)strtol(list, &end, 10);
         list = end + (*end == ',');

@@ -1,6 +1,6 @@
 /* Device memory is one range of addresses, closed to the host except while queued work runs. */
 #include "base/memory.h"
-#include "tests/emulator/inside.h"
+#include "tests/emulator/internal.h"
 
 #include <sanitizer/asan_interface.h>
 #include <stdlib.h>
@@ -9,11 +9,11 @@
 #include <unistd.h>
 
 static const size_t ARENA = (size_t)32 << 30;
-enum { ALIGNMENT = 256, JUNK = 0xcd, MOST_JUNK = 1 << 20, MOST_ALLOCATIONS = 1 << 14 };
+enum { ALIGNMENT = 256, JUNK = 0xcd, MAX_JUNK = 1 << 20, MAX_ALLOCATIONS = 1 << 14 };
 
 static char *arena;
 static size_t open_first, open_end;
-static allocation allocations[MOST_ALLOCATIONS]; /* on the GPUs, by address; then pinned ranges */
+static allocation allocations[MAX_ALLOCATIONS]; /* on the GPUs, by address; then pinned ranges */
 static size_t on_gpus, in_all;
 
 static size_t page(void)
@@ -86,7 +86,7 @@ void emulator_check_pointers(const void *parameter, size_t bytes)
 
 static void insert(size_t place, allocation a)
 {
-    if (in_all == MOST_ALLOCATIONS)
+    if (in_all == MAX_ALLOCATIONS)
         refuse("too many allocations");
     memmove(&allocations[place + 1], &allocations[place], (in_all++ - place) * sizeof a);
     allocations[place] = a;
@@ -112,8 +112,8 @@ static size_t capacity(void)
 
 static void fill_with_junk(char *start, size_t bytes)
 {
-    open_memory(start, hs_min(bytes, MOST_JUNK));
-    memset(start, JUNK, hs_min(bytes, MOST_JUNK));
+    open_memory(start, hs_min(bytes, MAX_JUNK));
+    memset(start, JUNK, hs_min(bytes, MAX_JUNK));
 }
 
 static cudaError_t allocate(void **memory, size_t bytes)
@@ -144,7 +144,7 @@ static void release(void *place)
     if (!a || a->start != start || a->gpu < 0)
         refuse("memory is freed that is not allocated");
     fill_with_junk(start, a->bytes);
-    size_t kept = hs_round_up((uintptr_t)start + MOST_JUNK, page()) - (uintptr_t)start;
+    size_t kept = hs_round_up((uintptr_t)start + MAX_JUNK, page()) - (uintptr_t)start;
     if (a->bytes > kept)
         madvise(start + kept, (a->bytes - kept) / page() * page(), MADV_DONTNEED);
     ASAN_POISON_MEMORY_REGION(start, a->bytes);

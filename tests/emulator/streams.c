@@ -1,6 +1,6 @@
 /* Streams and events. Work waits in its queue until somebody asks for it or for what depends on it,
  * so two things that no event orders tend to run in the wrong order. */
-#include "tests/emulator/inside.h"
+#include "tests/emulator/internal.h"
 
 #include <fenv.h>
 #include <stdlib.h>
@@ -37,7 +37,7 @@ struct emulated_event {
     cudaEvent_t older;
 };
 
-static struct emulated_stream defaults[MOST_GPUS];
+static struct emulated_stream defaults[MAX_GPUS];
 static cudaStream_t streams;
 static cudaEvent_t events;
 

@@ -4,13 +4,13 @@
  * Switching is by the compiler's own setjmp, since swapcontext makes a system call each time.
  * No sanitizer instruments this file.
  */
-#include "tests/emulator/inside.h"
+#include "tests/emulator/internal.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
-enum { WARP = 32, MOST_THREADS = 1024, STACK = 256 << 10 };
+enum { WARP = 32, MAX_THREADS = 1024, STACK = 256 << 10 };
 
 emulated_index threadIdx, blockIdx, blockDim, gridDim;
 
@@ -19,7 +19,7 @@ typedef struct fibre {
     struct fibre *next_idle;
 } fibre;
 
-static fibre host, fibres[MOST_THREADS], *idle, *running = &host;
+static fibre host, fibres[MAX_THREADS], *idle, *running = &host;
 static unsigned fibres_made;
 
 typedef struct {
@@ -29,8 +29,8 @@ typedef struct {
 static launch *current;
 
 static struct {
-    fibre *fibre_of[MOST_THREADS]; /* NULL until the thread starts */
-    unsigned ready[MOST_THREADS], ready_count, finished;
+    fibre *fibre_of[MAX_THREADS]; /* NULL until the thread starts */
+    unsigned ready[MAX_THREADS], ready_count, finished;
     unsigned reach; /* the next to run is among this many that became ready last */
 
     unsigned at_barrier;
@@ -39,7 +39,7 @@ static struct {
     struct {
         unsigned arrived;
         uint64_t offered[WARP], shared[WARP];
-    } warps[MOST_THREADS / WARP];
+    } warps[MAX_THREADS / WARP];
 } block;
 
 /* Whole warps, in a drawn order, so that any of them can be the one that runs ahead. */
@@ -165,7 +165,7 @@ static void run_block(void)
         *(volatile quad *)at = (quad){0xcdcdcdcd, 0xcdcdcdcd, 0xcdcdcdcd, 0xcdcdcdcd};
     }
     block.finished = 0;
-    block.reach = (const unsigned[]){1, 1, WARP, MOST_THREADS}[draw(4)];
+    block.reach = (const unsigned[]){1, 1, WARP, MAX_THREADS}[draw(4)];
     make_ready(0, blockDim.x);
     yield();
 }
@@ -188,7 +188,7 @@ static void run_grid(void *self)
 /* As in CUDA, a kernel is loaded at its first use, which allocates and waits for the GPU. */
 static void load(const void *kernel)
 {
-    static const void *loaded[MOST_GPUS][64];
+    static const void *loaded[MAX_GPUS][64];
     const void **place = loaded[current_gpu()];
     for (int i = 1; i < 64 && *place && *place != kernel; i++)
         place++;
@@ -209,7 +209,7 @@ cudaError_t emulator_launch(cudaStream_t stream, emulated_grid grid, const void 
 {
     NAMED_CALL(cudaError_t, "cudaLaunchKernelEx");
     if (grid.blocks == 0 || grid.blocks >= 2147483647 || grid.threads == 0 ||
-        grid.threads > MOST_THREADS || grid.threads % WARP != 0)
+        grid.threads > MAX_THREADS || grid.threads % WARP != 0)
         return cudaErrorInvalidConfiguration;
     load(grid.kernel);
     counts.launches++;

@@ -38,7 +38,7 @@ hearsay_status hs_engine_await_barrier(hs_engine *engine, hs_peer_position here,
 
 hearsay_status hs_engine_fail_rank(hs_engine *engine, int rank)
 {
-    PROMISE(0 <= rank && rank < RANKS);
+    FUZZ_ASSERT(0 <= rank && rank < RANKS);
     return HEARSAY_ERROR_PEER;
 }
 
@@ -53,10 +53,10 @@ void fuzz_barrier(const uint8_t *data, size_t size)
     h.rounds = (hs_rounds){&h.config, .model = &h.model};
     hs_barrier_reason reason = (hs_barrier_reason)(1 + fuzz_byte(&in) % HS_TO_CLOSE);
     hearsay_status status = hs_barrier_enter(&h, reason, 1, (double[]){1}, 1);
-    PROMISE(status == HEARSAY_OK || !strstr(hearsay_last_error(), "(null)"));
+    FUZZ_ASSERT(status == HEARSAY_OK || !strstr(hearsay_last_error(), "(null)"));
     if (!fuzz_succeeded(status))
         return;
-    PROMISE(0 <= h.barrier.callers && h.barrier.callers <= RANKS &&
-            h.barrier.latest.half_step >= 0);
+    FUZZ_ASSERT(0 <= h.barrier.callers && h.barrier.callers <= RANKS &&
+                h.barrier.latest.half_step >= 0);
     fuzz_accepted++;
 }

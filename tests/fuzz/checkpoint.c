@@ -20,7 +20,7 @@ static void write_sealed(const char *path, fuzz_input data)
     uint64_t length = line.left;
     size_t bytes = sizeof length + length + data.left;
     char *file = malloc(bytes);
-    PROMISE(file);
+    FUZZ_ASSERT(file);
     memcpy(file, &length, sizeof length);
     char *header = memcpy(file + sizeof length, line.at, length);
     memcpy(header + length, data.at, data.left);
@@ -34,21 +34,21 @@ static void write_sealed(const char *path, fuzz_input data)
 /* Whatever a file holds is damage or a later version, and never the system's fault. */
 static bool is_whole(hearsay_status status)
 {
-    PROMISE(status == HEARSAY_OK || status == HS_DAMAGED || status == HEARSAY_ERROR_CONFIG);
+    FUZZ_ASSERT(status == HEARSAY_OK || status == HS_DAMAGED || status == HEARSAY_ERROR_CONFIG);
     return fuzz_succeeded(status == HS_DAMAGED ? HEARSAY_ERROR_CONFIG : status);
 }
 
 static void read_items(const hs_shard *p)
 {
-    PROMISE(0 <= p->steps_done && p->steps_done <= p->step && p->rank < p->ranks);
+    FUZZ_ASSERT(0 <= p->steps_done && p->steps_done <= p->step && p->rank < p->ranks);
     for (size_t i = 0; i < p->header.tensor_count; i++) {
         const hs_tensor_entry *entry = &p->header.tensors[i];
-        PROMISE(p->kinds[i] != '\0' &&
-                hs_safetensors_find_tensor(&p->header, entry->name) == entry);
-        PROMISE(strchr(hs_safetensors_dtype_and_shape(entry).text, ']'));
+        FUZZ_ASSERT(p->kinds[i] != '\0' &&
+                    hs_safetensors_find_tensor(&p->header, entry->name) == entry);
+        FUZZ_ASSERT(strchr(hs_safetensors_dtype_and_shape(entry).text, ']'));
         void *bytes = hs_allocate(hs_safetensors_bytes(entry), 1, "a tensor");
-        PROMISE(bytes &&
-                hs_shard_read(p, entry, 0, hs_safetensors_bytes(entry), bytes) == HEARSAY_OK);
+        FUZZ_ASSERT(bytes &&
+                    hs_shard_read(p, entry, 0, hs_safetensors_bytes(entry), bytes) == HEARSAY_OK);
         free(bytes);
     }
 }

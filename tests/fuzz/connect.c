@@ -11,9 +11,9 @@
 
 #include <unistd.h>
 
-enum { IS_HOST = 1, HAS_LINE = 2, IS_AUTO = 4 };
+enum { IS_SERVER = 1, HAS_LINE = 2, IS_AUTO = 4 };
 
-static fuzz_star star;
+static fuzz_peers star;
 static int echo = -1; /* the far end of the line's socket */
 
 hearsay_status hs_rendezvous_open(hs_rendezvous *r, const hs_launch *launch, double timeout)
@@ -67,7 +67,7 @@ size_t hs_endpoint_address(const hs_transport *transport, char address[HS_MAX_AD
 /* The shm provider reads an address as a string. */
 hearsay_status hs_endpoint_add_peer(hs_transport *transport, int rank, const void *address)
 {
-    PROMISE(strlen(address) <= HS_MAX_ADDRESS);
+    FUZZ_ASSERT(strlen(address) <= HS_MAX_ADDRESS);
     return HEARSAY_OK;
 }
 
@@ -95,9 +95,9 @@ hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const b
 int hs_socket_open_udp(const char *host, int *port)
 {
     int pair[2];
-    PROMISE(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair) == 0);
+    FUZZ_ASSERT(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair) == 0);
     echo = pair[1];
-    PROMISE(write(echo, "short", 5) == 5); /* of a signature */
+    FUZZ_ASSERT(write(echo, "short", 5) == 5); /* of a signature */
     return pair[0];
 }
 
@@ -108,7 +108,7 @@ int hs_socket_listen(const char *host, int *port)
 
 void hs_socket_send_udp(int socket, const char *ip, int port, const void *data, size_t bytes)
 {
-    PROMISE(strlen(ip) < sizeof(hs_ip));
+    FUZZ_ASSERT(strlen(ip) < sizeof(hs_ip));
     send(echo, data, bytes, 0);
 }
 
@@ -117,19 +117,19 @@ void fuzz_connect(const uint8_t *data, size_t size)
     static const hs_logger logger = {HS_QUIET};
     fuzz_input in = {data, size};
     uint8_t switches = fuzz_byte(&in);
-    fuzz_open_star(&star, switches & IS_HOST, in);
+    fuzz_open_peers(&star, switches & IS_SERVER, in);
     hs_network_settings settings = {switches & IS_AUTO ? "auto" : "tcp", NULL, 1, &logger,
                                     .oob_timeout = switches & HAS_LINE ? 1 : 0};
     hs_network network;
     bool is_open = fuzz_succeeded(hs_network_open(&network, &star.launch, &settings));
-    for (int rank = 0; is_open && rank < FUZZ_STAR_RANKS; rank++) {
+    for (int rank = 0; is_open && rank < FUZZ_RANKS; rank++) {
         const char *name = network.hosts[rank];
-        PROMISE(strlen(name) < (size_t)(network.hosts[1] - network.hosts[0]));
+        FUZZ_ASSERT(strlen(name) < (size_t)(network.hosts[1] - network.hosts[0]));
         if (network.oob)
             network.oob->send(network.oob, rank, "", 1);
     }
     /* The cores are divided by it. */
-    PROMISE(!is_open || network.core_sharers >= 1);
+    FUZZ_ASSERT(!is_open || network.core_sharers >= 1);
     fuzz_accepted += is_open;
     hs_network_close(&network);
     fuzz_close_far_ends(&star);

@@ -16,9 +16,9 @@ typedef struct {
 static hs_post_result post(hs_transport *transport, hs_message *request)
 {
     stand_in *s = (stand_in *)transport;
-    PROMISE(s->posted_count < ROOM && s->done_count < ROOM);
-    PROMISE(!request->sending || (0 <= request->peer && request->peer < RANKS));
-    PROMISE(request->length <= transport->max_message);
+    FUZZ_ASSERT(s->posted_count < ROOM && s->done_count < ROOM);
+    FUZZ_ASSERT(!request->sending || (0 <= request->peer && request->peer < RANKS));
+    FUZZ_ASSERT(request->length <= transport->max_message);
     if (request->sending)
         s->done[s->done_count++] = request;
     else
@@ -44,7 +44,7 @@ static void deliver(stand_in *s, fuzz_input *in)
 {
     uint16_t length;
     fuzz_take(in, &length, sizeof length);
-    PROMISE(s->posted_count > 0); /* there is always a receive for a note */
+    FUZZ_ASSERT(s->posted_count > 0); /* there is always a receive for a note */
     hs_message *request = s->posted[--s->posted_count];
     request->error = length > request->length ? "it is too long" : NULL;
     request->length = hs_min(length, request->length);
@@ -56,13 +56,14 @@ static void deliver(stand_in *s, fuzz_input *in)
 static void check_knowledge(const hs_control_plane *o)
 {
     const hs_failure *failure = hs_control_plane_failure(o);
-    PROMISE(-1 <= hs_control_plane_root_of_wait(o) && hs_control_plane_root_of_wait(o) < RANKS);
-    PROMISE(0 <= hs_control_plane_furthest(o).rank && hs_control_plane_furthest(o).rank < RANKS);
+    FUZZ_ASSERT(-1 <= hs_control_plane_root_of_wait(o) && hs_control_plane_root_of_wait(o) < RANKS);
+    FUZZ_ASSERT(0 <= hs_control_plane_furthest(o).rank &&
+                hs_control_plane_furthest(o).rank < RANKS);
     if (!failure)
         return;
-    PROMISE(HEARSAY_ERROR_POISON <= failure->status && failure->status < 0);
-    PROMISE(-1 <= failure->failed_rank && failure->failed_rank < RANKS);
-    PROMISE(memchr(failure->cause, '\0', sizeof failure->cause));
+    FUZZ_ASSERT(HEARSAY_ERROR_POISON <= failure->status && failure->status < 0);
+    FUZZ_ASSERT(-1 <= failure->failed_rank && failure->failed_rank < RANKS);
+    FUZZ_ASSERT(memchr(failure->cause, '\0', sizeof failure->cause));
 }
 
 void fuzz_control_messages(const uint8_t *data, size_t size)
@@ -73,12 +74,12 @@ void fuzz_control_messages(const uint8_t *data, size_t size)
     hs_rank_map rank_map = {hosts, NULL, RANKS, OWN};
     hs_control_plane_settings settings = {.peer_timeout = 30, .rank_map = &rank_map, .beat = 0.5};
     hs_control_plane *o;
-    PROMISE(hs_control_plane_open(&o, &s.transport, &settings) == HEARSAY_OK);
+    FUZZ_ASSERT(hs_control_plane_open(&o, &s.transport, &settings) == HEARSAY_OK);
     hs_flow_control *m = hs_control_plane_flow_control(o);
     hs_message message = {.sending = true, .peer = 1};
     hs_flow_control_submit(m, &message, 0);
     hs_flow_control_flush(m);
-    PROMISE(s.done_count == 0); /* it has no credit yet */
+    FUZZ_ASSERT(s.done_count == 0); /* it has no credit yet */
     while (in.left > 0) {
         s.now += fuzz_byte(&in) / 10.0;
         int awaited = fuzz_byte(&in) % RANKS;

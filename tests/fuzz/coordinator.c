@@ -49,7 +49,8 @@ static void begin_each(rank *r, int own)
                                 .result = &r->outputs[i],
                                 .weights = (double[RANKS]){0.5, 0, 0.5},
                                 .indices = (int64_t[COUNT]){3, 1, 3}};
-        PROMISE(hs_request_open(&r->results, &c, own, RANKS, NULL, &r->requests[i]) == HEARSAY_OK);
+        FUZZ_ASSERT(hs_request_open(&r->results, &c, own, RANKS, NULL, &r->requests[i]) ==
+                    HEARSAY_OK);
         hs_queue_add(&r->queue, r->requests[i]);
         r->requests[i]->state.awaited_until = INFINITY;
     }
@@ -66,9 +67,9 @@ static void deliver(rank *r, fuzz_input *in)
     fuzz_take(in, hs_control_stream_send(theirs, own, length % LONGEST), length % LONGEST);
     char note[50];
     for (size_t bytes; (bytes = hs_control_stream_write(theirs, own, note, sizeof note)) > 24;) {
-        PROMISE(hs_control_stream_read(ours, from, note, bytes) == HEARSAY_OK);
+        FUZZ_ASSERT(hs_control_stream_read(ours, from, note, bytes) == HEARSAY_OK);
         bytes = hs_control_stream_write(ours, from, note, sizeof note);
-        PROMISE(hs_control_stream_read(theirs, own, note, bytes) == HEARSAY_OK);
+        FUZZ_ASSERT(hs_control_stream_read(theirs, own, note, bytes) == HEARSAY_OK);
     }
 }
 
@@ -77,7 +78,7 @@ static bool step(rank *r, double time)
     bool worked = false;
     hs_engine_client *client = &r->queue.client;
     bool is_well = fuzz_succeeded(client->poll(client, r->epoch, time, &worked));
-    PROMISE(!client->waits_for_missing_rank || (unsigned)client->missing_rank < RANKS);
+    FUZZ_ASSERT(!client->waits_for_missing_rank || (unsigned)client->missing_rank < RANKS);
     return is_well;
 }
 
@@ -94,8 +95,8 @@ static bool expects_little(const rank *r)
 static void check_orders(const rank *r)
 {
     for (const hearsay_request *q = r->queue.first; q; q = q->next)
-        PROMISE(!hs_operations[q->message->operation].counts_differ ||
-                q->heard[q->own] <= q->message->count);
+        FUZZ_ASSERT(!hs_operations[q->message->operation].counts_differ ||
+                    q->heard[q->own] <= q->message->count);
 }
 
 void fuzz_coordinator(const uint8_t *data, size_t size)
@@ -106,8 +107,8 @@ void fuzz_coordinator(const uint8_t *data, size_t size)
     int own = fuzz_byte(&in) % 2;
     rank r = {{own, RANKS, 1500, 128, .post = post, .now = now, .stop = ignore, .close = ignore}};
     hs_queue_open(&r.queue, &logger, 1, 30, RANKS);
-    PROMISE(hs_epoch_open(&r.epoch, (hs_connection){&r.transport},
-                          (hs_rank_map){hosts, NULL, RANKS, own}, 1, 30) == HEARSAY_OK);
+    FUZZ_ASSERT(hs_epoch_open(&r.epoch, (hs_connection){&r.transport},
+                              (hs_rank_map){hosts, NULL, RANKS, own}, 1, 30) == HEARSAY_OK);
     for (int from = 0; from < RANKS; from++)
         r.senders[from] = (hs_control_stream){r.epoch->flow_control, from, RANKS};
     begin_each(&r, own);
@@ -115,8 +116,8 @@ void fuzz_coordinator(const uint8_t *data, size_t size)
     /* The lane is kept busy, since a sound order may ask for more memory than there is. */
     float word;
     hs_stream **streams = r.epoch->streams, *busy = streams[HS_NAMED_STREAM];
-    PROMISE(hs_stream_start(busy, &(hs_collective){HS_BROADCAST, &word, 1, sizeof word,
-                                                   .root = 2}) == HEARSAY_OK);
+    FUZZ_ASSERT(hs_stream_start(busy, &(hs_collective){HS_BROADCAST, &word, 1, sizeof word,
+                                                       .root = 2}) == HEARSAY_OK);
     bool is_well = step(&r, 0);
     for (int seconds = 1; is_well && in.left > 0; seconds++) {
         deliver(&r, &in);

@@ -14,11 +14,11 @@ void fuzz_edges(const uint8_t *data, size_t size)
     hs_links links = {0};
     bool is_read = fuzz_succeeded(hs_config_load(&config, "/dev/null", 2, settings, ranks));
     for (int rank = 0; is_read && rank < ranks; rank++) {
-        PROMISE(hs_links_reserve(&links, hs_graph_max_degree_of(&config.graph, rank)) ==
-                HEARSAY_OK);
+        FUZZ_ASSERT(hs_links_reserve(&links, hs_graph_max_degree_of(&config.graph, rank)) ==
+                    HEARSAY_OK);
         hs_links_fill(&links, &config.graph, rank, 0);
-        PROMISE(links.row_sum > 0 &&
-                (ranks == 1 || (links.degree > 0 && links.receiver_count > 0)));
+        FUZZ_ASSERT(links.row_sum > 0 &&
+                    (ranks == 1 || (links.degree > 0 && links.receiver_count > 0)));
     }
     fuzz_accepted += is_read;
     hs_links_free(&links);

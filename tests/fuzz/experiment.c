@@ -10,13 +10,13 @@ static void load_again(const hs_config *first, int ranks)
     hs_config_write(first, &once);
     fuzz_write_file("again.ini", (fuzz_input){(uint8_t *)once.data, once.length});
     hs_config second;
-    PROMISE(hs_config_load(&second, "again.ini", 0, NULL, ranks) == HEARSAY_OK);
+    FUZZ_ASSERT(hs_config_load(&second, "again.ini", 0, NULL, ranks) == HEARSAY_OK);
     hs_config_write(&second, &twice);
-    PROMISE(strcmp(once.data, twice.data) == 0);
+    FUZZ_ASSERT(strcmp(once.data, twice.data) == 0);
     for (const hs_ini_entry *entry = first->ini.first; entry; entry = entry->next) {
         const hs_ini_entry *again = hs_ini_find(&second.ini, entry->key);
-        PROMISE(hs_config_find(first, entry->key) ||
-                (again && strcmp(again->value, entry->value) == 0));
+        FUZZ_ASSERT(hs_config_find(first, entry->key) ||
+                    (again && strcmp(again->value, entry->value) == 0));
     }
     hs_config_free(&second);
     hs_text_free(&once);
@@ -31,7 +31,7 @@ void fuzz_experiment(const uint8_t *data, size_t size)
     char *list = fuzz_string(fuzz_until(&in, FUZZ_NEXT)), *override = fuzz_string(in);
     hs_text variable = {0};
     hs_append(&variable, "HEARSAY_SET=%s", list);
-    PROMISE(putenv(variable.data) == 0); /* setenv would keep every value for ever */
+    FUZZ_ASSERT(putenv(variable.data) == 0); /* setenv would keep every value for ever */
     hs_config config;
     hearsay_status status = hs_config_load(&config, "fuzzed.ini", in.left > 0, &override, ranks);
     unsetenv("HEARSAY_SET");

@@ -24,7 +24,7 @@ fuzz_function *fuzz_find(const char *name);
 extern size_t fuzz_accepted;
 
 _Noreturn void fuzz_fail(const char *file, int line, const char *condition);
-#define PROMISE(condition) ((condition) ? (void)0 : fuzz_fail(__FILE__, __LINE__, #condition))
+#define FUZZ_ASSERT(condition) ((condition) ? (void)0 : fuzz_fail(__FILE__, __LINE__, #condition))
 
 /* Whether a call succeeded. If not, it must have given a public status and a message. Either way
  * the message is cleared. */
@@ -51,12 +51,12 @@ char *fuzz_string(fuzz_input);
 void fuzz_write_file(const char *path, fuzz_input);
 
 /* A rendezvous whose other ranks have said what is in an input, and then hung up. */
-enum { FUZZ_STAR_RANKS = 3 };
+enum { FUZZ_RANKS = 3 };
 typedef struct {
     hs_launch launch;
     hs_rendezvous rendezvous; /* for hs_rendezvous_close */
-    int far_ends[FUZZ_STAR_RANKS];
-} fuzz_star;
+    int far_ends[FUZZ_RANKS];
+} fuzz_peers;
 
-void fuzz_open_star(fuzz_star *, bool is_host, fuzz_input);
-void fuzz_close_far_ends(fuzz_star *);
+void fuzz_open_peers(fuzz_peers *, bool is_server, fuzz_input);
+void fuzz_close_far_ends(fuzz_peers *);

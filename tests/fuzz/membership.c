@@ -5,7 +5,7 @@
 
 #include "transport/membership/agreement.h"
 
-enum { MOST_RANKS = 70, BEFORE_CAUSE = 16, PATIENCE = 60 };
+enum { MAX_RANKS = 70, BEFORE_CAUSE = 16, PATIENCE = 60 };
 
 typedef struct {
     hs_oob oob;
@@ -17,8 +17,8 @@ typedef struct {
 static void send_datagram(hs_oob *oob, int rank, const void *data, size_t bytes)
 {
     const stand_in *s = (stand_in *)oob;
-    PROMISE(0 <= rank && rank < s->size && rank != s->rank);
-    PROMISE(memchr((const char *)data + BEFORE_CAUSE, '\0', HS_CAUSE_BYTES));
+    FUZZ_ASSERT(0 <= rank && rank < s->size && rank != s->rank);
+    FUZZ_ASSERT(memchr((const char *)data + BEFORE_CAUSE, '\0', HS_CAUSE_BYTES));
 }
 
 static size_t receive(hs_oob *oob, void *data, size_t room)
@@ -40,7 +40,7 @@ static void wait(hs_oob *oob, double seconds)
 {
     stand_in *s = (stand_in *)oob;
     s->now += seconds;
-    PROMISE(seconds > 0 && s->now < s->heard_at + PATIENCE);
+    FUZZ_ASSERT(seconds > 0 && s->now < s->heard_at + PATIENCE);
 }
 
 static double now(hs_oob *oob)
@@ -52,11 +52,11 @@ static hearsay_status connect_roster(hs_oob *oob, const hs_rank_map *rank_map, u
                                      hs_connection *connection)
 {
     stand_in *s = (stand_in *)oob;
-    PROMISE(2 * rank_map->count > s->size && rank_map->count <= s->size && attempt % 2 == 0);
-    PROMISE(0 <= rank_map->dense_rank && rank_map->ranks[rank_map->dense_rank] == s->rank);
+    FUZZ_ASSERT(2 * rank_map->count > s->size && rank_map->count <= s->size && attempt % 2 == 0);
+    FUZZ_ASSERT(0 <= rank_map->dense_rank && rank_map->ranks[rank_map->dense_rank] == s->rank);
     for (int dense_rank = 0; dense_rank < rank_map->count; dense_rank++)
-        PROMISE(rank_map->ranks[dense_rank] <
-                (dense_rank + 1 < rank_map->count ? rank_map->ranks[dense_rank + 1] : s->size));
+        FUZZ_ASSERT(rank_map->ranks[dense_rank] <
+                    (dense_rank + 1 < rank_map->count ? rank_map->ranks[dense_rank + 1] : s->size));
     return s->failures-- > 0 ? hs_fail(HEARSAY_ERROR_PEER, "nobody came") : HEARSAY_OK;
 }
 
@@ -64,16 +64,16 @@ void fuzz_membership(const uint8_t *data, size_t size)
 {
     static const hs_logger logger = {HS_QUIET};
     stand_in s = {{send_datagram, receive, wait, now, connect_roster}, {data, size}};
-    s.size = 2 + fuzz_byte(&s.in) % (MOST_RANKS - 1);
+    s.size = 2 + fuzz_byte(&s.in) % (MAX_RANKS - 1);
     s.rank = fuzz_byte(&s.in) % s.size;
     s.failures = fuzz_byte(&s.in) % 10;
     int next = (s.rank + 1) % s.size;
     hs_agreement *agreement;
     hs_rank_map first = {.count = s.size, .dense_rank = s.rank};
-    PROMISE(hs_agreement_open(&agreement, &s.oob, &first, 1, &logger) == HEARSAY_OK);
+    FUZZ_ASSERT(hs_agreement_open(&agreement, &s.oob, &first, 1, &logger) == HEARSAY_OK);
     for (int losses = 0, goes_on = true; goes_on && losses < 3; losses++) {
         hs_agreement_suspect(agreement, next, "it was silent");
-        PROMISE(hs_agreement_poll(agreement));
+        FUZZ_ASSERT(hs_agreement_poll(agreement));
         hs_rank_map rank_map;
         hs_connection connection;
         hs_heartbeat_deadlines watch = {1, {next}, {s.now + 1}};

@@ -13,7 +13,7 @@
 static void *allocate(size_t bytes)
 {
     void *memory = hs_allocate(bytes, 1, "a test");
-    PROMISE(memory);
+    FUZZ_ASSERT(memory);
     return memory;
 }
 
@@ -70,9 +70,9 @@ void fuzz_message(const uint8_t *data, size_t size)
     }
     float *plain = decode(c, hs_cpu_scalar(), count, sent),
           *fast = decode(c, c.device, count, sent);
-    PROMISE(!plain == !fast && (plain || !is_intact));
+    FUZZ_ASSERT(!plain == !fast && (plain || !is_intact));
     for (size_t i = 0; plain && i < count; i++)
-        PROMISE(plain[i] == fast[i] || (isnan(plain[i]) && isnan(fast[i])));
+        FUZZ_ASSERT(plain[i] == fast[i] || (isnan(plain[i]) && isnan(fast[i])));
     fuzz_accepted += plain != NULL;
     free(plain);
     free(fast);

@@ -15,17 +15,17 @@ static void check_file(fuzz_input old)
     size_t room = old.left + (1 << 13);
     char *text = calloc(room + 1, 1);
     FILE *file = fopen(PATH, "re");
-    PROMISE(text && file);
+    FUZZ_ASSERT(text && file);
     size_t kept = fread(text, 1, room, file);
     fclose(file);
     for (int line = 0; line < NEW_LINES; line++) {
-        PROMISE(kept > 0 && text[kept - 1] == '\n');
+        FUZZ_ASSERT(kept > 0 && text[kept - 1] == '\n');
         const char *end = memrchr(text, '\n', kept - 1);
         kept = end ? (size_t)(end + 1 - text) : 0;
     }
-    PROMISE(kept <= old.left && memcmp(text, old.at, kept) == 0);
+    FUZZ_ASSERT(kept <= old.left && memcmp(text, old.at, kept) == 0);
     const char *added = text + kept;
-    PROMISE(!strstr(added, "inf") && !strstr(added, "nan") && !strstr(added, "\"rounds\":-"));
+    FUZZ_ASSERT(!strstr(added, "inf") && !strstr(added, "nan") && !strstr(added, "\"rounds\":-"));
     fuzz_accepted += kept > 0;
     free(text);
 }
@@ -39,10 +39,11 @@ void fuzz_metrics(const uint8_t *data, size_t size)
     fuzz_write_file(PATH, (fuzz_input){data, size});
     hs_metrics m = {0};
     hs_run run = {.number = 1, .ranks = 1, .step = 8};
-    PROMISE(hs_metrics_open(&m, &config, &network, &logger, run, (hs_counters){0}) == HEARSAY_OK);
+    FUZZ_ASSERT(hs_metrics_open(&m, &config, &network, &logger, run, (hs_counters){0}) ==
+                HEARSAY_OK);
     hs_metrics_round(&m, 12, (hs_counters){0});
     hs_metrics_finish(&m, 12, (hs_counters){0});
     check_file((fuzz_input){data, size});
-    PROMISE(hs_metrics_scalar(&m, 8, "loss", 1) == HEARSAY_OK && m.is_open);
+    FUZZ_ASSERT(hs_metrics_scalar(&m, 8, "loss", 1) == HEARSAY_OK && m.is_open);
     hs_metrics_close(&m);
 }

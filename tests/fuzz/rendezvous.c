@@ -3,21 +3,21 @@
 
 #include "base/error.h"
 
-enum { IS_HOST = 1, HAS_FAILED = 2 };
+enum { IS_SERVER = 1, HAS_FAILED = 2 };
 
 void fuzz_rendezvous(const uint8_t *data, size_t size)
 {
     fuzz_input in = {data, size};
     uint8_t switches = fuzz_byte(&in), bytes = fuzz_byte(&in), record[UINT8_MAX] = {0};
-    fuzz_star star;
-    fuzz_open_star(&star, switches & IS_HOST, in);
+    fuzz_peers star;
+    fuzz_open_peers(&star, switches & IS_SERVER, in);
     hearsay_status own = switches & HAS_FAILED ? hs_fail(HEARSAY_ERROR_SYSTEM, "no") : HEARSAY_OK;
     hs_gathered all;
     if (fuzz_succeeded(hs_rendezvous_allgather(&star.rendezvous, own, record, bytes, &all,
                                                (hs_progress_callback){0}))) {
-        PROMISE(own == HEARSAY_OK);
-        PROMISE(all.stride >= bytes && all.stride % 8 == 0);
-        memset(all.records, 0, FUZZ_STAR_RANKS * all.stride);
+        FUZZ_ASSERT(own == HEARSAY_OK);
+        FUZZ_ASSERT(all.stride >= bytes && all.stride % 8 == 0);
+        memset(all.records, 0, FUZZ_RANKS * all.stride);
         free(all.records);
         fuzz_accepted++;
     }

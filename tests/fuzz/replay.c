@@ -15,14 +15,14 @@ typedef struct {
     size_t size;
 } sample;
 
-static void mutate(sample *s, uint64_t dice)
+static void mutate(sample *s, uint64_t rng)
 {
     static const uint8_t edges[] = {0, 1, 0x7f, 0x80, 0xff, '\n', '"', '.', '-', '9', 'e', ' '};
     if (s->size == 0)
         return;
-    size_t at = hs_random(dice, 0) % s->size, from = hs_random(dice, 1) % s->size;
-    size_t span = hs_min(1 + hs_random(dice, 2) % 8, s->size - hs_max(at, from));
-    switch (dice % 8) {
+    size_t at = hs_random(rng, 0) % s->size, from = hs_random(rng, 1) % s->size;
+    size_t span = hs_min(1 + hs_random(rng, 2) % 8, s->size - hs_max(at, from));
+    switch (rng % 8) {
     case 0:
         s->size = at;
         break;
@@ -35,10 +35,10 @@ static void mutate(sample *s, uint64_t dice)
         break;
     case 3:
     case 4:
-        memset(s->bytes + at, edges[hs_random(dice, 3) % HS_COUNT(edges)], span);
+        memset(s->bytes + at, edges[hs_random(rng, 3) % HS_COUNT(edges)], span);
         break;
     default:
-        s->bytes[at] ^= 1U << hs_random(dice, 3) % 8;
+        s->bytes[at] ^= 1U << hs_random(rng, 3) % 8;
     }
 }
 

@@ -33,15 +33,15 @@ fuzz_function *fuzz_find(const char *name)
 
 void fuzz_fail(const char *file, int line, const char *condition)
 {
-    fprintf(stderr, "%s:%d: broken promise: %s\nlatest error: %s\n", file, line, condition,
+    fprintf(stderr, "%s:%d: failed assertion: %s\nlatest error: %s\n", file, line, condition,
             hearsay_last_error());
     abort();
 }
 
 bool fuzz_succeeded(hearsay_status status)
 {
-    PROMISE(HEARSAY_ERROR_POISON <= status && status <= HEARSAY_OK);
-    PROMISE(status == HEARSAY_OK || hearsay_last_error()[0] != '\0');
+    FUZZ_ASSERT(HEARSAY_ERROR_POISON <= status && status <= HEARSAY_OK);
+    FUZZ_ASSERT(status == HEARSAY_OK || hearsay_last_error()[0] != '\0');
     hs_set_error("%s", "");
     return status == HEARSAY_OK;
 }
@@ -75,7 +75,7 @@ fuzz_input fuzz_until(fuzz_input *in, const char *separator)
 char *fuzz_string(fuzz_input in)
 {
     char *string = malloc(in.left + 1);
-    PROMISE(string);
+    FUZZ_ASSERT(string);
     fuzz_take(&in, string, in.left + 1);
     return string;
 }
@@ -85,31 +85,31 @@ void fuzz_write_file(const char *path, fuzz_input in)
 {
     unlink(path);
     int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    PROMISE(file >= 0 && hs_write_fully(file, in.at, in.left) && close(file) == 0);
+    FUZZ_ASSERT(file >= 0 && hs_write_fully(file, in.at, in.left) && close(file) == 0);
 }
 
-void fuzz_open_star(fuzz_star *s, bool is_host, fuzz_input in)
+void fuzz_open_peers(fuzz_peers *s, bool is_server, fuzz_input in)
 {
     enum { LONGEST = 1 << 13 }; /* so that no socket's buffer fills */
-    s->launch = (hs_launch){is_host ? 0 : 1, FUZZ_STAR_RANKS};
-    int *sockets = calloc(FUZZ_STAR_RANKS, sizeof *sockets);
-    PROMISE(sockets);
+    s->launch = (hs_launch){is_server ? 0 : 1, FUZZ_RANKS};
+    int *sockets = calloc(FUZZ_RANKS, sizeof *sockets);
+    FUZZ_ASSERT(sockets);
     s->rendezvous = (hs_rendezvous){&s->launch, .timeout = 1, sockets, .address = {"127.0.0.1"}};
-    for (int rank = 0; rank < FUZZ_STAR_RANKS; rank++) {
+    for (int rank = 0; rank < FUZZ_RANKS; rank++) {
         int pair[2] = {-1, -1};
-        if (is_host == (rank > 0)) {
+        if (is_server == (rank > 0)) {
             fuzz_input said = fuzz_until(&in, FUZZ_NEXT);
-            PROMISE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
-            PROMISE(hs_write_fully(pair[1], said.at, hs_min(said.left, LONGEST)));
-            PROMISE(shutdown(pair[1], SHUT_WR) == 0);
+            FUZZ_ASSERT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
+            FUZZ_ASSERT(hs_write_fully(pair[1], said.at, hs_min(said.left, LONGEST)));
+            FUZZ_ASSERT(shutdown(pair[1], SHUT_WR) == 0);
         }
         sockets[rank] = pair[0];
         s->far_ends[rank] = pair[1];
     }
 }
 
-void fuzz_close_far_ends(fuzz_star *s)
+void fuzz_close_far_ends(fuzz_peers *s)
 {
-    for (int rank = 0; rank < FUZZ_STAR_RANKS; rank++)
+    for (int rank = 0; rank < FUZZ_RANKS; rank++)
         hs_socket_close(&s->far_ends[rank]);
 }

@@ -4,9 +4,9 @@
 #include "base/siphash.h"
 #include "tests/support/rank.h"
 
-twin open_twin(hearsay_session *h, size_t bytes, twin_mode mode)
+mirror mirror_open(hearsay_session *h, size_t bytes, mirror_mode mode)
 {
-    twin t = {hs_map_pages(bytes, "a twin"), .bytes = bytes};
+    mirror t = {hs_map_pages(bytes, "a mirror"), .bytes = bytes};
     REQUIRE(t.host);
     if (mode == ON_HOST)
         return t;
@@ -19,7 +19,7 @@ twin open_twin(hearsay_session *h, size_t bytes, twin_mode mode)
     return t;
 }
 
-uint64_t close_twin(twin *t)
+uint64_t mirror_close(mirror *t)
 {
     REQUIRE(!t->gpu || cudaFree(t->gpu) == cudaSuccess);
     REQUIRE(!t->gpu || cudaHostUnregister(t->host) == cudaSuccess);
@@ -28,9 +28,9 @@ uint64_t close_twin(twin *t)
     return t->hash;
 }
 
-void *twin_place(twin *t, size_t offset, size_t bytes, bool on_gpu)
+void *mirror_place(mirror *t, size_t offset, size_t bytes, bool on_gpu)
 {
-    REQUIRE(offset + bytes <= t->bytes && t->part_count < TWIN_PARTS);
+    REQUIRE(offset + bytes <= t->bytes && t->part_count < MIRROR_PARTS);
     if (!on_gpu || bytes == 0)
         return t->host + offset;
     t->parts[t->part_count].offset = offset;
@@ -38,19 +38,19 @@ void *twin_place(twin *t, size_t offset, size_t bytes, bool on_gpu)
     return t->gpu + offset;
 }
 
-static void copy_parts(twin *t, char *to, const char *from)
+static void copy_parts(mirror *t, char *to, const char *from)
 {
     for (int i = 0; i < t->part_count; i++)
         REQUIRE(cudaMemcpyAsync(to + t->parts[i].offset, from + t->parts[i].offset,
                                 t->parts[i].bytes, cudaMemcpyDefault, t->stream) == cudaSuccess);
 }
 
-void push(twin *t)
+void mirror_upload(mirror *t)
 {
     copy_parts(t, t->gpu, t->host);
 }
 
-void pull(twin *t)
+void mirror_download(mirror *t)
 {
     copy_parts(t, t->host, t->gpu);
     REQUIRE(!t->gpu || cudaStreamSynchronize(t->stream) == cudaSuccess);

@@ -1,6 +1,8 @@
-/* Stands in for a program that trains on a GPU. The test computes on `host`, and the parts that it
- * has placed on the GPU are copied up before each of Hearsay's calls and down after it. The copies
- * are on the program's stream, so an event that is missing on either side gives stale values.
+/* A host buffer with a mirror on the GPU, by which a test stands in for a GPU training program.
+ *
+ * The test computes on `host`. The parts that it has placed on the GPU are uploaded before each
+ * call of Hearsay and downloaded after it; MIRRORED does both. The copies are on the program's
+ * stream, so a missing event on either side shows as stale values.
  */
 #pragma once
 
@@ -8,9 +10,9 @@
 #include <hearsay.h>
 #include <stdbool.h>
 
-typedef enum { ON_HOST, ON_DEFAULT_STREAM, ON_OWN_STREAM } twin_mode;
+typedef enum { ON_HOST, ON_DEFAULT_STREAM, ON_OWN_STREAM } mirror_mode;
 
-enum { TWIN_PARTS = 32 };
+enum { MIRROR_PARTS = 32 };
 
 typedef struct {
     char *host, *gpu; /* `gpu` is NULL under ON_HOST, which makes no CUDA call */
@@ -18,22 +20,22 @@ typedef struct {
     cudaStream_t stream;
     struct {
         size_t offset, bytes;
-    } parts[TWIN_PARTS];
+    } parts[MIRROR_PARTS];
     int part_count;
-    uint64_t hash; /* of `host` after every pull */
-} twin;
+    uint64_t hash; /* a running hash of `host` after every download */
+} mirror;
 
-/* Zeroed, on the current GPU. It tells the session of the stream. */
-twin open_twin(hearsay_session *, size_t bytes, twin_mode);
+/* Allocates zeroed memory, mirrored on the current GPU, and tells the session the stream. */
+mirror mirror_open(hearsay_session *, size_t bytes, mirror_mode);
 
 /* Returns the hash. */
-uint64_t close_twin(twin *);
+uint64_t mirror_close(mirror *);
 
-/* The address to give Hearsay for a part. */
-void *twin_place(twin *, size_t offset, size_t bytes, bool on_gpu);
+/* Declares a part of the buffer, and returns the address to pass to Hearsay for it. */
+void *mirror_place(mirror *, size_t offset, size_t bytes, bool on_gpu);
 
-/* Only the second waits. */
-void push(twin *);
-void pull(twin *);
+/* The upload is asynchronous. The download waits for the stream. */
+void mirror_upload(mirror *);
+void mirror_download(mirror *);
 
-#define AROUND(t, call) (push(t), ok(call), pull(t))
+#define MIRRORED(t, call) (mirror_upload(t), ok(call), mirror_download(t))

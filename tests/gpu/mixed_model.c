@@ -22,7 +22,8 @@ static float value_of(const hearsay_tensor *t, size_t i)
     return t->master ? get(t->master, HEARSAY_FLOAT32, i) : get(t->data, t->type, i);
 }
 
-/* A copy is cut short, which is not how Hearsay rounds, so it shows who wrote it last. */
+/* The 16-bit copy of a master is truncated, whereas Hearsay rounds, so it shows who wrote it last.
+ */
 static void set_value(const hearsay_tensor *t, size_t i, float value)
 {
     if (t->master)
@@ -38,7 +39,7 @@ typedef struct {
 } kind;
 
 /* All data comes first, then the gradients, then the master copies. */
-static void place(specimen *s, specimen_plan plan, const kind *kinds, hearsay_tensor *given)
+static void place(mixed_model *s, mixed_options plan, const kind *kinds, hearsay_tensor *given)
 {
     size_t offset = 0;
     for (int array = 0; array < 3; array++) {
@@ -50,7 +51,8 @@ static void place(specimen *s, specimen_plan plan, const kind *kinds, hearsay_te
             if (plan.varied)
                 offset = array == 2 ? hs_round_up(offset, 4) : offset + (size_t)i % 3;
             bool on_gpu = plan.mode != ON_HOST && !(plan.on_host >> (3 * i + array) & 1);
-            void *places[] = {s->twin.host + offset, twin_place(&s->twin, offset, bytes, on_gpu)};
+            void *places[] = {s->mirror.host + offset,
+                              mirror_place(&s->mirror, offset, bytes, on_gpu)};
             hearsay_tensor *both[] = {&s->tensors[i], &given[i]};
             for (int j = 0; j < 2; j++) {
                 both[j]->data = array == 0 ? places[j] : both[j]->data;
@@ -62,9 +64,9 @@ static void place(specimen *s, specimen_plan plan, const kind *kinds, hearsay_te
     }
 }
 
-specimen add_specimen(hearsay_session *h, specimen_plan plan)
+mixed_model add_mixed_model(hearsay_session *h, mixed_options plan)
 {
-    const kind kinds[SPECIMEN_TENSORS] = {
+    const kind kinds[MIXED_TENSORS] = {
         {"first", plan.count, HEARSAY_FLOAT32, .has_grad = true},
         {"second", plan.count, plan.varied ? HEARSAY_BFLOAT16 : HEARSAY_FLOAT32, .has_grad = true,
          .has_master = plan.varied},
@@ -74,9 +76,9 @@ specimen add_specimen(hearsay_session *h, specimen_plan plan)
         {"variance", 19, HEARSAY_FLOAT32, .is_statistic = true},
         {"mean", 5, HEARSAY_FLOAT16, .has_master = true, .is_statistic = true},
     };
-    specimen s = {h, open_twin(h, 16 * plan.count + 4096, plan.mode),
-                  .tensor_count = plan.varied ? SPECIMEN_TENSORS : 2};
-    hearsay_tensor given[SPECIMEN_TENSORS];
+    mixed_model s = {h, mirror_open(h, 16 * plan.count + 4096, plan.mode),
+                     .tensor_count = plan.varied ? MIXED_TENSORS : 2};
+    hearsay_tensor given[MIXED_TENSORS];
     for (int i = 0; i < s.tensor_count; i++)
         given[i] = s.tensors[i] =
             (hearsay_tensor){kinds[i].name, .count = kinds[i].count, .type = kinds[i].type,
@@ -90,24 +92,24 @@ specimen add_specimen(hearsay_session *h, specimen_plan plan)
     return s;
 }
 
-void step_specimen(specimen *s)
+void step_mixed_model(mixed_model *s)
 {
     uint64_t seed = 1000 * (uint64_t)hearsay_steps_done(s->h) + (uint64_t)hearsay_rank(s->h);
     const hearsay_tensor *end = s->tensors + s->tensor_count;
     for (const hearsay_tensor *t = s->tensors; t < end; t++)
         for (size_t e = 0; t->grad && e < t->count; e++)
             set(t->grad, t->type, e, get(t->data, t->type, e) - hs_random_signed(seed, e));
-    AROUND(&s->twin, hearsay_after_backward(s->h));
+    MIRRORED(&s->mirror, hearsay_after_backward(s->h));
     for (const hearsay_tensor *t = s->tensors; t < end; t++)
         for (size_t e = 0; e < t->count; e++)
             set_value(t, e,
                       value_of(t, e) -
                           0.1F * (t->grad ? get(t->grad, t->type, e) : hs_random_signed(seed, e)));
-    AROUND(&s->twin, hearsay_after_update(s->h, 0.1));
+    MIRRORED(&s->mirror, hearsay_after_update(s->h, 0.1));
 }
 
-uint64_t close_specimen(specimen *s)
+uint64_t close_mixed_model(mixed_model *s)
 {
     close_session(s->h);
-    return close_twin(&s->twin);
+    return mirror_close(&s->mirror);
 }

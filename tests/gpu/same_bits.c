@@ -1,4 +1,5 @@
-/* Whole runs with tensors on the GPU, against the same runs on the host. */
+/* Rank programs that train with tensors on the GPU and require the bits of the same run on the
+ * host. The Criterion suites run them on the emulator, and tests/gpu-check on a real GPU. */
 #include "base/memory.h"
 #include "base/random.h"
 #include "tests/gpu/mixed_model.h"
@@ -8,38 +9,38 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void evaluate(specimen *s)
+static void evaluate(mixed_model *s)
 {
-    char *before = malloc(s->twin.bytes);
+    char *before = malloc(s->mirror.bytes);
     REQUIRE(before);
-    memcpy(before, s->twin.host, s->twin.bytes);
-    AROUND(&s->twin, hearsay_begin_evaluation(s->h));
-    AROUND(&s->twin, hearsay_end_evaluation(s->h));
-    REQUIRE(memcmp(before, s->twin.host, s->twin.bytes) == 0);
+    memcpy(before, s->mirror.host, s->mirror.bytes);
+    MIRRORED(&s->mirror, hearsay_begin_evaluation(s->h));
+    MIRRORED(&s->mirror, hearsay_end_evaluation(s->h));
+    REQUIRE(memcmp(before, s->mirror.host, s->mirror.bytes) == 0);
     free(before);
 }
 
-/* Rank 1 stops early, and serves the others' rounds and their evaluation. */
-static uint64_t train(const char *settings, specimen_plan plan, int steps)
+/* Rank 1 finishes early, and goes on taking part in the others' rounds and evaluations. */
+static uint64_t train(const char *settings, mixed_options plan, int steps)
 {
     hearsay_session *h = open_session("run.log=quiet %s", settings);
     if (plan.on_host != 0) /* ranks need not agree on where their tensors are */
         plan.on_host = (uint32_t)hs_random(plan.on_host, (uint64_t)hearsay_rank(h));
-    specimen s = add_specimen(h, plan);
-    AROUND(&s.twin, hearsay_start(h));
+    mixed_model s = add_mixed_model(h, plan);
+    MIRRORED(&s.mirror, hearsay_start(h));
     for (int step = 1; step <= (hearsay_rank(h) == 1 ? steps / 2 : steps); step++) {
-        step_specimen(&s);
+        step_mixed_model(&s);
         if (step % 3 == 0)
             evaluate(&s);
     }
-    AROUND(&s.twin, hearsay_finish(h));
-    return close_specimen(&s);
+    MIRRORED(&s.mirror, hearsay_finish(h));
+    return close_mixed_model(&s);
 }
 
 static void compare(const char *settings, size_t count, bool varied, int steps, uint32_t mixing)
 {
-    uint64_t on_host = train(settings, (specimen_plan){count, varied, ON_HOST}, steps);
-    const specimen_plan plans[] = {{count, varied, ON_OWN_STREAM},
+    uint64_t on_host = train(settings, (mixed_options){count, varied, ON_HOST}, steps);
+    const mixed_options plans[] = {{count, varied, ON_OWN_STREAM},
                                    {count, varied, ON_DEFAULT_STREAM, mixing}};
     for (size_t i = 0; i < (mixing ? 2 : 1); i++)
         if (train(settings, plans[i], steps) != on_host)
@@ -64,24 +65,24 @@ static void agree(const char *settings)
 {
     enum { COUNT = 1501 };
     hearsay_session *h = open_session("run.log=quiet %s", settings);
-    twin t = open_twin(h, sizeof(float[COUNT]), ON_OWN_STREAM);
+    mirror t = mirror_open(h, sizeof(float[COUNT]), ON_OWN_STREAM);
     float *x = (float *)t.host, mean = (float)(hearsay_size(h) - 1) / 2;
     ok(hearsay_add_tensor(h,
-                          &(hearsay_tensor){"x", twin_place(&t, 0, t.bytes, true), NULL, COUNT}));
-    AROUND(&t, hearsay_start(h));
+                          &(hearsay_tensor){"x", mirror_place(&t, 0, t.bytes, true), NULL, COUNT}));
+    MIRRORED(&t, hearsay_start(h));
     for (size_t i = 0; i < COUNT; i++)
         x[i] = (float)hearsay_rank(h);
     for (double distance = 1; distance > 1e-3;) {
         REQUIRE(hearsay_steps_done(h) < 20000);
-        AROUND(&t, hearsay_after_update(h, 0));
+        MIRRORED(&t, hearsay_after_update(h, 0));
         distance = fabsf(x[0] - mean) + fabsf(x[COUNT - 1] - mean);
         ok(hearsay_average(h, &distance, 1));
     }
-    AROUND(&t, hearsay_finish(h));
+    MIRRORED(&t, hearsay_finish(h));
     for (size_t i = 0; i < COUNT; i++)
         REQUIRE(fabsf(x[i] - mean) < 1e-5F);
     close_session(h);
-    close_twin(&t);
+    mirror_close(&t);
 }
 
 RANK_PROGRAM(timed_algorithms_agree_on_the_gpu)
@@ -91,7 +92,8 @@ RANK_PROGRAM(timed_algorithms_agree_on_the_gpu)
             agree(every_setting(i));
 }
 
-/* Every buffer of a lane is used again, and a host tensor takes more than one chunk. */
+/* The models are long enough that every staging buffer of a stream is reused, and that a host
+ * tensor takes more than one chunk. */
 RANK_PROGRAM(a_long_model_gives_the_hosts_bits)
 {
     compare("algorithm.name=elastic", 400001, false, 2, 0);

@@ -1,4 +1,6 @@
-/* Replays the trajectories in tests/reference, which public implementations computed. */
+/* A rank program that replays the trajectories in tests/reference, which public implementations
+ * computed, with tensors on the host and on the GPU. Both must stay within 1e-5 of the reference
+ * and give the same bits. */
 #include "base/memory.h"
 #include "base/text.h"
 #include "tests/gpu/mirrored_buffer.h"
@@ -51,7 +53,7 @@ static bool is_recorded(FILE *file, int step)
     return recorded;
 }
 
-/* The model, and then its gradient. Returns the count of each. */
+/* `memory` holds the model and then its gradient. Returns the number of parameters. */
 static int add_tensors(hearsay_session *h, FILE *file, float *memory)
 {
     int count = 0;
@@ -76,9 +78,9 @@ static uint64_t replay(const char *name, bool on_gpu)
     hs_format(path, sizeof path, SOURCE_DIR "/tests/reference/%s.txt", name);
     FILE *file = fopen(path, "r");
     REQUIRE(file && read_count(file, "ranks") == hearsay_size(h));
-    twin t = open_twin(h, 2 * sizeof(float[MOST]), on_gpu ? ON_OWN_STREAM : ON_HOST);
+    mirror t = mirror_open(h, 2 * sizeof(float[MOST]), on_gpu ? ON_OWN_STREAM : ON_HOST);
     float *x = (float *)t.host, *grad = x + MOST;
-    int count = add_tensors(h, file, twin_place(&t, 0, 2 * sizeof(float[MOST]), on_gpu));
+    int count = add_tensors(h, file, mirror_place(&t, 0, 2 * sizeof(float[MOST]), on_gpu));
 
     double lr[MOST] = {0}, target[MOST] = {0}, model[MOST] = {0}, worst = -1;
     int steps = read_count(file, "steps");
@@ -87,14 +89,14 @@ static uint64_t replay(const char *name, bool on_gpu)
     read_own(file, "target", 0, h, target, count);
     for (int i = 0; i < count; i++)
         x[i] = hearsay_rank(h) == 0 ? (float)model[i] : NAN;
-    AROUND(&t, hearsay_start(h));
+    MIRRORED(&t, hearsay_start(h));
     for (int step = 1; step <= steps; step++) {
         for (int i = 0; i < count; i++)
             grad[i] = x[i] - (float)target[i];
-        AROUND(&t, hearsay_after_backward(h));
+        MIRRORED(&t, hearsay_after_backward(h));
         for (int i = 0; i < count; i++)
             x[i] -= (float)lr[step - 1] * grad[i];
-        AROUND(&t, hearsay_after_update(h, lr[step - 1]));
+        MIRRORED(&t, hearsay_after_update(h, lr[step - 1]));
         if (!is_recorded(file, step))
             continue;
         read_own(file, "model", step, h, model, count);
@@ -105,11 +107,11 @@ static uint64_t replay(const char *name, bool on_gpu)
     }
     REQUIRE(worst >= 0 && !next_word(file, word));
     fclose(file);
-    AROUND(&t, hearsay_finish(h));
+    MIRRORED(&t, hearsay_finish(h));
     if (hearsay_rank(h) == 0)
         printf("%s on the %s: worst error %.2g\n", name, on_gpu ? "GPU" : "CPU", worst);
     hearsay_close(h);
-    return close_twin(&t);
+    return mirror_close(&t);
 }
 
 static const char *const names[] = {"allreduce", "local_sgd", "elastic", "bmuf",   "async_bmuf",

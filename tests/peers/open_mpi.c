@@ -7,17 +7,17 @@
 #include <stdlib.h>
 
 typedef struct {
-    int counts[MOST_MEMBERS], starts[MOST_MEMBERS];
+    int counts[MAX_MEMBERS], starts[MAX_MEMBERS];
 } layout;
 
-static MPI_Datatype type_of(const drill *d)
+static MPI_Datatype type_of(const collective_case *d)
 {
     return d->type == HEARSAY_BYTES   ? MPI_UINT8_T
            : d->type == HEARSAY_INT32 ? MPI_INT32_T
                                       : MPI_INT64_T;
 }
 
-static MPI_Op reduction_of(const drill *d)
+static MPI_Op reduction_of(const collective_case *d)
 {
     return d->reduction == HEARSAY_SUM ? MPI_SUM : d->reduction == HEARSAY_MIN ? MPI_MIN : MPI_MAX;
 }
@@ -32,7 +32,8 @@ static int lay_out(layout *l, int members)
 }
 
 /* Returns how many elements arrived in `result`. Receivers learn the counts from MPI. */
-static int communicate(const drill *d, int member, MPI_Comm group, void *data, void *result)
+static int communicate(const collective_case *d, int member, MPI_Comm group, void *data,
+                       void *result)
 {
     MPI_Datatype type = type_of(d);
     int count = (int)given_count(d, member), arrived = 0;
@@ -86,7 +87,7 @@ static int communicate(const drill *d, int member, MPI_Comm group, void *data, v
     return arrived;
 }
 
-static void run(const drill *d, int rank)
+static void run(const collective_case *d, int rank)
 {
     int member = member_of(d, rank);
     MPI_Comm group;
@@ -94,7 +95,7 @@ static void run(const drill *d, int rank)
     if (member < 0)
         return;
     void *data = given_data(d, member);
-    void *result = room_for((size_t)d->members * d->count * width_of(d->type));
+    void *result = zeroed_bytes((size_t)d->members * d->count * width_of(d->type));
     size_t arrived = (size_t)communicate(d, member, group, data, result);
     if (has_result(d, member))
         print_outcome(d, result, arrived);
@@ -116,7 +117,7 @@ int main(int argc, char **argv)
     if (argc != 3 || !freopen(path, "w", stdout))
         return 1;
     for (int i = 0; i < strtol(argv[2], NULL, 10); i++) {
-        drill d = draw_integer_drill(strtoull(argv[1], NULL, 10), i, size);
+        collective_case d = draw_integer_case(strtoull(argv[1], NULL, 10), i, size);
         run(&d, rank);
     }
     return MPI_Finalize();

@@ -5,8 +5,8 @@
 
 #include <string.h>
 
-/* ---- What no built-in rule is: state that goes to neighbours behind training, and no repair ----
- */
+/* late_gossip is a plug-in that covers what no built-in algorithm does: it sends state to its
+ * neighbours in the background, and it cannot continue after the loss of a rank. */
 
 enum { SENT, PULL };
 
@@ -90,11 +90,11 @@ size_t setting_count(void)
     return settings;
 }
 
-int split_words(char *text, char *words[MOST_WORDS])
+int split_words(char *text, char *words[MAX_WORDS])
 {
     int count = 0;
     for (char *rest, *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
-        REQUIRE(count < MOST_WORDS);
+        REQUIRE(count < MAX_WORDS);
         words[count++] = word;
     }
     return count;
@@ -102,7 +102,7 @@ int split_words(char *text, char *words[MOST_WORDS])
 
 hearsay_plan plan_of(const char *given)
 {
-    char text[1024], *words[MOST_WORDS];
+    char text[1024], *words[MAX_WORDS];
     hs_format(text, sizeof text, "%s faults.on_failure=stop", given);
     hs_config config;
     ok(hs_config_load(&config, "/dev/null", split_words(text, words), words, 4));

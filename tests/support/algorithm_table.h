@@ -1,22 +1,26 @@
-/* The table that tests of every algorithm go by. An algorithm joins it by being built in or
- * registered, as this program registers the example plug-ins and one of its own. */
+/* The table of experiment settings that the all-algorithm tests iterate over.
+ *
+ * Every built-in or registered algorithm gets a row automatically. The test program registers the
+ * example plug-ins and one plug-in of its own. Further rows combine an algorithm with a feature of
+ * the engine, such as overlap or compression. A row is a string of overrides separated by spaces.
+ */
 #pragma once
 
 #include <hearsay/algorithm.h>
 
-/* Settings with a period of 2 and otherwise the defaults; NULL past the last. */
+/* Returns one algorithm's row (period 2, otherwise the defaults), or NULL past the last. */
 const char *every_algorithm(size_t index);
 
-/* Those, and then each feature of the engine under some algorithm. */
+/* Returns any row, or NULL past the last. The algorithms' rows come first. */
 const char *every_setting(size_t index);
 size_t setting_count(void);
 
-/* On four ranks. */
+/* Returns the plan that the settings resolve to on four ranks. */
 hearsay_plan plan_of(const char *settings);
 
-/* If so, a run repeats to the bit only in the simulator. */
+/* True for the asynchronous algorithms, whose runs are bit-reproducible only in the simulator. */
 bool depends_on_timing(const char *settings);
 
 /* Splits `text` at its spaces, in place, and returns the number of words. */
-enum { MOST_WORDS = 32 };
-int split_words(char *text, char *words[MOST_WORDS]);
+enum { MAX_WORDS = 32 };
+int split_words(char *text, char *words[MAX_WORDS]);

@@ -1,4 +1,5 @@
-/* Hosts in network namespaces, by tests/cluster. A test is skipped where they cannot be made. */
+/* Sets up and tears down a virtual cluster for a test: hosts in network namespaces, made by the
+ * script tests/cluster. The test is skipped on a machine that cannot make them. */
 #pragma once
 
 #include "tests/support/process.h"
@@ -6,6 +7,6 @@
 #define CLUSTER SOURCE_DIR "/tests/cluster"
 #define ON_HEAD CLUSTER " on head "
 
-/* `hosts` is as for `cluster up`, such as "4 100mbit". It enters a scratch folder too. */
+/* `hosts` holds the arguments of `cluster up`, such as "4 100mbit". Also calls enter_scratch. */
 void cluster_up(const char *hosts, bool with_slurm);
 void cluster_down(void);

@@ -13,22 +13,22 @@
 
 enum { GUARD = 64, JUNK = 0xa5 };
 
-/* Memory between two guard zones. That on a GPU is copied in the program's stream, from and to
- * pinned pages, so an event that is missing on either side gives stale values. */
+/* Memory between two guard zones. A GPU buffer is copied from and to pinned pages on the program's
+ * stream, so a missing event on either side shows as stale values. */
 typedef struct {
     char *host, *gpu;
     size_t start, bytes, span;
 } buffer;
 
-typedef struct attempt {
-    const drill *drill;
+typedef struct case_state {
+    const collective_case *spec;
     int name, member;
     bool is_begun;
-    buffer data, indices, room; /* the last is for a result in the program's own memory */
+    buffer data, indices, result_buffer; /* the last holds a caller-allocated result */
     hearsay_result fresh, *result;
-    size_t counts[MOST_MEMBERS];
+    size_t counts[MAX_MEMBERS];
     hearsay_request *request;
-} attempt;
+} case_state;
 
 #define CUDA(call) REQUIRE((call) == cudaSuccess)
 
@@ -43,7 +43,8 @@ static void upload(const batch *b, const buffer *m)
         CUDA(cudaMemcpyAsync(m->gpu, m->host, m->span, cudaMemcpyDefault, b->stream));
 }
 
-/* Holds `values`, which it frees; or junk. It is aligned to `width`, and often to no more. */
+/* Returns a buffer that holds `values` (and frees them), or junk if they are NULL. The buffer is
+ * aligned to `width`, and often to no more. */
 static buffer open_buffer(batch *b, void *values, size_t bytes, size_t width)
 {
     size_t start = GUARD + width * below(b, 4);
@@ -74,7 +75,7 @@ static void download(const batch *b, void *to, const void *from, size_t bytes)
     CUDA(cudaStreamSynchronize(b->stream));
 }
 
-/* Requires that nothing was written outside its first `used` bytes. */
+/* Returns the contents, and requires that nothing outside the first `used` bytes was written. */
 static const void *read_buffer(const batch *b, const buffer *m, size_t used)
 {
     if (m->gpu)
@@ -103,7 +104,7 @@ static bool is_on_gpu(const void *pointer)
     return type == CU_MEMORYTYPE_DEVICE;
 }
 
-batch open_batch(hearsay_session *h, twin_mode mode, uint64_t seed)
+batch open_batch(hearsay_session *h, mirror_mode mode, uint64_t seed)
 {
     batch b = {h, mode, .seed = hs_random(seed, (uint64_t)hearsay_rank(h))};
     if (mode == ON_OWN_STREAM) {
@@ -122,36 +123,37 @@ void close_batch(batch *b)
 
 /* ---- Beginning ---- */
 
-static void choose_result(batch *b, attempt *a)
+static void choose_result(batch *b, case_state *a)
 {
-    const drill *d = a->drill;
-    size_t number = (size_t)(a - b->attempts), kind = below(b, 3), width = width_of(d->type);
+    const collective_case *d = a->spec;
+    size_t number = (size_t)(a - b->states), kind = below(b, 3), width = width_of(d->type);
     a->result = kind == 0 && number < KEPT_RESULTS ? &b->kept[number] : &a->fresh;
     if (kind == 1) {
         outcome o = serial_outcome(d, a->member);
-        a->room = open_buffer(b, NULL, o.count * d->row * width + 24 * below(b, 2), width);
-        a->fresh = (hearsay_result){address_of(&a->room), a->room.bytes};
+        a->result_buffer = open_buffer(b, NULL, o.count * d->row * width + 24 * below(b, 2), width);
+        a->fresh = (hearsay_result){address_of(&a->result_buffer), a->result_buffer.bytes};
         free_outcome(&o);
     }
     memset(a->counts, JUNK, sizeof a->counts);
     a->result->counts = below(b, 4) > 0 ? a->counts : NULL;
 }
 
-/* What a collective points to and Hearsay must copy. */
+/* The arrays that a hearsay_collective points to. Hearsay must copy them, so the test wipes them
+ * right after hearsay_begin. */
 typedef struct {
     char name[32];
-    int ranks[MOST_MEMBERS];
-    size_t counts[MOST_MEMBERS];
-    double weights[MOST_MEMBERS];
-} lent;
+    int ranks[MAX_MEMBERS];
+    size_t counts[MAX_MEMBERS];
+    double weights[MAX_MEMBERS];
+} borrowed_arguments;
 
-static hearsay_collective describe(batch *b, const attempt *a, lent *l)
+static hearsay_collective describe(batch *b, const case_state *a, borrowed_arguments *l)
 {
-    const drill *d = a->drill;
+    const collective_case *d = a->spec;
     hearsay_collective c = {
         d->operation, l->name,      address_of(&a->data), given_count(d, a->member),
         d->type,      d->reduction, d->ranks[d->root],    a->result};
-    hs_format(l->name, sizeof l->name, "drill %d", a->name);
+    hs_format(l->name, sizeof l->name, "case %d", a->name);
     for (int i = 0; i < d->members; i++) {
         l->ranks[i] = d->ranks[i];
         l->counts[i] = cut_at(d, a->member, i + 1) - cut_at(d, a->member, i);
@@ -172,16 +174,16 @@ static hearsay_collective describe(batch *b, const attempt *a, lent *l)
     return c;
 }
 
-static void check_status(const attempt *a, hearsay_status status)
+static void check_status(const case_state *a, hearsay_status status)
 {
     if (status != HEARSAY_OK)
-        printf("operation %d with the seed %" PRIx64 ": ", a->drill->operation, a->drill->seed);
+        printf("operation %d with the seed %" PRIx64 ": ", a->spec->operation, a->spec->seed);
     ok(status);
 }
 
-static void begin(batch *b, attempt *a, bool waits)
+static void begin(batch *b, case_state *a, bool waits)
 {
-    const drill *d = a->drill;
+    const collective_case *d = a->spec;
     a->is_begun = true;
     if (a->member < 0)
         return;
@@ -191,7 +193,7 @@ static void begin(batch *b, attempt *a, bool waits)
         a->indices = open_buffer(b, given_indices(d, a->member), count * 8, 8);
     if (has_result(d, a->member))
         choose_result(b, a);
-    lent *l = room_for(sizeof *l);
+    borrowed_arguments *l = zeroed_bytes(sizeof *l);
     hearsay_collective c = describe(b, a, l);
     check_status(a, hearsay_begin(b->h, &c, waits ? NULL : &a->request));
     explicit_bzero(l, sizeof *l);
@@ -202,10 +204,10 @@ static void begin(batch *b, attempt *a, bool waits)
         memset(a->indices.host, JUNK, a->indices.span);
 }
 
-/* For `free`. */
+/* Returns a random permutation, which the caller frees. */
 static int *shuffled(batch *b, int count)
 {
-    int *order = room_for((size_t)count * sizeof *order);
+    int *order = zeroed_bytes((size_t)count * sizeof *order);
     for (int i = 0; i < count; i++) {
         size_t j = below(b, (size_t)i + 1);
         order[i] = order[j];
@@ -214,34 +216,34 @@ static int *shuffled(batch *b, int count)
     return order;
 }
 
-/* Begins the first `begun`. Those of one name keep their order. */
-static void begin_some(batch *b, const drill *drills, int count, int begun)
+/* Begins the first `begun` cases in random order. Cases that share a name keep their order. */
+static void begin_some(batch *b, const collective_case *cases, int count, int begun)
 {
-    b->attempts = room_for((size_t)count * sizeof *b->attempts);
+    b->states = zeroed_bytes((size_t)count * sizeof *b->states);
     b->count = count;
     for (int i = 0; i < count; i++)
-        b->attempts[i] = (attempt){&drills[i], drills[i].seed % 3 == 0 ? 0 : i,
-                                   member_of(&drills[i], hearsay_rank(b->h))};
+        b->states[i] = (case_state){&cases[i], cases[i].seed % 3 == 0 ? 0 : i,
+                                    member_of(&cases[i], hearsay_rank(b->h))};
     int *order = shuffled(b, begun);
     for (int i = 0; i < begun; i++) {
-        attempt *a = b->attempts;
-        while (a->is_begun || a->name != b->attempts[order[i]].name)
+        case_state *a = b->states;
+        while (a->is_begun || a->name != b->states[order[i]].name)
             a++;
         begin(b, a, false);
     }
     free(order);
 }
 
-void begin_batch(batch *b, const drill *drills, int count)
+void begin_batch(batch *b, const collective_case *cases, int count)
 {
-    begin_some(b, drills, count, count);
+    begin_some(b, cases, count, count);
 }
 
 /* ---- Ending ---- */
 
-static void expect(const attempt *a, bool holds, const char *what, size_t number)
+static void expect(const case_state *a, bool holds, const char *what, size_t number)
 {
-    const drill *d = a->drill;
+    const collective_case *d = a->spec;
     if (!holds)
         rank_fails("%s %zu, on member %d of %d: operation %d, type %d, reduction %d, root %d, "
                    "count %zu, row %zu, seed %" PRIx64,
@@ -249,15 +251,15 @@ static void expect(const attempt *a, bool holds, const char *what, size_t number
                    d->root, d->count, d->row, d->seed);
 }
 
-static void expect_values(const attempt *a, const void *found, const void *wanted, size_t count)
+static void expect_values(const case_state *a, const void *found, const void *wanted, size_t count)
 {
-    size_t first = first_difference(a->drill, found, wanted, count);
+    size_t first = first_difference(a->spec, found, wanted, count);
     expect(a, first == count, "wrong element", first);
 }
 
-static void check_sizes(const attempt *a, const outcome *o)
+static void check_sizes(const case_state *a, const outcome *o)
 {
-    const drill *d = a->drill;
+    const collective_case *d = a->spec;
     const hearsay_result *r = a->result;
     expect(a, r->count == o->count, "wrong count", r->count);
     if (r->counts && d->operation != HEARSAY_REDUCE_SCATTER && d->operation != HEARSAY_SEND)
@@ -267,14 +269,14 @@ static void check_sizes(const attempt *a, const outcome *o)
         expect(a, r->indices[i] == o->indices[i], "wrong index of row", i);
 }
 
-/* For `free`. */
-static void *read_result(const batch *b, const attempt *a, size_t bytes)
+/* Returns a host copy of the result, which the caller frees. */
+static void *read_result(const batch *b, const case_state *a, size_t bytes)
 {
     const hearsay_result *r = a->result;
-    void *values = room_for(bytes);
-    if (a->room.host) {
-        expect(a, r->data == address_of(&a->room), "moved result of bytes", bytes);
-        memcpy(values, read_buffer(b, &a->room, bytes), bytes);
+    void *values = zeroed_bytes(bytes);
+    if (a->result_buffer.host) {
+        expect(a, r->data == address_of(&a->result_buffer), "moved result of bytes", bytes);
+        memcpy(values, read_buffer(b, &a->result_buffer, bytes), bytes);
     } else if (bytes > 0) {
         expect(a, r->room >= bytes, "too little room", r->room);
         if (b->mode != ON_HOST && a->data.bytes > 0)
@@ -287,9 +289,9 @@ static void *read_result(const batch *b, const attempt *a, size_t bytes)
     return values;
 }
 
-static void check(const batch *b, const attempt *a)
+static void check(const batch *b, const case_state *a)
 {
-    const drill *d = a->drill;
+    const collective_case *d = a->spec;
     outcome o = serial_outcome(d, a->member);
     size_t count = o.count * d->row;
     const void *data = read_buffer(b, &a->data, a->data.bytes);
@@ -308,7 +310,7 @@ static void check(const batch *b, const attempt *a)
     free_outcome(&o);
 }
 
-static void end(batch *b, attempt *a)
+static void end(batch *b, case_state *a)
 {
     if (below(b, 2))
         check_status(a, hearsay_wait(b->h, &a->request));
@@ -319,30 +321,31 @@ static void end(batch *b, attempt *a)
     }
 }
 
-/* An outcome is checked while others are still under way, unless the order is to be printed. */
+/* Ends the cases in random order, unless they are printed, and checks each while later ones are
+ * still in flight. */
 void end_batch(batch *b)
 {
     int *order = shuffled(b, b->count);
     for (int i = 0; i < b->count; i++) {
-        attempt *a = &b->attempts[b->prints ? i : order[i]];
+        case_state *a = &b->states[b->prints ? i : order[i]];
         end(b, a);
         if (a->member >= 0)
             check(b, a);
     }
-    for (attempt *a = b->attempts; a < b->attempts + b->count; a++) {
+    for (case_state *a = b->states; a < b->states + b->count; a++) {
         if (a->result == &a->fresh)
             hearsay_free_result(b->h, a->result);
         close_buffer(&a->data);
         close_buffer(&a->indices);
-        close_buffer(&a->room);
+        close_buffer(&a->result_buffer);
     }
     free(order);
-    free(b->attempts);
+    free(b->states);
 }
 
-void run_batch(batch *b, const drill *drills, int count)
+void run_batch(batch *b, const collective_case *cases, int count)
 {
-    begin_some(b, drills, count, count - 1);
-    begin(b, &b->attempts[count - 1], true);
+    begin_some(b, cases, count, count - 1);
+    begin(b, &b->states[count - 1], true);
     end_batch(b);
 }

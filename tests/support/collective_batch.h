@@ -1,6 +1,8 @@
-/* Runs drills through the public collectives, and fails the rank unless each matches the serial
- * computation. Each rank makes its own seeded choices: the order in which it begins and ends them,
- * whether it waits or polls, whose memory a result is in, and what lies on the GPU.
+/* Runs a batch of random cases (random_collective.h) through the public collectives, and fails the
+ * rank unless each result matches the serial computation (serial_collective.h).
+ *
+ * Each rank makes its own seeded choices: the order in which it begins and ends the collectives,
+ * whether it waits or polls, who allocates a result, and which buffers are on the GPU.
  */
 #pragma once
 
@@ -11,23 +13,24 @@ enum { KEPT_RESULTS = 24 };
 
 typedef struct {
     hearsay_session *h;
-    twin_mode mode;
+    mirror_mode mode;
     cudaStream_t stream;
-    bool prints; /* each outcome, in the order of the drills */
+    bool prints; /* whether to print each outcome, in the order of the cases */
     uint64_t seed, draws;
-    hearsay_result kept[KEPT_RESULTS]; /* used again by later drills, and left to hearsay_close */
-    struct attempt *attempts;
+    hearsay_result kept[KEPT_RESULTS]; /* reused by later cases, and freed by hearsay_close */
+    struct case_state *states;
     int count;
 } batch;
 
-batch open_batch(hearsay_session *, twin_mode, uint64_t seed);
+batch open_batch(hearsay_session *, mirror_mode, uint64_t seed);
 
-/* All ranks give the same drills, which must last until the end. Some of them share a name. */
-void begin_batch(batch *, const drill *, int count);
+/* All ranks must pass the same cases, which must stay valid until end_batch. Some of the
+ * collectives share a name. */
+void begin_batch(batch *, const collective_case *, int count);
 void end_batch(batch *);
 
-/* Both, and the last drill is begun without a request. */
-void run_batch(batch *, const drill *, int count);
+/* Begins and ends a batch. The last case uses the blocking form, without a request. */
+void run_batch(batch *, const collective_case *, int count);
 
 /* Closes the session too. */
 void close_batch(batch *);

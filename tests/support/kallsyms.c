@@ -1,5 +1,7 @@
-/* Whichever provider is wanted, libfabric's verbs provider starts by reading the kernel's list of
- * symbols twice. Over a thousand short ranks that is a third of the tests' time, so they hide it.
+/* Hides /proc/kallsyms from the test program, by interposing fopen.
+ *
+ * Whichever provider is wanted, libfabric's verbs provider starts by reading that file twice. Over
+ * a thousand short-lived ranks, the reads would take a third of the tests' time.
  */
 #include <dlfcn.h>
 #include <stdio.h>

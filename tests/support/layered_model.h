@@ -1,5 +1,6 @@
-/* A program of several layers, for the sharded step and for gradients that set out early. Its
- * gradient is the mean over this rank's share of a fixed batch, and its optimiser is Adam. */
+/* A test training program with several layers, for sharded updates and for overlapping the
+ * gradients' mean with the backward pass. Its gradient is the mean over this rank's share of a
+ * fixed batch, and its optimiser is Adam. To "mark" a tensor is to call hearsay_gradient_ready. */
 #pragma once
 
 #include "tests/gpu/mirrored_buffer.h"
@@ -15,35 +16,35 @@ typedef enum {
 
 typedef struct {
     size_t count; /* of the largest tensor */
-    twin_mode mode;
+    mirror_mode mode;
     marking marks;
-    bool mixed; /* one tensor is bf16, and one stays on the host */
-} layers_plan;
+    bool mixed; /* one tensor is bf16, and another stays on the host */
+} layers_options;
 
 typedef struct {
     hearsay_session *h;
-    layers_plan plan;
-    twin twin;
-    hearsay_tensor tensors[LAYERS]; /* with their addresses in the twin's `host` */
+    layers_options plan;
+    mirror mirror;
+    hearsay_tensor tensors[LAYERS]; /* with their addresses in `mirror.host` */
     float *moments;
     size_t moment_count;
 } layers;
 
-layers start_layers(hearsay_session *, layers_plan);
+layers start_layers(hearsay_session *, layers_options);
 
 /* The two halves of a step. */
 void run_backward(layers *);
 hearsay_status run_update(layers *);
 
-/* Until that many steps are done. */
+/* Trains until `steps` steps are done in total. */
 void run_layers(layers *, int64_t steps);
 
-/* Every parameter and statistic, end to end, for `free`. */
+/* Returns all parameters and statistics, concatenated. The caller frees them. */
 float *values_of(const layers *, size_t *count);
 uint64_t hash_layers(const layers *);
 
 /* Closes the session too. */
 void close_layers(layers *);
 
-/* From the start or a checkpoint to the finish. Returns the hash. */
-uint64_t train_layers(hearsay_session *, layers_plan, int64_t steps);
+/* Trains from the start or a checkpoint, finishes and closes. Returns the model's hash. */
+uint64_t train_layers(hearsay_session *, layers_options, int64_t steps);

@@ -9,7 +9,7 @@ static bool is(const char *a, const char *b)
     return strcmp(a, b) == 0;
 }
 
-/* `names` has a space before and after each. */
+/* Whether the algorithm is among `names`, each of which has a space before and after it. */
 bool oracle_is(const oracle *o, const char *names)
 {
     const char *at = names;
@@ -88,7 +88,7 @@ static void compress(const oracle *o, double *q, const double *v, int count)
     }
 }
 
-/* The latest fragment of v, as a whole or where each tensor meets it. */
+/* Compresses the latest fragment of v, either as a whole or tensor by tensor. */
 static void compress_fragment(const oracle *o, double *q, const double *v)
 {
     for (int t = 0, start = 0; t < ORACLE_TENSORS; start += o->tensors[t++]) {
@@ -157,7 +157,7 @@ static void with_neighbours(oracle *o)
 
 /* ---- The rules that go through a mean ---- */
 
-/* As each rank comes to know it. */
+/* Computes the mean of the models as each rank receives it, after any compression. */
 static void take_mean(oracle *o, oracle_vectors mean)
 {
     oracle_vectors v = {{0}}, q = {{0}};
@@ -183,7 +183,7 @@ static void outer_step(oracle *o, int r, int e, double mean)
     o->x[r][e] = *z -= o->outer_lr * (o->nesterov ? d + o->momentum * step : step);
 }
 
-/* z[0] stands for all ranks'. */
+/* z[0] stands for the z of every rank. */
 static void towards_anchor(oracle *o, int e)
 {
     double *z = &o->z[0][e], old = *z;
@@ -251,7 +251,7 @@ static bool has_rounds(const oracle *o)
     return !is(o->name, "none") && !is(o->name, "allreduce");
 }
 
-static void play_round(oracle *o)
+static void run_round(oracle *o)
 {
     if (is(o->name, "choco"))
         choco(o);
@@ -266,43 +266,44 @@ static void play_round(oracle *o)
         central(o);
 }
 
-static void land(oracle *o)
+static void apply_round(oracle *o)
 {
     FOR_ALL (o) {
         double *x = &o->x[r][e], result = o->result[r][e];
-        if (o->lands_at > 0)
+        if (o->applies_at > 0)
             *x = o->blends ? o->blend * *x + (1 - o->blend) * result : *x + result - o->sent[r][e];
     }
-    o->lands_at = 0;
+    o->applies_at = 0;
 }
 
 void oracle_step(oracle *o, int step, double lr)
 {
     descend(o, step, lr);
-    if (step == o->lands_at)
-        land(o);
+    if (step == o->applies_at)
+        apply_round(o);
     int period = o->later_period && o->began >= o->change_at ? o->later_period : o->period;
-    if (!has_rounds(o) || step < o->began + (double)((o->turns + 1) * period) / o->fragments)
+    if (!has_rounds(o) ||
+        step < o->began + (double)((o->fragments_done + 1) * period) / o->fragments)
         return;
-    o->first = o->count * o->turns / o->fragments;
-    o->end = o->count * ++o->turns / o->fragments;
+    o->first = o->count * o->fragments_done / o->fragments;
+    o->end = o->count * ++o->fragments_done / o->fragments;
     memcpy(o->sent, o->x, sizeof o->x);
-    play_round(o);
+    run_round(o);
     memcpy(o->result, o->x, sizeof o->x);
     memcpy(o->x, o->sent, sizeof o->x);
-    o->lands_at = step + o->overlap;
+    o->applies_at = step + o->overlap;
     if (o->overlap == 0)
-        land(o);
-    if (o->turns == o->fragments) {
+        apply_round(o);
+    if (o->fragments_done == o->fragments) {
         o->round++;
         o->began = step;
-        o->turns = 0;
+        o->fragments_done = 0;
     }
 }
 
 void oracle_finish(oracle *o)
 {
-    land(o);
+    apply_round(o);
     int most = 0;
     for (int r = 0; r < o->ranks; r++)
         most = o->steps[r] > most ? o->steps[r] : most;

@@ -1,5 +1,9 @@
-/* Every rule for all ranks at once, in float64, as the papers state it. It shares no code with the
- * library, and keeps the papers' own forms of CHOCO's s, exact diffusion's c and NoLoCo's m. */
+/* A reference implementation of the algorithms, against which tests compare the library.
+ *
+ * It computes all ranks in one process, in float64, as the papers state the rules. It shares no
+ * code with the library, and keeps the papers' own forms of CHOCO's s, exact diffusion's c and
+ * NoLoCo's m.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -12,27 +16,31 @@ typedef struct {
     const char *name, *graph;
     int ranks, count, tensors[ORACLE_TENSORS];
     int period, warmup, overlap, fragments;
-    int change_at, later_period; /* a schedule, unless they are 0 */
+    int change_at, later_period; /* a change of period at a step; 0 for none */
     double alpha, momentum, outer_lr, pull, gamma, density, blend;
     bool nesterov, from_zero, sign, each_tensor, blends;
-    bool compresses; /* its outer step */
+    bool compresses; /* whether the outer step is compressed */
     int steps[ORACLE_RANKS];
-    int (*partner)(int ranks, int rank, int round); /* in a random matching; or the rank itself */
+    /* Returns the rank's partner in a random matching, or the rank itself if it has none. */
+    int (*partner)(int ranks, int rank, int round);
 
     oracle_vectors x, target;
-    oracle_vectors z, m; /* or z and u; x_hat and s; y and mean(y); y and the x that it gave; c */
+    /* The algorithm's state: z and m; or z and u; x_hat and s; y and mean(y); y and the x that y
+     * gave; or c. */
+    oracle_vectors z, m;
     oracle_vectors residual, base;
     double lr[ORACLE_RANKS], w[ORACLE_RANKS];
 
-    int round, began, turns;     /* the period under way: its number, its start and its turns */
-    int first, end, lands_at;    /* of the latest fragment */
-    oracle_vectors sent, result; /* its x before and after the round */
+    int round, began, fragments_done; /* the current period's number, start and progress */
+    int first, end, applies_at;       /* of the latest fragment */
+    oracle_vectors sent, result;      /* the latest fragment's x before and after its round */
 } oracle;
 
-/* x[0] and the targets are set. */
+/* The caller must have set the settings, x[0] and the targets. */
 void oracle_start(oracle *);
 
-/* Step `step`, from 1: grad = x − target, and plain SGD. Ranks past their last step only serve. */
+/* Takes step `step`, counted from 1: grad = x − target, then plain SGD. A rank past its last step
+ * only takes part in the rounds. */
 void oracle_step(oracle *, int step, double lr);
 
 /* Leaves the final model in x[0]. */

@@ -1,4 +1,4 @@
-/* How the parity suite ends a test under Criterion. */
+/* Implements kernel_stop of tests/devices/parity/support.h under Criterion. */
 #include "tests/devices/parity/support.h"
 
 void kernel_stop(bool failed, const char *why)

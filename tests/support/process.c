@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 /* Only a hang comes near this. */
-static const double PATIENCE = 180;
+static const double TIMEOUT_SECONDS = 180;
 
 const char *const PROVIDERS[3] = {"shm", "net", "tcp;ofi_rxm"};
 
-/* Keeps what tests allocate within the leak checker's sight. */
+/* Keeps a string reachable, so that the leak checker does not report it. */
 static const char *keep(char *text)
 {
     static char **kept;
@@ -103,7 +103,7 @@ void await(process *p)
     if (p->output)
         return;
     int how = 0;
-    for (double deadline = hs_now() + PATIENCE; waitpid(p->id, &how, WNOHANG) == 0;) {
+    for (double deadline = hs_now() + TIMEOUT_SECONDS; waitpid(p->id, &how, WNOHANG) == 0;) {
         if (hs_now() > deadline) {
             kill(p->id, SIGKILL);
             cr_assert_fail("a process hung: %s", read_file(p->log));
@@ -112,7 +112,7 @@ void await(process *p)
     }
     p->status = WIFSIGNALED(how) ? 128 + WTERMSIG(how) : WEXITSTATUS(how);
     p->output = read_file(p->log);
-    /* A rank that is expected to fail must not hide one of these. */
+    /* A rank that is expected to fail must not hide a sanitizer's report. */
     cr_expect(!strstr(p->output, "Sanitizer") && !strstr(p->output, "runtime error:"), "%s",
               p->output);
 }
@@ -125,7 +125,7 @@ process finished(process p)
 
 void await_word(const char *word)
 {
-    for (double deadline = hs_now() + PATIENCE; access(word, F_OK) != 0; hs_sleep(0.002))
+    for (double deadline = hs_now() + TIMEOUT_SECONDS; access(word, F_OK) != 0; hs_sleep(0.002))
         if (hs_now() > deadline)
             cr_assert_fail("nobody announced '%s': %s", word, shell("tail output.*").output);
 }

@@ -1,7 +1,7 @@
-/* A test's side of real processes: scratch files, commands, and jobs of ranks.
+/* Helpers for tests that start real processes: scratch files, shell commands, and jobs of ranks.
  *
- * Ranks are this same executable, started again to run one RANK_PROGRAM. They meet on loopback,
- * and die with the test at the latest.
+ * A rank is this same executable, started again to run one RANK_PROGRAM (rank.h). The ranks of a
+ * job connect over loopback, and are killed when the test's process ends at the latest.
  */
 #pragma once
 
@@ -19,12 +19,12 @@
 #define LINE BUILD_DIR "/bin/line"
 #define CONFIGS SOURCE_DIR "/examples/configs"
 
-/* The strings that these return live until the test ends. */
+/* The returned strings stay valid until the test ends. */
 const char *format(const char *format, ...) HS_PRINTF(1);
 const char *read_file(const char *path);
 void write_file(const char *path, const char *text);
 
-/* Makes a new folder the working directory. Give it to a suite as `.init`. */
+/* Makes a new folder the working directory. Suites use it as their `.init`. */
 void enter_scratch(void);
 
 #define expect_text(text, part)                                                                    \
@@ -35,11 +35,11 @@ double number_after(const char *text, const char *label);
 
 typedef struct {
     pid_t id;
-    int status; /* as a shell gives it */
+    int status; /* the exit status, or 128 + the signal */
     const char *log, *output;
 } process;
 
-/* Runs a shell command, with both of its outputs in one. */
+/* Starts a shell command, with standard output and standard error in one log file. */
 process start(const char *format, ...) HS_PRINTF(1);
 void await(process *);
 #define shell(...) finished(start(__VA_ARGS__))
@@ -50,7 +50,7 @@ process finished(process);
 /* Waits until a rank has called `announce(word)`. */
 void await_word(const char *word);
 
-enum { MOST_RANKS = 12 };
+enum { MAX_RANKS = 12 };
 
 /* The providers that every machine with libfabric has. */
 extern const char *const PROVIDERS[3];
@@ -61,20 +61,20 @@ typedef struct {
     const char *settings;    /* for HEARSAY_SET */
     const char *environment; /* more assignments, as a shell takes them */
     const char *argument;
-    process ranks[MOST_RANKS];
+    process ranks[MAX_RANKS];
     const char *address;
 } job;
 
-/* `environment` is this rank's own, and wins. */
+/* `environment` applies to this rank only, and overrides the job's. */
 void start_rank(job *, int rank, const char *environment);
 void start_job(job *);
 void await_job(job *);
 
-/* Starts it, waits, and expects that every rank succeeded. */
+/* Starts the job, waits for it, and expects every rank to succeed. */
 job run_job(job);
 
-/* A command that runs a RANK_PROGRAM, for another launcher. It is of this build, or of the one that
- * HEARSAY_TEST_RANKS names. */
+/* Returns a command that runs a RANK_PROGRAM, for use under another launcher. The executable is
+ * this build's, or that of the build that HEARSAY_TEST_RANKS names. */
 const char *rank_command(const char *program);
 
 void skip_if_sanitized(const char *why);

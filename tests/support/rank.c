@@ -56,7 +56,7 @@ void ok(hearsay_status status)
 
 hearsay_session *open_session(const char *format, ...)
 {
-    char text[1024], *words[MOST_WORDS];
+    char text[1024], *words[MAX_WORDS];
     va_list arguments;
     va_start(arguments, format);
     hs_vformat(text, sizeof text, format, arguments);

@@ -1,4 +1,8 @@
-/* A rank's side of a test. It runs outside Criterion, and fails by exiting with a message. */
+/* Helpers for the code that runs inside a rank's process.
+ *
+ * RANK_PROGRAM defines and registers such a program, and a test starts it by name (process.h). A
+ * rank runs outside Criterion, so it fails by printing a message and exiting.
+ */
 #pragma once
 
 #include "base/error.h"
@@ -32,17 +36,19 @@ _Noreturn void rank_fails(const char *format, ...) HS_PRINTF(1);
 /* On an error it prints "status=S at=SECONDS: MESSAGE", closes the latest session and exits. */
 void ok(hearsay_status);
 
-/* Opens a session on overrides set apart by spaces, over HEARSAY_SET. */
+/* Opens a session with overrides separated by spaces, which take precedence over HEARSAY_SET. */
 hearsay_session *open_session(const char *format, ...) HS_PRINTF(1);
 void close_session(hearsay_session *);
 
 int own_rank(void);
 
-/* Words are files in the test's folder, by which processes wait for each other. */
+/* Processes synchronise through files in the test's folder: `announce` creates the file `word`, and
+ * `wait_for` waits until it exists. */
 void announce(const char *word);
 void wait_for(const char *word);
 
-/* One float32 tensor with a gradient, which a step moves towards this rank's own target. */
+/* The simplest test model: one float32 tensor with a gradient. Each step moves it towards a target
+ * that differs by rank. */
 typedef struct {
     hearsay_session *h;
     float *x, *grad;

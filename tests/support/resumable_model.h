@@ -1,41 +1,42 @@
-/* A program that can resume: its model has every kind of tensor, and its optimiser a momentum. */
+/* A test training program that can resume from a checkpoint. It has float32 and bf16 parameters, a
+ * master copy, statistics, an empty tensor, and as its state a momentum and a data position. */
 #pragma once
 
 #include "tests/gpu/mirrored_buffer.h"
 #include "tests/support/rank.h"
 
-enum { LEARNER_WEIGHTS = 3000, LEARNER_HALVES = 41, LEARNER_STATISTICS = 3 };
+enum { RESUMABLE_WEIGHTS = 3000, RESUMABLE_HALVES = 41, RESUMABLE_STATISTICS = 3 };
 
 typedef struct {
-    float weights[LEARNER_WEIGHTS], masters[LEARNER_HALVES], statistics[LEARNER_STATISTICS];
-    uint16_t halves[LEARNER_HALVES + 1];
-} learner_model;
+    float weights[RESUMABLE_WEIGHTS], masters[RESUMABLE_HALVES], statistics[RESUMABLE_STATISTICS];
+    uint16_t halves[RESUMABLE_HALVES + 1];
+} resumable_values;
 
 typedef struct {
-    learner_model model;
-    float grad[LEARNER_WEIGHTS], velocity[LEARNER_WEIGHTS];
-    uint64_t position; /* in its data */
-} learner_arrays;
+    resumable_values model;
+    float grad[RESUMABLE_WEIGHTS], velocity[RESUMABLE_WEIGHTS];
+    uint64_t position; /* in the training data */
+} resumable_arrays;
 
 typedef struct {
     hearsay_session *h;
-    twin twin;
-    learner_arrays *at; /* in the twin's `host` */
-} learner;
+    mirror mirror;
+    resumable_arrays *at; /* in `mirror.host` */
+} resumable;
 
-/* Adds the tensors, and does not start. */
-learner add_learner(hearsay_session *, twin_mode);
-/* Both. */
-learner start_learner(hearsay_session *, twin_mode);
+/* Adds the tensors, but does not call hearsay_start. */
+resumable add_resumable(hearsay_session *, mirror_mode);
+/* Adds the tensors and calls hearsay_start. */
+resumable start_resumable(hearsay_session *, mirror_mode);
 
-hearsay_status step_learner(learner *);
+hearsay_status step_resumable(resumable *);
 
-/* Until that many steps are done, or a call gives something else than HEARSAY_OK. */
-hearsay_status run_learner(learner *, int64_t steps);
-hearsay_status finish_learner(learner *, int64_t steps);
+/* Trains until `steps` steps are done in total, or until a call returns other than HEARSAY_OK. */
+hearsay_status run_resumable(resumable *, int64_t steps);
+hearsay_status finish_resumable(resumable *, int64_t steps);
 
 /* Closes the session too. Returns a hash of the model. */
-uint64_t close_learner(learner *);
+uint64_t close_resumable(resumable *);
 
-/* From the start or from a checkpoint to the end, with these settings. */
-uint64_t train_learner(const char *settings, int64_t steps);
+/* Opens a session, trains from the start or a checkpoint, and returns the final model's hash. */
+uint64_t train_resumable(const char *settings, int64_t steps);

@@ -5,14 +5,14 @@
 #include <math.h>
 #include <stdlib.h>
 
-static double real_at(hearsay_type type, const void *values, size_t i)
+static double float_at(hearsay_type type, const void *values, size_t i)
 {
     return type == HEARSAY_FLOAT64   ? ((const double *)values)[i]
            : type == HEARSAY_FLOAT32 ? ((const float *)values)[i]
                                      : hs_widen(((const uint16_t *)values)[i], type);
 }
 
-static int64_t whole_at(hearsay_type type, const void *values, size_t i)
+static int64_t integer_at(hearsay_type type, const void *values, size_t i)
 {
     return type == HEARSAY_INT64   ? ((const int64_t *)values)[i]
            : type == HEARSAY_INT32 ? ((const int32_t *)values)[i]
@@ -25,19 +25,19 @@ static double rounded(hearsay_type type, double value)
     return type == HEARSAY_FLOAT64 ? value : (float)value;
 }
 
-/* Vectors to be folded in this order. With weights, they are summed. */
+/* Vectors to be reduced in this order. With weights, the reduction is a weighted sum. */
 typedef struct {
     const void *const *vectors;
     size_t count;
     const double *weights;
 } terms;
 
-static double fold_reals(const drill *d, terms t, size_t i)
+static double reduce_floats(const collective_case *d, terms t, size_t i)
 {
     hearsay_reduction reduction = t.weights ? HEARSAY_SUM : d->reduction;
     double all = 0;
     for (size_t k = 0; k < t.count; k++) {
-        double x = real_at(d->type, t.vectors[k], i);
+        double x = float_at(d->type, t.vectors[k], i);
         x = t.weights ? rounded(d->type, rounded(d->type, t.weights[k]) * x) : x;
         if (k == 0 || isnan(x))
             all = x;
@@ -49,11 +49,11 @@ static double fold_reals(const drill *d, terms t, size_t i)
     return reduction == HEARSAY_MEAN ? all / d->members : all;
 }
 
-static int64_t fold_wholes(const drill *d, terms t, size_t i)
+static int64_t reduce_integers(const collective_case *d, terms t, size_t i)
 {
     int64_t all = 0;
     for (size_t k = 0; k < t.count; k++) {
-        int64_t x = whole_at(d->type, t.vectors[k], i);
+        int64_t x = integer_at(d->type, t.vectors[k], i);
         if (k == 0 || d->reduction == HEARSAY_SUM)
             all = (int64_t)((uint64_t)all + (uint64_t)x);
         else
@@ -62,28 +62,28 @@ static int64_t fold_wholes(const drill *d, terms t, size_t i)
     return all;
 }
 
-static void fold(const drill *d, terms t, size_t first, size_t count, void *out)
+static void reduce(const collective_case *d, terms t, size_t first, size_t count, void *out)
 {
     for (size_t i = 0; i < count; i++) {
         if (d->type == HEARSAY_FLOAT64)
-            ((double *)out)[i] = fold_reals(d, t, first + i);
+            ((double *)out)[i] = reduce_floats(d, t, first + i);
         else if (d->type == HEARSAY_FLOAT32)
-            ((float *)out)[i] = (float)fold_reals(d, t, first + i);
-        else if (is_real(d->type))
-            ((uint16_t *)out)[i] = hs_narrow((float)fold_reals(d, t, first + i), d->type);
+            ((float *)out)[i] = (float)reduce_floats(d, t, first + i);
+        else if (is_float(d->type))
+            ((uint16_t *)out)[i] = hs_narrow((float)reduce_floats(d, t, first + i), d->type);
         else if (d->type == HEARSAY_INT64)
-            ((int64_t *)out)[i] = fold_wholes(d, t, first + i);
+            ((int64_t *)out)[i] = reduce_integers(d, t, first + i);
         else if (d->type == HEARSAY_INT32)
-            ((uint32_t *)out)[i] = (uint32_t)fold_wholes(d, t, first + i);
+            ((uint32_t *)out)[i] = (uint32_t)reduce_integers(d, t, first + i);
         else
-            ((uint8_t *)out)[i] = (uint8_t)fold_wholes(d, t, first + i);
+            ((uint8_t *)out)[i] = (uint8_t)reduce_integers(d, t, first + i);
     }
 }
 
-static outcome reduced(const drill *d, int member, void *const *data)
+static outcome reduced(const collective_case *d, int member, void *const *data)
 {
-    const void *vectors[MOST_MEMBERS];
-    double weights[MOST_MEMBERS];
+    const void *vectors[MAX_MEMBERS];
+    double weights[MAX_MEMBERS];
     terms t = {vectors, 0, d->operation == HEARSAY_NEIGHBOUR_MEAN ? weights : NULL};
     for (int from = 0; from < d->members; from++) {
         vectors[t.count] = data[from];
@@ -93,16 +93,16 @@ static outcome reduced(const drill *d, int member, void *const *data)
     bool is_cut = d->operation == HEARSAY_REDUCE_SCATTER;
     size_t first = is_cut ? cut_at(d, member, member) : 0;
     size_t count = is_cut ? cut_at(d, member, member + 1) - first : d->count;
-    outcome o = {room_for(count * width_of(d->type)), count};
-    fold(d, t, first, count, o.values);
+    outcome o = {zeroed_bytes(count * width_of(d->type)), count};
+    reduce(d, t, first, count, o.values);
     return o;
 }
 
-static outcome collected(const drill *d, int member, void *const *data)
+static outcome collected(const collective_case *d, int member, void *const *data)
 {
     bool is_cut = d->operation == HEARSAY_SCATTER || d->operation == HEARSAY_ALLTOALL;
     size_t width = width_of(d->type);
-    outcome o = {room_for((size_t)d->members * d->count * width)};
+    outcome o = {zeroed_bytes((size_t)d->members * d->count * width)};
     for (int from = 0; from < d->members; from++) {
         size_t first = is_cut ? cut_at(d, from, member) : 0;
         o.counts[from] = is_cut ? cut_at(d, from, member + 1) - first : given_count(d, from);
@@ -125,12 +125,12 @@ static int by_index_and_order(const void *left, const void *right)
     return a->index != b->index ? (a->index > b->index ? 1 : -1) : a->order > b->order ? 1 : -1;
 }
 
-static outcome summed_by_index(const drill *d, void *const *data)
+static outcome summed_by_index(const collective_case *d, void *const *data)
 {
     size_t most = (size_t)d->members * d->count, bytes = d->row * width_of(d->type), total = 0;
-    outcome o = {room_for(most * bytes), .indices = room_for(most * sizeof(int64_t))};
-    sparse_row *rows = room_for(most * sizeof *rows);
-    const void **vectors = room_for(most * sizeof *vectors);
+    outcome o = {zeroed_bytes(most * bytes), .indices = zeroed_bytes(most * sizeof(int64_t))};
+    sparse_row *rows = zeroed_bytes(most * sizeof *rows);
+    const void **vectors = zeroed_bytes(most * sizeof *vectors);
     for (int from = 0; from < d->members; from++) {
         int64_t *indices = given_indices(d, from);
         o.counts[from] = given_count(d, from);
@@ -143,27 +143,27 @@ static outcome summed_by_index(const drill *d, void *const *data)
         terms t = {vectors};
         for (o.indices[o.count] = rows[i].index; i < total && rows[i].index == o.indices[o.count];)
             vectors[t.count++] = rows[i++].values;
-        fold(d, t, 0, d->row, (char *)o.values + o.count * bytes);
+        reduce(d, t, 0, d->row, (char *)o.values + o.count * bytes);
     }
     free(rows);
     free(vectors);
     return o;
 }
 
-static bool computes(const drill *d)
+static bool computes(const collective_case *d)
 {
     return d->operation == HEARSAY_ALLREDUCE || d->operation == HEARSAY_REDUCE ||
            d->operation == HEARSAY_REDUCE_SCATTER || d->operation == HEARSAY_NEIGHBOUR_MEAN ||
            d->operation == HEARSAY_SPARSE_ALLREDUCE;
 }
 
-outcome serial_outcome(const drill *d, int member)
+outcome serial_outcome(const collective_case *d, int member)
 {
     if (d->operation == HEARSAY_BROADCAST)
         return (outcome){given_data(d, d->root), d->count};
     if (d->operation == HEARSAY_REDUCE ? member != d->root : !computes(d) && !has_result(d, member))
         return (outcome){given_data(d, member), given_count(d, member)};
-    void *data[MOST_MEMBERS];
+    void *data[MAX_MEMBERS];
     for (int from = 0; from < d->members; from++)
         data[from] = given_data(d, from);
     outcome o = d->operation == HEARSAY_SPARSE_ALLREDUCE ? summed_by_index(d, data)
@@ -180,15 +180,15 @@ void free_outcome(outcome *o)
     free(o->indices);
 }
 
-size_t first_difference(const drill *d, const void *a, const void *b, size_t count)
+size_t first_difference(const collective_case *d, const void *a, const void *b, size_t count)
 {
     size_t width = width_of(d->type);
     if (memcmp(a, b, count * width) == 0)
         return count;
     for (size_t i = 0; i < count; i++)
         if (memcmp((const char *)a + i * width, (const char *)b + i * width, width) != 0 &&
-            !(computes(d) && is_real(d->type) && isnan(real_at(d->type, a, i)) &&
-              isnan(real_at(d->type, b, i))))
+            !(computes(d) && is_float(d->type) && isnan(float_at(d->type, a, i)) &&
+              isnan(float_at(d->type, b, i))))
             return i;
     return count;
 }

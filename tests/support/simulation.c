@@ -7,28 +7,28 @@
 
 hs_experiment experiment(const char *settings, int ranks)
 {
-    static char *words[MOST_WORDS];
+    static char *words[MAX_WORDS];
     return (hs_experiment){"/dev/null", split_words((char *)format("%s", settings), words), words,
                            ranks};
 }
 
 static struct {
     hs_harness harness;
-    void (*live)(hearsay_session *, void *);
+    void (*rank_main)(hearsay_session *, void *);
 } running;
 
 static void enter(void *self, int rank)
 {
     hearsay_session *h;
     ok(hs_harness_open_session(&running.harness, rank, &h));
-    running.live(h, self);
+    running.rank_main(h, self);
 }
 
 void simulate_file(const char *path, const char *settings, int ranks,
-                   void (*live)(hearsay_session *, void *), void *self)
+                   void (*rank_main)(hearsay_session *, void *), void *self)
 {
     hs_harness *harness = &running.harness;
-    running.live = live;
+    running.rank_main = rank_main;
     hs_experiment given = experiment(format("run.log=quiet run.threads=1 %s", settings), ranks);
     given.path = path;
     ok(hs_harness_open(harness, given));
@@ -44,9 +44,10 @@ void simulate_file(const char *path, const char *settings, int ranks,
     hs_harness_close(harness);
 }
 
-void simulate(const char *settings, int ranks, void (*live)(hearsay_session *, void *), void *self)
+void simulate(const char *settings, int ranks, void (*rank_main)(hearsay_session *, void *),
+              void *self)
 {
-    simulate_file("/dev/null", settings, ranks, live, self);
+    simulate_file("/dev/null", settings, ranks, rank_main, self);
 }
 
 void compute_for(hearsay_session *h, double seconds)

@@ -1,19 +1,20 @@
-/* Tests whose ranks live in the simulator, in this process. */
+/* Runs a test's ranks as real sessions in this process, over the simulator's network and clock. */
 #pragma once
 
 #include "tools/simulator/harness.h"
 
-/* The settings are overrides set apart by spaces. It is good until the next call. */
+/* `settings` holds overrides separated by spaces. The result is valid until the next call. */
 hs_experiment experiment(const char *settings, int ranks);
 
-/* Opens a session on each rank, over quick links with no jitter, and has `live` take it from there.
- * Unlike the simulator's own runs, these take every setting as it is given. */
-void simulate(const char *settings, int ranks, void (*live)(hearsay_session *, void *), void *self);
+/* Opens a session on each rank, over fast links without jitter, and passes it to `rank_main`.
+ * Unlike `hearsay simulate`, this applies every setting exactly as it is given. */
+void simulate(const char *settings, int ranks, void (*rank_main)(hearsay_session *, void *),
+              void *self);
 
 /* The same, with the settings applied over the experiment file at `path`. */
 void simulate_file(const char *path, const char *settings, int ranks,
-                   void (*live)(hearsay_session *, void *), void *self);
+                   void (*rank_main)(hearsay_session *, void *), void *self);
 
-/* Lets that much virtual time pass, as if in a step. */
+/* Advances this rank's virtual time, as if it were computing a step. */
 void compute_for(hearsay_session *, double seconds);
 double virtual_time(void);

@@ -13,23 +13,23 @@ SUITE(report, SLOW, .init = enter_scratch);
 RANK_PROGRAM(differ_by_rank)
 {
     hearsay_session *h = open_session("%s", "");
-    twin t = open_twin(h, 4000, *argument ? ON_OWN_STREAM : ON_HOST);
+    mirror t = mirror_open(h, 4000, *argument ? ON_OWN_STREAM : ON_HOST);
     float *x = (float *)t.host, state[3] = {0};
     ok(hearsay_add_tensor(h, &(hearsay_tensor){"state", state, NULL, 3, .kind = HEARSAY_STATE}));
     ok(hearsay_add_tensor(h,
-                          &(hearsay_tensor){"a", twin_place(&t, 0, 3000, *argument), NULL, 750}));
+                          &(hearsay_tensor){"a", mirror_place(&t, 0, 3000, *argument), NULL, 750}));
     ok(hearsay_add_tensor(h, &(hearsay_tensor){"b", x + 750, NULL, 250}));
-    AROUND(&t, hearsay_start(h));
+    MIRRORED(&t, hearsay_start(h));
     while (hearsay_steps_done(h) < 130) {
         for (int i = 0; i < 1000; i++)
             x[i] = 1 + (float)own_rank() / 2;
-        AROUND(&t, hearsay_after_update(h, 0.1));
+        MIRRORED(&t, hearsay_after_update(h, 0.1));
         if (hearsay_steps_done(h) % 65 == 0)
             ok(hearsay_log(h, "loss", (double)(own_rank() - hearsay_steps_done(h))));
     }
     ok(hearsay_finish(h));
     close_session(h);
-    close_twin(&t);
+    mirror_close(&t);
 }
 
 /* Those fields of the rows of one kind. */

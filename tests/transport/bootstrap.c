@@ -17,7 +17,7 @@ SUITE(bootstrap, SLOW, .init = enter_scratch);
     "SLURM_STEP_NUM_NODES=1 HEARSAY_SET='" GOSSIP "' "
 
 /* The ranks of one run all have its number, and check that their mean is that. */
-RANK_PROGRAM(meet_own_kind)
+RANK_PROGRAM(connect_within_one_run)
 {
     hearsay_session *h = open_session("%s", "");
     double run = strtod(argument, NULL), mean = run;
@@ -31,7 +31,7 @@ static process start_task(int step, int rank, int size, const char *more)
 {
     return start(SLURM_STEP
                  "SLURM_STEP_ID=%d SLURM_PROCID=%d SLURM_STEP_NUM_TASKS=%d %s exec %s %d",
-                 step, rank, size, more, rank_command("meet_own_kind"), step);
+                 step, rank, size, more, rank_command("connect_within_one_run"), step);
 }
 
 static void expect_all_fail(job *j, const char *status, const char *words, const char *more_words)
@@ -50,7 +50,7 @@ static void expect_all_fail(job *j, const char *status, const char *words, const
 Test(bootstrap, an_absent_rank_is_named_within_the_deadline)
 {
     for (int absent = 0; absent <= 2; absent += 2) {
-        job j = {"meet_own_kind", 4, GOSSIP "faults.start_timeout=2"};
+        job j = {"connect_within_one_run", 4, GOSSIP "faults.start_timeout=2"};
         double began = hs_now();
         for (int rank = 0; rank < j.size; rank++)
             if (rank != absent)
@@ -127,12 +127,12 @@ Test(bootstrap, every_rank_names_a_tensor_that_differs_and_both_sides)
 
 Test(bootstrap, ranks_that_disagree_on_who_they_are_say_so)
 {
-    job sizes = {"meet_own_kind", 3, GOSSIP};
+    job sizes = {"connect_within_one_run", 3, GOSSIP};
     start_rank(&sizes, 0, "");
     start_rank(&sizes, 1, "HEARSAY_SIZE=2");
     expect_all_fail(&sizes, "status=-3", "there are 2 ranks", "rank 0 that there are 3");
 
-    job twins = {"meet_own_kind", 3, GOSSIP};
+    job twins = {"connect_within_one_run", 3, GOSSIP};
     for (int rank = 0; rank < twins.size; rank++)
         start_rank(&twins, rank, rank == 2 ? "HEARSAY_RANK=1" : "");
     expect_all_fail(&twins, "status=-3", "two processes claim to be rank 1", "");
@@ -161,7 +161,7 @@ Test(bootstrap, a_bad_environment_is_explained)
 
 Test(bootstrap, a_program_runs_alone_and_hearsay_run_works_inside_an_allocation)
 {
-    const char *command = format("%s 1", rank_command("meet_own_kind"));
+    const char *command = format("%s 1", rank_command("connect_within_one_run"));
     expect_text(shell("HEARSAY_SET=" GOSSIP "%s", command).output, "rank 0 of 1");
     expect_text(shell(SLURM_STEP "SLURM_NTASKS=4 HEARSAY_SIZE=1 %s", command).output,
                 "rank 0 of 1");
@@ -180,7 +180,7 @@ Test(bootstrap, two_launches_by_mpirun_from_one_folder_each_find_their_own_ranks
             "mkdir %d; HOME=$PWD TMPDIR=$PWD/%d HEARSAY_SET=" GOSSIP "mpirun --allow-run-as-root "
             "--oversubscribe --bind-to none --mca oob_tcp_if_include lo -n 3 env " SLURM_STEP
             "%s %d",
-            i, i, rank_command("meet_own_kind"), i);
+            i, i, rank_command("connect_within_one_run"), i);
     for (int i = 0; i < 2; i++) {
         await(&launches[i]);
         expect_success(launches[i]);
@@ -196,7 +196,7 @@ Test(bootstrap, ranks_with_the_variables_of_torchrun_meet)
         ranks[i] =
             start("HOME=$PWD HEARSAY_SET=" GOSSIP SLURM_STEP "TORCHELASTIC_RUN_ID=none RANK=%d "
                   "WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=%d %s %d",
-                  i / 2, 29500 + i % 2, rank_command("meet_own_kind"), i % 2);
+                  i / 2, 29500 + i % 2, rank_command("connect_within_one_run"), i % 2);
     for (int i = 0; i < 4; i++) {
         await(&ranks[i]);
         expect_success(ranks[i]);
@@ -213,7 +213,7 @@ Test(bootstrap, eight_runs_from_one_folder_never_meet)
         all[n++] = start_task(run, 1, 2, "");
         all[n++] = start(SLURM_STEP "SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 " HEARSAY
                                     " run -n 2 -- %s %d",
-                         rank_command("meet_own_kind"), 10 + run);
+                         rank_command("connect_within_one_run"), 10 + run);
     }
     for (int run = 0; run < 4; run++)
         all[n++] = start_task(run, 0, 2, "");
@@ -256,7 +256,7 @@ Test(bootstrap, a_folder_that_is_not_shared_is_the_suspect)
 
 Test(bootstrap, a_rank_that_is_restarted_before_all_have_come_gets_in)
 {
-    job j = {"meet_own_kind", 3, GOSSIP};
+    job j = {"connect_within_one_run", 3, GOSSIP};
     start_rank(&j, 0, "");
     start_rank(&j, 1, "");
     hs_sleep(0.5);
@@ -271,7 +271,7 @@ Test(bootstrap, a_rank_that_is_restarted_before_all_have_come_gets_in)
 
 Test(bootstrap, only_holders_of_the_token_get_in)
 {
-    job j = {"meet_own_kind", 2, GOSSIP};
+    job j = {"connect_within_one_run", 2, GOSSIP};
     start_rank(&j, 0, "");
     start_rank(&j, 1, "HEARSAY_TOKEN=guess");
     await(&j.ranks[1]);

@@ -76,7 +76,7 @@ KERNEL_TEST(kernels_lowrank, an_outer_product_adds_its_terms_in_order)
         bool has_base = n % 2;
         kernel_case("%zu by %zu at rank %zu, with a base: %d", rows, columns, rank, has_base);
         float *p = kernel_random_floats(1, rows * rank);
-        float *q = kernel_awkward_floats(2, columns * rank), *sum = kernel_random_floats(3, count);
+        float *q = kernel_special_floats(2, columns * rank), *sum = kernel_random_floats(3, count);
         kernel_buffer d_p = kernel_input(device, p, rows * rank * sizeof(float), 4);
         kernel_buffer d_q = kernel_input(device, q, columns * rank * sizeof(float), 8);
         kernel_buffer d_base = kernel_input(device, sum, count * sizeof(float), 0);
@@ -106,7 +106,7 @@ typedef enum { GENERAL, ZERO, REPEATED, NEARLY_REPEATED, VAST, TINY, AWKWARD, KI
 
 static float *columns_of(kind k, size_t length)
 {
-    float *f = (k == AWKWARD ? kernel_awkward_floats : kernel_random_floats)(k, RANK * length);
+    float *f = (k == AWKWARD ? kernel_special_floats : kernel_random_floats)(k, RANK * length);
     for (size_t i = 0; k != AWKWARD && i < RANK * length; i++) {
         float noise = hs_random_signed(k, i), first = hs_random_signed(k, i % length);
         f[i] = (float[]){f[i], 0, first, first + 1e-4F * noise, 1e37F * noise, 1e-42F * noise}[k];

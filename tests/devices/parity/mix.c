@@ -98,7 +98,7 @@ KERNEL_TEST(kernels_mix, every_absent_or_aliased_operand)
         for (int q = 0; q < 3; q++)
             for (int r = NONE; r < VECTORS; r++) {
                 kernel_case("p %d, q %d, r %d", p, q, r);
-                check(device, &(step){0, 0.3F, p, -1.7F, q, r}, 1, 531, 0, kernel_awkward_floats);
+                check(device, &(step){0, 0.3F, p, -1.7F, q, r}, 1, 531, 0, kernel_special_floats);
             }
 }
 
@@ -113,6 +113,6 @@ KERNEL_TEST(kernels_mix, each_mix_sees_those_before_it)
 
 KERNEL_TEST(kernels_mix, a_weight_of_zero_still_multiplies)
 {
-    check(device, &(step){0, 0, 1, 1, 2, NONE}, 1, 531, 0, kernel_awkward_floats);
-    check(device, &(step){0, 1, 1, 0, 2, 3}, 1, 531, 0, kernel_awkward_floats);
+    check(device, &(step){0, 0, 1, 1, 2, NONE}, 1, 531, 0, kernel_special_floats);
+    check(device, &(step){0, 1, 1, 0, 2, 3}, 1, 531, 0, kernel_special_floats);
 }

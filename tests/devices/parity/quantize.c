@@ -80,7 +80,7 @@ KERNEL_TEST(kernels_quantize, awkward_values_at_every_alignment)
     for (hs_quantization quantization = HS_AS_BF16; quantization <= HS_AS_INT8; quantization++)
         for (size_t shift = 0; shift < 32; shift += sizeof(float)) {
             kernel_case("coding %d, shifted by %zu", quantization, shift);
-            float *x = kernel_awkward_floats(shift, COUNT);
+            float *x = kernel_special_floats(shift, COUNT);
             for (uint32_t i = 0; i < HS_QUANT_BLOCK; i++) {
                 float sign = i % 2 ? -1 : 1;
                 x[i] = 0;

@@ -38,7 +38,7 @@ KERNEL_TEST(kernels_randomk_qsgd, random_k_takes_one_entry_from_each_stretch)
     for (size_t n = 0; n < kernel_size_count; n++) {
         size_t count = kernel_sizes[n], k = hs_max(1, count * (n % 4 + 1) / 4 - n % 2), end = 0;
         kernel_case("%zu of %zu", k, count);
-        vectors v = place(device, count, kernel_awkward_floats(n, count));
+        vectors v = place(device, count, kernel_special_floats(n, count));
         kernel_buffer seed = kernel_output(device, NULL, sizeof(uint64_t), 8);
         kernel_buffer d_values = kernel_output(device, NULL, k * sizeof(float), 4);
         hs_randomk q = {seed.data, d_values.data, k, count};
@@ -114,7 +114,7 @@ KERNEL_TEST(kernels_randomk_qsgd, qsgd_rounds_at_every_width)
     }
     check_levels(device, 1, 32767, 16, kernel_random_floats(1, 1));
     check_levels(device, 70, 7, 4, kernel_random_floats(~(uint64_t)70, 70)); /* all zeros */
-    check_levels(device, 70, 7, 4, kernel_awkward_floats(1, 70));
+    check_levels(device, 70, 7, 4, kernel_special_floats(1, 70));
 }
 
 KERNEL_TEST(kernels_randomk_qsgd, a_norm_needs_no_base_and_does_not_overflow_on_the_way)

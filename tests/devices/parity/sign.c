@@ -128,7 +128,7 @@ KERNEL_TEST(kernels_sign, zeros_are_positive_and_subnormals_count)
 KERNEL_TEST(kernels_sign, nan_and_infinity_reach_the_scale)
 {
     enum { COUNT = 2100 };
-    check(device, kernel_awkward_floats(1, COUNT), kernel_awkward_floats(2, COUNT), COUNT, 0, 0);
+    check(device, kernel_special_floats(1, COUNT), kernel_special_floats(2, COUNT), COUNT, 0, 0);
     float *x = kernel_random_floats(3, COUNT);
     x[COUNT - 1] = -INFINITY;
     check(device, x, zeros(COUNT), COUNT, 0, 0);

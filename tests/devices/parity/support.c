@@ -150,7 +150,7 @@ float *kernel_random_floats(uint64_t seed, size_t count)
     return values;
 }
 
-float *kernel_awkward_floats(uint64_t seed, size_t count)
+float *kernel_special_floats(uint64_t seed, size_t count)
 {
     const float awkward[] = {0, FLT_TRUE_MIN, FLT_MIN / 3, FLT_MIN, FLT_MAX, INFINITY, NAN};
     float *values = kernel_random_floats(seed, count);

@@ -106,4 +106,4 @@ float kernel_random_float(uint64_t seed, size_t i);
 float *kernel_random_floats(uint64_t seed, size_t count);
 
 /* The same, with one in four a zero, subnormal, huge, infinite or NaN. */
-float *kernel_awkward_floats(uint64_t seed, size_t count);
+float *kernel_special_floats(uint64_t seed, size_t count);

@@ -182,7 +182,7 @@ KERNEL_TEST(kernels_topk, nan_comes_before_infinity)
     in.x[90000] = NAN;
     in.base[LONG - 1] = hs_from_bits(0xffc00123U);
     check(device, "five non-finite entries", in, KS(1, 2, 3, 4, 5, 6));
-    in = (input){LONG, 0, 0, kernel_awkward_floats(1, LONG), kernel_awkward_floats(2, LONG)};
+    in = (input){LONG, 0, 0, kernel_special_floats(1, LONG), kernel_special_floats(2, LONG)};
     check(device, "awkward", in, KS(1, LONG / 10, LONG / 4));
 }
 

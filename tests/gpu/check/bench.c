@@ -21,14 +21,14 @@ typedef enum {
     TOPK,
     SCATTER,
     SIGN,
-    WORKS
-} work;
+    WORKLOADS
+} workload;
 
 /* Bytes are those read and written, for each entry of the vector. */
 static const struct {
     const char *name;
     double bytes, least_share;
-} works[WORKS] = {
+} workloads[WORKLOADS] = {
     [COPY] = {"Device-to-device copy", 8},
     [READ] = {"Plain read of x and x_hat", 8},
     [FLATTEN] = {"Flatten 4096 tensors", 8, 0.85},
@@ -45,7 +45,7 @@ typedef struct {
     hs_device *gpu;
     size_t count;
     float *x, *base, *out;
-    hs_segment *tables[WORKS];
+    hs_segment *tables[WORKLOADS];
     hs_sparse top;
     void *scratch;
     void *held[16];
@@ -59,7 +59,7 @@ static void *take(bench *b, size_t bytes)
     return b->held[b->held_count++] = memory;
 }
 
-/* Bell-shaped, with room for a skew. */
+/* Bell-shaped values, with one spare entry so that the vector can be read misaligned. */
 static float *random_vector(bench *b, uint64_t seed)
 {
     float *values = hs_allocate(b->count, sizeof *values, "a vector");
@@ -72,7 +72,7 @@ static float *random_vector(bench *b, uint64_t seed)
     return vector;
 }
 
-/* The tensors lie in the reverse of their order, so no two could be joined. */
+/* The tensors are in reverse order in memory, so that no two can be merged into one copy. */
 static hs_segment *table_over(bench *b, float *memory, hearsay_type type)
 {
     static hs_segment table[TENSORS];
@@ -84,7 +84,7 @@ static hs_segment *table_over(bench *b, float *memory, hearsay_type type)
     return kept;
 }
 
-static void run(const bench *b, work w)
+static void run(const bench *b, workload w)
 {
     hs_device *gpu = b->gpu;
     hs_difference v = {b->x, b->base, b->count};
@@ -112,50 +112,50 @@ static int ascending(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* The works take turns, after a turn to warm up. */
-static void measure(const bench *b, double median_ms[WORKS])
+/* The workloads are interleaved, after one warm-up turn. */
+static void measure(const bench *b, double median_ms[WORKLOADS])
 {
-    double times[WORKS][1 + TURNS];
+    double times[WORKLOADS][1 + TURNS];
     for (int turn = 0; turn <= TURNS; turn++) {
-        for (work w = 0; w < WORKS; w++) {
+        for (workload w = 0; w < WORKLOADS; w++) {
             double began = hs_now();
             run(b, w);
             times[w][turn] = (hs_now() - began) * 1e3;
         }
     }
-    for (work w = 0; w < WORKS; w++) {
+    for (workload w = 0; w < WORKLOADS; w++) {
         qsort(&times[w][1], TURNS, sizeof(double), ascending);
         median_ms[w] = times[w][1 + TURNS / 2];
     }
 }
 
-static const char *failure(bool met)
+static const char *met_or_missed(bool met)
 {
     return met ? "met" : "missed";
 }
 
-static void print_table(size_t count, const double ms[WORKS], double torch_ms)
+static void print_table(size_t count, const double ms[WORKLOADS], double torch_ms)
 {
     struct cudaDeviceProp facts;
     REQUIRE(cudaGetDeviceProperties(&facts, 0) == cudaSuccess);
     printf("On %s, with %zu float32 values; medians of %d turns.\n\n", facts.name, count, TURNS);
     printf(
         "| Work | ms | GB/s | Share of the copy's | Target |\n| --- | --- | --- | --- | --- |\n");
-    for (work w = 0; w < WORKS; w++) {
-        double share = works[w].bytes / ms[w] / (works[COPY].bytes / ms[COPY]);
-        printf("| %s | %.3f | %.0f | %.0f%% |", works[w].name, ms[w],
-               works[w].bytes * (double)count / ms[w] / 1e6, 100 * share);
-        if (works[w].least_share > 0)
-            printf(" %.0f%%: %s", 100 * works[w].least_share,
-                   failure(share >= works[w].least_share));
+    for (workload w = 0; w < WORKLOADS; w++) {
+        double share = workloads[w].bytes / ms[w] / (workloads[COPY].bytes / ms[COPY]);
+        printf("| %s | %.3f | %.0f | %.0f%% |", workloads[w].name, ms[w],
+               workloads[w].bytes * (double)count / ms[w] / 1e6, 100 * share);
+        if (workloads[w].least_share > 0)
+            printf(" %.0f%%: %s", 100 * workloads[w].least_share,
+                   met_or_missed(share >= workloads[w].least_share));
         if (w == TOPK)
             printf(" %.2f times the read, against 1.5: %s", ms[w] / ms[READ],
-                   failure(ms[w] <= 1.5 * ms[READ]));
+                   met_or_missed(ms[w] <= 1.5 * ms[READ]));
         printf(" |\n");
     }
     if (torch_ms > 0)
         printf("| `torch.topk` of the magnitudes | %.3f | | | %.1f times ours, against 5: %s |\n",
-               torch_ms, torch_ms / ms[TOPK], failure(torch_ms >= 5 * ms[TOPK]));
+               torch_ms, torch_ms / ms[TOPK], met_or_missed(torch_ms >= 5 * ms[TOPK]));
 }
 
 void print_speeds(size_t count, double torch_ms)
@@ -173,7 +173,7 @@ void print_speeds(size_t count, double torch_ms)
     b.top = (hs_sparse){take(&b, (hs_blocks(count) + 1) * sizeof(uint64_t)),
                         take(&b, k * sizeof(float)), take(&b, k * sizeof(uint16_t))};
     b.scratch = take(&b, hs_max(b.gpu->topk_scratch(count, k), b.gpu->sign_scratch(count)));
-    double ms[WORKS];
+    double ms[WORKLOADS];
     measure(&b, ms);
     print_table(count, ms, torch_ms);
     while (b.held_count > 0)

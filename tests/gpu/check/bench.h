@@ -1,4 +1,4 @@
-/* Each kernel's speed on GPU 0, beside that of a copy and of a plain read. */
+/* The benchmark of gpu-check: each kernel's speed on GPU 0, beside a copy and a plain read. */
 #pragma once
 
 #include "base/device.h"
@@ -7,7 +7,7 @@
 extern "C" {
 #endif
 
-/* As a Markdown table. `torch_ms` is 0 if torch.topk was not timed. */
+/* Prints a Markdown table. `torch_ms` is 0 if torch.topk was not timed. */
 void print_speeds(size_t count, double torch_ms);
 
 /* Reads both vectors, whose count is a multiple of 4096, and does next to nothing else. */

@@ -66,7 +66,7 @@ int main(int argc, char **argv)
 {
     const char *command = argc > 1 ? argv[1] : "";
     setvbuf(stdout, NULL, _IOLBF, 0);
-    hs_device *keeper; /* of the context, which would otherwise be made anew for each test */
+    hs_device *keeper; /* keeps the CUDA context alive between tests */
     ok(hs_gpu_open(&keeper, 0));
     int status = 0;
     if (strcmp(command, "parity") == 0)

@@ -1,4 +1,4 @@
-/* The least that any top-k must do. */
+/* A kernel that only reads two vectors: the lower bound on the time of any top-k. */
 #include "gpu/threads.cuh"
 #include "tests/gpu/check/bench.h"
 

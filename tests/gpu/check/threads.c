@@ -1,5 +1,5 @@
-/* This is linked in place of transport/bootstrap/launch.c and transport/bootstrap/connect.c. All
- * above them is real. */
+/* An in-memory transport between threads. It is linked in place of transport/bootstrap/launch.c and
+ * transport/bootstrap/connect.c, and every layer above those is the real one. */
 #include "tests/gpu/check/threads.h"
 
 #include "base/clock.h"
@@ -10,35 +10,35 @@
 #include <sched.h>
 #include <string.h>
 
-enum { MOST_RANKS = 8, ROOM = 1024 };
+enum { MAX_RANKS = 8, CAPACITY = 1024 };
 
 typedef struct {
-    hs_message *items[2 * ROOM];
+    hs_message *items[2 * CAPACITY];
     size_t count;
-} bag;
+} message_set;
 
-/* A rank has one session open at a time, and its n-th talks to the others' n-th. */
+/* A rank has one session open at a time, and its n-th session talks to the others' n-th. */
 typedef struct {
     hs_transport transport;
     uint64_t session;
     bool stopped;
-    bag receives, done;
+    message_set receives, done;
     rank_program *program;
-} port;
+} endpoint;
 
-static port ports[MOST_RANKS];
+static endpoint endpoints[MAX_RANKS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Thread_local port *own;
+static _Thread_local endpoint *own;
 
-static void add(bag *b, hs_message *request)
+static void add(message_set *b, hs_message *request)
 {
     REQUIRE(b->count < HS_COUNT(b->items));
     b->items[b->count++] = request;
 }
 
-static hs_post_result send_now(port *from, hs_message *request)
+static hs_post_result send_now(endpoint *from, hs_message *request)
 {
-    port *to = &ports[request->peer];
+    endpoint *to = &endpoints[request->peer];
     if (to->session < from->session)
         return HS_BUSY;
     if (to->session == from->session && !to->stopped) {
@@ -62,16 +62,16 @@ static hs_post_result post(hs_transport *transport, hs_message *request)
     hs_post_result posting = HS_POSTED;
     pthread_mutex_lock(&lock);
     if (request->sending)
-        posting = send_now((port *)transport, request);
+        posting = send_now((endpoint *)transport, request);
     else
-        add(&((port *)transport)->receives, request);
+        add(&((endpoint *)transport)->receives, request);
     pthread_mutex_unlock(&lock);
     return posting;
 }
 
 static int poll(hs_transport *transport, hs_message **done, int room)
 {
-    port *p = (port *)transport;
+    endpoint *p = (endpoint *)transport;
     int count = 0;
     pthread_mutex_lock(&lock);
     while (count < room && p->done.count > 0)
@@ -95,7 +95,7 @@ static double now(hs_transport *transport)
 
 static void stop(hs_transport *transport)
 {
-    port *p = (port *)transport;
+    endpoint *p = (endpoint *)transport;
     pthread_mutex_lock(&lock);
     p->stopped = true;
     p->receives.count = p->done.count = 0;
@@ -116,7 +116,7 @@ int hs_launch_read_exit_notice(const hs_launch *launch, int index, char sentence
 hearsay_status hs_network_open(hs_network *network, const hs_launch *launch,
                                const hs_network_settings *settings)
 {
-    static const char *hosts[MOST_RANKS] = {"a", "b", "c", "d", "e", "f", "g", "h"};
+    static const char *hosts[MAX_RANKS] = {"a", "b", "c", "d", "e", "f", "g", "h"};
     pthread_mutex_lock(&lock);
     own->session++;
     own->stopped = false;
@@ -130,23 +130,23 @@ void hs_network_close(hs_network *network)
 {
 }
 
-static void *run_rank(void *its_port)
+static void *run_rank(void *its_endpoint)
 {
-    own = its_port;
+    own = its_endpoint;
     own->program("");
     return NULL;
 }
 
 void run_ranks(rank_program *program, int size)
 {
-    pthread_t threads[MOST_RANKS];
-    REQUIRE(program && size <= MOST_RANKS);
+    pthread_t threads[MAX_RANKS];
+    REQUIRE(program && size <= MAX_RANKS);
     for (int rank = 0; rank < size; rank++)
-        ports[rank] = (port){{rank, size, SIZE_MAX, ROOM, .post = post, .poll = poll, .wait = wait,
-                              .now = now, .stop = stop, .close = stop},
-                             .program = program};
+        endpoints[rank] = (endpoint){{rank, size, SIZE_MAX, CAPACITY, .post = post, .poll = poll,
+                                      .wait = wait, .now = now, .stop = stop, .close = stop},
+                                     .program = program};
     for (int rank = 0; rank < size; rank++)
-        REQUIRE(pthread_create(&threads[rank], NULL, run_rank, &ports[rank]) == 0);
+        REQUIRE(pthread_create(&threads[rank], NULL, run_rank, &endpoints[rank]) == 0);
     for (int rank = 0; rank < size; rank++)
         pthread_join(threads[rank], NULL);
 }

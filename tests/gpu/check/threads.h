@@ -1,7 +1,7 @@
-/* Ranks as threads of one process, for a machine that has no libfabric. */
+/* Runs the ranks of a job as threads of one process, for a GPU machine without libfabric. */
 #pragma once
 
 #include "tests/support/rank.h"
 
-/* Returns when every rank has. A rank that fails ends the process. */
+/* Returns when every rank has returned. A rank that fails ends the process. */
 void run_ranks(rank_program *, int size);

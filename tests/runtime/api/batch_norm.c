@@ -1,4 +1,5 @@
-/* hearsay/batch_norm.h, with real sessions, mostly over the simulator's network. */
+/* Tests hearsay/batch_norm.h. A batch that is split over several ranks must give the statistics and
+ * derivatives of the whole batch on one rank. Most sessions run over the simulator's network. */
 #include "tests/gpu/mirrored_buffer.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
@@ -28,7 +29,8 @@ typedef struct {
     array xhat[ROWS], dx[ROWS];
 } pass;
 
-/* Rows drift, so that the ranks' means differ. Halves stay exact beside a large offset. */
+/* Values grow with the row, so that the ranks' means differ. They are multiples of 1/2, which stay
+ * exact beside a large offset. */
 static double x_at(const pass *p, size_t row, size_t channel)
 {
     return p->offset + roundf(4 * hs_random_signed(channel, row) + (float)(row * channel) / 8) / 2;
@@ -61,12 +63,12 @@ static void take_pass(hearsay_session *h, void *self)
     for (int i = 0; i < rank; i++)
         first += p->counts[i];
     bool on_gpu = p->on_gpu >> rank & 1;
-    twin t = open_twin(h, sizeof(array[4]), on_gpu ? ON_OWN_STREAM : ON_HOST);
-    array *host = (array *)t.host, *given = twin_place(&t, 0, t.bytes, on_gpu);
+    mirror t = mirror_open(h, sizeof(array[4]), on_gpu ? ON_OWN_STREAM : ON_HOST);
+    array *host = (array *)t.host, *given = mirror_place(&t, 0, t.bytes, on_gpu);
     const hearsay_batch_norm layer = {"layer", CHANNELS};
 
     reduce_rows(p, first, count, host[0], host[1]);
-    AROUND(&t, hearsay_batch_norm_forward(h, &layer, count, given[0], given[1], &total));
+    MIRRORED(&t, hearsay_batch_norm_forward(h, &layer, count, given[0], given[1], &total));
     REQUIRE(total == ROWS);
     for (size_t c = 0; c < CHANNELS; c++) {
         host[2][c] = host[3][c] = count > 0 ? 0 : NAN;
@@ -76,7 +78,7 @@ static void take_pass(hearsay_session *h, void *self)
             host[3][c] += (float)dy_at(i, c) * p->xhat[i][c];
         }
     }
-    AROUND(&t, hearsay_batch_norm_backward(h, &layer, count, given[2], given[3]));
+    MIRRORED(&t, hearsay_batch_norm_backward(h, &layer, count, given[2], given[3]));
     for (size_t i = first; i < first + count; i++)
         for (size_t c = 0; c < CHANNELS; c++)
             p->dx[i][c] = (float)((dy_at(i, c) - host[2][c] - p->xhat[i][c] * host[3][c]) /
@@ -85,7 +87,7 @@ static void take_pass(hearsay_session *h, void *self)
     for (size_t i = 0; i < HS_COUNT(kept); i++)
         memcpy(kept[i][rank], host[i], sizeof(array));
     close_session(h);
-    close_twin(&t);
+    mirror_close(&t);
 }
 
 static void expect_near(const char *what, const float *found, const float *wanted, size_t count)
@@ -125,7 +127,7 @@ static double loss_with(const pass *p, size_t moved, size_t c, double by)
     return loss / sqrt(variance + EPSILON);
 }
 
-Test(batch_norm, the_headers_formulas_give_the_whole_batchs_derivative)
+Test(batch_norm, the_documented_formulas_give_the_whole_batchs_derivative)
 {
     pass p = {{3, 14, 0, 11}};
     simulate(NONE, RANKS, take_pass, &p);
@@ -201,12 +203,12 @@ static void give_nothing_or_a_nan(hearsay_session *h, void *unused)
     close_session(h);
 }
 
-Test(batch_norm, no_batch_at_all_gives_zeros_and_a_nan_stays_in_its_channel)
+Test(batch_norm, an_empty_global_batch_gives_zeros_and_a_nan_stays_in_its_channel)
 {
     simulate(NONE, 3, give_nothing_or_a_nan, NULL);
 }
 
-Test(batch_norm, the_programs_rounding_mode_stays_and_changes_no_bit)
+Test(batch_norm, the_programs_rounding_mode_is_kept_and_changes_no_bit)
 {
     hearsay_session *h = open_session(NONE "run.log=quiet");
     float a = 1, b = 1;
@@ -233,7 +235,7 @@ static void split_by_parity(hearsay_session *h, void *unused)
     close_session(h);
 }
 
-Test(batch_norm, groups_keep_to_themselves)
+Test(batch_norm, disjoint_groups_with_one_layer_name_get_separate_statistics)
 {
     simulate(NONE, RANKS, split_by_parity, NULL);
 }
@@ -268,7 +270,7 @@ static void die(int unused)
     raise(SIGKILL);
 }
 
-/* Rank 1 joins with memory that it cannot write, and dies of its first sum. */
+/* Rank 1 posts the all-reduce with read-only memory, so it dies when it writes its first sum. */
 RANK_PROGRAM(normalise_while_a_rank_dies)
 {
     enum { WIDE = 100000, RECORD = 1 + 2 * WIDE };
@@ -293,7 +295,7 @@ RANK_PROGRAM(normalise_while_a_rank_dies)
     close_toy(&t);
 }
 
-Test(batch_norm, a_call_that_a_loss_cuts_short_gives_the_outcome_for_the_own_batch)
+Test(batch_norm, a_call_aborted_by_a_lost_rank_returns_the_local_batchs_result)
 {
     job j = {"normalise_while_a_rank_dies", 3, "transport.provider=shm"};
     start_job(&j);
@@ -318,7 +320,7 @@ static void disagree(hearsay_session *h, void *goes_forward)
     close_session(h);
 }
 
-Test(batch_norm, unlike_channels_are_a_mismatch_on_all_ranks)
+Test(batch_norm, different_channel_counts_are_a_mismatch_on_all_ranks)
 {
     simulate(NONE, 3, disagree, &(bool){true});
     simulate(NONE, 3, disagree, &(bool){false});
@@ -327,7 +329,7 @@ Test(batch_norm, unlike_channels_are_a_mismatch_on_all_ranks)
 Test(batch_norm, bad_input_is_named_and_changes_nothing)
 {
     hearsay_session *h = open_session(NONE "run.log=quiet");
-    twin t = open_twin(h, sizeof(array), ON_DEFAULT_STREAM);
+    mirror t = mirror_open(h, sizeof(array), ON_DEFAULT_STREAM);
     float x[4] = {1, 2, 3, 4};
     const struct {
         hearsay_batch_norm layer;
@@ -362,5 +364,5 @@ Test(batch_norm, bad_input_is_named_and_changes_nothing)
     ok(hearsay_batch_norm_backward(h, &(hearsay_batch_norm){"bn", 2}, 2, x, x + 2));
     expect_near("x", x, (float[]){0.5F, 1, 1.5F, 2}, 4);
     close_session(h);
-    close_twin(&t);
+    mirror_close(&t);
 }

@@ -1,4 +1,5 @@
-/* hearsay_deal, and the beta variates behind its Dirichlet split. */
+/* Tests hearsay_deal, which splits a data set over ranks, and the beta variates behind its
+ * Dirichlet split: exact coverage, fixed orders, and distributions checked over many seeds. */
 #include "base/beta.h"
 #include "base/random.h"
 #include "tests/support/process.h"
@@ -16,7 +17,7 @@ enum { MOST = 4000 };
 static int64_t labels[MOST];
 static size_t order[MOST + 1];
 
-/* Into `order`. */
+/* Puts a share's samples into `order`, and returns their number. */
 static size_t deal(hearsay_partition p, int share, int64_t epoch)
 {
     size_t count = SIZE_MAX, dealt = SIZE_MAX;
@@ -62,11 +63,11 @@ static hearsay_partition any_partition(uint64_t seed, hearsay_split split)
     return p;
 }
 
-Test(data_split, every_sample_is_in_one_share_and_stays_there)
+Test(data_split, every_sample_is_in_exactly_one_share_in_every_epoch)
 {
     for (uint64_t seed = 0; seed < 900; seed++) {
         hearsay_partition p = any_partition(seed / 3, (hearsay_split)(seed % 3));
-        int owners[MOST] = {0}; /* from 1; negative once seen in the later epoch too */
+        int owners[MOST] = {0}; /* share + 1; −1 once seen in the later epoch too */
         size_t total = 0, wrong = 0;
         for (int share = 0; share < p.shares; share++) {
             size_t count = deal(p, share, 0);
@@ -103,9 +104,9 @@ Test(data_split, sorted_shares_follow_the_labels)
     }
 }
 
-Test(data_split, any_sample_is_as_likely_at_any_place)
+Test(data_split, every_sample_is_equally_likely_at_every_position)
 {
-    /* By seed for the first of three shares, and by epoch for a lone one. */
+    /* Varies the seed for the first of three shares, and the epoch for a single share. */
     int seen[2][6][6] = {0};
     for (int trial = 0; trial < 3000; trial++) {
         for (size_t i = 0, count = deal((hearsay_partition){6, 3, .seed = trial}, 0, 0); i < count;
@@ -120,7 +121,7 @@ Test(data_split, any_sample_is_as_likely_at_any_place)
     }
 }
 
-/* A run that resumes under a later version, or on another machine, must find these. */
+/* A run that resumes under a later version, or on another machine, must get the same orders. */
 Test(data_split, the_orders_are_fixed_whatever_the_rounding_mode)
 {
     const uint64_t expected[] = {0x8abd249f68d8a600, 0xa7c1489ceca269a8, 0x1b5f18f97183a9aa};
@@ -199,7 +200,7 @@ Test(data_split, classes_of_one_sample_favour_no_share)
         cr_expect_float_eq((double)deal(p, share, 0), 800, 100);
 }
 
-Test(data_split, shares_may_be_as_many_as_an_int_holds)
+Test(data_split, the_number_of_shares_may_be_int_max)
 {
     cr_expect_eq(deal((hearsay_partition){10, INT_MAX}, INT_MAX - 1, 0), 1);
     cr_expect_eq(deal((hearsay_partition){10, INT_MAX, HEARSAY_DIRICHLET, 0, labels, 1}, 5, 0), 0);

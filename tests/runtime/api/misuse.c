@@ -1,4 +1,5 @@
-/* A bad call gets a clear error, and leaves the session as it was. */
+/* Tests wrong calls of the public API in a one-rank session. Each must return a clear error and
+ * leave the session usable. */
 #include "tests/support/process.h"
 
 #include <hearsay.h>
@@ -24,7 +25,7 @@ static hearsay_session *open_alone(const char *algorithm)
     return h;
 }
 
-Test(misuse, null_arguments)
+Test(misuse, null_arguments_are_refused)
 {
     hearsay_session *h = (hearsay_session *)x;
     expect_refusal(hearsay_open(NULL, "x.ini"), "NULL");
@@ -50,7 +51,7 @@ Test(misuse, null_arguments)
     expect_text(hearsay_last_error(), "the section is NULL");
 }
 
-Test(misuse, bad_tensors)
+Test(misuse, invalid_tensors_are_refused_and_the_session_stays_usable)
 {
     const struct {
         hearsay_tensor tensor;
@@ -94,7 +95,7 @@ Test(misuse, two_backward_calls_in_a_step_are_refused_under_any_algorithm)
     hearsay_close(h);
 }
 
-Test(misuse, calls_out_of_order)
+Test(misuse, calls_out_of_order_are_refused_and_the_session_stays_usable)
 {
     hearsay_session *h = open_alone("allreduce");
     expect_refusal(hearsay_start(h), "before hearsay_add_tensor");

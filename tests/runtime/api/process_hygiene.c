@@ -1,4 +1,6 @@
-/* Hearsay lives in someone else's process. */
+/* Tests that Hearsay leaves the program's process alone: its signal handlers, random numbers,
+ * standard output, children, floating-point mode, locale, memory and processor time. Each test runs
+ * real ranks, which check their own process. */
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
@@ -66,7 +68,7 @@ RANK_PROGRAM(leave_rand_and_stdout_alone)
     REQUIRE(random() == expected && fflush(stdout) == 0 && lseek(fileno(stdout), 0, SEEK_END) == 0);
 }
 
-Test(process_hygiene, the_hosts_random_numbers_and_standard_output_are_untouched)
+Test(process_hygiene, the_programs_random_numbers_and_standard_output_are_untouched)
 {
     on_each_provider("leave_rand_and_stdout_alone", 2, "");
 }
@@ -109,7 +111,7 @@ static void spawn_children(toy *t)
 {
     pid_t child = fork();
     if (child == 0) {
-        /* What a careless child does: it goes on, closes, and runs the libraries' destructors. */
+        /* A careless child uses the session, closes it, and runs the libraries' destructors. */
         hearsay_status status = step_toy(t);
         hearsay_close(t->h);
         if (SANITIZERS[0] != '\0')
@@ -151,7 +153,7 @@ RANK_PROGRAM(outrun_a_slow_rank)
     toy t = start_toy(open_session("algorithm.name=%s", argument), 500);
     size_t early = 0;
     for (int round = 0; round < 10000; round++) {
-        run_toy(&t, 1); /* whose own work takes about a microsecond */
+        run_toy(&t, 1); /* a round's own work takes about a microsecond */
         if (hearsay_rank(t.h) == 1)
             hs_sleep(100e-6);
         if (round == 2000)
@@ -162,7 +164,7 @@ RANK_PROGRAM(outrun_a_slow_rank)
     close_toy(&t);
 }
 
-Test(process_hygiene, memory_stays_flat_beside_a_slow_rank)
+Test(process_hygiene, memory_does_not_grow_beside_a_slow_rank)
 {
     skip_if_sanitized("its own memory would be counted");
     const char *algorithms[] = {"choco", "elastic", "gossip"};
@@ -172,7 +174,7 @@ Test(process_hygiene, memory_stays_flat_beside_a_slow_rank)
 }
 
 #ifdef __SSE__
-/* What linking with -Ofast does to a process is to set these two bits. */
+/* Linking with -Ofast sets the flush-to-zero and denormals-are-zero bits of the whole process. */
 RANK_PROGRAM(average_subnormals)
 {
     const unsigned flush_to_zero = 0x8040;
@@ -192,7 +194,7 @@ RANK_PROGRAM(average_subnormals)
 }
 #endif
 
-Test(process_hygiene, a_host_built_with_ofast_changes_no_result)
+Test(process_hygiene, a_program_built_with_ofast_gets_the_same_results)
 {
 #ifndef __SSE__
     cr_skip_test("the test sets x86's control register");
@@ -249,7 +251,7 @@ RANK_PROGRAM(open_and_close_often)
     REQUIRE(count_entries("/proc/self/fd") == files);
 }
 
-/* The leak checker watches the heap. */
+/* The test counts file descriptors, and the leak checker watches the heap. */
 Test(process_hygiene, a_hundred_sessions_leak_nothing)
 {
     run_job((job){"open_and_close_often", 1});
@@ -258,8 +260,8 @@ Test(process_hygiene, a_hundred_sessions_leak_nothing)
 
 static bool stepped;
 
-/* Any system call but the last ends this thread before it has set the flag. */
-static void *step_in_a_cage(void *session)
+/* Any system call other than exit kills this thread before it sets `stepped`. */
+static void *step_under_seccomp(void *session)
 {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -283,7 +285,7 @@ RANK_PROGRAM(step_without_the_kernel)
         start_toy(open_session("algorithm.name=elastic algorithm.period=100 run.output=out"), 9);
     run_toy(&t, 100);
     pthread_t thread;
-    REQUIRE(pthread_create(&thread, NULL, step_in_a_cage, t.h) == 0);
+    REQUIRE(pthread_create(&thread, NULL, step_under_seccomp, t.h) == 0);
     REQUIRE(pthread_join(thread, NULL) == 0 && stepped);
     close_toy(&t);
 }

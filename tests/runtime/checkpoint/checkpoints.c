@@ -1,4 +1,5 @@
-/* The checkpoint directory: damage, refusals, other numbers of ranks, and the commands. */
+/* Tests the checkpoint directory with real ranks: commits, damaged files, full disks, refusals,
+ * resuming on another number of ranks, the file format, and the inspect and export commands. */
 #include "runtime/checkpoint/directory.h"
 #include "runtime/checkpoint/shard.h"
 #include "tests/support/process.h"
@@ -21,18 +22,19 @@ static void dump(const char *name, const void *data, size_t bytes)
     REQUIRE(hs_write_fully(file, data, bytes) && close(file) == 0);
 }
 
-static learner_arrays undump(const char *name, int rank)
+static resumable_arrays read_dump(const char *name, int rank)
 {
-    learner_arrays arrays;
+    resumable_arrays arrays;
     int file = open(format("%s.%d", name, rank), O_RDONLY);
     cr_assert(hs_read_fully(file, &arrays, sizeof arrays, 0) && close(file) == 0);
     return arrays;
 }
 
-/* The argument is a number of steps, and then what to do. It leaves its arrays in files. */
+/* The argument is a number of steps, followed by any of the words fill, stop, finish and wait. The
+ * rank dumps its arrays to files at the start and at the end. */
 RANK_PROGRAM(learn)
 {
-    learner l = start_learner(open_session("%s", ""), ON_HOST);
+    resumable l = start_resumable(open_session("%s", ""), ON_HOST);
     printf("from=%d\n", (int)hearsay_steps_done(l.h));
     dump("first", l.at, sizeof *l.at);
     if (strstr(argument, "fill") && own_rank() == 1)
@@ -40,12 +42,12 @@ RANK_PROGRAM(learn)
     if (strstr(argument, "stop"))
         hearsay_request_stop(l.h);
     int64_t steps = strtol(argument, NULL, 10);
-    ok(strstr(argument, "finish") ? finish_learner(&l, steps) : run_learner(&l, steps));
+    ok(strstr(argument, "finish") ? finish_resumable(&l, steps) : run_resumable(&l, steps));
     dump("last", l.at,
          sizeof l.at->model + (strstr(argument, "fill") ? 0 : sizeof *l.at - sizeof l.at->model));
     if (strstr(argument, "wait"))
         wait_for("enough");
-    printf("hash=%u\n", (unsigned)close_learner(&l));
+    printf("hash=%u\n", (unsigned)close_resumable(&l));
 }
 
 static job failed_job(job j, const char *words)
@@ -82,9 +84,9 @@ Test(checkpoints, a_save_commits_with_no_further_call_and_the_last_few_are_kept)
                      "c:\nnotes\nstep-000000040\nstep-000000050\nstep-5\n\nc/step-5:\nmine\n");
 }
 
-Test(checkpoints, all_ranks_fall_back_from_one_that_is_damaged_or_unfinished)
+Test(checkpoints, all_ranks_fall_back_from_a_damaged_or_unfinished_checkpoint)
 {
-    const char *harms[] = {
+    const char *damages[] = {
         "truncate -s -1 rank-1.safetensors",
         "printf '\\1' | dd of=rank-2.safetensors bs=1 seek=9000 conv=notrunc",
         "sed -i 's/\"steps_done\":\"30\"/\"steps_done\":\"20\"/' rank-0.safetensors",
@@ -92,8 +94,8 @@ Test(checkpoints, all_ranks_fall_back_from_one_that_is_damaged_or_unfinished)
         "cp ../step-000000020/rank-1.safetensors .",
     };
     run_job((job){"learn", 3, BMUF, .argument = "35"});
-    for (size_t i = 0; i < HS_COUNT(harms); i++) {
-        expect_success(shell("cd c/step-000000030 && %s", harms[i]));
+    for (size_t i = 0; i < HS_COUNT(damages); i++) {
+        expect_success(shell("cd c/step-000000030 && %s", damages[i]));
         process p = shell(HEARSAY " inspect c");
         cr_expect_eq(p.status, 1);
         expect_text(p.output, "step-000000030/rank-");
@@ -109,7 +111,7 @@ Test(checkpoints, all_ranks_fall_back_from_one_that_is_damaged_or_unfinished)
     cr_expect_eq(access("c/step-000000010/rank-1.safetensors", F_OK), 0);
 }
 
-Test(checkpoints, a_rank_that_cannot_write_warns_and_trains_on_but_cannot_stop)
+Test(checkpoints, a_write_failure_warns_during_training_and_fails_a_stop)
 {
     run_job((job){"learn", 3, BMUF, .argument = "15"});
     job j = run_job((job){"learn", 3, BMUF, .argument = "35 fill"});
@@ -120,7 +122,7 @@ Test(checkpoints, a_rank_that_cannot_write_warns_and_trains_on_but_cannot_stop)
         expect_text(j.ranks[rank].output, "from=10\n");
 }
 
-Test(checkpoints, a_full_disk_costs_no_earlier_checkpoint)
+Test(checkpoints, a_full_disk_loses_no_earlier_checkpoint)
 {
     if (shell("mkdir c && unshare --mount mount -t tmpfs none c").status != 0)
         cr_skip_test("mounting a small file system needs root");
@@ -152,7 +154,7 @@ Test(checkpoints, another_model_or_algorithm_is_refused_with_the_reason)
     cr_expect_str_eq(shell("ls c").output, "step-000000010\n");
 }
 
-Test(checkpoints, a_setting_may_not_fall_back_to_its_default_unnoticed)
+Test(checkpoints, resuming_is_refused_if_a_setting_reverts_to_its_default)
 {
     run_job(
         (job){"learn", 2, SAVING "algorithm.name=elastic algorithm.alpha=0.05", .argument = "10"});
@@ -162,10 +164,10 @@ Test(checkpoints, a_setting_may_not_fall_back_to_its_default_unnoticed)
 
 RANK_PROGRAM(resize_weights)
 {
-    static float weights[LEARNER_WEIGHTS];
+    static float weights[RESUMABLE_WEIGHTS];
     hearsay_session *h = open_session("%s", "");
     ok(hearsay_add_tensor(
-        h, &(hearsay_tensor){"weights", weights, .count = LEARNER_WEIGHTS, .shape = {100, 30}}));
+        h, &(hearsay_tensor){"weights", weights, .count = RESUMABLE_WEIGHTS, .shape = {100, 30}}));
     ok(hearsay_start(h));
 }
 
@@ -186,19 +188,19 @@ static void convert(const char *algorithm, int before, int after)
         format("algorithm.period=4 algorithm.name=%s " SAVING "checkpoint.directory=%s", algorithm,
                algorithm);
     run_job((job){"learn", before, settings, .argument = "10"});
-    learner_arrays saved[4];
+    resumable_arrays saved[4];
     for (int rank = 0; rank < before; rank++)
-        saved[rank] = undump("last", rank);
+        saved[rank] = read_dump("last", rank);
     job j = run_job((job){"learn", after, settings, .argument = "20 finish"});
     expect_text(j.ranks[0].output,
                 format("is of %d ranks, so these %d start from its mean", before, after));
     for (int rank = 0; rank < after; rank++) {
-        learner_arrays first = undump("first", rank);
+        resumable_arrays first = read_dump("first", rank);
         expect_text(j.ranks[rank].output, "from=10\n");
         cr_expect_eq(number_after(j.ranks[rank].output, "hash="),
                      number_after(j.ranks[0].output, "hash="));
         cr_expect_arr_eq(first.velocity, saved[rank % before].velocity, sizeof first.velocity);
-        for (size_t i = 0; i < offsetof(learner_model, halves) / sizeof(float); i++) {
+        for (size_t i = 0; i < offsetof(resumable_values, halves) / sizeof(float); i++) {
             float sum = 0;
             for (int from = 0; from < before; from++)
                 sum += ((float *)&saved[from].model)[i];
@@ -235,7 +237,7 @@ static const char READER[] =
     "    assert b > a and data[a:b] == mine[at:at + b - a], name\n"
     "print(*header)\n";
 
-Test(checkpoints, python_reads_a_part_and_the_export_is_the_final_model)
+Test(checkpoints, python_reads_a_shard_and_the_export_is_the_final_model)
 {
     write_file("read.py", READER);
     run_job((job){"learn", 3, BMUF, .argument = "10"});
@@ -256,7 +258,7 @@ Test(checkpoints, python_reads_a_part_and_the_export_is_the_final_model)
     expect_text(shell(HEARSAY " inspect .").output, ". holds no checkpoint");
 }
 
-/* ---- The stored sample of each version ---- */
+/* ---- The fixture of each format version ---- */
 
 #define SAMPLE "algorithm.name=bmuf algorithm.period=4 algorithm.overlap=2 compression.method=int8 "
 
@@ -270,7 +272,7 @@ RANK_PROGRAM(train_the_sample)
     close_toy(&t);
 }
 
-Test(checkpoints, version_1_resumes_to_the_bits_of_an_unbroken_run)
+Test(checkpoints, format_1_resumes_to_the_bits_of_an_uninterrupted_run)
 {
     expect_success(shell("cp -r " FIXTURE " c"));
     job resumed = run_job((job){"train_the_sample", 2, .argument = "checkpoint.directory=c"});
@@ -289,7 +291,7 @@ static hearsay_status verify(const char *checkpoint)
     return status;
 }
 
-Test(checkpoints, every_flipped_bit_and_every_cut_is_noticed)
+Test(checkpoints, every_flipped_bit_and_every_truncation_is_detected)
 {
     expect_success(shell("cp -r " FIXTURE "/step-* c"));
     cr_assert_eq(verify("c"), HEARSAY_OK);
@@ -309,7 +311,7 @@ Test(checkpoints, every_flipped_bit_and_every_cut_is_noticed)
     close(file);
 }
 
-Test(checkpoints, a_later_version_is_refused_and_not_taken_for_damage)
+Test(checkpoints, a_later_format_version_is_refused_and_not_treated_as_damage)
 {
     hs_text header = {0};
     hs_shard_begin_header(&header);

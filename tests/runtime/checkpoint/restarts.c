@@ -1,4 +1,5 @@
-/* A run that is broken off and resumed ends with the bits of one that is not. */
+/* Tests that an interrupted and resumed run ends with the bits and the metrics of an uninterrupted
+ * one, also when real ranks are killed at random moments. */
 #include "base/random.h"
 #include "runtime/checkpoint/directory.h"
 #include "tests/support/process.h"
@@ -22,17 +23,17 @@ RANK_PROGRAM(finish_and_run_again)
             continue;
         const char *saving = format("%s checkpoint.directory=%zu checkpoint.every=25 run.log=quiet",
                                     every_setting(i), i);
-        uint64_t unbroken = train_learner(every_setting(i), own);
-        REQUIRE(train_learner(saving, own) == unbroken);
-        REQUIRE(train_learner(saving, own) == unbroken); /* from the finish */
+        uint64_t unbroken = train_resumable(every_setting(i), own);
+        REQUIRE(train_resumable(saving, own) == unbroken);
+        REQUIRE(train_resumable(saving, own) == unbroken); /* resumes from the final checkpoint */
         hearsay_session *h = open_session("%s", every_setting(i));
         if (own_rank() == 0)
             REQUIRE(hs_directory_set_aside(format("%zu", i), 30) == HEARSAY_OK);
         close_session(h);
-        learner l = start_learner(open_session("%s", saving), ON_HOST);
+        resumable l = start_resumable(open_session("%s", saving), ON_HOST);
         REQUIRE(hearsay_steps_done(l.h) == (own < 25 ? own : 25));
-        ok(finish_learner(&l, own));
-        REQUIRE(close_learner(&l) == unbroken);
+        ok(finish_resumable(&l, own));
+        REQUIRE(close_resumable(&l) == unbroken);
     }
 }
 
@@ -41,22 +42,22 @@ Test(restarts, ranks_that_have_finished_save_and_resume_with_the_others)
     run_job((job){"finish_and_run_again", 3, "transport.provider=net run.log=quiet"});
 }
 
-/* The meeting is over before the rank in the finish has heard of the save. */
+/* The barrier completes before the rank that waits in hearsay_finish has heard of the save. */
 RANK_PROGRAM(average_at_each_save)
 {
-    learner l = start_learner(
+    resumable l = start_resumable(
         open_session(
             "algorithm.name=none checkpoint.directory=c checkpoint.every=10 checkpoint.keep=9"),
         ON_HOST);
     for (int64_t steps = 10; steps <= (own_rank() ? 50 : 10); steps += 10) {
-        ok(run_learner(&l, steps));
+        ok(run_resumable(&l, steps));
         ok(hearsay_average(l.h, NULL, 0));
     }
-    ok(finish_learner(&l, 0));
-    close_learner(&l);
+    ok(finish_resumable(&l, 0));
+    close_resumable(&l);
 }
 
-Test(restarts, a_rank_in_the_finish_has_its_part_in_every_save)
+Test(restarts, a_rank_waiting_in_finish_writes_its_shard_of_every_save)
 {
     run_job((job){"average_at_each_save", 2});
     cr_expect_str_eq(shell("ls c | cut -c 13- | xargs").output, "10 20 30 40 50\n");
@@ -73,74 +74,76 @@ static int64_t latest_in(const char *directory)
     return step;
 }
 
-static void meet_the_other_parent(int *barriers)
+static void sync_with_other_parent(int *barriers)
 {
     ++*barriers;
     announce(format("at.%d.%d", *barriers, own_rank()));
     wait_for(format("at.%d.%d", *barriers, 1 - own_rank()));
 }
 
-static void light(timer_t fuse, uint64_t microseconds)
+static void arm_timer(timer_t timer, uint64_t microseconds)
 {
     struct timespec left = {(time_t)(microseconds / 1000000),
                             1 + (long)(microseconds % 1000000) * 1000};
-    timer_settime(fuse, 0, &(struct itimerspec){.it_value = left}, NULL);
+    timer_settime(timer, 0, &(struct itimerspec){.it_value = left}, NULL);
 }
 
-/* The fuse is lit before hearsay_start, after a drawn step, or as a save begins. So some ranks die
- * while they resume and some while they write, however slow the machine is. */
+/* A timer that sends SIGKILL is armed before hearsay_start, after a random step, or as a save
+ * begins. So some ranks die while they resume and some while they write, however slow the machine.
+ */
 static _Noreturn void train_until_killed(const char *settings, int64_t saved, uint64_t seed)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    timer_t fuse;
+    timer_t timer;
     struct sigevent death = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
-    REQUIRE(timer_create(CLOCK_MONOTONIC, &death, &fuse) == 0);
+    REQUIRE(timer_create(CLOCK_MONOTONIC, &death, &timer) == 0);
     uint64_t delay = hs_random(seed, 0) % (seed % 4 == 1 ? 500 : 8000) +
                      hs_random(seed, 1 + (uint64_t)own_rank()) % 2000;
-    learner l = add_learner(open_session("%s", settings), ON_HOST);
+    resumable l = add_resumable(open_session("%s", settings), ON_HOST);
     if (seed % 4 == 0)
-        light(fuse, delay);
+        arm_timer(timer, delay);
     hearsay_status status = hearsay_start(l.h);
     REQUIRE(status < 0 || hearsay_steps_done(l.h) >= saved);
     if (seed % 4 != 0) {
         int64_t steps = seed % 4 == 1 ? 14 : (int64_t)(hs_random(seed, 3) % 20);
-        light(fuse, 1000000); /* in case the other rank is gone first */
-        status = status < 0 ? status : run_learner(&l, hearsay_steps_done(l.h) + steps);
-        light(fuse, delay);
+        arm_timer(timer, 1000000); /* in case the other rank is gone first */
+        status = status < 0 ? status : run_resumable(&l, hearsay_steps_done(l.h) + steps);
+        arm_timer(timer, delay);
     }
-    status = status < 0 ? status : run_learner(&l, INT64_MAX);
+    status = status < 0 ? status : run_resumable(&l, INT64_MAX);
     REQUIRE(status == HEARSAY_ERROR_PEER);
     for (;;)
         pause();
 }
 
-/* Children are forked from a rank that has loaded libfabric, which would take most of the time. */
+/* Each run is a child of a rank that has loaded libfabric, since loading would dominate the time.
+ */
 RANK_PROGRAM(kill_again_and_again)
 {
     int barriers = 0, kills = 0, during_saves = 0;
-    train_learner("algorithm.name=none", 0);
+    train_resumable("algorithm.name=none", 0);
     for (size_t i = 0; every_setting(i); i++) {
         const char *directory = format("%zu", i);
         const char *settings =
             format("%s checkpoint.directory=%s checkpoint.every=7", every_setting(i), directory);
         for (int turn = 0; turn <= KILLS / (int)setting_count(); turn++, kills++) {
             int64_t saved = latest_in(directory);
-            meet_the_other_parent(&barriers);
+            sync_with_other_parent(&barriers);
             pid_t child = fork();
             if (child == 0)
                 train_until_killed(settings, saved, (uint64_t)kills);
             int how;
             REQUIRE(waitpid(child, &how, 0) == child && WIFSIGNALED(how) &&
                     WTERMSIG(how) == SIGKILL);
-            meet_the_other_parent(&barriers);
+            sync_with_other_parent(&barriers);
             glob_t found;
             during_saves += glob(format("%s/partial-*", directory), 0, NULL, &found) == 0;
             globfree(&found);
             REQUIRE(latest_in(directory) >= saved);
         }
         int64_t steps = latest_in(directory) + 30;
-        meet_the_other_parent(&barriers);
-        if (train_learner(settings, steps) != train_learner(every_setting(i), steps) &&
+        sync_with_other_parent(&barriers);
+        if (train_resumable(settings, steps) != train_resumable(every_setting(i), steps) &&
             !depends_on_timing(settings))
             rank_fails("other bits under %s", settings);
     }
@@ -159,25 +162,25 @@ Test(restarts, two_hundred_kills_lose_no_checkpoint_and_change_no_bit)
 
 /* ---- Metrics ---- */
 
-/* It logs before a step's last call and after it, as programs do. */
+/* Logs both before and after a step's last call, as programs do. */
 RANK_PROGRAM(log_until)
 {
-    learner l =
-        start_learner(open_session("algorithm.name=gossip algorithm.period=2 run.output=out "
-                                   "checkpoint.directory=c checkpoint.every=10"),
-                      ON_HOST);
+    resumable l =
+        start_resumable(open_session("algorithm.name=gossip algorithm.period=2 run.output=out "
+                                     "checkpoint.directory=c checkpoint.every=10"),
+                        ON_HOST);
     int64_t steps = strtol(argument, NULL, 10);
     while (hearsay_steps_done(l.h) < steps) {
         ok(hearsay_log(l.h, "before", 1));
-        ok(step_learner(&l));
+        ok(step_resumable(&l));
         ok(hearsay_log(l.h, "after", 2));
     }
     if (steps % 10 == 0)
-        ok(finish_learner(&l, steps));
-    close_learner(&l);
+        ok(finish_resumable(&l, steps));
+    close_resumable(&l);
 }
 
-Test(restarts, metrics_go_on_with_every_step_once)
+Test(restarts, metrics_record_every_step_once_across_restarts)
 {
     if (shell("command -v jq").status != 0)
         cr_skip_test("jq is not installed");

@@ -1,4 +1,5 @@
-/* Public collectives with a member that dawdles, dies or is left out. */
+/* Tests the public collectives when a member is late, never posts, or dies, with real ranks and
+ * under both values of faults.on_failure. */
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
@@ -17,8 +18,8 @@ static hearsay_status poll_to_the_end(hearsay_session *h, hearsay_request **requ
     return status;
 }
 
-/* Ranks 1 and 3 live but never join. The others wait, or with "poll" they poll. */
-RANK_PROGRAM(stay_away)
+/* Ranks 1 and 3 stay alive but never post the collective. The others wait, or with "poll" poll. */
+RANK_PROGRAM(leave_a_collective_unposted)
 {
     hearsay_session *h = open_session("algorithm.name=none");
     if (own_rank() % 2) {
@@ -32,11 +33,11 @@ RANK_PROGRAM(stay_away)
     ok(*argument == 'p' ? poll_to_the_end(h, &request) : hearsay_wait(h, &request));
 }
 
-Test(missing_ranks, a_stalled_collective_names_the_ranks_that_have_not_joined)
+Test(missing_ranks, a_stalled_collective_names_the_ranks_that_have_not_posted_it)
 {
     const char *settings = "faults.peer_timeout=1 faults.stall_timeout=2.5";
-    job jobs[] = {{"stay_away", 5, settings, .argument = "wait"},
-                  {"stay_away", 5, settings, .argument = "poll"}};
+    job jobs[] = {{"leave_a_collective_unposted", 5, settings, .argument = "wait"},
+                  {"leave_a_collective_unposted", 5, settings, .argument = "poll"}};
     for (size_t i = 0; i < HS_COUNT(jobs); i++)
         start_job(&jobs[i]);
     for (job *j = jobs; j < jobs + HS_COUNT(jobs); j++) {
@@ -57,7 +58,7 @@ Test(missing_ranks, a_stalled_collective_names_the_ranks_that_have_not_joined)
     }
 }
 
-/* Only the time that a program spends on a request counts against it. */
+/* Only the time that a program waits for a request counts towards the stall timeout. */
 RANK_PROGRAM(begin_long_before_the_other)
 {
     hearsay_session *h = open_session("algorithm.name=none faults.stall_timeout=2");
@@ -71,7 +72,7 @@ RANK_PROGRAM(begin_long_before_the_other)
     close_session(h);
 }
 
-Test(missing_ranks, one_that_nobody_waits_for_does_not_stall)
+Test(missing_ranks, a_request_that_no_rank_waits_for_does_not_hit_the_stall_timeout)
 {
     run_job((job){"begin_long_before_the_other", 2});
 }
@@ -98,7 +99,7 @@ RANK_PROGRAM(die_among_collectives)
     }
 }
 
-Test(missing_ranks, a_dead_member_is_named_by_all)
+Test(missing_ranks, a_dead_member_is_named_on_every_survivor)
 {
     job jobs[] = {{"die_among_collectives", 4, "transport.provider=shm", .argument = "0"},
                   {"die_among_collectives", 4, "transport.provider=net", .argument = "2"}};
@@ -119,7 +120,7 @@ Test(missing_ranks, a_dead_member_is_named_by_all)
 /* ---- on_failure = continue ---- */
 
 enum { SIZE = 4 };
-#define GOING_ON "algorithm.name=local_sgd faults.on_failure=continue faults.peer_timeout=2"
+#define CONTINUING "algorithm.name=local_sgd faults.on_failure=continue faults.peer_timeout=2"
 
 static void finish_with_one_model(toy *t)
 {
@@ -130,7 +131,7 @@ static void finish_with_one_model(toy *t)
     close_toy(t);
 }
 
-/* Rank r gives r + 1. Nobody has heard from `lost`. */
+/* Rank r contributes r + 1. The rank `lost` has posted none of these collectives. */
 static void run_without(hearsay_session *h, int lost)
 {
     float own = (float)own_rank() + 1, rest = 10 - (float)(lost + 1), mean = own, copy = own;
@@ -143,7 +144,7 @@ static void run_without(hearsay_session *h, int lost)
         {HEARSAY_ALLTOALL, "each", dealt, SIZE, .result = &r[1], .counts = (size_t[]){1, 1, 1, 1}},
         {HEARSAY_SPARSE_ALLREDUCE, "rows", &own, 1, .result = &r[2], .indices = (int64_t[]){5}},
         {HEARSAY_BARRIER, "barrier"},
-        /* These cannot do without it. */
+        /* These cannot complete without the lost rank. */
         {HEARSAY_BROADCAST, "from the lost", &copy, 1, .root = lost},
         {HEARSAY_SEND, "to the lost", &own, 1, .root = lost},
         {HEARSAY_RECEIVE, "from the lost", .root = lost, .result = &r[3]},
@@ -172,10 +173,10 @@ static void run_without(hearsay_session *h, int lost)
 }
 
 /* The survivors begin the same collectives before the loss, and again after it. */
-RANK_PROGRAM(lose_a_member_that_has_not_joined)
+RANK_PROGRAM(lose_a_member_that_has_not_posted)
 {
     int lost = (int)strtol(argument, NULL, 10);
-    toy t = start_toy(open_session(GOING_ON), 1000);
+    toy t = start_toy(open_session(CONTINUING), 1000);
     run_toy(&t, 2);
     for (int rank = 0; own_rank() == lost && rank < SIZE; rank++)
         if (rank != lost)
@@ -206,9 +207,9 @@ static void expect_survivors(const char *program)
     }
 }
 
-Test(missing_ranks, one_that_was_not_matched_runs_among_the_survivors_unless_its_root_is_lost)
+Test(missing_ranks, an_unmatched_collective_runs_among_the_survivors_unless_its_root_is_lost)
 {
-    expect_survivors("lose_a_member_that_has_not_joined");
+    expect_survivors("lose_a_member_that_has_not_posted");
 }
 
 static void die(int unused)
@@ -216,12 +217,12 @@ static void die(int unused)
     raise(SIGKILL);
 }
 
-/* The rank dies where its own fold first writes beyond the first quarter of its data. */
+/* The rank dies when its own reduction first writes beyond the first quarter of its data. */
 RANK_PROGRAM(lose_a_member_under_way)
 {
     const size_t bytes = LONG * sizeof(float);
     int lost = (int)strtol(argument, NULL, 10);
-    toy t = start_toy(open_session(GOING_ON), 1000);
+    toy t = start_toy(open_session(CONTINUING), 1000);
     float *x = hs_map_pages(bytes, "the data");
     if (own_rank() == lost) {
         REQUIRE(setrlimit(RLIMIT_CORE, &(struct rlimit){0}) == 0 &&
@@ -233,7 +234,7 @@ RANK_PROGRAM(lose_a_member_under_way)
     REQUIRE(hearsay_begin(t.h, &mean, NULL) == HEARSAY_ERROR_CUT_SHORT);
     REQUIRE(strstr(hearsay_last_error(), "'mean' was under way"));
 
-    /* The lost rank's weight is each survivor's own. */
+    /* Each survivor adds the lost rank's weight to its own. */
     mean.count = 1, x[0] = (float)(4 << own_rank());
     ok(hearsay_begin(t.h, &mean, NULL));
     REQUIRE(x[0] == (float)(15 - (1 << lost) + (1 << own_rank())));
@@ -241,7 +242,7 @@ RANK_PROGRAM(lose_a_member_under_way)
     finish_with_one_model(&t);
 }
 
-Test(missing_ranks, one_that_was_under_way_fails_and_the_session_goes_on)
+Test(missing_ranks, a_collective_in_flight_at_a_loss_fails_and_the_session_continues)
 {
     expect_survivors("lose_a_member_under_way");
 }

@@ -1,5 +1,8 @@
-/* The public collectives give the bits of a serial computation, wherever and whenever they run.
- * HEARSAY_TEST_DRILLS=N tries N times as many, and HEARSAY_TEST_SEED others. */
+/* Tests that the public collectives give the bits of a serial computation, on random cases
+ * (tests/support/collective_batch.h), for many job sizes, providers and devices.
+ *
+ * HEARSAY_TEST_DRILLS=N runs N times as many cases, and HEARSAY_TEST_SEED selects others.
+ */
 #include "tests/support/collective_batch.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
@@ -8,7 +11,7 @@
 #include <stdlib.h>
 
 SUITE(random_collectives, SLOW, .init = enter_scratch);
-/* These are worth their time under TSan. */
+/* These tests depend on the progress thread, so they also run under TSan. */
 SUITE(background_collectives, SLOW | THREADED, .init = enter_scratch);
 
 enum { DOZEN = 12, AT_ONCE = 2 * DOZEN };
@@ -19,7 +22,7 @@ static uint64_t setting(const char *name, uint64_t otherwise)
     return text ? strtoull(text, NULL, 10) : otherwise;
 }
 
-/* Each job has drills of its own. */
+/* Mixes the job's settings into the seed, so that each job has different cases. */
 static uint64_t seed_of_job(void)
 {
     uint64_t seed = setting("HEARSAY_TEST_SEED", 0);
@@ -30,113 +33,114 @@ static uint64_t seed_of_job(void)
     return seed;
 }
 
-/* PLACES has a digit for each rank, which is its twin_mode. */
+/* PLACES has a digit for each rank, which is its mirror_mode. */
 static batch open_ranks_batch(const char *settings)
 {
     hearsay_session *h = open_session("run.log=quiet %s", settings);
     const char *places = getenv("PLACES");
-    return open_batch(h, places ? (twin_mode)(places[own_rank()] - '0') : ON_HOST, seed_of_job());
+    return open_batch(h, places ? (mirror_mode)(places[own_rank()] - '0') : ON_HOST, seed_of_job());
 }
 
-static void draw_drills(drill *drills, int count, int *drawn, const batch *b, bool are_large)
+static void draw_cases(collective_case *cases, int count, int *drawn, const batch *b,
+                       bool are_large)
 {
     for (int i = 0; i < count; i++)
-        drills[i] = draw_drill(seed_of_job(), (*drawn)++, hearsay_size(b->h), are_large);
+        cases[i] = draw_case(seed_of_job(), (*drawn)++, hearsay_size(b->h), are_large);
 }
 
-/* The argument is the number of batches, and then of large drills. */
-RANK_PROGRAM(run_drills)
+/* The argument is the number of batches, and then the number of large cases. */
+RANK_PROGRAM(run_random_collectives)
 {
     char *rest;
     long batches = strtol(argument, &rest, 10), large = strtol(rest, NULL, 10);
     batch b = open_ranks_batch("algorithm.name=none");
-    drill drills[AT_ONCE];
+    collective_case cases[AT_ONCE];
     int drawn = (int)(seed_of_job() % DOZEN);
     for (uint64_t turn = setting("HEARSAY_TEST_DRILLS", 1); turn > 0; turn--) {
         for (long i = 0; i < batches; i++) {
-            /* Every third is short, so that any operation may come last or alone. */
+            /* Every third batch is short, so that any operation may come last or alone. */
             int count = i % 3 == 2 ? 1 + drawn % 5 : AT_ONCE;
-            draw_drills(drills, count, &drawn, &b, false);
-            run_batch(&b, drills, count);
+            draw_cases(cases, count, &drawn, &b, false);
+            run_batch(&b, cases, count);
         }
         for (long i = 0; i < large; i += 3) {
-            draw_drills(drills, 3, &drawn, &b, true);
-            run_batch(&b, drills, 3);
+            draw_cases(cases, 3, &drawn, &b, true);
+            run_batch(&b, cases, 3);
         }
     }
     close_batch(&b);
 }
 
-Test(random_collectives, match_at_1_to_5_ranks)
+Test(random_collectives, results_match_the_serial_reference_on_1_to_5_ranks)
 {
     for (int size = 1; size <= 5; size++)
-        run_job((job){"run_drills", size, .argument = size <= 2 ? "6 6" : "5 0"});
+        run_job((job){"run_random_collectives", size, .argument = size <= 2 ? "6 6" : "5 0"});
 }
 
-Test(random_collectives, match_at_6_to_9_ranks)
+Test(random_collectives, results_match_the_serial_reference_on_6_to_9_ranks)
 {
-    for (int size = 6; size <= MOST_MEMBERS; size++)
-        run_job((job){"run_drills", size, .argument = "3 0"});
+    for (int size = 6; size <= MAX_MEMBERS; size++)
+        run_job((job){"run_random_collectives", size, .argument = "3 0"});
 }
 
-Test(random_collectives, match_on_each_provider)
+Test(random_collectives, results_match_the_serial_reference_on_each_provider)
 {
     for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++)
-        run_job((job){"run_drills", 3, format("transport.provider=%s", PROVIDERS[i]),
+        run_job((job){"run_random_collectives", 3, format("transport.provider=%s", PROVIDERS[i]),
                       .argument = i < 2 ? "3 12" : "3 0"});
 }
 
-Test(random_collectives, match_under_each_demand_of_a_real_fabric)
+Test(random_collectives, results_match_the_serial_reference_under_each_forced_fabric_mode)
 {
-    const char *demands[] = {"mr_local", "mr_endpoint",    "mr_local,mr_basic",
-                             "context",  "small_messages", "few_receives",
-                             "no_sleep", "busy",           "reorder"};
-    for (size_t i = 0; i < HS_COUNT(demands); i++)
-        run_job((job){"run_drills", 3, "transport.provider=net",
-                      format("HEARSAY_TEST_FABRIC=%s", demands[i]), "1 0"});
+    const char *modes[] = {"mr_local", "mr_endpoint",    "mr_local,mr_basic",
+                           "context",  "small_messages", "few_receives",
+                           "no_sleep", "busy",           "reorder"};
+    for (size_t i = 0; i < HS_COUNT(modes); i++)
+        run_job((job){"run_random_collectives", 3, "transport.provider=net",
+                      format("HEARSAY_TEST_FABRIC=%s", modes[i]), "1 0"});
 }
 
-Test(random_collectives, match_under_all_demands_together)
+Test(random_collectives, results_match_the_serial_reference_under_all_forced_fabric_modes)
 {
     for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++)
-        run_job((job){"run_drills", 4, format("transport.provider=%s", PROVIDERS[i]),
+        run_job((job){"run_random_collectives", 4, format("transport.provider=%s", PROVIDERS[i]),
                       "HEARSAY_TEST_FABRIC=mr_local,mr_endpoint,mr_basic,context,small_messages,"
                       "few_receives,no_sleep,busy,reorder",
                       "2 0"});
 }
 
-Test(random_collectives, match_in_the_streams_order_with_gpus_on_all_ranks_or_some)
+Test(random_collectives, results_match_in_stream_order_with_gpus_on_all_or_some_ranks)
 {
-    run_job((job){"run_drills", 1, NULL, "PLACES=2", "3 0"});
-    run_job((job){"run_drills", 3, NULL, "PLACES=212", "6 6"});
-    run_job((job){"run_drills", 4, "transport.provider=net",
+    run_job((job){"run_random_collectives", 1, NULL, "PLACES=2", "3 0"});
+    run_job((job){"run_random_collectives", 3, NULL, "PLACES=212", "6 6"});
+    run_job((job){"run_random_collectives", 4, "transport.provider=net",
                   "PLACES=0201 HEARSAY_TEST_FABRIC=mr_local,reorder", "3 3"});
 }
 
-/* Runs of like all-reduces, which can be fused, and among them others, which cannot join them. */
-RANK_PROGRAM(run_many_small_drills)
+/* Runs of similar all-reduces, which can be fused, among other collectives, which cannot. */
+RANK_PROGRAM(run_many_small_collectives)
 {
     int count = (int)strtol(argument, NULL, 10);
     batch b = open_ranks_batch("algorithm.name=none");
-    drill *drills = room_for((size_t)count * sizeof *drills);
+    collective_case *cases = zeroed_bytes((size_t)count * sizeof *cases);
     for (int i = 0; i < count; i++) {
         int kind = i % 10 == 9 ? i / 10 : i / 50 * DOZEN;
-        drills[i] = draw_drill(seed_of_job(), kind, hearsay_size(b.h), false);
-        drills[i].seed += (uint64_t)i;
-        drills[i].count = hs_random(0, (uint64_t)i) % (i % 4 == 0 ? 4097 : 20) / drills[i].row;
+        cases[i] = draw_case(seed_of_job(), kind, hearsay_size(b.h), false);
+        cases[i].seed += (uint64_t)i;
+        cases[i].count = hs_random(0, (uint64_t)i) % (i % 4 == 0 ? 4097 : 20) / cases[i].row;
     }
-    run_batch(&b, drills, count);
+    run_batch(&b, cases, count);
     close_batch(&b);
-    free(drills);
+    free(cases);
 }
 
-Test(background_collectives, fusing_many_small_ones_changes_no_bit)
+Test(background_collectives, fusing_many_small_allreduces_changes_no_bit)
 {
-    run_job((job){"run_many_small_drills", 4, "transport.provider=shm", NULL, "2000"});
-    run_job((job){"run_many_small_drills", 3, "transport.provider=net", "PLACES=020", "500"});
+    run_job((job){"run_many_small_collectives", 4, "transport.provider=shm", NULL, "2000"});
+    run_job((job){"run_many_small_collectives", 3, "transport.provider=net", "PLACES=020", "500"});
 }
 
-/* Rank 0's pieces lie end to end, rank 1's backwards, and rank 2's have gaps. */
+/* Rank 0's buffers are contiguous, rank 1's are in reverse order, and rank 2's have gaps. */
 RANK_PROGRAM(fuse_pieces_of_one_array)
 {
     enum { PIECES = 300, LENGTH = 7, UNTOUCHED = -1 };
@@ -168,17 +172,17 @@ Test(background_collectives, one_rank_may_fuse_in_place_while_others_copy)
     run_job((job){"fuse_pieces_of_one_array", 3, "transport.provider=net"});
 }
 
-/* With "drills", a batch is under way at every call of the training. */
-RANK_PROGRAM(train_beside_drills)
+/* With the argument "collectives", a batch is in flight during every training call. */
+RANK_PROGRAM(train_beside_collectives)
 {
     enum { STEPS = 6 };
-    int count = strcmp(argument, "drills") == 0 ? DOZEN / 2 : 0, drawn = 0;
+    int count = strcmp(argument, "collectives") == 0 ? DOZEN / 2 : 0, drawn = 0;
     batch b = open_ranks_batch("");
-    drill drills[DOZEN];
+    collective_case cases[DOZEN];
     toy t = {0};
     for (int call = 0; call <= STEPS + 2; call++) {
-        draw_drills(drills, count, &drawn, &b, false);
-        begin_batch(&b, drills, count);
+        draw_cases(cases, count, &drawn, &b, false);
+        begin_batch(&b, cases, count);
         if (call == 0)
             t = start_toy(b.h, 300000);
         else if (call <= STEPS)
@@ -191,15 +195,16 @@ RANK_PROGRAM(train_beside_drills)
     close_toy(&t);
 }
 
-Test(background_collectives, match_before_beside_and_after_training_and_change_none_of_its_bits)
+Test(background_collectives, collectives_beside_training_are_correct_and_change_none_of_its_bits)
 {
     const char *settings[] = {
         "algorithm.name=elastic algorithm.period=2 transport.provider=shm",
         "algorithm.name=gossip algorithm.period=2 algorithm.overlap=2 transport.provider=net",
         "algorithm.name=allreduce transport.provider=shm"};
     for (size_t i = 0; i < HS_COUNT(settings); i++) {
-        job plain = run_job((job){"train_beside_drills", 3, settings[i]});
-        job busy = run_job((job){"train_beside_drills", 3, settings[i], .argument = "drills"});
+        job plain = run_job((job){"train_beside_collectives", 3, settings[i]});
+        job busy =
+            run_job((job){"train_beside_collectives", 3, settings[i], .argument = "collectives"});
         for (int rank = 0; rank < plain.size; rank++) {
             cr_expect_eq(strlen(plain.ranks[rank].output), 9 * 17);
             cr_expect_str_eq(busy.ranks[rank].output, plain.ranks[rank].output, "%s", settings[i]);

@@ -1,4 +1,6 @@
-/* The life of a request of the public collectives, and calls that are wrong or that disagree. */
+/* Tests the requests and results of the public collectives with real ranks: bad arguments, calls
+ * that disagree between ranks, progress in the background, and closing with requests outstanding.
+ */
 #include "tests/emulator/emulator.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
@@ -109,7 +111,7 @@ Test(requests, a_bad_argument_is_refused_and_changes_nothing)
     run_job((job){"misuse_collectives", 3});
 }
 
-/* Each rank has other nonsense in the fields that the operation has no use for. */
+/* Each rank puts different junk in the fields that the operation does not use. */
 RANK_PROGRAM(fill_unused_fields)
 {
     hearsay_session *h = open_plain();
@@ -127,12 +129,12 @@ RANK_PROGRAM(fill_unused_fields)
     close_session(h);
 }
 
-Test(requests, a_field_that_has_no_use_is_ignored)
+Test(requests, fields_that_an_operation_does_not_use_are_ignored)
 {
     run_job((job){"fill_unused_fields", 2});
 }
 
-/* Rank 1 has room for all but one element. */
+/* Rank 1's result buffer is one element too small. */
 static void overflow(hearsay_session *h, hearsay_operation operation, size_t each, bool polls)
 {
     size_t count = operation == HEARSAY_ALLGATHER ? 3 * each : each,
@@ -198,7 +200,7 @@ RANK_PROGRAM(gather_in_place)
     close_session(h);
 }
 
-Test(requests, a_gathers_data_may_lie_at_its_place_in_the_result_and_nowhere_else)
+Test(requests, allgather_data_may_overlap_the_result_only_at_its_own_offset)
 {
     for (size_t i = 0; i < 2; i++)
         run_job((job){"gather_in_place", 3, format("transport.provider=%s", PROVIDERS[i])});
@@ -229,7 +231,7 @@ Test(requests, a_result_serves_one_request_at_a_time)
 
 static const int PAIR[] = {1, 2};
 
-/* What rank 2 begins, and what the other members do. */
+/* `odd` is what rank 2 begins, and `usual` what the other members begin. */
 static const struct {
     hearsay_collective odd, usual;
     const char *words[2];
@@ -296,8 +298,8 @@ Test(requests, a_mismatch_ends_the_job_and_names_both_sides_on_every_rank)
 
 /* ---- Requests ---- */
 
-/* Rank 1 joins only after rank 0 has polled, and rank 0 makes no call while rank 1 waits. */
-RANK_PROGRAM(join_late)
+/* Rank 1 posts only after rank 0 has polled, and rank 0 makes no call while rank 1 waits. */
+RANK_PROGRAM(post_late)
 {
     enum { COUNT = 500000 };
     static float x[COUNT];
@@ -328,11 +330,11 @@ RANK_PROGRAM(join_late)
     close_session(h);
 }
 
-Test(requests, one_lasts_until_all_have_joined_and_runs_behind_the_program)
+Test(requests, a_request_stays_pending_until_all_post_and_completes_in_the_background)
 {
     for (size_t i = 0; i < 2; i++) {
         shell("rm -f polled.* ended.*");
-        run_job((job){"join_late", 2, format("transport.provider=%s", PROVIDERS[i])});
+        run_job((job){"post_late", 2, format("transport.provider=%s", PROVIDERS[i])});
     }
 }
 
@@ -362,8 +364,8 @@ Test(requests, an_allocated_result_is_kept_grown_and_freed)
     run_job((job){"use_a_result_again", 2});
 }
 
-/* At the close some have ended, some are under way and some will never be matched. The memory goes
- * at once, so a late write faults. Under ASan a leak fails the rank. */
+/* At the close, some collectives are complete, some are in flight and some will never be matched.
+ * Their memory is unmapped at once, so a late write faults. Under ASan a leak fails the rank. */
 static void abandon(bool on_gpu, int turn)
 {
     enum { KINDS = 6, BYTES = 2 << 20 };
@@ -409,7 +411,7 @@ RANK_PROGRAM(close_with_requests)
         abandon(turn % 2, turn);
 }
 
-Test(requests, closing_with_some_outstanding_is_safe_and_frees_them)
+Test(requests, closing_with_outstanding_requests_is_safe_and_frees_them)
 {
     for (size_t i = 0; i < 2; i++)
         run_job((job){"close_with_requests", 3, format("transport.provider=%s", PROVIDERS[i])});

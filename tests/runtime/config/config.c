@@ -1,4 +1,5 @@
-/* Experiment files as people type them. */
+/* Tests reading experiment files as people write them: untidy spellings, mistakes and their
+ * messages, overrides, the program's own sections, and round trips of random files. */
 #include "runtime/config/config.h"
 #include "base/random.h"
 #include "tests/support/process.h"
@@ -7,7 +8,7 @@
 
 SUITE(config, QUICK, .init = enter_scratch);
 
-/* The resolved experiment for four ranks, or the error. */
+/* Returns the resolved experiment for four ranks, or the error message. */
 static const char *load_with(const char *text, int count, char *const *overrides)
 {
     write_file("x.ini", text);
@@ -55,7 +56,7 @@ Test(config, untidy_files_read_as_the_clean_one)
                     i < 4 ? "nesterov = yes" : "nesterov = no");
 }
 
-Test(config, text_is_kept_whole)
+Test(config, text_values_keep_their_special_characters)
 {
     expect_text(load(CHOCO "[transport]\nprovider = tcp;ofi_rxm ; layered\n"),
                 "provider = \"tcp;ofi_rxm\"\n");
@@ -64,7 +65,7 @@ Test(config, text_is_kept_whole)
                 format("output = \"%s\"\n", path));
 }
 
-Test(config, a_mistake_gets_its_file_its_line_and_its_remedy)
+Test(config, an_error_names_the_file_the_line_and_the_remedy)
 {
     const char *cases[][3] = {
         {CHOCO "perod = 8", "x.ini:3: ", "nearest valid key is 'period'"},
@@ -106,13 +107,13 @@ Test(config, a_mistake_gets_its_file_its_line_and_its_remedy)
     }
 }
 
-Test(config, sections_that_only_resemble_ours_are_the_programs)
+Test(config, sections_that_only_resemble_hearsays_belong_to_the_program)
 {
     expect_text(load(CHOCO "[rnn]\nlayers = 2\n[defaults]\nx = 1\n[transform]\nflip = yes\n"),
                 "[transform]\nflip = yes\n");
 }
 
-Test(config, files_that_are_no_experiments_are_refused)
+Test(config, unreadable_non_utf8_and_oversized_files_are_refused)
 {
     expect_success(shell("printf '\\377\\376[\\0a\\0' >utf16; head -c 1048577 /dev/zero | "
                          "tr '\\0' '#' >large"));
@@ -128,7 +129,7 @@ Test(config, files_that_are_no_experiments_are_refused)
     expect_text(load(format(CHOCO "#%0*d", HS_MAX_FILE_BYTES - (int)sizeof CHOCO, 0)), "= choco");
 }
 
-Test(config, the_command_line_wins_over_the_environment_and_that_over_the_file)
+Test(config, the_command_line_overrides_the_environment_which_overrides_the_file)
 {
     setenv("HEARSAY_SET", " algorithm.period=2\tAlgorithm.Gamma=0.5 run.output='a b' ", 1);
     const char *resolved = load_with(CHOCO "period = 1", 1, (char *[]){"algorithm.gamma=0.25"});
@@ -139,7 +140,7 @@ Test(config, the_command_line_wins_over_the_environment_and_that_over_the_file)
     expect_text(load(CHOCO), "HEARSAY_SET: 'period=2' is not of the form section.key=value");
 }
 
-Test(config, the_program_reads_its_own_sections_and_our_resolved_values)
+Test(config, the_program_reads_its_own_sections_and_hearsays_resolved_values)
 {
     write_file("x.ini", "[algorithm]\nname = elastic\n[Train]\nSteps = 1e3\nlr = 5%\nwarm = on\n"
                         "big = 9007199254740993\nTitle = A b\n");

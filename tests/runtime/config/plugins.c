@@ -1,4 +1,5 @@
-/* Algorithms and compressors of the user's own: built outside the tree, and with every mistake. */
+/* Tests plug-in algorithms and compressors: the examples built outside the tree against the
+ * installed package, and faulty plug-ins, each of which must get a clear error. */
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
@@ -9,7 +10,7 @@ SUITE(plugins, SLOW, .init = enter_scratch);
 #define EXAMPLES SOURCE_DIR "/examples/plugins"
 #define INI " momentum_gossip.ini "
 
-Test(plugins, the_example_builds_outside_the_tree_and_gets_everything)
+Test(plugins, the_example_builds_outside_the_tree_and_works_with_every_command)
 {
     skip_if_sanitized("the library needs the sanitizer's runtime in its host");
     process p =
@@ -54,7 +55,7 @@ Test(plugins, the_example_is_short_and_its_page_quotes_it)
         strstr(read_file(SOURCE_DIR "/docs/plugins.md"), read_file(EXAMPLES "/momentum_gossip.c")));
 }
 
-Test(plugins, a_shared_object_that_will_not_do_is_named_with_the_reason)
+Test(plugins, an_unusable_shared_object_is_named_with_the_reason)
 {
     const char *cases[][2] = {
         {"true", "cannot load algorithm.plugin: ./p.so: cannot open shared object"},
@@ -133,7 +134,8 @@ Test(plugins, registering_refuses_a_bad_description)
     }
     cr_expect_eq(hearsay_register_algorithm(NULL), HEARSAY_ERROR_USAGE);
     cr_expect_eq(hearsay_register_compressor(&(hearsay_compressor){1, "c"}), HEARSAY_ERROR_USAGE);
-    cr_expect_eq(hearsay_register_algorithm(&hearsay_plugin_algorithm), HEARSAY_OK); /* again */
+    /* registering twice is allowed */
+    cr_expect_eq(hearsay_register_algorithm(&hearsay_plugin_algorithm), HEARSAY_OK);
 
     static hearsay_algorithm many[40];
     size_t accepted = 0;
@@ -144,7 +146,7 @@ Test(plugins, registering_refuses_a_bad_description)
     cr_expect_eq(accepted, 30);
 }
 
-static const hearsay_algorithm CARELESS = {
+static const hearsay_algorithm FAULTY = {
     1,
     "careless",
     .options = {{"algorithm.b", HEARSAY_REAL, "[0, 1]", .derived = "0"}},
@@ -170,7 +172,7 @@ Test(plugins, opening_refuses_a_plan_that_cannot_run)
         {{.option = {NAN}, .exchange = MEAN, .travels = X}, "leaves algorithm.b at nan"},
         {{.refusal = "it is raining", .refused = 5}, "name is careless, but it is raining"},
     };
-    cr_assert_eq(hearsay_register_algorithm(&CARELESS), HEARSAY_OK);
+    cr_assert_eq(hearsay_register_algorithm(&FAULTY), HEARSAY_OK);
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         hearsay_session *h;
         wanted = cases[i].plan;
@@ -185,7 +187,7 @@ RANK_PROGRAM(misuse_the_operations)
     const char *errors[] = {
         "a mix whose out or q is NULL", "called add_neighbours", "called compress",
         "called add_compressed",        "did not call compress", "x in a background `merge`"};
-    ok(hearsay_register_algorithm(&CARELESS));
+    ok(hearsay_register_algorithm(&FAULTY));
     wanted = (hearsay_plan){2, .exchange = HEARSAY_EXCHANGE_NEIGHBOURS, .travels = HEARSAY_X};
     for (mistake = 0; mistake < 6; mistake++) {
         if (mistake == 4)
@@ -202,12 +204,12 @@ RANK_PROGRAM(misuse_the_operations)
     }
 }
 
-Test(plugins, an_operation_out_of_place_is_an_error_and_no_crash)
+Test(plugins, a_misused_round_operation_is_an_error_and_not_a_crash)
 {
     run_job((job){"misuse_the_operations", 2, "run.log=quiet"});
 }
 
-/* ---- A compressor that keeps one seeded entry, and divides it by itself ---- */
+/* ---- A compressor that keeps one seeded entry, and gives NaN if the first entry is 0 ---- */
 
 static uint64_t seeds[8];
 static size_t seed_count;
@@ -246,7 +248,7 @@ RANK_PROGRAM(compress_carelessly)
         own += (double)i * t.x[i];
     mean = own;
     ok(hearsay_average(t.h, &mean, 1));
-    REQUIRE(mean == own); /* so each decoded by the sender's seed */
+    REQUIRE(mean == own); /* so each rank decoded with the sender's seed */
     for (size_t i = 0; i < seed_count; i++)
         printf("%llu\n", (unsigned long long)seeds[i]);
     close_toy(&t);
@@ -264,7 +266,7 @@ RANK_PROGRAM(compress_carelessly)
     close_toy(&t);
 }
 
-Test(plugins, a_compressor_gets_fresh_seeds_and_its_nan_and_its_refusal_are_heeded)
+Test(plugins, a_compressor_gets_fresh_seeds_and_its_nans_and_decode_failures_are_errors)
 {
     job j = run_job((job){"compress_carelessly", 2, "run.log=quiet"});
     cr_expect_str_eq(shell("sort -u %s %s | wc -l", j.ranks[0].log, j.ranks[1].log).output, "8\n");

@@ -1,4 +1,5 @@
-/* Edge lists as people type them, and the graphs and timetables that are refused. */
+/* Tests reading edge lists as people write them, and what `hearsay check` reports or refuses for
+ * graphs and schedules. */
 #include "runtime/config/topology.h"
 #include "tests/support/process.h"
 #include "tests/support/resumable_model.h"
@@ -7,7 +8,7 @@
 
 SUITE(topology, QUICK, .init = enter_scratch);
 
-/* The arcs, or the error. */
+/* Returns the arcs as text, or the error message. */
 static const char *read_edges(const char *text)
 {
     write_file("e", text);
@@ -37,7 +38,7 @@ Test(topology, untidy_edge_lists_read_as_the_clean_one)
                          read_edges(variants[i]));
 }
 
-Test(topology, a_mistake_in_an_edge_list_gets_its_line)
+Test(topology, an_error_in_an_edge_list_names_its_line)
 {
     const char *wrong[] = {"3",     "1 2 3",  "1 2 0.5", "source,target", "-1 2",
                            "1.5 2", "1 <- 2", "1;2;3",   "1 ->",          "1 2 {'weight': 3}"};
@@ -55,7 +56,7 @@ static const char *check(int ranks, const char *settings, bool is_valid)
     return p.output;
 }
 
-Test(topology, check_refuses_with_the_reason)
+Test(topology, hearsay_check_refuses_unusable_graphs_and_schedules_with_the_reason)
 {
     write_file("split", "0 1\n2 3\n");
     write_file("sink", "0 1\n1 2\n2 -> 3\n");
@@ -94,7 +95,7 @@ Test(topology, check_refuses_with_the_reason)
                 "at most 1024 ranks and 16384 edges");
 }
 
-Test(topology, check_tells_the_degree_the_gap_the_bytes_and_the_memory)
+Test(topology, hearsay_check_reports_the_degree_the_gap_the_bytes_and_the_memory)
 {
     const char *cases[][2] = {
         {"gossip", "ring: undirected, degree 2, spectral gap 0.05075."},
@@ -124,7 +125,7 @@ Test(topology, check_tells_the_degree_the_gap_the_bytes_and_the_memory)
         expect_text(check(16, cases[i][0], true), cases[i][1]);
 }
 
-Test(topology, after_a_loss_a_listed_graph_gains_a_ring_only_if_it_needs_one)
+Test(topology, after_a_loss_a_listed_graph_gains_a_ring_only_if_disconnected)
 {
     write_file("path", "0 1\n1 2\n2 3\n3 4\n");
     hs_config c;
@@ -139,7 +140,7 @@ Test(topology, after_a_loss_a_listed_graph_gains_a_ring_only_if_it_needs_one)
 
 RANK_PROGRAM(train_on_edges)
 {
-    train_learner(format("algorithm.name=push_sum checkpoint.directory=c %s", argument), 6);
+    train_resumable(format("algorithm.name=push_sum checkpoint.directory=c %s", argument), 6);
 }
 
 static const char *refusal(job j)

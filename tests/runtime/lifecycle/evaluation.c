@@ -1,4 +1,5 @@
-/* Looking at a run without changing it, and rounds that run behind the program's back. */
+/* Tests evaluation on the mean model and hearsay_average, neither of which may change the training,
+ * and rounds that progress in the background. The ranks are real processes. */
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
@@ -25,7 +26,7 @@ static void evaluate(toy *t, bool all_are_training)
     REQUIRE(hash_toy(t) == own);
 }
 
-/* The last rank finishes after 5 steps, and serves the evaluations that follow. */
+/* The last rank finishes after 5 steps, and still takes part in the later evaluations. */
 RANK_PROGRAM(evaluate_in_mid_run)
 {
     for (size_t a = 0; every_algorithm(a); a++) {
@@ -55,7 +56,7 @@ Test(evaluation, the_mean_model_is_right_and_changes_no_bit_of_the_training)
     cr_expect_str_eq(j.ranks[0].output, j.ranks[2].output);
 }
 
-/* Every step adds 1, so the mean model counts the steps of all ranks, whoever has swapped when. */
+/* Every step adds 1, so the mean model counts all ranks' steps, whatever the order of exchanges. */
 RANK_PROGRAM(evaluate_between_swaps)
 {
     enum { LONG = 70001 };
@@ -82,7 +83,7 @@ RANK_PROGRAM(evaluate_between_swaps)
     close_toy(&t);
 }
 
-Test(evaluation, under_swaps_the_mean_model_and_a_checkpoint_hold_every_step_once)
+Test(evaluation, under_async_gossip_the_mean_model_and_a_checkpoint_count_every_step_once)
 {
     job j = run_job((job){"evaluate_between_swaps", 4});
     process p = shell(
@@ -125,7 +126,7 @@ RANK_PROGRAM(call_differently)
     close_toy(&t);
 }
 
-Test(evaluation, calls_that_do_not_match_are_named_at_once)
+Test(evaluation, mismatched_calls_are_named_on_every_rank)
 {
     run_job((job){"call_differently", 3, "algorithm.name=gossip", .argument = "harmless"});
     const char *cases[][3] = {
@@ -171,8 +172,8 @@ Test(evaluation, the_all_reduce_runs_while_the_program_computes)
     run_job((job){"overlap", 2, "transport.provider=net", .argument = "async_bmuf"});
 }
 
-/* From 16 ranks up, meetings go by a tree and a gossip job's mean by a chain. */
-RANK_PROGRAM(meet_in_a_crowd)
+/* From 16 ranks up, barriers use a tree, and a gossip job's mean model uses a chain. */
+RANK_PROGRAM(average_on_many_ranks)
 {
     toy t = start_toy(
         open_session("algorithm.name=gossip algorithm.period=9 transport.provider=net"), 70000);
@@ -197,6 +198,6 @@ RANK_PROGRAM(meet_in_a_crowd)
 
 Test(evaluation, seventeen_ranks_get_the_same_means_and_the_same_errors)
 {
-    process p = shell(HEARSAY " run -n 17 -- %s", rank_command("meet_in_a_crowd"));
+    process p = shell(HEARSAY " run -n 17 -- %s", rank_command("average_on_many_ranks"));
     expect_success(p);
 }

@@ -1,4 +1,5 @@
-/* Ranks that die, freeze, dawdle or leave. No launcher is there to tell on them. */
+/* Tests the failure detector with real ranks that are killed, frozen, slow or gone. They run
+ * without a launcher, so the other ranks must detect and name the fault by themselves. */
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
@@ -10,7 +11,7 @@ SUITE(faults, SLOW | THREADED, .init = enter_scratch);
 enum { TIMEOUT = 2, VICTIM = 3 };
 #define FAULTS "faults.peer_timeout=2 "
 
-/* Trains until the test says "enough". After an error, the model must be left alone. */
+/* Trains until the test announces "enough". After an error, Hearsay must not touch the model. */
 static void train_on(toy *t)
 {
     hearsay_status status = HEARSAY_OK;
@@ -174,7 +175,7 @@ static void freeze_and_thaw(int first, int end, double seconds)
     }
 }
 
-Test(faults, a_rank_frozen_for_half_the_timeout_does_no_harm)
+Test(faults, a_rank_frozen_for_half_the_timeout_does_not_fail_the_job)
 {
     freeze_and_thaw(VICTIM, VICTIM + 1, TIMEOUT / 2.0);
 }
@@ -197,7 +198,7 @@ Test(faults, a_rank_frozen_for_twice_the_timeout_is_named_and_fails_too)
 }
 
 /* The rank in the argument makes no call for five timeouts of 1 s, or until the others give up. */
-RANK_PROGRAM(dawdle)
+RANK_PROGRAM(stall_one_rank)
 {
     toy t = start_toy(open_session("faults.peer_timeout=1"), 1000);
     run_toy(&t, 4);
@@ -210,19 +211,19 @@ RANK_PROGRAM(dawdle)
     close_toy(&t);
 }
 
-Test(faults, slow_is_not_dead_and_the_log_says_who_is_awaited)
+Test(faults, a_slow_rank_is_not_declared_dead_and_the_log_names_it)
 {
-    job j = run_job((job){"dawdle", 6, "algorithm.name=gossip", .argument = "0"});
+    job j = run_job((job){"stall_one_rank", 6, "algorithm.name=gossip", .argument = "0"});
     for (int rank = 1; rank < j.size; rank++)
         expect_text(j.ranks[rank].output, "waiting for rank 0 on ");
 }
 
-Test(faults, a_rank_that_outwaits_the_stall_timeout_is_named_by_all)
+Test(faults, a_rank_that_exceeds_the_stall_timeout_is_named_by_all)
 {
-    /* Under `none` all wait for rank 0, which waits for the one to blame. */
+    /* Under `none` all ranks wait for rank 0, which waits for the stalled rank. */
     const char *algorithms[] = {"gossip", "none"};
     for (int i = 0; i < 2; i++) {
-        job j = {"dawdle", 6,
+        job j = {"stall_one_rank", 6,
                  format("algorithm.name=%s faults.stall_timeout=2 faults.start_timeout=60",
                         algorithms[i]),
                  .argument = "3"};

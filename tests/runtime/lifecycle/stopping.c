@@ -1,4 +1,5 @@
-/* Pre-emption: whatever asks for it, all ranks save at one step and stop. */
+/* Tests pre-emption with real ranks. Whether a signal, a call or the time limit requests the stop,
+ * all ranks must save at the same step and stop. */
 #include "tests/support/process.h"
 #include "tests/support/resumable_model.h"
 
@@ -21,7 +22,8 @@ static void ask(int number)
     hearsay_request_stop(asked); // NOLINT(bugprone-signal-handler,cert-sig30-c): it is safe
 }
 
-/* It would go on for ever. Rank 3, if there is one, has finished long before. */
+/* Trains until it is stopped. Rank 3, if there is one, takes no step and waits in hearsay_finish.
+ */
 RANK_PROGRAM(train_until_stopped)
 {
     if (*argument)
@@ -29,19 +31,19 @@ RANK_PROGRAM(train_until_stopped)
     announce(format("opening.%d", own_rank()));
     hearsay_session *h = open_session("%s", "");
     asked = strcmp(argument, "asks") == 0 ? h : NULL;
-    learner l = start_learner(h, ON_HOST);
+    resumable l = start_resumable(h, ON_HOST);
     announce(format("training.%d", own_rank()));
     hearsay_status status = HEARSAY_OK;
     while (status == HEARSAY_OK && own_rank() != 3) {
         hs_sleep(0.001 * (1 + own_rank()));
-        status = step_learner(&l);
+        status = step_resumable(&l);
     }
     ok(status == HEARSAY_STOP ? HEARSAY_OK : status);
     REQUIRE(hearsay_finish(h) == HEARSAY_STOP && hearsay_after_update(h, 0.1) == HEARSAY_STOP);
     REQUIRE(hearsay_begin_evaluation(h) == HEARSAY_ERROR_USAGE);
     printf("stopped=%d handled=%d\n", (int)hearsay_steps_done(h), (int)handled);
     asked = NULL;
-    close_learner(&l);
+    close_resumable(&l);
     REQUIRE(signal(SIGTERM, SIG_DFL) == SIG_DFL &&
             signal(SIGUSR1, SIG_IGN) == (*argument ? ask : SIG_DFL));
 }
@@ -56,7 +58,7 @@ static job start_training(job j)
     return j;
 }
 
-/* Returns the step. */
+/* Returns the step at which the job stopped. */
 static int expect_one_stop(job *j)
 {
     await_job(j);
@@ -73,7 +75,7 @@ static int expect_one_stop(job *j)
 RANK_PROGRAM(resume_after_a_stop)
 {
     int64_t steps = own_rank() == 3 ? 0 : strtol(argument, NULL, 10);
-    REQUIRE(train_learner("", steps) == train_learner("checkpoint.directory=", steps));
+    REQUIRE(train_resumable("", steps) == train_resumable("checkpoint.directory=", steps));
 }
 
 Test(stopping, a_signal_to_one_rank_stops_all_at_one_step_from_which_they_resume)
@@ -90,7 +92,7 @@ Test(stopping, a_signal_to_one_rank_stops_all_at_one_step_from_which_they_resume
     }
 }
 
-Test(stopping, signals_to_all_twice_stop_them_once_and_before_the_next_round)
+Test(stopping, repeated_signals_to_all_ranks_stop_them_once_and_before_the_next_round)
 {
     job j = start_training(
         (job){.size = 3, PREEMPTIBLE "algorithm.name=bmuf algorithm.period=1000000"});
@@ -103,7 +105,7 @@ Test(stopping, signals_to_all_twice_stop_them_once_and_before_the_next_round)
     cr_expect_lt(expect_one_stop(&j), 1000000);
 }
 
-Test(stopping, a_signal_while_the_ranks_meet_stops_them_at_the_first_step)
+Test(stopping, a_signal_during_the_rendezvous_stops_the_ranks_at_the_first_step)
 {
     for (size_t i = 0; i < 2; i++) {
         job j = {
@@ -120,7 +122,7 @@ Test(stopping, a_signal_while_the_ranks_meet_stops_them_at_the_first_step)
     }
 }
 
-Test(stopping, the_programs_own_handler_can_ask_and_is_still_called)
+Test(stopping, the_programs_own_handler_is_still_called_and_can_request_the_stop)
 {
     const char *cases[][2] = {{SAVING, "asks"}, {PREEMPTIBLE, "only notes"}};
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
@@ -132,7 +134,7 @@ Test(stopping, the_programs_own_handler_can_ask_and_is_still_called)
     }
 }
 
-Test(stopping, the_approach_of_the_time_limit_stops_a_job_of_one_or_of_several)
+Test(stopping, a_job_stops_before_its_slurm_time_limit)
 {
     for (int size = 1; size <= 2; size++) {
         time_t end = time(NULL) + 1003;
@@ -146,24 +148,25 @@ Test(stopping, the_approach_of_the_time_limit_stops_a_job_of_one_or_of_several)
     }
 }
 
-/* With no round between them, ranks may make one call at different steps. */
+/* With no round in between, ranks may make the same collective call at different steps. */
 RANK_PROGRAM(stop_between_two_halves_of_a_call)
 {
-    learner l = start_learner(open_session(SAVING "algorithm.name=none"), ON_HOST);
-    ok(run_learner(&l, 2));
+    resumable l = start_resumable(open_session(SAVING "algorithm.name=none"), ON_HOST);
+    ok(run_resumable(&l, 2));
     if (own_rank() == 1) {
         wait_for("waiting");
         hearsay_request_stop(l.h);
-        ok(run_learner(&l, 9));
+        ok(run_resumable(&l, 9));
     }
     announce("waiting");
     double value = own_rank();
     ok(hearsay_average(l.h, &value, 1));
-    REQUIRE(value == 0.5 && run_learner(&l, 100) == HEARSAY_STOP && hearsay_steps_done(l.h) == 10);
-    close_learner(&l);
+    REQUIRE(value == 0.5 && run_resumable(&l, 100) == HEARSAY_STOP &&
+            hearsay_steps_done(l.h) == 10);
+    close_resumable(&l);
 }
 
-Test(stopping, waits_for_a_call_that_some_ranks_are_in)
+Test(stopping, a_stop_waits_for_a_collective_call_that_some_ranks_have_entered)
 {
     run_job((job){"stop_between_two_halves_of_a_call", 2});
 }

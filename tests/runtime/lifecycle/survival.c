@@ -1,4 +1,5 @@
-/* on_failure = continue, with real processes. The simulator's tests try the many other orders. */
+/* Tests faults.on_failure = continue with real processes: after a loss the survivors must resume in
+ * time and finish with one model. tests/tools/simulator.c covers many more orders of events. */
 #include "tests/support/process.h"
 #include "tests/support/resumable_model.h"
 
@@ -9,11 +10,11 @@
 SUITE(survival, SLOW | THREADED, .init = enter_scratch);
 
 enum { TIMEOUT = 2 };
-#define GOING_ON "faults.on_failure=continue faults.peer_timeout=2 "
+#define CONTINUING "faults.on_failure=continue faults.peer_timeout=2 "
 
 static void report(hearsay_session *h)
 {
-    int ranks[MOST_RANKS], count = hearsay_alive(h, ranks);
+    int ranks[MAX_RANKS], count = hearsay_alive(h, ranks);
     char list[64] = "";
     for (int i = 0; i < count; i++)
         list[i] = (char)('0' + ranks[i]);
@@ -21,7 +22,8 @@ static void report(hearsay_session *h)
     announce(format("left.%d.%d", count, hearsay_rank(h)));
 }
 
-/* A model that is used in place and takes many stripes. Words tell a rank to go wrong. */
+/* The model is used in place and spans many chunks. The files stall.R, close.R and poison.R tell
+ * rank R to misbehave. */
 RANK_PROGRAM(train_through_losses)
 {
     toy t = start_toy(open_session("%s", ""), 300000);
@@ -52,7 +54,7 @@ RANK_PROGRAM(train_through_losses)
 static job start_training(int size, const char *settings)
 {
     expect_success(shell("rm -f training.* left.* enough"));
-    job j = {"train_through_losses", size, format(GOING_ON "%s", settings)};
+    job j = {"train_through_losses", size, format(CONTINUING "%s", settings)};
     start_job(&j);
     for (int rank = 0; rank < size; rank++)
         await_word(format("training.%d", rank));
@@ -91,25 +93,25 @@ static void lose_one(const char *provider, const char *algorithm, int victim, co
     await_job(&j);
 }
 
-Test(survival, the_rest_go_on_after_a_kill_on_shm)
+Test(survival, survivors_continue_after_a_kill_on_shm)
 {
     lose_one("shm", "bmuf", 0, "123");
     lose_one("shm", "choco topology.graph=star", 0, "123");
 }
 
-Test(survival, the_rest_go_on_after_a_kill_on_net)
+Test(survival, survivors_continue_after_a_kill_on_net)
 {
     lose_one("net", "allreduce", 2, "013");
     lose_one("net", "gossip topology.graph=hypercube algorithm.overlap=1", 3, "012");
 }
 
-Test(survival, the_rest_go_on_after_a_kill_on_rxm)
+Test(survival, survivors_continue_after_a_kill_on_rxm)
 {
     lose_one("tcp;ofi_rxm", "elastic", 1, "023");
     lose_one("tcp;ofi_rxm", "async_gossip", 2, "013");
 }
 
-Test(survival, a_second_death_during_the_recovery_is_handled)
+Test(survival, survivors_continue_after_a_second_death_during_the_recovery)
 {
     job j = start_training(5, "algorithm.name=async_bmuf transport.provider=shm");
     kill(j.ranks[1].id, SIGKILL);
@@ -135,7 +137,7 @@ Test(survival, a_rank_that_wakes_after_it_was_declared_dead_gets_an_error_and_ha
     }
 }
 
-Test(survival, half_of_the_ranks_may_not_go_on)
+Test(survival, exactly_half_of_the_ranks_is_no_quorum)
 {
     job j = start_training(4, "algorithm.name=gossip");
     kill(j.ranks[2].id, SIGKILL);
@@ -147,7 +149,7 @@ Test(survival, half_of_the_ranks_may_not_go_on)
     }
 }
 
-Test(survival, a_rank_that_is_poisoned_stalls_or_closes_is_left_out)
+Test(survival, a_rank_that_has_a_nan_stalls_or_closes_is_excluded)
 {
     job j = start_training(7, "algorithm.name=local_sgd faults.stall_timeout=3");
     announce("poison.6");
@@ -167,19 +169,19 @@ Test(survival, a_rank_that_is_poisoned_stalls_or_closes_is_left_out)
 
 RANK_PROGRAM(lose_rank_0_on_the_gpu)
 {
-    learner l = start_learner(open_session("algorithm.name=elastic faults.on_failure=continue "
-                                           "checkpoint.directory=c checkpoint.every=10"),
-                              ON_OWN_STREAM);
-    ok(run_learner(&l, 49));
+    resumable l = start_resumable(open_session("algorithm.name=elastic faults.on_failure=continue "
+                                               "checkpoint.directory=c checkpoint.every=10"),
+                                  ON_OWN_STREAM);
+    ok(run_resumable(&l, 49));
     if (own_rank() == 0)
         raise(SIGKILL);
-    ok(finish_learner(&l, 50));
+    ok(finish_resumable(&l, 50));
     REQUIRE(hearsay_alive(l.h, NULL) == 2 && hearsay_size(l.h) == 3 &&
             hearsay_rank(l.h) == own_rank());
-    printf("hash=%u\n", (unsigned)close_learner(&l));
+    printf("hash=%u\n", (unsigned)close_resumable(&l));
 }
 
-Test(survival, hearsay_run_lets_the_rest_finish_and_they_go_on_saving)
+Test(survival, hearsay_run_lets_the_survivors_finish_and_save)
 {
     process p = shell(HEARSAY " run -n 3 --grace 0 -- %s", rank_command("lose_rank_0_on_the_gpu"));
     expect_success(p);
@@ -190,7 +192,7 @@ Test(survival, hearsay_run_lets_the_rest_finish_and_they_go_on_saving)
     expect_text(shell(HEARSAY " inspect c").output, "algorithm.alpha = 0.45\n");
 }
 
-Test(survival, the_directory_stays_the_runs_own_when_rank_0_is_gone)
+Test(survival, the_checkpoint_directory_stays_locked_after_rank_0_dies)
 {
     job j = start_training(3, "algorithm.name=gossip checkpoint.directory=c");
     kill(j.ranks[0].id, SIGKILL);
@@ -201,7 +203,7 @@ Test(survival, the_directory_stays_the_runs_own_when_rank_0_is_gone)
     await_job(&j);
 }
 
-Test(survival, a_strangers_bytes_at_every_port_leave_the_run_alone)
+Test(survival, random_bytes_sent_to_the_ranks_ports_do_not_disturb_the_run)
 {
     job j = start_training(3, "algorithm.name=gossip transport.provider=net");
     process ports = shell("ss -Hlntup | grep -E 'pid=(%d|%d),' | awk '{sub(\":\", \"/\", $5); "

@@ -1,4 +1,6 @@
-/* hearsay_gradient_ready: the same bits, sooner. */
+/* Tests hearsay_gradient_ready, which overlaps the gradients' mean with the backward pass. Marking
+ * a tensor as ready must change no bit, and must hide transfer time, as measured in the simulator.
+ */
 #include "tests/emulator/emulator.h"
 #include "tests/support/layered_model.h"
 #include "tests/support/process.h"
@@ -17,7 +19,7 @@ RANK_PROGRAM(mark_or_not)
                                         "local_sgd algorithm.warmup=2", "dgc"};
     for (size_t i = 0; i < HS_COUNT(rules); i++) {
         const char *settings = format("run.log=quiet algorithm.name=%s", rules[i]);
-        layers_plan plan = {i < 2 ? 200000 : 3000, .mixed = (i + (*argument == 'm')) % 2};
+        layers_options plan = {i < 2 ? 200000 : 3000, .mixed = (i + (*argument == 'm')) % 2};
         int64_t steps = own_rank() == 1 && i == 1 ? 2 : 3;
         uint64_t unmarked = train_layers(open_session("%s", settings), plan, steps);
         plan.marks = MARK_SOME;
@@ -35,7 +37,7 @@ Test(gradient_overlap, marks_change_no_bit_whichever_tensors_each_rank_marks_on_
                   "HEARSAY_TEST_FABRIC=mr_local,reorder", "mixed"});
 }
 
-/* ---- The time, which is the simulator's ---- */
+/* ---- The time, on the simulator's clock ---- */
 
 enum { EQUAL_LAYERS = 8, EACH = 100000 };
 
@@ -78,21 +80,21 @@ Test(gradient_overlap, eight_equal_layers_hide_most_of_a_transfer_as_long_as_the
     }
 }
 
-/* The program's stream is still busy with the first layer when the last has come down. */
+/* The program's stream is still busy with the first layer when the last has been downloaded. */
 RANK_PROGRAM(mark_ahead_of_the_gpu)
 {
     hearsay_session *h = open_session("algorithm.name=allreduce");
-    layers l = start_layers(h, (layers_plan){600000, ON_OWN_STREAM});
+    layers l = start_layers(h, (layers_options){600000, ON_OWN_STREAM});
     run_backward(&l);
     uint64_t before = emulator_count().bytes_down;
     for (int i = LAYERS - 1; i >= 0; i--) {
         if (i == 0)
-            emulator_occupy(l.twin.stream, 1000);
+            emulator_occupy(l.mirror.stream, 1000);
         ok(hearsay_gradient_ready(h, l.tensors[i].name));
     }
     while (emulator_count().bytes_down < before + 300000 * sizeof(float))
         hs_sleep(0.001);
-    REQUIRE(!emulator_is_idle(l.twin.stream));
+    REQUIRE(!emulator_is_idle(l.mirror.stream));
     announce(format("down.%d", own_rank()));
     wait_for(format("down.%d", 1 - own_rank()));
     _Exit(0);
@@ -112,7 +114,7 @@ RANK_PROGRAM(mark_wrongly)
 {
     hearsay_session *h = open_session("%s", "");
     REFUSED(hearsay_gradient_ready(h, "bias"), "before hearsay_start");
-    layers l = start_layers(h, (layers_plan){100, .marks = MARK_ALL});
+    layers l = start_layers(h, (layers_options){100, .marks = MARK_ALL});
     REFUSED(hearsay_gradient_ready(h, "bais"), "no tensor named 'bais'");
     REFUSED(hearsay_gradient_ready(h, NULL), "no tensor named");
     run_backward(&l);
@@ -140,7 +142,7 @@ Test(gradient_overlap, a_call_out_of_order_is_refused_alike_under_every_kind_of_
 RANK_PROGRAM(die_in_the_backward_pass)
 {
     layers l = start_layers(open_session("algorithm.name=allreduce faults.peer_timeout=2"),
-                            (layers_plan){200000, .marks = MARK_ALL, .mixed = true});
+                            (layers_options){200000, .marks = MARK_ALL, .mixed = true});
     run_layers(&l, 2);
     if (own_rank() == 1) {
         ok(hearsay_gradient_ready(l.h, "bias"));
@@ -153,7 +155,7 @@ RANK_PROGRAM(die_in_the_backward_pass)
     close_layers(&l);
 }
 
-Test(gradient_overlap, survivors_begin_a_mean_again_that_broke_behind_them)
+Test(gradient_overlap, survivors_restart_a_background_mean_that_a_loss_aborted)
 {
     job j = {"die_in_the_backward_pass", 4, "faults.on_failure=continue"};
     start_job(&j);

@@ -1,4 +1,5 @@
-/* Values that expose the order of a sum, a narrow index, or a statistic mixed like a weight. */
+/* Tests rounds with values chosen to expose numerical mistakes: the order of a sum, a narrow index,
+ * 16-bit overflow, or a statistic that is mixed like a weight. The ranks are real processes. */
 #include "base/floats.h"
 #include "tests/gpu/mirrored_buffer.h"
 #include "tests/support/process.h"
@@ -51,7 +52,7 @@ RANK_PROGRAM(send_one_entry)
     free(x);
 }
 
-Test(numerics, index_16777217_arrives_there)
+Test(numerics, a_sparse_entry_at_index_16777217_arrives_at_that_index)
 {
     run_job((job){"send_one_entry", 2, .argument = "16777217"});
 }
@@ -75,12 +76,12 @@ RANK_PROGRAM(compare_dense_choco_with_gossip)
     close_toy(&t[1]);
 }
 
-Test(numerics, density_1_equals_dense)
+Test(numerics, choco_at_density_1_equals_gossip)
 {
     run_job((job){"compare_dense_choco_with_gossip", 4});
 }
 
-/* One tensor of the three holds every winner, and is the only one to change on the other rank. */
+/* One tensor of the three holds all of the top k, so only it may change on the other rank. */
 RANK_PROGRAM(win_in_one_tensor)
 {
     static float a[100], b[101], c[99];
@@ -143,24 +144,24 @@ Test(numerics, a_statistic_is_plainly_averaged_under_every_algorithm)
     run_job((job){"average_a_statistic", 3, "transport.provider=net"});
 }
 
-/* Odd ranks have theirs on the GPU. */
+/* Odd ranks have their tensors on the GPU. */
 RANK_PROGRAM(average_halves)
 {
     hearsay_session *h = open_session("algorithm.name=local_sgd");
     bool on_gpu = hearsay_rank(h) % 2;
-    twin t = open_twin(h, sizeof(uint16_t[3]), on_gpu ? ON_OWN_STREAM : ON_HOST);
-    uint16_t *own = (uint16_t *)t.host, *given = twin_place(&t, 0, t.bytes, on_gpu);
+    mirror t = mirror_open(h, sizeof(uint16_t[3]), on_gpu ? ON_OWN_STREAM : ON_HOST);
+    uint16_t *own = (uint16_t *)t.host, *given = mirror_place(&t, 0, t.bytes, on_gpu);
     ok(hearsay_add_tensor(h, &(hearsay_tensor){"fp16", given, NULL, 2, HEARSAY_FLOAT16}));
     ok(hearsay_add_tensor(h, &(hearsay_tensor){"bf16", given + 2, NULL, 1, HEARSAY_BFLOAT16}));
-    AROUND(&t, hearsay_start(h));
+    MIRRORED(&t, hearsay_start(h));
     own[0] = hs_narrow(60000, HEARSAY_FLOAT16);
     own[1] = 1;
     own[2] = hs_narrow((float)hearsay_rank(h), HEARSAY_BFLOAT16);
-    AROUND(&t, hearsay_after_update(h, 0.1));
+    MIRRORED(&t, hearsay_after_update(h, 0.1));
     REQUIRE(hs_widen(own[0], HEARSAY_FLOAT16) == 60000 && own[1] == 1);
     REQUIRE(hs_widen(own[2], HEARSAY_BFLOAT16) == 3.5F);
     close_session(h);
-    close_twin(&t);
+    mirror_close(&t);
 }
 
 Test(numerics, the_mean_of_16_bit_tensors_neither_overflows_nor_underflows)
@@ -177,19 +178,19 @@ RANK_PROGRAM(mix_a_master_copy)
         float master;
         uint16_t weight;
     };
-    twin t = open_twin(h, sizeof(struct arrays), on_gpu ? ON_OWN_STREAM : ON_HOST);
-    struct arrays *own = (void *)t.host, *given = twin_place(&t, 0, sizeof *own, on_gpu);
+    mirror t = mirror_open(h, sizeof(struct arrays), on_gpu ? ON_OWN_STREAM : ON_HOST);
+    struct arrays *own = (void *)t.host, *given = mirror_place(&t, 0, sizeof *own, on_gpu);
     ok(hearsay_add_tensor(h, &(hearsay_tensor){"w", &given->weight, NULL, 1, HEARSAY_BFLOAT16,
                                                .master = &given->master}));
     own->master = hearsay_rank(h) == 0 ? 3.001F : 7;
-    AROUND(&t, hearsay_start(h));
+    MIRRORED(&t, hearsay_start(h));
     REQUIRE(own->master == 3.001F && hs_widen(own->weight, HEARSAY_BFLOAT16) == 3);
     own->master = 1 + (hearsay_rank(h) == 0 ? 0x3p-10F : 0x7p-10F);
     own->weight = hs_narrow(own->master, HEARSAY_BFLOAT16);
-    AROUND(&t, hearsay_after_update(h, 0.1));
+    MIRRORED(&t, hearsay_after_update(h, 0.1));
     REQUIRE(own->master == 1 + 0x5p-10F && hs_widen(own->weight, HEARSAY_BFLOAT16) == 1 + 0x1p-7F);
     close_session(h);
-    close_twin(&t);
+    mirror_close(&t);
 }
 
 Test(numerics, a_master_copy_is_mixed_and_the_weights_are_rounded_from_it)
@@ -213,7 +214,7 @@ RANK_PROGRAM(average_a_huge_model)
     free(x);
 }
 
-Test(numerics, more_than_2_to_the_31_elements_are_right_to_the_last)
+Test(numerics, a_model_of_more_than_2_to_the_31_elements_is_averaged_to_its_end)
 {
     if (!getenv("HEARSAY_TEST_HUGE"))
         cr_skip_test("it needs 18 GB; set HEARSAY_TEST_HUGE=1");

@@ -1,4 +1,5 @@
-/* Narrow wires, overlap and threads: what each may change, and what it must not. */
+/* Tests quantised payloads (bf16, fp16, int8), overlapped rounds and helper threads, with real
+ * ranks: how far each may change the result, and what each must preserve. */
 #include "runtime/lifecycle/session.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
@@ -10,7 +11,7 @@
 SUITE(payloads, SLOW, .init = enter_scratch);
 SUITE(round_threads, SLOW | THREADED, .init = enter_scratch);
 
-static const char *const CODINGS[] = {"bf16", "fp16", "int8"};
+static const char *const QUANTIZATIONS[] = {"bf16", "fp16", "int8"};
 
 static bool is_the_same_on_all_ranks(toy *t)
 {
@@ -19,8 +20,9 @@ static bool is_the_same_on_all_ranks(toy *t)
     return mean == hash;
 }
 
-/* The model is far from 0 and moves little, so rounding it in place of its progress would show. */
-static toy creep(const char *algorithm, const char *method, double *sent)
+/* The model is far from 0 and moves little, so rounding the model instead of its change would show.
+ */
+static toy train_with_small_steps(const char *algorithm, const char *method, double *sent)
 {
     enum { COUNT = 20000 };
     toy t = {
@@ -52,15 +54,15 @@ RANK_PROGRAM(follow_float32)
                                  "elastic",   "async_bmuf", "choco algorithm.gamma=1"};
     for (size_t r = 0; r < HS_COUNT(rules); r++) {
         double wide, narrow;
-        toy exact = creep(r == 5 ? "gossip" : rules[r], "none", &wide);
-        for (size_t c = 0; c < HS_COUNT(CODINGS); c++) {
-            toy t = creep(rules[r], CODINGS[c], &narrow);
+        toy exact = train_with_small_steps(r == 5 ? "gossip" : rules[r], "none", &wide);
+        for (size_t c = 0; c < HS_COUNT(QUANTIZATIONS); c++) {
+            toy t = train_with_small_steps(rules[r], QUANTIZATIONS[c], &narrow);
             double worst = 0;
             for (size_t i = 0; i < t.count; i++)
                 worst = fmax(worst, fabsf(t.x[i] - exact.x[i]));
             if (!(worst > 0 && worst < 1e-3) || fabs(narrow / wide - (c == 2 ? 0.26 : 0.5)) > 0.02)
-                rank_fails("%s in %s is %g off, at %g of the bytes", rules[r], CODINGS[c], worst,
-                           narrow / wide);
+                rank_fails("%s in %s is %g off, at %g of the bytes", rules[r], QUANTIZATIONS[c],
+                           worst, narrow / wide);
             REQUIRE(r > 2 || is_the_same_on_all_ranks(&t));
             close_toy(&t);
         }
@@ -68,13 +70,13 @@ RANK_PROGRAM(follow_float32)
     }
 }
 
-Test(payloads, a_narrow_wire_stays_near_float32_and_leaves_ranks_the_same_bits)
+Test(payloads, quantized_payloads_stay_near_float32_and_keep_the_ranks_identical)
 {
     run_job((job){"follow_float32", 3, "transport.provider=net"});
 }
 
-/* Each step is a fifth of what int8 can show beside the packet's large entry. The two ranks' large
- * entries cancel, so the second rounding loses nothing. */
+/* Each step is a fifth of int8's resolution beside the block's large entry. The two ranks' large
+ * entries cancel, so rounding the sum loses nothing. */
 RANK_PROGRAM(feed_the_error_back)
 {
     toy t = start_toy(open_session("algorithm.name=%s compression.method=int8", argument), 2);
@@ -91,7 +93,7 @@ RANK_PROGRAM(feed_the_error_back)
     close_toy(&t);
 }
 
-Test(payloads, what_rounding_loses_is_sent_later)
+Test(payloads, error_feedback_sends_later_what_quantization_loses)
 {
     run_job((job){"feed_the_error_back", 2, .argument = "local_sgd"});
     run_job((job){"feed_the_error_back", 2, .argument = "allreduce"});
@@ -99,10 +101,10 @@ Test(payloads, what_rounding_loses_is_sent_later)
 
 RANK_PROGRAM(overflow_once)
 {
-    for (size_t c = 0; c < HS_COUNT(CODINGS); c++) {
+    for (size_t c = 0; c < HS_COUNT(QUANTIZATIONS); c++) {
         toy t = start_toy(
             open_session("algorithm.name=allreduce faults.loss_scaling=yes compression.method=%s",
-                         CODINGS[c]),
+                         QUANTIZATIONS[c]),
             200);
         for (int step = 0; step < 3; step++) {
             for (size_t i = 0; i < t.count; i++)
@@ -121,11 +123,11 @@ Test(payloads, a_gradient_that_overflows_shows_on_all_ranks_in_that_step_alone)
     run_job((job){"overflow_once", 2});
 }
 
-RANK_PROGRAM(gossip_narrowly)
+RANK_PROGRAM(gossip_quantized)
 {
-    for (size_t c = 0; c < HS_COUNT(CODINGS); c++) {
-        toy t =
-            start_toy(open_session("algorithm.name=gossip compression.method=%s", CODINGS[c]), 20);
+    for (size_t c = 0; c < HS_COUNT(QUANTIZATIONS); c++) {
+        toy t = start_toy(
+            open_session("algorithm.name=gossip compression.method=%s", QUANTIZATIONS[c]), 20);
         double before[20], after[20];
         for (size_t i = 0; i < t.count; i++)
             before[i] = t.x[i] = hs_random_signed((uint64_t)hearsay_rank(t.h), i);
@@ -141,9 +143,9 @@ RANK_PROGRAM(gossip_narrowly)
     }
 }
 
-Test(payloads, narrow_gossip_conserves_the_mean_and_comes_to_it)
+Test(payloads, quantized_gossip_conserves_the_mean_and_converges_to_it)
 {
-    run_job((job){"gossip_narrowly", 4, "transport.provider=net"});
+    run_job((job){"gossip_quantized", 4, "transport.provider=net"});
 }
 
 /* Each entry has a curvature of its own, up to one that a single step resolves. */
@@ -181,7 +183,7 @@ RANK_PROGRAM(find_the_limit_of_overlap)
     }
 }
 
-Test(payloads, every_rule_converges_with_half_a_period_of_overlap_and_most_not_with_a_whole)
+Test(payloads, rules_converge_with_half_a_period_of_overlap_and_most_diverge_with_a_whole)
 {
     run_job((job){"find_the_limit_of_overlap", 4, "transport.provider=net"});
 }
@@ -223,7 +225,7 @@ RANK_PROGRAM(step_while_the_round_waits)
     close_toy(&t);
 }
 
-Test(round_threads, an_overlapped_round_blocks_nobody_until_it_lands)
+Test(round_threads, an_overlapped_round_blocks_no_step_until_it_is_applied)
 {
     const char *rules[] = {"local_sgd", "bmuf", "gossip", "choco"};
     for (size_t i = 0; i < HS_COUNT(rules); i++)

@@ -1,4 +1,5 @@
-/* Replicas of several real processes: devices, checkpoints, nodes and mistakes. */
+/* Tests replicas of several ranks with real processes: devices, checkpoints, a member's mistakes,
+ * and one replica for each node. replicas.c checks their arithmetic in the simulator. */
 #include "tests/support/cluster.h"
 #include "tests/support/layered_model.h"
 
@@ -19,7 +20,7 @@ static const char *const RULES[] = {
 RANK_PROGRAM(replicas_on_either_device)
 {
     for (size_t i = 0; i < HS_COUNT(RULES); i++) {
-        layers_plan plan = {i == 0 ? 150000 : 3000, .mixed = i % 2};
+        layers_options plan = {i == 0 ? 150000 : 3000, .mixed = i % 2};
         uint64_t on_host = train_layers(open_session(PAIRS "%s", RULES[i]), plan, 3);
         plan.mode = ON_OWN_STREAM;
         plan.marks = i / 2 ? MARK_SOME : MARK_NONE;
@@ -37,15 +38,15 @@ Test(replica_runs, the_gpu_and_a_fabric_that_needs_registration_give_the_hosts_b
         cr_expect_str_eq(forced.ranks[rank].output, plain.ranks[0].output);
 }
 
-/* On shared memory its slices go through the commons. */
+/* On the shm provider, this replica's slices go through the shared-memory collectives. */
 RANK_PROGRAM(one_replica_of_all)
 {
     hearsay_session *h = open_session("run.log=quiet topology.replica_size=4 %s", RULES[0]);
-    layers_plan plan = {150000, .mode = own_rank() == 1 ? ON_OWN_STREAM : ON_HOST};
+    layers_options plan = {150000, .mode = own_rank() == 1 ? ON_OWN_STREAM : ON_HOST};
     printf("%u", (unsigned)train_layers(h, plan, 2));
 }
 
-Test(replica_runs, one_of_all_the_ranks_gives_the_same_bits_in_shared_memory_as_over_tcp)
+Test(replica_runs, a_replica_of_all_ranks_gives_the_same_bits_in_shared_memory_as_over_tcp)
 {
     job near = run_job((job){"one_replica_of_all", 4, "transport.provider=shm"});
     job far = run_job((job){"one_replica_of_all", 4, "transport.provider=net"});
@@ -55,7 +56,7 @@ Test(replica_runs, one_of_all_the_ranks_gives_the_same_bits_in_shared_memory_as_
 
 RANK_PROGRAM(replicas_stop_and_resume)
 {
-    layers_plan plan = {3000, .mixed = true};
+    layers_options plan = {3000, .mixed = true};
     for (size_t i = 0; i < HS_COUNT(RULES); i++) {
         uint64_t unbroken = train_layers(open_session(PAIRS "%s", RULES[i]), plan, 12);
         const char *saving = format(PAIRS "%s checkpoint.directory=%zu", RULES[i], i);
@@ -80,10 +81,10 @@ RANK_PROGRAM(train_some_layers)
 {
     hearsay_session *h = open_session("%s", "");
     printf("members=%d ", hearsay_replica(h, NULL));
-    printf("hash=%u\n", (unsigned)train_layers(h, (layers_plan){70000}, 14));
+    printf("hash=%u\n", (unsigned)train_layers(h, (layers_options){70000}, 14));
 }
 
-Test(replica_runs, a_restart_gives_the_same_bits_and_may_have_more_replicas_but_no_other_size)
+Test(replica_runs, a_restart_gives_the_same_bits_and_may_add_replicas_but_not_resize_them)
 {
     run_job((job){"replicas_stop_and_resume", 4});
     const char *saving = format(PAIRS "%s checkpoint.directory=saved", RULES[2]);
@@ -107,7 +108,7 @@ Test(replica_runs, a_program_that_ignores_its_slice_is_warned)
 /* Rank 3 makes the mistake, in its third step. */
 RANK_PROGRAM(go_wrong_in_a_replica)
 {
-    layers l = start_layers(open_session("algorithm.period=100"), (layers_plan){70000});
+    layers l = start_layers(open_session("algorithm.period=100"), (layers_options){70000});
     const char *mistake = own_rank() == 3 ? argument : "";
     float *large = l.tensors[2].data, *gradient = l.tensors[2].grad;
     run_layers(&l, 2);
@@ -167,7 +168,7 @@ Test(cluster_replicas, a_nodes_ranks_are_one_replica_and_its_link_carries_one_mo
     double sent = number_after(format("=%s", shell(CLUSTER " sent node02").output), "=") - before;
     expect_success(p);
     expect_text(p.output, "members=2 ");
-    /* Seven rounds, the last mean, and at most a copy of the first model. */
+    /* Seven rounds, the final mean, and at most one copy of the initial model. */
     cr_expect(8 * 4 * 72000 < sent && sent < 10.5 * 4 * 72400, "%.0f bytes", sent);
 
     p = shell(ON_HEAD "srun -N2 -n4 --overcommit --distribution=cyclic %s", run);

@@ -1,4 +1,5 @@
-/* Replicas of several ranks, in the simulator: what they compute, and how they are set up. */
+/* Tests replicas of several ranks in the simulator. A replica must train as one rank would on the
+ * joint batch, its slices must tile the tensors, and impossible sizes must be refused. */
 #include "runtime/config/replicas.h"
 #include "tests/support/layered_model.h"
 #include "tests/support/process.h"
@@ -10,12 +11,12 @@
 
 SUITE(replicas, QUICK);
 
-/* With so many, half of the gradients end where a tensor does. */
+/* With this many entries, half of the gradients end exactly at a tensor's end. */
 enum { ENTRIES = 1696, VALUES = ENTRIES + 2386, STATISTICS = 5 };
 
 typedef struct {
     marking marks;
-    int short_ranks; /* the first so many take fewer steps */
+    int short_ranks; /* this many of the first ranks take fewer steps */
     float evaluated[VALUES], own[LAYERS_BATCH][VALUES], final[LAYERS_BATCH][VALUES];
     size_t moments[LAYERS_BATCH];
 } outcome;
@@ -33,7 +34,7 @@ static void train(hearsay_session *h, void *self)
 {
     outcome *o = self;
     int rank = hearsay_rank(h);
-    layers l = start_layers(h, (layers_plan){ENTRIES, .marks = o->marks});
+    layers l = start_layers(h, (layers_options){ENTRIES, .marks = o->marks});
     run_layers(&l, rank < o->short_ranks ? 3 : 5);
     if (rank >= o->short_ranks) {
         ok(hearsay_begin_evaluation(h));
@@ -90,7 +91,7 @@ Test(replicas, four_sharded_ranks_match_one_on_the_whole_batch_with_a_quarter_of
     free(four);
 }
 
-/* Compression and fragments work on each slice by itself, which is another rule. */
+/* Compression and fragments work on each slice separately, which changes the result. */
 static bool ignores_slices(const char *settings)
 {
     return !strstr(settings, "compression") && !strstr(settings, "fragments") &&
@@ -127,7 +128,7 @@ Test(replicas, under_every_rule_a_replica_trains_as_one_rank_on_its_batch_would)
     }
 }
 
-Test(replicas, so_it_does_under_compression_where_slices_and_messages_both_end_with_a_tensor)
+Test(replicas, with_per_tensor_compression_a_replica_trains_as_one_rank_on_its_batch_would)
 {
     static const char *const rules[] = {"choco",
                                         "choco compression.method=sign",
@@ -200,7 +201,7 @@ Test(replicas, slices_cover_every_tensor_once_and_have_equally_many_gradients)
 
 static void factor_own_rows(hearsay_session *h, void *unused)
 {
-    layers l = start_layers(h, (layers_plan){10});
+    layers l = start_layers(h, (layers_options){10});
     int members[3];
     REQUIRE(hearsay_replica(h, members) == 3 && members[hearsay_rank(h) % 3] == hearsay_rank(h));
     REQUIRE(h->rounds.rule.factors.lowrank.matrix_count == 1);
@@ -253,10 +254,10 @@ Test(replicas, tensors_that_are_laid_out_are_used_in_place)
 
 /* ---- Settings ---- */
 
-/* `hosts` has a letter for each rank. Returns what the setting comes to, or the error. */
+/* `hosts` has a letter for each rank. Returns the resolved replicas as text, or the error. */
 static const char *planned(const char *settings, const char *hosts)
 {
-    const char *names[MOST_RANKS];
+    const char *names[MAX_RANKS];
     hs_experiment e = experiment(format("algorithm.name=gossip %s", settings), (int)strlen(hosts));
     for (int rank = 0; rank < e.ranks; rank++)
         names[rank] = format("%c", hosts[rank]);
@@ -270,7 +271,7 @@ static const char *planned(const char *settings, const char *hosts)
     return said;
 }
 
-Test(replicas, the_size_is_a_number_a_node_or_all_and_what_cannot_work_is_refused)
+Test(replicas, replica_size_takes_a_number_node_or_all_and_refuses_impossible_layouts)
 {
     const char *const cases[][3] = {
         {"", "aabb", "4 replicas of 1."},

@@ -1,4 +1,5 @@
-/* What a run writes under run.output, and what `hearsay check` prints. */
+/* Tests the files that real ranks write under run.output (metrics, gradient dumps and the resolved
+ * experiment), read back with jq and NumPy, and what `hearsay check` prints. */
 #include "base/floats.h"
 #include "tests/gpu/mirrored_buffer.h"
 #include "tests/support/layered_model.h"
@@ -52,7 +53,7 @@ Test(outputs, metrics_hold_bytes_seconds_and_scalars)
         "true");
 }
 
-Test(outputs, every_field_of_version_1_is_still_written)
+Test(outputs, every_field_of_metrics_version_1_is_still_written)
 {
     run_job((job){"log_scalars", 2, "algorithm.name=gossip run.output=out"});
     const char *fields = "map(.record as $r | to_entries[] | [$r, .key]) | unique";
@@ -60,7 +61,7 @@ Test(outputs, every_field_of_version_1_is_still_written)
                      query(SOURCE_DIR "/tests/fixtures/metrics-1.jsonl", fields));
 }
 
-Test(outputs, a_second_run_leaves_the_first_alone)
+Test(outputs, a_second_run_does_not_overwrite_the_first)
 {
     job j = {"log_scalars", 2, "algorithm.name=bmuf run.output=out"};
     run_job(j);
@@ -72,12 +73,12 @@ Test(outputs, a_second_run_leaves_the_first_alone)
 
 RANK_PROGRAM(hash_after_training)
 {
-    layers_plan plan = {50000, ON_HOST, MARK_ALL, .mixed = true};
+    layers_options plan = {50000, ON_HOST, MARK_ALL, .mixed = true};
     printf("hash=%u\n", (unsigned)train_layers(open_session("%s", ""), plan, 12));
 }
 
-/* The caller, the progress thread and the saving one all add to the timeline here. */
-Test(outputs, the_viewers_change_no_bit)
+/* The caller, the progress thread and the checkpoint writer all add to the timeline here. */
+Test(outputs, tensorboard_and_the_timeline_change_no_bit)
 {
     const char *cases[] = {"allreduce", "bmuf algorithm.period=4 algorithm.overlap=2", "cocod",
                            "choco algorithm.period=2 topology.replica_size=2"};
@@ -102,21 +103,21 @@ RANK_PROGRAM(dump_gradients)
     enum { COUNT = 5000 };
     hearsay_session *h =
         open_session("algorithm.name=allreduce run.output=out run.dump=a/* run.dump_every=2");
-    twin t = open_twin(h, 2 * sizeof(uint16_t[COUNT]), ON_OWN_STREAM);
-    uint16_t *given = twin_place(&t, 0, t.bytes, true), *grad = (uint16_t *)t.host + COUNT;
+    mirror t = mirror_open(h, 2 * sizeof(uint16_t[COUNT]), ON_OWN_STREAM);
+    uint16_t *given = mirror_place(&t, 0, t.bytes, true), *grad = (uint16_t *)t.host + COUNT;
     ok(hearsay_add_tensor(h, &(hearsay_tensor){"a/../b", given, given + COUNT, COUNT,
                                                HEARSAY_FLOAT16, .shape = {2, 2500}}));
     ok(hearsay_add_tensor(h, &(hearsay_tensor){"other", &(float){0}, &(float){0}, 1}));
-    AROUND(&t, hearsay_start(h));
+    MIRRORED(&t, hearsay_start(h));
     for (int step = 1; step <= 4; step++) {
         for (int i = 0; i < COUNT; i++)
             grad[i] = hs_narrow((float)(i % 1000 * hearsay_rank(h) + step), HEARSAY_FLOAT16);
-        AROUND(&t, hearsay_after_backward(h));
-        AROUND(&t, hearsay_after_update(h, 0.1));
+        MIRRORED(&t, hearsay_after_backward(h));
+        MIRRORED(&t, hearsay_after_update(h, 0.1));
     }
     ok(hearsay_finish(h));
     close_session(h);
-    close_twin(&t);
+    mirror_close(&t);
 }
 
 Test(outputs, chosen_gradients_are_dumped_before_their_mean_and_numpy_reads_them)
@@ -163,7 +164,7 @@ Test(outputs, the_resolved_configuration_gives_the_same_run)
     expect_text(shell(HEARSAY " check out/config.ini -n 3").output, resolved);
 }
 
-Test(outputs, check_explains_an_experiment_or_its_fault)
+Test(outputs, hearsay_check_explains_an_experiment_or_its_error)
 {
     process p = shell(HEARSAY " check " CONFIGS "/gossip.ini -n 9 topology.graph=torus");
     expect_success(p);

@@ -1,4 +1,6 @@
-/* TensorBoard's event files, read by TensorBoard; and the timeline, held to its format. */
+/* Tests the TensorBoard event files and the timeline that real ranks write. read_events.py reads
+ * the former with TensorBoard itself, and read_trace.py validates the latter against the Trace
+ * Event Format. */
 #include "base/crc32.h"
 #include "tests/support/layered_model.h"
 #include "tests/support/process.h"
@@ -11,12 +13,12 @@
 
 SUITE(tensorboard_timeline, SLOW | THREADED, .init = enter_scratch);
 
-#define BOARD "run.output=out run.tensorboard=yes "
+#define TENSORBOARD "run.output=out run.tensorboard=yes "
 #define TIMELINE "run.output=out run.timeline=yes "
 #define SAVING                                                                                     \
     "algorithm.name=bmuf algorithm.period=4 checkpoint.directory=saves checkpoint.every=20 "
 
-/* Its values differ from one attempt to the next, so that a stale one shows. */
+/* The values differ from one attempt to the next, so that a stale value shows. */
 static void log_scalars(hearsay_session *h, int64_t step)
 {
     if (step % 5 == 0)
@@ -27,14 +29,14 @@ static void log_scalars(hearsay_session *h, int64_t step)
     }
 }
 
-/* The argument is the number of steps. A word after it is `early`, for gradients that set out in
- * the backward pass, or `hang`, to wait there for a kill. */
-RANK_PROGRAM(train_in_view)
+/* The argument is the number of steps, optionally followed by `early`, to send gradients during the
+ * backward pass, or `hang`, to wait after the last step for a kill. */
+RANK_PROGRAM(train_with_telemetry)
 {
     char *word;
     int64_t steps = strtol(argument, &word, 10);
     marking marks = strstr(word, "early") ? MARK_ALL : MARK_NONE;
-    layers l = start_layers(open_session("%s", ""), (layers_plan){20000, ON_HOST, marks, true});
+    layers l = start_layers(open_session("%s", ""), (layers_options){20000, ON_HOST, marks, true});
     for (int64_t step = hearsay_steps_done(l.h) + 1; step <= steps; step++) {
         run_layers(&l, step);
         log_scalars(l.h, step);
@@ -48,10 +50,10 @@ RANK_PROGRAM(train_in_view)
     close_layers(&l);
 }
 
-/* After step 27, with a checkpoint of step 20. */
+/* Returns when the ranks hang after step 27, with a checkpoint of step 20. */
 static job start_to_hang(int size, const char *settings)
 {
-    job j = {"train_in_view", size, format(SAVING "%s", settings), .argument = "27 hang"};
+    job j = {"train_with_telemetry", size, format(SAVING "%s", settings), .argument = "27 hang"};
     start_job(&j);
     for (int rank = 0; rank < size; rank++)
         await_word(format("hanging.%d", rank));
@@ -66,7 +68,7 @@ static void kill_job(job *j)
     await_job(j);
 }
 
-Test(tensorboard_timeline, need_an_output_and_are_off_unless_asked_for)
+Test(tensorboard_timeline, both_outputs_need_run_output_and_are_off_by_default)
 {
     const char *keys[] = {"run.tensorboard", "run.timeline"};
     for (size_t i = 0; i < HS_COUNT(keys); i++) {
@@ -75,7 +77,8 @@ Test(tensorboard_timeline, need_an_output_and_are_off_unless_asked_for)
         expect_text(p.output, keys[i]);
         expect_text(p.output, "run.output is not set");
     }
-    run_job((job){"train_in_view", 1, "algorithm.name=bmuf run.output=out", .argument = "2"});
+    run_job(
+        (job){"train_with_telemetry", 1, "algorithm.name=bmuf run.output=out", .argument = "2"});
     cr_expect_str_eq(shell("echo out/*").output, "out/config.ini out/metrics.0.jsonl\n");
 }
 
@@ -92,7 +95,7 @@ static const char *curves(void)
     return p.output;
 }
 
-Test(tensorboard_timeline, the_checksum_is_castagnolis)
+Test(tensorboard_timeline, the_event_checksum_is_crc32c)
 {
     static const uint8_t zeros[32];
     cr_expect_eq(hs_crc32c(0, "123456789", 9), 0xe3069283);
@@ -100,9 +103,10 @@ Test(tensorboard_timeline, the_checksum_is_castagnolis)
 }
 
 /* A step has two rounds here: the gradients' and the statistics'. */
-Test(tensorboard_timeline, tensorboard_reads_the_scalars_and_the_costs_of_the_metrics)
+Test(tensorboard_timeline, tensorboard_reads_the_scalars_and_the_counters_of_the_metrics)
 {
-    run_job((job){"train_in_view", 2, BOARD "algorithm.name=allreduce", .argument = "130"});
+    run_job((job){"train_with_telemetry", 2, TENSORBOARD "algorithm.name=allreduce",
+                  .argument = "130"});
     const char *found = curves();
     expect_text(found, "rank 1 hearsay/waiting_seconds: 1 1 2 2 3 3 ");
     expect_text(found, " 120 125 130.\n");
@@ -112,11 +116,11 @@ Test(tensorboard_timeline, tensorboard_reads_the_scalars_and_the_costs_of_the_me
 
 Test(tensorboard_timeline, tensorboard_reads_a_live_run_and_no_stale_or_doubled_step_after_a_resume)
 {
-    job j = start_to_hang(3, BOARD);
+    job j = start_to_hang(3, TENSORBOARD);
     expect_text(curves(), "rank 2 loss: 5 10 15 20 25.\n");
     kill_job(&j);
     for (int attempt = 0; attempt < 2; attempt++) /* the second has nothing left to train */
-        run_job((job){"train_in_view", 2, SAVING BOARD, .argument = "24"});
+        run_job((job){"train_with_telemetry", 2, SAVING TENSORBOARD, .argument = "24"});
     const char *found = curves();
     expect_text(found, "rank 0 loss: 5 10 15 20.\n");
     expect_text(found, "rank 0 lost: 20.\n");
@@ -135,14 +139,14 @@ static const char *slices_in(const char *file)
     return p.output;
 }
 
-/* Of all ranks, joined by the manual's command. */
+/* Returns the slices of all ranks, merged by the command in docs/viewers.md. */
 static const char *slices(void)
 {
     expect_success(shell("eval \"$(grep '> timeline.json$' " SOURCE_DIR "/docs/viewers.md)\""));
     return slices_in("timeline.json");
 }
 
-/* `phases` are set apart by commas. */
+/* `phases` is separated by commas. */
 static void expect_phases(const char *found, int rank, int round, int step, const char *phases)
 {
     for (const char *at = phases; *at; at += strspn(at, ",")) {
@@ -156,34 +160,34 @@ static void expect_phases(const char *found, int rank, int round, int step, cons
 typedef struct {
     const char *settings;
     int period, overlap;
-    const char *phases, *at_landing;
+    const char *phases, *at_apply;
 } rounds_case;
 
 static const char *expect_in_every_round(rounds_case c, const char *word)
 {
     enum { ROUNDS = 4, RANKS = 3 };
     expect_success(shell("rm -rf out"));
-    run_job((job){"train_in_view", RANKS, format(TIMELINE "%s", c.settings),
+    run_job((job){"train_with_telemetry", RANKS, format(TIMELINE "%s", c.settings),
                   .argument = format("%d %s", ROUNDS * c.period + c.overlap, word)});
     const char *found = slices();
     for (int rank = 0; rank < RANKS; rank++) {
         for (int round = 1; round <= ROUNDS; round++) {
             expect_phases(found, rank, round, round * c.period, c.phases);
             expect_phases(found, rank, round, round * c.period + c.overlap,
-                          c.at_landing ? c.at_landing : "");
+                          c.at_apply ? c.at_apply : "");
         }
     }
     return found;
 }
 
 #define IN_ROUND "program/compute,program/round,program/flatten,"
-#define STRIPES "rounds/send,rounds/merge,"
+#define CHUNKS "rounds/send,rounds/merge,"
 
-Test(tensorboard_timeline, a_blocking_round_has_every_phase)
+Test(tensorboard_timeline, the_timeline_has_every_phase_of_a_blocking_round)
 {
     const char *found = expect_in_every_round(
         (rounds_case){"algorithm.name=bmuf algorithm.period=3", 3, 0,
-                      IN_ROUND STRIPES "rounds/all-reduce,program/wait,program/unflatten"},
+                      IN_ROUND CHUNKS "rounds/all-reduce,program/wait,program/unflatten"},
         "");
     expect_text(found, " us in all-reduce\n");
     expect_text(found, " us in round\n");
@@ -192,19 +196,19 @@ Test(tensorboard_timeline, a_blocking_round_has_every_phase)
     expect_text(slices_in("out/timeline.1.json"), "rank 1 round 4 step 12 program/round:");
 }
 
-Test(tensorboard_timeline, a_round_behind_training_has_every_phase)
+Test(tensorboard_timeline, the_timeline_has_every_phase_of_overlapped_and_background_rounds)
 {
     expect_in_every_round(
         (rounds_case){"algorithm.name=gossip algorithm.period=4 algorithm.overlap=2", 4, 2,
-                      IN_ROUND STRIPES "program/snapshot,rounds/exchange",
+                      IN_ROUND CHUNKS "program/snapshot,rounds/exchange",
                       "program/land,program/wait,program/apply,program/unflatten"},
         "");
     expect_in_every_round((rounds_case){"algorithm.name=cocod algorithm.period=2", 2, 0,
-                                        IN_ROUND STRIPES "program/send,rounds/all-reduce"},
+                                        IN_ROUND CHUNKS "program/send,rounds/all-reduce"},
                           "");
 }
 
-Test(tensorboard_timeline, a_compressed_round_has_every_phase)
+Test(tensorboard_timeline, the_timeline_has_every_phase_of_a_compressed_round)
 {
     expect_in_every_round((rounds_case){"algorithm.name=choco algorithm.period=2", 2, 0,
                                         IN_ROUND "program/compress,rounds/exchange,program/wait,"
@@ -213,7 +217,7 @@ Test(tensorboard_timeline, a_compressed_round_has_every_phase)
 }
 
 /* The statistics' mean is each step's second round. */
-Test(tensorboard_timeline, a_mean_of_gradients_has_every_phase)
+Test(tensorboard_timeline, the_timeline_has_every_phase_of_a_mean_of_gradients)
 {
     const char *cases[][3] = {
         {"allreduce", "3 early", "means/all-reduce,means/send,means/merge,program/wait"},
@@ -223,7 +227,7 @@ Test(tensorboard_timeline, a_mean_of_gradients_has_every_phase)
         {"allreduce topology.replica_size=2", "3", "replica/all-reduce"}};
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         expect_success(shell("rm -rf out"));
-        run_job((job){"train_in_view", 2, format(TIMELINE "algorithm.name=%s", cases[i][0]),
+        run_job((job){"train_with_telemetry", 2, format(TIMELINE "algorithm.name=%s", cases[i][0]),
                       .argument = cases[i][1]});
         const char *found = slices();
         for (int step = 1; step <= 3; step++)
@@ -248,7 +252,8 @@ RANK_PROGRAM(do_a_bit_of_everything)
     close_toy(&t);
 }
 
-Test(tensorboard_timeline, swaps_saves_samples_evaluations_collectives_and_stops_are_shown)
+Test(tensorboard_timeline,
+     the_timeline_shows_async_exchanges_saves_evaluations_collectives_and_stops)
 {
     run_job((job){"do_a_bit_of_everything", 2,
                   TIMELINE "algorithm.name=async_gossip algorithm.period=2 "
@@ -273,7 +278,7 @@ RANK_PROGRAM(outlive_rank_2)
     close_toy(&t);
 }
 
-Test(tensorboard_timeline, a_loss_shows_as_regrouping_and_the_dead_rank_keeps_its_rounds)
+Test(tensorboard_timeline, the_timeline_shows_a_recovery_and_keeps_the_dead_ranks_rounds)
 {
     job j = {"outlive_rank_2", 3,
              TIMELINE "algorithm.name=gossip faults.on_failure=continue faults.peer_timeout=2"};
@@ -296,17 +301,18 @@ Test(tensorboard_timeline, a_timeline_opens_while_live_and_after_a_kill_and_a_re
     expect_success(shell("sed -i '$s/]/,{\"name\":\"ro/' out/timeline.0.json"));
     expect_phases(slices(), 1, 6, 24, "program/round");
 
-    run_job((job){"train_in_view", 2, SAVING TIMELINE, .argument = "32"});
+    run_job((job){"train_with_telemetry", 2, SAVING TIMELINE, .argument = "32"});
     const char *found = slices_in("out/timeline.0.json");
     for (int round = 1; round <= 8; round++)
         expect_phases(found, 0, round, 4 * round, "program/round,rounds/all-reduce");
     cr_expect_str_eq(shell("grep -c '\"round\",.*\"step\":24,' out/timeline.0.json").output, "2\n");
 }
 
-Test(tensorboard_timeline, may_be_switched_on_at_a_resume)
+Test(tensorboard_timeline, both_outputs_may_be_switched_on_at_a_resume)
 {
-    run_job((job){"train_in_view", 2, SAVING "run.output=out", .argument = "8"});
-    run_job((job){"train_in_view", 2, SAVING BOARD "run.timeline=yes", .argument = "12"});
+    run_job((job){"train_with_telemetry", 2, SAVING "run.output=out", .argument = "8"});
+    run_job(
+        (job){"train_with_telemetry", 2, SAVING TENSORBOARD "run.timeline=yes", .argument = "12"});
     expect_phases(slices(), 1, 3, 12, "program/round");
     cr_expect_str_eq(shell("echo out/tensorboard/*").output,
                      "out/tensorboard/rank-0 out/tensorboard/rank-1\n");
@@ -322,7 +328,7 @@ RANK_PROGRAM(take_one_large_step)
     close_toy(&t);
 }
 
-Test(tensorboard_timeline, one_slice_stands_for_the_later_stripes_of_a_large_model)
+Test(tensorboard_timeline, one_slice_stands_for_the_later_chunks_of_a_large_model)
 {
     run_job((job){"take_one_large_step", 2, TIMELINE "algorithm.name=bmuf transport.provider=shm"});
     expect_phases(slices(), 0, 1, 1, "rounds/merge,rounds/more stripes,rounds/all-reduce");
@@ -343,10 +349,11 @@ RANK_PROGRAM(run_out_of_room)
     close_toy(&t);
 }
 
-Test(tensorboard_timeline, a_full_disk_ends_them_with_a_warning_each_and_not_the_run)
+Test(tensorboard_timeline, a_full_disk_ends_both_outputs_with_a_warning_each_and_not_the_run)
 {
     expect_success(shell("mkdir out && ln -s /dev/null out/metrics.0.jsonl"));
-    job j = run_job((job){"run_out_of_room", 1, BOARD "run.timeline=yes algorithm.name=bmuf"});
+    job j =
+        run_job((job){"run_out_of_room", 1, TENSORBOARD "run.timeline=yes algorithm.name=bmuf"});
     expect_text(j.ranks[0].output, "the timeline ends here");
     expect_text(j.ranks[0].output, "TensorBoard's events end here");
     cr_expect_str_eq(shell("grep -c 'cannot write' %s", j.ranks[0].log).output, "2\n");

@@ -6,7 +6,7 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { MOST_GPUS = 8 };
+enum { MAX_GPUS = 8 };
 
 extern emulator_counts counts;
 extern emulator_quirks quirks;
