@@ -31,7 +31,7 @@ static double status_bytes(const char *field)
     return kilobytes * 1024;
 }
 
-/* Private memory, so that libfabric's shared queues stay out of it. */
+/* Measures private memory only, to leave out libfabric's shared queues. */
 static double held(const char *name, float *x, float *grad, size_t count, int *rank)
 {
     char algorithm[64];

@@ -85,7 +85,7 @@ static double median_of(const trial *t, double seconds)
     return times[turns / 2];
 }
 
-/* Such as 4096 or 16M. It moves `list` to the next. */
+/* Parses a size such as 4096 or 16M, and moves `list` to the next. */
 static size_t read_size(char **list)
 {
     double size = strtod(*list, list);

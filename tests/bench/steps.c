@@ -55,7 +55,8 @@ static void compute(double seconds)
         continue;
 }
 
-/* Against rounds that are waited for at once, with computing that takes 1.25 times as long. */
+/* Compares the waits of rounds that are waited for at once with those of rounds that overlap a
+ * computation 1.25 times as long. */
 static double share_hidden(hearsay_session *h)
 {
     enum { ROUNDS = 8 };
@@ -98,8 +99,8 @@ static double share_behind_backward(hearsay_session *h)
     return 2 - time_steps(h, transfer) / transfer;
 }
 
-/* Steps sleep, as a GPU's host does, so that four ranks need no four cores. The last rank's take
- * five times as long. Gives the least, over the other ranks, of their speed against their own. */
+/* Steps sleep, as a GPU's host does, so that four ranks do not need four cores. The last rank's
+ * steps take five times as long. Returns the least share of its time that another rank computes. */
 static double speed_beside_straggler(hearsay_session *h)
 {
     enum { STEPS = 300, MOST = 32 };

@@ -1,4 +1,5 @@
-/* The emulator is as strict as the other tests assume. */
+/* Tests that the CUDA emulator is as strict as the other tests assume, by running a small kernel
+ * with each of several deliberate faults. */
 #include "base/siphash.h"
 #include "tests/devices/emulator_faults.h"
 #include "tests/support/process.h"
@@ -41,7 +42,7 @@ static process reverse(const char *fault_name, int seed)
                  fault_name);
 }
 
-Test(emulator, shows_each_fault_and_passes_the_right_program)
+Test(emulator, each_injected_fault_is_detected_and_the_correct_program_passes)
 {
     const char *cases[][2] = {
         {format("%d", NO_FAULT), "right"},
@@ -52,7 +53,7 @@ Test(emulator, shows_each_fault_and_passes_the_right_program)
         {format("%d", UNWRITTEN_SHARED_MEMORY), "64 wrong"},
         {"no event", "1024 wrong"},
         {"no wait", " wrong"},
-#if !defined(__clang__) && __GNUC__ >= 11 /* others cannot tell a pointer from padding */
+#if !defined(__clang__) && __GNUC__ >= 11 /* other compilers cannot tell a pointer from padding */
         {"host pointer", "a pointer to the memory of the host"},
 #endif
     };

@@ -1,4 +1,4 @@
-/* Small kernels, each right or wrong on request, for the emulator's own tests. */
+/* A small kernel that makes a chosen mistake, for the emulator's own tests in emulator.c. */
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -18,7 +18,7 @@ typedef enum {
 
 enum { REVERSED = 64, REVERSALS = 16 };
 
-/* Fills each of REVERSALS stretches of `out` with the numbers below REVERSED, falling. */
+/* Fills each of REVERSALS ranges of `out` with the numbers below REVERSED, in descending order. */
 cudaError_t launch_reversal(unsigned *out, fault, cudaStream_t);
 
 #ifdef __cplusplus

@@ -1,4 +1,5 @@
-/* What goes wrong on a GPU, and choosing one. */
+/* Tests errors on the GPU, by making the emulator fail chosen CUDA calls or run out of memory, and
+ * how hearsay_choose_gpu spreads ranks over GPUs. */
 #include "tests/emulator/emulator.h"
 #include "tests/gpu/mixed_model.h"
 #include "tests/support/process.h"
@@ -8,7 +9,7 @@
 
 SUITE(gpu_errors, SLOW, .init = enter_scratch);
 
-static hearsay_status live(hearsay_session *h, int steps)
+static hearsay_status train_and_finish(hearsay_session *h, int steps)
 {
     for (int step = 0; step < steps; step++)
         HS_TRY(hearsay_after_update(h, 0.1));
@@ -17,7 +18,8 @@ static hearsay_status live(hearsay_session *h, int steps)
     return hearsay_finish(h);
 }
 
-/* The call fails on the last rank, after `after` successes. False if it was not made so often. */
+/* Makes the CUDA call fail on the last rank after `after` successes. Returns false if the run made
+ * too few such calls to fail. */
 static bool fail_once(const char *algorithm, const char *call, int after)
 {
     hearsay_session *h = open_session("run.log=quiet algorithm.name=%s", algorithm);
@@ -27,7 +29,7 @@ static bool fail_once(const char *algorithm, const char *call, int after)
     bool mine = hearsay_rank(h) == hearsay_size(h) - 1;
     emulator_set((emulator_quirks){.fails = mine ? call : NULL, .after = after});
     hearsay_status status = hearsay_start(h);
-    status = status ? status : live(h, 2);
+    status = status ? status : train_and_finish(h, 2);
     REQUIRE(!mine || (status < 0) == emulator_has_failed());
     emulator_set((emulator_quirks){0});
     if (status < 0 && (status != HEARSAY_ERROR_SYSTEM || !strstr(hearsay_last_error(), call) ||
@@ -69,7 +71,7 @@ RANK_PROGRAM(fail_every_call)
     }
 }
 
-Test(gpu_errors, every_call_that_fails_is_named)
+Test(gpu_errors, every_failing_cuda_call_is_named_in_the_error)
 {
     run_job((job){"fail_every_call", 1, .argument = "choco"});
 }
@@ -92,7 +94,7 @@ Test(gpu_errors, a_failure_in_a_transfer_reaches_every_rank)
     run_job((job){"fail_in_transfers", 2, "transport.provider=net", .argument = "gossip"});
 }
 
-/* Rank 1 leaves in the middle of the mean. */
+/* Rank 1 fails in the middle of computing the mean model. */
 RANK_PROGRAM(fail_in_an_evaluation)
 {
     hearsay_session *h = open_session("algorithm.name=none");
@@ -147,7 +149,7 @@ RANK_PROGRAM(misplace_tensors)
     cudaStream_t stream;
     for (int gpu = 0; gpu < 2; gpu++)
         REQUIRE(!cudaSetDevice(gpu) && !cudaMalloc((void **)&on[gpu], 10 * sizeof(float)));
-    void *neighbour; /* in which the long tensor ends */
+    void *neighbour; /* the tensor "long" ends inside this allocation */
     REQUIRE(!cudaMalloc(&neighbour, 4096));
     hearsay_session *h = open_session("algorithm.name=bmuf");
     const hearsay_tensor tensors[] = {{"split", on[0], on[1], 5},
@@ -210,7 +212,7 @@ Test(gpu_errors, ranks_spread_over_the_gpus_however_they_are_bound)
     } cases[] = {
         {{"0,1,2,3", "0,1,2,3", "0,1,2,3", "0,1,2,3"}, "0123"}, /* no binding */
         {{"3", "2", "1", "0"}, "3210"},                         /* one each */
-        {{"0,1", "2,3", "0,1", "2,3"}, "0213"},                 /* by socket, dealt in turn */
+        {{"0,1", "2,3", "0,1", "2,3"}, "0213"},                 /* by socket, round-robin */
         {{"0,1,2,3", "1,2,3,0", "2,3,0,1", "3,0,1,2"}, "0123"}, /* each with its own first */
         {{"4,5", "4,5", "4,5", "4,5"}, "4545"},                 /* too few */
     };

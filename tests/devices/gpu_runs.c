@@ -1,4 +1,5 @@
-/* Sessions with tensors on the emulated GPU, over real libfabric: results, traffic and order. */
+/* Tests sessions with tensors on the emulated GPU, over real libfabric. The emulator's counters
+ * show which copies, launches, allocations and waits Hearsay makes. */
 #include "tests/emulator/emulator.h"
 #include "tests/gpu/mixed_model.h"
 #include "tests/support/process.h"
@@ -35,10 +36,10 @@ RANK_PROGRAM(count_a_round)
     close_mixed_model(&s);
 }
 
-Test(gpu_runs, only_what_travels_crosses_to_and_from_the_gpu)
+Test(gpu_runs, only_the_payload_is_copied_to_and_from_the_gpu)
 {
-    /* 200,000 parameters on a ring of three. Top-k sends 5 starts, 5 bytes for each entry and
-     * their high bits. A verdict on a message is 4 bytes. */
+    /* 200,000 parameters on a ring of three. Top-k sends 5 starts, 5 bytes for each entry and their
+     * high bits. The flag that says whether a message is damaged takes 4 bytes. */
     enum { DENSE = 800000, TOPK = 5 * 8 + 2000 * 5 + 352, SIGN = 8 + 200000 / 8 };
     const struct {
         const char *settings;
@@ -63,8 +64,8 @@ Test(gpu_runs, only_what_travels_crosses_to_and_from_the_gpu)
                 "down=0 up=0 ");
 }
 
-/* On GPU 1, beside a stream that has nothing to do with it. */
-static void be_a_guest(const char *settings, bool varied)
+/* Trains on GPU 1, beside an unrelated stream that Hearsay must never wait for. */
+static void check_side_effects(const char *settings, bool varied)
 {
     REQUIRE(cudaSetDevice(1) == cudaSuccess);
     hearsay_session *h = open_session("run.log=quiet %s", settings);
@@ -106,12 +107,12 @@ RANK_PROGRAM(check_gpu_side_effects)
     emulator_set((emulator_quirks){.capturing = true});
     for (size_t a = 0; every_algorithm(a); a++)
         if (!depends_on_timing(every_algorithm(a)))
-            be_a_guest(every_algorithm(a), a % 2);
-    be_a_guest("algorithm.name=local_sgd algorithm.period=2 algorithm.warmup=3", true);
-    be_a_guest("algorithm.name=gossip algorithm.period=2 topology.budget=0.5", true);
+            check_side_effects(every_algorithm(a), a % 2);
+    check_side_effects("algorithm.name=local_sgd algorithm.period=2 algorithm.warmup=3", true);
+    check_side_effects("algorithm.name=gossip algorithm.period=2 topology.budget=0.5", true);
 }
 
-Test(gpu_runs, calls_only_in_rounds_and_no_allocation_stray_context_or_wait_for_the_whole_gpu)
+Test(gpu_runs, steps_call_cuda_only_in_rounds_and_never_allocate_or_synchronise_the_device)
 {
     run_job((job){"check_gpu_side_effects", 2, "transport.provider=net"});
 }
@@ -131,7 +132,7 @@ RANK_PROGRAM(keep_the_current_gpu)
     REQUIRE(cudaGetDevice(&current) == cudaSuccess && current == 0);
 }
 
-Test(gpu_runs, the_current_gpu_need_not_be_the_tensors_and_stays_as_it_was)
+Test(gpu_runs, the_current_gpu_is_kept_and_need_not_be_the_tensors_gpu)
 {
     run_job((job){"keep_the_current_gpu", 2});
 }
@@ -150,7 +151,7 @@ RANK_PROGRAM(measure_staging_buffers)
     REQUIRE(pinned[0] == pinned[1] && pinned[0] <= 8 << 20);
 }
 
-Test(gpu_runs, a_pool_that_does_not_grow_with_the_model_copies_both_ways_at_once)
+Test(gpu_runs, staging_buffers_do_not_grow_with_the_model_and_copy_both_ways_at_once)
 {
     run_job((job){"measure_staging_buffers", 2});
 }
@@ -205,7 +206,7 @@ Test(gpu_runs, a_busy_gpu_holds_up_no_background_round_and_no_heartbeat)
     }
 }
 
-/* Neither can be told from one tensor by their addresses. */
+/* By their addresses, the two allocations look like one contiguous tensor. */
 RANK_PROGRAM(use_adjacent_allocations)
 {
     emulator_set((emulator_quirks){.packed = true, .poolless = true});
@@ -229,13 +230,13 @@ RANK_PROGRAM(use_adjacent_allocations)
     close_session(h);
 }
 
-Test(gpu_runs, allocations_that_lie_end_to_end_on_a_gpu_without_pools)
+Test(gpu_runs, adjacent_allocations_are_averaged_correctly_on_a_gpu_without_memory_pools)
 {
     run_job((job){"use_adjacent_allocations", 2});
 }
 
-/* The stream is still to fill a pinned tensor of a model that is on the GPU. The long statistic
- * makes the lane's pool grow after the gradient has had it pinned. */
+/* The model is on the GPU, but one gradient is in pinned host memory that the stream has yet to
+ * fill. The long statistic makes the staging buffers grow after the gradients had them pinned. */
 RANK_PROGRAM(offload_a_tensor)
 {
     enum { LONG = 3000000 };

@@ -1,9 +1,9 @@
-/* The host's sum over ranks. */
+/* Tests the CPU's sum over ranks, of floats and of quantised blocks, against plain loops. */
 #include "tests/devices/parity/support.h"
 
 SUITE(kernels_sum, QUICK);
 
-Test(kernels_sum, adds_in_the_order_of_the_ranks)
+Test(kernels_sum, the_sum_is_taken_in_rank_order)
 {
     /* 1e8 + 1 rounds to 1e8, so only the last 1 counts. Pairs would give 0, and an exact sum 2. */
     enum { COUNT = 19 };
@@ -45,13 +45,13 @@ static void check(int n, int into, size_t count, float *(*make)(uint64_t seed, s
     }
 }
 
-Test(kernels_sum, every_size)
+Test(kernels_sum, the_sum_matches_the_reference_at_every_size)
 {
     for (size_t i = 0; i < kernel_size_count; i++)
         check(3, 3, kernel_sizes[i], kernel_random_floats);
 }
 
-Test(kernels_sum, may_overwrite_any_part)
+Test(kernels_sum, the_sum_may_overwrite_any_of_its_inputs)
 {
     for (int n = 1; n <= MAX_PARTS; n++)
         for (int into = 0; into <= n; into++) {
@@ -60,9 +60,9 @@ Test(kernels_sum, may_overwrite_any_part)
         }
 }
 
-Test(kernels_sum, packets_are_summed_in_float32_and_rounded_once)
+Test(kernels_sum, quantized_blocks_are_summed_in_float32_and_rounded_once)
 {
-    enum { PARTS = 3, PACKETS = 7, COUNT = PACKETS * HS_QUANT_BLOCK };
+    enum { PARTS = 3, BLOCKS = 7, COUNT = BLOCKS * HS_QUANT_BLOCK };
     hs_device *plain = hs_cpu_scalar();
     for (hs_quantization quantization = HS_AS_BF16; quantization <= HS_AS_INT8; quantization++) {
         static float blocks[PARTS + 1][COUNT], sum[COUNT];
@@ -78,7 +78,7 @@ Test(kernels_sum, packets_are_summed_in_float32_and_rounded_once)
         plain->encode(plain, (hs_encoding){quantization, blocks[PARTS], {sum, NULL, COUNT}});
         hs_cpu_sum_quantized(quantization, blocks[1],
                              (const void *[]){blocks[0], blocks[1], blocks[2]}, PARTS, PARTS,
-                             PACKETS);
-        cr_expect_arr_eq(blocks[1], blocks[PARTS], PACKETS * hs_quant_block_bytes(quantization));
+                             BLOCKS);
+        cr_expect_arr_eq(blocks[1], blocks[PARTS], BLOCKS * hs_quant_block_bytes(quantization));
     }
 }

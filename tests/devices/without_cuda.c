@@ -1,9 +1,10 @@
-/* What a build without CUDA has in place of the GPU, under other names so as to link beside it. */
-#define hs_gpu_of absent_gpu_of
-#define hs_gpu_is_one_allocation absent_gpu_is_one_allocation
-#define hs_gpu_list_visible absent_gpu_survey
-#define hs_gpu_open absent_gpu_open
-#define hs_gpu_close absent_gpu_close
+/* Tests the stub that replaces the GPU backend in a build without CUDA. The stub is included here
+ * under other names, so that it links beside the real backend. */
+#define hs_gpu_of stub_gpu_of
+#define hs_gpu_is_one_allocation stub_gpu_is_one_allocation
+#define hs_gpu_list_visible stub_gpu_list_visible
+#define hs_gpu_open stub_gpu_open
+#define hs_gpu_close stub_gpu_close
 #include "gpu/stub.c" // NOLINT(bugprone-suspicious-include)
 
 #include "tests/support/process.h"
@@ -12,7 +13,7 @@
 
 SUITE(without_cuda, QUICK);
 
-Test(without_cuda, a_device_pointer_is_known_for_one_and_its_gpu_does_not_open)
+Test(without_cuda, the_stub_recognises_a_gpu_pointer_and_refuses_to_open_the_gpu)
 {
     void *memory;
     hs_device *device;

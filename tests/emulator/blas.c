@@ -1,4 +1,4 @@
-/* cuBLAS, as OpenBLAS on an emulated stream. */
+/* Emulates cuBLAS's matrix products, by running OpenBLAS on an emulated stream. */
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/threads.h"
 

@@ -1,4 +1,4 @@
-/* What every call goes through: the lock, the counts, the seed and planned failures. */
+/* What every emulated CUDA call shares: the lock, the counters, the seed and injected failures. */
 #include "base/random.h"
 #include "tests/emulator/internal.h"
 

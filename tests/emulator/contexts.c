@@ -1,4 +1,4 @@
-/* The GPUs, and each thread's stack of contexts. */
+/* The emulator's GPUs, and each thread's stack of CUDA contexts. */
 #include "tests/emulator/internal.h"
 
 #include <cuda.h>
@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 static struct emulated_context {
-    int number; /* on this host, whatever the process calls it */
+    int number; /* physical number, not the visible ordinal */
     int retained;
 } gpus[MAX_GPUS];
-static int gpu_count = -1; /* until the first call of the runtime */
+static int gpu_count = -1; /* −1 until the first runtime call */
 
 enum { DEEPEST = 4 };
 static _Thread_local CUcontext stack[DEEPEST];

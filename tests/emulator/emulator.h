@@ -7,7 +7,8 @@
  * process.
  *
  * It has two GPUs, or those that CUDA_VISIBLE_DEVICES lists. It cannot show speed, a race between
- * blocks, or a host pointer that a kernel finds in memory. This header is a test's hold on it.
+ * blocks, or a host pointer that a kernel finds in memory. Tests use this header to inspect and
+ * configure it.
  */
 #pragma once
 
@@ -41,7 +42,7 @@ typedef struct {
 
 void emulator_set(emulator_quirks);
 
-/* Whether the call that was to fail has. */
+/* Whether the call named in `fails` has failed yet. */
 bool emulator_has_failed(void);
 
 /* Keeps a stream busy for that long from now. */
@@ -51,5 +52,5 @@ bool emulator_is_idle(cudaStream_t);
 /* Forgets what failed calls left behind: pinned ranges, and this thread's contexts. */
 void emulator_recover(void);
 
-/* Runs `work` on a stream with device memory in reach, as a library's kernel would. */
+/* Queues `work` on a stream, with access to device memory, as a library's kernel would have. */
 cudaError_t emulator_queue(cudaStream_t, void (*work)(void *), const void *arguments, size_t bytes);

@@ -1,4 +1,4 @@
-/* What the emulator's files share. One lock guards all of it. */
+/* Internals that the emulator's files share. One lock guards all of this state. */
 #pragma once
 
 #include "tests/emulator/emulator.h"
@@ -27,7 +27,7 @@ void end_call(const cudaError_t *);
 _Noreturn void refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void *need(void *memory);
 
-/* From the seed. */
+/* Returns a random number below `below`, from HEARSAY_TEST_SEED. */
 unsigned draw(unsigned below);
 
 /* This thread's GPU. Asking starts a context there, as the runtime does. */
@@ -45,10 +45,10 @@ typedef struct {
     int gpu; /* -1 for pinned host memory */
 } allocation;
 
-/* The one that holds `address`, or NULL. */
+/* Returns the allocation that holds `address`, or NULL. */
 const allocation *find_allocation(uintptr_t address);
 
-/* Device memory that has been opened stays so until the lock is released. */
+/* These make device memory accessible to the host, until the lock is released. */
 void open_memory(const void *start, size_t bytes);
 void open_all_memory(void);
 void close_memory(void);

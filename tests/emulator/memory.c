@@ -1,4 +1,5 @@
-/* Device memory is one range of addresses, closed to the host except while queued work runs. */
+/* The emulator's allocations and copies. Device memory is one range of addresses, which is
+ * protected against the host except while queued work runs. */
 #include "base/memory.h"
 #include "tests/emulator/internal.h"
 
@@ -66,7 +67,8 @@ const allocation *find_allocation(uintptr_t address)
     return NULL;
 }
 
-/* Linux puts stacks, heaps and maps in this range, and no count or pair of floats comes near it. */
+/* Takes a word between 2^46 and 2^48 for a pointer. Linux puts stacks, heaps and maps in that
+ * range, and no count or pair of floats comes near it. */
 void emulator_check_pointers(const void *parameter, size_t bytes)
 {
     lock();

@@ -1,5 +1,5 @@
-/* Streams and events. Work waits in its queue until somebody asks for it or for what depends on it,
- * so two things that no event orders tend to run in the wrong order. */
+/* The emulator's streams and events. Work stays queued until a call waits for it or for something
+ * that depends on it, so two tasks that no event orders tend to run in the wrong order. */
 #include "tests/emulator/internal.h"
 
 #include <fenv.h>
@@ -21,7 +21,7 @@ typedef struct task {
     _Alignas(16) char arguments[];
 } task;
 
-/* Neither is ever freed, so that a use after destruction is an error and no accident. */
+/* Streams and events are never freed, so that a use after destruction is always detected. */
 struct emulated_stream {
     int gpu;
     bool destroyed, blocking;
@@ -69,7 +69,7 @@ static task *append(cudaStream_t stream, size_t bytes)
     return stream->last = t;
 }
 
-/* The default stream and the blocking ones take turns. */
+/* The legacy default stream and the blocking streams wait for each other. */
 static task *add_task(cudaStream_t stream, size_t bytes)
 {
     cudaStream_t legacy = &defaults[stream->gpu];
@@ -95,7 +95,7 @@ cudaError_t queue(cudaStream_t stream, void (*run)(void *), const void *first, s
     return cudaSuccess;
 }
 
-/* False if it gets stuck on an occupied stream. */
+/* Runs tasks up to `p`. Returns false if a stream that emulator_occupy keeps busy blocks them. */
 static bool reach(point p) // NOLINT(misc-no-recursion): a task awaits only earlier ones
 {
     while (p.stream && p.stream->done < p.count) {
@@ -255,7 +255,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
     return cudaSuccess;
 }
 
-/* Polling is a kind of waiting, but it takes a few tries. */
+/* Polling runs the awaited work too, but only after a random number of tries. */
 cudaError_t cudaEventQuery(cudaEvent_t event)
 {
     CALL;

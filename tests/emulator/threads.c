@@ -31,7 +31,7 @@ static launch *current;
 static struct {
     fibre *fibre_of[MAX_THREADS]; /* NULL until the thread starts */
     unsigned ready[MAX_THREADS], ready_count, finished;
-    unsigned reach; /* the next to run is among this many that became ready last */
+    unsigned reach; /* The next thread to run is drawn from this many that became ready last. */
 
     unsigned at_barrier;
     const char *barrier_file;
@@ -69,7 +69,7 @@ static bool pick_thread(void)
 
 static void run_threads(void);
 
-/* To a new fibre if `to` is NULL. */
+/* Switches to the fibre `to`, or to a new fibre if `to` is NULL. */
 __attribute__((noinline)) static void jump(fibre *to)
 {
     if (to) {
@@ -103,7 +103,7 @@ static void resume_current_thread(void)
     switch_to(to);
 }
 
-/* A fibre's whole life. Whenever it is at the top of the loop, the current thread is unstarted. */
+/* A fibre's main loop. At the top of the loop, the current thread has not started yet. */
 static void run_threads(void)
 {
     for (;;) {
@@ -159,7 +159,7 @@ const uint64_t *emulator_share_in_warp(unsigned mask, uint64_t value)
 
 static void run_block(void)
 {
-    /* Not memset, which a sanitizer would stop at its zones between the variables. */
+    /* Not memset, which a sanitizer would stop at the red zones between the variables. */
     for (char *at = current->grid.shared; at + 16 <= current->grid.shared_end; at += 16) {
         typedef uint32_t quad __attribute__((vector_size(16), aligned(1)));
         *(volatile quad *)at = (quad){0xcdcdcdcd, 0xcdcdcdcd, 0xcdcdcdcd, 0xcdcdcdcd};

@@ -1,4 +1,5 @@
-/* The examples; the perceptron on the real data. */
+/* Runs the example programs and checks what they learn and print. Most tests of the MLP need the
+ * Fashion-MNIST data, and are skipped without it. */
 #include "algorithms/registry.h"
 #include "tests/support/algorithm_table.h"
 #include "tests/support/process.h"
@@ -19,11 +20,12 @@ SUITE(examples, SLOW, .init = enter_scratch);
 Test(examples, every_algorithm_has_an_experiment_that_fits_the_line)
 {
     for (const hearsay_algorithm *const *a = hs_algorithms; *a; a++) {
-        /* The whole run is shorter than a time slice. Saves keep ranks that never wait in step. */
-        bool drifts = depends_on_timing(format("algorithm.name=%s", (*a)->name));
+        /* The whole run is shorter than a time slice, so checkpoints keep asynchronous ranks in
+         * step. */
+        bool is_async = depends_on_timing(format("algorithm.name=%s", (*a)->name));
         process p =
             shell("HEARSAY_SET='%s' " HEARSAY " run -n 2 -- " LINE " " CONFIGS "/%s.ini",
-                  drifts ? "checkpoint.directory=saved checkpoint.every=500" : "", (*a)->name);
+                  is_async ? "checkpoint.directory=saved checkpoint.every=500" : "", (*a)->name);
         expect_success(p);
         expect_text(p.output, "rank 1: y = 2.00x -1.00");
     }
@@ -55,7 +57,7 @@ Test(examples, the_embedding_learns_on_three_ranks_as_on_one)
     cr_expect_lt(number_after(three.output, "step 180: loss "), 0.01);
 }
 
-/* The settings, and then the last line without its time. */
+/* Trains the MLP with these settings, and returns the accuracy from its last line. */
 static const char *train(const char *settings)
 {
     process p = shell(HEARSAY " run -n 2 -- " MLP " " CONFIGS "/local_sgd.ini train.epochs=1 "
@@ -83,10 +85,11 @@ Test(examples, the_sharded_mlp_saves_half_of_its_momentum_and_learns_the_same, .
     expect_text(shell("grep -aho '\"velocity\":{[^}]*' c/*/rank-1.safetensors").output, "[101765]");
 }
 
-/* The backends differ only in the rounding of their products, and a few steps show any more. */
+/* The backends differ only in the rounding of their products. A few steps would show any larger
+ * difference. */
 Test(examples, the_mlp_on_the_emulated_gpu_learns_as_on_the_cpu, .init = need_data)
 {
-    /* Both parts are the 10,000 test images. */
+    /* The 10,000 test images serve as the training set too. */
     expect_success(shell("mkdir d; for f in " DATA "/t10k*; do ln -s $f d; "
                          "ln -s $f d/train${f##*t10k}; done"));
     process runs[2];
@@ -173,7 +176,7 @@ Test(examples, a_terminal_gets_a_progress_line, .init = need_data)
     expect_text(p.output, "\repoch 1   53%  loss");
 }
 
-Test(examples, missing_or_damaged_data_says_what_to_do, .init = need_data)
+Test(examples, missing_or_damaged_data_gets_an_error_with_the_remedy, .init = need_data)
 {
     const char *labels = "d/train-labels-idx1-ubyte";
     const char *cases[][2] = {

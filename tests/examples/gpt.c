@@ -1,4 +1,5 @@
-/* hearsay-gpt, with tiny models on texts that the tests write. */
+/* Runs hearsay-gpt with tiny models on texts that the tests write, and checks its gradients,
+ * optimiser, sampling, checkpoints and errors. */
 #include "tests/support/process.h"
 
 #include <math.h>
@@ -12,7 +13,7 @@
     "algorithm.name=diloco algorithm.period=4 algorithm.momentum=0.5 compression.method=int8 "
 #define VERSE "the quick brown fox jumps over the lazy dog. "
 
-/* No two sizes are alike, so that one taken for another shows. */
+/* No two dimensions are equal, so that confusing two of them shows. */
 static void set_up(void)
 {
     enter_scratch();
@@ -46,7 +47,7 @@ static void expect_same_figures(const char *one, const char *other, double toler
                            tolerance, "%s\n%s%s", labels[i], one, other);
 }
 
-/* A checksum of all tensors in a rank's part of a checkpoint, which follow the header. */
+/* A checksum of the tensors in a rank's shard of a checkpoint, without the header. */
 static const char *saved_bits(const char *folder, int step, int rank)
 {
     return run("f=%s/step-%09d/rank-%d.safetensors; n=$(od -An -td8 -N8 $f) && "
@@ -93,7 +94,7 @@ Test(gpt, sampling_changes_no_file_and_names_a_missing_checkpoint_or_another_tex
                 "no checkpoint in typo");
 }
 
-Test(gpt, the_rate_rises_and_falls_in_straight_lines)
+Test(gpt, the_learning_rate_warms_up_and_decays_linearly)
 {
     run(TINY "checkpoint.directory=c checkpoint.every=3 checkpoint.keep=99");
     const double rates[][2] = {{3, 0.012}, {6, 0.02}, {21, 0.008}, {30, 0.0008}};
@@ -106,7 +107,7 @@ Test(gpt, the_rate_rises_and_falls_in_straight_lines)
 }
 
 /* A model that saw later bytes, or trained on the held-out ones, would beat the entropy. */
-Test(gpt, cannot_predict_noise)
+Test(gpt, validation_loss_on_noise_stays_above_its_entropy)
 {
     FILE *file = fopen("noise", "w");
     cr_assert_not_null(file);
@@ -160,13 +161,13 @@ Test(gpt, each_key_of_the_optimiser_has_its_effect)
     const char *changes[] = {"beta1=0.5", "beta2=0.5", "weight_decay=2", "clip=0"};
     for (size_t i = 0; i < HS_COUNT(changes); i++)
         cr_expect_neq(validation_loss(run(TINY "train.%s", changes[i])), usual, "%s", changes[i]);
-    /* Corrected for their bias, the first moments are the gradient and its square. */
+    /* After bias correction, the first step's moments are the gradient and its square. */
     cr_expect_float_eq(validation_loss(run(TINY "train.steps=1 train.beta1=0 train.beta2=0")),
                        validation_loss(run(TINY "train.steps=1")), 2e-4);
 }
 
-/* Step 13 is within a period, a report and a pass over the text. */
-Test(gpt, resumes_to_the_same_bits)
+/* Step 13 is in the middle of a period, of a reporting interval and of a pass over the text. */
+Test(gpt, training_resumes_to_the_same_bits)
 {
     const char *command = RANKS(2) TINY DILOCO "checkpoint.directory=c checkpoint.every=13";
     const char *whole = run("%s", command);
@@ -191,7 +192,7 @@ Test(gpt, a_signal_saves_and_stops)
     run(HEARSAY " inspect c/step-%09d", (int)number_after(output, "stopped_after_step="));
 }
 
-Test(gpt, a_sample_follows_from_its_seed)
+Test(gpt, a_sample_is_determined_by_its_seed)
 {
     const char *seeds[] = {"1", "1", "2"}, *samples[HS_COUNT(seeds)];
     for (size_t i = 0; i < HS_COUNT(seeds); i++)

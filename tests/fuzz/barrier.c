@@ -1,7 +1,9 @@
-/* This rank's errand, a byte that says whether it folds, and the others' records without their
- * values. A rank that does not fold is handed the outcome.
+/* Fuzzes the barrier's handling of other ranks' records.
  *
- * Every hs_ function defined here is a stand-in, under a name that CMakeLists.txt gives it. */
+ * The input is a byte for this rank's barrier reason, a byte that says whether this rank reduces,
+ * and the others' records without their values. A rank that does not reduce receives the result.
+ * Every hs_ function defined here is a mock, under a name that CMakeLists.txt gives it.
+ */
 #include "tests/fuzz/fuzz.h"
 
 #include "runtime/lifecycle/session.h"
@@ -18,11 +20,11 @@ hearsay_status hs_engine_status(const hs_engine *engine)
 hearsay_status hs_engine_start(hs_engine *engine, hs_stream_id stream, const hs_collective *c)
 {
     hs_barrier theirs[RANKS - 1] = {0};
-    bool folds = fuzz_byte(&in) & 1;
-    for (int i = 0; i < (folds ? RANKS - 1 : 1); i++)
+    bool reduces = fuzz_byte(&in) & 1;
+    for (int i = 0; i < (reduces ? RANKS - 1 : 1); i++)
         fuzz_take(&in, &theirs[i], offsetof(hs_barrier, values));
     const void *parts[RANKS] = {&theirs[0], c->data, &theirs[1]};
-    if (folds)
+    if (reduces)
         c->reduce(c->reduce_context, (hs_reduce_args){c->data, parts, RANKS, 1, RANKS});
     else
         *(hs_barrier *)c->data = theirs[0];

@@ -1,5 +1,9 @@
-/* A byte, and two parts with FUZZ_NEXT between them. A part is a line of header and then its data,
- * and gets its length and checksums here. After the byte 'r' the parts are taken as they are. */
+/* Fuzzes the reader of checkpoint shards.
+ *
+ * The input is a byte, and two shards with FUZZ_NEXT between them. A shard is a line of header and
+ * then its data; this code adds the length and the checksums. If the first byte is 'r', the shards
+ * are written unchanged.
+ */
 #include "tests/fuzz/fuzz.h"
 
 #include "base/crc32.h"
@@ -31,14 +35,14 @@ static void write_sealed(const char *path, fuzz_input data)
     free(file);
 }
 
-/* Whatever a file holds is damage or a later version, and never the system's fault. */
-static bool is_whole(hearsay_status status)
+/* Any content must count as valid, damaged or a later version, and never as a system error. */
+static bool is_intact(hearsay_status status)
 {
     FUZZ_ASSERT(status == HEARSAY_OK || status == HS_DAMAGED || status == HEARSAY_ERROR_CONFIG);
     return fuzz_succeeded(status == HS_DAMAGED ? HEARSAY_ERROR_CONFIG : status);
 }
 
-static void read_items(const hs_shard *p)
+static void read_tensors(const hs_shard *p)
 {
     FUZZ_ASSERT(0 <= p->steps_done && p->steps_done <= p->step && p->rank < p->ranks);
     for (size_t i = 0; i < p->header.tensor_count; i++) {
@@ -61,13 +65,13 @@ void fuzz_checkpoint(const uint8_t *data, size_t size)
         (is_raw ? fuzz_write_file : write_sealed)(hs_shard_name(rank).text,
                                                   fuzz_until(&in, FUZZ_NEXT));
     hs_shard first;
-    bool whole = is_whole(hs_shard_open(&first, ".", 0));
-    if (whole)
-        read_items(&first);
-    for (int rank = 0; whole && rank < first.ranks; rank++)
-        whole = is_whole(hs_shard_verify(&first, ".", rank));
+    bool intact = is_intact(hs_shard_open(&first, ".", 0));
+    if (intact)
+        read_tensors(&first);
+    for (int rank = 0; intact && rank < first.ranks; rank++)
+        intact = is_intact(hs_shard_verify(&first, ".", rank));
     float *mean = NULL;
-    fuzz_accepted += whole && is_whole(hs_mean_model_read(&first, ".", &mean));
+    fuzz_accepted += intact && is_intact(hs_mean_model_read(&first, ".", &mean));
     free(mean);
     hs_shard_close(&first);
 }

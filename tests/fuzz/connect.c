@@ -1,6 +1,8 @@
-/* A byte of switches, and the frames that the other ranks send while the network opens.
+/* Fuzzes connection set-up. The input is a byte of flags, and the frames that the other ranks send
+ * while the network opens.
  *
- * Every hs_ function defined here is a stand-in, under a name that CMakeLists.txt gives it. */
+ * Every hs_ function defined here is a mock, under a name that CMakeLists.txt gives it.
+ */
 #include "tests/fuzz/fuzz.h"
 
 #include "transport/bootstrap/connect.h"
@@ -11,18 +13,18 @@
 
 #include <unistd.h>
 
-enum { IS_SERVER = 1, HAS_LINE = 2, IS_AUTO = 4 };
+enum { IS_SERVER = 1, HAS_OOB = 2, IS_AUTO = 4 };
 
-static fuzz_peers star;
-static int echo = -1; /* the far end of the line's socket */
+static fuzz_peers remote;
+static int echo = -1; /* the far end of the out-of-band socket */
 
 hearsay_status hs_rendezvous_open(hs_rendezvous *r, const hs_launch *launch, double timeout)
 {
-    *r = star.rendezvous;
+    *r = remote.rendezvous;
     return HEARSAY_OK;
 }
 
-/* ---- A fabric that takes any peer ---- */
+/* ---- A mock fabric that accepts any peer ---- */
 
 hearsay_status hs_provider_list_open(hs_provider_list *provider_list, const uint64_t job[2],
                                      int ranks)
@@ -34,8 +36,8 @@ void hs_provider_list_close(hs_provider_list *provider_list)
 {
 }
 
-hearsay_status hs_provider_select(const hs_provider_list *provider_list, hs_provider_selector wish,
-                                  struct fi_info **chosen)
+hearsay_status hs_provider_select(const hs_provider_list *provider_list,
+                                  hs_provider_selector selector, struct fi_info **chosen)
 {
     static struct fi_domain_attr domain = {.name = "none"};
     static struct fi_info info = {.domain_attr = &domain};
@@ -75,13 +77,13 @@ void hs_endpoint_unlink(hs_transport *transport)
 {
 }
 
-hearsay_status hs_probe_run(hs_probe *greeting, hs_transport *transport, uint64_t secret,
+hearsay_status hs_probe_run(hs_probe *probe, hs_transport *transport, uint64_t secret,
                             const bool *peers, double seconds)
 {
     return HEARSAY_OK;
 }
 
-void hs_probe_progress(void *greeting)
+void hs_probe_progress(void *probe)
 {
 }
 
@@ -90,14 +92,14 @@ hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const b
     return HEARSAY_OK;
 }
 
-/* ---- A line on which every datagram comes back ---- */
+/* ---- A mock out-of-band channel that echoes every datagram ---- */
 
 int hs_socket_open_udp(const char *host, int *port)
 {
     int pair[2];
     FUZZ_ASSERT(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair) == 0);
     echo = pair[1];
-    FUZZ_ASSERT(write(echo, "short", 5) == 5); /* of a signature */
+    FUZZ_ASSERT(write(echo, "short", 5) == 5); /* too short to hold a signature */
     return pair[0];
 }
 
@@ -116,22 +118,22 @@ void fuzz_connect(const uint8_t *data, size_t size)
 {
     static const hs_logger logger = {HS_QUIET};
     fuzz_input in = {data, size};
-    uint8_t switches = fuzz_byte(&in);
-    fuzz_open_peers(&star, switches & IS_SERVER, in);
-    hs_network_settings settings = {switches & IS_AUTO ? "auto" : "tcp", NULL, 1, &logger,
-                                    .oob_timeout = switches & HAS_LINE ? 1 : 0};
+    uint8_t flags = fuzz_byte(&in);
+    fuzz_open_peers(&remote, flags & IS_SERVER, in);
+    hs_network_settings settings = {flags & IS_AUTO ? "auto" : "tcp", NULL, 1, &logger,
+                                    .oob_timeout = flags & HAS_OOB ? 1 : 0};
     hs_network network;
-    bool is_open = fuzz_succeeded(hs_network_open(&network, &star.launch, &settings));
+    bool is_open = fuzz_succeeded(hs_network_open(&network, &remote.launch, &settings));
     for (int rank = 0; is_open && rank < FUZZ_RANKS; rank++) {
         const char *name = network.hosts[rank];
         FUZZ_ASSERT(strlen(name) < (size_t)(network.hosts[1] - network.hosts[0]));
         if (network.oob)
             network.oob->send(network.oob, rank, "", 1);
     }
-    /* The cores are divided by it. */
+    /* The number of cores is divided by this. */
     FUZZ_ASSERT(!is_open || network.core_sharers >= 1);
     fuzz_accepted += is_open;
     hs_network_close(&network);
-    fuzz_close_far_ends(&star);
+    fuzz_close_far_ends(&remote);
     hs_socket_close(&echo);
 }

@@ -1,6 +1,9 @@
-/* Letters for an agenda that has begun one of each collective, and waits for them. The first byte
- * is its rank, which has the matcher if it is 0. Each letter has a byte for its sender, two for its
- * length, and then its text. */
+/* Fuzzes the coordinator's protocol, as read by a rank that has begun one collective of each kind
+ * and waits for them.
+ *
+ * The first byte of the input is the rank, which is the coordinator if it is 0. Each record then
+ * has a byte for its sender, two bytes for its length, and its content.
+ */
 #include "tests/fuzz/fuzz.h"
 
 #include "runtime/collectives/queue.h"
@@ -56,7 +59,7 @@ static void begin_each(rank *r, int own)
     }
 }
 
-/* In notes of 50 bytes, so that most letters come in parts. */
+/* Delivers a record in control messages of 50 bytes, so that most records arrive in pieces. */
 static void deliver(rank *r, fuzz_input *in)
 {
     int own = r->transport.rank, from = (own + 1 + fuzz_byte(in) % (RANKS - 1)) % RANKS;
@@ -65,11 +68,12 @@ static void deliver(rank *r, fuzz_input *in)
     hs_control_stream *ours = hs_control_plane_control_stream(r->epoch->control),
                       *theirs = &r->senders[from];
     fuzz_take(in, hs_control_stream_send(theirs, own, length % LONGEST), length % LONGEST);
-    char note[50];
-    for (size_t bytes; (bytes = hs_control_stream_write(theirs, own, note, sizeof note)) > 24;) {
-        FUZZ_ASSERT(hs_control_stream_read(ours, from, note, bytes) == HEARSAY_OK);
-        bytes = hs_control_stream_write(ours, from, note, sizeof note);
-        FUZZ_ASSERT(hs_control_stream_read(theirs, own, note, bytes) == HEARSAY_OK);
+    char fragment[50];
+    for (size_t bytes;
+         (bytes = hs_control_stream_write(theirs, own, fragment, sizeof fragment)) > 24;) {
+        FUZZ_ASSERT(hs_control_stream_read(ours, from, fragment, bytes) == HEARSAY_OK);
+        bytes = hs_control_stream_write(ours, from, fragment, sizeof fragment);
+        FUZZ_ASSERT(hs_control_stream_read(theirs, own, fragment, bytes) == HEARSAY_OK);
     }
 }
 
@@ -77,9 +81,9 @@ static bool step(rank *r, double time)
 {
     bool worked = false;
     hs_engine_client *client = &r->queue.client;
-    bool is_well = fuzz_succeeded(client->poll(client, r->epoch, time, &worked));
+    bool is_ok = fuzz_succeeded(client->poll(client, r->epoch, time, &worked));
     FUZZ_ASSERT(!client->waits_for_missing_rank || (unsigned)client->missing_rank < RANKS);
-    return is_well;
+    return is_ok;
 }
 
 static bool expects_little(const rank *r)
@@ -91,8 +95,8 @@ static bool expects_little(const rank *r)
     return true;
 }
 
-/* A rank gives itself no more than it has. */
-static void check_orders(const rank *r)
+/* No response may make a rank send itself more than it has. */
+static void check_responses(const rank *r)
 {
     for (const hearsay_request *q = r->queue.first; q; q = q->next)
         FUZZ_ASSERT(!hs_operations[q->message->operation].counts_differ ||
@@ -113,23 +117,23 @@ void fuzz_coordinator(const uint8_t *data, size_t size)
         r.senders[from] = (hs_control_stream){r.epoch->flow_control, from, RANKS};
     begin_each(&r, own);
 
-    /* The lane is kept busy, since a sound order may ask for more memory than there is. */
+    /* The stream is kept busy, since a valid response may ask for more memory than there is. */
     float word;
     hs_stream **streams = r.epoch->streams, *busy = streams[HS_NAMED_STREAM];
     FUZZ_ASSERT(hs_stream_start(busy, &(hs_collective){HS_BROADCAST, &word, 1, sizeof word,
                                                        .root = 2}) == HEARSAY_OK);
-    bool is_well = step(&r, 0);
-    for (int seconds = 1; is_well && in.left > 0; seconds++) {
+    bool is_ok = step(&r, 0);
+    for (int seconds = 1; is_ok && in.left > 0; seconds++) {
         deliver(&r, &in);
-        is_well = step(&r, seconds);
-        check_orders(&r);
+        is_ok = step(&r, seconds);
+        check_responses(&r);
     }
-    fuzz_accepted += is_well && r.queue.batches > 0;
+    fuzz_accepted += is_ok && r.queue.batches > 0;
 
     streams[HS_NAMED_STREAM] = streams[HS_DEFAULT_STREAM];
     streams[HS_DEFAULT_STREAM] = busy;
-    for (int i = 0; i < 2 * REQUESTS && is_well && expects_little(&r); i++) {
-        is_well = step(&r, 0);
+    for (int i = 0; i < 2 * REQUESTS && is_ok && expects_little(&r); i++) {
+        is_ok = step(&r, 0);
         hs_stream_advance(streams[HS_NAMED_STREAM]);
     }
 

@@ -1,4 +1,5 @@
-/* An edge list for up to nine ranks, as far as the weights of its graph. */
+/* Fuzzes the reader of edge lists, and the weights of the resulting graph. The input is a byte for
+ * the number of ranks, up to nine, and then the file. */
 #include "tests/fuzz/fuzz.h"
 
 #include "algorithms/graphs/graph.h"

@@ -1,4 +1,4 @@
-/* libFuzzer's way in. HEARSAY_TEST_READER names the reader. */
+/* The entry point for libFuzzer. HEARSAY_TEST_READER names the reader to fuzz. */
 #include "tests/fuzz/fuzz.h"
 
 #include <stdio.h>

@@ -1,4 +1,5 @@
-/* An experiment file, then HEARSAY_SET, then one override, with FUZZ_NEXT between them. */
+/* Fuzzes the reader of experiments. The input is an experiment file, a value of HEARSAY_SET and one
+ * override, with FUZZ_NEXT between them. */
 #include "tests/fuzz/fuzz.h"
 
 #include "runtime/config/config.h"

@@ -1,7 +1,8 @@
-/* Our readers as functions of any bytes, for libFuzzer and for tests/fuzz/replay.c.
+/* Fuzz targets: each of Hearsay's readers of outside data, wrapped as a function of arbitrary
+ * bytes. libFuzzer (entry.c) and the suite in replay.c call them.
  *
- * Each aborts on a broken promise. They write files in the working directory, and talk only to
- * stand-ins and over socket pairs.
+ * A target aborts when a FUZZ_ASSERT fails. Targets write files in the working directory, and
+ * communicate only with mocks and over socket pairs.
  */
 #pragma once
 
@@ -17,10 +18,10 @@ fuzz_function fuzz_address_file, fuzz_checkpoint, fuzz_edges, fuzz_experiment, f
     fuzz_coordinator, fuzz_barrier, fuzz_message, fuzz_metrics, fuzz_connect, fuzz_control_messages,
     fuzz_membership;
 
-/* Its seeds and findings are in inputs/NAME. NULL if there is no such reader. */
+/* Returns the target of that name, or NULL. Its seeds and findings are in inputs/NAME. */
 fuzz_function *fuzz_find(const char *name);
 
-/* Counts the inputs that a reader took to the end, which shows that a seed is still a good one. */
+/* Counts the inputs that a reader accepted, which shows that a seed input is still valid. */
 extern size_t fuzz_accepted;
 
 _Noreturn void fuzz_fail(const char *file, int line, const char *condition);
@@ -36,21 +37,23 @@ typedef struct {
     size_t left;
 } fuzz_input;
 
-/* Past the end these give zeros. */
+/* These consume bytes of the input, and give zeros past its end. */
 void fuzz_take(fuzz_input *, void *to, size_t bytes);
 uint8_t fuzz_byte(fuzz_input *);
 
-/* Up to the next `separator`, which is dropped, or else all the rest. */
+/* Consumes and returns the input up to the next `separator`, which is dropped, or else all of it.
+ */
 fuzz_input fuzz_until(fuzz_input *, const char *separator);
 #define FUZZ_NEXT "\n--\n"
 
-/* With a NUL after it, for `free`. */
+/* Returns a NUL-terminated copy, which the caller frees. */
 char *fuzz_string(fuzz_input);
 
-/* Only its owner can read it. */
+/* Writes a file that only its owner can read. */
 void fuzz_write_file(const char *path, fuzz_input);
 
-/* A rendezvous whose other ranks have said what is in an input, and then hung up. */
+/* A rendezvous over socket pairs, whose other ranks have sent the input and then stopped sending.
+ */
 enum { FUZZ_RANKS = 3 };
 typedef struct {
     hs_launch launch;

@@ -1,29 +1,32 @@
-/* A roll call on a virtual clock. Three bytes give the job's size, this rank, and how many tries at
- * connecting fail. Each datagram then has a byte of tenths of a second before it comes, and is
- * spelt out but for its cause, which is one byte over and over. */
+/* Fuzzes the membership agreement, over a mock out-of-band channel with a virtual clock.
+ *
+ * Three bytes of the input give the job's size, this rank, and how many attempts to connect fail.
+ * Each datagram then has a byte for the tenths of a second before it arrives, followed by its
+ * bytes, except that the text of its cause is given as one byte to repeat.
+ */
 #include "tests/fuzz/fuzz.h"
 
 #include "transport/membership/agreement.h"
 
-enum { MAX_RANKS = 70, BEFORE_CAUSE = 16, PATIENCE = 60 };
+enum { MAX_RANKS = 70, BEFORE_CAUSE = 16, TIMEOUT_SECONDS = 60 };
 
 typedef struct {
     hs_oob oob;
     fuzz_input in;
     int rank, size, failures;
     double now, heard_at;
-} stand_in;
+} mock;
 
 static void send_datagram(hs_oob *oob, int rank, const void *data, size_t bytes)
 {
-    const stand_in *s = (stand_in *)oob;
+    const mock *s = (mock *)oob;
     FUZZ_ASSERT(0 <= rank && rank < s->size && rank != s->rank);
     FUZZ_ASSERT(memchr((const char *)data + BEFORE_CAUSE, '\0', HS_CAUSE_BYTES));
 }
 
 static size_t receive(hs_oob *oob, void *data, size_t room)
 {
-    stand_in *s = (stand_in *)oob;
+    mock *s = (mock *)oob;
     if (s->in.left == 0 || s->now < s->heard_at + s->in.at[0] % 32 / 10.0)
         return 0;
     s->heard_at = s->now;
@@ -38,20 +41,20 @@ static size_t receive(hs_oob *oob, void *data, size_t room)
 /* A rank that hears nothing must give up. */
 static void wait(hs_oob *oob, double seconds)
 {
-    stand_in *s = (stand_in *)oob;
+    mock *s = (mock *)oob;
     s->now += seconds;
-    FUZZ_ASSERT(seconds > 0 && s->now < s->heard_at + PATIENCE);
+    FUZZ_ASSERT(seconds > 0 && s->now < s->heard_at + TIMEOUT_SECONDS);
 }
 
 static double now(hs_oob *oob)
 {
-    return ((stand_in *)oob)->now;
+    return ((mock *)oob)->now;
 }
 
-static hearsay_status connect_roster(hs_oob *oob, const hs_rank_map *rank_map, uint64_t attempt,
-                                     hs_connection *connection)
+static hearsay_status connect_members(hs_oob *oob, const hs_rank_map *rank_map, uint64_t attempt,
+                                      hs_connection *connection)
 {
-    stand_in *s = (stand_in *)oob;
+    mock *s = (mock *)oob;
     FUZZ_ASSERT(2 * rank_map->count > s->size && rank_map->count <= s->size && attempt % 2 == 0);
     FUZZ_ASSERT(0 <= rank_map->dense_rank && rank_map->ranks[rank_map->dense_rank] == s->rank);
     for (int dense_rank = 0; dense_rank < rank_map->count; dense_rank++)
@@ -63,7 +66,7 @@ static hearsay_status connect_roster(hs_oob *oob, const hs_rank_map *rank_map, u
 void fuzz_membership(const uint8_t *data, size_t size)
 {
     static const hs_logger logger = {HS_QUIET};
-    stand_in s = {{send_datagram, receive, wait, now, connect_roster}, {data, size}};
+    mock s = {{send_datagram, receive, wait, now, connect_members}, {data, size}};
     s.size = 2 + fuzz_byte(&s.in) % (MAX_RANKS - 1);
     s.rank = fuzz_byte(&s.in) % s.size;
     s.failures = fuzz_byte(&s.in) % 10;

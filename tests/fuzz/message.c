@@ -1,6 +1,10 @@
-/* A compressed message: a byte each for the method, the density and whether the first part spans
- * two blocks, and two for each part's length. The rest is the damage done to a good message, as two
- * bytes of place and one of bits to flip. */
+/* Fuzzes the decoding of a compressed message, on which the scalar and the fastest CPU kernels must
+ * agree.
+ *
+ * The input has a byte each for the method, the density and whether the first part spans two
+ * blocks, and two bytes for each part's length. The rest lists damage to a valid message, each as
+ * two bytes of offset and one byte of bits to flip.
+ */
 #include "tests/fuzz/fuzz.h"
 
 #include "algorithms/compressors/compressor.h"
@@ -29,7 +33,7 @@ static void make_message(hs_compressor c, size_t count, void *message)
     free(base);
 }
 
-/* NULL if it is flagged as damaged. */
+/* Returns the decoded vector, or NULL if the message is flagged as damaged. */
 static float *decode(hs_compressor c, hs_device *device, size_t count, const void *sent)
 {
     c.device = device;

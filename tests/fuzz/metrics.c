@@ -1,4 +1,5 @@
-/* The metrics of an earlier attempt, which a run that resumes at step 8 reads and goes on with. */
+/* Fuzzes the reader of metrics. The input is the file of an earlier attempt, which a run that
+ * resumes at step 8 reads and appends to. */
 #include "tests/fuzz/fuzz.h"
 
 #include "base/files.h"

@@ -1,4 +1,5 @@
-/* The fuzzers' seeds and findings, and mutations of them, for builds that have no libFuzzer. */
+/* Runs every fuzz target on its stored inputs and on seeded mutations of them, so that builds
+ * without libFuzzer check them too. A target must accept each input named seed-*. */
 #include "base/random.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/process.h"
@@ -15,14 +16,14 @@ typedef struct {
     size_t size;
 } sample;
 
-static void mutate(sample *s, uint64_t rng)
+static void mutate(sample *s, uint64_t seed)
 {
     static const uint8_t edges[] = {0, 1, 0x7f, 0x80, 0xff, '\n', '"', '.', '-', '9', 'e', ' '};
     if (s->size == 0)
         return;
-    size_t at = hs_random(rng, 0) % s->size, from = hs_random(rng, 1) % s->size;
-    size_t span = hs_min(1 + hs_random(rng, 2) % 8, s->size - hs_max(at, from));
-    switch (rng % 8) {
+    size_t at = hs_random(seed, 0) % s->size, from = hs_random(seed, 1) % s->size;
+    size_t span = hs_min(1 + hs_random(seed, 2) % 8, s->size - hs_max(at, from));
+    switch (seed % 8) {
     case 0:
         s->size = at;
         break;
@@ -35,10 +36,10 @@ static void mutate(sample *s, uint64_t rng)
         break;
     case 3:
     case 4:
-        memset(s->bytes + at, edges[hs_random(rng, 3) % HS_COUNT(edges)], span);
+        memset(s->bytes + at, edges[hs_random(seed, 3) % HS_COUNT(edges)], span);
         break;
     default:
-        s->bytes[at] ^= 1U << hs_random(rng, 3) % 8;
+        s->bytes[at] ^= 1U << hs_random(seed, 3) % 8;
     }
 }
 
@@ -70,7 +71,7 @@ static void replay(const char *name)
 }
 
 #define REPLAY(name)                                                                               \
-    Test(fuzz_replay, name)                                                                        \
+    Test(fuzz_replay, name##_reader_accepts_its_seeds_and_survives_mutations)                      \
     {                                                                                              \
         replay(#name);                                                                             \
     }

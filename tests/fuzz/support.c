@@ -80,7 +80,7 @@ char *fuzz_string(fuzz_input in)
     return string;
 }
 
-/* A new file, since ext4 writes a truncated one to the disk when it is closed. */
+/* Makes a new file, since ext4 flushes a truncated file to the disk when it is closed. */
 void fuzz_write_file(const char *path, fuzz_input in)
 {
     unlink(path);

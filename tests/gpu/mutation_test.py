@@ -46,7 +46,7 @@ FAULTS = [
         "topk_filter.cu",
         "    __syncthreads();\n    return start;",
         "    return start;",
-        ["parity", "*topk/every_density"],
+        ["parity", "*topk/*_every_density"],
         "FAILED",
     ),
     Fault(
@@ -54,7 +54,7 @@ FAULTS = [
         "topk.cu",
         "lesser(TILE, job.v.count",
         "lesser(TILE - 1, job.v.count",
-        ["parity", "*topk/every_size"],
+        ["parity", "*topk/*_every_size"],
         "FAILED",
     ),
     Fault(
@@ -86,7 +86,7 @@ FAULTS = [
         "sparse.cu",
         "LAUNCH(device, add_sparse, hs_blocks(count),",
         "LAUNCH(device, add_sparse, q.starts[0] + hs_blocks(count),",
-        ["parity", "*topk/every_density"],
+        ["parity", "*topk/*_every_density"],
         "",
         -signal.SIGSEGV,
     ),

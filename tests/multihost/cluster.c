@@ -1,4 +1,5 @@
-/* Real Slurm on four hosts in network namespaces. These need root. */
+/* Tests jobs under real Slurm on four hosts in network namespaces: training, rank placement,
+ * interface selection and a cut link. The tests need root. */
 #include "tests/support/cluster.h"
 #include "tests/support/rank.h"
 
@@ -47,7 +48,7 @@ Test(cluster, the_shipped_script_runs_under_sbatch)
     expect_text(read_file("it's here/metrics.3.jsonl"), "\"host\":\"node04\"");
 }
 
-Test(cluster, a_script_that_forgets_srun_is_told_and_steps_of_one_job_do_not_meet)
+Test(cluster, a_script_without_srun_gets_an_error_and_steps_of_one_job_stay_separate)
 {
     write_file("job", "#!/bin/bash\nrun='" LINE " " CONFIGS "/bmuf.ini'\n$run\n" HEARSAY
                       " run -n 2 -- $run >local\n"
@@ -103,7 +104,7 @@ RANK_PROGRAM(average_ten_times)
     close_toy(&t);
 }
 
-Test(cluster, ranks_of_one_host_use_shared_memory_and_their_link_once)
+Test(cluster, ranks_of_one_host_use_shared_memory_and_send_over_their_link_once)
 {
     const char *loopback = CLUSTER " on node02 cat /sys/class/net/lo/statistics/tx_bytes";
     double before = bytes_sent();
@@ -114,7 +115,7 @@ Test(cluster, ranks_of_one_host_use_shared_memory_and_their_link_once)
     cr_expect_lt(strtod(shell("%s", loopback).output, NULL), 1e6);
 }
 
-Test(cluster, a_bridge_that_leads_nowhere_is_passed_over)
+Test(cluster, an_interface_that_does_not_reach_the_other_hosts_is_skipped)
 {
     /* As with Docker, every host has the same address on the bridge. The second decoy looks like
      * a real interface, and does lead to rank 0 from rank 1, which shares its host. */
@@ -175,7 +176,7 @@ static void cut_a_link(const char *provider)
     }
 }
 
-Test(cluster, ranks_meet_at_an_address_and_name_a_host_whose_link_is_cut)
+Test(cluster, ranks_connect_by_address_and_name_a_host_whose_link_is_cut)
 {
     cut_a_link("net");
     cut_a_link("tcp;ofi_rxm");

@@ -1,4 +1,5 @@
-/* Requeued jobs, lost hosts and split networks, on hosts in network namespaces. */
+/* Tests requeued jobs, lost hosts and network partitions, on hosts in network namespaces. The tests
+ * need root. */
 #include "tests/support/cluster.h"
 #include "tests/support/rank.h"
 
@@ -17,8 +18,8 @@ static void await_success(const char *command)
             cr_assert_fail("this never held: %s\n%s", command, shell("cat log*").output);
 }
 
-/* Slurm would hold a requeued job back for two minutes. Within the same second, the nodes would
- * take it for the attempt that has just ended. */
+/* Restarts the requeued job, which Slurm would hold back for two minutes. It sleeps first, because
+ * within the same second the nodes would mistake the job for the attempt that has just ended. */
 static void start_again_until(const char *words)
 {
     await_success(ON_HEAD "squeue -h -o %T | grep -q PENDING");
@@ -26,7 +27,7 @@ static void start_again_until(const char *words)
     await_success(format("grep -q '%s' log", words));
 }
 
-Test(cluster_faults, a_job_that_is_requeued_twice_ends_with_the_bits_of_an_unbroken_run)
+Test(cluster_faults, a_job_requeued_twice_ends_with_the_bits_of_an_uninterrupted_run)
 {
     cluster_up("3 20mbit", true); /* so that no machine finishes before the second signal */
     const char *run = "/choco.ini train.epochs=2 algorithm.overlap=2 checkpoint.every=50";
@@ -114,7 +115,7 @@ static void lose_a_host(const char *experiment, double unbroken, int victim, boo
                 by_cut ? "cut off" : "killed", accuracy, unbroken, pause);
 }
 
-Test(cluster_faults, the_mlp_on_five_hosts_outlives_a_kill_of_rank_0_and_a_cut_link)
+Test(cluster_faults, the_mlp_on_five_hosts_survives_a_kill_of_rank_0_and_a_cut_link)
 {
     cluster_up("5", true);
     process whole = finished(start_mlp("choco.ini"));
@@ -145,7 +146,7 @@ static void split(process ranks[4], int apart)
         5 - apart));
 }
 
-Test(cluster_faults, of_two_against_two_neither_side_claims_success)
+Test(cluster_faults, after_a_partition_of_two_and_two_both_sides_fail)
 {
     process ranks[4];
     cluster_up("4", false);
@@ -157,7 +158,7 @@ Test(cluster_faults, of_two_against_two_neither_side_claims_success)
     }
 }
 
-Test(cluster_faults, of_three_against_one_the_three_go_on)
+Test(cluster_faults, after_a_partition_of_three_and_one_the_three_continue)
 {
     process ranks[4];
     cluster_up("4", false);
@@ -173,7 +174,7 @@ Test(cluster_faults, of_three_against_one_the_three_go_on)
     }
 }
 
-Test(cluster_faults, a_host_with_several_ranks_is_lost_within_one_timeout)
+Test(cluster_faults, the_loss_of_a_host_with_several_ranks_takes_one_timeout)
 {
     process ranks[7];
     cluster_up("3", false);

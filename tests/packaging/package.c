@@ -1,4 +1,6 @@
-/* The installed package, the project's layers, and the docs that are made from the code. */
+/* Tests Hearsay as users get it: installed, as a tarball, as a Debian package and fetched by CMake.
+ * Also checks the headers, the exports, the memory held, and the docs that are made from the code.
+ */
 #include "tests/support/process.h"
 
 #include <stdlib.h>
@@ -30,7 +32,7 @@ Test(package, a_program_builds_with_pkg_config_and_trains, .init = install)
     expect_text(shell("prefix/bin/hearsay-mlp --help").output, "usage:");
 }
 
-/* With the manual's block that begins so. */
+/* Writes a CMake project from the block of docs/installing.md that begins with `block`. */
 static void write_project(const char *block, const char *more)
 {
     process p = shell("sed -n '/^%s/,/^```/p' " SOURCE_DIR "/docs/installing.md | sed '$d'", block);
@@ -50,7 +52,7 @@ Test(package, a_program_builds_with_cmake_and_trains, .init = install)
     cr_expect_null(strstr(shell("ldd b/alone").output, "hearsay."));
 }
 
-/* Outside the checkout, and as nobody if we are root. */
+/* Runs a script outside the checkout, and as the user nobody if the tests run as root. */
 static process as_a_user(const char *command)
 {
     write_file("script", command);
@@ -97,7 +99,7 @@ Test(package, a_project_that_fetches_it_from_git_trains_without_root, .init = se
     expect_text(p.output, "rank 1: y = 2.00x -1.00");
 }
 
-/* Under a root of its own, so that the machine stays as it is. */
+/* dpkg gets a root folder of its own, so that the machine stays as it is. */
 Test(package, the_deb_installs_trains_and_removes_cleanly, .init = set_up_packages)
 {
     if (shell("command -v dpkg-shlibdeps && command -v file").status != 0)
@@ -142,7 +144,8 @@ Test(package, each_header_is_c99_and_cpp)
     }
 }
 
-Test(package, exports_exactly_the_header_and_needs_no_driver, .init = install)
+Test(package, the_library_exports_exactly_the_headers_functions_and_links_no_driver,
+     .init = install)
 {
     const char *declared = shell("grep -rhv '^ *[/*]' prefix/include | "
                                  "grep -o 'hearsay_[a-z_]*(' | tr -d '(' | sort")
@@ -167,17 +170,24 @@ Test(package, the_docs_match_the_code)
               "the README must quote examples/line.c whole");
 }
 
-Test(package, holds_no_more_bytes_for_each_parameter_than_the_state)
+Test(package, each_algorithm_holds_only_its_declared_state_for_each_parameter)
 {
     skip_if_sanitized("its own memory would be counted");
     const struct {
         const char *name;
         double bytes;
-    } limits[] = {{"allreduce", 0},    {"local_sgd", 0}, {"gossip", 0},
-                  {"elastic", 8},      {"bmuf", 8},      {"async_bmuf", 8},
-                  {"cocod", 8},        {"push_sum", 4},  {"exact_diffusion", 4},
-                  {"async_gossip", 8}, {"choco", 8.27}}; /* three messages of 1% at 6 bytes,
-and top-k's survivors */
+    } limits[] = {{"allreduce", 0},
+                  {"local_sgd", 0},
+                  {"gossip", 0},
+                  {"elastic", 8},
+                  {"bmuf", 8},
+                  {"async_bmuf", 8},
+                  {"cocod", 8},
+                  {"push_sum", 4},
+                  {"exact_diffusion", 4},
+                  /* three messages of 1% at 6 bytes, and top-k's candidates */
+                  {"async_gossip", 8},
+                  {"choco", 8.27}};
     process p = shell(HEARSAY " run -n 3 -- " BUILD_DIR "/bin/bench-memory 2000000 7000000");
     expect_success(p);
     for (size_t i = 0; i < HS_COUNT(limits); i++) {

@@ -1,4 +1,5 @@
-/* The fenced blocks of the README and the docs, against the installed package. */
+/* Compiles or runs the fenced blocks of the README and the docs against the installed package, by
+ * tests/snippets/check.py. */
 #include "tests/support/process.h"
 
 #define READERS BUILD_DIR "/readers/bin/python"
@@ -19,17 +20,17 @@ static void check(const char *python, const char *languages, const char *a_page)
     expect_text(p.output, a_page);
 }
 
-Test(snippets, the_c_compiles_and_the_experiments_are_valid)
+Test(snippets, the_docs_c_blocks_compile_and_their_experiments_are_valid)
 {
     check("python3", "c ini console", "docs/replicas.md:");
 }
 
-Test(snippets, the_commands_run)
+Test(snippets, the_docs_shell_blocks_run)
 {
     check("python3", "sh", "docs/slurm.md:");
 }
 
-Test(snippets, the_python_runs)
+Test(snippets, the_docs_python_blocks_run)
 {
     if (shell(READERS " -c 'import safetensors'").status != 0)
         cr_skip_test("safetensors is not installed; `make test` does that");

@@ -1,5 +1,10 @@
-/* Open MPI's side of the suite `open_mpi`: open-mpi SEED DRILLS
- * Each rank writes the outcomes of its drills to the file mpi.RANK. */
+/* Open MPI's side of the suite `open_mpi`.
+ *
+ *     open-mpi SEED CASES
+ *
+ * Runs the integer cases of tests/support/random_collective.h with MPI's collectives. Each rank
+ * writes its outcomes to the file mpi.RANK.
+ */
 #include "tests/support/random_collective.h"
 
 #include <mpi.h>
@@ -22,7 +27,7 @@ static MPI_Op reduction_of(const collective_case *d)
     return d->reduction == HEARSAY_SUM ? MPI_SUM : d->reduction == HEARSAY_MIN ? MPI_MIN : MPI_MAX;
 }
 
-/* Puts the parts end to end, and returns their sum. */
+/* Sets the starts so that the parts are contiguous, and returns their total count. */
 static int lay_out(layout *l, int members)
 {
     int total = 0;

@@ -1,4 +1,5 @@
-/* What the fragments of C in the docs take for granted. */
+/* Declares the variables and functions that the docs' fragments of C assume, so that check.py can
+ * compile the fragments. */
 #include <cuda_runtime_api.h>
 #include <hearsay.h>
 #include <hearsay/batch_norm.h>

@@ -1,4 +1,8 @@
-/* The simulator: seeded faults against the real engine, and what it predicts. */
+/* Tests the simulator: seeded fault schedules against the real engine, and the predicted rates,
+ * bytes and times against their formulas.
+ *
+ * HEARSAY_TEST_SCHEDULES sets the number of schedules, and HEARSAY_TEST_SEED the first seed.
+ */
 #include "tests/support/process.h"
 #include "tests/support/resumable_model.h"
 #include "tests/support/simulation.h"
@@ -9,7 +13,7 @@
 
 SUITE(simulator, SLOW, .init = enter_scratch);
 
-/* A path, which most losses cut in two; or if it is directed, a ring with a chord. */
+/* Writes an edge list: a path, which most losses cut in two, or a directed ring with a chord. */
 static const char *listed(int ranks, bool directed)
 {
     const char *text = directed ? format("%d -> 0\n0 -> %d\n", ranks - 1, ranks / 2) : "";
@@ -27,8 +31,8 @@ static const char *graph_for(const char *setting, uint64_t seed, int ranks)
         "random_regular", NULL,   "exponential", "one_peer_exponential",
         "random_matching"};
     hearsay_graph needs = plan_of(setting).graph;
-    bool is_picky = needs == HEARSAY_GRAPH_SYMMETRIC || strstr(setting, "budget");
-    const char *graph = graphs[hs_random(1, seed) % (is_picky ? 6 : HS_COUNT(graphs))];
+    bool needs_symmetry = needs == HEARSAY_GRAPH_SYMMETRIC || strstr(setting, "budget");
+    const char *graph = graphs[hs_random(1, seed) % (needs_symmetry ? 6 : HS_COUNT(graphs))];
     if (!graph)
         return listed(ranks, needs == HEARSAY_GRAPH_ANY);
     return format("topology.graph=%s", ranks == 8 && seed % 2 ? "hypercube" : graph);
@@ -37,16 +41,16 @@ static const char *graph_for(const char *setting, uint64_t seed, int ranks)
 static hs_fault_totals try_seeds(uint64_t first, uint64_t count)
 {
     static const int sizes[] = {5, 4, 7, 3, 6, 5, 2, 9, 5, 8, 18};
-    hs_fault_totals tally = {0};
+    hs_fault_totals totals = {0};
     for (uint64_t seed = first; seed < first + count; seed++) {
         int ranks = sizes[seed % HS_COUNT(sizes)];
         const char *setting = every_setting(hs_random(0, seed) % setting_count());
         const char *settings = format("%s %s", graph_for(setting, seed, ranks), setting);
-        if (hs_simulator_try_faults(experiment(settings, ranks), seed, false, &tally) < 0)
+        if (hs_simulator_try_faults(experiment(settings, ranks), seed, false, &totals) < 0)
             cr_assert_fail("-n %d --seed %lu %s: %s", ranks, (unsigned long)seed, settings,
                            hearsay_last_error());
     }
-    return tally;
+    return totals;
 }
 
 Test(simulator, seeded_faults_end_with_no_hang_and_no_broken_invariant)
@@ -62,20 +66,22 @@ Test(simulator, seeded_faults_end_with_no_hang_and_no_broken_invariant)
                 (long)t.failed);
 }
 
-Test(simulator, poison_does_not_spread_through_a_repair)
+Test(simulator, a_nan_does_not_spread_through_a_repair)
 {
-    hs_fault_totals tally = {0};
+    hs_fault_totals totals = {0};
     const char *settings = "algorithm.name=async_bmuf algorithm.period=2";
-    cr_expect_eq(hs_simulator_try_faults(experiment(settings, 4), 7690, false, &tally), HEARSAY_OK);
-    cr_expect_eq(tally.faults, 2);
+    cr_expect_eq(hs_simulator_try_faults(experiment(settings, 4), 7690, false, &totals),
+                 HEARSAY_OK);
+    cr_expect_eq(totals.faults, 2);
 }
 
-Test(simulator, a_second_loss_is_survived_though_only_the_leader_missed_the_end_of_the_first)
+Test(simulator, a_second_loss_is_survived_when_only_the_leader_missed_the_first_recovery)
 {
-    hs_fault_totals tally = {0};
+    hs_fault_totals totals = {0};
     const char *settings = "algorithm.name=async_bmuf algorithm.period=2 compression.method=bf16";
-    cr_expect_eq(hs_simulator_try_faults(experiment(settings, 6), 6142, false, &tally), HEARSAY_OK);
-    cr_expect_eq(tally.reduced, 1);
+    cr_expect_eq(hs_simulator_try_faults(experiment(settings, 6), 6142, false, &totals),
+                 HEARSAY_OK);
+    cr_expect_eq(totals.reduced, 1);
 }
 
 Test(simulator, a_seed_replays_to_the_bit)
@@ -134,7 +140,7 @@ Test(simulator, bytes_and_time_follow_the_model_the_bandwidth_and_the_latency)
 
 static double heap_bytes;
 
-static void weigh_heap(void)
+static void measure_heap(void)
 {
     struct mallinfo2 heap = mallinfo2();
     heap_bytes = (double)(heap.uordblks + heap.hblkhd);
@@ -143,15 +149,15 @@ static void weigh_heap(void)
 /* Training takes 2 s a round, so most of the messages are heartbeats. */
 static hs_prediction at_steady_state(int ranks, double *bytes_each)
 {
-    weigh_heap();
+    measure_heap();
     double before = heap_bytes;
     hs_prediction p = predict("algorithm.name=gossip faults.on_failure=continue", ranks,
-                              (hs_conditions){1e9, 1e-5, 32, 2, 2, weigh_heap});
+                              (hs_conditions){1e9, 1e-5, 32, 2, 2, measure_heap});
     *bytes_each = (heap_bytes - before) / ranks;
     return p;
 }
 
-Test(simulator, a_gossip_rank_of_1024_holds_and_sends_what_one_of_16_does)
+Test(simulator, a_gossip_ranks_memory_and_messages_barely_grow_from_16_to_1024_ranks)
 {
     skip_if_sanitized("the heap cannot be weighed");
     double few_bytes, many_bytes;
@@ -160,14 +166,14 @@ Test(simulator, a_gossip_rank_of_1024_holds_and_sends_what_one_of_16_does)
     cr_expect_eq(many.busiest.messages, few.busiest.messages);
     cr_expect_gt(few.busiest.messages, 20);
     cr_expect_eq(many.busiest.buffer_bytes, few.busiest.buffer_bytes);
-    /* A pointer for each rank, and a bit in each of the roll call's six sets. */
+    /* A pointer for each rank, and a bit in each of the membership agreement's six sets. */
     cr_expect_leq(many_bytes - few_bytes, 1024 * 9.0, "%.0f against %.0f", many_bytes, few_bytes);
     cr_log_info("%.0f and %.0f bytes of heap, %zu of buffers, %lu messages, %d peers", few_bytes,
                 many_bytes, many.busiest.buffer_bytes, (unsigned long)many.busiest.messages,
                 many.busiest.peers);
 }
 
-Test(simulator, the_command_predicts_tries_and_explains_its_mistakes)
+Test(simulator, hearsay_simulate_predicts_injects_faults_and_explains_bad_flags)
 {
     const char *cases[][2] = {
         {"-n 8 --parameters 10M --bandwidth 1Gbit/s --latency 0 --step 80ms",

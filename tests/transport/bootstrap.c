@@ -1,4 +1,5 @@
-/* How ranks find each other, and what they say when they cannot, or do not agree. */
+/* Tests how real ranks find each other under each launcher (environment variables, Slurm, mpirun,
+ * torchrun), and the errors when a rank is missing or the ranks disagree. */
 #include "base/sockets.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
@@ -11,12 +12,13 @@ SUITE(bootstrap, SLOW, .init = enter_scratch);
 
 #define GOSSIP "algorithm.name=gossip "
 
-/* A step of Slurm job 7 on one node, so that rank 0 listens on loopback and leaves a card. */
+/* A step of Slurm job 7 on one node, so that rank 0 listens on loopback and writes an address file.
+ */
 #define SLURM_STEP                                                                                 \
     "HOME=$PWD/home SLURM_SUBMIT_DIR=$PWD SLURM_CLUSTER_NAME=lab SLURM_JOB_ID=7 "                  \
     "SLURM_STEP_NUM_NODES=1 HEARSAY_SET='" GOSSIP "' "
 
-/* The ranks of one run all have its number, and check that their mean is that. */
+/* The argument is the run's number. The mean of the numbers shows a rank of another run. */
 RANK_PROGRAM(connect_within_one_run)
 {
     hearsay_session *h = open_session("%s", "");
@@ -125,20 +127,20 @@ Test(bootstrap, every_rank_names_a_tensor_that_differs_and_both_sides)
     }
 }
 
-Test(bootstrap, ranks_that_disagree_on_who_they_are_say_so)
+Test(bootstrap, ranks_that_disagree_on_the_size_or_share_a_rank_get_an_error)
 {
     job sizes = {"connect_within_one_run", 3, GOSSIP};
     start_rank(&sizes, 0, "");
     start_rank(&sizes, 1, "HEARSAY_SIZE=2");
     expect_all_fail(&sizes, "status=-3", "there are 2 ranks", "rank 0 that there are 3");
 
-    job twins = {"connect_within_one_run", 3, GOSSIP};
-    for (int rank = 0; rank < twins.size; rank++)
-        start_rank(&twins, rank, rank == 2 ? "HEARSAY_RANK=1" : "");
-    expect_all_fail(&twins, "status=-3", "two processes claim to be rank 1", "");
+    job duplicates = {"connect_within_one_run", 3, GOSSIP};
+    for (int rank = 0; rank < duplicates.size; rank++)
+        start_rank(&duplicates, rank, rank == 2 ? "HEARSAY_RANK=1" : "");
+    expect_all_fail(&duplicates, "status=-3", "two processes claim to be rank 1", "");
 }
 
-Test(bootstrap, a_bad_environment_is_explained)
+Test(bootstrap, bad_launch_variables_are_explained)
 {
     const char *cases[][2] = {
         {"HEARSAY_RANK=4 HEARSAY_SIZE=4", "HEARSAY_RANK must be a whole number from 0 to 3"},
@@ -189,7 +191,7 @@ Test(bootstrap, two_launches_by_mpirun_from_one_folder_each_find_their_own_ranks
 }
 
 /* PyTorch is too large to install for this, so the variables are set as torchrun sets them. */
-Test(bootstrap, ranks_with_the_variables_of_torchrun_meet)
+Test(bootstrap, ranks_connect_with_the_variables_of_torchrun)
 {
     process ranks[4];
     for (int i = 0; i < 4; i++)
@@ -204,7 +206,7 @@ Test(bootstrap, ranks_with_the_variables_of_torchrun_meet)
     }
 }
 
-Test(bootstrap, eight_runs_from_one_folder_never_meet)
+Test(bootstrap, eight_runs_from_one_folder_never_connect_to_each_other)
 {
     mkdir("home", 0700);
     process all[12];
@@ -224,37 +226,37 @@ Test(bootstrap, eight_runs_from_one_folder_never_meet)
     cr_expect_str_eq(shell("find . -name '.hearsay*'").output, "");
 }
 
-Test(bootstrap, a_stale_or_half_written_card_does_no_harm)
+Test(bootstrap, a_stale_or_half_written_address_file_does_not_break_the_start)
 {
-    const char *card = ".hearsay-lab-7.0.0";
+    const char *address_file = ".hearsay-lab-7.0.0";
     process killed = start_task(0, 0, 2, "");
-    await_word(card);
+    await_word(address_file);
     struct stat facts;
-    cr_expect(stat(card, &facts) == 0 && (facts.st_mode & 0777) == 0600);
+    cr_expect(stat(address_file, &facts) == 0 && (facts.st_mode & 0777) == 0600);
     kill(killed.id, SIGKILL);
     await(&killed);
-    const char *whole = read_file(card);
+    const char *whole = read_file(address_file);
 
     for (int half = 0; half <= 1; half++) {
-        write_file(card, format("%.*s", (int)strlen(whole) - 20 * half, whole));
-        chmod(card, 0600);
-        process guest = start_task(0, 1, 2, "");
+        write_file(address_file, format("%.*s", (int)strlen(whole) - 20 * half, whole));
+        chmod(address_file, 0600);
+        process client = start_task(0, 1, 2, "");
         hs_sleep(0.4);
-        process host = finished(start_task(0, 0, 2, ""));
-        await(&guest);
-        expect_success(host);
-        expect_success(guest);
+        process server = finished(start_task(0, 0, 2, ""));
+        await(&client);
+        expect_success(server);
+        expect_success(client);
     }
 }
 
-Test(bootstrap, a_folder_that_is_not_shared_is_the_suspect)
+Test(bootstrap, a_missing_address_file_is_named_with_the_remedy)
 {
     process p = finished(start_task(0, 1, 2, "HEARSAY_SET='" GOSSIP "faults.start_timeout=0.3'"));
     expect_text(p.output, ".hearsay-lab-7.0.0 has not appeared");
     expect_text(p.output, "HEARSAY_RENDEZVOUS");
 }
 
-Test(bootstrap, a_rank_that_is_restarted_before_all_have_come_gets_in)
+Test(bootstrap, a_rank_restarted_during_the_rendezvous_is_admitted)
 {
     job j = {"connect_within_one_run", 3, GOSSIP};
     start_rank(&j, 0, "");
@@ -269,7 +271,7 @@ Test(bootstrap, a_rank_that_is_restarted_before_all_have_come_gets_in)
         expect_success(j.ranks[rank]);
 }
 
-Test(bootstrap, only_holders_of_the_token_get_in)
+Test(bootstrap, only_ranks_with_the_token_are_admitted)
 {
     job j = {"connect_within_one_run", 2, GOSSIP};
     start_rank(&j, 0, "");
@@ -278,18 +280,18 @@ Test(bootstrap, only_holders_of_the_token_get_in)
     cr_expect_eq(j.ranks[1].status, LIBRARY_ERROR);
     expect_text(j.ranks[1].output, "HEARSAY_TOKEN must be the same");
 
-    /* More silent and babbling callers than rank 0 has room for. */
+    /* More connections than rank 0 has room for, some silent and some sending junk. */
     const char *host = format("%.*s", (int)strcspn(j.address, ":"), j.address);
-    int callers[200], port = (int)number_after(j.address, ":");
-    for (size_t i = 0; i < HS_COUNT(callers); i++) {
-        callers[i] = hs_socket_connect(host, port, hs_now() + 10);
-        cr_assert_geq(callers[i], 0);
-        hs_socket_write(callers[i], (char[100]){1, 2, 3}, i % 100, 0);
+    int strangers[200], port = (int)number_after(j.address, ":");
+    for (size_t i = 0; i < HS_COUNT(strangers); i++) {
+        strangers[i] = hs_socket_connect(host, port, hs_now() + 10);
+        cr_assert_geq(strangers[i], 0);
+        hs_socket_write(strangers[i], (char[100]){1, 2, 3}, i % 100, 0);
     }
     start_rank(&j, 1, "");
     await_job(&j);
     expect_success(j.ranks[0]);
     expect_success(j.ranks[1]);
-    for (size_t i = 0; i < HS_COUNT(callers); i++)
-        close(callers[i]);
+    for (size_t i = 0; i < HS_COUNT(strangers); i++)
+        close(strangers[i]);
 }

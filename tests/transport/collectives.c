@@ -1,4 +1,5 @@
-/* Many ranks in one process, over a network that refuses, delays and reorders as a seed says. */
+/* Tests the transport's collectives and its control messages. Many ranks run in one process, over a
+ * mock transport that refuses, delays and reorders messages as a seed decides. */
 #include "base/memory.h"
 #include "base/random.h"
 #include "tests/support/suite.h"
@@ -10,32 +11,33 @@
 
 SUITE(transport_collectives, QUICK);
 
-enum { MOST = 12, ROOM = 2048, SHORT = 9000, LONGEST = 60000 };
+enum { MAX_RANKS = 12, CAPACITY = 2048, SHORT = 9000, LONGEST = 60000 };
 
 typedef struct {
-    hs_message *items[ROOM];
+    hs_message *items[CAPACITY];
     size_t count;
-} bag;
+} message_set;
 
 typedef struct {
     hs_transport transport;
     hs_control_plane *control;
     hs_stream *streams[2];
-    bag sends, receives, done;
+    message_set sends, receives, done;
     uint32_t vectors[2][LONGEST];
     int neighbours[2];
 } member;
 
-static member members[MOST];
+static member members[MAX_RANKS];
 static uint64_t seed, draws;
-static size_t unexpected, data_sent, data_across; /* that last, between ranks 2 and 3 or beyond */
+/* data_across counts the bytes between ranks 0 to 2 and the other ranks. */
+static size_t unexpected, data_sent, data_across;
 
 static size_t draw(size_t below)
 {
     return hs_random(seed, draws++) % below;
 }
 
-static hs_message *take(bag *b, size_t i)
+static hs_message *take(message_set *b, size_t i)
 {
     hs_message *request = b->items[i];
     b->items[i] = b->items[--b->count];
@@ -45,10 +47,10 @@ static hs_message *take(bag *b, size_t i)
 static hs_post_result post(hs_transport *transport, hs_message *request)
 {
     member *m = (member *)transport;
-    bag *b = request->sending ? &m->sends : &m->receives;
+    message_set *b = request->sending ? &m->sends : &m->receives;
     if (draw(5) == 0)
         return HS_BUSY;
-    if (b->count == (request->sending ? ROOM : transport->max_receives) ||
+    if (b->count == (request->sending ? CAPACITY : transport->max_receives) ||
         request->length > transport->max_message || (transport->needs_regions && !request->region))
         cr_assert_fail("a request breaks the transport's rules");
     b->items[b->count++] = request;
@@ -62,17 +64,17 @@ static void deliver_one(member *from)
     member *to = &members[send->peer];
     while (j < to->receives.count && to->receives.items[j]->tag != send->tag)
         j++;
-    bool is_note = send->tag >> 32 == HS_CHANNELS;
+    bool is_control = send->tag >> 32 == HS_CHANNELS;
     if (j == to->receives.count) {
-        unexpected += !is_note;
+        unexpected += !is_control;
         return;
     }
     hs_message *receive = take(&to->receives, j);
     if (receive->length < send->length)
         cr_assert_fail("a receive is too short");
     memcpy(receive->buffer, send->buffer, receive->length = send->length);
-    data_sent += is_note ? 0 : send->length;
-    data_across += !is_note && (from < members + 3) != (to < members + 3) ? send->length : 0;
+    data_sent += is_control ? 0 : send->length;
+    data_across += !is_control && (from < members + 3) != (to < members + 3) ? send->length : 0;
     to->done.items[to->done.count++] = receive;
     from->done.items[from->done.count++] = take(&from->sends, i);
 }
@@ -98,7 +100,7 @@ static hearsay_status register_memory(hs_transport *transport, hs_memory_region 
     return HEARSAY_OK;
 }
 
-/* Not commutative, so it tells any order from rank order. */
+/* Not commutative, so any order other than rank order gives another result. */
 static uint32_t combine(uint32_t sum, uint32_t part)
 {
     return sum * 31 + part;
@@ -115,7 +117,7 @@ static void reduce(const void *unused, hs_reduce_args f)
     }
 }
 
-static void fold_neighbours(void *vector, size_t first, size_t count, void *const *received)
+static void reduce_neighbours(void *vector, size_t first, size_t count, void *const *received)
 {
     reduce(NULL,
            (hs_reduce_args){(uint32_t *)vector + first, (const void *const *)received, 2, count});
@@ -126,24 +128,25 @@ static uint32_t initial(int rank, size_t e)
     return (uint32_t)hs_random((uint64_t)rank, e);
 }
 
-/* Or else the ranks may have commons, or room for only one receive on a lane. */
-static bool roomy;
+/* If false, the ranks may have shared pages, or room for only one receive on a stream. */
+static bool ample_receives;
 
 static void open_members(int size)
 {
-    static const char *const hosts[MOST];
+    static const char *const hosts[MAX_RANKS];
     static const hs_rank_map rank_map = {hosts};
     hs_transport transport = {.size = size,
                               .max_message = 1112 + draw(3000),
-                              .max_receives = roomy ? 80 : 38 + draw(draw(2) ? 13 : 300),
+                              .max_receives = ample_receives ? 80 : 38 + draw(draw(2) ? 13 : 300),
                               .grouped = draw(2),
                               .needs_regions = draw(2),
                               .post = post,
                               .poll = poll,
                               .now = now,
                               .register_memory = register_memory};
-    if (!roomy && draw(4) == 0)
-        transport.shared_pages = hs_map_pages((size_t)size * HS_SHARED_PAGES_BYTES, "the commons");
+    if (!ample_receives && draw(4) == 0)
+        transport.shared_pages =
+            hs_map_pages((size_t)size * HS_SHARED_PAGES_BYTES, "the shared pages");
     unexpected = data_sent = data_across = 0;
     for (member *m = members; m < members + size; m++, transport.rank++) {
         *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
@@ -195,7 +198,7 @@ static void begin(task t, int stream, int size)
                            .reduces_incrementally = true,
                            .no_contribution = rank == t.no_contribution};
         if (t.type == HS_NEIGHBOUR_EXCHANGE) {
-            c.merge = fold_neighbours;
+            c.merge = reduce_neighbours;
             c.senders = c.receivers = m->neighbours;
             c.degree = c.receiver_count = c.greatest_degree = 2;
         }
@@ -205,7 +208,7 @@ static void begin(task t, int stream, int size)
     }
 }
 
-static void run_out(int size)
+static void run_to_completion(int size)
 {
     for (int rank = 0, steps = 0; rank < size; steps++) {
         step(&members[draw((size_t)size)]);
@@ -235,10 +238,10 @@ static bool is_right(task t, int stream, int size)
     return true;
 }
 
-Test(transport_collectives, two_at_once_are_right_and_no_data_is_ever_unexpected)
+Test(transport_collectives, two_concurrent_collectives_are_correct_and_no_data_arrives_unexpected)
 {
     for (seed = 0; seed < 60; seed++) {
-        int size = 2 + (int)draw(MOST - 1);
+        int size = 2 + (int)draw(MAX_RANKS - 1);
         open_members(size);
         for (int again = 0; again < 3; again++) {
             task tasks[2];
@@ -248,7 +251,7 @@ Test(transport_collectives, two_at_once_are_right_and_no_data_is_ever_unexpected
                                        (int)draw((size_t)size + 1) - 1};
                 begin(tasks[stream], stream, size);
             }
-            run_out(size);
+            run_to_completion(size);
             cr_assert(is_right(tasks[0], 0, size) && is_right(tasks[1], 1, size), "seed %d",
                       (int)seed);
         }
@@ -257,19 +260,19 @@ Test(transport_collectives, two_at_once_are_right_and_no_data_is_ever_unexpected
     }
 }
 
-Test(transport_collectives, an_all_reduce_moves_the_least_that_is_possible)
+Test(transport_collectives, an_allreduce_sends_the_minimum_number_of_bytes)
 {
-    roomy = true;
+    ample_receives = true;
     open_members(5);
     begin((task){HS_ALLREDUCE, SHORT, -1}, 0, 5);
-    run_out(5);
+    run_to_completion(5);
     cr_expect_eq(data_sent, sizeof(uint32_t) * SHORT * 2 * (5 - 1));
     close_members(5);
 }
 
 Test(transport_collectives, between_two_hosts_of_three_ranks_data_crosses_once_each_way)
 {
-    roomy = true;
+    ample_receives = true;
     for (int no_contribution = -1; no_contribution < 6; no_contribution++) {
         open_members(6);
         for (int rank = 0; rank < 6; rank++)
@@ -277,37 +280,37 @@ Test(transport_collectives, between_two_hosts_of_three_ranks_data_crosses_once_e
         task tasks[] = {{HS_ALLREDUCE, LONGEST, no_contribution}, {HS_BROADCAST, LONGEST}};
         for (int stream = 0; stream < 2; stream++)
             begin(tasks[stream], stream, 6);
-        run_out(6);
+        run_to_completion(6);
         cr_expect(is_right(tasks[0], 0, 6) && is_right(tasks[1], 1, 6));
         cr_expect_float_eq((double)data_across / sizeof(uint32_t[LONGEST]), 2 + 1, 0.01);
         close_members(6);
     }
 }
 
-Test(transport_collectives, a_verdict_reaches_all_around_a_dead_rank)
+Test(transport_collectives, a_failure_reaches_all_live_ranks_around_a_dead_one)
 {
-    for (seed = 0; seed < MOST; seed++) {
+    for (seed = 0; seed < MAX_RANKS; seed++) {
         member *dead = &members[seed];
-        open_members(MOST);
-        hs_control_plane_fail(members[(seed + 1) % MOST].control, HEARSAY_ERROR_PEER, (int)seed,
-                              "dead");
+        open_members(MAX_RANKS);
+        hs_control_plane_fail(members[(seed + 1) % MAX_RANKS].control, HEARSAY_ERROR_PEER,
+                              (int)seed, "dead");
         for (int i = 0; i < 20000; i++) {
-            member *m = &members[draw(MOST)];
+            member *m = &members[draw(MAX_RANKS)];
             if (m != dead)
                 step(m);
         }
-        for (const member *m = members; m < members + MOST; m++) {
+        for (const member *m = members; m < members + MAX_RANKS; m++) {
             const hs_failure *failure = hs_control_plane_failure(m->control);
             cr_assert(m == dead || (failure && strcmp(failure->cause, "dead") == 0 &&
                                     hs_control_plane_failure_is_shared(m->control)));
         }
-        close_members(MOST);
+        close_members(MAX_RANKS);
     }
 }
 
-Test(transport_collectives, a_note_without_the_secret_is_ignored)
+Test(transport_collectives, a_control_message_without_the_secret_is_ignored)
 {
-    static const char *const hosts[MOST];
+    static const char *const hosts[MAX_RANKS];
     static const hs_rank_map rank_map = {hosts};
     open_members(2);
     hs_control_plane_close(members[1].control);

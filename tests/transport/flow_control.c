@@ -1,4 +1,5 @@
-/* Who makes the first contact, on a transport that only records what is posted. */
+/* Tests which of two ranks sends first on a provider where simultaneous connects fail. The
+ * transport is a mock that only records what is posted. */
 #include "transport/flow_control.h"
 #include "tests/support/suite.h"
 
@@ -12,13 +13,13 @@ typedef struct {
     hs_transport transport;
     hs_flow_control *flow_control;
     double clock;
-    hs_message *inbox, *arrived, *sent[RANKS];
+    hs_message *posted_receive, *arrived, *sent[RANKS];
 } recorder;
 
 static hs_post_result post(hs_transport *transport, hs_message *request)
 {
     recorder *r = (recorder *)transport;
-    *(request->sending ? &r->sent[request->peer] : &r->inbox) = request;
+    *(request->sending ? &r->sent[request->peer] : &r->posted_receive) = request;
     return HS_POSTED;
 }
 
@@ -60,20 +61,20 @@ static bool notifies(recorder *r, int peer)
     return r->sent[peer] != NULL;
 }
 
-Test(flow_control, where_dials_clash_the_higher_rank_waits_for_a_while)
+Test(flow_control, the_higher_rank_delays_its_first_message_if_simultaneous_connects_fail)
 {
-    for (int clash = 0; clash < 2; clash++) {
+    for (int connects_clash = 0; connects_clash < 2; connects_clash++) {
         recorder r;
-        open_rank(&r, OWN, clash);
+        open_rank(&r, OWN, connects_clash);
         cr_expect(notifies(&r, HIGHER));
-        cr_expect_eq(notifies(&r, LOWER), !clash);
+        cr_expect_eq(notifies(&r, LOWER), !connects_clash);
         r.clock += 0.3;
         cr_expect(notifies(&r, LOWER));
         hs_flow_control_close(r.flow_control);
     }
 }
 
-Test(flow_control, a_lower_rank_with_data_dials_and_is_answered_at_once)
+Test(flow_control, a_lower_rank_with_data_connects_first_and_is_answered_at_once)
 {
     recorder own, lower;
     open_rank(&own, OWN, true);
@@ -82,12 +83,12 @@ Test(flow_control, a_lower_rank_with_data_dials_and_is_answered_at_once)
     hs_message data = {.sending = true, .peer = OWN};
     hs_flow_control_submit(lower.flow_control, &data, 0);
     hs_flow_control_flush(lower.flow_control);
-    const hs_message *note = lower.sent[OWN];
-    cr_assert(note && note != &data);
+    const hs_message *control_message = lower.sent[OWN];
+    cr_assert(control_message && control_message != &data);
 
-    own.arrived = own.inbox;
-    own.arrived->length = note->length;
-    memcpy(own.arrived->buffer, note->buffer, note->length);
+    own.arrived = own.posted_receive;
+    own.arrived->length = control_message->length;
+    memcpy(own.arrived->buffer, control_message->buffer, control_message->length);
     hs_flow_control_poll(own.flow_control);
     cr_expect(notifies(&own, LOWER));
     hs_flow_control_close(own.flow_control);

@@ -1,4 +1,5 @@
-/* One configuration gives the same bits on every provider, and on every path of a real fabric. */
+/* Tests libfabric's providers with real ranks: how one is selected, and that an experiment gives
+ * the same bits on each, also when HEARSAY_TEST_FABRIC forces the modes that real fabrics have. */
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
@@ -7,8 +8,8 @@
 
 SUITE(providers, SLOW, .init = enter_scratch);
 
-/* The argument is a size, at which a vector has more stripes than a lane has room for; and the
- * first setting and the step from one to the next. */
+/* The argument has three numbers: the model's size, the first row of the table of settings, and the
+ * stride between rows. A large model has more chunks than a stream holds at once. */
 RANK_PROGRAM(hash_every_algorithm)
 {
     char *rest;
@@ -41,27 +42,27 @@ static void expect_same_bits(job a, job b)
     }
 }
 
-Test(providers, give_the_same_bits)
+Test(providers, every_provider_gives_the_same_bits)
 {
     job first = hashes(PROVIDERS[0], "", "1000003 1 3");
     for (size_t i = 1; i < HS_COUNT(PROVIDERS); i++)
         expect_same_bits(first, hashes(PROVIDERS[i], "", "1000003 1 3"));
 }
 
-Test(providers, each_demand_of_a_real_fabric_changes_no_bit)
+Test(providers, each_forced_fabric_mode_changes_no_bit)
 {
-    const char *demands[] = {"mr_local", "mr_endpoint",    "mr_local,mr_basic",
-                             "context",  "small_messages", "few_receives",
-                             "no_sleep", "busy",           "reorder"};
+    const char *modes[] = {"mr_local", "mr_endpoint",    "mr_local,mr_basic",
+                           "context",  "small_messages", "few_receives",
+                           "no_sleep", "busy",           "reorder"};
     for (size_t first = 0; first < 3; first++) {
         const char *third = format("20011 %zu 3", first);
         job plain = hashes("net", "", third);
-        for (size_t i = first; i < HS_COUNT(demands); i += 3)
-            expect_same_bits(plain, hashes("net", demands[i], third));
+        for (size_t i = first; i < HS_COUNT(modes); i += 3)
+            expect_same_bits(plain, hashes("net", modes[i], third));
     }
 }
 
-Test(providers, all_demands_together_change_no_bit)
+Test(providers, all_forced_fabric_modes_together_change_no_bit)
 {
     job plain = hashes("net", "", "20011 0 1");
     for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++)
@@ -79,13 +80,13 @@ RANK_PROGRAM(train_briefly)
     close_toy(&t);
 }
 
-Test(providers, auto_takes_shared_memory_on_one_host)
+Test(providers, auto_selects_shared_memory_on_one_host)
 {
     job j = run_job((job){"train_briefly", 2, "algorithm.name=gossip"});
     expect_text(j.ranks[0].output, "2 ranks connected by provider shm");
 }
 
-Test(providers, auto_takes_one_that_every_rank_has)
+Test(providers, auto_selects_a_provider_that_every_rank_has)
 {
     job j = {"train_briefly", 3, "algorithm.name=gossip"};
     for (int rank = 0; rank < j.size; rank++)
@@ -95,7 +96,7 @@ Test(providers, auto_takes_one_that_every_rank_has)
     expect_text(j.ranks[0].output, "interface lo");
 }
 
-Test(providers, one_that_does_not_exist_is_an_error_that_lists_those_that_do)
+Test(providers, an_unknown_provider_or_interface_is_an_error_that_lists_the_known_ones)
 {
     const char *cases[][3] = {
         {"transport.provider=carrier_pigeon", "no provider 'carrier_pigeon'", "shm"},
@@ -117,7 +118,7 @@ Test(providers, one_that_does_not_exist_is_an_error_that_lists_those_that_do)
     }
 }
 
-/* The first thing that the two ranks do with their model's size is to send it to each other. */
+/* At each size, the first round makes both ranks send their whole model to each other at once. */
 RANK_PROGRAM(swap_at_each_size)
 {
     const size_t piece = (256 << 10) / sizeof(float);

@@ -1,4 +1,5 @@
-/* What protects a rank from the bytes that it is sent. */
+/* Unit tests of two things that protect a rank from its peers: SipHash, which authenticates
+ * messages, and the try-locks in front of the shm provider's spin locks. */
 #include "base/random.h"
 #include "base/siphash.h"
 #include "tests/support/suite.h"
@@ -15,7 +16,7 @@ Test(siphash_and_locks, siphash_gives_the_papers_example)
     cr_expect_eq(hs_siphash(key, message, sizeof message), 0xa129ca6149be45e5);
 }
 
-Test(siphash_and_locks, a_gate_is_never_waited_for_and_names_its_holder)
+Test(siphash_and_locks, an_shm_lock_never_blocks_and_names_its_holder)
 {
     hs_shm_locks *first, *second;
     uint64_t job = hs_random((uint64_t)getpid(), 0);

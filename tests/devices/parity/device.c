@@ -1,4 +1,4 @@
-/* A device's memory, and a GPU's bridge to the host. */
+/* Tests a device's memory operations, and a GPU's asynchronous copies to and from the host. */
 #include "tests/devices/parity/support.h"
 
 #include "gpu/gpu.h"
@@ -22,7 +22,7 @@ KERNEL_TEST(kernels_device, memory_is_zeroed_even_when_reused)
     CHECK(device->wait(device) == HEARSAY_OK);
 }
 
-KERNEL_TEST(kernels_device, copies_and_clears_within_the_device)
+KERNEL_TEST(kernels_device, copy_and_clear_change_only_their_range)
 {
     float *values = kernel_random_floats(1, 100);
     kernel_buffer from = kernel_input(device, values, 399, 1);
@@ -53,7 +53,7 @@ KERNEL_TEST(kernels_device, empty_work_does_nothing)
     kernel_release(out, "an empty vector");
 }
 
-GPU_TEST(kernels_device, outlives_running_out_of_memory)
+GPU_TEST(kernels_device, the_gpu_stays_usable_after_running_out_of_memory)
 {
     CHECK(!device->allocate(device, (size_t)1 << 50, "the elephant"));
     CHECK(strstr(hearsay_last_error(), "out of memory on GPU 0"));
@@ -62,7 +62,7 @@ GPU_TEST(kernels_device, outlives_running_out_of_memory)
     kernel_release(kernel_output(device, NULL, 8, 0), "a later buffer");
 }
 
-GPU_TEST(kernels_device, knows_its_memory)
+GPU_TEST(kernels_device, gpu_pointers_and_allocation_bounds_are_recognised)
 {
     kernel_buffer buffer = kernel_output(device, NULL, 8, 3);
     CHECK(hs_gpu_of(buffer.data) == 0 && hs_gpu_of(&buffer) == -1 && hs_gpu_of(NULL) == -1);
@@ -83,13 +83,13 @@ GPU_TEST(kernels_device, a_gpu_that_is_not_there_does_not_open)
     }
 }
 
-static void await_mark(hs_device *device, hs_event *event)
+static void await_event(hs_device *device, hs_event *event)
 {
     for (bool complete = false; !complete;)
         CHECK(device->copy_engine->poll(device, event, &complete) == HEARSAY_OK);
 }
 
-GPU_TEST(kernels_device, a_copy_over_the_bridge_waits_for_earlier_kernels)
+GPU_TEST(kernels_device, an_async_copy_waits_for_earlier_kernels)
 {
     enum { COUNT = 50000, BYTES = COUNT * sizeof(float) };
     const hs_copy_engine *copy_engine = device->copy_engine;
@@ -103,10 +103,10 @@ GPU_TEST(kernels_device, a_copy_over_the_bridge_waits_for_earlier_kernels)
 
     device->mix(device, &(hearsay_mix){y.data, .b = 2, .q = x.data}, 1, COUNT);
     copy_engine->download(device, pages, y.data, BYTES, event);
-    await_mark(device, event);
+    await_event(device, event);
     device->mix(device, &(hearsay_mix){y.data, .b = 1, .q = x.data}, 1, COUNT);
     copy_engine->upload(device, x.data, pages, BYTES, event);
-    await_mark(device, event);
+    await_event(device, event);
 
     hs_bytes_copied after = copy_engine->bytes_copied(device);
     CHECK(after.down - before.down == BYTES && after.up - before.up == BYTES);

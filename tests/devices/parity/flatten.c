@@ -1,4 +1,5 @@
-/* Flattening and back, against conversions worked out from the formats' definitions. */
+/* Tests flatten and unflatten on every device, against conversions derived from the definitions of
+ * the 16-bit formats. */
 #include "tests/devices/parity/support.h"
 
 #include <float.h>
@@ -15,7 +16,7 @@ static unsigned infinity_of(hearsay_type type)
     return type == HEARSAY_FLOAT16 ? 0x7c00 : 0x7f80;
 }
 
-/* Infinity's pattern gives the next power of two, which is where rounding takes it to be. */
+/* The magnitude of a bit pattern. Infinity gives the next power of two, as rounding treats it. */
 static double size_of(unsigned pattern, hearsay_type type)
 {
     int digits = type == HEARSAY_FLOAT16 ? 10 : 7, bias = type == HEARSAY_FLOAT16 ? 15 : 127;
@@ -39,7 +40,7 @@ static kernel_buffer upload_table(hs_device *device, const hs_segment *table, si
     return kernel_input(device, table, n * sizeof *table, 0);
 }
 
-KERNEL_TEST(kernels_flatten, widens_every_pattern)
+KERNEL_TEST(kernels_flatten, flatten_widens_every_16_bit_pattern)
 {
     uint16_t *patterns = kernel_host_memory(PATTERNS, sizeof *patterns);
     float *expected = kernel_host_memory(PATTERNS, sizeof *expected);
@@ -97,7 +98,7 @@ static roundings list_roundings(hearsay_type type)
     return r;
 }
 
-KERNEL_TEST(kernels_flatten, narrows_every_value_and_tie)
+KERNEL_TEST(kernels_flatten, unflatten_rounds_every_value_and_tie_to_nearest_even)
 {
     for (size_t t = 0; t < HS_COUNT(halves); t++) {
         kernel_case("type %d", halves[t]);
@@ -178,7 +179,7 @@ static void check_round_trip(hs_device *device, const shape *shapes, size_t n, s
     free(expected);
 }
 
-KERNEL_TEST(kernels_flatten, one_tensor_of_every_size)
+KERNEL_TEST(kernels_flatten, one_tensor_round_trips_at_every_size)
 {
     for (size_t i = 0; i < kernel_size_count; i++)
         for (int type = 0; type < 3; type++) {
@@ -189,7 +190,7 @@ KERNEL_TEST(kernels_flatten, one_tensor_of_every_size)
         }
 }
 
-KERNEL_TEST(kernels_flatten, tensors_at_every_alignment)
+KERNEL_TEST(kernels_flatten, tensors_round_trip_at_every_alignment)
 {
     for (size_t shift = 0; shift < 16; shift++)
         for (size_t flat_shift = 0; flat_shift < 16; flat_shift += sizeof(float))
@@ -200,7 +201,7 @@ KERNEL_TEST(kernels_flatten, tensors_at_every_alignment)
             }
 }
 
-KERNEL_TEST(kernels_flatten, thousands_of_mixed_tensors)
+KERNEL_TEST(kernels_flatten, thousands_of_mixed_tensors_round_trip)
 {
     enum { TENSORS = 2000 };
     shape *shapes = kernel_host_memory(TENSORS, sizeof *shapes);

@@ -1,5 +1,6 @@
-/* Vectors too long for a float's or an int's indices. They start as the device's zeroed memory, and
- * only a few entries are set or read, so that the host's untouched pages cost nothing. */
+/* Tests the kernels on vectors whose indices fit no float or no int. The vectors start as the
+ * device's zeroed memory, and only a few entries are set or read, so that the host's untouched
+ * pages cost nothing. */
 #include "tests/devices/parity/support.h"
 
 SUITE(kernels_long_vectors, SLOW);
@@ -33,7 +34,7 @@ static bool is(hs_device *device, const float *entry, float value)
     return holds(device, entry, &value, sizeof value);
 }
 
-/* The top two of a vector with one non-zero are the zero at index 0, and that one. */
+/* The top two of a vector with one non-zero entry are that entry and the zero at index 0. */
 static void check_lone_entry(hs_device *device, size_t count, size_t index)
 {
     size_t bounds = hs_blocks(count) + 1;
@@ -62,7 +63,7 @@ static void check_lone_entry(hs_device *device, size_t count, size_t index)
     device->release(device, sum);
 }
 
-KERNEL_TEST(kernels_long_vectors, an_index_that_no_float_holds)
+KERNEL_TEST(kernels_long_vectors, topk_keeps_an_index_that_no_float_holds)
 {
     check_lone_entry(device, 16777217 + 10, 16777217);
 }
@@ -124,7 +125,7 @@ static void check_flatten(hs_device *device, size_t count, bool back)
     device->release(device, halves);
 }
 
-KERNEL_TEST(kernels_long_vectors, more_than_2_to_the_31_entries)
+KERNEL_TEST(kernels_long_vectors, kernels_handle_more_than_2_to_the_31_entries)
 {
     const char *wanted = getenv("HEARSAY_TEST_HUGE");
     if (!wanted || strcmp(wanted, "1") != 0)

@@ -1,4 +1,5 @@
-/* Products with a thin factor, Gram-Schmidt and outer products. */
+/* Tests the low-rank kernels on every device against plain loops: products with a thin factor,
+ * Gram-Schmidt and outer products. */
 #include "tests/devices/parity/support.h"
 
 #include <math.h>
@@ -54,7 +55,7 @@ static void check_product(hs_device *device, const size_t shape[3], bool transpo
     free(out);
 }
 
-KERNEL_TEST(kernels_lowrank, products_are_right_but_for_rounding)
+KERNEL_TEST(kernels_lowrank, products_match_float64_within_rounding)
 {
     hearsay_status status = device->open_blas(device);
 #ifdef WITHOUT_CRITERION
@@ -102,12 +103,12 @@ KERNEL_TEST(kernels_lowrank, an_outer_product_adds_its_terms_in_order)
 /* ---- Gram-Schmidt ---- */
 
 enum { RANK = 3 };
-typedef enum { GENERAL, ZERO, REPEATED, NEARLY_REPEATED, VAST, TINY, AWKWARD, KINDS } kind;
+typedef enum { GENERAL, ZERO, REPEATED, NEARLY_REPEATED, HUGE_VALUES, TINY, SPECIAL, KINDS } kind;
 
 static float *columns_of(kind k, size_t length)
 {
-    float *f = (k == AWKWARD ? kernel_special_floats : kernel_random_floats)(k, RANK * length);
-    for (size_t i = 0; k != AWKWARD && i < RANK * length; i++) {
+    float *f = (k == SPECIAL ? kernel_special_floats : kernel_random_floats)(k, RANK * length);
+    for (size_t i = 0; k != SPECIAL && i < RANK * length; i++) {
         float noise = hs_random_signed(k, i), first = hs_random_signed(k, i % length);
         f[i] = (float[]){f[i], 0, first, first + 1e-4F * noise, 1e37F * noise, 1e-42F * noise}[k];
     }
@@ -122,7 +123,8 @@ static double dot(const float *a, const float *b, size_t length)
     return sum;
 }
 
-/* Each column that was given lies in the span of the new ones up to its own. */
+/* Requires an orthonormal basis and, if `spans`, that given column j lies in the span of the
+ * basis's columns 0 to j. */
 static void check_basis(const float *basis, const float *given, size_t length, bool spans)
 {
     for (size_t j = 0; j < RANK; j++) {
@@ -136,7 +138,7 @@ static void check_basis(const float *basis, const float *given, size_t length, b
     }
 }
 
-KERNEL_TEST(kernels_lowrank, any_columns_come_out_orthonormal_with_the_plain_bits)
+KERNEL_TEST(kernels_lowrank, any_columns_become_orthonormal_with_the_scalar_kernels_bits)
 {
     const size_t lengths[KINDS] = {257, RANK, 255, 1000, 33, 256, 513};
     kernel_buffer buffers[KINDS];

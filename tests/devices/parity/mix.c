@@ -1,11 +1,12 @@
-/* Mixing, against one whole mix after another. */
+/* Tests the mix kernel on every device. A list of mixes must give the bits of applying each mix to
+ * the whole vector in turn. */
 #include "tests/devices/parity/support.h"
 
 SUITE(kernels_mix, QUICK);
 
 enum { VECTORS = 4, NONE = -1 };
 
-/* A mix whose operands are numbers of vectors. */
+/* A mix whose operands are indices of the test's vectors. */
 typedef struct {
     int out;
     float a;
@@ -53,7 +54,7 @@ static void check(hs_device *device, const step *steps, int n, size_t count, uns
         apply(s, expected, count);
     }
     device->mix(device, mixes, n, count);
-    memset(mixes, 0, sizeof mixes); /* the array is the caller's again at once */
+    memset(mixes, 0, sizeof mixes); /* the caller may reuse the array at once */
     for (unsigned i = 0; i < VECTORS; i++) {
         kernel_expect_floats(v[i], expected[i], "a vector");
         free(expected[i]);
@@ -68,7 +69,7 @@ static const step chain[HS_MAX_MIXES] = {
     {3, 1.5F, 2, -0.01F, 0, 3}, {2, 0.2F, 3, 0.8F, 1, 0},
 };
 
-KERNEL_TEST(kernels_mix, every_size)
+KERNEL_TEST(kernels_mix, mixes_match_the_reference_at_every_size)
 {
     for (size_t i = 0; i < kernel_size_count; i++) {
         kernel_case("%zu entries", kernel_sizes[i]);
@@ -77,7 +78,7 @@ KERNEL_TEST(kernels_mix, every_size)
     }
 }
 
-KERNEL_TEST(kernels_mix, every_alignment)
+KERNEL_TEST(kernels_mix, mixes_match_the_reference_at_every_alignment)
 {
     for (unsigned shifts = 0; shifts <= 03333; shifts++) {
         if (shifts & 04444)
@@ -92,7 +93,7 @@ KERNEL_TEST(kernels_mix, every_alignment)
         }
 }
 
-KERNEL_TEST(kernels_mix, every_absent_or_aliased_operand)
+KERNEL_TEST(kernels_mix, any_operand_may_be_absent_or_aliased)
 {
     for (int p = NONE; p < 2; p++)
         for (int q = 0; q < 3; q++)
@@ -102,7 +103,7 @@ KERNEL_TEST(kernels_mix, every_absent_or_aliased_operand)
             }
 }
 
-KERNEL_TEST(kernels_mix, each_mix_sees_those_before_it)
+KERNEL_TEST(kernels_mix, each_mix_sees_the_results_of_earlier_mixes)
 {
     for (int n = 1; n <= HS_MAX_MIXES; n++) {
         kernel_case("%d mixes", n);

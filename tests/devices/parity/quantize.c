@@ -1,5 +1,5 @@
-/* Narrow codings, against their definitions. tests/devices/parity/flatten.c holds hs_narrow to its
- * own. */
+/* Tests encoding and decoding bf16, fp16 and int8 on every device, against their definitions. The
+ * reference uses hs_narrow, which flatten.c checks. */
 #include "tests/devices/parity/support.h"
 
 SUITE(kernels_quantize, SLOW);
@@ -24,7 +24,7 @@ static float *round_all(hs_quantization quantization, const float *values, size_
     return rounded;
 }
 
-/* Encodes x twice: plainly, and against a base with feedback. Then decodes both. Frees x. */
+/* Encodes x twice, by itself and against a base with error feedback, and decodes both. Frees x. */
 static void check(hs_device *device, hs_quantization quantization, float *x, size_t count,
                   size_t shift)
 {
@@ -55,40 +55,42 @@ static void check(hs_device *device, hs_quantization quantization, float *x, siz
     kernel_expect_floats(d_lost, lost, "the residual");
     kernel_expect_floats(d_base, base, "the weighted difference");
     kernel_expect_bytes(d_x, x, "x");
-    kernel_release(q, "the packets");
-    kernel_release(r, "the packets");
+    kernel_release(q, "the blocks");
+    kernel_release(r, "the blocks");
     float *all[] = {x, base, lost, plain, fed};
     for (size_t i = 0; i < HS_COUNT(all); i++)
         free(all[i]);
 }
 
-KERNEL_TEST(kernels_quantize, every_size)
+KERNEL_TEST(kernels_quantize, quantization_matches_the_reference_at_every_size)
 {
     for (size_t i = 0; i < kernel_size_count; i++) {
         size_t count = kernel_sizes[i];
         for (hs_quantization quantization = HS_AS_BF16; quantization <= HS_AS_INT8;
              quantization++) {
-            kernel_case("%zu entries in coding %d", count, quantization);
+            kernel_case("%zu entries in format %d", count, quantization);
             check(device, quantization, kernel_random_floats(count, count), count, 0);
         }
     }
 }
 
-KERNEL_TEST(kernels_quantize, awkward_values_at_every_alignment)
+KERNEL_TEST(kernels_quantize, special_values_match_the_reference_at_every_alignment)
 {
     enum { COUNT = 6 * HS_QUANT_BLOCK + 5 };
     for (hs_quantization quantization = HS_AS_BF16; quantization <= HS_AS_INT8; quantization++)
         for (size_t shift = 0; shift < 32; shift += sizeof(float)) {
-            kernel_case("coding %d, shifted by %zu", quantization, shift);
+            kernel_case("format %d, shifted by %zu", quantization, shift);
             float *x = kernel_special_floats(shift, COUNT);
             for (uint32_t i = 0; i < HS_QUANT_BLOCK; i++) {
                 float sign = i % 2 ? -1 : 1;
                 x[i] = 0;
-                x[HS_QUANT_BLOCK + i] = sign * hs_from_bits(63 + i);     /* a scale of one unit */
-                x[2 * HS_QUANT_BLOCK + i] = sign * hs_from_bits(i % 50); /* or of none */
+                /* The scale is the least subnormal. */
+                x[HS_QUANT_BLOCK + i] = sign * hs_from_bits(63 + i);
+                /* The scale rounds to 0. */
+                x[2 * HS_QUANT_BLOCK + i] = sign * hs_from_bits(i % 50);
                 x[3 * HS_QUANT_BLOCK + i] = i ? sign * ((float)i - 0.5F) : 127; /* ties in int8 */
                 x[4 * HS_QUANT_BLOCK + i] =
-                    sign * hs_from_bits(0x3f800000U + (i << 12)); /* in the others */
+                    sign * hs_from_bits(0x3f800000U + (i << 12)); /* ties in bf16 and fp16 */
             }
             check(device, quantization, x, COUNT, shift);
         }

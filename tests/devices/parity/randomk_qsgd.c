@@ -1,4 +1,5 @@
-/* Random-k, QSGD, sums in doubles, dropping and clearing, against their definitions. */
+/* Tests random-k, QSGD, norms, moments, thresholding and sparse clearing on every device, against
+ * their definitions. */
 #include "tests/devices/parity/support.h"
 
 #include <math.h>
@@ -33,7 +34,7 @@ static void expect_sum(vectors v)
     free(v.sum);
 }
 
-KERNEL_TEST(kernels_randomk_qsgd, random_k_takes_one_entry_from_each_stretch)
+KERNEL_TEST(kernels_randomk_qsgd, random_k_takes_one_entry_from_each_of_k_ranges)
 {
     for (size_t n = 0; n < kernel_size_count; n++) {
         size_t count = kernel_sizes[n], k = hs_max(1, count * (n % 4 + 1) / 4 - n % 2), end = 0;
@@ -103,7 +104,7 @@ static void check_levels(hs_device *device, size_t count, uint32_t levels, uint3
     free(codes);
 }
 
-KERNEL_TEST(kernels_randomk_qsgd, qsgd_rounds_at_every_width)
+KERNEL_TEST(kernels_randomk_qsgd, qsgd_matches_the_reference_at_every_code_width)
 {
     static const uint32_t widths[][2] = {{1, 2},   {2, 4},    {7, 4},     {8, 8},
                                          {127, 8}, {128, 16}, {32767, 16}};
@@ -130,7 +131,7 @@ KERNEL_TEST(kernels_randomk_qsgd, a_norm_needs_no_base_and_does_not_overflow_on_
 }
 
 /* Small whole numbers, so that every order of summing gives the same. */
-KERNEL_TEST(kernels_randomk_qsgd, a_tally_sums_moments_or_a_tail_and_the_rest_can_be_dropped)
+KERNEL_TEST(kernels_randomk_qsgd, moments_sum_all_entries_or_a_tail_and_drop_small_keeps_the_tail)
 {
     for (size_t n = 0; n < kernel_size_count; n++) {
         size_t count = kernel_sizes[n];
@@ -159,7 +160,7 @@ KERNEL_TEST(kernels_randomk_qsgd, a_tally_sums_moments_or_a_tail_and_the_rest_ca
     }
 }
 
-KERNEL_TEST(kernels_randomk_qsgd, clearing_zeroes_a_sparse_vectors_places_alone)
+KERNEL_TEST(kernels_randomk_qsgd, clear_sparse_zeroes_only_the_listed_indices)
 {
     const uint64_t starts[] = {0, 2, 2, 3};
     const uint16_t offsets[] = {0, 65535, 4};

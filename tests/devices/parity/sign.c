@@ -1,4 +1,5 @@
-/* Sign compression, against the order of summation that the device table documents. */
+/* Tests sign compression on every device, to the bit, against the order of summation that
+ * base/device.h documents. */
 #include "tests/devices/parity/support.h"
 
 #include <math.h>
@@ -74,7 +75,7 @@ static float *zeros(size_t count)
     return kernel_host_memory(count, sizeof(float));
 }
 
-KERNEL_TEST(kernels_sign, every_size)
+KERNEL_TEST(kernels_sign, signs_and_scale_match_the_reference_at_every_size)
 {
     const size_t all_totals = (size_t)HS_NORM_RUN * HS_NORM_TOTALS;
     for (size_t i = 0; i < kernel_size_count; i++)
@@ -84,7 +85,7 @@ KERNEL_TEST(kernels_sign, every_size)
 }
 
 /* Short vectors also show the order of the float lanes, which a long one averages away. */
-KERNEL_TEST(kernels_sign, every_alignment)
+KERNEL_TEST(kernels_sign, signs_and_scale_match_the_reference_at_every_alignment)
 {
     for (size_t x_shift = 0; x_shift < 8; x_shift++)
         for (size_t base_shift = 0; base_shift < 8; base_shift++) {

@@ -1,4 +1,5 @@
-/* Checking a sparse vector that a peer has sent. */
+/* Tests, on every device, the validation of a sparse vector from a peer and the packing of its
+ * offsets. */
 #include "tests/devices/parity/support.h"
 
 SUITE(kernels_sparse, QUICK);
@@ -10,7 +11,7 @@ typedef struct {
     uint16_t offsets[K];
 } indices;
 
-static bool is_sound(const indices *m)
+static bool is_valid(const indices *m)
 {
     size_t entry = 0, least = 0;
     for (size_t block = 0; block < BLOCKS; block++) {
@@ -26,17 +27,17 @@ static bool is_sound(const indices *m)
     return m->starts[BLOCKS] == K && entry == K;
 }
 
-/* What is found sound is also decoded, between guard zones. */
+/* Returns whether the indices are damaged. Valid ones are also decoded, between guard zones. */
 static bool check(hs_device *device, const indices *m)
 {
-    uint32_t damaged = !is_sound(m);
+    uint32_t damaged = !is_valid(m);
     kernel_buffer starts = kernel_input(device, m->starts, sizeof m->starts, 0);
     kernel_buffer offsets = kernel_input(device, m->offsets, sizeof m->offsets, 0);
     kernel_buffer values = kernel_input(device, NULL, K * sizeof(float), 0);
-    kernel_buffer failure = kernel_output(device, &(uint32_t){0}, sizeof damaged, 0);
+    kernel_buffer flag = kernel_output(device, &(uint32_t){0}, sizeof damaged, 0);
     hs_sparse q = {starts.data, values.data, offsets.data};
-    device->check_sparse(device, q, K, COUNT, failure.data);
-    kernel_expect_bytes(failure, &damaged, "the verdict");
+    device->check_sparse(device, q, K, COUNT, flag.data);
+    kernel_expect_bytes(flag, &damaged, "the damage flag");
     if (!damaged) {
         kernel_buffer sum = kernel_output(device, NULL, COUNT * sizeof(float), 0);
         device->add_sparse(device, sum.data, COUNT, 1e30F, q);
@@ -50,14 +51,14 @@ static bool check(hs_device *device, const indices *m)
 
 KERNEL_TEST(kernels_sparse, damage_is_found_wherever_it_would_matter)
 {
-    indices sound = {{0, K - 6, K - 6, K}};
+    indices valid = {{0, K - 6, K - 6, K}};
     for (size_t i = 0; i < K; i++)
-        sound.offsets[i] = (uint16_t)(i < K - 6 ? 2 * i : 699 - 2 * (K - 1 - i));
-    CHECK(!check(device, &sound));
+        valid.offsets[i] = (uint16_t)(i < K - 6 ? 2 * i : 699 - 2 * (K - 1 - i));
+    CHECK(!check(device, &valid));
     int refused = 0, tried = 0;
     for (size_t bit = 0; bit < 64 * (BLOCKS + 1); bit++, tried++) {
         kernel_case("bit %zu of the starts", bit);
-        indices m = sound;
+        indices m = valid;
         m.starts[bit / 64] ^= UINT64_C(1) << bit % 64;
         refused += check(device, &m);
     }
@@ -66,7 +67,7 @@ KERNEL_TEST(kernels_sparse, damage_is_found_wherever_it_would_matter)
     for (size_t i = 0; i < HS_COUNT(places); i++)
         for (size_t j = 0; j < HS_COUNT(changes); j++, tried++) {
             kernel_case("offset %zu changed by %d", places[i], changes[j]);
-            indices m = sound;
+            indices m = valid;
             m.offsets[places[i]] += changes[j];
             refused += check(device, &m);
         }

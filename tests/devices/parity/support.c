@@ -88,7 +88,7 @@ kernel_buffer kernel_input(hs_device *device, const void *contents, size_t bytes
     return upload(device, contents, bytes, shift, 0);
 }
 
-/* Returns the whole of the released memory, for `free`. */
+/* Releases the buffer and checks its guard zones. Returns a host copy, zones included, to free. */
 static unsigned char *download(kernel_buffer b, const char *what)
 {
     size_t total = b.before + b.bytes + b.after;
@@ -152,12 +152,12 @@ float *kernel_random_floats(uint64_t seed, size_t count)
 
 float *kernel_special_floats(uint64_t seed, size_t count)
 {
-    const float awkward[] = {0, FLT_TRUE_MIN, FLT_MIN / 3, FLT_MIN, FLT_MAX, INFINITY, NAN};
+    const float special[] = {0, FLT_TRUE_MIN, FLT_MIN / 3, FLT_MIN, FLT_MAX, INFINITY, NAN};
     float *values = kernel_random_floats(seed, count);
     for (size_t i = 0; i < count; i++) {
         uint64_t random = hs_random(~seed, i);
         if (random % 4 == 0)
-            values[i] = copysignf(awkward[random / 4 % HS_COUNT(awkward)], values[i]);
+            values[i] = copysignf(special[random / 4 % HS_COUNT(special)], values[i]);
     }
     return values;
 }

@@ -1,7 +1,8 @@
-/* The parity suite: one case runs on every device, with buffers that show a write out of bounds.
+/* Support for the parity suites, in which each test runs on every device, with guard zones around
+ * its buffers to show a write out of bounds.
  *
- * Criterion runs it on the CPU's tables and the emulator. tests/gpu-check runs the same cases on a
- * real GPU, and is built WITHOUT_CRITERION.
+ * Criterion runs the tests on the CPU (scalar, AVX2 and threaded) and on the emulator.
+ * tests/gpu-check runs them on a real GPU, and is built WITHOUT_CRITERION.
  */
 #pragma once
 
@@ -16,8 +17,8 @@
 
 typedef void kernel_test(hs_device *device);
 
-/* KERNEL_TEST defines a test for each device, and GPU_TEST one for the GPU alone. The body that
- * follows sees it as `device`. */
+/* KERNEL_TEST defines a test for each device, and GPU_TEST a test for the GPU alone. In the body
+ * that follows, the device is `device`. */
 #ifdef WITHOUT_CRITERION
 void kernel_register(const char *name, kernel_test *);
 
@@ -44,7 +45,7 @@ void kernel_register(const char *name, kernel_test *);
 
 #define KERNEL_TEST(suite, name)                                                                   \
     static kernel_test name;                                                                       \
-    Test(suite, name##_plain)                                                                      \
+    Test(suite, name##_scalar)                                                                     \
     {                                                                                              \
         name(hs_cpu_scalar());                                                                     \
     }                                                                                              \
@@ -75,7 +76,7 @@ _Noreturn void kernel_fail(const char *format, ...) HS_PRINTF(1);
 /* Names the case that a loop is at, for the messages of the checks that follow. */
 void kernel_case(const char *format, ...) HS_PRINTF(1);
 
-/* 1, and either side of every vector width, warp, strip, run, tile and block. */
+/* Sizes to test: 1, and either side of every vector width, warp, strip, run, tile and block. */
 extern const size_t kernel_sizes[];
 extern const size_t kernel_size_count;
 
@@ -98,7 +99,7 @@ void kernel_expect_bytes(kernel_buffer, const void *expected, const char *what);
 /* Bit for bit, except that any NaN matches any other: arithmetic does not fix a NaN's bits. */
 void kernel_expect_floats(kernel_buffer, const float *expected, const char *what);
 
-/* The host's memory, zeroed, for `free`. */
+/* Allocates zeroed host memory, which the caller frees. */
 void *kernel_host_memory(size_t count, size_t size);
 
 /* Finite, of both signs and many exponents, so that a change in the order of rounding shows. */

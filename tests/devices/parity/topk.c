@@ -1,4 +1,4 @@
-/* Top-k against a sort, and adding its result to a vector. */
+/* Tests top-k on every device against a sort, together with adding its result to a vector. */
 #include "tests/devices/parity/support.h"
 
 #include "base/topk_sampling.h"
@@ -111,7 +111,7 @@ static void check(hs_device *device, const char *name, input in, const size_t *k
 
 #define KS(...) ((const size_t[]){__VA_ARGS__, 0})
 
-KERNEL_TEST(kernels_topk, every_size)
+KERNEL_TEST(kernels_topk, topk_matches_a_sort_at_every_size)
 {
     for (size_t i = 0; i < kernel_size_count; i++) {
         size_t count = kernel_sizes[i];
@@ -119,14 +119,14 @@ KERNEL_TEST(kernels_topk, every_size)
     }
 }
 
-KERNEL_TEST(kernels_topk, every_density)
+KERNEL_TEST(kernels_topk, topk_matches_a_sort_at_every_density)
 {
     check(device, "random", random_input(10), KS(1, 2, 9, 10));
     check(device, "random", random_input(LONG),
           KS(2, LONG / 1000, LONG / 100, LONG / 2, LONG / 10 * 9, LONG - 1));
 }
 
-KERNEL_TEST(kernels_topk, every_alignment)
+KERNEL_TEST(kernels_topk, topk_matches_a_sort_at_every_alignment)
 {
     for (size_t x_shift = 0; x_shift < 8; x_shift++)
         for (size_t base_shift = 0; base_shift < 4; base_shift++) {
@@ -138,7 +138,7 @@ KERNEL_TEST(kernels_topk, every_alignment)
         }
 }
 
-KERNEL_TEST(kernels_topk, a_vector_with_a_longer_stride)
+KERNEL_TEST(kernels_topk, topk_matches_a_sort_with_a_longer_sampling_stride)
 {
     enum { COUNT = 1100001 };
     CHECK(hs_topk_plan_sampling(COUNT, COUNT / 100).stride > hs_topk_plan_sampling(LONG, 1).stride);
@@ -146,7 +146,7 @@ KERNEL_TEST(kernels_topk, a_vector_with_a_longer_stride)
 }
 
 #define PATTERN_TEST(name, entry)                                                                  \
-    KERNEL_TEST(kernels_topk, name)                                                                \
+    KERNEL_TEST(kernels_topk, topk_matches_a_sort_on_##name)                                       \
     {                                                                                              \
         const size_t counts[] = {100, LONG - HS_BLOCK};                                            \
         for (size_t c = 0; c < HS_COUNT(counts); c++) {                                            \
@@ -162,11 +162,11 @@ PATTERN_TEST(equal_values, 2.5F)
 PATTERN_TEST(all_zeros, 0)
 PATTERN_TEST(alternating_ones, i % 2 ? -1.0F : 1.0F)
 PATTERN_TEST(signed_zeros, hs_random(1, i) % 2 ? -0.0F : 0.0F)
-PATTERN_TEST(ascending, (float)i)
-PATTERN_TEST(descending, (float)i - (float)count)
+PATTERN_TEST(ascending_values, (float)i)
+PATTERN_TEST(descending_values, (float)i - (float)count)
 PATTERN_TEST(few_distinct_values, (float)(hs_random(1, i) % 7) - 3)
 PATTERN_TEST(fewer_non_zeros_than_k, i % 97 == 96 ? kernel_random_float(1, i) : 0)
-PATTERN_TEST(only_low_bits_differ, hs_from_bits(0x3f7ff000U + hs_random(1, i) % 8192))
+PATTERN_TEST(values_that_differ_in_low_bits, hs_from_bits(0x3f7ff000U + hs_random(1, i) % 8192))
 PATTERN_TEST(subnormals, hs_from_bits(hs_random(1, i) % 5000))
 PATTERN_TEST(winners_close_together,
              kernel_random_float(1, i) * (i - count / 2 < count / 50 ? 1e6F : 1))
@@ -183,7 +183,7 @@ KERNEL_TEST(kernels_topk, nan_comes_before_infinity)
     in.base[LONG - 1] = hs_from_bits(0xffc00123U);
     check(device, "five non-finite entries", in, KS(1, 2, 3, 4, 5, 6));
     in = (input){LONG, 0, 0, kernel_special_floats(1, LONG), kernel_special_floats(2, LONG)};
-    check(device, "awkward", in, KS(1, LONG / 10, LONG / 4));
+    check(device, "special values", in, KS(1, LONG / 10, LONG / 4));
 }
 
 /* The sampled entries fall from 2 towards 1, and `extra` others are 3, so that exactly
@@ -201,26 +201,26 @@ static input against_the_samples(hs_topk_sampling plan, size_t extra)
     return in;
 }
 
-KERNEL_TEST(kernels_topk, the_sampled_bound_is_too_high)
+KERNEL_TEST(kernels_topk, topk_is_exact_when_the_sampled_bound_is_too_high)
 {
     enum { K = 1000 };
     hs_topk_sampling plan = hs_topk_plan_sampling(LONG, K);
     CHECK(plan.samples > 0 && plan.rank < K);
-    check(device, "only samples survive", against_the_samples(plan, 0), KS(K));
-    check(device, "one too few survive", against_the_samples(plan, K - plan.rank - 1), KS(K));
-    check(device, "just enough survive", against_the_samples(plan, K - plan.rank), KS(K));
+    check(device, "only samples pass", against_the_samples(plan, 0), KS(K));
+    check(device, "one too few pass", against_the_samples(plan, K - plan.rank - 1), KS(K));
+    check(device, "just enough pass", against_the_samples(plan, K - plan.rank), KS(K));
 }
 
-KERNEL_TEST(kernels_topk, the_sampled_bound_is_too_low)
+KERNEL_TEST(kernels_topk, topk_is_exact_when_the_sampled_bound_is_too_low)
 {
     enum { K = 1000 };
     hs_topk_sampling plan = hs_topk_plan_sampling(LONG, K);
     CHECK(plan.samples > 0 && plan.capacity < LONG / 4);
-    check(device, "nearly all survive", against_the_samples(plan, LONG), KS(K));
+    check(device, "nearly all pass", against_the_samples(plan, LONG), KS(K));
     /* A device has room for the plan's capacity and one of its tiles. */
     for (size_t tile = 4096; tile <= 8192; tile *= 2)
         for (size_t over = 0; over <= 1; over++)
-            check(device, over ? "one too many survive" : "the survivors just fit",
+            check(device, over ? "one too many pass" : "the candidates just fit",
                   against_the_samples(plan, plan.capacity + tile + over - plan.rank), KS(K));
 }
 
