@@ -74,8 +74,8 @@ static hearsay_status copy(hs_device *device, void *to, const void *from, size_t
 {
     hs_gpu *gpu = (hs_gpu *)device;
     if (bytes > 0 && hs_gpu_enter_if_sound(gpu)) {
-        gpu->bytes_down += hs_driver_locate(&gpu->driver, to).ordinal < 0 ? bytes : 0;
-        gpu->bytes_up += hs_driver_locate(&gpu->driver, from).ordinal < 0 ? bytes : 0;
+        gpu->bytes_down += hs_gpu_of(to) < 0 ? bytes : 0;
+        gpu->bytes_up += hs_gpu_of(from) < 0 ? bytes : 0;
         CUDA(gpu, cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, gpu->streams[HS_KERNELS]);
         CUDA(gpu, cudaStreamSynchronize, gpu->streams[HS_KERNELS]);
         hs_gpu_leave(gpu);
@@ -246,7 +246,6 @@ void hs_gpu_close(hs_device *device)
     }
     if (gpu->context)
         gpu->driver.release_context(gpu->handle);
-    hs_driver_close(&gpu->driver);
     pthread_mutex_destroy(&gpu->lock);
     free(gpu);
 }

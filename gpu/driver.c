@@ -7,45 +7,7 @@
 #include <link.h>
 #include <stdatomic.h>
 
-#define FIND(driver, field, name)                                                                  \
-    ((driver)->field = (__typeof__((driver)->field))dlsym((driver)->library, name))
-
-bool hs_driver_open(hs_driver *driver)
-{
-    driver->library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    bool found = driver->library && FIND(driver, get_device, "cuDeviceGet") &&
-                 FIND(driver, retain_context, "cuDevicePrimaryCtxRetain") &&
-                 FIND(driver, release_context, "cuDevicePrimaryCtxRelease_v2") &&
-                 FIND(driver, push_context, "cuCtxPushCurrent_v2") &&
-                 FIND(driver, pop_context, "cuCtxPopCurrent_v2") &&
-                 FIND(driver, describe_pointer, "cuPointerGetAttributes");
-    if (!found)
-        hs_driver_close(driver);
-    return found;
-}
-
-void hs_driver_close(hs_driver *driver)
-{
-    if (driver->library)
-        dlclose(driver->library);
-    driver->library = NULL;
-}
-
-static const hs_allocation ON_THE_HOST = {.ordinal = -1};
-
-/* The runtime would start a driver that is loaded but unused. The driver itself just refuses. */
-hs_allocation hs_driver_locate(const hs_driver *driver, const void *pointer)
-{
-    unsigned type = 0;
-    hs_allocation found = ON_THE_HOST;
-    CUpointer_attribute questions[] = {
-        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-    void *answers[] = {&type, &found.ordinal, &found.start, &found.bytes};
-    CUresult result =
-        driver->describe_pointer(HS_COUNT(questions), questions, answers, (CUdeviceptr)pointer);
-    return result == CUDA_SUCCESS && type == CU_MEMORYTYPE_DEVICE ? found : ON_THE_HOST;
-}
+#define FIND(field, name) (driver->field = (__typeof__(driver->field))dlsym(library, name))
 
 static int count_loads(struct dl_phdr_info *first, size_t size, void *loads)
 {
@@ -53,23 +15,72 @@ static int count_loads(struct dl_phdr_info *first, size_t size, void *loads)
     return 1;
 }
 
-/* To learn that the driver is not loaded, dlopen searches the disk. So it is asked again only when
- * the process has loaded something. */
-static hs_allocation locate(const void *pointer)
+/* To learn that the driver is not loaded, dlopen searches the disk. So after a failure it is asked
+ * again only when the process has loaded another library. After a success the handle is never
+ * closed, which keeps the function pointers valid. */
+static bool resolve(hs_driver *driver)
 {
     static atomic_ullong absent_after;
     unsigned long long loads = 0;
     dl_iterate_phdr(count_loads, &loads);
     if (loads > 0 && loads == atomic_load(&absent_after))
-        return ON_THE_HOST;
-    hs_driver driver;
-    if (!hs_driver_open(&driver)) {
-        atomic_store(&absent_after, loads);
-        return ON_THE_HOST;
+        return false;
+    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (library && FIND(get_device, "cuDeviceGet") &&
+        FIND(retain_context, "cuDevicePrimaryCtxRetain") &&
+        FIND(release_context, "cuDevicePrimaryCtxRelease_v2") &&
+        FIND(push_context, "cuCtxPushCurrent_v2") && FIND(pop_context, "cuCtxPopCurrent_v2") &&
+        FIND(describe_pointer, "cuPointerGetAttributes"))
+        return true;
+    if (library)
+        dlclose(library);
+    atomic_store(&absent_after, loads);
+    return false;
+}
+
+/* Threads that race on the first call each resolve the functions, and the first to finish fills the
+ * cache. A mutex held over dlopen could deadlock with a caller in a library's constructor. */
+bool hs_driver_open(hs_driver *driver)
+{
+    static hs_driver cache;
+    static atomic_bool is_claimed, is_cached;
+    if (atomic_load(&is_cached)) {
+        *driver = cache;
+        return true;
     }
-    hs_allocation found = hs_driver_locate(&driver, pointer);
-    hs_driver_close(&driver);
+    bool found = resolve(driver);
+    if (found && !atomic_exchange(&is_claimed, true)) {
+        cache = *driver;
+        atomic_store(&is_cached, true);
+    }
     return found;
+}
+
+/* The GPU allocation that holds a pointer. */
+typedef struct {
+    int ordinal;
+    CUdeviceptr start;
+    size_t bytes;
+} allocation;
+
+static const allocation ON_THE_HOST = {.ordinal = -1};
+
+/* This asks the driver because the CUDA runtime would initialise a driver that is loaded but
+ * unused. An uninitialised driver returns an error, which here means host memory. */
+static allocation locate(const void *pointer)
+{
+    hs_driver driver;
+    if (!hs_driver_open(&driver))
+        return ON_THE_HOST;
+    unsigned type = 0;
+    allocation found = ON_THE_HOST;
+    CUpointer_attribute attributes[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *values[] = {&type, &found.ordinal, &found.start, &found.bytes};
+    CUresult result =
+        driver.describe_pointer(HS_COUNT(attributes), attributes, values, (CUdeviceptr)pointer);
+    return result == CUDA_SUCCESS && type == CU_MEMORYTYPE_DEVICE ? found : ON_THE_HOST;
 }
 
 int hs_gpu_of(const void *pointer)
@@ -79,6 +90,6 @@ int hs_gpu_of(const void *pointer)
 
 bool hs_gpu_is_one_allocation(const void *pointer, size_t bytes)
 {
-    hs_allocation found = locate(pointer);
+    allocation found = locate(pointer);
     return (CUdeviceptr)pointer + bytes <= found.start + found.bytes;
 }

@@ -1,12 +1,15 @@
-/* The CUDA driver's calls, found at run time so that a node with no driver can load the library. */
+/* The CUDA driver API, resolved with dlsym so that a node with no driver can load the library.
+ *
+ * Hearsay never loads or initialises the driver here: it only finds a driver that the process has
+ * loaded already. The first success is cached for the life of the process, and a driver that is
+ * loaded after a failure is still found. Any thread may call at any time.
+ */
 #pragma once
 
 #include <cuda.h>
 #include <stdbool.h>
-#include <stddef.h>
 
 typedef struct {
-    void *library;
     __typeof__(&cuDeviceGet) get_device;
     __typeof__(&cuDevicePrimaryCtxRetain) retain_context;
     __typeof__(&cuDevicePrimaryCtxRelease) release_context;
@@ -15,15 +18,6 @@ typedef struct {
     __typeof__(&cuPointerGetAttributes) describe_pointer;
 } hs_driver;
 
-/* False unless the process has already loaded the driver. */
+/* Fills in the table, or returns false if the driver is not loaded or lacks a function. There is
+ * nothing to close. */
 bool hs_driver_open(hs_driver *);
-void hs_driver_close(hs_driver *);
-
-/* The allocation that a pointer is in. For the host's memory the ordinal is -1 and the rest 0. */
-typedef struct {
-    int ordinal;
-    CUdeviceptr start;
-    size_t bytes;
-} hs_allocation;
-
-hs_allocation hs_driver_locate(const hs_driver *, const void *pointer);

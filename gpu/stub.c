@@ -9,16 +9,16 @@
 int hs_gpu_of(const void *pointer)
 {
     enum { MEMORY_TYPE = 2, DEVICE_ORDINAL = 9, DEVICE_MEMORY = 2 };
-    typedef int describer(unsigned n, int *questions, void **answers, unsigned long long pointer);
-    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (!driver)
-        return -1;
-    describer *describe = (describer *)dlsym(driver, "cuPointerGetAttributes");
+    typedef int query(unsigned n, int *attributes, void **values, unsigned long long pointer);
+    static query *_Atomic cache; /* stays valid, because the driver's handle is never closed */
+    query *describe = cache;
+    void *driver = describe ? NULL : dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (driver)
+        cache = describe = (query *)dlsym(driver, "cuPointerGetAttributes");
     int type = 0, ordinal = -1;
     if (describe)
         describe(2, (int[]){MEMORY_TYPE, DEVICE_ORDINAL}, (void *[]){&type, &ordinal},
                  (uintptr_t)pointer);
-    dlclose(driver);
     return type == DEVICE_MEMORY ? ordinal : -1;
 }
 
