@@ -37,17 +37,17 @@ static double exponential(double x)
 }
 
 typedef struct {
-    uint64_t seed, drawn;
-} stream;
+    uint64_t seed, counter;
+} generator;
 
 /* In (0, 1), and never 1/2. */
-static double uniform(stream *s)
+static double uniform(generator *s)
 {
-    return ((double)(hs_random(s->seed, s->drawn++) >> 12) + 0.5) * 0x1p-52;
+    return ((double)(hs_random(s->seed, s->counter++) >> 12) + 0.5) * 0x1p-52;
 }
 
 /* By the polar method. */
-static double normal(stream *s)
+static double normal(generator *s)
 {
     for (;;) {
         double x = 2 * uniform(s) - 1, y = 2 * uniform(s) - 1, square = x * x + y * y;
@@ -58,7 +58,7 @@ static double normal(stream *s)
 
 /* G(a) for a ≥ 1, by Marsaglia and Tsang's rejection. For a huge `a` the second test is mostly
  * rounding, but the first ends the loop, and the spread is then too small to matter. */
-static double gamma_variate(stream *s, double a)
+static double gamma_variate(generator *s, double a)
 {
     double d = a - 1.0 / 3, c = 1 / sqrt(9 * d);
     for (;;) {
@@ -72,7 +72,7 @@ static double gamma_variate(stream *s, double a)
 /* G(a) is G(a + 1)·U^(1/a). For a tiny `a` that power underflows, but the ratio of two need not. */
 double hs_beta(uint64_t seed, double a, double b)
 {
-    stream s = {seed};
+    generator s = {seed};
     double first = gamma_variate(&s, a + 1), first_power = logarithm(uniform(&s)) / a;
     double second = gamma_variate(&s, b + 1), second_power = logarithm(uniform(&s)) / b;
     return 1 / (1 + second / first * exponential(second_power - first_power));

@@ -88,10 +88,10 @@ HS_INLINE size_t hs_norm_scratch(size_t count)
 HS_INLINE void hs_moments_add(float value, float threshold, double *first, double *second)
 {
     float size = hs_from_bits(hs_magnitude(value));
-    bool is_plain = hs_magnitude(threshold) > 0x7f800000U, is_above = size > threshold;
+    bool is_unset = hs_magnitude(threshold) > 0x7f800000U, is_above = size > threshold;
     uint32_t mask = -(uint32_t)is_above; /* and no branch, so that a loop of these is vectorised */
-    *first += is_plain ? value : hs_from_bits(hs_bits(1) & mask);
-    *second += is_plain ? (double)value * value : hs_from_bits(hs_bits(size) & mask);
+    *first += is_unset ? value : hs_from_bits(hs_bits(1) & mask);
+    *second += is_unset ? (double)value * value : hs_from_bits(hs_bits(size) & mask);
 }
 
 /* The vector x − base, which no kernel stores. */

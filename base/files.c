@@ -21,16 +21,16 @@ hs_path hs_path_of(const char *format, ...)
 bool hs_make_folder(const char *path)
 {
     hs_path copy = hs_path_of("%s/", path);
-    int obstacle = 0;
+    int mkdir_error = 0;
     for (char *slash = strchr(copy.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         if (mkdir(copy.text, 0777) != 0 && errno != EEXIST && errno != ENOENT)
-            obstacle = errno;
+            mkdir_error = errno;
         *slash = '/';
     }
     if (access(copy.text, F_OK) == 0)
         return true;
-    errno = errno == ENOENT && obstacle ? obstacle : errno;
+    errno = errno == ENOENT && mkdir_error ? mkdir_error : errno;
     return false;
 }
 

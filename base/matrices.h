@@ -24,16 +24,16 @@ typedef struct {
  *
  * All of that is in doubles. A dot product adds entry i to lane i % HS_DOT_LANES, and then folds
  * the lanes by halves. */
-enum { HS_DOT_LANES = 256, HS_SWEEPS = 2 };
+enum { HS_DOT_LANES = 256, HS_GRAM_SCHMIDT_PASSES = 2 };
 
 /* From c·c before and after. It must stand clear of float32's rounding and of its subnormals. */
-HS_INLINE bool hs_holds_direction(double before, double after)
+HS_INLINE bool hs_column_is_independent(double before, double after)
 {
     return after > 0x1p-36 * before && after > 0x1p-220 && after < 0x1p1023;
 }
 
 /* Entry i of the noise that is the `nth` to be drawn for factor number `factor`. */
-HS_INLINE float hs_fresh_entry(uint64_t seed, size_t factor, uint64_t nth, size_t i)
+HS_INLINE float hs_random_column_entry(uint64_t seed, size_t factor, uint64_t nth, size_t i)
 {
     return hs_random_signed(hs_random(seed, factor) + nth, i);
 }

@@ -36,7 +36,7 @@ void hs_unmap_pages(void *pages, size_t bytes)
 void hs_copy_cached(void *to, const void *from, size_t bytes)
 {
     static void *(*const volatile copy)(void *, const void *, size_t) = memcpy; /* not inlined */
-    enum { PIECE = 2 << 10 };
-    for (size_t at = 0; at < bytes; at += PIECE)
-        copy((char *)to + at, (const char *)from + at, hs_min(PIECE, bytes - at));
+    enum { STEP = 2 << 10 };
+    for (size_t at = 0; at < bytes; at += STEP)
+        copy((char *)to + at, (const char *)from + at, hs_min(STEP, bytes - at));
 }

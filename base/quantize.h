@@ -44,9 +44,9 @@ HS_INLINE int8_t hs_int8_level(float value, float scale)
 }
 
 /* An overflow, as loss scaling makes on purpose, must not be carried into every later round. */
-HS_INLINE float hs_finite_or_zero(float lost)
+HS_INLINE float hs_finite_or_zero(float error)
 {
-    return hs_is_finite(lost) ? lost : 0;
+    return hs_is_finite(error) ? error : 0;
 }
 
 HS_INLINE float hs_quant_block_entry(hs_quantization quantization, const void *block, size_t i)
@@ -65,11 +65,11 @@ typedef struct {
 
 HS_INLINE hs_float_layout hs_quant_float_layout(hs_quantization quantization, size_t blocks)
 {
-    hs_float_layout span = {0, blocks * hs_quant_block_bytes(quantization), HEARSAY_FLOAT32,
-                            hs_quant_block_bytes(quantization)};
+    hs_float_layout layout = {0, blocks * hs_quant_block_bytes(quantization), HEARSAY_FLOAT32,
+                              hs_quant_block_bytes(quantization)};
     if (quantization != HS_AS_INT8) {
-        span.type = hs_half_type(quantization);
-        span.stride = 0;
+        layout.type = hs_half_type(quantization);
+        layout.stride = 0;
     }
-    return span;
+    return layout;
 }

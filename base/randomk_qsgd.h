@@ -14,10 +14,10 @@ typedef struct {
 
 HS_INLINE size_t hs_randomk_index(hs_randomk d, uint64_t seed, size_t j)
 {
-    size_t least = d.count / d.k, longer = d.count % d.k;
-    double chance = (double)(int64_t)(hs_random(seed, j) >> 11) * 0x1p-53;
-    return j * least + (j < longer ? j : longer) +
-           (size_t)(int64_t)(chance * (double)(int64_t)(least + (j < longer)));
+    size_t length = d.count / d.k, longer = d.count % d.k;
+    double uniform = (double)(int64_t)(hs_random(seed, j) >> 11) * 0x1p-53;
+    return j * length + (j < longer ? j : longer) +
+           (size_t)(int64_t)(uniform * (double)(int64_t)(length + (j < longer)));
 }
 
 /* ---- QSGD: each entry is ±level·norm/levels. A word holds 32/bits codes from its low end, and a
@@ -50,8 +50,8 @@ HS_INLINE uint32_t hs_qsgd_random_bits(uint64_t number, size_t i)
  * branch, so that a loop of these is vectorised. */
 HS_INLINE uint32_t hs_qsgd_encode(float value, float norm, uint32_t levels, uint32_t random_bits)
 {
-    uint32_t share = hs_magnitude(hs_from_bits(hs_magnitude(value)) / norm);
-    float exact = hs_from_bits(share & -(uint32_t)(share <= hs_bits(1))) * (float)(int32_t)levels;
+    uint32_t ratio = hs_magnitude(hs_from_bits(hs_magnitude(value)) / norm);
+    float exact = hs_from_bits(ratio & -(uint32_t)(ratio <= hs_bits(1))) * (float)(int32_t)levels;
     int32_t level = (int32_t)exact;
     level += exact - (float)level > (float)(int32_t)random_bits * 0x1p-16F;
     return 2 * (uint32_t)level + (value < 0);

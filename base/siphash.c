@@ -5,7 +5,7 @@ static uint64_t rotate(uint64_t word, int by)
     return word << by | word >> (64 - by);
 }
 
-static void stir(uint64_t v[4], int rounds)
+static void sip_rounds(uint64_t v[4], int rounds)
 {
     for (int i = 0; i < rounds; i++) {
         v[0] += v[1];
@@ -23,7 +23,7 @@ static void stir(uint64_t v[4], int rounds)
 static void absorb(uint64_t v[4], uint64_t word)
 {
     v[3] ^= word;
-    stir(v, 2);
+    sip_rounds(v, 2);
     v[0] ^= word;
 }
 
@@ -41,6 +41,6 @@ uint64_t hs_siphash(const uint64_t key[2], const void *data, size_t bytes)
     }
     absorb(v, word | (uint64_t)bytes << 56);
     v[2] ^= 0xff;
-    stir(v, 4);
+    sip_rounds(v, 4);
     return v[0] ^ v[1] ^ v[2] ^ v[3];
 }

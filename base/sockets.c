@@ -21,17 +21,17 @@
 hs_ip hs_socket_ip(const struct sockaddr *address)
 {
     hs_ip ip = {""};
-    const struct in6_addr *six = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    const struct in6_addr *ipv6 = &((const struct sockaddr_in6 *)address)->sin6_addr;
     if (address->sa_family == AF_INET)
         inet_ntop(AF_INET, &((const struct sockaddr_in *)address)->sin_addr, ip.text, sizeof ip);
-    else if (address->sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(six))
-        inet_ntop(AF_INET, &six->s6_addr[12], ip.text, sizeof ip);
+    else if (address->sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(ipv6))
+        inet_ntop(AF_INET, &ipv6->s6_addr[12], ip.text, sizeof ip);
     else if (address->sa_family == AF_INET6)
-        inet_ntop(AF_INET6, six, ip.text, sizeof ip);
+        inet_ntop(AF_INET6, ipv6, ip.text, sizeof ip);
     return ip;
 }
 
-static struct sockaddr_storage own_name(int socket)
+static struct sockaddr_storage local_address(int socket)
 {
     struct sockaddr_storage name = {0};
     getsockname(socket, (struct sockaddr *)&name, &(socklen_t){sizeof name});
@@ -40,7 +40,7 @@ static struct sockaddr_storage own_name(int socket)
 
 hs_ip hs_socket_local_ip(int socket)
 {
-    struct sockaddr_storage name = own_name(socket);
+    struct sockaddr_storage name = local_address(socket);
     return hs_socket_ip((struct sockaddr *)&name);
 }
 
@@ -51,7 +51,7 @@ bool hs_socket_is_loopback(const char *host)
 }
 
 /* Higher is better. Bridges and other virtual interfaces make up their speed. */
-static long merit(const struct ifaddrs *interface)
+static long preference(const struct ifaddrs *interface)
 {
     char path[96], text[24] = "";
     hs_format(path, sizeof path, "/sys/class/net/%s/speed", interface->ifa_name);
@@ -60,12 +60,12 @@ static long merit(const struct ifaddrs *interface)
     if (file)
         fclose(file);
     hs_format(path, sizeof path, "/sys/class/net/%s/bridge", interface->ifa_name);
-    bool copy_engine = access(path, F_OK) == 0;
-    return (copy_engine ? 0 : 2 + 2 * (megabits > 0 ? megabits : 0)) +
+    bool is_bridge = access(path, F_OK) == 0;
+    return (is_bridge ? 0 : 2 + 2 * (megabits > 0 ? megabits : 0)) +
            (interface->ifa_addr->sa_family == AF_INET);
 }
 
-static bool is_outward(const struct ifaddrs *interface)
+static bool is_external(const struct ifaddrs *interface)
 {
     const struct sockaddr *address = interface->ifa_addr;
     if (!address || !(interface->ifa_flags & IFF_UP) || interface->ifa_flags & IFF_LOOPBACK)
@@ -75,16 +75,16 @@ static bool is_outward(const struct ifaddrs *interface)
             !IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr));
 }
 
-int hs_socket_external_ips(hs_ip *ips, int room)
+int hs_socket_external_ips(hs_ip *ips, int capacity)
 {
     struct ifaddrs *all;
     if (getifaddrs(&all) != 0)
         return 0;
     int count = 0;
-    for (; count < room; count++) {
+    for (; count < capacity; count++) {
         struct ifaddrs *best = NULL;
         for (struct ifaddrs *i = all; i; i = i->ifa_next)
-            if (is_outward(i) && (!best || merit(i) > merit(best)))
+            if (is_external(i) && (!best || preference(i) > preference(best)))
                 best = i;
         if (!best)
             break;
@@ -106,7 +106,7 @@ void hs_socket_close(int *socket)
     errno = reason;
 }
 
-static bool await(int socket, short events, double deadline, hs_progress_callback progress)
+static bool wait_for(int socket, short events, double deadline, hs_progress_callback progress)
 {
     for (;;) {
         double left = fmax(0, deadline - hs_now());
@@ -141,7 +141,7 @@ static bool connect_by(int socket, const struct addrinfo *address, double deadli
     set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
     if (connect(socket, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)
         return false;
-    if (!await(socket, POLLOUT, deadline, (hs_progress_callback){0}))
+    if (!wait_for(socket, POLLOUT, deadline, (hs_progress_callback){0}))
         return false;
     int error = 0;
     getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
@@ -151,7 +151,7 @@ static bool connect_by(int socket, const struct addrinfo *address, double deadli
 
 /* A socket for the first of the host's addresses on which `use` succeeds, or -1. */
 static int open_socket(int type, const char *host, int port, double deadline,
-                       bool (*use)(int, const struct addrinfo *, double))
+                       bool (*set_up)(int, const struct addrinfo *, double))
 {
     char service[8];
     hs_format(service, sizeof service, "%d", port);
@@ -163,7 +163,7 @@ static int open_socket(int type, const char *host, int port, double deadline,
     int opened = -1;
     for (const struct addrinfo *address = all; address && opened < 0; address = address->ai_next) {
         opened = socket(address->ai_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        if (opened >= 0 && !use(opened, address, deadline))
+        if (opened >= 0 && !set_up(opened, address, deadline))
             hs_socket_close(&opened);
     }
     freeaddrinfo(all);
@@ -173,7 +173,7 @@ static int open_socket(int type, const char *host, int port, double deadline,
 static int with_port(int socket, int *port)
 {
     if (socket >= 0) {
-        struct sockaddr_storage name = own_name(socket);
+        struct sockaddr_storage name = local_address(socket);
         *port = ntohs(((struct sockaddr_in *)&name)->sin_port); /* IPv6 keeps it there too */
     }
     return socket;
@@ -214,22 +214,22 @@ int hs_socket_open_udp(const char *host, int *port)
 
 void hs_socket_send_udp(int socket, const char *ip, int port, const void *data, size_t bytes)
 {
-    struct sockaddr_in four = {AF_INET, htons((uint16_t)port)};
-    struct sockaddr_in6 six = {AF_INET6, htons((uint16_t)port)};
-    if (inet_pton(AF_INET, ip, &four.sin_addr) == 1)
-        sendto(socket, data, bytes, 0, (struct sockaddr *)&four, sizeof four);
-    else if (inet_pton(AF_INET6, ip, &six.sin6_addr) == 1)
-        sendto(socket, data, bytes, 0, (struct sockaddr *)&six, sizeof six);
+    struct sockaddr_in ipv4 = {AF_INET, htons((uint16_t)port)};
+    struct sockaddr_in6 ipv6 = {AF_INET6, htons((uint16_t)port)};
+    if (inet_pton(AF_INET, ip, &ipv4.sin_addr) == 1)
+        sendto(socket, data, bytes, 0, (struct sockaddr *)&ipv4, sizeof ipv4);
+    else if (inet_pton(AF_INET6, ip, &ipv6.sin6_addr) == 1)
+        sendto(socket, data, bytes, 0, (struct sockaddr *)&ipv6, sizeof ipv6);
 }
 
 /* ---- Bytes ---- */
 
 bool hs_socket_wait_readable(int socket, double deadline, hs_progress_callback progress)
 {
-    return await(socket, POLLIN, deadline, progress);
+    return wait_for(socket, POLLIN, deadline, progress);
 }
 
-static bool move_all(int socket, char *at, size_t bytes, short direction, double deadline)
+static bool transfer(int socket, char *at, size_t bytes, short direction, double deadline)
 {
     while (bytes > 0) {
         ssize_t moved = direction == POLLIN ? recv(socket, at, bytes, 0)
@@ -240,7 +240,7 @@ static bool move_all(int socket, char *at, size_t bytes, short direction, double
             at += moved;
             bytes -= (size_t)moved;
         } else if ((errno != EAGAIN && errno != EINTR) ||
-                   !await(socket, direction, deadline, (hs_progress_callback){0})) {
+                   !wait_for(socket, direction, deadline, (hs_progress_callback){0})) {
             return false;
         }
     }
@@ -249,10 +249,10 @@ static bool move_all(int socket, char *at, size_t bytes, short direction, double
 
 bool hs_socket_read(int socket, void *buffer, size_t bytes, double deadline)
 {
-    return move_all(socket, buffer, bytes, POLLIN, deadline);
+    return transfer(socket, buffer, bytes, POLLIN, deadline);
 }
 
 bool hs_socket_write(int socket, const void *buffer, size_t bytes, double deadline)
 {
-    return move_all(socket, (char *)buffer, bytes, POLLOUT, deadline);
+    return transfer(socket, (char *)buffer, bytes, POLLOUT, deadline);
 }

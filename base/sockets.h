@@ -19,7 +19,7 @@ bool hs_socket_is_loopback(const char *host);
 
 /* This host's addresses that another might reach: real interfaces before bridges, fast before
  * slow. It returns how many. */
-int hs_socket_external_ips(hs_ip *ips, int room);
+int hs_socket_external_ips(hs_ip *ips, int capacity);
 
 /* Listens on `host` if that is given, else on every address. A port of 0 is filled in. */
 int hs_socket_listen(const char *host, int *port);

@@ -118,7 +118,7 @@ bool hs_is_utf8(const char *text)
     return length > 0;
 }
 
-static int least(int a, int b)
+static int min_int(int a, int b)
 {
     return a < b ? a : b;
 }
@@ -134,17 +134,17 @@ int hs_edit_distance(const char *a, const char *b)
                 cost[i][j] = i + j;
                 continue;
             }
-            int best = least(cost[i - 1][j], cost[i][j - 1]) + 1;
-            best = least(best, cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
+            int best = min_int(cost[i - 1][j], cost[i][j - 1]) + 1;
+            best = min_int(best, cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                best = least(best, cost[i - 2][j - 2] + 1);
+                best = min_int(best, cost[i - 2][j - 2] + 1);
             cost[i][j] = best;
         }
     }
     return cost[rows][columns];
 }
 
-static bool make_room(hs_text *text, size_t more)
+static bool reserve(hs_text *text, size_t more)
 {
     size_t needed = text->length + more + 1;
     if (needed <= text->capacity)
@@ -163,7 +163,7 @@ void hs_vappend(hs_text *text, const char *format, va_list arguments)
     va_copy(again, arguments);
     int length = hs_vformat(NULL, 0, format, again);
     va_end(again);
-    if (length < 0 || !make_room(text, (size_t)length)) {
+    if (length < 0 || !reserve(text, (size_t)length)) {
         text->failed = true;
         return;
     }
@@ -181,7 +181,7 @@ void hs_append(hs_text *text, const char *format, ...)
 
 static void append_bytes(hs_text *text, const char *bytes, size_t count)
 {
-    text->failed |= !make_room(text, count);
+    text->failed |= !reserve(text, count);
     if (text->failed)
         return;
     memcpy(text->data + text->length, bytes, count);

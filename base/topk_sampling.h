@@ -14,15 +14,15 @@ typedef struct {
 
 static inline hs_topk_sampling hs_topk_plan_sampling(size_t count, size_t k)
 {
-    enum { FEWEST = 256, MOST = 32768, LEAST_STRIDE = 32 };
-    size_t stride = count / MOST > LEAST_STRIDE ? count / MOST : (size_t)LEAST_STRIDE;
+    enum { MIN_SAMPLES = 256, MAX_SAMPLES = 32768, MIN_STRIDE = 32 };
+    size_t stride = count / MAX_SAMPLES > MIN_STRIDE ? count / MAX_SAMPLES : (size_t)MIN_STRIDE;
     hs_topk_sampling plan = {count / stride, stride, 0, 0};
     /* The number of winners among the samples is about Poisson: allow five deviations each way. */
-    double winners = (double)k / (double)stride;
-    double rank = winners + 5 * sqrt(winners) + 8;
+    double expected = (double)k / (double)stride;
+    double rank = expected + 5 * sqrt(expected) + 8;
     plan.rank = (size_t)rank;
     plan.capacity = (size_t)(rank + 5 * sqrt(rank) + 8) * stride;
-    if (plan.samples < FEWEST || plan.rank >= plan.samples)
+    if (plan.samples < MIN_SAMPLES || plan.rank >= plan.samples)
         plan.samples = plan.capacity = 0;
     return plan;
 }

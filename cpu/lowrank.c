@@ -22,7 +22,7 @@ static double dot(const float *a, const float *b, size_t length)
 static bool straighten(hs_factor f, float *column)
 {
     double before = dot(column, column, f.length);
-    for (int sweep = 0; sweep < HS_SWEEPS; sweep++) {
+    for (int sweep = 0; sweep < HS_GRAM_SCHMIDT_PASSES; sweep++) {
         for (const float *earlier = f.entries; earlier < column; earlier += f.length) {
             double along = dot(earlier, column, f.length);
             for (size_t i = 0; i < f.length; i++)
@@ -30,7 +30,7 @@ static bool straighten(hs_factor f, float *column)
         }
     }
     double after = dot(column, column, f.length), norm = sqrt(after);
-    if (!hs_holds_direction(before, after))
+    if (!hs_column_is_independent(before, after))
         return false;
     for (size_t i = 0; i < f.length; i++)
         column[i] = (float)(column[i] / norm);
@@ -45,7 +45,7 @@ void hs_cpu_orthonormalise(hs_device *device, const hs_factor *factors, size_t n
         for (float *column = f.entries; column < f.entries + f.rank * f.length; column += f.length)
             for (; !straighten(f, column); drawn++)
                 for (size_t i = 0; i < f.length; i++)
-                    column[i] = hs_fresh_entry(seed, number, drawn, i);
+                    column[i] = hs_random_column_entry(seed, number, drawn, i);
     }
 }
 

@@ -28,7 +28,7 @@ DEVICE double dot(const float *a, const float *b, size_t length)
 DEVICE bool straighten(hs_factor f, float *column)
 {
     double before = dot(column, column, f.length);
-    for (int sweep = 0; sweep < HS_SWEEPS; sweep++) {
+    for (int sweep = 0; sweep < HS_GRAM_SCHMIDT_PASSES; sweep++) {
         for (const float *earlier = f.entries; earlier < column; earlier += f.length) {
             double along = dot(earlier, column, f.length);
             for (size_t i = threadIdx.x; i < f.length; i += THREADS)
@@ -36,7 +36,7 @@ DEVICE bool straighten(hs_factor f, float *column)
         }
     }
     double after = dot(column, column, f.length), norm = sqrt(after);
-    if (!hs_holds_direction(before, after))
+    if (!hs_column_is_independent(before, after))
         return false;
     for (size_t i = threadIdx.x; i < f.length; i += THREADS)
         column[i] = (float)(column[i] / norm);
@@ -50,7 +50,7 @@ static __global__ void orthonormalise(const hs_factor *factors, uint64_t seed)
     for (float *column = f.entries; column < f.entries + f.rank * f.length; column += f.length)
         for (; !straighten(f, column); drawn++)
             for (size_t i = threadIdx.x; i < f.length; i += THREADS)
-                column[i] = hs_fresh_entry(seed, blockIdx.x, drawn, i);
+                column[i] = hs_random_column_entry(seed, blockIdx.x, drawn, i);
 }
 
 void hs_gpu_orthonormalise(hs_device *device, const hs_factor *factors, size_t n, uint64_t seed)
