@@ -7,7 +7,7 @@
 
 #define AVX2 __attribute__((target("avx2,f16c,popcnt")))
 
-enum { AHEAD = 512 }; /* entries to prefetch */
+enum { PREFETCH = 512 }; /* entries to prefetch */
 
 AVX2 static __m256 difference(const float *x, const float *base, size_t i)
 {
@@ -40,7 +40,7 @@ AVX2 static bool sum(float *out, const float *const *parts, int n, float divisor
 {
     bool exact = (hs_bits(divisor) & 0x7fffffU) == 0;
     __m256 factor = _mm256_set1_ps(exact ? 1 / divisor : divisor);
-    __m256 poison = _mm256_setzero_ps(); /* v − v is 0 unless v is not finite */
+    __m256 nonfinite = _mm256_setzero_ps(); /* v − v is 0 unless v is not finite */
     size_t i = first;
     for (; i + 16 <= end; i += 16) {
         __m256 low = _mm256_loadu_ps(parts[0] + i), high = _mm256_loadu_ps(parts[0] + i + 8);
@@ -48,31 +48,31 @@ AVX2 static bool sum(float *out, const float *const *parts, int n, float divisor
             low = _mm256_add_ps(low, _mm256_loadu_ps(parts[j] + i));
             high = _mm256_add_ps(high, _mm256_loadu_ps(parts[j] + i + 8));
         }
-        poison =
-            _mm256_or_ps(poison, _mm256_or_ps(_mm256_sub_ps(low, low), _mm256_sub_ps(high, high)));
-        __builtin_prefetch(out + i + AHEAD);
+        nonfinite = _mm256_or_ps(nonfinite,
+                                 _mm256_or_ps(_mm256_sub_ps(low, low), _mm256_sub_ps(high, high)));
+        __builtin_prefetch(out + i + PREFETCH);
         _mm256_storeu_ps(out + i, exact ? _mm256_mul_ps(low, factor) : _mm256_div_ps(low, factor));
         _mm256_storeu_ps(out + i + 8,
                          exact ? _mm256_mul_ps(high, factor) : _mm256_div_ps(high, factor));
     }
     return hs_isa_scalar.sum(out, parts, n, divisor, i, end) &&
-           !_mm256_movemask_ps(_mm256_cmp_ps(poison, poison, _CMP_UNORD_Q));
+           !_mm256_movemask_ps(_mm256_cmp_ps(nonfinite, nonfinite, _CMP_UNORD_Q));
 }
 
 /* Row m lists the positions of m's set bits, lowest first, one to a byte. */
 #define BIT(m, i) ((uint64_t)(m) >> (i)&1)
-#define PLACE(m, i) (BIT(m, i) * (i) << 8 * __builtin_popcount((m) & ((1 << (i)) - 1)))
+#define POSITION(m, i) (BIT(m, i) * (i) << 8 * __builtin_popcount((m) & ((1 << (i)) - 1)))
 #define ROW(m)                                                                                     \
-    (PLACE(m, 1) | PLACE(m, 2) | PLACE(m, 3) | PLACE(m, 4) | PLACE(m, 5) | PLACE(m, 6) |           \
-     PLACE(m, 7))
+    (POSITION(m, 1) | POSITION(m, 2) | POSITION(m, 3) | POSITION(m, 4) | POSITION(m, 5) |          \
+     POSITION(m, 6) | POSITION(m, 7))
 #define ROWS4(m) ROW(m), ROW((m) + 1), ROW((m) + 2), ROW((m) + 3)
 #define ROWS16(m) ROWS4(m), ROWS4((m) + 4), ROWS4((m) + 8), ROWS4((m) + 12)
 #define ROWS64(m) ROWS16(m), ROWS16((m) + 16), ROWS16((m) + 32), ROWS16((m) + 48)
 static const uint64_t positions[256] = {ROWS64(0), ROWS64(64), ROWS64(128), ROWS64(192)};
 
 /* No branch depends on the data, so the speed is that of memory whatever share survives. */
-AVX2 static size_t keep(hs_difference v, size_t first, size_t end, uint32_t least, float *values,
-                        uint16_t *offsets)
+AVX2 static size_t filter(hs_difference v, size_t first, size_t end, uint32_t least, float *values,
+                          uint16_t *offsets)
 {
     __m256i below = _mm256_set1_epi32((int32_t)(least - 1));
     __m128i offset = _mm_set1_epi16((short)first);
@@ -80,8 +80,8 @@ AVX2 static size_t keep(hs_difference v, size_t first, size_t end, uint32_t leas
     for (; i + 8 <= end; i += 8) {
         /* Each store's address waits for the loads before it, which stalls the processor's own
          * reading ahead. */
-        __builtin_prefetch(v.x + i + AHEAD);
-        __builtin_prefetch(v.base + i + AHEAD);
+        __builtin_prefetch(v.x + i + PREFETCH);
+        __builtin_prefetch(v.base + i + PREFETCH);
         __m256 value = difference(v.x, v.base, i);
         __m256i above = _mm256_cmpgt_epi32(_mm256_castps_si256(absolute(value)), below);
         unsigned mask = (unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(above));
@@ -93,7 +93,7 @@ AVX2 static size_t keep(hs_difference v, size_t first, size_t end, uint32_t leas
         kept += (size_t)__builtin_popcount(mask);
         offset = _mm_add_epi16(offset, _mm_set1_epi16(8));
     }
-    return kept + hs_isa_scalar.keep(v, i, end, least, values + kept, offsets + kept);
+    return kept + hs_isa_scalar.filter(v, i, end, least, values + kept, offsets + kept);
 }
 
 AVX2 static float sign_run(hs_difference v, size_t first, size_t end, uint32_t *bits)
@@ -147,7 +147,7 @@ AVX2 static inline __m256 unpack(hs_quantization quantization, const char *block
 }
 
 /* Each lane is a 16-bit number with its sign extended. */
-AVX2 static inline __m128i shorten(__m256i lanes)
+AVX2 static inline __m128i to_int16(__m256i lanes)
 {
     return _mm_packs_epi32(_mm256_castsi256_si128(lanes), _mm256_extracti128_si256(lanes, 1));
 }
@@ -158,7 +158,7 @@ AVX2 static inline __m128i to_bf16(__m256 value)
     __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
     __m256i rounded = _mm256_srai_epi32(_mm256_add_epi32(bits, _mm256_add_epi32(half, odd)), 16);
     __m256i nan = _mm256_castps_si256(_mm256_cmp_ps(value, value, _CMP_UNORD_Q));
-    return shorten(_mm256_blendv_epi8(rounded, half, nan));
+    return to_int16(_mm256_blendv_epi8(rounded, half, nan));
 }
 
 AVX2 static inline void pack_int8(char *block, const __m256 values[HS_QUANT_BLOCK / 8])
@@ -173,7 +173,7 @@ AVX2 static inline void pack_int8(char *block, const __m256 values[HS_QUANT_BLOC
     for (size_t i = 0; i < HS_QUANT_BLOCK / 8; i++) {
         __m256 ratio =
             scale > 0 ? _mm256_div_ps(values[i], _mm256_set1_ps(scale)) : _mm256_setzero_ps();
-        __m128i levels = _mm_max_epi16(shorten(_mm256_cvtps_epi32(ratio)), _mm_set1_epi16(-127));
+        __m128i levels = _mm_max_epi16(to_int16(_mm256_cvtps_epi32(ratio)), _mm_set1_epi16(-127));
         _mm_storel_epi64((__m128i *)(block + sizeof scale + 8 * i),
                          _mm_packs_epi16(levels, levels));
     }
@@ -200,9 +200,9 @@ AVX2 static void encode(const hs_encoding *given, size_t first, size_t end)
                                  ? to_bf16(values[i / 8])
                                  : _mm256_cvtps_ph(values[i / 8], _MM_FROUND_TO_NEAREST_INT));
         for (size_t i = 0; e.residual && i < HS_QUANT_BLOCK; i += 8) {
-            __m256 lost = _mm256_sub_ps(values[i / 8], unpack(e.quantization, block, i));
-            __m256 finite = _mm256_cmp_ps(absolute(lost), _mm256_set1_ps(INFINITY), _CMP_LT_OQ);
-            _mm256_storeu_ps(e.residual + first + i, _mm256_and_ps(lost, finite));
+            __m256 error = _mm256_sub_ps(values[i / 8], unpack(e.quantization, block, i));
+            __m256 finite = _mm256_cmp_ps(absolute(error), _mm256_set1_ps(INFINITY), _CMP_LT_OQ);
+            _mm256_storeu_ps(e.residual + first + i, _mm256_and_ps(error, finite));
         }
     }
     hs_isa_scalar.encode(given, first, end);
@@ -226,16 +226,16 @@ AVX2 static void decode(const hs_decoding *given, size_t first, size_t end)
     hs_isa_scalar.decode(given, first, end);
 }
 
-AVX2 static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint32_t carry,
-                             char *copy)
+AVX2 static uint32_t or_carries(const char *data, size_t bytes, uint32_t mask, uint32_t carry,
+                                char *copy)
 {
     __m256i all = _mm256_setzero_si256(), masks = _mm256_set1_epi32((int)mask),
             ones = _mm256_set1_epi32((int)carry);
     size_t done = 0;
     for (; done + 2 * sizeof all <= bytes; done += 2 * sizeof all) {
-        __builtin_prefetch(data + done + AHEAD * sizeof(float));
+        __builtin_prefetch(data + done + PREFETCH * sizeof(float));
         if (copy)
-            __builtin_prefetch(copy + done + AHEAD * sizeof(float), 1);
+            __builtin_prefetch(copy + done + PREFETCH * sizeof(float), 1);
         for (int i = 0; i < 2; i++) {
             __m256i words = _mm256_loadu_si256((const __m256i *)(data + done) + i);
             all = _mm256_or_si256(all, _mm256_add_epi32(_mm256_and_si256(words, masks), ones));
@@ -245,14 +245,14 @@ AVX2 static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint
     }
     uint32_t lanes[8], result = done == bytes
                                     ? 0
-                                    : hs_isa_scalar.carries(data + done, bytes - done, mask, carry,
-                                                            copy ? copy + done : NULL);
+                                    : hs_isa_scalar.or_carries(data + done, bytes - done, mask,
+                                                               carry, copy ? copy + done : NULL);
     _mm256_storeu_si256((__m256i *)lanes, all);
     for (int i = 0; i < 8; i++)
         result |= lanes[i];
     return result;
 }
 
-const hs_isa hs_isa_avx2 = {mix, sum, keep, sign_run, add_signs, encode, decode, carries};
+const hs_isa hs_isa_avx2 = {mix, sum, filter, sign_run, add_signs, encode, decode, or_carries};
 
 #endif

@@ -12,7 +12,7 @@
 #include <signal.h>
 
 /* The numbers of the CBLAS interface, so that building needs no header. */
-enum { COLUMN_MAJOR = 102, AS_IT_IS = 111, TRANSPOSED = 112 };
+enum { COLUMN_MAJOR = 102, NO_TRANSPOSE = 111, TRANSPOSE = 112 };
 typedef void gemm(int order, int op_a, int op_b, int m, int n, int k, float alpha, const float *a,
                   int lda, const float *b, int ldb, float beta, float *c, int ldc);
 
@@ -69,7 +69,7 @@ static void multiply_bands(const void *self, size_t first, size_t end)
          at += band) {
         for (size_t done = 0; done < j.in.length; done += depth) {
             size_t corner = j.transposed ? done * j.m.columns + at : at * j.m.columns + done;
-            sgemm(COLUMN_MAJOR, j.transposed ? AS_IT_IS : TRANSPOSED, AS_IT_IS,
+            sgemm(COLUMN_MAJOR, j.transposed ? NO_TRANSPOSE : TRANSPOSE, NO_TRANSPOSE,
                   (int)hs_min(band, j.out.length - at), (int)j.in.rank,
                   (int)hs_min(depth, j.in.length - done), 1, j.m.entries + corner, (int)j.m.columns,
                   j.in.entries + done, (int)j.in.length, done > 0 ? 1 : 0, j.out.entries + at,

@@ -41,9 +41,9 @@ static hearsay_status wait(hs_device *device)
     return HEARSAY_OK;
 }
 
-#define TABLE(its_name)                                                                            \
+#define TABLE(table_name)                                                                          \
     {                                                                                              \
-        .name = (its_name), .allocate = allocate, .release = release, .copy = copy,                \
+        .name = (table_name), .allocate = allocate, .release = release, .copy = copy,              \
         .clear = clear, .wait = wait, .flatten = hs_cpu_flatten, .unflatten = hs_cpu_unflatten,    \
         .mix = hs_cpu_mix, .encode = hs_cpu_encode, .decode = hs_cpu_decode,                       \
         .topk_scratch = hs_cpu_topk_scratch, .topk = hs_cpu_topk,                                  \
@@ -79,14 +79,14 @@ hs_device *hs_cpu_fastest(void)
     return hs_cpu_avx2() ? hs_cpu_avx2() : hs_cpu_scalar();
 }
 
-hearsay_status hs_cpu_open(hs_device **device, int threads, size_t least)
+hearsay_status hs_cpu_open(hs_device **device, int threads, size_t min_entries)
 {
     hs_cpu *cpu = hs_allocate(1, sizeof *cpu, "the CPU's table");
     *device = (hs_device *)cpu;
     if (!cpu)
         return HEARSAY_ERROR_SYSTEM;
     *cpu = *hs_cpu_of(hs_cpu_fastest());
-    return threads > 1 ? hs_thread_pool_open(&cpu->pool, threads, least) : HEARSAY_OK;
+    return threads > 1 ? hs_thread_pool_open(&cpu->pool, threads, min_entries) : HEARSAY_OK;
 }
 
 void hs_cpu_close(hs_device *device)

@@ -13,7 +13,7 @@ hs_device *hs_cpu_fastest(void);
 
 /* The fastest, with threads that share the work on vectors of at least `least` entries.
  * Call hs_cpu_close whatever the result. */
-hearsay_status hs_cpu_open(hs_device **, int threads, size_t least);
+hearsay_status hs_cpu_open(hs_device **, int threads, size_t min_entries);
 void hs_cpu_close(hs_device *);
 
 /* out = (((parts[0] + parts[1]) + parts[2]) + …) / divisor. `out` may be one of the parts.

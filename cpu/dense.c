@@ -133,6 +133,6 @@ bool hs_cpu_is_finite(const void *data, size_t bytes, hearsay_type type, void *c
                          : type == HEARSAY_FLOAT16 ? 0x7c007c00U
                                                    : 0x7f807f80U;
     uint32_t ones = exponents & ~(exponents << 1);
-    return !(hs_cpu_of(hs_cpu_fastest())->isa->carries(data, bytes, exponents, ones, copy) &
+    return !(hs_cpu_of(hs_cpu_fastest())->isa->or_carries(data, bytes, exponents, ones, copy) &
              (exponents + ones));
 }

@@ -14,8 +14,8 @@ typedef struct {
 
     /* Appends the entries of [first, end) with hs_magnitude ≥ least, and returns how many. It may
      * write as far as if all were kept. The range lies within one block. */
-    size_t (*keep)(hs_difference, size_t first, size_t end, uint32_t least, float *values,
-                   uint16_t *offsets);
+    size_t (*filter)(hs_difference, size_t first, size_t end, uint32_t least, float *values,
+                     uint16_t *offsets);
 
     /* Writes the sign bits of one run of a norm, and returns the run's sum. */
     float (*sign_run)(hs_difference, size_t first, size_t end, uint32_t *bits);
@@ -28,7 +28,8 @@ typedef struct {
 
     /* The OR of (w & mask) + carry over the 32-bit words w of these bytes, at any alignment. The
      * last word is padded with zeros. They go to `copy` too, unless that is NULL. */
-    uint32_t (*carries)(const char *data, size_t bytes, uint32_t mask, uint32_t carry, char *copy);
+    uint32_t (*or_carries)(const char *data, size_t bytes, uint32_t mask, uint32_t carry,
+                           char *copy);
 } hs_isa;
 
 typedef struct {

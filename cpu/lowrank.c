@@ -19,14 +19,14 @@ static double dot(const float *a, const float *b, size_t length)
 }
 
 /* Returns whether the column held a direction of its own. */
-static bool straighten(hs_factor f, float *column)
+static bool orthonormalise(hs_factor f, float *column)
 {
     double before = dot(column, column, f.length);
-    for (int sweep = 0; sweep < HS_GRAM_SCHMIDT_PASSES; sweep++) {
+    for (int pass = 0; pass < HS_GRAM_SCHMIDT_PASSES; pass++) {
         for (const float *earlier = f.entries; earlier < column; earlier += f.length) {
-            double along = dot(earlier, column, f.length);
+            double projection = dot(earlier, column, f.length);
             for (size_t i = 0; i < f.length; i++)
-                column[i] = (float)(column[i] - along * earlier[i]);
+                column[i] = (float)(column[i] - projection * earlier[i]);
         }
     }
     double after = dot(column, column, f.length), norm = sqrt(after);
@@ -41,18 +41,18 @@ void hs_cpu_orthonormalise(hs_device *device, const hs_factor *factors, size_t n
 {
     for (size_t number = 0; number < n; number++) {
         hs_factor f = factors[number];
-        uint64_t drawn = 0;
+        uint64_t redraws = 0;
         for (float *column = f.entries; column < f.entries + f.rank * f.length; column += f.length)
-            for (; !straighten(f, column); drawn++)
+            for (; !orthonormalise(f, column); redraws++)
                 for (size_t i = 0; i < f.length; i++)
-                    column[i] = hs_random_column_entry(seed, number, drawn, i);
+                    column[i] = hs_random_column_entry(seed, number, redraws, i);
     }
 }
 
 /* ---- The outer product ---- */
 
 /* Entries of a row that stay in the nearest cache while all their terms are added. */
-enum { STRETCH = 2048 };
+enum { STRIP = 2048 };
 
 typedef struct {
     const hs_isa *isa;
@@ -67,7 +67,7 @@ static void add_terms(const void *self, size_t first, size_t end)
     const job j = *(const job *)self;
     size_t row = first / j.q.length, column = first % j.q.length;
     while (first < end) {
-        size_t count = hs_min(STRETCH, hs_min(j.q.length - column, end - first));
+        size_t count = hs_min(STRIP, hs_min(j.q.length - column, end - first));
         hearsay_mix term = {j.out + first, 1, j.base ? j.base + first : NULL};
         for (size_t k = 0; k < j.p.rank; k++) {
             term.b = j.weight * j.p.entries[k * j.p.length + row];

@@ -5,8 +5,8 @@
 typedef struct {
     hs_difference v;
     uint64_t seed;
-    hs_randomk drawn;
-    hs_qsgd levels;
+    hs_randomk randomk;
+    hs_qsgd qsgd;
     float *out;
     float weight;
 } job;
@@ -18,32 +18,32 @@ static void run(hs_device *device, hs_task *task, job j, size_t count)
 
 /* ---- Random-k ---- */
 
-static void draw_range(const void *self, size_t first, size_t end)
+static void randomk_range(const void *self, size_t first, size_t end)
 {
     const job j = *(const job *)self;
     for (size_t n = first; n < end; n++) {
-        size_t i = hs_randomk_index(j.drawn, j.seed, n);
-        j.drawn.values[n] = j.v.x[i] - j.v.base[i];
+        size_t i = hs_randomk_index(j.randomk, j.seed, n);
+        j.randomk.values[n] = j.v.x[i] - j.v.base[i];
     }
 }
 
 void hs_cpu_randomk(hs_device *device, hs_difference v, uint64_t seed, hs_randomk out)
 {
     *out.seed = seed;
-    run(device, draw_range, (job){v, seed, out}, out.k);
+    run(device, randomk_range, (job){v, seed, out}, out.k);
 }
 
-static void add_drawn_range(const void *self, size_t first, size_t end)
+static void add_randomk_range(const void *self, size_t first, size_t end)
 {
     const job j = *(const job *)self;
     for (size_t n = first; n < end; n++)
-        j.out[hs_randomk_index(j.drawn, j.seed, n)] += j.weight * j.drawn.values[n];
+        j.out[hs_randomk_index(j.randomk, j.seed, n)] += j.weight * j.randomk.values[n];
 }
 
 void hs_cpu_add_randomk(hs_device *device, float *out, float weight, hs_randomk q)
 {
-    run(device, add_drawn_range, (job){.seed = *q.seed, .drawn = q, .out = out, .weight = weight},
-        q.k);
+    run(device, add_randomk_range,
+        (job){.seed = *q.seed, .randomk = q, .out = out, .weight = weight}, q.k);
 }
 
 /* ---- QSGD, a strip at a time, so that the arithmetic is apart from the packing ---- */
@@ -51,7 +51,7 @@ void hs_cpu_add_randomk(hs_device *device, float *out, float weight, hs_randomk 
 enum { STRIP = 512 };
 
 /* Each width gets a loop of its own, in which the compiler knows it. */
-#define FOR_ITS_WIDTH(bits, loop, ...)                                                             \
+#define DISPATCH_WIDTH(bits, loop, ...)                                                            \
     ((bits) == 2   ? loop(2, __VA_ARGS__)                                                          \
      : (bits) == 4 ? loop(4, __VA_ARGS__)                                                          \
      : (bits) == 8 ? loop(8, __VA_ARGS__)                                                          \
@@ -74,11 +74,11 @@ static inline void unpack(uint32_t bits, const uint32_t *words, uint32_t *codes,
             codes[word * (32 / bits) + i] = hs_qsgd_code_at(words + word, bits, i);
 }
 
-static void round_range(const void *self, size_t first, size_t end)
+static void qsgd_range(const void *self, size_t first, size_t end)
 {
     const job j = *(const job *)self;
-    float norm = *j.levels.norm;
-    uint32_t bits = hs_qsgd_code_bits(j.levels.levels), codes[STRIP] = {0};
+    float norm = *j.qsgd.norm;
+    uint32_t bits = hs_qsgd_code_bits(j.qsgd.levels), codes[STRIP] = {0};
     for (; first < end; first += STRIP) {
         size_t count = hs_min(STRIP, end - first);
         for (size_t i = 0; i < count; i += 4) {
@@ -87,26 +87,26 @@ static void round_range(const void *self, size_t first, size_t end)
                 codes[i + part] = hs_qsgd_random_bits(number, part);
         }
         for (size_t i = 0; i < count; i++)
-            codes[i] = hs_qsgd_encode(j.v.x[first + i] - j.v.base[first + i], norm, j.levels.levels,
+            codes[i] = hs_qsgd_encode(j.v.x[first + i] - j.v.base[first + i], norm, j.qsgd.levels,
                                       codes[i]);
         memset(codes + count, 0, (STRIP - count) * sizeof *codes);
-        FOR_ITS_WIDTH(bits, pack, j.levels.words + first * bits / 32, codes, count);
+        DISPATCH_WIDTH(bits, pack, j.qsgd.words + first * bits / 32, codes, count);
     }
 }
 
 void hs_cpu_qsgd(hs_device *device, hs_difference v, uint64_t seed, hs_qsgd out)
 {
-    run(device, round_range, (job){v, seed, .levels = out}, v.count);
+    run(device, qsgd_range, (job){v, seed, .qsgd = out}, v.count);
 }
 
-static void add_levels_range(const void *self, size_t first, size_t end)
+static void add_qsgd_range(const void *self, size_t first, size_t end)
 {
     const job j = *(const job *)self;
-    float step = j.weight * *j.levels.norm / (float)j.levels.levels;
-    uint32_t bits = hs_qsgd_code_bits(j.levels.levels), codes[STRIP] = {0};
+    float step = j.weight * *j.qsgd.norm / (float)j.qsgd.levels;
+    uint32_t bits = hs_qsgd_code_bits(j.qsgd.levels), codes[STRIP] = {0};
     for (; first < end; first += STRIP) {
         size_t count = hs_min(STRIP, end - first);
-        FOR_ITS_WIDTH(bits, unpack, j.levels.words + first * bits / 32, codes, count);
+        DISPATCH_WIDTH(bits, unpack, j.qsgd.words + first * bits / 32, codes, count);
         for (size_t i = 0; i < count; i++)
             j.out[first + i] += hs_qsgd_decode(codes[i], step);
     }
@@ -114,5 +114,5 @@ static void add_levels_range(const void *self, size_t first, size_t end)
 
 void hs_cpu_add_qsgd(hs_device *device, float *out, size_t count, float weight, hs_qsgd q)
 {
-    run(device, add_levels_range, (job){.levels = q, .out = out, .weight = weight}, count);
+    run(device, add_qsgd_range, (job){.qsgd = q, .out = out, .weight = weight}, count);
 }

@@ -26,8 +26,8 @@ static bool sum(float *out, const float *const *parts, int n, float divisor, siz
     return finite;
 }
 
-static size_t keep(hs_difference v, size_t first, size_t end, uint32_t least, float *values,
-                   uint16_t *offsets)
+static size_t filter(hs_difference v, size_t first, size_t end, uint32_t least, float *values,
+                     uint16_t *offsets)
 {
     size_t kept = 0;
     for (size_t i = first; i < end; i++) {
@@ -67,8 +67,8 @@ static void add_signs(float *out, size_t count, float size, const uint32_t *bits
         out[i] += bits[i / 32] >> i % 32 & 1 ? -size : size;
 }
 
-static void encode_packet(hs_quantization quantization, void *block,
-                          const float values[HS_QUANT_BLOCK])
+static void encode_block(hs_quantization quantization, void *block,
+                         const float values[HS_QUANT_BLOCK])
 {
     if (quantization != HS_AS_INT8) {
         for (size_t i = 0; i < HS_QUANT_BLOCK; i++)
@@ -94,7 +94,7 @@ static void encode(const hs_encoding *e, size_t first, size_t end)
             float value = e->v.base ? e->v.x[first + i] - e->v.base[first + i] : e->v.x[first + i];
             values[i] = e->residual ? value + e->residual[first + i] : value;
         }
-        encode_packet(e->quantization, block, values);
+        encode_block(e->quantization, block, values);
         for (size_t i = 0; e->residual && i < count; i++)
             e->residual[first + i] =
                 hs_finite_or_zero(values[i] - hs_quant_block_entry(e->quantization, block, i));
@@ -114,7 +114,8 @@ static void decode(const hs_decoding *d, size_t first, size_t end)
     }
 }
 
-static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint32_t carry, char *copy)
+static uint32_t or_carries(const char *data, size_t bytes, uint32_t mask, uint32_t carry,
+                           char *copy)
 {
     if (copy && bytes > 0)
         memcpy(copy, data, bytes);
@@ -128,4 +129,4 @@ static uint32_t carries(const char *data, size_t bytes, uint32_t mask, uint32_t 
     return all | ((last & mask) + carry);
 }
 
-const hs_isa hs_isa_scalar = {mix, sum, keep, sign_run, add_signs, encode, decode, carries};
+const hs_isa hs_isa_scalar = {mix, sum, filter, sign_run, add_signs, encode, decode, or_carries};

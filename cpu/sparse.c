@@ -22,7 +22,7 @@ void hs_cpu_unpack_offsets(hs_device *device, hs_sparse out, hs_packed p)
                 (uint16_t)((32 * word + (size_t)__builtin_ctz(bits) - j) << 8 | p.low[j]);
 }
 
-static bool is_sound(hs_sparse q, size_t k, size_t count)
+static bool is_valid(hs_sparse q, size_t k, size_t count)
 {
     size_t blocks = hs_blocks(count);
     if (q.starts[0] != 0 || q.starts[blocks] != k)
@@ -31,10 +31,10 @@ static bool is_sound(hs_sparse q, size_t k, size_t count)
         size_t first = q.starts[block], end = q.starts[block + 1];
         if (end < first || end > k)
             return false;
-        unsigned disorder = 0;
+        unsigned unsorted = 0;
         for (size_t i = first + 1; i < end; i++)
-            disorder |= q.offsets[i] <= q.offsets[i - 1];
-        if (disorder || (end > first && block * HS_BLOCK + q.offsets[end - 1] >= count))
+            unsorted |= q.offsets[i] <= q.offsets[i - 1];
+        if (unsorted || (end > first && block * HS_BLOCK + q.offsets[end - 1] >= count))
             return false;
     }
     return true;
@@ -42,7 +42,7 @@ static bool is_sound(hs_sparse q, size_t k, size_t count)
 
 void hs_cpu_check_sparse(hs_device *device, hs_sparse q, size_t k, size_t count, uint32_t *damaged)
 {
-    if (!is_sound(q, k, count))
+    if (!is_valid(q, k, count))
         *damaged = 1;
 }
 
@@ -55,13 +55,13 @@ typedef struct {
 /* Nearly every entry is a cache miss, so it asks for them well ahead. */
 static void add_range(const void *self, size_t first, size_t end)
 {
-    enum { AHEAD = 24 };
+    enum { PREFETCH = 24 };
     const job j = *(const job *)self;
     for (size_t block = first / HS_BLOCK; block < hs_blocks(end); block++) {
         float *out = j.out + block * HS_BLOCK;
         for (size_t i = j.q.starts[block], stop = j.q.starts[block + 1]; i < stop; i++) {
-            if (i + AHEAD < stop)
-                __builtin_prefetch(out + j.q.offsets[i + AHEAD], 1);
+            if (i + PREFETCH < stop)
+                __builtin_prefetch(out + j.q.offsets[i + PREFETCH], 1);
             out[j.q.offsets[i]] += j.weight * j.q.values[i];
         }
     }

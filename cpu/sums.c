@@ -11,7 +11,7 @@ typedef struct {
     double *run_sums; /* of the second sum, and for a tally then those of the first */
 } job;
 
-static double folded(double *lanes, int count)
+static double reduce_lanes(double *lanes, int count)
 {
     for (int half = count / 2; half > 0; half /= 2)
         for (int i = 0; i < half; i++)
@@ -47,9 +47,10 @@ static void sum_runs(const void *self, size_t start, size_t end)
             values[i] = j.v.x[start + i] - j.v.base[start + i];
         for (size_t row = 0; row < count; row += HS_NORM_LANES)
             add_row(&j, values + row, first, second);
-        j.run_sums[run] = folded(second, HS_NORM_LANES);
+        j.run_sums[run] = reduce_lanes(second, HS_NORM_LANES);
         if (j.kind != SQUARES)
-            j.run_sums[hs_divide_up(j.v.count, HS_NORM_RUN) + run] = folded(first, HS_NORM_LANES);
+            j.run_sums[hs_divide_up(j.v.count, HS_NORM_RUN) + run] =
+                reduce_lanes(first, HS_NORM_LANES);
     }
 }
 
@@ -58,7 +59,7 @@ static double total_of_runs(const double *run_sums, size_t runs)
     double totals[HS_NORM_TOTALS] = {0};
     for (size_t i = 0; i < runs; i++)
         totals[i % HS_NORM_TOTALS] += run_sums[i];
-    return folded(totals, HS_NORM_TOTALS);
+    return reduce_lanes(totals, HS_NORM_TOTALS);
 }
 
 void hs_cpu_norm(hs_device *device, hs_difference v, float *norm, void *scratch)

@@ -8,19 +8,19 @@
 #include <stdlib.h>
 
 struct hs_thread_pool {
-    size_t least;
-    pthread_mutex_t hired; /* by the thread whose loop this is */
+    size_t min_entries;
+    pthread_mutex_t in_use; /* by the thread whose loop this is */
 
     pthread_mutex_t lock;
-    pthread_cond_t called, dismissed;
+    pthread_cond_t work_ready, work_done;
     bool quitting;
-    int places, working; /* how many more may join the loop, and how many are in it */
+    int open_slots, working; /* how many more may join the loop, and how many are in it */
     hs_task *task;
     const void *job;
     size_t count, stride;
     atomic_size_t next;
 
-    int helpers;
+    int workers;
     pthread_t threads[];
 };
 
@@ -30,22 +30,22 @@ static void work(hs_thread_pool *t)
         t->task(t->job, first, hs_min(first + t->stride, t->count));
 }
 
-static void *help(void *pool)
+static void *worker_main(void *pool)
 {
     hs_thread_pool *t = pool;
     pthread_mutex_lock(&t->lock);
     while (!t->quitting) {
-        if (t->places == 0) {
-            pthread_cond_wait(&t->called, &t->lock);
+        if (t->open_slots == 0) {
+            pthread_cond_wait(&t->work_ready, &t->lock);
             continue;
         }
-        t->places--;
+        t->open_slots--;
         t->working++;
         pthread_mutex_unlock(&t->lock);
         work(t);
         pthread_mutex_lock(&t->lock);
         if (--t->working == 0)
-            pthread_cond_signal(&t->dismissed);
+            pthread_cond_signal(&t->work_done);
     }
     pthread_mutex_unlock(&t->lock);
     return NULL;
@@ -53,7 +53,7 @@ static void *help(void *pool)
 
 void hs_thread_pool_run(hs_thread_pool *t, hs_task *task, const void *job, size_t count)
 {
-    if (!t || count < t->least || pthread_mutex_trylock(&t->hired) != 0) {
+    if (!t || count < t->min_entries || pthread_mutex_trylock(&t->in_use) != 0) {
         task(job, 0, count);
         return;
     }
@@ -62,35 +62,35 @@ void hs_thread_pool_run(hs_thread_pool *t, hs_task *task, const void *job, size_
     t->job = job;
     t->count = count;
     /* Several ranges for each thread, so that one that shares its core holds up the rest little. */
-    t->stride = hs_round_up(hs_divide_up(count, 8 * ((size_t)t->helpers + 1)), HS_BLOCK);
+    t->stride = hs_round_up(hs_divide_up(count, 8 * ((size_t)t->workers + 1)), HS_BLOCK);
     t->next = 0;
-    t->places = t->helpers;
-    pthread_cond_broadcast(&t->called);
+    t->open_slots = t->workers;
+    pthread_cond_broadcast(&t->work_ready);
     pthread_mutex_unlock(&t->lock);
 
     work(t);
 
     pthread_mutex_lock(&t->lock);
-    t->places = 0;
+    t->open_slots = 0;
     while (t->working > 0)
-        pthread_cond_wait(&t->dismissed, &t->lock);
+        pthread_cond_wait(&t->work_done, &t->lock);
     pthread_mutex_unlock(&t->lock);
-    pthread_mutex_unlock(&t->hired);
+    pthread_mutex_unlock(&t->in_use);
 }
 
-hearsay_status hs_thread_pool_open(hs_thread_pool **opened, int threads, size_t least)
+hearsay_status hs_thread_pool_open(hs_thread_pool **opened, int threads, size_t min_entries)
 {
     hs_thread_pool *t = *opened =
         hs_allocate(1, sizeof *t + (size_t)threads * sizeof(pthread_t), "threads");
     if (!t)
         return HEARSAY_ERROR_SYSTEM;
-    t->least = hs_max(least, 1);
-    pthread_mutex_init(&t->hired, NULL);
+    t->min_entries = hs_max(min_entries, 1);
+    pthread_mutex_init(&t->in_use, NULL);
     pthread_mutex_init(&t->lock, NULL);
-    pthread_cond_init(&t->called, NULL);
-    pthread_cond_init(&t->dismissed, NULL);
-    for (; t->helpers < threads - 1; t->helpers++)
-        HS_TRY(hs_start_thread(&t->threads[t->helpers], "hearsay-helper", help, t));
+    pthread_cond_init(&t->work_ready, NULL);
+    pthread_cond_init(&t->work_done, NULL);
+    for (; t->workers < threads - 1; t->workers++)
+        HS_TRY(hs_start_thread(&t->threads[t->workers], "hearsay-helper", worker_main, t));
     return HEARSAY_OK;
 }
 
@@ -100,13 +100,13 @@ void hs_thread_pool_close(hs_thread_pool *t)
         return;
     pthread_mutex_lock(&t->lock);
     t->quitting = true;
-    pthread_cond_broadcast(&t->called);
+    pthread_cond_broadcast(&t->work_ready);
     pthread_mutex_unlock(&t->lock);
-    for (int i = 0; i < t->helpers; i++)
+    for (int i = 0; i < t->workers; i++)
         pthread_join(t->threads[i], NULL);
-    pthread_cond_destroy(&t->called);
-    pthread_cond_destroy(&t->dismissed);
+    pthread_cond_destroy(&t->work_ready);
+    pthread_cond_destroy(&t->work_done);
     pthread_mutex_destroy(&t->lock);
-    pthread_mutex_destroy(&t->hired);
+    pthread_mutex_destroy(&t->in_use);
     free(t);
 }

@@ -7,7 +7,7 @@ typedef struct hs_thread_pool hs_thread_pool;
 
 /* The caller is one of the `threads`. Loops of fewer than `least` entries are the caller's alone.
  */
-hearsay_status hs_thread_pool_open(hs_thread_pool **, int threads, size_t least);
+hearsay_status hs_thread_pool_open(hs_thread_pool **, int threads, size_t min_entries);
 void hs_thread_pool_close(hs_thread_pool *);
 
 typedef void hs_task(const void *job, size_t first, size_t end);

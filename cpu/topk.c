@@ -92,7 +92,7 @@ static bound guess_bound(hs_difference v, hs_topk_sampling plan, float *samples)
 /* A tile's survivors are in index order, but threads leave the tiles in none. */
 typedef struct {
     size_t start, count;
-} tile_notes;
+} tile_info;
 
 typedef struct {
     const hs_isa *isa;
@@ -100,37 +100,38 @@ typedef struct {
     bound guess;
     size_t capacity;
     atomic_size_t *kept; /* including those that found no room */
-    tile_notes *tiles;
+    tile_info *tiles;
     float *values;
     uint16_t *offsets;
-} survivors;
+} filter_job;
 
 /* The full pass. */
-static void keep_survivors(const void *self, size_t first, size_t end)
+static void filter_range(const void *self, size_t first, size_t end)
 {
-    const survivors *s = self;
+    const filter_job *s = self;
     float values[TILE];
     uint16_t offsets[TILE];
     for (; first < end; first += TILE) {
         uint32_t least = s->guess.magnitude + (first >= s->guess.ties_end);
-        size_t count = s->isa->keep(s->v, first, hs_min(first + TILE, end), least, values, offsets);
+        size_t count =
+            s->isa->filter(s->v, first, hs_min(first + TILE, end), least, values, offsets);
         size_t start = atomic_fetch_add(s->kept, count);
         if (start + count > s->capacity)
             return;
-        s->tiles[first / TILE] = (tile_notes){start, count};
+        s->tiles[first / TILE] = (tile_info){start, count};
         memcpy(s->values + start, values, count * sizeof *values);
         memcpy(s->offsets + start, offsets, count * sizeof *offsets);
     }
 }
 
-static void select_from_survivors(const survivors *s, size_t k, hs_sparse out)
+static void select_from_filtered(const filter_job *s, size_t k, hs_sparse out)
 {
     cut c = find_cut((hs_difference){s->values, NULL, *s->kept}, k);
     size_t kept = 0;
     for (size_t first = 0; first < s->v.count; first += TILE) {
         if (first % HS_BLOCK == 0)
             out.starts[first / HS_BLOCK] = kept;
-        tile_notes tile = s->tiles[first / TILE];
+        tile_info tile = s->tiles[first / TILE];
         /* Most survivors win, unpredictably: write each, and let the next overwrite a loser. */
         for (size_t i = tile.start; i < tile.start + tile.count && kept < k; i++) {
             float value = out.values[kept] = s->values[i];
@@ -152,7 +153,7 @@ size_t hs_cpu_topk_scratch(size_t count, size_t k)
     hs_topk_sampling plan = hs_topk_plan_sampling(count, k);
     if (plan.samples == 0)
         return 0;
-    return hs_divide_up(count, TILE) * sizeof(tile_notes) + plan.samples * sizeof(float) +
+    return hs_divide_up(count, TILE) * sizeof(tile_info) + plan.samples * sizeof(float) +
            capacity_of(plan) * (sizeof(float) + sizeof(uint16_t));
 }
 
@@ -161,15 +162,15 @@ void hs_cpu_topk(hs_device *device, hs_difference v, size_t k, hs_sparse out, vo
     hs_topk_sampling plan = hs_topk_plan_sampling(v.count, k);
     if (plan.samples > 0) {
         atomic_size_t kept = 0;
-        survivors s = {hs_cpu_of(device)->isa, v, .capacity = capacity_of(plan), .kept = &kept,
-                       .tiles = scratch};
+        filter_job s = {hs_cpu_of(device)->isa, v, .capacity = capacity_of(plan), .kept = &kept,
+                        .tiles = scratch};
         float *samples = (float *)(s.tiles + hs_divide_up(v.count, TILE));
         s.values = samples + plan.samples;
         s.offsets = (uint16_t *)(s.values + s.capacity);
         s.guess = guess_bound(v, plan, samples);
-        hs_thread_pool_run(hs_cpu_of(device)->pool, keep_survivors, &s, v.count);
+        hs_thread_pool_run(hs_cpu_of(device)->pool, filter_range, &s, v.count);
         if (k <= kept && kept <= s.capacity) {
-            select_from_survivors(&s, k, out);
+            select_from_filtered(&s, k, out);
             return;
         }
     }
