@@ -6,7 +6,7 @@
 
 #include <dlfcn.h>
 
-enum { AS_IT_IS, TRANSPOSED };
+enum { OP_N, OP_T };
 
 #define FIND(blas, field, name) ((blas)->field = (__typeof__((blas)->field))dlsym(library, name))
 
@@ -36,7 +36,7 @@ hearsay_status hs_gpu_open_blas(hs_device *device)
     hs_gpu *gpu = (hs_gpu *)device;
     hs_blas *blas = &gpu->blas;
     HS_TRY(load(blas));
-    if (!blas->handle && hs_gpu_enter_if_sound(gpu)) {
+    if (!blas->handle && hs_gpu_enter_if_ok(gpu)) {
         void *handle;
         if (check(gpu, blas->create(&handle), "cublasCreate")) {
             blas->handle = handle;
@@ -51,12 +51,12 @@ hearsay_status hs_gpu_open_blas(hs_device *device)
 void hs_gpu_multiply(hs_device *device, hs_factor out, hs_matrix m, bool transposed, hs_factor in)
 {
     hs_gpu *gpu = (hs_gpu *)device;
-    if (!hs_gpu_enter_if_sound(gpu))
+    if (!hs_gpu_enter_if_ok(gpu))
         return;
-    int status = gpu->blas.sgemm(gpu->blas.handle, transposed ? AS_IT_IS : TRANSPOSED, AS_IT_IS,
-                                 (int)out.length, (int)in.rank, (int)in.length, &(float){1},
-                                 m.entries, (int)m.columns, in.entries, (int)in.length, &(float){0},
-                                 out.entries, (int)out.length);
+    int status =
+        gpu->blas.sgemm(gpu->blas.handle, transposed ? OP_N : OP_T, OP_N, (int)out.length,
+                        (int)in.rank, (int)in.length, &(float){1}, m.entries, (int)m.columns,
+                        in.entries, (int)in.length, &(float){0}, out.entries, (int)out.length);
     check(gpu, status, "cublasSgemm");
     hs_gpu_leave(gpu);
 }

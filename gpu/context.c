@@ -36,7 +36,7 @@ hearsay_status hs_gpu_status(hs_gpu *gpu)
                    gpu->failure);
 }
 
-static _Thread_local enum cudaStreamCaptureMode other_mode;
+static _Thread_local enum cudaStreamCaptureMode saved_mode;
 
 /* The driver and the runtime give an error the same number. */
 static void pop_context(hs_gpu *gpu)
@@ -53,8 +53,8 @@ bool hs_gpu_enter(hs_gpu *gpu)
         return false;
     /* In the default mode, polling a background round would spoil a graph that the program is
      * capturing on another thread. */
-    other_mode = cudaStreamCaptureModeRelaxed;
-    if (CUDA(gpu, cudaThreadExchangeStreamCaptureMode, &other_mode))
+    saved_mode = cudaStreamCaptureModeRelaxed;
+    if (CUDA(gpu, cudaThreadExchangeStreamCaptureMode, &saved_mode))
         return true;
     pop_context(gpu);
     return false;
@@ -62,11 +62,11 @@ bool hs_gpu_enter(hs_gpu *gpu)
 
 void hs_gpu_leave(hs_gpu *gpu)
 {
-    CUDA(gpu, cudaThreadExchangeStreamCaptureMode, &other_mode);
+    CUDA(gpu, cudaThreadExchangeStreamCaptureMode, &saved_mode);
     pop_context(gpu);
 }
 
-bool hs_gpu_enter_if_sound(hs_gpu *gpu)
+bool hs_gpu_enter_if_ok(hs_gpu *gpu)
 {
     return !has_failed(gpu) && hs_gpu_enter(gpu);
 }
@@ -74,7 +74,7 @@ bool hs_gpu_enter_if_sound(hs_gpu *gpu)
 cudaStream_t hs_gpu_begin_launch(hs_device *device)
 {
     hs_gpu *gpu = (hs_gpu *)device;
-    return hs_gpu_enter_if_sound(gpu) ? gpu->streams[HS_KERNELS] : NULL;
+    return hs_gpu_enter_if_ok(gpu) ? gpu->streams[HS_KERNELS] : NULL;
 }
 
 void hs_gpu_end_launch(hs_device *device, cudaError_t result, const char *call)

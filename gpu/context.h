@@ -36,7 +36,7 @@ bool hs_gpu_enter(hs_gpu *);
 void hs_gpu_leave(hs_gpu *);
 
 /* As hs_gpu_enter, but false after any failure: for work, as opposed to tidying up. */
-bool hs_gpu_enter_if_sound(hs_gpu *);
+bool hs_gpu_enter_if_ok(hs_gpu *);
 
 /* Keeps the first failure, which is final. Both strings must last. */
 void hs_gpu_fail(hs_gpu *, const char *call, const char *why);

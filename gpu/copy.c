@@ -19,7 +19,7 @@ static bool record_on_program(hs_gpu *gpu, cudaEvent_t cuda_event, cudaStream_t 
 static void wait_stream(hs_device *device, void *stream)
 {
     hs_gpu *gpu = (hs_gpu *)device;
-    if (hs_gpu_enter_if_sound(gpu)) {
+    if (hs_gpu_enter_if_ok(gpu)) {
         if (record_on_program(gpu, gpu->handoff_event, stream))
             CUDA(gpu, cudaStreamWaitEvent, gpu->streams[HS_KERNELS], gpu->handoff_event, 0);
         hs_gpu_leave(gpu);
@@ -29,7 +29,7 @@ static void wait_stream(hs_device *device, void *stream)
 static hearsay_status signal_stream(hs_device *device, void *stream)
 {
     hs_gpu *gpu = (hs_gpu *)device;
-    if (hs_gpu_enter_if_sound(gpu)) {
+    if (hs_gpu_enter_if_ok(gpu)) {
         order(gpu, gpu->streams[HS_KERNELS], stream, gpu->handoff_event);
         hs_gpu_leave(gpu);
     }
@@ -50,7 +50,7 @@ static hearsay_status pin(hs_device *device, void *pages, size_t bytes)
 {
     hs_gpu *gpu = (hs_gpu *)device;
     bool pinned = false;
-    if (hs_gpu_enter_if_sound(gpu)) {
+    if (hs_gpu_enter_if_ok(gpu)) {
         pinned = CUDA(gpu, cudaHostRegister, pages, bytes, cudaHostRegisterDefault);
         hs_gpu_leave(gpu);
     }
@@ -63,7 +63,7 @@ static hearsay_status open_event(hs_device *device, hs_event **event)
     hs_gpu *gpu = (hs_gpu *)device;
     cudaEvent_t cuda_event;
     *event = NULL;
-    if (hs_gpu_enter_if_sound(gpu)) {
+    if (hs_gpu_enter_if_ok(gpu)) {
         if (CUDA(gpu, cudaEventCreateWithFlags, &cuda_event, cudaEventDisableTiming))
             *event = (hs_event *)cuda_event;
         hs_gpu_leave(gpu);
@@ -80,10 +80,10 @@ static void close_event(hs_device *device, hs_event *event)
     }
 }
 
-static void cross(hs_gpu *gpu, cudaStream_t stream, void *to, const void *from, size_t bytes,
-                  cudaEvent_t cuda_event)
+static void copy_async(hs_gpu *gpu, cudaStream_t stream, void *to, const void *from, size_t bytes,
+                       cudaEvent_t cuda_event)
 {
-    if (!hs_gpu_enter_if_sound(gpu))
+    if (!hs_gpu_enter_if_ok(gpu))
         return;
     if (order(gpu, gpu->streams[HS_KERNELS], stream, cuda_event) &&
         CUDA(gpu, cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, stream))
@@ -95,20 +95,20 @@ static void download(hs_device *device, void *to, const void *from, size_t bytes
 {
     hs_gpu *gpu = (hs_gpu *)device;
     gpu->bytes_down += bytes;
-    cross(gpu, gpu->streams[HS_DOWNLOADS], to, from, bytes, (cudaEvent_t)event);
+    copy_async(gpu, gpu->streams[HS_DOWNLOADS], to, from, bytes, (cudaEvent_t)event);
 }
 
 static void upload(hs_device *device, void *to, const void *from, size_t bytes, hs_event *event)
 {
     hs_gpu *gpu = (hs_gpu *)device;
     gpu->bytes_up += bytes;
-    cross(gpu, gpu->streams[HS_UPLOADS], to, from, bytes, (cudaEvent_t)event);
+    copy_async(gpu, gpu->streams[HS_UPLOADS], to, from, bytes, (cudaEvent_t)event);
 }
 
 static void record_event(hs_device *device, void *stream, hs_event *event)
 {
     hs_gpu *gpu = (hs_gpu *)device;
-    if (hs_gpu_enter_if_sound(gpu)) {
+    if (hs_gpu_enter_if_ok(gpu)) {
         record_on_program(gpu, (cudaEvent_t)event, stream);
         hs_gpu_leave(gpu);
     }
@@ -118,7 +118,7 @@ static hearsay_status poll(hs_device *device, hs_event *event, bool *complete)
 {
     hs_gpu *gpu = (hs_gpu *)device;
     cudaError_t result = cudaErrorNotReady;
-    if (hs_gpu_enter_if_sound(gpu)) {
+    if (hs_gpu_enter_if_ok(gpu)) {
         result = cudaEventQuery((cudaEvent_t)event);
         if (result != cudaErrorNotReady)
             hs_gpu_check(gpu, result, "cudaEventQuery");

@@ -45,16 +45,16 @@ static void *allocate(hs_device *device, size_t bytes, const char *what)
     hs_gpu *gpu = (hs_gpu *)device;
     cudaStream_t stream = gpu->streams[HS_KERNELS];
     void *memory = NULL;
-    size_t room = hs_max(bytes, 1), available = 0, total = 0;
-    if (hs_gpu_enter_if_sound(gpu)) {
+    size_t size = hs_max(bytes, 1), available = 0, total = 0;
+    if (hs_gpu_enter_if_ok(gpu)) {
         cudaError_t result =
-            gpu->has_pools ? cudaMallocAsync(&memory, room, stream) : cudaMalloc(&memory, room);
+            gpu->has_pools ? cudaMallocAsync(&memory, size, stream) : cudaMalloc(&memory, size);
         if (result != cudaSuccess)
             memory = NULL;
         if (result == cudaErrorMemoryAllocation)
             CUDA(gpu, cudaMemGetInfo, &available, &total);
         else if (hs_gpu_check(gpu, result, gpu->has_pools ? "cudaMallocAsync" : "cudaMalloc"))
-            CUDA(gpu, cudaMemsetAsync, memory, 0, room, stream);
+            CUDA(gpu, cudaMemsetAsync, memory, 0, size, stream);
         hs_gpu_leave(gpu);
     }
     if (hs_gpu_status(gpu) < 0) {
@@ -73,7 +73,7 @@ static void *allocate(hs_device *device, size_t bytes, const char *what)
 static hearsay_status copy(hs_device *device, void *to, const void *from, size_t bytes)
 {
     hs_gpu *gpu = (hs_gpu *)device;
-    if (bytes > 0 && hs_gpu_enter_if_sound(gpu)) {
+    if (bytes > 0 && hs_gpu_enter_if_ok(gpu)) {
         gpu->bytes_down += hs_gpu_of(to) < 0 ? bytes : 0;
         gpu->bytes_up += hs_gpu_of(from) < 0 ? bytes : 0;
         CUDA(gpu, cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, gpu->streams[HS_KERNELS]);
@@ -86,7 +86,7 @@ static hearsay_status copy(hs_device *device, void *to, const void *from, size_t
 static void clear(hs_device *device, void *memory, size_t bytes)
 {
     hs_gpu *gpu = (hs_gpu *)device;
-    if (bytes > 0 && hs_gpu_enter_if_sound(gpu)) {
+    if (bytes > 0 && hs_gpu_enter_if_ok(gpu)) {
         CUDA(gpu, cudaMemsetAsync, memory, 0, bytes, gpu->streams[HS_KERNELS]);
         hs_gpu_leave(gpu);
     }
@@ -130,7 +130,7 @@ static const hs_device TABLE = {
 
 /* ---- Opening and closing ---- */
 
-static hearsay_status need(cudaError_t result, const char *call)
+static hearsay_status require(cudaError_t result, const char *call)
 {
     if (result == cudaSuccess)
         return HEARSAY_OK;
@@ -140,33 +140,33 @@ static hearsay_status need(cudaError_t result, const char *call)
                    cudaGetErrorString(result), driverless ? ", or there is no NVIDIA driver" : "");
 }
 
-hearsay_status hs_gpu_list_visible(hs_gpu_visible *view)
+hearsay_status hs_gpu_list_visible(hs_gpu_visible *gpus)
 {
-    *view = (hs_gpu_visible){0};
-    HS_TRY(need(cudaGetDeviceCount(&view->count), "cudaGetDeviceCount"));
-    for (int ordinal = 0; ordinal < view->count; ordinal++) {
-        struct cudaDeviceProp facts;
-        HS_TRY(need(cudaGetDeviceProperties(&facts, ordinal), "cudaGetDeviceProperties"));
-        view->identity =
-            hs_siphash((uint64_t[]){view->identity, 0}, &facts.uuid, sizeof facts.uuid);
+    *gpus = (hs_gpu_visible){0};
+    HS_TRY(require(cudaGetDeviceCount(&gpus->count), "cudaGetDeviceCount"));
+    for (int ordinal = 0; ordinal < gpus->count; ordinal++) {
+        struct cudaDeviceProp properties;
+        HS_TRY(require(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties"));
+        gpus->identity =
+            hs_siphash((uint64_t[]){gpus->identity, 0}, &properties.uuid, sizeof properties.uuid);
     }
     return HEARSAY_OK;
 }
 
 /* The primary context is the one that the program's runtime uses. */
-static hearsay_status join_context(hs_gpu *gpu)
+static hearsay_status retain_context(hs_gpu *gpu)
 {
     int visible = 0;
-    HS_TRY(need(cudaGetDeviceCount(&visible), "cudaGetDeviceCount"));
+    HS_TRY(require(cudaGetDeviceCount(&visible), "cudaGetDeviceCount"));
     if (gpu->ordinal < 0 || gpu->ordinal >= visible)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "there is no GPU %d: this process sees %d",
                        gpu->ordinal, visible);
     if (!hs_driver_open(&gpu->driver))
         return hs_fail(HEARSAY_ERROR_SYSTEM, "libcuda.so.1 lacks calls that Hearsay needs");
-    HS_TRY(need((cudaError_t)gpu->driver.get_device(&gpu->handle, gpu->ordinal), "cuDeviceGet"));
+    HS_TRY(require((cudaError_t)gpu->driver.get_device(&gpu->handle, gpu->ordinal), "cuDeviceGet"));
     CUcontext context;
-    HS_TRY(need((cudaError_t)gpu->driver.retain_context(&context, gpu->handle),
-                "cuDevicePrimaryCtxRetain"));
+    HS_TRY(require((cudaError_t)gpu->driver.retain_context(&context, gpu->handle),
+                   "cuDevicePrimaryCtxRetain"));
     gpu->context = context;
     return HEARSAY_OK;
 }
@@ -178,9 +178,9 @@ const hs_kernel *hs_gpu_kernels;
 static hearsay_status load_kernels(hs_gpu *gpu)
 {
     if (hs_gpu_enter(gpu)) {
-        struct cudaFuncAttributes facts;
+        struct cudaFuncAttributes attributes;
         for (const hs_kernel *kernel = hs_gpu_kernels; kernel; kernel = kernel->next)
-            CUDA(gpu, cudaFuncGetAttributes, &facts, kernel->function);
+            CUDA(gpu, cudaFuncGetAttributes, &attributes, kernel->function);
         hs_gpu_leave(gpu);
     }
     return hs_gpu_status(gpu);
@@ -217,7 +217,7 @@ hearsay_status hs_gpu_open(hs_device **device, int ordinal)
     gpu->device = TABLE;
     gpu->ordinal = ordinal;
     pthread_mutex_init(&gpu->lock, NULL);
-    hearsay_status status = join_context(gpu);
+    hearsay_status status = retain_context(gpu);
     if (status == HEARSAY_OK)
         status = make_streams(gpu);
     if (status == HEARSAY_OK)

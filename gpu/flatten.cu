@@ -3,7 +3,7 @@
 #include "gpu/threads.cuh"
 
 /* The pieces of one thread, which share the cost of its first search. */
-enum { TURNS = 8, STRIDE = (int)THREADS * QUAD };
+enum { ITEMS = 8, STRIDE = (int)THREADS * QUAD };
 
 struct alignas(8) half_quad {
     uint16_t at[QUAD];
@@ -37,7 +37,7 @@ DEVICE unsigned char *address_of(hs_segment s, size_t index)
 }
 
 /* Whether one access can reach the whole piece. */
-DEVICE bool is_wide(hs_segment s, piece p)
+DEVICE bool is_wide(hs_segment s, quad_ref p)
 {
     return s.data && p.length == QUAD && p.first + QUAD <= s.first + s.count &&
            ((uintptr_t)address_of(s, p.first) & (QUAD * hs_width(s.type) - 1)) == 0;
@@ -87,35 +87,35 @@ DEVICE void write_wide(hs_segment s, size_t index, quad values)
     *(half_quad *)address_of(s, index) = halves;
 }
 
-DEVICE piece piece_for(pieces all, unsigned turn)
+DEVICE quad_ref quad_for(quads all, unsigned item)
 {
-    return piece_at(all, ((size_t)blockIdx.x * TURNS + turn) * THREADS + threadIdx.x);
+    return quad_at(all, ((size_t)blockIdx.x * ITEMS + item) * THREADS + threadIdx.x);
 }
 
 /* Whether all of this thread's pieces are wide ones of `s`, which holds the first. That is the
  * usual case, and all their loads can then be in flight at once. */
-DEVICE bool holds_all_turns(hs_segment s, pieces all)
+DEVICE bool holds_all_items(hs_segment s, quads all)
 {
-    return is_wide(s, piece_for(all, 0)) && is_wide(s, piece_for(all, TURNS - 1));
+    return is_wide(s, quad_for(all, 0)) && is_wide(s, quad_for(all, ITEMS - 1));
 }
 
-static __global__ void flatten(float *flat, pieces all, const hs_segment *s, const hs_segment *end)
+static __global__ void flatten(float *flat, quads all, const hs_segment *s, const hs_segment *end)
 {
-    size_t first = piece_for(all, 0).first;
+    size_t first = quad_for(all, 0).first;
     s = hs_find_segment(s, end, first);
-    if (holds_all_turns(*s, all)) {
+    if (holds_all_items(*s, all)) {
         hs_segment only = *s;
-        quad values[TURNS];
+        quad values[ITEMS];
 #pragma unroll
-        for (unsigned turn = 0; turn < TURNS; turn++)
-            values[turn] = read_wide(only, first + turn * STRIDE);
+        for (unsigned item = 0; item < ITEMS; item++)
+            values[item] = read_wide(only, first + item * STRIDE);
 #pragma unroll
-        for (unsigned turn = 0; turn < TURNS; turn++)
-            *(quad *)(flat + first + turn * STRIDE) = values[turn];
+        for (unsigned item = 0; item < ITEMS; item++)
+            *(quad *)(flat + first + item * STRIDE) = values[item];
         return;
     }
-    for (unsigned turn = 0; turn < TURNS; turn++) {
-        piece mine = piece_for(all, turn);
+    for (unsigned item = 0; item < ITEMS; item++) {
+        quad_ref mine = quad_for(all, item);
         if (mine.length == 0)
             return;
         s = hs_find_segment(s, end, mine.first);
@@ -134,24 +134,24 @@ static __global__ void flatten(float *flat, pieces all, const hs_segment *s, con
     }
 }
 
-static __global__ void unflatten(const float *flat, pieces all, const hs_segment *s,
+static __global__ void unflatten(const float *flat, quads all, const hs_segment *s,
                                  const hs_segment *end)
 {
-    size_t first = piece_for(all, 0).first;
+    size_t first = quad_for(all, 0).first;
     s = hs_find_segment(s, end, first);
-    if (holds_all_turns(*s, all)) {
+    if (holds_all_items(*s, all)) {
         hs_segment only = *s;
-        quad values[TURNS];
+        quad values[ITEMS];
 #pragma unroll
-        for (unsigned turn = 0; turn < TURNS; turn++)
-            values[turn] = *(const quad *)(flat + first + turn * STRIDE);
+        for (unsigned item = 0; item < ITEMS; item++)
+            values[item] = *(const quad *)(flat + first + item * STRIDE);
 #pragma unroll
-        for (unsigned turn = 0; turn < TURNS; turn++)
-            write_wide(only, first + turn * STRIDE, values[turn]);
+        for (unsigned item = 0; item < ITEMS; item++)
+            write_wide(only, first + item * STRIDE, values[item]);
         return;
     }
-    for (unsigned turn = 0; turn < TURNS; turn++) {
-        piece mine = piece_for(all, turn);
+    for (unsigned item = 0; item < ITEMS; item++) {
+        quad_ref mine = quad_for(all, item);
         if (mine.length == 0)
             return;
         quad values = load_quad(flat + mine.first, mine.length);
@@ -171,13 +171,13 @@ static __global__ void unflatten(const float *flat, pieces all, const hs_segment
 
 void hs_gpu_flatten(hs_device *device, float *flat, size_t count, const hs_segment *table, size_t n)
 {
-    pieces all = pieces_of(flat, count);
-    LAUNCH(device, flatten, blocks_for(all, TURNS), flat, all, table, table + n);
+    quads all = quads_of(flat, count);
+    LAUNCH(device, flatten, blocks_for(all, ITEMS), flat, all, table, table + n);
 }
 
 void hs_gpu_unflatten(hs_device *device, const float *flat, size_t count, const hs_segment *table,
                       size_t n)
 {
-    pieces all = pieces_of(flat, count);
-    LAUNCH(device, unflatten, blocks_for(all, TURNS), flat, all, table, table + n);
+    quads all = quads_of(flat, count);
+    LAUNCH(device, unflatten, blocks_for(all, ITEMS), flat, all, table, table + n);
 }

@@ -21,7 +21,7 @@ static void launch(hs_device *device, const char *call, void (*kernel)(Parameter
         hs_gpu_end_launch(device, cudaLaunchKernelEx(&config, kernel, arguments...), call);
 }
 
-template <auto kernel> __attribute__((constructor)) static void enlist(void)
+template <auto kernel> __attribute__((constructor)) static void register_kernel(void)
 {
     static hs_kernel entry;
     entry = {(const void *)kernel, hs_gpu_kernels};
@@ -29,5 +29,5 @@ template <auto kernel> __attribute__((constructor)) static void enlist(void)
 }
 
 #define LAUNCH(device, kernel, blocks, ...)                                                        \
-    ((void)enlist<kernel>,                                                                         \
+    ((void)register_kernel<kernel>,                                                                \
      launch(device, "cudaLaunchKernelEx of " #kernel, kernel, blocks, __VA_ARGS__))

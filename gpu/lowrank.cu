@@ -25,14 +25,14 @@ DEVICE double dot(const float *a, const float *b, size_t length)
 }
 
 /* Returns whether the column held a direction of its own. */
-DEVICE bool straighten(hs_factor f, float *column)
+DEVICE bool orthonormalise_column(hs_factor f, float *column)
 {
     double before = dot(column, column, f.length);
-    for (int sweep = 0; sweep < HS_GRAM_SCHMIDT_PASSES; sweep++) {
+    for (int pass = 0; pass < HS_GRAM_SCHMIDT_PASSES; pass++) {
         for (const float *earlier = f.entries; earlier < column; earlier += f.length) {
-            double along = dot(earlier, column, f.length);
+            double projection = dot(earlier, column, f.length);
             for (size_t i = threadIdx.x; i < f.length; i += THREADS)
-                column[i] = (float)(column[i] - along * earlier[i]);
+                column[i] = (float)(column[i] - projection * earlier[i]);
         }
     }
     double after = dot(column, column, f.length), norm = sqrt(after);
@@ -46,11 +46,11 @@ DEVICE bool straighten(hs_factor f, float *column)
 static __global__ void orthonormalise(const hs_factor *factors, uint64_t seed)
 {
     hs_factor f = factors[blockIdx.x];
-    uint64_t drawn = 0;
+    uint64_t redraws = 0;
     for (float *column = f.entries; column < f.entries + f.rank * f.length; column += f.length)
-        for (; !straighten(f, column); drawn++)
+        for (; !orthonormalise_column(f, column); redraws++)
             for (size_t i = threadIdx.x; i < f.length; i += THREADS)
-                column[i] = hs_random_column_entry(seed, blockIdx.x, drawn, i);
+                column[i] = hs_random_column_entry(seed, blockIdx.x, redraws, i);
 }
 
 void hs_gpu_orthonormalise(hs_device *device, const hs_factor *factors, size_t n, uint64_t seed)
@@ -61,9 +61,9 @@ void hs_gpu_orthonormalise(hs_device *device, const hs_factor *factors, size_t n
 /* ---- The outer product. A thread takes four entries, which may span rows. ---- */
 
 static __global__ void add_outer(float *out, const float *base, float weight, hs_factor p,
-                                 hs_factor q, pieces all)
+                                 hs_factor q, quads all)
 {
-    piece mine = piece_at(all, this_thread());
+    quad_ref mine = quad_at(all, this_thread());
     if (mine.length == 0)
         return;
     quad sums = {};
@@ -86,6 +86,6 @@ static __global__ void add_outer(float *out, const float *base, float weight, hs
 void hs_gpu_add_outer(hs_device *device, float *out, const float *base, float weight, hs_factor p,
                       hs_factor q)
 {
-    pieces all = pieces_of(out, p.length * q.length);
+    quads all = quads_of(out, p.length * q.length);
     LAUNCH(device, add_outer, blocks_for(all, 1), out, base, weight, p, q, all);
 }

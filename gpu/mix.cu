@@ -6,7 +6,7 @@ struct mix_list {
     int n;
 };
 
-DEVICE void apply(hearsay_mix m, piece mine)
+DEVICE void apply(hearsay_mix m, quad_ref mine)
 {
     quad p = {}, q = load_quad(m.q + mine.first, mine.length), r = {}, out;
     if (m.p)
@@ -21,9 +21,9 @@ DEVICE void apply(hearsay_mix m, piece mine)
     store_quad(m.out + mine.first, mine.length, out);
 }
 
-static __global__ void mix(const mix_list mixes, pieces all)
+static __global__ void mix(const mix_list mixes, quads all)
 {
-    piece mine = piece_at(all, this_thread());
+    quad_ref mine = quad_at(all, this_thread());
     if (mine.length == 0)
         return;
     for (int i = 0; i < mixes.n; i++)
@@ -37,6 +37,6 @@ void hs_gpu_mix(hs_device *device, const hearsay_mix *mixes, int n, size_t count
     mix_list list = {};
     for (; list.n < n; list.n++)
         list.at[list.n] = mixes[list.n];
-    pieces all = pieces_of(mixes[0].out, count);
+    quads all = quads_of(mixes[0].out, count);
     LAUNCH(device, mix, blocks_for(all, 1), list, all);
 }

@@ -19,17 +19,17 @@ DEVICE float level_in(uint32_t word, unsigned i)
 /* Returns what the packet now holds. */
 DEVICE quad pack(uint32_t *words, hs_quantization quantization, quad values)
 {
-    quad kept;
+    quad decoded;
     if (quantization != HS_AS_INT8) {
         uint32_t halves[QUAD];
 #pragma unroll
         for (unsigned i = 0; i < QUAD; i++) {
             halves[i] = hs_narrow(values.at[i], hs_half_type(quantization));
-            kept.at[i] = hs_widen((uint16_t)halves[i], hs_half_type(quantization));
+            decoded.at[i] = hs_widen((uint16_t)halves[i], hs_half_type(quantization));
         }
         words[0] = halves[0] | halves[1] << 16;
         words[1] = halves[2] | halves[3] << 16;
-        return kept;
+        return decoded;
     }
     uint32_t greatest = 0, word = 0;
 #pragma unroll
@@ -41,12 +41,12 @@ DEVICE quad pack(uint32_t *words, hs_quantization quantization, quad values)
 #pragma unroll
     for (unsigned i = 0; i < QUAD; i++) {
         word |= (uint32_t)(uint8_t)hs_int8_level(values.at[i], scale) << 8 * i;
-        kept.at[i] = __fmul_rn(scale, level_in(word, i));
+        decoded.at[i] = __fmul_rn(scale, level_in(word, i));
     }
     if (this_lane() == 0)
         words[-1] = hs_bits(scale);
     words[0] = word;
-    return kept;
+    return decoded;
 }
 
 DEVICE quad unpack(const uint32_t *words, hs_quantization quantization)
@@ -65,7 +65,7 @@ static __global__ void encode(hs_encoding e)
 {
     if (this_thread() / WARP >= hs_quant_blocks(e.v.count))
         return;
-    piece mine = piece_at({e.v.count, 0}, this_thread());
+    quad_ref mine = quad_at({e.v.count, 0}, this_thread());
     quad values = load_quad(e.v.x + mine.first, mine.length), base = {}, residual = {};
     if (e.v.base)
         base = load_quad(e.v.base + mine.first, mine.length);
@@ -76,17 +76,17 @@ static __global__ void encode(hs_encoding e)
         float value = __fsub_rn(values.at[i], base.at[i]);
         values.at[i] = e.residual ? __fadd_rn(value, residual.at[i]) : value;
     }
-    quad kept = pack(words_in(e.blocks, e.quantization), e.quantization, values);
+    quad decoded = pack(words_in(e.blocks, e.quantization), e.quantization, values);
 #pragma unroll
     for (unsigned i = 0; i < QUAD; i++)
-        residual.at[i] = hs_finite_or_zero(__fsub_rn(values.at[i], kept.at[i]));
+        residual.at[i] = hs_finite_or_zero(__fsub_rn(values.at[i], decoded.at[i]));
     if (e.residual)
         store_quad(e.residual + mine.first, mine.length, residual);
 }
 
 static __global__ void decode(hs_decoding d, size_t count)
 {
-    piece mine = piece_at({count, 0}, this_thread());
+    quad_ref mine = quad_at({count, 0}, this_thread());
     if (mine.length == 0)
         return;
     quad q = unpack(words_in(d.q, d.quantization), d.quantization), r = {}, p = {};

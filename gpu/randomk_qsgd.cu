@@ -46,9 +46,9 @@ static __global__ void qsgd(hs_difference v, uint64_t seed, hs_qsgd out)
         out.words[this_thread()] = codes;
 }
 
-static __global__ void add_qsgd(float *out, pieces all, float weight, hs_qsgd q)
+static __global__ void add_qsgd(float *out, quads all, float weight, hs_qsgd q)
 {
-    piece mine = piece_at(all, this_thread());
+    quad_ref mine = quad_at(all, this_thread());
     if (mine.length == 0)
         return;
     quad values = load_quad(out + mine.first, mine.length);
@@ -71,6 +71,6 @@ void hs_gpu_qsgd(hs_device *device, hs_difference v, uint64_t seed, hs_qsgd out)
 
 void hs_gpu_add_qsgd(hs_device *device, float *out, size_t count, float weight, hs_qsgd q)
 {
-    pieces all = pieces_of(out, count);
+    quads all = quads_of(out, count);
     LAUNCH(device, add_qsgd, blocks_for(all, 1), out, all, weight, q);
 }

@@ -42,9 +42,9 @@ static __global__ void find_scale(const float *run_sums, size_t runs, size_t cou
         *scale = (float)(total / (double)count);
 }
 
-static __global__ void add_signs(float *out, pieces all, float weight, hs_signs q)
+static __global__ void add_signs(float *out, quads all, float weight, hs_signs q)
 {
-    piece mine = piece_at(all, this_thread());
+    quad_ref mine = quad_at(all, this_thread());
     if (mine.length == 0)
         return;
     quad values = load_quad(out + mine.first, mine.length);
@@ -73,6 +73,6 @@ void hs_gpu_sign(hs_device *device, hs_difference v, hs_signs out, void *scratch
 
 void hs_gpu_add_signs(hs_device *device, float *out, size_t count, float weight, hs_signs q)
 {
-    pieces all = pieces_of(out, count);
+    quads all = quads_of(out, count);
     LAUNCH(device, add_signs, blocks_for(all, 1), out, all, weight, q);
 }

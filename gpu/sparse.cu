@@ -42,11 +42,11 @@ static __global__ void check_sparse(hs_sparse q, size_t k, size_t count, uint32_
 {
     size_t first = q.starts[blockIdx.x], end = q.starts[blockIdx.x + 1];
     size_t limit = count - (size_t)blockIdx.x * HS_BLOCK;
-    bool sound = first <= end && end <= k && (blockIdx.x > 0 || first == 0) &&
+    bool valid = first <= end && end <= k && (blockIdx.x > 0 || first == 0) &&
                  (blockIdx.x + 1 < gridDim.x || end == k);
-    for (size_t i = first + threadIdx.x; sound && i < end; i += THREADS)
-        sound = q.offsets[i] < limit && (i == first || q.offsets[i - 1] < q.offsets[i]);
-    if (!sound)
+    for (size_t i = first + threadIdx.x; valid && i < end; i += THREADS)
+        valid = q.offsets[i] < limit && (i == first || q.offsets[i - 1] < q.offsets[i]);
+    if (!valid)
         *damaged = 1;
 }
 

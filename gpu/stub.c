@@ -27,7 +27,7 @@ bool hs_gpu_is_one_allocation(const void *pointer, size_t bytes)
     return true;
 }
 
-hearsay_status hs_gpu_list_visible(hs_gpu_visible *view)
+hearsay_status hs_gpu_list_visible(hs_gpu_visible *visible)
 {
     return hs_fail(HEARSAY_ERROR_SYSTEM,
                    "no usable GPU: this build of Hearsay has no CUDA. Build it with nvcc on PATH");

@@ -1,7 +1,7 @@
 /* The 2-norm and tallies: a warp to a run, and then a block to each sum. */
 #include "gpu/threads.cuh"
 
-DEVICE double fold_warp(double sum)
+DEVICE double reduce_warp(double sum)
 {
     for (unsigned half = WARP / 2; half > 0; half /= 2)
         sum += __shfl_down_sync(ALL_LANES, sum, half);
@@ -18,8 +18,8 @@ static __global__ void tally_runs(hs_difference v, float threshold, double *firs
 #pragma unroll 8
     for (size_t i = start + this_lane(); i < lesser(start + HS_NORM_RUN, v.count); i += WARP)
         hs_moments_add(v.base ? __fsub_rn(v.x[i], v.base[i]) : v.x[i], threshold, &first, &second);
-    first = fold_warp(first);
-    second = fold_warp(second);
+    first = reduce_warp(first);
+    second = reduce_warp(second);
     if (this_lane() == 0)
         seconds[run] = second;
     if (this_lane() == 0 && firsts)

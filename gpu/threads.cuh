@@ -128,27 +128,27 @@ DEVICE void store_quad(float *to, unsigned length, quad values)
 }
 
 /* A vector cut at its 16-byte boundaries, so that only the first and last pieces can be short. */
-struct pieces {
+struct quads {
     size_t count;  /* of entries */
     unsigned skew; /* how many the first piece lacks */
 };
 
-struct piece {
+struct quad_ref {
     size_t first;
     unsigned length; /* 0 past the end */
 };
 
-static inline pieces pieces_of(const float *vector, size_t count)
+static inline quads quads_of(const float *vector, size_t count)
 {
     return {count, (unsigned)((uintptr_t)vector / sizeof(float) % QUAD)};
 }
 
-static inline size_t blocks_for(pieces all, size_t per_thread)
+static inline size_t blocks_for(quads all, size_t per_thread)
 {
     return all.count ? hs_divide_up(all.count + all.skew, per_thread * THREADS * QUAD) : 0;
 }
 
-DEVICE piece piece_at(pieces all, size_t number)
+DEVICE quad_ref quad_at(quads all, size_t number)
 {
     size_t first = number ? number * QUAD - all.skew : 0;
     size_t end = lesser((number + 1) * QUAD - all.skew, all.count);

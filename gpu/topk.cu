@@ -7,19 +7,19 @@
 #include "gpu/topk.cuh"
 
 /* Enough to fill a GPU. Each further block would add its whole histogram to the atomics. */
-enum { MOST_COUNTING_BLOCKS = 1024 };
+enum { MAX_COUNTING_BLOCKS = 1024 };
 
 /* The entries that may win: a stretch of the survivors, or else of the vector. */
 struct candidates {
-    bool survivors;
+    bool filtered;
     size_t first, count;
 };
 
 DEVICE candidates all_candidates(const topk_job &job)
 {
-    size_t survivors = job.state->survivors;
-    if (job.k <= survivors && survivors <= job.capacity)
-        return {true, 0, survivors};
+    size_t filtered = job.state->filtered;
+    if (job.k <= filtered && filtered <= job.capacity)
+        return {true, 0, filtered};
     return {false, 0, job.v.count};
 }
 
@@ -27,19 +27,19 @@ DEVICE candidates candidates_in(const topk_job &job, size_t tile)
 {
     if (tile >= job.tile_count)
         return {false, 0, 0};
-    if (all_candidates(job).survivors)
-        return {true, job.tiles[tile].start, job.tiles[tile].survivors};
+    if (all_candidates(job).filtered)
+        return {true, job.tiles[tile].start, job.tiles[tile].filtered};
     return {false, tile * TILE, lesser(TILE, job.v.count - tile * TILE)};
 }
 
 DEVICE float value_of(const topk_job &job, candidates from, size_t i)
 {
-    return from.survivors ? job.values[from.first + i] : entry(job.v, from.first + i);
+    return from.filtered ? job.values[from.first + i] : entry(job.v, from.first + i);
 }
 
 DEVICE uint16_t offset_of(const topk_job &job, candidates from, size_t i)
 {
-    return from.survivors ? job.offsets[from.first + i] : (uint16_t)(from.first + i);
+    return from.filtered ? job.offsets[from.first + i] : (uint16_t)(from.first + i);
 }
 
 /* One block. */
@@ -47,7 +47,7 @@ static __global__ void begin_topk(topk_job job)
 {
     clear_digits(job.state->histogram);
     if (threadIdx.x == 0) {
-        job.state->survivors = 0;
+        job.state->filtered = 0;
         job.state->exact = {0, job.k};
     }
 }
@@ -99,13 +99,13 @@ static __global__ void count_winners(topk_job job)
 static __global__ void place_blocks(topk_job job, uint64_t *starts)
 {
     size_t blocks = hs_blocks(job.v.count), wanted_ties = job.state->exact.ties;
-    block_notes earlier = {0, 0};
+    block_info earlier = {0, 0};
     for (size_t first = 0; first < blocks; first += THREADS) {
         size_t block = first + threadIdx.x;
-        block_notes own = block < blocks ? job.blocks[block] : block_notes{0, 0};
+        block_info own = block < blocks ? job.blocks[block] : block_info{0, 0};
         sums above = sum_over_block(own.above), ties = sum_over_block(own.ties);
         if (block < blocks) {
-            block_notes before = {earlier.above + above.before, earlier.ties + ties.before};
+            block_info before = {earlier.above + above.before, earlier.ties + ties.before};
             job.blocks[block] = before;
             starts[block] = before.above + lesser(before.ties, wanted_ties);
         }
@@ -135,10 +135,9 @@ static __global__ void write_winners(topk_job job, hs_sparse out)
         unsigned tie_lanes = __ballot_sync(ALL_LANES, is_tie);
         size_t ties_before = ties + __popc(tie_lanes & earlier_lanes);
         if (is_above || (is_tie && ties_before < c.ties)) {
-            size_t place =
-                above + __popc(above_lanes & earlier_lanes) + lesser(ties_before, c.ties);
-            out.values[place] = value;
-            out.offsets[place] = offset_of(job, from, i);
+            size_t slot = above + __popc(above_lanes & earlier_lanes) + lesser(ties_before, c.ties);
+            out.values[slot] = value;
+            out.offsets[slot] = offset_of(job, from, i);
         }
         above += __popc(above_lanes);
         ties += __popc(tie_lanes);
@@ -184,9 +183,9 @@ void hs_gpu_topk(hs_device *device, hs_difference v, size_t k, hs_sparse out, vo
     topk_job job = plan_job(v, k, &next);
     LAUNCH(device, begin_topk, 1, job);
     if (job.plan.samples > 0)
-        hs_gpu_keep_survivors(device, job);
+        hs_gpu_topk_filter(device, job);
     for (int shift = TOP_SHIFT; shift >= 0; shift -= DIGIT_BITS) {
-        LAUNCH(device, count_digits, hs_min(job.tile_count, MOST_COUNTING_BLOCKS), job, shift);
+        LAUNCH(device, count_digits, hs_min(job.tile_count, MAX_COUNTING_BLOCKS), job, shift);
         LAUNCH(device, narrow_cut, 1, job.state, shift);
     }
     LAUNCH(device, count_winners, hs_blocks(v.count), job);

@@ -29,18 +29,18 @@ struct bound {
 
 struct topk_state {
     bound guess;
-    counter survivors; /* including those that found no room */
+    counter filtered; /* including those that found no room */
     cut exact;
     counter histogram[DIGITS];
 };
 
-struct tile_notes {
+struct tile_info {
     size_t start;         /* of its survivors, which are in index order; the tiles are in none */
-    uint32_t survivors;   /* how many */
+    uint32_t filtered;    /* how many */
     uint32_t above, ties; /* entries over the exact cut, and on it, in its block's earlier tiles */
 };
 
-struct block_notes {
+struct block_info {
     size_t above, ties; /* first within the block, then in all blocks before it */
 };
 
@@ -51,15 +51,15 @@ struct topk_job {
     hs_topk_sampling plan;
     size_t tile_count, capacity;
     topk_state *state;
-    tile_notes *tiles;
-    block_notes *blocks;
+    tile_info *tiles;
+    block_info *blocks;
     uint32_t *samples; /* magnitudes */
     float *values;     /* of the survivors */
     uint16_t *offsets;
 };
 
 /* Guesses a bound and makes the full pass, which keeps the entries that reach it. */
-void hs_gpu_keep_survivors(hs_device *, topk_job);
+void hs_gpu_topk_filter(hs_device *, topk_job);
 
 /* x − base, with the NaN that an x86 gives. A GPU has one NaN for everything, and NaNs are ranked
  * by their bits, so the two devices would otherwise choose different entries. */

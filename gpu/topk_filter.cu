@@ -2,7 +2,7 @@
 #include "gpu/topk.cuh"
 
 /* In the full pass, each warp takes a stretch of its tile as rows of one quad to a lane. */
-enum { ROW = (int)WARP * QUAD, STRETCH = (int)TILE / WARPS, ROWS = STRETCH / ROW };
+enum { ROW = (int)WARP * QUAD, WARP_ENTRIES = (int)TILE / WARPS, ROWS = WARP_ENTRIES / ROW };
 static_assert(ROWS <= 8 && ROW < 256, "a 64-bit word has a byte for each row's count");
 
 static __global__ void take_samples(topk_job job)
@@ -75,13 +75,13 @@ DEVICE unsigned byte_of(uint64_t word, unsigned row)
 }
 
 /* Takes room for a tile's survivors with one atomic, so that no block waits for another. */
-DEVICE size_t reserve(const topk_job &job, size_t survivors)
+DEVICE size_t reserve(const topk_job &job, size_t filtered)
 {
     __shared__ size_t start;
     if (threadIdx.x == 0) {
-        start = survivors ? atomicAdd(&job.state->survivors, (counter)survivors) : 0;
+        start = filtered ? atomicAdd(&job.state->filtered, (counter)filtered) : 0;
         job.tiles[blockIdx.x].start = start;
-        job.tiles[blockIdx.x].survivors = (uint32_t)survivors;
+        job.tiles[blockIdx.x].filtered = (uint32_t)filtered;
     }
     __syncthreads();
     return start;
@@ -91,13 +91,13 @@ DEVICE size_t reserve(const topk_job &job, size_t survivors)
 static __global__ void keep_survivors(topk_job job)
 {
     size_t tile_first = (size_t)blockIdx.x * TILE;
-    size_t first = tile_first + this_warp() * STRETCH + this_lane() * QUAD;
+    size_t first = tile_first + this_warp() * WARP_ENTRIES + this_lane() * QUAD;
     quad rows[ROWS];
     load_rows(job.v, first, rows);
 
     bound guess = job.state->guess;
     uint32_t least = guess.magnitude + (tile_first >= guess.ties_end), kept = 0;
-    unsigned left = first < job.v.count ? (unsigned)lesser(job.v.count - first, STRETCH) : 0;
+    unsigned left = first < job.v.count ? (unsigned)lesser(job.v.count - first, WARP_ENTRIES) : 0;
     uint64_t row_counts = 0;
 #pragma unroll
     for (unsigned n = 0; n < ROWS * QUAD; n++) {
@@ -119,18 +119,18 @@ static __global__ void keep_survivors(topk_job job)
     size_t row_start = start + warps.before;
 #pragma unroll
     for (unsigned row = 0; row < ROWS; row++) {
-        size_t place = row_start + byte_of(lanes.before, row);
+        size_t slot = row_start + byte_of(lanes.before, row);
 #pragma unroll
         for (unsigned i = 0; i < QUAD; i++)
             if (kept >> (row * QUAD + i) & 1) {
-                job.values[place] = rows[row].at[i];
-                job.offsets[place++] = (uint16_t)(first + row * ROW + i);
+                job.values[slot] = rows[row].at[i];
+                job.offsets[slot++] = (uint16_t)(first + row * ROW + i);
             }
         row_start += byte_of(lanes.total, row);
     }
 }
 
-void hs_gpu_keep_survivors(hs_device *device, topk_job job)
+void hs_gpu_topk_filter(hs_device *device, topk_job job)
 {
     LAUNCH(device, take_samples, hs_divide_up(job.plan.samples, THREADS), job);
     LAUNCH(device, guess_bound, 1, job);
