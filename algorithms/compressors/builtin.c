@@ -33,18 +33,18 @@ static size_t offset_bytes(const hs_compressor *c, size_t count)
 }
 
 /* The plain offsets, if packed ones travel. */
-static size_t topk_kept_bytes(const hs_compressor *c, size_t count)
+static size_t topk_local_bytes(const hs_compressor *c, size_t count)
 {
-    size_t plain = hs_compressor_k(c, count) * sizeof(uint16_t);
-    return offset_bytes(c, count) < plain ? plain : 0;
+    size_t unpacked = hs_compressor_k(c, count) * sizeof(uint16_t);
+    return offset_bytes(c, count) < unpacked ? unpacked : 0;
 }
 
 static hs_sparse as_sparse(const hs_compressor *c, hs_message_part p)
 {
     hs_sparse q = {.starts = (uint64_t *)p.sent};
     q.values = (float *)(q.starts + hs_blocks(p.count) + 1);
-    q.offsets = topk_kept_bytes(c, p.count) ? (uint16_t *)p.kept
-                                            : (uint16_t *)(q.values + hs_compressor_k(c, p.count));
+    q.offsets = topk_local_bytes(c, p.count) ? (uint16_t *)p.local
+                                             : (uint16_t *)(q.values + hs_compressor_k(c, p.count));
     return q;
 }
 
@@ -69,7 +69,7 @@ static size_t topk_scratch(const hs_compressor *c, size_t count)
 static void topk_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
     c->device->topk(c->device, v, hs_compressor_k(c, v.count), as_sparse(c, p), c->scratch);
-    if (topk_kept_bytes(c, p.count))
+    if (topk_local_bytes(c, p.count))
         c->device->pack_offsets(c->device, as_packed(c, p), as_sparse(c, p));
 }
 
@@ -83,7 +83,7 @@ static void topk_clear(const hs_compressor *c, float *out, hs_message_part p)
     c->device->clear_sparse(c->device, out, p.count, as_sparse(c, p));
 }
 
-static hs_float_layout topk_numbers(const hs_compressor *c, size_t count)
+static hs_float_layout topk_floats(const hs_compressor *c, size_t count)
 {
     return (hs_float_layout){(hs_blocks(count) + 1) * sizeof(uint64_t),
                              hs_compressor_k(c, count) * sizeof(float)};
@@ -91,7 +91,7 @@ static hs_float_layout topk_numbers(const hs_compressor *c, size_t count)
 
 static void topk_receive(const hs_compressor *c, hs_message_part p, uint32_t *damaged)
 {
-    if (topk_kept_bytes(c, p.count))
+    if (topk_local_bytes(c, p.count))
         c->device->unpack_offsets(c->device, as_sparse(c, p), as_packed(c, p));
     c->device->check_sparse(c->device, as_sparse(c, p), hs_compressor_k(c, p.count), p.count,
                             damaged);
@@ -104,7 +104,7 @@ static size_t threshold_scratch(const hs_compressor *c, size_t count)
     return hs_max(topk_scratch(c, count), hs_threshold_scratch(count));
 }
 
-static size_t threshold_thin(const hs_compressor *c, hs_difference v, hs_message_part p)
+static size_t threshold_prune(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
     return hs_threshold_apply(c, v, k_of(c, v.count), as_sparse(c, p).values);
 }
@@ -136,14 +136,14 @@ static void sign_add(const hs_compressor *c, float *out, float weight, hs_messag
     c->device->add_signs(c->device, out, p.count, weight, as_signs(p.sent));
 }
 
-static hs_float_layout first_number(const hs_compressor *c, size_t count)
+static hs_float_layout first_float(const hs_compressor *c, size_t count)
 {
     return (hs_float_layout){0, sizeof(float)};
 }
 
 /* ---- The narrow codings: packets ---- */
 
-static size_t narrow_bytes(const hs_compressor *c, size_t count)
+static size_t quant_bytes(const hs_compressor *c, size_t count)
 {
     return hs_quant_blocks(count) * hs_quant_block_bytes(hs_quantization_of(c->method));
 }
@@ -153,53 +153,53 @@ static size_t no_scratch(const hs_compressor *c, size_t count)
     return 0;
 }
 
-static void narrow_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
+static void quant_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
     c->device->encode(c->device, (hs_encoding){hs_quantization_of(c->method), p.sent, v});
 }
 
-static void narrow_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
+static void quant_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
 {
     c->device->decode(
         c->device, (hs_decoding){hs_quantization_of(c->method), out, out, weight, p.sent}, p.count);
 }
 
-static hs_float_layout narrow_numbers(const hs_compressor *c, size_t count)
+static hs_float_layout quant_floats(const hs_compressor *c, size_t count)
 {
     return hs_quant_float_layout(hs_quantization_of(c->method), hs_quant_blocks(count));
 }
 
 /* ---- Random-k: the seed, then k values ---- */
 
-static hs_randomk as_drawn(const hs_compressor *c, hs_message_part p)
+static hs_randomk as_randomk(const hs_compressor *c, hs_message_part p)
 {
     return (hs_randomk){(uint64_t *)p.sent, (float *)(p.sent + sizeof(uint64_t)),
                         hs_compressor_k(c, p.count), p.count};
 }
 
-static hs_float_layout drawn_numbers(const hs_compressor *c, size_t count)
+static hs_float_layout randomk_floats(const hs_compressor *c, size_t count)
 {
     return (hs_float_layout){sizeof(uint64_t), hs_compressor_k(c, count) * sizeof(float)};
 }
 
-static size_t drawn_bytes(const hs_compressor *c, size_t count)
+static size_t randomk_bytes(const hs_compressor *c, size_t count)
 {
     return sizeof(uint64_t) + hs_compressor_k(c, count) * sizeof(float);
 }
 
-static void drawn_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
+static void randomk_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
-    c->device->randomk(c->device, v, hs_random(c->seed, p.index), as_drawn(c, p));
+    c->device->randomk(c->device, v, hs_random(c->seed, p.index), as_randomk(c, p));
 }
 
-static void drawn_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
+static void randomk_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
 {
-    c->device->add_randomk(c->device, out, weight, as_drawn(c, p));
+    c->device->add_randomk(c->device, out, weight, as_randomk(c, p));
 }
 
 /* ---- QSGD: the norm, then a code for each entry ---- */
 
-static hs_qsgd as_levels(const hs_compressor *c, hs_message_part p)
+static hs_qsgd as_qsgd(const hs_compressor *c, hs_message_part p)
 {
     return (hs_qsgd){(float *)p.sent, (uint32_t *)p.sent + 1, c->levels};
 }
@@ -216,8 +216,8 @@ static size_t qsgd_scratch(const hs_compressor *c, size_t count)
 
 static void qsgd_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
-    c->device->norm(c->device, v, as_levels(c, p).norm, c->scratch);
-    c->device->qsgd(c->device, v, hs_random(c->seed, p.index), as_levels(c, p));
+    c->device->norm(c->device, v, as_qsgd(c, p).norm, c->scratch);
+    c->device->qsgd(c->device, v, hs_random(c->seed, p.index), as_qsgd(c, p));
 }
 
 /* The rounding's variance may outweigh v. Shrunk so, its error is less than v, as feedback needs.
@@ -226,28 +226,28 @@ static void qsgd_add(const hs_compressor *c, float *out, float weight, hs_messag
 {
     double spread = sqrt((double)p.count) / c->levels;
     c->device->add_qsgd(c->device, out, p.count,
-                        weight / (float)(1 + fmin(spread * spread, spread)), as_levels(c, p));
+                        weight / (float)(1 + fmin(spread * spread, spread)), as_qsgd(c, p));
 }
 
 /* ---- A part that stays as it is ---- */
 
-static size_t whole_bytes(const hs_compressor *c, size_t count)
+static size_t raw_bytes(const hs_compressor *c, size_t count)
 {
     return count * sizeof(float);
 }
 
-static void whole_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
+static void raw_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
     c->device->mix(c->device, &(hearsay_mix){(float *)p.sent, .b = 1, .q = v.x, .r = v.base}, 1,
                    v.count);
 }
 
-static void whole_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
+static void raw_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
 {
     c->device->mix(c->device, &(hearsay_mix){out, 1, out, weight, (float *)p.sent}, 1, p.count);
 }
 
-static hs_float_layout whole_numbers(const hs_compressor *c, size_t count)
+static hs_float_layout raw_floats(const hs_compressor *c, size_t count)
 {
     return (hs_float_layout){0, count * sizeof(float)};
 }
@@ -270,19 +270,19 @@ static void hosted_receive(const hs_compressor *c, hs_message_part p, uint32_t *
 }
 
 const hs_method_table hs_methods[] = {
-    [HS_TOPK] = {topk_bytes, topk_scratch, topk_compress, topk_add, topk_numbers, topk_clear,
-                 topk_kept_bytes, topk_receive},
-    [HS_SIGN] = {sign_bytes, sign_scratch, sign_compress, sign_add, first_number},
-    [HS_BF16] = {narrow_bytes, no_scratch, narrow_compress, narrow_add, narrow_numbers},
-    [HS_FP16] = {narrow_bytes, no_scratch, narrow_compress, narrow_add, narrow_numbers},
-    [HS_INT8] = {narrow_bytes, no_scratch, narrow_compress, narrow_add, narrow_numbers},
-    [HS_RANDOMK] = {drawn_bytes, no_scratch, drawn_compress, drawn_add, drawn_numbers},
-    [HS_QSGD] = {qsgd_bytes, qsgd_scratch, qsgd_compress, qsgd_add, first_number},
-    [HS_GAUSSIANK] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_numbers, NULL,
-                      topk_kept_bytes, topk_receive, threshold_thin},
-    [HS_SIDCO] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_numbers, NULL,
-                  topk_kept_bytes, topk_receive, threshold_thin},
-    [HS_UNCOMPRESSED] = {whole_bytes, no_scratch, whole_compress, whole_add, whole_numbers},
+    [HS_TOPK] = {topk_bytes, topk_scratch, topk_compress, topk_add, topk_floats, topk_clear,
+                 topk_local_bytes, topk_receive},
+    [HS_SIGN] = {sign_bytes, sign_scratch, sign_compress, sign_add, first_float},
+    [HS_BF16] = {quant_bytes, no_scratch, quant_compress, quant_add, quant_floats},
+    [HS_FP16] = {quant_bytes, no_scratch, quant_compress, quant_add, quant_floats},
+    [HS_INT8] = {quant_bytes, no_scratch, quant_compress, quant_add, quant_floats},
+    [HS_RANDOMK] = {randomk_bytes, no_scratch, randomk_compress, randomk_add, randomk_floats},
+    [HS_QSGD] = {qsgd_bytes, qsgd_scratch, qsgd_compress, qsgd_add, first_float},
+    [HS_GAUSSIANK] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_floats, NULL,
+                      topk_local_bytes, topk_receive, threshold_prune},
+    [HS_SIDCO] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_floats, NULL,
+                  topk_local_bytes, topk_receive, threshold_prune},
+    [HS_UNCOMPRESSED] = {raw_bytes, no_scratch, raw_compress, raw_add, raw_floats},
     [HS_PLUGIN_METHOD] = {hs_plugin_compressor_bytes, hs_plugin_compressor_scratch, hosted_compress,
-                          hosted_add, first_number, .receive = hosted_receive},
+                          hosted_add, first_float, .receive = hosted_receive},
 };

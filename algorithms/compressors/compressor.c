@@ -10,10 +10,10 @@ typedef struct {
     hs_compressor c;
     const hs_method_table *method;
     size_t index, first, count;
-    size_t sent_at, kept_at, sent_bytes, kept_bytes;
-} walk;
+    size_t sent_at, local_at, sent_bytes, local_bytes;
+} cursor;
 
-static bool arrive(walk *w)
+static bool load_part(cursor *w)
 {
     const hs_compressor *whole = w->whole;
     if (w->index == whole->part_count)
@@ -28,25 +28,26 @@ static bool arrive(walk *w)
     w->method = &hs_methods[t.method];
     w->count = whole->parts[w->index];
     w->sent_bytes = hs_round_up(w->method->bytes(&w->c, w->count), 8);
-    w->kept_bytes =
-        w->method->kept_bytes ? hs_round_up(w->method->kept_bytes(&w->c, w->count), 8) : 0;
+    w->local_bytes =
+        w->method->local_bytes ? hs_round_up(w->method->local_bytes(&w->c, w->count), 8) : 0;
     return true;
 }
 
-static void move_on(walk *w)
+static void next_part(cursor *w)
 {
     w->index++;
     w->first += w->count;
     w->sent_at += w->sent_bytes;
-    w->kept_at += w->kept_bytes;
+    w->local_at += w->local_bytes;
 }
 
-#define FOR_PARTS(w, compressor, kept_from)                                                        \
-    for (walk w = {compressor, *(compressor), .kept_at = (kept_from)}; arrive(&(w)); move_on(&(w)))
+#define FOR_PARTS(w, compressor, local_from)                                                       \
+    for (cursor w = {compressor, *(compressor), .local_at = (local_from)}; load_part(&(w));        \
+         next_part(&(w)))
 
-static hs_message_part slice_of(const walk *w, char *message)
+static hs_message_part part_of(const cursor *w, char *message)
 {
-    return (hs_message_part){w->count, message + w->sent_at, message + w->kept_at, w->index};
+    return (hs_message_part){w->count, message + w->sent_at, message + w->local_at, w->index};
 }
 
 /* ---- Sizes ---- */
@@ -63,7 +64,7 @@ size_t hs_compressor_message_capacity(const hs_compressor *c)
 {
     size_t bytes = 0;
     FOR_PARTS (w, c, 0)
-        bytes += w.sent_bytes + w.kept_bytes;
+        bytes += w.sent_bytes + w.local_bytes;
     return bytes;
 }
 
@@ -82,44 +83,44 @@ void hs_compressor_compress(const hs_compressor *c, const float *x, const float 
 {
     FOR_PARTS (w, c, hs_compressor_message_bytes(c)) {
         hs_difference v = {x + w.first, base + w.first, w.count};
-        size_t kept = hs_compressor_is_sparse(&w.c) ? hs_compressor_k(&w.c, w.count) : w.count;
-        w.method->compress(&w.c, v, slice_of(&w, message));
-        if (w.method->thin)
-            kept = w.method->thin(&w.c, v, slice_of(&w, message));
+        size_t selected = hs_compressor_is_sparse(&w.c) ? hs_compressor_k(&w.c, w.count) : w.count;
+        w.method->compress(&w.c, v, part_of(&w, message));
+        if (w.method->prune)
+            selected = w.method->prune(&w.c, v, part_of(&w, message));
         if (c->selected)
-            *c->selected += kept;
+            *c->selected += selected;
     }
 }
 
 void hs_compressor_add(const hs_compressor *c, float *out, float weight, void *message)
 {
     FOR_PARTS (w, c, hs_compressor_message_bytes(c))
-        w.method->add(&w.c, out + w.first, weight, slice_of(&w, message));
+        w.method->add(&w.c, out + w.first, weight, part_of(&w, message));
 }
 
 void hs_compressor_clear_selected(const hs_compressor *c, float *out, void *message)
 {
     FOR_PARTS (w, c, hs_compressor_message_bytes(c))
         if (w.method->clear)
-            w.method->clear(&w.c, out + w.first, slice_of(&w, message));
+            w.method->clear(&w.c, out + w.first, part_of(&w, message));
 }
 
 void hs_compressor_receive(const hs_compressor *c, void *message, uint32_t *damaged)
 {
     FOR_PARTS (w, c, hs_compressor_message_bytes(c))
         if (w.method->receive)
-            w.method->receive(&w.c, slice_of(&w, message), damaged);
+            w.method->receive(&w.c, part_of(&w, message), damaged);
 }
 
 hs_float_layout hs_compressor_float_layout(const hs_compressor *c, size_t i, size_t *at)
 {
-    walk w = {c, *c, .index = i};
-    if (!arrive(&w))
+    cursor w = {c, *c, .index = i};
+    if (!load_part(&w))
         return (hs_float_layout){0};
-    hs_float_layout span = w.method->numbers(&w.c, w.count);
-    span.at += *at;
+    hs_float_layout layout = w.method->floats(&w.c, w.count);
+    layout.at += *at;
     *at += w.sent_bytes;
-    return span;
+    return layout;
 }
 
 /* Under top-k an entry waits about 1/density rounds for its turn, and is pushed the same way

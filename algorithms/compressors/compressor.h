@@ -29,9 +29,9 @@ static inline bool hs_method_has_threshold(hs_method method)
     return method == HS_GAUSSIANK || method == HS_SIDCO;
 }
 
-static inline hs_quantization hs_quantization_of(hs_method narrow)
+static inline hs_quantization hs_quantization_of(hs_method method)
 {
-    return narrow == HS_BF16 ? HS_AS_BF16 : narrow == HS_FP16 ? HS_AS_FP16 : HS_AS_INT8;
+    return method == HS_BF16 ? HS_AS_BF16 : method == HS_FP16 ? HS_AS_FP16 : HS_AS_INT8;
 }
 
 static const double HS_WARMUP_DENSITY = 0.25;

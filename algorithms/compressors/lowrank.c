@@ -37,24 +37,24 @@ void hs_lowrank_begin(const hs_lowrank *l)
     }
 }
 
-void hs_lowrank_project(const hs_lowrank *l, bool giving, uint64_t seed)
+void hs_lowrank_project(const hs_lowrank *l, bool contributes, uint64_t seed)
 {
     hs_device *d = l->device;
     d->orthonormalise(d, l->p_table, l->matrix_count, ~seed);
-    if (!giving)
+    if (!contributes)
         return;
     FOR_EACH (f, l)
         d->multiply(d, f->own_r, f->m, true, f->p);
     copy(d, l->second, l->own_rs, l->second_count);
 }
 
-void hs_lowrank_end(const hs_lowrank *l, bool giving, uint64_t seed)
+void hs_lowrank_end(const hs_lowrank *l, bool contributes, uint64_t seed)
 {
     hs_device *d = l->device;
     if (l->dense_count > 0)
         d->unflatten(d, l->first, l->dense_count, l->dense, l->dense_length);
     FOR_EACH (f, l) {
-        if (giving)
+        if (contributes)
             d->add_outer(d, f->e, f->m.entries, -1, f->p, f->own_r);
         d->add_outer(d, f->m.entries, NULL, 1, f->p, f->mean_r);
     }

@@ -45,10 +45,10 @@ void hs_lowrank_start(const hs_lowrank *, uint64_t seed);
 
 /* For a rank that is giving. It turns the gradient into M. */
 void hs_lowrank_begin(const hs_lowrank *);
-void hs_lowrank_project(const hs_lowrank *, bool giving, uint64_t seed);
+void hs_lowrank_project(const hs_lowrank *, bool contributes, uint64_t seed);
 
 /* Only this changes e and Q. */
-void hs_lowrank_end(const hs_lowrank *, bool giving, uint64_t seed);
+void hs_lowrank_end(const hs_lowrank *, bool contributes, uint64_t seed);
 
 /* In its place: turns M back into the gradient, but for rounding. */
 void hs_lowrank_abort(const hs_lowrank *);

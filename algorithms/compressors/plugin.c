@@ -4,9 +4,9 @@
 #include "base/random.h"
 
 typedef struct {
-    float soundness;
+    float finite_check;
     uint64_t seed;
-} opening;
+} part_header;
 
 static hearsay_part part_of(const hs_compressor *c, size_t count, uint64_t seed)
 {
@@ -16,7 +16,7 @@ static hearsay_part part_of(const hs_compressor *c, size_t count, uint64_t seed)
 size_t hs_plugin_compressor_bytes(const hs_compressor *c, size_t count)
 {
     hearsay_part part = part_of(c, count, 0);
-    return sizeof(opening) + c->plugin->bytes(&part);
+    return sizeof(part_header) + c->plugin->bytes(&part);
 }
 
 /* Scratch holds a part's entries, and then its message. */
@@ -45,18 +45,18 @@ static bool is_finite(const float *v, size_t count)
     return finite;
 }
 
-static opening *draft_of(const hs_compressor *c, size_t count)
+static part_header *staged_of(const hs_compressor *c, size_t count)
 {
-    return (opening *)((char *)c->on_host + message_at(count));
+    return (part_header *)((char *)c->on_host + message_at(count));
 }
 
 /* From the draft. Returns whether it is sound. */
 static bool decode(const hs_compressor *c, size_t count)
 {
-    const opening *draft = draft_of(c, count);
-    hearsay_part part = part_of(c, count, draft->seed);
+    const part_header *staged = staged_of(c, count);
+    hearsay_part part = part_of(c, count, staged->seed);
     memset(c->on_host, 0, count * sizeof(float));
-    return c->plugin->decode(&part, draft + 1, c->on_host);
+    return c->plugin->decode(&part, staged + 1, c->on_host);
 }
 
 /* It decodes the message too, since the compressor's own arithmetic may make a NaN. */
@@ -65,23 +65,23 @@ void hs_plugin_compressor_compress(const hs_compressor *c, hs_difference v, size
 {
     hearsay_part part = part_of(c, v.count, hs_random(c->seed, index));
     size_t bytes = hs_plugin_compressor_bytes(c, v.count);
-    opening *draft = memset(draft_of(c, v.count), 0, bytes);
-    draft->seed = part.seed;
+    part_header *staged = memset(staged_of(c, v.count), 0, bytes);
+    staged->seed = part.seed;
     c->device->mix(c->device, &(hearsay_mix){c->scratch, .b = 1, .q = v.x, .r = v.base}, 1,
                    v.count);
     copy(c, c->on_host, c->scratch, v.count * sizeof(float));
     if (is_finite(c->on_host, v.count)) {
-        c->plugin->encode(&part, c->on_host, draft + 1);
+        c->plugin->encode(&part, c->on_host, staged + 1);
         decode(c, v.count);
     }
-    draft->soundness = is_finite(c->on_host, v.count) ? 0 : NAN;
-    copy(c, message, draft, bytes);
+    staged->finite_check = is_finite(c->on_host, v.count) ? 0 : NAN;
+    copy(c, message, staged, bytes);
 }
 
 void hs_plugin_compressor_check(const hs_compressor *c, size_t count, const void *message,
                                 uint32_t *damaged)
 {
-    copy(c, draft_of(c, count), message, hs_plugin_compressor_bytes(c, count));
+    copy(c, staged_of(c, count), message, hs_plugin_compressor_bytes(c, count));
     if (!decode(c, count))
         copy(c, damaged, &(uint32_t){1}, sizeof *damaged);
 }
@@ -89,7 +89,7 @@ void hs_plugin_compressor_check(const hs_compressor *c, size_t count, const void
 void hs_plugin_compressor_add(const hs_compressor *c, float *out, size_t count, float weight,
                               const void *message)
 {
-    copy(c, draft_of(c, count), message, hs_plugin_compressor_bytes(c, count));
+    copy(c, staged_of(c, count), message, hs_plugin_compressor_bytes(c, count));
     decode(c, count);
     copy(c, c->scratch, c->on_host, count * sizeof(float));
     c->device->mix(c->device, &(hearsay_mix){out, 1, out, weight, c->scratch}, 1, count);

@@ -17,7 +17,7 @@ typedef struct {
     double first, second;
 } sums;
 
-static sums tally(const hs_compressor *c, hs_difference v, float threshold)
+static sums moments_of(const hs_compressor *c, hs_difference v, float threshold)
 {
     sums result = {0, 0};
     double *on_device = c->scratch;
@@ -36,14 +36,15 @@ static double normal_bound(double share)
 }
 
 /* Gaussian-k fits a normal distribution, and corrects itself by the count that passes. */
-static float by_gaussian(const hs_compressor *c, hs_difference v, size_t k, hs_difference top)
+static float gaussian_threshold(const hs_compressor *c, hs_difference v, size_t k,
+                                hs_difference top)
 {
-    sums moments = tally(c, v, NAN);
+    sums moments = moments_of(c, v, NAN);
     double mean = moments.first / (double)v.count;
     double deviation = sqrt(fmax(0, moments.second / (double)v.count - mean * mean));
     float threshold = (float)fmax(0, mean + deviation * normal_bound(c->density));
     for (int correction = 0; correction < 3; correction++) {
-        double thirds = 3 * tally(c, top, threshold).first;
+        double thirds = 3 * moments_of(c, top, threshold).first;
         if (thirds >= 2 * (double)k && thirds <= 4 * (double)k)
             break;
         threshold *= thirds < 2 * (double)k ? 0.5F : 1.5F;
@@ -53,14 +54,14 @@ static float by_gaussian(const hs_compressor *c, hs_difference v, size_t k, hs_d
 
 /* SIDCo fits an exponential to what is above the last stage's threshold.
  */
-static float by_exponentials(const hs_compressor *c, hs_difference v)
+static float sidco_threshold(const hs_compressor *c, hs_difference v)
 {
     static const double FIRST_SHARE = 0.25;
     int stages = c->density < FIRST_SHARE ? c->stages : 1;
     double threshold =
-        tally(c, v, 0).second / (double)v.count * -log(stages > 1 ? FIRST_SHARE : c->density);
+        moments_of(c, v, 0).second / (double)v.count * -log(stages > 1 ? FIRST_SHARE : c->density);
     for (int stage = 1; stage < stages && isfinite(threshold); stage++) {
-        sums above = tally(c, v, (float)threshold);
+        sums above = moments_of(c, v, (float)threshold);
         if (above.first > 0)
             threshold += (above.second / above.first - threshold) * -log(c->density / FIRST_SHARE) /
                          (stages - 1);
@@ -73,8 +74,8 @@ size_t hs_threshold_apply(const hs_compressor *c, hs_difference v, size_t k, flo
 {
     hs_difference kept = {top, NULL, hs_threshold_cap(c, k, v.count)};
     float threshold =
-        c->method == HS_GAUSSIANK ? by_gaussian(c, v, k, kept) : by_exponentials(c, v);
+        c->method == HS_GAUSSIANK ? gaussian_threshold(c, v, k, kept) : sidco_threshold(c, v);
     threshold = hs_is_finite(threshold) && c->density < 1 ? threshold : 0;
     c->device->drop_small(c->device, top, kept.count, threshold);
-    return (size_t)tally(c, kept, threshold).first;
+    return (size_t)moments_of(c, kept, threshold).first;
 }
