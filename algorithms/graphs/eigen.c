@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-static const double RESIDUAL = 1e-8;
+static const double TOLERANCE = 1e-8;
 
 static double dot(const double *a, const double *b, size_t n)
 {
@@ -30,7 +30,7 @@ double hs_eigen_centre(double *v, size_t n)
 }
 
 /* Turns x, and the unit vector u that is square to it, to the best angle in their plane. */
-static void turn(size_t n, double *x, double *ax, double *u, const double *au)
+static void rotate(size_t n, double *x, double *ax, double *u, const double *au)
 {
     double half = (dot(x, ax, n) - dot(u, au, n)) / 2, across = dot(u, ax, n);
     double root = sqrt(half * half + across * across);
@@ -51,7 +51,7 @@ static void turn(size_t n, double *x, double *ax, double *u, const double *au)
 double hs_eigen_top(hs_eigen *e)
 {
     size_t n = e->n;
-    double *x = e->vectors, *ax = x + n, *u = ax + n, *au = u + n, *slope = au + n;
+    double *x = e->vectors, *ax = x + n, *u = ax + n, *au = u + n, *gradient = au + n;
     /* By symmetry, the last answer may still be an eigenvector and no longer the top one. */
     e->searches++;
     for (size_t i = 0; i < n; i++)
@@ -59,26 +59,26 @@ double hs_eigen_top(hs_eigen *e)
     hs_eigen_centre(x, n);
     e->apply(e->self, x, ax);
 
-    double steepness = 0, stride = 0;
+    double norm2 = 0, stride = 0;
     for (size_t step = 0; step < e->most_steps; step++) {
-        double value = dot(x, ax, n), before = steepness, overlap = 0;
-        steepness = 0;
+        double value = dot(x, ax, n), before = norm2, overlap = 0;
+        norm2 = 0;
         for (size_t i = 0; i < n; i++) {
-            double rise = ax[i] - value * x[i];
-            overlap += rise * slope[i];
-            steepness += rise * rise;
-            slope[i] = rise;
+            double residual = ax[i] - value * x[i];
+            overlap += residual * gradient[i];
+            norm2 += residual * residual;
+            gradient[i] = residual;
         }
-        e->is_exact = steepness < RESIDUAL * RESIDUAL;
+        e->is_exact = norm2 < TOLERANCE * TOLERANCE;
         if (e->is_exact)
             break;
-        double kept = step > 0 ? fmax(0, (steepness - overlap) / before) * stride : 0;
-        double along = kept * dot(u, x, n) + dot(slope, x, n);
+        double kept = step > 0 ? fmax(0, (norm2 - overlap) / before) * stride : 0;
+        double along = kept * dot(u, x, n) + dot(gradient, x, n);
         for (size_t i = 0; i < n; i++)
-            u[i] = slope[i] + kept * u[i] - along * x[i];
+            u[i] = gradient[i] + kept * u[i] - along * x[i];
         stride = hs_eigen_centre(u, n);
         e->apply(e->self, u, au);
-        turn(n, x, ax, u, au);
+        rotate(n, x, ax, u, au);
     }
     return dot(x, ax, n);
 }

@@ -24,7 +24,7 @@ const char *const hs_shape_names[] = {
 
 /* ---- Shapes with few neighbours. These may repeat one, or list the rank itself ---- */
 
-enum { FEW = 32 };
+enum { MAX_PEERS = 32 };
 
 /* The squarest grid. A prime number of ranks makes one row, which is a ring. */
 static int torus_rows(int ranks)
@@ -36,28 +36,27 @@ static int torus_rows(int ranks)
     return best;
 }
 
-static int around_torus(int ranks, int rows, int rank, int *near)
+static int torus_peers(int ranks, int rows, int rank, int *peers)
 {
     int columns = ranks / rows, column = rank % columns;
-    near[0] = rank - column + (column + 1) % columns;
-    near[1] = rank - column + (column + columns - 1) % columns;
-    near[2] = (rank + columns) % ranks;
-    near[3] = (rank + ranks - columns) % ranks;
+    peers[0] = rank - column + (column + 1) % columns;
+    peers[1] = rank - column + (column + columns - 1) % columns;
+    peers[2] = (rank + columns) % ranks;
+    peers[3] = (rank + ranks - columns) % ranks;
     return 4;
 }
 
 int hs_ceil_log2(int ranks)
 {
-    int doublings = 0;
-    while (1 << doublings < ranks)
-        doublings++;
-    return doublings;
+    int bits = 0;
+    while (1 << bits < ranks)
+        bits++;
+    return bits;
 }
 
-static int leap(const hs_graph *g, int rank, hs_side side, int doublings)
+static int jump(const hs_graph *g, int rank, hs_side side, int bits)
 {
-    return (side == HS_RECEIVERS ? rank + (1 << doublings) : rank + g->ranks - (1 << doublings)) %
-           g->ranks;
+    return (side == HS_RECEIVERS ? rank + (1 << bits) : rank + g->ranks - (1 << bits)) % g->ranks;
 }
 
 /* The ranks stand in a row by seeded keys, which cannot tie, and pair off from its start. */
@@ -79,37 +78,38 @@ static int partner_of(const hs_graph *g, int rank, int64_t round)
     return beside[ahead % 2];
 }
 
-static int around(const hs_graph *g, int rank, int64_t round, hs_side side, int near[FEW])
+static int shape_peers(const hs_graph *g, int rank, int64_t round, hs_side side,
+                       int peers[MAX_PEERS])
 {
-    int doublings = hs_ceil_log2(g->ranks);
+    int bits = hs_ceil_log2(g->ranks);
     switch (g->shape) {
     case HS_RING:
-        return around_torus(g->ranks, 1, rank, near);
+        return torus_peers(g->ranks, 1, rank, peers);
     case HS_TORUS:
-        return around_torus(g->ranks, torus_rows(g->ranks), rank, near);
+        return torus_peers(g->ranks, torus_rows(g->ranks), rank, peers);
     case HS_HYPERCUBE: /* after a loss it lacks its last corners, and is still connected */
-        for (int k = 0; k < doublings; k++)
-            near[k] = (rank ^ 1 << k) < g->ranks ? rank ^ 1 << k : rank;
-        return doublings;
+        for (int k = 0; k < bits; k++)
+            peers[k] = (rank ^ 1 << k) < g->ranks ? rank ^ 1 << k : rank;
+        return bits;
     case HS_EXPONENTIAL:
-        for (int k = 0; k < doublings; k++)
-            near[k] = leap(g, rank, side, k);
-        return doublings;
+        for (int k = 0; k < bits; k++)
+            peers[k] = jump(g, rank, side, k);
+        return bits;
     case HS_ONE_PEER_EXPONENTIAL:
-        near[0] = doublings > 0 ? leap(g, rank, side, (int)(round % doublings)) : rank;
+        peers[0] = bits > 0 ? jump(g, rank, side, (int)(round % bits)) : rank;
         return 1;
     case HS_RANDOM_MATCHING:
-        near[0] = partner_of(g, rank, round);
+        peers[0] = partner_of(g, rank, round);
         return 1;
     default: /* a star's leaf */
-        near[0] = 0;
+        peers[0] = 0;
         return 1;
     }
 }
 
 /* ---- Neighbours ---- */
 
-static int everyone_else(int ranks, int rank, int *neighbours)
+static int all_others(int ranks, int rank, int *neighbours)
 {
     for (int i = 0; neighbours && i < ranks - 1; i++)
         neighbours[i] = i + (i >= rank);
@@ -124,7 +124,7 @@ static int look_up(const hs_adjacency *table, int rank, int *neighbours)
     return (int)count;
 }
 
-static int rising(const void *a, const void *b)
+static int ascending(const void *a, const void *b)
 {
     return *(const int *)a - *(const int *)b;
 }
@@ -132,17 +132,17 @@ static int rising(const void *a, const void *b)
 int hs_graph_neighbours(const hs_graph *g, int rank, int64_t round, hs_side side, int *neighbours)
 {
     if (g->shape == HS_COMPLETE || (g->shape == HS_STAR && rank == 0))
-        return everyone_else(g->ranks, rank, neighbours);
+        return all_others(g->ranks, rank, neighbours);
     if (g->shape == HS_LISTED || g->shape == HS_RANDOM_REGULAR)
         return look_up(side == HS_SENDERS ? &g->in : &g->out, rank, neighbours);
 
-    int near[FEW], n = around(g, rank, round, side, near), degree = 0;
-    qsort(near, (size_t)n, sizeof *near, rising);
+    int peers[MAX_PEERS], n = shape_peers(g, rank, round, side, peers), degree = 0;
+    qsort(peers, (size_t)n, sizeof *peers, ascending);
     for (int i = 0; i < n; i++) {
-        if (near[i] == rank || (i > 0 && near[i] == near[i - 1]))
+        if (peers[i] == rank || (i > 0 && peers[i] == peers[i - 1]))
             continue;
         if (neighbours)
-            neighbours[degree] = near[i];
+            neighbours[degree] = peers[i];
         degree++;
     }
     return degree;
@@ -236,15 +236,15 @@ static bool is_symmetric(const hs_adjacency *out, const hs_adjacency *in)
 }
 
 /* Of a shape, the first rank has the most neighbours and the last the fewest. */
-static void survey(hs_graph *g)
+static void compute_properties(hs_graph *g)
 {
     bool has_tables = g->shape == HS_LISTED || g->shape == HS_RANDOM_REGULAR;
     int first = hs_graph_max_degree_of(g, 0);
     bool is_regular = hs_graph_max_degree_of(g, g->ranks - 1) == first;
     g->greatest_degree = first;
     for (int rank = 0; has_tables && rank < g->ranks; rank++) {
-        int room = hs_graph_max_degree_of(g, rank);
-        g->greatest_degree = room > g->greatest_degree ? room : g->greatest_degree;
+        int degree = hs_graph_max_degree_of(g, rank);
+        g->greatest_degree = degree > g->greatest_degree ? degree : g->greatest_degree;
         is_regular &= look_up(&g->in, rank, NULL) == first && look_up(&g->out, rank, NULL) == first;
     }
     g->is_directed = has_tables ? !is_symmetric(&g->out, &g->in)
@@ -257,7 +257,7 @@ hearsay_status hs_graph_build(hs_graph *g)
     if (g->shape == HS_RANDOM_REGULAR)
         HS_TRY(hs_adjacency_random_regular(
             &g->out, &g->in, g->ranks, g->degree < g->ranks ? g->degree : g->ranks - 1, g->seed));
-    survey(g);
+    compute_properties(g);
     if (g->budget == 0)
         return HEARSAY_OK;
     if (g->is_directed || has_one_peer(g))

@@ -1,7 +1,6 @@
 #include "algorithms/graphs/matcha.h"
 
 #include "algorithms/graphs/eigen.h"
-#include "base/error.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -17,7 +16,7 @@ typedef struct {
     const hs_graph *graph;
     size_t ranks, matchings, edge_count;
     edge *edges;
-    double *p, *slope, *between;
+    double *p, *gradient, *scratch;
     double c;
     hs_eigen eigen;
 } problem;
@@ -44,10 +43,10 @@ static void apply_minus_a(const void *self, const double *in, double *out)
 static void apply_mean_square(const void *self, const double *in, double *out)
 {
     const problem *q = self;
-    memcpy(q->between, in, q->ranks * sizeof *in);
-    add_laplacian(q, -q->c, 0, in, q->between);
-    memcpy(out, q->between, q->ranks * sizeof *out);
-    add_laplacian(q, -q->c, 0, q->between, out);
+    memcpy(q->scratch, in, q->ranks * sizeof *in);
+    add_laplacian(q, -q->c, 0, in, q->scratch);
+    memcpy(out, q->scratch, q->ranks * sizeof *out);
+    add_laplacian(q, -q->c, 0, q->scratch, out);
     add_laplacian(q, 0, 2 * q->c * q->c, in, out);
 }
 
@@ -74,19 +73,19 @@ static void project(problem *q)
 
 /* λ2(A) is concave in p, and vᵀL_j v is a supergradient for its eigenvector v. Steps are relative
  * to the budget, and go along the part of that which keeps the sum. */
-static void step_up(problem *q, int step)
+static void ascend(problem *q, int step)
 {
     const double *v = q->eigen.vectors;
-    memset(q->slope, 0, q->matchings * sizeof *q->slope);
+    memset(q->gradient, 0, q->matchings * sizeof *q->gradient);
     for (const edge *e = q->edges; e < q->edges + q->edge_count; e++)
-        q->slope[e->matching] += (v[e->a] - v[e->b]) * (v[e->a] - v[e->b]);
-    hs_eigen_centre(q->slope, q->matchings);
+        q->gradient[e->matching] += (v[e->a] - v[e->b]) * (v[e->a] - v[e->b]);
+    hs_eigen_centre(q->gradient, q->matchings);
     for (size_t j = 0; j < q->matchings; j++)
-        q->p[j] += 0.5 * q->graph->budget * q->slope[j] / sqrt(step);
+        q->p[j] += 0.5 * q->graph->budget * q->gradient[j] / sqrt(step);
     project(q);
 }
 
-static void choose_odds(problem *q, double *best)
+static void choose_probabilities(problem *q, double *best)
 {
     double work = (double)(q->edge_count + 4 * q->ranks) * (double)q->eigen.most_steps, most = -1;
     int steps = q->graph->budget < 1 ? (int)fmax(20, fmin(1000, 1e9 / work)) : 1;
@@ -100,7 +99,7 @@ static void choose_odds(problem *q, double *best)
         if (connectivity > most)
             memcpy(best, q->p, q->matchings * sizeof *best);
         most = fmax(most, connectivity);
-        step_up(q, step);
+        ascend(q, step);
     }
     memcpy(q->p, best, q->matchings * sizeof *best);
 }
@@ -124,7 +123,7 @@ static double choose_weight(problem *q)
     return inner;
 }
 
-static hearsay_status pose(problem *q, const hs_graph *g)
+static hearsay_status init_problem(problem *q, const hs_graph *g)
 {
     const hs_matchings *m = &g->matchings;
     size_t n = (size_t)g->ranks, count = (size_t)m->count;
@@ -133,9 +132,9 @@ static hearsay_status pose(problem *q, const hs_graph *g)
         .p = hs_allocate(2 * count + (1 + HS_EIGEN_VECTORS) * n, sizeof(double), "the graph")};
     if (!q->edges || !q->p)
         return HEARSAY_ERROR_SYSTEM;
-    q->slope = q->p + count;
-    q->between = q->slope + count;
-    q->eigen = (hs_eigen){n, .self = q, .vectors = q->between + n, .most_steps = 100 + 2 * n};
+    q->gradient = q->p + count;
+    q->scratch = q->gradient + count;
+    q->eigen = (hs_eigen){n, .self = q, .vectors = q->scratch + n, .most_steps = 100 + 2 * n};
     memcpy(q->p, m->probabilities, count * sizeof(double));
     for (int a = 0; a < g->ranks; a++)
         for (int j = 0; j < m->count; j++)
@@ -147,9 +146,9 @@ static hearsay_status pose(problem *q, const hs_graph *g)
 hearsay_status hs_matcha_solve(hs_graph *g)
 {
     problem q;
-    hearsay_status status = pose(&q, g);
+    hearsay_status status = init_problem(&q, g);
     if (status == HEARSAY_OK && g->ranks > 1) {
-        choose_odds(&q, g->matchings.probabilities);
+        choose_probabilities(&q, g->matchings.probabilities);
         g->matchings.probabilities[g->matchings.count] = choose_weight(&q);
     }
     free(q.edges);
@@ -160,7 +159,7 @@ hearsay_status hs_matcha_solve(hs_graph *g)
 hearsay_status hs_matcha_contraction(const hs_graph *g, double *factor)
 {
     problem q;
-    hearsay_status status = pose(&q, g);
+    hearsay_status status = init_problem(&q, g);
     if (status == HEARSAY_OK)
         *factor = contraction_at(&q, g->matchings.probabilities[g->matchings.count]);
     free(q.edges);

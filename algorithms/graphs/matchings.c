@@ -12,17 +12,17 @@ enum { MOST_RANKS = 1024, MOST_EDGES = 16384 };
 /* A table of partners with room for every colour that could be needed. */
 typedef struct {
     int *partners;
-    int room, used;
-} palette;
+    int capacity, used;
+} colouring;
 
-static int *partner(const palette *p, int rank, int colour)
+static int *partner(const colouring *p, int rank, int colour)
 {
-    return &p->partners[rank * p->room + colour];
+    return &p->partners[rank * p->capacity + colour];
 }
 
 /* Exchanges two colours along the path that starts at `rank`, which lacks the second. Returns where
  * it ends. */
-static int flip(palette *p, int rank, int first, int second)
+static int flip(colouring *p, int rank, int first, int second)
 {
     for (int along = first;;) {
         int next = *partner(p, rank, along), kept = *partner(p, rank, first);
@@ -37,7 +37,7 @@ static int flip(palette *p, int rank, int first, int second)
 
 /* Takes a colour that `a` lacks and frees it at `b`, unless the path that does so comes round to
  * `a`. */
-static int colour_for(palette *p, int a, int b)
+static int colour_for(colouring *p, int a, int b)
 {
     for (int colour = 0; colour < p->used; colour++)
         if (*partner(p, a, colour) < 0 && *partner(p, b, colour) < 0)
@@ -54,9 +54,9 @@ static int colour_for(palette *p, int a, int b)
     return p->used++;
 }
 
-static void paint(palette *p, const hs_graph *g, int *neighbours)
+static void colour_edges(colouring *p, const hs_graph *g, int *neighbours)
 {
-    memset(p->partners, -1, (size_t)g->ranks * (size_t)p->room * sizeof(int));
+    memset(p->partners, -1, (size_t)g->ranks * (size_t)p->capacity * sizeof(int));
     for (int a = 0; a < g->ranks; a++) {
         for (int i = hs_graph_neighbours(g, a, 0, HS_SENDERS, neighbours); i-- > 0;) {
             int b = neighbours[i], colour = b > a ? colour_for(p, a, b) : -1;
@@ -82,17 +82,17 @@ hearsay_status hs_matchings_find(hs_graph *g)
                        MOST_RANKS, MOST_EDGES, g->ranks, ends / 2);
     hs_matchings *m = &g->matchings;
     hs_matchings_free(m);
-    palette p = {.room = 2 * g->greatest_degree, .used = g->greatest_degree};
+    colouring p = {.capacity = 2 * g->greatest_degree, .used = g->greatest_degree};
     m->partners = p.partners =
-        hs_allocate((size_t)g->ranks * (size_t)p.room, sizeof(int), "the graph");
-    m->probabilities = hs_allocate((size_t)p.room + 1, sizeof(double), "the graph");
+        hs_allocate((size_t)g->ranks * (size_t)p.capacity, sizeof(int), "the graph");
+    m->probabilities = hs_allocate((size_t)p.capacity + 1, sizeof(double), "the graph");
     int *neighbours = hs_allocate((size_t)g->greatest_degree, sizeof(int), "the graph");
-    bool has_room = m->partners && m->probabilities && neighbours;
-    if (has_room)
-        paint(&p, g, neighbours);
+    bool allocated = m->partners && m->probabilities && neighbours;
+    if (allocated)
+        colour_edges(&p, g, neighbours);
     free(neighbours);
-    m->count = has_room ? p.used : 0;
-    return has_room ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    m->count = allocated ? p.used : 0;
+    return allocated ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
 void hs_matchings_free(hs_matchings *m)

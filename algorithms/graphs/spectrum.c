@@ -14,19 +14,19 @@ static const double MOST_WORK = 5e8; /* entries of W that are applied */
 
 /* ---- Where i + k is to i as k is to 0, W's eigenvectors are the waves around the ranks ---- */
 
-static double factor_of_waves(const hs_graph *g)
+static double circulant_factor(const hs_graph *g)
 {
-    int doublings = hs_ceil_log2(g->ranks);
+    int bits = hs_ceil_log2(g->ranks);
     double most = 0;
-    for (int64_t wave = 1; wave < g->ranks; wave++) {
+    for (int64_t mode = 1; mode < g->ranks; mode++) {
         double complex sum = 1, product = 1;
-        for (int k = 0; k < doublings; k++) {
-            double complex turn = cexp(2 * M_PI * I * (double)((wave << k) % g->ranks) / g->ranks);
-            sum += turn;
-            product *= (1 + turn) / 2;
+        for (int k = 0; k < bits; k++) {
+            double complex root = cexp(2 * M_PI * I * (double)((mode << k) % g->ranks) / g->ranks);
+            sum += root;
+            product *= (1 + root) / 2;
         }
-        double cycle = cabs(product) < 1e-12 ? 0 : pow(cabs(product), 1.0 / doublings);
-        most = fmax(most, g->shape == HS_EXPONENTIAL ? cabs(sum) / (1 + doublings) : cycle);
+        double cycle = cabs(product) < 1e-12 ? 0 : pow(cabs(product), 1.0 / bits);
+        most = fmax(most, g->shape == HS_EXPONENTIAL ? cabs(sum) / (1 + bits) : cycle);
     }
     return most;
 }
@@ -56,13 +56,13 @@ static void apply(const void *self, const double *in, double *out)
     }
 }
 
-static hearsay_status write_out(matrix *w, const hs_graph *g)
+static hearsay_status build_matrix(matrix *w, const hs_graph *g)
 {
-    size_t room = 0;
+    size_t capacity = 0;
     for (int rank = 0; rank < g->ranks; rank++)
-        room += (size_t)hs_graph_max_degree_of(g, rank);
+        capacity += (size_t)hs_graph_max_degree_of(g, rank);
     hs_links links = {0};
-    w->entries = hs_allocate(room, sizeof(entry), "the graph");
+    w->entries = hs_allocate(capacity, sizeof(entry), "the graph");
     hearsay_status status =
         w->entries ? hs_links_reserve(&links, g->greatest_degree) : HEARSAY_ERROR_SYSTEM;
     for (int rank = 0; status == HEARSAY_OK && rank < g->ranks; rank++) {
@@ -108,7 +108,7 @@ static hearsay_status gap_of_matrix(const hs_graph *g, hs_gap *gap)
     matrix w = {(size_t)g->ranks, .sign = 1};
     hs_eigen e = {w.ranks, apply, &w,
                   hs_allocate(HS_EIGEN_VECTORS * w.ranks, sizeof(double), "the graph")};
-    hearsay_status status = e.vectors ? write_out(&w, g) : HEARSAY_ERROR_SYSTEM;
+    hearsay_status status = e.vectors ? build_matrix(&w, g) : HEARSAY_ERROR_SYSTEM;
     e.most_steps = 100 + (size_t)(MOST_WORK / (double)(w.count + 8 * w.ranks));
     if (status == HEARSAY_OK)
         *gap = g->is_directed || g->needs_push_sum_weight ? gap_by_powers(&w, &e)
@@ -130,7 +130,7 @@ hearsay_status hs_spectrum_gap(const hs_graph *g, hs_gap *gap)
     } else if (g->shape == HS_RANDOM_MATCHING) { /* each pair takes one of n − 1 directions away */
         gap->gap = 1 - sqrt(1 - floor(n / 2) / (n - 1));
     } else if (g->shape == HS_EXPONENTIAL || g->shape == HS_ONE_PEER_EXPONENTIAL) {
-        gap->gap = 1 - factor_of_waves(g);
+        gap->gap = 1 - circulant_factor(g);
     } else {
         return gap_of_matrix(g, gap);
     }
@@ -141,7 +141,7 @@ hearsay_status hs_spectrum_least_mass(const hs_graph *g, hs_mass *least)
 {
     matrix w = {(size_t)g->ranks, .sign = 1};
     double *both = hs_allocate(2 * w.ranks, sizeof(double), "the graph");
-    hearsay_status status = both ? write_out(&w, g) : HEARSAY_ERROR_SYSTEM;
+    hearsay_status status = both ? build_matrix(&w, g) : HEARSAY_ERROR_SYSTEM;
     *least = (hs_mass){0, 1};
     for (size_t i = 0; status == HEARSAY_OK && i < w.ranks; i++)
         both[i] = 1;
