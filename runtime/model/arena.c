@@ -12,17 +12,17 @@ typedef struct hs_arena_block {
     void *memory;
     size_t bytes;
     struct hs_arena_block *next;
-} holding;
+} block;
 
 void *hs_arena_allocate(hs_arena *arena, hs_device *device, size_t bytes, const char *what)
 {
-    holding *h = hs_allocate(1, sizeof *h, what);
+    block *h = hs_allocate(1, sizeof *h, what);
     void *memory = h && !arena->exhausted ? device->allocate(device, bytes, what) : NULL;
     if (!memory && !arena->exhausted)
         arena->exhausted = device;
     if (h) {
-        *h = (holding){device, memory, bytes, arena->holdings};
-        arena->holdings = h;
+        *h = (block){device, memory, bytes, arena->blocks};
+        arena->blocks = h;
     }
     return memory;
 }
@@ -32,7 +32,7 @@ hearsay_status hs_arena_status(const hs_arena *arena, const char *algorithm)
     if (!arena->exhausted)
         return HEARSAY_OK;
     double needed = 0;
-    for (const holding *h = arena->holdings; h; h = h->next)
+    for (const block *h = arena->blocks; h; h = h->next)
         needed += h->device == arena->exhausted ? (double)h->bytes : 0;
     return hs_fail(HEARSAY_ERROR_SYSTEM,
                    "%s. Beside this model, %s needs %.1f MB there and a few for transfers",
@@ -41,7 +41,7 @@ hearsay_status hs_arena_status(const hs_arena *arena, const char *algorithm)
 
 hearsay_status hs_arena_pin_bounce_buffer(hs_arena *arena)
 {
-    if (arena->chunk)
+    if (arena->bounce)
         return HEARSAY_OK;
     float *pages = hs_map_pages(HS_BOUNCE_ENTRIES * sizeof(float), "transfer buffers");
     if (!pages)
@@ -51,7 +51,7 @@ hearsay_status hs_arena_pin_bounce_buffer(hs_arena *arena)
     if (status < 0)
         hs_unmap_pages(pages, HS_BOUNCE_ENTRIES * sizeof(float));
     else
-        arena->chunk = pages;
+        arena->bounce = pages;
     return status;
 }
 
@@ -62,14 +62,14 @@ hearsay_status hs_arena_wait(const hs_arena *arena)
 
 void hs_arena_close(hs_arena *arena)
 {
-    for (holding *h = arena->holdings, *next; h; h = next) {
+    for (block *h = arena->blocks, *next; h; h = next) {
         next = h->next;
         h->device->release(h->device, h->memory);
         free(h);
     }
-    if (arena->chunk)
-        arena->gpu->copy_engine->unpin(arena->gpu, arena->chunk);
-    hs_unmap_pages(arena->chunk, HS_BOUNCE_ENTRIES * sizeof(float));
+    if (arena->bounce)
+        arena->gpu->copy_engine->unpin(arena->gpu, arena->bounce);
+    hs_unmap_pages(arena->bounce, HS_BOUNCE_ENTRIES * sizeof(float));
     hs_cpu_close(arena->cpu);
     hs_gpu_close(arena->gpu);
     *arena = (hs_arena){0};

@@ -12,11 +12,11 @@ typedef struct {
     hs_device *cpu;
     hs_device *gpu;    /* NULL if every tensor is in the host's memory */
     void *cuda_stream; /* the program's, on that GPU */
-    float *chunk;      /* pinned, once hs_arena_pin_bounce_buffer has been called */
+    float *bounce;     /* pinned, once hs_arena_pin_bounce_buffer has been called */
 
     hs_timeline *timeline; /* the session's, for all that works on this memory */
 
-    struct hs_arena_block *holdings;
+    struct hs_arena_block *blocks;
     hs_device *exhausted; /* the first that had no room, or NULL */
 } hs_arena;
 

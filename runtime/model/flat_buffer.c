@@ -38,7 +38,8 @@ static bool is_flat_already(const hs_flat_buffer *v, const hs_layout *layout)
            (!v->device->copy_engine || hs_gpu_is_one_allocation(s->data, s->count * sizeof(float)));
 }
 
-static hs_segment *keep(hs_arena *arena, hs_device *device, const hs_segment *table, size_t length)
+static hs_segment *copy_table(hs_arena *arena, hs_device *device, const hs_segment *table,
+                              size_t length)
 {
     size_t bytes = length * sizeof *table;
     hs_segment *kept = hs_arena_allocate(arena, device, bytes, "the table of tensors");
@@ -48,16 +49,16 @@ static hs_segment *keep(hs_arena *arena, hs_device *device, const hs_segment *ta
 }
 
 /* Lists the members' data or their copies. `room` has space for two segments for each. */
-static hs_layout draft(const hs_flat_buffer *v, const hs_flat_tensor *members, size_t n,
-                       bool copies, hs_segment *room)
+static hs_layout plan_layout(const hs_flat_buffer *v, const hs_flat_tensor *inputs, size_t n,
+                             bool copies, hs_segment *scratch)
 {
-    hs_layout layout = {.table = room, .far = room + n};
+    hs_layout layout = {.table = scratch, .host = scratch + n};
     size_t first = 0;
-    for (const hs_flat_tensor *m = members; m < members + n; first += m++->count) {
+    for (const hs_flat_tensor *m = inputs; m < inputs + n; first += m++->count) {
         hs_segment s = {copies ? m->copy : m->data, first, m->count,
                         copies ? m->copy_type : m->type};
         if (s.data && v->device->copy_engine && !is_on_gpu(v->arena, s.data)) {
-            append(layout.far, &layout.far_length, s);
+            append(layout.host, &layout.host_length, s);
             s.data = NULL;
         }
         append(layout.table, &layout.length, s);
@@ -65,24 +66,24 @@ static hs_layout draft(const hs_flat_buffer *v, const hs_flat_tensor *members, s
     return layout;
 }
 
-static hearsay_status settle(const hs_flat_buffer *v, hs_layout drafted, hs_layout *layout)
+static hearsay_status store_layout(const hs_flat_buffer *v, hs_layout planned, hs_layout *layout)
 {
-    if (drafted.length > 1 || drafted.table->data) {
-        layout->table = keep(v->arena, v->device, drafted.table, drafted.length);
-        layout->length = drafted.length;
+    if (planned.length > 1 || planned.table->data) {
+        layout->table = copy_table(v->arena, v->device, planned.table, planned.length);
+        layout->length = planned.length;
     }
-    if (drafted.far_length == 0)
+    if (planned.host_length == 0)
         return HEARSAY_OK;
-    layout->far = keep(v->arena, v->arena->cpu, drafted.far, drafted.far_length);
-    layout->far_length = drafted.far_length;
+    layout->host = copy_table(v->arena, v->arena->cpu, planned.host, planned.host_length);
+    layout->host_length = planned.host_length;
     return v->arena->exhausted ? HEARSAY_OK : hs_arena_pin_bounce_buffer(v->arena);
 }
 
-hearsay_status hs_flat_buffer_open(hs_flat_buffer *v, hs_arena *arena,
-                                   const hs_flat_tensor *members, size_t n, const char *what)
+hearsay_status hs_flat_buffer_open(hs_flat_buffer *v, hs_arena *arena, const hs_flat_tensor *inputs,
+                                   size_t n, const char *what)
 {
     *v = (hs_flat_buffer){.device = arena->cpu, .arena = arena, .tensor_count = n};
-    for (const hs_flat_tensor *m = members; m < members + n; m++) {
+    for (const hs_flat_tensor *m = inputs; m < inputs + n; m++) {
         v->count += m->count;
         if (is_on_gpu(arena, m->data) || is_on_gpu(arena, m->copy))
             v->device = arena->gpu;
@@ -91,30 +92,30 @@ hearsay_status hs_flat_buffer_open(hs_flat_buffer *v, hs_arena *arena,
         return HEARSAY_OK;
     v->infos = hs_arena_allocate(arena, arena->cpu, n * sizeof *v->infos, "the table of tensors");
     for (size_t i = 0; v->infos && i < n; i++)
-        v->infos[i] = (hs_tensor_info){members[i].name, members[i].count, members[i].rows};
-    hs_segment *room = hs_allocate(2 * n, sizeof *room, "the table of tensors");
-    if (!room)
+        v->infos[i] = (hs_tensor_info){inputs[i].name, inputs[i].count, inputs[i].rows};
+    hs_segment *scratch = hs_allocate(2 * n, sizeof *scratch, "the table of tensors");
+    if (!scratch)
         return HEARSAY_ERROR_SYSTEM;
     hearsay_status status = HEARSAY_OK;
-    hs_layout tensors = draft(v, members, n, false, room);
+    hs_layout tensors = plan_layout(v, inputs, n, false, scratch);
     if (is_flat_already(v, &tensors)) {
         v->flat = tensors.table->data;
     } else {
         v->flat = hs_arena_allocate(arena, v->device, v->count * sizeof(float), what);
-        status = settle(v, tensors, &v->tensors);
+        status = store_layout(v, tensors, &v->tensors);
     }
     if (status == HEARSAY_OK)
-        status = settle(v, draft(v, members, n, true, room), &v->copies);
-    free(room);
+        status = store_layout(v, plan_layout(v, inputs, n, true, scratch), &v->copies);
+    free(scratch);
     return status;
 }
 
 static bool is_empty(const hs_layout *layout)
 {
-    return layout->length + layout->far_length == 0;
+    return layout->length + layout->host_length == 0;
 }
 
-hearsay_status hs_flat_buffer_make_gradients(hs_flat_buffer *v, const hs_flat_tensor *members)
+hearsay_status hs_flat_buffer_make_gradients(hs_flat_buffer *v, const hs_flat_tensor *inputs)
 {
     size_t n = v->tensor_count;
     v->is_gradient = true;
@@ -124,10 +125,10 @@ hearsay_status hs_flat_buffer_make_gradients(hs_flat_buffer *v, const hs_flat_te
     if (!each)
         return HEARSAY_ERROR_SYSTEM;
     for (size_t i = 0; i < n; i++)
-        each[i] = (hs_segment){members[i].data, 0, members[i].count, members[i].type};
-    v->singly.table = keep(v->arena, v->device, each, n);
-    if (v->tensors.far_length > 0)
-        v->singly.far = keep(v->arena, v->arena->cpu, each, n);
+        each[i] = (hs_segment){inputs[i].data, 0, inputs[i].count, inputs[i].type};
+    v->per_tensor.table = copy_table(v->arena, v->device, each, n);
+    if (v->tensors.host_length > 0)
+        v->per_tensor.host = copy_table(v->arena, v->arena->cpu, each, n);
     free(each);
     return HEARSAY_OK;
 }
@@ -165,19 +166,19 @@ hs_flat_buffer hs_flat_buffer_slice(const hs_flat_buffer *v, hs_range range)
 /* ---- Between the tensors and a flat vector ---- */
 
 /* The part of a far segment that starts `done` entries in, as a table for the store's chunk. */
-static hs_segment chunk_of(const hs_segment *s, size_t done)
+static hs_segment bounce_segment(const hs_segment *s, size_t done)
 {
     return (hs_segment){(char *)s->data + done * hs_width(s->type), 0,
                         hs_min(HS_BOUNCE_ENTRIES, s->count - done), s->type};
 }
 
-static void gather_far(const hs_flat_buffer *v, const hs_segment *far, float *flat)
+static void gather_host(const hs_flat_buffer *v, const hs_segment *host, float *flat)
 {
     hs_device *cpu = v->arena->cpu;
-    for (size_t done = 0; done < far->count; done += HS_BOUNCE_ENTRIES) {
-        hs_segment s = chunk_of(far, done);
-        cpu->flatten(cpu, v->arena->chunk, s.count, &s, 1);
-        v->device->copy(v->device, flat + far->first + done, v->arena->chunk,
+    for (size_t done = 0; done < host->count; done += HS_BOUNCE_ENTRIES) {
+        hs_segment s = bounce_segment(host, done);
+        cpu->flatten(cpu, v->arena->bounce, s.count, &s, 1);
+        v->device->copy(v->device, flat + host->first + done, v->arena->bounce,
                         s.count * sizeof(float));
     }
 }
@@ -187,10 +188,10 @@ static void gather(const hs_flat_buffer *v, const hs_layout *layout, float *flat
     hs_device *device = v->device;
     if (layout->table)
         device->flatten(device, flat, v->count, layout->table, layout->length);
-    if (layout->far_length > 0)
+    if (layout->host_length > 0)
         device->wait(device); /* the program's stream may still be filling them */
-    for (size_t i = 0; i < layout->far_length; i++)
-        gather_far(v, &layout->far[i], flat);
+    for (size_t i = 0; i < layout->host_length; i++)
+        gather_host(v, &layout->host[i], flat);
 }
 
 static hearsay_status scatter(const hs_flat_buffer *v, const hs_layout *layout, const float *flat)
@@ -198,18 +199,18 @@ static hearsay_status scatter(const hs_flat_buffer *v, const hs_layout *layout, 
     hs_device *device = v->device, *cpu = v->arena->cpu;
     if (layout->table)
         device->unflatten(device, flat, v->count, layout->table, layout->length);
-    for (size_t i = 0; i < layout->far_length; i++) {
-        for (size_t done = 0; done < layout->far[i].count; done += HS_BOUNCE_ENTRIES) {
-            hs_segment s = chunk_of(&layout->far[i], done);
-            HS_TRY(device->copy(device, v->arena->chunk, flat + layout->far[i].first + done,
+    for (size_t i = 0; i < layout->host_length; i++) {
+        for (size_t done = 0; done < layout->host[i].count; done += HS_BOUNCE_ENTRIES) {
+            hs_segment s = bounce_segment(&layout->host[i], done);
+            HS_TRY(device->copy(device, v->arena->bounce, flat + layout->host[i].first + done,
                                 s.count * sizeof(float)));
-            cpu->unflatten(cpu, v->arena->chunk, s.count, &s, 1);
+            cpu->unflatten(cpu, v->arena->bounce, s.count, &s, 1);
         }
     }
     return HEARSAY_OK;
 }
 
-static void follow(const hs_flat_buffer *v)
+static void wait_for_program(const hs_flat_buffer *v)
 {
     if (v->device->copy_engine)
         v->device->copy_engine->wait_stream(v->device, v->arena->cuda_stream);
@@ -224,19 +225,19 @@ static hs_timeline *timeline_of(const hs_flat_buffer *v)
 void hs_flat_buffer_flatten(const hs_flat_buffer *v)
 {
     hs_timeline_begin(timeline_of(v), HS_PROGRAM_TRACK, "flatten");
-    follow(v);
+    wait_for_program(v);
     gather(v, &v->tensors, v->flat);
     hs_timeline_end(timeline_of(v), HS_PROGRAM_TRACK);
 }
 
-void hs_flat_buffer_flatten_tensor(const hs_flat_buffer *v, size_t member, size_t first)
+void hs_flat_buffer_flatten_tensor(const hs_flat_buffer *v, size_t index, size_t first)
 {
-    const hs_layout *singly = &v->singly;
-    if (singly->far && !is_on_gpu(v->arena, singly->far[member].data))
-        gather_far(v, &singly->far[member], v->flat + first);
-    else if (singly->table)
-        v->device->flatten(v->device, v->flat + first, v->infos[member].count,
-                           &singly->table[member], 1);
+    const hs_layout *per_tensor = &v->per_tensor;
+    if (per_tensor->host && !is_on_gpu(v->arena, per_tensor->host[index].data))
+        gather_host(v, &per_tensor->host[index], v->flat + first);
+    else if (per_tensor->table)
+        v->device->flatten(v->device, v->flat + first, v->infos[index].count,
+                           &per_tensor->table[index], 1);
 }
 
 hearsay_status hs_flat_buffer_unflatten(const hs_flat_buffer *v)
@@ -263,7 +264,7 @@ hearsay_status hs_flat_buffer_save(const hs_flat_buffer *v, float **saved)
                                  "this rank's own model, during an evaluation");
     if (!*saved)
         return HEARSAY_ERROR_SYSTEM;
-    follow(v);
+    wait_for_program(v);
     gather(v, &v->tensors, *saved);
     gather(v, &v->copies, *saved + v->count);
     return is_empty(&v->tensors) ? v->device->copy(v->device, *saved, v->flat, bytes) : HEARSAY_OK;
@@ -275,7 +276,7 @@ hearsay_status hs_flat_buffer_restore(const hs_flat_buffer *v, float **saved)
         return HEARSAY_OK;
     hs_device *device = v->device;
     device->wait(device); /* a mean that failed may still be coming up */
-    follow(v);
+    wait_for_program(v);
     if (is_empty(&v->tensors))
         device->copy(device, v->flat, *saved, v->count * sizeof(float));
     scatter(v, &v->tensors, *saved);

@@ -28,8 +28,8 @@ typedef struct {
 typedef struct {
     hs_segment *table; /* on the vector's device, for the memory that its kernels reach; or NULL */
     size_t length;
-    hs_segment *far; /* the host's memory, in a vector on the GPU */
-    size_t far_length;
+    hs_segment *host; /* the host's memory, in a vector on the GPU */
+    size_t host_length;
 } hs_layout;
 
 /* Some tensors, end to end, on the GPU if any of them is. If they already lie so, `flat` is the
@@ -44,7 +44,7 @@ typedef struct hs_flat_buffer {
     size_t tensor_count;
     bool is_gradient;
 
-    hs_layout singly; /* of gradients: a table for each member alone; `far` lists them all */
+    hs_layout per_tensor; /* of gradients: a table for each member alone; `far` lists them all */
 
     const struct hs_flat_buffer *whole; /* NULL, or the one of which this is a slice */
     size_t skipped;                     /* the entries of its first member that a slice lacks */
@@ -69,7 +69,7 @@ hearsay_status hs_flat_buffer_release(const hs_flat_buffer *);
 
 /* Reads one member of the gradients, which begins at `first`. The program's stream has filled it.
  */
-void hs_flat_buffer_flatten_tensor(const hs_flat_buffer *, size_t member, size_t first);
+void hs_flat_buffer_flatten_tensor(const hs_flat_buffer *, size_t index, size_t first);
 
 /* All that a write would change, kept on the vector's device until it is restored. */
 hearsay_status hs_flat_buffer_save(const hs_flat_buffer *, float **saved);

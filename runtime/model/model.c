@@ -105,11 +105,11 @@ static hearsay_status check_fields(const hearsay_tensor *t)
 static hearsay_status check_overlap(const hs_model *model, const hearsay_tensor *t, int array)
 {
     extent mine = extent_of(t, array);
-    extent **clash = tfind(&mine, &model->extents, by_address);
-    if (clash)
+    extent **overlap = tfind(&mine, &model->extents, by_address);
+    if (overlap)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "tensor '%s' overlaps tensor '%s' in memory; add tied weights once", t->name,
-                       (*clash)->owner);
+                       (*overlap)->owner);
     for (int other = 0; other < array; other++) {
         extent theirs = extent_of(t, other);
         if (by_address(&mine, &theirs) == 0)
@@ -142,7 +142,7 @@ static hearsay_status check_device(const hs_model *model, const hearsay_tensor *
     return HEARSAY_OK;
 }
 
-static bool note_extent(hs_model *model, extent mine)
+static bool add_extent(hs_model *model, extent mine)
 {
     if (mine.begin == mine.end)
         return true;
@@ -155,7 +155,7 @@ static bool note_extent(hs_model *model, extent mine)
     return false;
 }
 
-static bool remember(hs_model *model, hearsay_tensor t)
+static bool append_tensor(hs_model *model, hearsay_tensor t)
 {
     if (model->count == model->capacity) {
         size_t capacity = 2 * model->capacity + 16;
@@ -166,13 +166,13 @@ static bool remember(hs_model *model, hearsay_tensor t)
         model->capacity = capacity;
     }
     size_t bytes = strlen(t.name) + 1;
-    hs_model_entry *record = malloc(sizeof *record + bytes);
-    if (!record)
+    hs_model_entry *entry = malloc(sizeof *entry + bytes);
+    if (!entry)
         return false;
-    *record = (hs_model_entry){model->count, model->parameter_entries, model->gradient_count};
-    t.name = memcpy(record->name, t.name, bytes);
-    if (!tsearch(record->name, &model->names, by_name)) {
-        free(record);
+    *entry = (hs_model_entry){model->count, model->parameter_entries, model->gradient_count};
+    t.name = memcpy(entry->name, t.name, bytes);
+    if (!tsearch(entry->name, &model->names, by_name)) {
+        free(entry);
         return false;
     }
     model->tensors[model->count++] = t;
@@ -180,7 +180,7 @@ static bool remember(hs_model *model, hearsay_tensor t)
     model->gradient_entries += t.grad ? t.count : 0;
     model->gradient_count += t.grad && t.count > 0;
     for (int array = 0; array < ARRAYS; array++)
-        if (!note_extent(model, extent_of(&t, array)))
+        if (!add_extent(model, extent_of(&t, array)))
             return false;
     return true;
 }
@@ -196,7 +196,7 @@ hearsay_status hs_model_add(hs_model *model, const hearsay_tensor *t)
             HS_TRY(check_device(model, t, array, &gpu));
         }
     }
-    if (!remember(model, *t))
+    if (!append_tensor(model, *t))
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for tensor '%s'", t->name);
     if (gpu >= 0) {
         model->gpu = gpu;
@@ -206,24 +206,24 @@ hearsay_status hs_model_add(hs_model *model, const hearsay_tensor *t)
 }
 
 /* The tree of names holds those of the records. */
-static hs_model_entry *record_of(void *name)
+static hs_model_entry *entry_of(void *name)
 {
     return (hs_model_entry *)((char *)name - offsetof(hs_model_entry, name));
 }
 
-static void free_record(void *name)
+static void free_entry(void *name)
 {
-    free(record_of(name));
+    free(entry_of(name));
 }
 
 hearsay_status hs_model_find(const hs_model *model, const char *call, const char *name,
-                             hs_model_entry **record)
+                             hs_model_entry **entry)
 {
     void **found = name ? tfind(name, &model->names, by_name) : NULL;
     if (!found)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: no tensor named '%.*s' has been added", call,
                        HS_MAX_NAME, name ? name : "(NULL)");
-    *record = record_of(*found);
+    *entry = entry_of(*found);
     return HEARSAY_OK;
 }
 
@@ -273,20 +273,20 @@ static hs_flat_tensor gradient(const hearsay_tensor *t)
 static hearsay_status lay_out(hs_flat_buffer *v, hs_model *model,
                               hs_flat_tensor (*part_of)(const hearsay_tensor *), const char *what)
 {
-    hs_flat_tensor *members = hs_allocate(model->count, sizeof *members, "the table of tensors");
-    if (!members)
+    hs_flat_tensor *inputs = hs_allocate(model->count, sizeof *inputs, "the table of tensors");
+    if (!inputs)
         return HEARSAY_ERROR_SYSTEM;
     size_t n = 0;
     for (size_t i = 0; i < model->count; i++) {
-        members[n] = part_of(&model->tensors[i]);
-        members[n].name = model->tensors[i].name;
-        members[n].rows = model->tensors[i].shape[0];
-        n += members[n].count > 0;
+        inputs[n] = part_of(&model->tensors[i]);
+        inputs[n].name = model->tensors[i].name;
+        inputs[n].rows = model->tensors[i].shape[0];
+        n += inputs[n].count > 0;
     }
-    hearsay_status status = hs_flat_buffer_open(v, &model->arena, members, n, what);
+    hearsay_status status = hs_flat_buffer_open(v, &model->arena, inputs, n, what);
     if (status == HEARSAY_OK && part_of == gradient)
-        status = hs_flat_buffer_make_gradients(v, members);
-    free(members);
+        status = hs_flat_buffer_make_gradients(v, inputs);
+    free(inputs);
     return status;
 }
 
@@ -310,7 +310,7 @@ hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradient
 void hs_model_free(hs_model *model)
 {
     hs_arena_close(&model->arena);
-    tdestroy(model->names, free_record);
+    tdestroy(model->names, free_entry);
     tdestroy(model->extents, free);
     free(model->tensors);
     *model = (hs_model){0};

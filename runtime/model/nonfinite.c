@@ -4,17 +4,17 @@
 #include "base/memory.h"
 #include "cpu/cpu.h"
 
-bool hs_nonfinite_is_absent(hs_float_layout span, const void *stripe, size_t first, size_t bytes)
+bool hs_nonfinite_is_absent(hs_float_layout layout, const void *chunk, size_t first, size_t bytes)
 {
-    size_t from = hs_max(span.at, first), end = hs_min(span.at + span.bytes, first + bytes);
-    if (span.stride == 0)
-        return from >= end ||
-               hs_cpu_is_finite((const char *)stripe + (from - first), end - from, span.type, NULL);
+    size_t from = hs_max(layout.at, first), end = hs_min(layout.at + layout.bytes, first + bytes);
+    if (layout.stride == 0)
+        return from >= end || hs_cpu_is_finite((const char *)chunk + (from - first), end - from,
+                                               layout.type, NULL);
     bool finite = true;
-    for (size_t at = span.at + hs_round_up(from - span.at, span.stride); at < end;
-         at += span.stride) {
+    for (size_t at = layout.at + hs_round_up(from - layout.at, layout.stride); at < end;
+         at += layout.stride) {
         float number;
-        memcpy(&number, (const char *)stripe + (at - first), sizeof number);
+        memcpy(&number, (const char *)chunk + (at - first), sizeof number);
         finite &= hs_is_finite(number);
     }
     return finite;
@@ -52,11 +52,11 @@ hearsay_status hs_nonfinite_fail_in(const char *tensor, const void *data, size_t
 
 static hearsay_status name_entry(const hs_flat_buffer *v, size_t index, const char *kind)
 {
-    const hs_tensor_info *label = v->infos;
-    while (index >= label->count)
-        index -= label++->count;
-    index += label == v->infos ? v->skipped : 0;
-    return hs_fail(HEARSAY_ERROR_POISON, "tensor '%s' has %s at index %zu%s", label->name, kind,
+    const hs_tensor_info *info = v->infos;
+    while (index >= info->count)
+        index -= info++->count;
+    index += info == v->infos ? v->skipped : 0;
+    return hs_fail(HEARSAY_ERROR_POISON, "tensor '%s' has %s at index %zu%s", info->name, kind,
                    index,
                    v->is_gradient ? " of its gradient. If loss scaling makes these on purpose, set "
                                     "faults.loss_scaling = yes"

@@ -4,7 +4,7 @@
 #include "runtime/model/flat_buffer.h"
 
 /* Whether those of a message's numbers are finite that lie in this stripe of its bytes. */
-bool hs_nonfinite_is_absent(hs_float_layout, const void *stripe, size_t first, size_t bytes);
+bool hs_nonfinite_is_absent(hs_float_layout, const void *chunk, size_t first, size_t bytes);
 
 /* Fails with the first entry of `source` that is not finite. `source` is laid out
  * as the vector is, on its device. */
