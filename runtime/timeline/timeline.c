@@ -10,16 +10,16 @@
 #include <string.h>
 
 enum {
-    DEEPEST = 8,
-    MOST_WAITING = 8192,  /* spans, between two writes */
-    MOST_IN_TRANSFER = 64 /* spans; a large model has thousands of stripes */
+    MAX_DEPTH = 8,
+    MAX_PENDING = 8192,  /* spans, between two writes */
+    MAX_IN_TRANSFER = 64 /* spans; a large model has thousands of stripes */
 };
 
 /* Perfetto keeps process 0 for the kernel, and wants threads' numbers to be unique in a trace. */
-enum { NUMBERS_FOR_A_RANK = 10 };
-_Static_assert((int)HS_TRACKS <= (int)NUMBERS_FOR_A_RANK, "each row needs a number");
+enum { IDS_PER_RANK = 10 };
+_Static_assert((int)HS_TRACKS <= (int)IDS_PER_RANK, "each track needs a thread id");
 
-static const char *const ROW_NAMES[HS_TRACKS] = {
+static const char *const TRACK_NAMES[HS_TRACKS] = {
     [HS_PROGRAM_TRACK] = "program",   [HS_REPLICA_TRACK] = "replica",
     [HS_ROUND_TRACK] = "rounds",      [HS_DEFAULT_TRACK] = "means",
     [HS_NAMED_TRACK] = "collectives", [HS_BARRIER_TRACK] = "meetings",
@@ -27,7 +27,7 @@ static const char *const ROW_NAMES[HS_TRACKS] = {
     [HS_RECONFIGURE_TRACK] = "losses"};
 
 typedef struct {
-    hs_trace_span open[DEEPEST];
+    hs_trace_span open[MAX_DEPTH];
     int depth;
     int64_t latest;
     int in_transfer; /* spans that have begun within the outermost */
@@ -38,9 +38,9 @@ struct hs_timeline {
     double origin; /* the wall clock less ours, so that a step of that one unnests nothing */
 
     pthread_mutex_t lock; /* of this paragraph */
-    stack rows[HS_TRACKS];
+    stack tracks[HS_TRACKS];
     int64_t step, round;
-    hs_trace_span *waiting; /* one of the `pages` */
+    hs_trace_span *pending; /* one of the `pages` */
     size_t count;
     bool has_overflowed;
 
@@ -48,7 +48,7 @@ struct hs_timeline {
     int process; /* or 0, while there is no file */
     bool has_warned_of_gaps;
     hs_trace trace;
-    hs_trace_span pages[2][MOST_WAITING];
+    hs_trace_span buffers[2][MAX_PENDING];
 };
 
 /* ---- Recording ---- */
@@ -62,49 +62,49 @@ static int64_t stamp(const hs_timeline *t, stack *s)
 }
 
 /* One span then stands for the rest of the transfer's. */
-static bool has_had_enough(const stack *s)
+static bool is_saturated(const stack *s)
 {
-    return s->in_transfer > MOST_IN_TRANSFER;
+    return s->in_transfer > MAX_IN_TRANSFER;
 }
 
 static void push(stack *s, hs_trace_span span)
 {
     if (span.thread != HS_PROGRAM_TRACK && s->depth > 0) {
         s->in_transfer++;
-        span.name = has_had_enough(s) ? "more stripes" : span.name;
+        span.name = is_saturated(s) ? "more stripes" : span.name;
         span.step = s->open[0].step;
         span.round = s->open[0].round;
     }
-    if (s->depth < DEEPEST)
+    if (s->depth < MAX_DEPTH)
         s->open[s->depth] = span;
     s->depth++;
 }
 
 static void pop(hs_timeline *t, stack *s)
 {
-    if (--s->depth >= DEEPEST)
+    if (--s->depth >= MAX_DEPTH)
         return;
     s->open[s->depth].ended = stamp(t, s);
-    if (t->count < MOST_WAITING)
-        t->waiting[t->count++] = s->open[s->depth];
+    if (t->count < MAX_PENDING)
+        t->pending[t->count++] = s->open[s->depth];
     else
         t->has_overflowed = true;
 }
 
-void hs_timeline_push(hs_timeline *t, hs_track row, const char *name)
+void hs_timeline_push(hs_timeline *t, hs_track track, const char *name)
 {
-    stack *s = &t->rows[row];
+    stack *s = &t->tracks[track];
     pthread_mutex_lock(&t->lock);
-    if (!has_had_enough(s))
-        push(s, (hs_trace_span){name, stamp(t, s), 0, t->step, t->round, row});
+    if (!is_saturated(s))
+        push(s, (hs_trace_span){name, stamp(t, s), 0, t->step, t->round, track});
     pthread_mutex_unlock(&t->lock);
 }
 
-void hs_timeline_pop(hs_timeline *t, hs_track row, bool all)
+void hs_timeline_pop(hs_timeline *t, hs_track track, bool all)
 {
-    stack *s = &t->rows[row];
+    stack *s = &t->tracks[track];
     pthread_mutex_lock(&t->lock);
-    int left = all || s->depth == 0 ? 0 : s->depth - !has_had_enough(s);
+    int left = all || s->depth == 0 ? 0 : s->depth - !is_saturated(s);
     while (s->depth > left)
         pop(t, s);
     if (left == 0)
@@ -137,10 +137,10 @@ void hs_timeline_write(hs_timeline *t)
     if (!t || t->process == 0 || t->trace.error)
         return;
     pthread_mutex_lock(&t->lock);
-    hs_trace_span *spans = t->waiting;
+    hs_trace_span *spans = t->pending;
     size_t count = t->count;
     bool has_overflowed = t->has_overflowed;
-    t->waiting = t->pages[spans == t->pages[0]];
+    t->pending = t->buffers[spans == t->buffers[0]];
     t->count = 0;
     pthread_mutex_unlock(&t->lock);
 
@@ -152,7 +152,7 @@ void hs_timeline_write(hs_timeline *t)
     if (has_overflowed && !t->has_warned_of_gaps)
         hs_log(t->logger, HS_WARNING,
                "the timeline has gaps: it keeps %d slices between two calls that communicate",
-               MOST_WAITING);
+               MAX_PENDING);
     t->has_warned_of_gaps = has_overflowed;
 }
 
@@ -165,7 +165,7 @@ hearsay_status hs_timeline_open(hs_timeline **opened, const hs_logger *logger)
         return HEARSAY_ERROR_SYSTEM;
     t->logger = logger;
     t->origin = hs_unix_time() - hs_now();
-    t->waiting = t->pages[0];
+    t->pending = t->buffers[0];
     pthread_mutex_init(&t->lock, NULL);
     return HEARSAY_OK;
 }
@@ -176,10 +176,10 @@ bool hs_timeline_attach(hs_timeline *t, const char *path, int rank, const char *
         return false;
     char name[320];
     hs_format(name, sizeof name, "rank %d on %s", rank, host);
-    t->process = NUMBERS_FOR_A_RANK * (rank + 1);
+    t->process = IDS_PER_RANK * (rank + 1);
     hs_trace_name(&t->trace, t->process, 0, name);
-    for (int row = 0; row < HS_TRACKS; row++)
-        hs_trace_name(&t->trace, t->process, t->process + row, ROW_NAMES[row]);
+    for (int track = 0; track < HS_TRACKS; track++)
+        hs_trace_name(&t->trace, t->process, t->process + track, TRACK_NAMES[track]);
     flush(t);
     return true;
 }
@@ -188,8 +188,8 @@ void hs_timeline_close(hs_timeline *t)
 {
     if (!t)
         return;
-    for (int row = 0; row < HS_TRACKS; row++)
-        hs_timeline_end_all(t, row);
+    for (int track = 0; track < HS_TRACKS; track++)
+        hs_timeline_end_all(t, track);
     hs_timeline_write(t);
     if (t->process > 0)
         hs_trace_close(&t->trace);

@@ -46,21 +46,21 @@ void hs_timeline_push(hs_timeline *, hs_track, const char *name);
 void hs_timeline_pop(hs_timeline *, hs_track, bool all);
 
 /* The name is a literal. */
-static inline void hs_timeline_begin(hs_timeline *t, hs_track row, const char *name)
+static inline void hs_timeline_begin(hs_timeline *t, hs_track track, const char *name)
 {
     if (t)
-        hs_timeline_push(t, row, name);
+        hs_timeline_push(t, track, name);
 }
 
-static inline void hs_timeline_end(hs_timeline *t, hs_track row)
+static inline void hs_timeline_end(hs_timeline *t, hs_track track)
 {
     if (t)
-        hs_timeline_pop(t, row, false);
+        hs_timeline_pop(t, track, false);
 }
 
 /* Ends all that are open on the row, so code that returns early need not end its own. */
-static inline void hs_timeline_end_all(hs_timeline *t, hs_track row)
+static inline void hs_timeline_end_all(hs_timeline *t, hs_track track)
 {
     if (t)
-        hs_timeline_pop(t, row, true);
+        hs_timeline_pop(t, track, true);
 }
