@@ -13,7 +13,7 @@ static __global__ void draw(hs_difference v, uint64_t seed, hs_randomk out)
     out.values[this_thread()] = __fsub_rn(v.x[i], v.base[i]);
 }
 
-static __global__ void add_randomk(float *out, float weight, hs_randomk q)
+static __global__ void add_drawn(float *out, float weight, hs_randomk q)
 {
     if (this_thread() >= q.k)
         return;
@@ -28,13 +28,13 @@ void hs_gpu_randomk(hs_device *device, hs_difference v, uint64_t seed, hs_random
 
 void hs_gpu_add_randomk(hs_device *device, float *out, float weight, hs_randomk q)
 {
-    LAUNCH(device, add_randomk, hs_divide_up(q.k, THREADS), out, weight, q);
+    LAUNCH(device, add_drawn, hs_divide_up(q.k, THREADS), out, weight, q);
 }
 
 /* ---- QSGD ---- */
 
 /* A thread to a word. */
-static __global__ void qsgd(hs_difference v, uint64_t seed, hs_qsgd out)
+static __global__ void round_to_levels(hs_difference v, uint64_t seed, hs_qsgd out)
 {
     uint32_t bits = hs_qsgd_code_bits(out.levels), codes = 0;
     size_t first = this_thread() * (32 / bits);
@@ -46,7 +46,7 @@ static __global__ void qsgd(hs_difference v, uint64_t seed, hs_qsgd out)
         out.words[this_thread()] = codes;
 }
 
-static __global__ void add_qsgd(float *out, quads all, float weight, hs_qsgd q)
+static __global__ void add_levels(float *out, quads all, float weight, hs_qsgd q)
 {
     quad_ref mine = quad_at(all, this_thread());
     if (mine.length == 0)
@@ -65,12 +65,12 @@ static __global__ void add_qsgd(float *out, quads all, float weight, hs_qsgd q)
 
 void hs_gpu_qsgd(hs_device *device, hs_difference v, uint64_t seed, hs_qsgd out)
 {
-    LAUNCH(device, qsgd, hs_divide_up(hs_qsgd_code_words(out.levels, v.count), THREADS), v, seed,
-           out);
+    LAUNCH(device, round_to_levels, hs_divide_up(hs_qsgd_code_words(out.levels, v.count), THREADS),
+           v, seed, out);
 }
 
 void hs_gpu_add_qsgd(hs_device *device, float *out, size_t count, float weight, hs_qsgd q)
 {
     quads all = quads_of(out, count);
-    LAUNCH(device, add_qsgd, blocks_for(all, 1), out, all, weight, q);
+    LAUNCH(device, add_levels, blocks_for(all, 1), out, all, weight, q);
 }
