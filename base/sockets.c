@@ -127,13 +127,17 @@ static void set_option(int socket, int level, int option, int value)
     setsockopt(socket, level, option, &value, sizeof value);
 }
 
+static bool bind_to(int socket, const struct addrinfo *address, double deadline)
+{
+    return bind(socket, address->ai_addr, address->ai_addrlen) == 0;
+}
+
 static bool start_listening(int socket, const struct addrinfo *address, double deadline)
 {
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
     if (address->ai_family == AF_INET6)
         set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    return bind(socket, address->ai_addr, address->ai_addrlen) == 0 &&
-           listen(socket, SOMAXCONN) == 0;
+    return bind_to(socket, address, deadline) && listen(socket, SOMAXCONN) == 0;
 }
 
 static bool connect_by(int socket, const struct addrinfo *address, double deadline)
@@ -201,11 +205,6 @@ int hs_socket_connect(const char *host, int port, double deadline)
 }
 
 /* ---- Datagrams ---- */
-
-static bool bind_to(int socket, const struct addrinfo *address, double deadline)
-{
-    return bind(socket, address->ai_addr, address->ai_addrlen) == 0;
-}
 
 int hs_socket_open_udp(const char *host, int *port)
 {

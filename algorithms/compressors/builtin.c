@@ -252,23 +252,6 @@ static hs_float_layout raw_floats(const hs_compressor *c, size_t count)
     return (hs_float_layout){0, count * sizeof(float)};
 }
 
-/* ---- A plug-in's ---- */
-
-static void hosted_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
-{
-    hs_plugin_compressor_compress(c, v, p.index, p.sent);
-}
-
-static void hosted_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
-{
-    hs_plugin_compressor_add(c, out, p.count, weight, p.sent);
-}
-
-static void hosted_receive(const hs_compressor *c, hs_message_part p, uint32_t *damaged)
-{
-    hs_plugin_compressor_check(c, p.count, p.sent, damaged);
-}
-
 const hs_method_table hs_methods[] = {
     [HS_TOPK] = {topk_bytes, topk_scratch, topk_compress, topk_add, topk_floats, topk_clear,
                  topk_local_bytes, topk_receive},
@@ -283,6 +266,7 @@ const hs_method_table hs_methods[] = {
     [HS_SIDCO] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_floats, NULL,
                   topk_local_bytes, topk_receive, threshold_prune},
     [HS_UNCOMPRESSED] = {raw_bytes, no_scratch, raw_compress, raw_add, raw_floats},
-    [HS_PLUGIN_METHOD] = {hs_plugin_compressor_bytes, hs_plugin_compressor_scratch, hosted_compress,
-                          hosted_add, first_float, .receive = hosted_receive},
+    [HS_PLUGIN_METHOD] = {hs_plugin_compressor_bytes, hs_plugin_compressor_scratch,
+                          hs_plugin_compressor_compress, hs_plugin_compressor_add, first_float,
+                          .receive = hs_plugin_compressor_check},
 };

@@ -60,10 +60,9 @@ static bool decode(const hs_compressor *c, size_t count)
 }
 
 /* It decodes the message too, since the compressor's own arithmetic may make a NaN. */
-void hs_plugin_compressor_compress(const hs_compressor *c, hs_difference v, size_t index,
-                                   void *message)
+void hs_plugin_compressor_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
-    hearsay_part part = part_of(c, v.count, hs_random(c->seed, index));
+    hearsay_part part = part_of(c, v.count, hs_random(c->seed, p.index));
     size_t bytes = hs_plugin_compressor_bytes(c, v.count);
     part_header *staged = memset(staged_of(c, v.count), 0, bytes);
     staged->seed = part.seed;
@@ -75,22 +74,20 @@ void hs_plugin_compressor_compress(const hs_compressor *c, hs_difference v, size
         decode(c, v.count);
     }
     staged->finite_check = is_finite(c->on_host, v.count) ? 0 : NAN;
-    copy(c, message, staged, bytes);
+    copy(c, p.sent, staged, bytes);
 }
 
-void hs_plugin_compressor_check(const hs_compressor *c, size_t count, const void *message,
-                                uint32_t *damaged)
+void hs_plugin_compressor_check(const hs_compressor *c, hs_message_part p, uint32_t *damaged)
 {
-    copy(c, staged_of(c, count), message, hs_plugin_compressor_bytes(c, count));
-    if (!decode(c, count))
+    copy(c, staged_of(c, p.count), p.sent, hs_plugin_compressor_bytes(c, p.count));
+    if (!decode(c, p.count))
         copy(c, damaged, &(uint32_t){1}, sizeof *damaged);
 }
 
-void hs_plugin_compressor_add(const hs_compressor *c, float *out, size_t count, float weight,
-                              const void *message)
+void hs_plugin_compressor_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
 {
-    copy(c, staged_of(c, count), message, hs_plugin_compressor_bytes(c, count));
-    decode(c, count);
-    copy(c, c->scratch, c->on_host, count * sizeof(float));
-    c->device->mix(c->device, &(hearsay_mix){out, 1, out, weight, c->scratch}, 1, count);
+    copy(c, staged_of(c, p.count), p.sent, hs_plugin_compressor_bytes(c, p.count));
+    decode(c, p.count);
+    copy(c, c->scratch, c->on_host, p.count * sizeof(float));
+    c->device->mix(c->device, &(hearsay_mix){out, 1, out, weight, c->scratch}, 1, p.count);
 }

@@ -7,6 +7,8 @@
 
 #include <stdlib.h>
 
+static const size_t BOUNCE_BYTES = HS_BOUNCE_ENTRIES * sizeof(float);
+
 typedef struct hs_arena_block {
     hs_device *device;
     void *memory;
@@ -43,13 +45,12 @@ hearsay_status hs_arena_pin_bounce_buffer(hs_arena *arena)
 {
     if (arena->bounce)
         return HEARSAY_OK;
-    float *pages = hs_map_pages(HS_BOUNCE_ENTRIES * sizeof(float), "transfer buffers");
+    float *pages = hs_map_pages(BOUNCE_BYTES, "transfer buffers");
     if (!pages)
         return HEARSAY_ERROR_SYSTEM;
-    hearsay_status status =
-        arena->gpu->copy_engine->pin(arena->gpu, pages, HS_BOUNCE_ENTRIES * sizeof(float));
+    hearsay_status status = arena->gpu->copy_engine->pin(arena->gpu, pages, BOUNCE_BYTES);
     if (status < 0)
-        hs_unmap_pages(pages, HS_BOUNCE_ENTRIES * sizeof(float));
+        hs_unmap_pages(pages, BOUNCE_BYTES);
     else
         arena->bounce = pages;
     return status;
@@ -69,7 +70,7 @@ void hs_arena_close(hs_arena *arena)
     }
     if (arena->bounce)
         arena->gpu->copy_engine->unpin(arena->gpu, arena->bounce);
-    hs_unmap_pages(arena->bounce, HS_BOUNCE_ENTRIES * sizeof(float));
+    hs_unmap_pages(arena->bounce, BOUNCE_BYTES);
     hs_cpu_close(arena->cpu);
     hs_gpu_close(arena->gpu);
     *arena = (hs_arena){0};
