@@ -1,148 +1,148 @@
-/* The route on which each rank sends each other what it has for that one. Stripe t is the t-th
- * piece of every parcel, so ranks with short parcels are through sooner. */
-#include "base/memory.h"
-#include "transport/collectives/pipeline.h"
+/* The all-to-all-v: each rank sends a separate buffer, of any length, to each rank. Gather,
+ * all-gather, scatter, reduce-scatter and point-to-point sends are built on it. Chunk i is the i-th
+ * message of every buffer, so ranks with short buffers finish sooner.
+ *
+ * It is the only algorithm for HS_ALLTOALLV. An all-gather among ranks that share pages goes
+ * through those pages (shared_memory.h), and everything else in messages.
+ */
+#include "transport/collectives/algorithms.h"
+#include "transport/collectives/shared_memory.h"
 
-static hs_buffer piece_of(const hs_pipeline *t, const hs_slot *s, hs_buffer whole)
+static hs_buffer chunk_of(const hs_pipeline *p, const hs_slot *s, hs_buffer whole)
 {
     size_t count = whole.count > s->first ? hs_min(s->count, whole.count - s->first) : 0;
-    return (hs_buffer){count && whole.data ? whole.data + s->first * t->job.width : NULL, count,
+    return (hs_buffer){count && whole.data ? whole.data + s->first * p->op.width : NULL, count,
                        whole.on_device};
 }
 
-static bool is_staged(const hs_pipeline *t, hs_buffer message_elements, int rank)
+static bool is_staged(const hs_pipeline *p, hs_buffer part, int rank)
 {
-    return message_elements.on_device || (t->transport->needs_regions && rank != t->job.group.own);
+    return part.on_device || (p->transport->needs_regions && rank != p->op.group.own);
 }
 
-/* The pool has an inbox for each rank, and then an outbox for each. */
-static char *source(const hs_pipeline *t, const hs_slot *s, int to)
+/* The slot's staging buffers are a receive buffer for each rank, and then a send buffer for
+ * each. */
+static char *source(const hs_pipeline *p, const hs_slot *s, int to)
 {
-    hs_buffer message_elements = piece_of(t, s, t->job.outgoing[to]);
-    int outbox = t->job.group.size + (t->job.same_send_buffer ? 0 : to);
-    return is_staged(t, message_elements, to) ? hs_pipeline_receive_buffer(t, s, outbox)
-                                              : message_elements.data;
+    hs_buffer part = chunk_of(p, s, p->op.outgoing[to]);
+    int send_buffer = p->op.group.size + (p->op.same_send_buffer ? 0 : to);
+    return is_staged(p, part, to) ? hs_pipeline_receive_buffer(p, s, send_buffer) : part.data;
 }
 
-static char *destination(const hs_pipeline *t, const hs_slot *s, int from)
+static char *destination(const hs_pipeline *p, const hs_slot *s, int from)
 {
-    hs_buffer message_elements = piece_of(t, s, t->job.incoming[from]);
-    return is_staged(t, message_elements, from) || !message_elements.data
-               ? hs_pipeline_receive_buffer(t, s, from)
-               : message_elements.data;
+    hs_buffer part = chunk_of(p, s, p->op.incoming[from]);
+    return is_staged(p, part, from) || !part.data ? hs_pipeline_receive_buffer(p, s, from)
+                                                  : part.data;
 }
 
-static void stage(hs_pipeline *t, hs_slot *s)
+static void stage(hs_pipeline *p, hs_slot *s)
 {
-    for (int to = 0; to < t->job.group.size; to++) {
-        hs_buffer message_elements = piece_of(t, s, t->job.outgoing[to]);
-        if (message_elements.count == 0 || !is_staged(t, message_elements, to))
+    for (int to = 0; to < p->op.group.size; to++) {
+        hs_buffer part = chunk_of(p, s, p->op.outgoing[to]);
+        if (part.count == 0 || !is_staged(p, part, to))
             continue;
-        hs_pipeline_copy(t, s, message_elements, source(t, s, to), true);
-        if (t->job.same_send_buffer)
+        hs_pipeline_copy(p, s, part, source(p, s, to), true);
+        if (p->op.same_send_buffer)
             return;
     }
 }
 
-static bool may_leave(hs_pipeline *t, const hs_slot *s)
+static bool validate_outgoing(hs_pipeline *p, const hs_slot *s)
 {
-    for (int to = 0; t->job.validate && to < t->job.group.size; to++) {
-        size_t count = piece_of(t, s, t->job.outgoing[to]).count;
+    for (int to = 0; p->op.validate && to < p->op.group.size; to++) {
+        size_t count = chunk_of(p, s, p->op.outgoing[to]).count;
         if (count == 0)
             continue;
-        t->status = t->job.validate(t->job.validate_context,
-                                    (hs_outgoing){source(t, s, to), s->first, count});
-        if (t->status < 0 || t->job.same_send_buffer)
+        p->status = p->op.validate(p->op.validate_context,
+                                   (hs_outgoing){source(p, s, to), s->first, count});
+        if (p->status < 0 || p->op.same_send_buffer)
             break;
     }
-    return t->status == HEARSAY_OK;
+    return p->status == HEARSAY_OK;
 }
 
-static void post(hs_pipeline *t, hs_slot *s)
+static void post(hs_pipeline *p, hs_slot *s)
 {
-    int own = t->job.group.own, size = t->job.group.size;
-    if (!may_leave(t, s))
+    int own = p->op.group.own, size = p->op.group.size;
+    if (!validate_outgoing(p, s))
         return;
     for (int i = 1; i < size; i++) {
         int from = (own + size - i) % size, to = (own + i) % size;
-        size_t in = piece_of(t, s, t->job.incoming[from]).count;
-        size_t out = piece_of(t, s, t->job.outgoing[to]).count;
+        size_t in = chunk_of(p, s, p->op.incoming[from]).count;
+        size_t out = chunk_of(p, s, p->op.outgoing[to]).count;
         if (in > 0)
-            hs_pipeline_receive(t, s, HS_FIRST_PHASE, from, destination(t, s, from), in);
+            hs_pipeline_receive(p, s, HS_FIRST_PHASE, from, destination(p, s, from), in);
         if (out > 0)
-            hs_pipeline_send(t, s, HS_FIRST_PHASE, to, source(t, s, to), out);
+            hs_pipeline_send(p, s, HS_FIRST_PHASE, to, source(p, s, to), out);
     }
-    /* A fold may overwrite what is being sent. A plain copy of the own part fills the wait. */
-    s->awaited = t->job.reduce ? s->used : 0;
+    /* A reduction may overwrite what is being sent, so it waits for all the messages. A plain copy
+     * of this rank's own part is made while they travel. */
+    s->awaited = p->op.reduce ? s->used : 0;
 }
 
-static void take_own(hs_pipeline *t, hs_slot *s)
+static void handle_own_part(hs_pipeline *p, hs_slot *s)
 {
-    int own = t->job.group.own, n = 0;
-    size_t count = piece_of(t, s, t->job.incoming[own]).count;
+    int own = p->op.group.own, n = 0;
+    size_t count = chunk_of(p, s, p->op.incoming[own]).count;
     if (count == 0)
         return;
-    if (!t->job.reduce) {
-        hs_pipeline_copy(t, s, (hs_buffer){source(t, s, own), count}, destination(t, s, own), true);
+    if (!p->op.reduce) {
+        hs_pipeline_copy(p, s, (hs_buffer){source(p, s, own), count}, destination(p, s, own), true);
         return;
     }
-    for (int from = 0; from < t->job.group.size; from++)
-        if ((from == own ? t->job.outgoing : t->job.incoming)[from].count > 0)
-            t->pointers[n++] = from == own ? source(t, s, own) : destination(t, s, from);
-    t->job.reduce(
-        t->job.reduce_context,
-        (hs_reduce_args){destination(t, s, own), (const void *const *)t->pointers, n, count, n});
+    for (int from = 0; from < p->op.group.size; from++)
+        if ((from == own ? p->op.outgoing : p->op.incoming)[from].count > 0)
+            p->pointers[n++] = from == own ? source(p, s, own) : destination(p, s, from);
+    hs_reduce_args reduce = {destination(p, s, own), (const void *const *)p->pointers, n, count, n};
+    p->op.reduce(p->op.reduce_context, reduce);
 }
 
-static void unstage(hs_pipeline *t, hs_slot *s)
+static void unstage(hs_pipeline *p, hs_slot *s)
 {
-    for (int from = 0; from < t->job.group.size; from++) {
-        hs_buffer message_elements = piece_of(t, s, t->job.incoming[from]);
-        if (message_elements.data && is_staged(t, message_elements, from))
-            hs_pipeline_copy(t, s, message_elements, hs_pipeline_receive_buffer(t, s, from), false);
+    for (int from = 0; from < p->op.group.size; from++) {
+        hs_buffer part = chunk_of(p, s, p->op.incoming[from]);
+        if (part.data && is_staged(p, part, from))
+            hs_pipeline_copy(p, s, part, hs_pipeline_receive_buffer(p, s, from), false);
     }
 }
 
-/* ---- An all-gather through the commons ---- */
+/* ---- An all-gather through shared memory ---- */
 
-static void publish(hs_pipeline *t, hs_slot *s)
+static void publish(hs_pipeline *p, hs_slot *s)
 {
-    int to = 0; /* any for which it has something */
-    while (to < t->job.group.size - 1 && t->job.outgoing[to].count == 0)
+    int to = 0; /* any rank whose outgoing buffer is not empty */
+    while (to < p->op.group.size - 1 && p->op.outgoing[to].count == 0)
         to++;
-    if (!may_leave(t, s))
+    if (!validate_outgoing(p, s))
         return;
-    hs_shared_memory_publish(t, s, source(t, s, to), piece_of(t, s, t->job.outgoing[to]).count);
-    take_own(t, s); /* while it is in the cache */
+    hs_shared_memory_publish(p, s, source(p, s, to), chunk_of(p, s, p->op.outgoing[to]).count);
+    handle_own_part(p, s); /* while the chunk is in the cache */
 }
 
-static void copy_others(hs_pipeline *t, hs_slot *s)
+static void copy_others(hs_pipeline *p, hs_slot *s)
 {
-    for (int from = 0; from < t->job.group.size; from++) {
-        size_t count = piece_of(t, s, t->job.incoming[from]).count;
-        if (from != t->job.group.own && count > 0)
-            hs_shared_memory_copy(t, s, from, destination(t, s, from), count);
+    for (int from = 0; from < p->op.group.size; from++) {
+        size_t count = chunk_of(p, s, p->op.incoming[from]).count;
+        if (from != p->op.group.own && count > 0)
+            hs_shared_memory_copy(p, s, from, destination(p, s, from), count);
     }
-    hs_shared_memory_release(t, s);
+    hs_shared_memory_signal(p, s, HS_SECOND_PHASE);
 }
 
-hs_collective_algorithm hs_alltoallv(const hs_transport *transport, const hs_collective *job)
+hs_collective_algorithm hs_alltoallv(const hs_transport *transport, const hs_collective *op)
 {
-    size_t size = (size_t)job->group.size,
-           each = hs_pipeline_message_elements(transport, job, size);
-    hs_collective_algorithm r = {post, take_own, .message_elements = each, .chunk = each,
-                                 .peers = size};
-    if (transport->shared_pages && !transport->needs_regions && !job->group.dense_ranks &&
-        job->same_send_buffer && !job->reduce) {
-        r = hs_shared_memory_base(transport, job);
-        r.message_elements = r.chunk = hs_min(r.chunk, each);
-        r.begin = publish;
-        r.relay = copy_others;
+    size_t size = (size_t)op->group.size, chunk = hs_pipeline_message_elements(transport, op, size);
+    hs_collective_algorithm algorithm = {post, handle_own_part, .chunk = chunk, .peers = size};
+    if (transport->shared_pages && !transport->needs_regions && !op->group.dense_ranks &&
+        op->same_send_buffer && !op->reduce) {
+        algorithm = hs_shared_memory_base(transport, op, publish, copy_others);
+        algorithm.chunk = hs_min(algorithm.chunk, chunk);
     }
-    bool stages = transport->needs_regions || (job->device && job->device->copy_engine);
-    r.receive_buffers = stages ? 2 * size : job->reduce ? size : 0;
-    r.receive_buffer_bytes = r.message_elements * job->width;
-    r.fetch = stage;
-    r.conclude = unstage;
-    return r;
+    bool stages = transport->needs_regions || (op->device && op->device->copy_engine);
+    algorithm.receive_buffers = stages ? 2 * size : op->reduce ? size : 0;
+    algorithm.message = algorithm.chunk;
+    algorithm.fetch = stage;
+    algorithm.conclude = unstage;
+    return algorithm;
 }

@@ -1,11 +1,15 @@
-/* Collectives: non-blocking state machines that move a vector in place, a stripe at a time.
+/* Collectives and the streams that run them. Other folders include only this header to start an
+ * all-reduce, a broadcast, a neighbour exchange or an all-to-all-v. select.c chooses the collective
+ * algorithm, and each algorithm has a file named after it.
  *
- * A lane runs one collective at a time on channels of its own, so lanes do not wait for each
- * other. Every rank involved starts the same collectives on a lane, in the same order. A few
- * stripes are in flight at once, and the lane's buffers depend on them, not on the vector.
+ * A collective is a non-blocking state machine that moves a vector in place, one chunk at a time. A
+ * stream runs one collective at a time on flow-control channels of its own, so streams do not wait
+ * for each other. Every rank involved must start the same collectives on a stream, in the same
+ * order. A few chunks are in flight at once, and the size of a stream's staging buffers depends on
+ * those chunks, not on the vector.
  *
- * A vector in a device's own memory passes through those buffers, so that one stripe is copied
- * down while another travels and a third is copied up.
+ * A vector in device memory passes through the staging buffers, so that one chunk is copied to the
+ * host while a second travels and a third is copied back to the device.
  */
 #pragma once
 
@@ -14,15 +18,16 @@
 
 typedef enum {
     HS_ALLREDUCE,
-    HS_NEIGHBOUR_EXCHANGE, /* send copies to neighbours, and receive theirs */
+    HS_NEIGHBOUR_EXCHANGE, /* send the vector to neighbours, and receive theirs */
     HS_BROADCAST,          /* from the root */
-    HS_ALLTOALLV,          /* each rank sends each other what it has for that one */
+    HS_ALLTOALLV,          /* each rank sends a separate buffer to each rank */
 } hs_collective_type;
 
-/* The ranks that take part. A collective and its routes know them by their index in it. */
+/* The ranks that take part in a collective, like an MPI communicator. A collective and its
+ * algorithms name a rank by its group rank, which is its index in `dense_ranks`. */
 typedef struct {
-    const int *dense_ranks; /* rising; NULL for all */
-    int size, own;
+    const int *dense_ranks; /* in ascending order; NULL for all ranks */
+    int size, own;          /* `own` is this rank's group rank */
 } hs_group;
 
 typedef struct {
@@ -31,106 +36,116 @@ typedef struct {
     bool on_device;
 } hs_buffer;
 
-/* n ≥ 1 parts in rank order, in the host's memory. `out` may be one of them. */
+/* One call of a reduction: n ≥ 1 parts of `count` elements, in rank order and in host memory. `out`
+ * may be one of the parts. */
 typedef struct {
     void *out;
     const void *const *parts;
     int n;
     size_t count;
-    int ranks; /* that the result stands for; or 0 if more are to come, with `out` as their first
-                  part */
-    bool *is_finite; /* NULL, or for a fold to set if it has seen that `out` is */
+    /* How many ranks the result covers; or 0 if more parts follow in a later call, whose first part
+     * is this `out`. */
+    int ranks;
+    bool *is_finite; /* NULL, or set by a reduction that has seen no NaN or Inf in `out` */
 } hs_reduce_args;
 
-/* Elements of this rank's own, in the host's memory, that are about to leave it. */
+/* A range of this rank's own elements, in host memory, that is about to be sent. */
 typedef struct {
     const void *data;
     size_t first, count;
-    void *copy; /* NULL, or where the inspection is to copy them on the way */
+    void *copy; /* NULL, or where `validate` must copy the elements as it reads them */
 } hs_outgoing;
 
-/* From this many ranks up, an all-reduce that is `sparing` needs no more memory or connections on a
- * rank than it does on a few. If its fold is exact or may round as it likes, it goes up and down a
- * tree. If it must keep rank order, it goes along a chain. */
+/* From HS_MANY_RANKS ranks up, an all-reduce with a hint needs no more memory or connections on a
+ * rank than it does in a small group. HS_HINT_TREE suits a reduction that is exact or may round in
+ * any order, and to which every rank contributes. HS_HINT_CHAIN keeps rank order. */
 enum { HS_MANY_RANKS = 16 };
 typedef enum { HS_HINT_NONE, HS_HINT_TREE, HS_HINT_CHAIN } hs_allreduce_hint;
 
-/* Ranges are in elements. Any callback but `fold` may be NULL. */
+/* Describes one collective. Ranges are in elements of `width` bytes. Every callback is optional,
+ * except that an all-reduce needs `reduce`. */
 typedef struct hs_collective {
     hs_collective_type type;
     void *data;
     size_t count, width;
-    void *self;
-    hs_device *device; /* that holds `data`, `into` and `received`; or NULL for the host */
-    hs_group group;    /* zeroed for the lane's own */
+    void *self;        /* passed to `prepare` and `merge` */
+    hs_device *device; /* holds `data`, `into` and `received`; NULL for host memory */
+    hs_group group;    /* zeroed for the stream's default group */
     int root;
 
-    bool backwards; /* the last stripe goes first */
+    bool backwards; /* the last chunk goes first */
 
-    /* Whether the stripe that begins at `first` may set out. It is asked until it agrees. */
+    /* Sets `*may` if the chunk that begins at `first` may be sent. It is polled until it does. */
     hearsay_status (*is_ready)(void *ready_context, size_t first, bool *may);
     void *ready_context;
 
-    /* Before the range leaves. */
+    /* Called before the range is sent. */
     void (*prepare)(void *self, size_t first, size_t count);
-    /* When it is complete. In an exchange, `received` has each sender's copy. */
+    /* Called when the range is complete. In a neighbour exchange, `received` points to each
+     * sender's copy of the range. */
     void (*merge)(void *self, size_t first, size_t count, void *const *received);
 
-    /* On an error they never do leave. What goes only into a fold is inspected after it, unless the
-     * fold vouches for its result. */
+    /* Checks outgoing elements, which are never sent if it fails. Elements that only enter a local
+     * reduction are checked after that reduction, unless the reduction sets `is_finite`. */
     hearsay_status (*validate)(void *validate_context, hs_outgoing);
     void *validate_context;
 
-    /* An all-reduce's. A lone part must come out as it is, so a job of one does not call this. */
+    /* The reduction. It must leave a single part unchanged, because a group of one rank skips the
+     * call. */
     void (*reduce)(const void *reduce_context, hs_reduce_args);
     const void *reduce_context;
-    bool reduces_incrementally; /* else `ranks` is always n */
+    bool reduces_incrementally; /* accepts partial results; otherwise `ranks` is always n */
     hs_allreduce_hint hint;
-    bool no_contribution; /* this rank takes the result and adds no part; some rank must add one */
+    bool no_contribution; /* this rank only takes the result; some rank must contribute */
 
-    /* An exchange's neighbours: `degree` that send to this rank, and those to which it sends. */
+    /* For a neighbour exchange: the `degree` ranks that send to this rank, and the `receiver_count`
+     * ranks to which this rank sends. */
     const int *senders, *receivers;
     int degree, receiver_count;
     int greatest_degree; /* of any rank */
-    void *const *into;   /* NULL, or a whole vector for each sender's copy to stay in */
+    void *const *into;   /* NULL, or for each sender a whole vector that keeps its copy */
 
-    /* Parcels: one of each for every rank, this one included. `count` is that of the longest. With
-     * a fold, what comes in is folded into this rank's own `incoming`. */
+    /* For an all-to-all-v: one outgoing and one incoming buffer for every rank, this rank included.
+     * `count` is the length of the longest buffer. With `reduce`, everything that arrives is
+     * reduced into this rank's own entry of `incoming`. */
     const hs_buffer *outgoing, *incoming;
-    bool same_send_buffer; /* all that go out have the same data, or are empty */
+    bool same_send_buffer; /* all outgoing buffers that are not empty have the same data */
 
-    const struct hs_collective *then; /* NULL, or one that follows at once, as part of this */
+    const struct hs_collective *then; /* NULL, or a collective to run straight after this one */
 } hs_collective;
 
 typedef struct hs_stream hs_stream;
 
 hearsay_status hs_stream_open(hs_stream **, hs_transport *, hs_flow_control *, int index);
-/* If a collective is running, stop the transport first. */
+/* If a collective is still running, stop the transport first. */
 void hs_stream_close(hs_stream *);
 
-/* From now on a collective that names no circle has this one. The places are borrowed. */
+/* Sets the group of every later collective that names none. The stream borrows `dense_ranks`. */
 void hs_stream_set_group(hs_stream *, hs_group);
 
-/* Makes room on an idle lane for a collective, which can then start without allocating. */
+/* Allocates what the collective needs, so that it can later start without allocating. The stream
+ * must be idle. */
 hearsay_status hs_stream_reserve(hs_stream *, const hs_collective *);
 
 hearsay_status hs_stream_start(hs_stream *, const hs_collective *);
 
-/* May follow the start of a collective that has no callbacks but its fold. Posts
- * its first window, unless that takes copying, so that one note carries all its credits. */
+/* Posts the first window of chunks at once, so that one control message carries all their credits.
+ * It does nothing if the chunks have to be copied first. Call it only straight after
+ * hs_stream_start, for a collective that has no callback but `reduce`. */
 void hs_stream_post(hs_stream *);
 
-/* Does the work that finished requests allow, and returns whether there was any. */
+/* Does the work that completed messages allow, and returns whether there was any. */
 bool hs_stream_advance(hs_stream *);
 
 bool hs_stream_is_running(const hs_stream *);
 
-/* Whether it waits for a device's copy or for `admit`, of which the transport will give no sign. */
+/* Whether the stream waits for a device copy or for `is_ready`. The transport signals neither, so
+ * the caller must keep polling. */
 bool hs_stream_waits_locally(const hs_stream *);
 
-/* If the device or an inspection has failed, the collective never ends. The error is set by
- * hs_stream_advance. */
+/* The first failure of the device or of a callback, after which the collective never ends.
+ * hs_stream_advance sets the error message. */
 hearsay_status hs_stream_status(const hs_stream *);
 
-/* The rank that holds the collective up, or -1. */
+/* The dense rank for which the collective is waiting, or -1. */
 int hs_stream_awaited_rank(const hs_stream *);

@@ -1,129 +1,146 @@
-/* A track passes a collective's stripes through a window of slots, along one route. */
+/* The chunk pipeline, which runs one collective algorithm for a stream (stream.c).
+ *
+ * The pipeline cuts the vector into chunks and passes them, in order, through five stages. Each
+ * chunk in flight occupies one of HS_WINDOW slots. The pipeline does the staging, the validation
+ * and the collective's callbacks; the algorithm (algorithms.h) says only which messages a chunk
+ * needs.
+ */
 #pragma once
 
+#include "base/memory.h"
 #include "transport/collectives/collective.h"
 #include "transport/collectives/staging.h"
 
-/* A lane's two channels. */
+/* A chunk travels in at most two phases, each on a channel of its own. */
 enum { HS_FIRST_PHASE, HS_SECOND_PHASE };
 
 typedef struct {
     size_t first, count;
-    uint64_t number;       /* for the route */
-    char *data;            /* the stripe: in the vector itself, or staged */
-    char *receive_buffers; /* one piece for each peer */
-    char *device_buffers;  /* the same on the device */
+    uint64_t number;       /* the chunk's sequence number, for the shared-memory algorithms */
+    char *data;            /* the chunk: in the vector itself, or in the staging buffers */
+    char *receive_buffers; /* one message for each peer */
+    char *device_buffers;  /* their counterparts in device memory */
     hs_event *event;
-    bool copying; /* until the mark is reached */
+    bool copying; /* a device copy is in flight until `event` completes */
     hs_message *requests;
     int used;
-    int awaited; /* the requests begin with these, after which the stripe is relayed */
+    int awaited; /* the chunk is relayed once the first `awaited` requests are complete */
 } hs_slot;
 
 typedef struct hs_pipeline hs_pipeline;
+typedef void hs_chunk_step(hs_pipeline *, hs_slot *);
 
-/* How a collective's stripes travel from this rank's point of view. */
+/* A collective algorithm: how the chunks travel, from this rank's point of view. */
 typedef struct {
-    void (*begin)(hs_pipeline *, hs_slot *);
-    void (*relay)(hs_pipeline *, hs_slot *); /* may be NULL */
+    hs_chunk_step *begin; /* posts the chunk's first messages */
+    hs_chunk_step *relay; /* follows the awaited requests; may be NULL */
 
-    bool reads, writes;             /* the stripe is read from the vector; is written to it */
-    size_t message_elements, chunk; /* elements in a message, and in a stripe */
-    size_t receive_buffers, receive_buffer_bytes;
-    size_t peers;   /* at most */
-    bool validates; /* by itself, in passes that it makes anyway */
+    bool reads, writes;     /* the chunk is read from the vector; is written to it */
+    size_t chunk;           /* elements in a chunk */
+    size_t message;         /* elements in a receive buffer, and at most in a share */
+    size_t receive_buffers; /* in each slot */
+    size_t peers;           /* the most ranks with which a chunk exchanges messages */
+    bool validates; /* the algorithm validates outgoing data in passes that it makes anyway */
 
-    void (*fetch)(hs_pipeline *, hs_slot *); /* NULL, or for one that stages by itself */
+    hs_chunk_step *fetch; /* NULL, unless the algorithm stages its own data */
 
-    int phase, from, to[2]; /* for a route that hands stripes on; a rank or -1 */
+    int phase, from, to[2]; /* for an algorithm that forwards chunks: group ranks, or -1 */
 
-    /* For one that sends no messages: a rank that has yet to make that hop, or -1; and the last
-     * step.
-     */
+    /* For an algorithm that sends no messages: a rank that has yet to finish that phase of the
+     * chunk, or -1. */
     int (*slowest_rank)(const hs_pipeline *, const hs_slot *, int phase);
-    void (*conclude)(hs_pipeline *, hs_slot *);
+
+    hs_chunk_step *conclude; /* follows the second phase; may be NULL */
 } hs_collective_algorithm;
 
-/* Stripes pass these in order. */
+/* The stages, in the order in which a chunk passes them. */
 enum { HS_FETCH, HS_BEGIN, HS_RELAY, HS_DELIVER, HS_END, HS_STAGES };
 
-/* Starts zeroed but for the first three. */
+/* Starts zeroed, except for the first three fields. */
 struct hs_pipeline {
     hs_transport *transport;
     hs_flow_control *flow_control;
     int first_channel;
 
-    hs_collective job;
+    hs_collective op; /* the collective in progress */
     hs_collective_algorithm algorithm;
-    const hs_copy_engine *copy_engine; /* of the job's device, or NULL */
+    const hs_copy_engine *copy_engine; /* of the collective's device, or NULL */
     bool staged;                       /* the network cannot use the vector itself */
     hearsay_status status;
-    size_t chunks, passed[HS_STAGES];
+    size_t chunks, passed[HS_STAGES]; /* chunks in all, and through each stage */
     hs_slot slots[HS_WINDOW];
 
     hs_staging staging;
     hs_message *requests;
-    void **pointers; /* for the callbacks */
-    size_t peer_room;
+    void **pointers; /* scratch for the arguments of `reduce` and `merge` */
+    size_t peer_capacity;
 };
 
-/* It allocates only when the job needs more room than any before it. */
+/* Allocates only when the collective needs more room than any before it. */
 hearsay_status hs_pipeline_prepare(hs_pipeline *, const hs_collective *, hs_collective_algorithm);
 void hs_pipeline_start(hs_pipeline *);
 void hs_pipeline_close(hs_pipeline *);
 
-/* Only the first `ready` stripes may set out. Returns whether there was work. */
+/* Only the first `ready` chunks may enter the pipeline. Returns whether there was work. */
 bool hs_pipeline_advance(hs_pipeline *, size_t ready);
 
 /* See hs_stream_post. */
 void hs_pipeline_post(hs_pipeline *);
 
-/* The rank that holds up its oldest stripe, or -1. */
+/* The dense rank for which the oldest chunk is waiting, or -1. */
 int hs_pipeline_awaited_rank(const hs_pipeline *);
 
-/* ---- For routes. Counts are in elements, and peers are indices in the circle ---- */
+/* ---- For the algorithms. Counts are in elements, and peers are group ranks ---- */
 
 void hs_pipeline_send(hs_pipeline *, hs_slot *, int phase, int peer, char *buffer, size_t count);
 void hs_pipeline_receive(hs_pipeline *, hs_slot *, int phase, int peer, char *buffer, size_t count);
 char *hs_pipeline_receive_buffer(const hs_pipeline *, const hs_slot *, int index);
 
-/* Between the pool and memory that is the device's or the host's. The slot's next stage waits. */
-void hs_pipeline_copy(hs_pipeline *, hs_slot *, hs_buffer outside, char *in_pool, bool inward);
+/* Copies between a staging buffer and a buffer in device or host memory: into the staging
+ * buffer if `stage_in`, and otherwise out of it. The chunk's next stage waits for the copy. */
+void hs_pipeline_copy(hs_pipeline *, hs_slot *, hs_buffer, char *staging, bool stage_in);
 
-/* Where neighbour j's copy of the stripe is to end up. */
+/* Where sender j's copy of the chunk must end up, in a neighbour exchange. */
 char *hs_pipeline_destination(const hs_pipeline *, const hs_slot *, int j);
 
-/* The part of a stripe that a rank folds. */
+/* The share of a chunk that one rank, its owner, reduces. */
 typedef struct {
     size_t offset; /* in bytes */
     size_t count;
 } hs_share;
 
-hs_share hs_pipeline_share_of(const hs_pipeline *, const hs_slot *, int owner);
+/* A shorter message is not worth sending on its own. */
+enum { HS_MIN_MESSAGE_BYTES = 4 << 10 };
 
-/* Inspects that piece, and copies it unless `copy` is NULL. If not, the track has failed. */
+/* The bytes that an element counts for when sizes are chosen: its width, except in a simulation. */
+static inline size_t hs_pipeline_scaled_width(const hs_transport *transport,
+                                              const hs_collective *op)
+{
+    return hs_max(op->width, (size_t)((double)op->width * transport->byte_scale));
+}
+
+/* Shares are equal, except that a short chunk has few owners and so takes few messages. */
+static inline hs_share hs_pipeline_share_of(const hs_pipeline *p, const hs_slot *s, int owner)
+{
+    size_t least = hs_max(1, HS_MIN_MESSAGE_BYTES / hs_pipeline_scaled_width(p->transport, &p->op));
+    size_t even = hs_divide_up(s->count, (size_t)p->op.group.size);
+    size_t share = hs_min(p->algorithm.message, hs_max(least, even));
+    size_t first = hs_min((size_t)owner * share, s->count);
+    return (hs_share){first * p->op.width, hs_min(share, s->count - first)};
+}
+
+/* Validates this rank's data in the share, and copies it unless `copy` is NULL. False means that
+ * the pipeline has failed. */
 bool hs_pipeline_validate(hs_pipeline *, const hs_slot *, hs_share, void *copy);
 
-/* Folds that piece with the others' parts, and returns whether the result may leave. */
+/* Reduces the share, and returns whether the result is valid and may be sent. */
 bool hs_pipeline_reduce(hs_pipeline *, const hs_slot *, hs_share, hs_reduce_args);
 
-/* The elements in a message, for a route that has so many inboxes on some rank. */
-size_t hs_pipeline_message_elements(const hs_transport *, const hs_collective *,
-                                    size_t receive_buffers);
+/* The elements in a message, for an algorithm that needs so many receive buffers on some rank.
+ * Messages shrink as the peers grow many, which bounds the staging buffers. */
+size_t hs_pipeline_message_elements(const hs_transport *, const hs_collective *, size_t buffers);
 
-hs_collective_algorithm hs_alltoallv(const hs_transport *, const hs_collective *);
-
-/* An all-reduce or a broadcast, for all the ranks of a transport that has commons. */
-hs_collective_algorithm hs_shared_memory_collective(const hs_transport *, const hs_collective *);
-
-/* What another route through the commons is made of. All its ranks have the same count. Each
- * publishes when it begins a stripe, if only nothing, and copies and releases when it relays it. */
-hs_collective_algorithm hs_shared_memory_base(const hs_transport *, const hs_collective *);
-void hs_shared_memory_publish(hs_pipeline *, hs_slot *, const void *data, size_t count);
-void hs_shared_memory_copy(hs_pipeline *, const hs_slot *, int from, void *to, size_t count);
-void hs_shared_memory_release(hs_pipeline *, const hs_slot *);
-
-/* The routes of a collective, which every rank chooses alike. Where there are two, each stripe
- * takes the second when it has ended the first. */
-int hs_select_algorithms(const hs_transport *, const hs_collective *,
-                         hs_collective_algorithm algorithms[2]);
+/* Chooses the algorithms for a collective (select.c), and returns how many: one or two. Every rank
+ * makes the same choice. Where there are two, each chunk enters the second when it has left the
+ * first. */
+int hs_select_algorithms(const hs_transport *, const hs_collective *, hs_collective_algorithm[2]);

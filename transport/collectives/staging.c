@@ -17,7 +17,8 @@ hearsay_status hs_staging_reserve(hs_staging *staging, hs_transport *transport, 
         close_pages(staging, transport);
         HS_TRY(hs_memory_region_open(&staging->pages, transport, bytes));
     }
-    device = device ? device : staging->device; /* new pages are pinned now, and not in its round */
+    /* Even a host collective pins new pages, so that the device's next round does not have to. */
+    device = device ? device : staging->device;
     if (!device || bytes == 0)
         return HEARSAY_OK;
     staging->device = device;
@@ -38,7 +39,7 @@ hearsay_status hs_staging_reserve(hs_staging *staging, hs_transport *transport, 
 void hs_staging_close(hs_staging *staging, hs_transport *transport)
 {
     if (staging->device)
-        staging->device->wait(staging->device); /* for the copies of a broken collective */
+        staging->device->wait(staging->device); /* an aborted collective may still be copying */
     close_pages(staging, transport);
     if (!staging->device)
         return;

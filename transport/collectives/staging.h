@@ -1,11 +1,12 @@
-/* A lane's buffers: pages that the network may use, and that a device with memory of its own can
- * copy to and from. Its size depends on the stripes in flight, never on the vector. */
+/* A pipeline's staging buffers: pages that are registered with the transport and, if the vector is
+ * in device memory, pinned for the device's copy engine. Their size depends on the chunks in
+ * flight, never on the vector. */
 #pragma once
 
 #include "base/device.h"
 #include "transport/transport.h"
 
-/* Stripes in flight. */
+/* The most chunks that a pipeline has in flight. */
 enum { HS_WINDOW = 4 };
 
 /* Starts zeroed, and must not move. */
@@ -13,13 +14,14 @@ typedef struct {
     hs_memory_region pages;
     bool pinned;
 
-    hs_device *device; /* the one with a bridge, once there is one */
+    hs_device *device; /* the device with a copy engine, once a collective has used it */
     hs_event *events[HS_WINDOW];
-    char *device_buffers; /* on that device, for what a kernel is to merge */
+    char *device_buffers; /* on `device`, for received chunks that a kernel will merge */
     size_t device_buffer_bytes;
 } hs_staging;
 
-/* Grows the pool if it must. `device` is NULL, or the same one with a bridge in every call. */
+/* Grows the buffers if they are too small. `device` is NULL or has a copy engine, and every call
+ * that names a device must name the same one. */
 hearsay_status hs_staging_reserve(hs_staging *, hs_transport *, size_t bytes, hs_device *,
                                   size_t device_buffer_bytes);
 

@@ -1,8 +1,9 @@
-/* A lane: a track for each route that its collective takes. */
+/* A stream runs one collective at a time; collective.h declares its calls. The stream has a
+ * pipeline for each algorithm that select.c chooses. Where there are two, as in a chain or tree
+ * all-reduce, a chunk enters the second pipeline when it has left the first. */
 #include "transport/collectives/collective.h"
 
 #include "base/error.h"
-#include "base/memory.h"
 #include "transport/collectives/pipeline.h"
 
 #include <stdlib.h>
@@ -12,7 +13,7 @@ struct hs_stream {
     int used;
     hs_group group;
     const hs_collective *then;
-    hearsay_status status; /* of starting that */
+    hearsay_status status; /* of starting `then` */
 };
 
 void hs_stream_set_group(hs_stream *stream, hs_group group)
@@ -20,42 +21,42 @@ void hs_stream_set_group(hs_stream *stream, hs_group group)
     stream->group = group;
 }
 
-hearsay_status hs_stream_reserve(hs_stream *stream, const hs_collective *job)
+hearsay_status hs_stream_reserve(hs_stream *stream, const hs_collective *op)
 {
     const hs_transport *transport = stream->pipelines[0].transport;
-    hs_collective whole = *job;
-    whole.group = job->group.size > 0 ? job->group : stream->group;
-    if (whole.group.size == transport->size)
-        whole.group.dense_ranks = NULL;
+    hs_collective resolved = *op;
+    resolved.group = op->group.size > 0 ? op->group : stream->group;
+    if (resolved.group.size == transport->size)
+        resolved.group.dense_ranks = NULL;
     hs_collective_algorithm algorithms[2];
-    bool moves = whole.group.size > 1 || job->type == HS_ALLTOALLV;
-    int count = moves ? hs_select_algorithms(transport, &whole, algorithms) : 0;
+    bool communicates = resolved.group.size > 1 || op->type == HS_ALLTOALLV;
+    int count = communicates ? hs_select_algorithms(transport, &resolved, algorithms) : 0;
     stream->used = 0;
     for (int i = 0; i < count; i++) {
-        hs_collective part = whole;
-        part.is_ready = i == 0 ? job->is_ready : NULL;
-        part.prepare = i == 0 ? job->prepare : NULL;
-        part.validate = i == 0 ? job->validate : NULL;
-        part.merge = i == count - 1 ? job->merge : NULL;
+        hs_collective part = resolved;
+        part.is_ready = i == 0 ? op->is_ready : NULL;
+        part.prepare = i == 0 ? op->prepare : NULL;
+        part.validate = i == 0 ? op->validate : NULL;
+        part.merge = i == count - 1 ? op->merge : NULL;
         HS_TRY(hs_pipeline_prepare(&stream->pipelines[i], &part, algorithms[i]));
     }
     stream->used = count;
     return HEARSAY_OK;
 }
 
-hearsay_status hs_stream_start(hs_stream *stream, const hs_collective *job)
+hearsay_status hs_stream_start(hs_stream *stream, const hs_collective *op)
 {
-    HS_TRY(hs_stream_reserve(stream, job));
+    HS_TRY(hs_stream_reserve(stream, op));
     for (int i = 0; i < stream->used; i++)
         hs_pipeline_start(&stream->pipelines[i]);
-    stream->then = job->then;
-    if (stream->used > 0 || job->count == 0)
+    stream->then = op->then;
+    if (stream->used > 0 || op->count == 0)
         return HEARSAY_OK;
-    /* In a job of one nothing travels, so nothing need leave the device. */
-    if (job->prepare)
-        job->prepare(job->self, 0, job->count);
-    if (job->merge)
-        job->merge(job->self, 0, job->count, NULL);
+    /* In a group of one rank nothing is sent, so the vector need not leave the device. */
+    if (op->prepare)
+        op->prepare(op->self, 0, op->count);
+    if (op->merge)
+        op->merge(op->self, 0, op->count, NULL);
     return HEARSAY_OK;
 }
 
@@ -65,15 +66,15 @@ void hs_stream_post(hs_stream *stream)
         hs_pipeline_post(&stream->pipelines[0]);
 }
 
-static bool has_stripes(const hs_stream *stream)
+static bool has_chunks_left(const hs_stream *stream)
 {
-    const hs_pipeline *t = stream->pipelines;
-    return t[0].passed[HS_END] < t[0].chunks || t[1].passed[HS_END] < t[1].chunks;
+    const hs_pipeline *p = stream->pipelines;
+    return p[0].passed[HS_END] < p[0].chunks || p[1].passed[HS_END] < p[1].chunks;
 }
 
 bool hs_stream_advance(hs_stream *stream)
 {
-    bool worked = stream->then && stream->status == HEARSAY_OK && !has_stripes(stream);
+    bool worked = stream->then && stream->status == HEARSAY_OK && !has_chunks_left(stream);
     if (worked)
         stream->status = hs_stream_start(stream, stream->then);
     for (int i = 0; i < stream->used; i++)
@@ -82,21 +83,21 @@ bool hs_stream_advance(hs_stream *stream)
     return worked;
 }
 
-static bool is_held_up(const hs_pipeline *t)
+static bool waits_locally(const hs_pipeline *p)
 {
-    return t->passed[HS_BEGIN] < t->passed[HS_FETCH] || t->passed[HS_END] < t->passed[HS_DELIVER] ||
-           (t->job.is_ready && t->passed[HS_END] == t->passed[HS_FETCH] &&
-            t->passed[HS_END] < t->chunks);
+    return p->passed[HS_BEGIN] < p->passed[HS_FETCH] || p->passed[HS_END] < p->passed[HS_DELIVER] ||
+           (p->op.is_ready && p->passed[HS_END] == p->passed[HS_FETCH] &&
+            p->passed[HS_END] < p->chunks);
 }
 
 bool hs_stream_is_running(const hs_stream *stream)
 {
-    return has_stripes(stream) || stream->then;
+    return has_chunks_left(stream) || stream->then;
 }
 
 bool hs_stream_waits_locally(const hs_stream *stream)
 {
-    return is_held_up(&stream->pipelines[0]) || is_held_up(&stream->pipelines[1]);
+    return waits_locally(&stream->pipelines[0]) || waits_locally(&stream->pipelines[1]);
 }
 
 hearsay_status hs_stream_status(const hs_stream *stream)
