@@ -6,18 +6,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INBOX = 32, OUTBOX = 64, NOTES = INBOX + OUTBOX };
+enum { CTRL_RECEIVES = 32, CTRL_SENDS = 64, CTRL_BUFFERS = CTRL_RECEIVES + CTRL_SENDS };
 
-/* A tag is channel, sender and the message's number, each from the top, under the secret, which
- * changes with the members. The channel's field has room for groups. */
-enum { NUMBER_BITS = 16, NOTE_CHANNEL = HS_CHANNELS, NOTE_LANE = HS_STREAM_COUNT };
+/* From its top bit down, a tag holds the channel, the sender and the message's number. It is XORed
+ * with the secret, which changes with the membership. The channel's field has bits to spare for
+ * groups. */
+enum { NUMBER_BITS = 16, CTRL_CHANNEL = HS_CHANNELS, CTRL_QUEUE = HS_STREAM_COUNT };
 
 typedef struct {
     uint64_t secret;
     uint32_t sender;
-    uint32_t posted[HS_CHANNELS]; /* receives that the sender has posted for the addressee */
-    _Alignas(8) char news[HS_CONTROL_PAYLOAD_BYTES];
-} note;
+    uint32_t
+        posted[HS_CHANNELS]; /* credits: receives that the sender has posted for the addressee */
+    _Alignas(8) char payload[HS_CONTROL_PAYLOAD_BYTES];
+} control_message;
 
 typedef struct {
     hs_message *first, *last;
@@ -26,33 +28,33 @@ typedef struct {
 /* Counters wrap, and are compared by their difference. */
 typedef struct {
     queue waiting;           /* sends, in order */
-    uint32_t sent, allowed;  /* of our sends */
-    uint32_t issued, posted; /* of our receives */
+    uint32_t sent, credits;  /* of this rank's sends: posted, and allowed by the peer */
+    uint32_t issued, posted; /* of this rank's receives: submitted, and posted */
 } flow;
 
 typedef struct peer {
     int rank;
     flow flows[HS_CHANNELS];
-    bool note_due, note_in_flight;
-    bool is_heard;
-    double met_at; /* by the transport's clock, if dials clash */
-    bool listed;   /* in the messenger's `busy` */
+    bool control_due, control_in_flight;
+    bool is_connected;    /* a control message has come from the peer */
+    double first_used_at; /* by the transport's clock; set only if simultaneous connects fail */
+    bool is_busy;         /* in the `busy` list */
     struct peer *next;
 } peer;
 
 struct hs_flow_control {
     hs_transport *transport;
-    hs_control_handler listener;
+    hs_control_handler handler;
     uint64_t secret[2];
-    peer **peers; /* by rank; made at first contact */
-    peer *busy;   /* those with something to post */
+    peer **peers; /* by rank; allocated at first contact */
+    peer *busy;   /* the peers with something to post */
     struct {
         queue waiting;
-        size_t room;
-    } receives[HS_STREAM_COUNT + 1];
-    queue free_notes;
-    hs_memory_region notes;
-    hs_message note_requests[NOTES];
+        size_t room;                 /* how many more may be posted */
+    } receives[HS_STREAM_COUNT + 1]; /* for each stream, and last for the control messages */
+    queue free_sends;                /* idle requests for sending control messages */
+    hs_memory_region control_buffers;
+    hs_message control_requests[CTRL_BUFFERS];
     hs_traffic traffic;
 };
 
@@ -63,307 +65,307 @@ static void push(queue *q, hs_message *request)
     q->last = request;
 }
 
-static void pop(queue *q)
-{
-    q->first = q->first->next;
-}
-
 static bool is_after(uint32_t a, uint32_t b)
 {
     return (int32_t)(a - b) > 0;
 }
 
-static uint64_t make_tag(const hs_flow_control *m, int channel, int sender, uint32_t number)
+static uint64_t make_tag(const hs_flow_control *fc, int channel, int sender, uint32_t number)
 {
     uint64_t fields = ((uint64_t)channel << HS_RANK_BITS | (uint64_t)sender) << NUMBER_BITS |
                       (number & ((1U << NUMBER_BITS) - 1));
-    return (fields ^ m->secret[0]) & HS_TAG_MASK;
+    return (fields ^ fc->secret[0]) & HS_TAG_MASK;
 }
 
-static int channel_of(const hs_flow_control *m, const hs_message *request)
+static int channel_of(const hs_flow_control *fc, const hs_message *request)
 {
-    return (int)((request->tag ^ make_tag(m, 0, 0, 0)) >> (HS_RANK_BITS + NUMBER_BITS));
+    return (int)((request->tag ^ make_tag(fc, 0, 0, 0)) >> (HS_RANK_BITS + NUMBER_BITS));
 }
 
-static void queue_receive(hs_flow_control *m, hs_message *request)
+static void queue_receive(hs_flow_control *fc, hs_message *request)
 {
-    push(&m->receives[channel_of(m, request) / HS_STREAM_CHANNELS].waiting, request);
+    push(&fc->receives[channel_of(fc, request) / HS_STREAM_CHANNELS].waiting, request);
 }
 
-static peer *find_peer(hs_flow_control *m, int rank)
+static peer *find_peer(hs_flow_control *fc, int rank)
 {
-    if (!m->peers[rank]) {
-        m->peers[rank] = calloc(1, sizeof(peer));
-        if (!m->peers[rank]) {
-            m->listener.broken(m->listener.self, m->transport->rank, "out of memory");
+    if (!fc->peers[rank]) {
+        fc->peers[rank] = calloc(1, sizeof(peer));
+        if (!fc->peers[rank]) {
+            fc->handler.broken(fc->handler.self, fc->transport->rank, "out of memory");
             return NULL;
         }
-        m->peers[rank]->rank = rank;
-        if (m->transport->simultaneous_connect_fails)
-            m->peers[rank]->met_at = m->transport->now(m->transport);
+        fc->peers[rank]->rank = rank;
+        if (fc->transport->simultaneous_connect_fails)
+            fc->peers[rank]->first_used_at = fc->transport->now(fc->transport);
     }
-    return m->peers[rank];
+    return fc->peers[rank];
 }
 
-static void mark_busy(hs_flow_control *m, peer *p)
+static void mark_busy(hs_flow_control *fc, peer *p)
 {
-    if (p->listed)
+    if (p->is_busy)
         return;
-    p->listed = true;
-    p->next = m->busy;
-    m->busy = p;
+    p->is_busy = true;
+    p->next = fc->busy;
+    fc->busy = p;
 }
 
-/* Where dials clash, the lower rank of two makes the first contact. The higher does so only after a
- * while, since the lower may have no reason to. */
-static bool is_undialled(const hs_flow_control *m, const peer *p)
+/* Where simultaneous connects fail, the lower of two ranks makes the first contact. The higher rank
+ * does so only after a delay, since the lower may have nothing to send. */
+static bool awaits_connection(const hs_flow_control *fc, const peer *p)
 {
-    return m->transport->simultaneous_connect_fails && !p->is_heard;
+    return fc->transport->simultaneous_connect_fails && !p->is_connected;
 }
 
-static bool gives_way(const hs_flow_control *m, const peer *p)
+static bool defers_connection(const hs_flow_control *fc, const peer *p)
 {
     static const double SECONDS = 0.25;
-    return is_undialled(m, p) && p->rank < m->transport->rank &&
-           m->transport->now(m->transport) - p->met_at < SECONDS;
+    return awaits_connection(fc, p) && p->rank < fc->transport->rank &&
+           fc->transport->now(fc->transport) - p->first_used_at < SECONDS;
 }
 
-void hs_flow_control_notify(hs_flow_control *m, int rank)
+void hs_flow_control_notify(hs_flow_control *fc, int rank)
 {
-    peer *p = find_peer(m, rank);
+    peer *p = find_peer(fc, rank);
     if (p) {
-        p->note_due = true;
-        mark_busy(m, p);
+        p->control_due = true;
+        mark_busy(fc, p);
     }
 }
 
-bool hs_flow_control_is_notified(const hs_flow_control *m, int rank)
+bool hs_flow_control_is_notified(const hs_flow_control *fc, int rank)
 {
-    const peer *p = m->peers[rank];
-    return !p || (!p->note_due && !p->note_in_flight);
+    const peer *p = fc->peers[rank];
+    return !p || (!p->control_due && !p->control_in_flight);
 }
 
-void hs_flow_control_submit(hs_flow_control *m, hs_message *request, int channel)
+void hs_flow_control_submit(hs_flow_control *fc, hs_message *request, int channel)
 {
     request->pending = true;
-    peer *p = find_peer(m, request->peer);
+    peer *p = find_peer(fc, request->peer);
     if (!p)
         return;
-    flow *s = &p->flows[channel];
+    flow *f = &p->flows[channel];
     if (request->sending) {
-        push(&s->waiting, request);
-        p->note_due |= is_undialled(m, p) && p->rank > m->transport->rank;
-        mark_busy(m, p);
+        push(&f->waiting, request);
+        p->control_due |= awaits_connection(fc, p) && p->rank > fc->transport->rank;
+        mark_busy(fc, p);
     } else {
-        request->tag = make_tag(m, channel, request->peer, s->issued++);
-        queue_receive(m, request);
+        request->tag = make_tag(fc, channel, request->peer, f->issued++);
+        queue_receive(fc, request);
     }
 }
 
-/* ---- Finished requests ---- */
+/* ---- Completions ---- */
 
-static void expect_note(hs_flow_control *m, hs_message *request)
+static void expect_control(hs_flow_control *fc, hs_message *request)
 {
-    request->length = sizeof(note);
-    queue_receive(m, request);
+    request->length = sizeof(control_message);
+    queue_receive(fc, request);
 }
 
-static void read_note(hs_flow_control *m, const hs_message *request)
+static void read_control(hs_flow_control *fc, const hs_message *request)
 {
-    const note *n = request->buffer;
-    if (request->error || request->length < offsetof(note, news) || n->secret != m->secret[1] ||
-        n->sender >= (uint32_t)m->transport->size)
+    const control_message *message = request->buffer;
+    if (request->error || request->length < offsetof(control_message, payload) ||
+        message->secret != fc->secret[1] || message->sender >= (uint32_t)fc->transport->size)
         return;
-    peer *p = find_peer(m, (int)n->sender);
+    peer *p = find_peer(fc, (int)message->sender);
     if (!p)
         return;
-    p->is_heard = true;
+    p->is_connected = true;
     for (int channel = 0; channel < HS_CHANNELS; channel++) {
-        flow *s = &p->flows[channel];
-        if (is_after(n->posted[channel], s->allowed)) {
-            s->allowed = n->posted[channel];
-            mark_busy(m, p);
+        flow *f = &p->flows[channel];
+        if (is_after(message->posted[channel], f->credits)) {
+            f->credits = message->posted[channel];
+            mark_busy(fc, p);
         }
     }
-    m->listener.read(m->listener.self, p->rank, n->news, request->length - offsetof(note, news));
+    fc->handler.read(fc->handler.self, p->rank, message->payload,
+                     request->length - offsetof(control_message, payload));
 }
 
-static void finish(hs_flow_control *m, hs_message *request)
+static void complete(hs_flow_control *fc, hs_message *request)
 {
     if (!request->error)
-        *(request->sending ? &m->traffic.sent : &m->traffic.received) += request->length;
+        *(request->sending ? &fc->traffic.sent : &fc->traffic.received) += request->length;
     else if (request->peer >= 0)
-        m->listener.broken(m->listener.self, request->peer, request->error);
+        fc->handler.broken(fc->handler.self, request->peer, request->error);
 
-    if (channel_of(m, request) != NOTE_CHANNEL) {
+    if (channel_of(fc, request) != CTRL_CHANNEL) {
         request->pending = request->error != NULL;
-        m->traffic.messages++;
+        fc->traffic.messages++;
     } else if (request->sending) {
-        peer *p = m->peers[request->peer];
-        p->note_in_flight = false;
-        if (p->note_due)
-            mark_busy(m, p);
-        push(&m->free_notes, request);
+        peer *p = fc->peers[request->peer];
+        p->control_in_flight = false;
+        if (p->control_due)
+            mark_busy(fc, p);
+        push(&fc->free_sends, request);
     } else {
-        read_note(m, request);
-        expect_note(m, request);
+        read_control(fc, request);
+        expect_control(fc, request);
     }
 }
 
-bool hs_flow_control_poll(hs_flow_control *m)
+bool hs_flow_control_poll(hs_flow_control *fc)
 {
     hs_message *done[32];
-    int count = m->transport->poll(m->transport, done, HS_COUNT(done));
+    int count = fc->transport->poll(fc->transport, done, HS_COUNT(done));
     for (int i = 0; i < count; i++) {
-        m->receives[channel_of(m, done[i]) / HS_STREAM_CHANNELS].room += !done[i]->sending;
-        finish(m, done[i]);
+        fc->receives[channel_of(fc, done[i]) / HS_STREAM_CHANNELS].room += !done[i]->sending;
+        complete(fc, done[i]);
     }
     return count > 0;
 }
 
 /* ---- Posting ---- */
 
-/* Takes the queue's first request off it, unless the transport is busy. */
-static bool post_first(hs_flow_control *m, queue *q)
+/* Posts the queue's first request and removes it. Returns false, and leaves the request queued, if
+ * the transport is busy. */
+static bool post_first(hs_flow_control *fc, queue *q)
 {
     hs_message *request = q->first;
     request->error = NULL;
-    hs_post_result posting = m->transport->post(m->transport, request);
-    if (posting == HS_BUSY)
+    hs_post_result result = fc->transport->post(fc->transport, request);
+    if (result == HS_BUSY)
         return false;
-    pop(q);
-    if (posting == HS_REFUSED)
-        m->listener.broken(m->listener.self, m->transport->rank, request->error);
-    if (posting != HS_POSTED)
-        finish(m, request);
+    q->first = request->next;
+    if (result == HS_REFUSED)
+        fc->handler.broken(fc->handler.self, fc->transport->rank, request->error);
+    if (result != HS_POSTED)
+        complete(fc, request);
     return true;
 }
 
-/* Strictly in order: with little room, it goes to the receives that the later ones depend on. */
-static bool post_receives(hs_flow_control *m, int stream)
+/* Posts strictly in order, so that scarce room goes to the receives on which later ones depend. */
+static bool post_receives(hs_flow_control *fc, int stream)
 {
-    queue *waiting = &m->receives[stream].waiting;
-    while (waiting->first && m->receives[stream].room > 0) {
+    queue *waiting = &fc->receives[stream].waiting;
+    while (waiting->first && fc->receives[stream].room > 0) {
         hs_message *request = waiting->first;
-        if (!post_first(m, waiting) || request->error)
+        if (!post_first(fc, waiting) || request->error)
             return false;
-        m->receives[stream].room--;
-        if (stream != NOTE_LANE) {
-            m->peers[request->peer]->flows[channel_of(m, request)].posted++;
-            hs_flow_control_notify(m, request->peer);
+        fc->receives[stream].room--;
+        if (stream != CTRL_QUEUE) {
+            fc->peers[request->peer]->flows[channel_of(fc, request)].posted++;
+            hs_flow_control_notify(fc, request->peer);
         }
     }
     return true;
 }
 
-static bool post_note(hs_flow_control *m, peer *p)
+static bool post_control(hs_flow_control *fc, peer *p)
 {
-    if (!p->note_due || p->note_in_flight)
+    if (!p->control_due || p->control_in_flight)
         return true;
-    hs_message *request = m->free_notes.first;
-    if (!request || gives_way(m, p))
+    hs_message *request = fc->free_sends.first;
+    if (!request || defers_connection(fc, p))
         return false;
-    note *n = request->buffer;
-    n->secret = m->secret[1];
-    n->sender = (uint32_t)m->transport->rank;
+    control_message *message = request->buffer;
+    message->secret = fc->secret[1];
+    message->sender = (uint32_t)fc->transport->rank;
     for (int channel = 0; channel < HS_CHANNELS; channel++)
-        n->posted[channel] = p->flows[channel].posted;
+        message->posted[channel] = p->flows[channel].posted;
     request->peer = p->rank;
-    request->length = offsetof(note, news) + m->listener.write(m->listener.self, p->rank, n->news);
-    if (!post_first(m, &m->free_notes))
+    request->length = offsetof(control_message, payload) +
+                      fc->handler.write(fc->handler.self, p->rank, message->payload);
+    if (!post_first(fc, &fc->free_sends))
         return false;
-    p->note_due = false;
-    p->note_in_flight = !request->error;
+    p->control_due = false;
+    p->control_in_flight = !request->error;
     return true;
 }
 
-static bool post_sends(hs_flow_control *m, peer *p)
+static bool post_sends(hs_flow_control *fc, peer *p)
 {
     for (int channel = 0; channel < HS_CHANNELS; channel++) {
-        flow *s = &p->flows[channel];
-        for (; s->waiting.first && is_after(s->allowed, s->sent); s->sent++) {
-            s->waiting.first->tag = make_tag(m, channel, m->transport->rank, s->sent);
-            if (!post_first(m, &s->waiting))
+        flow *f = &p->flows[channel];
+        for (; f->waiting.first && is_after(f->credits, f->sent); f->sent++) {
+            f->waiting.first->tag = make_tag(fc, channel, fc->transport->rank, f->sent);
+            if (!post_first(fc, &f->waiting))
                 return false;
         }
     }
     return true;
 }
 
-bool hs_flow_control_flush(hs_flow_control *m)
+bool hs_flow_control_flush(hs_flow_control *fc)
 {
     bool all_posted = true;
-    for (int stream = NOTE_LANE; stream >= 0; stream--)
-        all_posted &= post_receives(m, stream);
-    peer *list = m->busy;
-    m->busy = NULL;
+    for (int stream = CTRL_QUEUE; stream >= 0; stream--)
+        all_posted &= post_receives(fc, stream);
+    peer *list = fc->busy;
+    fc->busy = NULL;
     while (list) {
         peer *p = list;
         list = p->next;
-        p->listed = false;
-        if (!post_note(m, p) || !post_sends(m, p)) {
-            mark_busy(m, p);
+        p->is_busy = false;
+        if (!post_control(fc, p) || !post_sends(fc, p)) {
+            mark_busy(fc, p);
             all_posted = false;
         }
     }
     return !all_posted;
 }
 
-hs_traffic hs_flow_control_traffic(const hs_flow_control *m)
+hs_traffic hs_flow_control_traffic(const hs_flow_control *fc)
 {
-    return m->traffic;
+    return fc->traffic;
 }
 
-void hs_flow_control_count_traffic(hs_flow_control *m, size_t sent, size_t received)
+void hs_flow_control_count_traffic(hs_flow_control *fc, size_t sent, size_t received)
 {
-    m->traffic.sent += sent;
-    m->traffic.received += received;
+    fc->traffic.sent += sent;
+    fc->traffic.received += received;
 }
 
 hearsay_status hs_flow_control_open(hs_flow_control **opened, hs_transport *transport,
-                                    const uint64_t secret[2], hs_control_handler listener)
+                                    const uint64_t secret[2], hs_control_handler handler)
 {
-    hs_flow_control *m = *opened = hs_allocate(1, sizeof *m, "the messenger");
-    if (!m)
+    hs_flow_control *fc = *opened = hs_allocate(1, sizeof *fc, "the messenger");
+    if (!fc)
         return HEARSAY_ERROR_SYSTEM;
-    m->transport = transport;
-    m->listener = listener;
-    memcpy(m->secret, secret, sizeof m->secret);
-    if (transport->max_message < sizeof(note) || transport->max_receives < INBOX + HS_STREAM_COUNT)
+    fc->transport = transport;
+    fc->handler = handler;
+    memcpy(fc->secret, secret, sizeof fc->secret);
+    if (transport->max_message < sizeof(control_message) ||
+        transport->max_receives < CTRL_RECEIVES + HS_STREAM_COUNT)
         return hs_fail(HEARSAY_ERROR_SYSTEM,
                        "the provider takes %zu receives of %zu bytes, and Hearsay needs %d of %zu",
-                       transport->max_receives, transport->max_message, INBOX + HS_STREAM_COUNT,
-                       sizeof(note));
+                       transport->max_receives, transport->max_message,
+                       CTRL_RECEIVES + HS_STREAM_COUNT, sizeof(control_message));
     for (int stream = 0; stream < HS_STREAM_COUNT; stream++)
-        m->receives[stream].room = (transport->max_receives - INBOX) / HS_STREAM_COUNT;
-    m->receives[NOTE_LANE].room = INBOX;
-    m->peers = hs_allocate((size_t)transport->size, sizeof(void *), "the table of ranks");
-    if (!m->peers)
+        fc->receives[stream].room = (transport->max_receives - CTRL_RECEIVES) / HS_STREAM_COUNT;
+    fc->receives[CTRL_QUEUE].room = CTRL_RECEIVES;
+    fc->peers = hs_allocate((size_t)transport->size, sizeof(void *), "the table of ranks");
+    if (!fc->peers)
         return HEARSAY_ERROR_SYSTEM;
-    HS_TRY(hs_memory_region_open(&m->notes, transport, NOTES * sizeof(note)));
+    HS_TRY(hs_memory_region_open(&fc->control_buffers, transport,
+                                 CTRL_BUFFERS * sizeof(control_message)));
 
-    for (int i = 0; i < NOTES; i++) {
-        hs_message *request = &m->note_requests[i];
-        *request = (hs_message){.sending = i >= INBOX,
+    for (int i = 0; i < CTRL_BUFFERS; i++) {
+        hs_message *request = &fc->control_requests[i];
+        *request = (hs_message){.sending = i >= CTRL_RECEIVES,
                                 .peer = -1,
-                                .tag = make_tag(m, NOTE_CHANNEL, 0, 0),
-                                .buffer = (note *)m->notes.base + i,
-                                .region = &m->notes};
+                                .tag = make_tag(fc, CTRL_CHANNEL, 0, 0),
+                                .buffer = (control_message *)fc->control_buffers.base + i,
+                                .region = &fc->control_buffers};
         if (request->sending)
-            push(&m->free_notes, request);
+            push(&fc->free_sends, request);
         else
-            expect_note(m, request);
+            expect_control(fc, request);
     }
     return HEARSAY_OK;
 }
 
-void hs_flow_control_close(hs_flow_control *m)
+void hs_flow_control_close(hs_flow_control *fc)
 {
-    if (!m)
+    if (!fc)
         return;
-    for (int rank = 0; m->peers && rank < m->transport->size; rank++)
-        free(m->peers[rank]);
-    free(m->peers);
-    hs_memory_region_close(&m->notes, m->transport);
-    free(m);
+    for (int rank = 0; fc->peers && rank < fc->transport->size; rank++)
+        free(fc->peers[rank]);
+    free(fc->peers);
+    hs_memory_region_close(&fc->control_buffers, fc->transport);
+    free(fc);
 }
