@@ -6,26 +6,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A stretch of a stream of letters. Each is its length, in 8 bytes, and is padded to 8. */
+/* A window on a byte stream of records. A record starts with its length, in 8 bytes, and is padded
+ * to a multiple of 8. */
 typedef struct {
     char *data;
-    size_t first, end, room;
+    size_t first, end, capacity;
     uint64_t total; /* bytes ever added */
 } queue;
 
 typedef struct hs_control_stream_peer {
     int rank;
-    queue in, out;    /* until they are read; until they are known to have arrived */
-    uint64_t written; /* of `out`, into some note */
+    queue in, out;    /* `in` keeps bytes until they are read, and `out` until they are acked */
+    uint64_t written; /* bytes of `out` that have been put into some control message */
     bool is_unread, is_unsent;
     struct hs_control_stream_peer *next_unread, *next_unsent;
-} mailbox;
+} peer;
 
 typedef struct {
-    uint64_t at;       /* in the stream, of the bytes that follow */
-    uint64_t received; /* of the addressee's stream */
-    uint64_t has_more; /* and so needs a note in return */
-} envelope;
+    uint64_t at;       /* the stream offset of the bytes that follow */
+    uint64_t received; /* acknowledges so many bytes of the addressee's stream */
+    uint64_t has_more; /* more bytes are waiting, so the sender needs a reply */
+} header;
 
 static size_t length_of(const queue *q)
 {
@@ -34,147 +35,147 @@ static size_t length_of(const queue *q)
 
 static char *extend(queue *q, size_t bytes)
 {
-    if (q->first > 0 && q->first >= length_of(q) && q->end + bytes > q->room) {
-        size_t spent = q->first / 8 * 8;
-        memmove(q->data, q->data + spent, q->end - spent);
-        q->first -= spent;
-        q->end -= spent;
+    if (q->first > 0 && q->first >= length_of(q) && q->end + bytes > q->capacity) {
+        size_t consumed = q->first / 8 * 8;
+        memmove(q->data, q->data + consumed, q->end - consumed);
+        q->first -= consumed;
+        q->end -= consumed;
     }
-    if (q->end + bytes > q->room) {
-        size_t room = hs_max(1024, 2 * (q->end + bytes));
-        char *larger = realloc(q->data, room);
+    if (q->end + bytes > q->capacity) {
+        size_t capacity = hs_max(1024, 2 * (q->end + bytes));
+        char *larger = realloc(q->data, capacity);
         if (!larger) {
             hs_set_error("out of memory for the mail between ranks");
             return NULL;
         }
         q->data = larger;
-        q->room = room;
+        q->capacity = capacity;
     }
     q->total += bytes;
     q->end += bytes;
     return q->data + q->end - bytes;
 }
 
-static mailbox *box_of(hs_control_stream *m, int rank)
+static peer *find_peer(hs_control_stream *cs, int rank)
 {
-    if (!m->boxes)
-        m->boxes = hs_allocate((size_t)m->size, sizeof(void *), "the table of ranks");
-    if (m->boxes && !m->boxes[rank])
-        m->boxes[rank] = hs_allocate(1, sizeof(mailbox), "the mail between ranks");
-    if (!m->boxes || !m->boxes[rank])
+    if (!cs->peers)
+        cs->peers = hs_allocate((size_t)cs->size, sizeof(void *), "the table of ranks");
+    if (cs->peers && !cs->peers[rank])
+        cs->peers[rank] = hs_allocate(1, sizeof(peer), "the mail between ranks");
+    if (!cs->peers || !cs->peers[rank])
         return NULL;
-    m->boxes[rank]->rank = rank;
-    return m->boxes[rank];
+    cs->peers[rank]->rank = rank;
+    return cs->peers[rank];
 }
 
-static void mark_unread(hs_control_stream *m, mailbox *box)
+static void mark_unread(hs_control_stream *cs, peer *p)
 {
-    if (box->is_unread)
+    if (p->is_unread)
         return;
-    box->is_unread = true;
-    box->next_unread = m->unread;
-    m->unread = box;
+    p->is_unread = true;
+    p->next_unread = cs->unread;
+    cs->unread = p;
 }
 
-static void notify(hs_control_stream *m, mailbox *box)
+static void notify(hs_control_stream *cs, peer *p)
 {
-    hs_flow_control_notify(m->flow_control, box->rank);
-    if (box->is_unsent)
+    hs_flow_control_notify(cs->flow_control, p->rank);
+    if (p->is_unsent)
         return;
-    box->is_unsent = true;
-    box->next_unsent = m->unsent;
-    m->unsent = box;
+    p->is_unsent = true;
+    p->next_unsent = cs->unsent;
+    cs->unsent = p;
 }
 
-void *hs_control_stream_send(hs_control_stream *m, int to, size_t bytes)
+void *hs_control_stream_send(hs_control_stream *cs, int to, size_t bytes)
 {
     uint64_t length = bytes;
-    size_t whole = sizeof length + hs_round_up(bytes, 8);
-    mailbox *box = box_of(m, to);
-    char *record = box ? extend(to == m->rank ? &box->in : &box->out, whole) : NULL;
+    size_t padded = sizeof length + hs_round_up(bytes, 8);
+    peer *p = find_peer(cs, to);
+    char *record = p ? extend(to == cs->rank ? &p->in : &p->out, padded) : NULL;
     if (!record)
         return NULL;
-    (to == m->rank ? mark_unread : notify)(m, box);
-    memset(record, 0, whole);
+    (to == cs->rank ? mark_unread : notify)(cs, p);
+    memset(record, 0, padded);
     memcpy(record, &length, sizeof length);
     return record + sizeof length;
 }
 
-bool hs_control_stream_next(hs_control_stream *m, hs_control_record *record)
+bool hs_control_stream_next(hs_control_stream *cs, hs_control_record *record)
 {
-    for (; m->unread; m->unread->is_unread = false, m->unread = m->unread->next_unread) {
-        queue *q = &m->unread->in;
+    for (; cs->unread; cs->unread->is_unread = false, cs->unread = cs->unread->next_unread) {
+        queue *q = &cs->unread->in;
         uint64_t length;
         if (length_of(q) < sizeof length)
             continue;
         memcpy(&length, q->data + q->first, sizeof length);
         if (length > (length_of(q) - sizeof length) / 8 * 8)
             continue;
-        *record = (hs_control_record){q->data + q->first + sizeof length, length, m->unread->rank};
+        *record = (hs_control_record){q->data + q->first + sizeof length, length, cs->unread->rank};
         q->first += sizeof length + hs_round_up(length, 8);
         return true;
     }
     return false;
 }
 
-bool hs_control_stream_has_unsent(hs_control_stream *m)
+bool hs_control_stream_has_unsent(hs_control_stream *cs)
 {
-    for (; m->unsent; m->unsent->is_unsent = false, m->unsent = m->unsent->next_unsent)
-        if (m->unsent->written < m->unsent->out.total ||
-            !hs_flow_control_is_notified(m->flow_control, m->unsent->rank))
+    for (; cs->unsent; cs->unsent->is_unsent = false, cs->unsent = cs->unsent->next_unsent)
+        if (cs->unsent->written < cs->unsent->out.total ||
+            !hs_flow_control_is_notified(cs->flow_control, cs->unsent->rank))
             return true;
     return false;
 }
 
-size_t hs_control_stream_write(hs_control_stream *m, int to, char *out, size_t room)
+size_t hs_control_stream_write(hs_control_stream *cs, int to, char *out, size_t capacity)
 {
-    mailbox *box = m->boxes ? m->boxes[to] : NULL;
-    if (!box)
+    peer *p = cs->peers ? cs->peers[to] : NULL;
+    if (!p)
         return 0;
-    size_t waiting = length_of(&box->out), bytes = hs_min(waiting, room - sizeof(envelope));
-    envelope e = {box->out.total - waiting, box->in.total, bytes < waiting};
-    memcpy(out, &e, sizeof e);
+    size_t waiting = length_of(&p->out), bytes = hs_min(waiting, capacity - sizeof(header));
+    header h = {p->out.total - waiting, p->in.total, bytes < waiting};
+    memcpy(out, &h, sizeof h);
     if (bytes > 0)
-        memcpy(out + sizeof e, box->out.data + box->out.first, bytes);
-    box->written = e.at + bytes;
-    return sizeof e + bytes;
+        memcpy(out + sizeof h, p->out.data + p->out.first, bytes);
+    p->written = h.at + bytes;
+    return sizeof h + bytes;
 }
 
-hearsay_status hs_control_stream_read(hs_control_stream *m, int from, const char *in, size_t bytes)
+hearsay_status hs_control_stream_read(hs_control_stream *cs, int from, const char *in, size_t bytes)
 {
-    envelope e;
-    if (bytes < sizeof e)
+    header h;
+    if (bytes < sizeof h)
         return HEARSAY_OK;
-    mailbox *box = box_of(m, from);
-    if (!box)
+    peer *p = find_peer(cs, from);
+    if (!p)
         return HEARSAY_ERROR_SYSTEM;
-    memcpy(&e, in, sizeof e);
-    uint64_t arrived = e.received - (box->out.total - length_of(&box->out));
-    bool frees_room = arrived > 0 && arrived <= length_of(&box->out);
+    memcpy(&h, in, sizeof h);
+    uint64_t acked = h.received - (p->out.total - length_of(&p->out));
+    bool frees_room = acked > 0 && acked <= length_of(&p->out);
     if (frees_room)
-        box->out.first += arrived;
-    if (e.has_more || (frees_room && box->written < box->out.total))
-        notify(m, box);
+        p->out.first += acked;
+    if (h.has_more || (frees_room && p->written < p->out.total))
+        notify(cs, p);
 
-    uint64_t known = box->in.total - e.at;
-    if (known >= bytes - sizeof e)
+    uint64_t duplicate = p->in.total - h.at;
+    if (duplicate >= bytes - sizeof h)
         return HEARSAY_OK;
-    char *to = extend(&box->in, bytes - sizeof e - known);
+    char *to = extend(&p->in, bytes - sizeof h - duplicate);
     if (!to)
         return HEARSAY_ERROR_SYSTEM;
-    memcpy(to, in + sizeof e + known, bytes - sizeof e - known);
-    mark_unread(m, box);
+    memcpy(to, in + sizeof h + duplicate, bytes - sizeof h - duplicate);
+    mark_unread(cs, p);
     return HEARSAY_OK;
 }
 
-void hs_control_stream_close(hs_control_stream *m)
+void hs_control_stream_close(hs_control_stream *cs)
 {
-    for (int rank = 0; m->boxes && rank < m->size; rank++) {
-        if (m->boxes[rank]) {
-            free(m->boxes[rank]->in.data);
-            free(m->boxes[rank]->out.data);
+    for (int rank = 0; cs->peers && rank < cs->size; rank++) {
+        if (cs->peers[rank]) {
+            free(cs->peers[rank]->in.data);
+            free(cs->peers[rank]->out.data);
         }
-        free(m->boxes[rank]);
+        free(cs->peers[rank]);
     }
-    free(m->boxes);
+    free(cs->peers);
 }
