@@ -4,98 +4,100 @@
 
 typedef struct hs_pairing_requester {
     int rank;
-    int64_t ask, answer;
-} suitor;
+    int64_t request, answer;
+} requester;
 
 hs_pairing hs_pairing_for(hs_flow_control *flow_control, int rank)
 {
-    return (hs_pairing){flow_control, rank, .asked = -1, .partner = -1};
+    return (hs_pairing){flow_control, rank, .target = -1, .partner = -1};
 }
 
 void hs_pairing_close(hs_pairing *p)
 {
-    free(p->suitors);
+    free(p->requesters);
 }
 
-static suitor *find(const hs_pairing *p, int rank)
+static requester *find(const hs_pairing *p, int rank)
 {
     for (size_t i = 0; i < p->count; i++)
-        if (p->suitors[i].rank == rank)
-            return &p->suitors[i];
+        if (p->requesters[i].rank == rank)
+            return &p->requesters[i];
     return NULL;
 }
 
-static suitor *add(hs_pairing *p, int rank)
+static requester *add(hs_pairing *p, int rank)
 {
-    if (p->count == p->room) {
-        suitor *larger = realloc(p->suitors, (2 * p->room + 4) * sizeof *larger);
+    if (p->count == p->capacity) {
+        requester *larger = realloc(p->requesters, (2 * p->capacity + 4) * sizeof *larger);
         if (!larger)
             return NULL;
-        p->suitors = larger;
-        p->room = 2 * p->room + 4;
+        p->requesters = larger;
+        p->capacity = 2 * p->capacity + 4;
     }
-    p->suitors[p->count] = (suitor){rank};
-    return &p->suitors[p->count++];
+    p->requesters[p->count] = (requester){rank};
+    return &p->requesters[p->count++];
 }
 
 hs_pairing_message hs_pairing_write(const hs_pairing *p, int peer)
 {
-    const suitor *s = find(p, peer);
-    return (hs_pairing_message){p->asked == peer ? p->asks : 0, s ? s->answer : 0, p->liveness};
+    const requester *r = find(p, peer);
+    return (hs_pairing_message){p->target == peer ? p->requests : 0, r ? r->answer : 0,
+                                p->liveness};
 }
 
-bool hs_pairing_read(hs_pairing *p, int peer, hs_pairing_message heard)
+bool hs_pairing_read(hs_pairing *p, int peer, hs_pairing_message message)
 {
-    if (p->asked == peer && (heard.answer == p->asks || heard.answer == -p->asks)) {
-        p->partner = heard.answer > 0 ? peer : -1;
-        p->asked = -1;
+    if (p->target == peer && (message.answer == p->requests || message.answer == -p->requests)) {
+        p->partner = message.answer > 0 ? peer : -1;
+        p->target = -1;
     }
-    if (heard.liveness > p->liveness && heard.liveness < INT64_MAX / 2)
-        p->liveness = heard.liveness;
-    if (heard.ask <= 0 || peer == p->rank)
+    if (message.liveness > p->liveness && message.liveness < INT64_MAX / 2)
+        p->liveness = message.liveness;
+    if (message.request <= 0 || peer == p->rank)
         return true;
-    suitor *s = find(p, peer);
-    s = s ? s : add(p, peer);
-    if (s && heard.ask > s->ask) {
-        s->ask = heard.ask;
+    requester *r = find(p, peer);
+    r = r ? r : add(p, peer);
+    if (r && message.request > r->request) {
+        r->request = message.request;
         p->has_unanswered = true;
     }
-    return s != NULL;
+    return r != NULL;
 }
 
 bool hs_pairing_is_free(const hs_pairing *p)
 {
-    return p->asked < 0 && p->partner < 0;
+    return p->target < 0 && p->partner < 0;
 }
 
 void hs_pairing_request(hs_pairing *p, int peer)
 {
-    p->asks++;
+    p->requests++;
     p->liveness++;
-    p->asked = peer;
+    p->target = peer;
     hs_flow_control_notify(p->flow_control, peer);
 }
 
-/* It starts after the last to get a yes, so that a hub starves none. */
+/* The scan starts after the requester that was last accepted, so that a popular rank starves none
+ * of its requesters. */
 void hs_pairing_reply(hs_pairing *p, bool willing)
 {
     if (!p->has_unanswered)
         return;
     p->has_unanswered = false;
-    for (size_t i = p->turn, end = i + p->count; i < end; i++) {
-        suitor *s = &p->suitors[i % p->count];
-        if (llabs(s->answer) == s->ask)
+    for (size_t i = p->next, end = i + p->count; i < end; i++) {
+        requester *r = &p->requesters[i % p->count];
+        if (llabs(r->answer) == r->request)
             continue;
-        bool agrees = willing && hs_pairing_is_free(p);
-        if (willing && !agrees && (p->asked < 0 || s->rank < p->rank)) {
+        bool accepts = willing && hs_pairing_is_free(p);
+        if (willing && !accepts && (p->target < 0 || r->rank < p->rank)) {
             p->has_unanswered = true;
             continue;
         }
-        s->answer = agrees ? s->ask : -s->ask;
-        hs_flow_control_notify(p->flow_control, s->rank);
-        if (agrees) {
-            p->partner = s->rank;
-            p->turn = (i + 1) % p->count;
+        r->answer = accepts ? r->request : -r->request;
+        hs_flow_control_notify(p->flow_control, r->rank);
+        if (accepts) {
+            p->partner = r->rank;
+            p->next = (i + 1) % p->count;
         }
     }
 }

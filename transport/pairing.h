@@ -1,30 +1,32 @@
-/* How two ranks agree to swap, while neither's program takes part.
+/* The handshake by which two ranks agree on an asynchronous pairwise exchange (a swap), without
+ * either rank's program taking part.
  *
- * A rank asks one other, and waits for the answer. A yes binds both to one swap with each other,
- * and neither takes on another until its end of that is over. A rank that is bound, or that is
- * waiting, puts an ask off; but if it is waiting it says no to a higher rank, so no circle of ranks
- * can wait for each other. Asks and answers are numbered, and ride on the notes.
+ * A rank sends a request to one other rank, and waits for the answer. An acceptance binds both
+ * ranks to one swap with each other, and neither takes on another until its own side of that swap
+ * has ended. A rank that is bound or waiting defers incoming requests. A waiting rank, however,
+ * refuses those of higher ranks, so no cycle of ranks can wait for each other. Requests and answers
+ * are numbered, and travel in control messages (flow_control.h).
  */
 #pragma once
 
 #include "transport/flow_control.h"
 
-/* What a note says to its addressee. */
+/* The pairing's part of a control message. */
 typedef struct {
-    int64_t ask;      /* the number of the one that awaits an answer, or 0 */
-    int64_t answer;   /* the number of the latest that was answered; negative for a no */
-    int64_t liveness; /* grows, on all ranks, for as long as any of them asks */
+    int64_t request;  /* the number of the request that awaits the addressee's answer, or 0 */
+    int64_t answer;   /* the number of the latest request answered; negative for a refusal */
+    int64_t liveness; /* grows on all ranks for as long as any rank makes requests */
 } hs_pairing_message;
 
 typedef struct {
     hs_flow_control *flow_control;
     int rank;
-    int64_t asks, liveness;
-    int asked;   /* whose answer this rank waits for, or -1 */
-    int partner; /* to whom it is bound, or -1. Its user clears this */
+    int64_t requests, liveness;
+    int target;  /* the rank whose answer this rank is waiting for, or -1 */
+    int partner; /* the rank to which this rank is bound, or -1; the caller resets it */
 
-    struct hs_pairing_requester *suitors; /* every rank that has ever asked */
-    size_t count, room, turn;
+    struct hs_pairing_requester *requesters; /* every rank that has ever sent a request */
+    size_t count, capacity, next;
     bool has_unanswered;
 } hs_pairing;
 
@@ -32,14 +34,14 @@ hs_pairing hs_pairing_for(hs_flow_control *, int rank);
 void hs_pairing_close(hs_pairing *);
 
 hs_pairing_message hs_pairing_write(const hs_pairing *, int peer);
-/* False if memory has run out. */
+/* Returns false if memory has run out. */
 bool hs_pairing_read(hs_pairing *, int peer, hs_pairing_message);
 
-/* Neither waiting nor bound. */
+/* Whether this rank is neither waiting for an answer nor bound to a partner. */
 bool hs_pairing_is_free(const hs_pairing *);
 
-/* For a rank that is free. */
+/* Asks `peer` for a swap. This rank must be free. */
 void hs_pairing_request(hs_pairing *, int peer);
 
-/* Answers the asks that can be. One that is not `willing` says no to all. */
+/* Answers the requests that need not be deferred. A rank that is not `willing` refuses them all. */
 void hs_pairing_reply(hs_pairing *, bool willing);
