@@ -7,86 +7,87 @@
 
 typedef struct {
     hs_transport transport;
-    hs_transport *near, *far;
+    hs_transport *local, *remote;
     bool is_local[];
-} junction;
+} multiplexer;
 
-static junction *junction_of(hs_transport *transport)
+static multiplexer *mux_of(hs_transport *transport)
 {
-    return (junction *)transport;
+    return (multiplexer *)transport;
 }
 
-/* Receives from anyone come in an array, so this gives each side half of them, for good. */
+/* The receives from any rank lie in one array, so the parity of the address gives each side the
+ * same half of them every time. */
 static hs_post_result post(hs_transport *transport, hs_message *request)
 {
-    junction *j = junction_of(transport);
-    bool near = request->peer >= 0 ? j->is_local[request->peer]
-                                   : (uintptr_t)request / sizeof *request % 2 == 0;
-    hs_transport *side = near ? j->near : j->far;
+    multiplexer *m = mux_of(transport);
+    bool is_local = request->peer >= 0 ? m->is_local[request->peer]
+                                       : (uintptr_t)request / sizeof *request % 2 == 0;
+    hs_transport *side = is_local ? m->local : m->remote;
     return side->post(side, request);
 }
 
 static int poll(hs_transport *transport, hs_message **done, int room)
 {
-    junction *j = junction_of(transport);
-    int count = j->far->poll(j->far, done, (room + 1) / 2);
-    return count + (count < room ? j->near->poll(j->near, done + count, room - count) : 0);
+    multiplexer *m = mux_of(transport);
+    int count = m->remote->poll(m->remote, done, (room + 1) / 2);
+    return count + (count < room ? m->local->poll(m->local, done + count, room - count) : 0);
 }
 
-/* Shared memory cannot wake a sleeper, so its way of backing off serves for both. */
+/* Shared memory cannot wake a sleeping rank, so its back-off serves both sides. */
 static void wait(hs_transport *transport, double seconds, double quiet)
 {
-    junction_of(transport)->near->wait(junction_of(transport)->near, seconds, quiet);
+    mux_of(transport)->local->wait(mux_of(transport)->local, seconds, quiet);
 }
 
 static double now(hs_transport *transport)
 {
-    return junction_of(transport)->far->now(junction_of(transport)->far);
+    return mux_of(transport)->remote->now(mux_of(transport)->remote);
 }
 
 static int stuck_lock_holder(hs_transport *transport, double seconds)
 {
-    return junction_of(transport)->near->stuck_lock_holder(junction_of(transport)->near, seconds);
+    return mux_of(transport)->local->stuck_lock_holder(mux_of(transport)->local, seconds);
 }
 
 static hearsay_status register_memory(hs_transport *transport, hs_memory_region *region)
 {
-    return junction_of(transport)->far->register_memory(junction_of(transport)->far, region);
+    return mux_of(transport)->remote->register_memory(mux_of(transport)->remote, region);
 }
 
 static void deregister_memory(hs_transport *transport, hs_memory_region *region)
 {
-    junction_of(transport)->far->deregister_memory(junction_of(transport)->far, region);
+    mux_of(transport)->remote->deregister_memory(mux_of(transport)->remote, region);
 }
 
 static void stop(hs_transport *transport)
 {
-    junction *j = junction_of(transport);
-    j->near->stop(j->near);
-    j->far->stop(j->far);
+    multiplexer *m = mux_of(transport);
+    m->local->stop(m->local);
+    m->remote->stop(m->remote);
 }
 
 static void close_both(hs_transport *transport)
 {
-    junction *j = junction_of(transport);
-    j->near->close(j->near);
-    j->far->close(j->far);
-    free(j);
+    multiplexer *m = mux_of(transport);
+    m->local->close(m->local);
+    m->remote->close(m->remote);
+    free(m);
 }
 
-hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const bool *is_local)
+hearsay_status hs_multiplex_open(hs_transport **remote, hs_transport *local, const bool *is_local)
 {
-    junction *j = hs_allocate(1, sizeof *j + (size_t)near->size, "the endpoint");
-    if (!j)
+    multiplexer *m = hs_allocate(1, sizeof *m + (size_t)local->size, "the endpoint");
+    if (!m)
         return HEARSAY_ERROR_SYSTEM;
-    const hs_transport *f = *far;
-    *j = (junction){{f->rank, f->size, f->max_message, f->max_receives, f->grouped,
-                     f->needs_regions, post, poll, wait, now, stuck_lock_holder, register_memory,
-                     deregister_memory, stop, close_both},
-                    near,
-                    *far};
-    j->transport.simultaneous_connect_fails = f->simultaneous_connect_fails;
-    memcpy(j->is_local, is_local, (size_t)near->size);
-    *far = &j->transport;
+    const hs_transport *r = *remote;
+    *m = (multiplexer){{r->rank, r->size, r->max_message, r->max_receives, r->grouped,
+                        r->needs_regions, post, poll, wait, now, stuck_lock_holder, register_memory,
+                        deregister_memory, stop, close_both},
+                       local,
+                       *remote};
+    m->transport.simultaneous_connect_fails = r->simultaneous_connect_fails;
+    memcpy(m->is_local, is_local, (size_t)local->size);
+    *remote = &m->transport;
     return HEARSAY_OK;
 }

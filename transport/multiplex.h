@@ -1,7 +1,9 @@
-/* Two transports as one: shared memory to the ranks on this host, and a fabric to the rest. */
+/* Presents two transports as one: shared memory for the ranks on this host, and a fabric for the
+ * rest. The limits, the clock and memory registration are the fabric's. */
 #pragma once
 
 #include "transport/transport.h"
 
-/* Replaces `*far` by the junction, which owns both from then on. */
-hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const bool *is_local);
+/* Replaces `*remote` by the multiplexer, which then owns both transports. `is_local` has an entry
+ * for each rank, and is copied. */
+hearsay_status hs_multiplex_open(hs_transport **remote, hs_transport *local, const bool *is_local);

@@ -7,7 +7,7 @@ static hs_post_result post(hs_transport *transport, hs_message *request)
     return HS_POSTED;
 }
 
-static int poll(hs_transport *transport, hs_message **done, int room)
+static int poll(hs_transport *transport, hs_message **done, int capacity)
 {
     return 0;
 }
@@ -21,7 +21,7 @@ static double now(hs_transport *transport)
     return hs_now();
 }
 
-static void end(hs_transport *transport)
+static void do_nothing(hs_transport *transport)
 {
 }
 
@@ -32,5 +32,5 @@ hs_transport hs_null_transport = {.size = 1,
                                   .poll = poll,
                                   .wait = wait,
                                   .now = now,
-                                  .stop = end,
-                                  .close = end};
+                                  .stop = do_nothing,
+                                  .close = do_nothing};

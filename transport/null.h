@@ -1,4 +1,5 @@
-/* The transport of a job of one: receives wait for ever, and nothing is sent. */
+/* The transport of a job of one rank, which needs no network. Nothing is sent, and a posted receive
+ * never completes. */
 #pragma once
 
 #include "transport/transport.h"
