@@ -1,3 +1,5 @@
+/* Memory regions, declared in transport.h: whole pages that share nothing with the program's heap,
+ * so that a provider can register them. */
 #include "base/memory.h"
 #include "transport/transport.h"
 

@@ -1,8 +1,10 @@
-/* The thin transport: it posts tagged sends and receives, polls, and registers memory.
+/* The transport interface: a table of calls that post tagged sends and receives, poll for their
+ * completion, and register memory. ofi/endpoint.h implements it over libfabric, and flow_control.h
+ * is the layer above.
  *
- * It promises no order, no flow control and no word of a dead peer. Everything above it takes the
- * time from here and blocks only in `wait`, so another table can stand in for the whole network.
- * One thread at a time may call it.
+ * A transport promises no order, no flow control and no notice of a dead peer. Everything above it
+ * takes the time from `now` and blocks only in `wait`, so that the simulator's table can stand in
+ * for the whole network. Only one thread at a time may call a transport.
  */
 #pragma once
 
@@ -12,78 +14,82 @@
 enum { HS_TAG_BITS = 48, HS_RANK_BITS = 16, HS_MAX_RANKS = 1 << HS_RANK_BITS };
 #define HS_TAG_MASK ((UINT64_C(1) << HS_TAG_BITS) - 1)
 
-/* Whole pages of ours, registered if the transport needs that. */
+/* Whole pages that Hearsay has mapped, and registered if the transport needs that. */
 typedef struct {
     char *base;
     size_t bytes;
-    void *registration; /* the transport's */
+    void *registration; /* the transport's handle, or NULL */
 } hs_memory_region;
 
-/* The transport owns a request and its buffer from `post` until `poll` returns it, or `stop`. */
+/* A request to send or receive one message. The transport owns the request and its buffer from
+ * `post` until `poll` returns the request, or until `stop`. */
 typedef struct hs_message {
     void *context[8]; /* the provider's scratch, which must come first */
     bool sending;
-    int peer; /* a receive is matched by its tag alone */
+    int peer; /* -1 for a receive from any rank; only the tag is matched */
     uint64_t tag;
     void *buffer;
     size_t length;                  /* after a receive, what arrived */
-    const hs_memory_region *region; /* that holds the buffer, or NULL for the user's memory */
+    const hs_memory_region *region; /* holds the buffer; NULL for the user's memory */
     const char *error;              /* after completion: NULL, or a static string */
 
-    uint64_t aside[3]; /* the transport's, for what must not land in the buffer */
+    uint64_t cma_descriptor[3]; /* received in place of a long message; see shm/cma.h */
 
-    struct hs_message *next; /* for whoever holds it before and after */
-    bool pending;
+    struct hs_message *next; /* for the caller's queues, while the transport does not own it */
+    bool pending;            /* see hs_flow_control_submit */
 } hs_message;
 
-/* After the last two the request has an `error`, and is the caller's again. */
+/* After HS_REFUSED or HS_UNREACHABLE the request has an `error`, and belongs to the caller
+ * again. */
 typedef enum {
     HS_POSTED,
-    HS_BUSY,
+    HS_BUSY,       /* try again later */
     HS_REFUSED,    /* for a reason on this rank */
-    HS_UNREACHABLE /* for one on the peer's side */
+    HS_UNREACHABLE /* for a reason on the peer's side */
 } hs_post_result;
 
 typedef struct hs_transport hs_transport;
 struct hs_transport {
     int rank, size;
-    size_t max_message;  /* these three are the same on every rank */
-    size_t max_receives; /* posted at once */
+    size_t max_message;  /* bytes; this and the next two fields are the same on every rank */
+    size_t max_receives; /* that may be posted at once */
     bool grouped; /* the ranks are on several hosts, consecutive on each, and some share one */
     bool needs_regions; /* every buffer must lie in a registered region */
 
     hs_post_result (*post)(hs_transport *, hs_message *);
-    /* Makes progress, and returns up to `room` finished requests. */
-    int (*poll)(hs_transport *, hs_message **done, int room);
-    /* Sleeps for at most `seconds`, or less if it can tell that `poll` has work. `quiet` is how
-     * long nothing has happened, by which a transport that cannot tell backs off. */
+    /* Makes progress, puts up to `capacity` completed requests in `done`, and returns how many. */
+    int (*poll)(hs_transport *, hs_message **done, int capacity);
+    /* Sleeps for at most `seconds`, or less if the transport can tell that `poll` has work. `quiet`
+     * is how long nothing has happened; a transport that cannot tell uses it to back off. */
     void (*wait)(hs_transport *, double seconds, double quiet);
     double (*now)(hs_transport *);
 
-    /* The rank that has blocked the transport for others for `seconds`, or -1. May be NULL. */
+    /* A rank that has held a lock of the transport for `seconds`, or -1. May be NULL. */
     int (*stuck_lock_holder)(hs_transport *, double seconds);
 
-    /* Told of every region, whether it needs them or not. May be NULL. */
+    /* Called for every region, even if `needs_regions` is false. May be NULL. */
     hearsay_status (*register_memory)(hs_transport *, hs_memory_region *);
     void (*deregister_memory)(hs_transport *, hs_memory_region *);
 
-    /* Ends all traffic: no buffer is touched afterwards. Only `now`, `withdraw` and `close`, which
-     * frees the table, may follow. */
+    /* `stop` ends all traffic, and no buffer is touched afterwards. Only `now`, `deregister_memory`
+     * and `close`, which frees the table, may follow. */
     void (*stop)(hs_transport *);
     void (*close)(hs_transport *);
 
-    void *shared_pages; /* NULL, or HS_SHARED_PAGES_BYTES for each rank, zeroed, that all of them
-                           map */
+    /* NULL, or memory that all the ranks map: HS_SHARED_PAGES_BYTES for each, zeroed at first. */
+    void *shared_pages;
 
     /* If two ranks send their first messages to each other at once, those may be lost. */
     bool simultaneous_connect_fails;
 
-    /* 0, or in a simulation the bytes that one byte of a vector stands for. */
+    /* 0, or in a simulation the number of bytes for which one byte of a vector stands. */
     double byte_scale;
 };
 
+/* Defined beside the layout of those pages, in collectives/shared_memory.c. */
 extern const size_t HS_SHARED_PAGES_BYTES;
 
-/* `region` must not move while it is open. Closing a zeroed one does nothing. */
+/* Maps and registers at least `bytes`. `region` must not move while it is open. Closing a zeroed
+ * region does nothing. */
 hearsay_status hs_memory_region_open(hs_memory_region *region, hs_transport *, size_t bytes);
 void hs_memory_region_close(hs_memory_region *region, hs_transport *);

@@ -22,62 +22,64 @@
 _Static_assert(sizeof(struct fi_context2) <= offsetof(hs_message, sending),
                "a request must begin with the provider's context");
 
-enum { BATCH = 32, FORCED_MAX_MESSAGE = 1500, FORCED_MAX_RECEIVES = 38 };
+enum { BATCH = 32, INJECTED_MAX_MESSAGE = 1500, INJECTED_MAX_RECEIVES = 38 };
 
 typedef struct {
     hs_transport transport;
     const hs_libfabric *library;
     hs_provider provider;
-    hs_injected_quirks forced;
-    uint64_t forced_draws;
+    hs_injected_quirks injected;
+    uint64_t draws;
 
     struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
-    struct fid_cq *queue;
-    struct fid_av *table;
-    struct fid_ep *endpoint;
+    struct fid_cq *cq;
+    struct fid_av *av;
+    struct fid_ep *ep;
     fi_addr_t *peers;
-    hs_shm_locks *gates; /* these three are for shared memory, and else zeroed */
-    hs_cma *puller;
+    hs_shm_locks *locks; /* these three are for the shm provider, and otherwise zeroed */
+    hs_cma *cma;
     hs_shm_segment shared_pages;
-    uint64_t keys;
+    uint64_t last_key;
     char address[HS_MAX_ADDRESS];
     size_t address_bytes;
 
-    size_t receives, expected;          /* that are posted: all, and those for data */
-    bool abandoned;                     /* in place of being closed */
-    struct fi_cq_tagged_entry woke_for; /* what `wait` read, if it has a context */
-} fabric;
+    size_t receives, data_receives; /* posted receives: all, and those for data */
+    bool leaked;                    /* the endpoint was leaked instead of closed */
+    struct fi_cq_tagged_entry
+        wake_entry; /* the completion that `wait` read, if op_context is set */
+} endpoint;
 
-static hearsay_status check(const fabric *f, const char *call, int result)
+static hearsay_status check(const endpoint *e, const char *call, int result)
 {
     if (result == 0)
         return HEARSAY_OK;
-    return hs_fail(HEARSAY_ERROR_SYSTEM, "%s failed on provider %s: %s", call, f->provider.name,
-                   f->library->strerror(-result));
+    return hs_fail(HEARSAY_ERROR_SYSTEM, "%s failed on provider %s: %s", call, e->provider.name,
+                   e->library->strerror(-result));
 }
 
-#define FI_TRY(f, call, ...) HS_TRY(check(f, #call, call(__VA_ARGS__)))
+#define FI_TRY(e, call, ...) HS_TRY(check(e, #call, call(__VA_ARGS__)))
 
-static uint64_t draw(fabric *f, uint64_t below)
+static uint64_t random_below(endpoint *e, uint64_t below)
 {
-    return hs_random((uint64_t)f->transport.rank, f->forced_draws++) % below;
+    return hs_random((uint64_t)e->transport.rank, e->draws++) % below;
 }
 
 /* ---- Traffic ---- */
 
-/* A real fabric would fail in stranger ways, so these are checked for every provider. */
-static const char *broken_rule(const fabric *f, const hs_message *request)
+/* Returns the rule of the transport that the request breaks, or NULL. The rules are checked for
+ * every provider, because a real fabric would fail in more obscure ways. */
+static const char *check_request(const endpoint *e, const hs_message *request)
 {
     const hs_memory_region *region = request->region;
-    if (request->length > f->transport.max_message)
+    if (request->length > e->transport.max_message)
         return "the message is longer than the provider allows";
-    if (!request->sending && f->receives == f->transport.max_receives)
+    if (!request->sending && e->receives == e->transport.max_receives)
         return "the provider has no room for another receive";
     if (request->tag >> HS_TAG_BITS)
         return "the tag is too wide";
-    if (f->transport.needs_regions &&
+    if (e->transport.needs_regions &&
         (!region || !region->registration || (char *)request->buffer < region->base ||
          (char *)request->buffer + request->length > region->base + region->bytes))
         return "the buffer is not registered";
@@ -89,122 +91,121 @@ static bool expects_data(const hs_message *request)
     return !request->sending && request->peer >= 0;
 }
 
-static ssize_t hand_over(fabric *f, hs_message *r)
+static ssize_t post_to_provider(endpoint *e, hs_message *r)
 {
-    void *descriptor = f->transport.needs_regions ? fi_mr_desc(r->region->registration) : NULL;
-    bool pulled = hs_cma_applies(f->puller, r);
-    if (!r->sending && pulled)
-        return fi_trecv(f->endpoint, r->aside, sizeof r->aside, NULL, FI_ADDR_UNSPEC, r->tag, 0, r);
+    void *mr_desc = e->transport.needs_regions ? fi_mr_desc(r->region->registration) : NULL;
+    bool by_cma = hs_cma_applies(e->cma, r);
+    if (!r->sending && by_cma)
+        return fi_trecv(e->ep, r->cma_descriptor, sizeof r->cma_descriptor, NULL, FI_ADDR_UNSPEC,
+                        r->tag, 0, r);
     if (!r->sending)
-        return fi_trecv(f->endpoint, r->buffer, r->length, descriptor, FI_ADDR_UNSPEC, r->tag, 0,
-                        r);
-    if (!pulled)
-        return fi_tsend(f->endpoint, r->buffer, r->length, descriptor, f->peers[r->peer], r->tag,
-                        r);
-    hs_cma_descriptor ticket;
-    if (!hs_cma_make_descriptor(f->puller, r, &ticket))
+        return fi_trecv(e->ep, r->buffer, r->length, mr_desc, FI_ADDR_UNSPEC, r->tag, 0, r);
+    if (!by_cma)
+        return fi_tsend(e->ep, r->buffer, r->length, mr_desc, e->peers[r->peer], r->tag, r);
+    hs_cma_descriptor d;
+    if (!hs_cma_make_descriptor(e->cma, r, &d))
         return -FI_EAGAIN;
-    ssize_t result = fi_tinject(f->endpoint, &ticket, sizeof ticket, f->peers[r->peer], r->tag);
+    ssize_t result = fi_tinject(e->ep, &d, sizeof d, e->peers[r->peer], r->tag);
     if (result == 0)
-        hs_cma_sent(f->puller, r, ticket);
+        hs_cma_sent(e->cma, r, d);
     return result;
 }
 
 static hs_post_result post(hs_transport *transport, hs_message *r)
 {
-    fabric *f = (fabric *)transport;
-    r->error = broken_rule(f, r);
+    endpoint *e = (endpoint *)transport;
+    r->error = check_request(e, r);
     if (r->error)
         return HS_REFUSED;
-    if (f->forced.busy && draw(f, 3) == 0)
+    if (e->injected.busy && random_below(e, 3) == 0)
         return HS_BUSY;
-    if (f->forced.context)
+    if (e->injected.context)
         memset(r, 0xa5, sizeof(struct fi_context2));
 
     int queue = r->sending ? r->peer : transport->rank;
-    if (!hs_shm_locks_try(f->gates, queue))
+    if (!hs_shm_locks_try(e->locks, queue))
         return HS_BUSY;
-    ssize_t result = hand_over(f, r);
-    hs_shm_locks_release(f->gates, queue);
-    f->receives += result == 0 && !r->sending;
-    f->expected += result == 0 && expects_data(r);
+    ssize_t result = post_to_provider(e, r);
+    hs_shm_locks_release(e->locks, queue);
+    e->receives += result == 0 && !r->sending;
+    e->data_receives += result == 0 && expects_data(r);
     if (result == 0 || result == -FI_EAGAIN)
         return result == 0 ? HS_POSTED : HS_BUSY;
-    r->error = f->library->strerror((int)-result);
+    r->error = e->library->strerror((int)-result);
     bool local = !r->sending || result == -FI_ENOMEM || result == -FI_EINVAL;
     return local ? HS_REFUSED : HS_UNREACHABLE;
 }
 
-static hs_message *finished(fabric *f, const struct fi_cq_tagged_entry *entry)
+static hs_message *complete(endpoint *e, const struct fi_cq_tagged_entry *entry)
 {
     hs_message *request = entry->op_context;
-    if (!request->sending && hs_cma_applies(f->puller, request))
-        hs_cma_read(f->puller, request, entry->len);
+    if (!request->sending && hs_cma_applies(e->cma, request))
+        hs_cma_read(e->cma, request, entry->len);
     else if (!request->sending)
         request->length = entry->len;
     return request;
 }
 
-static int read_failure(fabric *f, hs_message **done)
+static int read_cq_error(endpoint *e, hs_message **done)
 {
     struct fi_cq_err_entry failure = {0};
-    if (fi_cq_readerr(f->queue, &failure, 0) != 1 || !failure.op_context)
+    if (fi_cq_readerr(e->cq, &failure, 0) != 1 || !failure.op_context)
         return 0;
     *done = failure.op_context;
-    (*done)->error = f->library->strerror(abs(failure.err));
+    (*done)->error = e->library->strerror(abs(failure.err));
     return 1;
 }
 
-static int read_queue(fabric *f, hs_message **done, int room)
+static int read_cq(endpoint *e, hs_message **done, int capacity)
 {
-    if (f->woke_for.op_context) {
-        *done = finished(f, &f->woke_for);
-        f->woke_for.op_context = NULL;
+    if (e->wake_entry.op_context) {
+        *done = complete(e, &e->wake_entry);
+        e->wake_entry.op_context = NULL;
         return 1;
     }
-    if (!hs_shm_locks_try(f->gates, f->transport.rank))
+    if (!hs_shm_locks_try(e->locks, e->transport.rank))
         return 0;
     struct fi_cq_tagged_entry entries[BATCH];
-    /* A pull takes long, and a credit that came before it must not wait to be acted on. */
-    size_t most = f->puller && f->expected > 0 ? 1 : BATCH;
-    ssize_t count = fi_cq_read(f->queue, entries, hs_min(most, (size_t)room));
-    hs_shm_locks_release(f->gates, f->transport.rank);
+    /* A CMA read takes long, and must not delay a credit that arrived before it. */
+    size_t most = e->cma && e->data_receives > 0 ? 1 : BATCH;
+    ssize_t count = fi_cq_read(e->cq, entries, hs_min(most, (size_t)capacity));
+    hs_shm_locks_release(e->locks, e->transport.rank);
     if (count == -FI_EAVAIL)
-        return read_failure(f, done);
+        return read_cq_error(e, done);
     for (ssize_t i = 0; i < count; i++) {
-        ssize_t place = f->forced.reorder ? (ssize_t)draw(f, (uint64_t)i + 1) : i;
-        if (place != i)
-            done[i] = done[place];
-        done[place] = finished(f, &entries[i]);
+        ssize_t j = e->injected.reorder ? (ssize_t)random_below(e, (uint64_t)i + 1) : i;
+        if (j != i)
+            done[i] = done[j];
+        done[j] = complete(e, &entries[i]);
     }
     return count > 0 ? (int)count : 0;
 }
 
-static int poll_queue(hs_transport *transport, hs_message **done, int room)
+static int poll_cq(hs_transport *transport, hs_message **done, int capacity)
 {
-    fabric *f = (fabric *)transport;
-    int count = f->puller ? hs_cma_poll_sends(f->puller, done, room / 2) : 0;
-    count += read_queue(f, done + count, room - count);
+    endpoint *e = (endpoint *)transport;
+    int count = e->cma ? hs_cma_poll_sends(e->cma, done, capacity / 2) : 0;
+    count += read_cq(e, done + count, capacity - count);
     for (int i = 0; i < count; i++) {
-        f->receives -= !done[i]->sending;
-        f->expected -= expects_data(done[i]);
+        e->receives -= !done[i]->sending;
+        e->data_receives -= expects_data(done[i]);
     }
     return count;
 }
 
 static void wait(hs_transport *transport, double seconds, double quiet)
 {
-    /* An answer usually comes sooner than a sleeper could be woken. Yielding lets ranks that share
-     * a core produce it. */
-    static const double SPIN = 100e-6, LONGEST_NAP = 2e-3;
-    fabric *f = (fabric *)transport;
+    /* A reply usually comes sooner than a sleeping thread could be woken. Yielding lets a rank that
+     * shares this core produce the reply. */
+    static const double SPIN = 100e-6, MAX_SLEEP = 2e-3;
+    endpoint *e = (endpoint *)transport;
     if (quiet < SPIN)
         sched_yield();
-    else if (!f->provider.sleeps || seconds < 1e-3)
-        hs_sleep(fmin(fmin(quiet / 8, LONGEST_NAP), seconds));
-    else if (f->woke_for.op_context == NULL &&
-             fi_cq_sread(f->queue, &f->woke_for, 1, NULL, (int)(seconds * 1e3)) != 1)
-        f->woke_for.op_context = NULL;
+    else if (!e->provider.sleeps || seconds < 1e-3)
+        hs_sleep(fmin(fmin(quiet / 8, MAX_SLEEP), seconds));
+    else if (e->wake_entry.op_context == NULL &&
+             fi_cq_sread(e->cq, &e->wake_entry, 1, NULL, (int)(seconds * 1e3)) != 1)
+        e->wake_entry.op_context = NULL;
 }
 
 static double now(hs_transport *transport)
@@ -214,35 +215,35 @@ static double now(hs_transport *transport)
 
 static int stuck_lock_holder(hs_transport *transport, double seconds)
 {
-    return hs_shm_locks_stuck_holder(((fabric *)transport)->gates, seconds);
+    return hs_shm_locks_stuck_holder(((endpoint *)transport)->locks, seconds);
 }
 
 /* ---- Memory ---- */
 
 static hearsay_status register_memory(hs_transport *transport, hs_memory_region *region)
 {
-    fabric *f = (fabric *)transport;
+    endpoint *e = (endpoint *)transport;
     if (!transport->needs_regions)
         return HEARSAY_OK;
-    int mode = f->info->domain_attr->mr_mode;
+    int mode = e->info->domain_attr->mr_mode;
     struct fid_mr *mr;
-    uint64_t key = ++f->keys; /* must be unique, unless the provider picks its own */
+    uint64_t key = ++e->last_key; /* must be unique, unless the provider picks its own */
     int result =
-        fi_mr_reg(f->domain, region->base, region->bytes, FI_SEND | FI_RECV, 0, key, 0, &mr, NULL);
+        fi_mr_reg(e->domain, region->base, region->bytes, FI_SEND | FI_RECV, 0, key, 0, &mr, NULL);
     if (result == -FI_ENOMEM)
         return hs_fail(HEARSAY_ERROR_SYSTEM,
-                       "provider %s cannot pin %zu more kB: raise `ulimit -l`", f->provider.name,
+                       "provider %s cannot pin %zu more kB: raise `ulimit -l`", e->provider.name,
                        region->bytes >> 10);
-    HS_TRY(check(f, "fi_mr_reg", result));
+    HS_TRY(check(e, "fi_mr_reg", result));
     region->registration = mr;
-    if (!(mode & FI_MR_ENDPOINT) && !f->forced.mr_endpoint)
+    if (!(mode & FI_MR_ENDPOINT) && !e->injected.mr_endpoint)
         return HEARSAY_OK;
-    /* A provider that is only made to play the part may not have these calls. */
-    int excused = mode & FI_MR_ENDPOINT ? 0 : -FI_ENOSYS;
-    result = fi_mr_bind(mr, &f->endpoint->fid, 0);
-    HS_TRY(check(f, "fi_mr_bind", result == excused ? 0 : result));
+    /* If the quirk is only injected, the provider may lack these calls. */
+    int tolerated = mode & FI_MR_ENDPOINT ? 0 : -FI_ENOSYS;
+    result = fi_mr_bind(mr, &e->ep->fid, 0);
+    HS_TRY(check(e, "fi_mr_bind", result == tolerated ? 0 : result));
     result = fi_mr_enable(mr);
-    return check(f, "fi_mr_enable", result == excused ? 0 : result);
+    return check(e, "fi_mr_enable", result == tolerated ? 0 : result);
 }
 
 static void deregister_memory(hs_transport *transport, hs_memory_region *region)
@@ -254,146 +255,147 @@ static void deregister_memory(hs_transport *transport, hs_memory_region *region)
 
 static void stop(hs_transport *transport)
 {
-    fabric *f = (fabric *)transport;
-    /* Such a provider moves data only when it is polled, so leaking it is as final as closing. */
-    f->abandoned =
-        f->provider.close_may_crash && f->expected > 0 && FI_MAJOR(f->library->release) < 2;
-    if (f->endpoint && !f->abandoned)
-        fi_close(&f->endpoint->fid);
-    f->endpoint = NULL;
+    endpoint *e = (endpoint *)transport;
+    /* A provider whose close may crash moves data only when it is polled, so leaking the endpoint
+     * ends its traffic as surely as closing it. */
+    e->leaked =
+        e->provider.close_may_crash && e->data_receives > 0 && FI_MAJOR(e->library->release) < 2;
+    if (e->ep && !e->leaked)
+        fi_close(&e->ep->fid);
+    e->ep = NULL;
 }
 
-static void close_objects(fabric *f)
+static void close_objects(endpoint *e)
 {
-    if (f->table)
-        fi_close(&f->table->fid);
-    if (f->queue)
-        fi_close(&f->queue->fid);
-    if (f->domain)
-        fi_close(&f->domain->fid);
-    if (f->fabric)
-        fi_close(&f->fabric->fid);
+    if (e->av)
+        fi_close(&e->av->fid);
+    if (e->cq)
+        fi_close(&e->cq->fid);
+    if (e->domain)
+        fi_close(&e->domain->fid);
+    if (e->fabric)
+        fi_close(&e->fabric->fid);
 }
 
-static void close_fabric(hs_transport *transport)
+static void close_endpoint(hs_transport *transport)
 {
-    fabric *f = (fabric *)transport;
+    endpoint *e = (endpoint *)transport;
     stop(transport);
-    if (!f->abandoned)
-        close_objects(f);
-    if (f->info)
-        f->library->freeinfo(f->info);
-    hs_shm_locks_close(f->gates);
-    hs_cma_close(f->puller);
-    hs_shm_segment_close(&f->shared_pages);
-    free(f->peers);
-    free(f);
+    if (!e->leaked)
+        close_objects(e);
+    if (e->info)
+        e->library->freeinfo(e->info);
+    hs_shm_locks_close(e->locks);
+    hs_cma_close(e->cma);
+    hs_shm_segment_close(&e->shared_pages);
+    free(e->peers);
+    free(e);
 }
 
-static hearsay_status open_endpoint(fabric *f, size_t peers)
+static hearsay_status open_endpoint(endpoint *e, size_t peers)
 {
-    /* Room for all that can be in flight. The provider's own limit can be megabytes more. */
-    size_t in_flight = hs_min(f->info->tx_attr->size + f->info->rx_attr->size, 1024 + 64 * peers);
-    struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_TAGGED,
-                               .size = in_flight,
-                               .wait_obj = f->provider.sleeps ? FI_WAIT_UNSPEC : FI_WAIT_NONE};
-    struct fi_av_attr table = {.type = f->info->domain_attr->av_type, .count = peers};
-    HS_TRY(check(f, "fi_fabric", f->library->fabric(f->info->fabric_attr, &f->fabric, NULL)));
-    FI_TRY(f, fi_domain, f->fabric, f->info, &f->domain, NULL);
-    FI_TRY(f, fi_cq_open, f->domain, &queue, &f->queue, NULL);
-    FI_TRY(f, fi_av_open, f->domain, &table, &f->table, NULL);
-    FI_TRY(f, fi_endpoint, f->domain, f->info, &f->endpoint, NULL);
-    FI_TRY(f, fi_ep_bind, f->endpoint, &f->table->fid, 0);
-    FI_TRY(f, fi_ep_bind, f->endpoint, &f->queue->fid, FI_TRANSMIT | FI_RECV);
-    FI_TRY(f, fi_enable, f->endpoint);
-    f->address_bytes = sizeof f->address - 1;
-    FI_TRY(f, fi_getname, &f->endpoint->fid, f->address, &f->address_bytes);
+    /* Room for all the requests that can be in flight. The provider's own limits could take
+     * megabytes more. */
+    size_t in_flight = hs_min(e->info->tx_attr->size + e->info->rx_attr->size, 1024 + 64 * peers);
+    struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED,
+                                 .size = in_flight,
+                                 .wait_obj = e->provider.sleeps ? FI_WAIT_UNSPEC : FI_WAIT_NONE};
+    struct fi_av_attr av_attr = {.type = e->info->domain_attr->av_type, .count = peers};
+    HS_TRY(check(e, "fi_fabric", e->library->fabric(e->info->fabric_attr, &e->fabric, NULL)));
+    FI_TRY(e, fi_domain, e->fabric, e->info, &e->domain, NULL);
+    FI_TRY(e, fi_cq_open, e->domain, &cq_attr, &e->cq, NULL);
+    FI_TRY(e, fi_av_open, e->domain, &av_attr, &e->av, NULL);
+    FI_TRY(e, fi_endpoint, e->domain, e->info, &e->ep, NULL);
+    FI_TRY(e, fi_ep_bind, e->ep, &e->av->fid, 0);
+    FI_TRY(e, fi_ep_bind, e->ep, &e->cq->fid, FI_TRANSMIT | FI_RECV);
+    FI_TRY(e, fi_enable, e->ep);
+    e->address_bytes = sizeof e->address - 1;
+    FI_TRY(e, fi_getname, &e->ep->fid, e->address, &e->address_bytes);
     return HEARSAY_OK;
 }
 
-static hearsay_status open_shared_memory(fabric *f, uint64_t job, bool with_all_ranks)
+static hearsay_status open_shared_memory(endpoint *e, uint64_t job, bool with_all_ranks)
 {
-    int rank = f->transport.rank, size = f->transport.size;
-    HS_TRY(hs_shm_locks_open(&f->gates, job, rank, size));
-    HS_TRY(hs_cma_open(&f->puller, job, rank, size));
+    int rank = e->transport.rank, size = e->transport.size;
+    HS_TRY(hs_shm_locks_open(&e->locks, job, rank, size));
+    HS_TRY(hs_cma_open(&e->cma, job, rank, size));
     if (with_all_ranks)
-        HS_TRY(hs_shm_segment_open(&f->shared_pages, "commons", job, size, HS_SHARED_PAGES_BYTES));
-    f->transport.shared_pages = f->shared_pages.parts;
+        HS_TRY(hs_shm_segment_open(&e->shared_pages, "commons", job, size, HS_SHARED_PAGES_BYTES));
+    e->transport.shared_pages = e->shared_pages.base;
     return HEARSAY_OK;
 }
 
-hearsay_status hs_endpoint_open(hs_transport **transport, const hs_provider_list *provider_list,
+hearsay_status hs_endpoint_open(hs_transport **transport, const hs_provider_list *list,
                                 struct fi_info *info, uint64_t job, int rank, int size, int peers)
 {
-    fabric *f = hs_allocate(1, sizeof *f, "the endpoint");
-    *transport = (hs_transport *)f;
-    if (!f)
+    endpoint *e = hs_allocate(1, sizeof *e, "the endpoint");
+    *transport = (hs_transport *)e;
+    if (!e)
         return HEARSAY_ERROR_SYSTEM;
-    hs_injected_quirks forced = f->forced = provider_list->forced;
-    f->transport = (hs_transport){
+    hs_injected_quirks injected = e->injected = list->injected;
+    e->transport = (hs_transport){
         .rank = rank,
         .size = size,
-        .max_message = forced.small_messages ? FORCED_MAX_MESSAGE : info->ep_attr->max_msg_size,
-        .max_receives = forced.few_receives ? FORCED_MAX_RECEIVES : info->rx_attr->size,
+        .max_message = injected.small_messages ? INJECTED_MAX_MESSAGE : info->ep_attr->max_msg_size,
+        .max_receives = injected.few_receives ? INJECTED_MAX_RECEIVES : info->rx_attr->size,
         .needs_regions =
-            (info->domain_attr->mr_mode & FI_MR_LOCAL) || forced.mr_local || forced.mr_endpoint,
+            (info->domain_attr->mr_mode & FI_MR_LOCAL) || injected.mr_local || injected.mr_endpoint,
         .post = post,
-        .poll = poll_queue,
+        .poll = poll_cq,
         .wait = wait,
         .now = now,
         .stuck_lock_holder = stuck_lock_holder,
         .register_memory = register_memory,
         .deregister_memory = deregister_memory,
         .stop = stop,
-        .close = close_fabric,
+        .close = close_endpoint,
     };
-    f->library = provider_list->library;
-    f->info = f->library->dupinfo(info);
-    f->peers = hs_allocate((size_t)size, sizeof *f->peers, "the table of addresses");
-    if (!f->info || !f->peers)
+    e->library = list->library;
+    e->info = e->library->dupinfo(info);
+    e->peers = hs_allocate((size_t)size, sizeof *e->peers, "the table of addresses");
+    if (!e->info || !e->peers)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the endpoint");
-    f->provider = hs_provider_of(f->info);
-    f->provider.sleeps &= !forced.no_sleep;
-    f->transport.simultaneous_connect_fails =
-        f->provider.simultaneous_connect_fails && FI_MAJOR(f->library->release) < 2;
-    if (forced.mr_basic)
-        f->info->domain_attr->mr_mode |= FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR;
-    if (f->provider.shared_memory)
-        HS_TRY(open_shared_memory(f, job, peers == size));
+    e->provider = hs_provider_of(e->info);
+    e->provider.sleeps &= !injected.no_sleep;
+    e->transport.simultaneous_connect_fails =
+        e->provider.simultaneous_connect_fails && FI_MAJOR(e->library->release) < 2;
+    if (injected.mr_basic)
+        e->info->domain_attr->mr_mode |= FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR;
+    if (e->provider.shared_memory)
+        HS_TRY(open_shared_memory(e, job, peers == size));
 
-    hs_signal_actions dispositions;
-    hs_libfabric_save_signals(&dispositions);
-    hearsay_status status = open_endpoint(f, (size_t)peers);
-    hs_libfabric_restore_signals(&dispositions);
+    hs_libfabric_save_signals();
+    hearsay_status status = open_endpoint(e, (size_t)peers);
+    hs_libfabric_restore_signals();
     return status;
 }
 
 size_t hs_endpoint_address(const hs_transport *transport, char address[HS_MAX_ADDRESS])
 {
-    const fabric *f = (const fabric *)transport;
-    memcpy(address, f->address, f->address_bytes);
-    return f->address_bytes;
+    const endpoint *e = (const endpoint *)transport;
+    memcpy(address, e->address, e->address_bytes);
+    return e->address_bytes;
 }
 
 hearsay_status hs_endpoint_add_peer(hs_transport *transport, int rank, const void *address)
 {
-    fabric *f = (fabric *)transport;
-    if (f->puller)
-        hs_cma_add_peer(f->puller, rank);
-    int inserted = fi_av_insert(f->table, address, 1, &f->peers[rank], 0, NULL);
-    return inserted == 1 ? HEARSAY_OK : check(f, "fi_av_insert", inserted ? inserted : -FI_EINVAL);
+    endpoint *e = (endpoint *)transport;
+    if (e->cma)
+        hs_cma_add_peer(e->cma, rank);
+    int inserted = fi_av_insert(e->av, address, 1, &e->peers[rank], 0, NULL);
+    return inserted == 1 ? HEARSAY_OK : check(e, "fi_av_insert", inserted ? inserted : -FI_EINVAL);
 }
 
 void hs_endpoint_unlink(hs_transport *transport)
 {
-    fabric *f = (fabric *)transport;
-    if (!f->gates)
+    endpoint *e = (endpoint *)transport;
+    if (!e->locks)
         return;
-    hs_shm_locks_unlink(f->gates);
-    if (f->puller)
-        hs_cma_unlink(f->puller);
-    hs_shm_segment_unlink(&f->shared_pages);
-    const char *scheme_end = strstr(f->address, "://");
+    hs_shm_locks_unlink(e->locks);
+    if (e->cma)
+        hs_cma_unlink(e->cma);
+    hs_shm_segment_unlink(&e->shared_pages);
+    const char *scheme_end = strstr(e->address, "://");
     if (scheme_end)
         shm_unlink(scheme_end + 3);
 }

@@ -1,4 +1,6 @@
-/* The transport over one libfabric reliable-datagram endpoint. */
+/* The transport (transport.h) over one reliable-datagram endpoint of libfabric. With the shm
+ * provider it adds try-locks (shm/locks.h), cross-memory attach (shm/cma.h) and the collectives'
+ * shared pages. */
 #pragma once
 
 #include "transport/ofi/provider.h"
@@ -6,11 +8,12 @@
 
 enum { HS_MAX_ADDRESS = 256 };
 
-/* Whatever the result, the caller closes *transport unless it is NULL. */
+/* `peers` is how many of the `size` ranks the endpoint will reach, this rank included. Whatever the
+ * result, the caller closes *transport unless it is NULL. */
 hearsay_status hs_endpoint_open(hs_transport **transport, const hs_provider_list *,
                                 struct fi_info *, uint64_t job, int rank, int size, int peers);
 
-/* This endpoint's opaque address. It returns the length. */
+/* Copies out the endpoint's opaque address, and returns its length. */
 size_t hs_endpoint_address(const hs_transport *, char address[HS_MAX_ADDRESS]);
 
 hearsay_status hs_endpoint_add_peer(hs_transport *, int rank, const void *address);

@@ -6,36 +6,37 @@
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct sigaction saved[32]; /* by signal number; guarded by the mutex, as is `loaded` */
 static hs_libfabric loaded;
 
-void hs_libfabric_save_signals(hs_signal_actions *saved)
+void hs_libfabric_save_signals(void)
 {
-    pthread_mutex_lock(&turn);
-    memset(saved, 0, sizeof *saved);
-    for (int number = 1; number < (int)HS_COUNT(saved->actions); number++)
-        sigaction(number, NULL, &saved->actions[number]);
+    pthread_mutex_lock(&mutex);
+    for (int number = 1; number < (int)HS_COUNT(saved); number++)
+        sigaction(number, NULL, &saved[number]);
 }
 
-void hs_libfabric_restore_signals(const hs_signal_actions *saved)
+void hs_libfabric_restore_signals(void)
 {
-    for (int number = 1; number < (int)HS_COUNT(saved->actions); number++) {
+    for (int number = 1; number < (int)HS_COUNT(saved); number++) {
         struct sigaction now;
-        if (sigaction(number, NULL, &now) == 0 &&
-            now.sa_handler != saved->actions[number].sa_handler)
-            sigaction(number, &saved->actions[number], NULL);
+        if (sigaction(number, NULL, &now) == 0 && now.sa_handler != saved[number].sa_handler)
+            sigaction(number, &saved[number], NULL);
     }
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&mutex);
 }
 
-/* Providers take these from the environment alone, as they load. The user's own values win. */
+/* Providers read these settings only from the environment, as they load. The user's own values
+ * win. */
 static void prepare_environment(const uint64_t job[2], int ranks)
 {
     char uuid[40], peers[16];
-    hs_format(peers, sizeof peers, "%d", ranks); /* or rxm sizes its queues for 1024 */
+    hs_format(peers, sizeof peers, "%d", ranks); /* otherwise rxm sizes its queues for 1024 peers */
     hs_format(uuid, sizeof uuid,
               "%08" PRIx64 "-%04" PRIx64 "-%04" PRIx64 "-%04" PRIx64 "-%012" PRIx64, job[0] >> 32,
               job[0] >> 16 & 0xffff, job[0] & 0xffff, job[1] >> 48, job[1] & 0xffffffffffff);
@@ -48,7 +49,7 @@ static void prepare_environment(const uint64_t job[2], int ranks)
         setenv(settings[i][0], settings[i][1], 0);
 }
 
-static bool find(void *library, const char *name, void *function)
+static bool find_symbol(void *library, const char *name, void *function)
 {
     void *symbol = dlsym(library, name);
     memcpy(function, &symbol, sizeof symbol);
@@ -60,12 +61,12 @@ static hearsay_status load(const uint64_t job[2], int ranks)
     prepare_environment(job, ranks);
     void *library = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
     uint32_t (*version)(void) = NULL;
-    if (!library || !find(library, "fi_version", &version) ||
-        !find(library, "fi_getinfo", &loaded.getinfo) ||
-        !find(library, "fi_dupinfo", &loaded.dupinfo) ||
-        !find(library, "fi_freeinfo", &loaded.freeinfo) ||
-        !find(library, "fi_fabric", &loaded.fabric) ||
-        !find(library, "fi_strerror", &loaded.strerror))
+    if (!library || !find_symbol(library, "fi_version", &version) ||
+        !find_symbol(library, "fi_getinfo", &loaded.getinfo) ||
+        !find_symbol(library, "fi_dupinfo", &loaded.dupinfo) ||
+        !find_symbol(library, "fi_freeinfo", &loaded.freeinfo) ||
+        !find_symbol(library, "fi_fabric", &loaded.fabric) ||
+        !find_symbol(library, "fi_strerror", &loaded.strerror))
         return hs_fail(HEARSAY_ERROR_SYSTEM,
                        "cannot load libfabric (%s): install it, load its module, or add its "
                        "folder to LD_LIBRARY_PATH",
@@ -78,10 +79,9 @@ static hearsay_status load(const uint64_t job[2], int ranks)
 
 hearsay_status hs_libfabric_load(const hs_libfabric **library, const uint64_t job[2], int ranks)
 {
-    hs_signal_actions dispositions;
-    hs_libfabric_save_signals(&dispositions);
+    hs_libfabric_save_signals();
     hearsay_status status = loaded.version ? HEARSAY_OK : load(job, ranks);
-    hs_libfabric_restore_signals(&dispositions);
+    hs_libfabric_restore_signals();
     *library = &loaded;
     return status;
 }

@@ -1,19 +1,18 @@
 /* libfabric, loaded at run time.
  *
- * Linking it would cost every program 200 ms, and let the constructors of the libraries behind it
- * replace the host's signal handlers before we could note what they were.
+ * Linking it would cost every program 200 ms, and would let the constructors of the libraries
+ * behind it replace the program's signal handlers before Hearsay could save them.
  */
 #pragma once
 
 #include <hearsay.h>
 #include <rdma/fabric.h>
-#include <signal.h>
 #include <stdbool.h>
 
-/* The rest of libfabric's calls are inline functions that go through its objects. */
+/* The calls that libfabric exports. The rest are inline functions that go through its objects. */
 typedef struct {
-    uint32_t release; /* of the library */
-    uint32_t version; /* of the interface that both the headers and the library have */
+    uint32_t release; /* the library's version */
+    uint32_t version; /* the newest API version that both the headers and the library have */
     int (*getinfo)(uint32_t, const char *, const char *, uint64_t, const struct fi_info *,
                    struct fi_info **);
     struct fi_info *(*dupinfo)(const struct fi_info *);
@@ -22,14 +21,10 @@ typedef struct {
     const char *(*strerror)(int);
 } hs_libfabric;
 
-/* Loads it once for the process. `job` is the same on all ranks, and public. */
+/* Loads the library once for the process. `job` is the same on all ranks, and is not secret. */
 hearsay_status hs_libfabric_load(const hs_libfabric **, const uint64_t job[2], int ranks);
 
-/* Providers install signal handlers as they load and open. Bracket such calls with these two,
- * which also make sessions in different threads take turns. */
-typedef struct {
-    struct sigaction actions[32];
-} hs_signal_actions;
-
-void hs_libfabric_save_signals(hs_signal_actions *);
-void hs_libfabric_restore_signals(const hs_signal_actions *);
+/* Providers install signal handlers as they load and open, so bracket such calls with these two. A
+ * process-wide mutex is held in between, so sessions in different threads take turns. */
+void hs_libfabric_save_signals(void);
+void hs_libfabric_restore_signals(void);

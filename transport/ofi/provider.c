@@ -17,8 +17,8 @@ const hs_provider hs_providers[] = {
     {.name = "psm2"},
     {.name = "verbs;ofi_rxm"},
     {.name = "psm3"},
-    {"net", .over_ip = true, .sleeps = true,
-     .simultaneous_connect_fails = true}, /* called tcp from 1.18 */
+    /* From libfabric 1.18, net is called tcp. */
+    {"net", .over_ip = true, .sleeps = true, .simultaneous_connect_fails = true},
     {"tcp", .over_ip = true, .sleeps = true, .simultaneous_connect_fails = true},
     {"tcp;ofi_rxm", .over_ip = true, .sleeps = true, .close_may_crash = true},
     {.name = NULL},
@@ -35,21 +35,21 @@ hs_provider hs_provider_of(const struct fi_info *info)
                          .close_may_crash = strcmp(name, "net;ofi_rxm") == 0};
 }
 
-static hearsay_status read_forced(hs_injected_quirks *forced)
+static hearsay_status read_injected_quirks(hs_injected_quirks *injected)
 {
     const struct {
         const char *word;
         bool *flag;
     } switches[] = {
-        {"mr_local", &forced->mr_local},
-        {"mr_endpoint", &forced->mr_endpoint},
-        {"mr_basic", &forced->mr_basic},
-        {"context", &forced->context},
-        {"small_messages", &forced->small_messages},
-        {"few_receives", &forced->few_receives},
-        {"no_sleep", &forced->no_sleep},
-        {"busy", &forced->busy},
-        {"reorder", &forced->reorder},
+        {"mr_local", &injected->mr_local},
+        {"mr_endpoint", &injected->mr_endpoint},
+        {"mr_basic", &injected->mr_basic},
+        {"context", &injected->context},
+        {"small_messages", &injected->small_messages},
+        {"few_receives", &injected->few_receives},
+        {"no_sleep", &injected->no_sleep},
+        {"busy", &injected->busy},
+        {"reorder", &injected->reorder},
     };
     for (const char *at = getenv("HEARSAY_TEST_FABRIC"); at && *at; at += strspn(at, ",")) {
         size_t length = strcspn(at, ","), i = 0;
@@ -65,13 +65,12 @@ static hearsay_status read_forced(hs_injected_quirks *forced)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_provider_list_open(hs_provider_list *provider_list, const uint64_t job[2],
-                                     int ranks)
+hearsay_status hs_provider_list_open(hs_provider_list *list, const uint64_t job[2], int ranks)
 {
-    *provider_list = (hs_provider_list){0};
-    HS_TRY(read_forced(&provider_list->forced));
-    HS_TRY(hs_libfabric_load(&provider_list->library, job, ranks));
-    const hs_libfabric *library = provider_list->library;
+    *list = (hs_provider_list){0};
+    HS_TRY(read_injected_quirks(&list->injected));
+    HS_TRY(hs_libfabric_load(&list->library, job, ranks));
+    const hs_libfabric *library = list->library;
     struct fi_info *hints = library->dupinfo(NULL);
     if (!hints)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory in libfabric");
@@ -83,10 +82,9 @@ hearsay_status hs_provider_list_open(hs_provider_list *provider_list, const uint
     hints->domain_attr->mr_mode =
         FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR;
 
-    hs_signal_actions dispositions;
-    hs_libfabric_save_signals(&dispositions);
-    int result = library->getinfo(library->version, NULL, NULL, 0, hints, &provider_list->all);
-    hs_libfabric_restore_signals(&dispositions);
+    hs_libfabric_save_signals();
+    int result = library->getinfo(library->version, NULL, NULL, 0, hints, &list->all);
+    hs_libfabric_restore_signals();
     library->freeinfo(hints);
     if (result != 0)
         return hs_fail(HEARSAY_ERROR_SYSTEM,
@@ -96,11 +94,11 @@ hearsay_status hs_provider_list_open(hs_provider_list *provider_list, const uint
     return HEARSAY_OK;
 }
 
-void hs_provider_list_close(hs_provider_list *provider_list)
+void hs_provider_list_close(hs_provider_list *list)
 {
-    if (provider_list->all)
-        provider_list->library->freeinfo(provider_list->all);
-    provider_list->all = NULL;
+    if (list->all)
+        list->library->freeinfo(list->all);
+    list->all = NULL;
 }
 
 static const char *provider_name(const struct fi_info *info)
@@ -113,24 +111,25 @@ static const char *interface_name(const struct fi_info *info)
     return info->domain_attr->name ? info->domain_attr->name : "";
 }
 
-/* 0 if the entry is not of that provider, and 2 if it has that very name. */
-static int provider_fit(const struct fi_info *info, hs_provider_selector wish)
+/* 2 if the entry has exactly the provider's name, 1 if it is a layered or renamed form of that
+ * provider, and otherwise 0. */
+static int provider_match(const struct fi_info *info, hs_provider_selector selector)
 {
     const char *name = provider_name(info);
-    size_t length = strlen(wish.provider);
-    if (strcmp(name, wish.provider) == 0)
+    size_t length = strlen(selector.provider);
+    if (strcmp(name, selector.provider) == 0)
         return 2;
-    bool layered = strncmp(name, wish.provider, length) == 0 && name[length] == ';';
-    bool renamed = strcmp(wish.provider, "net") == 0 && strcmp(name, "tcp") == 0;
-    return !wish.exact && (layered || renamed);
+    bool layered = strncmp(name, selector.provider, length) == 0 && name[length] == ';';
+    bool renamed = strcmp(selector.provider, "net") == 0 && strcmp(name, "tcp") == 0;
+    return !selector.exact && (layered || renamed);
 }
 
-static bool interface_fits(const struct fi_info *info, hs_provider_selector wish)
+static bool interface_matches(const struct fi_info *info, hs_provider_selector selector)
 {
-    if (wish.interface)
-        return strcmp(interface_name(info), wish.interface) == 0;
+    if (selector.interface)
+        return strcmp(interface_name(info), selector.interface) == 0;
     return !hs_provider_of(info).over_ip ||
-           (info->src_addr && strcmp(hs_socket_ip(info->src_addr).text, wish.address) == 0);
+           (info->src_addr && strcmp(hs_socket_ip(info->src_addr).text, selector.address) == 0);
 }
 
 static bool has_enough_tag_bits(const struct fi_info *info)
@@ -139,12 +138,12 @@ static bool has_enough_tag_bits(const struct fi_info *info)
     return format == 0 || format >> (HS_TAG_BITS - 1) != 0;
 }
 
-/* Each distinct name once, in libfabric's order. */
-static void list(hs_text *out, const hs_provider_list *provider_list,
-                 const char *(*name_of)(const struct fi_info *))
+/* Appends each distinct name once, in libfabric's order. */
+static void append_names(hs_text *out, const hs_provider_list *list,
+                         const char *(*name_of)(const struct fi_info *))
 {
-    for (const struct fi_info *info = provider_list->all; info; info = info->next) {
-        const struct fi_info *first = provider_list->all;
+    for (const struct fi_info *info = list->all; info; info = info->next) {
+        const struct fi_info *first = list->all;
         while (strcmp(name_of(first), name_of(info)) != 0)
             first = first->next;
         if (first == info)
@@ -152,41 +151,40 @@ static void list(hs_text *out, const hs_provider_list *provider_list,
     }
 }
 
-static hearsay_status explain_absence(const hs_provider_list *provider_list,
-                                      hs_provider_selector wish)
+static hearsay_status explain_no_match(const hs_provider_list *list, hs_provider_selector selector)
 {
     bool provider_exists = false;
-    for (const struct fi_info *info = provider_list->all; info; info = info->next)
-        provider_exists |= provider_fit(info, wish) > 0;
+    for (const struct fi_info *info = list->all; info; info = info->next)
+        provider_exists |= provider_match(info, selector) > 0;
     hs_text providers = {0}, interfaces = {0};
-    list(&providers, provider_list, provider_name);
-    list(&interfaces, provider_list, interface_name);
+    append_names(&providers, list, provider_name);
+    append_names(&interfaces, list, interface_name);
     if (provider_exists)
         hs_set_error("provider %s has no interface '%s' (transport.interface); the interfaces "
                      "here are %s",
-                     wish.provider, wish.interface ? wish.interface : wish.address,
+                     selector.provider, selector.interface ? selector.interface : selector.address,
                      hs_text_string(&interfaces));
     else
         hs_set_error("there is no provider '%s' (transport.provider); the providers here are %s",
-                     wish.provider, hs_text_string(&providers));
+                     selector.provider, hs_text_string(&providers));
     hs_text_free(&providers);
     hs_text_free(&interfaces);
     return HEARSAY_ERROR_CONFIG;
 }
 
-hearsay_status hs_provider_select(const hs_provider_list *provider_list, hs_provider_selector wish,
+hearsay_status hs_provider_select(const hs_provider_list *list, hs_provider_selector selector,
                                   struct fi_info **chosen)
 {
     int best = 0;
-    for (struct fi_info *info = provider_list->all; info; info = info->next) {
-        if (!interface_fits(info, wish) || !has_enough_tag_bits(info))
+    for (struct fi_info *info = list->all; info; info = info->next) {
+        if (!interface_matches(info, selector) || !has_enough_tag_bits(info))
             continue;
-        /* Of an interface's addresses, IPv4 is the one that is never link-local. */
-        int score = provider_fit(info, wish) * (info->addr_format == FI_SOCKADDR_IN6 ? 2 : 3);
+        /* Prefer IPv4, because an interface's IPv6 address may be link-local. */
+        int score = provider_match(info, selector) * (info->addr_format == FI_SOCKADDR_IN6 ? 2 : 3);
         if (score > best) {
             best = score;
             *chosen = info;
         }
     }
-    return best > 0 ? HEARSAY_OK : explain_absence(provider_list, wish);
+    return best > 0 ? HEARSAY_OK : explain_no_match(list, selector);
 }

@@ -1,4 +1,5 @@
-/* What we know of each libfabric provider, and how one of its interfaces is picked. */
+/* The libfabric providers: a table of their quirks, the list of those on this host, and the choice
+ * of one provider and interface from that list. */
 #pragma once
 
 #include "transport/ofi/loader.h"
@@ -8,16 +9,16 @@ typedef struct {
     bool shared_memory;   /* reaches this host only */
     bool over_ip;         /* lists one entry for each address of each network interface */
     bool sleeps;          /* fi_cq_sread is known to sleep, and to wake */
-    bool close_may_crash; /* before 2.0, closing it with a message half received crashes */
-    bool simultaneous_connect_fails; /* before 2.0, it may drop a connection that both ends dial at
-                                        once */
+    bool close_may_crash; /* before libfabric 2.0, closing in the middle of a receive crashes */
+    /* Before libfabric 2.0, it may drop a connection that both ends open at once. */
+    bool simultaneous_connect_fails;
 } hs_provider;
 
-/* Those that `auto` tries, best first, ending in a NULL name. */
+/* The providers that `auto` tries, best first. A NULL name ends the table. */
 extern const hs_provider hs_providers[];
 
-/* What real fabrics demand or do, and no local provider does. The words of HEARSAY_TEST_FABRIC,
- * which are these names, force them. */
+/* Demands and habits of real fabrics that no local provider has. Tests inject them by listing these
+ * names in HEARSAY_TEST_FABRIC. */
 typedef struct {
     bool mr_local, mr_endpoint, mr_basic, context, small_messages, few_receives;
     bool no_sleep, busy, reorder;
@@ -26,7 +27,7 @@ typedef struct {
 typedef struct {
     const hs_libfabric *library;
     struct fi_info *all; /* every reliable tagged endpoint on this host */
-    hs_injected_quirks forced;
+    hs_injected_quirks injected;
 } hs_provider_list;
 
 hearsay_status hs_provider_list_open(hs_provider_list *, const uint64_t job[2], int ranks);
@@ -34,14 +35,17 @@ void hs_provider_list_close(hs_provider_list *);
 
 typedef struct {
     const char *provider;
-    bool exact;            /* else "verbs" also means "verbs;ofi_rxm", and "net" means "tcp" */
+    bool exact; /* otherwise "verbs" also matches "verbs;ofi_rxm", and "net" matches "tcp" */
     const char *interface; /* a domain's name, or NULL */
-    const char *address;   /* without one: the numeric address by which peers reach this host */
+    const char
+        *address; /* if `interface` is NULL: the numeric address at which peers reach this host */
 } hs_provider_selector;
 
-/* The entry lives as long as the catalogue. The error lists what there is. */
+/* Finds the entry that best matches the selector. The entry lives as long as the list. If none
+ * matches, the error names the providers or interfaces that exist. */
 hearsay_status hs_provider_select(const hs_provider_list *, hs_provider_selector,
                                   struct fi_info **);
 
-/* One that the table lacks gets the cautious treatment. */
+/* The quirks of the entry's provider. A provider that is not in the table gets cautious
+ * defaults. */
 hs_provider hs_provider_of(const struct fi_info *);

@@ -13,115 +13,116 @@
 
 enum { LONG_MESSAGE = 32 << 10, SLOTS = 64 };
 
+/* What one rank publishes in the shared segment. */
 typedef struct {
-    _Alignas(HS_CACHE_LINE) atomic_uint_least64_t read; /* a bit for each slot, set by its reader */
+    _Alignas(HS_CACHE_LINE)
+        atomic_uint_least64_t read; /* a bit for each send slot, set by the receiver */
     pid_t process;
-    uint64_t *proof; /* holds `secret`, which shows that the process is the right one */
-    uint64_t secret;
-    bool refuses;
-} line;
+    uint64_t *cookie; /* in that process; reading the expected value shows that the pid is right */
+    uint64_t expected;
+    bool cannot_read;
+} rank_state;
 
-_Static_assert(sizeof(hs_cma_descriptor) == sizeof((hs_message){0}.aside),
-               "a ticket must fill its place");
+_Static_assert(sizeof(hs_cma_descriptor) == sizeof((hs_message){0}.cma_descriptor),
+               "a descriptor must fill its field");
 
 struct hs_cma {
-    hs_shm_segment board;
-    line *lines, *own;
-    uint64_t proof;
-    uint64_t lent, returned; /* slots */
-    hs_message *loans[SLOTS];
+    hs_shm_segment segment;
+    rank_state *ranks, *own;
+    uint64_t cookie;
+    uint64_t in_use, completed; /* bit masks of send slots */
+    hs_message *sends[SLOTS];
 };
 
-static bool read_from(const line *peer, void *to, void *from, size_t bytes)
+static bool read_from(const rank_state *peer, void *to, void *from, size_t bytes)
 {
-    struct iovec here = {to, bytes}, there = {from, bytes};
-    return process_vm_readv(peer->process, &here, 1, &there, 1, 0) == (ssize_t)bytes;
+    struct iovec local = {to, bytes}, remote = {from, bytes};
+    return process_vm_readv(peer->process, &local, 1, &remote, 1, 0) == (ssize_t)bytes;
 }
 
-void hs_cma_add_peer(hs_cma *p, int peer)
+void hs_cma_add_peer(hs_cma *c, int peer)
 {
-    const line *theirs = &p->lines[peer];
-    uint64_t proof = 0;
-    if (!read_from(theirs, &proof, theirs->proof, sizeof proof) || proof != theirs->secret)
-        p->own->refuses = true;
+    const rank_state *theirs = &c->ranks[peer];
+    uint64_t cookie = 0;
+    if (!read_from(theirs, &cookie, theirs->cookie, sizeof cookie) || cookie != theirs->expected)
+        c->own->cannot_read = true;
 }
 
-bool hs_cma_applies(const hs_cma *p, const hs_message *request)
+bool hs_cma_applies(const hs_cma *c, const hs_message *request)
 {
-    return p && request->length >= LONG_MESSAGE &&
-           !(request->sending ? &p->lines[request->peer] : p->own)->refuses;
+    return c && request->length >= LONG_MESSAGE &&
+           !(request->sending ? &c->ranks[request->peer] : c->own)->cannot_read;
 }
 
-bool hs_cma_make_descriptor(const hs_cma *p, const hs_message *request, hs_cma_descriptor *ticket)
+bool hs_cma_make_descriptor(const hs_cma *c, const hs_message *request, hs_cma_descriptor *d)
 {
-    if (p->lent == UINT64_MAX)
+    if (c->in_use == UINT64_MAX)
         return false;
-    memset(ticket, 0, sizeof *ticket);
-    ticket->address = request->buffer;
-    ticket->length = request->length;
-    ticket->slot = __builtin_ctzll(~p->lent);
+    memset(d, 0, sizeof *d);
+    d->address = request->buffer;
+    d->length = request->length;
+    d->slot = __builtin_ctzll(~c->in_use);
     return true;
 }
 
-void hs_cma_sent(hs_cma *p, hs_message *request, hs_cma_descriptor ticket)
+void hs_cma_sent(hs_cma *c, hs_message *request, hs_cma_descriptor d)
 {
-    p->loans[ticket.slot] = request;
-    p->lent |= UINT64_C(1) << ticket.slot;
+    c->sends[d.slot] = request;
+    c->in_use |= UINT64_C(1) << d.slot;
 }
 
-int hs_cma_poll_sends(hs_cma *p, hs_message **done, int room)
+int hs_cma_poll_sends(hs_cma *c, hs_message **done, int capacity)
 {
-    if (p->lent && atomic_load_explicit(&p->own->read, memory_order_relaxed))
-        p->returned |= atomic_exchange(&p->own->read, 0) & p->lent;
+    if (c->in_use && atomic_load_explicit(&c->own->read, memory_order_relaxed))
+        c->completed |= atomic_exchange(&c->own->read, 0) & c->in_use;
     int count = 0;
-    for (; p->returned && count < room; p->returned &= p->returned - 1) {
-        int slot = __builtin_ctzll(p->returned);
-        done[count++] = p->loans[slot];
-        p->lent &= ~(UINT64_C(1) << slot);
+    for (; c->completed && count < capacity; c->completed &= c->completed - 1) {
+        int slot = __builtin_ctzll(c->completed);
+        done[count++] = c->sends[slot];
+        c->in_use &= ~(UINT64_C(1) << slot);
     }
     return count;
 }
 
-void hs_cma_read(hs_cma *p, hs_message *request, size_t arrived)
+void hs_cma_read(hs_cma *c, hs_message *request, size_t arrived)
 {
-    size_t room = request->length;
+    size_t capacity = request->length;
     request->length = arrived;
     if (arrived != sizeof(hs_cma_descriptor))
         return;
-    hs_cma_descriptor ticket;
-    memcpy(&ticket, request->aside, sizeof ticket);
-    line *sender = &p->lines[request->peer];
-    if (ticket.length > room ||
-        !read_from(sender, request->buffer, ticket.address, ticket.length)) {
+    hs_cma_descriptor d;
+    memcpy(&d, request->cma_descriptor, sizeof d);
+    rank_state *sender = &c->ranks[request->peer];
+    if (d.length > capacity || !read_from(sender, request->buffer, d.address, d.length)) {
         request->error = "its memory cannot be read any more";
         return;
     }
-    request->length = ticket.length;
-    atomic_fetch_or(&sender->read, UINT64_C(1) << (unsigned)ticket.slot % SLOTS);
+    request->length = d.length;
+    atomic_fetch_or(&sender->read, UINT64_C(1) << (unsigned)d.slot % SLOTS);
 }
 
 hearsay_status hs_cma_open(hs_cma **opened, uint64_t job, int rank, int size)
 {
-    hs_cma *p = *opened = hs_allocate(1, sizeof *p, "the endpoint");
-    if (!p)
+    hs_cma *c = *opened = hs_allocate(1, sizeof *c, "the endpoint");
+    if (!c)
         return HEARSAY_ERROR_SYSTEM;
-    HS_TRY(hs_shm_segment_open(&p->board, "loans", job, size, sizeof(line)));
-    p->lines = p->board.parts;
-    p->own = &p->lines[rank];
-    p->own->process = getpid();
-    p->own->proof = &p->proof;
-    p->own->secret = p->proof = hs_random(job, (uint64_t)rank);
+    HS_TRY(hs_shm_segment_open(&c->segment, "loans", job, size, sizeof(rank_state)));
+    c->ranks = c->segment.base;
+    c->own = &c->ranks[rank];
+    c->own->process = getpid();
+    c->own->cookie = &c->cookie;
+    c->own->expected = c->cookie = hs_random(job, (uint64_t)rank);
     return HEARSAY_OK;
 }
 
-void hs_cma_unlink(const hs_cma *p)
+void hs_cma_unlink(const hs_cma *c)
 {
-    hs_shm_segment_unlink(&p->board);
+    hs_shm_segment_unlink(&c->segment);
 }
 
-void hs_cma_close(hs_cma *p)
+void hs_cma_close(hs_cma *c)
 {
-    if (p)
-        hs_shm_segment_close(&p->board);
-    free(p);
+    if (c)
+        hs_shm_segment_close(&c->segment);
+    free(c);
 }

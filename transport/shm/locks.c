@@ -9,14 +9,15 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-/* 0 when open; else the millisecond at which it was taken, above the holder's rank. */
+/* `holder` is 0 when the lock is free. Otherwise its high bits are the millisecond at which the
+ * lock was taken, and its low bits the holder's rank. */
 typedef struct {
     _Alignas(HS_CACHE_LINE) _Atomic uint64_t holder;
-} gate;
+} try_lock;
 
 struct hs_shm_locks {
-    hs_shm_segment board;
-    gate *gates;
+    hs_shm_segment segment;
+    try_lock *locks;
     int rank;
 };
 
@@ -27,45 +28,45 @@ static uint64_t milliseconds(void)
 
 hearsay_status hs_shm_locks_open(hs_shm_locks **opened, uint64_t job, int rank, int size)
 {
-    hs_shm_locks *g = *opened = hs_allocate(1, sizeof *g, "the gates");
-    if (!g)
+    hs_shm_locks *l = *opened = hs_allocate(1, sizeof *l, "the gates");
+    if (!l)
         return HEARSAY_ERROR_SYSTEM;
-    g->rank = rank;
-    HS_TRY(hs_shm_segment_open(&g->board, "gates", job, size, sizeof(gate)));
-    g->gates = g->board.parts;
+    l->rank = rank;
+    HS_TRY(hs_shm_segment_open(&l->segment, "gates", job, size, sizeof(try_lock)));
+    l->locks = l->segment.base;
     return HEARSAY_OK;
 }
 
-void hs_shm_locks_unlink(const hs_shm_locks *g)
+void hs_shm_locks_unlink(const hs_shm_locks *l)
 {
-    hs_shm_segment_unlink(&g->board);
+    hs_shm_segment_unlink(&l->segment);
 }
 
-void hs_shm_locks_close(hs_shm_locks *g)
+void hs_shm_locks_close(hs_shm_locks *l)
 {
-    if (g)
-        hs_shm_segment_close(&g->board);
-    free(g);
+    if (l)
+        hs_shm_segment_close(&l->segment);
+    free(l);
 }
 
-bool hs_shm_locks_try(hs_shm_locks *g, int queue)
+bool hs_shm_locks_try(hs_shm_locks *l, int queue)
 {
-    if (!g)
+    if (!l)
         return true;
-    uint64_t open = 0, taken = milliseconds() << HS_RANK_BITS | (uint64_t)g->rank;
-    return atomic_compare_exchange_strong(&g->gates[queue].holder, &open, taken);
+    uint64_t unlocked = 0, taken = milliseconds() << HS_RANK_BITS | (uint64_t)l->rank;
+    return atomic_compare_exchange_strong(&l->locks[queue].holder, &unlocked, taken);
 }
 
-void hs_shm_locks_release(hs_shm_locks *g, int queue)
+void hs_shm_locks_release(hs_shm_locks *l, int queue)
 {
-    if (g)
-        atomic_store_explicit(&g->gates[queue].holder, 0, memory_order_release);
+    if (l)
+        atomic_store_explicit(&l->locks[queue].holder, 0, memory_order_release);
 }
 
-int hs_shm_locks_stuck_holder(const hs_shm_locks *g, double seconds)
+int hs_shm_locks_stuck_holder(const hs_shm_locks *l, double seconds)
 {
-    for (int queue = 0; g && queue < g->board.size; queue++) {
-        uint64_t holder = atomic_load(&g->gates[queue].holder);
+    for (int queue = 0; l && queue < l->segment.size; queue++) {
+        uint64_t holder = atomic_load(&l->locks[queue].holder);
         if (holder && (double)milliseconds() - (double)(holder >> HS_RANK_BITS) > seconds * 1e3)
             return (int)(holder % HS_MAX_RANKS);
     }

@@ -10,37 +10,37 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-hearsay_status hs_shm_segment_open(hs_shm_segment *b, const char *kind, uint64_t job, int size,
-                                   size_t part)
+hearsay_status hs_shm_segment_open(hs_shm_segment *s, const char *kind, uint64_t job, int size,
+                                   size_t bytes_per_rank)
 {
-    size_t bytes = (size_t)size * part;
-    *b = (hs_shm_segment){.size = size, .bytes = bytes};
-    hs_format(b->name, sizeof b->name, "/hearsay-%016" PRIx64 "-%s", job, kind);
-    int file = shm_open(b->name, O_RDWR | O_CREAT, 0600);
+    size_t bytes = (size_t)size * bytes_per_rank;
+    *s = (hs_shm_segment){.size = size, .bytes = bytes};
+    hs_format(s->name, sizeof s->name, "/hearsay-%016" PRIx64 "-%s", job, kind);
+    int file = shm_open(s->name, O_RDWR | O_CREAT, 0600);
     int error = file < 0 ? errno : posix_fallocate(file, 0, (off_t)bytes);
     if (!error) {
         void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
         if (pages == MAP_FAILED)
             error = errno;
         else
-            b->parts = pages;
+            s->base = pages;
     }
     if (file >= 0)
         close(file);
     if (error)
-        return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot make /dev/shm%s: %s", b->name,
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot make /dev/shm%s: %s", s->name,
                        strerror(error));
     return HEARSAY_OK;
 }
 
-void hs_shm_segment_unlink(const hs_shm_segment *b)
+void hs_shm_segment_unlink(const hs_shm_segment *s)
 {
-    if (b->name[0])
-        shm_unlink(b->name);
+    if (s->name[0])
+        shm_unlink(s->name);
 }
 
-void hs_shm_segment_close(hs_shm_segment *b)
+void hs_shm_segment_close(hs_shm_segment *s)
 {
-    hs_shm_segment_unlink(b);
-    hs_unmap_pages(b->parts, b->bytes);
+    hs_shm_segment_unlink(s);
+    hs_unmap_pages(s->base, s->bytes);
 }
