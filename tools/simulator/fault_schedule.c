@@ -6,60 +6,60 @@
 
 typedef struct {
     uint64_t seed, draws;
-} dice;
+} generator;
 
-static double agreement(dice *d, double below)
+static double draw(generator *g, double below)
 {
-    return below * hs_random_uniform(d->seed, d->draws++);
+    return below * hs_random_uniform(g->seed, g->draws++);
 }
 
-/* Rank 0 leads and hosts, so it gets more than its share. */
-static int draw_rank(dice *d, int ranks)
+/* Rank 0 leads the membership agreement and serves the rendezvous, so it is drawn more often. */
+static int draw_rank(generator *g, int ranks)
 {
-    return agreement(d, 1) < 0.25 ? 0 : (int)agreement(d, ranks);
+    return draw(g, 1) < 0.25 ? 0 : (int)draw(g, ranks);
 }
 
-/* A later fault comes at the same moment, or while the ranks deal with the one before. */
-static hs_fault draw_fault(dice *d, const hs_fault_schedule *s, const hs_fault *before)
+/* A later fault comes at the same moment as the previous fault, or while the ranks recover from it.
+ */
+static hs_fault draw_fault(generator *g, const hs_fault_schedule *s, const hs_fault *previous)
 {
     static const hs_fault_kind kinds[] = {HS_DEATH,  HS_DEATH,  HS_DEATH,     HS_DEATH,
                                           HS_FREEZE, HS_FREEZE, HS_PARTITION, HS_PARTITION,
                                           HS_POISON, HS_LEAVING};
-    hs_fault f = {kinds[(int)agreement(d, 10)], .until = INFINITY};
-    f.at = agreement(d, 1.6 * s->steps * s->step_seconds);
-    f.rank = draw_rank(d, s->ranks);
-    f.sides = hs_random(d->seed, d->draws++);
-    if (before)
-        f.at = before->at + (agreement(d, 1) < 0.2 ? 0 : agreement(d, 2 * HS_TRIAL_TIMEOUT));
-    if (f.kind == HS_FREEZE || (f.kind == HS_PARTITION && agreement(d, 1) < 0.5))
-        f.until = f.at + HS_TRIAL_TIMEOUT *
-                             (agreement(d, 1) < 0.4 ? agreement(d, 0.5) : 0.8 + agreement(d, 2));
+    hs_fault f = {kinds[(int)draw(g, 10)], .until = INFINITY};
+    f.at = draw(g, 1.6 * s->steps * s->step_seconds);
+    f.rank = draw_rank(g, s->ranks);
+    f.sides = hs_random(g->seed, g->draws++);
+    if (previous)
+        f.at = previous->at + (draw(g, 1) < 0.2 ? 0 : draw(g, 2 * HS_TRIAL_TIMEOUT));
+    if (f.kind == HS_FREEZE || (f.kind == HS_PARTITION && draw(g, 1) < 0.5))
+        f.until = f.at + HS_TRIAL_TIMEOUT * (draw(g, 1) < 0.4 ? draw(g, 0.5) : 0.8 + draw(g, 2));
     return f;
 }
 
 hs_fault_schedule hs_fault_schedule_draw(uint64_t seed, int ranks, int period)
 {
-    dice d = {seed};
+    generator g = {seed};
     hs_fault_schedule s = {seed, ranks};
-    s.goes_on = agreement(&d, 1) < 0.9;
-    s.steps = 4 * period + (int)agreement(&d, 12 * period + 12);
-    s.has_short_ranks = agreement(&d, 1) < 0.25;
-    s.step_seconds = 1e-4 * pow(300, agreement(&d, 1));
-    s.straggler = agreement(&d, 1) < 0.4 ? draw_rank(&d, ranks) : -1;
-    s.fault_count =
-        agreement(&d, 1) < 0.05 ? 0 : 1 + (int)(HS_MOST_FAULTS * pow(agreement(&d, 1), 1.5));
+    s.goes_on = draw(&g, 1) < 0.9;
+    s.steps = 4 * period + (int)draw(&g, 12 * period + 12);
+    s.has_short_ranks = draw(&g, 1) < 0.25;
+    s.step_seconds = 1e-4 * pow(300, draw(&g, 1));
+    s.straggler = draw(&g, 1) < 0.4 ? draw_rank(&g, ranks) : -1;
+    s.fault_count = draw(&g, 1) < 0.05 ? 0 : 1 + (int)(HS_MOST_FAULTS * pow(draw(&g, 1), 1.5));
     for (int i = 0; i < s.fault_count; i++)
-        s.faults[i] = draw_fault(&d, &s, i ? &s.faults[i - 1] : NULL);
-    s.stopper = agreement(&d, 1) < 0.2 ? draw_rank(&d, ranks) : -1;
-    s.stop_at = fmax(0, s.faults[0].at + (agreement(&d, 12) - 8) * s.step_seconds);
-    if (s.fault_count == 1 && s.faults[0].kind == HS_DEATH && agreement(&d, 1) < 0.5) {
+        s.faults[i] = draw_fault(&g, &s, i ? &s.faults[i - 1] : NULL);
+    s.stopper = draw(&g, 1) < 0.2 ? draw_rank(&g, ranks) : -1;
+    s.stop_at = fmax(0, s.faults[0].at + (draw(&g, 12) - 8) * s.step_seconds);
+    if (s.fault_count == 1 && s.faults[0].kind == HS_DEATH && draw(&g, 1) < 0.5) {
         s.faults[0].at = INFINITY;
-        s.last_moment = agreement(&d, 1);
+        s.last_moment = draw(&g, 1);
     }
     return s;
 }
 
-static bool is_cut_off(const hs_fault *f, int rank)
+/* Whether the fault strikes that rank. A partition takes about a quarter of the others with it. */
+static bool affects(const hs_fault *f, int rank)
 {
     return rank == f->rank ||
            (f->kind == HS_PARTITION && hs_random_uniform(f->sides, (uint64_t)rank) < 0.25);
@@ -69,7 +69,7 @@ double hs_fault_schedule_reachable_at(const hs_fault_schedule *s, int a, int b, 
 {
     for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++)
         if ((f->kind == HS_DEATH || f->kind == HS_PARTITION) && f->at <= time && time < f->until &&
-            is_cut_off(f, a) != is_cut_off(f, b))
+            affects(f, a) != affects(f, b))
             time = f->until;
     return time;
 }
@@ -82,25 +82,25 @@ static bool is_brief(const hs_fault *f)
 bool hs_fault_schedule_is_healthy(const hs_fault_schedule *s, int rank)
 {
     for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++)
-        if (!is_brief(f) && is_cut_off(f, rank))
+        if (!is_brief(f) && affects(f, rank))
             return false;
     return true;
 }
 
-/* A partition that heals at the wrong moment can have the ranks on the small side accuse the rest,
- * and brief faults can add up to a long one. Then only safety is promised. */
+/* A partition that heals at the wrong moment can make the ranks on the small side suspect the rest,
+ * and brief faults can add up to a long one. In those cases only safety is promised. */
 bool hs_fault_schedule_is_survivable(const hs_fault_schedule *s)
 {
-    int innocent = 0, brief = 0, partitions = 0;
+    int healthy = 0, brief = 0, partitions = 0;
     for (int rank = 0; rank < s->ranks; rank++)
-        innocent += hs_fault_schedule_is_healthy(s, rank);
+        healthy += hs_fault_schedule_is_healthy(s, rank);
     for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++) {
         brief += is_brief(f);
         partitions +=
             f->kind == HS_PARTITION && isfinite(f->until) && (s->fault_count > 1 || !is_brief(f));
     }
     return brief <= 1 && partitions == 0 &&
-           (s->goes_on ? 2 * innocent > s->ranks : innocent == s->ranks);
+           (s->goes_on ? 2 * healthy > s->ranks : healthy == s->ranks);
 }
 
 void hs_fault_schedule_describe(const hs_fault_schedule *s, hs_text *out)
@@ -112,7 +112,7 @@ void hs_fault_schedule_describe(const hs_fault_schedule *s, hs_text *out)
     for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++) {
         hs_append(out, "; at %.4f s rank", f->at);
         for (int rank = 0; rank < s->ranks; rank++)
-            if (is_cut_off(f, rank))
+            if (affects(f, rank))
                 hs_append(out, " %d", rank);
         hs_append(out, " %s", verbs[f->kind]);
         if (isfinite(f->until))

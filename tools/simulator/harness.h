@@ -1,4 +1,6 @@
-/* What a prediction and a trial share: a world, its network, and sessions over them. */
+/* The harness runs one real session for each rank of an experiment, over the scheduler and the
+ * simulated network. Predictions (predict.c), fault trials (workload.c) and tests use it: open the
+ * harness, add overrides, and run a program in which each rank opens its session. */
 #pragma once
 
 #include "runtime/lifecycle/session.h"
@@ -6,20 +8,25 @@
 
 typedef struct {
     hs_experiment experiment;
-    hs_config config; /* as the user has it */
-    char **overrides; /* the user's, and then ours */
+    hs_config config; /* with the user's overrides only */
+    char **overrides; /* for the sessions: the user's, and then the simulator's */
     int override_count;
     hs_scheduler *scheduler;
     hs_sim_network *network;
 } hs_harness;
 
-/* Call hs_harness_close whatever the result. Sessions will write no file and catch no signal. */
+/* Call hs_harness_close whatever the result. The overrides that this adds keep the sessions from
+ * writing files and catching signals. */
 hearsay_status hs_harness_open(hs_harness *, hs_experiment);
 void hs_harness_close(hs_harness *);
 
+/* Adds a "section.key=value" for the sessions that are opened afterwards. */
 hearsay_status hs_harness_override(hs_harness *, const char *format, ...) HS_PRINTF(2);
 
-hearsay_status hs_harness_run(hs_harness *, const hs_sim_network_settings *,
-                              void (*live)(void *self, int rank), void *self, double limit);
+/* Creates the network, and runs the program on every rank as hs_scheduler_run does. Call it once.
+ */
+hearsay_status hs_harness_run(hs_harness *, const hs_sim_network_settings *, hs_rank_main *,
+                              void *self, double deadline);
 
+/* Opens the rank's session. Only that rank's program may call this. */
 hearsay_status hs_harness_open_session(hs_harness *, int rank, hearsay_session **);

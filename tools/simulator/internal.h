@@ -1,64 +1,69 @@
-/* What the two halves of the virtual network share: wires.c, and its line in line.c. */
+/* What the two halves of the simulated network (network.h) share: the transports in network.c, and
+ * the out-of-band channel in oob.c. Nothing else includes this header. */
 #pragma once
 
 #include "tools/simulator/network.h"
 
-/* The ranks that one transport connects. */
-typedef struct hs_mesh {
-    hs_sim_network *network;
-    uint64_t name;
+/* The endpoints of the ranks that one transport connects. The first mesh has all the ranks, and
+ * each attempt to reconnect after a failure makes another. */
+typedef struct hs_sim_mesh {
+    uint64_t id;
     int count;
-    struct hs_port *ports; /* by place */
-    struct hs_mesh *next;
+    struct hs_sim_endpoint *endpoints; /* by dense rank */
+    struct hs_sim_mesh *next;
 
-    int arrivals; /* while it is being connected */
-    bool has_failed;
-} hs_mesh;
+    int arrivals;    /* the ranks that have reached the mesh's rendezvous */
+    bool has_failed; /* that rendezvous has timed out */
+} hs_sim_mesh;
 
-typedef struct hs_packet {
-    struct hs_port *from, *to;
-    hs_message *send;     /* that ends when it arrives, or NULL */
-    struct hs_host *host; /* in place of those, for a datagram */
+/* A message or a datagram in flight, with a copy of its data. */
+typedef struct hs_sim_packet {
+    struct hs_sim_endpoint *from, *to; /* for a message */
+    hs_message *send;                  /* the request that completes on arrival, or NULL */
+    struct hs_sim_host *host;          /* the destination of a datagram */
     uint64_t tag;
     size_t bytes;
-    struct hs_packet *next;
+    struct hs_sim_packet *next;
     char data[];
-} hs_packet;
+} hs_sim_packet;
 
 typedef struct {
-    hs_packet *first, *last;
-} hs_packet_queue;
+    hs_sim_packet *first, *last;
+} hs_sim_queue;
 
-void hs_packet_queue_push(hs_packet_queue *, hs_packet *);
-/* For `free`, or NULL. */
-hs_packet *hs_packet_queue_pop(hs_packet_queue *);
+void hs_sim_queue_push(hs_sim_queue *, hs_sim_packet *);
+/* Returns the oldest packet, which the caller frees, or NULL. */
+hs_sim_packet *hs_sim_queue_pop(hs_sim_queue *);
 
-typedef struct hs_host {
-    hs_oob oob;
+/* One rank's machine, which outlives the rank's endpoints. */
+typedef struct hs_sim_host {
+    hs_oob oob; /* must come first */
     hs_sim_network *network;
     int rank;
-    hs_packet_queue datagrams;
-    double sends_until, receives_until;
+    hs_sim_queue datagrams;
+    double sends_until, receives_until; /* when each direction of its link falls idle */
     hs_usage usage;
-} hs_host;
+} hs_sim_host;
 
 struct hs_sim_network {
     hs_scheduler *scheduler;
-    hs_sim_network_settings network_settings;
-    uint64_t draws;
-    hs_host *hosts;
-    const char **names;
-    hs_mesh *first, *meshes;
-    uint64_t *contacts; /* a bit for each pair of ranks */
+    hs_sim_network_settings settings;
+    uint64_t draws; /* random numbers drawn so far */
+    hs_sim_host *hosts;
+    const char **host_names;
+    hs_sim_mesh *first, *meshes; /* the mesh of all ranks; the list of all meshes, newest first */
+    uint64_t *contacts;          /* a bit for each ordered pair of ranks, set by the first send */
 };
 
-/* In [0, 1). */
+/* The next number of the network's seeded sequence, in [0, 1). */
 double hs_sim_network_random(hs_sim_network *);
 
+/* The earliest time at which something sent now can pass between two ranks. */
 double hs_sim_network_reachable_at(const hs_sim_network *, int from, int to);
 
-/* NULL if memory runs out. */
-hs_mesh *hs_mesh_of(hs_sim_network *, uint64_t name, const hs_rank_map *);
-hs_connection hs_connection_to(hs_mesh *, int dense_rank);
+/* Returns the mesh with that id, and creates it for the first rank that asks. Returns NULL if
+ * memory runs out. */
+hs_sim_mesh *hs_sim_mesh_find(hs_sim_network *, uint64_t id, const hs_rank_map *);
+hs_connection hs_sim_mesh_connection(hs_sim_mesh *, int dense_rank);
 
 extern const hs_oob hs_sim_oob;

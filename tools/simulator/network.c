@@ -6,297 +6,287 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct hs_port {
+typedef struct hs_sim_endpoint {
     hs_transport transport;
-    hs_mesh *mesh;
-    hs_host *host;
+    hs_sim_mesh *mesh;
+    hs_sim_host *host;
     bool is_stopped;
-    hs_message **posted; /* receives, in a list for each bucket of tags */
-    size_t buckets;
-    hs_message *done;
-    hs_packet_queue unexpected;
-} port;
+    hs_message **posted; /* a hash table of the posted receives, by tag */
+    hs_message *done;    /* completed requests that `poll` has yet to return */
+    hs_sim_queue unexpected;
+} endpoint;
 
-void hs_packet_queue_push(hs_packet_queue *q, hs_packet *shipment)
+void hs_sim_queue_push(hs_sim_queue *q, hs_sim_packet *packet)
 {
-    *(q->first ? &q->last->next : &q->first) = shipment;
-    q->last = shipment;
-    shipment->next = NULL;
+    *(q->first ? &q->last->next : &q->first) = packet;
+    q->last = packet;
+    packet->next = NULL;
 }
 
-hs_packet *hs_packet_queue_pop(hs_packet_queue *q)
+hs_sim_packet *hs_sim_queue_pop(hs_sim_queue *q)
 {
-    hs_packet *shipment = q->first;
-    q->first = shipment ? shipment->next : NULL;
-    return shipment;
+    hs_sim_packet *packet = q->first;
+    q->first = packet ? packet->next : NULL;
+    return packet;
 }
 
-static void discard(hs_packet_queue *q)
+static void discard(hs_sim_queue *q)
 {
     while (q->first)
-        free(hs_packet_queue_pop(q));
+        free(hs_sim_queue_pop(q));
 }
 
-double hs_sim_network_random(hs_sim_network *w)
+double hs_sim_network_random(hs_sim_network *n)
 {
-    return (double)(hs_random(w->network_settings.seed, w->draws++) >> 11) * 0x1p-53;
+    return (double)(hs_random(n->settings.seed, n->draws++) >> 11) * 0x1p-53;
 }
 
-double hs_sim_network_reachable_at(const hs_sim_network *w, int from, int to)
+double hs_sim_network_reachable_at(const hs_sim_network *n, int from, int to)
 {
-    double now = hs_scheduler_now(w->scheduler);
-    return w->network_settings.open_at
-               ? w->network_settings.open_at(w->network_settings.self, from, to, now)
-               : now;
+    double now = hs_scheduler_now(n->scheduler);
+    return n->settings.open_at ? n->settings.open_at(n->settings.self, from, to, now) : now;
 }
 
 /* ---- Receiving ---- */
 
-/* The next in a list of ours. The request's own `next` is still in use when it is posted. */
-static hs_message **link_of(hs_message *request)
+/* The link by which this file chains requests. It lies in the provider's scratch, because flow
+ * control still uses the request's own `next` during `post`. */
+static hs_message **next_of(hs_message *request)
 {
     return (hs_message **)&request->context[0];
 }
 
-static hs_message **bucket_of(port *p, uint64_t tag)
+static hs_message **bucket_of(endpoint *e, uint64_t tag)
 {
-    return &p->posted[hs_random(tag, 0) % p->buckets];
+    return &e->posted[hs_random(tag, 0) % e->host->network->settings.buckets];
 }
 
-static void complete(port *p, hs_message *request)
+static void complete(endpoint *e, hs_message *request)
 {
-    *link_of(request) = p->done;
-    p->done = request;
-    hs_scheduler_wake(p->host->network->scheduler, p->host->rank,
-                      p->host->network->network_settings.reaction);
+    *next_of(request) = e->done;
+    e->done = request;
+    hs_scheduler_wake(e->host->network->scheduler, e->host->rank,
+                      e->host->network->settings.reaction);
 }
 
-static void fill(port *p, hs_message *request, hs_packet *shipment)
+static void complete_receive(endpoint *e, hs_message *request, hs_sim_packet *packet)
 {
-    if (shipment->bytes > request->length)
+    if (packet->bytes > request->length)
         request->error = "the message is longer than the receive";
     else
-        memcpy(request->buffer, shipment->data, request->length = shipment->bytes);
-    free(shipment);
-    complete(p, request);
+        memcpy(request->buffer, packet->data, request->length = packet->bytes);
+    free(packet);
+    complete(e, request);
 }
 
-static void deliver(void *detail, bool late)
+static void deliver(void *context, bool cancelled)
 {
-    hs_packet *shipment = detail;
-    port *p = shipment->to;
-    if (!late && shipment->send && !shipment->from->is_stopped)
-        complete(shipment->from, shipment->send);
-    if (late || p->is_stopped) {
-        free(shipment);
+    hs_sim_packet *packet = context;
+    endpoint *e = packet->to;
+    if (!cancelled && packet->send && !packet->from->is_stopped)
+        complete(packet->from, packet->send);
+    if (cancelled || e->is_stopped) {
+        free(packet);
         return;
     }
-    hs_message **link = bucket_of(p, shipment->tag);
-    while (*link && (*link)->tag != shipment->tag)
-        link = link_of(*link);
+    hs_message **link = bucket_of(e, packet->tag);
+    while (*link && (*link)->tag != packet->tag)
+        link = next_of(*link);
     hs_message *request = *link;
     if (!request) {
-        hs_packet_queue_push(&p->unexpected, shipment);
+        hs_sim_queue_push(&e->unexpected, packet);
         return;
     }
-    *link = *link_of(request);
-    fill(p, request, shipment);
+    *link = *next_of(request);
+    complete_receive(e, request, packet);
 }
 
-/* Only notes are ever unexpected, and they all have one tag. */
-static void post_receive(port *p, hs_message *request)
+/* Only control messages ever arrive unexpected, and they all have the same tag. */
+static void post_receive(endpoint *e, hs_message *request)
 {
-    if (p->unexpected.first && p->unexpected.first->tag == request->tag) {
-        fill(p, request, hs_packet_queue_pop(&p->unexpected));
+    if (e->unexpected.first && e->unexpected.first->tag == request->tag) {
+        complete_receive(e, request, hs_sim_queue_pop(&e->unexpected));
         return;
     }
-    hs_message **bucket = bucket_of(p, request->tag);
-    *link_of(request) = *bucket;
+    hs_message **bucket = bucket_of(e, request->tag);
+    *next_of(request) = *bucket;
     *bucket = request;
 }
 
 /* ---- Sending ---- */
 
-static void count_contact(hs_sim_network *w, hs_host *from, int to)
+static void count_contact(hs_sim_network *n, hs_sim_host *from, int to)
 {
-    size_t pair = (size_t)from->rank * (size_t)w->network_settings.ranks + (size_t)to;
-    from->usage.peers += !(w->contacts[pair / 64] >> pair % 64 & 1);
-    w->contacts[pair / 64] |= UINT64_C(1) << pair % 64;
+    size_t pair = (size_t)from->rank * (size_t)n->settings.ranks + (size_t)to;
+    from->usage.peers += !(n->contacts[pair / 64] >> pair % 64 & 1);
+    n->contacts[pair / 64] |= UINT64_C(1) << pair % 64;
     from->usage.messages++;
 }
 
-/* What is sent over a cut link waits for it to heal, as under TCP. */
-static void post_send(port *p, hs_message *request)
+/* A message over a cut link waits for the link to heal, as under TCP. A send from a registered
+ * region is taken for a control message, and completes at once. Others complete on arrival. */
+static void post_send(endpoint *e, hs_message *request)
 {
-    hs_host *from = p->host;
-    hs_sim_network *w = from->network;
-    port *to = &p->mesh->ports[request->peer];
-    bool is_note = request->region != NULL;
-    double bytes =
-        (double)request->length * (is_note ? 1 : fmax(1, w->network_settings.byte_scale));
-    double leaves = hs_sim_network_reachable_at(w, from->rank, to->host->rank);
-    count_contact(w, from, to->host->rank);
+    hs_sim_host *from = e->host;
+    hs_sim_network *n = from->network;
+    endpoint *to = &e->mesh->endpoints[request->peer];
+    bool is_control = request->region != NULL;
+    double bytes = (double)request->length * (is_control ? 1 : fmax(1, n->settings.byte_scale));
+    double starts = hs_sim_network_reachable_at(n, from->rank, to->host->rank);
+    count_contact(n, from, to->host->rank);
     from->usage.bytes += bytes;
-    if (w->network_settings.reports_breaks && (to->is_stopped || isinf(leaves)) &&
-        hs_sim_network_random(w) < 0.5) {
+    if (n->settings.reports_breaks && (to->is_stopped || isinf(starts)) &&
+        hs_sim_network_random(n) < 0.5) {
         request->error = "the connection was reset";
-        complete(p, request);
+        complete(e, request);
         return;
     }
-    if (is_note)
-        complete(p, request);
-    hs_packet *shipment =
-        isinf(leaves) ? NULL
-                      : hs_scheduler_allocate(w->scheduler, sizeof *shipment + request->length);
-    if (!shipment)
+    if (is_control)
+        complete(e, request);
+    if (isinf(starts))
         return;
-    *shipment =
-        (hs_packet){p, to, is_note ? NULL : request, .tag = request->tag, .bytes = request->length};
-    memcpy(shipment->data, request->buffer, request->length);
-    double now = hs_scheduler_now(w->scheduler), seconds = bytes / w->network_settings.bandwidth;
+    hs_sim_packet *packet = hs_scheduler_allocate(n->scheduler, sizeof *packet + request->length);
+    if (!packet)
+        return;
+    *packet = (hs_sim_packet){e, to, is_control ? NULL : request, .tag = request->tag,
+                              .bytes = request->length};
+    memcpy(packet->data, request->buffer, request->length);
+    double now = hs_scheduler_now(n->scheduler), seconds = bytes / n->settings.bandwidth;
     from->sends_until = fmax(from->sends_until, now) + seconds;
     to->host->receives_until = fmax(to->host->receives_until, now) + seconds;
-    double through =
-        is_note ? leaves + seconds
-                : fmax(leaves + seconds, fmax(from->sends_until, to->host->receives_until));
-    hs_scheduler_call_at(w->scheduler,
-                         through + w->network_settings.latency +
-                             w->network_settings.jitter * pow(hs_sim_network_random(w), 4),
-                         deliver, shipment);
+    double links_idle = fmax(from->sends_until, to->host->receives_until);
+    double sent = is_control ? starts + seconds : fmax(starts + seconds, links_idle);
+    double jitter = n->settings.jitter * pow(hs_sim_network_random(n), 4);
+    hs_scheduler_call_at(n->scheduler, sent + n->settings.latency + jitter, deliver, packet);
 }
 
 /* ---- The transport's table ---- */
 
 static hs_post_result post(hs_transport *transport, hs_message *request)
 {
-    (request->sending ? post_send : post_receive)((port *)transport, request);
+    (request->sending ? post_send : post_receive)((endpoint *)transport, request);
     return HS_POSTED;
 }
 
-static int poll(hs_transport *transport, hs_message **done, int room)
+static int poll(hs_transport *transport, hs_message **done, int capacity)
 {
-    port *p = (port *)transport;
+    endpoint *e = (endpoint *)transport;
     int count = 0;
-    for (; count < room && p->done; p->done = *link_of(p->done))
-        done[count++] = p->done;
+    for (; count < capacity && e->done; e->done = *next_of(e->done))
+        done[count++] = e->done;
     return count;
 }
 
 static void wait(hs_transport *transport, double seconds, double quiet)
 {
-    port *p = (port *)transport;
-    hs_sim_network *w = p->host->network;
-    hs_scheduler_sleep(w->scheduler,
-                       p->done ? 0 : fmax(seconds, quiet > 0 ? w->network_settings.least_wait : 0));
+    endpoint *e = (endpoint *)transport;
+    double least = quiet > 0 ? e->host->network->settings.least_wait : 0;
+    hs_scheduler_sleep(e->host->network->scheduler, e->done ? 0 : fmax(seconds, least));
 }
 
 static double now(hs_transport *transport)
 {
-    return hs_scheduler_now(((port *)transport)->host->network->scheduler);
+    return hs_scheduler_now(((endpoint *)transport)->host->network->scheduler);
 }
 
 static hearsay_status register_memory(hs_transport *transport, hs_memory_region *region)
 {
-    ((port *)transport)->host->usage.buffer_bytes += region->bytes;
+    ((endpoint *)transport)->host->usage.buffer_bytes += region->bytes;
     region->registration = transport;
     return HEARSAY_OK;
 }
 
 static void deregister_memory(hs_transport *transport, hs_memory_region *region)
 {
-    ((port *)transport)->host->usage.buffer_bytes -= region->bytes;
+    ((endpoint *)transport)->host->usage.buffer_bytes -= region->bytes;
 }
 
 static void stop(hs_transport *transport)
 {
-    ((port *)transport)->is_stopped = true;
+    ((endpoint *)transport)->is_stopped = true;
 }
 
 /* ---- Opening and closing ---- */
 
-hs_mesh *hs_mesh_of(hs_sim_network *w, uint64_t name, const hs_rank_map *rank_map)
+hs_sim_mesh *hs_sim_mesh_find(hs_sim_network *n, uint64_t id, const hs_rank_map *rank_map)
 {
-    for (hs_mesh *c = w->meshes; c; c = c->next)
-        if (c->name == name)
-            return c;
-    size_t count = (size_t)rank_map->count, buckets = hs_max(w->network_settings.buckets, 1);
-    hs_mesh *c = hs_scheduler_allocate(
-        w->scheduler, sizeof *c + count * (sizeof(port) + buckets * sizeof(void *)));
-    if (!c)
+    for (hs_sim_mesh *mesh = n->meshes; mesh; mesh = mesh->next)
+        if (mesh->id == id)
+            return mesh;
+    size_t count = (size_t)rank_map->count, buckets = n->settings.buckets;
+    hs_sim_mesh *mesh = hs_scheduler_allocate(
+        n->scheduler, sizeof *mesh + count * (sizeof(endpoint) + buckets * sizeof(void *)));
+    if (!mesh)
         return NULL;
-    *c = (hs_mesh){w, name, rank_map->count, (port *)(c + 1), w->meshes};
-    for (int dense_rank = 0; dense_rank < c->count; dense_rank++)
-        c->ports[dense_rank] =
-            (port){{dense_rank, c->count, w->network_settings.max_message, SIZE_MAX, .post = post,
-                    .poll = poll, .wait = wait, .now = now, .register_memory = register_memory,
-                    .deregister_memory = deregister_memory, .stop = stop, .close = stop,
-                    .byte_scale = w->network_settings.cut_as},
-                   c,
-                   &w->hosts[hs_rank_map_rank(rank_map, dense_rank)],
-                   .posted = (hs_message **)(c->ports + count) + (size_t)dense_rank * buckets,
-                   .buckets = buckets};
-    return w->meshes = c;
+    *mesh = (hs_sim_mesh){id, rank_map->count, (endpoint *)(mesh + 1), n->meshes};
+    for (int dense_rank = 0; dense_rank < mesh->count; dense_rank++)
+        mesh->endpoints[dense_rank] = (endpoint){
+            {dense_rank, mesh->count, n->settings.max_message, SIZE_MAX, .post = post, .poll = poll,
+             .wait = wait, .now = now, .register_memory = register_memory,
+             .deregister_memory = deregister_memory, .stop = stop, .close = stop,
+             .byte_scale = n->settings.cut_as},
+            mesh,
+            &n->hosts[hs_rank_map_rank(rank_map, dense_rank)],
+            .posted = (hs_message **)(mesh->endpoints + count) + (size_t)dense_rank * buckets};
+    return n->meshes = mesh;
 }
 
-hs_connection hs_connection_to(hs_mesh *c, int dense_rank)
+hs_connection hs_sim_mesh_connection(hs_sim_mesh *mesh, int dense_rank)
 {
-    return (hs_connection){&c->ports[dense_rank].transport,
-                           {hs_random(c->name, 0), hs_random(c->name, 1)}};
+    return (hs_connection){&mesh->endpoints[dense_rank].transport,
+                           {hs_random(mesh->id, 0), hs_random(mesh->id, 1)}};
 }
 
-hs_network hs_sim_network_for_rank(hs_sim_network *w, int rank)
+hs_network hs_sim_network_for_rank(hs_sim_network *n, int rank)
 {
-    hs_connection c = hs_connection_to(w->first, rank);
-    return (hs_network){c.transport,
-                        {c.secret[0], c.secret[1]},
-                        w->network_settings.oob_timeout > 0 ? &w->hosts[rank].oob : NULL,
-                        w->names,
-                        .core_sharers = 1,
-                        .provider = "simulated"};
+    hs_connection c = hs_sim_mesh_connection(n->first, rank);
+    hs_oob *oob = n->settings.oob_timeout > 0 ? &n->hosts[rank].oob : NULL;
+    return (hs_network){c.transport,   {c.secret[0], c.secret[1]}, oob,
+                        n->host_names, .core_sharers = 1,          .provider = "simulated"};
 }
 
-hs_usage hs_sim_network_usage(const hs_sim_network *w, int rank)
+hs_usage hs_sim_network_usage(const hs_sim_network *n, int rank)
 {
-    return w->hosts[rank].usage;
+    return n->hosts[rank].usage;
 }
 
 hearsay_status hs_sim_network_open(hs_sim_network **opened, hs_scheduler *scheduler,
-                                   const hs_sim_network_settings *network_settings)
+                                   const hs_sim_network_settings *settings)
 {
-    size_t ranks = (size_t)network_settings->ranks;
-    hs_sim_network *w = *opened = hs_allocate(1, sizeof *w, "the simulated network");
-    if (!w)
+    size_t ranks = (size_t)settings->ranks;
+    hs_sim_network *n = *opened = hs_allocate(1, sizeof *n, "the simulated network");
+    if (!n)
         return HEARSAY_ERROR_SYSTEM;
-    *w = (hs_sim_network){scheduler, *network_settings,
-                          .hosts = hs_allocate(ranks, sizeof(hs_host), "the simulated network"),
-                          .names = hs_allocate(ranks, sizeof(char *), "the simulated network"),
-                          .contacts =
-                              hs_allocate(ranks * ranks / 64 + 1, 8, "the simulated network")};
-    if (!w->hosts || !w->names || !w->contacts)
+    *n = (hs_sim_network){scheduler, *settings};
+    n->settings.buckets = hs_max(settings->buckets, 1);
+    n->hosts = hs_allocate(ranks, sizeof(hs_sim_host), "the simulated network");
+    n->host_names = hs_allocate(ranks, sizeof(char *), "the simulated network");
+    n->contacts = hs_allocate(ranks * ranks / 64 + 1, 8, "the simulated network");
+    if (!n->hosts || !n->host_names || !n->contacts)
         return HEARSAY_ERROR_SYSTEM;
-    for (int rank = 0; rank < network_settings->ranks; rank++) {
-        w->hosts[rank] = (hs_host){hs_sim_oob, w, rank};
-        w->names[rank] = "a simulated host";
+    for (int rank = 0; rank < settings->ranks; rank++) {
+        n->hosts[rank] = (hs_sim_host){hs_sim_oob, n, rank};
+        n->host_names[rank] = "a simulated host";
     }
-    w->first = hs_mesh_of(w, 0, &(hs_rank_map){.count = network_settings->ranks});
-    return w->first ? HEARSAY_OK
+    n->first = hs_sim_mesh_find(n, 0, &(hs_rank_map){.count = settings->ranks});
+    return n->first ? HEARSAY_OK
                     : hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the simulation");
 }
 
-void hs_sim_network_close(hs_sim_network *w)
+void hs_sim_network_close(hs_sim_network *n)
 {
-    if (!w)
+    if (!n)
         return;
-    for (hs_mesh *c = w->meshes, *next; c; c = next) {
-        for (int dense_rank = 0; dense_rank < c->count; dense_rank++)
-            discard(&c->ports[dense_rank].unexpected);
-        next = c->next;
-        free(c);
+    for (hs_sim_mesh *mesh = n->meshes, *next; mesh; mesh = next) {
+        for (int dense_rank = 0; dense_rank < mesh->count; dense_rank++)
+            discard(&mesh->endpoints[dense_rank].unexpected);
+        next = mesh->next;
+        free(mesh);
     }
-    for (int rank = 0; w->hosts && rank < w->network_settings.ranks; rank++)
-        discard(&w->hosts[rank].datagrams);
-    free(w->contacts);
-    free(w->names);
-    free(w->hosts);
-    free(w);
+    for (int rank = 0; n->hosts && rank < n->settings.ranks; rank++)
+        discard(&n->hosts[rank].datagrams);
+    free(n->contacts);
+    free(n->host_names);
+    free(n->hosts);
+    free(n);
 }

@@ -1,8 +1,11 @@
-/* A virtual network, which gives each rank a transport and a line.
+/* The simulated network. It gives each rank a transport (transport/transport.h) and an out-of-band
+ * channel (transport/membership/oob.h) that run on the scheduler's virtual clock, in place of
+ * libfabric and UDP. Everything above those two tables is the real code.
  *
- * Each rank has a link of its own to one switch. A message is through when both its
- * sender's link and its receiver's have carried all that was posted before it. Notes and datagrams
- * slip in between, as they would between packets.
+ * Each rank has a full-duplex link of its own to a single switch. A data message has been
+ * transmitted when both its sender's link and its receiver's have carried all that was posted
+ * before it, and it arrives after the latency. Control messages and datagrams do not queue behind
+ * data, since on a real link they would slip in between its packets. Times are in seconds.
  */
 #pragma once
 
@@ -12,39 +15,41 @@
 typedef struct {
     int ranks;
     uint64_t seed;
-    double bandwidth; /* bytes a second, each way */
+    double bandwidth; /* bytes a second, in each direction */
     double latency;
     double jitter;        /* the most that is added to the latency, which reorders messages */
     double datagram_loss; /* a probability */
-    bool reports_breaks;  /* a send to a rank that has gone fails, and does not just vanish */
-    double reaction;      /* from an arrival until the rank sees it, and all that came meanwhile */
-    double least_wait;    /* of a rank for which nothing happens; only timers need it short */
-    size_t buckets;       /* for a rank's posted receives: about as many as it has peers */
+    bool reports_breaks;  /* half the sends to an unreachable rank fail instead of vanishing */
+    double reaction;      /* from a completion until its rank wakes, which batches completions */
+    double least_wait;    /* an idle rank's shortest sleep; only timers need it short */
+    size_t buckets;       /* in a rank's hash table of posted receives; about one for each peer */
     size_t max_message;
     double byte_scale;  /* 0, or the bytes on a link for each byte of a vector */
-    double cut_as;      /* the transports' own magnification, by which routes cut a vector */
+    double cut_as;      /* hs_transport.byte_scale, which sets the size of chunks */
     double oob_timeout; /* as in hs_network_settings */
 
-    /* When something sent now from one rank can next reach another: now, later or never. */
+    /* Returns when something sent now can pass from one rank to another: now, later, or INFINITY
+     * for never. NULL means that no link is ever cut. */
     double (*open_at)(void *self, int from, int to, double now);
     void *self;
 } hs_sim_network_settings;
 
 typedef struct hs_sim_network hs_sim_network;
 
-/* Call hs_sim_network_close whatever the result, after the world's. */
+/* Call hs_sim_network_close whatever the result, and after hs_scheduler_close. */
 hearsay_status hs_sim_network_open(hs_sim_network **, hs_scheduler *,
                                    const hs_sim_network_settings *);
 void hs_sim_network_close(hs_sim_network *);
 
-/* For hs_session_open_over. */
+/* The rank's view of the network, for hs_session_open_over. */
 hs_network hs_sim_network_for_rank(hs_sim_network *, int rank);
 
+/* What one rank has used so far. */
 typedef struct {
-    double bytes; /* that it has sent, magnified */
-    uint64_t messages;
-    size_t buffer_bytes; /* that it holds */
-    int peers;           /* to which it has sent */
+    double bytes;        /* sent, after scaling by byte_scale */
+    uint64_t messages;   /* sent */
+    size_t buffer_bytes; /* registered at present */
+    int peers;           /* the ranks to which it has sent */
 } hs_usage;
 
 hs_usage hs_sim_network_usage(const hs_sim_network *, int rank);

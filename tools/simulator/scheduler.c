@@ -1,4 +1,4 @@
-/* Fortification takes a jump to another stack for a fault. */
+/* A fortified longjmp mistakes a jump to another fibre's stack for an error. */
 #undef _FORTIFY_SOURCE
 #include "tools/simulator/scheduler.h"
 
@@ -10,204 +10,209 @@
 #include <string.h>
 #include <ucontext.h>
 
-enum { STACK = 256 << 10 };
-static const double SHORTEST_DOZE = 1e-7; /* so that time always moves */
+enum { STACK_BYTES = 256 << 10 };
+static const double MIN_SLEEP = 1e-7; /* so that time always moves */
 
 typedef struct {
     double time;
-    uint64_t order;
-    void (*act)(void *detail, bool late); /* NULL wakes the fibre that `detail` is */
-    void *detail;
+    uint64_t sequence;               /* counts from 1, and breaks ties in time */
+    hs_scheduler_callback *callback; /* if NULL, the event wakes the fibre in `context` */
+    void *context;
 } event;
 
 typedef struct {
     ucontext_t context;
-    sigjmp_buf dense_rank;
+    sigjmp_buf resume_point;
     bool has_run;
-    uint64_t alarm; /* the order of the one event that is to wake it, or 0 */
+    uint64_t wake_event; /* the sequence number of the only event that may wake the fibre, or 0 */
     double wakes_at, frozen_until;
 } fibre;
 
 struct hs_scheduler {
-    int ranks, living;
-    fibre *fibres, *running, scheduler;
+    int ranks, unfinished;
+    fibre *fibres, *running, event_loop;
     char *stacks;
-    void (*live)(void *self, int rank);
+    hs_rank_main *rank_main;
     void *self;
 
     double now;
-    event *heap;
-    size_t count, room;
-    uint64_t planned;
-    bool exhausted;
+    event *heap; /* a binary min-heap */
+    size_t count, capacity;
+    uint64_t scheduled; /* events scheduled so far */
+    bool out_of_memory;
 };
 
 /* ---- Events ---- */
 
 static bool precedes(const event *a, const event *b)
 {
-    return a->time != b->time ? a->time < b->time : a->order < b->order;
+    return a->time != b->time ? a->time < b->time : a->sequence < b->sequence;
 }
 
-void hs_scheduler_call_at(hs_scheduler *w, double time, void (*act)(void *, bool), void *detail)
+void hs_scheduler_call_at(hs_scheduler *s, double time, hs_scheduler_callback *callback,
+                          void *context)
 {
-    if (w->count == w->room) {
-        event *larger = realloc(w->heap, (2 * w->room + 64) * sizeof *larger);
-        w->exhausted |= !larger;
+    if (s->count == s->capacity) {
+        event *larger = realloc(s->heap, (2 * s->capacity + 64) * sizeof *larger);
+        s->out_of_memory |= !larger;
         if (!larger)
             return;
-        w->heap = larger;
-        w->room = 2 * w->room + 64;
+        s->heap = larger;
+        s->capacity = 2 * s->capacity + 64;
     }
-    event added = {fmax(time, w->now), ++w->planned, act, detail};
-    size_t at = w->count++;
-    for (; at > 0 && precedes(&added, &w->heap[(at - 1) / 2]); at = (at - 1) / 2)
-        w->heap[at] = w->heap[(at - 1) / 2];
-    w->heap[at] = added;
+    event added = {fmax(time, s->now), ++s->scheduled, callback, context};
+    size_t at = s->count++;
+    for (; at > 0 && precedes(&added, &s->heap[(at - 1) / 2]); at = (at - 1) / 2)
+        s->heap[at] = s->heap[(at - 1) / 2];
+    s->heap[at] = added;
 }
 
-static event take_first(hs_scheduler *w)
+static event pop_event(hs_scheduler *s)
 {
-    event first = w->heap[0], last = w->heap[--w->count];
+    event first = s->heap[0], last = s->heap[--s->count];
     size_t at = 0;
-    for (size_t child = 1; child < w->count; at = child, child = 2 * at + 1) {
-        child += child + 1 < w->count && precedes(&w->heap[child + 1], &w->heap[child]);
-        if (!precedes(&w->heap[child], &last))
+    for (size_t child = 1; child < s->count; at = child, child = 2 * at + 1) {
+        child += child + 1 < s->count && precedes(&s->heap[child + 1], &s->heap[child]);
+        if (!precedes(&s->heap[child], &last))
             break;
-        w->heap[at] = w->heap[child];
+        s->heap[at] = s->heap[child];
     }
-    w->heap[at] = last;
+    s->heap[at] = last;
     return first;
 }
 
-double hs_scheduler_now(const hs_scheduler *w)
+double hs_scheduler_now(const hs_scheduler *s)
 {
-    return w->now;
+    return s->now;
 }
 
-void *hs_scheduler_allocate(hs_scheduler *w, size_t bytes)
+void *hs_scheduler_allocate(hs_scheduler *s, size_t bytes)
 {
     void *memory = calloc(1, bytes);
-    w->exhausted |= !memory;
+    s->out_of_memory |= !memory;
     return memory;
 }
 
 /* ---- Fibres ---- */
 
-/* swapcontext makes a system call each time, but it is the way that ASan can follow. */
+/* swapcontext makes a system call each time, so it is used only under ASan, which cannot follow
+ * the faster jumps. */
 static void switch_fibres(fibre *from, fibre *to)
 {
 #ifdef __SANITIZE_ADDRESS__
     swapcontext(&from->context, &to->context);
 #else
     from->has_run = true;
-    if (sigsetjmp(from->dense_rank, 0) != 0)
+    if (sigsetjmp(from->resume_point, 0) != 0)
         return;
     if (to->has_run)
-        siglongjmp(to->dense_rank, 1);
+        siglongjmp(to->resume_point, 1);
     setcontext(&to->context);
 #endif
 }
 
-static void set_alarm(hs_scheduler *w, fibre *f, double time)
+static void schedule_wake(hs_scheduler *s, fibre *f, double time)
 {
     f->wakes_at = fmax(time, f->frozen_until);
-    hs_scheduler_call_at(w, f->wakes_at, NULL, f);
-    f->alarm = w->planned;
+    hs_scheduler_call_at(s, f->wakes_at, NULL, f);
+    f->wake_event = s->scheduled;
 }
 
-/* The last error is the thread's, and each rank must have its own. */
-void hs_scheduler_sleep(hs_scheduler *w, double seconds)
+/* The last error is thread-local and the fibres share a thread, so a rank's error is saved while it
+ * sleeps. */
+void hs_scheduler_sleep(hs_scheduler *s, double seconds)
 {
     char error[HS_ERROR_BYTES];
     memcpy(error, hearsay_last_error(), strlen(hearsay_last_error()) + 1);
-    set_alarm(w, w->running, w->now + fmax(seconds, SHORTEST_DOZE));
-    switch_fibres(w->running, &w->scheduler);
+    schedule_wake(s, s->running, s->now + fmax(seconds, MIN_SLEEP));
+    switch_fibres(s->running, &s->event_loop);
     if (strcmp(error, hearsay_last_error()) != 0)
         hs_set_error("%s", error);
 }
 
-void hs_scheduler_wake(hs_scheduler *w, int rank, double within)
+void hs_scheduler_wake(hs_scheduler *s, int rank, double within)
 {
-    fibre *f = &w->fibres[rank];
-    if (f->alarm && f->wakes_at > fmax(w->now + within, f->frozen_until))
-        set_alarm(w, f, w->now + within);
+    fibre *f = &s->fibres[rank];
+    if (f->wake_event && f->wakes_at > fmax(s->now + within, f->frozen_until))
+        schedule_wake(s, f, s->now + within);
 }
 
-void hs_scheduler_freeze(hs_scheduler *w, int rank, double until)
+void hs_scheduler_freeze(hs_scheduler *s, int rank, double until)
 {
-    fibre *f = &w->fibres[rank];
+    fibre *f = &s->fibres[rank];
     f->frozen_until = fmax(until, f->frozen_until);
-    if (f->alarm)
-        set_alarm(w, f, f->wakes_at);
+    if (f->wake_event)
+        schedule_wake(s, f, f->wakes_at);
 }
 
-/* makecontext passes only ints. */
-static void begin_life(unsigned high, unsigned low)
+/* makecontext passes only ints, so the scheduler's address comes in two halves. */
+static void fibre_main(unsigned high, unsigned low)
 {
-    hs_scheduler *w =
+    hs_scheduler *s =
         (hs_scheduler *)(uintptr_t)((uint64_t)high << 32 | low); // NOLINT(*-no-int-to-ptr)
-    w->live(w->self, (int)(w->running - w->fibres));
-    w->living--;
-    switch_fibres(w->running, &w->scheduler);
+    s->rank_main(s->self, (int)(s->running - s->fibres));
+    s->unfinished--;
+    switch_fibres(s->running, &s->event_loop);
 }
 
-static void make_fibre(hs_scheduler *w, int rank)
+static void make_fibre(hs_scheduler *s, int rank)
 {
-    ucontext_t *context = &w->fibres[rank].context;
-    uint64_t address = (uintptr_t)w;
+    ucontext_t *context = &s->fibres[rank].context;
+    uint64_t address = (uintptr_t)s;
     getcontext(context);
-    context->uc_stack = (stack_t){.ss_sp = w->stacks + (size_t)rank * STACK, .ss_size = STACK};
-    makecontext(context, (void (*)(void))begin_life, 2, (unsigned)(address >> 32),
+    context->uc_stack =
+        (stack_t){.ss_sp = s->stacks + (size_t)rank * STACK_BYTES, .ss_size = STACK_BYTES};
+    makecontext(context, (void (*)(void))fibre_main, 2, (unsigned)(address >> 32),
                 (unsigned)address);
-    set_alarm(w, &w->fibres[rank], w->now);
+    schedule_wake(s, &s->fibres[rank], s->now);
 }
 
-hearsay_status hs_scheduler_run(hs_scheduler *w, void (*live)(void *, int), void *self,
-                                double limit)
+hearsay_status hs_scheduler_run(hs_scheduler *s, hs_rank_main *rank_main, void *self,
+                                double deadline)
 {
-    w->live = live;
-    w->self = self;
-    for (w->living = 0; w->living < w->ranks; w->living++)
-        make_fibre(w, w->living);
-    while (w->living > 0 && !w->exhausted && w->heap[0].time <= limit) {
-        event next = take_first(w);
-        w->now = next.time;
-        if (next.act) {
-            next.act(next.detail, false);
-        } else if (((fibre *)next.detail)->alarm == next.order) {
-            w->running = next.detail;
-            w->running->alarm = 0;
-            switch_fibres(&w->scheduler, w->running);
+    s->rank_main = rank_main;
+    s->self = self;
+    for (s->unfinished = 0; s->unfinished < s->ranks; s->unfinished++)
+        make_fibre(s, s->unfinished);
+    while (s->unfinished > 0 && !s->out_of_memory && s->heap[0].time <= deadline) {
+        event next = pop_event(s);
+        s->now = next.time;
+        if (next.callback) {
+            next.callback(next.context, false);
+        } else if (((fibre *)next.context)->wake_event == next.sequence) {
+            s->running = next.context;
+            s->running->wake_event = 0;
+            switch_fibres(&s->event_loop, s->running);
         }
     }
-    if (w->exhausted)
+    if (s->out_of_memory)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the simulation");
-    if (w->living > 0)
-        return hs_fail(HEARSAY_ERROR_PEER, "%d ranks still hang after %g s", w->living, limit);
+    if (s->unfinished > 0)
+        return hs_fail(HEARSAY_ERROR_PEER, "%d ranks still hang after %g s", s->unfinished,
+                       deadline);
     return HEARSAY_OK;
 }
 
 hearsay_status hs_scheduler_open(hs_scheduler **opened, int ranks)
 {
-    hs_scheduler *w = *opened = hs_allocate(1, sizeof *w, "the simulation");
-    if (!w)
+    hs_scheduler *s = *opened = hs_allocate(1, sizeof *s, "the simulation");
+    if (!s)
         return HEARSAY_ERROR_SYSTEM;
-    w->ranks = ranks;
-    w->fibres = hs_allocate((size_t)ranks, sizeof *w->fibres, "the simulated ranks");
-    w->stacks = hs_map_pages((size_t)ranks * STACK, "the simulated ranks");
-    return w->fibres && w->stacks ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    s->ranks = ranks;
+    s->fibres = hs_allocate((size_t)ranks, sizeof *s->fibres, "the simulated ranks");
+    s->stacks = hs_map_pages((size_t)ranks * STACK_BYTES, "the simulated ranks");
+    return s->fibres && s->stacks ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
-void hs_scheduler_close(hs_scheduler *w)
+void hs_scheduler_close(hs_scheduler *s)
 {
-    if (!w)
+    if (!s)
         return;
-    for (const event *e = w->heap; e && e < w->heap + w->count; e++)
-        if (e->act)
-            e->act(e->detail, true);
-    hs_unmap_pages(w->stacks, (size_t)w->ranks * STACK);
-    free(w->fibres);
-    free(w->heap);
-    free(w);
+    for (const event *e = s->heap; e && e < s->heap + s->count; e++)
+        if (e->callback)
+            e->callback(e->context, true);
+    hs_unmap_pages(s->stacks, (size_t)s->ranks * STACK_BYTES);
+    free(s->fibres);
+    free(s->heap);
+    free(s);
 }
