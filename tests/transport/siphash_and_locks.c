@@ -18,18 +18,18 @@ Test(siphash_and_locks, siphash_gives_the_papers_example)
 
 Test(siphash_and_locks, an_shm_lock_never_blocks_and_names_its_holder)
 {
-    hs_shm_locks *first, *second;
+    hs_shm_locks first, second;
     uint64_t job = hs_random((uint64_t)getpid(), 0);
     cr_assert(hs_shm_locks_open(&first, job, 1, 3) == HEARSAY_OK);
     cr_assert(hs_shm_locks_open(&second, job, 2, 3) == HEARSAY_OK);
-    cr_expect(hs_shm_locks_try(second, 0));
-    cr_expect(!hs_shm_locks_try(first, 0) && hs_shm_locks_try(first, 1));
-    hs_shm_locks_release(first, 1);
+    cr_expect(hs_shm_locks_try(&second, 0));
+    cr_expect(!hs_shm_locks_try(&first, 0) && hs_shm_locks_try(&first, 1));
+    hs_shm_locks_release(&first, 1);
     usleep(20000);
-    cr_expect(hs_shm_locks_stuck_holder(first, 0.01) == 2 &&
-              hs_shm_locks_stuck_holder(first, 100) == -1);
-    hs_shm_locks_release(second, 0);
-    cr_expect(hs_shm_locks_stuck_holder(first, 0) == -1 && hs_shm_locks_try(first, 0));
-    hs_shm_locks_close(first);
-    hs_shm_locks_close(second);
+    cr_expect(hs_shm_locks_stuck_holder(&first, 0.01) == 2 &&
+              hs_shm_locks_stuck_holder(&first, 100) == -1);
+    hs_shm_locks_release(&second, 0);
+    cr_expect(hs_shm_locks_stuck_holder(&first, 0) == -1 && hs_shm_locks_try(&first, 0));
+    hs_shm_segment_close(&first.segment);
+    hs_shm_segment_close(&second.segment);
 }

@@ -6,7 +6,6 @@
 #include "base/random.h"
 #include "transport/shm/cma.h"
 #include "transport/shm/locks.h"
-#include "transport/shm/segment.h"
 
 #include <math.h>
 #include <rdma/fi_cm.h>
@@ -38,17 +37,16 @@ typedef struct {
     struct fid_av *av;
     struct fid_ep *ep;
     fi_addr_t *peers;
-    hs_shm_locks *locks; /* these three are for the shm provider, and otherwise zeroed */
-    hs_cma *cma;
+    hs_shm_locks locks; /* these three are for the shm provider, and otherwise zeroed */
+    hs_cma cma;
     hs_shm_segment shared_pages;
     uint64_t last_key;
     char address[HS_MAX_ADDRESS];
     size_t address_bytes;
 
-    size_t receives, data_receives; /* posted receives: all, and those for data */
-    bool leaked;                    /* the endpoint was leaked instead of closed */
-    struct fi_cq_tagged_entry
-        wake_entry; /* the completion that `wait` read, if op_context is set */
+    size_t receives, data_receives;       /* posted receives: all, and those for data */
+    bool leaked;                          /* the endpoint was leaked instead of closed */
+    struct fi_cq_tagged_entry wake_entry; /* what `wait` read, if op_context is set */
 } endpoint;
 
 static hearsay_status check(const endpoint *e, const char *call, int result)
@@ -94,7 +92,7 @@ static bool expects_data(const hs_message *request)
 static ssize_t post_to_provider(endpoint *e, hs_message *r)
 {
     void *mr_desc = e->transport.needs_regions ? fi_mr_desc(r->region->registration) : NULL;
-    bool by_cma = hs_cma_applies(e->cma, r);
+    bool by_cma = hs_cma_applies(&e->cma, r);
     if (!r->sending && by_cma)
         return fi_trecv(e->ep, r->cma_descriptor, sizeof r->cma_descriptor, NULL, FI_ADDR_UNSPEC,
                         r->tag, 0, r);
@@ -103,11 +101,11 @@ static ssize_t post_to_provider(endpoint *e, hs_message *r)
     if (!by_cma)
         return fi_tsend(e->ep, r->buffer, r->length, mr_desc, e->peers[r->peer], r->tag, r);
     hs_cma_descriptor d;
-    if (!hs_cma_make_descriptor(e->cma, r, &d))
+    if (!hs_cma_make_descriptor(&e->cma, r, &d))
         return -FI_EAGAIN;
     ssize_t result = fi_tinject(e->ep, &d, sizeof d, e->peers[r->peer], r->tag);
     if (result == 0)
-        hs_cma_sent(e->cma, r, d);
+        hs_cma_sent(&e->cma, r, d);
     return result;
 }
 
@@ -123,10 +121,10 @@ static hs_post_result post(hs_transport *transport, hs_message *r)
         memset(r, 0xa5, sizeof(struct fi_context2));
 
     int queue = r->sending ? r->peer : transport->rank;
-    if (!hs_shm_locks_try(e->locks, queue))
+    if (!hs_shm_locks_try(&e->locks, queue))
         return HS_BUSY;
     ssize_t result = post_to_provider(e, r);
-    hs_shm_locks_release(e->locks, queue);
+    hs_shm_locks_release(&e->locks, queue);
     e->receives += result == 0 && !r->sending;
     e->data_receives += result == 0 && expects_data(r);
     if (result == 0 || result == -FI_EAGAIN)
@@ -139,8 +137,8 @@ static hs_post_result post(hs_transport *transport, hs_message *r)
 static hs_message *complete(endpoint *e, const struct fi_cq_tagged_entry *entry)
 {
     hs_message *request = entry->op_context;
-    if (!request->sending && hs_cma_applies(e->cma, request))
-        hs_cma_read(e->cma, request, entry->len);
+    if (!request->sending && hs_cma_applies(&e->cma, request))
+        hs_cma_read(&e->cma, request, entry->len);
     else if (!request->sending)
         request->length = entry->len;
     return request;
@@ -163,13 +161,13 @@ static int read_cq(endpoint *e, hs_message **done, int capacity)
         e->wake_entry.op_context = NULL;
         return 1;
     }
-    if (!hs_shm_locks_try(e->locks, e->transport.rank))
+    if (!hs_shm_locks_try(&e->locks, e->transport.rank))
         return 0;
     struct fi_cq_tagged_entry entries[BATCH];
     /* A CMA read takes long, and must not delay a credit that arrived before it. */
-    size_t most = e->cma && e->data_receives > 0 ? 1 : BATCH;
+    size_t most = e->provider.shared_memory && e->data_receives > 0 ? 1 : BATCH;
     ssize_t count = fi_cq_read(e->cq, entries, hs_min(most, (size_t)capacity));
-    hs_shm_locks_release(e->locks, e->transport.rank);
+    hs_shm_locks_release(&e->locks, e->transport.rank);
     if (count == -FI_EAVAIL)
         return read_cq_error(e, done);
     for (ssize_t i = 0; i < count; i++) {
@@ -184,7 +182,7 @@ static int read_cq(endpoint *e, hs_message **done, int capacity)
 static int poll_cq(hs_transport *transport, hs_message **done, int capacity)
 {
     endpoint *e = (endpoint *)transport;
-    int count = e->cma ? hs_cma_poll_sends(e->cma, done, capacity / 2) : 0;
+    int count = hs_cma_poll_sends(&e->cma, done, capacity / 2);
     count += read_cq(e, done + count, capacity - count);
     for (int i = 0; i < count; i++) {
         e->receives -= !done[i]->sending;
@@ -215,7 +213,7 @@ static double now(hs_transport *transport)
 
 static int stuck_lock_holder(hs_transport *transport, double seconds)
 {
-    return hs_shm_locks_stuck_holder(((endpoint *)transport)->locks, seconds);
+    return hs_shm_locks_stuck_holder(&((endpoint *)transport)->locks, seconds);
 }
 
 /* ---- Memory ---- */
@@ -285,8 +283,8 @@ static void close_endpoint(hs_transport *transport)
         close_objects(e);
     if (e->info)
         e->library->freeinfo(e->info);
-    hs_shm_locks_close(e->locks);
-    hs_cma_close(e->cma);
+    hs_shm_segment_close(&e->locks.segment);
+    hs_shm_segment_close(&e->cma.segment);
     hs_shm_segment_close(&e->shared_pages);
     free(e->peers);
     free(e);
@@ -380,8 +378,8 @@ size_t hs_endpoint_address(const hs_transport *transport, char address[HS_MAX_AD
 hearsay_status hs_endpoint_add_peer(hs_transport *transport, int rank, const void *address)
 {
     endpoint *e = (endpoint *)transport;
-    if (e->cma)
-        hs_cma_add_peer(e->cma, rank);
+    if (e->provider.shared_memory)
+        hs_cma_add_peer(&e->cma, rank);
     int inserted = fi_av_insert(e->av, address, 1, &e->peers[rank], 0, NULL);
     return inserted == 1 ? HEARSAY_OK : check(e, "fi_av_insert", inserted ? inserted : -FI_EINVAL);
 }
@@ -389,11 +387,10 @@ hearsay_status hs_endpoint_add_peer(hs_transport *transport, int rank, const voi
 void hs_endpoint_unlink(hs_transport *transport)
 {
     endpoint *e = (endpoint *)transport;
-    if (!e->locks)
+    if (!e->provider.shared_memory)
         return;
-    hs_shm_locks_unlink(e->locks);
-    if (e->cma)
-        hs_cma_unlink(e->cma);
+    hs_shm_segment_unlink(&e->locks.segment);
+    hs_shm_segment_unlink(&e->cma.segment);
     hs_shm_segment_unlink(&e->shared_pages);
     const char *scheme_end = strstr(e->address, "://");
     if (scheme_end)

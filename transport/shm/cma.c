@@ -3,18 +3,16 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "transport/shm/segment.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { LONG_MESSAGE = 32 << 10, SLOTS = 64 };
+enum { LONG_MESSAGE = 32 << 10 };
 
 /* What one rank publishes in the shared segment. */
-typedef struct {
+typedef struct hs_cma_rank {
     _Alignas(HS_CACHE_LINE)
         atomic_uint_least64_t read; /* a bit for each send slot, set by the receiver */
     pid_t process;
@@ -25,14 +23,6 @@ typedef struct {
 
 _Static_assert(sizeof(hs_cma_descriptor) == sizeof((hs_message){0}.cma_descriptor),
                "a descriptor must fill its field");
-
-struct hs_cma {
-    hs_shm_segment segment;
-    rank_state *ranks, *own;
-    uint64_t cookie;
-    uint64_t in_use, completed; /* bit masks of send slots */
-    hs_message *sends[SLOTS];
-};
 
 static bool read_from(const rank_state *peer, void *to, void *from, size_t bytes)
 {
@@ -50,7 +40,7 @@ void hs_cma_add_peer(hs_cma *c, int peer)
 
 bool hs_cma_applies(const hs_cma *c, const hs_message *request)
 {
-    return c && request->length >= LONG_MESSAGE &&
+    return c->own && request->length >= LONG_MESSAGE &&
            !(request->sending ? &c->ranks[request->peer] : c->own)->cannot_read;
 }
 
@@ -98,14 +88,11 @@ void hs_cma_read(hs_cma *c, hs_message *request, size_t arrived)
         return;
     }
     request->length = d.length;
-    atomic_fetch_or(&sender->read, UINT64_C(1) << (unsigned)d.slot % SLOTS);
+    atomic_fetch_or(&sender->read, UINT64_C(1) << (unsigned)d.slot % HS_COUNT(c->sends));
 }
 
-hearsay_status hs_cma_open(hs_cma **opened, uint64_t job, int rank, int size)
+hearsay_status hs_cma_open(hs_cma *c, uint64_t job, int rank, int size)
 {
-    hs_cma *c = *opened = hs_allocate(1, sizeof *c, "the endpoint");
-    if (!c)
-        return HEARSAY_ERROR_SYSTEM;
     HS_TRY(hs_shm_segment_open(&c->segment, "loans", job, size, sizeof(rank_state)));
     c->ranks = c->segment.base;
     c->own = &c->ranks[rank];
@@ -113,16 +100,4 @@ hearsay_status hs_cma_open(hs_cma **opened, uint64_t job, int rank, int size)
     c->own->cookie = &c->cookie;
     c->own->expected = c->cookie = hs_random(job, (uint64_t)rank);
     return HEARSAY_OK;
-}
-
-void hs_cma_unlink(const hs_cma *c)
-{
-    hs_shm_segment_unlink(&c->segment);
-}
-
-void hs_cma_close(hs_cma *c)
-{
-    if (c)
-        hs_shm_segment_close(&c->segment);
-    free(c);
 }

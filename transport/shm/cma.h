@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "transport/shm/segment.h"
 #include "transport/transport.h"
 
 typedef struct {
@@ -18,20 +19,25 @@ typedef struct {
     int32_t slot;
 } hs_cma_descriptor;
 
-typedef struct hs_cma hs_cma;
+/* Starts zeroed, and must not move once it is open. Until then CMA applies to no request. */
+typedef struct {
+    hs_shm_segment segment;
+    struct hs_cma_rank *ranks, *own; /* in the segment */
+    uint64_t cookie;
+    uint64_t in_use, completed; /* bit masks of send slots */
+    hs_message *sends[64];      /* by slot */
+} hs_cma;
 
-/* Every rank of the host calls this. Call hs_cma_close whatever the result. */
-hearsay_status hs_cma_open(hs_cma **, uint64_t job, int rank, int size);
-void hs_cma_unlink(const hs_cma *);
-void hs_cma_close(hs_cma *);
+/* Every rank of the host calls this. The caller unlinks and closes `segment`, whatever the result.
+ */
+hearsay_status hs_cma_open(hs_cma *, uint64_t job, int rank, int size);
 
 /* Tests whether this rank may read the peer's memory. If the kernel forbids that, no rank sends
  * this rank descriptors. Call it after the peer's hs_cma_open, and before any traffic. */
 void hs_cma_add_peer(hs_cma *, int peer);
 
 /* Whether a descriptor travels in place of the request's buffer. It is received into the request's
- * `cma_descriptor`, so that an aborted round leaves no address among the weights. The hs_cma may be
- * NULL. */
+ * `cma_descriptor`, so that an aborted round leaves no address among the weights. */
 bool hs_cma_applies(const hs_cma *, const hs_message *);
 
 /* Returns false if too many sends are outstanding. Once the descriptor has been sent, call

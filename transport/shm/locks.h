@@ -7,18 +7,21 @@
  */
 #pragma once
 
-#include <hearsay.h>
+#include "transport/shm/segment.h"
+
 #include <stdbool.h>
 
-typedef struct hs_shm_locks hs_shm_locks;
+typedef struct {
+    hs_shm_segment segment; /* a lock for each rank's queue */
+    int rank;
+} hs_shm_locks;
 
-/* Every rank of the job opens the same locks. Call hs_shm_locks_close whatever the result. */
-hearsay_status hs_shm_locks_open(hs_shm_locks **, uint64_t job, int rank, int size);
-/* Removes their name from /dev/shm. Call it once all the ranks have opened them. */
-void hs_shm_locks_unlink(const hs_shm_locks *);
-void hs_shm_locks_close(hs_shm_locks *);
+/* Every rank of the job opens the same locks. The caller unlinks and closes `segment`, whatever the
+ * result. */
+hearsay_status hs_shm_locks_open(hs_shm_locks *, uint64_t job, int rank, int size);
 
-/* `queue` is the rank that owns the queue. If the locks are NULL, every try succeeds. */
+/* `queue` is the rank that owns the queue. On zeroed locks that were never opened, every try
+ * succeeds. */
 bool hs_shm_locks_try(hs_shm_locks *, int queue);
 void hs_shm_locks_release(hs_shm_locks *, int queue);
 
