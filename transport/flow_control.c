@@ -16,8 +16,7 @@ enum { NUMBER_BITS = 16, CTRL_CHANNEL = HS_CHANNELS, CTRL_QUEUE = HS_STREAM_COUN
 typedef struct {
     uint64_t secret;
     uint32_t sender;
-    uint32_t
-        posted[HS_CHANNELS]; /* credits: receives that the sender has posted for the addressee */
+    uint32_t posted[HS_CHANNELS]; /* credits: the sender's receives from the addressee */
     _Alignas(8) char payload[HS_CONTROL_PAYLOAD_BYTES];
 } control_message;
 
@@ -50,7 +49,7 @@ struct hs_flow_control {
     peer *busy;   /* the peers with something to post */
     struct {
         queue waiting;
-        size_t room;                 /* how many more may be posted */
+        size_t quota;                /* how many more may be posted */
     } receives[HS_STREAM_COUNT + 1]; /* for each stream, and last for the control messages */
     queue free_sends;                /* idle requests for sending control messages */
     hs_memory_region control_buffers;
@@ -213,7 +212,7 @@ bool hs_flow_control_poll(hs_flow_control *fc)
     hs_message *done[32];
     int count = fc->transport->poll(fc->transport, done, HS_COUNT(done));
     for (int i = 0; i < count; i++) {
-        fc->receives[channel_of(fc, done[i]) / HS_STREAM_CHANNELS].room += !done[i]->sending;
+        fc->receives[channel_of(fc, done[i]) / HS_STREAM_CHANNELS].quota += !done[i]->sending;
         complete(fc, done[i]);
     }
     return count > 0;
@@ -238,15 +237,16 @@ static bool post_first(hs_flow_control *fc, queue *q)
     return true;
 }
 
-/* Posts strictly in order, so that scarce room goes to the receives on which later ones depend. */
+/* Posts strictly in order, so that a scarce quota goes to the receives on which later ones depend.
+ */
 static bool post_receives(hs_flow_control *fc, int stream)
 {
     queue *waiting = &fc->receives[stream].waiting;
-    while (waiting->first && fc->receives[stream].room > 0) {
+    while (waiting->first && fc->receives[stream].quota > 0) {
         hs_message *request = waiting->first;
         if (!post_first(fc, waiting) || request->error)
             return false;
-        fc->receives[stream].room--;
+        fc->receives[stream].quota--;
         if (stream != CTRL_QUEUE) {
             fc->peers[request->peer]->flows[channel_of(fc, request)].posted++;
             hs_flow_control_notify(fc, request->peer);
@@ -336,8 +336,8 @@ hearsay_status hs_flow_control_open(hs_flow_control **opened, hs_transport *tran
                        transport->max_receives, transport->max_message,
                        CTRL_RECEIVES + HS_STREAM_COUNT, sizeof(control_message));
     for (int stream = 0; stream < HS_STREAM_COUNT; stream++)
-        fc->receives[stream].room = (transport->max_receives - CTRL_RECEIVES) / HS_STREAM_COUNT;
-    fc->receives[CTRL_QUEUE].room = CTRL_RECEIVES;
+        fc->receives[stream].quota = (transport->max_receives - CTRL_RECEIVES) / HS_STREAM_COUNT;
+    fc->receives[CTRL_QUEUE].quota = CTRL_RECEIVES;
     fc->peers = hs_allocate((size_t)transport->size, sizeof(void *), "the table of ranks");
     if (!fc->peers)
         return HEARSAY_ERROR_SYSTEM;

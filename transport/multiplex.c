@@ -27,11 +27,12 @@ static hs_post_result post(hs_transport *transport, hs_message *request)
     return side->post(side, request);
 }
 
-static int poll(hs_transport *transport, hs_message **done, int room)
+static int poll(hs_transport *transport, hs_message **done, int capacity)
 {
     multiplexer *m = mux_of(transport);
-    int count = m->remote->poll(m->remote, done, (room + 1) / 2);
-    return count + (count < room ? m->local->poll(m->local, done + count, room - count) : 0);
+    int count = m->remote->poll(m->remote, done, (capacity + 1) / 2);
+    return count +
+           (count < capacity ? m->local->poll(m->local, done + count, capacity - count) : 0);
 }
 
 /* Shared memory cannot wake a sleeping rank, so its back-off serves both sides. */

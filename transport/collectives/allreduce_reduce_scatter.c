@@ -48,7 +48,6 @@ hs_collective_algorithm hs_allreduce_reduce_scatter(const hs_transport *transpor
                                      .chunk = hs_min(share * size, op->count),
                                      .message = share,
                                      .receive_buffers = size - 1,
-
                                      .peers = size,
                                      .validates = true};
 }

@@ -13,8 +13,7 @@ enum { LONG_MESSAGE = 32 << 10 };
 
 /* What one rank publishes in the shared segment. */
 typedef struct hs_cma_rank {
-    _Alignas(HS_CACHE_LINE)
-        atomic_uint_least64_t read; /* a bit for each send slot, set by the receiver */
+    _Alignas(HS_CACHE_LINE) atomic_uint_least64_t read; /* by send slot; set by the receiver */
     pid_t process;
     uint64_t *cookie; /* in that process; reading the expected value shows that the pid is right */
     uint64_t expected;
