@@ -1,4 +1,5 @@
-/* Hearsay keeps the model replicas of a training program together, with little communication.
+/* Hearsay keeps the model replicas of a training program together, with little communication. The
+ * program keeps its own loop, optimiser and memory, and an INI file chooses the algorithm.
  *
  *     hearsay_open(&h, "experiment.ini");
  *     hearsay_add_tensor(h, &(hearsay_tensor){.name = "w", .data = w, .grad = g, .count = n});
@@ -12,9 +13,9 @@
  *     hearsay_finish(h);
  *     hearsay_close(h);
  *
- * One thread at a time may use a session. Hearsay touches the tensors only inside these calls,
- * or for tensors on a GPU, at these calls' places in your stream. A gradient that has been given to
- * hearsay_gradient_ready is the exception.
+ * One thread at a time may use a session. Hearsay touches the tensors only inside these calls or,
+ * for tensors on a GPU, at the points in your stream where the calls are made. The exception is a
+ * gradient that has been passed to hearsay_gradient_ready.
  */
 #ifndef HEARSAY_H
 #define HEARSAY_H
@@ -36,11 +37,11 @@ typedef enum hearsay_status {
     HEARSAY_ERROR_MISMATCH = -3, /* the ranks disagree on settings, tensors or calls */
     HEARSAY_ERROR_PEER = -4,     /* another rank is absent, dead, stalled or gone */
     HEARSAY_ERROR_SYSTEM = -5,   /* memory, files, the fabric or a device */
-    HEARSAY_ERROR_POISON = -6,   /* a rank has a NaN or an Inf, which did not leave it */
-    HEARSAY_ERROR_CUT_SHORT = -7 /* a collective needed a lost rank; the session goes on */
+    HEARSAY_ERROR_POISON = -6,   /* a rank has a NaN or an Inf, which it did not send */
+    HEARSAY_ERROR_CUT_SHORT = -7 /* a rank's loss aborted a collective; the session goes on */
 } hearsay_status;
 
-/* Why this thread's latest failed call failed. Never NULL. */
+/* Returns the message of the latest call that failed on this thread. Never NULL. */
 const char *hearsay_last_error(void);
 
 /* ---- Opening and closing ---- */
@@ -60,8 +61,9 @@ int hearsay_rank(const hearsay_session *session);
 int hearsay_size(const hearsay_session *session);
 int64_t hearsay_steps_done(const hearsay_session *session);
 
-/* How many ranks are left, as far as this one has heard. Unless NULL, `ranks` receives them in
- * rising order, and has room for hearsay_size. Ranks keep their numbers, and the size stays. */
+/* Returns how many ranks are still alive, as far as this rank knows. Unless NULL, `ranks` receives
+ * them in ascending order, and must have room for hearsay_size entries. The loss of a rank changes
+ * neither the other ranks' numbers nor hearsay_size. */
 int hearsay_alive(const hearsay_session *session, int *ranks);
 
 /* ---- The model ---- */
@@ -80,13 +82,13 @@ typedef enum hearsay_type {
 
 typedef enum hearsay_kind {
     HEARSAY_PARAMETER, /* trained, and mixed by the algorithm */
-    HEARSAY_STATISTIC, /* such as a batch-norm variance: only ever plainly averaged */
-    HEARSAY_STATE      /* this rank's own, such as a moment or a place in the data: only saved */
+    HEARSAY_STATISTIC, /* such as a batch-norm variance: averaged, never mixed */
+    HEARSAY_STATE      /* per-rank, such as an optimiser's moment: only saved in checkpoints */
 } hearsay_kind;
 
 #define HEARSAY_MAX_DIMENSIONS 6
 
-/* A zero field means the usual case, so start from a zeroed struct. */
+/* A zero field selects the default, so start from a zeroed struct. */
 typedef struct hearsay_tensor {
     const char *name; /* unique; copied */
     void *data;   /* on the host or a GPU, at any alignment; valid until hearsay_finish returns */
@@ -95,12 +97,14 @@ typedef struct hearsay_tensor {
     hearsay_type type;
     hearsay_kind kind;
     size_t shape[HEARSAY_MAX_DIMENSIONS]; /* optional; ends at the first 0 */
-    /* NULL, or the float32 original of 16-bit `data`, which is then only rounded from it. */
+    /* NULL, or the float32 master copy of 16-bit `data`. Hearsay then works on the master copy, and
+     * only writes `data`, by rounding. */
     float *master;
     uint64_t reserved[7]; /* room for later fields; must be 0 */
 } hearsay_tensor;
 
-/* Before hearsay_start. Every rank adds the same tensors in the same order, but for its state. */
+/* Call it before hearsay_start. Every rank adds the same tensors in the same order, except that
+ * tensors of kind HEARSAY_STATE may differ. */
 hearsay_status hearsay_add_tensor(hearsay_session *session, const hearsay_tensor *tensor);
 
 /* ---- GPUs ---- */
@@ -110,41 +114,44 @@ hearsay_status hearsay_add_tensor(hearsay_session *session, const hearsay_tensor
  * HEARSAY_ERROR_SYSTEM, and may go on with host tensors. */
 hearsay_status hearsay_choose_gpu(hearsay_session *session, int *gpu);
 
-/* From now on, orders Hearsay's work on GPU tensors against this cudaStream_t. At first that is
- * NULL, the legacy default stream. */
+/* Sets the cudaStream_t against which Hearsay orders its work on GPU tensors. The default is NULL,
+ * the legacy default stream. */
 hearsay_status hearsay_set_stream(hearsay_session *session, void *stream);
 
 /* ---- Training ---- */
 
-/* Checks that all ranks agree on settings and tensors. Then it loads the latest checkpoint, or if
- * there is none, gives each rank 0's weights. */
+/* Checks that all ranks agree on settings and tensors. Then it loads the latest checkpoint or, if
+ * there is none, copies rank 0's weights to every rank. */
 hearsay_status hearsay_start(hearsay_session *session);
 
-/* Optional, in the backward pass: says that this tensor's gradient is final for the step, so that
- * it can travel behind the rest. Leave it alone until hearsay_after_backward or hearsay_close has
- * returned. Gradients set out in the reverse of the order in which their tensors were added. */
+/* Optional, during the backward pass: says that this tensor's gradient is final for the step, so
+ * that sending it can overlap with the rest of the pass. Do not touch the gradient until
+ * hearsay_after_backward or hearsay_close has returned. Gradients are sent in the reverse of the
+ * order in which their tensors were added. */
 hearsay_status hearsay_gradient_ready(hearsay_session *session, const char *name);
 
-/* Once a step, when the gradients are complete. Gradient algorithms act here. */
+/* Call it once a step, when the gradients are complete. Algorithms on gradients act here. */
 hearsay_status hearsay_after_backward(hearsay_session *session);
 
-/* Once a step, after the optimiser has used the rate `lr`. Model algorithms act here. */
+/* Call it once a step, after the optimiser has applied the learning rate `lr`. Algorithms on the
+ * model act here. */
 hearsay_status hearsay_after_update(hearsay_session *session, double lr);
 
-/* Serves the others' rounds until all have arrived, then gives every rank the same model. */
+/* Takes part in the other ranks' remaining rounds until every rank has called it, and then gives
+ * every rank the same model. */
 hearsay_status hearsay_finish(hearsay_session *session);
 
-/* Asks all ranks to save at one step, soon, and to return HEARSAY_STOP from hearsay_after_update or
- * hearsay_finish. It is safe in a signal handler and on any thread, until hearsay_close. Under
- * async_gossip, a rank that is far behind saves at an earlier step. */
+/* Asks all ranks to save a checkpoint at one step, soon, and to return HEARSAY_STOP from
+ * hearsay_after_update or hearsay_finish. It is safe in a signal handler and on any thread, until
+ * hearsay_close. Under async_gossip, a rank that is far behind saves at an earlier step. */
 void hearsay_request_stop(hearsay_session *session);
 
 /* ---- Looking at the run ----
  * Every rank that is still training makes these calls, between the same two rounds.
  */
 
-/* Puts the ranks' mean model in the tensors, until hearsay_end_evaluation puts this rank's own
- * back. The pair changes no bit of the training. */
+/* Puts the mean of the ranks' models in the tensors, until hearsay_end_evaluation restores this
+ * rank's own model. The two calls change no bit of the training. */
 hearsay_status hearsay_begin_evaluation(hearsay_session *session);
 hearsay_status hearsay_end_evaluation(hearsay_session *session);
 

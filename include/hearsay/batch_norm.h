@@ -1,7 +1,7 @@
 /* Batch norm over the batches of several ranks, as if they were one.
  *
- * Your kernels reduce this rank's batch to two numbers for each channel, and these calls make them
- * the whole batch's.
+ * Your kernels reduce this rank's batch to two numbers for each channel, and these calls turn them
+ * into the numbers of the whole batch.
  *
  *     hearsay_batch_norm layer = {.name = "bn1", .channels = 64};
  *     hearsay_batch_norm_forward(h, &layer, rows, mean, variance, NULL);
@@ -11,9 +11,9 @@
  *     hearsay_batch_norm_backward(h, &layer, rows, of_dy, of_dy_xhat);
  *     dx = gamma * (dy - of_dy - xhat * of_dy_xhat) / sqrt(variance + epsilon);
  *
- * Each is one collective of hearsay/collectives.h, and waits for it. So every member calls, even
- * with an empty batch, and all get the same bits. If a loss cuts a call short and the job goes on,
- * the outcome is that for this rank's own batch.
+ * Each call is one blocking collective of hearsay/collectives.h. So every member must call, even
+ * with an empty batch, and all get the same bits. If the loss of a rank aborts a call and the job
+ * goes on, the result is that of this rank's own batch.
  */
 #ifndef HEARSAY_BATCH_NORM_H
 #define HEARSAY_BATCH_NORM_H
@@ -24,12 +24,12 @@
 extern "C" {
 #endif
 
-/* A zero field means the usual case. */
+/* A zero field selects the default. */
 typedef struct hearsay_batch_norm {
-    const char *name; /* of its collectives */
+    const char *name; /* the name of its collectives */
     size_t channels;
 
-    /* The members: rising ranks, with this one among them. NULL means all. */
+    /* The members: ranks in ascending order, including this rank. NULL means all ranks. */
     const int *ranks;
     int rank_count;
 
@@ -46,8 +46,9 @@ hearsay_status hearsay_batch_norm_forward(hearsay_session *session, const hearsa
                                           size_t count, float *mean, float *variance,
                                           size_t *total);
 
-/* Replaces this rank's sums of dy and of dy * xhat by the means of those over the whole batch. The
- * sums are also this rank's gradients of beta and gamma, so copy them first. */
+/* On entry the arrays hold this rank's sums of dy and of dy * xhat. They are replaced by the means
+ * of those over the whole batch. The sums are also this rank's gradients of beta and gamma, so copy
+ * them first. */
 hearsay_status hearsay_batch_norm_backward(hearsay_session *session,
                                            const hearsay_batch_norm *layer, size_t count,
                                            float *of_dy, float *of_dy_xhat);

@@ -1,4 +1,4 @@
-/* Shares out a data set, with no session and no traffic.
+/* Partitions a data set into shares, one for each rank. It needs no session and sends nothing.
  *
  *     hearsay_partition partition = {.samples = 60000, .shares = hearsay_size(h), .seed = 1};
  *     hearsay_deal(&partition, hearsay_rank(h), epoch, order, &count);
@@ -24,23 +24,25 @@ typedef enum hearsay_split {
     HEARSAY_DIRICHLET
 } hearsay_split;
 
-/* A zero field means the usual case. All ranks give the same. */
+/* A zero field selects the default. All ranks must give the same values. */
 typedef struct hearsay_partition {
     size_t samples;
     int shares; /* 0 means 1 */
     hearsay_split split;
     uint64_t seed;
-    /* On the host, any number for each sample. A shuffle needs none; with them it is another. */
+    /* A label for each sample, of any value, in the host's memory. HEARSAY_SHUFFLED needs none, but
+     * passing them changes which shuffle is made. */
     const int64_t *labels;
-    /* HEARSAY_DIRICHLET needs one above 0. Near 0 a class lands in one share; at infinity all
+    /* For HEARSAY_DIRICHLET, and above 0. Near 0 each class lands in one share; at infinity all
      * shares have the same mix. */
     double alpha;
     uint64_t reserved[4]; /* room for later fields; must be 0 */
 } hearsay_partition;
 
-/* Sets *count to the size of a share, which may be 0. Unless NULL, `order` has room for that many,
- * and receives the share's samples, shuffled anew for each epoch. Shares, epochs and samples are
- * numbered from 0. Any thread may call it. */
+/* Lists the samples of one share, as if dealing cards. It sets *count to the share's size, which
+ * may be 0. Unless NULL, `order` must have room for that many, and receives the samples' indices,
+ * shuffled anew for each epoch. Shares, epochs and samples are numbered from 0. Any thread may call
+ * it. */
 hearsay_status hearsay_deal(const hearsay_partition *partition, int share, int64_t epoch,
                             size_t *order, size_t *count);
 
