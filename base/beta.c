@@ -1,7 +1,8 @@
 /* Beta(a, b) is G(a) / (G(a) + G(b)), for independent gamma variates G.
  *
  * The last bit of libm's log and exp differs between versions and processors, and one bit can turn
- * a rejection into an acceptance. So both are made here, of operations that IEEE 754 fixes.
+ * a rejection into an acceptance. So this file computes both functions from operations whose
+ * rounding IEEE 754 fixes.
  */
 #include "base/beta.h"
 
@@ -11,7 +12,7 @@
 
 static const double LN_2 = 0x1.62e42fefa39efp-1;
 
-/* Of x > 0, by log m = 2·(s + s³/3 + s⁵/5 + …) with s = (m − 1)/(m + 1). */
+/* log x for x > 0, by the series log m = 2·(s + s³/3 + s⁵/5 + …) with s = (m − 1)/(m + 1). */
 static double logarithm(double x)
 {
     int exponent;
@@ -26,7 +27,7 @@ static double logarithm(double x)
     return exponent * LN_2 + 2 * s * sum;
 }
 
-/* It levels off beyond ±500, and so stays finite and above 0. */
+/* exp x, with x clamped to ±500 so that the result is finite and above 0. */
 static double exponential(double x)
 {
     x = fmax(-500, fmin(x, 500));
@@ -40,13 +41,13 @@ typedef struct {
     uint64_t seed, counter;
 } generator;
 
-/* In (0, 1), and never 1/2. */
+/* A uniform variate in (0, 1) that is never exactly 1/2. */
 static double uniform(generator *s)
 {
     return ((double)(hs_random(s->seed, s->counter++) >> 12) + 0.5) * 0x1p-52;
 }
 
-/* By the polar method. */
+/* A standard normal variate, by the polar method. */
 static double normal(generator *s)
 {
     for (;;) {
@@ -69,7 +70,8 @@ static double gamma_variate(generator *s, double a)
     }
 }
 
-/* G(a) is G(a + 1)·U^(1/a). For a tiny `a` that power underflows, but the ratio of two need not. */
+/* G(a) is G(a + 1)·U^(1/a) for a uniform U. For a tiny `a` that power underflows, so the ratio of
+ * the two powers is computed from their logarithms. */
 double hs_beta(uint64_t seed, double a, double b)
 {
     generator s = {seed};

@@ -1,6 +1,8 @@
-/* The machine's clock, in seconds. Code above the transport reads the transport's instead. */
+/* The machine's real clocks, in seconds. Code above the transport reads the transport's clock
+ * instead, which the simulator can replace. */
 #pragma once
 
+/* The monotonic clock. */
 double hs_now(void);
 
 /* The wall clock, which may jump. */

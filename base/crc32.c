@@ -4,7 +4,7 @@
 
 enum { SLICES = 16 };
 
-/* Row k has what a byte adds when k more follow it. */
+/* For slicing-by-16: row k holds a byte's contribution to the CRC when k more bytes follow it. */
 typedef uint32_t crc_table[SLICES][256];
 
 static crc_table zlib, castagnoli;

@@ -1,4 +1,5 @@
-/* Errors: a status to return, and a message that the failing thread keeps. */
+/* Error reporting. A function that fails returns a negative hearsay_status and leaves a message in
+ * a thread-local buffer, which hearsay_last_error returns. */
 #pragma once
 
 #include <hearsay.h>
@@ -7,10 +8,11 @@
 
 enum { HS_ERROR_BYTES = 2048 };
 
-/* Sets this thread's message. The arguments may include the previous one. */
+/* Sets this thread's message. hearsay_last_error() may be one of the arguments. */
 void hs_set_error(const char *format, ...) HS_PRINTF(1);
 
-/* A macro, so that the analyser sees which status comes back. */
+/* Sets the message and yields `status`. It is a macro so that the static analyser sees the
+ * status. */
 #define hs_fail(status, ...) (hs_set_error(__VA_ARGS__), (status))
 
 /* Returns early from the calling function if `call` fails. */

@@ -1,4 +1,5 @@
-/* The bits of float32, and its conversions to and from the 16-bit types. */
+/* Bit-level access to float32, and its conversions to and from fp16 and bf16. CPU and CUDA kernels
+ * share these functions, so both round alike. */
 #pragma once
 
 #include "base/inline.h"
@@ -27,12 +28,13 @@ HS_INLINE uint32_t hs_magnitude(float value)
     return hs_bits(value) & 0x7fffffffU;
 }
 
-/* Unlike isfinite, no compiler flag can take it away. */
+/* Unlike isfinite, this test survives compiler flags such as -ffast-math. */
 HS_INLINE bool hs_is_finite(float value)
 {
     return hs_magnitude(value) < 0x7f800000U;
 }
 
+/* The bytes in an element of float32, fp16 or bf16. */
 HS_INLINE size_t hs_width(hearsay_type type)
 {
     return type == HEARSAY_FLOAT32 ? 4 : 2;
@@ -56,6 +58,7 @@ HS_INLINE uint32_t hs_shift_rounding(uint32_t bits, int shift)
     return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
 }
 
+/* Converts to fp16 or bf16, rounding to the nearest and ties to even. */
 HS_INLINE uint16_t hs_narrow(float value, hearsay_type type)
 {
     uint32_t sign = hs_bits(value) >> 16 & 0x8000U, size = hs_magnitude(value), rest;

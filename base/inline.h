@@ -1,4 +1,5 @@
-/* Marks a small function that CPU and CUDA kernels share, so that both give the same bits. */
+/* HS_INLINE marks a small function that is compiled for both the CPU and CUDA kernels, so that both
+ * compute the same bits from one source. */
 #pragma once
 
 #ifdef __CUDACC__

@@ -1,4 +1,5 @@
-/* Lines on standard error. */
+/* Log lines on standard error, prefixed with the rank. The library never writes to standard
+ * output. */
 #pragma once
 
 #include "base/error.h"
@@ -6,7 +7,7 @@
 typedef enum { HS_QUIET, HS_WARNING, HS_INFO } hs_level;
 
 typedef struct {
-    hs_level level; /* the most talkative that is shown */
+    hs_level level; /* the most verbose level that is shown */
     int rank;       /* or -1, outside a job */
 } hs_logger;
 

@@ -1,18 +1,20 @@
-/* Allocation that explains its failure, and the arithmetic of sizes. */
+/* Host allocation that sets an error message when it fails, and arithmetic on sizes. */
 #pragma once
 
 #include <stddef.h>
 
 #define HS_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
-/* Zeroed memory for `free`. On failure it sets the error, naming `what`, and returns NULL. */
+/* Returns zeroed memory, to be released with `free`. On failure it sets the error, naming `what`,
+ * and returns NULL. */
 void *hs_allocate(size_t count, size_t size, const char *what);
 
-/* Zeroed whole pages that share nothing with the host's heap, as a NIC's registration needs. */
+/* Like hs_allocate, but maps whole pages that share nothing with the program's heap, as memory
+ * registration with a NIC requires. */
 void *hs_map_pages(size_t bytes, const char *what);
 void hs_unmap_pages(void *pages, size_t bytes);
 
-/* A memcpy for data that is passing through the cache. */
+/* A memcpy that is tuned for data that is in the cache, or will be read again at once. */
 void hs_copy_cached(void *to, const void *from, size_t bytes);
 
 static inline size_t hs_min(size_t a, size_t b)

@@ -1,8 +1,10 @@
-/* Narrow forms of a float32 vector, for the wire. Each is a row of packets of HS_QUANT_BLOCK
- * entries, and the last is padded with zeros.
+/* The quantized wire formats of a float32 vector: bf16, fp16 and int8. CPU and CUDA kernels share
+ * these definitions.
  *
- * An int8 packet is a float32 scale, 1/127 of its greatest magnitude, and then each entry's nearest
- * multiple of that. If any entry is not finite the scale is NaN, so all of them decode to NaN.
+ * A quantized vector is a sequence of blocks of HS_QUANT_BLOCK entries, and the last block is
+ * padded with zeros. An int8 block is a float32 scale, 1/127 of the block's greatest magnitude,
+ * followed by each entry's nearest multiple of the scale. If any entry is not finite the scale is
+ * NaN, so the whole block decodes to NaN.
  */
 #pragma once
 
@@ -25,7 +27,7 @@ HS_INLINE size_t hs_quant_block_bytes(hs_quantization quantization)
                                       : sizeof(uint16_t) * HS_QUANT_BLOCK;
 }
 
-/* Of the other two codings. */
+/* The element type of HS_AS_BF16 or HS_AS_FP16. */
 HS_INLINE hearsay_type hs_half_type(hs_quantization quantization)
 {
     return quantization == HS_AS_BF16 ? HEARSAY_BFLOAT16 : HEARSAY_FLOAT16;
@@ -43,7 +45,8 @@ HS_INLINE int8_t hs_int8_level(float value, float scale)
     return (int8_t)(scale > 0 ? fmaxf(-127, fminf(127, rintf(value / scale))) : 0);
 }
 
-/* An overflow, as loss scaling makes on purpose, must not be carried into every later round. */
+/* Cleans an error-feedback residual. Loss scaling overflows on purpose, and that Inf or NaN must
+ * not be carried into every later round. */
 HS_INLINE float hs_finite_or_zero(float error)
 {
     return hs_is_finite(error) ? error : 0;
@@ -56,11 +59,12 @@ HS_INLINE float hs_quant_block_entry(hs_quantization quantization, const void *b
     return hs_widen(((const uint16_t *)block)[i], hs_half_type(quantization));
 }
 
-/* Where the floating-point numbers of a message lie. */
+/* Where the floating-point numbers of a message lie, so that they can be checked for NaN and
+ * Inf. */
 typedef struct {
     size_t at, bytes;
     hearsay_type type;
-    size_t stride; /* 0 if they are end to end; or the bytes from one float32 to the next */
+    size_t stride; /* 0 if they are contiguous; else the bytes from one float32 to the next */
 } hs_float_layout;
 
 HS_INLINE hs_float_layout hs_quant_float_layout(hs_quantization quantization, size_t blocks)

@@ -1,11 +1,12 @@
-/* Random numbers that leave the host's generators alone. */
+/* Counter-based random numbers. They keep no state, so any thread or device gets the same numbers,
+ * and the program's own generators are left alone. */
 #pragma once
 
 #include "base/inline.h"
 
 #include <hearsay.h>
 
-/* Number `counter` of the stream `seed`: SplitMix64, which needs no state. */
+/* Returns number `counter` of the SplitMix64 sequence that `seed` selects. */
 HS_INLINE uint64_t hs_random(uint64_t seed, uint64_t counter)
 {
     uint64_t z = seed + (counter + 1) * 0x9e3779b97f4a7c15U;
@@ -14,17 +15,17 @@ HS_INLINE uint64_t hs_random(uint64_t seed, uint64_t counter)
     return z ^ (z >> 31);
 }
 
-/* In [0, 1). Here the seed is mixed first, so that near ones give unrelated streams. */
+/* Uniform in [0, 1). The seed is hashed first, so that nearby seeds give unrelated sequences. */
 static inline double hs_random_uniform(uint64_t seed, uint64_t counter)
 {
     return (double)(hs_random(hs_random(seed, 0), counter) >> 11) * 0x1p-53;
 }
 
-/* The same in [-1, 1). */
+/* Uniform in [-1, 1), with the seed hashed in the same way. */
 HS_INLINE float hs_random_signed(uint64_t seed, uint64_t counter)
 {
     return (float)(hs_random(hs_random(seed, 0), counter) >> 40) * 0x1p-23F - 1;
 }
 
-/* Up to 256 unguessable bytes from the kernel. */
+/* Fills `out` with up to 256 unpredictable bytes from the kernel. */
 hearsay_status hs_entropy(void *out, size_t bytes);

@@ -1,10 +1,11 @@
-/* The two compressors that draw random numbers. CPU and CUDA kernels share these few lines. */
+/* The message formats and the arithmetic of the two randomised compressors, random-k and QSGD. CPU
+ * and CUDA kernels share these functions, so both draw the same numbers. */
 #pragma once
 
 #include "base/floats.h"
 #include "base/random.h"
 
-/* ---- Random-k: one entry from each of k stretches of the vector, as equal as can be ---- */
+/* ---- Random-k: one entry from each of k ranges of the vector, of nearly equal lengths ---- */
 
 typedef struct {
     uint64_t *seed;
@@ -12,6 +13,7 @@ typedef struct {
     size_t k, count;
 } hs_randomk;
 
+/* The index that is drawn from range j. The receiver recomputes it from the seed. */
 HS_INLINE size_t hs_randomk_index(hs_randomk d, uint64_t seed, size_t j)
 {
     size_t length = d.count / d.k, longer = d.count % d.k;
@@ -40,14 +42,14 @@ HS_INLINE size_t hs_qsgd_code_words(uint32_t levels, size_t count)
     return (count + each - 1) / each;
 }
 
-/* Entry i's luck is 16 bits of random number i / 4, from its low end. */
+/* Entry i is rounded with 16 bits of random number i / 4, counted from the low end. */
 HS_INLINE uint32_t hs_qsgd_random_bits(uint64_t number, size_t i)
 {
     return (uint32_t)(number >> 16 * (i % 4)) & 0xffff;
 }
 
-/* Rounds up with the probability of the fraction. 0/0, and any other NaN, is level 0. It has no
- * branch, so that a loop of these is vectorised. */
+/* Stochastic rounding: rounds up with a probability equal to the fractional part. 0/0, and any
+ * other NaN, gives level 0. There is no branch, so that a loop over entries vectorises. */
 HS_INLINE uint32_t hs_qsgd_encode(float value, float norm, uint32_t levels, uint32_t random_bits)
 {
     uint32_t ratio = hs_magnitude(hs_from_bits(hs_magnitude(value)) / norm);
@@ -62,7 +64,7 @@ HS_INLINE uint32_t hs_qsgd_code_at(const uint32_t *words, uint32_t bits, size_t 
     return words[i * bits / 32] >> i * bits % 32 & ((1U << bits) - 1);
 }
 
-/* `step` is what one level is worth. */
+/* `step` is the value of one level. */
 HS_INLINE float hs_qsgd_decode(uint32_t code, float step)
 {
     return hs_from_bits(hs_bits((float)(int32_t)(code >> 1) * step) ^ code << 31);

@@ -1,4 +1,5 @@
-/* SipHash-2-4 (Aumasson and Bernstein 2012): a keyed hash that only the key's holder can forge. */
+/* SipHash-2-4 (Aumasson and Bernstein 2012), a keyed hash that cannot be forged without the key.
+ * With a fixed key it also serves as a 64-bit fingerprint. */
 #pragma once
 
 #include <stddef.h>

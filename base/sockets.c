@@ -50,7 +50,8 @@ bool hs_socket_is_loopback(const char *host)
            strcmp(host, "localhost") == 0;
 }
 
-/* Higher is better. Bridges and other virtual interfaces make up their speed. */
+/* Scores an interface; higher is better. A bridge comes last, since the speed that it reports is
+ * fictitious. */
 static long preference(const struct ifaddrs *interface)
 {
     char path[96], text[24] = "";
@@ -89,7 +90,7 @@ int hs_socket_external_ips(hs_ip *ips, int capacity)
         if (!best)
             break;
         ips[count] = hs_socket_ip(best->ifa_addr);
-        best->ifa_flags = 0; /* taken */
+        best->ifa_flags = 0; /* so that the next search skips it */
     }
     freeifaddrs(all);
     return count;
@@ -153,7 +154,7 @@ static bool connect_by(int socket, const struct addrinfo *address, double deadli
     return error == 0;
 }
 
-/* A socket for the first of the host's addresses on which `use` succeeds, or -1. */
+/* Returns a socket for the first of the host's addresses on which `set_up` succeeds, or -1. */
 static int open_socket(int type, const char *host, int port, double deadline,
                        bool (*set_up)(int, const struct addrinfo *, double))
 {

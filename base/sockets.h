@@ -1,6 +1,8 @@
-/* Plain sockets with deadlines, for the rendezvous and the line. They carry no training data.
+/* TCP and UDP sockets with deadlines, for the bootstrap and the out-of-band channel. They carry no
+ * training data.
  *
- * Sockets are non-blocking and close on exec. A failing call leaves its reason in errno.
+ * Sockets are non-blocking and close on exec. A deadline is a time of hs_now. A call that fails
+ * returns -1 or false, and leaves the reason in errno.
  */
 #pragma once
 
@@ -17,20 +19,22 @@ hs_ip hs_socket_ip(const struct sockaddr *);
 hs_ip hs_socket_local_ip(int socket);
 bool hs_socket_is_loopback(const char *host);
 
-/* This host's addresses that another might reach: real interfaces before bridges, fast before
- * slow. It returns how many. */
+/* Lists this host's addresses that another host might reach, and returns how many there are. Real
+ * interfaces come before bridges, and fast ones before slow ones. */
 int hs_socket_external_ips(hs_ip *ips, int capacity);
 
-/* Listens on `host` if that is given, else on every address. A port of 0 is filled in. */
+/* Listens on `host`, or on every address if that is NULL. If *port is 0, it receives the port that
+ * the kernel picks. */
 int hs_socket_listen(const char *host, int *port);
 int hs_socket_accept(int listener);
 int hs_socket_connect(const char *host, int port, double deadline);
 
-/* UDP, on a port that the kernel picks. A datagram that cannot be sent is lost like any other. */
+/* Opens a UDP socket, and stores the port that the kernel picks. A datagram that cannot be sent is
+ * dropped silently, as the network might drop it. */
 int hs_socket_open_udp(const char *host, int *port);
 void hs_socket_send_udp(int socket, const char *ip, int port, const void *data, size_t bytes);
 
-/* Work to go on with during a wait. */
+/* Called about every millisecond during a wait, unless `run` is NULL. */
 typedef struct {
     void (*run)(void *self);
     void *self;
@@ -39,4 +43,5 @@ typedef struct {
 bool hs_socket_wait_readable(int socket, double deadline, hs_progress_callback);
 bool hs_socket_read(int socket, void *buffer, size_t bytes, double deadline);
 bool hs_socket_write(int socket, const void *buffer, size_t bytes, double deadline);
+/* Closes *socket unless it is -1, and sets it to -1. errno is preserved. */
 void hs_socket_close(int *socket);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Switches this thread alone, and returns what leave_c_locale needs. */
+/* Switches only this thread to the C locale, and returns the argument for leave_c_locale. */
 static locale_t enter_c_locale(void)
 {
     locale_t c = newlocale(LC_ALL_MASK, "C", (locale_t)0);
@@ -51,7 +51,7 @@ hs_decimal hs_print_real(double value)
 
 bool hs_parse_real(const char *text, double *value)
 {
-    /* This keeps out what else strtod knows: nan, inf and hexadecimal. */
+    /* This rejects the other forms that strtod accepts: nan, inf and hexadecimal. */
     if (text[strspn(text, "0123456789+-.eE% ")] != '\0')
         return false;
     char *end;

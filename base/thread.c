@@ -7,7 +7,8 @@
 #include <signal.h>
 #include <string.h>
 
-/* A thread inherits both from the one that makes it. */
+/* A thread inherits its signal mask and floating-point environment from its creator, so both are
+ * changed around pthread_create. */
 hearsay_status hs_start_thread(pthread_t *thread, const char *name, void *(*run)(void *),
                                void *argument)
 {

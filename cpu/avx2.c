@@ -1,4 +1,4 @@
-/* The loops in AVX2. Each leaves its ragged end to the plain loop. */
+/* The inner loops of cpu/isa.h in AVX2. Each passes its last, partial vector to the scalar loop. */
 #include "cpu/isa.h"
 
 #ifdef __x86_64__
@@ -7,7 +7,7 @@
 
 #define AVX2 __attribute__((target("avx2,f16c,popcnt")))
 
-enum { PREFETCH = 512 }; /* entries to prefetch */
+enum { PREFETCH = 512 }; /* how many entries ahead */
 
 AVX2 static __m256 difference(const float *x, const float *base, size_t i)
 {
@@ -21,7 +21,7 @@ AVX2 static __m256 absolute(__m256 value)
 
 AVX2 static void mix(const hearsay_mix *given, size_t first, size_t end)
 {
-    const hearsay_mix m = *given; /* a copy cannot alias the stores, so the tests leave the loop */
+    const hearsay_mix m = *given; /* a copy cannot alias the stores, so its tests are hoisted */
     __m256 a = _mm256_set1_ps(m.a), b = _mm256_set1_ps(m.b);
     size_t i = first;
     for (; i + 8 <= end; i += 8) {
@@ -70,7 +70,7 @@ AVX2 static bool sum(float *out, const float *const *parts, int n, float divisor
 #define ROWS64(m) ROWS16(m), ROWS16((m) + 16), ROWS16((m) + 32), ROWS16((m) + 48)
 static const uint64_t positions[256] = {ROWS64(0), ROWS64(64), ROWS64(128), ROWS64(192)};
 
-/* No branch depends on the data, so the speed is that of memory whatever share survives. */
+/* No branch depends on the data, so this runs at memory speed however many entries pass. */
 AVX2 static size_t filter(hs_difference v, size_t first, size_t end, uint32_t least, float *values,
                           uint16_t *offsets)
 {
@@ -78,8 +78,8 @@ AVX2 static size_t filter(hs_difference v, size_t first, size_t end, uint32_t le
     __m128i offset = _mm_set1_epi16((short)first);
     size_t kept = 0, i = first;
     for (; i + 8 <= end; i += 8) {
-        /* Each store's address waits for the loads before it, which stalls the processor's own
-         * reading ahead. */
+        /* Each store's address depends on the loads before it, which stalls the hardware
+         * prefetcher. */
         __builtin_prefetch(v.x + i + PREFETCH);
         __builtin_prefetch(v.base + i + PREFETCH);
         __m256 value = difference(v.x, v.base, i);
@@ -130,9 +130,9 @@ AVX2 static void add_signs(float *out, size_t count, float size, const uint32_t 
     hs_isa_scalar.add_signs(out + whole, count - whole, size, bits + whole / 32);
 }
 
-/* ---- Narrow codings ---- */
+/* ---- Quantization ---- */
 
-/* Entries i to i + 7. */
+/* Decodes entries i to i + 7 of a block. */
 AVX2 static inline __m256 unpack(hs_quantization quantization, const char *block, size_t i)
 {
     if (quantization == HS_AS_INT8) {

@@ -1,7 +1,8 @@
-/* Products on OpenBLAS, which is loaded at the first call for it and then stays.
+/* Matrix products on OpenBLAS, which is loaded with dlopen on first use and never unloaded.
  *
- * Its thread count is the program's to set. So it is given tiles that it finds too small to share
- * out, and our own team shares them. Their sizes follow from the shape alone, and so do the bits.
+ * OpenBLAS's thread count belongs to the program. So a product is cut into tiles that are too small
+ * for OpenBLAS to parallelise, and Hearsay's thread pool shares out the tiles. Tile sizes depend
+ * only on the shape, so the bits do not depend on any thread count.
  */
 #include "base/error.h"
 #include "base/memory.h"
@@ -11,16 +12,17 @@
 #include <pthread.h>
 #include <signal.h>
 
-/* The numbers of the CBLAS interface, so that building needs no header. */
+/* The constants of the CBLAS interface, so that building needs no header. */
 enum { COLUMN_MAJOR = 102, NO_TRANSPOSE = 111, TRANSPOSE = 112 };
 typedef void gemm(int order, int op_a, int op_b, int m, int n, int k, float alpha, const float *a,
                   int lda, const float *b, int ldb, float beta, float *c, int ldc);
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static gemm *sgemm;
-static bool is_reentrant; /* a build with no threads may have no locks either */
+static bool is_reentrant; /* a single-threaded OpenBLAS may have no locks */
 
-/* It starts its threads as it loads, and they must not take the program's signals. */
+/* OpenBLAS starts its threads as it loads. Signals are blocked meanwhile, so that those threads
+ * never receive the program's signals. */
 static hearsay_status load(void)
 {
     sigset_t all, signals;
@@ -48,7 +50,7 @@ hearsay_status hs_cpu_open_blas(hs_device *device)
     return status;
 }
 
-/* OpenBLAS keeps up to that many multiplications on the calling thread. */
+/* OpenBLAS runs a product of up to TILE_PRODUCTS multiplications on the calling thread. */
 enum { TILE_PRODUCTS = 1 << 18, TILE_ROWS = 64 };
 
 typedef struct {
@@ -57,8 +59,8 @@ typedef struct {
     bool transposed;
 } job;
 
-/* A band is a tile's worth of each column of `out`, and belongs to the range in which it begins.
- * To a column-major BLAS our matrix is its transpose. */
+/* A band is the rows of `out` that one tile covers, and the range in which a band begins computes
+ * all of it. A column-major BLAS sees our row-major matrix as its transpose. */
 static void multiply_bands(const void *self, size_t first, size_t end)
 {
     const job j = *(const job *)self;

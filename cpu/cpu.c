@@ -1,4 +1,4 @@
-/* The CPU's device tables, and its memory. */
+/* Builds the CPU's device tables, and implements their memory operations. */
 #include "cpu/cpu.h"
 
 #include "base/memory.h"
@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-/* A long vector's pages are not touched yet. Huge ones spare a scatter most of its TLB misses. */
+/* calloc has not touched the pages of a long vector yet, so they can still become huge pages. Those
+ * spare a scatter most of its TLB misses. */
 static void *allocate(hs_device *device, size_t bytes, const char *what)
 {
     enum { HUGE_PAGE = 2 << 20 };

@@ -1,30 +1,32 @@
-/* The CPU as a device. Any thread may use a table at any time. */
+/* The CPU's implementations of the device interface (base/device.h), and three kernels that only
+ * the host needs. Any thread may use a device at any time. */
 #pragma once
 
 #include "base/device.h"
 
-/* Plain C that runs anywhere. It defines the bits of every other device. */
+/* The portable reference. Its results define the bits that every other device must give. */
 hs_device *hs_cpu_scalar(void);
 
 /* NULL if this processor has no AVX2. */
 hs_device *hs_cpu_avx2(void);
 
+/* The fastest of the above that this processor can run. All three are static and use no threads. */
 hs_device *hs_cpu_fastest(void);
 
-/* The fastest, with threads that share the work on vectors of at least `least` entries.
- * Call hs_cpu_close whatever the result. */
+/* Opens the fastest device with a thread pool, which shares the work on vectors of at least
+ * `min_entries` entries. Call hs_cpu_close whatever the result. */
 hearsay_status hs_cpu_open(hs_device **, int threads, size_t min_entries);
 void hs_cpu_close(hs_device *);
 
-/* out = (((parts[0] + parts[1]) + parts[2]) + …) / divisor. `out` may be one of the parts.
- * Sums over ranks happen where the network delivers, so these kernels are the host's alone.
- * Returns whether all of `out` is finite. */
+/* out = (((parts[0] + parts[1]) + parts[2]) + …) / divisor. `out` may be one of the parts. Returns
+ * whether all of `out` is finite. Sums over ranks are made in the host's memory, where the network
+ * delivers, so a GPU has no such kernel. */
 bool hs_cpu_sum(float *out, const float *const *parts, int n, float divisor, size_t count);
 
-/* The same for packets, which are decoded before the sum and encoded after it. */
+/* The same for quantized blocks, which are decoded before the sum and encoded after it. */
 void hs_cpu_sum_quantized(hs_quantization, void *out, const void *const *parts, int n,
                           float divisor, size_t blocks);
 
-/* Whether no number in these bytes is a NaN or infinite. Unless `copy` is NULL, the same pass
- * copies them there. */
+/* Returns whether every number in these bytes is finite. Unless `copy` is NULL, the same pass also
+ * copies the bytes there. */
 bool hs_cpu_is_finite(const void *data, size_t bytes, hearsay_type, void *copy);

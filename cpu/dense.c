@@ -1,9 +1,10 @@
-/* Work on every entry of a vector: mixing, narrow codings, signs, and sums over ranks. */
+/* The CPU kernels that touch every entry of a vector: mixing, quantization, sign compression, sums
+ * over ranks and the check for NaN and Inf. */
 #include "base/memory.h"
 #include "cpu/cpu.h"
 #include "cpu/isa.h"
 
-/* Fused work takes turns over a strip this long, which stays in the first-level cache. */
+/* Fused operations run one after another on a strip this long, which stays in the L1 cache. */
 enum { STRIP = 512 };
 
 typedef struct {
@@ -126,7 +127,8 @@ void hs_cpu_sum_quantized(hs_quantization quantization, void *out, const void *c
     }
 }
 
-/* Adding 1 to an exponent carries into the sign's place only if all its bits are set. */
+/* Adding 1 to an exponent carries into the sign bit only if all the exponent's bits are set, as
+ * they are in a NaN or an Inf. */
 bool hs_cpu_is_finite(const void *data, size_t bytes, hearsay_type type, void *copy)
 {
     uint32_t exponents = type == HEARSAY_FLOAT32   ? 0x7f800000U

@@ -1,4 +1,4 @@
-/* Between the user's tensors and a flat vector. */
+/* Flatten and unflatten on the CPU: copies between the user's tensors and a flat float32 vector. */
 #include "base/memory.h"
 #include "cpu/isa.h"
 

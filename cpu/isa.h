@@ -1,4 +1,5 @@
-/* The inner loops that an instruction set replaces, and the kernels that are built around them. */
+/* Internal to cpu/: the inner loops that have a version for each instruction set (scalar.c,
+ * avx2.c), and the kernels of the device table, which are built on those loops. */
 #pragma once
 
 #include "base/device.h"
@@ -12,8 +13,8 @@ typedef struct {
     bool (*sum)(float *out, const float *const *parts, int n, float divisor, size_t first,
                 size_t end);
 
-    /* Appends the entries of [first, end) with hs_magnitude ≥ least, and returns how many. It may
-     * write as far as if all were kept. The range lies within one block. */
+    /* Stores the entries of [first, end) with hs_magnitude ≥ least, and returns how many. The
+     * outputs need room for the whole range, which lies within one block of HS_BLOCK indices. */
     size_t (*filter)(hs_difference, size_t first, size_t end, uint32_t least, float *values,
                      uint16_t *offsets);
 
@@ -22,12 +23,13 @@ typedef struct {
 
     void (*add_signs)(float *out, size_t count, float size, const uint32_t *bits);
 
-    /* For entries [first, end), where `first` starts a packet. */
+    /* For entries [first, end), where `first` is the start of a quantized block. */
     void (*encode)(const hs_encoding *, size_t first, size_t end);
     void (*decode)(const hs_decoding *, size_t first, size_t end);
 
-    /* The OR of (w & mask) + carry over the 32-bit words w of these bytes, at any alignment. The
-     * last word is padded with zeros. They go to `copy` too, unless that is NULL. */
+    /* Returns the OR of (w & mask) + carry over the 32-bit words w of these bytes, at any
+     * alignment. The last word is padded with zeros. Unless `copy` is NULL, the bytes are also
+     * copied there. */
     uint32_t (*or_carries)(const char *data, size_t bytes, uint32_t mask, uint32_t carry,
                            char *copy);
 } hs_isa;

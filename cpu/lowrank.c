@@ -1,4 +1,5 @@
-/* What all ranks do to the same factors, and so must round alike: no BLAS has a part in it. */
+/* PowerSGD's Gram-Schmidt and outer product on the CPU. All ranks apply these to the same factors
+ * and must get the same bits, so they use no BLAS. */
 #include "base/memory.h"
 #include "cpu/isa.h"
 
@@ -18,7 +19,7 @@ static double dot(const float *a, const float *b, size_t length)
     return lanes[0];
 }
 
-/* Returns whether the column held a direction of its own. */
+/* Returns false if the column was not independent of the earlier ones. */
 static bool orthonormalise(hs_factor f, float *column)
 {
     double before = dot(column, column, f.length);
@@ -51,7 +52,7 @@ void hs_cpu_orthonormalise(hs_device *device, const hs_factor *factors, size_t n
 
 /* ---- The outer product ---- */
 
-/* Entries of a row that stay in the nearest cache while all their terms are added. */
+/* This many entries of a row stay in the L1 cache while all their terms are added. */
 enum { STRIP = 2048 };
 
 typedef struct {

@@ -1,4 +1,4 @@
-/* Random-k, and QSGD's stochastic rounding. */
+/* The CPU kernels of random-k and QSGD. base/randomk_qsgd.h defines their formats. */
 #include "base/memory.h"
 #include "cpu/isa.h"
 
@@ -46,11 +46,11 @@ void hs_cpu_add_randomk(hs_device *device, float *out, float weight, hs_randomk 
         (job){.seed = *q.seed, .randomk = q, .out = out, .weight = weight}, q.k);
 }
 
-/* ---- QSGD, a strip at a time, so that the arithmetic is apart from the packing ---- */
+/* ---- QSGD, a strip at a time, with the arithmetic and the bit packing in separate loops ---- */
 
 enum { STRIP = 512 };
 
-/* Each width gets a loop of its own, in which the compiler knows it. */
+/* Instantiates `loop` for each code width, so that the compiler sees the width as a constant. */
 #define DISPATCH_WIDTH(bits, loop, ...)                                                            \
     ((bits) == 2   ? loop(2, __VA_ARGS__)                                                          \
      : (bits) == 4 ? loop(4, __VA_ARGS__)                                                          \

@@ -1,4 +1,4 @@
-/* The reference loops. */
+/* The inner loops of cpu/isa.h in portable C. They are the reference for AVX2 and for the GPU. */
 #include "base/memory.h"
 #include "cpu/isa.h"
 

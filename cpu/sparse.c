@@ -1,4 +1,4 @@
-/* Packing, checking and adding a sparse vector. */
+/* The CPU kernels on sparse vectors: packing their offsets, validating them and adding them. */
 #include "cpu/isa.h"
 
 void hs_cpu_pack_offsets(hs_device *device, hs_packed out, hs_sparse q)
@@ -13,7 +13,7 @@ void hs_cpu_pack_offsets(hs_device *device, hs_packed out, hs_sparse q)
     }
 }
 
-/* Cutting an index to 16 bits leaves its offset, so this has no need of the starts. */
+/* An offset is the low 16 bits of an index, so this version does not need `starts`. */
 void hs_cpu_unpack_offsets(hs_device *device, hs_sparse out, hs_packed p)
 {
     for (size_t word = 0, j = 0; word < hs_high_words(p.k, p.count); word++)
@@ -52,7 +52,7 @@ typedef struct {
     hs_sparse q;
 } job;
 
-/* Nearly every entry is a cache miss, so it asks for them well ahead. */
+/* Nearly every entry is a cache miss, so the loop prefetches well ahead. */
 static void add_range(const void *self, size_t first, size_t end)
 {
     enum { PREFETCH = 24 };

@@ -1,4 +1,5 @@
-/* The 2-norm and tallies: sums over a vector in doubles, in the device table's order. */
+/* The CPU's `norm` and `moments`: sums over a vector in doubles, in the order that base/device.h
+ * fixes. */
 #include "base/memory.h"
 #include "cpu/isa.h"
 
@@ -8,7 +9,7 @@ typedef struct {
     hs_difference v;
     kind kind;
     float threshold;
-    double *run_sums; /* of the second sum, and for a tally then those of the first */
+    double *run_sums; /* each run's second sum; for `moments`, then each run's first sum */
 } job;
 
 static double reduce_lanes(double *lanes, int count)

@@ -9,12 +9,12 @@
 
 struct hs_thread_pool {
     size_t min_entries;
-    pthread_mutex_t in_use; /* by the thread whose loop this is */
+    pthread_mutex_t in_use; /* held by the thread that is running a loop */
 
     pthread_mutex_t lock;
     pthread_cond_t work_ready, work_done;
     bool quitting;
-    int open_slots, working; /* how many more may join the loop, and how many are in it */
+    int open_slots, working; /* workers that may still enter the loop, and those in it */
     hs_task *task;
     const void *job;
     size_t count, stride;
@@ -61,7 +61,8 @@ void hs_thread_pool_run(hs_thread_pool *t, hs_task *task, const void *job, size_
     t->task = task;
     t->job = job;
     t->count = count;
-    /* Several ranges for each thread, so that one that shares its core holds up the rest little. */
+    /* Each thread gets several ranges, so that a thread that shares its core delays the loop
+     * little. */
     t->stride = hs_round_up(hs_divide_up(count, 8 * ((size_t)t->workers + 1)), HS_BLOCK);
     t->next = 0;
     t->open_slots = t->workers;

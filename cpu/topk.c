@@ -1,9 +1,9 @@
-/* Exact top-k in one pass over the vector.
+/* Exact top-k on the CPU, in one pass over the vector.
  *
  * Entries are ordered by magnitude, then by lower index, so no two are equal. A sample gives a
- * bound that is very likely below the k-th. The one full pass keeps what reaches the bound, and a
- * radix select among those few finds the cut. If the bound was wrong, the select runs on
- * everything.
+ * bound that is very likely below the k-th entry. The filter pass keeps the entries that reach the
+ * bound, the candidates, and a radix select among those few finds the exact cut. If the bound was
+ * wrong, the select runs on the whole vector.
  */
 #include "base/floats.h"
 #include "base/memory.h"
@@ -12,7 +12,7 @@
 
 #include <stdatomic.h>
 
-/* The full pass gathers a tile's survivors on the stack, and then takes room for them. */
+/* The filter pass gathers a tile's candidates on the stack, and then reserves space for them. */
 enum { TILE = 4096 };
 
 /* Selects every entry above `magnitude`, and the first `ties` that equal it. */
@@ -21,7 +21,7 @@ typedef struct {
     size_t ties;
 } cut;
 
-/* Here alone, a NULL base means a stored vector. */
+/* In this file a NULL base stands for x itself, as for the samples and the candidates. */
 static float entry(hs_difference v, size_t i)
 {
     return v.base ? v.x[i] - v.base[i] : v.x[i];
@@ -89,7 +89,7 @@ static bound guess_bound(hs_difference v, hs_topk_sampling plan, float *samples)
     return (bound){c.magnitude, past_last_tie * plan.stride};
 }
 
-/* A tile's survivors are in index order, but threads leave the tiles in none. */
+/* Where a tile's candidates are. They are in index order, but tiles are stored in any order. */
 typedef struct {
     size_t start, count;
 } tile_info;
@@ -99,13 +99,13 @@ typedef struct {
     hs_difference v;
     bound guess;
     size_t capacity;
-    atomic_size_t *kept; /* including those that found no room */
+    atomic_size_t *kept; /* candidates so far, including any beyond the capacity */
     tile_info *tiles;
     float *values;
     uint16_t *offsets;
 } filter_job;
 
-/* The full pass. */
+/* The filter pass. */
 static void filter_range(const void *self, size_t first, size_t end)
 {
     const filter_job *s = self;
@@ -132,7 +132,8 @@ static void select_from_filtered(const filter_job *s, size_t k, hs_sparse out)
         if (first % HS_BLOCK == 0)
             out.starts[first / HS_BLOCK] = kept;
         tile_info tile = s->tiles[first / TILE];
-        /* Most survivors win, unpredictably: write each, and let the next overwrite a loser. */
+        /* Most candidates are selected, but unpredictably. So each is written without a branch, and
+         * the next overwrites one that was not selected. */
         for (size_t i = tile.start; i < tile.start + tile.count && kept < k; i++) {
             float value = out.values[kept] = s->values[i];
             out.offsets[kept] = s->offsets[i];
@@ -142,7 +143,7 @@ static void select_from_filtered(const filter_job *s, size_t k, hs_sparse out)
     out.starts[hs_blocks(s->v.count)] = kept;
 }
 
-/* Ties are admitted to the end of the bound's tile, which can add a tile of survivors. */
+/* Ties are admitted up to the end of the bound's tile, which can add a tile of candidates. */
 static size_t capacity_of(hs_topk_sampling plan)
 {
     return plan.capacity + TILE;

@@ -30,7 +30,7 @@ static bool check(hs_gpu *gpu, int status, const char *call)
     return status == 0;
 }
 
-/* The handle is our own, so the program's keeps its stream and its modes. */
+/* Hearsay creates a handle of its own, so the program's handle keeps its stream and its modes. */
 hearsay_status hs_gpu_open_blas(hs_device *device)
 {
     hs_gpu *gpu = (hs_gpu *)device;
@@ -47,7 +47,7 @@ hearsay_status hs_gpu_open_blas(hs_device *device)
     return hs_gpu_status(gpu);
 }
 
-/* cuBLAS is column-major, so to it our matrix is its transpose. */
+/* cuBLAS is column-major, so it sees our row-major matrix as its transpose. */
 void hs_gpu_multiply(hs_device *device, hs_factor out, hs_matrix m, bool transposed, hs_factor in)
 {
     hs_gpu *gpu = (hs_gpu *)device;

@@ -1,9 +1,10 @@
-/* Products on cuBLAS, which is loaded at the first call for it and then stays. */
+/* Matrix products on cuBLAS, which is loaded with dlopen on first use and never unloaded. */
 #pragma once
 
 #include "base/device.h"
 
-/* The calls as its ABI has them, so that building needs no header. Starts zeroed. */
+/* The functions with the types of cuBLAS's ABI, so that building needs no header. Initialise by
+ * zeroing. */
 typedef struct {
     int (*create)(void **handle);
     int (*destroy)(void *handle);

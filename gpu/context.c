@@ -51,8 +51,8 @@ bool hs_gpu_enter(hs_gpu *gpu)
 {
     if (!hs_gpu_check(gpu, (cudaError_t)gpu->driver.push_context(gpu->context), "cuCtxPushCurrent"))
         return false;
-    /* In the default mode, polling a background round would spoil a graph that the program is
-     * capturing on another thread. */
+    /* In the default capture mode, polling a background round would invalidate a CUDA graph that
+     * the program is capturing on another thread. */
     saved_mode = cudaStreamCaptureModeRelaxed;
     if (CUDA(gpu, cudaThreadExchangeStreamCaptureMode, &saved_mode))
         return true;

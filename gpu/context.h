@@ -1,4 +1,9 @@
-/* An open GPU, and the discipline of every CUDA call on it: whose context, and what if it fails. */
+/* Internal to gpu/: the state of an open GPU, and the rules for calling CUDA on it.
+ *
+ * Every CUDA call is made between hs_gpu_enter and hs_gpu_leave, so the program's current device is
+ * untouched. Errors are sticky: the first failure is recorded, later work is skipped, and
+ * hs_gpu_status reports that failure.
+ */
 #pragma once
 
 #include "base/device.h"
@@ -9,7 +14,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* A stream for each, so that all three run at once. */
+/* Kernels, downloads and uploads each have a stream, so that all three can overlap. */
 enum { HS_KERNELS, HS_DOWNLOADS, HS_UPLOADS, HS_GPU_STREAMS };
 
 typedef struct {
@@ -19,31 +24,32 @@ typedef struct {
     CUdevice handle;
     CUcontext context;
     cudaStream_t streams[HS_GPU_STREAMS];
-    cudaEvent_t handoff_event; /* between the program's stream and ours */
-    int has_pools;             /* and so can free memory without waiting for the whole GPU */
+    cudaEvent_t handoff_event; /* orders the program's stream against ours */
+    int has_pools;             /* if so, freeing memory does not wait for the whole GPU */
     hs_blas blas;
     atomic_uint_least64_t bytes_down, bytes_up;
 
-    pthread_mutex_t lock;    /* guards the rest, and is never held over a CUDA call */
-    const char *failed_call; /* the first, or NULL */
+    pthread_mutex_t lock;    /* guards the fields below; never held over a CUDA call */
+    const char *failed_call; /* the first call that failed, or NULL */
     const char *failure;
 } hs_gpu;
 
-/* CUDA calls go between these two, which give the thread our context and then its own again.
- * If `enter` returns false, the failure is noted and there is nothing to leave. They do not nest.
- */
+/* hs_gpu_enter makes the GPU's context current on this thread, and hs_gpu_leave restores the
+ * previous context. If hs_gpu_enter returns false, it has recorded the failure and hs_gpu_leave
+ * must not be called. The calls do not nest. */
 bool hs_gpu_enter(hs_gpu *);
 void hs_gpu_leave(hs_gpu *);
 
-/* As hs_gpu_enter, but false after any failure: for work, as opposed to tidying up. */
+/* Like hs_gpu_enter, but returns false after any earlier failure. New work uses this function, and
+ * clean-up uses hs_gpu_enter. */
 bool hs_gpu_enter_if_ok(hs_gpu *);
 
-/* Keeps the first failure, which is final. Both strings must last. */
+/* Records a failure, unless one is recorded already. Both strings must outlive the GPU's state. */
 void hs_gpu_fail(hs_gpu *, const char *call, const char *why);
 
-/* True if this call succeeded. If not, that is a failure. */
+/* Returns whether a CUDA call succeeded, and records the failure if not. */
 bool hs_gpu_check(hs_gpu *, cudaError_t, const char *call);
 #define CUDA(gpu, call, ...) hs_gpu_check(gpu, call(__VA_ARGS__), #call)
 
-/* That failure, as this thread's error. */
+/* Returns HEARSAY_OK, or sets this thread's error to the recorded failure. */
 hearsay_status hs_gpu_status(hs_gpu *);

@@ -2,8 +2,8 @@
 
 #include "gpu/context.h"
 
-/* What `later` is given from now on waits for what `earlier` holds. The wait keeps to this record,
- * so the event is free again at once. */
+/* Makes future work on `later` wait for the work that is in `earlier` now. CUDA binds the wait to
+ * this recording of the event, so the event can be reused at once. */
 static bool order(hs_gpu *gpu, cudaStream_t earlier, cudaStream_t later, cudaEvent_t cuda_event)
 {
     return CUDA(gpu, cudaEventRecord, cuda_event, earlier) &&
@@ -57,7 +57,7 @@ static hearsay_status pin(hs_device *device, void *pages, size_t bytes)
     return pinned ? HEARSAY_OK : hs_gpu_status(gpu);
 }
 
-/* A mark is an event. */
+/* An hs_event pointer is a cudaEvent_t. */
 static hearsay_status open_event(hs_device *device, hs_event **event)
 {
     hs_gpu *gpu = (hs_gpu *)device;

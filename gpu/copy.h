@@ -1,4 +1,5 @@
-/* A GPU's bridge to the host: events between streams, and copies to and from pinned pages. */
+/* The GPU's hs_copy_engine (base/device.h): ordering against the program's stream, events, and
+ * asynchronous copies to and from pinned host memory. */
 #pragma once
 
 #include "base/device.h"

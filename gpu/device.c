@@ -1,4 +1,4 @@
-/* The GPU's device table: memory, waiting, opening and closing. */
+/* Builds the GPU's device table, implements its memory operations, and opens and closes a GPU. */
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/siphash.h"
@@ -35,11 +35,11 @@ static void release(hs_device *device, void *memory)
         CUDA(gpu, cudaFreeAsync, memory, gpu->streams[HS_KERNELS]);
     else
         CUDA(gpu, cudaFree, memory);
-    drain(gpu); /* which is when a pool hands memory back */
+    drain(gpu); /* a memory pool returns memory to the GPU on synchronisation */
     hs_gpu_leave(gpu);
 }
 
-/* Running out of memory is not a failure of the GPU, which goes on working. */
+/* Running out of memory is not recorded as a failure of the GPU, which stays usable. */
 static void *allocate(hs_device *device, size_t bytes, const char *what)
 {
     hs_gpu *gpu = (hs_gpu *)device;
@@ -173,8 +173,8 @@ static hearsay_status retain_context(hs_gpu *gpu)
 
 const hs_kernel *hs_gpu_kernels;
 
-/* CUDA would load each at its first launch, and so allocate and wait for the whole GPU in a round.
- * This is also where a GPU that is too old for them shows. */
+/* CUDA would otherwise load each kernel at its first launch, which allocates and waits for the
+ * whole GPU in the middle of a round. A GPU that is too old for the kernels also fails here. */
 static hearsay_status load_kernels(hs_gpu *gpu)
 {
     if (hs_gpu_enter(gpu)) {
@@ -186,8 +186,8 @@ static hearsay_status load_kernels(hs_gpu *gpu)
     return hs_gpu_status(gpu);
 }
 
-/* The streams take no turns with the default one, and are urgent, so that the short kernels of a
- * background round do not queue behind the program's long ones. */
+/* The streams do not synchronise with the default stream. They have the highest priority, so that
+ * the short kernels of a background round do not queue behind the program's long ones. */
 static hearsay_status make_streams(hs_gpu *gpu)
 {
     if (!hs_gpu_enter(gpu))

@@ -1,15 +1,16 @@
-/* Between the user's tensors and a flat vector. Threads divide the flat vector, not the table, so
- * one launch spreads the work evenly whatever the tensors' sizes are. */
+/* Flatten and unflatten on the GPU: copies between the user's tensors and a flat float32 vector.
+ * Threads divide up the flat vector, not the table of segments, so one launch spreads the work
+ * evenly whatever the tensors' sizes are. */
 #include "gpu/threads.cuh"
 
-/* The pieces of one thread, which share the cost of its first search. */
+/* A thread handles ITEMS quads, which share the cost of its first search in the table. */
 enum { ITEMS = 8, STRIDE = (int)THREADS * QUAD };
 
 struct alignas(8) half_quad {
     uint16_t at[QUAD];
 };
 
-/* A GPU faults on a misaligned access, so those go byte by byte. */
+/* A GPU faults on a misaligned access, so a misaligned word is moved byte by byte. */
 template <typename Word> DEVICE Word load_word(const unsigned char *from)
 {
     if (is_aligned(from, sizeof(Word)))
@@ -32,11 +33,11 @@ template <typename Word> DEVICE void store_word(unsigned char *to, Word word)
 
 DEVICE unsigned char *address_of(hs_segment s, size_t index)
 {
-    __builtin_assume(__isGlobal(s.data)); /* or the access is a generic one */
+    __builtin_assume(__isGlobal(s.data)); /* or the compiler emits a generic-address access */
     return (unsigned char *)s.data + (index - s.first) * hs_width(s.type);
 }
 
-/* Whether one access can reach the whole piece. */
+/* Whether one aligned vector access to the segment can move the whole quad. */
 DEVICE bool is_wide(hs_segment s, quad_ref p)
 {
     return s.data && p.length == QUAD && p.first + QUAD <= s.first + s.count &&
@@ -92,8 +93,8 @@ DEVICE quad_ref quad_for(quads all, unsigned item)
     return quad_at(all, ((size_t)blockIdx.x * ITEMS + item) * THREADS + threadIdx.x);
 }
 
-/* Whether all of this thread's pieces are wide ones of `s`, which holds the first. That is the
- * usual case, and all their loads can then be in flight at once. */
+/* Whether `s`, which holds this thread's first quad, holds all of them with wide access. That is
+ * the usual case, and all the loads can then be in flight at once. */
 DEVICE bool holds_all_items(hs_segment s, quads all)
 {
     return is_wide(s, quad_for(all, 0)) && is_wide(s, quad_for(all, ITEMS - 1));

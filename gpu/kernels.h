@@ -1,4 +1,5 @@
-/* Where the C side of the GPU meets its CUDA C++: the table's entries, and the way to a launch. */
+/* The boundary between gpu/'s C and its CUDA C++: the kernels of the device table, which the .cu
+ * files define, and the C functions that a launch needs. */
 #pragma once
 
 #include "base/device.h"
@@ -9,12 +10,14 @@
 extern "C" {
 #endif
 
-/* The stream to launch on, or NULL: no kernel runs after a failure, since it might take its
- * addresses from scratch that an earlier one never wrote. */
+/* Returns the stream to launch on, or NULL after a failure. No kernel may run then, since it might
+ * read addresses from scratch that an earlier kernel never wrote. Call hs_gpu_end_launch only if
+ * the stream was not NULL. */
 cudaStream_t hs_gpu_begin_launch(hs_device *);
 void hs_gpu_end_launch(hs_device *, cudaError_t result, const char *call);
 
-/* Every kernel enters this list before `main`, so that opening a GPU can load them all. */
+/* LAUNCH adds every kernel to this list when the library loads, so that hs_gpu_open can preload
+ * them all. */
 typedef struct hs_kernel {
     const void *function;
     const struct hs_kernel *next;

@@ -1,4 +1,7 @@
-/* The only way to a kernel. */
+/* LAUNCH(device, kernel, blocks, arguments...), through which every kernel is launched. It enters
+ * the GPU's context, uses Hearsay's kernel stream, records a failure, and registers the kernel for
+ * preloading. The error message quotes the kernel's name, so renaming a kernel changes a
+ * message. */
 #pragma once
 
 #include "base/memory.h"

@@ -1,9 +1,9 @@
-/* Gram-Schmidt with a block to a factor, and the outer product. Both give the CPU's bits. */
+/* PowerSGD's Gram-Schmidt and outer product on the GPU. Both give the same bits as the CPU. */
 #include "gpu/threads.cuh"
 
 static_assert((int)THREADS == (int)HS_DOT_LANES, "a thread is a lane of a dot product");
 
-/* ---- Gram-Schmidt. A thread keeps to the same rows, so only a dot product needs barriers. ---- */
+/* ---- Gram-Schmidt: a block per factor. A thread owns its rows, so only `dot` has barriers ---- */
 
 /* Every thread must call it, and all get the result. */
 DEVICE double dot(const float *a, const float *b, size_t length)
@@ -24,7 +24,7 @@ DEVICE double dot(const float *a, const float *b, size_t length)
     return lanes[0];
 }
 
-/* Returns whether the column held a direction of its own. */
+/* Returns false if the column was not independent of the earlier ones. */
 DEVICE bool orthonormalise_column(hs_factor f, float *column)
 {
     double before = dot(column, column, f.length);

@@ -1,4 +1,5 @@
-/* Mixing. A thread takes four entries through every mix, so later mixes find them in the cache. */
+/* The `mix` kernel. A thread applies every mix to its four entries, so later mixes find their
+ * operands in the cache. */
 #include "gpu/threads.cuh"
 
 struct mix_list {

@@ -1,9 +1,11 @@
-/* Narrow codings. A warp takes a packet, and a lane four of its entries. */
+/* Quantization to bf16, fp16 and int8 on the GPU (base/quantize.h). A warp handles one quantized
+ * block, and each lane four of its entries. */
 #include "gpu/threads.cuh"
 
 static_assert(HS_QUANT_BLOCK == (int)WARP * QUAD, "a quad to a lane");
 
-/* This lane's part of a packet, in words, since packets are aligned to no more. */
+/* This lane's part of a quantized block. Access is by 32-bit words, since blocks are aligned to
+ * only 4 bytes. */
 DEVICE uint32_t *words_in(const void *blocks, hs_quantization quantization)
 {
     uint32_t *block =
@@ -16,7 +18,7 @@ DEVICE float level_in(uint32_t word, unsigned i)
     return (float)(int8_t)(word >> 8 * i);
 }
 
-/* Returns what the packet now holds. */
+/* Stores the quantized values, and returns what they decode to. */
 DEVICE quad pack(uint32_t *words, hs_quantization quantization, quad values)
 {
     quad decoded;

@@ -1,7 +1,7 @@
-/* Random-k, and QSGD's stochastic rounding. */
+/* The GPU kernels of random-k and QSGD. base/randomk_qsgd.h defines their formats. */
 #include "gpu/threads.cuh"
 
-/* ---- Random-k: a thread to an entry that is drawn. No two share a place ---- */
+/* ---- Random-k: one thread per drawn entry. No two entries share an index ---- */
 
 static __global__ void draw(hs_difference v, uint64_t seed, hs_randomk out)
 {
@@ -33,7 +33,7 @@ void hs_gpu_add_randomk(hs_device *device, float *out, float weight, hs_randomk 
 
 /* ---- QSGD ---- */
 
-/* A thread to a word. */
+/* One thread per word of codes. */
 static __global__ void round_to_levels(hs_difference v, uint64_t seed, hs_qsgd out)
 {
     uint32_t bits = hs_qsgd_code_bits(out.levels), codes = 0;

@@ -1,10 +1,11 @@
-/* Sign compression. A warp's lanes are the norm's float lanes, and a block's threads its totals. */
+/* Sign compression on the GPU. In the order of summation that base/device.h fixes, the lanes of a
+ * warp are the float lanes, and the threads of a block are the double lanes. */
 #include "gpu/threads.cuh"
 
 static_assert((int)HS_NORM_LANES == WARP && (int)HS_NORM_TOTALS == THREADS, "the norm's order");
 static_assert(HS_NORM_RUN == WARP * WARP, "each lane keeps one word of a run's bits");
 
-/* A warp to a run. */
+/* One warp per run of HS_NORM_RUN entries. */
 static __global__ void sign_runs(hs_difference v, uint32_t *bits, float *run_sums)
 {
     size_t run = this_thread() / WARP, first = run * HS_NORM_RUN;
@@ -34,7 +35,7 @@ static __global__ void sign_runs(hs_difference v, uint32_t *bits, float *run_sum
         run_sums[run] = sum;
 }
 
-/* One block. */
+/* Launched with one block. */
 static __global__ void find_scale(const float *run_sums, size_t runs, size_t count, float *scale)
 {
     double total = total_of_runs(run_sums, runs);
@@ -48,7 +49,7 @@ static __global__ void add_signs(float *out, quads all, float weight, hs_signs q
     if (mine.length == 0)
         return;
     quad values = load_quad(out + mine.first, mine.length);
-    /* The piece may straddle two words. */
+    /* The quad's bits may straddle two words. */
     uint64_t low = q.bits[mine.first / 32], high = q.bits[(mine.first + mine.length - 1) / 32];
     uint64_t bits = (high << 32 | low) >> mine.first % 32;
     float size = __fmul_rn(weight, *q.scale);

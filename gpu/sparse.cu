@@ -1,8 +1,8 @@
-/* Packing, checking and adding a sparse vector, with a block of threads to each block of indices.
- */
+/* The GPU kernels on sparse vectors: packing their offsets, validating them and adding them. Unless
+ * a comment says otherwise, a thread block handles one block of HS_BLOCK indices. */
 #include "gpu/threads.cuh"
 
-/* Here, a thread to a word. */
+/* One thread per word. */
 static __global__ void clear_high_bits(hs_packed out)
 {
     if (this_thread() < hs_high_words(out.k, out.count))
@@ -19,7 +19,7 @@ static __global__ void pack_offsets(hs_packed out, hs_sparse q)
     }
 }
 
-/* The starts say where a block's bits begin. Each turn takes a word for each thread. */
+/* `starts` gives the first bit of this block. In each iteration, every thread decodes one word. */
 static __global__ void unpack_offsets(hs_sparse out, hs_packed p)
 {
     size_t next = lesser(out.starts[blockIdx.x], p.k),
@@ -67,7 +67,7 @@ static __global__ void clear_sparse(float *out, hs_sparse q)
         out[(size_t)blockIdx.x * HS_BLOCK + q.offsets[i]] = 0;
 }
 
-/* Here, a thread to an entry. */
+/* One thread per entry. */
 static __global__ void drop_small(float *values, size_t count, float threshold)
 {
     if (this_thread() < count && fabsf(values[this_thread()]) <= threshold)

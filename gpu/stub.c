@@ -1,11 +1,11 @@
-/* What a build without CUDA has in place of the GPU. */
+/* Implements gpu/gpu.h in a build without CUDA: it can recognise GPU memory, but opens no GPU. */
 #include "base/error.h"
 #include "gpu/gpu.h"
 
 #include <dlfcn.h>
 
-/* The program may use CUDA all the same, and its pointers must then lead to an error and not to a
- * crash. With no header, the numbers are those of the driver's ABI. */
+/* The program may use CUDA even so, and its GPU pointers must then lead to an error and not to a
+ * crash. There is no CUDA header here, so the constants are copied from the driver's ABI. */
 int hs_gpu_of(const void *pointer)
 {
     enum { MEMORY_TYPE = 2, DEVICE_ORDINAL = 9, DEVICE_MEMORY = 2 };

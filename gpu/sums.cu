@@ -1,4 +1,5 @@
-/* The 2-norm and tallies: a warp to a run, and then a block to each sum. */
+/* The GPU's `norm` and `moments`. One warp sums each run of HS_NORM_RUN entries, and then one block
+ * adds up the runs of each sum. */
 #include "gpu/threads.cuh"
 
 DEVICE double reduce_warp(double sum)
@@ -8,7 +9,8 @@ DEVICE double reduce_warp(double sum)
     return sum;
 }
 
-/* The first sums are left out if there is no place for them. */
+/* Computes both sums of hs_moments_add for each run. `firsts` is NULL if only the second is
+ * wanted. */
 static __global__ void tally_runs(hs_difference v, float threshold, double *firsts, double *seconds)
 {
     size_t run = this_thread() / WARP, start = run * HS_NORM_RUN;

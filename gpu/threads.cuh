@@ -1,4 +1,5 @@
-/* What kernels share: a thread's place, sums across threads, and 16-byte access. */
+/* Device-side helpers that the kernels share: thread indices, prefix sums over a warp or a block,
+ * and 16-byte loads and stores of four floats, called quads. */
 #pragma once
 
 #include "base/floats.h"
@@ -33,7 +34,8 @@ DEVICE uint32_t greater(uint32_t a, uint32_t b)
     return a > b ? a : b;
 }
 
-/* The sum of a value over the threads before this one, and over all of them. */
+/* An exclusive prefix sum: a value summed over the threads before this one, and over all
+ * threads. */
 struct sums {
     uint64_t before, total;
 };
@@ -50,7 +52,8 @@ DEVICE sums sum_over_warp(uint64_t value)
     return {through - value, __shfl_sync(ALL_LANES, through, WARP - 1)};
 }
 
-/* Of a value that a warp's lanes have in common. Every thread must call it, and it is a barrier. */
+/* Sums a value that is the same on all lanes of a warp. Every thread of the block must call it, and
+ * it is a barrier. */
 DEVICE sums sum_over_warps(uint64_t value)
 {
     __shared__ uint64_t values[WARPS];
@@ -73,8 +76,8 @@ DEVICE sums sum_over_block(uint64_t value)
     return {warps.before + lanes.before, warps.total};
 }
 
-/* The sum of a norm's runs, in the device table's order, for thread 0. Every thread must call it.
- */
+/* Adds up a norm's runs in the order that base/device.h fixes. Every thread of the block must call
+ * it, and only thread 0 gets the total. */
 template <typename number> DEVICE double total_of_runs(const number *run_sums, size_t runs)
 {
     __shared__ double totals[THREADS];
@@ -127,10 +130,11 @@ DEVICE void store_quad(float *to, unsigned length, quad values)
             to[i] = values.at[i];
 }
 
-/* A vector cut at its 16-byte boundaries, so that only the first and last pieces can be short. */
+/* A vector cut into quads at its 16-byte boundaries, so only the first and last quads can be
+ * short. */
 struct quads {
     size_t count;  /* of entries */
-    unsigned skew; /* how many the first piece lacks */
+    unsigned skew; /* how many entries the first quad lacks */
 };
 
 struct quad_ref {

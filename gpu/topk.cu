@@ -1,15 +1,16 @@
-/* Exact top-k in one pass over the vector.
+/* Exact top-k on the GPU, in one pass over the vector.
  *
- * The full pass (survivors.cu) keeps the few entries that reach a sampled bound. Here a radix
- * select finds the exact cut among them, and the winners are counted and written in index order. If
- * the bound was wrong, the same kernels read the vector instead, so the host never has to ask.
+ * The filter pass (topk_filter.cu) keeps the few entries that reach a sampled bound, the
+ * candidates. Here a radix select finds the exact cut among them, and the selected entries are
+ * counted and written in index order. If the bound was wrong, the same kernels read the whole
+ * vector instead, so the host never has to wait for the outcome.
  */
 #include "gpu/topk.cuh"
 
 /* Enough to fill a GPU. Each further block would add its whole histogram to the atomics. */
 enum { MAX_COUNTING_BLOCKS = 1024 };
 
-/* The entries that may win: a stretch of the survivors, or else of the vector. */
+/* The entries that may be selected: a range of the filter's output, or else of the vector. */
 struct candidates {
     bool filtered;
     size_t first, count;
@@ -42,7 +43,7 @@ DEVICE uint16_t offset_of(const topk_job &job, candidates from, size_t i)
     return from.filtered ? job.offsets[from.first + i] : (uint16_t)(from.first + i);
 }
 
-/* One block. */
+/* Launched with one block. */
 static __global__ void begin_topk(topk_job job)
 {
     clear_digits(job.state->histogram);
@@ -69,19 +70,19 @@ static __global__ void count_digits(topk_job job, int shift)
             atomicAdd(&job.state->histogram[digit], (counter)histogram[digit]);
 }
 
-/* One block. */
+/* Launched with one block. */
 static __global__ void narrow_cut(topk_state *state, int shift)
 {
     fix_digit(&state->exact, state->histogram, shift);
 }
 
-/* A warp to a tile. */
+/* One warp per tile. */
 static __global__ void count_winners(topk_job job)
 {
     size_t tile = this_thread() / WARP;
     candidates from = candidates_in(job, tile);
     uint32_t least = job.state->exact.magnitude;
-    uint64_t both = 0; /* those above in the high half, and ties in the low */
+    uint64_t both = 0; /* entries above the cut in the high half, and ties in the low half */
     for (size_t i = this_lane(); i < from.count; i += WARP) {
         uint32_t magnitude = hs_magnitude(value_of(job, from, i));
         both += (uint64_t)(magnitude > least) << 32 | (magnitude == least);
@@ -95,7 +96,7 @@ static __global__ void count_winners(topk_job job)
         job.blocks[blockIdx.x] = {warps.total >> 32, (uint32_t)warps.total};
 }
 
-/* One block. */
+/* Launched with one block. */
 static __global__ void place_blocks(topk_job job, uint64_t *starts)
 {
     size_t blocks = hs_blocks(job.v.count), wanted_ties = job.state->exact.ties;
@@ -115,7 +116,7 @@ static __global__ void place_blocks(topk_job job, uint64_t *starts)
         starts[blocks] = job.k;
 }
 
-/* A warp to a tile. */
+/* One warp per tile. */
 static __global__ void write_winners(topk_job job, hs_sparse out)
 {
     size_t tile = this_thread() / WARP;
@@ -150,8 +151,8 @@ template <typename Part> static void carve(Part **part, size_t count, uintptr_t 
     *next += count * sizeof(Part);
 }
 
-/* Plans a job whose scratch starts at `*next`, and moves that past its end. The parts come in order
- * of alignment, so 8-byte scratch needs no padding. */
+/* Lays out a job's scratch from address `*next`, and advances `*next` past its end. The arrays are
+ * in order of falling alignment, so scratch that is aligned to 8 bytes needs no padding. */
 static topk_job plan_job(hs_difference v, size_t k, uintptr_t *next)
 {
     topk_job job = {};
@@ -159,7 +160,7 @@ static topk_job plan_job(hs_difference v, size_t k, uintptr_t *next)
     job.k = k;
     job.plan = hs_topk_plan_sampling(v.count, k);
     job.tile_count = hs_divide_up(v.count, TILE);
-    /* Ties are admitted to the end of the bound's tile, which can add a tile of survivors. */
+    /* Ties are admitted up to the end of the bound's tile, which can add a tile of candidates. */
     job.capacity = job.plan.samples ? job.plan.capacity + TILE : 0;
     carve(&job.state, 1, next);
     carve(&job.tiles, job.tile_count, next);

@@ -1,10 +1,11 @@
-/* What the two halves of top-k share: the scratch, and the steps of a radix select. */
+/* What top-k's filter pass (topk_filter.cu) and its selection (topk.cu) share: the layout of the
+ * scratch, and the steps of a radix select. */
 #pragma once
 
 #include "base/topk_sampling.h"
 #include "gpu/threads.cuh"
 
-/* A block of HS_BLOCK indices has a tile for each warp of a block of threads. */
+/* A block of HS_BLOCK indices is cut into one tile for each warp of a thread block. */
 enum { TILE = (int)HS_BLOCK / WARPS };
 
 /* A select fixes a magnitude from its top bits down, in three digits. */
@@ -13,8 +14,9 @@ enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS, TOP_SHIFT = 2 * DIGIT_BITS };
 /* The 64-bit type that atomicAdd takes. */
 typedef unsigned long long counter;
 
-/* Selects every entry above `magnitude`, and the first `ties` that equal it. While a select is
- * under way, the digits that it has yet to fix are 0, and any entry that has the rest is a tie. */
+/* Selects every entry above `magnitude`, and the first `ties` that equal it. During a radix select
+ * the digits that are not fixed yet are 0, and every entry that matches the fixed digits is a
+ * tie. */
 struct cut {
     uint32_t magnitude;
     size_t ties;
@@ -29,15 +31,15 @@ struct bound {
 
 struct topk_state {
     bound guess;
-    counter filtered; /* including those that found no room */
+    counter filtered; /* candidates so far, including any beyond the capacity */
     cut exact;
     counter histogram[DIGITS];
 };
 
 struct tile_info {
-    size_t start;         /* of its survivors, which are in index order; the tiles are in none */
-    uint32_t filtered;    /* how many */
-    uint32_t above, ties; /* entries over the exact cut, and on it, in its block's earlier tiles */
+    size_t start;         /* of its candidates, in index order; tiles are stored in any order */
+    uint32_t filtered;    /* the number of its candidates */
+    uint32_t above, ties; /* entries above the exact cut, and on it, in its block's earlier tiles */
 };
 
 struct block_info {
@@ -54,15 +56,16 @@ struct topk_job {
     tile_info *tiles;
     block_info *blocks;
     uint32_t *samples; /* magnitudes */
-    float *values;     /* of the survivors */
+    float *values;     /* of the candidates */
     uint16_t *offsets;
 };
 
-/* Guesses a bound and makes the full pass, which keeps the entries that reach it. */
+/* Estimates a bound from a sample and runs the filter pass, which keeps the entries that reach
+ * it. */
 void hs_gpu_topk_filter(hs_device *, topk_job);
 
-/* x − base, with the NaN that an x86 gives. A GPU has one NaN for everything, and NaNs are ranked
- * by their bits, so the two devices would otherwise choose different entries. */
+/* x − base, giving the same NaN as an x86. A GPU makes one canonical NaN, and top-k ranks NaNs by
+ * their bits, so the two devices would otherwise select different entries. */
 DEVICE float subtract(float x, float base)
 {
     const uint32_t quiet = 0x00400000U, invalid = 0xffc00000U;

@@ -1,7 +1,8 @@
-/* The first half of top-k: a bound from a sample, and the one full pass that applies it. */
+/* The first half of top-k on the GPU: it estimates a bound from a sample, and then one pass over
+ * the vector keeps the entries that reach the bound, the candidates. */
 #include "gpu/topk.cuh"
 
-/* In the full pass, each warp takes a stretch of its tile as rows of one quad to a lane. */
+/* In the filter pass, each warp reads its part of a tile as ROWS rows, with one quad per lane. */
 enum { ROW = (int)WARP * QUAD, WARP_ENTRIES = (int)TILE / WARPS, ROWS = WARP_ENTRIES / ROW };
 static_assert(ROWS <= 8 && ROW < 256, "a 64-bit word has a byte for each row's count");
 
@@ -12,7 +13,7 @@ static __global__ void take_samples(topk_job job)
         job.samples[i] = hs_magnitude(entry(job.v, hs_topk_sample_index(i, job.plan.stride)));
 }
 
-/* One block. */
+/* Launched with one block. */
 static __global__ void guess_bound(topk_job job)
 {
     __shared__ unsigned histogram[DIGITS];
@@ -30,8 +31,8 @@ static __global__ void guess_bound(topk_job job)
         fix_digit(&c, histogram, shift);
     }
 
-    /* Ties end with the last sample that the cut selects, or a vector of zeros would all survive.
-     */
+    /* Ties are admitted only up to the last sample that the cut selects. Otherwise every entry of a
+     * vector of zeros would be a candidate. */
     unsigned share = (samples + THREADS - 1) / THREADS, first = threadIdx.x * share, mine = 0;
     unsigned end = (unsigned)lesser(first + share, samples);
     for (unsigned i = first; i < end; i++)
@@ -74,7 +75,7 @@ DEVICE unsigned byte_of(uint64_t word, unsigned row)
     return (unsigned)(word >> 8 * row) & 0xffU;
 }
 
-/* Takes room for a tile's survivors with one atomic, so that no block waits for another. */
+/* Reserves space for a tile's candidates with one atomic, so that no block waits for another. */
 DEVICE size_t reserve(const topk_job &job, size_t filtered)
 {
     __shared__ size_t start;
@@ -87,7 +88,7 @@ DEVICE size_t reserve(const topk_job &job, size_t filtered)
     return start;
 }
 
-/* A block to a tile. */
+/* The filter pass, with one block per tile. */
 static __global__ void keep_survivors(topk_job job)
 {
     size_t tile_first = (size_t)blockIdx.x * TILE;
