@@ -1,13 +1,14 @@
-/* Momentum on the averaged progress, which has four names.
+/* An outer step with momentum on the ranks' averaged progress. Four algorithms share it.
  *
  *     D = z − mean(x);   m ← μm + D;   z ← z − ζm;   x ← z
  *
- * bmuf (Chen and Huo 2016) is that. With `nesterov`, z ← z − ζ(D + μm).
+ * bmuf (Chen and Huo 2016) is exactly that. With `nesterov`, z ← z − ζ(D + μm).
  * diloco has `nesterov`, and other defaults.
  * slowmo keeps m in units of the rate: m ← μm + D/lr;  z ← z − ζ·lr·m.
  * noloco takes the mean in random pairs. Its m is often written as −ζ times ours.
  *
- * Invariant: a round ends with x = z. But for noloco, ranks that give one lr hold one z and one m.
+ * Invariant: a round ends with x = z. Except under noloco, ranks that give the same lr hold the
+ * same z and m.
  */
 #include "algorithms/learning_rate.h"
 #include "base/text.h"
@@ -29,8 +30,9 @@ static void declare(hearsay_plan *plan)
         plan->too_bold_to_compress = "a momentum above 0.5 or an outer_lr above 1";
 }
 
-/* A pairing removes a random half of the ranks' disagreement. The mean square of what momentum
- * makes of that shrinks only while ζ < 2(1 − μ²). Two ranks are always the same pair. */
+/* Averaging in random pairs removes a random half of the ranks' disagreement. With momentum, the
+ * mean square of the disagreement shrinks only while ζ < 2(1 − μ²). Two ranks always form the same
+ * pair, so the limit does not apply to them. */
 static void declare_pairs(hearsay_plan *plan)
 {
     double mu = plan->option[MOMENTUM], limit = 2 * (1 - mu * mu);
@@ -48,7 +50,7 @@ static void declare_pairs(hearsay_plan *plan)
     }
 }
 
-/* x is the mean, and m is in units of `unit`. */
+/* The outer step. x holds the mean on entry, and m is kept in units of `unit`. */
 static void step(const hearsay_round *r, float unit)
 {
     float *x = r->x, *z = r->state[Z], *m = r->state[M];
@@ -77,7 +79,7 @@ static void merge_by_rate(const hearsay_round *r)
         HEARSAY_MIX(r, {m, 0, NULL, mu, m, NULL}, {z, 1, z, -gain, z, x}, {x, 0, NULL, 1, z, NULL});
 }
 
-/* Of an odd number of ranks one has no partner, and its mean is its own x. */
+/* With an odd number of ranks, one rank has no partner, and its mean is its own x. */
 static void merge_pair(const hearsay_round *r)
 {
     r->add_neighbours(r, r->x, 1);

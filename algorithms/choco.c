@@ -42,7 +42,7 @@ static void merge(const hearsay_round *r)
     HEARSAY_MIX(r, {x, 1, x, (float)r->option[GAMMA], s, NULL});
 }
 
-/* Every x_hat is now the same. */
+/* x_hat is shared state, so all ranks hold the same x_hat by now, and the invariant gives s = 0. */
 static void repair(const hearsay_round *r)
 {
     HEARSAY_MIX(r, {.out = r->state[S]});

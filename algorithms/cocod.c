@@ -25,7 +25,8 @@ static void send(const hearsay_round *r)
     HEARSAY_MIX(r, {x, 1, x, 1, mean, y}, {y, 0, NULL, 1, x, NULL}, {mean, 0, NULL, 1, x, NULL});
 }
 
-/* That mean was over other ranks, or is incomplete. So the next round corrects nothing. */
+/* The pending mean was over the old members, or is incomplete. Setting it to y makes the next
+ * round's correction 0. */
 static void repair(const hearsay_round *r)
 {
     HEARSAY_MIX(r, {r->state[MEAN], .b = 1, .q = r->state[Y]});

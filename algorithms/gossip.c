@@ -2,8 +2,8 @@
  *
  *     x ← x + Σ w_ij (x_j − x)
  *
- * As AD-PSGD, a rank does so with one neighbour at a time, and never waits. Each
- * of the two works on a snapshot, and adds half of the difference to its x when it has arrived.
+ * In async_gossip (AD-PSGD), a rank averages with one neighbour at a time, and never waits. The
+ * two exchange snapshots, and on arrival each adds half of the snapshots' difference to its x.
  * Invariant: a round conserves mean(x).
  */
 #include <hearsay/algorithm.h>

@@ -1,4 +1,5 @@
-/* For the rules that divide by the learning rate. */
+/* The threshold below which a rule must not divide by the learning rate. async_bmuf and slowmo use
+ * the limit of their update instead. */
 #pragma once
 
 /* Below this, a step divided by the rate could overflow. */

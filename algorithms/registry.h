@@ -1,4 +1,5 @@
-/* The built-in algorithms. */
+/* The list of built-in algorithms, in which the configuration looks up algorithm.name. To add an
+ * algorithm, define hs_NAME in a file of this folder and add NAME to the list in registry.c. */
 #pragma once
 
 #include <hearsay/algorithm.h>

@@ -16,8 +16,7 @@ static const hearsay_batch_norm NORM = {"norm", WIDTH};
 static hearsay_session *h;
 static float table[TOKENS][WIDTH], head[WIDTH], head_grad[WIDTH];
 
-/* This rank's part of a batch. `x` is the table's rows, then normalised, and then their gradient.
- */
+/* This rank's part of a batch. `x` holds the table's normalised rows, and later their gradient. */
 typedef struct {
     size_t count;
     int64_t tokens[BATCH];
@@ -80,7 +79,7 @@ static void backward(batch *b)
     }
 }
 
-/* The table's rows travel beside the head's gradient. */
+/* The sparse all-reduce of the table's rows overlaps with the all-reduce of the head's gradient. */
 static void update(batch *b, hearsay_result *rows)
 {
     hearsay_request *request;

@@ -12,8 +12,7 @@ const char *const hs_method_names[] = {
     [HS_QSGD] = "qsgd",       [HS_GAUSSIANK] = "gaussiank", [HS_SIDCO] = "sidco",
     [HS_LOWRANK] = "lowrank", [HS_UNCOMPRESSED] = "none",   NULL};
 
-/* ---- Top-k: the blocks' starts, then k values, then their offsets, packed if that is shorter ----
- */
+/* ---- Top-k: the blocks' starts, k values, and their offsets, packed if that is shorter ---- */
 
 static size_t k_of(const hs_compressor *c, size_t count)
 {
@@ -32,7 +31,7 @@ static size_t offset_bytes(const hs_compressor *c, size_t count)
     return hs_min(hs_high_words(k, count) * sizeof(uint32_t) + k, k * sizeof(uint16_t));
 }
 
-/* The plain offsets, if packed ones travel. */
+/* If the offsets are sent packed, the unpacked offsets are the part's local bytes. */
 static size_t topk_local_bytes(const hs_compressor *c, size_t count)
 {
     size_t unpacked = hs_compressor_k(c, count) * sizeof(uint16_t);
@@ -97,7 +96,7 @@ static void topk_receive(const hs_compressor *c, hs_message_part p, uint32_t *da
                             damaged);
 }
 
-/* ---- A threshold: as top-k ---- */
+/* ---- Gaussian-k and SIDCo: top-k's format (see thresholds.h) ---- */
 
 static size_t threshold_scratch(const hs_compressor *c, size_t count)
 {
@@ -141,7 +140,7 @@ static hs_float_layout first_float(const hs_compressor *c, size_t count)
     return (hs_float_layout){0, sizeof(float)};
 }
 
-/* ---- The narrow codings: packets ---- */
+/* ---- bf16, fp16 and int8: quantized blocks (see base/quantize.h) ---- */
 
 static size_t quant_bytes(const hs_compressor *c, size_t count)
 {
@@ -220,8 +219,8 @@ static void qsgd_compress(const hs_compressor *c, hs_difference v, hs_message_pa
     c->device->qsgd(c->device, v, hs_random(c->seed, p.index), as_qsgd(c, p));
 }
 
-/* The rounding's variance may outweigh v. Shrunk so, its error is less than v, as feedback needs.
- */
+/* The variance of stochastic rounding may exceed ‖v‖². Scaling the result down makes its error
+ * smaller than v, which error feedback needs to converge. */
 static void qsgd_add(const hs_compressor *c, float *out, float weight, hs_message_part p)
 {
     double spread = sqrt((double)p.count) / c->levels;
@@ -229,7 +228,7 @@ static void qsgd_add(const hs_compressor *c, float *out, float weight, hs_messag
                         weight / (float)(1 + fmin(spread * spread, spread)), as_qsgd(c, p));
 }
 
-/* ---- A part that stays as it is ---- */
+/* ---- Uncompressed: the float32 entries ---- */
 
 static size_t raw_bytes(const hs_compressor *c, size_t count)
 {

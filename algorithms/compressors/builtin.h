@@ -1,9 +1,11 @@
-/* What each method of compression does to one part of a vector. */
+/* Internal to the compressors: the table of what each method does to one part of a vector.
+ * compressor.c loops over the parts, and builtin.c defines each method's message format. */
 #pragma once
 
 #include "algorithms/compressors/compressor.h"
 
-/* One part of a message: its entries, what travels, and what is kept beside that. */
+/* One part of a message. `count` is the number of entries that it stands for. `sent` points at the
+ * bytes that are sent, and `local` at those that each rank derives from them. */
 typedef struct {
     size_t count;
     char *sent, *local;
@@ -17,15 +19,15 @@ typedef struct {
     void (*add)(const hs_compressor *, float *out, float weight, hs_message_part);
     hs_float_layout (*floats)(const hs_compressor *, size_t count);
     void (*clear)(const hs_compressor *, float *out, hs_message_part); /* may be NULL */
-    /* For a method that may have indices. */
+    /* These two are NULL for a method that has no local bytes, or nothing to validate. */
     size_t (*local_bytes)(const hs_compressor *, size_t count);
     void (*receive)(const hs_compressor *, hs_message_part, uint32_t *damaged);
     /* After `compress`, drops some of its entries and returns how many are left. May be NULL. */
     size_t (*prune)(const hs_compressor *, hs_difference, hs_message_part);
 } hs_method_table;
 
-/* By hs_method. */
+/* Indexed by hs_method. */
 extern const hs_method_table hs_methods[];
 
-/* The k of a sparse method, or its cap. */
+/* The number of entries in a sparse method's message. For a threshold method that is its cap. */
 size_t hs_compressor_k(const hs_compressor *, size_t count);

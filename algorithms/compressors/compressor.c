@@ -1,10 +1,11 @@
-/* A message is what travels of each part, and then what is kept of each, padded to 8 bytes. */
+/* A message's buffer holds the sent bytes of every part, followed by the local bytes of every part,
+ * which are not sent. Each piece is padded to 8 bytes. */
 #include "algorithms/compressors/builtin.h"
 #include "base/memory.h"
 
 #include <math.h>
 
-/* A walk over the parts, with the compressor as it is for the one at hand. */
+/* An iterator over the parts. `c` is the compressor with the current part's method and density. */
 typedef struct {
     const hs_compressor *whole;
     hs_compressor c;
@@ -123,9 +124,9 @@ hs_float_layout hs_compressor_float_layout(const hs_compressor *c, size_t i, siz
     return layout;
 }
 
-/* Under top-k an entry waits about 1/density rounds for its turn, and is pushed the same way
- * throughout. Ranks agree fastest at about twice the density, and overshoot from four times. A
- * random choice does not come sooner for the entry that is overshooting. */
+/* Under top-k an entry waits about 1/density rounds to be sent, and is pushed the same way all that
+ * time. Ranks agree fastest at a gain of about twice the density, and overshoot from four times.
+ * Random-k needs a lower gain, since it does not pick an entry sooner for overshooting. */
 double hs_compressor_safe_gain(const hs_compressor *c)
 {
     if (c->method == HS_RANDOMK)

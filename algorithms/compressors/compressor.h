@@ -1,9 +1,16 @@
-/* Compressors turn a difference of two vectors into a message whose size is known beforehand. */
+/* Compression of a vector for sending: a compressor turns the difference of two vectors into a
+ * message, and adds a decoded message to a vector. The rounds use it for every compression.method
+ * but lowrank.
+ *
+ * The vector is cut into parts, each compressed by itself and possibly by its own method. A
+ * message's size depends only on the settings, so a receiver knows it in advance. Vectors, messages
+ * and scratch are in the memory of the compressor's device, and the caller allocates them.
+ */
 #pragma once
 
 #include "base/device.h"
 
-/* The narrow codings also serve as a dense round's wire. */
+/* bf16, fp16 and int8 also serve to quantize the payload of a dense round. */
 typedef enum {
     HS_TOPK,
     HS_SIGN,
@@ -14,7 +21,7 @@ typedef enum {
     HS_QSGD,
     HS_GAUSSIANK,
     HS_SIDCO,
-    HS_LOWRANK, /* which makes no message: see lowrank.h */
+    HS_LOWRANK, /* has no message of this kind: see lowrank.h */
     HS_UNCOMPRESSED,
     HS_PLUGIN_METHOD
 } hs_method;
@@ -36,7 +43,7 @@ static inline hs_quantization hs_quantization_of(hs_method method)
 
 static const double HS_WARMUP_DENSITY = 0.25;
 
-/* Of the built-in ones, ending in NULL. */
+/* The names of the built-in methods, indexed by hs_method and ending in NULL. */
 extern const char *const hs_method_names[];
 
 typedef struct {
@@ -50,12 +57,15 @@ typedef struct {
     /* The vector is compressed in consecutive parts of these lengths, none of them 0. */
     const size_t *parts;
     size_t part_count;
-    const hs_tensor_compressor *per_part; /* NULL, or each part's own in place of the two above */
-    double warmup; /* from 0, to 1 for a density of at least HS_WARMUP_DENSITY; geometric between */
-    uint32_t levels;
-    int stages;
-    uint64_t *selected; /* NULL, or a count to which hs_compressor_compress adds the entries that it
-                           keeps */
+    /* NULL, or a method and a density for each part, which override those above */
+    const hs_tensor_compressor *per_part;
+    /* 0 for the configured density, and 1 to raise it to HS_WARMUP_DENSITY. Values between
+     * interpolate geometrically. */
+    double warmup;
+    uint32_t levels; /* of QSGD */
+    int stages;      /* of SIDCo */
+    /* Unless NULL, hs_compressor_compress adds to it the number of entries that it keeps. */
+    uint64_t *selected;
     uint64_t seed;
     hs_device *device;
     void *scratch; /* hs_compressor_scratch_bytes on that device */
@@ -63,7 +73,7 @@ typedef struct {
     /* For HS_PLUGIN_METHOD. */
     const hearsay_compressor *plugin;
     const double *option;
-    void *on_host; /* as much again in the host's memory, or the scratch itself */
+    void *on_host; /* host memory of the scratch's size; on the CPU, the scratch itself */
 } hs_compressor;
 
 static inline bool hs_compressor_is_sparse(const hs_compressor *c)
@@ -72,8 +82,9 @@ static inline bool hs_compressor_is_sparse(const hs_compressor *c)
            (c->method == HS_PLUGIN_METHOD && c->plugin && c->plugin->sparse);
 }
 
-/* Messages and scratch are aligned to 8 bytes. Only the first hs_compressor_message_bytes of a
- * message's room travel. */
+/* Messages and scratch must be aligned to 8 bytes. A message's buffer needs
+ * hs_compressor_message_capacity bytes, of which only the first hs_compressor_message_bytes are
+ * sent. */
 size_t hs_compressor_message_bytes(const hs_compressor *);
 size_t hs_compressor_message_capacity(const hs_compressor *);
 size_t hs_compressor_scratch_bytes(const hs_compressor *);
@@ -85,16 +96,18 @@ void hs_compressor_compress(const hs_compressor *, const float *x, const float *
 /* out += weight·message */
 void hs_compressor_add(const hs_compressor *, float *out, float weight, void *message);
 
-/* out = 0 where a part under top-k has an entry. */
+/* Sets out to 0 at the entries that top-k selected. Parts under other methods are left alone. */
 void hs_compressor_clear_selected(const hs_compressor *, float *out, void *message);
 
-/* Fills in the rest of a message that has arrived. Sets *damaged, on the device, to 1 unless it is
- * safe to decode. */
+/* Call it on a received message before decoding. It rebuilds the bytes that are not sent, and sets
+ * *damaged, which is on the device, to 1 unless the message is safe to decode. */
 void hs_compressor_receive(const hs_compressor *, void *message, uint32_t *damaged);
 
-/* The numbers of a part that begins at byte *at of the message, which is moved on to the next.
- * If the part decodes to an entry that is not finite, then one of these is not. */
+/* Returns where the floats of a part lie, given that it begins at byte *at of the message, and
+ * advances *at to the next part. If the part decodes to a NaN or an Inf, one of these floats is not
+ * finite. */
 hs_float_layout hs_compressor_float_layout(const hs_compressor *, size_t part, size_t *at);
 
-/* A step towards the neighbours that feedback through this compressor can keep up with. */
+/* The default consensus step (CHOCO's γ): a step towards the neighbours that is small enough for
+ * error feedback through this compressor to stay stable. */
 double hs_compressor_safe_gain(const hs_compressor *);

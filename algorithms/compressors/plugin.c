@@ -50,7 +50,7 @@ static part_header *staged_of(const hs_compressor *c, size_t count)
     return (part_header *)((char *)c->on_host + message_at(count));
 }
 
-/* From the draft. Returns whether it is sound. */
+/* Decodes the staged message into `on_host`. Returns false if the message is damaged. */
 static bool decode(const hs_compressor *c, size_t count)
 {
     const part_header *staged = staged_of(c, count);
@@ -59,7 +59,7 @@ static bool decode(const hs_compressor *c, size_t count)
     return c->plugin->decode(&part, staged + 1, c->on_host);
 }
 
-/* It decodes the message too, since the compressor's own arithmetic may make a NaN. */
+/* The sender decodes its own message too, since the plug-in's arithmetic may produce a NaN. */
 void hs_plugin_compressor_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
     hearsay_part part = part_of(c, v.count, hs_random(c->seed, p.index));

@@ -2,7 +2,8 @@
 
 #include "base/memory.h"
 
-/* One more than Gaussian-k tolerates, so that too many can be told from enough. */
+/* Gaussian-k's cap is one more than the count that it accepts, so that an excess can be
+ * detected. */
 size_t hs_threshold_cap(const hs_compressor *c, size_t k, size_t count)
 {
     return hs_min(count, c->method == HS_GAUSSIANK ? 4 * k / 3 + 1 : 2 * k);
@@ -26,7 +27,7 @@ static sums moments_of(const hs_compressor *c, hs_difference v, float threshold)
     return result;
 }
 
-/* The z beyond which, on either side, a normal distribution has that share. */
+/* Returns the z for which P(|Z| > z) = share under a standard normal distribution, by bisection. */
 static double normal_bound(double share)
 {
     double low = 0, high = 40;
@@ -35,7 +36,7 @@ static double normal_bound(double share)
     return low;
 }
 
-/* Gaussian-k fits a normal distribution, and corrects itself by the count that passes. */
+/* Gaussian-k fits a normal distribution, and adjusts the threshold by how many entries pass. */
 static float gaussian_threshold(const hs_compressor *c, hs_difference v, size_t k,
                                 hs_difference top)
 {
@@ -52,8 +53,7 @@ static float gaussian_threshold(const hs_compressor *c, hs_difference v, size_t 
     return threshold;
 }
 
-/* SIDCo fits an exponential to what is above the last stage's threshold.
- */
+/* Each stage of SIDCo fits an exponential distribution to the entries above the last threshold. */
 static float sidco_threshold(const hs_compressor *c, hs_difference v)
 {
     static const double FIRST_SHARE = 0.25;
@@ -69,7 +69,7 @@ static float sidco_threshold(const hs_compressor *c, hs_difference v)
     return (float)threshold;
 }
 
-/* An entry that is not finite is among the top, and must stay there to be noticed. */
+/* Top-k always selects a NaN or an Inf. It must stay in the message, so that the check finds it. */
 size_t hs_threshold_apply(const hs_compressor *c, hs_difference v, size_t k, float *top)
 {
     hs_difference kept = {top, NULL, hs_threshold_cap(c, k, v.count)};

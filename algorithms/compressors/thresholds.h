@@ -1,17 +1,18 @@
-/* The methods that keep what is above a threshold, which they estimate from the vector's moments.
+/* Gaussian-k and SIDCo, which keep the entries above a threshold that they estimate from the
+ * vector's moments.
  *
- * The count that passes varies, and a message's size may not. So it is top-k's, for a cap on that
- * count, and the entries that do not pass travel as zeros. That also makes the survivors of any
- * threshold cheap to count.
+ * The number of entries that pass varies, but a message's size must not. So the message is that of
+ * top-k, with k set to a cap on that number, and selected entries that do not pass are sent as
+ * zeros. Counting the entries that pass a threshold then needs only those top entries.
  */
 #pragma once
 
 #include "algorithms/compressors/compressor.h"
 
-/* For a method that aims at k of that many entries. */
+/* The cap for a method that aims to keep k of `count` entries. */
 size_t hs_threshold_cap(const hs_compressor *, size_t k, size_t count);
 size_t hs_threshold_scratch(size_t count);
 
-/* Of `top`, the greatest entries of v up to the cap, drops those that do not pass. Returns how many
- * do. It waits for the device. */
+/* `top` holds the greatest entries of v, as many as the cap. Zeroes those that do not pass, and
+ * returns how many pass. It waits for the device. */
 size_t hs_threshold_apply(const hs_compressor *, hs_difference v, size_t k, float *top);

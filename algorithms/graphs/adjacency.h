@@ -1,4 +1,5 @@
-/* A directed graph as a table, for the graphs that no formula gives. */
+/* A directed graph as adjacency lists in compressed sparse rows. It stores the graphs whose
+ * neighbours no formula gives: those read from a file, and random regular graphs. */
 #pragma once
 
 #include <hearsay.h>
@@ -8,7 +9,8 @@ typedef struct {
     int from, to;
 } hs_arc;
 
-/* Rank i's neighbours are `ends[starts[i]]` up to `ends[starts[i + 1]]`, rising. Starts zeroed. */
+/* Rank i's neighbours are `ends[starts[i]]` up to `ends[starts[i + 1]]`, in ascending order.
+ * Initialise by zeroing. */
 typedef struct {
     int ranks;
     size_t *starts;
@@ -18,13 +20,13 @@ typedef struct {
 /* Sorts the arcs, drops repeats, and returns how many are left. */
 size_t hs_adjacency_sort_arcs(hs_arc *, size_t count);
 
-/* Replaces both tables: of those to whom each rank sends, and of those from whom it receives. The
- * arcs may repeat, and are left in disorder. */
+/* Rebuilds both tables: `out` lists each rank's receivers, and `in` its senders. The arcs may
+ * repeat, and their array is overwritten. */
 hearsay_status hs_adjacency_build(hs_adjacency *out, hs_adjacency *in, int ranks, hs_arc *,
                                   size_t count);
 void hs_adjacency_free(hs_adjacency *);
 
-/* The lowest rank to which no path leads from rank 0, or -1. */
+/* Sets *rank to the lowest rank that no path from rank 0 reaches, or to -1 if there is none. */
 hearsay_status hs_adjacency_find_unreachable(const hs_adjacency *, int *rank);
 
 /* A connected graph, drawn from the seed, in which every rank has `degree` neighbours: from 2 to

@@ -29,7 +29,8 @@ double hs_eigen_centre(double *v, size_t n)
     return length;
 }
 
-/* Turns x, and the unit vector u that is square to it, to the best angle in their plane. */
+/* Rotates x and the unit vector u, which is orthogonal to x, within their plane, so that x has the
+ * greatest Rayleigh quotient. */
 static void rotate(size_t n, double *x, double *ax, double *u, const double *au)
 {
     double half = (dot(x, ax, n) - dot(u, au, n)) / 2, across = dot(u, ax, n);
@@ -52,7 +53,8 @@ double hs_eigen_top(hs_eigen *e)
 {
     size_t n = e->n;
     double *x = e->vectors, *ax = x + n, *u = ax + n, *au = u + n, *gradient = au + n;
-    /* By symmetry, the last answer may still be an eigenvector and no longer the top one. */
+    /* Perturb the start: in a symmetric graph the last answer may still be an eigenvector, but no
+     * longer the top one. */
     e->searches++;
     for (size_t i = 0; i < n; i++)
         x[i] += 0.1 * hs_random_signed(e->searches, i) / sqrt((double)n);

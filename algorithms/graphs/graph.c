@@ -22,7 +22,7 @@ const char *const hs_shape_names[] = {
     NULL,
 };
 
-/* ---- Shapes with few neighbours. These may repeat one, or list the rank itself ---- */
+/* ---- Shapes with few neighbours. A list may repeat a rank, or include the rank itself ---- */
 
 enum { MAX_PEERS = 32 };
 
@@ -59,7 +59,8 @@ static int jump(const hs_graph *g, int rank, hs_side side, int bits)
     return (side == HS_RECEIVERS ? rank + (1 << bits) : rank + g->ranks - (1 << bits)) % g->ranks;
 }
 
-/* The ranks stand in a row by seeded keys, which cannot tie, and pair off from its start. */
+/* Sorts the ranks by seeded random keys, which cannot tie, and pairs the first with the second, the
+ * third with the fourth, and so on. Only this rank's two neighbours in that order are computed. */
 static int partner_of(const hs_graph *g, int rank, int64_t round)
 {
     uint64_t seed = hs_random(g->seed, (uint64_t)round), own = hs_random(seed, (uint64_t)rank);
@@ -87,7 +88,8 @@ static int shape_peers(const hs_graph *g, int rank, int64_t round, hs_side side,
         return torus_peers(g->ranks, 1, rank, peers);
     case HS_TORUS:
         return torus_peers(g->ranks, torus_rows(g->ranks), rank, peers);
-    case HS_HYPERCUBE: /* after a loss it lacks its last corners, and is still connected */
+    /* after a rank is lost the last corners are missing, but it stays connected */
+    case HS_HYPERCUBE:
         for (int k = 0; k < bits; k++)
             peers[k] = (rank ^ 1 << k) < g->ranks ? rank ^ 1 << k : rank;
         return bits;
@@ -183,7 +185,7 @@ static void link_matchings(hs_links *l, const hs_graph *g, int rank, int64_t rou
     l->receiver_count = l->degree;
 }
 
-/* Where all ranks have the same degree, the two kinds of weight are the same. */
+/* If all ranks have the same degree, Metropolis weights equal push-sum's weights. */
 void hs_links_fill(hs_links *l, const hs_graph *g, int rank, int64_t round)
 {
     l->row_sum = 1;
@@ -235,7 +237,8 @@ static bool is_symmetric(const hs_adjacency *out, const hs_adjacency *in)
            memcmp(out->ends, in->ends, out->starts[ranks] * sizeof *out->ends) == 0;
 }
 
-/* Of a shape, the first rank has the most neighbours and the last the fewest. */
+/* In a graph that a formula gives, the first rank has the most neighbours and the last the
+ * fewest. */
 static void compute_properties(hs_graph *g)
 {
     bool has_tables = g->shape == HS_LISTED || g->shape == HS_RANDOM_REGULAR;

@@ -1,4 +1,9 @@
-/* The graphs on which ranks gossip: who sends to whom in which round, and with what weights. */
+/* The communication graphs of gossip: which ranks send to which in each round, and the mixing
+ * matrix W, whose entry w_ij is the weight that rank i gives to rank j.
+ *
+ * A graph depends only on its settings and the round's number, so every rank computes it without
+ * communication. Ranks here are dense: they run from 0 to `ranks` − 1.
+ */
 #pragma once
 
 #include "algorithms/graphs/adjacency.h"
@@ -18,58 +23,59 @@ typedef enum {
 
 extern const char *const hs_shape_names[];
 
-/* A graph's edges as matchings, of which each round uses some. See matcha.h. */
+/* A graph's edges, partitioned into matchings, of which each round uses some. See matcha.h. */
 typedef struct {
     int count;
-    int *partners; /* `count` for each rank; -1 where it has none */
-    double
-        *probabilities; /* of each matching; and after them, the weight of an edge that is used */
+    int *partners;         /* [rank * count + matching]; -1 where the rank has no partner */
+    double *probabilities; /* One for each matching, followed by the weight c of an active edge. */
 } hs_matchings;
 
-/* The first group says which graph it is, and the rest starts zeroed. */
+/* The caller sets the first group of fields and zeroes the rest, which hs_graph_build fills in. */
 typedef struct {
     hs_shape shape;
     int ranks;
     uint64_t seed;
-    int degree;    /* of a random regular one, unless the ranks are too few */
+    int degree;    /* of a random regular graph, unless there are too few ranks */
     double budget; /* MATCHA's, or 0 */
-    bool pushes;   /* a rank splits its value equally; else weights are Metropolis */
+    bool pushes; /* push-sum's weights, an equal share to each receiver; else Metropolis weights */
 
-    hs_adjacency out, in; /* of a listed or a random regular one */
+    hs_adjacency out, in; /* only for HS_LISTED and HS_RANDOM_REGULAR */
     hs_matchings matchings;
     int greatest_degree; /* in or out, in any round */
     bool is_directed;
     bool needs_push_sum_weight; /* some row of W does not sum to 1 */
 } hs_graph;
 
-/* Works out the rest, again if need be. A listed graph's tables are given. Under a budget the odds
- * are still to be filled in. Call hs_graph_free whatever the result. */
+/* Computes the derived fields, and may be called again after a change. For HS_LISTED the caller
+ * supplies `out` and `in`. Under a budget the matchings' probabilities are left to be filled in, as
+ * by hs_matcha_solve. Call hs_graph_free whatever the result. */
 hearsay_status hs_graph_build(hs_graph *);
 void hs_graph_free(hs_graph *);
 
-/* Whether it differs from round to round. */
+/* Whether the graph differs from round to round. */
 bool hs_graph_changes(const hs_graph *);
 
 typedef enum { HS_SENDERS, HS_RECEIVERS } hs_side;
 
-/* Returns how many neighbours `rank` has on that side, with no regard to a budget. Unless NULL,
- * `neighbours` receives them in rising order. */
+/* Returns how many neighbours `rank` has on that side, ignoring any budget. Unless NULL,
+ * `neighbours` receives them in ascending order. */
 int hs_graph_neighbours(const hs_graph *, int rank, int64_t round, hs_side, int *neighbours);
 
-/* One rank's part of W in one round. Starts zeroed. */
+/* One rank's neighbours and its row of W, in one round. Initialise by zeroing. */
 typedef struct {
     int room;
     int degree, *senders;
     float *weights; /* w_ij of each sender */
-    double row_sum; /* with w_ii */
+    double row_sum; /* including w_ii */
     int receiver_count, *receivers;
 } hs_links;
 
-/* Makes room for that many neighbours on each side. Call hs_links_free whatever the result. */
+/* Allocates for that many neighbours on each side. Call hs_links_free whatever the result. */
 hearsay_status hs_links_reserve(hs_links *, int room);
 void hs_links_free(hs_links *);
 
-/* The room that `rank` needs in any round. */
+/* The most neighbours that `rank` has on either side in any round: the capacity for its
+ * hs_links. */
 int hs_graph_max_degree_of(const hs_graph *, int rank);
 
 void hs_links_fill(hs_links *, const hs_graph *, int rank, int64_t round);

@@ -11,7 +11,7 @@ typedef struct {
     int a, b, matching;
 } edge;
 
-/* A = Σ p_j L_j is the mean Laplacian, and B = Σ p_j (1 − p_j) L_j its spread. */
+/* A = Σ p_j L_j is the mean Laplacian, and B = Σ p_j (1 − p_j) L_j measures its variance. */
 typedef struct {
     const hs_graph *graph;
     size_t ranks, matchings, edge_count;
@@ -57,7 +57,8 @@ static double contraction_at(problem *q, double c)
     return hs_eigen_top(&q->eigen);
 }
 
-/* Onto the p in [0, 1] that spend the budget: all move by one amount, found by halving. */
+/* Projects p onto the vectors in [0, 1] that spend the budget exactly. All entries are shifted by
+ * one amount, found by bisection, and clamped. */
 static void project(problem *q)
 {
     double low = -2, high = 2, total = q->graph->budget * (double)q->matchings;
@@ -71,8 +72,9 @@ static void project(problem *q)
         q->p[j] = fmin(1, fmax(0, q->p[j] + low));
 }
 
-/* λ2(A) is concave in p, and vᵀL_j v is a supergradient for its eigenvector v. Steps are relative
- * to the budget, and go along the part of that which keeps the sum. */
+/* One step of projected supergradient ascent. λ2(A) is concave in p, and vᵀL_j v is a supergradient
+ * for its eigenvector v. The step is proportional to the budget, and follows the component of the
+ * supergradient that preserves Σp. */
 static void ascend(problem *q, int step)
 {
     const double *v = q->eigen.vectors;
@@ -94,7 +96,7 @@ static void choose_probabilities(problem *q, double *best)
     q->eigen.apply = apply_minus_a;
     for (int step = 1; step <= steps; step++) {
         double connectivity = -hs_eigen_top(&q->eigen);
-        if (connectivity > most) /* once in a long while a search stops at the wrong eigenvector */
+        if (connectivity > most) /* rarely, a search stops at the wrong eigenvector */
             connectivity = fmin(connectivity, -hs_eigen_top(&q->eigen));
         if (connectivity > most)
             memcpy(best, q->p, q->matchings * sizeof *best);
@@ -104,7 +106,8 @@ static void choose_probabilities(problem *q, double *best)
     memcpy(q->p, best, q->matchings * sizeof *best);
 }
 
-/* The contraction is convex in c. At 1 or beyond, a matching that is on alone cannot contract. */
+/* Golden-section search, since the contraction is convex in c. For c ≥ 1, a matching that is active
+ * alone cannot contract. */
 static double choose_weight(problem *q)
 {
     static const double GOLDEN = 0.6180339887498949;

@@ -1,22 +1,24 @@
-/* MATCHA spends a budget of communication on the edges that matter most.
+/* MATCHA spends a budget of communication on the edges that matter most for connectivity.
  *
- * The edges are coloured into M matchings with Laplacians L_j. In a round, matching j is on with
- * probability p_j, and W = I − c·Σ(the L_j that are on).
+ * The edges are coloured into M matchings with Laplacians L_j. In each round, matching j is active
+ * with probability p_j, and W = I − c·Σ(the active L_j). matchings.c finds the matchings, and
+ * matcha.c chooses p and c.
  */
 #pragma once
 
 #include "algorithms/graphs/graph.h"
 
-/* Colours an undirected graph's edges, in nearly as few matchings as its greatest degree. It fails
- * for a graph that is too large to solve for. */
+/* Partitions an undirected graph's edges into about as many matchings as its greatest degree. It
+ * fails for a graph that is too large for hs_matcha_solve. */
 hearsay_status hs_matchings_find(hs_graph *);
 void hs_matchings_free(hs_matchings *);
 
-/* Chooses the p with Σp = budget·M that best connect the mean graph, and then the c under which
- * the ranks' mean square disagreement shrinks fastest. */
+/* Chooses the p with Σp = budget·M that maximises the algebraic connectivity of the mean graph, and
+ * then the c under which the ranks' mean square disagreement shrinks fastest. */
 hearsay_status hs_matcha_solve(hs_graph *);
 
-/* The factor on that mean square in a round, at worst. */
+/* The worst-case factor by which one round multiplies that mean square. */
 hearsay_status hs_matcha_contraction(const hs_graph *, double *factor);
 
+/* The draw depends only on the seed, the matching and the round, so all ranks agree on it. */
 bool hs_matcha_is_active(const hs_graph *, int matching, int64_t round);

@@ -1,4 +1,5 @@
-/* Colouring a graph's edges, so that no two of a colour meet. */
+/* Edge colouring for MATCHA: no two edges of one colour share a rank, so each colour is a
+ * matching. */
 #include "algorithms/graphs/matcha.h"
 #include "base/error.h"
 #include "base/memory.h"
@@ -20,8 +21,8 @@ static int *partner(const colouring *p, int rank, int colour)
     return &p->partners[rank * p->capacity + colour];
 }
 
-/* Exchanges two colours along the path that starts at `rank`, which lacks the second. Returns where
- * it ends. */
+/* Swaps two colours along the alternating path that starts at `rank`, which has no edge of the
+ * second colour. Returns the rank at which the path ends. */
 static int flip(colouring *p, int rank, int first, int second)
 {
     for (int along = first;;) {
@@ -35,8 +36,9 @@ static int flip(colouring *p, int rank, int first, int second)
     }
 }
 
-/* Takes a colour that `a` lacks and frees it at `b`, unless the path that does so comes round to
- * `a`. */
+/* Returns a colour for the edge a–b. If no colour is free at both ends, it takes one that is free
+ * at `a` and frees it at `b` by flipping a path, unless that path ends at `a`. Failing that, it
+ * adds a colour. */
 static int colour_for(colouring *p, int a, int b)
 {
     for (int colour = 0; colour < p->used; colour++)

@@ -1,4 +1,5 @@
-/* A random regular graph: a circulant one on shuffled ranks, whose edges then trade ends. */
+/* Draws a random regular graph: it starts from a circulant graph on shuffled ranks, and randomises
+ * it by edge switches, which preserve every degree. */
 #include "algorithms/graphs/adjacency.h"
 #include "base/error.h"
 #include "base/memory.h"
@@ -65,7 +66,8 @@ static void switch_edges(builder *d)
     *find(d, e, c) = b;
 }
 
-/* Trades can split a graph of low degree. The last attempt makes none. */
+/* Switches can disconnect a graph of low degree, so it is drawn again. The last attempt makes no
+ * switches. */
 static hearsay_status draw_connected(builder *d, hs_adjacency *out, hs_adjacency *in, hs_arc *arcs)
 {
     int ends = d->ranks * d->degree, unreached = 0;

@@ -10,9 +10,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const double MOST_WORK = 5e8; /* entries of W that are applied */
+static const double MOST_WORK = 5e8; /* a limit on the entries of W that are applied */
 
-/* ---- Where i + k is to i as k is to 0, W's eigenvectors are the waves around the ranks ---- */
+/* ---- The exponential graphs are circulant, so W's eigenvectors are the Fourier modes ---- */
 
 static double circulant_factor(const hs_graph *g)
 {
@@ -40,7 +40,7 @@ typedef struct {
 
 typedef struct {
     size_t ranks, count;
-    entry *entries; /* off the diagonal, which makes each column sum to 1 */
+    entry *entries; /* off-diagonal only; the diagonal makes each column sum to 1 */
     double sign;
 } matrix;
 
@@ -82,8 +82,8 @@ static hs_gap gap_of_symmetric(matrix *w, hs_eigen *e)
     return (hs_gap){1 - fmax(top, hs_eigen_top(e)), is_exact};
 }
 
-/* The eigenvalues may be complex, so this is the mean rate at which a vector shrinks, once the
- * faster parts have gone. */
+/* Power iteration. The eigenvalues may be complex, so this measures the mean rate at which a vector
+ * shrinks, after its faster components have decayed. */
 static hs_gap gap_by_powers(const matrix *w, hs_eigen *e)
 {
     size_t half = hs_min(e->most_steps, 200000) / 2;
@@ -127,7 +127,7 @@ hearsay_status hs_spectrum_gap(const hs_graph *g, hs_gap *gap)
     if (g->budget > 0) {
         HS_TRY(hs_matcha_contraction(g, &square));
         gap->gap = 1 - sqrt(fmax(0, square));
-    } else if (g->shape == HS_RANDOM_MATCHING) { /* each pair takes one of n − 1 directions away */
+    } else if (g->shape == HS_RANDOM_MATCHING) { /* each pair removes one of n − 1 dimensions */
         gap->gap = 1 - sqrt(1 - floor(n / 2) / (n - 1));
     } else if (g->shape == HS_EXPONENTIAL || g->shape == HS_ONE_PEER_EXPONENTIAL) {
         gap->gap = 1 - circulant_factor(g);

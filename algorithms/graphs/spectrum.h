@@ -1,14 +1,16 @@
-/* How fast a graph brings the ranks together. */
+/* The spectral gap of a graph, which says how fast gossip brings the ranks to agreement, and the
+ * smallest push-sum weight that a graph leads to. They inform reports and checks of the
+ * settings. */
 #pragma once
 
 #include "algorithms/graphs/graph.h"
 
-/* 1 − the factor on the slowest disagreement in a round. For a fixed graph that is 1 − the second
- * largest |eigenvalue| of W. For one that repeats it is the mean over its cycle, and for a random
- * one the factor is a root mean square. */
+/* The gap is 1 − the factor by which a round shrinks the slowest disagreement. For a fixed graph
+ * that factor is the second largest |eigenvalue| of W. For a periodic graph it is the geometric
+ * mean over a cycle, and for a random graph it is a root mean square. */
 typedef struct {
     double gap;
-    bool is_exact; /* else the graph is too large: an estimate, too high if W is symmetric */
+    bool is_exact; /* if false, an estimate for a large graph, too high if W is symmetric */
 } hs_gap;
 
 hearsay_status hs_spectrum_gap(const hs_graph *, hs_gap *);
@@ -18,5 +20,6 @@ typedef struct {
     double mass;
 } hs_mass;
 
-/* The least that any rank has in the first thousand rounds, on a graph that is weighed. */
+/* Finds the smallest push-sum weight of any rank in up to a thousand rounds, on a graph for which
+ * needs_push_sum_weight is set. */
 hearsay_status hs_spectrum_least_mass(const hs_graph *, hs_mass *);

@@ -1,7 +1,8 @@
-/* Where a model lives: memory and matrix products, on the CPU or a GPU.
+/* The example programs' device layer: memory and matrix products, on the CPU or a GPU.
  *
  * Pointers are to the backend's memory, and matrices are row-major. Operations run in order, but
- * may return before they have run. What returns false or NULL has said why on standard error.
+ * may return before they have run. A function that returns false or NULL has printed the reason on
+ * standard error.
  */
 #pragma once
 
@@ -12,7 +13,7 @@
 extern "C" {
 #endif
 
-/* What else a model is made of. Each program defines the type, and a table for either device. */
+/* A model's other kernels. Each program defines this type, and a table for each device. */
 typedef struct operations operations;
 extern const operations cpu_operations, cuda_operations;
 
@@ -35,13 +36,14 @@ static inline factor transposed(const float *matrix)
 typedef struct {
     float *first;
     int stride, pitch;
-    bool transposed; /* as a factor */
+    bool transposed; /* when it is an operand of a product */
 } stack;
 
 typedef struct {
     void *(*allocate)(size_t bytes); /* zeroed */
     void (*release)(void *memory);
-    /* Either side may be the host's. It waits, and fails if any operation has. */
+    /* Either pointer may be to the host's memory. It waits, and fails if any earlier operation
+     * failed. */
     bool (*copy)(void *to, const void *from, size_t bytes);
 
     /* c = a·b + beta·c, where c is m × n and the sum has k terms. */
@@ -54,7 +56,7 @@ typedef struct {
 
 const backend *open_cpu(int threads);
 
-/* Gives the cudaStream_t that the operations run on. */
+/* *stream receives the cudaStream_t that the operations run on. */
 const backend *open_cuda(int gpu, void **stream);
 
 #ifdef __cplusplus

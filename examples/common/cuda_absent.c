@@ -1,4 +1,4 @@
-/* What a build without cuBLAS has in place of the CUDA backend. */
+/* Replaces the CUDA backend in a build without cuBLAS: opening it fails with a message. */
 #include "backend.h"
 #include "program.h"
 

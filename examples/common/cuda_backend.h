@@ -1,4 +1,5 @@
-/* What the CUDA backend's C and its kernels know of each other. */
+/* What the CUDA backend (cuda.c) shares with the programs' kernels: the stream and the error
+ * check. */
 #pragma once
 
 #include "backend.h"
@@ -11,7 +12,7 @@ extern "C" {
 
 extern cudaStream_t cuda_stream;
 
-/* Tells of the first failure, and returns whether all has gone well so far. */
+/* Prints the first failure, and returns whether every call so far has succeeded. */
 bool cuda_check(cudaError_t, const char *call);
 
 #ifdef __cplusplus

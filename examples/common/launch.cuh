@@ -1,4 +1,4 @@
-/* Runs a kernel over a range of numbers, on the backend's stream. */
+/* Launches a kernel over a range of indices, on the backend's stream. */
 #pragma once
 
 #include "cuda_backend.h"
@@ -7,7 +7,7 @@
 
 enum { THREADS = 256, MOST_BLOCKS = 256 };
 
-/* The grid shares out the numbers below `count`. */
+/* A grid-stride loop over the indices below `count`. */
 #define FOR_EACH(i, count)                                                                         \
     for (int i = (int)(blockIdx.x * THREADS + threadIdx.x); i < (count); i += gridDim.x * THREADS)
 

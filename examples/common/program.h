@@ -1,6 +1,5 @@
 /* What the training programs share: messages, the command line, settings and the choice of device.
- * What returns false or NULL has said why on standard error.
- */
+ * A function that returns false or NULL has printed the reason on standard error. */
 #pragma once
 
 #include "backend.h"
@@ -14,7 +13,7 @@ extern const char PROGRAM[], HELP[];
 
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Says it, and is false. */
+/* Prints the message, and evaluates to false. */
 #define complain(...) (say(__VA_ARGS__), false)
 
 static inline bool ok(hearsay_status status)
@@ -22,13 +21,13 @@ static inline bool ok(hearsay_status status)
     return status >= 0 || complain("%s", hearsay_last_error());
 }
 
-/* In seconds. */
+/* A monotonic clock, in seconds. */
 double now(void);
 
 /* Prints the help and exits, if the command line asks for it or names no file. */
 void offer_help(int argc, char **argv);
 
-/* One pointer is set, and its target holds the default. */
+/* One key of the experiment. Set exactly one of the pointers, whose target holds the default. */
 typedef struct {
     const char *key;
     int64_t *whole;
@@ -38,11 +37,12 @@ typedef struct {
     double least, most; /* a number's range, unless both are 0 */
 } setting;
 
-/* Any other key in [train] is an error. */
+/* Reads the keys. Any key in [train] that is not among them is an error. */
 bool read_keys(hearsay_session *, const setting *, size_t count);
 
 /* `device` is the value of train.device. */
 const backend *open_backend(hearsay_session *, const char *device, int threads);
 
-/* This rank's place among the *count that are left. `ranks` receives them, and has room for all. */
+/* Returns this rank's index among the *count ranks that are alive. `ranks` receives those ranks,
+ * and must have room for hearsay_size entries. */
 int place_among_alive(hearsay_session *, int *ranks, int *count);

@@ -1,5 +1,6 @@
-/* One entry moves a float32 loss by less than its rounding. So a whole matrix is moved at once,
- * in random directions, and an error in any entry shows in each of them. */
+/* Changing one weight moves a float32 loss by less than its rounding error. So a whole matrix is
+ * moved at once, along several random directions, and an error in any entry shows in each of
+ * them. */
 #include "check.h"
 
 #include "program.h"
@@ -11,15 +12,15 @@
 
 enum { DIRECTIONS = 8 };
 static const double TOLERANCE = 0.01;
-static const float REACH = 0.01F; /* as a share of the greatest first weight */
+static const float REACH = 0.01F; /* relative to the bound on the initial weights */
 
 typedef struct {
     model *model;
     float *value, *grad, *moved; /* on the host, for all parameters */
 } checker;
 
-/* Moves the matrix along the direction that `random` stands for. Gives the loss there, and the
- * change that the gradient predicts. */
+/* Moves the matrix along the direction that the seed `random` selects. Gives the loss there, and
+ * the change that the gradient predicts. */
 static bool probe(const checker *c, const matrix *w, uint64_t random, float scale, double *loss,
                   double *predicted)
 {
@@ -65,8 +66,8 @@ static bool check_all(const checker *c, uint64_t random)
         !m->on->copy(c->grad, m->grad, bytes))
         return false;
     for (const matrix *w = m->matrices; w < m->matrices + m->matrix_count; w++) {
-        /* A very narrow model curves too much for the full reach. A wrong gradient misses at any.
-         */
+        /* A very narrow model is too curved for the full step, so retry with a shorter one. A wrong
+         * gradient fails at any step. */
         if (!find_error(c, w, &random, 1, &error) ||
             (error > TOLERANCE && !find_error(c, w, &random, 0.125F, &error)))
             return false;

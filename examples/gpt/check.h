@@ -1,8 +1,8 @@
-/* The backward pass against finite differences. */
+/* Checks the backward pass against finite differences, for train.check_gradients. */
 #pragma once
 
 #include "model.h"
 
-/* On the batch that the model holds. Prints each matrix's relative error, and fails if one is
- * greater than float32 explains. The weights end as they were. */
+/* Uses the batch that the model holds. Prints each matrix's relative error, and fails if any is
+ * greater than float32's rounding explains. The weights are restored afterwards. */
 bool check_gradients(model *, uint64_t seed);

@@ -1,5 +1,5 @@
-/* hearsay-gpt: trains a transformer on a text, with AdamW inside and the file's algorithm outside.
- */
+/* hearsay-gpt trains a transformer on a text. Each rank steps with AdamW, and the algorithm that
+ * the experiment file names keeps the ranks together. */
 #include "adamw.h"
 #include "check.h"
 #include "program.h"
@@ -22,7 +22,7 @@ typedef struct {
     model model;
     adamw adamw;
     tally tally;
-    uint32_t trained_on; /* the checksum of that text */
+    uint32_t trained_on; /* the checksum of the text that the checkpoint was trained on */
     bool stopped;
 } trainer;
 
@@ -51,7 +51,8 @@ static bool add_tensors(trainer *t)
            add_state(t, "text", &t->trained_on, sizeof t->trained_on);
 }
 
-/* A resumed session goes on with the run's metrics, so one that is only to sample has none. */
+/* A resumed session appends to the run's metrics. So a session that only samples is opened again,
+ * with run.output cleared. */
 static bool open_session(trainer *t, int argc, char **argv)
 {
     if (!ok(hearsay_open_with(&t->h, argv[1], argc - 2, argv + 2)) ||
@@ -60,7 +61,7 @@ static bool open_session(trainer *t, int argc, char **argv)
     if (t->settings.steps > 0)
         return true;
     hearsay_close(t->h);
-    argv[argc] = "run.output="; /* in the place of its NULL */
+    argv[argc] = "run.output="; /* replaces argv's final NULL */
     bool opened = ok(hearsay_open_with(&t->h, argv[1], argc - 1, argv + 2));
     argv[argc] = NULL;
     return opened && read_settings(t->h, &t->settings);
@@ -75,7 +76,7 @@ static bool prepare(trainer *t)
            open_adamw(&t->adamw, &t->model, s, t->h);
 }
 
-/* Rank 0, or whichever is the lowest that is left. */
+/* Whether this rank prints: it is the lowest rank that is alive. */
 static bool speaks(trainer *t)
 {
     int count;
@@ -88,9 +89,9 @@ static bool goes_on(trainer *t, hearsay_status status)
     return ok(status) && !t->stopped;
 }
 
-/* Clipping follows hearsay_after_backward, so it sees what the optimiser will: the ranks' mean
- * under allreduce, and this rank's own gradient under diloco. Only dgc needs it first, since what
- * that returns has the momentum of many steps in it. */
+/* Clipping follows hearsay_after_backward, so it sees what the optimiser will see: the ranks' mean
+ * under allreduce, and this rank's own gradient under diloco. Only dgc needs clipping first, since
+ * the gradient that it returns holds the momentum of many steps. */
 static bool find_gradient(trainer *t, double *norm)
 {
     if (t->settings.clips_first)
@@ -136,7 +137,8 @@ static bool report(trainer *t, int64_t step)
         !ok(hearsay_average(t->h, means, COUNT(means))) || !is_sound(means[0]))
         return false;
     double validation = 0;
-    bool evaluates = t->settings.evaluate && step < t->settings.steps; /* the finish does too */
+    /* the last step is validated after hearsay_finish */
+    bool evaluates = t->settings.evaluate && step < t->settings.steps;
     if (evaluates && !(ok(hearsay_begin_evaluation(t->h)) && log_validation(t, &validation) &&
                        ok(hearsay_end_evaluation(t->h))))
         return false;
@@ -195,7 +197,7 @@ static bool train(trainer *t)
     return take_steps(t) && goes_on(t, hearsay_finish(t->h)) && conclude(t, now() - began);
 }
 
-/* It does not finish, since that would save. */
+/* This does not call hearsay_finish, which would save a checkpoint. */
 static bool only_sample(trainer *t)
 {
     if (*t->settings.checkpoints && hearsay_steps_done(t->h) == 0)

@@ -1,4 +1,4 @@
-/* The model's memory and first weights. */
+/* Allocates the model's parameters and activations, and initialises its weights. */
 #include "model.h"
 
 #include "operations.h"
@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* So that an index into any array is an int. */
+/* Limits the sizes, so that an index into any array fits an int. */
 static bool fits(dimensions d)
 {
     const double MOST = 1 << 30, width = d.width, rows = (double)d.batch * d.context;
@@ -88,7 +88,7 @@ static void take_normed(arena *a, normed *n, int width)
     n->scale = take(a, 1);
 }
 
-/* Returns the bytes that they need. */
+/* Returns the bytes that the activations need. While m->activations is NULL, it only measures. */
 static size_t place_activations(model *m)
 {
     int width = m->size.width, weights = m->size.heads * m->size.context;

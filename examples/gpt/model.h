@@ -59,20 +59,21 @@ typedef struct {
     float *host_losses;
 } model;
 
-/* As with the backend, false means that the reason is on standard error. */
+/* On failure it prints the reason on standard error. */
 bool open_model(model *, const backend *, dimensions, uint64_t seed);
-/* Also after a failure, and for a zeroed one. */
+/* Also safe after a failed open, and on a zeroed struct. */
 void close_model(model *);
 
 /* Takes length + 1 bytes of each sequence from the host, position by position. */
 bool set_batch(model *, const uint8_t *text, int sequences, int length);
 
-/* Fills `scores`: row r has those of the byte that follows it. */
+/* Fills `scores`: row r holds the logits of the byte that follows row r's byte. */
 void forward(model *);
 
 /* After `forward`. Gives the mean loss in nats for each byte, and waits for the backend. */
 bool find_loss(model *, double *loss);
 
-/* After `find_loss`, for a batch of the whole context. Sets the gradient of that loss. Unless NULL,
- * the session hears of each block's as soon as it is complete. */
+/* Call it after `find_loss`, on a batch of the whole context. It computes the gradient of that
+ * loss. Unless the session is NULL, it calls hearsay_gradient_ready as each block's gradients
+ * complete. */
 bool backward(model *, hearsay_session *);

@@ -28,7 +28,8 @@ ANYWHERE void embed(embedding a, int row)
         a.rows[row * a.width + i] = byte[i] + position[i];
 }
 
-/* All three hold gradients. Rows share bytes, so an item is a column. */
+/* Here all three arrays hold gradients. Several rows may add to one byte's vector, so an item is a
+ * column. */
 ANYWHERE void embed_back(embedding a, int column)
 {
     for (int byte = 0; byte < BYTES; byte++)

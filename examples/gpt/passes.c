@@ -46,7 +46,7 @@ static void read_stream_back(model *m, const float *dy, normed n, const matrix *
 
 enum { Q, K, V };
 
-/* For rows in which a head has `parts` vectors, the matrices of one of those. */
+/* Each row holds `parts` vectors for each head. Returns the per-head matrices of vector `part`. */
 static stack by_head(const model *m, float *rows, int part, int parts)
 {
     int size = m->size.width / m->size.heads;

@@ -1,4 +1,5 @@
-/* The keys of [train], which --help explains, and those of Hearsay's that the loop depends on. */
+/* hearsay-gpt's settings: the keys of [train], which --help explains, and the few keys of Hearsay's
+ * that the loop depends on. */
 #pragma once
 
 #include "model.h"
@@ -11,7 +12,7 @@ typedef struct {
     int64_t most_validated, steps, warmup, report_every, threads, sample, sample_seed, seed;
     double validation, lr, beta1, beta2, weight_decay, clip, temperature;
     int evaluate, check_gradients, sharded;
-    bool clips_first; /* its own gradient, before hearsay_after_backward */
+    bool clips_first; /* whether to clip before hearsay_after_backward */
 } settings;
 
 /* On failure it says why on standard error. */

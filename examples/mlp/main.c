@@ -41,12 +41,12 @@ typedef struct {
     settings settings;
     dataset train, test;
     network network;
-    hearsay_partition partition; /* among those that were alive when the data was last dealt */
+    hearsay_partition partition; /* among the ranks that were alive at the last repartition */
     int64_t *labels;
     size_t *order;           /* of this rank's share */
-    int64_t batches;         /* in that */
-    int64_t steps_per_epoch; /* stays, so that ranks agree on it whenever they hear of a loss */
-    int *alive;              /* the ranks that are */
+    int64_t batches;         /* in this rank's share */
+    int64_t steps_per_epoch; /* fixed, so that ranks agree on it even after losing a rank */
+    int *alive;              /* a buffer for hearsay_alive */
     bool *trains;            /* for each rank: whether its first share held a batch */
     bool stopped;
 } trainer;
@@ -164,7 +164,7 @@ static bool prepare(trainer *t)
            plan_shares(t) && add_tensors(t->h, &t->network);
 }
 
-/* Rank 0, or whichever is the lowest that is left and trains. */
+/* Whether this rank prints: it is the lowest rank that is alive and has data to train on. */
 static bool speaks(trainer *t)
 {
     int count = hearsay_alive(t->h, t->alive), i = 0;
@@ -173,8 +173,9 @@ static bool speaks(trainer *t)
     return t->alive[i] == hearsay_rank(t->h);
 }
 
-/* A rank passes over its share again and again, whatever the epochs are. If it stopped after a pass
- * for each, those with large shares would train on alone, and the model would forget the others. */
+/* A rank cycles through its share, regardless of the epochs. If it stopped after one pass for each
+ * epoch, ranks with large shares would train on alone, and the model would forget the other
+ * shares. */
 static bool deal(trainer *t, int64_t step)
 {
     int place = place_among_alive(t->h, t->alive, &t->partition.shares);
@@ -220,7 +221,7 @@ static void show_progress(trainer *t, int64_t step)
     }
 }
 
-/* With the other ranks that are still training. */
+/* Every rank that is still training calls this together. */
 static bool report_epoch(trainer *t, int epoch)
 {
     double loss;
@@ -249,7 +250,8 @@ static bool report_epoch(trainer *t, int epoch)
     return !t->settings.evaluate || ok(hearsay_end_evaluation(t->h));
 }
 
-/* From wherever the run has resumed. A rank whose share holds no batch leaves it to the others. */
+/* Trains from the step at which the run resumed. A rank whose share holds no batch takes no
+ * steps. */
 static bool take_steps(trainer *t)
 {
     int64_t steps = t->settings.epochs * t->steps_per_epoch;

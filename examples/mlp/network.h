@@ -31,23 +31,24 @@ typedef struct {
     size_t first, count; /* the weights that this rank updates, and has a velocity for */
 } network;
 
-/* As with the backend, false means that the reason is on standard error. */
+/* On failure it prints the reason on standard error. */
 bool open_network(network *, const backend *, const dataset *train, const dataset *test,
                   uint64_t seed);
-/* Also after a failure, and for a zeroed one. */
+/* Also safe after a failed open, and on a zeroed struct. */
 void close_network(network *);
 
-/* Takes the order of the training images. */
+/* Sets the order in which the training images are used. */
 bool set_order(network *, const size_t *samples, size_t count);
 
 bool forget_losses(network *);
 
-/* Sets the gradient of the mean loss over these images of that order. */
+/* Computes the gradient of the mean loss over `rows` images, from position `first` of that
+ * order. */
 void backpropagate(network *, int first, int rows);
 
 void descend(network *, float lr, float momentum);
 
-/* The sum of the mean losses since they were last forgotten. */
+/* Gives the sum of the steps' mean losses since reset_losses. */
 bool read_loss(network *, double *total);
 
 bool test_accuracy(network *, const dataset *test, double *percent);

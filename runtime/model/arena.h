@@ -1,35 +1,40 @@
-/* A session's devices, and the memory that it holds on them from start to close. */
+/* The arena owns a session's devices, and the buffers that the session keeps on them from start to
+ * close. Buffers are never freed singly: hs_arena_close frees them all.
+ *
+ * Callers make a series of allocations and then check hs_arena_status once.
+ */
 #pragma once
 
 #include "base/device.h"
 #include "runtime/timeline/timeline.h"
 
-/* Floats of a host tensor that cross to or from the GPU at once. */
+/* The floats in the bounce buffer, through which a host tensor is copied to or from the GPU. */
 enum { HS_BOUNCE_ENTRIES = 1 << 18 };
 
-/* Starts zeroed. */
+/* Initialise by zeroing. */
 typedef struct {
     hs_device *cpu;
     hs_device *gpu;    /* NULL if every tensor is in the host's memory */
-    void *cuda_stream; /* the program's, on that GPU */
-    float *bounce;     /* pinned, once hs_arena_pin_bounce_buffer has been called */
+    void *cuda_stream; /* the program's stream on that GPU */
+    float *bounce;     /* NULL until hs_arena_pin_bounce_buffer is called */
 
-    hs_timeline *timeline; /* the session's, for all that works on this memory */
+    hs_timeline *timeline; /* the session's timeline, for code that is given only the arena */
 
     struct hs_arena_block *blocks;
-    hs_device *exhausted; /* the first that had no room, or NULL */
+    hs_device *exhausted; /* the first device that ran out of memory, or NULL */
 } hs_arena;
 
-/* Zeroed memory. After a failure these return NULL but go on counting, so that hs_arena_status can
- * say how much it would all have taken. */
+/* Returns zeroed memory. After a failure every call returns NULL but still counts its bytes, so
+ * that hs_arena_status can report the total that was needed. */
 void *hs_arena_allocate(hs_arena *, hs_device *, size_t bytes, const char *what);
 
-/* Call it before anything else sets this thread's error. */
+/* Fails if any allocation did. It extends that allocation's message, so call it before anything
+ * else sets this thread's error. */
 hearsay_status hs_arena_status(const hs_arena *, const char *algorithm);
 
 hearsay_status hs_arena_pin_bounce_buffer(hs_arena *);
 
-/* For all that Hearsay has asked of the GPU, if there is one. */
+/* Waits for all of Hearsay's work on the GPU, if there is a GPU. */
 hearsay_status hs_arena_wait(const hs_arena *);
 
 void hs_arena_close(hs_arena *);

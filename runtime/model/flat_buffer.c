@@ -48,7 +48,8 @@ static hs_segment *copy_table(hs_arena *arena, hs_device *device, const hs_segme
     return kept;
 }
 
-/* Lists the members' data or their copies. `room` has space for two segments for each. */
+/* Lists the segments of the tensors' data, or of their 16-bit copies. `scratch` has room for 2n
+ * segments. */
 static hs_layout plan_layout(const hs_flat_buffer *v, const hs_flat_tensor *inputs, size_t n,
                              bool copies, hs_segment *scratch)
 {
@@ -133,7 +134,7 @@ hearsay_status hs_flat_buffer_make_gradients(hs_flat_buffer *v, const hs_flat_te
     return HEARSAY_OK;
 }
 
-/* A matrix that is cut between two rows stays one. */
+/* A matrix keeps its shape only if the range holds whole rows. */
 static hs_tensor_info clip(hs_tensor_info whole, hs_range kept)
 {
     size_t columns = whole.rows ? whole.count / whole.rows : 0;
@@ -165,7 +166,8 @@ hs_flat_buffer hs_flat_buffer_slice(const hs_flat_buffer *v, hs_range range)
 
 /* ---- Between the tensors and a flat vector ---- */
 
-/* The part of a far segment that starts `done` entries in, as a table for the store's chunk. */
+/* The part of a host segment that starts `done` entries in and fits the bounce buffer, as a
+ * one-segment table. */
 static hs_segment bounce_segment(const hs_segment *s, size_t done)
 {
     return (hs_segment){(char *)s->data + done * hs_width(s->type), 0,
@@ -189,7 +191,7 @@ static void gather(const hs_flat_buffer *v, const hs_layout *layout, float *flat
     if (layout->table)
         device->flatten(device, flat, v->count, layout->table, layout->length);
     if (layout->host_length > 0)
-        device->wait(device); /* the program's stream may still be filling them */
+        device->wait(device); /* the program's stream may still be writing the host tensors */
     for (size_t i = 0; i < layout->host_length; i++)
         gather_host(v, &layout->host[i], flat);
 }
@@ -216,7 +218,7 @@ static void wait_for_program(const hs_flat_buffer *v)
         v->device->copy_engine->wait_stream(v->device, v->arena->cuda_stream);
 }
 
-/* Tensors that are used in place have nothing to show. */
+/* Tensors that are used in place are not copied, so they get no span on the timeline. */
 static hs_timeline *timeline_of(const hs_flat_buffer *v)
 {
     return is_empty(&v->tensors) && is_empty(&v->copies) ? NULL : v->arena->timeline;
@@ -256,7 +258,7 @@ hearsay_status hs_flat_buffer_release(const hs_flat_buffer *v)
                : HEARSAY_OK;
 }
 
-/* The copies are saved too, since the program may round them in a way of its own. */
+/* The 16-bit copies are saved too, since the program may round them differently from Hearsay. */
 hearsay_status hs_flat_buffer_save(const hs_flat_buffer *v, float **saved)
 {
     size_t bytes = v->count * sizeof(float);
@@ -275,7 +277,7 @@ hearsay_status hs_flat_buffer_restore(const hs_flat_buffer *v, float **saved)
     if (!*saved)
         return HEARSAY_OK;
     hs_device *device = v->device;
-    device->wait(device); /* a mean that failed may still be coming up */
+    device->wait(device); /* the upload of a mean that failed may still be in flight */
     wait_for_program(v);
     if (is_empty(&v->tensors))
         device->copy(device, v->flat, *saved, v->count * sizeof(float));

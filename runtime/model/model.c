@@ -15,7 +15,7 @@ typedef struct {
     const char *owner;
 } extent;
 
-/* Extents that overlap count as equal, so a search finds the clash. */
+/* Extents that overlap compare as equal, so a search finds any overlap. */
 static int by_address(const void *left, const void *right)
 {
     const extent *a = left, *b = right;
@@ -27,7 +27,7 @@ static int by_name(const void *a, const void *b)
     return strcmp(a, b);
 }
 
-/* A tensor's data, gradient and master copy. Those that it lacks are empty. */
+/* A tensor has up to three arrays. The extent of an absent array is empty. */
 enum { ARRAYS = 3 };
 static const char *const array_names[ARRAYS] = {"data", "gradient", "master copy"};
 
@@ -119,7 +119,7 @@ static hearsay_status check_overlap(const hs_model *model, const hearsay_tensor 
     return HEARSAY_OK;
 }
 
-/* `gpu` is the one that the tensor's earlier arrays are on, or -1. */
+/* *gpu is the GPU that the tensor's earlier arrays are on, or -1. */
 static hearsay_status check_device(const hs_model *model, const hearsay_tensor *t, int array,
                                    int *gpu)
 {
@@ -205,7 +205,7 @@ hearsay_status hs_model_add(hs_model *model, const hearsay_tensor *t)
     return HEARSAY_OK;
 }
 
-/* The tree of names holds those of the records. */
+/* Each key in the tree of names points at the `name` field of an hs_model_entry. */
 static hs_model_entry *entry_of(void *name)
 {
     return (hs_model_entry *)((char *)name - offsetof(hs_model_entry, name));
@@ -245,7 +245,7 @@ void hs_model_describe(const hs_model *model, hs_text *out)
     hs_append(out, "no more than %zu tensors\n", described);
 }
 
-/* ---- Vectors ---- */
+/* ---- Flat buffers ---- */
 
 static hs_flat_tensor value_of(const hearsay_tensor *t)
 {
@@ -254,7 +254,8 @@ static hs_flat_tensor value_of(const hearsay_tensor *t)
     return (hs_flat_tensor){t->data, t->type, .count = t->count};
 }
 
-/* Each gives the tensor's part in that vector, with a count of 0 if it has none. */
+/* Each of these three returns the tensor's part in one flat buffer, with a count of 0 if it has
+ * none. */
 static hs_flat_tensor parameter(const hearsay_tensor *t)
 {
     return t->kind == HEARSAY_PARAMETER ? value_of(t) : (hs_flat_tensor){0};
@@ -292,7 +293,7 @@ static hearsay_status lay_out(hs_flat_buffer *v, hs_model *model,
 
 hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradients)
 {
-    /* Below this, waking threads costs as much as they save. */
+    /* Below this many entries, waking threads costs as much as they save. */
     enum { LARGE = 1 << 21 };
     size_t count = 0;
     for (size_t i = 0; i < model->count; i++)

@@ -63,7 +63,8 @@ static hearsay_status name_entry(const hs_flat_buffer *v, size_t index, const ch
                                   : "");
 }
 
-/* A vector that is worked out from the tensors may have made an Inf into a NaN. */
+/* In a vector that was computed from the tensors, an Inf may have become a NaN. So the message
+ * tells the two apart only if `source` is the flat buffer itself. */
 hearsay_status hs_nonfinite_fail(const hs_flat_buffer *v, const float *source)
 {
     float chunk[4096];

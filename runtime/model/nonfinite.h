@@ -1,15 +1,17 @@
-/* A NaN or an Inf must not leave its rank. These find one, and name it. */
+/* The check for NaN and Inf. A rank must not send either to its peers, so rounds test what they
+ * send, and then use these functions to name the tensor and the index at fault. */
 #pragma once
 
 #include "runtime/model/flat_buffer.h"
 
-/* Whether those of a message's numbers are finite that lie in this stripe of its bytes. */
+/* Returns whether the numbers in one chunk of a message are all finite. The chunk holds the
+ * message's bytes [first, first + bytes). */
 bool hs_nonfinite_is_absent(hs_float_layout, const void *chunk, size_t first, size_t bytes);
 
-/* Fails with the first entry of `source` that is not finite. `source` is laid out
- * as the vector is, on its device. */
+/* Returns HEARSAY_ERROR_POISON, naming the first entry of `source` that is not finite. `source` has
+ * the buffer's layout and is on the buffer's device. */
 hearsay_status hs_nonfinite_fail(const hs_flat_buffer *, const float *source);
 
-/* Fails with the first such entry of an array in the host's memory, which has one. */
+/* The same for an array in the host's memory, which must have such an entry. */
 hearsay_status hs_nonfinite_fail_in(const char *tensor, const void *data, size_t count,
                                     hearsay_type);

@@ -11,11 +11,11 @@
 
 enum {
     MAX_DEPTH = 8,
-    MAX_PENDING = 8192,  /* spans, between two writes */
-    MAX_IN_TRANSFER = 64 /* spans; a large model has thousands of stripes */
+    MAX_PENDING = 8192,  /* spans between two writes */
+    MAX_IN_TRANSFER = 64 /* spans within one transfer; a large model has thousands of chunks */
 };
 
-/* Perfetto keeps process 0 for the kernel, and wants threads' numbers to be unique in a trace. */
+/* Perfetto reserves process 0 for the kernel, and needs thread ids to be unique in a trace. */
 enum { IDS_PER_RANK = 10 };
 _Static_assert((int)HS_TRACKS <= (int)IDS_PER_RANK, "each track needs a thread id");
 
@@ -35,16 +35,16 @@ typedef struct {
 
 struct hs_timeline {
     const hs_logger *logger;
-    double origin; /* the wall clock less ours, so that a step of that one unnests nothing */
+    double origin; /* wall clock − monotonic clock, read once so that a jump cannot break nesting */
 
-    pthread_mutex_t lock; /* of this paragraph */
+    pthread_mutex_t lock; /* guards the fields down to `has_overflowed` */
     stack tracks[HS_TRACKS];
     int64_t step, round;
-    hs_trace_span *pending; /* one of the `pages` */
+    hs_trace_span *pending; /* one of the two `buffers` */
     size_t count;
     bool has_overflowed;
 
-    /* The caller's. */
+    /* Only the thread that writes the file uses these, and the buffer that is not `pending`. */
     int process; /* or 0, while there is no file */
     bool has_warned_of_gaps;
     hs_trace trace;
@@ -53,15 +53,15 @@ struct hs_timeline {
 
 /* ---- Recording ---- */
 
-/* In microseconds, since a reader's double holds no finer Unix time. A row never has the same time
- * twice, or Perfetto would have to guess which span holds which. */
+/* Returns the time in microseconds, since a viewer's double holds no finer Unix time. Times on a
+ * track rise strictly, or Perfetto would have to guess which span contains which. */
 static int64_t stamp(const hs_timeline *t, stack *s)
 {
     int64_t now = (int64_t)((t->origin + hs_now()) * 1e6);
     return s->latest = now > s->latest ? now : s->latest + 1;
 }
 
-/* One span then stands for the rest of the transfer's. */
+/* After MAX_IN_TRANSFER spans, a single span stands for the rest of the transfer. */
 static bool is_saturated(const stack *s)
 {
     return s->in_transfer > MAX_IN_TRANSFER;

@@ -1,8 +1,10 @@
-/* What a rank does when, as spans on a few rows. docs/viewers.md lists them.
+/* The timeline records what a rank does and when, as spans on a few tracks, for a trace viewer such
+ * as Perfetto. docs/viewers.md lists the spans.
  *
- * A row's spans nest, and it has one owner at a time: the caller, the saving thread, or whoever
- * holds the engine's lock. They are kept in memory, and only the caller writes them out, under no
- * lock. So a slow disk holds up no heartbeat.
+ * The spans of a track nest, and one thread at a time owns a track: the program's thread, the
+ * checkpoint writer, or whichever thread holds the engine's lock. Spans are buffered in memory.
+ * Only the program's thread writes them to the file, and it holds no lock meanwhile, so a slow disk
+ * never delays a heartbeat.
  *
  * A NULL timeline records nothing.
  */
@@ -14,7 +16,7 @@
 
 typedef enum {
     HS_PROGRAM_TRACK,
-    HS_REPLICA_TRACK, /* the first of the lanes, in their order */
+    HS_REPLICA_TRACK, /* the first of the streams' tracks, which are in the streams' order */
     HS_ROUND_TRACK,
     HS_DEFAULT_TRACK,
     HS_NAMED_TRACK,
@@ -29,23 +31,25 @@ typedef struct hs_timeline hs_timeline;
 
 hearsay_status hs_timeline_open(hs_timeline **, const hs_logger *);
 
-/* Gives it its file, for which spans wait until then. On failure it leaves the reason in errno. */
+/* Opens the timeline's file. Spans are buffered until then. On failure errno holds the reason. */
 bool hs_timeline_attach(hs_timeline *, const char *path, int rank, const char *host);
 
-/* Ends the spans that are open. No other thread may be left. */
+/* Ends the open spans, writes them and frees the timeline. No other thread may still use it. */
 void hs_timeline_close(hs_timeline *);
 
-/* For spans that begin from now on. A stripe has those of its transfer. */
+/* Sets the step and the round that label the spans that begin from now on. The span of a chunk
+ * inherits the labels of its transfer. */
 void hs_timeline_label(hs_timeline *, int64_t step, int64_t round);
 
-/* A file that cannot be written draws one warning, and training goes on. */
+/* Writes the buffered spans. If the file cannot be written, it warns once and training goes on. */
 void hs_timeline_write(hs_timeline *);
 
-/* For the three below, which cost one branch where there is no timeline. */
+/* Call these only through the three wrappers below, which cost one branch if there is no
+ * timeline. */
 void hs_timeline_push(hs_timeline *, hs_track, const char *name);
 void hs_timeline_pop(hs_timeline *, hs_track, bool all);
 
-/* The name is a literal. */
+/* `name` must be a string literal, because it is stored and not copied. */
 static inline void hs_timeline_begin(hs_timeline *t, hs_track track, const char *name)
 {
     if (t)
@@ -58,7 +62,7 @@ static inline void hs_timeline_end(hs_timeline *t, hs_track track)
         hs_timeline_pop(t, track, false);
 }
 
-/* Ends all that are open on the row, so code that returns early need not end its own. */
+/* Ends every open span of the track, so that code that returns early need not end its own. */
 static inline void hs_timeline_end_all(hs_timeline *t, hs_track track)
 {
     if (t)

@@ -18,7 +18,8 @@ static bool close_array_at_end(hs_trace *t)
     return ftruncate(t->file, t->end) == 0 && (t->end == 0 || pwrite(t->file, "]", 1, t->end) == 1);
 }
 
-/* A write may have been cut short by a kill, or by the loss of its host. */
+/* Truncates the file after its last complete line. An earlier run may have been killed, or have
+ * lost its host, in the middle of a write. */
 static bool find_end(hs_trace *t)
 {
     t->end = lseek(t->file, 0, SEEK_END);

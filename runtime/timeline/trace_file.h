@@ -1,5 +1,6 @@
-/* A file in the Trace Event Format: a JSON array, with an event on each line. Every write ends with
- * the closing bracket and the next begins on it, so the file is whole between any two. */
+/* Writes the timeline's file in Chrome's Trace Event Format: a JSON array with one event on each
+ * line. Every write ends with the closing bracket, and the next write overwrites that bracket, so
+ * the file is valid JSON between any two writes. */
 #pragma once
 
 #include "base/error.h"
@@ -9,13 +10,14 @@
 
 typedef struct {
     int file;
-    int error; /* the errno of the write that failed, after which there is no other */
-    off_t end; /* of the events that are written */
+    int error; /* the errno of a failed write, after which nothing is written; or 0 */
+    off_t end; /* the offset after the last event in the file */
     size_t length;
     char text[1 << 16];
 } hs_trace;
 
-/* Goes on after the last whole event, if there is one. On failure it leaves the reason in errno. */
+/* Opens or creates the file, and continues after its last complete event. On failure errno holds
+ * the reason. */
 bool hs_trace_open(hs_trace *, const char *path);
 void hs_trace_close(hs_trace *);
 
@@ -23,7 +25,7 @@ void hs_trace_close(hs_trace *);
 void hs_trace_name(hs_trace *, int process, int thread, const char *name);
 
 typedef struct {
-    const char *name;     /* short, and in need of no escape */
+    const char *name;     /* short, and with no character that JSON must escape */
     int64_t began, ended; /* in microseconds */
     int64_t step, round;
     int thread;
