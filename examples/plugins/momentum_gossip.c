@@ -26,7 +26,7 @@ static void merge(const hearsay_round *r)
     HEARSAY_MIX(r, {.out = x, .a = 1, .p = x, .b = 1, .q = m});
 }
 
-/* A lost rank takes its part of sum(m) with it, so zeroing m restores the invariant. */
+/* A rank that is lost takes its part of sum(m) with it. */
 static void repair(const hearsay_round *r)
 {
     HEARSAY_MIX(r, {.out = r->state[M]});
