@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,7 +18,7 @@ bool hs_json_take(char **at, char character)
     return true;
 }
 
-/* Or 0. */
+/* Returns the character of an escape \u00XX below 0x80, or NUL for any other escape. */
 static char unescape(const char *escape)
 {
     if (strncmp(escape, "\\u00", 4) != 0 || strspn(escape + 4, "0123456789abcdef") < 2 ||
@@ -26,6 +27,7 @@ static char unescape(const char *escape)
     return (char)strtol((char[]){escape[4], escape[5], '\0'}, NULL, 16);
 }
 
+/* Refuses any character below `least`. That includes NUL, so it stops at the end of the text. */
 static const char *read_string(char **at, char least)
 {
     if (!hs_json_take(at, '"'))
@@ -58,6 +60,17 @@ const char *hs_json_key(char **at)
 {
     const char *key = hs_json_string(at);
     return key && hs_json_take(at, ':') ? key : NULL;
+}
+
+bool hs_json_real(char **at, double *number)
+{
+    bool is_quoted = hs_json_take(at, '"');
+    const char *first = *at;
+    locale_t c = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    *number = c ? strtod_l(first, at, c) : 0;
+    if (c)
+        freelocale(c);
+    return *at != first && (!is_quoted || hs_json_take(at, '"'));
 }
 
 int hs_json_numbers(char **at, size_t *numbers, int room)

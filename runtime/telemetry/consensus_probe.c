@@ -2,16 +2,17 @@
 
 #include "base/random.h"
 
-/* Just before a round, where the disagreement is greatest and the step is costly anyway. A sharded
- * model is whole only after its step, so there it is the step before. The gaps grow, so a long run
- * has a few hundred. */
-static int64_t following(const hs_config *c, int64_t step)
+/* A sample is taken just before a round, where the disagreement is greatest and the step is costly
+ * anyway. A sharded model is whole only after its step, so its sample is taken one step earlier.
+ * The gaps grow with the step, so that even a long run has only a few hundred samples. */
+static int64_t next_due(const hs_config *c, int64_t step)
 {
     enum { LEAST_GAP = 50, GAPS = 25 };
     int64_t gap = step / GAPS > LEAST_GAP ? step / GAPS : LEAST_GAP;
     return hs_schedule_next(&c->schedule, step + gap) - c->sharded;
 }
 
+/* Returns parameter number `index` as a tensor of one entry. A master copy takes precedence. */
 static hs_flat_tensor entry_at(const hs_model *model, size_t index)
 {
     const hearsay_tensor *t = model->tensors;
@@ -22,8 +23,8 @@ static hs_flat_tensor entry_at(const hs_model *model, size_t index)
     return (hs_flat_tensor){data + index * hs_width(type), type, .count = 1, .name = t->name};
 }
 
-hearsay_status hs_consensus_probe_open(hs_consensus_probe *s, const hs_config *c, hs_model *model,
-                                       int64_t steps_done)
+hearsay_status hs_consensus_probe_open(hs_consensus_probe *probe, const hs_config *c,
+                                       hs_model *model, int64_t steps_done)
 {
     if (model->parameter_entries == 0)
         return HEARSAY_OK;
@@ -31,18 +32,18 @@ hearsay_status hs_consensus_probe_open(hs_consensus_probe *s, const hs_config *c
     uint64_t seed = hs_random((uint64_t)c->settings[HS_SEED].number, HS_CONSENSUS_PROBE_ENTRIES);
     for (size_t i = 0; i < HS_CONSENSUS_PROBE_ENTRIES; i++)
         entries[i] = entry_at(model, hs_random(seed, i) % model->parameter_entries);
-    HS_TRY(hs_flat_buffer_open(&s->vector, &model->arena, entries, HS_CONSENSUS_PROBE_ENTRIES,
+    HS_TRY(hs_flat_buffer_open(&probe->buffer, &model->arena, entries, HS_CONSENSUS_PROBE_ENTRIES,
                                "a sample"));
-    while (s->due <= steps_done)
-        s->due = following(c, s->due);
+    while (probe->due <= steps_done)
+        probe->due = next_due(c, probe->due);
     return hs_arena_status(&model->arena, c->algorithm->name);
 }
 
-hearsay_status hs_consensus_probe_take(hs_consensus_probe *s, const hs_config *c,
+hearsay_status hs_consensus_probe_take(hs_consensus_probe *probe, const hs_config *c,
                                        float values[HS_CONSENSUS_PROBE_ENTRIES])
 {
-    const hs_flat_buffer *v = &s->vector;
-    s->due = following(c, s->due);
+    const hs_flat_buffer *v = &probe->buffer;
+    probe->due = next_due(c, probe->due);
     hs_flat_buffer_flatten(v);
     return v->device->copy(v->device, values, v->flat, HS_CONSENSUS_PROBE_ENTRIES * sizeof *values);
 }

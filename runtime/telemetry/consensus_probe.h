@@ -1,5 +1,6 @@
-/* A few parameters, the same on every rank, that go into the metrics now and then. A reader finds
- * how far the ranks disagree from those, so measuring it takes no traffic and no waiting. */
+/* The consensus probe: a few randomly chosen parameters, the same on every rank, whose values go
+ * into the metrics now and then as "sample" records. `hearsay report` works out from them how far
+ * the ranks' models disagree, so the measurement takes no traffic and no waiting. */
 #pragma once
 
 #include "runtime/config/config.h"
@@ -7,16 +8,17 @@
 
 enum { HS_CONSENSUS_PROBE_ENTRIES = 64 };
 
-/* A zeroed one is never due. */
+/* A zeroed probe is never due. */
 typedef struct {
-    hs_flat_buffer vector;
-    int64_t due; /* in this step */
+    hs_flat_buffer buffer;
+    int64_t due; /* the step of the next sample */
 } hs_consensus_probe;
 
-/* The model is laid out, and has done that many steps. */
+/* Chooses the parameters by run.seed. The model must be laid out already. The first sample is due
+ * after `steps_done`. */
 hearsay_status hs_consensus_probe_open(hs_consensus_probe *, const hs_config *, hs_model *,
                                        int64_t steps_done);
 
-/* When it is due. */
+/* Copies the parameters to the host, and schedules the next sample. Call it in the step `due`. */
 hearsay_status hs_consensus_probe_take(hs_consensus_probe *, const hs_config *,
                                        float values[HS_CONSENSUS_PROBE_ENTRIES]);

@@ -27,7 +27,8 @@ hearsay_status hs_gradient_dump_check(const hs_config *c, const hs_model *model)
     return hs_config_fail(c, &c->settings[HS_DUMP]);
 }
 
-/* Version 1.0: ten bytes, and then a Python dict that spaces pad to a multiple of 64 in all. */
+/* Version 1.0 of the .npy format has a prefix of ten bytes, and then a Python dict that is padded
+ * with spaces until the header is a multiple of 64 bytes long. */
 static bool write_header(int file, const hearsay_tensor *t)
 {
     enum { PREFIX = 10, BYTES = 256 };
@@ -50,17 +51,17 @@ static hearsay_status write_values(int file, const hs_arena *arena, const hearsa
 {
     enum { CHUNK = 1 << 12 };
     float stored[CHUNK], wide[CHUNK];
-    hs_device *home = arena->gpu && hs_gpu_of(t->grad) >= 0 ? arena->gpu : arena->cpu;
+    hs_device *device = arena->gpu && hs_gpu_of(t->grad) >= 0 ? arena->gpu : arena->cpu;
     for (size_t done = 0, width = hs_width(t->type); *written && done < t->count; done += CHUNK) {
         size_t count = hs_min(CHUNK, t->count - done);
-        HS_TRY(home->copy(home, stored, (char *)t->grad + done * width, count * width));
+        HS_TRY(device->copy(device, stored, (char *)t->grad + done * width, count * width));
         arena->cpu->flatten(arena->cpu, wide, count, &(hs_segment){stored, 0, count, t->type}, 1);
         *written = hs_write_fully(file, wide, count * sizeof(float));
     }
     return HEARSAY_OK;
 }
 
-/* A name stays within its folder, and no two names become one. */
+/* Escapes '/' and '%', so that the file stays within its folder and no two tensors share a file. */
 static hs_path file_of(const char *folder, const char *name)
 {
     hs_path path = hs_path_of("%s/", folder);

@@ -1,16 +1,43 @@
-/* One line of a metrics file. The format is in docs/experiments.md. */
+/* The one reader and the one writer of metrics records. A record is one line of a metrics file: a
+ * JSON object whose first key, "record", gives its kind. docs/experiments.md describes the format.
+ *
+ * metrics.c writes records, and reads them back when a run resumes; `hearsay report` reads them
+ * too. Neither direction depends on the program's locale. The format is released, so a key may be
+ * added but never renamed or removed.
+ */
 #pragma once
 
+#include "runtime/engine/engine.h"
 #include "runtime/telemetry/consensus_probe.h"
 
-/* What it lacks is 0 or "". The strings lie in the line. */
 typedef struct {
-    const char *kind, *name, *host;
-    double step, seconds, value, ranks;
-    double bytes, compression, waiting, mixing;
+    const char *kind;     /* "start", "resume", "round", "finish", "scalar" or "sample" */
+    double step, seconds; /* of a resume, `step` is written as "from_step" and is not read back */
+
+    /* A round has its own counters, and a finish has the run's totals. */
+    uint64_t rounds;
+    hs_counters counters;
+
+    /* A scalar. */
+    const char *name;
+    double value;
+
+    /* A sample, from the consensus probe. */
     double values[HS_CONSENSUS_PROBE_ENTRIES];
     int value_count;
+
+    /* A start or a resume. The reader fills in only `host` and `ranks`. */
+    const char *host, *provider, *algorithm;
+    double rank, ranks;
+    size_t parameters;
 } hs_metrics_record;
 
-/* It changes the line. Fields that it does not know are passed over. */
+/* Appends the fields that the record's kind has, and a newline. */
+void hs_metrics_record_append(hs_text *, const hs_metrics_record *);
+
+/* Parses `line` in place, so the record's strings point into it. A field that the line lacks is 0
+ * or "", and unknown keys are skipped.
+ *
+ * Returns false for a damaged line. The record then holds the fields that precede the damage.
+ * Steps, times and counts are always clamped to ±2^62, so that no total of them can overflow. */
 bool hs_metrics_record_parse(char *line, hs_metrics_record *);

@@ -28,7 +28,7 @@ enum {
 
 enum { STATUS_START = 1 };
 
-/* More than the keys, sizes and framing around one tag, or around one summary. */
+/* WRAPPING bounds the bytes of keys, sizes and framing around one tag, or around one summary. */
 enum { WRAPPING = 48, ROOM = HS_MOST_SCALARS * (HS_LONGEST_TAG + WRAPPING) + WRAPPING };
 
 static uint8_t *put_fixed(uint8_t *at, uint64_t bits, int bytes)
@@ -92,12 +92,12 @@ static void write_event(hs_tensorboard *b, int64_t step, uint8_t key, const void
     hs_tensorboard_close(b);
 }
 
-void hs_tensorboard_write(hs_tensorboard *b, int64_t step, const hs_scalar *readings, size_t count)
+void hs_tensorboard_write(hs_tensorboard *b, int64_t step, const hs_scalar *scalars, size_t count)
 {
     if (!b->is_open)
         return;
     uint8_t summary[ROOM], *at = summary;
-    for (const hs_scalar *r = readings; r < readings + count; r++) {
+    for (const hs_scalar *r = scalars; r < scalars + count; r++) {
         uint8_t value[HS_LONGEST_TAG + WRAPPING];
         uint8_t *end = put_sized(value, VALUE_TAG, r->tag, strnlen(r->tag, HS_LONGEST_TAG));
         end = put_float(end, VALUE_SIMPLE, (float)r->value);
@@ -108,8 +108,8 @@ void hs_tensorboard_write(hs_tensorboard *b, int64_t step, const hs_scalar *read
 
 /* ---- Files ---- */
 
-/* Readers go by the order of the names. The usual time and host would not keep that of attempts
- * within one second, or on hosts whose clocks differ. */
+/* Readers take the files in the order of their names, so the names count attempts. The customary
+ * time and host name would misorder attempts within one second, or on hosts whose clocks differ. */
 static int create_next(const char *folder)
 {
     for (int attempt = 1;; attempt++) {
@@ -120,7 +120,7 @@ static int create_next(const char *folder)
     }
 }
 
-/* The first attempt says START too, since TensorBoard takes only a second one for a restart. */
+/* The first attempt writes START too, since TensorBoard takes only a second START for a restart. */
 bool hs_tensorboard_open(hs_tensorboard *b, const char *folder, int64_t step,
                          const hs_logger *logger)
 {

@@ -1,19 +1,21 @@
-/* TensorBoard's event files: Event messages of its event.proto, each framed as a TFRecord. */
+/* A writer of TensorBoard's event files, which metrics.c mirrors its records into. A file is a
+ * series of Event messages (see TensorBoard's event.proto), each framed as a TFRecord. The few
+ * fields that scalars need are encoded by hand, so that the library links no protocol buffers. */
 #pragma once
 
 #include "base/log.h"
 
 #include <stdbool.h>
 
-/* A zeroed one writes nothing. */
+/* A zeroed hs_tensorboard writes nothing. */
 typedef struct {
     bool is_open;
     int file;
     const hs_logger *logger;
 } hs_tensorboard;
 
-/* Adds a file to those of the folder, and has readers forget what they hold from that step on. On
- * failure it leaves the reason in errno. */
+/* Starts a new event file in the folder, and tells readers to forget what earlier files hold from
+ * `step` on. On failure it returns false, with the reason in errno. */
 bool hs_tensorboard_open(hs_tensorboard *, const char *folder, int64_t step, const hs_logger *);
 void hs_tensorboard_close(hs_tensorboard *);
 
@@ -24,5 +26,6 @@ typedef struct {
     double value;
 } hs_scalar;
 
-/* In one write. A file that cannot be written draws one warning, and is closed. */
+/* Writes up to HS_MOST_SCALARS scalars as one event, in one write. A file that cannot be written
+ * draws one warning, and is closed. */
 void hs_tensorboard_write(hs_tensorboard *, int64_t step, const hs_scalar *, size_t count);

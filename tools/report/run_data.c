@@ -147,10 +147,10 @@ static void add_costs(hs_rank_totals *a, const hs_metrics_record *r, bool are_to
     double kept = !are_totals;
     a->step = r->step;
     a->seconds = r->seconds;
-    a->bytes = kept * a->bytes + r->bytes;
-    a->compression = kept * a->compression + r->compression;
-    a->waiting = kept * a->waiting + r->waiting;
-    a->mixing = kept * a->mixing + r->mixing;
+    a->bytes = kept * a->bytes + (double)r->counters.bytes_sent;
+    a->compression = kept * a->compression + r->counters.compression;
+    a->waiting = kept * a->waiting + r->counters.waiting;
+    a->mixing = kept * a->mixing + r->counters.mixing;
     a->has_finished = are_totals;
 }
 
