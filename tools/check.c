@@ -1,4 +1,6 @@
-/* `hearsay check`: prints the resolved experiment, under comments that explain it. */
+/* `hearsay check`: validates an experiment without starting any rank, and prints it with every
+ * default filled in. Above that, INI comments explain its graph, traffic and memory, so the output
+ * is itself an experiment file. */
 #include "algorithms/graphs/matcha.h"
 #include "algorithms/graphs/spectrum.h"
 #include "runtime/config/replicas.h"
@@ -8,16 +10,17 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
-/* For each parameter of a large model, in one message or one rank's part of a sum. */
+/* The payload's bytes for each parameter of a large model, in one message or in one rank's
+ * contribution to an all-reduce. */
 static double message_bytes(const hs_config *c)
 {
     enum { LARGE = 1 << 24 };
     return hs_config_payload_bytes(c, LARGE) / LARGE * hs_config_lowrank_ratio(c);
 }
 
-/* How many of those a rank sends in a period, on average, on a graph that it has `links` for. */
+/* The mean number of payloads that a rank sends on the graph in one period. `links` is scratch
+ * memory with room for the graph's greatest degree. */
 static double messages_of(const hs_config *c, int rank, hs_links *links)
 {
     const hs_graph *g = &c->graph;
@@ -33,7 +36,8 @@ static double messages_of(const hs_config *c, int rank, hs_links *links)
     return sent;
 }
 
-/* The busiest rank's. Of a shape, rank 0 is one of the busiest. */
+/* Counts the payloads that the busiest rank sends in one period. In a built-in graph without
+ * MATCHA, rank 0 is one of the busiest, so no other rank need be examined. */
 static hearsay_status count_messages(const hs_config *c, double *most)
 {
     const hs_graph *g = &c->graph;
@@ -81,7 +85,7 @@ static hearsay_status explain_traffic(const hs_config *c)
     HS_TRY(count_messages(c, &messages));
     const hs_schedule *t = &c->schedule;
     double bytes = message_bytes(c) * messages, fragments = (double)t->fragments;
-    if (hs_compresses_gradients(c)) /* or it goes dense */
+    if (hs_compresses_gradients(c)) /* they travel dense if that is cheaper */
         bytes = fmin(bytes, 2.0 * sizeof(float) * (c->plan.ranks - 1) / c->plan.ranks);
     double period = c->settings[HS_PERIOD].applies ? (double)t->stretches[0].period : 1;
     printf("; For each parameter a rank sends %.3g bytes a round, which is %.3g a step%s.\n",
@@ -108,7 +112,7 @@ static void explain_memory(const hs_config *c)
                message_bytes(c) * (1 + c->graph.greatest_degree) / (double)c->schedule.fragments);
     else if (c->narrow)
         printf(", and %.3g of messages", message_bytes(c));
-    else if (c->low_rank) /* P, and three of Q's size */
+    else if (c->low_rank) /* PowerSGD holds P, and three buffers of Q's size */
         printf(", and %.3g of factors",
                message_bytes(c) * (hs_config_lowrank_ratio(c) < 1 ? 2 : 1));
     printf(", in memory beside the model.\n");
@@ -160,25 +164,24 @@ static hearsay_status check(hs_config *config, char **words, int count, int rank
     return status;
 }
 
-int hs_check_command(int count, char **words)
+static int check_main(hs_arguments *a)
 {
-    int ranks = 1, kept = 0;
-    for (int i = 0; i < count; i++) {
-        if (strncmp(words[i], "-n", 2) == 0) {
-            if (!hs_read_rank_count(words[i][2] ? words[i] + 2 : words[++i], &ranks))
-                return HS_EXIT_USAGE;
-        } else if (words[i][0] == '-') {
-            return hs_usage_error("check has no option '%s'", words[i]);
-        } else {
-            words[kept++] = words[i];
-        }
+    int ranks = 1;
+    while (hs_arguments_next(a)) {
+        if (a->flag == HS_UNKNOWN_FLAG)
+            return hs_arguments_refuse(a);
+        if (a->flag != HS_OPERAND && !hs_arguments_ranks(a, &ranks))
+            return HS_EXIT_USAGE;
     }
-    if (kept == 0)
-        return hs_usage_error("check needs an experiment file");
+    if (a->operand_count == 0)
+        return hs_command_usage_error("check needs an experiment file");
     hs_config config;
-    hearsay_status status = check(&config, words, kept, ranks);
-    if (status < 0)
-        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
+    int exit_status = hs_command_exit_status(check(&config, a->operands, a->operand_count, ranks));
     hs_config_free(&config);
-    return status < 0;
+    return exit_status;
 }
+
+const hs_command hs_check_command = {"check", check_main,
+                                     "hearsay check FILE [-n N] [section.key=value...]",
+                                     "validates an experiment for N ranks (1), and explains it.",
+                                     .flags[0] = {"-n", "N", "the number of ranks (1)"}};

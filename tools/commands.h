@@ -1,4 +1,7 @@
-/* The subcommands of `hearsay`. Each takes the words after its name, and returns the exit status.
+/* The commands of `hearsay`, and what they share: the reading of flags, and the exit statuses.
+ *
+ * Each command is one hs_command, in the file of its name, which main.c lists. Its table of flags
+ * drives both the parser and `hearsay COMMAND --help`. Commands, flags and messages are released.
  */
 #pragma once
 
@@ -6,21 +9,75 @@
 
 #include <stdbool.h>
 
-enum { HS_EXIT_USAGE = 2 };
+enum { HS_EXIT_USAGE = 2, HS_MOST_FLAGS = 9 };
 
-int hs_run_command(int count, char **words);
-int hs_check_command(int count, char **words);
-int hs_bench_command(int count, char **words);
-int hs_simulate_command(int count, char **words);
-int hs_inspect_command(int count, char **words);
-int hs_export_command(int count, char **words);
-int hs_sweep_command(int count, char **words);
-int hs_report_command(int count, char **words);
-int hs_doctor_command(int count, char **words);
-int hs_options_command(int count, char **words);
+/* A list of units ends with a zeroed entry. */
+typedef struct {
+    const char *suffix;
+    double factor;
+} hs_unit;
 
-/* Prints the complaint and where help is. Returns HS_EXIT_USAGE. */
-int hs_usage_error(const char *format, ...) HS_PRINTF(1);
+typedef struct {
+    const char *name;  /* with its dashes */
+    const char *value; /* what the help calls the value, or NULL if the flag takes none */
+    const char *help;
+    const char *needs; /* completes "NAME needs ..." for hs_arguments_refuse */
 
-/* Reads the value of -n, which may be NULL, or complains. */
-bool hs_read_rank_count(const char *text, int *ranks);
+    /* For a value that is a quantity. */
+    const hs_unit *units;
+    double least, most;
+} hs_flag;
+
+enum { HS_OPERAND = -1, HS_UNKNOWN_FLAG = -2 };
+
+/* A cursor over the words that follow a command's name. */
+typedef struct {
+    const struct hs_command *command;
+    int word_count;
+    char **rest; /* the words not yet read, which end in a NULL */
+
+    /* The words read so far that are neither flags nor values. They are gathered in place, at the
+     * front of the words, so operands[-1] is the command's name. */
+    char **operands;
+    int operand_count;
+
+    /* What was read last. */
+    char *word;
+    int flag;    /* its index in the command's table, HS_OPERAND or HS_UNKNOWN_FLAG */
+    char *value; /* "" if there is none */
+    bool lacks_value;
+} hs_arguments;
+
+typedef struct hs_command {
+    const char *name;
+    int (*run)(hs_arguments *);  /* returns the exit status */
+    const char *usage, *summary; /* laid out for the overview, with their later lines indented */
+    hs_flag flags[HS_MOST_FLAGS + 1];
+} hs_command;
+
+extern const hs_command hs_run_command, hs_check_command, hs_simulate_command, hs_bench_command,
+    hs_sweep_command, hs_report_command, hs_doctor_command, hs_inspect_command, hs_export_command,
+    hs_options_command;
+
+/* Reads the next operand, or the next flag with its value. Returns false after the last word.
+ *
+ * Flags and operands may come in any order. A flag is spelt in full, and its value is the next
+ * word, whatever that looks like; only -n may also be joined to its value. Every other word that
+ * begins with a dash is an unknown flag, "--" and "--name=value" included. */
+bool hs_arguments_next(hs_arguments *);
+
+/* Complains of the unknown flag or the bad value that was read last. Returns HS_EXIT_USAGE. */
+int hs_arguments_refuse(const hs_arguments *);
+
+/* Reads the value of -n, or complains and returns false. */
+bool hs_arguments_ranks(const hs_arguments *, int *ranks);
+
+/* Reads the first `length` bytes of `text` as a number with one of the units, such as 25M or 50us.
+ * Returns that unit, or NULL. */
+const hs_unit *hs_command_quantity(const char *text, size_t length, const hs_unit *, double *value);
+
+/* Prints the complaint, and where to find help. Returns HS_EXIT_USAGE. */
+int hs_command_usage_error(const char *format, ...) HS_PRINTF(1);
+
+/* Returns the exit status for a command's result. After a failure it prints the last error. */
+int hs_command_exit_status(hearsay_status);

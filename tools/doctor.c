@@ -1,4 +1,5 @@
-/* `hearsay doctor`: reads the request, and brings the ranks together. */
+/* `hearsay doctor`: reads the command line, opens the rendezvous, and runs the examinations of
+ * tools/doctor/. */
 #include "tools/doctor/doctor.h"
 #include "base/random.h"
 #include "runtime/config/ini.h"
@@ -9,38 +10,37 @@
 #include <string.h>
 #include <strings.h>
 
-static const char *wish(const hs_ini *settings, const char *key)
+enum { DIRECTORY, TIMEOUT };
+
+/* Returns NULL if the choice is left to Hearsay. */
+static const char *named_choice(const hs_ini *settings, const char *key)
 {
     const hs_ini_entry *e = hs_ini_find(settings, key);
     return e && *e->value && strcasecmp(e->value, "auto") != 0 ? e->value : NULL;
 }
 
-static bool is_wish(const char *word)
-{
-    return strstr(word, "transport.provider=") == word ||
-           strstr(word, "transport.interface=") == word;
-}
-
 /* As for a job, the command line wins over HEARSAY_SET. */
-static int read_request(hs_doctor *d, hs_ini *settings, int count, char **words)
+static int read_request(hs_doctor *d, hs_ini *settings, hs_arguments *a)
 {
     const char *set = getenv("HEARSAY_SET");
     if (set && hs_ini_override_all(settings, set, "HEARSAY_SET") < 0)
-        return hs_usage_error("%s", hearsay_last_error());
-    for (int i = 0; i < count; i++) {
-        if (is_wish(words[i])) {
-            if (hs_ini_override(settings, words[i], "the command line") < 0)
-                return hs_usage_error("%s", hearsay_last_error());
-        } else if (strcmp(words[i], "--directory") == 0 && i + 1 < count) {
-            d->folder = words[++i];
-        } else if (strcmp(words[i], "--timeout") != 0) {
-            return hs_usage_error("doctor has no option '%s', or it lacks its value", words[i]);
-        } else if (++i == count || !hs_parse_real(words[i], &d->timeout) || d->timeout < 1) {
-            return hs_usage_error("--timeout needs a number of seconds, from 1 up");
+        return hs_command_usage_error("%s", hearsay_last_error());
+    while (hs_arguments_next(a)) {
+        if (strstr(a->word, "transport.provider=") == a->word ||
+            strstr(a->word, "transport.interface=") == a->word) {
+            if (hs_ini_override(settings, a->word, "the command line") < 0)
+                return hs_command_usage_error("%s", hearsay_last_error());
+        } else if (a->flag == DIRECTORY && !a->lacks_value) {
+            d->folder = a->value;
+        } else if (a->flag != TIMEOUT) {
+            return hs_command_usage_error("doctor has no option '%s', or it lacks its value",
+                                          a->word);
+        } else if (!hs_parse_real(a->value, &d->timeout) || d->timeout < 1) {
+            return hs_command_usage_error("--timeout needs a number of seconds, from 1 up");
         }
     }
-    d->provider = wish(settings, "transport.provider");
-    d->interface = wish(settings, "transport.interface");
+    d->provider = named_choice(settings, "transport.provider");
+    d->interface = named_choice(settings, "transport.interface");
     return 0;
 }
 
@@ -49,38 +49,49 @@ static hearsay_status examine(hs_doctor *d)
     HS_TRY(hs_launch_read(&d->launch));
     HS_TRY(d->launch.size > 1 ? hs_rendezvous_open(&d->rendezvous, &d->launch, d->timeout)
                               : hs_entropy(d->rendezvous.job, sizeof d->rendezvous.job));
-    HS_TRY(hs_examine_hosts(d));
-    return hs_examine_links(d);
+    HS_TRY(hs_doctor_examine_hosts(d));
+    return hs_doctor_examine_links(d);
 }
 
-/* A rank that never met the others must speak for itself. */
+/* Normally only rank 0 prints. A rank that failed may never have met rank 0, so it reports for
+ * itself. */
 static void explain_failure(const hs_doctor *d, hearsay_status status)
 {
     fprintf(stderr, "hearsay: rank %d: %s\n", d->launch.rank, hearsay_last_error());
-    if (status == HEARSAY_ERROR_PEER && !d->all)
+    if (status == HEARSAY_ERROR_PEER && !d->hosts)
         fprintf(stderr, "hearsay: the ranks did not meet. Remedy: see that each node reaches rank "
                         "0's over TCP, and shares the submission directory or $HOME with it\n");
 }
 
-int hs_doctor_command(int count, char **words)
+static int doctor_main(hs_arguments *a)
 {
     hs_doctor d = {.folder = ".", .timeout = 20};
     hs_ini settings = {0};
-    if (read_request(&d, &settings, count, words) != 0) {
+    if (read_request(&d, &settings, a) != 0) {
         hs_ini_free(&settings);
         return HS_EXIT_USAGE;
     }
     hearsay_status status = examine(&d);
     if (status < 0)
         explain_failure(&d, status);
-    bool has_problems = status < 0 || (d.launch.rank == 0 && hs_print_diagnosis(&d) > 0);
+    bool has_problems = status < 0 || (d.launch.rank == 0 && hs_doctor_diagnose(&d) > 0);
     if (d.transport)
         d.transport->close(d.transport);
     hs_provider_list_close(&d.provider_list);
     hs_rendezvous_close(&d.rendezvous);
-    hs_text_free(&d.passed_over);
+    hs_text_free(&d.skipped);
     hs_ini_free(&settings);
-    free(d.all);
-    free(d.trials);
+    free(d.hosts);
+    free(d.links);
     return has_problems;
 }
+
+const hs_command hs_doctor_command = {
+    "doctor",
+    doctor_main,
+    "hearsay doctor [--directory DIR] [--timeout 20] [transport.provider=NAME]\n"
+    "                [transport.interface=NAME]",
+    "examines providers, GPUs, limits and a shared directory (.), and as the ranks\n"
+    "         of a job also the links. It names each problem with its remedy.",
+    .flags[DIRECTORY] = {"--directory", "DIR", "a directory that all nodes should share (.)"},
+    .flags[TIMEOUT] = {"--timeout", "SECONDS", "the wait for all ranks (20); a link gets half"}};

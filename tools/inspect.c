@@ -1,4 +1,5 @@
-/* `hearsay inspect` and `hearsay export`. */
+/* `hearsay inspect` and `hearsay export`: the commands that read a checkpoint outside a run. Both
+ * verify every shard's checksums first. Their messages call a shard a "part". */
 #include "base/memory.h"
 #include "cpu/cpu.h"
 #include "runtime/checkpoint/directory.h"
@@ -12,9 +13,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* The path is a directory of checkpoints, whose latest is meant; one checkpoint; or a part of it.
- */
-static hearsay_status find(const char *given, hs_path *checkpoint, int64_t *latest)
+/* `given` is a directory of checkpoints, whose latest is meant; one checkpoint; or one of its
+ * shards. `*latest` is the step that was chosen in the first case, and otherwise -1. */
+static hearsay_status find_checkpoint(const char *given, hs_path *checkpoint, int64_t *latest)
 {
     const char *slash = strrchr(given, '/'), *name = slash ? slash + 1 : given;
     *checkpoint = hs_path_of("%s", given);
@@ -32,7 +33,8 @@ static hearsay_status find(const char *given, hs_path *checkpoint, int64_t *late
     return HEARSAY_OK;
 }
 
-/* Names every part that is damaged. Call hs_shard_close whatever the result. */
+/* Opens rank 0's shard, and names every shard that is damaged. Call hs_shard_close whatever the
+ * result. */
 static hearsay_status open_verified(hs_shard *first, const char *checkpoint)
 {
     HS_TRY(hs_shard_open(first, checkpoint, 0));
@@ -49,49 +51,34 @@ static hearsay_status open_verified(hs_shard *first, const char *checkpoint)
                    (int)first->ranks);
 }
 
-static int complain(hearsay_status status)
-{
-    if (status < 0)
-        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
-    return status < 0;
-}
-
-static const char *stray_option(int count, char **words)
-{
-    for (int i = 0; i < count; i++)
-        if (words[i][0] == '-')
-            return words[i];
-    return NULL;
-}
-
 /* ---- Inspecting ---- */
 
-static void describe(const hs_shard *p, const char *checkpoint)
+static void describe(const hs_shard *shard, const char *checkpoint)
 {
     printf("%s is sound: every part matches its checksums.\n\n", checkpoint);
-    printf("step = %" PRId64 "\nranks = %" PRId64 "\nreason = %s\nversion = %s\n", p->step,
-           p->ranks, hs_shard_metadata(p, "reason"), hs_shard_metadata(p, "version"));
-    for (const hs_metadata *f = p->header.metadata;
-         f < p->header.metadata + p->header.metadata_count; f++)
+    printf("step = %" PRId64 "\nranks = %" PRId64 "\nreason = %s\nversion = %s\n", shard->step,
+           shard->ranks, hs_shard_metadata(shard, "reason"), hs_shard_metadata(shard, "version"));
+    for (const hs_metadata *f = shard->header.metadata;
+         f < shard->header.metadata + shard->header.metadata_count; f++)
         if (strchr(f->key, '.'))
             printf("%s = %s\n", f->key, f->value);
-    printf("\nRank 0's part has %zu bytes in these tensors:\n", p->data_bytes);
-    for (size_t i = 0; i < p->header.tensor_count; i++) {
-        char kind = p->kinds[i];
+    printf("\nRank 0's part has %zu bytes in these tensors:\n", shard->data_bytes);
+    for (size_t i = 0; i < shard->header.tensor_count; i++) {
+        char kind = shard->kinds[i];
         printf("  %-9s  %-20s %s\n",
                kind == HS_IS_PARAMETER   ? "parameter"
                : kind == HS_IS_STATISTIC ? "statistic"
                                          : "state",
-               hs_safetensors_dtype_and_shape(&p->header.tensors[i]).text,
-               p->header.tensors[i].name);
+               hs_safetensors_dtype_and_shape(&shard->header.tensors[i]).text,
+               shard->header.tensors[i].name);
     }
 }
 
-static hearsay_status validate(const char *given)
+static hearsay_status inspect(const char *given)
 {
     hs_path checkpoint;
     int64_t step;
-    HS_TRY(find(given, &checkpoint, &step));
+    HS_TRY(find_checkpoint(given, &checkpoint, &step));
     hs_shard first;
     hearsay_status status = open_verified(&first, checkpoint.text);
     if (status == HEARSAY_OK)
@@ -104,26 +91,23 @@ static hearsay_status validate(const char *given)
     return status;
 }
 
-int hs_inspect_command(int count, char **words)
+static int inspect_main(hs_arguments *a)
 {
-    if (stray_option(count, words))
-        return hs_usage_error("inspect has no option '%s'", stray_option(count, words));
-    if (count != 1)
-        return hs_usage_error("inspect needs one checkpoint, or a directory of them");
-    return complain(validate(words[0]));
+    while (hs_arguments_next(a))
+        if (a->flag == HS_UNKNOWN_FLAG)
+            return hs_arguments_refuse(a);
+    if (a->operand_count != 1)
+        return hs_command_usage_error("inspect needs one checkpoint, or a directory of them");
+    return hs_command_exit_status(inspect(a->operands[0]));
 }
+
+const hs_command hs_inspect_command = {
+    "inspect", inspect_main, "hearsay inspect CHECKPOINT",
+    "verifies and describes a checkpoint, or the latest in a directory."};
 
 /* ---- Exporting ---- */
 
-static hearsay_status write_file(const char *path, const hs_text *header, const char *data,
-                                 size_t bytes)
-{
-    if (hs_safetensors_write(AT_FDCWD, path, header, data, bytes))
-        return HEARSAY_OK;
-    return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot write %s (%s)", path, strerror(errno));
-}
-
-/* `items` has room for the part's. */
+/* `tensors` is scratch memory with room for all of the shard's tensor entries. */
 static hearsay_status write_model(const hs_shard *first, const float *mean,
                                   hs_tensor_entry *tensors, const char *path)
 {
@@ -145,8 +129,10 @@ static hearsay_status write_model(const hs_shard *first, const float *mean,
     hs_safetensors_add_metadata(&header, "step", "%" PRId64, first->step);
     hs_safetensors_add_metadata(&header, "ranks", "%" PRId64, first->ranks);
     hs_safetensors_end_header(&header, tensors, n);
-    hearsay_status status = write_file(path, &header, data, bytes);
-    if (status == HEARSAY_OK)
+    hearsay_status status = HEARSAY_OK;
+    if (!hs_safetensors_write(AT_FDCWD, path, &header, data, bytes))
+        status = hs_fail(HEARSAY_ERROR_SYSTEM, "cannot write %s (%s)", path, strerror(errno));
+    else
         printf("%s has the mean of %d ranks after step %" PRId64 ", in %zu tensors.\n", path,
                (int)first->ranks, first->step, n);
     hs_text_free(&header);
@@ -158,7 +144,7 @@ static hearsay_status export(const char *given, const char *path)
 {
     hs_path checkpoint;
     int64_t step;
-    HS_TRY(find(given, &checkpoint, &step));
+    HS_TRY(find_checkpoint(given, &checkpoint, &step));
     if (access(path, F_OK) == 0)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s exists already: remove it, or give another name",
                        path);
@@ -178,12 +164,17 @@ static hearsay_status export(const char *given, const char *path)
     return status;
 }
 
-int hs_export_command(int count, char **words)
+static int export_main(hs_arguments *a)
 {
-    if (stray_option(count, words))
-        return hs_usage_error("export has no option '%s'", stray_option(count, words));
-    if (count != 2)
-        return hs_usage_error(
+    while (hs_arguments_next(a))
+        if (a->flag == HS_UNKNOWN_FLAG)
+            return hs_arguments_refuse(a);
+    if (a->operand_count != 2)
+        return hs_command_usage_error(
             "export needs a checkpoint or a directory of them, and a file to write");
-    return complain(export(words[0], words[1]));
+    return hs_command_exit_status(export(a->operands[0], a->operands[1]));
 }
+
+const hs_command hs_export_command = {"export", export_main,
+                                      "hearsay export CHECKPOINT MODEL.safetensors",
+                                      "writes the mean of its ranks' models."};

@@ -1,4 +1,5 @@
-/* `hearsay options`: prints the option table as Markdown. docs/options.md is its output. */
+/* `hearsay options`: prints every key of an experiment file as Markdown. docs/options.md is this
+ * output. */
 #include "runtime/config/options.h"
 #include "runtime/config/registry.h"
 #include "tools/commands.h"
@@ -22,10 +23,10 @@ static void print_table(const hearsay_option *options, int most)
     }
 }
 
-int hs_options_command(int count, char **words)
+static int options_main(hs_arguments *a)
 {
-    if (count > 0)
-        return hs_usage_error("options takes no arguments");
+    if (a->word_count > 0)
+        return hs_command_usage_error("options takes no arguments");
     printf("# Options\n\nEvery key of an experiment file. `hearsay options` prints this page.\n\n"
            "## For all algorithms\n\n");
     hs_registry registry = {0};
@@ -35,11 +36,14 @@ int hs_options_command(int count, char **words)
     common[HS_NAME].choices = registry.algorithm_names;
     common[HS_METHOD].choices = registry.method_names;
     print_table(common, HS_COMMON_OPTIONS);
-    for (const hearsay_algorithm *const *a = registry.algorithms; *a; a++) {
-        if ((*a)->options[0].key) {
-            printf("\n## `%s`\n\n", (*a)->name);
-            print_table((*a)->options, HEARSAY_MAX_OPTIONS);
+    for (const hearsay_algorithm *const *each = registry.algorithms; *each; each++) {
+        if ((*each)->options[0].key) {
+            printf("\n## `%s`\n\n", (*each)->name);
+            print_table((*each)->options, HEARSAY_MAX_OPTIONS);
         }
     }
     return 0;
 }
+
+const hs_command hs_options_command = {"options", options_main, "hearsay options",
+                                       "lists every key of an experiment file."};

@@ -1,11 +1,11 @@
-/* `hearsay report`: finds the runs, and writes their page, a figure or their numbers. */
-#include "base/memory.h"
+/* `hearsay report`: finds the runs in the folders that it is given, and has tools/report/ write
+ * their page, one figure, or their numbers. */
 #include "tools/commands.h"
 #include "tools/report/diagnostics.h"
-#include "tools/report/html.h"
+#include "tools/report/formats.h"
+#include "tools/report/text_file.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,11 +30,12 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
-/* One bad run does not spoil the report of a whole sweep. */
+/* Adds a run that was found inside a named folder. A run that cannot be read is left out with a
+ * warning, so that it does not spoil the report of a whole sweep. */
 static void add_found(collection *c, const char *folder)
 {
     size_t before = c->count;
-    hs_path latest = hs_latest_attempt(folder);
+    hs_path latest = hs_run_folder_latest(folder);
     if (strcmp(latest.text, folder) != 0)
         fprintf(stderr, "%s: Only its last run is shown. Name the folder itself for all.\n",
                 folder);
@@ -45,7 +46,7 @@ static void add_found(collection *c, const char *folder)
         hs_run_data_free(&c->runs[--c->count]);
 }
 
-/* A sweep's runs lie two folders down. */
+/* Searches `depth` levels of folders. A sweep's runs lie two levels down. */
 // NOLINTNEXTLINE(misc-no-recursion)
 static void add_runs_in(collection *c, const char *folder, int depth)
 {
@@ -53,7 +54,7 @@ static void add_runs_in(collection *c, const char *folder, int depth)
     int count = scandir(folder, &entries, is_visible, versionsort);
     for (int i = 0; i < count; free(entries[i++])) {
         hs_path inner = hs_path_of("%s/%s", folder, entries[i]->d_name);
-        if (hs_has_metrics(inner.text))
+        if (hs_run_folder_has_metrics(inner.text))
             add_found(c, inner.text);
         else if (depth > 1)
             add_runs_in(c, inner.text, depth - 1);
@@ -62,16 +63,18 @@ static void add_runs_in(collection *c, const char *folder, int depth)
         free(entries);
 }
 
+/* Adds every run of an output folder (the folder itself, run-2, run-3 and so on), or else the runs
+ * in its sub-folders. */
 static hearsay_status add_named(collection *c, char *folder)
 {
     size_t before = c->count;
     for (size_t length = strlen(folder); length > 1 && folder[length - 1] == '/';)
         folder[--length] = '\0';
-    bool is_run = hs_has_metrics(folder);
+    bool is_run = hs_run_folder_has_metrics(folder);
     if (!is_run)
         add_runs_in(c, folder, 2);
     hs_path attempt = hs_path_of("%s", folder);
-    for (int next = 2; is_run && hs_is_run(attempt.text);
+    for (int next = 2; is_run && hs_run_folder_has_config(attempt.text);
          attempt = hs_path_of("%s/run-%d", folder, next++))
         HS_TRY(add_run(c, attempt.text));
     if (c->count > before)
@@ -83,26 +86,15 @@ static hearsay_status add_named(collection *c, char *folder)
         folder);
 }
 
-static void tell_findings(const collection *c)
+static void print_diagnostics(const collection *c)
 {
     for (size_t i = 0; i < c->count; i++) {
         hs_text lines = {0};
-        hs_find_troubles(&c->runs[i], &lines);
+        hs_diagnostics_append(&c->runs[i], &lines);
         for (char *rest = lines.data, *line; rest && *(line = strsep(&rest, "\n"));)
             fprintf(stderr, "%s: %s\n", c->runs[i].folder, line);
         hs_text_free(&lines);
     }
-}
-
-static hearsay_status deliver(const hs_text *text, const char *path)
-{
-    HS_TRY(hs_text_status(text));
-    FILE *file = path ? fopen(path, "we") : stdout;
-    bool written = file && fwrite(text->data, 1, text->length, file) == text->length;
-    if (file && (path ? fclose(file) : fflush(file)) == 0 && written)
-        return HEARSAY_OK;
-    return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot write %s: %s", path ? path : "the output",
-                   strerror(errno));
 }
 
 typedef struct {
@@ -116,55 +108,59 @@ static hearsay_status report(const collection *c, request r)
     hs_legend legend;
     hearsay_status status = hs_legend_open(&legend, c->runs, c->count);
     if (status == HEARSAY_OK && r.as_csv) {
-        hs_write_csv(&text, c->runs, c->count);
+        hs_csv_write(&text, c->runs, c->count);
     } else if (status == HEARSAY_OK && r.plot) {
-        status = hs_write_figure(&text, &legend, r.plot);
+        status = hs_figure_write(&text, &legend, r.plot);
     } else if (status == HEARSAY_OK) {
-        hs_write_page(&text, &legend);
-        tell_findings(c);
+        hs_html_write(&text, &legend);
+        print_diagnostics(c);
         r.path = r.path ? r.path : "report.html";
     }
-    status = status < 0 ? status : deliver(&text, r.path);
-    hs_legend_close(&legend);
+    status = status < 0 ? status : hs_text_file_write(r.path, &text);
+    free(legend.curves);
     hs_text_free(&text);
     return status;
 }
 
-int hs_report_command(int count, char **words)
+enum { OUTPUT, PLOT, CSV };
+
+static int report_main(hs_arguments *a)
 {
     request r = {0};
-    int kept = 0;
-    for (int i = 0; i < count; i++) {
-        if (strcmp(words[i], "-o") == 0 && i + 1 < count)
-            r.path = words[++i];
-        else if (strcmp(words[i], "--plot") == 0 && i + 1 < count)
-            r.plot = words[++i];
-        else if (strcmp(words[i], "--csv") == 0)
-            r.as_csv = true;
-        else if (words[i][0] == '-')
-            return hs_usage_error("report takes -o FILE, --plot NAME and --csv, not '%s'",
-                                  words[i]);
-        else
-            words[kept++] = words[i];
+    while (hs_arguments_next(a)) {
+        if (a->flag == HS_UNKNOWN_FLAG || a->lacks_value)
+            return hs_command_usage_error("report takes -o FILE, --plot NAME and --csv, not '%s'",
+                                          a->word);
+        r.path = a->flag == OUTPUT ? a->value : r.path;
+        r.plot = a->flag == PLOT ? a->value : r.plot;
+        r.as_csv |= a->flag == CSV;
     }
     if (r.plot && r.as_csv)
-        return hs_usage_error("report takes --plot or --csv, and not both");
+        return hs_command_usage_error("report takes --plot or --csv, and not both");
     const char *suffix = r.path ? strrchr(r.path, '.') : NULL;
     if (!r.plot && suffix && strcmp(suffix, ".svg") == 0)
-        return hs_usage_error("an SVG file takes one plot: name it with --plot");
-    if (kept == 0)
-        return hs_usage_error("report needs the folder of a run or of a sweep");
+        return hs_command_usage_error("an SVG file takes one plot: name it with --plot");
+    if (a->operand_count == 0)
+        return hs_command_usage_error("report needs the folder of a run or of a sweep");
     unsetenv("HEARSAY_SET"); /* the runs' settings are in their folders */
     collection c = {0};
     hearsay_status status = HEARSAY_OK;
-    for (int i = 0; i < kept && status == HEARSAY_OK; i++)
-        status = add_named(&c, words[i]);
-    if (status == HEARSAY_OK)
-        status = report(&c, r);
-    if (status < 0)
-        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
+    for (int i = 0; i < a->operand_count && status == HEARSAY_OK; i++)
+        status = add_named(&c, a->operands[i]);
+    int exit_status = hs_command_exit_status(status < 0 ? status : report(&c, r));
     for (size_t i = 0; i < c.count; i++)
         hs_run_data_free(&c.runs[i]);
     free(c.runs);
-    return status < 0;
+    return exit_status;
 }
+
+const hs_command hs_report_command = {
+    "report",
+    report_main,
+    "hearsay report RUN... [-o FILE] [--csv | --plot NAME[:steps|:seconds|:bytes]]",
+    "draws runs or whole sweeps on one page (report.html). --csv prints their\n"
+    "         numbers, and --plot one scalar or the disagreement as an SVG figure.",
+    .flags[OUTPUT] = {"-o", "FILE", "the output (report.html, or else the standard output)"},
+    .flags[PLOT] = {"--plot", "NAME[:AXIS]",
+                    "draws one plot, against steps (the default), seconds or bytes"},
+    .flags[CSV] = {"--csv", NULL, "prints a row for each point, and each rank's times"}};

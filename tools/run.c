@@ -1,8 +1,10 @@
-/* `hearsay run`: starts ranks on this machine, and sees every one of them out.
+/* `hearsay run`: starts ranks on this machine, forwards signals to them, and waits until all have
+ * ended.
  *
- * Each rank leads a process group, so that a signal reaches its helpers too, and only once. We are
- * the reaper of all that they start, so nothing escapes by outliving its parent.
- */
+ * Each rank leads its own process group, so that a signal reaches the rank's child processes too,
+ * and only once. The launcher is the subreaper of all that the ranks start, so no process escapes
+ * by outliving its parent. The ranks find each other in a temporary directory, through which the
+ * launcher also tells them of a rank's exit. */
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/memory.h"
@@ -32,11 +34,11 @@ typedef struct {
     char **program;
     char directory[PATH_MAX];
 
-    pid_t *ranks; /* 0 once it has ended */
+    pid_t *ranks; /* by rank; 0 once the rank has ended */
     int running, failed;
-    int first_status; /* of the first to fail */
-    int exit_status;  /* that, unless a majority goes on */
-    double deadline;  /* for the next signal of ours */
+    int first_status; /* of the first rank to fail */
+    int exit_status;  /* first_status, unless a majority goes on without the failed ranks */
+    double deadline;  /* when the ranks that are left get next_signal */
     int next_signal;
 } job;
 
@@ -44,9 +46,7 @@ typedef struct {
 
 static void set_number(const char *name, long value)
 {
-    char text[24];
-    hs_format(text, sizeof text, "%ld", value);
-    setenv(name, text, 1);
+    setenv(name, hs_path_of("%ld", value).text, 1);
 }
 
 static _Noreturn void become_rank(const job *j, int rank, pid_t launcher, const sigset_t *mask)
@@ -97,7 +97,8 @@ static void signal_ranks(const job *j, int number)
             kill(j->ranks[rank], number);
 }
 
-/* The other ranks learn of it from here at once, and not after their peer_timeout. */
+/* The other ranks learn of an exit from this file at once, and need not wait for their
+ * peer_timeout. */
 static void post_exit_notice(const job *j, int rank, const char *sentence)
 {
     char record[HS_EXIT_BYTES] = "";
@@ -110,13 +111,14 @@ static void post_exit_notice(const job *j, int rank, const char *sentence)
     }
 }
 
-static bool goes_on(const job *j)
+/* The ranks leave a notice in the directory if their experiment tolerates faults. */
+static bool survivors_continue(const job *j)
 {
     return 2 * j->failed < j->size &&
            access(hs_path_of("%s/" HS_FAULT_TOLERANT_NOTICE, j->directory).text, F_OK) == 0;
 }
 
-static void note_exit(job *j, int rank, int how)
+static void record_exit(job *j, int rank, int how)
 {
     char sentence[HS_EXIT_BYTES];
     if (WIFSIGNALED(how))
@@ -133,7 +135,7 @@ static void note_exit(job *j, int rank, int how)
     fprintf(stderr, "hearsay: %s\n", sentence);
     if (j->failed++ == 0)
         j->first_status = WIFSIGNALED(how) ? 128 + WTERMSIG(how) : WEXITSTATUS(how);
-    if (!goes_on(j)) {
+    if (!survivors_continue(j)) {
         j->exit_status = j->first_status;
         j->deadline = hs_now() + j->grace;
     }
@@ -145,7 +147,7 @@ static void reap(job *j)
     for (pid_t child; (child = waitpid(-1, &how, WNOHANG)) > 0;)
         for (int rank = 0; rank < j->size; rank++)
             if (j->ranks[rank] == child)
-                note_exit(j, rank, how);
+                record_exit(j, rank, how);
 }
 
 static void watch(job *j, const sigset_t *handled)
@@ -167,13 +169,12 @@ static void watch(job *j, const sigset_t *handled)
     }
 }
 
-/* ---- Clearing up ---- */
+/* ---- Cleaning up ---- */
 
 static pid_t parent_of(const char *process)
 {
-    char path[300], line[512] = "";
-    hs_format(path, sizeof path, "/proc/%s/stat", process);
-    FILE *file = fopen(path, "re");
+    char line[512] = "";
+    FILE *file = fopen(hs_path_of("/proc/%s/stat", process).text, "re");
     size_t bytes = file ? fread(line, 1, sizeof line - 1, file) : 0;
     if (file)
         fclose(file);
@@ -181,7 +182,8 @@ static pid_t parent_of(const char *process)
     return name_end && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, NULL, 10) : 0;
 }
 
-/* Orphans become our children, a generation at a time. Returns how many there were. */
+/* Kills this process's children, and returns how many there were. Their orphans become its children
+ * in turn, so each call removes one generation. */
 static int kill_children(void)
 {
     int killed = 0;
@@ -196,9 +198,10 @@ static int kill_children(void)
     return killed;
 }
 
-static void clear_up(const job *j)
+static void clean_up(const job *j)
 {
-    /* What a rank left may be finishing its output, as in `train > >(tee log)`. */
+    /* A process that a rank left behind may still be writing its output, as in `train > >(tee
+     * log)`. */
     for (double deadline = hs_now() + 0.5; waitpid(-1, NULL, WNOHANG) >= 0 && hs_now() < deadline;)
         hs_sleep(0.01);
     while (kill_children() > 0)
@@ -219,7 +222,8 @@ static int run(job *j)
     for (size_t i = 0; i < HS_COUNT(FORWARDED); i++)
         sigaddset(&handled, FORWARDED[i]);
     sigprocmask(SIG_BLOCK, &handled, &before);
-    /* Blocked, so that a closed standard error cannot end us before we have cleared up. */
+    /* SIGPIPE is blocked, so that a closed standard error cannot end the launcher before it has
+     * cleaned up. */
     sigset_t quiet = handled;
     sigaddset(&quiet, SIGPIPE);
     sigprocmask(SIG_BLOCK, &quiet, NULL);
@@ -227,9 +231,8 @@ static int run(job *j)
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 
     const char *temporary = getenv("TMPDIR") && *getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp";
-    char pattern[PATH_MAX];
-    hs_format(pattern, sizeof pattern, "%s/hearsay-XXXXXX", temporary);
-    if (!mkdtemp(pattern) || !realpath(pattern, j->directory)) {
+    hs_path pattern = hs_path_of("%s/hearsay-XXXXXX", temporary);
+    if (!mkdtemp(pattern.text) || !realpath(pattern.text, j->directory)) {
         fprintf(stderr, "hearsay: cannot make a folder in %s (%s): set TMPDIR\n", temporary,
                 strerror(errno));
         return 1;
@@ -238,32 +241,40 @@ static int run(job *j)
         watch(j, &handled);
     else
         j->exit_status = 1;
-    clear_up(j);
+    clean_up(j);
     return j->exit_status;
 }
 
-int hs_run_command(int count, char **words)
+enum { RANKS, GRACE };
+
+/* The flags end at "--" or at the program's name. All later words are the program's own. */
+static int run_main(hs_arguments *a)
 {
     job j = {.grace = 10, .deadline = INFINITY, .next_signal = SIGTERM};
-    int i = 0;
-    for (; i < count && words[i][0] == '-' && strcmp(words[i], "--") != 0; i++) {
-        if (strncmp(words[i], "-n", 2) == 0) {
-            if (!hs_read_rank_count(words[i][2] ? words[i] + 2 : words[++i], &j.size))
-                return HS_EXIT_USAGE;
-        } else if (strcmp(words[i], "--grace") != 0) {
-            return hs_usage_error("run has no option '%s'", words[i]);
-        } else if (++i == count || !hs_parse_real(words[i], &j.grace) || j.grace < 0) {
-            return hs_usage_error("--grace needs a number of seconds");
-        }
+    while (hs_arguments_next(a) && a->flag != HS_OPERAND && strcmp(a->word, "--") != 0) {
+        if (a->flag == HS_UNKNOWN_FLAG)
+            return hs_arguments_refuse(a);
+        if (a->flag == RANKS && !hs_arguments_ranks(a, &j.size))
+            return HS_EXIT_USAGE;
+        if (a->flag == GRACE && (!hs_parse_real(a->value, &j.grace) || j.grace < 0))
+            return hs_command_usage_error("--grace needs a number of seconds");
     }
-    i += i < count && strcmp(words[i], "--") == 0;
+    j.program = a->rest - a->operand_count;
     if (j.size == 0)
-        return hs_usage_error("run needs -n and a number of ranks");
-    if (i >= count)
-        return hs_usage_error("run needs a program");
-    j.program = words + i;
+        return hs_command_usage_error("run needs -n and a number of ranks");
+    if (!j.program[0])
+        return hs_command_usage_error("run needs a program");
     j.ranks = hs_allocate((size_t)j.size, sizeof *j.ranks, "the ranks");
-    int status = j.ranks ? run(&j) : hs_usage_error("%s", hearsay_last_error());
+    int status = j.ranks ? run(&j) : hs_command_usage_error("%s", hearsay_last_error());
     free(j.ranks);
     return status;
 }
+
+const hs_command hs_run_command = {
+    "run",
+    run_main,
+    "hearsay run -n N [--grace SECONDS] -- PROGRAM [ARGUMENT...]",
+    "starts N ranks of PROGRAM on this machine. Once one has failed, the others\n"
+    "         have --grace seconds (10) to end by themselves, unless the run is to continue.",
+    .flags[RANKS] = {"-n", "N", "the number of ranks"},
+    .flags[GRACE] = {"--grace", "SECONDS", "the time from a failure until SIGTERM (10)"}};

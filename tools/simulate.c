@@ -1,10 +1,15 @@
-/* `hearsay simulate`: predicts a round on many ranks, or tries an experiment under faults. */
+/* `hearsay simulate`: reads the command line, and prints what tools/simulator/ finds. It either
+ * predicts a round's time, traffic and consensus rate on many ranks, or with --faults runs the
+ * experiment under seeded faults and checks its invariants. */
 #include "tools/commands.h"
 #include "tools/simulator/simulator.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+
+/* The flags before FAULTS are for a prediction; FAULTS and SEED are for runs under faults. */
+enum { BANDWIDTH, LATENCY, MEMCPY, PARAMETERS, STEP, ROUNDS, FAULTS, SEED, RANKS };
 
 typedef struct {
     hs_experiment experiment;
@@ -13,74 +18,37 @@ typedef struct {
 
 /* ---- Arguments ---- */
 
-typedef struct {
-    const char *suffix;
-    double factor;
-} unit;
+static const hs_unit RATES[] = {{"bit", 1},    {"kbit", 1e3},  {"mbit", 1e6},
+                                {"gbit", 1e9}, {"tbit", 1e12}, {0}};
+static const hs_unit SPEEDS[] = {{"mb", 1e6}, {"gb", 1e9}, {"tb", 1e12}, {0}};
+static const hs_unit TIMES[] = {{"s", 1},     {"ms", 1e-3}, {"us", 1e-6},
+                                {"µs", 1e-6}, {"ns", 1e-9}, {0}};
+static const hs_unit COUNTS[] = {{"", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"b", 1e9}, {0}};
 
-static const unit RATES[] = {{"bit", 1},    {"kbit", 1e3},  {"mbit", 1e6},
-                             {"gbit", 1e9}, {"tbit", 1e12}, {0}};
-static const unit SPEEDS[] = {{"mb", 1e6}, {"gb", 1e9}, {"tb", 1e12}, {0}};
-static const unit TIMES[] = {{"s", 1}, {"ms", 1e-3}, {"us", 1e-6}, {"µs", 1e-6}, {"ns", 1e-9}, {0}};
-static const unit COUNTS[] = {{"", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"b", 1e9}, {0}};
-
-static bool read_quantity(const char *text, const unit *units, double *value)
+/* Units may be in either case, a rate or a speed may end in "/s", and 0 needs no unit. A count must
+ * be whole, unless it has a suffix. */
+static bool read_quantity(const char *text, const hs_flag *f, double *value)
 {
-    char word[64], digits[64];
-    if (hs_format(word, sizeof word, "%s", text) >= (int)sizeof word)
+    char word[64];
+    size_t length = (size_t)hs_format(word, sizeof word, "%s", text);
+    if (length >= sizeof word)
         return false;
     hs_lower_case(word);
-    if ((units == RATES || units == SPEEDS) && strlen(word) > 2 &&
-        strcmp(word + strlen(word) - 2, "/s") == 0)
-        word[strlen(word) - 2] = '\0';
-    for (const unit *u = units; u->suffix; u++) {
-        int length = (int)strlen(word) - (int)strlen(u->suffix);
-        hs_format(digits, sizeof digits, "%.*s", length, word);
-        if (length > 0 && strcmp(word + length, u->suffix) == 0 && hs_parse_real(digits, value)) {
-            *value =
-                units == COUNTS && u->factor > 1 ? round(*value * u->factor) : *value * u->factor;
-            return units != COUNTS || *value == floor(*value);
-        }
-    }
-    return strcmp(word, "0") == 0 && hs_parse_real(word, value);
-}
-
-/* Returns an exit status. `*misplaced` is set for an option of predictions, or of trials. */
-static int read_option(const char *name, const char *value, request *r, const char *misplaced[2])
-{
-    const struct {
-        const char *name;
-        double *value;
-        const unit *units;
-        double least, most;
-        const char *needs;
-    } options[] = {
-        {"--bandwidth", &r->bits, RATES, 1e3, 1e15, "a rate such as 100mbit or 25gbit"},
-        {"--latency", &r->latency, TIMES, 0, 100, "a time such as 50us or 20ms"},
-        {"--memcpy", &r->memory, SPEEDS, 1e6, 1e15, "a speed such as 5GB/s"},
-        {"--parameters", &r->parameters, COUNTS, 1, 1e13, "a count such as 25M"},
-        {"--step", &r->step, TIMES, 0, 1e6, "a time such as 250ms"},
-        {"--rounds", &r->rounds, COUNTS, 1, HS_MOST_ROUNDS, "a count from 1 to 1000"},
-        {"--faults", &r->faults, COUNTS, 1, 1e9, "a number of runs, such as 100"},
-        {"--seed", &r->seed, COUNTS, 0, 9e15, "a whole number"},
-    };
-    for (size_t i = 0; i < HS_COUNT(options); i++) {
-        double *number = options[i].value;
-        if (strcmp(name, options[i].name) != 0)
-            continue;
-        misplaced[number != &r->faults && number != &r->seed] = name;
-        if (read_quantity(value, options[i].units, number) && *number >= options[i].least &&
-            *number <= options[i].most)
-            return 0;
-        return hs_usage_error("%s needs %s, not '%s'", name, options[i].needs, value);
-    }
-    return hs_usage_error("simulate has no option '%s'", name);
+    if ((f->units == RATES || f->units == SPEEDS) && length > 2 && !strcmp(word + length - 2, "/s"))
+        length -= 2;
+    const hs_unit *unit = hs_command_quantity(word, length, f->units, value);
+    if (!unit && (strcmp(word, "0") != 0 || !hs_parse_real(word, value)))
+        return false;
+    if (f->units == COUNTS && unit && unit->factor > 1)
+        *value = round(*value);
+    return *value >= f->least && *value <= f->most &&
+           (f->units != COUNTS || *value == floor(*value));
 }
 
 /* ---- A prediction ---- */
 
-/* A round's arithmetic takes about three copies of the model. Only a dense one hides it behind its
- * transfer. */
+/* A round's arithmetic takes about as long as three copies of the model. Only a dense round hides
+ * that work behind its transfer. */
 static void report_time(const request *r, const hs_config *c, double network)
 {
     double work = network > 0 ? 3 * sizeof(float) * r->parameters / r->memory : 0;
@@ -124,14 +92,14 @@ static hearsay_status predict(const request *r, const hs_config *c)
     return HEARSAY_OK;
 }
 
-/* ---- Trials ---- */
+/* ---- Runs under faults ---- */
 
 static hearsay_status try_faults(const request *r)
 {
-    hs_fault_totals tally = {0};
+    hs_fault_totals totals = {0};
     for (uint64_t seed = (uint64_t)r->seed; seed < (uint64_t)(r->seed + r->faults); seed++) {
         hearsay_status status =
-            hs_simulator_try_faults(r->experiment, seed, r->faults == 1, &tally);
+            hs_simulator_try_faults(r->experiment, seed, r->faults == 1, &totals);
         if (status < 0)
             return hs_fail(status, "%s\nTo see it again: --faults 1 --seed %" PRIu64,
                            hearsay_last_error(), seed);
@@ -140,12 +108,12 @@ static hearsay_status try_faults(const request *r)
            "faults = %" PRId64 "\nchecks = %" PRId64 "\nfinished_whole = %" PRId64
            "\nfinished_with_fewer = %" PRId64 "\nstopped_on_request = %" PRId64
            "\nfailed_together = %" PRId64 "\ntrace = %016" PRIx64 "\n",
-           r->faults, r->experiment.ranks, tally.faults, tally.checks, tally.whole, tally.reduced,
-           tally.stopped, tally.failed, tally.trace);
+           r->faults, r->experiment.ranks, totals.faults, totals.checks, totals.whole,
+           totals.reduced, totals.stopped, totals.failed, totals.trace);
     return HEARSAY_OK;
 }
 
-static int simulate(const request *r)
+static hearsay_status simulate(const request *r)
 {
     hs_experiment e = r->experiment;
     hs_config config;
@@ -159,36 +127,61 @@ static int simulate(const request *r)
         hs_config_warn(&config, &(hs_logger){HS_WARNING, -1});
         status = r->faults > 0 ? try_faults(r) : predict(r, &config);
     }
-    if (status < 0)
-        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
     hs_config_free(&config);
-    return status < 0;
+    return status;
 }
 
-int hs_simulate_command(int count, char **words)
+static int simulate_main(hs_arguments *a)
 {
     request r = {.bits = 10e9, .latency = 50e-6, .memory = 5e9, .parameters = 25e6, .seed = 1};
+    double *fields[] = {&r.bits, &r.latency, &r.memory, &r.parameters,
+                        &r.step, &r.rounds,  &r.faults, &r.seed};
+    /* The last flag that would be out of place without --faults, and the last with it. */
     const char *misplaced[2] = {0};
-    int kept = 0, ranks = 0;
-    for (int i = 0; i < count; i++) {
-        const char *word = words[i];
-        if (strncmp(word, "-n", 2) == 0) {
-            if (!hs_read_rank_count(word[2] ? word + 2 : words[++i], &ranks))
-                return HS_EXIT_USAGE;
-        } else if (word[0] != '-') {
-            words[kept++] = words[i];
-        } else if (read_option(word, i + 1 < count ? words[++i] : "", &r, misplaced) != 0) {
+    int ranks = 0;
+    while (hs_arguments_next(a)) {
+        if (a->flag == RANKS && !hs_arguments_ranks(a, &ranks))
             return HS_EXIT_USAGE;
-        }
+        if (a->flag == RANKS || a->flag == HS_OPERAND)
+            continue;
+        if (a->flag < 0 || !read_quantity(a->value, &a->command->flags[a->flag], fields[a->flag]))
+            return hs_arguments_refuse(a);
+        misplaced[a->flag < FAULTS] = a->word;
     }
-    if (kept == 0)
-        return hs_usage_error("simulate needs an experiment file");
+    if (a->operand_count == 0)
+        return hs_command_usage_error("simulate needs an experiment file");
     if (ranks < 2 || ranks > HS_MOST_SIMULATED)
-        return hs_usage_error("simulate needs -n and a number of ranks from 2 to %d",
-                              HS_MOST_SIMULATED);
+        return hs_command_usage_error("simulate needs -n and a number of ranks from 2 to %d",
+                                      HS_MOST_SIMULATED);
     if (misplaced[r.faults > 0])
-        return hs_usage_error("%s is for a run %s --faults", misplaced[r.faults > 0],
-                              r.faults > 0 ? "without" : "with");
-    r.experiment = (hs_experiment){words[0], kept - 1, words + 1, ranks};
-    return simulate(&r);
+        return hs_command_usage_error("%s is for a run %s --faults", misplaced[r.faults > 0],
+                                      r.faults > 0 ? "without" : "with");
+    r.experiment = (hs_experiment){a->operands[0], a->operand_count - 1, a->operands + 1, ranks};
+    return hs_command_exit_status(simulate(&r));
 }
+
+const hs_command hs_simulate_command = {
+    "simulate",
+    simulate_main,
+    "hearsay simulate FILE -n N [--parameters 25M] [--bandwidth 10gbit] [--latency 50us]\n"
+    "                [--memcpy 5GB/s] [--step TIME] [--rounds R] [section.key=value...]\n"
+    "       hearsay simulate FILE -n N --faults RUNS [--seed 1] [section.key=value...]",
+    "predicts a round's time, traffic and consensus rate on N ranks. --step is the\n"
+    "         time of one training step. With --faults it tries seeded deaths and partitions.",
+    .flags[BANDWIDTH] = {"--bandwidth", "RATE", "the rate of each rank's link (10gbit)",
+                         "a rate such as 100mbit or 25gbit", RATES, 1e3, 1e15},
+    .flags[LATENCY] = {"--latency", "TIME", "the latency of a message (50us)",
+                       "a time such as 50us or 20ms", TIMES, 0, 100},
+    .flags[MEMCPY] = {"--memcpy", "SPEED", "the speed of a copy in memory (5GB/s)",
+                      "a speed such as 5GB/s", SPEEDS, 1e6, 1e15},
+    .flags[PARAMETERS] = {"--parameters", "N", "the size of the model (25M)", "a count such as 25M",
+                          COUNTS, 1, 1e13},
+    .flags[STEP] = {"--step", "TIME", "the time of one training step", "a time such as 250ms",
+                    TIMES, 0, 1e6},
+    .flags[ROUNDS] = {"--rounds", "R", "the number of rounds to simulate", "a count from 1 to 1000",
+                      COUNTS, 1, HS_MOST_ROUNDS},
+    .flags[FAULTS] = {"--faults", "RUNS", "the number of runs under seeded faults",
+                      "a number of runs, such as 100", COUNTS, 1, 1e9},
+    .flags[SEED] = {"--seed", "SEED", "the seed of the first such run (1)", "a whole number",
+                    COUNTS, 0, 9e15},
+    .flags[RANKS] = {"-n", "N", "the number of ranks"}};

@@ -1,4 +1,5 @@
-/* `hearsay sweep`: reads the request, and sees it through. */
+/* `hearsay sweep`: reads the command line, validates every cell before any is written, and then has
+ * tools/sweep/ run the cells and print their table. */
 #include "tools/sweep/sweep.h"
 #include "base/memory.h"
 #include "tools/commands.h"
@@ -19,6 +20,7 @@ static void add(hs_words *list, char *word)
     list->words[list->count++] = word;
 }
 
+/* An override has a dot before its '=', and no slash, which would make it a path. */
 static bool is_override(const char *word)
 {
     size_t key = strcspn(word, "=/");
@@ -35,86 +37,91 @@ static int read_seeds(hs_sweep *s, char *list)
     s->seeds.words = hs_allocate(strlen(list) + 1, sizeof(char *), "the seeds");
     for (char *seed; s->seeds.words && (seed = strsep(&list, ","));) {
         if (!*seed || seed[strspn(seed, "0123456789")])
-            return hs_usage_error("--seeds needs a list such as 1,2,3, and '%s' is no seed", seed);
+            return hs_command_usage_error("--seeds needs a list such as 1,2,3, and '%s' is no seed",
+                                          seed);
         add(&s->seeds, seed);
     }
-    return s->seeds.words ? 0 : hs_usage_error("%s", hearsay_last_error());
+    return s->seeds.words ? 0 : hs_command_usage_error("%s", hearsay_last_error());
 }
 
-static int read_word(hs_sweep *s, char **words, int *i)
+enum { OUTPUT, RANKS, SEEDS, SLURM };
+
+/* After --slurm, any long flag that the sweep does not take is for sbatch. */
+static int read_word(hs_sweep *s, hs_arguments *a)
 {
-    char *word = words[*i], *next = words[*i + 1];
-    if (strncmp(word, "-n", 2) == 0)
-        return hs_read_rank_count(word[2] ? word + 2 : words[++*i], &s->ranks) ? 0 : HS_EXIT_USAGE;
-    if (strcmp(word, "--seeds") == 0 && next && !s->seeds.words)
-        return read_seeds(s, words[++*i]);
-    if (strcmp(word, "-o") == 0 && next)
-        s->output = words[++*i];
-    else if (strcmp(word, "--slurm") == 0)
+    char *word = a->word;
+    if (a->flag == RANKS)
+        return hs_arguments_ranks(a, &s->ranks) ? 0 : HS_EXIT_USAGE;
+    if (a->flag == SEEDS && !a->lacks_value && !s->seeds.words)
+        return read_seeds(s, a->value);
+    if (a->flag == SEEDS && !a->lacks_value) /* a second --seeds is unknown, and takes no value */
+        a->rest--;
+    if (a->flag == OUTPUT && !a->lacks_value)
+        s->output = a->value;
+    else if (a->flag == SLURM)
         s->uses_slurm = true;
     else if (s->uses_slurm && strncmp(word, "--", 2) == 0)
         add(&s->slurm, word);
     else if (word[0] == '-')
-        return hs_usage_error("sweep has no option '%s', or it lacks its value. Those of sbatch "
-                              "follow --slurm, as --name=value",
-                              word);
+        return hs_command_usage_error(
+            "sweep has no option '%s', or it lacks its value. Those of sbatch "
+            "follow --slurm, as --name=value",
+            word);
     else if (sets(word, "run.output") || sets(word, "run.seed"))
-        return hs_usage_error("sweep sets run.output by -o, and run.seed by --seeds");
+        return hs_command_usage_error("sweep sets run.output by -o, and run.seed by --seeds");
     else if (s->uses_slurm && !is_override(word) && access(word, F_OK) != 0)
-        return hs_usage_error("there is no file '%s'. Write sbatch's options as --name=value",
-                              word);
+        return hs_command_usage_error(
+            "there is no file '%s'. Write sbatch's options as --name=value", word);
     else
         add(is_override(word) ? &s->overrides : &s->files, word);
     return 0;
 }
 
-static int read_request(hs_sweep *s, int count, char **words)
+static int read_request(hs_sweep *s, hs_arguments *a)
 {
-    int i = 0;
-    for (; i < count && strcmp(words[i], "--") != 0; i++)
-        if (read_word(s, words, &i) != 0)
+    while (hs_arguments_next(a) && strcmp(a->word, "--") != 0)
+        if (read_word(s, a) != 0)
             return HS_EXIT_USAGE;
-    s->program = (hs_words){words + i + 1, count - i - 1};
-    if (s->files.count == 0 || !s->output || !*s->output || s->ranks == 0 || s->program.count <= 0)
-        return hs_usage_error("sweep needs an experiment file, -o FOLDER, -n RANKS and -- PROGRAM");
-    if (!s->seeds.words) /* one that is NULL stands for the file's own */
+    s->program = a->rest;
+    if (s->files.count == 0 || !s->output || !*s->output || s->ranks == 0 || !s->program[0])
+        return hs_command_usage_error(
+            "sweep needs an experiment file, -o FOLDER, -n RANKS and -- PROGRAM");
+    if (!s->seeds.words)
         s->seeds = (hs_words){hs_allocate(1, sizeof(char *), "the seeds"), 1};
-    if (!s->seeds.words || (size_t)hs_count_settings(s) * (size_t)s->seeds.count > HS_MOST_CELLS)
-        return hs_usage_error("a sweep may have %d runs at most", HS_MOST_CELLS);
+    if (!s->seeds.words ||
+        (size_t)hs_grid_count_settings(s) * (size_t)s->seeds.count > HS_MOST_CELLS)
+        return hs_command_usage_error("a sweep may have %d runs at most", HS_MOST_CELLS);
     return 0;
 }
 
 /* ---- The work ---- */
 
-static int by_text(const void *a, const void *b)
+/* Sets `cells`, and fails if two cells would have the same folder. */
+static hearsay_status list_cells(hs_sweep *s)
 {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-static hearsay_status check_folders_differ(const hs_sweep *s, size_t cells)
-{
-    char **folders = hs_allocate(cells, sizeof *folders, "the runs");
-    hearsay_status status = folders ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
-    for (size_t i = 0; i < cells && status == HEARSAY_OK; i++) {
-        folders[i] = strdup(hs_cell_at(s, (int)i).folder.text);
-        status = folders[i] ? status : hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the runs");
+    int count = hs_grid_count_settings(s) * s->seeds.count;
+    s->cells.words = hs_allocate(2 * (size_t)count, sizeof(char *), "the runs");
+    if (!s->cells.words)
+        return HEARSAY_ERROR_SYSTEM;
+    char **sorted = s->cells.words + count;
+    for (int i = 0; i < count; i++) {
+        if (!(sorted[i] = strdup(hs_grid_folder(s, i).text)))
+            return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the runs");
+        add(&s->cells, sorted[i]);
     }
-    if (status == HEARSAY_OK)
-        qsort(folders, cells, sizeof *folders, by_text);
-    for (size_t i = 1; i < cells && status == HEARSAY_OK; i++)
-        if (strcmp(folders[i - 1], folders[i]) == 0)
-            status = hs_fail(HEARSAY_ERROR_USAGE,
-                             "two runs would share %s: a file's name, a value or a seed is there "
-                             "twice",
-                             folders[i]);
-    for (size_t i = 0; folders && i < cells; i++)
-        free(folders[i]);
-    free(folders);
-    return status;
+    hs_words_sort((hs_words){sorted, count});
+    for (int i = 1; i < count; i++)
+        if (strcmp(sorted[i - 1], sorted[i]) == 0)
+            return hs_fail(
+                HEARSAY_ERROR_USAGE,
+                "two runs would share %s: a file's name, a value or a seed is there twice",
+                sorted[i]);
+    return HEARSAY_OK;
 }
 
-/* The lock lasts as long as we do. A file system that has no locks goes without. */
-static hearsay_status claim(const hs_sweep *s)
+/* The lock lasts until this process ends. On a file system without locks the sweep runs unlocked.
+ */
+static hearsay_status lock_output(const hs_sweep *s)
 {
     int file = hs_make_folder(s->output) ? open(hs_path_of("%s/.lock", s->output).text,
                                                 O_RDWR | O_CREAT | O_CLOEXEC, 0666)
@@ -123,12 +130,12 @@ static hearsay_status claim(const hs_sweep *s)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot write in %s: %s", s->output, strerror(errno));
     if (flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return hs_fail(HEARSAY_ERROR_USAGE, "another sweep is working on %s", s->output);
-    return hs_check_queue(s);
+    return hs_sweep_check_queue(s);
 }
 
 static hearsay_status check_cell(const hs_sweep *s, int index)
 {
-    hearsay_status status = hs_prepare_cell(s, index, false);
+    hearsay_status status = hs_cell_prepare(s, index, false);
     const char *quoted = status < 0 ? strstr(hearsay_last_error(), " is '") : NULL;
     if (quoted && quoted[strcspn(quoted + 5, ",'") + 5] == ',')
         hs_set_error("%s. For several values give the key several times, as a shell does for "
@@ -137,22 +144,20 @@ static hearsay_status check_cell(const hs_sweep *s, int index)
     return status;
 }
 
-static hearsay_status sweep(const hs_sweep *s)
+static hearsay_status sweep(hs_sweep *s)
 {
-    int cells = hs_count_settings(s) * s->seeds.count, unfinished = 0;
-    HS_TRY(check_folders_differ(s, (size_t)cells));
+    HS_TRY(list_cells(s));
+    int cells = s->cells.count, unfinished = 0;
     for (int i = 0; i < cells; i++)
         HS_TRY(check_cell(s, i));
-    HS_TRY(claim(s));
+    HS_TRY(lock_output(s));
     for (int i = 0; i < cells; i++)
-        HS_TRY(hs_prepare_cell(s, i, true));
-    HS_TRY(s->uses_slurm ? hs_sweep_on_slurm(s) : hs_sweep_here(s));
-    for (int i = 0; i < cells; i++) {
-        hs_cell cell = hs_cell_at(s, i);
-        if (!hs_cell_is_done(&cell) && unfinished++ < 10)
-            fprintf(stderr, "hearsay: not finished; see %s/log\n", cell.folder.text);
-    }
-    HS_TRY(hs_print_sweep(s));
+        HS_TRY(hs_cell_prepare(s, i, true));
+    HS_TRY(s->uses_slurm ? hs_sweep_run_on_slurm(s) : hs_sweep_run_here(s));
+    for (int i = 0; i < cells; i++)
+        if (!hs_cell_is_done(s->cells.words[i]) && unfinished++ < 10)
+            fprintf(stderr, "hearsay: not finished; see %s/log\n", s->cells.words[i]);
+    HS_TRY(hs_sweep_print_table(s));
     fflush(stdout);
     if (unfinished == 0)
         return HEARSAY_OK;
@@ -161,18 +166,30 @@ static hearsay_status sweep(const hs_sweep *s)
                    cells);
 }
 
-int hs_sweep_command(int count, char **words)
+static int sweep_main(hs_arguments *a)
 {
-    char **room = hs_allocate(3 * (size_t)count + 1, sizeof *room, "the request");
+    size_t most = (size_t)a->word_count + 2; /* words in each of four lists */
+    char **room = hs_allocate(4 * most, sizeof *room, "the request");
     if (!room)
-        return hs_usage_error("%s", hearsay_last_error());
-    hs_sweep s = {{room}, {room + count}, .slurm = {room + 2 * (size_t)count}};
-    int status = read_request(&s, count, words);
-    if (status == 0 && sweep(&s) < 0) {
-        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
-        status = 1;
-    }
+        return hs_command_usage_error("%s", hearsay_last_error());
+    hs_sweep s = {{room}, {room + most}, {room + 2 * most}, room + 3 * most};
+    int status = read_request(&s, a) != 0 ? HS_EXIT_USAGE : hs_command_exit_status(sweep(&s));
+    for (int i = 0; i < s.cells.count; i++)
+        free(s.cells.words[i]);
+    free(s.cells.words);
     free(s.seeds.words);
     free(room);
     return status;
 }
+
+const hs_command hs_sweep_command = {
+    "sweep",
+    sweep_main,
+    "hearsay sweep FILE... -o FOLDER -n N [--seeds 1,2,3] [section.key=value...]\n"
+    "                [--slurm [--OPTION=VALUE...]] -- PROGRAM [ARGUMENT...]",
+    "runs PROGRAM on each FILE, for each seed and each value of a key that is given\n"
+    "         several times, here or as a Slurm array. It leaves out what is finished already.",
+    .flags[OUTPUT] = {"-o", "FOLDER", "the parent of a folder for each setting and seed"},
+    .flags[RANKS] = {"-n", "N", "the number of ranks of each run"},
+    .flags[SEEDS] = {"--seeds", "SEED,...", "the values of run.seed (that of FILE)"},
+    .flags[SLURM] = {"--slurm", NULL, "submits an array; later --OPTION=VALUE go to sbatch"}};

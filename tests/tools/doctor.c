@@ -1,10 +1,10 @@
-/* `hearsay doctor`, with faults that are planted on hosts in network namespaces. */
+/* `hearsay doctor`, on this machine, and with faults injected into hosts in network namespaces. */
 #include "tests/support/cluster.h"
 
 SUITE(doctor, SLOW, .init = enter_scratch);
 SUITE(cluster_doctor, NEEDS_CLUSTER);
 
-Test(doctor, finds_one_host_well_alone_and_on_each_provider_and_leaves_nothing_behind)
+Test(doctor, passes_a_healthy_host_alone_and_on_each_provider_and_leaves_no_file)
 {
     expect_success(shell("mkdir d"));
     process p = shell(HEARSAY " doctor --directory d");
@@ -21,7 +21,7 @@ Test(doctor, finds_one_host_well_alone_and_on_each_provider_and_leaves_nothing_b
     cr_expect_str_empty(shell("ls -A d").output);
 }
 
-Test(doctor, names_what_the_user_asks_for_in_vain)
+Test(doctor, names_a_missing_provider_directory_or_interface_and_a_bad_timeout)
 {
     const char *const cases[][2] = {
         {"transport.provider=verbose", "The provider verbose is missing on "},
@@ -43,7 +43,8 @@ static void set_up_nodes(void)
     cluster_up("4 100mbit", true);
 }
 
-/* `before` is for a shell on each node. It returns the problems, without their remedies. */
+/* Runs the doctor on four nodes, each after the shell commands `before`. Returns the problems that
+ * the doctor lists, without their remedies. */
 static const char *problems_with(const char *before, const char *options)
 {
     process p = shell(ON_HEAD "srun -N4 sh -c '%s exec " HEARSAY " doctor --timeout 4 %s'", before,

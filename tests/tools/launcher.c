@@ -1,4 +1,4 @@
-/* `hearsay run`. */
+/* `hearsay run`: the ranks' environment, exit statuses, signals and clean-up. */
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
@@ -12,7 +12,7 @@ static bool is_alive(const char *pid_file)
     return kill((pid_t)strtol(read_file(pid_file), NULL, 10), 0) == 0;
 }
 
-Test(launcher, gives_each_rank_its_place_and_its_arguments)
+Test(launcher, gives_each_rank_its_number_and_its_arguments)
 {
     process p = shell("mkdir t; TMPDIR=t " HEARSAY " run -n 3 -- sh -c "
                       "'echo $HEARSAY_RANK/$HEARSAY_SIZE \"$1\"' - 'a  b' | sort; ls t");
@@ -59,7 +59,7 @@ Test(launcher, leaves_no_process_behind)
     cr_expect(!is_alive("child") && !is_alive("daemon"));
 }
 
-Test(launcher, takes_its_ranks_along_when_it_is_killed)
+Test(launcher, its_ranks_die_when_it_is_killed)
 {
     process p = start("TMPDIR=. exec " HEARSAY " run -n 1 -- sh -c 'echo $$ >id; mv id rank; "
                       "exec sleep 100'");
@@ -71,7 +71,7 @@ Test(launcher, takes_its_ranks_along_when_it_is_killed)
         cr_assert_lt(hs_now(), deadline, "the rank lives on");
 }
 
-/* Under the default peer_timeout, the launcher's word is the only way to learn of it in time. */
+/* Under the default peer_timeout, only the launcher's exit notice reports a death in time. */
 Test(launcher, tells_the_other_ranks_of_a_death_at_once)
 {
     process p = shell(HEARSAY " run -n 4 -- %s exits", rank_command("lose_a_rank"));

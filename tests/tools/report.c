@@ -32,7 +32,7 @@ RANK_PROGRAM(differ_by_rank)
     mirror_close(&t);
 }
 
-/* Those fields of the rows of one kind. */
+/* Returns the given CSV columns of the rows of one kind, on one line. */
 static const char *numbers_of(const char *folder, const char *kind, const char *fields)
 {
     process p = shell(HEARSAY " report --csv '%s' | grep ,%s, | cut -d, -f%s | paste -sd' '",
@@ -48,7 +48,8 @@ Test(report, gives_the_ranks_mean_scalar_and_their_disagreement_on_either_device
                       format("algorithm.name=gossip algorithm.period=8 run.output=%s", folder),
                       .argument = gpu ? "gpu" : ""});
         cr_expect_str_eq(numbers_of(folder, "scalar", "5,8"), "65,-64 130,-129\n");
-        /* Just before a round. The deviation of 1, 1.5 and 2 over their mean. */
+        /* Samples are taken just before a round. The disagreement is the standard deviation of 1,
+         * 1.5 and 2, over their mean. */
         cr_expect_str_eq(numbers_of(folder, "disagreement", "5"), "56 112\n");
         cr_expect_float_eq(strtod(numbers_of(folder, "disagreement", "8"), NULL),
                            sqrt(1.0 / 6) / 1.5, 1e-9);
@@ -66,15 +67,15 @@ Test(report, a_figure_is_well_formed_with_a_curve_for_each_run_and_a_key_for_eac
     for (size_t i = 0; i < HS_COUNT(runs); i++)
         run_job((job){"differ_by_rank", 2,
                       format("algorithm.name=gossip run.output=runs/%s", runs[i]), .argument = ""});
-    const char *const wishes[][2] = {{"loss:bytes", "'loss', 'bytes sent by a rank'"},
-                                     {"disagreement", "'disagreement', 'steps'"}};
-    for (size_t i = 0; i < HS_COUNT(wishes); i++) {
-        expect_success(shell(HEARSAY " report runs --plot %s -o figure.svg", wishes[i][0]));
+    const char *const plots[][2] = {{"loss:bytes", "'loss', 'bytes sent by a rank'"},
+                                    {"disagreement", "'disagreement', 'steps'"}};
+    for (size_t i = 0; i < HS_COUNT(plots); i++) {
+        expect_success(shell(HEARSAY " report runs --plot %s -o figure.svg", plots[i][0]));
         process p =
             shell("python3 -c 'import xml.etree.ElementTree as x; f = x.parse(\"figure.svg\"); "
                   "print(len(f.findall(\".//{*}title\")), "
                   "[t.text for t in f.findall(\".//{*}text\") if t.text[0].isalpha()])'");
-        cr_expect_str_eq(p.output, format("3 [%s, 'a&b', 'c/1']\n", wishes[i][1]));
+        cr_expect_str_eq(p.output, format("3 [%s, 'a&b', 'c/1']\n", plots[i][1]));
     }
     process p = shell(HEARSAY " report runs --plot loss:watts -o figure.svg");
     cr_expect_eq(p.status, 1);
@@ -93,13 +94,14 @@ Test(report, reads_the_stored_metrics_of_version_1)
                      "old: It diverged: 'lost' is not finite at step 8.\n");
 }
 
-/* ---- Findings ---- */
+/* ---- Diagnostics ---- */
 
 typedef struct {
     double own, waiting; /* seconds in each of ten steps */
-    bool is_cut_off;     /* in the middle of a line */
+    bool is_cut_off;     /* the rank's file ends in the middle of a line */
 } pace;
 
+/* Writes the folder of a run of three ranks, which log `values` as the scalar `name`. */
 static void write_run(const char *folder, const char *name, const double *values, const pace *paces)
 {
     expect_success(shell("mkdir -p '%s'", folder));
@@ -130,7 +132,7 @@ Test(report, names_a_straggler_a_slow_link_a_collapse_and_an_end_in_words_and_no
         const char *name;
         const double *values;
         const pace *paces;
-        const char *says;
+        const char *diagnostic;
     } cases[] = {
         {"loss", FALLING, (pace[]){{1, 0.2}, {1.2}, {0.9, 0.3}}, NULL},
         {"accuracy", rising, NULL, NULL},
@@ -154,7 +156,8 @@ Test(report, names_a_straggler_a_slow_link_a_collapse_and_an_end_in_words_and_no
         write_run("run", cases[i].name, cases[i].values, cases[i].paces);
         process p = shell(HEARSAY " report run");
         expect_success(p);
-        cr_expect_str_eq(p.output, cases[i].says ? format("run: %s\n", cases[i].says) : "",
+        cr_expect_str_eq(p.output,
+                         cases[i].diagnostic ? format("run: %s\n", cases[i].diagnostic) : "",
                          "case %zu: %s", i, p.output);
     }
 }

@@ -1,10 +1,11 @@
-/* `hearsay sweep`, here and under real Slurm. */
+/* `hearsay sweep`, on this machine and as a job array under real Slurm. */
 #include "tests/support/cluster.h"
 #include "tests/support/rank.h"
 
 #include <unistd.h>
 
-/* It scores 10 × its period + its seed, and notes that it ran. Words make a seed fail or stop. */
+/* Logs the score 10 × period + seed, and adds a line to the file `ran`. If there is a file
+ * fail.SEED or stop.SEED, the run of that seed fails or stops early. */
 RANK_PROGRAM(score_the_settings)
 {
     hearsay_session *h;
@@ -31,7 +32,7 @@ RANK_PROGRAM(score_the_settings)
     REQUIRE(access(format("fail.%d", (int)seed), F_OK) != 0);
 }
 
-static void set_up_file(void)
+static void write_experiment(void)
 {
     write_file("a.ini", "[algorithm]\nname = bmuf\n");
 }
@@ -39,7 +40,7 @@ static void set_up_file(void)
 static void set_up(void)
 {
     enter_scratch();
-    set_up_file();
+    write_experiment();
 }
 
 SUITE(sweep, SLOW, .init = set_up);
@@ -66,7 +67,7 @@ Test(sweep, runs_the_grid_and_then_only_what_failed_stopped_or_is_new)
     expect_text(
         sweep("a.ini -o out -n 2 --seeds 3 checkpoint.directory=c algorithm.period=2").output,
         "seed-3 is begun with other settings");
-    set_up_file();
+    write_experiment();
 
     expect_success(shell("rm fail.2 stop.3"));
     p = sweep(format("%s algorithm.period=4", grid));
@@ -122,7 +123,7 @@ Test(sweep, a_failure_is_shown_at_once_and_a_missing_program_ends_it)
 static const char NOTE[] = "it's \"$(touch gotcha)\" `id`; ../a,b %s * é";
 
 /* The shell takes the words from files, so this test's own quoting has no part in it. */
-static const char *awkward(void)
+static const char *awkward_arguments(void)
 {
     write_file("note", NOTE);
     write_file("folder", "my 'runs' $HOME %j");
@@ -131,8 +132,8 @@ static const char *awkward(void)
 
 Test(sweep, values_and_folders_with_spaces_and_shell_characters_stay_as_they_are)
 {
-    expect_success(
-        sweep(format("a.ini -n 1 %s train.note=%0200d train.note=%0200d", awkward(), 1, 2)));
+    expect_success(sweep(
+        format("a.ini -n 1 %s train.note=%0200d train.note=%0200d", awkward_arguments(), 1, 2)));
     cr_expect_str_eq(read_file("ran"),
                      format("1,1,0,[%s]\n1,1,0,[%0200d]\n1,1,0,[%0200d]\n", NOTE, 1, 2));
     cr_expect_str_eq(shell("ls \"$(cat folder)\"/*/run/metrics.0.jsonl | wc -l").output, "3\n");
@@ -181,7 +182,7 @@ Test(cluster_sweep, five_algorithms_and_three_seeds_run_as_an_array_and_make_a_r
     const char *command =
         format(ON_HEAD HEARSAY " sweep %s -n 2 %s --seeds 1,2,3 algorithm.period=2 "
                                "--slurm --nodes=2",
-               files, awkward());
+               files, awkward_arguments());
     const char *program = rank_command("score_the_settings");
     expect_text(shell("%s --partition=nope -- %s", command, program).output, "no run began");
     announce("fail.3");
@@ -193,8 +194,9 @@ Test(cluster_sweep, five_algorithms_and_three_seeds_run_as_an_array_and_make_a_r
         shell("timeout 60 sh -c 'until " ON_HEAD "squeue -h | grep -q Held; do sleep 0.1; done'"));
     expect_text(shell("rm \"$(cat folder)/.lock\"; %s -- %s", command, program).output,
                 "is still working on");
-    expect_text(shell(ON_HEAD HEARSAY " sweep %s -n 2 %s -- true", files, awkward()).output,
-                "is still working on");
+    expect_text(
+        shell(ON_HEAD HEARSAY " sweep %s -n 2 %s -- true", files, awkward_arguments()).output,
+        "is still working on");
     expect_success(shell(ON_HEAD "scontrol release $(" ON_HEAD "squeue -h -o %%F)"));
     await(&again);
     expect_success(again);

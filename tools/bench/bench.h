@@ -1,50 +1,60 @@
-/* The parts of `hearsay bench`. Every rank runs them, and rank 0 prints a Markdown table. */
+/* The benchmarks behind `hearsay bench`. Every rank runs them, and rank 0 prints a Markdown table.
+ *
+ * Each figure is the median of several repetitions. The results are checked, so that a collective
+ * that is fast but wrong gives an error and no figure.
+ */
 #pragma once
 
 #include "runtime/lifecycle/session.h"
 
-enum { HS_MOST_SIZES = 32 };
+#include <hearsay/collectives.h>
+
+enum { HS_MOST_SIZES = 32, HS_MOST_REPETITIONS = 101 };
+
+/* The names that --only takes: one for each hearsay_operation, and then one for the transport's own
+ * collectives. A receive is timed with its send, so the many small all-reduces have its index. */
+enum { HS_BENCH_MANY = HEARSAY_RECEIVE, HS_BENCH_TRANSPORT = HEARSAY_SPARSE_ALLREDUCE + 1 };
+enum { HS_BENCH_NAMES = HS_BENCH_TRANSPORT + 1 };
+extern const char *const hs_bench_names[HS_BENCH_NAMES];
 
 typedef struct {
     int64_t sizes[HS_MOST_SIZES]; /* of the collectives, in bytes */
     int size_count;
     int64_t parameters, tensors;
-    double seconds;   /* to spend on each figure, roughly */
-    const char *only; /* NULL, or names set apart by commas */
+    double seconds;  /* to spend on each figure, roughly */
+    unsigned chosen; /* bit i is set if hs_bench_names[i] is to be timed */
 } hs_bench;
 
-/* The public collectives, and those that rounds are made of. Both come before hearsay_start. */
-hearsay_status hs_bench_collectives(hearsay_session *, const hs_bench *);
-hearsay_status hs_bench_patterns(hearsay_session *, const hs_bench *);
+/* These time the public, named collectives, and the transport's collectives that rounds are made
+ * of. Both take a session that has not been started. */
+hearsay_status hs_bench_named(hearsay_session *, const hs_bench *);
+hearsay_status hs_bench_transport(hearsay_session *, const hs_bench *);
 
-/* It starts and finishes the session. */
+/* Times the rounds of the session's experiment. It starts and finishes the session itself. */
 hearsay_status hs_bench_rounds(hearsay_session *, const hs_bench *);
 
-/* What --only calls the rows of hs_bench_collectives; NULL past the last. */
-const char *hs_bench_name(size_t index);
-bool hs_bench_wants(const hs_bench *, const char *name);
+/* ---- timing.c. Every call but hs_bench_wrong_result is collective ---- */
 
 /* A row of the table of collectives. */
 typedef struct {
     const char *label;
     size_t bytes;
-    double sent; /* bytes, by the busiest rank on the best route */
-    /* Runs it once more, on other values, and checks the result. */
-    hearsay_status (*time)(void *trial, size_t turn, double *seconds);
-    void *trial;
-    double median; /* is set */
-} hs_figure;
+    double sent; /* bytes, by the busiest rank under the best collective algorithm */
+    /* Runs the collective once, on values that depend on `repetition`, and checks the result. */
+    hearsay_status (*time)(void *context, size_t repetition, double *seconds);
+    void *context;
+    double median; /* seconds; hs_bench_time_row sets it */
+} hs_bench_row;
 
-/* A turn lasts as long as its slowest rank. */
-hearsay_status hs_print_figure(hearsay_session *, const hs_bench *, hs_figure *);
+/* Times the row and prints it. Each repetition counts with the time of its slowest rank. */
+hearsay_status hs_bench_time_row(hearsay_session *, const hs_bench *, hs_bench_row *);
 
-/* Ends the job. */
-hearsay_status hs_wrong_result(hearsay_session *, const char *label, size_t bytes);
+/* Fails the whole job, so that no other rank is left waiting. */
+hearsay_status hs_bench_wrong_result(hearsay_session *, const char *label, size_t bytes);
 
-enum { HS_MOST_TURNS = 101 };
+/* Agrees on an odd number of repetitions for work that took this rank `once` seconds. */
+hearsay_status hs_bench_repetitions(hearsay_session *, const hs_bench *, double once, int *count);
 
-/* How often all ranks are to repeat something that took this one `once` seconds. */
-hearsay_status hs_agree_on_turns(hearsay_session *, const hs_bench *, double once, int *turns);
-
-/* The median, the least and the greatest, each as its mean over the ranks. It sorts `times`. */
-hearsay_status hs_summarise(hearsay_session *, double *times, int count, double summary[3]);
+/* Gives the median, the least and the greatest time, each averaged over the ranks. Sorts `times`.
+ */
+hearsay_status hs_bench_summarise(hearsay_session *, double *times, int count, double summary[3]);

@@ -1,69 +1,65 @@
-/* Latency and bandwidth of the public collectives, as a program would call them. A size is that of
- * the whole vector, of which a gather takes each rank's share and a scatter gives it. */
+/* Latency and bandwidth of the public, named collectives, called as a program would call them. A
+ * size is that of the whole vector: a gather takes a share of that from each rank, and a scatter
+ * gives each rank a share. */
 #include "base/clock.h"
 #include "tools/bench/bench.h"
 #include "tools/bench/values.h"
 
-#include <hearsay/collectives.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 enum { MANY = 1000, SMALL_COUNT = (16 << 10) / sizeof(float), ROW = 64 };
 
-/* A receive has no row of its own, and the many small all-reduces take its place here. */
-static const char *const NAMES[] = {[HEARSAY_ALLREDUCE] = "allreduce",
-                                    [HEARSAY_REDUCE] = "reduce",
-                                    [HEARSAY_BROADCAST] = "broadcast",
-                                    [HEARSAY_NEIGHBOUR_MEAN] = "neighbour_mean",
-                                    [HEARSAY_BARRIER] = "barrier",
-                                    [HEARSAY_REDUCE_SCATTER] = "reduce_scatter",
-                                    [HEARSAY_ALLGATHER] = "allgather",
-                                    [HEARSAY_GATHER] = "gather",
-                                    [HEARSAY_SCATTER] = "scatter",
-                                    [HEARSAY_ALLTOALL] = "alltoall",
-                                    [HEARSAY_SEND] = "send",
-                                    [HEARSAY_RECEIVE] = "many",
-                                    [HEARSAY_SPARSE_ALLREDUCE] = "sparse_allreduce"};
-
-const char *hs_bench_name(size_t index)
-{
-    return index < HS_COUNT(NAMES) ? NAMES[index] : NULL;
-}
+const char *const hs_bench_names[HS_BENCH_NAMES] = {[HEARSAY_ALLREDUCE] = "allreduce",
+                                                    [HEARSAY_REDUCE] = "reduce",
+                                                    [HEARSAY_BROADCAST] = "broadcast",
+                                                    [HEARSAY_NEIGHBOUR_MEAN] = "neighbour_mean",
+                                                    [HEARSAY_BARRIER] = "barrier",
+                                                    [HEARSAY_REDUCE_SCATTER] = "reduce_scatter",
+                                                    [HEARSAY_ALLGATHER] = "allgather",
+                                                    [HEARSAY_GATHER] = "gather",
+                                                    [HEARSAY_SCATTER] = "scatter",
+                                                    [HEARSAY_ALLTOALL] = "alltoall",
+                                                    [HEARSAY_SEND] = "send",
+                                                    [HS_BENCH_MANY] = "many",
+                                                    [HEARSAY_SPARSE_ALLREDUCE] = "sparse_allreduce",
+                                                    [HS_BENCH_TRANSPORT] = "rounds"};
 
 typedef struct {
     hearsay_session *h;
     int rank, size;
     hearsay_operation operation;
-    size_t count, copies; /* of the vector, which lie end to end and are timed together */
+    size_t count,
+        copies; /* `copies` vectors of `count` floats lie end to end, and are timed together */
     float *x;
     hearsay_result result;
     double *weights;
     int64_t *indices;
     size_t row;
-    bool is_scattered; /* the many are begun from the last, so that fusing must copy them */
+    bool is_scattered; /* the many all-reduces are begun last to first, so fusion must copy them */
     char names[MANY][8];
     hearsay_request *requests[MANY];
-} trial;
+} workload;
 
-static size_t share_start(const trial *t, int rank)
+static size_t share_start(const workload *t, int rank)
 {
     return t->count / (size_t)t->size * (size_t)rank +
            t->count % (size_t)t->size * (size_t)rank / (size_t)t->size;
 }
 
-static size_t share_of(const trial *t, int rank)
+static size_t share_of(const workload *t, int rank)
 {
     return share_start(t, rank + 1) - share_start(t, rank);
 }
 
-static int around(const trial *t, int steps)
+static int ring_neighbour(const workload *t, int steps)
 {
     return (t->rank + t->size + steps) % t->size;
 }
 
 /* ---- Checking ---- */
 
-static bool has_every_share(const trial *t, size_t phase)
+static bool has_every_share(const workload *t, size_t phase)
 {
     const float *at = t->result.data;
     bool right = true;
@@ -75,7 +71,7 @@ static bool has_every_share(const trial *t, size_t phase)
     return right && at == (const float *)t->result.data + t->result.count;
 }
 
-static bool has_every_row(const trial *t, hs_values sum)
+static bool has_every_row(const workload *t, hs_values sum)
 {
     bool right = t->result.count == t->count / t->row;
     for (size_t i = 0; right && i < t->result.count; i++, sum.phase += t->row) {
@@ -86,19 +82,19 @@ static bool has_every_row(const trial *t, hs_values sum)
     return right;
 }
 
-static bool has_result(const trial *t, size_t count, hs_values values, size_t first)
+static bool has_result(const workload *t, size_t count, hs_values values, size_t first)
 {
     values.phase += first;
     return t->result.count == count && hs_has_values(t->result.data, count, values);
 }
 
-/* Of the results, only that of the last copy is left. */
-static bool is_right(const trial *t, size_t turn)
+/* Every copy writes to the same result, so only the last copy's result can be checked. */
+static bool is_right(const workload *t, size_t repetition)
 {
     size_t all = t->count * t->copies, last = all - t->count;
     size_t own = share_of(t, t->rank), start = share_start(t, t->rank);
-    hs_values sum = {turn, (float)t->size, 0}, roots = hs_values_of(0, t->size, turn);
-    hs_values mean = {turn, 1, 0};
+    hs_values sum = {repetition, (float)t->size, 0}, roots = hs_values_of(0, t->size, repetition);
+    hs_values mean = {repetition, 1, 0};
     switch (t->operation) {
     case HEARSAY_REDUCE:
         return t->rank != 0 || hs_has_values(t->x, all, sum);
@@ -112,13 +108,15 @@ static bool is_right(const trial *t, size_t turn)
         return has_result(t, own, sum, last + start);
     case HEARSAY_ALLGATHER:
     case HEARSAY_GATHER:
-        return (t->operation == HEARSAY_GATHER && t->rank != 0) || has_every_share(t, turn + last);
+        return (t->operation == HEARSAY_GATHER && t->rank != 0) ||
+               has_every_share(t, repetition + last);
     case HEARSAY_SCATTER:
         return has_result(t, own, roots, last + start);
     case HEARSAY_ALLTOALL:
-        return has_every_share(t, turn + last + start);
+        return has_every_share(t, repetition + last + start);
     case HEARSAY_SEND:
-        return has_result(t, t->count, hs_values_of(around(t, -1), t->size, turn), last);
+        return has_result(t, t->count, hs_values_of(ring_neighbour(t, -1), t->size, repetition),
+                          last);
     case HEARSAY_SPARSE_ALLREDUCE:
         sum.phase += last;
         return has_every_row(t, sum);
@@ -129,7 +127,7 @@ static bool is_right(const trial *t, size_t turn)
 
 /* ---- Timing ---- */
 
-static hearsay_status run_copy(trial *t, size_t copy)
+static hearsay_status run_copy(workload *t, size_t copy)
 {
     hearsay_collective c = {t->operation,           "bench",
                             t->x + copy * t->count, t->count / t->row,
@@ -139,15 +137,15 @@ static hearsay_status run_copy(trial *t, size_t copy)
         c.count = share_of(t, t->rank);
     if (t->operation != HEARSAY_SEND)
         return hearsay_begin(t->h, &c, NULL);
-    hearsay_collective receive = {HEARSAY_RECEIVE, "bench", .root = around(t, -1),
+    hearsay_collective receive = {HEARSAY_RECEIVE, "bench", .root = ring_neighbour(t, -1),
                                   .result = &t->result};
-    c.root = around(t, 1);
+    c.root = ring_neighbour(t, 1);
     HS_TRY(hearsay_begin(t->h, &c, &t->requests[0]));
     HS_TRY(hearsay_begin(t->h, &receive, NULL));
     return hearsay_wait(t->h, &t->requests[0]);
 }
 
-static hearsay_status run_many(trial *t)
+static hearsay_status run_many(workload *t)
 {
     for (size_t i = 0; i < MANY; i++) {
         float *data = t->x + (t->is_scattered ? MANY - 1 - i : i) * t->count;
@@ -159,25 +157,25 @@ static hearsay_status run_many(trial *t)
     return HEARSAY_OK;
 }
 
-static hearsay_status time_once(void *context, size_t turn, double *seconds)
+static hearsay_status time_once(void *context, size_t repetition, double *seconds)
 {
     static const hearsay_collective barrier = {HEARSAY_BARRIER, "between turns"};
-    trial *t = context;
+    workload *t = context;
     size_t in_a_row = t->copies == MANY ? 1 : t->copies;
-    hs_put_values(t->x, t->count * t->copies, hs_values_of(t->rank, t->size, turn));
+    hs_put_values(t->x, t->count * t->copies, hs_values_of(t->rank, t->size, repetition));
     for (int i = 0; i < HS_BARRIERS; i++)
         HS_TRY(hearsay_begin(t->h, &barrier, NULL));
     double began = hs_now();
     for (size_t i = 0; i < in_a_row; i++)
         HS_TRY(t->copies == MANY ? run_many(t) : run_copy(t, i));
     *seconds = (hs_now() - began) / (double)in_a_row;
-    HS_TRY(hearsay_begin(t->h, &barrier, NULL)); /* a rank that checks would slow the others */
-    if (is_right(t, turn))
+    HS_TRY(hearsay_begin(t->h, &barrier, NULL)); /* checking must not slow the others */
+    if (is_right(t, repetition))
         return HEARSAY_OK;
-    return hs_wrong_result(t->h, NAMES[t->operation], t->count * sizeof(float));
+    return hs_bench_wrong_result(t->h, hs_bench_names[t->operation], t->count * sizeof(float));
 }
 
-/* As a share of the vector. */
+/* What the busiest rank sends, as a multiple of the vector's size. */
 static double sent_by(hearsay_operation operation, int size)
 {
     switch (operation) {
@@ -197,17 +195,17 @@ static double sent_by(hearsay_operation operation, int size)
     }
 }
 
-static hearsay_status measure(trial *t, const hs_bench *b, const char *label, double *median)
+static hearsay_status measure(workload *t, const hs_bench *b, const char *label, double *median)
 {
     size_t bytes = t->count * sizeof(float) * (t->copies == MANY ? MANY : 1);
-    hs_figure f = {label, bytes, sent_by(t->operation, t->size) * (double)bytes, time_once, t};
-    HS_TRY(hs_print_figure(t->h, b, &f));
+    hs_bench_row f = {label, bytes, sent_by(t->operation, t->size) * (double)bytes, time_once, t};
+    HS_TRY(hs_bench_time_row(t->h, b, &f));
     *median = f.median;
     return HEARSAY_OK;
 }
 
-/* In a sparse sum all ranks give every row, out of order. */
-static void prepare(trial *t, hearsay_operation operation, size_t count)
+/* In a sparse all-reduce every rank gives every row, out of order. */
+static void prepare(workload *t, hearsay_operation operation, size_t count)
 {
     bool has_root = operation == HEARSAY_REDUCE || operation == HEARSAY_BROADCAST ||
                     operation == HEARSAY_GATHER || operation == HEARSAY_SCATTER;
@@ -220,7 +218,7 @@ static void prepare(trial *t, hearsay_operation operation, size_t count)
         t->indices[i] = (int64_t)(at = (at + prime) % rows);
 }
 
-static hearsay_status compare_many_with_one(trial *t, const hs_bench *b)
+static hearsay_status compare_many_with_one(workload *t, const hs_bench *b)
 {
     double many, scattered, one;
     for (int i = 0; i < MANY; i++)
@@ -239,27 +237,27 @@ static hearsay_status compare_many_with_one(trial *t, const hs_bench *b)
     return HEARSAY_OK;
 }
 
-static hearsay_status sweep(trial *t, const hs_bench *b)
+static hearsay_status time_all(workload *t, const hs_bench *b)
 {
     t->weights[t->rank] = 0.5;
-    t->weights[around(t, -1)] += 0.25;
-    t->weights[around(t, 1)] += 0.25;
-    for (hearsay_operation operation = 0; operation < HS_COUNT(NAMES); operation++) {
-        if (operation == HEARSAY_RECEIVE || !hs_bench_wants(b, NAMES[operation]))
+    t->weights[ring_neighbour(t, -1)] += 0.25;
+    t->weights[ring_neighbour(t, 1)] += 0.25;
+    for (hearsay_operation operation = 0; (int)operation < HS_BENCH_TRANSPORT; operation++) {
+        if (operation == HEARSAY_RECEIVE || !(b->chosen >> operation & 1))
             continue;
         bool is_empty = operation == HEARSAY_BARRIER;
         for (int i = 0; i < (is_empty ? 1 : b->size_count); i++) {
             double median;
             prepare(t, operation, is_empty ? 0 : (size_t)b->sizes[i] / sizeof(float));
-            HS_TRY(measure(t, b, NAMES[operation], &median));
+            HS_TRY(measure(t, b, hs_bench_names[operation], &median));
         }
     }
-    return hs_bench_wants(b, "many") ? compare_many_with_one(t, b) : HEARSAY_OK;
+    return b->chosen >> HS_BENCH_MANY & 1 ? compare_many_with_one(t, b) : HEARSAY_OK;
 }
 
-hearsay_status hs_bench_collectives(hearsay_session *h, const hs_bench *b)
+hearsay_status hs_bench_named(hearsay_session *h, const hs_bench *b)
 {
-    trial t = {h, hearsay_rank(h), hearsay_size(h)};
+    workload t = {h, hearsay_rank(h), hearsay_size(h)};
     size_t most = (size_t)MANY * SMALL_COUNT;
     for (int i = 0; i < b->size_count; i++)
         most = hs_max(most, (size_t)b->sizes[i] / sizeof(float));
@@ -271,7 +269,7 @@ hearsay_status hs_bench_collectives(hearsay_session *h, const hs_bench *b)
     t.indices = hs_allocate(most / ROW, sizeof *t.indices, what);
     void *room = t.result.data;
     hearsay_status status = t.x && room && t.weights && t.indices
-                                ? sweep(&t, b)
+                                ? time_all(&t, b)
                                 : hs_engine_fail(h->engine, HEARSAY_ERROR_SYSTEM);
     hearsay_free_result(h, &t.result);
     free(t.x);

@@ -134,20 +134,20 @@ static hearsay_status check_result(model *m, int periods)
 
 static hearsay_status measure(model *m, const hs_bench *b)
 {
-    double times[HS_MOST_TURNS], summary[3], began = hs_now();
-    int turns;
+    double times[HS_MOST_REPETITIONS], summary[3], began = hs_now();
+    int repetitions;
     HS_TRY(time_period(m, &times[0]));
-    HS_TRY(hs_agree_on_turns(m->h, b, hs_now() - began, &turns));
+    HS_TRY(hs_bench_repetitions(m->h, b, hs_now() - began, &repetitions));
     hs_counters before = hs_rounds_counters(&m->h->rounds);
-    for (int turn = 0; turn < turns; turn++)
-        HS_TRY(time_period(m, &times[turn]));
+    for (int repetition = 0; repetition < repetitions; repetition++)
+        HS_TRY(time_period(m, &times[repetition]));
     hs_counters after = hs_rounds_counters(&m->h->rounds);
-    double costs[] = {(after.compression - before.compression) * 1e3 / turns,
-                      (after.mixing - before.mixing) * 1e3 / turns,
-                      (double)(after.bytes_sent - before.bytes_sent) / 1e6 / turns};
-    HS_TRY(hs_summarise(m->h, times, turns, summary));
+    double costs[] = {(after.compression - before.compression) * 1e3 / repetitions,
+                      (after.mixing - before.mixing) * 1e3 / repetitions,
+                      (double)(after.bytes_sent - before.bytes_sent) / 1e6 / repetitions};
+    HS_TRY(hs_bench_summarise(m->h, times, repetitions, summary));
     HS_TRY(hearsay_average(m->h, costs, HS_COUNT(costs)));
-    HS_TRY(check_result(m, 1 + turns));
+    HS_TRY(check_result(m, 1 + repetitions));
     if (hearsay_rank(m->h) == 0)
         printf("| Algorithm | Parameters | Median ms a round | Range | Compression, ms | Mixing, "
                "ms | MB "

@@ -1,4 +1,6 @@
-/* Latency and bandwidth of the collectives that rounds are made of. */
+/* Latency and bandwidth of the transport's collectives that rounds are made of: all-reduce,
+ * neighbour exchange and broadcast. They run on the engine directly, without the coordinator of the
+ * named collectives. */
 #include "base/clock.h"
 #include "cpu/cpu.h"
 #include "tools/bench/bench.h"
@@ -11,44 +13,45 @@ typedef struct {
     hs_collective job;
     float *x;
     int neighbours[2];
-    float *copies[2]; /* of theirs */
-} trial;
+    float *copies[2]; /* of the neighbours' vectors */
+} workload;
 
 static const char *const NAMES[] = {[HS_ALLREDUCE] = "All-reduce (mean)",
                                     [HS_NEIGHBOUR_EXCHANGE] = "Exchange on a ring",
                                     [HS_BROADCAST] = "Broadcast"};
 
-static bool is_right(const trial *t, size_t turn)
+static bool is_right(const workload *t, size_t repetition)
 {
     int size = hearsay_size(t->h);
     if (t->job.type == HS_ALLREDUCE)
-        return hs_has_values(t->x, t->job.count, (hs_values){turn, 1, 0});
+        return hs_has_values(t->x, t->job.count, (hs_values){repetition, 1, 0});
     if (t->job.type == HS_BROADCAST)
-        return hs_has_values(t->x, t->job.count, hs_values_of(0, size, turn));
+        return hs_has_values(t->x, t->job.count, hs_values_of(0, size, repetition));
     bool right = true;
     for (int j = 0; j < t->job.degree; j++)
-        right &=
-            hs_has_values(t->copies[j], t->job.count, hs_values_of(t->neighbours[j], size, turn));
+        right &= hs_has_values(t->copies[j], t->job.count,
+                               hs_values_of(t->neighbours[j], size, repetition));
     return right;
 }
 
-static hearsay_status time_once(void *context, size_t turn, double *seconds)
+static hearsay_status time_once(void *context, size_t repetition, double *seconds)
 {
-    trial *t = context;
+    workload *t = context;
     size_t repeats = hs_repeats(t->job.count, t->job.type == HS_BROADCAST);
-    hs_put_values(t->x, t->job.count, hs_values_of(hearsay_rank(t->h), hearsay_size(t->h), turn));
+    hs_put_values(t->x, t->job.count,
+                  hs_values_of(hearsay_rank(t->h), hearsay_size(t->h), repetition));
     HS_TRY(hearsay_average(t->h, NULL, 0));
     double began = hs_now();
     for (size_t i = 0; i < repeats; i++)
         HS_TRY(hs_engine_run(t->h->engine, HS_DEFAULT_STREAM, &t->job));
     *seconds = (hs_now() - began) / (double)repeats;
-    HS_TRY(hearsay_average(t->h, NULL, 0)); /* a rank that checks would keep others waiting */
-    if (is_right(t, turn))
+    HS_TRY(hearsay_average(t->h, NULL, 0)); /* checking must not slow the others */
+    if (is_right(t, repetition))
         return HEARSAY_OK;
-    return hs_wrong_result(t->h, NAMES[t->job.type], t->job.count * sizeof(float));
+    return hs_bench_wrong_result(t->h, NAMES[t->job.type], t->job.count * sizeof(float));
 }
 
-static hearsay_status sweep(trial *t, const hs_bench *b, int degree)
+static hearsay_status time_all(workload *t, const hs_bench *b, int degree)
 {
     int size = hearsay_size(t->h);
     for (hs_collective_type type = HS_ALLREDUCE; type <= HS_BROADCAST; type++) {
@@ -65,16 +68,16 @@ static hearsay_status sweep(trial *t, const hs_bench *b, int degree)
                 t->job.into = (void *const *)t->copies;
             }
             double sent = type == HS_ALLREDUCE ? 2.0 * (size - 1) / size : fmax(1, t->job.degree);
-            HS_TRY(hs_print_figure(
-                t->h, b, &(hs_figure){NAMES[type], bytes, sent * (double)bytes, time_once, t}));
+            HS_TRY(hs_bench_time_row(
+                t->h, b, &(hs_bench_row){NAMES[type], bytes, sent * (double)bytes, time_once, t}));
         }
     }
     return HEARSAY_OK;
 }
 
-hearsay_status hs_bench_patterns(hearsay_session *h, const hs_bench *b)
+hearsay_status hs_bench_transport(hearsay_session *h, const hs_bench *b)
 {
-    trial t = {h};
+    workload t = {h};
     size_t most = 0;
     for (int i = 0; i < b->size_count; i++)
         most = hs_max(most, (size_t)b->sizes[i] / sizeof(float));
@@ -85,7 +88,7 @@ hearsay_status hs_bench_patterns(hearsay_session *h, const hs_bench *b)
         return hs_engine_fail(h->engine, HEARSAY_ERROR_SYSTEM);
     for (int j = 0; j < degree; j++)
         t.copies[j] = t.x + most * (1 + (size_t)j);
-    hearsay_status status = sweep(&t, b, degree);
+    hearsay_status status = time_all(&t, b, degree);
     free(t.x);
     return status;
 }

@@ -1,5 +1,6 @@
-/* What the benchmarks send. Vectors repeat small whole numbers, so that every sum is exact and
- * quick to check. Open MPI's benchmark includes this too, and so leaves the caches as ours does. */
+/* The values that the benchmarks send. A vector repeats a cycle of small whole numbers, so that
+ * every sum is exact and quick to check. The Open MPI benchmark, tests/bench/mpi.c, includes this
+ * file too, so that both leave the CPU's caches in the same state. */
 #pragma once
 
 #include "base/memory.h"
@@ -9,16 +10,17 @@
 
 enum { HS_CYCLE = 61 };
 
-/* Before a turn. A rank that has slept in the first leaves it late, but is awake for the second. */
+/* The barriers before each repetition. A rank that has slept in the first barrier leaves it late,
+ * but is awake for the second. */
 enum { HS_BARRIERS = 2 };
 
-/* Entry i is scale·((phase + i) mod HS_CYCLE) + offset. The phase moves on with each turn. */
+/* Entry i is scale·((phase + i) mod HS_CYCLE) + offset. The phase moves on with each repetition. */
 typedef struct {
     size_t phase;
     float scale, offset;
 } hs_values;
 
-/* Ranks differ in an offset that cancels in a sum, and is nobody's 0. */
+/* The ranks' offsets cancel in a sum. None is 0, so no rank's own values pass for the mean. */
 static inline hs_values hs_values_of(int rank, int size, size_t phase)
 {
     return (hs_values){phase, 1, rank == 0 ? (float)(1 - size) : 1};
@@ -49,7 +51,7 @@ static inline bool hs_has_values(const float *x, size_t count, hs_values v)
 }
 
 /* Ranks leave a barrier some microseconds apart, so a short collective is timed many times in a
- * row. One with a root is not, since the root might run ahead. */
+ * row. A collective with a root is not, since the root might run ahead of the others. */
 static inline size_t hs_repeats(size_t count, bool has_root)
 {
     return count <= 4096 && !has_root ? 32 : 1;

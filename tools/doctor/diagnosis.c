@@ -1,4 +1,5 @@
-/* From the ranks' findings to tables, and to problems with their remedies. */
+/* Turns what the ranks have gathered into tables, and into a list of problems with their remedies.
+ */
 #include "base/files.h"
 #include "base/memory.h"
 #include "tools/doctor/doctor.h"
@@ -12,7 +13,7 @@ typedef struct {
     int count;
 } diagnosis;
 
-HS_PRINTF(3) static void note(diagnosis *g, const char *remedy, const char *format, ...)
+HS_PRINTF(3) static void add_problem(diagnosis *g, const char *remedy, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -24,18 +25,19 @@ HS_PRINTF(3) static void note(diagnosis *g, const char *remedy, const char *form
 
 /* ---- Hosts ---- */
 
-/* Those with a rank that fails the test, by name. Returns how many. */
-static int list_hosts(const hs_doctor *d, bool (*fails)(const hs_symptoms *, int), int detail,
+/* Names the hosts on which `fails` holds for some rank. Returns how many there are. */
+static int list_hosts(const hs_doctor *d, bool (*fails)(const hs_host_info *, int), int detail,
                       hs_path *names)
 {
     enum { NAMED = 8 };
     int count = 0;
     *names = (hs_path){""};
     for (int rank = 0; rank < d->launch.size; rank++) {
-        const hs_symptoms *s = &d->all[rank];
+        const hs_host_info *s = &d->hosts[rank];
         bool is_listed = false;
         for (int earlier = rank - 1; earlier >= 0 && fails(s, detail) && !is_listed; earlier--)
-            is_listed = d->all[earlier].identity == s->identity && fails(&d->all[earlier], detail);
+            is_listed =
+                d->hosts[earlier].identity == s->identity && fails(&d->hosts[earlier], detail);
         if (fails(s, detail) && !is_listed && count++ < NAMED)
             *names = hs_path_of("%s%s%s", names->text, count > 1 ? ", " : "", s->host);
     }
@@ -44,22 +46,22 @@ static int list_hosts(const hs_doctor *d, bool (*fails)(const hs_symptoms *, int
     return count;
 }
 
-static bool lacks_provider(const hs_symptoms *s, int index)
+static bool lacks_provider(const hs_host_info *s, int index)
 {
     return !(s->usable >> index & 1);
 }
 
-static bool lacks_folder(const hs_symptoms *s, int unused)
+static bool lacks_folder(const hs_host_info *s, int unused)
 {
     return !s->sees_folder;
 }
 
-static bool has_fewer_gpus(const hs_symptoms *s, int most)
+static bool has_fewer_gpus(const hs_host_info *s, int most)
 {
     return s->gpus < most;
 }
 
-static bool locks_less(const hs_symptoms *s, int mebibytes)
+static bool locks_less(const hs_host_info *s, int mebibytes)
 {
     return s->locked_bytes >> 20 < (uint64_t)mebibytes;
 }
@@ -70,52 +72,55 @@ static void check_providers(diagnosis *g)
     const char *remedy = "load the same libfabric on every node, unset FI_PROVIDER, and see that "
                          "`fi_info -l` lists it and its adapter is up.";
     hs_path names;
-    int hosts = hs_count_hosts(d), before = g->count;
-    for (int i = 0; hs_wanted_provider(d, i) && i != d->chosen; i++) {
+    int hosts = hs_doctor_count_hosts(d), before = g->count;
+    for (int i = 0; hs_doctor_candidate(d, i) && i != d->chosen; i++) {
         bool is_anywhere = d->provider;
         for (int rank = 0; rank < d->launch.size; rank++)
-            is_anywhere |= !lacks_provider(&d->all[rank], i);
+            is_anywhere |= !lacks_provider(&d->hosts[rank], i);
         bool could_serve = d->provider || hosts == 1 || !hs_providers[i].shared_memory;
         if (is_anywhere && could_serve && list_hosts(d, lacks_provider, i, &names) > 0)
-            note(g, remedy, "The provider %s is missing on %s.", hs_wanted_provider(d, i),
-                 names.text);
+            add_problem(g, remedy, "The provider %s is missing on %s.", hs_doctor_candidate(d, i),
+                        names.text);
     }
     if (d->chosen < 0 && g->count == before && d->interface)
-        note(g, "name one that the table lists for every host.",
-             "No provider has the interface %s on all hosts.", d->interface);
+        add_problem(g, "name one that the table lists for every host.",
+                    "No provider has the interface %s on all hosts.", d->interface);
     else if (d->chosen < 0 && g->count == before)
-        note(g, remedy, "No provider serves all ranks, for the reasons above.");
+        add_problem(g, remedy, "No provider serves all ranks, for the reasons above.");
 }
 
 static void check_hosts(diagnosis *g)
 {
     const hs_doctor *d = g->d;
     hs_path names;
-    if (!d->all[0].sees_folder)
-        note(g, "name one that exists and is yours with --directory.",
-             "Rank 0 cannot write in the directory %s.", d->folder);
+    if (!d->hosts[0].sees_folder)
+        add_problem(g, "name one that exists and is yours with --directory.",
+                    "Rank 0 cannot write in the directory %s.", d->folder);
     else if (list_hosts(d, lacks_folder, 0, &names) > 0)
-        note(g,
-             "put checkpoint.directory, run.output and sweeps on a file system that all nodes "
-             "mount.",
-             "The directory %s is not shared: what %s wrote there did not appear on %s.", d->folder,
-             d->all[0].host, names.text);
+        add_problem(
+            g,
+            "put checkpoint.directory, run.output and sweeps on a file system that all nodes "
+            "mount.",
+            "The directory %s is not shared: what %s wrote there did not appear on %s.", d->folder,
+            d->hosts[0].host, names.text);
 
     int most = 0;
     for (int rank = 0; rank < d->launch.size; rank++)
-        most = d->all[rank].gpus > most ? d->all[rank].gpus : most;
+        most = d->hosts[rank].gpus > most ? d->hosts[rank].gpus : most;
     if (list_hosts(d, has_fewer_gpus, most, &names) > 0)
-        note(g, "ask for as many on each node, as with --gpus-per-node, and try nvidia-smi there.",
-             "A rank sees %d GPUs, but those on %s see fewer.", most, names.text);
+        add_problem(
+            g, "ask for as many on each node, as with --gpus-per-node, and try nvidia-smi there.",
+            "A rank sees %d GPUs, but those on %s see fewer.", most, names.text);
 
     /* An adapter that reads memory by itself needs it locked. */
     enum { ENOUGH = 256 };
     struct fi_info *info;
-    bool locks = d->chosen >= 0 && hs_choose_wanted(d, d->chosen, &info) == HEARSAY_OK &&
+    bool locks = d->chosen >= 0 && hs_doctor_select(d, d->chosen, &info) == HEARSAY_OK &&
                  !hs_provider_of(info).over_ip && !hs_provider_of(info).shared_memory;
     if (locks && list_hosts(d, locks_less, ENOUGH, &names) > 0)
-        note(g, "run `ulimit -l unlimited` before srun, or ask the site to raise slurmd's limit.",
-             "Less than %d MiB of memory can be locked on %s.", ENOUGH, names.text);
+        add_problem(
+            g, "run `ulimit -l unlimited` before srun, or ask the site to raise slurmd's limit.",
+            "Less than %d MiB of memory can be locked on %s.", ENOUGH, names.text);
 }
 
 static void print_hosts(const hs_doctor *d)
@@ -124,18 +129,18 @@ static void print_hosts(const hs_doctor *d)
            "| --- | --- | --- | --- | --- | --- | --- |\n",
            d->folder);
     for (int rank = 0; rank < d->launch.size; rank++) {
-        const hs_symptoms *s = &d->all[rank];
+        const hs_host_info *s = &d->hosts[rank];
         hs_path locked = s->locked_bytes == UINT64_MAX
                              ? hs_path_of("unlimited")
                              : hs_path_of("%.3g MiB", (double)s->locked_bytes / (1 << 20));
-        if (hs_is_first_of_host(d, rank))
+        if (hs_doctor_leads_host(d, rank))
             printf("| %s | %s | %s | %.63s | %d | %s | %s |\n", s->host, s->providers,
-                   s->interfaces, d->trials ? d->trials[rank].interface : "", s->gpus, locked.text,
+                   s->interfaces, d->links ? d->links[rank].interface : "", s->gpus, locked.text,
                    s->sees_folder ? "yes" : "no");
     }
-    printf("\n%s", hs_text_string(&d->passed_over));
+    printf("\n%s", hs_text_string(&d->skipped));
     if (d->chosen >= 0)
-        printf("- The provider is %s: %s.\n", hs_wanted_provider(d, d->chosen),
+        printf("- The provider is %s: %s.\n", hs_doctor_candidate(d, d->chosen),
                d->provider ? "you named it" : "the best that every rank has");
 }
 
@@ -143,19 +148,19 @@ static void print_hosts(const hs_doctor *d)
 
 typedef struct {
     int ends[2];
-    double seconds, rate; /* the rate of one that is cut is 0 */
+    double seconds, rate; /* the rate is 0 if the link is cut */
 } measured;
 
-/* Each once, and cut if either end found it so. */
+/* Lists each link once. A link is cut if either end found it so. */
 static size_t list_links(const hs_doctor *d, measured *links)
 {
     size_t count = 0;
     for (int rank = 0; rank < d->launch.size; rank++) {
-        for (int round = 0; round < HS_MOST_TRIALS; round++) {
-            hs_trial t = d->trials[rank].trials[round];
+        for (int round = 0; round < HS_DOCTOR_ROUNDS; round++) {
+            hs_link_result t = d->links[rank].by_round[round];
             if (t.peer <= rank || t.peer >= d->launch.size)
                 continue;
-            bool is_cut = t.is_cut || d->trials[t.peer].trials[round].is_cut;
+            bool is_cut = t.is_cut || d->links[t.peer].by_round[round].is_cut;
             links[count++] = (measured){{rank, t.peer}, t.seconds, is_cut ? 0 : t.rate};
         }
     }
@@ -170,11 +175,12 @@ static int slowest_first(const void *left, const void *right)
 
 static hs_path name_of(const hs_doctor *d, int rank)
 {
-    return hs_path_of("%s (rank %d)", d->all[rank].host, rank);
+    return hs_path_of("%s (rank %d)", d->hosts[rank].host, rank);
 }
 
-/* If they are all of one rank's links, and several, the fault is that rank's. Else -1. */
-static int failed_rank(const measured *links, size_t count, size_t first, size_t end)
+/* Returns the rank whose links are exactly the slow ones, links[first] to links[end - 1], provided
+ * that there are several. Otherwise returns -1. */
+static int rank_at_fault(const measured *links, size_t count, size_t first, size_t end)
 {
     for (int side = 0; side < 2 && end - first > 1; side++) {
         int rank = links[first].ends[side];
@@ -195,28 +201,30 @@ static void check_links(diagnosis *g, const measured *links, size_t count)
     while (cut < count && links[cut].rate == 0)
         cut++;
     for (size_t i = 0; i < hs_min(cut, NAMED); i++)
-        note(g,
-             "check the cable, routes and firewall, name another with transport.interface, or "
-             "leave a node "
-             "out with `srun --exclude`.",
-             "The link between %s and %s is cut.", name_of(d, links[i].ends[0]).text,
-             name_of(d, links[i].ends[1]).text);
+        add_problem(
+            g,
+            "check the cable, routes and firewall, name another with transport.interface, or "
+            "leave a node "
+            "out with `srun --exclude`.",
+            "The link between %s and %s is cut.", name_of(d, links[i].ends[0]).text,
+            name_of(d, links[i].ends[1]).text);
 
-    /* Within a host, rates tell of the scheduler. */
+    /* On a single host the rates reflect the CPU scheduler, so no link counts as slow. */
     double usual =
-        cut < count && hs_count_hosts(d) > 1 ? links[cut + (count - cut) * 3 / 4].rate : 0;
+        cut < count && hs_doctor_count_hosts(d) > 1 ? links[cut + (count - cut) * 3 / 4].rate : 0;
     for (slow = cut; slow < count && links[slow].rate * SLOWER < usual;)
         slow++;
     const char *remedy = "compare the ports' speeds by ethtool or ibstat, look for another job's "
                          "traffic, or leave the node out with `srun --exclude`.";
-    int rank = failed_rank(links, count, cut, slow);
+    int rank = rank_at_fault(links, count, cut, slow);
     if (rank >= 0)
-        note(g, remedy, "The link of %s is slow: the others are %.0f times as fast.",
-             name_of(d, rank).text, usual / links[slow - 1].rate);
+        add_problem(g, remedy, "The link of %s is slow: the others are %.0f times as fast.",
+                    name_of(d, rank).text, usual / links[slow - 1].rate);
     for (size_t i = cut; rank < 0 && i < hs_min(slow, cut + NAMED); i++)
-        note(g, remedy, "The link between %s and %s is slow: the others are %.0f times as fast.",
-             name_of(d, links[i].ends[0]).text, name_of(d, links[i].ends[1]).text,
-             usual / links[i].rate);
+        add_problem(g, remedy,
+                    "The link between %s and %s is slow: the others are %.0f times as fast.",
+                    name_of(d, links[i].ends[0]).text, name_of(d, links[i].ends[1]).text,
+                    usual / links[i].rate);
 }
 
 static void print_links(const hs_doctor *d, const measured *links, size_t count)
@@ -232,17 +240,17 @@ static void print_links(const hs_doctor *d, const measured *links, size_t count)
                links[count - 1].rate / 1e6);
 }
 
-int hs_print_diagnosis(const hs_doctor *d)
+int hs_doctor_diagnose(const hs_doctor *d)
 {
     diagnosis g = {d};
     print_hosts(d);
     check_providers(&g);
     check_hosts(&g);
     measured *links =
-        hs_allocate((size_t)d->launch.size, HS_MOST_TRIALS * sizeof *links, "the links");
+        hs_allocate((size_t)d->launch.size, HS_DOCTOR_ROUNDS * sizeof *links, "the links");
     if (!links) {
-        note(&g, "try fewer ranks.", "%s.", hearsay_last_error());
-    } else if (d->trials) {
+        add_problem(&g, "try fewer ranks.", "%s.", hearsay_last_error());
+    } else if (d->links) {
         size_t count = list_links(d, links);
         qsort(links, count, sizeof *links, slowest_first);
         print_links(d, links, count);

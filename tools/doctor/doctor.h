@@ -1,76 +1,80 @@
-/* `hearsay doctor`. Each rank looks at its host and tries its links, and rank 0 draws conclusions.
+/* The examinations of `hearsay doctor`. Each rank looks at its host (hosts.c) and tests its links
+ * (links.c). The results are gathered on every rank, and rank 0 prints them with the problems that
+ * they show (diagnosis.c).
  *
- * It works below the session, on the rendezvous and the bare transport, so that it goes on where a
- * job would stop at the first fault.
- */
+ * The doctor works below the session, on the rendezvous and the bare transport, so that it can go
+ * on where a job would stop at the first fault. */
 #pragma once
 
 #include "base/text.h"
 #include "transport/bootstrap/rendezvous.h"
 #include "transport/ofi/endpoint.h"
 
-/* What a rank tells of its host. */
+/* What a rank reports of its host. */
 typedef struct {
     uint64_t identity;
     char host[HS_HOST_BYTES], providers[256], interfaces[256];
-    uint32_t usable; /* bit i: the i-th provider that is wanted has an interface here */
+    uint32_t usable; /* bit i is set if candidate provider i has an interface here */
     int32_t gpus, sees_folder;
     uint64_t locked_bytes;
-} hs_symptoms;
+} hs_host_info;
 
-/* With up to so many other hosts does each try its link. */
-enum { HS_MOST_TRIALS = 15 };
+/* Each round tests one link of each host, so a host is tested against at most so many others. */
+enum { HS_DOCTOR_ROUNDS = 15 };
 
 typedef struct {
-    int32_t peer; /* a rank, or -1 if there was no trial */
+    int32_t peer; /* a rank, or -1 if this rank sat the round out */
     int32_t is_cut;
-    double seconds, rate; /* of a short exchange; and bytes a second, each way at once */
-} hs_trial;
+    double seconds, rate; /* of a short exchange; bytes a second, each way at once */
+} hs_link_result;
 
-/* What a rank has found, with the provider that was chosen. */
+/* What a rank has measured with the chosen provider. */
 typedef struct {
     char interface[64];
-    hs_trial trials[HS_MOST_TRIALS];
-} hs_trials;
+    hs_link_result by_round[HS_DOCTOR_ROUNDS];
+} hs_rank_links;
 
 typedef struct {
-    const char *provider, *interface; /* that the user insists on, or NULL */
+    const char *provider, *interface; /* as the user named them, or NULL */
     const char *folder;
     double timeout;
 
     hs_launch launch;
     hs_rendezvous rendezvous;
     hs_provider_list provider_list;
-    hs_symptoms *all;  /* by rank */
-    hs_trials *trials; /* likewise; NULL if no link was tried */
+    hs_host_info *hosts;  /* by rank */
+    hs_rank_links *links; /* by rank; NULL if no link was tested */
 
-    int chosen;          /* among the providers that are wanted, or -1 */
-    hs_text passed_over; /* a line for each before it, with the reason */
+    int chosen;      /* the index of the candidate that serves all ranks, or -1 */
+    hs_text skipped; /* a line for each earlier candidate, with the reason against it */
     hs_transport *transport;
 } hs_doctor;
 
 /* ---- hosts.c ---- */
 
-/* The user's provider, or those that `auto` tries; NULL past the last. */
-const char *hs_wanted_provider(const hs_doctor *, int index);
+/* The candidate providers: the one that the user named, or else those that `auto` tries, in order.
+ * Returns NULL past the last. */
+const char *hs_doctor_candidate(const hs_doctor *, int index);
 
-hearsay_status hs_choose_wanted(const hs_doctor *, int index, struct fi_info **);
+/* Finds the candidate's interface on this host, as a job would. */
+hearsay_status hs_doctor_select(const hs_doctor *, int index, struct fi_info **);
 
-/* Gives every rank a table of everyone's record, for `free`. */
-hearsay_status hs_pool_records(hs_doctor *, const void *own, size_t bytes, void **table);
+/* Collective. Gives every rank a table of all ranks' records, which the caller frees. */
+hearsay_status hs_doctor_allgather(hs_doctor *, const void *own, size_t bytes, void **table);
 
-/* Sets `all`. */
-hearsay_status hs_examine_hosts(hs_doctor *);
+/* Collective. Sets `hosts`. */
+hearsay_status hs_doctor_examine_hosts(hs_doctor *);
 
-bool hs_is_first_of_host(const hs_doctor *, int rank);
-int hs_count_hosts(const hs_doctor *);
+/* Whether `rank` is the lowest rank on its host. */
+bool hs_doctor_leads_host(const hs_doctor *, int rank);
+int hs_doctor_count_hosts(const hs_doctor *);
 
 /* ---- links.c ---- */
 
-/* Sets `chosen`, and if there is one and are several ranks, `trials`. */
-hearsay_status hs_examine_links(hs_doctor *);
+/* Collective. Sets `chosen`, and also `links` if a provider serves and there are several ranks. */
+hearsay_status hs_doctor_examine_links(hs_doctor *);
 
 /* ---- diagnosis.c ---- */
 
-/* Prints what was found. Returns the number of problems. */
-int hs_print_diagnosis(const hs_doctor *);
+/* Prints the tables, and each problem with its remedy. Returns the number of problems. */
+int hs_doctor_diagnose(const hs_doctor *);

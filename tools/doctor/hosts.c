@@ -1,3 +1,5 @@
+/* What each rank finds on its own host: providers, interfaces, GPUs, the limit on locked memory,
+ * and whether it sees a file that rank 0 writes in the shared directory. */
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/memory.h"
@@ -11,19 +13,20 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-const char *hs_wanted_provider(const hs_doctor *d, int index)
+const char *hs_doctor_candidate(const hs_doctor *d, int index)
 {
     return !d->provider ? hs_providers[index].name : index == 0 ? d->provider : NULL;
 }
 
-hearsay_status hs_choose_wanted(const hs_doctor *d, int index, struct fi_info **info)
+hearsay_status hs_doctor_select(const hs_doctor *d, int index, struct fi_info **info)
 {
     const char *address = d->launch.size > 1 ? d->rendezvous.address.text : "127.0.0.1";
-    hs_provider_selector wish = {hs_wanted_provider(d, index), !d->provider, d->interface, address};
-    return hs_provider_select(&d->provider_list, wish, info);
+    hs_provider_selector selector = {hs_doctor_candidate(d, index), !d->provider, d->interface,
+                                     address};
+    return hs_provider_select(&d->provider_list, selector, info);
 }
 
-hearsay_status hs_pool_records(hs_doctor *d, const void *own, size_t bytes, void **table)
+hearsay_status hs_doctor_allgather(hs_doctor *d, const void *own, size_t bytes, void **table)
 {
     hs_gathered all = {(char *)own};
     if (d->launch.size > 1)
@@ -37,7 +40,7 @@ hearsay_status hs_pool_records(hs_doctor *d, const void *own, size_t bytes, void
     return rows ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
-/* Unless it is there already, or there is no room. */
+/* Adds a name to a list that is set apart by commas, unless the list has the name or is full. */
 static void add_name(char *list, size_t room, const char *name)
 {
     size_t length = strlen(list);
@@ -46,15 +49,15 @@ static void add_name(char *list, size_t room, const char *name)
         hs_format(list + length, room - length, "%s%s", length ? ", " : "", name);
 }
 
-static void look_at_fabric(const hs_doctor *d, hs_symptoms *own)
+static void list_providers(const hs_doctor *d, hs_host_info *own)
 {
     struct fi_info *info;
     for (info = d->provider_list.all; info; info = info->next) {
         add_name(own->providers, sizeof own->providers, info->fabric_attr->prov_name);
         add_name(own->interfaces, sizeof own->interfaces, info->domain_attr->name);
     }
-    for (int i = 0; hs_wanted_provider(d, i); i++)
-        own->usable |= (uint32_t)(hs_choose_wanted(d, i, &info) == HEARSAY_OK) << i;
+    for (int i = 0; hs_doctor_candidate(d, i); i++)
+        own->usable |= (uint32_t)(hs_doctor_select(d, i, &info) == HEARSAY_OK) << i;
 }
 
 static bool appears(const char *folder, const char *path, double seconds)
@@ -68,9 +71,9 @@ static bool appears(const char *folder, const char *path, double seconds)
     return false;
 }
 
-hearsay_status hs_examine_hosts(hs_doctor *d)
+hearsay_status hs_doctor_examine_hosts(hs_doctor *d)
 {
-    hs_symptoms own = {d->rendezvous.host};
+    hs_host_info own = {d->rendezvous.host};
     hs_gpu_visible gpus = {0};
     struct rlimit locked = {0};
     gethostname(own.host, sizeof own.host - 1);
@@ -79,35 +82,35 @@ hearsay_status hs_examine_hosts(hs_doctor *d)
     own.locked_bytes = locked.rlim_cur == RLIM_INFINITY ? UINT64_MAX : locked.rlim_cur;
     if (hs_provider_list_open(&d->provider_list, d->rendezvous.job, d->launch.size) < 0)
         hs_format(own.providers, sizeof own.providers, "%s", hearsay_last_error());
-    look_at_fabric(d, &own);
+    list_providers(d, &own);
 
     hs_path probe = hs_path_of("%s/.hearsay-doctor-%016" PRIx64, d->folder, d->rendezvous.job[0]);
     int file = d->launch.rank == 0 ? open(probe.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600) : -1;
     own.sees_folder = d->launch.rank == 0 ? file >= 0 && close(file) == 0
                                           : appears(d->folder, probe.text, d->timeout / 2);
-    hearsay_status status = hs_pool_records(d, &own, sizeof own, (void **)&d->all);
+    hearsay_status status = hs_doctor_allgather(d, &own, sizeof own, (void **)&d->hosts);
     if (file >= 0)
         unlink(probe.text);
     for (int rank = 0; status == HEARSAY_OK && rank < d->launch.size; rank++) {
-        hs_symptoms *s = &d->all[rank];
+        hs_host_info *s = &d->hosts[rank];
         s->host[sizeof s->host - 1] = s->providers[sizeof s->providers - 1] = '\0';
         s->interfaces[sizeof s->interfaces - 1] = '\0';
     }
     return status;
 }
 
-bool hs_is_first_of_host(const hs_doctor *d, int rank)
+bool hs_doctor_leads_host(const hs_doctor *d, int rank)
 {
     for (int earlier = rank - 1; earlier >= 0; earlier--)
-        if (d->all[earlier].identity == d->all[rank].identity)
+        if (d->hosts[earlier].identity == d->hosts[rank].identity)
             return false;
     return true;
 }
 
-int hs_count_hosts(const hs_doctor *d)
+int hs_doctor_count_hosts(const hs_doctor *d)
 {
     int hosts = 0;
     for (int rank = 0; rank < d->launch.size; rank++)
-        hosts += hs_is_first_of_host(d, rank);
+        hosts += hs_doctor_leads_host(d, rank);
     return hosts;
 }

@@ -6,16 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-double hs_own_seconds(const hs_rank_totals *a)
-{
-    return fmax(0, a->seconds - a->waiting - a->mixing - a->compression);
-}
-
 /* ---- A straggler ---- */
 
+/* The seconds that the program itself takes for one step. */
 static double pace_of(const hs_rank_totals *a)
 {
-    return a->step > 0 ? hs_own_seconds(a) / a->step : 0;
+    return a->step > 0 ? hs_run_data_own_seconds(a) / a->step : 0;
 }
 
 static int rising(const void *a, const void *b)
@@ -23,14 +19,14 @@ static int rising(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* The lower one of an even number, so that one of two can stand out. */
-static double median_pace(const hs_run_data *h)
+/* Of an even number of ranks this takes the lower median, so that one rank of two can stand out. */
+static double median_pace(const hs_run_data *run)
 {
     size_t count = 0;
-    double *paces = hs_allocate((size_t)h->rank_count, sizeof *paces, "the ranks");
-    for (int rank = 0; paces && rank < h->rank_count; rank++)
-        if (pace_of(&h->ranks[rank]) > 0)
-            paces[count++] = pace_of(&h->ranks[rank]);
+    double *paces = hs_allocate((size_t)run->rank_count, sizeof *paces, "the ranks");
+    for (int rank = 0; paces && rank < run->rank_count; rank++)
+        if (pace_of(&run->ranks[rank]) > 0)
+            paces[count++] = pace_of(&run->ranks[rank]);
     if (count > 0)
         qsort(paces, count, sizeof *paces, rising);
     double median = count > 0 ? paces[(count - 1) / 2] : INFINITY;
@@ -38,27 +34,27 @@ static double median_pace(const hs_run_data *h)
     return median;
 }
 
-static void find_straggler(const hs_run_data *h, hs_text *out)
+static void find_straggler(const hs_run_data *run, hs_text *out)
 {
-    static const double SLOWER = 1.5, LEAST_SECONDS = 0.1; /* below which it is the scheduler */
+    static const double SLOWER = 1.5, LEAST_SECONDS = 0.1; /* less is scheduling noise */
     int slowest = 0;
     double waiting = 0, seconds = 0;
-    for (int rank = 0; rank < h->rank_count; rank++)
-        slowest = pace_of(&h->ranks[rank]) > pace_of(&h->ranks[slowest]) ? rank : slowest;
-    for (int rank = 0; rank < h->rank_count; rank++) {
-        waiting += rank == slowest ? 0 : h->ranks[rank].waiting;
-        seconds += rank == slowest ? 0 : h->ranks[rank].seconds;
+    for (int rank = 0; rank < run->rank_count; rank++)
+        slowest = pace_of(&run->ranks[rank]) > pace_of(&run->ranks[slowest]) ? rank : slowest;
+    for (int rank = 0; rank < run->rank_count; rank++) {
+        waiting += rank == slowest ? 0 : run->ranks[rank].waiting;
+        seconds += rank == slowest ? 0 : run->ranks[rank].seconds;
     }
     if (seconds == 0)
         return;
-    const hs_rank_totals *a = &h->ranks[slowest];
-    double ratio = pace_of(a) / median_pace(h);
+    const hs_rank_totals *a = &run->ranks[slowest];
+    double ratio = pace_of(a) / median_pace(run);
     if (waiting > seconds / 2 && a->waiting > a->seconds / 2 && a->seconds >= LEAST_SECONDS)
         hs_append(out,
                   "Communication limits it: even the slowest rank waited for %.0f%% of its time. "
                   "Try a longer period, an overlap or compression.\n",
                   100 * a->waiting / a->seconds);
-    else if (ratio >= SLOWER && hs_own_seconds(a) * (1 - 1 / ratio) >= LEAST_SECONDS)
+    else if (ratio >= SLOWER && hs_run_data_own_seconds(a) * (1 - 1 / ratio) >= LEAST_SECONDS)
         hs_append(out,
                   "Rank %d on %.*s is a straggler: its steps take %.1f times as long as the median "
                   "rank's, and the others waited for %.0f%% of their time.\n",
@@ -69,17 +65,18 @@ static void find_straggler(const hs_run_data *h, hs_text *out)
 
 typedef struct {
     double step, value;
-} stage;
+} window;
 
-/* Means over twentieths of the run, so that one bad batch is no collapse. */
-static int smooth(const hs_series *s, stage *stages, size_t most)
+/* Averages the series over at most `most` windows, so that one bad batch is no collapse. Returns
+ * the number of windows. */
+static int smooth(const hs_series *s, window *windows, size_t most)
 {
     size_t count = hs_min(most, s->count);
     for (size_t i = 0; i < count; i++) {
         size_t first = s->count * i / count, end = s->count * (i + 1) / count;
-        stages[i] = (stage){s->points[end - 1].step};
+        windows[i] = (window){s->points[end - 1].step};
         for (size_t j = first; j < end; j++)
-            stages[i].value += s->points[j].value / (double)(end - first);
+            windows[i].value += s->points[j].value / (double)(end - first);
     }
     return (int)count;
 }
@@ -95,41 +92,42 @@ static void find_collapse(const hs_series *s, hs_text *out)
         }
     }
     double sign = strcasestr(s->name, "loss") ? 1 : strcasestr(s->name, "accuracy") ? -1 : 0;
-    stage stages[20] = {{0}}, best;
-    int count = smooth(s, stages, HS_COUNT(stages));
-    stage last = best = stages[count > 0 ? count - 1 : 0];
+    window windows[20] = {{0}}, best;
+    int count = smooth(s, windows, HS_COUNT(windows));
+    window last = best = windows[count > 0 ? count - 1 : 0];
     for (int i = 0; i < count; i++)
-        best = sign * stages[i].value < sign * best.value ? stages[i] : best;
-    double lost = sign * (last.value - best.value), gained = sign * (stages[0].value - best.value);
+        best = sign * windows[i].value < sign * best.value ? windows[i] : best;
+    double lost = sign * (last.value - best.value), gained = sign * (windows[0].value - best.value);
     if (lost > gained / 2 && lost > fabs(best.value) / 4)
         hs_append(out,
                   "It is collapsing: '%.*s' went from %.4g at step %.0f to %.4g at step %.0f.\n",
                   length, s->name, best.value, best.step, last.value, last.step);
 }
 
-/* ---- The whole ---- */
+/* ---- All diagnostics ---- */
 
-static void find_unfinished(const hs_run_data *h, hs_text *out)
+static void find_unfinished(const hs_run_data *run, hs_text *out)
 {
-    int unfinished = hs_count_unfinished(h), first = 0;
-    while (unfinished > 0 && h->ranks[first].has_finished)
+    int unfinished = hs_run_data_unfinished(run), first = 0;
+    while (unfinished > 0 && run->ranks[first].has_finished)
         first++;
-    if (unfinished == h->rank_count)
+    if (unfinished == run->rank_count)
         hs_append(out, "It has not finished: it is running, or it ended after step %.0f.\n",
-                  hs_totals_of(h).step);
+                  hs_run_data_totals(run).step);
     else if (unfinished > 0)
         hs_append(out, "%d of %d ranks did not finish, among them rank %d after step %.0f.\n",
-                  unfinished, h->rank_count, first, h->ranks[first].last_step);
+                  unfinished, run->rank_count, first, run->ranks[first].last_step);
 }
 
-void hs_find_troubles(const hs_run_data *h, hs_text *out)
+void hs_diagnostics_append(const hs_run_data *run, hs_text *out)
 {
-    find_unfinished(h, out);
-    for (int i = 0; i < h->scalar_count; i++)
-        find_collapse(&h->scalars[i], out);
-    find_straggler(h, out);
-    if (h->damaged > 0)
-        hs_append(out, "Lines of its metrics that cannot be read are left out: %zu.\n", h->damaged);
-    if (h->unkept > 0)
+    find_unfinished(run, out);
+    for (int i = 0; i < run->scalar_count; i++)
+        find_collapse(&run->scalars[i], out);
+    find_straggler(run, out);
+    if (run->damaged > 0)
+        hs_append(out, "Lines of its metrics that cannot be read are left out: %zu.\n",
+                  run->damaged);
+    if (run->dropped > 0)
         hs_append(out, "Only its first %d names of scalars are read.\n", HS_MOST_SERIES);
 }

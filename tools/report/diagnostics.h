@@ -1,10 +1,9 @@
-/* What a run's metrics show to be wrong, in sentences. */
+/* Finds what went wrong in a run, from its metrics: ranks that did not finish, a scalar that
+ * diverged or collapsed, a straggler, a limit set by communication, and unreadable records. */
 #pragma once
 
 #include "tools/report/run_data.h"
 
-/* Appends one line for each. Names in it are as the user gave them, but for line breaks. */
-void hs_find_troubles(const hs_run_data *, hs_text *);
-
-/* The seconds that the program itself took. */
-double hs_own_seconds(const hs_rank_totals *);
+/* Appends one line for each problem. Names of scalars and hosts are not escaped, but are cut at
+ * their first line break. */
+void hs_diagnostics_append(const hs_run_data *, hs_text *);

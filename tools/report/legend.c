@@ -2,16 +2,9 @@
 
 #include "base/memory.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-const char *hs_setting_of(const hs_run_data *h, const char *key)
-{
-    const hs_ini_entry *entry = hs_ini_find(&h->settings, key);
-    return entry ? entry->value : "";
-}
-
-bool hs_is_a_place(const char *key)
+bool hs_legend_ignores(const char *key)
 {
     return strcmp(key, "run.output") == 0 || strcmp(key, "checkpoint.directory") == 0;
 }
@@ -19,13 +12,14 @@ bool hs_is_a_place(const char *key)
 static bool has_settings_of(const hs_run_data *a, const hs_run_data *b)
 {
     for (const hs_ini_entry *e = b->settings.first; e; e = e->next)
-        if (!hs_is_a_place(e->key) && strcmp(e->key, "run.seed") != 0 &&
-            strcmp(e->value, hs_setting_of(a, e->key)) != 0)
+        if (!hs_legend_ignores(e->key) && strcmp(e->key, "run.seed") != 0 &&
+            strcmp(e->value, hs_run_data_setting(a, e->key)) != 0)
             return false;
     return a->rank_count == b->rank_count;
 }
 
-/* Whether all runs' folders have that part: a folder, or an override in a sweep's name. */
+/* Whether every run's path has that part. Parts are set apart by '/', or by ',' as are the
+ * overrides in a sweep's folder names. */
 static bool is_in_all(const hs_legend *l, const char *part, size_t length)
 {
     for (size_t i = 0; i < l->count; i++) {
@@ -38,59 +32,44 @@ static bool is_in_all(const hs_legend *l, const char *part, size_t length)
     return true;
 }
 
-static void write_label(const hs_legend *l, size_t run)
+/* The run's folder, without the parts that all runs have in common. */
+static hs_path label_of(const hs_legend *l, const char *folder)
 {
-    hs_text *label = &l->labels[run];
-    const char *folder = l->runs[run].folder;
+    hs_path label = {""};
     for (size_t at = 0, length; at < strlen(folder); at += length + 1) {
         length = strcspn(folder + at, "/,");
-        size_t before = label->length > 0; /* the separator */
+        size_t before = *label.text != '\0'; /* the separator */
         if (length > 0 && !is_in_all(l, folder + at, length))
-            hs_append(label, "%.*s", (int)(length + before), folder + at - before);
+            label = hs_path_of("%s%.*s", label.text, (int)(length + before), folder + at - before);
     }
-    if (label->length == 0)
-        hs_append(label, "%s", folder);
+    return *label.text ? label : hs_path_of("%s", folder);
 }
 
 hearsay_status hs_legend_open(hs_legend *l, const hs_run_data *runs, size_t count)
 {
-    *l = (hs_legend){runs, count, hs_allocate(count, sizeof *l->curves, "the report"),
-                     hs_allocate(count, sizeof *l->leaders, "the report"),
-                     hs_allocate(count, sizeof *l->labels, "the report")};
-    if (!l->curves || !l->leaders || !l->labels)
-        return HEARSAY_ERROR_SYSTEM;
-    for (size_t i = 0, groups = 0; i < count; i++) {
-        size_t *leader = &l->leaders[i];
-        while (!has_settings_of(&runs[i], &runs[*leader]) ||
-               !has_settings_of(&runs[*leader], &runs[i]))
-            ++*leader;
-        hs_curve own = {.colour = (int)(groups % HS_COLOURS),
-                        .dashes = (int)(groups / HS_COLOURS % HS_DASHES)};
-        l->curves[i] = *leader == i ? own : l->curves[*leader];
-        groups += *leader == i;
-        write_label(l, i);
-        HS_TRY(hs_text_status(&l->labels[i]));
-        l->curves[i].label = hs_text_string(&l->labels[i]);
+    *l = (hs_legend){runs, count, hs_allocate(count, sizeof *l->curves, "the report")};
+    for (size_t i = 0, groups = 0; l->curves && i < count; i++) {
+        size_t leader = 0;
+        while (!has_settings_of(&runs[i], &runs[leader]) ||
+               !has_settings_of(&runs[leader], &runs[i]))
+            leader++;
+        hs_curve own = {
+            .leader = i, (int)(groups % HS_COLOURS), (int)(groups / HS_COLOURS % HS_DASHES)};
+        l->curves[i] = leader == i ? own : l->curves[leader];
+        l->curves[i].label = label_of(l, runs[i].folder);
+        groups += leader == i;
     }
-    return HEARSAY_OK;
+    return l->curves ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
-void hs_legend_close(hs_legend *l)
+hs_path hs_legend_group_label(const hs_legend *l, size_t leader)
 {
-    for (size_t i = 0; l->labels && i < l->count; i++)
-        hs_text_free(&l->labels[i]);
-    free(l->labels);
-    free(l->curves);
-    free(l->leaders);
-}
-
-hs_path hs_group_label(const hs_legend *l, size_t leader)
-{
-    const char *label = l->curves[leader].label, *slash = strrchr(label, '/');
+    const char *label = l->curves[leader].label.text, *slash = strrchr(label, '/');
     size_t others = 0, length = slash ? (size_t)(slash - label) : 0;
     for (size_t i = leader + 1; i < l->count; i++) {
-        others += l->leaders[i] == leader;
-        if (l->leaders[i] == leader && strncmp(l->curves[i].label, label, length + 1) != 0)
+        others += l->curves[i].leader == leader;
+        if (l->curves[i].leader == leader &&
+            strncmp(l->curves[i].label.text, label, length + 1) != 0)
             length = 0;
     }
     if (others == 0)
@@ -99,8 +78,9 @@ hs_path hs_group_label(const hs_legend *l, size_t leader)
                   : hs_path_of("%s and %zu more", label, others);
 }
 
-void hs_choose_series(const hs_legend *l, const char *name)
+void hs_legend_choose(const hs_legend *l, const char *name)
 {
     for (size_t i = 0; i < l->count; i++)
-        l->curves[i].series = name ? hs_series_named(&l->runs[i], name) : &l->runs[i].disagreement;
+        l->curves[i].series =
+            name ? hs_run_data_series(&l->runs[i], name) : &l->runs[i].disagreement;
 }

@@ -1,5 +1,5 @@
-/* Runs side by side: their short labels, and a colour for each group that differs by its seed
- * alone. */
+/* The legend of a report: a short label for each run, and a colour for each group. Runs form a
+ * group if their settings differ only in the seed, and a group's first run is its leader. */
 #pragma once
 
 #include "tools/report/svg.h"
@@ -8,21 +8,17 @@ typedef struct {
     const hs_run_data *runs;
     size_t count;
     hs_curve *curves; /* one for each run */
-    size_t *leaders;  /* the first run of each one's group */
-    hs_text *labels;
 } hs_legend;
 
-/* Close it even if this fails. */
+/* The caller frees `curves`. */
 hearsay_status hs_legend_open(hs_legend *, const hs_run_data *, size_t count);
-void hs_legend_close(hs_legend *);
 
-hs_path hs_group_label(const hs_legend *, size_t leader);
+/* The part of their labels that the runs of a group share, or else the leader's label and a count.
+ */
+hs_path hs_legend_group_label(const hs_legend *, size_t leader);
 
-/* Gives the curves that scalar, or the disagreement if `name` is NULL. */
-void hs_choose_series(const hs_legend *, const char *name);
+/* Points each curve at its run's scalar `name`, or at the disagreement if `name` is NULL. */
+void hs_legend_choose(const hs_legend *, const char *name);
 
-/* Empty if the run does not have it. */
-const char *hs_setting_of(const hs_run_data *, const char *key);
-
-/* Whether it is a key for which every run has a value of its own. */
-bool hs_is_a_place(const char *key);
+/* Whether the key names a folder. Every run has its own, so such keys are not compared. */
+bool hs_legend_ignores(const char *key);

@@ -53,69 +53,70 @@ static void take_means(hs_series *s)
     s->count = kept;
 }
 
-/* After a rank's file. */
-static void note_last_value(hs_series *s, bool has_finished)
+/* Call this after each rank's file, to count the last value that the rank logged. */
+static void add_last_value(hs_series *s, bool has_finished)
 {
-    if (s->count > s->folded) {
+    if (s->count > s->accounted) {
         s->sums[has_finished] += s->points[s->count - 1].value;
         s->counts[has_finished]++;
     }
-    s->folded = s->count;
+    s->accounted = s->count;
 }
 
-double hs_last_value(const hs_series *s)
+double hs_series_last_value(const hs_series *s)
 {
     bool finished = s->counts[true] > 0;
     return s->sums[finished] / s->counts[finished];
 }
 
-const hs_series *hs_series_named(const hs_run_data *h, const char *name)
+const hs_series *hs_run_data_series(const hs_run_data *run, const char *name)
 {
-    for (const hs_series *s = h->scalars; s < h->scalars + h->scalar_count; s++)
+    for (const hs_series *s = run->scalars; s < run->scalars + run->scalar_count; s++)
         if (strcmp(s->name, name) == 0)
             return s;
     return NULL;
 }
 
-static hearsay_status add_scalar(hs_run_data *h, const char *name, hs_point point)
+static hearsay_status add_scalar(hs_run_data *run, const char *name, hs_point point)
 {
-    hs_series *s = (hs_series *)hs_series_named(h, name);
-    h->unkept += !s && h->scalar_count == HS_MOST_SERIES;
-    if (!s && h->scalar_count < HS_MOST_SERIES) {
-        s = &h->scalars[h->scalar_count];
+    hs_series *s = (hs_series *)hs_run_data_series(run, name);
+    run->dropped += !s && run->scalar_count == HS_MOST_SERIES;
+    if (!s && run->scalar_count < HS_MOST_SERIES) {
+        s = &run->scalars[run->scalar_count];
         s->name = strdup(name);
         if (!s->name)
             return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the metrics");
-        h->scalar_count++;
+        run->scalar_count++;
     }
     return s ? add_point(s, point) : HEARSAY_OK;
 }
 
 /* ---- Disagreement ---- */
 
-/* The ranks' samples of one step, summed by Welford's method, which keeps equal ones at 0. */
+/* The ranks' samples of one step, summed by Welford's method, which gives exactly 0 for equal
+ * samples. */
 typedef struct {
     hs_point at;
     double ranks, mean[HS_CONSENSUS_PROBE_ENTRIES], squares;
-} spread;
+} moments;
 
 typedef struct {
-    spread *all;
-    size_t count, room, next; /* where a rank's following sample is likely to belong */
-} spreads;
+    moments *all;
+    size_t count, room, next; /* `next` is where a rank's next sample is likely to belong */
+} sample_list;
 
-static hearsay_status add_sample(spreads *list, const hs_metrics_record *r, hs_point at)
+static hearsay_status add_sample(sample_list *list, const hs_metrics_record *r, hs_point at)
 {
     size_t i =
         list->next < list->count && list->all[list->next].at.step <= at.step ? list->next : 0;
     while (i < list->count && list->all[i].at.step != at.step)
         i++;
     if (i == list->count) {
-        HS_TRY(make_room(&list->all, list->count, &list->room, sizeof(spread)));
-        list->all[list->count++] = (spread){at};
+        HS_TRY(make_room(&list->all, list->count, &list->room, sizeof(moments)));
+        list->all[list->count++] = (moments){at};
     }
     list->next = list->all[i].ranks > 0 ? i + 1 : i;
-    spread *s = &list->all[i];
+    moments *s = &list->all[i];
     s->ranks++;
     for (int j = 0; j < r->value_count; j++) {
         double before = r->values[j] - s->mean[j];
@@ -125,24 +126,24 @@ static hearsay_status add_sample(spreads *list, const hs_metrics_record *r, hs_p
     return HEARSAY_OK;
 }
 
-static hearsay_status find_disagreement(hs_run_data *h, const spreads *list)
+static hearsay_status find_disagreement(hs_run_data *run, const sample_list *list)
 {
     for (size_t i = 0; i < list->count; i++) {
-        spread s = list->all[i];
+        moments s = list->all[i];
         double size = 0;
         for (int j = 0; j < HS_CONSENSUS_PROBE_ENTRIES; j++)
             size += s.mean[j] * s.mean[j];
         s.at.value = s.squares == 0 ? 0 : sqrt(s.squares / s.ranks / size);
         if (s.ranks > 1)
-            HS_TRY(add_point(&h->disagreement, s.at));
+            HS_TRY(add_point(&run->disagreement, s.at));
     }
-    take_means(&h->disagreement);
+    take_means(&run->disagreement);
     return HEARSAY_OK;
 }
 
 /* ---- Files ---- */
 
-static void add_costs(hs_rank_totals *a, const hs_metrics_record *r, bool are_totals)
+static void add_counters(hs_rank_totals *a, const hs_metrics_record *r, bool are_totals)
 {
     double kept = !are_totals;
     a->step = r->step;
@@ -154,30 +155,33 @@ static void add_costs(hs_rank_totals *a, const hs_metrics_record *r, bool are_to
     a->has_finished = are_totals;
 }
 
-static hearsay_status take_record(hs_run_data *h, hs_rank_totals *a, const hs_metrics_record *r,
-                                  spreads *samples)
+static hearsay_status take_record(hs_run_data *run, hs_rank_totals *a, const hs_metrics_record *r,
+                                  sample_list *samples)
 {
     hs_point here = {r->step, r->seconds, a->bytes, r->value};
     a->last_step = fmax(a->last_step, r->step);
-    if (a == h->ranks && r->ranks >= 1 && r->ranks <= INT_MAX)
-        h->declared_ranks = (int)r->ranks;
-    if (a->bytes + a->waiting == 0 && !a->has_finished && r->seconds > a->seconds) { /* no rounds */
+    if (a == run->ranks && r->ranks >= 1 && r->ranks <= INT_MAX)
+        run->declared_ranks = (int)r->ranks;
+    if (a->bytes + a->waiting == 0 && !a->has_finished &&
+        r->seconds > a->seconds) { /* no rounds yet */
         a->step = r->step;
         a->seconds = r->seconds;
     }
     if (strcmp(r->kind, "scalar") == 0)
-        return add_scalar(h, r->name, here);
+        return add_scalar(run, r->name, here);
     if (strcmp(r->kind, "sample") == 0)
         return add_sample(samples, r, here);
     if (strcmp(r->kind, "round") == 0 || strcmp(r->kind, "finish") == 0)
-        add_costs(a, r, *r->kind == 'f');
+        add_counters(a, r, *r->kind == 'f');
     if (*r->host)
         hs_format(a->host, sizeof a->host, "%s", r->host);
     return HEARSAY_OK;
 }
 
-/* A last line with no end is being written, or was when the run was killed. */
-static hearsay_status read_rank(hs_run_data *h, hs_rank_totals *a, FILE *file, spreads *samples)
+/* A last line without a newline is being written, or was when the run was killed, so it does not
+ * count as damaged. */
+static hearsay_status read_rank(hs_run_data *run, hs_rank_totals *a, FILE *file,
+                                sample_list *samples)
 {
     hearsay_status status = HEARSAY_OK;
     char *line = NULL;
@@ -186,14 +190,14 @@ static hearsay_status read_rank(hs_run_data *h, hs_rank_totals *a, FILE *file, s
     for (ssize_t length; status == HEARSAY_OK && (length = getline(&line, &room, file)) > 0;) {
         bool is_whole = line[length - 1] == '\n';
         if (hs_metrics_record_parse(line, &record))
-            status = take_record(h, a, &record, samples);
+            status = take_record(run, a, &record, samples);
         else
-            h->damaged += is_whole;
+            run->damaged += is_whole;
     }
     free(line);
-    bool has_left = h->declared_ranks > 0 && a - h->ranks >= h->declared_ranks;
-    for (int i = 0; i < h->scalar_count; i++)
-        note_last_value(&h->scalars[i], a->has_finished && !has_left);
+    bool has_left = run->declared_ranks > 0 && a - run->ranks >= run->declared_ranks;
+    for (int i = 0; i < run->scalar_count; i++)
+        add_last_value(&run->scalars[i], a->has_finished && !has_left);
     return status;
 }
 
@@ -202,16 +206,17 @@ static hs_path metrics_of(const char *folder, int rank)
     return hs_path_of("%s/metrics.%d.jsonl", folder, rank);
 }
 
-static hearsay_status read_ranks(hs_run_data *h, spreads *samples)
+static hearsay_status read_ranks(hs_run_data *run, sample_list *samples)
 {
-    for (size_t room = 0;; h->rank_count++) {
-        hs_path path = metrics_of(h->folder, h->rank_count);
-        HS_TRY(make_room(&h->ranks, (size_t)h->rank_count, &room, sizeof *h->ranks));
+    for (size_t room = 0;; run->rank_count++) {
+        hs_path path = metrics_of(run->folder, run->rank_count);
+        HS_TRY(make_room(&run->ranks, (size_t)run->rank_count, &room, sizeof *run->ranks));
         FILE *file = fopen(path.text, "re");
         if (!file && errno == ENOENT)
             return HEARSAY_OK;
-        h->ranks[h->rank_count] = (hs_rank_totals){"an unknown host"};
-        hearsay_status status = file ? read_rank(h, &h->ranks[h->rank_count], file, samples) : 0;
+        run->ranks[run->rank_count] = (hs_rank_totals){"an unknown host"};
+        hearsay_status status =
+            file ? read_rank(run, &run->ranks[run->rank_count], file, samples) : 0;
         if (!file || ferror(file))
             status =
                 hs_fail(HEARSAY_ERROR_SYSTEM, "cannot read %s: %s", path.text, strerror(errno));
@@ -221,12 +226,13 @@ static hearsay_status read_ranks(hs_run_data *h, spreads *samples)
     }
 }
 
-/* A sweep's run also has ranks and a program, which its recipe begins with. */
-static hearsay_status read_program(hs_run_data *h)
+/* A sweep's cell has a recipe, whose first line gives the ranks and the program. That line becomes
+ * the setting sweep.command, so that runs of different programs are told apart. */
+static hearsay_status read_program(hs_run_data *run)
 {
-    FILE *file = fopen(hs_path_of("%s/recipe", h->folder).text, "re");
-    bool is_attempt = !file && strstr(h->folder, "/run-");
-    file = is_attempt ? fopen(hs_path_of("%s/../recipe", h->folder).text, "re") : file;
+    FILE *file = fopen(hs_path_of("%s/recipe", run->folder).text, "re");
+    if (!file && strstr(run->folder, "/run-"))
+        file = fopen(hs_path_of("%s/../recipe", run->folder).text, "re");
     char line[1024] = "";
     bool has_line = file && fgets(line, sizeof line, file);
     if (file)
@@ -234,91 +240,103 @@ static hearsay_status read_program(hs_run_data *h)
     line[strcspn(line, "\n")] = '\0';
     if (!has_line || !hs_is_utf8(line))
         return HEARSAY_OK;
-    return hs_ini_override(&h->settings, hs_path_of("sweep.command=%s", line).text, "the recipe");
+    return hs_ini_override(&run->settings, hs_path_of("sweep.command=%s", line).text, "the recipe");
 }
 
-bool hs_is_run(const char *folder)
+bool hs_run_folder_has_config(const char *folder)
 {
     return access(hs_path_of("%s/config.ini", folder).text, F_OK) == 0;
 }
 
-bool hs_has_metrics(const char *folder)
+bool hs_run_folder_has_metrics(const char *folder)
 {
     return access(metrics_of(folder, 0).text, F_OK) == 0;
 }
 
-hs_path hs_latest_attempt(const char *folder)
+hs_path hs_run_folder_latest(const char *folder)
 {
     hs_path latest = hs_path_of("%s", folder);
-    for (int number = 2; hs_is_run(hs_path_of("%s/run-%d", folder, number).text); number++)
+    for (int number = 2; hs_run_folder_has_config(hs_path_of("%s/run-%d", folder, number).text);
+         number++)
         latest = hs_path_of("%s/run-%d", folder, number);
     return latest;
 }
 
-hearsay_status hs_run_data_read(hs_run_data *h, const char *folder)
+hearsay_status hs_run_data_read(hs_run_data *run, const char *folder)
 {
-    h->folder = strdup(folder);
-    if (!h->folder)
+    run->folder = strdup(folder);
+    if (!run->folder)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the metrics");
-    HS_TRY(hs_ini_read(&h->settings, hs_path_of("%s/config.ini", folder).text));
-    HS_TRY(read_program(h));
-    spreads samples = {0};
-    hearsay_status status = read_ranks(h, &samples);
+    HS_TRY(hs_ini_read(&run->settings, hs_path_of("%s/config.ini", folder).text));
+    HS_TRY(read_program(run));
+    sample_list samples = {0};
+    hearsay_status status = read_ranks(run, &samples);
     if (status == HEARSAY_OK)
-        status = find_disagreement(h, &samples);
+        status = find_disagreement(run, &samples);
     free(samples.all);
     /* After a resume on fewer ranks, the others count only in the curves. */
-    if (h->declared_ranks > 0 && h->declared_ranks < h->rank_count)
-        h->rank_count = h->declared_ranks;
-    for (int i = 0; i < h->scalar_count; i++)
-        take_means(&h->scalars[i]);
+    if (run->declared_ranks > 0 && run->declared_ranks < run->rank_count)
+        run->rank_count = run->declared_ranks;
+    for (int i = 0; i < run->scalar_count; i++)
+        take_means(&run->scalars[i]);
     return status;
 }
 
-void hs_run_data_free(hs_run_data *h)
+void hs_run_data_free(hs_run_data *run)
 {
-    for (int i = 0; i < h->scalar_count; i++) {
-        free(h->scalars[i].name);
-        free(h->scalars[i].points);
+    for (int i = 0; i < run->scalar_count; i++) {
+        free(run->scalars[i].name);
+        free(run->scalars[i].points);
     }
-    free(h->disagreement.points);
-    free(h->ranks);
-    free(h->folder);
-    hs_ini_free(&h->settings);
+    free(run->disagreement.points);
+    free(run->ranks);
+    free(run->folder);
+    hs_ini_free(&run->settings);
 }
 
 /* ---- Summaries ---- */
 
-int hs_names_in(const hs_run_data *runs, size_t count, const char *names[HS_MOST_SERIES])
+const char *hs_run_data_setting(const hs_run_data *run, const char *key)
+{
+    const hs_ini_entry *entry = hs_ini_find(&run->settings, key);
+    return entry ? entry->value : "";
+}
+
+double hs_run_data_own_seconds(const hs_rank_totals *a)
+{
+    return fmax(0, a->seconds - a->waiting - a->mixing - a->compression);
+}
+
+int hs_run_data_names(const hs_run_data *runs, size_t count, const char *names[HS_MOST_SERIES])
 {
     int found = 0;
-    for (const hs_run_data *h = runs; h < runs + count; h++) {
-        for (int i = 0; i < h->scalar_count && found < HS_MOST_SERIES; i++) {
+    for (const hs_run_data *run = runs; run < runs + count; run++) {
+        for (int i = 0; i < run->scalar_count && found < HS_MOST_SERIES; i++) {
             int known = 0;
-            while (known < found && strcmp(names[known], h->scalars[i].name) != 0)
+            while (known < found && strcmp(names[known], run->scalars[i].name) != 0)
                 known++;
-            names[known] = h->scalars[i].name;
+            names[known] = run->scalars[i].name;
             found += known == found;
         }
     }
     return found;
 }
 
-int hs_count_unfinished(const hs_run_data *h)
+int hs_run_data_unfinished(const hs_run_data *run)
 {
     int count = 0;
-    for (int rank = 0; rank < h->rank_count; rank++)
-        count += !h->ranks[rank].has_finished;
+    for (int rank = 0; rank < run->rank_count; rank++)
+        count += !run->ranks[rank].has_finished;
     return count;
 }
 
-hs_point hs_totals_of(const hs_run_data *h)
+hs_point hs_run_data_totals(const hs_run_data *run)
 {
     hs_point all = {0};
-    for (int rank = 0; rank < h->rank_count; rank++) {
-        all.step = fmax(all.step, h->ranks[rank].last_step);
-        all.seconds = fmax(all.seconds, h->ranks[rank].seconds);
-        all.bytes += h->ranks[rank].bytes / h->rank_count;
+    for (int rank = 0; rank < run->rank_count; rank++) {
+        all.step = fmax(all.step, run->ranks[rank].last_step);
+        all.seconds = fmax(all.seconds, run->ranks[rank].seconds);
+        all.bytes += run->ranks[rank].bytes / run->rank_count;
     }
     return all;
 }

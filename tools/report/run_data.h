@@ -1,4 +1,5 @@
-/* What a run left under run.output, read back. It may still be running, or have been killed. */
+/* A run's output folder, read back into memory for `hearsay report` and for a sweep's table. The
+ * run may still be going, or may have been killed, so missing and damaged records are tolerated. */
 #pragma once
 
 #include "base/files.h"
@@ -9,19 +10,19 @@ typedef struct {
     double step, seconds, bytes, value;
 } hs_point;
 
-/* In order of steps, with the mean of the ranks at each. */
+/* The points are in order of steps, and each is the mean over the ranks that logged that step. */
 typedef struct {
     char *name;
     hs_point *points;
     size_t count, room;
-    size_t folded;             /* points of the ranks that have been read */
-    double sums[2], counts[2]; /* of ranks' last values: those that did not finish, and that did */
+    size_t accounted;          /* the points that came from earlier ranks' files */
+    double sums[2], counts[2]; /* of the ranks' last values, by whether the rank finished */
 } hs_series;
 
-/* The mean of each rank's own last value, over those that finished if there are any. */
-double hs_last_value(const hs_series *);
+/* The mean of each rank's own last value. If some ranks finished, only they count. */
+double hs_series_last_value(const hs_series *);
 
-/* One rank's totals, as of its last record of costs. */
+/* One rank's totals, as of its last round or its finish. */
 typedef struct {
     char host[256];
     double step, seconds, bytes, compression, waiting, mixing;
@@ -40,27 +41,34 @@ typedef struct {
     int declared_ranks; /* by rank 0, at its last start */
     hs_series scalars[HS_MOST_SERIES];
     int scalar_count;
-    hs_series disagreement; /* the ranks' deviation from their mean model, over its size */
-    size_t damaged, unkept; /* lines that cannot be read; scalars beyond the limit of names */
+    hs_series disagreement;  /* the ranks' distance from their mean model, over its norm */
+    size_t damaged, dropped; /* lines that cannot be read; scalars past HS_MOST_SERIES names */
 } hs_run_data;
 
-bool hs_is_run(const char *folder);
-bool hs_has_metrics(const char *folder);
+bool hs_run_folder_has_config(const char *folder);
+bool hs_run_folder_has_metrics(const char *folder);
 
-/* The folder itself, or the last run-N in it. */
-hs_path hs_latest_attempt(const char *folder);
+/* The latest run of an output folder: the last run-N in it, or else the folder itself. */
+hs_path hs_run_folder_latest(const char *folder);
 
 /* Call hs_run_data_free whatever the result. */
 hearsay_status hs_run_data_read(hs_run_data *, const char *folder);
 void hs_run_data_free(hs_run_data *);
 
-/* Or NULL. */
-const hs_series *hs_series_named(const hs_run_data *, const char *name);
+/* The scalar of that name, or NULL. */
+const hs_series *hs_run_data_series(const hs_run_data *, const char *name);
 
 /* The scalars' names in these runs, each once. Returns how many, up to HS_MOST_SERIES. */
-int hs_names_in(const hs_run_data *, size_t count, const char *names[HS_MOST_SERIES]);
+int hs_run_data_names(const hs_run_data *, size_t count, const char *names[HS_MOST_SERIES]);
 
-int hs_count_unfinished(const hs_run_data *); /* ranks */
+/* The value of a key in the run's config.ini, or "". */
+const char *hs_run_data_setting(const hs_run_data *, const char *key);
 
-/* The longest time and the mean bytes of its ranks, and the last step. */
-hs_point hs_totals_of(const hs_run_data *);
+/* The seconds that the program itself took, outside Hearsay. */
+double hs_run_data_own_seconds(const hs_rank_totals *);
+
+/* The number of ranks that have written no finish. */
+int hs_run_data_unfinished(const hs_run_data *);
+
+/* The ranks' last step, their longest time and their mean bytes. */
+hs_point hs_run_data_totals(const hs_run_data *);

@@ -1,13 +1,12 @@
 #include "tools/report/svg.h"
 
 #include "base/memory.h"
-#include "tools/report/diagnostics.h"
 
 #include <math.h>
 #include <string.h>
 
 /* The first seven colours are Okabe and Ito's, which the colour-blind can tell apart. */
-const char HS_PICTURE_STYLE[] =
+const char HS_SVG_STYLE[] =
     "text{font-size:11px;fill:#444}.grid{stroke:#e4e4e4}.edge{stroke:#777}"
     ".rank{fill:#fff;stroke:#444}"
     ".curve{fill:none;stroke:currentColor;stroke-width:1.6;stroke-linecap:round;"
@@ -17,7 +16,7 @@ const char HS_PICTURE_STYLE[] =
     ".d1{stroke-dasharray:5 4}.d2{stroke-dasharray:.1 3}"
     ".t0{fill:#9ecae1}.t1{fill:#009e73}.t2{fill:#0072b2}.t3{fill:#d55e00}";
 
-void hs_append_html(hs_text *out, const char *string)
+void hs_svg_escape(hs_text *out, const char *string)
 {
     bool is_text = hs_is_utf8(string);
     for (const unsigned char *at = (const unsigned char *)string; *at; at++) {
@@ -28,7 +27,7 @@ void hs_append_html(hs_text *out, const char *string)
     }
 }
 
-void hs_open_picture(hs_text *out, int width, int height)
+void hs_svg_begin(hs_text *out, int width, int height)
 {
     hs_append(out,
               "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 %d %d' width='%d' height='%d'>",
@@ -46,14 +45,15 @@ enum {
     BOTTOM = HEIGHT - 40
 };
 
-/* Its ends are of logarithms, if it is logarithmic. */
+/* On a logarithmic axis, `least` and `most` are logarithms. */
 typedef struct {
     bool logarithmic;
     double from, to; /* in the picture */
     double least, most;
 } axis;
 
-/* NaN for what cannot be drawn. The limit keeps a difference of two finite. */
+/* Returns NaN for a value that cannot be drawn. The limit keeps the difference of any two values
+ * finite. */
 static double scaled(const axis *a, double value)
 {
     value = !a->logarithmic ? value : value > 0 ? log10(value) : NAN;
@@ -65,13 +65,13 @@ static double position(const axis *a, double scaled_value)
     return a->from + (a->to - a->from) * ((scaled_value - a->least) / (a->most - a->least));
 }
 
-static double abscissa(hs_point p, hs_x_axis kind)
+static double x_value(hs_point p, hs_x_axis kind)
 {
     return kind == HS_STEPS ? p.step : kind == HS_SECONDS ? p.seconds : p.bytes;
 }
 
-/* Widens it to whole ticks, and returns their distance. */
-static double settle(axis *a)
+/* Widens the axis to whole ticks, and returns the distance between ticks. */
+static double round_to_ticks(axis *a)
 {
     double margin =
         a->most - a->least > 1e-9 * fabs(a->most) + 1e-300 ? 0 : fabs(a->most) / 20 + 1e-3;
@@ -93,13 +93,13 @@ static hs_decimal tick_label(double value)
     return label;
 }
 
-static void draw_ticks(hs_text *out, axis *a, bool is_upright)
+static void draw_ticks(hs_text *out, axis *a, bool is_vertical)
 {
-    double gap = settle(a), first = round(a->least / gap);
+    double gap = round_to_ticks(a), first = round(a->least / gap);
     for (int i = 0; i <= (int)lround((a->most - a->least) / gap); i++) {
         double value = (first + i) * gap, at = position(a, value);
         hs_decimal label = tick_label(a->logarithmic ? pow(10, value) : value);
-        if (is_upright)
+        if (is_vertical)
             hs_append(out,
                       "<path class='grid' d='M%d %.1fH%d'/>"
                       "<text x='%d' y='%.1f' text-anchor='end'>%s</text>",
@@ -112,34 +112,36 @@ static void draw_ticks(hs_text *out, axis *a, bool is_upright)
     }
 }
 
-/* A long curve is drawn by the least and the greatest of each stretch, so that spikes stay. */
-static void draw_curve(hs_text *out, hs_curve curve, hs_x_axis kind, const axis *x, const axis *y)
+/* A long curve is drawn through the least and the greatest point of each stretch, so that spikes
+ * stay visible. */
+static void draw_curve(hs_text *out, const hs_curve *curve, hs_x_axis kind, const axis *x,
+                       const axis *y)
 {
     enum { STRETCHES = 200 };
-    const hs_series *s = curve.series;
+    const hs_series *s = curve->series;
     size_t stretches = hs_min(STRETCHES, s->count), drawn = 0;
-    hs_append(out, "<path class='curve c%d d%d' d='", curve.colour, curve.dashes);
+    hs_append(out, "<path class='curve c%d d%d' d='", curve->colour, curve->dashes);
     for (size_t i = 0; i < stretches; i++) {
         size_t first = s->count * i / stretches, low = first, high = first;
         for (size_t j = first; j < s->count * (i + 1) / stretches; j++) {
             low = s->points[j].value < s->points[low].value ? j : low;
             high = s->points[j].value > s->points[high].value ? j : high;
         }
-        for (int turn = 0; turn <= (low != high); turn++) {
-            hs_point p = s->points[turn ? hs_max(low, high) : hs_min(low, high)];
-            double across = scaled(x, abscissa(p, kind)), up = scaled(y, p.value);
+        for (int second = 0; second <= (low != high); second++) {
+            hs_point p = s->points[second ? hs_max(low, high) : hs_min(low, high)];
+            double across = scaled(x, x_value(p, kind)), up = scaled(y, p.value);
             if (!isnan(across + up))
                 hs_append(out, "%c%.1f %.1f", drawn++ ? 'L' : 'M', position(x, across),
                           position(y, up));
         }
     }
     hs_append(out, "%s'><title>", drawn == 1 ? "h0' style='stroke-width:7" : "");
-    hs_append_html(out, curve.label);
+    hs_svg_escape(out, curve->label.text);
     hs_append(out, "</title></path>");
 }
 
-void hs_draw_plot(hs_text *out, const hs_curve *curves, size_t count, hs_x_axis kind,
-                  bool logarithmic)
+void hs_svg_plot(hs_text *out, const hs_curve *curves, size_t count, hs_x_axis kind,
+                 bool logarithmic)
 {
     static const char *const titles[] = {"steps", "seconds", "bytes sent by a rank"};
     axis x = {kind == HS_BYTES, LEFT, RIGHT, kind == HS_BYTES ? INFINITY : 0, -INFINITY};
@@ -147,7 +149,7 @@ void hs_draw_plot(hs_text *out, const hs_curve *curves, size_t count, hs_x_axis 
     for (const hs_curve *c = curves; c < curves + count; c++) {
         for (size_t i = 0; c->series && i < c->series->count; i++) {
             hs_point p = c->series->points[i];
-            double across = scaled(&x, abscissa(p, kind)), up = scaled(&y, p.value);
+            double across = scaled(&x, x_value(p, kind)), up = scaled(&y, p.value);
             if (isnan(across + up))
                 continue;
             x = (axis){x.logarithmic, x.from, x.to, fmin(x.least, across), fmax(x.most, across)};
@@ -156,33 +158,34 @@ void hs_draw_plot(hs_text *out, const hs_curve *curves, size_t count, hs_x_axis 
     }
     if (x.most < x.least)
         return;
-    hs_open_picture(out, WIDTH, HEIGHT);
+    hs_svg_begin(out, WIDTH, HEIGHT);
     draw_ticks(out, &x, false);
     draw_ticks(out, &y, true);
     hs_append(out, "<text x='%d' y='%d' text-anchor='middle'>%s</text>", (LEFT + RIGHT) / 2,
               HEIGHT - 6, titles[kind]);
     for (const hs_curve *c = curves; c < curves + count; c++)
         if (c->series)
-            draw_curve(out, *c, kind, &x, &y);
+            draw_curve(out, c, kind, &x, &y);
     hs_append(out, "</svg>\n");
 }
 
 /* ---- Where the time went ---- */
 
-void hs_draw_time(hs_text *out, const hs_run_data *h)
+void hs_svg_times(hs_text *out, const hs_run_data *run)
 {
     enum { LABELLED = 32, ROW = 14 };
     static const char *const parts[] = {"the program", "compression", "mixing", "waiting"};
-    double longest = hs_totals_of(h).seconds;
-    double row = h->rank_count <= LABELLED ? ROW : (double)(LABELLED * ROW) / h->rank_count;
-    int bottom = (int)(row * h->rank_count);
+    double longest = hs_run_data_totals(run).seconds;
+    double row = run->rank_count <= LABELLED ? ROW : (double)(LABELLED * ROW) / run->rank_count;
+    int bottom = (int)(row * run->rank_count);
     if (longest == 0)
         return;
-    hs_open_picture(out, WIDTH, bottom + 34);
-    for (int rank = 0; rank < h->rank_count; rank++) {
-        const hs_rank_totals *a = &h->ranks[rank];
-        double seconds[] = {hs_own_seconds(a), a->compression, a->mixing, a->waiting}, at = LEFT;
-        if (rank % (int)hs_divide_up((size_t)h->rank_count, LABELLED) == 0)
+    hs_svg_begin(out, WIDTH, bottom + 34);
+    for (int rank = 0; rank < run->rank_count; rank++) {
+        const hs_rank_totals *a = &run->ranks[rank];
+        double seconds[] = {hs_run_data_own_seconds(a), a->compression, a->mixing, a->waiting},
+               at = LEFT;
+        if (rank % (int)hs_divide_up((size_t)run->rank_count, LABELLED) == 0)
             hs_append(out, "<text x='%d' y='%.1f' text-anchor='end'>rank %d</text>", LEFT - 5,
                       row * rank + 10, rank);
         for (int i = 0; i < 4; i++) {
@@ -206,7 +209,7 @@ void hs_draw_time(hs_text *out, const hs_run_data *h)
 
 /* ---- The graph ---- */
 
-void hs_draw_graph(hs_text *out, const hs_graph *g)
+void hs_svg_graph(hs_text *out, const hs_graph *g)
 {
     enum { SIDE = 200, RADIUS = 85 };
     double x[HS_MOST_DRAWN], y[HS_MOST_DRAWN], dot = g->ranks <= 24 ? 9 : 3;
@@ -214,7 +217,7 @@ void hs_draw_graph(hs_text *out, const hs_graph *g)
         x[rank] = SIDE / 2.0 + RADIUS * sin(2 * M_PI * rank / g->ranks);
         y[rank] = SIDE / 2.0 - RADIUS * cos(2 * M_PI * rank / g->ranks);
     }
-    hs_open_picture(out, SIDE, SIDE);
+    hs_svg_begin(out, SIDE, SIDE);
     for (int from = 0, to[HS_MOST_DRAWN]; from < g->ranks; from++) {
         for (int j = hs_graph_neighbours(g, from, 0, HS_RECEIVERS, to) - 1; j >= 0; j--) {
             double dx = x[to[j]] - x[from], dy = y[to[j]] - y[from];

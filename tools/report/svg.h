@@ -1,4 +1,5 @@
-/* The report's pictures, as SVG for a page or a figure that has their style. */
+/* The report's pictures as SVG: plots, bars of time, and the graph. They take their colours from
+ * HS_SVG_STYLE, which the page or the figure around them must include. */
 #pragma once
 
 #include "algorithms/graphs/graph.h"
@@ -6,27 +7,29 @@
 
 enum { HS_COLOURS = 10, HS_DASHES = 3, HS_PLOT_WIDTH = 400, HS_PLOT_HEIGHT = 270 };
 
-extern const char HS_PICTURE_STYLE[]; /* CSS */
+extern const char HS_SVG_STYLE[]; /* CSS */
 
-void hs_open_picture(hs_text *, int width, int height);
+void hs_svg_begin(hs_text *, int width, int height);
 
-/* As text, whatever it holds. */
-void hs_append_html(hs_text *, const char *string);
+/* Appends any bytes so that HTML and SVG read them as plain text. */
+void hs_svg_escape(hs_text *, const char *string);
 
 typedef enum { HS_STEPS, HS_SECONDS, HS_BYTES } hs_x_axis;
 
 typedef struct {
     const hs_series *series; /* or NULL */
-    const char *label;
-    int colour, dashes; /* the second tells apart those that share the first */
+    hs_path label;
+    size_t leader;      /* the first run of this one's group in the legend */
+    int colour, dashes; /* dashes tell apart curves of the same colour */
 } hs_curve;
 
-/* Bytes have a logarithmic axis, and so have the values if `logarithmic`. */
-void hs_draw_plot(hs_text *, const hs_curve *, size_t count, hs_x_axis, bool logarithmic);
+/* The axis of bytes is logarithmic, and so is that of the values if `logarithmic`. Appends nothing
+ * if no point can be drawn. */
+void hs_svg_plot(hs_text *, const hs_curve *, size_t count, hs_x_axis, bool logarithmic);
 
-/* A bar for each rank, of how it spent its seconds. */
-void hs_draw_time(hs_text *, const hs_run_data *);
+/* A bar for each rank, which shows how the rank spent its time. */
+void hs_svg_times(hs_text *, const hs_run_data *);
 
-/* Its first round. */
+/* Draws the edges of the graph's first round. The graph has at most HS_MOST_DRAWN ranks. */
 enum { HS_MOST_DRAWN = 64 };
-void hs_draw_graph(hs_text *, const hs_graph *);
+void hs_svg_graph(hs_text *, const hs_graph *);

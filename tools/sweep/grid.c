@@ -1,9 +1,11 @@
-/* Which cells a sweep has, and what they are called. */
+/* Which cells a sweep has, and what their folders are called. The names are a stored format: a
+ * later sweep finds a finished cell by its name. */
 #include "base/crc32.h"
 #include "base/memory.h"
 #include "tools/sweep/sweep.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -14,7 +16,7 @@ static bool have_same_key(const char *a, const char *b)
     return strncasecmp(a, b, strcspn(a, "=") + 1) == 0;
 }
 
-/* Of the key whose first value that is; or 0 if it is a later one. */
+/* The number of values for the key of override `first`, or 0 unless that is the key's first. */
 static int count_values(hs_words overrides, int first)
 {
     int count = 0;
@@ -26,7 +28,7 @@ static int count_values(hs_words overrides, int first)
     return count;
 }
 
-int hs_count_settings(const hs_sweep *s)
+int hs_grid_count_settings(const hs_sweep *s)
 {
     size_t count = (size_t)s->files.count;
     for (int i = 0; i < s->overrides.count && count <= HS_MOST_CELLS; i++)
@@ -34,7 +36,9 @@ int hs_count_settings(const hs_sweep *s)
     return (int)hs_min(count, HS_MOST_CELLS + 1);
 }
 
-const char *hs_chosen_override(const hs_sweep *s, int setting, int first)
+/* The setting's override for the key of override `first`, or NULL unless that is the key's first.
+ */
+static char *chosen_override(const hs_sweep *s, int setting, int first)
 {
     hs_words all = s->overrides;
     int count = count_values(all, first);
@@ -46,12 +50,31 @@ const char *hs_chosen_override(const hs_sweep *s, int setting, int first)
     return NULL;
 }
 
-const char *hs_file_of(const hs_sweep *s, int setting)
+hs_words hs_grid_overrides(const hs_sweep *s, int setting)
 {
-    return s->files.words[setting / (hs_count_settings(s) / s->files.count)];
+    hs_words chosen = {s->scratch};
+    for (int i = 0; i < s->overrides.count; i++)
+        if (count_values(s->overrides, i) > 0)
+            chosen.words[chosen.count++] = chosen_override(s, setting, i);
+    return chosen;
+}
+
+const char *hs_grid_file(const hs_sweep *s, int setting)
+{
+    return s->files.words[setting / (hs_grid_count_settings(s) / s->files.count)];
 }
 
 /* ---- Names ---- */
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void hs_words_sort(hs_words list)
+{
+    qsort(list.words, (size_t)list.count, sizeof *list.words, by_text);
+}
 
 static hs_path stem_of(const char *file)
 {
@@ -60,15 +83,16 @@ static hs_path stem_of(const char *file)
     return hs_path_of("%.*s", (int)(dot && dot > base ? (size_t)(dot - base) : strlen(base)), base);
 }
 
-hs_path hs_label_of(const hs_sweep *s, int setting)
+hs_path hs_grid_label(const hs_sweep *s, int setting)
 {
-    hs_path label = stem_of(hs_file_of(s, setting));
+    hs_path label = stem_of(hs_grid_file(s, setting));
     for (int i = 0; i < s->overrides.count; i++)
         if (count_values(s->overrides, i) > 1)
-            label = hs_path_of("%s %s", label.text, hs_chosen_override(s, setting, i));
+            label = hs_path_of("%s %s", label.text, chosen_override(s, setting, i));
     return label;
 }
 
+/* A text that is too long is cut, and ends in a checksum of the whole. */
 static hs_path shortened(const char *text, size_t longest)
 {
     size_t length = strlen(text);
@@ -90,27 +114,21 @@ static hs_path part_of_name(const char *text)
     return path;
 }
 
-/* It has every override, in the alphabet's order, so it stays when the grid grows or is reordered.
- */
+/* The name has every override, in alphabetical order, so it stays the same when the grid grows or
+ * is reordered. */
 static hs_path name_of(const hs_sweep *s, int setting)
 {
-    hs_path name = part_of_name(stem_of(hs_file_of(s, setting)).text);
-    for (const char *previous = "", *next;; previous = next) {
-        next = NULL;
-        for (int i = 0; i < s->overrides.count; i++) {
-            const char *one = hs_chosen_override(s, setting, i);
-            if (one && strcmp(one, previous) > 0 && (!next || strcmp(one, next) < 0))
-                next = one;
-        }
-        if (!next)
-            return shortened(name.text, 240);
-        name = hs_path_of("%s,%s", name.text, part_of_name(next).text);
-    }
+    hs_path name = part_of_name(stem_of(hs_grid_file(s, setting)).text);
+    hs_words overrides = hs_grid_overrides(s, setting);
+    hs_words_sort(overrides);
+    for (int i = 0; i < overrides.count; i++)
+        name = hs_path_of("%s,%s", name.text, part_of_name(overrides.words[i]).text);
+    return shortened(name.text, 240);
 }
 
-hs_cell hs_cell_at(const hs_sweep *s, int index)
+hs_path hs_grid_folder(const hs_sweep *s, int index)
 {
     const char *seed = s->seeds.words[index % s->seeds.count];
-    return (hs_cell){hs_path_of("%s/%s/%s%s", s->output, name_of(s, index / s->seeds.count).text,
-                                seed ? "seed-" : "run", seed ? seed : "")};
+    return hs_path_of("%s/%s/%s%s", s->output, name_of(s, index / s->seeds.count).text,
+                      seed ? "seed-" : "run", seed ? seed : "");
 }

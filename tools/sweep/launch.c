@@ -14,8 +14,8 @@
 
 enum { NOT_FOUND = 127 };
 
-/* Returns the status as a shell would. The child ends if we do. Its standard output goes to that
- * file, which keeps ours for the table. */
+/* Runs a command, and returns its status as a shell would. The child gets SIGTERM if this process
+ * ends. Its standard output goes to `output`, which keeps our own free for the table. */
 static int run(char *const *command, int output)
 {
     pid_t child = fork();
@@ -32,47 +32,36 @@ static int run(char *const *command, int output)
     return WIFSIGNALED(how) ? 128 + WTERMSIG(how) : WEXITSTATUS(how);
 }
 
-static int count_cells(const hs_sweep *s)
-{
-    return hs_count_settings(s) * s->seeds.count;
-}
-
 /* ---- Here ---- */
 
-static void show_end_of_log(const hs_cell *cell)
-{
-    run((char *[]){"tail", "-n", "4", "--", hs_in_cell(cell, "log").text, NULL}, STDERR_FILENO);
-}
-
-hearsay_status hs_sweep_here(const hs_sweep *s)
+hearsay_status hs_sweep_run_here(const hs_sweep *s)
 {
     hs_path self = {""}, ranks = hs_path_of("%d", s->ranks);
     if (readlink("/proc/self/exe", self.text, sizeof self.text - 1) < 0)
         self = hs_path_of("hearsay");
-    for (int i = 0; i < count_cells(s); i++) {
-        hs_cell cell = hs_cell_at(s, i);
-        if (hs_cell_is_done(&cell))
+    for (int i = 0; i < s->cells.count; i++) {
+        const char *cell = s->cells.words[i];
+        if (hs_cell_is_done(cell))
             continue;
-        fprintf(stderr, "hearsay: run %d of %d, in %s\n", i + 1, count_cells(s), cell.folder.text);
-        hs_path script = hs_in_cell(&cell, "run.sh");
+        fprintf(stderr, "hearsay: run %d of %d, in %s\n", i + 1, s->cells.count, cell);
+        hs_path script = hs_cell_file(cell, "run.sh"), log = hs_cell_file(cell, "log");
         char *command[] = {"sh", "--", script.text, self.text, "run", "-n", ranks.text, "--", NULL};
         int ending = run(command, STDERR_FILENO);
         if (ending != 0)
-            show_end_of_log(&cell);
+            run((char *[]){"tail", "-n", "4", "--", log.text, NULL}, STDERR_FILENO);
         if (ending == NOT_FOUND)
-            return hs_fail(HEARSAY_ERROR_USAGE, "%s cannot be run", s->program.words[0]);
-        hs_text line = {0};
-        hs_append(&line, "%d\n", ending);
-        hearsay_status status = hs_write_text(hs_in_cell(&cell, "status").text, &line);
-        hs_text_free(&line);
-        HS_TRY(status);
+            return hs_fail(HEARSAY_ERROR_USAGE, "%s cannot be run", s->program[0]);
+        hs_path line = hs_path_of("%d\n", ending);
+        HS_TRY(hs_text_file_write(hs_cell_file(cell, "status").text,
+                                  &(hs_text){line.text, strlen(line.text)}));
     }
     return HEARSAY_OK;
 }
 
 /* ---- On Slurm ---- */
 
-/* By which a later sweep into the same folder finds the array. */
+/* The job's name depends only on the output folder, so a later sweep into that folder can find the
+ * array. */
 static hs_path job_name(const hs_sweep *s, const char *option)
 {
     hs_path whole = {""};
@@ -85,7 +74,7 @@ static hs_path array_script(const hs_sweep *s)
     return hs_path_of("%s%s/array.sh", *s->output == '-' ? "./" : "", s->output);
 }
 
-hearsay_status hs_check_queue(const hs_sweep *s)
+hearsay_status hs_sweep_check_queue(const hs_sweep *s)
 {
     if (!s->uses_slurm && access(array_script(s).text, F_OK) != 0)
         return HEARSAY_OK;
@@ -108,17 +97,17 @@ hearsay_status hs_check_queue(const hs_sweep *s)
     return HEARSAY_OK;
 }
 
-/* Returns the number of tasks. */
+/* Writes the batch script, with a task for each cell that is not done. Returns the number of tasks.
+ */
 static int write_array(const hs_sweep *s, hs_text *out)
 {
     int tasks = 0;
     hs_append(out, "#!/bin/sh\nset --");
-    for (int i = 0; i < count_cells(s); i++) {
-        hs_cell cell = hs_cell_at(s, i);
-        if (hs_cell_is_done(&cell))
+    for (int i = 0; i < s->cells.count; i++) {
+        if (hs_cell_is_done(s->cells.words[i]))
             continue;
         hs_append(out, " \\\n");
-        hs_append_quoted(out, cell.folder.text);
+        hs_sweep_quote(out, s->cells.words[i]);
         tasks++;
     }
     hs_append(out, "\nshift \"$SLURM_ARRAY_TASK_ID\"\necho begun >\"$1/status\"\n"
@@ -134,40 +123,34 @@ static int write_array(const hs_sweep *s, hs_text *out)
 static int count_begun(const hs_sweep *s)
 {
     int count = 0;
-    for (int i = 0; i < count_cells(s); i++) {
-        hs_cell cell = hs_cell_at(s, i);
-        hs_refresh_folder(cell.folder.text);
-        count += access(hs_in_cell(&cell, "status").text, F_OK) == 0;
+    for (int i = 0; i < s->cells.count; i++) {
+        hs_refresh_folder(s->cells.words[i]);
+        count += access(hs_cell_file(s->cells.words[i], "status").text, F_OK) == 0;
     }
     return count;
 }
 
-/* The user's options come later, and so win. */
+/* The user's options follow ours on sbatch's command line, and so override them. */
 static hearsay_status submit(const hs_sweep *s, const char *script, int tasks)
 {
     hs_text log = {0};
     for (const char *at = s->output; *at; at++)
         hs_append(&log, *at == '%' ? "%%%%" : "%c", *at);
-    hs_path ours[] = {job_name(s, "--job-name"), hs_path_of("--array=0-%d", tasks - 1),
-                      hs_path_of("--ntasks=%d", s->ranks),
-                      hs_path_of("--output=%s/slurm.log", hs_text_string(&log))};
+    hs_path name = job_name(s, "--job-name"), array = hs_path_of("--array=0-%d", tasks - 1);
+    hs_path ranks = hs_path_of("--ntasks=%d", s->ranks);
+    hs_path output = hs_path_of("--output=%s/slurm.log", hs_text_string(&log));
     hs_text_free(&log);
-    char **command = hs_allocate((size_t)s->slurm.count + 10, sizeof(char *), "a command");
+    char *ours[] = {"sbatch",  "--wait",   "--no-kill", "--open-mode=append",
+                    name.text, array.text, ranks.text,  output.text};
+    size_t theirs = (size_t)s->slurm.count;
+    char **command = hs_allocate(HS_COUNT(ours) + theirs + 2, sizeof *command, "a command");
     if (!command)
         return HEARSAY_ERROR_SYSTEM;
-    int n = 0;
-    command[n++] = "sbatch";
-    command[n++] = "--wait";
-    command[n++] = "--no-kill";
-    command[n++] = "--open-mode=append";
-    for (size_t i = 0; i < HS_COUNT(ours); i++)
-        command[n++] = ours[i].text;
-    for (int i = 0; i < s->slurm.count; i++)
-        command[n++] = s->slurm.words[i];
-    command[n] = (char *)script;
+    memcpy(mempcpy(command, ours, sizeof ours), s->slurm.words, theirs * sizeof *command);
+    command[HS_COUNT(ours) + theirs] = (char *)script;
     fprintf(stderr, "hearsay: waiting for an array of %d runs. It goes on if you leave\n", tasks);
     int before = count_begun(s);
-    run(command, STDERR_FILENO); /* the cells tell how they ended */
+    run(command, STDERR_FILENO); /* the cells' files tell how they ended */
     free(command);
     if (count_begun(s) > before)
         return HEARSAY_OK;
@@ -176,12 +159,12 @@ static hearsay_status submit(const hs_sweep *s, const char *script, int tasks)
                    s->output);
 }
 
-hearsay_status hs_sweep_on_slurm(const hs_sweep *s)
+hearsay_status hs_sweep_run_on_slurm(const hs_sweep *s)
 {
     hs_path path = array_script(s);
     hs_text script = {0};
     int tasks = write_array(s, &script);
-    hearsay_status status = tasks > 0 ? hs_write_text(path.text, &script) : HEARSAY_OK;
+    hearsay_status status = tasks > 0 ? hs_text_file_write(path.text, &script) : HEARSAY_OK;
     hs_text_free(&script);
     return status < 0 || tasks == 0 ? status : submit(s, path.text, tasks);
 }

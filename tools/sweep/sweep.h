@@ -1,17 +1,21 @@
-/* A sweep: every file, with every choice of the overrides, and every seed.
+/* The parts of `hearsay sweep`, which runs a program over a grid of experiments.
  *
- * Each such cell has a folder, OUTPUT/SETTING/seed-N, with its metrics and these files:
- *     experiment.ini    a copy, so that a later edit of the file does not reach it
- *     recipe    what it is a run of
- *     run.sh    runs it, behind the launcher that its arguments name
- *     log       its output
- *     outcome   see hs_preemption_write_outcome
- *     status    of run.sh
+ * A setting is one experiment file with one value for each overridden key. A cell is one setting
+ * with one seed; cells are numbered by setting, and then by seed. All of a sweep's state is in the
+ * cells' folders, so the same command can be given again, and runs only what is not done.
+ *
+ * A cell's folder, OUTPUT/SETTING/seed-N, has the run's metrics and these files:
+ *     experiment.ini  a copy, so that a later edit of the original does not reach the cell
+ *     recipe          the ranks, program and settings, which a later sweep must match
+ *     run.sh          runs the cell under the launcher that its arguments name
+ *     log             the ranks' output
+ *     outcome         how the run ended: see hs_preemption_write_outcome
+ *     status          the exit status of run.sh
  */
 #pragma once
 
 #include "base/files.h"
-#include "base/text.h"
+#include "tools/report/text_file.h"
 
 enum { HS_MOST_CELLS = 10000 };
 
@@ -21,8 +25,12 @@ typedef struct {
 } hs_words;
 
 typedef struct {
-    hs_words files, overrides, seeds, program;
+    hs_words files, overrides;
     hs_words slurm; /* options for sbatch */
+    char **scratch; /* for hs_grid_overrides, with room for all overrides and two more */
+    hs_words seeds; /* a NULL stands for the seed of the experiment file */
+    hs_words cells; /* their folders */
+    char **program; /* and its arguments, which end in a NULL */
     bool uses_slurm;
     const char *output;
     int ranks;
@@ -30,52 +38,47 @@ typedef struct {
 
 /* ---- grid.c ---- */
 
-/* A key that is given several times has those values to choose from. Beyond HS_MOST_CELLS it gives
- * any greater number. */
-int hs_count_settings(const hs_sweep *);
+void hs_words_sort(hs_words);
 
-const char *hs_file_of(const hs_sweep *, int setting);
+/* A key that is given several times has each of those values in turn, and the last key changes
+ * fastest. A count above HS_MOST_CELLS comes back as HS_MOST_CELLS + 1. */
+int hs_grid_count_settings(const hs_sweep *);
 
-/* The setting's value for the key of that override, or NULL unless it is the first of its key. The
- * last key changes fastest. */
-const char *hs_chosen_override(const hs_sweep *, int setting, int override);
+const char *hs_grid_file(const hs_sweep *, int setting);
 
-/* Its file, and the overrides in which settings differ. */
-hs_path hs_label_of(const hs_sweep *, int setting);
+/* The setting's override for each key, in the order of the command line. The list lies in the
+ * sweep's scratch memory, and lasts until the next call. */
+hs_words hs_grid_overrides(const hs_sweep *, int setting);
 
-/* Cells are numbered by setting, and then by seed. */
-typedef struct {
-    hs_path folder;
-} hs_cell;
+/* The name of the setting's file, and the overrides in which settings differ. */
+hs_path hs_grid_label(const hs_sweep *, int setting);
 
-hs_cell hs_cell_at(const hs_sweep *, int index);
+hs_path hs_grid_folder(const hs_sweep *, int cell);
 
 /* ---- cell.c ---- */
 
-hs_path hs_in_cell(const hs_cell *, const char *name);
+hs_path hs_cell_file(const char *folder, const char *name);
 
-bool hs_cell_is_done(const hs_cell *);
+bool hs_cell_is_done(const char *folder);
 
-/* Validates its experiment, and that its folder holds no other. With `writes` it makes the folder
- * ready, unless it is done. */
-hearsay_status hs_prepare_cell(const hs_sweep *, int index, bool writes);
+/* Validates the cell's experiment, and fails if its folder holds the work of another recipe. With
+ * `writes` it also writes the folder's files, unless the cell is done. */
+hearsay_status hs_cell_prepare(const hs_sweep *, int cell, bool writes);
 
-/* So that a shell reads it as one word. */
-void hs_append_quoted(hs_text *, const char *word);
+/* Appends a space and the word, quoted so that a shell, or HEARSAY_SET, reads it as one word. */
+void hs_sweep_quote(hs_text *, const char *word);
 
-/* Appends nothing if it cannot be read. */
-void hs_read_text(const char *path, hs_text *);
-hearsay_status hs_write_text(const char *path, const hs_text *);
+/* ---- launch.c ---- */
 
-/* ---- launch.c. Each runs the cells that are not done, and waits for them ---- */
+/* Each of these runs the cells that are not done, and waits for them. */
+hearsay_status hs_sweep_run_here(const hs_sweep *);
+hearsay_status hs_sweep_run_on_slurm(const hs_sweep *);
 
-hearsay_status hs_sweep_here(const hs_sweep *);
-hearsay_status hs_sweep_on_slurm(const hs_sweep *);
-
-/* Fails if an array of this sweep's is still in the queue, even if this one is to run here. */
-hearsay_status hs_check_queue(const hs_sweep *);
+/* Fails if an earlier sweep's job array for this folder is still in Slurm's queue, even if this
+ * sweep is to run here. */
+hearsay_status hs_sweep_check_queue(const hs_sweep *);
 
 /* ---- table.c ---- */
 
-/* The mean and the standard deviation over each setting's finished seeds. */
-hearsay_status hs_print_sweep(const hs_sweep *);
+/* Prints the mean and the standard deviation over each setting's finished seeds. */
+hearsay_status hs_sweep_print_table(const hs_sweep *);

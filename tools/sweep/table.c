@@ -1,4 +1,4 @@
-/* A sweep's closing table, in Markdown. */
+/* The table that a sweep prints at its end, in Markdown, with a row for each setting. */
 #include "base/memory.h"
 #include "tools/report/run_data.h"
 #include "tools/sweep/sweep.h"
@@ -10,13 +10,14 @@
 
 enum { SECONDS = -2, MEGABYTES = -1 };
 
-/* A scalar's last value, or one of those two. Returns whether the run has it. */
-static bool figure_of(const hs_run_data *h, const char *const *names, int column, double *figure)
+/* Gives the last value of the scalar names[column], or the total that a negative `column` stands
+ * for. Returns whether the run has that figure. */
+static bool figure_of(const hs_run_data *run, const char *const *names, int column, double *figure)
 {
-    const hs_series *s = column >= 0 ? hs_series_named(h, names[column]) : NULL;
-    hs_point totals = hs_totals_of(h);
-    *figure = s ? hs_last_value(s) : column == SECONDS ? totals.seconds : totals.bytes / 1e6;
-    return h->folder && (s || column < 0);
+    const hs_series *s = column >= 0 ? hs_run_data_series(run, names[column]) : NULL;
+    hs_point totals = hs_run_data_totals(run);
+    *figure = s ? hs_series_last_value(s) : column == SECONDS ? totals.seconds : totals.bytes / 1e6;
+    return run->folder && (s || column < 0);
 }
 
 static void print_figures(const hs_run_data *runs, int seeds, const char *const *names, int column)
@@ -47,7 +48,7 @@ static void print_name(const char *name)
 static void print_table(const hs_sweep *s, const hs_run_data *runs, int cells)
 {
     const char *names[HS_MOST_SERIES];
-    int columns = hs_names_in(runs, (size_t)cells, names), seeds = s->seeds.count;
+    int columns = hs_run_data_names(runs, (size_t)cells, names), seeds = s->seeds.count;
     printf("| Setting | Finished | Seconds | MB sent by a rank |");
     for (int j = 0; j < columns; j++)
         print_name(names[j]);
@@ -55,39 +56,39 @@ static void print_table(const hs_sweep *s, const hs_run_data *runs, int cells)
     for (int j = 0; j < 4 + columns; j++)
         printf(" --- |");
     for (int first = 0; first < cells; first += seeds) {
-        int finished = 0, maimed = 0;
+        int finished = 0, reduced = 0;
         for (int i = first; i < first + seeds; i++) {
             finished += runs[i].folder != NULL;
-            maimed += hs_count_unfinished(&runs[i]) > 0;
+            reduced += hs_run_data_unfinished(&runs[i]) > 0;
         }
         printf("\n|");
-        print_name(hs_label_of(s, first / seeds).text);
-        printf(maimed ? " %d of %d, and %d lost a rank |" : " %d of %d |", finished, seeds, maimed);
+        print_name(hs_grid_label(s, first / seeds).text);
+        printf(reduced ? " %d of %d, and %d lost a rank |" : " %d of %d |", finished, seeds,
+               reduced);
         for (int j = SECONDS; j < columns; j++)
             print_figures(runs + first, seeds, names, j);
     }
     printf("\n");
 }
 
-/* The table needs each run's last values only. */
-static void drop_points(hs_run_data *h)
+/* The table needs only each run's last values, and a large sweep's points could fill the memory. */
+static void drop_points(hs_run_data *run)
 {
-    for (hs_series *s = h->scalars; s < h->scalars + h->scalar_count; s++) {
+    for (hs_series *s = run->scalars; s < run->scalars + run->scalar_count; s++) {
         free(s->points);
         s->points = NULL;
         s->count = s->room = 0;
     }
 }
 
-hearsay_status hs_print_sweep(const hs_sweep *s)
+hearsay_status hs_sweep_print_table(const hs_sweep *s)
 {
-    int cells = hs_count_settings(s) * s->seeds.count;
+    int cells = s->cells.count;
     hs_run_data *runs = hs_allocate((size_t)cells, sizeof *runs, "the runs");
     hearsay_status status = runs ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
     for (int i = 0; i < cells && status == HEARSAY_OK; i++) {
-        hs_cell cell = hs_cell_at(s, i);
-        if (hs_cell_is_done(&cell))
-            status = hs_run_data_read(&runs[i], hs_latest_attempt(cell.folder.text).text);
+        if (hs_cell_is_done(s->cells.words[i]))
+            status = hs_run_data_read(&runs[i], hs_run_folder_latest(s->cells.words[i]).text);
         if (status == HEARSAY_OK)
             drop_points(&runs[i]);
     }
