@@ -10,11 +10,18 @@
 SUITE(compressed_gradients, SLOW, .init = enter_scratch);
 
 /* The frozen tensor lies between the two that have gradients. */
-enum { WEIGHTS = 5000, BIASES = 20, COUNT = WEIGHTS + BIASES, FROZEN = 7, MOST = 6, STEPS = 12 };
+enum {
+    WEIGHTS = 5000,
+    BIASES = 20,
+    COUNT = WEIGHTS + BIASES,
+    FROZEN = 7,
+    MAX_SIZE = 6,
+    STEPS = 12
+};
 
 static struct {
     float x[COUNT + FROZEN], grad[COUNT];
-} ranks[MOST];
+} ranks[MAX_SIZE];
 
 static float *start_model(hearsay_session *h)
 {
@@ -109,7 +116,7 @@ Test(compressed_gradients, sent_plus_residual_equals_the_supplied_gradient)
         {"dgc algorithm.momentum=0", 5},
     };
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
-        for (int n = 1; n <= MOST; n += 2 + (n > 1)) {
+        for (int n = 1; n <= MAX_SIZE; n += 2 + (n > 1)) {
             balance b = check_balance(cases[i].settings, n);
             cr_expect(b.selected == cases[i].selected && b.kept_back > 1, "%s: %lu",
                       cases[i].settings, (unsigned long)b.selected);
@@ -212,7 +219,7 @@ enum { WARMUP = 8 };
 
 static void follow_the_formulas(hearsay_session *h, void *unused)
 {
-    static double us[MOST][MOST][COUNT], vs[MOST][MOST][COUNT];
+    static double us[MAX_SIZE][MAX_SIZE][COUNT], vs[MAX_SIZE][MAX_SIZE][COUNT];
     double(*u)[COUNT] = us[hearsay_rank(h)], (*v)[COUNT] = vs[hearsay_rank(h)];
     float *grad = start_model(h);
     int n = hearsay_size(h);

@@ -8,9 +8,9 @@
 
 SUITE(convergence, SLOW, .init = enter_scratch);
 
-enum { COUNT = 3000, MOST = 16 };
+enum { COUNT = 3000, MAX_SIZE = 16 };
 
-static float models[MOST][COUNT];
+static float models[MAX_SIZE][COUNT];
 
 static float *start_model(hearsay_session *h, size_t count)
 {

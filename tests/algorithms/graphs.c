@@ -11,9 +11,9 @@
 
 SUITE(graphs, QUICK);
 
-enum { MOST = 64 };
+enum { MAX_SIZE = 64 };
 
-static double w[MOST][MOST];
+static double w[MAX_SIZE][MAX_SIZE];
 
 static hs_graph built(hs_graph g)
 {
@@ -25,7 +25,7 @@ static hs_graph built(hs_graph g)
 
 static hs_graph listed(hs_graph g, const hs_arc *edges, size_t count, bool both_ways)
 {
-    hs_arc arcs[2 * MOST * MOST];
+    hs_arc arcs[2 * MAX_SIZE * MAX_SIZE];
     for (size_t i = 0; i < count; i++) {
         arcs[2 * i] = edges[i];
         arcs[2 * i + 1] = both_ways ? (hs_arc){edges[i].to, edges[i].from} : edges[i];
@@ -38,7 +38,7 @@ static hs_graph listed(hs_graph g, const hs_arc *edges, size_t count, bool both_
 /* Fills `w` for a round. Returns whether each rank sends to exactly the ranks that expect it to. */
 static bool fill_matrix(const hs_graph *g, int64_t round)
 {
-    static bool sends[MOST][MOST];
+    static bool sends[MAX_SIZE][MAX_SIZE];
     memset(w, 0, sizeof w);
     memset(sends, 0, sizeof sends);
     bool sound = true;
@@ -65,7 +65,7 @@ static bool fill_matrix(const hs_graph *g, int64_t round)
 /* v ← Wv. Returns the distance from the mean. */
 static double mix(int n, double *v)
 {
-    double next[MOST] = {0}, mean = 0, distance = 0;
+    double next[MAX_SIZE] = {0}, mean = 0, distance = 0;
     for (int i = 0; i < n; i++)
         for (int j = 0; j < n; j++)
             next[i] += w[i][j] * v[j];
@@ -119,7 +119,7 @@ Test(graphs, spectral_gaps_match_the_known_values)
 
     /* A directed ring's eigenvalues are (1 + e^(2πik/n))/2. On a bipartite graph the most negative
      * eigenvalue sets the gap. */
-    hs_arc arcs[MOST];
+    hs_arc arcs[MAX_SIZE];
     for (int i = 0; i < 16; i++)
         arcs[i] = (hs_arc){i, (i + 1) % 16};
     expect_gap(listed((hs_graph){.ranks = 16, .pushes = true}, arcs, 16, false), 1 - cos(M_PI / 16),
@@ -153,7 +153,7 @@ Test(graphs, every_shape_conserves_the_sum_and_reaches_consensus_at_any_size)
     for (int shape = 0; shape < HS_LISTED; shape++) {
         for (int n = 1; n <= 18; n++) {
             hs_graph g = built((hs_graph){(hs_shape)shape, n, 7, 2 + n % 4, .pushes = n % 3 == 0});
-            double v[MOST] = {1}, mass[MOST];
+            double v[MAX_SIZE] = {1}, mass[MAX_SIZE];
             for (int i = 0; i < n; i++)
                 mass[i] = 1;
             for (int round = 0; round < 300; round++) {
@@ -172,9 +172,9 @@ Test(graphs, every_shape_conserves_the_sum_and_reaches_consensus_at_any_size)
 
 Test(graphs, one_peer_exponential_gives_the_mean_in_log2_n_rounds_if_n_is_a_power_of_two)
 {
-    for (int n = 2; n <= MOST; n++) {
+    for (int n = 2; n <= MAX_SIZE; n++) {
         hs_graph g = built((hs_graph){HS_ONE_PEER_EXPONENTIAL, n});
-        double v[MOST] = {1}, distance = 1;
+        double v[MAX_SIZE] = {1}, distance = 1;
         for (int round = 0; 1 << round < n; round++) {
             cr_assert(distance > 0.01 && fill_matrix(&g, 5 + round));
             distance = mix(n, v);
@@ -188,7 +188,7 @@ Test(graphs, a_random_matching_is_uniform_and_leaves_at_most_one_rank_unpaired)
     enum { ROUNDS = 4000 };
     for (int n = 6; n <= 7; n++) {
         hs_graph g = built((hs_graph){HS_RANDOM_MATCHING, n, 3});
-        int met[MOST] = {0}, alone = 0, partner;
+        int met[MAX_SIZE] = {0}, alone = 0, partner;
         for (int round = 0; round < ROUNDS; round++) {
             for (int rank = n - 1; rank >= 0; rank--) {
                 partner = rank;
@@ -222,12 +222,12 @@ Test(graphs, matchas_matchings_partition_the_edges_into_few_colours)
 {
     for (uint64_t seed = 0; seed < 40; seed++) {
         int n = 3 + (int)seed % 17;
-        hs_arc edges[MOST * MOST];
+        hs_arc edges[MAX_SIZE * MAX_SIZE];
         size_t count = 0;
         for (int a = 0; a < n; a++)
             for (int b = a + 1; b < n; b++)
-                if (b == a + 1 ||
-                    hs_random_uniform(seed, (uint64_t)a * MOST + (uint64_t)b) < (double)seed / 39)
+                if (b == a + 1 || hs_random_uniform(seed, (uint64_t)a * MAX_SIZE + (uint64_t)b) <
+                                      (double)seed / 39)
                     edges[count++] = (hs_arc){a, b};
         hs_graph g = listed((hs_graph){.ranks = n, .budget = 1}, edges, count, true);
         cr_assert(fill_matrix(&g, 0));
@@ -246,7 +246,7 @@ Test(graphs, matchas_matchings_partition_the_edges_into_few_colours)
 static double decay(const hs_graph *g, int period, double *share_on)
 {
     enum { ROUNDS = 20000 };
-    double v[MOST], sum = 0;
+    double v[MAX_SIZE], sum = 0;
     for (int i = 0; i < g->ranks; i++)
         v[i] = hs_random_signed(1, (uint64_t)i);
     for (int round = 0; round < ROUNDS; round += period) {

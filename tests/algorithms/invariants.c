@@ -9,9 +9,9 @@
 
 SUITE(invariants, SLOW | THREADED, .init = enter_scratch);
 
-enum { COUNT = 32, ROUNDS = 12, MOST = 5 };
+enum { COUNT = 32, ROUNDS = 12, MAX_SIZE = 5 };
 
-typedef double per_rank[MOST][COUNT];
+typedef double per_rank[MAX_SIZE][COUNT];
 
 /* What all ranks hold, before and after a round. State is in the algorithm's declared order. */
 typedef struct {
@@ -100,7 +100,8 @@ static bool exact_diffusion(const snapshot *v, int e)
 static bool choco(const snapshot *v, int e)
 {
     for (int i = 0; i < v->n; i++) {
-        hs_links l = {MOST, 0, (int[MOST]){0}, (float[MOST]){0}, .receivers = (int[MOST]){0}};
+        hs_links l = {MAX_SIZE, 0, (int[MAX_SIZE]){0}, (float[MAX_SIZE]){0},
+                      .receivers = (int[MAX_SIZE]){0}};
         hs_links_fill(&l, &v->config->graph, i, 0);
         double s = 0;
         for (int j = 0; j < l.degree; j++)
@@ -159,7 +160,7 @@ RANK_PROGRAM(check_invariants)
 
 Test(invariants, each_algorithms_invariant_holds_after_every_round)
 {
-    for (int size = 2; size <= MOST; size += 3)
+    for (int size = 2; size <= MAX_SIZE; size += 3)
         run_job(
             (job){"check_invariants", size, "transport.provider=net", NULL, format("%d", size)});
 }

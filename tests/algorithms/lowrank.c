@@ -15,7 +15,7 @@ SUITE(lowrank, SLOW, .init = enter_scratch);
 
 #define LOWRANK "algorithm.name=allreduce compression.method=lowrank compression.rank=3 "
 
-enum { RANK = 3, MOST = 5, STEPS = 6, COUNT = 2850 + 7 + 456 + 36 + 100, LONGEST = 95 };
+enum { RANK = 3, MAX_SIZE = 5, STEPS = 6, COUNT = 2850 + 7 + 456 + 36 + 100, LONGEST = 95 };
 
 static const struct {
     const char *name;
@@ -94,7 +94,7 @@ static int steps_of(int rank)
 
 static struct {
     unsigned on_gpu; /* a bit for each rank */
-    float grad[MOST][STEPS][COUNT], residual[MOST][COUNT], first_qs[2 * RANK * LONGEST];
+    float grad[MAX_SIZE][STEPS][COUNT], residual[MAX_SIZE][COUNT], first_qs[2 * RANK * LONGEST];
     hs_counters counters;
 } run;
 
@@ -217,7 +217,7 @@ static void check_run(const char *settings, int n, unsigned on_gpu, unsigned fac
 
 Test(lowrank, the_mean_matches_the_reference_and_the_residual_holds_the_rest)
 {
-    for (int n = 1; n <= MOST; n++)
+    for (int n = 1; n <= MAX_SIZE; n++)
         check_run("", n, 0, FC | CONV);
 }
 

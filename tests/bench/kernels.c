@@ -68,8 +68,8 @@ int main(int argc, char **argv)
     void *scratch = need(hs_allocate(cpu->topk_scratch(count, k), 1, "scratch"));
     hs_sparse top = {need(hs_allocate(hs_blocks(count) + 1, 8, "starts")),
                      need(hs_allocate(k, 4, "values")), need(hs_allocate(k, 2, "offsets"))};
-    void *packets =
-        need(hs_allocate(hs_quant_blocks(count), hs_quant_block_bytes(HS_AS_INT8), "packets"));
+    void *blocks =
+        need(hs_allocate(hs_quant_blocks(count), hs_quant_block_bytes(HS_AS_INT8), "blocks"));
     hs_difference v = {x, base, count};
 
     for (char name[32]; scanf("%31s", name) == 1;) {
@@ -81,7 +81,7 @@ int main(int argc, char **argv)
         else if (strcmp(name, "read") == 0)
             *(volatile float *)out = (float)read_plainly(v);
         else if (strcmp(name, "int8") == 0)
-            cpu->encode(cpu, (hs_encoding){HS_AS_INT8, packets, v, out});
+            cpu->encode(cpu, (hs_encoding){HS_AS_INT8, blocks, v, out});
         else if (strcmp(name, "sign") == 0)
             cpu->sign(cpu, v, (hs_signs){out, (uint32_t *)out + 1}, scratch);
         else if (strcmp(name, "scatter") == 0)
@@ -96,7 +96,7 @@ int main(int argc, char **argv)
         printf("%.3f\n", milliseconds);
         fflush(stdout);
     }
-    void *all[] = {x, base, out, packets, scratch, top.starts, top.values, top.offsets};
+    void *all[] = {x, base, out, blocks, scratch, top.starts, top.values, top.offsets};
     for (size_t i = 0; i < HS_COUNT(all); i++)
         free(all[i]);
     return 0;

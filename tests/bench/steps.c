@@ -103,19 +103,19 @@ static double share_behind_backward(hearsay_session *h)
  * steps take five times as long. Returns the least share of its time that another rank computes. */
 static double speed_beside_straggler(hearsay_session *h)
 {
-    enum { STEPS = 300, MOST = 32 };
+    enum { STEPS = 300, MAX_RANKS = 32 };
     static const double STEP = 0.01;
     int rank = hearsay_rank(h), size = hearsay_size(h);
-    double speeds[MOST] = {0}, computing = 0, began = hs_now(), least = size;
+    double speeds[MAX_RANKS] = {0}, computing = 0, began = hs_now(), least = size;
     for (int step = 0; step < STEPS; step++) {
         computing -= hs_now();
         hs_sleep(rank == size - 1 ? 5 * STEP : STEP);
         computing += hs_now();
         check(hearsay_after_update(h, 0.1));
     }
-    speeds[rank % MOST] = size * computing / (hs_now() - began);
-    check(hearsay_average(h, speeds, MOST));
-    for (int other = 0; other < size - 1 && other < MOST; other++)
+    speeds[rank % MAX_RANKS] = size * computing / (hs_now() - began);
+    check(hearsay_average(h, speeds, MAX_RANKS));
+    for (int other = 0; other < size - 1 && other < MAX_RANKS; other++)
         least = speeds[other] < least ? speeds[other] : least;
     return least;
 }

@@ -4,7 +4,7 @@
  * - Work on a stream runs only when something waits for it, and only as much as that depends on.
  * - A block's threads take turns in an order drawn from HEARSAY_TEST_SEED, and so do the blocks.
  * - A barrier or a shuffle that not all reach, and a host pointer given to a kernel, end the
- * process.
+ *   process.
  *
  * It has two GPUs, or those that CUDA_VISIBLE_DEVICES lists. It cannot show speed, a race between
  * blocks, or a host pointer that a kernel finds in memory. Tests use this header to inspect and

@@ -1,3 +1,4 @@
+/* Implements the helpers of fuzz.h, and holds the table of fuzz targets. */
 #include "tests/fuzz/fuzz.h"
 
 #include "base/files.h"

@@ -9,7 +9,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST = 256 };
+enum { MAX_COUNT = 256 };
 
 static bool next_word(FILE *file, char word[32])
 {
@@ -19,7 +19,7 @@ static bool next_word(FILE *file, char word[32])
 static void read_numbers(FILE *file, const char *label, double *numbers, int count)
 {
     char word[32];
-    REQUIRE(count <= MOST && (!label || (next_word(file, word) && strcmp(word, label) == 0)));
+    REQUIRE(count <= MAX_COUNT && (!label || (next_word(file, word) && strcmp(word, label) == 0)));
     for (int i = 0; i < count; i++)
         REQUIRE(next_word(file, word) && hs_parse_real(word, &numbers[i]));
 }
@@ -36,7 +36,7 @@ static void read_own(FILE *file, const char *label, int step, hearsay_session *h
                      int count)
 {
     for (int i = 0; i < hearsay_size(h); i++) {
-        double others[MOST];
+        double others[MAX_COUNT];
         REQUIRE(step == 0 || read_count(file, label) == step);
         int rank = read_count(file, step == 0 ? label : NULL);
         read_numbers(file, NULL, rank == hearsay_rank(h) ? own : others, count);
@@ -62,7 +62,7 @@ static int add_tensors(hearsay_session *h, FILE *file, float *memory)
         char name[16];
         hs_format(name, sizeof name, "t%d", tensors);
         ok(hearsay_add_tensor(
-            h, &(hearsay_tensor){name, memory + count, memory + MOST + count, (size_t)size}));
+            h, &(hearsay_tensor){name, memory + count, memory + MAX_COUNT + count, (size_t)size}));
         count += size;
     }
     return count;
@@ -78,11 +78,11 @@ static uint64_t replay(const char *name, bool on_gpu)
     hs_format(path, sizeof path, SOURCE_DIR "/tests/reference/%s.txt", name);
     FILE *file = fopen(path, "r");
     REQUIRE(file && read_count(file, "ranks") == hearsay_size(h));
-    mirror t = mirror_open(h, 2 * sizeof(float[MOST]), on_gpu ? ON_OWN_STREAM : ON_HOST);
-    float *x = (float *)t.host, *grad = x + MOST;
-    int count = add_tensors(h, file, mirror_place(&t, 0, 2 * sizeof(float[MOST]), on_gpu));
+    mirror t = mirror_open(h, 2 * sizeof(float[MAX_COUNT]), on_gpu ? ON_OWN_STREAM : ON_HOST);
+    float *x = (float *)t.host, *grad = x + MAX_COUNT;
+    int count = add_tensors(h, file, mirror_place(&t, 0, 2 * sizeof(float[MAX_COUNT]), on_gpu));
 
-    double lr[MOST] = {0}, target[MOST] = {0}, model[MOST] = {0}, worst = -1;
+    double lr[MAX_COUNT] = {0}, target[MAX_COUNT] = {0}, model[MAX_COUNT] = {0}, worst = -1;
     int steps = read_count(file, "steps");
     read_numbers(file, "lr", lr, steps);
     read_numbers(file, "start", model, count);

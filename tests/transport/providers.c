@@ -119,7 +119,7 @@ Test(providers, an_unknown_provider_or_interface_is_an_error_that_lists_the_know
 }
 
 /* At each size, the first round makes both ranks send their whole model to each other at once. */
-RANK_PROGRAM(swap_at_each_size)
+RANK_PROGRAM(exchange_at_each_size)
 {
     const size_t piece = (256 << 10) / sizeof(float);
     const size_t counts[] = {0, 1, piece - 1, piece, piece + 1, 4 * piece, 4 * piece + 1, 64 << 20};
@@ -142,5 +142,5 @@ RANK_PROGRAM(swap_at_each_size)
 Test(providers, simultaneous_sends_of_any_size_do_not_deadlock)
 {
     for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++)
-        run_job((job){"swap_at_each_size", 2, format("transport.provider=%s", PROVIDERS[i])});
+        run_job((job){"exchange_at_each_size", 2, format("transport.provider=%s", PROVIDERS[i])});
 }

@@ -12,10 +12,10 @@
 
 SUITE(data_split, QUICK);
 
-enum { MOST = 4000 };
+enum { MAX_SAMPLES = 4000 };
 
-static int64_t labels[MOST];
-static size_t order[MOST + 1];
+static int64_t labels[MAX_SAMPLES];
+static size_t order[MAX_SAMPLES + 1];
 
 /* Puts a share's samples into `order`, and returns their number. */
 static size_t deal(hearsay_partition p, int share, int64_t epoch)
@@ -41,7 +41,7 @@ static uint64_t hash_share(hearsay_partition p, int share, int64_t epoch)
 
 static const int64_t *classes(int count)
 {
-    for (int i = 0; i < MOST; i++)
+    for (int i = 0; i < MAX_SAMPLES; i++)
         labels[i] = i % count;
     return labels;
 }
@@ -67,18 +67,18 @@ Test(data_split, every_sample_is_in_exactly_one_share_in_every_epoch)
 {
     for (uint64_t seed = 0; seed < 900; seed++) {
         hearsay_partition p = any_partition(seed / 3, (hearsay_split)(seed % 3));
-        int owners[MOST] = {0}; /* share + 1; −1 once seen in the later epoch too */
+        int owners[MAX_SAMPLES] = {0}; /* share + 1; −1 once seen in the later epoch too */
         size_t total = 0, wrong = 0;
         for (int share = 0; share < p.shares; share++) {
             size_t count = deal(p, share, 0);
             for (size_t i = 0; i < count; i++) {
                 wrong += order[i] >= p.samples || owners[order[i]] != 0;
-                owners[order[i] % MOST] = share + 1;
+                owners[order[i] % MAX_SAMPLES] = share + 1;
             }
             wrong += deal(p, share, seed % 2 ? INT64_MAX : (int64_t)seed) != count;
             for (size_t i = 0; i < count; i++) {
-                wrong += owners[order[i] % MOST] != share + 1;
-                owners[order[i] % MOST] = -1;
+                wrong += owners[order[i] % MAX_SAMPLES] != share + 1;
+                owners[order[i] % MAX_SAMPLES] = -1;
             }
             wrong += p.split != HEARSAY_DIRICHLET && count - p.samples / p.shares > 1;
             total += count;
@@ -127,7 +127,7 @@ Test(data_split, the_orders_are_fixed_whatever_the_rounding_mode)
     const uint64_t expected[] = {0x8abd249f68d8a600, 0xa7c1489ceca269a8, 0x1b5f18f97183a9aa};
     const int modes[] = {FE_TONEAREST, FE_UPWARD, FE_TOWARDZERO};
     for (int i = 0; i < 9; i++) {
-        hearsay_partition p = {MOST, 5, (hearsay_split)(i % 3), 7, classes(40), 0.25};
+        hearsay_partition p = {MAX_SAMPLES, 5, (hearsay_split)(i % 3), 7, classes(40), 0.25};
         fesetround(modes[i / 3]);
         uint64_t hash = hs_random(hash_share(p, 1, 4), hash_share(p, 4, 21));
         cr_expect_eq(fegetround(), modes[i / 3]);
@@ -159,10 +159,11 @@ Test(data_split, beta_variates_follow_their_distribution)
 
 Test(data_split, proportions_have_the_dirichlet_mean_and_variance)
 {
-    enum { SHARES = 5, CLASSES = 20, SEEDS = 60, EACH = MOST / CLASSES };
+    enum { SHARES = 5, CLASSES = 20, SEEDS = 60, EACH = MAX_SAMPLES / CLASSES };
     const double alphas[] = {1e-300, 0.1, 1, 10};
     for (size_t i = 0; i < SHARES * HS_COUNT(alphas); i++) {
-        hearsay_partition p = {MOST, SHARES, HEARSAY_DIRICHLET, 0, classes(CLASSES), alphas[i % 4]};
+        hearsay_partition p = {MAX_SAMPLES, SHARES,           HEARSAY_DIRICHLET,
+                               0,           classes(CLASSES), alphas[i % 4]};
         double mean = 0, variance = 0, even = 1.0 / SHARES;
         for (p.seed = 0; p.seed < SEEDS; p.seed++) {
             double got[CLASSES] = {0};
@@ -183,7 +184,7 @@ Test(data_split, the_extremes_of_alpha_keep_a_class_whole_or_spread_it_evenly)
 {
     const double alphas[] = {DBL_TRUE_MIN, 1e-12, 1e12, 1e17, 1e30, DBL_MAX, INFINITY};
     for (size_t i = 0; i < 7 * HS_COUNT(alphas); i++) {
-        hearsay_partition p = {MOST, 7, HEARSAY_DIRICHLET, 1, classes(10), alphas[i / 7]};
+        hearsay_partition p = {MAX_SAMPLES, 7, HEARSAY_DIRICHLET, 1, classes(10), alphas[i / 7]};
         int got[10] = {0};
         for (size_t j = 0, count = deal(p, (int)i % 7, 0); j < count; j++)
             got[labels[order[j]]]++;
@@ -195,7 +196,7 @@ Test(data_split, the_extremes_of_alpha_keep_a_class_whole_or_spread_it_evenly)
 
 Test(data_split, classes_of_one_sample_favour_no_share)
 {
-    hearsay_partition p = {MOST, 5, HEARSAY_DIRICHLET, 1, classes(MOST), INFINITY};
+    hearsay_partition p = {MAX_SAMPLES, 5, HEARSAY_DIRICHLET, 1, classes(MAX_SAMPLES), INFINITY};
     for (int share = 0; share < p.shares; share++)
         cr_expect_float_eq((double)deal(p, share, 0), 800, 100);
 }

@@ -57,7 +57,7 @@ Test(evaluation, the_mean_model_is_right_and_changes_no_bit_of_the_training)
 }
 
 /* Every step adds 1, so the mean model counts all ranks' steps, whatever the order of exchanges. */
-RANK_PROGRAM(evaluate_between_swaps)
+RANK_PROGRAM(evaluate_between_async_exchanges)
 {
     enum { LONG = 70001 };
     toy t = start_toy(open_session("algorithm.name=async_gossip checkpoint.directory=c "
@@ -85,7 +85,7 @@ RANK_PROGRAM(evaluate_between_swaps)
 
 Test(evaluation, under_async_gossip_the_mean_model_and_a_checkpoint_count_every_step_once)
 {
-    job j = run_job((job){"evaluate_between_swaps", 4});
+    job j = run_job((job){"evaluate_between_async_exchanges", 4});
     process p = shell(
         HEARSAY " export c/step-000000050 m >/dev/null && echo last=$(tail -c 4 m | od -An -f)");
     cr_expect_float_eq(number_after(p.output, "last=") - number_after(j.ranks[0].output, "first="),

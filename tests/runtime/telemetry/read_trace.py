@@ -54,7 +54,7 @@ def check_axis(slices: list[Event], threads: dict[Track, str]) -> None:
         if event["name"] == "all-reduce" and threads[event["pid"], event["tid"]] == "rounds":
             rounds[event["args"]["round"]].append(event)
     for same in rounds.values():
-        if len({e["pid"] for e in same}) == len(same):  # else a resumed run has played it again
+        if len({e["pid"] for e in same}) == len(same):  # else a resumed run has repeated it
             assert max(e["ts"] for e in same) <= min(map(end_of, same)) + 1000, same
 
 
