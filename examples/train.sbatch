@@ -1,13 +1,13 @@
 #!/bin/bash
-# Trains on four nodes:
+# A Slurm batch script that runs a Hearsay experiment on four nodes:
 #
 #   sbatch examples/train.sbatch examples/configs/choco.ini [section.key=value...]
 #
-# With checkpoint.directory set, the job saves and stops before its time limit, on SIGUSR1 and when
-# it is pre-empted, and requeues itself until training is done.
+# With checkpoint.directory set, the run saves a checkpoint and stops shortly before the time limit,
+# on SIGUSR1, or when Slurm pre-empts the job. The job is then requeued until training is done.
 #
-# Options before the script's name, such as --nodes=8 or --partition=..., override those below.
-# PROGRAM names your own training program.
+# Options given to sbatch before the script's name, such as --nodes=8 or --partition=..., override
+# the directives below. Set PROGRAM to run your own training program instead of hearsay-mlp.
 #SBATCH --job-name=hearsay
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
@@ -26,27 +26,32 @@ for override in "$@"; do
   HEARSAY_SET+=" '${override//\'/\'\"\'\"\'}'"
 done
 
-# Slurm sets this itself only from version 23.02. A job with no limit has no date.
+# Slurm sets SLURM_JOB_END_TIME itself only from version 23.02. For a job with no time limit,
+# squeue prints no timestamp.
 end=$(SLURM_TIME_FORMAT=%s squeue --noheader --jobs="$SLURM_JOB_ID" --format=%e | head -n 1) || true
 export SLURM_JOB_END_TIME=${end:-${SLURM_JOB_END_TIME:-}}
 
-# srun's status is the worst of any rank's, so it cannot tell how a run ended that lost one.
+# srun returns the worst exit status of any rank, which does not tell how a run ended after losing
+# a rank. So the run writes its outcome, and the number of lost ranks, to this file.
 export HEARSAY_OUTCOME=$PWD/.hearsay-outcome-$SLURM_JOB_ID
 rm -f "$HEARSAY_OUTCOME"
 
-# Unless time is up, SIGTERM here means that the job is cancelled or that Slurm requeues it itself.
+# A SIGTERM before the time limit means that the job was cancelled or that Slurm is requeueing it.
+# In both cases this script must not requeue the job.
 ending=false
 trap '[[ $SLURM_JOB_END_TIME =~ ^[0-9]+$ ]] && (($(date +%s) >= SLURM_JOB_END_TIME - 2)) || ending=true' TERM
 trap 'scancel --signal=USR1 "$SLURM_JOB_ID"' USR1
 
-# Hearsay needs no MPI. If a rank dies, the others stay: to go on, or to say which.
+# Hearsay needs no MPI. If a rank dies, Slurm must leave the other ranks running, so that they can
+# continue without it or report which rank failed.
 srun --mpi=none --kill-on-bad-exit=0 --wait=0 --no-kill "$program" "$experiment" &
 step=$!
 
-# A rank that was left out may hang for ever, so a run that has stopped gets only so long to exit.
+# An excluded rank may hang for ever and keep srun alive. So a run that has stopped after losing a
+# rank gets only 10 seconds to exit.
 outcome='' lost=0 patience=20
 read_outcome() {
-  ls >/dev/null # makes NFS look again
+  ls >/dev/null # makes NFS refresh its cache of the directory
   [[ ! -s $HEARSAY_OUTCOME ]] || read -r outcome lost <"$HEARSAY_OUTCOME" || true
 }
 while ((patience > 0)) && kill -0 "$step" 2>/dev/null; do
