@@ -4,7 +4,6 @@
 #include "algorithms/graphs/matcha.h"
 #include "algorithms/graphs/spectrum.h"
 #include "runtime/config/replicas.h"
-#include "runtime/rounds/overlap.h"
 #include "tools/commands.h"
 #include "transport/bootstrap/connect.h"
 
@@ -26,12 +25,13 @@ static double messages_of(const hs_config *c, int rank, hs_links *links)
     const hs_graph *g = &c->graph;
     const hs_matchings *m = &g->matchings;
     hs_links_fill(links, g, rank, 0);
-    double sent = g->budget > 0 ? 0 : hs_swaps(c) ? 1 : links->receiver_count;
+    double sent = g->budget > 0 ? 0 : c->round == HS_ROUND_ASYNC ? 1 : links->receiver_count;
     for (int j = 0; j < m->count; j++)
         sent += m->partners[rank * m->count + j] >= 0 ? m->probabilities[j] : 0;
-    if (hs_swaps(c) && g->budget > 0)
-        return sent + fmin(sent, 1);                       /* at most */
-    for (int j = 0; hs_swaps(c) && j < links->degree; j++) /* it asks, and it is asked */
+    if (c->round == HS_ROUND_ASYNC && g->budget > 0)
+        return sent + fmin(sent, 1); /* at most */
+    for (int j = 0; c->round == HS_ROUND_ASYNC && j < links->degree;
+         j++) /* it asks, and it is asked */
         sent += 1.0 / hs_graph_neighbours(g, links->senders[j], 0, HS_RECEIVERS, NULL);
     return sent;
 }
@@ -42,9 +42,9 @@ static hearsay_status count_messages(const hs_config *c, double *most)
 {
     const hs_graph *g = &c->graph;
     *most = 2.0 * (g->ranks - 1) / g->ranks;
-    if ((!hs_uses_graph(&c->plan) && !c->gathers) || g->ranks == 1)
+    if ((!c->uses_graph && c->payload != HS_PAYLOAD_GATHERED_MESSAGES) || g->ranks == 1)
         return HEARSAY_OK;
-    *most = hs_graph_changes(g) && g->budget == 0 ? 1 + hs_swaps(c) : 0;
+    *most = hs_graph_changes(g) && g->budget == 0 ? 1 + (c->round == HS_ROUND_ASYNC) : 0;
     hs_links links = {0};
     hearsay_status status = hs_links_reserve(&links, g->greatest_degree);
     int ranks = g->shape == HS_LISTED || g->budget > 0 ? g->ranks : 1;
@@ -85,7 +85,8 @@ static hearsay_status explain_traffic(const hs_config *c)
     HS_TRY(count_messages(c, &messages));
     const hs_schedule *t = &c->schedule;
     double bytes = message_bytes(c) * messages, fragments = (double)t->fragments;
-    if (hs_compresses_gradients(c)) /* they travel dense if that is cheaper */
+    /* Compressed gradients travel dense if that is cheaper. */
+    if (c->round == HS_ROUND_GRADIENTS && c->payload >= HS_PAYLOAD_LOWRANK)
         bytes = fmin(bytes, 2.0 * sizeof(float) * (c->plan.ranks - 1) / c->plan.ranks);
     double period = c->settings[HS_PERIOD].applies ? (double)t->stretches[0].period : 1;
     printf("; For each parameter a rank sends %.3g bytes a round, which is %.3g a step%s.\n",
@@ -101,18 +102,18 @@ static hearsay_status explain_traffic(const hs_config *c)
 static void explain_memory(const hs_config *c)
 {
     const hearsay_plan *plan = &c->plan;
-    int vectors = hs_copies_model(c) ? 2 - c->blends : 0;
+    int vectors = c->round >= HS_ROUND_OVERLAPPED ? 2 - c->blends : 0;
     for (int i = 0; i < HEARSAY_MAX_STATE; i++)
         vectors += plan->state[i].name != NULL;
-    if ((c->narrow && !hs_uses_graph(plan)) || hs_keeps_residual(c))
+    if (c->error_feedback)
         vectors += 1 + (plan->base == HEARSAY_BASE_LAST_RESULT);
     printf("; It holds %d bytes of state for each parameter", vectors * (int)sizeof(float));
-    if (hs_sends_messages(c))
+    if (hs_config_sends_messages(c))
         printf(", and %.3g of messages",
                message_bytes(c) * (1 + c->graph.greatest_degree) / (double)c->schedule.fragments);
-    else if (c->narrow)
+    else if (c->payload == HS_PAYLOAD_QUANTIZED)
         printf(", and %.3g of messages", message_bytes(c));
-    else if (c->low_rank) /* PowerSGD holds P, and three buffers of Q's size */
+    else if (c->payload == HS_PAYLOAD_LOWRANK) /* P, and three buffers of Q's size */
         printf(", and %.3g of factors",
                message_bytes(c) * (hs_config_lowrank_ratio(c) < 1 ? 2 : 1));
     printf(", in memory beside the model.\n");
@@ -133,9 +134,9 @@ static hearsay_status explain(hs_config *c)
         printf("; The ranks of a replica, %d each, average gradients at every step. Between "
                "replicas, each has its slice of the bytes below.\n",
                c->replica_size);
-    if (c->compressor.plugin && c->compressor.plugin->summary && hs_sends_messages(c))
+    if (c->compressor.plugin && c->compressor.plugin->summary && hs_config_sends_messages(c))
         printf("; %s: %s.\n", c->compressor.plugin->name, c->compressor.plugin->summary);
-    if (hs_uses_graph(plan))
+    if (c->uses_graph)
         HS_TRY(explain_graph(c));
     if (plan->exchange != HEARSAY_EXCHANGE_NONE || plan->gradient_steps > 0)
         HS_TRY(explain_traffic(c));

@@ -52,11 +52,13 @@ static bool read_quantity(const char *text, const hs_flag *f, double *value)
 static void report_time(const request *r, const hs_config *c, double network)
 {
     double work = network > 0 ? 3 * sizeof(float) * r->parameters / r->memory : 0;
-    double seconds = hs_sends_messages(c) || c->low_rank ? network + work : fmax(network, work);
+    double seconds = hs_config_sends_messages(c) || c->payload == HS_PAYLOAD_LOWRANK
+                         ? network + work
+                         : fmax(network, work);
     double steps = c->plan.exchange == HEARSAY_EXCHANGE_NONE ? 1 : c->settings[HS_PERIOD].number;
     double hidden =
         r->step * (c->plan.background ? steps : (double)(c->overlap * c->schedule.fragments));
-    if (hs_swaps(c))
+    if (c->round == HS_ROUND_ASYNC)
         hidden = seconds;
     printf("seconds_per_round = %.4g\nnetwork_seconds = %.4g\n", seconds, network);
     if (r->step > 0)

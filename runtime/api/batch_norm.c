@@ -159,7 +159,8 @@ static hearsay_status read_stats(call *c)
     size_t channels = c->layer->channels;
     for (size_t i = 0; i < 2; i++) {
         hearsay_status status =
-            hs_session_copy(c->h, c->floats + i * channels, c->arrays[i], channels * sizeof(float));
+            hs_results_copy(&c->h->results, c->h->model.arena.cuda_stream, c->floats + i * channels,
+                            c->arrays[i], channels * sizeof(float));
         if (status < 0)
             return status == HEARSAY_ERROR_USAGE ? refuse(c, hearsay_last_error()) : status;
     }
@@ -173,8 +174,8 @@ static hearsay_status write_stats(call *c)
     for (size_t i = 0; i < 2 * channels; i++)
         c->floats[i] = (float)c->stats[1 + i];
     for (size_t i = 0; i < 2; i++)
-        HS_TRY(hs_session_copy(c->h, c->arrays[i], c->floats + i * channels,
-                               channels * sizeof(float)));
+        HS_TRY(hs_results_copy(&c->h->results, c->h->model.arena.cuda_stream, c->arrays[i],
+                               c->floats + i * channels, channels * sizeof(float)));
     if (c->total)
         *c->total = (size_t)c->stats[0];
     return HEARSAY_OK;

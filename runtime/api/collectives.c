@@ -105,8 +105,3 @@ void hearsay_free_result(hearsay_session *h, hearsay_result *result)
     if (h && result)
         hs_results_free(&h->results, result);
 }
-
-hearsay_status hs_session_copy(hearsay_session *h, void *to, const void *from, size_t bytes)
-{
-    return hs_results_copy(&h->results, h->model.arena.cuda_stream, to, from, bytes);
-}

@@ -1,4 +1,5 @@
-/* The program reads its own sections, and Hearsay's resolved values, through these. */
+/* The public calls by which a program reads the experiment: its own sections, and the resolved
+ * values of Hearsay's. */
 #include "runtime/lifecycle/session.h"
 
 #include <string.h>

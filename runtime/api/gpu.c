@@ -1,8 +1,8 @@
-/* Which GPU a rank should use.
+/* hearsay_choose_gpu: which GPU a rank should use.
  *
  * A launcher may show a rank all of its node's GPUs, one of them, or those near its cores, and it
  * numbers them from 0 in each case. So the ranks compare what they see, and those that see the same
- * GPUs take turns over them.
+ * GPUs take one each, in rank order.
  */
 #include "gpu/gpu.h"
 #include "runtime/lifecycle/session.h"
@@ -10,26 +10,26 @@
 #include <stdlib.h>
 
 /* Each rank fills in its own entry, and leaves the others 0. */
-static void reduce(const void *unused, hs_reduce_args f)
+static void reduce(const void *unused, hs_reduce_args args)
 {
-    for (size_t i = 0; i < f.count; i++) {
+    for (size_t i = 0; i < args.count; i++) {
         uint64_t entry = 0;
-        for (int j = 0; j < f.n; j++)
-            entry |= ((const uint64_t *)f.parts[j])[i];
-        ((uint64_t *)f.out)[i] = entry;
+        for (int j = 0; j < args.n; j++)
+            entry |= ((const uint64_t *)args.parts[j])[i];
+        ((uint64_t *)args.out)[i] = entry;
     }
 }
 
 typedef struct {
     uint64_t identity;
-    int turn; /* how many lower ranks see the same */
-} claim;
+    int sharers_below; /* the number of lower ranks that see the same GPUs */
+} visible_set;
 
-static hearsay_status compare_views(hearsay_session *h, void *detail)
+static hearsay_status compare_visible_sets(hearsay_session *h, void *detail)
 {
-    claim *mine = detail;
+    visible_set *mine = detail;
     size_t size = (size_t)h->launch.size;
-    HS_TRY(hs_barrier_enter(h, HS_TO_CHOOSE_GPU, 0, NULL, 0));
+    HS_TRY(hs_barrier_enter(h, HS_TO_CHOOSE_GPU));
     uint64_t *identities = hs_allocate(size, sizeof *identities, "the table of GPUs");
     if (!identities)
         return HEARSAY_ERROR_SYSTEM;
@@ -37,7 +37,7 @@ static hearsay_status compare_views(hearsay_session *h, void *detail)
     hs_collective gather = {HS_ALLREDUCE, identities, size, sizeof *identities, .reduce = reduce};
     hearsay_status status = hs_engine_run(h->engine, HS_DEFAULT_STREAM, &gather);
     for (int rank = 0; rank < h->launch.rank; rank++)
-        mine->turn += identities[rank] == mine->identity;
+        mine->sharers_below += identities[rank] == mine->identity;
     free(identities);
     return status;
 }
@@ -48,15 +48,15 @@ hearsay_status hearsay_choose_gpu(hearsay_session *h, int *gpu)
     if (!gpu)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the place for the GPU's number is NULL", __func__);
     /* A rank with no GPU takes part all the same, and may then go on with the CPU. */
-    hs_gpu_visible view = {0};
-    hearsay_status found = hs_gpu_list_visible(&view);
-    claim mine = {view.identity};
-    HS_TRY(hs_session_with_recovery(h, compare_views, &mine));
+    hs_gpu_visible visible = {0};
+    hearsay_status found = hs_gpu_list_visible(&visible);
+    visible_set mine = {visible.identity};
+    HS_TRY(hs_session_with_recovery(h, compare_visible_sets, &mine));
     const char *host = h->network.hosts[h->launch.rank];
     if (found < 0)
         return hs_fail(found, "rank %d on %s: %s", h->launch.rank, host, hearsay_last_error());
-    *gpu = mine.turn % view.count;
-    if (mine.turn == view.count)
+    *gpu = mine.sharers_below % visible.count;
+    if (mine.sharers_below == visible.count)
         hs_log(&h->logger, HS_WARNING, "ranks on %s outnumber their GPUs, and will share them",
                host);
     return HEARSAY_OK;

@@ -1,4 +1,5 @@
-/* The calls of hearsay/replicas.h. */
+/* The public calls of hearsay/replicas.h: the ranks of a replica, the slice that each updates, and
+ * the packing of tensors into one buffer. */
 #include "runtime/lifecycle/session.h"
 
 #include <hearsay/replicas.h>
@@ -22,7 +23,7 @@ static hs_range updated_here(const hearsay_session *h)
     return (hs_range){0, m->parameter_entries};
 }
 
-static hs_range part_in(hs_range slice, hs_range tensor)
+static hs_range overlap_in_tensor(hs_range slice, hs_range tensor)
 {
     size_t first = hs_max(slice.first, tensor.first);
     size_t end = hs_min(slice.first + slice.count, tensor.first + tensor.count);
@@ -34,10 +35,10 @@ hearsay_status hearsay_slice(hearsay_session *h, const char *name, size_t *first
     HS_TRY(hs_session_check_call(h, __func__, HS_ANY_PHASE));
     if (!first || !count)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: a place for the range is NULL", __func__);
-    hs_model_entry *record = NULL;
+    hs_model_entry *entry = NULL;
     if (name)
-        HS_TRY(hs_model_find(&h->model, __func__, name, &record));
-    const hearsay_tensor *t = record ? &h->model.tensors[record->tensor] : NULL;
+        HS_TRY(hs_model_find(&h->model, __func__, name, &entry));
+    const hearsay_tensor *t = entry ? &h->model.tensors[entry->tensor] : NULL;
     if (t && t->kind != HEARSAY_PARAMETER)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: tensor '%s' is not a parameter", __func__, name);
     if (h->model.count == 0)
@@ -45,13 +46,13 @@ hearsay_status hearsay_slice(hearsay_session *h, const char *name, size_t *first
     if (!h->is_sliced)
         h->slice = updated_here(h);
     h->is_sliced = true;
-    hs_range range = t ? part_in(h->slice, (hs_range){record->first, t->count}) : h->slice;
+    hs_range range = t ? overlap_in_tensor(h->slice, (hs_range){entry->first, t->count}) : h->slice;
     *first = range.first;
     *count = range.count;
     return HEARSAY_OK;
 }
 
-static const char *obstacle(const hearsay_tensor *t, hearsay_type type, size_t before)
+static const char *why_not_packable(const hearsay_tensor *t, hearsay_type type, size_t before)
 {
     if (t->kind != HEARSAY_PARAMETER || (unsigned)t->type >= HEARSAY_BYTES)
         return "is not a parameter of floats";
@@ -71,7 +72,7 @@ hearsay_status hearsay_lay_out(hearsay_tensor *tensors, size_t n, void *data, vo
                        __func__);
     size_t total = 0;
     for (size_t i = 0; i < n; total += tensors[i++].count) {
-        const char *why = obstacle(&tensors[i], tensors->type, total);
+        const char *why = why_not_packable(&tensors[i], tensors->type, total);
         if (why)
             return hs_fail(HEARSAY_ERROR_USAGE, "%s: tensor %zu %s", __func__, i, why);
     }

@@ -28,7 +28,7 @@ hs_path hs_directory_checkpoint_path(const char *directory, int64_t step)
 static hs_path partial_path(const char *directory, hs_save save)
 {
     return hs_path_of("%s/partial-%" PRId64 "-%d-%016" PRIx64, directory, save.step, save.ranks,
-                      save.name);
+                      save.id);
 }
 
 /* Or -1. */
@@ -46,7 +46,7 @@ static bool is_partial(const char *name, hs_save *save)
     char *rest;
     save->step = strtoll(name + 8, &rest, 10);
     save->ranks = (int)strtol(rest + (*rest == '-'), &rest, 10);
-    save->name = strtoull(rest + (*rest == '-'), NULL, 16);
+    save->id = strtoull(rest + (*rest == '-'), NULL, 16);
     return strcmp(partial_path("", *save).text + 1, name) == 0;
 }
 

@@ -16,7 +16,7 @@
 typedef struct {
     int64_t step;
     int ranks;
-    uint64_t name;
+    uint64_t id;
 } hs_save;
 
 hs_path hs_directory_checkpoint_path(const char *directory, int64_t step);

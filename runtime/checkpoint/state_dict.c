@@ -3,7 +3,6 @@
 #include "cpu/cpu.h"
 #include "gpu/gpu.h"
 #include "runtime/model/nonfinite.h"
-#include "runtime/rounds/overlap.h"
 
 #include <stdlib.h>
 
@@ -46,35 +45,18 @@ static hearsay_status add_tensors(hs_state_dict *c, const hs_model *model)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_state_dict_open(hs_state_dict *c, const hs_rounds *r)
+hearsay_status hs_state_dict_open(hs_state_dict *c, hs_model *model, const hs_saved_vector *saved)
 {
-    const hs_rule *rule = &r->rule;
-    size_t count = rule->whole.count;
-    const struct {
-        hs_tensor_entry entry;
-        float *vector;
-    } kept[] = {
-        {{"residual", .count = count}, rule->wire.residual},
-        {{"last_result", .count = count}, rule->wire.keeps_base ? rule->wire.base : NULL},
-        {{"gradient_residual", .count = r->gradients.count}, r->gradients.residual},
-        {{"lowrank_q", .count = rule->factors.lowrank.second_count}, rule->factors.lowrank.qs},
-        {{"overlap_snapshot", .count = count}, r->snapshot},
-        {{"overlap_result", .count = count}, hs_copies_model(r->config) ? rule->whole.x : NULL},
-    };
-    size_t most = 2 * r->model->count + HEARSAY_MAX_STATE + HS_COUNT(kept);
+    size_t most = 2 * model->count + HS_MOST_SAVED_VECTORS;
     *c = (hs_state_dict){hs_allocate(most, sizeof(hs_tensor_entry), "the table of tensors"),
                          hs_allocate(most, sizeof(hs_tensor_location), "the table of tensors"),
-                         hs_allocate(most + 1, 1, "the table of tensors"),
-                         .arena = &r->model->arena};
+                         hs_allocate(most + 1, 1, "the table of tensors"), .arena = &model->arena};
     if (!c->tensors || !c->locations || !c->kinds)
         return HEARSAY_ERROR_SYSTEM;
-    HS_TRY(add_tensors(c, r->model));
-    for (int i = 0; i < HEARSAY_MAX_STATE; i++)
-        HS_TRY(add_ours(c, HS_OWN_PREFIX "algorithm/",
-                        (hs_tensor_entry){r->config->plan.state[i].name, .count = count},
-                        rule->whole.state[i]));
-    for (size_t i = 0; i < HS_COUNT(kept); i++)
-        HS_TRY(add_ours(c, HS_OWN_PREFIX, kept[i].entry, kept[i].vector));
+    HS_TRY(add_tensors(c, model));
+    for (; saved->name; saved++)
+        HS_TRY(add_ours(c, hs_path_of(HS_OWN_PREFIX "%s", saved->prefix).text,
+                        (hs_tensor_entry){saved->name, .count = saved->count}, saved->data));
     c->bytes = hs_safetensors_assign_offsets(c->tensors, c->count);
     return HEARSAY_OK;
 }

@@ -20,7 +20,7 @@ typedef struct {
 } hs_state_dict;
 
 /* Call hs_state_dict_close whatever the result. */
-hearsay_status hs_state_dict_open(hs_state_dict *, const hs_rounds *);
+hearsay_status hs_state_dict_open(hs_state_dict *, hs_model *, const hs_saved_vector *);
 void hs_state_dict_close(hs_state_dict *);
 
 /* Copies them to their offsets in the host's memory. It fails on a NaN or an Inf. */

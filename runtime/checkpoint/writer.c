@@ -1,6 +1,6 @@
-#include "base/random.h"
+#include "runtime/checkpoint/writer.h"
+
 #include "base/thread.h"
-#include "runtime/lifecycle/session.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -13,120 +13,111 @@ bool hs_writer_records_setting(const hs_setting *s)
             hs_ini_same_section(key, "compression") || strcmp(key, "run.seed") == 0);
 }
 
-static void describe(hearsay_session *h, int64_t steps_done, const char *reason)
+static void begin_header(hs_writer *w, const hs_decimal round_values[HS_ROUND_KEYS])
 {
-    hs_writer *s = &h->writer;
-    hs_text *out = &s->header;
-    const hs_rounds *r = &h->rounds;
+    const hs_save_request *r = &w->request;
+    const hs_config *c = w->config;
+    hs_text *out = &w->header;
     out->length = 0;
     out->failed = false;
     hs_shard_begin_header(out);
-    hs_safetensors_add_metadata(out, "step", "%" PRId64, s->save.step);
-    hs_safetensors_add_metadata(out, "steps_done", "%" PRId64, steps_done);
-    hs_safetensors_add_metadata(out, "rank", "%d", s->rank);
-    hs_safetensors_add_metadata(out, "ranks", "%d", s->save.ranks);
-    hs_safetensors_add_metadata(out, "save", "%016" PRIx64, s->save.name);
-    hs_safetensors_add_metadata(out, "reason", "%s", reason);
-    hs_safetensors_add_metadata(out, "lr", "%s", hs_print_real(h->lr).text);
-    hs_safetensors_add_metadata(out, "round", "%s",
-                                r->unlaunched  ? "unsent"
-                                : r->in_flight ? "unlanded"
-                                               : "none");
-    hs_safetensors_add_metadata(out, "goes_stale", "%s", hs_goes_stale(r) ? "yes" : "no");
-    if (h->config.graph.needs_push_sum_weight)
-        hs_safetensors_add_metadata(out, "mass", "%s", hs_print_real(r->rule.mass).text);
-    hs_safetensors_add_metadata(out, "output_run", "%d", h->run_number);
-    hs_safetensors_add_metadata(out, "kinds", "%s", s->state_dict.kinds);
-    const hs_config *c = &h->config;
+    hs_safetensors_add_metadata(out, "step", "%" PRId64, r->save.step);
+    hs_safetensors_add_metadata(out, "steps_done", "%" PRId64, r->steps_done);
+    hs_safetensors_add_metadata(out, "rank", "%d", r->rank);
+    hs_safetensors_add_metadata(out, "ranks", "%d", r->save.ranks);
+    hs_safetensors_add_metadata(out, "save", "%016" PRIx64, r->save.id);
+    hs_safetensors_add_metadata(out, "reason", "%s", r->reason);
+    hs_safetensors_add_metadata(out, "lr", "%s", hs_print_real(r->lr).text);
+    for (int i = 0; i < HS_ROUND_KEYS; i++)
+        if (*round_values[i].text)
+            hs_safetensors_add_metadata(out, hs_round_keys[i], "%s", round_values[i].text);
+    hs_safetensors_add_metadata(out, "output_run", "%d", r->output_run);
+    hs_safetensors_add_metadata(out, "kinds", "%s", w->state_dict.kinds);
+    const hearsay_plan *plan = hs_rounds_plan(w->rounds);
     for (const hs_setting *setting = c->settings; setting < c->settings + c->setting_count;
          setting++)
         if (hs_writer_records_setting(setting) && setting->applies && setting->text)
             hs_safetensors_add_metadata(out, setting->option->key, "%s",
-                                        hs_config_effective_value(c, setting).text);
+                                        hs_config_effective_value(c, plan, setting).text);
 }
 
-static void *write_part(void *writer)
+static void *write_shard(void *writer)
 {
-    hs_writer *s = writer;
-    hs_safetensors_end_header(&s->header, s->state_dict.tensors, s->state_dict.count);
-    hs_shard_seal_header(&s->header, s->snapshot, s->state_dict.bytes);
-    s->outcome = hs_directory_write_shard(s->directory, s->save, s->rank, &s->header, s->snapshot,
-                                          s->state_dict.bytes, s->keep, s->logger);
-    hs_timeline_end(s->timeline, HS_SAVE_TRACK);
-    if (s->outcome == HEARSAY_OK)
+    hs_writer *w = writer;
+    int64_t keep = (int64_t)w->config->settings[HS_KEEP].number;
+    hs_safetensors_end_header(&w->header, w->state_dict.tensors, w->state_dict.count);
+    hs_shard_seal_header(&w->header, w->snapshot, w->state_dict.bytes);
+    w->outcome =
+        hs_directory_write_shard(w->directory, w->request.save, w->request.rank, &w->header,
+                                 w->snapshot, w->state_dict.bytes, keep, w->logger);
+    hs_timeline_end(w->timeline, HS_SAVE_TRACK);
+    if (w->outcome == HEARSAY_OK)
         return NULL;
-    hs_format(s->error, sizeof s->error, "step %" PRId64 " is not saved: %s", s->save.step,
+    hs_format(w->error, sizeof w->error, "step %" PRId64 " is not saved: %s", w->request.save.step,
               hearsay_last_error());
-    hs_log(s->logger, HS_WARNING, "%s", s->error);
-    hs_directory_abandon_save(s->directory, s->save);
+    hs_log(w->logger, HS_WARNING, "%s", w->error);
+    hs_directory_abandon_save(w->directory, w->request.save);
     return NULL;
 }
 
-hearsay_status hs_writer_wait(hs_writer *s)
+hearsay_status hs_writer_wait(hs_writer *w)
 {
-    if (s->is_writing)
-        pthread_join(s->thread, NULL);
-    s->is_writing = false;
-    return s->outcome < 0 ? hs_fail(s->outcome, "%s", s->error) : HEARSAY_OK;
+    if (w->is_writing)
+        pthread_join(w->thread, NULL);
+    w->is_writing = false;
+    return w->outcome < 0 ? hs_fail(w->outcome, "%s", w->error) : HEARSAY_OK;
 }
 
-/* Ranks that are on either side of a meeting, or of a loss, give a save different names. So it is
- * never committed: they could not have gone on together from it. */
-hearsay_status hs_begin_save(hearsay_session *h, hs_occasion occasion, int64_t steps_done)
+hearsay_status hs_writer_save(hs_writer *w, hs_save_request request)
 {
-    hs_writer *s = &h->writer;
-    if (!s->directory)
+    if (!w->directory)
         return HEARSAY_OK;
-    hs_timeline_begin(s->timeline, HS_PROGRAM_TRACK, "save");
-    if (hs_writer_wait(s) < 0)
-        hs_directory_abandon_save(
-            s->directory, s->save); /* with the parts of slower ranks, on a disk that is full */
-    if (!h->rounds.unlaunched)
-        HS_TRY(hs_rule_complete(&h->rounds.rule));
-    HS_TRY(hs_state_dict_snapshot(&s->state_dict, s->snapshot));
-    s->save = (hs_save){occasion.step, h->rank_map.count,
-                        hs_random(h->epoch, (uint64_t)occasion.barriers)};
-    s->rank = h->rank_map.dense_rank;
-    describe(h, steps_done, occasion.reason);
-    hs_timeline_begin(s->timeline, HS_SAVE_TRACK, "write");
-    HS_TRY(hs_start_thread(&s->thread, "hearsay-save", write_part, s));
-    s->is_writing = true;
-    hs_timeline_end(s->timeline, HS_PROGRAM_TRACK);
+    hs_timeline_begin(w->timeline, HS_PROGRAM_TRACK, "save");
+    /* Slower ranks may have added shards to a save that failed here, on a disk that is full. */
+    if (hs_writer_wait(w) < 0)
+        hs_directory_abandon_save(w->directory, w->request.save);
+    hs_decimal round_values[HS_ROUND_KEYS];
+    HS_TRY(hs_rounds_save(w->rounds, round_values));
+    HS_TRY(hs_state_dict_snapshot(&w->state_dict, w->snapshot));
+    w->request = request;
+    begin_header(w, round_values);
+    hs_timeline_begin(w->timeline, HS_SAVE_TRACK, "write");
+    HS_TRY(hs_start_thread(&w->thread, "hearsay-save", write_shard, w));
+    w->is_writing = true;
+    hs_timeline_end(w->timeline, HS_PROGRAM_TRACK);
     return HEARSAY_OK;
 }
 
-void hs_writer_take_lock(hs_writer *s)
+void hs_writer_take_lock(hs_writer *w)
 {
-    if (s->directory && s->lock < 0)
-        hs_directory_lock(s->directory, 0, &s->lock);
+    if (w->directory && w->lock < 0)
+        hs_directory_lock(w->directory, 0, &w->lock);
 }
 
-hearsay_status hs_writer_open(hs_writer *s, const hs_rounds *r, const hs_logger *logger)
+hearsay_status hs_writer_open(hs_writer *w, const hs_config *config, hs_model *model,
+                              hs_rounds *rounds, const hs_logger *logger)
 {
-    const hs_setting *settings = r->config->settings;
-    hs_arena *arena = &r->model->arena;
-    *s = (hs_writer){settings[HS_DIRECTORY].text,
-                     (int64_t)settings[HS_KEEP].number,
-                     logger,
-                     arena->timeline,
-                     .lock = -1,
-                     .resumed_from = -1};
-    if (!s->directory)
+    const hs_setting *settings = config->settings;
+    hs_arena *arena = &model->arena;
+    *w = (hs_writer){
+        settings[HS_DIRECTORY].text, config, rounds, logger, arena->timeline, .lock = -1,
+        .resumed_from = -1};
+    if (!w->directory)
         return HEARSAY_OK;
-    HS_TRY(hs_state_dict_open(&s->state_dict, r));
-    s->snapshot =
-        hs_arena_allocate(arena, arena->cpu, s->state_dict.bytes, "a checkpoint's snapshot");
+    HS_TRY(hs_state_dict_open(&w->state_dict, model, hs_rounds_saved_vectors(rounds)));
+    w->snapshot =
+        hs_arena_allocate(arena, arena->cpu, w->state_dict.bytes, "a checkpoint's snapshot");
     return hs_arena_status(arena, settings[HS_NAME].text);
 }
 
-void hs_writer_close(hs_writer *s)
+void hs_writer_close(hs_writer *w)
 {
-    if (!s->directory)
+    if (!w->directory)
         return;
-    if (s->is_writing)
-        pthread_join(s->thread, NULL);
-    if (s->lock >= 0)
-        close(s->lock);
-    hs_text_free(&s->header);
-    hs_state_dict_close(&s->state_dict);
+    if (w->is_writing)
+        pthread_join(w->thread, NULL);
+    if (w->lock >= 0)
+        close(w->lock);
+    hs_text_free(&w->header);
+    hs_state_dict_close(&w->state_dict);
 }

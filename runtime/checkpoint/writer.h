@@ -1,4 +1,5 @@
-/* Saving a session, and resuming it. A save takes one snapshot, which a thread then writes. */
+/* The writer saves this rank's shard of a checkpoint. A save takes one snapshot of the state on the
+ * caller's thread, and another thread then writes it while training goes on. */
 #pragma once
 
 #include "runtime/checkpoint/directory.h"
@@ -6,20 +7,29 @@
 
 #include <pthread.h>
 
-/* A zeroed one saves nothing. */
+typedef struct {
+    hs_save save;
+    int rank;           /* the dense rank, which numbers the shard */
+    int64_t steps_done; /* by this rank, which may have finished before the save's step */
+    const char *reason;
+    double lr;
+    int output_run; /* the run's number under run.output */
+} hs_save_request;
+
+/* A zeroed writer saves nothing. */
 typedef struct {
     const char *directory;
-    int64_t keep;
+    const hs_config *config;
+    hs_rounds *rounds;
     const hs_logger *logger;
     hs_timeline *timeline;
-    int lock;             /* the lowest rank's, or -1 */
+    int lock;             /* on the directory, which the lowest rank holds; or -1 */
     int64_t resumed_from; /* a step, or -1 */
     hs_state_dict state_dict;
     char *snapshot;
 
-    /* Of the latest save. They are the thread's while it runs. */
-    hs_save save;
-    int rank;
+    /* These describe the latest save, and belong to the thread while it runs. */
+    hs_save_request request;
     hs_text header;
     hearsay_status outcome;
     char error[HS_ERROR_BYTES];
@@ -28,29 +38,21 @@ typedef struct {
     bool is_writing;
 } hs_writer;
 
-/* The rounds are open. The store tells of a want of memory. */
-hearsay_status hs_writer_open(hs_writer *, const hs_rounds *, const hs_logger *);
-/* It waits for the save under way. */
+/* The rounds must be open. Call hs_writer_close whatever the result. */
+hearsay_status hs_writer_open(hs_writer *, const hs_config *, hs_model *, hs_rounds *,
+                              const hs_logger *);
+/* Waits for the save that is under way. */
 void hs_writer_close(hs_writer *);
 
-typedef struct {
-    int64_t step;
-    int64_t barriers; /* that were over when the ranks reached it */
-    const char *reason;
-} hs_occasion;
+/* Waits until the previous shard is written, and begins to save the next. A shard that cannot be
+ * written draws a warning, and training goes on. */
+hearsay_status hs_writer_save(hs_writer *, hs_save_request);
 
-/* Begins to save this rank's part, once the one before is written. A part that cannot be written
- * draws a warning, and training goes on. */
-hearsay_status hs_begin_save(hearsay_session *, hs_occasion, int64_t steps_done);
-
-/* For the rank that is the lowest after a loss. */
-void hs_writer_take_lock(hs_writer *);
-
-/* Returns how the latest save went. */
+/* Waits for the latest save, and returns how it went. */
 hearsay_status hs_writer_wait(hs_writer *);
 
-/* Whether a setting is part of what a checkpoint continues, and so may not change. */
-bool hs_writer_records_setting(const hs_setting *);
+/* Locks the directory, for the rank that is the lowest after a loss. */
+void hs_writer_take_lock(hs_writer *);
 
-/* Loads the latest sound checkpoint, if there is one, on all ranks. */
-hearsay_status hs_resume(hearsay_session *);
+/* Whether a checkpoint records this setting, which then may not change when the run resumes. */
+bool hs_writer_records_setting(const hs_setting *);

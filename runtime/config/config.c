@@ -63,7 +63,7 @@ const hs_setting *hs_config_find(const hs_config *c, const char *key)
 
 /* ---- The algorithm and the compressor ---- */
 
-static hearsay_status choose_from_menu(hs_config *c)
+static hearsay_status choose_from_registry(hs_config *c)
 {
     hs_setting *name = &c->settings[HS_NAME], *method = &c->settings[HS_METHOD];
     HS_TRY(hs_registry_open(&c->registry, &c->ini));
@@ -130,15 +130,28 @@ static hearsay_status make_plan(hs_config *c, int ranks)
     return hs_config_fail(c, &c->settings[HS_ON_FAILURE]);
 }
 
-hearsay_status hs_config_replan(hs_config *c, int ranks)
+hearsay_status hs_config_declare(const hs_config *c, int ranks, hearsay_plan *plan)
 {
-    hearsay_plan plan;
-    HS_TRY(declare(c, ranks, &plan, &c->plan));
-    c->plan = plan;
+    hearsay_plan next;
+    HS_TRY(declare(c, ranks, &next, plan));
+    *plan = next;
     return HEARSAY_OK;
 }
 
 /* ---- The settings that depend on the plan ---- */
+
+/* A blocking round may yet become an overlapped one, in apply_fragments. */
+static void choose_round(hs_config *c)
+{
+    hearsay_exchange exchange = c->plan.exchange;
+    c->round = exchange == HEARSAY_EXCHANGE_NONE   ? HS_ROUND_GRADIENTS
+               : exchange == HEARSAY_EXCHANGE_SWAP ? HS_ROUND_ASYNC
+               : c->plan.background                ? HS_ROUND_BACKGROUND
+                                                   : HS_ROUND_BLOCKING;
+    c->uses_graph = exchange >= HEARSAY_EXCHANGE_NEIGHBOURS;
+    c->algorithm_compresses = exchange == HEARSAY_EXCHANGE_COMPRESSED ||
+                              (exchange == HEARSAY_EXCHANGE_NONE && c->algorithm->send);
+}
 
 static bool blocks_on_a_mean(const hearsay_plan *plan)
 {
@@ -153,7 +166,7 @@ static bool uses_method(const hs_config *c, hs_method method)
     return is_used;
 }
 
-static void choose_wire(hs_config *c)
+static void choose_payload(hs_config *c)
 {
     const hs_setting *s = c->settings;
     const hearsay_plan *plan = &c->plan;
@@ -162,28 +175,33 @@ static void choose_wire(hs_config *c)
     bool may_gather = on_gradients || (blocks_on_a_mean(plan) && plan->base != HEARSAY_BASE_NONE);
     bool has_exceptions =
         c->patterns.count > 0 || (s[HS_DENSE_BELOW].number > 0 && method != HS_UNCOMPRESSED);
-    c->gathers = may_gather && (hs_asks_for_compressor(c) || has_exceptions ||
-                                (!hs_method_is_quantized(method) && method != HS_UNCOMPRESSED));
-    c->narrow = hs_method_is_quantized(method) && !hs_sends_messages(c) &&
-                (on_gradients || plan->exchange != HEARSAY_EXCHANGE_NONE);
-    c->by_tensor = has_exceptions && hs_sends_messages(c);
+    bool is_dense = hs_method_is_quantized(method) || method == HS_UNCOMPRESSED;
+    if (plan->exchange == HEARSAY_EXCHANGE_COMPRESSED)
+        c->payload = HS_PAYLOAD_NEIGHBOUR_MESSAGES;
+    else if (may_gather && (c->algorithm_compresses || has_exceptions || !is_dense))
+        c->payload = HS_PAYLOAD_GATHERED_MESSAGES;
+    else if (hs_method_is_quantized(method) && (on_gradients || c->round != HS_ROUND_GRADIENTS))
+        c->payload = HS_PAYLOAD_QUANTIZED;
+    c->error_feedback =
+        c->payload != HS_PAYLOAD_DENSE && !c->uses_graph && !c->algorithm_compresses;
+    c->by_tensor = has_exceptions && hs_config_sends_messages(c);
 }
 
 /* Where any other method would make messages, `lowrank` makes none, or cannot serve. */
-static hearsay_status choose_factors(hs_config *c)
+static hearsay_status choose_lowrank(hs_config *c)
 {
-    if (!hs_sends_messages(c) || !uses_method(c, HS_LOWRANK))
+    if (!hs_config_sends_messages(c) || !uses_method(c, HS_LOWRANK))
         return HEARSAY_OK;
     const char *name = c->algorithm->name;
     const hs_setting *chooser =
         &c->settings[c->compressor.method == HS_LOWRANK ? HS_METHOD : HS_TENSORS];
-    if (hs_asks_for_compressor(c)) {
+    if (c->algorithm_compresses) {
         hs_set_error("%s needs a message that a rank makes by itself, and all ranks find lowrank's "
                      "factors together. It serves allreduce",
                      name);
         return hs_config_fail(c, chooser);
     }
-    if (!hs_compresses_gradients(c)) {
+    if (c->round != HS_ROUND_GRADIENTS) {
         hs_set_error("a round of %s is one exchange, and lowrank takes two with work on the whole "
                      "model between them. It serves allreduce",
                      name);
@@ -196,30 +214,29 @@ static hearsay_status choose_factors(hs_config *c)
             return hs_config_fail(c, &c->settings[HS_TENSORS]);
         }
     }
-    c->gathers = false;
-    c->low_rank = true;
+    c->payload = HS_PAYLOAD_LOWRANK;
     return HEARSAY_OK;
 }
 
 static hearsay_status apply_compression(hs_config *c)
 {
     hs_setting *s = c->settings;
-    bool asks = hs_asks_for_compressor(c);
-    if (!asks && !s[HS_METHOD].entry) {
+    if (!c->algorithm_compresses && !s[HS_METHOD].entry) {
         set_number(&s[HS_METHOD], c->compressor.method = HS_UNCOMPRESSED);
         c->compressor.plugin = NULL;
     }
     if (hs_patterns_read(&c->patterns, s[HS_TENSORS].text, &c->compressor) < 0)
         return hs_config_fail(c, &s[HS_TENSORS]);
-    choose_wire(c);
-    HS_TRY(choose_factors(c));
+    choose_payload(c);
+    HS_TRY(choose_lowrank(c));
 
-    bool has_messages = hs_sends_messages(c), is_plain = c->compressor.method == HS_UNCOMPRESSED;
+    bool has_messages = hs_config_sends_messages(c),
+         is_plain = c->compressor.method == HS_UNCOMPRESSED;
     bool has_rounds = c->plan.exchange != HEARSAY_EXCHANGE_NONE || c->plan.gradient_steps > 0;
-    s[HS_METHOD].applies = has_messages || c->narrow || c->low_rank || (has_rounds && is_plain);
+    s[HS_METHOD].applies = c->payload != HS_PAYLOAD_DENSE || (has_rounds && is_plain);
     s[HS_SCOPE].applies = has_messages;
-    s[HS_TENSORS].applies = s[HS_DENSE_BELOW].applies = has_messages || c->low_rank;
-    s[HS_FACTOR_RANK].applies = c->low_rank;
+    s[HS_TENSORS].applies = s[HS_DENSE_BELOW].applies = c->payload >= HS_PAYLOAD_LOWRANK;
+    s[HS_FACTOR_RANK].applies = c->payload == HS_PAYLOAD_LOWRANK;
     s[HS_DENSITY].applies = has_messages && hs_compressor_is_sparse(&c->compressor);
     for (int i = 0; i < c->patterns.count; i++)
         s[HS_DENSITY].applies |=
@@ -230,10 +247,10 @@ static hearsay_status apply_compression(hs_config *c)
     s[HS_LEVELS].applies = has_messages && uses_method(c, HS_QSGD);
     for (int i = HS_COMMON_OPTIONS + c->own_count; i < c->setting_count; i++)
         s[i].applies = has_messages;
-    if (!asks || !is_plain || c->by_tensor)
+    if (!c->algorithm_compresses || !is_plain || c->by_tensor)
         return HEARSAY_OK;
     hs_set_error("%s needs a compressor; without one it is %s", s[HS_NAME].text,
-                 c->gathers ? "allreduce" : "gossip");
+                 c->uses_graph ? "gossip" : "allreduce");
     return hs_config_fail(c, &s[HS_METHOD]);
 }
 
@@ -247,6 +264,8 @@ static hearsay_status apply_fragments(hs_config *c)
     if (!s[HS_BLEND].entry)
         set_number(&s[HS_BLEND], c->overlap > 0 ? 0.5 : 0);
     c->blends = s[HS_BLEND].applies && (c->overlap > 0 || s[HS_BLEND].number > 0);
+    if (c->overlap > 0 || c->blends)
+        c->round = HS_ROUND_OVERLAPPED;
 
     const char *which = t->count > 1 ? "shortest " : "";
     if (t->fragments > t->shortest) {
@@ -268,7 +287,7 @@ static hearsay_status apply_timing(hs_config *c)
 {
     hs_setting *s = c->settings, *schedule_text = &s[HS_SCHEDULE];
     schedule_text->applies = s[HS_PERIOD].applies = c->plan.exchange != HEARSAY_EXCHANGE_NONE;
-    s[HS_OVERLAP].applies = s[HS_PERIOD].applies && !c->plan.background && !hs_swaps(c);
+    s[HS_OVERLAP].applies = c->round == HS_ROUND_BLOCKING;
     c->overlap = s[HS_OVERLAP].applies ? (int64_t)s[HS_OVERLAP].number : 0;
     if (hs_schedule_read(&c->schedule, (int64_t)s[HS_PERIOD].number, schedule_text->text,
                          &c->schedule_text) < 0)
@@ -280,14 +299,14 @@ static hearsay_status apply_timing(hs_config *c)
 static hearsay_status apply_topology(hs_config *c)
 {
     hs_setting *s = c->settings;
-    bool has_choice = hs_uses_graph(&c->plan) && c->plan.graph != HEARSAY_GRAPH_PAIRS;
+    bool has_choice = c->uses_graph && c->plan.graph != HEARSAY_GRAPH_PAIRS;
     if (!s[HS_GRAPH].entry)
         set_number(&s[HS_GRAPH], s[HS_EDGE_FILE].entry ? HS_LISTED : HS_RING);
     s[HS_GRAPH].applies = has_choice;
     s[HS_DEGREE].applies = has_choice && s[HS_GRAPH].number == HS_RANDOM_REGULAR;
     s[HS_EDGE_FILE].applies = has_choice && s[HS_GRAPH].number == HS_LISTED;
     s[HS_BUDGET].applies = has_choice && s[HS_BUDGET].entry;
-    return hs_choose_graph(c);
+    return hs_topology_choose(c);
 }
 
 /* Silence would let a user believe that the run is being saved. But a batch script may make every
@@ -340,7 +359,7 @@ hearsay_status hs_config_read(hs_config *c, const char *path, int count, char *c
     if (provider)
         hs_lower_case((char *)provider->value);
 
-    HS_TRY(choose_from_menu(c));
+    HS_TRY(choose_from_registry(c));
     hs_setting *s = c->settings;
     for (int i = 0; i < HS_COMMON_OPTIONS; i++)
         if (!s[i].option)
@@ -356,6 +375,7 @@ hearsay_status hs_config_plan(hs_config *c, int ranks, const char *const *hosts)
 {
     HS_TRY(hs_config_size_replicas(c, ranks, hosts));
     HS_TRY(make_plan(c, ranks / c->replica_size));
+    choose_round(c);
     HS_TRY(hs_config_check_replicas(c));
     HS_TRY(apply_compression(c));
     HS_TRY(apply_timing(c));
@@ -389,9 +409,9 @@ static double bytes_of_part(const hs_config *c, size_t count)
 double hs_config_payload_bytes(const hs_config *c, size_t count)
 {
     size_t chunks = count / HS_CHUNK_ENTRIES;
-    if (!hs_sends_messages(c) && !c->narrow)
+    if (c->payload == HS_PAYLOAD_DENSE || c->payload == HS_PAYLOAD_LOWRANK)
         return (double)(count * sizeof(float));
-    if (c->narrow || c->settings[HS_SCOPE].number != HS_EACH_CHUNK)
+    if (c->payload == HS_PAYLOAD_QUANTIZED || c->settings[HS_SCOPE].number != HS_EACH_CHUNK)
         return bytes_of_part(c, count);
     return (double)chunks * bytes_of_part(c, HS_CHUNK_ENTRIES) +
            bytes_of_part(c, count % HS_CHUNK_ENTRIES);
@@ -399,6 +419,6 @@ double hs_config_payload_bytes(const hs_config *c, size_t count)
 
 double hs_config_lowrank_ratio(const hs_config *c)
 {
-    bool is_factored = c->low_rank && c->compressor.method == HS_LOWRANK;
+    bool is_factored = c->payload == HS_PAYLOAD_LOWRANK && c->compressor.method == HS_LOWRANK;
     return is_factored ? 2 * c->settings[HS_FACTOR_RANK].number / HS_USUAL_SIDE : 1;
 }

@@ -1,4 +1,9 @@
-/* An experiment, resolved: every option has a value, and the algorithm has made its plan. */
+/* An experiment, resolved: every option has a value, the algorithm has declared its plan, and the
+ * kinds of round and payload are chosen.
+ *
+ * The configuration is immutable once hs_config_plan has returned. What changes with the members of
+ * a run is the live plan, hs_plan in runtime/rounds/algorithm_state.h.
+ */
 #pragma once
 
 #include "algorithms/compressors/compressor.h"
@@ -20,37 +25,60 @@ typedef struct {
     bool applies; /* to this algorithm */
 } hs_setting;
 
+/* When the rounds run, and on what. Each kind is a file in runtime/rounds/. */
+typedef enum {
+    HS_ROUND_GRADIENTS,  /* never on the model: at most the gradients are averaged */
+    HS_ROUND_BLOCKING,   /* on the model, while the program waits */
+    HS_ROUND_BACKGROUND, /* on the algorithm's state, behind the next period */
+    HS_ROUND_OVERLAPPED, /* on a copy of the model; so is the next kind */
+    HS_ROUND_ASYNC       /* between two ranks, whenever they happen to pair up */
+} hs_round_kind;
+
+/* The form in which a round's data travels. From HS_PAYLOAD_LOWRANK on, the whole vector is
+ * compressed before any of it leaves. */
+typedef enum {
+    HS_PAYLOAD_DENSE,
+    HS_PAYLOAD_QUANTIZED,          /* bf16, fp16 or int8, encoded chunk by chunk */
+    HS_PAYLOAD_LOWRANK,            /* PowerSGD's factors of the gradients */
+    HS_PAYLOAD_NEIGHBOUR_MESSAGES, /* a compressor's message, to the neighbours on a graph */
+    HS_PAYLOAD_GATHERED_MESSAGES   /* a compressor's message, to all ranks, for a mean */
+} hs_payload_kind;
+
 /* It points into itself, so it must not move. */
 typedef struct {
     hs_ini ini;
     hs_registry registry;
-    hearsay_option name_option, method_option; /* whose choices are the menu's */
-    /* The common ones, then the algorithm's own, then the compressor's. */
+    hearsay_option name_option, method_option; /* whose choices are the registry's */
+    /* The common settings, then the algorithm's `own_count`, then the compressor's. */
     hs_setting settings[HS_COMMON_OPTIONS + 2 * HEARSAY_MAX_OPTIONS];
     int setting_count, own_count;
 
     const hearsay_algorithm *algorithm;
-    hearsay_plan plan;
+    hs_round_kind round;
     hs_schedule schedule;
     hs_text schedule_text;
-    hs_edge_list edges;
-    hs_graph graph; /* complete, for an algorithm that has none */
 
+    /* Both are for the ranks at the launch. A running session follows an hs_plan instead. */
+    hearsay_plan plan;
+    hs_graph graph; /* the complete graph, unless the algorithm `uses_graph` */
+    bool uses_graph;
+    hs_edge_list edges;
+
+    hs_payload_kind payload;
     hs_compressor compressor; /* with no parts, device or scratch */
     double compressor_options[HEARSAY_MAX_OPTIONS];
     hs_patterns patterns;
-    bool by_tensor; /* tensors may differ in their treatment */
-    bool narrow;    /* a dense round travels in that method's coding */
-    bool gathers;   /* a mean is made of every rank's compressed message */
-    bool low_rank;  /* the gradients' matrices travel as factors */
+    bool by_tensor;            /* tensors may differ in their method or density */
+    bool algorithm_compresses; /* the algorithm's `send` makes the message */
+    bool error_feedback;       /* Hearsay keeps what compression loses, and sends it later */
 
-    int replica_size; /* the plan's and the graph's ranks are replicas */
+    int replica_size; /* the plan's and the graph's ranks are replicas of this size */
     bool sharded;
 
-    int64_t overlap;    /* 0 where it does not apply */
-    bool blends;        /* a round lands as x ← blend·x + (1 − blend)·result */
+    int64_t overlap;    /* steps until a round is applied, or 0 */
+    bool blends;        /* a round is applied as x ← blend·x + (1 − blend)·result */
     int64_t every;      /* steps between checkpoints, or 0 */
-    int64_t dump_every; /* or 0 */
+    int64_t dump_every; /* steps between dumps of the gradients, or 0 */
     bool preemptible;
 } hs_config;
 
@@ -65,9 +93,9 @@ hearsay_status hs_config_load(hs_config *, const char *path, int count, char *co
                               int ranks);
 void hs_config_free(hs_config *);
 
-/* Declares the plan anew for another number of replicas. The settings stay, since the program may
- * hold their strings. So does the plan, if that fails. */
-hearsay_status hs_config_replan(hs_config *, int ranks);
+/* Has the algorithm declare its plan for another number of replicas. On entry `plan` is an earlier
+ * plan, which a failure leaves as it is. */
+hearsay_status hs_config_declare(const hs_config *, int ranks, hearsay_plan *plan);
 
 /* Puts the setting and its place before this thread's error, which completes "it is …, but". */
 hearsay_status hs_config_fail(const hs_config *, const hs_setting *);
@@ -83,38 +111,15 @@ double hs_config_payload_bytes(const hs_config *, size_t count);
 enum { HS_USUAL_SIDE = 1024 };
 double hs_config_lowrank_ratio(const hs_config *);
 
-static inline bool hs_uses_graph(const hearsay_plan *plan)
+/* The first half-step after this one at which a periodic checkpoint is due, or INT64_MAX. */
+static inline int64_t hs_config_next_save(const hs_config *c, int64_t half_step)
 {
-    return plan->exchange >= HEARSAY_EXCHANGE_NEIGHBOURS;
+    return c->every > 0 ? 2 * (half_step / 2 / c->every + 1) * c->every : INT64_MAX;
 }
 
-static inline bool hs_swaps(const hs_config *c)
+static inline bool hs_config_sends_messages(const hs_config *c)
 {
-    return c->plan.exchange == HEARSAY_EXCHANGE_SWAP;
-}
-
-static inline bool hs_compresses_gradients(const hs_config *c)
-{
-    return c->low_rank || (c->gathers && c->plan.exchange == HEARSAY_EXCHANGE_NONE);
-}
-
-/* Whether the algorithm's `send` makes the message. */
-static inline bool hs_asks_for_compressor(const hs_config *c)
-{
-    return c->plan.exchange == HEARSAY_EXCHANGE_COMPRESSED ||
-           (c->plan.exchange == HEARSAY_EXCHANGE_NONE && c->algorithm->send);
-}
-
-/* Whether a compressed mean has error feedback that is not the algorithm's own. */
-static inline bool hs_keeps_residual(const hs_config *c)
-{
-    return c->low_rank || (c->gathers && !hs_asks_for_compressor(c));
-}
-
-/* Whether what travels is a compressor's messages, which stay whole until all have arrived. */
-static inline bool hs_sends_messages(const hs_config *c)
-{
-    return c->plan.exchange == HEARSAY_EXCHANGE_COMPRESSED || c->gathers;
+    return c->payload >= HS_PAYLOAD_NEIGHBOUR_MESSAGES;
 }
 
 /* ---- Telling of it: report.c ---- */
@@ -124,7 +129,8 @@ static inline bool hs_sends_messages(const hs_config *c)
 typedef struct {
     char text[40 * HS_MOST_CHANGES];
 } hs_effective_value;
-hs_effective_value hs_config_effective_value(const hs_config *, const hs_setting *);
+hs_effective_value hs_config_effective_value(const hs_config *, const hearsay_plan *,
+                                             const hs_setting *);
 
 /* What a setting that is not recorded stands for. */
 hs_effective_value hs_config_effective_default(const hs_setting *);

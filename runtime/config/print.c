@@ -17,13 +17,14 @@ hs_effective_value hs_config_effective_default(const hs_setting *s)
     return in_force(s->option->fallback);
 }
 
-hs_effective_value hs_config_effective_value(const hs_config *c, const hs_setting *s)
+hs_effective_value hs_config_effective_value(const hs_config *c, const hearsay_plan *plan,
+                                             const hs_setting *s)
 {
     ptrdiff_t own = s - c->settings - HS_COMMON_OPTIONS;
     if (!s->applies)
         return hs_config_effective_default(s);
     if (own >= 0 && own < c->own_count && !s->entry && s->option->derived)
-        return in_force(hs_option_format(s->option, c->plan.option[own]).text);
+        return in_force(hs_option_format(s->option, plan->option[own]).text);
     return in_force(s == &c->settings[HS_EDGE_FILE] ? s->digits.text : s->text);
 }
 
@@ -55,7 +56,7 @@ static void warn_of_overlap(const hs_config *c, const hs_logger *logger)
 static void warn_of_compression(const hs_config *c, const hs_logger *logger)
 {
     enum { LARGE = 1 << 24 };
-    if (!c->gathers || hs_compresses_gradients(c))
+    if (c->payload != HS_PAYLOAD_GATHERED_MESSAGES || c->round == HS_ROUND_GRADIENTS)
         return;
     if (!c->by_tensor &&
         c->plan.ranks * hs_config_payload_bytes(c, LARGE) > 2.0 * sizeof(float) * LARGE)

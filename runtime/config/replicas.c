@@ -78,7 +78,7 @@ hearsay_status hs_config_check_replicas(const hs_config *c)
 {
     if (c->replica_size == 1)
         return HEARSAY_OK;
-    if (hs_swaps(c)) {
+    if (c->round == HS_ROUND_ASYNC) {
         hs_set_error("under %s each rank swaps when it happens to, so a replica's would fall apart",
                      c->algorithm->name);
         return hs_config_fail(c, &c->settings[HS_REPLICA_SIZE]);

@@ -19,15 +19,16 @@ static int place_of(int rank, const int *ranks, int count)
 }
 
 /* `ranks` is NULL for all of them. */
-static hearsay_status tabulate(hs_config *c, const int *ranks, bool adds_ring)
+static hearsay_status tabulate(hs_graph *g, const hs_edge_list *edges, const int *ranks,
+                               bool adds_ring)
 {
-    int n = c->graph.ranks;
-    hs_arc *arcs = hs_allocate(c->edges.count + 2 * (size_t)n, sizeof *arcs, "the graph");
+    int n = g->ranks;
+    hs_arc *arcs = hs_allocate(edges->count + 2 * (size_t)n, sizeof *arcs, "the graph");
     if (!arcs)
         return HEARSAY_ERROR_SYSTEM;
     size_t count = 0;
-    for (size_t i = 0; i < c->edges.count; i++) {
-        hs_arc arc = c->edges.arcs[i];
+    for (size_t i = 0; i < edges->count; i++) {
+        hs_arc arc = edges->arcs[i];
         arcs[count] = (hs_arc){place_of(arc.from, ranks, n), place_of(arc.to, ranks, n)};
         count += arcs[count].from >= 0 && arcs[count].to >= 0;
     }
@@ -35,7 +36,7 @@ static hearsay_status tabulate(hs_config *c, const int *ranks, bool adds_ring)
         arcs[count++] = (hs_arc){i, (i + 1) % n};
         arcs[count++] = (hs_arc){(i + 1) % n, i};
     }
-    hearsay_status status = hs_adjacency_build(&c->graph.out, &c->graph.in, n, arcs, count);
+    hearsay_status status = hs_adjacency_build(&g->out, &g->in, n, arcs, count);
     free(arcs);
     return status;
 }
@@ -63,7 +64,7 @@ static hearsay_status read_graph(hs_config *c)
     HS_TRY(hs_edge_list_read(&c->edges, file->text, c->graph.ranks));
     hs_format(file->digits.text, sizeof file->digits.text, "edges of checksum %08x",
               hs_crc32(0, c->edges.arcs, c->edges.count * sizeof(hs_arc)));
-    HS_TRY(tabulate(c, NULL, false));
+    HS_TRY(tabulate(&c->graph, &c->edges, NULL, false));
     return check_connected(&c->graph) < 0 ? hs_config_fail(c, file) : HEARSAY_OK;
 }
 
@@ -93,7 +94,8 @@ static hearsay_status check_pairing(const hs_config *c)
     bool changes = hs_graph_changes(g), is_fit = true;
     if (c->plan.graph == HEARSAY_GRAPH_SYMMETRIC)
         is_fit = !changes && !g->is_directed;
-    if (c->plan.graph == HEARSAY_GRAPH_BALANCED && g->shape == HS_LISTED && !hs_swaps(c)) {
+    if (c->plan.graph == HEARSAY_GRAPH_BALANCED && g->shape == HS_LISTED &&
+        c->round != HS_ROUND_ASYNC) {
         is_fit = !g->is_directed; /* one that is balanced now would not be after a loss */
         needs = "a listed graph's edges to go both ways";
     }
@@ -106,12 +108,12 @@ static hearsay_status check_pairing(const hs_config *c)
                                                                   : HS_GRAPH]);
 }
 
-hearsay_status hs_choose_graph(hs_config *c)
+hearsay_status hs_topology_choose(hs_config *c)
 {
     const hs_setting *s = c->settings;
     hs_graph *g = &c->graph;
     *g = (hs_graph){HS_COMPLETE, c->plan.ranks, hs_random((uint64_t)s[HS_SEED].number, 0)};
-    if (!hs_uses_graph(&c->plan))
+    if (!c->uses_graph)
         return hs_graph_build(g);
     g->shape = s[HS_GRAPH].applies ? (hs_shape)s[HS_GRAPH].number : HS_RANDOM_MATCHING;
     g->degree = (int)s[HS_DEGREE].number;
@@ -126,14 +128,13 @@ hearsay_status hs_choose_graph(hs_config *c)
     return status < 0 ? status : check_pairing(c);
 }
 
-/* A listed graph keeps its edges among them, and gains a ring if those do not connect them. */
-hearsay_status hs_rebuild_graph(hs_config *c, const int *ranks, int count)
+hearsay_status hs_topology_build(hs_graph *g, const hs_config *c, const int *ranks, int count)
 {
-    c->graph.ranks = count;
-    if (c->graph.shape == HS_LISTED) {
-        HS_TRY(tabulate(c, ranks, false));
-        if (check_connected(&c->graph) < 0)
-            HS_TRY(tabulate(c, ranks, true));
+    g->ranks = count;
+    if (g->shape == HS_LISTED) {
+        HS_TRY(tabulate(g, &c->edges, ranks, false));
+        if (check_connected(g) < 0)
+            HS_TRY(tabulate(g, &c->edges, ranks, true));
     }
-    return hs_graph_build(&c->graph);
+    return hs_graph_build(g);
 }

@@ -1,10 +1,13 @@
-/* From an experiment's [topology] to a graph that its algorithm can use. */
+/* Turns an experiment's [topology] section into a graph that its algorithm can use. */
 #pragma once
 
 #include "runtime/config/config.h"
 
-/* The plan is made. It refuses a graph that is not connected, or does not suit the algorithm. */
-hearsay_status hs_choose_graph(hs_config *);
+/* Sets the configuration's graph, once the plan is declared. Refuses a graph that is not connected
+ * or does not suit the algorithm. */
+hearsay_status hs_topology_choose(hs_config *);
 
-/* Builds it anew for the `count` ranks that are left, which `ranks` lists in rising order. */
-hearsay_status hs_rebuild_graph(hs_config *, const int *ranks, int count);
+/* Builds a graph of the chosen shape on `count` ranks, which `ranks` lists in rising order, or on
+ * all if `ranks` is NULL. A listed graph keeps its edges among those ranks, and gains a ring if
+ * the edges do not connect them. */
+hearsay_status hs_topology_build(hs_graph *, const hs_config *, const int *ranks, int count);

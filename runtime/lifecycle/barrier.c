@@ -3,6 +3,7 @@
 #include "runtime/lifecycle/session.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 static const char *const calls[] = {
@@ -22,13 +23,13 @@ static bool is_call(const hearsay_session *h, hs_barrier_call c)
            c.rank < h->launch.size && c.half_step >= 0 && c.half_step <= INT64_MAX / 2;
 }
 
-/* A record comes from other ranks, and its numbers index tables and enter sums. */
-static bool is_sound(const hearsay_session *h, const hs_barrier *m)
+/* A record comes from other ranks and its numbers index tables, so it is checked before use. */
+static bool is_valid(const hearsay_session *h, const hs_barrier *b)
 {
-    return is_call(h, m->first) && is_call(h, m->earliest) && is_call(h, m->latest) &&
-           (m->mismatch.rank < 0 || is_call(h, m->mismatch)) &&
-           (m->finisher.rank < 0 || is_call(h, m->finisher)) && m->callers >= 0 &&
-           m->stoppers >= 0 && m->stoppers <= h->launch.size - m->callers;
+    return is_call(h, b->first) && is_call(h, b->earliest) && is_call(h, b->latest) &&
+           (b->mismatch.rank < 0 || is_call(h, b->mismatch)) &&
+           (b->finisher.rank < 0 || is_call(h, b->finisher)) && b->callers >= 0 &&
+           b->stoppers >= 0 && b->stoppers <= h->launch.size - b->callers;
 }
 
 static hs_barrier_call lower(hs_barrier_call a, hs_barrier_call b)
@@ -55,19 +56,19 @@ static void add_callers(hs_barrier *all, const hs_barrier *more)
         all->values[j] += more->values[j];
 }
 
-/* Each part is the record of one rank, or of a branch of the tree. One that is not sound becomes
- * the outcome, for every rank to refuse. */
-static void reduce(const void *session, hs_reduce_args f)
+/* Each part is the record of one rank, or of a branch of the tree. An invalid record becomes the
+ * outcome, so that every rank refuses it. */
+static void reduce(const void *session, hs_reduce_args args)
 {
-    for (int i = 0; i < f.n; i++) {
-        if (!is_sound(session, f.parts[i])) {
-            memmove(f.out, f.parts[i], sizeof(hs_barrier));
+    for (int i = 0; i < args.n; i++) {
+        if (!is_valid(session, args.parts[i])) {
+            memmove(args.out, args.parts[i], sizeof(hs_barrier));
             return;
         }
     }
-    hs_barrier all = *(const hs_barrier *)f.parts[0];
-    for (int i = 1; i < f.n; i++) {
-        const hs_barrier *more = f.parts[i];
+    hs_barrier all = *(const hs_barrier *)args.parts[0];
+    for (int i = 1; i < args.n; i++) {
+        const hs_barrier *more = args.parts[i];
         if (more->callers > 0)
             add_callers(&all, more);
         if (more->latest.half_step > all.latest.half_step)
@@ -77,21 +78,21 @@ static void reduce(const void *session, hs_reduce_args f)
         all.callers += more->callers;
         all.stoppers += more->stoppers;
     }
-    *(hs_barrier *)f.out = all;
+    *(hs_barrier *)args.out = all;
 }
 
-static hearsay_status fail_for_leaver(hearsay_session *h, hs_barrier_call leaver)
+static hearsay_status fail_for_close(hearsay_session *h, hs_barrier_call closed)
 {
     hs_set_error("rank %d on %s called hearsay_close after step %" PRId64
                  ", while the others still needed it",
-                 leaver.rank, h->network.hosts[leaver.rank], leaver.half_step / 2);
-    return hs_engine_fail_rank(h->engine, leaver.rank);
+                 closed.rank, h->network.hosts[closed.rank], closed.half_step / 2);
+    return hs_engine_fail_rank(h->engine, closed.rank);
 }
 
-static hearsay_status fail_for_dissent(hearsay_session *h, hs_barrier_call a, hs_barrier_call b)
+static hearsay_status fail_for_mismatch(hearsay_session *h, hs_barrier_call a, hs_barrier_call b)
 {
     if (a.reason == HS_TO_CLOSE || b.reason == HS_TO_CLOSE)
-        return fail_for_leaver(h, a.reason == HS_TO_CLOSE ? a : b);
+        return fail_for_close(h, a.reason == HS_TO_CLOSE ? a : b);
     if (a.reason == b.reason)
         hs_set_error("the ranks disagree: rank %d gave %s %" PRId64 " values, but rank %d gave it "
                      "%" PRId64,
@@ -102,82 +103,108 @@ static hearsay_status fail_for_dissent(hearsay_session *h, hs_barrier_call a, hs
     return HEARSAY_ERROR_MISMATCH;
 }
 
-/* Serving that round would change the training, which these calls promise not to do. */
-static hearsay_status fail_for_overtaking(hearsay_session *h, hs_barrier_call waiting, int runner)
+/* A rank has gone on to a round while another waits in a call. To serve that round would change the
+ * training, which these calls promise not to do. */
+static hearsay_status fail_for_overtaking(hearsay_session *h, hs_barrier_call waiting, int ahead)
 {
     if (waiting.reason == HS_TO_CLOSE)
-        return fail_for_leaver(h, waiting);
+        return fail_for_close(h, waiting);
     hs_set_error("the ranks disagree: rank %d called %s after step %" PRId64 ", but rank %d went "
                  "on to the round of step %" PRId64
                  ". All must call it between the same two rounds",
-                 waiting.rank, calls[waiting.reason], waiting.half_step / 2, runner,
-                 (hs_next_exchange(h, waiting.half_step) + 1) / 2);
+                 waiting.rank, calls[waiting.reason], waiting.half_step / 2, ahead,
+                 (hs_position_next_exchange(h, waiting.half_step) + 1) / 2);
     return HEARSAY_ERROR_MISMATCH;
 }
 
-static hearsay_status attend(hearsay_session *h, hs_barrier_call mine)
+static hearsay_status await_others(hearsay_session *h, hs_barrier_call mine)
 {
-    for (hs_peer_position here = {h->barriers, h->served}, ahead;;
+    for (hs_peer_position here = {h->barrier.count, h->position.completed}, ahead;;
          here.half_step = ahead.half_step) {
         HS_TRY(hs_engine_await_barrier(h->engine, here, &ahead));
         if (ahead.half_step == here.half_step)
             return HEARSAY_OK;
         if (mine.reason == HS_TO_FINISH)
-            HS_TRY(hs_serve_until(h, ahead.half_step, h->barriers));
-        else if (mine.reason == HS_TO_CLOSE || hs_next_exchange(h, h->served) <= ahead.half_step)
+            HS_TRY(hs_position_serve_until(h, ahead.half_step, h->barrier.count));
+        else if (mine.reason == HS_TO_CLOSE ||
+                 hs_position_next_exchange(h, h->position.completed) <= ahead.half_step)
             return fail_for_overtaking(h, mine, hs_rank_map_rank(&h->rank_map, ahead.rank));
     }
 }
 
-static hearsay_status check_calls(hearsay_session *h, const hs_barrier *m)
+static hearsay_status check_calls(hearsay_session *h, const hs_barrier *b)
 {
-    bool is_shared = m->first.reason == HS_TO_EVALUATE || m->first.reason == HS_TO_AVERAGE;
-    if (!is_sound(h, m))
+    bool is_shared = b->first.reason == HS_TO_EVALUATE || b->first.reason == HS_TO_AVERAGE;
+    if (!is_valid(h, b))
         return hs_fail(HEARSAY_ERROR_PEER, "a damaged message reached a meeting of the ranks");
-    if (m->mismatch.rank >= 0)
-        return fail_for_dissent(h, m->first, m->mismatch);
-    if (m->callers > 0 && !is_shared && m->finisher.rank >= 0)
-        return fail_for_dissent(h, m->first, m->finisher);
-    if (m->callers > 0 && !is_shared && m->stoppers > 0)
-        return fail_for_dissent(h, m->first, m->latest);
-    if (m->callers > 0 && is_shared && h->phase & (HS_TRAINING | HS_EVALUATING) &&
-        hs_next_exchange(h, m->earliest.half_step) <= m->latest.half_step)
-        return fail_for_overtaking(h, m->earliest, m->latest.rank);
+    if (b->mismatch.rank >= 0)
+        return fail_for_mismatch(h, b->first, b->mismatch);
+    if (b->callers > 0 && !is_shared && b->finisher.rank >= 0)
+        return fail_for_mismatch(h, b->first, b->finisher);
+    if (b->callers > 0 && !is_shared && b->stoppers > 0)
+        return fail_for_mismatch(h, b->first, b->latest);
+    if (b->callers > 0 && is_shared && h->phase & (HS_TRAINING | HS_EVALUATING) &&
+        hs_position_next_exchange(h, b->earliest.half_step) <= b->latest.half_step)
+        return fail_for_overtaking(h, b->earliest, b->latest.rank);
     return HEARSAY_OK;
 }
 
-static hearsay_status hold(hearsay_session *h, hs_barrier_call mine, const double *values,
-                           size_t room)
+static hearsay_status run_barrier(hearsay_session *h, hs_barrier_call mine, const double *values,
+                                  size_t count)
 {
     static const hs_barrier_call nobody = {.rank = -1};
     bool finishes = mine.reason == HS_TO_FINISH, stops = mine.reason == HS_TO_STOP;
-    hs_barrier *m = &h->attending;
+    hs_barrier *b = &h->barrier.current;
     HS_TRY(hs_engine_status(h->engine));
-    *m = (hs_barrier){mine, nobody, finishes ? mine : nobody, mine, mine, !finishes && !stops,
+    *b = (hs_barrier){mine, nobody, finishes ? mine : nobody, mine, mine, !finishes && !stops,
                       stops};
-    if (room > 0)
-        memcpy(m->values, values, room * sizeof *values);
+    if (count > 0)
+        memcpy(b->values, values, count * sizeof *values);
     hs_collective all = {
-        HS_ALLREDUCE, m, 1, sizeof *m, .reduce = reduce, .reduce_context = h, .hint = HS_HINT_TREE};
+        HS_ALLREDUCE, b, 1, sizeof *b, .reduce = reduce, .reduce_context = h, .hint = HS_HINT_TREE};
     hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "meet");
     HS_TRY(hs_engine_start(h->engine, HS_BARRIER_STREAM, &all));
-    HS_TRY(attend(h, mine));
+    HS_TRY(await_others(h, mine));
     hs_timeline_end(h->timeline, HS_PROGRAM_TRACK);
-    HS_TRY(check_calls(h, m));
-    h->barrier = *m;
-    h->barriers++;
-    h->stop_delay += m->callers > 0 && m->stoppers > 0;
+    HS_TRY(check_calls(h, b));
+    h->barrier.last = *b;
+    h->barrier.count++;
+    h->barrier.stop_delay += b->callers > 0 && b->stoppers > 0;
     return HEARSAY_OK;
 }
 
-hearsay_status hs_barrier_enter(hearsay_session *h, hs_barrier_reason reason, size_t count,
-                                const double *values, size_t room)
+hearsay_status hs_barrier_enter_with(hearsay_session *h, hs_barrier_reason reason, size_t total,
+                                     const double *values, size_t count)
 {
+    hs_barrier_state *b = &h->barrier;
+    hs_barrier_call mine = {reason, h->launch.rank, (int64_t)total, h->position.called};
     do {
-        if (!h->has_met_already)
-            HS_TRY(hold(h, (hs_barrier_call){reason, h->launch.rank, (int64_t)count, h->half_step},
-                        values, room));
-        h->has_met_already = false;
-    } while (h->barrier.callers > 0 && h->barrier.stoppers > 0 && reason != HS_TO_STOP);
+        if (!b->ended_elsewhere)
+            HS_TRY(run_barrier(h, mine, values, count));
+        b->ended_elsewhere = false;
+    } while (b->last.callers > 0 && b->last.stoppers > 0 && reason != HS_TO_STOP);
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_barrier_sum(hearsay_session *h, int64_t *numbers, size_t count)
+{
+    double values[HS_BARRIER_VALUES] = {0};
+    for (size_t i = 0; i < count; i++)
+        values[i] = (double)numbers[i];
+    HS_TRY(hs_barrier_enter_with(h, HS_TO_START, count, values, count));
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = (int64_t)fmax(-1, fmin(h->barrier.last.values[i], 0x1p53));
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_barrier_do_action(hearsay_session *h, hearsay_status (*action)(hearsay_session *))
+{
+    if (!h->barrier.action_is_done)
+        HS_TRY(action(h));
+    h->barrier.action_is_done = true;
+    /* A rank may exit as soon as this returns, so no other may still depend on it. */
+    HS_TRY(hs_barrier_enter(h, HS_TO_CONFIRM));
+    h->barrier.action = HS_NO_REASON;
+    h->barrier.action_is_done = false;
     return HEARSAY_OK;
 }

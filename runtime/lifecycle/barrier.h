@@ -1,12 +1,16 @@
-/* Meetings: the points at which all ranks come together, outside the rounds.
+/* The barrier: where all ranks come together outside the rounds, to start, evaluate, average
+ * scalars, stop, finish or close.
  *
- * Each rank says what it has come for and how far it has trained, and one small all-reduce tells
- * everyone. That finds mismatched calls at once, which would otherwise wait for each other. It also
- * lets a finished rank serve whatever the others go on to, with no barrier in their steps.
+ * Each rank says why it has come and how far it has trained, and one small all-reduce tells every
+ * rank. So mismatched calls, which would otherwise wait for each other, fail at once. A rank that
+ * has finished waits here and serves whatever the others go on to, so training steps need no
+ * barrier.
  */
 #pragma once
 
 #include <hearsay.h>
+
+#include <stdbool.h>
 
 typedef enum {
     HS_NO_REASON,
@@ -16,7 +20,7 @@ typedef enum {
     HS_TO_AVERAGE,
     HS_TO_FINISH,
     HS_TO_STOP,
-    HS_TO_CONFIRM, /* that all have done their duty */
+    HS_TO_CONFIRM, /* that every rank has done the action */
     HS_TO_CLOSE
 } hs_barrier_reason;
 
@@ -28,20 +32,49 @@ typedef struct {
     int64_t half_step;
 } hs_barrier_call;
 
-/* Callers are the ranks that have come for anything but to finish or to stop. */
+/* What the all-reduce carries. "Callers" are the ranks that have come neither to finish nor to
+ * stop. A call that does not exist has the rank −1. */
 typedef struct {
-    hs_barrier_call first;    /* of the lowest caller; or else of the lowest rank */
-    hs_barrier_call mismatch; /* one that cannot go with it; its rank is −1 if all can */
-    hs_barrier_call finisher; /* likewise −1 if there is none */
-    hs_barrier_call earliest; /* by tick, of the callers */
-    hs_barrier_call latest;   /* by tick, of all */
+    hs_barrier_call first;    /* of the lowest caller, or else of the lowest rank */
+    hs_barrier_call mismatch; /* a call that cannot go with `first` */
+    hs_barrier_call finisher; /* of the lowest rank that has come to finish */
+    hs_barrier_call earliest; /* by half-step, among the callers */
+    hs_barrier_call latest;   /* by half-step, among all ranks */
     int64_t callers, stoppers;
     double values[HS_BARRIER_VALUES]; /* the callers' sums, in rank order or by a fixed tree */
 } hs_barrier;
 
-/* Brings `values`, the first `room` of a call with `count` in all, and leaves the outcome in the
- * session's `meeting`. A rank that comes HS_TO_FINISH serves rounds while it waits, and may find
- * that the others have come for something else. One that comes HS_TO_STOP and finds callers must
- * take another step, to make the same call. The caller makes a failure the job's. */
-hearsay_status hs_barrier_enter(hearsay_session *, hs_barrier_reason, size_t count,
-                                const double *values, size_t room);
+typedef struct {
+    int64_t count; /* of the barriers that have completed */
+    hs_barrier last, current;
+    /* The current barrier was aborted on this rank but completed on another, so it must not be
+     * repeated. Recovery has put its outcome in `last`. */
+    bool ended_elsewhere;
+    int64_t stop_delay; /* steps by which callers have put off the agreed stop */
+
+    /* What the ranks have agreed to do together: evaluate, stop or finish. */
+    hs_barrier_reason action;
+    bool action_is_done; /* on this rank, but not yet confirmed */
+} hs_barrier_state;
+
+/* Brings `count` values to the barrier, of a call that has `total`, and leaves the outcome in
+ * `last`. A rank that comes HS_TO_FINISH serves rounds while it waits, and may find that the others
+ * have come for something else. A rank that comes HS_TO_STOP and finds callers must take another
+ * step, so as to make their call too. */
+hearsay_status hs_barrier_enter_with(hearsay_session *, hs_barrier_reason, size_t total,
+                                     const double *values, size_t count);
+
+static inline hearsay_status hs_barrier_enter(hearsay_session *h, hs_barrier_reason reason)
+{
+    return hs_barrier_enter_with(h, reason, 0, NULL, 0);
+}
+
+/* A barrier of the start, which replaces each number by its sum over the ranks. Sums are exact from
+ * −1 to 2^53, and are clamped to that range. */
+hearsay_status hs_barrier_sum(hearsay_session *, int64_t *numbers, size_t count);
+
+/* Does the pending action, unless that is done, and confirms it with a second barrier.
+ *
+ * If a rank is lost on the way, then either some rank has seen the confirmation, and so all have
+ * done the action, or all are still here and do it again. So the caller may simply call again. */
+hearsay_status hs_barrier_do_action(hearsay_session *, hearsay_status (*)(hearsay_session *));

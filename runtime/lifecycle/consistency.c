@@ -1,20 +1,9 @@
-/* Before training, each rank compares its settings and tensors, line by line, with rank 0's. */
+/* The check that all ranks run the same experiment. Before training, each rank lists its settings
+ * and tensors, and compares the list line by line with rank 0's. */
 #include "runtime/lifecycle/session.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-hearsay_status hs_barrier_sum(hearsay_session *h, int64_t *numbers, size_t count)
-{
-    double values[HS_BARRIER_VALUES] = {0};
-    for (size_t i = 0; i < count; i++)
-        values[i] = (double)numbers[i];
-    HS_TRY(hs_barrier_enter(h, HS_TO_START, count, values, count));
-    for (size_t i = 0; i < count; i++)
-        numbers[i] = (int64_t)fmax(-1, fmin(h->barrier.values[i], 0x1p53));
-    return HEARSAY_OK;
-}
 
 /* A setting comes after those that its presence and its default depend on, so that the first line
  * to differ is the cause. */
@@ -23,7 +12,8 @@ static void write_manifest(const hearsay_session *h, hs_text *out)
     const hs_config *c = &h->config;
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
         if (!s->option->local && (s->applies || s < c->settings + HS_COMMON_OPTIONS))
-            hs_append(out, "%s = %s\n", s->option->key, hs_config_effective_value(c, s).text);
+            hs_append(out, "%s = %s\n", s->option->key,
+                      hs_config_effective_value(c, &c->plan, s).text);
     hs_append(out, "checkpoint.directory %s\n", c->settings[HS_DIRECTORY].text ? "set" : "unset");
     hs_model_describe(&h->model, out);
 }
@@ -69,6 +59,6 @@ hearsay_status hs_consistency_check(hearsay_session *h)
     write_manifest(h, &manifest);
     hearsay_status status = compare_with_rank_0(h, &manifest);
     hs_text_free(&manifest);
-    /* A rank that disagrees never comes to this meeting, and its failure reaches all instead. */
-    return status < 0 ? status : hs_barrier_enter(h, HS_TO_START, 0, NULL, 0);
+    /* A rank that disagrees never enters this barrier. Its failure reaches the others instead. */
+    return status < 0 ? status : hs_barrier_enter(h, HS_TO_START);
 }

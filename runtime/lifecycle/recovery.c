@@ -1,68 +1,108 @@
-/* How the ranks' callers get back in step after their engines have regrouped.
+/* Recovery: how the ranks' callers get back in step after the loss of a rank, once their engines
+ * have agreed on the survivors (transport/membership/agreement.h).
  *
- * They may be anywhere: computing, in a round that broke, or in a meeting that ended for some of
- * them. Rounds that any rank has been through are passed over by the rest, and later ones are
- * played by all. A meeting that any rank saw to its end has that outcome for all.
+ * A caller may be anywhere: computing, in a round that broke, or in a barrier that completed on
+ * only some ranks. So the survivors compare their positions. All skip the rounds that any of them
+ * has completed, and a barrier that completed on any rank has that outcome on all.
  */
-#include "runtime/config/topology.h"
 #include "runtime/lifecycle/session.h"
 
+#include <fenv.h>
+
+/* What each survivor reports. It has no padding, since it travels. */
 typedef struct {
-    int64_t served, half_step;
+    int64_t completed, called;
     int64_t barriers;
-    hs_barrier barrier; /* the last of those */
-    int64_t all_have_done;
-} standing;
+    hs_barrier last_barrier;
+    int64_t action_is_done;
+} report;
 
 static int64_t later(int64_t a, int64_t b)
 {
     return a > b ? a : b;
 }
 
-static void reduce(const void *unused, hs_reduce_args f)
+static void reduce(const void *unused, hs_reduce_args args)
 {
-    standing all = *(const standing *)f.parts[0];
-    for (int i = 1; i < f.n; i++) {
-        const standing *one = f.parts[i];
-        all.served = later(all.served, one->served);
-        all.half_step = later(all.half_step, one->half_step);
-        all.all_have_done &= one->all_have_done;
+    report all = *(const report *)args.parts[0];
+    for (int i = 1; i < args.n; i++) {
+        const report *one = args.parts[i];
+        all.completed = later(all.completed, one->completed);
+        all.called = later(all.called, one->called);
+        all.action_is_done &= one->action_is_done;
         if (one->barriers > all.barriers) {
             all.barriers = one->barriers;
-            all.barrier = one->barrier;
+            all.last_barrier = one->last_barrier;
         }
     }
-    *(standing *)f.out = all;
+    *(report *)args.out = all;
 }
 
-hearsay_status hs_recovery_run(hearsay_session *h)
+/* Returns HS_RECONFIGURED if another rank is lost meanwhile. */
+static hearsay_status recover(hearsay_session *h)
 {
+    hs_barrier_state *b = &h->barrier;
     HS_TRY(hs_engine_enter_epoch(h->engine, &h->rank_map, &h->epoch));
-    standing all = {h->served, h->half_step, h->barriers, h->barrier, h->duty_is_done};
+    report all = {h->position.completed, h->position.called, b->count, b->last, b->action_is_done};
     hs_collective compare = {HS_ALLREDUCE,        &all, 1, sizeof all, .reduce = reduce,
                              .hint = HS_HINT_TREE};
     HS_TRY(hs_engine_run(h->engine, HS_BARRIER_STREAM, &compare));
     hs_engine_all_entered_epoch(h->engine);
 
-    if (all.barriers > h->barriers) {
-        h->barriers = all.barriers;
-        h->barrier = all.barrier;
-        h->has_met_already = true;
+    if (all.barriers > b->count) {
+        b->count = all.barriers;
+        b->last = all.last_barrier;
+        b->ended_elsewhere = true;
     }
-    /* A mean that all hold stands, since a lost rank may have returned it. A save needs the parts
-     * of those that are left. */
-    if (!h->has_met_already && (!all.all_have_done || h->duty == HS_TO_STOP))
-        h->duty_is_done = false;
-    if (h->barrier.latest.half_step > all.half_step)
-        h->barrier.latest.half_step = all.half_step;
-    h->served = all.served;
-    h->stop_delay = 0;
+    /* A mean that all survivors hold is kept, since the lost rank may have returned it to its
+     * program. A save is repeated, since the checkpoint must consist of the survivors' shards. */
+    if (!b->ended_elsewhere && (!all.action_is_done || b->action == HS_TO_STOP))
+        b->action_is_done = false;
+    if (b->last.latest.half_step > all.called)
+        b->last.latest.half_step = all.called;
+    b->stop_delay = 0;
     if (h->rank_map.dense_rank == 0)
         hs_writer_take_lock(&h->writer);
+    return hs_position_repair(h, all.completed, all.called);
+}
 
-    HS_TRY(hs_config_replan(&h->config, h->rank_map.count));
-    HS_TRY(hs_rebuild_graph(&h->config, h->rank_map.ranks, h->rank_map.count));
-    HS_TRY(hs_rounds_repair(&h->rounds, &h->config.graph, later(all.half_step, all.served)));
-    hs_position_find_next_event(h);
+hearsay_status hs_session_with_recovery(hearsay_session *h, hs_work *work, void *detail)
+{
+    HS_TRY(hs_session_check_process(h));
+    hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
+    hs_timeline_label(h->timeline, hs_session_steps_done(h), h->metrics.rounds);
+    fenv_t programs;
+    fegetenv(&programs);
+    fesetenv(FE_DFL_ENV);
+    hearsay_status status = hs_engine_status(h->engine);
+    if (status == HEARSAY_OK)
+        status = work(h, detail);
+    while (status == HS_RECONFIGURED) {
+        hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK); /* of the work that broke */
+        hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "recover");
+        status = recover(h);
+        hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
+        if (status == HEARSAY_OK)
+            status = work(h, detail);
+    }
+    if (status < 0) {
+        hs_engine_fail(h->engine, status);
+        if (h->barrier.action == HS_TO_EVALUATE)
+            hs_rounds_restore_own_model(&h->rounds);
+        hs_arena_wait(&h->model.arena); /* so that nothing writes to the tensors any more */
+        status = hs_engine_status(h->engine);
+    }
+    hs_session_trace_return(h);
+    fesetenv(&programs);
+    return hs_session_annotate_error(h, status);
+}
+
+static hearsay_status do_nothing(hearsay_session *h, void *unused)
+{
     return HEARSAY_OK;
+}
+
+hearsay_status hs_session_status(hearsay_session *h)
+{
+    return hs_session_with_recovery(h, do_nothing, NULL);
 }

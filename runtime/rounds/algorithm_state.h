@@ -1,71 +1,68 @@
-/* An algorithm at work: it holds the declared state, and hands ranges of a round to the callbacks.
+/* A running instance of an algorithm: the state that it declared, its neighbours in the round at
+ * hand, and the calls of its `send`, `merge` and `repair` on ranges of the model.
+ *
+ * It does not communicate. A payload (payload.h) decides when the callbacks run and what travels.
  */
 #pragma once
 
-#include "runtime/engine/engine.h"
-#include "runtime/rounds/compressed_messages.h"
-#include "runtime/rounds/powersgd.h"
+#include "runtime/config/config.h"
+#include "runtime/rounds/dense_vector.h"
 #include "runtime/rounds/round_ops.h"
+#include "transport/membership/rank_map.h"
+
+/* The live plan: the part of an experiment that follows the members of the run. It starts as the
+ * configuration's, and is made anew after each loss. */
+typedef struct {
+    hearsay_plan declared;
+    hs_graph graph;
+} hs_plan;
 
 /* Starts zeroed, and must not move once it is open. */
 typedef struct {
     const hs_config *config;
-    hs_engine *engine;
-    hs_arena *arena;
-    const hs_flat_buffer *vector; /* the parameters; or the gradients, if they are compressed */
-    const hs_rank_map *rank_map;
+    const hs_rank_map *rank_map; /* the ranks that this one mixes with */
+    hs_plan plan;
 
-    /* Of the whole model. Its mass is that before the round at hand, whose fragment is the wire's
-     * part. */
+    /* The round at hand, over the whole vector. Its mass is push-sum's weight before the round. */
     hearsay_round whole;
-    double mass; /* after that round */
-    hs_wire wire;
-    hs_links links;
-    hs_factors factors; /* under `lowrank`, in place of messages */
-    hs_messages messages;
-    bool unmerged;          /* the messages of the latest round */
-    hs_collective weighing; /* the round's, while the mass goes first */
-    const char *misuse;     /* of an operation, by the algorithm */
+    double mass;      /* push-sum's weight after the round */
+    hs_links links;   /* this rank's row and column of W in the round */
+    bool is_pairwise; /* the round is with a single partner, which the engine finds */
 
-    double compression_seconds, mixing_seconds;
-} hs_rule;
+    hs_dense sent; /* the vector that travels: x, or one of the states */
 
-/* `x` is what its rounds work on: that vector, or a copy of it. The store tells of a want
- * of memory. */
-hearsay_status hs_rule_open(hs_rule *, const hs_config *, hs_engine *, const hs_flat_buffer *,
-                            float *x, const hs_rank_map *);
-void hs_rule_close(hs_rule *);
+    /* Set by the payload if the algorithm's `send` makes the message. */
+    const hs_compressor *compressor;
+    void *message;
+
+    const char *misuse; /* how the algorithm called an operation wrongly, or NULL */
+} hs_algorithm_state;
+
+/* The rounds work on `x`, which is the flat buffer's data or a copy of it. A lack of memory shows
+ * in the arena's status. Call hs_algorithm_close whatever the result. */
+hearsay_status hs_algorithm_open(hs_algorithm_state *, const hs_config *, const hs_flat_buffer *,
+                                 float *x, const hs_rank_map *);
+void hs_algorithm_close(hs_algorithm_state *);
+
+/* Makes the plan for the ranks that the rank map now has. */
+hearsay_status hs_algorithm_replan(hs_algorithm_state *);
 
 /* Starts the state from the model that all ranks hold. */
-void hs_rule_start(hs_rule *, const float *model);
+void hs_algorithm_start(hs_algorithm_state *, const float *model);
 
-/* Makes room for rounds on the graph as it now is, and drops the round under way. */
-hearsay_status hs_rule_connect(hs_rule *);
+/* Selects the round at hand: its fragment, and this rank's links. */
+void hs_algorithm_select(hs_algorithm_state *, hs_schedule_entry, double lr);
 
-/* Gives all ranks the first one's shared state, and has the algorithm repair the rest. */
-hearsay_status hs_rule_repair(hs_rule *);
+/* A seed of this rank's own, for the compressor and the choice of partners. */
+uint64_t hs_algorithm_seed(const hs_algorithm_state *, int64_t counter);
 
-/* Chooses the round at hand: its fragment, and its part of the graph. */
-void hs_rule_aim(hs_rule *, hs_schedule_entry, double lr);
+/* Gives a neighbour exchange this rank's neighbours in the round at hand. */
+hs_collective hs_algorithm_with_neighbours(const hs_algorithm_state *, hs_collective);
 
-/* What that round sends. */
-hs_collective hs_rule_collective(hs_rule *);
+/* The callbacks. In a merge on a graph, `received` has each sender's data for the range. */
+void hs_algorithm_send(hs_algorithm_state *, hs_range);
+void hs_algorithm_merge(hs_algorithm_state *, hs_range, void *const *received);
+void hs_algorithm_repair(hs_algorithm_state *);
 
-/* Makes an exchange one with this rank's neighbours in that round. */
-hs_collective hs_with_neighbours(const hs_rule *, hs_collective);
-
-/* Reserves the lane for a collective of any round. */
-hearsay_status hs_reserve_for_any_round(const hs_rule *, hs_stream_id, hs_collective);
-
-/* The algorithm's `send` by itself: on the gradients, or before a background round is run. */
-void hs_rule_send(hs_rule *);
-
-/* Runs a round to its end, or begins one that goes on behind training. Unless the plan is a
- * background one, that leaves x to the round until it has been completed. */
-hearsay_status hs_rule_run(hs_rule *, bool behind);
-
-/* Waits for the round that was begun, if it is not complete already. */
-hearsay_status hs_rule_complete(hs_rule *);
-
-/* Fails if the algorithm has called an operation wrongly. No round is running. */
-hearsay_status hs_rule_status(const hs_rule *);
+/* Fails if the algorithm has called an operation wrongly. No round may be running. */
+hearsay_status hs_algorithm_status(const hs_algorithm_state *);

@@ -6,7 +6,7 @@
 
 /* ---- The exchange ---- */
 
-/* A message travels in words, so that no stripe ends within a number. */
+/* A message travels in words, so that no chunk ends within a number. */
 enum { WORD = 8 };
 
 static hearsay_status validate(void *self, hs_outgoing out)
@@ -15,12 +15,12 @@ static hearsay_status validate(void *self, hs_outgoing out)
     size_t first = out.first * WORD, end = first + out.count * WORD;
     if (first == 0) {
         m->next_part = 0;
-        m->next_part_at = m->opening;
+        m->next_part_at = m->header_bytes;
     }
     for (size_t at = m->next_part_at; at < end; m->next_part++, m->next_part_at = at) {
-        hs_float_layout span = hs_compressor_float_layout(&m->compressor, m->next_part, &at);
-        if (!hs_nonfinite_is_absent(span, out.data, first, end - first))
-            return hs_nonfinite_fail(m->vector, m->source);
+        hs_float_layout layout = hs_compressor_float_layout(&m->compressor, m->next_part, &at);
+        if (!hs_nonfinite_is_absent(layout, out.data, first, end - first))
+            return hs_nonfinite_fail(m->buffer, m->source);
         if (at > end)
             break;
     }
@@ -30,8 +30,8 @@ static hearsay_status validate(void *self, hs_outgoing out)
 hs_collective hs_messages_exchange(hs_messages *m)
 {
     return (hs_collective){HS_NEIGHBOUR_EXCHANGE,
-                           m->own - m->opening,
-                           (m->opening + hs_compressor_message_bytes(&m->compressor)) / WORD,
+                           m->own - m->header_bytes,
+                           (m->header_bytes + hs_compressor_message_bytes(&m->compressor)) / WORD,
                            WORD,
                            .device = m->compressor.device,
                            .validate = validate,
@@ -39,76 +39,47 @@ hs_collective hs_messages_exchange(hs_messages *m)
                            .into = m->received};
 }
 
-void *hs_message_from(const hs_messages *m, int j)
+void *hs_messages_from(const hs_messages *m, int j)
 {
-    return (char *)m->received[j] + m->opening;
+    return (char *)m->received[j] + m->header_bytes;
 }
 
-hearsay_status hs_messages_say(hs_messages *m, uint32_t word)
-{
-    hs_device *device = m->compressor.device;
-    if (word != m->said)
-        HS_TRY(device->copy(device, m->own - m->opening, &word, sizeof word));
-    m->said = word;
-    return HEARSAY_OK;
-}
-
-hearsay_status hs_messages_hear(const hs_messages *m, int j, uint32_t *word)
-{
-    return m->compressor.device->copy(m->compressor.device, word, m->received[j], sizeof *word);
-}
-
-bool hs_pays_to_gather(const hs_messages *m, int ranks)
+bool hs_messages_beat_allreduce(const hs_messages *m, int ranks)
 {
     return hs_compressor_message_bytes(&m->compressor) * (size_t)ranks <
-           2 * sizeof(float) * m->vector->count;
+           2 * sizeof(float) * m->buffer->count;
 }
 
 hearsay_status hs_messages_receive(hs_messages *m, int j, int rank)
 {
     hs_device *device = m->compressor.device;
     uint32_t damaged;
-    hs_compressor_receive(&m->compressor, hs_message_from(m, j), m->damaged);
+    hs_compressor_receive(&m->compressor, hs_messages_from(m, j), m->damaged);
     HS_TRY(device->copy(device, &damaged, m->damaged, sizeof damaged));
     return damaged ? hs_fail(HEARSAY_ERROR_PEER, "rank %d sent a damaged message", rank)
                    : HEARSAY_OK;
 }
 
-/* ---- A mean ---- */
-
-static void mix(const hs_wire *w, hearsay_mix one)
+void hs_messages_compress_with_feedback(hs_messages *m, const hs_dense *d)
 {
-    w->device->mix(w->device, &one, 1, w->part.count);
-}
-
-/* The residual holds v + residual meanwhile, so that v is whole if the round breaks. */
-void hs_messages_pack(hs_messages *m, const hs_wire *w)
-{
-    size_t first = w->part.first;
-    float *residual = w->residual + first, *base = w->base + first;
-    mix(w, (hearsay_mix){residual, 1, residual, 1, w->v + first});
+    hs_device *device = d->device;
+    size_t first = d->fragment.first, count = d->fragment.count;
+    float *v = d->v + first, *residual = d->residual + first, *base = d->base ? d->base + first : v;
+    device->mix(device, &(hearsay_mix){residual, 1, residual, 1, v}, 1, count);
+    if (!d->base)
+        device->clear(device, v, count * sizeof(float));
     hs_compressor_compress(&m->compressor, residual, base, m->own);
-    mix(w, (hearsay_mix){residual, .b = 1, .q = residual, .r = base});
+    if (d->base)
+        device->mix(device, &(hearsay_mix){residual, .b = 1, .q = residual, .r = base}, 1, count);
     hs_compressor_add(&m->compressor, residual, -1, m->own);
-}
-
-void hs_messages_unpack(hs_messages *m, const hs_wire *w, int dense_rank, int ranks)
-{
-    float *v = w->v + w->part.first, *base = w->base + w->part.first;
-    mix(w, (hearsay_mix){v, .b = 1, .q = base});
-    for (int from = 0; from < ranks; from++)
-        hs_compressor_add(&m->compressor, v, 1 / (float)ranks,
-                          from == dense_rank ? m->own : m->received[from - (from > dense_rank)]);
-    if (w->keeps_base)
-        mix(w, (hearsay_mix){base, .b = 1, .q = v});
 }
 
 /* ---- Setting up ---- */
 
-/* A warm-up falls in this many stages, so that the room for each can be known beforehand. */
+/* During a warm-up the density falls in this many stages, so that the longest message is known. */
 enum { STAGES = 32 };
 
-static void choose(hs_messages *m, int64_t fragment, int stages_left)
+static void select_parts(hs_messages *m, int64_t fragment, int stages_left)
 {
     hs_compressor *c = &m->compressor;
     c->parts = m->parts + m->firsts[fragment];
@@ -117,14 +88,15 @@ static void choose(hs_messages *m, int64_t fragment, int stages_left)
     c->warmup = (double)stages_left / STAGES;
 }
 
-void hs_messages_choose(hs_messages *m, hs_schedule_entry turn, uint64_t seed)
+void hs_messages_select(hs_messages *m, hs_schedule_entry entry, uint64_t seed)
 {
-    bool is_warm = turn.number < m->denser_steps;
-    choose(m, turn.fragment, is_warm ? STAGES - (int)(turn.number * STAGES / m->denser_steps) : 0);
+    bool is_warm = entry.number < m->denser_steps;
+    select_parts(m, entry.fragment,
+                 is_warm ? STAGES - (int)(entry.number * STAGES / m->denser_steps) : 0);
     m->compressor.seed = seed;
 }
 
-hs_tensor_compressor hs_config_tensor_compressor(const hs_config *c, hs_tensor_info tensor)
+hs_tensor_compressor hs_messages_compressor_of(const hs_config *c, hs_tensor_info tensor)
 {
     const hs_pattern_rule *rule = hs_patterns_match(&c->patterns, tensor.name);
     bool is_small = (double)tensor.count < c->settings[HS_DENSE_BELOW].number;
@@ -133,7 +105,7 @@ hs_tensor_compressor hs_config_tensor_compressor(const hs_config *c, hs_tensor_i
                                          c->compressor.density};
 }
 
-hearsay_status hs_check_patterns(const hs_config *c, const hs_flat_buffer *v)
+hearsay_status hs_messages_check_patterns(const hs_config *c, const hs_flat_buffer *v)
 {
     v = v->whole ? v->whole : v;
     for (const hs_pattern_rule *rule = c->patterns.rules;
@@ -151,7 +123,7 @@ hearsay_status hs_check_patterns(const hs_config *c, const hs_flat_buffer *v)
 
 static hearsay_status cut_into_parts(hs_messages *m, const hs_config *c)
 {
-    const hs_flat_buffer *v = m->vector;
+    const hs_flat_buffer *v = m->buffer;
     int64_t fragments = c->schedule.fragments;
     size_t longest = c->settings[HS_SCOPE].number == HS_EACH_CHUNK ? HS_CHUNK_ENTRIES : SIZE_MAX;
     bool by_tensor = c->by_tensor || c->settings[HS_SCOPE].number == HS_EACH_TENSOR;
@@ -164,72 +136,68 @@ static hearsay_status cut_into_parts(hs_messages *m, const hs_config *c)
         return HEARSAY_ERROR_SYSTEM;
     size_t n = 0, tensor = 0, tensor_end = 0;
     for (int64_t f = 0; f < fragments; m->firsts[++f] = n) {
-        hs_range range = hs_fragment_of(v->count, f, fragments);
+        hs_range range = hs_dense_fragment(v->count, f, fragments);
         for (size_t at = range.first, end = at + range.count; at < end; at += m->parts[n++]) {
             while (tensor_end <= at)
                 tensor_end += v->infos[tensor++].count;
             m->parts[n] = hs_min((by_tensor ? hs_min(end, tensor_end) : end) - at, longest);
             if (c->by_tensor)
-                m->per_part[n] = hs_config_tensor_compressor(c, v->infos[tensor - 1]);
+                m->per_part[n] = hs_messages_compressor_of(c, v->infos[tensor - 1]);
         }
     }
-    return hs_check_patterns(c, v);
+    return hs_messages_check_patterns(c, v);
 }
 
-static void *take(hs_messages *m, size_t bytes, const char *what)
+static void *allocate(hs_messages *m, size_t bytes, const char *what)
 {
-    return hs_arena_allocate(m->arena, m->compressor.device, bytes, what);
+    return hs_arena_allocate(m->buffer->arena, m->compressor.device, bytes, what);
 }
 
 hearsay_status hs_messages_open(hs_messages *m, const hs_config *config, const hs_flat_buffer *v,
                                 const float *source)
 {
-    *m = (hs_messages){v->arena,
-                       v,
-                       config->plan.denser_steps,
-                       config->compressor,
-                       .opening = v->is_gradient ? WORD : 0,
-                       .source = source};
+    *m = (hs_messages){v, source, config->plan.denser_steps, config->compressor,
+                       .header_bytes = v->is_gradient ? WORD : 0};
     hs_compressor *c = &m->compressor;
     c->device = v->device;
-    c->selected = &m->selected;
     if (v->count > 0 && !v->infos)
-        return hs_arena_status(m->arena, config->algorithm->name);
+        return hs_arena_status(v->arena, config->algorithm->name);
     HS_TRY(cut_into_parts(m, config));
     size_t scratch = v->is_gradient ? hs_norm_scratch(v->count) : 0, own = 0;
     for (int64_t f = 0; f < config->schedule.fragments; f++) {
         for (int stage = m->denser_steps > 0 ? STAGES : 0; stage >= 0; stage--) {
-            choose(m, f, stage);
-            own = hs_max(own, m->opening + hs_compressor_message_capacity(c));
+            select_parts(m, f, stage);
+            own = hs_max(own, m->header_bytes + hs_compressor_message_capacity(c));
             scratch = hs_max(scratch, hs_compressor_scratch_bytes(c));
-            if (!v->is_gradient || hs_pays_to_gather(m, config->plan.ranks / 2 + 1))
-                m->room = hs_max(m->room, m->opening + hs_compressor_message_capacity(c));
+            if (!v->is_gradient || hs_messages_beat_allreduce(m, config->plan.ranks / 2 + 1))
+                m->capacity =
+                    hs_max(m->capacity, m->header_bytes + hs_compressor_message_capacity(c));
         }
     }
-    c->on_host = c->scratch = take(m, scratch, "scratch");
+    c->on_host = c->scratch = allocate(m, scratch, "scratch");
     if (c->plugin && c->device->copy_engine)
-        c->on_host = hs_arena_allocate(m->arena, m->arena->cpu, scratch, "scratch");
-    m->damaged = take(m, sizeof *m->damaged, "scratch");
-    m->norm = take(m, sizeof *m->norm, "scratch");
-    char *message = take(m, own, "a compressed message");
-    m->own = message ? message + m->opening : NULL;
+        c->on_host = hs_arena_allocate(v->arena, v->arena->cpu, scratch, "scratch");
+    m->damaged = allocate(m, sizeof *m->damaged, "scratch");
+    m->norm = allocate(m, sizeof *m->norm, "scratch");
+    char *message = allocate(m, own, "a compressed message");
+    m->own = message ? message + m->header_bytes : NULL;
     return HEARSAY_OK;
 }
 
-/* A loss can raise a rank's degree, as when a star's hub dies. */
 hearsay_status hs_messages_reserve(hs_messages *m, int senders)
 {
-    if (m->received && senders <= m->count)
+    if (m->received && senders <= m->senders)
         return HEARSAY_OK;
     void **received = hs_allocate((size_t)senders, sizeof *received, "compressed messages");
     if (!received)
         return HEARSAY_ERROR_SYSTEM;
     for (int j = 0; j < senders; j++)
-        received[j] =
-            m->received && j < m->count ? m->received[j] : take(m, m->room, "a compressed message");
+        received[j] = m->received && j < m->senders
+                          ? m->received[j]
+                          : allocate(m, m->capacity, "a compressed message");
     free(m->received);
     m->received = received;
-    m->count = senders;
+    m->senders = senders;
     return HEARSAY_OK;
 }
 

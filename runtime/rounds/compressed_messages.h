@@ -1,68 +1,70 @@
-/* The compressed messages of a round: this rank's, and one from each sender. */
+/* The buffers of a round's compressed messages: this rank's, and one from each sender.
+ *
+ * A message is a row of parts, each compressed by itself (algorithms/compressors/compressor.h).
+ * Parts end at fragments, and by the experiment's scope also at tensors or every few thousand
+ * entries. Every buffer is allocated at the start, with room for the longest message of any round.
+ */
 #pragma once
 
 #include "runtime/config/config.h"
-#include "runtime/model/model.h"
 #include "runtime/rounds/dense_vector.h"
 
 /* Starts zeroed, and must not move once it is open. */
 typedef struct {
-    hs_arena *arena;
-    const hs_flat_buffer *vector;
+    const hs_flat_buffer *buffer;
+    const float *source; /* what is compressed, in which to look for a NaN or an Inf */
     int64_t denser_steps;
-    hs_compressor compressor;       /* for the fragment at hand */
-    size_t *parts, *firsts;         /* those of all fragments, and the index of each one's first */
-    hs_tensor_compressor *per_part; /* likewise, or NULL */
-    size_t room;                    /* for one that is received */
-    size_t opening; /* bytes before a message: under gradients, a word for hs_messages_say */
-    uint32_t said;
-    uint64_t selected; /* entries, in all of this rank's messages */
+    hs_compressor compressor;       /* set up for the round at hand */
+    size_t *parts, *firsts;         /* the parts of all fragments, and each fragment's first */
+    hs_tensor_compressor *per_part; /* NULL, or the method and density of each part */
 
-    char *own;       /* after its opening */
-    void **received; /* before theirs */
-    int count;
+    size_t header_bytes; /* before each message: 0, or for gradients one word */
+    uint32_t header;     /* what this rank's header holds now */
+    char *own;           /* this rank's message, after its header */
+    void **received;     /* the senders' headers, each followed by its message */
+    int senders;
+    size_t capacity; /* of each of those buffers */
+
     uint32_t *damaged; /* on the device */
-    float *norm;       /* likewise, with scratch for the whole vector's */
+    float *norm;       /* on the device; the compressor's scratch suffices for the norm */
 
-    const float *source;            /* in which to look for poison */
-    size_t next_part, next_part_at; /* of its own, to inspect */
+    size_t next_part, next_part_at; /* how far this rank's message has been validated */
 } hs_messages;
 
-/* The store tells of a want of memory. Call hs_messages_close whatever the result. */
+/* A lack of memory shows in the arena's status. Call hs_messages_close whatever the result. */
 hearsay_status hs_messages_open(hs_messages *, const hs_config *, const hs_flat_buffer *,
                                 const float *source);
 void hs_messages_close(hs_messages *);
 
-/* By compression.tensors and compression.dense_below. */
-hs_tensor_compressor hs_config_tensor_compressor(const hs_config *, hs_tensor_info tensor);
+/* A tensor's method and density, by compression.tensors and compression.dense_below. */
+hs_tensor_compressor hs_messages_compressor_of(const hs_config *, hs_tensor_info tensor);
 
-/* Each rule must serve some tensor, or a misspelt name would pass unnoticed. */
-hearsay_status hs_check_patterns(const hs_config *, const hs_flat_buffer *);
+/* Fails unless each pattern serves some tensor, so that a misspelt name is noticed. */
+hearsay_status hs_messages_check_patterns(const hs_config *, const hs_flat_buffer *);
 
-/* Makes room for that many senders. */
+/* Makes room for this many senders. A loss can raise the number, as when a star's hub dies. */
 hearsay_status hs_messages_reserve(hs_messages *, int senders);
 
-void hs_messages_choose(hs_messages *, hs_schedule_entry, uint64_t seed);
+/* Sets up the compressor for a round. */
+void hs_messages_select(hs_messages *, hs_schedule_entry, uint64_t seed);
 
-/* Whether that many ranks send less by these messages than by a dense all-reduce. */
-bool hs_pays_to_gather(const hs_messages *, int ranks);
+/* Whether this many ranks send less by gathering these messages than by a dense all-reduce. */
+bool hs_messages_beat_allreduce(const hs_messages *, int ranks);
 
-/* Writes this rank's opening, and reads that of sender j. */
-hearsay_status hs_messages_say(hs_messages *, uint32_t word);
-hearsay_status hs_messages_hear(const hs_messages *, int j, uint32_t *word);
+/* Makes this rank's message q from the vector's fragment, with error feedback:
+ *
+ *     q = C(v + residual − base);   residual = v + residual − base − q
+ *
+ * With a base, v stays as it is, so the model is whole if the round breaks. Without one, v becomes
+ * 0 and serves as the base.
+ */
+void hs_messages_compress_with_feedback(hs_messages *, const hs_dense *);
 
-void *hs_message_from(const hs_messages *, int j);
-
-/* The caller adds who the neighbours are. */
+/* The exchange of this rank's message. The caller names the neighbours. */
 hs_collective hs_messages_exchange(hs_messages *);
 
-/* Makes the one from sender j ready to decode, unless it is damaged. */
+/* The message of sender number j. */
+void *hs_messages_from(const hs_messages *, int j);
+
+/* Prepares the message of sender j for decoding, or fails and blames `rank` if it is damaged. */
 hearsay_status hs_messages_receive(hs_messages *, int j, int rank);
-
-/* ---- A mean of a wire's vector, from every rank's message ----
- *
- *     q = C(v − base + residual);   residual = what that loses;   v = base + Σ q/n, in rank order
- */
-
-void hs_messages_pack(hs_messages *, const hs_wire *);
-void hs_messages_unpack(hs_messages *, const hs_wire *, int dense_rank, int ranks);

@@ -4,67 +4,57 @@
 #include "cpu/cpu.h"
 #include "runtime/model/nonfinite.h"
 
-hs_range hs_fragment_of(size_t count, int64_t fragment, int64_t fragments)
+hs_range hs_dense_fragment(size_t count, int64_t fragment, int64_t fragments)
 {
     size_t first = count * (size_t)fragment / (size_t)fragments;
     return (hs_range){first, count * (size_t)(fragment + 1) / (size_t)fragments - first};
 }
 
-hs_wire hs_wire_for(const hs_flat_buffer *vector, float *v)
+hs_dense hs_dense_of(const hs_flat_buffer *vector, float *v)
 {
-    return (hs_wire){vector->device, v, vector->count, {0, vector->count}, vector};
+    return (hs_dense){vector->device, v, vector->count, {0, vector->count}, vector};
 }
 
-void hs_wire_narrow(hs_wire *w, hs_arena *arena, hs_quantization quantization)
+void hs_dense_quantize(hs_dense *d, hs_arena *arena, hs_quantization quantization)
 {
-    w->quantization = quantization;
-    w->blocks = hs_arena_allocate(arena, w->device,
-                                  hs_quant_blocks(w->count) * hs_quant_block_bytes(quantization),
+    d->quantization = quantization;
+    d->blocks = hs_arena_allocate(arena, d->device,
+                                  hs_quant_blocks(d->count) * hs_quant_block_bytes(quantization),
                                   "the narrow message");
 }
 
-void hs_wire_feed_back(hs_wire *w, hs_arena *arena, hearsay_base base, float *first_state)
+static void reduce(const void *dense, hs_reduce_args args, bool mean)
 {
-    size_t bytes = w->count * sizeof(float);
-    w->residual = hs_arena_allocate(arena, w->device, bytes, "the error feedback");
-    w->keeps_base = base == HEARSAY_BASE_LAST_RESULT;
-    if (w->keeps_base)
-        w->base = hs_arena_allocate(arena, w->device, bytes, "the last agreed model");
-    else if (base == HEARSAY_BASE_FIRST_STATE)
-        w->base = first_state;
+    const hs_dense *d = dense;
+    float divisor = mean && args.ranks > 0 ? (float)args.ranks : 1;
+    if (d)
+        hs_cpu_sum_quantized(d->quantization, args.out, args.parts, args.n, divisor, args.count);
+    else if (hs_cpu_sum(args.out, (const float *const *)args.parts, args.n, divisor, args.count) &&
+             args.is_finite)
+        *args.is_finite = true;
 }
 
-static void reduce(const void *wire, hs_reduce_args f, bool mean)
+static void reduce_sum(const void *dense, hs_reduce_args args)
 {
-    const hs_wire *w = wire;
-    float divisor = mean && f.ranks > 0 ? (float)f.ranks : 1;
-    if (w)
-        hs_cpu_sum_quantized(w->quantization, f.out, f.parts, f.n, divisor, f.count);
-    else if (hs_cpu_sum(f.out, (const float *const *)f.parts, f.n, divisor, f.count) && f.is_finite)
-        *f.is_finite = true;
+    reduce(dense, args, false);
 }
 
-static void fold_sum(const void *wire, hs_reduce_args f)
+static void reduce_mean(const void *dense, hs_reduce_args args)
 {
-    reduce(wire, f, false);
+    reduce(dense, args, true);
 }
 
-static void fold_mean(const void *wire, hs_reduce_args f)
+static hearsay_status validate(void *dense, hs_outgoing out)
 {
-    reduce(wire, f, true);
-}
-
-static hearsay_status validate(void *wire, hs_outgoing out)
-{
-    const hs_wire *w = wire;
-    hs_float_layout span = w->blocks ? hs_quant_float_layout(w->quantization, out.count)
-                                     : (hs_float_layout){0, out.count * sizeof(float)};
-    if (span.stride > 0 && out.copy)
-        memcpy(out.copy, out.data, span.bytes);
-    if (span.stride > 0 ? hs_nonfinite_is_absent(span, out.data, 0, span.bytes)
-                        : hs_cpu_is_finite(out.data, span.bytes, span.type, out.copy))
+    const hs_dense *d = dense;
+    hs_float_layout layout = d->blocks ? hs_quant_float_layout(d->quantization, out.count)
+                                       : (hs_float_layout){0, out.count * sizeof(float)};
+    if (layout.stride > 0 && out.copy)
+        memcpy(out.copy, out.data, layout.bytes);
+    if (layout.stride > 0 ? hs_nonfinite_is_absent(layout, out.data, 0, layout.bytes)
+                          : hs_cpu_is_finite(out.data, layout.bytes, layout.type, out.copy))
         return HEARSAY_OK;
-    return hs_nonfinite_fail(w->guarded, w->v);
+    return hs_nonfinite_fail(d->checked, d->v);
 }
 
 static float *from(float *vector, hs_range r)
@@ -72,65 +62,65 @@ static float *from(float *vector, hs_range r)
     return vector ? vector + r.first : NULL;
 }
 
-hs_collective hs_wire_collective(hs_wire *w, hearsay_exchange exchange)
+hs_collective hs_dense_collective(hs_dense *d, hearsay_exchange exchange)
 {
     hs_collective c = {exchange >= HEARSAY_EXCHANGE_NEIGHBOURS ? HS_NEIGHBOUR_EXCHANGE
                                                                : HS_ALLREDUCE,
-                       from(w->v, w->part),
-                       w->part.count,
+                       from(d->v, d->fragment),
+                       d->fragment.count,
                        sizeof(float),
-                       .device = w->device,
-                       .validate = w->guarded ? validate : NULL,
-                       .validate_context = w,
-                       .reduce = exchange == HEARSAY_EXCHANGE_SUM ? fold_sum : fold_mean,
+                       .device = d->device,
+                       .validate = d->checked ? validate : NULL,
+                       .validate_context = d,
+                       .reduce = exchange == HEARSAY_EXCHANGE_SUM ? reduce_sum : reduce_mean,
                        .reduces_incrementally = true};
-    if (w->blocks) {
-        c.data = w->blocks;
-        c.count = hs_quant_blocks(w->part.count);
-        c.width = hs_quant_block_bytes(w->quantization);
-        c.reduce_context = w;
+    if (d->blocks) {
+        c.data = d->blocks;
+        c.count = hs_quant_blocks(d->fragment.count);
+        c.width = hs_quant_block_bytes(d->quantization);
+        c.reduce_context = d;
         c.reduces_incrementally = false;
     }
     return c;
 }
 
-hs_collective hs_wire_broadcast(hs_wire *w)
+hs_collective hs_dense_broadcast(hs_dense *d)
 {
-    hs_collective c = hs_wire_collective(w, HEARSAY_EXCHANGE_MEAN);
+    hs_collective c = hs_dense_collective(d, HEARSAY_EXCHANGE_MEAN);
     c.type = HS_BROADCAST;
     return c;
 }
 
-hs_range hs_wire_entries(const hs_wire *w, size_t first, size_t count)
+hs_range hs_dense_entries(const hs_dense *d, size_t first, size_t count)
 {
-    if (!w->blocks)
-        return (hs_range){w->part.first + first, count};
-    return (hs_range){w->part.first + first * HS_QUANT_BLOCK,
-                      hs_min(count * HS_QUANT_BLOCK, w->part.count - first * HS_QUANT_BLOCK)};
+    if (!d->blocks)
+        return (hs_range){d->fragment.first + first, count};
+    return (hs_range){d->fragment.first + first * HS_QUANT_BLOCK,
+                      hs_min(count * HS_QUANT_BLOCK, d->fragment.count - first * HS_QUANT_BLOCK)};
 }
 
-void *hs_wire_packets(const hs_wire *w, hs_range r)
+void *hs_dense_blocks(const hs_dense *d, hs_range r)
 {
-    size_t before = (r.first - w->part.first) / HS_QUANT_BLOCK;
-    return w->blocks ? (char *)w->blocks + before * hs_quant_block_bytes(w->quantization) : NULL;
+    size_t before = (r.first - d->fragment.first) / HS_QUANT_BLOCK;
+    return d->blocks ? (char *)d->blocks + before * hs_quant_block_bytes(d->quantization) : NULL;
 }
 
-void hs_wire_pack(const hs_wire *w, hs_range r)
+void hs_dense_encode(const hs_dense *d, hs_range r)
 {
-    if (w->blocks)
-        w->device->encode(w->device, (hs_encoding){w->quantization,
-                                                   hs_wire_packets(w, r),
-                                                   {w->v + r.first, from(w->base, r), r.count},
-                                                   from(w->residual, r)});
+    if (d->blocks)
+        d->device->encode(d->device, (hs_encoding){d->quantization,
+                                                   hs_dense_blocks(d, r),
+                                                   {d->v + r.first, from(d->base, r), r.count},
+                                                   from(d->residual, r)});
 }
 
-void hs_wire_unpack(const hs_wire *w, hs_range r)
+void hs_dense_decode(const hs_dense *d, hs_range r)
 {
-    if (!w->blocks)
+    if (!d->blocks)
         return;
-    float *v = w->v + r.first, *base = from(w->base, r);
-    w->device->decode(w->device, (hs_decoding){w->quantization, v, base, 1, hs_wire_packets(w, r)},
+    float *v = d->v + r.first, *base = from(d->base, r);
+    d->device->decode(d->device, (hs_decoding){d->quantization, v, base, 1, hs_dense_blocks(d, r)},
                       r.count);
-    if (w->keeps_base)
-        w->device->mix(w->device, &(hearsay_mix){base, .b = 1, .q = v}, 1, r.count);
+    if (d->keeps_base)
+        d->device->mix(d->device, &(hearsay_mix){base, .b = 1, .q = v}, 1, r.count);
 }

@@ -1,55 +1,55 @@
-/* What a dense round sends for a vector v: v itself, or under a narrow coding its packets.
+/* A vector v that travels whole, as float32 or quantized, and the collectives that carry it.
  *
- *     packets = v − base + residual;   residual = what that loses;   v = base + the ranks' result
+ * A quantized vector travels as blocks (base/quantize.h), with error feedback if it has a residual:
+ *
+ *     blocks = v − base + residual;   residual = what that loses;   v = base + the ranks' result
  *
  * `base` is a vector that all ranks hold alike, so that only progress is rounded. The result of a
- * sum is rounded once more, and all ranks decode the same packets. That error is not fed back: the
- * rank that makes it depends on the route, and the bits must not.
+ * sum is rounded once more, and all ranks decode the same blocks. That error is not fed back: which
+ * rank makes it depends on the collective algorithm, and the bits must not.
  */
 #pragma once
 
 #include "runtime/model/flat_buffer.h"
 #include "transport/collectives/collective.h"
 
-/* One of so many stretches of a vector, as equal as can be. */
-hs_range hs_fragment_of(size_t count, int64_t fragment, int64_t fragments);
-
 typedef struct {
     hs_device *device;
     float *v;
     size_t count;
-    hs_range part; /* that travels; at first, all of it */
-    const hs_flat_buffer
-        *guarded; /* whose tensors are named for poison in v; NULL lets it through */
+    hs_range fragment; /* the range that travels; at first, all of v */
 
-    void *blocks; /* NULL if v travels as it is */
+    /* A NaN or an Inf in v is an error that names a tensor of this buffer. NULL lets them pass. */
+    const hs_flat_buffer *checked;
+
+    void *blocks; /* NULL if v travels as float32 */
     hs_quantization quantization;
     float *base, *residual; /* either may be NULL */
-    bool keeps_base;        /* as the latest result */
-} hs_wire;
+    bool keeps_base;        /* the base is updated to each round's result */
+} hs_dense;
 
-/* For v, which is laid out as that vector is. */
-hs_wire hs_wire_for(const hs_flat_buffer *, float *v);
+/* Cuts `count` entries into `fragments` ranges, as equal as can be, and returns one of them. */
+hs_range hs_dense_fragment(size_t count, int64_t fragment, int64_t fragments);
 
-void hs_wire_narrow(hs_wire *, hs_arena *, hs_quantization);
+/* Describes v, which has the layout and the device of the flat buffer. */
+hs_dense hs_dense_of(const hs_flat_buffer *, float *v);
 
-/* Gives it a residual and that base. An exchange with neighbours needs neither. */
-void hs_wire_feed_back(hs_wire *, hs_arena *, hearsay_base, float *first_state);
+void hs_dense_quantize(hs_dense *, hs_arena *, hs_quantization);
 
-/* Its sum or its mean over all ranks; for neighbours, the caller adds who they are. The elements
- * are entries or packets, and `self` is unused. */
-hs_collective hs_wire_collective(hs_wire *, hearsay_exchange);
+/* The fragment's sum or mean over all ranks, or its exchange with neighbours that the caller then
+ * names. The collective's elements are entries, or blocks if the vector is quantized. */
+hs_collective hs_dense_collective(hs_dense *, hearsay_exchange);
 
-/* From the first rank, of a wire that is not narrow. */
-hs_collective hs_wire_broadcast(hs_wire *);
+/* From the lowest rank. The vector must not be quantized. */
+hs_collective hs_dense_broadcast(hs_dense *);
 
-/* The entries of v in a range of that collective's elements. */
-hs_range hs_wire_entries(const hs_wire *, size_t first, size_t count);
+/* The entries of v that a range of the collective's elements stands for. */
+hs_range hs_dense_entries(const hs_dense *, size_t first, size_t count);
 
-/* Before they leave, and when their sum is back. Neither does anything unless the wire is narrow.
- */
-void hs_wire_pack(const hs_wire *, hs_range);
-void hs_wire_unpack(const hs_wire *, hs_range);
+/* Quantizes these entries before they leave, and restores them from the ranks' result. Both do
+ * nothing to a float32 vector. */
+void hs_dense_encode(const hs_dense *, hs_range);
+void hs_dense_decode(const hs_dense *, hs_range);
 
-/* NULL unless it is narrow. */
-void *hs_wire_packets(const hs_wire *, hs_range);
+/* The blocks that hold these entries, or NULL for a float32 vector. */
+void *hs_dense_blocks(const hs_dense *, hs_range);

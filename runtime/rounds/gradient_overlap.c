@@ -5,63 +5,65 @@
 
 #include <stdlib.h>
 
-static hearsay_status tensor_is_ready(hs_backward *b, size_t member, bool *ready)
+static hearsay_status tensor_is_ready(hs_gradient_overlap *o, size_t tensor, bool *ready)
 {
-    hs_device *device = b->vector->device;
-    hs_readiness *r = &b->members[member];
-    if (atomic_load(&r->step) != b->step)
-        r = &b->members[b->vector->tensor_count];
-    *ready = atomic_load(&r->step) == b->step;
+    hs_device *device = o->gradients->device;
+    hs_readiness *r = &o->tensors[tensor];
+    if (atomic_load(&r->step) != o->step)
+        r = &o->tensors[o->gradients->tensor_count];
+    *ready = atomic_load(&r->step) == o->step;
     return *ready && device->copy_engine ? device->copy_engine->poll(device, r->event, ready)
                                          : HEARSAY_OK;
 }
 
 static hearsay_status is_ready(void *self, size_t first, bool *may)
 {
-    hs_backward *b = self;
+    hs_gradient_overlap *o = self;
     *may = false;
-    for (size_t entry = hs_wire_entries(b->wire, first, 1).first; b->first > entry;) {
+    for (size_t entry = hs_dense_entries(o->dense, first, 1).first; o->first > entry;) {
         bool ready;
-        HS_TRY(tensor_is_ready(b, b->unread - 1, &ready));
+        HS_TRY(tensor_is_ready(o, o->unread - 1, &ready));
         if (!ready)
             return HEARSAY_OK;
-        b->first -= b->vector->infos[--b->unread].count;
-        hs_flat_buffer_flatten_tensor(b->vector, b->unread, b->first);
+        o->first -= o->gradients->infos[--o->unread].count;
+        hs_flat_buffer_flatten_tensor(o->gradients, o->unread, o->first);
     }
     *may = true;
     return HEARSAY_OK;
 }
 
-hearsay_status hs_backward_gate(hs_backward *b, hs_collective *c, const hs_wire *wire,
-                                const hs_flat_buffer *v, int64_t step)
+hearsay_status hs_gradient_overlap_begin(hs_gradient_overlap *o, hs_collective *c,
+                                         const hs_dense *dense, const hs_flat_buffer *v,
+                                         int64_t step)
 {
-    if (!b->members)
-        b->members = hs_allocate(v->tensor_count + 1, sizeof *b->members, "the table of tensors");
-    if (!b->members)
+    if (!o->tensors)
+        o->tensors = hs_allocate(v->tensor_count + 1, sizeof *o->tensors, "the table of tensors");
+    if (!o->tensors)
         return HEARSAY_ERROR_SYSTEM;
-    *b = (hs_backward){wire, v, b->members, step, v->tensor_count, v->count};
+    *o = (hs_gradient_overlap){dense, v, o->tensors, step, v->tensor_count, v->count};
     c->is_ready = is_ready;
-    c->ready_context = b;
+    c->ready_context = o;
     return HEARSAY_OK;
 }
 
-hearsay_status hs_backward_mark(hs_backward *b, size_t member)
+hearsay_status hs_gradient_overlap_mark(hs_gradient_overlap *o, size_t tensor)
 {
-    hs_device *device = b->vector->device;
-    hs_readiness *r = &b->members[member];
+    hs_device *device = o->gradients->device;
+    hs_readiness *r = &o->tensors[tensor];
     if (device->copy_engine) {
         if (!r->event)
             HS_TRY(device->copy_engine->open_event(device, &r->event));
-        device->copy_engine->record_event(device, b->vector->arena->cuda_stream, r->event);
+        device->copy_engine->record_event(device, o->gradients->arena->cuda_stream, r->event);
     }
-    atomic_store(&r->step, b->step);
+    atomic_store(&r->step, o->step);
     return HEARSAY_OK;
 }
 
-void hs_backward_close(hs_backward *b)
+void hs_gradient_overlap_close(hs_gradient_overlap *o)
 {
-    for (size_t i = 0; b->members && i <= b->vector->tensor_count; i++)
-        if (b->members[i].event)
-            b->vector->device->copy_engine->close_event(b->vector->device, b->members[i].event);
-    free(b->members);
+    for (size_t i = 0; o->tensors && i <= o->gradients->tensor_count; i++)
+        if (o->tensors[i].event)
+            o->gradients->device->copy_engine->close_event(o->gradients->device,
+                                                           o->tensors[i].event);
+    free(o->tensors);
 }

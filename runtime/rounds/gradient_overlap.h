@@ -1,9 +1,9 @@
-/* Lets the gradients' mean set out while the backward pass is still making them.
+/* Lets the all-reduce of the gradients begin while the backward pass is still making them.
  *
- * The mean runs from the last entry to the first, on every rank, so ranks need not agree on which
- * tensors they announce. The caller only marks a member. The engine reads it when the mean has got
- * that far and the program's stream has too: a stream of ours that waited for the mark would hold
- * up the copies of the members before it.
+ * On every rank the all-reduce runs from the last entry to the first, so ranks need not agree on
+ * which tensors they announce. The caller only marks a tensor as ready. The engine flattens that
+ * tensor when the all-reduce has got that far and the program's CUDA stream has too. It polls for
+ * this, because a CUDA stream of ours that waited would hold up the copies of earlier tensors.
  */
 #pragma once
 
@@ -12,25 +12,25 @@
 #include <stdatomic.h>
 
 typedef struct {
-    atomic_int_least64_t step; /* in which it was last marked */
-    hs_event *event;           /* on a GPU */
+    atomic_int_least64_t step; /* in which the tensor was last marked */
+    hs_event *event;           /* on a GPU: where the program's CUDA stream was then */
 } hs_readiness;
 
 /* Starts zeroed. */
 typedef struct {
-    const hs_wire *wire;
-    const hs_flat_buffer *vector;
-    hs_readiness *members; /* and one more, which stands for all */
-    int64_t step;          /* of the mean that is under way, or 0 */
-    size_t unread, first;  /* members that the engine has yet to read, and their entries */
-} hs_backward;
+    const hs_dense *dense;
+    const hs_flat_buffer *gradients;
+    hs_readiness *tensors; /* one for each, and one more that stands for all */
+    int64_t step;          /* of the all-reduce that is under way, or 0 */
+    size_t unread, first;  /* the tensors that are yet to be flattened, and their entries */
+} hs_gradient_overlap;
 
-/* Has that collective of the wire, which is of these gradients, wait for marks in that step. */
-hearsay_status hs_backward_gate(hs_backward *, hs_collective *, const hs_wire *,
-                                const hs_flat_buffer *, int64_t step);
+/* Makes a collective on these gradients wait, chunk by chunk, for marks of this step. */
+hearsay_status hs_gradient_overlap_begin(hs_gradient_overlap *, hs_collective *, const hs_dense *,
+                                         const hs_flat_buffer *, int64_t step);
 
-/* `member` may be the number of members, for all that have not been marked. */
-hearsay_status hs_backward_mark(hs_backward *, size_t member);
+/* Marks a tensor as ready. An index equal to the number of tensors marks all that are left. */
+hearsay_status hs_gradient_overlap_mark(hs_gradient_overlap *, size_t tensor);
 
 /* Close the engine first. */
-void hs_backward_close(hs_backward *);
+void hs_gradient_overlap_close(hs_gradient_overlap *);

@@ -5,9 +5,9 @@
 
 /* ---- Slices ---- */
 
-static hs_collective by_parcels(hs_sliced *s, const hs_buffer *outgoing, const hs_buffer *incoming)
+static hs_collective alltoallv(hs_sliced *s, const hs_buffer *outgoing, const hs_buffer *incoming)
 {
-    hs_collective c = hs_wire_collective(&s->whole, HEARSAY_EXCHANGE_MEAN);
+    hs_collective c = hs_dense_collective(&s->whole, HEARSAY_EXCHANGE_MEAN);
     c.type = HS_ALLTOALLV;
     c.count = s->longest;
     c.outgoing = outgoing;
@@ -15,14 +15,14 @@ static hs_collective by_parcels(hs_sliced *s, const hs_buffer *outgoing, const h
     return c;
 }
 
-static hs_collective scattering(hs_sliced *s)
+static hs_collective reduce_scatter(hs_sliced *s)
 {
-    return by_parcels(s, s->slices, s->summed);
+    return alltoallv(s, s->slices, s->summed);
 }
 
-static hs_collective gathering(hs_sliced *s)
+static hs_collective allgather(hs_sliced *s)
 {
-    hs_collective c = by_parcels(s, s->given, s->gathered);
+    hs_collective c = alltoallv(s, s->sent, s->gathered);
     c.reduce = NULL;
     c.same_send_buffer = true;
     return c;
@@ -30,7 +30,7 @@ static hs_collective gathering(hs_sliced *s)
 
 hearsay_status hs_replica_gather(hs_replica *r, hs_sliced *s)
 {
-    hs_collective c = gathering(s);
+    hs_collective c = allgather(s);
     return hs_engine_run(r->engine, HS_REPLICA_STREAM, &c);
 }
 
@@ -41,28 +41,29 @@ static int32_t greater(int32_t a, int32_t b)
     return a > b ? a : b;
 }
 
-static void fold_intents(const void *unused, hs_reduce_args f)
+static void reduce_intents(const void *unused, hs_reduce_args args)
 {
-    hs_intent all = *(const hs_intent *)f.parts[0];
-    for (int i = 1; i < f.n; i++) {
-        const hs_intent *one = f.parts[i];
-        all = (hs_intent){greater(all.stepper, one->stepper), greater(all.finisher, one->finisher),
-                          greater(all.needs_whole, one->needs_whole)};
+    hs_replica_intent all = *(const hs_replica_intent *)args.parts[0];
+    for (int i = 1; i < args.n; i++) {
+        const hs_replica_intent *one = args.parts[i];
+        all = (hs_replica_intent){greater(all.stepping_rank, one->stepping_rank),
+                                  greater(all.finishing_rank, one->finishing_rank),
+                                  greater(all.needs_whole, one->needs_whole)};
     }
-    *(hs_intent *)f.out = all;
+    *(hs_replica_intent *)args.out = all;
 }
 
-/* The mean follows the intent by `then`, so the lane reads it only after this. */
+/* The mean follows the intent by `then`, so the stream reads the mean only after this choice. */
 static void choose_mean(void *self, size_t first, size_t count, void *const *received)
 {
     hs_replica *r = self;
-    if (r->intent.finisher >= 0)
+    if (r->intent.finishing_rank >= 0)
         r->mean.count = 0;
     else if (!r->intent.needs_whole)
-        r->mean = scattering(&r->gradients);
+        r->mean = reduce_scatter(&r->gradients);
 }
 
-static hs_collective telling(hs_replica *r)
+static hs_collective intent_allreduce(hs_replica *r)
 {
     return (hs_collective){HS_ALLREDUCE,
                            &r->intent,
@@ -70,14 +71,14 @@ static hs_collective telling(hs_replica *r)
                            sizeof r->intent,
                            .self = r,
                            .merge = choose_mean,
-                           .reduce = fold_intents,
+                           .reduce = reduce_intents,
                            .hint = HS_HINT_TREE,
                            .then = &r->mean};
 }
 
-static hearsay_status tell(hs_replica *r, hs_intent intent, hs_collective mean)
+static hearsay_status announce(hs_replica *r, hs_replica_intent intent, hs_collective mean)
 {
-    hs_collective c = telling(r);
+    hs_collective c = intent_allreduce(r);
     r->intent = intent;
     r->mean = mean;
     return hs_engine_start(r->engine, HS_REPLICA_STREAM, &c);
@@ -85,30 +86,30 @@ static hearsay_status tell(hs_replica *r, hs_intent intent, hs_collective mean)
 
 hs_collective hs_replica_mean(hs_replica *r)
 {
-    hs_collective c = hs_wire_collective(&r->gradients.whole, HEARSAY_EXCHANGE_MEAN);
+    hs_collective c = hs_dense_collective(&r->gradients.whole, HEARSAY_EXCHANGE_MEAN);
     c.backwards = true;
     return c;
 }
 
 hearsay_status hs_replica_begin_mean(hs_replica *r, hs_collective mean, bool needs_whole)
 {
-    return tell(r, (hs_intent){r->members[r->group.own], -1, needs_whole}, mean);
+    return announce(r, (hs_replica_intent){r->members[r->group.own], -1, needs_whole}, mean);
 }
 
 hearsay_status hs_replica_await_mean(hs_replica *r, int64_t steps_done)
 {
     HS_TRY(hs_engine_wait(r->engine, HS_REPLICA_STREAM));
-    if (r->intent.stepper < 0 || r->intent.finisher < 0)
+    if (r->intent.stepping_rank < 0 || r->intent.finishing_rank < 0)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_MISMATCH,
                    "the ranks disagree: rank %d called hearsay_finish after step %" PRId64
                    ", but rank %d took another. The ranks of a replica take the same steps",
-                   r->intent.finisher, steps_done, r->intent.stepper);
+                   r->intent.finishing_rank, steps_done, r->intent.stepping_rank);
 }
 
 hearsay_status hs_replica_finish(hs_replica *r, int64_t steps_done)
 {
-    HS_TRY(tell(r, (hs_intent){-1, r->members[r->group.own]}, hs_replica_mean(r)));
+    HS_TRY(announce(r, (hs_replica_intent){-1, r->members[r->group.own]}, hs_replica_mean(r)));
     return hs_replica_await_mean(r, steps_done);
 }
 
@@ -116,12 +117,13 @@ hearsay_status hs_replica_finish(hs_replica *r, int64_t steps_done)
 
 hearsay_status hs_replica_connect(hs_replica *r)
 {
-    hs_group across = {r->counterparts.ranks, r->counterparts.count, r->counterparts.dense_rank};
+    hs_group group = {r->across.ranks, r->across.count, r->across.dense_rank};
     hs_engine_set_group(r->engine, HS_REPLICA_STREAM, r->group);
-    hs_engine_set_group(r->engine, HS_ROUND_STREAM, across);
-    hs_engine_set_group(r->engine, HS_DEFAULT_STREAM, across);
-    const hs_collective all[] = {telling(r), hs_replica_mean(r), scattering(&r->gradients),
-                                 gathering(&r->gradients), gathering(&r->parameters)};
+    hs_engine_set_group(r->engine, HS_ROUND_STREAM, group);
+    hs_engine_set_group(r->engine, HS_DEFAULT_STREAM, group);
+    const hs_collective all[] = {intent_allreduce(r), hs_replica_mean(r),
+                                 reduce_scatter(&r->gradients), allgather(&r->gradients),
+                                 allgather(&r->parameters)};
     for (size_t i = 0; i < HS_COUNT(all); i++)
         HS_TRY(hs_engine_reserve(r->engine, HS_REPLICA_STREAM, &all[i]));
     return HEARSAY_OK;
@@ -129,29 +131,29 @@ hearsay_status hs_replica_connect(hs_replica *r)
 
 static hearsay_status open_sliced(hs_sliced *s, const hs_flat_buffer *v, size_t members)
 {
-    s->whole = hs_wire_for(v, v->flat);
+    s->whole = hs_dense_of(v, v->flat);
     s->slices = hs_allocate(4 * members, sizeof *s->slices, "the table of ranks");
     if (!s->slices)
         return HEARSAY_ERROR_SYSTEM;
     s->summed = s->slices + members;
-    s->given = s->summed + members;
-    s->gathered = s->given + members;
+    s->sent = s->summed + members;
+    s->gathered = s->sent + members;
     return HEARSAY_OK;
 }
 
-static hs_buffer parcel_of(const hs_wire *w, hs_range range)
+static hs_buffer buffer_of(const hs_dense *w, hs_range range)
 {
     return (hs_buffer){range.count ? (char *)(w->v + range.first) : NULL, range.count,
                        w->device->copy_engine != NULL};
 }
 
-static void place(hs_sliced *s, hs_group group, int member, hs_range theirs, hs_range ours)
+static void lay_out(hs_sliced *s, hs_group group, int member, hs_range theirs, hs_range ours)
 {
     bool is_own = member == group.own;
-    hs_buffer own = parcel_of(&s->whole, ours), none = {0};
-    s->slices[member] = parcel_of(&s->whole, theirs);
+    hs_buffer own = buffer_of(&s->whole, ours), none = {0};
+    s->slices[member] = buffer_of(&s->whole, theirs);
     s->summed[member] = is_own ? own : (hs_buffer){NULL, ours.count};
-    s->given[member] = is_own ? none : own;
+    s->sent[member] = is_own ? none : own;
     s->gathered[member] = is_own ? none : s->slices[member];
     s->longest = hs_max(s->longest, theirs.count);
 }
@@ -162,25 +164,25 @@ hearsay_status hs_replica_open(hs_replica *r, const hs_config *config, hs_engine
     int size = config->replica_size, own = all->dense_rank % size, replicas = all->count / size;
     *r = (hs_replica){engine, hs_allocate((size_t)size, sizeof(int), "the table of ranks")};
     r->group = (hs_group){r->members, size, own};
-    r->counterparts =
+    r->across =
         (hs_rank_map){all->hosts, hs_allocate((size_t)replicas, sizeof(int), "the table of ranks"),
                       replicas, all->dense_rank / size};
-    if (!r->members || !r->counterparts.ranks)
+    if (!r->members || !r->across.ranks)
         return HEARSAY_ERROR_SYSTEM;
     for (int i = 0; i < replicas; i++)
-        r->counterparts.ranks[i] = i * size + own;
+        r->across.ranks[i] = i * size + own;
 
     HS_TRY(hs_arena_status(&model->arena, config->algorithm->name));
     HS_TRY(open_sliced(&r->parameters, &model->parameters, (size_t)size));
     HS_TRY(open_sliced(&r->gradients, &model->gradients, (size_t)size));
     if (config->settings[HS_LOSS_SCALING].number != 0)
-        r->gradients.whole.guarded = NULL;
+        r->gradients.whole.checked = NULL;
     hs_replica_slice ours = hs_replica_slice_of(model, config, own);
     for (int member = 0; member < size; member++) {
         hs_replica_slice theirs = hs_replica_slice_of(model, config, member);
         r->members[member] = all->dense_rank - own + member;
-        place(&r->parameters, r->group, member, theirs.parameters, ours.parameters);
-        place(&r->gradients, r->group, member, theirs.gradients, ours.gradients);
+        lay_out(&r->parameters, r->group, member, theirs.parameters, ours.parameters);
+        lay_out(&r->gradients, r->group, member, theirs.gradients, ours.gradients);
     }
     r->parameters.own = hs_flat_buffer_slice(&model->parameters, ours.parameters);
     r->gradients.own = hs_flat_buffer_slice(&model->gradients, ours.gradients);
@@ -190,7 +192,7 @@ hearsay_status hs_replica_open(hs_replica *r, const hs_config *config, hs_engine
 void hs_replica_close(hs_replica *r)
 {
     free(r->members);
-    free(r->counterparts.ranks);
+    free(r->across.ranks);
     free(r->parameters.slices);
     free(r->gradients.slices);
 }

@@ -1,7 +1,7 @@
 #include "runtime/rounds/replica_slices.h"
 
 typedef struct {
-    size_t parameters, gradients; /* before it */
+    size_t parameters, gradients; /* the entries before the cut */
 } cut;
 
 static cut cut_before(const hs_model *model, const hs_config *c, int member)
@@ -13,7 +13,8 @@ static cut cut_before(const hs_model *model, const hs_config *c, int member)
         size_t within = wanted - at.gradients;
         if (t->grad && within < t->count) {
             /* lowrank can factor a part of a matrix only if its rows are whole. */
-            size_t columns = c->low_rank && t->shape[0] ? t->count / t->shape[0] : 1;
+            size_t columns =
+                c->payload == HS_PAYLOAD_LOWRANK && t->shape[0] ? t->count / t->shape[0] : 1;
             within -= within % columns;
             return (cut){at.parameters + within, at.gradients + within};
         }

@@ -1,11 +1,11 @@
 #include "runtime/rounds/round_ops.h"
 
-static hs_view *view_of(const hearsay_round *round)
+static hs_round_view *view_of(const hearsay_round *round)
 {
-    return (hs_view *)round;
+    return (hs_round_view *)round;
 }
 
-static bool allows(const hs_view *v, bool is_right, const char *otherwise)
+static bool require(const hs_round_view *v, bool is_right, const char *otherwise)
 {
     if (!is_right)
         *v->misuse = otherwise;
@@ -19,11 +19,11 @@ static bool is_zero(const hearsay_mix *m)
 
 static void mix(const hearsay_round *round, const hearsay_mix *mixes, int n)
 {
-    const hs_view *v = view_of(round);
+    const hs_round_view *v = view_of(round);
     for (int i = 0; i < n; i++)
-        if (!allows(v, mixes[i].out && (mixes[i].q || is_zero(&mixes[i])),
-                    "gave a mix whose out or q is NULL, as is state that it has not declared, and "
-                    "x in a background `merge`"))
+        if (!require(v, mixes[i].out && (mixes[i].q || is_zero(&mixes[i])),
+                     "gave a mix whose out or q is NULL, as is state that it has not declared, and "
+                     "x in a background `merge`"))
             return;
     for (int first = 0, end; first < n; first = end) {
         for (end = first; end < n && end - first < HS_MAX_MIXES && mixes[end].q;)
@@ -39,7 +39,7 @@ static void mix(const hearsay_round *round, const hearsay_mix *mixes, int n)
  * Summing differences keeps equal models equal, though the weights are rounded.
  */
 
-static void add_vectors(hs_view *v, float *out, float weight)
+static void add_vectors(hs_round_view *v, float *out, float weight)
 {
     const hs_links *l = v->links;
     float *sum = v->received[0];
@@ -61,7 +61,7 @@ static void add_vectors(hs_view *v, float *out, float weight)
 }
 
 /* Both terms of a difference are rounded, so what one rank gives, another gets. */
-static void add_packets(const hs_view *v, float *out, float weight)
+static void add_blocks(const hs_round_view *v, float *out, float weight)
 {
     const hs_links *l = v->links;
     hs_device *device = v->device;
@@ -77,7 +77,7 @@ static void add_packets(const hs_view *v, float *out, float weight)
             v->round.count);
 }
 
-static void add_messages(const hs_view *v, float *out, float weight)
+static void add_messages(const hs_round_view *v, float *out, float weight)
 {
     const hs_links *l = v->links;
     float own = (float)(l->row_sum - 1);
@@ -90,15 +90,15 @@ static void add_messages(const hs_view *v, float *out, float weight)
 
 static void add_neighbours(const hearsay_round *round, float *out, float weight)
 {
-    hs_view *v = view_of(round);
-    if (!allows(v, v->links && out,
-                "called add_neighbours on NULL, or outside a `merge` with neighbours") ||
+    hs_round_view *v = view_of(round);
+    if (!require(v, v->links && out,
+                 "called add_neighbours on NULL, or outside a `merge` with neighbours") ||
         v->links->degree == 0)
         return;
     if (v->compressor)
         add_messages(v, out, weight);
     else if (v->message)
-        add_packets(v, out, weight);
+        add_blocks(v, out, weight);
     else
         add_vectors(v, out, weight);
 }
@@ -107,37 +107,37 @@ static void add_neighbours(const hearsay_round *round, float *out, float weight)
 
 static void compress(const hearsay_round *round, const float *vector, const float *base)
 {
-    hs_view *v = view_of(round);
+    hs_round_view *v = view_of(round);
     v->has_message =
-        allows(v, v->compressor && !v->links && vector && base,
-               "called compress on NULL, or outside the `send` of a compressed exchange");
+        require(v, v->compressor && !v->links && vector && base,
+                "called compress on NULL, or outside the `send` of a compressed exchange");
     if (v->has_message)
         hs_compressor_compress(v->compressor, vector, base, v->message);
 }
 
 static void add_compressed(const hearsay_round *round, float *out, float weight)
 {
-    const hs_view *v = view_of(round);
-    if (allows(v, v->compressor && v->has_message && out,
-               "called add_compressed on NULL, or before compress"))
+    const hs_round_view *v = view_of(round);
+    if (require(v, v->compressor && v->has_message && out,
+                "called add_compressed on NULL, or before compress"))
         hs_compressor_add(v->compressor, out, weight, v->message);
 }
 
 static void clear_compressed(const hearsay_round *round, float *out)
 {
-    const hs_view *v = view_of(round);
-    if (allows(v, v->compressor && v->has_message && out,
-               "called clear_compressed on NULL, or before compress"))
+    const hs_round_view *v = view_of(round);
+    if (require(v, v->compressor && v->has_message && out,
+                "called clear_compressed on NULL, or before compress"))
         hs_compressor_clear_selected(v->compressor, out, v->message);
 }
 
-hs_view hs_view_on(hs_device *device, const char **misuse)
+hs_round_view hs_round_view_on(hs_device *device, const char **misuse)
 {
-    return (hs_view){{.mix = mix,
-                      .add_neighbours = add_neighbours,
-                      .compress = compress,
-                      .add_compressed = add_compressed,
-                      .clear_compressed = clear_compressed},
-                     device,
-                     misuse};
+    return (hs_round_view){{.mix = mix,
+                            .add_neighbours = add_neighbours,
+                            .compress = compress,
+                            .add_compressed = add_compressed,
+                            .clear_compressed = clear_compressed},
+                           device,
+                           misuse};
 }

@@ -1,27 +1,34 @@
-/* What an algorithm's callback is handed: a range of a round, and the operations on it. */
+/* The operations that an algorithm's callback finds in its hearsay_round: mix, add_neighbours and
+ * the compressor's.
+ *
+ * They are pointers in the round, so that a plug-in links against nothing. An algorithm never sees
+ * what a neighbour sent, only Wv − v, so one `merge` serves every graph and payload.
+ */
 #pragma once
 
 #include "algorithms/compressors/compressor.h"
 #include "algorithms/graphs/graph.h"
 
+/* A range of a round, with what its operations need. */
 typedef struct {
-    hearsay_round round; /* first, so that an operation finds the rest */
+    hearsay_round round; /* comes first, so that an operation can find the rest */
     hs_device *device;
-    const char **misuse; /* where an operation notes that it was called wrongly */
+    const char **misuse; /* where an operation records that it was called wrongly */
 
-    /* In a merge on a graph. What is received may be overwritten. */
+    /* Set in a merge on a graph. The operations may overwrite what was received. */
     const hs_links *links;
     void *const *received;
 
-    /* This rank's side of that: a vector; or else a message, of packets or of the compressor. */
+    /* What this rank sent: the vector `own`, unless there is a `message`. The message is the
+     * compressor's if there is one, and otherwise quantized blocks. */
     const float *own;
     void *message;
     hs_quantization quantization;
     const hs_compressor *compressor;
 
-    bool has_message; /* the compressor's is this round's */
+    bool has_message; /* the compressor's message is of this round */
     bool is_summed;   /* received[0] has become Wv − v */
-} hs_view;
+} hs_round_view;
 
-/* With its operations, and nothing else. */
-hs_view hs_view_on(hs_device *, const char **misuse);
+/* A view with its operations set, and everything else zeroed. */
+hs_round_view hs_round_view_on(hs_device *, const char **misuse);

@@ -1,271 +1,21 @@
-#include "runtime/rounds/rounds.h"
-
 #include "algorithms/graphs/matcha.h"
 #include "base/clock.h"
-#include "runtime/rounds/gradients.h"
-#include "runtime/rounds/overlap.h"
+#include "runtime/rounds/round_kind.h"
 
-#include <math.h>
+#include <string.h>
 
-static void read_tensors(hs_rounds *r, const hs_flat_buffer *v)
+void hs_rounds_flatten(hs_rounds *r, const hs_flat_buffer *v)
 {
     double began = hs_now();
     hs_flat_buffer_flatten(v);
-    r->rule.mixing_seconds += hs_now() - began;
+    r->mixing_seconds += hs_now() - began;
 }
 
-static hearsay_status write_tensors(hs_rounds *r, const hs_flat_buffer *v)
+hearsay_status hs_rounds_unflatten(hs_rounds *r, const hs_flat_buffer *v)
 {
     double began = hs_now();
     hearsay_status status = hs_flat_buffer_unflatten(v);
-    r->rule.mixing_seconds += hs_now() - began;
-    return status;
-}
-
-/* ---- Plain collectives on the user's tensors ---- */
-
-/* Where rounds go by a graph, no rank needs room for all the others, so a rare mean takes none. */
-static hs_collective mean_of(const hs_rounds *r, hs_wire *wire)
-{
-    hs_collective c = hs_wire_collective(wire, HEARSAY_EXCHANGE_MEAN);
-    c.hint = hs_uses_graph(&r->config->plan) ? HS_HINT_CHAIN : HS_HINT_NONE;
-    return c;
-}
-
-static hearsay_status run_on(hs_rounds *r, const hs_flat_buffer *v, hs_collective c,
-                             bool no_contribution)
-{
-    if (v->count == 0)
-        return HEARSAY_OK;
-    c.no_contribution = no_contribution;
-    read_tensors(r, v);
-    HS_TRY(hs_engine_run(r->engine, HS_DEFAULT_STREAM, &c));
-    return write_tensors(r, v);
-}
-
-static hearsay_status average_parameters(hs_rounds *r, bool no_contribution)
-{
-    return run_on(r, r->x, mean_of(r, &r->parameters), no_contribution);
-}
-
-static void pack_gradients(void *self, size_t first, size_t count)
-{
-    hs_rounds *r = self;
-    hs_timeline_begin(r->model->arena.timeline, HS_DEFAULT_TRACK, "send");
-    hs_wire_pack(&r->gradients, hs_wire_entries(&r->gradients, first, count));
-    hs_timeline_end(r->model->arena.timeline, HS_DEFAULT_TRACK);
-}
-
-static void unpack_gradients(void *self, size_t first, size_t count, void *const *received)
-{
-    hs_rounds *r = self;
-    hs_timeline_begin(r->model->arena.timeline, HS_DEFAULT_TRACK, "merge");
-    hs_wire_unpack(&r->gradients, hs_wire_entries(&r->gradients, first, count));
-    hs_timeline_end(r->model->arena.timeline, HS_DEFAULT_TRACK);
-}
-
-hs_collective hs_gradient_mean(hs_rounds *r)
-{
-    hs_collective c = hs_wire_collective(&r->gradients, HEARSAY_EXCHANGE_MEAN);
-    c.self = r;
-    c.prepare = pack_gradients;
-    c.merge = unpack_gradients;
-    c.backwards = true;
-    return c;
-}
-
-/* Its weights are those of a mean: they sum to 1, and none is negative. */
-static void merge_statistics(void *self, size_t first, size_t count, void *const *received)
-{
-    hs_rounds *r = self;
-    const hs_flat_buffer *v = &r->model->statistics;
-    hs_links links = r->rule.links;
-    double others = 0;
-    for (int j = 0; j < links.degree; j++)
-        others += links.weights[j];
-    double all = fmax(others, links.row_sum);
-    links.row_sum = 1;
-    hs_view view = hs_view_on(v->device, &r->rule.misuse);
-    view.round.count = count;
-    view.links = &links;
-    view.received = received;
-    view.own = v->flat + first;
-    view.round.add_neighbours(&view.round, v->flat + first, (float)(1 / all));
-}
-
-/* A plain mean, over the same ranks that the algorithm mixes with. */
-static hs_collective statistics_mean(hs_rounds *r)
-{
-    if (!hs_uses_graph(&r->config->plan) || hs_swaps(r->config))
-        return mean_of(r, &r->statistics);
-    hs_collective c = hs_with_neighbours(
-        &r->rule, hs_wire_collective(&r->statistics, HEARSAY_EXCHANGE_NEIGHBOURS));
-    c.self = r;
-    c.merge = merge_statistics;
-    return c;
-}
-
-/* Statistics are small, so each member of a replica carries them all. */
-static hs_collective members_statistics(hs_rounds *r)
-{
-    hs_collective c = mean_of(r, &r->statistics);
-    c.group = r->replica.group;
-    return c;
-}
-
-static hearsay_status average_statistics(hs_rounds *r, hs_collective c, bool no_contribution)
-{
-    if (r->config->replica_size > 1)
-        HS_TRY(run_on(r, &r->model->statistics, members_statistics(r), false));
-    return run_on(r, &r->model->statistics, c, no_contribution);
-}
-
-/* ---- When rounds happen ---- */
-
-bool hs_goes_stale(const hs_rounds *r)
-{
-    return r->config->plan.exchange == HEARSAY_EXCHANGE_NONE;
-}
-
-static int64_t earlier(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-int64_t hs_next_round(const hs_rounds *r, int64_t half_step)
-{
-    const hs_config *c = r->config;
-    int64_t steps = half_step / 2, gradient_step = (half_step + 1) / 2 + 1;
-    int64_t gradient = gradient_step <= c->plan.gradient_steps ? 2 * gradient_step - 1 : INT64_MAX;
-    if (hs_swaps(c))
-        return c->every > 0 ? 2 * (steps / c->every + 1) * c->every : INT64_MAX;
-    if (hs_goes_stale(r) && c->plan.gradient_steps > 0 && r->model->statistics.count > 0)
-        return half_step + 1;
-    if (hs_goes_stale(r))
-        return r->mending_tick > half_step ? earlier(gradient, r->mending_tick) : gradient;
-    int64_t begun = hs_schedule_latest(&c->schedule, steps).step, landing = begun + c->overlap;
-    bool lands_next = begun > 0 && landing > steps;
-    return earlier(gradient, 2 * (lands_next ? landing : hs_schedule_next(&c->schedule, steps)));
-}
-
-bool hs_only_lands(const hs_rounds *r, int64_t half_step)
-{
-    const hs_config *c = r->config;
-    return hs_swaps(c) || (c->overlap > 0 && half_step % 2 == 0 &&
-                           hs_schedule_latest(&c->schedule, half_step / 2).step != half_step / 2);
-}
-
-/* ---- A round ---- */
-
-static hearsay_status run_on_copy(hs_rounds *r, bool departs)
-{
-    if (r->in_flight || departs)
-        HS_TRY(hs_overlap(r, r->in_flight, departs));
-    if (r->config->overlap > 0) {
-        r->in_flight = r->unlaunched = departs;
-        return HEARSAY_OK;
-    }
-    HS_TRY(hs_rule_run(&r->rule, false));
-    return hs_overlap(r, true, false);
-}
-
-static hearsay_status run_in_place(hs_rounds *r)
-{
-    const hs_flat_buffer *v = r->x;
-    read_tensors(r, v);
-    if (r->config->plan.background) {
-        hs_timeline_begin(r->model->arena.timeline, HS_PROGRAM_TRACK, "send");
-        double began = hs_now();
-        hs_rule_send(&r->rule);
-        r->rule.mixing_seconds += hs_now() - began;
-        hs_timeline_end(r->model->arena.timeline, HS_PROGRAM_TRACK);
-    } else {
-        HS_TRY(hs_rule_run(&r->rule, false));
-    }
-    r->unlaunched = r->config->plan.background;
-    return write_tensors(r, v);
-}
-
-hearsay_status hs_run_round(hs_rounds *r, int64_t half_step, double lr, bool finished)
-{
-    const hs_config *c = r->config;
-    if (hs_swaps(c))
-        return hs_settle_swaps_together(r);
-    if (half_step % 2 == 1 && hs_compresses_gradients(c))
-        return hs_average_compressed_gradients(r, (half_step + 1) / 2, lr, finished);
-    if (half_step % 2 == 1)
-        return run_on(r, r->grad, hs_gradient_mean(r), finished);
-    if (half_step == r->mending_tick)
-        HS_TRY(average_parameters(r, finished));
-    if (hs_goes_stale(r))
-        return average_statistics(r, statistics_mean(r), finished);
-    if (c->plan.background || r->in_flight)
-        HS_TRY(hs_rule_complete(&r->rule));
-    hs_schedule_entry turn = hs_schedule_latest(&c->schedule, half_step / 2);
-    bool departs = turn.step == half_step / 2;
-    if (departs)
-        hs_rule_aim(&r->rule, turn, lr);
-    if (departs && turn.fragment == c->schedule.fragments - 1)
-        HS_TRY(average_statistics(r, statistics_mean(r), false));
-    return hs_copies_model(c) ? run_on_copy(r, departs) : run_in_place(r);
-}
-
-hearsay_status hs_launch_round(hs_rounds *r)
-{
-    if (!r->unlaunched)
-        return HEARSAY_OK;
-    r->unlaunched = false;
-    if (!hs_swaps(r->config))
-        return hs_rule_run(&r->rule, true);
-    hs_collective swap = hs_rule_collective(&r->rule);
-    return hs_engine_open_swaps(r->engine, &swap);
-}
-
-hearsay_status hs_await_round(hs_rounds *r)
-{
-    return hs_swaps(r->config) ? hs_engine_await_swap(r->engine)
-                               : hs_engine_wait(r->engine, HS_ROUND_STREAM);
-}
-
-/* ---- The model as a whole ---- */
-
-static hs_collective sharing(hs_rounds *r, const hs_flat_buffer *v)
-{
-    hs_wire *x = r->x->whole ? &r->replica.parameters.whole : &r->parameters;
-    hs_collective c = hs_wire_broadcast(v == &r->model->statistics ? &r->statistics : x);
-    c.group = (hs_group){NULL, r->everyone->count, r->everyone->dense_rank};
-    return c;
-}
-
-hearsay_status hs_share_model(hs_rounds *r)
-{
-    const hs_model *m = r->model;
-    HS_TRY(run_on(r, &m->parameters, sharing(r, &m->parameters), false));
-    return run_on(r, &m->statistics, sharing(r, &m->statistics), false);
-}
-
-/* The round stays in flight, and lands again on the model that an evaluation restores. */
-hearsay_status hs_take_mean_model(hs_rounds *r, bool behind)
-{
-    HS_TRY(hs_rule_complete(&r->rule));
-    if (r->in_flight)
-        HS_TRY(hs_overlap(r, true, false));
-    r->unlaunched = hs_swaps(r->config);
-    bool no_contribution = behind && hs_goes_stale(r);
-    HS_TRY(average_parameters(r, no_contribution));
-    return average_statistics(r, mean_of(r, &r->statistics), no_contribution);
-}
-
-hearsay_status hs_save_own_model(hs_rounds *r)
-{
-    HS_TRY(hs_flat_buffer_save(&r->model->parameters, &r->own_parameters));
-    return hs_flat_buffer_save(&r->model->statistics, &r->own_statistics);
-}
-
-hearsay_status hs_restore_own_model(hs_rounds *r)
-{
-    hearsay_status status = hs_flat_buffer_restore(&r->model->parameters, &r->own_parameters);
-    HS_TRY(hs_flat_buffer_restore(&r->model->statistics, &r->own_statistics));
+    r->mixing_seconds += hs_now() - began;
     return status;
 }
 
@@ -275,100 +25,263 @@ hs_counters hs_rounds_counters(const hs_rounds *r)
     hs_device *gpu = r->model->arena.gpu;
     if (gpu)
         counters.gpu = gpu->copy_engine->bytes_copied(gpu);
-    counters.entries_selected = r->rule.messages.selected + r->rule.factors.selected;
-    counters.compression = r->rule.compression_seconds + r->rule.factors.seconds;
-    counters.mixing += r->rule.mixing_seconds;
+    counters.entries_selected = r->entries_selected;
+    counters.compression = r->compression_seconds;
+    counters.mixing += r->mixing_seconds;
     return counters;
+}
+
+/* ---- The schedule ---- */
+
+int64_t hs_rounds_next_scheduled(const hs_rounds *r, int64_t half_step)
+{
+    const hs_config *c = r->config;
+    int64_t step = half_step / 2, begun = hs_schedule_latest(&c->schedule, step).step;
+    bool applies_next = begun > 0 && begun + c->overlap > step;
+    return 2 * (applies_next ? begun + c->overlap : hs_schedule_next(&c->schedule, step));
+}
+
+int64_t hs_rounds_next(const hs_rounds *r, int64_t half_step)
+{
+    int64_t own = r->kind->next(r, half_step), backward = (half_step + 1) | 1;
+    bool averages = (backward + 1) / 2 <= r->algorithm.plan.declared.gradient_steps;
+    return averages && backward < own ? backward : own;
+}
+
+bool hs_rounds_begins_at(const hs_rounds *r, int64_t half_step)
+{
+    return half_step % 2 == 1 || !r->kind->only_applies || !r->kind->only_applies(r, half_step);
+}
+
+hearsay_status hs_rounds_begin_scheduled(hs_rounds *r)
+{
+    const hs_schedule *schedule = &r->config->schedule;
+    hs_schedule_entry entry = hs_schedule_latest(schedule, r->call.half_step / 2);
+    hs_payload_select(r, entry, r->call.lr);
+    bool is_last = entry.fragment == schedule->fragments - 1;
+    return is_last ? hs_plain_average_statistics(r, false, false) : HEARSAY_OK;
+}
+
+/* ---- Running ---- */
+
+hearsay_status hs_rounds_run_own(hs_rounds *r)
+{
+    if (!r->call.has_round)
+        return HEARSAY_OK;
+    return r->call.half_step % 2 == 1 ? hs_gradients_average(r) : r->kind->run(r);
+}
+
+hearsay_status hs_rounds_run(hs_rounds *r, hs_round_call call)
+{
+    r->call = call;
+    if (r->config->replica_size > 1)
+        return hs_hierarchical_run(r);
+    return r->gradient_overlap.step > 0 ? hs_gradients_complete_early(r) : hs_rounds_run_own(r);
+}
+
+hearsay_status hs_rounds_launch(hs_rounds *r)
+{
+    if (!r->is_unsent)
+        return HEARSAY_OK;
+    r->is_unsent = false;
+    return r->kind->launch ? r->kind->launch(r) : r->payload->send(r, true);
+}
+
+static hearsay_status wait_for_transfer(hs_rounds *r, bool is_final)
+{
+    return r->kind->wait ? r->kind->wait(r, is_final) : hs_engine_wait(r->engine, HS_ROUND_STREAM);
+}
+
+hearsay_status hs_rounds_await(hs_rounds *r)
+{
+    return wait_for_transfer(r, false);
+}
+
+hearsay_status hs_rounds_complete(hs_rounds *r)
+{
+    HS_TRY(wait_for_transfer(r, true));
+    return hs_payload_merge(r);
+}
+
+hearsay_status hs_rounds_settle(hs_rounds *r)
+{
+    return r->kind->settle ? r->kind->settle(r) : HEARSAY_OK;
+}
+
+bool hs_rounds_needs_poll(const hs_rounds *r, int64_t step)
+{
+    return r->kind->needs_poll && r->kind->needs_poll(r, step);
+}
+
+hearsay_status hs_rounds_poll(hs_rounds *r, int64_t step, double lr, bool *has_begun)
+{
+    return r->kind->poll(r, step, lr, has_begun);
+}
+
+/* ---- Checkpoints. docs/checkpoints.md explains these keys and values, which are fixed ---- */
+
+enum { ROUND, GOES_STALE, MASS };
+const char *const hs_round_keys[] = {"round", "goes_stale", "mass"};
+
+const hs_saved_vector *hs_rounds_saved_vectors(const hs_rounds *r)
+{
+    return r->saved;
+}
+
+const hearsay_plan *hs_rounds_plan(const hs_rounds *r)
+{
+    return &r->algorithm.plan.declared;
+}
+
+hearsay_status hs_rounds_save(hs_rounds *r, hs_decimal values[HS_ROUND_KEYS])
+{
+    if (!r->is_unsent)
+        HS_TRY(hs_rounds_complete(r));
+    const char *round = r->is_unsent ? "unsent" : r->is_unapplied ? "unlanded" : "none";
+    hs_format(values[ROUND].text, sizeof values[ROUND].text, "%s", round);
+    values[GOES_STALE] = r->kind->mixes_model ? (hs_decimal){"no"} : (hs_decimal){"yes"};
+    bool has_mass = r->algorithm.plan.graph.needs_push_sum_weight;
+    values[MASS] = has_mass ? hs_print_real(r->algorithm.mass) : (hs_decimal){""};
+    return HEARSAY_OK;
+}
+
+void hs_rounds_load(hs_rounds *r, const char *const values[HS_ROUND_KEYS])
+{
+    r->is_unsent = strcmp(values[ROUND], "unsent") == 0;
+    r->is_unapplied = r->kind->works_on_copy && strcmp(values[ROUND], "none") != 0;
+    hs_parse_real(values[MASS], &r->algorithm.mass);
+}
+
+/* ---- Starting, and starting again ---- */
+
+/* One rank solves for MATCHA's probabilities, so that all hold the same bits. */
+static hearsay_status share_matcha(hs_rounds *r, hs_graph *graph)
+{
+    hs_matchings *m = &graph->matchings;
+    if (r->algorithm.rank_map->dense_rank == 0)
+        HS_TRY(hs_matcha_solve(graph));
+    hs_collective c = {HS_BROADCAST, m->probabilities, (size_t)m->count + 1, sizeof(double)};
+    return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &c);
+}
+
+hearsay_status hs_rounds_connect(hs_rounds *r)
+{
+    if (r->config->replica_size > 1)
+        HS_TRY(hs_replica_connect(&r->replica));
+    if (r->algorithm.plan.graph.budget > 0)
+        HS_TRY(share_matcha(r, &r->algorithm.plan.graph));
+    HS_TRY(hs_payload_connect(r));
+    return hs_plain_reserve(r);
+}
+
+/* The broadcast is checked, since a round that broke may have left a NaN in the vector. */
+static hearsay_status broadcast_state(hs_rounds *r, float *vector)
+{
+    hs_dense dense = hs_dense_of(r->algorithm.sent.checked, vector);
+    hs_collective c = hs_dense_broadcast(&dense);
+    return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &c);
+}
+
+/* Gives all ranks the lowest rank's shared state, and has the algorithm repair the rest. */
+static hearsay_status repair_state(hs_rounds *r)
+{
+    hs_algorithm_state *a = &r->algorithm;
+    for (int i = 0; i < HEARSAY_MAX_STATE; i++)
+        if (a->plan.declared.state[i].shared)
+            HS_TRY(broadcast_state(r, a->whole.state[i]));
+    if (a->sent.keeps_base)
+        HS_TRY(broadcast_state(r, a->sent.base));
+    if (r->payload->repair)
+        HS_TRY(r->payload->repair(r));
+    hs_algorithm_repair(a);
+    return hs_algorithm_status(a);
+}
+
+hearsay_status hs_rounds_broadcast_model(hs_rounds *r, bool is_new_run)
+{
+    HS_TRY(hs_plain_broadcast_model(r));
+    if (is_new_run)
+        hs_algorithm_start(&r->algorithm, r->x->flat);
+    return is_new_run ? HEARSAY_OK : repair_state(r);
+}
+
+hearsay_status hs_rounds_start(hs_rounds *r, int64_t step, int64_t steps_done, double lr)
+{
+    const hs_schedule *schedule = &r->config->schedule;
+    hs_payload_select(r, hs_schedule_latest(schedule, step), lr);
+    r->in_flight = r->algorithm.sent.fragment;
+    r->next_swap = hs_schedule_next(schedule, steps_done);
+    return hs_rounds_settle(r);
+}
+
+hearsay_status hs_rounds_repair(hs_rounds *r, int64_t half_step)
+{
+    HS_TRY(hs_algorithm_replan(&r->algorithm));
+    r->is_unapplied = r->is_unsent = false;
+    r->gradient_overlap.step = 0;
+    if (r->kind->repair)
+        r->kind->repair(r, half_step);
+    HS_TRY(hs_rounds_connect(r));
+    HS_TRY(repair_state(r));
+    return hs_rounds_launch(r);
 }
 
 /* ---- Opening and closing ---- */
 
-/* One rank solves for it, so that the others need not, and all hold the same bits. */
-static hearsay_status share_budget(hs_rounds *r, hs_graph *graph)
+static const hs_round_interface *const kinds[] = {[HS_ROUND_GRADIENTS] = &hs_round_gradients,
+                                                  [HS_ROUND_BLOCKING] = &hs_round_blocking,
+                                                  [HS_ROUND_BACKGROUND] = &hs_round_background,
+                                                  [HS_ROUND_OVERLAPPED] = &hs_round_overlapped,
+                                                  [HS_ROUND_ASYNC] = &hs_round_async};
+
+static const hs_payload_interface *payload_of(const hs_config *c)
 {
-    hs_matchings *m = &graph->matchings;
-    if (r->rule.rank_map->dense_rank == 0)
-        HS_TRY(hs_matcha_solve(graph));
-    hs_collective probabilities = {HS_BROADCAST, m->probabilities, (size_t)m->count + 1,
-                                   sizeof *m->probabilities};
-    return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &probabilities);
+    if (c->payload == HS_PAYLOAD_LOWRANK)
+        return &hs_payload_powersgd;
+    if (c->round == HS_ROUND_GRADIENTS)
+        return hs_config_sends_messages(c) ? &hs_payload_gradient_messages
+                                           : &hs_payload_dense_gradients;
+    return hs_config_sends_messages(c) ? &hs_payload_messages : &hs_payload_dense;
 }
 
-/* So that no round allocates, and a want of memory shows at the start. */
-hearsay_status hs_rounds_connect(hs_rounds *r, hs_graph *graph)
+/* Where gradients are compressed, the algorithm's x is the gradients. */
+static hearsay_status open_algorithm(hs_rounds *r, const hs_rank_map *rank_map)
 {
-    if (r->config->replica_size > 1)
-        HS_TRY(hs_replica_connect(&r->replica));
-    if (graph->budget > 0)
-        HS_TRY(share_budget(r, graph));
-    HS_TRY(hs_rule_connect(&r->rule));
-    const hs_collective all[] = {sharing(r, &r->model->parameters),
-                                 sharing(r, &r->model->statistics),
-                                 members_statistics(r),
-                                 mean_of(r, &r->parameters),
-                                 mean_of(r, &r->statistics),
-                                 hs_gradient_mean(r),
-                                 statistics_mean(r)};
-    for (size_t i = 0; i < HS_COUNT(all); i++)
-        HS_TRY(hs_reserve_for_any_round(&r->rule, HS_DEFAULT_STREAM, all[i]));
+    bool on_model = r->kind->mixes_model || r->payload == &hs_payload_dense_gradients;
+    const hs_flat_buffer *v = on_model ? r->x : r->grad;
+    float *x = v->flat;
+    if (r->kind->works_on_copy)
+        x = hs_arena_allocate(v->arena, v->device, v->count * sizeof(float),
+                              "a snapshot for the overlap");
+    HS_TRY(hs_algorithm_open(&r->algorithm, r->config, v, x, rank_map));
+    const hearsay_state *state = r->config->plan.state;
+    for (int i = 0; i < HEARSAY_MAX_STATE && state[i].name; i++)
+        r->saved[r->saved_count++] =
+            (hs_saved_vector){"algorithm/", state[i].name, r->algorithm.whole.state[i], v->count};
     return HEARSAY_OK;
-}
-
-hearsay_status hs_rounds_take_up(hs_rounds *r, int64_t step, int64_t steps_done, double lr)
-{
-    const hs_schedule *schedule = &r->config->schedule;
-    hs_rule_aim(&r->rule, hs_schedule_latest(schedule, step), lr);
-    r->flying = r->rule.wire.part;
-    r->next_ask = hs_schedule_next(schedule, steps_done);
-    return hs_settle_swaps(r);
-}
-
-/* What swaps have brought stays, since their other ends may have landed. */
-hearsay_status hs_rounds_repair(hs_rounds *r, hs_graph *graph, int64_t half_step)
-{
-    r->in_flight = r->unlaunched = hs_swaps(r->config);
-    r->backward.step = 0;
-    if (hs_goes_stale(r) && r->config->plan.gradient_steps > 0)
-        r->mending_tick = half_step / 2 * 2 + 2;
-    HS_TRY(hs_rounds_connect(r, graph));
-    HS_TRY(hs_rule_repair(&r->rule));
-    return hs_launch_round(r);
 }
 
 hearsay_status hs_rounds_open(hs_rounds *r, const hs_config *config, hs_engine *engine,
                               hs_model *model, const hs_rank_map *rank_map)
 {
-    const hs_flat_buffer *x = &model->parameters, *grad = &model->gradients;
-    *r = (hs_rounds){config, engine, model, rank_map};
+    *r = (hs_rounds){config, engine, model, rank_map, kinds[config->round], payload_of(config)};
+    r->x = &model->parameters;
+    r->grad = &model->gradients;
     if (config->replica_size > 1) {
         HS_TRY(hs_replica_open(&r->replica, config, engine, model, rank_map));
-        x = &r->replica.parameters.own;
-        grad = &r->replica.gradients.own;
-        rank_map = &r->replica.counterparts;
+        r->x = &r->replica.parameters.own;
+        r->grad = &r->replica.gradients.own;
+        rank_map = &r->replica.across;
     }
-    r->x = x;
-    r->grad = grad;
-    r->parameters = hs_wire_for(x, x->flat);
-    r->statistics = hs_wire_for(&model->statistics, model->statistics.flat);
-    r->gradients = hs_wire_for(grad, grad->flat);
+    r->parameters = hs_dense_of(r->x, r->x->flat);
+    r->statistics = hs_dense_of(&model->statistics, model->statistics.flat);
+    r->gradients = hs_dense_of(r->grad, r->grad->flat);
     if (config->settings[HS_LOSS_SCALING].number != 0)
-        r->gradients.guarded = NULL;
-    float *worked_on = x->flat;
-    size_t bytes = x->count * sizeof(float);
-    if (hs_copies_model(config))
-        worked_on =
-            hs_arena_allocate(&model->arena, x->device, bytes, "a snapshot for the overlap");
-    if (hs_copies_model(config) && !config->blends)
-        r->snapshot =
-            hs_arena_allocate(&model->arena, x->device, bytes, "a snapshot for the overlap");
-    if (config->narrow && hs_goes_stale(r)) {
-        hs_wire_narrow(&r->gradients, &model->arena, hs_quantization_of(config->compressor.method));
-        hs_wire_feed_back(&r->gradients, &model->arena, HEARSAY_BASE_NONE, NULL);
-    }
-    if (hs_compresses_gradients(config))
-        HS_TRY(hs_rule_open(&r->rule, config, engine, grad, grad->flat, rank_map));
-    else
-        HS_TRY(hs_rule_open(&r->rule, config, engine, x, worked_on, rank_map));
+        r->gradients.checked = NULL;
+    HS_TRY(open_algorithm(r, rank_map));
+    HS_TRY(r->payload->open(r));
+    if (r->kind->open)
+        r->kind->open(r);
     return hs_arena_status(&model->arena, config->algorithm->name);
 }
 
@@ -379,7 +292,8 @@ void hs_rounds_close(hs_rounds *r)
     hs_device *x = r->model->parameters.device, *s = r->model->statistics.device;
     x->release(x, r->own_parameters);
     s->release(s, r->own_statistics);
-    hs_rule_close(&r->rule);
+    hs_algorithm_close(&r->algorithm);
+    hs_messages_close(&r->messages);
     hs_replica_close(&r->replica);
-    hs_backward_close(&r->backward);
+    hs_gradient_overlap_close(&r->gradient_overlap);
 }

@@ -1,90 +1,172 @@
-/* What happens to the user's tensors at which step: rounds, their overlap, and plain means.
+/* The rounds: what happens to the program's tensors at which step. This header is all that the
+ * layers above use.
  *
- * The loop's calls are numbered in ticks. Step s, counted from 1, has its hearsay_after_backward at
- * tick 2s − 1 and its hearsay_after_update at tick 2s.
+ * Time is counted in half-steps. Step s, counted from 1, has its hearsay_after_backward at
+ * half-step 2s − 1, where gradients are averaged, and its hearsay_after_update at half-step 2s,
+ * where models are mixed.
+ *
+ * Two tables are chosen when the rounds open, and nothing asks for the experiment's kind again: the
+ * kind of round (round_kind.h) says when a round runs, and the payload (payload.h) what it sends.
  */
 #pragma once
 
+#include "algorithms/compressors/lowrank.h"
 #include "runtime/rounds/algorithm_state.h"
+#include "runtime/rounds/compressed_messages.h"
 #include "runtime/rounds/gradient_overlap.h"
 #include "runtime/rounds/replica.h"
+
+/* A half-step that this rank is to run. */
+typedef struct {
+    int64_t half_step;
+    double lr;
+    bool has_round; /* if not, only the ranks of a replica communicate */
+    bool finished;  /* the rank has taken its last step, and only serves the others */
+} hs_round_call;
+
+/* A vector that outlasts a round, and so belongs in a checkpoint under `prefix` and `name`. */
+typedef struct {
+    const char *prefix, *name;
+    float *data;
+    size_t count;
+} hs_saved_vector;
+
+enum { HS_MOST_SAVED_VECTORS = HEARSAY_MAX_STATE + 4 };
 
 /* Starts zeroed, and must not move once it is open. */
 typedef struct {
     const hs_config *config;
     hs_engine *engine;
     hs_model *model;
-
     const hs_rank_map *everyone;
-    hs_replica replica;             /* if it has several ranks */
-    const hs_flat_buffer *x, *grad; /* that this rank carries: the model's, or its slices of them */
-    hs_backward backward;
+    const struct hs_round_interface *kind;
+    const struct hs_payload_interface *payload;
 
-    hs_rule rule;
-    hs_wire parameters, statistics, gradients; /* for plain means */
+    hs_replica replica;             /* open if a replica has several ranks */
+    const hs_flat_buffer *x, *grad; /* the model's buffers, or this rank's slices of them */
+    hs_dense parameters, statistics, gradients; /* the same, for plain means */
+    hs_algorithm_state algorithm;
+    hs_gradient_overlap gradient_overlap;
+    hs_saved_vector saved[HS_MOST_SAVED_VECTORS + 1];
+    size_t saved_count;
+    float *own_parameters, *own_statistics; /* this rank's model, during an evaluation */
 
-    float *snapshot;                        /* of x when the overlapped round began */
-    hs_range flying;                        /* its fragment */
-    bool in_flight;                         /* that round has yet to land */
-    bool unlaunched;                        /* see hs_launch_round */
-    int64_t next_ask;                       /* the step after which this rank asks for a swap */
-    bool has_landed;                        /* swaps, since the last ask */
-    int64_t mending_tick;                   /* see hs_rounds_repair; or 0 */
-    float *own_parameters, *own_statistics; /* during an evaluation */
+    /* The payload's state. */
+    hs_messages messages;
+    hs_lowrank lowrank;
+    float *norm; /* of the low-rank factors, on the device */
+    void *norm_scratch;
+    hs_collective transfer; /* it stays here while push-sum's weight travels first */
+    bool is_unmerged;       /* data has been sent that the payload has yet to merge */
+
+    /* The kind's state. */
+    hs_round_call call; /* the latest */
+    bool is_unsent;     /* a round is ready for hs_rounds_launch */
+    bool is_unapplied;  /* a round on the copy has yet to be applied to x */
+    float *snapshot;    /* of x, when that round began */
+    hs_range in_flight; /* that round's fragment */
+    int64_t next_swap;  /* the step after which this rank asks for a swap */
+    bool has_applied;   /* swaps, since this rank last asked for one */
+    int64_t resync_at;  /* the half-step at which models are made equal after a loss, or 0 */
+
+    uint64_t entries_selected;
+    double compression_seconds, mixing_seconds, span_began;
 } hs_rounds;
 
-/* Allocates the vectors that the rounds will need. The model is laid out already. */
+/* ---- Opening, and changes of members ---- */
+
+/* Allocates the vectors that the rounds will need, for a model that is laid out. */
 hearsay_status hs_rounds_open(hs_rounds *, const hs_config *, hs_engine *, hs_model *,
                               const hs_rank_map *);
 /* Close the engine first. */
 void hs_rounds_close(hs_rounds *);
 
-/* When the ranks have agreed, and again after a loss: completes the graph, and allocates what
- * depends on it. */
-hearsay_status hs_rounds_connect(hs_rounds *, hs_graph *);
+/* Completes the graph and reserves all transfer buffers, so that no round allocates and a lack of
+ * memory shows at the start. Call it once the ranks are known to have the same settings. */
+hearsay_status hs_rounds_connect(hs_rounds *);
 
-/* When the state is in place: takes up the round of the checkpoint at that step, if any, and makes
- * swaps ready. This rank has done `steps_done`. */
-hearsay_status hs_rounds_take_up(hs_rounds *, int64_t step, int64_t steps_done, double lr);
+/* Gives every rank the lowest rank's model. A new run starts the algorithm's state from it. A run
+ * that resumes on another number of ranks repairs the loaded state, as after a loss. */
+hearsay_status hs_rounds_broadcast_model(hs_rounds *, bool is_new_run);
 
-/* Gives every rank the model of the first. */
-hearsay_status hs_share_model(hs_rounds *);
+/* With model and state in place, takes up the schedule after `step`. This rank itself has done
+ * `steps_done`. Follow it with hs_rounds_launch. */
+hearsay_status hs_rounds_start(hs_rounds *, int64_t step, int64_t steps_done, double lr);
 
-/* After a change of members, of the plan and of the graph: drops the round in flight, and repairs
- * the state. No rank is beyond `tick`. Models that ought to be equal are averaged at the next step
- * after that. */
-hearsay_status hs_rounds_repair(hs_rounds *, hs_graph *, int64_t half_step);
+/* After a change of the rank map: makes a new plan, drops the round in flight and repairs the
+ * state. No rank is beyond `half_step`. */
+hearsay_status hs_rounds_repair(hs_rounds *, int64_t half_step);
 
-/* The first tick after `tick` at which a round begins or lands, or INT64_MAX. Swaps have no
- * ticks, but all ranks land them together for a save. */
-int64_t hs_next_round(const hs_rounds *, int64_t half_step);
+/* ---- The schedule. Each gives the first such half-step after this one, or INT64_MAX ---- */
 
-/* Whether at such a tick an overlapped round lands, and none begins. */
-bool hs_only_lands(const hs_rounds *, int64_t half_step);
+/* A round begins or is applied. */
+int64_t hs_rounds_next(const hs_rounds *, int64_t half_step);
 
-/* On what this rank carries; see step.h. A rank that is `finished` has taken its last step, and
- * serves the others. */
-hearsay_status hs_run_round(hs_rounds *, int64_t half_step, double lr, bool finished);
+/* The ranks of a replica communicate, whatever the algorithm. */
+static inline int64_t hs_rounds_next_in_replica(const hs_config *c, int64_t half_step)
+{
+    return c->replica_size < 2 ? INT64_MAX : c->sharded ? half_step + 1 : (half_step + 1) | 1;
+}
 
-/* The mean of the gradients that a round takes, unless they are compressed. */
-hs_collective hs_gradient_mean(hs_rounds *);
+/* ---- Running ---- */
 
-/* A round that is to go on behind training is only made ready by that, and this sets it going. A
- * checkpoint in between holds the transfer, and need not wait for it. */
-hearsay_status hs_launch_round(hs_rounds *);
+/* Whether a round begins at a half-step that hs_rounds_next gave. If not, one is only applied. */
+bool hs_rounds_begins_at(const hs_rounds *, int64_t half_step);
 
-/* For measuring: waits until the round that this rank has set going is through. */
-hearsay_status hs_await_round(hs_rounds *);
+/* Does all of this rank's work at a half-step. A round that is to go on behind training is only
+ * made ready. */
+hearsay_status hs_rounds_run(hs_rounds *, hs_round_call);
 
-/* With no round on the model, a rank that takes no more steps falls behind the others for good. */
-bool hs_goes_stale(const hs_rounds *);
+/* Sends the round that is ready, if there is one. This is a step of its own so that a checkpoint
+ * can be taken in between, and need not wait for the transfer. */
+hearsay_status hs_rounds_launch(hs_rounds *);
 
-/* Applies the round in flight, then replaces the model by the ranks' mean. A rank that is `behind`
+/* Waits for the transfer that was launched, if there is one, and merges what it brought. */
+hearsay_status hs_rounds_complete(hs_rounds *);
+
+/* Before a run ends: applies what asynchronous rounds have brought, and takes part in no more until
+ * hs_rounds_launch. */
+hearsay_status hs_rounds_settle(hs_rounds *);
+
+/* Asynchronous rounds have no half-steps. Instead the caller asks after each step whether they need
+ * it, which takes no lock, and then polls, which never waits. `has_begun` tells of a new round. */
+bool hs_rounds_needs_poll(const hs_rounds *, int64_t step);
+hearsay_status hs_rounds_poll(hs_rounds *, int64_t step, double lr, bool *has_begun);
+
+/* For measurements: waits until the transfer that this rank has launched is through. */
+hearsay_status hs_rounds_await(hs_rounds *);
+
+/* Starts the mean of this step's gradients before they are complete, if it can go tensor by tensor.
+ * `has_round` tells whether the algorithm averages gradients in this step. */
+hearsay_status hs_rounds_send_gradients_early(hs_rounds *, int64_t step, bool has_round);
+
+/* Lets a tensor's gradient go, if that mean was started. */
+hearsay_status hs_rounds_gradient_ready(hs_rounds *, int64_t step, size_t tensor);
+
+/* ---- The mean model ---- */
+
+/* Applies the round in flight, and replaces the model by the ranks' mean. A rank `is_behind` if it
  * has taken fewer steps than another. */
-hearsay_status hs_take_mean_model(hs_rounds *, bool behind);
+hearsay_status hs_rounds_take_mean_model(hs_rounds *, bool is_behind);
 
-hearsay_status hs_save_own_model(hs_rounds *);
-/* It does nothing if none is saved. */
-hearsay_status hs_restore_own_model(hs_rounds *);
+/* These two bracket an evaluation. Restoring does nothing if no model is saved. */
+hearsay_status hs_rounds_save_own_model(hs_rounds *);
+hearsay_status hs_rounds_restore_own_model(hs_rounds *);
+
+/* ---- Checkpoints, which hold the saved vectors and a value for each of these keys ---- */
+
+/* The list ends with an entry that has no name. */
+const hs_saved_vector *hs_rounds_saved_vectors(const hs_rounds *);
+
+/* What the algorithm has declared for the present members. */
+const hearsay_plan *hs_rounds_plan(const hs_rounds *);
+
+enum { HS_ROUND_KEYS = 3 };
+extern const char *const hs_round_keys[HS_ROUND_KEYS];
+
+/* Completes a round that has been sent, so that the saved vectors are at rest, and writes the
+ * values. An empty value is to be left out. */
+hearsay_status hs_rounds_save(hs_rounds *, hs_decimal values[HS_ROUND_KEYS]);
+void hs_rounds_load(hs_rounds *, const char *const values[HS_ROUND_KEYS]);
 
 hs_counters hs_rounds_counters(const hs_rounds *);

@@ -73,8 +73,9 @@ static void record_balance(hearsay_session *h, void *self)
             b->missing[i] += supplied(rank, step, i) -
                              (rank == 0 ? grad[i] * (double)(n - (n > 1 && step > STEPS / 2)) : 0);
     }
-    const hs_rule *rule = &h->rounds.rule;
-    const float *remains = rule->wire.residual ? rule->wire.residual : rule->whole.state[1];
+    const hs_algorithm_state *algorithm = &h->rounds.algorithm;
+    const float *remains =
+        algorithm->sent.residual ? algorithm->sent.residual : algorithm->whole.state[1];
     for (size_t i = 0; i < COUNT; i++) {
         b->missing[i] -= remains[i];
         b->kept_back += fabsf(remains[i]);

@@ -62,15 +62,15 @@ typedef struct {
 static void agree(hearsay_session *h, void *self)
 {
     history *all = self;
-    const hs_rule *rule = &h->rounds.rule;
+    const hs_algorithm_state *algorithm = &h->rounds.algorithm;
     float *x = start_model(h, COUNT), mean = (float)(hearsay_size(h) - 1) / 2;
     for (size_t i = 0; i < COUNT; i++)
         x[i] = (float)hearsay_rank(h);
     for (int round = 0; round < ROUNDS; round++) {
         ok(hearsay_after_update(h, 0));
-        all->mass[round] += rule->mass;
-        all->sum[round] += (rule->whole.state[0] ? rule->whole.state[0] : x)[COUNT - 1];
-        all->least_mass = fmin(all->least_mass, rule->mass);
+        all->mass[round] += algorithm->mass;
+        all->sum[round] += (algorithm->whole.state[0] ? algorithm->whole.state[0] : x)[COUNT - 1];
+        all->least_mass = fmin(all->least_mass, algorithm->mass);
         all->error[round] = fmax(all->error[round], fabsf(x[COUNT - 1] - mean));
     }
     ok(hearsay_finish(h));

@@ -116,7 +116,7 @@ static void check(const char *settings, bool (*holds)(const snapshot *, int), ui
 {
     toy t = start_toy(open_session("run.log=quiet algorithm.name=%s", settings), COUNT);
     hearsay_session *h = t.h;
-    float *const *state = h->rounds.rule.whole.state;
+    float *const *state = h->rounds.algorithm.whole.state;
     static snapshot v;
     v = (snapshot){hearsay_size(h), &h->config};
     for (uint64_t round = 0; round < ROUNDS; round++) {

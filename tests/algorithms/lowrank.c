@@ -102,8 +102,7 @@ static void record(hearsay_session *h, void *unused)
 {
     int rank = hearsay_rank(h);
     model m = start_model(h, run.on_gpu >> rank & 1 ? ON_OWN_STREAM : ON_HOST);
-    const hs_rule *rule = &h->rounds.rule;
-    fetch(h, run.first_qs, rule->factors.lowrank.qs, rule->factors.lowrank.second_count);
+    fetch(h, run.first_qs, h->rounds.lowrank.qs, h->rounds.lowrank.second_count);
     uint64_t before = hs_rounds_counters(&h->rounds).bytes_sent, creations = 0;
     for (int step = 0; step < steps_of(rank); step++) {
         supply(&m, step);
@@ -112,7 +111,7 @@ static void record(hearsay_session *h, void *unused)
         REQUIRE(step == 0 || emulator_count().creations == creations);
         creations = emulator_count().creations;
     }
-    fetch(h, run.residual[rank], rule->wire.residual, COUNT);
+    fetch(h, run.residual[rank], h->rounds.algorithm.sent.residual, COUNT);
     if (rank == 0) {
         run.counters = hs_rounds_counters(&h->rounds);
         run.counters.bytes_sent -= before;
@@ -297,7 +296,7 @@ RANK_PROGRAM(lose_a_rank_in_a_round)
     for (int step = 0; step < STEPS; step++) {
         supply(&m, step);
         if (step == 2) {
-            fetch(h, residual, h->rounds.rule.wire.residual, COUNT);
+            fetch(h, residual, h->rounds.algorithm.sent.residual, COUNT);
             for (size_t i = 0; i < COUNT; i++)
                 missing[i] = residual[i];
             ok(hearsay_average(h, NULL, 0));
@@ -317,7 +316,7 @@ RANK_PROGRAM(lose_a_rank_in_a_round)
         for (size_t i = 0; i < COUNT; i++)
             missing[i] += (double)supplied(own_rank(), step, i) - m.grad[i];
     }
-    fetch(h, residual, h->rounds.rule.wire.residual, COUNT);
+    fetch(h, residual, h->rounds.algorithm.sent.residual, COUNT);
     for (size_t i = 0; i < COUNT; i++)
         missing[i] -= residual[i];
     ok(hearsay_average(h, missing, COUNT));

@@ -1,7 +1,8 @@
 # Second copies of the readers that act on what they read, with their callees renamed. connect.c
 # and barrier.c of this folder define the mocks, so nothing connects to an address in an input.
 set(renamed
-  hs_network_open hs_network_check hs_network_close hs_oob_udp_open hs_barrier_enter
+  hs_network_open hs_network_check hs_network_close hs_oob_udp_open
+  hs_barrier_enter_with hs_barrier_sum hs_barrier_do_action
   hs_rendezvous_open hs_provider_list_open hs_provider_list_close hs_provider_select hs_provider_of hs_endpoint_open
   hs_endpoint_address hs_endpoint_add_peer hs_endpoint_unlink hs_probe_run hs_probe_progress hs_multiplex_open
   hs_socket_open_udp hs_socket_listen hs_socket_send_udp

@@ -7,6 +7,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "runtime/lifecycle/session.h"
+#include "runtime/rounds/round_kind.h"
 
 enum { RANKS = 3 };
 
@@ -48,17 +49,18 @@ void fuzz_barrier(const uint8_t *data, size_t size)
 {
     static const char *hosts[RANKS] = {"a", "b", "c"};
     in = (fuzz_input){data, size};
-    hearsay_session h = {HS_TRAINING, .half_step = 10, .served = 10, .launch = {1, RANKS},
+    hearsay_session h = {HS_TRAINING,
+                         {.called = 10, .completed = 10},
+                         .launch = {1, RANKS},
                          .network = {.hosts = hosts}};
-    h.config.plan.exchange = HEARSAY_EXCHANGE_NEIGHBOURS;
     h.config.schedule = (hs_schedule){{{0, 4}}, 1, 4, 1};
-    h.rounds = (hs_rounds){&h.config, .model = &h.model};
+    h.rounds = (hs_rounds){&h.config, .model = &h.model, .kind = &hs_round_blocking};
     hs_barrier_reason reason = (hs_barrier_reason)(1 + fuzz_byte(&in) % HS_TO_CLOSE);
-    hearsay_status status = hs_barrier_enter(&h, reason, 1, (double[]){1}, 1);
+    hearsay_status status = hs_barrier_enter_with(&h, reason, 1, (double[]){1}, 1);
     FUZZ_ASSERT(status == HEARSAY_OK || !strstr(hearsay_last_error(), "(null)"));
     if (!fuzz_succeeded(status))
         return;
-    FUZZ_ASSERT(0 <= h.barrier.callers && h.barrier.callers <= RANKS &&
-                h.barrier.latest.half_step >= 0);
+    FUZZ_ASSERT(0 <= h.barrier.last.callers && h.barrier.last.callers <= RANKS &&
+                h.barrier.last.latest.half_step >= 0);
     fuzz_accepted++;
 }

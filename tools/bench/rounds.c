@@ -97,7 +97,7 @@ static hearsay_status time_period(model *m, double *seconds)
         HS_TRY(hearsay_after_backward(m->h));
         HS_TRY(hearsay_after_update(m->h, 0.1));
     }
-    HS_TRY(hs_await_round(&m->h->rounds));
+    HS_TRY(hs_rounds_await(&m->h->rounds));
     *seconds = hs_now() - began;
     HS_TRY(hearsay_average(m->h, NULL, 0));
     for (size_t i = 0; m->grad && i < m->span; i++)
@@ -111,7 +111,8 @@ static bool cancels(const hs_config *c)
 {
     bool is_even =
         !c->by_tensor && (c->compressor.method == HS_TOPK || c->compressor.method == HS_SIGN);
-    return !c->graph.needs_push_sum_weight && (!c->gathers || is_even);
+    return !c->graph.needs_push_sum_weight &&
+           (c->payload != HS_PAYLOAD_GATHERED_MESSAGES || is_even);
 }
 
 static hearsay_status check_result(model *m, int periods)

@@ -59,8 +59,8 @@ static hearsay_status time_all(workload *t, const hs_bench *b, int degree)
             size_t count = (size_t)b->sizes[i] / sizeof(float), bytes = count * sizeof(float);
             hs_flat_buffer x = {t->x, count, hs_cpu_fastest(),
                                 .infos = &(hs_tensor_info){"x", count}};
-            hs_wire wire = hs_wire_for(&x, t->x);
-            t->job = hs_wire_collective(&wire, HEARSAY_EXCHANGE_MEAN);
+            hs_dense wire = hs_dense_of(&x, t->x);
+            t->job = hs_dense_collective(&wire, HEARSAY_EXCHANGE_MEAN);
             t->job.type = type;
             if (type == HS_NEIGHBOUR_EXCHANGE) {
                 t->job.senders = t->job.receivers = t->neighbours;

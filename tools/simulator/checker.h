@@ -20,7 +20,7 @@ typedef struct {
 } hs_checker_rank;
 
 /* Whether the experiment's rounds conserve what its algorithm says that they do. */
-bool hs_checker_conserves(const hs_config *);
+bool hs_checker_conserves(const hs_config *, const hs_plan *);
 
 /* The model's entries, summed with fixed weights. */
 double hs_checker_weighted_sum(const float *x, size_t count);

@@ -85,7 +85,7 @@ static hearsay_status take_rounds(forecast *f, hearsay_session *h, float *x)
         hs_engine_progress_for(h->engine, f->conditions.pause / f->haste);
         HS_TRY(hearsay_after_backward(h));
         HS_TRY(hearsay_after_update(h, 1));
-        HS_TRY(hs_await_round(&h->rounds));
+        HS_TRY(hs_rounds_await(&h->rounds));
         observe(f, round, x);
     }
     note_usage(f, before, hs_sim_network_usage(f->harness.network, rank));
@@ -114,24 +114,25 @@ static void live(void *self, int rank)
 
 static bool goes_by_graph(const hs_config *c)
 {
-    return hs_uses_graph(&c->plan) || c->gathers;
+    return c->uses_graph || c->payload == HS_PAYLOAD_GATHERED_MESSAGES;
 }
 
 static int degree_of(const hs_config *c)
 {
-    return hs_swaps(c) ? 1 : c->graph.greatest_degree;
+    return c->round == HS_ROUND_ASYNC ? 1 : c->graph.greatest_degree;
 }
 
 /* Enough for a compressor to behave, and for every rank to own a piece of an all-reduce. */
 static size_t count_for(const hs_config *c, double parameters)
 {
-    size_t ranks = (size_t)c->plan.ranks, message_elements = c->narrow ? HS_QUANT_BLOCK : 1;
+    size_t ranks = (size_t)c->plan.ranks,
+           message_elements = c->payload == HS_PAYLOAD_QUANTIZED ? HS_QUANT_BLOCK : 1;
     double count = (double)(ranks * message_elements * hs_max(1, hs_min(32, 512 / ranks)));
-    if (hs_sends_messages(c))
+    if (hs_config_sends_messages(c))
         count = hs_compressor_is_sparse(&c->compressor)
                     ? fmin(fmax(2048, 16 / c->compressor.density), 0x1p16)
                     : 2048;
-    else if (hs_uses_graph(&c->plan))
+    else if (c->uses_graph)
         count = (double)(32 * message_elements);
     return (size_t)fmin(count, parameters);
 }
@@ -139,7 +140,7 @@ static size_t count_for(const hs_config *c, double parameters)
 static int rounds_for(const hs_config *c)
 {
     double ranks = c->plan.ranks, degree = goes_by_graph(c) ? degree_of(c) : ranks;
-    double usual = hs_sends_messages(c) ? 200 : 20;
+    double usual = hs_config_sends_messages(c) ? 200 : 20;
     return (int)fmax(2, fmin(usual, usual * 800 / (ranks * fmax(degree, 1))));
 }
 
@@ -162,9 +163,10 @@ static void sum_up(const forecast *f, hs_prediction *p)
 static double stripes_for(const hs_config *c, size_t count, double byte_scale)
 {
     bool is_exchange = goes_by_graph(c);
-    size_t width = hs_sends_messages(c) ? sizeof(uint64_t)
-                   : c->narrow ? hs_quant_block_bytes(hs_quantization_of(c->compressor.method))
-                               : sizeof(float);
+    size_t width = hs_config_sends_messages(c) ? sizeof(uint64_t)
+                   : c->payload == HS_PAYLOAD_QUANTIZED
+                       ? hs_quant_block_bytes(hs_quantization_of(c->compressor.method))
+                       : sizeof(float);
     hs_collective job = {is_exchange ? HS_NEIGHBOUR_EXCHANGE : HS_ALLREDUCE,
                          NULL,
                          (size_t)hs_config_payload_bytes(c, count) / width,

@@ -69,7 +69,7 @@ static void mind_the_last_moment(trial *t, int sender)
     if (t->fault_schedule.last_moment == 0 || isfinite(f->at) || sender != f->rank)
         return;
     for (const player *p = t->players; p < t->players + t->fault_schedule.ranks; p++)
-        if (!p->h || p->h->duty != HS_TO_FINISH || !p->h->duty_is_done)
+        if (!p->h || p->h->barrier.action != HS_TO_FINISH || !p->h->barrier.action_is_done)
             return;
     if (++t->last_sends > t->fault_schedule.last_moment * 2 * t->fault_schedule.ranks)
         f->at = time_in(t);
@@ -163,7 +163,7 @@ static hearsay_status look_at_run(trial *t, player *p, int rank, int64_t step)
 static hearsay_status train(trial *t, player *p, int rank)
 {
     const hs_fault_schedule *s = &t->fault_schedule;
-    size_t rows = t->harness.config.low_rank ? ROWS : 0;
+    size_t rows = t->harness.config.payload == HS_PAYLOAD_LOWRANK ? ROWS : 0;
     HS_TRY(hearsay_add_tensor(p->h, &(hearsay_tensor){"x", p->x, p->grad, PARAMETERS,
                                                       .shape = {rows, PARAMETERS / ROWS}}));
     if (s->seed % 2)
@@ -200,7 +200,8 @@ static void live(void *self, int rank)
     p->ended_at = time_in(t);
     p->steps_done = hearsay_steps_done(p->h);
     p->alive = hearsay_alive(p->h, NULL);
-    p->was_ending = p->h && (p->h->duty == HS_TO_FINISH || p->h->duty == HS_TO_STOP);
+    p->was_ending =
+        p->h && (p->h->barrier.action == HS_TO_FINISH || p->h->barrier.action == HS_TO_STOP);
     hearsay_close(p->h);
     p->h = NULL;
 }
@@ -212,7 +213,8 @@ static hearsay_status compare(const trial *t, const player *a, const player *b)
     bool same = a->status == b->status;
     if (a->status == HEARSAY_OK)
         same &= hash(0, a->x, sizeof a->x) == hash(0, b->x, sizeof b->x);
-    if (a->was_stopped_in_step && b->was_stopped_in_step && !hs_swaps(&t->harness.config))
+    if (a->was_stopped_in_step && b->was_stopped_in_step &&
+        t->harness.config.round != HS_ROUND_ASYNC)
         same &= a->steps_done == b->steps_done;
     for (int step = 1; step <= MOST_STEPS; step++)
         same &= !a->seen[step] || !b->seen[step] || a->seen[step] == b->seen[step];
@@ -227,8 +229,8 @@ static hearsay_status compare(const trial *t, const player *a, const player *b)
 static hearsay_status add_up(const trial *t, const player *winner, hs_fault_totals *tally)
 {
     const hs_config *c = &t->harness.config;
-    if (!hs_swaps(c) || !hs_checker_conserves(c) || winner->status != HEARSAY_OK ||
-        winner->alive < t->fault_schedule.ranks)
+    if (c->round != HS_ROUND_ASYNC || !hs_checker_conserves(c, &(hs_plan){c->plan, c->graph}) ||
+        winner->status != HEARSAY_OK || winner->alive < t->fault_schedule.ranks)
         return HEARSAY_OK;
     double missing = -hs_checker_weighted_sum(winner->x, PARAMETERS);
     for (const player *p = t->players; p < t->players + t->fault_schedule.ranks; p++)

@@ -131,9 +131,9 @@ Test(topology, after_a_loss_a_listed_graph_gains_a_ring_only_if_disconnected)
     hs_config c;
     char *settings[] = {"algorithm.name=gossip", "topology.file=path"};
     cr_assert_eq(hs_config_load(&c, "/dev/null", 2, settings, 5), HEARSAY_OK);
-    cr_assert_eq(hs_rebuild_graph(&c, (int[]){1, 2, 3, 4}, 4), HEARSAY_OK);
+    cr_assert_eq(hs_topology_build(&c.graph, &c, (int[]){1, 2, 3, 4}, 4), HEARSAY_OK);
     cr_expect_eq(c.graph.out.starts[4], 6);
-    cr_assert_eq(hs_rebuild_graph(&c, (int[]){0, 1, 3, 4}, 4), HEARSAY_OK);
+    cr_assert_eq(hs_topology_build(&c.graph, &c, (int[]){0, 1, 3, 4}, 4), HEARSAY_OK);
     cr_expect_eq(c.graph.out.starts[4], 8);
     hs_config_free(&c);
 }

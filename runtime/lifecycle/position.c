@@ -1,0 +1,175 @@
+#include "base/random.h"
+#include "runtime/lifecycle/session.h"
+
+static int64_t earlier(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+int64_t hs_position_next_exchange(const hearsay_session *h, int64_t half_step)
+{
+    return earlier(hs_rounds_next(&h->rounds, half_step),
+                   hs_rounds_next_in_replica(&h->config, half_step));
+}
+
+static void find_next_event(hearsay_session *h)
+{
+    hs_position *p = &h->position;
+    p->next_event = earlier(hs_rounds_next(&h->rounds, p->completed),
+                            hs_config_next_save(&h->config, p->completed));
+}
+
+/* ---- Starting, and starting again ---- */
+
+void hs_position_load(hearsay_session *h, int64_t step, int64_t steps_done, double lr)
+{
+    h->position = (hs_position){2 * steps_done, 2 * step, INT64_MAX, .lr = lr};
+}
+
+hearsay_status hs_position_start(hearsay_session *h)
+{
+    HS_TRY(hs_rounds_launch(&h->rounds));
+    find_next_event(h);
+    hs_engine_publish_step(h->engine, hs_session_steps_done(h));
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_position_repair(hearsay_session *h, int64_t completed, int64_t called)
+{
+    h->position.completed = completed;
+    HS_TRY(hs_rounds_repair(&h->rounds, called > completed ? called : completed));
+    find_next_event(h);
+    return HEARSAY_OK;
+}
+
+/* ---- Events ---- */
+
+/* Ranks on different sides of a barrier, or of a loss, give a save different ids. Such a save is
+ * never committed, which is right: they could not have gone on together from it. */
+hearsay_status hs_position_save(hearsay_session *h, int64_t step, int64_t steps_done,
+                                int64_t barriers, const char *reason)
+{
+    hs_save save = {step, h->rank_map.count, hs_random(h->epoch, (uint64_t)barriers)};
+    return hs_writer_save(&h->writer, (hs_save_request){save, h->rank_map.dense_rank, steps_done,
+                                                        reason, h->position.lr, h->run_number});
+}
+
+/* A half-step may begin a round, only apply an earlier one, or have only a replica's work. */
+static hearsay_status run_rounds(hearsay_session *h, int64_t half_step, bool has_round,
+                                 bool finished)
+{
+    bool begins = has_round && hs_rounds_begins_at(&h->rounds, half_step);
+    bool is_idle = !has_round && h->config.replica_size == 1;
+    hs_timeline_label(h->timeline, (half_step + 1) / 2, h->metrics.rounds + begins);
+    hs_timeline *shown = is_idle ? NULL : h->timeline;
+    hs_timeline_begin(shown, HS_PROGRAM_TRACK, begins ? "round" : has_round ? "land" : "replica");
+    hs_round_call call = {half_step, h->position.lr, has_round, finished};
+    HS_TRY(hs_rounds_run(&h->rounds, call));
+    hs_timeline_end(shown, HS_PROGRAM_TRACK);
+    if (begins)
+        hs_metrics_round(&h->metrics, (half_step + 1) / 2, hs_rounds_counters(&h->rounds));
+    return HEARSAY_OK;
+}
+
+static hearsay_status run_next_event(hearsay_session *h, bool finished, int64_t barriers)
+{
+    hs_position *p = &h->position;
+    int64_t half_step = p->next_event;
+    bool has_round = half_step == hs_rounds_next(&h->rounds, p->completed);
+    if (!finished)
+        hs_engine_announce(h->engine, (hs_peer_position){barriers, half_step});
+    HS_TRY(run_rounds(h, half_step, has_round, finished));
+    p->completed = half_step;
+    find_next_event(h);
+    if (half_step == hs_config_next_save(&h->config, half_step - 1))
+        HS_TRY(hs_position_save(h, half_step / 2, (finished ? p->called : half_step) / 2, barriers,
+                                "periodic"));
+    return hs_rounds_launch(&h->rounds);
+}
+
+hearsay_status hs_position_serve_until(hearsay_session *h, int64_t half_step, int64_t barriers)
+{
+    while (h->position.next_event <= half_step) {
+        HS_TRY(run_next_event(h, true, barriers));
+        hs_timeline_write(h->timeline);
+    }
+    return HEARSAY_OK;
+}
+
+/* ---- The program's calls ---- */
+
+static bool has_replica_work(const hearsay_session *h, int64_t half_step)
+{
+    return hs_rounds_next_in_replica(&h->config, half_step - 1) == half_step;
+}
+
+/* This asks again what is due, because a recovery may have skipped the event. */
+static hearsay_status run_if_due(hearsay_session *h, void *detail)
+{
+    hs_position *p = &h->position;
+    int64_t half_step = *(int64_t *)detail;
+    if (half_step == p->next_event)
+        return run_next_event(h, false, h->barrier.count);
+    if (!has_replica_work(h, half_step))
+        return HEARSAY_OK;
+    hs_engine_announce(h->engine, (hs_peer_position){h->barrier.count, half_step});
+    p->completed = half_step > p->completed ? half_step : p->completed;
+    return run_rounds(h, half_step, false, false);
+}
+
+/* Most steps have nothing due, and then this takes no lock and makes no system call. */
+static hearsay_status advance_to(hearsay_session *h, int64_t half_step)
+{
+    if (half_step == h->position.next_event || has_replica_work(h, half_step) ||
+        hs_engine_status(h->engine) < 0)
+        HS_TRY(hs_session_with_recovery(h, run_if_due, &half_step));
+    h->position.called = half_step;
+    return HEARSAY_OK;
+}
+
+/* This never waits, so it leaves a loss to hearsay_after_backward, which begins the mean again. */
+hearsay_status hs_position_gradient_ready(hearsay_session *h, size_t tensor, bool may_send)
+{
+    hs_position *p = &h->position;
+    int64_t step = p->called / 2 + 1;
+    hearsay_status status = hs_engine_status(h->engine);
+    if (status == HEARSAY_OK && p->ready_at < step && may_send) {
+        bool has_round = p->next_event == p->called + 1;
+        hs_timeline_label(h->timeline, step, h->metrics.rounds + has_round);
+        status = hs_rounds_send_gradients_early(&h->rounds, step, has_round);
+    }
+    p->ready_at = step;
+    if (status == HEARSAY_OK)
+        status = hs_rounds_gradient_ready(&h->rounds, step, tensor);
+    if (status == HEARSAY_OK || status == HS_RECONFIGURED)
+        return HEARSAY_OK;
+    hs_engine_fail(h->engine, status);
+    return hs_session_status(h);
+}
+
+hearsay_status hs_position_after_backward(hearsay_session *h)
+{
+    return advance_to(h, h->position.called + 1);
+}
+
+static hearsay_status poll_rounds(hearsay_session *h, void *detail)
+{
+    int64_t step = *(int64_t *)detail;
+    bool has_begun;
+    hs_timeline_label(h->timeline, step, h->metrics.rounds + (step >= h->rounds.next_swap));
+    hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "land");
+    HS_TRY(hs_rounds_poll(&h->rounds, step, h->position.lr, &has_begun));
+    if (has_begun)
+        hs_metrics_round(&h->metrics, step, hs_rounds_counters(&h->rounds));
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_position_after_update(hearsay_session *h, double lr, bool *is_stopping)
+{
+    int64_t step = h->position.called / 2 + 1;
+    h->position.lr = lr;
+    *is_stopping = hs_engine_publish_step(h->engine, step);
+    if (hs_rounds_needs_poll(&h->rounds, step))
+        HS_TRY(hs_session_with_recovery(h, poll_rounds, &step));
+    return advance_to(h, 2 * step);
+}

@@ -1,0 +1,57 @@
+/* The run's position: how far this rank's program has come, and which events are behind it.
+ *
+ * Time is counted in half-steps (runtime/rounds/rounds.h). An event is a half-step with a round or
+ * a periodic checkpoint. Only position.c changes the position, and it runs each event as the
+ * position passes it.
+ */
+#pragma once
+
+#include <hearsay.h>
+
+#include <stdbool.h>
+
+typedef struct {
+    int64_t called; /* the half-step of the program's latest call */
+    /* Events are over up to this half-step. It is beyond `called` on a rank that serves the others
+     * after its last step, or that skips events after a loss. */
+    int64_t completed;
+    int64_t next_event; /* the first after `completed`, or INT64_MAX */
+    int64_t ready_at;   /* the latest step in which the program called hearsay_gradient_ready */
+    double lr;          /* of the latest step */
+} hs_position;
+
+/* ---- Starting, and starting again ---- */
+
+/* Takes the position of a checkpoint of `step`, in which this rank had done `steps_done`. */
+void hs_position_load(hearsay_session *, int64_t step, int64_t steps_done, double lr);
+
+/* Launches the round that a checkpoint left unsent, and finds the first event. */
+hearsay_status hs_position_start(hearsay_session *);
+
+/* After a loss, skips the events up to `completed` and repairs the rounds. No rank has made a call
+ * beyond `called`. */
+hearsay_status hs_position_repair(hearsay_session *, int64_t completed, int64_t called);
+
+/* ---- The program's calls. Each recovers from a loss by itself ---- */
+
+/* A tensor's gradient is complete. It leaves at once if `may_send` and the round allows it. */
+hearsay_status hs_position_gradient_ready(hearsay_session *, size_t tensor, bool may_send);
+
+hearsay_status hs_position_after_backward(hearsay_session *);
+
+/* `is_stopping` tells whether any rank has requested a stop. */
+hearsay_status hs_position_after_update(hearsay_session *, double lr, bool *is_stopping);
+
+/* ---- For the barriers ---- */
+
+/* The first half-step after this one at which ranks that train wait for each other. */
+int64_t hs_position_next_exchange(const hearsay_session *, int64_t half_step);
+
+/* A rank that has taken its last step takes part in the events up to `half_step`, which the others
+ * reached after that many barriers. */
+hearsay_status hs_position_serve_until(hearsay_session *, int64_t half_step, int64_t barriers);
+
+/* Begins to save this rank's shard of the checkpoint of `step`, which the ranks reached after that
+ * many barriers. */
+hearsay_status hs_position_save(hearsay_session *, int64_t step, int64_t steps_done,
+                                int64_t barriers, const char *reason);

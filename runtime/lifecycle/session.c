@@ -1,0 +1,191 @@
+#include "runtime/lifecycle/session.h"
+
+#include "runtime/config/replicas.h"
+#include "runtime/lifecycle/preemption.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* The seconds for which hearsay_close waits for ranks that are a little behind. After a finish they
+ * need only the last messages of its barrier. */
+static const double LINGER_UNFINISHED = 5, LINGER_FINISHED = 1;
+
+hearsay_status hs_session_check_call(const hearsay_session *h, const char *call, int phases)
+{
+    if (!h)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: the session is NULL", call);
+    if (h->phase & phases)
+        return HEARSAY_OK;
+    const char *when = h->phase == HS_STOPPED ? "after HEARSAY_STOP" : "after hearsay_finish";
+    if (h->phase == HS_ADDING)
+        when = "before hearsay_start";
+    else if (phases == HS_ADDING)
+        when = "after hearsay_start";
+    else if (phases == HS_EVALUATING)
+        when = "without hearsay_begin_evaluation";
+    else if (h->phase == HS_EVALUATING)
+        when = "before hearsay_end_evaluation";
+    return hs_fail(HEARSAY_ERROR_USAGE, "%s was called %s", call, when);
+}
+
+hearsay_status hs_session_check_process(const hearsay_session *h)
+{
+    if (!(h->is_unforked && *h->is_unforked) && h->process != getpid())
+        return hs_fail(HEARSAY_ERROR_USAGE, "a forked child cannot use its parent's session");
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_session_annotate_error(const hearsay_session *h, hearsay_status status)
+{
+    if (status == HEARSAY_ERROR_PEER && h->phase != HS_ADDING)
+        hs_set_error("%s; this rank had done %" PRId64 " steps and was at round %" PRId64,
+                     hearsay_last_error(), hs_session_steps_done(h), h->metrics.rounds + 1);
+    return status;
+}
+
+void hs_session_trace_return(hearsay_session *h)
+{
+    if (!h->timeline)
+        return;
+    hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
+    hs_timeline_write(h->timeline);
+    hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK,
+                      h->phase == HS_EVALUATING ? "evaluate" : "compute");
+}
+
+/* ---- Opening and closing ---- */
+
+static hearsay_status open_network(hearsay_session *h)
+{
+    const hs_setting *s = h->config.settings;
+    bool continues = s[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE;
+    hs_network_settings network = {s[HS_PROVIDER].text, s[HS_INTERFACE].text,
+                                   s[HS_START_TIMEOUT].number, &h->logger,
+                                   .oob_timeout = continues ? s[HS_PEER_TIMEOUT].number : 0};
+    if (h->catches_signals)
+        hs_preemption_defer_signals(true);
+    hearsay_status status = hs_network_open(&h->network, &h->launch, &network);
+    if (h->catches_signals)
+        hs_preemption_defer_signals(false);
+    return status;
+}
+
+static hearsay_status plan(hearsay_session *h, const char *const *hosts)
+{
+    HS_TRY(hs_config_plan(&h->config, h->launch.size, hosts));
+    if (h->launch.rank == 0)
+        hs_config_warn(&h->config, &h->logger);
+    return HEARSAY_OK;
+}
+
+/* `simulated` is a network, or NULL. */
+static hearsay_status open_session(hearsay_session *h, const char *path, int count,
+                                   char *const *overrides, const hs_network *simulated)
+{
+    h->phase = HS_ADDING;
+    hs_position_load(h, 0, 0, 0);
+    h->process = getpid();
+    h->is_unforked = simulated ? NULL : hs_map_pages(1, "the session");
+    if (h->is_unforked)
+        *h->is_unforked = madvise(h->is_unforked, 1, MADV_WIPEONFORK) == 0;
+    h->is_simulated = simulated != NULL;
+    if (simulated) {
+        h->network = *simulated;
+        h->launch = (hs_launch){simulated->transport->rank, simulated->transport->size};
+    } else {
+        HS_TRY(hs_launch_read(&h->launch));
+    }
+    HS_TRY(hs_config_read(&h->config, path, count, overrides));
+    const hs_setting *s = h->config.settings;
+    h->logger = (hs_logger){(hs_level)s[HS_LOG].number, h->launch.rank};
+    bool needs_hosts = hs_config_replicas_are_nodes(&h->config);
+    if (!needs_hosts)
+        HS_TRY(plan(h, NULL));
+
+    if (s[HS_TIMELINE].number != 0 && s[HS_OUTPUT].text)
+        HS_TRY(hs_timeline_open(&h->timeline, &h->logger));
+    h->model.arena.timeline = h->timeline;
+
+    hs_engine_settings engine = {&h->network,
+                                 &h->launch,
+                                 &h->logger,
+                                 s[HS_PEER_TIMEOUT].number,
+                                 s[HS_STALL_TIMEOUT].number,
+                                 .stop_at = INFINITY,
+                                 .has_no_thread = h->is_simulated,
+                                 .timeline = h->timeline,
+                                 .client = &h->results.queue.client};
+    hs_queue_open(&h->results.queue, &h->logger, engine.peer_timeout, engine.stall_timeout,
+                  h->launch.size);
+    h->catches_signals = h->config.preemptible;
+    if (h->catches_signals) {
+        engine.signalled = hs_preemption_catch_signals();
+        engine.stop_at = hs_preemption_deadline(s[HS_MARGIN].number, &h->logger);
+    }
+    if (!simulated)
+        HS_TRY(open_network(h));
+    if (needs_hosts)
+        HS_TRY(plan(h, h->network.hosts));
+    HS_TRY(hs_engine_open(&h->engine, &engine));
+    return hs_engine_enter_epoch(h->engine, &h->rank_map, &h->epoch);
+}
+
+static void free_session(hearsay_session *h)
+{
+    hs_engine_close(h->engine);
+    if (!h->is_simulated)
+        hs_network_close(&h->network);
+    hs_writer_close(&h->writer);
+    if (h->catches_signals)
+        hs_preemption_release_signals();
+    hs_metrics_close(&h->metrics);
+    hs_timeline_close(h->timeline);
+    hs_rounds_close(&h->rounds);
+    hs_results_close(&h->results);
+    hs_model_free(&h->model);
+    hs_ini_free(&h->unset);
+    hs_config_free(&h->config);
+    hs_unmap_pages(h->is_unforked, 1);
+    free(h->rank_map.ranks);
+    free(h);
+}
+
+hearsay_status hs_session_open_over(hearsay_session **session, const char *path, int count,
+                                    char *const *overrides, const hs_network *network)
+{
+    hearsay_session *h = hs_allocate(1, sizeof *h, "the session");
+    hearsay_status status =
+        h ? open_session(h, path, count, overrides, network) : HEARSAY_ERROR_SYSTEM;
+    if (h && status < 0)
+        free_session(h);
+    *session = status < 0 ? NULL : h;
+    return status;
+}
+
+/* Other ranks may still be reading what this rank sent, which is why it waits. A rank that goes on
+ * after that fails with this rank's name. */
+void hs_session_close(hearsay_session *h)
+{
+    int rank = h->launch.rank;
+    char notice[HS_CAUSE_BYTES];
+    hs_format(notice, sizeof notice, "rank %d on %s called hearsay_close after step %" PRId64, rank,
+              h->network.hosts[rank], hs_session_steps_done(h));
+    double linger = h->phase & (HS_FINISHED | HS_STOPPED) ? LINGER_FINISHED : LINGER_UNFINISHED;
+    hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
+    hs_engine_set_deadline(h->engine, fmin(linger, h->config.settings[HS_PEER_TIMEOUT].number),
+                           notice);
+    hearsay_status status = hs_barrier_enter(h, HS_TO_CLOSE);
+    if (status == HEARSAY_OK)
+        status = hs_engine_close_swaps(h->engine);
+    if (status == HEARSAY_OK)
+        status = hs_engine_wait(h->engine, HS_ROUND_STREAM);
+    if (status == HEARSAY_OK || status == HS_RECONFIGURED)
+        hs_set_error("%s", notice);
+    if (status == HS_RECONFIGURED)
+        hs_engine_fail_rank(h->engine, rank);
+    hs_engine_fail(h->engine, status < 0 ? status : HEARSAY_ERROR_PEER);
+    free_session(h);
+}

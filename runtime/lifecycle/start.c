@@ -1,0 +1,60 @@
+/* The work of hearsay_start: the ranks check that they agree, take their first model from a
+ * checkpoint or from rank 0, and open their output. */
+#include "base/thread.h"
+#include "runtime/lifecycle/session.h"
+#include "runtime/telemetry/gradient_dump.h"
+
+#include <math.h>
+
+static hearsay_status open_output(hearsay_session *h)
+{
+    bool wanted = h->config.settings[HS_OUTPUT].text != NULL;
+    int number = h->launch.rank == 0 ? h->run_number : 0;
+    if (wanted && h->launch.rank == 0)
+        HS_TRY(hs_output_claim(&h->config, &h->logger, &number));
+    int64_t shared = number;
+    HS_TRY(hs_barrier_sum(h, &shared, 1));
+    h->run_number = (int)shared;
+    if (!wanted)
+        return HEARSAY_OK;
+    if (h->launch.size > 1)
+        HS_TRY(hs_consensus_probe_open(&h->probe, &h->config, &h->model, hs_session_steps_done(h)));
+    hs_run run = {h->run_number, h->launch.rank, h->launch.size, h->model.parameters.count,
+                  h->position.completed / 2};
+    HS_TRY(hs_metrics_open(&h->metrics, &h->config, &h->network, &h->logger, run,
+                           hs_rounds_counters(&h->rounds)));
+    hs_timeline_label(h->timeline, hs_session_steps_done(h), h->metrics.rounds);
+    return hs_output_attach_timeline(h->timeline, &h->config, &h->network, run);
+}
+
+/* Ranks that may run on the same cores divide those cores among them. */
+static int threads_for(const hearsay_session *h)
+{
+    const hs_setting *wanted = &h->config.settings[HS_THREADS];
+    int cores = hs_own_cores().count, share = cores / h->network.core_sharers;
+    return wanted->entry ? (int)fmin(wanted->number, cores) : share > 1 ? share : 1;
+}
+
+hearsay_status hs_start(hearsay_session *h, void *unused)
+{
+    const hs_config *c = &h->config;
+    const hs_position *p = &h->position;
+    hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "start");
+    HS_TRY(hs_gradient_dump_check(c, &h->model));
+    HS_TRY(hs_model_lay_out(&h->model, threads_for(h),
+                            c->replica_size > 1 || c->plan.gradient_steps > 0));
+    HS_TRY(hs_rounds_open(&h->rounds, c, h->engine, &h->model, &h->rank_map));
+    HS_TRY(hs_writer_open(&h->writer, c, &h->model, &h->rounds, &h->logger));
+    HS_TRY(hs_consistency_check(h));
+    HS_TRY(hs_rounds_connect(&h->rounds));
+    HS_TRY(hs_resume(h));
+    if (h->writer.resumed_from < 0)
+        HS_TRY(hs_rounds_broadcast_model(&h->rounds, true));
+    HS_TRY(hs_rounds_start(&h->rounds, p->completed / 2, p->called / 2, p->lr));
+    HS_TRY(hs_arena_wait(&h->model.arena));
+    HS_TRY(open_output(h));
+    HS_TRY(hs_position_start(h));
+    h->phase = HS_TRAINING;
+    hs_engine_tolerate_faults(h->engine, true);
+    return HEARSAY_OK;
+}

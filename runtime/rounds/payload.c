@@ -1,0 +1,122 @@
+#include "runtime/rounds/payload.h"
+
+#include "base/clock.h"
+
+void hs_payload_begin_span(hs_rounds *r, const char *name)
+{
+    hs_timeline_begin(r->model->arena.timeline, HS_PROGRAM_TRACK, name);
+    r->span_began = hs_now();
+}
+
+void hs_payload_end_span(hs_rounds *r, double *seconds)
+{
+    *seconds += hs_now() - r->span_began;
+    hs_timeline_end(r->model->arena.timeline, HS_PROGRAM_TRACK);
+}
+
+/* ---- Push-sum's weight, which is mixed by the same W as the model ---- */
+
+static void merge_weight(void *self, size_t first, size_t count, void *const *received)
+{
+    hs_algorithm_state *a = self;
+    double own = a->whole.mass;
+    a->mass = a->links.row_sum * own;
+    for (int j = 0; j < a->links.degree; j++)
+        a->mass += a->links.weights[j] * (*(const double *)received[j] - own);
+}
+
+static hs_collective weight_exchange(hs_rounds *r)
+{
+    hs_algorithm_state *a = &r->algorithm;
+    hs_collective c = {HS_NEIGHBOUR_EXCHANGE, &a->whole.mass, 1, sizeof(double), a};
+    c.merge = merge_weight;
+    c.then = &r->transfer;
+    return hs_algorithm_with_neighbours(a, c);
+}
+
+/* ---- A round ---- */
+
+void hs_payload_select(hs_rounds *r, hs_schedule_entry entry, double lr)
+{
+    hs_algorithm_select(&r->algorithm, entry, lr);
+    if (r->messages.own)
+        hs_messages_select(&r->messages, entry, hs_algorithm_seed(&r->algorithm, entry.step));
+}
+
+hearsay_status hs_payload_transfer(hs_rounds *r, hs_collective c, bool behind)
+{
+    HS_TRY(hs_algorithm_status(&r->algorithm));
+    r->transfer = c;
+    if (r->algorithm.plan.graph.needs_push_sum_weight)
+        c = weight_exchange(r);
+    return (behind ? hs_engine_start : hs_engine_run)(r->engine, HS_ROUND_STREAM, &c);
+}
+
+hearsay_status hs_payload_merge(hs_rounds *r)
+{
+    if (r->is_unmerged) {
+        hs_payload_begin_span(r, "merge");
+        HS_TRY(r->payload->merge(r));
+        hs_payload_end_span(r, &r->mixing_seconds);
+        r->is_unmerged = false;
+    }
+    return hs_algorithm_status(&r->algorithm);
+}
+
+hearsay_status hs_payload_run(hs_rounds *r)
+{
+    HS_TRY(r->payload->send(r, false));
+    return hs_payload_merge(r);
+}
+
+/* ---- Memory ---- */
+
+void hs_payload_keep(hs_rounds *r, const char *name, float *data, size_t count)
+{
+    r->saved[r->saved_count++] = (hs_saved_vector){"", name, data, count};
+}
+
+void hs_payload_add_feedback(hs_rounds *r, hs_dense *d, const char *name, hearsay_base base)
+{
+    hs_arena *arena = &r->model->arena;
+    size_t bytes = d->count * sizeof(float);
+    if (!r->config->error_feedback)
+        return;
+    d->residual = hs_arena_allocate(arena, d->device, bytes, "the error feedback");
+    hs_payload_keep(r, name, d->residual, d->count);
+    if (base == HEARSAY_BASE_FIRST_STATE)
+        d->base = r->algorithm.whole.state[0];
+    if (base == HEARSAY_BASE_LAST_RESULT) {
+        d->base = hs_arena_allocate(arena, d->device, bytes, "the last agreed model");
+        d->keeps_base = true;
+        hs_payload_keep(r, "last_result", d->base, d->count);
+    }
+}
+
+hearsay_status hs_payload_reserve(hs_rounds *r, hs_stream_id stream, hs_collective c)
+{
+    if (c.type == HS_NEIGHBOUR_EXCHANGE && !r->algorithm.is_pairwise)
+        c.degree = c.receiver_count = r->algorithm.links.room;
+    return c.count > 0 ? hs_engine_reserve(r->engine, stream, &c) : HEARSAY_OK;
+}
+
+hearsay_status hs_payload_connect(hs_rounds *r)
+{
+    hs_algorithm_state *a = &r->algorithm;
+    const hs_graph *graph = &a->plan.graph;
+    r->is_unmerged = false;
+    if (r->config->uses_graph || r->messages.own) {
+        HS_TRY(hs_links_reserve(&a->links, hs_graph_max_degree_of(graph, a->rank_map->dense_rank)));
+        hs_links_fill(&a->links, graph, a->rank_map->dense_rank, 0);
+    }
+    if (r->messages.own)
+        HS_TRY(hs_messages_reserve(&r->messages, a->links.room));
+    HS_TRY(hs_arena_status(&r->model->arena, r->config->algorithm->name));
+    if (graph->needs_push_sum_weight)
+        HS_TRY(hs_payload_reserve(r, HS_ROUND_STREAM, weight_exchange(r)));
+    for (int64_t f = 0; r->payload->reserve && f < r->config->schedule.fragments; f++) {
+        hs_payload_select(r, (hs_schedule_entry){0, a->whole.number, f}, a->whole.lr);
+        HS_TRY(r->payload->reserve(r));
+    }
+    return HEARSAY_OK;
+}
