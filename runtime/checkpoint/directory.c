@@ -17,7 +17,8 @@ static hearsay_status cannot(const char *what, const char *path)
     return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot %s %s (%s)", what, path, strerror(errno));
 }
 
-/* ---- Names. Only those that we would give ourselves count, so nothing else is ever removed ----
+/* ---- Names ----
+ * A name counts only if Hearsay would spell it so, and so no other file is ever removed.
  */
 
 hs_path hs_directory_checkpoint_path(const char *directory, int64_t step)
@@ -31,7 +32,7 @@ static hs_path partial_path(const char *directory, hs_save save)
                       save.id);
 }
 
-/* Or -1. */
+/* Returns -1 if this is not a checkpoint's name. */
 static int64_t step_of(const char *name)
 {
     int64_t step = strncmp(name, "step-", 5) == 0 ? strtoll(name + 5, NULL, 10) : -1;
@@ -50,7 +51,7 @@ static bool is_partial(const char *name, hs_save *save)
     return strcmp(partial_path("", *save).text + 1, name) == 0;
 }
 
-static bool is_part(const char *name, const char *suffix)
+static bool is_shard(const char *name, const char *suffix)
 {
     if (strncmp(name, "rank-", 5) != 0)
         return false;
@@ -79,7 +80,7 @@ int hs_directory_count_shards(const char *path)
     int count = 0;
     DIR *folder = opendir(path);
     for (const struct dirent *entry; folder && (entry = readdir(folder));)
-        count += is_part(entry->d_name, "");
+        count += is_shard(entry->d_name, "");
     if (folder)
         closedir(folder);
     return count;
@@ -90,7 +91,7 @@ static void remove_folder(const char *path)
     int opened = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     DIR *folder = opened < 0 ? NULL : fdopendir(opened);
     for (const struct dirent *entry; folder && (entry = readdir(folder));)
-        if (is_part(entry->d_name, "") || is_part(entry->d_name, ".draft"))
+        if (is_shard(entry->d_name, "") || is_shard(entry->d_name, ".draft"))
             unlinkat(opened, entry->d_name, 0);
     if (folder)
         closedir(folder);
@@ -102,8 +103,9 @@ void hs_directory_abandon_save(const char *directory, hs_save save)
     remove_folder(partial_path(directory, save).text);
 }
 
-/* A checkpoint becomes a partial one first, so that a kill cannot leave it looking damaged. Saves
- * before the one that has just committed will never be completed. */
+/* Removes all but the latest `keep` checkpoints. Each is first renamed to a partial save, so that a
+ * kill cannot leave it looking damaged. Partial saves from before the committed step go too, since
+ * they will never be completed. */
 static void prune(const char *directory, int64_t committed, int64_t keep, const hs_logger *logger)
 {
     int64_t oldest = INT64_MAX;
@@ -131,7 +133,7 @@ static void prune(const char *directory, int64_t committed, int64_t keep, const 
 
 /* ---- Committing ---- */
 
-/* Some file systems cannot do it for a folder, and do not need to. */
+/* Some file systems cannot sync a folder, and do not need to. */
 static bool make_durable(const char *path)
 {
     int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -141,7 +143,8 @@ static bool make_durable(const char *path)
     return durable;
 }
 
-/* Another rank may be doing the same, or the step may have been saved already. */
+/* The commit is one rename. It may fail harmlessly: another rank may be committing the same save,
+ * or the step may have been saved already. */
 static hearsay_status commit(const char *directory, hs_save save)
 {
     hs_path from = partial_path(directory, save),
@@ -195,7 +198,7 @@ hearsay_status hs_directory_lock(const char *directory, double seconds, int *loc
     return HEARSAY_OK;
 }
 
-static hearsay_status clear_up(const char *directory, int64_t *unfinished)
+static hearsay_status resolve_partial_saves(const char *directory, int64_t *unfinished)
 {
     DIR *folder = opendir(directory);
     hearsay_status status = folder ? HEARSAY_OK : cannot("read", directory);
@@ -220,15 +223,15 @@ static hearsay_status clear_up(const char *directory, int64_t *unfinished)
 hearsay_status hs_directory_claim(const char *directory, uint64_t token, int *lock,
                                   int64_t *unfinished)
 {
-    static const double PATIENCE = 2; /* with a run that has just been killed */
-    HS_TRY(hs_directory_lock(directory, PATIENCE, lock));
-    HS_TRY(clear_up(directory, unfinished));
+    static const double LOCK_WAIT = 2; /* seconds, for a run that has just been killed */
+    HS_TRY(hs_directory_lock(directory, LOCK_WAIT, lock));
+    HS_TRY(resolve_partial_saves(directory, unfinished));
     if (!hs_write_fully(*lock, &token, sizeof token) || fsync(*lock) != 0)
         return cannot("write in checkpoint.directory", directory);
     return HEARSAY_OK;
 }
 
-/* Opening the directory makes NFS forget that a name was missing. */
+/* Each try lists the directory, which makes NFS forget that a name was missing. */
 hearsay_status hs_directory_check_shared(const char *directory, uint64_t token, double seconds)
 {
     for (double deadline = hs_now() + seconds; hs_now() < deadline; hs_sleep(0.05)) {

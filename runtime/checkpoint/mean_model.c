@@ -5,21 +5,21 @@
 
 #include <stdlib.h>
 
-static hearsay_status add_item(const hs_shard *p, const hs_tensor_entry *wanted, float *sum,
-                               bool is_first)
+static hearsay_status add_tensor(const hs_shard *shard, const hs_tensor_entry *wanted, float *sum,
+                                 bool is_first)
 {
     enum { CHUNK = 1 << 12 };
     const hs_tensor_entry *entry = hs_safetensors_find_tensor(
-        &p->header, hs_path_of(HS_MASTER_PREFIX "%s", wanted->name).text);
-    entry = entry ? entry : hs_safetensors_find_tensor(&p->header, wanted->name);
+        &shard->header, hs_path_of(HS_MASTER_PREFIX "%s", wanted->name).text);
+    entry = entry ? entry : hs_safetensors_find_tensor(&shard->header, wanted->name);
     if (!entry || entry->count != wanted->count || entry->type == HEARSAY_BYTES)
-        return hs_fail(HS_DAMAGED, "%s: tensor '%s' is missing, or unlike rank 0's", p->path.text,
-                       wanted->name);
+        return hs_fail(HS_DAMAGED, "%s: tensor '%s' is missing, or unlike rank 0's",
+                       shard->path.text, wanted->name);
     hs_device *cpu = hs_cpu_fastest();
     float stored[CHUNK], wide[CHUNK];
     for (size_t done = 0, width = hs_width(entry->type); done < entry->count; done += CHUNK) {
         size_t count = hs_min(CHUNK, entry->count - done);
-        HS_TRY(hs_shard_read(p, entry, done * width, count * width, stored));
+        HS_TRY(hs_shard_read(shard, entry, done * width, count * width, stored));
         cpu->flatten(cpu, is_first ? sum + done : wide, count,
                      &(hs_segment){stored, 0, count, entry->type}, 1);
         if (!is_first)
@@ -28,13 +28,16 @@ static hearsay_status add_item(const hs_shard *p, const hs_tensor_entry *wanted,
     return HEARSAY_OK;
 }
 
-static hearsay_status add_part(const hs_shard *first, const hs_shard *p, float *sum, int *summed)
+/* If rounds do not mix the model, a rank that finished early is behind, and is left out. */
+static hearsay_status add_shard(const hs_shard *first, const hs_shard *shard, float *sum,
+                                int *summed)
 {
-    if (strcmp(hs_shard_metadata(first, "goes_stale"), "yes") == 0 && p->steps_done < p->step)
+    if (strcmp(hs_shard_metadata(first, "goes_stale"), "yes") == 0 &&
+        shard->steps_done < shard->step)
         return HEARSAY_OK;
     for (size_t i = 0; i < first->header.tensor_count; i++) {
         if (hs_shard_is_model_tensor(first, i)) {
-            HS_TRY(add_item(p, &first->header.tensors[i], sum, *summed == 0));
+            HS_TRY(add_tensor(shard, &first->header.tensors[i], sum, *summed == 0));
             sum += first->header.tensors[i].count;
         }
     }
@@ -51,11 +54,11 @@ hearsay_status hs_mean_model_read(const hs_shard *first, const char *checkpoint,
     hearsay_status status = *mean ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
     int summed = 0;
     for (int rank = 0; rank < first->ranks && status == HEARSAY_OK; rank++) {
-        hs_shard p;
-        status = hs_shard_open(&p, checkpoint, rank);
+        hs_shard shard;
+        status = hs_shard_open(&shard, checkpoint, rank);
         if (status == HEARSAY_OK)
-            status = add_part(first, &p, *mean, &summed);
-        hs_shard_close(&p);
+            status = add_shard(first, &shard, *mean, &summed);
+        hs_shard_close(&shard);
     }
     HS_TRY(status);
     if (summed == 0)

@@ -1,13 +1,14 @@
-/* The mean of the models in a checkpoint, taken as hearsay_finish takes it. */
+/* The mean of the ranks' models in a checkpoint, with the bits that hearsay_finish would give. It
+ * is what `hearsay inspect` exports, and what a run resumes from on another number of ranks. */
 #pragma once
 
 #include "runtime/checkpoint/shard.h"
 
-static inline bool hs_shard_is_model_tensor(const hs_shard *p, size_t entry)
+static inline bool hs_shard_is_model_tensor(const hs_shard *shard, size_t entry)
 {
-    return p->kinds[entry] == HS_IS_PARAMETER || p->kinds[entry] == HS_IS_STATISTIC;
+    return shard->kinds[entry] == HS_IS_PARAMETER || shard->kinds[entry] == HS_IS_STATISTIC;
 }
 
-/* Gives the parameters and statistics of the first part end to end, for `free`. The parts have been
- * verified. */
+/* Gives the means of the parameters and statistics end to end, in the first shard's order. The
+ * shards must have been verified. The caller frees `*mean`, even after a failure. */
 hearsay_status hs_mean_model_read(const hs_shard *first, const char *checkpoint, float **mean);

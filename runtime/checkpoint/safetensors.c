@@ -25,15 +25,15 @@ size_t hs_safetensors_bytes(const hs_tensor_entry *entry)
 
 hs_dtype_and_shape hs_safetensors_dtype_and_shape(const hs_tensor_entry *entry)
 {
-    hs_dtype_and_shape form;
+    hs_dtype_and_shape described;
     bool is_shaped = entry->count > 0 && entry->shape[0] > 0;
-    int length = hs_format(form.text, sizeof form.text, "%s [%zu", TYPES[entry->type],
+    int length = hs_format(described.text, sizeof described.text, "%s [%zu", TYPES[entry->type],
                            is_shaped ? entry->shape[0] : entry->count);
     for (int i = 1; is_shaped && i < HEARSAY_MAX_DIMENSIONS && entry->shape[i]; i++)
-        length += hs_format(form.text + length, sizeof form.text - (size_t)length, ",%zu",
+        length += hs_format(described.text + length, sizeof described.text - (size_t)length, ",%zu",
                             entry->shape[i]);
-    hs_format(form.text + length, 2, "]");
-    return form;
+    hs_format(described.text + length, 2, "]");
+    return described;
 }
 
 /* ---- Writing ---- */
@@ -71,11 +71,11 @@ void hs_safetensors_end_header(hs_text *out, const hs_tensor_entry *tensors, siz
 {
     hs_append(out, "}");
     for (const hs_tensor_entry *entry = tensors; entry < tensors + n; entry++) {
-        hs_dtype_and_shape form = hs_safetensors_dtype_and_shape(entry);
+        hs_dtype_and_shape described = hs_safetensors_dtype_and_shape(entry);
         hs_append(out, ",");
         hs_append_json(out, entry->name);
         hs_append(out, ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%zu,%zu]}",
-                  TYPES[entry->type], strchr(form.text, '['), entry->offset,
+                  TYPES[entry->type], strchr(described.text, '['), entry->offset,
                   entry->offset + hs_safetensors_bytes(entry));
     }
     hs_append(out, "}%*s", (int)(-(out->length + 1) % 8), "");
@@ -106,7 +106,7 @@ bool hs_safetensors_write(int folder, const char *name, const hs_text *header, c
 
 /* ---- Reading ---- */
 
-/* An array doubles whenever its length is a power of two. */
+/* Makes room for one more element. The array doubles whenever its length is a power of two. */
 static bool grow(void *array, size_t length, size_t size)
 {
     if (length & (length - 1))
@@ -117,18 +117,18 @@ static bool grow(void *array, size_t length, size_t size)
     return larger != NULL;
 }
 
-static bool read_facts(hs_safetensors_header *h, char **at)
+static bool read_metadata(hs_safetensors_header *h, char **at)
 {
-    enum { MOST_FACTS = 1000 };
+    enum { MOST_PAIRS = 1000 };
     if (!hs_json_take(at, '{'))
         return false;
     do {
-        hs_metadata fact = {hs_json_key(at)};
-        fact.value = fact.key ? hs_json_string(at) : NULL;
-        if (!fact.value || h->metadata_count == MOST_FACTS ||
-            !grow(&h->metadata, h->metadata_count, sizeof fact))
+        hs_metadata pair = {hs_json_key(at)};
+        pair.value = pair.key ? hs_json_string(at) : NULL;
+        if (!pair.value || h->metadata_count == MOST_PAIRS ||
+            !grow(&h->metadata, h->metadata_count, sizeof pair))
             return false;
-        h->metadata[h->metadata_count++] = fact;
+        h->metadata[h->metadata_count++] = pair;
     } while (hs_json_take(at, ','));
     return hs_json_take(at, '}');
 }
@@ -150,22 +150,22 @@ static bool is_next(char **at, char separator, const char *key)
     return found && strcmp(found, key) == 0;
 }
 
-/* Its keys are in the order in which we write them, as the format's own library does too. */
-static bool read_item(hs_tensor_entry *entry, char **at, size_t data_bytes)
+/* The keys must be in the order in which both Hearsay and the format's own library write them. */
+static bool read_tensor(hs_tensor_entry *entry, char **at, size_t data_bytes)
 {
-    size_t span[2];
+    size_t offsets[2];
     if (!is_next(at, '{', "dtype") || !read_type(entry, at) || !is_next(at, ',', "shape"))
         return false;
     int dimensions = hs_json_numbers(at, entry->shape, HEARSAY_MAX_DIMENSIONS);
-    if (dimensions < 1 || !is_next(at, ',', "data_offsets") || hs_json_numbers(at, span, 2) != 2)
+    if (dimensions < 1 || !is_next(at, ',', "data_offsets") || hs_json_numbers(at, offsets, 2) != 2)
         return false;
     entry->count = 1;
-    entry->offset = span[0];
+    entry->offset = offsets[0];
     for (int i = 0; i < dimensions; i++)
         if (__builtin_mul_overflow(entry->count, entry->shape[i], &entry->count))
             return false;
-    return entry->count <= data_bytes && span[0] <= span[1] && span[1] <= data_bytes &&
-           span[1] - span[0] == hs_safetensors_bytes(entry) && hs_json_take(at, '}');
+    return entry->count <= data_bytes && offsets[0] <= offsets[1] && offsets[1] <= data_bytes &&
+           offsets[1] - offsets[0] == hs_safetensors_bytes(entry) && hs_json_take(at, '}');
 }
 
 static bool read_entries(hs_safetensors_header *h, char **at, size_t data_bytes)
@@ -177,11 +177,12 @@ static bool read_entries(hs_safetensors_header *h, char **at, size_t data_bytes)
         if (!entry.name)
             return false;
         if (strcmp(entry.name, "__metadata__") == 0) {
-            if (!read_facts(h, at))
+            if (!read_metadata(h, at))
                 return false;
             continue;
         }
-        if (!read_item(&entry, at, data_bytes) || !grow(&h->tensors, h->tensor_count, sizeof entry))
+        if (!read_tensor(&entry, at, data_bytes) ||
+            !grow(&h->tensors, h->tensor_count, sizeof entry))
             return false;
         h->tensors[h->tensor_count++] = entry;
     } while (hs_json_take(at, ','));

@@ -1,9 +1,10 @@
-/* The safetensors format: the header's length in 8 bytes, a JSON header, and the tensors' bytes. */
+/* Writing and parsing the safetensors format, in which checkpoints and exported models are stored.
+ * A file is the header's length in 8 bytes, a JSON header, and the tensors' bytes. */
 #pragma once
 
 #include "base/text.h"
 
-/* A file that is not what was written. It never reaches the program. */
+/* An internal status: a file is not as it was written. It is never returned to the program. */
 #define HS_DAMAGED ((hearsay_status)-102)
 
 /* The format's own limit. */
@@ -28,12 +29,14 @@ hs_dtype_and_shape hs_safetensors_dtype_and_shape(const hs_tensor_entry *);
 /* Sets the offsets, widest types first so that all are aligned. Returns the bytes of the data. */
 size_t hs_safetensors_assign_offsets(hs_tensor_entry *, size_t n);
 
-/* A header is its opening, facts for its metadata, and its closing, which pads it. */
+/* To write a header, begin it, add its metadata, and end it. Ending lists the tensors and pads the
+ * text to 8 bytes. */
 void hs_safetensors_begin_header(hs_text *, const char *format);
 void hs_safetensors_add_metadata(hs_text *, const char *key, const char *format, ...) HS_PRINTF(3);
 void hs_safetensors_end_header(hs_text *, const hs_tensor_entry *, size_t n);
 
-/* Makes the file durable, under a name of its own until it is whole. A false leaves errno. */
+/* Writes and syncs the file under a temporary name, and then renames it. On failure it returns
+ * false and sets errno. */
 bool hs_safetensors_write(int folder, const char *name, const hs_text *header, const void *data,
                           size_t bytes);
 
@@ -41,7 +44,7 @@ typedef struct {
     const char *key, *value;
 } hs_metadata;
 
-/* Its strings lie in the text that it was read from. */
+/* A parsed header. Its strings point into the text that was parsed. */
 typedef struct {
     hs_tensor_entry *tensors; /* in the header's order */
     hs_metadata *metadata;
@@ -49,10 +52,10 @@ typedef struct {
     const hs_tensor_entry **by_name;
 } hs_safetensors_header;
 
-/* Reads the text in place. Call hs_safetensors_free_header whatever the result. */
+/* Parses the text in place. Call hs_safetensors_free_header whatever the result. */
 hearsay_status hs_safetensors_parse_header(hs_safetensors_header *, char *text, size_t data_bytes);
 void hs_safetensors_free_header(hs_safetensors_header *);
 
-/* NULL if there is none. */
+/* Both return NULL if the name is absent. */
 const hs_tensor_entry *hs_safetensors_find_tensor(const hs_safetensors_header *, const char *name);
 const char *hs_safetensors_find_metadata(const hs_safetensors_header *, const char *key);

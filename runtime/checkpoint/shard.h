@@ -1,5 +1,6 @@
-/* One rank's part of a checkpoint: a safetensors file with checksums. docs/checkpoints.md has the
- * format. */
+/* A shard is one rank's file in a checkpoint: a safetensors file whose metadata has checksums and
+ * the run's position. This module completes a shard's header, and reads and verifies shards.
+ * docs/checkpoints.md has the format. */
 #pragma once
 
 #include "base/files.h"
@@ -10,13 +11,13 @@ enum { HS_CHECKPOINT_VERSION = 1 };
 
 #define HS_MASTER_PREFIX HS_OWN_PREFIX "master/"
 
-/* The fact "kinds" has one of these for each tensor. */
+/* The metadata value "kinds" has one of these letters for each tensor. */
 enum { HS_IS_PARAMETER = 'p', HS_IS_STATISTIC = 's', HS_IS_USER_STATE = 'u', HS_IS_INTERNAL = 'h' };
 
 /* Such as "rank-3.safetensors". */
 hs_path hs_shard_name(int rank);
 
-/* Opens a header with room for the checksums. When it is closed, sealing fills them in. */
+/* Begins a header with room for the checksums. Once the header is ended, sealing fills them in. */
 void hs_shard_begin_header(hs_text *);
 void hs_shard_seal_header(hs_text *, const void *data, size_t bytes);
 
@@ -37,12 +38,13 @@ typedef struct {
 hearsay_status hs_shard_open(hs_shard *, const char *checkpoint, int rank);
 void hs_shard_close(hs_shard *);
 
-/* "" if it has none. */
+/* Returns "" if the key is absent. */
 const char *hs_shard_metadata(const hs_shard *, const char *key);
 
-/* Bytes of an item, from byte `first`. */
+/* Reads bytes of a tensor, from its byte `first` on. */
 hearsay_status hs_shard_read(const hs_shard *, const hs_tensor_entry *, size_t first, size_t bytes,
                              void *to);
 
-/* Reads all of rank `rank`'s part, and checks it and that it belongs with the first. */
+/* Reads the whole shard of `rank`, and checks its checksums and that it is from the same save as
+ * `first`. */
 hearsay_status hs_shard_verify(const hs_shard *first, const char *checkpoint, int rank);

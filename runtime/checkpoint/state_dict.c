@@ -8,18 +8,18 @@
 
 /* ---- Listing ---- */
 
-/* The list owns the names of our own items. */
-static void add(hs_state_dict *c, hs_tensor_entry entry, void *memory, char kind)
+static void add(hs_state_dict *dict, hs_tensor_entry entry, void *memory, char kind)
 {
-    bool is_on_gpu = c->arena->gpu && entry.count > 0 && hs_gpu_of(memory) >= 0;
-    c->tensors[c->count] = entry;
-    c->locations[c->count] =
-        (hs_tensor_location){memory, is_on_gpu ? c->arena->gpu : c->arena->cpu};
-    c->kinds[c->count++] = kind;
+    bool is_on_gpu = dict->arena->gpu && entry.count > 0 && hs_gpu_of(memory) >= 0;
+    dict->tensors[dict->count] = entry;
+    dict->locations[dict->count] =
+        (hs_tensor_location){memory, is_on_gpu ? dict->arena->gpu : dict->arena->cpu};
+    dict->kinds[dict->count++] = kind;
 }
 
-static hearsay_status add_ours(hs_state_dict *c, const char *prefix, hs_tensor_entry entry,
-                               float *vector)
+/* Adds a vector of Hearsay's own, if it exists. The dictionary owns the name. */
+static hearsay_status add_internal(hs_state_dict *dict, const char *prefix, hs_tensor_entry entry,
+                                   float *vector)
 {
     if (!vector || entry.count == 0)
         return HEARSAY_OK;
@@ -27,11 +27,11 @@ static hearsay_status add_ours(hs_state_dict *c, const char *prefix, hs_tensor_e
     entry.type = HEARSAY_FLOAT32;
     if (!entry.name)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the table of tensors");
-    add(c, entry, vector, HS_IS_INTERNAL);
+    add(dict, entry, vector, HS_IS_INTERNAL);
     return HEARSAY_OK;
 }
 
-static hearsay_status add_tensors(hs_state_dict *c, const hs_model *model)
+static hearsay_status add_tensors(hs_state_dict *dict, const hs_model *model)
 {
     static const char kinds[] = {[HEARSAY_PARAMETER] = HS_IS_PARAMETER,
                                  [HEARSAY_STATISTIC] = HS_IS_STATISTIC,
@@ -39,36 +39,38 @@ static hearsay_status add_tensors(hs_state_dict *c, const hs_model *model)
     for (const hearsay_tensor *t = model->tensors; t < model->tensors + model->count; t++) {
         hs_tensor_entry entry = {t->name, t->type, t->count};
         memcpy(entry.shape, t->shape, sizeof entry.shape);
-        add(c, entry, t->data, kinds[t->kind]);
-        HS_TRY(add_ours(c, HS_MASTER_PREFIX, entry, t->master));
+        add(dict, entry, t->data, kinds[t->kind]);
+        HS_TRY(add_internal(dict, HS_MASTER_PREFIX, entry, t->master));
     }
     return HEARSAY_OK;
 }
 
-hearsay_status hs_state_dict_open(hs_state_dict *c, hs_model *model, const hs_saved_vector *saved)
+hearsay_status hs_state_dict_open(hs_state_dict *dict, hs_model *model,
+                                  const hs_saved_vector *saved)
 {
     size_t most = 2 * model->count + HS_MOST_SAVED_VECTORS;
-    *c = (hs_state_dict){hs_allocate(most, sizeof(hs_tensor_entry), "the table of tensors"),
-                         hs_allocate(most, sizeof(hs_tensor_location), "the table of tensors"),
-                         hs_allocate(most + 1, 1, "the table of tensors"), .arena = &model->arena};
-    if (!c->tensors || !c->locations || !c->kinds)
+    *dict =
+        (hs_state_dict){hs_allocate(most, sizeof(hs_tensor_entry), "the table of tensors"),
+                        hs_allocate(most, sizeof(hs_tensor_location), "the table of tensors"),
+                        hs_allocate(most + 1, 1, "the table of tensors"), .arena = &model->arena};
+    if (!dict->tensors || !dict->locations || !dict->kinds)
         return HEARSAY_ERROR_SYSTEM;
-    HS_TRY(add_tensors(c, model));
+    HS_TRY(add_tensors(dict, model));
     for (; saved->name; saved++)
-        HS_TRY(add_ours(c, hs_path_of(HS_OWN_PREFIX "%s", saved->prefix).text,
-                        (hs_tensor_entry){saved->name, .count = saved->count}, saved->data));
-    c->bytes = hs_safetensors_assign_offsets(c->tensors, c->count);
+        HS_TRY(add_internal(dict, hs_path_of(HS_OWN_PREFIX "%s", saved->prefix).text,
+                            (hs_tensor_entry){saved->name, .count = saved->count}, saved->data));
+    dict->bytes = hs_safetensors_assign_offsets(dict->tensors, dict->count);
     return HEARSAY_OK;
 }
 
-void hs_state_dict_close(hs_state_dict *c)
+void hs_state_dict_close(hs_state_dict *dict)
 {
-    for (size_t i = 0; i < c->count; i++)
-        if (c->kinds[i] == HS_IS_INTERNAL)
-            free((char *)c->tensors[i].name);
-    free(c->tensors);
-    free(c->locations);
-    free(c->kinds);
+    for (size_t i = 0; i < dict->count; i++)
+        if (dict->kinds[i] == HS_IS_INTERNAL)
+            free((char *)dict->tensors[i].name);
+    free(dict->tensors);
+    free(dict->locations);
+    free(dict->kinds);
 }
 
 /* ---- Copying ---- */
@@ -93,22 +95,22 @@ static hearsay_status copy_out(const hs_tensor_entry *entry, hs_tensor_location 
     return hs_nonfinite_fail_in(entry->name, to, entry->count, entry->type);
 }
 
-hearsay_status hs_state_dict_snapshot(const hs_state_dict *c, char *snapshot)
+hearsay_status hs_state_dict_snapshot(const hs_state_dict *dict, char *snapshot)
 {
-    HS_TRY(await_program(c->arena));
-    for (size_t i = 0; i < c->count; i++)
-        HS_TRY(copy_out(&c->tensors[i], c->locations[i], snapshot + c->tensors[i].offset));
+    HS_TRY(await_program(dict->arena));
+    for (size_t i = 0; i < dict->count; i++)
+        HS_TRY(copy_out(&dict->tensors[i], dict->locations[i], snapshot + dict->tensors[i].offset));
     return HEARSAY_OK;
 }
 
-static hearsay_status name_the_extra(const hs_state_dict *c, const hs_shard *p)
+static hearsay_status fail_for_extra_tensor(const hs_state_dict *dict, const hs_shard *shard)
 {
-    const hs_safetensors_header *h = &p->header;
+    const hs_safetensors_header *h = &shard->header;
     bool *is_known = hs_allocate(h->tensor_count, sizeof(bool), "the table of tensors");
     if (!is_known)
         return HEARSAY_ERROR_SYSTEM;
-    for (size_t i = 0; i < c->count; i++)
-        is_known[hs_safetensors_find_tensor(h, c->tensors[i].name) - h->tensors] = true;
+    for (size_t i = 0; i < dict->count; i++)
+        is_known[hs_safetensors_find_tensor(h, dict->tensors[i].name) - h->tensors] = true;
     size_t extra = 0;
     while (is_known[extra])
         extra++;
@@ -117,12 +119,12 @@ static hearsay_status name_the_extra(const hs_state_dict *c, const hs_shard *p)
                    h->tensors[extra].name);
 }
 
-hearsay_status hs_state_dict_check(const hs_state_dict *c, const hs_shard *p)
+hearsay_status hs_state_dict_check(const hs_state_dict *dict, const hs_shard *shard)
 {
     const hs_tensor_entry *previous = NULL;
-    for (size_t i = 0; i < c->count; i++) {
-        const hs_tensor_entry *ours = &c->tensors[i],
-                              *saved = hs_safetensors_find_tensor(&p->header, ours->name);
+    for (size_t i = 0; i < dict->count; i++) {
+        const hs_tensor_entry *ours = &dict->tensors[i],
+                              *saved = hs_safetensors_find_tensor(&shard->header, ours->name);
         if (!saved)
             return hs_fail(HEARSAY_ERROR_MISMATCH, "it has no tensor '%s'", ours->name);
         if (strcmp(hs_safetensors_dtype_and_shape(saved).text,
@@ -132,28 +134,29 @@ hearsay_status hs_state_dict_check(const hs_state_dict *c, const hs_shard *p)
                            hs_safetensors_dtype_and_shape(saved).text,
                            hs_safetensors_dtype_and_shape(ours).text);
         /* The algorithm's vectors follow the order of the model. */
-        bool is_ordered = c->kinds[i] != HS_IS_USER_STATE;
-        if (p->kinds[saved - p->header.tensors] != c->kinds[i] ||
+        bool is_ordered = dict->kinds[i] != HS_IS_USER_STATE;
+        if (shard->kinds[saved - shard->header.tensors] != dict->kinds[i] ||
             (is_ordered && previous && saved < previous))
             return hs_fail(HEARSAY_ERROR_MISMATCH,
                            "its tensor '%s' is of another kind, or was added in another order",
                            ours->name);
         previous = is_ordered ? saved : previous;
     }
-    return p->header.tensor_count > c->count ? name_the_extra(c, p) : HEARSAY_OK;
+    return shard->header.tensor_count > dict->count ? fail_for_extra_tensor(dict, shard)
+                                                    : HEARSAY_OK;
 }
 
-hearsay_status hs_state_dict_load(const hs_state_dict *c, const hs_shard *p, char *snapshot)
+hearsay_status hs_state_dict_load(const hs_state_dict *dict, const hs_shard *shard, char *snapshot)
 {
-    for (const hs_tensor_entry *entry = c->tensors; entry < c->tensors + c->count; entry++)
-        HS_TRY(hs_shard_read(p, hs_safetensors_find_tensor(&p->header, entry->name), 0,
+    for (const hs_tensor_entry *entry = dict->tensors; entry < dict->tensors + dict->count; entry++)
+        HS_TRY(hs_shard_read(shard, hs_safetensors_find_tensor(&shard->header, entry->name), 0,
                              hs_safetensors_bytes(entry), snapshot + entry->offset));
-    HS_TRY(await_program(c->arena));
-    for (size_t i = 0; i < c->count; i++) {
-        hs_tensor_location location = c->locations[i];
+    HS_TRY(await_program(dict->arena));
+    for (size_t i = 0; i < dict->count; i++) {
+        hs_tensor_location location = dict->locations[i];
         HS_TRY(location.device->copy(location.device, location.memory,
-                                     snapshot + c->tensors[i].offset,
-                                     hs_safetensors_bytes(&c->tensors[i])));
+                                     snapshot + dict->tensors[i].offset,
+                                     hs_safetensors_bytes(&dict->tensors[i])));
     }
     return HEARSAY_OK;
 }

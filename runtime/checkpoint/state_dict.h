@@ -1,4 +1,5 @@
-/* What a rank saves: the program's tensors, and every vector that the rounds keep between them. */
+/* The state dictionary lists what a rank saves: the program's tensors, and the vectors that outlast
+ * a round. It copies them to a snapshot in host memory, and back from a shard. */
 #pragma once
 
 #include "runtime/checkpoint/shard.h"
@@ -9,7 +10,7 @@ typedef struct {
     hs_device *device;
 } hs_tensor_location;
 
-/* Three arrays of `count`. */
+/* The three arrays each have `count` entries. */
 typedef struct {
     hs_tensor_entry *tensors;
     hs_tensor_location *locations;
@@ -23,11 +24,11 @@ typedef struct {
 hearsay_status hs_state_dict_open(hs_state_dict *, hs_model *, const hs_saved_vector *);
 void hs_state_dict_close(hs_state_dict *);
 
-/* Copies them to their offsets in the host's memory. It fails on a NaN or an Inf. */
+/* Copies each tensor to its offset in the snapshot. It fails on a NaN or an Inf. */
 hearsay_status hs_state_dict_snapshot(const hs_state_dict *, char *snapshot);
 
-/* Fails unless the part has these very tensors. */
+/* Fails unless the shard has exactly these tensors, with the same types, shapes and kinds. */
 hearsay_status hs_state_dict_check(const hs_state_dict *, const hs_shard *);
 
-/* `snapshot` is scratch. */
+/* Reads the whole shard into `snapshot` first, so that a failed read changes no tensor. */
 hearsay_status hs_state_dict_load(const hs_state_dict *, const hs_shard *, char *snapshot);
