@@ -30,8 +30,8 @@ static void *counted_dlopen(const char *name, int flags)
 #undef hs_gpu_of
 #undef hs_gpu_is_one_allocation
 
-#define hs_gpu_of stub_gpu_of
-#define hs_gpu_is_one_allocation stub_is_one_allocation
+#define hs_gpu_of counted_stub_gpu_of
+#define hs_gpu_is_one_allocation counted_stub_is_one_allocation
 int hs_gpu_of(const void *pointer);
 bool hs_gpu_is_one_allocation(const void *pointer, size_t bytes);
 #include "gpu/stub.c" // NOLINT(bugprone-suspicious-include)
@@ -60,7 +60,7 @@ Test(cuda_driver, is_opened_once_in_a_build_without_cuda)
 {
     void *memory = allocate_on_gpu_1();
     for (int i = 0; i < 10; i++)
-        cr_expect(stub_gpu_of(memory) == 1 && stub_gpu_of(&memory) == -1);
+        cr_expect(counted_stub_gpu_of(memory) == 1 && counted_stub_gpu_of(&memory) == -1);
     cr_expect_eq(opens, 1);
 }
 
@@ -70,12 +70,12 @@ Test(cuda_driver, is_found_if_the_program_loads_it_later)
     is_hidden = true;
     cr_expect(driver_gpu_of(memory) == -1 && driver_gpu_of(memory) == -1);
     cr_expect_eq(opens, 1, "it searched again, although nothing had been loaded");
-    cr_expect_eq(stub_gpu_of(memory), -1);
+    cr_expect_eq(counted_stub_gpu_of(memory), -1);
 
     /* The emulator's driver is linked in, so another library must raise the count of loads. */
     is_hidden = false;
     cr_assert_not_null(dlopen(BUILD_DIR "/emulator/libcublas.so.0", RTLD_NOW));
-    cr_expect(driver_gpu_of(memory) == 1 && stub_gpu_of(memory) == 1);
+    cr_expect(driver_gpu_of(memory) == 1 && counted_stub_gpu_of(memory) == 1);
 }
 
 enum { THREADS = 8 };
@@ -87,7 +87,7 @@ static void *look_up(void *memory)
 {
     pthread_barrier_wait(&start);
     for (int i = 0; i < 100; i++)
-        wrong_answers += driver_gpu_of(memory) != 1 || stub_gpu_of(memory) != 1;
+        wrong_answers += driver_gpu_of(memory) != 1 || counted_stub_gpu_of(memory) != 1;
     return NULL;
 }
 
