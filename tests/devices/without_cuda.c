@@ -1,10 +1,10 @@
 /* Tests the stub that replaces the GPU backend in a build without CUDA. The stub is included here
  * under other names, so that it links beside the real backend. */
-#define hs_gpu_of stub_gpu_of
-#define hs_gpu_is_one_allocation stub_gpu_is_one_allocation
-#define hs_gpu_list_visible stub_gpu_list_visible
-#define hs_gpu_open stub_gpu_open
-#define hs_gpu_close stub_gpu_close
+#define hs_gpu_of without_cuda_gpu_of
+#define hs_gpu_is_one_allocation without_cuda_gpu_is_one_allocation
+#define hs_gpu_list_visible without_cuda_gpu_list_visible
+#define hs_gpu_open without_cuda_gpu_open
+#define hs_gpu_close without_cuda_gpu_close
 #include "gpu/stub.c" // NOLINT(bugprone-suspicious-include)
 
 #include "tests/support/process.h"
