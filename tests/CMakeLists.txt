@@ -9,7 +9,12 @@ if(HEARSAY_GPU_CHECK OR CMAKE_CUDA_COMPILER)
   file(GLOB sources CONFIGURE_DEPENDS gpu/check/*.c gpu/check/*.cu)
   add_executable(gpu-check ${sources} ${on_any_gpu} support/algorithm_table.c support/rank.c)
   target_compile_definitions(gpu-check PRIVATE WITHOUT_CRITERION)
-  target_link_libraries(gpu-check PRIVATE ${core_layers})
+  # The mutation test changes only gpu/, so it takes the rest from a finished build.
+  if(HEARSAY_GPU_CHECK AND DEFINED ENV{HEARSAY_TEST_LIBRARY})
+    target_link_libraries(gpu-check PRIVATE $ENV{HEARSAY_TEST_LIBRARY} hearsay_private)
+  else()
+    target_link_libraries(gpu-check PRIVATE ${core_layers})
+  endif()
   if(CMAKE_CUDA_COMPILER)
     target_link_libraries(gpu-check PRIVATE hearsay_gpu)
   else()
@@ -25,6 +30,7 @@ pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 # Every folder holds suites or their support, except those that are programs of their own.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c *.cu)
 list(FILTER sources EXCLUDE REGEX "^(bench|devices/parity|emulator|fuzz|gpu|peers)/")
+list(REMOVE_ITEM sources support/preload.c)
 emulate(${sources})
 add_executable(hearsay-tests ${sources} fuzz/replay.c ${on_any_gpu})
 target_link_libraries(hearsay-tests
@@ -32,10 +38,16 @@ target_link_libraries(hearsay-tests
 target_link_libraries(hearsay-tests PRIVATE fuzz_readers)
 target_compile_definitions(hearsay-tests PRIVATE
   BUILD_DIR="${PROJECT_BINARY_DIR}" SANITIZERS="${sanitizers}")
-add_dependencies(hearsay-tests hearsay_command hearsay_static line embedding
-                 parameter_server momentum_gossip int4)
+add_dependencies(hearsay-tests momentum_gossip int4)
 
-# The training programs again, with their CUDA backend on the emulator.
+# Programs without a sanitizer load this library too, so it has none.
+add_library(preload MODULE support/preload.c)
+target_link_libraries(preload PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(preload PROPERTIES LINK_OPTIONS ""
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_options(preload PRIVATE -fno-sanitize=all)
+add_dependencies(hearsay-tests preload)
+
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 add_library(emulated_cublas SHARED emulator/blas.c)
 target_link_libraries(emulated_cublas PRIVATE emulated_cuda PkgConfig::OPENBLAS)
@@ -45,6 +57,14 @@ add_dependencies(hearsay-tests emulated_cublas)
 if(HEARSAY_SANITIZE) # whose own dlopen sees a program's RPATH, but not its RUNPATH
   target_link_options(hearsay-tests PRIVATE LINKER:--disable-new-dtags)
 endif()
+
+# The build for TSan supplies only ranks. The tests run the other programs from the plain build.
+if(HEARSAY_SANITIZE STREQUAL thread)
+  return()
+endif()
+add_dependencies(hearsay-tests hearsay_command hearsay_static line embedding parameter_server)
+
+# The training programs again, with their CUDA backend on the emulator.
 foreach(name mlp gpt)
   set(sources ../examples/common/cuda.c ../examples/${name}/cuda_kernels.cu)
   emulate(${sources})

@@ -59,7 +59,7 @@ static process as_a_user(const char *command)
     return shell(
         "d=$(mktemp -d) && trap 'rm -rf $d' EXIT && cp -r . $d && cd $d && if [ $(id -u) = 0 ]; "
         "then chown -R 65534 . && u='setpriv --reuid=65534 --regid=65534 --clear-groups'; fi && "
-        "HOME=$d $u sh -e script");
+        "HOME=$d LD_PRELOAD= $u sh -e script");
 }
 
 static void set_up_packages(void)
@@ -86,8 +86,8 @@ Test(package, a_project_that_fetches_it_from_git_trains_without_root, .init = se
     if (shell("command -v git").status != 0)
         cr_skip_test("git is not installed");
     expect_success(shell("mkdir source && tar -cC " SOURCE_DIR
-                         " CMakeLists.txt README.md algorithms base "
-                         "cpu docs examples gpu include runtime transport | tar -xC source"));
+                         " CMakeLists.txt layers.cmake README.md algorithms base cpu docs examples "
+                         "gpu include packaging runtime tools transport | tar -xC source"));
     write_project("include(FetchContent", "target_link_libraries(train Hearsay::hearsay)\n");
     process p = as_a_user("cd source; git init -qb main; git add .; git -c user.name=a -c "
                           "user.email=a@b commit -qm a\n"

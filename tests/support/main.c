@@ -36,6 +36,23 @@ static void clear_launch_variables(void)
     }
 }
 
+static void append_to_variable(const char *name, const char *item)
+{
+    const char *before = getenv(name);
+    char *after;
+    REQUIRE(asprintf(&after, "%s%s%s", before ? before : "", before ? ":" : "", item) > 0);
+    setenv(name, after, 1);
+    free(after);
+}
+
+/* Has every process that the tests start load tests/support/preload.c. ASan wants to be loaded
+ * first, but it misses nothing behind that library. */
+static void preload_in_every_process(void)
+{
+    append_to_variable("LD_PRELOAD", BUILD_DIR "/tests/libpreload.so");
+    append_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
 enum { ANY_TIER = QUICK | SLOW | NEEDS_CLUSTER };
 
 /* Returns the properties, of which a suite needs one to be selected. */
@@ -69,6 +86,9 @@ static size_t count_matching_tests(const struct criterion_suite_set *set)
     const char *filter = criterion_options.pattern;
     size_t count = 0;
     FOREACH_SET (struct criterion_test *test, set->tests) {
+        if (test->data->disabled)
+            rank_fails("%s is disabled, which no report would show: call cr_skip_test instead",
+                       test->data->identifier_);
         count += !filter || fnmatch(filter, test->data->identifier_, FNM_EXTMATCH) == 0;
     }
     return count;
@@ -122,6 +142,7 @@ int main(int argc, char **argv)
      * rank, and seconds in which it cannot keep a deadline. */
     if (SANITIZERS[0] != '\0' || getenv("HEARSAY_TEST_RANKS"))
         setenv("FI_OFI_RXM_MSG_RX_SIZE", "64", 0);
+    preload_in_every_process();
     setenv("HEARSAY_TEST_ROOT", root, 1);
     setenv("LSAN_OPTIONS", "print_suppressions=0:suppressions=" SOURCE_DIR "/tests/leaks.supp", 0);
     int failed = !criterion_run_all_tests(tests);

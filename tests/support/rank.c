@@ -7,6 +7,7 @@
 #include "base/text.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -68,6 +69,10 @@ hearsay_session *open_session(const char *format, ...)
 
 void close_session(hearsay_session *h)
 {
+    /* Many ranks open dozens of sessions. If the allocator gave this one's memory back, each would
+     * spend most of its time on page faults in the provider's buffers. */
+    mallopt(M_TRIM_THRESHOLD, 1 << 30);
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
     hearsay_close(h);
     latest = NULL;
 }

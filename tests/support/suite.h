@@ -11,8 +11,8 @@ enum {
     /* The tiers. */
     QUICK = 1 << 0, /* takes a few seconds at most, and is part of `make quick` */
     SLOW = 1 << 1,  /* any other suite that needs only this machine */
-    NEEDS_CLUSTER =
-        1 << 2, /* needs the hosts of tests/cluster, and so root; no sanitizer runs it */
+    /* Needs the hosts of tests/cluster, and so root. No sanitizer runs this tier. */
+    NEEDS_CLUSTER = 1 << 2,
 
     /* The progress thread matters, so the suite runs again with ranks that are built for TSan. */
     THREADED = 1 << 3,
@@ -22,3 +22,16 @@ enum {
 #define SUITE(name, ...) SUITE_WITH_OPTIONS(name, __VA_ARGS__, .disabled = false)
 #define SUITE_WITH_OPTIONS(name, properties, ...)                                                  \
     TestSuite(name, .data = &(unsigned){properties}, __VA_ARGS__)
+
+/* clang-tidy sees an assertion as a single branch. Criterion's own macro has several more, on which
+ * the analyser would spend the paths that it should follow through the test. */
+#ifdef __clang_analyzer__
+#undef cr_assert_impl
+#define cr_assert_impl(fail, condition, unused, kind, texts, ...)                                  \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            cr_asprintf(NULL, "x" __VA_ARGS__);                                                    \
+            fail();                                                                                \
+        }                                                                                          \
+    } while (0)
+#endif

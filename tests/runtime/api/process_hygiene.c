@@ -222,7 +222,8 @@ Test(process_hygiene, numbers_have_a_point_in_a_decimal_comma_locale)
     if (shell("localedef -i de_DE -f UTF-8 ./de_DE.UTF-8").status != 0)
         cr_skip_test("localedef cannot make a German locale: install the package locales");
     /* glibc's newlocale leaks its copy of LOCPATH. */
-    run_job((job){"train_in_a_comma_locale", 1, NULL, "LOCPATH=$PWD ASAN_OPTIONS=detect_leaks=0"});
+    run_job((job){"train_in_a_comma_locale", 1, NULL,
+                  "LOCPATH=$PWD ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0"});
     expect_text(read_file("out/config.ini"), "gamma = 0.25\n");
     expect_text(read_file("out/metrics.0.jsonl"), "\"value\":1.5}");
 }

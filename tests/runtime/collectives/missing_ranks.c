@@ -82,7 +82,9 @@ enum { LONG = 1 << 20 };
 /* The rank in the argument is killed among long collectives. */
 RANK_PROGRAM(die_among_collectives)
 {
-    static float x[2][LONG];
+    /* On the heap, since the leak checker of every test process would scan a static array. */
+    float(*x)[LONG] = calloc(2, sizeof *x);
+    REQUIRE(x);
     hearsay_session *h = open_session("algorithm.name=none faults.peer_timeout=2");
     hearsay_result r = {0};
     for (int turn = 0;; turn++) {
