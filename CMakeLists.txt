@@ -21,6 +21,7 @@ if(is_top_level)
   set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go, under the prefix")
   set(CMAKE_INSTALL_DOCDIR share/doc/hearsay CACHE PATH "Where the manual goes, under the prefix")
 endif()
+set(unused "${CMAKE_RULE_MESSAGES}") # the Makefile sets this, and Ninja would warn that it is unused
 include(GNUInstallDirs)
 include(CheckLanguage)
 

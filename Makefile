@@ -6,14 +6,17 @@ unexport BUILD PREFIX
 JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
-# $(call build,FOLDER,OPTIONS)
-build = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(2) $(CMAKE_FLAGS) \
+# $(call build,FOLDER,OPTIONS). A new folder uses Ninja if that is installed, since it is faster.
+build = CMAKE_GENERATOR="$${CMAKE_GENERATOR:-$$(command -v ninja >/dev/null && echo Ninja)}" \
+	cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(2) $(CMAKE_FLAGS) \
 	>/dev/null && cmake --build $(1) -j $(JOBS)
 checked = -DHEARSAY_TESTS=ON -DHEARSAY_WERROR=$(if $(CI),ON,OFF)
 sanitized = $(checked) -DHEARSAY_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo \
 	$(foreach language,C CXX,'-DCMAKE_$(language)_FLAGS_RELWITHDEBINFO=-O1 -g1')
 
-.PHONY: all demo install package test sanitize emulate fuzz lint bench clean
+.PHONY: all demo install package quick test sanitize emulate fuzz lint bench clean \
+	compile-tests compile-asan compile-tsan test-tools
+.NOTPARALLEL: # two installations at once would fail, and each build uses every core by itself
 
 all:
 	@.ci/install build
@@ -30,26 +33,40 @@ install: all
 package: all
 	cd $(BUILD) && cpack
 
-test:
-	@.ci/install build data test
+quick: compile-tests
+	@tests/run $(BUILD) quick
+
+test: compile-tests test-tools
+	@tests/run $(BUILD)
+
+sanitize: compile-tests compile-asan compile-tsan test-tools
+	@tests/run $(BUILD)-asan sanitized
+	@tests/run $(BUILD) threaded $(BUILD)-tsan
+
+emulate: compile-tests
+	@python3 tests/gpu/mutation_test.py $(BUILD)
+
+# The parts of the four targets above. .ci/run runs some of them side by side.
+compile-tests:
+	@.ci/install build test
 	@$(call build,$(BUILD),$(checked))
+
+compile-asan:
+	@.ci/install build test
+	@$(call build,$(BUILD)-asan,$(sanitized) '-DHEARSAY_SANITIZE=address;undefined') --target hearsay-tests
+	@ln -sfn $(abspath $(BUILD))/readers $(BUILD)-asan/readers
+
+compile-tsan:
+	@.ci/install build test
+	@$(call build,$(BUILD)-tsan,$(sanitized) -DHEARSAY_SANITIZE=thread) --target hearsay-tests
+
+test-tools:
+	@.ci/install data test-tools
 	@test -e $(BUILD)/readers/ready || (python3 -m venv $(BUILD)/readers && \
 		$(BUILD)/readers/bin/pip install --quiet --disable-pip-version-check --retries 1 \
 		--no-compile 'tensorboard==2.21.*' safetensors && touch $(BUILD)/readers/ready) || \
-		echo "TensorBoard and safetensors cannot be installed, so their tests are skipped"
-	@tests/run $(BUILD)
-
-sanitize:
-	@.ci/install build data test
-	@$(call build,$(BUILD)-asan,$(sanitized) '-DHEARSAY_SANITIZE=address;undefined')
-	@tests/run $(BUILD)-asan sanitized
-	@$(call build,$(BUILD)-tsan,$(sanitized) -DHEARSAY_SANITIZE=thread)
-	@$(call build,$(BUILD),$(checked))
-	@tests/run $(BUILD) threads $(BUILD)-tsan
-
-emulate:
-	@.ci/install build test
-	@python3 tests/gpu/mutation_test.py
+		(test "$(CI)" != true && \
+		echo "TensorBoard and safetensors cannot be installed, so their tests are skipped")
 
 fuzz: SECONDS = 60
 fuzz:
@@ -65,7 +82,7 @@ lint:
 	@.ci/lint $(BUILD)
 
 bench:
-	@.ci/install build data test bench
+	@.ci/install build data test test-tools bench
 	@$(call build,$(BUILD),$(checked))
 	@test -e $(BUILD)/peers/ready || (python3 -m venv $(BUILD)/peers && \
 		$(BUILD)/peers/bin/pip install --quiet numpy torch && touch $(BUILD)/peers/ready)

@@ -35,8 +35,8 @@ def kernels() -> dict[str, tuple[str, int]]:
 def main() -> None:
     build = Path(sys.argv[1])
     if not any(build.rglob("*.gcno")):
-        print("coverage of gpu/: skipped, since it needs gcc")
-        return
+        skips = Path(__file__).parents[1] / "skips"
+        sys.exit(subprocess.run([skips], input=b"the coverage of gpu/ needs gcc\n").returncode)
     reached = lines_reached(sorted(build.rglob("*.gcda")))
     missed = [name for name, place in kernels().items() if not reached.get(place)]
     share = sum(reached.values()) / len(reached)

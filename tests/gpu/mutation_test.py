@@ -1,9 +1,12 @@
 """Runs tests/gpu-check on the emulator, then plants faults in gpu/ that its steps must catch.
 
-It works on a copy of the source.
+    mutation_test.py BUILD
+
+It works on a copy of the source, and links the rest of the library from the build folder BUILD.
 """
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -114,6 +117,10 @@ def is_caught(tree: Path, fault: Fault) -> bool:
 
 
 def main() -> None:
+    library = Path(sys.argv[1], "libhearsay_internal.a").resolve(strict=True)
+    os.environ["HEARSAY_TEST_LIBRARY"] = str(library)
+    if shutil.which("ninja"):
+        os.environ.setdefault("CMAKE_GENERATOR", "Ninja")
     with tempfile.TemporaryDirectory() as folder:
         tree = Path(folder) / "hearsay"
         shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns("build*", ".git", "runs"))
@@ -130,6 +137,9 @@ def main() -> None:
         signs += ["gpu-check: 1 steps failed"]
         if clean.returncode != 1 or not all(sign in clean.stdout for sign in signs):
             sys.exit(clean.stdout)
+        skips = re.findall(r"^skipped: (?!the rest of synccheck)(.*)", clean.stdout, re.M)
+        if subprocess.run([ROOT / "tests/skips"], input="\n".join(skips), text=True).returncode:
+            sys.exit(1)
         print("gpu-check on the emulator: every step passed but the stand-in's made-up race")
         missed = [fault.name for fault in FAULTS if not is_caught(tree, fault)]
     print(f"planted faults: {len(FAULTS) - len(missed)} of {len(FAULTS)} caught")
