@@ -90,6 +90,11 @@ HS_INLINE size_t hs_norm_scratch(size_t count)
     return (count + HS_NORM_RUN - 1) / HS_NORM_RUN * sizeof(double);
 }
 
+HS_INLINE size_t hs_sign_scratch(size_t count)
+{
+    return (count + HS_NORM_RUN - 1) / HS_NORM_RUN * sizeof(float);
+}
+
 /* Adds one entry to the two sums that the `moments` operation computes. */
 HS_INLINE void hs_moments_add(float value, float threshold, double *first, double *second)
 {
@@ -207,8 +212,8 @@ struct hs_device {
     /* out[i] = 0, for each entry. */
     void (*clear_sparse)(hs_device *, float *out, size_t count, hs_sparse);
 
-    /* Sets a bit for each entry below 0, and scale = (float)(‖v‖₁ / count), for count ≥ 1. */
-    size_t (*sign_scratch)(size_t count);
+    /* Sets a bit for each entry below 0, and scale = (float)(‖v‖₁ / count), for count ≥ 1.
+     * `scratch` has hs_sign_scratch bytes. */
     void (*sign)(hs_device *, hs_difference, hs_signs out, void *scratch);
     /* out[i] += ±(weight·scale). */
     void (*add_signs)(hs_device *, float *out, size_t count, float weight, hs_signs);
@@ -242,3 +247,18 @@ struct hs_device {
     void (*add_outer)(hs_device *, float *out, const float *base, float weight, hs_factor p,
                       hs_factor q);
 };
+
+/* The members from `flatten` on, which a device defines under its prefix `p`: hs_cpu_flatten,
+ * hs_gpu_flatten and so on. A device expands the list with HS_DECLARE_KERNEL to declare those
+ * functions, with the types above, and with HS_KERNEL_ENTRY to fill in its table. So a kernel that
+ * is added here must be defined by every device, or the library does not link. */
+// clang-format off
+#define HS_DEVICE_KERNELS(X, p) \
+    X(p, flatten) X(p, unflatten) X(p, mix) X(p, encode) X(p, decode) X(p, topk_scratch) \
+    X(p, topk) X(p, pack_offsets) X(p, unpack_offsets) X(p, check_sparse) X(p, add_sparse) \
+    X(p, clear_sparse) X(p, sign) X(p, add_signs) X(p, norm) X(p, moments) X(p, drop_small) \
+    X(p, randomk) X(p, add_randomk) X(p, qsgd) X(p, add_qsgd) X(p, open_blas) X(p, multiply) \
+    X(p, orthonormalise) X(p, add_outer)
+// clang-format on
+#define HS_DECLARE_KERNEL(p, member) __typeof__(*((hs_device *)NULL)->member) p##member;
+#define HS_KERNEL_ENTRY(p, member) .member = p##member,

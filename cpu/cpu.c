@@ -45,17 +45,7 @@ static hearsay_status wait(hs_device *device)
 #define TABLE(table_name)                                                                          \
     {                                                                                              \
         .name = (table_name), .allocate = allocate, .release = release, .copy = copy,              \
-        .clear = clear, .wait = wait, .flatten = hs_cpu_flatten, .unflatten = hs_cpu_unflatten,    \
-        .mix = hs_cpu_mix, .encode = hs_cpu_encode, .decode = hs_cpu_decode,                       \
-        .topk_scratch = hs_cpu_topk_scratch, .topk = hs_cpu_topk,                                  \
-        .pack_offsets = hs_cpu_pack_offsets, .unpack_offsets = hs_cpu_unpack_offsets,              \
-        .check_sparse = hs_cpu_check_sparse, .add_sparse = hs_cpu_add_sparse,                      \
-        .sign_scratch = hs_cpu_sign_scratch, .sign = hs_cpu_sign, .add_signs = hs_cpu_add_signs,   \
-        .clear_sparse = hs_cpu_clear_sparse, .norm = hs_cpu_norm, .moments = hs_cpu_moments,       \
-        .drop_small = hs_cpu_drop_small, .randomk = hs_cpu_randomk,                                \
-        .add_randomk = hs_cpu_add_randomk, .qsgd = hs_cpu_qsgd, .add_qsgd = hs_cpu_add_qsgd,       \
-        .open_blas = hs_cpu_open_blas, .multiply = hs_cpu_multiply,                                \
-        .orthonormalise = hs_cpu_orthonormalise, .add_outer = hs_cpu_add_outer,                    \
+        .clear = clear, .wait = wait, HS_DEVICE_KERNELS(HS_KERNEL_ENTRY, hs_cpu_)                  \
     }
 
 hs_device *hs_cpu_scalar(void)

@@ -66,11 +66,6 @@ void hs_cpu_decode(hs_device *device, hs_decoding d, size_t count)
     run(device, decode_range, (job){.decoding = d}, count);
 }
 
-size_t hs_cpu_sign_scratch(size_t count)
-{
-    return hs_divide_up(count, HS_NORM_RUN) * sizeof(float);
-}
-
 static void sign_range(const void *self, size_t first, size_t end)
 {
     const job *j = self;

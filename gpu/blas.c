@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "gpu/context.h"
+#include "gpu/kernels.h"
 
 #include <dlfcn.h>
 

@@ -1,8 +1,6 @@
 /* Matrix products on cuBLAS, which is loaded with dlopen on first use and never unloaded. */
 #pragma once
 
-#include "base/device.h"
-
 /* The functions with the types of cuBLAS's ABI, so that building needs no header. Initialise by
  * zeroing. */
 typedef struct {
@@ -15,6 +13,3 @@ typedef struct {
     const char *(*describe)(int status);
     void *handle; /* or NULL */
 } hs_blas;
-
-hearsay_status hs_gpu_open_blas(hs_device *);
-void hs_gpu_multiply(hs_device *, hs_factor out, hs_matrix, bool transposed, hs_factor in);

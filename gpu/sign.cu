@@ -59,11 +59,6 @@ static __global__ void add_signs(float *out, quads all, float weight, hs_signs q
     store_quad(out + mine.first, mine.length, values);
 }
 
-size_t hs_gpu_sign_scratch(size_t count)
-{
-    return hs_divide_up(count, HS_NORM_RUN) * sizeof(float);
-}
-
 void hs_gpu_sign(hs_device *device, hs_difference v, hs_signs out, void *scratch)
 {
     size_t runs = hs_divide_up(v.count, HS_NORM_RUN);

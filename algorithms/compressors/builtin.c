@@ -122,7 +122,7 @@ static size_t sign_bytes(const hs_compressor *c, size_t count)
 
 static size_t sign_scratch(const hs_compressor *c, size_t count)
 {
-    return c->device->sign_scratch(count);
+    return hs_sign_scratch(count);
 }
 
 static void sign_compress(const hs_compressor *c, hs_difference v, hs_message_part p)

@@ -74,7 +74,7 @@ static void check_signs_and_mix(hs_device *device, size_t count)
     float *x = zeroed(device, count, sizeof *x), *sum = zeroed(device, count, sizeof *sum);
     hs_signs signs = {zeroed(device, 1, sizeof(float)),
                       zeroed(device, hs_divide_up(count, 32), sizeof(uint32_t))};
-    void *scratch = zeroed(device, device->sign_scratch(count), 1);
+    void *scratch = zeroed(device, hs_sign_scratch(count), 1);
     set(device, x + last, -0x1p31F);
     float scale = (float)(0x1p31 / (double)count);
 

@@ -44,7 +44,7 @@ static void check(hs_device *device, float *x, float *base, size_t count, size_t
     kernel_buffer d_base = kernel_input(device, base, bytes, base_shift * sizeof(float));
     kernel_buffer d_scale = kernel_output(device, NULL, sizeof scale, sizeof(float));
     kernel_buffer d_bits = kernel_output(device, NULL, words * sizeof *bits, sizeof *bits);
-    kernel_buffer scratch = kernel_output(device, NULL, device->sign_scratch(count), 8);
+    kernel_buffer scratch = kernel_output(device, NULL, hs_sign_scratch(count), 8);
 
     hs_signs signs = {d_scale.data, d_bits.data};
     device->sign(device, (hs_difference){d_x.data, d_base.data, count}, signs, scratch.data);

@@ -172,7 +172,7 @@ void print_speeds(size_t count, double torch_ms)
     b.tables[WIDEN] = table_over(&b, b.x, HEARSAY_BFLOAT16);
     b.top = (hs_sparse){take(&b, (hs_blocks(count) + 1) * sizeof(uint64_t)),
                         take(&b, k * sizeof(float)), take(&b, k * sizeof(uint16_t))};
-    b.scratch = take(&b, hs_max(b.gpu->topk_scratch(count, k), b.gpu->sign_scratch(count)));
+    b.scratch = take(&b, hs_max(b.gpu->topk_scratch(count, k), hs_sign_scratch(count)));
     double ms[WORKLOADS];
     measure(&b, ms);
     print_table(count, ms, torch_ms);
