@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include "base/memory.h"
+
 #include <errno.h>
 #include <locale.h>
 #include <math.h>
@@ -118,30 +120,25 @@ bool hs_is_utf8(const char *text)
     return length > 0;
 }
 
-static int min_int(int a, int b)
-{
-    return a < b ? a : b;
-}
-
 int hs_edit_distance(const char *a, const char *b)
 {
     enum { LONGEST = 63 };
-    int rows = (int)strnlen(a, LONGEST), columns = (int)strnlen(b, LONGEST);
-    int cost[LONGEST + 1][LONGEST + 1] = {{0}};
-    for (int i = 0; i <= rows; i++) {
-        for (int j = 0; j <= columns; j++) {
+    size_t rows = strnlen(a, LONGEST), columns = strnlen(b, LONGEST);
+    size_t cost[LONGEST + 1][LONGEST + 1] = {{0}};
+    for (size_t i = 0; i <= rows; i++) {
+        for (size_t j = 0; j <= columns; j++) {
             if (i == 0 || j == 0) {
                 cost[i][j] = i + j;
                 continue;
             }
-            int best = min_int(cost[i - 1][j], cost[i][j - 1]) + 1;
-            best = min_int(best, cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
+            size_t best = hs_min(cost[i - 1][j], cost[i][j - 1]) + 1;
+            best = hs_min(best, cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                best = min_int(best, cost[i - 2][j - 2] + 1);
+                best = hs_min(best, cost[i - 2][j - 2] + 1);
             cost[i][j] = best;
         }
     }
-    return cost[rows][columns];
+    return (int)cost[rows][columns];
 }
 
 static bool reserve(hs_text *text, size_t more)

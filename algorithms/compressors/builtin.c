@@ -147,11 +147,6 @@ static size_t quant_bytes(const hs_compressor *c, size_t count)
     return hs_quant_blocks(count) * hs_quant_block_bytes(hs_quantization_of(c->method));
 }
 
-static size_t no_scratch(const hs_compressor *c, size_t count)
-{
-    return 0;
-}
-
 static void quant_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
     c->device->encode(c->device, (hs_encoding){hs_quantization_of(c->method), p.sent, v});
@@ -255,16 +250,16 @@ const hs_method_table hs_methods[] = {
     [HS_TOPK] = {topk_bytes, topk_scratch, topk_compress, topk_add, topk_floats, topk_clear,
                  topk_local_bytes, topk_receive},
     [HS_SIGN] = {sign_bytes, sign_scratch, sign_compress, sign_add, first_float},
-    [HS_BF16] = {quant_bytes, no_scratch, quant_compress, quant_add, quant_floats},
-    [HS_FP16] = {quant_bytes, no_scratch, quant_compress, quant_add, quant_floats},
-    [HS_INT8] = {quant_bytes, no_scratch, quant_compress, quant_add, quant_floats},
-    [HS_RANDOMK] = {randomk_bytes, no_scratch, randomk_compress, randomk_add, randomk_floats},
+    [HS_BF16] = {quant_bytes, NULL, quant_compress, quant_add, quant_floats},
+    [HS_FP16] = {quant_bytes, NULL, quant_compress, quant_add, quant_floats},
+    [HS_INT8] = {quant_bytes, NULL, quant_compress, quant_add, quant_floats},
+    [HS_RANDOMK] = {randomk_bytes, NULL, randomk_compress, randomk_add, randomk_floats},
     [HS_QSGD] = {qsgd_bytes, qsgd_scratch, qsgd_compress, qsgd_add, first_float},
     [HS_GAUSSIANK] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_floats, NULL,
                       topk_local_bytes, topk_receive, threshold_prune},
     [HS_SIDCO] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_floats, NULL,
                   topk_local_bytes, topk_receive, threshold_prune},
-    [HS_UNCOMPRESSED] = {raw_bytes, no_scratch, raw_compress, raw_add, raw_floats},
+    [HS_UNCOMPRESSED] = {raw_bytes, NULL, raw_compress, raw_add, raw_floats},
     [HS_PLUGIN_METHOD] = {hs_plugin_compressor_bytes, hs_plugin_compressor_scratch,
                           hs_plugin_compressor_compress, hs_plugin_compressor_add, first_float,
                           .receive = hs_plugin_compressor_check},

@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     size_t (*bytes)(const hs_compressor *, size_t count);
-    size_t (*scratch)(const hs_compressor *, size_t count);
+    size_t (*scratch)(const hs_compressor *, size_t count); /* NULL if it needs none */
     void (*compress)(const hs_compressor *, hs_difference, hs_message_part);
     void (*add)(const hs_compressor *, float *out, float weight, hs_message_part);
     hs_float_layout (*floats)(const hs_compressor *, size_t count);

@@ -73,7 +73,7 @@ size_t hs_compressor_scratch_bytes(const hs_compressor *c)
 {
     size_t bytes = 0;
     FOR_PARTS (w, c, 0)
-        bytes = hs_max(bytes, w.method->scratch(&w.c, w.count));
+        bytes = hs_max(bytes, w.method->scratch ? w.method->scratch(&w.c, w.count) : 0);
     return bytes;
 }
 

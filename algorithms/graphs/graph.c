@@ -166,7 +166,8 @@ int hs_graph_max_degree_of(const hs_graph *g, int rank)
 
 /* ---- Weights ---- */
 
-double hs_graph_push_share(const hs_graph *g, int rank, int64_t round)
+/* Under push-sum, the share of its value that `rank` keeps, and sends to each receiver. */
+static double push_share(const hs_graph *g, int rank, int64_t round)
 {
     return 1.0 / (1 + hs_graph_neighbours(g, rank, round, HS_RECEIVERS, NULL));
 }
@@ -197,7 +198,7 @@ void hs_links_fill(hs_links *l, const hs_graph *g, int rank, int64_t round)
     l->receiver_count = hs_graph_neighbours(g, rank, round, HS_RECEIVERS, l->receivers);
     double own = 1.0 / (1 + l->receiver_count), row_sum = own;
     for (int j = 0; j < l->degree; j++) {
-        double theirs = hs_graph_push_share(g, l->senders[j], round);
+        double theirs = push_share(g, l->senders[j], round);
         l->weights[j] = (float)(g->pushes || theirs < own ? theirs : own);
         row_sum += theirs;
     }

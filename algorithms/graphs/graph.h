@@ -80,8 +80,5 @@ int hs_graph_max_degree_of(const hs_graph *, int rank);
 
 void hs_links_fill(hs_links *, const hs_graph *, int rank, int64_t round);
 
-/* The part of a sender's value that a rank keeps, if the graph pushes. It sends each the same. */
-double hs_graph_push_share(const hs_graph *, int rank, int64_t round);
-
 /* ⌈log2 ranks⌉ */
 int hs_ceil_log2(int ranks);
