@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SERVER = 0, WEIGHTS = 32, MOST_FEATURES = 4, STEPS = 1000 };
+enum { SERVER = 0, WEIGHTS = 32, MAX_FEATURES = 4, STEPS = 1000 };
 
 static hearsay_session *h;
 static float weights[WEIGHTS];
@@ -61,16 +61,16 @@ int main(void)
 {
     check(hearsay_open_with(&h, "/dev/null", 1, (char *[]){"algorithm.name=none"}));
     size_t ranks = (size_t)hearsay_size(h);
-    float *answer = calloc(ranks * MOST_FEATURES, sizeof *answer);
+    float *answer = calloc(ranks * MAX_FEATURES, sizeof *answer);
     hearsay_result asked = {.counts = calloc(ranks, sizeof(size_t))}, gradients = {0};
     if (!answer || !asked.counts)
         abort();
 
     uint64_t state = (uint64_t)hearsay_rank(h);
     for (int step = 0; step < STEPS; step++) {
-        int32_t keys[MOST_FEATURES];
-        float values[MOST_FEATURES], error = 0;
-        size_t count = 1 + draw(&state, MOST_FEATURES);
+        int32_t keys[MAX_FEATURES];
+        float values[MAX_FEATURES], error = 0;
+        size_t count = 1 + draw(&state, MAX_FEATURES);
         for (size_t i = 0; i < count; i++)
             keys[i] = (int32_t)draw(&state, WEIGHTS);
         pull(keys, count, &asked, values, answer);

@@ -62,7 +62,7 @@ double hs_eigen_top(hs_eigen *e)
     e->apply(e->self, x, ax);
 
     double norm2 = 0, stride = 0;
-    for (size_t step = 0; step < e->most_steps; step++) {
+    for (size_t step = 0; step < e->max_steps; step++) {
         double value = dot(x, ax, n), before = norm2, overlap = 0;
         norm2 = 0;
         for (size_t i = 0; i < n; i++) {

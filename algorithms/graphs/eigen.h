@@ -19,7 +19,7 @@ typedef struct {
     /* HS_EIGEN_VECTORS vectors of length n, zeroed at first. The first receives the unit
      * eigenvector, and the next search starts near it. */
     double *vectors;
-    size_t most_steps;
+    size_t max_steps;
     uint64_t searches;
     bool is_exact; /* false if the steps ran out, so that the result is too low */
 } hs_eigen;

@@ -206,13 +206,13 @@ void hs_links_fill(hs_links *l, const hs_graph *g, int rank, int64_t round)
         l->row_sum = row_sum;
 }
 
-hearsay_status hs_links_reserve(hs_links *l, int room)
+hearsay_status hs_links_reserve(hs_links *l, int capacity)
 {
     hs_links_free(l);
-    l->room = room;
-    l->senders = hs_allocate((size_t)room, sizeof(int), "the graph");
-    l->receivers = hs_allocate((size_t)room, sizeof(int), "the graph");
-    l->weights = hs_allocate((size_t)room, sizeof(float), "the graph");
+    l->capacity = capacity;
+    l->senders = hs_allocate((size_t)capacity, sizeof(int), "the graph");
+    l->receivers = hs_allocate((size_t)capacity, sizeof(int), "the graph");
+    l->weights = hs_allocate((size_t)capacity, sizeof(float), "the graph");
     return l->senders && l->receivers && l->weights ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 

@@ -63,7 +63,7 @@ int hs_graph_neighbours(const hs_graph *, int rank, int64_t round, hs_side, int 
 
 /* One rank's neighbours and its row of W, in one round. Initialise by zeroing. */
 typedef struct {
-    int room;
+    int capacity;
     int degree, *senders;
     float *weights; /* w_ij of each sender */
     double row_sum; /* including w_ii */
@@ -71,7 +71,7 @@ typedef struct {
 } hs_links;
 
 /* Allocates for that many neighbours on each side. Call hs_links_free whatever the result. */
-hearsay_status hs_links_reserve(hs_links *, int room);
+hearsay_status hs_links_reserve(hs_links *, int capacity);
 void hs_links_free(hs_links *);
 
 /* The most neighbours that `rank` has on either side in any round: the capacity for its

@@ -89,7 +89,7 @@ static void ascend(problem *q, int step)
 
 static void choose_probabilities(problem *q, double *best)
 {
-    double work = (double)(q->edge_count + 4 * q->ranks) * (double)q->eigen.most_steps, most = -1;
+    double work = (double)(q->edge_count + 4 * q->ranks) * (double)q->eigen.max_steps, most = -1;
     int steps = q->graph->budget < 1 ? (int)fmax(20, fmin(1000, 1e9 / work)) : 1;
     for (size_t j = 0; j < q->matchings; j++)
         q->p[j] = q->graph->budget;
@@ -137,7 +137,7 @@ static hearsay_status init_problem(problem *q, const hs_graph *g)
         return HEARSAY_ERROR_SYSTEM;
     q->gradient = q->p + count;
     q->scratch = q->gradient + count;
-    q->eigen = (hs_eigen){n, .self = q, .vectors = q->scratch + n, .most_steps = 100 + 2 * n};
+    q->eigen = (hs_eigen){n, .self = q, .vectors = q->scratch + n, .max_steps = 100 + 2 * n};
     memcpy(q->p, m->probabilities, count * sizeof(double));
     for (int a = 0; a < g->ranks; a++)
         for (int j = 0; j < m->count; j++)

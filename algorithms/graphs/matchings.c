@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_RANKS = 1024, MOST_EDGES = 16384 };
+enum { MAX_RANKS = 1024, MAX_EDGES = 16384 };
 
 /* A table of partners with room for every colour that could be needed. */
 typedef struct {
@@ -77,11 +77,11 @@ hearsay_status hs_matchings_find(hs_graph *g)
     size_t ends = 0;
     for (int rank = 0; rank < g->ranks; rank++)
         ends += (size_t)hs_graph_max_degree_of(g, rank);
-    if (g->ranks > MOST_RANKS || ends / 2 > MOST_EDGES)
+    if (g->ranks > MAX_RANKS || ends / 2 > MAX_EDGES)
         return hs_fail(HEARSAY_ERROR_CONFIG,
                        "a budget is solved for at most %d ranks and %d edges, and these are %d and "
                        "%zu",
-                       MOST_RANKS, MOST_EDGES, g->ranks, ends / 2);
+                       MAX_RANKS, MAX_EDGES, g->ranks, ends / 2);
     hs_matchings *m = &g->matchings;
     hs_matchings_free(m);
     colouring p = {.capacity = 2 * g->greatest_degree, .used = g->greatest_degree};

@@ -10,7 +10,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const double MOST_WORK = 5e8; /* a limit on the entries of W that are applied */
+static const double MAX_WORK = 5e8; /* a limit on the entries of W that are applied */
 
 /* ---- The exponential graphs are circulant, so W's eigenvectors are the Fourier modes ---- */
 
@@ -86,7 +86,7 @@ static hs_gap gap_of_symmetric(matrix *w, hs_eigen *e)
  * shrinks, after its faster components have decayed. */
 static hs_gap gap_by_powers(const matrix *w, hs_eigen *e)
 {
-    size_t half = hs_min(e->most_steps, 200000) / 2;
+    size_t half = hs_min(e->max_steps, 200000) / 2;
     double *v = e->vectors, *next = v + w->ranks, growth = 0;
     for (size_t i = 0; i < w->ranks; i++)
         v[i] = hs_random_signed(0, i);
@@ -109,7 +109,7 @@ static hearsay_status gap_of_matrix(const hs_graph *g, hs_gap *gap)
     hs_eigen e = {w.ranks, apply, &w,
                   hs_allocate(HS_EIGEN_VECTORS * w.ranks, sizeof(double), "the graph")};
     hearsay_status status = e.vectors ? build_matrix(&w, g) : HEARSAY_ERROR_SYSTEM;
-    e.most_steps = 100 + (size_t)(MOST_WORK / (double)(w.count + 8 * w.ranks));
+    e.max_steps = 100 + (size_t)(MAX_WORK / (double)(w.count + 8 * w.ranks));
     if (status == HEARSAY_OK)
         *gap = g->is_directed || g->needs_push_sum_weight ? gap_by_powers(&w, &e)
                                                           : gap_of_symmetric(&w, &e);
@@ -146,7 +146,7 @@ hearsay_status hs_spectrum_least_mass(const hs_graph *g, hs_mass *least)
     for (size_t i = 0; status == HEARSAY_OK && i < w.ranks; i++)
         both[i] = 1;
     for (size_t round = 0;
-         status == HEARSAY_OK && round < 1000 && (double)(round * w.count) < MOST_WORK; round++) {
+         status == HEARSAY_OK && round < 1000 && (double)(round * w.count) < MAX_WORK; round++) {
         double *next = both + (1 - round % 2) * w.ranks;
         apply(&w, both + round % 2 * w.ranks, next);
         for (int rank = 0; rank < g->ranks; rank++)

@@ -5,7 +5,7 @@
 
 #include <cuda_runtime.h>
 
-enum { THREADS = 256, MOST_BLOCKS = 256 };
+enum { THREADS = 256, MAX_BLOCKS = 256 };
 
 /* A grid-stride loop over the indices below `count`. */
 #define FOR_EACH(i, count)                                                                         \
@@ -16,7 +16,7 @@ static void launch(void (*kernel)(Parameters...), int count, Arguments... argume
 {
     int blocks = (count + THREADS - 1) / THREADS;
     cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(blocks < MOST_BLOCKS ? blocks : MOST_BLOCKS);
+    config.gridDim = dim3(blocks < MAX_BLOCKS ? blocks : MAX_BLOCKS);
     config.blockDim = dim3(THREADS);
     config.stream = cuda_stream;
     cuda_check(cudaLaunchKernelEx(&config, kernel, arguments...), "cudaLaunchKernelEx");

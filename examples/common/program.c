@@ -76,7 +76,7 @@ const backend *open_backend(hearsay_session *h, const char *device, int threads)
     return cuda && ok(hearsay_set_stream(h, stream)) ? cuda : NULL;
 }
 
-int place_among_alive(hearsay_session *h, int *ranks, int *count)
+int index_among_alive(hearsay_session *h, int *ranks, int *count)
 {
     int place = 0;
     *count = hearsay_alive(h, ranks);

@@ -45,4 +45,4 @@ const backend *open_backend(hearsay_session *, const char *device, int threads);
 
 /* Returns this rank's index among the *count ranks that are alive. `ranks` receives those ranks,
  * and must have room for hearsay_size entries. */
-int place_among_alive(hearsay_session *, int *ranks, int *count);
+int index_among_alive(hearsay_session *, int *ranks, int *count);

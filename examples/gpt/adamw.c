@@ -7,9 +7,9 @@
 #include <hearsay/replicas.h>
 #include <stdlib.h>
 
-static int stretches(int count)
+static int chunks(int count)
 {
-    return (count + STRETCH - 1) / STRETCH;
+    return (count + CHUNK - 1) / CHUNK;
 }
 
 static bool add_moment(adamw *a, hearsay_session *h, const char *name, float **moment)
@@ -21,7 +21,7 @@ static bool add_moment(adamw *a, hearsay_session *h, const char *name, float **m
 
 bool open_adamw(adamw *a, model *m, const settings *s, hearsay_session *h)
 {
-    size_t bytes = (size_t)stretches(m->parameters) * sizeof(float);
+    size_t bytes = (size_t)chunks(m->parameters) * sizeof(float);
     *a = (adamw){m, s, .sums = m->on->allocate(bytes), .host_sums = malloc(bytes),
                  .members = calloc((size_t)hearsay_size(h), sizeof *a->members)};
     return a->sums && ((a->host_sums && a->members) || complain("out of memory")) &&
@@ -55,11 +55,11 @@ bool clip_gradient(adamw *a, hearsay_session *h, double *norm)
     float *grad = a->model->grad + (sliced ? a->first : 0);
     int count = sliced ? (int)a->count : a->model->parameters;
 
-    on->run->sum_squares((squares){a->sums, grad, count}, stretches(count));
-    if (!on->copy(a->host_sums, a->sums, (size_t)stretches(count) * sizeof *a->sums))
+    on->run->sum_squares((squares){a->sums, grad, count}, chunks(count));
+    if (!on->copy(a->host_sums, a->sums, (size_t)chunks(count) * sizeof *a->sums))
         return false;
     double total = 0;
-    for (int i = 0; i < stretches(count); i++)
+    for (int i = 0; i < chunks(count); i++)
         total += a->host_sums[i];
     if (sliced) {
         hearsay_collective sum = {HEARSAY_ALLREDUCE,

@@ -12,7 +12,7 @@
 
 enum { DIRECTIONS = 8 };
 static const double TOLERANCE = 0.01;
-static const float REACH = 0.01F; /* relative to the bound on the initial weights */
+static const float STEP_SIZE = 0.01F; /* relative to the bound on the initial weights */
 
 typedef struct {
     model *model;
@@ -26,11 +26,11 @@ static bool probe(const checker *c, const matrix *w, uint64_t random, float scal
 {
     model *m = c->model;
     const float *value = c->value + (w->value - m->value), *grad = c->grad + (w->value - m->value);
-    float reach = scale * REACH / sqrtf((float)w->columns);
+    float step_size = scale * STEP_SIZE / sqrtf((float)w->columns);
     size_t count = (size_t)w->rows * w->columns, bytes = count * sizeof *value;
     *predicted = 0;
     for (size_t i = 0; i < count; i++) {
-        c->moved[i] = value[i] + reach * random_signed(&random);
+        c->moved[i] = value[i] + step_size * random_signed(&random);
         *predicted += (double)grad[i] * (c->moved[i] - value[i]);
     }
     if (!m->on->copy(w->value, c->moved, bytes))

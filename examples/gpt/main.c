@@ -12,7 +12,7 @@
 /* Sums over the steps since the last report. */
 typedef struct {
     double steps, loss, gradient_norm;
-} tally;
+} totals;
 
 typedef struct {
     hearsay_session *h;
@@ -21,7 +21,7 @@ typedef struct {
     text text;
     model model;
     adamw adamw;
-    tally tally;
+    totals totals;
     uint32_t trained_on; /* the checksum of the text that the checkpoint was trained on */
     bool stopped;
 } trainer;
@@ -47,7 +47,7 @@ static bool add_tensors(trainer *t)
             return false;
     }
     t->trained_on = t->text.checksum;
-    return add_state(t, "tally", &t->tally, sizeof t->tally) &&
+    return add_state(t, "tally", &t->totals, sizeof t->totals) &&
            add_state(t, "text", &t->trained_on, sizeof t->trained_on);
 }
 
@@ -77,13 +77,13 @@ static bool prepare(trainer *t)
 }
 
 /* Whether this rank prints: it is the lowest rank that is alive. */
-static bool speaks(trainer *t)
+static bool is_printing_rank(trainer *t)
 {
     int count;
-    return place_among_alive(t->h, t->text.alive, &count) == 0;
+    return index_among_alive(t->h, t->text.alive, &count) == 0;
 }
 
-static bool goes_on(trainer *t, hearsay_status status)
+static bool should_continue(trainer *t, hearsay_status status)
 {
     t->stopped = status == HEARSAY_STOP;
     return ok(status) && !t->stopped;
@@ -111,12 +111,13 @@ static bool take_step(trainer *t, int64_t step)
         return false;
     update_weights(&t->adamw, step, lr);
     /* The next call may save, so all state is up to date before it. */
-    t->tally = (tally){t->tally.steps + 1, t->tally.loss + loss, t->tally.gradient_norm + norm};
-    return goes_on(t, hearsay_after_update(t->h, lr));
+    t->totals =
+        (totals){t->totals.steps + 1, t->totals.loss + loss, t->totals.gradient_norm + norm};
+    return should_continue(t, hearsay_after_update(t->h, lr));
 }
 
 /* Every rank has the same mean, so all stop here together. */
-static bool is_sound(double loss)
+static bool check_finite(double loss)
 {
     return isfinite(loss) ||
            complain("the loss is no longer finite: lower train.lr, or the algorithm's gain");
@@ -125,16 +126,16 @@ static bool is_sound(double loss)
 static bool log_validation(trainer *t, double *loss)
 {
     return validate(&t->text, &t->model, t->h, loss) &&
-           ok(hearsay_log(t->h, "validation_loss", *loss)) && is_sound(*loss);
+           ok(hearsay_log(t->h, "validation_loss", *loss)) && check_finite(*loss);
 }
 
 static bool report(trainer *t, int64_t step)
 {
-    double means[] = {t->tally.loss / t->tally.steps, t->tally.gradient_norm / t->tally.steps};
-    t->tally = (tally){0};
+    double means[] = {t->totals.loss / t->totals.steps, t->totals.gradient_norm / t->totals.steps};
+    t->totals = (totals){0};
     if (!ok(hearsay_log(t->h, "loss", means[0])) ||
         !ok(hearsay_log(t->h, "gradient_norm", means[1])) ||
-        !ok(hearsay_average(t->h, means, COUNT(means))) || !is_sound(means[0]))
+        !ok(hearsay_average(t->h, means, COUNT(means))) || !check_finite(means[0]))
         return false;
     double validation = 0;
     /* the last step is validated after hearsay_finish */
@@ -142,7 +143,7 @@ static bool report(trainer *t, int64_t step)
     if (evaluates && !(ok(hearsay_begin_evaluation(t->h)) && log_validation(t, &validation) &&
                        ok(hearsay_end_evaluation(t->h))))
         return false;
-    if (speaks(t)) {
+    if (is_printing_rank(t)) {
         printf("step=%lld loss=%.4f gradient_norm=%.4f", (long long)step, means[0], means[1]);
         if (evaluates)
             printf(" validation_loss=%.4f", validation);
@@ -158,7 +159,7 @@ static bool take_steps(trainer *t)
     const settings *s = &t->settings;
     for (int64_t step = hearsay_steps_done(t->h);; step++) {
         bool ends = step >= s->steps;
-        if ((ends || step % s->report_every == 0) && t->tally.steps > 0 && !report(t, step))
+        if ((ends || step % s->report_every == 0) && t->totals.steps > 0 && !report(t, step))
             return false;
         if (ends)
             return true;
@@ -171,19 +172,19 @@ static bool start(trainer *t)
 {
     if (!ok(hearsay_start(t->h)))
         return false;
-    if (t->trained_on != t->text.checksum && speaks(t))
+    if (t->trained_on != t->text.checksum && is_printing_rank(t))
         say("warning: the checkpoint was trained on another text or split, which may include what "
             "is held out now");
     t->trained_on = t->text.checksum;
     return true;
 }
 
-static bool conclude(trainer *t, double seconds)
+static bool print_results(trainer *t, double seconds)
 {
     double loss;
     if (!log_validation(t, &loss))
         return false;
-    if (!speaks(t))
+    if (!is_printing_rank(t))
         return true;
     if (t->settings.sample > 0 && !print_sample(&t->model, &t->settings))
         return false;
@@ -194,7 +195,8 @@ static bool conclude(trainer *t, double seconds)
 static bool train(trainer *t)
 {
     double began = now();
-    return take_steps(t) && goes_on(t, hearsay_finish(t->h)) && conclude(t, now() - began);
+    return take_steps(t) && should_continue(t, hearsay_finish(t->h)) &&
+           print_results(t, now() - began);
 }
 
 /* This does not call hearsay_finish, which would save a checkpoint. */
@@ -202,13 +204,14 @@ static bool only_sample(trainer *t)
 {
     if (*t->settings.checkpoints && hearsay_steps_done(t->h) == 0)
         return complain("there is no checkpoint in %s", t->settings.checkpoints);
-    return ok(hearsay_begin_evaluation(t->h)) && conclude(t, 0) && ok(hearsay_end_evaluation(t->h));
+    return ok(hearsay_begin_evaluation(t->h)) && print_results(t, 0) &&
+           ok(hearsay_end_evaluation(t->h));
 }
 
 static bool check(trainer *t)
 {
-    return !speaks(t) || (load_training_batch(&t->text, &t->model, t->h, 0) &&
-                          check_gradients(&t->model, (uint64_t)t->settings.seed));
+    return !is_printing_rank(t) || (load_training_batch(&t->text, &t->model, t->h, 0) &&
+                                    check_gradients(&t->model, (uint64_t)t->settings.seed));
 }
 
 int main(int argc, char **argv)
@@ -220,7 +223,7 @@ int main(int argc, char **argv)
         done = check(&t);
     else if (done)
         done = start(&t) && (t.settings.steps > 0 ? train(&t) : only_sample(&t));
-    if (t.stopped && speaks(&t))
+    if (t.stopped && is_printing_rank(&t))
         printf("stopped_after_step=%lld\n", (long long)hearsay_steps_done(t.h));
     hearsay_close(t.h);
     close_adamw(&t.adamw);

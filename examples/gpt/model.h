@@ -13,7 +13,7 @@
 
 #include <hearsay.h>
 
-enum { MOST_LAYERS = 64 };
+enum { MAX_LAYERS = 64 };
 
 typedef struct {
     int layers, width, heads, context, batch;
@@ -45,9 +45,9 @@ typedef struct {
     /* The matrices lie end to end in `value` and `grad`, so Hearsay works on them in place. */
     float *value, *grad;
     int parameters, matrix_count;
-    matrix matrices[4 * MOST_LAYERS + 3]; /* in the order of the forward pass */
+    matrix matrices[4 * MAX_LAYERS + 3]; /* in the order of the forward pass */
     const matrix *bytes, *positions, *head;
-    block blocks[MOST_LAYERS];
+    block blocks[MAX_LAYERS];
 
     /* The batch, and what is computed from it. */
     int sequences, length, rows;

@@ -140,14 +140,14 @@ typedef struct {
     float weight;
 } prediction;
 
-ANYWHERE void judge(prediction a, int row)
+ANYWHERE void softmax_loss(prediction a, int row)
 {
     a.losses[row] = (float)cross_entropy(a.scores + row * BYTES, BYTES, a.targets[row], a.weight);
 }
 
 /* ---- The optimiser ---- */
 
-enum { STRETCH = 256 };
+enum { CHUNK = 256 };
 
 typedef struct {
     float *sums;
@@ -155,10 +155,10 @@ typedef struct {
     int count;
 } squares;
 
-ANYWHERE void sum_squares(squares a, int stretch)
+ANYWHERE void sum_squares(squares a, int chunk)
 {
-    int first = stretch * STRETCH, left = a.count - first;
-    a.sums[stretch] = dot(a.x + first, a.x + first, left < STRETCH ? left : STRETCH);
+    int first = chunk * CHUNK, left = a.count - first;
+    a.sums[chunk] = dot(a.x + first, a.x + first, left < CHUNK ? left : CHUNK);
 }
 
 typedef struct {
@@ -198,7 +198,7 @@ ANYWHERE void descend(update a, int i)
     X(attend_back, attention)                                                                      \
     X(activate, activation)                                                                        \
     X(activate_back, activation)                                                                   \
-    X(judge, prediction)                                                                           \
+    X(softmax_loss, prediction)                                                                    \
     X(sum_squares, squares)                                                                        \
     X(rescale, scaling)                                                                            \
     X(descend, update)

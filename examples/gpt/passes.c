@@ -58,7 +58,7 @@ static stack square(const model *m, float *weights)
     return (stack){weights, m->length * m->length, m->length};
 }
 
-static stack turned(stack s)
+static stack transpose(stack s)
 {
     s.transposed = true;
     return s;
@@ -67,8 +67,8 @@ static stack turned(stack s)
 /* scores = x·yᵀ: every position against every other. */
 static void compare(model *m, float *scores, stack x, stack y)
 {
-    m->on->multiply_each(square(m, scores), x, turned(y), m->sequences * m->size.heads, m->length,
-                         m->length, m->size.width / m->size.heads);
+    m->on->multiply_each(square(m, scores), x, transpose(y), m->sequences * m->size.heads,
+                         m->length, m->length, m->size.width / m->size.heads);
 }
 
 /* y = weights·x */
@@ -97,11 +97,11 @@ static void self_attention_back(model *m, const block *b)
 {
     stack d_attended = by_head(m, m->d_narrow, 0, 1), d_scores = square(m, m->d_weights);
     linear_back(m, m->d_narrow, m->d_stream, b->attended, b->merge);
-    blend(m, by_head(m, m->d_wide, V, 3), turned(square(m, b->weights)), d_attended);
+    blend(m, by_head(m, m->d_wide, V, 3), transpose(square(m, b->weights)), d_attended);
     compare(m, m->d_weights, d_attended, by_head(m, b->projected, V, 3));
     m->on->run->attend_back(attention_of(m, b), m->rows * m->size.heads);
     blend(m, by_head(m, m->d_wide, Q, 3), d_scores, by_head(m, b->projected, K, 3));
-    blend(m, by_head(m, m->d_wide, K, 3), turned(d_scores), by_head(m, b->projected, Q, 3));
+    blend(m, by_head(m, m->d_wide, K, 3), transpose(d_scores), by_head(m, b->projected, Q, 3));
     read_stream_back(m, m->d_wide, b->attention_input, b->qkv);
 }
 
@@ -138,7 +138,8 @@ void forward(model *m)
 bool find_loss(model *m, double *loss)
 {
     const uint8_t *next_bytes = m->text + m->sequences;
-    m->on->run->judge((prediction){m->scores, m->losses, next_bytes, 1 / (float)m->rows}, m->rows);
+    m->on->run->softmax_loss((prediction){m->scores, m->losses, next_bytes, 1 / (float)m->rows},
+                             m->rows);
     if (!m->on->copy(m->host_losses, m->losses, (size_t)m->rows * sizeof *m->losses))
         return false;
     *loss = 0;
@@ -147,7 +148,7 @@ bool find_loss(model *m, double *loss)
     return true;
 }
 
-static bool announce(hearsay_session *h, const matrix *first, const matrix *last)
+static bool mark_ready(hearsay_session *h, const matrix *first, const matrix *last)
 {
     for (const matrix *w = first; h && w <= last; w++)
         if (!ok(hearsay_gradient_ready(h, w->name)))
@@ -158,13 +159,13 @@ static bool announce(hearsay_session *h, const matrix *first, const matrix *last
 bool backward(model *m, hearsay_session *h)
 {
     read_stream_back(m, m->scores, m->output, m->head);
-    if (!announce(h, m->head, m->head))
+    if (!mark_ready(h, m->head, m->head))
         return false;
     for (int layer = m->size.layers - 1; layer >= 0; layer--) {
         const block *b = &m->blocks[layer];
         feed_forward_back(m, b);
         self_attention_back(m, b);
-        if (!announce(h, b->qkv, b->down))
+        if (!mark_ready(h, b->qkv, b->down))
             return false;
     }
     m->on->run->embed_back((embedding){m->d_stream, m->bytes->grad, m->positions->grad, m->text,

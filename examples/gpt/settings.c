@@ -67,7 +67,7 @@ bool read_settings(hearsay_session *h, settings *s)
         {"train.data", .text = &s->data},
         {"train.validation", .real = &s->validation, .least = 0, .most = 0.99},
         {"train.most_validated", .whole = &s->most_validated, .least = 1, .most = 1e12},
-        {"train.layers", .whole = &layers, .least = 1, .most = MOST_LAYERS},
+        {"train.layers", .whole = &layers, .least = 1, .most = MAX_LAYERS},
         {"train.width", .whole = &width, .least = 2, .most = 8192},
         {"train.heads", .whole = &heads, .least = 1, .most = 8192},
         {"train.context", .whole = &context, .least = 1, .most = 8192},

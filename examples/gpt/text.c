@@ -12,11 +12,11 @@
 static const char *read_all(text *t, gzFile file)
 {
     enum { PIECE = 1 << 20 };
-    size_t room = 0;
+    size_t capacity = 0;
     for (int got = PIECE; got == PIECE;) {
-        if (t->size == room) {
-            room = 2 * room + PIECE;
-            uint8_t *grown = realloc(t->bytes, room);
+        if (t->size == capacity) {
+            capacity = 2 * capacity + PIECE;
+            uint8_t *grown = realloc(t->bytes, capacity);
             if (!grown)
                 return "too large for the memory";
             t->bytes = grown;
@@ -24,18 +24,18 @@ static const char *read_all(text *t, gzFile file)
         got = gzread(file, t->bytes + t->size, PIECE);
         t->size += got > 0 ? (size_t)got : 0;
     }
-    int trouble;
-    gzerror(file, &trouble);
-    if (trouble == Z_ERRNO)
+    int error;
+    gzerror(file, &error);
+    if (error == Z_ERRNO)
         return strerror(errno);
-    return trouble == Z_OK ? NULL : "damaged: it is cut short, or fails its checksum";
+    return error == Z_OK ? NULL : "damaged: it is cut short, or fails its checksum";
 }
 
-static bool is_packed(const text *t)
+static bool is_compressed(const text *t)
 {
-    static const char *const signs[] = {"\3757zXZ", "BZh91AY", "\x28\xb5\x2f\xfd", "PK\3\4"};
-    for (size_t i = 0; i < COUNT(signs); i++)
-        if (t->size >= strlen(signs[i]) && memcmp(t->bytes, signs[i], strlen(signs[i])) == 0)
+    static const char *const magics[] = {"\3757zXZ", "BZh91AY", "\x28\xb5\x2f\xfd", "PK\3\4"};
+    for (size_t i = 0; i < COUNT(magics); i++)
+        if (t->size >= strlen(magics[i]) && memcmp(t->bytes, magics[i], strlen(magics[i])) == 0)
             return true;
     return false;
 }
@@ -46,7 +46,7 @@ static bool read_text(text *t, const char *path)
     const char *problem = file ? read_all(t, file) : strerror(errno);
     if (file)
         gzclose(file);
-    if (!problem && is_packed(t))
+    if (!problem && is_compressed(t))
         problem = "it is compressed, and not by gzip: unpack it";
     return !problem || complain("%s: %s.\nPass train.data=FILE, or for the default text install "
                                 "the package dict-wn.",
@@ -101,12 +101,12 @@ static bool load(text *t, model *m, const size_t *windows, int count)
 
 bool load_training_batch(text *t, model *m, hearsay_session *h, int64_t step)
 {
-    int ranks, place = place_among_alive(h, t->alive, &ranks), batch = m->size.batch;
+    int ranks, share = index_among_alive(h, t->alive, &ranks), batch = m->size.batch;
     if (ranks != t->partition.shares || step % t->batches == 0) {
         size_t count;
         t->partition.shares = ranks;
         t->batches = (int64_t)t->partition.samples / ranks / batch;
-        if (!ok(hearsay_deal(&t->partition, place, step / t->batches, t->order, &count)))
+        if (!ok(hearsay_deal(&t->partition, share, step / t->batches, t->order, &count)))
             return false;
     }
     return load(t, m, t->order + step % t->batches * batch, batch);
@@ -114,8 +114,8 @@ bool load_training_batch(text *t, model *m, hearsay_session *h, int64_t step)
 
 bool validate(text *t, model *m, hearsay_session *h, double *loss)
 {
-    int ranks, place = place_among_alive(h, t->alive, &ranks);
-    size_t first = t->validated * place / ranks, end = t->validated * (place + 1) / ranks;
+    int ranks, share = index_among_alive(h, t->alive, &ranks);
+    size_t first = t->validated * share / ranks, end = t->validated * (share + 1) / ranks;
     size_t batch = (size_t)m->size.batch;
     double sums[2] = {0, (double)(end - first)}; /* of the windows' losses, and their number */
     for (; first < end; first += batch) {

@@ -8,7 +8,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-enum { MOST_IMAGES = 1 << 21 };
+enum { MAX_IMAGES = 1 << 21 };
 
 static bool complain(const char *path, const char *problem)
 {
@@ -32,20 +32,20 @@ static const char *read_idx(gzFile file, bool images, uint8_t **bytes, int *coun
     if (read_number(file) != (images ? 0x803 : 0x801))
         return images ? "not an IDX file of images" : "not an IDX file of labels";
     long items = read_number(file);
-    if (items < 1 || items > MOST_IMAGES)
+    if (items < 1 || items > MAX_IMAGES)
         return "damaged: its header has an impossible count";
     for (int i = 0; images && i < 2; i++)
         if (read_number(file) != SIDE)
             return "its images are not 28 by 28";
-    int size = (int)items * (images ? PIXELS : 1), trouble;
+    int size = (int)items * (images ? PIXELS : 1), error;
     *bytes = malloc((size_t)size + 1);
     *count = (int)items;
     if (!*bytes)
         return "too large for the memory";
     /* Asking for one more byte reaches the checksum at the end. */
     int got = gzread(file, *bytes, (unsigned)size + 1);
-    gzerror(file, &trouble);
-    if (got != size || trouble != Z_OK)
+    gzerror(file, &error);
+    if (got != size || error != Z_OK)
         return "damaged: it is cut short, too long, or fails its checksum";
     for (int i = 0; !images && i < size; i++)
         if ((*bytes)[i] >= CLASSES)

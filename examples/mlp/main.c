@@ -88,7 +88,7 @@ static bool read_settings(hearsay_session *h, settings *s)
         return complain("train.alpha must be above 0");
     if (s->epochs < 1 || s->epochs > 1000000)
         return complain("train.epochs must be from 1 to 1000000");
-    if (s->batch < 1 || s->batch > LARGEST_BATCH || s->threads < 1 || s->threads > 1024)
+    if (s->batch < 1 || s->batch > MAX_BATCH || s->threads < 1 || s->threads > 1024)
         return complain("train.batch and train.threads must be from 1 to 1024");
     if (s->lr < 0 || s->momentum < 0 || s->momentum >= 1)
         return complain("train.lr and train.momentum must be at least 0, and the momentum below 1");
@@ -165,7 +165,7 @@ static bool prepare(trainer *t)
 }
 
 /* Whether this rank prints: it is the lowest rank that is alive and has data to train on. */
-static bool speaks(trainer *t)
+static bool is_printing_rank(trainer *t)
 {
     int count = hearsay_alive(t->h, t->alive), i = 0;
     while (i < count - 1 && !t->trains[t->alive[i]])
@@ -176,19 +176,19 @@ static bool speaks(trainer *t)
 /* A rank cycles through its share, regardless of the epochs. If it stopped after one pass for each
  * epoch, ranks with large shares would train on alone, and the model would forget the other
  * shares. */
-static bool deal(trainer *t, int64_t step)
+static bool repartition(trainer *t, int64_t step)
 {
-    int place = place_among_alive(t->h, t->alive, &t->partition.shares);
+    int share = index_among_alive(t->h, t->alive, &t->partition.shares);
     size_t count;
-    if (!ok(hearsay_deal(&t->partition, place, 0, NULL, &count)))
+    if (!ok(hearsay_deal(&t->partition, share, 0, NULL, &count)))
         return false;
     t->batches = (int64_t)count / t->settings.batch;
     return t->batches == 0 ||
-           (ok(hearsay_deal(&t->partition, place, step / t->batches, t->order, &count)) &&
+           (ok(hearsay_deal(&t->partition, share, step / t->batches, t->order, &count)) &&
             set_order(&t->network, t->order, count));
 }
 
-static bool goes_on(trainer *t, hearsay_status status)
+static bool should_continue(trainer *t, hearsay_status status)
 {
     t->stopped = status == HEARSAY_STOP;
     return ok(status) && !t->stopped;
@@ -198,13 +198,13 @@ static bool take_step(trainer *t, int64_t step)
 {
     const settings *s = &t->settings;
     double lr = s->lr * (1 - (double)step / (double)(s->epochs * t->steps_per_epoch));
-    if (step % t->steps_per_epoch == 0 && !forget_losses(&t->network))
+    if (step % t->steps_per_epoch == 0 && !reset_losses(&t->network))
         return false;
     backpropagate(&t->network, (int)(step % t->batches * s->batch), (int)s->batch);
     if (!ok(hearsay_after_backward(t->h)))
         return false;
     descend(&t->network, (float)lr, (float)s->momentum);
-    return goes_on(t, hearsay_after_update(t->h, lr));
+    return should_continue(t, hearsay_after_update(t->h, lr));
 }
 
 static void show_progress(trainer *t, int64_t step)
@@ -235,7 +235,7 @@ static bool report_epoch(trainer *t, int epoch)
         return complain("the loss is no longer finite: lower train.lr, or the algorithm's gain");
     if (t->settings.evaluate && !ok(hearsay_begin_evaluation(t->h)))
         return false;
-    if (speaks(t)) {
+    if (is_printing_rank(t)) {
         printf("epoch=%d loss=%.4f", epoch, loss);
         if (t->settings.evaluate) {
             double percent;
@@ -257,15 +257,15 @@ static bool take_steps(trainer *t)
     int64_t steps = t->settings.epochs * t->steps_per_epoch;
     bool has_terminal = isatty(STDOUT_FILENO);
     for (int64_t step = hearsay_steps_done(t->h); step < steps; step++) {
-        bool deals = t->batches == 0 || step % t->batches == 0 ||
-                     hearsay_alive(t->h, NULL) != t->partition.shares;
-        if (deals && !deal(t, step))
+        bool is_stale = t->batches == 0 || step % t->batches == 0 ||
+                        hearsay_alive(t->h, NULL) != t->partition.shares;
+        if (is_stale && !repartition(t, step))
             return false;
         if (t->batches == 0)
             break;
         if (!take_step(t, step))
             return false;
-        if (has_terminal && speaks(t))
+        if (has_terminal && is_printing_rank(t))
             show_progress(t, step);
         if ((step + 1) % t->steps_per_epoch == 0 &&
             !report_epoch(t, (int)((step + 1) / t->steps_per_epoch)))
@@ -279,10 +279,10 @@ static bool train(trainer *t)
     if (!ok(hearsay_start(t->h)))
         return false;
     double began = now();
-    if (!take_steps(t) || !goes_on(t, hearsay_finish(t->h)))
+    if (!take_steps(t) || !should_continue(t, hearsay_finish(t->h)))
         return false;
     double seconds = now() - began;
-    if (!speaks(t))
+    if (!is_printing_rank(t))
         return true;
     double percent;
     if (!test_accuracy(&t->network, &t->test, &percent))
@@ -298,7 +298,7 @@ int main(int argc, char **argv)
     trainer t = {0};
     bool done =
         ok(hearsay_open_with(&t.h, argv[1], argc - 2, argv + 2)) && prepare(&t) && train(&t);
-    if (t.stopped && speaks(&t))
+    if (t.stopped && is_printing_rank(&t))
         printf("stopped_after_step=%lld\n", (long long)hearsay_steps_done(t.h));
     hearsay_close(t.h);
     close_network(&t.network);

@@ -37,7 +37,7 @@ static bool randomise(network *n, float *w, int outputs, int inputs, uint64_t *r
     return n->on->copy(w, values, (size_t)outputs * inputs * sizeof *w);
 }
 
-static bool place(const backend *on, images *to, const dataset *from)
+static bool upload(const backend *on, images *to, const dataset *from)
 {
     size_t count = (size_t)from->count;
     *to = (images){on->allocate(count * PIXELS), on->allocate(count),
@@ -51,7 +51,7 @@ bool open_network(network *n, const backend *on, const dataset *train, const dat
                   uint64_t seed)
 {
     *n = (network){on, on->allocate(sizeof(arrays))};
-    return n->at && place(on, &n->train, train) && place(on, &n->test, test) &&
+    return n->at && upload(on, &n->train, train) && upload(on, &n->test, test) &&
            fit_scaling(n, train) && randomise(n, n->at->value.w1, HIDDEN, PIXELS, &seed) &&
            randomise(n, n->at->value.w2, CLASSES, HIDDEN, &seed);
 }
@@ -102,9 +102,9 @@ bool set_order(network *n, const size_t *samples, size_t count)
     return n->on->copy(n->train.order, samples, count * sizeof *samples);
 }
 
-bool forget_losses(network *n)
+bool reset_losses(network *n)
 {
-    static const double zeros[LARGEST_BATCH];
+    static const double zeros[MAX_BATCH];
     return n->on->copy(n->at->losses, zeros, sizeof zeros);
 }
 
@@ -130,11 +130,11 @@ void descend(network *n, float lr, float momentum)
 
 bool read_loss(network *n, double *total)
 {
-    double losses[LARGEST_BATCH];
+    double losses[MAX_BATCH];
     if (!n->on->copy(losses, n->at->losses, sizeof losses))
         return false;
     *total = 0;
-    for (int row = 0; row < LARGEST_BATCH; row++)
+    for (int row = 0; row < MAX_BATCH; row++)
         *total += losses[row];
     return true;
 }
@@ -150,10 +150,10 @@ static int likeliest(const float *scores)
 bool test_accuracy(network *n, const dataset *test, double *percent)
 {
     int right = 0;
-    size_t order[LARGEST_BATCH];
-    float scores[LARGEST_BATCH * CLASSES];
-    for (int first = 0; first < test->count; first += LARGEST_BATCH) {
-        int rows = test->count - first < LARGEST_BATCH ? test->count - first : LARGEST_BATCH;
+    size_t order[MAX_BATCH];
+    float scores[MAX_BATCH * CLASSES];
+    for (int first = 0; first < test->count; first += MAX_BATCH) {
+        int rows = test->count - first < MAX_BATCH ? test->count - first : MAX_BATCH;
         for (int row = 0; row < rows; row++)
             order[row] = (size_t)first + row;
         if (!n->on->copy(n->test.order, order, (size_t)rows * sizeof *order))

@@ -4,7 +4,7 @@
 
 #include "operations.h"
 
-enum { HIDDEN = 256, LARGEST_BATCH = 1024 };
+enum { HIDDEN = 256, MAX_BATCH = 1024 };
 
 /* One block of floats, so Hearsay works on it in place. */
 typedef struct {
@@ -14,9 +14,9 @@ typedef struct {
 typedef struct {
     weights value, grad, velocity;
     float pixel_mean[PIXELS], pixel_scale[PIXELS];
-    float input[LARGEST_BATCH * PIXELS], output[LARGEST_BATCH * CLASSES];
-    float hidden[LARGEST_BATCH * HIDDEN], hidden_grad[LARGEST_BATCH * HIDDEN];
-    double losses[LARGEST_BATCH];
+    float input[MAX_BATCH * PIXELS], output[MAX_BATCH * CLASSES];
+    float hidden[MAX_BATCH * HIDDEN], hidden_grad[MAX_BATCH * HIDDEN];
+    double losses[MAX_BATCH];
 } arrays;
 
 typedef struct {
@@ -40,7 +40,7 @@ void close_network(network *);
 /* Sets the order in which the training images are used. */
 bool set_order(network *, const size_t *samples, size_t count);
 
-bool forget_losses(network *);
+bool reset_losses(network *);
 
 /* Computes the gradient of the mean loss over `rows` images, from position `first` of that
  * order. */

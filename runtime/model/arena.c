@@ -18,13 +18,13 @@ typedef struct hs_arena_block {
 
 void *hs_arena_allocate(hs_arena *arena, hs_device *device, size_t bytes, const char *what)
 {
-    block *h = hs_allocate(1, sizeof *h, what);
-    void *memory = h && !arena->exhausted ? device->allocate(device, bytes, what) : NULL;
+    block *b = hs_allocate(1, sizeof *b, what);
+    void *memory = b && !arena->exhausted ? device->allocate(device, bytes, what) : NULL;
     if (!memory && !arena->exhausted)
         arena->exhausted = device;
-    if (h) {
-        *h = (block){device, memory, bytes, arena->blocks};
-        arena->blocks = h;
+    if (b) {
+        *b = (block){device, memory, bytes, arena->blocks};
+        arena->blocks = b;
     }
     return memory;
 }
@@ -34,8 +34,8 @@ hearsay_status hs_arena_status(const hs_arena *arena, const char *algorithm)
     if (!arena->exhausted)
         return HEARSAY_OK;
     double needed = 0;
-    for (const block *h = arena->blocks; h; h = h->next)
-        needed += h->device == arena->exhausted ? (double)h->bytes : 0;
+    for (const block *b = arena->blocks; b; b = b->next)
+        needed += b->device == arena->exhausted ? (double)b->bytes : 0;
     return hs_fail(HEARSAY_ERROR_SYSTEM,
                    "%s. Beside this model, %s needs %.1f MB there and a few for transfers",
                    hearsay_last_error(), algorithm, needed / 1e6);
@@ -63,10 +63,10 @@ hearsay_status hs_arena_wait(const hs_arena *arena)
 
 void hs_arena_close(hs_arena *arena)
 {
-    for (block *h = arena->blocks, *next; h; h = next) {
-        next = h->next;
-        h->device->release(h->device, h->memory);
-        free(h);
+    for (block *b = arena->blocks, *next; b; b = next) {
+        next = b->next;
+        b->device->release(b->device, b->memory);
+        free(b);
     }
     if (arena->bounce)
         arena->gpu->copy_engine->unpin(arena->gpu, arena->bounce);

@@ -96,7 +96,7 @@ void hs_payload_add_feedback(hs_rounds *r, hs_dense *d, const char *name, hearsa
 hearsay_status hs_payload_reserve(hs_rounds *r, hs_stream_id stream, hs_collective c)
 {
     if (c.type == HS_NEIGHBOUR_EXCHANGE && !r->algorithm.is_pairwise)
-        c.degree = c.receiver_count = r->algorithm.links.room;
+        c.degree = c.receiver_count = r->algorithm.links.capacity;
     return c.count > 0 ? hs_engine_reserve(r->engine, stream, &c) : HEARSAY_OK;
 }
 
@@ -110,7 +110,7 @@ hearsay_status hs_payload_connect(hs_rounds *r)
         hs_links_fill(&a->links, graph, a->rank_map->dense_rank, 0);
     }
     if (r->messages.own)
-        HS_TRY(hs_messages_reserve(&r->messages, a->links.room));
+        HS_TRY(hs_messages_reserve(&r->messages, a->links.capacity));
     HS_TRY(hs_arena_status(&r->model->arena, r->config->algorithm->name));
     if (graph->needs_push_sum_weight)
         HS_TRY(hs_payload_reserve(r, HS_ROUND_STREAM, weight_exchange(r)));

@@ -46,7 +46,8 @@ static bool fill_matrix(const hs_graph *g, int64_t round)
         hs_links l = {0};
         hs_links_reserve(&l, hs_graph_max_degree_of(g, i));
         hs_links_fill(&l, g, i, round);
-        sound &= l.degree <= l.room && l.receiver_count <= l.room && l.room <= g->greatest_degree;
+        sound &= l.degree <= l.capacity && l.receiver_count <= l.capacity &&
+                 l.capacity <= g->greatest_degree;
         w[i][i] = l.row_sum;
         for (int j = 0; j < l.degree; j++) {
             sound &= l.senders[j] != i && w[i][l.senders[j]] == 0;
