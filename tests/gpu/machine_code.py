@@ -17,7 +17,7 @@ def dump(*arguments: str) -> str:
 
 
 def disassemble(architecture: str) -> dict[str, str]:
-    # A mangled name holds the length of the plain one, and then that.
+    # A mangled name is _Z, the length of the plain name, and then the plain name.
     pieces = re.split(r"Function : _Z(\d+)(\w+)", dump("-sass", "-arch", architecture))
     return {pieces[i + 1][: int(pieces[i])]: pieces[i + 2] for i in range(1, len(pieces), 3)}
 
