@@ -39,7 +39,7 @@ const hearsay_algorithm hs_async_bmuf = {
     .options =
         {
             [PULL] = {"algorithm.pull", HEARSAY_REAL, "(0, 1)", .fallback = "0.6",
-                      .help = "The share of the way to the anchor that a round moves a rank."},
+                      .help = "The fraction of its distance to the anchor that a rank moves."},
             [MOMENTUM] = {"algorithm.momentum", HEARSAY_REAL, "[0, 1)", .fallback = "0.7",
                           .help = "The anchor's momentum."},
         },

@@ -55,11 +55,11 @@ const hearsay_algorithm hs_choco = {
     .options =
         {
             [GAMMA] = {"algorithm.gamma", HEARSAY_REAL, "(0, 1]",
-                       .derived = "twice the density, up to 0.5; half of it for randomk; 0.2 "
-                                  "for sign; 0.05 for qsgd; 1 for the narrow ones",
-                       .help = "The consensus step. The default is cautious; too much diverges."},
+                       .derived = "twice the density, up to 0.5; half the density for randomk; 0.2 "
+                                  "for sign; 0.05 for qsgd; 1 for bf16, fp16 and int8",
+                       .help = "Consensus step size. The default is cautious; too large diverges."},
             [START] = {"algorithm.start", HEARSAY_CHOICE, .choices = starts, .fallback = "model",
-                       .help = "What the neighbours know of a rank at first."},
+                       .help = "The neighbours' initial estimate of a rank's model."},
         },
     .declare = declare,
     .send = send,

@@ -35,9 +35,9 @@ const hearsay_algorithm hs_dgc = {
     .options =
         {
             [MOMENTUM] = {"algorithm.momentum", HEARSAY_REAL, "[0, 1)", .fallback = "0.9",
-                          .help = "In place of the optimiser's own, which must be 0."},
+                          .help = "Replaces the optimiser's own momentum, which must be 0."},
             [WARMUP] = {"algorithm.warmup", HEARSAY_WHOLE, "[0, 1e15]", .fallback = "0",
-                        .help = "Steps over which the density falls from 0.25 to its value."},
+                        .help = "Steps over which the density falls from 0.25 to `density`."},
         },
     .declare = declare,
     .send = send,

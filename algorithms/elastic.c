@@ -50,8 +50,8 @@ const hearsay_algorithm hs_elastic = {
     .name = "elastic",
     .summary = "elastic averaging towards a centre, whose all-reduce runs behind training",
     .options = {[ALPHA] = {"algorithm.alpha", HEARSAY_REAL, "(0, 1)", .derived = "0.9 / ranks",
-                           .help = "The share of the way to the centre that a round moves a rank. "
-                                   "It must be below 2/(ranks + 1)."}},
+                           .help = "The fraction of its distance to the centre that a rank moves "
+                                   "in a round. It must be below 2/(ranks + 1)."}},
     .declare = declare,
     .send = send,
     .merge = merge,

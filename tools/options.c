@@ -18,7 +18,7 @@ static void print_table(const hearsay_option *options, int most)
             printf("`%s`", o->fallback);
         else
             printf("%s", o->derived ? o->derived : "required");
-        printf(" | %s%s |\n", o->help, o->local ? " Ranks may differ in it." : "");
+        printf(" | %s%s |\n", o->help, o->local ? " May differ between ranks." : "");
         hs_text_free(&values);
     }
 }

@@ -17,66 +17,65 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
     [HS_NAME] = {"algorithm.name", HEARSAY_CHOICE,
                  .help = "The algorithm. It is the only key that must be set."},
     [HS_ALGORITHM_PLUGIN] = {"algorithm.plugin", HS_TEXT, .derived = "none",
-                             .help = "A shared object with one more algorithm for `name`.",
+                             .help = "A shared object that adds an algorithm to `name`.",
                              .local = true},
     [HS_PERIOD] = {"algorithm.period", HEARSAY_WHOLE, "[1, 1e15]", .fallback = "1",
-                   .help = "Steps from one round to the next. `none` and `allreduce` have none."},
-    [HS_SCHEDULE] = {"algorithm.schedule", HS_TEXT, .derived = "the period stays",
-                     .help = "Later periods: `1000:8, 5000:32` is 8 from step 1000 on, then 32."},
+                   .help = "Steps between rounds (exchanges). `none` and `allreduce` ignore it."},
+    [HS_SCHEDULE] = {"algorithm.schedule", HS_TEXT, .derived = "a constant period",
+                     .help = "STEP:PERIOD pairs: `1000:8` makes the period 8 from step 1000 on."},
     [HS_OVERLAP] = {"algorithm.overlap", HEARSAY_WHOLE, "[0, 1e15]", .fallback = "0",
-                    .help = "Steps for which a round that would block runs behind training. At "
-                            "most the period; beyond half of it a run may diverge."},
+                    .help = "Steps that training continues while a round is in flight. At most the "
+                            "period; above half the period, a run may diverge."},
     [HS_FRAGMENTS] = {"algorithm.fragments", HEARSAY_WHOLE, "[1, 1024]", .fallback = "1",
-                      .help = "Equal stretches of the model that take turns over the period, "
-                              "under a rule that waits for a mean."},
+                      .help = "Equal parts of the model, averaged in turn over the period. For "
+                              "`local_sgd`, `bmuf`, `diloco` and `slowmo`."},
     [HS_BLEND] = {"algorithm.blend", HEARSAY_REAL, "[0, 1)",
                   .derived = "with fragments, 0.5 under an overlap and else 0",
-                  .help = "The share of its own x that a rank keeps when such a round lands."},
+                  .help = "The weight that a rank's own model keeps in a fragment's round."},
     [HS_GRAPH] = {"topology.graph", HEARSAY_CHOICE, .choices = hs_shape_names,
                   .derived = "ring; or file, if `file` is set",
-                  .help = "Which ranks are neighbours, under a gossip rule."},
+                  .help = "Which ranks are neighbours, under a gossip algorithm."},
     [HS_DEGREE] = {"topology.degree", HEARSAY_WHOLE, "[1, 64]", .fallback = "4",
-                   .help = "A rank's neighbours on `random_regular`, if there are so many."},
+                   .help = "Neighbours per rank on `random_regular`, at most all other ranks."},
     [HS_EDGE_FILE] = {"topology.file", HS_TEXT, .derived = "none",
                       .help = "An edge list: lines such as `0 1`, or `0 -> 1` for one way."},
     [HS_BUDGET] = {"topology.budget", HEARSAY_REAL, "(0, 1]", .derived = "every edge, always",
-                   .help = "MATCHA: the share of the graph's matchings that a round uses."},
+                   .help = "MATCHA: the mean fraction of the graph's matchings used per round."},
     [HS_REPLICA_SIZE] = {"topology.replica_size", HS_TEXT, .fallback = "1",
-                         .help = "Ranks that act as one replica, by averaging gradients at every "
-                                 "step: a number, `node` or `all`."},
+                         .help = "How many ranks form one replica, which averages its gradients at "
+                                 "every step: a number, `node` or `all`."},
     [HS_SHARDED] = {"topology.sharded", HEARSAY_SWITCH, .fallback = "no",
-                    .help = "Whether each rank of a replica updates its own slice only."},
+                    .help = "Whether each rank of a replica updates only its slice of the model."},
     [HS_METHOD] = {"compression.method", HEARSAY_CHOICE,
                    .derived = "topk for `choco` and `dgc`, else none",
-                   .help =
-                       "How messages are compressed. `bf16`, `fp16` and `int8` serve every rule; "
-                       "`lowrank` serves `allreduce`; the others serve `choco`, gradients, and the "
-                       "rules that wait for a mean."},
+                   .help = "How messages are compressed. `bf16`, `fp16` and `int8` work with every "
+                           "algorithm; `lowrank` with `allreduce`; the others with `choco`, "
+                           "`allreduce`, `dgc`, `local_sgd`, `bmuf`, `diloco` and `slowmo`."},
     [HS_COMPRESSOR_PLUGIN] = {"compression.plugin", HS_TEXT, .derived = "none",
-                              .help = "A shared object with one more compressor for `method`.",
+                              .help = "A shared object that adds a compressor to `method`.",
                               .local = true},
     [HS_DENSITY] = {"compression.density", HEARSAY_REAL, "(0, 1]",
                     .derived = "0.01, or 0.001 for `dgc`",
-                    .help = "The share of entries that a sparse method keeps, or aims at."},
+                    .help = "The fraction of entries that a sparse method keeps, or aims to keep."},
     [HS_LEVELS] = {"compression.levels", HEARSAY_WHOLE, "[1, 32767]", .fallback = "127",
-                   .help =
-                       "Of `qsgd`, above 0. Up to 1, 7 and 127 an entry takes 2, 4 and 8 bits."},
+                   .help = "The non-zero quantisation levels of `qsgd`. With up to 1, 7 and 127 "
+                           "levels, an entry takes 2, 4 and 8 bits."},
     [HS_FIT_STAGES] = {"compression.stages", HEARSAY_WHOLE, "[1, 16]", .fallback = "3",
-                       .help = "In which `sidco` fits its threshold."},
+                       .help = "The number of stages in which `sidco` fits its threshold."},
     [HS_FACTOR_RANK] = {"compression.rank", HEARSAY_WHOLE, "[1, 256]", .fallback = "4",
-                        .help = "Of the factors to which `lowrank` reduces each matrix."},
+                        .help = "The rank of the factors to which `lowrank` reduces each matrix."},
     [HS_SCOPE] = {"compression.scope", HEARSAY_CHOICE, .choices = scopes, .fallback = "model",
                   .help = "Whether the model is compressed as one vector, tensor by tensor, or in "
                           "chunks of 4096 entries."},
     [HS_TENSORS] =
-        {"compression.tensors", HS_TEXT, .derived = "all alike",
-         .help = "Other methods or densities by name, such as `*.bias: none, fc*: topk 0.1%`."},
+        {"compression.tensors", HS_TEXT, .derived = "the same for all tensors",
+         .help = "Methods or densities by tensor name, as in `*.bias: none, fc*: topk 0.1%`."},
     [HS_DENSE_BELOW] =
         {"compression.dense_below", HEARSAY_WHOLE, "[0, 1e15]", .fallback = "0",
          .help = "A tensor with fewer entries is not compressed, unless `tensors` names it."},
     [HS_PROVIDER] = {"transport.provider", HS_TEXT, .fallback = "auto",
-                     .help = "A libfabric provider, which is then mandatory. `auto` takes the best "
-                             "that reaches every rank."},
+                     .help = "The libfabric provider to use, with no fallback. `auto` picks the "
+                             "best provider that reaches every rank."},
     [HS_INTERFACE] = {"transport.interface", HS_TEXT, .derived = "the one that reaches rank 0",
                       .help = "A network interface or adapter, such as `ib0` or `mlx5_1`.",
                       .local = true},
@@ -91,7 +90,7 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
     [HS_ON_FAILURE] = {"faults.on_failure", HEARSAY_CHOICE, .choices = reactions,
                        .fallback = "stop",
                        .help =
-                           "What the other ranks do when one fails. Only a majority may continue."},
+                           "What the others do when a rank fails. Only a majority may continue."},
     [HS_LOSS_SCALING] = {"faults.loss_scaling", HEARSAY_SWITCH, .fallback = "no",
                          .help = "Whether gradients may hold a NaN or an Inf, because the program "
                                  "then skips the update."},
@@ -111,7 +110,7 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
     [HS_MARGIN] = {"checkpoint.margin", HEARSAY_REAL, "[0, 1e9]", .fallback = "60",
                    .help = "Seconds before Slurm's time limit at which a preemptible run stops."},
     [HS_SEED] = {"run.seed", HEARSAY_WHOLE, "[0, 9e15]", .fallback = "1",
-                 .help = "Seeds the random graphs, and is there for the program to read."},
+                 .help = "Seeds Hearsay's random choices. The program may read it too."},
     [HS_THREADS] = {"run.threads", HEARSAY_WHOLE, "[1, 1e6]",
                     .derived = "this rank's share of its cores",
                     .help =
@@ -136,7 +135,7 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
                        .help = "Steps from one dump to the next. The first is at step 1.",
                        .local = true},
     [HS_LOG] = {"run.log", HEARSAY_CHOICE, .choices = levels, .fallback = "info",
-                .help = "How much Hearsay says on standard error.", .local = true},
+                .help = "How much Hearsay logs to standard error.", .local = true},
 };
 
 typedef struct {
