@@ -37,7 +37,7 @@ void simulate_file(const char *path, const char *settings, int ranks,
     hs_sim_network_settings network_settings = {ranks,
                                                 .bandwidth = 1e10,
                                                 .latency = 1e-6,
-                                                .least_wait = 0.01,
+                                                .idle_sleep = 0.01,
                                                 .buckets = (size_t)ranks,
                                                 .max_message = 4000};
     ok(hs_harness_run(harness, &network_settings, enter, self, 1e4));

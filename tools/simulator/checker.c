@@ -6,21 +6,22 @@
 #include <math.h>
 #include <stdlib.h>
 
+/* What the ranks have recorded for one half-step of one epoch. */
 typedef struct hs_checker_entry {
     uint64_t epoch;
     int64_t half_step;
-    int rank;
-    uint64_t replicated; /* that rank's hash */
-    double moved;
-    int movers;
+    int rank;            /* the first to arrive */
+    uint64_t replicated; /* the hash of that rank's replicated state */
+    double drift;        /* the change in the sum, over `reports` ranks so far */
+    int reports;
     struct hs_checker_entry *next;
-} page;
+} entry;
 
-void hs_checker_close(hs_checker *l)
+void hs_checker_close(hs_checker *checker)
 {
-    for (page *p = l->pages, *next; p; p = next) {
-        next = p->next;
-        free(p);
+    for (entry *e = checker->entries, *next; e; e = next) {
+        next = e->next;
+        free(e);
     }
 }
 
@@ -50,8 +51,8 @@ static uint64_t hash_replicated(const hearsay_session *h)
     return key[0];
 }
 
-/* The result of a mean that is not exact is rounded for good, a blend drops the steps since its
- * round began, and with a mass it is another sum that stays. */
+/* Three things change the sum by design. A compressed mean is rounded for good, a blend drops the
+ * steps since its round began, and push-sum conserves a weighted sum instead. */
 bool hs_checker_conserves(const hs_config *c, const hs_plan *plan)
 {
     bool is_exact = c->uses_graph || (c->payload != HS_PAYLOAD_QUANTIZED &&
@@ -59,58 +60,59 @@ bool hs_checker_conserves(const hs_config *c, const hs_plan *plan)
     return plan->declared.conserves && is_exact && !c->blends && !plan->graph.needs_push_sum_weight;
 }
 
-static page *page_for(hs_checker *l, const hearsay_session *h, uint64_t replicated)
+static entry *find_entry(hs_checker *checker, const hearsay_session *h, uint64_t replicated)
 {
-    for (page *p = l->pages; p; p = p->next)
-        if (p->epoch == h->epoch && p->half_step == h->position.called)
-            return p;
-    page *p = hs_allocate(1, sizeof *p, "the ledger");
-    if (p) {
-        *p = (page){h->epoch, h->position.called, h->launch.rank, replicated, .next = l->pages};
-        l->pages = p;
+    for (entry *e = checker->entries; e; e = e->next)
+        if (e->epoch == h->epoch && e->half_step == h->position.called)
+            return e;
+    entry *e = hs_allocate(1, sizeof *e, "the ledger");
+    if (e) {
+        *e = (entry){h->epoch, h->position.called, h->launch.rank, replicated,
+                     .next = checker->entries};
+        checker->entries = e;
     }
-    return p;
+    return e;
 }
 
-static hearsay_status enter_movement(hs_checker *l, page *p, hs_checker_rank *a,
-                                     const hearsay_session *h)
+static hearsay_status check_conservation(hs_checker *checker, entry *e, hs_checker_rank *a,
+                                         const hearsay_session *h)
 {
     const hearsay_round *whole = &h->rounds.algorithm.whole;
     int ranks = h->rank_map.count;
     bool has_anchor = h->config.plan.exchange == HEARSAY_EXCHANGE_SUM && whole->state[0];
     double anchor = has_anchor ? hs_checker_weighted_sum(whole->state[0], whole->count) : 0;
-    if (a->epoch == h->epoch && isfinite(a->moved)) {
-        p->moved += a->moved + (anchor - a->anchor) / ranks;
-        p->movers++;
+    if (a->epoch == h->epoch && isfinite(a->drift)) {
+        e->drift += a->drift + (anchor - a->anchor) / ranks;
+        e->reports++;
     }
     *a = (hs_checker_rank){h->epoch, 0, anchor};
-    if (p->movers < ranks || !hs_checker_conserves(&h->config, &h->rounds.algorithm.plan))
+    if (e->reports < ranks || !hs_checker_conserves(&h->config, &h->rounds.algorithm.plan))
         return HEARSAY_OK;
-    l->checks++;
-    if (fabs(p->moved) <= 1e-6 * ranks)
+    checker->checks++;
+    if (fabs(e->drift) <= 1e-6 * ranks)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_MISMATCH,
                    "the round before step %" PRId64 " moved the ranks' sum by %g",
-                   h->position.called / 2 + 1, p->moved);
+                   h->position.called / 2 + 1, e->drift);
 }
 
-hearsay_status hs_checker_check(hs_checker *l, hs_checker_rank *a, hearsay_session *h)
+hearsay_status hs_checker_check(hs_checker *checker, hs_checker_rank *a, hearsay_session *h)
 {
     int64_t half_step = h->position.called + 1;
-    bool departs = hs_rounds_next(&h->rounds, h->position.completed) == half_step &&
-                   hs_rounds_begins_at(&h->rounds, half_step);
-    /* The round would wait for this too. If it fails, so will that. */
-    if ((!departs && h->config.round != HS_ROUND_GRADIENTS) ||
+    bool launches = hs_rounds_next(&h->rounds, h->position.completed) == half_step &&
+                    hs_rounds_begins_at(&h->rounds, half_step);
+    /* The next round would wait for the stream too, and will report the failure if there is one. */
+    if ((!launches && h->config.round != HS_ROUND_GRADIENTS) ||
         hs_engine_wait(h->engine, HS_ROUND_STREAM) < 0)
         return HEARSAY_OK;
     uint64_t replicated = hash_replicated(h);
-    page *p = page_for(l, h, replicated);
-    if (!p)
+    entry *e = find_entry(checker, h, replicated);
+    if (!e)
         return HEARSAY_ERROR_SYSTEM;
-    l->checks += replicated != 0 && p->rank != h->launch.rank;
-    if (p->replicated != replicated)
+    checker->checks += replicated != 0 && e->rank != h->launch.rank;
+    if (e->replicated != replicated)
         return hs_fail(HEARSAY_ERROR_MISMATCH,
                        "ranks %d and %d differ in their replicated state before step %" PRId64,
-                       p->rank, h->launch.rank, half_step / 2);
-    return enter_movement(l, p, a, h);
+                       e->rank, h->launch.rank, half_step / 2);
+    return check_conservation(checker, e, a, h);
 }

@@ -1,30 +1,33 @@
-/* Invariants that span ranks. Each rank makes its entry when it gets there, and an entry is checked
- * against those of the same place in the same epoch. */
+/* The invariant checker of a trial (workload.c), for invariants that span ranks: state that is
+ * replicated has the same bits on every rank, and a round conserves what its algorithm says that it
+ * conserves. The ranks reach a step at different virtual times, so each rank records its figures
+ * when it gets there, and they are compared with those of the same half-step in the same epoch. */
 #pragma once
 
 #include "runtime/lifecycle/session.h"
 
-/* Starts zeroed. */
+/* Shared by all ranks, and zeroed at first. */
 typedef struct {
-    struct hs_checker_entry *pages;
-    int64_t checks;
+    struct hs_checker_entry *entries;
+    int64_t checks; /* comparisons made */
 } hs_checker;
 
 void hs_checker_close(hs_checker *);
 
-/* One rank's, zeroed at first. */
+/* The checker's state for one rank, zeroed at first. */
 typedef struct {
     uint64_t epoch;
-    double moved; /* by rounds, since the last entry */
-    double anchor;
+    double drift;  /* the workload adds each round's change to the model's weighted sum */
+    double anchor; /* that sum of the first state vector, under an exchange of sums */
 } hs_checker_rank;
 
-/* Whether the experiment's rounds conserve what its algorithm says that they do. */
+/* Whether the rounds must conserve the ranks' sum, given the algorithm and the other settings. */
 bool hs_checker_conserves(const hs_config *, const hs_plan *);
 
-/* The model's entries, summed with fixed weights. */
+/* Sums the entries with fixed weights, so that one number shows whether they are conserved. */
 double hs_checker_weighted_sum(const float *x, size_t count);
 
-/* Between the two calls of a step. If a round begins in it, checks what the last one left:
- * replicated state has the same bits, and what the algorithm conserves is conserved. */
+/* Call this between hearsay_after_backward and hearsay_after_update. If a round begins in this
+ * step, it checks what the previous round left, and fails with HEARSAY_ERROR_MISMATCH if an
+ * invariant is broken. */
 hearsay_status hs_checker_check(hs_checker *, hs_checker_rank *, hearsay_session *);

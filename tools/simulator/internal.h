@@ -42,7 +42,7 @@ typedef struct hs_sim_host {
     int rank;
     hs_sim_queue datagrams;
     double sends_until, receives_until; /* when each direction of its link falls idle */
-    hs_usage usage;
+    hs_sim_usage usage;
 } hs_sim_host;
 
 struct hs_sim_network {

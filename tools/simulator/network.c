@@ -44,7 +44,8 @@ double hs_sim_network_random(hs_sim_network *n)
 double hs_sim_network_reachable_at(const hs_sim_network *n, int from, int to)
 {
     double now = hs_scheduler_now(n->scheduler);
-    return n->settings.open_at ? n->settings.open_at(n->settings.self, from, to, now) : now;
+    return n->settings.reachable_at ? n->settings.reachable_at(n->settings.self, from, to, now)
+                                    : now;
 }
 
 /* ---- Receiving ---- */
@@ -66,7 +67,7 @@ static void complete(endpoint *e, hs_message *request)
     *next_of(request) = e->done;
     e->done = request;
     hs_scheduler_wake(e->host->network->scheduler, e->host->rank,
-                      e->host->network->settings.reaction);
+                      e->host->network->settings.wake_delay);
 }
 
 static void complete_receive(endpoint *e, hs_message *request, hs_sim_packet *packet)
@@ -135,7 +136,7 @@ static void post_send(endpoint *e, hs_message *request)
     double starts = hs_sim_network_reachable_at(n, from->rank, to->host->rank);
     count_contact(n, from, to->host->rank);
     from->usage.bytes += bytes;
-    if (n->settings.reports_breaks && (to->is_stopped || isinf(starts)) &&
+    if (n->settings.reports_resets && (to->is_stopped || isinf(starts)) &&
         hs_sim_network_random(n) < 0.5) {
         request->error = "the connection was reset";
         complete(e, request);
@@ -180,7 +181,7 @@ static int poll(hs_transport *transport, hs_message **done, int capacity)
 static void wait(hs_transport *transport, double seconds, double quiet)
 {
     endpoint *e = (endpoint *)transport;
-    double least = quiet > 0 ? e->host->network->settings.least_wait : 0;
+    double least = quiet > 0 ? e->host->network->settings.idle_sleep : 0;
     hs_scheduler_sleep(e->host->network->scheduler, e->done ? 0 : fmax(seconds, least));
 }
 
@@ -224,7 +225,7 @@ hs_sim_mesh *hs_sim_mesh_find(hs_sim_network *n, uint64_t id, const hs_rank_map 
             {dense_rank, mesh->count, n->settings.max_message, SIZE_MAX, .post = post, .poll = poll,
              .wait = wait, .now = now, .register_memory = register_memory,
              .deregister_memory = deregister_memory, .stop = stop, .close = stop,
-             .byte_scale = n->settings.cut_as},
+             .byte_scale = n->settings.chunk_scale},
             mesh,
             &n->hosts[hs_rank_map_rank(rank_map, dense_rank)],
             .posted = (hs_message **)(mesh->endpoints + count) + (size_t)dense_rank * buckets};
@@ -245,7 +246,7 @@ hs_network hs_sim_network_for_rank(hs_sim_network *n, int rank)
                         n->host_names, .core_sharers = 1,          .provider = "simulated"};
 }
 
-hs_usage hs_sim_network_usage(const hs_sim_network *n, int rank)
+hs_sim_usage hs_sim_network_usage(const hs_sim_network *n, int rank)
 {
     return n->hosts[rank].usage;
 }

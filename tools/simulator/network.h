@@ -19,18 +19,18 @@ typedef struct {
     double latency;
     double jitter;        /* the most that is added to the latency, which reorders messages */
     double datagram_loss; /* a probability */
-    bool reports_breaks;  /* half the sends to an unreachable rank fail instead of vanishing */
-    double reaction;      /* from a completion until its rank wakes, which batches completions */
-    double least_wait;    /* an idle rank's shortest sleep; only timers need it short */
+    bool reports_resets;  /* half the sends to an unreachable rank fail instead of vanishing */
+    double wake_delay;    /* from a completion until its rank wakes, which batches completions */
+    double idle_sleep;    /* an idle rank's shortest sleep; only timers need it short */
     size_t buckets;       /* in a rank's hash table of posted receives; about one for each peer */
     size_t max_message;
     double byte_scale;  /* 0, or the bytes on a link for each byte of a vector */
-    double cut_as;      /* hs_transport.byte_scale, which sets the size of chunks */
+    double chunk_scale; /* hs_transport.byte_scale, which sets the size of chunks */
     double oob_timeout; /* as in hs_network_settings */
 
     /* Returns when something sent now can pass from one rank to another: now, later, or INFINITY
      * for never. NULL means that no link is ever cut. */
-    double (*open_at)(void *self, int from, int to, double now);
+    double (*reachable_at)(void *self, int from, int to, double now);
     void *self;
 } hs_sim_network_settings;
 
@@ -50,6 +50,6 @@ typedef struct {
     uint64_t messages;   /* sent */
     size_t buffer_bytes; /* registered at present */
     int peers;           /* the ranks to which it has sent */
-} hs_usage;
+} hs_sim_usage;
 
-hs_usage hs_sim_network_usage(const hs_sim_network *, int rank);
+hs_sim_usage hs_sim_network_usage(const hs_sim_network *, int rank);

@@ -1,4 +1,9 @@
-/* The real sessions, engines and algorithms of many ranks, in one process, over a virtual network.
+/* The simulator behind `hearsay simulate`. It runs the real sessions, engines and algorithms of
+ * many ranks in one process, and replaces only the network (network.h) and the clock (scheduler.h).
+ *
+ * It has two uses. A prediction (predict.c) estimates the time, the traffic and the consensus rate
+ * of a round. A trial (workload.c) trains a small model under seeded faults (fault_schedule.h) and
+ * checks invariants (checker.h). The same arguments always give the same result.
  */
 #pragma once
 
@@ -7,6 +12,7 @@
 
 enum { HS_MOST_SIMULATED = 4096, HS_MOST_ROUNDS = 1000 };
 
+/* An experiment file, its "section.key=value" overrides, and the number of ranks. */
 typedef struct {
     const char *path;
     int override_count;
@@ -14,37 +20,39 @@ typedef struct {
     int ranks;
 } hs_experiment;
 
-/* ---- Predicting ---- */
+/* ---- Predictions ---- */
 
+/* The links and the model for which a prediction is made. */
 typedef struct {
     double bandwidth, latency; /* bytes a second; seconds */
     double parameters;
-    int rounds;                /* or 0 for as many as are quick */
-    double pause;              /* seconds of training before each */
-    void (*when_steady)(void); /* may be NULL; called when all ranks have done the rounds */
+    int rounds;                /* to simulate, or 0 for as many as are quick */
+    double pause;              /* seconds of training before each round */
+    void (*when_steady)(void); /* if not NULL, called when all ranks have done the rounds */
 } hs_conditions;
 
-/* Of one round, with no training in it. */
+/* `seconds`, and the bytes and messages of `busiest`, are the means for one round. */
 typedef struct {
     int rounds;
     double seconds;
-    hs_usage busiest; /* the most of any rank in each figure */
-    double
-        disagreement; /* what is left after all the rounds of the ranks' distance from their mean */
-    double rate;      /* the factor on it of a late round */
+    hs_sim_usage busiest; /* the maximum of each figure over the ranks */
+    double disagreement;  /* the share of the ranks' distance from their mean left at the end */
+    double rate;          /* the factor by which a late round multiplies that distance */
 } hs_prediction;
 
 hearsay_status hs_simulator_predict(hs_experiment, hs_conditions, hs_prediction *);
 
-/* ---- Trying faults ---- */
+/* ---- Trials ---- */
 
-/* Sums over trials. */
+/* Totals over trials, zeroed at first. */
 typedef struct {
     int64_t faults, checks;
-    int64_t whole, reduced, stopped, failed; /* runs that ended so */
-    uint64_t trace;                          /* of when and how every rank ended */
+    /* Trials that finished with all ranks, finished with fewer, stopped on request, or failed. */
+    int64_t whole, reduced, stopped, failed;
+    uint64_t trace; /* a hash of when and how every rank ended */
 } hs_fault_totals;
 
-/* Trains a small model under delays, stragglers and faults that are drawn from the seed. Fails with
- * HEARSAY_ERROR_MISMATCH if an invariant breaks or a rank hangs. */
+/* Runs one trial, under delays, stragglers and faults that are drawn from the seed, and adds it to
+ * the totals. Fails with HEARSAY_ERROR_MISMATCH if an invariant breaks or a rank hangs. `logs`
+ * turns the ranks' logs on. */
 hearsay_status hs_simulator_try_faults(hs_experiment, uint64_t seed, bool logs, hs_fault_totals *);

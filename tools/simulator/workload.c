@@ -1,4 +1,6 @@
-/* One trial: a training program that uses every call, under a seeded script of faults. */
+/* One trial (simulator.h): a small training program that uses the training calls, scalar means and
+ * evaluation, run on every rank under a fault schedule. Each rank pulls its model towards a target
+ * of its own. The checker watches the steps, and the ranks' outcomes are compared at the end. */
 #include "base/random.h"
 #include "base/siphash.h"
 #include "tools/simulator/checker.h"
@@ -12,39 +14,39 @@ enum {
     PARAMETERS = 1400,
     ROWS = 35,
     STATISTICS = 5,
-    LONGEST_PERIOD = 4,
-    MOST_STEPS = 16 * LONGEST_PERIOD + 12
+    MAX_PERIOD = 4,
+    MAX_STEPS = 16 * MAX_PERIOD + 12
 };
 enum { AVERAGE_EVERY = 7, EVALUATE_EVERY = 11 };
-static const double PATIENCE = 300; /* virtual seconds */
+static const double DEADLINE = 300; /* virtual seconds, after which a rank counts as hung */
 static const float RATE = 0.05F;
 
 typedef struct {
     hearsay_session *h;
     float x[PARAMETERS + STATISTICS], grad[PARAMETERS], target[PARAMETERS];
-    hs_checker_rank account;
-    double learned;                /* by its own steps, as hs_checker_weighted_sum has it */
-    uint64_t seen[MOST_STEPS + 1]; /* by step: a hash of the means that it was given */
+    hs_checker_rank checked;
+    double learned; /* the change that its own steps made to hs_checker_weighted_sum */
+    uint64_t seen[MAX_STEPS + 1]; /* by step: a hash of the means that it was given */
 
-    hearsay_status status; /* how it ended */
+    hearsay_status status; /* this and the following fields record how the rank ended */
     double ended_at;
     int64_t steps_done;
     int alive;
-    bool was_stopped_in_step, was_ending;
+    bool was_stopped_in_step, was_finishing;
     char error[HS_CAUSE_BYTES];
-} player;
+} rank_state;
 
 typedef struct {
     hs_harness harness;
-    hs_fault_schedule fault_schedule;
-    player *players;
+    hs_fault_schedule schedule;
+    rank_state *ranks;
     hs_checker checker;
-    int started, last_sends;
-    double began; /* when all had; or infinity */
-    char broken[HS_ERROR_BYTES];
+    int started, finish_sends;
+    double began;                   /* when all ranks had started, or INFINITY */
+    char violation[HS_ERROR_BYTES]; /* the first broken invariant, or empty */
 } trial;
 
-static double time_in(const trial *t)
+static double elapsed(const trial *t)
 {
     return hs_scheduler_now(t->harness.scheduler) - t->began;
 }
@@ -54,161 +56,165 @@ static uint64_t hash(uint64_t before, const void *data, size_t bytes)
     return hs_siphash((uint64_t[]){before, 0}, data, bytes);
 }
 
-static void note(trial *t, hearsay_status status)
+static void record_violation(trial *t, hearsay_status status)
 {
-    if (status < 0 && !t->broken[0])
-        hs_format(t->broken, sizeof t->broken, "%s", hearsay_last_error());
+    if (status < 0 && !t->violation[0])
+        hs_format(t->violation, sizeof t->violation, "%s", hearsay_last_error());
 }
 
 /* ---- Faults ---- */
 
-/* A rank dies between two sends, so that only some ranks may hear its last word. */
-static void mind_the_last_moment(trial *t, int sender)
+/* Kills the rank between two sends of the last barrier, so that only some ranks may get its last
+ * messages. */
+static void inject_finish_death(trial *t, int sender)
 {
-    hs_fault *f = &t->fault_schedule.faults[0];
-    if (t->fault_schedule.last_moment == 0 || isfinite(f->at) || sender != f->rank)
+    hs_fault *f = &t->schedule.faults[0];
+    if (t->schedule.finish_death == 0 || isfinite(f->at) || sender != f->rank)
         return;
-    for (const player *p = t->players; p < t->players + t->fault_schedule.ranks; p++)
-        if (!p->h || p->h->barrier.action != HS_TO_FINISH || !p->h->barrier.action_is_done)
+    for (const rank_state *r = t->ranks; r < t->ranks + t->schedule.ranks; r++)
+        if (!r->h || r->h->barrier.action != HS_TO_FINISH || !r->h->barrier.action_is_done)
             return;
-    if (++t->last_sends > t->fault_schedule.last_moment * 2 * t->fault_schedule.ranks)
-        f->at = time_in(t);
+    if (++t->finish_sends > t->schedule.finish_death * 2 * t->schedule.ranks)
+        f->at = elapsed(t);
 }
 
-static double open_at(void *self, int from, int to, double now)
+static double reachable_at(void *self, int from, int to, double now)
 {
     trial *t = self;
-    mind_the_last_moment(t, from);
+    inject_finish_death(t, from);
     double time = now - t->began,
-           reopens = hs_fault_schedule_reachable_at(&t->fault_schedule, from, to, time);
+           reopens = hs_fault_schedule_reachable_at(&t->schedule, from, to, time);
     return reopens > time ? t->began + reopens : now;
 }
 
-static void strike(void *self, bool late)
+/* Applies the freezes and the stop request that are due. The other faults are polled for. */
+static void inject_due_faults(void *self, bool cancelled)
 {
     trial *t = self;
-    const hs_fault_schedule *s = &t->fault_schedule;
-    double time = late ? -1 : time_in(t) + 1e-9;
+    const hs_fault_schedule *s = &t->schedule;
+    double time = cancelled ? -1 : elapsed(t) + 1e-9;
     for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++)
-        if (f->kind == HS_FREEZE && f->at <= time)
+        if (f->kind == HS_FAULT_FREEZE && f->at <= time)
             hs_scheduler_freeze(t->harness.scheduler, f->rank, t->began + f->until);
-    if (s->stopper >= 0 && s->stop_at <= time)
-        hearsay_request_stop(t->players[s->stopper].h);
+    if (s->stop_rank >= 0 && s->stop_at <= time)
+        hearsay_request_stop(t->ranks[s->stop_rank].h);
 }
 
 static void begin_faults(trial *t)
 {
     t->began = hs_scheduler_now(t->harness.scheduler);
-    for (int i = 0; i < t->fault_schedule.fault_count; i++)
-        hs_scheduler_call_at(t->harness.scheduler, t->began + t->fault_schedule.faults[i].at,
-                             strike, t);
-    hs_scheduler_call_at(t->harness.scheduler, t->began + t->fault_schedule.stop_at, strike, t);
+    for (int i = 0; i < t->schedule.fault_count; i++)
+        hs_scheduler_call_at(t->harness.scheduler, t->began + t->schedule.faults[i].at,
+                             inject_due_faults, t);
+    hs_scheduler_call_at(t->harness.scheduler, t->began + t->schedule.stop_at, inject_due_faults,
+                         t);
 }
 
-static bool suffers(const trial *t, int rank, hs_fault_kind kind)
+static bool has_fault(const trial *t, int rank, hs_fault_kind kind)
 {
-    for (const hs_fault *f = t->fault_schedule.faults;
-         f < t->fault_schedule.faults + t->fault_schedule.fault_count; f++)
-        if (f->kind == kind && f->rank == rank && f->at <= time_in(t))
+    for (const hs_fault *f = t->schedule.faults; f < t->schedule.faults + t->schedule.fault_count;
+         f++)
+        if (f->kind == kind && f->rank == rank && f->at <= elapsed(t))
             return true;
     return false;
 }
 
 /* ---- A rank's program ---- */
 
-static hearsay_status take_step(trial *t, player *p, int rank, int64_t step)
+static hearsay_status take_step(trial *t, rank_state *r, int rank, int64_t step)
 {
-    const hs_fault_schedule *s = &t->fault_schedule;
-    double random_bits = hs_random_uniform(s->seed + 1 + (uint64_t)rank, (uint64_t)step);
-    hs_engine_progress_for(p->h->engine, s->step_seconds * (0.5 + random_bits) *
-                                             (rank == s->straggler && random_bits > 0.8 ? 8 : 1));
+    const hs_fault_schedule *s = &t->schedule;
+    double draw = hs_random_uniform(s->seed + 1 + (uint64_t)rank, (uint64_t)step);
+    hs_engine_progress_for(r->h->engine, s->step_seconds * (0.5 + draw) *
+                                             (rank == s->straggler && draw > 0.8 ? 8 : 1));
     for (size_t i = 0; i < PARAMETERS; i++)
-        p->grad[i] = p->x[i] - p->target[i];
-    p->x[PARAMETERS + step % STATISTICS] = t->fault_schedule.seed % 2 ? (float)random_bits : 0;
-    if (suffers(t, rank, HS_POISON))
-        p->grad[step] = NAN;
-    HS_TRY(hearsay_after_backward(p->h));
-    note(t, hs_checker_check(&t->checker, &p->account, p->h));
-    p->learned -= hs_checker_weighted_sum(p->x, PARAMETERS);
+        r->grad[i] = r->x[i] - r->target[i];
+    r->x[PARAMETERS + step % STATISTICS] = t->schedule.seed % 2 ? (float)draw : 0;
+    if (has_fault(t, rank, HS_FAULT_NAN))
+        r->grad[step] = NAN;
+    HS_TRY(hearsay_after_backward(r->h));
+    record_violation(t, hs_checker_check(&t->checker, &r->checked, r->h));
+    r->learned -= hs_checker_weighted_sum(r->x, PARAMETERS);
     for (size_t i = 0; i < PARAMETERS; i++)
-        p->x[i] -= RATE * p->grad[i];
-    p->learned += hs_checker_weighted_sum(p->x, PARAMETERS);
-    p->account.moved -= hs_checker_weighted_sum(p->x, PARAMETERS);
-    hearsay_status status = hearsay_after_update(p->h, RATE);
-    p->account.moved += hs_checker_weighted_sum(p->x, PARAMETERS);
-    if (!suffers(t, rank, HS_POISON) && !isfinite(p->account.moved))
-        note(t, hs_fail(HEARSAY_ERROR_MISMATCH, "poison has reached rank %d", rank));
+        r->x[i] -= RATE * r->grad[i];
+    r->learned += hs_checker_weighted_sum(r->x, PARAMETERS);
+    r->checked.drift -= hs_checker_weighted_sum(r->x, PARAMETERS);
+    hearsay_status status = hearsay_after_update(r->h, RATE);
+    r->checked.drift += hs_checker_weighted_sum(r->x, PARAMETERS);
+    if (!has_fault(t, rank, HS_FAULT_NAN) && !isfinite(r->checked.drift))
+        record_violation(t, hs_fail(HEARSAY_ERROR_MISMATCH, "poison has reached rank %d", rank));
     return status;
 }
 
-static hearsay_status look_at_run(trial *t, player *p, int rank, int64_t step)
+static hearsay_status average_and_evaluate(trial *t, rank_state *r, int rank, int64_t step)
 {
     double values[2] = {rank, 1};
     if (step % AVERAGE_EVERY == 0) {
-        HS_TRY(hearsay_average(p->h, values, 2));
-        p->seen[step] = hash(0, values, sizeof values);
+        HS_TRY(hearsay_average(r->h, values, 2));
+        r->seen[step] = hash(0, values, sizeof values);
     }
     if (step % EVALUATE_EVERY != 0)
         return HEARSAY_OK;
-    uint64_t own = hash(0, p->x, sizeof p->x);
-    HS_TRY(hearsay_begin_evaluation(p->h));
-    p->seen[step] = hash(p->seen[step], p->x, sizeof p->x);
-    hs_engine_progress_for(p->h->engine, t->fault_schedule.step_seconds);
-    HS_TRY(hearsay_end_evaluation(p->h));
-    if (hash(0, p->x, sizeof p->x) != own || values[1] != 1)
-        note(t, hs_fail(HEARSAY_ERROR_MISMATCH, "looking at the run went wrong on rank %d", rank));
+    uint64_t own = hash(0, r->x, sizeof r->x);
+    HS_TRY(hearsay_begin_evaluation(r->h));
+    r->seen[step] = hash(r->seen[step], r->x, sizeof r->x);
+    hs_engine_progress_for(r->h->engine, t->schedule.step_seconds);
+    HS_TRY(hearsay_end_evaluation(r->h));
+    if (hash(0, r->x, sizeof r->x) != own || values[1] != 1)
+        record_violation(
+            t, hs_fail(HEARSAY_ERROR_MISMATCH, "looking at the run went wrong on rank %d", rank));
     return HEARSAY_OK;
 }
 
-static hearsay_status train(trial *t, player *p, int rank)
+static hearsay_status train(trial *t, rank_state *r, int rank)
 {
-    const hs_fault_schedule *s = &t->fault_schedule;
+    const hs_fault_schedule *s = &t->schedule;
     size_t rows = t->harness.config.payload == HS_PAYLOAD_LOWRANK ? ROWS : 0;
-    HS_TRY(hearsay_add_tensor(p->h, &(hearsay_tensor){"x", p->x, p->grad, PARAMETERS,
+    HS_TRY(hearsay_add_tensor(r->h, &(hearsay_tensor){"x", r->x, r->grad, PARAMETERS,
                                                       .shape = {rows, PARAMETERS / ROWS}}));
     if (s->seed % 2)
-        HS_TRY(hearsay_add_tensor(p->h, &(hearsay_tensor){"s", p->x + PARAMETERS, NULL, STATISTICS,
+        HS_TRY(hearsay_add_tensor(r->h, &(hearsay_tensor){"s", r->x + PARAMETERS, NULL, STATISTICS,
                                                           .kind = HEARSAY_STATISTIC}));
-    HS_TRY(hearsay_start(p->h));
+    HS_TRY(hearsay_start(r->h));
     if (++t->started == s->ranks)
         begin_faults(t);
     int64_t steps = s->steps;
-    if (s->has_short_ranks)
+    if (s->uneven_steps)
         steps = (int64_t)fmin(s->steps, 2 * s->steps * hs_random_uniform(~s->seed, (uint64_t)rank));
     for (int64_t step = 1; step <= steps; step++) {
-        if (suffers(t, rank, HS_LEAVING))
+        if (has_fault(t, rank, HS_FAULT_CLOSE))
             return hs_fail(HEARSAY_ERROR_USAGE, "it closed early");
-        hearsay_status status = take_step(t, p, rank, step);
-        p->was_stopped_in_step = status == HEARSAY_STOP;
-        status = status ? status : look_at_run(t, p, rank, step);
+        hearsay_status status = take_step(t, r, rank, step);
+        r->was_stopped_in_step = status == HEARSAY_STOP;
+        status = status ? status : average_and_evaluate(t, r, rank, step);
         if (status != HEARSAY_OK)
             return status;
     }
-    return hearsay_finish(p->h);
+    return hearsay_finish(r->h);
 }
 
-static void live(void *self, int rank)
+static void rank_main(void *self, int rank)
 {
     trial *t = self;
-    player *p = &t->players[rank];
+    rank_state *r = &t->ranks[rank];
     for (size_t i = 0; i < PARAMETERS; i++)
-        p->target[i] = hs_random_signed((uint64_t)rank, i);
-    p->status = hs_harness_open_session(&t->harness, rank, &p->h);
-    if (p->status == HEARSAY_OK)
-        p->status = train(t, p, rank);
-    hs_format(p->error, sizeof p->error, "%s", hearsay_last_error());
-    p->ended_at = time_in(t);
-    p->steps_done = hearsay_steps_done(p->h);
-    p->alive = hearsay_alive(p->h, NULL);
-    p->was_ending =
-        p->h && (p->h->barrier.action == HS_TO_FINISH || p->h->barrier.action == HS_TO_STOP);
-    hearsay_close(p->h);
-    p->h = NULL;
+        r->target[i] = hs_random_signed((uint64_t)rank, i);
+    r->status = hs_harness_open_session(&t->harness, rank, &r->h);
+    if (r->status == HEARSAY_OK)
+        r->status = train(t, r, rank);
+    hs_format(r->error, sizeof r->error, "%s", hearsay_last_error());
+    r->ended_at = elapsed(t);
+    r->steps_done = hearsay_steps_done(r->h);
+    r->alive = hearsay_alive(r->h, NULL);
+    r->was_finishing =
+        r->h && (r->h->barrier.action == HS_TO_FINISH || r->h->barrier.action == HS_TO_STOP);
+    hearsay_close(r->h);
+    r->h = NULL;
 }
 
 /* ---- The outcome ---- */
 
-static hearsay_status compare(const trial *t, const player *a, const player *b)
+static hearsay_status compare(const trial *t, const rank_state *a, const rank_state *b)
 {
     bool same = a->status == b->status;
     if (a->status == HEARSAY_OK)
@@ -216,130 +222,135 @@ static hearsay_status compare(const trial *t, const player *a, const player *b)
     if (a->was_stopped_in_step && b->was_stopped_in_step &&
         t->harness.config.round != HS_ROUND_ASYNC)
         same &= a->steps_done == b->steps_done;
-    for (int step = 1; step <= MOST_STEPS; step++)
+    for (int step = 1; step <= MAX_STEPS; step++)
         same &= !a->seen[step] || !b->seen[step] || a->seen[step] == b->seen[step];
     if (same)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_MISMATCH,
-                   "ranks %td and %td both claim success, with different results", a - t->players,
-                   b - t->players);
+                   "ranks %td and %td both claim success, with different results", a - t->ranks,
+                   b - t->ranks);
 }
 
-/* Swaps have no common step at which to audit them, but a run that lost nobody must add up. */
-static hearsay_status add_up(const trial *t, const player *winner, hs_fault_totals *tally)
+/* Asynchronous exchanges have no common step at which the checker could compare the ranks. But if
+ * no rank was lost, the final model must equal the mean of what the ranks learned. */
+static hearsay_status check_async_mean(const trial *t, const rank_state *survivor,
+                                       hs_fault_totals *totals)
 {
     const hs_config *c = &t->harness.config;
     if (c->round != HS_ROUND_ASYNC || !hs_checker_conserves(c, &(hs_plan){c->plan, c->graph}) ||
-        winner->status != HEARSAY_OK || winner->alive < t->fault_schedule.ranks)
+        survivor->status != HEARSAY_OK || survivor->alive < t->schedule.ranks)
         return HEARSAY_OK;
-    double missing = -hs_checker_weighted_sum(winner->x, PARAMETERS);
-    for (const player *p = t->players; p < t->players + t->fault_schedule.ranks; p++)
-        missing += p->learned / t->fault_schedule.ranks;
-    tally->checks++;
+    double missing = -hs_checker_weighted_sum(survivor->x, PARAMETERS);
+    for (const rank_state *r = t->ranks; r < t->ranks + t->schedule.ranks; r++)
+        missing += r->learned / t->schedule.ranks;
+    totals->checks++;
     return fabs(missing) <= 1e-6 ? HEARSAY_OK
                                  : hs_fail(HEARSAY_ERROR_MISMATCH,
                                            "the swaps have moved the ranks' mean by %g", -missing);
 }
 
-/* Once a rank has seen the end it leaves, and one that missed the last word may then be too few. */
-static hearsay_status judge(const trial *t, hs_fault_totals *tally)
+/* Checks how the ranks ended. A healthy rank may fail in the last barrier if another rank has
+ * succeeded: the ranks that completed the barrier leave, and those that remain may be no majority.
+ */
+static hearsay_status check_outcomes(const trial *t, hs_fault_totals *totals)
 {
-    const player *end = t->players + t->fault_schedule.ranks, *winner = NULL;
-    for (const player *p = t->players; p < end; p++) {
-        tally->trace = hs_random(hash(tally->trace, p->x, sizeof p->x),
-                                 (uint64_t)(p->ended_at * 1e9) + (uint64_t)p->status);
-        for (const player *other = t->players; other < p && p->status >= 0; other++)
-            if (other->status >= 0 && (other == winner || other == p - 1))
-                HS_TRY(compare(t, other, p));
-        winner = winner || p->status < 0 ? winner : p;
+    const rank_state *end = t->ranks + t->schedule.ranks, *survivor = NULL;
+    for (const rank_state *r = t->ranks; r < end; r++) {
+        totals->trace = hs_random(hash(totals->trace, r->x, sizeof r->x),
+                                  (uint64_t)(r->ended_at * 1e9) + (uint64_t)r->status);
+        for (const rank_state *other = t->ranks; other < r && r->status >= 0; other++)
+            if (other->status >= 0 && (other == survivor || other == r - 1))
+                HS_TRY(compare(t, other, r));
+        survivor = survivor || r->status < 0 ? survivor : r;
     }
-    if (winner && 2 * winner->alive <= t->fault_schedule.ranks)
+    if (survivor && 2 * survivor->alive <= t->schedule.ranks)
         return hs_fail(HEARSAY_ERROR_MISMATCH, "a minority of %d ranks claims success",
-                       winner->alive);
-    for (const player *p = t->players; p < end; p++) {
-        int rank = (int)(p - t->players);
-        bool is_owed = hs_fault_schedule_is_survivable(&t->fault_schedule) &&
-                       hs_fault_schedule_is_healthy(&t->fault_schedule, rank) &&
-                       !(winner && p->was_ending);
-        if (p->status == HEARSAY_ERROR_MISMATCH || p->status == HEARSAY_ERROR_SYSTEM ||
-            (p->status < 0 && is_owed))
+                       survivor->alive);
+    for (const rank_state *r = t->ranks; r < end; r++) {
+        int rank = (int)(r - t->ranks);
+        bool must_succeed = hs_fault_schedule_is_survivable(&t->schedule) &&
+                            hs_fault_schedule_is_healthy(&t->schedule, rank) &&
+                            !(survivor && r->was_finishing);
+        if (r->status == HEARSAY_ERROR_MISMATCH || r->status == HEARSAY_ERROR_SYSTEM ||
+            (r->status < 0 && must_succeed))
             return hs_fail(HEARSAY_ERROR_MISMATCH, "rank %d should not have failed so: %s", rank,
-                           p->error);
+                           r->error);
     }
-    if (winner)
-        HS_TRY(add_up(t, winner, tally));
-    ++*(!winner                                   ? &tally->failed
-        : winner->status == HEARSAY_STOP          ? &tally->stopped
-        : winner->alive < t->fault_schedule.ranks ? &tally->reduced
-                                                  : &tally->whole);
-    tally->faults += t->fault_schedule.fault_count;
-    tally->checks += t->checker.checks;
+    if (survivor)
+        HS_TRY(check_async_mean(t, survivor, totals));
+    ++*(!survivor                             ? &totals->failed
+        : survivor->status == HEARSAY_STOP    ? &totals->stopped
+        : survivor->alive < t->schedule.ranks ? &totals->reduced
+                                              : &totals->whole);
+    totals->faults += t->schedule.fault_count;
+    totals->checks += t->checker.checks;
     return HEARSAY_OK;
 }
 
+/* Draws the faults, and shortens the experiment's period so that a few steps hold many rounds. */
 static hearsay_status set_up(trial *t, uint64_t seed, bool logs)
 {
     hs_harness *harness = &t->harness;
     const hs_config *c = &harness->config;
     double given = c->settings[HS_PERIOD].number;
-    int period = (int)fmin(given, LONGEST_PERIOD);
-    t->fault_schedule = hs_fault_schedule_draw(seed, c->plan.ranks, period);
-    t->fault_schedule.goes_on &= !c->plan.cannot_continue;
+    int period = (int)fmin(given, MAX_PERIOD);
+    t->schedule = hs_fault_schedule_draw(seed, c->plan.ranks, period);
+    t->schedule.continues &= !c->plan.cannot_continue;
     HS_TRY(hs_harness_override(harness, "algorithm.period=%d", period));
-    int fragments = (int)fmin((double)c->schedule.fragments, period), apart = period / fragments;
+    int fragments = (int)fmin((double)c->schedule.fragments, period), spacing = period / fragments;
     if (c->schedule.fragments > 1)
         HS_TRY(hs_harness_override(harness, "algorithm.fragments=%d", fragments));
     if (c->overlap > 0)
         HS_TRY(hs_harness_override(harness, "algorithm.overlap=%.0f",
-                                   fmin(ceil((double)c->overlap * period / given), apart)));
+                                   fmin(ceil((double)c->overlap * period / given), spacing)));
     if (c->schedule.count > 1)
         HS_TRY(hs_harness_override(harness, "algorithm.schedule=9:%d", period + 1));
     HS_TRY(hs_harness_override(harness, "faults.peer_timeout=%g", HS_TRIAL_TIMEOUT));
     HS_TRY(hs_harness_override(harness, "faults.loss_scaling=no"));
     HS_TRY(hs_harness_override(harness, "run.log=%s", logs ? "info" : "quiet"));
-    t->players = hs_allocate((size_t)c->plan.ranks, sizeof *t->players, "the simulated ranks");
-    return t->players ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    t->ranks = hs_allocate((size_t)c->plan.ranks, sizeof *t->ranks, "the simulated ranks");
+    return t->ranks ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
-static hearsay_status play(trial *t, uint64_t seed, hs_fault_totals *tally)
+static hearsay_status run_trial(trial *t, uint64_t seed, hs_fault_totals *totals)
 {
-    hs_sim_network_settings network_settings = {
-        t->fault_schedule.ranks,
-        seed,
-        .bandwidth = 1e7 * pow(100, hs_random_uniform(seed, 1001)),
-        .latency = 2e-5,
-        .jitter = 1e-5 * pow(1000, hs_random_uniform(seed, 1002)),
-        .datagram_loss = 0.1 * hs_random_uniform(seed, 1003),
-        .reports_breaks = hs_random_uniform(seed, 1004) < 0.5,
-        .least_wait = 0.01,
-        .buckets = (size_t)t->fault_schedule.ranks,
-        .max_message = 1200,
-        .oob_timeout = t->fault_schedule.goes_on ? HS_TRIAL_TIMEOUT : 0,
-        .open_at = open_at,
-        .self = t};
-    hearsay_status status = hs_harness_run(&t->harness, &network_settings, live, t, PATIENCE);
+    hs_sim_network_settings network = {t->schedule.ranks,
+                                       seed,
+                                       .bandwidth = 1e7 * pow(100, hs_random_uniform(seed, 1001)),
+                                       .latency = 2e-5,
+                                       .jitter = 1e-5 * pow(1000, hs_random_uniform(seed, 1002)),
+                                       .datagram_loss = 0.1 * hs_random_uniform(seed, 1003),
+                                       .reports_resets = hs_random_uniform(seed, 1004) < 0.5,
+                                       .idle_sleep = 0.01,
+                                       .buckets = (size_t)t->schedule.ranks,
+                                       .max_message = 1200,
+                                       .oob_timeout = t->schedule.continues ? HS_TRIAL_TIMEOUT : 0,
+                                       .reachable_at = reachable_at,
+                                       .self = t};
+    hearsay_status status = hs_harness_run(&t->harness, &network, rank_main, t, DEADLINE);
     if (status == HEARSAY_OK)
-        status = t->broken[0] ? hs_fail(HEARSAY_ERROR_MISMATCH, "%s", t->broken) : judge(t, tally);
+        status = t->violation[0] ? hs_fail(HEARSAY_ERROR_MISMATCH, "%s", t->violation)
+                                 : check_outcomes(t, totals);
     if (status == HEARSAY_OK || status == HEARSAY_ERROR_SYSTEM)
         return status;
-    hs_text story = {0};
-    hs_fault_schedule_describe(&t->fault_schedule, &story);
-    hs_set_error("%s (%s)", hearsay_last_error(), hs_text_string(&story));
-    hs_text_free(&story);
+    hs_text description = {0};
+    hs_fault_schedule_describe(&t->schedule, &description);
+    hs_set_error("%s (%s)", hearsay_last_error(), hs_text_string(&description));
+    hs_text_free(&description);
     return HEARSAY_ERROR_MISMATCH;
 }
 
 hearsay_status hs_simulator_try_faults(hs_experiment e, uint64_t seed, bool logs,
-                                       hs_fault_totals *tally)
+                                       hs_fault_totals *totals)
 {
     trial t = {.began = INFINITY};
     hearsay_status status = hs_harness_open(&t.harness, e);
     if (status == HEARSAY_OK)
         status = set_up(&t, seed, logs);
     if (status == HEARSAY_OK)
-        status = play(&t, seed, tally);
+        status = run_trial(&t, seed, totals);
     hs_harness_close(&t.harness);
     hs_checker_close(&t.checker);
-    free(t.players);
+    free(t.ranks);
     return status;
 }
