@@ -35,7 +35,7 @@ static hearsay_status resolve(const hs_ini *ini, const hearsay_option *option, h
     return HEARSAY_OK;
 }
 
-/* Appends an algorithm's or a compressor's. */
+/* Appends the settings for an algorithm's or a compressor's own options. */
 static hearsay_status resolve_own(hs_config *c, const hearsay_option *options, double *numbers)
 {
     for (int i = 0; i < HEARSAY_MAX_OPTIONS && options[i].key; i++) {
@@ -187,25 +187,26 @@ static void choose_payload(hs_config *c)
     c->by_tensor = has_exceptions && hs_config_sends_messages(c);
 }
 
-/* Where any other method would make messages, `lowrank` makes none, or cannot serve. */
+/* Chooses the low-rank payload if the method is `lowrank`, and refuses the algorithms and the other
+ * methods that cannot go with it. */
 static hearsay_status choose_lowrank(hs_config *c)
 {
     if (!hs_config_sends_messages(c) || !uses_method(c, HS_LOWRANK))
         return HEARSAY_OK;
     const char *name = c->algorithm->name;
-    const hs_setting *chooser =
+    const hs_setting *blamed =
         &c->settings[c->compressor.method == HS_LOWRANK ? HS_METHOD : HS_TENSORS];
     if (c->algorithm_compresses) {
         hs_set_error("%s needs a message that a rank makes by itself, and all ranks find lowrank's "
                      "factors together. It serves allreduce",
                      name);
-        return hs_config_fail(c, chooser);
+        return hs_config_fail(c, blamed);
     }
     if (c->round != HS_ROUND_GRADIENTS) {
         hs_set_error("a round of %s is one exchange, and lowrank takes two with work on the whole "
                      "model between them. It serves allreduce",
                      name);
-        return hs_config_fail(c, chooser);
+        return hs_config_fail(c, blamed);
     }
     for (hs_method other = 0; other <= HS_PLUGIN_METHOD; other++) {
         if (other != HS_LOWRANK && other != HS_UNCOMPRESSED && uses_method(c, other)) {
@@ -309,16 +310,17 @@ static hearsay_status apply_topology(hs_config *c)
     return hs_topology_choose(c);
 }
 
-/* Silence would let a user believe that the run is being saved. But a batch script may make every
- * run preemptible, and an override may take the directory away. */
+/* Checkpoint settings without a directory are an error, or the user would believe that the run is
+ * being saved. There are two exceptions: a batch script may make every run preemptible through
+ * HEARSAY_SET, and an override may clear the directory. */
 static hearsay_status apply_directory(hs_config *c)
 {
     hs_setting *s = c->settings;
     for (int i = HS_EVERY; i <= HS_MARGIN && !s[HS_DIRECTORY].text; i++) {
         s[i].applies = false;
-        bool is_meant =
+        bool is_deliberate =
             s[i].entry && (i < HS_PREEMPTIBLE || strcmp(s[i].entry->source, "HEARSAY_SET") != 0);
-        if (is_meant && !hs_ini_find(&c->ini, s[HS_DIRECTORY].option->key)) {
+        if (is_deliberate && !hs_ini_find(&c->ini, s[HS_DIRECTORY].option->key)) {
             hs_set_error("checkpoint.directory is not set, so nothing would be saved");
             return hs_config_fail(c, &s[i]);
         }
@@ -328,7 +330,7 @@ static hearsay_status apply_directory(hs_config *c)
     return HEARSAY_OK;
 }
 
-/* As with the directory, an override may take the output away. */
+/* Asking for a file without run.output is an error, unless the key was cleared on purpose. */
 static hearsay_status apply_output(hs_config *c)
 {
     hs_setting *s = c->settings;
@@ -344,7 +346,7 @@ static hearsay_status apply_output(hs_config *c)
     return hs_config_fail(c, &s[writer]);
 }
 
-/* ---- The whole ---- */
+/* ---- Reading and planning ---- */
 
 hearsay_status hs_config_read(hs_config *c, const char *path, int count, char *const *overrides)
 {

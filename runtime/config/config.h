@@ -16,13 +16,14 @@
 #include "runtime/config/registry.h"
 #include "runtime/config/schedule.h"
 
+/* The resolved value of one option. */
 typedef struct {
     const hearsay_option *option;
-    const hs_ini_entry *entry; /* that set it, or NULL for the default */
-    double number;
-    const char *text; /* one spelling for each value; NULL if it is unset */
-    hs_decimal digits;
-    bool applies; /* to this algorithm */
+    const hs_ini_entry *entry; /* the entry that set it, or NULL for the default */
+    double number;             /* as in hs_option_value */
+    const char *text;          /* the canonical spelling of the value; NULL if it is unset */
+    hs_decimal digits;         /* storage for `text` */
+    bool applies; /* the option has an effect under this algorithm and these settings */
 } hs_setting;
 
 /* When the rounds run, and on what. Each kind is a file in runtime/rounds/. */
@@ -44,7 +45,7 @@ typedef enum {
     HS_PAYLOAD_GATHERED_MESSAGES   /* a compressor's message, to all ranks, for a mean */
 } hs_payload_kind;
 
-/* It points into itself, so it must not move. */
+/* The configuration points into itself, so it must not move. */
 typedef struct {
     hs_ini ini;
     hs_registry registry;
@@ -85,10 +86,11 @@ typedef struct {
 /* Reads the file, then HEARSAY_SET, then the overrides. Call hs_config_free whatever the result. */
 hearsay_status hs_config_read(hs_config *, const char *path, int count, char *const *overrides);
 
-/* Completes it for that many ranks. `hosts` has their hosts' names, or is NULL for one host. */
+/* Completes the configuration for that many ranks. `hosts` has each rank's host name, or is NULL if
+ * all are on one host. */
 hearsay_status hs_config_plan(hs_config *, int ranks, const char *const *hosts);
 
-/* Both, on one host. */
+/* Calls hs_config_read and then hs_config_plan, for ranks on one host. */
 hearsay_status hs_config_load(hs_config *, const char *path, int count, char *const *overrides,
                               int ranks);
 void hs_config_free(hs_config *);
@@ -97,17 +99,19 @@ void hs_config_free(hs_config *);
  * plan, which a failure leaves as it is. */
 hearsay_status hs_config_declare(const hs_config *, int ranks, hearsay_plan *plan);
 
-/* Puts the setting and its place before this thread's error, which completes "it is …, but". */
+/* Blames a setting for this thread's last error, which must be a clause. The message becomes
+ * "FILE:LINE: KEY is VALUE, but CLAUSE", and the result is HEARSAY_ERROR_CONFIG. */
 hearsay_status hs_config_fail(const hs_config *, const hs_setting *);
 
 /* The setting of this key, or NULL if it is not Hearsay's. */
 const hs_setting *hs_config_find(const hs_config *, const char *key);
 
-/* What a rank sends to one other, or gives to a sum, for a vector of that many entries. */
+/* The bytes that a rank sends to one peer, or contributes to a sum, for a vector of `count`
+ * entries. */
 double hs_config_payload_bytes(const hs_config *, size_t count);
 
-/* With no model at hand, `lowrank` is reckoned for square matrices of this side. The share is of
- * their entries, and 1 under any other method. */
+/* The size of `lowrank`'s factors as a share of the matrices' entries, or 1 under any other method.
+ * There is no model at hand, so the matrices are taken as squares of side HS_USUAL_SIDE. */
 enum { HS_USUAL_SIDE = 1024 };
 double hs_config_lowrank_ratio(const hs_config *);
 
@@ -122,21 +126,22 @@ static inline bool hs_config_sends_messages(const hs_config *c)
     return c->payload >= HS_PAYLOAD_NEIGHBOUR_MESSAGES;
 }
 
-/* ---- Telling of it: report.c ---- */
+/* ---- Printing, in print.c ---- */
 
-/* By what ranks, and a run and its checkpoint, compare a setting. A derived default is as the plan
- * now has it, a file is its contents, and one that does not apply is at its default. */
+/* The text by which a setting is compared between ranks, and between a run and its checkpoint. A
+ * derived default has its value in the given plan, an edge list is given by its checksum, and a
+ * setting that does not apply has its default. */
 typedef struct {
-    char text[40 * HS_MOST_CHANGES];
+    char text[40 * HS_MAX_PERIOD_CHANGES];
 } hs_effective_value;
 hs_effective_value hs_config_effective_value(const hs_config *, const hearsay_plan *,
                                              const hs_setting *);
 
-/* What a setting that is not recorded stands for. */
+/* The effective value of a setting that a checkpoint does not record. */
 hs_effective_value hs_config_effective_default(const hs_setting *);
 
-/* Warns of each key that is set and has no effect under this algorithm, and of risky ones. */
+/* Warns of each key that is set but has no effect, and of risky settings. */
 void hs_config_warn(const hs_config *, const hs_logger *);
 
-/* An experiment file that gives this same run, with every default spelt out. */
+/* Appends an experiment file that gives this same run, with every default spelt out. */
 void hs_config_write(const hs_config *, hs_text *);

@@ -9,9 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LONGEST_LINE = 1024, MOST_ARCS = 1 << 24, MOST_LINES = 1 << 25 };
+enum { MAX_LINE = 1024, MAX_ARCS = 1 << 24, MAX_LINES = 1 << 25 };
 
-/* With the quotes of a spreadsheet, the brackets of a tuple, and no-break spaces. */
+/* A spreadsheet's quotes, a tuple's brackets and no-break spaces count as blanks too. */
 static const char BLANKS[] = " \t\"()\xc2\xa0";
 
 typedef struct {
@@ -22,13 +22,14 @@ typedef struct {
 
 static hearsay_status add(hs_edge_list *list, hs_arc arc)
 {
-    if (list->count == list->room) {
-        size_t room = 2 * list->room + 64;
-        hs_arc *larger = room <= 2 * MOST_ARCS ? realloc(list->arcs, room * sizeof arc) : NULL;
+    if (list->count == list->capacity) {
+        size_t capacity = 2 * list->capacity + 64;
+        hs_arc *larger =
+            capacity <= 2 * MAX_ARCS ? realloc(list->arcs, capacity * sizeof arc) : NULL;
         if (!larger)
             return hs_fail(HEARSAY_ERROR_SYSTEM, "there is no room for so many edges");
         list->arcs = larger;
-        list->room = room;
+        list->capacity = capacity;
     }
     list->arcs[list->count++] = arc;
     return HEARSAY_OK;
@@ -42,10 +43,10 @@ static bool skip(const char **at, const char *word)
     return is_there;
 }
 
-/* NumPy and spreadsheets may write it with a point or an exponent. */
-static bool take_rank(const char **at, double *rank)
+/* NumPy and spreadsheets may write a rank with a point or an exponent. */
+static bool parse_rank(const char **at, double *rank)
 {
-    char word[LONGEST_LINE + 1];
+    char word[MAX_LINE + 1];
     size_t length = strspn(*at, "0123456789.eE+");
     hs_format(word, sizeof word, "%.*s", (int)length, *at);
     *at += length;
@@ -53,8 +54,9 @@ static bool take_rank(const char **at, double *rank)
     return hs_parse_real(word, rank) && *rank == floor(*rank);
 }
 
-/* Returns whether it says that the edge is one-way. A ';' is a comment unless a rank follows. */
-static bool take_link(const char **at)
+/* Skips the separator of two ranks, and returns whether it marks a one-way edge. A ';' starts a
+ * comment unless a rank follows. */
+static bool parse_separator(const char **at)
 {
     static const char *const both_ways[] = {"<->", "--", "-", ",", ";"};
     if (skip(at, "->") || skip(at, "→"))
@@ -64,7 +66,7 @@ static bool take_link(const char **at)
     return false;
 }
 
-static bool is_over(const char *at)
+static bool is_end_of_line(const char *at)
 {
     return *at == '\0' || *at == '#' || (*at == ';' && (at[1] < '0' || at[1] > '9'));
 }
@@ -73,13 +75,13 @@ static hearsay_status read_line(const reader *r, const char *line)
 {
     const char *at = line;
     skip(&at, "\xef\xbb\xbf");
-    if (is_over(at + strspn(at, ",")))
+    if (is_end_of_line(at + strspn(at, ",")))
         return HEARSAY_OK;
     double from = 0, to = 0;
-    bool has_start = take_rank(&at, &from), is_one_way = take_link(&at);
-    bool has_ends = take_rank(&at, &to) && has_start;
-    skip(&at, "{}"); /* as NetworkX writes it */
-    if (!has_ends || !is_over(at + strspn(at, ",")))
+    bool has_start = parse_rank(&at, &from), is_one_way = parse_separator(&at);
+    bool has_ends = parse_rank(&at, &to) && has_start;
+    skip(&at, "{}"); /* NetworkX writes empty attributes so */
+    if (!has_ends || !is_end_of_line(at + strspn(at, ",")))
         return hs_fail(HEARSAY_ERROR_CONFIG,
                        "%s:%d: expected two ranks and no weight, as in '0 1', or '0 -> 1' for one "
                        "way: %.80s",
@@ -96,20 +98,20 @@ static hearsay_status read_line(const reader *r, const char *line)
 
 static hearsay_status read_lines(reader *r, FILE *file)
 {
-    char line[LONGEST_LINE + 1];
+    char line[MAX_LINE + 1];
     size_t length = 0;
-    for (int c = 0, before = 0; c != EOF; before = c) {
+    for (int c = 0, previous = 0; c != EOF; previous = c) {
         c = getc(file);
         if (c == '\0')
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "%s holds NUL bytes, so it is UTF-16 or not text: save it as UTF-8",
                            r->path);
-        if (length == LONGEST_LINE || r->line == MOST_LINES)
+        if (length == MAX_LINE || r->line == MAX_LINES)
             return hs_fail(HEARSAY_ERROR_CONFIG, "%s:%d: this is too long for an edge list",
                            r->path, r->line);
         if (c != EOF && c != '\r' && c != '\n') {
             line[length++] = (char)c;
-        } else if (c != '\n' || before != '\r') {
+        } else if (c != '\n' || previous != '\r') {
             line[length] = '\0';
             HS_TRY(read_line(r, line));
             length = 0;

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LONGEST_NAME = 255 };
+enum { MAX_NAME = 255 };
 
 static const char BLANKS[] = " \t\f\v";
 static const char *const QUOTES[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}};
@@ -33,12 +33,12 @@ bool hs_ini_same_section(const char *key, const char *other)
 
 hs_ini_location hs_ini_location_of(const hs_ini_entry *entry)
 {
-    hs_ini_location place;
+    hs_ini_location location;
     if (entry->line > 0)
-        hs_format(place.text, sizeof place.text, "%s:%d", entry->source, entry->line);
+        hs_format(location.text, sizeof location.text, "%s:%d", entry->source, entry->line);
     else
-        hs_format(place.text, sizeof place.text, "%s", entry->source);
-    return place;
+        hs_format(location.text, sizeof location.text, "%s", entry->source);
+    return location;
 }
 
 static int by_key(const void *a, const void *b)
@@ -52,7 +52,7 @@ hs_ini_entry *hs_ini_find(const hs_ini *ini, const char *key)
     return found ? *found : NULL;
 }
 
-/* The first kind of quote that the value cannot close, or HS_COUNT(QUOTES). */
+/* The first kind of quote whose closing mark is not in the value, or HS_COUNT(QUOTES). */
 static size_t quote_for(const char *value)
 {
     size_t kind = 0;
@@ -65,15 +65,15 @@ static size_t quote_for(const char *value)
 static hearsay_status check_writable(const hs_ini_entry *entry)
 {
     int section = hs_ini_section_length(entry->key);
-    const char *name = hs_ini_key_name(entry->key), *fault = NULL;
+    const char *name = hs_ini_key_name(entry->key), *error = NULL;
     if (section == 0 || entry->key[section - 1] == ' ' || *name == ' ')
-        fault = "its first '.' must follow a name, with no blank on either side";
-    else if (section > LONGEST_NAME || strlen(name) > LONGEST_NAME)
-        fault = "it may have up to 255 characters on each side of its first '.'";
+        error = "its first '.' must follow a name, with no blank on either side";
+    else if (section > MAX_NAME || strlen(name) > MAX_NAME)
+        error = "it may have up to 255 characters on each side of its first '.'";
     else if (quote_for(entry->value) == HS_COUNT(QUOTES))
-        fault = "its value may not hold all four kinds of quote";
-    return fault ? hs_fail(HEARSAY_ERROR_CONFIG, "%s: cannot set '%.80s': %s",
-                           hs_ini_location_of(entry).text, entry->key, fault)
+        error = "its value may not hold all four kinds of quote";
+    return error ? hs_fail(HEARSAY_ERROR_CONFIG, "%s: cannot set '%.80s': %s",
+                           hs_ini_location_of(entry).text, entry->key, error)
                  : HEARSAY_OK;
 }
 
@@ -106,13 +106,13 @@ static hearsay_status set(hs_ini *ini, hs_ini_entry given)
     return HEARSAY_OK;
 }
 
-static void keep(void *entry)
+static void free_nothing(void *entry)
 {
 }
 
 void hs_ini_free(hs_ini *ini)
 {
-    tdestroy(ini->index, keep);
+    tdestroy(ini->index, free_nothing);
     while (ini->first) {
         hs_ini_entry *entry = ini->first;
         ini->first = entry->next;
@@ -123,9 +123,10 @@ void hs_ini_free(hs_ini *ini)
     *ini = (hs_ini){0};
 }
 
-/* ---- Pieces of a line ---- */
+/* ---- The parts of a line ---- */
 
-/* Text pasted from a web page or a chat brings no-break spaces. */
+/* The bytes of the blank at the start of `text`, or 0. No-break spaces count, since text that is
+ * pasted from a web page or a chat often has them. */
 static size_t blank_at(const char *text)
 {
     return *text && strchr(BLANKS, *text) ? 1 : strncmp(text, "\xc2\xa0", 2) == 0 ? 2 : 0;
@@ -152,7 +153,8 @@ static bool is_blank_or_comment(const char *text)
     return strchr("#;", *skip_blanks(text)) != NULL; /* strchr finds the NUL too */
 }
 
-/* Of a key or a section: ASCII letters, digits, '_', '-', and whatever `also` holds. */
+/* The name of a key or a section has lower-case ASCII letters, digits, '_', '-', and the characters
+ * of `also`. */
 static bool is_name(const char *name, const char *also)
 {
     for (const char *at = name; *at; at++)
@@ -163,7 +165,7 @@ static bool is_name(const char *name, const char *also)
 
 /* A quote closes where only a comment follows. Unquoted, a comment begins after a blank, so that
  * tcp;ofi_rxm and run#2 stay whole. Returns NULL if a quote does not close. */
-static char *take_value(char *text)
+static char *parse_value(char *text)
 {
     char *start = skip_blanks(text);
     for (size_t i = 0; i < HS_COUNT(QUOTES); i++) {
@@ -211,7 +213,7 @@ static hearsay_status read_header(reader *r, char *line)
     *end = '\0';
     char *name = trim(line + 1);
     hs_lower_case(name);
-    if (!is_name(name, ". ") || strlen(name) > LONGEST_NAME)
+    if (!is_name(name, ". ") || strlen(name) > MAX_NAME)
         return malformed(r, "a section's name is up to 255 letters, digits, '_' and '-'", name);
     r->section = name;
     return HEARSAY_OK;
@@ -224,18 +226,18 @@ static hearsay_status read_line(reader *r, char *line)
     line = skip_blanks(line);
     if (*line == '[')
         return read_header(r, line);
-    char *sign = strpbrk(line, "=:");
-    if (!sign)
+    char *separator = strpbrk(line, "=:");
+    if (!separator)
         return malformed(r, "expected 'key = value', [section] or a comment", line);
     if (!r->section)
         return malformed(r, "a section such as [algorithm] must come before this", line);
-    *sign = '\0';
-    char *name = trim(line), *value = take_value(sign + 1), key[2 * LONGEST_NAME + 2];
+    *separator = '\0';
+    char *name = trim(line), *value = parse_value(separator + 1), key[2 * MAX_NAME + 2];
     hs_lower_case(name);
-    if (!is_name(name, ". ") || strlen(name) > LONGEST_NAME)
+    if (!is_name(name, ". ") || strlen(name) > MAX_NAME)
         return malformed(r, "a key is up to 255 letters, digits, '_' and '-'", name);
     if (!value)
-        return malformed(r, "a quoted value must end in its quote", sign + 1);
+        return malformed(r, "a quoted value must end in its quote", separator + 1);
     hs_format(key, sizeof key, "%s.%s", r->section, name);
     return set(r->ini, (hs_ini_entry){key, value, r->ini->path, .line = r->line});
 }
@@ -254,9 +256,9 @@ static hearsay_status read_text(hs_ini *ini, char *text, size_t bytes)
         char *end = line + strcspn(line, "\r\n");
         char *next = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
         *end = '\0';
-        /* On any line, since files get joined with cat. */
-        bool marked = strncmp(line, "\xef\xbb\xbf", 3) == 0;
-        HS_TRY(read_line(&r, marked ? line + 3 : line));
+        /* A byte-order mark is skipped on any line, since files get joined with cat. */
+        bool has_bom = strncmp(line, "\xef\xbb\xbf", 3) == 0;
+        HS_TRY(read_line(&r, has_bom ? line + 3 : line));
         line = next;
     }
     return HEARSAY_OK;
@@ -295,16 +297,16 @@ void hs_ini_write(hs_text *out, const char *previous, const char *key, const cha
 
 hearsay_status hs_ini_override(hs_ini *ini, const char *assignment, const char *source)
 {
-    char *copy = strdup(assignment), *sign = copy ? strchr(copy, '=') : NULL, *key = NULL;
-    if (sign) {
-        *sign = '\0';
+    char *copy = strdup(assignment), *separator = copy ? strchr(copy, '=') : NULL, *key = NULL;
+    if (separator) {
+        *separator = '\0';
         key = trim(copy);
         hs_lower_case(key);
     }
     hearsay_status status;
     if (key && is_name(key, ".") && strchr(key, '.') && key[0] != '.' && *hs_ini_key_name(key) &&
-        !strpbrk(sign + 1, "\r\n"))
-        status = set(ini, (hs_ini_entry){key, trim(sign + 1), .source = source});
+        !strpbrk(separator + 1, "\r\n"))
+        status = set(ini, (hs_ini_entry){key, trim(separator + 1), .source = source});
     else
         status = hs_fail(HEARSAY_ERROR_CONFIG,
                          "%s: '%.200s' is not of the form section.key=value, such as "

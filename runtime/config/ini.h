@@ -1,4 +1,6 @@
-/* The syntax of experiment files and overrides. What the keys mean is in config.h. */
+/* The reader and writer of experiment files and of "section.key=value" overrides. It knows only the
+ * syntax, and keeps where each value came from for error messages. config.h gives the keys their
+ * meaning. */
 #pragma once
 
 #include "base/text.h"
@@ -8,37 +10,38 @@ enum { HS_MAX_FILE_BYTES = 1 << 20 };
 typedef struct hs_ini_entry {
     const char *key;    /* "section.name", in lower case */
     const char *value;  /* without quotes or a comment */
-    const char *source; /* the file's path, or what else set it */
-    int line;           /* or 0 */
-    bool asked;         /* for by the program */
+    const char *source; /* the file's path, or a name for the override's origin */
+    int line;           /* in the file, or 0 for an override */
+    bool asked;         /* the program has read it */
     struct hs_ini_entry *next;
 } hs_ini_entry;
 
 /* Starts zeroed. */
 typedef struct {
     hs_ini_entry *first, *last; /* in order of first appearance */
-    void *index;
+    void *index;                /* a tsearch tree, by key */
     char *path;
 } hs_ini;
 
+/* A key may appear only once in the file. Call hs_ini_free whatever the result. */
 hearsay_status hs_ini_read(hs_ini *, const char *path);
 
-/* Applies "section.key=value" over what is there. `source` must outlive the entries. */
+/* Applies "section.key=value", replacing any earlier value. `source` must outlive the entries. */
 hearsay_status hs_ini_override(hs_ini *, const char *assignment, const char *source);
 
-/* The same for a list of them, set apart by white space; quotes keep a value whole. */
+/* Applies a list of such assignments, separated by white space. Quotes keep a value whole. */
 hearsay_status hs_ini_override_all(hs_ini *, const char *assignments, const char *source);
 
-/* `key` is in lower case. NULL if it is not set. */
+/* Returns the entry of `key`, which must be in lower case, or NULL if the key is not set. */
 hs_ini_entry *hs_ini_find(const hs_ini *, const char *key);
 
 void hs_ini_free(hs_ini *);
 
-/* Appends a line that reads back as this key and value, after a section's header if `key` is in
- * another than `previous`, which may be NULL. */
+/* Appends a line that reads back as this key and value. A section's header comes first, unless
+ * `previous`, the key that was written last or NULL, is in the same section. */
 void hs_ini_write(hs_text *, const char *previous, const char *key, const char *value);
 
-/* "FILE:LINE", or the override's source. */
+/* Where an entry was set: "FILE:LINE", or the override's source. */
 typedef struct {
     char text[HS_ERROR_BYTES / 2];
 } hs_ini_location;

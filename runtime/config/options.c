@@ -8,7 +8,7 @@
 
 static const char *const scopes[] = {
     [HS_WHOLE_MODEL] = "model", [HS_EACH_TENSOR] = "tensor", [HS_EACH_CHUNK] = "chunk", NULL};
-static const char *const reactions[] = {
+static const char *const failure_policies[] = {
     [HS_ALL_STOP] = "stop", [HS_OTHERS_CONTINUE] = "continue", NULL};
 static const char *const levels[] = {
     [HS_QUIET] = "quiet", [HS_WARNING] = "warning", [HS_INFO] = "info", NULL};
@@ -87,7 +87,7 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
                           .derived = "120, or stall_timeout if that is less",
                           .help = "Seconds that `hearsay_open` waits for the other ranks.",
                           .local = true},
-    [HS_ON_FAILURE] = {"faults.on_failure", HEARSAY_CHOICE, .choices = reactions,
+    [HS_ON_FAILURE] = {"faults.on_failure", HEARSAY_CHOICE, .choices = failure_policies,
                        .fallback = "stop",
                        .help =
                            "What the others do when a rank fails. Only a majority may continue."},
@@ -139,7 +139,7 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
 };
 
 typedef struct {
-    double least, most;
+    double min, max;
     bool above, below; /* the bound itself is excluded */
 } interval;
 
@@ -158,8 +158,8 @@ static bool read_range(const char *range, interval *i)
         return false;
     i->above = *range == '(';
     i->below = *last == ')';
-    return read_bound(range + 1, (size_t)(comma - range - 1), &i->least) &&
-           read_bound(comma + 1, (size_t)(last - comma - 1), &i->most) && i->least <= i->most;
+    return read_bound(range + 1, (size_t)(comma - range - 1), &i->min) &&
+           read_bound(comma + 1, (size_t)(last - comma - 1), &i->max) && i->min <= i->max;
 }
 
 static interval read_interval(const char *range)
@@ -177,8 +177,8 @@ bool hs_option_is_range(const char *range)
 
 static bool is_within(double number, interval i)
 {
-    return (i.above ? number > i.least : number >= i.least) &&
-           (i.below ? number < i.most : number <= i.most);
+    return (i.above ? number > i.min : number >= i.min) &&
+           (i.below ? number < i.max : number <= i.max);
 }
 
 bool hs_option_allows(const hearsay_option *option, double number)
@@ -215,36 +215,35 @@ void hs_option_describe_values(hs_text *out, const hearsay_option *option)
                                         [HS_TEXT] = "text"};
     hs_append(out, "%s", kinds[option->type]);
     interval i = read_interval(option->range);
-    if (isfinite(i.least))
-        hs_append(out, " %s %g", i.above ? "above" : "of at least", i.least);
-    if (isfinite(i.most))
-        hs_append(out, "%s %s %g", isfinite(i.least) ? " and" : "", i.below ? "below" : "at most",
-                  i.most);
+    if (isfinite(i.min))
+        hs_append(out, " %s %g", i.above ? "above" : "of at least", i.min);
+    if (isfinite(i.max))
+        hs_append(out, "%s %s %g", isfinite(i.min) ? " and" : "", i.below ? "below" : "at most",
+                  i.max);
 }
 
-static bool find_word(const char *const *words, const char *word, double *index)
+size_t hs_option_word_index(const char *const *words, const char *word)
 {
-    for (int i = 0; words[i]; i++) {
-        if (strcmp(words[i], word) == 0) {
-            *index = i;
-            return true;
-        }
-    }
-    return false;
+    size_t i = 0;
+    while (words[i] && strcmp(words[i], word) != 0)
+        i++;
+    return i;
 }
 
 static bool parse(const hearsay_option *option, const char *word, hs_option_value *value)
 {
     static const char *const switches[] = {"no",   "yes", "off", "on", "false",
                                            "true", "0",   "1",   NULL};
+    size_t index;
     switch (option->type) {
     case HEARSAY_CHOICE:
-        return find_word(option->choices, word, &value->number);
+        index = hs_option_word_index(option->choices, word);
+        value->number = (double)index;
+        return option->choices[index] != NULL;
     case HEARSAY_SWITCH:
-        if (!find_word(switches, word, &value->number))
-            return false;
-        value->number = fmod(value->number, 2);
-        return true;
+        index = hs_option_word_index(switches, word);
+        value->number = (double)(index % 2);
+        return switches[index] != NULL;
     case HEARSAY_WHOLE:
         if (!hs_parse_whole(word, &value->whole))
             return false;
@@ -257,7 +256,7 @@ static bool parse(const hearsay_option *option, const char *word, hs_option_valu
     return is_within(value->number, read_interval(option->range));
 }
 
-static void hint(hs_text *out, const hearsay_option *option, const char *word)
+static void append_hint(hs_text *out, const hearsay_option *option, const char *word)
 {
     if (option->type == HEARSAY_REAL && strchr(word, ','))
         hs_append(out, "; decimals are written with a point");
@@ -286,7 +285,7 @@ hearsay_status hs_option_read(const hearsay_option *option, const hs_ini_entry *
         return HEARSAY_OK;
     hs_text allowed = {0};
     hs_option_describe_values(&allowed, option);
-    hint(&allowed, option, word);
+    append_hint(&allowed, option, word);
     hs_set_error("%s: %s is '%.100s', but it must be %s", hs_ini_location_of(entry).text,
                  entry->key, entry->value, hs_text_string(&allowed));
     hs_text_free(&allowed);

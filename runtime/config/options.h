@@ -1,4 +1,6 @@
-/* The option table, and how a value is read against it. Each algorithm adds its own rows. */
+/* The table of the options that every experiment has, and the parsing of a value against an
+ * option's type and range. config.c resolves an experiment against this table and the options of
+ * its algorithm and compressor. `hearsay options` prints the table. */
 #pragma once
 
 #include "runtime/config/ini.h"
@@ -8,6 +10,7 @@
 /* A type that only the common options have. */
 #define HS_TEXT ((hearsay_option_type)(HEARSAY_CHOICE + 1))
 
+/* Indices into hs_common_options and hs_config.settings. */
 enum {
     HS_NAME,
     HS_ALGORITHM_PLUGIN,
@@ -54,20 +57,24 @@ enum {
     HS_COMMON_OPTIONS
 };
 
-enum { HS_WHOLE_MODEL, HS_EACH_TENSOR, HS_EACH_CHUNK };
+enum { HS_WHOLE_MODEL, HS_EACH_TENSOR, HS_EACH_CHUNK }; /* the choices of compression.scope */
 enum { HS_CHUNK_ENTRIES = 4096 };
-enum { HS_ALL_STOP, HS_OTHERS_CONTINUE };
+enum { HS_ALL_STOP, HS_OTHERS_CONTINUE }; /* the choices of faults.on_failure */
 
-/* The name and the method get their choices from a menu. */
+/* algorithm.name and compression.method get their choices from the registry (registry.h). */
 extern const hearsay_option hs_common_options[HS_COMMON_OPTIONS];
 
-/* What the option allows, in words. */
+/* The index of `word` in a list that ends in NULL, or else the index of that NULL. */
+size_t hs_option_word_index(const char *const *words, const char *word);
+
+/* Appends in words which values the option allows. */
 void hs_option_describe_values(hs_text *, const hearsay_option *);
 
-/* Whether it is such as "(0, 1]". */
+/* Whether the text is a valid range, such as "(0, 1]". */
 bool hs_option_is_range(const char *);
 
-/* For an option that is not text: whether it allows the number, and the one way to type that. */
+/* For an option that is not text: whether it allows the number, and the canonical spelling of that
+ * number. */
 bool hs_option_allows(const hearsay_option *, double number);
 hs_decimal hs_option_format(const hearsay_option *, double number);
 
@@ -76,5 +83,6 @@ typedef struct {
     int64_t whole; /* exact, for HEARSAY_WHOLE */
 } hs_option_value;
 
-/* The error names the entry's place and what is allowed. Any text is a good HS_TEXT. */
+/* Parses the entry's value. The error says where the entry was set and what is allowed. An HS_TEXT
+ * option accepts any value. */
 hearsay_status hs_option_read(const hearsay_option *, const hs_ini_entry *, hs_option_value *);

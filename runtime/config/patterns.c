@@ -3,26 +3,27 @@
 #include <fnmatch.h>
 #include <string.h>
 
-static bool read_method(const char *word, const hs_compressor *usual, hs_method *method)
+static bool read_method(const char *word, const hs_compressor *defaults, hs_method *method)
 {
     for (int i = 0; hs_method_names[i]; i++)
         if (strcmp(word, hs_method_names[i]) == 0)
             *method = (hs_method)i;
-    if (usual->plugin && strcmp(word, usual->plugin->name) == 0)
+    if (defaults->plugin && strcmp(word, defaults->plugin->name) == 0)
         *method = HS_PLUGIN_METHOD;
-    return *method == HS_PLUGIN_METHOD ? usual->plugin && strcmp(word, usual->plugin->name) == 0
-                                       : strcmp(word, hs_method_names[*method]) == 0;
+    return *method == HS_PLUGIN_METHOD
+               ? defaults->plugin && strcmp(word, defaults->plugin->name) == 0
+               : strcmp(word, hs_method_names[*method]) == 0;
 }
 
-static hearsay_status read_treatment(char *text, const hs_compressor *usual,
-                                     hs_tensor_compressor *t)
+static hearsay_status read_tensor_compressor(char *text, const hs_compressor *defaults,
+                                             hs_tensor_compressor *t)
 {
     char *rest, *word = strtok_r(text, " \t", &rest);
-    *t = (hs_tensor_compressor){usual->method, usual->density};
+    *t = (hs_tensor_compressor){defaults->method, defaults->density};
     if (!word)
         return hs_fail(HEARSAY_ERROR_CONFIG, "a pattern has no method or density after it");
     hs_lower_case(word);
-    if (read_method(word, usual, &t->method))
+    if (read_method(word, defaults, &t->method))
         word = strtok_r(NULL, " \t", &rest);
     if (!word)
         return HEARSAY_OK;
@@ -32,26 +33,26 @@ static hearsay_status read_treatment(char *text, const hs_compressor *usual,
                        "'%s' is not a method, or a density above 0 and at most 1 that ends its "
                        "rule",
                        word);
-    if (!hs_compressor_is_sparse(&(hs_compressor){t->method, .plugin = usual->plugin}))
+    if (!hs_compressor_is_sparse(&(hs_compressor){t->method, .plugin = defaults->plugin}))
         return hs_fail(HEARSAY_ERROR_CONFIG, "the density %s is for a method that has none", word);
     return HEARSAY_OK;
 }
 
-hearsay_status hs_patterns_read(hs_patterns *p, const char *text, const hs_compressor *usual)
+hearsay_status hs_patterns_read(hs_patterns *p, const char *text, const hs_compressor *defaults)
 {
-    if (hs_format(p->globs, sizeof p->globs, "%s", text ? text : "") > HS_LONGEST_PATTERNS)
+    if (hs_format(p->globs, sizeof p->globs, "%s", text ? text : "") > HS_MAX_PATTERNS_LENGTH)
         return hs_fail(HEARSAY_ERROR_CONFIG, "it may have up to %d characters",
-                       HS_LONGEST_PATTERNS);
+                       HS_MAX_PATTERNS_LENGTH);
     for (char *rest, *rule = strtok_r(p->globs, ",", &rest); rule;
          rule = strtok_r(NULL, ",", &rest)) {
         char *glob = rule + strspn(rule, " \t"), *colon = strrchr(glob, ':');
         if (!*glob)
             continue;
-        if (!colon || colon == glob || p->count == HS_MOST_PATTERNS)
+        if (!colon || colon == glob || p->count == HS_MAX_PATTERNS)
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "it must list up to %d rules, such as *.bias: none, fc*: topk 0.01",
-                           HS_MOST_PATTERNS);
-        HS_TRY(read_treatment(colon + 1, usual, &p->rules[p->count].compressor_choice));
+                           HS_MAX_PATTERNS);
+        HS_TRY(read_tensor_compressor(colon + 1, defaults, &p->rules[p->count].compressor_choice));
         while (colon[-1] == ' ' || colon[-1] == '\t')
             colon--;
         *colon = '\0';

@@ -1,26 +1,28 @@
-/* compression.tensors: a method or a density for the tensors whose names match a pattern. */
+/* The reader of compression.tensors: rules that give a method or a density to the tensors whose
+ * names match a glob. The configuration holds the rules, and a round's compressor looks each tensor
+ * up. */
 #pragma once
 
 #include "algorithms/compressors/compressor.h"
 #include "base/text.h"
 
-enum { HS_MOST_PATTERNS = 32, HS_LONGEST_PATTERNS = 1000 };
+enum { HS_MAX_PATTERNS = 32, HS_MAX_PATTERNS_LENGTH = 1000 };
 
 typedef struct {
     const char *glob;
     hs_tensor_compressor compressor_choice;
 } hs_pattern_rule;
 
-/* Starts zeroed. */
+/* Starts zeroed. The rules point into `globs`, so it must not move. */
 typedef struct {
-    char globs[HS_LONGEST_PATTERNS + 1];
-    hs_pattern_rule rules[HS_MOST_PATTERNS];
+    char globs[HS_MAX_PATTERNS_LENGTH + 1];
+    hs_pattern_rule rules[HS_MAX_PATTERNS];
     int count;
 } hs_patterns;
 
-/* `text` is NULL, or such as "*.bias: none, fc*: topk 1%". What a rule leaves out is as in `usual`.
- * The error completes "it is …, but". */
-hearsay_status hs_patterns_read(hs_patterns *, const char *text, const hs_compressor *usual);
+/* `text` is NULL, or such as "*.bias: none, fc*: topk 1%". A method or density that a rule leaves
+ * out is taken from `defaults`. The error message is a clause for hs_config_fail. */
+hearsay_status hs_patterns_read(hs_patterns *, const char *text, const hs_compressor *defaults);
 
-/* The first that matches, or NULL. */
+/* The first rule that matches the tensor's name, or NULL. */
 const hs_pattern_rule *hs_patterns_match(const hs_patterns *, const char *name);

@@ -1,11 +1,12 @@
-/* What a resolved experiment says of itself. */
+/* What is printed from a resolved experiment: the effective values that ranks and checkpoints
+ * compare, the warnings, and the resolved file. config.h declares the functions. */
 #include "algorithms/graphs/spectrum.h"
 #include "algorithms/registry.h"
 #include "runtime/config/config.h"
 
 #include <string.h>
 
-static hs_effective_value in_force(const char *text)
+static hs_effective_value as_effective_value(const char *text)
 {
     hs_effective_value value;
     hs_format(value.text, sizeof value.text, "%s", text ? text : "unset");
@@ -14,7 +15,7 @@ static hs_effective_value in_force(const char *text)
 
 hs_effective_value hs_config_effective_default(const hs_setting *s)
 {
-    return in_force(s->option->fallback);
+    return as_effective_value(s->option->fallback);
 }
 
 hs_effective_value hs_config_effective_value(const hs_config *c, const hearsay_plan *plan,
@@ -24,13 +25,14 @@ hs_effective_value hs_config_effective_value(const hs_config *c, const hearsay_p
     if (!s->applies)
         return hs_config_effective_default(s);
     if (own >= 0 && own < c->own_count && !s->entry && s->option->derived)
-        return in_force(hs_option_format(s->option, plan->option[own]).text);
-    return in_force(s == &c->settings[HS_EDGE_FILE] ? s->digits.text : s->text);
+        return as_effective_value(hs_option_format(s->option, plan->option[own]).text);
+    return as_effective_value(s == &c->settings[HS_EDGE_FILE] ? s->digits.text : s->text);
 }
 
 /* ---- Warnings ---- */
 
-static const hs_setting *overruler_of(const hs_config *c, const hs_setting *s)
+/* The setting whose value makes `s` have no effect. */
+static const hs_setting *deciding_setting(const hs_config *c, const hs_setting *s)
 {
     const hs_setting *graph = &c->settings[HS_GRAPH], *method = &c->settings[HS_METHOD];
     if (graph->applies && hs_ini_same_section(s->option->key, graph->option->key))
@@ -83,7 +85,7 @@ static void warn_of_graph(const hs_config *c, const hs_logger *logger)
                least.rank, least.mass, 1 / least.mass);
 }
 
-static void warn_of_shadows(const hs_config *c, const hs_logger *logger)
+static void warn_of_replaced_builtins(const hs_config *c, const hs_logger *logger)
 {
     for (const hearsay_algorithm *const *a = hs_algorithms; *a; a++)
         if (*a != c->algorithm && strcmp((*a)->name, c->algorithm->name) == 0)
@@ -98,11 +100,11 @@ void hs_config_warn(const hs_config *c, const hs_logger *logger)
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
         if (s->entry && !s->applies && !hs_ini_same_section(s->option->key, "checkpoint"))
             hs_log(logger, HS_WARNING, "%s: %s has no effect under %s",
-                   hs_ini_location_of(s->entry).text, s->option->key, overruler_of(c, s)->text);
+                   hs_ini_location_of(s->entry).text, s->option->key, deciding_setting(c, s)->text);
     if (c->plan.ranks == 2 && c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE)
         hs_log(logger, HS_WARNING,
                "faults.on_failure = continue needs 3 ranks, since one of two is no majority");
-    warn_of_shadows(c, logger);
+    warn_of_replaced_builtins(c, logger);
     warn_of_graph(c, logger);
     warn_of_compression(c, logger);
     warn_of_overlap(c, logger);

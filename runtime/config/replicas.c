@@ -14,7 +14,7 @@ bool hs_config_replicas_are_nodes(const hs_config *c)
     return is_word(&c->settings[HS_REPLICA_SIZE], "node");
 }
 
-static int run_on_host(const char *const *hosts, int first, int ranks)
+static int consecutive_on_host(const char *const *hosts, int first, int ranks)
 {
     int end = first + 1;
     while (end < ranks && strcmp(hosts[end], hosts[first]) == 0)
@@ -24,7 +24,7 @@ static int run_on_host(const char *const *hosts, int first, int ranks)
 
 static hearsay_status size_of_nodes(const char *const *hosts, int ranks, int *size)
 {
-    *size = run_on_host(hosts, 0, ranks);
+    *size = consecutive_on_host(hosts, 0, ranks);
     for (int rank = *size; rank < ranks; rank++)
         if (strcmp(hosts[rank], hosts[0]) == 0)
             return hs_fail(HEARSAY_ERROR_CONFIG,
@@ -32,11 +32,11 @@ static hearsay_status size_of_nodes(const char *const *hosts, int ranks, int *si
                            "ranks, as with `srun --distribution=block`",
                            hosts[0], rank, *size);
     for (int first = *size; first < ranks; first += *size)
-        if (run_on_host(hosts, first, ranks) != *size)
+        if (consecutive_on_host(hosts, first, ranks) != *size)
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "%s has %d ranks in a row and %s has %d. Give each node as many, as "
                            "with `srun --ntasks-per-node`",
-                           hosts[0], *size, hosts[first], run_on_host(hosts, first, ranks));
+                           hosts[0], *size, hosts[first], consecutive_on_host(hosts, first, ranks));
     return HEARSAY_OK;
 }
 

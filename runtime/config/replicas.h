@@ -1,13 +1,18 @@
-/* topology.replica_size and topology.sharded. A replica's ranks are consecutive. */
+/* Resolves topology.replica_size and topology.sharded, for config.c. A replica is a run of
+ * consecutive ranks that average their gradients at every step, and so act as one rank of the
+ * algorithm. */
 #pragma once
 
 #include "runtime/config/config.h"
 
-/* Whether the size cannot be known until the ranks have met. */
+/* Whether a replica is a node, so that its size is unknown until the ranks have exchanged host
+ * names. */
 bool hs_config_replicas_are_nodes(const hs_config *);
 
-/* Before the plan. The setting becomes the number that it stands for. */
+/* Sets `replica_size` and `sharded`, and replaces "node" or "all" in the setting by the number.
+ * Call it before the plan is declared. `hosts` is as for hs_config_plan. */
 hearsay_status hs_config_size_replicas(hs_config *, int ranks, const char *const *hosts);
 
-/* After the plan: refuses what cannot go with replicas of several ranks. */
+/* Refuses settings that cannot go with replicas of several ranks. Call it after the plan is
+ * declared. */
 hearsay_status hs_config_check_replicas(const hs_config *);

@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const int64_t LARGEST = 1000000000000000;
+static const int64_t MAX_NUMBER = 1000000000000000;
 
 /* ---- Reading a schedule ---- */
 
-static bool take_number(const char **at, int64_t *number)
+static bool parse_number(const char **at, int64_t *number)
 {
     char word[32];
     *at += strspn(*at, " \t");
@@ -16,7 +16,7 @@ static bool take_number(const char **at, int64_t *number)
     *at += length;
     *at += strspn(*at, " \t");
     return length < sizeof word && hs_parse_whole(word, number) && *number >= 1 &&
-           *number <= LARGEST;
+           *number <= MAX_NUMBER;
 }
 
 static void change_period(hs_schedule *t, int64_t step, int64_t period)
@@ -28,29 +28,31 @@ static void change_period(hs_schedule *t, int64_t step, int64_t period)
     t->shortest = period < t->shortest ? period : t->shortest;
 }
 
-hearsay_status hs_schedule_read(hs_schedule *t, int64_t period, const char *schedule, hs_text *tidy)
+hearsay_status hs_schedule_read(hs_schedule *t, int64_t period, const char *schedule,
+                                hs_text *canonical)
 {
     *t = (hs_schedule){{{0, period}}, 1, period, 1};
-    for (int64_t step, before = 0; schedule && *schedule; before = step) {
-        if (!take_number(&schedule, &step) || *schedule++ != ':' ||
-            !take_number(&schedule, &period))
+    for (int64_t step, previous = 0; schedule && *schedule; previous = step) {
+        if (!parse_number(&schedule, &step) || *schedule++ != ':' ||
+            !parse_number(&schedule, &period))
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "it must list pairs of whole numbers from 1 up, each a step and the "
                            "period from there on, such as 1000:8, 5000:32");
-        if (step <= before)
+        if (step <= previous)
             return hs_fail(HEARSAY_ERROR_CONFIG, "its steps must rise");
-        if (t->count > HS_MOST_CHANGES)
-            return hs_fail(HEARSAY_ERROR_CONFIG, "it may have up to %d pairs", HS_MOST_CHANGES);
+        if (t->count > HS_MAX_PERIOD_CHANGES)
+            return hs_fail(HEARSAY_ERROR_CONFIG, "it may have up to %d pairs",
+                           HS_MAX_PERIOD_CHANGES);
         change_period(t, step, period);
-        hs_append(tidy, "%s%" PRId64 ":%" PRId64, before ? ", " : "", step, period);
+        hs_append(canonical, "%s%" PRId64 ":%" PRId64, previous ? ", " : "", step, period);
         schedule += *schedule == ',';
     }
-    return hs_text_status(tidy);
+    return hs_text_status(canonical);
 }
 
-/* ---- Turns ---- */
+/* ---- The steps of the rounds ---- */
 
-/* The period in which the step after `step` lies, as a stretch of its own. */
+/* The period in which the step after `step` lies, as a phase of its own. */
 static hs_schedule_phase period_after(const hs_schedule *t, int64_t step)
 {
     const hs_schedule_phase *s = &t->stretches[t->count - 1];
@@ -61,27 +63,27 @@ static hs_schedule_phase period_after(const hs_schedule *t, int64_t step)
                                s->first_number + periods};
 }
 
-static int64_t turns_taken(const hs_schedule *t, hs_schedule_phase p, int64_t step)
+static int64_t rounds_begun(const hs_schedule *t, hs_schedule_phase p, int64_t step)
 {
     return (step - p.start) * t->fragments / p.period;
 }
 
-static int64_t step_after_turns(const hs_schedule *t, hs_schedule_phase p, int64_t turns)
+static int64_t step_of_round(const hs_schedule *t, hs_schedule_phase p, int64_t rounds)
 {
-    return p.start + (turns * p.period + t->fragments - 1) / t->fragments;
+    return p.start + (rounds * p.period + t->fragments - 1) / t->fragments;
 }
 
 hs_schedule_entry hs_schedule_latest(const hs_schedule *t, int64_t step)
 {
     hs_schedule_phase p = period_after(t, step);
-    int64_t turns = turns_taken(t, p, step);
-    if (turns == 0)
+    int64_t rounds = rounds_begun(t, p, step);
+    if (rounds == 0)
         return (hs_schedule_entry){p.start, p.first_number - (p.start > 0), t->fragments - 1};
-    return (hs_schedule_entry){step_after_turns(t, p, turns), p.first_number, turns - 1};
+    return (hs_schedule_entry){step_of_round(t, p, rounds), p.first_number, rounds - 1};
 }
 
 int64_t hs_schedule_next(const hs_schedule *t, int64_t step)
 {
     hs_schedule_phase p = period_after(t, step);
-    return step_after_turns(t, p, turns_taken(t, p, step) + 1);
+    return step_of_round(t, p, rounds_begun(t, p, step) + 1);
 }

@@ -1,36 +1,41 @@
-/* At which steps rounds begin: a period that may follow a schedule, and fragments that take turns
- * within it. A new period takes effect when the one under way is over. */
+/* The schedule of rounds: at which steps they begin. The period may change during the run
+ * (algorithm.schedule), and a new period takes effect when the current period is over. With
+ * algorithm.fragments, each period has one round for each fragment of the model, evenly spaced.
+ * The configuration reads the schedule, and the rounds (runtime/rounds/) query it. */
 #pragma once
 
 #include "base/text.h"
 
-enum { HS_MOST_CHANGES = 32 };
+enum { HS_MAX_PERIOD_CHANGES = 32 };
 
-/* Whole periods of one length. */
+/* A run of whole periods of the same length. */
 typedef struct {
-    int64_t start; /* the steps before it */
+    int64_t start; /* the steps before the phase */
     int64_t period;
-    int64_t first_number;
+    int64_t first_number; /* of its first period, from 0 */
 } hs_schedule_phase;
 
 typedef struct {
-    hs_schedule_phase stretches[1 + HS_MOST_CHANGES];
+    hs_schedule_phase stretches[1 + HS_MAX_PERIOD_CHANGES];
     int count;
-    int64_t shortest, fragments;
+    int64_t shortest, fragments; /* the shortest period; the rounds in each period */
 } hs_schedule;
 
-/* `schedule` is NULL, or such as "1000:8, 5000:32"; `tidy` receives its one spelling. There is one
- * fragment at first, and there may be up to `shortest`. The error completes "it is …, but". */
-hearsay_status hs_schedule_read(hs_schedule *, int64_t period, const char *schedule, hs_text *tidy);
+/* `schedule` is NULL, or such as "1000:8, 5000:32", and `canonical` receives its canonical
+ * spelling. `fragments` is set to 1, and the caller may raise it up to `shortest`. The error
+ * message is a clause for hs_config_fail. */
+hearsay_status hs_schedule_read(hs_schedule *, int64_t period, const char *schedule,
+                                hs_text *canonical);
 
+/* One round of the schedule. */
 typedef struct {
     int64_t step;
     int64_t number; /* of its period, from 0 */
     int64_t fragment;
 } hs_schedule_entry;
 
-/* The last at or before that step. Before the first, its step is 0. */
+/* The last round at or before `step`. Before the first round, the result has step 0. */
 hs_schedule_entry hs_schedule_latest(const hs_schedule *, int64_t step);
 
-/* The step of the first turn after that one. */
+/* The step of the first round after `step`. */
 int64_t hs_schedule_next(const hs_schedule *, int64_t step);

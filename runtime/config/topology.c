@@ -7,20 +7,21 @@
 
 /* ---- A listed graph ---- */
 
-static int rising(const void *a, const void *b)
+static int compare_ints(const void *a, const void *b)
 {
     return *(const int *)a - *(const int *)b;
 }
 
-static int place_of(int rank, const int *ranks, int count)
+static int dense_rank_of(int rank, const int *ranks, int count)
 {
-    const int *found = ranks ? bsearch(&rank, ranks, (size_t)count, sizeof rank, rising) : NULL;
+    const int *found =
+        ranks ? bsearch(&rank, ranks, (size_t)count, sizeof rank, compare_ints) : NULL;
     return !ranks ? rank : found ? (int)(found - ranks) : -1;
 }
 
-/* `ranks` is NULL for all of them. */
-static hearsay_status tabulate(hs_graph *g, const hs_edge_list *edges, const int *ranks,
-                               bool adds_ring)
+/* Builds the adjacency lists from the edges among `ranks`, which is NULL for all ranks. */
+static hearsay_status build_adjacency(hs_graph *g, const hs_edge_list *edges, const int *ranks,
+                                      bool adds_ring)
 {
     int n = g->ranks;
     hs_arc *arcs = hs_allocate(edges->count + 2 * (size_t)n, sizeof *arcs, "the graph");
@@ -29,7 +30,7 @@ static hearsay_status tabulate(hs_graph *g, const hs_edge_list *edges, const int
     size_t count = 0;
     for (size_t i = 0; i < edges->count; i++) {
         hs_arc arc = edges->arcs[i];
-        arcs[count] = (hs_arc){place_of(arc.from, ranks, n), place_of(arc.to, ranks, n)};
+        arcs[count] = (hs_arc){dense_rank_of(arc.from, ranks, n), dense_rank_of(arc.to, ranks, n)};
         count += arcs[count].from >= 0 && arcs[count].to >= 0;
     }
     for (int i = 0; adds_ring && i < n; i++) {
@@ -43,15 +44,15 @@ static hearsay_status tabulate(hs_graph *g, const hs_edge_list *edges, const int
 
 static hearsay_status check_connected(const hs_graph *g)
 {
-    int unreached, unheard;
+    int unreached, unreaching;
     HS_TRY(hs_adjacency_find_unreachable(&g->out, &unreached));
-    HS_TRY(hs_adjacency_find_unreachable(&g->in, &unheard));
-    if (unreached < 0 && unheard < 0)
+    HS_TRY(hs_adjacency_find_unreachable(&g->in, &unreaching));
+    if (unreached < 0 && unreaching < 0)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_CONFIG,
                    "that graph is disconnected: no path leads from rank %d to rank %d, so they "
                    "would never agree",
-                   unreached < 0 ? unheard : 0, unreached < 0 ? 0 : unreached);
+                   unreached < 0 ? unreaching : 0, unreached < 0 ? 0 : unreached);
 }
 
 static hearsay_status read_graph(hs_config *c)
@@ -64,7 +65,7 @@ static hearsay_status read_graph(hs_config *c)
     HS_TRY(hs_edge_list_read(&c->edges, file->text, c->graph.ranks));
     hs_format(file->digits.text, sizeof file->digits.text, "edges of checksum %08x",
               hs_crc32(0, c->edges.arcs, c->edges.count * sizeof(hs_arc)));
-    HS_TRY(tabulate(&c->graph, &c->edges, NULL, false));
+    HS_TRY(build_adjacency(&c->graph, &c->edges, NULL, false));
     return check_connected(&c->graph) < 0 ? hs_config_fail(c, file) : HEARSAY_OK;
 }
 
@@ -87,19 +88,19 @@ static hearsay_status check_size(const hs_config *c)
     return hs_config_fail(c, &c->settings[is_random ? HS_DEGREE : HS_GRAPH]);
 }
 
-static hearsay_status check_pairing(const hs_config *c)
+static hearsay_status check_suits_algorithm(const hs_config *c)
 {
     const hs_graph *g = &c->graph;
     const char *reason = c->plan.on_other_graphs, *needs = "a fixed undirected graph";
-    bool changes = hs_graph_changes(g), is_fit = true;
+    bool changes = hs_graph_changes(g), suits = true;
     if (c->plan.graph == HEARSAY_GRAPH_SYMMETRIC)
-        is_fit = !changes && !g->is_directed;
+        suits = !changes && !g->is_directed;
     if (c->plan.graph == HEARSAY_GRAPH_BALANCED && g->shape == HS_LISTED &&
         c->round != HS_ROUND_ASYNC) {
-        is_fit = !g->is_directed; /* one that is balanced now would not be after a loss */
+        suits = !g->is_directed; /* a balanced directed graph loses its balance with a rank */
         needs = "a listed graph's edges to go both ways";
     }
-    if (is_fit)
+    if (suits)
         return HEARSAY_OK;
     hs_set_error("%s needs %s, and this one %s%s%s", c->algorithm->name, needs,
                  changes ? "changes" : "is directed", reason ? ": " : "", reason ? reason : "");
@@ -125,16 +126,16 @@ hearsay_status hs_topology_choose(hs_config *c)
     hearsay_status status = hs_graph_build(g);
     if (status == HEARSAY_ERROR_CONFIG)
         return hs_config_fail(c, &s[HS_BUDGET]);
-    return status < 0 ? status : check_pairing(c);
+    return status < 0 ? status : check_suits_algorithm(c);
 }
 
 hearsay_status hs_topology_build(hs_graph *g, const hs_config *c, const int *ranks, int count)
 {
     g->ranks = count;
     if (g->shape == HS_LISTED) {
-        HS_TRY(tabulate(g, &c->edges, ranks, false));
+        HS_TRY(build_adjacency(g, &c->edges, ranks, false));
         if (check_connected(g) < 0)
-            HS_TRY(tabulate(g, &c->edges, ranks, true));
+            HS_TRY(build_adjacency(g, &c->edges, ranks, true));
     }
     return hs_graph_build(g);
 }

@@ -28,7 +28,7 @@ static bool has_option(hs_selection chosen, const char *key)
     return option_at(chosen, i) != NULL;
 }
 
-static bool is_in_our_section(const char *key)
+static bool is_in_hearsay_section(const char *key)
 {
     for (int i = 0; i < HS_COMMON_OPTIONS; i++)
         if (hs_ini_same_section(hs_common_options[i].key, key))
@@ -36,42 +36,34 @@ static bool is_in_our_section(const char *key)
     return false;
 }
 
-/* A section of the program's may resemble ours, as [defaults] does [faults]. So it counts as a
- * misspelling only if it is all but the same long word, or if it holds one of that section's keys
- * and is close or begins alike. */
-static hearsay_status refuse_misspelt_section(const hs_ini_entry *entry, hs_selection chosen)
+/* A section of the program's may resemble one of Hearsay's, as [defaults] does [faults]. So it
+ * counts as a misspelling only if it is almost the same long word, or if it holds one of that
+ * section's keys and is spelt similarly or has the same first letters. */
+static hearsay_status check_section_spelling(const hs_ini_entry *entry, hs_selection chosen)
 {
-    char given[64], ours[64];
+    char given[64], known[64];
     hs_format(given, sizeof given, "%.*s", hs_ini_section_length(entry->key), entry->key);
     for (int i = 0; option_at(chosen, i); i++) {
         const char *key = option_at(chosen, i)->key;
-        hs_format(ours, sizeof ours, "%.*s", hs_ini_section_length(key), key);
-        int distance = hs_edit_distance(given, ours), slack = strlen(ours) > 4;
+        hs_format(known, sizeof known, "%.*s", hs_ini_section_length(key), key);
+        int distance = hs_edit_distance(given, known), slack = strlen(known) > 4;
         bool holds_key = strcmp(hs_ini_key_name(key), hs_ini_key_name(entry->key)) == 0;
-        if (distance <= slack + holds_key || (holds_key && strncmp(given, ours, 4) == 0))
+        if (distance <= slack + holds_key || (holds_key && strncmp(given, known, 4) == 0))
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "%s: '%s' is under [%s], which is no section of Hearsay's; did you mean "
                            "[%s]?",
                            hs_ini_location_of(entry).text, hs_ini_key_name(entry->key), given,
-                           ours);
+                           known);
     }
     return HEARSAY_OK;
 }
 
-static bool means_density(const char *name)
+static void suggest_key(hs_text *out, const char *key, hs_selection chosen)
 {
-    static const char *const others[] = {"ratio",    "compress_ratio", "compression_ratio",
-                                         "sparsity", "rate",           "k"};
-    for (size_t i = 0; i < HS_COUNT(others); i++)
-        if (strcmp(name, others[i]) == 0)
-            return true;
-    return false;
-}
-
-static void advise(hs_text *out, const char *key, hs_selection chosen)
-{
+    static const char *const density_synonyms[] = {
+        "ratio", "compress_ratio", "compression_ratio", "sparsity", "rate", "k", NULL};
     const char *name = hs_ini_key_name(key);
-    if (means_density(name)) {
+    if (density_synonyms[hs_option_word_index(density_synonyms, name)]) {
         hs_append(out, "use 'density' in [compression], which is the share of entries kept: "
                        "density = 0.1 drops 90%%");
         return;
@@ -104,30 +96,31 @@ static void advise(hs_text *out, const char *key, hs_selection chosen)
     hs_text_free(&valid);
 }
 
-static hearsay_status refuse_stray(const hs_ini_entry *entry, hs_selection chosen)
+static hearsay_status check_key(const hs_ini_entry *entry, hs_selection chosen)
 {
     if (has_option(chosen, entry->key))
         return HEARSAY_OK;
-    if (!is_in_our_section(entry->key))
-        return refuse_misspelt_section(entry, chosen);
-    /* Without a name, the algorithm's own keys are not the mistake. */
+    if (!is_in_hearsay_section(entry->key))
+        return check_section_spelling(entry, chosen);
+    /* If algorithm.name is not set, that is the mistake to report, and not some algorithm's own
+     * keys. */
     for (const hearsay_algorithm *const *a = chosen.registry->algorithms; !chosen.algorithm && *a;
          a++)
         if (has_option((hs_selection){.algorithm = *a}, entry->key))
             return HEARSAY_OK;
 
-    hs_text advice = {0};
-    advise(&advice, entry->key, chosen);
+    hs_text suggestion = {0};
+    suggest_key(&suggestion, entry->key, chosen);
     hs_set_error("%s: [%.*s] has no key '%s': %s", hs_ini_location_of(entry).text,
                  hs_ini_section_length(entry->key), entry->key, hs_ini_key_name(entry->key),
-                 hs_text_string(&advice));
-    hs_text_free(&advice);
+                 hs_text_string(&suggestion));
+    hs_text_free(&suggestion);
     return HEARSAY_ERROR_CONFIG;
 }
 
 hearsay_status hs_config_check_unknown_keys(const hs_ini *ini, hs_selection chosen)
 {
     for (const hs_ini_entry *entry = ini->first; entry; entry = entry->next)
-        HS_TRY(refuse_stray(entry, chosen));
+        HS_TRY(check_key(entry, chosen));
     return HEARSAY_OK;
 }

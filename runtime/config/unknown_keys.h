@@ -1,9 +1,12 @@
-/* Keys that match no option: the program's own, or mistakes to explain. */
+/* Diagnostics for keys that match no option, for config.c. A key in a section of the program's own
+ * is allowed. A key in one of Hearsay's sections, or in a misspelling of one, is an error whose
+ * message suggests what was meant. */
 #pragma once
 
 #include "runtime/config/registry.h"
 
-/* What the experiment has chosen from its menu. Either may be NULL. */
+/* The algorithm and the compressor plug-in that the experiment has chosen from the registry, whose
+ * options count as known. Either may be NULL. */
 typedef struct {
     const hs_registry *registry;
     const hearsay_algorithm *algorithm;

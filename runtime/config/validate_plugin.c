@@ -5,19 +5,21 @@
 #include <math.h>
 #include <string.h>
 
-enum { LONGEST_WORD = 31 };
+enum { MAX_WORD = 31 };
 
 static bool is_word(const char *text)
 {
     size_t length = text ? strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789_") : 0;
-    return length > 0 && length <= LONGEST_WORD && text[length] == '\0';
+    return length > 0 && length <= MAX_WORD && text[length] == '\0';
 }
 
 #define A_WORD "1 to 31 lower-case letters, digits and '_'"
 
 /* ---- Options ---- */
 
-static const char *fault_of_choices(const char *const *choices)
+/* Each of the *_error functions returns the end of a sentence that describes the mistake, or NULL.
+ */
+static const char *choices_error(const char *const *choices)
 {
     if (!choices || !*choices)
         return "is a choice with no words";
@@ -27,8 +29,8 @@ static const char *fault_of_choices(const char *const *choices)
     return NULL;
 }
 
-static const char *fault_of(const hearsay_option *o, const hearsay_option *first,
-                            const char *section)
+static const char *option_error(const hearsay_option *o, const hearsay_option *first,
+                                const char *section)
 {
     bool may_derive = strcmp(section, "algorithm.") == 0;
     if (strncmp(o->key, section, strlen(section)) != 0 || !is_word(o->key + strlen(section)))
@@ -46,16 +48,16 @@ static const char *fault_of(const hearsay_option *o, const hearsay_option *first
         return "has a range that is not of the form \"(0, 1]\" or \"[1, inf)\"";
     if (!o->fallback && !(may_derive && o->derived))
         return "needs a fallback";
-    return o->type == HEARSAY_CHOICE ? fault_of_choices(o->choices) : NULL;
+    return o->type == HEARSAY_CHOICE ? choices_error(o->choices) : NULL;
 }
 
-static hearsay_status vet_options(const char *owner, const hearsay_option *options,
-                                  const char *section)
+static hearsay_status validate_options(const char *owner, const hearsay_option *options,
+                                       const char *section)
 {
     for (const hearsay_option *o = options; o < options + HEARSAY_MAX_OPTIONS; o++) {
-        const char *fault = o->key ? fault_of(o, options, section) : NULL;
-        if (fault)
-            return hs_fail(HEARSAY_ERROR_USAGE, "%s: the option '%s' %s", owner, o->key, fault);
+        const char *error = o->key ? option_error(o, options, section) : NULL;
+        if (error)
+            return hs_fail(HEARSAY_ERROR_USAGE, "%s: the option '%s' %s", owner, o->key, error);
         hs_option_value value;
         if (o->key && o->fallback &&
             hs_option_read(o, &(hs_ini_entry){o->key, o->fallback, "its fallback"}, &value) < 0)
@@ -66,7 +68,7 @@ static hearsay_status vet_options(const char *owner, const hearsay_option *optio
 
 /* ---- Algorithms and compressors ---- */
 
-static hearsay_status vet_label(int version, const char *const *name)
+static hearsay_status validate_version_and_name(int version, const char *const *name)
 {
     if (version < 1)
         return hs_fail(HEARSAY_ERROR_USAGE, "its version must be HEARSAY_PLUGIN_VERSION");
@@ -80,25 +82,25 @@ static hearsay_status vet_label(int version, const char *const *name)
 
 hearsay_status hs_validate_algorithm(const hearsay_algorithm *a)
 {
-    HS_TRY(vet_label(a->version, &a->name));
+    HS_TRY(validate_version_and_name(a->version, &a->name));
     if (!a->declare)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s has no `declare`", a->name);
-    return vet_options(a->name, a->options, "algorithm.");
+    return validate_options(a->name, a->options, "algorithm.");
 }
 
 hearsay_status hs_validate_compressor(const hearsay_compressor *c)
 {
-    HS_TRY(vet_label(c->version, &c->name));
+    HS_TRY(validate_version_and_name(c->version, &c->name));
     if (strcmp(c->name, "none") == 0)
         return hs_fail(HEARSAY_ERROR_USAGE, "the name 'none' means that there is no compressor");
     if (!c->bytes || !c->encode || !c->decode)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s needs `bytes`, `encode` and `decode`", c->name);
-    return vet_options(c->name, c->options, "compression.");
+    return validate_options(c->name, c->options, "compression.");
 }
 
 /* ---- Plans ---- */
 
-static const char *fault_of_state(const hearsay_plan *p)
+static const char *state_error(const hearsay_plan *p)
 {
     for (int i = 0; i < HEARSAY_MAX_STATE; i++) {
         const hearsay_state *s = &p->state[i];
@@ -112,7 +114,7 @@ static const char *fault_of_state(const hearsay_plan *p)
     return is_state || p->travels == HEARSAY_X ? NULL : "that state travels which it has not named";
 }
 
-static const char *fault_of_exchange(const hearsay_algorithm *a, const hearsay_plan *p)
+static const char *exchange_error(const hearsay_algorithm *a, const hearsay_plan *p)
 {
     bool is_compressed = p->exchange == HEARSAY_EXCHANGE_COMPRESSED;
     if ((unsigned)p->exchange > HEARSAY_EXCHANGE_SWAP || (unsigned)p->graph > HEARSAY_GRAPH_PAIRS ||
@@ -141,7 +143,7 @@ static const char *fault_of_exchange(const hearsay_algorithm *a, const hearsay_p
     return NULL;
 }
 
-static bool is_alike(const hearsay_plan *a, const hearsay_plan *b)
+static bool has_same_structure(const hearsay_plan *a, const hearsay_plan *b)
 {
     for (int i = 0; i < HEARSAY_MAX_STATE; i++)
         if (!a->state[i].name != !b->state[i].name)
@@ -154,12 +156,12 @@ static bool is_alike(const hearsay_plan *a, const hearsay_plan *b)
 hearsay_status hs_validate_plan(const hearsay_algorithm *a, const hearsay_plan *p,
                                 const hearsay_plan *earlier)
 {
-    const char *fault = fault_of_state(p);
-    fault = fault ? fault : fault_of_exchange(a, p);
-    if (!fault && earlier && !is_alike(p, earlier))
-        fault = "other state or another exchange when the number of ranks changes";
-    if (fault)
-        return hs_fail(HEARSAY_ERROR_USAGE, "the algorithm %s declares %s", a->name, fault);
+    const char *error = state_error(p);
+    error = error ? error : exchange_error(a, p);
+    if (!error && earlier && !has_same_structure(p, earlier))
+        error = "other state or another exchange when the number of ranks changes";
+    if (error)
+        return hs_fail(HEARSAY_ERROR_USAGE, "the algorithm %s declares %s", a->name, error);
     for (int i = 0; i < HEARSAY_MAX_OPTIONS && a->options[i].key; i++)
         if (!hs_option_allows(&a->options[i], p->option[i]))
             return hs_fail(HEARSAY_ERROR_USAGE,
