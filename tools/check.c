@@ -88,7 +88,7 @@ static hearsay_status explain_traffic(const hs_config *c)
     /* Compressed gradients travel dense if that is cheaper. */
     if (c->round == HS_ROUND_GRADIENTS && c->payload >= HS_PAYLOAD_LOWRANK)
         bytes = fmin(bytes, 2.0 * sizeof(float) * (c->plan.ranks - 1) / c->plan.ranks);
-    double period = c->settings[HS_PERIOD].applies ? (double)t->stretches[0].period : 1;
+    double period = c->settings[HS_PERIOD].applies ? (double)t->phases[0].period : 1;
     printf("; For each parameter a rank sends %.3g bytes a round, which is %.3g a step%s.\n",
            bytes / fragments, bytes / period, t->count > 1 ? " at first" : "");
     if (hs_config_lowrank_ratio(c) < 1)

@@ -162,7 +162,7 @@ static bool uses_method(const hs_config *c, hs_method method)
 {
     bool is_used = c->compressor.method == method;
     for (int i = 0; i < c->patterns.count; i++)
-        is_used |= c->patterns.rules[i].compressor_choice.method == method;
+        is_used |= c->patterns.rules[i].compressor.method == method;
     return is_used;
 }
 
@@ -242,7 +242,7 @@ static hearsay_status apply_compression(hs_config *c)
     for (int i = 0; i < c->patterns.count; i++)
         s[HS_DENSITY].applies |=
             has_messages &&
-            hs_compressor_is_sparse(&(hs_compressor){c->patterns.rules[i].compressor_choice.method,
+            hs_compressor_is_sparse(&(hs_compressor){c->patterns.rules[i].compressor.method,
                                                      .plugin = c->compressor.plugin});
     s[HS_FIT_STAGES].applies = has_messages && uses_method(c, HS_SIDCO);
     s[HS_LEVELS].applies = has_messages && uses_method(c, HS_QSGD);

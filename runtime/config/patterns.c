@@ -52,7 +52,7 @@ hearsay_status hs_patterns_read(hs_patterns *p, const char *text, const hs_compr
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "it must list up to %d rules, such as *.bias: none, fc*: topk 0.01",
                            HS_MAX_PATTERNS);
-        HS_TRY(read_tensor_compressor(colon + 1, defaults, &p->rules[p->count].compressor_choice));
+        HS_TRY(read_tensor_compressor(colon + 1, defaults, &p->rules[p->count].compressor));
         while (colon[-1] == ' ' || colon[-1] == '\t')
             colon--;
         *colon = '\0';

@@ -10,7 +10,7 @@ enum { HS_MAX_PATTERNS = 32, HS_MAX_PATTERNS_LENGTH = 1000 };
 
 typedef struct {
     const char *glob;
-    hs_tensor_compressor compressor_choice;
+    hs_tensor_compressor compressor;
 } hs_pattern_rule;
 
 /* Starts zeroed. The rules point into `globs`, so it must not move. */

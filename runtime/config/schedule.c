@@ -21,10 +21,10 @@ static bool parse_number(const char **at, int64_t *number)
 
 static void change_period(hs_schedule *t, int64_t step, int64_t period)
 {
-    hs_schedule_phase last = t->stretches[t->count - 1];
+    hs_schedule_phase last = t->phases[t->count - 1];
     int64_t periods = step > last.start ? (step - last.start - 1) / last.period + 1 : 0;
-    t->stretches[t->count++] = (hs_schedule_phase){last.start + periods * last.period, period,
-                                                   last.first_number + periods};
+    t->phases[t->count++] = (hs_schedule_phase){last.start + periods * last.period, period,
+                                                last.first_number + periods};
     t->shortest = period < t->shortest ? period : t->shortest;
 }
 
@@ -55,7 +55,7 @@ hearsay_status hs_schedule_read(hs_schedule *t, int64_t period, const char *sche
 /* The period in which the step after `step` lies, as a phase of its own. */
 static hs_schedule_phase period_after(const hs_schedule *t, int64_t step)
 {
-    const hs_schedule_phase *s = &t->stretches[t->count - 1];
+    const hs_schedule_phase *s = &t->phases[t->count - 1];
     while (s->start > step)
         s--;
     int64_t periods = (step - s->start) / s->period;

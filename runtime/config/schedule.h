@@ -16,7 +16,7 @@ typedef struct {
 } hs_schedule_phase;
 
 typedef struct {
-    hs_schedule_phase stretches[1 + HS_MAX_PERIOD_CHANGES];
+    hs_schedule_phase phases[1 + HS_MAX_PERIOD_CHANGES];
     int count;
     int64_t shortest, fragments; /* the shortest period; the rounds in each period */
 } hs_schedule;

@@ -100,7 +100,7 @@ hs_tensor_compressor hs_messages_compressor_of(const hs_config *c, hs_tensor_inf
 {
     const hs_pattern_rule *rule = hs_patterns_match(&c->patterns, tensor.name);
     bool is_small = (double)tensor.count < c->settings[HS_DENSE_BELOW].number;
-    return rule ? rule->compressor_choice
+    return rule ? rule->compressor
                 : (hs_tensor_compressor){is_small ? HS_UNCOMPRESSED : c->compressor.method,
                                          c->compressor.density};
 }

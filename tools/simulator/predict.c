@@ -146,21 +146,20 @@ static int rounds_for(const hs_config *c)
     return (int)fmax(2, fmin(usual, usual * 800 / (ranks * fmax(degree, 1))));
 }
 
-static void summarise(const predictor *p, hs_prediction *result)
+static void summarise(const predictor *p, hs_prediction *out)
 {
     int rounds = p->conditions.rounds, last = 1;
     double first = distance_after(p, 0);
     while (last < rounds && distance_after(p, last + 1) > 100 * NOISE_FLOOR * first)
         last++;
     int from = last / 2;
-    *result =
-        (hs_prediction){rounds, (p->ends_at - p->begins_at) * p->speedup / rounds, p->busiest};
+    *out = (hs_prediction){rounds, (p->ends_at - p->begins_at) * p->speedup / rounds, p->busiest};
     if (first == 0)
         return;
-    result->disagreement = distance_after(p, rounds) / first;
-    result->rate = pow(distance_after(p, last) / distance_after(p, from), 1.0 / (last - from));
-    result->disagreement *= result->disagreement > NOISE_FLOOR;
-    result->rate *= result->rate > NOISE_FLOOR;
+    out->disagreement = distance_after(p, rounds) / first;
+    out->rate = pow(distance_after(p, last) / distance_after(p, from), 1.0 / (last - from));
+    out->disagreement *= out->disagreement > NOISE_FLOOR;
+    out->rate *= out->rate > NOISE_FLOOR;
 }
 
 static double chunks_for(const hs_config *c, size_t count, double byte_scale)
@@ -192,8 +191,8 @@ static hs_sim_network_settings network_for(predictor *p)
     double bytes = hs_config_payload_bytes(c, (size_t)given->parameters),
            byte_scale = bytes / hs_config_payload_bytes(c, p->count);
     double chunks = chunks_for(c, (size_t)given->parameters, 0),
-           max = is_large ? HS_WINDOW : 8 * HS_WINDOW;
-    double chunk_scale = is_exchange ? byte_scale * fmin(1, (max - 1) / chunks) : byte_scale;
+           max_chunks = is_large ? HS_WINDOW : 8 * HS_WINDOW;
+    double chunk_scale = is_exchange ? byte_scale * fmin(1, (max_chunks - 1) / chunks) : byte_scale;
     double latency = given->latency * ceil(chunks / HS_WINDOW) /
                      ceil(chunks_for(c, p->count, chunk_scale) / HS_WINDOW);
     double seconds = (is_exchange ? degree_of(c) : 2) * bytes / given->bandwidth + 8 * latency;
@@ -211,7 +210,7 @@ static hs_sim_network_settings network_for(predictor *p)
         .chunk_scale = chunk_scale};
 }
 
-static hearsay_status predict(predictor *p, hs_prediction *result)
+static hearsay_status predict(predictor *p, hs_prediction *out)
 {
     hs_harness *s = &p->harness;
     const hs_config *c = &s->config;
@@ -238,20 +237,19 @@ static hearsay_status predict(predictor *p, hs_prediction *result)
     HS_TRY(hs_harness_run(s, &network, rank_main, p, INFINITY));
     if (p->status < 0)
         return hs_fail(p->status, "%s", p->error);
-    summarise(p, result);
-    result->seconds *= means;
-    result->busiest.bytes *= means;
-    result->busiest.messages *= (uint64_t)means;
+    summarise(p, out);
+    out->seconds *= means;
+    out->busiest.bytes *= means;
+    out->busiest.messages *= (uint64_t)means;
     return HEARSAY_OK;
 }
 
-hearsay_status hs_simulator_predict(hs_experiment e, hs_conditions conditions,
-                                    hs_prediction *result)
+hearsay_status hs_simulator_predict(hs_experiment e, hs_conditions conditions, hs_prediction *out)
 {
     predictor p = {.conditions = conditions};
     hearsay_status status = hs_harness_open(&p.harness, e);
     if (status == HEARSAY_OK)
-        status = predict(&p, result);
+        status = predict(&p, out);
     hs_harness_close(&p.harness);
     free(p.sums);
     free(p.squares);

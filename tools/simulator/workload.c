@@ -112,8 +112,8 @@ static void begin_faults(trial *t)
 
 static bool has_fault(const trial *t, int rank, hs_fault_kind kind)
 {
-    for (const hs_fault *f = t->schedule.faults; f < t->schedule.faults + t->schedule.fault_count;
-         f++)
+    const hs_fault_schedule *s = &t->schedule;
+    for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++)
         if (f->kind == kind && f->rank == rank && f->at <= elapsed(t))
             return true;
     return false;
@@ -250,8 +250,7 @@ static hearsay_status check_async_mean(const trial *t, const rank_state *survivo
 }
 
 /* Checks how the ranks ended. A healthy rank may fail in the last barrier if another rank has
- * succeeded: the ranks that completed the barrier leave, and those that remain may be no majority.
- */
+ * succeeded: the ranks that completed the barrier leave, and the rest may be no majority. */
 static hearsay_status check_outcomes(const trial *t, hs_fault_totals *totals)
 {
     const rank_state *end = t->ranks + t->schedule.ranks, *survivor = NULL;
