@@ -2,7 +2,6 @@
 
 #include "runtime/config/options.h"
 
-#include <math.h>
 #include <string.h>
 
 enum { MAX_WORD = 31 };

@@ -3,7 +3,6 @@
 #include "base/siphash.h"
 #include "tools/simulator/internal.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 

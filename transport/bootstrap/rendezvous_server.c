@@ -13,7 +13,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
