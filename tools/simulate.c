@@ -152,9 +152,9 @@ static int simulate_main(hs_arguments *a)
     }
     if (a->operand_count == 0)
         return hs_command_usage_error("simulate needs an experiment file");
-    if (ranks < 2 || ranks > HS_MOST_SIMULATED)
+    if (ranks < 2 || ranks > HS_SIM_MAX_RANKS)
         return hs_command_usage_error("simulate needs -n and a number of ranks from 2 to %d",
-                                      HS_MOST_SIMULATED);
+                                      HS_SIM_MAX_RANKS);
     if (misplaced[r.faults > 0])
         return hs_command_usage_error("%s is for a run %s --faults", misplaced[r.faults > 0],
                                       r.faults > 0 ? "without" : "with");
@@ -181,7 +181,7 @@ const hs_command hs_simulate_command = {
     .flags[STEP] = {"--step", "TIME", "the time of one training step", "a time such as 250ms",
                     TIMES, 0, 1e6},
     .flags[ROUNDS] = {"--rounds", "R", "the number of rounds to simulate", "a count from 1 to 1000",
-                      COUNTS, 1, HS_MOST_ROUNDS},
+                      COUNTS, 1, HS_SIM_MAX_ROUNDS},
     .flags[FAULTS] = {"--faults", "RUNS", "the number of runs under seeded faults",
                       "a number of runs, such as 100", COUNTS, 1, 1e9},
     .flags[SEED] = {"--seed", "SEED", "the seed of the first such run (1)", "a whole number",

@@ -10,7 +10,7 @@
 #include "runtime/config/config.h"
 #include "tools/simulator/network.h"
 
-enum { HS_MOST_SIMULATED = 4096, HS_MOST_ROUNDS = 1000 };
+enum { HS_SIM_MAX_RANKS = 4096, HS_SIM_MAX_ROUNDS = 1000 };
 
 /* An experiment file, its "section.key=value" overrides, and the number of ranks. */
 typedef struct {
