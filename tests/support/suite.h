@@ -23,6 +23,11 @@ enum {
 #define SUITE_WITH_OPTIONS(name, properties, ...)                                                  \
     TestSuite(name, .data = &(unsigned){properties}, __VA_ARGS__)
 
+/* A skip must have a message. Without one it looks like a test that was not selected, and so would
+ * escape the check of tests/skips. */
+#undef cr_skip_test
+#define cr_skip_test criterion_skip_test
+
 /* clang-tidy sees an assertion as a single branch. Criterion's own macro has several more, on which
  * the analyser would spend the paths that it should follow through the test. */
 #ifdef __clang_analyzer__
