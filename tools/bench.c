@@ -89,25 +89,27 @@ static int bench_main(hs_arguments *a)
             misplaced[a->flag == ONLY || a->flag == SIZES] = a->word;
     }
     if (misplaced[file != NULL])
-        return hs_command_usage_error("%s is for a run %s an experiment file",
-                                      misplaced[file != NULL], file ? "without" : "with");
+        return hs_fail(HS_BAD_COMMAND, "%s is for a run %s an experiment file",
+                       misplaced[file != NULL], file ? "without" : "with");
     char **overrides = a->operands;
     for (int i = 0; !file && i < a->operand_count; i++)
         if (strncasecmp(overrides[i], "algorithm.", 10) == 0 ||
             strncasecmp(overrides[i], "compression.", 12) == 0)
-            return hs_command_usage_error("%s is for a run with an experiment file", overrides[i]);
+            return hs_fail(HS_BAD_COMMAND, "%s is for a run with an experiment file", overrides[i]);
     if (b.tensors > b.parameters)
-        return hs_command_usage_error("there cannot be more tensors than parameters");
+        return hs_fail(HS_BAD_COMMAND, "there cannot be more tensors than parameters");
     /* The word before the first operand is the command's name, which is free to reuse. */
     overrides[-1] = "algorithm.name=none";
     hearsay_session *h;
     hearsay_status status =
         file ? hearsay_open_with(&h, file, a->operand_count, overrides)
              : hearsay_open_with(&h, "/dev/null", a->operand_count + 1, overrides - 1);
-    int exit_status =
-        hs_command_exit_status(status == HEARSAY_OK ? run(h, &b, file != NULL) : status);
+    if (status == HEARSAY_OK)
+        status = run(h, &b, file != NULL);
+    if (status < 0) /* at once, since closing the session may wait for the other ranks */
+        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
     hearsay_close(h);
-    return exit_status;
+    return status < 0;
 }
 
 const hs_command hs_bench_command = {

@@ -12,7 +12,7 @@
 
 /* The payload's bytes for each parameter of a large model, in one message or in one rank's
  * contribution to an all-reduce. */
-static double message_bytes(const hs_config *c)
+static double payload_bytes(const hs_config *c)
 {
     enum { LARGE = 1 << 24 };
     return hs_config_payload_bytes(c, LARGE) / LARGE * hs_config_lowrank_ratio(c);
@@ -20,7 +20,7 @@ static double message_bytes(const hs_config *c)
 
 /* The mean number of payloads that a rank sends on the graph in one period. `links` is scratch
  * memory with room for the graph's greatest degree. */
-static double messages_of(const hs_config *c, int rank, hs_links *links)
+static double payloads_of(const hs_config *c, int rank, hs_links *links)
 {
     const hs_graph *g = &c->graph;
     const hs_matchings *m = &g->matchings;
@@ -29,16 +29,16 @@ static double messages_of(const hs_config *c, int rank, hs_links *links)
     for (int j = 0; j < m->count; j++)
         sent += m->partners[rank * m->count + j] >= 0 ? m->probabilities[j] : 0;
     if (c->round == HS_ROUND_ASYNC && g->budget > 0)
-        return sent + fmin(sent, 1); /* at most */
-    for (int j = 0; c->round == HS_ROUND_ASYNC && j < links->degree;
-         j++) /* it asks, and it is asked */
+        return sent + fmin(sent, 1); /* an upper bound */
+    /* An asynchronous rank also answers the exchanges that its neighbours request. */
+    for (int j = 0; c->round == HS_ROUND_ASYNC && j < links->degree; j++)
         sent += 1.0 / hs_graph_neighbours(g, links->senders[j], 0, HS_RECEIVERS, NULL);
     return sent;
 }
 
 /* Counts the payloads that the busiest rank sends in one period. In a built-in graph without
  * MATCHA, rank 0 is one of the busiest, so no other rank need be examined. */
-static hearsay_status count_messages(const hs_config *c, double *most)
+static hearsay_status count_payloads(const hs_config *c, double *most)
 {
     const hs_graph *g = &c->graph;
     *most = 2.0 * (g->ranks - 1) / g->ranks;
@@ -49,7 +49,7 @@ static hearsay_status count_messages(const hs_config *c, double *most)
     hearsay_status status = hs_links_reserve(&links, g->greatest_degree);
     int ranks = g->shape == HS_LISTED || g->budget > 0 ? g->ranks : 1;
     for (int rank = 0; status == HEARSAY_OK && rank < ranks; rank++)
-        *most = fmax(*most, messages_of(c, rank, &links));
+        *most = fmax(*most, payloads_of(c, rank, &links));
     hs_links_free(&links);
     return status;
 }
@@ -82,9 +82,9 @@ static hearsay_status explain_graph(hs_config *c)
 static hearsay_status explain_traffic(const hs_config *c)
 {
     double messages;
-    HS_TRY(count_messages(c, &messages));
+    HS_TRY(count_payloads(c, &messages));
     const hs_schedule *t = &c->schedule;
-    double bytes = message_bytes(c) * messages, fragments = (double)t->fragments;
+    double bytes = payload_bytes(c) * messages, fragments = (double)t->fragments;
     /* Compressed gradients travel dense if that is cheaper. */
     if (c->round == HS_ROUND_GRADIENTS && c->payload >= HS_PAYLOAD_LOWRANK)
         bytes = fmin(bytes, 2.0 * sizeof(float) * (c->plan.ranks - 1) / c->plan.ranks);
@@ -110,12 +110,12 @@ static void explain_memory(const hs_config *c)
     printf("; It holds %d bytes of state for each parameter", vectors * (int)sizeof(float));
     if (hs_config_sends_messages(c))
         printf(", and %.3g of messages",
-               message_bytes(c) * (1 + c->graph.greatest_degree) / (double)c->schedule.fragments);
+               payload_bytes(c) * (1 + c->graph.greatest_degree) / (double)c->schedule.fragments);
     else if (c->payload == HS_PAYLOAD_QUANTIZED)
-        printf(", and %.3g of messages", message_bytes(c));
+        printf(", and %.3g of messages", payload_bytes(c));
     else if (c->payload == HS_PAYLOAD_LOWRANK) /* P, and three buffers of Q's size */
         printf(", and %.3g of factors",
-               message_bytes(c) * (hs_config_lowrank_ratio(c) < 1 ? 2 : 1));
+               payload_bytes(c) * (hs_config_lowrank_ratio(c) < 1 ? 2 : 1));
     printf(", in memory beside the model.\n");
     if (c->settings[HS_DIRECTORY].text)
         printf("; To save, it holds a copy of that state, of the model and of the program's.\n");
@@ -145,9 +145,9 @@ static hearsay_status explain(hs_config *c)
     return HEARSAY_OK;
 }
 
-static hearsay_status check(hs_config *config, char **words, int count, int ranks)
+static hearsay_status check(hs_config *config, const hs_arguments *a)
 {
-    HS_TRY(hs_config_load(config, words[0], count - 1, words + 1, ranks));
+    HS_TRY(hs_config_load(config, a->operands[0], a->operand_count - 1, a->operands + 1, a->ranks));
     hs_logger logger = {HS_WARNING, -1};
     hs_config_warn(config, &logger);
     /* A login node need not have the compute nodes' fabric. */
@@ -167,19 +167,15 @@ static hearsay_status check(hs_config *config, char **words, int count, int rank
 
 static int check_main(hs_arguments *a)
 {
-    int ranks = 1;
-    while (hs_arguments_next(a)) {
-        if (a->flag == HS_UNKNOWN_FLAG)
-            return hs_arguments_refuse(a);
-        if (a->flag != HS_OPERAND && !hs_arguments_ranks(a, &ranks))
-            return HS_EXIT_USAGE;
-    }
+    a->ranks = 1;
+    while (hs_arguments_next(a))
+        HS_TRY(hs_arguments_check(a));
     if (a->operand_count == 0)
-        return hs_command_usage_error("check needs an experiment file");
+        return hs_fail(HS_BAD_COMMAND, "check needs an experiment file");
     hs_config config;
-    int exit_status = hs_command_exit_status(check(&config, a->operands, a->operand_count, ranks));
+    hearsay_status status = check(&config, a);
     hs_config_free(&config);
-    return exit_status;
+    return status;
 }
 
 const hs_command hs_check_command = {"check", check_main,

@@ -5,7 +5,6 @@
 #include "transport/transport.h"
 
 #include <getopt.h>
-#include <stdio.h>
 #include <string.h>
 
 /* What getopt_long returns for a flag: the letter of a short one, or a number past all letters. */
@@ -51,24 +50,26 @@ bool hs_arguments_next(hs_arguments *a)
     return true;
 }
 
-int hs_arguments_refuse(const hs_arguments *a)
+hearsay_status hs_arguments_refuse(const hs_arguments *a)
 {
     if (a->flag < 0)
-        return hs_command_usage_error("%s has no option '%s'", a->command->name, a->word);
-    return hs_command_usage_error("%s needs %s, not '%s'", a->word,
-                                  a->command->flags[a->flag].needs, a->value);
+        return hs_fail(HS_BAD_COMMAND, "%s has no option '%s'", a->command->name, a->word);
+    return hs_fail(HS_BAD_COMMAND, "%s needs %s, not '%s'", a->word,
+                   a->command->flags[a->flag].needs, a->value);
 }
 
-bool hs_arguments_ranks(const hs_arguments *a, int *ranks)
+hearsay_status hs_arguments_check(hs_arguments *a)
 {
+    if (a->flag == HS_UNKNOWN_FLAG)
+        return hs_arguments_refuse(a);
+    if (a->flag == HS_OPERAND || code_of(a->command->flags, a->flag) != 'n')
+        return HEARSAY_OK;
     int64_t number;
-    if (!hs_parse_whole(a->value, &number) || number < 1 || number > HS_MAX_RANKS) {
-        hs_command_usage_error("-n needs a number of ranks from 1 to %d, not '%s'", HS_MAX_RANKS,
-                               a->value);
-        return false;
-    }
-    *ranks = (int)number;
-    return true;
+    if (!hs_parse_whole(a->value, &number) || number < 1 || number > HS_MAX_RANKS)
+        return hs_fail(HS_BAD_COMMAND, "-n needs a number of ranks from 1 to %d, not '%s'",
+                       HS_MAX_RANKS, a->value);
+    a->ranks = (int)number;
+    return HEARSAY_OK;
 }
 
 const hs_unit *hs_command_quantity(const char *text, size_t length, const hs_unit *u, double *value)
@@ -82,22 +83,4 @@ const hs_unit *hs_command_quantity(const char *text, size_t length, const hs_uni
         }
     }
     return NULL;
-}
-
-int hs_command_usage_error(const char *format, ...)
-{
-    char text[HS_ERROR_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    hs_vformat(text, sizeof text, format, arguments);
-    va_end(arguments);
-    fprintf(stderr, "hearsay: %s; see `hearsay --help`\n", text);
-    return HS_EXIT_USAGE;
-}
-
-int hs_command_exit_status(hearsay_status status)
-{
-    if (status < 0)
-        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
-    return status < 0;
 }

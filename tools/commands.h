@@ -1,4 +1,4 @@
-/* The commands of `hearsay`, and what they share: the reading of flags, and the exit statuses.
+/* The commands of `hearsay`, and what they share: the reading of flags.
  *
  * Each command is one hs_command, in the file of its name, which main.c lists. Its table of flags
  * drives both the parser and `hearsay COMMAND --help`. Commands, flags and messages are released.
@@ -9,7 +9,10 @@
 
 #include <stdbool.h>
 
-enum { HS_EXIT_USAGE = 2, HS_MOST_FLAGS = 9 };
+/* The status for a mistake in the command line, for which `hearsay` exits with 2. */
+#define HS_BAD_COMMAND ((hearsay_status)-103)
+
+enum { HS_MOST_FLAGS = 9 };
 
 /* A list of units ends with a zeroed entry. */
 typedef struct {
@@ -40,6 +43,7 @@ typedef struct {
      * front of the words, so operands[-1] is the command's name. */
     char **operands;
     int operand_count;
+    int ranks; /* the last -n that hs_arguments_check saw, or 0 */
 
     /* What was read last. */
     char *word;
@@ -50,7 +54,8 @@ typedef struct {
 
 typedef struct hs_command {
     const char *name;
-    int (*run)(hs_arguments *);  /* returns the exit status */
+    /* Returns the exit status, or else a negative hearsay_status, whose message main.c prints. */
+    int (*run)(hs_arguments *);
     const char *usage, *summary; /* laid out for the overview, with their later lines indented */
     hs_flag flags[HS_MOST_FLAGS + 1];
 } hs_command;
@@ -66,18 +71,12 @@ extern const hs_command hs_run_command, hs_check_command, hs_simulate_command, h
  * begins with a dash is an unknown flag, "--" and "--name=value" included. */
 bool hs_arguments_next(hs_arguments *);
 
-/* Complains of the unknown flag or the bad value that was read last. Returns HS_EXIT_USAGE. */
-int hs_arguments_refuse(const hs_arguments *);
+/* Fails with a message that names the unknown flag, or the bad value, that was read last. */
+hearsay_status hs_arguments_refuse(const hs_arguments *);
 
-/* Reads the value of -n, or complains and returns false. */
-bool hs_arguments_ranks(const hs_arguments *, int *ranks);
+/* Refuses the word that was read last if it is an unknown flag, and stores the value of a -n. */
+hearsay_status hs_arguments_check(hs_arguments *);
 
 /* Reads the first `length` bytes of `text` as a number with one of the units, such as 25M or 50us.
  * Returns that unit, or NULL. */
 const hs_unit *hs_command_quantity(const char *text, size_t length, const hs_unit *, double *value);
-
-/* Prints the complaint, and where to find help. Returns HS_EXIT_USAGE. */
-int hs_command_usage_error(const char *format, ...) HS_PRINTF(1);
-
-/* Returns the exit status for a command's result. After a failure it prints the last error. */
-int hs_command_exit_status(hearsay_status);

@@ -20,28 +20,28 @@ static const char *named_choice(const hs_ini *settings, const char *key)
 }
 
 /* As for a job, the command line wins over HEARSAY_SET. */
-static int read_request(hs_doctor *d, hs_ini *settings, hs_arguments *a)
+static hearsay_status read_request(hs_doctor *d, hs_ini *settings, hs_arguments *a)
 {
     const char *set = getenv("HEARSAY_SET");
     if (set && hs_ini_override_all(settings, set, "HEARSAY_SET") < 0)
-        return hs_command_usage_error("%s", hearsay_last_error());
+        return HS_BAD_COMMAND;
     while (hs_arguments_next(a)) {
         if (strstr(a->word, "transport.provider=") == a->word ||
             strstr(a->word, "transport.interface=") == a->word) {
             if (hs_ini_override(settings, a->word, "the command line") < 0)
-                return hs_command_usage_error("%s", hearsay_last_error());
+                return HS_BAD_COMMAND;
         } else if (a->flag == DIRECTORY && !a->lacks_value) {
             d->folder = a->value;
         } else if (a->flag != TIMEOUT) {
-            return hs_command_usage_error("doctor has no option '%s', or it lacks its value",
-                                          a->word);
+            return hs_fail(HS_BAD_COMMAND, "doctor has no option '%s', or it lacks its value",
+                           a->word);
         } else if (!hs_parse_real(a->value, &d->timeout) || d->timeout < 1) {
-            return hs_command_usage_error("--timeout needs a number of seconds, from 1 up");
+            return hs_fail(HS_BAD_COMMAND, "--timeout needs a number of seconds, from 1 up");
         }
     }
     d->provider = named_choice(settings, "transport.provider");
     d->interface = named_choice(settings, "transport.interface");
-    return 0;
+    return HEARSAY_OK;
 }
 
 static hearsay_status examine(hs_doctor *d)
@@ -67,9 +67,9 @@ static int doctor_main(hs_arguments *a)
 {
     hs_doctor d = {.folder = ".", .timeout = 20};
     hs_ini settings = {0};
-    if (read_request(&d, &settings, a) != 0) {
+    if (read_request(&d, &settings, a) < 0) {
         hs_ini_free(&settings);
-        return HS_EXIT_USAGE;
+        return HS_BAD_COMMAND;
     }
     hearsay_status status = examine(&d);
     if (status < 0)

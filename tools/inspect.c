@@ -94,11 +94,10 @@ static hearsay_status inspect(const char *given)
 static int inspect_main(hs_arguments *a)
 {
     while (hs_arguments_next(a))
-        if (a->flag == HS_UNKNOWN_FLAG)
-            return hs_arguments_refuse(a);
+        HS_TRY(hs_arguments_check(a));
     if (a->operand_count != 1)
-        return hs_command_usage_error("inspect needs one checkpoint, or a directory of them");
-    return hs_command_exit_status(inspect(a->operands[0]));
+        return hs_fail(HS_BAD_COMMAND, "inspect needs one checkpoint, or a directory of them");
+    return inspect(a->operands[0]);
 }
 
 const hs_command hs_inspect_command = {
@@ -167,12 +166,11 @@ static hearsay_status export(const char *given, const char *path)
 static int export_main(hs_arguments *a)
 {
     while (hs_arguments_next(a))
-        if (a->flag == HS_UNKNOWN_FLAG)
-            return hs_arguments_refuse(a);
+        HS_TRY(hs_arguments_check(a));
     if (a->operand_count != 2)
-        return hs_command_usage_error(
-            "export needs a checkpoint or a directory of them, and a file to write");
-    return hs_command_exit_status(export(a->operands[0], a->operands[1]));
+        return hs_fail(HS_BAD_COMMAND,
+                       "export needs a checkpoint or a directory of them, and a file to write");
+    return export(a->operands[0], a->operands[1]);
 }
 
 const hs_command hs_export_command = {"export", export_main,

@@ -1,29 +1,26 @@
-/* The `hearsay` program: finds the command that the first word names, and prints the help. */
+/* The `hearsay` program: finds the command that the first word names, and prints the help and
+ * the commands' errors. */
+#include "base/memory.h"
 #include "tools/commands.h"
 
 #include <stdio.h>
 #include <string.h>
 
+enum { EXIT_USAGE = 2 };
+
 /* In the order of the overview. */
-static const hs_command *const COMMANDS[] = {&hs_run_command,
-                                             &hs_check_command,
-                                             &hs_simulate_command,
-                                             &hs_bench_command,
-                                             &hs_sweep_command,
-                                             &hs_report_command,
-                                             &hs_doctor_command,
-                                             &hs_inspect_command,
-                                             &hs_export_command,
-                                             &hs_options_command,
-                                             NULL};
+static const hs_command *const COMMANDS[] = {
+    &hs_run_command,    &hs_check_command,  &hs_simulate_command, &hs_bench_command,
+    &hs_sweep_command,  &hs_report_command, &hs_doctor_command,   &hs_inspect_command,
+    &hs_export_command, &hs_options_command};
 
 /* Like print_help, returns 1 if the text could not be written. */
 static int print_overview(FILE *out)
 {
-    for (const hs_command *const *c = COMMANDS; *c; c++)
+    for (const hs_command *const *c = COMMANDS; c < COMMANDS + HS_COUNT(COMMANDS); c++)
         fprintf(out, "%-6s %s\n", c == COMMANDS ? "usage:" : "", (*c)->usage);
     fputs("       hearsay --version\n\n", out);
-    for (const hs_command *const *c = COMMANDS; *c; c++)
+    for (const hs_command *const *c = COMMANDS; c < COMMANDS + HS_COUNT(COMMANDS); c++)
         fprintf(out, "%-8s %s\n", (*c)->name, (*c)->summary);
     fputs("\nexample: hearsay run -n 4 -- hearsay-mlp choco.ini train.epochs=1\n"
           "         srun -N4 hearsay bench choco.ini --parameters 100M\n"
@@ -48,13 +45,10 @@ static bool asks_for_help(const char *word)
     return word && (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0);
 }
 
-int main(int argc, char **argv)
+/* Returns what an hs_command's `run` does. */
+static int dispatch(int argc, char **argv)
 {
-    if (argc < 2) {
-        print_overview(stderr);
-        return HS_EXIT_USAGE;
-    }
-    for (const hs_command *const *c = COMMANDS; *c; c++) {
+    for (const hs_command *const *c = COMMANDS; c < COMMANDS + HS_COUNT(COMMANDS); c++) {
         hs_arguments arguments = {*c, argc - 2, argv + 2, argv + 2};
         if (strcmp(argv[1], (*c)->name) == 0)
             return asks_for_help(argv[2]) ? print_help(*c) : (*c)->run(&arguments);
@@ -63,5 +57,19 @@ int main(int argc, char **argv)
         return print_overview(stdout);
     if (strcmp(argv[1], "--version") == 0)
         return puts("hearsay " HEARSAY_VERSION) < 0;
-    return hs_command_usage_error("there is no command '%s'", argv[1]);
+    return hs_fail(HS_BAD_COMMAND, "there is no command '%s'", argv[1]);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    int status = dispatch(argc, argv);
+    if (status >= 0)
+        return status;
+    fprintf(stderr, "hearsay: %s%s\n", hearsay_last_error(),
+            status == HS_BAD_COMMAND ? "; see `hearsay --help`" : "");
+    return status == HS_BAD_COMMAND ? EXIT_USAGE : 1;
 }

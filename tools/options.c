@@ -26,7 +26,7 @@ static void print_table(const hearsay_option *options, int most)
 static int options_main(hs_arguments *a)
 {
     if (a->word_count > 0)
-        return hs_command_usage_error("options takes no arguments");
+        return hs_fail(HS_BAD_COMMAND, "options takes no arguments");
     printf("# Options\n\nEvery key of an experiment file. `hearsay options` prints this page.\n\n"
            "## For all algorithms\n\n");
     hs_registry registry = {0};

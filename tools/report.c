@@ -129,29 +129,29 @@ static int report_main(hs_arguments *a)
     request r = {0};
     while (hs_arguments_next(a)) {
         if (a->flag == HS_UNKNOWN_FLAG || a->lacks_value)
-            return hs_command_usage_error("report takes -o FILE, --plot NAME and --csv, not '%s'",
-                                          a->word);
+            return hs_fail(HS_BAD_COMMAND, "report takes -o FILE, --plot NAME and --csv, not '%s'",
+                           a->word);
         r.path = a->flag == OUTPUT ? a->value : r.path;
         r.plot = a->flag == PLOT ? a->value : r.plot;
         r.as_csv |= a->flag == CSV;
     }
     if (r.plot && r.as_csv)
-        return hs_command_usage_error("report takes --plot or --csv, and not both");
+        return hs_fail(HS_BAD_COMMAND, "report takes --plot or --csv, and not both");
     const char *suffix = r.path ? strrchr(r.path, '.') : NULL;
     if (!r.plot && suffix && strcmp(suffix, ".svg") == 0)
-        return hs_command_usage_error("an SVG file takes one plot: name it with --plot");
+        return hs_fail(HS_BAD_COMMAND, "an SVG file takes one plot: name it with --plot");
     if (a->operand_count == 0)
-        return hs_command_usage_error("report needs the folder of a run or of a sweep");
+        return hs_fail(HS_BAD_COMMAND, "report needs the folder of a run or of a sweep");
     unsetenv("HEARSAY_SET"); /* the runs' settings are in their folders */
     collection c = {0};
     hearsay_status status = HEARSAY_OK;
     for (int i = 0; i < a->operand_count && status == HEARSAY_OK; i++)
         status = add_named(&c, a->operands[i]);
-    int exit_status = hs_command_exit_status(status < 0 ? status : report(&c, r));
+    status = status < 0 ? status : report(&c, r);
     for (size_t i = 0; i < c.count; i++)
         hs_run_data_free(&c.runs[i]);
     free(c.runs);
-    return exit_status;
+    return status;
 }
 
 const hs_command hs_report_command = {

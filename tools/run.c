@@ -232,11 +232,9 @@ static int run(job *j)
 
     const char *temporary = getenv("TMPDIR") && *getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp";
     hs_path pattern = hs_path_of("%s/hearsay-XXXXXX", temporary);
-    if (!mkdtemp(pattern.text) || !realpath(pattern.text, j->directory)) {
-        fprintf(stderr, "hearsay: cannot make a folder in %s (%s): set TMPDIR\n", temporary,
-                strerror(errno));
-        return 1;
-    }
+    if (!mkdtemp(pattern.text) || !realpath(pattern.text, j->directory))
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot make a folder in %s (%s): set TMPDIR",
+                       temporary, strerror(errno));
     if (start_ranks(j, &before))
         watch(j, &handled);
     else
@@ -252,20 +250,18 @@ static int run_main(hs_arguments *a)
 {
     job j = {.grace = 10, .deadline = INFINITY, .next_signal = SIGTERM};
     while (hs_arguments_next(a) && a->flag != HS_OPERAND && strcmp(a->word, "--") != 0) {
-        if (a->flag == HS_UNKNOWN_FLAG)
-            return hs_arguments_refuse(a);
-        if (a->flag == RANKS && !hs_arguments_ranks(a, &j.size))
-            return HS_EXIT_USAGE;
+        HS_TRY(hs_arguments_check(a));
         if (a->flag == GRACE && (!hs_parse_real(a->value, &j.grace) || j.grace < 0))
-            return hs_command_usage_error("--grace needs a number of seconds");
+            return hs_fail(HS_BAD_COMMAND, "--grace needs a number of seconds");
     }
+    j.size = a->ranks;
     j.program = a->rest - a->operand_count;
     if (j.size == 0)
-        return hs_command_usage_error("run needs -n and a number of ranks");
+        return hs_fail(HS_BAD_COMMAND, "run needs -n and a number of ranks");
     if (!j.program[0])
-        return hs_command_usage_error("run needs a program");
+        return hs_fail(HS_BAD_COMMAND, "run needs a program");
     j.ranks = hs_allocate((size_t)j.size, sizeof *j.ranks, "the ranks");
-    int status = j.ranks ? run(&j) : hs_command_usage_error("%s", hearsay_last_error());
+    int status = j.ranks ? run(&j) : HS_BAD_COMMAND;
     free(j.ranks);
     return status;
 }

@@ -140,26 +140,24 @@ static int simulate_main(hs_arguments *a)
                         &r.step, &r.rounds,  &r.faults, &r.seed};
     /* The last flag that would be out of place without --faults, and the last with it. */
     const char *misplaced[2] = {0};
-    int ranks = 0;
     while (hs_arguments_next(a)) {
-        if (a->flag == RANKS && !hs_arguments_ranks(a, &ranks))
-            return HS_EXIT_USAGE;
+        HS_TRY(hs_arguments_check(a));
         if (a->flag == RANKS || a->flag == HS_OPERAND)
             continue;
-        if (a->flag < 0 || !read_quantity(a->value, &a->command->flags[a->flag], fields[a->flag]))
+        if (!read_quantity(a->value, &a->command->flags[a->flag], fields[a->flag]))
             return hs_arguments_refuse(a);
         misplaced[a->flag < FAULTS] = a->word;
     }
     if (a->operand_count == 0)
-        return hs_command_usage_error("simulate needs an experiment file");
-    if (ranks < 2 || ranks > HS_SIM_MAX_RANKS)
-        return hs_command_usage_error("simulate needs -n and a number of ranks from 2 to %d",
-                                      HS_SIM_MAX_RANKS);
+        return hs_fail(HS_BAD_COMMAND, "simulate needs an experiment file");
+    if (a->ranks < 2 || a->ranks > HS_SIM_MAX_RANKS)
+        return hs_fail(HS_BAD_COMMAND, "simulate needs -n and a number of ranks from 2 to %d",
+                       HS_SIM_MAX_RANKS);
     if (misplaced[r.faults > 0])
-        return hs_command_usage_error("%s is for a run %s --faults", misplaced[r.faults > 0],
-                                      r.faults > 0 ? "without" : "with");
-    r.experiment = (hs_experiment){a->operands[0], a->operand_count - 1, a->operands + 1, ranks};
-    return hs_command_exit_status(simulate(&r));
+        return hs_fail(HS_BAD_COMMAND, "%s is for a run %s --faults", misplaced[r.faults > 0],
+                       r.faults > 0 ? "without" : "with");
+    r.experiment = (hs_experiment){a->operands[0], a->operand_count - 1, a->operands + 1, a->ranks};
+    return simulate(&r);
 }
 
 const hs_command hs_simulate_command = {

@@ -32,26 +32,26 @@ static bool sets(const char *override, const char *key)
     return strncasecmp(override, key, strlen(key)) == 0 && override[strlen(key)] == '=';
 }
 
-static int read_seeds(hs_sweep *s, char *list)
+static hearsay_status read_seeds(hs_sweep *s, char *list)
 {
     s->seeds.words = hs_allocate(strlen(list) + 1, sizeof(char *), "the seeds");
     for (char *seed; s->seeds.words && (seed = strsep(&list, ","));) {
         if (!*seed || seed[strspn(seed, "0123456789")])
-            return hs_command_usage_error("--seeds needs a list such as 1,2,3, and '%s' is no seed",
-                                          seed);
+            return hs_fail(HS_BAD_COMMAND,
+                           "--seeds needs a list such as 1,2,3, and '%s' is no seed", seed);
         add(&s->seeds, seed);
     }
-    return s->seeds.words ? 0 : hs_command_usage_error("%s", hearsay_last_error());
+    return s->seeds.words ? HEARSAY_OK : HS_BAD_COMMAND;
 }
 
 enum { OUTPUT, RANKS, SEEDS, SLURM };
 
 /* After --slurm, any long flag that the sweep does not take is for sbatch. */
-static int read_word(hs_sweep *s, hs_arguments *a)
+static hearsay_status read_word(hs_sweep *s, hs_arguments *a)
 {
     char *word = a->word;
     if (a->flag == RANKS)
-        return hs_arguments_ranks(a, &s->ranks) ? 0 : HS_EXIT_USAGE;
+        return hs_arguments_check(a);
     if (a->flag == SEEDS && !a->lacks_value && !s->seeds.words)
         return read_seeds(s, a->value);
     if (a->flag == SEEDS && !a->lacks_value) /* a second --seeds is unknown, and takes no value */
@@ -63,35 +63,35 @@ static int read_word(hs_sweep *s, hs_arguments *a)
     else if (s->uses_slurm && strncmp(word, "--", 2) == 0)
         add(&s->slurm, word);
     else if (word[0] == '-')
-        return hs_command_usage_error(
-            "sweep has no option '%s', or it lacks its value. Those of sbatch "
-            "follow --slurm, as --name=value",
-            word);
+        return hs_fail(HS_BAD_COMMAND,
+                       "sweep has no option '%s', or it lacks its value. Those of sbatch "
+                       "follow --slurm, as --name=value",
+                       word);
     else if (sets(word, "run.output") || sets(word, "run.seed"))
-        return hs_command_usage_error("sweep sets run.output by -o, and run.seed by --seeds");
+        return hs_fail(HS_BAD_COMMAND, "sweep sets run.output by -o, and run.seed by --seeds");
     else if (s->uses_slurm && !is_override(word) && access(word, F_OK) != 0)
-        return hs_command_usage_error(
-            "there is no file '%s'. Write sbatch's options as --name=value", word);
+        return hs_fail(HS_BAD_COMMAND,
+                       "there is no file '%s'. Write sbatch's options as --name=value", word);
     else
         add(is_override(word) ? &s->overrides : &s->files, word);
-    return 0;
+    return HEARSAY_OK;
 }
 
-static int read_request(hs_sweep *s, hs_arguments *a)
+static hearsay_status read_request(hs_sweep *s, hs_arguments *a)
 {
     while (hs_arguments_next(a) && strcmp(a->word, "--") != 0)
-        if (read_word(s, a) != 0)
-            return HS_EXIT_USAGE;
+        HS_TRY(read_word(s, a));
+    s->ranks = a->ranks;
     s->program = a->rest;
     if (s->files.count == 0 || !s->output || !*s->output || s->ranks == 0 || !s->program[0])
-        return hs_command_usage_error(
-            "sweep needs an experiment file, -o FOLDER, -n RANKS and -- PROGRAM");
+        return hs_fail(HS_BAD_COMMAND,
+                       "sweep needs an experiment file, -o FOLDER, -n RANKS and -- PROGRAM");
     if (!s->seeds.words)
         s->seeds = (hs_words){hs_allocate(1, sizeof(char *), "the seeds"), 1};
     if (!s->seeds.words ||
         (size_t)hs_grid_count_settings(s) * (size_t)s->seeds.count > HS_MOST_CELLS)
-        return hs_command_usage_error("a sweep may have %d runs at most", HS_MOST_CELLS);
-    return 0;
+        return hs_fail(HS_BAD_COMMAND, "a sweep may have %d runs at most", HS_MOST_CELLS);
+    return HEARSAY_OK;
 }
 
 /* ---- The work ---- */
@@ -171,9 +171,9 @@ static int sweep_main(hs_arguments *a)
     size_t most = (size_t)a->word_count + 2; /* words in each of four lists */
     char **room = hs_allocate(4 * most, sizeof *room, "the request");
     if (!room)
-        return hs_command_usage_error("%s", hearsay_last_error());
+        return HS_BAD_COMMAND;
     hs_sweep s = {{room}, {room + most}, {room + 2 * most}, room + 3 * most};
-    int status = read_request(&s, a) != 0 ? HS_EXIT_USAGE : hs_command_exit_status(sweep(&s));
+    hearsay_status status = read_request(&s, a) < 0 ? HS_BAD_COMMAND : sweep(&s);
     for (int i = 0; i < s.cells.count; i++)
         free(s.cells.words[i]);
     free(s.cells.words);

@@ -29,8 +29,8 @@ typedef struct {
     hearsay_session *h;
     int rank, size;
     hearsay_operation operation;
-    size_t count,
-        copies; /* `copies` vectors of `count` floats lie end to end, and are timed together */
+    /* `copies` vectors of `count` floats lie end to end, and are timed together. */
+    size_t count, copies;
     float *x;
     hearsay_result result;
     double *weights;

@@ -1,7 +1,8 @@
-/* What one round of an experiment costs, on a made-up model in the host's memory.
+/* Times one round of an experiment, on a synthetic model in host memory.
  *
- * Before each round the ranks are pushed apart, by amounts that sum to 0. So the
- * final model must be the first, and the rounds must have drawn the ranks together.
+ * Before each round the ranks' models are pushed apart, by amounts that sum to 0 over the ranks.
+ * That gives the check: the final model must equal the initial one, and the rounds must have drawn
+ * the ranks together.
  */
 #include "base/clock.h"
 #include "tools/bench/bench.h"
@@ -10,18 +11,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Between tensors, so that they must be flattened. */
+/* The floats left unused between tensors, so that the tensors must be flattened. */
 enum { GAP = 16 };
 
 typedef struct {
     hearsay_session *h;
-    size_t count, tensors, each,
-        span; /* of parameters; of those; in one; of the memory with its gaps */
+    size_t count, tensors, each; /* parameters in all; tensors; parameters in a tensor */
+    size_t span;                 /* floats of memory, with the gaps */
     float *x, *grad;
-    float side; /* how far this rank is pushed */
+    float side; /* the sign of this rank's push: 1, -1 or 0 */
 } model;
 
-/* Bell-shaped, within (−1, 1). */
+/* The push on entry `i`, from a triangular distribution within (−1, 1). */
 static float noise(size_t i)
 {
     uint32_t bits = (uint32_t)(i + 1) * 0x9e3779b9U; /* 32 bits, so that the loops are vectorised */
@@ -34,7 +35,8 @@ static size_t tensor_count(const model *m, size_t i)
     return i + 1 < m->tensors ? m->each : m->count - i * m->each;
 }
 
-/* Of the squarest matrix with that many entries, so that `lowrank` has one to factor. */
+/* The rows of the squarest matrix with `count` entries, so that `lowrank` has a matrix to factor.
+ */
 static size_t rows_for(size_t count)
 {
     size_t rows = (size_t)sqrt((double)count);
@@ -64,8 +66,8 @@ static double square(double value)
     return value * value;
 }
 
-/* The root of the mean square distance from the start, over all ranks: the real one, and what so
- * many pushes alone would have made it. */
+/* Gives the root mean square distance from the initial model, over all ranks: first the actual
+ * distance, and then what `pushes` pushes would have made it without any round. */
 static hearsay_status distances(const model *m, int pushes, double result[2])
 {
     double real = 0, unmixed = 0;
@@ -83,7 +85,8 @@ static hearsay_status distances(const model *m, int pushes, double result[2])
     return HEARSAY_OK;
 }
 
-/* Takes a period of steps with no computing in them. Gradients are pushed if they are averaged. */
+/* Times one period of steps that compute nothing. If the experiment averages gradients, the push
+ * goes into the gradients instead of the model. */
 static hearsay_status time_period(model *m, double *seconds)
 {
     const hs_config *c = &m->h->config;
@@ -105,8 +108,9 @@ static hearsay_status time_period(model *m, double *seconds)
     return HEARSAY_OK;
 }
 
-/* Whether opposite pushes leave the mean alone. A mass weighs them, and error feedback holds back
- * unlike parts of them, unless the compressor treats v and −v alike on every rank. */
+/* Whether opposite pushes leave the mean model alone. They do not under push-sum, whose weights
+ * scale them unequally. Nor do they under error feedback, which holds back unequal parts of them,
+ * unless the compressor treats v and −v alike on every rank. */
 static bool cancels(const hs_config *c)
 {
     bool is_even =

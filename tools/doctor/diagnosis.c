@@ -112,7 +112,7 @@ static void check_hosts(diagnosis *g)
             g, "ask for as many on each node, as with --gpus-per-node, and try nvidia-smi there.",
             "A rank sees %d GPUs, but those on %s see fewer.", most, names.text);
 
-    /* An adapter that reads memory by itself needs it locked. */
+    /* An RDMA adapter can read only memory that is locked. */
     enum { ENOUGH = 256 };
     struct fi_info *info;
     bool locks = d->chosen >= 0 && hs_doctor_select(d, d->chosen, &info) == HEARSAY_OK &&
@@ -204,8 +204,7 @@ static void check_links(diagnosis *g, const measured *links, size_t count)
         add_problem(
             g,
             "check the cable, routes and firewall, name another with transport.interface, or "
-            "leave a node "
-            "out with `srun --exclude`.",
+            "leave a node out with `srun --exclude`.",
             "The link between %s and %s is cut.", name_of(d, links[i].ends[0]).text,
             name_of(d, links[i].ends[1]).text);
 

@@ -128,7 +128,7 @@ static bool time_exchanges(link_test *s, size_t bytes, int count, double *second
 }
 
 /* Messages grow in size and then in number, until they take long enough to be timed. */
-static hs_link_result try_link(link_test *s)
+static hs_link_result test_link(link_test *s)
 {
     enum { SHORT_ONES = 20, LEAST = 32 << 10 };
     static const double LONG_ENOUGH = 0.1;
@@ -185,7 +185,7 @@ static hearsay_status test_pairs(hs_doctor *d, link_test *s, int *testers, hs_ra
         s->exchanges = 0;
         HS_TRY(hs_rendezvous_allgather(&d->rendezvous, status, NULL, 0, NULL,
                                        (hs_progress_callback){poll_transport, s}));
-        found->by_round[s->round] = s->peer >= 0 ? try_link(s) : (hs_link_result){-1};
+        found->by_round[s->round] = s->peer >= 0 ? test_link(s) : (hs_link_result){-1};
     }
     return hs_rendezvous_allgather(&d->rendezvous, status, NULL, 0, NULL,
                                    (hs_progress_callback){poll_transport, s});

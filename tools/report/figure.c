@@ -70,8 +70,7 @@ static void draw_figure(hs_text *out, const hs_legend *l, const char *name, cons
                  (int)hs_max(HS_PLOT_HEIGHT, ROW * (groups + 1)));
     hs_append(out,
               "<style>text{font-family:sans-serif}%s</style>\n<rect width='100%%' height='100%%' "
-              "fill='#fff'/>"
-              "<text transform='translate(%d 120) rotate(-90)' text-anchor='middle'>",
+              "fill='#fff'/><text transform='translate(%d 120) rotate(-90)' text-anchor='middle'>",
               HS_SVG_STYLE, MARGIN + 2);
     hs_svg_escape(out, name);
     hs_append(out, "</text>\n<g transform='translate(%d)'>%s", MARGIN, plot);

@@ -162,8 +162,8 @@ static hearsay_status take_record(hs_run_data *run, hs_rank_totals *a, const hs_
     a->last_step = fmax(a->last_step, r->step);
     if (a == run->ranks && r->ranks >= 1 && r->ranks <= INT_MAX)
         run->declared_ranks = (int)r->ranks;
-    if (a->bytes + a->waiting == 0 && !a->has_finished &&
-        r->seconds > a->seconds) { /* no rounds yet */
+    /* Until the rank's first round, any record tells how far the rank has come. */
+    if (a->bytes + a->waiting == 0 && !a->has_finished && r->seconds > a->seconds) {
         a->step = r->step;
         a->seconds = r->seconds;
     }

@@ -53,7 +53,7 @@ static hearsay_status load(cell_files *d, const hs_sweep *s, int index)
                *given = getenv("HEARSAY_SET");
     hs_path seeding = hs_path_of("run.seed=%s", seed ? seed : "");
     hs_path output = hs_path_of("run.output=%s", d->folder.text);
-    hs_words overrides = hs_grid_overrides(s, setting);
+    hs_words overrides = hs_grid_overrides(s, setting, 1);
     if (seed)
         overrides.words[overrides.count++] = seeding.text;
     overrides.words[overrides.count++] = output.text;

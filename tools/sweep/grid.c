@@ -36,26 +36,20 @@ int hs_grid_count_settings(const hs_sweep *s)
     return (int)hs_min(count, HS_MOST_CELLS + 1);
 }
 
-/* The setting's override for the key of override `first`, or NULL unless that is the key's first.
- */
-static char *chosen_override(const hs_sweep *s, int setting, int first)
+/* The setting's number is read in mixed radix, with a digit for each key. */
+hs_words hs_grid_overrides(const hs_sweep *s, int setting, int least_values)
 {
-    hs_words all = s->overrides;
-    int count = count_values(all, first);
-    for (int i = all.count - 1; i > first; i--)
-        setting /= (int)hs_max(1, (size_t)count_values(all, i));
-    for (int i = first, left = count ? setting % count : -1; i < all.count && left >= 0; i++)
-        if (have_same_key(all.words[first], all.words[i]) && left-- == 0)
-            return all.words[i];
-    return NULL;
-}
-
-hs_words hs_grid_overrides(const hs_sweep *s, int setting)
-{
-    hs_words chosen = {s->scratch};
-    for (int i = 0; i < s->overrides.count; i++)
-        if (count_values(s->overrides, i) > 0)
-            chosen.words[chosen.count++] = chosen_override(s, setting, i);
+    hs_words all = s->overrides, chosen = {s->scratch};
+    for (int first = 0, stride = hs_grid_count_settings(s) / s->files.count; first < all.count;
+         first++) {
+        int count = count_values(all, first);
+        if (count < least_values)
+            continue;
+        stride /= count;
+        for (int i = first, left = setting / stride % count; left >= 0; i++)
+            if (have_same_key(all.words[first], all.words[i]) && left-- == 0)
+                chosen.words[chosen.count++] = all.words[i];
+    }
     return chosen;
 }
 
@@ -86,9 +80,9 @@ static hs_path stem_of(const char *file)
 hs_path hs_grid_label(const hs_sweep *s, int setting)
 {
     hs_path label = stem_of(hs_grid_file(s, setting));
-    for (int i = 0; i < s->overrides.count; i++)
-        if (count_values(s->overrides, i) > 1)
-            label = hs_path_of("%s %s", label.text, chosen_override(s, setting, i));
+    hs_words varied = hs_grid_overrides(s, setting, 2);
+    for (int i = 0; i < varied.count; i++)
+        label = hs_path_of("%s %s", label.text, varied.words[i]);
     return label;
 }
 
@@ -119,7 +113,7 @@ static hs_path part_of_name(const char *text)
 static hs_path name_of(const hs_sweep *s, int setting)
 {
     hs_path name = part_of_name(stem_of(hs_grid_file(s, setting)).text);
-    hs_words overrides = hs_grid_overrides(s, setting);
+    hs_words overrides = hs_grid_overrides(s, setting, 1);
     hs_words_sort(overrides);
     for (int i = 0; i < overrides.count; i++)
         name = hs_path_of("%s,%s", name.text, part_of_name(overrides.words[i]).text);

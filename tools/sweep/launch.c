@@ -113,8 +113,7 @@ static int write_array(const hs_sweep *s, hs_text *out)
     hs_append(out, "\nshift \"$SLURM_ARRAY_TASK_ID\"\necho begun >\"$1/status\"\n"
                    "# Slurm sets this itself only from version 23.02.\n"
                    "export SLURM_JOB_END_TIME=\"${SLURM_JOB_END_TIME:-$(SLURM_TIME_FORMAT=%%s "
-                   "squeue -h -o %%e "
-                   "-j \"${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID\")}\"\n"
+                   "squeue -h -o %%e -j \"${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID\")}\"\n"
                    "sh -- \"$1/run.sh\" srun --mpi=none --kill-on-bad-exit=0 --wait=0 --no-kill\n"
                    "status=$?\necho $status >\"$1/status\"\nexit $status\n");
     return tasks;

@@ -46,9 +46,9 @@ int hs_grid_count_settings(const hs_sweep *);
 
 const char *hs_grid_file(const hs_sweep *, int setting);
 
-/* The setting's override for each key, in the order of the command line. The list lies in the
- * sweep's scratch memory, and lasts until the next call. */
-hs_words hs_grid_overrides(const hs_sweep *, int setting);
+/* The setting's override for each key that has at least `least_values` values (1 or 2), in the
+ * order of the command line. The list lies in the sweep's scratch memory until the next call. */
+hs_words hs_grid_overrides(const hs_sweep *, int setting, int least_values);
 
 /* The name of the setting's file, and the overrides in which settings differ. */
 hs_path hs_grid_label(const hs_sweep *, int setting);
