@@ -1,13 +1,19 @@
 /* Host allocation that sets an error message when it fails, and arithmetic on sizes. */
 #pragma once
 
-#include <stddef.h>
+#include "base/error.h"
 
 #define HS_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Returns zeroed memory, to be released with `free`. On failure it sets the error, naming `what`,
  * and returns NULL. */
 void *hs_allocate(size_t count, size_t size, const char *what);
+
+/* Points `pointer` to `count` zeroed elements of its own type, and yields a status for HS_TRY. */
+#define HS_ALLOCATE(pointer, count, what)                                                          \
+    (((pointer) = hs_allocate(count, sizeof(__typeof__(*(pointer))), what))                        \
+         ? HEARSAY_OK                                                                              \
+         : HEARSAY_ERROR_SYSTEM)
 
 /* Like hs_allocate, but maps whole pages that share nothing with the program's heap, as memory
  * registration with a NIC requires. */

@@ -186,9 +186,8 @@ static hearsay_status make_streams(hs_gpu *gpu)
 hearsay_status hs_gpu_open(hs_device **device, int ordinal)
 {
     *device = NULL;
-    hs_gpu *gpu = hs_allocate(1, sizeof *gpu, "a GPU's state");
-    if (!gpu)
-        return HEARSAY_ERROR_SYSTEM;
+    hs_gpu *gpu;
+    HS_TRY(HS_ALLOCATE(gpu, 1, "a GPU's state"));
     gpu->device = TABLE;
     gpu->ordinal = ordinal;
     pthread_mutex_init(&gpu->lock, NULL);

@@ -115,9 +115,8 @@ static hearsay_status write_model(const hs_shard *first, const float *mean,
         if (hs_shard_is_model_tensor(first, i))
             tensors[n++] = first->header.tensors[i];
     size_t bytes = hs_safetensors_assign_offsets(tensors, n);
-    char *data = hs_allocate(bytes, 1, "the model");
-    if (!data)
-        return HEARSAY_ERROR_SYSTEM;
+    char *data;
+    HS_TRY(HS_ALLOCATE(data, bytes, "the model"));
     hs_device *cpu = hs_cpu_fastest();
     for (const hs_tensor_entry *entry = tensors; entry < tensors + n; mean += entry++->count)
         if (entry->count > 0)

@@ -100,9 +100,7 @@ static hearsay_status read_request(hs_sweep *s, hs_arguments *a)
 static hearsay_status list_cells(hs_sweep *s)
 {
     int count = hs_grid_count_settings(s) * s->seeds.count;
-    s->cells.words = hs_allocate(2 * (size_t)count, sizeof(char *), "the runs");
-    if (!s->cells.words)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(s->cells.words, 2 * (size_t)count, "the runs"));
     char **sorted = s->cells.words + count;
     for (int i = 0; i < count; i++) {
         if (!(sorted[i] = strdup(hs_grid_folder(s, i).text)))

@@ -323,9 +323,8 @@ void hs_flow_control_count_traffic(hs_flow_control *fc, size_t sent, size_t rece
 hearsay_status hs_flow_control_open(hs_flow_control **opened, hs_transport *transport,
                                     const uint64_t secret[2], hs_control_handler handler)
 {
-    hs_flow_control *fc = *opened = hs_allocate(1, sizeof *fc, "the messenger");
-    if (!fc)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(*opened, 1, "the messenger"));
+    hs_flow_control *fc = *opened;
     fc->transport = transport;
     fc->handler = handler;
     memcpy(fc->secret, secret, sizeof fc->secret);
@@ -338,9 +337,7 @@ hearsay_status hs_flow_control_open(hs_flow_control **opened, hs_transport *tran
     for (int stream = 0; stream < HS_STREAM_COUNT; stream++)
         fc->receives[stream].quota = (transport->max_receives - CTRL_RECEIVES) / HS_STREAM_COUNT;
     fc->receives[CTRL_QUEUE].quota = CTRL_RECEIVES;
-    fc->peers = hs_allocate((size_t)transport->size, sizeof(void *), "the table of ranks");
-    if (!fc->peers)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(fc->peers, (size_t)transport->size, "the table of ranks"));
     HS_TRY(hs_memory_region_open(&fc->control_buffers, transport,
                                  CTRL_BUFFERS * sizeof(control_message)));
 

@@ -33,10 +33,8 @@ static hearsay_status fill(hs_adjacency *a, int ranks, const hs_arc *sorted, siz
 {
     hs_adjacency_free(a);
     a->ranks = ranks;
-    a->starts = hs_allocate((size_t)ranks + 1, sizeof(size_t), "the graph");
-    a->ends = hs_allocate(count, sizeof(int), "the graph");
-    if (!a->starts || !a->ends)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(a->starts, (size_t)ranks + 1, "the graph"));
+    HS_TRY(HS_ALLOCATE(a->ends, count, "the graph"));
     for (size_t i = 0; i < count; i++) {
         a->starts[sorted[i].from + 1]++;
         a->ends[i] = sorted[i].to;
@@ -58,9 +56,8 @@ hearsay_status hs_adjacency_build(hs_adjacency *out, hs_adjacency *in, int ranks
 
 hearsay_status hs_adjacency_find_unreachable(const hs_adjacency *a, int *rank)
 {
-    int *queue = hs_allocate(2 * (size_t)a->ranks, sizeof(int), "the graph");
-    if (!queue)
-        return HEARSAY_ERROR_SYSTEM;
+    int *queue;
+    HS_TRY(HS_ALLOCATE(queue, 2 * (size_t)a->ranks, "the graph"));
     int *is_reached = queue + a->ranks, length = 1;
     is_reached[0] = true;
     for (int done = 0; done < length; done++) {

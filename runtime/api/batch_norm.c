@@ -93,9 +93,8 @@ static void merge_stats(double *whole, const double *begin, const double *end, s
 
 static hearsay_status forward(call *c)
 {
-    size_t *lengths = hs_allocate((size_t)hearsay_size(c->h), sizeof *lengths, "a batch norm");
-    if (!lengths)
-        return HEARSAY_ERROR_SYSTEM;
+    size_t *lengths;
+    HS_TRY(HS_ALLOCATE(lengths, (size_t)hearsay_size(c->h), "a batch norm"));
     hearsay_result all = {.counts = lengths};
     hearsay_status status = exchange(c, HEARSAY_ALLGATHER, &all);
     if (status == HEARSAY_OK)

@@ -41,9 +41,8 @@ static size_t digit(int64_t label, int64_t least, int shift)
 /* A stable radix sort, with a pass for each byte of the labels' range. */
 static hearsay_status sort_by_label(list l, const int64_t *labels)
 {
-    size_t *sorted = hs_allocate(l.count, sizeof *sorted, "sorting a partition's samples");
-    if (!sorted)
-        return HEARSAY_ERROR_SYSTEM;
+    size_t *sorted;
+    HS_TRY(HS_ALLOCATE(sorted, l.count, "sorting a partition's samples"));
     int64_t least = labels[0], most = labels[0];
     for (size_t i = 1; i < l.count; i++) {
         least = labels[i] < least ? labels[i] : least;

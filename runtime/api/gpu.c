@@ -30,9 +30,8 @@ static hearsay_status compare_visible_sets(hearsay_session *h, void *detail)
     visible_set *mine = detail;
     size_t size = (size_t)h->launch.size;
     HS_TRY(hs_barrier_enter(h, HS_TO_CHOOSE_GPU));
-    uint64_t *identities = hs_allocate(size, sizeof *identities, "the table of GPUs");
-    if (!identities)
-        return HEARSAY_ERROR_SYSTEM;
+    uint64_t *identities;
+    HS_TRY(HS_ALLOCATE(identities, size, "the table of GPUs"));
     identities[h->launch.rank] = mine->identity;
     hs_collective gather = {HS_ALLREDUCE, identities, size, sizeof *identities, .reduce = reduce};
     hearsay_status status = hs_engine_run(h->engine, HS_DEFAULT_STREAM, &gather);

@@ -204,9 +204,7 @@ hearsay_status hs_safetensors_parse_header(hs_safetensors_header *h, char *text,
             HS_DAMAGED,
             "its header makes no sense, or tells of more than the file holds, at byte %td",
             at - text);
-    h->by_name = hs_allocate(h->tensor_count, sizeof(void *), "a checkpoint's header");
-    if (!h->by_name)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(h->by_name, h->tensor_count, "a checkpoint's header"));
     size_t left = data_bytes;
     bool fits = true;
     for (size_t i = 0; i < h->tensor_count; i++) {

@@ -78,9 +78,7 @@ static hearsay_status read_text(hs_shard *shard)
         return hs_fail(HS_DAMAGED, "it is cut short, or not a safetensors file");
     shard->data_at = 8 + length;
     shard->data_bytes = (size_t)file_status.st_size - shard->data_at;
-    shard->text = hs_allocate(length + 1, 1, "a checkpoint's header");
-    if (!shard->text)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(shard->text, length + 1, "a checkpoint's header"));
     if (!hs_read_fully(shard->file, shard->text, length, 8))
         return cannot_read();
     if (memcmp(shard->text, OPENING, CRC_AT) != 0)

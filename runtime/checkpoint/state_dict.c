@@ -106,9 +106,8 @@ hearsay_status hs_state_dict_snapshot(const hs_state_dict *dict, char *snapshot)
 static hearsay_status fail_for_extra_tensor(const hs_state_dict *dict, const hs_shard *shard)
 {
     const hs_safetensors_header *h = &shard->header;
-    bool *is_known = hs_allocate(h->tensor_count, sizeof(bool), "the table of tensors");
-    if (!is_known)
-        return HEARSAY_ERROR_SYSTEM;
+    bool *is_known;
+    HS_TRY(HS_ALLOCATE(is_known, h->tensor_count, "the table of tensors"));
     for (size_t i = 0; i < dict->count; i++)
         is_known[hs_safetensors_find_tensor(h, dict->tensors[i].name) - h->tensors] = true;
     size_t extra = 0;

@@ -229,9 +229,8 @@ hearsay_status hs_request_open(hs_results *rs, const hearsay_collective *c, int 
                                void *cuda_stream, hearsay_request **opened)
 {
     HS_TRY(check_name_and_operation(c));
-    hearsay_request *r = hs_allocate(1, sizeof *r, "a collective");
-    if (!r)
-        return HEARSAY_ERROR_SYSTEM;
+    hearsay_request *r;
+    HS_TRY(HS_ALLOCATE(r, 1, "a collective"));
     r->results = rs;
     r->older = rs->newest;
     if (r->older)

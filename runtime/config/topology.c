@@ -24,9 +24,8 @@ static hearsay_status build_adjacency(hs_graph *g, const hs_edge_list *edges, co
                                       bool adds_ring)
 {
     int n = g->ranks;
-    hs_arc *arcs = hs_allocate(edges->count + 2 * (size_t)n, sizeof *arcs, "the graph");
-    if (!arcs)
-        return HEARSAY_ERROR_SYSTEM;
+    hs_arc *arcs;
+    HS_TRY(HS_ALLOCATE(arcs, edges->count + 2 * (size_t)n, "the graph"));
     size_t count = 0;
     for (size_t i = 0; i < edges->count; i++) {
         hs_arc arc = edges->arcs[i];

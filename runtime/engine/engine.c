@@ -453,9 +453,8 @@ hearsay_status hs_engine_await_stop(hs_engine *e, int64_t *step, double *seconds
 
 hearsay_status hs_engine_open(hs_engine **opened, const hs_engine_settings *settings)
 {
-    hs_engine *e = *opened = hs_allocate(1, sizeof *e, "the engine");
-    if (!e)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(*opened, 1, "the engine"));
+    hs_engine *e = *opened;
     e->deadline = INFINITY;
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);

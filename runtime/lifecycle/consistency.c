@@ -40,9 +40,8 @@ static hearsay_status compare_with_rank_0(hearsay_session *h, const hs_text *min
     int64_t length = rank == 0 ? (int64_t)mine->length : 0;
     HS_TRY(hs_barrier_sum(h, &length, 1));
     size_t bytes = rank == 0 ? mine->length : length > 0 ? (size_t)length : 0;
-    char *theirs = hs_allocate(bytes + 2, 1, "rank 0's list of tensors");
-    if (!theirs)
-        return HEARSAY_ERROR_SYSTEM;
+    char *theirs;
+    HS_TRY(HS_ALLOCATE(theirs, bytes + 2, "rank 0's list of tensors"));
     if (rank == 0)
         memcpy(theirs, mine->data, bytes);
     hs_collective broadcast = {HS_BROADCAST, theirs, bytes, .width = 1};

@@ -94,9 +94,8 @@ hearsay_status hs_flat_buffer_open(hs_flat_buffer *v, hs_arena *arena, const hs_
     v->infos = hs_arena_allocate(arena, arena->cpu, n * sizeof *v->infos, "the table of tensors");
     for (size_t i = 0; v->infos && i < n; i++)
         v->infos[i] = (hs_tensor_info){inputs[i].name, inputs[i].count, inputs[i].rows};
-    hs_segment *scratch = hs_allocate(2 * n, sizeof *scratch, "the table of tensors");
-    if (!scratch)
-        return HEARSAY_ERROR_SYSTEM;
+    hs_segment *scratch;
+    HS_TRY(HS_ALLOCATE(scratch, 2 * n, "the table of tensors"));
     hearsay_status status = HEARSAY_OK;
     hs_layout tensors = plan_layout(v, inputs, n, false, scratch);
     if (is_flat_already(v, &tensors)) {
@@ -122,9 +121,8 @@ hearsay_status hs_flat_buffer_make_gradients(hs_flat_buffer *v, const hs_flat_te
     v->is_gradient = true;
     if (is_empty(&v->tensors))
         return HEARSAY_OK;
-    hs_segment *each = hs_allocate(n, sizeof *each, "the table of tensors");
-    if (!each)
-        return HEARSAY_ERROR_SYSTEM;
+    hs_segment *each;
+    HS_TRY(HS_ALLOCATE(each, n, "the table of tensors"));
     for (size_t i = 0; i < n; i++)
         each[i] = (hs_segment){inputs[i].data, 0, inputs[i].count, inputs[i].type};
     v->per_tensor.table = copy_table(v->arena, v->device, each, n);

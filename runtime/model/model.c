@@ -274,9 +274,8 @@ static hs_flat_tensor gradient(const hearsay_tensor *t)
 static hearsay_status lay_out(hs_flat_buffer *v, hs_model *model,
                               hs_flat_tensor (*part_of)(const hearsay_tensor *), const char *what)
 {
-    hs_flat_tensor *inputs = hs_allocate(model->count, sizeof *inputs, "the table of tensors");
-    if (!inputs)
-        return HEARSAY_ERROR_SYSTEM;
+    hs_flat_tensor *inputs;
+    HS_TRY(HS_ALLOCATE(inputs, model->count, "the table of tensors"));
     size_t n = 0;
     for (size_t i = 0; i < model->count; i++) {
         inputs[n] = part_of(&model->tensors[i]);

@@ -188,9 +188,8 @@ hearsay_status hs_messages_reserve(hs_messages *m, int senders)
 {
     if (m->received && senders <= m->senders)
         return HEARSAY_OK;
-    void **received = hs_allocate((size_t)senders, sizeof *received, "compressed messages");
-    if (!received)
-        return HEARSAY_ERROR_SYSTEM;
+    void **received;
+    HS_TRY(HS_ALLOCATE(received, (size_t)senders, "compressed messages"));
     for (int j = 0; j < senders; j++)
         received[j] = m->received && j < m->senders
                           ? m->received[j]

@@ -175,9 +175,8 @@ static hearsay_status fill_tables(hs_rounds *r)
 {
     const hs_lowrank *l = &r->lowrank;
     hs_device *d = l->device;
-    hs_segment *dense = hs_allocate(l->dense_length, sizeof *dense, "the table of tensors");
-    if (!dense)
-        return HEARSAY_ERROR_SYSTEM;
+    hs_segment *dense;
+    HS_TRY(HS_ALLOCATE(dense, l->dense_length, "the table of tensors"));
     lay_out(r, dense);
     hearsay_status status = d->copy(d, l->dense, dense, l->dense_length * sizeof *dense);
     free(dense);

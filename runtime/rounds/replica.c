@@ -132,9 +132,7 @@ hearsay_status hs_replica_connect(hs_replica *r)
 static hearsay_status open_sliced(hs_sliced *s, const hs_flat_buffer *v, size_t members)
 {
     s->whole = hs_dense_of(v, v->flat);
-    s->slices = hs_allocate(4 * members, sizeof *s->slices, "the table of ranks");
-    if (!s->slices)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(s->slices, 4 * members, "the table of ranks"));
     s->summed = s->slices + members;
     s->sent = s->summed + members;
     s->gathered = s->sent + members;

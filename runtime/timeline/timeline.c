@@ -160,9 +160,8 @@ void hs_timeline_write(hs_timeline *t)
 
 hearsay_status hs_timeline_open(hs_timeline **opened, const hs_logger *logger)
 {
-    hs_timeline *t = *opened = hs_allocate(1, sizeof *t, "the timeline");
-    if (!t)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(*opened, 1, "the timeline"));
+    hs_timeline *t = *opened;
     t->logger = logger;
     t->origin = hs_unix_time() - hs_now();
     t->pending = t->buffers[0];

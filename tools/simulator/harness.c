@@ -26,10 +26,7 @@ hearsay_status hs_harness_open(hs_harness *h, hs_experiment e)
                                         "faults.stall_timeout=1e9"};
     *h = (hs_harness){e};
     HS_TRY(hs_config_load(&h->config, e.path, e.override_count, e.overrides, e.ranks));
-    h->overrides =
-        hs_allocate((size_t)e.override_count + MAX_ADDED_OVERRIDES, sizeof(char *), "overrides");
-    if (!h->overrides)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(h->overrides, (size_t)e.override_count + MAX_ADDED_OVERRIDES, "overrides"));
     for (int i = 0; i < e.override_count; i++)
         HS_TRY(hs_harness_override(h, "%s", e.overrides[i]));
     for (size_t i = 0; i < HS_COUNT(added); i++)

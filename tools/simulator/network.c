@@ -255,9 +255,8 @@ hearsay_status hs_sim_network_open(hs_sim_network **opened, hs_scheduler *schedu
                                    const hs_sim_network_settings *settings)
 {
     size_t ranks = (size_t)settings->ranks;
-    hs_sim_network *n = *opened = hs_allocate(1, sizeof *n, "the simulated network");
-    if (!n)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(*opened, 1, "the simulated network"));
+    hs_sim_network *n = *opened;
     *n = (hs_sim_network){scheduler, *settings};
     n->settings.buckets = hs_max(settings->buckets, 1);
     n->hosts = hs_allocate(ranks, sizeof(hs_sim_host), "the simulated network");

@@ -229,10 +229,8 @@ static hearsay_status predict(predictor *p, hs_prediction *out)
     given->parameters = ceil(given->parameters * hs_config_lowrank_ratio(c) / means);
     p->count = count_for(c, given->parameters);
     given->rounds = given->rounds > 0 ? given->rounds : rounds_for(c);
-    p->sums = hs_allocate((size_t)(given->rounds + 1) * p->count, sizeof(double), "the simulation");
-    p->squares = hs_allocate((size_t)given->rounds + 1, sizeof(double), "the simulation");
-    if (!p->sums || !p->squares)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(p->sums, (size_t)(given->rounds + 1) * p->count, "the simulation"));
+    HS_TRY(HS_ALLOCATE(p->squares, (size_t)given->rounds + 1, "the simulation"));
     hs_sim_network_settings network = network_for(p);
     HS_TRY(hs_harness_run(s, &network, rank_main, p, INFINITY));
     if (p->status < 0)

@@ -195,9 +195,8 @@ hearsay_status hs_scheduler_run(hs_scheduler *s, hs_rank_main *rank_main, void *
 
 hearsay_status hs_scheduler_open(hs_scheduler **opened, int ranks)
 {
-    hs_scheduler *s = *opened = hs_allocate(1, sizeof *s, "the simulation");
-    if (!s)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(*opened, 1, "the simulation"));
+    hs_scheduler *s = *opened;
     s->ranks = ranks;
     s->fibres = hs_allocate((size_t)ranks, sizeof *s->fibres, "the simulated ranks");
     s->stacks = hs_map_pages((size_t)ranks * STACK_BYTES, "the simulated ranks");

@@ -142,9 +142,8 @@ static hearsay_status submit(const hs_sweep *s, const char *script, int tasks)
     char *ours[] = {"sbatch",  "--wait",   "--no-kill", "--open-mode=append",
                     name.text, array.text, ranks.text,  output.text};
     size_t theirs = (size_t)s->slurm.count;
-    char **command = hs_allocate(HS_COUNT(ours) + theirs + 2, sizeof *command, "a command");
-    if (!command)
-        return HEARSAY_ERROR_SYSTEM;
+    char **command;
+    HS_TRY(HS_ALLOCATE(command, HS_COUNT(ours) + theirs + 2, "a command"));
     memcpy(mempcpy(command, ours, sizeof ours), s->slurm.words, theirs * sizeof *command);
     command[HS_COUNT(ours) + theirs] = (char *)script;
     fprintf(stderr, "hearsay: waiting for an array of %d runs. It goes on if you leave\n", tasks);

@@ -319,10 +319,8 @@ hearsay_status hs_network_open(hs_network *network, const hs_launch *launch,
                                const hs_network_settings *settings)
 {
     *network = (hs_network){.provider = "none", .interface = "none", .core_sharers = 1};
-    network->hosts = hs_allocate((size_t)launch->size, sizeof(char *), "the table of hosts");
-    network->is_local = hs_allocate((size_t)launch->size, sizeof(bool), "the table of hosts");
-    if (!network->hosts || !network->is_local)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(network->hosts, (size_t)launch->size, "the table of hosts"));
+    HS_TRY(HS_ALLOCATE(network->is_local, (size_t)launch->size, "the table of hosts"));
     if (launch->size == 1) {
         network->hosts[0] = "this host";
         network->transport = &hs_null_transport;

@@ -8,9 +8,7 @@
 static hearsay_status prepare(hs_probe *p, uint64_t secret, const int *ranks, int peers)
 {
     int rank = p->transport->rank;
-    p->messages = hs_allocate(2 * (size_t)peers, sizeof *p->messages, "greetings");
-    if (!p->messages)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(p->messages, 2 * (size_t)peers, "greetings"));
     HS_TRY(hs_memory_region_open(&p->buffers, p->transport, 2 * (size_t)peers * sizeof secret));
     for (p->count = 0; p->count < 2 * peers; p->count++) {
         bool sending = p->count >= peers;
@@ -52,10 +50,8 @@ hearsay_status hs_probe_run(hs_probe *p, hs_transport *t, uint64_t secret, const
                             double seconds)
 {
     *p = (hs_probe){.transport = t};
-    int *ranks =
-        hs_allocate(hs_max((size_t)t->size, HS_CONTROL_DEGREE), sizeof *ranks, "greetings");
-    if (!ranks)
-        return HEARSAY_ERROR_SYSTEM;
+    int *ranks;
+    HS_TRY(HS_ALLOCATE(ranks, hs_max((size_t)t->size, HS_CONTROL_DEGREE), "greetings"));
     int peers = selected ? 0 : hs_control_plane_neighbours(t->rank, t->size, ranks);
     for (int rank = 0; selected && rank < t->size; rank++)
         if (selected[rank] && rank != t->rank)

@@ -43,9 +43,7 @@ static uint64_t identify_host(void)
 hearsay_status hs_rendezvous_open(hs_rendezvous *r, const hs_launch *launch, double timeout)
 {
     *r = (hs_rendezvous){launch, timeout, .host = identify_host()};
-    r->sockets = hs_allocate((size_t)launch->size, sizeof *r->sockets, "the rendezvous");
-    if (!r->sockets)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(r->sockets, (size_t)launch->size, "the rendezvous"));
     for (int rank = 0; rank < launch->size; rank++)
         r->sockets[rank] = -1;
     return launch->rank == 0 ? hs_rendezvous_serve(r) : hs_rendezvous_connect(r);

@@ -117,9 +117,8 @@ int hs_stream_awaited_rank(const hs_stream *stream)
 hearsay_status hs_stream_open(hs_stream **opened, hs_transport *transport,
                               hs_flow_control *flow_control, int index)
 {
-    hs_stream *stream = *opened = hs_allocate(1, sizeof *stream, "a lane");
-    if (!stream)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(*opened, 1, "a lane"));
+    hs_stream *stream = *opened;
     stream->group = (hs_group){NULL, transport->size, transport->rank};
     for (int i = 0; i < 2; i++)
         stream->pipelines[i] = (hs_pipeline){transport, flow_control, index * HS_STREAM_CHANNELS};

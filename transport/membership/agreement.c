@@ -315,9 +315,8 @@ void hs_agreement_all_connected(hs_agreement *a)
 hearsay_status hs_agreement_open(hs_agreement **opened, hs_oob *oob, const hs_rank_map *map,
                                  double peer_timeout, const hs_logger *logger)
 {
-    hs_agreement *a = *opened = hs_allocate(1, sizeof *a, "the roll call");
-    if (!a)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(*opened, 1, "the roll call"));
+    hs_agreement *a = *opened;
     *a = (hs_agreement){oob, logger, map->hosts, map->dense_rank, map->count, peer_timeout};
     a->words = hs_divide_up((size_t)a->size, 64);
     a->bytes = sizeof(state) + SETS * a->words * sizeof(uint64_t);

@@ -278,9 +278,8 @@ static void read_payload(void *self, int peer, const void *in, size_t bytes)
 hearsay_status hs_control_plane_open(hs_control_plane **opened, hs_transport *transport,
                                      const hs_control_plane_settings *settings)
 {
-    hs_control_plane *c = *opened = hs_allocate(1, sizeof *c, "the overlay");
-    if (!c)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(*opened, 1, "the overlay"));
+    hs_control_plane *c = *opened;
     *c = (hs_control_plane){transport, .rank_map = settings->rank_map, .awaited = -1, .root = -1};
     hs_heartbeat *h = &c->heartbeat;
     *h = (hs_heartbeat){NULL, settings->beat, settings->peer_timeout, transport->now(transport)};
