@@ -33,6 +33,16 @@ static inline size_t hs_max(size_t a, size_t b)
     return a > b ? a : b;
 }
 
+static inline int64_t hs_min_signed(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t hs_max_signed(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
 static inline size_t hs_divide_up(size_t a, size_t b)
 {
     return (a + b - 1) / b;

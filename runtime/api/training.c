@@ -92,7 +92,7 @@ hearsay_status hearsay_after_backward(hearsay_session *h)
             __func__);
     if (dumps_this_step(h))
         HS_TRY(hs_session_with_recovery(h, dump, NULL));
-    return hs_position_after_backward(h);
+    return hs_position_advance_to(h, h->position.called + 1);
 }
 
 static void warn_of_slices(hearsay_session *h)
@@ -126,7 +126,7 @@ hearsay_status hearsay_after_update(hearsay_session *h, double lr)
     HS_TRY(check_backward_is_over(h, __func__));
     if (h->position.next_event < half_step ||
         hs_rounds_next_in_replica(&h->config, h->position.called) < half_step) {
-        HS_TRY(hs_session_status(h)); /* the job's failure comes first */
+        HS_TRY(hs_session_with_recovery(h, NULL, NULL)); /* the job's failure comes first */
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called without hearsay_after_backward, where %s averages gradients",
                        __func__, averager(&h->config));

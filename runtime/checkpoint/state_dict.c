@@ -49,12 +49,10 @@ hearsay_status hs_state_dict_open(hs_state_dict *dict, hs_model *model,
                                   const hs_saved_vector *saved)
 {
     size_t most = 2 * model->count + HS_MOST_SAVED_VECTORS;
-    *dict =
-        (hs_state_dict){hs_allocate(most, sizeof(hs_tensor_entry), "the table of tensors"),
-                        hs_allocate(most, sizeof(hs_tensor_location), "the table of tensors"),
-                        hs_allocate(most + 1, 1, "the table of tensors"), .arena = &model->arena};
-    if (!dict->tensors || !dict->locations || !dict->kinds)
-        return HEARSAY_ERROR_SYSTEM;
+    *dict = (hs_state_dict){.arena = &model->arena};
+    HS_TRY(HS_ALLOCATE(dict->tensors, most, "the table of tensors"));
+    HS_TRY(HS_ALLOCATE(dict->locations, most, "the table of tensors"));
+    HS_TRY(HS_ALLOCATE(dict->kinds, most + 1, "the table of tensors"));
     HS_TRY(add_tensors(dict, model));
     for (; saved->name; saved++)
         HS_TRY(add_internal(dict, hs_path_of(HS_OWN_PREFIX "%s", saved->prefix).text,

@@ -1,22 +1,17 @@
 #include "base/random.h"
 #include "runtime/lifecycle/session.h"
 
-static int64_t earlier(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
 int64_t hs_position_next_exchange(const hearsay_session *h, int64_t half_step)
 {
-    return earlier(hs_rounds_next(&h->rounds, half_step),
-                   hs_rounds_next_in_replica(&h->config, half_step));
+    return hs_min_signed(hs_rounds_next(&h->rounds, half_step),
+                         hs_rounds_next_in_replica(&h->config, half_step));
 }
 
 static void find_next_event(hearsay_session *h)
 {
     hs_position *p = &h->position;
-    p->next_event = earlier(hs_rounds_next(&h->rounds, p->completed),
-                            hs_config_next_save(&h->config, p->completed));
+    p->next_event = hs_min_signed(hs_rounds_next(&h->rounds, p->completed),
+                                  hs_config_next_save(&h->config, p->completed));
 }
 
 /* ---- Starting, and starting again ---- */
@@ -37,7 +32,7 @@ hearsay_status hs_position_start(hearsay_session *h)
 hearsay_status hs_position_repair(hearsay_session *h, int64_t completed, int64_t called)
 {
     h->position.completed = completed;
-    HS_TRY(hs_rounds_repair(&h->rounds, called > completed ? called : completed));
+    HS_TRY(hs_rounds_repair(&h->rounds, hs_max_signed(called, completed)));
     find_next_event(h);
     return HEARSAY_OK;
 }
@@ -113,12 +108,11 @@ static hearsay_status run_if_due(hearsay_session *h, void *detail)
     if (!has_replica_work(h, half_step))
         return HEARSAY_OK;
     hs_engine_announce(h->engine, (hs_peer_position){h->barrier.count, half_step});
-    p->completed = half_step > p->completed ? half_step : p->completed;
+    p->completed = hs_max_signed(half_step, p->completed);
     return run_rounds(h, half_step, false, false);
 }
 
-/* Most steps have nothing due, and then this takes no lock and makes no system call. */
-static hearsay_status advance_to(hearsay_session *h, int64_t half_step)
+hearsay_status hs_position_advance_to(hearsay_session *h, int64_t half_step)
 {
     if (half_step == h->position.next_event || has_replica_work(h, half_step) ||
         hs_engine_status(h->engine) < 0)
@@ -144,12 +138,7 @@ hearsay_status hs_position_gradient_ready(hearsay_session *h, size_t tensor, boo
     if (status == HEARSAY_OK || status == HS_RECONFIGURED)
         return HEARSAY_OK;
     hs_engine_fail(h->engine, status);
-    return hs_session_status(h);
-}
-
-hearsay_status hs_position_after_backward(hearsay_session *h)
-{
-    return advance_to(h, h->position.called + 1);
+    return hs_session_with_recovery(h, NULL, NULL);
 }
 
 static hearsay_status poll_rounds(hearsay_session *h, void *detail)
@@ -171,5 +160,5 @@ hearsay_status hs_position_after_update(hearsay_session *h, double lr, bool *is_
     *is_stopping = hs_engine_publish_step(h->engine, step);
     if (hs_rounds_needs_poll(&h->rounds, step))
         HS_TRY(hs_session_with_recovery(h, poll_rounds, &step));
-    return advance_to(h, 2 * step);
+    return hs_position_advance_to(h, 2 * step);
 }

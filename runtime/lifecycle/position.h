@@ -37,9 +37,11 @@ hearsay_status hs_position_repair(hearsay_session *, int64_t completed, int64_t 
 /* A tensor's gradient is complete. It leaves at once if `may_send` and the round allows it. */
 hearsay_status hs_position_gradient_ready(hearsay_session *, size_t tensor, bool may_send);
 
-hearsay_status hs_position_after_backward(hearsay_session *);
+/* Moves to the half-step of the program's call, and runs what is due there. Most have nothing due,
+ * and then this takes no lock and makes no system call. */
+hearsay_status hs_position_advance_to(hearsay_session *, int64_t half_step);
 
-/* `is_stopping` tells whether any rank has requested a stop. */
+/* Advances to the end of the step. `is_stopping` tells whether any rank has requested a stop. */
 hearsay_status hs_position_after_update(hearsay_session *, double lr, bool *is_stopping);
 
 /* ---- For the barriers ---- */

@@ -17,18 +17,13 @@ typedef struct {
     int64_t action_is_done;
 } report;
 
-static int64_t later(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
 static void reduce(const void *unused, hs_reduce_args args)
 {
     report all = *(const report *)args.parts[0];
     for (int i = 1; i < args.n; i++) {
         const report *one = args.parts[i];
-        all.completed = later(all.completed, one->completed);
-        all.called = later(all.called, one->called);
+        all.completed = hs_max_signed(all.completed, one->completed);
+        all.called = hs_max_signed(all.called, one->called);
         all.action_is_done &= one->action_is_done;
         if (one->barriers > all.barriers) {
             all.barriers = one->barriers;
@@ -58,8 +53,7 @@ static hearsay_status recover(hearsay_session *h)
      * program. A save is repeated, since the checkpoint must consist of the survivors' shards. */
     if (!b->ended_elsewhere && (!all.action_is_done || b->action == HS_TO_STOP))
         b->action_is_done = false;
-    if (b->last.latest.half_step > all.called)
-        b->last.latest.half_step = all.called;
+    b->last.latest.half_step = hs_min_signed(b->last.latest.half_step, all.called);
     b->stop_delay = 0;
     if (h->rank_map.dense_rank == 0)
         hs_writer_take_lock(&h->writer);
@@ -75,14 +69,14 @@ hearsay_status hs_session_with_recovery(hearsay_session *h, hs_work *work, void 
     fegetenv(&programs);
     fesetenv(FE_DFL_ENV);
     hearsay_status status = hs_engine_status(h->engine);
-    if (status == HEARSAY_OK)
+    if (status == HEARSAY_OK && work)
         status = work(h, detail);
     while (status == HS_RECONFIGURED) {
         hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK); /* of the work that broke */
         hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "recover");
         status = recover(h);
         hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
-        if (status == HEARSAY_OK)
+        if (status == HEARSAY_OK && work)
             status = work(h, detail);
     }
     if (status < 0) {
@@ -95,14 +89,4 @@ hearsay_status hs_session_with_recovery(hearsay_session *h, hs_work *work, void 
     hs_session_trace_return(h);
     fesetenv(&programs);
     return hs_session_annotate_error(h, status);
-}
-
-static hearsay_status do_nothing(hearsay_session *h, void *unused)
-{
-    return HEARSAY_OK;
-}
-
-hearsay_status hs_session_status(hearsay_session *h)
-{
-    return hs_session_with_recovery(h, do_nothing, NULL);
 }

@@ -91,11 +91,9 @@ typedef hearsay_status hs_work(hearsay_session *, void *detail);
 
 /* Runs the work of a public call. If a rank is lost and the others continue, this recovers and runs
  * the work again. Any failure is final for the job. The work runs with the default rounding and
- * with subnormal numbers, which a program that is built with -Ofast turns off. */
+ * with subnormal numbers, which a program that is built with -Ofast turns off. With no work, this
+ * only recovers from a pending loss and reports any failure. */
 hearsay_status hs_session_with_recovery(hearsay_session *, hs_work *, void *detail);
-
-/* Recovers from a loss that is pending, and returns the job's failure if there is one. */
-hearsay_status hs_session_status(hearsay_session *);
 
 /* ---- start.c, and its steps in consistency.c and resume.c ---- */
 

@@ -128,12 +128,10 @@ static hearsay_status cut_into_parts(hs_messages *m, const hs_config *c)
     size_t longest = c->settings[HS_SCOPE].number == HS_EACH_CHUNK ? HS_CHUNK_ENTRIES : SIZE_MAX;
     bool by_tensor = c->by_tensor || c->settings[HS_SCOPE].number == HS_EACH_TENSOR;
     size_t most = (size_t)fragments + v->count / longest + (by_tensor ? v->tensor_count : 0);
-    m->parts = hs_allocate(most, sizeof *m->parts, "the table of tensors");
-    m->firsts = hs_allocate((size_t)fragments + 1, sizeof *m->firsts, "the table of tensors");
+    HS_TRY(HS_ALLOCATE(m->parts, most, "the table of tensors"));
+    HS_TRY(HS_ALLOCATE(m->firsts, (size_t)fragments + 1, "the table of tensors"));
     if (c->by_tensor)
-        m->per_part = hs_allocate(most, sizeof *m->per_part, "the table of tensors");
-    if (!m->parts || !m->firsts || (c->by_tensor && !m->per_part))
-        return HEARSAY_ERROR_SYSTEM;
+        HS_TRY(HS_ALLOCATE(m->per_part, most, "the table of tensors"));
     size_t n = 0, tensor = 0, tensor_end = 0;
     for (int64_t f = 0; f < fragments; m->firsts[++f] = n) {
         hs_range range = hs_dense_fragment(v->count, f, fragments);
@@ -167,11 +165,11 @@ hearsay_status hs_messages_open(hs_messages *m, const hs_config *config, const h
     for (int64_t f = 0; f < config->schedule.fragments; f++) {
         for (int stage = m->denser_steps > 0 ? STAGES : 0; stage >= 0; stage--) {
             select_parts(m, f, stage);
-            own = hs_max(own, m->header_bytes + hs_compressor_message_capacity(c));
+            size_t longest = m->header_bytes + hs_compressor_message_capacity(c);
+            own = hs_max(own, longest);
             scratch = hs_max(scratch, hs_compressor_scratch_bytes(c));
             if (!v->is_gradient || hs_messages_beat_allreduce(m, config->plan.ranks / 2 + 1))
-                m->capacity =
-                    hs_max(m->capacity, m->header_bytes + hs_compressor_message_capacity(c));
+                m->capacity = hs_max(m->capacity, longest);
         }
     }
     c->on_host = c->scratch = allocate(m, scratch, "scratch");

@@ -37,9 +37,7 @@ hearsay_status hs_gradient_overlap_begin(hs_gradient_overlap *o, hs_collective *
                                          int64_t step)
 {
     if (!o->tensors)
-        o->tensors = hs_allocate(v->tensor_count + 1, sizeof *o->tensors, "the table of tensors");
-    if (!o->tensors)
-        return HEARSAY_ERROR_SYSTEM;
+        HS_TRY(HS_ALLOCATE(o->tensors, v->tensor_count + 1, "the table of tensors"));
     *o = (hs_gradient_overlap){dense, v, o->tensors, step, v->tensor_count, v->count};
     c->is_ready = is_ready;
     c->ready_context = o;

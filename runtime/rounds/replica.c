@@ -36,19 +36,14 @@ hearsay_status hs_replica_gather(hs_replica *r, hs_sliced *s)
 
 /* ---- The mean of the gradients ---- */
 
-static int32_t greater(int32_t a, int32_t b)
-{
-    return a > b ? a : b;
-}
-
 static void reduce_intents(const void *unused, hs_reduce_args args)
 {
     hs_replica_intent all = *(const hs_replica_intent *)args.parts[0];
     for (int i = 1; i < args.n; i++) {
         const hs_replica_intent *one = args.parts[i];
-        all = (hs_replica_intent){greater(all.stepping_rank, one->stepping_rank),
-                                  greater(all.finishing_rank, one->finishing_rank),
-                                  greater(all.needs_whole, one->needs_whole)};
+        all = (hs_replica_intent){(int32_t)hs_max_signed(all.stepping_rank, one->stepping_rank),
+                                  (int32_t)hs_max_signed(all.finishing_rank, one->finishing_rank),
+                                  (int32_t)hs_max_signed(all.needs_whole, one->needs_whole)};
     }
     *(hs_replica_intent *)args.out = all;
 }
@@ -160,13 +155,10 @@ hearsay_status hs_replica_open(hs_replica *r, const hs_config *config, hs_engine
                                const hs_model *model, const hs_rank_map *all)
 {
     int size = config->replica_size, own = all->dense_rank % size, replicas = all->count / size;
-    *r = (hs_replica){engine, hs_allocate((size_t)size, sizeof(int), "the table of ranks")};
+    *r = (hs_replica){engine, .across = {all->hosts, NULL, replicas, all->dense_rank / size}};
+    HS_TRY(HS_ALLOCATE(r->members, (size_t)size, "the table of ranks"));
+    HS_TRY(HS_ALLOCATE(r->across.ranks, (size_t)replicas, "the table of ranks"));
     r->group = (hs_group){r->members, size, own};
-    r->across =
-        (hs_rank_map){all->hosts, hs_allocate((size_t)replicas, sizeof(int), "the table of ranks"),
-                      replicas, all->dense_rank / size};
-    if (!r->members || !r->across.ranks)
-        return HEARSAY_ERROR_SYSTEM;
     for (int i = 0; i < replicas; i++)
         r->across.ranks[i] = i * size + own;
 

@@ -25,8 +25,7 @@ typedef struct hs_round_interface {
     hearsay_status (*run)(hs_rounds *);
     /* Starts the transfer behind training. NULL is for one collective on the round's stream. */
     hearsay_status (*launch)(hs_rounds *);
-    /* Waits until the transfer is through. If `is_final`, no other may follow before `launch`. NULL
-     * waits for the round's stream. */
+    /* As hs_rounds_wait. NULL waits for the round's stream. */
     hearsay_status (*wait)(hs_rounds *, bool is_final);
 
     /* After a loss has dropped the round in flight. No rank is beyond `half_step`. */

@@ -45,7 +45,7 @@ int64_t hs_rounds_next(const hs_rounds *r, int64_t half_step)
 {
     int64_t own = r->kind->next(r, half_step), backward = (half_step + 1) | 1;
     bool averages = (backward + 1) / 2 <= r->algorithm.plan.declared.gradient_steps;
-    return averages && backward < own ? backward : own;
+    return averages ? hs_min_signed(backward, own) : own;
 }
 
 bool hs_rounds_begins_at(const hs_rounds *r, int64_t half_step)
@@ -87,19 +87,14 @@ hearsay_status hs_rounds_launch(hs_rounds *r)
     return r->kind->launch ? r->kind->launch(r) : r->payload->send(r, true);
 }
 
-static hearsay_status wait_for_transfer(hs_rounds *r, bool is_final)
+hearsay_status hs_rounds_wait(hs_rounds *r, bool is_final)
 {
     return r->kind->wait ? r->kind->wait(r, is_final) : hs_engine_wait(r->engine, HS_ROUND_STREAM);
 }
 
-hearsay_status hs_rounds_await(hs_rounds *r)
-{
-    return wait_for_transfer(r, false);
-}
-
 hearsay_status hs_rounds_complete(hs_rounds *r)
 {
-    HS_TRY(wait_for_transfer(r, true));
+    HS_TRY(hs_rounds_wait(r, true));
     return hs_payload_merge(r);
 }
 

@@ -121,7 +121,11 @@ hearsay_status hs_rounds_run(hs_rounds *, hs_round_call);
  * can be taken in between, and need not wait for the transfer. */
 hearsay_status hs_rounds_launch(hs_rounds *);
 
-/* Waits for the transfer that was launched, if there is one, and merges what it brought. */
+/* Waits for the transfer that was launched, if there is one. If `is_final`, no other transfer may
+ * follow before hs_rounds_launch. */
+hearsay_status hs_rounds_wait(hs_rounds *, bool is_final);
+
+/* Waits for the transfer as a final one, and merges what it brought. */
 hearsay_status hs_rounds_complete(hs_rounds *);
 
 /* Before a run ends: applies what asynchronous rounds have brought, and takes part in no more until
@@ -132,9 +136,6 @@ hearsay_status hs_rounds_settle(hs_rounds *);
  * it, which takes no lock, and then polls, which never waits. `has_begun` tells of a new round. */
 bool hs_rounds_needs_poll(const hs_rounds *, int64_t step);
 hearsay_status hs_rounds_poll(hs_rounds *, int64_t step, double lr, bool *has_begun);
-
-/* For measurements: waits until the transfer that this rank has launched is through. */
-hearsay_status hs_rounds_await(hs_rounds *);
 
 /* Starts the mean of this step's gradients before they are complete, if it can go tensor by tensor.
  * `has_round` tells whether the algorithm averages gradients in this step. */

@@ -100,7 +100,7 @@ static hearsay_status time_period(model *m, double *seconds)
         HS_TRY(hearsay_after_backward(m->h));
         HS_TRY(hearsay_after_update(m->h, 0.1));
     }
-    HS_TRY(hs_rounds_await(&m->h->rounds));
+    HS_TRY(hs_rounds_wait(&m->h->rounds, false));
     *seconds = hs_now() - began;
     HS_TRY(hearsay_average(m->h, NULL, 0));
     for (size_t i = 0; m->grad && i < m->span; i++)

@@ -86,7 +86,7 @@ static hearsay_status run_rounds(predictor *p, hearsay_session *h, float *x)
         hs_engine_progress_for(h->engine, p->conditions.pause / p->speedup);
         HS_TRY(hearsay_after_backward(h));
         HS_TRY(hearsay_after_update(h, 1));
-        HS_TRY(hs_rounds_await(&h->rounds));
+        HS_TRY(hs_rounds_wait(&h->rounds, false));
         observe(p, round, x);
     }
     record_usage(p, before, hs_sim_network_usage(p->harness.network, rank));
