@@ -13,38 +13,32 @@ static int code_of(const hs_flag *flags, int index)
     return flags[index].name[1] == '-' ? 256 + index : flags[index].name[1];
 }
 
-/* getopt_long starts afresh for each word, so an unknown flag never consumes the word after it.
- * The "+" stops it from reordering the words, whatever POSIXLY_CORRECT says. */
-static int next_code(char **words, const hs_flag *flags)
+bool hs_arguments_next(hs_arguments *a)
 {
+    const hs_flag *flags = a->command->flags;
+    char **argv = a->operands - 1;
+    if (!(a->word = argv[optind]))
+        return false;
+    /* The "-" keeps the words in their order, whatever POSIXLY_CORRECT says. */
+    char shorts[3 + 2 * HS_MOST_FLAGS] = "-:", *end = shorts + 2;
     struct option longs[HS_MOST_FLAGS + 1] = {0}, *next = longs;
-    char shorts[3 + 2 * HS_MOST_FLAGS] = "+:", *end = shorts + 2;
     for (int i = 0; flags[i].name; i++) {
         if (flags[i].name[1] == '-')
             *next++ = (struct option){flags[i].name + 2, !!flags[i].value, NULL, code_of(flags, i)};
         else
             end = stpcpy(stpcpy(end, flags[i].name + 1), flags[i].value ? ":" : "");
     }
-    optind = 0;
-    return getopt_long(words[1] ? 3 : 2, words - 1, shorts, longs, NULL);
-}
-
-bool hs_arguments_next(hs_arguments *a)
-{
-    const hs_flag *flags = a->command->flags;
-    if (!(a->word = *a->rest))
-        return false;
-    int code = next_code(a->rest, flags);
+    int at = optind, code = getopt_long(a->word_count + 1, argv, shorts, longs, NULL);
     a->lacks_value = code == ':';
     a->value = optarg ? optarg : "";
     a->flag = a->word[0] == '-' ? HS_UNKNOWN_FLAG : HS_OPERAND;
-    /* getopt_long also takes abbreviations, which would become public names, and --name=value,
-     * which sweep must hand on to sbatch. Hence the comparison of the spelling. */
+    /* An abbreviation would become a public name, so the word must begin with the whole name. */
     for (int i = 0; flags[i].name; i++)
         if (code_of(flags, i) == (a->lacks_value ? optopt : code) &&
-            (code_of(flags, i) == 'n' || strcmp(a->word, flags[i].name) == 0))
+            strstr(a->word, flags[i].name) == a->word)
             a->flag = i;
-    a->rest += a->flag >= 0 ? optind - 1 : 1;
+    if (a->flag == HS_UNKNOWN_FLAG)
+        optind = at + 1;
     if (a->flag == HS_OPERAND)
         a->operands[a->operand_count++] = a->word;
     return true;
@@ -54,7 +48,7 @@ hearsay_status hs_arguments_refuse(const hs_arguments *a)
 {
     if (a->flag < 0)
         return hs_fail(HS_BAD_COMMAND, "%s has no option '%s'", a->command->name, a->word);
-    return hs_fail(HS_BAD_COMMAND, "%s needs %s, not '%s'", a->word,
+    return hs_fail(HS_BAD_COMMAND, "%s needs %s, not '%s'", a->command->flags[a->flag].name,
                    a->command->flags[a->flag].needs, a->value);
 }
 

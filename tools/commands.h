@@ -33,14 +33,15 @@ typedef struct {
 
 enum { HS_OPERAND = -1, HS_UNKNOWN_FLAG = -2 };
 
-/* A cursor over the words that follow a command's name. */
+/* A cursor over the words that follow a command's name. Its position is getopt's `optind`, so a
+ * process has only one. */
 typedef struct {
     const struct hs_command *command;
     int word_count;
-    char **rest; /* the words not yet read, which end in a NULL */
 
     /* The words read so far that are neither flags nor values. They are gathered in place, at the
-     * front of the words, so operands[-1] is the command's name. */
+     * front of the words, so operands[-1] is the command's name, and operands[optind - 1] is the
+     * first word not yet read. */
     char **operands;
     int operand_count;
     int ranks; /* the last -n that hs_arguments_check saw, or 0 */
@@ -66,9 +67,9 @@ extern const hs_command hs_run_command, hs_check_command, hs_simulate_command, h
 
 /* Reads the next operand, or the next flag with its value. Returns false after the last word.
  *
- * Flags and operands may come in any order. A flag is spelt in full, and its value is the next
- * word, whatever that looks like; only -n may also be joined to its value. Every other word that
- * begins with a dash is an unknown flag, "--" and "--name=value" included. */
+ * Flags and operands may come in any order. A flag is spelt in full. Its value is joined to it, as
+ * in -n4 and --seed=2, or else is the next word, whatever that looks like. Every other word that
+ * begins with a dash is an unknown flag, "--" included, and consumes no further word. */
 bool hs_arguments_next(hs_arguments *);
 
 /* Fails with a message that names the unknown flag, or the bad value, that was read last. */

@@ -49,7 +49,7 @@ static bool asks_for_help(const char *word)
 static int dispatch(int argc, char **argv)
 {
     for (const hs_command *const *c = COMMANDS; c < COMMANDS + HS_COUNT(COMMANDS); c++) {
-        hs_arguments arguments = {*c, argc - 2, argv + 2, argv + 2};
+        hs_arguments arguments = {*c, argc - 2, argv + 2};
         if (strcmp(argv[1], (*c)->name) == 0)
             return asks_for_help(argv[2]) ? print_help(*c) : (*c)->run(&arguments);
     }

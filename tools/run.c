@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "tools/commands.h"
 #include "transport/bootstrap/launch.h"
+#include "transport/transport.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -34,7 +35,7 @@ typedef struct {
     char **program;
     char directory[PATH_MAX];
 
-    pid_t *ranks; /* by rank; 0 once the rank has ended */
+    pid_t ranks[HS_MAX_RANKS]; /* by rank; 0 once the rank has ended */
     int running, failed;
     int first_status; /* of the first rank to fail */
     int exit_status;  /* first_status, unless a majority goes on without the failed ranks */
@@ -171,17 +172,6 @@ static void watch(job *j, const sigset_t *handled)
 
 /* ---- Cleaning up ---- */
 
-static pid_t parent_of(const char *process)
-{
-    char line[512] = "";
-    FILE *file = fopen(hs_path_of("/proc/%s/stat", process).text, "re");
-    size_t bytes = file ? fread(line, 1, sizeof line - 1, file) : 0;
-    if (file)
-        fclose(file);
-    const char *name_end = bytes ? strrchr(line, ')') : NULL; /* then " STATE PARENT" */
-    return name_end && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, NULL, 10) : 0;
-}
-
 /* Kills this process's children, and returns how many there were. Their orphans become its children
  * in turn, so each call removes one generation. */
 static int kill_children(void)
@@ -190,7 +180,10 @@ static int kill_children(void)
     DIR *processes = opendir("/proc");
     for (const struct dirent *entry; processes && (entry = readdir(processes));) {
         pid_t process = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (process > 0 && parent_of(entry->d_name) == getpid() && kill(process, SIGKILL) == 0)
+        /* waitid fails for any process but a child. With these flags it changes nothing. */
+        if (process > 0 &&
+            waitid(P_PID, (id_t)process, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+            kill(process, SIGKILL) == 0)
             killed += waitpid(process, NULL, 0) == process;
     }
     if (processes)
@@ -221,12 +214,11 @@ static int run(job *j)
     sigaddset(&handled, SIGCHLD);
     for (size_t i = 0; i < HS_COUNT(FORWARDED); i++)
         sigaddset(&handled, FORWARDED[i]);
-    sigprocmask(SIG_BLOCK, &handled, &before);
     /* SIGPIPE is blocked, so that a closed standard error cannot end the launcher before it has
      * cleaned up. */
     sigset_t quiet = handled;
     sigaddset(&quiet, SIGPIPE);
-    sigprocmask(SIG_BLOCK, &quiet, NULL);
+    sigprocmask(SIG_BLOCK, &quiet, &before);
     signal(SIGCHLD, SIG_DFL);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 
@@ -255,15 +247,12 @@ static int run_main(hs_arguments *a)
             return hs_fail(HS_BAD_COMMAND, "--grace needs a number of seconds");
     }
     j.size = a->ranks;
-    j.program = a->rest - a->operand_count;
+    j.program = &a->operands[optind - 1 - a->operand_count];
     if (j.size == 0)
         return hs_fail(HS_BAD_COMMAND, "run needs -n and a number of ranks");
     if (!j.program[0])
         return hs_fail(HS_BAD_COMMAND, "run needs a program");
-    j.ranks = hs_allocate((size_t)j.size, sizeof *j.ranks, "the ranks");
-    int status = j.ranks ? run(&j) : HS_BAD_COMMAND;
-    free(j.ranks);
-    return status;
+    return run(&j);
 }
 
 const hs_command hs_run_command = {

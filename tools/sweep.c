@@ -34,28 +34,30 @@ static bool sets(const char *override, const char *key)
 
 static hearsay_status read_seeds(hs_sweep *s, char *list)
 {
-    s->seeds.words = hs_allocate(strlen(list) + 1, sizeof(char *), "the seeds");
-    for (char *seed; s->seeds.words && (seed = strsep(&list, ","));) {
+    HS_TRY(HS_ALLOCATE(s->seeds.words, strlen(list) + 1, "the seeds"));
+    for (char *seed; (seed = strsep(&list, ","));) {
         if (!*seed || seed[strspn(seed, "0123456789")])
             return hs_fail(HS_BAD_COMMAND,
                            "--seeds needs a list such as 1,2,3, and '%s' is no seed", seed);
         add(&s->seeds, seed);
     }
-    return s->seeds.words ? HEARSAY_OK : HS_BAD_COMMAND;
+    return HEARSAY_OK;
 }
 
 enum { OUTPUT, RANKS, SEEDS, SLURM };
 
-/* After --slurm, any long flag that the sweep does not take is for sbatch. */
+/* After --slurm, any long flag that the sweep does not take is for sbatch, and so is every
+ * --name=value. */
 static hearsay_status read_word(hs_sweep *s, hs_arguments *a)
 {
     char *word = a->word;
     if (a->flag == RANKS)
         return hs_arguments_check(a);
-    if (a->flag == SEEDS && !a->lacks_value && !s->seeds.words)
+    bool is_seeds = a->flag == SEEDS && !a->lacks_value, is_joined = strchr(word, '=');
+    if (is_seeds && !s->seeds.words && !(is_joined && s->uses_slurm))
         return read_seeds(s, a->value);
-    if (a->flag == SEEDS && !a->lacks_value) /* a second --seeds is unknown, and takes no value */
-        a->rest--;
+    if (is_seeds && !is_joined) /* a second --seeds is unknown, and takes no value */
+        optind--;
     if (a->flag == OUTPUT && !a->lacks_value)
         s->output = a->value;
     else if (a->flag == SLURM)
@@ -82,7 +84,7 @@ static hearsay_status read_request(hs_sweep *s, hs_arguments *a)
     while (hs_arguments_next(a) && strcmp(a->word, "--") != 0)
         HS_TRY(read_word(s, a));
     s->ranks = a->ranks;
-    s->program = a->rest;
+    s->program = &a->operands[optind - 1];
     if (s->files.count == 0 || !s->output || !*s->output || s->ranks == 0 || !s->program[0])
         return hs_fail(HS_BAD_COMMAND,
                        "sweep needs an experiment file, -o FOLDER, -n RANKS and -- PROGRAM");

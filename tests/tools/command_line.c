@@ -1,5 +1,5 @@
 /* How `hearsay` reads its flags, and its help. The spellings that it accepts are a public surface,
- * so these tests also pin the spellings that getopt_long would add. */
+ * so these tests also pin the refusal of the abbreviations that getopt_long would add. */
 #include "tests/support/process.h"
 
 static void set_up(void)
@@ -48,20 +48,30 @@ Test(command_line, a_commands_help_has_only_that_command_and_a_line_for_each_fla
     }
 }
 
-Test(command_line, a_flag_is_neither_abbreviated_nor_joined_to_its_value)
+Test(command_line, a_flag_is_not_abbreviated)
 {
     const char *const cases[][2] = {
         {"run -n 1 --gra 1 true", "run has no option '--gra'"},
-        {"run -n 1 --grace=1 true", "run has no option '--grace=1'"},
+        {"run -n 1 --gra=1 true", "run has no option '--gra=1'"},
         {"simulate a.ini -n 2 --band 1gbit", "simulate has no option '--band'"},
         {"bench --sec 1", "bench has no option '--sec'"},
         {"doctor --dir .", "doctor has no option '--dir'"},
         {"report . --cs", "--csv, not '--cs'"},
-        {"report . -opage.html", "--csv, not '-opage.html'"},
+        {"report . --csv=1", "--csv, not '--csv=1'"},
         {"sweep a.ini -o out -n 1 --seed 1 -- true", "sweep has no option '--seed'"},
         {"check -- a.ini", "check has no option '--'"},
         {"inspect -", "inspect has no option '-'"}};
     expect_outputs(cases, HS_COUNT(cases), 2);
+}
+
+Test(command_line, a_value_may_be_joined_to_its_flag)
+{
+    expect_success(shell(HEARSAY " run --grace=1 -n1 true"));
+    expect_text(shell(HEARSAY " simulate a.ini -n2 --rounds=3").output, ", 3 rounds.");
+    expect_text(shell(HEARSAY " simulate a.ini -n2 --step=x").output,
+                "--step needs a time such as 250ms, not 'x'");
+    shell(HEARSAY " sweep a.ini -oout -n1 --seeds=4,5 -- true");
+    expect_text(read_file("out/a/seed-5/recipe"), "run.seed = 5");
 }
 
 Test(command_line, a_value_is_the_next_word_whatever_it_looks_like)
@@ -103,7 +113,7 @@ Test(command_line, a_sweep_hands_sbatch_the_long_flags_that_are_not_its_own)
     expect_success(shell("mkdir bin; cd bin; echo 'echo \"$@\"' >sbatch; : >squeue; chmod +x *"));
     process p =
         shell("PATH=$PWD/bin:$PATH " HEARSAY
-              " sweep a.ini --slurm --time=5 --seeds 1,2 --s -o out --seeds=3 -n 1 -- true");
+              " sweep a.ini --slurm --time=5 --seeds=3 --seeds 1,2 --s -o out -n 1 -- true");
     expect_text(p.output, "--array=0-1 --ntasks=1 ");
-    expect_text(p.output, "slurm.log --time=5 --s --seeds=3 out/array.sh\n");
+    expect_text(p.output, "slurm.log --time=5 --seeds=3 --s out/array.sh\n");
 }
