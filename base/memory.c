@@ -18,6 +18,17 @@ void *hs_allocate(size_t count, size_t size, const char *what)
     return memory ? memory : out_of_memory((double)count * (double)size, what);
 }
 
+hearsay_status hs_grow(void *array, size_t count, size_t size, const char *what)
+{
+    if (count & (count - 1))
+        return HEARSAY_OK;
+    void *larger = reallocarray(*(void **)array, 2 * count + 1, size);
+    if (!larger)
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for %s", what);
+    *(void **)array = larger;
+    return HEARSAY_OK;
+}
+
 void *hs_map_pages(size_t bytes, const char *what)
 {
     void *pages =

@@ -15,6 +15,11 @@ void *hs_allocate(size_t count, size_t size, const char *what);
          ? HEARSAY_OK                                                                              \
          : HEARSAY_ERROR_SYSTEM)
 
+/* Makes room for one more element in an array of `count`, which starts as NULL. Call it
+ * before every append. `array` is the address of its pointer. No capacity is stored, since the
+ * array doubles whenever `count` is a power of two. */
+hearsay_status hs_grow(void *array, size_t count, size_t size, const char *what);
+
 /* Like hs_allocate, but maps whole pages that share nothing with the program's heap, as memory
  * registration with a NIC requires. */
 void *hs_map_pages(size_t bytes, const char *what);
@@ -41,6 +46,12 @@ static inline int64_t hs_min_signed(int64_t a, int64_t b)
 static inline int64_t hs_max_signed(int64_t a, int64_t b)
 {
     return a > b ? a : b;
+}
+
+/* For qsort: the rising order of doubles, or of structs whose first member is a double. */
+static inline int hs_compare_doubles(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 static inline size_t hs_divide_up(size_t a, size_t b)

@@ -17,7 +17,7 @@
  * shards. `*latest` is the step that was chosen in the first case, and otherwise -1. */
 static hearsay_status find_checkpoint(const char *given, hs_path *checkpoint, int64_t *latest)
 {
-    const char *slash = strrchr(given, '/'), *name = slash ? slash + 1 : given;
+    const char *name = basename(given);
     *checkpoint = hs_path_of("%s", given);
     *latest = -1;
     if (strncmp(name, "rank-", 5) == 0 && strstr(name, ".safetensors") &&
@@ -74,8 +74,13 @@ static void describe(const hs_shard *shard, const char *checkpoint)
     }
 }
 
-static hearsay_status inspect(const char *given)
+static int inspect_main(hs_arguments *a)
 {
+    while (hs_arguments_next(a))
+        HS_TRY(hs_arguments_check(a));
+    if (a->operand_count != 1)
+        return hs_fail(HS_BAD_COMMAND, "inspect needs one checkpoint, or a directory of them");
+    const char *given = a->operands[0];
     hs_path checkpoint;
     int64_t step;
     HS_TRY(find_checkpoint(given, &checkpoint, &step));
@@ -91,29 +96,20 @@ static hearsay_status inspect(const char *given)
     return status;
 }
 
-static int inspect_main(hs_arguments *a)
-{
-    while (hs_arguments_next(a))
-        HS_TRY(hs_arguments_check(a));
-    if (a->operand_count != 1)
-        return hs_fail(HS_BAD_COMMAND, "inspect needs one checkpoint, or a directory of them");
-    return inspect(a->operands[0]);
-}
-
 const hs_command hs_inspect_command = {
     "inspect", inspect_main, "hearsay inspect CHECKPOINT",
     "verifies and describes a checkpoint, or the latest in a directory."};
 
 /* ---- Exporting ---- */
 
-/* `tensors` is scratch memory with room for all of the shard's tensor entries. */
-static hearsay_status write_model(const hs_shard *first, const float *mean,
-                                  hs_tensor_entry *tensors, const char *path)
+/* Rewrites the shard's table of tensors as the model's, so the shard can then only be closed. */
+static hearsay_status write_model(hs_shard *first, const float *mean, const char *path)
 {
+    hs_tensor_entry *tensors = first->header.tensors;
     size_t n = 0;
     for (size_t i = 0; i < first->header.tensor_count; i++)
         if (hs_shard_is_model_tensor(first, i))
-            tensors[n++] = first->header.tensors[i];
+            tensors[n++] = tensors[i];
     size_t bytes = hs_safetensors_assign_offsets(tensors, n);
     char *data;
     HS_TRY(HS_ALLOCATE(data, bytes, "the model"));
@@ -138,8 +134,14 @@ static hearsay_status write_model(const hs_shard *first, const float *mean,
     return status;
 }
 
-static hearsay_status export(const char *given, const char *path)
+static int export_main(hs_arguments *a)
 {
+    while (hs_arguments_next(a))
+        HS_TRY(hs_arguments_check(a));
+    if (a->operand_count != 2)
+        return hs_fail(HS_BAD_COMMAND,
+                       "export needs a checkpoint or a directory of them, and a file to write");
+    const char *given = a->operands[0], *path = a->operands[1];
     hs_path checkpoint;
     int64_t step;
     HS_TRY(find_checkpoint(given, &checkpoint, &step));
@@ -148,28 +150,14 @@ static hearsay_status export(const char *given, const char *path)
                        path);
     hs_shard first;
     float *mean = NULL;
-    hs_tensor_entry *tensors = NULL;
     hearsay_status status = open_verified(&first, checkpoint.text);
     if (status == HEARSAY_OK)
         status = hs_mean_model_read(&first, checkpoint.text, &mean);
-    if (status == HEARSAY_OK) {
-        tensors = hs_allocate(first.header.tensor_count, sizeof *tensors, "the table of tensors");
-        status = tensors ? write_model(&first, mean, tensors, path) : HEARSAY_ERROR_SYSTEM;
-    }
-    free(tensors);
+    if (status == HEARSAY_OK)
+        status = write_model(&first, mean, path);
     free(mean);
     hs_shard_close(&first);
     return status;
-}
-
-static int export_main(hs_arguments *a)
-{
-    while (hs_arguments_next(a))
-        HS_TRY(hs_arguments_check(a));
-    if (a->operand_count != 2)
-        return hs_fail(HS_BAD_COMMAND,
-                       "export needs a checkpoint or a directory of them, and a file to write");
-    return export(a->operands[0], a->operands[1]);
 }
 
 const hs_command hs_export_command = {"export", export_main,

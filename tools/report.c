@@ -1,7 +1,7 @@
 /* `hearsay report`: finds the runs in the folders that it is given, and has tools/report/ write
  * their page, one figure, or their numbers. */
+#include "base/memory.h"
 #include "tools/commands.h"
-#include "tools/report/diagnostics.h"
 #include "tools/report/formats.h"
 #include "tools/report/text_file.h"
 
@@ -17,10 +17,7 @@ typedef struct {
 
 static hearsay_status add_run(collection *c, const char *folder)
 {
-    hs_run_data *larger = reallocarray(c->runs, c->count + 1, sizeof *larger);
-    if (!larger)
-        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the runs");
-    c->runs = larger;
+    HS_TRY(hs_grow(&c->runs, c->count, sizeof *c->runs, "the runs"));
     c->runs[c->count] = (hs_run_data){0};
     return hs_run_data_read(&c->runs[c->count++], folder);
 }
@@ -86,17 +83,6 @@ static hearsay_status add_named(collection *c, char *folder)
         folder);
 }
 
-static void print_diagnostics(const collection *c)
-{
-    for (size_t i = 0; i < c->count; i++) {
-        hs_text lines = {0};
-        hs_diagnostics_append(&c->runs[i], &lines);
-        for (char *rest = lines.data, *line; rest && *(line = strsep(&rest, "\n"));)
-            fprintf(stderr, "%s: %s\n", c->runs[i].folder, line);
-        hs_text_free(&lines);
-    }
-}
-
 typedef struct {
     const char *path, *plot;
     bool as_csv;
@@ -112,8 +98,7 @@ static hearsay_status report(const collection *c, request r)
     } else if (status == HEARSAY_OK && r.plot) {
         status = hs_figure_write(&text, &legend, r.plot);
     } else if (status == HEARSAY_OK) {
-        hs_html_write(&text, &legend);
-        print_diagnostics(c);
+        hs_html_write(&text, &legend, stderr);
         r.path = r.path ? r.path : "report.html";
     }
     status = status < 0 ? status : hs_text_file_write(r.path, &text);

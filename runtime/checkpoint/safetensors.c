@@ -106,17 +106,6 @@ bool hs_safetensors_write(int folder, const char *name, const hs_text *header, c
 
 /* ---- Reading ---- */
 
-/* Makes room for one more element. The array doubles whenever its length is a power of two. */
-static bool grow(void *array, size_t length, size_t size)
-{
-    if (length & (length - 1))
-        return true;
-    void *larger = realloc(*(void **)array, (2 * length + 1) * size);
-    if (larger)
-        *(void **)array = larger;
-    return larger != NULL;
-}
-
 static bool read_metadata(hs_safetensors_header *h, char **at)
 {
     enum { MOST_PAIRS = 1000 };
@@ -126,7 +115,7 @@ static bool read_metadata(hs_safetensors_header *h, char **at)
         hs_metadata pair = {hs_json_key(at)};
         pair.value = pair.key ? hs_json_string(at) : NULL;
         if (!pair.value || h->metadata_count == MOST_PAIRS ||
-            !grow(&h->metadata, h->metadata_count, sizeof pair))
+            hs_grow(&h->metadata, h->metadata_count, sizeof pair, "a header") < 0)
             return false;
         h->metadata[h->metadata_count++] = pair;
     } while (hs_json_take(at, ','));
@@ -182,7 +171,7 @@ static bool read_entries(hs_safetensors_header *h, char **at, size_t data_bytes)
             continue;
         }
         if (!read_tensor(&entry, at, data_bytes) ||
-            !grow(&h->tensors, h->tensor_count, sizeof entry))
+            hs_grow(&h->tensors, h->tensor_count, sizeof entry, "a header") < 0)
             return false;
         h->tensors[h->tensor_count++] = entry;
     } while (hs_json_take(at, ','));

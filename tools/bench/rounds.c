@@ -49,21 +49,15 @@ static hearsay_status add_tensors(model *m)
 {
     for (size_t i = 0; i < m->tensors; i++) {
         size_t first = i * (m->each + GAP), count = tensor_count(m, i);
-        char name[24];
-        hs_format(name, sizeof name, "%zu", i);
+        hs_path name = hs_path_of("%zu", i);
         size_t rows = rows_for(count);
-        hearsay_tensor t = {name, m->x + first, m->grad ? m->grad + first : NULL, count,
+        hearsay_tensor t = {name.text, m->x + first, m->grad ? m->grad + first : NULL, count,
                             .shape = {rows, count / rows}};
         HS_TRY(hearsay_add_tensor(m->h, &t));
     }
     for (size_t i = 0; i < m->span; i++)
         m->x[i] = 1;
     return hearsay_start(m->h);
-}
-
-static double square(double value)
-{
-    return value * value;
 }
 
 /* Gives the root mean square distance from the initial model, over all ranks: first the actual
@@ -73,8 +67,8 @@ static hearsay_status distances(const model *m, int pushes, double result[2])
     double real = 0, unmixed = 0;
     for (size_t t = 0; t < m->tensors; t++) {
         for (size_t i = t * (m->each + GAP), end = i + tensor_count(m, t); i < end; i++) {
-            real += square(m->x[i] - 1);
-            unmixed += square((float)pushes * m->side * noise(i));
+            real += pow(m->x[i] - 1, 2);
+            unmixed += pow((float)pushes * m->side * noise(i), 2);
         }
     }
     result[0] = real / (double)m->count;
@@ -155,8 +149,7 @@ static hearsay_status measure(model *m, const hs_bench *b)
     HS_TRY(check_result(m, 1 + repetitions));
     if (hearsay_rank(m->h) == 0)
         printf("| Algorithm | Parameters | Median ms a round | Range | Compression, ms | Mixing, "
-               "ms | MB "
-               "that a rank sends |\n| --- | --- | --- | --- | --- | --- | --- |\n"
+               "ms | MB that a rank sends |\n| --- | --- | --- | --- | --- | --- | --- |\n"
                "| %s | %zu | %.3f | %.3f to %.3f | %.3f | %.3f | %.3f |\n",
                m->h->config.settings[HS_NAME].text, m->count, summary[0] * 1e3, summary[1] * 1e3,
                summary[2] * 1e3, costs[0], costs[1], costs[2]);

@@ -14,14 +14,9 @@ hearsay_status hs_bench_repetitions(hearsay_session *h, const hs_bench *b, doubl
     return HEARSAY_OK;
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 hearsay_status hs_bench_summarise(hearsay_session *h, double *times, int count, double summary[3])
 {
-    qsort(times, (size_t)count, sizeof *times, ascending);
+    qsort(times, (size_t)count, sizeof *times, hs_compare_doubles);
     summary[0] = times[count / 2];
     summary[1] = times[0];
     summary[2] = times[count - 1];

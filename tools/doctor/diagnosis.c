@@ -72,12 +72,12 @@ static void check_providers(diagnosis *g)
     const char *remedy = "load the same libfabric on every node, unset FI_PROVIDER, and see that "
                          "`fi_info -l` lists it and its adapter is up.";
     hs_path names;
-    int hosts = hs_doctor_count_hosts(d), before = g->count;
+    int before = g->count;
     for (int i = 0; hs_doctor_candidate(d, i) && i != d->chosen; i++) {
         bool is_anywhere = d->provider;
         for (int rank = 0; rank < d->launch.size; rank++)
             is_anywhere |= !lacks_provider(&d->hosts[rank], i);
-        bool could_serve = d->provider || hosts == 1 || !hs_providers[i].shared_memory;
+        bool could_serve = d->provider || d->host_count == 1 || !hs_providers[i].shared_memory;
         if (is_anywhere && could_serve && list_hosts(d, lacks_provider, i, &names) > 0)
             add_problem(g, remedy, "The provider %s is missing on %s.", hs_doctor_candidate(d, i),
                         names.text);
@@ -147,8 +147,8 @@ static void print_hosts(const hs_doctor *d)
 /* ---- Links ---- */
 
 typedef struct {
+    double rate, seconds; /* the rate is 0 if the link is cut, and comes first for sorting */
     int ends[2];
-    double seconds, rate; /* the rate is 0 if the link is cut */
 } measured;
 
 /* Lists each link once. A link is cut if either end found it so. */
@@ -161,16 +161,10 @@ static size_t list_links(const hs_doctor *d, measured *links)
             if (t.peer <= rank || t.peer >= d->launch.size)
                 continue;
             bool is_cut = t.is_cut || d->links[t.peer].by_round[round].is_cut;
-            links[count++] = (measured){{rank, t.peer}, t.seconds, is_cut ? 0 : t.rate};
+            links[count++] = (measured){is_cut ? 0 : t.rate, t.seconds, {rank, t.peer}};
         }
     }
     return count;
-}
-
-static int slowest_first(const void *left, const void *right)
-{
-    const measured *a = left, *b = right;
-    return (a->rate > b->rate) - (a->rate < b->rate);
 }
 
 static hs_path name_of(const hs_doctor *d, int rank)
@@ -209,8 +203,7 @@ static void check_links(diagnosis *g, const measured *links, size_t count)
             name_of(d, links[i].ends[1]).text);
 
     /* On a single host the rates reflect the CPU scheduler, so no link counts as slow. */
-    double usual =
-        cut < count && hs_doctor_count_hosts(d) > 1 ? links[cut + (count - cut) * 3 / 4].rate : 0;
+    double usual = cut < count && d->host_count > 1 ? links[cut + (count - cut) * 3 / 4].rate : 0;
     for (slow = cut; slow < count && links[slow].rate * SLOWER < usual;)
         slow++;
     const char *remedy = "compare the ports' speeds by ethtool or ibstat, look for another job's "
@@ -251,7 +244,7 @@ int hs_doctor_diagnose(const hs_doctor *d)
         add_problem(&g, "try fewer ranks.", "%s.", hearsay_last_error());
     } else if (d->links) {
         size_t count = list_links(d, links);
-        qsort(links, count, sizeof *links, slowest_first);
+        qsort(links, count, sizeof *links, hs_compare_doubles);
         print_links(d, links, count);
         check_links(&g, links, count);
     } else if (d->launch.size == 1) {

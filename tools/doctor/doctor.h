@@ -44,6 +44,7 @@ typedef struct {
     hs_provider_list provider_list;
     hs_host_info *hosts;  /* by rank */
     hs_rank_links *links; /* by rank; NULL if no link was tested */
+    int host_count;
 
     int chosen;      /* the index of the candidate that serves all ranks, or -1 */
     hs_text skipped; /* a line for each earlier candidate, with the reason against it */
@@ -62,12 +63,11 @@ hearsay_status hs_doctor_select(const hs_doctor *, int index, struct fi_info **)
 /* Collective. Gives every rank a table of all ranks' records, which the caller frees. */
 hearsay_status hs_doctor_allgather(hs_doctor *, const void *own, size_t bytes, void **table);
 
-/* Collective. Sets `hosts`. */
+/* Collective. Sets `hosts` and `host_count`. */
 hearsay_status hs_doctor_examine_hosts(hs_doctor *);
 
 /* Whether `rank` is the lowest rank on its host. */
 bool hs_doctor_leads_host(const hs_doctor *, int rank);
-int hs_doctor_count_hosts(const hs_doctor *);
 
 /* ---- links.c ---- */
 

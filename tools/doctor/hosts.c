@@ -95,6 +95,7 @@ hearsay_status hs_doctor_examine_hosts(hs_doctor *d)
         hs_host_info *s = &d->hosts[rank];
         s->host[sizeof s->host - 1] = s->providers[sizeof s->providers - 1] = '\0';
         s->interfaces[sizeof s->interfaces - 1] = '\0';
+        d->host_count += hs_doctor_leads_host(d, rank);
     }
     return status;
 }
@@ -105,12 +106,4 @@ bool hs_doctor_leads_host(const hs_doctor *d, int rank)
         if (d->hosts[earlier].identity == d->hosts[rank].identity)
             return false;
     return true;
-}
-
-int hs_doctor_count_hosts(const hs_doctor *d)
-{
-    int hosts = 0;
-    for (int rank = 0; rank < d->launch.size; rank++)
-        hosts += hs_doctor_leads_host(d, rank);
-    return hosts;
 }

@@ -20,7 +20,7 @@ static void open_endpoint(hs_doctor *d, int index, endpoint *own, hs_rank_links 
     struct fi_info *info;
     if (hs_doctor_select(d, index, &info) < 0)
         hs_set_error("it is not there, or has no interface that fits");
-    else if (hs_provider_of(info).shared_memory && hs_doctor_count_hosts(d) > 1)
+    else if (hs_provider_of(info).shared_memory && d->host_count > 1)
         hs_set_error("it reaches one host only");
     else if (hs_endpoint_open(&d->transport, &d->provider_list, info, d->rendezvous.job[0],
                               d->launch.rank, d->launch.size, d->launch.size) == HEARSAY_OK)
@@ -164,10 +164,10 @@ static int partner(int index, int round, int count)
  * sets `*own` to this rank's index among them, or to -1. */
 static int list_testers(const hs_doctor *d, int *testers, int *own)
 {
-    int count = 0, hosts = hs_doctor_count_hosts(d);
+    int count = 0;
     *own = -1;
     for (int rank = 0; rank < d->launch.size; rank++) {
-        if (hosts > 1 && !hs_doctor_leads_host(d, rank))
+        if (d->host_count > 1 && !hs_doctor_leads_host(d, rank))
             continue;
         *own = rank == d->launch.rank ? count : *own;
         testers[count++] = rank;
@@ -201,8 +201,8 @@ hearsay_status hs_doctor_examine_links(hs_doctor *d)
         return HEARSAY_OK;
     hs_transport *t = d->transport;
     link_test s = {t, .secret = d->rendezvous.secret[0], .timeout = d->timeout / 2};
-    int *testers = hs_allocate((size_t)d->launch.size, sizeof *testers, "the ranks");
-    hearsay_status status = testers ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    int *testers;
+    hearsay_status status = HS_ALLOCATE(testers, (size_t)d->launch.size, "the ranks");
     if (status == HEARSAY_OK && d->launch.size > 1)
         status = test_pairs(d, &s, testers, &found);
     hs_endpoint_unlink(t);

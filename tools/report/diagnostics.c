@@ -14,11 +14,6 @@ static double pace_of(const hs_rank_totals *a)
     return a->step > 0 ? hs_run_data_own_seconds(a) / a->step : 0;
 }
 
-static int rising(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* Of an even number of ranks this takes the lower median, so that one rank of two can stand out. */
 static double median_pace(const hs_run_data *run)
 {
@@ -28,7 +23,7 @@ static double median_pace(const hs_run_data *run)
         if (pace_of(&run->ranks[rank]) > 0)
             paces[count++] = pace_of(&run->ranks[rank]);
     if (count > 0)
-        qsort(paces, count, sizeof *paces, rising);
+        qsort(paces, count, sizeof *paces, hs_compare_doubles);
     double median = count > 0 ? paces[(count - 1) / 2] : INFINITY;
     free(paces);
     return median;
@@ -63,18 +58,14 @@ static void find_straggler(const hs_run_data *run, hs_text *out)
 
 /* ---- A collapse ---- */
 
-typedef struct {
-    double step, value;
-} window;
-
 /* Averages the series over at most `most` windows, so that one bad batch is no collapse. Returns
  * the number of windows. */
-static int smooth(const hs_series *s, window *windows, size_t most)
+static int smooth(const hs_series *s, hs_point *windows, size_t most)
 {
     size_t count = hs_min(most, s->count);
     for (size_t i = 0; i < count; i++) {
         size_t first = s->count * i / count, end = s->count * (i + 1) / count;
-        windows[i] = (window){s->points[end - 1].step};
+        windows[i] = (hs_point){s->points[end - 1].step};
         for (size_t j = first; j < end; j++)
             windows[i].value += s->points[j].value / (double)(end - first);
     }
@@ -92,9 +83,9 @@ static void find_collapse(const hs_series *s, hs_text *out)
         }
     }
     double sign = strcasestr(s->name, "loss") ? 1 : strcasestr(s->name, "accuracy") ? -1 : 0;
-    window windows[20] = {{0}}, best;
+    hs_point windows[20] = {{0}}, best;
     int count = smooth(s, windows, HS_COUNT(windows));
-    window last = best = windows[count > 0 ? count - 1 : 0];
+    hs_point last = best = windows[count > 0 ? count - 1 : 0];
     for (int i = 0; i < count; i++)
         best = sign * windows[i].value < sign * best.value ? windows[i] : best;
     double lost = sign * (last.value - best.value), gained = sign * (windows[0].value - best.value);

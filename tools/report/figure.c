@@ -44,37 +44,26 @@ static hearsay_status refuse(const hs_legend *l, const char *wanted)
         wanted, known.text);
 }
 
-static void draw_legend(hs_text *out, const hs_legend *l)
-{
-    for (size_t i = 0, y = ROW; i < l->count; i++) {
-        if (l->curves[i].leader != i)
-            continue;
-        hs_append(out, "<path class='curve c%d d%d' d='M%d %zuh16'/><text x='%d' y='%zu'>",
-                  l->curves[i].colour, l->curves[i].dashes, HS_PLOT_WIDTH, y, HS_PLOT_WIDTH + 22,
-                  y + 4);
-        hs_svg_escape(out, hs_legend_group_label(l, i).text);
-        hs_append(out, "</text>\n");
-        y += ROW;
-    }
-}
-
 static void draw_figure(hs_text *out, const hs_legend *l, const char *name, const char *plot)
 {
-    size_t groups = 0, longest = 0;
-    for (size_t i = 0; i < l->count; i++) {
-        groups += l->curves[i].leader == i;
-        longest = hs_max(longest,
-                         l->curves[i].leader == i ? strlen(hs_legend_group_label(l, i).text) : 0);
-    }
+    size_t longest = 0;
+    for (size_t i = 0; i < l->group_count; i++)
+        longest = hs_max(longest, strlen(l->groups[i].label.text));
     hs_svg_begin(out, MARGIN + HS_PLOT_WIDTH + 28 + LETTER * (int)longest,
-                 (int)hs_max(HS_PLOT_HEIGHT, ROW * (groups + 1)));
+                 (int)hs_max(HS_PLOT_HEIGHT, ROW * (l->group_count + 1)));
     hs_append(out,
               "<style>text{font-family:sans-serif}%s</style>\n<rect width='100%%' height='100%%' "
               "fill='#fff'/><text transform='translate(%d 120) rotate(-90)' text-anchor='middle'>",
               HS_SVG_STYLE, MARGIN + 2);
     hs_svg_escape(out, name);
     hs_append(out, "</text>\n<g transform='translate(%d)'>%s", MARGIN, plot);
-    draw_legend(out, l);
+    for (size_t i = 0, y = ROW; i < l->group_count; i++, y += ROW) {
+        const hs_curve *g = &l->groups[i];
+        hs_append(out, "<path class='curve c%d d%d' d='M%d %zuh16'/><text x='%d' y='%zu'>",
+                  g->colour, g->dashes, HS_PLOT_WIDTH, y, HS_PLOT_WIDTH + 22, y + 4);
+        hs_svg_escape(out, g->label.text);
+        hs_append(out, "</text>\n");
+    }
     hs_append(out, "</g></svg>\n");
 }
 

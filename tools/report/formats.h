@@ -4,8 +4,11 @@
 
 #include "tools/report/legend.h"
 
-/* One HTML page, which needs no other file and runs no script. */
-void hs_html_write(hs_text *, const hs_legend *);
+#include <stdio.h>
+
+/* One HTML page, which needs no other file and runs no script. Its diagnostics are also printed to
+ * `log`, each after its run's folder. */
+void hs_html_write(hs_text *, const hs_legend *, FILE *log);
 
 /* One plot with its legend, as an SVG file. `wanted` is NAME or NAME:AXIS. */
 hearsay_status hs_figure_write(hs_text *, const hs_legend *, const char *wanted);

@@ -22,141 +22,119 @@ static const char HEAD[] =
     "figure{display:inline-block;vertical-align:top;margin:0 .6em 1em 0;max-width:400px}"
     ".key{margin-right:1.2em;display:inline-block}";
 
-typedef struct {
-    hs_text *out;
-    hs_legend legend;
-} page;
-
-static void put(const page *p, const char *before, const char *text, const char *after)
+static void put(hs_text *out, const char *before, const char *text, const char *after)
 {
-    hs_append(p->out, "%s", before);
-    hs_svg_escape(p->out, text);
-    hs_append(p->out, "%s", after);
+    hs_append(out, "%s", before);
+    hs_svg_escape(out, text);
+    hs_append(out, "%s", after);
 }
 
-static void put_colour(const page *p, const char *before, size_t run)
+/* Shows the colour and the label of a run or of a group. */
+static void put_label(hs_text *out, const char *before, const hs_curve *c, const char *after)
 {
     static const char *const symbols[HS_DASHES] = {"&#9632;", "<b>&ndash; &ndash;</b>",
                                                    "<b>&#8943;</b>"};
-    const hs_curve *c = &p->legend.curves[run];
-    hs_append(p->out, "%s<span class='c%d'>%s</span>&nbsp;", before, c->colour, symbols[c->dashes]);
-}
-
-static void put_label(const page *p, const char *before, size_t run, const char *after)
-{
-    put_colour(p, before, run);
-    put(p, "", p->legend.curves[run].label.text, after);
-}
-
-static void put_group(const page *p, const char *before, size_t leader, const char *after)
-{
-    put_colour(p, before, leader);
-    put(p, "", hs_legend_group_label(&p->legend, leader).text, after);
+    hs_append(out, "%s<span class='c%d'>%s</span>", before, c->colour, symbols[c->dashes]);
+    put(out, "&nbsp;", c->label.text, after);
 }
 
 /* ---- Settings ---- */
 
 /* Whether `key` gets a row here: its value differs between runs, and `run` is the first to have the
  * key. */
-static bool is_row(const page *p, size_t run, const char *key)
+static bool is_row(const hs_legend *l, size_t run, const char *key)
 {
     bool differs = false;
-    for (size_t i = 0; i < p->legend.count; i++) {
-        if (i < run && hs_ini_find(&p->legend.runs[i].settings, key))
+    for (size_t i = 0; i < l->count; i++) {
+        if (i < run && hs_ini_find(&l->runs[i].settings, key))
             return false;
-        differs |= strcmp(hs_run_data_setting(&p->legend.runs[i], key),
-                          hs_run_data_setting(&p->legend.runs[run], key)) != 0;
+        differs |= strcmp(hs_run_data_setting(&l->runs[i], key),
+                          hs_run_data_setting(&l->runs[run], key)) != 0;
     }
     return differs && !hs_legend_ignores(key);
 }
 
-static void put_values(const page *p, size_t leader, const char *key)
+static void put_values(hs_text *out, const hs_legend *l, size_t leader, const char *key)
 {
-    put(p, "<td>", hs_run_data_setting(&p->legend.runs[leader], key), "");
-    for (size_t i = leader + 1; i < p->legend.count && strcmp(key, "run.seed") == 0; i++)
-        if (p->legend.curves[i].leader == leader)
-            put(p, ", ", hs_run_data_setting(&p->legend.runs[i], key), "");
+    put(out, "<td>", hs_run_data_setting(&l->runs[leader], key), "");
+    for (size_t i = leader + 1; i < l->count && strcmp(key, "run.seed") == 0; i++)
+        if (l->curves[i].leader == leader)
+            put(out, ", ", hs_run_data_setting(&l->runs[i], key), "");
 }
 
 /* The table has a column for each group of runs. */
-static void write_settings(const page *p)
+static void write_settings(hs_text *out, const hs_legend *l)
 {
-    if (p->legend.count == 1)
+    if (l->count == 1)
         return;
-    hs_append(p->out, "<h2>Settings that differ</h2>\n<table><tr><th>");
-    for (size_t i = 0; i < p->legend.count; i++)
-        if (p->legend.curves[i].leader == i)
-            put_group(p, "<th>", i, "");
-    for (size_t run = 0; run < p->legend.count; run++) {
-        for (const hs_ini_entry *e = p->legend.runs[run].settings.first; e; e = e->next) {
-            if (p->legend.curves[run].leader != run || !is_row(p, run, e->key))
+    hs_append(out, "<h2>Settings that differ</h2>\n<table><tr><th>");
+    for (size_t i = 0; i < l->group_count; i++)
+        put_label(out, "<th>", &l->groups[i], "");
+    for (const hs_curve *g = l->groups; g < l->groups + l->group_count; g++) {
+        for (const hs_ini_entry *e = l->runs[g->leader].settings.first; e; e = e->next) {
+            if (!is_row(l, g->leader, e->key))
                 continue;
-            put(p, "\n<tr><th>", e->key, "");
-            for (size_t i = 0; i < p->legend.count; i++)
-                if (p->legend.curves[i].leader == i)
-                    put_values(p, i, e->key);
+            put(out, "\n<tr><th>", e->key, "");
+            for (size_t i = 0; i < l->group_count; i++)
+                put_values(out, l, l->groups[i].leader, e->key);
         }
     }
-    hs_append(p->out, "</table>\n");
+    hs_append(out, "</table>\n");
 }
 
 /* ---- Results ---- */
 
-static void write_diagnostics(const page *p)
+static void write_diagnostics(hs_text *out, const hs_legend *l, FILE *log)
 {
     size_t found = 0;
-    hs_append(p->out, "<h2>Findings</h2>\n<ul>");
-    for (size_t i = 0; i < p->legend.count; i++) {
+    hs_append(out, "<h2>Findings</h2>\n<ul>");
+    for (size_t i = 0; i < l->count; i++) {
         hs_text lines = {0};
-        hs_diagnostics_append(&p->legend.runs[i], &lines);
+        hs_diagnostics_append(&l->runs[i], &lines);
         for (char *rest = lines.data, *line; rest && *(line = strsep(&rest, "\n")); found++) {
-            put_label(p, "<li>", i, ": ");
-            put(p, "", line, "\n");
+            put_label(out, "<li>", &l->curves[i], "");
+            put(out, ": ", line, "\n");
+            fprintf(log, "%s: %s\n", l->runs[i].folder, line);
         }
         hs_text_free(&lines);
     }
-    hs_append(p->out, "%s</ul>\n", found ? "" : "<li>All finished, with no straggler or collapse.");
+    hs_append(out, "%s</ul>\n", found ? "" : "<li>All finished, with no straggler or collapse.");
 }
 
-static void write_results(const page *p, const char *const *names, int name_count)
+static void write_results(hs_text *out, const hs_legend *l, const char *const *names,
+                          int name_count)
 {
-    hs_append(p->out, "<h2>Last values</h2>\n<table><tr><th>Run<th>Ranks<th>Steps<th>Seconds"
-                      "<th>MB sent by a rank");
+    hs_append(out, "<h2>Last values</h2>\n<table><tr><th>Run<th>Ranks<th>Steps<th>Seconds"
+                   "<th>MB sent by a rank");
     for (int j = 0; j < name_count; j++)
-        put(p, "<th>", names[j], "");
-    for (size_t i = 0; i < p->legend.count; i++) {
-        hs_point all = hs_run_data_totals(&p->legend.runs[i]);
-        put_label(p, "\n<tr><td>", i, "");
-        hs_append(p->out, "<td>%d<td>%.0f<td>%.2f<td>%.2f", p->legend.runs[i].rank_count, all.step,
+        put(out, "<th>", names[j], "");
+    for (size_t i = 0; i < l->count; i++) {
+        hs_point all = hs_run_data_totals(&l->runs[i]);
+        put_label(out, "\n<tr><td>", &l->curves[i], "");
+        hs_append(out, "<td>%d<td>%.0f<td>%.2f<td>%.2f", l->runs[i].rank_count, all.step,
                   all.seconds, all.bytes / 1e6);
         for (int j = 0; j < name_count; j++) {
-            const hs_series *s = hs_run_data_series(&p->legend.runs[i], names[j]);
-            hs_append(p->out, "<td>");
+            const hs_series *s = hs_run_data_series(&l->runs[i], names[j]);
+            hs_append(out, "<td>");
             if (s && s->count > 0)
-                hs_append(p->out, "%.5g", hs_series_last_value(s));
+                hs_append(out, "%.5g", hs_series_last_value(s));
         }
     }
-    hs_append(p->out, "</table>\n");
+    hs_append(out, "</table>\n");
 }
 
 /* ---- Pictures ---- */
 
-static void write_legend(const page *p)
-{
-    hs_append(p->out, "<p>");
-    for (size_t i = 0; i < p->legend.count; i++)
-        if (p->legend.curves[i].leader == i)
-            put_group(p, "<span class='key'>", i, "</span>");
-    hs_append(p->out, "</p>\n");
-}
-
 /* Plots the scalar `name` against each axis, or the disagreement if `name` is NULL. */
-static void write_plots(const page *p, const char *name)
+static void write_plots(hs_text *out, const hs_legend *l, const char *name)
 {
-    hs_legend_choose(&p->legend, name);
-    write_legend(p);
+    hs_legend_choose(l, name);
+    hs_append(out, "<p>");
+    for (size_t i = 0; i < l->group_count; i++)
+        put_label(out, "<span class='key'>", &l->groups[i], "</span>");
+    hs_append(out, "</p>\n");
     for (hs_x_axis x = HS_STEPS; x <= HS_BYTES; x++)
-        hs_svg_plot(p->out, p->legend.curves, p->legend.count, x, !name);
+        hs_svg_plot(out, l->curves, l->count, x, !name);
 }
 
 /* Builds the run's graph under push_sum, which takes any graph, so that no plug-in that the run
@@ -176,60 +154,60 @@ static hearsay_status load_graph(hs_config *config, const hs_run_data *run)
     return hs_config_load(config, "/dev/null", count, overrides, run->rank_count);
 }
 
-static void write_graph(const page *p, size_t run)
+static void write_graph(hs_text *out, const hs_curve *group, const hs_run_data *run)
 {
     hs_config config;
     const hs_graph *g = &config.graph;
-    put_group(p, "<figure><figcaption>", run, ": ");
-    put(p, "", hs_run_data_setting(&p->legend.runs[run], "topology.graph"), "");
-    if (load_graph(&config, &p->legend.runs[run]) < 0) {
-        put(p, ", which cannot be drawn: ", hearsay_last_error(), "</figcaption>");
+    put_label(out, "<figure><figcaption>", group, "");
+    put(out, ": ", hs_run_data_setting(run, "topology.graph"), "");
+    if (load_graph(&config, run) < 0) {
+        put(out, ", which cannot be drawn: ", hearsay_last_error(), "</figcaption>");
     } else {
-        hs_append(p->out, " of %d %s, degree %d%s</figcaption>", g->ranks,
+        hs_append(out, " of %d %s, degree %d%s</figcaption>", g->ranks,
                   config.replica_size > 1 ? "replicas" : "ranks", g->greatest_degree,
                   hs_graph_changes(g) ? ", in its first round" : "");
         if (g->ranks <= HS_MOST_DRAWN)
-            hs_svg_graph(p->out, g);
+            hs_svg_graph(out, g);
     }
-    hs_append(p->out, "</figure>\n");
+    hs_append(out, "</figure>\n");
     hs_config_free(&config);
 }
 
-static void write_pictures(const page *p, const char *const *names, int name_count)
+static void write_pictures(hs_text *out, const hs_legend *l, const char *const *names,
+                           int name_count)
 {
     for (int j = 0; j < name_count; j++) {
-        put(p, "<h2>", names[j], "</h2>\n");
-        write_plots(p, names[j]);
+        put(out, "<h2>", names[j], "</h2>\n");
+        write_plots(out, l, names[j]);
     }
-    hs_append(p->out, "<h2>Disagreement between ranks</h2>\n<p>The ranks' distance from their mean "
-                      "model, as a share of its size. Where they agree exactly, nothing is drawn.");
-    write_plots(p, NULL);
-    hs_append(p->out, "<h2>Where each rank's time went</h2>\n");
-    for (size_t i = 0; i < p->legend.count; i++) {
-        put_label(p, "<figure><figcaption>", i, "</figcaption>");
-        hs_svg_times(p->out, &p->legend.runs[i]);
-        hs_append(p->out, "</figure>\n");
+    hs_append(out, "<h2>Disagreement between ranks</h2>\n<p>The ranks' distance from their mean "
+                   "model, as a share of its size. Where they agree exactly, nothing is drawn.");
+    write_plots(out, l, NULL);
+    hs_append(out, "<h2>Where each rank's time went</h2>\n");
+    for (size_t i = 0; i < l->count; i++) {
+        put_label(out, "<figure><figcaption>", &l->curves[i], "</figcaption>");
+        hs_svg_times(out, &l->runs[i]);
+        hs_append(out, "</figure>\n");
     }
     const char *heading = "<h2>Graphs</h2>\n";
-    for (size_t i = 0; i < p->legend.count; i++) {
-        if (p->legend.curves[i].leader != i || p->legend.runs[i].rank_count == 0 ||
-            !*hs_run_data_setting(&p->legend.runs[i], "topology.graph"))
+    for (const hs_curve *g = l->groups; g < l->groups + l->group_count; g++) {
+        const hs_run_data *run = &l->runs[g->leader];
+        if (run->rank_count == 0 || !*hs_run_data_setting(run, "topology.graph"))
             continue;
-        hs_append(p->out, "%s", heading);
+        hs_append(out, "%s", heading);
         heading = "";
-        write_graph(p, i);
+        write_graph(out, g, run);
     }
 }
 
-void hs_html_write(hs_text *out, const hs_legend *legend)
+void hs_html_write(hs_text *out, const hs_legend *l, FILE *log)
 {
-    page p = {out, *legend};
     const char *names[HS_MOST_SERIES];
-    int name_count = hs_run_data_names(legend->runs, legend->count, names);
+    int name_count = hs_run_data_names(l->runs, l->count, names);
     hs_append(out, "%s%s</style>\n<h1>Hearsay report</h1>\n", HEAD, HS_SVG_STYLE);
-    write_diagnostics(&p);
-    write_results(&p, names, name_count);
-    write_settings(&p);
-    write_pictures(&p, names, name_count);
+    write_diagnostics(out, l, log);
+    write_results(out, l, names, name_count);
+    write_settings(out, l);
+    write_pictures(out, l, names, name_count);
     hs_append(out, "</html>\n");
 }

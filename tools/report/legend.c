@@ -45,24 +45,9 @@ static hs_path label_of(const hs_legend *l, const char *folder)
     return *label.text ? label : hs_path_of("%s", folder);
 }
 
-hearsay_status hs_legend_open(hs_legend *l, const hs_run_data *runs, size_t count)
-{
-    *l = (hs_legend){runs, count, hs_allocate(count, sizeof *l->curves, "the report")};
-    for (size_t i = 0, groups = 0; l->curves && i < count; i++) {
-        size_t leader = 0;
-        while (!has_settings_of(&runs[i], &runs[leader]) ||
-               !has_settings_of(&runs[leader], &runs[i]))
-            leader++;
-        hs_curve own = {
-            .leader = i, (int)(groups % HS_COLOURS), (int)(groups / HS_COLOURS % HS_DASHES)};
-        l->curves[i] = leader == i ? own : l->curves[leader];
-        l->curves[i].label = label_of(l, runs[i].folder);
-        groups += leader == i;
-    }
-    return l->curves ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
-}
-
-hs_path hs_legend_group_label(const hs_legend *l, size_t leader)
+/* The part of their labels that the runs of a group share, or else the leader's label and a count.
+ */
+static hs_path group_label_of(const hs_legend *l, size_t leader)
 {
     const char *label = l->curves[leader].label.text, *slash = strrchr(label, '/');
     size_t others = 0, length = slash ? (size_t)(slash - label) : 0;
@@ -76,6 +61,28 @@ hs_path hs_legend_group_label(const hs_legend *l, size_t leader)
         return hs_path_of("%s", label);
     return length ? hs_path_of("%.*s", (int)length, label)
                   : hs_path_of("%s and %zu more", label, others);
+}
+
+hearsay_status hs_legend_open(hs_legend *l, const hs_run_data *runs, size_t count)
+{
+    *l = (hs_legend){runs, count};
+    HS_TRY(HS_ALLOCATE(l->curves, 2 * count, "the report"));
+    l->groups = l->curves + count;
+    for (size_t i = 0; i < count; i++) {
+        hs_curve *g = l->groups, *end = g + l->group_count;
+        while (g < end && !(has_settings_of(&runs[i], &runs[g->leader]) &&
+                            has_settings_of(&runs[g->leader], &runs[i])))
+            g++;
+        if (g == end) {
+            int index = (int)l->group_count++;
+            *g = (hs_curve){.leader = i, index % HS_COLOURS, index / HS_COLOURS % HS_DASHES};
+        }
+        l->curves[i] = *g;
+        l->curves[i].label = label_of(l, runs[i].folder);
+    }
+    for (hs_curve *g = l->groups; g < l->groups + l->group_count; g++)
+        g->label = group_label_of(l, g->leader);
+    return HEARSAY_OK;
 }
 
 void hs_legend_choose(const hs_legend *l, const char *name)

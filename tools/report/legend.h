@@ -8,14 +8,12 @@ typedef struct {
     const hs_run_data *runs;
     size_t count;
     hs_curve *curves; /* one for each run */
+    hs_curve *groups; /* for each group, its leader's curve under the group's label */
+    size_t group_count;
 } hs_legend;
 
-/* The caller frees `curves`. */
+/* The caller frees `curves`, which also holds the groups. */
 hearsay_status hs_legend_open(hs_legend *, const hs_run_data *, size_t count);
-
-/* The part of their labels that the runs of a group share, or else the leader's label and a count.
- */
-hs_path hs_legend_group_label(const hs_legend *, size_t leader);
 
 /* Points each curve at its run's scalar `name`, or at the disagreement if `name` is NULL. */
 void hs_legend_choose(const hs_legend *, const char *name);

@@ -1,5 +1,6 @@
 #include "tools/report/run_data.h"
 
+#include "base/memory.h"
 #include "runtime/telemetry/metrics_record.h"
 
 #include <errno.h>
@@ -8,37 +9,19 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static hearsay_status make_room(void *array, size_t count, size_t *room, size_t width)
-{
-    if (count < *room)
-        return HEARSAY_OK;
-    void *larger = reallocarray(*(void **)array, 2 * count + 16, width);
-    if (!larger)
-        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the metrics");
-    *(void **)array = larger;
-    *room = 2 * count + 16;
-    return HEARSAY_OK;
-}
-
 /* ---- Series ---- */
 
 static hearsay_status add_point(hs_series *s, hs_point point)
 {
-    HS_TRY(make_room(&s->points, s->count, &s->room, sizeof point));
+    HS_TRY(hs_grow(&s->points, s->count, sizeof point, "the metrics"));
     s->points[s->count++] = point;
     return HEARSAY_OK;
-}
-
-static int by_step(const void *left, const void *right)
-{
-    const hs_point *a = left, *b = right;
-    return (a->step > b->step) - (a->step < b->step);
 }
 
 static void take_means(hs_series *s)
 {
     if (s->count > 0)
-        qsort(s->points, s->count, sizeof *s->points, by_step);
+        qsort(s->points, s->count, sizeof *s->points, hs_compare_doubles);
     size_t kept = 0;
     for (size_t first = 0, end; first < s->count; first = end) {
         hs_point sum = {s->points[first].step};
@@ -102,7 +85,7 @@ typedef struct {
 
 typedef struct {
     moments *all;
-    size_t count, room, next; /* `next` is where a rank's next sample is likely to belong */
+    size_t count, next; /* `next` is where a rank's next sample is likely to belong */
 } sample_list;
 
 static hearsay_status add_sample(sample_list *list, const hs_metrics_record *r, hs_point at)
@@ -112,7 +95,7 @@ static hearsay_status add_sample(sample_list *list, const hs_metrics_record *r, 
     while (i < list->count && list->all[i].at.step != at.step)
         i++;
     if (i == list->count) {
-        HS_TRY(make_room(&list->all, list->count, &list->room, sizeof(moments)));
+        HS_TRY(hs_grow(&list->all, list->count, sizeof(moments), "the metrics"));
         list->all[list->count++] = (moments){at};
     }
     list->next = list->all[i].ranks > 0 ? i + 1 : i;
@@ -208,9 +191,9 @@ static hs_path metrics_of(const char *folder, int rank)
 
 static hearsay_status read_ranks(hs_run_data *run, sample_list *samples)
 {
-    for (size_t room = 0;; run->rank_count++) {
+    for (;; run->rank_count++) {
         hs_path path = metrics_of(run->folder, run->rank_count);
-        HS_TRY(make_room(&run->ranks, (size_t)run->rank_count, &room, sizeof *run->ranks));
+        HS_TRY(hs_grow(&run->ranks, (size_t)run->rank_count, sizeof *run->ranks, "the metrics"));
         FILE *file = fopen(path.text, "re");
         if (!file && errno == ENOENT)
             return HEARSAY_OK;

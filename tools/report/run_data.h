@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "runtime/config/ini.h"
 
-/* `bytes` is what a rank had sent by its latest round. */
+/* `bytes` is what a rank had sent by its latest round. `step` comes first, for sorting. */
 typedef struct {
     double step, seconds, bytes, value;
 } hs_point;
@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     char *name;
     hs_point *points;
-    size_t count, room;
+    size_t count;
     size_t accounted;          /* the points that came from earlier ranks' files */
     double sums[2], counts[2]; /* of the ranks' last values, by whether the rank finished */
 } hs_series;

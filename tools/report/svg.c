@@ -83,14 +83,12 @@ static double round_to_ticks(axis *a)
     return gap;
 }
 
-static hs_decimal tick_label(double value)
+static hs_path tick_label(double value)
 {
     static const char *const prefixes[] = {"", "k", "M", "G", "T", "P"};
     int thousands = fabs(value) >= 1e4 && fabs(value) < 1e18 ? (int)(log10(fabs(value)) / 3) : 0;
-    hs_decimal label;
-    hs_format(label.text, sizeof label.text, "%.5g%s", value / pow(1000, thousands) + 0.0,
-              prefixes[hs_min((size_t)thousands, HS_COUNT(prefixes) - 1)]);
-    return label;
+    return hs_path_of("%.5g%s", value / pow(1000, thousands) + 0.0,
+                      prefixes[hs_min((size_t)thousands, HS_COUNT(prefixes) - 1)]);
 }
 
 static void draw_ticks(hs_text *out, axis *a, bool is_vertical)
@@ -98,7 +96,7 @@ static void draw_ticks(hs_text *out, axis *a, bool is_vertical)
     double gap = round_to_ticks(a), first = round(a->least / gap);
     for (int i = 0; i <= (int)lround((a->most - a->least) / gap); i++) {
         double value = (first + i) * gap, at = position(a, value);
-        hs_decimal label = tick_label(a->logarithmic ? pow(10, value) : value);
+        hs_path label = tick_label(a->logarithmic ? pow(10, value) : value);
         if (is_vertical)
             hs_append(out,
                       "<path class='grid' d='M%d %.1fH%d'/>"

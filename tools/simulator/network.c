@@ -259,11 +259,9 @@ hearsay_status hs_sim_network_open(hs_sim_network **opened, hs_scheduler *schedu
     hs_sim_network *n = *opened;
     *n = (hs_sim_network){scheduler, *settings};
     n->settings.buckets = hs_max(settings->buckets, 1);
-    n->hosts = hs_allocate(ranks, sizeof(hs_sim_host), "the simulated network");
-    n->host_names = hs_allocate(ranks, sizeof(char *), "the simulated network");
-    n->contacts = hs_allocate(ranks * ranks / 64 + 1, 8, "the simulated network");
-    if (!n->hosts || !n->host_names || !n->contacts)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(n->hosts, ranks, "the simulated network"));
+    HS_TRY(HS_ALLOCATE(n->host_names, ranks, "the simulated network"));
+    HS_TRY(HS_ALLOCATE(n->contacts, ranks * ranks / 64 + 1, "the simulated network"));
     for (int rank = 0; rank < settings->ranks; rank++) {
         n->hosts[rank] = (hs_sim_host){hs_sim_oob, n, rank};
         n->host_names[rank] = "a simulated host";

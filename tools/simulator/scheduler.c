@@ -198,9 +198,9 @@ hearsay_status hs_scheduler_open(hs_scheduler **opened, int ranks)
     HS_TRY(HS_ALLOCATE(*opened, 1, "the simulation"));
     hs_scheduler *s = *opened;
     s->ranks = ranks;
-    s->fibres = hs_allocate((size_t)ranks, sizeof *s->fibres, "the simulated ranks");
+    HS_TRY(HS_ALLOCATE(s->fibres, (size_t)ranks, "the simulated ranks"));
     s->stacks = hs_map_pages((size_t)ranks * STACK_BYTES, "the simulated ranks");
-    return s->fibres && s->stacks ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    return s->stacks ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
 void hs_scheduler_close(hs_scheduler *s)

@@ -307,8 +307,7 @@ static hearsay_status set_up(trial *t, uint64_t seed, bool logs)
     HS_TRY(hs_harness_override(harness, "faults.peer_timeout=%g", HS_TRIAL_TIMEOUT));
     HS_TRY(hs_harness_override(harness, "faults.loss_scaling=no"));
     HS_TRY(hs_harness_override(harness, "run.log=%s", logs ? "info" : "quiet"));
-    t->ranks = hs_allocate((size_t)c->plan.ranks, sizeof *t->ranks, "the simulated ranks");
-    return t->ranks ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    return HS_ALLOCATE(t->ranks, (size_t)c->plan.ranks, "the simulated ranks");
 }
 
 static hearsay_status run_trial(trial *t, uint64_t seed, hs_fault_totals *totals)

@@ -57,7 +57,7 @@ static hearsay_status load(cell_files *d, const hs_sweep *s, int index)
     if (seed)
         overrides.words[overrides.count++] = seeding.text;
     overrides.words[overrides.count++] = output.text;
-    hs_append(&d->set, "%s", given ? given : "");
+    hs_append(&d->set, "HEARSAY_SET=%s", given ? given : "");
     for (int i = 0; i < overrides.count; i++)
         hs_sweep_quote(&d->set, overrides.words[i]);
 
@@ -107,11 +107,8 @@ static void write_script(cell_files *d, const hs_sweep *s)
     hs_sweep_quote(out, hs_cell_file(folder, "experiment.ini").text);
     hs_append(out, "\nexport");
     hs_sweep_quote(out, hs_path_of("HEARSAY_OUTCOME=%s/outcome", folder).text);
-    hs_text set = {0};
-    hs_append(&set, "HEARSAY_SET=%s", hs_text_string(&d->set));
-    hs_sweep_quote(out, hs_text_string(&set));
-    out->failed |= set.failed || d->set.failed;
-    hs_text_free(&set);
+    hs_sweep_quote(out, hs_text_string(&d->set));
+    out->failed |= d->set.failed;
     hs_append(out, "\nrm -f -- \"$HEARSAY_OUTCOME\"\nexec \"$@\" </dev/null >>");
     hs_sweep_quote(out, hs_cell_file(folder, "log").text);
     hs_append(out, " 2>&1\n");

@@ -72,8 +72,7 @@ void hs_words_sort(hs_words list)
 
 static hs_path stem_of(const char *file)
 {
-    const char *slash = strrchr(file, '/'), *base = slash ? slash + 1 : file,
-               *dot = strrchr(base, '.');
+    const char *base = basename(file), *dot = strrchr(base, '.');
     return hs_path_of("%.*s", (int)(dot && dot > base ? (size_t)(dot - base) : strlen(base)), base);
 }
 

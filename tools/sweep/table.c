@@ -76,20 +76,19 @@ static void drop_points(hs_run_data *run)
     for (hs_series *s = run->scalars; s < run->scalars + run->scalar_count; s++) {
         free(s->points);
         s->points = NULL;
-        s->count = s->room = 0;
+        s->count = 0;
     }
 }
 
 hearsay_status hs_sweep_print_table(const hs_sweep *s)
 {
     int cells = s->cells.count;
-    hs_run_data *runs = hs_allocate((size_t)cells, sizeof *runs, "the runs");
-    hearsay_status status = runs ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    hs_run_data *runs;
+    hearsay_status status = HS_ALLOCATE(runs, (size_t)cells, "the runs");
     for (int i = 0; i < cells && status == HEARSAY_OK; i++) {
         if (hs_cell_is_done(s->cells.words[i]))
             status = hs_run_data_read(&runs[i], hs_run_folder_latest(s->cells.words[i]).text);
-        if (status == HEARSAY_OK)
-            drop_points(&runs[i]);
+        drop_points(&runs[i]);
     }
     if (status == HEARSAY_OK)
         print_table(s, runs, cells);
