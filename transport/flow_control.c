@@ -309,15 +309,9 @@ bool hs_flow_control_flush(hs_flow_control *fc)
     return !all_posted;
 }
 
-hs_traffic hs_flow_control_traffic(const hs_flow_control *fc)
+hs_traffic *hs_flow_control_traffic(hs_flow_control *fc)
 {
-    return fc->traffic;
-}
-
-void hs_flow_control_count_traffic(hs_flow_control *fc, size_t sent, size_t received)
-{
-    fc->traffic.sent += sent;
-    fc->traffic.received += received;
+    return &fc->traffic;
 }
 
 hearsay_status hs_flow_control_open(hs_flow_control **opened, hs_transport *transport,

@@ -67,7 +67,5 @@ typedef struct {
     uint64_t messages;       /* data messages, in either direction */
 } hs_traffic;
 
-hs_traffic hs_flow_control_traffic(const hs_flow_control *);
-
-/* Adds data that moved without messages, through shared memory. */
-void hs_flow_control_count_traffic(hs_flow_control *, size_t sent, size_t received);
+/* The counters. The caller adds the data that it moves without messages, through shared memory. */
+hs_traffic *hs_flow_control_traffic(hs_flow_control *);

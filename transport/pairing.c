@@ -7,11 +7,6 @@ typedef struct hs_pairing_requester {
     int64_t request, answer;
 } requester;
 
-hs_pairing hs_pairing_for(hs_flow_control *flow_control, int rank)
-{
-    return (hs_pairing){flow_control, rank, .target = -1, .partner = -1};
-}
-
 void hs_pairing_close(hs_pairing *p)
 {
     free(p->requesters);

@@ -18,6 +18,7 @@ typedef struct {
     int64_t liveness; /* grows on all ranks for as long as any rank makes requests */
 } hs_pairing_message;
 
+/* The owner sets the first two fields, starts `target` and `partner` at -1, and zeroes the rest. */
 typedef struct {
     hs_flow_control *flow_control;
     int rank;
@@ -30,7 +31,6 @@ typedef struct {
     bool has_unanswered;
 } hs_pairing;
 
-hs_pairing hs_pairing_for(hs_flow_control *, int rank);
 void hs_pairing_close(hs_pairing *);
 
 hs_pairing_message hs_pairing_write(const hs_pairing *, int peer);

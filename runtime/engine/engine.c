@@ -138,7 +138,7 @@ static void check_stall(hs_engine *e, double *next_report)
     const hs_rank_map *rank_map = &e->p.epoch->rank_map;
     hs_control_plane *control = control_of(e);
     double waited = e->p.now - e->p.progressed_at;
-    int dense_rank = hs_control_plane_root_of_wait(control);
+    int dense_rank = control->root;
     if (e->p.now > e->deadline)
         hs_control_plane_fail(control, HEARSAY_ERROR_PEER,
                               e->p.agreement ? rank_map->dense_rank : -1, "%s", e->deadline_cause);
@@ -294,7 +294,7 @@ hearsay_status hs_engine_run(hs_engine *e, hs_stream_id stream, const hs_collect
 
 static bool barrier_is_over(const hs_epoch *epoch, const void *position)
 {
-    const hs_peer_position *here = position, furthest = hs_control_plane_furthest(epoch->control);
+    const hs_peer_position *here = position, furthest = epoch->control->furthest;
     return !hs_stream_is_running(epoch->streams[HS_BARRIER_STREAM]) ||
            (furthest.barriers == here->barriers && furthest.half_step > here->half_step);
 }
@@ -306,7 +306,7 @@ hearsay_status hs_engine_await_barrier(hs_engine *e, hs_peer_position here, hs_p
         hs_control_plane_enter_barrier(control_of(e), here.barriers);
     hearsay_status status = wait_until(e, barrier_is_over, &here);
     bool has_ended = !hs_stream_is_running(e->p.epoch->streams[HS_BARRIER_STREAM]);
-    *ahead = has_ended ? here : hs_control_plane_furthest(control_of(e));
+    *ahead = has_ended ? here : control_of(e)->furthest;
     return unlock(e, status);
 }
 

@@ -19,12 +19,10 @@ hearsay_status hs_epoch_open(hs_epoch **opened, hs_connection c, hs_rank_map ran
     }
     *e = (hs_epoch){rank_map, hs_siphash(c.secret, "epoch", 5), c.transport};
     double period = fmin(fmin(peer_timeout, stall_timeout) / 8, MAX_HEARTBEAT_PERIOD);
-    hs_control_plane_settings control = {
-        {c.secret[0], c.secret[1]}, peer_timeout, &e->rank_map, period};
-    HS_TRY(hs_control_plane_open(&e->control, e->transport, &control));
-    e->flow_control = hs_control_plane_flow_control(e->control);
-    e->control_stream = hs_control_plane_control_stream(e->control);
-    e->pairing = hs_control_plane_pairing(e->control);
+    HS_TRY(hs_control_plane_open(&e->control, e->transport, c.secret, &e->rank_map, peer_timeout,
+                                 period));
+    e->flow_control = e->control->flow_control;
+    e->control_stream = &e->control->control_stream;
     for (int i = 0; i < HS_STREAM_COUNT; i++)
         HS_TRY(hs_stream_open(&e->streams[i], e->transport, e->flow_control, i));
     return HEARSAY_OK;

@@ -23,9 +23,8 @@ typedef struct {
     uint64_t id; /* the same on all ranks; a hash of the secret, so safe to show */
     hs_transport *transport;
     hs_control_plane *control;
-    hs_flow_control *flow_control; /* this and the next two belong to the control plane */
+    hs_flow_control *flow_control; /* this and the next belong to the control plane */
     hs_control_stream *control_stream;
-    hs_pairing *pairing;
     hs_stream *streams[HS_STREAM_COUNT];
     bool is_quiesced; /* by hs_epoch_stop */
 

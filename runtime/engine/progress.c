@@ -36,7 +36,7 @@ bool hs_progress_is_busy(const hs_progress *p)
 
 hs_counters hs_progress_counters(const hs_progress *p)
 {
-    hs_traffic traffic = hs_flow_control_traffic(p->epoch->flow_control);
+    hs_traffic traffic = *hs_flow_control_traffic(p->epoch->flow_control);
     hs_counters counters = p->counters;
     counters.bytes_sent += traffic.sent;
     counters.bytes_received += traffic.received;
@@ -166,12 +166,13 @@ static bool must_reconfigure(hs_progress *p)
  * be reading them. */
 static hearsay_status open_next_epoch(hs_progress *p, hs_epoch **next)
 {
-    hs_heartbeat_deadlines due = hs_control_plane_deadlines(p->epoch->control);
-    for (int i = 0; i < due.count; i++)
-        due.peers[i] = hs_rank_map_rank(&p->epoch->rank_map, due.peers[i]);
+    hs_heartbeat detector = p->epoch->control->heartbeat;
+    for (int i = 0; i < detector.degree; i++)
+        detector.neighbours[i] = hs_rank_map_rank(&p->epoch->rank_map, detector.neighbours[i]);
     hs_rank_map rank_map;
     hs_connection connection;
-    hearsay_status status = hs_agreement_reconfigure(p->agreement, due, &rank_map, &connection);
+    hearsay_status status =
+        hs_agreement_reconfigure(p->agreement, detector, &rank_map, &connection);
     if (status < 0) {
         free(rank_map.ranks);
         return status;
@@ -219,7 +220,7 @@ static void reduce_max(const void *unused, hs_reduce_args args)
 static void poll_stop(hs_progress *p)
 {
     hs_epoch *e = p->epoch;
-    if (hs_control_plane_is_stop_requested(e->control) || p->now >= p->settings.stop_at ||
+    if (e->control->stop_requested || p->now >= p->settings.stop_at ||
         (p->settings.signalled && atomic_load(p->settings.signalled)))
         atomic_store(&p->stop_requested, true);
     if (!atomic_load(&p->stop_requested))
@@ -257,8 +258,8 @@ bool hs_progress_step(hs_progress *p)
     if (atomic_load(&p->state) == HS_ENDED)
         return false;
     hs_epoch *e = p->epoch;
-    uint64_t messages = hs_flow_control_traffic(e->flow_control).messages;
-    int64_t liveness = e->pairing->liveness;
+    uint64_t messages = hs_flow_control_traffic(e->flow_control)->messages;
+    int64_t liveness = e->control->pairing.liveness;
     bool active = hs_flow_control_poll(e->flow_control), copying = false;
     double before = p->now, began = hs_progress_clock(p);
     if (is_transferring(e))
@@ -275,8 +276,8 @@ bool hs_progress_step(hs_progress *p)
     fail_on_error(p, p->client->poll(p->client, e, p->now, &worked));
     trace_transfers(p);
     /* A straggler that swaps with other ranks is not stalled, although this rank hears nothing. */
-    bool others_train = liveness != e->pairing->liveness;
-    if (worked || others_train || messages != hs_flow_control_traffic(e->flow_control).messages)
+    bool others_train = liveness != e->control->pairing.liveness;
+    if (worked || others_train || messages != hs_flow_control_traffic(e->flow_control)->messages)
         p->progressed_at = p->now;
     if (worked || active)
         p->active_at = p->now;

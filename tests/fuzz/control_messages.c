@@ -59,10 +59,8 @@ static void deliver(mock *s, fuzz_input *in)
 static void check_state(const hs_control_plane *control)
 {
     const hs_failure *failure = hs_control_plane_failure(control);
-    FUZZ_ASSERT(-1 <= hs_control_plane_root_of_wait(control) &&
-                hs_control_plane_root_of_wait(control) < RANKS);
-    FUZZ_ASSERT(0 <= hs_control_plane_furthest(control).rank &&
-                hs_control_plane_furthest(control).rank < RANKS);
+    FUZZ_ASSERT(-1 <= control->root && control->root < RANKS);
+    FUZZ_ASSERT(0 <= control->furthest.rank && control->furthest.rank < RANKS);
     if (!failure)
         return;
     FUZZ_ASSERT(HEARSAY_ERROR_POISON <= failure->status && failure->status < 0);
@@ -76,10 +74,10 @@ void fuzz_control_messages(const uint8_t *data, size_t size)
     fuzz_input in = {data, size};
     mock s = {{OWN, RANKS, 1500, 64, .post = post, .poll = poll, .now = now}};
     hs_rank_map rank_map = {hosts, NULL, RANKS, OWN};
-    hs_control_plane_settings settings = {.peer_timeout = 30, .rank_map = &rank_map, .beat = 0.5};
     hs_control_plane *control;
-    FUZZ_ASSERT(hs_control_plane_open(&control, &s.transport, &settings) == HEARSAY_OK);
-    hs_flow_control *flow_control = hs_control_plane_flow_control(control);
+    FUZZ_ASSERT(hs_control_plane_open(&control, &s.transport, (uint64_t[]){0, 0}, &rank_map, 30,
+                                      0.5) == HEARSAY_OK);
+    hs_flow_control *flow_control = control->flow_control;
     hs_message message = {.sending = true, .peer = 1};
     hs_flow_control_submit(flow_control, &message, 0);
     hs_flow_control_flush(flow_control);
@@ -93,6 +91,6 @@ void fuzz_control_messages(const uint8_t *data, size_t size)
             hs_flow_control_flush(flow_control);
         check_state(control);
     }
-    fuzz_accepted += !message.pending && hs_control_plane_furthest(control).half_step > 0;
+    fuzz_accepted += !message.pending && control->furthest.half_step > 0;
     hs_control_plane_close(control);
 }

@@ -65,8 +65,7 @@ static void deliver(rank *r, fuzz_input *in)
     int own = r->transport.rank, from = (own + 1 + fuzz_byte(in) % (RANKS - 1)) % RANKS;
     uint16_t length;
     fuzz_take(in, &length, sizeof length);
-    hs_control_stream *ours = hs_control_plane_control_stream(r->epoch->control),
-                      *theirs = &r->senders[from];
+    hs_control_stream *ours = r->epoch->control_stream, *theirs = &r->senders[from];
     fuzz_take(in, hs_control_stream_send(theirs, own, length % LONGEST), length % LONGEST);
     char fragment[50];
     for (size_t bytes;

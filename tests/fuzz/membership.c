@@ -79,7 +79,7 @@ void fuzz_membership(const uint8_t *data, size_t size)
         FUZZ_ASSERT(hs_agreement_poll(agreement));
         hs_rank_map rank_map;
         hs_connection connection;
-        hs_heartbeat_deadlines watch = {1, {next}, {s.now + 1}};
+        hs_heartbeat watch = {.timeout = 1, .degree = 1, .neighbours = {next}, .heard_at = {s.now}};
         goes_on =
             fuzz_succeeded(hs_agreement_reconfigure(agreement, watch, &rank_map, &connection));
         fuzz_accepted += goes_on;

@@ -151,11 +151,10 @@ static void open_members(int size)
     for (member *m = members; m < members + size; m++, transport.rank++) {
         *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
                                                 (transport.rank + size - 1) % size}};
-        cr_assert(!hs_control_plane_open(&m->control, &m->transport,
-                                         &(hs_control_plane_settings){{0, 1}, 30, &rank_map}));
+        cr_assert(!hs_control_plane_open(&m->control, &m->transport, (uint64_t[]){0, 1}, &rank_map,
+                                         30, 0));
         for (int i = 0; i < 2; i++)
-            cr_assert(!hs_stream_open(&m->streams[i], &m->transport,
-                                      hs_control_plane_flow_control(m->control), i));
+            cr_assert(!hs_stream_open(&m->streams[i], &m->transport, m->control->flow_control, i));
     }
 }
 
@@ -171,10 +170,10 @@ static void close_members(int size)
 
 static void step(member *m)
 {
-    hs_flow_control_poll(hs_control_plane_flow_control(m->control));
+    hs_flow_control_poll(m->control->flow_control);
     hs_stream_advance(m->streams[0]);
     hs_stream_advance(m->streams[1]);
-    hs_flow_control_flush(hs_control_plane_flow_control(m->control));
+    hs_flow_control_flush(m->control->flow_control);
 }
 
 typedef struct {
@@ -315,13 +314,12 @@ Test(transport_collectives, a_control_message_without_the_secret_is_ignored)
     open_members(2);
     hs_control_plane_close(members[1].control);
     members[1].receives.count = 0;
-    cr_assert(!hs_control_plane_open(&members[1].control, &members[1].transport,
-                                     &(hs_control_plane_settings){{0, 2}, 30, &rank_map}));
+    cr_assert(!hs_control_plane_open(&members[1].control, &members[1].transport, (uint64_t[]){0, 2},
+                                     &rank_map, 30, 0));
     hs_control_plane_fail(members[1].control, HEARSAY_ERROR_PEER, -1, "forged");
     for (int i = 0; i < 1000; i++)
         step(&members[i % 2]);
-    cr_expect_gt(
-        hs_flow_control_traffic(hs_control_plane_flow_control(members[0].control)).received, 0);
+    cr_expect_gt(hs_flow_control_traffic(members[0].control->flow_control)->received, 0);
     cr_expect_null(hs_control_plane_failure(members[0].control));
     close_members(2);
 }

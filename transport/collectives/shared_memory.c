@@ -28,11 +28,11 @@ void hs_shared_memory_publish(hs_pipeline *p, hs_slot *s, const void *data, size
     if (count > 0)
         hs_copy_cached(hs_shared_memory_chunk(p, s, rank), data, bytes);
     hs_shared_memory_signal(p, s, HS_FIRST_PHASE);
-    hs_flow_control_count_traffic(p->flow_control, bytes * (size_t)(p->transport->size - 1), 0);
+    hs_flow_control_traffic(p->flow_control)->sent += bytes * (size_t)(p->transport->size - 1);
 }
 
 void hs_shared_memory_copy(hs_pipeline *p, const hs_slot *s, int from, void *to, size_t count)
 {
     hs_copy_cached(to, hs_shared_memory_chunk(p, s, from), count * p->op.width);
-    hs_flow_control_count_traffic(p->flow_control, 0, count * p->op.width);
+    hs_flow_control_traffic(p->flow_control)->received += count * p->op.width;
 }

@@ -239,8 +239,7 @@ static hearsay_status conclude(hs_agreement *a, int *ranks, double waited)
 }
 
 /* Gossips until the view number changes or this rank is excluded. `ranks` is scratch space. */
-static hearsay_status run_agreement(hs_agreement *a, const hs_heartbeat_deadlines *deadlines,
-                                    int *ranks)
+static hearsay_status run_agreement(hs_agreement *a, const hs_heartbeat *detector, int *ranks)
 {
     uint32_t view = a->own->view;
     bool is_first = view == a->active_view + 1;
@@ -248,9 +247,9 @@ static hearsay_status run_agreement(hs_agreement *a, const hs_heartbeat_deadline
     double timeout = fmax(GRACE, a->timeout);
     for (; a->own->view == view && !a->is_excluded; receive_all(a)) {
         double now = a->oob->now(a->oob);
-        for (int i = 0; is_first && i < deadlines->count; i++)
-            if (now > deadlines->dead_at[i])
-                add(a, a->suspected, deadlines->peers[i]);
+        for (int i = 0; is_first && i < detector->degree; i++)
+            if (now > detector->heard_at[i] + detector->timeout)
+                add(a, a->suspected, detector->neighbours[i]);
         changed_at = a->has_changed ? now : changed_at;
         a->has_changed = false;
         double pause = fmin(fmax((now - changed_at) / 4, MIN_PAUSE), MAX_PAUSE);
@@ -270,11 +269,11 @@ static hearsay_status run_agreement(hs_agreement *a, const hs_heartbeat_deadline
     return HEARSAY_OK;
 }
 
-static hearsay_status await_view(hs_agreement *a, const hs_heartbeat_deadlines *deadlines,
+static hearsay_status await_view(hs_agreement *a, const hs_heartbeat *detector,
                                  hs_rank_map *rank_map)
 {
     while (is_agreement(a->own->view) && !a->is_excluded)
-        HS_TRY(run_agreement(a, deadlines, rank_map->ranks));
+        HS_TRY(run_agreement(a, detector, rank_map->ranks));
     if (a->is_excluded)
         return hs_fail(HEARSAY_ERROR_PEER, "the other ranks go on without rank %d: %s", a->rank,
                        a->own->cause);
@@ -284,14 +283,14 @@ static hearsay_status await_view(hs_agreement *a, const hs_heartbeat_deadlines *
     return check_quorum(a, rank_map->count);
 }
 
-hearsay_status hs_agreement_reconfigure(hs_agreement *a, hs_heartbeat_deadlines deadlines,
+hearsay_status hs_agreement_reconfigure(hs_agreement *a, hs_heartbeat detector,
                                         hs_rank_map *rank_map, hs_connection *connection)
 {
     *rank_map = (hs_rank_map){a->hosts, hs_allocate((size_t)a->size, sizeof(int), "the roll call")};
     if (!rank_map->ranks)
         return HEARSAY_ERROR_SYSTEM;
     for (int failures = 1;; failures++) {
-        HS_TRY(await_view(a, &deadlines, rank_map));
+        HS_TRY(await_view(a, &detector, rank_map));
         record_attempt(a, a->own->view);
         if (a->oob->connect(a->oob, rank_map, a->own->view, connection) == HEARSAY_OK)
             break;

@@ -33,9 +33,9 @@ bool hs_agreement_poll(hs_agreement *);
 void hs_agreement_suspect(hs_agreement *, int rank, const char *cause);
 
 /* Takes part in agreements until there is a new rank map with a transport, or this rank cannot go
- * on. The deadlines must name ranks, not dense ranks. The caller frees the `ranks` of the rank map
- * whatever the result. */
-hearsay_status hs_agreement_reconfigure(hs_agreement *, hs_heartbeat_deadlines, hs_rank_map *,
+ * on. The neighbours in the old transport's failure detector must be converted from dense ranks to
+ * ranks. The caller frees the `ranks` of the rank map whatever the result. */
+hearsay_status hs_agreement_reconfigure(hs_agreement *, hs_heartbeat, hs_rank_map *,
                                         hs_connection *);
 
 /* Records that every member has connected the new transport. Until some rank has called this, the

@@ -28,24 +28,6 @@ typedef struct {
 
 _Static_assert(sizeof(payload) <= HS_CONTROL_PAYLOAD_BYTES, "the payload is too large");
 
-struct hs_control_plane {
-    hs_transport *transport;
-    hs_flow_control *flow_control;
-    const hs_rank_map *rank_map;
-    hs_heartbeat heartbeat;
-    bool knows_failure[HS_CONTROL_DEGREE]; /* by index in heartbeat.neighbours */
-
-    int64_t awaited_barrier;
-    hs_peer_position own, furthest;
-    hs_failure failure, suspicion;
-    double suspected_for; /* seconds, counting only those in which this rank was polling */
-
-    hs_pairing pairing;
-    hs_control_stream control_stream;
-    int awaited, root; /* the next and the last rank of the wait-for chain, or -1 */
-    bool wait_is_long, wants_root, stop_requested;
-};
-
 int hs_control_plane_neighbours(int rank, int size, int neighbours[HS_CONTROL_DEGREE])
 {
     int candidates[] = {(rank + 1) % size, (rank + size - 1) % size, (rank - 1) / 2, 2 * rank + 1,
@@ -146,17 +128,6 @@ void hs_control_plane_poll(hs_control_plane *c, double now, int awaited)
                               hs_rank_map_name(c->rank_map, dead).text, h->timeout);
 }
 
-hs_heartbeat_deadlines hs_control_plane_deadlines(const hs_control_plane *c)
-{
-    const hs_heartbeat *h = &c->heartbeat;
-    hs_heartbeat_deadlines deadlines = {h->degree};
-    for (int i = 0; i < h->degree; i++) {
-        deadlines.peers[i] = h->neighbours[i];
-        deadlines.dead_at[i] = h->heard_at[i] + h->timeout;
-    }
-    return deadlines;
-}
-
 /* ---- Stop requests ---- */
 
 void hs_control_plane_request_stop(hs_control_plane *c)
@@ -166,17 +137,7 @@ void hs_control_plane_request_stop(hs_control_plane *c)
     c->stop_requested = true;
 }
 
-bool hs_control_plane_is_stop_requested(const hs_control_plane *c)
-{
-    return c->stop_requested;
-}
-
-/* ---- Wait-for chains and positions ---- */
-
-int hs_control_plane_root_of_wait(const hs_control_plane *c)
-{
-    return c->root;
-}
+/* ---- Positions ---- */
 
 static bool is_ahead(hs_peer_position a, hs_peer_position b)
 {
@@ -209,11 +170,6 @@ void hs_control_plane_announce(hs_control_plane *c, int64_t barriers, int64_t ha
 {
     c->own = (hs_peer_position){barriers, half_step, c->transport->rank};
     merge_position(c, c->awaited_barrier, c->furthest);
-}
-
-hs_peer_position hs_control_plane_furthest(const hs_control_plane *c)
-{
-    return c->furthest;
 }
 
 /* ---- Control messages ---- */
@@ -276,20 +232,21 @@ static void read_payload(void *self, int peer, const void *in, size_t bytes)
 }
 
 hearsay_status hs_control_plane_open(hs_control_plane **opened, hs_transport *transport,
-                                     const hs_control_plane_settings *settings)
+                                     const uint64_t secret[2], const hs_rank_map *rank_map,
+                                     double peer_timeout, double beat)
 {
     HS_TRY(HS_ALLOCATE(*opened, 1, "the overlay"));
     hs_control_plane *c = *opened;
-    *c = (hs_control_plane){transport, .rank_map = settings->rank_map, .awaited = -1, .root = -1};
+    *c = (hs_control_plane){transport, rank_map, .awaited = -1, .root = -1};
     hs_heartbeat *h = &c->heartbeat;
-    *h = (hs_heartbeat){NULL, settings->beat, settings->peer_timeout, transport->now(transport)};
+    *h = (hs_heartbeat){NULL, beat, peer_timeout, transport->now(transport)};
     h->degree = hs_control_plane_neighbours(transport->rank, transport->size, h->neighbours);
     for (int i = 0; i < h->degree; i++)
         h->heard_at[i] = h->now;
     hs_control_handler handler = {c, write_payload, read_payload, on_broken_link};
-    HS_TRY(hs_flow_control_open(&c->flow_control, transport, settings->secret, handler));
+    HS_TRY(hs_flow_control_open(&c->flow_control, transport, secret, handler));
     h->flow_control = c->flow_control;
-    c->pairing = hs_pairing_for(c->flow_control, transport->rank);
+    c->pairing = (hs_pairing){c->flow_control, transport->rank, .target = -1, .partner = -1};
     c->control_stream = (hs_control_stream){c->flow_control, transport->rank, transport->size};
     return HEARSAY_OK;
 }
@@ -302,19 +259,4 @@ void hs_control_plane_close(hs_control_plane *c)
     hs_control_stream_close(&c->control_stream);
     hs_flow_control_close(c->flow_control);
     free(c);
-}
-
-hs_flow_control *hs_control_plane_flow_control(const hs_control_plane *c)
-{
-    return c->flow_control;
-}
-
-hs_pairing *hs_control_plane_pairing(hs_control_plane *c)
-{
-    return &c->pairing;
-}
-
-hs_control_stream *hs_control_plane_control_stream(hs_control_plane *c)
-{
-    return &c->control_stream;
 }

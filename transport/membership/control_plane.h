@@ -31,30 +31,39 @@ typedef struct {
     char cause[HS_CAUSE_BYTES];
 } hs_failure;
 
+/* The owner uses the three protocols directly and may read the other fields, which only the calls
+ * below change. */
 typedef struct {
-    uint64_t secret[2];
-    double peer_timeout;
-    const hs_rank_map *rank_map; /* borrowed */
-    double beat;                 /* seconds between heartbeats, and between wait-for queries */
-} hs_control_plane_settings;
+    hs_transport *transport;
+    const hs_rank_map *rank_map;
 
-typedef struct hs_control_plane hs_control_plane;
+    hs_flow_control *flow_control; /* its control messages also carry the next two protocols */
+    hs_pairing pairing;
+    hs_control_stream control_stream;
+
+    hs_heartbeat heartbeat;
+    bool knows_failure[HS_CONTROL_DEGREE]; /* by index in heartbeat.neighbours */
+    hs_failure failure, suspicion;
+    double suspected_for; /* seconds, counting only those in which this rank was polling */
+
+    int64_t awaited_barrier;
+    hs_peer_position own, furthest; /* this rank's, and the furthest known of any rank */
+
+    /* In the wait-for chain, which starts at this rank, each rank waits for the next. These are the
+     * next rank and the last one known, or -1 if this rank waits for none. */
+    int awaited, root;
+    bool wait_is_long, wants_root, stop_requested;
+} hs_control_plane;
 
 /* Writes the neighbours of `rank`, and returns how many. */
 int hs_control_plane_neighbours(int rank, int size, int neighbours[HS_CONTROL_DEGREE]);
 
-/* Call hs_control_plane_close whatever the result. */
-hearsay_status hs_control_plane_open(hs_control_plane **, hs_transport *,
-                                     const hs_control_plane_settings *);
+/* The rank map is borrowed. `beat` is the seconds between heartbeats, and between wait-for queries.
+ * Call hs_control_plane_close whatever the result. */
+hearsay_status hs_control_plane_open(hs_control_plane **, hs_transport *, const uint64_t secret[2],
+                                     const hs_rank_map *, double peer_timeout, double beat);
 /* Stop the transport first. */
 void hs_control_plane_close(hs_control_plane *);
-
-/* The flow control whose control messages carry the control plane, which owns it. */
-hs_flow_control *hs_control_plane_flow_control(const hs_control_plane *);
-
-/* The two other protocols that travel in those control messages. */
-hs_pairing *hs_control_plane_pairing(hs_control_plane *);
-hs_control_stream *hs_control_plane_control_stream(hs_control_plane *);
 
 /* Sends the heartbeats that are due, and fails a rank that is silent or has been suspected for long
  * enough. Call it often. `awaited` is the rank that this rank is waiting for, or -1. */
@@ -77,28 +86,14 @@ const hs_failure *hs_control_plane_failure(const hs_control_plane *);
  * failure of this rank. This rank may then leave. */
 bool hs_control_plane_failure_is_shared(const hs_control_plane *);
 
-/* This rank's neighbours, and the time at which each will have been silent for the peer timeout. */
-typedef struct {
-    int count, peers[HS_CONTROL_DEGREE];
-    double dead_at[HS_CONTROL_DEGREE];
-} hs_heartbeat_deadlines;
-
-hs_heartbeat_deadlines hs_control_plane_deadlines(const hs_control_plane *);
-
 /* ---- The request to stop, which any rank may make ---- */
 
 void hs_control_plane_request_stop(hs_control_plane *);
-bool hs_control_plane_is_stop_requested(const hs_control_plane *);
 
-/* ---- Wait-for chains and positions ---- */
-
-/* Follows the chain from this rank in which each rank waits for the next, and returns the last rank
- * known. Returns -1 if this rank waits for none. */
-int hs_control_plane_root_of_wait(const hs_control_plane *);
+/* ---- Positions ---- */
 
 /* A rank that waits at a barrier must learn of the rounds that the other ranks go on to. Each rank
  * announces its own position, and reads the furthest that any rank is known to have reached.
  * Positions travel only while some rank waits at a barrier, so a run in step sends none. */
 void hs_control_plane_enter_barrier(hs_control_plane *, int64_t barriers_before);
 void hs_control_plane_announce(hs_control_plane *, int64_t barriers, int64_t half_step);
-hs_peer_position hs_control_plane_furthest(const hs_control_plane *);
