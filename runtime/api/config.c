@@ -16,9 +16,25 @@ static lowered lower(const char *name)
     return copy;
 }
 
-/* `found` has a NULL value if the key is not set. */
-static hearsay_status look_up(hearsay_session *h, const char *call, const char *key,
-                              const void *value, hs_ini_entry *found)
+/* `value` points to the C type that goes with `type`. */
+static hearsay_status parse(const hs_ini_entry *entry, hearsay_option_type type, void *value)
+{
+    hs_option_value read;
+    HS_TRY(hs_option_read(&(hearsay_option){.type = type}, entry, &read));
+    if (type == HEARSAY_WHOLE)
+        *(int64_t *)value = read.whole;
+    else if (type == HEARSAY_REAL)
+        *(double *)value = read.number;
+    else if (type == HEARSAY_SWITCH)
+        *(int *)value = read.number != 0;
+    else
+        *(const char **)value = entry->value;
+    return HEARSAY_OK;
+}
+
+/* Leaves `*value` alone if the key is not set. */
+static hearsay_status get(hearsay_session *h, const char *call, const char *key,
+                          hearsay_option_type type, void *value)
 {
     HS_TRY(hs_session_check_call(h, call, HS_ANY_PHASE));
     if (!key || !value || !strchr(key, '.'))
@@ -27,13 +43,13 @@ static hearsay_status look_up(hearsay_session *h, const char *call, const char *
     lowered name = lower(key);
     hs_ini_entry *entry = hs_ini_find(&h->config.ini, name.text);
     const hs_setting *setting = hs_config_find(&h->config, name.text);
-    *found = entry ? *entry : (hs_ini_entry){key, .source = "the default"};
+    hs_ini_entry found = entry ? *entry : (hs_ini_entry){key, .source = "the default"};
     if (setting)
-        found->value = setting->text;
+        found.value = setting->text;
     if (entry)
         entry->asked = true;
     if (entry || setting)
-        return HEARSAY_OK;
+        return found.value ? parse(&found, type, value) : HEARSAY_OK;
     char assignment[sizeof name + 1];
     hs_format(assignment, sizeof assignment, "%s=", name.text);
     return hs_ini_override(&h->unset, assignment, call) < 0
@@ -41,53 +57,24 @@ static hearsay_status look_up(hearsay_session *h, const char *call, const char *
                : HEARSAY_OK;
 }
 
-static hearsay_status get(hearsay_session *h, const char *call, const char *key, const void *value,
-                          hearsay_option_type type, hs_option_value *read, bool *is_set)
-{
-    hs_ini_entry entry;
-    HS_TRY(look_up(h, call, key, value, &entry));
-    *is_set = entry.value != NULL;
-    return *is_set ? hs_option_read(&(hearsay_option){key, .type = type}, &entry, read)
-                   : HEARSAY_OK;
-}
-
 hearsay_status hearsay_get_int(hearsay_session *h, const char *key, int64_t *value)
 {
-    hs_option_value read;
-    bool is_set;
-    HS_TRY(get(h, __func__, key, value, HEARSAY_WHOLE, &read, &is_set));
-    if (is_set)
-        *value = read.whole;
-    return HEARSAY_OK;
+    return get(h, __func__, key, HEARSAY_WHOLE, value);
 }
 
 hearsay_status hearsay_get_double(hearsay_session *h, const char *key, double *value)
 {
-    hs_option_value read;
-    bool is_set;
-    HS_TRY(get(h, __func__, key, value, HEARSAY_REAL, &read, &is_set));
-    if (is_set)
-        *value = read.number;
-    return HEARSAY_OK;
+    return get(h, __func__, key, HEARSAY_REAL, value);
 }
 
 hearsay_status hearsay_get_bool(hearsay_session *h, const char *key, int *value)
 {
-    hs_option_value read;
-    bool is_set;
-    HS_TRY(get(h, __func__, key, value, HEARSAY_SWITCH, &read, &is_set));
-    if (is_set)
-        *value = read.number != 0;
-    return HEARSAY_OK;
+    return get(h, __func__, key, HEARSAY_SWITCH, value);
 }
 
 hearsay_status hearsay_get_string(hearsay_session *h, const char *key, const char **value)
 {
-    hs_ini_entry entry;
-    HS_TRY(look_up(h, __func__, key, value, &entry));
-    if (entry.value)
-        *value = entry.value;
-    return HEARSAY_OK;
+    return get(h, __func__, key, HS_TEXT, value);
 }
 
 /* The nearest to `key` of `best` and the keys of the same section that were asked for. */

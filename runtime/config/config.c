@@ -78,8 +78,7 @@ static hearsay_status choose_from_registry(hs_config *c)
     c->algorithm = name->entry ? c->registry.algorithms[(int)name->number] : NULL;
     c->compressor.plugin = c->registry.compressors[(int)method->number];
     c->compressor.method = c->compressor.plugin ? HS_PLUGIN_METHOD : (hs_method)method->number;
-    HS_TRY(hs_config_check_unknown_keys(
-        &c->ini, (hs_selection){&c->registry, c->algorithm, c->compressor.plugin}));
+    HS_TRY(hs_config_check_unknown_keys(c));
     if (c->algorithm)
         return HEARSAY_OK;
     hs_text names = {0};
@@ -126,8 +125,8 @@ static hearsay_status make_plan(hs_config *c, int ranks)
         set_number(&c->settings[HS_COMMON_OPTIONS + i], c->plan.option[i]);
     if (!c->plan.cannot_continue || c->settings[HS_ON_FAILURE].number != HS_OTHERS_CONTINUE)
         return HEARSAY_OK;
-    hs_set_error("%s cannot go on without a rank: %s", c->algorithm->name, c->plan.cannot_continue);
-    return hs_config_fail(c, &c->settings[HS_ON_FAILURE]);
+    return hs_config_refuse(c, HS_ON_FAILURE, "%s cannot go on without a rank: %s",
+                            c->algorithm->name, c->plan.cannot_continue);
 }
 
 hearsay_status hs_config_declare(const hs_config *c, int ranks, hearsay_plan *plan)
@@ -194,27 +193,25 @@ static hearsay_status choose_lowrank(hs_config *c)
     if (!hs_config_sends_messages(c) || !uses_method(c, HS_LOWRANK))
         return HEARSAY_OK;
     const char *name = c->algorithm->name;
-    const hs_setting *blamed =
-        &c->settings[c->compressor.method == HS_LOWRANK ? HS_METHOD : HS_TENSORS];
-    if (c->algorithm_compresses) {
-        hs_set_error("%s needs a message that a rank makes by itself, and all ranks find lowrank's "
-                     "factors together. It serves allreduce",
-                     name);
-        return hs_config_fail(c, blamed);
-    }
-    if (c->round != HS_ROUND_GRADIENTS) {
-        hs_set_error("a round of %s is one exchange, and lowrank takes two with work on the whole "
-                     "model between them. It serves allreduce",
-                     name);
-        return hs_config_fail(c, blamed);
-    }
-    for (hs_method other = 0; other <= HS_PLUGIN_METHOD; other++) {
-        if (other != HS_LOWRANK && other != HS_UNCOMPRESSED && uses_method(c, other)) {
-            hs_set_error("lowrank's factors are summed and other methods' messages are gathered, "
-                         "so beside it a tensor can only have none");
-            return hs_config_fail(c, &c->settings[HS_TENSORS]);
-        }
-    }
+    int blamed = c->compressor.method == HS_LOWRANK ? HS_METHOD : HS_TENSORS;
+    if (c->algorithm_compresses)
+        return hs_config_refuse(
+            c, blamed,
+            "%s needs a message that a rank makes by itself, and all ranks find lowrank's "
+            "factors together. It serves allreduce",
+            name);
+    if (c->round != HS_ROUND_GRADIENTS)
+        return hs_config_refuse(
+            c, blamed,
+            "a round of %s is one exchange, and lowrank takes two with work on the whole "
+            "model between them. It serves allreduce",
+            name);
+    for (hs_method other = 0; other <= HS_PLUGIN_METHOD; other++)
+        if (other != HS_LOWRANK && other != HS_UNCOMPRESSED && uses_method(c, other))
+            return hs_config_refuse(
+                c, HS_TENSORS,
+                "lowrank's factors are summed and other methods' messages are gathered, "
+                "so beside it a tensor can only have none");
     c->payload = HS_PAYLOAD_LOWRANK;
     return HEARSAY_OK;
 }
@@ -250,9 +247,8 @@ static hearsay_status apply_compression(hs_config *c)
         s[i].applies = has_messages;
     if (!c->algorithm_compresses || !is_plain || c->by_tensor)
         return HEARSAY_OK;
-    hs_set_error("%s needs a compressor; without one it is %s", s[HS_NAME].text,
-                 c->uses_graph ? "gossip" : "allreduce");
-    return hs_config_fail(c, &s[HS_METHOD]);
+    return hs_config_refuse(c, HS_METHOD, "%s needs a compressor; without one it is %s",
+                            s[HS_NAME].text, c->uses_graph ? "gossip" : "allreduce");
 }
 
 static hearsay_status apply_fragments(hs_config *c)
@@ -269,11 +265,10 @@ static hearsay_status apply_fragments(hs_config *c)
         c->round = HS_ROUND_OVERLAPPED;
 
     const char *which = t->count > 1 ? "shortest " : "";
-    if (t->fragments > t->shortest) {
-        hs_set_error("each needs a step of its own, and the %speriod is %" PRId64, which,
-                     t->shortest);
-        return hs_config_fail(c, &s[HS_FRAGMENTS]);
-    }
+    if (t->fragments > t->shortest)
+        return hs_config_refuse(c, HS_FRAGMENTS,
+                                "each needs a step of its own, and the %speriod is %" PRId64, which,
+                                t->shortest);
     if (c->overlap <= t->shortest / t->fragments)
         return HEARSAY_OK;
     hs_set_error("a round must land before the next begins, and the %speriod is %" PRId64, which,
@@ -320,10 +315,9 @@ static hearsay_status apply_directory(hs_config *c)
         s[i].applies = false;
         bool is_deliberate =
             s[i].entry && (i < HS_PREEMPTIBLE || strcmp(s[i].entry->source, "HEARSAY_SET") != 0);
-        if (is_deliberate && !hs_ini_find(&c->ini, s[HS_DIRECTORY].option->key)) {
-            hs_set_error("checkpoint.directory is not set, so nothing would be saved");
-            return hs_config_fail(c, &s[i]);
-        }
+        if (is_deliberate && !hs_ini_find(&c->ini, s[HS_DIRECTORY].option->key))
+            return hs_config_refuse(c, i,
+                                    "checkpoint.directory is not set, so nothing would be saved");
     }
     c->every = s[HS_EVERY].applies ? (int64_t)s[HS_EVERY].number : 0;
     c->preemptible = s[HS_PREEMPTIBLE].applies && s[HS_PREEMPTIBLE].number != 0;
@@ -342,8 +336,7 @@ static hearsay_status apply_output(hs_config *c)
                                                : -1;
     if (writer < 0 || hs_ini_find(&c->ini, s[HS_OUTPUT].option->key))
         return HEARSAY_OK;
-    hs_set_error("run.output is not set, so nothing would be written");
-    return hs_config_fail(c, &s[writer]);
+    return hs_config_refuse(c, writer, "run.output is not set, so nothing would be written");
 }
 
 /* ---- Reading and planning ---- */

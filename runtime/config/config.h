@@ -103,6 +103,10 @@ hearsay_status hs_config_declare(const hs_config *, int ranks, hearsay_plan *pla
  * "FILE:LINE: KEY is VALUE, but CLAUSE", and the result is HEARSAY_ERROR_CONFIG. */
 hearsay_status hs_config_fail(const hs_config *, const hs_setting *);
 
+/* As hs_config_fail, for the setting at `index` and a clause that is formatted as by printf. */
+#define hs_config_refuse(c, index, ...)                                                            \
+    (hs_set_error(__VA_ARGS__), hs_config_fail(c, &(c)->settings[index]))
+
 /* The setting of this key, or NULL if it is not Hearsay's. */
 const hs_setting *hs_config_find(const hs_config *, const char *key);
 

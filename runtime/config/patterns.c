@@ -1,19 +1,9 @@
 #include "runtime/config/patterns.h"
 
+#include "runtime/config/options.h"
+
 #include <fnmatch.h>
 #include <string.h>
-
-static bool read_method(const char *word, const hs_compressor *defaults, hs_method *method)
-{
-    for (int i = 0; hs_method_names[i]; i++)
-        if (strcmp(word, hs_method_names[i]) == 0)
-            *method = (hs_method)i;
-    if (defaults->plugin && strcmp(word, defaults->plugin->name) == 0)
-        *method = HS_PLUGIN_METHOD;
-    return *method == HS_PLUGIN_METHOD
-               ? defaults->plugin && strcmp(word, defaults->plugin->name) == 0
-               : strcmp(word, hs_method_names[*method]) == 0;
-}
 
 static hearsay_status read_tensor_compressor(char *text, const hs_compressor *defaults,
                                              hs_tensor_compressor *t)
@@ -23,8 +13,12 @@ static hearsay_status read_tensor_compressor(char *text, const hs_compressor *de
     if (!word)
         return hs_fail(HEARSAY_ERROR_CONFIG, "a pattern has no method or density after it");
     hs_lower_case(word);
-    if (read_method(word, defaults, &t->method))
+    size_t builtin = hs_option_word_index(hs_method_names, word);
+    bool is_plugin = defaults->plugin && strcmp(word, defaults->plugin->name) == 0;
+    if (is_plugin || hs_method_names[builtin]) {
+        t->method = is_plugin ? HS_PLUGIN_METHOD : (hs_method)builtin;
         word = strtok_r(NULL, " \t", &rest);
+    }
     if (!word)
         return HEARSAY_OK;
     if (!hs_parse_real(word, &t->density) || t->density <= 0 || t->density > 1 ||

@@ -70,22 +70,23 @@ hearsay_status hs_config_size_replicas(hs_config *c, int ranks, const char *cons
     c->sharded = sharded->number != 0 && c->replica_size > 1;
     if (sharded->number == 0 || size->entry)
         return HEARSAY_OK;
-    hs_set_error("topology.replica_size does not say among which ranks; set it to node or all");
-    return hs_config_fail(c, sharded);
+    return hs_config_refuse(
+        c, HS_SHARDED,
+        "topology.replica_size does not say among which ranks; set it to node or all");
 }
 
 hearsay_status hs_config_check_replicas(const hs_config *c)
 {
     if (c->replica_size == 1)
         return HEARSAY_OK;
-    if (c->round == HS_ROUND_ASYNC) {
-        hs_set_error("under %s each rank swaps when it happens to, so a replica's would fall apart",
-                     c->algorithm->name);
-        return hs_config_fail(c, &c->settings[HS_REPLICA_SIZE]);
-    }
+    if (c->round == HS_ROUND_ASYNC)
+        return hs_config_refuse(
+            c, HS_REPLICA_SIZE,
+            "under %s each rank swaps when it happens to, so a replica's would fall apart",
+            c->algorithm->name);
     if (c->settings[HS_ON_FAILURE].number != HS_OTHERS_CONTINUE)
         return HEARSAY_OK;
-    hs_set_error("a lost rank takes its slice of a replica's state with it; with "
-                 "topology.replica_size, restart from a checkpoint instead");
-    return hs_config_fail(c, &c->settings[HS_ON_FAILURE]);
+    return hs_config_refuse(c, HS_ON_FAILURE,
+                            "a lost rank takes its slice of a replica's state with it; with "
+                            "topology.replica_size, restart from a checkpoint instead");
 }

@@ -57,10 +57,8 @@ static hearsay_status check_connected(const hs_graph *g)
 static hearsay_status read_graph(hs_config *c)
 {
     hs_setting *file = &c->settings[HS_EDGE_FILE];
-    if (!file->text) {
-        hs_set_error("topology.file does not name an edge list");
-        return hs_config_fail(c, &c->settings[HS_GRAPH]);
-    }
+    if (!file->text)
+        return hs_config_refuse(c, HS_GRAPH, "topology.file does not name an edge list");
     HS_TRY(hs_edge_list_read(&c->edges, file->text, c->graph.ranks));
     hs_format(file->digits.text, sizeof file->digits.text, "edges of checksum %08x",
               hs_crc32(0, c->edges.arcs, c->edges.count * sizeof(hs_arc)));
@@ -101,11 +99,10 @@ static hearsay_status check_suits_algorithm(const hs_config *c)
     }
     if (suits)
         return HEARSAY_OK;
-    hs_set_error("%s needs %s, and this one %s%s%s", c->algorithm->name, needs,
-                 changes ? "changes" : "is directed", reason ? ": " : "", reason ? reason : "");
-    return hs_config_fail(c, &c->settings[g->budget > 0           ? HS_BUDGET
-                                          : g->shape == HS_LISTED ? HS_EDGE_FILE
-                                                                  : HS_GRAPH]);
+    int blamed = g->budget > 0 ? HS_BUDGET : g->shape == HS_LISTED ? HS_EDGE_FILE : HS_GRAPH;
+    return hs_config_refuse(c, blamed, "%s needs %s, and this one %s%s%s", c->algorithm->name,
+                            needs, changes ? "changes" : "is directed", reason ? ": " : "",
+                            reason ? reason : "");
 }
 
 hearsay_status hs_topology_choose(hs_config *c)

@@ -1,31 +1,13 @@
 #include "runtime/config/unknown_keys.h"
 
-#include "base/memory.h"
-#include "runtime/config/options.h"
-
 #include <string.h>
 
-/* The common options, then the algorithm's, then the compressor's; NULL past the last. */
-static const hearsay_option *option_at(hs_selection chosen, int i)
+static bool has_option(const hearsay_algorithm *a, const char *key)
 {
-    if (i < HS_COMMON_OPTIONS)
-        return &hs_common_options[i];
-    i -= HS_COMMON_OPTIONS;
-    const hearsay_option *lists[] = {chosen.algorithm ? chosen.algorithm->options : NULL,
-                                     chosen.compressor ? chosen.compressor->options : NULL};
-    for (size_t list = 0; list < HS_COUNT(lists); list++)
-        for (int j = 0; lists[list] && j < HEARSAY_MAX_OPTIONS && lists[list][j].key; j++)
-            if (i-- == 0)
-                return &lists[list][j];
-    return NULL;
-}
-
-static bool has_option(hs_selection chosen, const char *key)
-{
-    int i = 0;
-    while (option_at(chosen, i) && strcmp(option_at(chosen, i)->key, key) != 0)
-        i++;
-    return option_at(chosen, i) != NULL;
+    for (int i = 0; i < HEARSAY_MAX_OPTIONS && a->options[i].key; i++)
+        if (strcmp(a->options[i].key, key) == 0)
+            return true;
+    return false;
 }
 
 static bool is_in_hearsay_section(const char *key)
@@ -39,15 +21,14 @@ static bool is_in_hearsay_section(const char *key)
 /* A section of the program's may resemble one of Hearsay's, as [defaults] does [faults]. So it
  * counts as a misspelling only if it is almost the same long word, or if it holds one of that
  * section's keys and is spelt similarly or has the same first letters. */
-static hearsay_status check_section_spelling(const hs_ini_entry *entry, hs_selection chosen)
+static hearsay_status check_section_spelling(const hs_ini_entry *entry, const char *const *keys)
 {
     char given[64], known[64];
     hs_format(given, sizeof given, "%.*s", hs_ini_section_length(entry->key), entry->key);
-    for (int i = 0; option_at(chosen, i); i++) {
-        const char *key = option_at(chosen, i)->key;
-        hs_format(known, sizeof known, "%.*s", hs_ini_section_length(key), key);
+    for (const char *const *key = keys; *key; key++) {
+        hs_format(known, sizeof known, "%.*s", hs_ini_section_length(*key), *key);
         int distance = hs_edit_distance(given, known), slack = strlen(known) > 4;
-        bool holds_key = strcmp(hs_ini_key_name(key), hs_ini_key_name(entry->key)) == 0;
+        bool holds_key = strcmp(hs_ini_key_name(*key), hs_ini_key_name(entry->key)) == 0;
         if (distance <= slack + holds_key || (holds_key && strncmp(given, known, 4) == 0))
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "%s: '%s' is under [%s], which is no section of Hearsay's; did you mean "
@@ -58,7 +39,7 @@ static hearsay_status check_section_spelling(const hs_ini_entry *entry, hs_selec
     return HEARSAY_OK;
 }
 
-static void suggest_key(hs_text *out, const char *key, hs_selection chosen)
+static void suggest_key(hs_text *out, const hs_config *c, const char *key, const char *const *keys)
 {
     static const char *const density_synonyms[] = {
         "ratio", "compress_ratio", "compression_ratio", "sparsity", "rate", "k", NULL};
@@ -68,26 +49,24 @@ static void suggest_key(hs_text *out, const char *key, hs_selection chosen)
                        "density = 0.1 drops 90%%");
         return;
     }
-    for (int i = 0; option_at(chosen, i); i++) {
-        const char *other = option_at(chosen, i)->key;
-        if (strcmp(hs_ini_key_name(other), name) == 0) {
-            hs_append(out, "it belongs in [%.*s]", hs_ini_section_length(other), other);
+    for (const char *const *other = keys; *other; other++) {
+        if (strcmp(hs_ini_key_name(*other), name) == 0) {
+            hs_append(out, "it belongs in [%.*s]", hs_ini_section_length(*other), *other);
             return;
         }
     }
-    for (const hearsay_algorithm *const *a = chosen.registry->algorithms; *a; a++)
-        if (has_option((hs_selection){.algorithm = *a}, key))
+    for (const hearsay_algorithm *const *a = c->registry.algorithms; *a; a++)
+        if (has_option(*a, key))
             hs_append(out, "%s%s", out->length ? " and " : "it belongs to ", (*a)->name);
     if (out->length)
-        hs_append(out, ", not to %s; ", chosen.algorithm ? chosen.algorithm->name : "this run");
+        hs_append(out, ", not to %s; ", c->algorithm ? c->algorithm->name : "this run");
 
     const char *nearest = NULL;
     hs_text valid = {0};
-    for (int i = 0; option_at(chosen, i); i++) {
-        const char *other = option_at(chosen, i)->key;
-        if (!hs_ini_same_section(other, key))
+    for (const char *const *known = keys; *known; known++) {
+        if (!hs_ini_same_section(*known, key))
             continue;
-        other = hs_ini_key_name(other);
+        const char *other = hs_ini_key_name(*known);
         hs_append(&valid, "%s%s", nearest ? ", " : "", other);
         if (!nearest || hs_edit_distance(name, other) < hs_edit_distance(name, nearest))
             nearest = other;
@@ -96,21 +75,21 @@ static void suggest_key(hs_text *out, const char *key, hs_selection chosen)
     hs_text_free(&valid);
 }
 
-static hearsay_status check_key(const hs_ini_entry *entry, hs_selection chosen)
+static hearsay_status check_key(const hs_config *c, const hs_ini_entry *entry,
+                                const char *const *keys)
 {
-    if (has_option(chosen, entry->key))
+    if (keys[hs_option_word_index(keys, entry->key)])
         return HEARSAY_OK;
     if (!is_in_hearsay_section(entry->key))
-        return check_section_spelling(entry, chosen);
+        return check_section_spelling(entry, keys);
     /* If algorithm.name is not set, that is the mistake to report, and not some algorithm's own
      * keys. */
-    for (const hearsay_algorithm *const *a = chosen.registry->algorithms; !chosen.algorithm && *a;
-         a++)
-        if (has_option((hs_selection){.algorithm = *a}, entry->key))
+    for (const hearsay_algorithm *const *a = c->registry.algorithms; !c->algorithm && *a; a++)
+        if (has_option(*a, entry->key))
             return HEARSAY_OK;
 
     hs_text suggestion = {0};
-    suggest_key(&suggestion, entry->key, chosen);
+    suggest_key(&suggestion, c, entry->key, keys);
     hs_set_error("%s: [%.*s] has no key '%s': %s", hs_ini_location_of(entry).text,
                  hs_ini_section_length(entry->key), entry->key, hs_ini_key_name(entry->key),
                  hs_text_string(&suggestion));
@@ -118,9 +97,23 @@ static hearsay_status check_key(const hs_ini_entry *entry, hs_selection chosen)
     return HEARSAY_ERROR_CONFIG;
 }
 
-hearsay_status hs_config_check_unknown_keys(const hs_ini *ini, hs_selection chosen)
+/* Writes the keys of up to `most` options, and returns the end of what it wrote. */
+static const char **list_keys(const char **out, const hearsay_option *options, int most)
 {
-    for (const hs_ini_entry *entry = ini->first; entry; entry = entry->next)
-        HS_TRY(check_key(entry, chosen));
+    for (int i = 0; i < most && options[i].key; i++)
+        *out++ = options[i].key;
+    return out;
+}
+
+hearsay_status hs_config_check_unknown_keys(const hs_config *c)
+{
+    const char *keys[HS_COUNT(c->settings) + 1] = {0}; /* the known keys, and then NULL */
+    const char **end = list_keys(keys, hs_common_options, HS_COMMON_OPTIONS);
+    if (c->algorithm)
+        end = list_keys(end, c->algorithm->options, HEARSAY_MAX_OPTIONS);
+    if (c->compressor.plugin)
+        list_keys(end, c->compressor.plugin->options, HEARSAY_MAX_OPTIONS);
+    for (const hs_ini_entry *entry = c->ini.first; entry; entry = entry->next)
+        HS_TRY(check_key(c, entry, keys));
     return HEARSAY_OK;
 }

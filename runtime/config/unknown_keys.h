@@ -3,15 +3,8 @@
  * message suggests what was meant. */
 #pragma once
 
-#include "runtime/config/registry.h"
+#include "runtime/config/config.h"
 
-/* The algorithm and the compressor plug-in that the experiment has chosen from the registry, whose
- * options count as known. Either may be NULL. */
-typedef struct {
-    const hs_registry *registry;
-    const hearsay_algorithm *algorithm;
-    const hearsay_compressor *compressor;
-} hs_selection;
-
-/* Fails on the first key that is neither an option nor in a section of the program's. */
-hearsay_status hs_config_check_unknown_keys(const hs_ini *, hs_selection);
+/* Fails on the first key that is neither an option nor in a section of the program's. The options
+ * of the configuration's algorithm and compressor plug-in count, and either may be NULL. */
+hearsay_status hs_config_check_unknown_keys(const hs_config *);

@@ -21,10 +21,9 @@ hearsay_status hs_gradient_dump_check(const hs_config *c, const hs_model *model)
         has_match = is_chosen(c, &model->tensors[i]);
     if (has_match)
         return HEARSAY_OK;
-    hs_set_error("no tensor that has a gradient matches that%s",
-                 strchr(c->settings[HS_DUMP].text, ',') ? ", which is one pattern and no list"
-                                                        : "");
-    return hs_config_fail(c, &c->settings[HS_DUMP]);
+    return hs_config_refuse(
+        c, HS_DUMP, "no tensor that has a gradient matches that%s",
+        strchr(c->settings[HS_DUMP].text, ',') ? ", which is one pattern and no list" : "");
 }
 
 /* Version 1.0 of the .npy format has a prefix of ten bytes, and then a Python dict that is padded
