@@ -76,16 +76,16 @@ static void merge_stats(double *whole, const double *begin, const double *end, s
 {
     size_t length = 1 + 2 * channels;
     double total = 0;
-    for (const double *r = begin; r < end; r += length)
-        total += r[0];
+    for (const double *batch = begin; batch < end; batch += length)
+        total += batch[0];
     whole[0] = total;
     for (size_t i = 1; i <= channels && total > 0; i++) {
         double sum = 0, squares = 0;
-        for (const double *r = begin; r < end; r += length)
-            sum += r[0] * r[i];
+        for (const double *batch = begin; batch < end; batch += length)
+            sum += batch[0] * batch[i];
         double mean = sum / total;
-        for (const double *r = begin; r < end; r += length)
-            squares += r[0] * (r[channels + i] + (r[i] - mean) * (r[i] - mean));
+        for (const double *batch = begin; batch < end; batch += length)
+            squares += batch[0] * (batch[channels + i] + (batch[i] - mean) * (batch[i] - mean));
         whole[i] = mean;
         whole[channels + i] = squares / total;
     }
@@ -182,8 +182,8 @@ static hearsay_status write_stats(call *c)
 
 static hearsay_status replace_arrays(call *c, hearsay_status (*combine)(call *))
 {
-    if (!c->stats || !c->floats)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(c->stats, stats_length(c), "a batch norm"));
+    HS_TRY(HS_ALLOCATE(c->floats, 2 * c->layer->channels, "a batch norm"));
     HS_TRY(read_stats(c));
     /* A collective that is cut short cannot be repeated. The outcome is then that of this rank's
      * own batch. */
@@ -196,8 +196,6 @@ static hearsay_status replace_arrays(call *c, hearsay_status (*combine)(call *))
 static hearsay_status run(call c, hearsay_status (*combine)(call *))
 {
     HS_TRY(check(&c));
-    c.stats = hs_allocate(stats_length(&c), sizeof *c.stats, "a batch norm");
-    c.floats = hs_allocate(2 * c.layer->channels, sizeof *c.floats, "a batch norm");
     fenv_t saved;
     fegetenv(&saved);
     fesetenv(FE_DFL_ENV);

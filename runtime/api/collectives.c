@@ -3,8 +3,6 @@
  * the engine, and deliver the outcome once the request has ended. */
 #include "runtime/lifecycle/session.h"
 
-#include <fenv.h>
-
 static hearsay_status check_call(hearsay_session *h, const char *call, const void *argument,
                                  const char *name)
 {
@@ -29,20 +27,6 @@ static hearsay_status poll_request(hearsay_session *h, void *state)
     return hs_engine_poll_request(h->engine, state);
 }
 
-/* A sparse sum is added up here, on the caller's thread, so it needs the default floating-point
- * environment. */
-static hearsay_status conclude(hearsay_session *h, hearsay_request *r)
-{
-    if (r->message->operation != HEARSAY_SPARSE_ALLREDUCE)
-        return hs_request_conclude(&h->results, r, h->model.arena.cuda_stream);
-    fenv_t saved;
-    fegetenv(&saved);
-    fesetenv(FE_DFL_ENV);
-    hearsay_status status = hs_request_conclude(&h->results, r, h->model.arena.cuda_stream);
-    fesetenv(&saved);
-    return status;
-}
-
 /* Runs `work`, which waits or polls. Once the request has ended or the job has failed, it frees the
  * request, sets `*request` to NULL and returns the outcome. A request that has already succeeded is
  * delivered even if the job has failed since. */
@@ -59,7 +43,7 @@ static hearsay_status complete(hearsay_session *h, hearsay_request **request,
     if (status == HEARSAY_OK && !has_ended(r))
         return HEARSAY_OK;
     if (status == HEARSAY_OK)
-        status = conclude(h, r);
+        status = hs_request_conclude(&h->results, r, h->model.arena.cuda_stream);
     else if (r->gpu)
         r->gpu->wait(r->gpu); /* so that nothing writes to the data any more */
     hs_request_close(&h->results, r);

@@ -27,7 +27,6 @@ typedef struct hs_coordinator_entry {
     const hs_protocol_request *key;
     size_t count;
     size_t missing; /* surviving members that have no request here */
-    size_t queued;  /* requests of all members */
     member members[];
 } entry;
 
@@ -121,20 +120,20 @@ typedef struct {
 /* Describes the first field in which `m` differs from `other`. The text is empty if none does. */
 static description difference(const hs_protocol_request *m, const hs_protocol_request *other)
 {
-    description p = {""};
+    description d = {""};
     if (m->operation != other->operation && !hs_protocol_is_point_to_point(m->operation))
-        hs_format(p.text, sizeof p.text, "the operation %s", hs_operations[m->operation].name);
+        hs_format(d.text, sizeof d.text, "the operation %s", hs_operations[m->operation].name);
     else if (m->type != other->type)
-        hs_format(p.text, sizeof p.text, "the type %s", hs_datatypes[m->type].name);
+        hs_format(d.text, sizeof d.text, "the type %s", hs_datatypes[m->type].name);
     else if (m->reduction != other->reduction)
-        hs_format(p.text, sizeof p.text, "the reduction %s", hs_reduction_names[m->reduction]);
+        hs_format(d.text, sizeof d.text, "the reduction %s", hs_reduction_names[m->reduction]);
     else if (m->root != other->root)
-        hs_format(p.text, sizeof p.text, "the root %d", hs_protocol_rank_of(m, m->root));
+        hs_format(d.text, sizeof d.text, "the root %d", hs_protocol_rank_of(m, m->root));
     else if (m->row != other->row)
-        hs_format(p.text, sizeof p.text, "rows of %" PRIu64, m->row);
+        hs_format(d.text, sizeof d.text, "rows of %" PRIu64, m->row);
     else if (m->count != other->count && !hs_operations[m->operation].counts_differ)
-        hs_format(p.text, sizeof p.text, "the count %" PRIu64, m->count);
-    return p;
+        hs_format(d.text, sizeof d.text, "the count %" PRIu64, m->count);
+    return d;
 }
 
 static hearsay_status check_match(const entry *e)
@@ -190,16 +189,17 @@ static size_t counts_for(entry *e, size_t to, hs_protocol_count *out)
 /* Removes each member's earliest request, and the entry itself if no request remains. */
 static void drop_heads(hs_coordinator *c, entry *e)
 {
+    bool has_more = false;
     for (member *each = e->members; each < e->members + e->count; each++) {
         request_node *head = each->first;
         if (!head)
             continue;
         *each = (member){head->next, each->last, each->length - 1, .dense_rank = each->dense_rank};
         e->missing += each->length == 0;
-        e->queued--;
+        has_more |= each->length > 0;
         free(head);
     }
-    if (e->queued > 0)
+    if (has_more)
         return;
     tdelete(e, &c->entries, by_key);
     free_entry(e);
@@ -286,7 +286,6 @@ static hearsay_status read_request(hs_coordinator *c, const hs_protocol_request 
     *(from->first ? &from->last->next : &from->first) = node;
     from->last = node;
     e->missing -= from->length++ == 0;
-    e->queued++;
     c->serves_others |= !member_at(c, e, c->rank_map->dense_rank);
     if (!is_match)
         return HEARSAY_OK;

@@ -12,12 +12,12 @@ static hearsay_status reserve(hs_dispatch *d, size_t members)
     if (members <= d->room)
         return HEARSAY_OK;
     hs_dispatch_close(d);
-    d->dense_ranks = hs_allocate(members, sizeof *d->dense_ranks, "the table of ranks");
-    d->outgoing = hs_allocate(members, sizeof *d->outgoing, "the table of ranks");
-    d->incoming = hs_allocate(members, sizeof *d->incoming, "the table of ranks");
-    d->weights = hs_allocate(members, sizeof *d->weights, "the table of ranks");
-    d->room = d->dense_ranks && d->outgoing && d->incoming && d->weights ? members : 0;
-    return d->room ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(d->dense_ranks, members, "the table of ranks"));
+    HS_TRY(HS_ALLOCATE(d->outgoing, members, "the table of ranks"));
+    HS_TRY(HS_ALLOCATE(d->incoming, members, "the table of ranks"));
+    HS_TRY(HS_ALLOCATE(d->weights, members, "the table of ranks"));
+    d->room = members;
+    return HEARSAY_OK;
 }
 
 void hs_dispatch_close(hs_dispatch *d)

@@ -1,6 +1,5 @@
 #include "runtime/collectives/protocol.h"
 
-#include "base/error.h"
 #include "base/text.h"
 
 const hs_operation hs_operations[HS_OPERATIONS] = {

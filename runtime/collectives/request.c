@@ -110,6 +110,7 @@ static hearsay_status split_data(hearsay_request *r, const hearsay_collective *c
     bool is_split =
         c->operation == HEARSAY_ALLTOALL || (c->operation == HEARSAY_SCATTER && r->own == r->root);
     size_t total = 0, n = r->members;
+    HS_TRY(HS_ALLOCATE(r->send_counts, n, "a collective"));
     r->send_counts[r->root] = c->count;
     for (size_t i = 0; is_split && i < n; i++) {
         r->send_counts[i] = c->counts ? c->counts[i] : c->count * (i + 1) / n - c->count * i / n;
@@ -122,6 +123,7 @@ static hearsay_status split_data(hearsay_request *r, const hearsay_collective *c
 
 static hearsay_status copy_weights(hearsay_request *r, const hearsay_collective *c)
 {
+    HS_TRY(HS_ALLOCATE(r->weights, r->members, "a collective"));
     if (!c->weights)
         return refuse("its weights are NULL");
     for (size_t i = 0; i < r->members; i++) {
@@ -138,15 +140,10 @@ static hearsay_status make_tables(hearsay_request *r, const hearsay_collective *
     if (c->operation == HEARSAY_ALLREDUCE || c->operation == HEARSAY_BROADCAST ||
         c->operation == HEARSAY_BARRIER)
         return HEARSAY_OK;
-    r->heard = hs_allocate(r->members, sizeof *r->heard, "a collective");
-    if (c->operation == HEARSAY_NEIGHBOUR_MEAN) {
-        r->weights = hs_allocate(r->members, sizeof *r->weights, "a collective");
-        return r->heard && r->weights ? copy_weights(r, c) : HEARSAY_ERROR_SYSTEM;
-    }
-    if (!o->counts_differ || o->gathers_all)
-        return r->heard ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
-    r->send_counts = hs_allocate(r->members, sizeof *r->send_counts, "a collective");
-    return r->heard && r->send_counts ? split_data(r, c) : HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(r->heard, r->members, "a collective"));
+    if (c->operation == HEARSAY_NEIGHBOUR_MEAN)
+        return copy_weights(r, c);
+    return o->counts_differ && !o->gathers_all ? split_data(r, c) : HEARSAY_OK;
 }
 
 static size_t count_for(const hearsay_request *r, size_t group_rank)
@@ -232,10 +229,7 @@ hearsay_status hs_request_open(hs_results *rs, const hearsay_collective *c, int 
     hearsay_request *r;
     HS_TRY(HS_ALLOCATE(r, 1, "a collective"));
     r->results = rs;
-    r->older = rs->newest;
-    if (r->older)
-        r->older->newer = r;
-    rs->newest = r;
+    LIST_INSERT_HEAD(&rs->requests, r, link);
     hearsay_status status = fill(rs, r, *c, rank, size, cuda_stream);
     if (status == HEARSAY_OK) {
         *opened = r;
@@ -249,9 +243,7 @@ hearsay_status hs_request_open(hs_results *rs, const hearsay_collective *c, int 
 
 void hs_request_close(hs_results *rs, hearsay_request *r)
 {
-    *(r->newer ? &r->newer->older : &rs->newest) = r->older;
-    if (r->older)
-        r->older->newer = r->newer;
+    LIST_REMOVE(r, link);
     hs_results_free_buffer(rs, (hs_buffer){r->allocated, 0, r->allocated && r->output.on_device});
     if (r->result)
         hs_results_release(rs, r->result);

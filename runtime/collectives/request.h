@@ -7,6 +7,8 @@
 #include "runtime/collectives/reduce_ops.h"
 #include "runtime/engine/client.h"
 
+#include <sys/queue.h>
+
 /* How many collectives a group has been told to run. A rank can be lost when only some members have
  * had a response, and the coordinator detects that by comparing the members' `history`. */
 typedef struct {
@@ -53,8 +55,8 @@ struct hearsay_request {
 
     /* Used only by the caller. */
     const struct hs_results *results;
-    struct hearsay_request *older, *newer;
-    void *packed; /* a sparse sum's data */
+    LIST_ENTRY(hearsay_request) link; /* in the list of `results` */
+    char *packed;                     /* a sparse sum's data */
     hearsay_result *result;
     size_t result_room;
     bool result_on_gpu, may_allocate;

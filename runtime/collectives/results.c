@@ -178,8 +178,8 @@ void hs_results_free(hs_results *rs, hearsay_result *result)
 void hs_results_close(hs_results *rs)
 {
     hs_queue_close(&rs->queue);
-    while (rs->newest)
-        hs_request_close(rs, rs->newest);
+    while (!LIST_EMPTY(&rs->requests))
+        hs_request_close(rs, LIST_FIRST(&rs->requests));
     tdestroy(rs->groups, free);
     tdestroy(rs->allocations, free_allocation);
     hs_gpu_close(rs->gpu);

@@ -7,10 +7,10 @@
 
 /* Starts zeroed. Open the queue before the engine. */
 typedef struct hs_results {
-    hearsay_request *newest; /* a list of the requests that the program has not yet concluded */
-    void *groups;            /* a search tree of hs_group_history */
-    void *allocations;       /* a search tree of the memory allocated for results */
-    void *claimed;           /* a search tree of the results that open requests will fill */
+    LIST_HEAD(, hearsay_request) requests; /* those that the program has not yet concluded */
+    void *groups;                          /* a search tree of hs_group_history */
+    void *allocations;                     /* a search tree of the memory allocated for results */
+    void *claimed; /* a search tree of the results that open requests will fill */
     /* Not the model's, so that no round waits behind a collective's copies. */
     hs_device *gpu;
     int ordinal;

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "runtime/collectives/results.h"
 
+#include <fenv.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -11,9 +12,8 @@ hearsay_status hs_sparse_rows_pack(hs_results *rs, hearsay_request *r, const hea
                                    void *cuda_stream)
 {
     size_t bytes = hs_sparse_rows_bytes(r->message, c->count);
-    int64_t *indices = r->packed = hs_allocate(hs_max(1, bytes), 1, "its rows");
-    if (!indices)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(r->packed, bytes, "its rows"));
+    int64_t *indices = (int64_t *)r->packed;
     HS_TRY(hs_results_copy(rs, cuda_stream, indices, c->indices, c->count * sizeof *indices));
     HS_TRY(hs_results_copy(rs, cuda_stream, indices + c->count, c->data,
                            c->count * hs_sparse_row_width(r->message)));
@@ -68,11 +68,15 @@ static void list_rows(const hearsay_request *r, row *out)
     }
 }
 
+/* This runs on the caller's thread, so it must set the default floating-point environment. */
 static void sum_rows(const hearsay_request *r, const row *sorted, size_t count, const void **parts,
                      hs_sparse_rows *sum)
 {
     const hs_protocol_request *m = r->message;
     hs_reduce_op reduce_context = {m->type, m->reduction};
+    fenv_t saved;
+    fegetenv(&saved);
+    fesetenv(FE_DFL_ENV);
     for (size_t first = 0, n; first < count; first += n) {
         for (n = 0; first + n < count && sorted[first + n].index == sorted[first].index; n++)
             parts[n] = sorted[first + n].values;
@@ -81,6 +85,7 @@ static void sum_rows(const hearsay_request *r, const row *sorted, size_t count, 
                                             (int)n, m->row, (int)r->survivors});
         sum->indices[sum->rows++] = (int64_t)sorted[first].index;
     }
+    fesetenv(&saved);
 }
 
 hearsay_status hs_sparse_rows_sum(const hearsay_request *r, hs_sparse_rows *sum)
@@ -89,10 +94,10 @@ hearsay_status hs_sparse_rows_sum(const hearsay_request *r, hs_sparse_rows *sum)
     for (size_t from = 0; from < r->members; from++)
         count += r->heard[from];
     const char *what = "a sparse sum";
-    *sum = (hs_sparse_rows){0, hs_allocate(count + 1, sizeof(int64_t), what),
-                            hs_allocate(count * hs_sparse_row_width(r->message) + 1, 1, what)};
-    row *rows = hs_allocate(2 * count + 1, sizeof *rows, what);
-    const void **parts = hs_allocate(count + 1, sizeof *parts, what);
+    *sum = (hs_sparse_rows){0, hs_allocate(count, sizeof(int64_t), what),
+                            hs_allocate(count * hs_sparse_row_width(r->message), 1, what)};
+    row *rows = hs_allocate(2 * count, sizeof *rows, what);
+    const void **parts = hs_allocate(count, sizeof *parts, what);
     bool has_room = sum->indices && sum->values && rows && parts;
     if (has_room) {
         list_rows(r, rows);
