@@ -5,7 +5,6 @@
  * A resumed run relies on getting the orders that it had before, so no random draw here may ever
  * change. */
 #include "base/beta.h"
-#include "base/error.h"
 #include "base/memory.h"
 #include "base/random.h"
 

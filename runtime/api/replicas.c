@@ -23,13 +23,6 @@ static hs_range updated_here(const hearsay_session *h)
     return (hs_range){0, m->parameter_entries};
 }
 
-static hs_range overlap_in_tensor(hs_range slice, hs_range tensor)
-{
-    size_t first = hs_max(slice.first, tensor.first);
-    size_t end = hs_min(slice.first + slice.count, tensor.first + tensor.count);
-    return first < end ? (hs_range){first - tensor.first, end - first} : (hs_range){0};
-}
-
 hearsay_status hearsay_slice(hearsay_session *h, const char *name, size_t *first, size_t *count)
 {
     HS_TRY(hs_session_check_call(h, __func__, HS_ANY_PHASE));
@@ -46,7 +39,8 @@ hearsay_status hearsay_slice(hearsay_session *h, const char *name, size_t *first
     if (!h->is_sliced)
         h->slice = updated_here(h);
     h->is_sliced = true;
-    hs_range range = t ? overlap_in_tensor(h->slice, (hs_range){entry->first, t->count}) : h->slice;
+    hs_range range =
+        t ? hs_range_in_tensor(h->slice, (hs_range){entry->first, t->count}) : h->slice;
     *first = range.first;
     *count = range.count;
     return HEARSAY_OK;

@@ -1,6 +1,5 @@
 #include "runtime/model/arena.h"
 
-#include "base/error.h"
 #include "base/memory.h"
 #include "cpu/cpu.h"
 #include "gpu/gpu.h"

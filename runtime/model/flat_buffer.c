@@ -1,6 +1,5 @@
 #include "runtime/model/flat_buffer.h"
 
-#include "base/error.h"
 #include "base/floats.h"
 #include "base/memory.h"
 #include "gpu/gpu.h"
@@ -55,9 +54,9 @@ static hs_layout plan_layout(const hs_flat_buffer *v, const hs_flat_tensor *inpu
 {
     hs_layout layout = {.table = scratch, .host = scratch + n};
     size_t first = 0;
-    for (const hs_flat_tensor *m = inputs; m < inputs + n; first += m++->count) {
-        hs_segment s = {copies ? m->copy : m->data, first, m->count,
-                        copies ? m->copy_type : m->type};
+    for (const hs_flat_tensor *t = inputs; t < inputs + n; first += t++->count) {
+        hs_segment s = {copies ? t->copy : t->data, first, t->count,
+                        copies ? t->copy_type : t->type};
         if (s.data && v->device->copy_engine && !is_on_gpu(v->arena, s.data)) {
             append(layout.host, &layout.host_length, s);
             s.data = NULL;
@@ -84,9 +83,9 @@ hearsay_status hs_flat_buffer_open(hs_flat_buffer *v, hs_arena *arena, const hs_
                                    size_t n, const char *what)
 {
     *v = (hs_flat_buffer){.device = arena->cpu, .arena = arena, .tensor_count = n};
-    for (const hs_flat_tensor *m = inputs; m < inputs + n; m++) {
-        v->count += m->count;
-        if (is_on_gpu(arena, m->data) || is_on_gpu(arena, m->copy))
+    for (const hs_flat_tensor *t = inputs; t < inputs + n; t++) {
+        v->count += t->count;
+        if (is_on_gpu(arena, t->data) || is_on_gpu(arena, t->copy))
             v->device = arena->gpu;
     }
     if (n == 0)
@@ -132,6 +131,13 @@ hearsay_status hs_flat_buffer_make_gradients(hs_flat_buffer *v, const hs_flat_te
     return HEARSAY_OK;
 }
 
+hs_range hs_range_in_tensor(hs_range range, hs_range tensor)
+{
+    size_t first = hs_max(range.first, tensor.first);
+    size_t end = hs_min(range.first + range.count, tensor.first + tensor.count);
+    return first < end ? (hs_range){first - tensor.first, end - first} : (hs_range){0};
+}
+
 /* A matrix keeps its shape only if the range holds whole rows. */
 static hs_tensor_info clip(hs_tensor_info whole, hs_range kept)
 {
@@ -152,12 +158,10 @@ hs_flat_buffer hs_flat_buffer_slice(const hs_flat_buffer *v, hs_range range)
                                     "the table of tensors");
     size_t at = 0;
     for (size_t i = 0; slice.infos && i < v->tensor_count; at += v->infos[i++].count) {
-        size_t first = hs_max(at, range.first);
-        size_t end = hs_min(at + v->infos[i].count, range.first + range.count);
-        if (first >= end)
-            continue;
-        slice.skipped += first - at;
-        slice.infos[slice.tensor_count++] = clip(v->infos[i], (hs_range){first - at, end - first});
+        hs_range kept = hs_range_in_tensor(range, (hs_range){at, v->infos[i].count});
+        slice.skipped += kept.first;
+        if (kept.count > 0)
+            slice.infos[slice.tensor_count++] = clip(v->infos[i], kept);
     }
     return slice;
 }

@@ -31,6 +31,10 @@ typedef struct {
     size_t first, count;
 } hs_range;
 
+/* The part of `range` that lies in `tensor`, counted from the tensor's first entry. It is all zeros
+ * if the two do not overlap. */
+hs_range hs_range_in_tensor(hs_range range, hs_range tensor);
+
 /* Where a vector's entries lie in the user's memory. */
 typedef struct {
     hs_segment *table; /* on the buffer's device, for memory that its kernels reach; or NULL */

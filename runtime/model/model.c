@@ -24,7 +24,7 @@ static int by_address(const void *left, const void *right)
 
 static int by_name(const void *a, const void *b)
 {
-    return strcmp(a, b);
+    return strcmp(((const hs_model_entry *)a)->name, ((const hs_model_entry *)b)->name);
 }
 
 /* A tensor has up to three arrays. The extent of an absent array is empty. */
@@ -61,7 +61,7 @@ static hearsay_status check_name(const hs_model *model, const char *name)
     if (model->count == HS_MAX_TENSORS)
         return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' is past the limit of %d tensors", name,
                        HS_MAX_TENSORS);
-    if (tfind(name, &model->names, by_name))
+    if (tfind(&(hs_model_entry){name}, &model->names, by_name))
         return hs_fail(HEARSAY_ERROR_USAGE, "duplicate name: tensor '%s' has been added already",
                        name);
     return HEARSAY_OK;
@@ -169,9 +169,10 @@ static bool append_tensor(hs_model *model, hearsay_tensor t)
     hs_model_entry *entry = malloc(sizeof *entry + bytes);
     if (!entry)
         return false;
-    *entry = (hs_model_entry){model->count, model->parameter_entries, model->gradient_count};
-    t.name = memcpy(entry->name, t.name, bytes);
-    if (!tsearch(entry->name, &model->names, by_name)) {
+    t.name = memcpy(entry + 1, t.name, bytes);
+    *entry =
+        (hs_model_entry){t.name, model->count, model->parameter_entries, model->gradient_count};
+    if (!tsearch(entry, &model->names, by_name)) {
         free(entry);
         return false;
     }
@@ -205,25 +206,14 @@ hearsay_status hs_model_add(hs_model *model, const hearsay_tensor *t)
     return HEARSAY_OK;
 }
 
-/* Each key in the tree of names points at the `name` field of an hs_model_entry. */
-static hs_model_entry *entry_of(void *name)
-{
-    return (hs_model_entry *)((char *)name - offsetof(hs_model_entry, name));
-}
-
-static void free_entry(void *name)
-{
-    free(entry_of(name));
-}
-
 hearsay_status hs_model_find(const hs_model *model, const char *call, const char *name,
                              hs_model_entry **entry)
 {
-    void **found = name ? tfind(name, &model->names, by_name) : NULL;
+    hs_model_entry **found = name ? tfind(&(hs_model_entry){name}, &model->names, by_name) : NULL;
     if (!found)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: no tensor named '%.*s' has been added", call,
                        HS_MAX_NAME, name ? name : "(NULL)");
-    *entry = entry_of(*found);
+    *entry = *found;
     return HEARSAY_OK;
 }
 
@@ -247,44 +237,29 @@ void hs_model_describe(const hs_model *model, hs_text *out)
 
 /* ---- Flat buffers ---- */
 
-static hs_flat_tensor value_of(const hearsay_tensor *t)
+static hs_flat_tensor flat_tensor_of(const hearsay_tensor *t, bool is_gradient)
 {
-    if (t->master)
-        return (hs_flat_tensor){t->master, HEARSAY_FLOAT32, t->data, t->type, t->count};
-    return (hs_flat_tensor){t->data, t->type, .count = t->count};
+    hs_flat_tensor flat = {is_gradient ? t->grad : t->data, t->type, .count = t->count};
+    if (t->master && !is_gradient)
+        flat = (hs_flat_tensor){t->master, HEARSAY_FLOAT32, t->data, t->type, t->count};
+    flat.name = t->name;
+    flat.rows = t->shape[0];
+    return flat;
 }
 
-/* Each of these three returns the tensor's part in one flat buffer, with a count of 0 if it has
- * none. */
-static hs_flat_tensor parameter(const hearsay_tensor *t)
+/* Lays out the tensors of one kind, or their gradients if `v` is the model's buffer for those. */
+static hearsay_status lay_out(hs_flat_buffer *v, hs_model *model, hearsay_kind kind,
+                              const char *what)
 {
-    return t->kind == HEARSAY_PARAMETER ? value_of(t) : (hs_flat_tensor){0};
-}
-
-static hs_flat_tensor statistic(const hearsay_tensor *t)
-{
-    return t->kind == HEARSAY_STATISTIC ? value_of(t) : (hs_flat_tensor){0};
-}
-
-static hs_flat_tensor gradient(const hearsay_tensor *t)
-{
-    return (hs_flat_tensor){t->grad, t->type, .count = t->grad ? t->count : 0};
-}
-
-static hearsay_status lay_out(hs_flat_buffer *v, hs_model *model,
-                              hs_flat_tensor (*part_of)(const hearsay_tensor *), const char *what)
-{
+    bool is_gradient = v == &model->gradients;
     hs_flat_tensor *inputs;
     HS_TRY(HS_ALLOCATE(inputs, model->count, "the table of tensors"));
     size_t n = 0;
-    for (size_t i = 0; i < model->count; i++) {
-        inputs[n] = part_of(&model->tensors[i]);
-        inputs[n].name = model->tensors[i].name;
-        inputs[n].rows = model->tensors[i].shape[0];
-        n += inputs[n].count > 0;
-    }
+    for (const hearsay_tensor *t = model->tensors; t < model->tensors + model->count; t++)
+        if (t->kind == kind && t->count > 0 && (t->grad || !is_gradient))
+            inputs[n++] = flat_tensor_of(t, is_gradient);
     hearsay_status status = hs_flat_buffer_open(v, &model->arena, inputs, n, what);
-    if (status == HEARSAY_OK && part_of == gradient)
+    if (status == HEARSAY_OK && is_gradient)
         status = hs_flat_buffer_make_gradients(v, inputs);
     free(inputs);
     return status;
@@ -300,17 +275,17 @@ hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradient
     HS_TRY(hs_cpu_open(&model->arena.cpu, count >= LARGE && !model->on_gpu ? threads : 1, LARGE));
     if (model->on_gpu)
         HS_TRY(hs_gpu_open(&model->arena.gpu, model->gpu));
-    HS_TRY(lay_out(&model->parameters, model, parameter, "the flattened parameters"));
-    HS_TRY(lay_out(&model->statistics, model, statistic, "the flattened statistics"));
+    HS_TRY(lay_out(&model->parameters, model, HEARSAY_PARAMETER, "the flattened parameters"));
+    HS_TRY(lay_out(&model->statistics, model, HEARSAY_STATISTIC, "the flattened statistics"));
     if (with_gradients)
-        HS_TRY(lay_out(&model->gradients, model, gradient, "the flattened gradients"));
+        HS_TRY(lay_out(&model->gradients, model, HEARSAY_PARAMETER, "the flattened gradients"));
     return HEARSAY_OK;
 }
 
 void hs_model_free(hs_model *model)
 {
     hs_arena_close(&model->arena);
-    tdestroy(model->names, free_entry);
+    tdestroy(model->names, free);
     tdestroy(model->extents, free);
     free(model->tensors);
     *model = (hs_model){0};

@@ -17,11 +17,11 @@ static inline size_t hs_element_bytes(hearsay_type type)
 
 /* What hs_model_find returns for a tensor's name. */
 typedef struct {
+    const char *name;
     size_t tensor;    /* its index in `tensors` */
     size_t first;     /* for a parameter, its offset in the flat buffer */
     size_t gradient;  /* if it has a gradient, its index among the gradients */
     int64_t ready_at; /* the latest step in which hearsay_gradient_ready named it */
-    char name[];
 } hs_model_entry;
 
 /* Initialise by zeroing. */

@@ -1,6 +1,5 @@
 #include "runtime/model/nonfinite.h"
 
-#include "base/error.h"
 #include "base/memory.h"
 #include "cpu/cpu.h"
 

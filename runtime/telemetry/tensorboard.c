@@ -97,10 +97,10 @@ void hs_tensorboard_write(hs_tensorboard *b, int64_t step, const hs_scalar *scal
     if (!b->is_open)
         return;
     uint8_t summary[ROOM], *at = summary;
-    for (const hs_scalar *r = scalars; r < scalars + count; r++) {
+    for (const hs_scalar *s = scalars; s < scalars + count; s++) {
         uint8_t value[HS_LONGEST_TAG + WRAPPING];
-        uint8_t *end = put_sized(value, VALUE_TAG, r->tag, strnlen(r->tag, HS_LONGEST_TAG));
-        end = put_float(end, VALUE_SIMPLE, (float)r->value);
+        uint8_t *end = put_sized(value, VALUE_TAG, s->tag, strnlen(s->tag, HS_LONGEST_TAG));
+        end = put_float(end, VALUE_SIMPLE, (float)s->value);
         at = put_sized(at, SUMMARY_VALUE, value, (size_t)(end - value));
     }
     write_event(b, step, EVENT_SUMMARY, summary, (size_t)(at - summary));

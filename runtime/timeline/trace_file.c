@@ -38,8 +38,6 @@ static bool find_end(hs_trace *t)
 
 bool hs_trace_open(hs_trace *t, const char *path)
 {
-    t->error = 0;
-    t->length = 0;
     t->file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (t->file < 0 || find_end(t))
         return t->file >= 0;

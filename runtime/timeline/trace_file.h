@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+/* Starts zeroed. */
 typedef struct {
     int file;
     int error; /* the errno of a failed write, after which nothing is written; or 0 */
