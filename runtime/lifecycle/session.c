@@ -13,22 +13,25 @@
  * need only the last messages of its barrier. */
 static const double LINGER_UNFINISHED = 5, LINGER_FINISHED = 1;
 
-hearsay_status hs_session_check_call(const hearsay_session *h, const char *call, int phases)
+static const char *when_called(hs_phase phase, int allowed)
 {
-    if (!h)
-        return hs_fail(HEARSAY_ERROR_USAGE, "%s: the session is NULL", call);
-    if (h->phase & phases)
-        return HEARSAY_OK;
-    const char *when = h->phase == HS_STOPPED ? "after HEARSAY_STOP" : "after hearsay_finish";
-    if (h->phase == HS_ADDING)
-        when = "before hearsay_start";
-    else if (phases == HS_ADDING)
-        when = "after hearsay_start";
-    else if (phases == HS_EVALUATING)
-        when = "without hearsay_begin_evaluation";
-    else if (h->phase == HS_EVALUATING)
-        when = "before hearsay_end_evaluation";
-    return hs_fail(HEARSAY_ERROR_USAGE, "%s was called %s", call, when);
+    if (phase == HS_ADDING)
+        return "before hearsay_start";
+    if (allowed == HS_ADDING)
+        return "after hearsay_start";
+    if (allowed == HS_EVALUATING)
+        return "without hearsay_begin_evaluation";
+    if (phase == HS_EVALUATING)
+        return "before hearsay_end_evaluation";
+    return phase == HS_STOPPED ? "after HEARSAY_STOP" : "after hearsay_finish";
+}
+
+void hs_session_explain_misuse(const hearsay_session *h, const char *call, int phases)
+{
+    if (h)
+        hs_set_error("%s was called %s", call, when_called(h->phase, phases));
+    else
+        hs_set_error("%s: the session is NULL", call);
 }
 
 hearsay_status hs_session_check_process(const hearsay_session *h)

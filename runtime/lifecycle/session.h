@@ -72,8 +72,19 @@ hearsay_status hs_session_open_over(hearsay_session **, const char *path, int co
 /* Waits a little for the other ranks to close too, and frees the session. */
 void hs_session_close(hearsay_session *);
 
-/* Fails unless there is a session and it is in one of `phases`. `call` is for the message. */
-hearsay_status hs_session_check_call(const hearsay_session *, const char *call, int phases);
+/* Sets the message for a call that hs_session_check_call refuses. */
+void hs_session_explain_misuse(const hearsay_session *, const char *call, int phases);
+
+/* Fails unless there is a session and it is in one of `phases`. `call` is for the message. It is
+ * inline because it is a large share of a step that has no round. */
+static inline hearsay_status hs_session_check_call(const hearsay_session *h, const char *call,
+                                                   int phases)
+{
+    if (h && h->phase & phases)
+        return HEARSAY_OK;
+    hs_session_explain_misuse(h, call, phases);
+    return HEARSAY_ERROR_USAGE;
+}
 
 /* Fails in a forked child. */
 hearsay_status hs_session_check_process(const hearsay_session *);
