@@ -43,7 +43,7 @@ typedef struct {
     /* Runs the collective once, on values that depend on `repetition`, and checks the result. */
     hearsay_status (*time)(void *context, size_t repetition, double *seconds);
     void *context;
-    double median; /* seconds; hs_bench_time_row sets it */
+    double *median; /* receives the median in seconds, unless it is NULL */
 } hs_bench_row;
 
 /* Times the row and prints it. Each repetition counts with the time of its slowest rank. */

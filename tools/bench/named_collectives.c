@@ -198,10 +198,8 @@ static double sent_by(hearsay_operation operation, int size)
 static hearsay_status measure(workload *t, const hs_bench *b, const char *label, double *median)
 {
     size_t bytes = t->count * sizeof(float) * (t->copies == MANY ? MANY : 1);
-    hs_bench_row f = {label, bytes, sent_by(t->operation, t->size) * (double)bytes, time_once, t};
-    HS_TRY(hs_bench_time_row(t->h, b, &f));
-    *median = f.median;
-    return HEARSAY_OK;
+    double sent = sent_by(t->operation, t->size) * (double)bytes;
+    return hs_bench_time_row(t->h, b, &(hs_bench_row){label, bytes, sent, time_once, t, median});
 }
 
 /* In a sparse all-reduce every rank gives every row, out of order. */
@@ -247,9 +245,8 @@ static hearsay_status time_all(workload *t, const hs_bench *b)
             continue;
         bool is_empty = operation == HEARSAY_BARRIER;
         for (int i = 0; i < (is_empty ? 1 : b->size_count); i++) {
-            double median;
             prepare(t, operation, is_empty ? 0 : (size_t)b->sizes[i] / sizeof(float));
-            HS_TRY(measure(t, b, hs_bench_names[operation], &median));
+            HS_TRY(measure(t, b, hs_bench_names[operation], NULL));
         }
     }
     return b->chosen >> HS_BENCH_MANY & 1 ? compare_many_with_one(t, b) : HEARSAY_OK;

@@ -35,7 +35,8 @@ hearsay_status hs_bench_time_row(hearsay_session *h, const hs_bench *b, hs_bench
                                   (size_t)repetitions, HEARSAY_FLOAT64, HEARSAY_MAX};
     HS_TRY(hearsay_begin(h, &slowest, NULL));
     HS_TRY(hs_bench_summarise(h, times, repetitions, summary));
-    row->median = summary[0];
+    if (row->median)
+        *row->median = summary[0];
     if (hearsay_rank(h) == 0)
         printf("| %s | %zu | %.1f | %.1f to %.1f | %.4g |\n", row->label, row->bytes,
                summary[0] * 1e6, summary[1] * 1e6, summary[2] * 1e6, row->sent / summary[0] / 1e6);

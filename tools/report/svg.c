@@ -36,14 +36,7 @@ void hs_svg_begin(hs_text *out, int width, int height)
 
 /* ---- Plots ---- */
 
-enum {
-    WIDTH = HS_PLOT_WIDTH,
-    HEIGHT = HS_PLOT_HEIGHT,
-    LEFT = 52,
-    RIGHT = WIDTH - 18,
-    TOP = 10,
-    BOTTOM = HEIGHT - 40
-};
+enum { LEFT = 52, RIGHT = HS_PLOT_WIDTH - 18, TOP = 10, BOTTOM = HS_PLOT_HEIGHT - 40 };
 
 /* On a logarithmic axis, `least` and `most` are logarithms. */
 typedef struct {
@@ -156,11 +149,11 @@ void hs_svg_plot(hs_text *out, const hs_curve *curves, size_t count, hs_x_axis k
     }
     if (x.most < x.least)
         return;
-    hs_svg_begin(out, WIDTH, HEIGHT);
+    hs_svg_begin(out, HS_PLOT_WIDTH, HS_PLOT_HEIGHT);
     draw_ticks(out, &x, false);
     draw_ticks(out, &y, true);
     hs_append(out, "<text x='%d' y='%d' text-anchor='middle'>%s</text>", (LEFT + RIGHT) / 2,
-              HEIGHT - 6, titles[kind]);
+              HS_PLOT_HEIGHT - 6, titles[kind]);
     for (const hs_curve *c = curves; c < curves + count; c++)
         if (c->series)
             draw_curve(out, c, kind, &x, &y);
@@ -178,7 +171,7 @@ void hs_svg_times(hs_text *out, const hs_run_data *run)
     int bottom = (int)(row * run->rank_count);
     if (longest == 0)
         return;
-    hs_svg_begin(out, WIDTH, bottom + 34);
+    hs_svg_begin(out, HS_PLOT_WIDTH, bottom + 34);
     for (int rank = 0; rank < run->rank_count; rank++) {
         const hs_rank_totals *a = &run->ranks[rank];
         double seconds[] = {hs_run_data_own_seconds(a), a->compression, a->mixing, a->waiting},

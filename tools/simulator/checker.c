@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 /* What the ranks have recorded for one half-step of one epoch. */
 typedef struct hs_checker_entry {
@@ -14,16 +13,7 @@ typedef struct hs_checker_entry {
     uint64_t replicated; /* the hash of that rank's replicated state */
     double drift;        /* the change in the sum, over `reports` ranks so far */
     int reports;
-    struct hs_checker_entry *next;
 } entry;
-
-void hs_checker_close(hs_checker *checker)
-{
-    for (entry *e = checker->entries, *next; e; e = next) {
-        next = e->next;
-        free(e);
-    }
-}
 
 double hs_checker_weighted_sum(const float *x, size_t count)
 {
@@ -62,16 +52,16 @@ bool hs_checker_conserves(const hs_config *c, const hs_plan *plan)
 
 static entry *find_entry(hs_checker *checker, const hearsay_session *h, uint64_t replicated)
 {
-    for (entry *e = checker->entries; e; e = e->next)
+    for (size_t i = checker->entry_count; i > 0; i--) {
+        entry *e = &checker->entries[i - 1];
         if (e->epoch == h->epoch && e->half_step == h->position.called)
             return e;
-    entry *e = hs_allocate(1, sizeof *e, "the ledger");
-    if (e) {
-        *e = (entry){h->epoch, h->position.called, h->launch.rank, replicated,
-                     .next = checker->entries};
-        checker->entries = e;
     }
-    return e;
+    if (hs_grow(&checker->entries, checker->entry_count, sizeof(entry), "the ledger") < 0)
+        return NULL;
+    entry *added = &checker->entries[checker->entry_count++];
+    *added = (entry){h->epoch, h->position.called, h->launch.rank, replicated};
+    return added;
 }
 
 static hearsay_status check_conservation(hs_checker *checker, entry *e, hs_checker_rank *a,

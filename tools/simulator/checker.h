@@ -6,13 +6,12 @@
 
 #include "runtime/lifecycle/session.h"
 
-/* Shared by all ranks, and zeroed at first. */
+/* Shared by all ranks, and zeroed at first. The owner frees `entries`. */
 typedef struct {
     struct hs_checker_entry *entries;
+    size_t entry_count;
     int64_t checks; /* comparisons made */
 } hs_checker;
-
-void hs_checker_close(hs_checker *);
 
 /* The checker's state for one rank, zeroed at first. */
 typedef struct {

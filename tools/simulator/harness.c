@@ -39,7 +39,16 @@ hearsay_status hs_harness_run(hs_harness *h, const hs_sim_network_settings *sett
 {
     HS_TRY(hs_scheduler_open(&h->scheduler, h->experiment.ranks));
     HS_TRY(hs_sim_network_open(&h->network, h->scheduler, settings));
-    return hs_scheduler_run(h->scheduler, rank_main, self, deadline);
+    HS_TRY(hs_scheduler_run(h->scheduler, rank_main, self, deadline));
+    return h->status < 0 ? hs_fail(h->status, "%s", h->error) : HEARSAY_OK;
+}
+
+void hs_harness_record(hs_harness *h, hearsay_status status)
+{
+    if (status < 0 && h->status == HEARSAY_OK) {
+        h->status = status;
+        hs_format(h->error, sizeof h->error, "%s", hearsay_last_error());
+    }
 }
 
 hearsay_status hs_harness_open_session(hs_harness *h, int rank, hearsay_session **session)

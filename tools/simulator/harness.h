@@ -13,6 +13,8 @@ typedef struct {
     int override_count;
     hs_scheduler *scheduler;
     hs_sim_network *network;
+    hearsay_status status; /* of the first failure that a rank recorded */
+    char error[HS_ERROR_BYTES];
 } hs_harness;
 
 /* Call hs_harness_close whatever the result. The overrides that this adds keep the sessions from
@@ -27,6 +29,9 @@ hearsay_status hs_harness_override(hs_harness *, const char *format, ...) HS_PRI
  */
 hearsay_status hs_harness_run(hs_harness *, const hs_sim_network_settings *, hs_rank_main *,
                               void *self, double deadline);
+
+/* If `status` is the first failure, keeps it and its message for hs_harness_run to return. */
+void hs_harness_record(hs_harness *, hearsay_status status);
 
 /* Opens the rank's session. Only that rank's program may call this. */
 hearsay_status hs_harness_open_session(hs_harness *, int rank, hearsay_session **);

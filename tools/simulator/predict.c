@@ -19,8 +19,6 @@ typedef struct {
     double *sums;    /* the sum of the ranks' models, before the first round and after each */
     double *squares; /* likewise, the sum of the squares of all their entries */
     hs_sim_usage busiest;
-    hearsay_status status;
-    char error[HS_ERROR_BYTES];
 } predictor;
 
 /* The models start on the slowest mode of a ring, so that a few rounds show the asymptotic rate. */
@@ -105,10 +103,7 @@ static void rank_main(void *self, int rank)
     hearsay_status status = hs_harness_open_session(&p->harness, rank, &h);
     if (status == HEARSAY_OK)
         status = x ? run_rounds(p, h, x) : HEARSAY_ERROR_SYSTEM;
-    if (status < 0 && p->status == HEARSAY_OK) {
-        p->status = status;
-        hs_format(p->error, sizeof p->error, "%s", hearsay_last_error());
-    }
+    hs_harness_record(&p->harness, status);
     hearsay_close(h);
     free(x);
 }
@@ -233,8 +228,6 @@ static hearsay_status predict(predictor *p, hs_prediction *out)
     HS_TRY(HS_ALLOCATE(p->squares, (size_t)given->rounds + 1, "the simulation"));
     hs_sim_network_settings network = network_for(p);
     HS_TRY(hs_harness_run(s, &network, rank_main, p, INFINITY));
-    if (p->status < 0)
-        return hs_fail(p->status, "%s", p->error);
     summarise(p, out);
     out->seconds *= means;
     out->busiest.bytes *= means;

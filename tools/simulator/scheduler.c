@@ -37,7 +37,7 @@ struct hs_scheduler {
 
     double now;
     event *heap; /* a binary min-heap */
-    size_t count, capacity;
+    size_t count;
     uint64_t scheduled; /* events scheduled so far */
     bool out_of_memory;
 };
@@ -52,13 +52,9 @@ static bool precedes(const event *a, const event *b)
 void hs_scheduler_call_at(hs_scheduler *s, double time, hs_scheduler_callback *callback,
                           void *context)
 {
-    if (s->count == s->capacity) {
-        event *larger = realloc(s->heap, (2 * s->capacity + 64) * sizeof *larger);
-        s->out_of_memory |= !larger;
-        if (!larger)
-            return;
-        s->heap = larger;
-        s->capacity = 2 * s->capacity + 64;
+    if (hs_grow(&s->heap, s->count, sizeof *s->heap, "the simulation") < 0) {
+        s->out_of_memory = true;
+        return;
     }
     event added = {fmax(time, s->now), ++s->scheduled, callback, context};
     size_t at = s->count++;

@@ -42,8 +42,7 @@ typedef struct {
     rank_state *ranks;
     hs_checker checker;
     int started, finish_sends;
-    double began;                   /* when all ranks had started, or INFINITY */
-    char violation[HS_ERROR_BYTES]; /* the first broken invariant, or empty */
+    double began; /* when all ranks had started, or INFINITY */
 } trial;
 
 static double elapsed(const trial *t)
@@ -54,12 +53,6 @@ static double elapsed(const trial *t)
 static uint64_t hash(uint64_t before, const void *data, size_t bytes)
 {
     return hs_siphash((uint64_t[]){before, 0}, data, bytes);
-}
-
-static void record_violation(trial *t, hearsay_status status)
-{
-    if (status < 0 && !t->violation[0])
-        hs_format(t->violation, sizeof t->violation, "%s", hearsay_last_error());
 }
 
 /* ---- Faults ---- */
@@ -133,7 +126,7 @@ static hearsay_status take_step(trial *t, rank_state *r, int rank, int64_t step)
     if (has_fault(t, rank, HS_FAULT_NAN))
         r->grad[step] = NAN;
     HS_TRY(hearsay_after_backward(r->h));
-    record_violation(t, hs_checker_check(&t->checker, &r->checked, r->h));
+    hs_harness_record(&t->harness, hs_checker_check(&t->checker, &r->checked, r->h));
     r->learned -= hs_checker_weighted_sum(r->x, PARAMETERS);
     for (size_t i = 0; i < PARAMETERS; i++)
         r->x[i] -= RATE * r->grad[i];
@@ -142,7 +135,8 @@ static hearsay_status take_step(trial *t, rank_state *r, int rank, int64_t step)
     hearsay_status status = hearsay_after_update(r->h, RATE);
     r->checked.drift += hs_checker_weighted_sum(r->x, PARAMETERS);
     if (!has_fault(t, rank, HS_FAULT_NAN) && !isfinite(r->checked.drift))
-        record_violation(t, hs_fail(HEARSAY_ERROR_MISMATCH, "poison has reached rank %d", rank));
+        hs_harness_record(&t->harness,
+                          hs_fail(HEARSAY_ERROR_MISMATCH, "poison has reached rank %d", rank));
     return status;
 }
 
@@ -161,8 +155,8 @@ static hearsay_status average_and_evaluate(trial *t, rank_state *r, int rank, in
     hs_engine_progress_for(r->h->engine, t->schedule.step_seconds);
     HS_TRY(hearsay_end_evaluation(r->h));
     if (hash(0, r->x, sizeof r->x) != own || values[1] != 1)
-        record_violation(
-            t, hs_fail(HEARSAY_ERROR_MISMATCH, "looking at the run went wrong on rank %d", rank));
+        hs_harness_record(&t->harness, hs_fail(HEARSAY_ERROR_MISMATCH,
+                                               "looking at the run went wrong on rank %d", rank));
     return HEARSAY_OK;
 }
 
@@ -327,8 +321,7 @@ static hearsay_status run_trial(trial *t, uint64_t seed, hs_fault_totals *totals
                                        .self = t};
     hearsay_status status = hs_harness_run(&t->harness, &network, rank_main, t, DEADLINE);
     if (status == HEARSAY_OK)
-        status = t->violation[0] ? hs_fail(HEARSAY_ERROR_MISMATCH, "%s", t->violation)
-                                 : check_outcomes(t, totals);
+        status = check_outcomes(t, totals);
     if (status == HEARSAY_OK || status == HEARSAY_ERROR_SYSTEM)
         return status;
     hs_text description = {0};
@@ -348,7 +341,7 @@ hearsay_status hs_simulator_try_faults(hs_experiment e, uint64_t seed, bool logs
     if (status == HEARSAY_OK)
         status = run_trial(&t, seed, totals);
     hs_harness_close(&t.harness);
-    hs_checker_close(&t.checker);
+    free(t.checker.entries);
     free(t.ranks);
     return status;
 }
