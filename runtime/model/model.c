@@ -157,14 +157,8 @@ static bool add_extent(hs_model *model, extent mine)
 
 static bool append_tensor(hs_model *model, hearsay_tensor t)
 {
-    if (model->count == model->capacity) {
-        size_t capacity = 2 * model->capacity + 16;
-        hearsay_tensor *larger = realloc(model->tensors, capacity * sizeof t);
-        if (!larger)
-            return false;
-        model->tensors = larger;
-        model->capacity = capacity;
-    }
+    if (hs_grow(&model->tensors, model->count, sizeof t, "the table of tensors") < 0)
+        return false;
     size_t bytes = strlen(t.name) + 1;
     hs_model_entry *entry = malloc(sizeof *entry + bytes);
     if (!entry)

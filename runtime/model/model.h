@@ -27,7 +27,7 @@ typedef struct {
 /* Initialise by zeroing. */
 typedef struct {
     hearsay_tensor *tensors;
-    size_t count, capacity;
+    size_t count;
     void *names, *extents; /* tsearch trees, to find duplicate names and overlapping memory */
     size_t parameter_entries, gradient_entries, gradient_count;
     const char *on_gpu; /* the name of a tensor that is on a GPU, or NULL */

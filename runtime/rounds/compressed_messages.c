@@ -113,10 +113,9 @@ hearsay_status hs_messages_check_patterns(const hs_config *c, const hs_flat_buff
         size_t i = 0;
         while (i < v->tensor_count && hs_patterns_match(&c->patterns, v->infos[i].name) != rule)
             i++;
-        if (i == v->tensor_count) {
-            hs_set_error("no tensor that travels has '%s' as its first match", rule->glob);
-            return hs_config_fail(c, &c->settings[HS_TENSORS]);
-        }
+        if (i == v->tensor_count)
+            return hs_config_refuse(
+                c, HS_TENSORS, "no tensor that travels has '%s' as its first match", rule->glob);
     }
     return HEARSAY_OK;
 }
