@@ -4,7 +4,6 @@
  * for OpenBLAS to parallelise, and Hearsay's thread pool shares out the tiles. Tile sizes depend
  * only on the shape, so the bits do not depend on any thread count.
  */
-#include "base/error.h"
 #include "base/memory.h"
 #include "cpu/isa.h"
 

@@ -28,7 +28,7 @@ typedef struct {
 static void run(hs_device *device, hs_task *task, job j, size_t count)
 {
     j.isa = hs_cpu_of(device)->isa;
-    hs_thread_pool_run(hs_cpu_of(device)->pool, task, &j, count);
+    hs_cpu_run(device, task, &j, count);
 }
 
 static void mix_range(const void *self, size_t first, size_t end)
@@ -81,10 +81,7 @@ void hs_cpu_sign(hs_device *device, hs_difference v, hs_signs out, void *scratch
     double totals[HS_NORM_TOTALS] = {0};
     for (size_t i = 0; i < hs_divide_up(v.count, HS_NORM_RUN); i++)
         totals[i % HS_NORM_TOTALS] += run_sums[i];
-    for (int half = HS_NORM_TOTALS / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++)
-            totals[i] += totals[i + half];
-    *out.scale = (float)(totals[0] / (double)v.count);
+    *out.scale = (float)(hs_cpu_reduce_double_lanes(totals, HS_NORM_TOTALS) / (double)v.count);
 }
 
 static void add_signs_range(const void *self, size_t first, size_t end)

@@ -51,14 +51,12 @@ static void move_range(const void *self, size_t first, size_t end)
 void hs_cpu_flatten(hs_device *device, float *flat, size_t count, const hs_segment *table, size_t n)
 {
     if (count > 0)
-        hs_thread_pool_run(hs_cpu_of(device)->pool, move_range, &(job){flat, table, n, widen},
-                           count);
+        hs_cpu_run(device, move_range, &(job){flat, table, n, widen}, count);
 }
 
 void hs_cpu_unflatten(hs_device *device, const float *flat, size_t count, const hs_segment *table,
                       size_t n)
 {
     if (count > 0)
-        hs_thread_pool_run(hs_cpu_of(device)->pool, move_range,
-                           &(job){(float *)flat, table, n, narrow}, count);
+        hs_cpu_run(device, move_range, &(job){(float *)flat, table, n, narrow}, count);
 }

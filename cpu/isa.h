@@ -47,6 +47,22 @@ static inline const hs_cpu *hs_cpu_of(const hs_device *device)
     return (const hs_cpu *)device;
 }
 
+/* Runs `task` on the entries [0, count), with the device's threads if it has any. */
+static inline void hs_cpu_run(const hs_device *device, hs_task *task, const void *job, size_t count)
+{
+    hs_thread_pool_run(hs_cpu_of(device)->pool, task, job, count);
+}
+
+/* Sums the lanes as a tree, by halves (see base/device.h), and overwrites them. */
+static inline double hs_cpu_reduce_double_lanes(double *lanes, int count)
+{
+    for (int half = count / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+
+/* The same for floats. */
 float hs_cpu_reduce_lanes(float lanes[HS_NORM_LANES]);
 
 HS_DEVICE_KERNELS(HS_DECLARE_KERNEL, hs_cpu_)

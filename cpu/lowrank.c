@@ -13,10 +13,7 @@ static double dot(const float *a, const float *b, size_t length)
     for (size_t first = 0; first < length; first += HS_DOT_LANES)
         for (size_t i = 0, count = hs_min(HS_DOT_LANES, length - first); i < count; i++)
             lanes[i] += (double)a[first + i] * b[first + i];
-    for (int half = HS_DOT_LANES / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++)
-            lanes[i] += lanes[i + half];
-    return lanes[0];
+    return hs_cpu_reduce_double_lanes(lanes, HS_DOT_LANES);
 }
 
 /* Returns false if the column was not independent of the earlier ones. */
@@ -85,7 +82,6 @@ static void add_terms(const void *self, size_t first, size_t end)
 void hs_cpu_add_outer(hs_device *device, float *out, const float *base, float weight, hs_factor p,
                       hs_factor q)
 {
-    const hs_cpu *cpu = hs_cpu_of(device);
-    hs_thread_pool_run(cpu->pool, add_terms, &(job){cpu->isa, out, base, weight, p, q},
-                       p.length * q.length);
+    hs_cpu_run(device, add_terms, &(job){hs_cpu_of(device)->isa, out, base, weight, p, q},
+               p.length * q.length);
 }

@@ -11,11 +11,6 @@ typedef struct {
     float weight;
 } job;
 
-static void run(hs_device *device, hs_task *task, job j, size_t count)
-{
-    hs_thread_pool_run(hs_cpu_of(device)->pool, task, &j, count);
-}
-
 /* ---- Random-k ---- */
 
 static void randomk_range(const void *self, size_t first, size_t end)
@@ -30,7 +25,7 @@ static void randomk_range(const void *self, size_t first, size_t end)
 void hs_cpu_randomk(hs_device *device, hs_difference v, uint64_t seed, hs_randomk out)
 {
     *out.seed = seed;
-    run(device, randomk_range, (job){v, seed, out}, out.k);
+    hs_cpu_run(device, randomk_range, &(job){v, seed, out}, out.k);
 }
 
 static void add_randomk_range(const void *self, size_t first, size_t end)
@@ -42,8 +37,8 @@ static void add_randomk_range(const void *self, size_t first, size_t end)
 
 void hs_cpu_add_randomk(hs_device *device, float *out, float weight, hs_randomk q)
 {
-    run(device, add_randomk_range,
-        (job){.seed = *q.seed, .randomk = q, .out = out, .weight = weight}, q.k);
+    hs_cpu_run(device, add_randomk_range,
+               &(job){.seed = *q.seed, .randomk = q, .out = out, .weight = weight}, q.k);
 }
 
 /* ---- QSGD, a strip at a time, with the arithmetic and the bit packing in separate loops ---- */
@@ -96,7 +91,7 @@ static void qsgd_range(const void *self, size_t first, size_t end)
 
 void hs_cpu_qsgd(hs_device *device, hs_difference v, uint64_t seed, hs_qsgd out)
 {
-    run(device, qsgd_range, (job){v, seed, .qsgd = out}, v.count);
+    hs_cpu_run(device, qsgd_range, &(job){v, seed, .qsgd = out}, v.count);
 }
 
 static void add_qsgd_range(const void *self, size_t first, size_t end)
@@ -114,5 +109,5 @@ static void add_qsgd_range(const void *self, size_t first, size_t end)
 
 void hs_cpu_add_qsgd(hs_device *device, float *out, size_t count, float weight, hs_qsgd q)
 {
-    run(device, add_qsgd_range, (job){.qsgd = q, .out = out, .weight = weight}, count);
+    hs_cpu_run(device, add_qsgd_range, &(job){.qsgd = q, .out = out, .weight = weight}, count);
 }

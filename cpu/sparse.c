@@ -69,7 +69,7 @@ static void add_range(const void *self, size_t first, size_t end)
 
 void hs_cpu_add_sparse(hs_device *device, float *out, size_t count, float weight, hs_sparse q)
 {
-    hs_thread_pool_run(hs_cpu_of(device)->pool, add_range, &(job){out, weight, q}, count);
+    hs_cpu_run(device, add_range, &(job){out, weight, q}, count);
 }
 
 void hs_cpu_drop_small(hs_device *device, float *values, size_t count, float threshold)

@@ -12,14 +12,6 @@ typedef struct {
     double *run_sums; /* each run's second sum; for `moments`, then each run's first sum */
 } job;
 
-static double reduce_lanes(double *lanes, int count)
-{
-    for (int half = count / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++)
-            lanes[i] += lanes[i + half];
-    return lanes[0];
-}
-
 /* Zeros add nothing, so a short row is padded with them. */
 static void add_row(const job *j, const float *row, double *first, double *second)
 {
@@ -48,10 +40,10 @@ static void sum_runs(const void *self, size_t start, size_t end)
             values[i] = j.v.x[start + i] - j.v.base[start + i];
         for (size_t row = 0; row < count; row += HS_NORM_LANES)
             add_row(&j, values + row, first, second);
-        j.run_sums[run] = reduce_lanes(second, HS_NORM_LANES);
+        j.run_sums[run] = hs_cpu_reduce_double_lanes(second, HS_NORM_LANES);
         if (j.kind != SQUARES)
             j.run_sums[hs_divide_up(j.v.count, HS_NORM_RUN) + run] =
-                reduce_lanes(first, HS_NORM_LANES);
+                hs_cpu_reduce_double_lanes(first, HS_NORM_LANES);
     }
 }
 
@@ -60,12 +52,12 @@ static double total_of_runs(const double *run_sums, size_t runs)
     double totals[HS_NORM_TOTALS] = {0};
     for (size_t i = 0; i < runs; i++)
         totals[i % HS_NORM_TOTALS] += run_sums[i];
-    return reduce_lanes(totals, HS_NORM_TOTALS);
+    return hs_cpu_reduce_double_lanes(totals, HS_NORM_TOTALS);
 }
 
 void hs_cpu_norm(hs_device *device, hs_difference v, float *norm, void *scratch)
 {
-    hs_thread_pool_run(hs_cpu_of(device)->pool, sum_runs, &(job){v, SQUARES, 0, scratch}, v.count);
+    hs_cpu_run(device, sum_runs, &(job){v, SQUARES, 0, scratch}, v.count);
     *norm = (float)sqrt(total_of_runs(scratch, hs_divide_up(v.count, HS_NORM_RUN)));
 }
 
@@ -74,7 +66,7 @@ void hs_cpu_moments(hs_device *device, hs_difference v, float threshold, double 
 {
     size_t runs = hs_divide_up(v.count, HS_NORM_RUN);
     job j = {v, isnan(threshold) ? MOMENTS : TAIL, threshold, scratch};
-    hs_thread_pool_run(hs_cpu_of(device)->pool, sum_runs, &j, v.count);
+    hs_cpu_run(device, sum_runs, &j, v.count);
     sums[0] = total_of_runs(j.run_sums + runs, runs);
     sums[1] = total_of_runs(j.run_sums, runs);
 }

@@ -169,7 +169,7 @@ void hs_cpu_topk(hs_device *device, hs_difference v, size_t k, hs_sparse out, vo
         s.values = samples + plan.samples;
         s.offsets = (uint16_t *)(s.values + s.capacity);
         s.guess = guess_bound(v, plan, samples);
-        hs_thread_pool_run(hs_cpu_of(device)->pool, filter_range, &s, v.count);
+        hs_cpu_run(device, filter_range, &s, v.count);
         if (k <= kept && kept <= s.capacity) {
             select_from_filtered(&s, k, out);
             return;
