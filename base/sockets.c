@@ -146,7 +146,7 @@ static bool connect_by(int socket, const struct addrinfo *address, double deadli
     set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
     if (connect(socket, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)
         return false;
-    if (!wait_for(socket, POLLOUT, deadline, (hs_progress_callback){0}))
+    if (!wait_for(socket, POLLOUT, deadline, HS_NO_CALLBACK))
         return false;
     int error = 0;
     getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
@@ -240,7 +240,7 @@ static bool transfer(int socket, char *at, size_t bytes, short direction, double
             at += moved;
             bytes -= (size_t)moved;
         } else if ((errno != EAGAIN && errno != EINTR) ||
-                   !wait_for(socket, direction, deadline, (hs_progress_callback){0})) {
+                   !wait_for(socket, direction, deadline, HS_NO_CALLBACK)) {
             return false;
         }
     }

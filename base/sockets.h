@@ -40,6 +40,9 @@ typedef struct {
     void *self;
 } hs_progress_callback;
 
+/* For a wait during which nothing else needs progress. */
+#define HS_NO_CALLBACK ((hs_progress_callback){0})
+
 bool hs_socket_wait_readable(int socket, double deadline, hs_progress_callback);
 bool hs_socket_read(int socket, void *buffer, size_t bytes, double deadline);
 bool hs_socket_write(int socket, const void *buffer, size_t bytes, double deadline);

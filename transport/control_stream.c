@@ -1,6 +1,5 @@
 #include "transport/control_stream.h"
 
-#include "base/error.h"
 #include "base/memory.h"
 
 #include <stdlib.h>

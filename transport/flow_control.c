@@ -1,6 +1,5 @@
 #include "transport/flow_control.h"
 
-#include "base/error.h"
 #include "base/memory.h"
 
 #include <stdlib.h>

@@ -41,11 +41,6 @@ static void wait(hs_transport *transport, double seconds, double quiet)
     mux_of(transport)->local->wait(mux_of(transport)->local, seconds, quiet);
 }
 
-static double now(hs_transport *transport)
-{
-    return mux_of(transport)->remote->now(mux_of(transport)->remote);
-}
-
 static int stuck_lock_holder(hs_transport *transport, double seconds)
 {
     return mux_of(transport)->local->stuck_lock_holder(mux_of(transport)->local, seconds);
@@ -83,8 +78,8 @@ hearsay_status hs_multiplex_open(hs_transport **remote, hs_transport *local, con
         return HEARSAY_ERROR_SYSTEM;
     const hs_transport *r = *remote;
     *m = (multiplexer){{r->rank, r->size, r->max_message, r->max_receives, r->grouped,
-                        r->needs_regions, post, poll, wait, now, stuck_lock_holder, register_memory,
-                        deregister_memory, stop, close_both},
+                        r->needs_regions, post, poll, wait, hs_transport_real_time,
+                        stuck_lock_holder, register_memory, deregister_memory, stop, close_both},
                        local,
                        *remote};
     m->transport.simultaneous_connect_fails = r->simultaneous_connect_fails;

@@ -1,5 +1,5 @@
 /* Presents two transports as one: shared memory for the ranks on this host, and a fabric for the
- * rest. The limits, the clock and memory registration are the fabric's. */
+ * rest. The limits and memory registration are the fabric's. */
 #pragma once
 
 #include "transport/transport.h"

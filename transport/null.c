@@ -1,7 +1,5 @@
 #include "transport/null.h"
 
-#include "base/clock.h"
-
 static hs_post_result post(hs_transport *transport, hs_message *request)
 {
     return HS_POSTED;
@@ -16,11 +14,6 @@ static void wait(hs_transport *transport, double seconds, double quiet)
 {
 }
 
-static double now(hs_transport *transport)
-{
-    return hs_now();
-}
-
 static void do_nothing(hs_transport *transport)
 {
 }
@@ -31,6 +24,6 @@ hs_transport hs_null_transport = {.size = 1,
                                   .post = post,
                                   .poll = poll,
                                   .wait = wait,
-                                  .now = now,
+                                  .now = hs_transport_real_time,
                                   .stop = do_nothing,
                                   .close = do_nothing};

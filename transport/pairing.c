@@ -1,5 +1,7 @@
 #include "transport/pairing.h"
 
+#include "base/memory.h"
+
 #include <stdlib.h>
 
 typedef struct hs_pairing_requester {
@@ -22,13 +24,8 @@ static requester *find(const hs_pairing *p, int rank)
 
 static requester *add(hs_pairing *p, int rank)
 {
-    if (p->count == p->capacity) {
-        requester *larger = realloc(p->requesters, (2 * p->capacity + 4) * sizeof *larger);
-        if (!larger)
-            return NULL;
-        p->requesters = larger;
-        p->capacity = 2 * p->capacity + 4;
-    }
+    if (hs_grow(&p->requesters, p->count, sizeof(requester), "the pairing") < 0)
+        return NULL;
     p->requesters[p->count] = (requester){rank};
     return &p->requesters[p->count++];
 }

@@ -27,7 +27,7 @@ typedef struct {
     int partner; /* the rank to which this rank is bound, or -1; the caller resets it */
 
     struct hs_pairing_requester *requesters; /* every rank that has ever sent a request */
-    size_t count, capacity, next;
+    size_t count, next;
     bool has_unanswered;
 } hs_pairing;
 

@@ -8,6 +8,8 @@
  */
 #pragma once
 
+#include "base/clock.h"
+
 #include <hearsay.h>
 #include <stdbool.h>
 
@@ -85,6 +87,12 @@ struct hs_transport {
     /* 0, or in a simulation the number of bytes for which one byte of a vector stands. */
     double byte_scale;
 };
+
+/* The `now` of every transport that is not simulated. */
+static inline double hs_transport_real_time(hs_transport *transport)
+{
+    return hs_now();
+}
 
 /* Defined beside the layout of those pages, in collectives/shared_memory.c. */
 extern const size_t HS_SHARED_PAGES_BYTES;

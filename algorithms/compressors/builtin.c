@@ -98,11 +98,6 @@ static void topk_receive(const hs_compressor *c, hs_message_part p, uint32_t *da
 
 /* ---- Gaussian-k and SIDCo: top-k's format (see thresholds.h) ---- */
 
-static size_t threshold_scratch(const hs_compressor *c, size_t count)
-{
-    return hs_max(topk_scratch(c, count), hs_threshold_scratch(count));
-}
-
 static size_t threshold_prune(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
     return hs_threshold_apply(c, v, k_of(c, v.count), as_sparse(c, p).values);
@@ -255,9 +250,9 @@ const hs_method_table hs_methods[] = {
     [HS_INT8] = {quant_bytes, NULL, quant_compress, quant_add, quant_floats},
     [HS_RANDOMK] = {randomk_bytes, NULL, randomk_compress, randomk_add, randomk_floats},
     [HS_QSGD] = {qsgd_bytes, qsgd_scratch, qsgd_compress, qsgd_add, first_float},
-    [HS_GAUSSIANK] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_floats, NULL,
+    [HS_GAUSSIANK] = {topk_bytes, hs_threshold_scratch, topk_compress, topk_add, topk_floats, NULL,
                       topk_local_bytes, topk_receive, threshold_prune},
-    [HS_SIDCO] = {topk_bytes, threshold_scratch, topk_compress, topk_add, topk_floats, NULL,
+    [HS_SIDCO] = {topk_bytes, hs_threshold_scratch, topk_compress, topk_add, topk_floats, NULL,
                   topk_local_bytes, topk_receive, threshold_prune},
     [HS_UNCOMPRESSED] = {raw_bytes, NULL, raw_compress, raw_add, raw_floats},
     [HS_PLUGIN_METHOD] = {hs_plugin_compressor_bytes, hs_plugin_compressor_scratch,

@@ -9,9 +9,10 @@ size_t hs_threshold_cap(const hs_compressor *c, size_t k, size_t count)
     return hs_min(count, c->method == HS_GAUSSIANK ? 4 * k / 3 + 1 : 2 * k);
 }
 
-size_t hs_threshold_scratch(size_t count)
+size_t hs_threshold_scratch(const hs_compressor *c, size_t count)
 {
-    return 2 * (sizeof(double) + hs_norm_scratch(count));
+    size_t for_moments = 2 * (sizeof(double) + hs_norm_scratch(count));
+    return hs_max(for_moments, c->device->topk_scratch(count, hs_compressor_k(c, count)));
 }
 
 typedef struct {

@@ -7,11 +7,13 @@
  */
 #pragma once
 
-#include "algorithms/compressors/compressor.h"
+#include "algorithms/compressors/builtin.h"
 
 /* The cap for a method that aims to keep k of `count` entries. */
 size_t hs_threshold_cap(const hs_compressor *, size_t k, size_t count);
-size_t hs_threshold_scratch(size_t count);
+
+/* Enough for top-k, and afterwards for hs_threshold_apply. */
+size_t hs_threshold_scratch(const hs_compressor *, size_t count);
 
 /* `top` holds the greatest entries of v, as many as the cap. Zeroes those that do not pass, and
  * returns how many pass. It waits for the device. */

@@ -1,6 +1,5 @@
 #include "algorithms/graphs/adjacency.h"
 
-#include "base/error.h"
 #include "base/memory.h"
 
 #include <stdlib.h>

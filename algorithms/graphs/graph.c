@@ -1,7 +1,6 @@
 #include "algorithms/graphs/graph.h"
 
 #include "algorithms/graphs/matcha.h"
-#include "base/error.h"
 #include "base/memory.h"
 #include "base/random.h"
 
@@ -88,8 +87,8 @@ static int shape_peers(const hs_graph *g, int rank, int64_t round, hs_side side,
         return torus_peers(g->ranks, 1, rank, peers);
     case HS_TORUS:
         return torus_peers(g->ranks, torus_rows(g->ranks), rank, peers);
-    /* after a rank is lost the last corners are missing, but it stays connected */
     case HS_HYPERCUBE:
+        /* After a rank is lost the last corners are missing, but the graph stays connected. */
         for (int k = 0; k < bits; k++)
             peers[k] = (rank ^ 1 << k) < g->ranks ? rank ^ 1 << k : rank;
         return bits;
@@ -210,10 +209,9 @@ hearsay_status hs_links_reserve(hs_links *l, int capacity)
 {
     hs_links_free(l);
     l->capacity = capacity;
-    l->senders = hs_allocate((size_t)capacity, sizeof(int), "the graph");
-    l->receivers = hs_allocate((size_t)capacity, sizeof(int), "the graph");
-    l->weights = hs_allocate((size_t)capacity, sizeof(float), "the graph");
-    return l->senders && l->receivers && l->weights ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(l->senders, (size_t)capacity, "the graph"));
+    HS_TRY(HS_ALLOCATE(l->receivers, (size_t)capacity, "the graph"));
+    return HS_ALLOCATE(l->weights, (size_t)capacity, "the graph");
 }
 
 void hs_links_free(hs_links *l)

@@ -130,11 +130,9 @@ static hearsay_status init_problem(problem *q, const hs_graph *g)
 {
     const hs_matchings *m = &g->matchings;
     size_t n = (size_t)g->ranks, count = (size_t)m->count;
-    *q = (problem){
-        g, n, count, .edges = hs_allocate(n * count / 2, sizeof(edge), "the graph"),
-        .p = hs_allocate(2 * count + (1 + HS_EIGEN_VECTORS) * n, sizeof(double), "the graph")};
-    if (!q->edges || !q->p)
-        return HEARSAY_ERROR_SYSTEM;
+    *q = (problem){g, n, count};
+    HS_TRY(HS_ALLOCATE(q->edges, n * count / 2, "the graph"));
+    HS_TRY(HS_ALLOCATE(q->p, 2 * count + (1 + HS_EIGEN_VECTORS) * n, "the graph"));
     q->gradient = q->p + count;
     q->scratch = q->gradient + count;
     q->eigen = (hs_eigen){n, .self = q, .vectors = q->scratch + n, .max_steps = 100 + 2 * n};

@@ -1,7 +1,6 @@
 /* Edge colouring for MATCHA: no two edges of one colour share a rank, so each colour is a
  * matching. */
 #include "algorithms/graphs/matcha.h"
-#include "base/error.h"
 #include "base/memory.h"
 #include "base/random.h"
 
@@ -84,17 +83,15 @@ hearsay_status hs_matchings_find(hs_graph *g)
                        MAX_RANKS, MAX_EDGES, g->ranks, ends / 2);
     hs_matchings *m = &g->matchings;
     hs_matchings_free(m);
-    colouring p = {.capacity = 2 * g->greatest_degree, .used = g->greatest_degree};
-    m->partners = p.partners =
-        hs_allocate((size_t)g->ranks * (size_t)p.capacity, sizeof(int), "the graph");
-    m->probabilities = hs_allocate((size_t)p.capacity + 1, sizeof(double), "the graph");
-    int *neighbours = hs_allocate((size_t)g->greatest_degree, sizeof(int), "the graph");
-    bool allocated = m->partners && m->probabilities && neighbours;
-    if (allocated)
-        colour_edges(&p, g, neighbours);
+    int capacity = 2 * g->greatest_degree, *neighbours;
+    HS_TRY(HS_ALLOCATE(m->partners, (size_t)g->ranks * (size_t)capacity, "the graph"));
+    HS_TRY(HS_ALLOCATE(m->probabilities, (size_t)capacity + 1, "the graph"));
+    HS_TRY(HS_ALLOCATE(neighbours, (size_t)g->greatest_degree, "the graph"));
+    colouring p = {m->partners, capacity, g->greatest_degree};
+    colour_edges(&p, g, neighbours);
     free(neighbours);
-    m->count = allocated ? p.used : 0;
-    return allocated ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    m->count = p.used;
+    return HEARSAY_OK;
 }
 
 void hs_matchings_free(hs_matchings *m)

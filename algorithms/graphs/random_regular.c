@@ -1,7 +1,6 @@
 /* Draws a random regular graph: it starts from a circulant graph on shuffled ranks, and randomises
  * it by edge switches, which preserve every degree. */
 #include "algorithms/graphs/adjacency.h"
-#include "base/error.h"
 #include "base/memory.h"
 #include "base/random.h"
 

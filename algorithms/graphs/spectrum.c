@@ -2,7 +2,6 @@
 
 #include "algorithms/graphs/eigen.h"
 #include "algorithms/graphs/matcha.h"
-#include "base/error.h"
 #include "base/memory.h"
 #include "base/random.h"
 
@@ -61,10 +60,9 @@ static hearsay_status build_matrix(matrix *w, const hs_graph *g)
     size_t capacity = 0;
     for (int rank = 0; rank < g->ranks; rank++)
         capacity += (size_t)hs_graph_max_degree_of(g, rank);
+    HS_TRY(HS_ALLOCATE(w->entries, capacity, "the graph"));
     hs_links links = {0};
-    w->entries = hs_allocate(capacity, sizeof(entry), "the graph");
-    hearsay_status status =
-        w->entries ? hs_links_reserve(&links, g->greatest_degree) : HEARSAY_ERROR_SYSTEM;
+    hearsay_status status = hs_links_reserve(&links, g->greatest_degree);
     for (int rank = 0; status == HEARSAY_OK && rank < g->ranks; rank++) {
         hs_links_fill(&links, g, rank, 0);
         for (int j = 0; j < links.degree; j++)
@@ -106,9 +104,9 @@ static hs_gap gap_by_powers(const matrix *w, hs_eigen *e)
 static hearsay_status gap_of_matrix(const hs_graph *g, hs_gap *gap)
 {
     matrix w = {(size_t)g->ranks, .sign = 1};
-    hs_eigen e = {w.ranks, apply, &w,
-                  hs_allocate(HS_EIGEN_VECTORS * w.ranks, sizeof(double), "the graph")};
-    hearsay_status status = e.vectors ? build_matrix(&w, g) : HEARSAY_ERROR_SYSTEM;
+    hs_eigen e = {w.ranks, apply, &w};
+    HS_TRY(HS_ALLOCATE(e.vectors, HS_EIGEN_VECTORS * w.ranks, "the graph"));
+    hearsay_status status = build_matrix(&w, g);
     e.max_steps = 100 + (size_t)(MAX_WORK / (double)(w.count + 8 * w.ranks));
     if (status == HEARSAY_OK)
         *gap = g->is_directed || g->needs_push_sum_weight ? gap_by_powers(&w, &e)

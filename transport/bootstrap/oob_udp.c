@@ -146,10 +146,9 @@ static hearsay_status test_udp(udp *u, hs_rendezvous *r)
 hearsay_status hs_oob_udp_open(hs_oob **oob, hs_rendezvous *r, const hs_network_settings *settings)
 {
     static const hs_logger silent = {HS_QUIET};
-    udp *u = hs_allocate(1, sizeof *u, "the line");
-    *oob = (hs_oob *)u;
-    if (!u)
-        return HEARSAY_ERROR_SYSTEM;
+    udp *u;
+    HS_TRY(HS_ALLOCATE(u, 1, "the line"));
+    *oob = &u->oob;
     u->oob = (hs_oob){send_datagram, receive, wait, now, reconnect, close_udp};
     u->settings = (hs_network_settings){settings->provider, settings->interface,
                                         hs_oob_connect_timeout(settings->oob_timeout), &silent};

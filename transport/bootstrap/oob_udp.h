@@ -6,6 +6,7 @@
 #include "transport/bootstrap/connect.h"
 #include "transport/bootstrap/rendezvous.h"
 
-/* Every rank of the first rendezvous must call this. Whatever the result, the caller closes the
- * channel unless it is NULL. The strings of the settings must outlive the channel. */
+/* Every rank of the first rendezvous must call this. The channel must start NULL. Whatever the
+ * result, the caller closes it unless it is still NULL. The strings of the settings must outlive
+ * the channel. */
 hearsay_status hs_oob_udp_open(hs_oob **, hs_rendezvous *, const hs_network_settings *);

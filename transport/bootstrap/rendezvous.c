@@ -91,9 +91,7 @@ static hearsay_status pack(const hs_frame *frames, int size, hs_gathered *all)
             return hs_fail(frames[rank].status, "rank %d: %s", rank, frames[rank].data);
         all->stride = hs_max(all->stride, hs_round_up(frames[rank].bytes, 8));
     }
-    all->records = hs_allocate((size_t)size * all->stride, 1, "the ranks' addresses");
-    if (!all->records)
-        return HEARSAY_ERROR_SYSTEM;
+    HS_TRY(HS_ALLOCATE(all->records, (size_t)size * all->stride, "the ranks' addresses"));
     for (int rank = 0; rank < size; rank++)
         if (frames[rank].bytes > 0)
             memcpy(all->records + (size_t)rank * all->stride, frames[rank].data,

@@ -10,9 +10,6 @@
 #include "base/sockets.h"
 #include "transport/bootstrap/launch.h"
 
-/* For a wait during which nothing else needs progress. */
-#define HS_NO_CALLBACK ((hs_progress_callback){0})
-
 typedef struct {
     const hs_launch *launch;
     double timeout; /* seconds for all ranks to arrive, and for each later step */

@@ -30,8 +30,8 @@ struct hs_agreement {
     int rank, size;
     double timeout;
 
-    size_t words, bytes; /* the words of one set, and the bytes of one state */
-    state *own, *received;
+    size_t words, bytes;                     /* the words of one set, and the bytes of one state */
+    state *own, *received;                   /* both follow this struct, in one allocation */
     uint64_t *members, *present, *suspected; /* the sets within `own` */
 
     uint32_t active_view;    /* the view whose transport is in use */
@@ -54,17 +54,13 @@ static void add(hs_agreement *a, uint64_t *set, int rank)
     set[rank / 64] |= UINT64_C(1) << rank % 64;
 }
 
-/* Returns how many members are in a set, and writes them to `ranks` unless that is NULL. */
+/* Writes the members that are in a set to `ranks`, and returns how many. */
 static int list(const hs_agreement *a, const uint64_t *set, int *ranks)
 {
     int count = 0;
-    for (int rank = 0; rank < a->size; rank++) {
-        if (!has(a->members, rank) || !has(set, rank))
-            continue;
-        if (ranks)
-            ranks[count] = rank;
-        count++;
-    }
+    for (int rank = 0; rank < a->size; rank++)
+        if (has(a->members, rank) && has(set, rank))
+            ranks[count++] = rank;
     return count;
 }
 
@@ -208,8 +204,9 @@ static hearsay_status check_quorum(const hs_agreement *a, int count)
 static void commit_view(hs_agreement *a, int *ranks)
 {
     state *own = a->own;
+    int present = list(a, a->present, ranks);
     int before = list(a, a->members, ranks);
-    if (list(a, a->present, NULL) == before && own->failed_rank >= 0)
+    if (present == before && own->failed_rank >= 0)
         a->present[own->failed_rank / 64] &= ~(UINT64_C(1) << own->failed_rank % 64);
     for (size_t i = 0; i < a->words; i++)
         a->members[i] &= a->present[i];
@@ -286,9 +283,8 @@ static hearsay_status await_view(hs_agreement *a, const hs_heartbeat *detector,
 hearsay_status hs_agreement_reconfigure(hs_agreement *a, hs_heartbeat detector,
                                         hs_rank_map *rank_map, hs_connection *connection)
 {
-    *rank_map = (hs_rank_map){a->hosts, hs_allocate((size_t)a->size, sizeof(int), "the roll call")};
-    if (!rank_map->ranks)
-        return HEARSAY_ERROR_SYSTEM;
+    *rank_map = (hs_rank_map){a->hosts};
+    HS_TRY(HS_ALLOCATE(rank_map->ranks, (size_t)a->size, "the roll call"));
     for (int failures = 1;; failures++) {
         HS_TRY(await_view(a, &detector, rank_map));
         record_attempt(a, a->own->view);
@@ -314,15 +310,15 @@ void hs_agreement_all_connected(hs_agreement *a)
 hearsay_status hs_agreement_open(hs_agreement **opened, hs_oob *oob, const hs_rank_map *map,
                                  double peer_timeout, const hs_logger *logger)
 {
-    HS_TRY(HS_ALLOCATE(*opened, 1, "the roll call"));
-    hs_agreement *a = *opened;
-    *a = (hs_agreement){oob, logger, map->hosts, map->dense_rank, map->count, peer_timeout};
-    a->words = hs_divide_up((size_t)a->size, 64);
-    a->bytes = sizeof(state) + SETS * a->words * sizeof(uint64_t);
-    a->own = hs_allocate(1, a->bytes, "the roll call");
-    a->received = hs_allocate(1, a->bytes, "the roll call");
-    if (!a->own || !a->received)
+    size_t words = hs_divide_up((size_t)map->count, 64);
+    size_t bytes = sizeof(state) + SETS * words * sizeof(uint64_t);
+    hs_agreement *a = *opened = hs_allocate(1, sizeof *a + 2 * bytes, "the roll call");
+    if (!a)
         return HEARSAY_ERROR_SYSTEM;
+    *a = (hs_agreement){oob,        logger,       map->hosts, map->dense_rank,
+                        map->count, peer_timeout, words,      bytes};
+    a->own = (state *)(a + 1);
+    a->received = (state *)((char *)a->own + bytes);
     a->members = a->own->sets;
     a->present = a->members + a->words;
     a->suspected = a->present + a->words;
@@ -334,9 +330,5 @@ hearsay_status hs_agreement_open(hs_agreement **opened, hs_oob *oob, const hs_ra
 
 void hs_agreement_close(hs_agreement *a)
 {
-    if (!a)
-        return;
-    free(a->own);
-    free(a->received);
     free(a);
 }

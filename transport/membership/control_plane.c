@@ -238,14 +238,13 @@ hearsay_status hs_control_plane_open(hs_control_plane **opened, hs_transport *tr
     HS_TRY(HS_ALLOCATE(*opened, 1, "the overlay"));
     hs_control_plane *c = *opened;
     *c = (hs_control_plane){transport, rank_map, .awaited = -1, .root = -1};
+    hs_control_handler handler = {c, write_payload, read_payload, on_broken_link};
+    HS_TRY(hs_flow_control_open(&c->flow_control, transport, secret, handler));
     hs_heartbeat *h = &c->heartbeat;
-    *h = (hs_heartbeat){NULL, beat, peer_timeout, transport->now(transport)};
+    *h = (hs_heartbeat){c->flow_control, beat, peer_timeout, transport->now(transport)};
     h->degree = hs_control_plane_neighbours(transport->rank, transport->size, h->neighbours);
     for (int i = 0; i < h->degree; i++)
         h->heard_at[i] = h->now;
-    hs_control_handler handler = {c, write_payload, read_payload, on_broken_link};
-    HS_TRY(hs_flow_control_open(&c->flow_control, transport, secret, handler));
-    h->flow_control = c->flow_control;
     c->pairing = (hs_pairing){c->flow_control, transport->rank, .target = -1, .partner = -1};
     c->control_stream = (hs_control_stream){c->flow_control, transport->rank, transport->size};
     return HEARSAY_OK;

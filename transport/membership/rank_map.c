@@ -28,10 +28,9 @@ hs_rank_name hs_rank_map_name(const hs_rank_map *map, int dense_rank)
 
 hearsay_status hs_rank_map_copy(hs_rank_map *to, const hs_rank_map *from)
 {
-    int *ranks =
-        from->ranks ? hs_allocate((size_t)from->count, sizeof *ranks, "the table of ranks") : NULL;
-    if (from->ranks && !ranks)
-        return HEARSAY_ERROR_SYSTEM;
+    int *ranks = NULL;
+    if (from->ranks)
+        HS_TRY(HS_ALLOCATE(ranks, (size_t)from->count, "the table of ranks"));
     for (int dense_rank = 0; ranks && dense_rank < from->count; dense_rank++)
         ranks[dense_rank] = from->ranks[dense_rank];
     free(to->ranks);

@@ -1,7 +1,6 @@
 #include "transport/ofi/endpoint.h"
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "transport/shm/cma.h"
@@ -206,11 +205,6 @@ static void wait(hs_transport *transport, double seconds, double quiet)
         e->wake_entry.op_context = NULL;
 }
 
-static double now(hs_transport *transport)
-{
-    return hs_now();
-}
-
 static int stuck_lock_holder(hs_transport *transport, double seconds)
 {
     return hs_shm_locks_stuck_holder(&((endpoint *)transport)->locks, seconds);
@@ -263,24 +257,14 @@ static void stop(hs_transport *transport)
     e->ep = NULL;
 }
 
-static void close_objects(endpoint *e)
-{
-    if (e->av)
-        fi_close(&e->av->fid);
-    if (e->cq)
-        fi_close(&e->cq->fid);
-    if (e->domain)
-        fi_close(&e->domain->fid);
-    if (e->fabric)
-        fi_close(&e->fabric->fid);
-}
-
 static void close_endpoint(hs_transport *transport)
 {
     endpoint *e = (endpoint *)transport;
     stop(transport);
-    if (!e->leaked)
-        close_objects(e);
+    fid_t objects[] = {(fid_t)e->av, (fid_t)e->cq, (fid_t)e->domain, (fid_t)e->fabric};
+    for (size_t i = 0; i < HS_COUNT(objects) && !e->leaked; i++)
+        if (objects[i])
+            fi_close(objects[i]);
     if (e->info)
         e->library->freeinfo(e->info);
     hs_shm_segment_close(&e->locks.segment);
@@ -341,7 +325,7 @@ hearsay_status hs_endpoint_open(hs_transport **transport, const hs_provider_list
         .post = post,
         .poll = poll_cq,
         .wait = wait,
-        .now = now,
+        .now = hs_transport_real_time,
         .stuck_lock_holder = stuck_lock_holder,
         .register_memory = register_memory,
         .deregister_memory = deregister_memory,
@@ -387,12 +371,10 @@ hearsay_status hs_endpoint_add_peer(hs_transport *transport, int rank, const voi
 void hs_endpoint_unlink(hs_transport *transport)
 {
     endpoint *e = (endpoint *)transport;
-    if (!e->provider.shared_memory)
-        return;
     hs_shm_segment_unlink(&e->locks.segment);
     hs_shm_segment_unlink(&e->cma.segment);
     hs_shm_segment_unlink(&e->shared_pages);
     const char *scheme_end = strstr(e->address, "://");
-    if (scheme_end)
+    if (e->provider.shared_memory && scheme_end)
         shm_unlink(scheme_end + 3);
 }

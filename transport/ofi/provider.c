@@ -156,19 +156,17 @@ static hearsay_status explain_no_match(const hs_provider_list *list, hs_provider
     bool provider_exists = false;
     for (const struct fi_info *info = list->all; info; info = info->next)
         provider_exists |= provider_match(info, selector) > 0;
-    hs_text providers = {0}, interfaces = {0};
-    append_names(&providers, list, provider_name);
-    append_names(&interfaces, list, interface_name);
+    hs_text names = {0};
+    append_names(&names, list, provider_exists ? interface_name : provider_name);
     if (provider_exists)
         hs_set_error("provider %s has no interface '%s' (transport.interface); the interfaces "
                      "here are %s",
                      selector.provider, selector.interface ? selector.interface : selector.address,
-                     hs_text_string(&interfaces));
+                     hs_text_string(&names));
     else
         hs_set_error("there is no provider '%s' (transport.provider); the providers here are %s",
-                     selector.provider, hs_text_string(&providers));
-    hs_text_free(&providers);
-    hs_text_free(&interfaces);
+                     selector.provider, hs_text_string(&names));
+    hs_text_free(&names);
     return HEARSAY_ERROR_CONFIG;
 }
 

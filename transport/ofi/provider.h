@@ -37,8 +37,7 @@ typedef struct {
     const char *provider;
     bool exact; /* otherwise "verbs" also matches "verbs;ofi_rxm", and "net" matches "tcp" */
     const char *interface; /* a domain's name, or NULL */
-    const char
-        *address; /* if `interface` is NULL: the numeric address at which peers reach this host */
+    const char *address;   /* if `interface` is NULL: the IP at which peers reach this host */
 } hs_provider_selector;
 
 /* Finds the entry that best matches the selector. The entry lives as long as the list. If none

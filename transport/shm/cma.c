@@ -1,6 +1,5 @@
 #include "transport/shm/cma.h"
 
-#include "base/error.h"
 #include "base/memory.h"
 #include "base/random.h"
 
