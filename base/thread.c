@@ -2,7 +2,6 @@
 
 #include "base/siphash.h"
 
-#include <fenv.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -13,11 +12,9 @@ hearsay_status hs_start_thread(pthread_t *thread, const char *name, void *(*run)
                                void *argument)
 {
     sigset_t all, signals;
-    fenv_t mode;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &signals);
-    fegetenv(&mode);
-    fesetenv(FE_DFL_ENV);
+    fenv_t mode = hs_thread_reset_fenv();
     int error = pthread_create(thread, NULL, run, argument);
     fesetenv(&mode);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);

@@ -1,5 +1,4 @@
 /* Builds the GPU's device table, implements its memory operations, and opens and closes a GPU. */
-#include "base/error.h"
 #include "base/memory.h"
 #include "base/siphash.h"
 #include "gpu/context.h"

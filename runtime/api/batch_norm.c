@@ -9,9 +9,9 @@
  *     variance = Σ count_i·(variance_i + (mean_i − mean)²) / total
  */
 #include "base/memory.h"
+#include "base/thread.h"
 #include "runtime/lifecycle/session.h"
 
-#include <fenv.h>
 #include <hearsay/batch_norm.h>
 #include <stdlib.h>
 
@@ -196,9 +196,7 @@ static hearsay_status replace_arrays(call *c, hearsay_status (*combine)(call *))
 static hearsay_status run(call c, hearsay_status (*combine)(call *))
 {
     HS_TRY(check(&c));
-    fenv_t saved;
-    fegetenv(&saved);
-    fesetenv(FE_DFL_ENV);
+    fenv_t saved = hs_thread_reset_fenv();
     hearsay_status status = replace_arrays(&c, combine);
     fesetenv(&saved);
     free(c.stats);

@@ -3,8 +3,6 @@
 #include "base/memory.h"
 #include "cpu/cpu.h"
 
-#include <stdlib.h>
-
 static hearsay_status add_tensor(const hs_shard *shard, const hs_tensor_entry *wanted, float *sum,
                                  bool is_first)
 {

@@ -73,14 +73,6 @@ void hs_state_dict_close(hs_state_dict *dict)
 
 /* ---- Copying ---- */
 
-/* Copies are complete when they return, so the program's stream need not wait for ours. */
-static hearsay_status await_program(const hs_arena *arena)
-{
-    if (arena->gpu)
-        arena->gpu->copy_engine->wait_stream(arena->gpu, arena->cuda_stream);
-    return hs_arena_wait(arena);
-}
-
 static hearsay_status copy_out(const hs_tensor_entry *entry, hs_tensor_location location, char *to)
 {
     size_t bytes = hs_safetensors_bytes(entry);
@@ -95,7 +87,7 @@ static hearsay_status copy_out(const hs_tensor_entry *entry, hs_tensor_location 
 
 hearsay_status hs_state_dict_snapshot(const hs_state_dict *dict, char *snapshot)
 {
-    HS_TRY(await_program(dict->arena));
+    HS_TRY(hs_arena_await_program(dict->arena));
     for (size_t i = 0; i < dict->count; i++)
         HS_TRY(copy_out(&dict->tensors[i], dict->locations[i], snapshot + dict->tensors[i].offset));
     return HEARSAY_OK;
@@ -148,7 +140,7 @@ hearsay_status hs_state_dict_load(const hs_state_dict *dict, const hs_shard *sha
     for (const hs_tensor_entry *entry = dict->tensors; entry < dict->tensors + dict->count; entry++)
         HS_TRY(hs_shard_read(shard, hs_safetensors_find_tensor(&shard->header, entry->name), 0,
                              hs_safetensors_bytes(entry), snapshot + entry->offset));
-    HS_TRY(await_program(dict->arena));
+    HS_TRY(hs_arena_await_program(dict->arena));
     for (size_t i = 0; i < dict->count; i++) {
         hs_tensor_location location = dict->locations[i];
         HS_TRY(location.device->copy(location.device, location.memory,

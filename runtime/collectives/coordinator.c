@@ -1,6 +1,5 @@
 #include "runtime/collectives/coordinator.h"
 
-#include "base/memory.h"
 #include "base/text.h"
 #include "runtime/collectives/reduce_ops.h"
 

@@ -40,7 +40,8 @@ static hearsay_status add_ids(hs_queue *q)
 static hearsay_status send_record(hs_epoch *e, const hearsay_request *r, hs_protocol_kind kind)
 {
     size_t bytes = hs_protocol_request_bytes(r->message);
-    hs_protocol_request *record = hs_control_stream_send(e->control_stream, COORDINATOR, bytes);
+    hs_protocol_request *record =
+        hs_control_stream_send(&e->control.control_stream, COORDINATOR, bytes);
     if (!record)
         return HEARSAY_ERROR_SYSTEM;
     memcpy(record, r->message, bytes);
@@ -134,7 +135,7 @@ static hearsay_status read_record(hs_queue *q, hs_epoch *e, hs_control_record re
     int kind = record.bytes > 0 ? *(const uint8_t *)record.text : -1;
     if ((kind == HS_REQUEST || kind == HS_QUERY) && e->rank_map.dense_rank == COORDINATOR) {
         if (!q->coordinator.control_stream)
-            q->coordinator = (hs_coordinator){e->control_stream, &e->rank_map, q->ranks};
+            q->coordinator = (hs_coordinator){&e->control.control_stream, &e->rank_map, q->ranks};
         return hs_coordinator_read(&q->coordinator, record);
     }
     if (record.from == COORDINATOR &&
@@ -147,8 +148,8 @@ static hearsay_status read_record(hs_queue *q, hs_epoch *e, hs_control_record re
 /* A flush may send responses to this very rank, hence the outer loop. */
 static hearsay_status read_records(hs_queue *q, hs_epoch *e, bool *has_read)
 {
-    for (hs_control_record record; e->control_stream->unread;) {
-        for (; hs_control_stream_next(e->control_stream, &record); *has_read = true)
+    for (hs_control_record record; e->control.control_stream.unread;) {
+        for (; hs_control_stream_next(&e->control.control_stream, &record); *has_read = true)
             HS_TRY(read_record(q, e, record));
         HS_TRY(hs_coordinator_flush(&q->coordinator));
     }
@@ -184,7 +185,7 @@ static void report_stall(hs_queue *q, hs_epoch *e, hearsay_request *r, double wa
     list_missing(&who, &r->missing, &e->rank_map);
     if (has_stalled)
         hs_control_plane_fail(
-            e->control, HEARSAY_ERROR_PEER, q->client.missing_rank,
+            &e->control, HEARSAY_ERROR_PEER, q->client.missing_rank,
             "%s did not join %s, for which rank %d waited %g s (faults.stall_timeout)%s",
             hs_text_string(&who), hs_protocol_title_of(r->message).text,
             hs_rank_map_rank(&e->rank_map, e->rank_map.dense_rank), q->stall_timeout, causes);
@@ -263,7 +264,7 @@ static hearsay_status advance(hs_queue *q, hs_epoch *e, bool *has_advanced)
 static hearsay_status poll_queue(hs_engine_client *client, hs_epoch *e, double now, bool *worked)
 {
     hs_queue *q = (hs_queue *)client;
-    if (hs_control_plane_failure(e->control))
+    if (hs_control_plane_failure(&e->control))
         return HEARSAY_OK;
     bool active = false;
     if (atomic_load_explicit(&q->submitted, memory_order_relaxed))

@@ -2,7 +2,6 @@
  * building a request from it, and delivering the outcome. results.h declares the functions. Nothing
  * here communicates. */
 #include "base/memory.h"
-#include "base/text.h"
 #include "runtime/collectives/results.h"
 
 #include <math.h>

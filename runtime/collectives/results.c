@@ -1,6 +1,5 @@
 #include "runtime/collectives/results.h"
 
-#include "base/memory.h"
 #include "gpu/gpu.h"
 
 #include <search.h>

@@ -2,9 +2,9 @@
  * gives every member all the rows, and each sums the rows of an index in group rank order, so all
  * get the same bits. results.h declares the functions. */
 #include "base/memory.h"
+#include "base/thread.h"
 #include "runtime/collectives/results.h"
 
-#include <fenv.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -74,9 +74,7 @@ static void sum_rows(const hearsay_request *r, const row *sorted, size_t count, 
 {
     const hs_protocol_request *m = r->message;
     hs_reduce_op reduce_context = {m->type, m->reduction};
-    fenv_t saved;
-    fegetenv(&saved);
-    fesetenv(FE_DFL_ENV);
+    fenv_t saved = hs_thread_reset_fenv();
     for (size_t first = 0, n; first < count; first += n) {
         for (n = 0; first + n < count && sorted[first + n].index == sorted[first].index; n++)
             parts[n] = sorted[first + n].values;

@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_LINE = 1024, MAX_ARCS = 1 << 24, MAX_LINES = 1 << 25 };
@@ -22,15 +21,8 @@ typedef struct {
 
 static hearsay_status add(hs_edge_list *list, hs_arc arc)
 {
-    if (list->count == list->capacity) {
-        size_t capacity = 2 * list->capacity + 64;
-        hs_arc *larger =
-            capacity <= 2 * MAX_ARCS ? realloc(list->arcs, capacity * sizeof arc) : NULL;
-        if (!larger)
-            return hs_fail(HEARSAY_ERROR_SYSTEM, "there is no room for so many edges");
-        list->arcs = larger;
-        list->capacity = capacity;
-    }
+    if (list->count == 2 * MAX_ARCS || hs_grow(&list->arcs, list->count, sizeof arc, "edges") < 0)
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "there is no room for so many edges");
     list->arcs[list->count++] = arc;
     return HEARSAY_OK;
 }

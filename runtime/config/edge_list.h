@@ -8,7 +8,7 @@
  * and its owner frees `arcs`. */
 typedef struct {
     hs_arc *arcs;
-    size_t count, capacity;
+    size_t count;
 } hs_edge_list;
 
 /* Fails if an edge names a rank from `ranks` up. */

@@ -16,13 +16,13 @@ void hs_async_exchange_reset(hs_async_exchange *x)
 
 bool hs_async_exchange_is_busy(const hs_async_exchange *x, const hs_epoch *e)
 {
-    return !hs_pairing_is_free(&e->control->pairing) ||
+    return !hs_pairing_is_free(&e->control.pairing) ||
            (x->is_open && !atomic_load(&x->hold_wanted) && atomic_load(&x->target) >= 0);
 }
 
 hearsay_status hs_async_exchange_step(hs_async_exchange *x, hs_epoch *e, hs_counters counters)
 {
-    hs_pairing *pairing = &e->control->pairing;
+    hs_pairing *pairing = &e->control.pairing;
     hs_stream *stream = e->streams[HS_ROUND_STREAM];
     if (x->is_running && !hs_stream_is_running(stream)) {
         pairing->partner = -1;

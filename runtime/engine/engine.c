@@ -34,11 +34,6 @@ static hs_engine_state state_of(const hs_engine *e)
     return atomic_load_explicit(&e->p.state, memory_order_acquire);
 }
 
-static hs_control_plane *control_of(const hs_engine *e)
-{
-    return e->p.epoch->control;
-}
-
 /* ---- The progress thread ---- */
 
 static void sleep_unlocked(hs_engine *e, double seconds)
@@ -136,7 +131,7 @@ static void check_stall(hs_engine *e, double *next_report)
 {
     const hs_engine_settings *s = &e->p.settings;
     const hs_rank_map *rank_map = &e->p.epoch->rank_map;
-    hs_control_plane *control = control_of(e);
+    hs_control_plane *control = &e->p.epoch->control;
     double waited = e->p.now - e->p.progressed_at;
     int dense_rank = control->root;
     if (e->p.now > e->deadline)
@@ -192,7 +187,7 @@ static bool stream_is_idle(const hs_epoch *epoch, const void *stream)
  * epoch. */
 static hearsay_status resolve_failure(hs_engine *e)
 {
-    while (state_of(e) != HS_ENDED && hs_control_plane_failure(control_of(e)))
+    while (state_of(e) != HS_ENDED && hs_control_plane_failure(&e->p.epoch->control))
         if (!hs_progress_step(&e->p) && state_of(e) != HS_ENDED)
             hs_progress_sleep(&e->p);
     return hs_engine_status(e);
@@ -216,8 +211,8 @@ hearsay_status hs_engine_fail_rank(hs_engine *e, int rank)
     lock(e);
     int dense_rank = hs_rank_map_dense_rank(&e->p.epoch->rank_map, rank);
     if (dense_rank >= 0)
-        hs_control_plane_fail(control_of(e), HEARSAY_ERROR_PEER, e->p.agreement ? dense_rank : -1,
-                              "%s", hearsay_last_error());
+        hs_control_plane_fail(&e->p.epoch->control, HEARSAY_ERROR_PEER,
+                              e->p.agreement ? dense_rank : -1, "%s", hearsay_last_error());
     return unlock(e, resolve_failure(e));
 }
 
@@ -294,7 +289,7 @@ hearsay_status hs_engine_run(hs_engine *e, hs_stream_id stream, const hs_collect
 
 static bool barrier_is_over(const hs_epoch *epoch, const void *position)
 {
-    const hs_peer_position *here = position, furthest = epoch->control->furthest;
+    const hs_peer_position *here = position, furthest = epoch->control.furthest;
     return !hs_stream_is_running(epoch->streams[HS_BARRIER_STREAM]) ||
            (furthest.barriers == here->barriers && furthest.half_step > here->half_step);
 }
@@ -303,10 +298,10 @@ hearsay_status hs_engine_await_barrier(hs_engine *e, hs_peer_position here, hs_p
 {
     lock(e);
     if (state_of(e) == HS_RUNNING)
-        hs_control_plane_enter_barrier(control_of(e), here.barriers);
+        hs_control_plane_enter_barrier(&e->p.epoch->control, here.barriers);
     hearsay_status status = wait_until(e, barrier_is_over, &here);
     bool has_ended = !hs_stream_is_running(e->p.epoch->streams[HS_BARRIER_STREAM]);
-    *ahead = has_ended ? here : control_of(e)->furthest;
+    *ahead = has_ended ? here : e->p.epoch->control.furthest;
     return unlock(e, status);
 }
 
@@ -314,7 +309,7 @@ void hs_engine_announce(hs_engine *e, hs_peer_position here)
 {
     lock(e);
     if (state_of(e) == HS_RUNNING)
-        hs_control_plane_announce(control_of(e), here.barriers, here.half_step);
+        hs_control_plane_announce(&e->p.epoch->control, here.barriers, here.half_step);
     unlock(e, HEARSAY_OK);
 }
 
@@ -354,7 +349,8 @@ hearsay_status hs_engine_await_request(hs_engine *e, hs_request_state *request)
     mark_awaited(e, request, INFINITY);
     hearsay_status status = wait_until(e, request_has_ended, request);
     /* Sending the last records here is cheaper than waking the progress thread to send them. */
-    if (state_of(e) == HS_RUNNING && hs_control_stream_has_unsent(e->p.epoch->control_stream))
+    if (state_of(e) == HS_RUNNING &&
+        hs_control_stream_has_unsent(&e->p.epoch->control.control_stream))
         hs_progress_step(&e->p);
     unlock(e, status);
     hs_timeline_write(e->p.settings.timeline); /* a program may make no other call for long */
@@ -388,16 +384,10 @@ static bool swaps_are_idle(const hs_epoch *epoch, const void *async_exchange)
     return !hs_async_exchange_is_busy(async_exchange, epoch);
 }
 
-hearsay_status hs_engine_await_swap(hs_engine *e)
+hearsay_status hs_engine_await_swaps(hs_engine *e, bool closes)
 {
     lock(e);
-    return unlock(e, wait_until(e, swaps_are_idle, &e->p.async_exchange));
-}
-
-hearsay_status hs_engine_close_swaps(hs_engine *e)
-{
-    lock(e);
-    e->p.async_exchange.is_open = false;
+    e->p.async_exchange.is_open &= !closes;
     return unlock(e, wait_until(e, swaps_are_idle, &e->p.async_exchange));
 }
 

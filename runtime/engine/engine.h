@@ -118,11 +118,9 @@ hearsay_status hs_engine_poll_request(hs_engine *, hs_request_state *);
  * end of the epoch closes swaps. */
 hearsay_status hs_engine_open_swaps(hs_engine *, const hs_collective *);
 
-/* Accepts no more swaps, and waits for those to which this rank has agreed. */
-hearsay_status hs_engine_close_swaps(hs_engine *);
-
-/* Waits until this rank's request for a swap has been answered and no swap is under way. */
-hearsay_status hs_engine_await_swap(hs_engine *);
+/* Waits until this rank's request for a swap has been answered and no swap is under way. If it
+ * `closes` swaps, it accepts no more, and waits only for those to which this rank has agreed. */
+hearsay_status hs_engine_await_swaps(hs_engine *, bool closes);
 
 /* These three take no lock. A hold fails while a swap is under way. On release the engine asks
  * `dense_rank` for a swap, unless that is -1. */

@@ -21,10 +21,8 @@ hearsay_status hs_epoch_open(hs_epoch **opened, hs_connection c, hs_rank_map ran
     double period = fmin(fmin(peer_timeout, stall_timeout) / 8, MAX_HEARTBEAT_PERIOD);
     HS_TRY(hs_control_plane_open(&e->control, e->transport, c.secret, &e->rank_map, peer_timeout,
                                  period));
-    e->flow_control = e->control->flow_control;
-    e->control_stream = &e->control->control_stream;
     for (int i = 0; i < HS_STREAM_COUNT; i++)
-        HS_TRY(hs_stream_open(&e->streams[i], e->transport, e->flow_control, i));
+        HS_TRY(hs_stream_open(&e->streams[i], e->transport, e->control.flow_control, i));
     return HEARSAY_OK;
 }
 
@@ -42,7 +40,7 @@ void hs_epoch_close(hs_epoch *e)
     hs_epoch_stop(e);
     for (int i = 0; i < HS_STREAM_COUNT; i++)
         hs_stream_close(e->streams[i]);
-    hs_control_plane_close(e->control);
+    hs_control_plane_close(&e->control);
     e->transport->close(e->transport);
     free(e->rank_map.ranks);
     free(e);

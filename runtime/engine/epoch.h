@@ -22,9 +22,7 @@ typedef struct {
     hs_rank_map rank_map;
     uint64_t id; /* the same on all ranks; a hash of the secret, so safe to show */
     hs_transport *transport;
-    hs_control_plane *control;
-    hs_flow_control *flow_control; /* this and the next belong to the control plane */
-    hs_control_stream *control_stream;
+    hs_control_plane control; /* which holds flow control, the control stream and the pairing */
     hs_stream *streams[HS_STREAM_COUNT];
     bool is_quiesced; /* by hs_epoch_stop */
 

@@ -26,17 +26,17 @@ static bool is_transferring(const hs_epoch *e)
 
 bool hs_progress_is_busy(const hs_progress *p)
 {
-    const hs_epoch *e = p->epoch;
+    hs_epoch *e = p->epoch;
     return !e->is_quiesced &&
            (is_transferring(e) || hs_stream_is_running(e->streams[HS_STOP_STREAM]) ||
-            hs_control_plane_failure(e->control) ||
+            hs_control_plane_failure(&e->control) ||
             hs_async_exchange_is_busy(&p->async_exchange, e) || p->client->is_busy(p->client) ||
-            hs_control_stream_has_unsent(e->control_stream));
+            hs_control_stream_has_unsent(&e->control.control_stream));
 }
 
 hs_counters hs_progress_counters(const hs_progress *p)
 {
-    hs_traffic traffic = *hs_flow_control_traffic(p->epoch->flow_control);
+    hs_traffic traffic = *hs_flow_control_traffic(p->epoch->control.flow_control);
     hs_counters counters = p->counters;
     counters.bytes_sent += traffic.sent;
     counters.bytes_received += traffic.received;
@@ -96,7 +96,7 @@ void hs_progress_fail(hs_progress *p, hearsay_status status)
     if (is_own)
         hs_set_error("%s: %s", hs_rank_map_name(rank_map, rank_map->dense_rank).text,
                      hearsay_last_error());
-    hs_control_plane_fail(p->epoch->control, status, is_own ? rank_map->dense_rank : -1, "%s",
+    hs_control_plane_fail(&p->epoch->control, status, is_own ? rank_map->dense_rank : -1, "%s",
                           hearsay_last_error());
 }
 
@@ -116,7 +116,7 @@ static void check_exit_notice(hs_progress *p)
     int rank = hs_launch_read_exit_notice(p->settings.launch, p->exits_seen, notice);
     int dense_rank = rank < 0 ? -1 : hs_rank_map_dense_rank(&p->epoch->rank_map, rank);
     if (dense_rank >= 0)
-        hs_control_plane_suspect(p->epoch->control, dense_rank, "%s on %s", notice,
+        hs_control_plane_suspect(&p->epoch->control, dense_rank, "%s on %s", notice,
                                  p->epoch->rank_map.hosts[rank]);
     else
         p->exits_seen += rank >= 0;
@@ -132,11 +132,11 @@ static void end(hs_progress *p, hs_failure failure)
 
 static void end_after_linger(hs_progress *p)
 {
-    const hs_failure *failure = hs_control_plane_failure(p->epoch->control);
+    const hs_failure *failure = hs_control_plane_failure(&p->epoch->control);
     if (!failure)
         return;
     p->linger_until = fmin(p->linger_until, p->now + LINGER);
-    if (hs_control_plane_failure_is_shared(p->epoch->control) || p->now >= p->linger_until)
+    if (hs_control_plane_failure_is_shared(&p->epoch->control) || p->now >= p->linger_until)
         end(p, *failure);
 }
 
@@ -148,7 +148,7 @@ static bool must_reconfigure(hs_progress *p)
     if (!p->tolerates_faults)
         return false;
     const hs_rank_map *rank_map = &p->epoch->rank_map;
-    const hs_failure *failure = hs_control_plane_failure(p->epoch->control);
+    const hs_failure *failure = hs_control_plane_failure(&p->epoch->control);
     if (failure) {
         int failed = failure->failed_rank;
         p->tolerates_faults = failed >= 0 && failed != rank_map->dense_rank;
@@ -166,7 +166,7 @@ static bool must_reconfigure(hs_progress *p)
  * be reading them. */
 static hearsay_status open_next_epoch(hs_progress *p, hs_epoch **next)
 {
-    hs_heartbeat detector = p->epoch->control->heartbeat;
+    hs_heartbeat detector = p->epoch->control.heartbeat;
     for (int i = 0; i < detector.degree; i++)
         detector.neighbours[i] = hs_rank_map_rank(&p->epoch->rank_map, detector.neighbours[i]);
     hs_rank_map rank_map;
@@ -220,12 +220,12 @@ static void reduce_max(const void *unused, hs_reduce_args args)
 static void poll_stop(hs_progress *p)
 {
     hs_epoch *e = p->epoch;
-    if (e->control->stop_requested || p->now >= p->settings.stop_at ||
+    if (e->control.stop_requested || p->now >= p->settings.stop_at ||
         (p->settings.signalled && atomic_load(p->settings.signalled)))
         atomic_store(&p->stop_requested, true);
     if (!atomic_load(&p->stop_requested))
         return;
-    hs_control_plane_request_stop(e->control);
+    hs_control_plane_request_stop(&e->control);
     if (e->is_stopping || atomic_load(&p->step) < 0)
         return;
     e->is_stopping = true;
@@ -247,7 +247,7 @@ static bool advance_streams(hs_progress *p, bool *copying)
             continue;
         worked |= hs_stream_advance(e->streams[i]);
         *copying |= hs_stream_waits_locally(e->streams[i]);
-        if (!hs_control_plane_failure(e->control))
+        if (!hs_control_plane_failure(&e->control))
             fail_on_error(p, hs_stream_status(e->streams[i]));
     }
     return worked;
@@ -258,9 +258,9 @@ bool hs_progress_step(hs_progress *p)
     if (atomic_load(&p->state) == HS_ENDED)
         return false;
     hs_epoch *e = p->epoch;
-    uint64_t messages = hs_flow_control_traffic(e->flow_control)->messages;
-    int64_t liveness = e->control->pairing.liveness;
-    bool active = hs_flow_control_poll(e->flow_control), copying = false;
+    uint64_t messages = hs_flow_control_traffic(e->control.flow_control)->messages;
+    int64_t liveness = e->control.pairing.liveness;
+    bool active = hs_flow_control_poll(e->control.flow_control), copying = false;
     double before = p->now, began = hs_progress_clock(p);
     if (is_transferring(e))
         p->counters.transfer += began - before;
@@ -276,13 +276,14 @@ bool hs_progress_step(hs_progress *p)
     fail_on_error(p, p->client->poll(p->client, e, p->now, &worked));
     trace_transfers(p);
     /* A straggler that swaps with other ranks is not stalled, although this rank hears nothing. */
-    bool others_train = liveness != e->control->pairing.liveness;
-    if (worked || others_train || messages != hs_flow_control_traffic(e->flow_control)->messages)
+    bool others_train = liveness != e->control.pairing.liveness;
+    if (worked || others_train ||
+        messages != hs_flow_control_traffic(e->control.flow_control)->messages)
         p->progressed_at = p->now;
     if (worked || active)
         p->active_at = p->now;
 
-    hs_control_plane_poll(e->control, p->now, awaited_rank(p));
+    hs_control_plane_poll(&e->control, p->now, awaited_rank(p));
     check_exit_notice(p);
     /* This precedes the flush, so that a rank which is cut off leaves nothing in a send queue that
      * blames another rank. */
@@ -290,7 +291,8 @@ bool hs_progress_step(hs_progress *p)
         reconfigure(p);
         return true;
     }
-    p->congested = hs_flow_control_flush(e->flow_control) || copying || *p->client->is_copying;
+    p->congested =
+        hs_flow_control_flush(e->control.flow_control) || copying || *p->client->is_copying;
     end_after_linger(p);
     return worked || active;
 }

@@ -5,9 +5,8 @@
  * only some ranks. So the survivors compare their positions. All skip the rounds that any of them
  * has completed, and a barrier that completed on any rank has that outcome on all.
  */
+#include "base/thread.h"
 #include "runtime/lifecycle/session.h"
-
-#include <fenv.h>
 
 /* What each survivor reports. It has no padding, since it travels. */
 typedef struct {
@@ -65,9 +64,7 @@ hearsay_status hs_session_with_recovery(hearsay_session *h, hs_work *work, void 
     HS_TRY(hs_session_check_process(h));
     hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
     hs_timeline_label(h->timeline, hs_session_steps_done(h), h->metrics.rounds);
-    fenv_t programs;
-    fegetenv(&programs);
-    fesetenv(FE_DFL_ENV);
+    fenv_t programs = hs_thread_reset_fenv();
     hearsay_status status = hs_engine_status(h->engine);
     if (status == HEARSAY_OK && work)
         status = work(h, detail);

@@ -182,7 +182,7 @@ void hs_session_close(hearsay_session *h)
                            notice);
     hearsay_status status = hs_barrier_enter(h, HS_TO_CLOSE);
     if (status == HEARSAY_OK)
-        status = hs_engine_close_swaps(h->engine);
+        status = hs_engine_await_swaps(h->engine, true);
     if (status == HEARSAY_OK)
         status = hs_engine_wait(h->engine, HS_ROUND_STREAM);
     if (status == HEARSAY_OK || status == HS_RECONFIGURED)

@@ -60,6 +60,13 @@ hearsay_status hs_arena_wait(const hs_arena *arena)
     return arena->gpu ? arena->gpu->wait(arena->gpu) : HEARSAY_OK;
 }
 
+hearsay_status hs_arena_await_program(const hs_arena *arena)
+{
+    if (arena->gpu)
+        arena->gpu->copy_engine->wait_stream(arena->gpu, arena->cuda_stream);
+    return hs_arena_wait(arena);
+}
+
 void hs_arena_close(hs_arena *arena)
 {
     for (block *b = arena->blocks, *next; b; b = next) {

@@ -37,4 +37,7 @@ hearsay_status hs_arena_pin_bounce_buffer(hs_arena *);
 /* Waits for all of Hearsay's work on the GPU, if there is a GPU. */
 hearsay_status hs_arena_wait(const hs_arena *);
 
+/* Waits also for the work in the program's CUDA stream, before blocking copies of its tensors. */
+hearsay_status hs_arena_await_program(const hs_arena *);
+
 void hs_arena_close(hs_arena *);

@@ -1,6 +1,5 @@
 #include "runtime/model/model.h"
 
-#include "base/floats.h"
 #include "base/memory.h"
 #include "cpu/cpu.h"
 #include "gpu/gpu.h"

@@ -128,7 +128,9 @@ hearsay_status hs_algorithm_open(hs_algorithm_state *a, const hs_config *c, cons
 {
     const hs_graph *g = &c->graph;
     hs_plan plan = {c->plan, {g->shape, g->ranks, g->seed, g->degree, g->budget, g->pushes}};
-    *a = (hs_algorithm_state){c, rank_map, plan, {v->count, x}, .mass = 1};
+    *a = (hs_algorithm_state){c,         rank_map,
+                              plan,      {v->count, x},
+                              .mass = 1, .is_pairwise = c->plan.exchange == HEARSAY_EXCHANGE_SWAP};
     for (int i = 0; i < HEARSAY_MAX_STATE && c->plan.state[i].name; i++)
         a->whole.state[i] = hs_arena_allocate(v->arena, v->device, v->count * sizeof(float),
                                               "the algorithm's state");

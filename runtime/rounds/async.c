@@ -7,12 +7,6 @@
  */
 #include "runtime/rounds/round_kind.h"
 
-static void open_copy(hs_rounds *r)
-{
-    r->algorithm.is_pairwise = true;
-    hs_overlapped_open(r);
-}
-
 static hearsay_status launch(hs_rounds *r)
 {
     hs_collective swap = hs_payload_dense_collective(r);
@@ -21,7 +15,7 @@ static hearsay_status launch(hs_rounds *r)
 
 static hearsay_status wait_for_swap(hs_rounds *r, bool is_final)
 {
-    return is_final ? hs_engine_close_swaps(r->engine) : hs_engine_await_swap(r->engine);
+    return hs_engine_await_swaps(r->engine, is_final);
 }
 
 /* What swaps have brought stays in the copy, since their other ends may have applied theirs. */
@@ -101,7 +95,7 @@ static hearsay_status run(hs_rounds *r)
 
 const hs_round_interface hs_round_async = {.mixes_model = true,
                                            .works_on_copy = true,
-                                           .open = open_copy,
+                                           .open = hs_overlapped_open,
                                            .next = next,
                                            .only_applies = only_applies,
                                            .run = run,

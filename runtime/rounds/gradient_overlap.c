@@ -1,6 +1,5 @@
 #include "runtime/rounds/gradient_overlap.h"
 
-#include "base/error.h"
 #include "base/memory.h"
 
 #include <stdlib.h>

@@ -75,9 +75,7 @@ hearsay_status hs_gradient_dump_write(const hs_config *c, const hs_model *model,
 {
     const hs_arena *arena = &model->arena;
     hs_path own = hs_path_of("%s/gradients/step-%09" PRId64 "/rank-%d", folder, step, logger->rank);
-    if (arena->gpu)
-        arena->gpu->copy_engine->wait_stream(arena->gpu, arena->cuda_stream);
-    hearsay_status status = hs_arena_wait(arena);
+    hearsay_status status = hs_arena_await_program(arena);
     for (size_t i = 0; i < model->count && status == HEARSAY_OK; i++) {
         const hearsay_tensor *t = &model->tensors[i];
         if (!is_chosen(c, t))

@@ -74,8 +74,8 @@ void fuzz_control_messages(const uint8_t *data, size_t size)
     fuzz_input in = {data, size};
     mock s = {{OWN, RANKS, 1500, 64, .post = post, .poll = poll, .now = now}};
     hs_rank_map rank_map = {hosts, NULL, RANKS, OWN};
-    hs_control_plane *control;
-    FUZZ_ASSERT(hs_control_plane_open(&control, &s.transport, (uint64_t[]){0, 0}, &rank_map, 30,
+    hs_control_plane *control = &(hs_control_plane){0};
+    FUZZ_ASSERT(hs_control_plane_open(control, &s.transport, (uint64_t[]){0, 0}, &rank_map, 30,
                                       0.5) == HEARSAY_OK);
     hs_flow_control *flow_control = control->flow_control;
     hs_message message = {.sending = true, .peer = 1};

@@ -65,7 +65,7 @@ static void deliver(rank *r, fuzz_input *in)
     int own = r->transport.rank, from = (own + 1 + fuzz_byte(in) % (RANKS - 1)) % RANKS;
     uint16_t length;
     fuzz_take(in, &length, sizeof length);
-    hs_control_stream *ours = r->epoch->control_stream, *theirs = &r->senders[from];
+    hs_control_stream *ours = &r->epoch->control.control_stream, *theirs = &r->senders[from];
     fuzz_take(in, hs_control_stream_send(theirs, own, length % LONGEST), length % LONGEST);
     char fragment[50];
     for (size_t bytes;
@@ -113,7 +113,7 @@ void fuzz_coordinator(const uint8_t *data, size_t size)
     FUZZ_ASSERT(hs_epoch_open(&r.epoch, (hs_connection){&r.transport},
                               (hs_rank_map){hosts, NULL, RANKS, own}, 1, 30) == HEARSAY_OK);
     for (int from = 0; from < RANKS; from++)
-        r.senders[from] = (hs_control_stream){r.epoch->flow_control, from, RANKS};
+        r.senders[from] = (hs_control_stream){r.epoch->control.flow_control, from, RANKS};
     begin_each(&r, own);
 
     /* The stream is kept busy, since a valid response may ask for more memory than there is. */

@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     hs_transport transport;
-    hs_control_plane *control;
+    hs_control_plane control;
     hs_stream *streams[2];
     message_set sends, receives, done;
     uint32_t vectors[2][LONGEST];
@@ -154,7 +154,7 @@ static void open_members(int size)
         cr_assert(!hs_control_plane_open(&m->control, &m->transport, (uint64_t[]){0, 1}, &rank_map,
                                          30, 0));
         for (int i = 0; i < 2; i++)
-            cr_assert(!hs_stream_open(&m->streams[i], &m->transport, m->control->flow_control, i));
+            cr_assert(!hs_stream_open(&m->streams[i], &m->transport, m->control.flow_control, i));
     }
 }
 
@@ -164,16 +164,16 @@ static void close_members(int size)
     for (member *m = members; m < members + size; m++) {
         hs_stream_close(m->streams[0]);
         hs_stream_close(m->streams[1]);
-        hs_control_plane_close(m->control);
+        hs_control_plane_close(&m->control);
     }
 }
 
 static void step(member *m)
 {
-    hs_flow_control_poll(m->control->flow_control);
+    hs_flow_control_poll(m->control.flow_control);
     hs_stream_advance(m->streams[0]);
     hs_stream_advance(m->streams[1]);
-    hs_flow_control_flush(m->control->flow_control);
+    hs_flow_control_flush(m->control.flow_control);
 }
 
 typedef struct {
@@ -291,7 +291,7 @@ Test(transport_collectives, a_failure_reaches_all_live_ranks_around_a_dead_one)
     for (seed = 0; seed < MAX_RANKS; seed++) {
         member *dead = &members[seed];
         open_members(MAX_RANKS);
-        hs_control_plane_fail(members[(seed + 1) % MAX_RANKS].control, HEARSAY_ERROR_PEER,
+        hs_control_plane_fail(&members[(seed + 1) % MAX_RANKS].control, HEARSAY_ERROR_PEER,
                               (int)seed, "dead");
         for (int i = 0; i < 20000; i++) {
             member *m = &members[draw(MAX_RANKS)];
@@ -299,9 +299,9 @@ Test(transport_collectives, a_failure_reaches_all_live_ranks_around_a_dead_one)
                 step(m);
         }
         for (const member *m = members; m < members + MAX_RANKS; m++) {
-            const hs_failure *failure = hs_control_plane_failure(m->control);
+            const hs_failure *failure = hs_control_plane_failure(&m->control);
             cr_assert(m == dead || (failure && strcmp(failure->cause, "dead") == 0 &&
-                                    hs_control_plane_failure_is_shared(m->control)));
+                                    hs_control_plane_failure_is_shared(&m->control)));
         }
         close_members(MAX_RANKS);
     }
@@ -312,14 +312,14 @@ Test(transport_collectives, a_control_message_without_the_secret_is_ignored)
     static const char *const hosts[MAX_RANKS];
     static const hs_rank_map rank_map = {hosts};
     open_members(2);
-    hs_control_plane_close(members[1].control);
+    hs_control_plane_close(&members[1].control);
     members[1].receives.count = 0;
     cr_assert(!hs_control_plane_open(&members[1].control, &members[1].transport, (uint64_t[]){0, 2},
                                      &rank_map, 30, 0));
-    hs_control_plane_fail(members[1].control, HEARSAY_ERROR_PEER, -1, "forged");
+    hs_control_plane_fail(&members[1].control, HEARSAY_ERROR_PEER, -1, "forged");
     for (int i = 0; i < 1000; i++)
         step(&members[i % 2]);
-    cr_expect_gt(hs_flow_control_traffic(members[0].control->flow_control)->received, 0);
-    cr_expect_null(hs_control_plane_failure(members[0].control));
+    cr_expect_gt(hs_flow_control_traffic(members[0].control.flow_control)->received, 0);
+    cr_expect_null(hs_control_plane_failure(&members[0].control));
     close_members(2);
 }

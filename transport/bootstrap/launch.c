@@ -66,11 +66,15 @@ static hearsay_status read_address(hs_launch *launch, const char *address)
     return HEARSAY_OK;
 }
 
-static void add_address_file(hs_launch *launch, const char *directory, const char *name)
+/* The file goes in the directory that the user chose, or else in `usual` and the home directory.
+ * If both `chosen` and `usual` are NULL, there is no file. */
+static void add_address_files(hs_launch *launch, const char *chosen, const char *usual,
+                              const char *name)
 {
-    if (directory)
-        hs_format(launch->address_files[launch->address_file_count++], PATH_MAX, "%s/%s", directory,
-                  name);
+    const char *directories[] = {chosen ? chosen : usual, chosen ? NULL : variable("HOME", NULL)};
+    for (int i = 0; i < 2 && directories[i]; i++)
+        hs_format(launch->address_files[launch->address_file_count++], PATH_MAX, "%s/%s",
+                  directories[i], name);
 }
 
 static hearsay_status read_slurm_step(hs_launch *launch, const char *directory)
@@ -82,9 +86,7 @@ static hearsay_status read_slurm_step(hs_launch *launch, const char *directory)
     hs_format(name, sizeof name, ".hearsay-%s-%s.%s.%s", variable("SLURM_CLUSTER_NAME", "slurm"),
               variable("SLURM_JOB_ID", "0"), variable("SLURM_STEP_ID", "0"),
               variable("SLURM_RESTART_COUNT", "0"));
-    add_address_file(launch, directory ? directory : variable("SLURM_SUBMIT_DIR", "."), name);
-    if (!directory)
-        add_address_file(launch, variable("HOME", NULL), name);
+    add_address_files(launch, directory, variable("SLURM_SUBMIT_DIR", "."), name);
     return HEARSAY_OK;
 }
 
@@ -135,9 +137,7 @@ static hearsay_status read_launcher(hs_launch *launch, const launcher *l, const 
         hash = hs_siphash((uint64_t[]){hash, i}, value, strlen(value));
     }
     hs_format(name, sizeof name, ".hearsay-%016" PRIx64, hash);
-    add_address_file(launch, directory ? directory : ".", name);
-    if (!directory)
-        add_address_file(launch, variable("HOME", NULL), name);
+    add_address_files(launch, directory, ".", name);
     return HEARSAY_OK;
 }
 
@@ -170,7 +170,7 @@ hearsay_status hs_launch_read(hs_launch *launch)
     const char *directory = variable("HEARSAY_RENDEZVOUS", NULL);
     if (variable("HEARSAY_RANK", NULL) || variable("HEARSAY_SIZE", NULL)) {
         HS_TRY(read_rank(launch, "HEARSAY_RANK", "HEARSAY_SIZE"));
-        add_address_file(launch, directory, ".hearsay-card");
+        add_address_files(launch, directory, NULL, ".hearsay-card");
         if (directory && variable("HEARSAY_LAUNCHER", NULL)) {
             launch->one_host = true;
             hs_format(launch->exit_notice, PATH_MAX, "%s/" HS_EXIT_NOTICE, directory);

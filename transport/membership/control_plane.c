@@ -4,7 +4,6 @@
 #include "base/text.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* A broken link often means that the peer has left because of another failure, whose report is on
@@ -231,12 +230,10 @@ static void read_payload(void *self, int peer, const void *in, size_t bytes)
         hs_flow_control_notify(c->flow_control, peer);
 }
 
-hearsay_status hs_control_plane_open(hs_control_plane **opened, hs_transport *transport,
+hearsay_status hs_control_plane_open(hs_control_plane *c, hs_transport *transport,
                                      const uint64_t secret[2], const hs_rank_map *rank_map,
                                      double peer_timeout, double beat)
 {
-    HS_TRY(HS_ALLOCATE(*opened, 1, "the overlay"));
-    hs_control_plane *c = *opened;
     *c = (hs_control_plane){transport, rank_map, .awaited = -1, .root = -1};
     hs_control_handler handler = {c, write_payload, read_payload, on_broken_link};
     HS_TRY(hs_flow_control_open(&c->flow_control, transport, secret, handler));
@@ -252,10 +249,7 @@ hearsay_status hs_control_plane_open(hs_control_plane **opened, hs_transport *tr
 
 void hs_control_plane_close(hs_control_plane *c)
 {
-    if (!c)
-        return;
     hs_pairing_close(&c->pairing);
     hs_control_stream_close(&c->control_stream);
     hs_flow_control_close(c->flow_control);
-    free(c);
 }

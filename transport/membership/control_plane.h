@@ -60,7 +60,7 @@ int hs_control_plane_neighbours(int rank, int size, int neighbours[HS_CONTROL_DE
 
 /* The rank map is borrowed. `beat` is the seconds between heartbeats, and between wait-for queries.
  * Call hs_control_plane_close whatever the result. */
-hearsay_status hs_control_plane_open(hs_control_plane **, hs_transport *, const uint64_t secret[2],
+hearsay_status hs_control_plane_open(hs_control_plane *, hs_transport *, const uint64_t secret[2],
                                      const hs_rank_map *, double peer_timeout, double beat);
 /* Stop the transport first. */
 void hs_control_plane_close(hs_control_plane *);

@@ -24,7 +24,6 @@ enum { BATCH = 32, INJECTED_MAX_MESSAGE = 1500, INJECTED_MAX_RECEIVES = 38 };
 
 typedef struct {
     hs_transport transport;
-    const hs_libfabric *library;
     hs_provider provider;
     hs_injected_quirks injected;
     uint64_t draws;
@@ -53,7 +52,7 @@ static hearsay_status check(const endpoint *e, const char *call, int result)
     if (result == 0)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_SYSTEM, "%s failed on provider %s: %s", call, e->provider.name,
-                   e->library->strerror(-result));
+                   hs_libfabric.strerror(-result));
 }
 
 #define FI_TRY(e, call, ...) HS_TRY(check(e, #call, call(__VA_ARGS__)))
@@ -128,7 +127,7 @@ static hs_post_result post(hs_transport *transport, hs_message *r)
     e->data_receives += result == 0 && expects_data(r);
     if (result == 0 || result == -FI_EAGAIN)
         return result == 0 ? HS_POSTED : HS_BUSY;
-    r->error = e->library->strerror((int)-result);
+    r->error = hs_libfabric.strerror((int)-result);
     bool local = !r->sending || result == -FI_ENOMEM || result == -FI_EINVAL;
     return local ? HS_REFUSED : HS_UNREACHABLE;
 }
@@ -149,7 +148,7 @@ static int read_cq_error(endpoint *e, hs_message **done)
     if (fi_cq_readerr(e->cq, &failure, 0) != 1 || !failure.op_context)
         return 0;
     *done = failure.op_context;
-    (*done)->error = e->library->strerror(abs(failure.err));
+    (*done)->error = hs_libfabric.strerror(abs(failure.err));
     return 1;
 }
 
@@ -251,7 +250,7 @@ static void stop(hs_transport *transport)
     /* A provider whose close may crash moves data only when it is polled, so leaking the endpoint
      * ends its traffic as surely as closing it. */
     e->leaked =
-        e->provider.close_may_crash && e->data_receives > 0 && FI_MAJOR(e->library->release) < 2;
+        e->provider.close_may_crash && e->data_receives > 0 && FI_MAJOR(hs_libfabric.release) < 2;
     if (e->ep && !e->leaked)
         fi_close(&e->ep->fid);
     e->ep = NULL;
@@ -266,7 +265,7 @@ static void close_endpoint(hs_transport *transport)
         if (objects[i])
             fi_close(objects[i]);
     if (e->info)
-        e->library->freeinfo(e->info);
+        hs_libfabric.freeinfo(e->info);
     hs_shm_segment_close(&e->locks.segment);
     hs_shm_segment_close(&e->cma.segment);
     hs_shm_segment_close(&e->shared_pages);
@@ -283,7 +282,7 @@ static hearsay_status open_endpoint(endpoint *e, size_t peers)
                                  .size = in_flight,
                                  .wait_obj = e->provider.sleeps ? FI_WAIT_UNSPEC : FI_WAIT_NONE};
     struct fi_av_attr av_attr = {.type = e->info->domain_attr->av_type, .count = peers};
-    HS_TRY(check(e, "fi_fabric", e->library->fabric(e->info->fabric_attr, &e->fabric, NULL)));
+    HS_TRY(check(e, "fi_fabric", hs_libfabric.fabric(e->info->fabric_attr, &e->fabric, NULL)));
     FI_TRY(e, fi_domain, e->fabric, e->info, &e->domain, NULL);
     FI_TRY(e, fi_cq_open, e->domain, &cq_attr, &e->cq, NULL);
     FI_TRY(e, fi_av_open, e->domain, &av_attr, &e->av, NULL);
@@ -332,15 +331,14 @@ hearsay_status hs_endpoint_open(hs_transport **transport, const hs_provider_list
         .stop = stop,
         .close = close_endpoint,
     };
-    e->library = list->library;
-    e->info = e->library->dupinfo(info);
+    e->info = hs_libfabric.dupinfo(info);
     e->peers = hs_allocate((size_t)size, sizeof *e->peers, "the table of addresses");
     if (!e->info || !e->peers)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the endpoint");
     e->provider = hs_provider_of(e->info);
     e->provider.sleeps &= !injected.no_sleep;
     e->transport.simultaneous_connect_fails =
-        e->provider.simultaneous_connect_fails && FI_MAJOR(e->library->release) < 2;
+        e->provider.simultaneous_connect_fails && FI_MAJOR(hs_libfabric.release) < 2;
     if (injected.mr_basic)
         e->info->domain_attr->mr_mode |= FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR;
     if (e->provider.shared_memory)

@@ -11,8 +11,8 @@
 #include <string.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct sigaction saved[32]; /* by signal number; guarded by the mutex, as is `loaded` */
-static hs_libfabric loaded;
+static struct sigaction saved[32]; /* by signal number; guarded by the mutex, as is loading */
+hs_libfabric_calls hs_libfabric;
 
 void hs_libfabric_save_signals(void)
 {
@@ -62,26 +62,25 @@ static hearsay_status load(const uint64_t job[2], int ranks)
     void *library = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
     uint32_t (*version)(void) = NULL;
     if (!library || !find_symbol(library, "fi_version", &version) ||
-        !find_symbol(library, "fi_getinfo", &loaded.getinfo) ||
-        !find_symbol(library, "fi_dupinfo", &loaded.dupinfo) ||
-        !find_symbol(library, "fi_freeinfo", &loaded.freeinfo) ||
-        !find_symbol(library, "fi_fabric", &loaded.fabric) ||
-        !find_symbol(library, "fi_strerror", &loaded.strerror))
+        !find_symbol(library, "fi_getinfo", &hs_libfabric.getinfo) ||
+        !find_symbol(library, "fi_dupinfo", &hs_libfabric.dupinfo) ||
+        !find_symbol(library, "fi_freeinfo", &hs_libfabric.freeinfo) ||
+        !find_symbol(library, "fi_fabric", &hs_libfabric.fabric) ||
+        !find_symbol(library, "fi_strerror", &hs_libfabric.strerror))
         return hs_fail(HEARSAY_ERROR_SYSTEM,
                        "cannot load libfabric (%s): install it, load its module, or add its "
                        "folder to LD_LIBRARY_PATH",
                        dlerror());
-    loaded.release = version();
-    loaded.version =
-        (uint32_t)hs_min(loaded.release, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
+    hs_libfabric.release = version();
+    hs_libfabric.version =
+        (uint32_t)hs_min(hs_libfabric.release, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
     return HEARSAY_OK;
 }
 
-hearsay_status hs_libfabric_load(const hs_libfabric **library, const uint64_t job[2], int ranks)
+hearsay_status hs_libfabric_load(const uint64_t job[2], int ranks)
 {
     hs_libfabric_save_signals();
-    hearsay_status status = loaded.version ? HEARSAY_OK : load(job, ranks);
+    hearsay_status status = hs_libfabric.version ? HEARSAY_OK : load(job, ranks);
     hs_libfabric_restore_signals();
-    *library = &loaded;
     return status;
 }

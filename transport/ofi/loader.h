@@ -19,10 +19,13 @@ typedef struct {
     void (*freeinfo)(struct fi_info *);
     int (*fabric)(struct fi_fabric_attr *, struct fid_fabric **, void *);
     const char *(*strerror)(int);
-} hs_libfabric;
+} hs_libfabric_calls;
+
+/* Set by hs_libfabric_load, and constant from then on. */
+extern hs_libfabric_calls hs_libfabric;
 
 /* Loads the library once for the process. `job` is the same on all ranks, and is not secret. */
-hearsay_status hs_libfabric_load(const hs_libfabric **, const uint64_t job[2], int ranks);
+hearsay_status hs_libfabric_load(const uint64_t job[2], int ranks);
 
 /* Providers install signal handlers as they load and open, so bracket such calls with these two. A
  * process-wide mutex is held in between, so sessions in different threads take turns. */

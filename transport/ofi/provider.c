@@ -69,9 +69,8 @@ hearsay_status hs_provider_list_open(hs_provider_list *list, const uint64_t job[
 {
     *list = (hs_provider_list){0};
     HS_TRY(read_injected_quirks(&list->injected));
-    HS_TRY(hs_libfabric_load(&list->library, job, ranks));
-    const hs_libfabric *library = list->library;
-    struct fi_info *hints = library->dupinfo(NULL);
+    HS_TRY(hs_libfabric_load(job, ranks));
+    struct fi_info *hints = hs_libfabric.dupinfo(NULL);
     if (!hints)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory in libfabric");
     hints->caps = FI_TAGGED;
@@ -83,13 +82,13 @@ hearsay_status hs_provider_list_open(hs_provider_list *list, const uint64_t job[
         FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR;
 
     hs_libfabric_save_signals();
-    int result = library->getinfo(library->version, NULL, NULL, 0, hints, &list->all);
+    int result = hs_libfabric.getinfo(hs_libfabric.version, NULL, NULL, 0, hints, &list->all);
     hs_libfabric_restore_signals();
-    library->freeinfo(hints);
+    hs_libfabric.freeinfo(hints);
     if (result != 0)
         return hs_fail(HEARSAY_ERROR_SYSTEM,
                        "libfabric offers no reliable tagged endpoint (%s); FI_PROVIDER is %s",
-                       library->strerror(-result),
+                       hs_libfabric.strerror(-result),
                        getenv("FI_PROVIDER") ? getenv("FI_PROVIDER") : "not set");
     return HEARSAY_OK;
 }
@@ -97,7 +96,7 @@ hearsay_status hs_provider_list_open(hs_provider_list *list, const uint64_t job[
 void hs_provider_list_close(hs_provider_list *list)
 {
     if (list->all)
-        list->library->freeinfo(list->all);
+        hs_libfabric.freeinfo(list->all);
     list->all = NULL;
 }
 

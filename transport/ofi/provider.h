@@ -25,7 +25,6 @@ typedef struct {
 } hs_injected_quirks;
 
 typedef struct {
-    const hs_libfabric *library;
     struct fi_info *all; /* every reliable tagged endpoint on this host */
     hs_injected_quirks injected;
 } hs_provider_list;
