@@ -92,7 +92,7 @@ static void merge_pair(const hearsay_round *r)
                   .help = "The outer momentum."},                                                  \
     [OUTER_LR] = {"algorithm.outer_lr", HEARSAY_REAL, "(0, 100]", .fallback = (zeta),              \
                   .help = "The outer learning rate."}
-#define LOOKS_AHEAD(nesterov)                                                                      \
+#define NESTEROV_OPTION(nesterov)                                                                      \
     [NESTEROV] = {"algorithm.nesterov", HEARSAY_SWITCH, .fallback = (nesterov),                    \
                   .help = "Whether the outer momentum is Nesterov's."}
 // clang-format on
@@ -101,7 +101,7 @@ const hearsay_algorithm hs_bmuf = {
     HEARSAY_PLUGIN_VERSION,
     .name = "bmuf",
     .summary = "the mean of the models, filtered by block momentum",
-    .options = {OUTER_STEP("0.5", "1"), LOOKS_AHEAD("no")},
+    .options = {OUTER_STEP("0.5", "1"), NESTEROV_OPTION("no")},
     .declare = declare,
     .merge = merge,
 };
@@ -110,7 +110,7 @@ const hearsay_algorithm hs_diloco = {
     HEARSAY_PLUGIN_VERSION,
     .name = "diloco",
     .summary = "an outer Nesterov step towards the mean of the models",
-    .options = {OUTER_STEP("0.9", "0.7"), LOOKS_AHEAD("yes")},
+    .options = {OUTER_STEP("0.9", "0.7"), NESTEROV_OPTION("yes")},
     .declare = declare,
     .merge = merge,
 };
@@ -119,7 +119,7 @@ const hearsay_algorithm hs_slowmo = {
     HEARSAY_PLUGIN_VERSION,
     .name = "slowmo",
     .summary = "the mean of the models, with a slow momentum that follows the learning rate",
-    .options = {OUTER_STEP("0.5", "1"), LOOKS_AHEAD("no")},
+    .options = {OUTER_STEP("0.5", "1"), NESTEROV_OPTION("no")},
     .declare = declare,
     .merge = merge_by_rate,
 };

@@ -75,12 +75,12 @@ bool hs_json_real(char **at, double *number)
 
 int hs_json_numbers(char **at, size_t *numbers, int room)
 {
-    enum { MOST_DIGITS = 18 };
+    enum { MAX_DIGITS = 18 };
     int count = 0;
     for (char separator = '['; count < room && hs_json_take(at, separator); separator = ',') {
         skip_blanks(at);
         size_t digits = strspn(*at, "0123456789");
-        if (digits == 0 || digits > MOST_DIGITS)
+        if (digits == 0 || digits > MAX_DIGITS)
             return 0;
         numbers[count++] = strtoull(*at, at, 10);
     }

@@ -37,7 +37,7 @@ static bool read_count(const hs_flag *f, const char *text, size_t length, int64_
 
 static bool read_sizes(const hs_flag *f, const char *list, hs_bench *b)
 {
-    for (b->size_count = 0; b->size_count < HS_MOST_SIZES; list++) {
+    for (b->size_count = 0; b->size_count < HS_MAX_SIZES; list++) {
         size_t length = strcspn(list, ",");
         if (!read_count(f, list, length, &b->sizes[b->size_count++]))
             return false;

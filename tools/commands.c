@@ -20,8 +20,8 @@ bool hs_arguments_next(hs_arguments *a)
     if (!(a->word = argv[optind]))
         return false;
     /* The "-" keeps the words in their order, whatever POSIXLY_CORRECT says. */
-    char shorts[3 + 2 * HS_MOST_FLAGS] = "-:", *end = shorts + 2;
-    struct option longs[HS_MOST_FLAGS + 1] = {0}, *next = longs;
+    char shorts[3 + 2 * HS_MAX_FLAGS] = "-:", *end = shorts + 2;
+    struct option longs[HS_MAX_FLAGS + 1] = {0}, *next = longs;
     for (int i = 0; flags[i].name; i++) {
         if (flags[i].name[1] == '-')
             *next++ = (struct option){flags[i].name + 2, !!flags[i].value, NULL, code_of(flags, i)};
@@ -32,10 +32,11 @@ bool hs_arguments_next(hs_arguments *a)
     a->lacks_value = code == ':';
     a->value = optarg ? optarg : "";
     a->flag = a->word[0] == '-' ? HS_UNKNOWN_FLAG : HS_OPERAND;
-    /* An abbreviation would become a public name, so the word must begin with the whole name. */
+    /* An abbreviation would become a public name, so the word must begin with the whole name. A
+     * short flag takes no joined value, or the typo `-output` would name a file "utput". */
     for (int i = 0; flags[i].name; i++)
         if (code_of(flags, i) == (a->lacks_value ? optopt : code) &&
-            strstr(a->word, flags[i].name) == a->word)
+            strstr(a->word, flags[i].name) == a->word && (a->word[1] == '-' || !a->word[2]))
             a->flag = i;
     if (a->flag == HS_UNKNOWN_FLAG)
         optind = at + 1;

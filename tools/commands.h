@@ -1,7 +1,9 @@
 /* The commands of `hearsay`, and what they share: the reading of flags.
  *
- * Each command is one hs_command, in the file of its name, which main.c lists. Its table of flags
- * drives both the parser and `hearsay COMMAND --help`. Commands, flags and messages are released.
+ * Each command is one hs_command, in the file of its name (`export` is in inspect.c), and
+ * main.c lists them. Its table of flags
+ * drives both the parser and `hearsay COMMAND --help`. Users' scripts rely on the
+ * commands and flags, so none may be removed or change its meaning.
  */
 #pragma once
 
@@ -12,7 +14,7 @@
 /* The status for a mistake in the command line, for which `hearsay` exits with 2. */
 #define HS_BAD_COMMAND ((hearsay_status)-103)
 
-enum { HS_MOST_FLAGS = 9 };
+enum { HS_MAX_FLAGS = 9 };
 
 /* A list of units ends with a zeroed entry. */
 typedef struct {
@@ -58,7 +60,7 @@ typedef struct hs_command {
     /* Returns the exit status, or else a negative hearsay_status, whose message main.c prints. */
     int (*run)(hs_arguments *);
     const char *usage, *summary; /* laid out for the overview, with their later lines indented */
-    hs_flag flags[HS_MOST_FLAGS + 1];
+    hs_flag flags[HS_MAX_FLAGS + 1];
 } hs_command;
 
 extern const hs_command hs_run_command, hs_check_command, hs_simulate_command, hs_bench_command,

@@ -91,8 +91,8 @@ static hearsay_status read_request(hs_sweep *s, hs_arguments *a)
     if (!s->seeds.words)
         s->seeds = (hs_words){hs_allocate(1, sizeof(char *), "the seeds"), 1};
     if (!s->seeds.words ||
-        (size_t)hs_grid_count_settings(s) * (size_t)s->seeds.count > HS_MOST_CELLS)
-        return hs_fail(HS_BAD_COMMAND, "a sweep may have %d runs at most", HS_MOST_CELLS);
+        (size_t)hs_grid_count_settings(s) * (size_t)s->seeds.count > HS_MAX_CELLS)
+        return hs_fail(HS_BAD_COMMAND, "a sweep may have %d runs at most", HS_MAX_CELLS);
     return HEARSAY_OK;
 }
 

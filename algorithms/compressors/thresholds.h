@@ -1,9 +1,9 @@
 /* Gaussian-k and SIDCo, which keep the entries above a threshold that they estimate from the
  * vector's moments.
  *
- * The number of entries that pass varies, but a message's size must not. So the message is that of
- * top-k, with k set to a cap on that number, and selected entries that do not pass are sent as
- * zeros. Counting the entries that pass a threshold then needs only those top entries.
+ * The number of entries above the threshold varies, but a message's size must not. So top-k first
+ * selects the k largest entries, where k is a cap on that number, and those of them that are below
+ * the threshold are sent as zeros. Trying another threshold needs only those k entries.
  */
 #pragma once
 

@@ -1,5 +1,5 @@
 /* The mean of the ranks' models in a checkpoint, with the bits that hearsay_finish would give. It
- * is what `hearsay inspect` exports, and what a run resumes from on another number of ranks. */
+ * is what `hearsay export` writes, and what a run resumes from on another number of ranks. */
 #pragma once
 
 #include "runtime/checkpoint/shard.h"

@@ -85,7 +85,7 @@ bool hs_safetensors_write(int folder, const char *name, const hs_text *header, c
                           size_t bytes)
 {
     errno = header->failed ? ENOMEM : EFBIG;
-    if (header->failed || header->length > HS_LONGEST_HEADER)
+    if (header->failed || header->length > HS_MAX_HEADER_BYTES)
         return false;
     hs_path draft = hs_path_of("%s.draft", name);
     int file = openat(folder, draft.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
@@ -108,13 +108,13 @@ bool hs_safetensors_write(int folder, const char *name, const hs_text *header, c
 
 static bool read_metadata(hs_safetensors_header *h, char **at)
 {
-    enum { MOST_PAIRS = 1000 };
+    enum { MAX_PAIRS = 1000 };
     if (!hs_json_take(at, '{'))
         return false;
     do {
         hs_metadata pair = {hs_json_key(at)};
         pair.value = pair.key ? hs_json_string(at) : NULL;
-        if (!pair.value || h->metadata_count == MOST_PAIRS ||
+        if (!pair.value || h->metadata_count == MAX_PAIRS ||
             hs_grow(&h->metadata, h->metadata_count, sizeof pair, "a header") < 0)
             return false;
         h->metadata[h->metadata_count++] = pair;

@@ -8,7 +8,7 @@
 #define HS_DAMAGED ((hearsay_status)-102)
 
 /* The format's own limit. */
-enum { HS_LONGEST_HEADER = 100000000 };
+enum { HS_MAX_HEADER_BYTES = 100000000 };
 
 typedef struct {
     const char *name;

@@ -73,7 +73,7 @@ static hearsay_status read_text(hs_shard *shard)
     if (shard->file < 0 || fstat(shard->file, &file_status) != 0 ||
         (file_status.st_size >= 8 && !hs_read_fully(shard->file, &length, sizeof length, 0)))
         return cannot_read();
-    if (length < sizeof OPENING || length > HS_LONGEST_HEADER ||
+    if (length < sizeof OPENING || length > HS_MAX_HEADER_BYTES ||
         8 + length > (size_t)file_status.st_size)
         return hs_fail(HS_DAMAGED, "it is cut short, or not a safetensors file");
     shard->data_at = 8 + length;

@@ -48,7 +48,7 @@ static hearsay_status add_tensors(hs_state_dict *dict, const hs_model *model)
 hearsay_status hs_state_dict_open(hs_state_dict *dict, hs_model *model,
                                   const hs_saved_vector *saved)
 {
-    size_t most = 2 * model->count + HS_MOST_SAVED_VECTORS;
+    size_t most = 2 * model->count + HS_MAX_SAVED_VECTORS;
     *dict = (hs_state_dict){.arena = &model->arena};
     HS_TRY(HS_ALLOCATE(dict->tensors, most, "the table of tensors"));
     HS_TRY(HS_ALLOCATE(dict->locations, most, "the table of tensors"));

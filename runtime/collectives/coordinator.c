@@ -314,7 +314,7 @@ static hearsay_status answer_query(hs_coordinator *c, const hs_protocol_request 
     out->id = node->message.id;
     for (const member *each = e->members; each < e->members + e->count; each++) {
         bool is_missing = each->dense_rank >= 0 && each->length <= earlier;
-        if (is_missing && out->count < HS_MOST_MISSING_NAMED)
+        if (is_missing && out->count < HS_MAX_MISSING_NAMED)
             out->dense_ranks[out->count] = (uint32_t)each->dense_rank;
         out->count += is_missing;
     }

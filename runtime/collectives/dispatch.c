@@ -80,7 +80,7 @@ static size_t payload_count(const hearsay_request *r, size_t count)
 static hearsay_status plan_copy(hs_dispatch *d, hearsay_request *r, hs_collective *c)
 {
     size_t total = 0, before_own = 0;
-    for (size_t i = 0; i < r->members; total += payload_count(r, r->heard[i++]))
+    for (size_t i = 0; i < r->members; total += payload_count(r, r->recv_counts[i++]))
         before_own = i == r->own ? total : before_own;
     r->arrived = total * c->width;
     hs_buffer output;
@@ -88,7 +88,7 @@ static hearsay_status plan_copy(hs_dispatch *d, hearsay_request *r, hs_collectiv
     c->same_send_buffer = hs_operations[r->message->operation].gathers_all;
     for (size_t i = 0, k = 0, sent = 0, received = 0; i < r->members; i++) {
         size_t out = c->same_send_buffer ? r->data.count : r->send_counts[i],
-               in = payload_count(r, r->heard[i]);
+               in = payload_count(r, r->recv_counts[i]);
         if (dense_rank_of(d, r, i) >= 0) {
             d->outgoing[k] = sub_buffer(r->data, sent, out, c->width);
             d->incoming[k++] = sub_buffer(output, received, in, c->width);
@@ -119,7 +119,7 @@ static hearsay_status plan_reduction(hs_dispatch *d, hearsay_request *r, hs_coll
     for (size_t i = 0, k = 0; i < r->members; i++) {
         if (dense_rank_of(d, r, i) < 0)
             continue;
-        r->heard[i] = result.count;
+        r->recv_counts[i] = result.count;
         d->outgoing[k] = scatters       ? slice_of(r, i, c->width)
                          : i == r->root ? r->data
                                         : (hs_buffer){0};
@@ -140,7 +140,7 @@ static void plan_neighbour_mean(hs_dispatch *d, hearsay_request *r, hs_collectiv
         bool is_used = r->weights[i] != 0;
         if (is_used)
             d->weights[n++] = r->weights[i];
-        d->outgoing[k] = (i == r->own ? is_used : r->heard[i] > 0) ? r->data : (hs_buffer){0};
+        d->outgoing[k] = (i == r->own ? is_used : r->recv_counts[i] > 0) ? r->data : (hs_buffer){0};
         d->incoming[k++] = i == r->own ? r->data : (hs_buffer){NULL, is_used ? r->data.count : 0};
     }
     d->reduce_context.weights = d->weights;
@@ -195,5 +195,5 @@ hearsay_status hs_dispatch_request(hs_dispatch *d, hearsay_request *r, const hs_
         c->count = 0;
         return HEARSAY_OK;
     }
-    return r->heard ? plan_alltoallv(d, r, c) : HEARSAY_OK;
+    return r->recv_counts ? plan_alltoallv(d, r, c) : HEARSAY_OK;
 }

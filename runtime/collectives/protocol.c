@@ -36,7 +36,7 @@ const hs_protocol_request *hs_protocol_read_request(hs_control_record record, in
     uint32_t members = m->member_count ? m->member_count : (uint32_t)ranks;
     bool is_valid = m->operation < HS_OPERATIONS && m->type <= HEARSAY_INT64 &&
                     m->reduction <= HEARSAY_MAX && m->root < members &&
-                    m->name_bytes <= HS_LONGEST_NAME;
+                    m->name_bytes <= HS_MAX_NAME_BYTES;
     const int *listed = hs_protocol_ranks(m);
     for (uint32_t i = 0; i < m->member_count; i++)
         is_valid &= listed[i] < ranks && listed[i] > (i ? listed[i - 1] : -1);

@@ -13,9 +13,9 @@
 
 typedef enum { HS_REQUEST, HS_QUERY, HS_RESPONSE, HS_MISSING_RANKS } hs_protocol_kind;
 
-enum { HS_LONGEST_NAME = 255, HS_OPERATIONS = HEARSAY_SPARSE_ALLREDUCE + 1 };
+enum { HS_MAX_NAME_BYTES = 255, HS_OPERATIONS = HEARSAY_SPARSE_ALLREDUCE + 1 };
 
-#define HS_MOST_ELEMENTS ((size_t)1 << 44)
+#define HS_MAX_ELEMENTS ((size_t)1 << 44)
 
 /* All-reduces of up to HS_SMALL_BYTES are fused into batches of up to HS_FUSED_BYTES. */
 enum { HS_SMALL_BYTES = 64 << 10, HS_FUSED_BYTES = 1 << 20 };
@@ -48,14 +48,14 @@ typedef struct {
     uint32_t id;
 } hs_protocol_response;
 
-enum { HS_MOST_MISSING_NAMED = 8 };
+enum { HS_MAX_MISSING_NAMED = 8 };
 
 /* The answer to a query: how many members have not begun the collective, and the first few. */
 typedef struct {
     uint8_t kind;
     uint32_t id;
     uint32_t count;
-    uint32_t dense_ranks[HS_MOST_MISSING_NAMED];
+    uint32_t dense_ranks[HS_MAX_MISSING_NAMED];
 } hs_protocol_missing;
 
 static inline hs_protocol_count *hs_protocol_counts(const hs_protocol_request *m)
@@ -101,7 +101,7 @@ static inline bool hs_protocol_is_point_to_point(int operation)
 
 /* Such as "the all-reduce 'loss'". */
 typedef struct {
-    char text[HS_LONGEST_NAME + 48];
+    char text[HS_MAX_NAME_BYTES + 48];
 } hs_protocol_title;
 hs_protocol_title hs_protocol_title_of(const hs_protocol_request *);
 

@@ -95,14 +95,14 @@ static bool read_response(hs_queue *q, hs_control_record record)
         return false;
     const hs_protocol_count *counts = (const hs_protocol_count *)(response + 1);
     for (size_t i = 0; i < (record.bytes - sizeof *response) / sizeof *counts; i++) {
-        if (!r->heard || counts[i].group_rank >= r->members ||
-            counts[i].count > HS_MOST_ELEMENTS / hs_max(1, r->message->row))
+        if (!r->recv_counts || counts[i].group_rank >= r->members ||
+            counts[i].count > HS_MAX_ELEMENTS / hs_max(1, r->message->row))
             return false;
-        r->heard[counts[i].group_rank] = counts[i].count;
+        r->recv_counts[counts[i].group_rank] = counts[i].count;
     }
     const hs_operation *o = &hs_operations[r->message->operation];
     if (o->counts_differ &&
-        r->heard[r->own] != (o->gathers_all ? r->message->count : r->send_counts[r->own]))
+        r->recv_counts[r->own] != (o->gathers_all ? r->message->count : r->send_counts[r->own]))
         return false;
     q->pending[response->id] = NULL;
     q->free_ids[q->free_count++] = response->id;
@@ -121,7 +121,7 @@ static bool read_missing_ranks(hs_queue *q, const hs_epoch *e, hs_control_record
     const hs_protocol_missing *missing = record.text;
     if (record.bytes != sizeof *missing)
         return false;
-    for (size_t i = 0; i < hs_min(missing->count, HS_MOST_MISSING_NAMED); i++)
+    for (size_t i = 0; i < hs_min(missing->count, HS_MAX_MISSING_NAMED); i++)
         if (missing->dense_ranks[i] >= (uint32_t)e->rank_map.count)
             return false;
     hearsay_request *r = find_pending(q, missing->id);
@@ -160,7 +160,7 @@ static hearsay_status read_records(hs_queue *q, hs_epoch *e, bool *has_read)
 
 static void list_missing(hs_text *out, const hs_protocol_missing *m, const hs_rank_map *rank_map)
 {
-    size_t named = hs_min(m->count, HS_MOST_MISSING_NAMED);
+    size_t named = hs_min(m->count, HS_MAX_MISSING_NAMED);
     for (size_t i = 0; i < named; i++)
         hs_append(out, "%s%.60s",
                   i == 0              ? ""

@@ -14,9 +14,9 @@
 
 static hearsay_status check_name_and_operation(const hearsay_collective *c)
 {
-    size_t length = c->name ? strnlen(c->name, HS_LONGEST_NAME + 1) : 0;
-    if (length == 0 || length > HS_LONGEST_NAME)
-        return refuse("a collective needs a name of 1 to %d bytes", HS_LONGEST_NAME);
+    size_t length = c->name ? strnlen(c->name, HS_MAX_NAME_BYTES + 1) : 0;
+    if (length == 0 || length > HS_MAX_NAME_BYTES)
+        return refuse("a collective needs a name of 1 to %d bytes", HS_MAX_NAME_BYTES);
     if ((unsigned)c->operation >= HS_OPERATIONS)
         return refuse("the collective '%s' has an operation that does not exist", c->name);
     return HEARSAY_OK;
@@ -35,7 +35,7 @@ static hearsay_status check_data(const hearsay_collective *c)
                       type->name);
     if (c->operation == HEARSAY_SPARSE_ALLREDUCE && c->reduction > HEARSAY_MEAN)
         return refuse("its reduction must be a sum or a mean");
-    if (c->row > HS_MOST_ELEMENTS || c->count > HS_MOST_ELEMENTS / hs_max(1, c->row))
+    if (c->row > HS_MAX_ELEMENTS || c->count > HS_MAX_ELEMENTS / hs_max(1, c->row))
         return refuse("its count is negative, or larger than any memory");
     if (c->count > 0 && !c->data)
         return refuse("it has elements, but its data is NULL");
@@ -113,7 +113,7 @@ static hearsay_status split_data(hearsay_request *r, const hearsay_collective *c
     r->send_counts[r->root] = c->count;
     for (size_t i = 0; is_split && i < n; i++) {
         r->send_counts[i] = c->counts ? c->counts[i] : c->count * (i + 1) / n - c->count * i / n;
-        total += hs_min(r->send_counts[i], HS_MOST_ELEMENTS + 1);
+        total += hs_min(r->send_counts[i], HS_MAX_ELEMENTS + 1);
     }
     if (is_split && total != c->count)
         return refuse("its counts add up to %zu, but its count is %zu", total, c->count);
@@ -139,7 +139,7 @@ static hearsay_status make_tables(hearsay_request *r, const hearsay_collective *
     if (c->operation == HEARSAY_ALLREDUCE || c->operation == HEARSAY_BROADCAST ||
         c->operation == HEARSAY_BARRIER)
         return HEARSAY_OK;
-    HS_TRY(HS_ALLOCATE(r->heard, r->members, "a collective"));
+    HS_TRY(HS_ALLOCATE(r->recv_counts, r->members, "a collective"));
     if (c->operation == HEARSAY_NEIGHBOUR_MEAN)
         return copy_weights(r, c);
     return o->counts_differ && !o->gathers_all ? split_data(r, c) : HEARSAY_OK;
@@ -158,7 +158,7 @@ static hearsay_status make_message(hearsay_request *r, const hearsay_collective 
     head.root = (uint32_t)(c->operation == HEARSAY_SEND ? r->own : r->root);
     head.member_count = r->members == (size_t)size ? 0 : (uint32_t)r->members;
     head.name_bytes = (uint32_t)strlen(c->name);
-    for (size_t i = 0; r->heard && i < r->members; i++)
+    for (size_t i = 0; r->recv_counts && i < r->members; i++)
         head.count_entries += count_for(r, i) > 0;
     r->message = hs_allocate(1, hs_protocol_request_bytes(&head), "a collective");
     if (!r->message)
@@ -250,7 +250,7 @@ void hs_request_close(hs_results *rs, hearsay_request *r)
     free(r->message);
     free(r->send_counts);
     free(r->weights);
-    free(r->heard);
+    free(r->recv_counts);
     free(r);
 }
 
@@ -297,7 +297,7 @@ hearsay_status hs_request_conclude(hs_results *rs, hearsay_request *r, void *cud
     if (!r->result)
         return HEARSAY_OK;
     if (r->result->counts)
-        memcpy(r->result->counts, r->heard, r->members * sizeof *r->heard);
+        memcpy(r->result->counts, r->recv_counts, r->members * sizeof *r->recv_counts);
     if (r->message->operation == HEARSAY_SPARSE_ALLREDUCE) {
         hs_sparse_rows sum;
         hearsay_status status = hs_sparse_rows_sum(r, &sum);

@@ -40,7 +40,7 @@ struct hearsay_request {
     size_t room;
 
     /* Written by the queue, and read by the caller once the request has ended. */
-    size_t *heard; /* by group rank, the counts of the response: see hs_protocol_count */
+    size_t *recv_counts; /* by group rank, the counts of the response: see hs_protocol_count */
     void *allocated;
     size_t arrived; /* bytes of the result */
     size_t survivors;

@@ -60,7 +60,7 @@ static void list_rows(const hearsay_request *r, row *out)
 {
     const char *message = r->allocated;
     for (size_t from = 0; from < r->members; from++) {
-        size_t count = r->heard[from];
+        size_t count = r->recv_counts[from];
         for (size_t i = 0; i < count; i++)
             *out++ = (row){((const uint64_t *)message)[i],
                            message + count * sizeof(int64_t) + i * hs_sparse_row_width(r->message)};
@@ -90,7 +90,7 @@ hearsay_status hs_sparse_rows_sum(const hearsay_request *r, hs_sparse_rows *sum)
 {
     size_t count = 0;
     for (size_t from = 0; from < r->members; from++)
-        count += r->heard[from];
+        count += r->recv_counts[from];
     const char *what = "a sparse sum";
     *sum = (hs_sparse_rows){0, hs_allocate(count, sizeof(int64_t), what),
                             hs_allocate(count * hs_sparse_row_width(r->message), 1, what)};

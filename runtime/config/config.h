@@ -1,7 +1,7 @@
 /* An experiment, resolved: every option has a value, the algorithm has declared its plan, and the
  * kinds of round and payload are chosen.
  *
- * The configuration is immutable once hs_config_plan has returned. What changes with the members of
+ * No setting changes once hs_config_plan has returned. What changes with the members of
  * a run is the live plan, hs_plan in runtime/rounds/algorithm_state.h.
  */
 #pragma once

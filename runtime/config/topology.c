@@ -130,8 +130,9 @@ hearsay_status hs_topology_build(hs_graph *g, const hs_config *c, const int *ran
     g->ranks = count;
     if (g->shape == HS_LISTED) {
         HS_TRY(build_adjacency(g, &c->edges, ranks, false));
-        if (check_connected(g) < 0)
-            HS_TRY(build_adjacency(g, &c->edges, ranks, true));
+        hearsay_status status = check_connected(g);
+        HS_TRY(status == HEARSAY_ERROR_CONFIG ? build_adjacency(g, &c->edges, ranks, true)
+                                              : status);
     }
     return hs_graph_build(g);
 }

@@ -133,7 +133,7 @@ static void check_stall(hs_engine *e, double *next_report)
     const hs_rank_map *rank_map = &e->p.epoch->rank_map;
     hs_control_plane *control = &e->p.epoch->control;
     double waited = e->p.now - e->p.progressed_at;
-    int dense_rank = control->root;
+    int dense_rank = control->blocker;
     if (e->p.now > e->deadline)
         hs_control_plane_fail(control, HEARSAY_ERROR_PEER,
                               e->p.agreement ? rank_map->dense_rank : -1, "%s", e->deadline_cause);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* In seconds. A wait in the transport is short because the engine's lock is held during it. */
-static const double LONGEST_WAIT = 0.01;
+static const double MAX_WAIT = 0.01;
 static const double LINGER = 1;       /* the longest wait for neighbours to hear of a failure */
 static const double EXIT_CHECK = 0.2; /* between reads of the launcher's exit notice */
 static const double OOB_CHECK = 0.01; /* between polls of the out-of-band channel */
@@ -302,7 +302,7 @@ bool hs_progress_step(hs_progress *p)
 void hs_progress_sleep(hs_progress *p)
 {
     double quiet = p->now - p->active_at;
-    double seconds = fmin(p->congested ? quiet / 8 : fmax(quiet / 8, 1e-3), LONGEST_WAIT);
+    double seconds = fmin(p->congested ? quiet / 8 : fmax(quiet / 8, 1e-3), MAX_WAIT);
     p->epoch->transport->wait(p->epoch->transport, seconds, quiet);
 }
 

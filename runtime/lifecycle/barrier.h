@@ -3,8 +3,8 @@
  *
  * Each rank says why it has come and how far it has trained, and one small all-reduce tells every
  * rank. So mismatched calls, which would otherwise wait for each other, fail at once. A rank that
- * has finished waits here and serves whatever the others go on to, so training steps need no
- * barrier.
+ * has finished waits here, and meanwhile takes part in ("serves") the rounds, checkpoints and
+ * evaluations of ranks that are still training. So ranks may take different numbers of steps.
  */
 #pragma once
 

@@ -50,7 +50,7 @@ static hearsay_status save_to_stop(hearsay_session *h)
 
 /* Under asynchronous rounds a straggler may be any number of steps behind. After this many seconds
  * it stops where it is, because a pre-emption would otherwise save nothing. */
-static const double LONGEST_CATCH_UP = 3;
+static const double MAX_CATCH_UP = 3;
 
 hearsay_status hs_finish_stop_if_due(hearsay_session *h, void *unused)
 {
@@ -61,7 +61,7 @@ hearsay_status hs_finish_stop_if_due(hearsay_session *h, void *unused)
         if (!b->ended_elsewhere)
             HS_TRY(hs_engine_await_stop(h->engine, &step, &seconds));
         bool gives_up = h->config.round == HS_ROUND_ASYNC && !h->trains_with_collectives &&
-                        seconds > LONGEST_CATCH_UP;
+                        seconds > MAX_CATCH_UP;
         if (hs_session_steps_done(h) < step + b->stop_delay && !gives_up)
             return HEARSAY_OK;
         HS_TRY(hs_barrier_enter(h, HS_TO_STOP));

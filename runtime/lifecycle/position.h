@@ -32,7 +32,7 @@ hearsay_status hs_position_start(hearsay_session *);
  * beyond `called`. */
 hearsay_status hs_position_repair(hearsay_session *, int64_t completed, int64_t called);
 
-/* ---- The program's calls. Each recovers from a loss by itself ---- */
+/* ---- The program's calls. Those that wait recover from a loss by themselves ---- */
 
 /* A tensor's gradient is complete. It leaves at once if `may_send` and the round allows it. */
 hearsay_status hs_position_gradient_ready(hearsay_session *, size_t tensor, bool may_send);

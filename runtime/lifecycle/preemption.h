@@ -1,4 +1,7 @@
-/* What tells a preemptible run to stop, and how it tells its batch script what came of it. */
+/* Pre-emption: the two things that ask a preemptible run to stop, which are the signals SIGTERM and
+ * SIGUSR1 and the approach of Slurm's time limit. The engine watches both and has the ranks agree
+ * on a step, and finish.c stops there. This module also writes the outcome file, from which the
+ * batch script learns whether to requeue the job. */
 #pragma once
 
 #include "base/log.h"

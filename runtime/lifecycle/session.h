@@ -1,7 +1,8 @@
-/* The session behind a hearsay_session: one rank's parts, and the run's way from start to finish.
+/* The definition of hearsay_session, which holds all of one rank's state, and the functions that
+ * take a run through its phases: open, start, evaluate, stop or finish, and close.
  *
- * Each part has one owner, which is the only code that writes it. The public calls (runtime/api/)
- * check their arguments, and hand the work to the files of this folder.
+ * The public calls (runtime/api/) check their arguments, and hand the work to these functions and
+ * to position.h.
  */
 #pragma once
 

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "cpu/cpu.h"
 
-bool hs_nonfinite_is_absent(hs_float_layout layout, const void *chunk, size_t first, size_t bytes)
+bool hs_nonfinite_none_in(hs_float_layout layout, const void *chunk, size_t first, size_t bytes)
 {
     size_t from = hs_max(layout.at, first), end = hs_min(layout.at + layout.bytes, first + bytes);
     if (layout.stride == 0)

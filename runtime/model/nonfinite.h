@@ -6,7 +6,7 @@
 
 /* Returns whether the numbers in one chunk of a message are all finite. The chunk holds the
  * message's bytes [first, first + bytes). */
-bool hs_nonfinite_is_absent(hs_float_layout, const void *chunk, size_t first, size_t bytes);
+bool hs_nonfinite_none_in(hs_float_layout, const void *chunk, size_t first, size_t bytes);
 
 /* Returns HEARSAY_ERROR_POISON, naming the first entry of `source` that is not finite. `source` has
  * the buffer's layout and is on the buffer's device. */

@@ -19,7 +19,7 @@ static hearsay_status validate(void *self, hs_outgoing out)
     }
     for (size_t at = m->next_part_at; at < end; m->next_part++, m->next_part_at = at) {
         hs_float_layout layout = hs_compressor_float_layout(&m->compressor, m->next_part, &at);
-        if (!hs_nonfinite_is_absent(layout, out.data, first, end - first))
+        if (!hs_nonfinite_none_in(layout, out.data, first, end - first))
             return hs_nonfinite_fail(m->buffer, m->source);
         if (at > end)
             break;

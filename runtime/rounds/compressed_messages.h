@@ -1,8 +1,9 @@
 /* The buffers of a round's compressed messages: this rank's, and one from each sender.
  *
- * A message is a row of parts, each compressed by itself (algorithms/compressors/compressor.h).
- * Parts end at fragments, and by the experiment's scope also at tensors or every few thousand
- * entries. Every buffer is allocated at the start, with room for the longest message of any round.
+ * The vector is cut into ranges called parts, and a message holds each part compressed separately
+ * (algorithms/compressors/compressor.h). A part never crosses a fragment's end. Depending on
+ * compression.scope, it is also limited to one tensor or to a few thousand entries. No round
+ * allocates: each buffer has room for the longest message that can travel in it.
  */
 #pragma once
 

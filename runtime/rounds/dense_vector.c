@@ -51,7 +51,7 @@ static hearsay_status validate(void *dense, hs_outgoing out)
                                        : (hs_float_layout){0, out.count * sizeof(float)};
     if (layout.stride > 0 && out.copy)
         memcpy(out.copy, out.data, layout.bytes);
-    if (layout.stride > 0 ? hs_nonfinite_is_absent(layout, out.data, 0, layout.bytes)
+    if (layout.stride > 0 ? hs_nonfinite_none_in(layout, out.data, 0, layout.bytes)
                           : hs_cpu_is_finite(out.data, layout.bytes, layout.type, out.copy))
         return HEARSAY_OK;
     return hs_nonfinite_fail(d->checked, d->v);

@@ -2,11 +2,15 @@
  *
  * A quantized vector travels as blocks (base/quantize.h), with error feedback if it has a residual:
  *
- *     blocks = v − base + residual;   residual = what that loses;   v = base + the ranks' result
+ *     u = v − base + residual;   blocks = quantize(u);   residual = u − decode(blocks)
+ *     v = base + decode(the ranks' combined blocks)
  *
- * `base` is a vector that all ranks hold alike, so that only progress is rounded. The result of a
- * sum is rounded once more, and all ranks decode the same blocks. That error is not fed back: which
- * rank makes it depends on the collective algorithm, and the bits must not.
+ * `base` is a vector that all ranks hold alike, such as the last round's result. Subtracting it
+ * leaves only the change since then, which is small and so loses little to rounding.
+ *
+ * A sum over the ranks is quantized once more, so that all ranks decode the same blocks. That
+ * second error is not fed back. The collective algorithm decides which rank would keep it, and
+ * results must not depend on the collective algorithm.
  */
 #pragma once
 

@@ -1,9 +1,10 @@
 /* Lets the all-reduce of the gradients begin while the backward pass is still making them.
  *
  * On every rank the all-reduce runs from the last entry to the first, so ranks need not agree on
- * which tensors they announce. The caller only marks a tensor as ready. The engine flattens that
- * tensor when the all-reduce has got that far and the program's CUDA stream has too. It polls for
- * this, because a CUDA stream of ours that waited would hold up the copies of earlier tensors.
+ * which tensors they announce. The caller only marks a tensor as ready. The engine flattens the
+ * tensor when the all-reduce needs it and, on a GPU, the kernels that compute it have finished. It
+ * polls a CUDA event for that, because a CUDA stream that waited would hold up the copies of other
+ * tensors.
  */
 #pragma once
 

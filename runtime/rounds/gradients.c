@@ -49,7 +49,7 @@ hearsay_status hs_gradients_complete_early(hs_rounds *r)
 
 /* ---- The kind of round ---- */
 
-/* Statistics are averaged after every step. */
+/* If gradients are averaged, so are the statistics, after every step. */
 static int64_t next(const hs_rounds *r, int64_t half_step)
 {
     if (r->config->plan.gradient_steps > 0 && r->model->statistics.count > 0)
@@ -60,8 +60,8 @@ static int64_t next(const hs_rounds *r, int64_t half_step)
 static hearsay_status run(hs_rounds *r)
 {
     if (r->call.half_step == r->resync_at)
-        HS_TRY(hs_plain_average_parameters(r, r->call.finished));
-    return hs_plain_average_statistics(r, true, r->call.finished);
+        HS_TRY(hs_sync_average_parameters(r, r->call.finished));
+    return hs_sync_average_statistics(r, true, r->call.finished);
 }
 
 /* A mean that broke may have reached only some ranks, so their models are averaged once. */

@@ -43,13 +43,13 @@ void hs_payload_select(hs_rounds *r, hs_schedule_entry entry, double lr)
         hs_messages_select(&r->messages, entry, hs_algorithm_seed(&r->algorithm, entry.step));
 }
 
-hearsay_status hs_payload_transfer(hs_rounds *r, hs_collective c, bool behind)
+hearsay_status hs_payload_transfer(hs_rounds *r, hs_collective c, bool nonblocking)
 {
     HS_TRY(hs_algorithm_status(&r->algorithm));
     r->transfer = c;
     if (r->algorithm.plan.graph.needs_push_sum_weight)
         c = weight_exchange(r);
-    return (behind ? hs_engine_start : hs_engine_run)(r->engine, HS_ROUND_STREAM, &c);
+    return (nonblocking ? hs_engine_start : hs_engine_run)(r->engine, HS_ROUND_STREAM, &c);
 }
 
 hearsay_status hs_payload_merge(hs_rounds *r)

@@ -12,9 +12,9 @@ typedef struct hs_payload_interface {
     hearsay_status (*open)(hs_rounds *);
     /* Reserves the engine's buffers for any round of the selected fragment. May be NULL. */
     hearsay_status (*reserve)(hs_rounds *);
-    /* Encodes and transfers the selected round. If `behind`, it returns once the transfer has
-     * started; gradients never go behind. It sets `is_unmerged` if `merge` has work to do. */
-    hearsay_status (*send)(hs_rounds *, bool behind);
+    /* Encodes and transfers the selected round. If `nonblocking`, it returns once the transfer has
+     * started; gradients always block. It sets `is_unmerged` if `merge` has work to do. */
+    hearsay_status (*send)(hs_rounds *, bool nonblocking);
     /* Decodes what the transfer brought. NULL if that is done within the transfer. */
     hearsay_status (*merge)(hs_rounds *);
     /* Makes its state alike on all ranks after a loss. May be NULL. */
@@ -47,7 +47,7 @@ hearsay_status hs_payload_run(hs_rounds *);
 hearsay_status hs_payload_merge(hs_rounds *);
 
 /* Runs or starts a collective on the round's stream, after push-sum's weight if there is one. */
-hearsay_status hs_payload_transfer(hs_rounds *, hs_collective, bool behind);
+hearsay_status hs_payload_transfer(hs_rounds *, hs_collective, bool nonblocking);
 
 /* Completes the links for the graph as it is now, and reserves what the payload needs. */
 hearsay_status hs_payload_connect(hs_rounds *);

@@ -58,9 +58,9 @@ static hearsay_status reserve_model(hs_rounds *r)
     return hs_payload_reserve(r, HS_ROUND_STREAM, hs_payload_dense_collective(r));
 }
 
-static hearsay_status send_model(hs_rounds *r, bool behind)
+static hearsay_status send_model(hs_rounds *r, bool nonblocking)
 {
-    return hs_payload_transfer(r, hs_payload_dense_collective(r), behind);
+    return hs_payload_transfer(r, hs_payload_dense_collective(r), nonblocking);
 }
 
 const hs_payload_interface hs_payload_dense = {open_model, reserve_model, send_model};
@@ -99,7 +99,7 @@ static hearsay_status open_gradients(hs_rounds *r)
     return HEARSAY_OK;
 }
 
-static hearsay_status send_gradients(hs_rounds *r, bool behind)
+static hearsay_status send_gradients(hs_rounds *r, bool nonblocking)
 {
     hs_collective c = hs_payload_dense_gradients_collective(r);
     c.no_contribution = r->call.finished;

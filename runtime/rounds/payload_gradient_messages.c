@@ -65,7 +65,7 @@ static hearsay_status allreduce(hs_rounds *r, uint32_t header)
     return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &mean);
 }
 
-static hearsay_status send(hs_rounds *r, bool behind)
+static hearsay_status send(hs_rounds *r, bool nonblocking)
 {
     int64_t step = (r->call.half_step + 1) / 2;
     bool is_finite = true;

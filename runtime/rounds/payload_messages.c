@@ -32,7 +32,7 @@ static bool takes_mean(const hs_rounds *r)
     return !r->config->uses_graph && r->algorithm.sent.fragment.count > 0;
 }
 
-static hearsay_status send(hs_rounds *r, bool behind)
+static hearsay_status send(hs_rounds *r, bool nonblocking)
 {
     hs_algorithm_state *a = &r->algorithm;
     r->is_unmerged = true;
@@ -41,7 +41,7 @@ static hearsay_status send(hs_rounds *r, bool behind)
     if (takes_mean(r))
         hs_messages_compress_with_feedback(&r->messages, &a->sent);
     hs_payload_end_span(r, &r->compression_seconds);
-    return hs_payload_transfer(r, hs_payload_messages_collective(r), behind);
+    return hs_payload_transfer(r, hs_payload_messages_collective(r), nonblocking);
 }
 
 static void decode_mean(hs_messages *m, const hs_dense *d, int own, int ranks)

@@ -61,7 +61,7 @@ static hearsay_status decode(hs_rounds *r, uint64_t seed)
     return HEARSAY_OK;
 }
 
-static hearsay_status send(hs_rounds *r, bool behind)
+static hearsay_status send(hs_rounds *r, bool nonblocking)
 {
     uint64_t seed = seed_of(r, (r->call.half_step + 1) / 2);
     hs_payload_begin_span(r, "compress");

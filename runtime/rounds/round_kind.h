@@ -21,7 +21,7 @@ typedef struct hs_round_interface {
     bool (*only_applies)(const hs_rounds *, int64_t half_step);
 
     /* The work of the even half-step in `call`. It sets `is_unsent` to leave a round for `launch`.
-     * Gradients, at the odd half-steps, are averaged in the same way under every kind. */
+     * The odd half-steps, which average gradients, are handled by gradients.c for every kind. */
     hearsay_status (*run)(hs_rounds *);
     /* Starts the transfer behind training. NULL is for one collective on the round's stream. */
     hearsay_status (*launch)(hs_rounds *);
@@ -70,16 +70,16 @@ void hs_overlapped_open(hs_rounds *);
 /* Applies the copy's round to x, or copies x for the round at hand, or does both in one pass. */
 hearsay_status hs_overlapped_exchange_copy(hs_rounds *, bool applies, bool copies);
 
-/* ---- plain_means.c: collectives on the program's tensors, with no algorithm or compression ----
+/* ---- model_sync.c: collectives on the program's tensors, with no algorithm or compression ----
  * A rank that is `absent` takes the mean and adds nothing to it.
  */
 
-hearsay_status hs_plain_reserve(hs_rounds *);
-hearsay_status hs_plain_broadcast_model(hs_rounds *);
-hearsay_status hs_plain_average_parameters(hs_rounds *, bool absent);
+hearsay_status hs_sync_reserve(hs_rounds *);
+hearsay_status hs_sync_broadcast_model(hs_rounds *);
+hearsay_status hs_sync_average_parameters(hs_rounds *, bool absent);
 
 /* Over all ranks; or if not `among_all`, over those that the algorithm mixes with. */
-hearsay_status hs_plain_average_statistics(hs_rounds *, bool among_all, bool absent);
+hearsay_status hs_sync_average_statistics(hs_rounds *, bool among_all, bool absent);
 
 /* ---- hierarchical.c ---- */
 

@@ -59,7 +59,7 @@ hearsay_status hs_rounds_begin_scheduled(hs_rounds *r)
     hs_schedule_entry entry = hs_schedule_latest(schedule, r->call.half_step / 2);
     hs_payload_select(r, entry, r->call.lr);
     bool is_last = entry.fragment == schedule->fragments - 1;
-    return is_last ? hs_plain_average_statistics(r, false, false) : HEARSAY_OK;
+    return is_last ? hs_sync_average_statistics(r, false, false) : HEARSAY_OK;
 }
 
 /* ---- Running ---- */
@@ -166,7 +166,7 @@ hearsay_status hs_rounds_connect(hs_rounds *r)
     if (r->algorithm.plan.graph.budget > 0)
         HS_TRY(share_matcha(r, &r->algorithm.plan.graph));
     HS_TRY(hs_payload_connect(r));
-    return hs_plain_reserve(r);
+    return hs_sync_reserve(r);
 }
 
 /* The broadcast is checked, since a round that broke may have left a NaN in the vector. */
@@ -194,7 +194,7 @@ static hearsay_status repair_state(hs_rounds *r)
 
 hearsay_status hs_rounds_broadcast_model(hs_rounds *r, bool is_new_run)
 {
-    HS_TRY(hs_plain_broadcast_model(r));
+    HS_TRY(hs_sync_broadcast_model(r));
     if (is_new_run)
         hs_algorithm_start(&r->algorithm, r->x->flat);
     return is_new_run ? HEARSAY_OK : repair_state(r);

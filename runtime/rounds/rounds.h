@@ -5,7 +5,7 @@
  * half-step 2s − 1, where gradients are averaged, and its hearsay_after_update at half-step 2s,
  * where models are mixed.
  *
- * Two tables are chosen when the rounds open, and nothing asks for the experiment's kind again: the
+ * Two tables are chosen once, when the rounds open: the
  * kind of round (round_kind.h) says when a round runs, and the payload (payload.h) what it sends.
  */
 #pragma once
@@ -31,7 +31,7 @@ typedef struct {
     size_t count;
 } hs_saved_vector;
 
-enum { HS_MOST_SAVED_VECTORS = HEARSAY_MAX_STATE + 4 };
+enum { HS_MAX_SAVED_VECTORS = HEARSAY_MAX_STATE + 4 };
 
 /* Starts zeroed, and must not move once it is open. */
 typedef struct {
@@ -44,10 +44,10 @@ typedef struct {
 
     hs_replica replica;             /* open if a replica has several ranks */
     const hs_flat_buffer *x, *grad; /* the model's buffers, or this rank's slices of them */
-    hs_dense parameters, statistics, gradients; /* the same, for plain means */
+    hs_dense parameters, statistics, gradients; /* the same, for uncompressed means */
     hs_algorithm_state algorithm;
     hs_gradient_overlap gradient_overlap;
-    hs_saved_vector saved[HS_MOST_SAVED_VECTORS + 1];
+    hs_saved_vector saved[HS_MAX_SAVED_VECTORS + 1];
     size_t saved_count;
     float *own_parameters, *own_statistics; /* this rank's model, during an evaluation */
 

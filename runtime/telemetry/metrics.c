@@ -40,7 +40,7 @@ static hs_counters combine(hs_counters a, int sign, hs_counters b)
 
 static hearsay_status open_tensorboard(hs_metrics *m, const hs_config *config, hs_run run)
 {
-    _Static_assert((int)HS_MAX_NAME <= (int)HS_LONGEST_TAG, "a scalar's name is its tag");
+    _Static_assert((int)HS_MAX_NAME <= (int)HS_MAX_TAG, "a scalar's name is its tag");
     if (config->settings[HS_TENSORBOARD].number == 0)
         return HEARSAY_OK;
     hs_path folder =
@@ -61,7 +61,7 @@ static void plot_round(hs_metrics *m, int64_t step, hs_counters spent)
                                  {"hearsay/transfer_seconds", c.transfer},
                                  {"hearsay/waiting_seconds", c.waiting},
                                  {"hearsay/mixing_seconds", c.mixing}};
-    _Static_assert(HS_COUNT(scalars) <= HS_MOST_SCALARS, "they make one event");
+    _Static_assert(HS_COUNT(scalars) <= HS_MAX_SCALARS, "they make one event");
     hs_tensorboard_write(&m->tensorboard, step, scalars, HS_COUNT(scalars));
 }
 

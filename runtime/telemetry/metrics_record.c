@@ -159,10 +159,13 @@ static bool read_field(char **at, const char *key, hs_metrics_record *r)
 bool hs_metrics_record_parse(char *line, hs_metrics_record *r)
 {
     *r = (hs_metrics_record){"", .name = "", .host = ""};
+    bool is_sound = true;
     for (char before = '{'; hs_json_take(&line, before); before = ',') {
         const char *key = hs_json_key(&line);
-        if (!key || !read_field(&line, key, r))
+        /* A run that resumes still uses the fields after a damaged one. */
+        is_sound &= key && read_field(&line, key, r);
+        if (!is_sound && !skip_value(&line))
             return false;
     }
-    return hs_json_take(&line, '}') && hs_json_take(&line, '\0') && *r->kind;
+    return is_sound && hs_json_take(&line, '}') && hs_json_take(&line, '\0') && *r->kind;
 }

@@ -2,8 +2,8 @@
  * JSON object whose first key, "record", gives its kind. docs/experiments.md describes the format.
  *
  * metrics.c writes records, and reads them back when a run resumes; `hearsay report` reads them
- * too. Neither direction depends on the program's locale. The format is released, so a key may be
- * added but never renamed or removed.
+ * too. Neither direction depends on the program's locale. Stored files must stay readable, so a key
+ * may be added but never renamed or removed.
  */
 #pragma once
 

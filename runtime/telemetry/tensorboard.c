@@ -29,7 +29,7 @@ enum {
 enum { STATUS_START = 1 };
 
 /* WRAPPING bounds the bytes of keys, sizes and framing around one tag, or around one summary. */
-enum { WRAPPING = 48, ROOM = HS_MOST_SCALARS * (HS_LONGEST_TAG + WRAPPING) + WRAPPING };
+enum { WRAPPING = 48, ROOM = HS_MAX_SCALARS * (HS_MAX_TAG + WRAPPING) + WRAPPING };
 
 static uint8_t *put_fixed(uint8_t *at, uint64_t bits, int bytes)
 {
@@ -98,8 +98,8 @@ void hs_tensorboard_write(hs_tensorboard *b, int64_t step, const hs_scalar *scal
         return;
     uint8_t summary[ROOM], *at = summary;
     for (const hs_scalar *s = scalars; s < scalars + count; s++) {
-        uint8_t value[HS_LONGEST_TAG + WRAPPING];
-        uint8_t *end = put_sized(value, VALUE_TAG, s->tag, strnlen(s->tag, HS_LONGEST_TAG));
+        uint8_t value[HS_MAX_TAG + WRAPPING];
+        uint8_t *end = put_sized(value, VALUE_TAG, s->tag, strnlen(s->tag, HS_MAX_TAG));
         end = put_float(end, VALUE_SIMPLE, (float)s->value);
         at = put_sized(at, SUMMARY_VALUE, value, (size_t)(end - value));
     }

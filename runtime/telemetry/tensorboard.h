@@ -19,13 +19,13 @@ typedef struct {
 bool hs_tensorboard_open(hs_tensorboard *, const char *folder, int64_t step, const hs_logger *);
 void hs_tensorboard_close(hs_tensorboard *);
 
-enum { HS_LONGEST_TAG = 255, HS_MOST_SCALARS = 8 };
+enum { HS_MAX_TAG = 255, HS_MAX_SCALARS = 8 };
 
 typedef struct {
     const char *tag;
     double value;
 } hs_scalar;
 
-/* Writes up to HS_MOST_SCALARS scalars as one event, in one write. A file that cannot be written
+/* Writes up to HS_MAX_SCALARS scalars as one event, in one write. A file that cannot be written
  * draws one warning, and is closed. */
 void hs_tensorboard_write(hs_tensorboard *, int64_t step, const hs_scalar *, size_t count);

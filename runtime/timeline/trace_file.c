@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { LONGEST_EVENT = 4096 };
+enum { MAX_EVENT = 4096 };
 
 /* ---- The file ---- */
 
@@ -83,7 +83,7 @@ static char *put_number(char *at, const char *label, int64_t number)
 
 static char *begin_event(hs_trace *t, const char *name, int process, int thread)
 {
-    if (sizeof t->text - t->length < LONGEST_EVENT)
+    if (sizeof t->text - t->length < MAX_EVENT)
         hs_trace_flush(t);
     char *at = t->text + t->length;
     *at++ = t->end == 0 && t->length == 0 ? '[' : ',';
@@ -100,7 +100,7 @@ void hs_trace_name(hs_trace *t, int process, int thread, const char *name)
 {
     hs_text quoted = {0};
     hs_append_json(&quoted, name);
-    if (!quoted.failed && quoted.length < LONGEST_EVENT / 2) {
+    if (!quoted.failed && quoted.length < MAX_EVENT / 2) {
         char *at = thread ? begin_event(t, "thread_name", process, thread)
                           : begin_event(t, "process_name", process, process);
         end_event(t, stpcpy(stpcpy(at, ",\"ph\":\"M\",\"args\":{\"name\":"), quoted.data));

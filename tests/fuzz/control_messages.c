@@ -59,7 +59,7 @@ static void deliver(mock *s, fuzz_input *in)
 static void check_state(const hs_control_plane *control)
 {
     const hs_failure *failure = hs_control_plane_failure(control);
-    FUZZ_ASSERT(-1 <= control->root && control->root < RANKS);
+    FUZZ_ASSERT(-1 <= control->blocker && control->blocker < RANKS);
     FUZZ_ASSERT(0 <= control->furthest.rank && control->furthest.rank < RANKS);
     if (!failure)
         return;

@@ -88,8 +88,8 @@ static bool step(rank *r, double time)
 static bool expects_little(const rank *r)
 {
     for (const hearsay_request *q = r->queue.first; q; q = q->next)
-        for (size_t i = 0; q->heard && i < q->members; i++)
-            if (q->heard[i] > LONGEST)
+        for (size_t i = 0; q->recv_counts && i < q->members; i++)
+            if (q->recv_counts[i] > LONGEST)
                 return false;
     return true;
 }
@@ -99,7 +99,7 @@ static void check_responses(const rank *r)
 {
     for (const hearsay_request *q = r->queue.first; q; q = q->next)
         FUZZ_ASSERT(!hs_operations[q->message->operation].counts_differ ||
-                    q->heard[q->own] <= q->message->count);
+                    q->recv_counts[q->own] <= q->message->count);
 }
 
 void fuzz_coordinator(const uint8_t *data, size_t size)

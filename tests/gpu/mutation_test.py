@@ -123,7 +123,8 @@ def main() -> None:
         os.environ.setdefault("CMAKE_GENERATOR", "Ninja")
     with tempfile.TemporaryDirectory() as folder:
         tree = Path(folder) / "hearsay"
-        shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns("build*", ".git", "runs"))
+        not_sources = shutil.ignore_patterns("build*", ".git", ".*_cache", "runs")
+        shutil.copytree(ROOT, tree, ignore=not_sources)
         stand_in = Path(folder) / "compute-sanitizer"
         stand_in.write_text(SANITIZER)
         stand_in.chmod(0o700)

@@ -49,7 +49,7 @@ Test(package, a_program_builds_with_cmake_and_trains, .init = install)
     expect_success(p);
     expect_training("b/train");
     expect_training("b/alone");
-    cr_expect_null(strstr(shell("ldd b/alone").output, "hearsay."));
+    cr_expect_null(strstr(shell("LD_PRELOAD= ldd b/alone").output, "hearsay."));
 }
 
 /* Runs a script outside the checkout, and as the user nobody if the tests run as root. */
@@ -159,7 +159,8 @@ Test(package, the_library_exports_exactly_the_headers_functions_and_links_no_dri
     cr_expect_str_eq(
         shell("nm -gj --defined-only prefix/lib/libhearsay.a | grep -v '^$\\|:$' | sort").output,
         declared);
-    cr_expect_str_eq(shell("ldd prefix/lib/libhearsay.so | grep -E 'cuda|fabric|stdc'").output, "");
+    cr_expect_str_eq(
+        shell("LD_PRELOAD= ldd prefix/lib/libhearsay.so | grep -E 'cuda|fabric|stdc'").output, "");
 }
 
 Test(package, the_docs_match_the_code)

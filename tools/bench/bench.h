@@ -9,7 +9,7 @@
 
 #include <hearsay/collectives.h>
 
-enum { HS_MOST_SIZES = 32, HS_MOST_REPETITIONS = 101 };
+enum { HS_MAX_SIZES = 32, HS_MAX_REPETITIONS = 101 };
 
 /* The names that --only takes: one for each hearsay_operation, and then one for the transport's own
  * collectives. A receive is timed with its send, so the many small all-reduces have its index. */
@@ -18,7 +18,7 @@ enum { HS_BENCH_NAMES = HS_BENCH_TRANSPORT + 1 };
 extern const char *const hs_bench_names[HS_BENCH_NAMES];
 
 typedef struct {
-    int64_t sizes[HS_MOST_SIZES]; /* of the collectives, in bytes */
+    int64_t sizes[HS_MAX_SIZES]; /* of the collectives, in bytes */
     int size_count;
     int64_t parameters, tensors;
     double seconds;  /* to spend on each figure, roughly */

@@ -133,7 +133,7 @@ static hearsay_status check_result(model *m, int periods)
 
 static hearsay_status measure(model *m, const hs_bench *b)
 {
-    double times[HS_MOST_REPETITIONS], summary[3], began = hs_now();
+    double times[HS_MAX_REPETITIONS], summary[3], began = hs_now();
     int repetitions;
     HS_TRY(time_period(m, &times[0]));
     HS_TRY(hs_bench_repetitions(m->h, b, hs_now() - began, &repetitions));

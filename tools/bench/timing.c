@@ -10,7 +10,7 @@ hearsay_status hs_bench_repetitions(hearsay_session *h, const hs_bench *b, doubl
                                     int *repetitions)
 {
     HS_TRY(hearsay_average(h, &once, 1));
-    *repetitions = (int)fmax(3, fmin(b->seconds / once, HS_MOST_REPETITIONS)) | 1;
+    *repetitions = (int)fmax(3, fmin(b->seconds / once, HS_MAX_REPETITIONS)) | 1;
     return HEARSAY_OK;
 }
 
@@ -25,7 +25,7 @@ hearsay_status hs_bench_summarise(hearsay_session *h, double *times, int count, 
 
 hearsay_status hs_bench_time_row(hearsay_session *h, const hs_bench *b, hs_bench_row *row)
 {
-    double times[HS_MOST_REPETITIONS], summary[3], began = hs_now();
+    double times[HS_MAX_REPETITIONS], summary[3], began = hs_now();
     int repetitions;
     HS_TRY(row->time(row->context, 0, &times[0]));
     HS_TRY(hs_bench_repetitions(h, b, hs_now() - began, &repetitions));

@@ -120,5 +120,5 @@ void hs_diagnostics_append(const hs_run_data *run, hs_text *out)
         hs_append(out, "Lines of its metrics that cannot be read are left out: %zu.\n",
                   run->damaged);
     if (run->dropped > 0)
-        hs_append(out, "Only its first %d names of scalars are read.\n", HS_MOST_SERIES);
+        hs_append(out, "Only its first %d names of scalars are read.\n", HS_MAX_SERIES);
 }

@@ -24,7 +24,7 @@ static hs_x_axis take_axis(hs_path *wanted)
 /* Explains why the plot is empty. */
 static hearsay_status refuse(const hs_legend *l, const char *wanted)
 {
-    const char *names[HS_MOST_SERIES];
+    const char *names[HS_MAX_SERIES];
     hs_path known = {""};
     for (size_t i = 0; i < l->count; i++)
         if (l->curves[i].series && l->curves[i].series->count > 0)

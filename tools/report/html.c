@@ -166,7 +166,7 @@ static void write_graph(hs_text *out, const hs_curve *group, const hs_run_data *
         hs_append(out, " of %d %s, degree %d%s</figcaption>", g->ranks,
                   config.replica_size > 1 ? "replicas" : "ranks", g->greatest_degree,
                   hs_graph_changes(g) ? ", in its first round" : "");
-        if (g->ranks <= HS_MOST_DRAWN)
+        if (g->ranks <= HS_MAX_DRAWN)
             hs_svg_graph(out, g);
     }
     hs_append(out, "</figure>\n");
@@ -202,7 +202,7 @@ static void write_pictures(hs_text *out, const hs_legend *l, const char *const *
 
 void hs_html_write(hs_text *out, const hs_legend *l, FILE *log)
 {
-    const char *names[HS_MOST_SERIES];
+    const char *names[HS_MAX_SERIES];
     int name_count = hs_run_data_names(l->runs, l->count, names);
     hs_append(out, "%s%s</style>\n<h1>Hearsay report</h1>\n", HEAD, HS_SVG_STYLE);
     write_diagnostics(out, l, log);

@@ -63,8 +63,8 @@ const hs_series *hs_run_data_series(const hs_run_data *run, const char *name)
 static hearsay_status add_scalar(hs_run_data *run, const char *name, hs_point point)
 {
     hs_series *s = (hs_series *)hs_run_data_series(run, name);
-    run->dropped += !s && run->scalar_count == HS_MOST_SERIES;
-    if (!s && run->scalar_count < HS_MOST_SERIES) {
+    run->dropped += !s && run->scalar_count == HS_MAX_SERIES;
+    if (!s && run->scalar_count < HS_MAX_SERIES) {
         s = &run->scalars[run->scalar_count];
         s->name = strdup(name);
         if (!s->name)
@@ -290,11 +290,11 @@ double hs_run_data_own_seconds(const hs_rank_totals *a)
     return fmax(0, a->seconds - a->waiting - a->mixing - a->compression);
 }
 
-int hs_run_data_names(const hs_run_data *runs, size_t count, const char *names[HS_MOST_SERIES])
+int hs_run_data_names(const hs_run_data *runs, size_t count, const char *names[HS_MAX_SERIES])
 {
     int found = 0;
     for (const hs_run_data *run = runs; run < runs + count; run++) {
-        for (int i = 0; i < run->scalar_count && found < HS_MOST_SERIES; i++) {
+        for (int i = 0; i < run->scalar_count && found < HS_MAX_SERIES; i++) {
             int known = 0;
             while (known < found && strcmp(names[known], run->scalars[i].name) != 0)
                 known++;

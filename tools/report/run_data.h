@@ -30,7 +30,7 @@ typedef struct {
     bool has_finished;
 } hs_rank_totals;
 
-enum { HS_MOST_SERIES = 64 };
+enum { HS_MAX_SERIES = 64 };
 
 /* Starts zeroed. */
 typedef struct {
@@ -39,10 +39,10 @@ typedef struct {
     hs_rank_totals *ranks;
     int rank_count;
     int declared_ranks; /* by rank 0, at its last start */
-    hs_series scalars[HS_MOST_SERIES];
+    hs_series scalars[HS_MAX_SERIES];
     int scalar_count;
     hs_series disagreement;  /* the ranks' distance from their mean model, over its norm */
-    size_t damaged, dropped; /* lines that cannot be read; scalars past HS_MOST_SERIES names */
+    size_t damaged, dropped; /* lines that cannot be read; scalars past HS_MAX_SERIES names */
 } hs_run_data;
 
 bool hs_run_folder_has_config(const char *folder);
@@ -58,8 +58,8 @@ void hs_run_data_free(hs_run_data *);
 /* The scalar of that name, or NULL. */
 const hs_series *hs_run_data_series(const hs_run_data *, const char *name);
 
-/* The scalars' names in these runs, each once. Returns how many, up to HS_MOST_SERIES. */
-int hs_run_data_names(const hs_run_data *, size_t count, const char *names[HS_MOST_SERIES]);
+/* The scalars' names in these runs, each once. Returns how many, up to HS_MAX_SERIES. */
+int hs_run_data_names(const hs_run_data *, size_t count, const char *names[HS_MAX_SERIES]);
 
 /* The value of a key in the run's config.ini, or "". */
 const char *hs_run_data_setting(const hs_run_data *, const char *key);

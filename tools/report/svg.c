@@ -203,13 +203,13 @@ void hs_svg_times(hs_text *out, const hs_run_data *run)
 void hs_svg_graph(hs_text *out, const hs_graph *g)
 {
     enum { SIDE = 200, RADIUS = 85 };
-    double x[HS_MOST_DRAWN], y[HS_MOST_DRAWN], dot = g->ranks <= 24 ? 9 : 3;
+    double x[HS_MAX_DRAWN], y[HS_MAX_DRAWN], dot = g->ranks <= 24 ? 9 : 3;
     for (int rank = 0; rank < g->ranks; rank++) {
         x[rank] = SIDE / 2.0 + RADIUS * sin(2 * M_PI * rank / g->ranks);
         y[rank] = SIDE / 2.0 - RADIUS * cos(2 * M_PI * rank / g->ranks);
     }
     hs_svg_begin(out, SIDE, SIDE);
-    for (int from = 0, to[HS_MOST_DRAWN]; from < g->ranks; from++) {
+    for (int from = 0, to[HS_MAX_DRAWN]; from < g->ranks; from++) {
         for (int j = hs_graph_neighbours(g, from, 0, HS_RECEIVERS, to) - 1; j >= 0; j--) {
             double dx = x[to[j]] - x[from], dy = y[to[j]] - y[from];
             if (g->is_directed || from < to[j])

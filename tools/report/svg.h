@@ -30,6 +30,6 @@ void hs_svg_plot(hs_text *, const hs_curve *, size_t count, hs_x_axis, bool loga
 /* A bar for each rank, which shows how the rank spent its time. */
 void hs_svg_times(hs_text *, const hs_run_data *);
 
-/* Draws the edges of the graph's first round. The graph has at most HS_MOST_DRAWN ranks. */
-enum { HS_MOST_DRAWN = 64 };
+/* Draws the edges of the graph's first round. The graph has at most HS_MAX_DRAWN ranks. */
+enum { HS_MAX_DRAWN = 64 };
 void hs_svg_graph(hs_text *, const hs_graph *);

@@ -31,9 +31,9 @@ static int count_values(hs_words overrides, int first)
 int hs_grid_count_settings(const hs_sweep *s)
 {
     size_t count = (size_t)s->files.count;
-    for (int i = 0; i < s->overrides.count && count <= HS_MOST_CELLS; i++)
+    for (int i = 0; i < s->overrides.count && count <= HS_MAX_CELLS; i++)
         count *= hs_max(1, (size_t)count_values(s->overrides, i));
-    return (int)hs_min(count, HS_MOST_CELLS + 1);
+    return (int)hs_min(count, HS_MAX_CELLS + 1);
 }
 
 /* The setting's number is read in mixed radix, with a digit for each key. */

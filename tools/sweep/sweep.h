@@ -17,7 +17,7 @@
 #include "base/files.h"
 #include "tools/report/text_file.h"
 
-enum { HS_MOST_CELLS = 10000 };
+enum { HS_MAX_CELLS = 10000 };
 
 typedef struct {
     char **words;
@@ -41,7 +41,7 @@ typedef struct {
 void hs_words_sort(hs_words);
 
 /* A key that is given several times has each of those values in turn, and the last key changes
- * fastest. A count above HS_MOST_CELLS comes back as HS_MOST_CELLS + 1. */
+ * fastest. A count above HS_MAX_CELLS comes back as HS_MAX_CELLS + 1. */
 int hs_grid_count_settings(const hs_sweep *);
 
 const char *hs_grid_file(const hs_sweep *, int setting);

@@ -46,7 +46,7 @@ static void print_name(const char *name)
 
 static void print_table(const hs_sweep *s, const hs_run_data *runs, int cells)
 {
-    const char *names[HS_MOST_SERIES];
+    const char *names[HS_MAX_SERIES];
     int columns = hs_run_data_names(runs, (size_t)cells, names), seeds = s->seeds.count;
     printf("| Setting | Finished | Seconds | MB sent by a rank |");
     for (int j = 0; j < columns; j++)

@@ -1,6 +1,7 @@
 /* The chunk pipeline, which runs one collective algorithm for a stream (stream.c).
  *
- * The pipeline cuts the vector into chunks and passes them, in order, through five stages. Each
+ * The pipeline cuts the vector into chunks and passes them, in order, through five stages:
+ * fetch a chunk, begin its first phase, relay it in a second, deliver the result, and end. Each
  * chunk in flight occupies one of HS_WINDOW slots. The pipeline does the staging, the validation
  * and the collective's callbacks; the algorithm (algorithms.h) says only which messages a chunk
  * needs.

@@ -7,9 +7,10 @@
  * signals the first phase when it has published its data, even if it has none, and the second phase
  * when it has read the others' data.
  *
- * An area holds a window of chunks. A chunk's space is reused only when that chunk has left this
- * rank's pipeline, by which time every rank has read it. A result's space is reused only when all
- * ranks have published the later chunk, so the earlier chunk has left their pipelines.
+ * An area has HS_WINDOW slots, so chunk i + HS_WINDOW reuses the slot of chunk i. That is safe for
+ * published data, because chunk i leaves this rank's pipeline only after every rank has read it. It
+ * is safe for a reduced result, because a rank writes the result of chunk i + HS_WINDOW only after
+ * all ranks have published that chunk, which they do only once they have finished with chunk i.
  */
 #pragma once
 

@@ -4,7 +4,7 @@
 
 static void close_pages(hs_staging *staging, hs_transport *transport)
 {
-    if (staging->pinned)
+    if (staging->device && staging->pinned)
         staging->device->copy_engine->unpin(staging->device, staging->pages.base);
     staging->pinned = false;
     hs_memory_region_close(&staging->pages, transport);

@@ -19,8 +19,8 @@ typedef struct {
     int64_t awaited_barrier; /* the latest that a rank has entered, counted from 1 */
     hs_peer_position furthest;
     hs_pairing_message pairing;
-    int32_t root; /* the end of the sender's wait-for chain, or the sender if it is not waiting */
-    int32_t wants_root; /* asks for a control message in return, to learn the receiver's root */
+    int32_t blocker;       /* the end of the sender's wait-for chain, or else the sender */
+    int32_t wants_blocker; /* asks for a reply, to learn the receiver's blocker */
     int32_t stop_requested;
     hs_failure failure;
 } payload;
@@ -108,13 +108,13 @@ void hs_control_plane_poll(hs_control_plane *c, double now, int awaited)
     if (c->suspicion.status != HEARSAY_OK)
         c->suspected_for += fmin(now - h->now, MAX_POLL_GAP);
     if (awaited != c->awaited) {
-        c->root = c->awaited = awaited;
+        c->blocker = c->awaited = awaited;
         c->wait_is_long = false;
     }
     if (hs_heartbeat_poll(h, now)) {
         /* Only a wait that lasts from one heartbeat to the next is worth a query. */
-        c->wants_root = c->wait_is_long;
-        if (c->wants_root)
+        c->wants_blocker = c->wait_is_long;
+        if (c->wants_blocker)
             hs_flow_control_notify(c->flow_control, awaited);
         c->wait_is_long = awaited >= 0;
     }
@@ -181,11 +181,11 @@ static size_t write_payload(void *self, int peer, void *out)
     p->awaited_barrier = c->awaited_barrier;
     p->furthest = c->furthest;
     p->pairing = hs_pairing_write(&c->pairing, peer);
-    p->root = c->awaited >= 0 ? c->root : c->transport->rank;
+    p->blocker = c->awaited >= 0 ? c->blocker : c->transport->rank;
     p->stop_requested = c->stop_requested;
-    p->wants_root = c->wants_root && peer == c->awaited;
-    if (p->wants_root)
-        c->wants_root = false;
+    p->wants_blocker = c->wants_blocker && peer == c->awaited;
+    if (p->wants_blocker)
+        c->wants_blocker = false;
     memcpy(&p->failure, &c->failure, bytes - offsetof(payload, failure));
     if (c->failure.status == HEARSAY_OK)
         bytes +=
@@ -205,7 +205,7 @@ static void read_payload(void *self, int peer, const void *in, size_t bytes)
     size_t fixed = offsetof(payload, failure.cause);
     bytes = hs_min(bytes, fixed + HS_CAUSE_BYTES - 1);
     memcpy(&p, in, bytes);
-    if (!is_rank(c, p.furthest.rank) || !is_rank(c, p.root) ||
+    if (!is_rank(c, p.furthest.rank) || !is_rank(c, p.blocker) ||
         p.failure.status < HEARSAY_ERROR_POISON ||
         (p.failure.failed_rank != -1 && !is_rank(c, p.failure.failed_rank)))
         return;
@@ -220,13 +220,13 @@ static void read_payload(void *self, int peer, const void *in, size_t bytes)
         hs_control_plane_request_stop(c);
     merge_position(c, p.awaited_barrier, p.furthest);
     if (peer == c->awaited)
-        c->root = p.root == c->transport->rank ? peer : p.root;
+        c->blocker = p.blocker == c->transport->rank ? peer : p.blocker;
     bool has_records = p.failure.status == HEARSAY_OK && bytes > fixed;
     if (!hs_pairing_read(&c->pairing, peer, p.pairing) ||
         (has_records &&
          hs_control_stream_read(&c->control_stream, peer, p.failure.cause, bytes - fixed) < 0))
         on_broken_link(c, c->transport->rank, "out of memory");
-    if (p.wants_root)
+    if (p.wants_blocker)
         hs_flow_control_notify(c->flow_control, peer);
 }
 
@@ -234,7 +234,7 @@ hearsay_status hs_control_plane_open(hs_control_plane *c, hs_transport *transpor
                                      const uint64_t secret[2], const hs_rank_map *rank_map,
                                      double peer_timeout, double beat)
 {
-    *c = (hs_control_plane){transport, rank_map, .awaited = -1, .root = -1};
+    *c = (hs_control_plane){transport, rank_map, .awaited = -1, .blocker = -1};
     hs_control_handler handler = {c, write_payload, read_payload, on_broken_link};
     HS_TRY(hs_flow_control_open(&c->flow_control, transport, secret, handler));
     hs_heartbeat *h = &c->heartbeat;

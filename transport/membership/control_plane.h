@@ -51,8 +51,8 @@ typedef struct {
 
     /* In the wait-for chain, which starts at this rank, each rank waits for the next. These are the
      * next rank and the last one known, or -1 if this rank waits for none. */
-    int awaited, root;
-    bool wait_is_long, wants_root, stop_requested;
+    int awaited, blocker;
+    bool wait_is_long, wants_blocker, stop_requested;
 } hs_control_plane;
 
 /* Writes the neighbours of `rank`, and returns how many. */

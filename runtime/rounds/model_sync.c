@@ -70,7 +70,7 @@ static hs_collective broadcast_of(hs_rounds *r, const hs_flat_buffer *v)
     return c;
 }
 
-hearsay_status hs_plain_reserve(hs_rounds *r)
+hearsay_status hs_sync_reserve(hs_rounds *r)
 {
     const hs_collective all[] = {broadcast_of(r, &r->model->parameters),
                                  broadcast_of(r, &r->model->statistics),
@@ -84,19 +84,19 @@ hearsay_status hs_plain_reserve(hs_rounds *r)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_plain_broadcast_model(hs_rounds *r)
+hearsay_status hs_sync_broadcast_model(hs_rounds *r)
 {
     const hs_model *m = r->model;
     HS_TRY(run_on(r, &m->parameters, broadcast_of(r, &m->parameters), false));
     return run_on(r, &m->statistics, broadcast_of(r, &m->statistics), false);
 }
 
-hearsay_status hs_plain_average_parameters(hs_rounds *r, bool absent)
+hearsay_status hs_sync_average_parameters(hs_rounds *r, bool absent)
 {
     return run_on(r, r->x, mean_of(r, &r->parameters), absent);
 }
 
-hearsay_status hs_plain_average_statistics(hs_rounds *r, bool among_all, bool absent)
+hearsay_status hs_sync_average_statistics(hs_rounds *r, bool among_all, bool absent)
 {
     if (r->config->replica_size > 1)
         HS_TRY(run_on(r, &r->model->statistics, statistics_mean_in_replica(r), false));
@@ -116,8 +116,8 @@ hearsay_status hs_rounds_take_mean_model(hs_rounds *r, bool is_behind)
     if (r->is_unapplied)
         HS_TRY(hs_overlapped_exchange_copy(r, true, false));
     r->is_unsent = r->kind->settle != NULL;
-    HS_TRY(hs_plain_average_parameters(r, absent));
-    HS_TRY(hs_plain_average_statistics(r, true, absent));
+    HS_TRY(hs_sync_average_parameters(r, absent));
+    HS_TRY(hs_sync_average_statistics(r, true, absent));
     return has_slices ? hs_hierarchical_gather_model(r) : HEARSAY_OK;
 }
 
