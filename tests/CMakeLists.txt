@@ -39,6 +39,9 @@ target_link_libraries(hearsay-tests PRIVATE fuzz_readers)
 target_compile_definitions(hearsay-tests PRIVATE
   BUILD_DIR="${PROJECT_BINARY_DIR}" SANITIZERS="${sanitizers}")
 add_dependencies(hearsay-tests momentum_gossip int4)
+# The tests start this program thousands of times. At a fixed address it needs no relocation. For the
+# same reason it has no large static arrays, which the leak checker would read at every exit.
+target_link_options(hearsay-tests PRIVATE -no-pie)
 
 # Programs without a sanitizer load this library too, so it has none.
 add_library(preload MODULE support/preload.c)

@@ -220,8 +220,8 @@ enum { WARMUP = 8 };
 
 static void follow_the_formulas(hearsay_session *h, void *unused)
 {
-    static double us[MAX_SIZE][MAX_SIZE][COUNT], vs[MAX_SIZE][MAX_SIZE][COUNT];
-    double(*u)[COUNT] = us[hearsay_rank(h)], (*v)[COUNT] = vs[hearsay_rank(h)];
+    double(*u)[COUNT] = calloc(2 * MAX_SIZE, sizeof *u), (*v)[COUNT] = u + MAX_SIZE;
+    REQUIRE(u);
     float *grad = start_model(h);
     int n = hearsay_size(h);
     for (int step = 1; step <= STEPS; step++) {
@@ -242,6 +242,7 @@ static void follow_the_formulas(hearsay_session *h, void *unused)
         for (size_t i = 0; i < COUNT; i++)
             REQUIRE(fabs(grad[i] - mean[i]) < 1e-5);
     }
+    free(u);
     finish(h);
 }
 

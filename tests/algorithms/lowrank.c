@@ -1,7 +1,6 @@
 /* Tests compression.method = lowrank (PowerSGD) against a float64 reference, mostly with real
  * sessions over the simulator's network. Resuming, NaNs and dead ranks are covered by the suites
  * that iterate over tests/support/algorithm_table.h. */
-#include "base/siphash.h"
 #include "tests/emulator/emulator.h"
 #include "tests/gpu/mirrored_buffer.h"
 #include "tests/support/process.h"
@@ -335,20 +334,23 @@ Test(lowrank, an_aborted_round_is_repeated_without_counting_a_gradient_twice)
 
 static uint64_t hash_with_threads(int threads)
 {
-    enum { SIDE = 700 };
-    static float x[SIDE * SIDE], grad[SIDE * SIDE];
+    enum { SIDE = 700, ENTRIES = SIDE * SIDE };
+    float *x = calloc(2 * ENTRIES, sizeof *x), *grad = x + ENTRIES;
+    REQUIRE(x);
     void *blas = dlopen("libopenblas.so.0", RTLD_NOW);
     REQUIRE(blas);
     ((void (*)(int))dlsym(blas, "openblas_set_num_threads"))(threads);
     hearsay_session *h = open_session(LOWRANK "compression.rank=20 run.log=quiet");
-    ok(hearsay_add_tensor(h, &(hearsay_tensor){"x", x, grad, HS_COUNT(x), .shape = {SIDE, SIDE}}));
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"x", x, grad, ENTRIES, .shape = {SIDE, SIDE}}));
     ok(hearsay_start(h));
-    for (size_t i = 0; i < HS_COUNT(grad); i++)
+    for (size_t i = 0; i < ENTRIES; i++)
         grad[i] = hs_random_signed(0, i);
     ok(hearsay_after_backward(h));
     close_session(h);
     REQUIRE(((int (*)(void))dlsym(blas, "openblas_get_num_threads"))() == threads);
-    return hs_siphash((uint64_t[]){0, 0}, grad, sizeof grad);
+    uint64_t hash = hash_bytes(0, grad, ENTRIES * sizeof *grad);
+    free(x);
+    return hash;
 }
 
 Test(lowrank, the_programs_blas_thread_count_is_kept_and_changes_no_bit)

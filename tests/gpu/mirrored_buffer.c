@@ -1,7 +1,6 @@
 #include "tests/gpu/mirrored_buffer.h"
 
 #include "base/memory.h"
-#include "base/siphash.h"
 #include "tests/support/rank.h"
 
 mirror mirror_open(hearsay_session *h, size_t bytes, mirror_mode mode)
@@ -54,5 +53,5 @@ void mirror_download(mirror *t)
 {
     copy_parts(t, t->host, t->gpu);
     REQUIRE(!t->gpu || cudaStreamSynchronize(t->stream) == cudaSuccess);
-    t->hash = hs_siphash((uint64_t[]){t->hash, 0}, t->host, t->bytes);
+    t->hash = hash_bytes(t->hash, t->host, t->bytes);
 }

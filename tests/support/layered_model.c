@@ -2,7 +2,6 @@
 
 #include "base/floats.h"
 #include "base/memory.h"
-#include "base/siphash.h"
 
 #include <hearsay/replicas.h>
 #include <math.h>
@@ -157,7 +156,7 @@ float *values_of(const layers *l, size_t *count)
 
 uint64_t hash_layers(const layers *l)
 {
-    return hs_siphash((uint64_t[]){0, 0}, l->mirror.host, l->mirror.bytes / 2);
+    return hash_bytes(0, l->mirror.host, l->mirror.bytes / 2);
 }
 
 void close_layers(layers *l)

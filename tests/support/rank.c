@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "base/siphash.h"
 #include "base/text.h"
 
 #include <fcntl.h>
@@ -108,11 +107,13 @@ toy start_toy(hearsay_session *h, size_t count)
 hearsay_status step_toy(toy *t)
 {
     uint64_t rank = (uint64_t)hearsay_rank(t->h);
-    for (size_t i = 0; i < t->count; i++)
-        t->grad[i] = t->x[i] - hs_random_signed(rank, i);
+    float *x = t->x, *grad = t->grad;
+    size_t count = t->count;
+    for (size_t i = 0; i < count; i++)
+        grad[i] = x[i] - hs_random_signed(rank, i);
     HS_TRY(hearsay_after_backward(t->h));
-    for (size_t i = 0; i < t->count; i++)
-        t->x[i] -= 0.1F * t->grad[i];
+    for (size_t i = 0; i < count; i++)
+        x[i] -= 0.1F * grad[i];
     return hearsay_after_update(t->h, 0.1);
 }
 
@@ -122,9 +123,22 @@ void run_toy(toy *t, int steps)
         ok(step_toy(t));
 }
 
+uint64_t hash_bytes(uint64_t seed, const void *data, size_t bytes)
+{
+    uint64_t hash = seed, word = 0;
+    size_t whole = bytes / sizeof word * sizeof word;
+    for (size_t at = 0; at < whole; at += sizeof word) {
+        memcpy(&word, (const char *)data + at, sizeof word);
+        hash = hs_random(hash ^ word, at);
+    }
+    for (size_t at = whole; at < bytes; at++)
+        hash = hs_random(hash ^ ((const uint8_t *)data)[at], at);
+    return hash;
+}
+
 uint64_t hash_toy(const toy *t)
 {
-    return hs_siphash((uint64_t[]){0, 0}, t->x, t->count * sizeof(float));
+    return hash_bytes(0, t->x, t->count * sizeof(float));
 }
 
 void close_toy(toy *t)

@@ -59,6 +59,9 @@ toy start_toy(hearsay_session *, size_t count);
 hearsay_status step_toy(toy *);
 void run_toy(toy *, int steps);
 uint64_t hash_toy(const toy *);
+
+/* A hash for comparing bits. It reads whole words, which makes it fast under the sanitizers. */
+uint64_t hash_bytes(uint64_t seed, const void *data, size_t bytes);
 void close_toy(toy *);
 
 size_t resident_bytes(void);

@@ -27,7 +27,7 @@ typedef struct {
     int neighbours[2];
 } member;
 
-static member members[MAX_RANKS];
+static member *members; /* MAX_RANKS of them */
 static uint64_t seed, draws;
 /* data_across counts the bytes between ranks 0 to 2 and the other ranks. */
 static size_t unexpected, data_sent, data_across;
@@ -135,6 +135,8 @@ static void open_members(int size)
 {
     static const char *const hosts[MAX_RANKS];
     static const hs_rank_map rank_map = {hosts};
+    members = members ? members : calloc(MAX_RANKS, sizeof *members);
+    cr_assert(members);
     hs_transport transport = {.size = size,
                               .max_message = 1112 + draw(3000),
                               .max_receives = ample_receives ? 80 : 38 + draw(draw(2) ? 13 : 300),
@@ -311,6 +313,8 @@ Test(transport_collectives, a_control_message_without_the_secret_is_ignored)
 {
     static const char *const hosts[MAX_RANKS];
     static const hs_rank_map rank_map = {hosts};
+    members = members ? members : calloc(MAX_RANKS, sizeof *members);
+    cr_assert(members);
     open_members(2);
     hs_control_plane_close(&members[1].control);
     members[1].receives.count = 0;

@@ -302,7 +302,8 @@ Test(requests, a_mismatch_ends_the_job_and_names_both_sides_on_every_rank)
 RANK_PROGRAM(post_late)
 {
     enum { COUNT = 500000 };
-    static float x[COUNT];
+    float *x = calloc(COUNT, sizeof *x);
+    REQUIRE(x);
     hearsay_session *h = open_plain();
     hearsay_result r = {0};
     x[COUNT - 1] = 1;
@@ -327,6 +328,7 @@ RANK_PROGRAM(post_late)
         announce(format("ended.%zu", i));
     }
     REQUIRE(x[COUNT - 1] == 2);
+    free(x);
     close_session(h);
 }
 

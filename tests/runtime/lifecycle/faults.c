@@ -16,9 +16,11 @@ static void train_on(toy *t)
 {
     hearsay_status status = HEARSAY_OK;
     for (double enough = 0; enough == 0 && status == HEARSAY_OK;) {
-        for (int i = 0; i < 20 && status == HEARSAY_OK; i++)
+        for (int i = 0; i < 20 && status == HEARSAY_OK; i++) {
             status = step_toy(t);
-        announce(format("training.%d", hearsay_rank(t->h)));
+            if (i == 4)
+                announce(format("training.%d", hearsay_rank(t->h)));
+        }
         enough = access("enough", F_OK) == 0;
         if (status == HEARSAY_OK)
             status = hearsay_average(t->h, &enough, 1);
