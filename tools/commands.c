@@ -32,11 +32,11 @@ bool hs_arguments_next(hs_arguments *a)
     a->lacks_value = code == ':';
     a->value = optarg ? optarg : "";
     a->flag = a->word[0] == '-' ? HS_UNKNOWN_FLAG : HS_OPERAND;
-    /* An abbreviation would become a public name, so the word must begin with the whole name. A
-     * short flag takes no joined value, or the typo `-output` would name a file "utput". */
+    /* An abbreviation would become a public name, so the word must begin with the whole name. -o
+     * takes no joined value, or the typo `-output` would name a file "utput". */
     for (int i = 0; flags[i].name; i++)
         if (code_of(flags, i) == (a->lacks_value ? optopt : code) &&
-            strstr(a->word, flags[i].name) == a->word && (a->word[1] == '-' || !a->word[2]))
+            strstr(a->word, flags[i].name) == a->word && (a->word[1] != 'o' || !a->word[2]))
             a->flag = i;
     if (a->flag == HS_UNKNOWN_FLAG)
         optind = at + 1;

@@ -65,13 +65,13 @@ Test(command_line, a_flag_is_not_abbreviated)
     expect_outputs(cases, HS_COUNT(cases), 2);
 }
 
-Test(command_line, a_value_may_be_joined_to_a_long_flag)
+Test(command_line, a_value_may_be_joined_to_n_or_to_a_long_flag)
 {
-    expect_success(shell(HEARSAY " run --grace=1 -n 1 true"));
-    expect_text(shell(HEARSAY " simulate a.ini -n 2 --rounds=3").output, ", 3 rounds.");
+    expect_success(shell(HEARSAY " run --grace=1 -n1 true"));
+    expect_text(shell(HEARSAY " simulate a.ini -n2 --rounds=3").output, ", 3 rounds.");
     expect_text(shell(HEARSAY " simulate a.ini -n 2 --step=x").output,
                 "--step needs a time such as 250ms, not 'x'");
-    shell(HEARSAY " sweep a.ini -o out -n 1 --seeds=4,5 -- true");
+    shell(HEARSAY " sweep a.ini -o out -n1 --seeds=4,5 -- true");
     expect_text(read_file("out/a/seed-5/recipe"), "run.seed = 5");
 }
 
@@ -90,7 +90,7 @@ Test(command_line, a_value_is_the_next_word_whatever_it_looks_like)
 
 Test(command_line, flags_and_operands_come_in_any_order_and_the_last_value_wins)
 {
-    const char *const lines[] = {"-n 3 a.ini algorithm.period=7", "a.ini -n 3 algorithm.period=7",
+    const char *const lines[] = {"-n 3 a.ini algorithm.period=7", "a.ini -n3 algorithm.period=7",
                                  "-n 5 a.ini algorithm.period=7 -n 3"};
     for (size_t i = 0; i < HS_COUNT(lines); i++) {
         process p = shell("POSIXLY_CORRECT=1 " HEARSAY " check %s", lines[i]);
@@ -103,7 +103,7 @@ Test(command_line, the_words_after_a_programs_name_are_the_programs)
 {
     const char *const cases[][2] = {
         {"run -n 1 printf [%s] -n 2 --grace -- --help", "[-n][2][--grace][--][--help]"},
-        {"run --grace 1 -n 1 -- printf [%s] -h --", "[-h][--]"}};
+        {"run --grace 1 -n1 -- printf [%s] -h --", "[-h][--]"}};
     expect_outputs(cases, HS_COUNT(cases), 0);
     shell(HEARSAY " sweep a.ini -o out -n 1 -- true -n 2 --slurm");
     expect_text(read_file("out/a/run/recipe"), "1 ranks of 'true' '-n' '2' '--slurm'\n");
