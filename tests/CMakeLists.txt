@@ -32,6 +32,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 list(FILTER sources EXCLUDE REGEX "^(bench|devices/parity|emulator|fuzz|gpu|peers)/")
 list(REMOVE_ITEM sources support/preload.c)
 emulate(${sources})
+# The tests start this program thousands of times. Keep large static arrays out of it, since the
+# leak checker would read them at every exit.
 add_executable(hearsay-tests ${sources} fuzz/replay.c ${on_any_gpu})
 target_link_libraries(hearsay-tests
   PRIVATE ${host_layers} hearsay_tools_simulator emulated_gpu PkgConfig::CRITERION)
@@ -39,9 +41,6 @@ target_link_libraries(hearsay-tests PRIVATE fuzz_readers)
 target_compile_definitions(hearsay-tests PRIVATE
   BUILD_DIR="${PROJECT_BINARY_DIR}" SANITIZERS="${sanitizers}")
 add_dependencies(hearsay-tests momentum_gossip int4)
-# The tests start this program thousands of times. At a fixed address it needs no relocation. For the
-# same reason it has no large static arrays, which the leak checker would read at every exit.
-target_link_options(hearsay-tests PRIVATE -no-pie)
 
 # Programs without a sanitizer load this library too, so it has none.
 add_library(preload MODULE support/preload.c)

@@ -46,7 +46,7 @@ Test(released_outputs, each_record_is_read_and_written_again_to_the_same_bytes)
 
 Test(released_outputs, the_fields_after_a_damaged_one_are_still_read)
 {
-    char line[] = "{\"record\":\"round\",\"seconds\":x1,\"step\":8,\"round\":2}";
+    char line[] = "{\"record\":\"round\",\"seconds\":x1,\"step\":8,\"rounds\":2}";
     hs_metrics_record r;
     cr_expect_not(hs_metrics_record_parse(line, &r));
     cr_expect(r.step == 8 && r.rounds == 2);
