@@ -138,10 +138,12 @@ int main(int argc, char **argv)
     REQUIRE(mkdtemp(root));
     clear_launch_variables();
     unsetenv("FI_PROVIDER");
-    /* At its first connection rxm fills 4096 buffers. With their shadow that is 500 MB for each
-     * rank, and seconds in which it cannot keep a deadline. */
-    if (SANITIZERS[0] != '\0' || getenv("HEARSAY_TEST_RANKS"))
+    /* At its first connection rxm fills 4096 buffers of 16 KB. With their shadow that is 500 MB for
+     * each rank, and seconds in which it cannot keep a deadline. The plain build keeps them. */
+    if (SANITIZERS[0] != '\0' || getenv("HEARSAY_TEST_RANKS")) {
         setenv("FI_OFI_RXM_MSG_RX_SIZE", "64", 0);
+        setenv("FI_OFI_RXM_BUFFER_SIZE", "2048", 0);
+    }
     preload_in_every_process();
     setenv("HEARSAY_TEST_ROOT", root, 1);
     setenv("LSAN_OPTIONS", "print_suppressions=0:suppressions=" SOURCE_DIR "/tests/leaks.supp", 0);
