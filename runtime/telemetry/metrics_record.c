@@ -160,12 +160,13 @@ bool hs_metrics_record_parse(char *line, hs_metrics_record *r)
 {
     *r = (hs_metrics_record){"", .name = "", .host = ""};
     bool is_sound = true;
-    for (char before = '{'; hs_json_take(&line, before); before = ',') {
-        const char *key = hs_json_key(&line);
-        /* A run that resumes still uses the fields after a damaged one. */
-        is_sound &= key && read_field(&line, key, r);
-        if (!is_sound && !skip_value(&line))
-            return false;
+    for (char before = '{'; line; before = ',') {
+        const char *key = hs_json_take(&line, before) ? hs_json_key(&line) : NULL;
+        if (!key || !read_field(&line, key, r)) {
+            is_sound = false;
+            line = strstr(line, ",\""); /* A run that resumes still uses the later fields. */
+        } else if (hs_json_take(&line, '}'))
+            return is_sound && hs_json_take(&line, '\0') && *r->kind;
     }
-    return is_sound && hs_json_take(&line, '}') && hs_json_take(&line, '\0') && *r->kind;
+    return false;
 }

@@ -38,6 +38,6 @@ void hs_metrics_record_append(hs_text *, const hs_metrics_record *);
 /* Parses `line` in place, so the record's strings point into it. A field that the line lacks is 0
  * or "", and unknown keys are skipped.
  *
- * Returns false for a damaged line. The record then holds the fields that precede the damage.
+ * Returns false for a damaged line. The record then holds the fields that could be read.
  * Steps, times and counts are always clamped to ±2^62, so that no total of them can overflow. */
 bool hs_metrics_record_parse(char *line, hs_metrics_record *);

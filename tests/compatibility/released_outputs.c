@@ -46,10 +46,16 @@ Test(released_outputs, each_record_is_read_and_written_again_to_the_same_bytes)
 
 Test(released_outputs, the_fields_after_a_damaged_one_are_still_read)
 {
-    char line[] = "{\"record\":\"round\",\"seconds\":x1,\"step\":8,\"rounds\":2}";
-    hs_metrics_record r;
-    cr_expect_not(hs_metrics_record_parse(line, &r));
-    cr_expect(r.step == 8 && r.rounds == 2);
+    const char *const damaged[] = {"\"seconds\":x1", "seconds\":1", "\"seconds\"1",
+                                   "\"seconds\":1 \"bytes_sent\":2", ""};
+    for (size_t i = 0; i < HS_COUNT(damaged); i++) {
+        char line[128];
+        snprintf(line, sizeof line, "{\"record\":\"round\",%s,\"step\":8,\"rounds\":2}",
+                 damaged[i]);
+        hs_metrics_record r;
+        cr_expect_not(hs_metrics_record_parse(line, &r), "%s", damaged[i]);
+        cr_expect(r.step == 8 && r.rounds == 2, "%s", damaged[i]);
+    }
 }
 
 Test(released_outputs, a_report_has_the_scalars_the_disagreement_and_the_times)
