@@ -92,7 +92,7 @@ static void merge_pair(const hearsay_round *r)
                   .help = "The outer momentum."},                                                  \
     [OUTER_LR] = {"algorithm.outer_lr", HEARSAY_REAL, "(0, 100]", .fallback = (zeta),              \
                   .help = "The outer learning rate."}
-#define NESTEROV_OPTION(nesterov)                                                                      \
+#define NESTEROV_OPTION(nesterov)                                                                  \
     [NESTEROV] = {"algorithm.nesterov", HEARSAY_SWITCH, .fallback = (nesterov),                    \
                   .help = "Whether the outer momentum is Nesterov's."}
 // clang-format on

@@ -1,9 +1,8 @@
 /* The commands of `hearsay`, and what they share: the reading of flags.
  *
- * Each command is one hs_command, in the file of its name (`export` is in inspect.c), and
- * main.c lists them. Its table of flags
- * drives both the parser and `hearsay COMMAND --help`. Users' scripts rely on the
- * commands and flags, so none may be removed or change its meaning.
+ * Each command is one hs_command, in the file of its name (`export` is in inspect.c), and main.c
+ * lists them. Its table of flags drives both the parser and `hearsay COMMAND --help`. Users'
+ * scripts rely on the commands and flags, so none may be removed or change its meaning.
  */
 #pragma once
 
@@ -69,9 +68,10 @@ extern const hs_command hs_run_command, hs_check_command, hs_simulate_command, h
 
 /* Reads the next operand, or the next flag with its value. Returns false after the last word.
  *
- * Flags and operands may come in any order. A flag is spelt in full. Its value is joined to it, as
- * in -n4 and --seed=2, or else is the next word, whatever that looks like. Every other word that
- * begins with a dash is an unknown flag, "--" included, and consumes no further word. */
+ * Flags and operands may come in any order. A flag is spelt in full. Its value is the next word,
+ * whatever that looks like, or is joined to it as in -n4 and --seed=2, which -o does not allow.
+ * Every other word that begins with a dash is an unknown flag, "--" included, and consumes no
+ * further word. */
 bool hs_arguments_next(hs_arguments *);
 
 /* Fails with a message that names the unknown flag, or the bad value, that was read last. */

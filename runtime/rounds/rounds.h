@@ -5,8 +5,8 @@
  * half-step 2s − 1, where gradients are averaged, and its hearsay_after_update at half-step 2s,
  * where models are mixed.
  *
- * Two tables are chosen once, when the rounds open: the
- * kind of round (round_kind.h) says when a round runs, and the payload (payload.h) what it sends.
+ * Two tables are chosen once, when the rounds open: the kind of round (round_kind.h) says when a
+ * round runs, and the payload (payload.h) what it sends.
  */
 #pragma once
 

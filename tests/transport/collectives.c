@@ -313,8 +313,6 @@ Test(transport_collectives, a_control_message_without_the_secret_is_ignored)
 {
     static const char *const hosts[MAX_RANKS];
     static const hs_rank_map rank_map = {hosts};
-    members = members ? members : calloc(MAX_RANKS, sizeof *members);
-    cr_assert(members);
     open_members(2);
     hs_control_plane_close(&members[1].control);
     members[1].receives.count = 0;

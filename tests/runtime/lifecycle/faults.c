@@ -18,7 +18,7 @@ static void train_on(toy *t)
     for (double enough = 0; enough == 0 && status == HEARSAY_OK;) {
         for (int i = 0; i < 20 && status == HEARSAY_OK; i++) {
             status = step_toy(t);
-            if (i == 4)
+            if (i == 4) /* Rounds are under way by now, so the test may cause its fault. */
                 announce(format("training.%d", hearsay_rank(t->h)));
         }
         enough = access("enough", F_OK) == 0;
