@@ -8,6 +8,8 @@
 #include "runtime/telemetry/metrics_record.h"
 #include "tests/support/process.h"
 
+#include <stdio.h>
+
 #define FIXTURES SOURCE_DIR "/tests/fixtures"
 #define SWEEP                                                                                      \
     HEARSAY " sweep gossip.ini -o sweep-1 -n 2 --seeds 1,2 algorithm.period=40 "                   \
