@@ -120,11 +120,10 @@ static hearsay_status simulate(const request *r)
     hs_experiment e = r->experiment;
     hs_config config;
     hearsay_status status = hs_config_load(&config, e.path, e.override_count, e.overrides, e.ranks);
-    if (status == HEARSAY_OK && config.replica_size > 1) {
-        hs_set_error(
+    if (status == HEARSAY_OK && config.replica_size > 1)
+        status = hs_config_refuse(
+            &config, HS_REPLICA_SIZE,
             "simulate takes each rank for a replica: set it to 1, and count replicas in -n");
-        status = hs_config_fail(&config, &config.settings[HS_REPLICA_SIZE]);
-    }
     if (status == HEARSAY_OK) {
         hs_config_warn(&config, &(hs_logger){HS_WARNING, -1});
         status = r->faults > 0 ? try_faults(r) : predict(r, &config);
