@@ -59,7 +59,8 @@ Test(command_line, a_flag_is_not_abbreviated)
         {"report . --cs", "--csv, not '--cs'"},
         {"report . --csv=1", "--csv, not '--csv=1'"},
         {"sweep a.ini -o out -n 1 --seed 1 -- true", "sweep has no option '--seed'"},
-        {"report . -output", "-output"},
+        {"report . -opage.html", "--csv, not '-opage.html'"},
+        {"report . -output", "--csv, not '-output'"},
         {"check -- a.ini", "check has no option '--'"},
         {"inspect -", "inspect has no option '-'"}};
     expect_outputs(cases, HS_COUNT(cases), 2);
