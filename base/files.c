@@ -18,6 +18,14 @@ hs_path hs_path_of(const char *format, ...)
     return path;
 }
 
+hs_path hs_path_absolute(const char *path)
+{
+    char here[PATH_MAX];
+    if (*path == '/' || !getcwd(here, sizeof here) || access(here, X_OK) != 0)
+        return hs_path_of("%s", path);
+    return hs_path_of("%s/%s", here[1] ? here : "", path);
+}
+
 bool hs_make_folder(const char *path)
 {
     hs_path copy = hs_path_of("%s/", path);

@@ -15,6 +15,10 @@ typedef struct {
 
 hs_path hs_path_of(const char *format, ...) HS_PRINTF(1);
 
+/* A path that names the same file after the process has changed its working directory. The path
+ * stays relative if that directory cannot be reached from the root. */
+hs_path hs_path_absolute(const char *path);
+
 /* Creates a directory and its parents, like `mkdir -p`. */
 bool hs_make_folder(const char *path);
 
