@@ -31,8 +31,10 @@ static int poll(hs_transport *transport, hs_message **done, int capacity)
 {
     multiplexer *m = mux_of(transport);
     int count = m->remote->poll(m->remote, done, (capacity + 1) / 2);
-    return count +
-           (count < capacity ? m->local->poll(m->local, done + count, capacity - count) : 0);
+    if (count < capacity)
+        count += m->local->poll(m->local, done + count, capacity - count);
+    transport->error = m->remote->error ? m->remote->error : m->local->error;
+    return count;
 }
 
 /* Shared memory cannot wake a sleeping rank, so its back-off serves both sides. */

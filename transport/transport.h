@@ -33,7 +33,10 @@ typedef struct hs_message {
     void *buffer;
     size_t length;                  /* after a receive, what arrived */
     const hs_memory_region *region; /* holds the buffer; NULL for the user's memory */
-    const char *error;              /* after completion: NULL, or a static string */
+    /* After completion: NULL, or a string that lasts until the transport closes. Its text may be
+     * replaced by that of a later error. */
+    const char *error;
+    bool error_is_local; /* the cause of `error` is on this rank, and not on the peer's side */
 
     uint64_t cma_descriptor[3]; /* received in place of a long message; see shm/cma.h */
 
@@ -77,6 +80,10 @@ struct hs_transport {
      * and `close`, which frees the table, may follow. */
     void (*stop)(hs_transport *);
     void (*close)(hs_transport *);
+
+    /* NULL, or why this rank's endpoint has failed, if no request could carry that error. Set by
+     * `poll`. */
+    const char *error;
 
     /* NULL, or memory that all the ranks map: HS_SHARED_PAGES_BYTES for each, zeroed at first. */
     void *shared_pages;

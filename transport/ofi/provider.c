@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { PCI_VENDOR_INTEL = 0x8086 };
+
 const hs_provider hs_providers[] = {
     {"shm", .shared_memory = true},
     {.name = "cxi"},
@@ -16,7 +18,9 @@ const hs_provider hs_providers[] = {
     {.name = "opx"},
     {.name = "psm2"},
     {.name = "verbs;ofi_rxm"},
-    {.name = "psm3"},
+    /* psm3 also runs over TCP on any interface, and aborts the process if a connection times out.
+     */
+    {"psm3", .only_vendor = PCI_VENDOR_INTEL},
     /* From libfabric 1.18, net is called tcp. */
     {"net", .over_ip = true, .sleeps = true, .simultaneous_connect_fails = true},
     {"tcp", .over_ip = true, .sleeps = true, .simultaneous_connect_fails = true},
@@ -105,11 +109,6 @@ static const char *provider_name(const struct fi_info *info)
     return info->fabric_attr->prov_name;
 }
 
-static const char *interface_name(const struct fi_info *info)
-{
-    return info->domain_attr->name ? info->domain_attr->name : "";
-}
-
 /* 2 if the entry has exactly the provider's name, 1 if it is a layered or renamed form of that
  * provider, and otherwise 0. */
 static int provider_match(const struct fi_info *info, hs_provider_selector selector)
@@ -125,10 +124,17 @@ static int provider_match(const struct fi_info *info, hs_provider_selector selec
 
 static bool interface_matches(const struct fi_info *info, hs_provider_selector selector)
 {
+    if (!hs_provider_of(info).over_ip)
+        return !selector.interface || hs_adapter_has_name(info, selector.interface);
     if (selector.interface)
-        return strcmp(interface_name(info), selector.interface) == 0;
-    return !hs_provider_of(info).over_ip ||
-           (info->src_addr && strcmp(hs_socket_ip(info->src_addr).text, selector.address) == 0);
+        return strcmp(hs_adapter_domain(info), selector.interface) == 0;
+    return info->src_addr && strcmp(hs_socket_ip(info->src_addr).text, selector.address) == 0;
+}
+
+static bool hardware_matches(const struct fi_info *info, hs_provider_selector selector)
+{
+    int vendor = hs_provider_of(info).only_vendor;
+    return !selector.exact || !vendor || hs_sysfs_rdma_vendor(hs_adapter_device(info)) == vendor;
 }
 
 static bool has_enough_tag_bits(const struct fi_info *info)
@@ -156,7 +162,7 @@ static hearsay_status explain_no_match(const hs_provider_list *list, hs_provider
     for (const struct fi_info *info = list->all; info; info = info->next)
         provider_exists |= provider_match(info, selector) > 0;
     hs_text names = {0};
-    append_names(&names, list, provider_exists ? interface_name : provider_name);
+    append_names(&names, list, provider_exists ? hs_adapter_domain : provider_name);
     if (provider_exists)
         hs_set_error("provider %s has no interface '%s' (transport.interface); the interfaces "
                      "here are %s",
@@ -169,19 +175,49 @@ static hearsay_status explain_no_match(const hs_provider_list *list, hs_provider
     return HEARSAY_ERROR_CONFIG;
 }
 
+/* Lists the entries that match the selector best, and returns how many there are. */
+static size_t list_matches(const hs_provider_list *list, hs_provider_selector selector,
+                           struct fi_info **matches)
+{
+    size_t count = 0;
+    int best = 1;
+    for (struct fi_info *info = list->all; info; info = info->next) {
+        int match = provider_match(info, selector);
+        if (match < best || !interface_matches(info, selector) ||
+            !hardware_matches(info, selector) || !has_enough_tag_bits(info))
+            continue;
+        count = match > best ? 0 : count;
+        best = match;
+        matches[count++] = info;
+    }
+    return count;
+}
+
+static hearsay_status choose(struct fi_info **matches, size_t count, hs_provider_selector selector,
+                             struct fi_info **chosen)
+{
+    if (hs_provider_of(matches[0]).over_ip)
+        selector.adapter.rule = HS_FIRST_ADAPTER;
+    /* On plain Ethernet, psm3's domains are the network interfaces. As with TCP, only the one with
+     * the selector's address is known to reach the other hosts. */
+    for (size_t i = 0; i < count && hs_provider_of(matches[i]).only_vendor; i++)
+        if (!selector.interface && hs_adapter_is_interface_with(matches[i], selector.address))
+            return hs_adapter_choose(&matches[i], 1, selector.adapter, chosen);
+    return hs_adapter_choose(matches, count, selector.adapter, chosen);
+}
+
 hearsay_status hs_provider_select(const hs_provider_list *list, hs_provider_selector selector,
                                   struct fi_info **chosen)
 {
-    int best = 0;
-    for (struct fi_info *info = list->all; info; info = info->next) {
-        if (!interface_matches(info, selector) || !has_enough_tag_bits(info))
-            continue;
-        /* Prefer IPv4, because an interface's IPv6 address may be link-local. */
-        int score = provider_match(info, selector) * (info->addr_format == FI_SOCKADDR_IN6 ? 2 : 3);
-        if (score > best) {
-            best = score;
-            *chosen = info;
-        }
-    }
-    return best > 0 ? HEARSAY_OK : explain_no_match(list, selector);
+    size_t entries = 1;
+    for (const struct fi_info *info = list->all; info; info = info->next)
+        entries++;
+    struct fi_info **matches = hs_allocate(entries, sizeof(struct fi_info *), "the providers");
+    if (!matches)
+        return HEARSAY_ERROR_SYSTEM;
+    size_t count = list_matches(list, selector, matches);
+    hearsay_status status =
+        count > 0 ? choose(matches, count, selector, chosen) : explain_no_match(list, selector);
+    free(matches);
+    return status;
 }

@@ -2,6 +2,8 @@
  * of one provider and interface from that list. */
 #pragma once
 
+#include "base/log.h"
+#include "transport/ofi/adapter.h"
 #include "transport/ofi/loader.h"
 
 typedef struct {
@@ -12,6 +14,8 @@ typedef struct {
     bool close_may_crash; /* before libfabric 2.0, closing in the middle of a receive crashes */
     /* Before libfabric 2.0, it may drop a connection that both ends open at once. */
     bool simultaneous_connect_fails;
+    /* If not 0, `auto` takes the provider only on the RDMA adapters of this PCI vendor. */
+    int only_vendor;
 } hs_provider;
 
 /* The providers that `auto` tries, best first. A NULL name ends the table. */
@@ -27,6 +31,7 @@ typedef struct {
 typedef struct {
     struct fi_info *all; /* every reliable tagged endpoint on this host */
     hs_injected_quirks injected;
+    const hs_logger *logger; /* NULL at first; the caller may set it, for its endpoints' warnings */
 } hs_provider_list;
 
 hearsay_status hs_provider_list_open(hs_provider_list *, const uint64_t job[2], int ranks);
@@ -34,9 +39,12 @@ void hs_provider_list_close(hs_provider_list *);
 
 typedef struct {
     const char *provider;
-    bool exact; /* otherwise "verbs" also matches "verbs;ofi_rxm", and "net" matches "tcp" */
-    const char *interface; /* a domain's name, or NULL */
+    /* The name comes from `auto`. Otherwise "verbs" also matches "verbs;ofi_rxm", "net" matches
+     * "tcp", and a provider is taken on any hardware. */
+    bool exact;
+    const char *interface; /* the name of a domain, an adapter or a network interface, or NULL */
     const char *address;   /* if `interface` is NULL: the IP at which peers reach this host */
+    hs_adapter_request adapter;
 } hs_provider_selector;
 
 /* Finds the entry that best matches the selector. The entry lives as long as the list. If none
