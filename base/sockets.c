@@ -212,6 +212,16 @@ int hs_socket_open_udp(const char *host, int *port)
     return with_port(open_socket(SOCK_DGRAM, host, 0, 0, bind_to), port);
 }
 
+static bool connect_to(int socket, const struct addrinfo *address, double deadline)
+{
+    return connect(socket, address->ai_addr, address->ai_addrlen) == 0;
+}
+
+int hs_socket_connect_udp(const char *ip, int port)
+{
+    return open_socket(SOCK_DGRAM, ip, port, 0, connect_to);
+}
+
 void hs_socket_send_udp(int socket, const char *ip, int port, const void *data, size_t bytes)
 {
     struct sockaddr_in ipv4 = {AF_INET, htons((uint16_t)port)};

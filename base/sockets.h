@@ -33,6 +33,9 @@ int hs_socket_connect(const char *host, int port, double deadline);
  * dropped silently, as the network might drop it. */
 int hs_socket_open_udp(const char *host, int *port);
 void hs_socket_send_udp(int socket, const char *ip, int port, const void *data, size_t bytes);
+/* Opens a UDP socket for one peer. Once the peer's host has answered that the port is closed, the
+ * next `send` fails with ECONNREFUSED. */
+int hs_socket_connect_udp(const char *ip, int port);
 
 /* Called about every millisecond during a wait, unless `run` is NULL. */
 typedef struct {

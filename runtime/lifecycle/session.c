@@ -67,7 +67,8 @@ static hearsay_status open_network(hearsay_session *h)
     bool continues = s[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE;
     hs_network_settings network = {s[HS_PROVIDER].text, s[HS_INTERFACE].text,
                                    s[HS_START_TIMEOUT].number, &h->logger,
-                                   .oob_timeout = continues ? s[HS_PEER_TIMEOUT].number : 0};
+                                   .oob_timeout = continues ? s[HS_PEER_TIMEOUT].number : 0,
+                                   .continues = continues};
     if (h->catches_signals)
         hs_preemption_defer_signals(true);
     hearsay_status status = hs_network_open(&h->network, &h->launch, &network);

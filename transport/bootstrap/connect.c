@@ -113,7 +113,7 @@ static hearsay_status compare_with_first(rank_info *infos, int size)
 static hearsay_status exchange_info(negotiation *n)
 {
     rank_info own = {n->rendezvous.host, hs_own_cores().identity,
-                     .continues = n->settings->oob_timeout > 0};
+                     .continues = n->settings->continues};
     hs_format(own.provider, sizeof own.provider, "%s", n->settings->provider);
     hearsay_status status = hs_provider_list_open(&n->providers, n->rendezvous.job, n->size);
     hs_gathered all;
@@ -279,10 +279,11 @@ static hearsay_status negotiate(negotiation *n, const hs_launch *launch)
     HS_TRY(hs_rendezvous_open(&n->rendezvous, launch, s->timeout));
     HS_TRY(exchange_host_names(n));
     HS_TRY(exchange_info(n));
-    if (s->oob_timeout > 0) {
+    n->network->continues = s->continues;
+    if (s->continues)
         hs_launch_announce_fault_tolerance(launch);
+    if (s->oob_timeout > 0)
         HS_TRY(hs_oob_udp_open(&n->network->oob, &n->rendezvous, s));
-    }
     HS_TRY(is_auto(s) ? try_best_first(n) : try_provider(n, s->provider));
     bool with_shm = false;
     if (is_auto(s) && n->hosts_are_shared)

@@ -18,12 +18,14 @@ typedef struct {
     double timeout;        /* seconds for all ranks to arrive, and for each later step */
     const hs_logger *logger;
     double oob_timeout; /* faults.peer_timeout, or 0 for no out-of-band channel */
+    bool continues;     /* faults.on_failure = continue, which needs that channel */
 } hs_network_settings;
 
 typedef struct {
     hs_transport *transport;
     uint64_t secret[2];
-    hs_oob *oob;        /* NULL if oob_timeout is 0 */
+    hs_oob *oob;        /* NULL if oob_timeout is 0, or if UDP does not pass */
+    bool continues;     /* as in the settings */
     const char **hosts; /* each rank's host name */
     char *host_names;   /* the storage that `hosts` points into */
     bool *is_local;     /* by rank: whether that rank is on this host */
