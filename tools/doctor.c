@@ -82,6 +82,7 @@ static int doctor_main(hs_arguments *a)
     hs_text_free(&d.skipped);
     hs_ini_free(&settings);
     free(d.hosts);
+    free(d.numa_nodes);
     free(d.links);
     return has_problems;
 }

@@ -6,6 +6,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     const hs_doctor *d;
@@ -123,6 +124,39 @@ static void check_hosts(diagnosis *g)
             "Less than %d MiB of memory can be locked on %s.", ENOUGH, names.text);
 }
 
+static bool shares_adapter(const hs_doctor *d, int a, int b)
+{
+    return d->hosts[a].identity == d->hosts[b].identity &&
+           strncmp(d->links[a].interface, d->links[b].interface, sizeof d->links->interface) == 0;
+}
+
+/* Prints the interface of the host whose lowest rank is `first`. If the host's ranks use several,
+ * it prints each with its ranks: "cxi0 (ranks 0, 2), cxi1 (ranks 1, 3)". */
+static void print_adapters(const hs_doctor *d, int first)
+{
+    bool uses_several = false;
+    for (int rank = first; rank < d->launch.size; rank++)
+        uses_several |=
+            d->hosts[rank].identity == d->hosts[first].identity && !shares_adapter(d, first, rank);
+    printf("%s", uses_several ? "" : hs_path_of("%.63s", d->links[first].interface).text);
+    for (int rank = first; uses_several && rank < d->launch.size; rank++) {
+        if (d->hosts[rank].identity != d->hosts[first].identity)
+            continue;
+        int lowest = first;
+        while (!shares_adapter(d, lowest, rank))
+            lowest++;
+        if (lowest < rank)
+            continue;
+        hs_text others = {0};
+        for (int other = rank + 1; other < d->launch.size; other++)
+            if (shares_adapter(d, rank, other))
+                hs_append(&others, ", %d", other);
+        printf("%s%.63s (rank%s %d%s)", rank > first ? ", " : "", d->links[rank].interface,
+               others.length ? "s" : "", rank, hs_text_string(&others));
+        hs_text_free(&others);
+    }
+}
+
 static void print_hosts(const hs_doctor *d)
 {
     printf("| Host | Providers | Interfaces | Uses | GPUs | Locked memory | Sees %s |\n"
@@ -133,10 +167,12 @@ static void print_hosts(const hs_doctor *d)
         hs_path locked = s->locked_bytes == UINT64_MAX
                              ? hs_path_of("unlimited")
                              : hs_path_of("%.3g MiB", (double)s->locked_bytes / (1 << 20));
-        if (hs_doctor_leads_host(d, rank))
-            printf("| %s | %s | %s | %.63s | %d | %s | %s |\n", s->host, s->providers,
-                   s->interfaces, d->links ? d->links[rank].interface : "", s->gpus, locked.text,
-                   s->sees_folder ? "yes" : "no");
+        if (!hs_doctor_leads_host(d, rank))
+            continue;
+        printf("| %s | %s | %s | ", s->host, s->providers, s->interfaces);
+        if (d->links)
+            print_adapters(d, rank);
+        printf(" | %d | %s | %s |\n", s->gpus, locked.text, s->sees_folder ? "yes" : "no");
     }
     printf("\n%s", hs_text_string(&d->skipped));
     if (d->chosen >= 0)

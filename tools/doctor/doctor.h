@@ -13,10 +13,10 @@
 /* What a rank reports of its host. */
 typedef struct {
     uint64_t identity;
-    char host[HS_HOST_BYTES], providers[256], interfaces[256];
+    char host[HS_HOST_BYTES], providers[256], interfaces[1024];
     uint32_t usable; /* bit i is set if candidate provider i has an interface here */
     int32_t gpus, sees_folder;
-    uint64_t locked_bytes;
+    uint64_t locked_bytes, numa_nodes;
 } hs_host_info;
 
 /* Each round tests one link of each host, so a host is tested against at most so many others. */
@@ -45,6 +45,8 @@ typedef struct {
     hs_host_info *hosts;  /* by rank */
     hs_rank_links *links; /* by rank; NULL if no link was tested */
     int host_count;
+    uint64_t *numa_nodes; /* of the lower ranks on this host, and last of this rank */
+    int local_rank;
 
     int chosen;      /* the index of the candidate that serves all ranks, or -1 */
     hs_text skipped; /* a line for each earlier candidate, with the reason against it */
@@ -63,7 +65,7 @@ hearsay_status hs_doctor_select(const hs_doctor *, int index, struct fi_info **)
 /* Collective. Gives every rank a table of all ranks' records, which the caller frees. */
 hearsay_status hs_doctor_allgather(hs_doctor *, const void *own, size_t bytes, void **table);
 
-/* Collective. Sets `hosts` and `host_count`. */
+/* Collective. Sets `hosts`, `host_count`, `numa_nodes` and `local_rank`. */
 hearsay_status hs_doctor_examine_hosts(hs_doctor *);
 
 /* Whether `rank` is the lowest rank on its host. */

@@ -22,7 +22,8 @@ hearsay_status hs_doctor_select(const hs_doctor *d, int index, struct fi_info **
 {
     const char *address = d->launch.size > 1 ? d->rendezvous.address.text : "127.0.0.1";
     hs_provider_selector selector = {hs_doctor_candidate(d, index), !d->provider, d->interface,
-                                     address};
+                                     address,
+                                     .adapter = {HS_NEAREST_ADAPTER, d->local_rank, d->numa_nodes}};
     return hs_provider_select(&d->provider_list, selector, info);
 }
 
@@ -71,9 +72,20 @@ static bool appears(const char *folder, const char *path, double seconds)
     return false;
 }
 
+static hearsay_status list_local_ranks(hs_doctor *d)
+{
+    int own = d->launch.rank, count = 0;
+    HS_TRY(HS_ALLOCATE(d->numa_nodes, (size_t)own + 1, "the ranks"));
+    for (int rank = 0; rank <= own; rank++)
+        if (d->hosts[rank].identity == d->hosts[own].identity)
+            d->numa_nodes[count++] = d->hosts[rank].numa_nodes;
+    d->local_rank = count - 1;
+    return HEARSAY_OK;
+}
+
 hearsay_status hs_doctor_examine_hosts(hs_doctor *d)
 {
-    hs_host_info own = {d->rendezvous.host};
+    hs_host_info own = {d->rendezvous.host, .numa_nodes = hs_sysfs_own_nodes()};
     hs_gpu_visible gpus = {0};
     struct rlimit locked = {0};
     gethostname(own.host, sizeof own.host - 1);
@@ -97,7 +109,7 @@ hearsay_status hs_doctor_examine_hosts(hs_doctor *d)
         s->interfaces[sizeof s->interfaces - 1] = '\0';
         d->host_count += hs_doctor_leads_host(d, rank);
     }
-    return status;
+    return status < 0 ? status : list_local_ranks(d);
 }
 
 bool hs_doctor_leads_host(const hs_doctor *d, int rank)

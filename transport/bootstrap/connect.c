@@ -27,6 +27,8 @@ typedef struct {
     bool one_host, grouped; /* `grouped` is as in hs_transport */
     bool hosts_are_shared;  /* there are several hosts, and some host has several ranks */
     int local_ranks;        /* the ranks on this host, this rank included */
+    uint64_t *numa_nodes;   /* by local rank */
+    int local_rank;
 } negotiation;
 
 static bool is_auto(const hs_network_settings *settings)
@@ -51,11 +53,12 @@ static hearsay_status exchange_host_names(negotiation *n)
 }
 
 /* What each rank tells the others before a provider is chosen: the identities of its host and of
- * its set of cores, and the settings that must match. */
+ * its set of cores, its NUMA nodes, and the settings that must match. */
 typedef struct {
     uint64_t host, cores;
     char provider[40];
     uint64_t continues; /* faults.on_failure = continue */
+    uint64_t numa_nodes;
 } rank_info;
 
 static int by_host(const void *a, const void *b)
@@ -80,7 +83,10 @@ static void find_topology(negotiation *n, rank_info *infos, rank_info own)
     network->core_sharers = 0;
     for (int rank = 0; rank < size; rank++) {
         network->is_local[rank] = infos[rank].host == own.host;
-        n->local_ranks += network->is_local[rank];
+        if (rank == n->rank)
+            n->local_rank = n->local_ranks;
+        if (network->is_local[rank])
+            n->numa_nodes[n->local_ranks++] = infos[rank].numa_nodes;
         network->core_sharers += network->is_local[rank] && infos[rank].cores == own.cores;
     }
     qsort(infos, (size_t)size, sizeof *infos, by_host);
@@ -113,9 +119,10 @@ static hearsay_status compare_with_first(rank_info *infos, int size)
 static hearsay_status exchange_info(negotiation *n)
 {
     rank_info own = {n->rendezvous.host, hs_own_cores().identity,
-                     .continues = n->settings->continues};
+                     .continues = n->settings->continues, .numa_nodes = hs_sysfs_own_nodes()};
     hs_format(own.provider, sizeof own.provider, "%s", n->settings->provider);
     hearsay_status status = hs_provider_list_open(&n->providers, n->rendezvous.job, n->size);
+    n->providers.logger = n->settings->logger;
     hs_gathered all;
     HS_TRY(hs_rendezvous_allgather(&n->rendezvous, status, &own, sizeof own, &all, HS_NO_CALLBACK));
     rank_info *infos = (rank_info *)all.records;
@@ -129,6 +136,7 @@ static hearsay_status exchange_info(negotiation *n)
 /* An attempt to connect by one provider: all ranks, or the ranks of each host among themselves. */
 typedef struct {
     const bool *peers; /* by rank: whether to connect to that rank; NULL for all ranks */
+    hs_adapter_rule rule;
     hs_transport *transport;
     hs_provider provider;
     const char *interface;
@@ -141,13 +149,21 @@ typedef struct {
     char end; /* always NUL, since some providers read an address as a string */
 } endpoint_info;
 
+static hearsay_status select_entry(const negotiation *n, const attempt *a, const char *name,
+                                   struct fi_info **info)
+{
+    const hs_network_settings *s = n->settings;
+    hs_provider_selector selector = {
+        name, is_auto(s), a->peers ? NULL : s->interface, n->rendezvous.address.text,
+        .adapter = {a->rule, n->local_rank, n->numa_nodes, s->previous_interface}};
+    return hs_provider_select(&n->providers, selector, info);
+}
+
 static hearsay_status open_endpoint(negotiation *n, attempt *a, const char *name)
 {
     const hs_rendezvous *r = &n->rendezvous;
     struct fi_info *info = NULL;
-    hs_provider_selector selector = {name, is_auto(n->settings),
-                                     a->peers ? NULL : n->settings->interface, r->address.text};
-    HS_TRY(hs_provider_select(&n->providers, selector, &info));
+    HS_TRY(select_entry(n, a, name, &info));
     a->provider = hs_provider_of(info);
     a->interface = info->domain_attr->name;
     if (a->provider.shared_memory && !n->one_host && !a->peers)
@@ -218,6 +234,44 @@ static hearsay_status run_attempt(negotiation *n, attempt *a, const char *name)
     return status;
 }
 
+/* Collective. Whether some rank gets another adapter by `rule` than in the attempt that failed. */
+static hearsay_status rule_differs(negotiation *n, const attempt *failed, const char *name,
+                                   hs_adapter_rule rule, bool *differs)
+{
+    char cause[HS_ERROR_BYTES];
+    hs_format(cause, sizeof cause, "%s", hearsay_last_error());
+    struct fi_info *info;
+    char own = failed->interface &&
+               select_entry(n, &(attempt){.rule = rule}, name, &info) == HEARSAY_OK &&
+               info->domain_attr->name != failed->interface;
+    hs_set_error("%s", cause);
+    hs_gathered all;
+    HS_TRY(hs_rendezvous_allgather(&n->rendezvous, HEARSAY_OK, &own, 1, &all, HS_NO_CALLBACK));
+    for (int rank = 0; rank < n->size; rank++)
+        *differs |= all.records[(size_t)rank * all.stride] != 0;
+    free(all.records);
+    return HEARSAY_OK;
+}
+
+/* Tries the rules of adapter.h in order, until the adapters that one gives reach each other. */
+static hearsay_status try_adapters(negotiation *n, attempt *a, const char *name)
+{
+    hearsay_status status = run_attempt(n, a, name);
+    for (hs_adapter_rule rule = a->rule + 1;
+         status == HEARSAY_ERROR_SYSTEM && rule < HS_ADAPTER_RULES; rule++) {
+        bool differs = false;
+        HS_TRY(rule_differs(n, a, name, rule, &differs));
+        if (!differs)
+            continue;
+        if (n->rank == 0)
+            hs_log(n->settings->logger, HS_WARNING, "trying one adapter for each host: %s",
+                   hearsay_last_error());
+        *a = (attempt){.rule = rule};
+        status = run_attempt(n, a, name);
+    }
+    return status;
+}
+
 static void apply_limits(hs_transport *transport, const attempt *a)
 {
     transport->max_message = hs_min(transport->max_message, a->max_message);
@@ -228,7 +282,7 @@ static hearsay_status try_provider(negotiation *n, const char *name)
 {
     hs_network *network = n->network;
     attempt a = {0};
-    HS_TRY(run_attempt(n, &a, name));
+    HS_TRY(try_adapters(n, &a, name));
     network->transport = a.transport;
     a.transport->grouped = n->grouped;
     apply_limits(a.transport, &a);
@@ -276,14 +330,18 @@ static hearsay_status try_best_first(negotiation *n)
 static hearsay_status negotiate(negotiation *n, const hs_launch *launch)
 {
     const hs_network_settings *s = n->settings;
+    HS_TRY(HS_ALLOCATE(n->numa_nodes, (size_t)n->size, "the table of hosts"));
     HS_TRY(hs_rendezvous_open(&n->rendezvous, launch, s->timeout));
     HS_TRY(exchange_host_names(n));
     HS_TRY(exchange_info(n));
     n->network->continues = s->continues;
     if (s->continues)
         hs_launch_announce_fault_tolerance(launch);
-    if (s->oob_timeout > 0)
-        HS_TRY(hs_oob_udp_open(&n->network->oob, &n->rendezvous, s));
+    if (s->oob_timeout > 0) {
+        hs_network_settings later = *s;
+        later.previous_interface = n->network->interface;
+        HS_TRY(hs_oob_udp_open(&n->network->oob, &n->rendezvous, &later));
+    }
     HS_TRY(is_auto(s) ? try_best_first(n) : try_provider(n, s->provider));
     bool with_shm = false;
     if (is_auto(s) && n->hosts_are_shared)
@@ -329,6 +387,7 @@ hearsay_status hs_network_open(hs_network *network, const hs_launch *launch,
     }
     negotiation n = {network, settings, launch->rank, launch->size};
     hearsay_status status = negotiate(&n, launch);
+    free(n.numa_nodes);
     hs_provider_list_close(&n.providers);
     hs_rendezvous_close(&n.rendezvous);
     return status;

@@ -19,6 +19,8 @@ typedef struct {
     const hs_logger *logger;
     double oob_timeout; /* faults.peer_timeout, or 0 for no out-of-band channel */
     bool continues;     /* faults.on_failure = continue, which needs that channel */
+    /* NULL, or after the loss of a rank the `interface` of the job's first hs_network. */
+    const char *previous_interface;
 } hs_network_settings;
 
 typedef struct {
