@@ -170,6 +170,9 @@ hearsay_status hearsay_get_double(hearsay_session *session, const char *key, dou
 hearsay_status hearsay_get_bool(hearsay_session *session, const char *key, int *value);
 /* The string lives until hearsay_close. */
 hearsay_status hearsay_get_string(hearsay_session *session, const char *key, const char **value);
+/* As hearsay_get_string, for a file or a folder: ~, $NAME and ${NAME} are expanded, and a relative
+ * path is joined to the working directory that hearsay_open saw. */
+hearsay_status hearsay_get_path(hearsay_session *session, const char *key, const char **value);
 
 /* Fails if `section` sets a key that the program has not asked for, which is how a typo shows. */
 hearsay_status hearsay_check_section(hearsay_session *session, const char *section);

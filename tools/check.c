@@ -4,6 +4,7 @@
 #include "algorithms/graphs/matcha.h"
 #include "algorithms/graphs/spectrum.h"
 #include "runtime/config/replicas.h"
+#include "runtime/config/unknown_keys.h"
 #include "tools/commands.h"
 #include "transport/bootstrap/connect.h"
 
@@ -148,8 +149,10 @@ static hearsay_status explain(hs_config *c)
 static hearsay_status check(hs_config *config, const hs_arguments *a)
 {
     HS_TRY(hs_config_load(config, a->operands[0], a->operand_count - 1, a->operands + 1, a->ranks));
+    HS_TRY(hs_config_resolve_folders(config));
     hs_logger logger = {HS_WARNING, -1};
     hs_config_warn(config, &logger);
+    hs_config_warn_of_stray_keys(config, &logger);
     /* A login node need not have the compute nodes' fabric. */
     hs_network_settings network = {config->settings[HS_PROVIDER].text,
                                    .interface = config->settings[HS_INTERFACE].text};

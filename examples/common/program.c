@@ -47,6 +47,8 @@ static bool read_key(hearsay_session *h, const setting *s)
         return ok(hearsay_get_double(h, s->key, s->real)) && in_range(s, *s->real);
     if (s->flag)
         return ok(hearsay_get_bool(h, s->key, s->flag));
+    if (s->path)
+        return ok(hearsay_get_path(h, s->key, s->path));
     return ok(hearsay_get_string(h, s->key, s->text));
 }
 

@@ -33,7 +33,7 @@ typedef struct {
     int64_t *whole;
     double *real;
     int *flag;
-    const char **text;
+    const char **text, **path;
     double least, most; /* a number's range, unless both are 0 */
 } setting;
 

@@ -64,7 +64,7 @@ bool read_settings(hearsay_session *h, settings *s)
     int64_t layers = 2, width = 48, heads = 4, context = 32, batch = 4;
     const char *algorithm = "";
     const setting keys[] = {
-        {"train.data", .text = &s->data},
+        {"train.data", .path = &s->data},
         {"train.validation", .real = &s->validation, .least = 0, .most = 0.99},
         {"train.most_validated", .whole = &s->most_validated, .least = 1, .most = 1e12},
         {"train.layers", .whole = &layers, .least = 1, .most = MAX_LAYERS},

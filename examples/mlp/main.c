@@ -63,7 +63,7 @@ static bool read_settings(hearsay_session *h, settings *s)
                     .momentum = 0.9,
                     .alpha = 0.5};
     const setting keys[] = {
-        {"train.data", .text = &s->data},
+        {"train.data", .path = &s->data},
         {"train.shards", .text = &s->shards},
         {"train.device", .text = &s->device},
         {"train.epochs", .whole = &s->epochs},

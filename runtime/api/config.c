@@ -1,5 +1,6 @@
 /* The public calls by which a program reads the experiment: its own sections, and the resolved
  * values of Hearsay's. */
+#include "runtime/config/paths.h"
 #include "runtime/lifecycle/session.h"
 
 #include <string.h>
@@ -45,7 +46,9 @@ static hearsay_status get(hearsay_session *h, const char *call, const char *key,
     const hs_setting *setting = hs_config_find(&h->config, name.text);
     hs_ini_entry found = entry ? *entry : (hs_ini_entry){key, .source = "the default"};
     if (setting)
-        found.value = setting->text;
+        found.value = found.path.expanded ? found.path.expanded : setting->text;
+    else if (entry && !entry->asked && type == HEARSAY_WHOLE && h->launch.rank == 0)
+        hs_option_warn_of_thousands(entry, &h->logger);
     if (entry)
         entry->asked = true;
     if (entry || setting)
@@ -75,6 +78,23 @@ hearsay_status hearsay_get_bool(hearsay_session *h, const char *key, int *value)
 hearsay_status hearsay_get_string(hearsay_session *h, const char *key, const char **value)
 {
     return get(h, __func__, key, HS_TEXT, value);
+}
+
+hearsay_status hearsay_get_path(hearsay_session *h, const char *key, const char **value)
+{
+    const char *text = NULL;
+    HS_TRY(get(h, __func__, key, HS_TEXT, value ? &text : NULL));
+    hs_ini_entry *entry = hs_ini_find(&h->config.ini, lower(key).text);
+    if (!entry || !*entry->value) {
+        *value = text ? text : *value;
+        return HEARSAY_OK;
+    }
+    bool is_new = !entry->path.absolute;
+    HS_TRY(hs_paths_resolve(&h->config.ini, entry));
+    if (is_new && h->launch.rank == 0)
+        hs_paths_warn(entry, &h->logger);
+    *value = entry->path.absolute;
+    return HEARSAY_OK;
 }
 
 /* The nearest to `key` of `best` and the keys of the same section that were asked for. */

@@ -189,7 +189,7 @@ hearsay_status hs_directory_lock(const char *directory, double seconds, int *loc
            (errno == EAGAIN || errno == EACCES)) {
         if (hs_now() > deadline)
             return hs_fail(HEARSAY_ERROR_CONFIG,
-                           "another run is using %s: give each its own checkpoint.directory. If "
+                           "another run is using checkpoint.directory (%s): give each its own. If "
                            "its node has died, remove %s",
                            directory, path.text);
         hs_sleep(0.05);

@@ -1,5 +1,6 @@
 #include "runtime/config/config.h"
 
+#include "runtime/config/paths.h"
 #include "runtime/config/replicas.h"
 #include "runtime/config/topology.h"
 #include "runtime/config/unknown_keys.h"
@@ -364,6 +365,18 @@ hearsay_status hs_config_read(hs_config *c, const char *path, int count, char *c
         set_number(&s[HS_START_TIMEOUT], fmin(120, s[HS_STALL_TIMEOUT].number));
     HS_TRY(apply_directory(c));
     return apply_output(c);
+}
+
+hearsay_status hs_config_resolve_folders(hs_config *c)
+{
+    hs_setting *folders[] = {&c->settings[HS_DIRECTORY], &c->settings[HS_OUTPUT]};
+    for (size_t i = 0; i < HS_COUNT(folders); i++) {
+        if (!folders[i]->entry)
+            continue;
+        HS_TRY(hs_paths_resolve(&c->ini, folders[i]->entry));
+        folders[i]->text = folders[i]->entry->path.absolute;
+    }
+    return HEARSAY_OK;
 }
 
 hearsay_status hs_config_plan(hs_config *c, int ranks, const char *const *hosts)

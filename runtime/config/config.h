@@ -19,11 +19,11 @@
 /* The resolved value of one option. */
 typedef struct {
     const hearsay_option *option;
-    const hs_ini_entry *entry; /* the entry that set it, or NULL for the default */
-    double number;             /* as in hs_option_value */
-    const char *text;          /* the canonical spelling of the value; NULL if it is unset */
-    hs_decimal digits;         /* storage for `text` */
-    bool applies; /* the option has an effect under this algorithm and these settings */
+    hs_ini_entry *entry; /* the entry that set it, or NULL for the default */
+    double number;       /* as in hs_option_value */
+    const char *text;    /* the canonical spelling of the value; NULL if it is unset */
+    hs_decimal digits;   /* storage for `text` */
+    bool applies;        /* the option has an effect under this algorithm and these settings */
 } hs_setting;
 
 /* When the rounds run, and on what. Each kind is a file in runtime/rounds/. */
@@ -85,6 +85,10 @@ typedef struct {
 
 /* Reads the file, then HEARSAY_SET, then the overrides. Call hs_config_free whatever the result. */
 hearsay_status hs_config_read(hs_config *, const char *path, int count, char *const *overrides);
+
+/* Makes the texts of checkpoint.directory and run.output absolute paths (paths.h). This is apart
+ * from reading because a sweep or a simulation writes to neither, and may lack their variables. */
+hearsay_status hs_config_resolve_folders(hs_config *);
 
 /* Completes the configuration for that many ranks. `hosts` has each rank's host name, or is NULL if
  * all are on one host. */

@@ -1,5 +1,6 @@
 #include "runtime/config/ini.h"
 
+#include "base/files.h"
 #include "base/memory.h"
 
 #include <errno.h>
@@ -117,9 +118,11 @@ void hs_ini_free(hs_ini *ini)
         hs_ini_entry *entry = ini->first;
         ini->first = entry->next;
         free((char *)entry->value);
+        free(entry->path.absolute);
         free(entry);
     }
     free(ini->path);
+    free(ini->origin);
     *ini = (hs_ini){0};
 }
 
@@ -267,8 +270,9 @@ static hearsay_status read_text(hs_ini *ini, char *text, size_t bytes)
 hearsay_status hs_ini_read(hs_ini *ini, const char *path)
 {
     ini->path = strdup(path);
+    ini->origin = strdup(hs_path_absolute("").text);
     char *text = hs_allocate(HS_MAX_FILE_BYTES + 2, 1, "the experiment file");
-    FILE *file = text && ini->path ? fopen(path, "re") : NULL;
+    FILE *file = text && ini->path && ini->origin ? fopen(path, "re") : NULL;
     size_t bytes = file ? fread(text, 1, HS_MAX_FILE_BYTES + 1, file) : 0;
     hearsay_status status;
     if (!file || ferror(file))

@@ -7,12 +7,20 @@
 
 enum { HS_MAX_FILE_BYTES = 1 << 20 };
 
+/* A value that has been resolved as a path (paths.h). Until then it is zeroed. */
+typedef struct {
+    char *absolute;
+    const char *expanded; /* the end of `absolute`, without the directory that was put before it */
+    bool is_literal;      /* a `~` or a variable was not expanded, since that name exists */
+} hs_ini_path;
+
 typedef struct hs_ini_entry {
     const char *key;    /* "section.name", in lower case */
     const char *value;  /* without quotes or a comment */
     const char *source; /* the file's path, or a name for the override's origin */
     int line;           /* in the file, or 0 for an override */
     bool asked;         /* the program has read it */
+    hs_ini_path path;
     struct hs_ini_entry *next;
 } hs_ini_entry;
 
@@ -21,6 +29,7 @@ typedef struct {
     hs_ini_entry *first, *last; /* in order of first appearance */
     void *index;                /* a tsearch tree, by key */
     char *path;
+    char *origin; /* the working directory when the file was read, as the start of a path */
 } hs_ini;
 
 /* A key may appear only once in the file. Call hs_ini_free whatever the result. */

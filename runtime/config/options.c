@@ -1,7 +1,6 @@
 #include "runtime/config/options.h"
 
 #include "algorithms/graphs/graph.h"
-#include "base/log.h"
 
 #include <math.h>
 #include <string.h>
@@ -260,6 +259,10 @@ static void append_hint(hs_text *out, const hearsay_option *option, const char *
 {
     if (option->type == HEARSAY_REAL && strchr(word, ','))
         hs_append(out, "; decimals are written with a point");
+    const char *point = strchr(word, '.');
+    bool may_be_grouped = !hs_parse_real(word, &(double){0}) || (point && strlen(point) == 4);
+    if (option->type == HEARSAY_WHOLE && *word >= '1' && *word <= '9' && may_be_grouped)
+        hs_append(out, "; ten thousand is written 10000 or 1e4, with no separator or unit");
     if (option->type != HEARSAY_CHOICE)
         return;
     const char *nearest = option->choices[0];
@@ -290,4 +293,19 @@ hearsay_status hs_option_read(const hearsay_option *option, const hs_ini_entry *
                  entry->key, entry->value, hs_text_string(&allowed));
     hs_text_free(&allowed);
     return HEARSAY_ERROR_CONFIG;
+}
+
+void hs_option_warn_of_thousands(const hs_ini_entry *entry, const hs_logger *logger)
+{
+    for (const char *at = entry->value; *at && !strchr("#;", *at); at += *at != '\0') {
+        int digits = (int)strspn(at, "0123456789");
+        size_t length = strspn(at, "0123456789.eE");
+        if (digits >= 1 && digits <= 3 && *at != '0' && length == (size_t)digits + 4 &&
+            strncmp(at + digits, ".000", 4) == 0)
+            hs_log(logger, HS_WARNING,
+                   "%s: %s has %.*s.000, which is read as %.*s: write %.*s or %.*s000",
+                   hs_ini_location_of(entry).text, entry->key, digits, at, digits, at, digits, at,
+                   digits, at);
+        at += length - (length > 0);
+    }
 }

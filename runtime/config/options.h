@@ -3,6 +3,7 @@
  * its algorithm and compressor. `hearsay options` prints the table. */
 #pragma once
 
+#include "base/log.h"
 #include "runtime/config/ini.h"
 
 #include <hearsay/algorithm.h>
@@ -86,3 +87,7 @@ typedef struct {
 /* Parses the entry's value. The error says where the entry was set and what is allowed. An HS_TEXT
  * option accepts any value. */
 hearsay_status hs_option_read(const hearsay_option *, const hs_ini_entry *, hs_option_value *);
+
+/* For an entry that holds whole numbers. Warns of one such as 1.000, which is read as 1, and which
+ * much of the world writes for a thousand. */
+void hs_option_warn_of_thousands(const hs_ini_entry *, const hs_logger *);

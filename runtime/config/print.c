@@ -3,6 +3,7 @@
 #include "algorithms/graphs/spectrum.h"
 #include "algorithms/registry.h"
 #include "runtime/config/config.h"
+#include "runtime/config/paths.h"
 
 #include <string.h>
 
@@ -95,12 +96,23 @@ static void warn_of_replaced_builtins(const hs_config *c, const hs_logger *logge
                c->compressor.plugin->name);
 }
 
+static void warn_of_spelling(const hs_config *c, const hs_setting *s, const hs_logger *logger)
+{
+    hs_paths_warn(s->entry, logger);
+    if (s->option->type == HEARSAY_WHOLE || s == &c->settings[HS_SCHEDULE] ||
+        s == &c->settings[HS_REPLICA_SIZE])
+        hs_option_warn_of_thousands(s->entry, logger);
+}
+
 void hs_config_warn(const hs_config *c, const hs_logger *logger)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
         if (s->entry && !s->applies && !hs_ini_same_section(s->option->key, "checkpoint"))
             hs_log(logger, HS_WARNING, "%s: %s has no effect under %s",
                    hs_ini_location_of(s->entry).text, s->option->key, deciding_setting(c, s)->text);
+    for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
+        if (s->entry && s->applies)
+            warn_of_spelling(c, s, logger);
     if (c->plan.ranks == 2 && c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE)
         hs_log(logger, HS_WARNING,
                "faults.on_failure = continue needs 3 ranks, since one of two is no majority");
@@ -112,12 +124,23 @@ void hs_config_warn(const hs_config *c, const hs_logger *logger)
 
 /* ---- The resolved file ---- */
 
+/* A path is written expanded, so that the file says where the run's files were. */
+static void write_setting(const hs_setting *s, const char *previous, hs_text *out)
+{
+    hs_text path = {0};
+    if (s->entry && s->entry->path.expanded)
+        hs_paths_escape(&path, s->entry->path.expanded);
+    hs_ini_write(out, previous, s->option->key, path.data ? path.data : s->text);
+    out->failed |= path.failed;
+    hs_text_free(&path);
+}
+
 static void write_section(const hs_config *c, const char *of_key, const char **previous,
                           hs_text *out)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
         if (s->applies && s->text && hs_ini_same_section(s->option->key, of_key)) {
-            hs_ini_write(out, *previous, s->option->key, s->text);
+            write_setting(s, *previous, out);
             *previous = s->option->key;
         }
     }

@@ -4,6 +4,7 @@
 #include "algorithms/registry.h"
 #include "base/files.h"
 #include "runtime/config/options.h"
+#include "runtime/config/paths.h"
 #include "runtime/config/validate_plugin.h"
 
 #include <dlfcn.h>
@@ -115,8 +116,11 @@ hearsay_status hs_registry_open(hs_registry *r, const hs_ini *ini)
     add_builtin_and_registered(r);
     pthread_mutex_unlock(&lock);
     for (int i = 0; ini && i < 2; i++) {
-        const hs_ini_entry *entry = hs_ini_find(ini, hs_common_options[keys[i]].key);
-        if (entry && *entry->value && load(r, entry->value, keys[i] == HS_ALGORITHM_PLUGIN) < 0)
+        hs_ini_entry *entry = hs_ini_find(ini, hs_common_options[keys[i]].key);
+        if (!entry || !*entry->value)
+            continue;
+        HS_TRY(hs_paths_resolve(ini, entry));
+        if (load(r, entry->path.absolute, keys[i] == HS_ALGORITHM_PLUGIN) < 0)
             return hs_fail(HEARSAY_ERROR_CONFIG, "%s: cannot load %s: %s",
                            hs_ini_location_of(entry).text, entry->key, hearsay_last_error());
     }

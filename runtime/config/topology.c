@@ -2,6 +2,7 @@
 
 #include "base/crc32.h"
 #include "base/random.h"
+#include "runtime/config/paths.h"
 
 #include <stdlib.h>
 
@@ -59,7 +60,8 @@ static hearsay_status read_graph(hs_config *c)
     hs_setting *file = &c->settings[HS_EDGE_FILE];
     if (!file->text)
         return hs_config_refuse(c, HS_GRAPH, "topology.file does not name an edge list");
-    HS_TRY(hs_edge_list_read(&c->edges, file->text, c->graph.ranks));
+    HS_TRY(hs_paths_resolve(&c->ini, file->entry));
+    HS_TRY(hs_edge_list_read(&c->edges, file->entry->path.expanded, c->graph.ranks));
     hs_format(file->digits.text, sizeof file->digits.text, "edges of checksum %08x",
               hs_crc32(0, c->edges.arcs, c->edges.count * sizeof(hs_arc)));
     HS_TRY(build_adjacency(&c->graph, &c->edges, NULL, false));

@@ -117,3 +117,77 @@ hearsay_status hs_config_check_unknown_keys(const hs_config *c)
         HS_TRY(check_key(c, entry, keys));
     return HEARSAY_OK;
 }
+
+/* ---- Hearsay's keys in other sections ---- */
+
+/* Whether the first word is the second with any letters but the first left out, as "ckpt" is. */
+static bool abbreviates(const char *brief, const char *word)
+{
+    if (*brief != *word)
+        return false;
+    for (; *brief && *word; word++)
+        brief += *brief == *word;
+    return *brief == '\0';
+}
+
+static bool sections_resemble(const char *key, const char *known_key)
+{
+    char given[64], known[64];
+    hs_format(given, sizeof given, "%.*s", hs_ini_section_length(key), key);
+    hs_format(known, sizeof known, "%.*s", hs_ini_section_length(known_key), known_key);
+    return abbreviates(given, known) || strstr(given, known) || strcmp(given, "hearsay") == 0 ||
+           hs_edit_distance(given, known) <= (int)strlen(known) / 3;
+}
+
+/* Whether the section of `key` has several keys, and all are valid in the section of `known`. */
+static bool sections_share_keys(const hs_config *c, const char *key, const char *known)
+{
+    int count = 0;
+    for (const hs_ini_entry *e = c->ini.first; e; e = e->next) {
+        if (!hs_ini_same_section(e->key, key))
+            continue;
+        char moved[HS_ERROR_BYTES];
+        hs_format(moved, sizeof moved, "%.*s.%s", hs_ini_section_length(known), known,
+                  hs_ini_key_name(e->key));
+        if (!hs_config_find(c, moved))
+            return false;
+        count++;
+    }
+    return count > 1;
+}
+
+/* Names such as `directory` and `seed` are common in programs' sections, so a name alone counts
+ * only if it is peculiar to Hearsay. */
+static bool seems_meant_as(const hs_config *c, const char *key, const char *known)
+{
+    static const char *const peculiar[] = {
+        "preemptible",   "on_failure",   "peer_timeout", "stall_timeout",
+        "start_timeout", "replica_size", "dense_below",  NULL};
+    const char *name = hs_ini_key_name(key), *known_name = hs_ini_key_name(known);
+    if (strcmp(name, known) == 0)
+        return true;
+    if (strlen(name) > 2 && abbreviates(name, known_name) && sections_resemble(key, known))
+        return true;
+    return strcmp(name, known_name) == 0 &&
+           (peculiar[hs_option_word_index(peculiar, name)] || sections_share_keys(c, key, known));
+}
+
+void hs_config_warn_of_stray_keys(const hs_config *c, const hs_logger *logger)
+{
+    for (const hs_ini_entry *e = c->ini.first; e; e = e->next) {
+        if (e->asked || is_in_hearsay_section(e->key))
+            continue;
+        for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
+            const char *known = s->option->key;
+            if (!seems_meant_as(c, e->key, known))
+                continue;
+            hs_log(logger, HS_WARNING,
+                   "%s: Hearsay ignores '%s' under [%.*s], which it takes for a section of the "
+                   "program's; did you mean '%s' under [%.*s]?",
+                   hs_ini_location_of(e).text, hs_ini_key_name(e->key),
+                   hs_ini_section_length(e->key), e->key, hs_ini_key_name(known),
+                   hs_ini_section_length(known), known);
+            break;
+        }
+    }
+}

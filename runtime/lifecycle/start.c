@@ -1,6 +1,7 @@
 /* The work of hearsay_start: the ranks check that they agree, take their first model from a
  * checkpoint or from rank 0, and open their output. */
 #include "base/thread.h"
+#include "runtime/config/unknown_keys.h"
 #include "runtime/lifecycle/session.h"
 #include "runtime/telemetry/gradient_dump.h"
 
@@ -40,6 +41,8 @@ hearsay_status hs_start(hearsay_session *h, void *unused)
     const hs_config *c = &h->config;
     const hs_position *p = &h->position;
     hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "start");
+    if (h->launch.rank == 0)
+        hs_config_warn_of_stray_keys(c, &h->logger);
     HS_TRY(hs_gradient_dump_check(c, &h->model));
     HS_TRY(hs_model_lay_out(&h->model, threads_for(h),
                             c->replica_size > 1 || c->plan.gradient_steps > 0));

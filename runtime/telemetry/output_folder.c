@@ -28,7 +28,6 @@ hearsay_status hs_output_cannot_write(const char *path)
 
 hearsay_status hs_output_claim(const hs_config *config, const hs_logger *logger, int *number)
 {
-    const char *output = config->settings[HS_OUTPUT].text;
     hs_path path = hs_path_of("%s/config.ini", hs_output_folder(config, *number).text);
     if (*number > 0 && access(path.text, F_OK) == 0)
         return HEARSAY_OK;
@@ -40,8 +39,8 @@ hearsay_status hs_output_claim(const hs_config *config, const hs_logger *logger,
     if (file < 0)
         return hs_output_cannot_write(path.text);
     if (*number > 1)
-        hs_log(logger, HS_INFO, "%s holds an earlier run, so this one goes to %s/run-%d", output,
-               output, *number);
+        hs_log(logger, HS_INFO, "run.output holds an earlier run, so this one goes to %s",
+               hs_output_folder(config, *number).text);
     hs_text text = {0};
     hs_config_write(config, &text);
     hearsay_status status = hs_text_status(&text);

@@ -107,7 +107,7 @@ Test(checkpoints, all_ranks_fall_back_from_a_damaged_or_unfinished_checkpoint)
     expect_fallback(3, 20, "step 30 is unfinished");
 
     expect_success(shell("truncate -s 100 c/step-*/rank-0.safetensors"));
-    failed_job((job){"learn", 3, BMUF, .argument = "35"}, "every checkpoint in c is damaged");
+    failed_job((job){"learn", 3, BMUF, .argument = "35"}, "c is damaged, as");
     cr_expect_eq(access("c/step-000000010/rank-1.safetensors", F_OK), 0);
 }
 
@@ -115,7 +115,8 @@ Test(checkpoints, a_write_failure_warns_during_training_and_fails_a_stop)
 {
     run_job((job){"learn", 3, BMUF, .argument = "15"});
     job j = run_job((job){"learn", 3, BMUF, .argument = "35 fill"});
-    expect_text(j.ranks[1].output, "step 30 is not saved: cannot write in c (File too large)");
+    expect_text(j.ranks[1].output, "step 30 is not saved: cannot write in ");
+    expect_text(j.ranks[1].output, "c (File too large)");
     failed_job((job){"learn", 3, BMUF, .argument = "1000000 fill stop"}, "is not saved");
     j = run_job((job){"learn", 3, BMUF, .argument = "15"});
     for (int rank = 0; rank < j.size; rank++)
@@ -132,7 +133,8 @@ Test(checkpoints, a_full_disk_loses_no_earlier_checkpoint)
         shell("unshare --mount bash -c \"mount -t tmpfs -o size=260k none c && %s 45 && %s 21\"",
               run, run);
     expect_success(p);
-    expect_text(p.output, "step 40 is not saved: cannot write in c (No space left on device)");
+    expect_text(p.output, "step 40 is not saved: cannot write in ");
+    expect_text(p.output, "c (No space left on device)");
     expect_text(p.output, "from=20\nfrom=20\n");
 }
 

@@ -58,8 +58,8 @@ Test(plugins, the_example_is_short_and_its_page_quotes_it)
 Test(plugins, an_unusable_shared_object_is_named_with_the_reason)
 {
     const char *cases[][2] = {
-        {"true", "cannot load algorithm.plugin: ./p.so: cannot open shared object"},
-        {"echo text >p.so", "cannot load algorithm.plugin: ./p.so: "},
+        {"true", "/p.so: cannot open shared object"},
+        {"echo text >p.so", "cannot load algorithm.plugin: "},
         {"cp " BUILD_DIR "/lib/int4.so p.so", "p.so does not define hearsay_plugin_algorithm"},
         {"build s/=.HEARSAY_PLUGIN_VERSION/=2/", "built for version 2 of the plug-in interface"},
         {"build s/momentum_gossip/gossip/", "the plug-in gossip takes the built-in one's place"},

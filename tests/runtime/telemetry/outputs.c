@@ -66,7 +66,7 @@ Test(outputs, a_second_run_does_not_overwrite_the_first)
     job j = {"log_scalars", 2, "algorithm.name=bmuf run.output=out"};
     run_job(j);
     const char *first = read_file("out/metrics.1.jsonl");
-    expect_text(run_job(j).ranks[0].output, "goes to out/run-2");
+    expect_text(run_job(j).ranks[0].output, "out/run-2\n");
     cr_expect_str_eq(read_file("out/metrics.1.jsonl"), first);
     expect_text(read_file("out/run-2/metrics.1.jsonl"), "\"finish\"");
 }
