@@ -3,9 +3,11 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "transport/shm/cma.h"
 #include "transport/shm/locks.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
@@ -287,6 +289,8 @@ static hearsay_status open_endpoint(endpoint *e, size_t peers)
     FI_TRY(e, fi_cq_open, e->domain, &cq_attr, &e->cq, NULL);
     FI_TRY(e, fi_av_open, e->domain, &av_attr, &e->av, NULL);
     FI_TRY(e, fi_endpoint, e->domain, e->info, &e->ep, NULL);
+    if (e->provider.shared_memory)
+        FI_TRY(e, fi_setname, &e->ep->fid, e->address, strlen(e->address) + 1);
     FI_TRY(e, fi_ep_bind, e->ep, &e->av->fid, 0);
     FI_TRY(e, fi_ep_bind, e->ep, &e->cq->fid, FI_TRANSMIT | FI_RECV);
     FI_TRY(e, fi_enable, e->ep);
@@ -298,6 +302,8 @@ static hearsay_status open_endpoint(endpoint *e, size_t peers)
 static hearsay_status open_shared_memory(endpoint *e, uint64_t job, bool with_all_ranks)
 {
     int rank = e->transport.rank, size = e->transport.size;
+    /* The provider would name its file in /dev/shm after the pid, which containers repeat. */
+    hs_format(e->address, sizeof e->address, "fi_shm://hearsay-%016" PRIx64 "-%d", job, rank);
     HS_TRY(hs_shm_locks_open(&e->locks, job, rank, size));
     HS_TRY(hs_cma_open(&e->cma, job, rank, size));
     if (with_all_ranks)
