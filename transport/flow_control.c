@@ -188,6 +188,8 @@ static void complete(hs_flow_control *fc, hs_message *request)
 {
     if (!request->error)
         *(request->sending ? &fc->traffic.sent : &fc->traffic.received) += request->length;
+    else if (request->error_is_local)
+        fc->handler.broken(fc->handler.self, fc->transport->rank, request->error);
     else if (request->peer >= 0)
         fc->handler.broken(fc->handler.self, request->peer, request->error);
 
@@ -214,6 +216,8 @@ bool hs_flow_control_poll(hs_flow_control *fc)
         fc->receives[channel_of(fc, done[i]) / HS_STREAM_CHANNELS].quota += !done[i]->sending;
         complete(fc, done[i]);
     }
+    if (fc->transport->error)
+        fc->handler.broken(fc->handler.self, fc->transport->rank, fc->transport->error);
     return count > 0;
 }
 

@@ -79,7 +79,7 @@ static void on_broken_link(void *self, int peer, const char *why)
     hs_control_plane *c = self;
     hs_rank_name name = hs_rank_map_name(c->rank_map, peer);
     if (peer == c->transport->rank)
-        hs_control_plane_fail(c, HEARSAY_ERROR_SYSTEM, peer, "%s cannot post a message: %s",
+        hs_control_plane_fail(c, HEARSAY_ERROR_SYSTEM, peer, "%s cannot use the network: %s",
                               name.text, why);
     else
         hs_control_plane_suspect(c, peer, "%s is dead or cut off: its connection broke (%s)",
