@@ -151,7 +151,8 @@ hearsay_status hs_oob_udp_open(hs_oob **oob, hs_rendezvous *r, const hs_network_
     *oob = &u->oob;
     u->oob = (hs_oob){send_datagram, receive, wait, now, reconnect, close_udp};
     u->settings = (hs_network_settings){settings->provider, settings->interface,
-                                        hs_oob_connect_timeout(settings->oob_timeout), &silent};
+                                        hs_oob_connect_timeout(settings->oob_timeout), &silent,
+                                        .previous_interface = settings->previous_interface};
     memcpy(u->key, r->secret, sizeof u->key);
     u->rank = r->launch->rank;
     u->size = r->launch->size;
