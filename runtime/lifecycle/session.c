@@ -103,6 +103,7 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
         HS_TRY(hs_launch_read(&h->launch));
     }
     HS_TRY(hs_config_read(&h->config, path, count, overrides));
+    HS_TRY(hs_config_resolve_folders(&h->config));
     const hs_setting *s = h->config.settings;
     h->logger = (hs_logger){(hs_level)s[HS_LOG].number, h->launch.rank};
     bool needs_hosts = hs_config_replicas_are_nodes(&h->config);

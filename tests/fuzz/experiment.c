@@ -2,7 +2,7 @@
  * override, with FUZZ_NEXT between them. */
 #include "tests/fuzz/fuzz.h"
 
-#include "runtime/config/config.h"
+#include "runtime/config/unknown_keys.h"
 
 /* What a run records as its config.ini must give the same run. */
 static void load_again(const hs_config *first, int ranks)
@@ -12,6 +12,7 @@ static void load_again(const hs_config *first, int ranks)
     fuzz_write_file("again.ini", (fuzz_input){(uint8_t *)once.data, once.length});
     hs_config second;
     FUZZ_ASSERT(hs_config_load(&second, "again.ini", 0, NULL, ranks) == HEARSAY_OK);
+    FUZZ_ASSERT(hs_config_resolve_folders(&second) == HEARSAY_OK);
     hs_config_write(&second, &twice);
     FUZZ_ASSERT(strcmp(once.data, twice.data) == 0);
     for (const hs_ini_entry *entry = first->ini.first; entry; entry = entry->next) {
@@ -36,8 +37,9 @@ void fuzz_experiment(const uint8_t *data, size_t size)
     hs_config config;
     hearsay_status status = hs_config_load(&config, "fuzzed.ini", in.left > 0, &override, ranks);
     unsetenv("HEARSAY_SET");
-    if (fuzz_succeeded(status)) {
+    if (fuzz_succeeded(status) && fuzz_succeeded(hs_config_resolve_folders(&config))) {
         hs_config_warn(&config, &(hs_logger){HS_QUIET});
+        hs_config_warn_of_stray_keys(&config, &(hs_logger){HS_QUIET});
         load_again(&config, ranks);
         fuzz_accepted++;
     }
