@@ -31,5 +31,8 @@ int main(int argc, char **argv)
     else
         printf("rank %d: y = %.2fx %+.2f\n", hearsay_rank(h), w[0], w[1]);
     hearsay_close(h);
-    return status < 0;
+    if (fflush(stdout) == 0)
+        return status < 0;
+    perror("standard output");
+    return 1;
 }
