@@ -31,7 +31,8 @@ static hearsay_status end(hearsay_session *h, hs_phase phase)
                           : h->writer.directory ? "stopped"
                                                 : "abandoned";
     if (h->rank_map.dense_rank < 2 && !h->is_simulated) /* two write it, in case one dies now */
-        hs_preemption_write_outcome(outcome, h->launch.size - h->rank_map.count, &h->logger);
+        hs_preemption_write_outcome(h->launch.outcome_file, outcome,
+                                    h->launch.size - h->rank_map.count, &h->logger);
     if (h->rank_map.dense_rank == 0 && phase == HS_STOPPED)
         hs_log(&h->logger, HS_INFO, "stopped after step %" PRId64 ", %s", last_step(h),
                h->writer.directory ? "which is saved" : "with no checkpoint.directory to save in");

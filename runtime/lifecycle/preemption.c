@@ -98,10 +98,10 @@ double hs_preemption_deadline(double margin, const hs_logger *logger)
     return hs_now() + left - margin;
 }
 
-void hs_preemption_write_outcome(const char *word, int lost, const hs_logger *logger)
+void hs_preemption_write_outcome(const char *path, const char *word, int lost,
+                                 const hs_logger *logger)
 {
-    const char *path = getenv("HEARSAY_OUTCOME");
-    if (!path || !*path)
+    if (!*path)
         return;
     hs_path draft = hs_path_of("%s.%d", path, logger->rank);
     FILE *file = fopen(draft.text, "we");

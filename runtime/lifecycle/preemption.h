@@ -20,6 +20,5 @@ void hs_preemption_defer_signals(bool);
 /* The time, by hs_now, that is `margin` before Slurm's limit; or infinity. */
 double hs_preemption_deadline(double margin, const hs_logger *);
 
-/* Writes the word and the number of lost ranks to the file that HEARSAY_OUTCOME names, if it is
- * set. */
-void hs_preemption_write_outcome(const char *word, int lost, const hs_logger *);
+/* Writes the word and the number of lost ranks to the file, unless its path is empty. */
+void hs_preemption_write_outcome(const char *path, const char *word, int lost, const hs_logger *);

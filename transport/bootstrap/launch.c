@@ -1,5 +1,6 @@
 #include "transport/bootstrap/launch.h"
 
+#include "base/files.h"
 #include "base/memory.h"
 #include "base/siphash.h"
 #include "base/text.h"
@@ -74,7 +75,7 @@ static void add_address_files(hs_launch *launch, const char *chosen, const char 
     const char *directories[] = {chosen ? chosen : usual, chosen ? NULL : variable("HOME", NULL)};
     for (int i = 0; i < 2 && directories[i]; i++)
         hs_format(launch->address_files[launch->address_file_count++], PATH_MAX, "%s/%s",
-                  directories[i], name);
+                  hs_path_absolute(directories[i]).text, name);
 }
 
 static hearsay_status read_slurm_step(hs_launch *launch, const char *directory)
@@ -167,13 +168,17 @@ static hearsay_status check_single_rank(void)
 hearsay_status hs_launch_read(hs_launch *launch)
 {
     *launch = (hs_launch){.size = 1};
+    const char *outcome = variable("HEARSAY_OUTCOME", NULL);
+    if (outcome)
+        hs_format(launch->outcome_file, PATH_MAX, "%s", hs_path_absolute(outcome).text);
     const char *directory = variable("HEARSAY_RENDEZVOUS", NULL);
     if (variable("HEARSAY_RANK", NULL) || variable("HEARSAY_SIZE", NULL)) {
         HS_TRY(read_rank(launch, "HEARSAY_RANK", "HEARSAY_SIZE"));
         add_address_files(launch, directory, NULL, ".hearsay-card");
         if (directory && variable("HEARSAY_LAUNCHER", NULL)) {
             launch->one_host = true;
-            hs_format(launch->exit_notice, PATH_MAX, "%s/" HS_EXIT_NOTICE, directory);
+            hs_format(launch->exit_notice, PATH_MAX, "%s/" HS_EXIT_NOTICE,
+                      hs_path_absolute(directory).text);
         }
     } else if (find_launcher()) {
         HS_TRY(read_launcher(launch, find_launcher(), directory));

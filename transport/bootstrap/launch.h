@@ -25,11 +25,12 @@ typedef struct {
     int address_file_count;
     bool one_host; /* all ranks are on one host, so rank 0 listens on loopback only */
 
-    char exit_notice[PATH_MAX]; /* the file in which `hearsay run` reports exits, or "" */
+    char exit_notice[PATH_MAX];  /* the file in which `hearsay run` reports exits, or "" */
+    char outcome_file[PATH_MAX]; /* the file that HEARSAY_OUTCOME names, or "" */
 } hs_launch;
 
 /* Reads the HEARSAY_* variables, or else those of torchrun, mpirun or Slurm. With none of them, the
- * job has one rank. */
+ * job has one rank. Paths are made absolute, since the program may change its directory later. */
 hearsay_status hs_launch_read(hs_launch *);
 
 /* Files in the HEARSAY_RENDEZVOUS directory of `hearsay run`. The exit notice has a record of
