@@ -3,8 +3,11 @@
 #include "base/memory.h"
 #include "tools/commands.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { EXIT_USAGE = 2 };
 
@@ -14,7 +17,6 @@ static const hs_command *const COMMANDS[] = {
     &hs_sweep_command,  &hs_report_command, &hs_doctor_command,   &hs_inspect_command,
     &hs_export_command, &hs_options_command};
 
-/* Like print_help, returns 1 if the text could not be written. */
 static int print_overview(FILE *out)
 {
     for (const hs_command *const *c = COMMANDS; c < COMMANDS + HS_COUNT(COMMANDS); c++)
@@ -28,7 +30,7 @@ static int print_overview(FILE *out)
           "         hearsay report runs\n"
           "         srun -N4 hearsay doctor\n",
           out);
-    return ferror(out) != 0;
+    return 0;
 }
 
 static int print_help(const hs_command *c)
@@ -37,7 +39,7 @@ static int print_help(const hs_command *c)
     for (const hs_flag *f = c->flags; f->name; f++)
         printf("  %s %-*s %s\n", f->name, 19 - (int)strlen(f->name), f->value ? f->value : "",
                f->help);
-    return ferror(stdout) != 0;
+    return 0;
 }
 
 static bool asks_for_help(const char *word)
@@ -60,13 +62,37 @@ static int dispatch(int argc, char **argv)
     return hs_fail(HS_BAD_COMMAND, "there is no command '%s'", argv[1]);
 }
 
+/* The next file to be opened would take the number of a closed standard stream, and receive its
+ * text. This fills the number with a file that refuses every write. */
+static void reserve_standard_streams(void)
+{
+    int file;
+    do
+        file = open("/dev/null", O_RDONLY);
+    while (file >= 0 && file <= STDERR_FILENO);
+    if (file >= 0)
+        close(file);
+}
+
+/* A command whose output is lost has failed. Only the flush that fails leaves a reason. */
+static int check_output(int status)
+{
+    errno = 0;
+    if ((fflush(stdout) == 0 && !ferror(stdout)) || status < 0)
+        return status;
+    fprintf(stderr, "hearsay: cannot write to standard output%s%s\n", errno ? ": " : "",
+            errno ? strerror(errno) : "");
+    return status ? status : 1;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;
     }
-    int status = dispatch(argc, argv);
+    reserve_standard_streams();
+    int status = check_output(dispatch(argc, argv));
     if (status >= 0)
         return status;
     fprintf(stderr, "hearsay: %s%s\n", hearsay_last_error(),
