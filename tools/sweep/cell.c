@@ -1,5 +1,6 @@
 /* The files in a cell's folder: writing them for a new cell, and telling from them whether a cell
  * is done. */
+#include "runtime/config/paths.h"
 #include "runtime/config/replicas.h"
 #include "tools/sweep/sweep.h"
 
@@ -46,13 +47,24 @@ typedef struct {
     hs_text experiment, recipe, set, script, found;
 } cell_files;
 
+/* The override that sets a path key to the cell's folder, followed by `rest`. */
+static hs_path folder_override(const cell_files *d, const char *key, const char *rest)
+{
+    hs_text escaped = {0};
+    hs_paths_escape(&escaped, d->folder.text);
+    hs_path override =
+        hs_path_of("%s=%s%s", key, escaped.failed ? d->folder.text : escaped.data, rest);
+    hs_text_free(&escaped);
+    return override;
+}
+
 static hearsay_status load(cell_files *d, const hs_sweep *s, int index)
 {
     int setting = index / s->seeds.count;
     const char *file = hs_grid_file(s, setting), *seed = s->seeds.words[index % s->seeds.count],
                *given = getenv("HEARSAY_SET");
     hs_path seeding = hs_path_of("run.seed=%s", seed ? seed : "");
-    hs_path output = hs_path_of("run.output=%s", d->folder.text);
+    hs_path output = folder_override(d, "run.output", "");
     hs_words overrides = hs_grid_overrides(s, setting, 1);
     if (seed)
         overrides.words[overrides.count++] = seeding.text;
@@ -98,7 +110,7 @@ static void write_script(cell_files *d, const hs_sweep *s)
     hs_text *out = &d->script;
     const char *folder = d->folder.text;
     if (d->config.settings[HS_DIRECTORY].text)
-        hs_sweep_quote(&d->set, hs_path_of("checkpoint.directory=%s/checkpoints", folder).text);
+        hs_sweep_quote(&d->set, folder_override(d, "checkpoint.directory", "/checkpoints").text);
     hs_append(out, "# sh run.sh LAUNCHER..., such as: sh run.sh srun\nset -e\ncd");
     hs_sweep_quote(out, d->here.text);
     hs_append(out, "\nset -- \"$@\"");
