@@ -6,6 +6,7 @@
  */
 #include "runtime/lifecycle/preemption.h"
 #include "runtime/lifecycle/session.h"
+#include "transport/notices.h"
 
 #include <inttypes.h>
 
@@ -25,6 +26,7 @@ static hearsay_status end(hearsay_session *h, hs_phase phase)
 {
     hs_engine_tolerate_faults(h->engine, false);
     h->phase = phase;
+    hs_notice_post(h->launch.notices, (hs_notice){HS_NOTICE_ENDED, h->launch.rank});
     if (phase == HS_FINISHED)
         hs_metrics_finish(&h->metrics, hs_session_steps_done(h), hs_rounds_counters(&h->rounds));
     const char *outcome = phase == HS_FINISHED  ? "finished"

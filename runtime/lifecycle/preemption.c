@@ -4,8 +4,10 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "transport/notices.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <pthread.h>
 #include <signal.h>
@@ -23,6 +25,7 @@ static int catchers;
 static pid_t catcher; /* a forked child is to end as it would have */
 static struct sigaction before[HS_COUNT(SIGNALS)];
 static atomic_bool signalled;
+static int catcher_notice = -1; /* open and locked while the signals are caught */
 
 static void catch_signal(int number, siginfo_t *facts, void *context)
 {
@@ -56,10 +59,27 @@ const atomic_bool *hs_preemption_catch_signals(void)
     return &signalled;
 }
 
+/* The kernel tells the supervisor who holds the lock, by a pid that is valid in the supervisor's
+ * namespace. A child does not inherit the lock, and it ends with this process. */
+void hs_preemption_ask_for_signals(const char *notices, int rank)
+{
+    pthread_mutex_lock(&turn);
+    if (*notices && catcher_notice < 0) {
+        hs_path path = hs_notice_path(notices, (hs_notice){HS_NOTICE_CATCHER, rank});
+        catcher_notice = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+        if (catcher_notice >= 0)
+            fcntl(catcher_notice, F_SETLK, &(struct flock){.l_type = F_WRLCK});
+    }
+    pthread_mutex_unlock(&turn);
+}
+
 void hs_preemption_release_signals(void)
 {
     pthread_mutex_lock(&turn);
-    catchers--;
+    if (--catchers == 0 && catcher_notice >= 0) {
+        close(catcher_notice);
+        catcher_notice = -1;
+    }
     for (size_t i = 0; catchers == 0 && i < HS_COUNT(SIGNALS); i++) {
         struct sigaction now;
         if (sigaction(SIGNALS[i], NULL, &now) == 0 && now.sa_sigaction == catch_signal)

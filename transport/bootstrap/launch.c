@@ -12,7 +12,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Slurm numbers its batch, extern and interactive steps from here up. */
+/* Slurm numbers its batch, extern and interactive steps from here up. Some versions print those
+ * numbers as negative ones. */
 static const int64_t FIRST_SPECIAL_STEP = 0xfffffff0;
 
 /* An empty variable counts as unset. */
@@ -78,9 +79,69 @@ static void add_address_files(hs_launch *launch, const char *chosen, const char 
                   hs_path_absolute(directories[i]).text, name);
 }
 
+/* ---- One launcher inside another ----
+ * Each copy of the inner launcher would start a run of its own, and those runs would look like one
+ * run that works.
+ */
+
+static bool is_in_slurm_step(void)
+{
+    int64_t step = number_or("SLURM_STEP_ID", -1);
+    return step >= 0 && step < FIRST_SPECIAL_STEP && variable("SLURM_STEP_NUM_TASKS", NULL);
+}
+
+/* True if all tasks of the Slurm step run the same command. They do not under `srun --pty`, where
+ * only one has the terminal, or if the tasks are the daemons of one mpirun. */
+static bool slurm_tasks_are_copies(void)
+{
+    char name[16] = "";
+    int file = open(hs_path_of("/proc/%s/comm", variable("SLURM_TASK_PID", "self")).text,
+                    O_RDONLY | O_CLOEXEC);
+    bool is_daemon = file >= 0 && read(file, name, sizeof name - 1) > 0 &&
+                     (strcmp(name, "orted\n") == 0 || strcmp(name, "prted\n") == 0);
+    if (file >= 0)
+        close(file);
+    return is_in_slurm_step() && !is_daemon && !variable("SLURM_PTY_PORT", NULL);
+}
+
+/* Fails if some launcher started several processes, and gave this one another rank or size. */
+static hearsay_status check_launchers_agree(const char *name, int rank, int size)
+{
+    static const struct {
+        const char *rank, *size;
+    } numberings[] = {{"HEARSAY_RANK", "HEARSAY_SIZE"},
+                      {"RANK", "WORLD_SIZE"},
+                      {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                      {"PMI_RANK", "PMI_SIZE"},
+                      {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
+    if (number_or("HEARSAY_SEPARATE_RUNS", 0) == 1)
+        return HEARSAY_OK;
+    for (size_t i = 0; i < HS_COUNT(numberings); i++) {
+        int64_t its_rank = number_or(numberings[i].rank, -1);
+        int64_t its_size = number_or(numberings[i].size, 1);
+        if (its_rank < 0 || its_size <= 1 || (its_rank == rank && its_size == size) ||
+            (strstr(numberings[i].rank, "SLURM") && !slurm_tasks_are_copies()))
+            continue;
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "%s and another launcher are nested (%s is %" PRId64 " and %s is %" PRId64
+                       "), which would make several separate runs. Start all ranks with one "
+                       "launcher that Hearsay knows, or set HEARSAY_SEPARATE_RUNS=1 to mean it",
+                       name, numberings[i].rank, its_rank, numberings[i].size, its_size);
+    }
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_launch_check_outermost(const char *launcher_name)
+{
+    return check_launchers_agree(launcher_name, 0, 1);
+}
+
+/* ---- Slurm ---- */
+
 static hearsay_status read_slurm_step(hs_launch *launch, const char *directory)
 {
     HS_TRY(read_rank(launch, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"));
+    HS_TRY(check_launchers_agree("srun", launch->rank, launch->size));
     launch->one_host = number_or("SLURM_STEP_NUM_NODES", 0) == 1;
     /* A requeued job keeps its id, and two clusters may share a home directory. */
     char name[NAME_MAX - 16];
@@ -97,18 +158,25 @@ static hearsay_status read_slurm_step(hs_launch *launch, const char *directory)
  */
 
 typedef struct {
+    const char *name;
     const char *marker; /* a variable that only this launcher sets */
     const char *rank, *size, *local_size;
-    const char *identity[4]; /* variables that together tell concurrent launches apart */
+    const char *identity[3]; /* variables that together tell concurrent launches apart */
+    bool runs_on_each_host;  /* so a launch on several hosts needs an outer launcher */
 } launcher;
 
+/* TORCHELASTIC_RESTART_COUNT is no part of the identity, because each host counts only the restarts
+ * that it caused. */
 static const launcher LAUNCHERS[] = {
-    {"TORCHELASTIC_RUN_ID",
+    {"torchrun",
+     "TORCHELASTIC_RUN_ID",
      "RANK",
      "WORLD_SIZE",
      "LOCAL_WORLD_SIZE",
-     {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"}},
-    {"OMPI_COMM_WORLD_RANK",
+     {"TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"},
+     .runs_on_each_host = true},
+    {"mpirun",
+     "OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_SIZE",
@@ -127,6 +195,8 @@ static hearsay_status read_launcher(hs_launch *launch, const launcher *l, const 
 {
     HS_TRY(read_rank(launch, l->rank, l->size));
     launch->one_host = number_or(l->local_size, 0) == launch->size;
+    if (launch->one_host || !l->runs_on_each_host)
+        HS_TRY(check_launchers_agree(l->name, launch->rank, launch->size));
     /* Two single-host launches on different hosts may share a directory, and both call their master
      * 127.0.0.1. The host name tells them apart. */
     char host[HS_HOST_BYTES] = "", name[32];
@@ -176,18 +246,21 @@ hearsay_status hs_launch_read(hs_launch *launch)
         HS_TRY(read_rank(launch, "HEARSAY_RANK", "HEARSAY_SIZE"));
         add_address_files(launch, directory, NULL, ".hearsay-card");
         if (directory && variable("HEARSAY_LAUNCHER", NULL)) {
+            HS_TRY(check_launchers_agree("`hearsay run`", launch->rank, launch->size));
             launch->one_host = true;
-            hs_format(launch->exit_notice, PATH_MAX, "%s/" HS_EXIT_NOTICE,
-                      hs_path_absolute(directory).text);
+            hs_format(launch->notices, PATH_MAX, "%s", hs_path_absolute(directory).text);
         }
     } else if (find_launcher()) {
         HS_TRY(read_launcher(launch, find_launcher(), directory));
-    } else if (number_or("SLURM_STEP_ID", FIRST_SPECIAL_STEP) < FIRST_SPECIAL_STEP &&
-               variable("SLURM_STEP_NUM_TASKS", NULL)) {
+    } else if (is_in_slurm_step()) {
         HS_TRY(read_slurm_step(launch, directory));
     } else {
         return check_single_rank();
     }
+    /* The supervisor of a Slurm job takes each task for the rank of the same number. */
+    if (!launch->notices[0] && launch->rank == number_or("SLURM_PROCID", -1) &&
+        launch->size == number_or("SLURM_STEP_NUM_TASKS", -1))
+        hs_format(launch->notices, PATH_MAX, "%s", variable("HEARSAY_NOTICES", ""));
 
     const char *address = variable("HEARSAY_ADDRESS", NULL);
     if (address && launch->size > 1) {
@@ -204,7 +277,9 @@ hearsay_status hs_launch_read(hs_launch *launch)
 
 int hs_launch_read_exit_notice(const hs_launch *launch, int index, char reason[HS_EXIT_BYTES])
 {
-    int file = launch->exit_notice[0] ? open(launch->exit_notice, O_RDONLY | O_CLOEXEC) : -1;
+    if (!launch->notices[0])
+        return -1;
+    int file = open(hs_path_of("%s/" HS_EXIT_NOTICE, launch->notices).text, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return -1;
     char text[HS_EXIT_BYTES] = "", *rest;
@@ -219,12 +294,10 @@ int hs_launch_read_exit_notice(const hs_launch *launch, int index, char reason[H
 
 void hs_launch_announce_fault_tolerance(const hs_launch *launch)
 {
-    if (!launch->exit_notice[0])
+    if (!launch->notices[0])
         return;
-    char path[PATH_MAX + sizeof HS_FAULT_TOLERANT_NOTICE];
-    hs_format(path, sizeof path, "%s%s", launch->exit_notice,
-              &HS_FAULT_TOLERANT_NOTICE[strlen(HS_EXIT_NOTICE)]);
-    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    hs_path path = hs_path_of("%s/" HS_FAULT_TOLERANT_NOTICE, launch->notices);
+    int file = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (file >= 0)
         close(file);
 }

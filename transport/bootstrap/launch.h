@@ -1,6 +1,6 @@
 /* What the launcher tells a process through its environment: its rank, the number of ranks, and how
- * to find rank 0. This is the input of connection set-up (connect.h). The module also handles the
- * files through which `hearsay run` and its ranks tell each other about exits. */
+ * to find rank 0. This is the input of connection set-up (connect.h). The module also reads the
+ * file in which a supervisor reports the exits of other ranks. */
 #pragma once
 
 #include "transport/membership/rank_map.h"
@@ -25,7 +25,7 @@ typedef struct {
     int address_file_count;
     bool one_host; /* all ranks are on one host, so rank 0 listens on loopback only */
 
-    char exit_notice[PATH_MAX];  /* the file in which `hearsay run` reports exits, or "" */
+    char notices[PATH_MAX];      /* the supervisor's directory (transport/notices.h), or "" */
     char outcome_file[PATH_MAX]; /* the file that HEARSAY_OUTCOME names, or "" */
 } hs_launch;
 
@@ -33,9 +33,11 @@ typedef struct {
  * job has one rank. Paths are made absolute, since the program may change its directory later. */
 hearsay_status hs_launch_read(hs_launch *);
 
-/* Files in the HEARSAY_RENDEZVOUS directory of `hearsay run`. The exit notice has a record of
- * HS_EXIT_BYTES for each rank that has exited: its number, a space, and a sentence about the exit.
- * The fault-tolerant notice exists if the job means to survive the loss of a rank. */
+/* For a launcher: fails if this process is itself one of several that another launcher started. */
+hearsay_status hs_launch_check_outermost(const char *launcher_name);
+
+/* A file in the supervisor's directory. It has a record of HS_EXIT_BYTES for each rank that has
+ * exited: its number, a space, and a sentence about the exit. */
 #define HS_EXIT_NOTICE "exited"
 #define HS_FAULT_TOLERANT_NOTICE HS_EXIT_NOTICE ".harmless"
 
