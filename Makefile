@@ -1,4 +1,5 @@
 # A thin front to CMake. `make`, `make demo`, `make test`, `make bench`, `make install PREFIX=...`
+# `make`, `make install` and `make package` install no dependency. The other targets do, and say so.
 # Set these two on the command line: conda gives both names other meanings in the environment.
 BUILD = build
 PREFIX = $(HOME)/.local
@@ -19,8 +20,7 @@ sanitized = $(checked) -DHEARSAY_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo \
 .NOTPARALLEL: # two installations at once would fail, and each build uses every core by itself
 
 all:
-	@.ci/install build
-	@$(call build,$(BUILD))
+	@$(call build,$(BUILD)) || (.ci/install --list build; false)
 
 demo:
 	@.ci/install build data
@@ -62,11 +62,17 @@ compile-tsan:
 
 test-tools:
 	@.ci/install data test-tools
-	@test -e $(BUILD)/readers/ready || (python3 -m venv $(BUILD)/readers && \
+	@test -e $(BUILD)/readers/ready || (echo "Installing TensorBoard and safetensors in $(BUILD)/readers" && \
+		python3 -m venv $(BUILD)/readers && \
 		$(BUILD)/readers/bin/pip install --quiet --disable-pip-version-check --retries 1 \
 		--no-compile 'tensorboard==2.21.*' safetensors && touch $(BUILD)/readers/ready) || \
 		(test "$(CI)" != true && \
 		echo "TensorBoard and safetensors cannot be installed, so their tests are skipped")
+	@test "$$(uname -m)" != x86_64 || test -e $(BUILD)/psm3/lib/libfabric/libfabric.so.1 || \
+		(echo "Installing Intel's psm3 in $(BUILD)/psm3" && \
+		$(BUILD)/readers/bin/pip install --quiet --disable-pip-version-check --retries 1 \
+		--no-deps --ignore-installed --prefix $(BUILD)/psm3 'impi-rt==2021.14.1') || \
+		(test "$(CI)" != true && echo "Intel's psm3 cannot be installed, so its tests are skipped")
 
 fuzz: SECONDS = 60
 fuzz:
@@ -84,7 +90,8 @@ lint:
 bench:
 	@.ci/install build data test test-tools bench
 	@$(call build,$(BUILD),$(checked))
-	@test -e $(BUILD)/peers/ready || (python3 -m venv $(BUILD)/peers && \
+	@test -e $(BUILD)/peers/ready || (echo "Installing NumPy and PyTorch in $(BUILD)/peers" && \
+		python3 -m venv $(BUILD)/peers && \
 		$(BUILD)/peers/bin/pip install --quiet numpy torch && touch $(BUILD)/peers/ready)
 	@$(BUILD)/peers/bin/python tests/bench/main.py $(BUILD) $(PARTS)
 

@@ -17,6 +17,10 @@ install(FILES ${PROJECT_BINARY_DIR}/HearsayConfigVersion.cmake DESTINATION ${pac
 
 file(RELATIVE_PATH up_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
 string(REGEX REPLACE "/$" "" up_to_prefix ${up_to_prefix})
+set(pc_includedir ${CMAKE_INSTALL_INCLUDEDIR})
+if(NOT IS_ABSOLUTE ${pc_includedir})
+  set(pc_includedir "\${prefix}/${pc_includedir}")
+endif()
 configure_file(packaging/hearsay.pc.in hearsay.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/hearsay.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 

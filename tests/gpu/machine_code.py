@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 MUST_LOAD_WIDE = ["flatten", "unflatten", "mix", "keep_survivors", "encode", "decode"]
-ARCHITECTURES = ["sm_80", "sm_90"]
 
 
 def dump(*arguments: str) -> str:
@@ -33,7 +32,8 @@ def faults_of(name: str, code: str) -> list[str]:
 
 def main() -> None:
     faults = [] if ".ptx" in dump("-lptx") else ["there is no PTX"]
-    for architecture in ARCHITECTURES:
+    built = set(re.findall(r"sm_\d+", dump("-lelf")))
+    for architecture in sorted(built | {"sm_80", "sm_90"}):
         kernels = disassemble(architecture)
         found = [f"{name} is missing" for name in MUST_LOAD_WIDE if name not in kernels]
         found += [fault for name, code in kernels.items() for fault in faults_of(name, code)]
