@@ -26,6 +26,17 @@ void hs_lowrank_start(const hs_lowrank *l, uint64_t seed)
     l->device->orthonormalise(l->device, l->q_table, l->matrix_count, seed);
 }
 
+void hs_lowrank_warm_up(const hs_lowrank *l)
+{
+    hs_device *d = l->device;
+    FOR_EACH (f, l) {
+        d->multiply(d, f->p, f->m, false, f->q);
+        d->multiply(d, f->own_r, f->m, true, f->p);
+    }
+    d->clear(d, l->first, l->first_count * sizeof(float));
+    d->clear(d, l->own_rs, l->second_count * sizeof(float));
+}
+
 void hs_lowrank_begin(const hs_lowrank *l)
 {
     hs_device *d = l->device;

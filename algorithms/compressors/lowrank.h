@@ -44,6 +44,11 @@ bool hs_lowrank_is_smaller(size_t rows, size_t columns, size_t rank);
 /* Fills each Q, which must be zero, with random orthonormal columns. */
 void hs_lowrank_start(const hs_lowrank *, uint64_t seed);
 
+/* Makes each product of a round once, and discards the results. cuBLAS chooses a kernel by the
+ * operands' shapes and addresses and loads it at its first use, which may wait for the whole GPU.
+ */
+void hs_lowrank_warm_up(const hs_lowrank *);
+
 /* Only a contributing rank calls this. It turns the gradient into M, and fills `first`. */
 void hs_lowrank_begin(const hs_lowrank *);
 /* Orthonormalises the mean P. On a contributing rank it also fills `second` with R. */

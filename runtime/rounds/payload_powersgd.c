@@ -210,7 +210,11 @@ static hearsay_status open_factors(hs_rounds *r)
                "each matrix its `shape`",
                rank_of(c));
     hearsay_status status = l->matrix_count > 0 ? l->device->open_blas(l->device) : HEARSAY_OK;
-    return status < 0 ? hs_fail(status, "lowrank needs a BLAS: %s", hearsay_last_error()) : status;
+    if (status < 0)
+        return hs_fail(status, "lowrank needs a BLAS: %s", hearsay_last_error());
+    if (l->device == v->arena->gpu)
+        hs_lowrank_warm_up(l);
+    return HEARSAY_OK;
 }
 
 const hs_payload_interface hs_payload_powersgd = {open_factors, reserve, send, .repair = repair};

@@ -384,6 +384,17 @@ Test(lowrank, a_missing_blas_is_named_and_needed_only_for_a_matrix)
     expect_text(said, "lowrank finds no matrix to factor at rank 3");
 }
 
+Test(lowrank, cublas_has_loaded_its_kernels_before_the_first_round)
+{
+    model m = start_model(open_session(LOWRANK "run.log=quiet"), ON_OWN_STREAM);
+    uint64_t creations = emulator_count().creations;
+    supply(&m, 0);
+    take_step(&m);
+    cr_expect_eq(emulator_count().creations, creations);
+    close_session(m.h);
+    mirror_close(&m.mirror);
+}
+
 Test(lowrank, a_failed_cublas_product_is_named_in_the_error)
 {
     model m = start_model(open_session(LOWRANK "run.log=quiet"), ON_OWN_STREAM);

@@ -65,6 +65,8 @@ cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_
     if (lda < (op_a == CUBLAS_OP_N ? m : k) || ldb < (op_b == CUBLAS_OP_N ? k : n) || ldc < m)
         return CUBLAS_STATUS_INVALID_VALUE;
     emulator_check_pointers((const void *[]){a, b, c}, 3 * sizeof(void *));
+    static const char kernels[2][5]; /* cuBLAS too has different ones for different shapes */
+    emulator_load_kernel(&kernels[op_a == CUBLAS_OP_T][m % 5]);
     product p = {op_a,  op_b, m, n, k,        lda,      ldb,      ldc,  *alpha,
                  *beta, a,    b, c, stride_a, stride_b, stride_c, count};
     return emulator_queue(handle->stream, multiply, &p, sizeof p) == cudaSuccess

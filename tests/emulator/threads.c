@@ -185,8 +185,7 @@ static void run_grid(void *self)
     }
 }
 
-/* As in CUDA, a kernel is loaded at its first use, which allocates and waits for the GPU. */
-static void load(const void *kernel)
+void emulator_load_kernel(const void *kernel)
 {
     static const void *loaded[MAX_GPUS][64];
     const void **place = loaded[current_gpu()];
@@ -200,7 +199,7 @@ static void load(const void *kernel)
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *facts, const void *kernel)
 {
     CALL;
-    load(kernel);
+    emulator_load_kernel(kernel);
     return cudaSuccess;
 }
 
@@ -211,7 +210,7 @@ cudaError_t emulator_launch(cudaStream_t stream, emulated_grid grid, const void 
     if (grid.blocks == 0 || grid.blocks >= 2147483647 || grid.threads == 0 ||
         grid.threads > MAX_THREADS || grid.threads % WARP != 0)
         return cudaErrorInvalidConfiguration;
-    load(grid.kernel);
+    emulator_load_kernel(grid.kernel);
     counts.launches++;
     return queue(stream, run_grid, &(launch){grid}, sizeof(launch), arguments, bytes);
 }

@@ -21,6 +21,9 @@ typedef struct {
     char *shared, *shared_end;
 } emulated_grid;
 
+/* As in CUDA, a kernel is loaded at its first use, which allocates and waits for the GPU. */
+void emulator_load_kernel(const void *kernel);
+
 /* Queues the grid, with a copy of the arguments. */
 cudaError_t emulator_launch(cudaStream_t, emulated_grid, const void *arguments, size_t bytes);
 
