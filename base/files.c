@@ -48,6 +48,13 @@ bool hs_refresh_folder(const char *path)
     return folder && closedir(folder) == 0;
 }
 
+/* ESTALE is how NFS reports a file that another host has deleted. */
+bool hs_is_deleted(int file)
+{
+    struct stat about;
+    return fstat(file, &about) == 0 ? about.st_nlink == 0 : errno == ESTALE;
+}
+
 bool hs_write_fully(int file, const void *data, size_t bytes)
 {
     for (size_t done = 0; done < bytes;) {

@@ -26,6 +26,9 @@ bool hs_make_folder(const char *path);
  * opened again. */
 bool hs_refresh_folder(const char *path);
 
+/* Whether an open file has been deleted. Writes to it go on succeeding, and are lost. */
+bool hs_is_deleted(int file);
+
 bool hs_write_fully(int file, const void *data, size_t bytes);
 
 /* Reads at `offset`. A file that ends too soon gives EIO. */

@@ -1,6 +1,7 @@
 #include "runtime/checkpoint/directory.h"
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "runtime/checkpoint/shard.h"
 
 #include <dirent.h>
@@ -60,6 +61,11 @@ static bool is_shard(const char *name, const char *suffix)
 
 /* ---- Looking and removing ---- */
 
+static bool exists(hs_path path)
+{
+    return access(path.text, F_OK) == 0;
+}
+
 hearsay_status hs_directory_latest_step(const char *directory, int64_t limit, int64_t *latest)
 {
     DIR *folder = opendir(directory);
@@ -102,6 +108,15 @@ void hs_directory_abandon_save(const char *directory, hs_save save)
     remove_folder(partial_path(directory, save).text);
 }
 
+static void drop(const char *directory, hs_save save, const hs_logger *logger)
+{
+    if (save.ranks > 0 && !exists(hs_directory_checkpoint_path(directory, save.step)))
+        hs_log(logger, HS_WARNING,
+               "the save of step %" PRId64 " was never completed by all ranks, and is dropped",
+               save.step);
+    hs_directory_abandon_save(directory, save);
+}
+
 /* Removes all but the latest `keep` checkpoints. Each is first renamed to a partial save, so that a
  * kill cannot leave it looking damaged. Partial saves from before the committed step go too, since
  * they will never be completed. */
@@ -119,15 +134,70 @@ static void prune(const char *directory, int64_t committed, int64_t keep, const 
                    partial_path(directory, save).text);
         else if (!is_partial(entry->d_name, &save) || save.step >= committed)
             continue;
-        if (save.ranks > 0 &&
-            access(hs_directory_checkpoint_path(directory, save.step).text, F_OK) != 0)
-            hs_log(logger, HS_WARNING,
-                   "the save of step %" PRId64 " was never completed by all ranks, and is dropped",
-                   save.step);
-        hs_directory_abandon_save(directory, save);
+        drop(directory, save, logger);
     }
     if (folder)
         closedir(folder);
+}
+
+/* ---- Room for a save ---- */
+
+typedef struct {
+    int64_t checkpoints, partial;
+    bool has_later; /* the same ranks have begun a later save */
+} census;
+
+/* Whether the partial save `other` can never be completed, as a rank sees it that has come to
+ * `own`: it is from before the loss of a rank, or this rank has passed it without leaving a shard.
+ * The last test keeps a save that has just been committed from seeming to lack that shard. */
+static bool is_hopeless(const char *directory, hs_save other, hs_save own, int rank)
+{
+    if (other.ranks != own.ranks)
+        return other.ranks == 0 || other.ranks > own.ranks;
+    hs_path folder = partial_path(directory, other);
+    bool is_passed = other.step < own.step || (other.step == own.step && other.id != own.id);
+    return is_passed && !exists(hs_path_of("%s/%s", folder.text, hs_shard_name(rank).text)) &&
+           exists(folder);
+}
+
+/* With a logger, it drops the hopeless saves in place of counting them. */
+static census count_folders(const char *directory, hs_save own, int rank, const hs_logger *logger)
+{
+    census c = {0};
+    DIR *folder = opendir(directory);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        hs_save other;
+        c.checkpoints += step_of(entry->d_name) >= 0;
+        if (!is_partial(entry->d_name, &other))
+            continue;
+        c.has_later |= other.ranks == own.ranks && other.step > own.step;
+        if (logger && is_hopeless(directory, other, own, rank))
+            drop(directory, other, logger);
+        else
+            c.partial++;
+    }
+    if (folder)
+        closedir(folder);
+    return c;
+}
+
+/* If `keep` has been lowered, it takes a commit to remove the surplus, so that does not count. */
+static bool is_full(census c, int64_t keep)
+{
+    return hs_min_signed(c.checkpoints, keep + 1) + c.partial >= keep + 2;
+}
+
+hs_room hs_directory_find_room(const char *directory, hs_save save, int rank, int64_t keep,
+                               const hs_logger *logger)
+{
+    census c = count_folders(directory, save, rank, NULL);
+    if (exists(partial_path(directory, save)))
+        return HS_HAS_ROOM;
+    if (c.has_later)
+        return HS_WAS_SKIPPED;
+    if (is_full(c, keep))
+        c = count_folders(directory, save, rank, logger);
+    return is_full(c, keep) ? HS_HAS_NO_ROOM : HS_HAS_ROOM;
 }
 
 /* ---- Committing ---- */
@@ -254,7 +324,7 @@ hearsay_status hs_directory_set_aside(const char *directory, int64_t step)
 {
     hs_path path = hs_directory_checkpoint_path(directory, step),
             aside = hs_path_of("%s.damaged", path.text);
-    for (int number = 2; access(aside.text, F_OK) == 0; number++)
+    for (int number = 2; exists(aside); number++)
         aside = hs_path_of("%s.damaged-%d", path.text, number);
     return rename(path.text, aside.text) == 0 ? HEARSAY_OK : cannot("rename", path.text);
 }

@@ -32,6 +32,17 @@ hearsay_status hs_directory_write_shard(const char *directory, hs_save, int rank
                                         const hs_text *header, const void *data, size_t bytes,
                                         int64_t keep, const hs_logger *);
 
+typedef enum {
+    HS_HAS_ROOM,
+    HS_HAS_NO_ROOM, /* until slower ranks complete an earlier save */
+    HS_WAS_SKIPPED  /* by a faster rank, so it can never be completed */
+} hs_room;
+
+/* Whether `rank` can write its shard of the save and leave at most `keep` + 2 folders. To make
+ * room, this removes partial saves that can never be completed. */
+hs_room hs_directory_find_room(const char *directory, hs_save, int rank, int64_t keep,
+                               const hs_logger *);
+
 /* Removes what other ranks wrote of a save that cannot be completed. */
 void hs_directory_abandon_save(const char *directory, hs_save);
 

@@ -1,9 +1,15 @@
 #include "runtime/checkpoint/writer.h"
 
+#include "base/clock.h"
 #include "base/thread.h"
+#include "transport/notices.h"
 
 #include <inttypes.h>
 #include <unistd.h>
+
+/* The seconds for which a save waits for slower ranks to complete an earlier one. That covers a
+ * disk's hiccup, and costs little if a rank stays far behind. */
+static const double MAX_WAIT_FOR_ROOM = 3;
 
 bool hs_writer_records_setting(const hs_setting *s)
 {
@@ -41,16 +47,41 @@ static void begin_header(hs_writer *w, const hs_decimal round_values[HS_ROUND_KE
                                         hs_config_effective_value(c, plan, setting).text);
 }
 
+/* Returns whether the shard is to be written. Only a periodic save is ever skipped, and of several
+ * in a row only the first waits and warns. */
+static bool await_room(hs_writer *w, int64_t keep)
+{
+    const hs_save_request *r = &w->request;
+    bool is_periodic = strcmp(r->reason, "periodic") == 0;
+    double deadline = hs_now() + (is_periodic && w->is_skipping ? 0 : MAX_WAIT_FOR_ROOM);
+    hs_room room;
+    while ((room = hs_directory_find_room(w->directory, r->save, r->rank, keep, w->logger)) ==
+               HS_HAS_NO_ROOM &&
+           hs_now() < deadline)
+        hs_sleep(0.02);
+    if (is_periodic && room == HS_HAS_NO_ROOM && !w->is_skipping)
+        hs_log(w->logger, HS_WARNING,
+               "saves are skipped from step %" PRId64
+               " on, until slower ranks complete an earlier one",
+               r->save.step);
+    w->is_skipping = is_periodic && room != HS_HAS_ROOM;
+    return !w->is_skipping;
+}
+
 static void *write_shard(void *writer)
 {
     hs_writer *w = writer;
     int64_t keep = (int64_t)w->config->settings[HS_KEEP].number;
     hs_safetensors_end_header(&w->header, w->state_dict.tensors, w->state_dict.count);
     hs_shard_seal_header(&w->header, w->snapshot, w->state_dict.bytes);
-    w->outcome =
-        hs_directory_write_shard(w->directory, w->request.save, w->request.rank, &w->header,
-                                 w->snapshot, w->state_dict.bytes, keep, w->logger);
+    w->outcome = HEARSAY_OK;
+    if (await_room(w, keep))
+        w->outcome =
+            hs_directory_write_shard(w->directory, w->request.save, w->request.rank, &w->header,
+                                     w->snapshot, w->state_dict.bytes, keep, w->logger);
     hs_timeline_end(w->timeline, HS_SAVE_TRACK);
+    if (access(hs_directory_checkpoint_path(w->directory, w->request.save.step).text, F_OK) == 0)
+        hs_notice_post(w->request.notices, (hs_notice){HS_NOTICE_SAVED});
     if (w->outcome == HEARSAY_OK)
         return NULL;
     hs_format(w->error, sizeof w->error, "step %" PRId64 " is not saved: %s", w->request.save.step,
@@ -60,11 +91,32 @@ static void *write_shard(void *writer)
     return NULL;
 }
 
-hearsay_status hs_writer_wait(hs_writer *w)
+/* A save makes the directory anew, so only the lock's file shows that it has been removed. */
+static bool warn_if_removed(hs_writer *w)
+{
+    if (!w->directory || w->lock < 0 || !hs_is_deleted(w->lock))
+        return false;
+    hs_log(w->logger, HS_WARNING,
+           "checkpoint.directory (%s) or its .lock was removed during the run, so earlier saves "
+           "may be gone",
+           w->directory);
+    close(w->lock);
+    w->lock = -1;
+    return true;
+}
+
+static void join(hs_writer *w)
 {
     if (w->is_writing)
         pthread_join(w->thread, NULL);
     w->is_writing = false;
+}
+
+hearsay_status hs_writer_wait(hs_writer *w)
+{
+    join(w);
+    if (warn_if_removed(w))
+        hs_writer_take_lock(w);
     return w->outcome < 0 ? hs_fail(w->outcome, "%s", w->error) : HEARSAY_OK;
 }
 
@@ -114,8 +166,8 @@ void hs_writer_close(hs_writer *w)
 {
     if (!w->directory)
         return;
-    if (w->is_writing)
-        pthread_join(w->thread, NULL);
+    join(w);
+    warn_if_removed(w);
     if (w->lock >= 0)
         close(w->lock);
     hs_text_free(&w->header);

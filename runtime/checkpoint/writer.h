@@ -13,7 +13,8 @@ typedef struct {
     int64_t steps_done; /* by this rank, which may have finished before the save's step */
     const char *reason;
     double lr;
-    int output_run; /* the run's number under run.output */
+    int output_run;      /* the run's number under run.output */
+    const char *notices; /* where the supervisor is told of the commit, or NULL */
 } hs_save_request;
 
 /* A zeroed writer saves nothing. */
@@ -33,6 +34,7 @@ typedef struct {
     hs_text header;
     hearsay_status outcome;
     char error[HS_ERROR_BYTES];
+    bool is_skipping; /* it had no room, or a faster rank had skipped it */
 
     pthread_t thread;
     bool is_writing;
@@ -45,7 +47,8 @@ hearsay_status hs_writer_open(hs_writer *, const hs_config *, hs_model *, hs_rou
 void hs_writer_close(hs_writer *);
 
 /* Waits until the previous shard is written, and begins to save the next. A shard that cannot be
- * written draws a warning, and training goes on. */
+ * written draws a warning, and training goes on. So does a periodic save that finds no room,
+ * because this rank is far ahead of another. */
 hearsay_status hs_writer_save(hs_writer *, hs_save_request);
 
 /* Waits for the latest save, and returns how it went. */

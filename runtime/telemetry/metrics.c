@@ -11,10 +11,15 @@
 #include <string.h>
 #include <unistd.h>
 
+/* A network file system may report a full disk only when the file is closed. */
 void hs_metrics_close(hs_metrics *m)
 {
-    if (m->is_open)
-        close(m->file);
+    if (m->is_open && hs_is_deleted(m->file))
+        hs_log(m->logger, HS_WARNING,
+               "the metrics are lost: their file under run.output was removed during the run");
+    if (m->is_open && close(m->file) != 0)
+        hs_log(m->logger, HS_WARNING, "the last metrics are lost: cannot write them (%s)",
+               strerror(errno));
     m->is_open = false;
     hs_text_free(&m->line);
     hs_text_free(&m->recorded);
@@ -135,6 +140,10 @@ static bool is_recorded(const hs_metrics *m, const char *name)
 
 /* ---- Writing ---- */
 
+/* The seconds between two checks that the file still exists, each of which may ask a file server.
+ */
+static const double CHECK_INTERVAL = 10;
+
 /* Stamps the record with the step and the time. Each line takes one unbuffered write, so a killed
  * run loses nothing, and a forked child repeats nothing. */
 static void write_record(hs_metrics *m, int64_t step, hs_metrics_record *r)
@@ -150,6 +159,10 @@ static void write_record(hs_metrics *m, int64_t step, hs_metrics_record *r)
     if (m->line.failed || write(m->file, m->line.data, m->line.length) != (ssize_t)m->line.length) {
         hs_log(m->logger, HS_WARNING, "metrics end here: cannot write them (%s)", strerror(errno));
         hs_metrics_close(m);
+    } else if (r->seconds >= m->next_check || strcmp(r->kind, "finish") == 0) {
+        m->next_check = r->seconds + CHECK_INTERVAL;
+        if (hs_is_deleted(m->file))
+            hs_metrics_close(m);
     }
 }
 

@@ -2,8 +2,8 @@
  * TensorBoard. metrics_record.h has the format of the lines.
  *
  * A run that resumes first cuts the file back to the step of its checkpoint, so that each step is
- * recorded once however many attempts the run takes. If the file cannot be written, the metrics end
- * with one warning and training goes on.
+ * recorded once however many attempts the run takes. If the file cannot be written or is removed,
+ * the metrics end with one warning and training goes on.
  */
 #pragma once
 
@@ -15,7 +15,8 @@ typedef struct {
     bool is_open;
     int file;
     const hs_logger *logger;
-    double began; /* moved back by the seconds of earlier attempts */
+    double began;      /* moved back by the seconds of earlier attempts */
+    double next_check; /* in the records' seconds */
     int64_t rounds;
     hs_counters at_start; /* less what earlier attempts spent, so that totals include that */
     hs_counters before;   /* at the latest round */

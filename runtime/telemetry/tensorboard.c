@@ -135,6 +135,10 @@ bool hs_tensorboard_open(hs_tensorboard *b, const char *folder, int64_t step,
 
 void hs_tensorboard_close(hs_tensorboard *b)
 {
+    if (b->is_open && hs_is_deleted(b->file))
+        hs_log(b->logger, HS_WARNING,
+               "TensorBoard's events are lost: their file under run.output was removed during the "
+               "run");
     if (b->is_open)
         close(b->file);
     b->is_open = false;

@@ -1,6 +1,7 @@
 #include "runtime/timeline/timeline.h"
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "runtime/timeline/trace_file.h"
@@ -190,6 +191,9 @@ void hs_timeline_close(hs_timeline *t)
     for (int track = 0; track < HS_TRACKS; track++)
         hs_timeline_end_all(t, track);
     hs_timeline_write(t);
+    if (t->process > 0 && hs_is_deleted(t->trace.file))
+        hs_log(t->logger, HS_WARNING,
+               "the timeline is lost: its file under run.output was removed during the run");
     if (t->process > 0)
         hs_trace_close(&t->trace);
     pthread_mutex_destroy(&t->lock);

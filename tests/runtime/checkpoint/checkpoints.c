@@ -6,6 +6,7 @@
 #include "tests/support/resumable_model.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -129,13 +130,78 @@ Test(checkpoints, a_full_disk_loses_no_earlier_checkpoint)
         cr_skip_test("mounting a small file system needs root");
     const char *run =
         format("HEARSAY_SET='" BMUF "' " HEARSAY " run -n 2 -- %s", rank_command("learn"));
-    process p =
-        shell("unshare --mount bash -c \"mount -t tmpfs -o size=260k none c && %s 45 && %s 21\"",
-              run, run);
+    process p = shell(
+        "unshare --mount bash -c \"mount -t tmpfs -o size=260k none c && %s 25 && %s 45 && %s 21\"",
+        run, run, run);
     expect_success(p);
     expect_text(p.output, "step 40 is not saved: cannot write in ");
     expect_text(p.output, "c (No space left on device)");
     expect_text(p.output, "from=20\nfrom=20\n");
+}
+
+/* With keep = 1, a checkpoint directory may hold three folders. */
+static void step_and_count_folders(toy *t, int steps, bool is_in_step)
+{
+    while (steps-- > 0) {
+        run_toy(t, 1);
+        glob_t found;
+        glob("c/*", GLOB_NOSORT, NULL, &found);
+        REQUIRE(found.gl_pathc <= 3);
+        globfree(&found);
+        if (is_in_step)
+            ok(hearsay_average(t->h, &(double){0}, 1));
+    }
+}
+
+/* Rank 1 begins when rank 0 is twenty saves ahead, and catches up. */
+RANK_PROGRAM(run_ahead)
+{
+    toy t = start_toy(open_session(SAVING "algorithm.name=none checkpoint.keep=1"), 100);
+    if (own_rank() == 1)
+        wait_for("ahead");
+    step_and_count_folders(&t, 200, false);
+    announce("ahead");
+    wait_for("c/step-000000030");
+    ok(hearsay_average(t.h, &(double){0}, 1));
+    step_and_count_folders(&t, 100, true);
+    wait_for("c/step-000000300");
+    step_and_count_folders(&t, 5, true);
+    ok(hearsay_finish(t.h));
+    close_toy(&t);
+}
+
+Test(checkpoints, a_slow_rank_leaves_few_partial_saves_and_checkpoints_are_still_committed)
+{
+    job j = run_job((job){"run_ahead", 2});
+    expect_text(j.ranks[0].output, "saves are skipped from step 40 on");
+    cr_expect_str_eq(shell("ls c").output, "step-000000305\n");
+}
+
+RANK_PROGRAM(lose_the_folders)
+{
+    toy t = start_toy(open_session("%s", ""), 100);
+    run_toy(&t, 10);
+    wait_for("c/step-000000010");
+    announce("saved");
+    wait_for("removed");
+    run_toy(&t, 5);
+    ok(hearsay_finish(t.h));
+    close_toy(&t);
+}
+
+Test(checkpoints, folders_that_are_removed_during_a_run_are_reported)
+{
+    job j = {"lose_the_folders", 1, BMUF "run.output=out run.tensorboard=yes run.timeline=yes"};
+    start_job(&j);
+    await_word("saved");
+    expect_success(shell("rm -r c out && touch removed"));
+    await_job(&j);
+    expect_success(j.ranks[0]);
+    const char *warnings[] = {"so earlier saves may be gone", "the metrics are lost",
+                              "TensorBoard's events are lost", "the timeline is lost"};
+    for (size_t i = 0; i < HS_COUNT(warnings); i++)
+        expect_text(j.ranks[0].output, warnings[i]);
+    cr_expect_str_eq(shell("ls -A c").output, ".lock\nstep-000000015\n");
 }
 
 Test(checkpoints, another_model_or_algorithm_is_refused_with_the_reason)
