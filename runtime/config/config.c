@@ -301,7 +301,8 @@ static hearsay_status apply_topology(hs_config *c)
         set_number(&s[HS_GRAPH], s[HS_EDGE_FILE].entry ? HS_LISTED : HS_RING);
     s[HS_GRAPH].applies = has_choice;
     s[HS_DEGREE].applies = has_choice && s[HS_GRAPH].number == HS_RANDOM_REGULAR;
-    s[HS_EDGE_FILE].applies = has_choice && s[HS_GRAPH].number == HS_LISTED;
+    s[HS_EDGE_FILE].applies = s[HS_DIRECTED].applies =
+        has_choice && s[HS_GRAPH].number == HS_LISTED;
     s[HS_BUDGET].applies = has_choice && s[HS_BUDGET].entry;
     return hs_topology_choose(c);
 }
@@ -400,7 +401,7 @@ hearsay_status hs_config_load(hs_config *c, const char *path, int count, char *c
 void hs_config_free(hs_config *c)
 {
     hs_graph_free(&c->graph);
-    free(c->edges.arcs);
+    hs_edge_list_free(&c->edges);
     hs_text_free(&c->schedule_text);
     hs_registry_close(&c->registry);
     hs_ini_free(&c->ini);

@@ -64,6 +64,7 @@ typedef struct {
     hs_graph graph; /* the complete graph, unless the algorithm `uses_graph` */
     bool uses_graph;
     hs_edge_list edges;
+    bool edges_seem_directed; /* though topology.directed is not set */
 
     hs_payload_kind payload;
     hs_compressor compressor; /* with no parts, device or scratch */

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_LINE = 1024, MAX_ARCS = 1 << 24, MAX_LINES = 1 << 25 };
@@ -16,16 +17,43 @@ static const char BLANKS[] = " \t\"()\xc2\xa0";
 typedef struct {
     hs_edge_list *list;
     const char *path;
-    int ranks, line;
+    int ranks;
+    bool is_directed;
+    int line;
+    bool has_begun;    /* a line other than a comment has been read */
+    bool has_index;    /* each line begins with its row's number, as pandas writes it */
+    bool is_adjacency; /* each line has a rank, and then all its neighbours */
 } reader;
 
-static hearsay_status add(hs_edge_list *list, hs_arc arc)
+typedef enum { UNSTATED, ONE_WAY, BOTH_WAYS } direction;
+
+static hearsay_status append(hs_arc **arcs, size_t *count, hs_arc arc)
 {
-    if (list->count == 2 * MAX_ARCS || hs_grow(&list->arcs, list->count, sizeof arc, "edges") < 0)
+    if (*count == 2 * MAX_ARCS || hs_grow(arcs, *count, sizeof arc, "edges") < 0)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "there is no room for so many edges");
-    list->arcs[list->count++] = arc;
+    (*arcs)[(*count)++] = arc;
     return HEARSAY_OK;
 }
+
+static hearsay_status add_edge(const reader *r, double from, double to, direction way)
+{
+    hs_edge_list *list = r->list;
+    if (from >= r->ranks || to >= r->ranks)
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "%s:%d: there is no rank %g, since this run's ranks are 0 to %d", r->path,
+                       r->line, fmax(from, to), r->ranks - 1);
+    if (from == to) /* every rank has an edge to itself anyway */
+        return HEARSAY_OK;
+    hs_arc arc = {(int)from, (int)to};
+    list->has_arrows |= way != UNSTATED;
+    HS_TRY(append(&list->listed, &list->listed_count, arc));
+    HS_TRY(append(&list->arcs, &list->count, arc));
+    if (way == ONE_WAY || (way == UNSTATED && r->is_directed))
+        return HEARSAY_OK;
+    return append(&list->arcs, &list->count, (hs_arc){arc.to, arc.from});
+}
+
+/* ---- The parts of a line ---- */
 
 static bool skip(const char **at, const char *word)
 {
@@ -46,46 +74,123 @@ static bool parse_rank(const char **at, double *rank)
     return hs_parse_real(word, rank) && *rank == floor(*rank);
 }
 
-/* Skips the separator of two ranks, and returns whether it marks a one-way edge. A ';' starts a
- * comment unless a rank follows. */
-static bool parse_separator(const char **at)
+static bool skip_comma(const char **at)
 {
-    static const char *const both_ways[] = {"<->", "--", "-", ",", ";"};
+    return skip(at, ",") || skip(at, ";");
+}
+
+static direction parse_separator(const char **at)
+{
     if (skip(at, "->") || skip(at, "→"))
-        return true;
-    for (size_t i = 0; i < HS_COUNT(both_ways) && !skip(at, both_ways[i]); i++)
-        continue;
+        return ONE_WAY;
+    if (skip(at, "<->") || skip(at, "--"))
+        return BOTH_WAYS;
+    if (!skip(at, "-"))
+        skip_comma(at);
+    return UNSTATED;
+}
+
+/* A ';' starts a comment unless a number or attributes follow. */
+static bool is_end_of_line(const char *at)
+{
+    at += strspn(at, ",");
+    return *at == '\0' || *at == '#' || (*at == ';' && !(at[1] && strchr("0123456789{", at[1])));
+}
+
+/* Skips the empty attributes that NetworkX writes after an edge. */
+static bool skip_attributes(const char **at)
+{
+    const char *rest = *at;
+    skip_comma(&rest);
+    bool are_there = skip(&rest, "{}");
+    *at = are_there ? rest : *at;
+    return are_there;
+}
+
+/* ---- Lines ---- */
+
+/* Takes a line that names two columns. pandas puts an unnamed one before them, and by default names
+ * them 0 and 1. */
+static bool read_header(reader *r, const char *line)
+{
+    static const char *const names[][2] = {{"source", "target"}, {"src", "dst"},     {"from", "to"},
+                                           {"u", "v"},           {"node1", "node2"}, {"0", "1"}};
+    char lower[MAX_LINE + 1];
+    hs_format(lower, sizeof lower, "%s", line + (strncmp(line, "\"\"", 2) == 0 ? 2 : 0));
+    hs_lower_case(lower);
+    bool has_index = *lower && strchr(",;\t", *lower) && lower[1] != ' ';
+    for (size_t i = 0; i < HS_COUNT(names) - (*lower != ','); i++) {
+        const char *at = lower + has_index;
+        skip(&at, "");
+        bool has_first = skip(&at, names[i][0]);
+        skip_comma(&at);
+        if (has_first && skip(&at, names[i][1]) && is_end_of_line(at)) {
+            r->has_index = has_index;
+            return true;
+        }
+    }
     return false;
 }
 
-static bool is_end_of_line(const char *at)
+/* A comment or an indented header can look like one of pandas', so a line of two ranks stays whole.
+ */
+static const char *skip_index(const char *line)
 {
-    return *at == '\0' || *at == '#' || (*at == ';' && (at[1] < '0' || at[1] > '9'));
+    const char *at = line, *rest = line;
+    for (int column = 0; column < 3; column++) {
+        if (!parse_rank(&at, &(double){0}))
+            return line;
+        skip_comma(&at);
+        rest = column == 0 ? at : rest;
+    }
+    return rest;
 }
 
-static hearsay_status read_line(const reader *r, const char *line)
+static hearsay_status malformed(const reader *r, const char *line)
+{
+    if (r->is_adjacency)
+        return hs_fail(
+            HEARSAY_ERROR_CONFIG,
+            "%s:%d: expected a rank and its neighbours, as write_adjlist puts them: %.80s", r->path,
+            r->line, line);
+    return hs_fail(HEARSAY_ERROR_CONFIG,
+                   "%s:%d: expected two ranks and no weight or other column, as in '0 1', or "
+                   "'0 -> 1' for one way: %.80s",
+                   r->path, r->line, line);
+}
+
+static hearsay_status read_edges(const reader *r, const char *line)
 {
     const char *at = line;
-    skip(&at, "\xef\xbb\xbf");
-    if (is_end_of_line(at + strspn(at, ",")))
+    double from, to;
+    skip(&at, "");
+    at = r->has_index ? skip_index(at) : at;
+    if (!parse_rank(&at, &from))
+        return malformed(r, line);
+    if (r->is_adjacency && is_end_of_line(at))
+        return add_edge(r, from, from, UNSTATED);
+    do {
+        direction way = parse_separator(&at);
+        if (!parse_rank(&at, &to))
+            return malformed(r, line);
+        r->list->is_from_networkx |= skip_attributes(&at) || r->is_adjacency;
+        if (!r->is_adjacency && !is_end_of_line(at))
+            return malformed(r, line);
+        HS_TRY(add_edge(r, from, to, way));
+    } while (!is_end_of_line(at));
+    return HEARSAY_OK;
+}
+
+/* Only its comment with the time tells an adjacency list of NetworkX's from edges with weights. */
+static hearsay_status read_line(reader *r, const char *line)
+{
+    line += strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    r->is_adjacency |= !r->has_begun && strncmp(line, "# GMT ", 6) == 0;
+    bool is_header = !r->has_begun && read_header(r, line);
+    if (!is_header && is_end_of_line(line + strspn(line, BLANKS)))
         return HEARSAY_OK;
-    double from = 0, to = 0;
-    bool has_start = parse_rank(&at, &from), is_one_way = parse_separator(&at);
-    bool has_ends = parse_rank(&at, &to) && has_start;
-    skip(&at, "{}"); /* NetworkX writes empty attributes so */
-    if (!has_ends || !is_end_of_line(at + strspn(at, ",")))
-        return hs_fail(HEARSAY_ERROR_CONFIG,
-                       "%s:%d: expected two ranks and no weight, as in '0 1', or '0 -> 1' for one "
-                       "way: %.80s",
-                       r->path, r->line, line);
-    if (from >= r->ranks || to >= r->ranks)
-        return hs_fail(HEARSAY_ERROR_CONFIG,
-                       "%s:%d: there is no rank %g, since this run's ranks are 0 to %d", r->path,
-                       r->line, fmax(from, to), r->ranks - 1);
-    if (from == to) /* every rank has an edge to itself anyway */
-        return HEARSAY_OK;
-    HS_TRY(add(r->list, (hs_arc){(int)from, (int)to}));
-    return is_one_way ? HEARSAY_OK : add(r->list, (hs_arc){(int)to, (int)from});
+    r->has_begun = true;
+    return is_header ? HEARSAY_OK : read_edges(r, line);
 }
 
 static hearsay_status read_lines(reader *r, FILE *file)
@@ -95,9 +200,10 @@ static hearsay_status read_lines(reader *r, FILE *file)
     for (int c = 0, previous = 0; c != EOF; previous = c) {
         c = getc(file);
         if (c == '\0')
-            return hs_fail(HEARSAY_ERROR_CONFIG,
-                           "%s holds NUL bytes, so it is UTF-16 or not text: save it as UTF-8",
-                           r->path);
+            return hs_fail(
+                HEARSAY_ERROR_CONFIG,
+                "%s holds NUL bytes, so it is compressed, UTF-16 or not text: save it as UTF-8",
+                r->path);
         if (length == MAX_LINE || r->line == MAX_LINES)
             return hs_fail(HEARSAY_ERROR_CONFIG, "%s:%d: this is too long for an edge list",
                            r->path, r->line);
@@ -113,15 +219,23 @@ static hearsay_status read_lines(reader *r, FILE *file)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_edge_list_read(hs_edge_list *list, const char *path, int ranks)
+hearsay_status hs_edge_list_read(hs_edge_list *list, const char *path, int ranks, bool is_directed)
 {
     FILE *file = fopen(path, "re");
-    hearsay_status status = file ? read_lines(&(reader){list, path, ranks, 1}, file) : HEARSAY_OK;
+    hearsay_status status =
+        file ? read_lines(&(reader){list, path, ranks, is_directed, 1}, file) : HEARSAY_OK;
     if (!file || ferror(file))
         status = hs_fail(HEARSAY_ERROR_CONFIG, "cannot read the edge list %s: %s", path,
                          strerror(errno));
     if (file)
         fclose(file);
     list->count = hs_adjacency_sort_arcs(list->arcs, list->count);
+    list->listed_count = hs_adjacency_sort_arcs(list->listed, list->listed_count);
     return status;
+}
+
+void hs_edge_list_free(hs_edge_list *list)
+{
+    free(list->arcs);
+    free(list->listed);
 }

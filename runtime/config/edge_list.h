@@ -4,12 +4,19 @@
 
 #include "algorithms/graphs/adjacency.h"
 
-/* The arcs are sorted, with no repeats, and an undirected edge is two arcs. The list starts zeroed,
- * and its owner frees `arcs`. */
+/* The arcs are sorted, with no repeats, and an undirected edge is two arcs. The list starts
+ * zeroed. */
 typedef struct {
     hs_arc *arcs;
     size_t count;
+
+    /* For telling whether a directed graph was meant. */
+    hs_arc *listed; /* each edge from its first rank to its second, likewise sorted */
+    size_t listed_count;
+    bool has_arrows, is_from_networkx;
 } hs_edge_list;
 
-/* Fails if an edge names a rank from `ranks` up. */
-hearsay_status hs_edge_list_read(hs_edge_list *, const char *path, int ranks);
+/* If `is_directed`, an edge with no arrow or dash goes one way. Fails if an edge names a rank from
+ * `ranks` up. Call hs_edge_list_free whatever the result. */
+hearsay_status hs_edge_list_read(hs_edge_list *, const char *path, int ranks, bool is_directed);
+void hs_edge_list_free(hs_edge_list *);

@@ -38,6 +38,10 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
                    .help = "Neighbours per rank on `random_regular`, at most all other ranks."},
     [HS_EDGE_FILE] = {"topology.file", HS_TEXT, .derived = "none",
                       .help = "An edge list: lines such as `0 1`, or `0 -> 1` for one way."},
+    [HS_DIRECTED] = {"topology.directed", HEARSAY_SWITCH, .derived = "no",
+                     .help = "Whether `0 1` in the edge list goes one way, as in a directed graph "
+                             "that NetworkX wrote.",
+                     .local = true},
     [HS_BUDGET] = {"topology.budget", HEARSAY_REAL, "(0, 1]", .derived = "every edge, always",
                    .help = "MATCHA: the mean fraction of the graph's matchings used per round."},
     [HS_REPLICA_SIZE] = {"topology.replica_size", HS_TEXT, .fallback = "1",

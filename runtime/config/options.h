@@ -23,6 +23,7 @@ enum {
     HS_GRAPH,
     HS_DEGREE,
     HS_EDGE_FILE,
+    HS_DIRECTED,
     HS_BUDGET,
     HS_REPLICA_SIZE,
     HS_SHARDED,

@@ -77,6 +77,11 @@ static void warn_of_graph(const hs_config *c, const hs_logger *logger)
     if (degree->applies && degree->entry && degree->number >= c->plan.ranks)
         hs_log(logger, HS_WARNING, "%s: topology.degree is %s, but a rank has only %d others",
                hs_ini_location_of(degree->entry).text, degree->text, c->plan.ranks - 1);
+    if (c->edges_seem_directed)
+        hs_log(logger, HS_WARNING,
+               "%s may list a directed graph, but each edge is taken to go both ways: set "
+               "topology.directed to yes or no",
+               c->settings[HS_EDGE_FILE].text);
     hs_mass least;
     if (c->graph.needs_push_sum_weight && hs_spectrum_least_mass(&c->graph, &least) == HEARSAY_OK &&
         least.mass < 1.0 / 3)

@@ -55,13 +55,35 @@ static hearsay_status check_connected(const hs_graph *g)
                    unreached < 0 ? unreaching : 0, unreached < 0 ? 0 : unreached);
 }
 
+/* Tools write a directed graph's edges just as an undirected one's. The list is suspect if it has
+ * some edges in both orders but not all. It is also suspect if it is connected as a directed graph,
+ * which NetworkX's undirected lists never are. A typed ring is so too, so that counts only in a
+ * list of NetworkX's, or under an algorithm that is made for directed graphs. */
+static hearsay_status guess_if_directed(hs_config *c)
+{
+    const hs_edge_list *e = &c->edges;
+    if (e->has_arrows || e->listed_count == e->count)
+        return HEARSAY_OK;
+    c->edges_seem_directed = 2 * e->listed_count > e->count;
+    if (c->edges_seem_directed || !(e->is_from_networkx || c->graph.pushes))
+        return HEARSAY_OK;
+    HS_TRY(build_adjacency(&c->graph, &(hs_edge_list){e->listed, e->listed_count}, NULL, false));
+    hearsay_status status = check_connected(&c->graph);
+    c->edges_seem_directed = status == HEARSAY_OK;
+    return status == HEARSAY_ERROR_CONFIG ? HEARSAY_OK : status;
+}
+
 static hearsay_status read_graph(hs_config *c)
 {
     hs_setting *file = &c->settings[HS_EDGE_FILE];
+    const hs_setting *directed = &c->settings[HS_DIRECTED];
     if (!file->text)
         return hs_config_refuse(c, HS_GRAPH, "topology.file does not name an edge list");
     HS_TRY(hs_paths_resolve(&c->ini, file->entry));
-    HS_TRY(hs_edge_list_read(&c->edges, file->entry->path.expanded, c->graph.ranks));
+    HS_TRY(hs_edge_list_read(&c->edges, file->entry->path.expanded, c->graph.ranks,
+                             directed->number == 1));
+    if (!directed->entry)
+        HS_TRY(guess_if_directed(c));
     hs_format(file->digits.text, sizeof file->digits.text, "edges of checksum %08x",
               hs_crc32(0, c->edges.arcs, c->edges.count * sizeof(hs_arc)));
     HS_TRY(build_adjacency(&c->graph, &c->edges, NULL, false));

@@ -141,7 +141,8 @@ static void write_plots(hs_text *out, const hs_legend *l, const char *name)
  * names is loaded. */
 static hearsay_status load_graph(hs_config *config, const hs_run_data *run)
 {
-    static const char *const keys[] = {"topology.graph", "topology.degree", "topology.file",
+    static const char *const keys[] = {"topology.graph",        "topology.degree",
+                                       "topology.file",         "topology.directed",
                                        "topology.replica_size", "run.seed"};
     hs_path settings[HS_COUNT(keys)];
     char *overrides[1 + HS_COUNT(keys)] = {"algorithm.name=push_sum"};

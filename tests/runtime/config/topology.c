@@ -4,20 +4,24 @@
 #include "tests/support/process.h"
 #include "tests/support/resumable_model.h"
 
-#include <stdlib.h>
-
 SUITE(topology, QUICK, .init = enter_scratch);
 
 /* Returns the arcs as text, or the error message. */
-static const char *read_edges(const char *text)
+static const char *read_as(const char *text, bool is_directed)
 {
     write_file("e", text);
     hs_edge_list list = {0};
-    const char *result = hs_edge_list_read(&list, "e", 4) < 0 ? hearsay_last_error() : "";
+    const char *result =
+        hs_edge_list_read(&list, "e", 4, is_directed) < 0 ? hearsay_last_error() : "";
     for (size_t i = 0; result != hearsay_last_error() && i < list.count; i++)
         result = format("%s%d>%d ", result, list.arcs[i].from, list.arcs[i].to);
-    free(list.arcs);
+    hs_edge_list_free(&list);
     return result;
+}
+
+static const char *read_edges(const char *text)
+{
+    return read_as(text, false);
 }
 
 Test(topology, untidy_edge_lists_read_as_the_clean_one)
@@ -38,6 +42,35 @@ Test(topology, untidy_edge_lists_read_as_the_clean_one)
                          read_edges(variants[i]));
 }
 
+/* What NetworkX 3.6 and pandas 3.1 write for the edges 0 to 1, 0 to 3 and 1 to 2. */
+#define ADJACENCY "#make.py\n# GMT Mon Jan  5 10:00:00 2026\n# \n"
+Test(topology, the_files_of_networkx_and_pandas_are_read)
+{
+    const char *files[] = {
+        "0 1 {}\n0 3 {}\n1 2 {}\n",
+        "0,1,{}\n0,3,{}\n1,2,{}\n",
+        "0;1;{}\n0;3;{}\n1;2;{}\n",
+        ADJACENCY "0 1 3\n1 2\n2\n3\n",
+        ADJACENCY "0,1,3\n1,2\n2\n3\n",
+        "source,target\n0,1\n0,3\n1,2\n",
+        ",source,target\n0,0,1\n1,0,3\n2,1,2\n",
+        ";source;target\n0;0;1\n1;0;3\n2;1;2\n",
+        "\tsource\ttarget\n0\t0\t1\n1\t0\t3\n2\t1\t2\n",
+        "\"\",\"Source\",\"Target\"\n\"0\",\"0\",\"1\"\n\"1\",\"0\",\"3\"\n\"2\",\"1\",\"2\"\n",
+        ",0,1\n0,0,1\n1,0,3\n2,1,2\n",
+        ";from to\n0 1\n0 3\n1 2\n",
+    };
+    for (size_t i = 0; i < HS_COUNT(files); i++) {
+        cr_expect_str_eq(read_edges(files[i]), "0>1 0>3 1>0 1>2 2>1 3>0 ", "%s", files[i]);
+        cr_expect_str_eq(read_as(files[i], true), "0>1 0>3 1>2 ", "%s", files[i]);
+    }
+    const char *weighted[] = {"0 1 2.0", "0,1,{'weight': 2}", "0;1;{'weight': 2}",
+                              "source,target,weight\n0,1,2", "; from to\n0 1 2"};
+    for (size_t i = 0; i < HS_COUNT(weighted); i++)
+        expect_text(read_edges(weighted[i]), "no weight or other column");
+    expect_text(read_edges(ADJACENCY "0 1\n1 {}\n"), "e:5: expected a rank and its neighbours");
+}
+
 Test(topology, an_error_in_an_edge_list_names_its_line)
 {
     const char *wrong[] = {"3",     "1 2 3",  "1 2 0.5", "source,target", "-1 2",
@@ -54,6 +87,30 @@ static const char *check(int ranks, const char *settings, bool is_valid)
     process p = shell(HEARSAY " check /dev/null -n %d algorithm.name=%s", ranks, settings);
     cr_expect_eq(p.status, !is_valid, "%s: %s", settings, p.output);
     return p.output;
+}
+
+Test(topology, a_list_that_may_be_directed_draws_a_warning_until_its_kind_is_set)
+{
+    write_file("digraph", "0 1 {}\n1 2 {}\n2 0 {}\n");
+    write_file("graph", "0 1 {}\n0 2 {}\n1 2 {}\n");
+    write_file("typed", "0 1\n1 2\n2 0\n");
+    write_file("lopsided", "0 1\n1 0\n1 2\n");
+    write_file("symmetric", "0 1\n1 0\n1 2\n2 1\n");
+    const char *suspect[] = {"gossip topology.file=digraph", "push_sum topology.file=typed",
+                             "gossip topology.file=lopsided"};
+    for (size_t i = 0; i < HS_COUNT(suspect); i++)
+        expect_text(check(3, suspect[i], true), "set topology.directed to yes or no");
+    const char *clear[][2] = {
+        {"push_sum topology.file=graph", ": undirected"},
+        {"gossip topology.file=typed", ": undirected"},
+        {"push_sum topology.file=symmetric", ": undirected"},
+        {"push_sum topology.file=digraph topology.directed=no", ": undirected"},
+        {"push_sum topology.file=digraph topology.directed=yes", ": directed"}};
+    for (size_t i = 0; i < HS_COUNT(clear); i++) {
+        const char *output = check(3, clear[i][0], true);
+        expect_text(output, clear[i][1]);
+        cr_expect_null(strstr(output, "warning"), "%s", output);
+    }
 }
 
 Test(topology, hearsay_check_refuses_unusable_graphs_and_schedules_with_the_reason)
