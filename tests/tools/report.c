@@ -125,6 +125,19 @@ static void write_run(const char *folder, const char *name, const double *values
 
 static const double FALLING[10] = {2, 1, 0.7, 0.5, 0.6, 0.4, 0.3, 0.35, 0.3, 0.4};
 
+Test(report, no_name_puts_a_character_that_xml_forbids_in_a_figure_or_a_page)
+{
+    write_run("runs/a\xef\xbf\xbe\x01é", "loss", FALLING, NULL);
+    write_run("runs/b\xed\xa0\x80\xef\xbf\xbf", "loss", FALLING, NULL);
+    write_run("runs/c", "\\ufffe\\uffff\\u001b", FALLING, NULL);
+    expect_success(
+        shell(HEARSAY " report runs --plot loss -o f.svg && " HEARSAY " report runs -o p.html"));
+    process p = shell("python3 -X utf8 -c 'import xml.etree.ElementTree as x; x.parse(\"f.svg\"); "
+                      "x.fromstring(\"<p><![CDATA[\" + open(\"p.html\").read() + \"]]></p>\")'");
+    expect_success(p);
+    expect_text(read_file("f.svg"), "a? é");
+}
+
 Test(report, names_a_straggler_a_slow_link_a_collapse_and_an_end_in_words_and_nothing_else)
 {
     const double rising[10] = {2, 1, 0.5, 0.4, 0.5, 0.9, 1.5, 2, 2.2, 2.3};

@@ -16,14 +16,20 @@ const char HS_SVG_STYLE[] =
     ".d1{stroke-dasharray:5 4}.d2{stroke-dasharray:.1 3}"
     ".t0{fill:#9ecae1}.t1{fill:#009e73}.t2{fill:#0072b2}.t3{fill:#d55e00}";
 
+/* XML forbids most controls, U+FFFE, U+FFFF and surrogates, which are not UTF-8. */
 void hs_svg_escape(hs_text *out, const char *string)
 {
     bool is_text = hs_is_utf8(string);
-    for (const unsigned char *at = (const unsigned char *)string; *at; at++) {
-        if (strchr("<>&\"'", *at))
-            hs_append(out, "&#%d;", *at);
-        else
-            hs_append(out, "%c", *at < ' ' ? ' ' : *at >= 0x80 && !is_text ? '?' : *at);
+    for (const char *at = string; *at; at++) {
+        unsigned char byte = (unsigned char)*at;
+        if (strncmp(at, "\xef\xbf\xbe", 3) == 0 || strncmp(at, "\xef\xbf\xbf", 3) == 0) {
+            hs_append(out, "?");
+            at += 2;
+        } else if (strchr("<>&\"'", byte)) {
+            hs_append(out, "&#%d;", byte);
+        } else {
+            hs_append(out, "%c", byte < ' ' ? ' ' : byte >= 0x80 && !is_text ? '?' : byte);
+        }
     }
 }
 
