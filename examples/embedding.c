@@ -129,5 +129,8 @@ int main(void)
     }
     check(hearsay_finish(h));
     hearsay_close(h);
-    return 0;
+    if (fflush(stdout) == 0)
+        return 0;
+    perror("standard output");
+    return 1;
 }

@@ -89,5 +89,8 @@ int main(void)
     hearsay_close(h); /* which frees what it allocated for the results */
     free(asked.counts);
     free(answer);
-    return 0;
+    if (fflush(stdout) == 0)
+        return 0;
+    perror("standard output");
+    return 1;
 }

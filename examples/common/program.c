@@ -1,10 +1,12 @@
 #include "program.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 /* In one write, so that the lines of several ranks do not mix. */
 void say(const char *format, ...)
@@ -24,12 +26,23 @@ double now(void)
     return (double)t.tv_sec + 1e-9 * (double)t.tv_nsec;
 }
 
-void offer_help(int argc, char **argv)
+void begin_program(int argc, char **argv)
 {
+    /* The next file to be opened would take the number of a closed stream, and receive its text. */
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/dev/null", O_RDONLY);
     if (argc < 2 || strcmp(argv[argc - 1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
         fputs(HELP, argc < 2 ? stderr : stdout);
-        exit(argc < 2 ? 2 : 0);
+        exit(argc < 2 ? 2 : exit_status(true));
     }
+}
+
+int exit_status(bool has_succeeded)
+{
+    bool is_written =
+        (fflush(stdout) == 0 && !ferror(stdout)) || complain("cannot write the output");
+    return !(has_succeeded && is_written);
 }
 
 static bool in_range(const setting *s, double value)

@@ -24,8 +24,12 @@ static inline bool ok(hearsay_status status)
 /* A monotonic clock, in seconds. */
 double now(void);
 
-/* Prints the help and exits, if the command line asks for it or names no file. */
-void offer_help(int argc, char **argv);
+/* Call this first. It prints the help and exits, if the command line asks for that or names no
+ * file. */
+void begin_program(int argc, char **argv);
+
+/* What main returns. A program whose standard output could not be written has failed. */
+int exit_status(bool has_succeeded);
 
 /* One key of the experiment. Set exactly one of the pointers, whose target holds the default. */
 typedef struct {

@@ -189,7 +189,7 @@ static bool print_results(trainer *t, double seconds)
     if (t->settings.sample > 0 && !print_sample(&t->model, &t->settings))
         return false;
     printf("validation_loss=%.4f train_seconds=%.2f\n", loss, seconds);
-    return (fflush(stdout) == 0 && !ferror(stdout)) || complain("cannot write the output");
+    return true;
 }
 
 static bool train(trainer *t)
@@ -216,7 +216,7 @@ static bool check(trainer *t)
 
 int main(int argc, char **argv)
 {
-    offer_help(argc, argv);
+    begin_program(argc, argv);
     trainer t = {0};
     bool done = open_session(&t, argc, argv) && prepare(&t);
     if (done && t.settings.check_gradients)
@@ -231,5 +231,5 @@ int main(int argc, char **argv)
     close_text(&t.text);
     if (t.on)
         t.on->close();
-    return !done && !t.stopped;
+    return exit_status(done || t.stopped);
 }

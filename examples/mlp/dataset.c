@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 enum { MAX_IMAGES = 1 << 21 };
@@ -53,16 +53,30 @@ static const char *read_idx(gzFile file, bool images, uint8_t **bytes, int *coun
     return NULL;
 }
 
+/* Many copies of the data have a '.' before "idx", and some have a folder of the other name beside
+ * each file. The usual name is tried again at the end, so that an error names it. */
+static bool find_file(char path[PATH_MAX], const char *folder, const char *part, bool images)
+{
+    static const char *const spellings[][2] = {
+        {"-", ""}, {"-", ".gz"}, {".", ""}, {".", ".gz"}, {"-", ".gz"}};
+    for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++) {
+        struct stat about;
+        if (snprintf(path, PATH_MAX, "%s/%s-%s%sidx%d-ubyte%s", folder, part,
+                     images ? "images" : "labels", spellings[i][0], images ? 3 : 1,
+                     spellings[i][1]) >= PATH_MAX)
+            return complain(folder, "the path is too long");
+        if (stat(path, &about) == 0 && !S_ISDIR(about.st_mode))
+            break;
+    }
+    return true;
+}
+
 static bool load_file(const char *folder, const char *part, bool images, uint8_t **bytes,
                       int *count)
 {
     char path[PATH_MAX];
-    int length = snprintf(path, sizeof path - 3, "%s/%s-%s-ubyte", folder, part,
-                          images ? "images-idx3" : "labels-idx1");
-    if (length >= (int)sizeof path - 3)
-        return complain(folder, "the path is too long");
-    if (access(path, F_OK) != 0)
-        memcpy(path + length, ".gz", 4);
+    if (!find_file(path, folder, part, images))
+        return false;
     gzFile file = gzopen(path, "rb");
     if (!file)
         return complain(path, strerror(errno));

@@ -294,7 +294,7 @@ static bool train(trainer *t)
 
 int main(int argc, char **argv)
 {
-    offer_help(argc, argv);
+    begin_program(argc, argv);
     trainer t = {0};
     bool done =
         ok(hearsay_open_with(&t.h, argv[1], argc - 2, argv + 2)) && prepare(&t) && train(&t);
@@ -308,5 +308,5 @@ int main(int argc, char **argv)
     free(t.alive);
     free_dataset(&t.train);
     free_dataset(&t.test);
-    return !done && !t.stopped;
+    return exit_status(done || t.stopped);
 }

@@ -199,6 +199,18 @@ Test(examples, missing_or_damaged_data_gets_an_error_with_the_remedy, .init = ne
     }
 }
 
+Test(examples, the_data_is_found_under_each_of_its_usual_names, .init = need_data)
+{
+    process p = shell("mkdir -p d/train-labels-idx1-ubyte && cd d && "
+                      "ln -s " DATA "/train-images-idx3-ubyte.gz train-images.idx3-ubyte.gz && "
+                      "zcat " DATA "/train-labels-idx1-ubyte.gz >train-labels.idx1-ubyte && "
+                      "zcat " DATA "/t10k-labels-idx1-ubyte.gz >t10k-labels-idx1-ubyte && "
+                      "ln -s " DATA "/t10k-images-idx3-ubyte.gz && " MLP " " CONFIGS
+                      "/none.ini train.data=. train.epochs=1 train.batch=1024");
+    expect_success(p);
+    expect_text(p.output, "test_accuracy=");
+}
+
 Test(examples, the_mlp_refuses_a_bad_setting)
 {
     const char *cases[][2] = {
