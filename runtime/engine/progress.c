@@ -1,6 +1,7 @@
 #include "runtime/engine/progress.h"
 
 #include "base/text.h"
+#include "transport/notices.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -181,6 +182,16 @@ static hearsay_status open_next_epoch(hs_progress *p, hs_epoch **next)
                          p->settings.stall_timeout);
 }
 
+/* The supervisor neither waits for a lost rank, nor takes its exit for the run's failure. */
+static void post_losses(const hs_progress *p, const hs_rank_map *survivors)
+{
+    for (int i = 0; i < p->epoch->rank_map.count; i++) {
+        int rank = hs_rank_map_rank(&p->epoch->rank_map, i);
+        if (hs_rank_map_dense_rank(survivors, rank) < 0)
+            hs_notice_post(p->settings.launch->notices, (hs_notice){HS_NOTICE_LOST, rank});
+    }
+}
+
 static void reconfigure(hs_progress *p)
 {
     hs_epoch_stop(p->epoch);
@@ -195,6 +206,7 @@ static void reconfigure(hs_progress *p)
         end(p, failure);
         return;
     }
+    post_losses(p, &next->rank_map);
     p->counters = hs_progress_counters(p);
     hs_async_exchange_reset(&p->async_exchange);
     hs_epoch_close(p->epoch);
