@@ -145,6 +145,13 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device)
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+    NAMED_CALL(CUresult, "cuCtxGetCurrent");
+    *context = depth > 0 ? stack[depth - 1] : NULL;
+    return gpu_count < 0 ? (CUresult)cudaErrorInitializationError : CUDA_SUCCESS;
+}
+
 CUresult cuCtxPushCurrent(CUcontext context)
 {
     NAMED_CALL(CUresult, "cuCtxPushCurrent");

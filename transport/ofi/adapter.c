@@ -169,29 +169,32 @@ static struct fi_info *take_in_turn(adapter *adapters, size_t count, hs_adapter_
 
 /* ---- The choice ---- */
 
-/* Returns the first entry with the best kind of address. If `domain` is not NULL, the entry must be
- * of that domain and up, and the result may be NULL. */
-static struct fi_info *find_first(struct fi_info *const *entries, size_t count, const char *domain)
+/* Returns the index of the first entry with the best kind of address, or `count` if there is none.
+ * Unless `domain` is NULL, only the entries of that domain count, and only if they are up. */
+static size_t find_first(struct fi_info *const *entries, size_t count, const char *domain)
 {
-    struct fi_info *first = NULL;
-    for (size_t i = 0; i < count; i++)
-        if ((!domain ||
-             (is_up(entries[i]) && strcmp(hs_adapter_domain(entries[i]), domain) == 0)) &&
-            (!first || has_better_address(entries[i], first)))
-            first = entries[i];
+    size_t first = count;
+    for (size_t i = 0; i < count; i++) {
+        bool counts =
+            !domain || (is_up(entries[i]) && strcmp(hs_adapter_domain(entries[i]), domain) == 0);
+        if (counts && (first == count || has_better_address(entries[i], entries[first])))
+            first = i;
+    }
     return first;
 }
 
 hearsay_status hs_adapter_choose(struct fi_info *const *entries, size_t count,
                                  hs_adapter_request request, struct fi_info **chosen)
 {
-    *chosen = NULL;
+    size_t first = count;
     if (request.rule == HS_FIRST_ADAPTER)
-        *chosen = find_first(entries, count, NULL);
+        first = find_first(entries, count, NULL);
     else if (request.rule == HS_NEAREST_ADAPTER && request.previous)
-        *chosen = find_first(entries, count, request.previous);
-    if (*chosen)
+        first = find_first(entries, count, request.previous);
+    if (first < count) {
+        *chosen = entries[first];
         return HEARSAY_OK;
+    }
     adapter *fastest;
     HS_TRY(HS_ALLOCATE(fastest, count, "the table of adapters"));
     size_t listed = list_fastest(entries, count, fastest);

@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/random.h"
 #include "base/text.h"
+#include "transport/ofi/errors.h"
 #include "transport/shm/cma.h"
 #include "transport/shm/locks.h"
 
@@ -22,18 +22,18 @@
 _Static_assert(sizeof(struct fi_context2) <= offsetof(hs_message, sending),
                "a request must begin with the provider's context");
 
-enum { BATCH = 32, INJECTED_MAX_MESSAGE = 1500, INJECTED_MAX_RECEIVES = 38 };
+enum { BATCH = 32 };
 
 typedef struct {
     hs_transport transport;
     hs_provider provider;
-    hs_injected_quirks injected;
-    uint64_t draws;
+    const hs_logger *logger; /* NULL if there is none, or once it has been used */
 
     struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
     struct fid_cq *cq;
+    struct fid_eq *eq; /* NULL unless the provider needs one */
     struct fid_av *av;
     struct fid_ep *ep;
     fi_addr_t *peers;
@@ -44,9 +44,10 @@ typedef struct {
     char address[HS_MAX_ADDRESS];
     size_t address_bytes;
 
-    size_t receives, data_receives;       /* posted receives: all, and those for data */
-    bool leaked;                          /* the endpoint was leaked instead of closed */
-    struct fi_cq_tagged_entry wake_entry; /* what `wait` read, if op_context is set */
+    size_t receives, data_receives;                  /* posted receives: all, and those for data */
+    bool leaked;                                     /* the endpoint was leaked instead of closed */
+    struct fi_cq_tagged_entry wake_entry;            /* what `wait` read, if op_context is set */
+    hs_ofi_error_text request_error, endpoint_error; /* the latest, and the first */
 } endpoint;
 
 static hearsay_status check(const endpoint *e, const char *call, int result)
@@ -59,9 +60,54 @@ static hearsay_status check(const endpoint *e, const char *call, int result)
 
 #define FI_TRY(e, call, ...) HS_TRY(check(e, #call, call(__VA_ARGS__)))
 
-static uint64_t random_below(endpoint *e, uint64_t below)
+/* ---- Errors ---- */
+
+static void fail_request(endpoint *e, hs_message *request, const struct fi_cq_err_entry *entry)
 {
-    return hs_random((uint64_t)e->transport.rank, e->draws++) % below;
+    e->request_error = hs_ofi_error_describe(e->cq, entry);
+    request->error = e->request_error.text;
+    request->error_is_local =
+        hs_ofi_error_cause(e->provider.name, entry->err, entry->prov_errno) == HS_CAUSE_LOCAL;
+}
+
+/* Handles an error that belongs to no request. A remote one does not say which peer is at fault, so
+ * it is left to the failure detector, and only the first is logged. */
+static void fail_endpoint(endpoint *e, const struct fi_cq_err_entry *entry)
+{
+    if (hs_ofi_error_cause(e->provider.name, entry->err, entry->prov_errno) == HS_CAUSE_REMOTE) {
+        if (e->logger)
+            hs_log(e->logger, HS_WARNING, "provider %s has trouble with a peer: %s",
+                   e->provider.name, hs_ofi_error_describe(e->cq, entry).text);
+        e->logger = NULL;
+    } else if (!e->transport.error) {
+        e->endpoint_error = hs_ofi_error_describe(e->cq, entry);
+        e->transport.error = e->endpoint_error.text;
+    }
+}
+
+static int read_cq_error(endpoint *e, hs_message **done)
+{
+    struct fi_cq_err_entry entry = {0};
+    if (fi_cq_readerr(e->cq, &entry, 0) != 1)
+        return 0;
+    *done = entry.op_context;
+    if (*done)
+        fail_request(e, *done, &entry);
+    else
+        fail_endpoint(e, &entry);
+    return *done != NULL;
+}
+
+/* The event queue carries nothing but errors. Only the completion queue has words for them. */
+static void read_event_queue(endpoint *e)
+{
+    uint32_t event;
+    struct fi_eq_entry unused;
+    struct fi_eq_err_entry entry = {0};
+    if (fi_eq_read(e->eq, &event, &unused, sizeof unused, 0) == -FI_EAVAIL &&
+        fi_eq_readerr(e->eq, &entry, 0) > 0)
+        fail_endpoint(e,
+                      &(struct fi_cq_err_entry){.err = entry.err, .prov_errno = entry.prov_errno});
 }
 
 /* ---- Traffic ---- */
@@ -113,12 +159,9 @@ static hs_post_result post(hs_transport *transport, hs_message *r)
 {
     endpoint *e = (endpoint *)transport;
     r->error = check_request(e, r);
+    r->error_is_local = r->error != NULL;
     if (r->error)
         return HS_REFUSED;
-    if (e->injected.busy && random_below(e, 3) == 0)
-        return HS_BUSY;
-    if (e->injected.context)
-        memset(r, 0xa5, sizeof(struct fi_context2));
 
     int queue = r->sending ? r->peer : transport->rank;
     if (!hs_shm_locks_try(&e->locks, queue))
@@ -129,9 +172,9 @@ static hs_post_result post(hs_transport *transport, hs_message *r)
     e->data_receives += result == 0 && expects_data(r);
     if (result == 0 || result == -FI_EAGAIN)
         return result == 0 ? HS_POSTED : HS_BUSY;
-    r->error = hs_libfabric.strerror((int)-result);
-    bool local = !r->sending || result == -FI_ENOMEM || result == -FI_EINVAL;
-    return local ? HS_REFUSED : HS_UNREACHABLE;
+    fail_request(e, r, &(struct fi_cq_err_entry){.err = (int)-result});
+    r->error_is_local |= !r->sending;
+    return r->error_is_local ? HS_REFUSED : HS_UNREACHABLE;
 }
 
 static hs_message *complete(endpoint *e, const struct fi_cq_tagged_entry *entry)
@@ -142,16 +185,6 @@ static hs_message *complete(endpoint *e, const struct fi_cq_tagged_entry *entry)
     else if (!request->sending)
         request->length = entry->len;
     return request;
-}
-
-static int read_cq_error(endpoint *e, hs_message **done)
-{
-    struct fi_cq_err_entry failure = {0};
-    if (fi_cq_readerr(e->cq, &failure, 0) != 1 || !failure.op_context)
-        return 0;
-    *done = failure.op_context;
-    (*done)->error = hs_libfabric.strerror(abs(failure.err));
-    return 1;
 }
 
 static int read_cq(endpoint *e, hs_message **done, int capacity)
@@ -170,12 +203,10 @@ static int read_cq(endpoint *e, hs_message **done, int capacity)
     hs_shm_locks_release(&e->locks, e->transport.rank);
     if (count == -FI_EAVAIL)
         return read_cq_error(e, done);
-    for (ssize_t i = 0; i < count; i++) {
-        ssize_t j = e->injected.reorder ? (ssize_t)random_below(e, (uint64_t)i + 1) : i;
-        if (j != i)
-            done[i] = done[j];
-        done[j] = complete(e, &entries[i]);
-    }
+    if (count == -FI_EOVERRUN)
+        fail_endpoint(e, &(struct fi_cq_err_entry){.err = FI_EOVERRUN});
+    for (ssize_t i = 0; i < count; i++)
+        done[i] = complete(e, &entries[i]);
     return count > 0 ? (int)count : 0;
 }
 
@@ -184,6 +215,8 @@ static int poll_cq(hs_transport *transport, hs_message **done, int capacity)
     endpoint *e = (endpoint *)transport;
     int count = hs_cma_poll_sends(&e->cma, done, capacity / 2);
     count += read_cq(e, done + count, capacity - count);
+    if (e->eq && count == 0)
+        read_event_queue(e);
     for (int i = 0; i < count; i++) {
         e->receives -= !done[i]->sending;
         e->data_receives -= expects_data(done[i]);
@@ -218,7 +251,6 @@ static hearsay_status register_memory(hs_transport *transport, hs_memory_region 
     endpoint *e = (endpoint *)transport;
     if (!transport->needs_regions)
         return HEARSAY_OK;
-    int mode = e->info->domain_attr->mr_mode;
     struct fid_mr *mr;
     uint64_t key = ++e->last_key; /* must be unique, unless the provider picks its own */
     int result =
@@ -229,14 +261,11 @@ static hearsay_status register_memory(hs_transport *transport, hs_memory_region 
                        region->bytes >> 10);
     HS_TRY(check(e, "fi_mr_reg", result));
     region->registration = mr;
-    if (!(mode & FI_MR_ENDPOINT) && !e->injected.mr_endpoint)
-        return HEARSAY_OK;
-    /* If the quirk is only injected, the provider may lack these calls. */
-    int tolerated = mode & FI_MR_ENDPOINT ? 0 : -FI_ENOSYS;
-    result = fi_mr_bind(mr, &e->ep->fid, 0);
-    HS_TRY(check(e, "fi_mr_bind", result == tolerated ? 0 : result));
-    result = fi_mr_enable(mr);
-    return check(e, "fi_mr_enable", result == tolerated ? 0 : result);
+    if (e->info->domain_attr->mr_mode & FI_MR_ENDPOINT) {
+        FI_TRY(e, fi_mr_bind, mr, &e->ep->fid, 0);
+        FI_TRY(e, fi_mr_enable, mr);
+    }
+    return HEARSAY_OK;
 }
 
 static void deregister_memory(hs_transport *transport, hs_memory_region *region)
@@ -262,7 +291,8 @@ static void close_endpoint(hs_transport *transport)
 {
     endpoint *e = (endpoint *)transport;
     stop(transport);
-    fid_t objects[] = {(fid_t)e->av, (fid_t)e->cq, (fid_t)e->domain, (fid_t)e->fabric};
+    fid_t objects[] = {(fid_t)e->av, (fid_t)e->cq, (fid_t)e->eq, (fid_t)e->domain,
+                       (fid_t)e->fabric};
     for (size_t i = 0; i < HS_COUNT(objects) && !e->leaked; i++)
         if (objects[i])
             fi_close(objects[i]);
@@ -293,6 +323,11 @@ static hearsay_status open_endpoint(endpoint *e, size_t peers)
         FI_TRY(e, fi_setname, &e->ep->fid, e->address, strlen(e->address) + 1);
     FI_TRY(e, fi_ep_bind, e->ep, &e->av->fid, 0);
     FI_TRY(e, fi_ep_bind, e->ep, &e->cq->fid, FI_TRANSMIT | FI_RECV);
+    if (e->provider.needs_event_queue) {
+        struct fi_eq_attr eq_attr = {.wait_obj = FI_WAIT_NONE};
+        FI_TRY(e, fi_eq_open, e->fabric, &eq_attr, &e->eq, NULL);
+        FI_TRY(e, fi_ep_bind, e->ep, &e->eq->fid, 0);
+    }
     FI_TRY(e, fi_enable, e->ep);
     e->address_bytes = sizeof e->address - 1;
     FI_TRY(e, fi_getname, &e->ep->fid, e->address, &e->address_bytes);
@@ -319,14 +354,13 @@ hearsay_status hs_endpoint_open(hs_transport **transport, const hs_provider_list
     *transport = (hs_transport *)e;
     if (!e)
         return HEARSAY_ERROR_SYSTEM;
-    hs_injected_quirks injected = e->injected = list->injected;
+    e->logger = list->logger;
     e->transport = (hs_transport){
         .rank = rank,
         .size = size,
-        .max_message = injected.small_messages ? INJECTED_MAX_MESSAGE : info->ep_attr->max_msg_size,
-        .max_receives = injected.few_receives ? INJECTED_MAX_RECEIVES : info->rx_attr->size,
-        .needs_regions =
-            (info->domain_attr->mr_mode & FI_MR_LOCAL) || injected.mr_local || injected.mr_endpoint,
+        .max_message = info->ep_attr->max_msg_size,
+        .max_receives = info->rx_attr->size,
+        .needs_regions = info->domain_attr->mr_mode & FI_MR_LOCAL,
         .post = post,
         .poll = poll_cq,
         .wait = wait,
@@ -342,11 +376,8 @@ hearsay_status hs_endpoint_open(hs_transport **transport, const hs_provider_list
     if (!e->info || !e->peers)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the endpoint");
     e->provider = hs_provider_of(e->info);
-    e->provider.sleeps &= !injected.no_sleep;
     e->transport.simultaneous_connect_fails =
         e->provider.simultaneous_connect_fails && FI_MAJOR(hs_libfabric.release) < 2;
-    if (injected.mr_basic)
-        e->info->domain_attr->mr_mode |= FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR;
     if (e->provider.shared_memory)
         HS_TRY(open_shared_memory(e, job, peers == size));
 

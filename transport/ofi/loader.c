@@ -1,17 +1,23 @@
 #include "transport/ofi/loader.h"
 
+#include "base/error.h"
 #include "base/memory.h"
-#include "base/text.h"
+#include "transport/ofi/environment.h"
 
 #include <dlfcn.h>
-#include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* Below API version 1.18, efa does without RDMA reads. A later version gains Hearsay nothing, has
+ * larger structs than older headers know, and hides a provider that was built for an earlier one.
+ */
+enum { API_VERSION = FI_VERSION(1, 18) };
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct sigaction saved[32]; /* by signal number; guarded by the mutex, as is loading */
+static __typeof__(&fi_getinfo) getinfo;
 hs_libfabric_calls hs_libfabric;
 
 void hs_libfabric_save_signals(void)
@@ -31,24 +37,6 @@ void hs_libfabric_restore_signals(void)
     pthread_mutex_unlock(&mutex);
 }
 
-/* Providers read these settings only from the environment, as they load. The user's own values
- * win. */
-static void prepare_environment(const uint64_t job[2], int ranks)
-{
-    char uuid[40], peers[16];
-    hs_format(peers, sizeof peers, "%d", ranks); /* otherwise rxm sizes its queues for 1024 peers */
-    hs_format(uuid, sizeof uuid,
-              "%08" PRIx64 "-%04" PRIx64 "-%04" PRIx64 "-%04" PRIx64 "-%012" PRIx64, job[0] >> 32,
-              job[0] >> 16 & 0xffff, job[0] & 0xffff, job[1] >> 48, job[1] & 0xffffffffffff);
-    const char *settings[][2] = {
-        {"FI_PSM2_UUID", uuid},      {"FI_PSM3_UUID", uuid},   {"FI_OPX_UUID", uuid},
-        {"FI_EFA_FORK_SAFE", "1"},   {"RDMAV_FORK_SAFE", "1"}, {"IPATH_NO_BACKTRACE", "1"},
-        {"FI_UNIVERSE_SIZE", peers},
-    };
-    for (size_t i = 0; i < HS_COUNT(settings); i++)
-        setenv(settings[i][0], settings[i][1], 0);
-}
-
 static bool find_symbol(void *library, const char *name, void *function)
 {
     void *symbol = dlsym(library, name);
@@ -56,13 +44,13 @@ static bool find_symbol(void *library, const char *name, void *function)
     return symbol != NULL;
 }
 
-static hearsay_status load(const uint64_t job[2], int ranks)
+static hearsay_status load(int ranks)
 {
-    prepare_environment(job, ranks);
+    hs_environment_prepare(ranks);
     void *library = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
     uint32_t (*version)(void) = NULL;
     if (!library || !find_symbol(library, "fi_version", &version) ||
-        !find_symbol(library, "fi_getinfo", &hs_libfabric.getinfo) ||
+        !find_symbol(library, "fi_getinfo", &getinfo) ||
         !find_symbol(library, "fi_dupinfo", &hs_libfabric.dupinfo) ||
         !find_symbol(library, "fi_freeinfo", &hs_libfabric.freeinfo) ||
         !find_symbol(library, "fi_fabric", &hs_libfabric.fabric) ||
@@ -72,15 +60,41 @@ static hearsay_status load(const uint64_t job[2], int ranks)
                        "folder to LD_LIBRARY_PATH",
                        dlerror());
     hs_libfabric.release = version();
-    hs_libfabric.version =
-        (uint32_t)hs_min(hs_libfabric.release, FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
     return HEARSAY_OK;
 }
 
-hearsay_status hs_libfabric_load(const uint64_t job[2], int ranks)
+static hearsay_status list_endpoints(struct fi_info **all)
+{
+    struct fi_info *hints = hs_libfabric.dupinfo(NULL);
+    if (!hints)
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory in libfabric");
+    hints->caps = FI_TAGGED;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+    hints->domain_attr->mr_mode =
+        FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR;
+    int result =
+        getinfo((uint32_t)hs_min(hs_libfabric.release, API_VERSION), NULL, NULL, 0, hints, all);
+    hs_libfabric.freeinfo(hints);
+    if (result != 0)
+        return hs_fail(HEARSAY_ERROR_SYSTEM,
+                       "libfabric offers no reliable tagged endpoint (%s); FI_PROVIDER is %s",
+                       hs_libfabric.strerror(-result),
+                       getenv("FI_PROVIDER") ? getenv("FI_PROVIDER") : "not set");
+    return HEARSAY_OK;
+}
+
+/* The providers start in the first fi_getinfo. */
+hearsay_status hs_libfabric_list(const uint64_t job[2], int ranks, struct fi_info **all)
 {
     hs_libfabric_save_signals();
-    hearsay_status status = hs_libfabric.version ? HEARSAY_OK : load(job, ranks);
+    hs_environment_name_job(job, ranks);
+    hearsay_status status = hs_libfabric.release ? HEARSAY_OK : load(ranks);
+    if (status == HEARSAY_OK)
+        status = list_endpoints(all);
+    hs_environment_withdraw();
     hs_libfabric_restore_signals();
     return status;
 }

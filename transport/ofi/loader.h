@@ -12,20 +12,18 @@
 /* The calls that libfabric exports. The rest are inline functions that go through its objects. */
 typedef struct {
     uint32_t release; /* the library's version */
-    uint32_t version; /* the newest API version that both the headers and the library have */
-    int (*getinfo)(uint32_t, const char *, const char *, uint64_t, const struct fi_info *,
-                   struct fi_info **);
     struct fi_info *(*dupinfo)(const struct fi_info *);
     void (*freeinfo)(struct fi_info *);
     int (*fabric)(struct fi_fabric_attr *, struct fid_fabric **, void *);
     const char *(*strerror)(int);
 } hs_libfabric_calls;
 
-/* Set by hs_libfabric_load, and constant from then on. */
+/* Set by the first hs_libfabric_list, and constant from then on. */
 extern hs_libfabric_calls hs_libfabric;
 
-/* Loads the library once for the process. `job` is the same on all ranks, and is not secret. */
-hearsay_status hs_libfabric_load(const uint64_t job[2], int ranks);
+/* Loads the library, once for the process, and lists every reliable tagged endpoint on this host.
+ * `job` is the same on all ranks, and is not secret. */
+hearsay_status hs_libfabric_list(const uint64_t job[2], int ranks, struct fi_info **all);
 
 /* Providers install signal handlers as they load and open, so bracket such calls with these two. A
  * process-wide mutex is held in between, so sessions in different threads take turns. */

@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "transport/transport.h"
 
-#include <rdma/fi_errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,7 +13,7 @@ enum { PCI_VENDOR_INTEL = 0x8086 };
 const hs_provider hs_providers[] = {
     {"shm", .shared_memory = true},
     {.name = "cxi"},
-    {.name = "efa"},
+    {"efa", .needs_event_queue = true},
     {.name = "opx"},
     {.name = "psm2"},
     {.name = "verbs;ofi_rxm"},
@@ -39,62 +38,10 @@ hs_provider hs_provider_of(const struct fi_info *info)
                          .close_may_crash = strcmp(name, "net;ofi_rxm") == 0};
 }
 
-static hearsay_status read_injected_quirks(hs_injected_quirks *injected)
-{
-    const struct {
-        const char *word;
-        bool *flag;
-    } switches[] = {
-        {"mr_local", &injected->mr_local},
-        {"mr_endpoint", &injected->mr_endpoint},
-        {"mr_basic", &injected->mr_basic},
-        {"context", &injected->context},
-        {"small_messages", &injected->small_messages},
-        {"few_receives", &injected->few_receives},
-        {"no_sleep", &injected->no_sleep},
-        {"busy", &injected->busy},
-        {"reorder", &injected->reorder},
-    };
-    for (const char *at = getenv("HEARSAY_TEST_FABRIC"); at && *at; at += strspn(at, ",")) {
-        size_t length = strcspn(at, ","), i = 0;
-        while (i < HS_COUNT(switches) &&
-               (strlen(switches[i].word) != length || strncmp(switches[i].word, at, length) != 0))
-            i++;
-        if (i == HS_COUNT(switches))
-            return hs_fail(HEARSAY_ERROR_CONFIG, "HEARSAY_TEST_FABRIC has no switch '%.*s'",
-                           (int)length, at);
-        *switches[i].flag = true;
-        at += length;
-    }
-    return HEARSAY_OK;
-}
-
 hearsay_status hs_provider_list_open(hs_provider_list *list, const uint64_t job[2], int ranks)
 {
     *list = (hs_provider_list){0};
-    HS_TRY(read_injected_quirks(&list->injected));
-    HS_TRY(hs_libfabric_load(job, ranks));
-    struct fi_info *hints = hs_libfabric.dupinfo(NULL);
-    if (!hints)
-        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory in libfabric");
-    hints->caps = FI_TAGGED;
-    hints->mode = FI_CONTEXT | FI_CONTEXT2;
-    hints->ep_attr->type = FI_EP_RDM;
-    hints->domain_attr->threading = FI_THREAD_DOMAIN;
-    hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
-    hints->domain_attr->mr_mode =
-        FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_VIRT_ADDR;
-
-    hs_libfabric_save_signals();
-    int result = hs_libfabric.getinfo(hs_libfabric.version, NULL, NULL, 0, hints, &list->all);
-    hs_libfabric_restore_signals();
-    hs_libfabric.freeinfo(hints);
-    if (result != 0)
-        return hs_fail(HEARSAY_ERROR_SYSTEM,
-                       "libfabric offers no reliable tagged endpoint (%s); FI_PROVIDER is %s",
-                       hs_libfabric.strerror(-result),
-                       getenv("FI_PROVIDER") ? getenv("FI_PROVIDER") : "not set");
-    return HEARSAY_OK;
+    return hs_libfabric_list(job, ranks, &list->all);
 }
 
 void hs_provider_list_close(hs_provider_list *list)
@@ -149,7 +96,7 @@ static void append_names(hs_text *out, const hs_provider_list *list,
 {
     for (const struct fi_info *info = list->all; info; info = info->next) {
         const struct fi_info *first = list->all;
-        while (strcmp(name_of(first), name_of(info)) != 0)
+        while (first != info && strcmp(name_of(first), name_of(info)) != 0)
             first = first->next;
         if (first == info)
             hs_append(out, "%s%s", out->length ? ", " : "", name_of(info));
@@ -206,6 +153,16 @@ static hearsay_status choose(struct fi_info **matches, size_t count, hs_provider
     return hs_adapter_choose(matches, count, selector.adapter, chosen);
 }
 
+static void warn_of_tcp_over_infiniband(const hs_logger *logger, const struct fi_info *info)
+{
+    if (logger && logger->rank == 0 && hs_provider_of(info).over_ip &&
+        hs_sysfs_interface_is_infiniband(hs_adapter_domain(info)))
+        hs_log(logger, HS_WARNING,
+               "using TCP over InfiniBand on %s, which is much slower than the adapter's own "
+               "provider; `hearsay doctor` says why that was passed over",
+               hs_adapter_domain(info));
+}
+
 hearsay_status hs_provider_select(const hs_provider_list *list, hs_provider_selector selector,
                                   struct fi_info **chosen)
 {
@@ -219,5 +176,7 @@ hearsay_status hs_provider_select(const hs_provider_list *list, hs_provider_sele
     hearsay_status status =
         count > 0 ? choose(matches, count, selector, chosen) : explain_no_match(list, selector);
     free(matches);
+    if (status == HEARSAY_OK && selector.exact)
+        warn_of_tcp_over_infiniband(list->logger, *chosen);
     return status;
 }

@@ -14,6 +14,8 @@ typedef struct {
     bool close_may_crash; /* before libfabric 2.0, closing in the middle of a receive crashes */
     /* Before libfabric 2.0, it may drop a connection that both ends open at once. */
     bool simultaneous_connect_fails;
+    bool
+        needs_event_queue; /* without one, an error that belongs to no request aborts the process */
     /* If not 0, `auto` takes the provider only on the RDMA adapters of this PCI vendor. */
     int only_vendor;
 } hs_provider;
@@ -21,17 +23,9 @@ typedef struct {
 /* The providers that `auto` tries, best first. A NULL name ends the table. */
 extern const hs_provider hs_providers[];
 
-/* Demands and habits of real fabrics that no local provider has. Tests inject them by listing these
- * names in HEARSAY_TEST_FABRIC. */
 typedef struct {
-    bool mr_local, mr_endpoint, mr_basic, context, small_messages, few_receives;
-    bool no_sleep, busy, reorder;
-} hs_injected_quirks;
-
-typedef struct {
-    struct fi_info *all; /* every reliable tagged endpoint on this host */
-    hs_injected_quirks injected;
-    const hs_logger *logger; /* NULL at first; the caller may set it, for its endpoints' warnings */
+    struct fi_info *all;     /* every reliable tagged endpoint on this host */
+    const hs_logger *logger; /* NULL at first; the caller sets it if it wants warnings */
 } hs_provider_list;
 
 hearsay_status hs_provider_list_open(hs_provider_list *, const uint64_t job[2], int ranks);

@@ -3,6 +3,7 @@
 #include "base/files.h"
 
 #include <dirent.h>
+#include <net/if_arp.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -82,18 +83,24 @@ bool hs_sysfs_interface_is_on(const char *interface, const char *device)
            exists(hs_path_of("/sys/class/net/%s/device/cxi/%s", interface, device));
 }
 
+bool hs_sysfs_interface_is_infiniband(const char *interface)
+{
+    return read_number(hs_path_of("/sys/class/net/%s/type", interface)) == ARPHRD_INFINIBAND;
+}
+
 int hs_sysfs_rdma_vendor(const char *device)
 {
     return read_number(hs_path_of(RDMA_ADAPTERS "/%s/device/vendor", device));
 }
 
-bool hs_sysfs_has_rdma_adapter_not_of(int vendor)
+int hs_sysfs_count_rdma_adapters(int vendor)
 {
-    bool found = false;
+    int count = 0;
     DIR *folder = opendir(RDMA_ADAPTERS);
-    for (const struct dirent *entry; folder && !found && (entry = readdir(folder));)
-        found = entry->d_name[0] != '.' && hs_sysfs_rdma_vendor(entry->d_name) != vendor;
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        count += entry->d_name[0] != '.' &&
+                 (vendor == HS_ANY_VENDOR || hs_sysfs_rdma_vendor(entry->d_name) == vendor);
     if (folder)
         closedir(folder);
-    return found;
+    return count;
 }

@@ -21,7 +21,10 @@ void hs_sysfs_distances(int node, int distances[HS_MAX_NUMA_NODES]);
 /* Whether a network interface, such as ib0 or hsn0, is on the adapter's PCI device. */
 bool hs_sysfs_interface_is_on(const char *interface, const char *device);
 
+bool hs_sysfs_interface_is_infiniband(const char *interface);
+
 /* The PCI vendor of an RDMA adapter, or -1 if `device` is none. */
 int hs_sysfs_rdma_vendor(const char *device);
 
-bool hs_sysfs_has_rdma_adapter_not_of(int vendor);
+enum { HS_ANY_VENDOR = 0 };
+int hs_sysfs_count_rdma_adapters(int vendor);

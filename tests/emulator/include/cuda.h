@@ -22,6 +22,7 @@ typedef enum {
 CUresult cuDeviceGet(CUdevice *, int ordinal);
 CUresult cuDevicePrimaryCtxRetain(CUcontext *, CUdevice);
 CUresult cuDevicePrimaryCtxRelease(CUdevice);
+CUresult cuCtxGetCurrent(CUcontext *);
 CUresult cuCtxPushCurrent(CUcontext);
 CUresult cuCtxPopCurrent(CUcontext *);
 CUresult cuPointerGetAttributes(unsigned n, CUpointer_attribute *questions, void **answers,
