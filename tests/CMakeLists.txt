@@ -29,8 +29,8 @@ endif()
 pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 # Every folder holds suites or their support, except those that are programs of their own.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c *.cu)
-list(FILTER sources EXCLUDE REGEX "^(bench|devices/parity|emulator|fuzz|gpu|peers)/")
-list(REMOVE_ITEM sources support/preload.c)
+list(FILTER sources EXCLUDE REGEX "^(bench|devices/parity|emulator|fabric/stand_in|fuzz|gpu|peers)/")
+list(REMOVE_ITEM sources support/preload.c fabric/fake_sys.c)
 emulate(${sources})
 # The tests start this program thousands of times. Keep large static arrays out of it, since the
 # leak checker would read them at every exit.
@@ -42,13 +42,27 @@ target_compile_definitions(hearsay-tests PRIVATE
   BUILD_DIR="${PROJECT_BINARY_DIR}" SANITIZERS="${sanitizers}")
 add_dependencies(hearsay-tests momentum_gossip int4)
 
-# Programs without a sanitizer load this library too, so it has none.
+# Programs without a sanitizer load these libraries too, so they have none.
 add_library(preload MODULE support/preload.c)
-target_link_libraries(preload PRIVATE ${CMAKE_DL_LIBS})
-set_target_properties(preload PROPERTIES LINK_OPTIONS ""
-  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_compile_options(preload PRIVATE -fno-sanitize=all)
-add_dependencies(hearsay-tests preload)
+add_library(fake_sys MODULE fabric/fake_sys.c)
+foreach(library preload fake_sys)
+  target_link_libraries(${library} PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(${library} PROPERTIES LINK_OPTIONS ""
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_compile_options(${library} PRIVATE -fno-sanitize=all)
+  add_dependencies(hearsay-tests ${library})
+endforeach()
+
+# The stand-in has libfabric's name. The folder keeps it away from real programs.
+file(GLOB stand_in CONFIGURE_DEPENDS fabric/stand_in/*.c)
+add_library(fabric_stand_in SHARED ${stand_in})
+target_link_libraries(fabric_stand_in PRIVATE hearsay_private)
+target_compile_definitions(fabric_stand_in PRIVATE REAL_LIBFABRIC="${FABRIC_LIBDIR}/libfabric.so.1")
+target_link_options(fabric_stand_in PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/fabric/stand_in/exports.map)
+set_target_properties(fabric_stand_in PROPERTIES
+  OUTPUT_NAME fabric SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand-in)
+add_dependencies(hearsay-tests fabric_stand_in)
 
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 add_library(emulated_cublas SHARED emulator/blas.c)

@@ -2,6 +2,7 @@
  * at the finish. Seeds choose each algorithm's settings, graph, tensor layout and steps per rank,
  * and the ranks are real processes. */
 #include "algorithms/graphs/graph.h"
+#include "tests/fabric/host.h"
 #include "tests/support/oracle.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
@@ -246,5 +247,5 @@ Test(against_oracle, ranks_of_100_100_93_and_0_steps_finish_with_one_model)
 {
     expect_one_model(run_job((job){"unequal_steps", 4}));
     /* The barrier of the finished ranks must not take the receives that the rounds need. */
-    expect_one_model(run_job((job){"unequal_steps", 4, NULL, "HEARSAY_TEST_FABRIC=few_receives"}));
+    expect_one_model(run_job((job){"unequal_steps", 4, NULL, STAND_IN "few_receives"}));
 }

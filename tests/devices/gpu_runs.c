@@ -1,6 +1,7 @@
 /* Tests sessions with tensors on the emulated GPU, over real libfabric. The emulator's counters
  * show which copies, launches, allocations and waits Hearsay makes. */
 #include "tests/emulator/emulator.h"
+#include "tests/fabric/host.h"
 #include "tests/gpu/mixed_model.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
@@ -12,7 +13,7 @@ SUITE(gpu_runs, SLOW, .init = enter_scratch);
 Test(gpu_runs, a_long_model_gives_the_hosts_bits_on_a_fabric_that_needs_registration)
 {
     run_job((job){"a_long_model_gives_the_hosts_bits", 2, "transport.provider=net",
-                  "HEARSAY_TEST_FABRIC=mr_local,reorder"});
+                  STAND_IN "mr_local,reorder"});
 }
 
 static mixed_model start_on_gpu(const char *settings, size_t count, bool varied)

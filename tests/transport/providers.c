@@ -1,5 +1,7 @@
 /* Tests libfabric's providers with real ranks: how one is selected, and that an experiment gives
- * the same bits on each, also when HEARSAY_TEST_FABRIC forces the modes that real fabrics have. */
+ * the same bits on each, also on those that libfabric's stand-in imitates, and under its switches.
+ */
+#include "tests/fabric/host.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
@@ -27,10 +29,10 @@ RANK_PROGRAM(hash_every_algorithm)
     }
 }
 
-static job hashes(const char *provider, const char *forced, const char *which)
+static job hashes(const char *provider, const char *environment, const char *which)
 {
     return run_job((job){"hash_every_algorithm", 3, format("transport.provider=%s", provider),
-                         format("HEARSAY_TEST_FABRIC=%s", forced), which});
+                         environment, which});
 }
 
 static void expect_same_bits(job a, job b)
@@ -49,16 +51,21 @@ Test(providers, every_provider_gives_the_same_bits)
         expect_same_bits(first, hashes(PROVIDERS[i], "", "1000003 1 3"));
 }
 
+Test(providers, every_imitated_provider_gives_the_bits_of_tcp)
+{
+    const char *third = "200003 2 3";
+    job plain = hashes("net", "", third);
+    for (size_t i = 0; i < HS_COUNT(IMITATED); i++)
+        expect_same_bits(plain, hashes(IMITATED[i], plain_fake_host(IMITATED[i]), third));
+}
+
 Test(providers, each_forced_fabric_mode_changes_no_bit)
 {
-    const char *modes[] = {"mr_local", "mr_endpoint",    "mr_local,mr_basic",
-                           "context",  "small_messages", "few_receives",
-                           "no_sleep", "busy",           "reorder"};
     for (size_t first = 0; first < 3; first++) {
         const char *third = format("20011 %zu 3", first);
         job plain = hashes("net", "", third);
-        for (size_t i = first; i < HS_COUNT(modes); i += 3)
-            expect_same_bits(plain, hashes("net", modes[i], third));
+        for (size_t i = first; i < HS_COUNT(EACH_SWITCH); i += 3)
+            expect_same_bits(plain, hashes("net", format(STAND_IN "%s", EACH_SWITCH[i]), third));
     }
 }
 
@@ -66,10 +73,7 @@ Test(providers, all_forced_fabric_modes_together_change_no_bit)
 {
     job plain = hashes("net", "", "20011 0 1");
     for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++)
-        expect_same_bits(plain, hashes(PROVIDERS[i],
-                                       "mr_local,mr_endpoint,mr_basic,context,small_messages,"
-                                       "few_receives,no_sleep,busy,reorder",
-                                       "20011 0 1"));
+        expect_same_bits(plain, hashes(PROVIDERS[i], STAND_IN ALL_SWITCHES, "20011 0 1"));
 }
 
 RANK_PROGRAM(train_briefly)

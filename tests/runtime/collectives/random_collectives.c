@@ -3,6 +3,7 @@
  *
  * HEARSAY_TEST_DRILLS=N runs N times as many cases, and HEARSAY_TEST_SEED selects others.
  */
+#include "tests/fabric/host.h"
 #include "tests/support/collective_batch.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
@@ -92,21 +93,23 @@ Test(random_collectives, results_match_the_serial_reference_on_each_provider)
 
 Test(random_collectives, results_match_the_serial_reference_under_each_forced_fabric_mode)
 {
-    const char *modes[] = {"mr_local", "mr_endpoint",    "mr_local,mr_basic",
-                           "context",  "small_messages", "few_receives",
-                           "no_sleep", "busy",           "reorder"};
-    for (size_t i = 0; i < HS_COUNT(modes); i++)
+    for (size_t i = 0; i < HS_COUNT(EACH_SWITCH); i++)
         run_job((job){"run_random_collectives", 3, "transport.provider=net",
-                      format("HEARSAY_TEST_FABRIC=%s", modes[i]), "1 0"});
+                      format(STAND_IN "%s", EACH_SWITCH[i]), "1 0"});
+}
+
+Test(random_collectives, results_match_the_serial_reference_on_each_imitated_provider)
+{
+    for (size_t i = 0; i < HS_COUNT(IMITATED); i++)
+        run_job((job){"run_random_collectives", 3, format("transport.provider=%s", IMITATED[i]),
+                      plain_fake_host(IMITATED[i]), "1 0"});
 }
 
 Test(random_collectives, results_match_the_serial_reference_under_all_forced_fabric_modes)
 {
     for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++)
         run_job((job){"run_random_collectives", 4, format("transport.provider=%s", PROVIDERS[i]),
-                      "HEARSAY_TEST_FABRIC=mr_local,mr_endpoint,mr_basic,context,small_messages,"
-                      "few_receives,no_sleep,busy,reorder",
-                      "2 0"});
+                      STAND_IN ALL_SWITCHES, "2 0"});
 }
 
 Test(random_collectives, results_match_in_stream_order_with_gpus_on_all_or_some_ranks)
@@ -114,7 +117,7 @@ Test(random_collectives, results_match_in_stream_order_with_gpus_on_all_or_some_
     run_job((job){"run_random_collectives", 1, NULL, "PLACES=2", "3 0"});
     run_job((job){"run_random_collectives", 3, NULL, "PLACES=212", "6 6"});
     run_job((job){"run_random_collectives", 4, "transport.provider=net",
-                  "PLACES=0201 HEARSAY_TEST_FABRIC=mr_local,reorder", "3 3"});
+                  "PLACES=0201 " STAND_IN "mr_local,reorder", "3 3"});
 }
 
 /* Runs of similar all-reduces, which can be fused, among other collectives, which cannot. */

@@ -2,6 +2,7 @@
  * a tensor as ready must change no bit, and must hide transfer time, as measured in the simulator.
  */
 #include "tests/emulator/emulator.h"
+#include "tests/fabric/host.h"
 #include "tests/support/layered_model.h"
 #include "tests/support/process.h"
 #include "tests/support/simulation.h"
@@ -33,8 +34,8 @@ RANK_PROGRAM(mark_or_not)
 Test(gradient_overlap, marks_change_no_bit_whichever_tensors_each_rank_marks_on_either_device)
 {
     run_job((job){"mark_or_not", 3, "transport.provider=shm"});
-    run_job((job){"mark_or_not", 2, "transport.provider=net",
-                  "HEARSAY_TEST_FABRIC=mr_local,reorder", "mixed"});
+    run_job(
+        (job){"mark_or_not", 2, "transport.provider=net", STAND_IN "mr_local,reorder", "mixed"});
 }
 
 /* ---- The time, on the simulator's clock ---- */

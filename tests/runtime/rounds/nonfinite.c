@@ -1,6 +1,7 @@
 /* Tests the check for NaN and Inf, mostly with real ranks of which rank 2 is given one. The error
  * must name the value's place, and the value must reach neither another rank nor a checkpoint. */
 #include "cpu/cpu.h"
+#include "tests/fabric/host.h"
 #include "tests/support/process.h"
 #include "tests/support/resumable_model.h"
 
@@ -65,8 +66,8 @@ RANK_PROGRAM(poison_rank_2)
 
 Test(nonfinite, every_algorithm_names_the_rank_the_tensor_and_the_index)
 {
-    run_job((job){"poison_rank_2", 3, "transport.provider=net",
-                  "HEARSAY_TEST_FABRIC=small_messages", "compression.scope=tensor"});
+    run_job((job){"poison_rank_2", 3, "transport.provider=net", STAND_IN "small_messages",
+                  "compression.scope=tensor"});
 }
 
 /* The NaN lies beyond the first chunks of each collective algorithm, and of a compressed message.

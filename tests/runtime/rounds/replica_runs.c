@@ -1,5 +1,6 @@
 /* Tests replicas of several ranks with real processes: devices, checkpoints, a member's mistakes,
  * and one replica for each node. replicas.c checks their arithmetic in the simulator. */
+#include "tests/fabric/host.h"
 #include "tests/support/cluster.h"
 #include "tests/support/layered_model.h"
 
@@ -33,7 +34,7 @@ Test(replica_runs, the_gpu_and_a_fabric_that_needs_registration_give_the_hosts_b
 {
     job plain = run_job((job){"replicas_on_either_device", 4, "transport.provider=shm"});
     job forced = run_job((job){"replicas_on_either_device", 4, "transport.provider=net",
-                               "HEARSAY_TEST_FABRIC=mr_local,reorder"});
+                               STAND_IN "mr_local,reorder"});
     for (int rank = 0; rank < 4; rank++)
         cr_expect_str_eq(forced.ranks[rank].output, plain.ranks[0].output);
 }
