@@ -22,17 +22,21 @@ typedef struct hs_cma_rank {
 _Static_assert(sizeof(hs_cma_descriptor) == sizeof((hs_message){0}.cma_descriptor),
                "a descriptor must fill its field");
 
+/* The pid may name another process: in another pid namespace, or once the peer has died. So every
+ * read includes the cookie. */
 static bool read_from(const rank_state *peer, void *to, void *from, size_t bytes)
 {
-    struct iovec local = {to, bytes}, remote = {from, bytes};
-    return process_vm_readv(peer->process, &local, 1, &remote, 1, 0) == (ssize_t)bytes;
+    uint64_t cookie = 0;
+    struct iovec local[] = {{&cookie, sizeof cookie}, {to, bytes}},
+                 remote[] = {{peer->cookie, sizeof cookie}, {from, bytes}};
+    return process_vm_readv(peer->process, local, 2, remote, 2, 0) ==
+               (ssize_t)(sizeof cookie + bytes) &&
+           cookie == peer->expected;
 }
 
 void hs_cma_add_peer(hs_cma *c, int peer)
 {
-    const rank_state *theirs = &c->ranks[peer];
-    uint64_t cookie = 0;
-    if (!read_from(theirs, &cookie, theirs->cookie, sizeof cookie) || cookie != theirs->expected)
+    if (!read_from(&c->ranks[peer], NULL, NULL, 0))
         c->own->cannot_read = true;
 }
 
