@@ -50,6 +50,19 @@ bool hs_socket_is_loopback(const char *host)
            strcmp(host, "localhost") == 0;
 }
 
+bool hs_socket_is_ipv6(const char *ip)
+{
+    return strchr(ip, ':') != NULL;
+}
+
+hs_ip hs_socket_source_ip(const char *ip)
+{
+    int socket = hs_socket_connect_udp(ip, 1); /* this only looks up the route */
+    hs_ip source = hs_socket_local_ip(socket);
+    hs_socket_close(&socket);
+    return source;
+}
+
 /* Scores an interface; higher is better. A bridge comes last, since the speed that it reports is
  * fictitious. */
 static long preference(const struct ifaddrs *interface)
@@ -76,23 +89,32 @@ static bool is_external(const struct ifaddrs *interface)
             !IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr));
 }
 
-int hs_socket_external_ips(hs_ip *ips, int capacity)
+int hs_socket_external_ips(hs_ip *ips, int capacity, const char *interface)
 {
     struct ifaddrs *all;
-    if (getifaddrs(&all) != 0)
-        return 0;
+    long *scores = calloc((size_t)capacity, sizeof *scores);
     int count = 0;
-    for (; count < capacity; count++) {
-        struct ifaddrs *best = NULL;
-        for (struct ifaddrs *i = all; i; i = i->ifa_next)
-            if (is_external(i) && (!best || preference(i) > preference(best)))
-                best = i;
-        if (!best)
-            break;
-        ips[count] = hs_socket_ip(best->ifa_addr);
-        best->ifa_flags = 0; /* so that the next search skips it */
+    if (scores && getifaddrs(&all) == 0) {
+        for (const struct ifaddrs *i = all; i; i = i->ifa_next) {
+            if (!is_external(i) || (interface && strcmp(i->ifa_name, interface) != 0))
+                continue;
+            long score = preference(i);
+            int at = count;
+            for (; at > 0 && scores[at - 1] < score; at--) {
+                if (at < capacity) {
+                    ips[at] = ips[at - 1];
+                    scores[at] = scores[at - 1];
+                }
+            }
+            if (at < capacity) {
+                ips[at] = hs_socket_ip(i->ifa_addr);
+                scores[at] = score;
+            }
+            count += count < capacity;
+        }
+        freeifaddrs(all);
     }
-    freeifaddrs(all);
+    free(scores);
     return count;
 }
 
@@ -128,25 +150,37 @@ static void set_option(int socket, int level, int option, int value)
     setsockopt(socket, level, option, &value, sizeof value);
 }
 
-static bool bind_to(int socket, const struct addrinfo *address, double deadline)
+typedef struct {
+    double deadline;
+    int packet_bytes; /* or 0 for as many as the interface allows */
+} limits;
+
+static bool bind_to(int socket, const struct addrinfo *address, limits limit)
 {
     return bind(socket, address->ai_addr, address->ai_addrlen) == 0;
 }
 
-static bool start_listening(int socket, const struct addrinfo *address, double deadline)
+static bool start_listening(int socket, const struct addrinfo *address, limits limit)
 {
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
     if (address->ai_family == AF_INET6)
         set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    return bind_to(socket, address, deadline) && listen(socket, SOMAXCONN) == 0;
+    return bind_to(socket, address, limit) && listen(socket, SOMAXCONN) == 0;
 }
 
-static bool connect_by(int socket, const struct addrinfo *address, double deadline)
+static bool begin_connect(int socket, const struct addrinfo *address, limits limit)
 {
+    int header_bytes = address->ai_family == AF_INET6 ? 60 : 40; /* of IP and TCP */
+    if (limit.packet_bytes > 0)
+        set_option(socket, IPPROTO_TCP, TCP_MAXSEG, limit.packet_bytes - header_bytes);
     set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-    if (connect(socket, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)
-        return false;
-    if (!wait_for(socket, POLLOUT, deadline, HS_NO_CALLBACK))
+    return connect(socket, address->ai_addr, address->ai_addrlen) == 0 || errno == EINPROGRESS;
+}
+
+static bool connect_by(int socket, const struct addrinfo *address, limits limit)
+{
+    if (!begin_connect(socket, address, limit) ||
+        !wait_for(socket, POLLOUT, limit.deadline, HS_NO_CALLBACK))
         return false;
     int error = 0;
     getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
@@ -155,8 +189,8 @@ static bool connect_by(int socket, const struct addrinfo *address, double deadli
 }
 
 /* Returns a socket for the first of the host's addresses on which `set_up` succeeds, or -1. */
-static int open_socket(int type, const char *host, int port, double deadline,
-                       bool (*set_up)(int, const struct addrinfo *, double))
+static int open_socket(int type, const char *host, int port, limits limit,
+                       bool (*set_up)(int, const struct addrinfo *, limits))
 {
     char service[8];
     hs_format(service, sizeof service, "%d", port);
@@ -168,7 +202,7 @@ static int open_socket(int type, const char *host, int port, double deadline,
     int opened = -1;
     for (const struct addrinfo *address = all; address && opened < 0; address = address->ai_next) {
         opened = socket(address->ai_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        if (opened >= 0 && !set_up(opened, address, deadline))
+        if (opened >= 0 && !set_up(opened, address, limit))
             hs_socket_close(&opened);
     }
     freeaddrinfo(all);
@@ -186,9 +220,10 @@ static int with_port(int socket, int *port)
 
 int hs_socket_listen(const char *host, int *port)
 {
-    int listener = open_socket(SOCK_STREAM, host ? host : "::", *port, 0, start_listening);
+    int listener =
+        open_socket(SOCK_STREAM, host ? host : "::", *port, (limits){0}, start_listening);
     if (listener < 0 && !host && errno != EADDRINUSE)
-        listener = open_socket(SOCK_STREAM, "0.0.0.0", *port, 0, start_listening);
+        listener = open_socket(SOCK_STREAM, "0.0.0.0", *port, (limits){0}, start_listening);
     return with_port(listener, port);
 }
 
@@ -202,24 +237,30 @@ int hs_socket_accept(int listener)
 
 int hs_socket_connect(const char *host, int port, double deadline)
 {
-    return open_socket(SOCK_STREAM, host, port, deadline, connect_by);
+    enum { SHORT_PACKET = 576 }; /* what every IP network must carry */
+    return open_socket(SOCK_STREAM, host, port, (limits){deadline, SHORT_PACKET}, connect_by);
+}
+
+int hs_socket_begin_connect(const char *ip, int port, int packet_bytes)
+{
+    return open_socket(SOCK_STREAM, ip, port, (limits){0, packet_bytes}, begin_connect);
 }
 
 /* ---- Datagrams ---- */
 
 int hs_socket_open_udp(const char *host, int *port)
 {
-    return with_port(open_socket(SOCK_DGRAM, host, 0, 0, bind_to), port);
+    return with_port(open_socket(SOCK_DGRAM, host, 0, (limits){0}, bind_to), port);
 }
 
-static bool connect_to(int socket, const struct addrinfo *address, double deadline)
+static bool connect_to(int socket, const struct addrinfo *address, limits limit)
 {
     return connect(socket, address->ai_addr, address->ai_addrlen) == 0;
 }
 
 int hs_socket_connect_udp(const char *ip, int port)
 {
-    return open_socket(SOCK_DGRAM, ip, port, 0, connect_to);
+    return open_socket(SOCK_DGRAM, ip, port, (limits){0}, connect_to);
 }
 
 void hs_socket_send_udp(int socket, const char *ip, int port, const void *data, size_t bytes)

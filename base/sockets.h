@@ -18,16 +18,26 @@ typedef struct {
 hs_ip hs_socket_ip(const struct sockaddr *);
 hs_ip hs_socket_local_ip(int socket);
 bool hs_socket_is_loopback(const char *host);
+bool hs_socket_is_ipv6(const char *ip);
+
+/* The address from which this host would send to `ip`, or "" if it has no route there. */
+hs_ip hs_socket_source_ip(const char *ip);
 
 /* Lists this host's addresses that another host might reach, and returns how many there are. Real
- * interfaces come before bridges, and fast ones before slow ones. */
-int hs_socket_external_ips(hs_ip *ips, int capacity);
+ * interfaces come before bridges, and fast ones before slow ones. `interface` is NULL for all. */
+int hs_socket_external_ips(hs_ip *ips, int capacity, const char *interface);
 
 /* Listens on `host`, or on every address if that is NULL. If *port is 0, it receives the port that
  * the kernel picks. */
 int hs_socket_listen(const char *host, int *port);
 int hs_socket_accept(int listener);
+
+/* Both ends of the connection send only short packets, which pass a port with too small an MTU. */
 int hs_socket_connect(const char *host, int port, double deadline);
+
+/* Returns without waiting for the connection. Neither end sends a packet of more than
+ * `packet_bytes`, headers included, unless that is 0. */
+int hs_socket_begin_connect(const char *ip, int port, int packet_bytes);
 
 /* Opens a UDP socket, and stores the port that the kernel picks. A datagram that cannot be sent is
  * dropped silently, as the network might drop it. */

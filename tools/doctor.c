@@ -49,6 +49,9 @@ static hearsay_status examine(hs_doctor *d)
     HS_TRY(hs_launch_read(&d->launch));
     HS_TRY(d->launch.size > 1 ? hs_rendezvous_open(&d->rendezvous, &d->launch, d->timeout)
                               : hs_entropy(d->rendezvous.job, sizeof d->rendezvous.job));
+    d->have_met = true;
+    if (d->launch.size > 1)
+        HS_TRY(hs_survey_run(&d->survey, &d->rendezvous, d->interface));
     HS_TRY(hs_doctor_examine_hosts(d));
     return hs_doctor_examine_links(d);
 }
@@ -58,7 +61,7 @@ static hearsay_status examine(hs_doctor *d)
 static void explain_failure(const hs_doctor *d, hearsay_status status)
 {
     fprintf(stderr, "hearsay: rank %d: %s\n", d->launch.rank, hearsay_last_error());
-    if (status == HEARSAY_ERROR_PEER && !d->hosts)
+    if (status == HEARSAY_ERROR_PEER && !d->have_met)
         fprintf(stderr, "hearsay: the ranks did not meet. Remedy: see that each node reaches rank "
                         "0's over TCP, and shares the submission directory or $HOME with it\n");
 }
@@ -81,7 +84,9 @@ static int doctor_main(hs_arguments *a)
     hs_rendezvous_close(&d.rendezvous);
     hs_text_free(&d.skipped);
     hs_ini_free(&settings);
+    free(d.survey.faults);
     free(d.hosts);
+    free(d.names);
     free(d.numa_nodes);
     free(d.links);
     return has_problems;

@@ -1,8 +1,6 @@
 /* The public calls that open and close a session, describe it, and add tensors to it. */
 #include "runtime/lifecycle/session.h"
 
-#include <unistd.h>
-
 hearsay_status hearsay_open_with(hearsay_session **session, const char *path, int count,
                                  char *const *overrides)
 {
@@ -27,7 +25,7 @@ hearsay_status hearsay_open(hearsay_session **session, const char *path)
 void hearsay_close(hearsay_session *h)
 {
     /* A forked child has a copy of the session, but the connections are its parent's. */
-    if (!h || h->process != getpid())
+    if (!h || hs_session_is_forked(h))
         return;
     /* The program may be about to print the error that made it close. */
     char error[HS_ERROR_BYTES];

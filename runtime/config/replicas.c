@@ -1,7 +1,5 @@
 #include "runtime/config/replicas.h"
 
-#include <string.h>
-
 static bool is_word(const hs_setting *s, const char *word)
 {
     const char *const words[] = {word, NULL};
@@ -17,7 +15,7 @@ bool hs_config_replicas_are_nodes(const hs_config *c)
 static int consecutive_on_host(const char *const *hosts, int first, int ranks)
 {
     int end = first + 1;
-    while (end < ranks && strcmp(hosts[end], hosts[first]) == 0)
+    while (end < ranks && hosts[end] == hosts[first])
         end++;
     return end - first;
 }
@@ -26,7 +24,7 @@ static hearsay_status size_of_nodes(const char *const *hosts, int ranks, int *si
 {
     *size = consecutive_on_host(hosts, 0, ranks);
     for (int rank = *size; rank < ranks; rank++)
-        if (strcmp(hosts[rank], hosts[0]) == 0)
+        if (hosts[rank] == hosts[0])
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "%s has ranks 0 and %d without rank %d. Give each node consecutive "
                            "ranks, as with `srun --distribution=block`",

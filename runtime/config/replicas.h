@@ -10,7 +10,8 @@
 bool hs_config_replicas_are_nodes(const hs_config *);
 
 /* Sets `replica_size` and `sharded`, and replaces "node" or "all" in the setting by the number.
- * Call it before the plan is declared. `hosts` is as for hs_config_plan. */
+ * Call it before the plan is declared. `hosts` is as for hs_config_plan. Two nodes may have one
+ * name, so ranks are on one node only if their entries are the same pointer. */
 hearsay_status hs_config_size_replicas(hs_config *, int ranks, const char *const *hosts);
 
 /* Refuses settings that cannot go with replicas of several ranks. Call it after the plan is

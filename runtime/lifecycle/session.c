@@ -34,9 +34,15 @@ void hs_session_explain_misuse(const hearsay_session *h, const char *call, int p
         hs_set_error("%s: the session is NULL", call);
 }
 
+/* A child in a new pid namespace may have its parent's pid, so the page is asked first. */
+bool hs_session_is_forked(const hearsay_session *h)
+{
+    return h->is_unforked ? !*h->is_unforked : h->process != getpid();
+}
+
 hearsay_status hs_session_check_process(const hearsay_session *h)
 {
-    if (!(h->is_unforked && *h->is_unforked) && h->process != getpid())
+    if (hs_session_is_forked(h))
         return hs_fail(HEARSAY_ERROR_USAGE, "a forked child cannot use its parent's session");
     return HEARSAY_OK;
 }
@@ -46,6 +52,10 @@ hearsay_status hs_session_annotate_error(const hearsay_session *h, hearsay_statu
     if (status == HEARSAY_ERROR_PEER && h->phase != HS_ADDING)
         hs_set_error("%s; this rank had done %" PRId64 " steps and was at round %" PRId64,
                      hearsay_last_error(), hs_session_steps_done(h), h->metrics.rounds + 1);
+    if (status == HEARSAY_ERROR_PEER && h->network.known_fault &&
+        !strstr(hearsay_last_error(), h->network.known_fault))
+        hs_set_error("%s. The likely cause is that the %s", hearsay_last_error(),
+                     h->network.known_fault);
     return status;
 }
 
@@ -65,8 +75,10 @@ static hearsay_status open_network(hearsay_session *h)
 {
     const hs_setting *s = h->config.settings;
     bool continues = s[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE;
-    hs_network_settings network = {s[HS_PROVIDER].text, s[HS_INTERFACE].text,
-                                   s[HS_START_TIMEOUT].number, &h->logger,
+    hs_network_settings network = {s[HS_PROVIDER].text,
+                                   s[HS_INTERFACE].text,
+                                   s[HS_START_TIMEOUT].number,
+                                   &h->logger,
                                    .oob_timeout = continues ? s[HS_PEER_TIMEOUT].number : 0,
                                    .continues = continues};
     if (h->catches_signals)
@@ -85,6 +97,17 @@ static hearsay_status plan(hearsay_session *h, const char *const *hosts)
     return HEARSAY_OK;
 }
 
+static bool *map_fork_detector(void)
+{
+    bool *page = hs_map_pages(1, "the session");
+    if (page && madvise(page, 1, MADV_WIPEONFORK) == 0) {
+        *page = true;
+        return page;
+    }
+    hs_unmap_pages(page, 1);
+    return NULL;
+}
+
 /* `simulated` is a network, or NULL. */
 static hearsay_status open_session(hearsay_session *h, const char *path, int count,
                                    char *const *overrides, const hs_network *simulated)
@@ -92,9 +115,7 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
     h->phase = HS_ADDING;
     hs_position_load(h, 0, 0, 0);
     h->process = getpid();
-    h->is_unforked = simulated ? NULL : hs_map_pages(1, "the session");
-    if (h->is_unforked)
-        *h->is_unforked = madvise(h->is_unforked, 1, MADV_WIPEONFORK) == 0;
+    h->is_unforked = simulated ? NULL : map_fork_detector();
     h->is_simulated = simulated != NULL;
     if (simulated) {
         h->network = *simulated;
@@ -133,7 +154,7 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
     if (!simulated)
         HS_TRY(open_network(h));
     if (needs_hosts)
-        HS_TRY(plan(h, h->network.hosts));
+        HS_TRY(plan(h, h->network.nodes));
     HS_TRY(hs_engine_open(&h->engine, &engine));
     return hs_engine_enter_epoch(h->engine, &h->rank_map, &h->epoch);
 }

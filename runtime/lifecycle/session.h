@@ -41,7 +41,7 @@ struct hearsay_session {
     bool is_simulated, catches_signals;
 
     pid_t process;
-    bool *is_unforked; /* NULL, or a page that a child sees zeroed, which spares a system call */
+    bool *is_unforked; /* NULL, or a page that a child sees zeroed, whatever its pid */
     hs_logger logger;
     hs_launch launch;
     hs_config config;
@@ -87,13 +87,16 @@ static inline hearsay_status hs_session_check_call(const hearsay_session *h, con
     return HEARSAY_ERROR_USAGE;
 }
 
+bool hs_session_is_forked(const hearsay_session *);
+
 /* Fails in a forked child. */
 hearsay_status hs_session_check_process(const hearsay_session *);
 
 /* Ends the call's spans on the timeline, writes it, and shows the program at work again. */
 void hs_session_trace_return(hearsay_session *);
 
-/* Adds this rank's step and round to the message of a peer's failure. */
+/* Adds this rank's step and round, and any known fault of the network, to the message of a peer's
+ * failure. */
 hearsay_status hs_session_annotate_error(const hearsay_session *, hearsay_status);
 
 /* ---- recovery.c ---- */

@@ -96,6 +96,8 @@ void fuzz_open_peers(fuzz_peers *s, bool is_server, fuzz_input in)
     int *sockets = calloc(FUZZ_RANKS, sizeof *sockets);
     FUZZ_ASSERT(sockets);
     s->rendezvous = (hs_rendezvous){&s->launch, .timeout = 1, sockets, .address = {"127.0.0.1"}};
+    s->rendezvous.identities = calloc(FUZZ_RANKS, sizeof(hs_identity));
+    FUZZ_ASSERT(s->rendezvous.identities);
     for (int rank = 0; rank < FUZZ_RANKS; rank++) {
         int pair[2] = {-1, -1};
         if (is_server == (rank > 0)) {

@@ -274,13 +274,13 @@ Test(bootstrap, a_rank_restarted_during_the_rendezvous_is_admitted)
 Test(bootstrap, only_ranks_with_the_token_are_admitted)
 {
     job j = {"connect_within_one_run", 2, GOSSIP};
-    start_rank(&j, 0, "");
+    start_rank(&j, 0, "; ulimit -n 64");
     start_rank(&j, 1, "HEARSAY_TOKEN=guess");
     await(&j.ranks[1]);
     cr_expect_eq(j.ranks[1].status, LIBRARY_ERROR);
     expect_text(j.ranks[1].output, "HEARSAY_TOKEN must be the same");
 
-    /* More connections than rank 0 has room for, some silent and some sending junk. */
+    /* More connections than rank 0 has room or files for, some silent and some sending junk. */
     const char *host = format("%.*s", (int)strcspn(j.address, ":"), j.address);
     int strangers[200], port = (int)number_after(j.address, ":");
     for (size_t i = 0; i < HS_COUNT(strangers); i++) {
@@ -294,4 +294,51 @@ Test(bootstrap, only_ranks_with_the_token_are_admitted)
     expect_success(j.ranks[1]);
     for (size_t i = 0; i < HS_COUNT(strangers); i++)
         close(strangers[i]);
+}
+
+/* The start timeout is longer than a test may take, so no rank can be waiting for it. */
+static job start_with_few_files(int size, int limited, int files, const char *provider)
+{
+    job j = {"connect_within_one_run", size,
+             format(GOSSIP "faults.start_timeout=3600 transport.provider=%s", provider)};
+    for (int rank = 0; rank < size; rank++)
+        start_rank(&j, rank, limited < 0 || rank == limited ? format("; ulimit -n %d", files) : "");
+    return j;
+}
+
+Test(bootstrap, too_few_open_files_are_named_at_once_with_a_limit_that_suffices)
+{
+    enum { SIZE = 8 };
+    job all = start_with_few_files(SIZE, -1, 8, "auto");
+    expect_all_fail(&all, "status=-5", "the limit on open files is 8", "raise `ulimit -n` to ");
+    int enough = (int)number_after(all.ranks[0].output, "`ulimit -n` to ");
+    cr_expect_lt(enough, 64);
+    for (size_t i = 0; i < HS_COUNT(PROVIDERS); i++) {
+        job j = start_with_few_files(SIZE, -1, enough, PROVIDERS[i]);
+        await_job(&j);
+        for (int rank = 0; rank < SIZE; rank++)
+            expect_success(j.ranks[rank]);
+    }
+}
+
+RANK_PROGRAM(connect_when_told)
+{
+    announce(format("ready.%d", own_rank()));
+    wait_for("go");
+    open_session(GOSSIP "faults.start_timeout=3600");
+}
+
+Test(bootstrap, a_rank_with_too_few_open_files_tells_the_others)
+{
+    for (int limited = 0; limited < 2; limited++) {
+        expect_success(shell("rm -f go ready.*"));
+        job j = {"connect_when_told", 3};
+        for (int rank = 0; rank < j.size; rank++)
+            start_rank(&j, rank, rank == limited ? "; ulimit -n 8" : "");
+        for (int rank = 0; rank < j.size; rank++)
+            await_word(format("ready.%d", rank));
+        announce("go");
+        expect_all_fail(&j, "status=-5", "the limit on open files is 8", "");
+        expect_text(j.ranks[2].output, format("rank %d: the limit", limited));
+    }
 }

@@ -24,7 +24,22 @@ HS_PRINTF(3) static void add_problem(diagnosis *g, const char *remedy, const cha
     va_end(arguments);
 }
 
+static hs_path name_of(const hs_doctor *d, int rank)
+{
+    return hs_path_of("%s (rank %d)", d->names[rank], rank);
+}
+
 /* ---- Hosts ---- */
+
+/* The name of the rank's host, with the rank if another host has the same name. */
+static hs_path host_of(const hs_doctor *d, int rank)
+{
+    for (int other = 0; other < d->launch.size; other++)
+        if (d->hosts[other].identity != d->hosts[rank].identity &&
+            strcmp(d->names[other], d->names[rank]) == 0)
+            return name_of(d, rank);
+    return hs_path_of("%s", d->names[rank]);
+}
 
 /* Names the hosts on which `fails` holds for some rank. Returns how many there are. */
 static int list_hosts(const hs_doctor *d, bool (*fails)(const hs_host_info *, int), int detail,
@@ -40,7 +55,8 @@ static int list_hosts(const hs_doctor *d, bool (*fails)(const hs_host_info *, in
             is_listed =
                 d->hosts[earlier].identity == s->identity && fails(&d->hosts[earlier], detail);
         if (fails(s, detail) && !is_listed && count++ < NAMED)
-            *names = hs_path_of("%s%s%s", names->text, count > 1 ? ", " : "", s->host);
+            *names =
+                hs_path_of("%s%s%s", names->text, count > 1 ? ", " : "", host_of(d, rank).text);
     }
     if (count > NAMED)
         *names = hs_path_of("%s and %d more", names->text, count - NAMED);
@@ -103,7 +119,7 @@ static void check_hosts(diagnosis *g)
             "put checkpoint.directory, run.output and sweeps on a file system that all nodes "
             "mount.",
             "The directory %s is not shared: what %s wrote there did not appear on %s.", d->folder,
-            d->hosts[0].host, names.text);
+            host_of(d, 0).text, names.text);
 
     int most = 0;
     for (int rank = 0; rank < d->launch.size; rank++)
@@ -169,12 +185,14 @@ static void print_hosts(const hs_doctor *d)
                              : hs_path_of("%.3g MiB", (double)s->locked_bytes / (1 << 20));
         if (!hs_doctor_leads_host(d, rank))
             continue;
-        printf("| %s | %s | %s | ", s->host, s->providers, s->interfaces);
+        printf("| %s | %s | %s | ", host_of(d, rank).text, s->providers, s->interfaces);
         if (d->links)
             print_adapters(d, rank);
         printf(" | %d | %s | %s |\n", s->gpus, locked.text, s->sees_folder ? "yes" : "no");
     }
     printf("\n%s", hs_text_string(&d->skipped));
+    if (d->survey.has_moved && !d->interface)
+        printf("- %s.\n", hs_survey_explain_move(&d->survey, d->names).text);
     if (d->chosen >= 0)
         printf("- The provider is %s: %s.\n", hs_doctor_candidate(d, d->chosen),
                d->provider ? "you named it" : "the best that every rank has");
@@ -183,7 +201,8 @@ static void print_hosts(const hs_doctor *d)
 /* ---- Links ---- */
 
 typedef struct {
-    double rate, seconds; /* the rate is 0 if the link is cut, and comes first for sorting */
+    double rate;    /* 0 if the link is cut; it comes first for sorting */
+    double seconds; /* 0 if the link is cut even for short messages */
     int ends[2];
 } measured;
 
@@ -203,11 +222,6 @@ static size_t list_links(const hs_doctor *d, measured *links)
     return count;
 }
 
-static hs_path name_of(const hs_doctor *d, int rank)
-{
-    return hs_path_of("%s (rank %d)", d->hosts[rank].host, rank);
-}
-
 /* Returns the rank whose links are exactly the slow ones, links[first] to links[end - 1], provided
  * that there are several. Otherwise returns -1. */
 static int rank_at_fault(const measured *links, size_t count, size_t first, size_t end)
@@ -223,20 +237,44 @@ static int rank_at_fault(const measured *links, size_t count, size_t first, size
     return -1;
 }
 
+enum { NAMED_LINKS = 8 };
+
+static void check_mtus(diagnosis *g)
+{
+    const hs_survey *survey = &g->d->survey;
+    for (size_t i = 0; i < hs_min(survey->fault_count, NAMED_LINKS); i++)
+        add_problem(g,
+                    "raise the MTU of the switch ports on the way, or lower that of the hosts with "
+                    "`ip link set DEVICE mtu BYTES`.",
+                    "The %s.", hs_survey_explain_fault(survey, i, g->d->names).text);
+}
+
+static void report_cuts(diagnosis *g, const measured *cuts, size_t count)
+{
+    const hs_doctor *d = g->d;
+    int before = g->count;
+    for (const measured *l = cuts; l < cuts + count && g->count - before < NAMED_LINKS; l++) {
+        hs_path link = hs_path_of("The link between %s and %s", name_of(d, l->ends[0]).text,
+                                  name_of(d, l->ends[1]).text);
+        if (l->seconds == 0)
+            add_problem(g,
+                        "check the cable, routes and firewall, name another with "
+                        "transport.interface, or leave a node out with `srun --exclude`.",
+                        "%s is cut.", link.text);
+        else if (d->survey.fault_count == 0)
+            add_problem(g, "compare the MTUs of the adapters and of the switch ports on the way.",
+                        "%s is cut for long messages, though short ones pass.", link.text);
+    }
+}
+
 static void check_links(diagnosis *g, const measured *links, size_t count)
 {
-    enum { NAMED = 8, SLOWER = 4 };
+    enum { SLOWER = 4 };
     const hs_doctor *d = g->d;
     size_t cut = 0, slow;
     while (cut < count && links[cut].rate == 0)
         cut++;
-    for (size_t i = 0; i < hs_min(cut, NAMED); i++)
-        add_problem(
-            g,
-            "check the cable, routes and firewall, name another with transport.interface, or "
-            "leave a node out with `srun --exclude`.",
-            "The link between %s and %s is cut.", name_of(d, links[i].ends[0]).text,
-            name_of(d, links[i].ends[1]).text);
+    report_cuts(g, links, cut);
 
     /* On a single host the rates reflect the CPU scheduler, so no link counts as slow. */
     double usual = cut < count && d->host_count > 1 ? links[cut + (count - cut) * 3 / 4].rate : 0;
@@ -248,7 +286,7 @@ static void check_links(diagnosis *g, const measured *links, size_t count)
     if (rank >= 0)
         add_problem(g, remedy, "The link of %s is slow: the others are %.0f times as fast.",
                     name_of(d, rank).text, usual / links[slow - 1].rate);
-    for (size_t i = cut; rank < 0 && i < hs_min(slow, cut + NAMED); i++)
+    for (size_t i = cut; rank < 0 && i < hs_min(slow, cut + NAMED_LINKS); i++)
         add_problem(g, remedy,
                     "The link between %s and %s is slow: the others are %.0f times as fast.",
                     name_of(d, links[i].ends[0]).text, name_of(d, links[i].ends[1]).text,
@@ -274,6 +312,7 @@ int hs_doctor_diagnose(const hs_doctor *d)
     print_hosts(d);
     check_providers(&g);
     check_hosts(&g);
+    check_mtus(&g);
     measured *links =
         hs_allocate((size_t)d->launch.size, HS_DOCTOR_ROUNDS * sizeof *links, "the links");
     if (!links) {

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "transport/bootstrap/rendezvous.h"
+#include "transport/bootstrap/survey.h"
 #include "transport/ofi/endpoint.h"
 
 /* What a rank reports of its host. */
@@ -41,8 +41,11 @@ typedef struct {
 
     hs_launch launch;
     hs_rendezvous rendezvous;
+    bool have_met;
+    hs_survey survey;
     hs_provider_list provider_list;
     hs_host_info *hosts;  /* by rank */
+    const char **names;   /* by rank: the `host` of its entry in `hosts` */
     hs_rank_links *links; /* by rank; NULL if no link was tested */
     int host_count;
     uint64_t *numa_nodes; /* of the lower ranks on this host, and last of this rank */
@@ -65,7 +68,7 @@ hearsay_status hs_doctor_select(const hs_doctor *, int index, struct fi_info **)
 /* Collective. Gives every rank a table of all ranks' records, which the caller frees. */
 hearsay_status hs_doctor_allgather(hs_doctor *, const void *own, size_t bytes, void **table);
 
-/* Collective. Sets `hosts`, `host_count`, `numa_nodes` and `local_rank`. */
+/* Collective. Sets `hosts`, `names`, `host_count`, `numa_nodes` and `local_rank`. */
 hearsay_status hs_doctor_examine_hosts(hs_doctor *);
 
 /* Whether `rank` is the lowest rank on its host. */

@@ -103,10 +103,13 @@ hearsay_status hs_doctor_examine_hosts(hs_doctor *d)
     hearsay_status status = hs_doctor_allgather(d, &own, sizeof own, (void **)&d->hosts);
     if (file >= 0)
         unlink(probe.text);
+    if (status == HEARSAY_OK)
+        status = HS_ALLOCATE(d->names, (size_t)d->launch.size, "the ranks");
     for (int rank = 0; status == HEARSAY_OK && rank < d->launch.size; rank++) {
         hs_host_info *s = &d->hosts[rank];
         s->host[sizeof s->host - 1] = s->providers[sizeof s->providers - 1] = '\0';
         s->interfaces[sizeof s->interfaces - 1] = '\0';
+        d->names[rank] = s->host;
         d->host_count += hs_doctor_leads_host(d, rank);
     }
     return status < 0 ? status : list_local_ranks(d);

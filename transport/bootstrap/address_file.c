@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MAX_LINE = 1024 };
+enum { MAX_LINE = 2048 };
 
 hearsay_status hs_address_file_write(const char *path, const hs_address_file *a)
 {

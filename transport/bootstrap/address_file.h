@@ -9,7 +9,7 @@
 
 #include <hearsay.h>
 
-enum { HS_MAX_ADDRESSES = 16 };
+enum { HS_MAX_ADDRESSES = 32 };
 
 typedef struct {
     char token[33];

@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "transport/bootstrap/oob_udp.h"
 #include "transport/bootstrap/probe.h"
+#include "transport/bootstrap/survey.h"
 #include "transport/multiplex.h"
 #include "transport/null.h"
 #include "transport/ofi/endpoint.h"
@@ -50,6 +51,39 @@ static hearsay_status exchange_host_names(negotiation *n)
         n->network->hosts[rank] = host;
     }
     return HEARSAY_OK;
+}
+
+static void find_nodes(negotiation *n)
+{
+    const hs_identity *identities = n->rendezvous.identities;
+    hs_network *network = n->network;
+    for (int rank = 0; rank < n->size; rank++) {
+        int earlier = rank - 1;
+        while (earlier >= 0 && !hs_identity_same_node(&identities[earlier], &identities[rank]))
+            earlier--;
+        network->nodes[rank] = earlier >= 0 ? network->nodes[earlier] : network->hosts[rank];
+    }
+}
+
+/* A link that drops long packets is only a warning, since a small model may never send one. */
+static hearsay_status survey_networks(negotiation *n)
+{
+    hs_network *network = n->network;
+    hs_survey survey;
+    hearsay_status status = hs_survey_run(&survey, &n->rendezvous, n->settings->interface);
+    if (survey.has_moved && n->rank == 0 && !n->settings->interface)
+        hs_log(n->settings->logger, HS_WARNING, "%s",
+               hs_survey_explain_move(&survey, network->hosts).text);
+    if (status == HEARSAY_OK && survey.fault_count > 0) {
+        hs_survey_text fault = hs_survey_explain_fault(&survey, 0, network->hosts);
+        network->known_fault = strdup(fault.text);
+        if (n->rank == 0)
+            hs_log(n->settings->logger, HS_WARNING,
+                   "the %s. Long messages will stall there; `hearsay doctor` says more",
+                   fault.text);
+    }
+    free(survey.faults);
+    return status;
 }
 
 /* What each rank tells the others before a provider is chosen: the identities of its host and of
@@ -333,7 +367,9 @@ static hearsay_status negotiate(negotiation *n, const hs_launch *launch)
     HS_TRY(HS_ALLOCATE(n->numa_nodes, (size_t)n->size, "the table of hosts"));
     HS_TRY(hs_rendezvous_open(&n->rendezvous, launch, s->timeout));
     HS_TRY(exchange_host_names(n));
+    find_nodes(n);
     HS_TRY(exchange_info(n));
+    HS_TRY(survey_networks(n));
     n->network->continues = s->continues;
     if (s->continues)
         hs_launch_announce_fault_tolerance(launch);
@@ -380,8 +416,9 @@ hearsay_status hs_network_open(hs_network *network, const hs_launch *launch,
     *network = (hs_network){.provider = "none", .interface = "none", .core_sharers = 1};
     HS_TRY(HS_ALLOCATE(network->hosts, (size_t)launch->size, "the table of hosts"));
     HS_TRY(HS_ALLOCATE(network->is_local, (size_t)launch->size, "the table of hosts"));
+    HS_TRY(HS_ALLOCATE(network->nodes, (size_t)launch->size, "the table of hosts"));
     if (launch->size == 1) {
-        network->hosts[0] = "this host";
+        network->hosts[0] = network->nodes[0] = "this host";
         network->transport = &hs_null_transport;
         return hs_network_check(settings);
     }
@@ -401,6 +438,8 @@ void hs_network_close(hs_network *network)
         network->oob->close(network->oob);
     free(network->is_local);
     free(network->hosts);
+    free(network->nodes);
+    free(network->known_fault);
     free(network->host_names);
     *network = (hs_network){0};
 }

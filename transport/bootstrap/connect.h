@@ -1,10 +1,11 @@
 /* Connection set-up: from what the launcher says (launch.h) to a transport that is known to reach
  * every rank.
  *
- * The ranks meet at the rendezvous, check that their settings match, and try libfabric providers in
- * the same order until one passes the probe on all ranks. With the provider "auto", ranks that
- * share a host in a job of several hosts then add shared memory. Each attempt ends in an all-gather
- * of its status, so all ranks choose the same provider.
+ * The ranks meet at the rendezvous, check that their settings match, survey the networks between
+ * their hosts (survey.h), and try libfabric providers in the same order until one passes the probe
+ * on all ranks. With the provider "auto", ranks that share a host in a job of several hosts then
+ * add shared memory. Each attempt ends in an all-gather of its status, so all ranks choose the same
+ * provider.
  */
 #pragma once
 
@@ -33,6 +34,9 @@ typedef struct {
     bool *is_local;     /* by rank: whether that rank is on this host */
     int core_sharers;   /* local ranks with exactly this rank's cores, itself included */
     char provider[64], interface[64];
+    const char *
+        *nodes;        /* by rank: the very entry of `hosts` that the lowest rank of its node has */
+    char *known_fault; /* NULL, or a fault of the network that may explain a later failure */
 } hs_network;
 
 /* Every rank must call this. Call hs_network_close whatever the result. A job of one rank opens no

@@ -12,7 +12,7 @@
 #include "transport/bootstrap/rendezvous.h"
 
 /* Raise this version when any message between ranks changes, here or on the fabric. */
-enum { HS_PROTOCOL = 2 };
+enum { HS_PROTOCOL = 3 };
 
 typedef struct {
     uint64_t proof; /* the signature of the other fields */
@@ -61,6 +61,10 @@ hearsay_status hs_rendezvous_fail_clients(hs_rendezvous *, hearsay_status status
 /* Fails if the launcher has seen a rank exit. */
 hearsay_status hs_rendezvous_check_exits(const hs_rendezvous *);
 
-/* The two sides of hs_rendezvous_open: rendezvous_server.c and rendezvous_client.c. */
-hearsay_status hs_rendezvous_serve(hs_rendezvous *);
-hearsay_status hs_rendezvous_connect(hs_rendezvous *);
+/* The two sides of hs_rendezvous_open: rendezvous_server.c and rendezvous_client.c. `failure` is
+ * NULL, or the reason why this rank cannot run the job. Such a rank comes only to tell the others,
+ * so it looks for them for no more than HS_FAILED_RANK_SECONDS. The server then tells each client
+ * as it arrives, and a client that is welcomed goes on to tell all ranks in an all-gather. */
+enum { HS_FAILED_RANK_SECONDS = 2 };
+hearsay_status hs_rendezvous_serve(hs_rendezvous *, const char *failure);
+hearsay_status hs_rendezvous_connect(hs_rendezvous *, const char *failure);

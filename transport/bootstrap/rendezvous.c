@@ -2,51 +2,61 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/siphash.h"
 #include "base/text.h"
 #include "transport/bootstrap/handshake.h"
 
 #include <errno.h>
-#include <stdio.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <sys/resource.h>
 
-/* Hashes the host name, the boot id, /dev/shm and the network namespace. By the name alone,
- * containers or nodes cloned from one image would be taken for one host. */
-static uint64_t identify_host(void)
+/* Rank 0 needs a file for each rank here, and later so does every rank in a provider over TCP,
+ * which would spin or blame a peer if it ran out. The soft limit is left as it is, since the
+ * program and its children may rely on it, for example to keep descriptors fit for select(). */
+static hearsay_status check_open_files(int ranks)
 {
-    struct {
-        char name[HS_HOST_BYTES], boot[40];
-        uint64_t files[2][2];
-    } identity;
-    memset(&identity, 0, sizeof identity);
-    gethostname(identity.name, sizeof identity.name - 1);
-    FILE *boot = fopen("/proc/sys/kernel/random/boot_id", "re");
-    if (boot) {
-        if (!fgets(identity.boot, sizeof identity.boot, boot))
-            identity.boot[0] = '\0';
-        fclose(boot);
-    }
-    const char *paths[] = {"/dev/shm", "/proc/self/ns/net"};
-    for (size_t i = 0; i < HS_COUNT(paths); i++) {
-        struct stat file;
-        if (stat(paths[i], &file) == 0) {
-            identity.files[i][0] = file.st_dev;
-            identity.files[i][1] = file.st_ino;
-        }
-    }
-    return hs_siphash((uint64_t[]){0, 0}, &identity, sizeof identity);
+    enum { SPARE = 24 }; /* for libfabric itself, the out-of-band channel and the outputs */
+    int needed = 0;
+    for (int unused = 0; unused < ranks + SPARE; needed++)
+        unused += fcntl(needed, F_GETFD) < 0;
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= (rlim_t)needed)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_SYSTEM,
+                   "the limit on open files is %d, too low for a job of %d ranks: raise "
+                   "`ulimit -n` to %d or more",
+                   (int)limit.rlim_cur, ranks, needed);
+}
+
+static hearsay_status exchange_identities(hs_rendezvous *r, hearsay_status status, hs_identity own)
+{
+    hs_gathered all;
+    HS_TRY(hs_rendezvous_allgather(r, status, &own, sizeof own, &all, HS_NO_CALLBACK));
+    r->identities = (hs_identity *)all.records;
+    r->identities[r->launch->rank] = own;
+    r->host = hs_identity_settle_host(r->identities, r->launch->size, r->launch->rank);
+    return HEARSAY_OK;
 }
 
 hearsay_status hs_rendezvous_open(hs_rendezvous *r, const hs_launch *launch, double timeout)
 {
-    *r = (hs_rendezvous){launch, timeout, .host = identify_host()};
+    hs_identity own = hs_identity_read();
+    *r = (hs_rendezvous){launch, timeout, .host = hs_identity_host(&own)};
     HS_TRY(HS_ALLOCATE(r->sockets, (size_t)launch->size, "the rendezvous"));
     for (int rank = 0; rank < launch->size; rank++)
         r->sockets[rank] = -1;
-    return launch->rank == 0 ? hs_rendezvous_serve(r) : hs_rendezvous_connect(r);
+    if (check_open_files(launch->size) == HEARSAY_OK) {
+        HS_TRY(launch->rank == 0 ? hs_rendezvous_serve(r, NULL) : hs_rendezvous_connect(r, NULL));
+        return exchange_identities(r, HEARSAY_OK, own);
+    }
+    char failure[HS_ERROR_BYTES];
+    hs_format(failure, sizeof failure, "%s", hearsay_last_error());
+    if (launch->rank == 0)
+        hs_rendezvous_serve(r, failure);
+    else if (hs_rendezvous_connect(r, failure) == HEARSAY_OK)
+        exchange_identities(r, hs_fail(HEARSAY_ERROR_SYSTEM, "%s", failure), own);
+    return hs_fail(HEARSAY_ERROR_SYSTEM, "%s", failure);
 }
 
 void hs_rendezvous_close(hs_rendezvous *r)
@@ -54,7 +64,9 @@ void hs_rendezvous_close(hs_rendezvous *r)
     for (int rank = 0; r->sockets && rank < r->launch->size; rank++)
         hs_socket_close(&r->sockets[rank]);
     free(r->sockets);
+    free(r->identities);
     r->sockets = NULL;
+    r->identities = NULL;
 }
 
 static hearsay_status receive(hs_rendezvous *r, int rank, hs_frame *frame, double deadline,

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/sockets.h"
+#include "transport/bootstrap/identity.h"
 #include "transport/bootstrap/launch.h"
 
 typedef struct {
@@ -15,13 +16,16 @@ typedef struct {
     double timeout; /* seconds for all ranks to arrive, and for each later step */
     int *sockets;   /* by rank: the server has one for each client, and a client only sockets[0] */
 
-    uint64_t host;      /* equal on ranks that share memory and a network stack */
-    hs_ip address;      /* the address at which the other ranks reach this rank */
+    hs_identity *identities; /* by rank */
+    uint64_t host;           /* equal on ranks that can talk through shared memory */
+    hs_ip address; /* by which this rank met rank 0; after the survey (survey.h), one that all reach
+                    */
     uint64_t secret[2]; /* unique to this run, and known only to its ranks */
     uint64_t job[2];    /* unique to this run, and safe to show */
 } hs_rendezvous;
 
-/* Returns when every rank has arrived. Call hs_rendezvous_close whatever the result. */
+/* Returns when every rank has arrived. It fails at once if this process may not open a file for
+ * each rank. Call it before libfabric loads, and call hs_rendezvous_close whatever the result. */
 hearsay_status hs_rendezvous_open(hs_rendezvous *, const hs_launch *, double timeout);
 void hs_rendezvous_close(hs_rendezvous *);
 

@@ -16,6 +16,7 @@ typedef struct {
     hs_rendezvous *r;
     double deadline;
     double try_timeout; /* for one address; it grows, as many clients can make rank 0 slow */
+    bool timed_out;     /* on some address, in this pass over them */
     hs_handshake_key key;
     char last_error[HS_ERROR_BYTES / 2]; /* why the latest try failed */
 } client;
@@ -49,8 +50,7 @@ static bool try_address(client *c, const char *host, int port, const char *token
     *socket = hs_socket_connect(host, port, deadline);
     if (*socket >= 0 && handshake(c, *socket, deadline))
         return true;
-    if (errno == ETIMEDOUT)
-        c->try_timeout = fmin(c->try_timeout * 1.5, 10);
+    c->timed_out |= errno == ETIMEDOUT;
     size_t used = strlen(c->last_error);
     hs_format(c->last_error + used, sizeof c->last_error - used, "%s%s port %d: %s",
               used ? "; " : "", host, port,
@@ -63,6 +63,9 @@ static bool find_server(client *c)
 {
     const hs_launch *launch = c->r->launch;
     c->last_error[0] = '\0';
+    if (c->timed_out)
+        c->try_timeout = fmin(c->try_timeout * 1.5, 10);
+    c->timed_out = false;
     if (launch->token)
         return try_address(c, launch->host, launch->port, launch->token);
     for (int i = 0; i < launch->address_file_count; i++) {
@@ -100,9 +103,10 @@ static hearsay_status accept_welcome(client *c, const hs_frame *frame)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_rendezvous_connect(hs_rendezvous *r)
+hearsay_status hs_rendezvous_connect(hs_rendezvous *r, const char *failure)
 {
-    double began = hs_now();
+    double began = hs_now(),
+           search = failure ? fmin(HS_FAILED_RANK_SECONDS, r->timeout) : r->timeout;
     client c = {r, .deadline = began + r->timeout, .try_timeout = 1};
     do {
         HS_TRY(hs_rendezvous_check_exits(r));
@@ -124,7 +128,7 @@ hearsay_status hs_rendezvous_connect(hs_rendezvous *r)
                            c.last_error);
         }
         hs_sleep(fmin(0.002 + (hs_now() - began) / 10, 0.25));
-    } while (hs_now() < c.deadline);
+    } while (hs_now() < began + search);
     return hs_fail(HEARSAY_ERROR_PEER,
                    "rank 0 did not arrive within %g s (faults.start_timeout): %s", r->timeout,
                    c.last_error);

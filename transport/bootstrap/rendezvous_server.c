@@ -30,6 +30,7 @@ typedef struct {
 
 typedef struct {
     hs_rendezvous *r;
+    const char *failure; /* as for hs_rendezvous_serve */
     hs_handshake_key key;
     int listener;
     double deadline;
@@ -48,7 +49,7 @@ static hearsay_status publish_address(server *s, int port)
     hs_format(file.token, sizeof file.token, "%016" PRIx64 "%016" PRIx64, token[0], token[1]);
     s->key = hs_handshake_key_of(file.token);
     if (!launch->one_host)
-        file.address_count = hs_socket_external_ips(file.addresses, HS_MAX_ADDRESSES - 1);
+        file.address_count = hs_socket_external_ips(file.addresses, HS_MAX_ADDRESSES - 1, NULL);
     file.addresses[file.address_count++] = (hs_ip){"127.0.0.1"};
 
     bool published = false;
@@ -75,10 +76,23 @@ static hearsay_status start_listening(server *s)
     return HEARSAY_OK;
 }
 
+/* Returns false if no connection is pending. */
+static bool displace_oldest(server *s)
+{
+    for (size_t i = 0; i < MAX_PENDING; i++) {
+        int *socket = &s->pending[(s->accepted + i) % MAX_PENDING].socket;
+        if (*socket >= 0) {
+            hs_socket_close(socket);
+            return true;
+        }
+    }
+    return false;
+}
+
 static hearsay_status accept_connection(server *s)
 {
     int socket = hs_socket_accept(s->listener);
-    if (socket < 0 && (errno == EMFILE || errno == ENFILE))
+    if (socket < 0 && (errno == EMFILE || errno == ENFILE) && !displace_oldest(s))
         return hs_fail(HEARSAY_ERROR_SYSTEM,
                        "rank 0 needs an open file for each of %d ranks: raise `ulimit -n`",
                        s->r->launch->size);
@@ -120,6 +134,13 @@ static hearsay_status check_hello(server *s, const hs_hello *hello)
     return HEARSAY_OK;
 }
 
+static hearsay_status send_error(connection *c, hearsay_status status)
+{
+    hs_frame_send(c->socket, status, hearsay_last_error(), strlen(hearsay_last_error()), 0);
+    hs_socket_close(&c->socket);
+    return status;
+}
+
 static hearsay_status admit_client(server *s, connection *c)
 {
     const hs_hello *hello = &c->hello;
@@ -131,11 +152,15 @@ static hearsay_status admit_client(server *s, connection *c)
         hs_socket_close(&c->socket);
         return HEARSAY_OK;
     }
-    hearsay_status status = check_hello(s, hello);
-    if (status < 0) {
-        hs_frame_send(c->socket, status, hearsay_last_error(), strlen(hearsay_last_error()), 0);
-        return status;
+    if (s->failure) {
+        hs_set_error("rank 0: %s", s->failure);
+        send_error(c, HEARSAY_ERROR_SYSTEM);
+        s->arrived++;
+        return HEARSAY_OK;
     }
+    hearsay_status status = check_hello(s, hello);
+    if (status < 0)
+        return send_error(c, status);
     hs_ip reached = hs_socket_local_ip(c->socket);
     if (hello->host != s->r->host && hs_socket_is_loopback(s->external.text) &&
         !hs_socket_is_loopback(reached.text))
@@ -157,18 +182,28 @@ static hearsay_status read_hello(server *s, connection *c)
     return c->received == sizeof c->hello ? admit_client(s, c) : HEARSAY_OK;
 }
 
+/* Only open sockets are listed, since poll refuses a list that is longer than `ulimit -n`. */
 static hearsay_status serve_once(server *s)
 {
-    struct pollfd watched[MAX_PENDING + 1];
-    for (int i = 0; i < MAX_PENDING; i++)
-        watched[i] = (struct pollfd){s->pending[i].socket, POLLIN, 0};
-    watched[MAX_PENDING] = (struct pollfd){s->listener, POLLIN, 0};
-    if (poll(watched, HS_COUNT(watched), 100) <= 0)
+    struct pollfd watched[MAX_PENDING + 1] = {{s->listener, POLLIN, 0}};
+    connection *connections[MAX_PENDING + 1];
+    nfds_t count = 1;
+    for (connection *c = s->pending; c < s->pending + MAX_PENDING; c++) {
+        if (c->socket >= 0) {
+            connections[count] = c;
+            watched[count++] = (struct pollfd){c->socket, POLLIN, 0};
+        }
+    }
+    int ready = poll(watched, count, 100);
+    if (ready < 0 && errno != EINTR)
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "rank 0 cannot wait for the others: %s",
+                       strerror(errno));
+    if (ready <= 0)
         return hs_rendezvous_check_exits(s->r);
-    for (int i = 0; i < MAX_PENDING; i++)
+    for (nfds_t i = 1; i < count; i++)
         if (watched[i].revents)
-            HS_TRY(read_hello(s, &s->pending[i]));
-    return watched[MAX_PENDING].revents ? accept_connection(s) : HEARSAY_OK;
+            HS_TRY(read_hello(s, connections[i]));
+    return watched->revents ? accept_connection(s) : HEARSAY_OK;
 }
 
 static hearsay_status report_missing(const server *s)
@@ -201,9 +236,14 @@ static hearsay_status await_clients(server *s)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_rendezvous_serve(hs_rendezvous *r)
+hearsay_status hs_rendezvous_serve(hs_rendezvous *r, const char *failure)
 {
-    server s = {r, .listener = -1, .deadline = hs_now() + r->timeout, .arrived = 1,
+    double seconds = failure ? fmin(HS_FAILED_RANK_SECONDS, r->timeout) : r->timeout;
+    server s = {r,
+                failure,
+                .listener = -1,
+                .deadline = hs_now() + seconds,
+                .arrived = 1,
                 .external = {"127.0.0.1"}};
     for (int i = 0; i < MAX_PENDING; i++)
         s.pending[i].socket = -1;
@@ -218,6 +258,8 @@ hearsay_status hs_rendezvous_serve(hs_rendezvous *r)
         hs_socket_close(&s.pending[i].socket);
 
     hs_welcome welcome = {.host = r->host, .address = s.external};
+    if (failure)
+        status = hs_fail(HEARSAY_ERROR_SYSTEM, "%s", failure);
     if (status == HEARSAY_OK)
         status = hs_entropy(&welcome.salt, sizeof welcome.salt);
     if (status < 0)

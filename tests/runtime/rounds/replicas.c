@@ -259,8 +259,10 @@ static const char *planned(const char *settings, const char *hosts)
 {
     const char *names[MAX_RANKS];
     hs_experiment e = experiment(format("algorithm.name=gossip %s", settings), (int)strlen(hosts));
-    for (int rank = 0; rank < e.ranks; rank++)
-        names[rank] = format("%c", hosts[rank]);
+    for (int rank = 0; rank < e.ranks; rank++) {
+        ptrdiff_t first = strchr(hosts, hosts[rank]) - hosts;
+        names[rank] = first < rank ? names[first] : format("%c", hosts[rank]);
+    }
     hs_config c;
     ok(hs_config_read(&c, e.path, e.override_count, e.overrides));
     const char *said =
