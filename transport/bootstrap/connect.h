@@ -28,12 +28,12 @@ typedef struct {
     hs_transport *transport;
     uint64_t secret[2];
     hs_oob *oob;        /* NULL if oob_timeout is 0, or if UDP does not pass */
-    bool continues;     /* as in the settings */
     const char **hosts; /* each rank's host name */
     char *host_names;   /* the storage that `hosts` points into */
     bool *is_local;     /* by rank: whether that rank is on this host */
     int core_sharers;   /* local ranks with exactly this rank's cores, itself included */
     char provider[64], interface[64];
+    bool continues; /* as in the settings */
     const char *
         *nodes;        /* by rank: the very entry of `hosts` that the lowest rank of its node has */
     char *known_fault; /* NULL, or a fault of the network that may explain a later failure */
