@@ -2,6 +2,7 @@
 
 #include "runtime/config/replicas.h"
 #include "runtime/lifecycle/preemption.h"
+#include "transport/notices.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -146,9 +147,12 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
                                  .client = &h->results.queue.client};
     hs_queue_open(&h->results.queue, &h->logger, engine.peer_timeout, engine.stall_timeout,
                   h->launch.size);
+    hs_notices_open_session(h->launch.notices, h->launch.rank,
+                            s[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE, engine.peer_timeout);
     h->catches_signals = h->config.preemptible;
     if (h->catches_signals) {
         engine.signalled = hs_preemption_catch_signals();
+        hs_preemption_ask_for_signals(h->launch.notices, h->launch.rank);
         engine.stop_at = hs_preemption_deadline(s[HS_MARGIN].number, &h->logger);
     }
     if (!simulated)
