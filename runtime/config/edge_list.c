@@ -21,7 +21,7 @@ typedef struct {
     bool is_directed;
     int line;
     bool has_begun;    /* a line other than a comment has been read */
-    bool has_index;    /* each line begins with its row's number, as pandas writes it */
+    char after_index;  /* the separator after the row numbers that pandas writes, or NUL */
     bool is_adjacency; /* each line has a rank, and then all its neighbours */
 } reader;
 
@@ -118,32 +118,35 @@ static bool read_header(reader *r, const char *line)
     char lower[MAX_LINE + 1];
     hs_format(lower, sizeof lower, "%s", line + (strncmp(line, "\"\"", 2) == 0 ? 2 : 0));
     hs_lower_case(lower);
-    bool has_index = *lower && strchr(",;\t", *lower) && lower[1] != ' ';
+    bool has_index = *lower && strchr(",;\t", *lower) && strchr(lower + 1, *lower);
     for (size_t i = 0; i < HS_COUNT(names) - (*lower != ','); i++) {
         const char *at = lower + has_index;
         skip(&at, "");
         bool has_first = skip(&at, names[i][0]);
         skip_comma(&at);
         if (has_first && skip(&at, names[i][1]) && is_end_of_line(at)) {
-            r->has_index = has_index;
+            r->after_index = (char)(has_index ? *lower : '\0');
             return true;
         }
     }
     return false;
 }
 
-/* A comment or an indented header can look like one of pandas', so a line of two ranks stays whole.
- */
-static const char *skip_index(const char *line)
+/* A comment can look like pandas' header, so a line of only two columns stays whole. */
+static const char *skip_index(const reader *r, const char *line)
 {
-    const char *at = line, *rest = line;
-    for (int column = 0; column < 3; column++) {
-        if (!parse_rank(&at, &(double){0}))
-            return line;
-        skip_comma(&at);
-        rest = column == 0 ? at : rest;
-    }
-    return rest;
+    const char *first = r->after_index ? strchr(line, r->after_index) : NULL;
+    return first && strchr(first + 1, *first) ? first + 1 : line;
+}
+
+/* A spreadsheet's error in the first cell must not pass for a comment. */
+static bool has_error_cell(const char *line)
+{
+    static const char *const errors[] = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"};
+    for (size_t i = 0; i < HS_COUNT(errors); i++)
+        if (strncmp(line, errors[i], strlen(errors[i])) == 0)
+            return true;
+    return false;
 }
 
 static hearsay_status malformed(const reader *r, const char *line)
@@ -161,10 +164,9 @@ static hearsay_status malformed(const reader *r, const char *line)
 
 static hearsay_status read_edges(const reader *r, const char *line)
 {
-    const char *at = line;
+    const char *at = skip_index(r, line);
     double from, to;
     skip(&at, "");
-    at = r->has_index ? skip_index(at) : at;
     if (!parse_rank(&at, &from))
         return malformed(r, line);
     if (r->is_adjacency && is_end_of_line(at))
@@ -187,7 +189,7 @@ static hearsay_status read_line(reader *r, const char *line)
     line += strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     r->is_adjacency |= !r->has_begun && strncmp(line, "# GMT ", 6) == 0;
     bool is_header = !r->has_begun && read_header(r, line);
-    if (!is_header && is_end_of_line(line + strspn(line, BLANKS)))
+    if (!is_header && is_end_of_line(line + strspn(line, BLANKS)) && !has_error_cell(line))
         return HEARSAY_OK;
     r->has_begun = true;
     return is_header ? HEARSAY_OK : read_edges(r, line);

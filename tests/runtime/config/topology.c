@@ -50,24 +50,31 @@ Test(topology, the_files_of_networkx_and_pandas_are_read)
         "0 1 {}\n0 3 {}\n1 2 {}\n",
         "0,1,{}\n0,3,{}\n1,2,{}\n",
         "0;1;{}\n0;3;{}\n1;2;{}\n",
-        ADJACENCY "0 1 3\n1 2\n2\n3\n",
-        ADJACENCY "0,1,3\n1,2\n2\n3\n",
+        (ADJACENCY "0 1 3\n1 2\n2\n3\n"),
+        (ADJACENCY "0,1,3\n1,2\n2\n3\n"),
         "source,target\n0,1\n0,3\n1,2\n",
         ",source,target\n0,0,1\n1,0,3\n2,1,2\n",
         ";source;target\n0;0;1\n1;0;3\n2;1;2\n",
         "\tsource\ttarget\n0\t0\t1\n1\t0\t3\n2\t1\t2\n",
         "\"\",\"Source\",\"Target\"\n\"0\",\"0\",\"1\"\n\"1\",\"0\",\"3\"\n\"2\",\"1\",\"2\"\n",
         ",0,1\n0,0,1\n1,0,3\n2,1,2\n",
+        ", source, target\n0, 0, 1\n1, 0, 3\n2, 1, 2\n",
+        ";from;to\n0;1\n0;3\n1;2\n",
         ";from to\n0 1\n0 3\n1 2\n",
     };
     for (size_t i = 0; i < HS_COUNT(files); i++) {
         cr_expect_str_eq(read_edges(files[i]), "0>1 0>3 1>0 1>2 2>1 3>0 ", "%s", files[i]);
         cr_expect_str_eq(read_as(files[i], true), "0>1 0>3 1>2 ", "%s", files[i]);
     }
-    const char *weighted[] = {"0 1 2.0", "0,1,{'weight': 2}", "0;1;{'weight': 2}",
-                              "source,target,weight\n0,1,2", "; from to\n0 1 2"};
-    for (size_t i = 0; i < HS_COUNT(weighted); i++)
-        expect_text(read_edges(weighted[i]), "no weight or other column");
+    const char *refused[] = {"0 1 2.0",
+                             "0,1,{'weight': 2}",
+                             "0;1;{'weight': 2}",
+                             "source,target,weight\n0,1,2",
+                             "; from to\n0 1 2",
+                             ",source,target\n1,2,",
+                             "#N/A,3"};
+    for (size_t i = 0; i < HS_COUNT(refused); i++)
+        expect_text(read_edges(refused[i]), "no weight or other column");
     expect_text(read_edges(ADJACENCY "0 1\n1 {}\n"), "e:5: expected a rank and its neighbours");
 }
 
