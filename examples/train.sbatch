@@ -15,57 +15,21 @@
 #SBATCH --requeue
 #SBATCH --no-kill
 #SBATCH --open-mode=append
-set -euo pipefail
-
+set -eu
 experiment=${1:?usage: sbatch train.sbatch FILE [section.key=value...]}
-shift
-program=${PROGRAM:-$(command -v hearsay-mlp || echo build/bin/hearsay-mlp)}
+export PATH # which is only the shell's default under --export=NONE
 
-export HEARSAY_SET="checkpoint.preemptible=yes ${HEARSAY_SET:-}"
-for override in "$@"; do
-  HEARSAY_SET+=" '${override//\'/\'\"\'\"\'}'"
-done
-
-# Slurm sets SLURM_JOB_END_TIME itself only from version 23.02. For a job with no time limit,
-# squeue prints no timestamp.
-end=$(SLURM_TIME_FORMAT=%s squeue --noheader --jobs="$SLURM_JOB_ID" --format=%e | head -n 1) || true
-export SLURM_JOB_END_TIME=${end:-${SLURM_JOB_END_TIME:-}}
-
-# srun returns the worst exit status of any rank, which does not tell how a run ended after losing
-# a rank. So the run writes its outcome, and the number of lost ranks, to this file.
-export HEARSAY_OUTCOME=$PWD/.hearsay-outcome-$SLURM_JOB_ID
-rm -f "$HEARSAY_OUTCOME"
-
-# A SIGTERM before the time limit means that the job was cancelled or that Slurm is requeueing it.
-# In both cases this script must not requeue the job.
-ending=false
-trap '[[ $SLURM_JOB_END_TIME =~ ^[0-9]+$ ]] && (($(date +%s) >= SLURM_JOB_END_TIME - 2)) || ending=true' TERM
-trap 'scancel --signal=USR1 "$SLURM_JOB_ID"' USR1
-
-# Hearsay needs no MPI. If a rank dies, Slurm must leave the other ranks running, so that they can
-# continue without it or report which rank failed.
-srun --mpi=none --kill-on-bad-exit=0 --wait=0 --no-kill "$program" "$experiment" &
-step=$!
-
-# An excluded rank may hang for ever and keep srun alive. So a run that has stopped after losing a
-# rank gets only 10 seconds to exit.
-outcome='' lost=0 patience=20
-read_outcome() {
-  ls >/dev/null # makes NFS refresh its cache of the directory
-  [[ ! -s $HEARSAY_OUTCOME ]] || read -r outcome lost <"$HEARSAY_OUTCOME" || true
+# Looks on PATH, in build/bin, and then in the checkout or the installation that has this script.
+# Slurm runs a copy of the script, but knows where the original is.
+locate() {
+  PATH=$PATH:build/bin command -v "$1" && return
+  local script
+  script=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p' | head -n 1)
+  PATH=${script%/*}/../build/bin:${script%/*}/../../bin command -v "$1" && return
+  echo "train.sbatch: $1 is neither on PATH nor in build/bin" >&2
+  return 127
 }
-while ((patience > 0)) && kill -0 "$step" 2>/dev/null; do
-  sleep 0.5 || true
-  read_outcome
-  [[ $outcome != stopped ]] || ((lost == 0)) || patience=$((patience - 1))
-done
-read_outcome
-rm -f "$HEARSAY_OUTCOME"
+hearsay=$(locate hearsay)
+program=${PROGRAM:-$(locate hearsay-mlp)}
 
-if [[ $outcome == stopped ]] && $ending; then
-  echo "train.sbatch: the run is saved. Slurm has ended this job, so it does not requeue itself" >&2
-elif [[ $outcome == stopped ]]; then
-  scontrol requeue "$SLURM_JOB_ID"
-elif ((lost == 0)); then
-  wait "$step"
-fi
+exec "$hearsay" batch "${@:2}" -- "$program" "$experiment"

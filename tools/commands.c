@@ -67,6 +67,13 @@ hearsay_status hs_arguments_check(hs_arguments *a)
     return HEARSAY_OK;
 }
 
+hearsay_status hs_arguments_seconds(const hs_arguments *a, double *seconds)
+{
+    if (hs_parse_real(a->value, seconds) && *seconds >= 0)
+        return HEARSAY_OK;
+    return hs_fail(HS_BAD_COMMAND, "%s needs a number of seconds", a->command->flags[a->flag].name);
+}
+
 const hs_unit *hs_command_quantity(const char *text, size_t length, const hs_unit *u, double *value)
 {
     for (; u->suffix; u++) {

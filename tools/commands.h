@@ -62,9 +62,9 @@ typedef struct hs_command {
     hs_flag flags[HS_MAX_FLAGS + 1];
 } hs_command;
 
-extern const hs_command hs_run_command, hs_check_command, hs_simulate_command, hs_bench_command,
-    hs_sweep_command, hs_report_command, hs_doctor_command, hs_inspect_command, hs_export_command,
-    hs_options_command;
+extern const hs_command hs_run_command, hs_batch_command, hs_check_command, hs_simulate_command,
+    hs_bench_command, hs_sweep_command, hs_report_command, hs_doctor_command, hs_inspect_command,
+    hs_export_command, hs_options_command;
 
 /* Reads the next operand, or the next flag with its value. Returns false after the last word.
  *
@@ -79,6 +79,9 @@ hearsay_status hs_arguments_refuse(const hs_arguments *);
 
 /* Refuses the word that was read last if it is an unknown flag, and stores the value of a -n. */
 hearsay_status hs_arguments_check(hs_arguments *);
+
+/* Reads the value of the last flag as a time that is not negative. */
+hearsay_status hs_arguments_seconds(const hs_arguments *, double *seconds);
 
 /* Reads the first `length` bytes of `text` as a number with one of the units, such as 25M or 50us.
  * Returns that unit, or NULL. */

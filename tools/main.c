@@ -2,6 +2,7 @@
  * the commands' errors. */
 #include "base/memory.h"
 #include "tools/commands.h"
+#include "tools/supervisor/job.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,9 +14,9 @@ enum { EXIT_USAGE = 2 };
 
 /* In the order of the overview. */
 static const hs_command *const COMMANDS[] = {
-    &hs_run_command,    &hs_check_command,  &hs_simulate_command, &hs_bench_command,
-    &hs_sweep_command,  &hs_report_command, &hs_doctor_command,   &hs_inspect_command,
-    &hs_export_command, &hs_options_command};
+    &hs_run_command,     &hs_batch_command,  &hs_check_command,  &hs_simulate_command,
+    &hs_bench_command,   &hs_sweep_command,  &hs_report_command, &hs_doctor_command,
+    &hs_inspect_command, &hs_export_command, &hs_options_command};
 
 static int print_overview(FILE *out)
 {
@@ -55,6 +56,8 @@ static int dispatch(int argc, char **argv)
         if (strcmp(argv[1], (*c)->name) == 0)
             return asks_for_help(argv[2]) ? print_help(*c) : (*c)->run(&arguments);
     }
+    if (strcmp(argv[1], HS_TASK_COMMAND) == 0)
+        return hs_job_run_task(argc - 2, argv + 2);
     if (asks_for_help(argv[1]) || asks_for_help(argv[2]) || strcmp(argv[1], "help") == 0)
         return print_overview(stdout);
     if (strcmp(argv[1], "--version") == 0)

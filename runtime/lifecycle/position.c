@@ -45,8 +45,9 @@ hearsay_status hs_position_save(hearsay_session *h, int64_t step, int64_t steps_
                                 int64_t barriers, const char *reason)
 {
     hs_save save = {step, h->rank_map.count, hs_random(h->epoch, (uint64_t)barriers)};
-    return hs_writer_save(&h->writer, (hs_save_request){save, h->rank_map.dense_rank, steps_done,
-                                                        reason, h->position.lr, h->run_number});
+    return hs_writer_save(&h->writer,
+                          (hs_save_request){save, h->rank_map.dense_rank, steps_done, reason,
+                                            h->position.lr, h->run_number, h->launch.notices});
 }
 
 /* A half-step may begin a round, only apply an earlier one, or have only a replica's work. */

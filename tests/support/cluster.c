@@ -13,6 +13,7 @@ void cluster_up(const char *hosts, bool with_slurm)
     if (shell("unshare --net --mount true").status != 0)
         cr_skip_test("this machine does not allow new namespaces");
     setenv("CLUSTER", format("test%d", getpid()), 1);
+    setenv("PATH", format(BUILD_DIR "/bin:%s", getenv("PATH")), 1);
     setenv("HOME", shell("printf %%s $PWD").output, 1);
     process p = shell(CLUSTER " up %s && %s", hosts, with_slurm ? CLUSTER " slurm" : "true");
     cr_assert_eq(p.status, 0, "%s", p.output);

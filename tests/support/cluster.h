@@ -7,6 +7,7 @@
 #define CLUSTER SOURCE_DIR "/tests/cluster"
 #define ON_HEAD CLUSTER " on head "
 
-/* `hosts` holds the arguments of `cluster up`, such as "4 100mbit". Also calls enter_scratch. */
+/* `hosts` holds the arguments of `cluster up`, such as "4 100mbit". Also calls enter_scratch,
+ * and puts this build's programs on PATH. */
 void cluster_up(const char *hosts, bool with_slurm);
 void cluster_down(void);

@@ -23,6 +23,7 @@ Test(command_line, a_commands_help_has_only_that_command_and_a_line_for_each_fla
 {
     const char *const cases[][2] = {
         {"run", "-n --grace"},
+        {"batch", "--grace --no-requeue --status"},
         {"check", "-n"},
         {"simulate",
          "--bandwidth --latency --memcpy --parameters --step --rounds --faults --seed -n"},
@@ -112,7 +113,8 @@ Test(command_line, the_words_after_a_programs_name_are_the_programs)
 
 Test(command_line, a_sweep_hands_sbatch_the_long_flags_that_are_not_its_own)
 {
-    expect_success(shell("mkdir bin; cd bin; echo 'echo \"$@\"' >sbatch; : >squeue; chmod +x *"));
+    expect_success(
+        shell("mkdir bin; cd bin; echo 'echo \"$@\"' >sbatch; : >squeue; : >scontrol; chmod +x *"));
     process p =
         shell("PATH=$PWD/bin:$PATH " HEARSAY
               " sweep a.ini --slurm --time=5 --seeds=3 --seeds 1,2 --s -o out -n 1 -- true");

@@ -84,13 +84,107 @@ Test(launcher, tells_the_other_ranks_of_a_death_at_once)
     expect_text(p.output, "rank 2 exited with status 9 before all ranks had met");
 }
 
+/* ---- With ranks that train (tests/support/supervised_rank.c) ---- */
+
+#define CONTINUES "faults.on_failure=continue "
+
+static process start_run(int ranks, const char *variables, const char *settings)
+{
+    return start("%s HEARSAY_SET='faults.peer_timeout=2 %s' exec " HEARSAY
+                 " run -n %d --grace 0.5 -- %s",
+                 variables, settings, ranks, rank_command("supervised"));
+}
+
+Test(launcher, a_failure_after_the_finish_fails_a_run_that_would_survive_a_loss)
+{
+    announce("enough");
+    cr_expect_eq(finished(start_run(3, "FAILS_LATE=0", CONTINUES)).status, 7);
+}
+
+Test(launcher, a_lost_rank_is_excused_but_hides_no_later_failure)
+{
+    for (int late = 0; late < 2; late++) {
+        expect_success(shell("rm -f enough pid.* survived"));
+        process p = start_run(5, late ? "FAILS_LATE=3" : "", CONTINUES);
+        await_word("pid.1");
+        expect_success(shell("kill -KILL $(cat pid.1)"));
+        await_word("survived");
+        announce("enough");
+        await(&p);
+        cr_expect_eq(p.status, late ? 7 : 0, "%s", p.output);
+    }
+}
+
+static void freeze(int rank)
+{
+    await_word(format("pid.%d", rank));
+    expect_success(shell("kill -STOP $(cat pid.%d)", rank));
+}
+
+Test(launcher, ends_a_frozen_rank_once_the_others_have_failed)
+{
+    process p = start_run(3, "", "");
+    freeze(2);
+    await(&p);
+    cr_expect_eq(p.status, LIBRARY_ERROR, "%s", p.output);
+    cr_expect(!is_alive("pid.2"));
+}
+
+Test(launcher, ends_a_frozen_rank_once_the_survivors_have_finished)
+{
+    process p = start_run(3, "", CONTINUES);
+    freeze(0);
+    announce("enough");
+    await(&p);
+    expect_success(p);
+    expect_text(p.output, "rank 2 has finished");
+    cr_expect(!is_alive("pid.0"));
+}
+
+Test(launcher, ends_a_frozen_majority_that_was_to_continue)
+{
+    process p = start_run(3, "", CONTINUES);
+    await_word("pid.0");
+    await_word("pid.1");
+    expect_success(shell("kill -STOP $(cat pid.0 pid.1)"));
+    await(&p);
+    cr_expect_eq(p.status, LIBRARY_ERROR, "%s", p.output);
+}
+
+Test(launcher, a_stop_signal_spares_a_wrapper_and_the_programs_workers)
+{
+    const int signals[] = {SIGTERM, SIGUSR1};
+    for (int i = 0; i < 2; i++) {
+        expect_success(shell("rm -f pid.*"));
+        process p =
+            start("WORKERS=1 HEARSAY_SET='checkpoint.directory=c%d checkpoint.preemptible=yes' "
+                  "exec " HEARSAY " run -n 2 -- sh -c '%s && echo wrapper goes on'",
+                  i, rank_command("supervised"));
+        await_word("pid.1");
+        kill(p.id, signals[i]);
+        await(&p);
+        expect_success(p);
+        expect_text(p.output, "rank 1 has stopped");
+        expect_text(p.output, "wrapper goes on");
+    }
+}
+
 Test(launcher, explains_a_bad_command_line)
 {
     const char *cases[][2] = {
-        {"run true", "needs -n"},          {"run -n 0 true", "-n needs a number"},
-        {"run -n", "-n needs a number"},   {"run -n 2 --", "needs a program"},
-        {"run -x true", "no option '-x'"}, {"run -n 1 --grace", "--grace needs"},
-        {"walk", "no command 'walk'"},     {"check", "needs an experiment file"},
+        {"run true", "needs -n"},
+        {"run -n 0 true", "-n needs a number"},
+        {"run -n", "-n needs a number"},
+        {"run -n 2 --", "needs a program"},
+        {"run -x true", "no option '-x'"},
+        {"run -n 1 --grace", "--grace needs"},
+        {"walk", "no command 'walk'"},
+        {"check", "needs an experiment file"},
+        {"batch a.b=c", "needs -- and a program"},
+        {"batch ./train a.ini", "'./train' is no section.key=value"},
+        {"batch -N4 -- true", "no option '-N4'"},
+        {"batch --grace=-1 -- true", "--grace needs"},
+        {"batch --status= -- true", "--status needs a file"},
     };
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         process p = shell(HEARSAY " %s", cases[i][0]);
@@ -100,4 +194,6 @@ Test(launcher, explains_a_bad_command_line)
     process p = shell(HEARSAY " run -n 2 -- ./nothing");
     cr_expect_eq(p.status, 127);
     expect_text(p.output, "cannot run ./nothing");
+    expect_text(shell(HEARSAY " batch -- true").output, "belongs in a script that sbatch runs");
+    expect_text(shell(HEARSAY " batch-task a b").output, "only `hearsay batch` starts");
 }

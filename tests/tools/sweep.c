@@ -2,10 +2,11 @@
 #include "tests/support/cluster.h"
 #include "tests/support/rank.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 /* Logs the score 10 × period + seed, and adds a line to the file `ran`. If there is a file
- * fail.SEED or stop.SEED, the run of that seed fails or stops early. */
+ * fail.SEED or stop.SEED, rank 0 of that seed's run fails at the end, or the run stops early. */
 RANK_PROGRAM(score_the_settings)
 {
     hearsay_session *h;
@@ -29,7 +30,7 @@ RANK_PROGRAM(score_the_settings)
     ok(hearsay_log(h, "score", (double)(10 * period + seed)));
     REQUIRE(hearsay_finish(h) >= 0);
     close_toy(&t);
-    REQUIRE(access(format("fail.%d", (int)seed), F_OK) != 0);
+    REQUIRE(own_rank() > 0 || access(format("fail.%d", (int)seed), F_OK) != 0);
 }
 
 static void write_experiment(void)
@@ -87,6 +88,21 @@ Test(sweep, runs_the_grid_and_then_only_what_failed_stopped_or_is_new)
 
     write_file("a.ini", "[algorithm]\nname = gossip\n");
     expect_text(sweep(grid).output, "seed-1 is finished with other settings");
+}
+
+Test(sweep, a_failure_after_the_finish_counts_even_with_a_lost_rank_except_in_a_released_folder)
+{
+    const char *grid = "a.ini -o out -n 3 --seeds 1 faults.on_failure=continue";
+    const char *cell = "out/a,faults.on_failure=continue/seed-1";
+    announce("fail.1");
+    expect_text(sweep(grid).output, "1 of 1 runs are not finished");
+    cr_expect_str_eq(read_file(format("%s/outcome", cell)), "finished 0\n");
+    write_file(format("%s/outcome", cell), "finished 1\n");
+    expect_text(sweep(grid).output, "1 of 1 runs are not finished");
+    write_file(format("%s/outcome", cell), "finished 1\n");
+    unlink(format("%s/version", cell));
+    expect_success(sweep(grid));
+    cr_expect_str_empty(read_file("ran"));
 }
 
 Test(sweep, a_run_keeps_its_experiment_and_its_folder_whatever_the_program_edits_or_enters)
@@ -216,4 +232,21 @@ Test(cluster_sweep, a_task_knows_its_time_limit, .init = set_up_nodes, .fini = c
                           "sh -c 'echo left $((SLURM_JOB_END_TIME - $(date +%%s)))'");
     cr_expect_float_eq(number_after(read_file("out/bmuf/seed-1/log"), "left "), 200, 101);
     cr_expect_float_eq(number_after(read_file("out/bmuf/seed-2/log"), "left "), 200, 101);
+}
+
+Test(cluster_sweep,
+     more_runs_than_an_array_holds_get_their_settings_without_an_export_in_any_folder,
+     .fini = cluster_down)
+{
+    setenv("CLUSTER_CONF", "MaxArraySize=2", 1);
+    cluster_up("1", true);
+    write_experiment();
+    process p =
+        shell(ON_HEAD HEARSAY " sweep a.ini -o 'back\\slash %%j' -n 2 algorithm.period={2,3,4} "
+                              "--slurm --export=NONE -- %s",
+              rank_command("score_the_settings"));
+    expect_success(p);
+    expect_text(p.output, "this site allows 2 runs in an array");
+    cr_expect_str_eq(shell("cut -d, -f1 ran | sort | xargs").output, "2 3 4\n");
+    cr_expect_eq(access("back\\slash %j/slurm.log", F_OK), 0);
 }

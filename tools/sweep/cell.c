@@ -16,29 +16,23 @@ hs_path hs_cell_file(const char *folder, const char *name)
     return hs_path_of("%s/%s", folder, name);
 }
 
-/* The outcome is "finished N", where N ranks were lost. A run that lost none must also have the
- * status 0. A run that lost a rank and went on has that rank's status, which is ignored. */
+/* The outcome is "finished N", where N ranks were lost, and the status is 0. A cell with no version
+ * has the status of a lost rank, if there was one, and that is ignored. */
 bool hs_cell_is_done(const char *folder)
 {
     hs_text both = {0};
     hs_text_file_read(hs_cell_file(folder, "outcome").text, &both);
     hs_text_file_read(hs_cell_file(folder, "status").text, &both);
     const char *text = hs_text_string(&both);
-    bool is_done = strcmp(text, "finished 0\n0\n") == 0 ||
-                   (strncmp(text, "finished ", 9) == 0 && text[9] >= '1' && text[9] <= '9');
+    bool is_done = strncmp(text, "finished ", 9) == 0 &&
+                   (strcmp(text + strcspn(text, "\n"), "\n0\n") == 0 ||
+                    (text[9] >= '1' && text[9] <= '9' &&
+                     access(hs_cell_file(folder, "version").text, F_OK) != 0));
     hs_text_free(&both);
     return is_done;
 }
 
 /* ---- A cell's experiment ---- */
-
-void hs_sweep_quote(hs_text *out, const char *word)
-{
-    hs_append(out, " '");
-    for (; *word; word++)
-        hs_append(out, *word == '\'' ? "'\"'\"'" : "%c", *word);
-    hs_append(out, "'");
-}
 
 typedef struct {
     hs_config config;
@@ -71,7 +65,7 @@ static hearsay_status load(cell_files *d, const hs_sweep *s, int index)
     overrides.words[overrides.count++] = output.text;
     hs_append(&d->set, "HEARSAY_SET=%s", given ? given : "");
     for (int i = 0; i < overrides.count; i++)
-        hs_sweep_quote(&d->set, overrides.words[i]);
+        hs_process_quote(&d->set, overrides.words[i]);
 
     struct stat about;
     if (stat(file, &about) == 0 && S_ISFIFO(about.st_mode))
@@ -97,7 +91,7 @@ static void write_recipe(cell_files *d, const hs_sweep *s)
 {
     hs_append(&d->recipe, "%d ranks of", s->ranks);
     for (char **word = s->program; *word; word++)
-        hs_sweep_quote(&d->recipe, *word);
+        hs_process_quote(&d->recipe, *word);
     for (const hs_ini_entry *e = key_after(&d->config.ini, ""); e;
          e = key_after(&d->config.ini, e->key))
         if (strcmp(e->key, "run.output") != 0)
@@ -110,19 +104,19 @@ static void write_script(cell_files *d, const hs_sweep *s)
     hs_text *out = &d->script;
     const char *folder = d->folder.text;
     if (d->config.settings[HS_DIRECTORY].text)
-        hs_sweep_quote(&d->set, folder_override(d, "checkpoint.directory", "/checkpoints").text);
+        hs_process_quote(&d->set, folder_override(d, "checkpoint.directory", "/checkpoints").text);
     hs_append(out, "# sh run.sh LAUNCHER..., such as: sh run.sh srun\nset -e\ncd");
-    hs_sweep_quote(out, d->here.text);
+    hs_process_quote(out, d->here.text);
     hs_append(out, "\nset -- \"$@\"");
     for (char **word = s->program; *word; word++)
-        hs_sweep_quote(out, *word);
-    hs_sweep_quote(out, hs_cell_file(folder, "experiment.ini").text);
+        hs_process_quote(out, *word);
+    hs_process_quote(out, hs_cell_file(folder, "experiment.ini").text);
     hs_append(out, "\nexport");
-    hs_sweep_quote(out, hs_path_of("HEARSAY_OUTCOME=%s/outcome", folder).text);
-    hs_sweep_quote(out, hs_text_string(&d->set));
+    hs_process_quote(out, hs_path_of("HEARSAY_OUTCOME=%s/outcome", folder).text);
+    hs_process_quote(out, hs_text_string(&d->set));
     out->failed |= d->set.failed;
     hs_append(out, "\nrm -f -- \"$HEARSAY_OUTCOME\"\nexec \"$@\" </dev/null >>");
-    hs_sweep_quote(out, hs_cell_file(folder, "log").text);
+    hs_process_quote(out, hs_cell_file(folder, "log").text);
     hs_append(out, " 2>&1\n");
 }
 
@@ -161,6 +155,7 @@ static hearsay_status prepare(cell_files *d, const hs_sweep *s, int index, bool 
         return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot make %s: %s", folder, strerror(errno));
     write_script(d, s);
     unlink(hs_cell_file(folder, "status").text);
+    HS_TRY(hs_text_file_write(hs_cell_file(folder, "version").text, &(hs_text){"2\n", 2}));
     HS_TRY(hs_text_file_write(hs_cell_file(folder, "experiment.ini").text, &d->experiment));
     HS_TRY(hs_text_file_write(hs_cell_file(folder, "recipe").text, &d->recipe));
     return hs_text_file_write(hs_cell_file(folder, "run.sh").text, &d->script);

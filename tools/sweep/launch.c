@@ -1,44 +1,20 @@
-/* Runs a sweep's cells: one after another here, or as a Slurm job array. */
+/* Runs a sweep's cells: one after another here, or as Slurm job arrays. The commands that it
+ * starts write to standard error, which keeps standard output free for the table. */
 #include "base/crc32.h"
 #include "base/memory.h"
+#include "tools/supervisor/slurm.h"
 #include "tools/sweep/sweep.h"
 
-#include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-enum { NOT_FOUND = 127 };
-
-/* Runs a command, and returns its status as a shell would. The child gets SIGTERM if this process
- * ends. Its standard output goes to `output`, which keeps our own free for the table. */
-static int run(char *const *command, int output)
-{
-    pid_t child = fork();
-    if (child == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGTERM);
-        dup2(output, STDOUT_FILENO);
-        execvp(command[0], command);
-        fprintf(stderr, "hearsay: cannot run %s: %s\n", command[0], strerror(errno));
-        _exit(NOT_FOUND);
-    }
-    int how;
-    if (child < 0 || waitpid(child, &how, 0) < 0)
-        return NOT_FOUND;
-    return WIFSIGNALED(how) ? 128 + WTERMSIG(how) : WEXITSTATUS(how);
-}
 
 /* ---- Here ---- */
 
 hearsay_status hs_sweep_run_here(const hs_sweep *s)
 {
-    hs_path self = {""}, ranks = hs_path_of("%d", s->ranks);
-    if (readlink("/proc/self/exe", self.text, sizeof self.text - 1) < 0)
-        self = hs_path_of("hearsay");
+    hs_path self = hs_process_own_program(), ranks = hs_path_of("%d", s->ranks);
     for (int i = 0; i < s->cells.count; i++) {
         const char *cell = s->cells.words[i];
         if (hs_cell_is_done(cell))
@@ -46,10 +22,10 @@ hearsay_status hs_sweep_run_here(const hs_sweep *s)
         fprintf(stderr, "hearsay: run %d of %d, in %s\n", i + 1, s->cells.count, cell);
         hs_path script = hs_cell_file(cell, "run.sh"), log = hs_cell_file(cell, "log");
         char *command[] = {"sh", "--", script.text, self.text, "run", "-n", ranks.text, "--", NULL};
-        int ending = run(command, STDERR_FILENO);
+        int ending = hs_process_run(command, STDERR_FILENO);
         if (ending != 0)
-            run((char *[]){"tail", "-n", "4", "--", log.text, NULL}, STDERR_FILENO);
-        if (ending == NOT_FOUND)
+            hs_process_run((char *[]){"tail", "-n", "4", "--", log.text, NULL}, STDERR_FILENO);
+        if (ending == HS_NOT_FOUND)
             return hs_fail(HEARSAY_ERROR_USAGE, "%s cannot be run", s->program[0]);
         hs_path line = hs_path_of("%d\n", ending);
         HS_TRY(hs_text_file_write(hs_cell_file(cell, "status").text,
@@ -79,43 +55,38 @@ hearsay_status hs_sweep_check_queue(const hs_sweep *s)
     if (!s->uses_slurm && access(array_script(s).text, F_OK) != 0)
         return HEARSAY_OK;
     hs_path name = job_name(s, "--name");
-    FILE *answer = tmpfile();
-    char job[32] = "";
+    hs_text answer = {0};
     int status =
-        answer ? run((char *[]){"squeue", "--me", "-h", "-o%F", name.text, NULL}, fileno(answer))
-               : 1;
-    bool is_queued = answer && pread(fileno(answer), job, sizeof job - 1, 0) > 0;
-    if (answer)
-        fclose(answer);
+        hs_process_capture((char *[]){"squeue", "--me", "-h", "-o%F", name.text, NULL}, &answer);
+    const char *jobs = hs_text_string(&answer);
+    hs_path job = hs_path_of("%.*s", (int)strcspn(jobs, "\n"), jobs);
+    hs_text_free(&answer);
     if (status != 0 && s->uses_slurm)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "--slurm needs squeue and sbatch to work here");
-    job[strcspn(job, "\n")] = '\0';
-    if (is_queued)
+    if (*job.text)
         return hs_fail(HEARSAY_ERROR_USAGE,
-                       "job %s is still working on %s: wait for it, or `scancel %s`", job,
-                       s->output, job);
+                       "job %s is still working on %s: wait for it, or `scancel %s`", job.text,
+                       s->output, job.text);
     return HEARSAY_OK;
 }
 
-/* Writes the batch script, with a task for each cell that is not done. Returns the number of tasks.
- */
-static int write_array(const hs_sweep *s, hs_text *out)
+/* Writes a batch script with a task for each of up to `most` cells that are not done, from cell
+ * `*next` on. Moves `*next` past those cells, and returns the number of tasks. */
+static int write_array(const hs_sweep *s, int *next, int most, hs_text *out)
 {
     int tasks = 0;
     hs_append(out, "#!/bin/sh\nset --");
-    for (int i = 0; i < s->cells.count; i++) {
-        if (hs_cell_is_done(s->cells.words[i]))
+    for (; *next < s->cells.count && tasks < most; ++*next) {
+        if (hs_cell_is_done(s->cells.words[*next]))
             continue;
         hs_append(out, " \\\n");
-        hs_sweep_quote(out, s->cells.words[i]);
+        hs_process_quote(out, s->cells.words[*next]);
         tasks++;
     }
-    hs_append(out, "\nshift \"$SLURM_ARRAY_TASK_ID\"\necho begun >\"$1/status\"\n"
-                   "# Slurm sets this itself only from version 23.02.\n"
-                   "export SLURM_JOB_END_TIME=\"${SLURM_JOB_END_TIME:-$(SLURM_TIME_FORMAT=%%s "
-                   "squeue -h -o %%e -j \"${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID\")}\"\n"
-                   "sh -- \"$1/run.sh\" srun --mpi=none --kill-on-bad-exit=0 --wait=0 --no-kill\n"
-                   "status=$?\necho $status >\"$1/status\"\nexit $status\n");
+    hs_append(out, "\nshift \"$SLURM_ARRAY_TASK_ID\"\necho begun >\"$1/status\"\nexport PATH\n"
+                   "exec sh -- \"$1/run.sh\"");
+    hs_process_quote(out, hs_process_own_program().text);
+    hs_append(out, " batch --no-requeue --status \"$1/status\" --\n");
     return tasks;
 }
 
@@ -129,16 +100,25 @@ static int count_begun(const hs_sweep *s)
     return count;
 }
 
+/* Slurm expands a percent sign in the path, unless the path has a backslash. It then drops single
+ * backslashes, and handles only an absolute path correctly. */
+static hs_path log_option(const hs_sweep *s)
+{
+    hs_path folder = hs_path_absolute(s->output);
+    char doubled = strchr(folder.text, '\\') ? '\\' : '%';
+    hs_text escaped = {0};
+    for (const char *at = folder.text; *at; at++)
+        hs_append(&escaped, *at == doubled ? "%c%c" : "%c", *at, *at);
+    hs_path option = hs_path_of("--output=%s/slurm.log", hs_text_string(&escaped));
+    hs_text_free(&escaped);
+    return option;
+}
+
 /* The user's options follow ours on sbatch's command line, and so override them. */
 static hearsay_status submit(const hs_sweep *s, const char *script, int tasks)
 {
-    hs_text log = {0};
-    for (const char *at = s->output; *at; at++)
-        hs_append(&log, *at == '%' ? "%%%%" : "%c", *at);
     hs_path name = job_name(s, "--job-name"), array = hs_path_of("--array=0-%d", tasks - 1);
-    hs_path ranks = hs_path_of("--ntasks=%d", s->ranks);
-    hs_path output = hs_path_of("--output=%s/slurm.log", hs_text_string(&log));
-    hs_text_free(&log);
+    hs_path ranks = hs_path_of("--ntasks=%d", s->ranks), output = log_option(s);
     char *ours[] = {"sbatch",  "--wait",   "--no-kill", "--open-mode=append",
                     name.text, array.text, ranks.text,  output.text};
     size_t theirs = (size_t)s->slurm.count;
@@ -148,7 +128,7 @@ static hearsay_status submit(const hs_sweep *s, const char *script, int tasks)
     command[HS_COUNT(ours) + theirs] = (char *)script;
     fprintf(stderr, "hearsay: waiting for an array of %d runs. It goes on if you leave\n", tasks);
     int before = count_begun(s);
-    run(command, STDERR_FILENO); /* the cells' files tell how they ended */
+    hs_process_run(command, STDERR_FILENO); /* the cells' files tell how they ended */
     free(command);
     if (count_begun(s) > before)
         return HEARSAY_OK;
@@ -157,12 +137,24 @@ static hearsay_status submit(const hs_sweep *s, const char *script, int tasks)
                    s->output);
 }
 
+/* More cells than the site allows in an array make several arrays, one after another. */
 hearsay_status hs_sweep_run_on_slurm(const hs_sweep *s)
 {
+    int64_t allowed = hs_slurm_read_site().max_array_tasks;
+    int most = allowed > 0 && allowed < HS_MAX_CELLS ? (int)allowed : HS_MAX_CELLS;
     hs_path path = array_script(s);
-    hs_text script = {0};
-    int tasks = write_array(s, &script);
-    hearsay_status status = tasks > 0 ? hs_text_file_write(path.text, &script) : HEARSAY_OK;
-    hs_text_free(&script);
-    return status < 0 || tasks == 0 ? status : submit(s, path.text, tasks);
+    for (int next = 0;;) {
+        hs_text script = {0};
+        int tasks = write_array(s, &next, most, &script);
+        hearsay_status status = tasks > 0 ? hs_text_file_write(path.text, &script) : HEARSAY_OK;
+        hs_text_free(&script);
+        if (status < 0 || tasks == 0)
+            return status;
+        if (tasks == most && next < s->cells.count)
+            fprintf(stderr,
+                    "hearsay: this site allows %d runs in an array (MaxArraySize). The rest are "
+                    "submitted when these have ended, by this command or by its repetition\n",
+                    most);
+        HS_TRY(submit(s, path.text, tasks));
+    }
 }

@@ -11,11 +11,13 @@
  *     log             the ranks' output
  *     outcome         how the run ended: see hs_preemption_write_outcome
  *     status          the exit status of run.sh
+ *     version         2, or absent if version 0.1.0 made the cell
  */
 #pragma once
 
 #include "base/files.h"
 #include "tools/report/text_file.h"
+#include "tools/supervisor/process.h"
 
 enum { HS_MAX_CELLS = 10000 };
 
@@ -64,9 +66,6 @@ bool hs_cell_is_done(const char *folder);
 /* Validates the cell's experiment, and fails if its folder holds the work of another recipe. With
  * `writes` it also writes the folder's files, unless the cell is done. */
 hearsay_status hs_cell_prepare(const hs_sweep *, int cell, bool writes);
-
-/* Appends a space and the word, quoted so that a shell, or HEARSAY_SET, reads it as one word. */
-void hs_sweep_quote(hs_text *, const char *word);
 
 /* ---- launch.c ---- */
 

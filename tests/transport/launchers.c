@@ -1,0 +1,66 @@
+/* Launchers that restart their ranks, or run inside one another. The tests set the variables that
+ * each launcher sets; tests/multihost/batch_jobs.c tries real ones. */
+#include "tests/support/process.h"
+
+SUITE(launchers, SLOW, .init = enter_scratch);
+
+#define TRAIN LINE " " CONFIGS "/gossip.ini"
+#define STEP(rank, size)                                                                           \
+    "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID=" #rank " SLURM_STEP_NUM_TASKS=" #size " "
+#define TORCHRUN(rank, size, local)                                                                \
+    "TORCHELASTIC_RUN_ID=8 MASTER_ADDR=localhost MASTER_PORT=35299 RANK=" #rank                    \
+    " WORLD_SIZE=" #size " LOCAL_WORLD_SIZE=" #local " "
+#define MPIRUN(rank, size, local)                                                                  \
+    "OMPI_COMM_WORLD_RANK=" #rank " OMPI_COMM_WORLD_SIZE=" #size                                   \
+    " OMPI_COMM_WORLD_LOCAL_SIZE=" #local " "
+
+static void expect_one_run(const char *rank_0, const char *rank_1)
+{
+    const char *common = "export HOME=$PWD HEARSAY_SET=faults.start_timeout=20;";
+    process first = start("%s %s " TRAIN, common, rank_0),
+            second = shell("%s %s " TRAIN, common, rank_1);
+    await(&first);
+    expect_success(first);
+    expect_text(second.output, "rank 1: y = 2.00x -1.00");
+}
+
+Test(launchers, ranks_meet_after_torchrun_has_counted_a_restart_on_one_host_only)
+{
+    expect_one_run(TORCHRUN(0, 2, 1) "TORCHELASTIC_RESTART_COUNT=0",
+                   TORCHRUN(1, 2, 1) "TORCHELASTIC_RESTART_COUNT=1");
+}
+
+Test(launchers, nested_launchers_that_would_make_separate_runs_are_refused)
+{
+    const char *const cases[][2] = {
+        {STEP(1, 2) HEARSAY " run -n 2 --", "SLURM_STEP_NUM_TASKS is 2"},
+        {STEP(0, 2) HEARSAY " run -n 1 --", "SLURM_STEP_NUM_TASKS is 2"},
+        {STEP(0, 2) HEARSAY " batch --", "SLURM_STEP_NUM_TASKS is 2"},
+        {MPIRUN(0, 2, 1) HEARSAY " run -n 2 --", "OMPI_COMM_WORLD_SIZE is 2"},
+        {TORCHRUN(0, 2, 1) HEARSAY " run -n 2 --", "WORLD_SIZE is 2"},
+        {HEARSAY " run -n 2 -- " HEARSAY " run -n 2 --", "HEARSAY_SIZE is 2"},
+        {HEARSAY " run -n 1 -- env " STEP(1, 4), "SLURM_STEP_NUM_TASKS is 4"},
+        {STEP(0, 1) "PMI_RANK=2 PMI_SIZE=4", "PMI_SIZE is 4"}, /* MPICH's mpiexec in a job */
+        {STEP(0, 1) "RANK=0 WORLD_SIZE=4", "WORLD_SIZE is 4"},
+        {STEP(1, 2) TORCHRUN(0, 2, 2), "torchrun and another launcher are nested"},
+        {STEP(1, 2) MPIRUN(0, 4, 2), "mpirun and another launcher are nested"},
+        {STEP(0, 1) "SLURM_STEP_ID=-6 SLURM_NTASKS=4", "was not started by srun"},
+    };
+    for (size_t i = 0; i < HS_COUNT(cases); i++) {
+        process p = shell("HOME=$PWD HEARSAY_SET=faults.start_timeout=1 %s " TRAIN, cases[i][0]);
+        cr_expect_eq(p.status, 1, "%s: %s", cases[i][0], p.output);
+        expect_text(p.output, cases[i][1]);
+    }
+}
+
+Test(launchers, nested_launchers_work_where_they_make_one_run_or_separate_runs_are_meant)
+{
+    const char *const outer[] = {STEP(0, 1), STEP(0, 4) "SLURM_PTY_PORT=4000",
+                                 STEP(0, 4) "SLURM_STEP_ID=-6",
+                                 STEP(1, 4) "HEARSAY_SEPARATE_RUNS=1"};
+    for (size_t i = 0; i < HS_COUNT(outer); i++)
+        expect_text(shell("%s " HEARSAY " run -n 2 -- " TRAIN, outer[i]).output,
+                    "rank 1: y = 2.00x");
+    expect_one_run(STEP(0, 2) "PMI_RANK=0 PMI_SIZE=2", STEP(1, 2) "PMI_RANK=1 PMI_SIZE=2");
+    expect_one_run(STEP(1, 2) TORCHRUN(0, 2, 1), STEP(0, 2) TORCHRUN(1, 2, 1));
+}

@@ -1,0 +1,85 @@
+/* `hearsay batch`: reads the command line, passes the overrides on, and has tools/supervisor/job.c
+ * run the program in this Slurm job. */
+#include "base/memory.h"
+#include "tools/commands.h"
+#include "tools/supervisor/job.h"
+#include "tools/supervisor/process.h"
+#include "transport/bootstrap/launch.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Later settings win, so the user can turn pre-emption off again. */
+static hearsay_status pass_on_overrides(const hs_job *j, char *const *overrides, int count)
+{
+    hs_text set = {0};
+    hs_append(&set, "%s%s", j->requeues ? "checkpoint.preemptible=yes " : "",
+              hs_process_variable("HEARSAY_SET", ""));
+    for (int i = 0; i < count; i++)
+        hs_process_quote(&set, overrides[i]);
+    hearsay_status status = hs_text_status(&set);
+    if (status == HEARSAY_OK)
+        setenv("HEARSAY_SET", hs_text_string(&set), 1);
+    hs_text_free(&set);
+    return status;
+}
+
+enum { GRACE, NO_REQUEUE, STATUS };
+
+static hearsay_status read_word(hs_job *j, hs_arguments *a, char ***next_srun_option)
+{
+    if (a->flag == GRACE)
+        return hs_arguments_seconds(a, &j->grace);
+    if (a->flag == STATUS && *a->value)
+        j->status_file = a->value;
+    else if (a->flag == NO_REQUEUE)
+        j->requeues = false;
+    else if (a->flag == HS_UNKNOWN_FLAG && strncmp(a->word, "--", 2) == 0)
+        *(*next_srun_option)++ = a->word;
+    else if (a->flag != HS_OPERAND)
+        return hs_arguments_refuse(a);
+    else if (!strchr(a->word, '='))
+        return hs_fail(HS_BAD_COMMAND,
+                       "'%s' is no section.key=value. The program follows --, and srun's options "
+                       "are written --name=value",
+                       a->word);
+    return HEARSAY_OK;
+}
+
+static int supervise(hs_arguments *a, char **srun_options)
+{
+    hs_job j = {.grace = HS_DEFAULT_GRACE, .requeues = true, .status_file = ""};
+    for (char **next = srun_options; hs_arguments_next(a) && strcmp(a->word, "--") != 0;)
+        HS_TRY(read_word(&j, a, &next));
+    j.program = &a->operands[optind - 1];
+    if (!j.program[0])
+        return hs_fail(HS_BAD_COMMAND, "batch needs -- and a program");
+    if (!hs_process_variable("SLURM_JOB_ID", NULL))
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "`hearsay batch` belongs in a script that sbatch runs. On this machine, use "
+                       "`hearsay run`");
+    HS_TRY(hs_launch_check_outermost("`hearsay batch`"));
+    HS_TRY(pass_on_overrides(&j, a->operands, a->operand_count));
+    return hs_job_supervise(&j, srun_options);
+}
+
+static int batch_main(hs_arguments *a)
+{
+    char **srun_options;
+    HS_TRY(HS_ALLOCATE(srun_options, (size_t)a->word_count + 1, "srun's options"));
+    int status = supervise(a, srun_options);
+    free(srun_options);
+    return status;
+}
+
+const hs_command hs_batch_command = {
+    "batch",
+    batch_main,
+    "hearsay batch [--OPTION=VALUE...] [section.key=value...] -- PROGRAM [ARGUMENT...]",
+    "supervises PROGRAM in a Slurm batch job. It starts a rank in each task, and\n"
+    "         requeues the job until training is done. Other --OPTION=VALUE go to srun.",
+    .flags[GRACE] = {"--grace", "SECONDS", "the time from a failure until SIGTERM (10)"},
+    .flags[NO_REQUEUE] = {"--no-requeue", NULL, "neither requeues nor sets checkpoint.preemptible"},
+    .flags[STATUS] = {"--status", "FILE", "gets the exit status, even if the first node is lost",
+                      "a file"}};

@@ -1,0 +1,233 @@
+#include "tools/supervisor/job.h"
+
+#include "base/memory.h"
+#include "tools/report/text_file.h"
+#include "tools/supervisor/keepalive.h"
+#include "tools/supervisor/process.h"
+#include "tools/supervisor/signals.h"
+#include "tools/supervisor/slurm.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+/* The job is requeued this many seconds before its time limit, while it still runs. */
+enum { LAST_SECONDS = 2 };
+
+/* ---- Requeueing ---- */
+
+/* Slurm would also requeue a job that its user has just cancelled, so it is asked first. */
+static hearsay_status requeue(hs_job *j, const char *reason)
+{
+    hs_slurm_job state;
+    HS_TRY(hs_slurm_read_job(&state));
+    if (!state.is_running && !state.has_timed_out) {
+        fprintf(stderr, "hearsay: %s. Slurm has ended this job, so it does not requeue itself\n",
+                reason);
+        return HEARSAY_OK;
+    }
+    fprintf(stderr, "hearsay: %s. Requeueing job %s\n", reason, hs_slurm_job_id().text);
+    HS_TRY(hs_slurm_requeue_job());
+    j->is_requeued = true;
+    return HEARSAY_OK;
+}
+
+static bool is_near(int64_t end_time)
+{
+    return end_time > 0 && time(NULL) >= end_time - LAST_SECONDS;
+}
+
+/* A requeue leaves the ranks the same time to save as the limit would, so it need not wait for
+ * them. An attempt that has saved nothing would be repeated for ever. */
+static void check_time_limit(hs_job *j, const hs_slurm_job *state)
+{
+    j->end_time = state->is_running ? state->end_time : 0;
+    if (!j->requeues || j->is_out_of_time || !(state->has_timed_out || is_near(j->end_time)))
+        return;
+    j->is_out_of_time = true;
+    if (hs_run_state_has_failed(j->run) || hs_run_state_members_have_exited(j->run))
+        return;
+    if (!j->run->has_saved && !hs_run_state_has_stopped(j->run))
+        fputs("hearsay: time is up, and this attempt has saved no checkpoint. The job is requeued "
+              "only if the run still stops and saves\n",
+              stderr);
+    else if (requeue(j, "time is up, and the run has a new checkpoint") < 0)
+        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
+}
+
+/* The limit may have been moved since Slurm was last asked. */
+void hs_job_watch_time_limit(hs_job *j)
+{
+    hs_slurm_job state;
+    if (!j->requeues || j->is_out_of_time || !is_near(j->end_time))
+        return;
+    hs_slurm_read_job(&state);
+    check_time_limit(j, &state);
+}
+
+static hearsay_status write_status(const hs_job *j, int status)
+{
+    hs_path line = hs_path_of("%d\n", status);
+    hs_text text = {line.text, strlen(line.text)};
+    return *j->status_file ? hs_text_file_write(j->status_file, &text) : HEARSAY_OK;
+}
+
+int hs_job_conclude(hs_job *j, int srun_status)
+{
+    bool resumes = j->requeues && hs_run_state_has_stopped(j->run);
+    int status = resumes ? 0 : hs_run_state_exit_status(j->run, srun_status);
+    hs_process_remove_directory(j->directory.text);
+    HS_TRY(write_status(j, status));
+    if (resumes && !j->is_requeued)
+        HS_TRY(requeue(j, "the run has stopped and is saved"));
+    return status;
+}
+
+/* ---- Starting srun ---- */
+
+/* Tries the directories in which the ranks look for each other, since one of those is shared. */
+static hearsay_status make_directory(hs_job *j)
+{
+    const char *parents[] = {hs_process_variable("HEARSAY_RENDEZVOUS", "."), ".",
+                             hs_process_variable("HOME", "."),
+                             hs_process_variable("TMPDIR", "/tmp")};
+    hs_path name = hs_path_of(".hearsay-job-%s", hs_slurm_job_id().text);
+    for (size_t i = 0; i < HS_COUNT(parents); i++)
+        if (hs_process_make_directory(parents[i], name.text, &j->directory))
+            return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_SYSTEM,
+                   "cannot make a folder here (%s): set HEARSAY_RENDEZVOUS to a directory that all "
+                   "nodes share",
+                   strerror(errno));
+}
+
+/* Slurm sets SLURM_JOB_END_TIME itself only from version 23.02, and the srun of 22.05 and 23.02
+ * does not inherit --cpus-per-task. */
+static void complete_environment(hs_job *j)
+{
+    hs_slurm_job state;
+    if (hs_slurm_read_job(&state) < 0)
+        fprintf(stderr, "hearsay: the time limit is not watched: %s\n", hearsay_last_error());
+    j->end_time = state.end_time;
+    if (j->end_time > 0)
+        setenv("SLURM_JOB_END_TIME", hs_path_of("%" PRId64, j->end_time).text, 1);
+    const char *cpus = hs_process_variable("SLURM_CPUS_PER_TASK", NULL);
+    if (cpus)
+        setenv("SRUN_CPUS_PER_TASK", cpus, 0);
+}
+
+static size_t count_words(char *const *words)
+{
+    size_t count = 0;
+    while (words[count])
+        count++;
+    return count;
+}
+
+/* srun kills its tasks when it gets SIGTERM, so it has a process group of its own, which a signal
+ * to the batch script's group misses. */
+static _Noreturn void become_srun(const hs_job *j, char *const *options, const sigset_t *mask)
+{
+    /* Hearsay needs no MPI. If a rank dies, Slurm must leave the others running, so that they can
+     * continue or report which rank failed. Without --export, srun would follow sbatch's. */
+    char *ours[] = {"srun",     "--mpi=none", "--kill-on-bad-exit=0",
+                    "--wait=0", "--no-kill",  "--export=ALL"};
+    hs_path self = hs_process_own_program();
+    hs_decimal grace = hs_print_real(j->grace);
+    char *task[] = {self.text,
+                    HS_TASK_COMMAND,
+                    (char *)j->directory.text,
+                    grace.text,
+                    j->requeues ? "requeue" : "no-requeue",
+                    j->detaches ? "detach" : "no-detach",
+                    (char *)j->status_file};
+    size_t theirs = count_words(options), program = count_words(j->program);
+    char **command =
+        calloc(HS_COUNT(ours) + theirs + HS_COUNT(task) + program + 1, sizeof *command);
+    if (command) {
+        char **end = mempcpy(command, ours, sizeof ours);
+        end = mempcpy(end, options, theirs * sizeof *command);
+        end = mempcpy(end, task, sizeof task);
+        memcpy(end, j->program, program * sizeof *command);
+        setpgid(0, 0);
+        if (isatty(STDIN_FILENO)) /* from which only the foreground group may read */
+            dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+        sigprocmask(SIG_SETMASK, mask, NULL);
+        execvp(command[0], command);
+    }
+    fprintf(stderr, "hearsay: cannot run srun: %s\n", strerror(errno));
+    _exit(HS_NOT_FOUND);
+}
+
+/* ---- Watching ---- */
+
+/* srun passes on only the two user signals. Slurm itself signals the tasks when it suspends the job
+ * or ends it, and a second SIGTERM could kill a program that has just saved. */
+static void forward(hs_job *j, pid_t srun, int signal)
+{
+    if (signal == SIGUSR1 || signal == SIGUSR2) {
+        kill(srun, signal);
+    } else if (signal != SIGTSTP) {
+        hs_slurm_job state;
+        bool is_known = hs_slurm_read_job(&state) == HEARSAY_OK;
+        if (is_known)
+            check_time_limit(j, &state);
+        if (signal != SIGCONT && (!is_known || state.is_running))
+            hs_notice_post(j->directory.text, (hs_notice){HS_NOTICE_SIGNAL, .value = signal});
+    }
+}
+
+static void add_notice(void *run, hs_notice notice)
+{
+    hs_run_state_add(run, notice);
+}
+
+/* The tasks end their own ranks. If srun outlasts that, a whole node is frozen or cut off, and
+ * Slurm could take minutes to notice. Returns srun's status. */
+static int watch(hs_job *j, pid_t srun, hs_signals *signals)
+{
+    int how, signals_sent = 0;
+    hs_keepalive keepalive = {hs_path_of("%s/" HS_SUPERVISOR_KEEPALIVE, j->directory.text)};
+    while (waitpid(srun, &how, WNOHANG) == 0) {
+        hs_keepalive_write(&keepalive);
+        int signal = hs_signals_wait(signals, HS_JOB_POLL);
+        hs_notices_read(j->directory.text, add_notice, j->run);
+        hs_run_state_advance(j->run, hs_signals_elapsed(signals));
+        if (signal)
+            forward(j, srun, signal);
+        hs_job_watch_time_limit(j);
+        if (hs_run_state_overdue(j->run) > (2 + signals_sent) * HS_TERM_TO_KILL) {
+            if (signals_sent == 0)
+                fputs("hearsay: the run is over, but some tasks do not end. Ending srun\n", stderr);
+            kill(srun, signals_sent++ == 0 ? SIGTERM : SIGKILL);
+        }
+    }
+    hs_notices_read(j->directory.text, add_notice, j->run);
+    return hs_process_status(how);
+}
+
+int hs_job_supervise(hs_job *j, char *const *srun_options)
+{
+    hs_signals signals;
+    hs_signals_open(&signals);
+    complete_environment(j);
+    /* A rank never leaves Slurm's sight where a limit depends on that. */
+    hs_slurm_site site = hs_slurm_read_site();
+    j->detaches = site.signals_children && !site.polls_memory;
+    HS_TRY(make_directory(j));
+    j->run = hs_run_state_open(j->grace, j->directory.text);
+    j->run->may_continue = true;
+    unlink(j->run->outcome_file.text);
+    pid_t srun = fork();
+    if (srun == 0)
+        become_srun(j, srun_options, &signals.original);
+    if (srun < 0)
+        fprintf(stderr, "hearsay: cannot start srun: %s\n", strerror(errno));
+    return hs_job_conclude(j, srun < 0 ? 1 : watch(j, srun, &signals));
+}

@@ -1,0 +1,55 @@
+/* The supervisor of a Slurm job, `hearsay batch`.
+ *
+ *     batch script = supervisor (job.c) -> srun -> on each node: task (task.c) -> rank
+ *
+ * The supervisor and its tasks share a job directory, in which they post notices. Each task looks
+ * after its own rank by the rules of run_state.h. The supervisor watches the time limit, and
+ * concludes the job: it requeues it, or gives its exit status. It also keeps rewriting a keepalive
+ * file. If that stops, its node is lost, and one of the tasks concludes the job instead.
+ *
+ * The job needs no shared directory to train. A task that does not see the directory looks after
+ * its rank alone, and the exit status is then that of srun. */
+#pragma once
+
+#include "tools/supervisor/run_state.h"
+
+/* The command with which srun starts a task. It is not for users. */
+#define HS_TASK_COMMAND "batch-task"
+
+/* Keepalive files in the job directory. */
+#define HS_SUPERVISOR_KEEPALIVE "supervisor"
+#define HS_RANKS_KEEPALIVE "ranks"
+
+/* The seconds between two looks at the job directory, and two writes of a keepalive. */
+#define HS_JOB_POLL 0.4
+
+typedef struct {
+    double grace;
+    bool requeues;
+    bool detaches;           /* tasks take their ranks out of the reach of Slurm's signals */
+    const char *status_file; /* gets the exit status, or is "" */
+    char **program;
+    hs_path directory;
+
+    hs_run_state *run;
+    int64_t end_time; /* the time limit as Slurm last gave it, or 0 */
+    bool is_out_of_time, is_requeued;
+} hs_job;
+
+/* ---- job.c ---- */
+
+/* Runs the program under srun, with these further options, which end in a NULL. Returns the exit
+ * status, or a negative hearsay_status. */
+int hs_job_supervise(hs_job *, char *const *srun_options);
+
+/* Requeues the job if its time is up, provided that this attempt has saved a checkpoint. Slurm is
+ * asked only once `end_time` is near. */
+void hs_job_watch_time_limit(hs_job *);
+
+/* Requeues a job that has stopped, removes the job directory, and returns the exit status. */
+int hs_job_conclude(hs_job *, int srun_status);
+
+/* ---- task.c ---- */
+
+/* The `main` of HS_TASK_COMMAND, whose arguments job.c writes. */
+int hs_job_run_task(int argc, char **argv);

@@ -1,0 +1,224 @@
+/* A task of a supervised Slurm job (job.h): the parent of one rank, and the supervisor's stand-in
+ * if the first node is lost. */
+#include "tools/supervisor/detach.h"
+#include "tools/supervisor/job.h"
+#include "tools/supervisor/keepalive.h"
+#include "tools/supervisor/local_ranks.h"
+#include "tools/supervisor/output.h"
+#include "tools/supervisor/process.h"
+#include "tools/supervisor/slurm.h"
+
+#include <libgen.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The seconds between two looks at the rank and at the signals. */
+static const double LOCAL_POLL = 0.1;
+
+typedef struct {
+    hs_job job;
+    int rank;
+    hs_local_ranks local;
+    hs_signals signals;
+    int link; /* see detach.h; or -1 */
+    sigset_t forwarded;
+    bool is_suspended, is_killed;
+
+    /* The ranks' keepalive is written for rank 0, and for every running rank once the supervisor is
+     * lost. So its silence means that no rank is left to wait for. */
+    hs_keepalive supervisor, ranks;
+    double next_look;
+    double lost_at; /* when the supervisor was found lost, or infinity */
+} task;
+
+static void forward(task *t, int signal)
+{
+    sigaddset(&t->forwarded, signal);
+    t->is_killed |= signal == SIGKILL;
+    /* Slurm sends SIGTSTP to suspend a job, and then a SIGSTOP that a detached rank misses. */
+    if (signal == SIGTSTP || signal == SIGCONT)
+        t->is_suspended = signal == SIGTSTP && t->link >= 0;
+    hs_local_ranks_forward(&t->local, signal == SIGTSTP && t->is_suspended ? SIGSTOP : signal);
+}
+
+/* ---- The job directory ---- */
+
+static void learn(void *context, hs_notice notice)
+{
+    task *t = context;
+    if (notice.kind != HS_NOTICE_SIGNAL)
+        hs_local_ranks_learn(&t->local, notice);
+    else if (sigismember(&t->forwarded, notice.value) == 0)
+        forward(t, notice.value);
+}
+
+static bool is_silent(const task *t, double since)
+{
+    return t->job.run->now - since > fmax(3 * t->job.grace, 5);
+}
+
+static bool sees_directory(const task *t)
+{
+    return access(t->job.directory.text, F_OK) == 0;
+}
+
+static void note_lost_supervisor(task *t)
+{
+    t->lost_at = t->job.run->now;
+    hs_path directory = t->job.directory;
+    hs_path log = hs_path_of("%s/hearsay-%s-rank-%d.log", dirname(directory.text),
+                             hs_slurm_job_id().text, t->rank);
+    hs_output_divert(log.text);
+    fprintf(stderr, "hearsay: the job's first node is silent. The log of rank %d goes on in %s\n",
+            t->rank, log.text);
+}
+
+static void look_at_job(task *t)
+{
+    double now = t->job.run->now;
+    hs_notices_read(t->job.directory.text, learn, t);
+    hs_keepalive_read(&t->supervisor, now);
+    if (!is_silent(t, t->supervisor.changed_at) || !sees_directory(t))
+        t->lost_at = INFINITY;
+    else if (isinf(t->lost_at))
+        note_lost_supervisor(t);
+    if (t->local.running == 0)
+        hs_keepalive_read(&t->ranks, now);
+    else if (t->rank == 0 || isfinite(t->lost_at))
+        hs_keepalive_write(&t->ranks);
+    if (isfinite(t->lost_at))
+        hs_job_watch_time_limit(&t->job);
+}
+
+static void take_step(task *t)
+{
+    hs_run_state *run = t->job.run;
+    int signal = hs_signals_wait(&t->signals, LOCAL_POLL);
+    if (signal)
+        forward(t, signal);
+    while (t->link >= 0 && !t->is_killed && (signal = hs_detach_next_signal(t->link)))
+        forward(t, signal);
+    double elapsed = hs_signals_elapsed(&t->signals);
+    hs_run_state_advance(run, t->is_suspended ? 0 : elapsed);
+    if (run->now >= t->next_look) {
+        t->next_look = run->now + HS_JOB_POLL;
+        look_at_job(t);
+    }
+}
+
+/* ---- After the rank's exit ---- */
+
+/* Only the task that makes the link concludes. A batch job ends only with its script, so with the
+ * script gone the job must be cancelled, unless it has been requeued. */
+static hearsay_status conclude_for_supervisor(task *t)
+{
+    hs_job *j = &t->job;
+    if (symlink("by a task", hs_path_of("%s/concluded", j->directory.text).text) != 0)
+        return HEARSAY_OK;
+    int status = hs_job_conclude(j, 1);
+    if (status < 0)
+        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
+    hs_slurm_job state;
+    HS_TRY(hs_slurm_read_job(&state));
+    if (!state.is_running || !state.is_batch)
+        return HEARSAY_OK;
+    fprintf(stderr,
+            "hearsay: the run has ended with status %d. Cancelling job %s to free its nodes\n",
+            status < 0 ? 1 : status, hs_slurm_job_id().text);
+    return hs_slurm_cancel_job();
+}
+
+/* Some task on another node must outlast the first node's work, or nobody would be left to end the
+ * job if that node were lost. So a task stays until rank 0, which is on that node and tends to be
+ * the last, has gone and the supervisor has been heard from again. */
+static hearsay_status stand_by(task *t)
+{
+    const hs_run_state *run = t->job.run;
+    double needed_at = t->ranks.changed_at = run->now;
+    while (!t->is_killed && sees_directory(t)) {
+        if (isfinite(t->lost_at)) {
+            if (hs_run_state_members_have_exited(run) ||
+                is_silent(t, fmax(t->ranks.changed_at, t->lost_at)))
+                return conclude_for_supervisor(t);
+        } else if (!run->ranks[0].has_exited && isinf(run->over_at) &&
+                   !is_silent(t, t->ranks.changed_at) && !run->ranks[0].is_lost) {
+            needed_at = run->now;
+        } else if (t->supervisor.changed_at > needed_at + HS_JOB_POLL) {
+            break;
+        }
+        take_step(t);
+    }
+    return HEARSAY_OK;
+}
+
+/* ---- The task ---- */
+
+static hearsay_status run_rank(task *t)
+{
+    HS_TRY(hs_local_ranks_open(&t->local));
+    setenv("HEARSAY_NOTICES", t->local.directory.text, 1);
+    hearsay_status status = hs_local_ranks_start(&t->local);
+    while (status == HEARSAY_OK && t->local.running > 0 && !t->is_killed) {
+        take_step(t);
+        hs_local_ranks_poll(&t->local);
+    }
+    hs_local_ranks_close(&t->local);
+    return status;
+}
+
+static int64_t read_variable(const char *name)
+{
+    return strtoll(hs_process_variable(name, "0"), NULL, 10);
+}
+
+static hearsay_status open_task(task *t, int argc, char **argv)
+{
+    int64_t rank = read_variable("SLURM_PROCID"), size = read_variable("SLURM_STEP_NUM_TASKS");
+    hs_job *j = &t->job;
+    if (argc < 6 || !hs_parse_real(argv[1], &j->grace) || rank < 0 || rank >= size)
+        return hs_fail(HEARSAY_ERROR_USAGE, "only `hearsay batch` starts " HS_TASK_COMMAND);
+    if (size > HS_MAX_RANKS)
+        return hs_fail(HEARSAY_ERROR_USAGE, "a job may have %d tasks at most", HS_MAX_RANKS);
+    j->directory = hs_path_of("%s", argv[0]);
+    j->requeues = strcmp(argv[2], "requeue") == 0;
+    j->detaches = strcmp(argv[3], "detach") == 0;
+    j->status_file = argv[4];
+    j->end_time = read_variable("SLURM_JOB_END_TIME");
+    j->run = hs_run_state_open(j->grace, argv[0]);
+    j->run->may_continue = true;
+
+    t->rank = (int)rank;
+    t->local = (hs_local_ranks){t->rank, 1, argv + 5, &t->signals.original, argv[0], j->run};
+    t->supervisor.path = hs_path_of("%s/" HS_SUPERVISOR_KEEPALIVE, argv[0]);
+    t->ranks.path = hs_path_of("%s/" HS_RANKS_KEEPALIVE, argv[0]);
+    sigemptyset(&t->forwarded);
+    hs_path copy = j->directory;
+    hs_refresh_folder(dirname(copy.text));
+    hs_notice notice = {HS_NOTICE_SIZE, .value = (int)size};
+    hs_run_state_add(j->run, notice);
+    hs_notice_post(argv[0], notice);
+    return HEARSAY_OK;
+}
+
+int hs_job_run_task(int argc, char **argv)
+{
+    task t = {.link = -1, .lost_at = INFINITY};
+    hs_signals_open(&t.signals);
+    HS_TRY(open_task(&t, argc, argv));
+    if (t.job.detaches)
+        HS_TRY(hs_detach(&t.signals, &t.link));
+    HS_TRY(hs_output_open());
+    hearsay_status status = run_rank(&t);
+    if (status == HEARSAY_OK)
+        status = stand_by(&t);
+    if (status < 0)
+        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
+    hs_output_close();
+    int exit_status = status < 0 ? 1 : hs_process_status(t.job.run->ranks[t.rank].how);
+    if (t.link >= 0)
+        hs_detach_finish(t.link, exit_status);
+    return exit_status;
+}
