@@ -12,6 +12,9 @@ enum { CTRL_RECEIVES = 32, CTRL_SENDS = 64, CTRL_BUFFERS = CTRL_RECEIVES + CTRL_
  * groups. */
 enum { NUMBER_BITS = 16, CTRL_CHANNEL = HS_CHANNELS, CTRL_QUEUE = HS_STREAM_COUNT };
 
+/* The seconds for which a first contact with a peer is put off, where it must be. */
+static const double CONNECT_DELAY = 0.25;
+
 typedef struct {
     uint64_t secret;
     uint32_t sender;
@@ -34,9 +37,9 @@ typedef struct peer {
     int rank;
     flow flows[HS_CHANNELS];
     bool control_due, control_in_flight;
-    bool is_connected;    /* a control message has come from the peer */
-    double first_used_at; /* by the transport's clock; set only if simultaneous connects fail */
-    bool is_busy;         /* in the `busy` list */
+    bool is_connected;  /* a control message has come from the peer */
+    double connects_at; /* 0, or the time on the transport's clock before which nothing is sent */
+    bool is_busy;       /* in the `busy` list */
     struct peer *next;
 } peer;
 
@@ -94,8 +97,8 @@ static peer *find_peer(hs_flow_control *fc, int rank)
             return NULL;
         }
         fc->peers[rank]->rank = rank;
-        if (fc->transport->simultaneous_connect_fails)
-            fc->peers[rank]->first_used_at = fc->transport->now(fc->transport);
+        if (fc->transport->simultaneous_connect_fails && rank < fc->transport->rank)
+            fc->peers[rank]->connects_at = fc->transport->now(fc->transport) + CONNECT_DELAY;
     }
     return fc->peers[rank];
 }
@@ -118,9 +121,8 @@ static bool awaits_connection(const hs_flow_control *fc, const peer *p)
 
 static bool defers_connection(const hs_flow_control *fc, const peer *p)
 {
-    static const double SECONDS = 0.25;
-    return awaits_connection(fc, p) && p->rank < fc->transport->rank &&
-           fc->transport->now(fc->transport) - p->first_used_at < SECONDS;
+    return !p->is_connected && p->connects_at > 0 &&
+           fc->transport->now(fc->transport) < p->connects_at;
 }
 
 void hs_flow_control_notify(hs_flow_control *fc, int rank)
@@ -136,6 +138,11 @@ bool hs_flow_control_is_notified(const hs_flow_control *fc, int rank)
 {
     const peer *p = fc->peers[rank];
     return !p || (!p->control_due && !p->control_in_flight);
+}
+
+bool hs_flow_control_has_heard(const hs_flow_control *fc, int rank)
+{
+    return fc->peers[rank] && fc->peers[rank]->is_connected;
 }
 
 void hs_flow_control_submit(hs_flow_control *fc, hs_message *request, int channel)
@@ -184,13 +191,25 @@ static void read_control(hs_flow_control *fc, const hs_message *request)
                      request->length - offsetof(control_message, payload));
 }
 
+/* No data goes to a peer before a control message has come from it. So a failed send to a peer that
+ * has not been heard, as when its link is down just then, has lost nothing and is tried again. */
+static bool retries_connection(hs_flow_control *fc, const hs_message *request)
+{
+    peer *p = fc->peers[request->peer];
+    if (!request->sending || p->is_connected)
+        return false;
+    p->connects_at = fc->transport->now(fc->transport) + CONNECT_DELAY;
+    p->control_due = true;
+    return true;
+}
+
 static void complete(hs_flow_control *fc, hs_message *request)
 {
     if (!request->error)
         *(request->sending ? &fc->traffic.sent : &fc->traffic.received) += request->length;
     else if (request->error_is_local)
         fc->handler.broken(fc->handler.self, fc->transport->rank, request->error);
-    else if (request->peer >= 0)
+    else if (request->peer >= 0 && !retries_connection(fc, request))
         fc->handler.broken(fc->handler.self, request->peer, request->error);
 
     if (channel_of(fc, request) != CTRL_CHANNEL) {
@@ -275,7 +294,7 @@ static bool post_control(hs_flow_control *fc, peer *p)
                       fc->handler.write(fc->handler.self, p->rank, message->payload);
     if (!post_first(fc, &fc->free_sends))
         return false;
-    p->control_due = false;
+    p->control_due = request->error && !p->is_connected;
     p->control_in_flight = !request->error;
     return true;
 }

@@ -56,6 +56,9 @@ void hs_flow_control_notify(hs_flow_control *, int peer);
 /* Whether every control message scheduled for `peer` has been handed to the network. */
 bool hs_flow_control_is_notified(const hs_flow_control *, int peer);
 
+/* Whether any control message has come from `peer`. */
+bool hs_flow_control_has_heard(const hs_flow_control *, int peer);
+
 /* Handles the requests that have completed, and returns whether there were any. */
 bool hs_flow_control_poll(hs_flow_control *);
 

@@ -34,6 +34,12 @@ static hs_engine_state state_of(const hs_engine *e)
     return atomic_load_explicit(&e->p.state, memory_order_acquire);
 }
 
+/* Whether the job is to outlive the loss of a rank. */
+static bool continues(const hs_engine *e)
+{
+    return e->p.settings.network->continues;
+}
+
 /* ---- The progress thread ---- */
 
 static void sleep_unlocked(hs_engine *e, double seconds)
@@ -135,11 +141,11 @@ static void check_stall(hs_engine *e, double *next_report)
     double waited = e->p.now - e->p.progressed_at;
     int dense_rank = control->blocker;
     if (e->p.now > e->deadline)
-        hs_control_plane_fail(control, HEARSAY_ERROR_PEER,
-                              e->p.agreement ? rank_map->dense_rank : -1, "%s", e->deadline_cause);
+        hs_control_plane_fail(control, HEARSAY_ERROR_PEER, continues(e) ? rank_map->dense_rank : -1,
+                              "%s", e->deadline_cause);
     if (dense_rank < 0 || hs_control_plane_failure(control) || e->p.client->waits_for_missing_rank)
         return;
-    if (waited > s->stall_timeout) {
+    if (waited > s->stall_timeout && !hs_failure_detector_is_deciding(&e->p.detector, control)) {
         hs_control_plane_fail(control, HEARSAY_ERROR_PEER, dense_rank,
                               "%s has kept rank %d waiting for %g s (faults.stall_timeout)",
                               hs_rank_map_name(rank_map, dense_rank).text, s->launch->rank,
@@ -212,14 +218,14 @@ hearsay_status hs_engine_fail_rank(hs_engine *e, int rank)
     int dense_rank = hs_rank_map_dense_rank(&e->p.epoch->rank_map, rank);
     if (dense_rank >= 0)
         hs_control_plane_fail(&e->p.epoch->control, HEARSAY_ERROR_PEER,
-                              e->p.agreement ? dense_rank : -1, "%s", hearsay_last_error());
+                              continues(e) ? dense_rank : -1, "%s", hearsay_last_error());
     return unlock(e, resolve_failure(e));
 }
 
 void hs_engine_tolerate_faults(hs_engine *e, bool tolerates_faults)
 {
     lock(e);
-    e->p.tolerates_faults = tolerates_faults && e->p.agreement;
+    e->p.tolerates_faults = tolerates_faults && continues(e);
     unlock(e, HEARSAY_OK);
 }
 
@@ -246,7 +252,7 @@ void hs_engine_all_entered_epoch(hs_engine *e)
 {
     lock(e);
     if (state_of(e) == HS_RUNNING)
-        hs_agreement_all_connected(e->p.agreement);
+        hs_agreement_all_connected(e->p.roll_call);
     unlock(e, HEARSAY_OK);
 }
 

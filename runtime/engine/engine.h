@@ -60,7 +60,7 @@ hearsay_status hs_engine_fail(hs_engine *, hearsay_status);
 hearsay_status hs_engine_fail_rank(hs_engine *, int rank);
 
 /* Sets whether this rank continues after the loss of another, which it initially does not. It has
- * no effect unless the network has an out-of-band channel. */
+ * no effect unless the network `continues`. */
 void hs_engine_tolerate_faults(hs_engine *, bool);
 
 /* Stops tolerating faults, and makes any wait that is unfinished `seconds` from now fail with

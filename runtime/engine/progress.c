@@ -10,7 +10,7 @@
 static const double MAX_WAIT = 0.01;
 static const double LINGER = 1;       /* the longest wait for neighbours to hear of a failure */
 static const double EXIT_CHECK = 0.2; /* between reads of the launcher's exit notice */
-static const double OOB_CHECK = 0.01; /* between polls of the out-of-band channel */
+static const double DETECTOR_CHECK = 0.01; /* between polls of the failure detector */
 
 double hs_progress_clock(hs_progress *p)
 {
@@ -49,7 +49,7 @@ static int awaited_rank(const hs_progress *p)
     int dense_rank = p->client->waits_for_missing_rank ? p->client->missing_rank : -1;
     for (int i = 0; i < HS_STREAM_COUNT && dense_rank < 0; i++)
         dense_rank = hs_stream_awaited_rank(p->epoch->streams[i]);
-    return dense_rank;
+    return dense_rank < 0 ? p->epoch->control.pairing.target : dense_rank;
 }
 
 /* ---- Transfers on the timeline ---- */
@@ -143,37 +143,40 @@ static void end_after_linger(hs_progress *p)
 
 /* ---- Reconfiguring after the loss of a rank ---- */
 
-/* True if another rank has failed, or another rank has begun a membership agreement. */
+static void poll_detector(hs_progress *p)
+{
+    if (p->now < p->next_detector_check)
+        return;
+    p->next_detector_check = p->now + DETECTOR_CHECK;
+    hs_control_plane *control = &p->epoch->control;
+    hs_failure_detector_poll(&p->detector, control,
+                             p->tolerates_faults && !hs_control_plane_failure(control));
+}
+
+/* True if another rank has failed, or some rank has begun a membership agreement. */
 static bool must_reconfigure(hs_progress *p)
 {
-    if (!p->tolerates_faults)
-        return false;
     const hs_rank_map *rank_map = &p->epoch->rank_map;
     const hs_failure *failure = hs_control_plane_failure(&p->epoch->control);
-    if (failure) {
+    if (failure && p->tolerates_faults) {
         int failed = failure->failed_rank;
         p->tolerates_faults = failed >= 0 && failed != rank_map->dense_rank;
-        if (p->tolerates_faults)
-            hs_agreement_suspect(p->agreement, hs_rank_map_rank(rank_map, failed), failure->cause);
-        return p->tolerates_faults;
+        if (p->tolerates_faults) {
+            hs_agreement_begin(p->roll_call, failure->cause);
+            hs_agreement_exclude(p->roll_call, hs_rank_map_rank(rank_map, failed));
+        }
     }
-    if (p->now < p->next_oob_check)
-        return false;
-    p->next_oob_check = p->now + OOB_CHECK;
-    return hs_agreement_poll(p->agreement);
+    return p->tolerates_faults && hs_agreement_has_begun(p->roll_call);
 }
 
 /* The old epoch's buffers are kept until the next epoch is open, because a rank that lags may still
  * be reading them. */
 static hearsay_status open_next_epoch(hs_progress *p, hs_epoch **next)
 {
-    hs_heartbeat detector = p->epoch->control.heartbeat;
-    for (int i = 0; i < detector.degree; i++)
-        detector.neighbours[i] = hs_rank_map_rank(&p->epoch->rank_map, detector.neighbours[i]);
-    hs_rank_map rank_map;
+    hs_rank_map rank_map = {p->epoch->rank_map.hosts};
     hs_connection connection;
     hearsay_status status =
-        hs_agreement_reconfigure(p->agreement, detector, &rank_map, &connection);
+        hs_agreement_reconfigure(p->roll_call, p->settings.logger, &rank_map, &connection);
     if (status < 0) {
         free(rank_map.ranks);
         return status;
@@ -212,6 +215,7 @@ static void reconfigure(hs_progress *p)
     hs_epoch_close(p->epoch);
     p->client->reconfigure(p->client);
     p->epoch = next;
+    hs_failure_detector_enter_epoch(&p->detector);
     p->active_at = p->progressed_at = hs_progress_clock(p);
     atomic_store(&p->state, HS_NEW_EPOCH);
 }
@@ -296,9 +300,8 @@ bool hs_progress_step(hs_progress *p)
         p->active_at = p->now;
 
     hs_control_plane_poll(&e->control, p->now, awaited_rank(p));
+    poll_detector(p);
     check_exit_notice(p);
-    /* This precedes the flush, so that a rank which is cut off leaves nothing in a send queue that
-     * blames another rank. */
     if (must_reconfigure(p)) {
         reconfigure(p);
         return true;
@@ -332,14 +335,15 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
     HS_TRY(hs_epoch_open(&p->epoch, first, all, settings->peer_timeout, settings->stall_timeout));
     p->entered_epoch = p->epoch->id;
     p->active_at = hs_progress_clock(p);
-    if (!network->oob)
-        return HEARSAY_OK;
-    return hs_agreement_open(&p->agreement, network->oob, &all, settings->peer_timeout,
-                             settings->logger);
+    if (network->oob)
+        HS_TRY(hs_roll_call_open(&p->roll_call, network->oob, all.dense_rank, all.count,
+                                 settings->peer_timeout));
+    p->detector = (hs_failure_detector){p->roll_call, .max_outages = settings->stall_timeout};
+    return HEARSAY_OK;
 }
 
 void hs_progress_close(hs_progress *p)
 {
     hs_epoch_close(p->epoch);
-    hs_agreement_close(p->agreement);
+    hs_roll_call_close(p->roll_call);
 }

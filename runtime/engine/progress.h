@@ -6,7 +6,7 @@
 #pragma once
 
 #include "runtime/engine/async_exchange.h"
-#include "transport/membership/agreement.h"
+#include "transport/membership/failure_detector.h"
 
 typedef enum {
     HS_RUNNING,
@@ -18,8 +18,9 @@ typedef struct {
     hs_engine_settings settings;
     hs_engine_client *client;
     hs_epoch *epoch;
-    hs_agreement *agreement; /* NULL unless the job is to outlive a rank */
-    bool tolerates_faults;   /* whether to reconfigure after a loss */
+    hs_roll_call *roll_call; /* NULL if the network has no out-of-band channel */
+    hs_failure_detector detector;
+    bool tolerates_faults; /* whether to reconfigure after a loss */
     _Atomic hs_engine_state state;
     uint64_t entered_epoch; /* the id of the epoch that the caller knows */
     hs_failure failure;
@@ -33,7 +34,7 @@ typedef struct {
     double active_at;     /* when anything last finished */
     double progressed_at; /* when data last moved */
     bool congested;       /* the transport or a device has made something wait */
-    double next_exit_check, next_oob_check, linger_until;
+    double next_exit_check, next_detector_check, linger_until;
     int exits_seen;
     bool has_span[HS_STREAM_COUNT]; /* the stream has an open span on the timeline */
     hs_counters counters;           /* its byte counts cover only earlier epochs */

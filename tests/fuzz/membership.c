@@ -1,41 +1,45 @@
-/* Fuzzes the membership agreement, over a mock out-of-band channel with a virtual clock.
+/* Fuzzes the roll call and the membership agreement, over a mock out-of-band channel with a virtual
+ * clock.
  *
  * Three bytes of the input give the job's size, this rank, and how many attempts to connect fail.
- * Each datagram then has a byte for the tenths of a second before it arrives, followed by its
- * bytes, except that the text of its cause is given as one byte to repeat.
+ * Each datagram then has a byte for the tenths of a second before it arrives, a byte for its
+ * length, and its bytes. The length 255 stands for 2000 bytes, of which the input has the first
+ * 255.
  */
 #include "tests/fuzz/fuzz.h"
 
 #include "transport/membership/agreement.h"
 
-enum { MAX_RANKS = 70, BEFORE_CAUSE = 16, TIMEOUT_SECONDS = 60 };
+enum { MAX_RANKS = 70, LONG_DATAGRAM = 2000, TIMEOUT_SECONDS = 60 };
 
 typedef struct {
     hs_oob oob;
     fuzz_input in;
     int rank, size, failures;
     double now, heard_at;
+    char *datagram; /* allocated to its exact length, so that ASan sees a read beyond it */
 } mock;
 
 static void send_datagram(hs_oob *oob, int rank, const void *data, size_t bytes)
 {
     const mock *s = (mock *)oob;
     FUZZ_ASSERT(0 <= rank && rank < s->size && rank != s->rank);
-    FUZZ_ASSERT(memchr((const char *)data + BEFORE_CAUSE, '\0', HS_CAUSE_BYTES));
+    FUZZ_ASSERT(bytes < sizeof(hs_roll_call_state) + 10 * sizeof(uint64_t) + HS_CAUSE_BYTES);
 }
 
-static size_t receive(hs_oob *oob, void *data, size_t room)
+static size_t receive(hs_oob *oob, const void **datagram)
 {
     mock *s = (mock *)oob;
     if (s->in.left == 0 || s->now < s->heard_at + s->in.at[0] % 32 / 10.0)
         return 0;
     s->heard_at = s->now;
-    bool is_short = fuzz_byte(&s->in) == UINT8_MAX;
-    char *cause = (char *)data + BEFORE_CAUSE;
-    fuzz_take(&s->in, data, BEFORE_CAUSE);
-    memset(cause, fuzz_byte(&s->in), HS_CAUSE_BYTES);
-    fuzz_take(&s->in, cause + HS_CAUSE_BYTES, room - BEFORE_CAUSE - HS_CAUSE_BYTES);
-    return room - is_short;
+    fuzz_byte(&s->in);
+    size_t given = fuzz_byte(&s->in), bytes = given == UINT8_MAX ? LONG_DATAGRAM : given;
+    free(s->datagram);
+    *datagram = s->datagram = malloc(bytes + !bytes);
+    memset(s->datagram, 'x', bytes);
+    fuzz_take(&s->in, s->datagram, given);
+    return bytes;
 }
 
 /* A rank that hears nothing must give up. */
@@ -52,9 +56,10 @@ static double now(hs_oob *oob)
 }
 
 static hearsay_status connect_members(hs_oob *oob, const hs_rank_map *rank_map, uint64_t attempt,
-                                      hs_connection *connection)
+                                      hs_oob_callback meanwhile, hs_connection *connection)
 {
     mock *s = (mock *)oob;
+    meanwhile.run(meanwhile.self);
     FUZZ_ASSERT(2 * rank_map->count > s->size && rank_map->count <= s->size && attempt % 2 == 0);
     FUZZ_ASSERT(0 <= rank_map->dense_rank && rank_map->ranks[rank_map->dense_rank] == s->rank);
     for (int dense_rank = 0; dense_rank < rank_map->count; dense_rank++)
@@ -71,19 +76,23 @@ void fuzz_membership(const uint8_t *data, size_t size)
     s.rank = fuzz_byte(&s.in) % s.size;
     s.failures = fuzz_byte(&s.in) % 10;
     int next = (s.rank + 1) % s.size;
-    hs_agreement *agreement;
-    hs_rank_map first = {.count = s.size, .dense_rank = s.rank};
-    FUZZ_ASSERT(hs_agreement_open(&agreement, &s.oob, &first, 1, &logger) == HEARSAY_OK);
+    hs_roll_call *r;
+    FUZZ_ASSERT(hs_roll_call_open(&r, &s.oob, s.rank, s.size, 1) == HEARSAY_OK);
     for (int losses = 0, goes_on = true; goes_on && losses < 3; losses++) {
-        hs_agreement_suspect(agreement, next, "it was silent");
-        FUZZ_ASSERT(hs_agreement_poll(agreement));
-        hs_rank_map rank_map;
+        hs_roll_call_begin(r, r->own->view, r->own->number + 1);
+        wait(&s.oob, hs_roll_call_poll(r, false));
+        hs_agreement_begin(r, "it was silent");
+        hs_agreement_exclude(r, next);
+        FUZZ_ASSERT(hs_agreement_has_begun(r));
+        hs_rank_map rank_map = {0};
         hs_connection connection;
-        hs_heartbeat watch = {.timeout = 1, .degree = 1, .neighbours = {next}, .heard_at = {s.now}};
-        goes_on =
-            fuzz_succeeded(hs_agreement_reconfigure(agreement, watch, &rank_map, &connection));
+        goes_on = fuzz_succeeded(hs_agreement_reconfigure(r, &logger, &rank_map, &connection));
         fuzz_accepted += goes_on;
         free(rank_map.ranks);
+        /* The failure detector takes the ranks of these sets for members. */
+        for (uint64_t *set = r->present; set <= r->failed && goes_on; set += r->words)
+            FUZZ_ASSERT(hs_rank_set_count(set, r->members, r->words) == 0);
     }
-    hs_agreement_close(agreement);
+    hs_roll_call_close(r);
+    free(s.datagram);
 }

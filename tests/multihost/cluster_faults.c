@@ -1,5 +1,4 @@
-/* Tests requeued jobs, lost hosts and network partitions, on hosts in network namespaces. The tests
- * need root. */
+/* Tests lost hosts and network partitions, on hosts in network namespaces. The tests need root. */
 #include "tests/support/cluster.h"
 #include "tests/support/rank.h"
 
@@ -8,63 +7,11 @@
 
 SUITE(cluster_faults, NEEDS_CLUSTER, .fini = cluster_down);
 
-#define SBATCH "PROGRAM=" MLP " " ON_HEAD "sbatch "
-#define SCRIPT " " SOURCE_DIR "/examples/train.sbatch " CONFIGS
-
 static void await_success(const char *command)
 {
     for (double deadline = hs_now() + 120; shell("%s", command).status != 0; hs_sleep(0.05))
         if (hs_now() > deadline)
             cr_assert_fail("this never held: %s\n%s", command, shell("cat log*").output);
-}
-
-/* Restarts the requeued job, which Slurm would hold back for two minutes. It sleeps first, because
- * within the same second the nodes would mistake the job for the attempt that has just ended. */
-static void start_again_until(const char *words)
-{
-    await_success(ON_HEAD "squeue -h -o %T | grep -q PENDING");
-    expect_success(shell("sleep 1.2; " ON_HEAD "scontrol update jobid=1 StartTime=now"));
-    await_success(format("grep -q '%s' log", words));
-}
-
-Test(cluster_faults, a_job_requeued_twice_ends_with_the_bits_of_an_uninterrupted_run)
-{
-    cluster_up("3 20mbit", true); /* so that no machine finishes before the second signal */
-    const char *run = "/choco.ini train.epochs=2 algorithm.overlap=2 checkpoint.every=50";
-    expect_success(
-        shell(SBATCH "-N3 -o log" SCRIPT "%s checkpoint.directory=broken run.output=out", run));
-    await_success("ls broken/step-*");
-    expect_success(shell(ON_HEAD "scancel --signal=USR1 1"));
-    start_again_until("resuming from");
-    expect_success(shell(ON_HEAD "scontrol requeue 1")); /* as pre-emption does it, with SIGTERM */
-    start_again_until("test_accuracy=");
-    cr_expect_str_eq(shell("grep -c stopped_after_step log; grep -c 'resuming from' log").output,
-                     "2\n2\n", "%s", read_file("log"));
-    await_success("test -z \"$(" ON_HEAD "squeue -h)\"");
-
-    expect_success(
-        shell(SBATCH "--wait -N3 -o log.whole" SCRIPT "%s checkpoint.directory=whole", run));
-    expect_success(shell(HEARSAY " export broken a && " HEARSAY " export whole b && cmp a b"));
-    cr_expect_eq(number_after(read_file("log"), "test_accuracy="),
-                 number_after(read_file("log.whole"), "test_accuracy="));
-    cr_expect_str_eq(shell("grep '\"round\"' out/metrics.2.jsonl | cut -d, -f2 | sort | uniq -c | "
-                           "awk '{print $1}' | uniq -c | xargs")
-                         .output,
-                     "156 1\n");
-}
-
-Test(cluster_faults, the_script_requeues_before_its_time_limit_and_not_after_a_cancel)
-{
-    cluster_up("2 20mbit", true);
-    const char *run = "/local_sgd.ini train.epochs=99 checkpoint.every=16 checkpoint.directory=c";
-    expect_success(shell(SBATCH "-N2 -o log --time=2" SCRIPT "%s checkpoint.margin=115", run));
-    await_success("grep -q stopped_after_step log");
-    await_success(ON_HEAD "squeue -h -o %T | grep -q PENDING");
-    expect_success(shell(ON_HEAD "scontrol update jobid=1 TimeLimit=30"));
-    start_again_until("resuming from");
-    expect_success(shell(ON_HEAD "scancel 1"));
-    await_success("test -z \"$(" ON_HEAD "squeue -h)\"");
-    cr_expect_str_eq(shell("grep -c stopped_after_step log").output, "2\n", "%s", read_file("log"));
 }
 
 enum { TIMEOUT = 2 };

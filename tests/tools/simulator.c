@@ -47,7 +47,7 @@ static hs_fault_totals try_seeds(uint64_t first, uint64_t count)
         const char *setting = every_setting(hs_random(0, seed) % setting_count());
         const char *settings = format("%s %s", graph_for(setting, seed, ranks), setting);
         if (hs_simulator_try_faults(experiment(settings, ranks), seed, false, &totals) < 0)
-            cr_assert_fail("-n %d --seed %lu %s: %s", ranks, (unsigned long)seed, settings,
+            cr_expect_fail("-n %d --seed %lu %s: %s", ranks, (unsigned long)seed, settings,
                            hearsay_last_error());
     }
     return totals;
@@ -61,9 +61,11 @@ Test(simulator, seeded_faults_end_with_no_hang_and_no_broken_invariant)
     hs_fault_totals t = try_seeds(seed ? strtoull(seed, NULL, 10) : 1, (uint64_t)count);
     cr_expect(t.reduced > count / 4 && t.whole > 0 && t.stopped > 0 && t.failed > 0 &&
               t.checks > count);
-    cr_log_info("%ld faults and %ld checks: %ld whole, %ld with fewer, %ld stopped, %ld failed",
-                (long)t.faults, (long)t.checks, (long)t.whole, (long)t.reduced, (long)t.stopped,
-                (long)t.failed);
+    cr_expect_gt(t.with_cuts, count / 2);
+    cr_log_info("%ld faults, %ld runs with cuts and %ld checks: %ld whole, %ld with fewer, "
+                "%ld stopped, %ld failed",
+                (long)t.faults, (long)t.with_cuts, (long)t.checks, (long)t.whole, (long)t.reduced,
+                (long)t.stopped, (long)t.failed);
 }
 
 Test(simulator, a_nan_does_not_spread_through_a_repair)

@@ -19,21 +19,42 @@ static int draw_rank(generator *g, int ranks)
     return draw(g, 1) < 0.25 ? 0 : (int)draw(g, ranks);
 }
 
+/* Most cuts are shorter than the timeout, and many only just. */
+static void draw_cut(generator *g, hs_fault *f)
+{
+    double direction = draw(g, 4), manner = draw(g, 10), length = draw(g, 10);
+    double brief = HS_TRIAL_TIMEOUT * 0.99 * sqrt(draw(g, 1));
+    f->kind = HS_FAULT_CUT;
+    f->cut = (hs_cut){(hs_cut_shape)((int)draw(g, 4) % 3), hs_random(g->seed, g->draws++),
+                      direction >= 1, direction < 3, .loss = 1};
+    f->cut.spares_oob = draw(g, 1) < 0.2;
+    f->until = f->at + (length < 6 ? brief : length < 8 ? HS_TRIAL_TIMEOUT + draw(g, 2) : INFINITY);
+    if (manner < 2) {
+        f->cut.loss = draw(g, 0.3);
+    } else if (manner < 4) {
+        f->cut.down = brief;
+        f->cut.up = HS_TRIAL_TIMEOUT * (0.1 + draw(g, 0.9));
+        f->until = f->at + (2 + floor(draw(g, 3))) * (f->cut.down + f->cut.up);
+    }
+}
+
 /* A later fault comes at the same moment as the previous fault, or while the ranks recover from it.
  */
 static hs_fault draw_fault(generator *g, const hs_fault_schedule *s, const hs_fault *previous)
 {
     static const hs_fault_kind kinds[] = {
-        HS_FAULT_DEATH,  HS_FAULT_DEATH,     HS_FAULT_DEATH,     HS_FAULT_DEATH, HS_FAULT_FREEZE,
-        HS_FAULT_FREEZE, HS_FAULT_PARTITION, HS_FAULT_PARTITION, HS_FAULT_NAN,   HS_FAULT_CLOSE};
+        HS_FAULT_DEATH,  HS_FAULT_DEATH, HS_FAULT_DEATH, HS_FAULT_DEATH, HS_FAULT_FREEZE,
+        HS_FAULT_FREEZE, HS_FAULT_CUT,   HS_FAULT_CUT,   HS_FAULT_NAN,   HS_FAULT_CLOSE};
     hs_fault f = {kinds[(int)draw(g, 10)], .until = INFINITY};
     f.at = draw(g, 1.6 * s->steps * s->step_seconds);
     f.rank = draw_rank(g, s->ranks);
-    f.side_seed = hs_random(g->seed, g->draws++);
+    generator links = {hs_random(g->seed, g->draws++)};
     if (previous)
         f.at = previous->at + (draw(g, 1) < 0.2 ? 0 : draw(g, 2 * HS_TRIAL_TIMEOUT));
-    if (f.kind == HS_FAULT_FREEZE || (f.kind == HS_FAULT_PARTITION && draw(g, 1) < 0.5))
+    if (f.kind == HS_FAULT_FREEZE)
         f.until = f.at + HS_TRIAL_TIMEOUT * (draw(g, 1) < 0.4 ? draw(g, 0.5) : 0.8 + draw(g, 2));
+    if (f.kind == HS_FAULT_CUT || draw(&links, 1) < 0.4)
+        draw_cut(&links, &f);
     return f;
 }
 
@@ -55,66 +76,89 @@ hs_fault_schedule hs_fault_schedule_draw(uint64_t seed, int ranks, int period)
         s.faults[0].at = INFINITY;
         s.finish_death = draw(&g, 1);
     }
+    /* TCP tries for minutes, but InfiniBand and its like give up within seconds. */
+    s.reports_errors = draw(&g, 1) < 0.5;
+    s.gives_up_after = s.reports_errors && draw(&g, 1) < 0.5 ? 0.1 + draw(&g, 0.5) : 60;
     return s;
 }
 
-/* Whether the fault strikes that rank. A partition takes about a quarter of the others with it. */
-static bool affects(const hs_fault *f, int rank)
+static bool is_active(const hs_fault *f, double time)
 {
-    return rank == f->rank || (f->kind == HS_FAULT_PARTITION &&
-                               hs_random_uniform(f->side_seed, (uint64_t)rank) < 0.25);
+    return f->at <= time && time < f->until &&
+           (f->cut.down == 0 || fmod(time - f->at, f->cut.down + f->cut.up) < f->cut.down);
 }
 
-double hs_fault_schedule_reachable_at(const hs_fault_schedule *s, int a, int b, double time)
+hs_fault_set hs_fault_schedule_active(const hs_fault_schedule *s, double time)
 {
-    for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++)
-        if ((f->kind == HS_FAULT_DEATH || f->kind == HS_FAULT_PARTITION) && f->at <= time &&
-            time < f->until && affects(f, a) != affects(f, b))
-            time = f->until;
-    return time;
+    hs_fault_set active = 0;
+    for (int i = 0; i < s->fault_count; i++)
+        active |= (hs_fault_set)is_active(&s->faults[i], time) << i;
+    return active;
 }
 
-static bool is_brief(const hs_fault *f)
+static int partner_of(const hs_fault_schedule *s, const hs_fault *f)
 {
-    return f->until - f->at <= HS_TRIAL_TIMEOUT / 2;
+    return (f->rank + 1 + (int)(f->cut.seed % (uint64_t)(s->ranks - 1))) % s->ranks;
 }
 
-bool hs_fault_schedule_is_healthy(const hs_fault_schedule *s, int rank)
+static bool strikes(const hs_fault *f, int rank)
 {
-    for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++)
-        if (!is_brief(f) && affects(f, rank))
-            return false;
-    return true;
+    return rank == f->rank ||
+           (f->cut.shape == HS_CUT_GROUP && hs_random_uniform(f->cut.seed, (uint64_t)rank) < 0.25);
 }
 
-/* A partition that heals at the wrong moment can make the ranks on the small side suspect the rest,
- * and brief faults can add up to a long one. In those cases only safety is promised. */
-bool hs_fault_schedule_is_survivable(const hs_fault_schedule *s)
+static double loss_by(const hs_fault_schedule *s, const hs_fault *f, int from, int to)
 {
-    int healthy = 0, brief = 0, partitions = 0;
-    for (int rank = 0; rank < s->ranks; rank++)
-        healthy += hs_fault_schedule_is_healthy(s, rank);
-    for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++) {
-        brief += is_brief(f);
-        partitions += f->kind == HS_FAULT_PARTITION && isfinite(f->until) &&
-                      (s->fault_count > 1 || !is_brief(f));
-    }
-    return brief <= 1 && partitions == 0 &&
-           (s->continues ? 2 * healthy > s->ranks : healthy == s->ranks);
+    bool goes_out = strikes(f, from);
+    if (goes_out == strikes(f, to) ||
+        (f->cut.shape == HS_CUT_PAIR && (goes_out ? to : from) != partner_of(s, f)))
+        return 0;
+    return f->kind == HS_FAULT_DEATH ? 1
+                                     : (goes_out ? f->cut.cuts_out : f->cut.cuts_in) * f->cut.loss;
+}
+
+double hs_fault_schedule_loss(const hs_fault_schedule *s, hs_fault_set active, int from, int to,
+                              bool on_transport)
+{
+    double loss = 0;
+    for (int i = 0; i < s->fault_count; i++)
+        if (active >> i & 1 && (on_transport || !s->faults[i].cut.spares_oob))
+            loss = fmax(loss, loss_by(s, &s->faults[i], from, to));
+    return loss;
+}
+
+static void describe_cut(const hs_fault_schedule *s, const hs_fault *f, hs_text *out)
+{
+    const hs_cut *c = &f->cut;
+    hs_append(out, " %.0f%% of the packets %s", 100 * c->loss,
+              c->cuts_in == c->cuts_out ? "to and from"
+              : c->cuts_in              ? "from"
+                                        : "to");
+    if (c->shape == HS_CUT_PAIR)
+        hs_append(out, " rank %d", partner_of(s, f));
+    else
+        hs_append(out, " the others");
+    if (c->spares_oob)
+        hs_append(out, " on the transport");
+    if (c->down > 0)
+        hs_append(out, ", %.2f s in every %.2f s,", c->down, c->down + c->up);
 }
 
 void hs_fault_schedule_describe(const hs_fault_schedule *s, hs_text *out)
 {
-    static const char *const verbs[] = {"dies", "freezes", "is cut off", "gets a NaN",
-                                        "closes early"};
+    static const char *const verbs[] = {"dies", "freezes", "loses", "gets a NaN", "closes early"};
     hs_append(out, "%d steps of about %.2g s, on_failure = %s", s->steps, s->step_seconds,
               s->continues ? "continue" : "stop");
+    if (s->reports_errors)
+        hs_append(out, ", connections break after %.2f s", s->gives_up_after);
     for (const hs_fault *f = s->faults; f < s->faults + s->fault_count; f++) {
         hs_append(out, "; at %.4f s rank", f->at);
         for (int rank = 0; rank < s->ranks; rank++)
-            if (affects(f, rank))
+            if (strikes(f, rank))
                 hs_append(out, " %d", rank);
         hs_append(out, " %s", verbs[f->kind]);
+        if (f->kind == HS_FAULT_CUT)
+            describe_cut(s, f, out);
         if (isfinite(f->until))
             hs_append(out, " for %.2f s", f->until - f->at);
     }

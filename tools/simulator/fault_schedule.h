@@ -1,6 +1,7 @@
-/* The fault schedule of one trial (workload.c): which ranks die, freeze, are cut off, get a NaN or
- * close early, and when, together with the length and speed of training. All of it is drawn from a
- * seed. Times are virtual seconds, counted from the moment at which all ranks have started. */
+/* The fault schedule of one trial (workload.c): which ranks die, freeze, get a NaN or close early,
+ * which links fail, and when, together with the length and speed of training. All of it is drawn
+ * from a seed. Times are virtual seconds, counted from the moment at which all ranks have started.
+ */
 #pragma once
 
 #include "base/text.h"
@@ -13,16 +14,32 @@ static const double HS_TRIAL_TIMEOUT = 1;
 typedef enum {
     HS_FAULT_DEATH,
     HS_FAULT_FREEZE,
-    HS_FAULT_PARTITION,
+    HS_FAULT_CUT,
     HS_FAULT_NAN,
     HS_FAULT_CLOSE,
 } hs_fault_kind;
+
+/* The links that a cut strikes. */
+typedef enum {
+    HS_CUT_HOST,  /* those between one rank and all the others */
+    HS_CUT_GROUP, /* those between the rest and that rank with about a quarter of the others */
+    HS_CUT_PAIR   /* the link between that rank and one other */
+} hs_cut_shape;
+
+typedef struct {
+    hs_cut_shape shape;
+    uint64_t seed;          /* decides who is in the group, or the pair */
+    bool cuts_in, cuts_out; /* the directions, seen from the rank */
+    bool spares_oob;        /* the transport has a network of its own, and only that fails */
+    double loss;            /* the share of packets, up to 1 */
+    double down, up;        /* if not 0, the link flaps: it is down and up for so long in turn */
+} hs_cut;
 
 typedef struct {
     hs_fault_kind kind;
     double at, until; /* `until` is INFINITY for a fault that never ends */
     int rank;
-    uint64_t side_seed; /* decides on which side of a partition each rank is */
+    hs_cut cut;
 } hs_fault;
 
 typedef struct {
@@ -38,6 +55,8 @@ typedef struct {
     bool uneven_steps; /* some ranks take fewer */
     int stop_rank;     /* the rank that asks for a stop, or -1 */
     double stop_at;
+    bool reports_errors; /* this and the next are as in hs_sim_faults */
+    double gives_up_after;
     double step_seconds; /* the nominal time of a step */
     int straggler;       /* the rank whose steps are sometimes much longer, or -1 */
 } hs_fault_schedule;
@@ -45,15 +64,14 @@ typedef struct {
 /* `period` is the steps between rounds, which sets the number of steps. */
 hs_fault_schedule hs_fault_schedule_draw(uint64_t seed, int ranks, int period);
 
-/* The earliest time, from `time` on, at which a message can pass between two ranks. A dead rank is
+/* A set of the schedule's faults, with a bit for each. */
+typedef unsigned hs_fault_set;
+hs_fault_set hs_fault_schedule_active(const hs_fault_schedule *, double time);
+
+/* The share of the packets from one rank to another that those faults lose. A dead rank is
  * simulated as a rank that keeps running but is cut off for ever. */
-double hs_fault_schedule_reachable_at(const hs_fault_schedule *, int a, int b, double time);
-
-/* Whether the rank suffers no fault that is long enough for the other ranks to exclude it. */
-bool hs_fault_schedule_is_healthy(const hs_fault_schedule *, int rank);
-
-/* Whether the healthy ranks must all succeed. */
-bool hs_fault_schedule_is_survivable(const hs_fault_schedule *);
+double hs_fault_schedule_loss(const hs_fault_schedule *, hs_fault_set, int from, int to,
+                              bool on_transport);
 
 /* Appends the schedule in words, for the report of a failed trial. */
 void hs_fault_schedule_describe(const hs_fault_schedule *, hs_text *);

@@ -10,9 +10,11 @@ typedef struct hs_sim_mesh {
     uint64_t id;
     int count;
     struct hs_sim_endpoint *endpoints; /* by dense rank */
+    double *stalled_until; /* with faults: by ordered pair, when its lost message gets through */
     struct hs_sim_mesh *next;
 
     int arrivals;    /* the ranks that have reached the mesh's rendezvous */
+    int probes;      /* those that have then probed the transport */
     bool has_failed; /* that rendezvous has timed out */
 } hs_sim_mesh;
 
@@ -41,6 +43,7 @@ typedef struct hs_sim_host {
     hs_sim_network *network;
     int rank;
     hs_sim_queue datagrams;
+    hs_sim_packet *received;            /* the datagram that the rank is reading */
     double sends_until, receives_until; /* when each direction of its link falls idle */
     hs_sim_usage usage;
 } hs_sim_host;
@@ -58,8 +61,11 @@ struct hs_sim_network {
 /* The next number of the network's seeded sequence, in [0, 1). */
 double hs_sim_network_random(hs_sim_network *);
 
-/* The earliest time at which something sent now can pass between two ranks. */
-double hs_sim_network_reachable_at(const hs_sim_network *, int from, int to);
+/* Draws whether a packet from one rank gets through to another at that time. */
+bool hs_sim_network_passes(hs_sim_network *, int from, int to, bool on_transport, double time);
+
+/* The same for a packet that must be acknowledged. */
+bool hs_sim_network_connects(hs_sim_network *, int from, int to, bool on_transport, double time);
 
 /* Returns the mesh with that id, and creates it for the first rank that asks. Returns NULL if
  * memory runs out. */

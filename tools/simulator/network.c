@@ -41,11 +41,19 @@ double hs_sim_network_random(hs_sim_network *n)
     return (double)(hs_random(n->settings.seed, n->draws++) >> 11) * 0x1p-53;
 }
 
-double hs_sim_network_reachable_at(const hs_sim_network *n, int from, int to)
+bool hs_sim_network_passes(hs_sim_network *n, int from, int to, bool on_transport, double time)
 {
-    double now = hs_scheduler_now(n->scheduler);
-    return n->settings.reachable_at ? n->settings.reachable_at(n->settings.self, from, to, now)
-                                    : now;
+    const hs_sim_faults *f = n->settings.faults;
+    double loss = f ? f->loss(f->self, from, to, on_transport, time) : 0;
+    return loss == 0 || hs_sim_network_random(n) >= loss;
+}
+
+/* Acknowledgements are cumulative, so only the loss of all of them matters. */
+bool hs_sim_network_connects(hs_sim_network *n, int from, int to, bool on_transport, double time)
+{
+    const hs_sim_faults *f = n->settings.faults;
+    return hs_sim_network_passes(n, from, to, on_transport, time) &&
+           !(f && f->loss(f->self, to, from, on_transport, time) == 1);
 }
 
 /* ---- Receiving ---- */
@@ -124,8 +132,31 @@ static void count_contact(hs_sim_network *n, hs_sim_host *from, int to)
     from->usage.messages++;
 }
 
-/* A message over a cut link waits for the link to heal, as under TCP. A send from a registered
- * region is taken for a control message, and completes at once. Others complete on arrival. */
+/* Returns when a message that is sent now gets through, or INFINITY if the connection breaks first.
+ * A connection that reports this is opened again by the next send. */
+static double retransmit(const endpoint *from, const endpoint *to)
+{
+    hs_sim_network *n = from->host->network;
+    const hs_sim_faults *f = n->settings.faults;
+    double now = hs_scheduler_now(n->scheduler);
+    if (!f)
+        return now;
+    f->before_send(f->self, from->host->rank);
+    double *stalled_until =
+        &from->mesh->stalled_until[from->transport.rank * from->mesh->count + to->transport.rank];
+    double time = fmax(now, *stalled_until), pause = f->first_retry;
+    while (isfinite(time) &&
+           !hs_sim_network_connects(n, from->host->rank, to->host->rank, true, time)) {
+        time = time - now < f->gives_up_after ? time + pause : INFINITY;
+        pause *= 2;
+    }
+    if (isfinite(time) || !f->reports_errors)
+        *stalled_until = time;
+    return time;
+}
+
+/* A send from a registered region is taken for a control message, and completes at once. Others
+ * complete on arrival. */
 static void post_send(endpoint *e, hs_message *request)
 {
     hs_sim_host *from = e->host;
@@ -133,11 +164,11 @@ static void post_send(endpoint *e, hs_message *request)
     endpoint *to = &e->mesh->endpoints[request->peer];
     bool is_control = request->region != NULL;
     double bytes = (double)request->length * (is_control ? 1 : fmax(1, n->settings.byte_scale));
-    double starts = hs_sim_network_reachable_at(n, from->rank, to->host->rank);
+    double starts = retransmit(e, to);
     count_contact(n, from, to->host->rank);
     from->usage.bytes += bytes;
-    if (n->settings.reports_resets && (to->is_stopped || isinf(starts)) &&
-        hs_sim_network_random(n) < 0.5) {
+    if (n->settings.faults && n->settings.faults->reports_errors &&
+        (isinf(starts) || (to->is_stopped && hs_sim_network_random(n) < 0.5))) {
         request->error = "the connection was reset";
         complete(e, request);
         return;
@@ -215,11 +246,13 @@ hs_sim_mesh *hs_sim_mesh_find(hs_sim_network *n, uint64_t id, const hs_rank_map 
         if (mesh->id == id)
             return mesh;
     size_t count = (size_t)rank_map->count, buckets = n->settings.buckets;
-    hs_sim_mesh *mesh = hs_scheduler_allocate(
-        n->scheduler, sizeof *mesh + count * (sizeof(endpoint) + buckets * sizeof(void *)));
+    size_t bytes = sizeof(hs_sim_mesh) + count * (sizeof(endpoint) + buckets * sizeof(void *));
+    size_t pairs = n->settings.faults ? count * count : 0;
+    hs_sim_mesh *mesh = hs_scheduler_allocate(n->scheduler, bytes + pairs * sizeof(double));
     if (!mesh)
         return NULL;
-    *mesh = (hs_sim_mesh){id, rank_map->count, (endpoint *)(mesh + 1), n->meshes};
+    *mesh = (hs_sim_mesh){id, rank_map->count, (endpoint *)(mesh + 1),
+                          (double *)((char *)mesh + bytes), n->meshes};
     for (int dense_rank = 0; dense_rank < mesh->count; dense_rank++)
         mesh->endpoints[dense_rank] = (endpoint){
             {dense_rank, mesh->count, n->settings.max_message, SIZE_MAX, .post = post, .poll = poll,
@@ -242,8 +275,9 @@ hs_network hs_sim_network_for_rank(hs_sim_network *n, int rank)
 {
     hs_connection c = hs_sim_mesh_connection(n->first, rank);
     hs_oob *oob = n->settings.oob_timeout > 0 ? &n->hosts[rank].oob : NULL;
-    return (hs_network){c.transport,   {c.secret[0], c.secret[1]}, oob,
-                        n->host_names, .core_sharers = 1,          .provider = "simulated"};
+    return (hs_network){
+        c.transport,       {c.secret[0], c.secret[1]}, oob, n->settings.continues, n->host_names,
+        .core_sharers = 1, .provider = "simulated"};
 }
 
 hs_sim_usage hs_sim_network_usage(const hs_sim_network *n, int rank)
@@ -281,8 +315,10 @@ void hs_sim_network_close(hs_sim_network *n)
         next = mesh->next;
         free(mesh);
     }
-    for (int rank = 0; n->hosts && rank < n->settings.ranks; rank++)
+    for (int rank = 0; n->hosts && rank < n->settings.ranks; rank++) {
         discard(&n->hosts[rank].datagrams);
+        free(n->hosts[rank].received);
+    }
     free(n->contacts);
     free(n->host_names);
     free(n->hosts);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const double MAX_HANDSHAKE_SECONDS = 0.1, POLL_SECONDS = 0.02;
+static const double MAX_HANDSHAKE_SECONDS = 0.1;
 
 static void deliver(void *context, bool cancelled)
 {
@@ -24,16 +24,12 @@ static double now(hs_oob *oob)
     return hs_scheduler_now(((hs_sim_host *)oob)->network->scheduler);
 }
 
-static bool reaches(hs_sim_host *from, int rank)
-{
-    return hs_sim_network_reachable_at(from->network, from->rank, rank) <= now(&from->oob);
-}
-
 static void send(hs_oob *oob, int rank, const void *data, size_t bytes)
 {
     hs_sim_host *from = (hs_sim_host *)oob;
     hs_sim_network *n = from->network;
-    if (!reaches(from, rank) || hs_sim_network_random(n) < n->settings.datagram_loss)
+    if (!hs_sim_network_passes(n, from->rank, rank, false, now(oob)) ||
+        hs_sim_network_random(n) < n->settings.datagram_loss)
         return;
     hs_sim_packet *packet = hs_scheduler_allocate(n->scheduler, sizeof *packet + bytes);
     if (!packet)
@@ -44,14 +40,19 @@ static void send(hs_oob *oob, int rank, const void *data, size_t bytes)
     hs_scheduler_call_at(n->scheduler, now(oob) + n->settings.latency + jitter, deliver, packet);
 }
 
-static size_t receive(hs_oob *oob, void *data, size_t capacity)
+static size_t receive(hs_oob *oob, const void **datagram)
 {
-    hs_sim_packet *packet = hs_sim_queue_pop(&((hs_sim_host *)oob)->datagrams);
-    size_t bytes = packet && packet->bytes <= capacity ? packet->bytes : 0;
-    if (bytes > 0)
-        memcpy(data, packet->data, bytes);
-    free(packet);
-    return bytes;
+    hs_sim_host *host = (hs_sim_host *)oob;
+    free(host->received);
+    host->received = hs_sim_queue_pop(&host->datagrams);
+    *datagram = host->received ? host->received->data : NULL;
+    return host->received ? host->received->bytes : 0;
+}
+
+static bool has_exited(hs_oob *oob, int rank)
+{
+    const hs_sim_faults *f = ((hs_sim_host *)oob)->network->settings.faults;
+    return f && f->has_exited(f->self, rank);
 }
 
 static void wait(hs_oob *oob, double seconds)
@@ -60,16 +61,43 @@ static void wait(hs_oob *oob, double seconds)
     hs_scheduler_sleep(host->network->scheduler, host->datagrams.first ? 0 : seconds);
 }
 
-static void sleep_until(hs_sim_host *host, double time)
+/* Sleeps although datagrams arrive. */
+static void sleep_for(hs_sim_host *host, double seconds, hs_oob_callback meanwhile)
 {
-    while (now(&host->oob) < time)
-        hs_scheduler_sleep(host->network->scheduler, time - now(&host->oob));
+    for (double until = now(&host->oob) + seconds; now(&host->oob) < until;)
+        hs_scheduler_sleep(host->network->scheduler, until - now(&host->oob));
+    meanwhile.run(meanwhile.self);
 }
 
-/* Like the real rendezvous, this is a star around the lowest rank. It can time out, and it can
- * succeed on some ranks and fail on others. */
+static bool reaches(hs_sim_host *from, int rank, bool on_transport)
+{
+    return hs_sim_network_connects(from->network, from->rank, rank, on_transport, now(&from->oob));
+}
+
+/* One step of the rendezvous: counts this rank in once it reaches both the lowest rank and, unless
+ * `probed` is -1, that rank over the transport. Then it waits for the others. */
+static hearsay_status gather(hs_sim_host *host, hs_sim_mesh *mesh, int *count, int lowest,
+                             int probed, hs_oob_callback meanwhile)
+{
+    hs_oob *oob = &host->oob;
+    double deadline = now(oob) + hs_oob_connect_timeout(host->network->settings.oob_timeout);
+    for (bool has_arrived = false; *count < mesh->count; sleep_for(host, HS_OOB_TICK, meanwhile)) {
+        mesh->has_failed |= now(oob) > deadline;
+        if (mesh->has_failed)
+            return hs_fail(HEARSAY_ERROR_PEER, "a rank did not arrive");
+        if (!has_arrived && reaches(host, lowest, false) &&
+            (probed < 0 || reaches(host, probed, true))) {
+            has_arrived = true;
+            ++*count;
+        }
+    }
+    return HEARSAY_OK;
+}
+
+/* Like the real rendezvous, this is a star around the lowest rank, and ends with a probe of the new
+ * transport. It can time out, and it can succeed on some ranks and fail on others. */
 static hearsay_status connect(hs_oob *oob, const hs_rank_map *rank_map, uint64_t attempt,
-                              hs_connection *connection)
+                              hs_oob_callback meanwhile, hs_connection *connection)
 {
     hs_sim_host *host = (hs_sim_host *)oob;
     hs_sim_network *n = host->network;
@@ -78,24 +106,19 @@ static hearsay_status connect(hs_oob *oob, const hs_rank_map *rank_map, uint64_t
     hs_sim_mesh *mesh = hs_sim_mesh_find(n, id, rank_map);
     if (!mesh)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the simulation");
+    int lowest = rank_map->ranks[0];
+    int next = rank_map->ranks[(rank_map->dense_rank + 1) % rank_map->count];
+    HS_TRY(gather(host, mesh, &mesh->arrivals, lowest, -1, meanwhile));
     double deadline = now(oob) + hs_oob_connect_timeout(n->settings.oob_timeout);
-    for (bool has_arrived = false; mesh->arrivals < mesh->count;
-         sleep_until(host, now(oob) + POLL_SECONDS)) {
-        mesh->has_failed |= now(oob) > deadline;
-        if (mesh->has_failed)
-            return hs_fail(HEARSAY_ERROR_PEER, "a rank did not arrive");
-        mesh->arrivals += !has_arrived && reaches(host, rank_map->ranks[0]);
-        has_arrived |= reaches(host, rank_map->ranks[0]);
-    }
-    deadline = now(oob) + hs_oob_connect_timeout(n->settings.oob_timeout);
-    sleep_until(host, now(oob) + MAX_HANDSHAKE_SECONDS * hs_sim_network_random(n));
-    while (!reaches(host, rank_map->ranks[0])) {
+    HS_TRY(gather(host, mesh, &mesh->probes, lowest, next, meanwhile));
+    sleep_for(host, MAX_HANDSHAKE_SECONDS * hs_sim_network_random(n), meanwhile);
+    while (!reaches(host, lowest, false)) {
         if (now(oob) > deadline)
-            return hs_fail(HEARSAY_ERROR_PEER, "rank %d was lost", rank_map->ranks[0]);
-        sleep_until(host, now(oob) + POLL_SECONDS);
+            return hs_fail(HEARSAY_ERROR_PEER, "rank %d was lost", lowest);
+        sleep_for(host, HS_OOB_TICK, meanwhile);
     }
     *connection = hs_sim_mesh_connection(mesh, rank_map->dense_rank);
     return HEARSAY_OK;
 }
 
-const hs_oob hs_sim_oob = {send, receive, wait, now, connect};
+const hs_oob hs_sim_oob = {send, receive, wait, now, connect, has_exited};

@@ -199,7 +199,8 @@ static hs_sim_network_settings network_for(predictor *p)
         .wake_delay = is_large ? seconds / p->speedup / 200 : 0,
         .idle_sleep = 0.25,
         .buckets = is_exchange ? (size_t)degree_of(c) : (size_t)c->plan.ranks,
-        .oob_timeout = c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE,
+        .oob_timeout = c->settings[HS_PEER_TIMEOUT].number,
+        .continues = c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE,
         .max_message = SIZE_MAX,
         .byte_scale = byte_scale,
         .chunk_scale = chunk_scale};

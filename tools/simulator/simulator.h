@@ -47,6 +47,7 @@ hearsay_status hs_simulator_predict(hs_experiment, hs_conditions, hs_prediction 
 /* Totals over trials, zeroed at first. */
 typedef struct {
     int64_t faults, checks;
+    int64_t with_cuts; /* the trials in which a link failed */
     /* Trials that finished with all ranks, finished with fewer, stopped on request, or failed. */
     int64_t whole, reduced, stopped, failed;
     uint64_t trace; /* a hash of when and how every rank ended */

@@ -6,9 +6,11 @@
 #include "tools/simulator/checker.h"
 #include "tools/simulator/fault_schedule.h"
 #include "tools/simulator/harness.h"
+#include "tools/simulator/health.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     PARAMETERS = 1400,
@@ -32,7 +34,7 @@ typedef struct {
     double ended_at;
     int64_t steps_done;
     int alive;
-    bool was_stopped_in_step, was_finishing;
+    bool was_stopped_in_step, was_finishing, was_removed;
     char error[HS_CAUSE_BYTES];
 } rank_state;
 
@@ -40,6 +42,7 @@ typedef struct {
     hs_harness harness;
     hs_fault_schedule schedule;
     rank_state *ranks;
+    bool *is_healthy; /* by rank: see health.h */
     hs_checker checker;
     int started, finish_sends;
     double began; /* when all ranks had started, or INFINITY */
@@ -59,8 +62,9 @@ static uint64_t hash(uint64_t before, const void *data, size_t bytes)
 
 /* Kills the rank between two sends of the last barrier, so that only some ranks may get its last
  * messages. */
-static void inject_finish_death(trial *t, int sender)
+static void inject_finish_death(void *self, int sender)
 {
+    trial *t = self;
     hs_fault *f = &t->schedule.faults[0];
     if (t->schedule.finish_death == 0 || isfinite(f->at) || sender != f->rank)
         return;
@@ -71,13 +75,11 @@ static void inject_finish_death(trial *t, int sender)
         f->at = elapsed(t);
 }
 
-static double reachable_at(void *self, int from, int to, double now)
+static double loss(void *self, int from, int to, bool on_transport, double time)
 {
-    trial *t = self;
-    inject_finish_death(t, from);
-    double time = now - t->began,
-           reopens = hs_fault_schedule_reachable_at(&t->schedule, from, to, time);
-    return reopens > time ? t->began + reopens : now;
+    const trial *t = self;
+    hs_fault_set active = hs_fault_schedule_active(&t->schedule, time - t->began);
+    return hs_fault_schedule_loss(&t->schedule, active, from, to, on_transport);
 }
 
 /* Applies the freezes and the stop request that are due. The other faults are polled for. */
@@ -110,6 +112,13 @@ static bool has_fault(const trial *t, int rank, hs_fault_kind kind)
         if (f->kind == kind && f->rank == rank && f->at <= elapsed(t))
             return true;
     return false;
+}
+
+/* A host tells of an exit in every second trial. In the others it has gone down with its rank. */
+static bool has_exited(void *self, int rank)
+{
+    const trial *t = self;
+    return t->schedule.seed / 2 % 2 && (!t->ranks[rank].h || has_fault(t, rank, HS_FAULT_DEATH));
 }
 
 /* ---- A rank's program ---- */
@@ -200,6 +209,8 @@ static void rank_main(void *self, int rank)
     r->ended_at = elapsed(t);
     r->steps_done = hearsay_steps_done(r->h);
     r->alive = hearsay_alive(r->h, NULL);
+    for (int other = 0; r->h && other < t->schedule.ranks; other++)
+        t->ranks[other].was_removed |= hs_rank_map_dense_rank(&r->h->rank_map, other) < 0;
     r->was_finishing =
         r->h && (r->h->barrier.action == HS_TO_FINISH || r->h->barrier.action == HS_TO_STOP);
     hearsay_close(r->h);
@@ -243,8 +254,28 @@ static hearsay_status check_async_mean(const trial *t, const rank_state *survivo
                                            "the swaps have moved the ranks' mean by %g", -missing);
 }
 
-/* Checks how the ranks ended. A healthy rank may fail in the last barrier if another rank has
- * succeeded: the ranks that completed the barrier leave, and the rest may be no majority. */
+/* A healthy rank is never removed, and no other healthy rank calls it dead. If the faults can be
+ * survived, it succeeds. The exception is the last barrier: the ranks that have completed it leave,
+ * so they look dead, and the rest may be no majority. */
+static hearsay_status check_healthy_ranks(const trial *t, bool some_succeeded)
+{
+    bool is_survivable = hs_health_is_survivable(&t->schedule, t->is_healthy);
+    for (int rank = 0; rank < t->schedule.ranks; rank++) {
+        const rank_state *r = &t->ranks[rank];
+        if (!t->is_healthy[rank] || r->status >= 0 || (some_succeeded && r->was_finishing))
+            continue;
+        if (r->was_removed)
+            return hs_fail(HEARSAY_ERROR_MISMATCH, "rank %d was removed: %s", rank, r->error);
+        char *end;
+        long named = strtol(r->error + strcspn(r->error, "0123456789"), &end, 10);
+        bool is_wrong = strstr(end, " on a simulated host is ") == end && t->is_healthy[named];
+        if (is_survivable || is_wrong)
+            return hs_fail(HEARSAY_ERROR_MISMATCH, "rank %d should not have failed so: %s", rank,
+                           r->error);
+    }
+    return HEARSAY_OK;
+}
+
 static hearsay_status check_outcomes(const trial *t, hs_fault_totals *totals)
 {
     const rank_state *end = t->ranks + t->schedule.ranks, *survivor = NULL;
@@ -259,16 +290,12 @@ static hearsay_status check_outcomes(const trial *t, hs_fault_totals *totals)
     if (survivor && 2 * survivor->alive <= t->schedule.ranks)
         return hs_fail(HEARSAY_ERROR_MISMATCH, "a minority of %d ranks claims success",
                        survivor->alive);
-    for (const rank_state *r = t->ranks; r < end; r++) {
-        int rank = (int)(r - t->ranks);
-        bool must_succeed = hs_fault_schedule_is_survivable(&t->schedule) &&
-                            hs_fault_schedule_is_healthy(&t->schedule, rank) &&
-                            !(survivor && r->was_finishing);
-        if (r->status == HEARSAY_ERROR_MISMATCH || r->status == HEARSAY_ERROR_SYSTEM ||
-            (r->status < 0 && must_succeed))
-            return hs_fail(HEARSAY_ERROR_MISMATCH, "rank %d should not have failed so: %s", rank,
-                           r->error);
-    }
+    for (const rank_state *r = t->ranks; r < end; r++)
+        if (r->status == HEARSAY_ERROR_MISMATCH || r->status == HEARSAY_ERROR_SYSTEM)
+            return hs_fail(HEARSAY_ERROR_MISMATCH, "rank %td should not have failed so: %s",
+                           r - t->ranks, r->error);
+    hs_health_find(&t->schedule, t->is_healthy);
+    HS_TRY(check_healthy_ranks(t, survivor));
     if (survivor)
         HS_TRY(check_async_mean(t, survivor, totals));
     ++*(!survivor                             ? &totals->failed
@@ -276,6 +303,10 @@ static hearsay_status check_outcomes(const trial *t, hs_fault_totals *totals)
         : survivor->alive < t->schedule.ranks ? &totals->reduced
                                               : &totals->whole);
     totals->faults += t->schedule.fault_count;
+    bool has_cut = false;
+    for (int i = 0; i < t->schedule.fault_count; i++)
+        has_cut |= t->schedule.faults[i].kind == HS_FAULT_CUT;
+    totals->with_cuts += has_cut;
     totals->checks += t->checker.checks;
     return HEARSAY_OK;
 }
@@ -301,24 +332,32 @@ static hearsay_status set_up(trial *t, uint64_t seed, bool logs)
     HS_TRY(hs_harness_override(harness, "faults.peer_timeout=%g", HS_TRIAL_TIMEOUT));
     HS_TRY(hs_harness_override(harness, "faults.loss_scaling=no"));
     HS_TRY(hs_harness_override(harness, "run.log=%s", logs ? "info" : "quiet"));
+    HS_TRY(HS_ALLOCATE(t->is_healthy, (size_t)c->plan.ranks, "the simulated ranks"));
     return HS_ALLOCATE(t->ranks, (size_t)c->plan.ranks, "the simulated ranks");
 }
 
 static hearsay_status run_trial(trial *t, uint64_t seed, hs_fault_totals *totals)
 {
+    /* TCP's first retry comes after 0.2 s, which is a fiftieth of a short timeout. */
+    hs_sim_faults faults = {t,
+                            loss,
+                            has_exited,
+                            inject_finish_death,
+                            HS_TRIAL_TIMEOUT / 50,
+                            t->schedule.gives_up_after,
+                            t->schedule.reports_errors};
     hs_sim_network_settings network = {t->schedule.ranks,
                                        seed,
                                        .bandwidth = 1e7 * pow(100, hs_random_uniform(seed, 1001)),
                                        .latency = 2e-5,
                                        .jitter = 1e-5 * pow(1000, hs_random_uniform(seed, 1002)),
                                        .datagram_loss = 0.1 * hs_random_uniform(seed, 1003),
-                                       .reports_resets = hs_random_uniform(seed, 1004) < 0.5,
                                        .idle_sleep = 0.01,
                                        .buckets = (size_t)t->schedule.ranks,
                                        .max_message = 1200,
-                                       .oob_timeout = t->schedule.continues ? HS_TRIAL_TIMEOUT : 0,
-                                       .reachable_at = reachable_at,
-                                       .self = t};
+                                       .oob_timeout = HS_TRIAL_TIMEOUT,
+                                       .continues = t->schedule.continues,
+                                       .faults = &faults};
     hearsay_status status = hs_harness_run(&t->harness, &network, rank_main, t, DEADLINE);
     if (status == HEARSAY_OK)
         status = check_outcomes(t, totals);
@@ -343,5 +382,6 @@ hearsay_status hs_simulator_try_faults(hs_experiment e, uint64_t seed, bool logs
     hs_harness_close(&t.harness);
     free(t.checker.entries);
     free(t.ranks);
+    free(t.is_healthy);
     return status;
 }

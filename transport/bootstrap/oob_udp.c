@@ -4,14 +4,20 @@
 #include "base/memory.h"
 #include "base/siphash.h"
 #include "base/text.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_DATAGRAM = 1 << 15 };
+/* It holds a roll call of HS_MAX_RANKS ranks. */
+typedef struct {
+    uint64_t signature;
+    char data[48 << 10];
+} signed_datagram;
 
 typedef struct {
     hs_ip ip;
@@ -24,40 +30,50 @@ typedef struct {
     uint64_t key[2];
     int rank, size;
     int socket, listen_socket;
-    address *addresses; /* by rank */
-    struct {
-        uint64_t signature;
-        char data[MAX_DATAGRAM];
-    } datagram;
+    address *addresses;            /* by rank */
+    int asked_rank, asking_socket; /* see has_exited */
+    signed_datagram sent, received;
 } udp;
 
 static void send_datagram(hs_oob *oob, int rank, const void *data, size_t bytes)
 {
     udp *u = (udp *)oob;
-    memcpy(u->datagram.data, data, bytes);
-    u->datagram.signature = hs_siphash(u->key, data, bytes);
-    hs_socket_send_udp(u->socket, u->addresses[rank].ip.text, u->addresses[rank].udp_port,
-                       &u->datagram, sizeof u->datagram.signature + bytes);
+    memcpy(u->sent.data, data, bytes);
+    u->sent.signature = hs_siphash(u->key, data, bytes);
+    hs_socket_send_udp(u->socket, u->addresses[rank].ip.text, u->addresses[rank].udp_port, &u->sent,
+                       sizeof u->sent.signature + bytes);
 }
 
 /* Gives up after MAX_DROPPED bad datagrams, so that a flood from outside the job cannot keep this
  * rank from its heartbeats. */
-static size_t receive(hs_oob *oob, void *data, size_t capacity)
+static size_t receive(hs_oob *oob, const void **datagram)
 {
     enum { MAX_DROPPED = 256 };
     udp *u = (udp *)oob;
+    *datagram = u->received.data;
     for (int dropped = 0; dropped < MAX_DROPPED; dropped++) {
-        ssize_t length = recv(u->socket, &u->datagram, sizeof u->datagram, 0);
+        ssize_t length = recv(u->socket, &u->received, sizeof u->received, 0);
         if (length < 0)
             break;
-        size_t bytes = (size_t)length - sizeof u->datagram.signature;
-        if (bytes > 0 && bytes <= capacity &&
-            u->datagram.signature == hs_siphash(u->key, u->datagram.data, bytes)) {
-            memcpy(data, u->datagram.data, bytes);
-            return bytes;
-        }
+        ssize_t bytes = length - (ssize_t)sizeof u->received.signature;
+        if (bytes > 0 && u->received.signature == hs_siphash(u->key, *datagram, (size_t)bytes))
+            return (size_t)bytes;
     }
     return 0;
+}
+
+/* A host answers a datagram for a closed port by ICMP, which only a connected socket reports. A
+ * live rank drops the empty datagram. */
+static bool has_exited(hs_oob *oob, int rank)
+{
+    udp *u = (udp *)oob;
+    if (u->asking_socket < 0 || u->asked_rank != rank) {
+        hs_socket_close(&u->asking_socket);
+        u->asking_socket =
+            hs_socket_connect_udp(u->addresses[rank].ip.text, u->addresses[rank].udp_port);
+        u->asked_rank = rank;
+    }
+    return send(u->asking_socket, "", 0, 0) < 0 && errno == ECONNREFUSED;
 }
 
 static void wait(hs_oob *oob, double seconds)
@@ -70,10 +86,23 @@ static double now(hs_oob *oob)
     return hs_now();
 }
 
+typedef struct {
+    hs_oob_callback callback;
+    atomic_bool is_done;
+} ticker;
+
+static void *tick(void *self)
+{
+    ticker *t = self;
+    for (; !atomic_load(&t->is_done); hs_sleep(HS_OOB_TICK))
+        t->callback.run(t->callback.self);
+    return NULL;
+}
+
 /* Connects as at the start of the job, with a token that only ranks with the same rank map and
  * attempt can derive. */
 static hearsay_status reconnect(hs_oob *oob, const hs_rank_map *rank_map, uint64_t attempt,
-                                hs_connection *connection)
+                                hs_oob_callback meanwhile, hs_connection *connection)
 {
     udp *u = (udp *)oob;
     char token[40];
@@ -83,8 +112,13 @@ static hearsay_status reconnect(hs_oob *oob, const hs_rank_map *rank_map, uint64
     hs_launch launch = {rank_map->dense_rank, rank_map->count, .port = server->tcp_port,
                         .token = token, .listen_socket = &u->listen_socket};
     hs_format(launch.host, sizeof launch.host, "%s", server->ip.text);
+    ticker t = {meanwhile};
+    pthread_t thread;
+    HS_TRY(hs_start_thread(&thread, "hearsay-oob", tick, &t));
     hs_network network;
     hearsay_status status = hs_network_open(&network, &launch, &u->settings);
+    atomic_store(&t.is_done, true);
+    pthread_join(thread, NULL);
     if (status == HEARSAY_OK) {
         *connection = (hs_connection){network.transport, {network.secret[0], network.secret[1]}};
         network.transport = NULL;
@@ -98,17 +132,19 @@ static void close_udp(hs_oob *oob)
     udp *u = (udp *)oob;
     hs_socket_close(&u->socket);
     hs_socket_close(&u->listen_socket);
+    hs_socket_close(&u->asking_socket);
     free(u->addresses);
     free(u);
 }
 
-static hearsay_status exchange_addresses(udp *u, hs_rendezvous *r)
+static hearsay_status exchange_addresses(udp *u, hs_rendezvous *r, bool reconnects)
 {
     address own = {r->address};
     u->socket = hs_socket_open_udp(own.ip.text, &own.udp_port);
-    u->listen_socket = u->socket < 0 ? -1 : hs_socket_listen(own.ip.text, &own.tcp_port);
+    if (u->socket >= 0 && reconnects)
+        u->listen_socket = hs_socket_listen(own.ip.text, &own.tcp_port);
     hearsay_status status = HEARSAY_OK;
-    if (u->listen_socket < 0)
+    if (u->socket < 0 || (reconnects && u->listen_socket < 0))
         status = hs_fail(HEARSAY_ERROR_SYSTEM, "cannot open a port on %s: %s", own.ip.text,
                          strerror(errno));
     hs_gathered all;
@@ -127,18 +163,16 @@ static void ping_next(void *self)
 
 /* Each rank pings the next on a ring, so that a firewall is found at the start rather than after a
  * failure. */
-static hearsay_status test_udp(udp *u, hs_rendezvous *r)
+static hearsay_status test_udp(udp *u, hs_rendezvous *r, double seconds)
 {
-    double deadline = hs_now() + fmin(10, r->timeout / 2);
+    double deadline = hs_now() + fmin(seconds, r->timeout / 2);
     hearsay_status status = HEARSAY_OK;
     ping_next(u);
-    for (char byte; status == HEARSAY_OK && !receive(&u->oob, &byte, 1); ping_next(u)) {
-        wait(&u->oob, 0.05);
+    for (const void *ping; status == HEARSAY_OK && !receive(&u->oob, &ping); ping_next(u)) {
         if (hs_now() > deadline)
-            status = hs_fail(HEARSAY_ERROR_SYSTEM,
-                             "faults.on_failure = continue needs UDP between the hosts, and none "
-                             "comes from %s",
+            status = hs_fail(HEARSAY_ERROR_SYSTEM, "no UDP comes from %s",
                              u->addresses[(u->rank + u->size - 1) % u->size].ip.text);
+        wait(&u->oob, 0.05);
     }
     return hs_rendezvous_allgather(r, status, NULL, 0, NULL, (hs_progress_callback){ping_next, u});
 }
@@ -149,13 +183,27 @@ hearsay_status hs_oob_udp_open(hs_oob **oob, hs_rendezvous *r, const hs_network_
     udp *u;
     HS_TRY(HS_ALLOCATE(u, 1, "the line"));
     *oob = &u->oob;
-    u->oob = (hs_oob){send_datagram, receive, wait, now, reconnect, close_udp};
+    u->oob = (hs_oob){send_datagram, receive, wait, now, reconnect, has_exited, close_udp};
+    u->listen_socket = u->asking_socket = -1;
     u->settings = (hs_network_settings){settings->provider, settings->interface,
                                         hs_oob_connect_timeout(settings->oob_timeout), &silent,
                                         .previous_interface = settings->previous_interface};
     memcpy(u->key, r->secret, sizeof u->key);
     u->rank = r->launch->rank;
     u->size = r->launch->size;
-    HS_TRY(exchange_addresses(u, r));
-    return test_udp(u, r);
+    HS_TRY(exchange_addresses(u, r, settings->continues));
+    hearsay_status status = test_udp(u, r, settings->continues ? 10 : 2);
+    if (status != HEARSAY_ERROR_SYSTEM)
+        return status;
+    if (settings->continues)
+        return hs_fail(status, "%s, and faults.on_failure = continue needs UDP between the hosts",
+                       hearsay_last_error());
+    if (u->rank == 0)
+        hs_log(settings->logger, HS_WARNING,
+               "%s. Without UDP between the hosts, a short network outage may end the run, and an "
+               "error may name the wrong rank",
+               hearsay_last_error());
+    close_udp(*oob);
+    *oob = NULL;
+    return HEARSAY_OK;
 }

@@ -1,12 +1,10 @@
 /* Membership agreement: after a failure, the ranks that are left agree on who they are and connect
- * a new transport. The engine runs it over the out-of-band (OOB) channel, oob.h. Ranks here are the
- * launcher's numbers, not dense ranks.
+ * a new transport. Ranks here are the launcher's numbers, not dense ranks.
  *
- * Each datagram holds the sender's whole state: a view number, the members and, during an
- * agreement, the ranks that are present and those that are suspected. An odd view number is an
- * agreement in progress, and an even one is a committed view, which has a transport. The ranks
- * gossip until every member is present or suspected, or time is up. The lowest rank present then
- * commits the next view, whose members are the ranks present. Members can only be removed.
+ * An agreement is a roll call (roll_call.h) with an odd view number. A rank that hears of it stops
+ * its transport. Once the roll call is complete or decided, the lowest rank present commits the
+ * next view, whose members are the ranks that are present and have not failed. That may be all of
+ * them, if only a connection was at fault. Members can only be removed.
  *
  * The job never splits into two parts that both go on. A view needs more than half of the ranks
  * that the job began with, so any two views share a rank. A transport needs all the members of its
@@ -15,29 +13,27 @@
 #pragma once
 
 #include "base/log.h"
-#include "transport/membership/control_plane.h"
-#include "transport/membership/oob.h"
+#include "transport/membership/roll_call.h"
 
-typedef struct hs_agreement hs_agreement;
+/* Whether an agreement has begun, or the other ranks have excluded this rank. */
+bool hs_agreement_has_begun(const hs_roll_call *);
 
-/* `map` is the rank map that the job began with. Call hs_agreement_close whatever the result. */
-hearsay_status hs_agreement_open(hs_agreement **, hs_oob *, const hs_rank_map *map,
-                                 double peer_timeout, const hs_logger *);
-void hs_agreement_close(hs_agreement *);
+/* Begins an agreement, unless one has begun already. */
+void hs_agreement_begin(hs_roll_call *, const char *cause);
 
-/* Reads and answers the OOB channel. Returns whether an agreement has begun, or the other ranks
- * have excluded this rank. */
-bool hs_agreement_poll(hs_agreement *);
-
-/* Begins an agreement in which `rank` is suspected, unless an agreement has begun already. */
-void hs_agreement_suspect(hs_agreement *, int rank, const char *cause);
+/* Makes the agreement remove a rank without waiting for its answer. Silence is not reason enough:
+ * the rank must have reported its own failure, exited, stalled, or been found absent. To end
+ * the job on all ranks, exclude them all. */
+void hs_agreement_exclude(hs_roll_call *, int rank);
 
 /* Takes part in agreements until there is a new rank map with a transport, or this rank cannot go
- * on. The neighbours in the old transport's failure detector must be converted from dense ranks to
- * ranks. The caller frees the `ranks` of the rank map whatever the result. */
-hearsay_status hs_agreement_reconfigure(hs_agreement *, hs_heartbeat, hs_rank_map *,
+ * on. The caller sets the `hosts` of the rank map, and frees its `ranks` whatever the result. */
+hearsay_status hs_agreement_reconfigure(hs_roll_call *, const hs_logger *, hs_rank_map *,
                                         hs_connection *);
 
-/* Records that every member has connected the new transport. Until some rank has called this, the
- * next agreement allows time for ranks that are stuck in connecting. */
-void hs_agreement_all_connected(hs_agreement *);
+/* Records that every member has connected the new transport. Until some rank has called this, a
+ * roll call allows time for ranks that are stuck in connecting. */
+void hs_agreement_all_connected(hs_roll_call *);
+
+/* Fails with `cause`, and with the reason why so few ranks cannot go on. */
+hearsay_status hs_agreement_refuse_minority(const hs_roll_call *, int count, const char *cause);

@@ -6,8 +6,8 @@
 #include <math.h>
 #include <string.h>
 
-/* A broken link often means that the peer has left because of another failure, whose report is on
- * its way. A suspicion waits this long for such a report. */
+/* A rank often exits because of another failure, whose report is on its way. A suspicion waits this
+ * long for such a report. */
 static const double SUSPICION_SECONDS = 0.5;
 
 /* A gap between polls counts for no more than this, since the report may have lain unread. */
@@ -26,21 +26,6 @@ typedef struct {
 } payload;
 
 _Static_assert(sizeof(payload) <= HS_CONTROL_PAYLOAD_BYTES, "the payload is too large");
-
-int hs_control_plane_neighbours(int rank, int size, int neighbours[HS_CONTROL_DEGREE])
-{
-    int candidates[] = {(rank + 1) % size, (rank + size - 1) % size, (rank - 1) / 2, 2 * rank + 1,
-                        2 * rank + 2};
-    int degree = 0;
-    for (size_t i = 0; i < HS_COUNT(candidates); i++) {
-        bool skip = candidates[i] == rank || candidates[i] >= size;
-        for (int j = 0; j < degree; j++)
-            skip |= neighbours[j] == candidates[i];
-        if (!skip)
-            neighbours[degree++] = candidates[i];
-    }
-    return degree;
-}
 
 /* ---- Failure ---- */
 
@@ -77,13 +62,14 @@ void hs_control_plane_suspect(hs_control_plane *c, int rank, const char *format,
 static void on_broken_link(void *self, int peer, const char *why)
 {
     hs_control_plane *c = self;
-    hs_rank_name name = hs_rank_map_name(c->rank_map, peer);
-    if (peer == c->transport->rank)
+    if (peer == c->transport->rank) {
         hs_control_plane_fail(c, HEARSAY_ERROR_SYSTEM, peer, "%s cannot use the network: %s",
-                              name.text, why);
-    else
-        hs_control_plane_suspect(c, peer, "%s is dead or cut off: its connection broke (%s)",
-                                 name.text, why);
+                              hs_rank_map_name(c->rank_map, peer).text, why);
+    } else if (c->broken.peer < 0) {
+        c->broken.peer = peer;
+        c->broken.at = c->heartbeat.clock.now;
+        hs_format(c->broken.why, sizeof c->broken.why, "%s", why);
+    }
 }
 
 const hs_failure *hs_control_plane_failure(const hs_control_plane *c)
@@ -94,11 +80,12 @@ const hs_failure *hs_control_plane_failure(const hs_control_plane *c)
 bool hs_control_plane_failure_is_shared(const hs_control_plane *c)
 {
     int dead = c->failure.status == HEARSAY_ERROR_PEER ? c->failure.failed_rank : -1;
-    const int *peers = c->heartbeat.neighbours;
-    for (int i = 0; i < c->heartbeat.degree; i++)
-        if (peers[i] != dead &&
-            !(c->knows_failure[i] && hs_flow_control_is_notified(c->flow_control, peers[i])))
+    for (int i = 0; i < c->heartbeat.degree; i++) {
+        int peer = c->heartbeat.neighbours[i].rank;
+        if (peer != dead &&
+            !(c->knows_failure[i] && hs_flow_control_is_notified(c->flow_control, peer)))
             return false;
+    }
     return true;
 }
 
@@ -106,25 +93,23 @@ void hs_control_plane_poll(hs_control_plane *c, double now, int awaited)
 {
     hs_heartbeat *h = &c->heartbeat;
     if (c->suspicion.status != HEARSAY_OK)
-        c->suspected_for += fmin(now - h->now, MAX_POLL_GAP);
+        c->suspected_for += fmin(now - h->clock.real, MAX_POLL_GAP);
     if (awaited != c->awaited) {
         c->blocker = c->awaited = awaited;
         c->wait_is_long = false;
+        h->awaited.rank = -1;
     }
     if (hs_heartbeat_poll(h, now)) {
         /* Only a wait that lasts from one heartbeat to the next is worth a query. */
         c->wants_blocker = c->wait_is_long;
         if (c->wants_blocker)
             hs_flow_control_notify(c->flow_control, awaited);
+        if (c->wants_blocker && h->awaited.rank < 0)
+            h->awaited = (hs_contact){awaited, h->clock.now};
         c->wait_is_long = awaited >= 0;
     }
     if (c->suspected_for > SUSPICION_SECONDS)
         record_failure(c, &c->suspicion);
-    int dead = c->failure.status == HEARSAY_OK ? hs_heartbeat_failed_rank(h, c->transport) : -1;
-    if (dead >= 0)
-        hs_control_plane_fail(c, HEARSAY_ERROR_PEER, dead,
-                              "%s is dead or cut off: it was silent for %g s (faults.peer_timeout)",
-                              hs_rank_map_name(c->rank_map, dead).text, h->timeout);
 }
 
 /* ---- Stop requests ---- */
@@ -234,14 +219,10 @@ hearsay_status hs_control_plane_open(hs_control_plane *c, hs_transport *transpor
                                      const uint64_t secret[2], const hs_rank_map *rank_map,
                                      double peer_timeout, double beat)
 {
-    *c = (hs_control_plane){transport, rank_map, .awaited = -1, .blocker = -1};
+    *c = (hs_control_plane){transport, rank_map, .broken.peer = -1, .awaited = -1, .blocker = -1};
     hs_control_handler handler = {c, write_payload, read_payload, on_broken_link};
     HS_TRY(hs_flow_control_open(&c->flow_control, transport, secret, handler));
-    hs_heartbeat *h = &c->heartbeat;
-    *h = (hs_heartbeat){c->flow_control, beat, peer_timeout, transport->now(transport)};
-    h->degree = hs_control_plane_neighbours(transport->rank, transport->size, h->neighbours);
-    for (int i = 0; i < h->degree; i++)
-        h->heard_at[i] = h->now;
+    c->heartbeat = hs_heartbeat_make(c->flow_control, transport, beat, peer_timeout);
     c->pairing = (hs_pairing){c->flow_control, transport->rank, .target = -1, .partner = -1};
     c->control_stream = (hs_control_stream){c->flow_control, transport->rank, transport->size};
     return HEARSAY_OK;

@@ -1,7 +1,7 @@
 /* The control plane spreads what every rank must learn: the job's failure, a request to stop, who
  * waits for whom, and how far the ranks have got. It is the payload of flow control's control
- * messages (flow_control.h), and it drives the failure detector (heartbeat.h). The engine opens one
- * control plane for each transport. All ranks here are dense ranks (rank_map.h).
+ * messages (flow_control.h), and those are also the heartbeats (heartbeat.h). The engine opens
+ * one control plane for each transport. All ranks here are dense ranks (rank_map.h).
  *
  * Each rank has at most five neighbours, whatever graph the algorithm uses: two on a ring, which
  * one death cannot cut, and three on a binary tree, which keeps the paths short. A rank forwards
@@ -45,6 +45,11 @@ typedef struct {
     bool knows_failure[HS_CONTROL_DEGREE]; /* by index in heartbeat.neighbours */
     hs_failure failure, suspicion;
     double suspected_for; /* seconds, counting only those in which this rank was polling */
+    struct {
+        int peer;  /* or -1 */
+        double at; /* on the heartbeats' clock */
+        char why[240];
+    } broken; /* the first connection that broke, for the failure detector */
 
     int64_t awaited_barrier;
     hs_peer_position own, furthest; /* this rank's, and the furthest known of any rank */
@@ -55,9 +60,6 @@ typedef struct {
     bool wait_is_long, wants_blocker, stop_requested;
 } hs_control_plane;
 
-/* Writes the neighbours of `rank`, and returns how many. */
-int hs_control_plane_neighbours(int rank, int size, int neighbours[HS_CONTROL_DEGREE]);
-
 /* The rank map is borrowed. `beat` is the seconds between heartbeats, and between wait-for queries.
  * Call hs_control_plane_close whatever the result. */
 hearsay_status hs_control_plane_open(hs_control_plane *, hs_transport *, const uint64_t secret[2],
@@ -65,8 +67,8 @@ hearsay_status hs_control_plane_open(hs_control_plane *, hs_transport *, const u
 /* Stop the transport first. */
 void hs_control_plane_close(hs_control_plane *);
 
-/* Sends the heartbeats that are due, and fails a rank that is silent or has been suspected for long
- * enough. Call it often. `awaited` is the rank that this rank is waiting for, or -1. */
+/* Sends the heartbeats that are due, and fails a rank that has been suspected for long enough. Call
+ * it often. `awaited` is the rank that this rank is waiting for, or -1. */
 void hs_control_plane_poll(hs_control_plane *, double now, int awaited);
 
 /* ---- Failure ---- */

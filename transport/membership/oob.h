@@ -1,10 +1,13 @@
 /* The out-of-band (OOB) channel: a path between the ranks that outlives any transport.
  *
+ * Its datagrams have no connection that could break, back off or queue behind data, so they tell
+ * whether a silent rank is still there (roll_call.h).
+ *
  * A transport that has lost a peer cannot be trusted again. It may hold buffers for ever, write to
  * them when the peer wakes, or be stuck behind that peer's lock. So the survivors close the
- * transport, agree on who is left by datagrams on the OOB channel (agreement.h), and have the
- * channel connect a new transport. bootstrap/oob_udp.c implements this table between real hosts,
- * and the simulator has its own. Ranks here are the launcher's numbers.
+ * transport, agree on who is left (agreement.h), and have the channel connect a new transport.
+ * bootstrap/oob_udp.c implements this table between real hosts, and the simulator has its own.
+ * Ranks here are the launcher's numbers.
  */
 #pragma once
 
@@ -16,20 +19,33 @@ typedef struct {
     uint64_t secret[2];
 } hs_connection;
 
+typedef struct {
+    void (*run)(void *self);
+    void *self;
+} hs_oob_callback;
+
+static const double HS_OOB_TICK = 0.02;
+
 typedef struct hs_oob hs_oob;
 struct hs_oob {
     /* A datagram may be lost, repeated or reordered, but it arrives whole and only from this job.
      */
     void (*send)(hs_oob *, int rank, const void *data, size_t bytes);
-    /* Returns the next datagram's length, or 0 if there is none. Drops those beyond `capacity`. */
-    size_t (*receive)(hs_oob *, void *data, size_t capacity);
+    /* Returns the next datagram's length, or 0 if there is none. Its bytes are aligned to 8, and
+     * valid until the next `receive`. */
+    size_t (*receive)(hs_oob *, const void **datagram);
     /* Sleeps until a datagram arrives, for at most `seconds`. */
     void (*wait)(hs_oob *, double seconds);
     double (*now)(hs_oob *);
 
     /* Opens a new transport. Succeeds only if every rank in the rank map calls it with the same map
-     * and the same `attempt`. */
-    hearsay_status (*connect)(hs_oob *, const hs_rank_map *, uint64_t attempt, hs_connection *);
+     * and the same `attempt`. Until it returns, it runs `meanwhile` about every HS_OOB_TICK
+     * seconds, possibly on another thread. That callback may use `send`. */
+    hearsay_status (*connect)(hs_oob *, const hs_rank_map *, uint64_t attempt,
+                              hs_oob_callback meanwhile, hs_connection *);
+    /* Whether the rank's host has answered that the rank is no longer there. Each call asks again,
+     * so the answer may come only in a later call. */
+    bool (*has_exited)(hs_oob *, int rank);
     void (*close)(hs_oob *);
 };
 

@@ -1,0 +1,20 @@
+/* What a fault schedule entitles the ranks to. This is the failure detector's invariant, worked out
+ * from the schedule alone.
+ *
+ * A rank is in touch while it and a majority of the ranks, all healthy and running, can exchange
+ * packets. A lossy link counts as working. A rank is healthy if it has no fault of its own program,
+ * and is never out of touch for as long as the timeout. A healthy rank must never be removed.
+ *
+ * Outages count as one if less than a quarter of the timeout lies between them. So do all outages
+ * in a schedule that cuts the transport alone, or a link between two ranks. The roll calls do not
+ * see those outages, and TCP backs off across them.
+ */
+#pragma once
+
+#include "tools/simulator/fault_schedule.h"
+
+/* Fills in a flag for each rank. */
+void hs_health_find(const hs_fault_schedule *, bool *is_healthy);
+
+/* Whether the healthy ranks must all succeed. */
+bool hs_health_is_survivable(const hs_fault_schedule *, const bool *is_healthy);

@@ -1,0 +1,221 @@
+#include "transport/membership/roll_call.h"
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/text.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const double MIN_PAUSE = 0.01, MAX_PAUSE = 0.25; /* seconds between gossips */
+
+/* The most seconds by which a roll call outlasts the timeout. A rank whose link has just come back
+ * needs them to find its neighbours' hardware addresses again, and to answer. */
+static const double MAX_SLACK = 0.5;
+
+enum { SETS = 5, RANDOM_PEERS = 3 };
+
+static size_t bytes_before_cause(const hs_roll_call *r)
+{
+    return sizeof *r->own + SETS * r->words * sizeof(uint64_t);
+}
+
+static void note_change(hs_roll_call *r)
+{
+    r->changed_at = r->clock.now;
+    r->has_news = true;
+}
+
+void hs_roll_call_begin(hs_roll_call *r, uint32_t view, uint32_t number)
+{
+    r->own->view = view;
+    r->own->number = number;
+    r->own->tests_transport = false;
+    memset(r->present, 0, (size_t)(r->failed - r->present) * sizeof(uint64_t));
+    if (!hs_view_is_agreement(view))
+        memset(r->failed, 0, r->words * sizeof(uint64_t));
+    hs_rank_set_add(r->present, r->rank);
+    if (r->is_linked)
+        hs_rank_set_add(r->linked, r->rank);
+    r->began_at = r->clock.now;
+    r->timed_out_at = INFINITY;
+    note_change(r);
+}
+
+hs_roll_call_result hs_roll_call_result_of(const hs_roll_call *r)
+{
+    uint64_t missing = 0;
+    for (size_t i = 0; i < r->words; i++)
+        missing |= r->members[i] & ~(r->present[i] | r->failed[i]);
+    if (r->own->number > 0 && missing == 0)
+        return HS_ROLL_CALL_COMPLETE;
+    if (r->own->number == 0 || r->clock.now > r->timed_out_at + r->duration)
+        return HS_ROLL_CALL_NONE;
+    if (hs_roll_call_is_majority(r, hs_rank_set_count(r->timed_out, NULL, r->words)))
+        return HS_ROLL_CALL_DECIDED;
+    bool has_majority = hs_roll_call_is_majority(r, hs_rank_set_count(r->present, NULL, r->words));
+    return has_majority || isinf(r->timed_out_at) ? HS_ROLL_CALL_OPEN : HS_ROLL_CALL_NO_MAJORITY;
+}
+
+/* ---- Sending ---- */
+
+void hs_roll_call_send(hs_roll_call *r, int rank)
+{
+    if (rank >= 0 && rank != r->rank)
+        r->oob->send(r->oob, rank, r->own, bytes_before_cause(r) + strlen(r->cause));
+}
+
+/* Sends to a random member that is not in `except`, if there is one. */
+static void send_at_random(hs_roll_call *r, const uint64_t *except)
+{
+    uint64_t count = (uint64_t)hs_rank_set_count(r->members, except, r->words);
+    uint64_t n = hs_random((uint64_t)r->rank, r->draws++) % hs_max(count, 1);
+    hs_roll_call_send(r, hs_rank_set_nth(r->members, except, r->words, (int)n));
+}
+
+/* The neighbours on the control plane spread the state quickly, and random members spread it
+ * whichever ranks are dead. A member that has yet to answer is also asked directly. */
+void hs_roll_call_gossip(hs_roll_call *r)
+{
+    int count = hs_rank_set_count(r->members, NULL, r->words), dense_rank = 0;
+    for (int rank = 0; rank < r->rank; rank++)
+        dense_rank += hs_rank_set_has(r->members, rank);
+    int peers[HS_CONTROL_DEGREE];
+    for (int i = hs_control_plane_neighbours(dense_rank, count, peers) - 1; i >= 0; i--)
+        hs_roll_call_send(r, hs_rank_set_nth(r->members, NULL, r->words, peers[i]));
+    for (int i = 0; i < RANDOM_PEERS; i++)
+        send_at_random(r, NULL);
+    send_at_random(r, r->present);
+    r->sent_at = r->clock.now;
+    r->has_news = false;
+}
+
+/* An agreement is repeated even when it is complete, until its leader has committed it. */
+static bool repeats_gossip(const hs_roll_call *r)
+{
+    hs_roll_call_result result = hs_roll_call_result_of(r);
+    return hs_view_is_agreement(r->own->view) ||
+           (result != HS_ROLL_CALL_NONE && result != HS_ROLL_CALL_COMPLETE);
+}
+
+/* ---- Receiving ---- */
+
+void hs_roll_call_expect_connecting(hs_roll_call *r, uint32_t view)
+{
+    r->attempt = view;
+    r->connecting_until = r->oob->now(r->oob) + 2 * hs_oob_connect_timeout(r->peer_timeout) + 1;
+}
+
+/* Learns of attempts to connect. A leader may commit a view, and try to connect, just as the other
+ * ranks give up on it. They must then wait for it as they would after an attempt of their own. */
+static void merge_attempts(hs_roll_call *r, const hs_roll_call_state *peer)
+{
+    if (peer->connected > r->own->connected)
+        r->own->connected = peer->connected;
+    if (!hs_view_is_agreement(peer->view) && peer->view > r->attempt && peer->view < r->own->view)
+        hs_roll_call_expect_connecting(r, peer->view);
+}
+
+/* Orders the roll calls of a job. */
+static uint64_t order_of(const hs_roll_call_state *state)
+{
+    return (uint64_t)state->view << 32 | state->number;
+}
+
+/* The members merge by intersection, and the other sets by union. Returns whether the peer lacks
+ * something that this rank knows. */
+static bool merge_sets(hs_roll_call *r, const hs_roll_call_state *peer)
+{
+    bool peer_lacks = false;
+    for (size_t i = 0; i < SETS * r->words; i++) {
+        uint64_t own = r->own->sets[i], members = r->members[i % r->words];
+        uint64_t merged = members & (i < r->words ? peer->sets[i] : own | peer->sets[i]);
+        if (merged != own)
+            note_change(r);
+        peer_lacks |= (merged & ~peer->sets[i]) != 0;
+        r->own->sets[i] = merged;
+    }
+    r->own->tests_transport |= peer->tests_transport;
+    return peer_lacks;
+}
+
+static void handle_state(hs_roll_call *r, const hs_roll_call_state *peer, size_t bytes)
+{
+    bool is_member = hs_rank_set_has(r->members, peer->sender);
+    bool includes_self = hs_rank_set_has(peer->sets, r->rank); /* among the sender's members */
+    if (!is_member || (includes_self && order_of(peer) < order_of(r->own))) {
+        if (is_member)
+            merge_attempts(r, peer);
+        if (includes_self && peer->number > 0)
+            hs_roll_call_send(r, peer->sender); /* it is behind, or has been excluded */
+        return;
+    }
+    merge_attempts(r, peer);
+    if (!includes_self || (r->own->view == r->active_view && peer->view > r->own->view))
+        hs_format(r->cause, HS_CAUSE_BYTES, "%.*s", (int)(bytes - bytes_before_cause(r)),
+                  (const char *)peer + bytes_before_cause(r));
+    r->is_excluded = !includes_self;
+    if (r->is_excluded)
+        return;
+    if (order_of(peer) > order_of(r->own))
+        hs_roll_call_begin(r, peer->view, peer->number);
+    if (merge_sets(r, peer) && peer->number > 0 && !repeats_gossip(r))
+        hs_roll_call_send(r, peer->sender);
+}
+
+double hs_roll_call_poll(hs_roll_call *r, bool follows_views)
+{
+    hs_awake_clock_advance(&r->clock, r->oob->now(r->oob), r->peer_timeout);
+    const void *datagram;
+    for (size_t bytes; !r->is_excluded && (bytes = r->oob->receive(r->oob, &datagram)) > 0;) {
+        const hs_roll_call_state *peer = datagram;
+        if (bytes >= bytes_before_cause(r) && peer->sender >= 0 && peer->sender < r->size &&
+            (follows_views || peer->view <= r->own->view))
+            handle_state(r, peer, bytes);
+    }
+    double now = r->clock.now;
+    bool may_be_connecting = r->own->connected < r->attempt && r->clock.real <= r->connecting_until;
+    if (isinf(r->timed_out_at) && now > r->began_at + r->duration && !may_be_connecting &&
+        repeats_gossip(r)) {
+        r->timed_out_at = now;
+        hs_rank_set_add(r->timed_out, r->rank);
+        note_change(r);
+    }
+    double pause =
+        fmax(fmin((now - r->changed_at) / 4, fmin(r->peer_timeout / 16, MAX_PAUSE)), MIN_PAUSE);
+    if (now - r->sent_at >= pause && (r->has_news || repeats_gossip(r)))
+        hs_roll_call_gossip(r);
+    return pause;
+}
+
+hearsay_status hs_roll_call_open(hs_roll_call **opened, hs_oob *oob, int rank, int size,
+                                 double peer_timeout)
+{
+    size_t words = hs_divide_up((size_t)size, 64);
+    size_t bytes = sizeof(hs_roll_call_state) + (SETS + 1) * words * sizeof(uint64_t);
+    hs_roll_call *r = *opened = hs_allocate(1, sizeof *r + bytes + HS_CAUSE_BYTES, "the roll call");
+    if (!r)
+        return HEARSAY_ERROR_SYSTEM;
+    double now = oob->now(oob);
+    *r = (hs_roll_call){oob, rank, size, peer_timeout, .words = words, .clock = {now, now}};
+    r->duration = peer_timeout + fmin(peer_timeout / 4, MAX_SLACK);
+    r->sent_at = -INFINITY;
+    r->suspects = (uint64_t *)(r + 1);
+    r->own = (hs_roll_call_state *)(r->suspects + words);
+    r->own->sender = rank;
+    r->members = r->own->sets;
+    r->present = r->members + words;
+    r->timed_out = r->present + words;
+    r->linked = r->timed_out + words;
+    r->failed = r->linked + words;
+    r->cause = (char *)(r->failed + words);
+    for (int member = 0; member < size; member++)
+        hs_rank_set_add(r->members, member);
+    return HEARSAY_OK;
+}
+
+void hs_roll_call_close(hs_roll_call *r)
+{
+    free(r);
+}

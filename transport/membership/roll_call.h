@@ -1,0 +1,104 @@
+/* The roll call finds out which ranks can be reached, by gossip on the out-of-band channel (oob.h).
+ * The failure detector (failure_detector.h) holds roll calls beside a running transport, and the
+ * membership agreement (agreement.h) holds one for each change of view. Ranks here are the
+ * launcher's numbers, not dense ranks.
+ *
+ * Any rank may begin a roll call. A rank that hears of it adds itself to the set of those present,
+ * and passes the sets on. The roll call is complete when every member is present. A rank that has
+ * taken part for a little more than faults.peer_timeout without seeing that, times out, and says
+ * so in a second set.
+ *
+ * A member counts as absent only once a majority of the ranks have timed out without it. Any two
+ * majorities share a rank, and that rank would have passed on the member's presence. So a member
+ * that a majority could reach is never absent, whoever began the roll call, and neither is a member
+ * that was cut off for less than the timeout. Datagrams do not back off as TCP does, so such a
+ * member is heard as soon as its link is back.
+ *
+ * A datagram holds its sender's whole state, and a later roll call replaces an earlier one. Nothing
+ * is sent while no roll call is under way.
+ */
+#pragma once
+
+#include "transport/membership/awake_clock.h"
+#include "transport/membership/control_plane.h"
+#include "transport/membership/oob.h"
+#include "transport/membership/rank_set.h"
+
+/* A rank's state, which is also the datagram. The sets are followed by the text of `cause`. */
+typedef struct {
+    uint32_t view;   /* odd during an agreement; an even view has a transport */
+    uint32_t number; /* of the latest roll call in this view, from 1; or 0 */
+    int32_t sender;
+    uint32_t connected;       /* the latest view in which some rank saw that all had connected */
+    uint64_t tests_transport; /* asks the ranks to test the transport: see `linked` */
+    uint64_t sets[];          /* from `members` to `failed` below */
+} hs_roll_call_state;
+
+/* The failure detector and the agreement add to the sets, and set the flag and the cause. */
+typedef struct {
+    hs_oob *oob;
+    int rank, size;
+    double peer_timeout, duration; /* a rank times out after `duration` seconds */
+
+    hs_roll_call_state *own;
+    size_t words;        /* in a set */
+    uint64_t *members;   /* of the view; every other set is a subset */
+    uint64_t *present;   /* the ranks that have answered */
+    uint64_t *timed_out; /* the ranks that have waited long enough for the rest */
+    uint64_t *linked;    /* the ranks that, as they answered, heard a majority over the transport */
+    uint64_t *failed;    /* in an agreement, the ranks that must leave even if they answer */
+    char *cause;         /* of the latest agreement, with room for HS_CAUSE_BYTES */
+    uint64_t *suspects;  /* the failure detector's own set, which is not sent */
+    bool is_linked;      /* how this rank will answer */
+    bool is_excluded;    /* the other ranks have committed a view without this rank */
+
+    uint32_t active_view;    /* the view whose transport is in use */
+    uint32_t attempt;        /* the latest view that some rank is known to have tried to connect */
+    double connecting_until; /* until then, some ranks may be connecting and unable to answer */
+
+    hs_awake_clock clock; /* the next four times are on this clock */
+    double began_at, timed_out_at, changed_at, sent_at;
+    bool has_news;  /* the state has changed since it was last sent */
+    uint64_t draws; /* random peers chosen so far */
+} hs_roll_call;
+
+/* Call hs_roll_call_close whatever the result. */
+hearsay_status hs_roll_call_open(hs_roll_call **, hs_oob *, int rank, int size,
+                                 double peer_timeout);
+void hs_roll_call_close(hs_roll_call *);
+
+/* Begins a roll call, or with the number 0 enters a view that has none yet. */
+void hs_roll_call_begin(hs_roll_call *, uint32_t view, uint32_t number);
+
+/* Reads the channel, times out if it is time, and gossips. A rank that could not go on with other
+ * members clears `follows_views`, and so ignores their agreements. Returns the seconds until the
+ * next gossip could be due. */
+double hs_roll_call_poll(hs_roll_call *, bool follows_views);
+
+/* Sends this rank's state now: to one rank, or to the ranks that it gossips with. */
+void hs_roll_call_send(hs_roll_call *, int rank);
+void hs_roll_call_gossip(hs_roll_call *);
+
+/* Records that the members of this view are about to connect, which keeps them from answering. */
+void hs_roll_call_expect_connecting(hs_roll_call *, uint32_t view);
+
+typedef enum {
+    HS_ROLL_CALL_NONE,       /* there has been none in this view, or it has lapsed undecided */
+    HS_ROLL_CALL_OPEN,       /* it is too early to tell */
+    HS_ROLL_CALL_COMPLETE,   /* every member is present, or has failed */
+    HS_ROLL_CALL_DECIDED,    /* a majority has timed out, so the other members are absent */
+    HS_ROLL_CALL_NO_MAJORITY /* this rank has timed out, and no majority is present */
+} hs_roll_call_result;
+
+hs_roll_call_result hs_roll_call_result_of(const hs_roll_call *);
+
+/* Whether so many ranks are more than half of those that the job began with. */
+static inline bool hs_roll_call_is_majority(const hs_roll_call *r, int count)
+{
+    return 2 * count > r->size;
+}
+
+static inline bool hs_view_is_agreement(uint32_t view)
+{
+    return view % 2 == 1;
+}
