@@ -275,9 +275,13 @@ hs_network hs_sim_network_for_rank(hs_sim_network *n, int rank)
 {
     hs_connection c = hs_sim_mesh_connection(n->first, rank);
     hs_oob *oob = n->settings.oob_timeout > 0 ? &n->hosts[rank].oob : NULL;
-    return (hs_network){
-        c.transport,       {c.secret[0], c.secret[1]}, oob, n->settings.continues, n->host_names,
-        .core_sharers = 1, .provider = "simulated"};
+    return (hs_network){c.transport,
+                        {c.secret[0], c.secret[1]},
+                        oob,
+                        .hosts = n->host_names,
+                        .core_sharers = 1,
+                        .provider = "simulated",
+                        .continues = n->settings.continues};
 }
 
 hs_sim_usage hs_sim_network_usage(const hs_sim_network *n, int rank)
