@@ -35,7 +35,7 @@ static int run(int size, double grace, char **program)
     hs_signals_open(&signals);
     hs_local_ranks local = {.count = size, .program = program, .mask = &signals.original};
     HS_TRY(hs_local_ranks_open(&local));
-    local.run = hs_run_state_open(grace, local.directory.text);
+    local.run = hs_run_state_open(grace, false, local.directory.text);
     hs_run_state_add(local.run, (hs_notice){HS_NOTICE_SIZE, .value = size});
     int status = start_and_watch(&local, &signals);
     hs_local_ranks_close(&local);

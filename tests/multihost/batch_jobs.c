@@ -320,6 +320,30 @@ Test(batch_jobs, a_failure_after_the_finish_fails_a_job_that_has_survived_a_loss
     expect_end("FAILED", 7);
 }
 
+Test(batch_jobs, a_failure_after_the_finish_does_not_cut_short_the_other_ranks)
+{
+    set_up("2");
+    write_file("rank", format("#!/bin/sh\nFAILS_LATE=1 %s && sleep 3 && echo model written\n",
+                              rank_command("supervised")));
+    submit(2, "", "--grace 0");
+    announce("enough");
+    expect_end("FAILED", 7);
+    expect_text(read_file("log"), "model written");
+}
+
+/* As with a library of version 0.1.0, or in a container that hides the task's directory. */
+Test(batch_jobs, ranks_that_post_no_notices_may_still_survive_a_loss)
+{
+    set_up("3");
+    write_file("rank",
+               format("#!/bin/sh\nunset HEARSAY_NOTICES; exec %s\n", rank_command("supervised")));
+    submit(3, "", CONTINUES "--grace 0");
+    expect_success(shell("kill -KILL $(cat pid.1)"));
+    announce("enough");
+    expect_end("COMPLETED", 0);
+    expect_text(read_file("log"), "rank 2 has finished");
+}
+
 /* The processes are stopped first, since on a dying node none lives to see another die. */
 static void lose_the_first_node(const char *settings)
 {

@@ -24,6 +24,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need a cluster, a GPU, a registry or the checkout's own build, so only their syntax is read.
 NOT_RUN = re.compile(
     r"\b(make|module|conda|spack|scancel|torchrun|mpirun|tensorboard)\s|\btests/|\.ci/|=cuda|--slurm"
+    r"|hearsay batch"
 )
 SMALLER = {"350M": "100k", "100M": "100k", "-n 1024": "-n 16", "1,2,3": "1", " 1000": " 2"}
 SMALLER |= {"--faults 200": "--faults 2", "/scratch/me": ".", "bench": "bench --seconds 0"}

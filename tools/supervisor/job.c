@@ -94,17 +94,19 @@ int hs_job_conclude(hs_job *j, int srun_status)
 /* Tries the directories in which the ranks look for each other, since one of those is shared. */
 static hearsay_status make_directory(hs_job *j)
 {
-    const char *parents[] = {hs_process_variable("HEARSAY_RENDEZVOUS", "."), ".",
+    const char *submitted = hs_process_variable("SLURM_SUBMIT_DIR", ".");
+    const char *parents[] = {hs_process_variable("HEARSAY_RENDEZVOUS", submitted),
                              hs_process_variable("HOME", "."),
                              hs_process_variable("TMPDIR", "/tmp")};
     hs_path name = hs_path_of(".hearsay-job-%s", hs_slurm_job_id().text);
     for (size_t i = 0; i < HS_COUNT(parents); i++)
         if (hs_process_make_directory(parents[i], name.text, &j->directory))
             return HEARSAY_OK;
-    return hs_fail(HEARSAY_ERROR_SYSTEM,
-                   "cannot make a folder here (%s): set HEARSAY_RENDEZVOUS to a directory that all "
-                   "nodes share",
-                   strerror(errno));
+    return hs_fail(
+        HEARSAY_ERROR_SYSTEM,
+        "cannot make the job's folder (%s): set HEARSAY_RENDEZVOUS to a directory that all "
+        "nodes share",
+        strerror(errno));
 }
 
 /* Slurm sets SLURM_JOB_END_TIME itself only from version 23.02, and the srun of 22.05 and 23.02
@@ -221,8 +223,7 @@ int hs_job_supervise(hs_job *j, char *const *srun_options)
     hs_slurm_site site = hs_slurm_read_site();
     j->detaches = site.signals_children && !site.polls_memory;
     HS_TRY(make_directory(j));
-    j->run = hs_run_state_open(j->grace, j->directory.text);
-    j->run->may_continue = true;
+    j->run = hs_run_state_open(j->grace, true, j->directory.text);
     unlink(j->run->outcome_file.text);
     pid_t srun = fork();
     if (srun == 0)

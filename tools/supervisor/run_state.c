@@ -8,10 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-hs_run_state *hs_run_state_open(double grace, const char *directory)
+hs_run_state *hs_run_state_open(double grace, bool is_slurm_job, const char *directory)
 {
     static hs_run_state run;
     run.grace = grace;
+    run.is_slurm_job = run.may_continue = is_slurm_job;
     run.over_at = INFINITY;
     hs_path own = hs_path_of("%s/outcome", directory);
     run.outcome_file = hs_path_absolute(hs_process_variable("HEARSAY_OUTCOME", own.text));
@@ -52,8 +53,10 @@ bool hs_run_state_add(hs_run_state *run, hs_notice notice)
         rank->exited_late = notice.kind == HS_NOTICE_EXITED_LATE;
         rank->how = notice.value;
         rank->time = notice.time;
-        run->failures += rank->how != 0;
-        run->failed_at = rank->how != 0 ? run->now : run->failed_at;
+        if (rank->how != 0 && !(rank->exited_late && run->is_slurm_job)) {
+            run->failures++;
+            run->failed_at = run->now;
+        }
         return true;
     default:
         return false;

@@ -22,6 +22,9 @@ typedef struct {
 /* It is too large for a stack. */
 typedef struct {
     double grace;
+    /* In a Slurm job, a rank that fails after the run's end does not cut short what the others
+     * still do, such as writing the model. */
+    bool is_slurm_job;
     int size;             /* 0 until a notice gives it */
     hs_path outcome_file; /* which the library writes when the run finishes or stops */
 
@@ -34,13 +37,13 @@ typedef struct {
     /* The clock stands still while the job is suspended. */
     double now, failed_at, over_at;
 
-    int failures;
+    int failures; /* of those that can end the run */
     hs_rank_state ranks[HS_MAX_RANKS];
 } hs_run_state;
 
 /* Returns the process's only state. Unless HEARSAY_OUTCOME is set, this sets it to a file in
  * `directory`. */
-hs_run_state *hs_run_state_open(double grace, const char *directory);
+hs_run_state *hs_run_state_open(double grace, bool is_slurm_job, const char *directory);
 
 /* Returns false if the notice says nothing new about the run. */
 bool hs_run_state_add(hs_run_state *, hs_notice);
@@ -51,6 +54,7 @@ void hs_run_state_advance(hs_run_state *, double seconds);
 /* The seconds since the grace ran out. They are negative until then. */
 double hs_run_state_overdue(const hs_run_state *);
 
+/* True if a failure has ended the run for all ranks. */
 bool hs_run_state_has_failed(const hs_run_state *);
 bool hs_run_state_members_have_exited(const hs_run_state *);
 

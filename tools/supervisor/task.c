@@ -187,8 +187,7 @@ static hearsay_status open_task(task *t, int argc, char **argv)
     j->detaches = strcmp(argv[3], "detach") == 0;
     j->status_file = argv[4];
     j->end_time = read_variable("SLURM_JOB_END_TIME");
-    j->run = hs_run_state_open(j->grace, argv[0]);
-    j->run->may_continue = true;
+    j->run = hs_run_state_open(j->grace, true, argv[0]);
 
     t->rank = (int)rank;
     t->local = (hs_local_ranks){t->rank, 1, argv + 5, &t->signals.original, argv[0], j->run};
