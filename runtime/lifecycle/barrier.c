@@ -23,8 +23,7 @@ static bool is_call(const hearsay_session *h, hs_barrier_call c)
            c.rank < h->launch.size && c.half_step >= 0 && c.half_step <= INT64_MAX / 2;
 }
 
-/* A record comes from other ranks and its numbers index tables, so it is checked before use. */
-static bool is_valid(const hearsay_session *h, const hs_barrier *b)
+bool hs_barrier_is_valid(const hearsay_session *h, const hs_barrier *b)
 {
     return is_call(h, b->first) && is_call(h, b->earliest) && is_call(h, b->latest) &&
            (b->mismatch.rank < 0 || is_call(h, b->mismatch)) &&
@@ -61,7 +60,7 @@ static void add_callers(hs_barrier *all, const hs_barrier *more)
 static void reduce(const void *session, hs_reduce_args args)
 {
     for (int i = 0; i < args.n; i++) {
-        if (!is_valid(session, args.parts[i])) {
+        if (!hs_barrier_is_valid(session, args.parts[i])) {
             memmove(args.out, args.parts[i], sizeof(hs_barrier));
             return;
         }
@@ -135,7 +134,7 @@ static hearsay_status await_others(hearsay_session *h, hs_barrier_call mine)
 static hearsay_status check_calls(hearsay_session *h, const hs_barrier *b)
 {
     bool is_shared = b->first.reason == HS_TO_EVALUATE || b->first.reason == HS_TO_AVERAGE;
-    if (!is_valid(h, b))
+    if (!hs_barrier_is_valid(h, b))
         return hs_fail(HEARSAY_ERROR_PEER, "a damaged message reached a meeting of the ranks");
     if (b->mismatch.rank >= 0)
         return fail_for_mismatch(h, b->first, b->mismatch);

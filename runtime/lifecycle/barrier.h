@@ -57,6 +57,9 @@ typedef struct {
     bool action_is_done; /* on this rank, but not yet confirmed */
 } hs_barrier_state;
 
+/* A record comes from other ranks and its numbers index tables, so it is checked before use. */
+bool hs_barrier_is_valid(const hearsay_session *, const hs_barrier *);
+
 /* Brings `count` values to the barrier, of a call that has `total`, and leaves the outcome in
  * `last`. A rank that comes HS_TO_FINISH serves rounds while it waits, and may find that the others
  * have come for something else. A rank that comes HS_TO_STOP and finds callers must take another

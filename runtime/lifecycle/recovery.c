@@ -32,6 +32,18 @@ static void reduce(const void *unused, hs_reduce_args args)
     *(report *)args.out = all;
 }
 
+/* The outcome includes this rank's own report. No barrier completes without this rank, so the
+ * others are at most one barrier ahead. */
+static bool is_valid(const hearsay_session *h, const report *all)
+{
+    static const int64_t MAX_HALF_STEP = INT64_MAX / 2;
+    int64_t barriers = h->barrier.count;
+    return h->position.completed <= all->completed && all->completed <= MAX_HALF_STEP &&
+           h->position.called <= all->called && all->called <= MAX_HALF_STEP &&
+           (all->barriers == barriers ||
+            (all->barriers == barriers + 1 && hs_barrier_is_valid(h, &all->last_barrier)));
+}
+
 /* Returns HS_RECONFIGURED if another rank is lost meanwhile. */
 static hearsay_status recover(hearsay_session *h)
 {
@@ -41,6 +53,8 @@ static hearsay_status recover(hearsay_session *h)
     hs_collective compare = {HS_ALLREDUCE,        &all, 1, sizeof all, .reduce = reduce,
                              .hint = HS_HINT_TREE};
     HS_TRY(hs_engine_run(h->engine, HS_BARRIER_STREAM, &compare));
+    if (!is_valid(h, &all))
+        return hs_fail(HEARSAY_ERROR_PEER, "a damaged message reached the recovery from a loss");
     hs_engine_all_entered_epoch(h->engine);
 
     if (all.barriers > b->count) {

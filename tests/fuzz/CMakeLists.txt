@@ -1,16 +1,30 @@
-# Second copies of the readers that act on what they read, with their callees renamed. connect.c
-# and barrier.c of this folder define the mocks, so nothing connects to an address in an input.
-set(renamed
-  hs_network_open hs_network_check hs_network_close hs_oob_udp_open
-  hs_barrier_enter_with hs_barrier_sum hs_barrier_do_action
+# Second copies of the readers that act on what they read, with their functions and callees renamed.
+# The reader's target defines the mocks, so nothing connects to an address in an input.
+function(mock reader)
+  cmake_parse_arguments(PARSE_ARGV 1 "" "" "" "SOURCES;RENAME")
+  list(TRANSFORM _SOURCES PREPEND ../../)
+  list(TRANSFORM _RENAME REPLACE ".+" "\\0=fuzzed_${reader}_\\0")
+  set_source_files_properties(${reader}.c ${_SOURCES} PROPERTIES COMPILE_DEFINITIONS "${_RENAME}")
+  set(mocked ${mocked} ${_SOURCES} PARENT_SCOPE)
+endfunction()
+
+mock(connect SOURCES transport/bootstrap/connect.c transport/bootstrap/oob_udp.c
+  RENAME hs_network_open hs_network_check hs_network_close hs_oob_udp_open
   hs_rendezvous_open hs_provider_list_open hs_provider_list_close hs_provider_select hs_provider_of hs_endpoint_open
   hs_endpoint_address hs_endpoint_add_peer hs_endpoint_unlink hs_probe_run hs_probe_progress hs_multiplex_open
-  hs_socket_open_udp hs_socket_listen hs_socket_send_udp
+  hs_socket_open_udp hs_socket_listen hs_socket_send_udp)
+mock(handshake SOURCES transport/bootstrap/rendezvous_server.c transport/bootstrap/rendezvous_client.c
+  RENAME hs_rendezvous_serve hs_rendezvous_connect
+  hs_now hs_sleep hs_entropy hs_socket_listen hs_socket_accept hs_socket_connect)
+mock(survey SOURCES transport/bootstrap/survey.c
+  RENAME hs_survey_run hs_survey_explain_move hs_survey_explain_fault
+  hs_socket_listen hs_socket_external_ips hs_socket_source_ip hs_link_respond hs_link_checks_run)
+mock(barrier SOURCES runtime/lifecycle/barrier.c
+  RENAME hs_barrier_is_valid hs_barrier_enter_with hs_barrier_sum hs_barrier_do_action
   hs_engine_status hs_engine_start hs_engine_await_barrier hs_engine_fail_rank)
-list(TRANSFORM renamed REPLACE ".+" "\\0=fuzzed_\\0")
-set(mocked connect.c barrier.c ../../transport/bootstrap/connect.c ../../transport/bootstrap/oob_udp.c
-    ../../runtime/lifecycle/barrier.c)
-set_source_files_properties(${mocked} PROPERTIES COMPILE_DEFINITIONS "${renamed}")
+mock(recovery SOURCES runtime/lifecycle/recovery.c
+  RENAME hs_session_with_recovery hs_engine_status hs_engine_enter_epoch hs_engine_all_entered_epoch
+  hs_engine_run hs_engine_fail hs_position_repair)
 
 file(GLOB readers CONFIGURE_DEPENDS *.c)
 list(FILTER readers EXCLUDE REGEX "/(entry|replay)[.]c$")

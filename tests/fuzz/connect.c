@@ -120,9 +120,9 @@ void fuzz_connect(const uint8_t *data, size_t size)
     fuzz_input in = {data, size};
     uint8_t flags = fuzz_byte(&in);
     fuzz_open_peers(&remote, flags & IS_SERVER, in);
-    hs_network_settings settings = {flags & IS_AUTO ? "auto" : "tcp", NULL, 1, &logger,
-                                    .oob_timeout = flags & HAS_OOB ? 1 : 0,
-                                    .continues = flags & HAS_OOB};
+    hs_network_settings settings = {
+        flags & IS_AUTO ? "auto" : "tcp", NULL, 1, &logger, .oob_timeout = flags & HAS_OOB ? 1 : 0,
+        .continues = flags & HAS_OOB};
     hs_network network;
     bool is_open = fuzz_succeeded(hs_network_open(&network, &remote.launch, &settings));
     for (int rank = 0; is_open && rank < FUZZ_RANKS; rank++) {

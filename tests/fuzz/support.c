@@ -25,7 +25,11 @@ fuzz_function *fuzz_find(const char *name)
                    {"metrics", fuzz_metrics},
                    {"connect", fuzz_connect},
                    {"control_messages", fuzz_control_messages},
-                   {"membership", fuzz_membership}};
+                   {"membership", fuzz_membership},
+                   {"handshake", fuzz_handshake},
+                   {"survey", fuzz_survey},
+                   {"recovery", fuzz_recovery},
+                   {"single_copy", fuzz_single_copy}};
     for (size_t i = 0; i < HS_COUNT(readers); i++)
         if (strcmp(readers[i].name, name) == 0)
             return readers[i].function;

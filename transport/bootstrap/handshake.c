@@ -69,6 +69,13 @@ bool hs_frame_receive(int socket, hs_frame *frame, double deadline)
     return true;
 }
 
+hearsay_status hs_frame_status(const hs_frame *frame)
+{
+    if (frame->status < 0)
+        hs_set_error("%s", *frame->data ? frame->data : "rank 0 gave no reason");
+    return frame->status;
+}
+
 hearsay_status hs_rendezvous_fail_clients(hs_rendezvous *r, hearsay_status status)
 {
     const char *message = hearsay_last_error();

@@ -55,6 +55,10 @@ typedef struct {
 bool hs_frame_send(int socket, hearsay_status, const void *data, size_t bytes, double deadline);
 bool hs_frame_receive(int socket, hs_frame *, double deadline);
 
+/* Returns the status of a frame from rank 0. If that is an error, its text becomes this thread's.
+ */
+hearsay_status hs_frame_status(const hs_frame *);
+
 /* On the server, sends this thread's error message to every client. Returns `status`. */
 hearsay_status hs_rendezvous_fail_clients(hs_rendezvous *, hearsay_status status);
 

@@ -89,8 +89,7 @@ static hearsay_status gather_as_client(hs_rendezvous *r, hs_frame own, hs_gather
     hs_frame_send(r->sockets[0], own.status, own.data, own.bytes, deadline);
     HS_TRY(receive(r, 0, &answer, deadline, progress));
     *all = (hs_gathered){answer.data, answer.bytes / (size_t)r->launch->size};
-    if (answer.status < 0)
-        return hs_fail(answer.status, "%s", *answer.data ? answer.data : "rank 0 gave no reason");
+    HS_TRY(hs_frame_status(&answer));
     if (own.status < 0 || all->stride < own.bytes || all->stride % 8 != 0)
         return hs_fail(HEARSAY_ERROR_PEER, "rank 0's answer does not fit what this rank sent");
     return HEARSAY_OK;

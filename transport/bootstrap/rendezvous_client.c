@@ -86,8 +86,7 @@ static bool find_server(client *c)
 
 static hearsay_status accept_welcome(client *c, const hs_frame *frame)
 {
-    if (frame->status < 0)
-        return hs_fail(frame->status, "%s", frame->data);
+    HS_TRY(hs_frame_status(frame));
     hs_welcome welcome;
     if (frame->bytes != sizeof welcome)
         return hs_fail(HEARSAY_ERROR_MISMATCH, "rank 0 runs another version of Hearsay");

@@ -79,18 +79,20 @@ int hs_cma_poll_sends(hs_cma *c, hs_message **done, int capacity)
 void hs_cma_read(hs_cma *c, hs_message *request, size_t arrived)
 {
     size_t capacity = request->length;
-    request->length = arrived;
-    if (arrived != sizeof(hs_cma_descriptor))
+    request->length = 0;
+    if (arrived == 0)
         return;
     hs_cma_descriptor d;
     memcpy(&d, request->cma_descriptor, sizeof d);
     rank_state *sender = &c->ranks[request->peer];
-    if (d.length > capacity || !read_from(sender, request->buffer, d.address, d.length)) {
+    if (arrived != sizeof d || d.length > capacity || (uint32_t)d.slot >= HS_COUNT(c->sends)) {
+        request->error = "its message does not fit the receive";
+    } else if (!read_from(sender, request->buffer, d.address, d.length)) {
         request->error = "its memory cannot be read any more";
-        return;
+    } else {
+        request->length = d.length;
+        atomic_fetch_or(&sender->read, UINT64_C(1) << d.slot);
     }
-    request->length = d.length;
-    atomic_fetch_or(&sender->read, UINT64_C(1) << (unsigned)d.slot % HS_COUNT(c->sends));
 }
 
 hearsay_status hs_cma_open(hs_cma *c, uint64_t job, int rank, int size)
