@@ -371,8 +371,6 @@ static hearsay_status negotiate(negotiation *n, const hs_launch *launch)
     HS_TRY(exchange_info(n));
     HS_TRY(survey_networks(n));
     n->network->continues = s->continues;
-    if (s->continues)
-        hs_launch_announce_fault_tolerance(launch);
     if (s->oob_timeout > 0) {
         hs_network_settings later = *s;
         later.previous_interface = n->network->interface;
