@@ -80,7 +80,7 @@ static hearsay_status open_network(hearsay_session *h)
                                    s[HS_INTERFACE].text,
                                    s[HS_START_TIMEOUT].number,
                                    &h->logger,
-                                   .oob_timeout = continues ? s[HS_PEER_TIMEOUT].number : 0,
+                                   .oob_timeout = s[HS_PEER_TIMEOUT].number,
                                    .continues = continues};
     if (h->catches_signals)
         hs_preemption_defer_signals(true);
