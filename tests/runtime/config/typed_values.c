@@ -41,8 +41,9 @@ static const char *check(const char *text, int status)
 static const char *path_for(const char *value)
 {
     hearsay_session *h;
-    char *overrides[] = {"algorithm.name=none", (char *)format("my.path=%s", value)};
-    cr_assert_eq(hearsay_open_with(&h, "/dev/null", 2, overrides), HEARSAY_OK);
+    char *overrides[] = {"algorithm.name=none", "run.log=quiet",
+                         (char *)format("my.path=%s", value)};
+    cr_assert_eq(hearsay_open_with(&h, "/dev/null", 3, overrides), HEARSAY_OK);
     const char *path = NULL;
     path = format("%s", hearsay_get_path(h, "My.Path", &path) < 0 ? hearsay_last_error() : path);
     hearsay_close(h);
@@ -91,7 +92,7 @@ Test(typed_values, a_name_that_cannot_be_expanded_is_an_error_in_every_path_key)
                 "UNSET is not set");
 }
 
-/* Release 0.1 made such folders, and they may hold checkpoints. */
+/* A run that did not expand its paths made such folders, and they may hold checkpoints. */
 Test(typed_values, a_path_that_exists_as_typed_is_kept_with_a_warning)
 {
     expect_success(shell("mkdir -p './~/old' 'a$UNSET' 'a$JOB_7'"));
