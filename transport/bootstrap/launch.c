@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/siphash.h"
 #include "base/text.h"
+#include "transport/bootstrap/identity.h"
 #include "transport/transport.h"
 
 #include <fcntl.h>
@@ -198,11 +199,9 @@ static hearsay_status read_launcher(hs_launch *launch, const launcher *l, const 
     if (launch->one_host || !l->runs_on_each_host)
         HS_TRY(check_launchers_agree(l->name, launch->rank, launch->size));
     /* Two single-host launches on different hosts may share a directory, and both call their master
-     * 127.0.0.1. The host name tells them apart. */
-    char host[HS_HOST_BYTES] = "", name[32];
-    if (launch->one_host)
-        gethostname(host, sizeof host - 1);
-    uint64_t hash = hs_siphash((uint64_t[]){0, 0}, host, strlen(host));
+     * 127.0.0.1. The network stack that this address belongs to tells them apart. */
+    uint64_t hash = launch->one_host ? hs_identity_read().network : 0;
+    char name[32];
     for (size_t i = 0; i < HS_COUNT(l->identity) && l->identity[i]; i++) {
         const char *value = variable(l->identity[i], "");
         hash = hs_siphash((uint64_t[]){hash, i}, value, strlen(value));
