@@ -290,13 +290,3 @@ int hs_launch_read_exit_notice(const hs_launch *launch, int index, char reason[H
     hs_format(reason, HS_EXIT_BYTES, "%s", rest + 1);
     return (int)rank;
 }
-
-void hs_launch_announce_fault_tolerance(const hs_launch *launch)
-{
-    if (!launch->notices[0])
-        return;
-    hs_path path = hs_path_of("%s/" HS_FAULT_TOLERANT_NOTICE, launch->notices);
-    int file = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (file >= 0)
-        close(file);
-}

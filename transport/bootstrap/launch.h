@@ -39,11 +39,7 @@ hearsay_status hs_launch_check_outermost(const char *launcher_name);
 /* A file in the supervisor's directory. It has a record of HS_EXIT_BYTES for each rank that has
  * exited: its number, a space, and a sentence about the exit. */
 #define HS_EXIT_NOTICE "exited"
-#define HS_FAULT_TOLERANT_NOTICE HS_EXIT_NOTICE ".harmless"
 
 /* Returns the rank that was the `index`-th to exit, counting from 0, and writes the sentence about
  * it to `reason`. Returns -1 if there is no such record. */
 int hs_launch_read_exit_notice(const hs_launch *, int index, char reason[HS_EXIT_BYTES]);
-
-/* Creates the fault-tolerant notice, if the launcher is `hearsay run`. */
-void hs_launch_announce_fault_tolerance(const hs_launch *);
