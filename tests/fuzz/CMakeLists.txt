@@ -17,7 +17,7 @@ mock(handshake SOURCES transport/bootstrap/rendezvous_server.c transport/bootstr
   RENAME hs_rendezvous_serve hs_rendezvous_connect
   hs_now hs_sleep hs_entropy hs_socket_listen hs_socket_accept hs_socket_connect)
 mock(survey SOURCES transport/bootstrap/survey.c
-  RENAME hs_survey_run hs_survey_explain_move hs_survey_explain_fault
+  RENAME hs_survey_run hs_survey_has_fault hs_survey_explain_outcome hs_survey_explain_fault
   hs_socket_listen hs_socket_external_ips hs_socket_source_ip hs_link_respond hs_link_checks_run)
 mock(barrier SOURCES runtime/lifecycle/barrier.c
   RENAME hs_barrier_is_valid hs_barrier_enter_with hs_barrier_sum hs_barrier_do_action

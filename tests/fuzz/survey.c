@@ -59,9 +59,11 @@ void fuzz_survey(const uint8_t *data, size_t size)
     hs_survey survey;
     if (fuzz_succeeded(hs_survey_run(&survey, r, flags & NAMES_INTERFACE ? "eth0" : NULL))) {
         FUZZ_ASSERT(memchr(r->address.text, '\0', sizeof r->address.text));
-        FUZZ_ASSERT(!survey.has_moved || hs_survey_explain_move(&survey, hosts).text[0]);
+        FUZZ_ASSERT(!survey.outcome || hs_survey_explain_outcome(&survey, hosts).text[0]);
         for (size_t i = 0; i < survey.fault_count; i++) {
             FUZZ_ASSERT(survey.faults[i].ends[0] < survey.faults[i].ends[1]);
+            FUZZ_ASSERT(
+                hs_survey_has_fault(&survey, survey.faults[i].ends[1], survey.faults[i].ends[0]));
             FUZZ_ASSERT(hs_survey_explain_fault(&survey, i, hosts).text[0]);
         }
         fuzz_accepted++;

@@ -193,6 +193,29 @@ Test(networks, a_routed_network_without_a_common_subnet_is_found)
     expect_interface("1 2 3", "eth0", true);
 }
 
+Test(networks, hosts_that_share_no_network_are_told_so)
+{
+    cluster_up("3", false);
+    configure(TRIANGLE "at 3 link set eth0 down");
+    process p =
+        run_on("1 2 3", LOCAL_SGD "transport.provider=net faults.start_timeout=6", training("4"));
+    cr_expect_eq(count_of("and no other network joins all the hosts", p.output), 3, "%s", p.output);
+}
+
+/* The cables decide nothing here, but make the hosts search. Ranks on different networks would not
+ * connect, since each host drops packets that come in by the wrong interface. */
+Test(networks, hosts_that_list_two_shared_networks_in_different_orders_choose_the_same)
+{
+    cluster_up("3", false);
+    configure(TRIANGLE
+              "switch link add br1 up type bridge; for i in 1 2 3; do "
+              "at $i link add eth1 index $((i == 2 ? 200 : 50)) up type veth peer name second$i "
+              "netns $CLUSTER-switch; switch link set second$i up master br1; "
+              "at $i address add 10.8.0.$i/24 dev eth1; ip netns exec $CLUSTER-node0$i "
+              "sh -c 'echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter'; done");
+    expect_interface("1 2 3", "eth1", true);
+}
+
 RANK_PROGRAM(outlive_rank_0)
 {
     toy t = start_toy(open_session("%s", ""), 1000);

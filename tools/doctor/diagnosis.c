@@ -191,8 +191,8 @@ static void print_hosts(const hs_doctor *d)
         printf(" | %d | %s | %s |\n", s->gpus, locked.text, s->sees_folder ? "yes" : "no");
     }
     printf("\n%s", hs_text_string(&d->skipped));
-    if (d->survey.has_moved && !d->interface)
-        printf("- %s.\n", hs_survey_explain_move(&d->survey, d->names).text);
+    if (d->survey.outcome != HS_ADDRESSES_KEPT && !d->interface)
+        printf("- %s.\n", hs_survey_explain_outcome(&d->survey, d->names).text);
     if (d->chosen >= 0)
         printf("- The provider is %s: %s.\n", hs_doctor_candidate(d, d->chosen),
                d->provider ? "you named it" : "the best that every rank has");

@@ -71,6 +71,7 @@ typedef struct {
     int round, peer;
     uint64_t secret, exchanges;
     double timeout;
+    const hs_survey *survey; /* NULL unless the provider uses the links that were surveyed */
 } link_test;
 
 static void poll_transport(void *self)
@@ -138,6 +139,8 @@ static hs_link_result test_link(link_test *s)
         !time_exchanges(s, sizeof seconds, SHORT_ONES, &seconds))
         return result;
     result.seconds = seconds / SHORT_ONES;
+    if (s->survey && hs_survey_has_fault(s->survey, s->transport->rank, s->peer))
+        return result; /* a long message would only wait for the timeout */
     seconds = 0;
     for (size_t total = LEAST; seconds < LONG_ENOUGH; total *= 4) {
         size_t each = hs_min(hs_min(total, MESSAGE), s->transport->max_message),
@@ -201,6 +204,9 @@ hearsay_status hs_doctor_examine_links(hs_doctor *d)
         return HEARSAY_OK;
     hs_transport *t = d->transport;
     link_test s = {t, .secret = d->rendezvous.secret[0], .timeout = d->timeout / 2};
+    struct fi_info *info;
+    if (hs_doctor_select(d, d->chosen, &info) == HEARSAY_OK && hs_provider_of(info).over_ip)
+        s.survey = &d->survey;
     int *testers;
     hearsay_status status = HS_ALLOCATE(testers, (size_t)d->launch.size, "the ranks");
     if (status == HEARSAY_OK && d->launch.size > 1)

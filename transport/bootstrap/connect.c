@@ -24,6 +24,7 @@ typedef struct {
     const hs_network_settings *settings;
     int rank, size;
     hs_rendezvous rendezvous;
+    hs_survey survey;
     hs_provider_list providers;
     bool one_host, grouped; /* `grouped` is as in hs_transport */
     bool hosts_are_shared;  /* there are several hosts, and some host has several ranks */
@@ -68,22 +69,20 @@ static void find_nodes(negotiation *n)
 /* A link that drops long packets is only a warning, since a small model may never send one. */
 static hearsay_status survey_networks(negotiation *n)
 {
+    const hs_network_settings *s = n->settings;
     hs_network *network = n->network;
-    hs_survey survey;
-    hearsay_status status = hs_survey_run(&survey, &n->rendezvous, n->settings->interface);
-    if (survey.has_moved && n->rank == 0 && !n->settings->interface)
-        hs_log(n->settings->logger, HS_WARNING, "%s",
-               hs_survey_explain_move(&survey, network->hosts).text);
-    if (status == HEARSAY_OK && survey.fault_count > 0) {
-        hs_survey_text fault = hs_survey_explain_fault(&survey, 0, network->hosts);
-        network->known_fault = strdup(fault.text);
-        if (n->rank == 0)
-            hs_log(n->settings->logger, HS_WARNING,
-                   "the %s. Long messages will stall there; `hearsay doctor` says more",
-                   fault.text);
-    }
-    free(survey.faults);
-    return status;
+    HS_TRY(hs_survey_run(&n->survey, &n->rendezvous, s->interface));
+    if (n->survey.outcome == HS_ADDRESSES_MOVED && n->rank == 0 && !s->interface)
+        hs_log(s->logger, HS_WARNING, "%s",
+               hs_survey_explain_outcome(&n->survey, network->hosts).text);
+    if (n->survey.fault_count == 0)
+        return HEARSAY_OK;
+    hs_survey_text fault = hs_survey_explain_fault(&n->survey, 0, network->hosts);
+    network->known_fault = strdup(fault.text);
+    if (n->rank == 0)
+        hs_log(s->logger, HS_WARNING,
+               "the %s. Long messages will stall there; `hearsay doctor` says more", fault.text);
+    return HEARSAY_OK;
 }
 
 /* What each rank tells the others before a provider is chosen: the identities of its host and of
@@ -422,6 +421,10 @@ hearsay_status hs_network_open(hs_network *network, const hs_launch *launch,
     }
     negotiation n = {network, settings, launch->rank, launch->size};
     hearsay_status status = negotiate(&n, launch);
+    if (status == HEARSAY_ERROR_SYSTEM && n.survey.outcome == HS_NO_SHARED_NETWORK)
+        hs_set_error("%s; %s", hearsay_last_error(),
+                     hs_survey_explain_outcome(&n.survey, network->hosts).text);
+    free(n.survey.faults);
     free(n.numa_nodes);
     hs_provider_list_close(&n.providers);
     hs_rendezvous_close(&n.rendezvous);

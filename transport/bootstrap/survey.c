@@ -14,7 +14,8 @@
 static const double CHECK_SECONDS = 1.5;
 
 /* The sizes by which a link that drops long packets is measured. 0 is the hosts' own MTU. */
-static const int USUAL_MTUS[] = {576, 1000, 1280, 1400, 1450, 1500, 2044, 4092, 8000, 9000, 0};
+static const int USUAL_MTUS[] = {576,  1000, 1280, 1400, 1450, 1500,
+                                 2044, 4000, 4092, 8000, 9000, 0};
 
 /* What a host offers for a trial. Only the addresses that are in use travel. */
 typedef struct {
@@ -314,7 +315,7 @@ static hearsay_status survey_hosts(surveyor *s, hs_survey *survey, const char *i
         all.count = (uint8_t)hs_max(
             (size_t)hs_socket_external_ips(all.addresses, HS_MAX_ADDRESSES, NULL), 1);
         HS_TRY(run_trial(s, all));
-        survey->has_moved = choose_network(s);
+        survey->outcome = choose_network(s) ? HS_ADDRESSES_MOVED : HS_NO_SHARED_NETWORK;
     }
     if (searches || data_goes_elsewhere)
         HS_TRY(run_trial(s, (offer){0, 1, false, {is_named ? named : r->address}}));
@@ -353,13 +354,21 @@ hearsay_status hs_survey_run(hs_survey *survey, hs_rendezvous *r, const char *in
     return status;
 }
 
-hs_survey_text hs_survey_explain_move(const hs_survey *survey, const char *const *hosts)
+bool hs_survey_has_fault(const hs_survey *survey, int a, int b)
+{
+    hs_mtu_fault link = {{a < b ? a : b, a < b ? b : a}};
+    return a == survey->suspect || b == survey->suspect ||
+           bsearch(&link, survey->faults, survey->fault_count, sizeof link, by_ends);
+}
+
+hs_survey_text hs_survey_explain_outcome(const hs_survey *survey, const char *const *hosts)
 {
     int from = survey->unreached.from, to = survey->unreached.to;
     hs_survey_text out;
-    hs_format(out.text, sizeof out.text,
-              "%s (rank %d) cannot reach %s (rank %d) at %s, so the ranks use another network",
-              hosts[from], from, hosts[to], to, survey->unreached.ip.text);
+    hs_format(out.text, sizeof out.text, "%s (rank %d) cannot reach %s (rank %d) at %s, %s",
+              hosts[from], from, hosts[to], to, survey->unreached.ip.text,
+              survey->outcome == HS_ADDRESSES_MOVED ? "so the ranks use another network"
+                                                    : "and no other network joins all the hosts");
     return out;
 }
 

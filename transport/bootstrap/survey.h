@@ -23,9 +23,9 @@ typedef struct {
 
 /* The same on every rank. */
 typedef struct {
-    /* If the ranks have moved to another network, the reason: rank `from` did not reach `ip`, by
+    /* Unless the addresses are kept, `unreached` is the reason: rank `from` did not reach `ip`, by
      * which rank `to` had met rank 0. */
-    bool has_moved;
+    enum { HS_ADDRESSES_KEPT, HS_ADDRESSES_MOVED, HS_NO_SHARED_NETWORK } outcome;
     struct {
         int from, to;
         hs_ip ip;
@@ -42,10 +42,13 @@ typedef struct {
  * the result. */
 hearsay_status hs_survey_run(hs_survey *, hs_rendezvous *, const char *interface);
 
+/* Whether the link between two ranks that do the checks is known to drop long packets. */
+bool hs_survey_has_fault(const hs_survey *, int a, int b);
+
 /* Sentences for the user, without a full stop. `hosts` has each rank's host name. */
 typedef struct {
     char text[1024];
 } hs_survey_text;
 
-hs_survey_text hs_survey_explain_move(const hs_survey *, const char *const *hosts);
+hs_survey_text hs_survey_explain_outcome(const hs_survey *, const char *const *hosts);
 hs_survey_text hs_survey_explain_fault(const hs_survey *, size_t index, const char *const *hosts);
