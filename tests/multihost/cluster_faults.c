@@ -1,5 +1,6 @@
 /* Tests lost hosts and network partitions, on hosts in network namespaces. The tests need root. */
 #include "tests/support/cluster.h"
+#include "tests/support/host_rank.h"
 #include "tests/support/rank.h"
 
 #include <stdlib.h>
@@ -73,11 +74,8 @@ Test(cluster_faults, the_mlp_on_five_hosts_survives_a_kill_of_rank_0_and_a_cut_l
 
 static process start_on(int node, int rank, int size)
 {
-    return start(
-        "HEARSAY_RANK=%d HEARSAY_SIZE=%d HEARSAY_ADDRESS=node01:29500 HEARSAY_TOKEN=secret "
-        "HEARSAY_SET='algorithm.name=gossip faults.peer_timeout=2 faults.on_failure=continue' "
-        "exec " CLUSTER " on node0%d %s",
-        rank, size, node + 1, rank_command("train_through_losses"));
+    return start_on_host(node, rank, size, "train_through_losses",
+                         "algorithm.name=gossip faults.peer_timeout=2 faults.on_failure=continue");
 }
 
 /* The last `apart` of four hosts get a switch of their own. */
