@@ -47,7 +47,7 @@ static hs_fault_totals try_seeds(uint64_t first, uint64_t count)
         const char *setting = every_setting(hs_random(0, seed) % setting_count());
         const char *settings = format("%s %s", graph_for(setting, seed, ranks), setting);
         if (hs_simulator_try_faults(experiment(settings, ranks), seed, false, &totals) < 0)
-            cr_expect_fail("-n %d --seed %lu %s: %s", ranks, (unsigned long)seed, settings,
+            cr_assert_fail("-n %d --seed %lu %s: %s", ranks, (unsigned long)seed, settings,
                            hearsay_last_error());
     }
     return totals;
