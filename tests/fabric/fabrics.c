@@ -97,12 +97,12 @@ static job run_with_error(int size, const char *provider, const char *switches,
     return j;
 }
 
-/* The culprit is the first rank that the error names. */
-static void expect_blame(process p, int culprit, const char *words)
+static void expect_rank_1_blamed(process p, const char *words)
 {
     cr_expect_eq(p.status, LIBRARY_ERROR, "%s", p.output);
-    const char *error = strstr(p.output, "status="), *rank = strstr(error ? error : "", "rank ");
-    cr_expect(rank && strtol(rank + 5, NULL, 10) == culprit, "not rank %d: %s", culprit, p.output);
+    const char *error = strstr(p.output, "status="), *first = strstr(error ? error : "", "rank ");
+    cr_expect(first && strncmp(first, "rank 1 ", 7) == 0, "%s", p.output);
+    expect_text(p.output, "cannot use the network");
     expect_text(p.output, words);
 }
 
@@ -119,16 +119,21 @@ Test(fabrics, a_local_error_is_blamed_on_its_own_rank_in_the_providers_words)
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         job j = run_with_error(2, cases[i][0], cases[i][1], "");
         for (int rank = 0; rank < j.size; rank++)
-            expect_blame(j.ranks[rank], 1, cases[i][2]);
+            expect_rank_1_blamed(j.ranks[rank], cases[i][2]);
     }
 }
 
-Test(fabrics, a_remote_error_is_blamed_on_the_peer_in_the_providers_words)
+Test(fabrics, a_remote_error_is_blamed_on_the_peer_or_its_link_in_the_providers_words)
 {
     const char *words[] = {"transport retry counter exceeded", "UNDELIVERABLE",
                            "Remote memory registration is invalid", "Truncation"};
-    for (size_t i = 0; i < HS_COUNT(IMITATED); i++)
-        expect_blame(run_with_error(2, IMITATED[i], "remote_error", "").ranks[1], 0, words[i]);
+    for (size_t i = 0; i < HS_COUNT(IMITATED); i++) {
+        const char *output = run_with_error(2, IMITATED[i], "remote_error", "").ranks[1].output;
+        expect_text(output, format("status=%d ", HEARSAY_ERROR_PEER));
+        expect_text(output, "rank 0 on ");
+        expect_text(output, words[i]);
+        cr_expect_null(strstr(output, "cannot use the network"), "%s", output);
+    }
 }
 
 Test(fabrics, a_remote_error_that_names_no_peer_is_logged_and_removes_nobody)
@@ -147,7 +152,7 @@ Test(fabrics, the_others_continue_without_a_rank_whose_adapter_fails)
 {
     job j = run_with_error(3, "efa", "local_error,as_event", CONTINUING);
     expect_all_but(&j, 1);
-    expect_blame(j.ranks[1], 1, "Internal queue pair error");
+    expect_rank_1_blamed(j.ranks[1], "Internal queue pair error");
 }
 
 static int poll_and_fail(hs_transport *transport, hs_message **done, int capacity)
