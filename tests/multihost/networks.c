@@ -145,6 +145,19 @@ Test(networks, nodes_are_told_apart_by_what_they_share_and_not_by_their_names)
     cr_expect_null(strstr(p.output, "(rank 1)"), "%s", p.output);
 }
 
+/* Each host has a launch of its own, with the variables that torchrun would set. */
+Test(networks, launches_on_one_host_each_are_told_apart_whatever_the_names)
+{
+    cluster_up("2", false);
+    const char *torchrun = "export RANK=$((HEARSAY_RANK % 2)) WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 "
+                           "TORCHELASTIC_RUN_ID=none && unset HEARSAY_RANK HEARSAY_SIZE && "
+                           "hostname box$RANK";
+    process p =
+        run_on("1 1 2 2", LOCAL_SGD "faults.start_timeout=20", after(torchrun, training("4")));
+    expect_success(p);
+    cr_expect_eq(count_of("2 ranks connected by provider shm", p.output), 2, "%s", p.output);
+}
+
 /* ---- Several networks ---- */
 
 /* A cable between each two of three hosts, with a subnet of its own. The cables, and a bridge that
