@@ -117,7 +117,7 @@ static hearsay_status gather_as_server(hs_rendezvous *r, hs_frame own, hs_gather
     double deadline = hs_now() + r->timeout;
     hs_frame *frames = hs_allocate((size_t)size, sizeof *frames, "the rendezvous");
     if (!frames)
-        return hs_rendezvous_fail_clients(r, HEARSAY_ERROR_PEER);
+        return HEARSAY_ERROR_PEER;
     frames[0] = own;
     hearsay_status status = HEARSAY_OK;
     for (int rank = 1; rank < size && status == HEARSAY_OK; rank++)
@@ -127,8 +127,7 @@ static hearsay_status gather_as_server(hs_rendezvous *r, hs_frame own, hs_gather
     for (int rank = 1; rank < size; rank++)
         free(frames[rank].data);
     free(frames);
-    if (status < 0)
-        return hs_rendezvous_fail_clients(r, status);
+    HS_TRY(status);
     for (int rank = 1; rank < size; rank++)
         hs_frame_send(r->sockets[rank], HEARSAY_OK, all->records, (size_t)size * all->stride,
                       deadline);
@@ -148,7 +147,9 @@ hearsay_status hs_rendezvous_allgather(hs_rendezvous *r, hearsay_status status, 
     hs_gathered gathered = {0};
     status = r->launch->rank == 0 ? gather_as_server(r, own, &gathered, progress)
                                   : gather_as_client(r, own, &gathered, progress);
-    if (all && status == HEARSAY_OK)
+    if (status < 0 && r->launch->rank == 0)
+        hs_rendezvous_fail_clients(r, status);
+    if (all && status >= 0)
         *all = gathered;
     else
         free(gathered.records);
