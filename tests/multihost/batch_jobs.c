@@ -130,8 +130,9 @@ Test(batch_jobs, a_job_requeued_twice_ends_with_the_bits_of_an_uninterrupted_run
                      "2\n2\n", "%s", read_file("log"));
     await_success("test -z \"$(" ON_HEAD "squeue -h)\"");
 
-    expect_success(shell(
-        SBATCH "--wait -N3 -o log.whole" SCRIPT " " CONFIGS "%s checkpoint.directory=whole", run));
+    expect_success(
+        shell(SBATCH "-N3 -o log.whole" SCRIPT " " CONFIGS "%s checkpoint.directory=whole", run));
+    await_state("2", "COMPLETED");
     expect_success(shell(HEARSAY " export broken a && " HEARSAY " export whole b && cmp a b"));
     cr_expect_eq(number_after(read_file("log"), "test_accuracy="),
                  number_after(read_file("log.whole"), "test_accuracy="));
