@@ -252,7 +252,7 @@ void hs_engine_all_entered_epoch(hs_engine *e)
 {
     lock(e);
     if (state_of(e) == HS_RUNNING)
-        hs_agreement_all_connected(e->p.roll_call);
+        hs_roll_call_note_connected(e->p.roll_call, e->p.roll_call->active_view);
     unlock(e, HEARSAY_OK);
 }
 

@@ -86,6 +86,16 @@ Test(simulator, a_second_loss_is_survived_when_only_the_leader_missed_the_first_
     cr_expect_eq(totals.reduced, 1);
 }
 
+/* Each of these once removed a healthy rank: one that missed the commit of a view; one whose link
+ * to another had failed for good, in two ways; one that was stuck in connecting; and one that had a
+ * short cut during a test of the transport. */
+Test(simulator, rare_orders_of_events_remove_no_healthy_rank)
+{
+    static const uint64_t seeds[] = {66, 3848, 18148, 11115, 18663};
+    for (size_t i = 0; i < HS_COUNT(seeds); i++)
+        cr_expect_eq(try_seeds(seeds[i], 1).with_cuts, 1);
+}
+
 Test(simulator, a_seed_replays_to_the_bit)
 {
     cr_expect_eq(try_seeds(40, 6).trace, try_seeds(40, 6).trace);

@@ -65,25 +65,28 @@ void hs_health_find(const hs_fault_schedule *s, bool *is_healthy)
     }
 }
 
-/* No rank can be removed for a link between two healthy ranks, so its lasting failure ends any run.
- * So does the lasting failure of the transport's own network, if another fault makes the ranks
- * connect again meanwhile. A run that does not continue also ends when a connection breaks, or when
- * heavy loss makes TCP back off for twice the timeout. */
+/* Some faults end a run although they make no rank unhealthy:
+ * - a long outage between two ranks, since neither can be removed for it;
+ * - the lasting failure of the transport's own network, if another fault makes the ranks connect
+ *   again meanwhile;
+ * - in a run that does not continue, whatever breaks a connection or makes TCP back off for twice
+ *   the timeout. */
 bool hs_health_is_survivable(const hs_fault_schedule *s, const bool *is_healthy)
 {
     int healthy = 0;
     for (int rank = 0; rank < s->ranks; rank++)
         healthy += is_healthy[rank];
-    bool cuts_pair[FAULT_SETS] = {false};
+    bool stalls_link[FAULT_SETS] = {false};
     for (int i = 0; i < s->fault_count; i++) {
         const hs_cut *cut = &s->faults[i].cut;
+        bool is_unseen = cut->shape == HS_CUT_PAIR || (cut->spares_oob && !s->continues);
         for (hs_fault_set active = 0; active < FAULT_SETS; active++)
-            cuts_pair[active] |= active >> i & 1 && cut->shape == HS_CUT_PAIR && cut->loss == 1;
+            stalls_link[active] |= active >> i & 1 && is_unseen && cut->loss == 1;
         if (cut->spares_oob && cut->loss == 1 && isinf(s->faults[i].until) && s->fault_count > 1)
             return false;
         bool may_break = s->gives_up_after < HS_TRIAL_TIMEOUT || (0.1 < cut->loss && cut->loss < 1);
         if (!s->continues && s->faults[i].kind == HS_FAULT_CUT && may_break)
             return false;
     }
-    return !has_long_outage(s, cuts_pair) && (s->continues ? healthy > 0 : healthy == s->ranks);
+    return !has_long_outage(s, stalls_link) && (s->continues ? healthy > 0 : healthy == s->ranks);
 }

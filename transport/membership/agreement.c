@@ -4,6 +4,7 @@
 #include "base/text.h"
 
 #include <math.h>
+#include <string.h>
 
 static const double REPEAT_PAUSE = 0.01; /* seconds */
 
@@ -121,6 +122,14 @@ static void announce_view(void *roll_call)
     hs_roll_call_gossip(roll_call);
 }
 
+/* Makes the agreement end the job on every rank, since the fault need not be this rank's. */
+static void give_up(hs_roll_call *r)
+{
+    hs_set_error("%s. The others could not connect again: %s", r->cause, hearsay_last_error());
+    hs_format(r->cause, HS_CAUSE_BYTES, "%s", hearsay_last_error());
+    memcpy(r->failed, r->members, r->words * sizeof(uint64_t));
+}
+
 hearsay_status hs_agreement_reconfigure(hs_roll_call *r, const hs_logger *logger,
                                         hs_rank_map *rank_map, hs_connection *connection)
 {
@@ -133,19 +142,14 @@ hearsay_status hs_agreement_reconfigure(hs_roll_call *r, const hs_logger *logger
         hs_awake_clock_advance(&r->clock, r->oob->now(r->oob), r->peer_timeout);
         if (status == HEARSAY_OK)
             break;
-        if (failures == MAX_CONNECT_FAILURES)
-            return hs_fail(HEARSAY_ERROR_PEER, "%s. The others could not connect again: %s",
-                           r->cause, hearsay_last_error());
-        hs_log(logger, HS_INFO, "the ranks that are left could not connect, and try again");
         hs_roll_call_begin(r, r->own->view + 1, 1);
+        if (failures == MAX_CONNECT_FAILURES)
+            give_up(r);
+        else
+            hs_log(logger, HS_INFO, "the ranks that are left could not connect, and try again");
     }
     r->active_view = r->own->view;
     hs_log(logger, HS_WARNING, "%s. The run goes on with %d of %d ranks", r->cause, rank_map->count,
            r->size);
     return HEARSAY_OK;
-}
-
-void hs_agreement_all_connected(hs_roll_call *r)
-{
-    r->own->connected = r->active_view;
 }

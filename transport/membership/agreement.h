@@ -31,9 +31,5 @@ void hs_agreement_exclude(hs_roll_call *, int rank);
 hearsay_status hs_agreement_reconfigure(hs_roll_call *, const hs_logger *, hs_rank_map *,
                                         hs_connection *);
 
-/* Records that every member has connected the new transport. Until some rank has called this, a
- * roll call allows time for ranks that are stuck in connecting. */
-void hs_agreement_all_connected(hs_roll_call *);
-
 /* Fails with `cause`, and with the reason why so few ranks cannot go on. */
 hearsay_status hs_agreement_refuse_minority(const hs_roll_call *, int count, const char *cause);

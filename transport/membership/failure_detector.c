@@ -107,11 +107,19 @@ static void blame_absent_ranks(const symptom *s, hs_roll_call_result result)
 
 static void blame_unlinked_ranks(const symptom *s)
 {
+    const hs_roll_call *r = s->roll_call;
     char cause[HS_CAUSE_BYTES];
-    hs_format(cause, sizeof cause,
-              "%s is cut off from the network that carries the training data, although it answers "
-              "by UDP",
-              name_of(s, first_suspect(s)).text);
+    if (2 * hs_rank_set_count(r->suspects, NULL, r->words) < s->control->rank_map->count)
+        hs_format(cause, sizeof cause,
+                  "%s is cut off from the network that carries the training data, "
+                  "although it answers by UDP",
+                  name_of(s, first_suspect(s)).text);
+    else
+        hs_format(
+            cause, sizeof cause,
+            "the network that carries the training data has failed, "
+            "although UDP passes: %s does not reach %s, and no majority of the ranks is linked",
+            name_of(s, s->control->rank_map->dense_rank).text, name_of(s, s->peer).text);
     remove_suspects(s, cause);
 }
 
@@ -164,14 +172,14 @@ static double recovery_deadline(const symptom *s)
 }
 
 /* Acts on a complete roll call. The suspects are the ranks that no roll call of the test has shown
- * linked. The test gets a timeout of its own, since the roll calls do not see an outage of a
- * separate network. Its first answers are ignored, because they tell of the time before it. */
+ * linked. The roll calls do not see an outage of a separate network, so the test lasts twice the
+ * timeout: for such an outage, and for TCP's back-off. Its first answers are ignored, because they
+ * tell of the time before it. */
 static void test_transport(const symptom *s)
 {
     hs_failure_detector *d = s->detector;
     hs_roll_call *r = s->roll_call;
-    double deadline = recovery_deadline(s);
-    if (!d->epoch.tests_transport && (s->is_broken || s->now > deadline)) {
+    if (!d->epoch.tests_transport && (s->is_broken || s->now > s->since + r->duration / 2)) {
         d->epoch.tests_transport = true;
         d->epoch.test_began_at = s->now;
         memcpy(r->suspects, r->members, r->words * sizeof(uint64_t));
@@ -183,7 +191,8 @@ static void test_transport(const symptom *s)
     for (size_t i = 0; i < r->words; i++)
         r->suspects[i] &= ~r->linked[i];
     bool all_are_linked = hs_rank_set_count(r->suspects, NULL, r->words) == 0;
-    bool is_over = s->now > fmax(deadline, d->epoch.test_began_at) + r->duration;
+    bool is_over =
+        s->now > fmax(recovery_deadline(s), d->epoch.test_began_at + r->duration) + r->duration;
     if (all_are_linked && (s->is_broken || is_over))
         blame_link(s);
     else if (is_over)

@@ -107,12 +107,20 @@ void hs_roll_call_expect_connecting(hs_roll_call *r, uint32_t view)
     r->connecting_until = r->oob->now(r->oob) + 2 * hs_oob_connect_timeout(r->peer_timeout) + 1;
 }
 
+/* The time of a roll call that is under way starts afresh, since only now can all ranks answer. */
+void hs_roll_call_note_connected(hs_roll_call *r, uint32_t view)
+{
+    if (view <= r->own->connected)
+        return;
+    r->own->connected = view;
+    r->began_at = r->clock.now;
+}
+
 /* Learns of attempts to connect. A leader may commit a view, and try to connect, just as the other
  * ranks give up on it. They must then wait for it as they would after an attempt of their own. */
 static void merge_attempts(hs_roll_call *r, const hs_roll_call_state *peer)
 {
-    if (peer->connected > r->own->connected)
-        r->own->connected = peer->connected;
+    hs_roll_call_note_connected(r, peer->connected);
     if (!hs_view_is_agreement(peer->view) && peer->view > r->attempt && peer->view < r->own->view)
         hs_roll_call_expect_connecting(r, peer->view);
 }

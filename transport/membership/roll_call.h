@@ -79,8 +79,10 @@ double hs_roll_call_poll(hs_roll_call *, bool follows_views);
 void hs_roll_call_send(hs_roll_call *, int rank);
 void hs_roll_call_gossip(hs_roll_call *);
 
-/* Records that the members of this view are about to connect, which keeps them from answering. */
+/* Record that the members of this view are about to connect, which keeps them from answering, and
+ * that all of them have connected. In between, a roll call allows time for ranks that are stuck. */
 void hs_roll_call_expect_connecting(hs_roll_call *, uint32_t view);
+void hs_roll_call_note_connected(hs_roll_call *, uint32_t view);
 
 typedef enum {
     HS_ROLL_CALL_NONE,       /* there has been none in this view, or it has lapsed undecided */
