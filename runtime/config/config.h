@@ -91,8 +91,8 @@ hearsay_status hs_config_read(hs_config *, const char *path, int count, char *co
  * from reading because a sweep or a simulation writes to neither, and may lack their variables. */
 hearsay_status hs_config_resolve_folders(hs_config *);
 
-/* Completes the configuration for that many ranks. `hosts` has each rank's host name, or is NULL if
- * all are on one host. */
+/* Completes the configuration for that many ranks. `hosts` has the name of each rank's node, with
+ * one pointer for all the ranks of a node, or is NULL if all are on one node. */
 hearsay_status hs_config_plan(hs_config *, int ranks, const char *const *hosts);
 
 /* Calls hs_config_read and then hs_config_plan, for ranks on one host. */

@@ -79,7 +79,7 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
     [HS_PROVIDER] = {"transport.provider", HS_TEXT, .fallback = "auto",
                      .help = "The libfabric provider to use, with no fallback. `auto` picks the "
                              "best provider that reaches every rank."},
-    [HS_INTERFACE] = {"transport.interface", HS_TEXT, .derived = "the one that reaches rank 0",
+    [HS_INTERFACE] = {"transport.interface", HS_TEXT, .derived = "one that reaches every rank",
                       .help = "A network interface or adapter, such as `ib0` or `mlx5_1`.",
                       .local = true},
     [HS_PEER_TIMEOUT] = {"faults.peer_timeout", HEARSAY_REAL, "[0.1, 1e9]", .fallback = "30",

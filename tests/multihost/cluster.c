@@ -171,7 +171,8 @@ static void cut_a_link(const char *provider)
     for (int rank = 0; rank < 4; rank++) {
         await(&ranks[rank]);
         cr_expect_eq(ranks[rank].status, LIBRARY_ERROR, "%s", ranks[rank].output);
-        expect_text(ranks[rank].output, rank == 2 ? "dead or cut off" : "rank 2 on node03 is dead");
+        expect_text(ranks[rank].output,
+                    rank == 2 ? "rank 2 on node03 is cut off" : "rank 2 on node03 is dead");
         cr_expect_leq(number_after(ranks[rank].output, "failed=") - cut, 2 + 2);
     }
 }
