@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "runtime/config/ini.h"
 #include "tools/commands.h"
+#include "transport/bootstrap/oob_udp.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,14 +45,28 @@ static hearsay_status read_request(hs_doctor *d, hs_ini *settings, hs_arguments 
     return HEARSAY_OK;
 }
 
+static hearsay_status examine_udp(hs_doctor *d)
+{
+    hs_network_settings settings = {.logger = &(hs_logger){HS_QUIET}, .oob_timeout = d->timeout};
+    hs_oob *oob = NULL;
+    hearsay_status status = hs_oob_udp_open(&oob, &d->rendezvous, &settings);
+    if (oob)
+        oob->close(oob);
+    else
+        hs_format(d->udp_fault, sizeof d->udp_fault, "%s", hearsay_last_error());
+    return status;
+}
+
 static hearsay_status examine(hs_doctor *d)
 {
     HS_TRY(hs_launch_read(&d->launch));
     HS_TRY(d->launch.size > 1 ? hs_rendezvous_open(&d->rendezvous, &d->launch, d->timeout)
                               : hs_entropy(d->rendezvous.job, sizeof d->rendezvous.job));
     d->have_met = true;
-    if (d->launch.size > 1)
+    if (d->launch.size > 1) {
         HS_TRY(hs_survey_run(&d->survey, &d->rendezvous, d->interface));
+        HS_TRY(examine_udp(d));
+    }
     HS_TRY(hs_doctor_examine_hosts(d));
     return hs_doctor_examine_links(d);
 }

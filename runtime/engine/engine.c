@@ -140,12 +140,13 @@ static void check_stall(hs_engine *e, double *next_report)
     hs_control_plane *control = &e->p.epoch->control;
     double waited = e->p.now - e->p.progressed_at;
     int dense_rank = control->blocker;
-    if (e->p.now > e->deadline)
+    bool is_deciding = hs_failure_detector_is_deciding(&e->p.detector, control);
+    if (e->p.now > e->deadline && !(is_deciding && e->p.detector.expects_exits))
         hs_control_plane_fail(control, HEARSAY_ERROR_PEER, continues(e) ? rank_map->dense_rank : -1,
                               "%s", e->deadline_cause);
     if (dense_rank < 0 || hs_control_plane_failure(control) || e->p.client->waits_for_missing_rank)
         return;
-    if (waited > s->stall_timeout && !hs_failure_detector_is_deciding(&e->p.detector, control)) {
+    if (waited > s->stall_timeout && !is_deciding) {
         hs_control_plane_fail(control, HEARSAY_ERROR_PEER, dense_rank,
                               "%s has kept rank %d waiting for %g s (faults.stall_timeout)",
                               hs_rank_map_name(rank_map, dense_rank).text, s->launch->rank,
@@ -229,9 +230,10 @@ void hs_engine_tolerate_faults(hs_engine *e, bool tolerates_faults)
     unlock(e, HEARSAY_OK);
 }
 
-void hs_engine_set_deadline(hs_engine *e, double seconds, const char *cause)
+void hs_engine_set_deadline(hs_engine *e, double seconds, const char *cause, bool has_ended)
 {
     lock(e);
+    e->p.detector.expects_exits = has_ended;
     e->p.tolerates_faults = false;
     e->deadline = e->p.epoch->transport->now(e->p.epoch->transport) + seconds;
     hs_format(e->deadline_cause, sizeof e->deadline_cause, "%s", cause);

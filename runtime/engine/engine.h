@@ -64,8 +64,9 @@ hearsay_status hs_engine_fail_rank(hs_engine *, int rank);
 void hs_engine_tolerate_faults(hs_engine *, bool);
 
 /* Stops tolerating faults, and makes any wait that is unfinished `seconds` from now fail with
- * `cause`. */
-void hs_engine_set_deadline(hs_engine *, double seconds, const char *cause);
+ * `cause`. If the run `has_ended` on this rank, the wait outlasts an outage of the network, because
+ * this rank's last messages may not have arrived. */
+void hs_engine_set_deadline(hs_engine *, double seconds, const char *cause, bool has_ended);
 
 /* Acknowledges the latest epoch, and returns its id and a copy of its rank map (see
  * hs_rank_map_copy). */

@@ -160,7 +160,8 @@ static bool must_reconfigure(hs_progress *p)
     const hs_failure *failure = hs_control_plane_failure(&p->epoch->control);
     if (failure && p->tolerates_faults) {
         int failed = failure->failed_rank;
-        p->tolerates_faults = failed >= 0 && failed != rank_map->dense_rank;
+        p->tolerates_faults = failed >= 0 && failed != rank_map->dense_rank &&
+                              !hs_failure_detector_lacks_majority(&p->detector);
         if (p->tolerates_faults) {
             hs_agreement_begin(p->roll_call, failure->cause);
             hs_agreement_exclude(p->roll_call, hs_rank_map_rank(rank_map, failed));

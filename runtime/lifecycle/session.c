@@ -11,8 +11,9 @@
 #include <unistd.h>
 
 /* The seconds for which hearsay_close waits for ranks that are a little behind. After a finish they
- * need only the last messages of its barrier. */
-static const double LINGER_UNFINISHED = 5, LINGER_FINISHED = 1;
+ * need only the last messages of its barrier, and the failure detector must have time to
+ * notice a cut that holds those up. */
+static const double LINGER_UNFINISHED = 5, LINGER_FINISHED = 1.25;
 
 static const char *when_called(hs_phase phase, int allowed)
 {
@@ -203,10 +204,11 @@ void hs_session_close(hearsay_session *h)
     char notice[HS_CAUSE_BYTES];
     hs_format(notice, sizeof notice, "rank %d on %s called hearsay_close after step %" PRId64, rank,
               h->network.hosts[rank], hs_session_steps_done(h));
-    double linger = h->phase & (HS_FINISHED | HS_STOPPED) ? LINGER_FINISHED : LINGER_UNFINISHED;
+    bool has_ended = h->phase & (HS_FINISHED | HS_STOPPED);
+    double linger = has_ended ? LINGER_FINISHED : LINGER_UNFINISHED;
     hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
     hs_engine_set_deadline(h->engine, fmin(linger, h->config.settings[HS_PEER_TIMEOUT].number),
-                           notice);
+                           notice, has_ended);
     hearsay_status status = hs_barrier_enter(h, HS_TO_CLOSE);
     if (status == HEARSAY_OK)
         status = hs_engine_await_swaps(h->engine, true);

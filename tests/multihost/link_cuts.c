@@ -144,6 +144,41 @@ Test(link_cuts, a_link_that_flaps_fails_one_way_or_loses_packets_costs_no_rank)
     finish_undisturbed();
 }
 
+/* Ranks that are not neighbours on the control plane first talk in hearsay_start. */
+RANK_PROGRAM(start_when_told)
+{
+    hearsay_session *h = open_session("algorithm.name=allreduce");
+    announce(format("opened.%d", hearsay_rank(h)));
+    wait_for("go");
+    toy t = start_toy(h, 100000);
+    run_toy(&t, 1);
+    ok(hearsay_finish(t.h));
+    close_toy(&t);
+}
+
+/* Each kind of route fails `connect` at once, with an error number of its own. */
+Test(link_cuts, a_first_connection_that_fails_during_a_short_cut_is_tried_again)
+{
+    enum { RANKS = 6 };
+    cluster_up("6", false);
+    const char *routes[] = {"blackhole", "prohibit", "unreachable"};
+    for (size_t i = 0; i < HS_COUNT(routes); i++) {
+        expect_success(shell("rm -f go opened.*"));
+        process all[RANKS];
+        for (int rank = 0; rank < RANKS; rank++)
+            all[rank] = start_on_host(rank, rank, RANKS, "start_when_told", "");
+        for (int rank = 0; rank < RANKS; rank++)
+            await_word(format("opened.%d", rank));
+        expect_success(shell("route() { ip -n $CLUSTER-node03 route $1 %s 10.213.0.0/25; }; "
+                             "route add && touch go && sleep 1 && route del",
+                             routes[i]));
+        for (int rank = 0; rank < RANKS; rank++) {
+            await(&all[rank]);
+            expect_success(all[rank]);
+        }
+    }
+}
+
 /* The others still get its datagrams, which must neither keep it in the job nor accuse them. */
 Test(link_cuts, a_rank_that_hears_nobody_blames_itself_and_the_others_go_on)
 {

@@ -78,6 +78,11 @@ Test(cluster_doctor, names_a_cut_link_a_slow_one_a_missing_provider_and_an_unsha
     cr_expect_null(strstr(slow, "2. "), "%s", slow);
     set_rate("100mbit");
 
+    expect_success(shell(CLUSTER " on node02 ip rule add ipproto udp blackhole"));
+    expect_text(problems_with("", ""),
+                "1. UDP does not pass between all hosts (rank 2: no UDP comes");
+    expect_success(shell(CLUSTER " on node02 ip rule del ipproto udp blackhole"));
+
     expect_success(shell(CLUSTER " on node02 ip route add blackhole 10.213.0.4"));
     cr_expect_str_eq(problems_with("", ""),
                      "1. The link between node02 (rank 1) and node04 (rank 3) is cut.\n");

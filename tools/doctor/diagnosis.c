@@ -313,6 +313,7 @@ int hs_doctor_diagnose(const hs_doctor *d)
     check_providers(&g);
     check_hosts(&g);
     check_mtus(&g);
+    int before_links = g.count;
     measured *links =
         hs_allocate((size_t)d->launch.size, HS_DOCTOR_ROUNDS * sizeof *links, "the links");
     if (!links) {
@@ -325,6 +326,11 @@ int hs_doctor_diagnose(const hs_doctor *d)
     } else if (d->launch.size == 1) {
         printf("\nTo try the links, run it on the nodes: srun -N4 hearsay doctor\n");
     }
+    if (*d->udp_fault && g.count == before_links) /* A cut link stops UDP too. */
+        add_problem(&g,
+                    "let the firewall pass it. The failure detector relies on it, and "
+                    "faults.on_failure = continue needs it.",
+                    "UDP does not pass between all hosts (%s).", d->udp_fault);
     printf("\n%s%s", g.count ? "Problems:\n\n" : "No problem was found.\n",
            hs_text_string(&g.problems));
     hs_text_free(&g.problems);

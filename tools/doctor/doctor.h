@@ -54,6 +54,7 @@ typedef struct {
     int chosen;      /* the index of the candidate that serves all ranks, or -1 */
     hs_text skipped; /* a line for each earlier candidate, with the reason against it */
     hs_transport *transport;
+    char udp_fault[256]; /* empty if UDP passes */
 } hs_doctor;
 
 /* ---- hosts.c ---- */

@@ -34,7 +34,7 @@ typedef struct {
     double ended_at;
     int64_t steps_done;
     int alive;
-    bool was_stopped_in_step, was_finishing, was_removed;
+    bool was_stopped_in_step, was_finishing, was_removed, has_reconnected;
     char error[HS_CAUSE_BYTES];
 } rank_state;
 
@@ -211,6 +211,7 @@ static void rank_main(void *self, int rank)
     r->alive = hearsay_alive(r->h, NULL);
     for (int other = 0; r->h && other < t->schedule.ranks; other++)
         t->ranks[other].was_removed |= hs_rank_map_dense_rank(&r->h->rank_map, other) < 0;
+    r->has_reconnected = r->h && r->h->rank_map.ranks;
     r->was_finishing =
         r->h && (r->h->barrier.action == HS_TO_FINISH || r->h->barrier.action == HS_TO_STOP);
     hearsay_close(r->h);
@@ -237,13 +238,14 @@ static hearsay_status compare(const trial *t, const rank_state *a, const rank_st
 }
 
 /* Asynchronous exchanges have no common step at which the checker could compare the ranks. But if
- * no rank was lost, the final model must equal the mean of what the ranks learned. */
+ * the ranks never reconnected, which drops a swap in flight, the final model must equal the mean of
+ * what the ranks learned. */
 static hearsay_status check_async_mean(const trial *t, const rank_state *survivor,
                                        hs_fault_totals *totals)
 {
     const hs_config *c = &t->harness.config;
     if (c->round != HS_ROUND_ASYNC || !hs_checker_conserves(c, &(hs_plan){c->plan, c->graph}) ||
-        survivor->status != HEARSAY_OK || survivor->alive < t->schedule.ranks)
+        survivor->status != HEARSAY_OK || survivor->has_reconnected)
         return HEARSAY_OK;
     double missing = -hs_checker_weighted_sum(survivor->x, PARAMETERS);
     for (const rank_state *r = t->ranks; r < t->ranks + t->schedule.ranks; r++)
@@ -255,14 +257,16 @@ static hearsay_status check_async_mean(const trial *t, const rank_state *survivo
 }
 
 /* A healthy rank is never removed, and no other healthy rank calls it dead. If the faults can be
- * survived, it succeeds. The exception is the last barrier: the ranks that have completed it leave,
- * so they look dead, and the rest may be no majority. */
+ * survived, it succeeds. The exception is a rank that would have to reconnect in the last barrier:
+ * the ranks that have completed it take no part, so the rest may be no majority. */
 static hearsay_status check_healthy_ranks(const trial *t, bool some_succeeded)
 {
     bool is_survivable = hs_health_is_survivable(&t->schedule, t->is_healthy);
+    bool may_reconnect = hs_health_may_reconnect(&t->schedule, t->is_healthy);
     for (int rank = 0; rank < t->schedule.ranks; rank++) {
         const rank_state *r = &t->ranks[rank];
-        if (!t->is_healthy[rank] || r->status >= 0 || (some_succeeded && r->was_finishing))
+        if (!t->is_healthy[rank] || r->status >= 0 ||
+            (some_succeeded && r->was_finishing && may_reconnect))
             continue;
         if (r->was_removed)
             return hs_fail(HEARSAY_ERROR_MISMATCH, "rank %d was removed: %s", rank, r->error);

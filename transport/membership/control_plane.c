@@ -80,9 +80,12 @@ const hs_failure *hs_control_plane_failure(const hs_control_plane *c)
 bool hs_control_plane_failure_is_shared(const hs_control_plane *c)
 {
     int dead = c->failure.status == HEARSAY_ERROR_PEER ? c->failure.failed_rank : -1;
-    for (int i = 0; i < c->heartbeat.degree; i++) {
-        int peer = c->heartbeat.neighbours[i].rank;
-        if (peer != dead &&
+    const hs_heartbeat *h = &c->heartbeat;
+    for (int i = 0; i < h->degree; i++) {
+        int peer = h->neighbours[i].rank;
+        bool can_answer =
+            peer != dead && h->clock.now - h->neighbours[i].heard_at <= h->peer_timeout;
+        if (can_answer &&
             !(c->knows_failure[i] && hs_flow_control_is_notified(c->flow_control, peer)))
             return false;
     }

@@ -39,9 +39,10 @@ static hs_rank_name name_of(const symptom *s, int dense_rank)
 /* A rank that has exited may have done so because of another failure, hence only a suspicion. */
 static void suspect_exit(const symptom *s)
 {
+    const char *why = s->is_broken ? s->control->broken.why : "it has exited";
     hs_control_plane_suspect(s->control, s->peer,
                              "%s is dead or cut off: its connection broke (%s)",
-                             name_of(s, s->peer).text, s->control->broken.why);
+                             name_of(s, s->peer).text, why);
 }
 
 static void explain_silence(const symptom *s, int dense_rank, char cause[HS_CAUSE_BYTES])
@@ -59,12 +60,14 @@ static int first_suspect(const symptom *s)
     return hs_rank_map_dense_rank(rank_map, hs_rank_set_nth(r->suspects, NULL, r->words, 0));
 }
 
-/* Begins an agreement without the suspects, or fails a job that does not continue. */
+/* Begins an agreement without the suspects. A rank that cannot take part in one fails instead. If
+ * it has no suspect, it reports itself, so that ranks which can go on without it do so. */
 static void remove_suspects(const symptom *s, const char *cause)
 {
     hs_roll_call *r = s->roll_call;
     if (!s->continues) {
-        hs_control_plane_fail(s->control, HEARSAY_ERROR_PEER, first_suspect(s), "%s", cause);
+        int failed = first_suspect(s) >= 0 ? first_suspect(s) : s->control->rank_map->dense_rank;
+        hs_control_plane_fail(s->control, HEARSAY_ERROR_PEER, failed, "%s", cause);
         return;
     }
     hs_agreement_begin(r, cause);
@@ -78,16 +81,19 @@ static void leave(const symptom *s, int present)
 {
     const hs_rank_map *rank_map = s->control->rank_map;
     char cause[HS_CAUSE_BYTES];
+    hs_rank_name self = name_of(s, rank_map->dense_rank);
     explain_silence(s, first_suspect(s), cause);
-    if (2 * present < rank_map->count)
-        hs_format(cause, sizeof cause,
-                  "%s is cut off, unless most ranks have died: %s and %d more were silent for %g s "
-                  "(faults.peer_timeout)",
-                  name_of(s, rank_map->dense_rank).text, name_of(s, first_suspect(s)).text,
-                  rank_map->count - present - 1, s->roll_call->peer_timeout);
-    hs_set_error("%s", cause);
+    if (2 * present == rank_map->count)
+        hs_set_error("%s. Half of the ranks were, so %s may be the one that is cut off", cause,
+                     self.text);
+    else
+        hs_set_error(
+            "%s is cut off, unless most ranks have died: %s and %d more were silent for %g s "
+            "(faults.peer_timeout)",
+            self.text, name_of(s, first_suspect(s)).text, rank_map->count - present - 1,
+            s->roll_call->peer_timeout);
     if (s->continues)
-        hs_agreement_refuse_minority(s->roll_call, present, cause);
+        hs_agreement_refuse_minority(s->roll_call, present, hearsay_last_error());
     hs_control_plane_fail(s->control, HEARSAY_ERROR_PEER, rank_map->dense_rank, "%s",
                           hearsay_last_error());
 }
@@ -231,7 +237,8 @@ void hs_failure_detector_poll(hs_failure_detector *d, hs_control_plane *c, bool 
         judge_alone(&s);
         return;
     }
-    if (s.is_broken && r->oob->has_exited(r->oob, hs_rank_map_rank(c->rank_map, s.peer)))
+    if ((s.is_broken || d->expects_exits) &&
+        r->oob->has_exited(r->oob, hs_rank_map_rank(c->rank_map, s.peer)))
         suspect_exit(&s);
 
     hs_roll_call_result result = hs_roll_call_result_of(r);
@@ -251,6 +258,14 @@ bool hs_failure_detector_is_deciding(const hs_failure_detector *d, const hs_cont
 {
     return d->epoch.called_at > 0 &&
            c->heartbeat.clock.now - d->epoch.called_at < hs_heartbeat_silence(&c->heartbeat);
+}
+
+bool hs_failure_detector_lacks_majority(const hs_failure_detector *d)
+{
+    const hs_roll_call *r = d->roll_call;
+    return hs_roll_call_result_of(r) != HS_ROLL_CALL_NONE && r->own->connected >= r->attempt &&
+           r->clock.now - r->began_at > r->peer_timeout &&
+           !hs_roll_call_is_majority(r, hs_rank_set_count(r->present, NULL, r->words));
 }
 
 void hs_failure_detector_enter_epoch(hs_failure_detector *d)

@@ -25,6 +25,7 @@
 typedef struct {
     hs_roll_call *roll_call; /* borrowed; NULL if there is no out-of-band channel */
     double max_outages;      /* the most seconds for which repeated outages put off a verdict */
+    bool expects_exits;      /* the run has ended, so a silent rank has probably just exited */
     int futile_reconnects;   /* in a row, for a link that then carried nothing */
 
     struct {
@@ -41,6 +42,10 @@ void hs_failure_detector_poll(hs_failure_detector *, hs_control_plane *, bool co
 /* Whether some rank has a symptom. Its verdict must then come before that of a stall, which would
  * blame whichever rank is awaited. */
 bool hs_failure_detector_is_deciding(const hs_failure_detector *, const hs_control_plane *);
+
+/* Whether this rank has heard no majority for the timeout. An agreement would then only put off its
+ * own verdict. */
+bool hs_failure_detector_lacks_majority(const hs_failure_detector *);
 
 /* Call it when the control plane has been replaced. */
 void hs_failure_detector_enter_epoch(hs_failure_detector *);

@@ -72,6 +72,10 @@ hs_error_cause hs_ofi_error_cause(const char *provider, int error, int provider_
     for (; r && r->first; r++)
         if (r->first <= provider_error && provider_error <= r->last)
             return r->cause;
+    /* These two are also how `connect` reports a route that drops or prohibits packets. */
+    bool is_tcp = strncmp(provider, "tcp", 3) == 0 || strncmp(provider, "net", 3) == 0;
+    if (is_tcp && (abs(error) == FI_EINVAL || abs(error) == FI_EACCES))
+        return HS_CAUSE_UNKNOWN;
     return common_cause(abs(error));
 }
 
