@@ -72,9 +72,12 @@ hs_fault_schedule hs_fault_schedule_draw(uint64_t seed, int ranks, int period)
         s.faults[i] = draw_fault(&g, &s, i ? &s.faults[i - 1] : NULL);
     s.stop_rank = draw(&g, 1) < 0.2 ? draw_rank(&g, ranks) : -1;
     s.stop_at = fmax(0, s.faults[0].at + (draw(&g, 12) - 8) * s.step_seconds);
-    if (s.fault_count == 1 && s.faults[0].kind == HS_FAULT_DEATH && draw(&g, 1) < 0.5) {
-        s.faults[0].at = INFINITY;
-        s.finish_death = draw(&g, 1);
+    hs_fault *first = &s.faults[0];
+    if (s.fault_count == 1 && (first->kind == HS_FAULT_DEATH || first->kind == HS_FAULT_CUT) &&
+        draw(&g, 1) < (first->kind == HS_FAULT_DEATH ? 0.5 : 0.25)) {
+        s.in_finish = draw(&g, 1);
+        s.in_finish_lasts = first->until - first->at;
+        first->at = first->until = INFINITY;
     }
     /* TCP tries for minutes, but InfiniBand and its like give up within seconds. */
     s.reports_errors = draw(&g, 1) < 0.5;

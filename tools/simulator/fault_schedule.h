@@ -47,9 +47,9 @@ typedef struct {
     int ranks;
     hs_fault faults[HS_MAX_FAULTS];
     int fault_count;
-    /* If not 0, the only fault is a death during the last barrier of hearsay_finish, after about
-     * this share of the rank's sends. */
-    double finish_death;
+    /* If not 0, the only fault is a death or a cut during the last barrier of hearsay_finish, after
+     * about this share of the rank's sends. It then lasts for so many seconds. */
+    double in_finish, in_finish_lasts;
     bool continues;    /* faults.on_failure = continue */
     int steps;         /* the most steps that a rank takes */
     bool uneven_steps; /* some ranks take fewer */

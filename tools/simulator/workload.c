@@ -60,19 +60,21 @@ static uint64_t hash(uint64_t before, const void *data, size_t bytes)
 
 /* ---- Faults ---- */
 
-/* Kills the rank between two sends of the last barrier, so that only some ranks may get its last
+/* Strikes the rank between two sends of the last barrier, so that only some ranks may get its last
  * messages. */
-static void inject_finish_death(void *self, int sender)
+static void inject_finish_fault(void *self, int sender)
 {
     trial *t = self;
     hs_fault *f = &t->schedule.faults[0];
-    if (t->schedule.finish_death == 0 || isfinite(f->at) || sender != f->rank)
+    if (t->schedule.in_finish == 0 || isfinite(f->at) || sender != f->rank)
         return;
     for (const rank_state *r = t->ranks; r < t->ranks + t->schedule.ranks; r++)
         if (!r->h || r->h->barrier.action != HS_TO_FINISH || !r->h->barrier.action_is_done)
             return;
-    if (++t->finish_sends > t->schedule.finish_death * 2 * t->schedule.ranks)
+    if (++t->finish_sends > t->schedule.in_finish * 2 * t->schedule.ranks) {
         f->at = elapsed(t);
+        f->until = f->at + t->schedule.in_finish_lasts;
+    }
 }
 
 static double loss(void *self, int from, int to, bool on_transport, double time)
@@ -346,7 +348,7 @@ static hearsay_status run_trial(trial *t, uint64_t seed, hs_fault_totals *totals
     hs_sim_faults faults = {t,
                             loss,
                             has_exited,
-                            inject_finish_death,
+                            inject_finish_fault,
                             HS_TRIAL_TIMEOUT / 50,
                             t->schedule.gives_up_after,
                             t->schedule.reports_errors};
