@@ -13,7 +13,7 @@
 /* The seconds for which hearsay_close waits for ranks that are a little behind. After a finish they
  * need only the last messages of its barrier, and the failure detector must have time to
  * notice a cut that holds those up. */
-static const double LINGER_UNFINISHED = 5, LINGER_FINISHED = 1.25;
+static const double LINGER_UNFINISHED = 5, LINGER_FINISHED = 1;
 
 static const char *when_called(hs_phase phase, int allowed)
 {

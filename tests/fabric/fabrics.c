@@ -148,6 +148,15 @@ Test(fabrics, a_remote_error_that_names_no_peer_is_logged_and_removes_nobody)
     }
 }
 
+Test(fabrics, a_broken_connection_between_live_ranks_is_opened_again_and_removes_nobody)
+{
+    job j = run_with_error(3, "verbs", "remote_error", CONTINUING);
+    for (int rank = 0; rank < j.size; rank++) {
+        expect_success(j.ranks[rank]);
+        expect_text(j.ranks[rank].output, "most other ranks. The run goes on with 3 of 3 ranks");
+    }
+}
+
 Test(fabrics, the_others_continue_without_a_rank_whose_adapter_fails)
 {
     job j = run_with_error(3, "efa", "local_error,as_event", CONTINUING);

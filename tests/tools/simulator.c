@@ -96,6 +96,63 @@ Test(simulator, rare_orders_of_events_remove_no_healthy_rank)
         cr_expect_eq(try_seeds(seeds[i], 1).with_cuts, 1);
 }
 
+/* Rank 2 hears nothing for most of the timeout, from a given send of the last barrier on. */
+static struct {
+    hs_harness harness;
+    hearsay_session *sessions[3];
+    int sends_before_cut;
+    double cut_at;
+} finishing;
+
+static double lose_packets_to_rank_2(void *unused, int from, int to, bool on_transport, double time)
+{
+    return to == 2 && finishing.cut_at <= time && time < finishing.cut_at + 8;
+}
+
+static bool has_closed(void *unused, int rank)
+{
+    return !finishing.sessions[rank];
+}
+
+static void count_send(void *unused, int rank)
+{
+    const hearsay_session *h = finishing.sessions[rank];
+    if (h && h->barrier.action_is_done && finishing.sends_before_cut-- == 0)
+        finishing.cut_at = hs_scheduler_now(finishing.harness.scheduler);
+}
+
+static void finish_at_once(void *unused, int rank)
+{
+    ok(hs_harness_open_session(&finishing.harness, rank, &finishing.sessions[rank]));
+    toy t = start_toy(finishing.sessions[rank], 10);
+    hs_harness_record(&finishing.harness, hearsay_finish(t.h));
+    close_toy(&t);
+    finishing.sessions[rank] = NULL;
+}
+
+Test(simulator, ranks_that_have_finished_wait_out_a_cut_that_holds_their_last_messages)
+{
+    hs_sim_faults faults = {NULL, lose_packets_to_rank_2, has_closed, count_send, 0.2, 1e3};
+    hs_sim_network_settings network = {3,
+                                       .bandwidth = 1e9,
+                                       .latency = 1e-5,
+                                       .idle_sleep = 0.01,
+                                       .max_message = 4000,
+                                       .oob_timeout = 10,
+                                       .faults = &faults};
+    for (int sends = 0; sends < 12; sends++) {
+        finishing.sends_before_cut = sends;
+        finishing.cut_at = INFINITY;
+        ok(hs_harness_open(
+            &finishing.harness,
+            experiment("algorithm.name=none faults.peer_timeout=10 run.log=quiet", 3)));
+        cr_expect_eq(hs_harness_run(&finishing.harness, &network, finish_at_once, NULL, 100),
+                     HEARSAY_OK, "after %d sends: %s", sends, hearsay_last_error());
+        cr_expect(isfinite(finishing.cut_at));
+        hs_harness_close(&finishing.harness);
+    }
+}
+
 Test(simulator, a_seed_replays_to_the_bit)
 {
     cr_expect_eq(try_seeds(40, 6).trace, try_seeds(40, 6).trace);

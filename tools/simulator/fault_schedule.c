@@ -1,5 +1,6 @@
 #include "tools/simulator/fault_schedule.h"
 
+#include "base/memory.h"
 #include "base/random.h"
 
 #include <math.h>
@@ -101,7 +102,7 @@ hs_fault_set hs_fault_schedule_active(const hs_fault_schedule *s, double time)
 
 static int partner_of(const hs_fault_schedule *s, const hs_fault *f)
 {
-    return (f->rank + 1 + (int)(f->cut.seed % (uint64_t)(s->ranks - 1))) % s->ranks;
+    return (f->rank + 1 + (int)(f->cut.seed % hs_max((size_t)s->ranks - 1, 1))) % s->ranks;
 }
 
 static bool strikes(const hs_fault *f, int rank)

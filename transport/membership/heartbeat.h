@@ -57,7 +57,7 @@ int hs_heartbeat_receive(hs_heartbeat *, int peer);
 /* The seconds without a message after which a rank counts as silent. */
 static inline double hs_heartbeat_silence(const hs_heartbeat *h)
 {
-    return 2 * h->interval;
+    return 1.5 * h->interval;
 }
 
 /* Of the neighbours and the awaited rank, returns the rank that has been silent for longest, or

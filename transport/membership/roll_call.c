@@ -12,7 +12,7 @@ static const double MIN_PAUSE = 0.01, MAX_PAUSE = 0.25; /* seconds between gossi
 
 /* The most seconds by which a roll call outlasts the timeout. A rank whose link has just come back
  * needs them to find its neighbours' hardware addresses again, and to answer. */
-static const double MAX_SLACK = 0.5;
+static const double MAX_SLACK = 0.75;
 
 enum { SETS = 5, RANDOM_PEERS = 3 };
 
@@ -207,7 +207,7 @@ hearsay_status hs_roll_call_open(hs_roll_call **opened, hs_oob *oob, int rank, i
         return HEARSAY_ERROR_SYSTEM;
     double now = oob->now(oob);
     *r = (hs_roll_call){oob, rank, size, peer_timeout, .words = words, .clock = {now, now}};
-    r->duration = peer_timeout + fmin(peer_timeout / 4, MAX_SLACK);
+    r->duration = peer_timeout + fmin(peer_timeout / 8, MAX_SLACK);
     r->sent_at = -INFINITY;
     r->suspects = (uint64_t *)(r + 1);
     r->own = (hs_roll_call_state *)(r->suspects + words);

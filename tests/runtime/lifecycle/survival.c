@@ -5,7 +5,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 SUITE(survival, SLOW | THREADED, .init = enter_scratch);
@@ -23,19 +22,8 @@ static void report(hearsay_session *h)
     announce(format("left.%d.%d", count, hearsay_rank(h)));
 }
 
-/* Breaks this process's TCP connections, as a firewall that forgets them would. */
-static void break_connections(void)
-{
-    for (int socket = 3; socket < 256; socket++) {
-        struct sockaddr_storage peer = {0};
-        if (getpeername(socket, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0 &&
-            peer.ss_family == AF_INET)
-            shutdown(socket, SHUT_RDWR);
-    }
-}
-
-/* The model is used in place and spans many chunks. The files stall.R, close.R, poison.R and
- * break.R tell rank R to misbehave. */
+/* The model is used in place and spans many chunks. The files stall.R, close.R and poison.R tell
+ * rank R to misbehave. */
 RANK_PROGRAM(train_through_losses)
 {
     toy t = start_toy(open_session("%s", ""), 300000);
@@ -45,8 +33,6 @@ RANK_PROGRAM(train_through_losses)
             wait_for("enough");
         if (access(format("close.%d", rank), F_OK) == 0)
             ok(hs_fail(HEARSAY_ERROR_USAGE, "the program gives up"));
-        if (unlink(format("break.%d", rank)) == 0)
-            break_connections();
         t.x[7] = access(format("poison.%d", rank), F_OK) == 0 ? NAN : t.x[7];
         for (int step = 0; step < 4; step++) {
             run_toy(&t, 1);
@@ -148,24 +134,6 @@ Test(survival, a_rank_that_wakes_after_it_was_declared_dead_gets_an_error_and_ha
         cr_expect_eq(j.ranks[0].status, LIBRARY_ERROR);
         expect_text(j.ranks[0].output, "the other ranks go on without rank 0");
         expect_one_model(&j, "12", deadline);
-    }
-}
-
-Test(survival, broken_connections_between_live_ranks_are_opened_again)
-{
-    job j = start_training(3, "algorithm.name=gossip transport.provider=net");
-    const char *reconnected = format("grep -q 'goes on with 3 of 3' %s", j.ranks[0].log);
-    /* The provider mends a connection by itself if nothing was under way on it. */
-    for (int tries = 0; tries < 100 && shell("%s", reconnected).status != 0; tries++) {
-        announce("break.1");
-        hs_sleep(0.3);
-    }
-    announce("enough");
-    await_job(&j);
-    expect_text(j.ranks[0].output, "although both reach most other ranks");
-    for (int rank = 0; rank < 3; rank++) {
-        expect_success(j.ranks[rank]);
-        cr_expect_null(strstr(j.ranks[rank].output, "alive="), "%s", j.ranks[rank].output);
     }
 }
 
