@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -82,10 +83,29 @@ int hs_job_conclude(hs_job *j, int srun_status)
 {
     bool resumes = j->requeues && hs_run_state_has_stopped(j->run);
     int status = resumes ? 0 : hs_run_state_exit_status(j->run, srun_status);
-    hs_process_remove_directory(j->directory.text);
+    if (!j->srun_was_killed)
+        hs_process_remove_directory(j->directory.text);
     HS_TRY(write_status(j, status));
     if (resumes && !j->is_requeued)
         HS_TRY(requeue(j, "the run has stopped and is saved"));
+    return status;
+}
+
+int hs_job_conclude_and_cancel(hs_job *j, int srun_status)
+{
+    int status = hs_job_conclude(j, srun_status);
+    if (status < 0) {
+        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
+        status = 1;
+    }
+    hs_slurm_job state;
+    HS_TRY(hs_slurm_read_job(&state));
+    if (!state.is_running || !state.is_batch)
+        return status;
+    fprintf(stderr,
+            "hearsay: the run has ended with status %d. Cancelling job %s to free its nodes\n",
+            status, hs_slurm_job_id().text);
+    HS_TRY(hs_slurm_cancel_job());
     return status;
 }
 
@@ -116,6 +136,7 @@ static void complete_environment(hs_job *j)
     hs_slurm_job state;
     if (hs_slurm_read_job(&state) < 0)
         fprintf(stderr, "hearsay: the time limit is not watched: %s\n", hearsay_last_error());
+    j->is_batch = state.is_batch;
     j->end_time = state.end_time;
     if (j->end_time > 0)
         setenv("SLURM_JOB_END_TIME", hs_path_of("%" PRId64, j->end_time).text, 1);
@@ -132,14 +153,40 @@ static size_t count_words(char *const *words)
     return count;
 }
 
+/* Slurm runs a task epilog after each task, however that ended, but gives it no arguments. So it is
+ * a script, which repeats the task's command without a program if the task was killed. A user's own
+ * epilog takes its place. */
+static hs_path write_epilog(const hs_job *j, char *const *task, size_t words)
+{
+    hs_path path = hs_path_of("%s/epilog", j->directory.text);
+    hs_text script = {0};
+    hs_append(&script, "#!/bin/sh\n[ ! -e \"${0%%/*}/" HS_TASK_MARKER ".$SLURM_PROCID\" ] || exec");
+    for (size_t i = 0; i < words; i++)
+        hs_process_quote(&script, task[i]);
+    hs_append(&script, "\n");
+    bool runs = hs_text_file_write(path.text, &script) == HEARSAY_OK &&
+                chmod(path.text, 0700) == 0 && access(path.text, X_OK) == 0;
+    hs_text_free(&script);
+    return hs_path_of("--task-epilog=%s",
+                      hs_process_variable("SLURM_TASK_EPILOG", runs ? path.text : ""));
+}
+
+/* srun has a helper process, which kills the step if it outlives srun. On a dying node that would
+ * end the survivors' training. So the kernel is asked to kill both at once when the pipe closes,
+ * whose other end only the supervisor holds. */
+static void die_with_supervisor(int pipe_end)
+{
+    fcntl(pipe_end, F_SETOWN, -getpid());
+    fcntl(pipe_end, F_SETSIG, SIGKILL);
+    fcntl(pipe_end, F_SETFL, O_ASYNC);
+    fcntl(pipe_end, F_SETFD, 0);
+}
+
 /* srun kills its tasks when it gets SIGTERM, so it has a process group of its own, which a signal
  * to the batch script's group misses. */
-static _Noreturn void become_srun(const hs_job *j, char *const *options, const sigset_t *mask)
+static _Noreturn void become_srun(const hs_job *j, char *const *options, const sigset_t *mask,
+                                  int pipe_end)
 {
-    /* Hearsay needs no MPI. If a rank dies, Slurm must leave the others running, so that they can
-     * continue or report which rank failed. Without --export, srun would follow sbatch's. */
-    char *ours[] = {"srun",     "--mpi=none", "--kill-on-bad-exit=0",
-                    "--wait=0", "--no-kill",  "--export=ALL"};
     hs_path self = hs_process_own_program();
     hs_decimal grace = hs_print_real(j->grace);
     char *task[] = {self.text,
@@ -149,6 +196,11 @@ static _Noreturn void become_srun(const hs_job *j, char *const *options, const s
                     j->requeues ? "requeue" : "no-requeue",
                     j->detaches ? "detach" : "no-detach",
                     (char *)j->status_file};
+    hs_path epilog = write_epilog(j, task, HS_COUNT(task));
+    /* Hearsay needs no MPI. If a rank dies, Slurm must leave the others running, so that they can
+     * continue or report which rank failed. Without --export, srun would follow sbatch's. */
+    char *ours[] = {"srun",         "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill",
+                    "--export=ALL", epilog.text};
     size_t theirs = count_words(options), program = count_words(j->program);
     char **command =
         calloc(HS_COUNT(ours) + theirs + HS_COUNT(task) + program + 1, sizeof *command);
@@ -158,6 +210,8 @@ static _Noreturn void become_srun(const hs_job *j, char *const *options, const s
         end = mempcpy(end, task, sizeof task);
         memcpy(end, j->program, program * sizeof *command);
         setpgid(0, 0);
+        if (j->is_batch)
+            die_with_supervisor(pipe_end);
         if (isatty(STDIN_FILENO)) /* from which only the foreground group may read */
             dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
         sigprocmask(SIG_SETMASK, mask, NULL);
@@ -185,11 +239,6 @@ static void forward(hs_job *j, pid_t srun, int signal)
     }
 }
 
-static void add_notice(void *run, hs_notice notice)
-{
-    hs_run_state_add(run, notice);
-}
-
 /* The tasks end their own ranks. If srun outlasts that, a whole node is frozen or cut off, and
  * Slurm could take minutes to notice. Returns srun's status. */
 static int watch(hs_job *j, pid_t srun, hs_signals *signals)
@@ -199,7 +248,7 @@ static int watch(hs_job *j, pid_t srun, hs_signals *signals)
     while (waitpid(srun, &how, WNOHANG) == 0) {
         hs_keepalive_write(&keepalive);
         int signal = hs_signals_wait(signals, HS_JOB_POLL);
-        hs_notices_read(j->directory.text, add_notice, j->run);
+        hs_notices_read(j->directory.text, hs_run_state_visit, j->run);
         hs_run_state_advance(j->run, hs_signals_elapsed(signals));
         if (signal)
             forward(j, srun, signal);
@@ -210,7 +259,8 @@ static int watch(hs_job *j, pid_t srun, hs_signals *signals)
             kill(srun, signals_sent++ == 0 ? SIGTERM : SIGKILL);
         }
     }
-    hs_notices_read(j->directory.text, add_notice, j->run);
+    hs_notices_read(j->directory.text, hs_run_state_visit, j->run);
+    j->srun_was_killed = WIFSIGNALED(how) && signals_sent == 0;
     return hs_process_status(how);
 }
 
@@ -225,10 +275,13 @@ int hs_job_supervise(hs_job *j, char *const *srun_options)
     HS_TRY(make_directory(j));
     j->run = hs_run_state_open(j->grace, true, j->directory.text);
     unlink(j->run->outcome_file.text);
-    pid_t srun = fork();
+    int ends[2];
+    pid_t parent = getppid(), srun = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
     if (srun == 0)
-        become_srun(j, srun_options, &signals.original);
+        become_srun(j, srun_options, &signals.original, ends[0]);
     if (srun < 0)
         fprintf(stderr, "hearsay: cannot start srun: %s\n", strerror(errno));
-    return hs_job_conclude(j, srun < 0 ? 1 : watch(j, srun, &signals));
+    int status = srun < 0 ? 1 : watch(j, srun, &signals);
+    /* The script's parent is the slurmstepd that would report its end. */
+    return getppid() == parent ? hs_job_conclude(j, status) : hs_job_conclude_and_cancel(j, status);
 }

@@ -5,7 +5,8 @@
  * The supervisor and its tasks share a job directory, in which they post notices. Each task looks
  * after its own rank by the rules of run_state.h. The supervisor watches the time limit, and
  * concludes the job: it requeues it, or gives its exit status. It also keeps rewriting a keepalive
- * file. If that stops, its node is lost, and one of the tasks concludes the job instead.
+ * file. If that stops, its node is lost, and one of the tasks concludes the job instead. If the
+ * tasks are killed as well, their epilog does (task.c).
  *
  * The job needs no shared directory to train. A task that does not see the directory looks after
  * its rank alone, and the exit status is then that of srun. */
@@ -15,6 +16,9 @@
 
 /* The command with which srun starts a task. It is not for users. */
 #define HS_TASK_COMMAND "batch-task"
+
+/* In the job directory, with a dot and a rank: a task has begun, and has not ended by itself. */
+#define HS_TASK_MARKER "task"
 
 /* Keepalive files in the job directory. */
 #define HS_SUPERVISOR_KEEPALIVE "supervisor"
@@ -34,6 +38,8 @@ typedef struct {
     hs_run_state *run;
     int64_t end_time; /* the time limit as Slurm last gave it, or 0 */
     bool is_out_of_time, is_requeued;
+    bool is_batch;        /* and not an interactive allocation */
+    bool srun_was_killed; /* by someone else, so the tasks may still need the job directory */
 } hs_job;
 
 /* ---- job.c ---- */
@@ -49,7 +55,12 @@ void hs_job_watch_time_limit(hs_job *);
 /* Requeues a job that has stopped, removes the job directory, and returns the exit status. */
 int hs_job_conclude(hs_job *, int srun_status);
 
+/* The same, where Slurm will not learn of the script's end. A batch job ends only with its script,
+ * so this cancels the job, unless it has been requeued. */
+int hs_job_conclude_and_cancel(hs_job *, int srun_status);
+
 /* ---- task.c ---- */
 
-/* The `main` of HS_TASK_COMMAND, whose arguments job.c writes. */
+/* The `main` of HS_TASK_COMMAND, whose arguments job.c writes. Without a program, it is the
+ * epilog of a task that was killed. */
 int hs_job_run_task(int argc, char **argv);

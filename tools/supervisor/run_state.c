@@ -63,6 +63,11 @@ bool hs_run_state_add(hs_run_state *run, hs_notice notice)
     }
 }
 
+void hs_run_state_visit(void *run, hs_notice notice)
+{
+    hs_run_state_add(run, notice);
+}
+
 /* ---- The outcome ---- */
 
 typedef struct {

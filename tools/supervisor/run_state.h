@@ -48,6 +48,9 @@ hs_run_state *hs_run_state_open(double grace, bool is_slurm_job, const char *dir
 /* Returns false if the notice says nothing new about the run. */
 bool hs_run_state_add(hs_run_state *, hs_notice);
 
+/* The same, for hs_notices_read. */
+void hs_run_state_visit(void *run, hs_notice);
+
 /* Moves the clock on, and notes the time if the run is over. */
 void hs_run_state_advance(hs_run_state *, double seconds);
 

@@ -1,5 +1,6 @@
 /* A task of a supervised Slurm job (job.h): the parent of one rank, and the supervisor's stand-in
  * if the first node is lost. */
+#include "base/clock.h"
 #include "tools/supervisor/detach.h"
 #include "tools/supervisor/job.h"
 #include "tools/supervisor/keepalive.h"
@@ -13,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* The seconds between two looks at the rank and at the signals. */
@@ -111,24 +113,12 @@ static void take_step(task *t)
 
 /* ---- After the rank's exit ---- */
 
-/* Only the task that makes the link concludes. A batch job ends only with its script, so with the
- * script gone the job must be cancelled, unless it has been requeued. */
-static hearsay_status conclude_for_supervisor(task *t)
+/* Only the task that makes the link concludes. */
+static hearsay_status conclude_for_supervisor(task *t, int if_unknown)
 {
-    hs_job *j = &t->job;
-    if (symlink("by a task", hs_path_of("%s/concluded", j->directory.text).text) != 0)
-        return HEARSAY_OK;
-    int status = hs_job_conclude(j, 1);
-    if (status < 0)
-        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
-    hs_slurm_job state;
-    HS_TRY(hs_slurm_read_job(&state));
-    if (!state.is_running || !state.is_batch)
-        return HEARSAY_OK;
-    fprintf(stderr,
-            "hearsay: the run has ended with status %d. Cancelling job %s to free its nodes\n",
-            status < 0 ? 1 : status, hs_slurm_job_id().text);
-    return hs_slurm_cancel_job();
+    if (symlink("by a task", hs_path_of("%s/concluded", t->job.directory.text).text) == 0)
+        HS_TRY(hs_job_conclude_and_cancel(&t->job, if_unknown));
+    return HEARSAY_OK;
 }
 
 /* Some task on another node must outlast the first node's work, or nobody would be left to end the
@@ -142,7 +132,7 @@ static hearsay_status stand_by(task *t)
         if (isfinite(t->lost_at)) {
             if (hs_run_state_members_have_exited(run) ||
                 is_silent(t, fmax(t->ranks.changed_at, t->lost_at)))
-                return conclude_for_supervisor(t);
+                return conclude_for_supervisor(t, 1);
         } else if (!run->ranks[0].has_exited && isinf(run->over_at) &&
                    !is_silent(t, t->ranks.changed_at) && !run->ranks[0].is_lost) {
             needed_at = run->now;
@@ -150,6 +140,28 @@ static hearsay_status stand_by(task *t)
             break;
         }
         take_step(t);
+    }
+    return HEARSAY_OK;
+}
+
+/* ---- After the task's death ---- */
+
+/* If srun dies before the rest of its node, Slurm kills all tasks, and only their epilog is left to
+ * end the job. It leaves that to any supervisor or rank that outlasts the kill. Slurm gives an
+ * epilog five seconds. */
+static hearsay_status run_epilog(task *t)
+{
+    const double outlasted = 2 * HS_JOB_POLL, silence = 5 * HS_JOB_POLL;
+    hs_run_state *run = t->job.run;
+    for (double heard_at = 0; heard_at < outlasted; hs_sleep(LOCAL_POLL)) {
+        hs_run_state_advance(run, hs_signals_elapsed(&t->signals));
+        hs_keepalive_read(&t->supervisor, run->now);
+        hs_keepalive_read(&t->ranks, run->now);
+        heard_at = fmax(t->supervisor.changed_at, t->ranks.changed_at);
+        if (run->now > heard_at + silence) {
+            hs_notices_read(t->job.directory.text, hs_run_state_visit, run);
+            return conclude_for_supervisor(t, 128 + SIGKILL);
+        }
     }
     return HEARSAY_OK;
 }
@@ -178,7 +190,7 @@ static hearsay_status open_task(task *t, int argc, char **argv)
 {
     int64_t rank = read_variable("SLURM_PROCID"), size = read_variable("SLURM_STEP_NUM_TASKS");
     hs_job *j = &t->job;
-    if (argc < 6 || !hs_parse_real(argv[1], &j->grace) || rank < 0 || rank >= size)
+    if (argc < 5 || !hs_parse_real(argv[1], &j->grace) || rank < 0 || rank >= size)
         return hs_fail(HEARSAY_ERROR_USAGE, "only `hearsay batch` starts " HS_TASK_COMMAND);
     if (size > HS_MAX_RANKS)
         return hs_fail(HEARSAY_ERROR_USAGE, "a job may have %d tasks at most", HS_MAX_RANKS);
@@ -207,6 +219,12 @@ int hs_job_run_task(int argc, char **argv)
     task t = {.link = -1, .lost_at = INFINITY};
     hs_signals_open(&t.signals);
     HS_TRY(open_task(&t, argc, argv));
+    if (!t.local.program[0])
+        return run_epilog(&t);
+    /* A node runs its epilogs one after another, so only its first task asks for one. */
+    hs_path marker = hs_path_of("%s/" HS_TASK_MARKER ".%d", t.job.directory.text, t.rank);
+    if (read_variable("SLURM_LOCALID") == 0)
+        mknod(marker.text, S_IFREG | 0600, 0);
     if (t.job.detaches)
         HS_TRY(hs_detach(&t.signals, &t.link));
     HS_TRY(hs_output_open());
@@ -216,6 +234,8 @@ int hs_job_run_task(int argc, char **argv)
     if (status < 0)
         fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
     hs_output_close();
+    if (!t.is_killed)
+        unlink(marker.text);
     int exit_status = status < 0 ? 1 : hs_process_status(t.job.run->ranks[t.rank].how);
     if (t.link >= 0)
         hs_detach_finish(t.link, exit_status);
