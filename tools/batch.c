@@ -25,6 +25,23 @@ static hearsay_status pass_on_overrides(const hs_job *j, char *const *overrides,
     return status;
 }
 
+/* The job's ranks get their numbers from its srun, and not from a launcher around its submitter. */
+static void forget_other_launchers(void)
+{
+    static const char *const of_any[] = {"TORCHELASTIC_RUN_ID",
+                                         "OMPI_COMM_WORLD_RANK",
+                                         "OMPI_COMM_WORLD_SIZE",
+                                         "PMI_RANK",
+                                         "PMI_SIZE",
+                                         "SLURM_PTY_PORT"};
+    static const char *const of_run[] = {"HEARSAY_RANK", "HEARSAY_SIZE", "HEARSAY_RENDEZVOUS"};
+    for (size_t i = 0; i < HS_COUNT(of_any); i++)
+        unsetenv(of_any[i]);
+    for (size_t i = 0; i < HS_COUNT(of_run) && getenv("HEARSAY_LAUNCHER"); i++)
+        unsetenv(of_run[i]);
+    unsetenv("HEARSAY_LAUNCHER");
+}
+
 enum { GRACE, NO_REQUEUE, STATUS };
 
 static hearsay_status read_word(hs_job *j, hs_arguments *a, char ***next_srun_option)
@@ -60,6 +77,7 @@ static int supervise(hs_arguments *a, char **srun_options)
                        "`hearsay batch` belongs in a script that sbatch runs. On this machine, use "
                        "`hearsay run`");
     HS_TRY(hs_launch_check_outermost("`hearsay batch`"));
+    forget_other_launchers();
     HS_TRY(pass_on_overrides(&j, a->operands, a->operand_count));
     return hs_job_supervise(&j, srun_options);
 }

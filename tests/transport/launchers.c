@@ -41,7 +41,6 @@ Test(launchers, nested_launchers_that_would_make_separate_runs_are_refused)
         {HEARSAY " run -n 2 -- " HEARSAY " run -n 2 --", "HEARSAY_SIZE is 2"},
         {HEARSAY " run -n 1 -- env " STEP(1, 4), "SLURM_STEP_NUM_TASKS is 4"},
         {STEP(0, 1) "PMI_RANK=2 PMI_SIZE=4", "PMI_SIZE is 4"}, /* MPICH's mpiexec in a job */
-        {STEP(0, 1) "RANK=0 WORLD_SIZE=4", "WORLD_SIZE is 4"},
         {STEP(1, 2) TORCHRUN(0, 2, 2), "torchrun and another launcher are nested"},
         {STEP(1, 2) MPIRUN(0, 4, 2), "mpirun and another launcher are nested"},
         {STEP(0, 1) "SLURM_STEP_ID=-6 SLURM_NTASKS=4", "was not started by srun"},
@@ -55,12 +54,26 @@ Test(launchers, nested_launchers_that_would_make_separate_runs_are_refused)
 
 Test(launchers, nested_launchers_work_where_they_make_one_run_or_separate_runs_are_meant)
 {
-    const char *const outer[] = {STEP(0, 1), STEP(0, 4) "SLURM_PTY_PORT=4000",
+    const char *const outer[] = {STEP(0, 1),
+                                 STEP(0, 4) "SLURM_PTY_PORT=4000",
                                  STEP(0, 4) "SLURM_STEP_ID=-6",
-                                 STEP(1, 4) "HEARSAY_SEPARATE_RUNS=1"};
+                                 STEP(1, 4) "HEARSAY_SEPARATE_RUNS=1",
+                                 "RANK=0 WORLD_SIZE=4",
+                                 "HEARSAY_RANK=0 HEARSAY_SIZE=4"};
     for (size_t i = 0; i < HS_COUNT(outer); i++)
         expect_text(shell("%s " HEARSAY " run -n 2 -- " TRAIN, outer[i]).output,
                     "rank 1: y = 2.00x");
     expect_one_run(STEP(0, 2) "PMI_RANK=0 PMI_SIZE=2", STEP(1, 2) "PMI_RANK=1 PMI_SIZE=2");
+    expect_one_run(STEP(0, 2) "RANK=0 WORLD_SIZE=4", STEP(1, 2) "RANK=0 WORLD_SIZE=4");
     expect_one_run(STEP(1, 2) TORCHRUN(0, 2, 1), STEP(0, 2) TORCHRUN(1, 2, 1));
+}
+
+/* The outer run stands for a job's submitter, and SLURM_JOB_ID for the start of that job. */
+Test(launchers, another_job_leaves_the_outcome_file_of_its_submitter_alone)
+{
+    const char *run = "HEARSAY_OUTCOME=outer " HEARSAY " run -n 1 env SLURM_JOB_ID=7";
+    expect_success(
+        shell("%s " TRAIN " && %s " HEARSAY " run -n 1 " TRAIN " && test ! -e outer", run, run));
+    expect_success(
+        shell("%s HEARSAY_OUTCOME=own " HEARSAY " run -n 1 " TRAIN " && test -s own", run));
 }

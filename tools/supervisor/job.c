@@ -130,19 +130,21 @@ static hearsay_status make_directory(hs_job *j)
 }
 
 /* Slurm sets SLURM_JOB_END_TIME itself only from version 23.02, and the srun of 22.05 and 23.02
- * does not inherit --cpus-per-task. */
+ * does not inherit --cpus-per-task. The variables for both may be left from the job's submitter, so
+ * the values come from the controller. */
 static void complete_environment(hs_job *j)
 {
     hs_slurm_job state;
     if (hs_slurm_read_job(&state) < 0)
         fprintf(stderr, "hearsay: the time limit is not watched: %s\n", hearsay_last_error());
+    else
+        unsetenv("SLURM_JOB_END_TIME");
     j->is_batch = state.is_batch;
     j->end_time = state.end_time;
     if (j->end_time > 0)
         setenv("SLURM_JOB_END_TIME", hs_path_of("%" PRId64, j->end_time).text, 1);
-    const char *cpus = hs_process_variable("SLURM_CPUS_PER_TASK", NULL);
-    if (cpus)
-        setenv("SRUN_CPUS_PER_TASK", cpus, 0);
+    if (getenv("SLURM_CPUS_PER_TASK") && !getenv("SRUN_CPUS_PER_TASK"))
+        j->cpus_per_task = state.cpus_per_task;
 }
 
 static size_t count_words(char *const *words)
@@ -196,6 +198,7 @@ static _Noreturn void become_srun(const hs_job *j, char *const *options, const s
                     j->requeues ? "requeue" : "no-requeue",
                     j->detaches ? "detach" : "no-detach",
                     (char *)j->status_file};
+    hs_path cpus = hs_path_of("--cpus-per-task=%" PRId64, j->cpus_per_task);
     hs_path epilog = write_epilog(j, task, HS_COUNT(task));
     /* Hearsay needs no MPI. If a rank dies, Slurm must leave the others running, so that they can
      * continue or report which rank failed. Without --export, srun would follow sbatch's. */
@@ -203,9 +206,11 @@ static _Noreturn void become_srun(const hs_job *j, char *const *options, const s
                     "--export=ALL", epilog.text};
     size_t theirs = count_words(options), program = count_words(j->program);
     char **command =
-        calloc(HS_COUNT(ours) + theirs + HS_COUNT(task) + program + 1, sizeof *command);
+        calloc(HS_COUNT(ours) + 1 + theirs + HS_COUNT(task) + program + 1, sizeof *command);
     if (command) {
         char **end = mempcpy(command, ours, sizeof ours);
+        if (j->cpus_per_task > 0)
+            *end++ = cpus.text;
         end = mempcpy(end, options, theirs * sizeof *command);
         end = mempcpy(end, task, sizeof task);
         memcpy(end, j->program, program * sizeof *command);

@@ -38,8 +38,9 @@ typedef struct {
     hs_run_state *run;
     int64_t end_time; /* the time limit as Slurm last gave it, or 0 */
     bool is_out_of_time, is_requeued;
-    bool is_batch;        /* and not an interactive allocation */
-    bool srun_was_killed; /* by someone else, so the tasks may still need the job directory */
+    int64_t cpus_per_task; /* to tell srun, or 0 */
+    bool is_batch;         /* and not an interactive allocation */
+    bool srun_was_killed;  /* by someone else, so the tasks may still need the job directory */
 } hs_job;
 
 /* ---- job.c ---- */

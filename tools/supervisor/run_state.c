@@ -2,6 +2,7 @@
 
 #include "tools/report/text_file.h"
 #include "tools/supervisor/process.h"
+#include "transport/bootstrap/launch.h"
 
 #include <libgen.h>
 #include <math.h>
@@ -14,9 +15,11 @@ hs_run_state *hs_run_state_open(double grace, bool is_slurm_job, const char *dir
     run.grace = grace;
     run.is_slurm_job = run.may_continue = is_slurm_job;
     run.over_at = INFINITY;
-    hs_path own = hs_path_of("%s/outcome", directory);
-    run.outcome_file = hs_path_absolute(hs_process_variable("HEARSAY_OUTCOME", own.text));
+    const char *given = hs_launch_outcome_file();
+    run.outcome_file = hs_path_absolute(given ? given : hs_path_of("%s/outcome", directory).text);
     setenv("HEARSAY_OUTCOME", run.outcome_file.text, 1);
+    setenv("HEARSAY_SUPERVISED_OUTCOME", run.outcome_file.text, 1);
+    setenv("HEARSAY_SUPERVISED_JOB", hs_process_variable("SLURM_JOB_ID", "none"), 1);
     return &run;
 }
 

@@ -41,8 +41,8 @@ typedef struct {
     hs_rank_state ranks[HS_MAX_RANKS];
 } hs_run_state;
 
-/* Returns the process's only state. Unless HEARSAY_OUTCOME is set, this sets it to a file in
- * `directory`. */
+/* Returns the process's only state. Unless this job has its own HEARSAY_OUTCOME, this sets it to a
+ * file in `directory`. */
 hs_run_state *hs_run_state_open(double grace, bool is_slurm_job, const char *directory);
 
 /* Returns false if the notice says nothing new about the run. */

@@ -48,7 +48,7 @@ hearsay_status hs_slurm_read_job(hs_slurm_job *job)
     *job = (hs_slurm_job){find_number(&shown, " BatchFlag=") > 0,
                           strcmp(find_value(&shown, " JobState=").text, "RUNNING") == 0,
                           strcmp(find_value(&shown, " Reason=").text, "TimeLimit") == 0,
-                          find_number(&shown, " EndTime=")};
+                          find_number(&shown, " EndTime="), find_number(&shown, " CPUs/Task=")};
     hs_text_free(&shown);
     return check(status, "scontrol show job");
 }

@@ -13,6 +13,7 @@ typedef struct {
     bool is_running;    /* so neither cancelled nor being requeued */
     bool has_timed_out; /* Slurm is ending the job at its time limit */
     int64_t end_time;   /* the time limit in seconds of the wall clock, or 0 */
+    int64_t cpus_per_task;
 } hs_slurm_job;
 
 /* Fails, and gives zeroes, if the controller does not answer. */

@@ -9,6 +9,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -80,6 +81,64 @@ static void add_address_files(hs_launch *launch, const char *chosen, const char 
                   hs_path_absolute(directories[i]).text, name);
 }
 
+/* ---- Inherited variables ----
+ * A Slurm job inherits the environment of its submitter, which may be a rank of another run.
+ */
+
+/* Returns the rest of the first entry of /proc/PROCESS/FILE that begins with `prefix`, or "". */
+static hs_path read_process(const char *process, const char *file, char separator,
+                            const char *prefix)
+{
+    hs_path rest = {""};
+    FILE *entries = fopen(hs_path_of("/proc/%s/%s", process, file).text, "re");
+    if (!entries)
+        return rest;
+    char *entry = NULL;
+    for (size_t room = 0; !*rest.text && getdelim(&entry, &room, separator, entries) > 0;) {
+        *strchrnul(entry, separator) = '\0';
+        if (strncmp(entry, prefix, strlen(prefix)) == 0)
+            rest = hs_path_of("%s", entry + strlen(prefix));
+    }
+    free(entry);
+    fclose(entries);
+    return rest;
+}
+
+/* The process that Slurm started: the batch script, or a task of srun. */
+static const char *slurm_task(void)
+{
+    return variable("SLURM_TASK_PID", "none");
+}
+
+/* Slurm leaves the variables of the submitter's step in a batch script's environment, so only the
+ * title of its slurmstepd tells. Where other users' processes are hidden, the cgroup does. */
+static bool is_in_batch_script(void)
+{
+    hs_path parent = read_process(slurm_task(), "status", '\n', "PPid:\t");
+    return strstr(read_process(parent.text, "cmdline", '\0', "slurmstepd").text, ".batch]") ||
+           strstr(read_process(slurm_task(), "cgroup", '\0', "").text, "/step_batch");
+}
+
+/* What Slurm's task began with was not set by a launcher inside the task. */
+static bool is_from_outside_task(const char *name)
+{
+    hs_path value = read_process(slurm_task(), "environ", '\0', hs_path_of("%s=", name).text);
+    return strcmp(value.text, variable(name, "")) == 0;
+}
+
+static bool supervisor_is_of_another_job(void)
+{
+    const char *job = variable("SLURM_JOB_ID", "none");
+    return strcmp(variable("HEARSAY_SUPERVISED_JOB", job), job) != 0;
+}
+
+const char *hs_launch_outcome_file(void)
+{
+    const char *file = variable("HEARSAY_OUTCOME", NULL);
+    bool is_supervisors = file && strcmp(file, variable("HEARSAY_SUPERVISED_OUTCOME", "")) == 0;
+    return is_supervisors && supervisor_is_of_another_job() ? NULL : file;
+}
+
 /* ---- One launcher inside another ----
  * Each copy of the inner launcher would start a run of its own, and those runs would look like one
  * run that works.
@@ -88,20 +147,16 @@ static void add_address_files(hs_launch *launch, const char *chosen, const char 
 static bool is_in_slurm_step(void)
 {
     int64_t step = number_or("SLURM_STEP_ID", -1);
-    return step >= 0 && step < FIRST_SPECIAL_STEP && variable("SLURM_STEP_NUM_TASKS", NULL);
+    return step >= 0 && step < FIRST_SPECIAL_STEP && variable("SLURM_STEP_NUM_TASKS", NULL) &&
+           !is_in_batch_script();
 }
 
 /* True if all tasks of the Slurm step run the same command. They do not under `srun --pty`, where
  * only one has the terminal, or if the tasks are the daemons of one mpirun. */
 static bool slurm_tasks_are_copies(void)
 {
-    char name[16] = "";
-    int file = open(hs_path_of("/proc/%s/comm", variable("SLURM_TASK_PID", "self")).text,
-                    O_RDONLY | O_CLOEXEC);
-    bool is_daemon = file >= 0 && read(file, name, sizeof name - 1) > 0 &&
-                     (strcmp(name, "orted\n") == 0 || strcmp(name, "prted\n") == 0);
-    if (file >= 0)
-        close(file);
+    hs_path name = read_process(slurm_task(), "comm", '\n', "");
+    bool is_daemon = strcmp(name.text, "orted") == 0 || strcmp(name.text, "prted") == 0;
     return is_in_slurm_step() && !is_daemon && !variable("SLURM_PTY_PORT", NULL);
 }
 
@@ -110,18 +165,22 @@ static hearsay_status check_launchers_agree(const char *name, int rank, int size
 {
     static const struct {
         const char *rank, *size;
-    } numberings[] = {{"HEARSAY_RANK", "HEARSAY_SIZE"},
-                      {"RANK", "WORLD_SIZE"},
-                      {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                      {"PMI_RANK", "PMI_SIZE"},
-                      {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
+        const char *marker; /* which only the launcher sets, whereas users set the others too */
+    } numberings[] = {{"HEARSAY_RANK", "HEARSAY_SIZE", "HEARSAY_LAUNCHER"},
+                      {"RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"},
+                      {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"},
+                      {"PMI_RANK", "PMI_SIZE", "PMI_RANK"},
+                      {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID"}};
     if (number_or("HEARSAY_SEPARATE_RUNS", 0) == 1)
         return HEARSAY_OK;
     for (size_t i = 0; i < HS_COUNT(numberings); i++) {
         int64_t its_rank = number_or(numberings[i].rank, -1);
         int64_t its_size = number_or(numberings[i].size, 1);
         if (its_rank < 0 || its_size <= 1 || (its_rank == rank && its_size == size) ||
-            (strstr(numberings[i].rank, "SLURM") && !slurm_tasks_are_copies()))
+            !variable(numberings[i].marker, NULL))
+            continue;
+        if (strstr(numberings[i].rank, "SLURM") ? !slurm_tasks_are_copies()
+                                                : is_from_outside_task(numberings[i].size))
             continue;
         return hs_fail(HEARSAY_ERROR_CONFIG,
                        "%s and another launcher are nested (%s is %" PRId64 " and %s is %" PRId64
@@ -237,7 +296,7 @@ static hearsay_status check_single_rank(void)
 hearsay_status hs_launch_read(hs_launch *launch)
 {
     *launch = (hs_launch){.size = 1};
-    const char *outcome = variable("HEARSAY_OUTCOME", NULL);
+    const char *outcome = hs_launch_outcome_file();
     if (outcome)
         hs_format(launch->outcome_file, PATH_MAX, "%s", hs_path_absolute(outcome).text);
     const char *directory = variable("HEARSAY_RENDEZVOUS", NULL);
@@ -258,7 +317,7 @@ hearsay_status hs_launch_read(hs_launch *launch)
     }
     /* The supervisor of a Slurm job takes each task for the rank of the same number. */
     if (!launch->notices[0] && launch->rank == number_or("SLURM_PROCID", -1) &&
-        launch->size == number_or("SLURM_STEP_NUM_TASKS", -1))
+        launch->size == number_or("SLURM_STEP_NUM_TASKS", -1) && !supervisor_is_of_another_job())
         hs_format(launch->notices, PATH_MAX, "%s", variable("HEARSAY_NOTICES", ""));
 
     const char *address = variable("HEARSAY_ADDRESS", NULL);

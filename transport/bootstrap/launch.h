@@ -36,6 +36,12 @@ hearsay_status hs_launch_read(hs_launch *);
 /* For a launcher: fails if this process is itself one of several that another launcher started. */
 hearsay_status hs_launch_check_outermost(const char *launcher_name);
 
+/* The file that HEARSAY_OUTCOME names, or NULL. A supervisor copies that variable to
+ * HEARSAY_SUPERVISED_OUTCOME, and names its Slurm job, or "none", in HEARSAY_SUPERVISED_JOB. So a
+ * job that one of its ranks submits can tell the inherited file from one of its own, and ignores
+ * it. */
+const char *hs_launch_outcome_file(void);
+
 /* A file in the supervisor's directory. It has a record of HS_EXIT_BYTES for each rank that has
  * exited: its number, a space, and a sentence about the exit. */
 #define HS_EXIT_NOTICE "exited"
