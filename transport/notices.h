@@ -31,7 +31,7 @@ typedef enum {
 typedef struct {
     hs_notice_kind kind;
     int rank, value;
-    int64_t time; /* of an exit, in microseconds of the wall clock */
+    int64_t time; /* of an exit, in microseconds of the wall clock; of a signal, its count from 1 */
 } hs_notice;
 
 hs_path hs_notice_path(const char *directory, hs_notice);

@@ -240,7 +240,8 @@ static void forward(hs_job *j, pid_t srun, int signal)
         if (is_known)
             check_time_limit(j, &state);
         if (signal != SIGCONT && (!is_known || state.is_running))
-            hs_notice_post(j->directory.text, (hs_notice){HS_NOTICE_SIGNAL, .value = signal});
+            hs_notice_post(j->directory.text, (hs_notice){HS_NOTICE_SIGNAL, .value = signal,
+                                                          .time = ++j->signals_posted[signal]});
     }
 }
 

@@ -14,6 +14,8 @@
 
 #include "tools/supervisor/run_state.h"
 
+#include <signal.h>
+
 /* The command with which srun starts a task. It is not for users. */
 #define HS_TASK_COMMAND "batch-task"
 
@@ -41,6 +43,7 @@ typedef struct {
     int64_t cpus_per_task; /* to tell srun, or 0 */
     bool is_batch;         /* and not an interactive allocation */
     bool srun_was_killed;  /* by someone else, so the tasks may still need the job directory */
+    int64_t signals_posted[NSIG]; /* by the supervisor; a task counts those that it has read */
 } hs_job;
 
 /* ---- job.c ---- */

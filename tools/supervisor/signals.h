@@ -10,7 +10,7 @@ typedef struct {
     double read_at;    /* by hs_now */
 } hs_signals;
 
-/* Blocks SIGCHLD and the signals that are forwarded to ranks. */
+/* Blocks all signals, since any may be meant for the ranks. */
 void hs_signals_open(hs_signals *);
 
 /* Waits up to `seconds`, which are less than 1, or until a child exits. Returns a signal to

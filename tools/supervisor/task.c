@@ -25,8 +25,8 @@ typedef struct {
     int rank;
     hs_local_ranks local;
     hs_signals signals;
-    int link; /* see detach.h; or -1 */
-    sigset_t forwarded;
+    int link;                       /* see detach.h; or -1 */
+    double same_signal_until[NSIG]; /* see learn_signal */
     bool is_suspended, is_killed;
 
     /* The ranks' keepalive is written for rank 0, and for every running rank once the supervisor is
@@ -38,7 +38,6 @@ typedef struct {
 
 static void forward(task *t, int signal)
 {
-    sigaddset(&t->forwarded, signal);
     t->is_killed |= signal == SIGKILL;
     /* Slurm sends SIGTSTP to suspend a job, and then a SIGSTOP that a detached rank misses. */
     if (signal == SIGTSTP || signal == SIGCONT)
@@ -46,15 +45,33 @@ static void forward(task *t, int signal)
     hs_local_ranks_forward(&t->local, signal == SIGTSTP && t->is_suspended ? SIGSTOP : signal);
 }
 
+static void forward_from_slurm(task *t, int signal)
+{
+    t->same_signal_until[signal] = signal == SIGTERM ? INFINITY : t->job.run->now + 4 * HS_JOB_POLL;
+    forward(t, signal);
+}
+
 /* ---- The job directory ---- */
+
+/* Slurm may signal both the tasks and the script, as for `scancel --full`. So a notice that soon
+ * follows Slurm's signal is taken for the same signal. For SIGTERM any later notice is, since a
+ * second one could kill a program that has just saved. */
+static void learn_signal(task *t, int signal, int64_t count)
+{
+    if (count != t->job.signals_posted[signal] + 1)
+        return;
+    t->job.signals_posted[signal] = count;
+    if (t->job.run->now >= t->same_signal_until[signal])
+        forward(t, signal);
+}
 
 static void learn(void *context, hs_notice notice)
 {
     task *t = context;
     if (notice.kind != HS_NOTICE_SIGNAL)
         hs_local_ranks_learn(&t->local, notice);
-    else if (sigismember(&t->forwarded, notice.value) == 0)
-        forward(t, notice.value);
+    else if (notice.value < NSIG)
+        learn_signal(t, notice.value, notice.time);
 }
 
 static bool is_silent(const task *t, double since)
@@ -100,9 +117,9 @@ static void take_step(task *t)
     hs_run_state *run = t->job.run;
     int signal = hs_signals_wait(&t->signals, LOCAL_POLL);
     if (signal)
-        forward(t, signal);
+        forward_from_slurm(t, signal);
     while (t->link >= 0 && !t->is_killed && (signal = hs_detach_next_signal(t->link)))
-        forward(t, signal);
+        forward_from_slurm(t, signal);
     double elapsed = hs_signals_elapsed(&t->signals);
     hs_run_state_advance(run, t->is_suspended ? 0 : elapsed);
     if (run->now >= t->next_look) {
@@ -205,7 +222,6 @@ static hearsay_status open_task(task *t, int argc, char **argv)
     t->local = (hs_local_ranks){t->rank, 1, argv + 5, &t->signals.original, argv[0], j->run};
     t->supervisor.path = hs_path_of("%s/" HS_SUPERVISOR_KEEPALIVE, argv[0]);
     t->ranks.path = hs_path_of("%s/" HS_RANKS_KEEPALIVE, argv[0]);
-    sigemptyset(&t->forwarded);
     hs_path copy = j->directory;
     hs_refresh_folder(dirname(copy.text));
     hs_notice notice = {HS_NOTICE_SIZE, .value = (int)size};
