@@ -6,8 +6,11 @@
 #include "tools/supervisor/process.h"
 #include "transport/bootstrap/launch.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Later settings win, so the user can turn pre-emption off again. */
@@ -44,6 +47,28 @@ static void forget_other_launchers(void)
 
 enum { GRACE, NO_REQUEUE, STATUS };
 
+/* True for srun's --export, also if abbreviated, unless it says what the supervisor says. */
+static bool changes_export(const char *word)
+{
+    return strncmp(word, "--exp", 5) == 0 && strcmp(word, "--export=ALL") != 0;
+}
+
+/* Leaves the file as it was. Its path becomes absolute, since a task may have to write it. */
+static hearsay_status check_status_file(hs_job *j, hs_path *path)
+{
+    *path = hs_path_absolute(j->status_file);
+    j->status_file = path->text;
+    bool exists = lstat(path->text, &(struct stat){0}) == 0;
+    int file = open(path->text, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0666);
+    if (file < 0)
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "--status cannot write %s: %s", path->text,
+                       strerror(errno));
+    close(file);
+    if (!exists)
+        unlink(path->text);
+    return HEARSAY_OK;
+}
+
 static hearsay_status read_word(hs_job *j, hs_arguments *a, char ***next_srun_option)
 {
     if (a->flag == GRACE)
@@ -52,6 +77,11 @@ static hearsay_status read_word(hs_job *j, hs_arguments *a, char ***next_srun_op
         j->status_file = a->value;
     else if (a->flag == NO_REQUEUE)
         j->requeues = false;
+    else if (a->flag == HS_UNKNOWN_FLAG && changes_export(a->word))
+        return hs_fail(HS_BAD_COMMAND,
+                       "%s could keep the overrides from the ranks. Set variables in the script, "
+                       "whose whole environment the ranks get",
+                       a->word);
     else if (a->flag == HS_UNKNOWN_FLAG && strncmp(a->word, "--", 2) == 0)
         *(*next_srun_option)++ = a->word;
     else if (a->flag != HS_OPERAND)
@@ -77,6 +107,9 @@ static int supervise(hs_arguments *a, char **srun_options)
                        "`hearsay batch` belongs in a script that sbatch runs. On this machine, use "
                        "`hearsay run`");
     HS_TRY(hs_launch_check_outermost("`hearsay batch`"));
+    hs_path status_file;
+    if (*j.status_file)
+        HS_TRY(check_status_file(&j, &status_file));
     forget_other_launchers();
     HS_TRY(pass_on_overrides(&j, a->operands, a->operand_count));
     return hs_job_supervise(&j, srun_options);

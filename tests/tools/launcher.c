@@ -35,9 +35,9 @@ Test(launcher, exits_as_the_first_rank_to_fail_and_ends_the_rest)
 
 Test(launcher, forwards_signals)
 {
-    const char *names[] = {"TERM", "INT", "USR1"};
-    const int numbers[] = {SIGTERM, SIGINT, SIGUSR1};
-    for (int i = 0; i < 3; i++) {
+    const char *names[] = {"TERM", "INT", "USR1", "ALRM", "PIPE"};
+    const int numbers[] = {SIGTERM, SIGINT, SIGUSR1, SIGALRM, SIGPIPE};
+    for (size_t i = 0; i < HS_COUNT(names); i++) {
         process p = start("exec " HEARSAY " run -n 2 -- bash -c 'trap \"echo got $HEARSAY_RANK; "
                           "exit 0\" %s; : >%s.$HEARSAY_RANK; while :; do sleep 0.05; done'",
                           names[i], names[i]);
@@ -185,6 +185,8 @@ Test(launcher, explains_a_bad_command_line)
         {"batch -N4 -- true", "no option '-N4'"},
         {"batch --grace=-1 -- true", "--grace needs"},
         {"batch --status= -- true", "--status needs a file"},
+        {"batch --export=NAP=10 -- true", "Set variables in the script"},
+        {"batch --exp=NONE -- true", "Set variables in the script"},
     };
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         process p = shell(HEARSAY " %s", cases[i][0]);
@@ -195,5 +197,7 @@ Test(launcher, explains_a_bad_command_line)
     cr_expect_eq(p.status, 127);
     expect_text(p.output, "cannot run ./nothing");
     expect_text(shell(HEARSAY " batch -- true").output, "belongs in a script that sbatch runs");
+    expect_text(shell("SLURM_JOB_ID=7 PATH=. " HEARSAY " batch --status no/file -- true").output,
+                "--status cannot write");
     expect_text(shell(HEARSAY " batch-task a b").output, "only `hearsay batch` starts");
 }

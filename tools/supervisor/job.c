@@ -85,7 +85,10 @@ int hs_job_conclude(hs_job *j, int srun_status)
     int status = resumes ? 0 : hs_run_state_exit_status(j->run, srun_status);
     if (!j->srun_was_killed)
         hs_process_remove_directory(j->directory.text);
-    HS_TRY(write_status(j, status));
+    if (write_status(j, status) < 0) {
+        fprintf(stderr, "hearsay: %s\n", hearsay_last_error());
+        status = status == 0 ? 1 : status;
+    }
     if (resumes && !j->is_requeued)
         HS_TRY(requeue(j, "the run has stopped and is saved"));
     return status;
