@@ -8,12 +8,14 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
+#include <termios.h>
 #include <unistd.h>
 
-/* A thread copies each stream from a pipe to where the stream went before. */
+/* A thread copies each stream from a pipe or terminal to where the stream went before. */
 typedef struct {
-    int number, pipe, original;
+    int number, source, original;
     pthread_t thread;
 } stream;
 
@@ -40,20 +42,48 @@ static void keep(const char *text, size_t bytes)
     pthread_mutex_unlock(&lock);
 }
 
-/* A pipe that polls as writable takes PIPE_BUF bytes without blocking. */
+/* Waits for the stream's reader, but only until the output is diverted. */
+static void pass_on(const stream *s, const char *text, size_t bytes)
+{
+    while (bytes > 0) {
+        ssize_t written = write(s->original, text, bytes);
+        if (written > 0) {
+            text += written;
+            bytes -= (size_t)written;
+        } else if (errno != EAGAIN || is_diverted) {
+            return;
+        } else {
+            poll(&(struct pollfd){s->original, POLLOUT}, 1, 100);
+        }
+    }
+}
+
 static void *copy(void *argument)
 {
     const stream *s = argument;
     char text[PIPE_BUF];
-    for (ssize_t bytes; (bytes = read(s->pipe, text, sizeof text)) > 0;) {
+    for (ssize_t bytes; (bytes = read(s->source, text, sizeof text)) > 0;) {
         keep(text, (size_t)bytes);
-        struct pollfd out = {s->original, POLLOUT};
-        while (poll(&out, 1, is_diverted ? 0 : 100) == 0 && !is_diverted)
-            continue;
-        if (out.revents & POLLOUT)
-            hs_write_fully(s->original, text, (size_t)bytes);
+        pass_on(s, text, (size_t)bytes);
     }
     return NULL;
+}
+
+/* `srun --unbuffered` works by giving the task a terminal, so the rank must get one too. The new
+ * terminal is raw, which leaves any translation to the original. */
+static int open_ends(int original, int ends[2])
+{
+    struct termios modes;
+    if (tcgetattr(original, &modes) != 0)
+        return pipe2(ends, O_CLOEXEC);
+    cfmakeraw(&modes);
+    const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+    char name[PATH_MAX];
+    ends[0] = posix_openpt(flags);
+    if (ends[0] < 0 || unlockpt(ends[0]) != 0 || ptsname_r(ends[0], name, sizeof name) != 0)
+        return -1;
+    ends[1] = open(name, flags);
+    return ends[1] < 0 ? -1 : tcsetattr(ends[1], TCSANOW, &modes);
 }
 
 hearsay_status hs_output_open(void)
@@ -61,9 +91,11 @@ hearsay_status hs_output_open(void)
     for (stream *s = streams; s < streams + HS_COUNT(streams); s++) {
         int ends[2];
         s->original = fcntl(s->number, F_DUPFD_CLOEXEC, 0);
-        if (s->original < 0 || pipe2(ends, O_CLOEXEC) != 0)
-            return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot make a pipe: %s", strerror(errno));
-        s->pipe = ends[0];
+        if (s->original < 0 || open_ends(s->original, ends) != 0)
+            return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot take over the rank's output: %s",
+                           strerror(errno));
+        fcntl(s->original, F_SETFL, fcntl(s->original, F_GETFL) | O_NONBLOCK);
+        s->source = ends[0];
         HS_TRY(hs_start_thread(&s->thread, "hearsay-output", copy, s));
         dup2(ends[1], s->number);
         close(ends[1]);
