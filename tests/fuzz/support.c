@@ -28,6 +28,7 @@ fuzz_function *fuzz_find(const char *name)
                    {"membership", fuzz_membership},
                    {"handshake", fuzz_handshake},
                    {"survey", fuzz_survey},
+                   {"notices", fuzz_notices},
                    {"recovery", fuzz_recovery},
                    {"single_copy", fuzz_single_copy}};
     for (size_t i = 0; i < HS_COUNT(readers); i++)
