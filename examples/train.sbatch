@@ -18,14 +18,20 @@
 set -eu
 experiment=${1:?usage: sbatch train.sbatch FILE [section.key=value...]}
 export PATH # which is only the shell's default under --export=NONE
+unset HEARSAY_OUTCOME # which may be that of a job that submitted this one
 
 # Looks on PATH, in build/bin, and then in the checkout or the installation that has this script.
-# Slurm runs a copy of the script, but knows where the original is.
+# Slurm runs a copy of the script, but knows where the original is. It may show the arguments too.
+arguments=" $*"
 locate() {
   PATH=$PATH:build/bin command -v "$1" && return
   local script
-  script=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p' | head -n 1)
-  PATH=${script%/*}/../build/bin:${script%/*}/../../bin command -v "$1" && return
+  script=$(scontrol show job "$SLURM_JOB_ID")
+  script=${script#*$'\n'   Command=}
+  script=${script%%"$arguments"$'\n'*}
+  script=${script%%$'\n'*}
+  command -v "${script%/*}/../build/bin/$1" && return
+  command -v "${script%/*}/../../bin/$1" && return
   echo "train.sbatch: $1 is neither on PATH nor in build/bin" >&2
   return 127
 }
