@@ -62,15 +62,15 @@ Test(batch_jobs, overrides_reach_the_ranks_whatever_sbatch_exports)
 {
     set_up("2");
     announce("enough");
-    expect_success(shell("cmake --install " BUILD_DIR " --prefix first && mv first prefix && "
+    expect_success(shell("cmake --install " BUILD_DIR " --prefix first && mv first 'a b:c' && "
                          "mkdir -p build/bin && cp rank build/bin/hearsay-mlp && "
                          "mkdir -p checkout/examples && cp" SCRIPT " checkout/examples && "
                          "ln -s " BUILD_DIR " checkout/build"));
-    const char *const jobs[] = {"--export=NONE prefix/share/hearsay/train.sbatch",
+    const char *const jobs[] = {"--export=NONE 'a b:c/share/hearsay/train.sbatch'",
                                 "--export=PROGRAM=./rank checkout/examples/train.sbatch"};
     for (int i = 0; i < 2; i++) {
         expect_success(
-            shell(SBATCH "-N2 -o log%d %s e.ini checkpoint.directory=c%d", i, jobs[i], i));
+            shell(SBATCH "-N2 -o log%d %s ./e.ini checkpoint.directory=./c%d", i, jobs[i], i));
         await_state(format("%d", i + 1), "COMPLETED");
         expect_success(shell("cat log%d; ls c%d/step-*/rank-1.safetensors", i, i));
     }
@@ -80,12 +80,36 @@ Test(batch_jobs, overrides_reach_the_ranks_whatever_sbatch_exports)
 Test(batch_jobs, tasks_get_the_jobs_cpus_and_srun_gets_its_options)
 {
     set_up("1");
-    write_file("job", "#!/bin/sh\nexec hearsay batch --label -- sh -c "
-                      "'scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID'\n");
+    write_file("job", "#!/bin/sh\nexec hearsay batch --label --unbuffered -- sh -c "
+                      "'test -t 1 && scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID'\n");
     expect_success(shell(SBATCH "-n1 --cpus-per-task=3 --exclusive -o log job"));
     await_state("1", "COMPLETED");
     expect_text(read_file("log"), "0: StepId=1.0");
     expect_text(read_file("log"), " CPUs=3 ");
+    cr_expect_null(strchr(read_file("log"), '\r'));
+}
+
+/* Each submitter is rank 0 of two. Each job that it submits must stop and be requeued by itself. */
+Test(batch_jobs, a_job_ignores_the_variables_of_the_rank_that_submitted_it)
+{
+    set_up("2");
+    write_file("child", "#!/bin/sh\nexec hearsay batch checkpoint.directory=c -- ../rank\n");
+    write_file("submits", "#!/bin/sh\n[ ${HEARSAY_RANK:-$SLURM_PROCID} = 1 ] || "
+                          "{ mkdir $1; cd $1; shift; sbatch --requeue -o ../log.%j \"$@\"; }\n");
+    write_file("parent", "#!/bin/sh\nexec hearsay batch -- sh submits \"$@\"\n");
+    const char *const submitters[] = {
+        "env OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=4 sbatch -N2 -c2 -o log parent 0 -N2 -n2 "
+        "../child",
+        "env RANK=0 WORLD_SIZE=2 hearsay run -n 2 sh submits 1 -N2 ../child",
+        "env PMI_RANK=0 PMI_SIZE=4 srun -N2 sh submits 2 -N1 -n1 --wrap 'exec hearsay run -n 2 "
+        "../rank'"};
+    for (int i = 0; i < 3; i++) {
+        expect_success(shell(ON_HEAD "%s", submitters[i]));
+        await_success(format("test -e %d/pid.0 -a -e %d/pid.1", i, i));
+    }
+    expect_success(shell(ON_HEAD "scancel --signal=USR1 2 3"));
+    await_state("2", "PENDING");
+    await_state("3", "PENDING");
 }
 
 Test(batch_jobs, launchers_inside_srun_are_refused_and_mpirun_may_use_srun_itself)
@@ -249,6 +273,30 @@ Test(batch_jobs, it_saves_when_only_the_script_gets_sigusr1)
     expect_a_save_on(ON_HEAD "scancel --batch --signal=USR1 1", "");
 }
 
+Test(batch_jobs, it_is_requeued_even_if_its_status_can_no_longer_be_written)
+{
+    set_up("1");
+    submit(1, "mkdir gone", "checkpoint.directory=c --status gone/status");
+    expect_success(shell("rmdir gone && " ON_HEAD "scancel --signal=USR1 1"));
+    await_state("1", "PENDING");
+    expect_text(read_file("log"), "gone/status: No such file");
+}
+
+Test(batch_jobs, any_signal_reaches_the_rank_as_often_as_it_is_sent)
+{
+    set_up("1");
+    write_file("rank",
+               "#!/bin/bash\nfor s in ALRM URG HUP XCPU; do trap \"echo $s >>got\" $s; done\n"
+               "touch pid.0; while :; do sleep 0.1; done\n");
+    submit(1, "", "");
+    const char *const signals[] = {"ALRM", "URG", "HUP -b", "HUP -b", "XCPU -b", "HUP -b"};
+    for (size_t i = 0; i < HS_COUNT(signals); i++) {
+        expect_success(shell(ON_HEAD "scancel --signal=%s 1", signals[i]));
+        await_success(format("test $(wc -l <got) -gt %zu", i));
+    }
+    cr_expect_str_eq(read_file("got"), "ALRM\nURG\nHUP\nHUP\nXCPU\nHUP\n");
+}
+
 Test(batch_jobs, it_saves_when_only_the_script_gets_sigterm)
 {
     expect_a_save_on(ON_HEAD "scancel --batch --signal=TERM 1", "");
@@ -381,4 +429,67 @@ Test(batch_jobs, after_the_loss_of_the_first_node_a_failed_run_ends_the_job)
     await_state("1", "CANCELLED");
     cr_expect_str_eq(read_file("status"), format("%d\n", LIBRARY_ERROR));
     expect_text(read_file("hearsay-1-rank-1.log"), "rank 0 on node01");
+}
+
+/* Kills the first node's processes one after another. `first` is a command that may use $script,
+ * $srun and $all, and the rest die once `then` holds. */
+static void lose_the_first_node_in_order(const char *first, const char *then)
+{
+    set_up("3");
+    submit(3, "echo $$ >script", CONTINUES "--status status");
+    expect_success(shell("script=$(cat script); srun=$(pgrep -P $script -x srun); "
+                         "pgrep -P $srun >helper; all=$(ip netns pids $CLUSTER-node01); %s",
+                         first));
+    await_success(then);
+    expect_success(shell("ip netns pids $CLUSTER-node01 | xargs kill -KILL; " ON_HEAD
+                         "scontrol update nodename=node01 state=down reason=died"));
+}
+
+#define FREEZE_NODE "kill -STOP $all; kill -CONT $(cat helper); "
+#define HELPER_HAS_ENDED "! ps -o state= $(cat helper) | grep -v Z"
+
+/* srun has a helper process, which kills the step if it outlives srun. */
+static void expect_an_end_after_srun_has_died_first(const char *configuration)
+{
+    setenv("CLUSTER_CONF", configuration, 1);
+    lose_the_first_node_in_order(FREEZE_NODE "kill -KILL $srun", HELPER_HAS_ENDED);
+    await_state("1", "CANCELLED");
+    cr_expect_gt(strtol(read_file("status"), NULL, 10), 128); /* some signal */
+}
+
+Test(batch_jobs, a_job_with_detached_ranks_ends_if_srun_dies_before_the_rest_of_its_node)
+{
+    expect_an_end_after_srun_has_died_first("");
+}
+
+Test(batch_jobs, a_job_whose_ranks_die_with_the_step_ends_if_srun_dies_before_the_rest_of_its_node)
+{
+    expect_an_end_after_srun_has_died_first(
+        "JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherParams=OverMemoryKill");
+}
+
+Test(batch_jobs, the_job_ends_if_slurm_never_learns_that_the_script_has_followed_srun)
+{
+    lose_the_first_node_in_order("kill -STOP $(ps -o ppid= $script); kill -KILL $srun",
+                                 "test -s status");
+    announce("enough"); /* for the ranks live on if the helper dies with the script in time */
+    await_state("1", "CANCELLED");
+}
+
+Test(batch_jobs, the_job_ends_if_the_script_outlives_its_slurmstepd)
+{
+    lose_the_first_node_in_order("kill -KILL $(ps -o ppid= $script); touch enough",
+                                 "! ps -o state= $(cat script) | grep -v Z");
+    await_state("1", "CANCELLED");
+    cr_expect_str_eq(read_file("status"), "0\n");
+}
+
+Test(batch_jobs, the_survivors_finish_if_the_script_dies_before_srun)
+{
+    lose_the_first_node_in_order("kill -STOP $(ps -o ppid= $script); kill -KILL $script; "
+                                 "sleep 0.2; kill -KILL $srun; true",
+                                 HELPER_HAS_ENDED);
+    announce("enough");
+    await_state("1", "CANCELLED");
+    cr_expect_str_eq(read_file("status"), "0\n");
 }
