@@ -97,6 +97,21 @@ static bool is_end_of_line(const char *at)
     return *at == '\0' || *at == '#' || (*at == ';' && !(at[1] && strchr("0123456789{", at[1])));
 }
 
+/* True for the end of a line that may be a further column after all, as in `0; 1; 5`. */
+static bool is_like_column(const char *at)
+{
+    at += strspn(at, ",");
+    if (!skip(&at, ";"))
+        return false;
+    if (*at == '{')
+        return at[1] != '}';
+    size_t length = strspn(at, "0123456789.,eE+-");
+    bool has_digit = strcspn(at, "0123456789") < length;
+    at += length;
+    skip(&at, "");
+    return has_digit && (*at == ';' || is_end_of_line(at));
+}
+
 /* Skips the empty attributes that NetworkX writes after an edge. */
 static bool skip_attributes(const char **at)
 {
@@ -169,7 +184,7 @@ static hearsay_status read_edges(const reader *r, const char *line)
     skip(&at, "");
     if (!parse_rank(&at, &from))
         return malformed(r, line);
-    if (r->is_adjacency && is_end_of_line(at))
+    if (r->is_adjacency && is_end_of_line(at) && !is_like_column(at))
         return add_edge(r, from, from, UNSTATED);
     do {
         direction way = parse_separator(&at);
@@ -179,7 +194,9 @@ static hearsay_status read_edges(const reader *r, const char *line)
         if (!r->is_adjacency && !is_end_of_line(at))
             return malformed(r, line);
         HS_TRY(add_edge(r, from, to, way));
-    } while (!is_end_of_line(at));
+    } while (!is_end_of_line(at) || (r->is_adjacency && is_like_column(at)));
+    if (is_like_column(at) && r->list->weighted_line == 0)
+        r->list->weighted_line = r->line;
     return HEARSAY_OK;
 }
 

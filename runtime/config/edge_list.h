@@ -14,6 +14,8 @@ typedef struct {
     hs_arc *listed; /* each edge from its first rank to its second, likewise sorted */
     size_t listed_count;
     bool has_arrows, is_from_networkx;
+
+    int weighted_line; /* the first whose comment looks like a weight, or 0 */
 } hs_edge_list;
 
 /* If `is_directed`, an edge with no arrow or dash goes one way. Fails if an edge names a rank from
