@@ -51,6 +51,7 @@ Test(topology, the_files_of_networkx_and_pandas_are_read)
         "0,1,{}\n0,3,{}\n1,2,{}\n",
         "0;1;{}\n0;3;{}\n1;2;{}\n",
         (ADJACENCY "0 1 3\n1 2\n2\n3\n"),
+        (ADJACENCY "0; 1; 3\n1; 2 ; 1 neighbour\n2\n3\n"),
         (ADJACENCY "0,1,3\n1,2\n2\n3\n"),
         "source,target\n0,1\n0,3\n1,2\n",
         ",source,target\n0,0,1\n1,0,3\n2,1,2\n",
@@ -94,6 +95,17 @@ static const char *check(int ranks, const char *settings, bool is_valid)
     process p = shell(HEARSAY " check /dev/null -n %d algorithm.name=%s", ranks, settings);
     cr_expect_eq(p.status, !is_valid, "%s: %s", settings, p.output);
     return p.output;
+}
+
+Test(topology, a_comment_that_looks_like_a_weight_draws_a_warning)
+{
+    const char *weights[] = {"; 5", ";-0,5", ";\"5\"", "; .5; red", "; {'weight': 2}"};
+    for (size_t i = 0; i < HS_COUNT(weights); i++) {
+        write_file("e", format("0;1\n1;2%s\n", weights[i]));
+        expect_text(check(3, "gossip topology.file=e", true), "e:2: what follows the edge");
+    }
+    write_file("e", "0;1; 2 racks\n1;2; {}\n0;2;\n; 5\n");
+    cr_expect_null(strstr(check(3, "gossip topology.file=e", true), "what follows"));
 }
 
 Test(topology, a_list_that_may_be_directed_draws_a_warning_until_its_kind_is_set)
