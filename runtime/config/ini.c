@@ -302,15 +302,18 @@ void hs_ini_write(hs_text *out, const char *previous, const char *key, const cha
 hearsay_status hs_ini_override(hs_ini *ini, const char *assignment, const char *source)
 {
     char *copy = strdup(assignment), *separator = copy ? strchr(copy, '=') : NULL, *key = NULL;
+    bool is_default = separator && separator > copy && separator[-1] == '?';
     if (separator) {
-        *separator = '\0';
+        *(separator - is_default) = '\0';
         key = trim(copy);
         hs_lower_case(key);
     }
     hearsay_status status;
     if (key && is_name(key, ".") && strchr(key, '.') && key[0] != '.' && *hs_ini_key_name(key) &&
         !strpbrk(separator + 1, "\r\n"))
-        status = set(ini, (hs_ini_entry){key, trim(separator + 1), .source = source});
+        status = is_default && hs_ini_find(ini, key)
+                     ? HEARSAY_OK
+                     : set(ini, (hs_ini_entry){key, trim(separator + 1), .source = source});
     else
         status = hs_fail(HEARSAY_ERROR_CONFIG,
                          "%s: '%.200s' is not of the form section.key=value, such as "

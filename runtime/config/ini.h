@@ -35,7 +35,8 @@ typedef struct {
 /* A key may appear only once in the file. Call hs_ini_free whatever the result. */
 hearsay_status hs_ini_read(hs_ini *, const char *path);
 
-/* Applies "section.key=value", replacing any earlier value. `source` must outlive the entries. */
+/* Applies "section.key=value", which replaces any earlier value, or "section.key?=value", which
+ * leaves it. `source` must outlive the entries. */
 hearsay_status hs_ini_override(hs_ini *, const char *assignment, const char *source);
 
 /* Applies a list of such assignments, separated by white space. Quotes keep a value whole. */
