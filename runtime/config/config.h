@@ -76,6 +76,7 @@ typedef struct {
 
     int replica_size; /* the plan's and the graph's ranks are replicas of this size */
     bool sharded;
+    bool external; /* a replica has several ranks, and the program averages their gradients */
 
     int64_t overlap;    /* steps until a round is applied, or 0 */
     bool blends;        /* a round is applied as x ← blend·x + (1 − blend)·result */
@@ -128,6 +129,12 @@ double hs_config_lowrank_ratio(const hs_config *);
 static inline int64_t hs_config_next_save(const hs_config *c, int64_t half_step)
 {
     return c->every > 0 ? 2 * (half_step / 2 / c->every + 1) * c->every : INT64_MAX;
+}
+
+/* Whether Hearsay averages the gradients of a replica's ranks, at every step. */
+static inline bool hs_config_averages_in_replica(const hs_config *c)
+{
+    return c->replica_size > 1 && !c->external;
 }
 
 static inline bool hs_config_sends_messages(const hs_config *c)

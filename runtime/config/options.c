@@ -49,6 +49,9 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
                                  "every step: a number, `node` or `all`."},
     [HS_SHARDED] = {"topology.sharded", HEARSAY_SWITCH, .fallback = "no",
                     .help = "Whether each rank of a replica updates only its slice of the model."},
+    [HS_EXTERNAL] = {"topology.external", HEARSAY_SWITCH, .fallback = "no",
+                     .help = "Whether the program itself averages gradients within a replica, as "
+                             "with NCCL, DDP or FSDP."},
     [HS_METHOD] = {"compression.method", HEARSAY_CHOICE,
                    .derived = "topk for `choco` and `dgc`, else none",
                    .help = "How messages are compressed. `bf16`, `fp16` and `int8` work with every "

@@ -59,17 +59,26 @@ static hearsay_status read_size(const hs_config *c, int ranks, const char *const
 
 hearsay_status hs_config_size_replicas(hs_config *c, int ranks, const char *const *hosts)
 {
-    hs_setting *size = &c->settings[HS_REPLICA_SIZE], *sharded = &c->settings[HS_SHARDED];
+    hs_setting *size = &c->settings[HS_REPLICA_SIZE];
+    bool sharded = c->settings[HS_SHARDED].number != 0;
+    bool external = c->settings[HS_EXTERNAL].number != 0;
     if (read_size(c, ranks, hosts, &c->replica_size) < 0)
         return hs_config_fail(c, size);
     size->number = c->replica_size;
     size->digits = hs_print_real(size->number);
     size->text = size->digits.text;
-    c->sharded = sharded->number != 0 && c->replica_size > 1;
-    if (sharded->number == 0 || size->entry)
+    c->sharded = sharded && c->replica_size > 1;
+    c->external = external && c->replica_size > 1;
+    /* Unless it is asked for, the key stays out of the files that earlier releases wrote too. */
+    c->settings[HS_EXTERNAL].applies = c->settings[HS_EXTERNAL].entry != NULL;
+    if (sharded && external)
+        return hs_config_refuse(c, HS_SHARDED,
+                                "under topology.external the program divides a replica's work "
+                                "itself; give each rank's part of a tensor with `slice_of`");
+    if (!(sharded || external) || size->entry)
         return HEARSAY_OK;
     return hs_config_refuse(
-        c, HS_SHARDED,
+        c, sharded ? HS_SHARDED : HS_EXTERNAL,
         "topology.replica_size does not say among which ranks; set it to node or all");
 }
 

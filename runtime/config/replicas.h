@@ -1,6 +1,6 @@
-/* Resolves topology.replica_size and topology.sharded, for config.c. A replica is a run of
- * consecutive ranks that average their gradients at every step, and so act as one rank of the
- * algorithm. */
+/* Resolves topology.replica_size, topology.sharded and topology.external, for config.c. A replica
+ * is a run of consecutive ranks that average their gradients at every step, and so act as one rank
+ * of the algorithm. */
 #pragma once
 
 #include "runtime/config/config.h"
@@ -9,9 +9,9 @@
  * names. */
 bool hs_config_replicas_are_nodes(const hs_config *);
 
-/* Sets `replica_size` and `sharded`, and replaces "node" or "all" in the setting by the number.
- * Call it before the plan is declared. `hosts` is as for hs_config_plan. Two nodes may have one
- * name, so ranks are on one node only if their entries are the same pointer. */
+/* Sets `replica_size`, `sharded` and `external`, and replaces "node" or "all" in the setting by the
+ * number. Call it before the plan is declared. `hosts` is as for hs_config_plan. Two nodes may have
+ * one name, so ranks are on one node only if their entries are the same pointer. */
 hearsay_status hs_config_size_replicas(hs_config *, int ranks, const char *const *hosts);
 
 /* Refuses settings that cannot go with replicas of several ranks. Call it after the plan is
