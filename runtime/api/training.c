@@ -40,9 +40,9 @@ static hearsay_status dump(hearsay_session *h, void *unused)
                                   hs_session_steps_done(h) + 1, &h->logger);
 }
 
-static bool dumps_this_step(const hearsay_session *h)
+static bool dumps_at(const hearsay_session *h, int64_t step)
 {
-    return h->config.dump_every > 0 && hs_session_steps_done(h) % h->config.dump_every == 0;
+    return h->config.dump_every > 0 && (step - 1) % h->config.dump_every == 0;
 }
 
 static hearsay_status check_backward_is_over(const hearsay_session *h, const char *call)
@@ -51,6 +51,28 @@ static hearsay_status check_backward_is_over(const hearsay_session *h, const cha
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_USAGE,
                    "%s was called between hearsay_gradient_ready and hearsay_after_backward", call);
+}
+
+static hearsay_status check_step_has_ended(const hearsay_session *h, const char *call)
+{
+    if (!h->position.is_between_halves)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_USAGE,
+                   "%s was called between hearsay_mix_models and hearsay_end_step", call);
+}
+
+unsigned hearsay_due(const hearsay_session *h)
+{
+    if (!h || !(h->phase & (HS_TRAINING | HS_EVALUATING)))
+        return 0;
+    const hs_position *p = &h->position;
+    int64_t backward = (p->called + 1) | 1, step = (backward + 1) / 2;
+    bool is_global = step <= hs_rounds_plan(&h->rounds)->gradient_steps;
+    bool reads = is_global || hs_rounds_next_in_replica(&h->config, p->called) <= backward ||
+                 dumps_at(h, step);
+    bool saves = p->is_between_halves && h->writer.directory && (p->save_is_due || p->is_stopping);
+    return (reads ? HEARSAY_DUE_GRADIENTS : 0U) | (is_global ? HEARSAY_DUE_GLOBAL_MEAN : 0U) |
+           (saves ? HEARSAY_DUE_CHECKPOINT : 0U);
 }
 
 hearsay_status hearsay_gradient_ready(hearsay_session *h, const char *name)
@@ -66,6 +88,7 @@ hearsay_status hearsay_gradient_ready(hearsay_session *h, const char *name)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called between hearsay_after_backward and hearsay_after_update",
                        __func__);
+    HS_TRY(check_step_has_ended(h, __func__));
     if (!t->grad || t->count == 0)
         return HEARSAY_OK;
     if (entry->ready_at == step)
@@ -76,7 +99,7 @@ hearsay_status hearsay_gradient_ready(hearsay_session *h, const char *name)
     if (h->position.ready_at < step)
         HS_TRY(hs_session_check_process(h));
     entry->ready_at = step;
-    return hs_position_gradient_ready(h, entry->gradient, !dumps_this_step(h));
+    return hs_position_gradient_ready(h, entry->gradient, !dumps_at(h, step));
 }
 
 hearsay_status hearsay_after_backward(hearsay_session *h)
@@ -90,7 +113,8 @@ hearsay_status hearsay_after_backward(hearsay_session *h)
             "%s was called twice in one step. Call it after the last micro-batch only, and "
             "call hearsay_after_update even in a step whose update you skip",
             __func__);
-    if (dumps_this_step(h))
+    HS_TRY(check_step_has_ended(h, __func__));
+    if (dumps_at(h, hs_session_steps_done(h) + 1))
         HS_TRY(hs_session_with_recovery(h, dump, NULL));
     return hs_position_advance_to(h, h->position.called + 1);
 }
@@ -114,33 +138,62 @@ static hearsay_status record_sample(hearsay_session *h, void *unused)
     return HEARSAY_OK;
 }
 
-hearsay_status hearsay_after_update(hearsay_session *h, double lr)
+static hearsay_status mix(hearsay_session *h, const char *call, double lr)
 {
-    HS_TRY(hs_session_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
+    HS_TRY(hs_session_check_call(h, call, HS_TRAINING | HS_STOPPED));
     if (h->phase == HS_STOPPED)
         return HEARSAY_STOP;
     if (!isfinite(lr) || lr < 0)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: lr is %g, but it must be finite and at least 0",
-                       __func__, lr);
+                       call, lr);
     int64_t half_step = (h->position.called | 1) + 1;
-    HS_TRY(check_backward_is_over(h, __func__));
+    HS_TRY(check_backward_is_over(h, call));
+    HS_TRY(check_step_has_ended(h, call));
     if (h->position.next_event < half_step ||
         hs_rounds_next_in_replica(&h->config, h->position.called) < half_step) {
         HS_TRY(hs_session_with_recovery(h, NULL, NULL)); /* the job's failure comes first */
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called without hearsay_after_backward, where %s averages gradients",
-                       __func__, averager(&h->config));
+                       call, averager(&h->config));
     }
     if (h->config.sharded && !h->is_sliced && !h->has_warned_of_slices)
         warn_of_slices(h);
     /* The probe is taken before the round, unless the ranks must first gather their slices. */
-    bool samples = half_step / 2 == h->probe.due, is_stopping;
+    bool samples = half_step / 2 == h->probe.due;
     if (samples && !h->config.sharded)
         HS_TRY(hs_session_with_recovery(h, record_sample, NULL));
-    HS_TRY(hs_position_after_update(h, lr, &is_stopping));
+    HS_TRY(hs_position_mix(h, lr));
     if (samples && h->config.sharded)
         HS_TRY(hs_session_with_recovery(h, record_sample, NULL));
-    return is_stopping ? hs_session_with_recovery(h, hs_finish_stop_if_due, NULL) : HEARSAY_OK;
+    return HEARSAY_OK;
+}
+
+static hearsay_status end_step(hearsay_session *h)
+{
+    HS_TRY(hs_position_end_step(h));
+    return h->position.is_stopping ? hs_session_with_recovery(h, hs_finish_stop_if_due, NULL)
+                                   : HEARSAY_OK;
+}
+
+hearsay_status hearsay_mix_models(hearsay_session *h, double lr)
+{
+    return mix(h, __func__, lr);
+}
+
+hearsay_status hearsay_end_step(hearsay_session *h)
+{
+    HS_TRY(hs_session_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
+    if (h->phase == HS_STOPPED)
+        return HEARSAY_STOP;
+    if (!h->position.is_between_halves)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s was called without hearsay_mix_models", __func__);
+    return end_step(h);
+}
+
+hearsay_status hearsay_after_update(hearsay_session *h, double lr)
+{
+    hearsay_status status = mix(h, __func__, lr);
+    return status == HEARSAY_OK ? end_step(h) : status;
 }
 
 /* ---- Evaluating, stopping and finishing ---- */
@@ -182,6 +235,7 @@ hearsay_status hearsay_finish(hearsay_session *h)
     if (h->phase == HS_STOPPED)
         return HEARSAY_STOP;
     HS_TRY(check_backward_is_over(h, __func__));
+    HS_TRY(check_step_has_ended(h, __func__));
     if (h->config.replica_size > 1 && h->position.called % 2 == 1)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called before hearsay_after_update, which the replica awaits",

@@ -10,19 +10,26 @@ hearsay_status hs_evaluate_take_mean(hearsay_session *h)
     return HEARSAY_OK;
 }
 
-/* The first call undoes an attempt that a loss cut short. */
+/* The first call undoes an attempt that a loss cut short. A round that waits for a save must leave
+ * now, since the mean needs its result. */
 static hearsay_status put_mean_in_place(hearsay_session *h)
 {
     HS_TRY(hs_rounds_restore_own_model(&h->rounds));
+    HS_TRY(hs_rounds_launch(&h->rounds));
     HS_TRY(hs_rounds_save_own_model(&h->rounds));
     HS_TRY(hs_evaluate_take_mean(h));
-    return hs_rounds_launch(&h->rounds);
+    return hs_position_launch(h);
 }
 
+/* Each caller says whether it has a save due. If all have, then the ranks that have finished saved
+ * that step too early, and must save it again. */
 hearsay_status hs_evaluate(hearsay_session *h, void *unused)
 {
-    if (h->barrier.action == HS_NO_REASON)
-        HS_TRY(hs_barrier_enter(h, HS_TO_EVALUATE));
-    h->barrier.action = HS_TO_EVALUATE;
+    hs_barrier_state *b = &h->barrier;
+    if (b->action == HS_NO_REASON)
+        HS_TRY(hs_barrier_enter_with(h, HS_TO_EVALUATE, 1, &(double){h->position.save_is_due}, 1));
+    b->action = HS_TO_EVALUATE;
+    if (h->position.save_is_due || b->last.values[0] == (double)b->last.callers)
+        hs_position_renew_save(h);
     return hs_barrier_do_action(h, put_mean_in_place);
 }

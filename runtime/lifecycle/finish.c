@@ -119,6 +119,7 @@ hearsay_status hs_finish(hearsay_session *h, void *unused)
         if (b->action == HS_TO_EVALUATE)
             HS_TRY(hs_evaluate(h, NULL));
         HS_TRY(hs_rounds_restore_own_model(&h->rounds));
+        HS_TRY(hs_position_save_if_due(h));
     }
     HS_TRY(hs_barrier_do_action(h, take_final_mean));
     return end(h, HS_FINISHED);

@@ -32,6 +32,7 @@ hearsay_status hs_position_start(hearsay_session *h)
 hearsay_status hs_position_repair(hearsay_session *h, int64_t completed, int64_t called)
 {
     h->position.completed = completed;
+    h->position.save_is_due = false;
     HS_TRY(hs_rounds_repair(&h->rounds, hs_max_signed(called, completed)));
     find_next_event(h);
     return HEARSAY_OK;
@@ -48,6 +49,28 @@ hearsay_status hs_position_save(hearsay_session *h, int64_t step, int64_t steps_
     return hs_writer_save(&h->writer,
                           (hs_save_request){save, h->rank_map.dense_rank, steps_done, reason,
                                             h->position.lr, h->run_number, h->launch.notices});
+}
+
+hearsay_status hs_position_launch(hearsay_session *h)
+{
+    return h->position.save_is_due ? HEARSAY_OK : hs_rounds_launch(&h->rounds);
+}
+
+void hs_position_renew_save(hearsay_session *h)
+{
+    h->position.save_is_due = true;
+    h->position.save_barriers = h->barrier.count;
+}
+
+hearsay_status hs_position_save_if_due(hearsay_session *h)
+{
+    hs_position *p = &h->position;
+    if (!p->save_is_due)
+        return HEARSAY_OK;
+    p->save_is_due = false;
+    HS_TRY(hs_position_save(h, p->completed / 2, hs_session_steps_done(h), p->save_barriers,
+                            "periodic"));
+    return hs_rounds_launch(&h->rounds);
 }
 
 /* A half-step may begin a round, only apply an earlier one, or have only a replica's work. */
@@ -77,16 +100,16 @@ static hearsay_status run_next_event(hearsay_session *h, bool finished, int64_t 
     HS_TRY(run_rounds(h, half_step, has_round, finished));
     p->completed = half_step;
     find_next_event(h);
-    if (half_step == hs_config_next_save(&h->config, half_step - 1))
-        HS_TRY(hs_position_save(h, half_step / 2, (finished ? p->called : half_step) / 2, barriers,
-                                "periodic"));
-    return hs_rounds_launch(&h->rounds);
+    p->save_is_due = half_step == hs_config_next_save(&h->config, half_step - 1);
+    p->save_barriers = barriers;
+    return hs_position_launch(h);
 }
 
 hearsay_status hs_position_serve_until(hearsay_session *h, int64_t half_step, int64_t barriers)
 {
     while (h->position.next_event <= half_step) {
         HS_TRY(run_next_event(h, true, barriers));
+        HS_TRY(hs_position_save_if_due(h));
         hs_timeline_write(h->timeline);
     }
     return HEARSAY_OK;
@@ -154,12 +177,26 @@ static hearsay_status poll_rounds(hearsay_session *h, void *detail)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_position_after_update(hearsay_session *h, double lr, bool *is_stopping)
+hearsay_status hs_position_mix(hearsay_session *h, double lr)
 {
-    int64_t step = h->position.called / 2 + 1;
-    h->position.lr = lr;
-    *is_stopping = hs_engine_publish_step(h->engine, step);
+    hs_position *p = &h->position;
+    int64_t step = p->called / 2 + 1;
+    p->lr = lr;
+    p->is_stopping = hs_engine_publish_step(h->engine, step);
     if (hs_rounds_needs_poll(&h->rounds, step))
         HS_TRY(hs_session_with_recovery(h, poll_rounds, &step));
-    return hs_position_advance_to(h, 2 * step);
+    HS_TRY(hs_position_advance_to(h, 2 * step));
+    p->is_between_halves = true;
+    return HEARSAY_OK;
+}
+
+static hearsay_status save_if_due(hearsay_session *h, void *unused)
+{
+    return hs_position_save_if_due(h);
+}
+
+hearsay_status hs_position_end_step(hearsay_session *h)
+{
+    h->position.is_between_halves = false;
+    return h->position.save_is_due ? hs_session_with_recovery(h, save_if_due, NULL) : HEARSAY_OK;
 }

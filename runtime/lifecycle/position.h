@@ -18,6 +18,14 @@ typedef struct {
     int64_t next_event; /* the first after `completed`, or INT64_MAX */
     int64_t ready_at;   /* the latest step in which the program called hearsay_gradient_ready */
     double lr;          /* of the latest step */
+
+    bool is_between_halves; /* the program has called hearsay_mix_models, and not yet
+                               hearsay_end_step */
+    bool is_stopping;       /* some rank had requested a stop by the latest hearsay_mix_models */
+    /* The periodic checkpoint of the event at `completed` is yet to be taken, and until then that
+     * event's round is not launched. The save belongs after that many barriers. */
+    bool save_is_due;
+    int64_t save_barriers;
 } hs_position;
 
 /* ---- Starting, and starting again ---- */
@@ -28,8 +36,8 @@ void hs_position_load(hearsay_session *, int64_t step, int64_t steps_done, doubl
 /* Launches the round that a checkpoint left unsent, and finds the first event. */
 hearsay_status hs_position_start(hearsay_session *);
 
-/* After a loss, skips the events up to `completed` and repairs the rounds. No rank has made a call
- * beyond `called`. */
+/* After a loss, skips the events up to `completed`, with any save that is due, and repairs the
+ * rounds. No rank has made a call beyond `called`. */
 hearsay_status hs_position_repair(hearsay_session *, int64_t completed, int64_t called);
 
 /* ---- The program's calls. Those that wait recover from a loss by themselves ---- */
@@ -41,8 +49,9 @@ hearsay_status hs_position_gradient_ready(hearsay_session *, size_t tensor, bool
  * and then this takes no lock and makes no system call. */
 hearsay_status hs_position_advance_to(hearsay_session *, int64_t half_step);
 
-/* Advances to the end of the step. `is_stopping` tells whether any rank has requested a stop. */
-hearsay_status hs_position_after_update(hearsay_session *, double lr, bool *is_stopping);
+/* Advances to the end of the step, but leaves a periodic checkpoint to hs_position_end_step. */
+hearsay_status hs_position_mix(hearsay_session *, double lr);
+hearsay_status hs_position_end_step(hearsay_session *);
 
 /* ---- For the barriers ---- */
 
@@ -52,6 +61,16 @@ int64_t hs_position_next_exchange(const hearsay_session *, int64_t half_step);
 /* A rank that has taken its last step takes part in the events up to `half_step`, which the others
  * reached after that many barriers. */
 hearsay_status hs_position_serve_until(hearsay_session *, int64_t half_step, int64_t barriers);
+
+/* Launches the round that is ready, unless a save is due first. */
+hearsay_status hs_position_launch(hearsay_session *);
+
+/* Makes the save of the latest event due again, as one that follows the barriers so far. An
+ * evaluation completes the round in flight, so shards from before it do not go with later ones. */
+void hs_position_renew_save(hearsay_session *);
+
+/* Takes the checkpoint that is due, if any, and launches the round that has waited for it. */
+hearsay_status hs_position_save_if_due(hearsay_session *);
 
 /* Begins to save this rank's shard of the checkpoint of `step`, which the ranks reached after that
  * many barriers. */
