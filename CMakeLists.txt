@@ -94,8 +94,7 @@ set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None) # targets name it
 
 if(NOT HEARSAY_GPU_CHECK)
-  find_package(PkgConfig REQUIRED)
-  pkg_check_modules(FABRIC REQUIRED libfabric>=1.11)
+  include(packaging/dependencies.cmake)
 endif()
 
 # What every program that looks inside the library needs.
@@ -162,8 +161,12 @@ if(NOT FABRIC_LIBDIR IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
   set_property(TARGET hearsay hearsay_command APPEND PROPERTY BUILD_RPATH ${FABRIC_LIBDIR})
 endif()
 
-include(packaging/static.cmake)
-include(packaging/install.cmake)
+if(SKBUILD AND is_top_level)
+  include(packaging/wheel.cmake)
+else()
+  include(packaging/static.cmake)
+  include(packaging/install.cmake)
+endif()
 
 if(HEARSAY_EXAMPLES)
   add_subdirectory(examples)

@@ -20,8 +20,6 @@ from hearsay._errors import (
 from hearsay._session import Session
 from hearsay._tensor import Tensor
 
-__version__ = "0.1.0"
-
 __all__ = [
     "CancelledError",
     "ConfigError",

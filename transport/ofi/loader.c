@@ -57,7 +57,9 @@ static hearsay_status load(int ranks)
         !find_symbol(library, "fi_strerror", &hs_libfabric.strerror))
         return hs_fail(HEARSAY_ERROR_SYSTEM,
                        "cannot load libfabric (%s): install it, load its module, or add its "
-                       "folder to LD_LIBRARY_PATH",
+                       "folder to LD_LIBRARY_PATH. The package is libfabric1 for apt-get and "
+                       "libfabric for dnf. Without root, run `conda install -c conda-forge "
+                       "libfabric`",
                        dlerror());
     hs_libfabric.release = version();
     return HEARSAY_OK;
