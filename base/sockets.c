@@ -1,5 +1,6 @@
 #include "base/sockets.h"
 
+#include "base/cancel.h"
 #include "base/clock.h"
 #include "base/text.h"
 
@@ -131,13 +132,14 @@ void hs_socket_close(int *socket)
 
 static bool wait_for(int socket, short events, double deadline, hs_progress_callback progress)
 {
+    static const double CANCEL_CHECK = 0.05; /* seconds */
     for (;;) {
         double left = fmax(0, deadline - hs_now());
-        int milliseconds = progress.run ? 1 : (int)ceil(fmin(left, 60) * 1e3);
+        int milliseconds = progress.run ? 1 : (int)ceil(fmin(left, CANCEL_CHECK) * 1e3);
         if (poll(&(struct pollfd){socket, events, 0}, 1, milliseconds) > 0)
             return true;
-        if (left == 0) {
-            errno = ETIMEDOUT;
+        if (left == 0 || hs_thread_is_cancelled()) {
+            errno = left == 0 ? ETIMEDOUT : ECANCELED;
             return false;
         }
         if (progress.run)

@@ -2,7 +2,8 @@
  * training data.
  *
  * Sockets are non-blocking and close on exec. A deadline is a time of hs_now. A call that fails
- * returns -1 or false, and leaves the reason in errno.
+ * returns -1 or false, and leaves the reason in errno. A wait also fails if the thread is cancelled
+ * (cancel.h).
  */
 #pragma once
 

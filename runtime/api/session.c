@@ -1,6 +1,40 @@
 /* The public calls that open and close a session, describe it, and add tensors to it. */
 #include "runtime/lifecycle/session.h"
 
+static hearsay_status check_options(const char *call, const hearsay_options *o)
+{
+    int count = o->override_count;
+    bool complete = count == 0 || (count > 0 && o->overrides);
+    for (int i = 0; complete && i < count; i++)
+        complete = o->overrides[i] != NULL;
+    if (!complete)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: there are not %d overrides", call, count);
+    if (o->path && o->text)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: give the experiment's path or its text, not both",
+                       call);
+    if (o->size == 0 && (o->rank != 0 || o->address || o->token))
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: a rank, an address or a token needs a size too",
+                       call);
+    for (size_t i = 0; i < HS_COUNT(o->reserved); i++)
+        if (o->reserved[i] != 0)
+            return hs_fail(HEARSAY_ERROR_USAGE,
+                           "%s: a reserved field is not 0. Start from a zeroed struct, or use a "
+                           "later release of the library",
+                           call);
+    return HEARSAY_OK;
+}
+
+hearsay_status hearsay_open_from(hearsay_session **session, const hearsay_options *options)
+{
+    if (!session)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: the place for the session is NULL", __func__);
+    *session = NULL;
+    if (!options)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: the options are NULL", __func__);
+    HS_TRY(check_options(__func__, options));
+    return hs_session_open_over(session, options, NULL);
+}
+
 hearsay_status hearsay_open_with(hearsay_session **session, const char *path, int count,
                                  char *const *overrides)
 {
@@ -9,17 +43,19 @@ hearsay_status hearsay_open_with(hearsay_session **session, const char *path, in
     *session = NULL;
     if (!path)
         return hs_fail(HEARSAY_ERROR_USAGE, "hearsay_open: the experiment file's path is NULL");
-    bool complete = count == 0 || (count > 0 && overrides);
-    for (int i = 0; complete && i < count; i++)
-        complete = overrides[i] != NULL;
-    if (!complete)
-        return hs_fail(HEARSAY_ERROR_USAGE, "hearsay_open_with: there are not %d overrides", count);
-    return hs_session_open_over(session, path, count, overrides, NULL);
+    hearsay_options options = {path, NULL, (const char *const *)overrides, count};
+    HS_TRY(check_options(__func__, &options));
+    return hs_session_open_over(session, &options, NULL);
 }
 
 hearsay_status hearsay_open(hearsay_session **session, const char *path)
 {
     return hearsay_open_with(session, path, 0, NULL);
+}
+
+void hearsay_cancel(hearsay_session *h)
+{
+    hs_cancel_request(h ? &h->cancel : NULL);
 }
 
 void hearsay_close(hearsay_session *h)

@@ -1,5 +1,6 @@
 #include "runtime/checkpoint/directory.h"
 
+#include "base/cancel.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "runtime/checkpoint/shard.h"
@@ -257,7 +258,7 @@ hearsay_status hs_directory_lock(const char *directory, double seconds, int *loc
     double deadline = hs_now() + seconds;
     while (fcntl(*lock, F_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0 &&
            (errno == EAGAIN || errno == EACCES)) {
-        if (hs_now() > deadline)
+        if (hs_now() > deadline || hs_thread_is_cancelled())
             return hs_fail(HEARSAY_ERROR_CONFIG,
                            "another run is using checkpoint.directory (%s): give each its own. If "
                            "its node has died, remove %s",
@@ -303,7 +304,8 @@ hearsay_status hs_directory_claim(const char *directory, uint64_t token, int *lo
 /* Each try lists the directory, which makes NFS forget that a name was missing. */
 hearsay_status hs_directory_check_shared(const char *directory, uint64_t token, double seconds)
 {
-    for (double deadline = hs_now() + seconds; hs_now() < deadline; hs_sleep(0.05)) {
+    for (double deadline = hs_now() + seconds; hs_now() < deadline && !hs_thread_is_cancelled();
+         hs_sleep(0.05)) {
         uint64_t seen = ~token;
         hs_directory_count_shards(directory);
         int file = open(hs_path_of("%s/.lock", directory).text, O_RDONLY | O_CLOEXEC);

@@ -345,13 +345,20 @@ static hearsay_status apply_output(hs_config *c)
 
 hearsay_status hs_config_read(hs_config *c, const char *path, int count, char *const *overrides)
 {
+    return hs_config_read_from(
+        c, &(hearsay_options){path, NULL, (const char *const *)overrides, count});
+}
+
+hearsay_status hs_config_read_from(hs_config *c, const hearsay_options *o)
+{
     *c = (hs_config){0};
-    HS_TRY(hs_ini_read(&c->ini, path));
+    HS_TRY(o->path ? hs_ini_read(&c->ini, o->path)
+                   : hs_ini_read_text(&c->ini, o->text ? o->text : ""));
     const char *from_environment = getenv("HEARSAY_SET");
     if (from_environment)
         HS_TRY(hs_ini_override_all(&c->ini, from_environment, "HEARSAY_SET"));
-    for (int i = 0; i < count; i++)
-        HS_TRY(hs_ini_override(&c->ini, overrides[i], "the command line"));
+    for (int i = 0; i < o->override_count; i++)
+        HS_TRY(hs_ini_override(&c->ini, o->overrides[i], "the command line"));
     hs_ini_entry *provider = hs_ini_find(&c->ini, hs_common_options[HS_PROVIDER].key);
     if (provider)
         hs_lower_case((char *)provider->value);

@@ -88,6 +88,9 @@ typedef struct {
 /* Reads the file, then HEARSAY_SET, then the overrides. Call hs_config_free whatever the result. */
 hearsay_status hs_config_read(hs_config *, const char *path, int count, char *const *overrides);
 
+/* The same for the options' file, or else their text, or else an empty experiment. */
+hearsay_status hs_config_read_from(hs_config *, const hearsay_options *);
+
 /* Makes the texts of checkpoint.directory and run.output absolute paths (paths.h). This is apart
  * from reading because a sweep or a simulation writes to neither, and may lack their variables. */
 hearsay_status hs_config_resolve_folders(hs_config *);

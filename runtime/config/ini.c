@@ -267,12 +267,28 @@ static hearsay_status read_text(hs_ini *ini, char *text, size_t bytes)
     return HEARSAY_OK;
 }
 
-hearsay_status hs_ini_read(hs_ini *ini, const char *path)
+/* Returns false if memory is short. */
+static bool note_source(hs_ini *ini, const char *path)
 {
     ini->path = strdup(path);
     ini->origin = strdup(hs_path_absolute("").text);
+    return ini->path && ini->origin;
+}
+
+hearsay_status hs_ini_read_text(hs_ini *ini, const char *text)
+{
+    char *copy = note_source(ini, "<text>") ? strndup(text, HS_MAX_FILE_BYTES + 1) : NULL;
+    if (!copy)
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the experiment");
+    hearsay_status status = read_text(ini, copy, strlen(copy));
+    free(copy);
+    return status;
+}
+
+hearsay_status hs_ini_read(hs_ini *ini, const char *path)
+{
     char *text = hs_allocate(HS_MAX_FILE_BYTES + 2, 1, "the experiment file");
-    FILE *file = text && ini->path && ini->origin ? fopen(path, "re") : NULL;
+    FILE *file = text && note_source(ini, path) ? fopen(path, "re") : NULL;
     size_t bytes = file ? fread(text, 1, HS_MAX_FILE_BYTES + 1, file) : 0;
     hearsay_status status;
     if (!file || ferror(file))

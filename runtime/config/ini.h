@@ -35,6 +35,9 @@ typedef struct {
 /* A key may appear only once in the file. Call hs_ini_free whatever the result. */
 hearsay_status hs_ini_read(hs_ini *, const char *path);
 
+/* The same for the contents of such a file. */
+hearsay_status hs_ini_read_text(hs_ini *, const char *text);
+
 /* Applies "section.key=value", which replaces any earlier value, or "section.key?=value", which
  * leaves it. `source` must outlive the entries. */
 hearsay_status hs_ini_override(hs_ini *, const char *assignment, const char *source);

@@ -126,6 +126,8 @@ hs_counters hs_engine_counters(const hs_engine *e)
 hearsay_status hs_engine_status(const hs_engine *e)
 {
     hs_engine_state state = state_of(e);
+    if (state != HS_ENDED && hs_cancel_is_requested(e->p.settings.cancel))
+        return hs_fail(HEARSAY_ERROR_CANCELLED, HS_CANCELLED_MESSAGE);
     if (state != HS_ENDED)
         return state == HS_RUNNING ? HEARSAY_OK : HS_RECONFIGURED;
     return hs_fail((hearsay_status)e->p.failure.status, "%s", e->p.failure.cause);

@@ -32,6 +32,10 @@ typedef struct {
     const atomic_bool *signalled;
     double stop_at;
 
+    /* NULL, or what makes this rank fail with HEARSAY_ERROR_CANCELLED. To the other ranks that is
+     * the failure of a peer. */
+    const hs_cancel *cancel;
+
     bool has_no_thread; /* the owner calls hs_engine_progress_for instead */
     hs_timeline *timeline;
     hs_engine_client *client;
@@ -48,7 +52,9 @@ void hs_engine_progress_for(hs_engine *, double seconds);
 
 /* ---- Failure ---- */
 
-/* Returns the failure, HS_RECONFIGURED or HEARSAY_OK. It takes no lock and makes no system call. */
+/* Returns the failure, HS_RECONFIGURED or HEARSAY_OK. It takes no lock and makes no system call. A
+ * cancellation shows at once, but the transport is sure to have stopped only after hs_engine_fail.
+ */
 hearsay_status hs_engine_status(const hs_engine *);
 
 /* Makes this thread's error message the job's failure, unless there is a failure already, and

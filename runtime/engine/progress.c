@@ -90,8 +90,22 @@ hearsay_status hs_progress_start(hs_progress *p, hs_stream_id stream, const hs_c
 
 /* ---- Failure ---- */
 
+/* A cancellation comes before any failure that it may have caused on this rank. */
+static void fail_if_cancelled(hs_progress *p)
+{
+    if (!hs_cancel_is_requested(p->settings.cancel))
+        return;
+    const hs_rank_map *rank_map = &p->epoch->rank_map;
+    p->tolerates_faults = false;
+    hs_control_plane_fail(&p->epoch->control, HEARSAY_ERROR_PEER,
+                          p->settings.network->continues ? rank_map->dense_rank : -1,
+                          "%s was cancelled",
+                          hs_rank_map_name(rank_map, rank_map->dense_rank).text);
+}
+
 void hs_progress_fail(hs_progress *p, hearsay_status status)
 {
+    fail_if_cancelled(p);
     const hs_rank_map *rank_map = &p->epoch->rank_map;
     bool is_own = status == HEARSAY_ERROR_SYSTEM || status == HEARSAY_ERROR_POISON;
     if (is_own)
@@ -128,6 +142,8 @@ static void end(hs_progress *p, hs_failure failure)
     hs_epoch_stop(p->epoch);
     trace_transfers(p);
     p->failure = failure;
+    if (hs_cancel_is_requested(p->settings.cancel))
+        p->failure = (hs_failure){HEARSAY_ERROR_CANCELLED, -1, HS_CANCELLED_MESSAGE};
     atomic_store(&p->state, HS_ENDED);
 }
 
@@ -282,6 +298,7 @@ bool hs_progress_step(hs_progress *p)
     if (is_transferring(e))
         p->counters.transfer += began - before;
 
+    fail_if_cancelled(p);
     poll_stop(p);
     bool worked = advance_streams(p, &copying);
     if (worked)
@@ -339,6 +356,8 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
     if (network->oob)
         HS_TRY(hs_roll_call_open(&p->roll_call, network->oob, all.dense_rank, all.count,
                                  settings->peer_timeout));
+    if (p->roll_call)
+        p->roll_call->cancel = settings->cancel;
     p->detector = (hs_failure_detector){p->roll_call, .max_outages = settings->stall_timeout};
     return HEARSAY_OK;
 }

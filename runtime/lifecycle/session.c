@@ -82,7 +82,8 @@ static hearsay_status open_network(hearsay_session *h)
                                    s[HS_START_TIMEOUT].number,
                                    &h->logger,
                                    .oob_timeout = s[HS_PEER_TIMEOUT].number,
-                                   .continues = continues};
+                                   .continues = continues,
+                                   .cancel = &h->cancel};
     if (h->catches_signals)
         hs_preemption_defer_signals(true);
     hearsay_status status = hs_network_open(&h->network, &h->launch, &network);
@@ -111,8 +112,8 @@ static bool *map_fork_detector(void)
 }
 
 /* `simulated` is a network, or NULL. */
-static hearsay_status open_session(hearsay_session *h, const char *path, int count,
-                                   char *const *overrides, const hs_network *simulated)
+static hearsay_status open_session(hearsay_session *h, const hearsay_options *options,
+                                   const hs_network *simulated)
 {
     h->phase = HS_ADDING;
     hs_position_load(h, 0, 0, 0);
@@ -123,9 +124,10 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
         h->network = *simulated;
         h->launch = (hs_launch){simulated->transport->rank, simulated->transport->size};
     } else {
-        HS_TRY(hs_launch_read(&h->launch));
+        HS_TRY(options->size ? hs_launch_from_options(&h->launch, options)
+                             : hs_launch_read(&h->launch));
     }
-    HS_TRY(hs_config_read(&h->config, path, count, overrides));
+    HS_TRY(hs_config_read_from(&h->config, options));
     HS_TRY(hs_config_resolve_folders(&h->config));
     const hs_setting *s = h->config.settings;
     h->logger = (hs_logger){(hs_level)s[HS_LOG].number, h->launch.rank};
@@ -143,6 +145,7 @@ static hearsay_status open_session(hearsay_session *h, const char *path, int cou
                                  s[HS_PEER_TIMEOUT].number,
                                  s[HS_STALL_TIMEOUT].number,
                                  .stop_at = INFINITY,
+                                 .cancel = &h->cancel,
                                  .has_no_thread = h->is_simulated,
                                  .timeline = h->timeline,
                                  .client = &h->results.queue.client};
@@ -184,12 +187,25 @@ static void free_session(hearsay_session *h)
     free(h);
 }
 
-hearsay_status hs_session_open_over(hearsay_session **session, const char *path, int count,
-                                    char *const *overrides, const hs_network *network)
+/* A cancellation makes the open fail however far it has come, and the other ranks hear of it. */
+static hearsay_status open_unless_cancelled(hearsay_session *h, const hearsay_options *options,
+                                            const hs_network *simulated)
+{
+    hs_cancel_begin_opening(&h->cancel);
+    hearsay_status status = open_session(h, options, simulated);
+    hs_cancel_end_opening(&h->cancel);
+    if (!hs_cancel_is_requested(&h->cancel))
+        return status;
+    if (status == HEARSAY_OK)
+        hs_engine_fail(h->engine, HEARSAY_ERROR_CANCELLED);
+    return hs_fail(HEARSAY_ERROR_CANCELLED, HS_CANCELLED_MESSAGE);
+}
+
+hearsay_status hs_session_open_over(hearsay_session **session, const hearsay_options *options,
+                                    const hs_network *network)
 {
     hearsay_session *h = hs_allocate(1, sizeof *h, "the session");
-    hearsay_status status =
-        h ? open_session(h, path, count, overrides, network) : HEARSAY_ERROR_SYSTEM;
+    hearsay_status status = h ? open_unless_cancelled(h, options, network) : HEARSAY_ERROR_SYSTEM;
     if (h && status < 0)
         free_session(h);
     *session = status < 0 ? NULL : h;

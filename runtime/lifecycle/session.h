@@ -29,6 +29,8 @@ struct hearsay_session {
     hs_phase phase;
     hs_position position;
     hs_barrier_state barrier;
+    /* The program's latest, and the latest that all ranks are known to have; 0 for none. */
+    double loss_scale, agreed_loss_scale;
 
     bool is_sliced; /* the program has asked for `slice`, so it may add no more parameters */
     bool has_warned_of_slices;
@@ -40,6 +42,7 @@ struct hearsay_session {
     int run_number; /* under run.output, or 0 */
     bool is_simulated, catches_signals;
 
+    hs_cancel cancel;
     pid_t process;
     bool *is_unforked; /* NULL, or a page that a child sees zeroed, whatever its pid */
     hs_logger logger;
@@ -64,11 +67,11 @@ static inline int64_t hs_session_steps_done(const hearsay_session *h)
 
 /* ---- session.c ---- */
 
-/* As hearsay_open_with. If the network is not NULL, the session runs over that simulated network,
+/* As hearsay_open_from. If the network is not NULL, the session runs over that simulated network,
  * and takes ownership of its transport alone. It then has no progress thread, so the caller calls
  * hs_engine_progress_for. */
-hearsay_status hs_session_open_over(hearsay_session **, const char *path, int count,
-                                    char *const *overrides, const hs_network *);
+hearsay_status hs_session_open_over(hearsay_session **, const hearsay_options *,
+                                    const hs_network *);
 
 /* Waits a little for the other ranks to close too, and frees the session. */
 void hs_session_close(hearsay_session *);
@@ -128,6 +131,15 @@ hs_work hs_evaluate;
 
 /* Replaces the model by the ranks' mean, after a barrier. */
 hearsay_status hs_evaluate_take_mean(hearsay_session *);
+
+/* ---- gradient_means.c ---- */
+
+/* Checks that all ranks have changed to this rank's loss scale, before a mean over all of them. */
+hs_work hs_agree_on_loss_scale;
+
+/* The work of hearsay_average_gradients. A rank that waits to finish calls this too, with the
+ * barrier's action set. */
+hs_work hs_repeat_gradient_mean;
 
 /* ---- finish.c ---- */
 

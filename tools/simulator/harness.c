@@ -54,8 +54,9 @@ void hs_harness_record(hs_harness *h, hearsay_status status)
 hearsay_status hs_harness_open_session(hs_harness *h, int rank, hearsay_session **session)
 {
     hs_network network = hs_sim_network_for_rank(h->network, rank);
-    return hs_session_open_over(session, h->experiment.path, h->override_count, h->overrides,
-                                &network);
+    hearsay_options options = {h->experiment.path, .overrides = (const char *const *)h->overrides,
+                               .override_count = h->override_count};
+    return hs_session_open_over(session, &options, &network);
 }
 
 void hs_harness_close(hs_harness *h)

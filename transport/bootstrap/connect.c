@@ -420,7 +420,9 @@ hearsay_status hs_network_open(hs_network *network, const hs_launch *launch,
         return hs_network_check(settings);
     }
     negotiation n = {network, settings, launch->rank, launch->size};
+    hs_cancel_bind_thread(settings->cancel);
     hearsay_status status = negotiate(&n, launch);
+    hs_cancel_bind_thread(NULL);
     if (status == HEARSAY_ERROR_SYSTEM && n.survey.outcome == HS_NO_SHARED_NETWORK)
         hs_set_error("%s; %s", hearsay_last_error(),
                      hs_survey_explain_outcome(&n.survey, network->hosts).text);

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "base/cancel.h"
 #include "base/log.h"
 #include "transport/bootstrap/launch.h"
 #include "transport/membership/oob.h"
@@ -22,6 +23,7 @@ typedef struct {
     bool continues;     /* faults.on_failure = continue, which needs that channel */
     /* NULL, or after the loss of a rank the `interface` of the job's first hs_network. */
     const char *previous_interface;
+    const hs_cancel *cancel; /* NULL, or what makes this and every later connecting fail at once */
 } hs_network_settings;
 
 typedef struct {

@@ -1,5 +1,6 @@
 #include "transport/bootstrap/handshake.h"
 
+#include "base/cancel.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/siphash.h"
@@ -86,8 +87,17 @@ hearsay_status hs_rendezvous_fail_clients(hs_rendezvous *r, hearsay_status statu
     return status;
 }
 
+hearsay_status hs_rendezvous_check_cancel(const hs_rendezvous *r)
+{
+    if (!hs_thread_is_cancelled())
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_PEER, "rank %d was cancelled while the ranks connected",
+                   r->launch->rank);
+}
+
 hearsay_status hs_rendezvous_check_exits(const hs_rendezvous *r)
 {
+    HS_TRY(hs_rendezvous_check_cancel(r));
     char reason[HS_EXIT_BYTES];
     if (hs_launch_read_exit_notice(r->launch, 0, reason) >= 0)
         return hs_fail(HEARSAY_ERROR_PEER, "%s before all ranks had met", reason);

@@ -62,7 +62,11 @@ hearsay_status hs_frame_status(const hs_frame *);
 /* On the server, sends this thread's error message to every client. Returns `status`. */
 hearsay_status hs_rendezvous_fail_clients(hs_rendezvous *, hearsay_status status);
 
-/* Fails if the launcher has seen a rank exit. */
+/* Fails if this thread is cancelled. The status and the message are meant for the other ranks, to
+ * whom the rendezvous has broken. */
+hearsay_status hs_rendezvous_check_cancel(const hs_rendezvous *);
+
+/* Fails as that does, or if the launcher has seen a rank exit. */
 hearsay_status hs_rendezvous_check_exits(const hs_rendezvous *);
 
 /* The two sides of hs_rendezvous_open: rendezvous_server.c and rendezvous_client.c. `failure` is

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/siphash.h"
+#include "base/sockets.h"
 #include "base/text.h"
 #include "transport/bootstrap/identity.h"
 #include "transport/transport.h"
@@ -49,7 +50,8 @@ static hearsay_status read_rank(hs_launch *launch, const char *rank, const char 
     return read_number(rank, 0, launch->size - 1, &launch->rank);
 }
 
-static hearsay_status read_address(hs_launch *launch, const char *address)
+/* `source` names the address in a message. */
+static hearsay_status parse_address(hs_launch *launch, const char *source, const char *address)
 {
     const char *colon = strrchr(address, ':');
     size_t length = colon ? (size_t)(colon - address) : 0;
@@ -57,11 +59,17 @@ static hearsay_status read_address(hs_launch *launch, const char *address)
     if (length == 0 || length >= HS_HOST_BYTES || !hs_parse_whole(colon + 1, &port) || port < 1 ||
         port > 65535)
         return hs_fail(HEARSAY_ERROR_CONFIG,
-                       "HEARSAY_ADDRESS must be rank 0's HOST:PORT, such as node01:29500, not '%s'",
+                       "%s must be rank 0's HOST:PORT, such as node01:29500, not '%s'", source,
                        address);
     bool bracketed = address[0] == '[' && colon[-1] == ']';
     memcpy(launch->host, address + bracketed, bracketed ? length - 2 : length);
     launch->port = (int)port;
+    return HEARSAY_OK;
+}
+
+static hearsay_status read_address(hs_launch *launch, const char *address)
+{
+    HS_TRY(parse_address(launch, "HEARSAY_ADDRESS", address));
     launch->token = variable("HEARSAY_TOKEN", NULL);
     if (!launch->token)
         return hs_fail(HEARSAY_ERROR_CONFIG,
@@ -330,6 +338,28 @@ hearsay_status hs_launch_read(hs_launch *launch)
                        "%d ranks need a way to meet: set HEARSAY_ADDRESS and HEARSAY_TOKEN, or "
                        "HEARSAY_RENDEZVOUS to a directory of this run's own that all can see",
                        launch->size);
+    return HEARSAY_OK;
+}
+
+/* At any address but a loopback one, rank 0 listens on every interface, and without a token would
+ * give the model to whoever connects first. */
+hearsay_status hs_launch_from_options(hs_launch *launch, const hearsay_options *o)
+{
+    *launch = (hs_launch){o->rank, o->size, .token = o->token ? o->token : ""};
+    if (o->size < 1 || o->size > HS_MAX_RANKS)
+        return hs_fail(HEARSAY_ERROR_CONFIG, "the size must be from 1 to %d, not %d", HS_MAX_RANKS,
+                       o->size);
+    if (o->rank < 0 || o->rank >= o->size)
+        return hs_fail(HEARSAY_ERROR_CONFIG, "the rank must be from 0 to %d, not %d", o->size - 1,
+                       o->rank);
+    if (o->size == 1)
+        return HEARSAY_OK;
+    HS_TRY(parse_address(launch, "the address", o->address ? o->address : ""));
+    if (!*launch->token && !hs_socket_is_loopback(launch->host))
+        return hs_fail(HEARSAY_ERROR_CONFIG,
+                       "other hosts can reach the address %s, so it needs a token: a secret that "
+                       "is the same on all ranks, such as the output of `openssl rand -hex 16`",
+                       o->address);
     return HEARSAY_OK;
 }
 

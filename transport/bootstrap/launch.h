@@ -33,6 +33,10 @@ typedef struct {
  * job has one rank. Paths are made absolute, since the program may change its directory later. */
 hearsay_status hs_launch_read(hs_launch *);
 
+/* Takes the rank, the size, the address and the token from the program's arguments, and reads no
+ * variable. The token is borrowed. */
+hearsay_status hs_launch_from_options(hs_launch *, const hearsay_options *);
+
 /* For a launcher: fails if this process is itself one of several that another launcher started. */
 hearsay_status hs_launch_check_outermost(const char *launcher_name);
 

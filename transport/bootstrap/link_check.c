@@ -1,5 +1,6 @@
 #include "transport/bootstrap/link_check.h"
 
+#include "base/cancel.h"
 #include "base/clock.h"
 #include "base/memory.h"
 
@@ -68,7 +69,8 @@ static hearsay_status await(hs_link_check *checks, int count, struct pollfd *wat
                             hs_link_responder *responder, double deadline)
 {
     for (bool waits = true; waits;) {
-        bool is_late = hs_now() > deadline; /* what has arrived by then still counts */
+        /* What has arrived by then still counts. */
+        bool is_late = hs_now() > deadline || hs_thread_is_cancelled();
         if (poll(watched, (nfds_t)count + 1, is_late ? 0 : 10) < 0 && errno != EINTR)
             return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot wait for %d open files (`ulimit -n`): %s",
                            count + 1, strerror(errno));

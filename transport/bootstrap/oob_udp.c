@@ -169,7 +169,7 @@ static hearsay_status test_udp(udp *u, hs_rendezvous *r, double seconds)
     hearsay_status status = HEARSAY_OK;
     ping_next(u);
     for (const void *ping; status == HEARSAY_OK && !receive(&u->oob, &ping); ping_next(u)) {
-        if (hs_now() > deadline)
+        if (hs_now() > deadline || hs_thread_is_cancelled())
             status = hs_fail(HEARSAY_ERROR_SYSTEM, "no UDP comes from %s",
                              u->addresses[(u->rank + u->size - 1) % u->size].ip.text);
         wait(&u->oob, 0.05);
@@ -185,9 +185,12 @@ hearsay_status hs_oob_udp_open(hs_oob **oob, hs_rendezvous *r, const hs_network_
     *oob = &u->oob;
     u->oob = (hs_oob){send_datagram, receive, wait, now, reconnect, has_exited, close_udp};
     u->listen_socket = u->asking_socket = -1;
-    u->settings = (hs_network_settings){settings->provider, settings->interface,
-                                        hs_oob_connect_timeout(settings->oob_timeout), &silent,
-                                        .previous_interface = settings->previous_interface};
+    u->settings = (hs_network_settings){settings->provider,
+                                        settings->interface,
+                                        hs_oob_connect_timeout(settings->oob_timeout),
+                                        &silent,
+                                        .previous_interface = settings->previous_interface,
+                                        .cancel = settings->cancel};
     memcpy(u->key, r->secret, sizeof u->key);
     u->rank = r->launch->rank;
     u->size = r->launch->size;

@@ -1,5 +1,6 @@
 #include "transport/bootstrap/probe.h"
 
+#include "base/cancel.h"
 #include "base/memory.h"
 #include "transport/membership/control_plane.h"
 
@@ -62,7 +63,7 @@ hearsay_status hs_probe_run(hs_probe *p, hs_transport *t, uint64_t secret, const
     double began = t->now(t);
     for (const hs_message *unfinished = advance(p); unfinished; unfinished = advance(p)) {
         double waited = t->now(t) - began;
-        if (unfinished->error || waited > seconds)
+        if (unfinished->error || waited > seconds || hs_thread_is_cancelled())
             return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot reach rank %d: %s", unfinished->peer,
                            unfinished->error ? unfinished->error : "no answer");
         t->wait(t, 1e-3, waited);

@@ -75,6 +75,7 @@ static hearsay_status receive(hs_rendezvous *r, int rank, hs_frame *frame, doubl
     if (hs_socket_wait_readable(r->sockets[rank], deadline, progress) &&
         hs_frame_receive(r->sockets[rank], frame, deadline))
         return HEARSAY_OK;
+    HS_TRY(hs_rendezvous_check_cancel(r));
     return hs_fail(HEARSAY_ERROR_PEER, "rank %d was lost while the ranks connected: %s", rank,
                    strerror(errno));
 }
@@ -139,6 +140,8 @@ hearsay_status hs_rendezvous_allgather(hs_rendezvous *r, hearsay_status status, 
                                        hs_progress_callback progress)
 {
     char message[HS_ERROR_BYTES];
+    if (hs_rendezvous_check_cancel(r) < 0)
+        status = HEARSAY_ERROR_PEER;
     hs_frame own = {status, bytes, (char *)record};
     if (status < 0) {
         hs_format(message, sizeof message, "%s", hearsay_last_error());

@@ -122,8 +122,8 @@ hearsay_status hs_rendezvous_connect(hs_rendezvous *r, const char *failure)
             hs_socket_close(&r->sockets[0]);
         } else if (r->launch->token && errno == EACCES) {
             return hs_fail(HEARSAY_ERROR_CONFIG,
-                           "turned away by %s. HEARSAY_TOKEN must be the same on all ranks, and "
-                           "the port this job's own",
+                           "turned away by %s. The token or HEARSAY_TOKEN must be the same on all "
+                           "ranks, and the port this job's own",
                            c.last_error);
         }
         hs_sleep(fmin(0.002 + (hs_now() - began) / 10, 0.25));

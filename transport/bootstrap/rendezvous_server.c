@@ -226,6 +226,7 @@ static hearsay_status await_clients(server *s)
     int size = s->r->launch->size;
     HS_TRY(start_listening(s));
     while (s->arrived < size) {
+        HS_TRY(hs_rendezvous_check_cancel(s->r));
         HS_TRY(serve_once(s));
         bool late = hs_now() > s->deadline;
         for (int rank = 1; (late || s->arrived == size) && rank < size; rank++)

@@ -84,6 +84,8 @@ static hearsay_status run_agreement(hs_roll_call *r, hs_rank_map *rank_map)
     uint32_t view = r->own->view;
     double gives_up_at = INFINITY;
     for (;;) {
+        if (hs_cancel_is_requested(r->cancel))
+            return hs_fail(HEARSAY_ERROR_CANCELLED, "rank %d was cancelled", r->rank);
         double pause = hs_roll_call_poll(r, true);
         if (r->own->view != view || r->is_excluded)
             return HEARSAY_OK;

@@ -19,6 +19,7 @@
  */
 #pragma once
 
+#include "base/cancel.h"
 #include "transport/membership/awake_clock.h"
 #include "transport/membership/control_plane.h"
 #include "transport/membership/oob.h"
@@ -60,6 +61,8 @@ typedef struct {
     double began_at, timed_out_at, changed_at, sent_at;
     bool has_news;  /* the state has changed since it was last sent */
     uint64_t draws; /* random peers chosen so far */
+
+    const hs_cancel *cancel; /* NULL, or what makes this rank leave an agreement at once */
 } hs_roll_call;
 
 /* Call hs_roll_call_close whatever the result. */

@@ -108,6 +108,11 @@ hearsay_status hs_launch_read(hs_launch *launch)
     return HEARSAY_OK;
 }
 
+hearsay_status hs_launch_from_options(hs_launch *launch, const hearsay_options *options)
+{
+    return hs_launch_read(launch);
+}
+
 int hs_launch_read_exit_notice(const hs_launch *launch, int index, char sentence[HS_EXIT_BYTES])
 {
     return -1;
