@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "base/array.h"
 #include "base/matrices.h"
 #include "base/quantize.h"
 #include "base/randomk_qsgd.h"
@@ -189,6 +190,12 @@ struct hs_device {
      * `flat`, which the segments cover. */
     void (*flatten)(hs_device *, float *flat, size_t count, const hs_segment *, size_t n);
     void (*unflatten)(hs_device *, const float *flat, size_t count, const hs_segment *, size_t n);
+    /* Copy a range of one array to `packed`, in logical order, and back. `packed` holds only that
+     * range. Its type `as` is either the array's own, and every bit is kept, or float32 for an
+     * array of fp16 or bf16. The hs_array itself is in the host's memory. */
+    void (*pack_array)(hs_device *, void *packed, hearsay_type as, const hs_array *, hs_range);
+    void (*unpack_array)(hs_device *, const void *packed, hearsay_type as, const hs_array *,
+                         hs_range);
 
     /* Applies n ≤ HS_MAX_MIXES mixes in order, in one pass over memory. The array of mixes is in
      * the host's memory, and no q in it is NULL. */
@@ -254,7 +261,8 @@ struct hs_device {
  * is added here must be defined by every device, or the library does not link. */
 // clang-format off
 #define HS_DEVICE_KERNELS(X, p) \
-    X(p, flatten) X(p, unflatten) X(p, mix) X(p, encode) X(p, decode) X(p, topk_scratch) \
+    X(p, flatten) X(p, unflatten) X(p, pack_array) X(p, unpack_array) \
+    X(p, mix) X(p, encode) X(p, decode) X(p, topk_scratch) \
     X(p, topk) X(p, pack_offsets) X(p, unpack_offsets) X(p, check_sparse) X(p, add_sparse) \
     X(p, clear_sparse) X(p, sign) X(p, add_signs) X(p, norm) X(p, moments) X(p, drop_small) \
     X(p, randomk) X(p, add_randomk) X(p, qsgd) X(p, add_qsgd) X(p, open_blas) X(p, multiply) \

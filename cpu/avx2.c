@@ -132,6 +132,12 @@ AVX2 static void add_signs(float *out, size_t count, float size, const uint32_t 
 
 /* ---- Quantization ---- */
 
+AVX2 static inline __m256 from_halves(__m128i halves, bool is_fp16)
+{
+    return is_fp16 ? _mm256_cvtph_ps(halves)
+                   : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+}
+
 /* Decodes entries i to i + 7 of a block. */
 AVX2 static inline __m256 unpack(hs_quantization quantization, const char *block, size_t i)
 {
@@ -140,10 +146,8 @@ AVX2 static inline __m256 unpack(hs_quantization quantization, const char *block
         return _mm256_mul_ps(_mm256_set1_ps(*(const float *)block),
                              _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(levels)));
     }
-    __m128i halves = _mm_loadu_si128((const __m128i *)(block + 2 * i));
-    if (quantization == HS_AS_FP16)
-        return _mm256_cvtph_ps(halves);
-    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+    return from_halves(_mm_loadu_si128((const __m128i *)(block + 2 * i)),
+                       quantization == HS_AS_FP16);
 }
 
 /* Each lane is a 16-bit number with its sign extended. */
@@ -253,6 +257,45 @@ AVX2 static uint32_t or_carries(const char *data, size_t bytes, uint32_t mask, u
     return result;
 }
 
-const hs_isa hs_isa_avx2 = {mix, sum, filter, sign_run, add_signs, encode, decode, or_carries};
+/* ---- 16-bit tensors ----
+ * The vector instructions give a NaN other bits than the scalar loops do, so those loops take over
+ * any eight entries that hold one.
+ */
+
+AVX2 static bool has_nan(__m256 values)
+{
+    return _mm256_movemask_ps(_mm256_cmp_ps(values, values, _CMP_UNORD_Q));
+}
+
+AVX2 static void widen(char *floats, const char *halves, size_t count, hearsay_type type)
+{
+    for (; count >= 8; count -= 8, floats += sizeof(__m256), halves += sizeof(__m128i)) {
+        __m256 values =
+            from_halves(_mm_loadu_si128((const __m128i_u *)halves), type == HEARSAY_FLOAT16);
+        if (has_nan(values))
+            hs_isa_scalar.widen(floats, halves, 8, type);
+        else
+            _mm256_storeu_si256((__m256i_u *)floats, _mm256_castps_si256(values));
+    }
+    hs_isa_scalar.widen(floats, halves, count, type);
+}
+
+AVX2 static void narrow(char *halves, const char *floats, size_t count, hearsay_type type)
+{
+    for (; count >= 8; count -= 8, floats += sizeof(__m256), halves += sizeof(__m128i)) {
+        __m256 values = _mm256_castsi256_ps(_mm256_loadu_si256((const __m256i_u *)floats));
+        if (has_nan(values))
+            hs_isa_scalar.narrow(halves, floats, 8, type);
+        else
+            _mm_storeu_si128((__m128i_u *)halves,
+                             type == HEARSAY_BFLOAT16
+                                 ? to_bf16(values)
+                                 : _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+    }
+    hs_isa_scalar.narrow(halves, floats, count, type);
+}
+
+const hs_isa hs_isa_avx2 = {mix,    sum,    filter,     sign_run, add_signs,
+                            encode, decode, or_carries, widen,    narrow};
 
 #endif

@@ -1,4 +1,4 @@
-/* The CPU's implementations of the device interface (base/device.h), and three kernels that only
+/* The CPU's implementations of the device interface (base/device.h), and the kernels that only
  * the host needs. Any thread may use a device at any time. */
 #pragma once
 
@@ -17,6 +17,10 @@ hs_device *hs_cpu_fastest(void);
  * `min_entries` entries. Call hs_cpu_close whatever the result. */
 hearsay_status hs_cpu_open(hs_device **, int threads, size_t min_entries);
 void hs_cpu_close(hs_device *);
+
+/* Convert an array of float32, fp16 or bf16, at any alignment, to float32 and back. */
+void hs_cpu_widen(float *out, const void *data, size_t count, hearsay_type);
+void hs_cpu_narrow(void *out, const float *data, size_t count, hearsay_type);
 
 /* out = (((parts[0] + parts[1]) + parts[2]) + …) / divisor. `out` may be one of the parts. Returns
  * whether all of `out` is finite. Sums over ranks are made in the host's memory, where the network

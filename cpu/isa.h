@@ -32,6 +32,10 @@ typedef struct {
      * copied there. */
     uint32_t (*or_carries)(const char *data, size_t bytes, uint32_t mask, uint32_t carry,
                            char *copy);
+
+    /* Convert fp16 or bf16 to float32, and back. Both sides may have any alignment. */
+    void (*widen)(char *floats, const char *halves, size_t count, hearsay_type);
+    void (*narrow)(char *halves, const char *floats, size_t count, hearsay_type);
 } hs_isa;
 
 typedef struct {

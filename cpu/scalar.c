@@ -129,4 +129,25 @@ static uint32_t or_carries(const char *data, size_t bytes, uint32_t mask, uint32
     return all | ((last & mask) + carry);
 }
 
-const hs_isa hs_isa_scalar = {mix, sum, filter, sign_run, add_signs, encode, decode, or_carries};
+static void widen(char *floats, const char *halves, size_t count, hearsay_type type)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint16_t half;
+        memcpy(&half, halves + i * sizeof half, sizeof half);
+        float value = hs_widen(half, type);
+        memcpy(floats + i * sizeof value, &value, sizeof value);
+    }
+}
+
+static void narrow(char *halves, const char *floats, size_t count, hearsay_type type)
+{
+    for (size_t i = 0; i < count; i++) {
+        float value;
+        memcpy(&value, floats + i * sizeof value, sizeof value);
+        uint16_t half = hs_narrow(value, type);
+        memcpy(halves + i * sizeof half, &half, sizeof half);
+    }
+}
+
+const hs_isa hs_isa_scalar = {mix,    sum,    filter,     sign_run, add_signs,
+                              encode, decode, or_carries, widen,    narrow};

@@ -10,27 +10,6 @@ struct alignas(8) half_quad {
     uint16_t at[QUAD];
 };
 
-/* A GPU faults on a misaligned access, so a misaligned word is moved byte by byte. */
-template <typename Word> DEVICE Word load_word(const unsigned char *from)
-{
-    if (is_aligned(from, sizeof(Word)))
-        return *(const Word *)from;
-    uint32_t word = 0;
-    for (unsigned i = 0; i < sizeof(Word); i++)
-        word |= (uint32_t)from[i] << 8 * i;
-    return (Word)word;
-}
-
-template <typename Word> DEVICE void store_word(unsigned char *to, Word word)
-{
-    if (is_aligned(to, sizeof(Word))) {
-        *(Word *)to = word;
-        return;
-    }
-    for (unsigned i = 0; i < sizeof(Word); i++)
-        to[i] = (unsigned char)(word >> 8 * i);
-}
-
 DEVICE unsigned char *address_of(hs_segment s, size_t index)
 {
     __builtin_assume(__isGlobal(s.data)); /* or the compiler emits a generic-address access */

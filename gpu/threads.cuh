@@ -106,6 +106,27 @@ DEVICE bool is_aligned(const void *pointer, size_t bytes)
     return (uintptr_t)pointer % bytes == 0;
 }
 
+/* A GPU faults on a misaligned access, so a misaligned word is moved byte by byte. */
+template <typename Word> DEVICE Word load_word(const unsigned char *from)
+{
+    if (is_aligned(from, sizeof(Word)))
+        return *(const Word *)from;
+    Word word = 0;
+    for (unsigned i = 0; i < sizeof(Word); i++)
+        word |= (Word)((Word)from[i] << 8 * i);
+    return word;
+}
+
+template <typename Word> DEVICE void store_word(unsigned char *to, Word word)
+{
+    if (is_aligned(to, sizeof(Word))) {
+        *(Word *)to = word;
+        return;
+    }
+    for (unsigned i = 0; i < sizeof(Word); i++)
+        to[i] = (unsigned char)(word >> 8 * i);
+}
+
 /* Entries past the first `length` are 0. */
 DEVICE quad load_quad(const float *from, unsigned length)
 {

@@ -40,6 +40,11 @@ hearsay_status hs_arena_status(const hs_arena *arena, const char *algorithm)
                    hearsay_last_error(), algorithm, needed / 1e6);
 }
 
+hs_device *hs_arena_device_of(const hs_arena *arena, const void *memory)
+{
+    return arena->gpu && memory && hs_gpu_of(memory) >= 0 ? arena->gpu : arena->cpu;
+}
+
 hearsay_status hs_arena_pin_bounce_buffer(hs_arena *arena)
 {
     if (arena->bounce)

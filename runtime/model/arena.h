@@ -17,6 +17,7 @@ typedef struct {
     hs_device *gpu;    /* NULL if every tensor is in the host's memory */
     void *cuda_stream; /* the program's stream on that GPU */
     float *bounce;     /* NULL until hs_arena_pin_bounce_buffer is called */
+    void *gpu_scratch; /* NULL, or as many bytes on the GPU, where a strided array is packed */
 
     hs_timeline *timeline; /* the session's timeline, for code that is given only the arena */
 
@@ -31,6 +32,9 @@ void *hs_arena_allocate(hs_arena *, hs_device *, size_t bytes, const char *what)
 /* Fails if any allocation did. It extends that allocation's message, so call it before anything
  * else sets this thread's error. */
 hearsay_status hs_arena_status(const hs_arena *, const char *algorithm);
+
+/* The device whose memory this is. NULL counts as the host's. */
+hs_device *hs_arena_device_of(const hs_arena *, const void *memory);
 
 hearsay_status hs_arena_pin_bounce_buffer(hs_arena *);
 

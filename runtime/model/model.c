@@ -7,39 +7,35 @@
 #include <search.h>
 #include <stdlib.h>
 
-/* ---- Adding a tensor ---- */
-
-typedef struct {
-    const char *begin, *end;
-    const char *owner;
-} extent;
-
-/* Extents that overlap compare as equal, so a search finds any overlap. */
-static int by_address(const void *left, const void *right)
-{
-    const extent *a = left, *b = right;
-    return (uintptr_t)a->end <= (uintptr_t)b->begin ? -1 : (uintptr_t)a->begin >= (uintptr_t)b->end;
-}
+/* ---- Names ---- */
 
 static int by_name(const void *a, const void *b)
 {
-    return strcmp(((const hs_model_entry *)a)->name, ((const hs_model_entry *)b)->name);
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* A tensor has up to three arrays. The extent of an absent array is empty. */
-enum { ARRAYS = 3 };
-static const char *const array_names[ARRAYS] = {"data", "gradient", "master copy"};
-
-static extent extent_of(const hearsay_tensor *t, int array)
+/* A tie has an entry of its own, in which only `name` and `tensor` count. */
+static hs_model_entry *entry_named(const hs_model *model, const char *name)
 {
-    const char *begin = (const void *[]){t->data, t->grad, t->master}[array];
-    size_t width = array == ARRAYS - 1 ? sizeof(float) : hs_element_bytes(t->type);
-    return (extent){begin, begin ? begin + t->count * width : NULL, t->name};
+    hs_model_entry **found = name ? tfind(&name, &model->names, by_name) : NULL;
+    return found ? *found : NULL;
 }
 
-static hearsay_status refuse(const hearsay_tensor *t, const char *why)
+hs_model_entry *hs_model_lookup(const hs_model *model, const char *name)
 {
-    return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' %s", t->name, why);
+    hs_model_entry *entry = entry_named(model, name);
+    const char *own_name = entry ? model->tensors[entry->tensor].name : NULL;
+    return entry && entry->name != own_name ? entry_named(model, own_name) : entry;
+}
+
+hearsay_status hs_model_find(const hs_model *model, const char *call, const char *name,
+                             hs_model_entry **entry)
+{
+    *entry = hs_model_lookup(model, name);
+    if (!*entry)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: no tensor named '%.*s' has been added", call,
+                       HS_MAX_NAME, name ? name : "(NULL)");
+    return HEARSAY_OK;
 }
 
 static hearsay_status check_name(const hs_model *model, const char *name)
@@ -57,203 +53,244 @@ static hearsay_status check_name(const hs_model *model, const char *name)
         strcmp(name, "__metadata__") == 0)
         return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' has a name that checkpoints reserve",
                        name);
-    if (model->count == HS_MAX_TENSORS)
+    if (model->count + model->tie_count == HS_MAX_TENSORS)
         return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' is past the limit of %d tensors", name,
                        HS_MAX_TENSORS);
-    if (tfind(&(hs_model_entry){name}, &model->names, by_name))
+    if (entry_named(model, name))
         return hs_fail(HEARSAY_ERROR_USAGE, "duplicate name: tensor '%s' has been added already",
                        name);
     return HEARSAY_OK;
 }
 
-static bool shape_fits(const hearsay_tensor *t)
+/* Returns NULL, and sets the error, if memory runs out. */
+static hs_model_entry *add_entry(hs_model *model, const char *name, size_t tensor)
 {
-    size_t product = 1;
-    for (int i = 0; i < HEARSAY_MAX_DIMENSIONS && t->shape[i]; i++)
-        if (__builtin_mul_overflow(product, t->shape[i], &product))
-            return false;
-    return t->shape[0] == 0 || t->count == 0 || product == t->count;
+    size_t bytes = strlen(name) + 1;
+    hs_model_entry *entry = malloc(sizeof *entry + bytes);
+    if (entry)
+        *entry = (hs_model_entry){memcpy(entry + 1, name, bytes), tensor, model->parameter_entries};
+    if (entry && tsearch(entry, &model->names, by_name))
+        return entry;
+    free(entry);
+    hs_set_error("out of memory for tensor '%s'", name);
+    return NULL;
 }
 
-static hearsay_status check_fields(const hearsay_tensor *t)
+static void remove_entry(hs_model *model, hs_model_entry *entry)
 {
-    for (size_t i = 0; i < HS_COUNT(t->reserved); i++)
-        if (t->reserved[i] != 0)
-            return refuse(t, "sets a reserved field: zero the struct first, or update Hearsay");
-    if ((unsigned)t->type > HEARSAY_INT64 || (unsigned)t->kind > HEARSAY_STATE)
-        return refuse(t, "has a type or a kind that does not exist");
-    if (t->type > HEARSAY_BYTES)
-        return refuse(t, "has a type that only collectives take: give such state as HEARSAY_BYTES");
-    if (t->count > (size_t)1 << 48)
-        return refuse(t, "has a count that is negative or larger than any memory");
-    if (t->count > 0 && !t->data)
-        return refuse(t, "has elements, but its data is NULL");
-    if (t->kind == HEARSAY_STATISTIC && t->grad)
-        return refuse(t, "is a statistic, so it cannot have a gradient");
-    if (t->kind == HEARSAY_STATE && (t->grad || t->master))
-        return refuse(t, "is state, so it cannot have a gradient or a master copy");
-    if (t->kind != HEARSAY_STATE && t->type == HEARSAY_BYTES)
-        return refuse(t, "is of bytes, so its kind must be HEARSAY_STATE");
-    if (t->master && t->type == HEARSAY_FLOAT32)
-        return refuse(t, "has a master copy, but is float32 itself: set its type");
-    if (!shape_fits(t))
-        return refuse(t, "has a shape whose product is not its count");
-    return HEARSAY_OK;
+    tdelete(entry, &model->names, by_name);
+    free(entry);
 }
 
-static hearsay_status check_overlap(const hs_model *model, const hearsay_tensor *t, int array)
-{
-    extent mine = extent_of(t, array);
-    extent **overlap = tfind(&mine, &model->extents, by_address);
-    if (overlap)
-        return hs_fail(HEARSAY_ERROR_USAGE,
-                       "tensor '%s' overlaps tensor '%s' in memory; add tied weights once", t->name,
-                       (*overlap)->owner);
-    for (int other = 0; other < array; other++) {
-        extent theirs = extent_of(t, other);
-        if (by_address(&mine, &theirs) == 0)
-            return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' has a %s that overlaps its %s",
-                           t->name, array_names[array], array_names[other]);
-    }
-    return HEARSAY_OK;
-}
+/* ---- Memory ---- */
 
 /* *gpu is the GPU that the tensor's earlier arrays are on, or -1. */
-static hearsay_status check_device(const hs_model *model, const hearsay_tensor *t, int array,
+static hearsay_status check_device(const hs_model *model, const hearsay_tensor *t, hs_array_id id,
                                    int *gpu)
 {
-    extent mine = extent_of(t, array);
-    int here = hs_gpu_of(mine.begin);
+    hs_array array = hs_tensor_array(t, id);
+    int here = array.data && array.count > 0 ? hs_gpu_of(array.data) : -1;
     if (here < 0)
         return HEARSAY_OK;
-    if (!hs_gpu_is_one_allocation(mine.begin, (size_t)(mine.end - mine.begin)))
+    if (!hs_gpu_is_one_allocation(array.data, hs_array_span(&array)))
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "tensor '%s' has a count that runs past the end of its %s on the GPU",
-                       t->name, array_names[array]);
-    int there = model->on_gpu ? model->gpu : *gpu;
+                       t->name, hs_array_names[id]);
+    int there = *model->on_gpu ? model->gpu : *gpu;
     if (there >= 0 && there != here)
         return hs_fail(
             HEARSAY_ERROR_USAGE,
             "tensor '%s' has its %s on GPU %d, but tensor '%s' is on GPU %d. A rank uses "
             "one GPU: start a rank for each",
-            t->name, array_names[array], here, model->on_gpu ? model->on_gpu : t->name, there);
+            t->name, hs_array_names[id], here, *model->on_gpu ? model->on_gpu : t->name, there);
     *gpu = here;
     return HEARSAY_OK;
 }
 
-static bool add_extent(hs_model *model, extent mine)
+/* State may be the first tensor on a GPU, long after the devices were opened. */
+static hearsay_status use_gpu(hs_model *model, const hearsay_tensor *t, int gpu)
 {
-    if (mine.begin == mine.end)
-        return true;
-    extent *e = malloc(sizeof *e);
-    if (e)
-        *e = mine;
-    if (e && tsearch(e, &model->extents, by_address))
-        return true; // NOLINT(clang-analyzer-unix.Malloc): the tree owns it
-    free(e);
-    return false;
+    if (gpu < 0)
+        return HEARSAY_OK;
+    if (model->arena.cpu && !model->arena.gpu)
+        HS_TRY(hs_gpu_open(&model->arena.gpu, gpu));
+    model->gpu = gpu;
+    memcpy(model->on_gpu, t->name, strlen(t->name) + 1);
+    return HEARSAY_OK;
 }
 
-static bool append_tensor(hs_model *model, hearsay_tensor t)
+static hearsay_status check_memory(hs_model *model, const hearsay_tensor *t)
 {
-    if (hs_grow(&model->tensors, model->count, sizeof t, "the table of tensors") < 0)
-        return false;
-    size_t bytes = strlen(t.name) + 1;
-    hs_model_entry *entry = malloc(sizeof *entry + bytes);
+    HS_TRY(hs_extents_check(&model->extents, t));
+    int gpu = -1;
+    for (hs_array_id id = 0; id < HS_ARRAYS; id++)
+        HS_TRY(check_device(model, t, id, &gpu));
+    return use_gpu(model, t, gpu);
+}
+
+/* ---- Adding and removing ---- */
+
+/* Returns the tensor with its name, strides and whole kept in the entry. */
+static hearsay_tensor kept_in(hs_model_entry *entry, hearsay_tensor t)
+{
+    hs_array data = hs_tensor_array(&t, HS_DATA);
+    size_t dimensions = hs_max(1, (size_t)hs_shape_dimensions(t.shape));
+    t.name = entry->name;
+    t.strides = hs_array_is_strided(&data)
+                    ? memmove(entry->strides, t.strides, dimensions * sizeof *t.strides)
+                    : NULL;
+    if (t.slice_of) {
+        entry->whole = *t.slice_of;
+        t.slice_of = &entry->whole;
+    }
+    return t;
+}
+
+static bool lacks_gradient(const hearsay_tensor *t)
+{
+    return hs_tensor_is_trained(t) && !t->grad && t->count > 0;
+}
+
+static hearsay_status add_tie(hs_model *model, const hearsay_tensor *t)
+{
+    const hs_model_entry *target = entry_named(model, t->tied_to);
+    if (!target || model->tensors[target->tensor].kind == HEARSAY_STATE)
+        return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' is tied to '%.*s', which %s", t->name,
+                       HS_MAX_NAME, t->tied_to,
+                       target ? "is state, and so in no export" : "has not been added");
+    HS_TRY(hs_grow(&model->ties, model->tie_count, sizeof *model->ties, "the table of tensors"));
+    const hs_model_entry *entry = add_entry(model, t->name, target->tensor);
     if (!entry)
-        return false;
-    t.name = memcpy(entry + 1, t.name, bytes);
-    *entry =
-        (hs_model_entry){t.name, model->count, model->parameter_entries, model->gradient_count};
-    if (!tsearch(entry, &model->names, by_name)) {
-        free(entry);
-        return false;
+        return HEARSAY_ERROR_SYSTEM;
+    model->ties[model->tie_count++] = (hs_tie){entry->name, entry->tensor};
+    return HEARSAY_OK;
+}
+
+static hearsay_status append_tensor(hs_model *model, hearsay_tensor t)
+{
+    HS_TRY(hs_grow(&model->tensors, model->count, sizeof t, "the table of tensors"));
+    hs_model_entry *entry = add_entry(model, t.name, model->count);
+    if (!entry)
+        return HEARSAY_ERROR_SYSTEM;
+    t = kept_in(entry, t);
+    if (hs_extents_add(&model->extents, &t) < 0) {
+        remove_entry(model, entry);
+        return HEARSAY_ERROR_SYSTEM;
     }
     model->tensors[model->count++] = t;
     model->parameter_entries += t.kind == HEARSAY_PARAMETER ? t.count : 0;
-    model->gradient_entries += t.grad ? t.count : 0;
-    model->gradient_count += t.grad && t.count > 0;
-    for (int array = 0; array < ARRAYS; array++)
-        if (!add_extent(model, extent_of(&t, array)))
-            return false;
-    return true;
+    model->gradient_entries += hs_tensor_is_trained(&t) ? t.count : 0;
+    model->missing_gradients += lacks_gradient(&t);
+    return HEARSAY_OK;
 }
 
 hearsay_status hs_model_add(hs_model *model, const hearsay_tensor *t)
 {
     HS_TRY(check_name(model, t->name));
-    HS_TRY(check_fields(t));
-    int gpu = -1;
-    for (int array = 0; array < ARRAYS && t->count > 0; array++) {
-        if (extent_of(t, array).begin) {
-            HS_TRY(check_overlap(model, t, array));
-            HS_TRY(check_device(model, t, array, &gpu));
-        }
-    }
-    if (!append_tensor(model, *t))
-        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for tensor '%s'", t->name);
-    if (gpu >= 0) {
-        model->gpu = gpu;
-        model->on_gpu = model->tensors[model->count - 1].name;
-    }
-    return HEARSAY_OK;
+    HS_TRY(hs_tensor_check(t));
+    if (t->tied_to)
+        return add_tie(model, t);
+    HS_TRY(check_memory(model, t));
+    return append_tensor(model, *t);
 }
 
-hearsay_status hs_model_find(const hs_model *model, const char *call, const char *name,
-                             hs_model_entry **entry)
+/* The last tensor fills the gap if it is state too, which spares a pass over all the others. */
+void hs_model_remove(hs_model *model, hs_model_entry *entry)
 {
-    hs_model_entry **found = name ? tfind(&(hs_model_entry){name}, &model->names, by_name) : NULL;
-    if (!found)
-        return hs_fail(HEARSAY_ERROR_USAGE, "%s: no tensor named '%.*s' has been added", call,
-                       HS_MAX_NAME, name ? name : "(NULL)");
-    *entry = *found;
-    return HEARSAY_OK;
+    size_t gap = entry->tensor, last = --model->count;
+    hs_extents_remove(&model->extents, &model->tensors[gap]);
+    size_t next = model->tensors[last].kind == HEARSAY_STATE ? hs_max(last, gap + 1) : gap + 1;
+    for (size_t i = 0; next == gap + 1 && i < model->tie_count; i++)
+        if (model->ties[i].tensor > gap)
+            entry_named(model, model->ties[i].name)->tensor = --model->ties[i].tensor;
+    for (; next <= last; gap = next++) {
+        model->tensors[gap] = model->tensors[next];
+        entry_named(model, model->tensors[gap].name)->tensor = gap;
+    }
+    remove_entry(model, entry);
+}
+
+void hs_model_warn_of_frozen(const hs_model *model, const hs_logger *logger)
+{
+    size_t frozen = model->parameter_entries - model->gradient_entries;
+    if (frozen == 0 || model->gradient_entries == 0)
+        return;
+    const hearsay_tensor *t = model->tensors;
+    while (t->kind != HEARSAY_PARAMETER || t->count == 0 || hs_tensor_is_trained(t))
+        t++;
+    hs_log(logger, HS_WARNING,
+           "%zu of the %zu parameter values have no gradient, beginning with tensor '%s'. They are "
+           "sent and mixed like the others, so give frozen tensors the kind HEARSAY_CONSTANT",
+           frozen, model->parameter_entries, t->name);
 }
 
 void hs_model_describe(const hs_model *model, hs_text *out)
 {
-    static const char *const types[] = {"float32", "fp16", "bf16"};
     size_t described = 0;
     for (const hearsay_tensor *t = model->tensors; t < model->tensors + model->count; t++) {
         if (t->kind == HEARSAY_STATE)
             continue;
-        hs_append(out, "tensor %zu '%s' (%zu %s", described++, t->name, t->count, types[t->type]);
-        for (int j = 0; j < HEARSAY_MAX_DIMENSIONS && t->shape[j]; j++)
-            hs_append(out, "%s%zu", j ? "x" : ", shape ", t->shape[j]);
-        hs_append(out, "%s%s)\n", t->master && t->count > 0 ? ", with a master copy" : "",
-                  t->kind == HEARSAY_STATISTIC ? ", a statistic"
-                  : t->grad || t->count == 0   ? ""
-                                               : ", no gradient");
+        hs_append(out, "tensor %zu '%s' (", described++, t->name);
+        hs_tensor_describe(t, out);
+        hs_append(out, ")\n");
     }
-    hs_append(out, "no more than %zu tensors\n", described);
+    for (size_t i = 0; i < model->tie_count; i++)
+        hs_append(out, "'%s' tied to '%s'\n", model->ties[i].name,
+                  model->tensors[model->ties[i].tensor].name);
+    hs_append(out, "no more than %zu tensors\n", described + model->tie_count);
 }
 
 /* ---- Flat buffers ---- */
 
-static hs_flat_tensor flat_tensor_of(const hearsay_tensor *t, bool is_gradient)
+/* The buffer that holds the tensor's values or its gradient, or NULL. */
+static hs_flat_buffer *buffer_of(hs_model *model, const hearsay_tensor *t, bool is_gradient)
 {
-    hs_flat_tensor flat = {is_gradient ? t->grad : t->data, t->type, .count = t->count};
-    if (t->master && !is_gradient)
-        flat = (hs_flat_tensor){t->master, HEARSAY_FLOAT32, t->data, t->type, t->count};
-    flat.name = t->name;
-    flat.rows = t->shape[0];
-    return flat;
+    if (t->count == 0)
+        return NULL;
+    if (is_gradient)
+        return hs_tensor_is_trained(t) ? &model->gradients : NULL;
+    return t->kind == HEARSAY_PARAMETER   ? &model->parameters
+           : t->kind == HEARSAY_STATISTIC ? &model->statistics
+                                          : NULL;
 }
 
-/* Lays out the tensors of one kind, or their gradients if `v` is the model's buffer for those. */
-static hearsay_status lay_out(hs_flat_buffer *v, hs_model *model, hearsay_kind kind,
-                              const char *what)
+static hs_flat_tensor flat_tensor_of(const hearsay_tensor *t, bool is_gradient)
+{
+    hs_array_id id = is_gradient ? HS_GRAD : t->master ? HS_MASTER : HS_DATA;
+    hs_array copy = id == HS_MASTER ? hs_tensor_array(t, HS_DATA) : (hs_array){.count = t->count};
+    return (hs_flat_tensor){hs_tensor_array(t, id), copy, t->name, t->shape[0],
+                            t->flags & HEARSAY_MOVABLE};
+}
+
+/* A gradient that does not exist yet is expected beside its data. */
+static bool needs_gpu(const hs_arena *arena, const hearsay_tensor *t, bool is_gradient)
+{
+    if (is_gradient)
+        return hs_arena_device_of(arena, t->grad ? t->grad : t->data) != arena->cpu;
+    return hs_arena_device_of(arena, t->data) != arena->cpu ||
+           hs_arena_device_of(arena, t->master) != arena->cpu;
+}
+
+static hearsay_status lay_out(hs_flat_buffer *v, hs_model *model, const char *what)
 {
     bool is_gradient = v == &model->gradients;
+    hs_device *device = model->arena.cpu;
     hs_flat_tensor *inputs;
     HS_TRY(HS_ALLOCATE(inputs, model->count, "the table of tensors"));
     size_t n = 0;
-    for (const hearsay_tensor *t = model->tensors; t < model->tensors + model->count; t++)
-        if (t->kind == kind && t->count > 0 && (t->grad || !is_gradient))
+    for (int slices = 0; slices < 2; slices++) {
+        for (const hearsay_tensor *t = model->tensors; t < model->tensors + model->count; t++) {
+            if (buffer_of(model, t, is_gradient) != v || hs_tensor_is_slice(t) != slices)
+                continue;
+            if (needs_gpu(&model->arena, t, is_gradient))
+                device = model->arena.gpu;
+            hs_model_entry *entry = entry_named(model, t->name);
+            *(is_gradient ? &entry->gradient : &entry->place) = n;
             inputs[n++] = flat_tensor_of(t, is_gradient);
-    hearsay_status status = hs_flat_buffer_open(v, &model->arena, inputs, n, what);
-    if (status == HEARSAY_OK && is_gradient)
-        status = hs_flat_buffer_make_gradients(v, inputs);
+        }
+    }
+    hearsay_status status = hs_flat_buffer_open(v, &model->arena, device, inputs, n, what);
+    v->is_gradient = is_gradient;
     free(inputs);
     return status;
 }
@@ -264,14 +301,70 @@ hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradient
     enum { LARGE = 1 << 21 };
     size_t count = 0;
     for (size_t i = 0; i < model->count; i++)
-        count += model->tensors[i].kind == HEARSAY_STATE ? 0 : model->tensors[i].count;
-    HS_TRY(hs_cpu_open(&model->arena.cpu, count >= LARGE && !model->on_gpu ? threads : 1, LARGE));
-    if (model->on_gpu)
+        count += buffer_of(model, &model->tensors[i], false) ? model->tensors[i].count : 0;
+    HS_TRY(hs_cpu_open(&model->arena.cpu, count >= LARGE && !*model->on_gpu ? threads : 1, LARGE));
+    hs_extents_forget_movable(&model->extents);
+    if (*model->on_gpu)
         HS_TRY(hs_gpu_open(&model->arena.gpu, model->gpu));
-    HS_TRY(lay_out(&model->parameters, model, HEARSAY_PARAMETER, "the flattened parameters"));
-    HS_TRY(lay_out(&model->statistics, model, HEARSAY_STATISTIC, "the flattened statistics"));
+    HS_TRY(lay_out(&model->parameters, model, "the flattened parameters"));
+    HS_TRY(lay_out(&model->statistics, model, "the flattened statistics"));
     if (with_gradients)
-        HS_TRY(lay_out(&model->gradients, model, HEARSAY_PARAMETER, "the flattened gradients"));
+        HS_TRY(lay_out(&model->gradients, model, "the flattened gradients"));
+    return HEARSAY_OK;
+}
+
+/* ---- Moving ---- */
+
+/* The same as buffer_of, but NULL for a buffer that has not been laid out. */
+static const hs_flat_buffer *open_buffer_of(hs_model *model, const hearsay_tensor *t,
+                                            bool is_gradient)
+{
+    const hs_flat_buffer *v = buffer_of(model, t, is_gradient);
+    return v && v->count > 0 ? v : NULL;
+}
+
+/* A buffer keeps its device, and the CPU's kernels cannot reach the GPU. */
+static hearsay_status check_reach(hs_model *model, const hearsay_tensor *t, hs_array_id id)
+{
+    const hs_flat_buffer *v = open_buffer_of(model, t, id == HS_GRAD);
+    const void *data = hs_tensor_array(t, id).data;
+    if (!v || v->device != model->arena.cpu || !data || hs_gpu_of(data) < 0)
+        return HEARSAY_OK;
+    return hs_fail(
+        HEARSAY_ERROR_USAGE,
+        "tensor '%s' cannot move its %s to a GPU, since all such tensors were on the host "
+        "at hearsay_start: move the model before that call",
+        t->name, hs_array_names[id]);
+}
+
+hearsay_status hs_model_move(hs_model *model, hs_model_entry *entry, const hearsay_tensor *to)
+{
+    hearsay_tensor *t = &model->tensors[entry->tensor], moved = *t;
+    HS_TRY(hs_tensor_move(&moved, to));
+    hs_extents_forget_movable(&model->extents);
+    for (hs_array_id id = 0; id < HS_ARRAYS; id++)
+        HS_TRY(check_reach(model, &moved, id));
+    HS_TRY(check_memory(model, &moved));
+    for (int is_gradient = 0; is_gradient < 2; is_gradient++) {
+        const hs_flat_buffer *v = open_buffer_of(model, &moved, is_gradient);
+        hs_flat_tensor flat = flat_tensor_of(&moved, is_gradient);
+        if (v)
+            HS_TRY(hs_flat_buffer_move(v, is_gradient ? entry->gradient : entry->place, &flat));
+    }
+    model->missing_gradients -= lacks_gradient(t);
+    *t = kept_in(entry, moved);
+    model->missing_gradients += lacks_gradient(t);
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_model_check_gradients(const hs_model *model, const char *call)
+{
+    for (size_t i = 0; model->missing_gradients > 0 && i < model->count; i++)
+        if (lacks_gradient(&model->tensors[i]))
+            return hs_fail(HEARSAY_ERROR_USAGE,
+                           "%s needs the gradient of tensor '%s', which is NULL: give it with "
+                           "hearsay_move_tensor, as zeros if the step did not use the tensor",
+                           call, model->tensors[i].name);
     return HEARSAY_OK;
 }
 
@@ -279,7 +372,8 @@ void hs_model_free(hs_model *model)
 {
     hs_arena_close(&model->arena);
     tdestroy(model->names, free);
-    tdestroy(model->extents, free);
+    hs_extents_free(&model->extents);
+    free(model->ties);
     free(model->tensors);
     *model = (hs_model){0};
 }

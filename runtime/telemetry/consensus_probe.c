@@ -12,15 +12,17 @@ static int64_t next_due(const hs_config *c, int64_t step)
     return hs_schedule_next(&c->schedule, step + gap) - c->sharded;
 }
 
-/* Returns parameter number `index` as a tensor of one entry. A master copy takes precedence. */
-static hs_flat_tensor entry_at(const hs_model *model, size_t index)
+/* Returns the probe's entry number `i` as a tensor. A master copy takes precedence. */
+static hs_flat_tensor entry_at(const hs_config *c, const hs_model *model, size_t i)
 {
+    uint64_t seed = hs_random((uint64_t)c->settings[HS_SEED].number, HS_CONSENSUS_PROBE_ENTRIES);
+    size_t index = hs_random(seed, i) % model->parameter_entries;
     const hearsay_tensor *t = model->tensors;
     for (; t->kind != HEARSAY_PARAMETER || index >= t->count; t++)
         index -= t->kind == HEARSAY_PARAMETER ? t->count : 0;
-    hearsay_type type = t->master ? HEARSAY_FLOAT32 : t->type;
-    char *data = t->master ? (char *)t->master : t->data;
-    return (hs_flat_tensor){data + index * hs_width(type), type, .count = 1, .name = t->name};
+    hs_array whole = hs_tensor_array(t, t->master ? HS_MASTER : HS_DATA);
+    return (hs_flat_tensor){
+        {hs_array_entry(&whole, index), whole.type, 1}, .name = t->name, .is_movable = true};
 }
 
 hearsay_status hs_consensus_probe_open(hs_consensus_probe *probe, const hs_config *c,
@@ -29,11 +31,11 @@ hearsay_status hs_consensus_probe_open(hs_consensus_probe *probe, const hs_confi
     if (model->parameter_entries == 0)
         return HEARSAY_OK;
     hs_flat_tensor entries[HS_CONSENSUS_PROBE_ENTRIES];
-    uint64_t seed = hs_random((uint64_t)c->settings[HS_SEED].number, HS_CONSENSUS_PROBE_ENTRIES);
     for (size_t i = 0; i < HS_CONSENSUS_PROBE_ENTRIES; i++)
-        entries[i] = entry_at(model, hs_random(seed, i) % model->parameter_entries);
-    HS_TRY(hs_flat_buffer_open(&probe->buffer, &model->arena, entries, HS_CONSENSUS_PROBE_ENTRIES,
-                               "a sample"));
+        entries[i] = entry_at(c, model, i);
+    probe->model = model;
+    HS_TRY(hs_flat_buffer_open(&probe->buffer, &model->arena, model->parameters.device, entries,
+                               HS_CONSENSUS_PROBE_ENTRIES, "a sample"));
     while (probe->due <= steps_done)
         probe->due = next_due(c, probe->due);
     return hs_arena_status(&model->arena, c->algorithm->name);
@@ -44,6 +46,10 @@ hearsay_status hs_consensus_probe_take(hs_consensus_probe *probe, const hs_confi
 {
     const hs_flat_buffer *v = &probe->buffer;
     probe->due = next_due(c, probe->due);
+    for (size_t i = 0; i < HS_CONSENSUS_PROBE_ENTRIES; i++) {
+        hs_flat_tensor entry = entry_at(c, probe->model, i); /* its tensor may have moved */
+        HS_TRY(hs_flat_buffer_move(v, i, &entry));
+    }
     hs_flat_buffer_flatten(v);
     return v->device->copy(v->device, values, v->flat, HS_CONSENSUS_PROBE_ENTRIES * sizeof *values);
 }

@@ -10,6 +10,7 @@ enum { HS_CONSENSUS_PROBE_ENTRIES = 64 };
 
 /* A zeroed probe is never due. */
 typedef struct {
+    const hs_model *model;
     hs_flat_buffer buffer;
     int64_t due; /* the step of the next sample */
 } hs_consensus_probe;

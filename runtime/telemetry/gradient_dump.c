@@ -1,7 +1,8 @@
 #include "runtime/telemetry/gradient_dump.h"
 
 #include "base/files.h"
-#include "gpu/gpu.h"
+#include "cpu/cpu.h"
+#include "runtime/model/array_copy.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +12,7 @@
 
 static bool is_chosen(const hs_config *c, const hearsay_tensor *t)
 {
-    return t->grad && fnmatch(c->settings[HS_DUMP].text, t->name, 0) == 0;
+    return hs_tensor_is_trained(t) && fnmatch(c->settings[HS_DUMP].text, t->name, 0) == 0;
 }
 
 hearsay_status hs_gradient_dump_check(const hs_config *c, const hs_model *model)
@@ -45,16 +46,16 @@ static bool write_header(int file, const hearsay_tensor *t)
 }
 
 /* NumPy has no bf16, so every type becomes float32. */
-static hearsay_status write_values(int file, const hs_arena *arena, const hearsay_tensor *t,
+static hearsay_status write_values(int file, hs_arena *arena, const hearsay_tensor *t,
                                    bool *written)
 {
     enum { CHUNK = 1 << 12 };
     float stored[CHUNK], wide[CHUNK];
-    hs_device *device = arena->gpu && hs_gpu_of(t->grad) >= 0 ? arena->gpu : arena->cpu;
-    for (size_t done = 0, width = hs_width(t->type); *written && done < t->count; done += CHUNK) {
+    hs_array gradient = hs_tensor_array(t, HS_GRAD);
+    for (size_t done = 0; *written && done < t->count; done += CHUNK) {
         size_t count = hs_min(CHUNK, t->count - done);
-        HS_TRY(device->copy(device, stored, (char *)t->grad + done * width, count * width));
-        arena->cpu->flatten(arena->cpu, wide, count, &(hs_segment){stored, 0, count, t->type}, 1);
+        HS_TRY(hs_array_read(arena, &gradient, (hs_range){done, count}, stored));
+        hs_cpu_widen(wide, stored, count, gradient.type);
         *written = hs_write_fully(file, wide, count * sizeof(float));
     }
     return HEARSAY_OK;
@@ -70,15 +71,15 @@ static hs_path file_of(const char *folder, const char *name)
     return hs_path_of("%s.npy", path.text);
 }
 
-hearsay_status hs_gradient_dump_write(const hs_config *c, const hs_model *model, const char *folder,
+hearsay_status hs_gradient_dump_write(const hs_config *c, hs_model *model, const char *folder,
                                       int64_t step, const hs_logger *logger)
 {
-    const hs_arena *arena = &model->arena;
+    hs_arena *arena = &model->arena;
     hs_path own = hs_path_of("%s/gradients/step-%09" PRId64 "/rank-%d", folder, step, logger->rank);
     hearsay_status status = hs_arena_await_program(arena);
     for (size_t i = 0; i < model->count && status == HEARSAY_OK; i++) {
         const hearsay_tensor *t = &model->tensors[i];
-        if (!is_chosen(c, t))
+        if (!t->grad || !is_chosen(c, t))
             continue;
         hs_path path = file_of(own.text, t->name);
         int file = hs_make_folder(own.text)

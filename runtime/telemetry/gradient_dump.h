@@ -10,5 +10,5 @@ hearsay_status hs_gradient_dump_check(const hs_config *, const hs_model *);
 
 /* Writes the gradients that run.dump matches into the run's `folder`. A file that cannot be written
  * draws a warning, and training goes on. */
-hearsay_status hs_gradient_dump_write(const hs_config *, const hs_model *, const char *folder,
+hearsay_status hs_gradient_dump_write(const hs_config *, hs_model *, const char *folder,
                                       int64_t step, const hs_logger *);

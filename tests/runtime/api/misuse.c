@@ -67,7 +67,7 @@ Test(misuse, invalid_tensors_are_refused_and_the_session_stays_usable)
         {{"b", x + 8, x + 9, 2}, "gradient that overlaps its data"},
         {{"b", x + 8, .count = (size_t)-1}, "negative"},
         {{"b", x + 8, .count = 6, .shape = {2, 4}}, "shape"},
-        {{"b", x + 8, .count = 1, .type = 9}, "type"},
+        {{"b", x + 8, .count = 1, .type = 10}, "type"},
         {{"b", x + 8, grad + 8, 1, .kind = HEARSAY_STATISTIC}, "cannot have a gradient"},
         {{"b", x + 8, .count = 1, .master = x + 9}, "has a master copy, but is float32 itself"},
         {{"b", x + 9, .count = 2, HEARSAY_BFLOAT16, .master = x + 8},
