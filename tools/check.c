@@ -132,9 +132,9 @@ static hearsay_status explain(hs_config *c)
     if (hs_config_replicas_are_nodes(c))
         printf("; That is on one node. For more, give topology.replica_size the ranks of each.\n");
     if (c->replica_size > 1)
-        printf("; The ranks of a replica, %d each, average gradients at every step. Between "
+        printf("; The ranks of a replica, %d each, average gradients at every step%s. Between "
                "replicas, each has its slice of the bytes below.\n",
-               c->replica_size);
+               c->replica_size, c->external ? ", by the program's own means" : "");
     if (c->compressor.plugin && c->compressor.plugin->summary && hs_config_sends_messages(c))
         printf("; %s: %s.\n", c->compressor.plugin->name, c->compressor.plugin->summary);
     if (c->uses_graph)

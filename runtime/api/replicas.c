@@ -17,9 +17,9 @@ int hearsay_replica(const hearsay_session *h, int *ranks)
 static hs_range updated_here(const hearsay_session *h)
 {
     const hs_model *m = &h->model;
+    int size = h->config.replica_size;
     if (h->config.sharded)
-        return hs_replica_slice_of(m, &h->config, h->launch.rank % h->config.replica_size)
-            .parameters;
+        return hs_replica_slice_of(m, &h->config, h->launch.rank % size, size).parameters;
     return (hs_range){0, m->parameter_entries};
 }
 

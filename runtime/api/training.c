@@ -8,7 +8,7 @@
 /* For messages: what averages gradients in this experiment, or NULL if nothing does. */
 static const char *averager(const hs_config *c)
 {
-    if (c->replica_size > 1)
+    if (hs_config_averages_in_replica(c))
         return "a replica of several ranks";
     return c->plan.gradient_steps > 0 ? c->settings[HS_NAME].text : NULL;
 }
@@ -236,7 +236,7 @@ hearsay_status hearsay_finish(hearsay_session *h)
         return HEARSAY_STOP;
     HS_TRY(check_backward_is_over(h, __func__));
     HS_TRY(check_step_has_ended(h, __func__));
-    if (h->config.replica_size > 1 && h->position.called % 2 == 1)
+    if (hs_config_averages_in_replica(&h->config) && h->position.called % 2 == 1)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called before hearsay_after_update, which the replica awaits",
                        __func__);

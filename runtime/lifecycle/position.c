@@ -78,7 +78,7 @@ static hearsay_status run_rounds(hearsay_session *h, int64_t half_step, bool has
                                  bool finished)
 {
     bool begins = has_round && hs_rounds_begins_at(&h->rounds, half_step);
-    bool is_idle = !has_round && h->config.replica_size == 1;
+    bool is_idle = !has_round && !hs_config_averages_in_replica(&h->config);
     hs_timeline_label(h->timeline, (half_step + 1) / 2, h->metrics.rounds + begins);
     hs_timeline *shown = is_idle ? NULL : h->timeline;
     hs_timeline_begin(shown, HS_PROGRAM_TRACK, begins ? "round" : has_round ? "land" : "replica");

@@ -44,11 +44,10 @@ hearsay_status hs_start(hearsay_session *h, void *unused)
     if (h->launch.rank == 0)
         hs_config_warn_of_stray_keys(c, &h->logger);
     HS_TRY(hs_gradient_dump_check(c, &h->model));
-    HS_TRY(hs_model_lay_out(&h->model, threads_for(h),
-                            c->replica_size > 1 || c->plan.gradient_steps > 0));
+    HS_TRY(hs_model_lay_out(&h->model, threads_for(h), hs_rounds_read_gradients(c)));
+    HS_TRY(hs_consistency_check(h));
     HS_TRY(hs_rounds_open(&h->rounds, c, h->engine, &h->model, &h->rank_map));
     HS_TRY(hs_writer_open(&h->writer, c, &h->model, &h->rounds, &h->logger));
-    HS_TRY(hs_consistency_check(h));
     HS_TRY(hs_rounds_connect(&h->rounds));
     HS_TRY(hs_resume(h));
     if (h->writer.resumed_from < 0)

@@ -105,15 +105,24 @@ hs_tensor_compressor hs_messages_compressor_of(const hs_config *c, hs_tensor_inf
                                          c->compressor.density};
 }
 
-hearsay_status hs_messages_check_patterns(const hs_config *c, const hs_flat_buffer *v)
+/* An empty slice counts, since another rank of the replica sends that tensor. */
+static bool travels(const hearsay_tensor *t, bool as_gradient)
 {
-    v = v->whole ? v->whole : v;
+    if (t->kind != HEARSAY_PARAMETER)
+        return false;
+    return t->count > 0 ? !as_gradient || hs_tensor_is_trained(t) : hs_tensor_is_slice(t);
+}
+
+hearsay_status hs_messages_check_patterns(const hs_config *c, const hs_model *model)
+{
     for (const hs_pattern_rule *rule = c->patterns.rules;
          rule < c->patterns.rules + c->patterns.count; rule++) {
-        size_t i = 0;
-        while (i < v->tensor_count && hs_patterns_match(&c->patterns, v->infos[i].name) != rule)
-            i++;
-        if (i == v->tensor_count)
+        bool has_match = false;
+        for (const hearsay_tensor *t = model->tensors;
+             !has_match && t < model->tensors + model->count; t++)
+            has_match = travels(t, c->round == HS_ROUND_GRADIENTS) &&
+                        hs_patterns_match(&c->patterns, t->name) == rule;
+        if (!has_match)
             return hs_config_refuse(
                 c, HS_TENSORS, "no tensor that travels has '%s' as its first match", rule->glob);
     }
@@ -142,7 +151,7 @@ static hearsay_status cut_into_parts(hs_messages *m, const hs_config *c)
                 m->per_part[n] = hs_messages_compressor_of(c, v->infos[tensor - 1]);
         }
     }
-    return hs_messages_check_patterns(c, v);
+    return HEARSAY_OK;
 }
 
 static void *allocate(hs_messages *m, size_t bytes, const char *what)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "runtime/config/config.h"
+#include "runtime/model/model.h"
 #include "runtime/rounds/dense_vector.h"
 
 /* Starts zeroed, and must not move once it is open. */
@@ -41,7 +42,7 @@ void hs_messages_close(hs_messages *);
 hs_tensor_compressor hs_messages_compressor_of(const hs_config *, hs_tensor_info tensor);
 
 /* Fails unless each pattern serves some tensor, so that a misspelt name is noticed. */
-hearsay_status hs_messages_check_patterns(const hs_config *, const hs_flat_buffer *);
+hearsay_status hs_messages_check_patterns(const hs_config *, const hs_model *);
 
 /* Makes room for this many senders. A loss can raise the number, as when a star's hub dies. */
 hearsay_status hs_messages_reserve(hs_messages *, int senders);

@@ -18,8 +18,9 @@ static hearsay_status tensor_is_ready(hs_gradient_overlap *o, size_t tensor, boo
 static hearsay_status is_ready(void *self, size_t first, bool *may)
 {
     hs_gradient_overlap *o = self;
+    size_t skipped = (size_t)(o->dense->v - o->gradients->flat); /* if only a slice travels */
     *may = false;
-    for (size_t entry = hs_dense_entries(o->dense, first, 1).first; o->first > entry;) {
+    for (size_t entry = skipped + hs_dense_entries(o->dense, first, 1).first; o->first > entry;) {
         bool ready;
         HS_TRY(tensor_is_ready(o, o->unread - 1, &ready));
         if (!ready)

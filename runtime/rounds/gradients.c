@@ -20,13 +20,15 @@ hearsay_status hs_rounds_send_gradients_early(hs_rounds *r, int64_t step, bool h
 {
     const hs_flat_buffer *v = &r->model->gradients;
     hs_gradient_overlap *overlap = &r->gradient_overlap;
-    if (r->config->replica_size > 1) {
+    if (hs_config_averages_in_replica(r->config)) {
         hs_collective c = hs_replica_mean(&r->replica);
         HS_TRY(hs_gradient_overlap_begin(overlap, &c, &r->replica.gradients.whole, v, step));
         return hs_replica_begin_mean(&r->replica, c, true);
     }
     bool is_dense = r->kind->mixes_model || r->payload == &hs_payload_dense_gradients;
-    if (!has_round || !is_dense || r->everyone->count == 1)
+    if (!has_round || !is_dense || r->algorithm.rank_map->count == 1)
+        return HEARSAY_OK;
+    if (r->config->external && (r->grad->count == 0 || hs_external_samples_next(r)))
         return HEARSAY_OK;
     hs_collective c = hs_payload_dense_gradients_collective(r);
     HS_TRY(hs_gradient_overlap_begin(overlap, &c, &r->gradients, v, step));

@@ -7,7 +7,7 @@
 
 static hearsay_status run_on(hs_rounds *r, const hs_flat_buffer *v, hs_collective c, bool absent)
 {
-    if (v->count == 0)
+    if (c.count == 0)
         return HEARSAY_OK;
     c.no_contribution = absent;
     hs_rounds_flatten(r, v);
@@ -67,6 +67,8 @@ static hs_collective broadcast_of(hs_rounds *r, const hs_flat_buffer *v)
     hs_dense *x = r->x->whole ? &r->replica.parameters.whole : &r->parameters;
     hs_collective c = hs_dense_broadcast(v == &r->model->statistics ? &r->statistics : x);
     c.group = (hs_group){NULL, r->everyone->count, r->everyone->dense_rank};
+    if (r->replica.is_cut && v == &r->model->parameters)
+        c.count = r->replica.parameters.common;
     return c;
 }
 
@@ -74,6 +76,7 @@ hearsay_status hs_sync_reserve(hs_rounds *r)
 {
     const hs_collective all[] = {broadcast_of(r, &r->model->parameters),
                                  broadcast_of(r, &r->model->statistics),
+                                 hs_replica_broadcast_slices(&r->replica),
                                  statistics_mean_in_replica(r),
                                  mean_of(r, &r->parameters),
                                  statistics_mean(r, true),
@@ -88,6 +91,7 @@ hearsay_status hs_sync_broadcast_model(hs_rounds *r)
 {
     const hs_model *m = r->model;
     HS_TRY(run_on(r, &m->parameters, broadcast_of(r, &m->parameters), false));
+    HS_TRY(run_on(r, &m->parameters, hs_replica_broadcast_slices(&r->replica), false));
     return run_on(r, &m->statistics, broadcast_of(r, &m->statistics), false);
 }
 

@@ -10,6 +10,7 @@ hearsay_status hs_payload_messages_open(hs_rounds *r)
 {
     hs_algorithm_state *a = &r->algorithm;
     hs_payload_add_feedback(r, &a->sent, "residual", r->config->plan.base);
+    HS_TRY(hs_messages_check_patterns(r->config, r->model));
     HS_TRY(hs_messages_open(&r->messages, r->config, a->sent.checked, a->whole.x));
     r->messages.compressor.selected = &r->entries_selected;
     a->compressor = r->config->algorithm_compresses ? &r->messages.compressor : NULL;

@@ -195,7 +195,7 @@ static hearsay_status open_factors(hs_rounds *r)
     l->device = v->device;
     hs_payload_add_feedback(r, &r->algorithm.sent, "residual", c->plan.base);
     HS_TRY(hs_arena_status(v->arena, c->algorithm->name));
-    HS_TRY(hs_messages_check_patterns(c, v));
+    HS_TRY(hs_messages_check_patterns(c, r->model));
     if (v->count == 0)
         return HEARSAY_OK;
     measure(l, c, v);

@@ -1,5 +1,7 @@
 #include "runtime/rounds/replica.h"
 
+#include "runtime/rounds/replica_tiling.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -20,18 +22,40 @@ static hs_collective reduce_scatter(hs_sliced *s)
     return alltoallv(s, s->slices, s->summed);
 }
 
-static hs_collective allgather(hs_sliced *s)
+static hs_collective allgather(const hs_replica *r, hs_sliced *s)
 {
     hs_collective c = alltoallv(s, s->sent, s->gathered);
+    c.group = r->twins;
     c.reduce = NULL;
     c.same_send_buffer = true;
     return c;
 }
 
+static hs_collective broadcast_common(hs_sliced *s)
+{
+    hs_collective c = hs_dense_broadcast(&s->whole);
+    c.count = s->common;
+    return c;
+}
+
+hs_collective hs_replica_broadcast_slices(hs_replica *r)
+{
+    hs_sliced *s = &r->parameters;
+    if (!r->is_cut || s->whole.count == s->common)
+        return (hs_collective){HS_BROADCAST};
+    hs_collective c = hs_dense_broadcast(&s->whole);
+    c.data = s->whole.v + s->common;
+    c.count = s->whole.count - s->common;
+    c.group = r->holders;
+    return c;
+}
+
 hearsay_status hs_replica_gather(hs_replica *r, hs_sliced *s)
 {
-    hs_collective c = allgather(s);
-    return hs_engine_run(r->engine, HS_REPLICA_STREAM, &c);
+    hs_collective slices = allgather(r, s), common = broadcast_common(s);
+    if (r->twins.size > 1)
+        HS_TRY(hs_engine_run(r->engine, HS_REPLICA_STREAM, &slices));
+    return s->common > 0 ? hs_engine_run(r->engine, HS_REPLICA_STREAM, &common) : HEARSAY_OK;
 }
 
 /* ---- The mean of the gradients ---- */
@@ -43,7 +67,8 @@ static void reduce_intents(const void *unused, hs_reduce_args args)
         const hs_replica_intent *one = args.parts[i];
         all = (hs_replica_intent){(int32_t)hs_max_signed(all.stepping_rank, one->stepping_rank),
                                   (int32_t)hs_max_signed(all.finishing_rank, one->finishing_rank),
-                                  (int32_t)hs_max_signed(all.needs_whole, one->needs_whole)};
+                                  (int32_t)hs_max_signed(all.needs_whole, one->needs_whole),
+                                  (int32_t)hs_max_signed(all.steps_done, one->steps_done)};
     }
     *(hs_replica_intent *)args.out = all;
 }
@@ -60,22 +85,21 @@ static void choose_mean(void *self, size_t first, size_t count, void *const *rec
 
 static hs_collective intent_allreduce(hs_replica *r)
 {
-    return (hs_collective){HS_ALLREDUCE,
-                           &r->intent,
-                           1,
-                           sizeof r->intent,
-                           .self = r,
-                           .merge = choose_mean,
-                           .reduce = reduce_intents,
-                           .hint = HS_HINT_TREE,
-                           .then = &r->mean};
+    return (hs_collective){HS_ALLREDUCE,        &r->intent, 1,
+                           sizeof r->intent,    .self = r,  .reduce = reduce_intents,
+                           .hint = HS_HINT_TREE};
 }
 
-static hearsay_status announce(hs_replica *r, hs_replica_intent intent, hs_collective mean)
+/* `mean` may be NULL. */
+static hearsay_status announce(hs_replica *r, hs_replica_intent intent, const hs_collective *mean)
 {
     hs_collective c = intent_allreduce(r);
     r->intent = intent;
-    r->mean = mean;
+    if (mean) {
+        r->mean = *mean;
+        c.merge = choose_mean;
+        c.then = &r->mean;
+    }
     return hs_engine_start(r->engine, HS_REPLICA_STREAM, &c);
 }
 
@@ -88,7 +112,12 @@ hs_collective hs_replica_mean(hs_replica *r)
 
 hearsay_status hs_replica_begin_mean(hs_replica *r, hs_collective mean, bool needs_whole)
 {
-    return announce(r, (hs_replica_intent){r->members[r->group.own], -1, needs_whole}, mean);
+    return announce(r, (hs_replica_intent){r->members[r->group.own], -1, needs_whole}, &mean);
+}
+
+hearsay_status hs_replica_announce_step(hs_replica *r)
+{
+    return announce(r, (hs_replica_intent){r->members[r->group.own], -1}, NULL);
 }
 
 hearsay_status hs_replica_await_mean(hs_replica *r, int64_t steps_done)
@@ -104,34 +133,90 @@ hearsay_status hs_replica_await_mean(hs_replica *r, int64_t steps_done)
 
 hearsay_status hs_replica_finish(hs_replica *r, int64_t steps_done)
 {
-    HS_TRY(announce(r, (hs_replica_intent){-1, r->members[r->group.own]}, hs_replica_mean(r)));
-    return hs_replica_await_mean(r, steps_done);
+    hs_replica_intent own = {-1, r->members[r->group.own], .steps_done = steps_done & INT32_MAX};
+    HS_TRY(announce(r, own, NULL));
+    HS_TRY(hs_replica_await_mean(r, steps_done));
+    if (r->intent.steps_done == own.steps_done)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_MISMATCH,
+                   "the ranks disagree: rank %d called hearsay_finish after step %" PRId64
+                   ", and another of its replica later. The ranks of a replica take the same steps",
+                   own.finishing_rank, steps_done);
+}
+
+/* ---- Flags ---- */
+
+static void reduce_flags(const void *unused, hs_reduce_args args)
+{
+    uint8_t any = 0;
+    for (int i = 0; i < args.n; i++)
+        any |= *(const uint8_t *)args.parts[i];
+    *(uint8_t *)args.out = any;
+}
+
+hearsay_status hs_replica_any(hs_replica *r, bool *flag)
+{
+    uint8_t any = *flag;
+    hs_collective c = {HS_ALLREDUCE, &any, 1, 1, .reduce = reduce_flags, .hint = HS_HINT_TREE};
+    HS_TRY(hs_engine_wait(r->engine, HS_REPLICA_STREAM));
+    HS_TRY(hs_engine_run(r->engine, HS_REPLICA_STREAM, &c));
+    *flag = any != 0;
+    return HEARSAY_OK;
 }
 
 /* ---- Opening and closing ---- */
 
-hearsay_status hs_replica_connect(hs_replica *r)
+hearsay_status hs_replica_connect(hs_replica *r, const hs_config *config)
 {
-    hs_group group = {r->across.ranks, r->across.count, r->across.dense_rank};
     hs_engine_set_group(r->engine, HS_REPLICA_STREAM, r->group);
-    hs_engine_set_group(r->engine, HS_ROUND_STREAM, group);
-    hs_engine_set_group(r->engine, HS_DEFAULT_STREAM, group);
-    const hs_collective all[] = {intent_allreduce(r), hs_replica_mean(r),
-                                 reduce_scatter(&r->gradients), allgather(&r->gradients),
-                                 allgather(&r->parameters)};
-    for (size_t i = 0; i < HS_COUNT(all); i++)
-        HS_TRY(hs_engine_reserve(r->engine, HS_REPLICA_STREAM, &all[i]));
+    hs_engine_set_group(r->engine, HS_ROUND_STREAM, hs_replica_across(r));
+    hs_engine_set_group(r->engine, HS_DEFAULT_STREAM, hs_replica_across(r));
+    const hs_collective means[] = {hs_replica_mean(r), reduce_scatter(&r->gradients)};
+    for (size_t i = 0; i < HS_COUNT(means) && !config->external; i++)
+        HS_TRY(hs_engine_reserve(r->engine, HS_REPLICA_STREAM, &means[i]));
+    const hs_collective others[] = {intent_allreduce(r), allgather(r, &r->gradients),
+                                    allgather(r, &r->parameters), broadcast_common(&r->gradients),
+                                    broadcast_common(&r->parameters)};
+    for (size_t i = 0; i < HS_COUNT(others); i++)
+        if (others[i].count > 0)
+            HS_TRY(hs_engine_reserve(r->engine, HS_REPLICA_STREAM, &others[i]));
     return HEARSAY_OK;
 }
 
-static hearsay_status open_sliced(hs_sliced *s, const hs_flat_buffer *v, size_t members)
+static hearsay_status find_holders(hs_replica *r, hs_group twins)
 {
-    s->whole = hs_dense_of(v, v->flat);
-    HS_TRY(HS_ALLOCATE(s->slices, 4 * members, "the table of ranks"));
-    s->summed = s->slices + members;
-    s->sent = s->summed + members;
-    s->gathered = s->sent + members;
+    int count = r->across.count * twins.size;
+    HS_TRY(HS_ALLOCATE(r->holder_ranks, (size_t)count, "the table of ranks"));
+    for (int i = 0; i < count; i++)
+        r->holder_ranks[i] =
+            i / twins.size * r->group.size + twins.dense_ranks[i % twins.size] % r->group.size;
+    r->holders = (hs_group){r->holder_ranks, count, r->across.dense_rank * twins.size + twins.own};
     return HEARSAY_OK;
+}
+
+static hearsay_status find_groups(hs_replica *r, const hs_config *config, const hs_model *model,
+                                  int rank)
+{
+    int size = config->replica_size, own = rank % size;
+    HS_TRY(HS_ALLOCATE(r->members, (size_t)size, "the table of ranks"));
+    HS_TRY(HS_ALLOCATE(r->across.ranks, (size_t)r->across.count, "the table of ranks"));
+    for (int member = 0; member < size; member++)
+        r->members[member] = rank - own + member;
+    for (int i = 0; i < r->across.count; i++)
+        r->across.ranks[i] = i * size + own;
+    r->twins = r->group = (hs_group){r->members, size, own};
+    if (!config->external)
+        return HEARSAY_OK;
+
+    HS_TRY(HS_ALLOCATE(r->twin_ranks, (size_t)size, "the table of ranks"));
+    hs_group twins = {r->twin_ranks};
+    HS_TRY(hs_tiling_check(r->engine, model, r->group, hs_replica_across(r), r->twin_ranks,
+                           &twins.size));
+    while (r->twin_ranks[twins.own] != rank)
+        twins.own++;
+    r->is_cut = hs_replica_has_program_slices(model);
+    r->twins = r->is_cut ? twins : r->group;
+    return find_holders(r, twins);
 }
 
 static hs_buffer buffer_of(const hs_dense *w, hs_range range)
@@ -140,48 +225,60 @@ static hs_buffer buffer_of(const hs_dense *w, hs_range range)
                        w->device->copy_engine != NULL};
 }
 
-static void lay_out(hs_sliced *s, hs_group group, int member, hs_range theirs, hs_range ours)
+static hs_range range_in(const hs_flat_buffer *v, hs_replica_slice slice)
 {
-    bool is_own = member == group.own;
+    return v->is_gradient ? slice.gradients : slice.parameters;
+}
+
+/* `v` is the model's parameters or its gradients. */
+static hearsay_status open_sliced(hs_sliced *s, const hs_flat_buffer *v, const hs_replica *r,
+                                  const hs_config *config, const hs_model *model)
+{
+    size_t twins = (size_t)r->twins.size;
+    s->whole = hs_dense_of(v, v->flat);
+    s->common = range_in(v, hs_replica_common(model)).count;
+    HS_TRY(HS_ALLOCATE(s->slices, 4 * twins, "the table of ranks"));
+    s->summed = s->slices + twins;
+    s->sent = s->summed + twins;
+    s->gathered = s->sent + twins;
+    hs_range ours = range_in(v, hs_replica_slice_of(model, config, r->twins.own, r->twins.size));
     hs_buffer own = buffer_of(&s->whole, ours), none = {0};
-    s->slices[member] = buffer_of(&s->whole, theirs);
-    s->summed[member] = is_own ? own : (hs_buffer){NULL, ours.count};
-    s->sent[member] = is_own ? none : own;
-    s->gathered[member] = is_own ? none : s->slices[member];
-    s->longest = hs_max(s->longest, theirs.count);
+    for (int twin = 0; twin < r->twins.size; twin++) {
+        bool is_own = twin == r->twins.own;
+        hs_range theirs = range_in(v, hs_replica_slice_of(model, config, twin, r->twins.size));
+        s->slices[twin] = buffer_of(&s->whole, theirs);
+        s->summed[twin] = is_own ? own : (hs_buffer){NULL, ours.count};
+        s->sent[twin] = is_own ? none : own;
+        s->gathered[twin] = is_own ? none : s->slices[twin];
+        s->longest = hs_max(s->longest, theirs.count);
+    }
+    /* The replica's first rank is the first of its twins too, so its slice adjoins the common. */
+    s->own =
+        hs_flat_buffer_slice(v, r->group.own == 0 ? (hs_range){0, s->common + ours.count} : ours);
+    return HEARSAY_OK;
 }
 
 hearsay_status hs_replica_open(hs_replica *r, const hs_config *config, hs_engine *engine,
                                const hs_model *model, const hs_rank_map *all)
 {
-    int size = config->replica_size, own = all->dense_rank % size, replicas = all->count / size;
-    *r = (hs_replica){engine, .across = {all->hosts, NULL, replicas, all->dense_rank / size}};
-    HS_TRY(HS_ALLOCATE(r->members, (size_t)size, "the table of ranks"));
-    HS_TRY(HS_ALLOCATE(r->across.ranks, (size_t)replicas, "the table of ranks"));
-    r->group = (hs_group){r->members, size, own};
-    for (int i = 0; i < replicas; i++)
-        r->across.ranks[i] = i * size + own;
-
+    int size = config->replica_size;
+    *r = (hs_replica){engine,
+                      .across = {all->hosts, NULL, all->count / size, all->dense_rank / size}};
     HS_TRY(hs_arena_status(&model->arena, config->algorithm->name));
-    HS_TRY(open_sliced(&r->parameters, &model->parameters, (size_t)size));
-    HS_TRY(open_sliced(&r->gradients, &model->gradients, (size_t)size));
+    HS_TRY(find_groups(r, config, model, all->dense_rank));
+    HS_TRY(open_sliced(&r->parameters, &model->parameters, r, config, model));
+    if (hs_rounds_read_gradients(config))
+        HS_TRY(open_sliced(&r->gradients, &model->gradients, r, config, model));
     if (config->settings[HS_LOSS_SCALING].number != 0)
         r->gradients.whole.checked = NULL;
-    hs_replica_slice ours = hs_replica_slice_of(model, config, own);
-    for (int member = 0; member < size; member++) {
-        hs_replica_slice theirs = hs_replica_slice_of(model, config, member);
-        r->members[member] = all->dense_rank - own + member;
-        lay_out(&r->parameters, r->group, member, theirs.parameters, ours.parameters);
-        lay_out(&r->gradients, r->group, member, theirs.gradients, ours.gradients);
-    }
-    r->parameters.own = hs_flat_buffer_slice(&model->parameters, ours.parameters);
-    r->gradients.own = hs_flat_buffer_slice(&model->gradients, ours.gradients);
     return hs_arena_status(&model->arena, config->algorithm->name);
 }
 
 void hs_replica_close(hs_replica *r)
 {
     free(r->members);
+    free(r->twin_ranks);
+    free(r->holder_ranks);
     free(r->across.ranks);
     free(r->parameters.slices);
     free(r->gradients.slices);

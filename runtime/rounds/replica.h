@@ -1,8 +1,13 @@
 /* Several consecutive ranks that act as one replica of the model.
  *
- * They average their gradients at every step. Each carries one slice of the model through the
- * rounds, with the ranks that have the same slice in the other replicas. Afterwards the ranks of a
- * replica gather each other's slices. hierarchical.c puts these steps in order.
+ * They average their gradients at every step, unless the program does. Each carries one slice of
+ * the model through the rounds, with the ranks that have the same slice in the other replicas.
+ * Afterwards the ranks of a replica gather each other's slices. hierarchical.c and external.c put
+ * these steps in order.
+ *
+ * If the program has cut the model itself (replica_slices.h), a rank gathers only from its twins.
+ * The replica's first rank also carries the common tensors, and broadcasts them to the others. So
+ * each entry is mixed once in a replica, and no compressor can make two copies differ.
  */
 #pragma once
 
@@ -10,11 +15,11 @@
 #include "runtime/rounds/dense_vector.h"
 #include "runtime/rounds/replica_slices.h"
 
-/* A flat buffer, as it is sliced among the replica's ranks. Each array has an entry for each rank.
- */
+/* A flat buffer, as it is sliced among twins. Each array has an entry for each of them. */
 typedef struct {
-    hs_flat_buffer own;
+    hs_flat_buffer own; /* what this rank carries through the rounds */
     hs_dense whole;
+    size_t common;              /* the entries at the start that are not sliced among twins */
     hs_buffer *slices;          /* each rank's slice */
     hs_buffer *summed;          /* what a reduce-scatter receives */
     hs_buffer *sent, *gathered; /* what an all-gather sends and receives */
@@ -25,28 +30,46 @@ typedef struct {
  * finds a rank that finishes while another steps, and chooses the collective. */
 typedef struct {
     int32_t stepping_rank, finishing_rank; /* a rank, or -1 */
-    int32_t
-        needs_whole; /* some rank needs an all-reduce, where a reduce-scatter would otherwise do */
+    int32_t needs_whole; /* some rank needs an all-reduce, where a reduce-scatter would do */
+    int32_t steps_done;  /* of a rank that finishes, modulo 2^31 */
 } hs_replica_intent;
 
 /* Starts zeroed, and must not move once it is open. */
 typedef struct {
     hs_engine *engine;
-    int *members;
+    int *members, *twin_ranks, *holder_ranks;
     hs_group group;
+    hs_group twins;     /* the ranks that hold what this rank holds: all, unless `is_cut` */
+    bool is_cut;        /* the program has cut some parameter into slices */
+    hs_group holders;   /* the ranks of all replicas that were given this rank's slices */
     hs_rank_map across; /* the ranks with this slice, one in each replica */
     hs_sliced parameters, gradients;
     hs_replica_intent intent;
     hs_collective mean; /* of the gradients, which follows the intent */
+    uint64_t rounds;    /* that an external replica has run since it opened */
+    bool has_warned;    /* that its ranks differ */
 } hs_replica;
 
+/* Whether any mean, within a replica or between replicas, needs the gradients in a flat buffer. */
+static inline bool hs_rounds_read_gradients(const hs_config *c)
+{
+    return hs_config_averages_in_replica(c) || c->plan.gradient_steps > 0;
+}
+
+/* The ranks must be known to agree on the settings and on the whole tensors. */
 hearsay_status hs_replica_open(hs_replica *, const hs_config *, hs_engine *, const hs_model *,
                                const hs_rank_map *);
 void hs_replica_close(hs_replica *);
 
 /* Limits the rounds' streams to the ranks with this slice, and reserves the replica's own stream.
  */
-hearsay_status hs_replica_connect(hs_replica *);
+hearsay_status hs_replica_connect(hs_replica *, const hs_config *);
+
+/* The ranks with this rank's place in each replica. */
+static inline hs_group hs_replica_across(const hs_replica *r)
+{
+    return (hs_group){r->across.ranks, r->across.count, r->across.dense_rank};
+}
 
 /* The all-reduce of the gradients within the replica. */
 hs_collective hs_replica_mean(hs_replica *);
@@ -54,9 +77,20 @@ hs_collective hs_replica_mean(hs_replica *);
 /* Begins that mean. If no rank `needs_whole`, each gets the mean of its own slice alone. */
 hearsay_status hs_replica_begin_mean(hs_replica *, hs_collective mean, bool needs_whole);
 
-/* These two fail if one rank steps while another finishes. */
+/* Takes the place of that mean where the program has made it, and only says that this rank steps.
+ */
+hearsay_status hs_replica_announce_step(hs_replica *);
+
+/* These two fail unless the ranks take the same steps. */
 hearsay_status hs_replica_await_mean(hs_replica *, int64_t steps_done);
 hearsay_status hs_replica_finish(hs_replica *, int64_t steps_done);
 
-/* Gives every rank of the replica the others' slices. */
+/* The broadcast of the parameters that the program has cut, from their lowest holder. It is empty
+ * if there are none, also for a replica that is not open. */
+hs_collective hs_replica_broadcast_slices(hs_replica *);
+
+/* Sets the flag on every rank of the replica, if any has it set. */
+hearsay_status hs_replica_any(hs_replica *, bool *flag);
+
+/* Gives every rank of the replica the entries that it holds and another rank has carried. */
 hearsay_status hs_replica_gather(hs_replica *, hs_sliced *);

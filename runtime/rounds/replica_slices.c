@@ -4,29 +4,69 @@ typedef struct {
     size_t parameters, gradients; /* the entries before the cut */
 } cut;
 
-static cut cut_before(const hs_model *model, const hs_config *c, int member)
+static bool is_among(const hearsay_tensor *t, bool sliced)
 {
-    size_t wanted = model->gradient_entries * (size_t)member / (size_t)c->replica_size;
-    cut at = {0};
-    for (size_t i = 0; member > 0 && i < model->count; i++) {
+    return t->kind == HEARSAY_PARAMETER && hs_tensor_is_slice(t) == sliced;
+}
+
+static cut pass(cut at, const hearsay_tensor *t, size_t entries)
+{
+    return (cut){at.parameters + entries, at.gradients + (hs_tensor_is_trained(t) ? entries : 0)};
+}
+
+/* The entries of the parameters that the program has sliced, or of those that it has not. */
+static cut entries_of(const hs_model *model, bool sliced)
+{
+    cut all = {0};
+    for (const hearsay_tensor *t = model->tensors; t < model->tensors + model->count; t++)
+        all = is_among(t, sliced) ? pass(all, t, t->count) : all;
+    return all;
+}
+
+bool hs_replica_has_program_slices(const hs_model *model)
+{
+    for (size_t i = 0; i < model->count; i++)
+        if (is_among(&model->tensors[i], true))
+            return true;
+    return false;
+}
+
+hs_replica_slice hs_replica_common(const hs_model *model)
+{
+    cut end = hs_replica_has_program_slices(model) ? entries_of(model, false) : (cut){0};
+    return (hs_replica_slice){{0, end.parameters}, {0, end.gradients}};
+}
+
+/* The cut is counted from the end of the common tensors. */
+static cut cut_before(const hs_model *model, const hs_config *c, int index, int count)
+{
+    bool sliced = hs_replica_has_program_slices(model);
+    cut all = entries_of(model, sliced), at = {0};
+    if (all.gradients == 0)
+        return (cut){all.parameters * (size_t)index / (size_t)count};
+    size_t wanted = all.gradients * (size_t)index / (size_t)count;
+    for (size_t i = 0; index > 0 && i < model->count; i++) {
         const hearsay_tensor *t = &model->tensors[i];
+        if (!is_among(t, sliced))
+            continue;
         size_t within = wanted - at.gradients;
-        if (t->grad && within < t->count) {
+        if (hs_tensor_is_trained(t) && within < t->count) {
             /* lowrank can factor a part of a matrix only if its rows are whole. */
             size_t columns =
                 c->payload == HS_PAYLOAD_LOWRANK && t->shape[0] ? t->count / t->shape[0] : 1;
-            within -= within % columns;
-            return (cut){at.parameters + within, at.gradients + within};
+            return pass(at, t, within - within % columns);
         }
-        at.parameters += t->kind == HEARSAY_PARAMETER ? t->count : 0;
-        at.gradients += t->grad ? t->count : 0;
+        at = pass(at, t, t->count);
     }
     return at;
 }
 
-hs_replica_slice hs_replica_slice_of(const hs_model *model, const hs_config *c, int member)
+hs_replica_slice hs_replica_slice_of(const hs_model *model, const hs_config *c, int index,
+                                     int count)
 {
-    cut first = cut_before(model, c, member), end = cut_before(model, c, member + 1);
-    return (hs_replica_slice){{first.parameters, end.parameters - first.parameters},
-                              {first.gradients, end.gradients - first.gradients}};
+    hs_replica_slice common = hs_replica_common(model);
+    cut first = cut_before(model, c, index, count), end = cut_before(model, c, index + 1, count);
+    return (hs_replica_slice){
+        {common.parameters.count + first.parameters, end.parameters - first.parameters},
+        {common.gradients.count + first.gradients, end.gradients - first.gradients}};
 }

@@ -1,4 +1,9 @@
-/* Where a model is cut into slices, one for each rank of a replica. */
+/* Where Hearsay cuts a model into slices, one for each rank that holds that model.
+ *
+ * If the program has cut the model itself, a rank's flat buffers begin with the tensors that all
+ * ranks of the replica hold, the common ones. Only the rest is cut here, among the ranks that hold
+ * the same rest (twins, in replica_tiling.h). Usually a rank has no twin but itself.
+ */
 #pragma once
 
 #include "runtime/config/config.h"
@@ -9,6 +14,12 @@ typedef struct {
     hs_range parameters, gradients;
 } hs_replica_slice;
 
-/* The slices have equal numbers of gradients, as nearly as can be. Frozen tensors go with their
- * neighbours. `member` is the rank's index within its replica. */
-hs_replica_slice hs_replica_slice_of(const hs_model *, const hs_config *, int member);
+/* Whether the program has cut any parameter into slices. */
+bool hs_replica_has_program_slices(const hs_model *);
+
+/* The common tensors. The ranges are empty unless the program has cut the model. */
+hs_replica_slice hs_replica_common(const hs_model *);
+
+/* Slice number `index` of `count`. The slices have equal numbers of gradients, as nearly as can be,
+ * and frozen tensors go with their neighbours. A model with no gradients is cut evenly. */
+hs_replica_slice hs_replica_slice_of(const hs_model *, const hs_config *, int index, int count);

@@ -88,3 +88,11 @@ hearsay_status hs_hierarchical_run(hs_rounds *);
 
 /* Gives every rank of the replica the others' slices of the parameters, and unflattens them. */
 hearsay_status hs_hierarchical_gather_model(hs_rounds *);
+
+/* ---- external.c ---- */
+
+/* hs_rounds_run, for a replica whose gradients the program averages. */
+hearsay_status hs_external_run(hs_rounds *);
+
+/* Whether the next round compares the replica's ranks, for which it reads their data unmixed. */
+bool hs_external_samples_next(const hs_rounds *);

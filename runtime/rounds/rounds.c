@@ -75,7 +75,7 @@ hearsay_status hs_rounds_run(hs_rounds *r, hs_round_call call)
 {
     r->call = call;
     if (r->config->replica_size > 1)
-        return hs_hierarchical_run(r);
+        return r->config->external ? hs_external_run(r) : hs_hierarchical_run(r);
     return r->gradient_overlap.step > 0 ? hs_gradients_complete_early(r) : hs_rounds_run_own(r);
 }
 
@@ -162,7 +162,7 @@ static hearsay_status share_matcha(hs_rounds *r, hs_graph *graph)
 hearsay_status hs_rounds_connect(hs_rounds *r)
 {
     if (r->config->replica_size > 1)
-        HS_TRY(hs_replica_connect(&r->replica));
+        HS_TRY(hs_replica_connect(&r->replica, r->config));
     if (r->algorithm.plan.graph.budget > 0)
         HS_TRY(share_matcha(r, &r->algorithm.plan.graph));
     HS_TRY(hs_payload_connect(r));

@@ -75,14 +75,15 @@ typedef struct {
 
 /* ---- Opening, and changes of members ---- */
 
-/* Allocates the vectors that the rounds will need, for a model that is laid out. */
+/* Allocates the vectors that the rounds will need, for a model that is laid out. Call it once the
+ * ranks are known to have the same settings and tensors. */
 hearsay_status hs_rounds_open(hs_rounds *, const hs_config *, hs_engine *, hs_model *,
                               const hs_rank_map *);
 /* Close the engine first. */
 void hs_rounds_close(hs_rounds *);
 
 /* Completes the graph and reserves all transfer buffers, so that no round allocates and a lack of
- * memory shows at the start. Call it once the ranks are known to have the same settings. */
+ * memory shows at the start. */
 hearsay_status hs_rounds_connect(hs_rounds *);
 
 /* Gives every rank the lowest rank's model. A new run starts the algorithm's state from it. A run
@@ -105,7 +106,9 @@ int64_t hs_rounds_next(const hs_rounds *, int64_t half_step);
 /* The ranks of a replica communicate, whatever the algorithm. */
 static inline int64_t hs_rounds_next_in_replica(const hs_config *c, int64_t half_step)
 {
-    return c->replica_size < 2 ? INT64_MAX : c->sharded ? half_step + 1 : (half_step + 1) | 1;
+    if (!hs_config_averages_in_replica(c))
+        return INT64_MAX;
+    return c->sharded ? half_step + 1 : (half_step + 1) | 1;
 }
 
 /* ---- Running ---- */

@@ -120,7 +120,6 @@ static hearsay_status find_disagreement(hs_run_data *run, const sample_list *lis
         if (s.ranks > 1)
             HS_TRY(add_point(&run->disagreement, s.at));
     }
-    take_means(&run->disagreement);
     return HEARSAY_OK;
 }
 
@@ -189,9 +188,29 @@ static hs_path metrics_of(const char *folder, int rank)
     return hs_path_of("%s/metrics.%d.jsonl", folder, rank);
 }
 
-static hearsay_status read_ranks(hs_run_data *run, sample_list *samples)
+/* The ranks of an external replica may hold different slices, and so sample different parameters.
+ * Only those with the same place in their replicas are compared, in a list for each place. */
+typedef struct {
+    sample_list *lists;
+    size_t count;
+} places;
+
+static size_t count_places(const hs_run_data *run)
 {
-    for (;; run->rank_count++) {
+    int64_t size = 1;
+    if (strcmp(hs_run_data_setting(run, "topology.external"), "yes") == 0)
+        hs_parse_whole(hs_run_data_setting(run, "topology.replica_size"), &size);
+    return size > 1 ? (size_t)size : 1;
+}
+
+static hearsay_status read_ranks(hs_run_data *run, places *p)
+{
+    for (size_t place_count = count_places(run);; run->rank_count++) {
+        size_t place = (size_t)run->rank_count % place_count;
+        if (place == p->count) {
+            HS_TRY(hs_grow(&p->lists, p->count, sizeof *p->lists, "the metrics"));
+            p->lists[p->count++] = (sample_list){0};
+        }
         hs_path path = metrics_of(run->folder, run->rank_count);
         HS_TRY(hs_grow(&run->ranks, (size_t)run->rank_count, sizeof *run->ranks, "the metrics"));
         FILE *file = fopen(path.text, "re");
@@ -199,7 +218,7 @@ static hearsay_status read_ranks(hs_run_data *run, sample_list *samples)
             return HEARSAY_OK;
         run->ranks[run->rank_count] = (hs_rank_totals){"an unknown host"};
         hearsay_status status =
-            file ? read_rank(run, &run->ranks[run->rank_count], file, samples) : 0;
+            file ? read_rank(run, &run->ranks[run->rank_count], file, &p->lists[place]) : 0;
         if (!file || ferror(file))
             status =
                 hs_fail(HEARSAY_ERROR_SYSTEM, "cannot read %s: %s", path.text, strerror(errno));
@@ -252,11 +271,15 @@ hearsay_status hs_run_data_read(hs_run_data *run, const char *folder)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the metrics");
     HS_TRY(hs_ini_read(&run->settings, hs_path_of("%s/config.ini", folder).text));
     HS_TRY(read_program(run));
-    sample_list samples = {0};
+    places samples = {0};
     hearsay_status status = read_ranks(run, &samples);
-    if (status == HEARSAY_OK)
-        status = find_disagreement(run, &samples);
-    free(samples.all);
+    for (size_t place = 0; place < samples.count; place++) {
+        if (status == HEARSAY_OK)
+            status = find_disagreement(run, &samples.lists[place]);
+        free(samples.lists[place].all);
+    }
+    free(samples.lists);
+    take_means(&run->disagreement);
     /* After a resume on fewer ranks, the others count only in the curves. */
     if (run->declared_ranks > 0 && run->declared_ranks < run->rank_count)
         run->rank_count = run->declared_ranks;
