@@ -3,6 +3,7 @@
 #include "runtime/lifecycle/session.h"
 #include "runtime/telemetry/gradient_dump.h"
 
+#include <float.h>
 #include <math.h>
 
 /* For messages: what averages gradients in this experiment, or NULL if nothing does. */
@@ -11,6 +12,11 @@ static const char *averager(const hs_config *c)
     if (hs_config_averages_in_replica(c))
         return "a replica of several ranks";
     return c->plan.gradient_steps > 0 ? c->settings[HS_NAME].text : NULL;
+}
+
+static hearsay_status apply_loss_scale(hearsay_session *h, void *unused)
+{
+    return hs_rounds_set_loss_scale(&h->rounds, h->loss_scale);
 }
 
 hearsay_status hearsay_start(hearsay_session *h)
@@ -27,7 +33,12 @@ hearsay_status hearsay_start(hearsay_session *h)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s averages gradients here, but no tensor has one: set `grad`",
                        averager(&h->config));
-    return hs_session_with_recovery(h, hs_start, NULL);
+    hs_cancel_bind_thread(h->is_simulated ? NULL : &h->cancel); /* simulated ranks share a thread */
+    hearsay_status status = hs_session_with_recovery(h, hs_start, NULL);
+    hs_cancel_bind_thread(NULL);
+    if (status == HEARSAY_OK && h->loss_scale > 0)
+        return hs_session_with_recovery(h, apply_loss_scale, NULL);
+    return status;
 }
 
 /* ---- Steps ---- */
@@ -67,7 +78,7 @@ unsigned hearsay_due(const hearsay_session *h)
         return 0;
     const hs_position *p = &h->position;
     int64_t backward = (p->called + 1) | 1, step = (backward + 1) / 2;
-    bool is_global = step <= hs_rounds_plan(&h->rounds)->gradient_steps;
+    bool is_global = hs_rounds_average_all_at(&h->rounds, backward);
     bool reads = is_global || hs_rounds_next_in_replica(&h->config, p->called) <= backward ||
                  dumps_at(h, step);
     bool saves = p->is_between_halves && h->writer.directory && (p->save_is_due || p->is_stopping);
@@ -102,6 +113,20 @@ hearsay_status hearsay_gradient_ready(hearsay_session *h, const char *name)
     return hs_position_gradient_ready(h, entry->gradient, !dumps_at(h, step));
 }
 
+hearsay_status hearsay_set_loss_scale(hearsay_session *h, double scale)
+{
+    HS_TRY(hs_session_check_call(h, __func__, HS_ANY_PHASE));
+    if (!(scale >= FLT_MIN && scale <= 1 / FLT_MIN))
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "%s: the scale is %g, but it must be from 2^-126 to 2^126", __func__, scale);
+    if (scale == h->loss_scale)
+        return HEARSAY_OK;
+    HS_TRY(check_backward_is_over(h, __func__));
+    h->loss_scale = scale;
+    bool trains = h->phase & (HS_TRAINING | HS_EVALUATING);
+    return trains ? hs_session_with_recovery(h, apply_loss_scale, NULL) : HEARSAY_OK;
+}
+
 hearsay_status hearsay_after_backward(hearsay_session *h)
 {
     HS_TRY(hs_session_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
@@ -116,7 +141,32 @@ hearsay_status hearsay_after_backward(hearsay_session *h)
     HS_TRY(check_step_has_ended(h, __func__));
     if (dumps_at(h, hs_session_steps_done(h) + 1))
         HS_TRY(hs_session_with_recovery(h, dump, NULL));
+    if (h->loss_scale != h->agreed_loss_scale &&
+        hs_rounds_average_all_at(&h->rounds, h->position.called + 1))
+        HS_TRY(hs_session_with_recovery(h, hs_agree_on_loss_scale, NULL));
     return hs_position_advance_to(h, h->position.called + 1);
+}
+
+hearsay_status hearsay_average_gradients(hearsay_session *h)
+{
+    HS_TRY(hs_session_check_call(h, __func__, HS_TRAINING | HS_STOPPED));
+    if (h->phase == HS_STOPPED)
+        return HEARSAY_STOP;
+    HS_TRY(check_step_has_ended(h, __func__));
+    const hs_config *c = &h->config;
+    bool is_global = hs_rounds_average_all_at(&h->rounds, h->position.called | 1);
+    if (!is_global && !hs_config_averages_in_replica(c))
+        return HEARSAY_OK;
+    if (h->position.called % 2 == 0)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s was called without hearsay_after_backward",
+                       __func__);
+    bool is_update = is_global && c->round == HS_ROUND_GRADIENTS && c->algorithm_compresses;
+    if (is_update || c->sharded)
+        return hs_fail(HEARSAY_ERROR_USAGE,
+                       "%s: under %s, hearsay_after_backward leaves no mean that more gradients "
+                       "could be added to. Call that once, after the last micro-batch",
+                       __func__, is_update ? c->settings[HS_NAME].text : "topology.sharded");
+    return hs_session_with_recovery(h, hs_repeat_gradient_mean, NULL);
 }
 
 static void warn_of_slices(hearsay_session *h)

@@ -14,6 +14,8 @@ static const char *const calls[] = {
     [HS_TO_FINISH] = "hearsay_finish",
     [HS_TO_STOP] = "hearsay_after_update",
     [HS_TO_CONFIRM] = "hearsay_finish",
+    [HS_TO_SCALE] = "hearsay_set_loss_scale",
+    [HS_TO_REPEAT] = "hearsay_average_gradients",
     [HS_TO_CLOSE] = "hearsay_close",
 };
 
@@ -88,11 +90,22 @@ static hearsay_status fail_for_close(hearsay_session *h, hs_barrier_call closed)
     return hs_engine_fail_rank(h->engine, closed.rank);
 }
 
+static double loss_scale_of(hs_barrier_call c)
+{
+    double scale;
+    memcpy(&scale, &c.count, sizeof scale);
+    return scale;
+}
+
 static hearsay_status fail_for_mismatch(hearsay_session *h, hs_barrier_call a, hs_barrier_call b)
 {
     if (a.reason == HS_TO_CLOSE || b.reason == HS_TO_CLOSE)
         return fail_for_close(h, a.reason == HS_TO_CLOSE ? a : b);
-    if (a.reason == b.reason)
+    if (a.reason == HS_TO_SCALE && b.reason == HS_TO_SCALE)
+        hs_set_error("the ranks disagree: rank %d has the loss scale %.17g, but rank %d has %.17g. "
+                     "Ranks that average their gradients need the same",
+                     b.rank, loss_scale_of(b), a.rank, loss_scale_of(a));
+    else if (a.reason == b.reason)
         hs_set_error("the ranks disagree: rank %d gave %s %" PRId64 " values, but rank %d gave it "
                      "%" PRId64,
                      b.rank, calls[a.reason], b.count, a.rank, a.count);
@@ -108,6 +121,12 @@ static hearsay_status fail_for_overtaking(hearsay_session *h, hs_barrier_call wa
 {
     if (waiting.reason == HS_TO_CLOSE)
         return fail_for_close(h, waiting);
+    if (waiting.reason == HS_TO_SCALE)
+        return hs_fail(
+            HEARSAY_ERROR_MISMATCH,
+            "the ranks disagree: rank %d changed its loss scale to %.17g for step %" PRId64
+            ", but rank %d did not. Ranks that average their gradients need the same",
+            waiting.rank, loss_scale_of(waiting), waiting.half_step / 2 + 1, ahead);
     hs_set_error("the ranks disagree: rank %d called %s after step %" PRId64 ", but rank %d went "
                  "on to the round of step %" PRId64
                  ". All must call it between the same two rounds",
@@ -133,7 +152,8 @@ static hearsay_status await_others(hearsay_session *h, hs_barrier_call mine)
 
 static hearsay_status check_calls(hearsay_session *h, const hs_barrier *b)
 {
-    bool is_shared = b->first.reason == HS_TO_EVALUATE || b->first.reason == HS_TO_AVERAGE;
+    bool is_shared = b->first.reason == HS_TO_EVALUATE || b->first.reason == HS_TO_AVERAGE ||
+                     b->first.reason == HS_TO_SCALE || b->first.reason == HS_TO_REPEAT;
     if (!hs_barrier_is_valid(h, b))
         return hs_fail(HEARSAY_ERROR_PEER, "a damaged message reached a meeting of the ranks");
     if (b->mismatch.rank >= 0)

@@ -1,5 +1,5 @@
 /* The barrier: where all ranks come together outside the rounds, to start, evaluate, average
- * scalars, stop, finish or close.
+ * scalars, change the loss scale, repeat a mean, stop, finish or close.
  *
  * Each rank says why it has come and how far it has trained, and one small all-reduce tells every
  * rank. So mismatched calls, which would otherwise wait for each other, fail at once. A rank that
@@ -21,6 +21,8 @@ typedef enum {
     HS_TO_FINISH,
     HS_TO_STOP,
     HS_TO_CONFIRM, /* that every rank has done the action */
+    HS_TO_SCALE,   /* a change of the loss scale, whose bits are the call's `count` */
+    HS_TO_REPEAT,  /* the mean of the gradients */
     HS_TO_CLOSE
 } hs_barrier_reason;
 
@@ -52,7 +54,7 @@ typedef struct {
     bool ended_elsewhere;
     int64_t stop_delay; /* steps by which callers have put off the agreed stop */
 
-    /* What the ranks have agreed to do together: evaluate, stop or finish. */
+    /* What the ranks have agreed to do together: evaluate, repeat a mean, stop or finish. */
     hs_barrier_reason action;
     bool action_is_done; /* on this rank, but not yet confirmed */
 } hs_barrier_state;

@@ -96,7 +96,8 @@ static hs_barrier_reason action_after(const hs_barrier *b)
 {
     if (b->callers == 0)
         return b->stoppers > 0 ? HS_TO_STOP : HS_TO_FINISH;
-    return b->first.reason == HS_TO_EVALUATE ? HS_TO_EVALUATE : HS_NO_REASON;
+    hs_barrier_reason reason = (hs_barrier_reason)b->first.reason;
+    return reason == HS_TO_EVALUATE || reason == HS_TO_REPEAT ? reason : HS_NO_REASON;
 }
 
 /* A rank that finishes early goes round this loop once for each barrier of the others. */
@@ -118,6 +119,8 @@ hearsay_status hs_finish(hearsay_session *h, void *unused)
             break;
         if (b->action == HS_TO_EVALUATE)
             HS_TRY(hs_evaluate(h, NULL));
+        if (b->action == HS_TO_REPEAT)
+            HS_TRY(hs_serve_gradient_mean(h));
         HS_TRY(hs_rounds_restore_own_model(&h->rounds));
         HS_TRY(hs_position_save_if_due(h));
     }

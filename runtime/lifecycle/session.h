@@ -137,9 +137,9 @@ hearsay_status hs_evaluate_take_mean(hearsay_session *);
 /* Checks that all ranks have changed to this rank's loss scale, before a mean over all of them. */
 hs_work hs_agree_on_loss_scale;
 
-/* The work of hearsay_average_gradients. A rank that waits to finish calls this too, with the
- * barrier's action set. */
+/* The work of hearsay_average_gradients, and the part in it of a rank that waits to finish. */
 hs_work hs_repeat_gradient_mean;
+hearsay_status hs_serve_gradient_mean(hearsay_session *);
 
 /* ---- finish.c ---- */
 

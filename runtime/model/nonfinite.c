@@ -57,7 +57,8 @@ static hearsay_status name_entry(const hs_flat_buffer *v, size_t index, const ch
     index += info == v->infos ? v->skipped : 0;
     return hs_fail(HEARSAY_ERROR_POISON, "tensor '%s' has %s at index %zu%s", info->name, kind,
                    index,
-                   v->is_gradient ? " of its gradient. If loss scaling makes these on purpose, set "
+                   v->is_gradient ? " of its gradient. If loss scaling makes these on purpose, "
+                                    "call hearsay_set_loss_scale or set "
                                     "faults.loss_scaling = yes"
                                   : "");
 }

@@ -5,12 +5,26 @@
  */
 #include "runtime/rounds/round_kind.h"
 
+static hearsay_status repeat_mean(hs_rounds *r)
+{
+    hs_dense exact = hs_dense_of(r->grad, r->grad->flat);
+    exact.checked = r->gradients.checked;
+    hs_collective c = hs_dense_collective(&exact, HEARSAY_EXCHANGE_MEAN);
+    c.no_contribution = r->call.finished;
+    return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &c);
+}
+
 hearsay_status hs_gradients_average(hs_rounds *r)
 {
     if (r->grad->count == 0)
         return HEARSAY_OK;
     hs_rounds_flatten(r, r->grad);
-    HS_TRY(r->kind->mixes_model ? hs_payload_dense_gradients.send(r, false) : hs_payload_run(r));
+    if (r->call.is_repeated)
+        HS_TRY(repeat_mean(r));
+    else if (r->kind->mixes_model)
+        HS_TRY(hs_payload_dense_gradients.send(r, false));
+    else
+        HS_TRY(hs_loss_scale_run_payload(r));
     return hs_rounds_unflatten(r, r->grad);
 }
 

@@ -3,7 +3,7 @@
  * The work is done chunk by chunk, inside the collective and on whichever thread advances it. So a
  * chunk is still in the cache when it leaves, and when it is merged.
  */
-#include "runtime/rounds/payload.h"
+#include "runtime/rounds/round_kind.h"
 
 static void quantize(hs_rounds *r, hs_dense *d, const char *residual, hearsay_base base)
 {
@@ -71,7 +71,7 @@ static void encode_gradients(void *self, size_t first, size_t count)
 {
     hs_rounds *r = self;
     hs_timeline_begin(r->model->arena.timeline, HS_DEFAULT_TRACK, "send");
-    hs_dense_encode(&r->gradients, hs_dense_entries(&r->gradients, first, count));
+    hs_loss_scale_encode(r, hs_dense_entries(&r->gradients, first, count));
     hs_timeline_end(r->model->arena.timeline, HS_DEFAULT_TRACK);
 }
 
@@ -79,7 +79,7 @@ static void decode_gradients(void *self, size_t first, size_t count, void *const
 {
     hs_rounds *r = self;
     hs_timeline_begin(r->model->arena.timeline, HS_DEFAULT_TRACK, "merge");
-    hs_dense_decode(&r->gradients, hs_dense_entries(&r->gradients, first, count));
+    hs_loss_scale_decode(r, hs_dense_entries(&r->gradients, first, count));
     hs_timeline_end(r->model->arena.timeline, HS_DEFAULT_TRACK);
 }
 

@@ -3,6 +3,7 @@
 #include "runtime/rounds/replica_tiling.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 /* ---- Slices ---- */
@@ -68,7 +69,11 @@ static void reduce_intents(const void *unused, hs_reduce_args args)
         all = (hs_replica_intent){(int32_t)hs_max_signed(all.stepping_rank, one->stepping_rank),
                                   (int32_t)hs_max_signed(all.finishing_rank, one->finishing_rank),
                                   (int32_t)hs_max_signed(all.needs_whole, one->needs_whole),
-                                  (int32_t)hs_max_signed(all.steps_done, one->steps_done)};
+                                  (int32_t)hs_max_signed(all.steps_done, one->steps_done),
+                                  all.repeats | one->repeats,
+                                  all.advances | one->advances,
+                                  fmin(all.least_scale, one->least_scale),
+                                  fmax(all.greatest_scale, one->greatest_scale)};
     }
     *(hs_replica_intent *)args.out = all;
 }
@@ -94,6 +99,9 @@ static hs_collective intent_allreduce(hs_replica *r)
 static hearsay_status announce(hs_replica *r, hs_replica_intent intent, const hs_collective *mean)
 {
     hs_collective c = intent_allreduce(r);
+    intent.repeats = r->is_repeating;
+    intent.advances = !r->is_repeating;
+    intent.least_scale = intent.greatest_scale = r->loss_scale;
     r->intent = intent;
     if (mean) {
         r->mean = *mean;
@@ -123,12 +131,23 @@ hearsay_status hs_replica_announce_step(hs_replica *r)
 hearsay_status hs_replica_await_mean(hs_replica *r, int64_t steps_done)
 {
     HS_TRY(hs_engine_wait(r->engine, HS_REPLICA_STREAM));
-    if (r->intent.stepping_rank < 0 || r->intent.finishing_rank < 0)
+    const hs_replica_intent *all = &r->intent;
+    if (all->repeats && all->advances)
+        return hs_fail(HEARSAY_ERROR_MISMATCH,
+                       "the ranks disagree: in the replica of rank %d, only some called "
+                       "hearsay_average_gradients",
+                       r->members[0]);
+    if (all->finishing_rank < 0 && all->least_scale != all->greatest_scale)
+        return hs_fail(HEARSAY_ERROR_MISMATCH,
+                       "the ranks disagree: in the replica of rank %d, they have the loss scales "
+                       "%.17g and %.17g. Ranks that average their gradients need the same",
+                       r->members[0], all->least_scale, all->greatest_scale);
+    if (all->stepping_rank < 0 || all->finishing_rank < 0)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_MISMATCH,
                    "the ranks disagree: rank %d called hearsay_finish after step %" PRId64
                    ", but rank %d took another. The ranks of a replica take the same steps",
-                   r->intent.finishing_rank, steps_done, r->intent.stepping_rank);
+                   all->finishing_rank, steps_done, all->stepping_rank);
 }
 
 hearsay_status hs_replica_finish(hs_replica *r, int64_t steps_done)

@@ -26,12 +26,14 @@ typedef struct {
     size_t longest;
 } hs_sliced;
 
-/* What the ranks tell each other before each mean of the gradients, reduced by the maximum. It
- * finds a rank that finishes while another steps, and chooses the collective. */
+/* What the ranks tell each other before each mean of the gradients, reduced to the extremes. It
+ * finds ranks that make different calls, and chooses the collective. */
 typedef struct {
     int32_t stepping_rank, finishing_rank; /* a rank, or -1 */
-    int32_t needs_whole; /* some rank needs an all-reduce, where a reduce-scatter would do */
-    int32_t steps_done;  /* of a rank that finishes, modulo 2^31 */
+    int32_t needs_whole;       /* some rank needs an all-reduce, where a reduce-scatter would do */
+    int32_t steps_done;        /* of a rank that finishes, modulo 2^31 */
+    int32_t repeats, advances; /* some rank repeats the latest mean; some rank does not */
+    double least_scale, greatest_scale; /* of the loss */
 } hs_replica_intent;
 
 /* Starts zeroed, and must not move once it is open. */
@@ -46,8 +48,10 @@ typedef struct {
     hs_sliced parameters, gradients;
     hs_replica_intent intent;
     hs_collective mean; /* of the gradients, which follows the intent */
-    uint64_t rounds;    /* that an external replica has run since it opened */
-    bool has_warned;    /* that its ranks differ */
+    double loss_scale;  /* for the next intent, as is `is_repeating`; 0 if there is none */
+    bool is_repeating;
+    uint64_t rounds; /* that an external replica has run since it opened */
+    bool has_warned; /* that its ranks differ */
 } hs_replica;
 
 /* Whether any mean, within a replica or between replicas, needs the gradients in a flat buffer. */
@@ -81,7 +85,7 @@ hearsay_status hs_replica_begin_mean(hs_replica *, hs_collective mean, bool need
  */
 hearsay_status hs_replica_announce_step(hs_replica *);
 
-/* These two fail unless the ranks take the same steps. */
+/* These two fail unless the ranks take the same steps, with the same loss scale. */
 hearsay_status hs_replica_await_mean(hs_replica *, int64_t steps_done);
 hearsay_status hs_replica_finish(hs_replica *, int64_t steps_done);
 

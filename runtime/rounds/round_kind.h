@@ -63,6 +63,19 @@ hearsay_status hs_gradients_average(hs_rounds *);
 /* Lets the rest of an early mean go, and waits for it. */
 hearsay_status hs_gradients_complete_early(hs_rounds *);
 
+/* ---- loss_scale.c. Without a loss scale, these add nothing ---- */
+
+/* hs_payload_run, for the gradients. */
+hearsay_status hs_loss_scale_run_payload(hs_rounds *);
+
+/* hs_dense_encode and hs_dense_decode, for the gradients. */
+void hs_loss_scale_encode(const hs_rounds *, hs_range);
+void hs_loss_scale_decode(const hs_rounds *, hs_range);
+
+/* Follows a mean of the gradients. If that has overflowed anywhere, it undoes the mean's changes to
+ * Hearsay's state, and makes every rank's gradients NaN. */
+hearsay_status hs_loss_scale_conclude(hs_rounds *);
+
 /* ---- overlapped.c, for each kind that works on a copy ---- */
 
 void hs_overlapped_open(hs_rounds *);

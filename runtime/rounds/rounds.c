@@ -44,8 +44,7 @@ int64_t hs_rounds_next_scheduled(const hs_rounds *r, int64_t half_step)
 int64_t hs_rounds_next(const hs_rounds *r, int64_t half_step)
 {
     int64_t own = r->kind->next(r, half_step), backward = (half_step + 1) | 1;
-    bool averages = (backward + 1) / 2 <= r->algorithm.plan.declared.gradient_steps;
-    return averages ? hs_min_signed(backward, own) : own;
+    return hs_rounds_average_all_at(r, backward) ? hs_min_signed(backward, own) : own;
 }
 
 bool hs_rounds_begins_at(const hs_rounds *r, int64_t half_step)
@@ -71,12 +70,20 @@ hearsay_status hs_rounds_run_own(hs_rounds *r)
     return r->call.half_step % 2 == 1 ? hs_gradients_average(r) : r->kind->run(r);
 }
 
-hearsay_status hs_rounds_run(hs_rounds *r, hs_round_call call)
+static hearsay_status run_call(hs_rounds *r)
 {
-    r->call = call;
     if (r->config->replica_size > 1)
         return r->config->external ? hs_external_run(r) : hs_hierarchical_run(r);
     return r->gradient_overlap.step > 0 ? hs_gradients_complete_early(r) : hs_rounds_run_own(r);
+}
+
+hearsay_status hs_rounds_run(hs_rounds *r, hs_round_call call)
+{
+    r->call = call;
+    r->replica.is_repeating = call.is_repeated;
+    hearsay_status status = run_call(r);
+    r->replica.is_repeating = false;
+    return status == HEARSAY_OK && call.half_step % 2 == 1 ? hs_loss_scale_conclude(r) : status;
 }
 
 hearsay_status hs_rounds_launch(hs_rounds *r)

@@ -14,14 +14,16 @@
 #include "runtime/rounds/algorithm_state.h"
 #include "runtime/rounds/compressed_messages.h"
 #include "runtime/rounds/gradient_overlap.h"
+#include "runtime/rounds/loss_scale.h"
 #include "runtime/rounds/replica.h"
 
 /* A half-step that this rank is to run. */
 typedef struct {
     int64_t half_step;
     double lr;
-    bool has_round; /* if not, only the ranks of a replica communicate */
-    bool finished;  /* the rank has taken its last step, and only serves the others */
+    bool has_round;   /* if not, only the ranks of a replica communicate */
+    bool finished;    /* the rank has taken its last step, and only serves the others */
+    bool is_repeated; /* the gradients were averaged before, and now are again, uncompressed */
 } hs_round_call;
 
 /* A vector that outlasts a round, and so belongs in a checkpoint under `prefix` and `name`. */
@@ -47,6 +49,7 @@ typedef struct {
     hs_dense parameters, statistics, gradients; /* the same, for uncompressed means */
     hs_algorithm_state algorithm;
     hs_gradient_overlap gradient_overlap;
+    hs_loss_scale loss_scale;
     hs_saved_vector saved[HS_MAX_SAVED_VECTORS + 1];
     size_t saved_count;
     float *own_parameters, *own_statistics; /* this rank's model, during an evaluation */
@@ -111,7 +114,17 @@ static inline int64_t hs_rounds_next_in_replica(const hs_config *c, int64_t half
     return c->sharded ? half_step + 1 : (half_step + 1) | 1;
 }
 
+/* Whether all ranks average their gradients in the step of this half-step. */
+static inline bool hs_rounds_average_all_at(const hs_rounds *r, int64_t half_step)
+{
+    return (half_step + 1) / 2 <= r->algorithm.plan.declared.gradient_steps;
+}
+
 /* ---- Running ---- */
+
+/* Gives the factor in the gradients of later means, which may then overflow (loss_scale.h). No mean
+ * may be under way. The first call allocates. */
+hearsay_status hs_rounds_set_loss_scale(hs_rounds *, double scale);
 
 /* Whether a round begins at a half-step that hs_rounds_next gave. If not, one is only applied. */
 bool hs_rounds_begins_at(const hs_rounds *, int64_t half_step);

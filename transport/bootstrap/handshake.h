@@ -12,7 +12,7 @@
 #include "transport/bootstrap/rendezvous.h"
 
 /* Raise this version when any message between ranks changes, here or on the fabric. */
-enum { HS_PROTOCOL = 3 };
+enum { HS_PROTOCOL = 4 };
 
 typedef struct {
     uint64_t proof; /* the signature of the other fields */
