@@ -46,12 +46,20 @@ hearsay_status hearsay_slice(hearsay_session *h, const char *name, size_t *first
     return HEARSAY_OK;
 }
 
-static const char *why_not_packable(const hearsay_tensor *t, hearsay_type type, size_t before)
+static size_t gradient_bytes(const hearsay_tensor *t)
+{
+    return t->flags & HEARSAY_FLOAT32_GRAD ? sizeof(float) : hs_element_bytes(t->type);
+}
+
+static const char *why_not_packable(const hearsay_tensor *t, const hearsay_tensor *first,
+                                    size_t before)
 {
     if (t->kind != HEARSAY_PARAMETER || (unsigned)t->type >= HEARSAY_BYTES)
         return "is not a parameter of floats";
-    if (t->type != type)
+    if (t->type != first->type || gradient_bytes(t) != gradient_bytes(first))
         return "is of another type than the first; lay out each type by itself";
+    if (t->strides || t->tied_to)
+        return "is strided or tied, so it cannot be packed";
     if (t->data || t->grad)
         return "has its memory already, whose values would be left behind";
     return t->count > ((size_t)1 << 48) - before ? "has a count that is larger than any memory"
@@ -66,15 +74,14 @@ hearsay_status hearsay_lay_out(hearsay_tensor *tensors, size_t n, void *data, vo
                        __func__);
     size_t total = 0;
     for (size_t i = 0; i < n; total += tensors[i++].count) {
-        const char *why = why_not_packable(&tensors[i], tensors->type, total);
+        const char *why = why_not_packable(&tensors[i], tensors, total);
         if (why)
             return hs_fail(HEARSAY_ERROR_USAGE, "%s: tensor %zu %s", __func__, i, why);
     }
     *count = total;
-    for (size_t i = 0, at = 0; data && i < n; i++) {
-        tensors[i].data = (char *)data + at;
-        tensors[i].grad = grad ? (char *)grad + at : NULL;
-        at += tensors[i].count * hs_element_bytes(tensors[i].type);
+    for (size_t i = 0, at = 0; data && i < n; at += tensors[i++].count) {
+        tensors[i].data = (char *)data + at * hs_element_bytes(tensors->type);
+        tensors[i].grad = grad ? (char *)grad + at * gradient_bytes(tensors) : NULL;
     }
     return HEARSAY_OK;
 }

@@ -26,7 +26,7 @@ hearsay_status hearsay_start(hearsay_session *h)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s was called before hearsay_add_tensor", __func__);
     bool gradients = false, parameters = false;
     for (const hearsay_tensor *t = h->model.tensors; t < h->model.tensors + h->model.count; t++) {
-        gradients |= t->grad != NULL;
+        gradients |= hs_tensor_is_trained(t);
         parameters |= t->kind == HEARSAY_PARAMETER && t->count > 0;
     }
     if (averager(&h->config) && parameters && !gradients)
@@ -100,8 +100,11 @@ hearsay_status hearsay_gradient_ready(hearsay_session *h, const char *name)
                        "%s was called between hearsay_after_backward and hearsay_after_update",
                        __func__);
     HS_TRY(check_step_has_ended(h, __func__));
-    if (!t->grad || t->count == 0)
+    if (!hs_tensor_is_trained(t) || t->count == 0)
         return HEARSAY_OK;
+    if (!t->grad)
+        return hearsay_due(h) & HEARSAY_DUE_GRADIENTS ? hs_tensor_refuse_null_gradient(t, __func__)
+                                                      : HEARSAY_OK;
     if (entry->ready_at == step)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s was called twice in one step for '%s'. Call it in the last micro-batch "
@@ -139,6 +142,8 @@ hearsay_status hearsay_after_backward(hearsay_session *h)
             "call hearsay_after_update even in a step whose update you skip",
             __func__);
     HS_TRY(check_step_has_ended(h, __func__));
+    if (h->model.missing_gradients > 0 && hearsay_due(h) & HEARSAY_DUE_GRADIENTS)
+        return hs_model_check_gradients(&h->model, __func__);
     if (dumps_at(h, hs_session_steps_done(h) + 1))
         HS_TRY(hs_session_with_recovery(h, dump, NULL));
     if (h->loss_scale != h->agreed_loss_scale &&
@@ -166,6 +171,7 @@ hearsay_status hearsay_average_gradients(hearsay_session *h)
                        "%s: under %s, hearsay_after_backward leaves no mean that more gradients "
                        "could be added to. Call that once, after the last micro-batch",
                        __func__, is_update ? c->settings[HS_NAME].text : "topology.sharded");
+    HS_TRY(hs_model_check_gradients(&h->model, __func__));
     return hs_session_with_recovery(h, hs_repeat_gradient_mean, NULL);
 }
 

@@ -87,6 +87,7 @@ static hearsay_status take_final_mean(hearsay_session *h)
     if (last_step(h) > 0 && last_step(h) > h->writer.resumed_from)
         HS_TRY(save(h, "finish"));
     HS_TRY(hs_evaluate_take_mean(h));
+    HS_TRY(hs_rounds_broadcast_unmixed(&h->rounds, HEARSAY_BUFFER, hs_session_steps_done(h)));
     hs_writer_wait(&h->writer);
     return hs_arena_wait(&h->model.arena);
 }

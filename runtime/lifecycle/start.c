@@ -3,6 +3,7 @@
 #include "base/thread.h"
 #include "runtime/config/unknown_keys.h"
 #include "runtime/lifecycle/session.h"
+#include "runtime/model/master_copies.h"
 #include "runtime/telemetry/gradient_dump.h"
 
 #include <math.h>
@@ -36,13 +37,21 @@ static int threads_for(const hearsay_session *h)
     return wanted->entry ? (int)fmin(wanted->number, cores) : share > 1 ? share : 1;
 }
 
+static hearsay_status start_new_run(hearsay_session *h)
+{
+    HS_TRY(hs_master_copies_fill(&h->model, h->launch.rank == 0 ? &h->logger : NULL));
+    return hs_rounds_broadcast_model(&h->rounds, true);
+}
+
 hearsay_status hs_start(hearsay_session *h, void *unused)
 {
     const hs_config *c = &h->config;
     const hs_position *p = &h->position;
     hs_timeline_begin(h->timeline, HS_PROGRAM_TRACK, "start");
-    if (h->launch.rank == 0)
+    if (h->launch.rank == 0) {
         hs_config_warn_of_stray_keys(c, &h->logger);
+        hs_model_warn_of_frozen(&h->model, &h->logger);
+    }
     HS_TRY(hs_gradient_dump_check(c, &h->model));
     HS_TRY(hs_model_lay_out(&h->model, threads_for(h), hs_rounds_read_gradients(c)));
     HS_TRY(hs_consistency_check(h));
@@ -51,7 +60,7 @@ hearsay_status hs_start(hearsay_session *h, void *unused)
     HS_TRY(hs_rounds_connect(&h->rounds));
     HS_TRY(hs_resume(h));
     if (h->writer.resumed_from < 0)
-        HS_TRY(hs_rounds_broadcast_model(&h->rounds, true));
+        HS_TRY(start_new_run(h));
     HS_TRY(hs_rounds_start(&h->rounds, p->completed / 2, p->called / 2, p->lr));
     HS_TRY(hs_arena_wait(&h->model.arena));
     HS_TRY(open_output(h));

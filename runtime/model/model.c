@@ -361,10 +361,7 @@ hearsay_status hs_model_check_gradients(const hs_model *model, const char *call)
 {
     for (size_t i = 0; model->missing_gradients > 0 && i < model->count; i++)
         if (lacks_gradient(&model->tensors[i]))
-            return hs_fail(HEARSAY_ERROR_USAGE,
-                           "%s needs the gradient of tensor '%s', which is NULL: give it with "
-                           "hearsay_move_tensor, as zeros if the step did not use the tensor",
-                           call, model->tensors[i].name);
+            return hs_tensor_refuse_null_gradient(&model->tensors[i], call);
     return HEARSAY_OK;
 }
 

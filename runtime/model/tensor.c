@@ -97,6 +97,14 @@ hearsay_status hs_tensor_refuse(const hearsay_tensor *t, const char *why)
     return hs_fail(HEARSAY_ERROR_USAGE, "tensor '%s' %s", t->name, why);
 }
 
+hearsay_status hs_tensor_refuse_null_gradient(const hearsay_tensor *t, const char *call)
+{
+    return hs_fail(HEARSAY_ERROR_USAGE,
+                   "%s needs the gradient of tensor '%s', which is NULL: give it with "
+                   "hearsay_move_tensor, as zeros if the step did not use the tensor",
+                   call, t->name);
+}
+
 /* SIZE_MAX if the product overflows. */
 static size_t product_of(const size_t shape[HEARSAY_MAX_DIMENSIONS])
 {

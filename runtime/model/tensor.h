@@ -54,5 +54,9 @@ hearsay_status hs_tensor_move(hearsay_tensor *, const hearsay_tensor *to);
 /* Returns HEARSAY_ERROR_USAGE, with the message "tensor 'NAME' WHY". */
 hearsay_status hs_tensor_refuse(const hearsay_tensor *, const char *why);
 
+/* The same status, for a public `call` that needs a late gradient before the program has given it.
+ */
+hearsay_status hs_tensor_refuse_null_gradient(const hearsay_tensor *, const char *call);
+
 /* Appends the properties that all ranks must share. */
 void hs_tensor_describe(const hearsay_tensor *, hs_text *);

@@ -2,6 +2,7 @@
  * the starting model, the means of statistics, and the mean model of an evaluation or the finish.
  */
 #include "runtime/rounds/round_kind.h"
+#include "runtime/rounds/unmixed.h"
 
 #include <math.h>
 
@@ -87,9 +88,20 @@ hearsay_status hs_sync_reserve(hs_rounds *r)
     return HEARSAY_OK;
 }
 
+hearsay_status hs_rounds_broadcast_unmixed(hs_rounds *r, hearsay_kind kind, int64_t steps_done)
+{
+    hs_group everyone = {NULL, r->everyone->count, r->everyone->dense_rank};
+    hs_group holders = r->replica.holders.size > 0 ? r->replica.holders : everyone;
+    HS_TRY(
+        hs_unmixed_broadcast(r->engine, r->model, (hs_unmixed){kind, false, everyone}, steps_done));
+    return hs_unmixed_broadcast(r->engine, r->model, (hs_unmixed){kind, true, holders}, steps_done);
+}
+
 hearsay_status hs_sync_broadcast_model(hs_rounds *r)
 {
     const hs_model *m = r->model;
+    HS_TRY(hs_rounds_broadcast_unmixed(r, HEARSAY_CONSTANT, 0));
+    HS_TRY(hs_rounds_broadcast_unmixed(r, HEARSAY_BUFFER, 0));
     HS_TRY(run_on(r, &m->parameters, broadcast_of(r, &m->parameters), false));
     HS_TRY(run_on(r, &m->parameters, hs_replica_broadcast_slices(&r->replica), false));
     return run_on(r, &m->statistics, broadcast_of(r, &m->statistics), false);

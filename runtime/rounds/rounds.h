@@ -166,6 +166,10 @@ hearsay_status hs_rounds_gradient_ready(hs_rounds *, int64_t step, size_t tensor
  * has taken fewer steps than another. */
 hearsay_status hs_rounds_take_mean_model(hs_rounds *, bool is_behind);
 
+/* Gives every rank the constants, or the buffers, of the lowest of the ranks that have done the
+ * most steps. A slice comes from such a rank among those that hold it. */
+hearsay_status hs_rounds_broadcast_unmixed(hs_rounds *, hearsay_kind, int64_t steps_done);
+
 /* These two bracket an evaluation. Restoring does nothing if no model is saved. */
 hearsay_status hs_rounds_save_own_model(hs_rounds *);
 hearsay_status hs_rounds_restore_own_model(hs_rounds *);
