@@ -102,6 +102,11 @@ add_library(hearsay_private INTERFACE)
 target_include_directories(hearsay_private INTERFACE . include)
 target_include_directories(hearsay_private SYSTEM INTERFACE ${FABRIC_INCLUDE_DIRS})
 target_link_libraries(hearsay_private INTERFACE Threads::Threads ${CMAKE_DL_LIBS} m rt)
+if(HEARSAY_GPU_CHECK)
+  target_include_directories(hearsay_private SYSTEM INTERFACE tests/gpu/check/include)
+else()
+  target_link_libraries(hearsay_private INTERFACE PkgConfig::JANSSON)
+endif()
 
 # Makes a folder's C files an object library, and appends the target to `layers`. The rest of the
 # arguments are for tests/layers.py.

@@ -11,7 +11,9 @@ if(HEARSAY_GPU_CHECK OR CMAKE_CUDA_COMPILER)
   target_compile_definitions(gpu-check PRIVATE WITHOUT_CRITERION)
   # The mutation test changes only gpu/, so it takes the rest from a finished build.
   if(HEARSAY_GPU_CHECK AND DEFINED ENV{HEARSAY_TEST_LIBRARY})
-    target_link_libraries(gpu-check PRIVATE $ENV{HEARSAY_TEST_LIBRARY} hearsay_private)
+    include(../packaging/dependencies.cmake)
+    target_link_libraries(gpu-check PRIVATE
+      $ENV{HEARSAY_TEST_LIBRARY} hearsay_private PkgConfig::JANSSON)
   else()
     target_link_libraries(gpu-check PRIVATE ${core_layers})
   endif()

@@ -1,16 +1,14 @@
 /* `hearsay inspect` and `hearsay export`: the commands that read a checkpoint outside a run. Both
  * verify every shard's checksums first. Their messages call a shard a "part". */
-#include "base/memory.h"
-#include "cpu/cpu.h"
 #include "runtime/checkpoint/directory.h"
-#include "runtime/checkpoint/mean_model.h"
+#include "runtime/checkpoint/export.h"
 #include "tools/commands.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* `given` is a directory of checkpoints, whose latest is meant; one checkpoint; or one of its
@@ -53,6 +51,22 @@ static hearsay_status open_verified(hs_shard *first, const char *checkpoint)
 
 /* ---- Inspecting ---- */
 
+static const char *kind_in_words(char kind)
+{
+    switch (kind) {
+    case HS_IS_PARAMETER:
+        return "parameter";
+    case HS_IS_STATISTIC:
+        return "statistic";
+    case HS_IS_CONSTANT:
+        return "constant";
+    case HS_IS_BUFFER:
+        return "buffer";
+    default:
+        return "state";
+    }
+}
+
 static void describe(const hs_shard *shard, const char *checkpoint)
 {
     printf("%s is sound: every part matches its checksums.\n\n", checkpoint);
@@ -60,18 +74,17 @@ static void describe(const hs_shard *shard, const char *checkpoint)
            shard->ranks, hs_shard_metadata(shard, "reason"), hs_shard_metadata(shard, "version"));
     for (const hs_metadata *f = shard->header.metadata;
          f < shard->header.metadata + shard->header.metadata_count; f++)
-        if (strchr(f->key, '.'))
+        if (strchr(f->key, '.') && !hs_shard_after_prefix(f->key, HS_TIE_PREFIX))
             printf("%s = %s\n", f->key, f->value);
     printf("\nRank 0's part has %zu bytes in these tensors:\n", shard->data_bytes);
-    for (size_t i = 0; i < shard->header.tensor_count; i++) {
-        char kind = shard->kinds[i];
-        printf("  %-9s  %-20s %s\n",
-               kind == HS_IS_PARAMETER   ? "parameter"
-               : kind == HS_IS_STATISTIC ? "statistic"
-                                         : "state",
+    for (size_t i = 0; i < shard->header.tensor_count; i++)
+        printf("  %-9s  %-20s %s\n", kind_in_words(shard->kinds[i]),
                hs_safetensors_dtype_and_shape(&shard->header.tensors[i]).text,
                shard->header.tensors[i].name);
-    }
+    for (const hs_metadata *f = shard->header.metadata;
+         f < shard->header.metadata + shard->header.metadata_count; f++)
+        if (hs_shard_after_prefix(f->key, HS_TIE_PREFIX))
+            printf("  %-9s  %-20s %s = %s\n", "tie", "", f->key + strlen(HS_TIE_PREFIX), f->value);
 }
 
 static int inspect_main(hs_arguments *a)
@@ -102,36 +115,13 @@ const hs_command hs_inspect_command = {
 
 /* ---- Exporting ---- */
 
-/* Rewrites the shard's table of tensors as the model's, so the shard can then only be closed. */
-static hearsay_status write_model(hs_shard *first, const float *mean, const char *path)
+static hearsay_status write_model(const hs_shard *first, const hs_export *model, const char *path)
 {
-    hs_tensor_entry *tensors = first->header.tensors;
-    size_t n = 0;
-    for (size_t i = 0; i < first->header.tensor_count; i++)
-        if (hs_shard_is_model_tensor(first, i))
-            tensors[n++] = tensors[i];
-    size_t bytes = hs_safetensors_assign_offsets(tensors, n);
-    char *data;
-    HS_TRY(HS_ALLOCATE(data, bytes, "the model"));
-    hs_device *cpu = hs_cpu_fastest();
-    for (const hs_tensor_entry *entry = tensors; entry < tensors + n; mean += entry++->count)
-        if (entry->count > 0)
-            cpu->unflatten(cpu, mean, entry->count,
-                           &(hs_segment){data + entry->offset, 0, entry->count, entry->type}, 1);
-    hs_text header = {0};
-    hs_safetensors_begin_header(&header, "pt"); /* the layout, by the name that loaders look for */
-    hs_safetensors_add_metadata(&header, "step", "%" PRId64, first->step);
-    hs_safetensors_add_metadata(&header, "ranks", "%" PRId64, first->ranks);
-    hs_safetensors_end_header(&header, tensors, n);
-    hearsay_status status = HEARSAY_OK;
-    if (!hs_safetensors_write(AT_FDCWD, path, &header, data, bytes))
-        status = hs_fail(HEARSAY_ERROR_SYSTEM, "cannot write %s (%s)", path, strerror(errno));
-    else
-        printf("%s has the mean of %d ranks after step %" PRId64 ", in %zu tensors.\n", path,
-               (int)first->ranks, first->step, n);
-    hs_text_free(&header);
-    free(data);
-    return status;
+    if (!hs_safetensors_write(AT_FDCWD, path, &model->header, model->data, model->bytes))
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot write %s (%s)", path, strerror(errno));
+    printf("%s has the mean of %d ranks after step %" PRId64 ", in %zu tensors.\n", path,
+           (int)first->ranks, first->step, model->count);
+    return HEARSAY_OK;
 }
 
 static int export_main(hs_arguments *a)
@@ -149,13 +139,13 @@ static int export_main(hs_arguments *a)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s exists already: remove it, or give another name",
                        path);
     hs_shard first;
-    float *mean = NULL;
+    hs_export model = {0};
     hearsay_status status = open_verified(&first, checkpoint.text);
     if (status == HEARSAY_OK)
-        status = hs_mean_model_read(&first, checkpoint.text, &mean);
+        status = hs_export_build(&model, &first, checkpoint.text);
     if (status == HEARSAY_OK)
-        status = write_model(&first, mean, path);
-    free(mean);
+        status = write_model(&first, &model, path);
+    hs_export_free(&model);
     hs_shard_close(&first);
     return status;
 }

@@ -94,9 +94,12 @@ int hearsay_alive(const hearsay_session *h, int *ranks)
 
 hearsay_status hearsay_add_tensor(hearsay_session *h, const hearsay_tensor *tensor)
 {
-    HS_TRY(hs_session_check_call(h, __func__, HS_ADDING));
+    bool is_state = tensor && tensor->kind == HEARSAY_STATE;
+    HS_TRY(hs_session_check_call(h, __func__, is_state ? HS_ANY_PHASE : HS_ADDING));
     if (!tensor)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s: the tensor is NULL", __func__);
+    if (h->phase != HS_ADDING)
+        return hs_late_state_add(&h->writer.late_state, &h->model, tensor);
     if (h->is_sliced && tensor->kind == HEARSAY_PARAMETER)
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s: a parameter after hearsay_slice would move the slices; add it before",

@@ -2,6 +2,9 @@
 
 #include "base/memory.h"
 #include "cpu/cpu.h"
+#include "runtime/checkpoint/float_values.h"
+
+#include <stdlib.h>
 
 static hearsay_status add_tensor(const hs_shard *shard, const hs_tensor_entry *wanted, float *sum,
                                  bool is_first)
@@ -10,16 +13,15 @@ static hearsay_status add_tensor(const hs_shard *shard, const hs_tensor_entry *w
     const hs_tensor_entry *entry = hs_safetensors_find_tensor(
         &shard->header, hs_path_of(HS_MASTER_PREFIX "%s", wanted->name).text);
     entry = entry ? entry : hs_safetensors_find_tensor(&shard->header, wanted->name);
-    if (!entry || entry->count != wanted->count || entry->type == HEARSAY_BYTES)
+    if (!entry || entry->count != wanted->count || !hs_is_trainable_type(entry->type) ||
+        !hs_is_trainable_type(wanted->type))
         return hs_fail(HS_DAMAGED, "%s: tensor '%s' is missing, or unlike rank 0's",
                        shard->path.text, wanted->name);
-    hs_device *cpu = hs_cpu_fastest();
     float stored[CHUNK], wide[CHUNK];
     for (size_t done = 0, width = hs_width(entry->type); done < entry->count; done += CHUNK) {
         size_t count = hs_min(CHUNK, entry->count - done);
         HS_TRY(hs_shard_read(shard, entry, done * width, count * width, stored));
-        cpu->flatten(cpu, is_first ? sum + done : wide, count,
-                     &(hs_segment){stored, 0, count, entry->type}, 1);
+        hs_cpu_widen(is_first ? sum + done : wide, stored, count, entry->type);
         if (!is_first)
             hs_cpu_sum(sum + done, (const float *[]){sum + done, wide}, 2, 1, count);
     }
@@ -34,7 +36,7 @@ static hearsay_status add_shard(const hs_shard *first, const hs_shard *shard, fl
         shard->steps_done < shard->step)
         return HEARSAY_OK;
     for (size_t i = 0; i < first->header.tensor_count; i++) {
-        if (hs_shard_is_model_tensor(first, i)) {
+        if (hs_shard_is_averaged(first, i)) {
             HS_TRY(add_tensor(shard, &first->header.tensors[i], sum, *summed == 0));
             sum += first->header.tensors[i].count;
         }
@@ -47,7 +49,7 @@ hearsay_status hs_mean_model_read(const hs_shard *first, const char *checkpoint,
 {
     size_t count = 0;
     for (size_t i = 0; i < first->header.tensor_count; i++)
-        count += hs_shard_is_model_tensor(first, i) ? first->header.tensors[i].count : 0;
+        count += hs_shard_is_averaged(first, i) ? first->header.tensors[i].count : 0;
     *mean = hs_allocate(count, sizeof(float), "the mean of a checkpoint");
     hearsay_status status = *mean ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
     int summed = 0;
@@ -63,4 +65,28 @@ hearsay_status hs_mean_model_read(const hs_shard *first, const char *checkpoint,
         return hs_fail(HS_DAMAGED, "%s: no rank has reached the checkpoint's step", checkpoint);
     hs_cpu_sum(*mean, (const float *[]){*mean}, 1, (float)summed, count);
     return HEARSAY_OK;
+}
+
+static hearsay_status put_means(const hs_shard *first, const float *mean, hs_model *model)
+{
+    HS_TRY(hs_arena_await_program(&model->arena));
+    for (size_t i = 0; i < first->header.tensor_count; i++) {
+        if (!hs_shard_is_averaged(first, i))
+            continue;
+        const hearsay_tensor *t =
+            &model->tensors[hs_model_lookup(model, first->header.tensors[i].name)->tensor];
+        HS_TRY(hs_float_values_write(&model->arena, t, (hs_range){0, t->count}, mean));
+        mean += t->count;
+    }
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_mean_model_load(const hs_shard *first, const char *checkpoint, hs_model *model)
+{
+    float *mean;
+    hearsay_status status = hs_mean_model_read(first, checkpoint, &mean);
+    if (status == HEARSAY_OK)
+        status = put_means(first, mean, model);
+    free(mean);
+    return status;
 }

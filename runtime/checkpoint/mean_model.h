@@ -4,7 +4,7 @@
 
 #include "runtime/checkpoint/shard.h"
 
-static inline bool hs_shard_is_model_tensor(const hs_shard *shard, size_t entry)
+static inline bool hs_shard_is_averaged(const hs_shard *shard, size_t entry)
 {
     return shard->kinds[entry] == HS_IS_PARAMETER || shard->kinds[entry] == HS_IS_STATISTIC;
 }
@@ -12,3 +12,6 @@ static inline bool hs_shard_is_model_tensor(const hs_shard *shard, size_t entry)
 /* Gives the means of the parameters and statistics end to end, in the first shard's order. The
  * shards must have been verified. The caller frees `*mean`, even after a failure. */
 hearsay_status hs_mean_model_read(const hs_shard *first, const char *checkpoint, float **mean);
+
+/* Puts those means in the model, which must have the first shard's tensors. */
+hearsay_status hs_mean_model_load(const hs_shard *first, const char *checkpoint, hs_model *);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "runtime/model/tensor.h"
 
 /* An internal status: a file is not as it was written. It is never returned to the program. */
 #define HS_DAMAGED ((hearsay_status)-102)
@@ -16,7 +17,13 @@ typedef struct {
     size_t count;
     size_t shape[HEARSAY_MAX_DIMENSIONS]; /* as in a hearsay_tensor */
     size_t offset;                        /* within the data */
+    bool is_scalar;                       /* its shape is [] */
+    /* NULL, or a dtype that Hearsay lacks, such as "F8_E4M3". The entry then describes bytes. */
+    const char *unknown_dtype;
 } hs_tensor_entry;
+
+/* The entry under which a program's tensor is stored. */
+hs_tensor_entry hs_safetensors_entry_of(const hearsay_tensor *);
 
 size_t hs_safetensors_bytes(const hs_tensor_entry *);
 
@@ -25,6 +32,10 @@ typedef struct {
     char text[160];
 } hs_dtype_and_shape;
 hs_dtype_and_shape hs_safetensors_dtype_and_shape(const hs_tensor_entry *);
+
+/* Returns HEARSAY_ERROR_MISMATCH unless the two have the same type and shape. The message speaks of
+ * the file as "it". */
+hearsay_status hs_safetensors_compare(const hs_tensor_entry *saved, const hs_tensor_entry *ours);
 
 /* Sets the offsets, widest types first so that all are aligned. Returns the bytes of the data. */
 size_t hs_safetensors_assign_offsets(hs_tensor_entry *, size_t n);
@@ -44,16 +55,20 @@ typedef struct {
     const char *key, *value;
 } hs_metadata;
 
-/* A parsed header. Its strings point into the text that was parsed. */
+/* A parsed header. Its strings belong to `json`. */
 typedef struct {
     hs_tensor_entry *tensors; /* in the header's order */
     hs_metadata *metadata;
     size_t tensor_count, metadata_count;
     const hs_tensor_entry **by_name;
+    struct json_t *json;
 } hs_safetensors_header;
 
-/* Parses the text in place. Call hs_safetensors_free_header whatever the result. */
-hearsay_status hs_safetensors_parse_header(hs_safetensors_header *, char *text, size_t data_bytes);
+/* Parses any header that the format allows, and returns HS_DAMAGED for anything else. A tensor's
+ * dimensions beyond HEARSAY_MAX_DIMENSIONS are merged into the last. Call
+ * hs_safetensors_free_header whatever the result. */
+hearsay_status hs_safetensors_parse_header(hs_safetensors_header *, const char *text, size_t length,
+                                           size_t data_bytes);
 void hs_safetensors_free_header(hs_safetensors_header *);
 
 /* Both return NULL if the name is absent. */

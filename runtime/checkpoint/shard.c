@@ -2,6 +2,7 @@
 
 #include "base/crc32.h"
 #include "base/memory.h"
+#include "runtime/model/array_copy.h"
 #include "transport/transport.h"
 
 #include <errno.h>
@@ -32,13 +33,18 @@ hs_path hs_shard_name(int rank)
     return hs_path_of("rank-%d.safetensors", rank);
 }
 
+const char *hs_shard_after_prefix(const char *name, const char *prefix)
+{
+    return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
+}
+
 /* ---- Writing ---- */
 
-void hs_shard_begin_header(hs_text *out)
+void hs_shard_begin_header(hs_text *out, int version)
 {
     hs_append(out, "%s\"", OPENING);
     hs_safetensors_add_metadata(out, "data_crc32", "%s", hex_of(0).text);
-    hs_safetensors_add_metadata(out, "version", "%d", HS_CHECKPOINT_VERSION);
+    hs_safetensors_add_metadata(out, "version", "%d", version);
 }
 
 void hs_shard_seal_header(hs_text *header, const void *data, size_t bytes)
@@ -65,7 +71,8 @@ static hearsay_status with_path(const hs_shard *shard, hearsay_status status)
     return status < 0 ? hs_fail(status, "%s: %s", shard->path.text, hearsay_last_error()) : status;
 }
 
-static hearsay_status read_text(hs_shard *shard)
+/* The caller frees `*text`, whatever the result. */
+static hearsay_status read_text(hs_shard *shard, char **text)
 {
     struct stat file_status;
     uint64_t length = 0;
@@ -78,14 +85,14 @@ static hearsay_status read_text(hs_shard *shard)
         return hs_fail(HS_DAMAGED, "it is cut short, or not a safetensors file");
     shard->data_at = 8 + length;
     shard->data_bytes = (size_t)file_status.st_size - shard->data_at;
-    HS_TRY(HS_ALLOCATE(shard->text, length + 1, "a checkpoint's header"));
-    if (!hs_read_fully(shard->file, shard->text, length, 8))
+    HS_TRY(HS_ALLOCATE(*text, length + 1, "a checkpoint's header"));
+    if (!hs_read_fully(shard->file, *text, length, 8))
         return cannot_read();
-    if (memcmp(shard->text, OPENING, CRC_AT) != 0)
+    if (memcmp(*text, OPENING, CRC_AT) != 0)
         return hs_fail(HS_DAMAGED, "it does not begin as a checkpoint of Hearsay's does");
     uint32_t crc = hs_crc32(0, OPENING, CRC_AT + DIGITS);
-    crc = hs_crc32(crc, shard->text + CRC_AT + DIGITS, length - CRC_AT - DIGITS);
-    if (memcmp(shard->text + CRC_AT, hex_of(crc).text, DIGITS) != 0)
+    crc = hs_crc32(crc, *text + CRC_AT + DIGITS, length - CRC_AT - DIGITS);
+    if (memcmp(*text + CRC_AT, hex_of(crc).text, DIGITS) != 0)
         return hs_fail(HS_DAMAGED, "its header does not match its checksum");
     return HEARSAY_OK;
 }
@@ -121,18 +128,25 @@ static hearsay_status read_metadata(hs_shard *shard, int rank)
                                : hs_fail(HS_DAMAGED, "it is the part of rank %d", (int)shard->rank);
 }
 
-static hearsay_status open_shard(hs_shard *shard, int rank)
+static hearsay_status open_shard(hs_shard *shard, int rank, char **text)
 {
-    HS_TRY(read_text(shard));
-    HS_TRY(check_version(shard->text));
-    HS_TRY(hs_safetensors_parse_header(&shard->header, shard->text, shard->data_bytes));
+    HS_TRY(read_text(shard, text));
+    HS_TRY(check_version(*text));
+    HS_TRY(
+        hs_safetensors_parse_header(&shard->header, *text, shard->data_at - 8, shard->data_bytes));
+    for (size_t i = 0; i < shard->header.tensor_count; i++)
+        if (shard->header.tensors[i].unknown_dtype)
+            return hs_fail(HS_DAMAGED, "it has a tensor of a type that Hearsay does not write");
     return read_metadata(shard, rank);
 }
 
 hearsay_status hs_shard_open(hs_shard *shard, const char *checkpoint, int rank)
 {
     *shard = (hs_shard){hs_path_of("%s/%s", checkpoint, hs_shard_name(rank).text), .file = -1};
-    return with_path(shard, open_shard(shard, rank));
+    char *text = NULL;
+    hearsay_status status = open_shard(shard, rank, &text);
+    free(text);
+    return with_path(shard, status);
 }
 
 void hs_shard_close(hs_shard *shard)
@@ -140,7 +154,6 @@ void hs_shard_close(hs_shard *shard)
     if (shard->file >= 0)
         close(shard->file);
     hs_safetensors_free_header(&shard->header);
-    free(shard->text);
 }
 
 const char *hs_shard_metadata(const hs_shard *shard, const char *key)
@@ -154,6 +167,25 @@ hearsay_status hs_shard_read(const hs_shard *shard, const hs_tensor_entry *entry
 {
     bool read = hs_read_fully(shard->file, to, bytes, shard->data_at + entry->offset + first);
     return read ? HEARSAY_OK : with_path(shard, cannot_read());
+}
+
+hearsay_status hs_shard_load(const hs_shard *shard, const hs_tensor_entry *entry, hs_arena *arena,
+                             const hs_array *array)
+{
+    enum { CHUNK = 1 << 20 };
+    size_t width = hs_element_bytes(entry->type);
+    if (hs_array_is_packed(arena, array))
+        return hs_shard_read(shard, entry, 0, entry->count * width, array->data);
+    void *chunk = hs_allocate(hs_min(CHUNK, entry->count), width, "reading a checkpoint");
+    hearsay_status status = chunk ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+    for (size_t done = 0; done < entry->count && status == HEARSAY_OK; done += CHUNK) {
+        hs_range range = {done, hs_min(CHUNK, entry->count - done)};
+        status = hs_shard_read(shard, entry, done * width, range.count * width, chunk);
+        if (status == HEARSAY_OK)
+            status = hs_array_write(arena, array, range, chunk);
+    }
+    free(chunk);
+    return status;
 }
 
 static hearsay_status check_data(const hs_shard *shard)

@@ -1,62 +1,101 @@
 #include "runtime/checkpoint/state_dict.h"
 
 #include "cpu/cpu.h"
-#include "gpu/gpu.h"
+#include "runtime/model/array_copy.h"
 #include "runtime/model/nonfinite.h"
 
 #include <stdlib.h>
 
 /* ---- Listing ---- */
 
-static void add(hs_state_dict *dict, hs_tensor_entry entry, void *memory, char kind)
+int hs_state_dict_shard_of_constants(const hs_model *model, int replica_size, int dense_rank)
 {
-    bool is_on_gpu = dict->arena->gpu && entry.count > 0 && hs_gpu_of(memory) >= 0;
+    for (size_t i = 0; i < model->count; i++)
+        if (model->tensors[i].kind == HEARSAY_CONSTANT && model->tensors[i].slice_of)
+            return dense_rank % replica_size;
+    return 0;
+}
+
+hs_path hs_state_dict_vector_name(const hs_saved_vector *vector)
+{
+    return hs_path_of(HS_OWN_PREFIX "%s%s", vector->prefix, vector->name);
+}
+
+bool hs_state_dict_is_vector(const hs_shard *shard, size_t entry)
+{
+    return shard->kinds[entry] == HS_IS_INTERNAL &&
+           !hs_shard_after_prefix(shard->header.tensors[entry].name, HS_MASTER_PREFIX);
+}
+
+static void add(hs_state_dict *dict, hs_tensor_entry entry, hs_array array, char kind)
+{
     dict->tensors[dict->count] = entry;
-    dict->locations[dict->count] =
-        (hs_tensor_location){memory, is_on_gpu ? dict->arena->gpu : dict->arena->cpu};
+    dict->arrays[dict->count] = array;
     dict->kinds[dict->count++] = kind;
 }
 
-/* Adds a vector of Hearsay's own, if it exists. The dictionary owns the name. */
-static hearsay_status add_internal(hs_state_dict *dict, const char *prefix, hs_tensor_entry entry,
-                                   float *vector)
+/* Adds a float32 array of Hearsay's own, if it exists. The dictionary owns a copy of the name. */
+static hearsay_status add_internal(hs_state_dict *dict, const char *name, hs_tensor_entry entry,
+                                   hs_array array)
 {
-    if (!vector || entry.count == 0)
+    if (!array.data || array.count == 0)
         return HEARSAY_OK;
-    entry.name = strdup(hs_path_of("%s%s", prefix, entry.name).text);
+    entry.name = strdup(name);
     entry.type = HEARSAY_FLOAT32;
     if (!entry.name)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the table of tensors");
-    add(dict, entry, vector, HS_IS_INTERNAL);
+    add(dict, entry, array, HS_IS_INTERNAL);
     return HEARSAY_OK;
 }
 
-static hearsay_status add_tensors(hs_state_dict *dict, const hs_model *model)
+/* Movable state may have changed its size, so a program may have to add it after the start. */
+static char kind_of(const hs_model *model, const hearsay_tensor *t)
 {
     static const char kinds[] = {[HEARSAY_PARAMETER] = HS_IS_PARAMETER,
                                  [HEARSAY_STATISTIC] = HS_IS_STATISTIC,
-                                 [HEARSAY_STATE] = HS_IS_USER_STATE};
-    for (const hearsay_tensor *t = model->tensors; t < model->tensors + model->count; t++) {
-        hs_tensor_entry entry = {t->name, t->type, t->count};
-        memcpy(entry.shape, t->shape, sizeof entry.shape);
-        add(dict, entry, t->data, kinds[t->kind]);
-        HS_TRY(add_internal(dict, HS_MASTER_PREFIX, entry, t->master));
+                                 [HEARSAY_STATE] = HS_IS_USER_STATE,
+                                 [HEARSAY_CONSTANT] = HS_IS_CONSTANT,
+                                 [HEARSAY_BUFFER] = HS_IS_BUFFER};
+    if (t->kind == HEARSAY_STATE &&
+        (t->flags & HEARSAY_MOVABLE || hs_model_lookup(model, t->name)->is_late))
+        return HS_IS_LATE_STATE;
+    return kinds[t->kind];
+}
+
+static hearsay_status add_tensors(hs_state_dict *dict, bool has_constants)
+{
+    for (size_t i = 0; i < dict->model->count; i++) {
+        const hearsay_tensor *t = &dict->model->tensors[i];
+        if (t->kind == HEARSAY_CONSTANT && !has_constants)
+            continue;
+        hs_tensor_entry entry = hs_safetensors_entry_of(t);
+        add(dict, entry, hs_tensor_array(t, HS_DATA), kind_of(dict->model, t));
+        if (t->master)
+            HS_TRY(add_internal(dict, hs_path_of(HS_MASTER_PREFIX "%s", t->name).text, entry,
+                                hs_tensor_array(t, HS_MASTER)));
     }
     return HEARSAY_OK;
 }
 
-hearsay_status hs_state_dict_open(hs_state_dict *dict, hs_model *model,
-                                  const hs_saved_vector *saved)
+hearsay_status hs_state_dict_open(hs_state_dict *dict, hs_model *model, const hs_late_state *late,
+                                  const hs_saved_vector *vectors, bool has_constants)
 {
-    size_t most = 2 * model->count + HS_MAX_SAVED_VECTORS;
-    *dict = (hs_state_dict){.arena = &model->arena};
+    size_t most = 2 * model->count + late->saved_count + HS_MAX_SAVED_VECTORS;
+    *dict = (hs_state_dict){.model = model, .has_vectors = vectors != NULL};
     HS_TRY(HS_ALLOCATE(dict->tensors, most, "the table of tensors"));
-    HS_TRY(HS_ALLOCATE(dict->locations, most, "the table of tensors"));
+    HS_TRY(HS_ALLOCATE(dict->arrays, most, "the table of tensors"));
     HS_TRY(HS_ALLOCATE(dict->kinds, most + 1, "the table of tensors"));
-    HS_TRY(add_tensors(dict, model));
-    for (; saved->name; saved++)
-        HS_TRY(add_internal(dict, hs_path_of(HS_OWN_PREFIX "%s", saved->prefix).text,
-                            (hs_tensor_entry){saved->name, .count = saved->count}, saved->data));
+    HS_TRY(add_tensors(dict, has_constants));
+    for (size_t i = 0; i < late->saved_count; i++) {
+        const hs_saved_state *s = &late->saved[i];
+        if (s->data)
+            add(dict, s->entry, (hs_array){s->data, s->entry.type, s->entry.count},
+                HS_IS_LATE_STATE);
+    }
+    for (const hs_saved_vector *v = vectors; v && v->name; v++)
+        HS_TRY(add_internal(dict, hs_state_dict_vector_name(v).text,
+                            (hs_tensor_entry){.count = v->count},
+                            (hs_array){v->data, HEARSAY_FLOAT32, v->count}));
     dict->bytes = hs_safetensors_assign_offsets(dict->tensors, dict->count);
     return HEARSAY_OK;
 }
@@ -67,85 +106,138 @@ void hs_state_dict_close(hs_state_dict *dict)
         if (dict->kinds[i] == HS_IS_INTERNAL)
             free((char *)dict->tensors[i].name);
     free(dict->tensors);
-    free(dict->locations);
+    free(dict->arrays);
     free(dict->kinds);
 }
 
-/* ---- Copying ---- */
+/* ---- Saving ---- */
 
-static hearsay_status copy_out(const hs_tensor_entry *entry, hs_tensor_location location, char *to)
+/* The model is asked too, since most shards lack its constants. */
+int hs_state_dict_version(const hs_state_dict *dict)
 {
-    size_t bytes = hs_safetensors_bytes(entry);
-    bool copies_apart = location.device->copy_engine || entry->type == HEARSAY_BYTES;
+    bool is_new = dict->model->tie_count > 0;
+    for (size_t i = 0; i < dict->model->count; i++)
+        is_new |= dict->model->tensors[i].kind > HEARSAY_STATE;
+    for (size_t i = 0; i < dict->count; i++)
+        is_new |= dict->kinds[i] == HS_IS_LATE_STATE || dict->tensors[i].is_scalar ||
+                  dict->tensors[i].type > HEARSAY_BYTES;
+    return is_new ? 2 : 1;
+}
+
+void hs_state_dict_end_header(const hs_state_dict *dict, hs_text *out)
+{
+    const hs_model *model = dict->model;
+    hs_safetensors_add_metadata(out, "kinds", "%s", dict->kinds);
+    for (size_t i = 0; i < model->tie_count; i++)
+        hs_safetensors_add_metadata(out, hs_path_of(HS_TIE_PREFIX "%s", model->ties[i].name).text,
+                                    "%s", model->tensors[model->ties[i].tensor].name);
+    hs_safetensors_end_header(out, dict->tensors, dict->count);
+}
+
+/* Packed host memory is checked and copied in one pass. */
+static hearsay_status copy_out(const hs_state_dict *dict, size_t i, char *to)
+{
+    const hs_array *array = &dict->arrays[i];
+    hs_arena *arena = &dict->model->arena;
+    bool is_checked = hs_is_trainable_type(array->type) && dict->kinds[i] != HS_IS_CONSTANT &&
+                      dict->kinds[i] != HS_IS_BUFFER;
+    bool copies_apart = !is_checked || !hs_array_is_packed(arena, array);
     if (copies_apart)
-        HS_TRY(location.device->copy(location.device, to, location.memory, bytes));
-    if (entry->type == HEARSAY_BYTES || hs_cpu_is_finite(copies_apart ? to : location.memory, bytes,
-                                                         entry->type, copies_apart ? NULL : to))
+        HS_TRY(hs_array_read(arena, array, (hs_range){0, array->count}, to));
+    if (!is_checked ||
+        hs_cpu_is_finite(copies_apart ? to : array->data, hs_safetensors_bytes(&dict->tensors[i]),
+                         array->type, copies_apart ? NULL : to))
         return HEARSAY_OK;
-    return hs_nonfinite_fail_in(entry->name, to, entry->count, entry->type);
+    return hs_nonfinite_fail_in(dict->tensors[i].name, to, array->count, array->type);
 }
 
 hearsay_status hs_state_dict_snapshot(const hs_state_dict *dict, char *snapshot)
 {
-    HS_TRY(hs_arena_await_program(dict->arena));
+    HS_TRY(hs_arena_await_program(&dict->model->arena));
     for (size_t i = 0; i < dict->count; i++)
-        HS_TRY(copy_out(&dict->tensors[i], dict->locations[i], snapshot + dict->tensors[i].offset));
+        if (dict->tensors[i].count > 0)
+            HS_TRY(copy_out(dict, i, snapshot + dict->tensors[i].offset));
     return HEARSAY_OK;
 }
 
-static hearsay_status fail_for_extra_tensor(const hs_state_dict *dict, const hs_shard *shard)
+/* ---- Loading ---- */
+
+static bool is_state(char kind)
 {
-    const hs_safetensors_header *h = &shard->header;
-    bool *is_known;
-    HS_TRY(HS_ALLOCATE(is_known, h->tensor_count, "the table of tensors"));
-    for (size_t i = 0; i < dict->count; i++)
-        is_known[hs_safetensors_find_tensor(h, dict->tensors[i].name) - h->tensors] = true;
-    size_t extra = 0;
-    while (is_known[extra])
-        extra++;
-    free(is_known);
-    return hs_fail(HEARSAY_ERROR_MISMATCH, "it has a tensor '%s', and this program has not",
-                   h->tensors[extra].name);
+    return kind == HS_IS_USER_STATE || kind == HS_IS_LATE_STATE;
 }
 
-hearsay_status hs_state_dict_check(const hs_state_dict *dict, const hs_shard *shard)
+/* Checks either the constants or all the rest, and marks the shard's tensors that it has used. */
+static hearsay_status check_ours(const hs_state_dict *dict, const hs_shard *shard, bool constants,
+                                 bool *is_used)
 {
-    const hs_tensor_entry *previous = NULL;
+    size_t previous = 0;
     for (size_t i = 0; i < dict->count; i++) {
         const hs_tensor_entry *ours = &dict->tensors[i],
                               *saved = hs_safetensors_find_tensor(&shard->header, ours->name);
+        char kind = dict->kinds[i];
+        if ((kind == HS_IS_CONSTANT) != constants)
+            continue;
         if (!saved)
             return hs_fail(HEARSAY_ERROR_MISMATCH, "it has no tensor '%s'", ours->name);
-        if (strcmp(hs_safetensors_dtype_and_shape(saved).text,
-                   hs_safetensors_dtype_and_shape(ours).text) != 0)
-            return hs_fail(HEARSAY_ERROR_MISMATCH,
-                           "its tensor '%s' is %s, and this program's is %s", ours->name,
-                           hs_safetensors_dtype_and_shape(saved).text,
-                           hs_safetensors_dtype_and_shape(ours).text);
+        HS_TRY(hs_safetensors_compare(saved, ours));
+        size_t at = (size_t)(saved - shard->header.tensors);
         /* The algorithm's vectors follow the order of the model. */
-        bool is_ordered = dict->kinds[i] != HS_IS_USER_STATE;
-        if (shard->kinds[saved - shard->header.tensors] != dict->kinds[i] ||
-            (is_ordered && previous && saved < previous))
+        bool is_ordered = !is_state(kind) && kind != HS_IS_CONSTANT && kind != HS_IS_BUFFER;
+        bool is_alike = is_state(kind) ? is_state(shard->kinds[at]) : shard->kinds[at] == kind;
+        if (!is_alike || (is_ordered && at < previous))
             return hs_fail(HEARSAY_ERROR_MISMATCH,
                            "its tensor '%s' is of another kind, or was added in another order",
                            ours->name);
-        previous = is_ordered ? saved : previous;
+        previous = is_ordered ? at : previous;
+        is_used[at] = true;
     }
-    return shard->header.tensor_count > dict->count ? fail_for_extra_tensor(dict, shard)
-                                                    : HEARSAY_OK;
+    return HEARSAY_OK;
 }
 
-hearsay_status hs_state_dict_load(const hs_state_dict *dict, const hs_shard *shard, char *snapshot)
+static hearsay_status check_unused(const hs_state_dict *dict, const hs_shard *shard, bool constants,
+                                   const bool *is_used)
 {
-    for (const hs_tensor_entry *entry = dict->tensors; entry < dict->tensors + dict->count; entry++)
-        HS_TRY(hs_shard_read(shard, hs_safetensors_find_tensor(&shard->header, entry->name), 0,
-                             hs_safetensors_bytes(entry), snapshot + entry->offset));
-    HS_TRY(hs_arena_await_program(dict->arena));
+    for (size_t i = 0; i < shard->header.tensor_count; i++) {
+        char kind = shard->kinds[i];
+        if (is_used[i] || (kind == HS_IS_CONSTANT) != constants || kind == HS_IS_LATE_STATE ||
+            (!dict->has_vectors && hs_state_dict_is_vector(shard, i)))
+            continue;
+        return hs_fail(HEARSAY_ERROR_MISMATCH, "it has a %s '%s', and this program has not%s",
+                       constants ? "constant" : "tensor", shard->header.tensors[i].name,
+                       kind == HS_IS_USER_STATE ? " added it before hearsay_start" : "");
+    }
+    return HEARSAY_OK;
+}
+
+static hearsay_status check_shard(const hs_state_dict *dict, const hs_shard *shard, bool constants)
+{
+    bool *is_used;
+    HS_TRY(HS_ALLOCATE(is_used, shard->header.tensor_count, "the table of tensors"));
+    hearsay_status status = check_ours(dict, shard, constants, is_used);
+    if (status == HEARSAY_OK)
+        status = check_unused(dict, shard, constants, is_used);
+    free(is_used);
+    return status;
+}
+
+hearsay_status hs_state_dict_check(const hs_state_dict *dict, const hs_shard *own,
+                                   const hs_shard *of_constants)
+{
+    HS_TRY(check_shard(dict, of_constants, true));
+    return check_shard(dict, own, false);
+}
+
+hearsay_status hs_state_dict_load(const hs_state_dict *dict, const hs_shard *own,
+                                  const hs_shard *of_constants)
+{
+    hs_arena *arena = &dict->model->arena;
+    HS_TRY(hs_arena_await_program(arena));
     for (size_t i = 0; i < dict->count; i++) {
-        hs_tensor_location location = dict->locations[i];
-        HS_TRY(location.device->copy(location.device, location.memory,
-                                     snapshot + dict->tensors[i].offset,
-                                     hs_safetensors_bytes(&dict->tensors[i])));
+        const hs_shard *shard = dict->kinds[i] == HS_IS_CONSTANT ? of_constants : own;
+        const hs_tensor_entry *saved =
+            hs_safetensors_find_tensor(&shard->header, dict->tensors[i].name);
+        HS_TRY(hs_shard_load(shard, saved, arena, &dict->arrays[i]));
     }
     return HEARSAY_OK;
 }

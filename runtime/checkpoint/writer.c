@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "runtime/checkpoint/settings.h"
 #include "transport/notices.h"
 
 #include <inttypes.h>
@@ -11,22 +12,38 @@
  * disk's hiccup, and costs little if a rank stays far behind. */
 static const double MAX_WAIT_FOR_ROOM = 3;
 
-bool hs_writer_records_setting(const hs_setting *s)
+/* ---- The snapshot and its header, which the caller's thread makes ---- */
+
+/* Call hs_state_dict_close whatever the result. */
+static hearsay_status list_state(const hs_writer *w, int dense_rank, hs_state_dict *dict)
 {
-    const char *key = s->option->key;
-    return !s->option->local &&
-           (hs_ini_same_section(key, "algorithm") || hs_ini_same_section(key, "topology") ||
-            hs_ini_same_section(key, "compression") || strcmp(key, "run.seed") == 0);
+    hs_model *model = w->rounds->model;
+    int holder = hs_state_dict_shard_of_constants(model, w->config->replica_size, dense_rank);
+    return hs_state_dict_open(dict, model, &w->late_state, hs_rounds_saved_vectors(w->rounds),
+                              holder == dense_rank);
 }
 
-static void begin_header(hs_writer *w, const hs_decimal round_values[HS_ROUND_KEYS])
+/* State that has grown once may grow at every save, so it then gets some room to spare. */
+static hearsay_status reserve_snapshot(hs_writer *w, size_t bytes)
+{
+    hs_device *cpu = w->rounds->model->arena.cpu;
+    w->snapshot_bytes = bytes;
+    if (w->snapshot && bytes <= w->snapshot_capacity)
+        return HEARSAY_OK;
+    w->snapshot_capacity = w->snapshot ? bytes + bytes / 64 : bytes;
+    cpu->release(cpu, w->snapshot);
+    w->snapshot = cpu->allocate(cpu, w->snapshot_capacity, "a checkpoint's snapshot");
+    return w->snapshot ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
+}
+
+static void write_header(hs_writer *w, const hs_state_dict *dict,
+                         const hs_decimal round_values[HS_ROUND_KEYS])
 {
     const hs_save_request *r = &w->request;
-    const hs_config *c = w->config;
     hs_text *out = &w->header;
     out->length = 0;
     out->failed = false;
-    hs_shard_begin_header(out);
+    hs_shard_begin_header(out, hs_state_dict_version(dict));
     hs_safetensors_add_metadata(out, "step", "%" PRId64, r->save.step);
     hs_safetensors_add_metadata(out, "steps_done", "%" PRId64, r->steps_done);
     hs_safetensors_add_metadata(out, "rank", "%d", r->rank);
@@ -38,13 +55,20 @@ static void begin_header(hs_writer *w, const hs_decimal round_values[HS_ROUND_KE
         if (*round_values[i].text)
             hs_safetensors_add_metadata(out, hs_round_keys[i], "%s", round_values[i].text);
     hs_safetensors_add_metadata(out, "output_run", "%d", r->output_run);
-    hs_safetensors_add_metadata(out, "kinds", "%s", w->state_dict.kinds);
-    const hearsay_plan *plan = hs_rounds_plan(w->rounds);
-    for (const hs_setting *setting = c->settings; setting < c->settings + c->setting_count;
-         setting++)
-        if (hs_writer_records_setting(setting) && setting->applies && setting->text)
-            hs_safetensors_add_metadata(out, setting->option->key, "%s",
-                                        hs_config_effective_value(c, plan, setting).text);
+    hs_settings_record(out, w->config, hs_rounds_plan(w->rounds));
+    hs_state_dict_end_header(dict, out);
+}
+
+/* ---- Writing, on a thread that touches neither the model nor the program's memory ---- */
+
+/* The latest error is why the save has failed. Training goes on. */
+static void give_up(hs_writer *w, hearsay_status status)
+{
+    w->outcome = status;
+    hs_format(w->error, sizeof w->error, "step %" PRId64 " is not saved: %s", w->request.save.step,
+              hearsay_last_error());
+    hs_log(w->logger, HS_WARNING, "%s", w->error);
+    hs_directory_abandon_save(w->directory, w->request.save);
 }
 
 /* Returns whether the shard is to be written. Only a periodic save is ever skipped, and of several
@@ -72,24 +96,21 @@ static void *write_shard(void *writer)
 {
     hs_writer *w = writer;
     int64_t keep = (int64_t)w->config->settings[HS_KEEP].number;
-    hs_safetensors_end_header(&w->header, w->state_dict.tensors, w->state_dict.count);
-    hs_shard_seal_header(&w->header, w->snapshot, w->state_dict.bytes);
+    hs_shard_seal_header(&w->header, w->snapshot, w->snapshot_bytes);
     w->outcome = HEARSAY_OK;
     if (await_room(w, keep))
         w->outcome =
             hs_directory_write_shard(w->directory, w->request.save, w->request.rank, &w->header,
-                                     w->snapshot, w->state_dict.bytes, keep, w->logger);
+                                     w->snapshot, w->snapshot_bytes, keep, w->logger);
     hs_timeline_end(w->timeline, HS_SAVE_TRACK);
     if (access(hs_directory_checkpoint_path(w->directory, w->request.save.step).text, F_OK) == 0)
         hs_notice_post(w->request.notices, (hs_notice){HS_NOTICE_SAVED});
-    if (w->outcome == HEARSAY_OK)
-        return NULL;
-    hs_format(w->error, sizeof w->error, "step %" PRId64 " is not saved: %s", w->request.save.step,
-              hearsay_last_error());
-    hs_log(w->logger, HS_WARNING, "%s", w->error);
-    hs_directory_abandon_save(w->directory, w->request.save);
+    if (w->outcome < 0)
+        give_up(w, w->outcome);
     return NULL;
 }
+
+/* ---- The caller's side ---- */
 
 /* A save makes the directory anew, so only the lock's file shows that it has been removed. */
 static bool warn_if_removed(hs_writer *w)
@@ -120,6 +141,21 @@ hearsay_status hs_writer_wait(hs_writer *w)
     return w->outcome < 0 ? hs_fail(w->outcome, "%s", w->error) : HEARSAY_OK;
 }
 
+static hearsay_status begin_write(hs_writer *w, const hs_state_dict *dict,
+                                  const hs_decimal round_values[HS_ROUND_KEYS])
+{
+    if (reserve_snapshot(w, dict->bytes) < 0) {
+        give_up(w, HEARSAY_ERROR_SYSTEM);
+        return HEARSAY_OK;
+    }
+    HS_TRY(hs_state_dict_snapshot(dict, w->snapshot));
+    write_header(w, dict, round_values);
+    hs_timeline_begin(w->timeline, HS_SAVE_TRACK, "write");
+    HS_TRY(hs_start_thread(&w->thread, "hearsay-save", write_shard, w));
+    w->is_writing = true;
+    return HEARSAY_OK;
+}
+
 hearsay_status hs_writer_save(hs_writer *w, hs_save_request request)
 {
     if (!w->directory)
@@ -130,14 +166,15 @@ hearsay_status hs_writer_save(hs_writer *w, hs_save_request request)
         hs_directory_abandon_save(w->directory, w->request.save);
     hs_decimal round_values[HS_ROUND_KEYS];
     HS_TRY(hs_rounds_save(w->rounds, round_values));
-    HS_TRY(hs_state_dict_snapshot(&w->state_dict, w->snapshot));
+    hs_late_state_warn_of_unclaimed(&w->late_state, w->logger);
     w->request = request;
-    begin_header(w, round_values);
-    hs_timeline_begin(w->timeline, HS_SAVE_TRACK, "write");
-    HS_TRY(hs_start_thread(&w->thread, "hearsay-save", write_shard, w));
-    w->is_writing = true;
+    hs_state_dict dict;
+    hearsay_status status = list_state(w, request.rank, &dict);
+    if (status == HEARSAY_OK)
+        status = begin_write(w, &dict, round_values);
+    hs_state_dict_close(&dict);
     hs_timeline_end(w->timeline, HS_PROGRAM_TRACK);
-    return HEARSAY_OK;
+    return status;
 }
 
 void hs_writer_take_lock(hs_writer *w)
@@ -149,17 +186,22 @@ void hs_writer_take_lock(hs_writer *w)
 hearsay_status hs_writer_open(hs_writer *w, const hs_config *config, hs_model *model,
                               hs_rounds *rounds, const hs_logger *logger)
 {
-    const hs_setting *settings = config->settings;
-    hs_arena *arena = &model->arena;
-    *w = (hs_writer){
-        settings[HS_DIRECTORY].text, config, rounds, logger, arena->timeline, .lock = -1,
-        .resumed_from = -1};
+    *w = (hs_writer){config->settings[HS_DIRECTORY].text,
+                     config,
+                     rounds,
+                     logger,
+                     model->arena.timeline,
+                     .lock = -1,
+                     .resumed_from = -1};
     if (!w->directory)
         return HEARSAY_OK;
-    HS_TRY(hs_state_dict_open(&w->state_dict, model, hs_rounds_saved_vectors(rounds)));
-    w->snapshot =
-        hs_arena_allocate(arena, arena->cpu, w->state_dict.bytes, "a checkpoint's snapshot");
-    return hs_arena_status(arena, settings[HS_NAME].text);
+    /* A lack of memory then shows at the start, and not at the first save. */
+    hs_state_dict dict;
+    hearsay_status status = list_state(w, rounds->everyone->dense_rank, &dict);
+    if (status == HEARSAY_OK)
+        status = reserve_snapshot(w, dict.bytes);
+    hs_state_dict_close(&dict);
+    return status;
 }
 
 void hs_writer_close(hs_writer *w)
@@ -171,5 +213,7 @@ void hs_writer_close(hs_writer *w)
     if (w->lock >= 0)
         close(w->lock);
     hs_text_free(&w->header);
-    hs_state_dict_close(&w->state_dict);
+    hs_late_state_close(&w->late_state);
+    hs_device *cpu = w->rounds->model->arena.cpu;
+    cpu->release(cpu, w->snapshot);
 }

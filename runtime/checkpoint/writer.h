@@ -26,12 +26,13 @@ typedef struct {
     hs_timeline *timeline;
     int lock;             /* on the directory, which the lowest rank holds; or -1 */
     int64_t resumed_from; /* a step, or -1 */
-    hs_state_dict state_dict;
-    char *snapshot;
+    hs_late_state late_state;
 
     /* These describe the latest save, and belong to the thread while it runs. */
     hs_save_request request;
     hs_text header;
+    char *snapshot;
+    size_t snapshot_bytes, snapshot_capacity;
     hearsay_status outcome;
     char error[HS_ERROR_BYTES];
     bool is_skipping; /* it had no room, or a faster rank had skipped it */
@@ -56,6 +57,3 @@ hearsay_status hs_writer_wait(hs_writer *);
 
 /* Locks the directory, for the rank that is the lowest after a loss. */
 void hs_writer_take_lock(hs_writer *);
-
-/* Whether a checkpoint records this setting, which then may not change when the run resumes. */
-bool hs_writer_records_setting(const hs_setting *);

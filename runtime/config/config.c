@@ -321,6 +321,8 @@ static hearsay_status apply_directory(hs_config *c)
             return hs_config_refuse(c, i,
                                     "checkpoint.directory is not set, so nothing would be saved");
     }
+    if (s[HS_INIT_EXCEPT].text && !hs_ini_find(&c->ini, s[HS_INIT_FROM].option->key))
+        return hs_config_refuse(c, HS_INIT_EXCEPT, "checkpoint.init_from is not set");
     c->every = s[HS_EVERY].applies ? (int64_t)s[HS_EVERY].number : 0;
     c->preemptible = s[HS_PREEMPTIBLE].applies && s[HS_PREEMPTIBLE].number != 0;
     return HEARSAY_OK;
@@ -377,7 +379,8 @@ hearsay_status hs_config_read_from(hs_config *c, const hearsay_options *o)
 
 hearsay_status hs_config_resolve_folders(hs_config *c)
 {
-    hs_setting *folders[] = {&c->settings[HS_DIRECTORY], &c->settings[HS_OUTPUT]};
+    hs_setting *folders[] = {&c->settings[HS_DIRECTORY], &c->settings[HS_OUTPUT],
+                             &c->settings[HS_INIT_FROM]};
     for (size_t i = 0; i < HS_COUNT(folders); i++) {
         if (!folders[i]->entry)
             continue;

@@ -91,8 +91,9 @@ hearsay_status hs_config_read(hs_config *, const char *path, int count, char *co
 /* The same for the options' file, or else their text, or else an empty experiment. */
 hearsay_status hs_config_read_from(hs_config *, const hearsay_options *);
 
-/* Makes the texts of checkpoint.directory and run.output absolute paths (paths.h). This is apart
- * from reading because a sweep or a simulation writes to neither, and may lack their variables. */
+/* Makes the texts of checkpoint.directory, checkpoint.init_from and run.output absolute paths
+ * (paths.h). This is apart from reading because a sweep or a simulation uses none of them, and may
+ * lack their variables. */
 hearsay_status hs_config_resolve_folders(hs_config *);
 
 /* Completes the configuration for that many ranks. `hosts` has the name of each rank's node, with

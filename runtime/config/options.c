@@ -109,12 +109,23 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
                           "stops or finishes."},
     [HS_KEEP] = {"checkpoint.keep", HEARSAY_WHOLE, "[1, 1e9]", .fallback = "3",
                  .help = "How many of the latest checkpoints are kept."},
+    [HS_RETUNE] = {"checkpoint.retune", HEARSAY_SWITCH, .fallback = "no",
+                   .help = "Whether a run resumes although its algorithm, graph, compression or "
+                           "seed has changed. It keeps all state that still has a meaning."},
     [HS_PREEMPTIBLE] =
         {"checkpoint.preemptible", HEARSAY_SWITCH, .fallback = "no",
          .help = "Whether SIGTERM, SIGUSR1 and the approach of Slurm's time limit "
                  "make all ranks save and stop. A run with no directory is not preemptible."},
     [HS_MARGIN] = {"checkpoint.margin", HEARSAY_REAL, "[0, 1e9]", .fallback = "60",
                    .help = "Seconds before Slurm's time limit at which a preemptible run stops."},
+    [HS_INIT_FROM] = {"checkpoint.init_from", HS_TEXT, .derived = "rank 0's own model",
+                      .help = "A safetensors file with the model to start from, if there is no "
+                              "checkpoint to resume.",
+                      .local = true},
+    [HS_INIT_EXCEPT] = {"checkpoint.init_except", HS_TEXT, .derived = "none",
+                        .help = "Patterns such as `head.*, pos`: the tensors that keep the "
+                                "program's values under `init_from`.",
+                        .local = true},
     [HS_SEED] = {"run.seed", HEARSAY_WHOLE, "[0, 9e15]", .fallback = "1",
                  .help = "Seeds Hearsay's random choices. The program may read it too."},
     [HS_THREADS] = {"run.threads", HEARSAY_WHOLE, "[1, 1e6]",

@@ -15,6 +15,7 @@ static void write_manifest(const hearsay_session *h, hs_text *out)
             hs_append(out, "%s = %s\n", s->option->key,
                       hs_config_effective_value(c, &c->plan, s).text);
     hs_append(out, "checkpoint.directory %s\n", c->settings[HS_DIRECTORY].text ? "set" : "unset");
+    hs_append(out, "checkpoint.init_from %s\n", c->settings[HS_INIT_FROM].text ? "set" : "unset");
     hs_model_describe(&h->model, out);
 }
 

@@ -1,12 +1,13 @@
 /* Resuming: the ranks find the latest checkpoint that is intact, check that it fits the experiment
- * and the program's tensors, and load it. */
+ * and the program's tensors, and load it. If there is none, checkpoint.init_from may give the new
+ * run its model. */
 #include "base/random.h"
+#include "runtime/checkpoint/init_from.h"
 #include "runtime/checkpoint/mean_model.h"
-#include "runtime/lifecycle/session.h"
+#include "runtime/lifecycle/retune.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 /* The longest that a shared file system may take to show rank 0's file. */
 static const double SLOWEST_SHARING = 20;
@@ -72,118 +73,125 @@ static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64
 
 /* ---- Loading ---- */
 
-/* A default may follow the number of ranks, so the comparison is made at the saved number. Another
- * number of ranks needs another edge list, so that file may then differ. */
-static hearsay_status check_settings(const hs_config *c, const hs_shard *shard, bool is_resized)
+/* What one rank loads from. */
+typedef struct {
+    hs_path checkpoint;
+    hs_shard own, other;
+    const hs_shard *of_constants; /* one of those two */
+    bool is_resized;
+    hs_changes changes;
+    hs_state_dict dict;
+} loading;
+
+/* On another number of ranks, a rank takes the shard of its number modulo the saved number. */
+static hearsay_status open_shards(const hearsay_session *h, loading *l)
 {
-    hearsay_plan plan = c->plan;
-    hs_config_declare(c, (int)hs_divide_up((size_t)shard->ranks, (size_t)c->replica_size), &plan);
-    for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++) {
-        hs_effective_value ours = hs_config_effective_value(c, &plan, s),
-                           by_default = hs_config_effective_default(s);
-        const char *saved = hs_safetensors_find_metadata(&shard->header, s->option->key);
-        saved = saved ? saved : by_default.text;
-        bool is_file = s == &c->settings[HS_EDGE_FILE];
-        if (hs_writer_records_setting(s) && strcmp(saved, ours.text) != 0 &&
-            !(is_resized && is_file))
-            return hs_fail(HEARSAY_ERROR_MISMATCH, "it has %s = %s, and this run has %s",
-                           s->option->key, saved,
-                           s->text && s->applies && !is_file ? s->text : ours.text);
+    HS_TRY(hs_shard_open(&l->other, l->checkpoint.text, 0));
+    l->is_resized = l->other.ranks != h->launch.size;
+    int rank = h->launch.rank % (int)l->other.ranks;
+    int holder = hs_state_dict_shard_of_constants(&h->model, h->config.replica_size, rank);
+    l->of_constants = holder == rank ? &l->own : &l->other;
+    if (rank == 0) {
+        l->own = l->other;
+        l->other = (hs_shard){.file = -1};
+        return HEARSAY_OK;
     }
-    return HEARSAY_OK;
+    if (holder > 0 && holder != rank) {
+        hs_shard_close(&l->other);
+        HS_TRY(hs_shard_open(&l->other, l->checkpoint.text, holder));
+    }
+    return hs_shard_open(&l->own, l->checkpoint.text, rank);
 }
 
-static hearsay_status check_fit(hearsay_session *h, const hs_shard *shard)
+static hearsay_status check_fit(hearsay_session *h, loading *l)
 {
     const hs_config *c = &h->config;
-    hearsay_status status = check_settings(c, shard, shard->ranks != h->launch.size);
-    if (status == HEARSAY_OK && shard->ranks != h->launch.size && c->plan.cannot_continue)
-        status =
-            hs_fail(HEARSAY_ERROR_MISMATCH, "it is of %d ranks, and %s cannot go on with %d: %s",
-                    (int)shard->ranks, c->algorithm->name, h->launch.size, c->plan.cannot_continue);
-    if (status == HEARSAY_OK)
-        status = hs_state_dict_check(&h->writer.state_dict, shard);
-    if (status != HEARSAY_ERROR_MISMATCH)
-        return status;
-    return hs_fail(status,
-                   "cannot resume from %s: %s. For a new run, choose another checkpoint.directory",
-                   shard->path.text, hearsay_last_error());
+    HS_TRY(hs_settings_compare(c, h->launch.size, &l->own, &l->changes,
+                               h->launch.rank == 0 ? &h->logger : NULL));
+    if (l->is_resized && c->plan.cannot_continue && !l->changes.algorithm)
+        return hs_fail(HEARSAY_ERROR_MISMATCH, "it is of %d ranks, and %s cannot go on with %d: %s",
+                       (int)l->own.ranks, c->algorithm->name, h->launch.size,
+                       c->plan.cannot_continue);
+    const hs_saved_vector *vectors = l->changes.any ? NULL : hs_rounds_saved_vectors(&h->rounds);
+    HS_TRY(hs_state_dict_open(&l->dict, &h->model, &h->writer.late_state, vectors, true));
+    return hs_state_dict_check(&l->dict, &l->own, l->of_constants);
 }
 
-static hearsay_status put_mean(const hs_shard *first, const float *mean, const hs_flat_buffer *v,
-                               char kind)
+/* All ranks start from the checkpoint's mean model. A new algorithm starts its state from that
+ * model, and the same one repairs its state as after a loss. */
+static hearsay_status start_from_mean_model(hearsay_session *h, const loading *l)
 {
-    float *to = v->flat;
-    hs_flat_buffer_flatten(v);
-    for (size_t i = 0; i < first->header.tensor_count; i++) {
-        size_t count = hs_shard_is_model_tensor(first, i) ? first->header.tensors[i].count : 0;
-        if (first->kinds[i] == kind && count > 0) {
-            HS_TRY(v->device->copy(v->device, to, mean, count * sizeof(float)));
-            to += count;
-        }
-        mean += count;
-    }
-    return hs_flat_buffer_unflatten(v);
-}
-
-/* On another number of ranks, all start from the checkpoint's mean model, and repair the state as
- * after a loss. On rank 0, `shard` is the checkpoint's first. */
-static hearsay_status start_from_mean_model(hearsay_session *h, const hs_shard *shard,
-                                            const char *checkpoint)
-{
+    if (l->changes.any)
+        hs_retune_warn_of_dropped_round(h, &l->own);
     if (h->launch.rank == 0) {
-        hs_log(&h->logger, HS_WARNING,
-               "the checkpoint is of %d ranks, so these %d start from its mean model",
-               (int)shard->ranks, h->launch.size);
-        float *mean;
-        hearsay_status status = hs_mean_model_read(shard, checkpoint, &mean);
-        if (status == HEARSAY_OK)
-            status = put_mean(shard, mean, &h->model.parameters, HS_IS_PARAMETER);
-        if (status == HEARSAY_OK)
-            status = put_mean(shard, mean, &h->model.statistics, HS_IS_STATISTIC);
-        free(mean);
-        HS_TRY(status);
+        if (l->is_resized)
+            hs_log(&h->logger, HS_WARNING,
+                   "the checkpoint is of %d ranks, so these %d start from its mean model",
+                   (int)l->own.ranks, h->launch.size);
+        else
+            hs_log(&h->logger, HS_WARNING, "%s starts from the checkpoint's mean model",
+                   h->config.algorithm->name);
+        HS_TRY(hs_mean_model_load(&l->own, l->checkpoint.text, &h->model));
     }
-    return hs_rounds_broadcast_model(&h->rounds, false);
+    return hs_rounds_broadcast_model(&h->rounds, l->changes.algorithm);
 }
 
-static hearsay_status load_shard(hearsay_session *h, const hs_shard *shard, const char *checkpoint)
+static void load_position(hearsay_session *h, const loading *l)
 {
-    HS_TRY(check_fit(h, shard));
-    /* With this barrier, a refusal on any rank leaves every rank's tensors as they were. */
-    HS_TRY(hs_barrier_enter(h, HS_TO_START));
-    HS_TRY(hs_state_dict_load(&h->writer.state_dict, shard, h->writer.snapshot));
-    bool is_resized = shard->ranks != h->launch.size;
+    const hs_shard *shard = &l->own;
     int64_t run = 0;
     double lr = 0;
     hs_parse_whole(hs_shard_metadata(shard, "output_run"), &run);
     hs_parse_real(hs_shard_metadata(shard, "lr"), &lr);
     h->run_number = (int)run;
     h->writer.resumed_from = shard->step;
-    hs_position_load(h, shard->step, is_resized ? shard->step : shard->steps_done, lr);
-    if (is_resized)
-        return start_from_mean_model(h, shard, checkpoint);
+    hs_position_load(h, shard->step, l->is_resized ? shard->step : shard->steps_done, lr);
+}
+
+static hearsay_status load_shards(hearsay_session *h, loading *l)
+{
+    HS_TRY(open_shards(h, l));
+    hearsay_status status = check_fit(h, l);
+    if (status == HEARSAY_ERROR_MISMATCH)
+        hs_set_error("cannot resume from %s: %s. For a new run, choose another "
+                     "checkpoint.directory",
+                     l->own.path.text, hearsay_last_error());
+    HS_TRY(status);
+    /* With this barrier, a refusal on any rank leaves every rank's tensors as they were. */
+    HS_TRY(hs_barrier_enter(h, HS_TO_START));
+    HS_TRY(hs_state_dict_load(&l->dict, &l->own, l->of_constants));
+    HS_TRY(hs_late_state_read(&h->writer.late_state, &h->model, &l->own));
+    load_position(h, l);
+    if (h->launch.rank == 0)
+        hs_settings_log_program_keys(&h->config, &l->own, &h->logger);
+    if (l->changes.any)
+        HS_TRY(hs_retune_load_vectors(h, &l->own, &l->changes));
+    if (l->is_resized || l->changes.algorithm)
+        return start_from_mean_model(h, l);
     const char *values[HS_ROUND_KEYS];
     for (int i = 0; i < HS_ROUND_KEYS; i++)
-        values[i] = hs_shard_metadata(shard, hs_round_keys[i]);
+        values[i] = hs_shard_metadata(&l->own, hs_round_keys[i]);
     hs_rounds_load(&h->rounds, values);
-    return HEARSAY_OK;
+    return l->changes.any ? hs_retune_rounds(h, &l->own, &l->changes) : HEARSAY_OK;
 }
 
 static hearsay_status load(hearsay_session *h, int64_t step)
 {
-    hs_path path = hs_directory_checkpoint_path(h->writer.directory, step);
-    hs_shard shard;
-    hearsay_status status = hs_shard_open(&shard, path.text, 0);
-    int rank = status == HEARSAY_OK ? h->launch.rank % (int)shard.ranks : 0;
-    if (rank > 0) {
-        hs_shard_close(&shard);
-        status = hs_shard_open(&shard, path.text, rank);
-    }
-    if (status == HEARSAY_OK)
-        status = load_shard(h, &shard, path.text);
-    hs_shard_close(&shard);
+    loading l = {hs_directory_checkpoint_path(h->writer.directory, step), .own = {.file = -1}};
+    hearsay_status status = load_shards(h, &l);
+    hs_state_dict_close(&l.dict);
+    hs_shard_close(&l.own);
+    hs_shard_close(&l.other);
     return status == HS_DAMAGED ? HEARSAY_ERROR_SYSTEM : status;
+}
+
+/* Only rank 0 reads the file, since a new run broadcasts its model. */
+static hearsay_status begin_new_run(hearsay_session *h)
+{
+    const hs_setting *s = h->config.settings;
+    if (!s[HS_INIT_FROM].text || h->launch.rank > 0)
+        return HEARSAY_OK;
+    return hs_init_from(&h->model, s[HS_INIT_FROM].text, s[HS_INIT_EXCEPT].text, &h->logger);
 }
 
 static hearsay_status set_aside_later_ones(const char *directory, int64_t intact, int64_t latest)
@@ -200,7 +208,7 @@ hearsay_status hs_resume(hearsay_session *h)
     const char *directory = h->writer.directory;
     int64_t unfinished, latest, intact;
     if (!directory)
-        return HEARSAY_OK;
+        return begin_new_run(h);
     HS_TRY(open_directory(h, &unfinished));
     HS_TRY(find_checkpoint(h, &latest, &intact));
     if (intact < 0 && latest >= 0)
@@ -209,7 +217,7 @@ hearsay_status hs_resume(hearsay_session *h)
                        "afresh, move them away",
                        directory);
     if (intact < 0)
-        return HEARSAY_OK;
+        return begin_new_run(h);
     HS_TRY(load(h, intact));
     if (latest > intact || unfinished > intact)
         hs_log(&h->logger, HS_WARNING,
@@ -218,7 +226,8 @@ hearsay_status hs_resume(hearsay_session *h)
                intact);
     if (h->launch.rank > 0)
         return HEARSAY_OK;
-    hs_log(&h->logger, HS_INFO, "resuming from %s",
-           hs_directory_checkpoint_path(directory, intact).text);
+    hs_log(&h->logger, HS_INFO, "resuming from %s%s",
+           hs_directory_checkpoint_path(directory, intact).text,
+           h->config.settings[HS_INIT_FROM].text ? ", so checkpoint.init_from is not read" : "");
     return set_aside_later_ones(directory, intact, latest);
 }

@@ -20,6 +20,7 @@ typedef struct {
     size_t place;     /* for a parameter or a statistic, its index in its flat buffer */
     size_t gradient;  /* if it has a gradient, its index among the gradients */
     int64_t ready_at; /* the latest step in which hearsay_gradient_ready named it */
+    bool is_late;     /* it is state that was added after the start */
 
     /* What the tensor's `strides` and `slice_of` point to. */
     size_t strides[HEARSAY_MAX_DIMENSIONS];

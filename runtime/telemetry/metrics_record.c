@@ -94,79 +94,94 @@ void hs_metrics_record_append(hs_text *out, const hs_metrics_record *r)
 
 /* ---- Reading ---- */
 
-static bool read_values(char **at, hs_metrics_record *r)
+static bool read_real(const json_t *value, double *number)
 {
-    r->value_count = 0;
-    for (char before = '['; r->value_count < HS_CONSENSUS_PROBE_ENTRIES && hs_json_take(at, before);
-         before = ',')
-        if (!hs_json_real(at, &r->values[r->value_count++]))
-            return false;
-    return hs_json_take(at, ']');
-}
-
-/* Moves to the comma or brace that ends a value of any type. */
-static bool skip_value(char **at)
-{
-    bool in_string = false;
-    for (int depth = 0; **at; ++*at) {
-        if (in_string && **at == '\\' && (*at)[1])
-            ++*at;
-        else if (**at == '"')
-            in_string = !in_string;
-        else if (!in_string && depth == 0 && (**at == ',' || **at == '}'))
+    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
+    static const double meanings[] = {NAN, INFINITY, -INFINITY};
+    *number = json_number_value(value);
+    for (size_t i = 0; json_is_string(value) && i < HS_COUNT(words); i++) {
+        if (strcmp(json_string_value(value), words[i]) == 0) {
+            *number = meanings[i];
             return true;
-        else if (!in_string)
-            depth += (**at == '[' || **at == '{') - (**at == ']' || **at == '}');
+        }
     }
-    return false;
+    return json_is_number(value);
 }
 
-static bool read_measure(char **at, const measure *m, hs_metrics_record *r)
+static bool read_values(const json_t *values, hs_metrics_record *r)
 {
-    char *end = *at;
-    double number;
-    bool is_number = hs_json_real(&end, &number) && isfinite(number);
-    double clamped = is_number ? fmax(-0x1p62, fmin(number, 0x1p62)) : 0;
+    size_t count = json_array_size(values);
+    bool is_sound = count > 0 && count <= HS_CONSENSUS_PROBE_ENTRIES;
+    for (r->value_count = 0; is_sound && (size_t)r->value_count < count; r->value_count++)
+        is_sound =
+            read_real(json_array_get(values, (size_t)r->value_count), &r->values[r->value_count]);
+    return is_sound;
+}
+
+static bool read_measure(const json_t *value, const measure *m, hs_metrics_record *r)
+{
+    double number = json_number_value(value), clamped = fmax(-0x1p62, fmin(number, 0x1p62));
     void *field = (char *)r + m->offset;
     if (m->is_count)
         *(uint64_t *)field = (uint64_t)fmax(0, clamped);
     else
         *(double *)field = clamped;
-    if (!m->is_strict)
-        return skip_value(at);
-    *at = end;
-    return is_number && number >= 0 && number == clamped;
+    return !m->is_strict || (json_is_number(value) && number >= 0 && number == clamped);
 }
 
-static bool read_field(char **at, const char *key, hs_metrics_record *r)
+/* A string is copied to `*room`, which then moves past it. */
+static bool read_field(const char *key, const json_t *value, hs_metrics_record *r, char **room)
 {
     for (const measure *m = MEASURES; m < MEASURES + HS_COUNT(MEASURES); m++)
         if (*key == *m->key && strcmp(key, m->key) == 0)
-            return read_measure(at, m, r);
+            return read_measure(value, m, r);
     if (strcmp(key, "value") == 0 || strcmp(key, "ranks") == 0)
-        return hs_json_real(at, *key == 'v' ? &r->value : &r->ranks);
+        return read_real(value, *key == 'v' ? &r->value : &r->ranks);
     const char **field = strcmp(key, "record") == 0 ? &r->kind
                          : strcmp(key, "name") == 0 ? &r->name
                          : strcmp(key, "host") == 0 ? &r->host
                                                     : NULL;
     if (!field)
-        return strcmp(key, "values") == 0 ? read_values(at, r) : skip_value(at);
-    const char *text = hs_json_text(at);
-    *field = text ? text : "";
-    return text != NULL;
+        return strcmp(key, "values") != 0 || read_values(value, r);
+    if (!json_is_string(value))
+        return false;
+    *field = *room;
+    *room = stpcpy(*room, json_string_value(value)) + 1;
+    return true;
+}
+
+typedef enum { NOT_JSON, HAS_BAD_FIELD, SOUND } verdict;
+
+/* The record's strings overwrite the text, which is longer than all of them together. */
+static verdict read_object(char *text, size_t length, hs_metrics_record *r)
+{
+    json_t *object = hs_json_parse(text, length, JSON_DECODE_INT_AS_REAL, NULL), *value;
+    verdict found = json_is_object(object) ? SOUND : NOT_JSON;
+    const char *key;
+    json_object_foreach (object, key, value)
+        if (!read_field(key, value, r, &text))
+            found = HAS_BAD_FIELD;
+    json_decref(object);
+    return found;
+}
+
+/* A run that resumes still uses the intact fields of a damaged line. So each stretch between two
+ * commas is read as an object of its own, with braces in the commas' places. */
+static void salvage_fields(char *line, hs_metrics_record *r)
+{
+    for (char *comma; (comma = strchr(line, ',')); line = comma) {
+        *comma = '}';
+        read_object(line, (size_t)(comma + 1 - line), r);
+        *comma = '{';
+    }
+    read_object(line, strlen(line), r);
 }
 
 bool hs_metrics_record_parse(char *line, hs_metrics_record *r)
 {
     *r = (hs_metrics_record){"", .name = "", .host = ""};
-    bool is_sound = true;
-    for (char before = '{'; line; before = ',') {
-        const char *key = hs_json_take(&line, before) ? hs_json_key(&line) : NULL;
-        if (!key || !read_field(&line, key, r)) {
-            is_sound = false;
-            line = strstr(line, ",\""); /* A run that resumes still uses the later fields. */
-        } else if (hs_json_take(&line, '}'))
-            return is_sound && hs_json_take(&line, '\0') && *r->kind;
-    }
-    return false;
+    verdict found = read_object(line, strlen(line), r);
+    if (found == NOT_JSON)
+        salvage_fields(line, r);
+    return found == SOUND && *r->kind;
 }

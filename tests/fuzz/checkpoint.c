@@ -1,4 +1,4 @@
-/* Fuzzes the reader of checkpoint shards.
+/* Fuzzes the reader of checkpoint shards, and the export of what it accepts.
  *
  * The input is a byte, and two shards with FUZZ_NEXT between them. A shard is a line of header and
  * then its data; this code adds the length and the checksums. If the first byte is 'r', the shards
@@ -7,7 +7,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/crc32.h"
-#include "runtime/checkpoint/mean_model.h"
+#include "runtime/checkpoint/export.h"
 
 static void fill_in(char *header, size_t length, const char *key, uint32_t crc)
 {
@@ -57,6 +57,15 @@ static void read_tensors(const hs_shard *p)
     }
 }
 
+static void check_export(const hs_export *model)
+{
+    hs_safetensors_header h;
+    FUZZ_ASSERT(hs_safetensors_parse_header(&h, model->header.data, model->header.length,
+                                            model->bytes) == HEARSAY_OK);
+    FUZZ_ASSERT(h.tensor_count == model->count);
+    hs_safetensors_free_header(&h);
+}
+
 void fuzz_checkpoint(const uint8_t *data, size_t size)
 {
     fuzz_input in = {data, size};
@@ -70,8 +79,11 @@ void fuzz_checkpoint(const uint8_t *data, size_t size)
         read_tensors(&first);
     for (int rank = 0; intact && rank < first.ranks; rank++)
         intact = is_intact(hs_shard_verify(&first, ".", rank));
-    float *mean = NULL;
-    fuzz_accepted += intact && is_intact(hs_mean_model_read(&first, ".", &mean));
-    free(mean);
+    hs_export model = {0};
+    if (intact && is_intact(hs_export_build(&model, &first, "."))) {
+        check_export(&model);
+        fuzz_accepted++;
+    }
+    hs_export_free(&model);
     hs_shard_close(&first);
 }

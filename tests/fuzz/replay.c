@@ -78,6 +78,7 @@ static void replay(const char *name)
 
 REPLAY(address_file)
 REPLAY(checkpoint)
+REPLAY(model_file)
 REPLAY(edges)
 REPLAY(experiment)
 REPLAY(rendezvous)

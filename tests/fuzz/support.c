@@ -16,6 +16,7 @@ fuzz_function *fuzz_find(const char *name)
         fuzz_function *function;
     } readers[] = {{"address_file", fuzz_address_file},
                    {"checkpoint", fuzz_checkpoint},
+                   {"model_file", fuzz_model_file},
                    {"edges", fuzz_edges},
                    {"experiment", fuzz_experiment},
                    {"rendezvous", fuzz_rendezvous},

@@ -17,13 +17,10 @@ hearsay_status hs_harness_override(hs_harness *h, const char *format, ...)
 
 hearsay_status hs_harness_open(hs_harness *h, hs_experiment e)
 {
-    static const char *const added[] = {"run.output=",
-                                        "run.dump=",
-                                        "compression.tensors=",
-                                        "compression.dense_below=0",
-                                        "checkpoint.directory=",
-                                        "run.threads=1",
-                                        "faults.stall_timeout=1e9"};
+    static const char *const added[] = {"run.output=",           "run.dump=",
+                                        "compression.tensors=",  "compression.dense_below=0",
+                                        "checkpoint.directory=", "checkpoint.init_from=",
+                                        "run.threads=1",         "faults.stall_timeout=1e9"};
     *h = (hs_harness){e};
     HS_TRY(hs_config_load(&h->config, e.path, e.override_count, e.overrides, e.ranks));
     HS_TRY(HS_ALLOCATE(h->overrides, (size_t)e.override_count + MAX_ADDED_OVERRIDES, "overrides"));

@@ -382,8 +382,7 @@ Test(checkpoints, every_flipped_bit_and_every_truncation_is_detected)
 Test(checkpoints, a_later_format_version_is_refused_and_not_treated_as_damage)
 {
     hs_text header = {0};
-    hs_shard_begin_header(&header);
-    header.data[header.length - 2] = '9';
+    hs_shard_begin_header(&header, 9);
     hs_safetensors_end_header(&header, NULL, 0);
     hs_shard_seal_header(&header, "", 0);
     cr_assert_eq(
@@ -391,5 +390,5 @@ Test(checkpoints, a_later_format_version_is_refused_and_not_treated_as_damage)
         HEARSAY_OK);
     hs_text_free(&header);
     failed_job((job){"learn", 2, BMUF, .argument = "1"},
-               "format version 9, and this Hearsay reads up to 1");
+               "format version 9, and this Hearsay reads up to 2");
 }

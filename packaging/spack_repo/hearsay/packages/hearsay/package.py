@@ -21,6 +21,7 @@ class Hearsay(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("cmake@3.18:", type="build")
     depends_on("pkgconfig", type="build")
     depends_on("libfabric@1.11:")
+    depends_on("jansson@2.11:")
     depends_on("cuda@11.8:", when="+cuda")
     depends_on("openblas", when="+examples")
     depends_on("zlib-api", when="+examples")

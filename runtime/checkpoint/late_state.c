@@ -1,0 +1,123 @@
+#include "runtime/checkpoint/late_state.h"
+
+#include "base/memory.h"
+#include "runtime/model/array_copy.h"
+
+#include <stdlib.h>
+
+static hearsay_status keep(hs_late_state *late, const hs_shard *shard, const hs_tensor_entry *entry)
+{
+    size_t bytes = hs_safetensors_bytes(entry);
+    hs_saved_state *state = &late->saved[late->saved_count++];
+    state->entry = *entry;
+    state->entry.name = strdup(entry->name);
+    if (!state->entry.name)
+        return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the table of tensors");
+    state->data = hs_allocate(bytes, 1, "the checkpoint's state");
+    return state->data ? hs_shard_read(shard, entry, 0, bytes, state->data) : HEARSAY_ERROR_SYSTEM;
+}
+
+hearsay_status hs_late_state_read(hs_late_state *late, const hs_model *model, const hs_shard *shard)
+{
+    const hs_safetensors_header *h = &shard->header;
+    HS_TRY(HS_ALLOCATE(late->saved, h->tensor_count, "the table of tensors"));
+    for (size_t i = 0; i < h->tensor_count; i++) {
+        const hs_tensor_entry *entry = h->by_name[i];
+        if (shard->kinds[entry - h->tensors] != HS_IS_LATE_STATE)
+            continue;
+        const hs_model_entry *added = hs_model_lookup(model, entry->name);
+        if (!added || model->tensors[added->tensor].kind != HEARSAY_STATE)
+            HS_TRY(keep(late, shard, entry));
+    }
+    return HEARSAY_OK;
+}
+
+void hs_late_state_close(hs_late_state *late)
+{
+    for (size_t i = 0; i < late->saved_count; i++) {
+        free((char *)late->saved[i].entry.name);
+        free(late->saved[i].data);
+    }
+    free(late->saved);
+}
+
+static int by_name(const void *name, const void *state)
+{
+    return strcmp(name, ((const hs_saved_state *)state)->entry.name);
+}
+
+hs_saved_state *hs_late_state_find(const hs_late_state *late, const char *name)
+{
+    hs_saved_state *state =
+        name && late->saved ? bsearch(name, late->saved, late->saved_count, sizeof *state, by_name)
+                            : NULL;
+    return state && state->data ? state : NULL;
+}
+
+static void discard(hs_saved_state *state)
+{
+    free(state->data);
+    state->data = NULL;
+}
+
+static hearsay_status fill(hs_model *model, const hearsay_tensor *t, const hs_saved_state *state)
+{
+    hs_tensor_entry ours = hs_safetensors_entry_of(t);
+    if (hs_safetensors_compare(&state->entry, &ours) < 0)
+        return hs_fail(HEARSAY_ERROR_MISMATCH,
+                       "cannot fill state from the checkpoint: %s. hearsay_saved_count gives its "
+                       "size, and hearsay_remove_tensor discards it",
+                       hearsay_last_error());
+    hs_array array = hs_tensor_array(t, HS_DATA);
+    HS_TRY(hs_arena_await_program(&model->arena));
+    return hs_array_write(&model->arena, &array, (hs_range){0, t->count}, state->data);
+}
+
+hearsay_status hs_late_state_add(hs_late_state *late, hs_model *model, const hearsay_tensor *t)
+{
+    HS_TRY(hs_model_add(model, t));
+    hs_model_entry *entry = hs_model_lookup(model, t->name);
+    entry->is_late = true;
+    hs_saved_state *state = hs_late_state_find(late, t->name);
+    if (!state)
+        return HEARSAY_OK;
+    hearsay_status status = fill(model, t, state);
+    if (status < 0)
+        hs_model_remove(model, entry);
+    else
+        discard(state);
+    return status;
+}
+
+hearsay_status hs_late_state_remove(hs_late_state *late, hs_model *model, const char *call,
+                                    const char *name)
+{
+    hs_saved_state *state = hs_late_state_find(late, name);
+    if (state) {
+        discard(state);
+        return HEARSAY_OK;
+    }
+    hs_model_entry *entry;
+    HS_TRY(hs_model_find(model, call, name, &entry));
+    if (model->tensors[entry->tensor].kind != HEARSAY_STATE)
+        return hs_fail(HEARSAY_ERROR_USAGE, "%s: tensor '%s' is part of the model, and not state",
+                       call, name);
+    hs_model_remove(model, entry);
+    return HEARSAY_OK;
+}
+
+void hs_late_state_warn_of_unclaimed(hs_late_state *late, const hs_logger *logger)
+{
+    const char *name = NULL;
+    size_t count = 0;
+    for (size_t i = late->saved_count; !late->has_warned && i-- > 0;) {
+        name = late->saved[i].data ? late->saved[i].entry.name : name;
+        count += late->saved[i].data != NULL;
+    }
+    late->has_warned = true;
+    if (count > 0)
+        hs_log(logger, HS_WARNING,
+               "the program has yet to add %zu of the resumed checkpoint's state tensors, such as "
+               "'%s'. Checkpoints keep them unchanged until it adds or removes them",
+               count, name);
+}

@@ -1,0 +1,34 @@
+#include "runtime/rounds/retune.h"
+
+#include "runtime/rounds/round_kind.h"
+
+hearsay_status hs_retune_share_base(hs_rounds *r, bool is_loaded)
+{
+    const hs_dense *sent = &r->algorithm.sent;
+    if (!sent->keeps_base || sent->count == 0)
+        return HEARSAY_OK;
+    if (!is_loaded) {
+        hs_flat_buffer_flatten(&r->model->parameters);
+        sent->device->mix(sent->device, &(hearsay_mix){sent->base, .b = 1, .q = r->x->flat}, 1,
+                          sent->count);
+        HS_TRY(hs_flat_buffer_release(&r->model->parameters));
+    }
+    hs_dense base = hs_dense_of(sent->checked, sent->base);
+    hs_collective c = hs_dense_broadcast(&base);
+    return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &c);
+}
+
+hearsay_status hs_retune_apply_round(hs_rounds *r, hs_saved_round round)
+{
+    const hs_flat_buffer *whole = &r->model->parameters;
+    hs_flat_buffer_flatten(whole);
+    if (round.fragment.count > 0) {
+        size_t first = round.fragment.first;
+        float *x = r->x->flat + first;
+        const float *result = round.result + first;
+        hearsay_mix mix = round.snapshot ? (hearsay_mix){x, 1, x, 1, result, round.snapshot + first}
+                                         : (hearsay_mix){x, 1, result, round.blend, x, result};
+        r->x->device->mix(r->x->device, &mix, 1, round.fragment.count);
+    }
+    return r->x->whole ? hs_hierarchical_gather_model(r) : hs_flat_buffer_unflatten(whole);
+}
