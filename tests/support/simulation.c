@@ -3,7 +3,9 @@
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 hs_experiment experiment(const char *settings, int ranks)
 {
@@ -48,6 +50,18 @@ void simulate(const char *settings, int ranks, void (*rank_main)(hearsay_session
               void *self)
 {
     simulate_file("/dev/null", settings, ranks, rank_main, self);
+}
+
+const char *simulate_logged(const char *settings, int ranks,
+                            void (*rank_main)(hearsay_session *, void *), void *self)
+{
+    int usual = dup(STDERR_FILENO), log = creat("simulation.log", 0600);
+    REQUIRE(usual >= 0 && log >= 0 && dup2(log, STDERR_FILENO) >= 0);
+    simulate(format("run.log=info %s", settings), ranks, rank_main, self);
+    REQUIRE(dup2(usual, STDERR_FILENO) >= 0);
+    close(usual);
+    close(log);
+    return read_file("simulation.log");
 }
 
 void compute_for(hearsay_session *h, double seconds)

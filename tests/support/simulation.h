@@ -11,7 +11,11 @@ hs_experiment experiment(const char *settings, int ranks);
 void simulate(const char *settings, int ranks, void (*rank_main)(hearsay_session *, void *),
               void *self);
 
-/* The same, with the settings applied over the experiment file at `path`. */
+/* As simulate, and returns all that the ranks have logged. It needs a scratch folder. */
+const char *simulate_logged(const char *settings, int ranks,
+                            void (*rank_main)(hearsay_session *, void *), void *self);
+
+/* As simulate, with the settings applied over the experiment file at `path`. */
 void simulate_file(const char *path, const char *settings, int ranks,
                    void (*rank_main)(hearsay_session *, void *), void *self);
 
