@@ -252,19 +252,3 @@ def _load() -> SimpleNamespace:
 
 
 lib = _load()
-
-if not hasattr(lib, "open_from"):  # until the library has these two
-
-    def _open_with(session: Any, o: Options) -> Any:
-        path = o.path
-        if o.text is not None:
-            file = ctypes.CDLL(None).memfd_create(b"experiment", 0)
-            os.write(file, o.text)
-            path = b"/dev/fd/%d" % file
-        return ctypes.CDLL(os.environ["HEARSAY_LIBRARY"]).hearsay_open_with(
-            ctypes.byref(session), path, o.override_count, o.overrides
-        )
-
-    lib.open_from = _open_with
-if not hasattr(lib, "cancel"):
-    lib.cancel = lambda session: None
