@@ -15,8 +15,8 @@ checked = -DHEARSAY_TESTS=ON -DHEARSAY_WERROR=$(if $(CI),ON,OFF)
 sanitized = $(checked) -DHEARSAY_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo \
 	$(foreach language,C CXX,'-DCMAKE_$(language)_FLAGS_RELWITHDEBINFO=-O1 -g1')
 
-.PHONY: all demo install package quick test sanitize emulate fuzz lint bench clean \
-	compile-tests compile-asan compile-tsan test-tools
+.PHONY: all demo install package quick test test-python sanitize emulate fuzz lint bench clean \
+	compile-tests compile-asan compile-tsan test-tools python-tools
 .NOTPARALLEL: # two installations at once would fail, and each build uses every core by itself
 
 all:
@@ -36,17 +36,23 @@ package: all
 quick: compile-tests
 	@tests/run $(BUILD) quick
 
-test: compile-tests test-tools
+test: compile-tests test-tools test-python
 	@tests/run $(BUILD)
+
+test-python: python-tools
+	@.ci/install build
+	@$(call build,$(BUILD)) --target hearsay hearsay_command
+	@.ci/lint-python $(BUILD)
+	@tests/run $(BUILD) python
 
 sanitize: compile-tests compile-asan compile-tsan test-tools
 	@tests/run $(BUILD)-asan sanitized
 	@tests/run $(BUILD) threaded $(BUILD)-tsan
 
-emulate: compile-tests
+emulate: compile-tests python-tools
 	@python3 tests/gpu/mutation_test.py $(BUILD)
 
-# The parts of the four targets above. .ci/run runs some of them side by side.
+# The parts of the targets above. .ci/run runs some of them side by side.
 compile-tests:
 	@.ci/install build test
 	@$(call build,$(BUILD),$(checked))
@@ -74,6 +80,11 @@ test-tools:
 		--no-deps --ignore-installed --prefix $(BUILD)/psm3 'impi-rt==2021.14.1') || \
 		(test "$(CI)" != true && echo "Intel's psm3 cannot be installed, so its tests are skipped")
 
+python-tools:
+	@.ci/install python
+	@.ci/install-python $(BUILD) || \
+		(test "$(CI)" != true && echo "The Python tools cannot be installed, so their checks are skipped")
+
 fuzz: SECONDS = 60
 fuzz:
 	@.ci/install build fuzz
@@ -82,10 +93,11 @@ fuzz:
 		'-DHEARSAY_SANITIZE=fuzzer-no-link;address;undefined') --target hearsay-fuzz
 	@tests/fuzz/run $(BUILD)-fuzz $(SECONDS) $(READERS)
 
-lint:
+lint: python-tools
 	@.ci/install build test lint
 	@$(call build,$(BUILD),$(checked) -DHEARSAY_WERROR=ON)
 	@.ci/lint $(BUILD)
+	@.ci/lint-python $(BUILD)
 
 bench:
 	@.ci/install build data test test-tools bench

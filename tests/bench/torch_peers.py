@@ -84,7 +84,7 @@ def train(method: str, seed: int) -> str:
             if averager:
                 averager.average_parameters(network.parameters())
     if model is network:
-        utils.average_parameters(network.parameters(), None)
+        utils.average_parameters(network.parameters(), None)  # type: ignore[arg-type]
     seconds = time.perf_counter() - began
     right = network((test_images - mean) * scale).argmax(1) == test_labels
     return f"test_accuracy={100 * right.float().mean():.2f} train_seconds={seconds:.2f}"

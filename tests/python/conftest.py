@@ -40,6 +40,54 @@ os.environ.update(TOKENIZERS_PARALLELISM="false", HF_HUB_OFFLINE="1")
 sys.path.insert(0, str(ROOT / "python"))
 
 
+OPTIONAL = {"torch", "transformers", "accelerate", "peft"}
+reports = []
+
+
+class Module(pytest.Module):
+    """A test file may import PyTorch at its top. Without it, the file counts as one skip."""
+
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            missing = error.__cause__
+            if isinstance(missing, ModuleNotFoundError) and missing.name in OPTIONAL:
+                pytest.skip(
+                    f"{missing.name} is not installed; with micromamba, `make test` does that"
+                )
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return Module.from_parent(parent, path=module_path)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--tap", help="a file for a line on each test, which tests/run counts")
+
+
+def pytest_collectreport(report):
+    if not report.passed:
+        reports.append(report)
+
+
+def pytest_runtest_logreport(report):
+    if report.when == "call" or not report.passed:
+        reports.append(report)
+
+
+def pytest_sessionfinish(session):
+    def line(report):
+        if not report.skipped:
+            return f"{'ok' if report.passed else 'not ok'} - {report.nodeid}\n"
+        reason = getattr(report, "wasxfail", None) or report.longrepr[2].removeprefix("Skipped: ")
+        return f"ok - {report.nodeid} # SKIP {reason}\n"
+
+    if path := session.config.getoption("--tap"):
+        Path(path).write_text("".join(map(line, reports)))
+
+
 class Rank:
     """One process. After `wait`, it has a `status` (-N for signal N), `output` and a `result`."""
 
@@ -71,7 +119,10 @@ class Rank:
         try:
             self._pickle.write_bytes(pickle.dumps(program(*arguments)))
         except SystemExit as error:
-            status = error.code if isinstance(error.code, int) else int(bool(error.code))
+            status = error.code or 0
+            if not isinstance(status, int):
+                print(status)
+                status = 1
         except BaseException as error:
             traceback.print_exc()
             sys.last_value, status = error, 1
