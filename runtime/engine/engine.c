@@ -74,7 +74,8 @@ static void *progress_thread(void *engine)
         if (atomic_load(&e->lock_wanted)) {
             sleep_unlocked(e, IDLE_SLEEP);
         } else if (!hs_progress_step(&e->p) && state_of(e) != HS_ENDED) {
-            if (hs_progress_is_busy(&e->p))
+            /* Polling for the program's next gradient would take time from its backward pass. */
+            if (hs_progress_is_busy(&e->p) && !e->p.awaits_program)
                 hs_progress_sleep(&e->p);
             else
                 sleep_unlocked(e, idle_sleep(e));

@@ -109,7 +109,8 @@ void hs_engine_set_group(hs_engine *, hs_stream_id, hs_group);
 
 /* ---- The client's requests: see client.h ---- */
 
-/* Wakes the progress thread for new work of the client's, unless it will wake soon anyway. It takes
+/* Wakes the progress thread for new work of the client's, or for a chunk that has become ready,
+ * unless it will wake soon anyway. It takes
  * no lock. A caller that is about to wait for that work need not call it. */
 void hs_engine_wake(hs_engine *);
 

@@ -25,14 +25,27 @@ static bool is_transferring(const hs_epoch *e)
     return false;
 }
 
-bool hs_progress_is_busy(const hs_progress *p)
+static bool has_work_besides_transfers(const hs_progress *p)
 {
     hs_epoch *e = p->epoch;
-    return !e->is_quiesced &&
-           (is_transferring(e) || hs_stream_is_running(e->streams[HS_STOP_STREAM]) ||
-            hs_control_plane_failure(&e->control) ||
-            hs_async_exchange_is_busy(&p->async_exchange, e) || p->client->is_busy(p->client) ||
-            hs_control_stream_has_unsent(&e->control.control_stream));
+    return hs_stream_is_running(e->streams[HS_STOP_STREAM]) ||
+           hs_control_plane_failure(&e->control) ||
+           hs_async_exchange_is_busy(&p->async_exchange, e) || p->client->is_busy(p->client) ||
+           hs_control_stream_has_unsent(&e->control.control_stream);
+}
+
+bool hs_progress_is_busy(const hs_progress *p)
+{
+    return !p->epoch->is_quiesced && (is_transferring(p->epoch) || has_work_besides_transfers(p));
+}
+
+static bool only_awaits_program(const hs_progress *p)
+{
+    hs_stream *const *streams = p->epoch->streams;
+    for (int i = 0; i < HS_BARRIER_STREAM; i++)
+        if (hs_stream_is_running(streams[i]) && !hs_stream_awaits_program(streams[i]))
+            return false;
+    return !has_work_besides_transfers(p);
 }
 
 hs_counters hs_progress_counters(const hs_progress *p)
@@ -324,8 +337,9 @@ bool hs_progress_step(hs_progress *p)
         reconfigure(p);
         return true;
     }
-    p->congested =
-        hs_flow_control_flush(e->control.flow_control) || copying || *p->client->is_copying;
+    bool has_backlog = hs_flow_control_flush(e->control.flow_control);
+    p->congested = has_backlog || copying || *p->client->is_copying;
+    p->awaits_program = copying && !has_backlog && only_awaits_program(p);
     end_after_linger(p);
     return worked || active;
 }

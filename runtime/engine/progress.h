@@ -34,6 +34,7 @@ typedef struct {
     double active_at;     /* when anything last finished */
     double progressed_at; /* when data last moved */
     bool congested;       /* the transport or a device has made something wait */
+    bool awaits_program;  /* all the work in hand does: see hs_stream_awaits_program */
     double next_exit_check, next_detector_check, linger_until;
     int exits_seen;
     bool has_span[HS_STREAM_COUNT]; /* the stream has an open span on the timeline */

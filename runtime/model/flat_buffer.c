@@ -137,10 +137,16 @@ void hs_flat_buffer_flatten(const hs_flat_buffer *v)
     hs_timeline_end(timeline_of(v), HS_PROGRAM_TRACK);
 }
 
-void hs_flat_buffer_flatten_tensor(const hs_flat_buffer *v, size_t index, size_t first)
+void hs_flat_buffer_flatten_part(const hs_flat_buffer *v, size_t index, hs_range range)
 {
-    if (v->tensors)
-        hs_layout_gather_one(v->tensors, index, v->flat + first);
+    if (v->tensors && range.count > 0)
+        hs_layout_gather_part(v->tensors, index, range, v->flat);
+}
+
+void hs_flat_buffer_unflatten_part(const hs_flat_buffer *v, size_t index, hs_range range)
+{
+    if (v->tensors && range.count > 0)
+        hs_layout_scatter_part(v->tensors, index, range, v->flat);
 }
 
 /* Gradients that were flattened one by one may have moved since the buffer was last flattened. */

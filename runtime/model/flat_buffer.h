@@ -66,9 +66,11 @@ hearsay_status hs_flat_buffer_unflatten(const hs_flat_buffer *);
 /* Replaces hs_flat_buffer_unflatten if `flat` has not changed. */
 hearsay_status hs_flat_buffer_release(const hs_flat_buffer *);
 
-/* Flattens only tensor `index`, which begins at entry `first`. The program's stream must have
- * finished writing that tensor. */
-void hs_flat_buffer_flatten_tensor(const hs_flat_buffer *, size_t index, size_t first);
+/* Flattens only a range of the entries of tensor `index`. The program's stream must have finished
+ * writing that tensor. */
+void hs_flat_buffer_flatten_part(const hs_flat_buffer *, size_t index, hs_range);
+/* The reverse, for a buffer on the host that has no 16-bit copies. */
+void hs_flat_buffer_unflatten_part(const hs_flat_buffer *, size_t index, hs_range);
 
 /* Copies everything that unflattening would overwrite into new memory on the buffer's device. */
 hearsay_status hs_flat_buffer_save(const hs_flat_buffer *, float **saved);

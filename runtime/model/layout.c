@@ -95,36 +95,40 @@ static size_t entries_of(const hs_layout *l)
 
 /* ---- Copying ---- */
 
-/* The entries from `done` on that fit the bounce buffer. */
-static hs_range next_bounce(const hs_array *array, size_t done)
+/* The entries of the range, from `done` on, that fit the bounce buffer. */
+static hs_range next_bounce(hs_range range, size_t done)
 {
-    return (hs_range){done, hs_min(HS_BOUNCE_ENTRIES, array->count - done)};
+    return (hs_range){range.first + done, hs_min(HS_BOUNCE_ENTRIES, range.count - done)};
 }
 
-void hs_layout_gather_one(const hs_layout *l, size_t index, float *part)
+void hs_layout_gather_part(const hs_layout *l, size_t index, hs_range range, float *vector)
 {
     const placed_array *p = &l->arrays[index];
     const hs_array *array = &p->array;
     hs_device *device = l->device, *cpu = l->arena->cpu;
+    float *part = vector + p->first + range.first;
     if (!array->data)
-        device->clear(device, part, array->count * sizeof *part);
+        device->clear(device, part, range.count * sizeof *part);
     else if (!p->bounces)
-        device->pack_array(device, part, HEARSAY_FLOAT32, array, (hs_range){0, array->count});
-    for (size_t done = 0; p->bounces && done < array->count; done += HS_BOUNCE_ENTRIES) {
-        hs_range next = next_bounce(array, done);
+        device->pack_array(device, part, HEARSAY_FLOAT32, array, range);
+    for (size_t done = 0; p->bounces && done < range.count; done += HS_BOUNCE_ENTRIES) {
+        hs_range next = next_bounce(range, done);
         cpu->pack_array(cpu, l->arena->bounce, HEARSAY_FLOAT32, array, next);
         device->copy(device, part + done, l->arena->bounce, next.count * sizeof *part);
     }
 }
 
-static hearsay_status scatter_one(const hs_layout *l, const placed_array *p, const float *part)
+hearsay_status hs_layout_scatter_part(const hs_layout *l, size_t index, hs_range range,
+                                      const float *vector)
 {
+    const placed_array *p = &l->arrays[index];
     const hs_array *array = &p->array;
     hs_device *device = l->device, *cpu = l->arena->cpu;
-    if (!p->bounces)
-        device->unpack_array(device, part, HEARSAY_FLOAT32, array, (hs_range){0, array->count});
-    for (size_t done = 0; p->bounces && done < array->count; done += HS_BOUNCE_ENTRIES) {
-        hs_range next = next_bounce(array, done);
+    const float *part = vector + p->first + range.first;
+    if (array->data && !p->bounces)
+        device->unpack_array(device, part, HEARSAY_FLOAT32, array, range);
+    for (size_t done = 0; p->bounces && done < range.count; done += HS_BOUNCE_ENTRIES) {
+        hs_range next = next_bounce(range, done);
         HS_TRY(device->copy(device, l->arena->bounce, part + done, next.count * sizeof *part));
         cpu->unpack_array(cpu, l->arena->bounce, HEARSAY_FLOAT32, array, next);
     }
@@ -140,7 +144,7 @@ void hs_layout_gather(const hs_layout *l, float *vector)
         device->wait(device); /* the program's stream may still be writing the host tensors */
     for (size_t i = 0; l->any_apart && i < l->n; i++)
         if (is_apart(&l->arrays[i]))
-            hs_layout_gather_one(l, i, vector + l->arrays[i].first);
+            hs_layout_gather_part(l, i, (hs_range){0, l->arrays[i].array.count}, vector);
 }
 
 hearsay_status hs_layout_scatter(const hs_layout *l, const float *vector)
@@ -149,6 +153,6 @@ hearsay_status hs_layout_scatter(const hs_layout *l, const float *vector)
         l->device->unflatten(l->device, vector, entries_of(l), l->table, l->length);
     for (size_t i = 0; l->any_apart && i < l->n; i++)
         if (is_apart(&l->arrays[i]))
-            HS_TRY(scatter_one(l, &l->arrays[i], vector + l->arrays[i].first));
+            HS_TRY(hs_layout_scatter_part(l, i, (hs_range){0, l->arrays[i].array.count}, vector));
     return HEARSAY_OK;
 }

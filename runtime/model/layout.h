@@ -26,5 +26,8 @@ void hs_layout_refresh(hs_layout *);
 void hs_layout_gather(const hs_layout *, float *vector);
 hearsay_status hs_layout_scatter(const hs_layout *, const float *vector);
 
-/* Copies only this array, to its own `part` of the vector. It needs no table. */
-void hs_layout_gather_one(const hs_layout *, size_t index, float *part);
+/* These copy a range of one array's entries, to or from their place in the vector. They need no
+ * table. */
+void hs_layout_gather_part(const hs_layout *, size_t index, hs_range, float *vector);
+hearsay_status hs_layout_scatter_part(const hs_layout *, size_t index, hs_range,
+                                      const float *vector);

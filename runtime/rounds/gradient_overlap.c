@@ -15,30 +15,59 @@ static hearsay_status tensor_is_ready(hs_gradient_overlap *o, size_t tensor, boo
                                          : HEARSAY_OK;
 }
 
+/* Moves the cursor back to `entry` or to the start of a tensor, whichever comes first. Returns the
+ * entries that it passes, counted from the start of the cursor's tensor. */
+static hs_range step_back(hs_overlap_cursor *c, const hs_flat_buffer *v, size_t entry)
+{
+    if (c->entry == c->first)
+        c->first -= v->infos[--c->tensor].count;
+    size_t end = c->entry;
+    c->entry = hs_max(entry, c->first);
+    return (hs_range){c->entry - c->first, end - c->entry};
+}
+
+/* A GPU flattens whole tensors, which takes fewer kernels. */
 static hearsay_status is_ready(void *self, size_t first, bool *may)
 {
     hs_gradient_overlap *o = self;
-    size_t skipped = (size_t)(o->dense->v - o->gradients->flat); /* if only a slice travels */
+    const hs_flat_buffer *v = o->gradients;
+    hs_overlap_cursor *c = &o->flattened;
+    size_t skipped = (size_t)(o->dense->v - v->flat); /* if only a slice travels */
+    size_t entry = skipped + hs_dense_entries(o->dense, first, 1).first;
     *may = false;
-    for (size_t entry = skipped + hs_dense_entries(o->dense, first, 1).first; o->first > entry;) {
-        bool ready;
-        HS_TRY(tensor_is_ready(o, o->unread - 1, &ready));
+    while (c->entry > entry) {
+        bool ready = true;
+        if (c->entry == c->first)
+            HS_TRY(tensor_is_ready(o, c->tensor - 1, &ready));
         if (!ready)
             return HEARSAY_OK;
-        o->first -= o->gradients->infos[--o->unread].count;
-        hs_flat_buffer_flatten_tensor(o->gradients, o->unread, o->first);
+        hs_range passed = step_back(c, v, v->device->copy_engine ? 0 : entry);
+        hs_range travels = hs_range_in_tensor((hs_range){skipped, o->dense->count},
+                                              (hs_range){c->entry, passed.count});
+        hs_flat_buffer_flatten_part(v, c->tensor,
+                                    (hs_range){passed.first + travels.first, travels.count});
     }
     *may = true;
     return HEARSAY_OK;
 }
 
+void hs_gradient_overlap_deliver(hs_gradient_overlap *o, hs_range chunk)
+{
+    while (o->step > 0 && o->unflattens && o->unflattened.entry > chunk.first) {
+        hs_range passed = step_back(&o->unflattened, o->gradients, chunk.first);
+        hs_flat_buffer_unflatten_part(o->gradients, o->unflattened.tensor, passed);
+    }
+}
+
 hearsay_status hs_gradient_overlap_begin(hs_gradient_overlap *o, hs_collective *c,
                                          const hs_dense *dense, const hs_flat_buffer *v,
-                                         int64_t step)
+                                         int64_t step, bool is_final)
 {
     if (!o->tensors)
         HS_TRY(HS_ALLOCATE(o->tensors, v->tensor_count + 1, "the table of tensors"));
-    *o = (hs_gradient_overlap){dense, v, o->tensors, step, v->tensor_count, v->count};
+    hs_overlap_cursor end = {v->count, v->tensor_count, v->count};
+    *o = (hs_gradient_overlap){
+        dense, v, o->tensors, step, end, end, .unflattens = is_final && !v->device->copy_engine};
     c->is_ready = is_ready;
     c->ready_context = o;
     return HEARSAY_OK;
@@ -54,7 +83,16 @@ hearsay_status hs_gradient_overlap_mark(hs_gradient_overlap *o, size_t tensor)
         device->copy_engine->record_event(device, o->gradients->arena->cuda_stream, r->event);
     }
     atomic_store(&r->step, o->step);
+    o->unannounced += tensor < o->gradients->tensor_count ? o->gradients->infos[tensor].count : 0;
     return HEARSAY_OK;
+}
+
+bool hs_gradient_overlap_needs_engine(hs_gradient_overlap *o)
+{
+    enum { ABOUT_A_CHUNK = 1 << 16 };
+    bool needs = o->unannounced >= ABOUT_A_CHUNK;
+    o->unannounced = needs ? 0 : o->unannounced;
+    return needs;
 }
 
 void hs_gradient_overlap_close(hs_gradient_overlap *o)

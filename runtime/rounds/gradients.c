@@ -36,7 +36,7 @@ hearsay_status hs_rounds_send_gradients_early(hs_rounds *r, int64_t step, bool h
     hs_gradient_overlap *overlap = &r->gradient_overlap;
     if (hs_config_averages_in_replica(r->config)) {
         hs_collective c = hs_replica_mean(&r->replica);
-        HS_TRY(hs_gradient_overlap_begin(overlap, &c, &r->replica.gradients.whole, v, step));
+        HS_TRY(hs_gradient_overlap_begin(overlap, &c, &r->replica.gradients.whole, v, step, false));
         return hs_replica_begin_mean(&r->replica, c, true);
     }
     bool is_dense = r->kind->mixes_model || r->payload == &hs_payload_dense_gradients;
@@ -45,14 +45,19 @@ hearsay_status hs_rounds_send_gradients_early(hs_rounds *r, int64_t step, bool h
     if (r->config->external && (r->grad->count == 0 || hs_external_samples_next(r)))
         return HEARSAY_OK;
     hs_collective c = hs_payload_dense_gradients_collective(r);
-    HS_TRY(hs_gradient_overlap_begin(overlap, &c, &r->gradients, v, step));
+    HS_TRY(hs_gradient_overlap_begin(overlap, &c, &r->gradients, v, step,
+                                     r->config->replica_size == 1));
     return hs_engine_start(r->engine, HS_DEFAULT_STREAM, &c);
 }
 
 hearsay_status hs_rounds_gradient_ready(hs_rounds *r, int64_t step, size_t tensor)
 {
-    bool is_started = r->gradient_overlap.step == step;
-    return is_started ? hs_gradient_overlap_mark(&r->gradient_overlap, tensor) : HEARSAY_OK;
+    if (r->gradient_overlap.step != step)
+        return HEARSAY_OK;
+    HS_TRY(hs_gradient_overlap_mark(&r->gradient_overlap, tensor));
+    if (hs_gradient_overlap_needs_engine(&r->gradient_overlap))
+        hs_engine_wake(r->engine);
+    return HEARSAY_OK;
 }
 
 hearsay_status hs_gradients_complete_early(hs_rounds *r)
@@ -60,7 +65,8 @@ hearsay_status hs_gradients_complete_early(hs_rounds *r)
     HS_TRY(hs_gradient_overlap_mark(&r->gradient_overlap, r->model->gradients.tensor_count));
     HS_TRY(hs_engine_wait(r->engine, HS_DEFAULT_STREAM));
     r->gradient_overlap.step = 0;
-    return hs_flat_buffer_unflatten(&r->model->gradients);
+    return r->gradient_overlap.unflattens ? HEARSAY_OK
+                                          : hs_flat_buffer_unflatten(&r->model->gradients);
 }
 
 /* ---- The kind of round ---- */

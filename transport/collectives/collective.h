@@ -143,6 +143,10 @@ bool hs_stream_is_running(const hs_stream *);
  * the caller must keep polling. */
 bool hs_stream_waits_locally(const hs_stream *);
 
+/* Whether nothing is in flight, and `is_ready` holds up the next chunk of a vector on the host.
+ * Only the program can end such a wait. */
+bool hs_stream_awaits_program(const hs_stream *);
+
 /* The first failure of the device or of a callback, after which the collective never ends.
  * hs_stream_advance sets the error message. */
 hearsay_status hs_stream_status(const hs_stream *);

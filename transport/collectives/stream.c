@@ -100,6 +100,13 @@ bool hs_stream_waits_locally(const hs_stream *stream)
     return waits_locally(&stream->pipelines[0]) || waits_locally(&stream->pipelines[1]);
 }
 
+bool hs_stream_awaits_program(const hs_stream *stream)
+{
+    const hs_pipeline *first = stream->pipelines, *last = first + (stream->used > 1);
+    return first->op.is_ready && !first->copy_engine && first->passed[HS_FETCH] < first->chunks &&
+           last->passed[HS_END] == first->passed[HS_FETCH];
+}
+
 hearsay_status hs_stream_status(const hs_stream *stream)
 {
     if (stream->status < 0)
