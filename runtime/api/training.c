@@ -81,7 +81,8 @@ unsigned hearsay_due(const hearsay_session *h)
     bool is_global = hs_rounds_average_all_at(&h->rounds, backward);
     bool reads = is_global || hs_rounds_next_in_replica(&h->config, p->called) <= backward ||
                  dumps_at(h, step);
-    bool saves = p->is_between_halves && h->writer.directory && (p->save_is_due || p->is_stopping);
+    bool may_stop = p->is_stopping && hs_session_steps_done(h) >= p->earliest_stop;
+    bool saves = p->is_between_halves && h->writer.directory && (p->save_is_due || may_stop);
     return (reads ? HEARSAY_DUE_GRADIENTS : 0U) | (is_global ? HEARSAY_DUE_GLOBAL_MEAN : 0U) |
            (saves ? HEARSAY_DUE_CHECKPOINT : 0U);
 }
@@ -165,6 +166,7 @@ hearsay_status hearsay_average_gradients(hearsay_session *h)
     if (h->position.called % 2 == 0)
         return hs_fail(HEARSAY_ERROR_USAGE, "%s was called without hearsay_after_backward",
                        __func__);
+    HS_TRY(hs_model_check_gradients(&h->model, __func__));
     bool is_update = is_global && c->round == HS_ROUND_GRADIENTS && c->algorithm_compresses;
     if (is_update || c->sharded)
         return hs_fail(HEARSAY_ERROR_USAGE,

@@ -63,6 +63,9 @@ hearsay_status hs_finish_stop_if_due(hearsay_session *h, void *unused)
         double seconds = 0;
         if (!b->ended_elsewhere)
             HS_TRY(hs_engine_await_stop(h->engine, &step, &seconds));
+        /* After a loss the ranks agree anew, perhaps on an earlier step. */
+        if (h->config.round != HS_ROUND_ASYNC && !h->network.continues)
+            h->position.earliest_stop = step;
         bool gives_up = h->config.round == HS_ROUND_ASYNC && !h->trains_with_collectives &&
                         seconds > MAX_CATCH_UP;
         if (hs_session_steps_done(h) < step + b->stop_delay && !gives_up)

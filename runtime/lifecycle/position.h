@@ -22,6 +22,7 @@ typedef struct {
     bool is_between_halves; /* the program has called hearsay_mix_models, and not yet
                                hearsay_end_step */
     bool is_stopping;       /* some rank had requested a stop by the latest hearsay_mix_models */
+    int64_t earliest_stop;  /* a step before which that stop is known not to come, or 0 */
     /* The periodic checkpoint of the event at `completed` is yet to be taken, and until then that
      * event's round is not launched. The save belongs after that many barriers. */
     bool save_is_due;
