@@ -1,0 +1,319 @@
+"""`attach`, and the order of the session's calls in a step.
+
+    backward() returns      after_backward, if gradients are due
+    optimizer.step()        mix_models
+    run.stopped             end_step, which may save and stop
+
+The step ends that late so that its checkpoint includes `scheduler.step()` and `scaler.update()`.
+In a loop that does not read `run.stopped`, it ends when the next step shows itself.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, overload
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from hearsay import ConfigError, Due, Session, UsageError
+from hearsay.torch._gradients import Gradients
+from hearsay.torch._model import Model
+from hearsay.torch._optimizers import (
+    Optimizers,
+    check_parameters,
+    list_optimizers,
+    warn_of_untrained,
+)
+from hearsay.torch._scalers import Scalers
+from hearsay.torch._state import State, Stateful, check_objects
+from hearsay.torch._tensors import has_process_group
+from hearsay.torch._workers import protect_workers
+
+if TYPE_CHECKING:
+    from hearsay.torch.distributed import Replica
+
+_runs: WeakKeyDictionary[nn.Module, Run] = WeakKeyDictionary()  # by module, until they finish
+
+
+def attach(
+    model: nn.Module,
+    optimizer: Optimizer | Sequence[Optimizer],
+    config: str | os.PathLike[str] | Session | None,
+    *overrides: str,
+    state: Mapping[str, Stateful] | None = None,
+) -> Run:
+    """Joins this process to a run, and resumes from the latest checkpoint if there is one.
+
+    `model` must be complete and on its device. `optimizer` may be a list. `config` is the path of
+    the experiment, None if the overrides ("section.key=value") say it all, or a Session that has
+    not started. Checkpoints hold the optimisers, their schedulers, any GradScaler, the global
+    random generators, and the objects in `state`.
+    """
+    if not isinstance(model, nn.Module):
+        raise UsageError(f"attach needs a torch.nn.Module, not a {type(model)}")
+    optimizers, objects = list_optimizers(optimizer), dict(state or {})
+    check_objects(objects)
+    replica = _find_replica(model, optimizers)
+    module = replica.module if replica else model
+    tensors = Model(getattr(module, "_orig_mod", module), replica)  # inside torch.compile's wrapper
+    check_parameters(optimizers, tensors)
+    if tensors.module in _runs:
+        raise UsageError("the model is attached already. Call run.finish() or run.close() first")
+    if not isinstance(config, Session):
+        session = Session(config, *overrides, *(replica.overrides if replica else ()))
+    elif overrides:
+        raise UsageError("the session is open already, so give the overrides to hearsay.Session")
+    else:
+        session = config
+    with ExitStack() as on_error:
+        on_error.enter_context(session)
+        _check_replica(session, replica)
+        run = Run(session, model, tensors, optimizers, replica, objects)
+        on_error.pop_all()
+    return run
+
+
+def _find_replica(model: nn.Module, optimizers: list[Optimizer]) -> Replica | None:
+    if not has_process_group():
+        return None
+    from hearsay.torch import distributed
+
+    return [distributed.find(model, optimizer) for optimizer in optimizers][0]
+
+
+def _check_replica(session: Session, replica: Replica | None) -> None:
+    if replica:
+        replica.check(session)
+    elif session.get_bool("topology.external", False) and len(session.replica()) > 1:
+        raise ConfigError(
+            "topology.external is yes, but the model is under neither DistributedDataParallel nor "
+            "fully_shard, so nothing would average its gradients within the replica"
+        )
+    if session.get_bool("topology.sharded", False):
+        raise ConfigError(
+            "topology.sharded is yes, but a PyTorch optimiser updates whole parameters. To divide "
+            "the optimiser's state among a replica's ranks, use fully_shard"
+        )
+
+
+def _before_forward(module: nn.Module, inputs: object) -> None:
+    """It is no method, so that the model can be copied or pickled while it has this hook."""
+    if not torch.compiler.is_compiling() and torch.is_grad_enabled() and module in _runs:
+        _runs[module]._before_forward()
+
+
+class Run:
+    """One rank's part in a run, as `attach` returns it. As a context manager, it closes."""
+
+    def __init__(
+        self,
+        session: Session,
+        outermost: nn.Module,
+        model: Model,
+        optimizers: list[Optimizer],
+        replica: Replica | None,
+        objects: Mapping[str, Stateful],
+    ) -> None:
+        self.session = session
+        self.rank, self.size = session.rank, session.size
+        ranks = session.replica()
+        self.replica, self.replicas = ranks[0] // len(ranks), self.size // len(ranks)
+        self._outermost, self._model = outermost, model
+
+        self._has_loop_begun = self._has_updated = self._has_ended_a_step = False
+        self._awaits_end = False  # the step has had its mix_models, and not its end_step
+        self._may_save = False  # in that end_step
+        self._is_stopped = self._is_finished = self._is_evaluating = False
+        self._forward_hook = ExitStack()
+
+        model.start(session)
+        self._state = State(session, model, optimizers, objects)
+        self._gradients = Gradients(session, model, replica, self._before_gradients)
+        self._optimizers = Optimizers(
+            optimizers, model, self._gradients, self._before_update, self._after_update
+        )
+        self._scalers = Scalers(self._optimizers, self._gradients, self._state.keep_scaler)
+        with ExitStack() as hooks:
+            hooks.callback(self._forward_hook.close)
+            hooks.callback(self._gradients.remove_hooks)
+            hooks.enter_context(self._optimizers.watch())
+            hooks.enter_context(self._scalers.watch())
+            if session.get_bool("checkpoint.preemptible", False):
+                hooks.enter_context(protect_workers())
+            for module in {outermost, model.module}:
+                _runs[module] = self
+                hooks.callback(_runs.pop, module, None)
+            self._gradients.expect(session.due())
+            self._hooks = hooks.pop_all()
+
+    # ---- The loop ----
+
+    @property
+    def steps_done(self) -> int:
+        """The updates so far, those of the resumed run and those that a scaler skipped included.
+
+        The first reading marks the start of a resumed loop: it restores the random generators once
+        more, and any scheduler that was made after attach.
+        """
+        if not self._has_loop_begun:
+            self._has_loop_begun = True
+            self._state.begin_loop()
+        return self.session.steps_done
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the ranks have saved and stopped, as on a pre-emption.
+
+        Read it last in every step. That ends the step, and takes its checkpoint if one is due.
+        """
+        if not self._is_evaluating:
+            self._end_step()
+        return self._is_stopped
+
+    def no_sync(self) -> AbstractContextManager[None]:
+        """Backward passes within this context only accumulate, as under DistributedDataParallel."""
+        return self._gradients.no_sync()
+
+    def finish(self) -> bool:
+        """Waits for the other ranks, gives all the same model, and removes the hooks.
+
+        Returns True if the run has stopped instead. `average`, `log` and the session's collectives
+        work until `close`.
+        """
+        if self._is_evaluating:
+            raise UsageError("run.finish() was called inside run.evaluation()")
+        if not self._is_finished:
+            if self._gradients.is_averaged and self.replicas < self.size:
+                self._after_update()  # a replica awaits the update that follows its mean
+            self._end_step()
+            if not self._is_stopped:
+                self._model.refresh()
+                with self._gradients.replaced_by_scratch(), self._state.saving():
+                    self._is_stopped = self.session.finish()
+            self._is_finished = True
+            self._hooks.close()
+        return self._is_stopped
+
+    def close(self) -> None:
+        """Removes the hooks and closes the session. The interpreter's exit does that too."""
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._hooks.close()
+        self.session.__exit__(kind, error, traceback)
+
+    # ---- Looking at the run ----
+
+    @contextmanager
+    def evaluation(self) -> Iterator[None]:
+        """Within the context the model is the mean of the ranks' models. Every rank enters it at
+        the same step. It changes neither the model's mode nor the gradient mode."""
+        if self._is_finished and not self._is_stopped:
+            yield  # every rank has the mean already
+            return
+        self._model.refresh()
+        self.session.begin_evaluation()
+        self._is_evaluating = True
+        torch.clear_autocast_cache()  # of weights that have changed behind autocast's back
+        try:
+            with self._gradients.no_sync():
+                yield
+        finally:
+            self._is_evaluating = False
+            self._model.refresh()
+            self.session.end_evaluation()
+            torch.clear_autocast_cache()
+
+    @overload
+    def average(self, value: float | Tensor) -> float: ...
+
+    @overload
+    def average(self, value: Sequence[float | Tensor]) -> list[float]: ...
+
+    def average(self, value: Any) -> float | list[float]:
+        """Returns the mean over the ranks of a number, or of each in a sequence. Every rank that is
+        still training calls it. For whole tensors there is `run.session.allreduce`."""
+        if isinstance(value, Sequence):
+            return self.session.average(map(_number, value))
+        return self.session.average([_number(value)])[0]
+
+    def log(self, name: str, value: float | Tensor) -> None:
+        """Adds a number to this rank's metrics, if run.output is set."""
+        self.session.log(name, _number(value))
+
+    # ---- What the hooks call ----
+
+    def _before_forward(self) -> None:
+        if not self._is_evaluating:
+            self._end_step(is_late=True)
+
+    def _begin_step(self) -> None:
+        self._has_loop_begun = True
+        if self._is_evaluating:
+            raise UsageError("optimizer.step() was called inside run.evaluation()")
+        self._end_step(is_late=True)
+        if self._is_stopped:
+            raise UsageError(
+                f"the run stopped after step {self.session.steps_done}, so the ranks no longer "
+                "communicate. Leave the loop when run.stopped is true"
+            )
+
+    def _before_gradients(self) -> None:
+        self._begin_step()
+        scaler = self._scalers.latest
+        if scaler and self._gradients.are_due and not self._gradients.is_averaged:
+            self.session.set_loss_scale(scaler.get_scale())
+
+    def _before_update(self) -> None:
+        self._begin_step()
+        if not self._has_updated:
+            self._has_updated = True
+            self._state.restore_schedulers()
+            self._model.warn_if_overwritten()
+            warn_of_untrained(self._optimizers.members, self._model)
+
+    def _after_update(self) -> None:
+        if not self._gradients.is_averaged:  # the optimiser did not call its closure
+            self._gradients.complete()
+        self._model.refresh()
+        self.session.mix_models(self._optimizers.learning_rate())
+        due = self.session.due()
+        self._awaits_end, self._may_save = True, Due.CHECKPOINT in due
+        self._gradients.expect(due)
+        if self._may_save:  # before the next forward pass can change a buffer
+            self._state.note_update()
+            self._forward_hook.enter_context(
+                self._outermost.register_forward_pre_hook(_before_forward)
+            )
+
+    def _end_step(self, is_late: bool = False) -> None:
+        if not self._awaits_end:
+            return
+        if not self._has_ended_a_step:
+            self._state.after_first_step()
+            self._has_ended_a_step = True
+        if self._may_save:
+            self._forward_hook.close()
+            with self._state.saving(is_late):
+                self._is_stopped = self.session.end_step()
+        else:
+            self._is_stopped = self.session.end_step()
+        self._awaits_end = False
+
+
+def _number(value: Any) -> float:
+    return float(value.detach() if isinstance(value, Tensor) else value)

@@ -1,0 +1,149 @@
+"""Decides what a checkpoint holds besides the model, and when each part of it is restored.
+
+The optimisers and the program's own objects are restored in attach. A scheduler or a scaler may be
+made later, so its state waits until it appears. Until then, later checkpoints carry that state on.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol
+
+from torch.optim import Optimizer
+
+from hearsay import Session, UsageError
+from hearsay.torch import _storage
+from hearsay.torch._model import Model
+from hearsay.torch._stateful import (
+    Generators,
+    ModelState,
+    OptimizerState,
+    name_schedulers,
+    settings_of,
+)
+
+
+class Stateful(Protocol):
+    """An object that `attach` can save and restore."""
+
+    def state_dict(self) -> Any: ...
+
+    def load_state_dict(self, state: Any, /) -> Any: ...
+
+
+def check_objects(objects: Mapping[str, Stateful]) -> None:
+    for name, value in objects.items():
+        if not isinstance(name, str):
+            raise UsageError(f"the keys of `state` must be strings, and {name!r} is not")
+        if not all(callable(getattr(value, m, None)) for m in ("state_dict", "load_state_dict")):
+            raise UsageError(
+                f"state['{name}'] is a {type(value).__name__}, which lacks the method state_dict "
+                "or load_state_dict"
+            )
+
+
+class State:
+    """Constructing it restores what it can from the checkpoint that the session has resumed."""
+
+    def __init__(
+        self,
+        session: Session,
+        model: Model,
+        optimizers: list[Optimizer],
+        objects: Mapping[str, Stateful],
+    ) -> None:
+        self._session, self._model, self._optimizers = session, model, optimizers
+        self._is_saved = bool(session.get_string("checkpoint.directory", None))
+        self._given = list(objects.values())
+        self._generators = Generators(session.rank, model.gpu)
+        self._model_state = ModelState(model)
+        self._objects: dict[str, Stateful] = {}
+        self._unclaimed = _storage.load(session, model.gpu) if self._is_saved else {}
+        self._is_resumed = session.steps_done > 0
+
+        # Making a scheduler changes the learning rates, and a program may seed after attach.
+        self._resumed_settings: list[list[dict[str, Any]]] = []
+        self._resumed_generators = self._unclaimed.pop("generators", None)
+        self._generators_at_update: dict[str, Any] | None = None
+
+        self._keep("model", self._model_state)
+        for number, optimizer in enumerate(optimizers):
+            self._keep(f"optimizer.{number}", OptimizerState(optimizer, model))
+        self._resumed_settings = [settings_of(optimizer) for optimizer in optimizers]
+        for name, value in objects.items():
+            self._keep(f"state.{name}", value)
+        self.restore_schedulers()
+        if self._resumed_generators:
+            self._generators.load_state_dict(self._resumed_generators)
+
+    def _keep(self, name: str, value: Stateful) -> None:
+        self._objects[name] = value
+        if name in self._unclaimed:
+            value.load_state_dict(self._unclaimed.pop(name))
+        elif self._is_resumed and name != "model":
+            warnings.warn(f"the checkpoint has no '{name}', so that starts afresh", stacklevel=2)
+
+    def keep_scaler(self, scaler: Stateful, number: int) -> None:
+        if not any(scaler is given for given in self._given):
+            self._keep(f"scaler.{number}", scaler)
+
+    # ---- The start of a resumed loop ----
+
+    def restore_schedulers(self) -> None:
+        if not any(name.startswith("scheduler.") for name in self._unclaimed):
+            return
+        for name, scheduler in name_schedulers(self._optimizers, self._given).items():
+            if name in self._unclaimed:
+                scheduler.load_state_dict(self._unclaimed.pop(name))
+                optimizer = scheduler.scheduler.optimizer
+                saved = self._resumed_settings[self._optimizers.index(optimizer)]
+                for group, settings in zip(optimizer.param_groups, saved, strict=False):
+                    group.update(settings)
+
+    def begin_loop(self) -> None:
+        """The program is about to draw its first batch."""
+        self.restore_schedulers()
+        if self._resumed_generators:
+            self._generators.load_state_dict(self._resumed_generators)
+
+    def after_first_step(self) -> None:
+        """State that cannot be saved is refused now, and not hours later."""
+        self._is_resumed = False
+        self._model_state.warn_if_frozen_differently()
+        if self._unclaimed:
+            warnings.warn(
+                f"the checkpoint has state that this program has not taken: {[*self._unclaimed]}",
+                stacklevel=2,
+            )
+        if self._is_saved:
+            self._take_snapshot(self._generators.state_dict())
+
+    # ---- Saving ----
+
+    def note_update(self) -> None:
+        """Call it after an update whose step may be saved."""
+        self._generators_at_update = self._generators.state_dict()
+
+    def saving(self, is_late: bool = False) -> AbstractContextManager[None]:
+        """Within the context the session can save. If the next step `is_late` in telling us that it
+        has begun, it may have drawn its batch already, so the generators are saved as they were."""
+        self._model.refresh()
+        self._model.check_whole()
+        if not self._is_saved:
+            return nullcontext()
+        generators = self._generators_at_update if is_late else None
+        if is_late and self._given:
+            warnings.warn(
+                "the loop did not read run.stopped after optimizer.step(), so the objects in "
+                "`state` are saved during the next step. A loader may be one batch ahead",
+                stacklevel=2,
+            )
+        snapshot = self._take_snapshot(generators or self._generators.state_dict())
+        return snapshot.added_to(self._session)
+
+    def _take_snapshot(self, generators: dict[str, Any]) -> _storage.Snapshot:
+        objects = self._objects | name_schedulers(self._optimizers, self._given)
+        states = {name: value.state_dict() for name, value in objects.items()}
+        return _storage.Snapshot(self._unclaimed | states | {"generators": generators})

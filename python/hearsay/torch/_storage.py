@@ -1,0 +1,120 @@
+"""Puts encoded state in the session's checkpoints, and takes it out again.
+
+Each tensor is a STATE tensor named `torch/OBJECT/PATH`. The bytes `torch/index` are the JSON
+{"version": 1, "objects": {OBJECT: ENCODING}}. The session has these tensors only during a call
+that may save, so a step costs nothing, and no checkpoint can hold a stale value.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import hearsay
+from hearsay import Kind, MismatchError, Session
+from hearsay.torch._encoding import Decoder, Encoder
+from hearsay.torch._tensors import TYPES, as_bytes, describe
+
+_PREFIX, _INDEX, _VERSION = "torch/", "torch/index", 1
+_MAX_NAME, _MAX_DIMENSIONS = 255, 6
+
+
+def is_optimizer(name: str) -> bool:
+    return name.startswith("optimizer.")
+
+
+def _stored_form(tensor: Tensor, is_typed: bool) -> Tensor:
+    if not is_typed:
+        return as_bytes(tensor)
+    return tensor if tensor.ndim <= _MAX_DIMENSIONS and tensor.numel() else tensor.flatten()
+
+
+def _is_typed(owner: str, dtype: torch.dtype) -> bool:
+    """The library refuses to save floats that are not finite. That guards an optimiser's state.
+    Other state may well hold an Inf, such as the best loss so far, and so is stored as bytes."""
+    return dtype in TYPES and (is_optimizer(owner) or not dtype.is_floating_point)
+
+
+class Snapshot:
+    """The objects' state as tensors. Large ones are not copied, so use it at once."""
+
+    def __init__(self, objects: Mapping[str, Any]) -> None:
+        self._tensors: dict[str, hearsay.Tensor] = {}
+        self._storages: set[int] = set()
+        encoded = {
+            name: Encoder(partial(self._store, name), is_optimizer(name)).encode(value, name)
+            for name, value in objects.items()
+        }
+        index = bytearray(json.dumps({"version": _VERSION, "objects": encoded}), "ascii")
+        self._tensors[_INDEX] = describe(
+            _INDEX, torch.frombuffer(index, dtype=torch.uint8), Kind.STATE
+        )
+
+    def _store(self, owner: str, path: str, tensor: Tensor) -> str:
+        name = _PREFIX + path
+        if name in self._tensors or not name.isprintable() or len(name.encode()) > _MAX_NAME:
+            name = f"{_PREFIX}{len(self._tensors)}"
+        storage = tensor.untyped_storage().data_ptr()
+        if storage in self._storages:  # the session's tensors must not overlap
+            tensor = tensor.clone()
+        self._storages.add(storage)
+        stored = _stored_form(tensor, _is_typed(owner, tensor.dtype))
+        self._tensors[name] = describe(name, stored, Kind.STATE)
+        return name
+
+    @contextmanager
+    def added_to(self, session: Session) -> Iterator[None]:
+        """After an error the session has failed, and takes no more calls."""
+        for tensor in self._tensors.values():
+            session.add_tensor(tensor)
+        yield
+        for name in reversed(self._tensors):
+            session.remove_tensor(name)
+
+
+def load(session: Session, gpu: torch.device | None) -> dict[str, Any]:
+    """Returns the state of each object in the checkpoint that the session has resumed."""
+    size = session.saved_count(_INDEX)
+    if size is None:
+        return {}
+    try:
+        index = json.loads(_load_bytes(session, _INDEX, size))
+        if index["version"] != _VERSION:
+            raise ValueError(f"its version is {index['version']}, so update Hearsay")
+        return {
+            name: Decoder(partial(_load_tensor, session, name), gpu).decode(node)
+            for name, node in index["objects"].items()
+        }
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise MismatchError(f"cannot read the checkpoint's '{_INDEX}': {error}") from error
+
+
+def _fill(session: Session, name: str, tensor: Tensor) -> None:
+    session.add_tensor(describe(name, tensor, Kind.STATE))
+    session.remove_tensor(name)
+
+
+def _load_bytes(session: Session, name: str, size: int) -> bytearray:
+    data = bytearray(size)
+    _fill(session, name, torch.frombuffer(data, dtype=torch.uint8))
+    return data
+
+
+def _load_tensor(
+    session: Session, owner: str, name: str, dtype: torch.dtype, shape: list[int]
+) -> Tensor:
+    is_typed = _is_typed(owner, dtype)
+    if session.saved_count(name) != math.prod(map(int, shape)) * (
+        1 if is_typed else dtype.itemsize
+    ):
+        raise ValueError(f"the checkpoint has no tensor '{name}' of the shape {shape}")
+    tensor = torch.empty(shape, dtype=dtype, device="cpu")
+    _fill(session, name, _stored_form(tensor, is_typed))
+    return tensor
