@@ -2,30 +2,15 @@
 
 #include "base/memory.h"
 #include "gpu/gpu.h"
-
-#include <dlfcn.h>
-#include <link.h>
-#include <stdatomic.h>
+#include "gpu/loaded_driver.h"
 
 #define FIND(field, name) (driver->field = (__typeof__(driver->field))dlsym(library, name))
 
-static int count_loads(struct dl_phdr_info *first, size_t size, void *loads)
-{
-    *(unsigned long long *)loads = first->dlpi_adds;
-    return 1;
-}
-
-/* To learn that the driver is not loaded, dlopen searches the disk. So after a failure it is asked
- * again only when the process has loaded another library. After a success the handle is never
- * closed, which keeps the function pointers valid. */
+/* After a success the handle is never closed, which keeps the function pointers valid. */
 static bool resolve(hs_driver *driver)
 {
     static atomic_ullong absent_after;
-    unsigned long long loads = 0;
-    dl_iterate_phdr(count_loads, &loads);
-    if (loads > 0 && loads == atomic_load(&absent_after))
-        return false;
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    void *library = hs_loaded_driver(&absent_after);
     if (library && FIND(get_device, "cuDeviceGet") &&
         FIND(retain_context, "cuDevicePrimaryCtxRetain") &&
         FIND(release_context, "cuDevicePrimaryCtxRelease_v2") &&
@@ -34,7 +19,6 @@ static bool resolve(hs_driver *driver)
         return true;
     if (library)
         dlclose(library);
-    atomic_store(&absent_after, loads);
     return false;
 }
 

@@ -1,8 +1,7 @@
 /* Implements gpu/gpu.h in a build without CUDA: it can recognise GPU memory, but opens no GPU. */
 #include "base/error.h"
 #include "gpu/gpu.h"
-
-#include <dlfcn.h>
+#include "gpu/loaded_driver.h"
 
 /* The program may use CUDA even so, and its GPU pointers must then lead to an error and not to a
  * crash. There is no CUDA header here, so the constants are copied from the driver's ABI. */
@@ -11,8 +10,9 @@ int hs_gpu_of(const void *pointer)
     enum { MEMORY_TYPE = 2, DEVICE_ORDINAL = 9, DEVICE_MEMORY = 2 };
     typedef int query(unsigned n, int *attributes, void **values, unsigned long long pointer);
     static query *_Atomic cache; /* stays valid, because the driver's handle is never closed */
+    static atomic_ullong absent_after;
     query *describe = cache;
-    void *driver = describe ? NULL : dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    void *driver = describe ? NULL : hs_loaded_driver(&absent_after);
     if (driver)
         cache = describe = (query *)dlsym(driver, "cuPointerGetAttributes");
     int type = 0, ordinal = -1;

@@ -69,8 +69,8 @@ Test(cuda_driver, is_found_if_the_program_loads_it_later)
     void *memory = allocate_on_gpu_1();
     is_hidden = true;
     cr_expect(driver_gpu_of(memory) == -1 && driver_gpu_of(memory) == -1);
-    cr_expect_eq(opens, 1, "it searched again, although nothing had been loaded");
-    cr_expect_eq(counted_stub_gpu_of(memory), -1);
+    cr_expect(counted_stub_gpu_of(memory) == -1 && counted_stub_gpu_of(memory) == -1);
+    cr_expect_eq(opens, 2, "one searched again, although nothing had been loaded");
 
     /* The emulator's driver is linked in, so another library must raise the count of loads. */
     is_hidden = false;
