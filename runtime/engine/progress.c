@@ -8,9 +8,10 @@
 
 /* In seconds. A wait in the transport is short because the engine's lock is held during it. */
 static const double MAX_WAIT = 0.01;
-static const double LINGER = 1;       /* the longest wait for neighbours to hear of a failure */
-static const double EXIT_CHECK = 0.2; /* between reads of the launcher's exit notice */
-static const double DETECTOR_CHECK = 0.01; /* between polls of the failure detector */
+static const double LINGER = 1; /* the longest wait for neighbours to hear of a failure */
+static const double CANCELLED_LINGER = 0.2; /* the same while a user waits */
+static const double EXIT_CHECK = 0.2;       /* between reads of the launcher's exit notice */
+static const double DETECTOR_CHECK = 0.01;  /* between polls of the failure detector */
 
 double hs_progress_clock(hs_progress *p)
 {
@@ -165,7 +166,8 @@ static void end_after_linger(hs_progress *p)
     const hs_failure *failure = hs_control_plane_failure(&p->epoch->control);
     if (!failure)
         return;
-    p->linger_until = fmin(p->linger_until, p->now + LINGER);
+    double linger = hs_cancel_is_requested(p->settings.cancel) ? CANCELLED_LINGER : LINGER;
+    p->linger_until = fmin(p->linger_until, p->now + linger);
     if (hs_control_plane_failure_is_shared(&p->epoch->control) || p->now >= p->linger_until)
         end(p, *failure);
 }

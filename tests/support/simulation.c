@@ -42,6 +42,9 @@ void simulate_file(const char *path, const char *settings, int ranks,
                                                 .idle_sleep = 0.01,
                                                 .buckets = (size_t)ranks,
                                                 .max_message = 4000};
+    const hs_setting *s = harness->config.settings;
+    network_settings.continues = s[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE;
+    network_settings.oob_timeout = network_settings.continues ? s[HS_PEER_TIMEOUT].number : 0;
     ok(hs_harness_run(harness, &network_settings, enter, self, 1e4));
     hs_harness_close(harness);
 }
