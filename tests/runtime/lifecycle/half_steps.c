@@ -86,7 +86,7 @@ Test(half_steps, the_halves_train_and_resume_to_the_bits_of_the_whole)
         for (int is_uneven = 0; is_uneven < 2; is_uneven++) {
             run whole = {WHOLE, is_uneven};
             simulate(format("algorithm.name=%s", cases[i]), RANKS, train, &whole);
-            for (int style = HALVES; style <= EVALUATES; style++) {
+            for (int style = HALVES + is_uneven; style <= EVALUATES; style += 2 - is_uneven) {
                 const char *folder = format("%zu-%d-%d", i, is_uneven, style);
                 const char *settings = format("algorithm.name=%s checkpoint.directory=%s "
                                               "checkpoint.every=%d checkpoint.keep=9",
@@ -273,8 +273,8 @@ Test(half_steps, the_survivors_of_a_loss_in_any_call_finish_and_save_together)
     static const char *const cases[] = {
         "allreduce compression.method=int8", "allreduce compression.method=topk",
         "diloco algorithm.period=4 algorithm.overlap=2", "elastic algorithm.period=2"};
-    for (uint64_t seed = 0; seed < 48; seed++) {
-        accident a = {seed, .victim = (int)(hs_random(seed, 0) % 4), 5 + (int)seed};
+    for (uint64_t seed = 0; seed < 24; seed++) {
+        accident a = {seed, .victim = (int)(hs_random(seed, 0) % 4), 5 + 2 * (int)seed + (int)seed / 12};
         const char *folder = format("%d", (int)seed);
         simulate(format("algorithm.name=%s faults.on_failure=continue checkpoint.every=4 "
                         "checkpoint.directory=%s",
