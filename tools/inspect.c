@@ -2,6 +2,7 @@
  * verify every shard's checksums first. Their messages call a shard a "part". */
 #include "runtime/checkpoint/directory.h"
 #include "runtime/checkpoint/export.h"
+#include "runtime/checkpoint/slices.h"
 #include "tools/commands.h"
 
 #include <errno.h>
@@ -74,13 +75,17 @@ static void describe(const hs_shard *shard, const char *checkpoint)
            shard->ranks, hs_shard_metadata(shard, "reason"), hs_shard_metadata(shard, "version"));
     for (const hs_metadata *f = shard->header.metadata;
          f < shard->header.metadata + shard->header.metadata_count; f++)
-        if (strchr(f->key, '.') && !hs_shard_after_prefix(f->key, HS_TIE_PREFIX))
+        if (strchr(f->key, '.') && !hs_shard_after_prefix(f->key, HS_TIE_PREFIX) &&
+            !hs_shard_after_prefix(f->key, HS_SLICE_PREFIX))
             printf("%s = %s\n", f->key, f->value);
     printf("\nRank 0's part has %zu bytes in these tensors:\n", shard->data_bytes);
-    for (size_t i = 0; i < shard->header.tensor_count; i++)
-        printf("  %-9s  %-20s %s\n", kind_in_words(shard->kinds[i]),
-               hs_safetensors_dtype_and_shape(&shard->header.tensors[i]).text,
-               shard->header.tensors[i].name);
+    for (size_t i = 0; i < shard->header.tensor_count; i++) {
+        const hs_tensor_entry *entry = &shard->header.tensors[i];
+        const char *slice = hs_shard_metadata(shard, hs_slice_key(entry->name).text);
+        printf("  %-9s  %-20s %s%s%s\n", kind_in_words(shard->kinds[i]),
+               hs_safetensors_dtype_and_shape(entry).text, entry->name,
+               *slice ? ", the slice of " : "", slice);
+    }
     for (const hs_metadata *f = shard->header.metadata;
          f < shard->header.metadata + shard->header.metadata_count; f++)
         if (hs_shard_after_prefix(f->key, HS_TIE_PREFIX))

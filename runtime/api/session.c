@@ -104,6 +104,7 @@ hearsay_status hearsay_add_tensor(hearsay_session *h, const hearsay_tensor *tens
         return hs_fail(HEARSAY_ERROR_USAGE,
                        "%s: a parameter after hearsay_slice would move the slices; add it before",
                        __func__);
+    HS_TRY(hs_replica_check_slice(&h->config, tensor));
     return hs_model_add(&h->model, tensor);
 }
 

@@ -5,7 +5,7 @@
 #include "runtime/checkpoint/float_values.h"
 #include "runtime/checkpoint/model_file.h"
 #include "runtime/checkpoint/name_matching.h"
-#include "runtime/checkpoint/shard.h"
+#include "runtime/checkpoint/slices.h"
 
 #include <fnmatch.h>
 #include <math.h>
@@ -108,14 +108,15 @@ static hearsay_status check_fit(const hearsay_tensor *t, const hs_tensor_entry *
         return hs_fail(HEARSAY_ERROR_MISMATCH,
                        "its tensor '%s' has the type %.20s, which Hearsay cannot convert",
                        entry->name, entry->unknown_dtype);
-    hs_tensor_entry ours = hs_safetensors_entry_of(t);
-    bool is_shaped = t->count > 0 && t->shape[0] && !entry->is_scalar;
-    bool has_shape = entry->count == t->count && (!is_shaped || has_same_shape(entry, ours.shape));
+    hs_tensor_entry ours = hs_slice_of(t).whole;
+    bool is_shaped = ours.count > 0 && ours.shape[0] && !entry->is_scalar;
+    bool has_shape =
+        entry->count == ours.count && (!is_shaped || has_same_shape(entry, ours.shape));
     if (has_shape && (entry->type == t->type || (is_float(entry->type) && is_float(t->type))))
         return HEARSAY_OK;
-    const size_t transposed[HEARSAY_MAX_DIMENSIONS] = {t->shape[1], t->shape[0]};
+    const size_t transposed[HEARSAY_MAX_DIMENSIONS] = {ours.shape[1], ours.shape[0]};
     const char *why = has_shape ? "only floating-point types are converted"
-                      : hs_shape_dimensions(t->shape) == 2 && has_same_shape(entry, transposed)
+                      : hs_shape_dimensions(ours.shape) == 2 && has_same_shape(entry, transposed)
                           ? "one is the other's transpose"
                           : "the shapes differ";
     return hs_fail(HEARSAY_ERROR_MISMATCH,
@@ -192,7 +193,7 @@ static hearsay_status check_missing(const loader *l, name_list *kept, size_t *lo
     name_list missing = {0}, unused = unused_tensors(l);
     for (size_t i = 0; i < model->count; i++) {
         const hearsay_tensor *t = &model->tensors[i];
-        if (l->sources[i].entry || t->kind == HEARSAY_STATE || t->count == 0)
+        if (l->sources[i].entry || t->kind == HEARSAY_STATE || hs_tensor_whole_count(t) == 0)
             continue;
         bool is_allowed = l->sources[i].is_excepted || may_be_missing(t, has_only_frozen_base);
         list_name(is_allowed ? kept : &missing, t->name);
@@ -269,7 +270,10 @@ static hearsay_status load_tensor(const loader *l, const hearsay_tensor *t,
         &l->file.header, hs_path_of(HS_MASTER_PREFIX "%s", entry->name).text);
     if (master && check_fit(t, master) == HEARSAY_OK)
         entry = master;
-    return load_run(l, t, entry, 0, 0, t->count);
+    hs_slice slice = hs_slice_of(t);
+    for (size_t at = 0, run = hs_slice_run_length(&slice); at < t->count; at += run)
+        HS_TRY(load_run(l, t, entry, hs_slice_index_in_whole(&slice, at), at, run));
+    return HEARSAY_OK;
 }
 
 static void report(const loader *l, const char *path, size_t loaded, const name_list *kept)
@@ -304,10 +308,12 @@ static hearsay_status load(loader *l, const char *path, const char *except)
     size_t loaded = 0;
     HS_TRY(check_missing(l, &kept, &loaded));
     HS_TRY(hs_arena_await_program(&model->arena));
+    bool is_first = l->logger->rank == 0;
     for (size_t i = 0; i < model->count; i++)
-        if (l->sources[i].entry)
+        if (l->sources[i].entry && (is_first || hs_tensor_is_slice(&model->tensors[i])))
             HS_TRY(load_tensor(l, &model->tensors[i], l->sources[i].entry));
-    report(l, path, loaded, &kept);
+    if (is_first)
+        report(l, path, loaded, &kept);
     return HEARSAY_OK;
 }
 

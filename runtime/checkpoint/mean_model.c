@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "cpu/cpu.h"
 #include "runtime/checkpoint/float_values.h"
+#include "runtime/checkpoint/slices.h"
 
 #include <stdlib.h>
 
@@ -28,21 +29,47 @@ static hearsay_status add_tensor(const hs_shard *shard, const hs_tensor_entry *w
     return HEARSAY_OK;
 }
 
+/* The shards that have been added: all of them, and those with the first one's place. */
+typedef struct {
+    int all, of_place;
+} tally;
+
+/* In an external replica, only the ranks with the same place hold the same parameters. */
+static int *tally_for(tally *summed, char kind)
+{
+    return kind == HS_IS_PARAMETER ? &summed->of_place : &summed->all;
+}
+
 /* If rounds do not mix the model, a rank that finished early is behind, and is left out. */
 static hearsay_status add_shard(const hs_shard *first, const hs_shard *shard, float *sum,
-                                int *summed)
+                                tally *summed)
 {
     if (strcmp(hs_shard_metadata(first, "goes_stale"), "yes") == 0 &&
         shard->steps_done < shard->step)
         return HEARSAY_OK;
+    bool has_place = shard->rank % hs_slice_places(first) == first->rank;
     for (size_t i = 0; i < first->header.tensor_count; i++) {
-        if (hs_shard_is_averaged(first, i)) {
-            HS_TRY(add_tensor(shard, &first->header.tensors[i], sum, *summed == 0));
-            sum += first->header.tensors[i].count;
-        }
+        if (!hs_shard_is_averaged(first, i))
+            continue;
+        const hs_tensor_entry *entry = &first->header.tensors[i];
+        if (has_place || first->kinds[i] == HS_IS_STATISTIC)
+            HS_TRY(add_tensor(shard, entry, sum, *tally_for(summed, first->kinds[i]) == 0));
+        sum += entry->count;
     }
-    ++*summed;
+    summed->all++;
+    summed->of_place += has_place;
     return HEARSAY_OK;
+}
+
+static void divide(const hs_shard *first, float *sum, tally summed)
+{
+    for (size_t i = 0; i < first->header.tensor_count; i++) {
+        size_t count = hs_shard_is_averaged(first, i) ? first->header.tensors[i].count : 0;
+        if (count > 0)
+            hs_cpu_sum(sum, (const float *[]){sum}, 1, (float)*tally_for(&summed, first->kinds[i]),
+                       count);
+        sum += count;
+    }
 }
 
 hearsay_status hs_mean_model_read(const hs_shard *first, const char *checkpoint, float **mean)
@@ -52,8 +79,9 @@ hearsay_status hs_mean_model_read(const hs_shard *first, const char *checkpoint,
         count += hs_shard_is_averaged(first, i) ? first->header.tensors[i].count : 0;
     *mean = hs_allocate(count, sizeof(float), "the mean of a checkpoint");
     hearsay_status status = *mean ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
-    int summed = 0;
-    for (int rank = 0; rank < first->ranks && status == HEARSAY_OK; rank++) {
+    tally summed = {0};
+    int stride = first->rank > 0 ? hs_slice_places(first) : 1;
+    for (int rank = (int)first->rank; rank < first->ranks && status == HEARSAY_OK; rank += stride) {
         hs_shard shard;
         status = hs_shard_open(&shard, checkpoint, rank);
         if (status == HEARSAY_OK)
@@ -61,9 +89,9 @@ hearsay_status hs_mean_model_read(const hs_shard *first, const char *checkpoint,
         hs_shard_close(&shard);
     }
     HS_TRY(status);
-    if (summed == 0)
+    if (summed.of_place == 0)
         return hs_fail(HS_DAMAGED, "%s: no rank has reached the checkpoint's step", checkpoint);
-    hs_cpu_sum(*mean, (const float *[]){*mean}, 1, (float)summed, count);
+    divide(first, *mean, summed);
     return HEARSAY_OK;
 }
 

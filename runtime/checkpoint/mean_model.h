@@ -10,7 +10,10 @@ static inline bool hs_shard_is_averaged(const hs_shard *shard, size_t entry)
 }
 
 /* Gives the means of the parameters and statistics end to end, in the first shard's order. The
- * shards must have been verified. The caller frees `*mean`, even after a failure. */
+ * shards must have been verified. The caller frees `*mean`, even after a failure.
+ *
+ * `first` is rank 0's shard, or another of the first external replica. The means of the other are
+ * over the ranks with its place, so only its slices are of use. */
 hearsay_status hs_mean_model_read(const hs_shard *first, const char *checkpoint, float **mean);
 
 /* Puts those means in the model, which must have the first shard's tensors. */

@@ -1,6 +1,7 @@
 #include "runtime/checkpoint/state_dict.h"
 
 #include "cpu/cpu.h"
+#include "runtime/checkpoint/slices.h"
 #include "runtime/model/array_copy.h"
 #include "runtime/model/nonfinite.h"
 
@@ -117,11 +118,20 @@ int hs_state_dict_version(const hs_state_dict *dict)
 {
     bool is_new = dict->model->tie_count > 0;
     for (size_t i = 0; i < dict->model->count; i++)
-        is_new |= dict->model->tensors[i].kind > HEARSAY_STATE;
+        is_new |= dict->model->tensors[i].kind > HEARSAY_STATE ||
+                  hs_tensor_is_slice(&dict->model->tensors[i]);
     for (size_t i = 0; i < dict->count; i++)
         is_new |= dict->kinds[i] == HS_IS_LATE_STATE || dict->tensors[i].is_scalar ||
                   dict->tensors[i].type > HEARSAY_BYTES;
     return is_new ? 2 : 1;
+}
+
+/* Where the dictionary's tensor lies in its whole, or "" if it is no slice. */
+static hs_slice_text slice_record(const hs_state_dict *dict, size_t i)
+{
+    const hs_model_entry *entry = hs_model_lookup(dict->model, dict->tensors[i].name);
+    hs_slice slice = entry ? hs_slice_of(&dict->model->tensors[entry->tensor]) : (hs_slice){0};
+    return hs_slice_print(&slice);
 }
 
 void hs_state_dict_end_header(const hs_state_dict *dict, hs_text *out)
@@ -131,6 +141,12 @@ void hs_state_dict_end_header(const hs_state_dict *dict, hs_text *out)
     for (size_t i = 0; i < model->tie_count; i++)
         hs_safetensors_add_metadata(out, hs_path_of(HS_TIE_PREFIX "%s", model->ties[i].name).text,
                                     "%s", model->tensors[model->ties[i].tensor].name);
+    for (size_t i = 0; i < dict->count; i++) {
+        hs_slice_text record = slice_record(dict, i);
+        if (*record.text)
+            hs_safetensors_add_metadata(out, hs_slice_key(dict->tensors[i].name).text, "%s",
+                                        record.text);
+    }
     hs_safetensors_end_header(out, dict->tensors, dict->count);
 }
 
@@ -167,6 +183,20 @@ static bool is_state(char kind)
     return kind == HS_IS_USER_STATE || kind == HS_IS_LATE_STATE;
 }
 
+static hearsay_status check_slice(const hs_state_dict *dict, size_t i, const hs_shard *shard)
+{
+    static const char WHOLE[] = "whole", SLICE[] = "the slice of ";
+    const char *name = dict->tensors[i].name;
+    const char *saved = hs_shard_metadata(shard, hs_slice_key(name).text);
+    hs_slice_text ours = slice_record(dict, i);
+    if (strcmp(saved, ours.text) == 0)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_MISMATCH,
+                   "its tensor '%s' is %s%.255s, and this program's is %s%s. To cut a model in "
+                   "another way, export it and start from the export with checkpoint.init_from",
+                   name, *saved ? SLICE : WHOLE, saved, *ours.text ? SLICE : WHOLE, ours.text);
+}
+
 /* Checks either the constants or all the rest, and marks the shard's tensors that it has used. */
 static hearsay_status check_ours(const hs_state_dict *dict, const hs_shard *shard, bool constants,
                                  bool *is_used)
@@ -180,6 +210,7 @@ static hearsay_status check_ours(const hs_state_dict *dict, const hs_shard *shar
             continue;
         if (!saved)
             return hs_fail(HEARSAY_ERROR_MISMATCH, "it has no tensor '%s'", ours->name);
+        HS_TRY(check_slice(dict, i, shard));
         HS_TRY(hs_safetensors_compare(saved, ours));
         size_t at = (size_t)(saved - shard->header.tensors);
         /* The algorithm's vectors follow the order of the model. */

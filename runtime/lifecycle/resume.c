@@ -117,6 +117,13 @@ static hearsay_status check_fit(hearsay_session *h, loading *l)
     return hs_state_dict_check(&l->dict, &l->own, l->of_constants);
 }
 
+/* Whether a broadcast of the model takes anything from this rank: all that rank 0 holds, and slices
+ * from their lowest holder. */
+static bool is_source_of_model(const hearsay_session *h)
+{
+    return h->config.external ? h->rounds.replica.holders.own == 0 : h->launch.rank == 0;
+}
+
 /* All ranks start from the checkpoint's mean model. A new algorithm starts its state from that
  * model, and the same one repairs its state as after a loss. */
 static hearsay_status start_from_mean_model(hearsay_session *h, const loading *l)
@@ -131,8 +138,9 @@ static hearsay_status start_from_mean_model(hearsay_session *h, const loading *l
         else
             hs_log(&h->logger, HS_WARNING, "%s starts from the checkpoint's mean model",
                    h->config.algorithm->name);
-        HS_TRY(hs_mean_model_load(&l->own, l->checkpoint.text, &h->model));
     }
+    if (is_source_of_model(h))
+        HS_TRY(hs_mean_model_load(&l->own, l->checkpoint.text, &h->model));
     return hs_rounds_broadcast_model(&h->rounds, l->changes.algorithm);
 }
 
@@ -185,11 +193,11 @@ static hearsay_status load(hearsay_session *h, int64_t step)
     return status == HS_DAMAGED ? HEARSAY_ERROR_SYSTEM : status;
 }
 
-/* Only rank 0 reads the file, since a new run broadcasts its model. */
+/* Most ranks need not read the file, since a new run broadcasts its model. */
 static hearsay_status begin_new_run(hearsay_session *h)
 {
     const hs_setting *s = h->config.settings;
-    if (!s[HS_INIT_FROM].text || h->launch.rank > 0)
+    if (!s[HS_INIT_FROM].text || !is_source_of_model(h))
         return HEARSAY_OK;
     return hs_init_from(&h->model, s[HS_INIT_FROM].text, s[HS_INIT_EXCEPT].text, &h->logger);
 }

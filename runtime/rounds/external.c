@@ -96,7 +96,7 @@ static hearsay_status run_round(hs_rounds *r, const hs_flat_buffer *v, hs_sliced
     r->replica.rounds++;
     HS_TRY(hs_replica_announce_step(&r->replica));
     HS_TRY(is_early ? complete_early(r) : hs_rounds_run_own(r));
-    HS_TRY(hs_replica_await_mean(&r->replica, (r->call.half_step - 1) / 2));
+    HS_TRY(hs_replica_await_mean(&r->replica));
     HS_TRY(compare_sample(r, v, &taken));
     HS_TRY(hs_replica_gather(&r->replica, s));
     return hs_rounds_unflatten(r, v);

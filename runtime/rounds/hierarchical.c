@@ -15,7 +15,7 @@ static hearsay_status average_gradients(hs_rounds *r)
         hs_flat_buffer_flatten(&r->model->gradients);
         HS_TRY(hs_replica_begin_mean(replica, hs_replica_mean(replica), !sharded && !has_round));
     }
-    HS_TRY(hs_replica_await_mean(replica, r->call.half_step / 2));
+    HS_TRY(hs_replica_await_mean(replica));
     r->gradient_overlap.step = 0;
     HS_TRY(hs_rounds_run_own(r));
     if (has_round && !sharded)

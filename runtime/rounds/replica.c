@@ -68,12 +68,12 @@ static void reduce_intents(const void *unused, hs_reduce_args args)
         const hs_replica_intent *one = args.parts[i];
         all = (hs_replica_intent){(int32_t)hs_max_signed(all.stepping_rank, one->stepping_rank),
                                   (int32_t)hs_max_signed(all.finishing_rank, one->finishing_rank),
-                                  (int32_t)hs_max_signed(all.needs_whole, one->needs_whole),
-                                  (int32_t)hs_max_signed(all.steps_done, one->steps_done),
+                                  all.needs_whole | one->needs_whole,
                                   all.repeats | one->repeats,
                                   all.advances | one->advances,
                                   fmin(all.least_scale, one->least_scale),
-                                  fmax(all.greatest_scale, one->greatest_scale)};
+                                  fmax(all.greatest_scale, one->greatest_scale),
+                                  hs_max_signed(all.steps_done, one->steps_done)};
     }
     *(hs_replica_intent *)args.out = all;
 }
@@ -128,7 +128,7 @@ hearsay_status hs_replica_announce_step(hs_replica *r)
     return announce(r, (hs_replica_intent){r->members[r->group.own], -1}, NULL);
 }
 
-hearsay_status hs_replica_await_mean(hs_replica *r, int64_t steps_done)
+hearsay_status hs_replica_await_mean(hs_replica *r)
 {
     HS_TRY(hs_engine_wait(r->engine, HS_REPLICA_STREAM));
     const hs_replica_intent *all = &r->intent;
@@ -147,14 +147,14 @@ hearsay_status hs_replica_await_mean(hs_replica *r, int64_t steps_done)
     return hs_fail(HEARSAY_ERROR_MISMATCH,
                    "the ranks disagree: rank %d called hearsay_finish after step %" PRId64
                    ", but rank %d took another. The ranks of a replica take the same steps",
-                   all->finishing_rank, steps_done, all->stepping_rank);
+                   all->finishing_rank, all->steps_done, all->stepping_rank);
 }
 
 hearsay_status hs_replica_finish(hs_replica *r, int64_t steps_done)
 {
-    hs_replica_intent own = {-1, r->members[r->group.own], .steps_done = steps_done & INT32_MAX};
+    hs_replica_intent own = {-1, r->members[r->group.own], .steps_done = steps_done};
     HS_TRY(announce(r, own, NULL));
-    HS_TRY(hs_replica_await_mean(r, steps_done));
+    HS_TRY(hs_replica_await_mean(r));
     if (r->intent.steps_done == own.steps_done)
         return HEARSAY_OK;
     return hs_fail(HEARSAY_ERROR_MISMATCH,

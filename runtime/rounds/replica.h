@@ -30,10 +30,10 @@ typedef struct {
  * finds ranks that make different calls, and chooses the collective. */
 typedef struct {
     int32_t stepping_rank, finishing_rank; /* a rank, or -1 */
-    int32_t needs_whole;       /* some rank needs an all-reduce, where a reduce-scatter would do */
-    int32_t steps_done;        /* of a rank that finishes, modulo 2^31 */
+    int64_t needs_whole;       /* some rank needs an all-reduce, where a reduce-scatter would do */
     int32_t repeats, advances; /* some rank repeats the latest mean; some rank does not */
     double least_scale, greatest_scale; /* of the loss */
+    int64_t steps_done;                 /* by a rank that finishes */
 } hs_replica_intent;
 
 /* Starts zeroed, and must not move once it is open. */
@@ -86,7 +86,7 @@ hearsay_status hs_replica_begin_mean(hs_replica *, hs_collective mean, bool need
 hearsay_status hs_replica_announce_step(hs_replica *);
 
 /* These two fail unless the ranks take the same steps, with the same loss scale. */
-hearsay_status hs_replica_await_mean(hs_replica *, int64_t steps_done);
+hearsay_status hs_replica_await_mean(hs_replica *);
 hearsay_status hs_replica_finish(hs_replica *, int64_t steps_done);
 
 /* The broadcast of the parameters that the program has cut, from their lowest holder. It is empty

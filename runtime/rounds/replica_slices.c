@@ -1,5 +1,23 @@
 #include "runtime/rounds/replica_slices.h"
 
+/* A tensor with no name is left to the model, which refuses it. */
+hearsay_status hs_replica_check_slice(const hs_config *c, const hearsay_tensor *t)
+{
+    if (!hs_tensor_is_slice(t) || !t->name)
+        return HEARSAY_OK;
+    HS_TRY(hs_tensor_check(t));
+    if (t->kind == HEARSAY_STATISTIC)
+        return hs_tensor_refuse(t, "is a statistic, so it cannot be a slice: each rank holds all");
+    if (hs_config_averages_in_replica(c))
+        return hs_tensor_refuse(t, "is a slice, which needs topology.external = yes");
+    if (c->external || t->count == hs_tensor_whole_count(t))
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_USAGE,
+                   "tensor '%s' has %zu of the %zu entries of its whole, but no other rank is in "
+                   "its replica. Set topology.replica_size, and topology.external = yes",
+                   t->name, t->count, hs_tensor_whole_count(t));
+}
+
 typedef struct {
     size_t parameters, gradients; /* the entries before the cut */
 } cut;

@@ -14,6 +14,9 @@ typedef struct {
     hs_range parameters, gradients;
 } hs_replica_slice;
 
+/* Refuses a tensor that is a slice, unless the experiment has ranks to hold the rest of it. */
+hearsay_status hs_replica_check_slice(const hs_config *, const hearsay_tensor *);
+
 /* Whether the program has cut any parameter into slices. */
 bool hs_replica_has_program_slices(const hs_model *);
 

@@ -140,6 +140,18 @@ Test(config, the_command_line_overrides_the_environment_which_overrides_the_file
     expect_text(load(CHOCO), "HEARSAY_SET: 'period=2' is not of the form section.key=value");
 }
 
+Test(config, an_override_with_a_question_mark_only_gives_a_default)
+{
+    setenv("HEARSAY_SET", "algorithm.gamma=0.5", 1);
+    char *defaults[] = {"algorithm.period?=3", "Algorithm.Gamma ?= 0.25", "algorithm.overlap?=1"};
+    expect_text(load_with(CHOCO "period = 2", 3, defaults),
+                "period = 2\noverlap = 1\ngamma = 0.5\n");
+    expect_text(load_with(CHOCO, 2, (char *[]){"algorithm.period?=3", "algorithm.period=4"}),
+                "period = 4\n");
+    expect_text(load_with(CHOCO, 1, (char *[]){"run.output=what?=x"}), "what?=x");
+    expect_text(load_with(CHOCO, 1, (char *[]){"?=3"}), "is not of the form section.key=value");
+}
+
 Test(config, the_program_reads_its_own_sections_and_hearsays_resolved_values)
 {
     write_file("x.ini", "[algorithm]\nname = elastic\n[Train]\nSteps = 1e3\nlr = 5%\nwarm = on\n"
