@@ -25,6 +25,15 @@ if(HEARSAY_GPU_CHECK OR CMAKE_CUDA_COMPILER)
   endif()
 endif()
 if(HEARSAY_GPU_CHECK)
+  # The library as gpu-check has it, with threads in place of libfabric, for gpu/torch_streams.py.
+  # An archive gives only what is asked for, so the public calls are named beside it.
+  add_library(hearsay-threads SHARED gpu/check/threads.c support/rank.c)
+  get_target_property(parts gpu-check LINK_LIBRARIES)
+  list(APPEND parts hearsay_runtime_api)
+  list(REMOVE_DUPLICATES parts)
+  target_link_libraries(hearsay-threads PRIVATE ${parts})
+  target_link_options(hearsay-threads PRIVATE LINKER:--no-undefined
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/gpu/check/exports.map)
   return()
 endif()
 

@@ -119,6 +119,9 @@ def is_caught(tree: Path, fault: Fault) -> bool:
 def main() -> None:
     library = Path(sys.argv[1], "libhearsay_internal.a").resolve(strict=True)
     os.environ["HEARSAY_TEST_LIBRARY"] = str(library)
+    with_torch = Path(sys.argv[1], "pytorch/bin/python").absolute()
+    if with_torch.exists():
+        os.environ.setdefault("PYTHON", str(with_torch))
     if shutil.which("ninja"):
         os.environ.setdefault("CMAKE_GENERATOR", "Ninja")
     with tempfile.TemporaryDirectory() as folder:

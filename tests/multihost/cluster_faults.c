@@ -47,7 +47,8 @@ static void lose_a_host(const char *experiment, double unbroken, int victim, boo
         expect_success(shell("for id in $(ip netns pids $CLUSTER-%s); do test $(cat "
                              "/proc/$id/comm) != hearsay-mlp || kill -KILL $id; done",
                              node));
-    await_success(format("grep -q test_accuracy= %s", p.log));
+    /* The link returns early, since Slurm loses the exit of a task in a long outage. */
+    await_success(format("grep -q 'goes on with 4 of 5 ranks' %s", p.log));
     expect_success(shell(CLUSTER " link %s up", node));
     await(&p);
     expect_text(p.output, format("rank %d on %s is dead or cut off", victim, node));

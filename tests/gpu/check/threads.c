@@ -142,14 +142,25 @@ static void *run_rank(void *its_endpoint)
     return NULL;
 }
 
+static void open_endpoint(int rank, int size, rank_program *program)
+{
+    endpoints[rank] = (endpoint){{rank, size, SIZE_MAX, CAPACITY, .post = post, .poll = poll,
+                                  .wait = wait, .now = now, .stop = stop, .close = stop},
+                                 .program = program};
+}
+
+void become_only_rank(void)
+{
+    open_endpoint(0, 1, NULL);
+    own = &endpoints[0];
+}
+
 void run_ranks(rank_program *program, int size)
 {
     pthread_t threads[MAX_RANKS];
     REQUIRE(program && size <= MAX_RANKS);
     for (int rank = 0; rank < size; rank++)
-        endpoints[rank] = (endpoint){{rank, size, SIZE_MAX, CAPACITY, .post = post, .poll = poll,
-                                      .wait = wait, .now = now, .stop = stop, .close = stop},
-                                     .program = program};
+        open_endpoint(rank, size, program);
     for (int rank = 0; rank < size; rank++)
         REQUIRE(pthread_create(&threads[rank], NULL, run_rank, &endpoints[rank]) == 0);
     for (int rank = 0; rank < size; rank++)

@@ -22,13 +22,17 @@ static void report(hearsay_session *h)
     announce(format("left.%d.%d", count, hearsay_rank(h)));
 }
 
-/* The model is used in place and spans many chunks. The files stall.R, close.R and poison.R tell
- * rank R to misbehave. */
+/* The model is used in place and spans many chunks. The files pause.R, stall.R, close.R and
+ * poison.R tell rank R to misbehave. */
 RANK_PROGRAM(train_through_losses)
 {
     toy t = start_toy(open_session("%s", ""), 300000);
     int rank = hearsay_rank(t.h), alive = hearsay_size(t.h);
     for (double enough = 0; enough == 0;) {
+        if (unlink(format("pause.%d", rank)) == 0) {
+            announce("paused");
+            wait_for("resume");
+        }
         if (access(format("stall.%d", rank), F_OK) == 0)
             wait_for("enough");
         if (access(format("close.%d", rank), F_OK) == 0)
@@ -53,7 +57,7 @@ RANK_PROGRAM(train_through_losses)
 
 static job start_training(int size, const char *settings)
 {
-    expect_success(shell("rm -f training.* left.* enough"));
+    expect_success(shell("rm -f training.* left.* paused resume enough"));
     job j = {"train_through_losses", size, format(CONTINUING "%s", settings)};
     start_job(&j);
     for (int rank = 0; rank < size; rank++)
@@ -137,12 +141,19 @@ Test(survival, a_rank_that_wakes_after_it_was_declared_dead_gets_an_error_and_ha
     }
 }
 
-/* The provider reports the broken connection only if a message was under way on it. */
+/* The provider reports the broken connection only if a message was under way on it. So the victim
+ * grants its credits while rank 0 pauses, and is then stopped before rank 0 sends. */
 Test(survival, a_broken_connection_to_a_rank_that_has_exited_needs_no_timeout)
 {
     const char *output = "";
     for (int tries = 0; tries < 30 && !strstr(output, "its connection broke"); tries++) {
         job j = start_training(3, "algorithm.name=allreduce transport.provider=tcp;ofi_rxm");
+        announce("pause.0");
+        await_word("paused");
+        hs_sleep(0.2);
+        kill(j.ranks[1].id, SIGSTOP);
+        announce("resume");
+        hs_sleep(0.2);
         kill(j.ranks[1].id, SIGKILL);
         expect_one_model(&j, "02", INFINITY);
         await_job(&j);
