@@ -4,9 +4,11 @@
     run = hearsay.transformers.attach(trainer, "experiment.ini")
     trainer.train()
 
-Each rank runs a Trainer that takes itself for a single process. A callback ends each step and the
-run. A callback cannot reach the data, the backward pass or resuming, so `attach` also wraps a few
-of that trainer's methods.
+A callback ends each step and the run. A callback cannot reach the data, the backward pass or
+resuming, so `attach` also wraps a few of that trainer's methods.
+
+Under `hearsay run` or srun, each Trainer takes itself for a single process. Under torchrun it joins
+a process group. It then still divides the data, but is kept from communicating in every step.
 """
 
 from __future__ import annotations
@@ -18,19 +20,20 @@ import random
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import IterableDataset, Subset
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import SaveStrategy, TrainOutput
 
 import hearsay.torch
-from hearsay import UsageError
+from hearsay import Session, UsageError
 
 __all__ = ["attach"]
 
@@ -49,16 +52,18 @@ def attach(
     """
     _check(trainer)
     trainer.create_optimizer()
-    assert trainer.model is not None and trainer.optimizer is not None
+    assert trainer.optimizer is not None
     progress = _Progress(trainer)
     state = {"transformers.Trainer": progress, **(state or {})}
-    run = hearsay.torch.attach(trainer.model, trainer.optimizer, config, *overrides, state=state)
-    if run.size > 1 and trainer.args.n_gpu > 1:
-        raise UsageError(
-            f"Trainer would use all {trainer.args.n_gpu} GPUs on each rank. {_ONE_GPU}"
-        )
-    if split_data and run.replicas > 1:
-        trainer.train_dataset = _share(trainer.train_dataset, run.replica, run.replicas)
+    with ExitStack() as on_error:
+        session = on_error.enter_context(Session(config, *overrides))
+        _check_ranks(trainer.args, session)
+        model = _confine_process_group(trainer, session)
+        run = hearsay.torch.attach(model, trainer.optimizer, session, state=state)
+        on_error.pop_all()
+    world = trainer.args.world_size
+    if split_data and run.size > world:
+        trainer.train_dataset = _share(trainer.train_dataset, run.rank // world, run.size // world)
     _leave_output_to_rank_0(trainer, run)
     callback = _Callback(trainer, run, progress)
     for name in ("train", "training_step", "evaluate"):
@@ -67,18 +72,8 @@ def attach(
     return run
 
 
-_ONE_GPU = "Give each rank one, by CUDA_VISIBLE_DEVICES or `srun --gpus-per-task=1`"
-
-
 def _check(trainer: Trainer) -> None:
     args = trainer.args
-    if args.world_size > 1:
-        raise UsageError(
-            f"Trainer has joined a process group of {args.world_size} ranks, and would average "
-            "their gradients in every step, whatever the algorithm. Start the ranks with `hearsay "
-            "run` or srun. Or keep the launcher's ranks from Trainer: leave out use_cpu=True, and "
-            "remove LOCAL_RANK from os.environ before you make the TrainingArguments"
-        )
     unsupported = {
         "deepspeed": args.deepspeed,
         "fsdp": args.fsdp,
@@ -96,9 +91,49 @@ def _check(trainer: Trainer) -> None:
         raise UsageError("Hearsay is attached to this Trainer already")
 
 
-def _wrap(trainer: Trainer, name: str, wrapper: Callable[..., Any]) -> None:
-    """Has a method of this one trainer call `wrapper(method, ...)`."""
-    setattr(trainer, name, functools.partial(wrapper, getattr(trainer, name)))
+def _check_ranks(args: TrainingArguments, session: Session) -> None:
+    if session.size > 1 and args.n_gpu > 1:
+        raise UsageError(
+            f"Trainer would use all {args.n_gpu} GPUs on each rank. Start the ranks with torchrun, "
+            "or give each one GPU, by CUDA_VISIBLE_DEVICES or `srun --gpus-per-task=1`"
+        )
+    if session.size % args.world_size or session.rank % args.world_size != args.process_index:
+        raise UsageError(
+            f"Trainer is process {args.process_index} of {args.world_size}, but this is rank "
+            f"{session.rank} of {session.size}. Each process group must be of consecutive ranks"
+        )
+
+
+def _confine_process_group(trainer: Trainer, session: Session) -> torch.nn.Module:
+    """Returns the model to train: under DDP if the replica is external, and otherwise bare. Left to
+    itself, Trainer would run DDP over its whole process group, whatever the algorithm."""
+    bare, accelerator = trainer.model, trainer.accelerator
+    assert bare is not None
+    if trainer.args.world_size == 1:
+        return bare
+    trainer.args.average_tokens_across_devices = False
+    if accelerator.dataloader_config.dispatch_batches is None:  # or one rank would send them all
+        accelerator.dataloader_config.dispatch_batches = False
+    model: torch.nn.Module = bare
+    size = len(session.replica())
+    if size > 1 and session.get_bool("topology.external", False):
+        group, _ = torch.distributed.new_subgroups(size)
+        options = accelerator.ddp_handler.to_kwargs()
+        model = DistributedDataParallel(bare, process_group=group, **options)
+
+    def prepare(method: Callable[..., Any], given: torch.nn.Module, **keywords: Any) -> Any:
+        """In evaluation mode Accelerate adds mixed precision, and no DDP."""
+        prepared = method(given, **keywords | {"evaluation_mode": True})
+        is_trained = given is bare and not keywords.get("evaluation_mode")
+        return model if is_trained and model is not bare else prepared
+
+    _wrap(accelerator, "prepare_model", prepare)
+    return model
+
+
+def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    """Has a method of this one object call `wrapper(method, ...)`."""
+    setattr(owner, name, functools.partial(wrapper, getattr(owner, name)))
 
 
 def _skip(*arguments: Any, **keywords: Any) -> None:
@@ -106,7 +141,7 @@ def _skip(*arguments: Any, **keywords: Any) -> None:
 
 
 def _leave_output_to_rank_0(trainer: Trainer, run: hearsay.torch.Run) -> None:
-    """Every Trainer takes itself for process 0, so all would write the same files at once."""
+    """Several Trainers may take themselves for process 0, and would write the same files."""
     if run.rank == 0 and trainer.args.save_strategy != SaveStrategy.NO:
         warnings.warn(
             "Trainer's own checkpoints are off, since they cannot hold a run of several models. "

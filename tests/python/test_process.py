@@ -161,7 +161,7 @@ if os.fork() == 0:
     except KeyboardInterrupt:
         sys.exit()
 time.sleep(0.8 * session.rank)  # so that rank 0 waits while its child is interrupted
-print("mean", session.average([session.rank]))
+sys.stdout.write(f"mean {{session.average([session.rank])}}\\n")
 assert os.wait()[1] == 0
 """
     result = run_script(command, script)

@@ -11,12 +11,10 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
-import hearsay.torch
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.run
-from hearsay.torch import distributed
 from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
@@ -24,6 +22,9 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
+
+import hearsay.torch
+from hearsay.torch import distributed
 
 ROOT = Path(__file__).resolve().parents[2]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
@@ -208,7 +209,9 @@ def test_an_overflow_in_one_slice_makes_every_rank_skip_the_step(launch, how):
             before = whole(model)
             optimizer.zero_grad()
             blow = torch.inf if (step, rank) == (1, 3) else 0
-            hook = gate.register_forward_hook(lambda m, i, out, b=blow: out + 0 * Blow.apply(m.bias, b))
+            hook = gate.register_forward_hook(
+                lambda m, i, out, b=blow: out + 0 * Blow.apply(m.bias, b)
+            )
             scaler.scale(loss_on(model, run, step)).backward()
             hook.remove()
             scaler.step(optimizer)
@@ -261,7 +264,9 @@ def test_what_would_train_wrongly_is_refused(launch):
         with pytest.raises(ValueError, match="does not manage parameter 'embed.weight'"):
             attach(partly)
         parallel = nn.Linear(2, 2, bias=False)
-        parallel.weight = nn.Parameter(distribute_tensor(parallel.weight, mesh["within"], [Shard(0)]))
+        parallel.weight = nn.Parameter(
+            distribute_tensor(parallel.weight, mesh["within"], [Shard(0)])
+        )
         with pytest.raises(ValueError, match="tensor or expert parallelism"):
             attach(parallel)
         with pytest.raises(hearsay.Error, match="async_gossip"):
@@ -336,7 +341,9 @@ def cluster():
 
 def test_under_srun_each_node_is_a_replica_and_a_world_of_its_own(launch, cluster):
     srun = "srun -N2 --ntasks-per-node=2 --overcommit env GLOO_SOCKET_IFNAME=lo".split()
-    subprocess.run([*cluster, *srun, sys.executable, __file__, "Under srun"], check=True, timeout=300)
+    subprocess.run(
+        [*cluster, *srun, sys.executable, __file__, "Under srun"], check=True, timeout=300
+    )
     expect_plain_results(launch, launched_results(), "srun")
 
 

@@ -1,5 +1,6 @@
 """A loop with attach resumes to the bits of a run that was never interrupted."""
 
+import gc
 import os
 import random
 import shutil
@@ -9,6 +10,7 @@ import time
 import warnings
 from pathlib import Path
 
+import accelerate
 import numpy
 import pytest
 import torch
@@ -128,7 +130,8 @@ def check_resume(make, steps=6):
 
 def test_optimisers_resume_exactly(launch):
     def convolution(kind, dtype=torch.float32, **options):
-        model = nn.Conv2d(2, 3, 2).to(dtype, memory_format=torch.channels_last)
+        layout = torch.contiguous_format if kind is torch.optim.LBFGS else torch.channels_last
+        model = nn.Conv2d(2, 3, 2).to(dtype, memory_format=layout)
         optimizer = kind(model.parameters(), **options)
 
         def take_step(step):
@@ -204,6 +207,25 @@ def test_groups_that_were_added_and_several_schedulers_resume(launch):
     launch(lambda rank: check_resume(make), 1)
 
 
+@pytest.mark.parametrize("hidden_by", ["a wrapper", "gc.freeze"])
+def test_a_scheduler_that_is_hard_to_find_resumes(launch, hidden_by):
+    def make():
+        model, optimizer = linear()
+        if hidden_by == "a wrapper":
+            optimizer = accelerate.Accelerator().prepare(optimizer)
+        scheduler = lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (1 + step))
+        if hidden_by == "gc.freeze":
+            gc.freeze()
+
+        def take_step(step):
+            tiny_step(model, optimizer)
+            scheduler.step()
+
+        return model, optimizer, take_step
+
+    launch(lambda rank: check_resume(make), 1)
+
+
 def test_what_a_resume_cannot_match_is_named(launch):
     def resume(make_optimizer, state=None, freezes=False):
         model = nn.Linear(2, 1)
@@ -256,7 +278,8 @@ def test_a_preemption_of_the_whole_process_group_spares_the_workers(launch, numb
         batches = iter(torch.utils.data.DataLoader(torch.ones(10**5), num_workers=2))
         for step, batch in enumerate(batches):
             if step == 3:
-                os.killpg(0, number)
+                kill = f"kill -{number:d} -{os.getpgrp()}"  # from outside, as Slurm's comes
+                subprocess.run(kill, shell=True, check=True, start_new_session=True)
                 for _ in range(20):  # more than the workers had prepared
                     next(batches)
             tiny_step(model, optimizer, batch.item())

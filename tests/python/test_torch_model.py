@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.optim.optimizer import _global_optimizer_pre_hooks
 from torch_models import Everything, batch_of, largest_difference, linear, tiny_step
 
 import hearsay
@@ -148,7 +149,7 @@ def test_the_model_can_be_copied_and_nothing_is_left_behind(launch):
         return (
             dict(vars(torch.amp.GradScaler)),
             torch.utils.data.dataloader._MultiProcessingDataLoaderIter.__init__,
-            len(torch.optim.optimizer._global_optimizer_pre_hooks),
+            len(_global_optimizer_pre_hooks),
             signal.getsignal(signal.SIGTERM),
         )
 
@@ -194,7 +195,9 @@ REFUSED_AT_ATTACH = {
     "'weight' is not initialised": lambda: attach(nn.LazyLinear(1)),
     "no parameter of the model requires": lambda: attach(linear()[0].requires_grad_(False)),
     "lacks the method state_dict": lambda: attach(*linear(), state={"count": 3}),
-    "use fully_shard": lambda: attach(*linear(), "topology.sharded=yes"),
+    "use fully_shard": lambda: attach(
+        *linear(), "topology.sharded=yes", "topology.replica_size=all"
+    ),
 }
 
 

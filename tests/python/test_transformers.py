@@ -35,7 +35,7 @@ def make_trainer(data=SAMPLES, dropout=0.0, **settings):
         "gradient_accumulation_steps": 2,
         "learning_rate": 0.05,
         "warmup_steps": 2,
-        "max_grad_norm": 0.5,
+        "max_grad_norm": 0.25,
         "save_strategy": "no",
         "dataloader_pin_memory": False,
     }
@@ -78,7 +78,7 @@ def test_allreduce_matches_one_trainer_with_twice_the_batch(launch):
         return outcome(trainer)
 
     (expected,) = launch(alone, 1)
-    assert min(expected.norms) > 0.5, "every step is to be clipped"
+    assert min(expected.norms) > 0.25, "every step is to be clipped"
     ranks = launch.run(program, 2)
     for number, rank in enumerate(ranks):
         assert rank.status == 0, rank.output
@@ -152,28 +152,64 @@ def test_a_stream_is_split_and_data_that_is_split_already_is_not(launch):
         assert sorted(own) == [0, 0, 0, 1, 1, 1]
 
 
-def test_under_torchrun_trainers_own_process_group_is_refused(launch):
+def as_torchrun(size):
+    """Gives each rank the variables of one torchrun."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
+    shared = {"WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size, "TORCHELASTIC_RUN_ID": 1}
+    shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
+    shared |= {"HEARSAY_RANK": "", "HEARSAY_SIZE": ""}
+    return lambda rank: shared | {"RANK": rank, "LOCAL_RANK": rank}
 
-    def torchrun(rank):
-        ranks = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2}
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
-        return ranks | meeting | {"TORCHELASTIC_RUN_ID": 1, "HEARSAY_RANK": "", "HEARSAY_SIZE": ""}
 
-    def refused(rank):
-        with pytest.raises(hearsay.UsageError, match="process group of 2 ranks.*LOCAL_RANK"):
-            hearsay.transformers.attach(make_trainer(use_cpu=True), None, *DILOCO)
+@pytest.mark.parametrize(
+    "size, replicas, has_group",
+    [
+        (2, [], True),
+        (4, ["topology.replica_size=2"], False),
+        (4, ["topology.replica_size=2", "topology.external=yes"], True),
+    ],
+    ids=["torchrun", "replicas", "torchrun and DDP"],
+)
+def test_a_process_group_or_a_replica_changes_no_result(launch, size, replicas, has_group):
+    """Each step has eight samples, and each of two replicas gets the same four in every case."""
 
-    def as_the_message_says(rank):
-        del os.environ["LOCAL_RANK"]
-        trainer = make_trainer(max_steps=1)
-        run = hearsay.transformers.attach(trainer, None, *DILOCO)
+    def program(rank, size, *overrides, **settings):
+        batch = 8 // size
+        own = rank * batch
+        data = SAMPLES if has_group and overrides else None
+        if data:  # Trainer deals out whole batches in turn
+            settings["use_cpu"] = True
+        else:  # attach deals out samples in turn
+            order = [
+                8 * step + r * batch + i
+                for step in range(3)
+                for i in range(batch)
+                for r in range(size)
+            ]
+            data = [SAMPLES[i] for i in order]
+        trainer = make_trainer(
+            data,
+            optim="sgd",
+            train_sampling_strategy="sequential",
+            per_device_train_batch_size=batch,
+            gradient_accumulation_steps=1,
+            eval_strategy="epoch",
+            max_steps=7,
+            **settings,
+        )
+        hearsay.transformers.attach(trainer, None, *DILOCO, *overrides)
         trainer.train()
-        return run.rank, run.size, torch.distributed.is_initialized()
+        assert trainer.seen[0] == list(range(own, own + batch))
+        assert torch.distributed.is_initialized() == ("use_cpu" in settings)
+        assert hasattr(trainer.model_wrapped, "reducer") == ("topology.external=yes" in overrides)
+        return outcome(trainer)
 
-    launch(refused, 2, env=torchrun)
-    assert launch(as_the_message_says, 2, env=torchrun) == [(0, 2, False), (1, 2, False)]
+    expected = launch(program, 2, 2)[0]
+    env = as_torchrun(size) if has_group else None
+    for result in launch(program, size, size, "run.log=warning", *replicas, env=env):
+        torch.testing.assert_close(result.weights, expected.weights, rtol=0, atol=1e-5)
+        assert result.evaluations == pytest.approx(expected.evaluations, rel=1e-5)
 
 
 def test_what_would_go_wrong_is_refused(launch):

@@ -8,6 +8,10 @@ from contextlib import contextmanager
 from typing import Any
 
 
+def with_subclasses(base: type) -> set[type]:
+    return {base}.union(*map(with_subclasses, base.__subclasses__()))
+
+
 @contextmanager
 def patched(owner: object, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
     """Within the context, `owner.name(...)` calls `wrapper(original, ...)`.

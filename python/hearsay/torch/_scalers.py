@@ -15,11 +15,7 @@ from torch.amp.grad_scaler import GradScaler
 
 from hearsay.torch._gradients import Gradients
 from hearsay.torch._optimizers import Optimizers, unwrap
-from hearsay.torch._patches import patched
-
-
-def _with_subclasses(base: type) -> set[type]:
-    return {base}.union(*map(_with_subclasses, base.__subclasses__()))
+from hearsay.torch._patches import patched, with_subclasses
 
 
 class Scalers:
@@ -40,7 +36,7 @@ class Scalers:
         wrappers: dict[str, Callable[..., Any]]
         wrappers = {"scale": self._scale, "unscale_": self._unscale, "step": self._step}
         with ExitStack() as patches:
-            for owner in _with_subclasses(GradScaler):
+            for owner in with_subclasses(GradScaler):
                 for name in wrappers.keys() & vars(owner).keys():
                     patches.enter_context(patched(owner, name, wrappers[name]))
             yield

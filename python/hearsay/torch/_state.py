@@ -16,13 +16,8 @@ from torch.optim import Optimizer
 from hearsay import Session, UsageError
 from hearsay.torch import _storage
 from hearsay.torch._model import Model
-from hearsay.torch._stateful import (
-    Generators,
-    ModelState,
-    OptimizerState,
-    name_schedulers,
-    settings_of,
-)
+from hearsay.torch._schedulers import name_schedulers
+from hearsay.torch._stateful import Generators, ModelState, OptimizerState, settings_of
 
 
 class Stateful(Protocol):
@@ -97,7 +92,7 @@ class State:
         for name, scheduler in name_schedulers(self._optimizers, self._given).items():
             if name in self._unclaimed:
                 scheduler.load_state_dict(self._unclaimed.pop(name))
-                optimizer = scheduler.scheduler.optimizer
+                optimizer = scheduler.optimizer
                 saved = self._resumed_settings[self._optimizers.index(optimizer)]
                 for group, settings in zip(optimizer.param_groups, saved, strict=False):
                     group.update(settings)

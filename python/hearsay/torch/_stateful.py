@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import gc
 import random
 import sys
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
-from hearsay import MismatchError, UsageError
+from hearsay import MismatchError
 from hearsay.torch._encoding import Slice
 from hearsay.torch._model import Model
 
@@ -156,62 +153,6 @@ def _undo_rounding(loaded: dict[str, Any], saved: dict[str, Any]) -> None:
         cast = loaded.get(key)
         if isinstance(value, Tensor) and isinstance(cast, Tensor) and cast.dtype != value.dtype:
             loaded[key] = value.to(cast.device)
-
-
-# ---- Schedulers ----
-
-
-def find_schedulers(optimizers: Sequence[Optimizer]) -> list[LRScheduler]:
-    """Returns the optimisers' schedulers, without those that another one saves.
-
-    An optimiser does not know its schedulers, so this asks the garbage collector who refers to it.
-    That takes tens of milliseconds. The referrer is the scheduler, or else its `__dict__`.
-    """
-    referrers = gc.get_referrers(*optimizers)
-    tables = [r for r in referrers if type(r) is dict and "optimizer" in r]
-    referrers += gc.get_referrers(*tables) if tables else []
-    found = {id(r): r for r in referrers if issubclass(type(r), LRScheduler)}.values()
-    nested = {id(inner) for outer in found for inner in getattr(outer, "_schedulers", ())}
-    return [s for s in found if id(s) not in nested and getattr(s, "optimizer", 0) in optimizers]
-
-
-def name_schedulers(optimizers: Sequence[Optimizer], given: Sequence[object]) -> dict[str, Any]:
-    """Names the schedulers that are not `given` by the optimiser and the class, which is all that
-    the next run will know of them."""
-
-    def search() -> list[tuple[str, LRScheduler]]:
-        return [
-            (f"scheduler.{optimizers.index(s.optimizer)}.{type(s).__name__}", s)
-            for s in find_schedulers(optimizers)
-            if not any(s is other for other in given)
-        ]
-
-    named = search()
-    if len(dict(named)) < len(named):  # one may be garbage that has not been collected yet
-        named.clear()
-        gc.collect()
-        named = search()
-    if len(dict(named)) < len(named):
-        raise UsageError(
-            "an optimiser has two schedulers of one class, which a checkpoint cannot tell apart. "
-            "Give them names: attach(..., state={'first': first, 'second': second})"
-        )
-    return {name: SchedulerState(s) for name, s in sorted(named, key=lambda pair: pair[0])}
-
-
-class SchedulerState:
-    """A scheduler's state is its `__dict__`. The functions in it are the program's to make again,
-    and a scheduler in it is found by itself."""
-
-    def __init__(self, scheduler: LRScheduler) -> None:
-        self.scheduler = scheduler
-
-    def state_dict(self) -> dict[str, Any]:
-        items = self.scheduler.state_dict().items()
-        return {k: v for k, v in items if not callable(v) and not isinstance(v, LRScheduler)}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.scheduler.load_state_dict(state)
 
 
 # ---- The model ----
