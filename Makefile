@@ -102,9 +102,11 @@ lint: python-tools
 bench:
 	@.ci/install build data test test-tools bench
 	@$(call build,$(BUILD),$(checked))
-	@test -e $(BUILD)/peers/ready || (echo "Installing NumPy and PyTorch in $(BUILD)/peers" && \
+	@cmp -s tests/bench/requirements.txt $(BUILD)/peers/ready || \
+		(echo "Installing NumPy, PyTorch and torchft in $(BUILD)/peers" && \
 		python3 -m venv $(BUILD)/peers && \
-		$(BUILD)/peers/bin/pip install --quiet numpy torch && touch $(BUILD)/peers/ready)
+		$(BUILD)/peers/bin/pip install --quiet -r tests/bench/requirements.txt && \
+		cp tests/bench/requirements.txt $(BUILD)/peers/ready)
 	@$(BUILD)/peers/bin/python tests/bench/main.py $(BUILD) $(PARTS)
 
 clean:

@@ -11,6 +11,7 @@ import faults
 import gradients
 import kernels
 import network
+import pytorch
 import training
 from common import run
 
@@ -31,12 +32,13 @@ PARTS: dict[str, Callable[[Path], None]] = {
     "memory": report_memory,
     "link": network.report_link,
     "training": training.report,
+    "pytorch": pytorch.report,
     "choosing": choosing.report,
     "gradients": gradients.report,
     "simulator": faults.report_simulator,
     "safety": faults.report_safety,
 }
-ON_THE_CLUSTER = ["link", "training", "simulator"]
+ON_THE_CLUSTER = ["link", "training", "pytorch", "simulator"]
 
 
 def main() -> None:
