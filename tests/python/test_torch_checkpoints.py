@@ -108,6 +108,37 @@ def test_a_killed_run_resumes_to_the_same_bits(launch, command, algorithm, reads
     assert largest_difference(exported.state_dict(), unbroken[0][1]) < 1e-6
 
 
+def train_stored(rank, steps):
+    """Three steps of this made tests/fixtures/checkpoint-2-torch. Every sum in it is exact."""
+    for seed in (torch.manual_seed, random.seed, numpy.random.seed):
+        seed(0)
+    model, _ = linear()
+    optimizer = torch.optim.SGD(model.parameters(), 1.0, momentum=0.5)
+    scheduler = lr_scheduler.StepLR(optimizer, 2, 0.5)
+    scaler = torch.amp.GradScaler("cpu", 4.0, growth_interval=2)
+    tally = Tally()
+    with hearsay.torch.attach(model, optimizer, None, *ALONE, state={"tally": tally}) as run:
+        first_step = run.steps_done
+        for _ in range(first_step, steps):
+            tally.state["batches"] += 1
+            x = torch.randint(99, (2,)) + random.randrange(99) + numpy.random.randint(99)
+            optimizer.zero_grad()
+            scaler.scale(model(x.float()).sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            scheduler.step()
+            assert not run.stopped
+        run.finish()
+    return first_step, model.weight.tolist(), scaler.get_scale(), tally.state
+
+
+def test_a_stored_checkpoint_resumes(launch, root):
+    [(_, *unbroken)] = launch(train_stored, 1, 6)
+    shutil.rmtree("ckpt")
+    shutil.copytree(root / "tests/fixtures/checkpoint-2-torch", "ckpt")
+    assert launch(train_stored, 1, 6) == [(3, *unbroken)]
+
+
 def check_resume(make, steps=6):
     """`make()` returns a model, its optimisers and a function that takes a step. The run that is
     closed and resumed half way must end as the one that is not."""
