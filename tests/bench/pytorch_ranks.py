@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from itertools import permutations
 
 import torch
 import torch.distributed as dist
@@ -43,6 +44,12 @@ def make_perceptron() -> tuple[nn.Module, torch.Tensor, torch.Tensor]:
     return model, torch.randn(64, 784), torch.randint(10, (64,))
 
 
+def time_step(step: Step) -> float:
+    began = time.perf_counter()
+    step()
+    return time.perf_counter() - began
+
+
 def take_turns(methods: dict[str, Method], turns: int, steps: int) -> dict[str, list[float]]:
     """Gives each turn's median step. A turn's first two steps only warm up, and the order of the
     methods alternates."""
@@ -51,11 +58,7 @@ def take_turns(methods: dict[str, Method], turns: int, steps: int) -> dict[str, 
         for name in list(methods)[:: -1 if turn % 2 else 1]:
             with methods[name]() as step:
                 dist.barrier()
-                times = []
-                for _ in range(2 + steps):
-                    began = time.perf_counter()
-                    step()
-                    times.append(time.perf_counter() - began)
+                times = [time_step(step) for _ in range(2 + steps)]
                 dist.barrier()
             seconds[name].append(statistics.median(times[2:]))
     return seconds
@@ -98,9 +101,20 @@ class Training:
             run.finish()
 
 
-def time_idle(training: Training, turns: int, steps: int) -> dict[str, list[float]]:
-    idle = partial(training.attached, "algorithm.name=diloco", "algorithm.period=100000")
-    return take_turns({"PyTorch alone": training.plain, "With `attach`": idle}, turns, steps)
+def time_idle(make: Callable[[], Training], pairs: int) -> dict[str, list[float]]:
+    """The difference is far below the machine's drift, so two models alternate step by step. They
+    swap roles half way, in case one lies better in memory."""
+    seconds: dict[str, list[float]] = {"PyTorch alone": [], "With `attach`": []}
+    for alone, joined in permutations([make(), make()]):
+        with (
+            alone.plain() as plain,
+            joined.attached("algorithm.name=diloco", "algorithm.period=100000") as attached,
+        ):
+            for pair in range(2 + pairs // 2):
+                for times, step in zip(seconds.values(), (plain, attached), strict=True):
+                    elapsed = time_step(step)
+                    times += [elapsed] if pair >= 2 else []
+    return seconds
 
 
 def time_allreduce() -> dict[str, list[float]]:
@@ -165,9 +179,7 @@ def time_diloco(host: str, port: int) -> dict[str, list[float]]:
                 for parameter in model.parameters():
                     parameter.data.mul_(1 - 0.001 * (1 + RANK))
                 dist.barrier()
-                began = time.perf_counter()
-                optimizers[name].step()
-                seconds[name].append(time.perf_counter() - began)
+                seconds[name].append(time_step(optimizers[name].step))
         theirs, ours = (model.state_dict() for model in models.values())
         torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
     return {name: times[2:] for name, times in seconds.items()}
@@ -179,8 +191,8 @@ def main() -> None:
     torch.set_flush_denormal(True)
     dist.init_process_group("gloo", f"tcp://{host}:{port}", rank=RANK, world_size=SIZE)
     cases: dict[str, Callable[[], dict[str, list[float]]]] = {
-        "idle": lambda: time_idle(Training(*make_transformer()), 30, 4),
-        "idle-small": lambda: time_idle(Training(*make_perceptron()), 40, 200),
+        "idle": lambda: time_idle(lambda: Training(*make_transformer()), 160),
+        "idle-small": lambda: time_idle(lambda: Training(*make_perceptron()), 6000),
         "allreduce": time_allreduce,
         "diloco": partial(time_diloco, host, port + 1),
     }
