@@ -228,10 +228,10 @@ static hearsay_status check_values(const loader *l, const hearsay_tensor *t,
                   : t->type == HEARSAY_BFLOAT16 ? 0x1.ffp127F
                                                 : INFINITY;
     for (size_t i = 0; t->kind != HEARSAY_BUFFER && i < range.count; i++) {
-        float value = l->values[i];
-        if (!(fabsf(value) < limit) && (isfinite(value) || t->kind != HEARSAY_CONSTANT))
+        double value = entry->type == HEARSAY_FLOAT64 ? l->stored[i] : (double)l->values[i];
+        if (!(fabsf(l->values[i]) < limit) && (isfinite(value) || t->kind != HEARSAY_CONSTANT))
             return hs_fail(HEARSAY_ERROR_MISMATCH, "its tensor '%s' has %g at index %zu, which %s",
-                           entry->name, (double)value, range.first + i,
+                           entry->name, value, range.first + i,
                            isfinite(value) ? "is too large for this program's type"
                                            : "cannot be trained");
     }
@@ -286,7 +286,8 @@ static void report(const loader *l, const char *path, size_t loaded, const name_
                p->is_in_file ? "file's" : "program's", p->text,
                p->is_in_file ? "program's" : "file's");
     if (unused.count > 0)
-        hs_log(l->logger, HS_INFO, "these tensors of the file are not used: %s", unused.text);
+        hs_log(l->logger, kept->count > 0 ? HS_WARNING : HS_INFO,
+               "these tensors of the file are not used: %s", unused.text);
     if (kept->count > 0)
         hs_log(l->logger, HS_WARNING,
                "these tensors are not taken from the file, and keep the program's values: %s",

@@ -1,6 +1,7 @@
 #include "runtime/checkpoint/late_state.h"
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "runtime/model/array_copy.h"
 
 #include <stdlib.h>
@@ -10,6 +11,8 @@ static hearsay_status keep(hs_late_state *late, const hs_shard *shard, const hs_
     size_t bytes = hs_safetensors_bytes(entry);
     hs_saved_state *state = &late->saved[late->saved_count++];
     state->entry = *entry;
+    hs_format(state->slice.text, sizeof state->slice.text, "%s",
+              hs_shard_metadata(shard, hs_slice_key(entry->name).text));
     state->entry.name = strdup(entry->name);
     if (!state->entry.name)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory for the table of tensors");
@@ -62,8 +65,9 @@ static void discard(hs_saved_state *state)
 
 static hearsay_status fill(hs_model *model, const hearsay_tensor *t, const hs_saved_state *state)
 {
-    hs_tensor_entry ours = hs_safetensors_entry_of(t);
-    if (hs_safetensors_compare(&state->entry, &ours) < 0)
+    hs_slice ours = hs_slice_of(t);
+    if (hs_slice_compare(t->name, state->slice.text, hs_slice_print(&ours).text) < 0 ||
+        hs_safetensors_compare(&state->entry, &ours.own) < 0)
         return hs_fail(HEARSAY_ERROR_MISMATCH,
                        "cannot fill state from the checkpoint: %s. hearsay_saved_count gives its "
                        "size, and hearsay_remove_tensor discards it",

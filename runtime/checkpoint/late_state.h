@@ -8,11 +8,12 @@
 #pragma once
 
 #include "base/log.h"
-#include "runtime/checkpoint/shard.h"
+#include "runtime/checkpoint/slices.h"
 
 typedef struct {
     hs_tensor_entry entry; /* which owns its name */
-    void *data;            /* NULL once it is claimed */
+    hs_slice_text slice;
+    void *data; /* NULL once it is claimed */
 } hs_saved_state;
 
 /* Starts zeroed. */

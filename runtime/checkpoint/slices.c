@@ -22,7 +22,7 @@ static bool is_box(const hs_slice *s)
 hs_slice hs_slice_of(const hearsay_tensor *t)
 {
     hs_tensor_entry own = hs_safetensors_entry_of(t);
-    hs_slice s = {hs_tensor_is_slice(t) && hs_tensor_whole_count(t) > 0, own, own};
+    hs_slice s = {t->slice_of && hs_tensor_whole_count(t) > 0, own, own};
     if (!s.is_slice)
         return s;
     s.whole.count = hs_tensor_whole_count(t);
@@ -50,6 +50,17 @@ hs_slice_text hs_slice_print(const hs_slice *s)
     for (int i = 0; i < (is_box(s) ? own_dimensions(s) : 1); i++)
         at += hs_format(at, (size_t)(end - at), "%s%zu", i ? "," : SEPARATOR, s->offset[i]);
     return out;
+}
+
+hearsay_status hs_slice_compare(const char *tensor, const char *saved, const char *ours)
+{
+    static const char WHOLE[] = "whole", SLICE[] = "the slice of ";
+    if (strcmp(saved, ours) == 0)
+        return HEARSAY_OK;
+    return hs_fail(HEARSAY_ERROR_MISMATCH,
+                   "its tensor '%s' is %s%.255s, and this program's is %s%s. To cut a model in "
+                   "another way, export it and start from the export with checkpoint.init_from",
+                   tensor, *saved ? SLICE : WHOLE, saved, *ours ? SLICE : WHOLE, ours);
 }
 
 /* Reads numbers with commas between them, and returns the rest of the text. */

@@ -30,6 +30,9 @@ typedef struct {
 } hs_slice_text;
 hs_slice_text hs_slice_print(const hs_slice *);
 
+/* Returns HEARSAY_ERROR_MISMATCH unless two such values are equal. */
+hearsay_status hs_slice_compare(const char *tensor, const char *saved, const char *ours);
+
 /* A slice consists of runs of this many elements, each of which is consecutive in the whole. */
 size_t hs_slice_run_length(const hs_slice *);
 

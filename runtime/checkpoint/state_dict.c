@@ -82,7 +82,7 @@ hearsay_status hs_state_dict_open(hs_state_dict *dict, hs_model *model, const hs
                                   const hs_saved_vector *vectors, bool has_constants)
 {
     size_t most = 2 * model->count + late->saved_count + HS_MAX_SAVED_VECTORS;
-    *dict = (hs_state_dict){.model = model, .has_vectors = vectors != NULL};
+    *dict = (hs_state_dict){.model = model, .late = late, .has_vectors = vectors != NULL};
     HS_TRY(HS_ALLOCATE(dict->tensors, most, "the table of tensors"));
     HS_TRY(HS_ALLOCATE(dict->arrays, most, "the table of tensors"));
     HS_TRY(HS_ALLOCATE(dict->kinds, most + 1, "the table of tensors"));
@@ -118,8 +118,7 @@ int hs_state_dict_version(const hs_state_dict *dict)
 {
     bool is_new = dict->model->tie_count > 0;
     for (size_t i = 0; i < dict->model->count; i++)
-        is_new |= dict->model->tensors[i].kind > HEARSAY_STATE ||
-                  hs_tensor_is_slice(&dict->model->tensors[i]);
+        is_new |= dict->model->tensors[i].kind > HEARSAY_STATE || dict->model->tensors[i].slice_of;
     for (size_t i = 0; i < dict->count; i++)
         is_new |= dict->kinds[i] == HS_IS_LATE_STATE || dict->tensors[i].is_scalar ||
                   dict->tensors[i].type > HEARSAY_BYTES;
@@ -129,6 +128,9 @@ int hs_state_dict_version(const hs_state_dict *dict)
 /* Where the dictionary's tensor lies in its whole, or "" if it is no slice. */
 static hs_slice_text slice_record(const hs_state_dict *dict, size_t i)
 {
+    const hs_saved_state *unclaimed = hs_late_state_find(dict->late, dict->tensors[i].name);
+    if (unclaimed)
+        return unclaimed->slice;
     const hs_model_entry *entry = hs_model_lookup(dict->model, dict->tensors[i].name);
     hs_slice slice = entry ? hs_slice_of(&dict->model->tensors[entry->tensor]) : (hs_slice){0};
     return hs_slice_print(&slice);
@@ -183,20 +185,6 @@ static bool is_state(char kind)
     return kind == HS_IS_USER_STATE || kind == HS_IS_LATE_STATE;
 }
 
-static hearsay_status check_slice(const hs_state_dict *dict, size_t i, const hs_shard *shard)
-{
-    static const char WHOLE[] = "whole", SLICE[] = "the slice of ";
-    const char *name = dict->tensors[i].name;
-    const char *saved = hs_shard_metadata(shard, hs_slice_key(name).text);
-    hs_slice_text ours = slice_record(dict, i);
-    if (strcmp(saved, ours.text) == 0)
-        return HEARSAY_OK;
-    return hs_fail(HEARSAY_ERROR_MISMATCH,
-                   "its tensor '%s' is %s%.255s, and this program's is %s%s. To cut a model in "
-                   "another way, export it and start from the export with checkpoint.init_from",
-                   name, *saved ? SLICE : WHOLE, saved, *ours.text ? SLICE : WHOLE, ours.text);
-}
-
 /* Checks either the constants or all the rest, and marks the shard's tensors that it has used. */
 static hearsay_status check_ours(const hs_state_dict *dict, const hs_shard *shard, bool constants,
                                  bool *is_used)
@@ -210,7 +198,8 @@ static hearsay_status check_ours(const hs_state_dict *dict, const hs_shard *shar
             continue;
         if (!saved)
             return hs_fail(HEARSAY_ERROR_MISMATCH, "it has no tensor '%s'", ours->name);
-        HS_TRY(check_slice(dict, i, shard));
+        HS_TRY(hs_slice_compare(ours->name, hs_shard_metadata(shard, hs_slice_key(ours->name).text),
+                                slice_record(dict, i).text));
         HS_TRY(hs_safetensors_compare(saved, ours));
         size_t at = (size_t)(saved - shard->header.tensors);
         /* The algorithm's vectors follow the order of the model. */

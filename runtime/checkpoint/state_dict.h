@@ -14,6 +14,7 @@ typedef struct {
     size_t count;
     size_t bytes; /* of all the data */
     hs_model *model;
+    const hs_late_state *late;
     bool has_vectors;
 } hs_state_dict;
 

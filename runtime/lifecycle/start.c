@@ -39,7 +39,9 @@ static int threads_for(const hearsay_session *h)
 
 static hearsay_status start_new_run(hearsay_session *h)
 {
-    HS_TRY(hs_master_copies_fill(&h->model, h->launch.rank == 0 ? &h->logger : NULL));
+    /* The first model comes from rank 0, or in slices from the ranks of the first replica. */
+    bool is_source = h->launch.rank < (h->config.external ? h->config.replica_size : 1);
+    HS_TRY(hs_master_copies_fill(&h->model, is_source ? &h->logger : NULL));
     return hs_rounds_broadcast_model(&h->rounds, true);
 }
 

@@ -27,12 +27,11 @@ static hearsay_status read_values(reader *r, const hearsay_tensor *t, hs_array_i
 
 /* Gives the first entry that is not 0, or the count. Most tensors need only the first, short read.
  */
-static hearsay_status find_nonzero(reader *r, const hearsay_tensor *t, hs_array_id id,
-                                   size_t *index)
+static hearsay_status find_nonzero_master(reader *r, const hearsay_tensor *t, size_t *index)
 {
     for (*index = 0; *index < t->count;) {
         size_t count = hs_min(*index == 0 ? FIRST_CHUNK : CHUNK, t->count - *index);
-        HS_TRY(read_values(r, t, id, (hs_range){*index, count}));
+        HS_TRY(read_values(r, t, HS_MASTER, (hs_range){*index, count}));
         for (size_t i = 0; i < count; i++, ++*index)
             if (r->values[i] != 0)
                 return HEARSAY_OK;
@@ -41,10 +40,22 @@ static hearsay_status find_nonzero(reader *r, const hearsay_tensor *t, hs_array_
 }
 
 typedef enum {
-    AGREES,  /* or there is no master copy */
-    DIFFERS, /* the master copy is filled, and the data is not its rounding */
-    UNFILLED /* the master copy is all zeros, and the data is not */
+    AGREES,   /* or there is no master copy */
+    DIFFERS,  /* the master copy is filled, and the data is not its rounding */
+    UNFILLED, /* the master copy is all zeros, and the data is not */
+    JUNK      /* the same, but the data has a NaN or an Inf, so it cannot be the weights */
 } finding;
+
+static hearsay_status examine_unfilled(reader *r, const hearsay_tensor *t, finding *found)
+{
+    for (size_t done = 0; done < t->count && *found != JUNK; done += CHUNK) {
+        HS_TRY(read_values(r, t, HS_DATA, (hs_range){done, hs_min(CHUNK, t->count - done)}));
+        for (size_t i = 0; i < r->range.count && *found != JUNK; i++)
+            if (r->values[i] != 0)
+                *found = isfinite(r->values[i]) ? UNFILLED : JUNK;
+    }
+    return HEARSAY_OK;
+}
 
 /* One entry is compared, with room for any way of rounding to either 16-bit type. */
 static hearsay_status examine(reader *r, const hearsay_tensor *t, finding *found)
@@ -53,12 +64,9 @@ static hearsay_status examine(reader *r, const hearsay_tensor *t, finding *found
     *found = AGREES;
     if (!t->master)
         return HEARSAY_OK;
-    HS_TRY(find_nonzero(r, t, HS_MASTER, &index));
-    if (index == t->count) {
-        HS_TRY(find_nonzero(r, t, HS_DATA, &index));
-        *found = index < t->count ? UNFILLED : AGREES;
-        return HEARSAY_OK;
-    }
+    HS_TRY(find_nonzero_master(r, t, &index));
+    if (index == t->count)
+        return examine_unfilled(r, t, found);
     float master = r->values[index - r->range.first];
     HS_TRY(read_values(r, t, HS_DATA, (hs_range){index, 1}));
     *found = fabsf(r->values[0] - master) <= fabsf(master) * 0x1p-7F + 0x1p-24F ? AGREES : DIFFERS;
@@ -83,8 +91,8 @@ static hearsay_status fill_all(reader *r, const hs_model *model, const hs_logger
     HS_TRY(hs_arena_await_program(r->arena));
     for (size_t i = 0; i < model->count; i++) {
         HS_TRY(examine(r, &model->tensors[i], &found));
-        data_is_unset |= found == DIFFERS;
-        if (found == UNFILLED && !unfilled)
+        data_is_unset |= found == DIFFERS || found == JUNK;
+        if (found >= UNFILLED && !unfilled)
             unfilled = model->tensors[i].name;
     }
     for (size_t i = 0; unfilled && !data_is_unset && i < model->count; i++) {
@@ -95,8 +103,7 @@ static hearsay_status fill_all(reader *r, const hs_model *model, const hs_logger
     if (unfilled && logger)
         hs_log(logger, HS_WARNING,
                "the master copy of tensor '%s' is all zeros, but its data is not. %s", unfilled,
-               data_is_unset ? "It starts at zero, since other tensors' data differs from their "
-                               "master copies too"
+               data_is_unset ? "It starts at zero, since the model's data looks uninitialised"
                              : "Every such master copy is filled from its data");
     return HEARSAY_OK;
 }

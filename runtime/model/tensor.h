@@ -17,7 +17,8 @@ static inline bool hs_tensor_is_trained(const hearsay_tensor *t)
     return t->grad || t->flags & HEARSAY_LATE_GRAD;
 }
 
-/* Whether the tensor is this rank's slice of a part of the model. */
+/* Whether the tensor is this rank's slice of a part of the model. A slice of state matters only to
+ * checkpoints. */
 static inline bool hs_tensor_is_slice(const hearsay_tensor *t)
 {
     return t->slice_of && t->kind != HEARSAY_STATE;

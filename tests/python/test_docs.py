@@ -11,7 +11,7 @@ import hearsay.torch
 import hearsay.transformers
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = ["README.md", "docs/python.md", "docs/pytorch.md"]  # tests/snippets/check.py has the others
+PAGES = ["README.md", "docs/python.md", "docs/pytorch.md"]  # see also test_replicas.py
 BLOCKS = {
     f"{page}:{found.string.count(chr(10), 0, found.start()) + 1}": found[1]
     for page in PAGES

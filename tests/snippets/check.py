@@ -21,17 +21,18 @@ ROOT = HERE.parents[1]
 HOME = Path.cwd()
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
-# These need a cluster, a GPU, a registry or the checkout's own build, so only their syntax is read.
+# These need a cluster, a GPU, a registry, PyTorch or the checkout's own build, so only their syntax
+# is read.
 NOT_RUN = re.compile(
     r"\b(make|module|conda|spack|scancel|torchrun|mpirun|tensorboard)\s|\btests/|\.ci/|=cuda|--slurm"
-    r"|hearsay batch|\b(pip|python3?)\s"
+    r"|hearsay batch|\b(pip|python3?)\s|runs/finetune"
 )
 SMALLER = {"350M": "100k", "100M": "100k", "-n 1024": "-n 16", "1,2,3": "1", " 1000": " 2"}
 SMALLER |= {"--faults 200": "--faults 2", "/scratch/me": ".", "bench": "bench --seconds 0"}
 SMALLER |= {"4 hearsay bench --seconds 0   ": "4 hearsay bench --seconds 0 --sizes 1k"}
 
-# Their blocks of Python need PyTorch and ranks, so tests/python/test_docs.py runs those.
-PYTHON_PAGES = ("README.md", "docs/python.md", "docs/pytorch.md")
+# Their blocks of Python need PyTorch and ranks, so the tests in tests/python run those.
+PYTHON_PAGES = ("README.md", "docs/python.md", "docs/pytorch.md", "docs/replicas.md")
 
 # Slurm itself is tried by the cluster's suites.
 STAND_INS = {

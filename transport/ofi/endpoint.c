@@ -9,6 +9,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <pthread.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
@@ -24,7 +25,7 @@ _Static_assert(sizeof(struct fi_context2) <= offsetof(hs_message, sending),
 
 enum { BATCH = 32 };
 
-typedef struct {
+typedef struct endpoint {
     hs_transport transport;
     hs_provider provider;
     const hs_logger *logger; /* NULL if there is none, or once it has been used */
@@ -40,6 +41,9 @@ typedef struct {
     hs_shm_locks locks; /* these three are for the shm provider, and otherwise zeroed */
     hs_cma cma;
     hs_shm_segment shared_pages;
+    uint64_t job;
+    struct endpoint *next_shm; /* in shm_endpoints */
+    bool is_closed;
     uint64_t last_key;
     char address[HS_MAX_ADDRESS];
     size_t address_bytes;
@@ -275,9 +279,17 @@ static void deregister_memory(hs_transport *transport, hs_memory_region *region)
 
 /* ---- Opening and closing ---- */
 
+/* The shm provider reaches an endpoint of its own process through that endpoint's own mapping,
+ * which fi_close removes. So where a job's ranks are threads, the last to close frees them all.
+ * Until then a stopped endpoint moves no data, because nobody polls it. */
+static endpoint *shm_endpoints;
+static pthread_mutex_t shm_endpoints_mutex = PTHREAD_MUTEX_INITIALIZER;
+
 static void stop(hs_transport *transport)
 {
     endpoint *e = (endpoint *)transport;
+    if (e->provider.shared_memory)
+        return;
     /* A provider whose close may crash moves data only when it is polled, so leaking the endpoint
      * ends its traffic as surely as closing it. */
     e->leaked =
@@ -287,12 +299,10 @@ static void stop(hs_transport *transport)
     e->ep = NULL;
 }
 
-static void close_endpoint(hs_transport *transport)
+static void free_endpoint(endpoint *e)
 {
-    endpoint *e = (endpoint *)transport;
-    stop(transport);
-    fid_t objects[] = {(fid_t)e->av, (fid_t)e->cq, (fid_t)e->eq, (fid_t)e->domain,
-                       (fid_t)e->fabric};
+    fid_t objects[] = {(fid_t)e->ep, (fid_t)e->av,     (fid_t)e->cq,
+                       (fid_t)e->eq, (fid_t)e->domain, (fid_t)e->fabric};
     for (size_t i = 0; i < HS_COUNT(objects) && !e->leaked; i++)
         if (objects[i])
             fi_close(objects[i]);
@@ -303,6 +313,35 @@ static void close_endpoint(hs_transport *transport)
     hs_shm_segment_close(&e->shared_pages);
     free(e->peers);
     free(e);
+}
+
+static void close_shm_endpoint(endpoint *e)
+{
+    uint64_t job = e->job;
+    bool is_last = true;
+    pthread_mutex_lock(&shm_endpoints_mutex);
+    e->is_closed = true;
+    for (e = shm_endpoints; e; e = e->next_shm)
+        is_last &= e->job != job || e->is_closed;
+    for (endpoint **link = &shm_endpoints; is_last && (e = *link);) {
+        if (e->job == job) {
+            *link = e->next_shm;
+            free_endpoint(e);
+        } else {
+            link = &e->next_shm;
+        }
+    }
+    pthread_mutex_unlock(&shm_endpoints_mutex);
+}
+
+static void close_endpoint(hs_transport *transport)
+{
+    endpoint *e = (endpoint *)transport;
+    stop(transport);
+    if (e->provider.shared_memory)
+        close_shm_endpoint(e);
+    else
+        free_endpoint(e);
 }
 
 static hearsay_status open_endpoint(endpoint *e, size_t peers)
@@ -337,6 +376,11 @@ static hearsay_status open_endpoint(endpoint *e, size_t peers)
 static hearsay_status open_shared_memory(endpoint *e, uint64_t job, bool with_all_ranks)
 {
     int rank = e->transport.rank, size = e->transport.size;
+    e->job = job;
+    pthread_mutex_lock(&shm_endpoints_mutex);
+    e->next_shm = shm_endpoints;
+    shm_endpoints = e;
+    pthread_mutex_unlock(&shm_endpoints_mutex);
     /* The provider would name its file in /dev/shm after the pid, which containers repeat. */
     hs_format(e->address, sizeof e->address, "fi_shm://hearsay-%016" PRIx64 "-%d", job, rank);
     HS_TRY(hs_shm_locks_open(&e->locks, job, rank, size));

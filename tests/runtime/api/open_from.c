@@ -61,6 +61,51 @@ Test(open_from, two_threads_are_two_ranks_whatever_a_launcher_has_set)
     cr_expect_neq(access("outcome", F_OK), 0);
 }
 
+/* Rank 0 closes before rank 1 sends to it for the first time. */
+static void *start_alone(void *self)
+{
+    static pthread_mutex_t first_is_open = PTHREAD_MUTEX_INITIALIZER;
+    worker *w = self;
+    hearsay_session *h;
+    if (w->options.rank == 0)
+        pthread_mutex_lock(&first_is_open);
+    ok(hearsay_open_from(&h, &w->options));
+    if (w->options.rank == 0) {
+        hearsay_cancel(h);
+        hearsay_close(h);
+        pthread_mutex_unlock(&first_is_open);
+        return NULL;
+    }
+    pthread_mutex_lock(&first_is_open);
+    pthread_mutex_unlock(&first_is_open);
+    float weight = 0;
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"weight", &weight, .count = 1}));
+    REQUIRE(hearsay_start(h) == HEARSAY_ERROR_PEER);
+    hearsay_close(h);
+    return NULL;
+}
+
+RANK_PROGRAM(close_one_thread_early)
+{
+    worker workers[2];
+    pthread_t threads[2];
+    for (int rank = 0; rank < 2; rank++) {
+        workers[rank].options =
+            (hearsay_options){.text = "[algorithm]\nname = diloco\n[transport]\nprovider = shm",
+                              .rank = rank,
+                              .size = 2,
+                              .address = getenv("HEARSAY_ADDRESS")};
+        REQUIRE(pthread_create(&threads[rank], NULL, start_alone, &workers[rank]) == 0);
+    }
+    for (int rank = 0; rank < 2; rank++)
+        pthread_join(threads[rank], NULL);
+}
+
+Test(open_from, a_thread_that_closes_leaves_its_shared_memory_to_the_other)
+{
+    run_job((job){"close_one_thread_early", 1});
+}
+
 RANK_PROGRAM(open_without_a_size)
 {
     hearsay_session *h;

@@ -190,6 +190,10 @@ Test(init_from, a_value_that_cannot_be_trained_or_held_is_named)
                    "'large' has 65520 at index 1, which is too large");
     program p = started("", (program){{{"large"}, {"mask", .kind = HEARSAY_CONSTANT}}});
     cr_expect_eq(p.values[1][0], -INFINITY);
+
+    FILE_HAS({{"wide", HEARSAY_FLOAT64, 2}, 1e300});
+    expect_refusal("", (program){{{"wide", .kind = HEARSAY_CONSTANT}}},
+                   "'wide' has 1e+300 at index 0, which is too large");
 }
 
 enum { LONG = (1 << 18) + 3 }; /* more than is read at once */

@@ -177,6 +177,51 @@ Test(saved_slices, a_checkpoint_that_is_cut_otherwise_is_refused)
     simulate(external("none checkpoint.directory=saved"), SIZE, fail_to_resume, NULL);
 }
 
+typedef struct {
+    enum { EARLY, LATE, NEVER } added;
+    size_t offset;
+    hearsay_status status;
+    float moment;
+} sliced_state;
+
+/* As under ZeRO's first stage, the parameters are whole and only the state is a slice. */
+static void step_with_sliced_state(hearsay_session *h, void *self)
+{
+    sliced_state *s = self;
+    float weight = 1;
+    hearsay_tensor moment = {"moment",
+                             &s->moment,
+                             .count = 1,
+                             .kind = HEARSAY_STATE,
+                             .flags = HEARSAY_MOVABLE,
+                             .slice_of = &(hearsay_whole){{4}, {s->offset}}};
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"weight", &weight, .count = 1}));
+    if (s->added == EARLY)
+        ok(hearsay_add_tensor(h, &moment));
+    s->status = hearsay_start(h);
+    if (s->added == LATE)
+        s->status = hearsay_add_tensor(h, &moment);
+    if (s->status < 0) {
+        expect_text(hearsay_last_error(), "'moment' is the slice of 4 at 2, and this program's");
+    } else {
+        ok(hearsay_after_backward(h));
+        ok(hearsay_after_update(h, 1));
+        ok(hearsay_finish(h));
+    }
+    close_session(h);
+}
+
+Test(saved_slices, state_resumes_only_as_the_slice_that_it_was)
+{
+    sliced_state runs[] = {
+        {EARLY, 2, .moment = 7}, {EARLY, 3}, {LATE, 3}, {NEVER}, {LATE, 3}, {LATE, 2}};
+    for (sliced_state *s = runs; s < runs + HS_COUNT(runs); s++) {
+        simulate("algorithm.name=none checkpoint.directory=saved", 1, step_with_sliced_state, s);
+        cr_expect_eq(s->status, s->offset == 3 ? HEARSAY_ERROR_MISMATCH : HEARSAY_OK);
+        cr_expect_eq(s->moment, s->offset == 2 ? 7 : 0);
+    }
+}
+
 Test(saved_slices, the_runs_of_a_random_box_are_its_elements_in_order)
 {
     for (uint64_t seed = 0; seed < 300; seed++) {

@@ -83,6 +83,7 @@ static master_case cases[] = {
     {{2, 3}, {2.001F, 0}, {2.001F, 3}}, /* one has been forgotten */
     {{0, 0}, {2.001F, 0}, {2.001F, 0}}, /* the data is left to Hearsay */
     {{9, 9}, {2.001F, 0}, {2.001F, 0}}, /* the same, in memory that holds junk */
+    {{2, NAN}, {0, 0}, {0, 0}},         /* junk that cannot be weights */
 };
 
 Test(mixed_precision, a_master_copy_of_zeros_does_not_wipe_the_weights)
@@ -103,4 +104,24 @@ Test(mixed_precision, a_master_copy_of_zeros_gets_a_warning_that_says_what_was_d
     expect_text(output,
                 "tensor 'a' is all zeros, but its data is not. Every such master copy is filled");
     expect_text(output, "tensor 'b' is all zeros, but its data is not. It starts at zero");
+}
+
+RANK_PROGRAM(start_with_a_slice_whose_master_is_zero)
+{
+    hearsay_session *h =
+        open_session("algorithm.name=diloco topology.replica_size=2 topology.external=yes");
+    uint16_t data = hs_narrow(2, HEARSAY_BFLOAT16);
+    float master = own_rank() == 0 ? 2 : 0;
+    hearsay_whole whole = {{2}, {(size_t)own_rank()}};
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"w", &data, .count = 1, HEARSAY_BFLOAT16,
+                                               .master = &master, .slice_of = &whole}));
+    ok(hearsay_start(h));
+    REQUIRE(master == 2);
+    close_session(h);
+}
+
+Test(mixed_precision, the_rank_that_holds_a_slice_warns_of_its_master_copy)
+{
+    job j = run_job((job){"start_with_a_slice_whose_master_is_zero", 2});
+    expect_text(j.ranks[1].output, "tensor 'w' is all zeros");
 }
