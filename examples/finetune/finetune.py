@@ -80,9 +80,9 @@ def main() -> None:
     tokens = torch.tensor(tokenizer(text, verbose=False).input_ids)
     rows = tokens[: len(tokens) // args.length * args.length].view(-1, args.length)
 
-    torch.manual_seed(0)  # for dropout
     optimizer = torch.optim.AdamW(model.parameters(), lr=args.lr)
     run = hearsay.torch.attach(model, optimizer, args.experiment, *args.overrides)
+    torch.manual_seed(run.rank)  # for dropout
     if "OMP_NUM_THREADS" not in os.environ:  # or every rank would take every core
         torch.set_num_threads(max(1, torch.get_num_threads() // run.size))
 

@@ -63,6 +63,8 @@ def last_error(status: int) -> Error:
 
 def c_string(text: str | os.PathLike[str]) -> bytes:
     """C would take a NUL for the end, and drop the rest in silence."""
+    if not isinstance(text, str | bytes | os.PathLike):
+        raise UsageError(f"{text!r:.60} is a {type(text).__name__}, where a string or path belongs")
     encoded = os.fsencode(text)
     if 0 in encoded:
         raise UsageError(f"{text!r:.60} has a NUL character")

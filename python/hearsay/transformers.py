@@ -30,6 +30,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import IterableDataset, Subset
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import SaveStrategy, TrainOutput
 
 import hearsay.torch
@@ -66,7 +67,7 @@ def attach(
         trainer.train_dataset = _share(trainer.train_dataset, run.rank // world, run.size // world)
     _leave_output_to_rank_0(trainer, run)
     callback = _Callback(trainer, run, progress)
-    for name in ("train", "training_step", "evaluate"):
+    for name in ("train", "training_step", "evaluate", "_maybe_log_save_evaluate"):
         _wrap(trainer, name, getattr(callback, name))
     trainer.add_callback(callback)
     return run
@@ -194,6 +195,10 @@ class _Progress:
         self.resumed: str | None = None
 
     def state_dict(self) -> dict[str, str]:
+        callbacks = self._trainer.callback_handler.callbacks
+        stateful = [callback for callback in callbacks if isinstance(callback, ExportableState)]
+        exported = TrainerState(stateful_callbacks=stateful).stateful_callbacks
+        self._trainer.state.stateful_callbacks = exported
         with tempfile.NamedTemporaryFile("r", encoding="utf-8") as file:
             self._trainer.state.save_to_json(file.name)
             return {"json": file.read()}
@@ -222,7 +227,8 @@ class _Callback(TrainerCallback):
     def __init__(self, trainer: Trainer, run: hearsay.torch.Run, progress: _Progress) -> None:
         self._trainer, self._run, self._progress = trainer, run, progress
         self._resumed_generators = _Generators()
-        self._has_trained = self._is_evaluating = False
+        self._has_stopped = False
+        self._has_trained = self._is_evaluating = self._awaits_epoch_end = False
 
     def train(
         self, method: Callable[..., Any], resume_from_checkpoint: object = None, **keywords: Any
@@ -243,6 +249,7 @@ class _Callback(TrainerCallback):
                 "no Trainer made the experiment's checkpoint, so its place in the data is unknown. "
                 "To start from its model, export it and set checkpoint.init_from"
             )
+        self._trainer.args.restore_callback_states_from_checkpoint = True
         _wrap(self._trainer, "_load_from_checkpoint", _skip)
         _wrap(self._trainer, "_load_rng_state", lambda *_: self._resumed_generators.restore())
         with tempfile.TemporaryDirectory() as folder:
@@ -262,11 +269,11 @@ class _Callback(TrainerCallback):
     def evaluate(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """During training, every rank evaluates the mean model, so all decide alike on the result.
 
-        A step's checkpoint comes before its evaluation, which therefore must leave no trace in the
-        generators. With several data sets, `evaluate` calls itself.
+        It leaves no trace in the generators, so that a resumed run may evaluate once more. With
+        several data sets, `evaluate` calls itself.
         """
         trainer = self._trainer
-        if not trainer.is_in_train or self._is_evaluating or self._run.stopped:
+        if not trainer.is_in_train or self._is_evaluating:
             return method(*arguments, **keywords)
         generators, self._is_evaluating = _Generators(), True
         try:
@@ -275,6 +282,16 @@ class _Callback(TrainerCallback):
         finally:
             self._is_evaluating = False
             generators.restore()
+
+    def _maybe_log_save_evaluate(
+        self, method: Callable[..., Any], *arguments: Any, **keywords: Any
+    ) -> None:
+        """Trainer calls this after each step, and again after each epoch. An evaluation may step a
+        scheduler or a callback, so a step's checkpoint comes after the last of those calls."""
+        method(*arguments, **keywords)
+        if not self._awaits_epoch_end and self._run.stopped:
+            self._trainer.control.should_training_stop = True
+            self._has_stopped = True
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
@@ -286,14 +303,14 @@ class _Callback(TrainerCallback):
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        """The scheduler has stepped, so this is where a checkpoint belongs."""
-        if self._run.stopped:
-            control.should_training_stop, control.should_evaluate = True, False
+        self._awaits_epoch_end = float(state.epoch or 0).is_integer()
 
     def on_epoch_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        self.on_step_end(args, state, control)
+        self._awaits_epoch_end = False
+        if self._has_stopped:
+            control.should_evaluate = False
 
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any

@@ -138,6 +138,12 @@ static hearsay_status start_from_mean_model(hearsay_session *h, const loading *l
         else
             hs_log(&h->logger, HS_WARNING, "%s starts from the checkpoint's mean model",
                    h->config.algorithm->name);
+        if (l->changes.algorithm && h->config.round == HS_ROUND_GRADIENTS &&
+            h->config.plan.gradient_steps > 0 && h->launch.size > 1)
+            hs_log(&h->logger, HS_WARNING,
+                   "%s never mixes the models, but each rank resumes its own state. The program "
+                   "must give all ranks one optimiser state, as hearsay.torch does",
+                   h->config.algorithm->name);
     }
     if (is_source_of_model(h))
         HS_TRY(hs_mean_model_load(&l->own, l->checkpoint.text, &h->model));

@@ -9,6 +9,7 @@ import subprocess
 import time
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import accelerate
 import numpy
@@ -341,3 +342,72 @@ def test_a_loop_that_ignores_a_stop_gets_an_error(launch):
 
     [(stopped, steps)] = launch(program, 1)
     assert stopped and Path(f"ckpt/step-{steps:09}").is_dir()
+
+
+def test_a_run_that_is_retuned_to_allreduce_gets_one_optimiser_state(launch):
+    def program(rank, steps, *overrides):
+        model, _ = linear()
+        optimizer = torch.optim.Adam(model.parameters(), 0.1)
+        saving = "checkpoint.directory=ckpt", "checkpoint.retune=yes"
+        run = hearsay.torch.attach(model, optimizer, None, *saving, *overrides)
+        resumed = optimizer.state[model.weight].get("exp_avg", torch.empty(0)).clone()
+        for step in range(run.steps_done, steps):
+            tiny_step(model, optimizer, 1.0 + step * rank)
+        weights, moments = model.weight.detach().clone(), optimizer.state[model.weight]["exp_avg"]
+        run.finish()
+        return resumed.tolist(), moments.tolist(), weights.tolist()
+
+    before = launch(program, 2, 4, "algorithm.name=diloco", "algorithm.period=2")
+    assert before[0][1] != before[1][1]
+    after = launch(program, 2, 8, "algorithm.name=allreduce")
+    assert after[0] == after[1] and after[1][0] == before[0][1]
+
+
+@pytest.mark.parametrize("habit", ["a container", "a validation that draws"])
+def test_a_loop_that_never_reads_stopped_saves_before_its_next_forward_pass(launch, habit):
+    def program(rank, steps):
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.BatchNorm1d(2), nn.Linear(2, 1))
+        model = nn.ModuleDict({"net": net}) if habit == "a container" else net
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        with hearsay.torch.attach(model, optimizer, None, *ALONE, "checkpoint.every=2") as run:
+            for _ in range(run.steps_done, steps):
+                optimizer.zero_grad()
+                net(torch.randn(4, 2)).square().mean().backward()
+                optimizer.step()
+                if habit == "a validation that draws":
+                    with run.evaluation():
+                        torch.rand(1)
+            run.finish()
+        return net.state_dict()
+
+    [unbroken] = launch(program, 1, 3)
+    shutil.rmtree("ckpt/step-000000003")
+    assert largest_difference(launch(program, 1, 3)[0], unbroken) == 0
+
+
+def test_what_a_checkpoint_would_miss_or_override_gets_a_warning(launch):
+    def train(epoch_length, is_late):
+        model, optimizer = linear()
+        scheduler = lr_scheduler.CosineAnnealingLR(optimizer, epoch_length)
+        with hearsay.torch.attach(model, optimizer, None, *ALONE, "checkpoint.every=1") as run:
+            for _ in range(2):
+                tiny_step(model, optimizer)
+                assert not is_late or not run.stopped
+                scheduler.step()
+                assert not run.stopped
+            run.finish()
+
+    def program(rank):
+        model, optimizer = linear()
+        with pytest.warns(UserWarning, match="only the optimiser inside this SimpleNamespace"):
+            wrapper = SimpleNamespace(optimizer=optimizer)
+            hearsay.torch.attach(model, wrapper, None, *ALONE).close()
+        with pytest.warns(UserWarning, match="a scheduler stepped after the step's checkpoint"):
+            train(10, is_late=True)
+        with pytest.warns(UserWarning, match="CosineAnnealingLR's 'T_max' is 20, but was 10"):
+            train(20, is_late=False)
+        warnings.simplefilter("error", UserWarning)
+        train(10, is_late=False)
+
+    launch(program, 1)

@@ -309,3 +309,19 @@ def test_hooks_run_only_while_gradients_are_averaged(launch):
         return seen
 
     assert launch(program, 2)[1] == [(1, 1), (1, 1), (0, 2), (0, 2)]
+
+
+@pytest.mark.parametrize("rates", [(0.1, 0.1), (0.1, 0.2)])
+def test_models_that_drift_apart_under_allreduce_get_a_warning(launch, rates):
+    def program(rank):
+        model, optimizer = linear()
+        run = hearsay.torch.attach(model, optimizer, None, "algorithm.name=allreduce")
+        for step in range(9):
+            optimizer.param_groups[0]["lr"] = rates[rank] if step >= 2 else 0.1
+            tiny_step(model, optimizer, 1.0 + rank)
+        run.finish()
+
+    for rank in launch.run(program, 2):
+        assert rank.status == 0, rank.output
+        assert rank.output.count("models differ after step") == (rates[0] != rates[1])
+        assert rates[0] == rates[1] or "after step 4," in rank.output

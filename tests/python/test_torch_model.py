@@ -313,3 +313,23 @@ def test_habits_that_may_be_mistakes_get_warnings(launch):
     [messages] = launch(program, 1)
     for part in ("changed after attach", "in no optimiser", "is frozen, and", "not read run.stop"):
         assert part in messages
+
+
+def test_calls_after_the_end_of_a_run_say_what_is_wrong(launch):
+    def program(rank):
+        model, optimizer = linear()
+        with pytest.raises(hearsay.UsageError, match="is a dict, where a string or path belongs"):
+            hearsay.torch.attach(model, optimizer, {"algorithm.name": "diloco"})
+        with hearsay.torch.attach(model, optimizer, None, "algorithm.name=diloco") as run:
+            run.finish()
+            tiny_step(model, optimizer)
+            with pytest.warns(UserWarning, match="changed since an earlier run.finish"):
+                run.finish()
+        with hearsay.torch.attach(model, optimizer, None, "algorithm.name=diloco") as run:
+            run.session.request_stop()
+            while not run.stopped:
+                tiny_step(model, optimizer)
+            with pytest.raises(hearsay.UsageError, match="only if not run.stopped"):
+                run.evaluation().__enter__()
+
+    launch(program, 1)

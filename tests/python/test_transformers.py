@@ -1,6 +1,7 @@
 """`hearsay.transformers.attach`, with a real Trainer and a tiny random GPT-2."""
 
 import os
+import shutil
 import signal
 import socket
 from pathlib import Path
@@ -8,7 +9,14 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
+from transformers import (
+    EarlyStoppingCallback,
+    GPT2Config,
+    GPT2LMHeadModel,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+)
 
 import hearsay.transformers
 
@@ -134,7 +142,38 @@ def test_a_run_resumes_to_the_same_bits_and_the_same_place_in_the_data(launch):
             assert steps == [resumed_at, 14, False]
             assert run.seen == expected.seen[2 * resumed_at :]
             assert torch.equal(run.weights, expected.weights), folder
-            assert run.evaluations == expected.evaluations or folder == "stopped"
+            assert run.evaluations == expected.evaluations
+
+
+@pytest.mark.parametrize("strategy", ["steps", "epoch"])
+def test_a_checkpoint_holds_what_the_evaluation_of_its_step_decided(launch, strategy):
+    """An epoch has three steps, and no evaluation after the first counts as better."""
+
+    def program(rank):
+        trainer = make_trainer(
+            max_steps=30,
+            eval_strategy=strategy,
+            eval_steps=3,
+            metric_for_best_model="loss",
+            lr_scheduler_type="reduce_lr_on_plateau",
+            lr_scheduler_kwargs={"patience": 0, "factor": 0.5, "threshold": 0.99},
+        )
+        trainer.add_callback(EarlyStoppingCallback(3, 100.0))
+        saving = "checkpoint.directory=ckpt", "checkpoint.every=6", "checkpoint.keep=9"
+        run = hearsay.transformers.attach(trainer, None, *DILOCO, *saving)
+        first = run.steps_done
+        trainer.train()
+        return (
+            first,
+            run.steps_done,
+            outcome(trainer).evaluations,
+            outcome(trainer).weights.tolist(),
+        )
+
+    whole = launch(program, 2)[0]
+    assert whole[:2] == (0, 12)
+    shutil.rmtree("ckpt/step-000000012")
+    assert launch(program, 2)[0] == (6, *whole[1:])
 
 
 def test_a_stream_is_split_and_data_that_is_split_already_is_not(launch):

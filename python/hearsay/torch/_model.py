@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from hearsay.torch.distributed import Replica
 
 _AVERAGED_TYPES = (torch.float32, torch.float16, torch.bfloat16)
-_SAMPLE_SIZE = 16  # of the values by which a change in a frozen parameter is noticed
+_SAMPLE_SIZE = 16  # of the values by which a change in a parameter is noticed
 _requires_grad = attrgetter("requires_grad")
 
 
@@ -180,7 +180,7 @@ class Model:
         self.follow_stream()
         session.start()
         self._samples = [_sample_of(entry.tensor) for entry in self._frozen]
-        self._versions = [entry.tensor._version for entry in self.trained]
+        self._versions = self.versions()
 
     def follow_stream(self) -> None:
         """Orders the session's next work on a GPU after that of PyTorch's current stream."""
@@ -217,6 +217,14 @@ class Model:
             )
 
     # ---- Checks that are too slow for every step ----
+
+    def checksum(self) -> float:
+        """The sum of the magnitudes of a few values of each trained tensor."""
+        return sum(abs(value) for entry in self.trained for value in _sample_of(entry.tensor))
+
+    def versions(self) -> list[int]:
+        """PyTorch counts the writes to each trained tensor."""
+        return [entry.tensor._version for entry in self.trained]
 
     def warn_if_overwritten(self) -> None:
         """Call it before the first update."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -56,6 +56,19 @@ def list_optimizers(given: Optimizer | Sequence[Optimizer]) -> list[Optimizer]:
     if not optimizers or len(set(optimizers)) < len(optimizers):
         raise UsageError("attach needs at least one optimiser, and each only once")
     return optimizers
+
+
+def warn_of_wrappers(given: Optimizer | Sequence[Optimizer], saved: Collection[object]) -> None:
+    """Only the optimiser inside a wrapper is saved. Accelerate's wrapper has no state of its own."""
+    for wrapper in given if isinstance(given, list | tuple) else [given]:
+        kind = type(wrapper)
+        is_saved = kind.__module__.startswith("accelerate.") or any(wrapper is s for s in saved)
+        if not _runs_hooks(wrapper) and not is_saved:
+            warnings.warn(
+                f"checkpoints hold only the optimiser inside this {kind.__name__}. If the wrapper "
+                "has state of its own, give it a state_dict and pass it in `state` too",
+                stacklevel=3,
+            )
 
 
 def _parameters_of(optimizer: Optimizer) -> Iterator[torch.Tensor]:

@@ -11,6 +11,7 @@ In a loop that does not read `run.stopped`, it ends when the next step shows its
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import TracebackType
@@ -29,9 +30,11 @@ from hearsay.torch._optimizers import (
     check_parameters,
     list_optimizers,
     warn_of_untrained,
+    warn_of_wrappers,
 )
 from hearsay.torch._scalers import Scalers
 from hearsay.torch._state import State, Stateful, check_objects
+from hearsay.torch._synchrony import DriftCheck
 from hearsay.torch._tensors import has_process_group
 from hearsay.torch._workers import protect_workers
 
@@ -74,6 +77,8 @@ def attach(
     with ExitStack() as on_error:
         on_error.enter_context(session)
         _check_replica(session, replica)
+        if session.get_string("checkpoint.directory", None):
+            warn_of_wrappers(optimizer, objects.values())
         run = Run(session, model, tensors, optimizers, replica, objects)
         on_error.pop_all()
     return run
@@ -102,6 +107,13 @@ def _check_replica(session: Session, replica: Replica | None) -> None:
         )
 
 
+def _entry_points(module: nn.Module) -> set[nn.Module]:
+    """The modules that a loop calls. A container such as nn.ModuleDict has no forward pass."""
+    if type(module).forward is not nn.Module.forward:
+        return {module}
+    return {module}.union(*map(_entry_points, module.children()))
+
+
 def _before_forward(module: nn.Module, inputs: object) -> None:
     """It is no method, so that the model can be copied or pickled while it has this hook."""
     if not torch.compiler.is_compiling() and torch.is_grad_enabled() and module in _runs:
@@ -124,29 +136,31 @@ class Run:
         self.rank, self.size = session.rank, session.size
         ranks = session.replica()
         self.replica, self.replicas = ranks[0] // len(ranks), self.size // len(ranks)
-        self._outermost, self._model = outermost, model
+        self._entry_points, self._model = _entry_points(outermost), model
 
         self._has_loop_begun = self._has_updated = self._has_ended_a_step = False
         self._awaits_end = False  # the step has had its mix_models, and not its end_step
         self._may_save = False  # in that end_step
         self._is_stopped = self._is_finished = self._is_evaluating = False
-        self._forward_hook = ExitStack()
+        self._forward_hooks = ExitStack()
+        self._final_versions: list[int] = []
 
         model.start(session)
         self._state = State(session, model, optimizers, objects)
+        self._drift = DriftCheck(session, model)
         self._gradients = Gradients(session, model, replica, self._before_gradients)
         self._optimizers = Optimizers(
             optimizers, model, self._gradients, self._before_update, self._after_update
         )
         self._scalers = Scalers(self._optimizers, self._gradients, self._state.keep_scaler)
         with ExitStack() as hooks:
-            hooks.callback(self._forward_hook.close)
+            hooks.callback(self._forward_hooks.close)
             hooks.callback(self._gradients.remove_hooks)
             hooks.enter_context(self._optimizers.watch())
             hooks.enter_context(self._scalers.watch())
             if session.get_bool("checkpoint.preemptible", False):
                 hooks.enter_context(protect_workers())
-            for module in {outermost, model.module}:
+            for module in {*self._entry_points, model.module}:
                 _runs[module] = self
                 hooks.callback(_runs.pop, module, None)
             self._gradients.expect(session.due())
@@ -196,8 +210,14 @@ class Run:
                 self._model.refresh()
                 with self._gradients.replaced_by_scratch(), self._state.saving():
                     self._is_stopped = self.session.finish()
-            self._is_finished = True
+            self._is_finished, self._final_versions = True, self._model.versions()
             self._hooks.close()
+        elif self._model.versions() != self._final_versions:
+            warnings.warn(
+                "the model has changed since an earlier run.finish(), after which the ranks no "
+                "longer communicate. Call it once, after the last epoch",
+                stacklevel=2,
+            )
         return self._is_stopped
 
     def close(self) -> None:
@@ -222,7 +242,12 @@ class Run:
     def evaluation(self) -> Iterator[None]:
         """Within the context the model is the mean of the ranks' models. Every rank enters it at
         the same step. It changes neither the model's mode nor the gradient mode."""
-        if self._is_finished and not self._is_stopped:
+        if self._is_stopped:
+            raise UsageError(
+                "the run has stopped, so the ranks cannot take the mean model. Evaluate only if "
+                "not run.stopped"
+            )
+        if self._is_finished:
             yield  # every rank has the mean already
             return
         self._model.refresh()
@@ -236,6 +261,8 @@ class Run:
             self._is_evaluating = False
             self._model.refresh()
             self.session.end_evaluation()
+            if self._awaits_end and self._may_save:
+                self._state.note_update()
             torch.clear_autocast_cache()
 
     @overload
@@ -280,6 +307,7 @@ class Run:
 
     def _before_update(self) -> None:
         self._begin_step()
+        self._state.warn_if_scheduled_late()
         if not self._has_updated:
             self._has_updated = True
             self._state.restore_schedulers()
@@ -291,14 +319,14 @@ class Run:
             self._gradients.complete()
         self._model.refresh()
         self.session.mix_models(self._optimizers.learning_rate())
+        self._drift.after_update()
         due = self.session.due()
         self._awaits_end, self._may_save = True, Due.CHECKPOINT in due
         self._gradients.expect(due)
         if self._may_save:  # before the next forward pass can change a buffer
             self._state.note_update()
-            self._forward_hook.enter_context(
-                self._outermost.register_forward_pre_hook(_before_forward)
-            )
+            for module in self._entry_points:
+                self._forward_hooks.enter_context(module.register_forward_pre_hook(_before_forward))
 
     def _end_step(self, is_late: bool = False) -> None:
         if not self._awaits_end:
@@ -307,7 +335,7 @@ class Run:
             self._state.after_first_step()
             self._has_ended_a_step = True
         if self._may_save:
-            self._forward_hook.close()
+            self._forward_hooks.close()
             with self._state.saving(is_late):
                 self._is_stopped = self.session.end_step()
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from hearsay import UsageError
 from hearsay.torch._optimizers import unwrap
 from hearsay.torch._patches import with_subclasses
+from hearsay.torch._stateful import warn_of_changes
 
 
 def _list_objects(optimizers: Sequence[Optimizer]) -> list[Any]:
@@ -36,12 +38,21 @@ class SchedulerState:
     def __init__(self, scheduler: LRScheduler) -> None:
         self._scheduler = scheduler
         self.optimizer = unwrap(getattr(scheduler, "optimizer", None))
+        self._epoch = getattr(scheduler, "last_epoch", None)
+
+    def has_stepped(self) -> bool:
+        """Whether it has since it was found."""
+        return getattr(self._scheduler, "last_epoch", None) != self._epoch
 
     def state_dict(self) -> dict[str, Any]:
         items = self._scheduler.state_dict().items()
         return {k: v for k, v in items if not callable(v) and not isinstance(v, LRScheduler)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        kind = type(self._scheduler)
+        arguments = inspect.signature(kind).parameters.keys() - {"last_epoch"}
+        own = {key: value for key, value in self.state_dict().items() if key in arguments}
+        warn_of_changes(kind.__name__, state, own)
         self._scheduler.load_state_dict(state)
 
 

@@ -16,8 +16,9 @@ from torch.optim import Optimizer
 from hearsay import Session, UsageError
 from hearsay.torch import _storage
 from hearsay.torch._model import Model
-from hearsay.torch._schedulers import name_schedulers
+from hearsay.torch._schedulers import SchedulerState, name_schedulers
 from hearsay.torch._stateful import Generators, ModelState, OptimizerState, settings_of
+from hearsay.torch._synchrony import ranks_that_share_an_optimizer
 
 
 class Stateful(Protocol):
@@ -55,13 +56,15 @@ class State:
         self._generators = Generators(session.rank, model.gpu)
         self._model_state = ModelState(model)
         self._objects: dict[str, Stateful] = {}
-        self._unclaimed = _storage.load(session, model.gpu) if self._is_saved else {}
+        ranks = ranks_that_share_an_optimizer(session)
+        self._unclaimed = _storage.load(session, model.gpu, ranks) if self._is_saved else {}
         self._is_resumed = session.steps_done > 0
 
         # Making a scheduler changes the learning rates, and a program may seed after attach.
         self._resumed_settings: list[list[dict[str, Any]]] = []
         self._resumed_generators = self._unclaimed.pop("generators", None)
         self._generators_at_update: dict[str, Any] | None = None
+        self._saved_schedulers: list[SchedulerState] = []
 
         self._keep("model", self._model_state)
         for number, optimizer in enumerate(optimizers):
@@ -113,12 +116,13 @@ class State:
                 stacklevel=2,
             )
         if self._is_saved:
-            self._take_snapshot(self._generators.state_dict())
+            schedulers = name_schedulers(self._optimizers, self._given)
+            self._take_snapshot(schedulers, self._generators.state_dict())
 
     # ---- Saving ----
 
     def note_update(self) -> None:
-        """Call it after an update whose step may be saved."""
+        """Call it after an update whose step may be saved, and after an evaluation of that step."""
         self._generators_at_update = self._generators.state_dict()
 
     def saving(self, is_late: bool = False) -> AbstractContextManager[None]:
@@ -135,10 +139,25 @@ class State:
                 "`state` are saved during the next step. A loader may be one batch ahead",
                 stacklevel=2,
             )
-        snapshot = self._take_snapshot(generators or self._generators.state_dict())
+        schedulers = name_schedulers(self._optimizers, self._given)
+        self._saved_schedulers = list(schedulers.values())
+        snapshot = self._take_snapshot(schedulers, generators or self._generators.state_dict())
         return snapshot.added_to(self._session)
 
-    def _take_snapshot(self, generators: dict[str, Any]) -> _storage.Snapshot:
-        objects = self._objects | name_schedulers(self._optimizers, self._given)
-        states = {name: value.state_dict() for name, value in objects.items()}
+    def warn_if_scheduled_late(self) -> None:
+        """Call it before an update."""
+        while self._saved_schedulers:
+            if self._saved_schedulers.pop().has_stepped():
+                warnings.warn(
+                    "a scheduler stepped after the step's checkpoint, so a run that resumes there "
+                    "would miss that. Read run.stopped after scheduler.step(), at an epoch's end too",
+                    stacklevel=2,
+                )
+
+    def _take_snapshot(
+        self, schedulers: Mapping[str, Stateful], generators: dict[str, Any]
+    ) -> _storage.Snapshot:
+        states = {
+            name: value.state_dict() for name, value in {**self._objects, **schedulers}.items()
+        }
         return _storage.Snapshot(self._unclaimed | states | {"generators": generators})

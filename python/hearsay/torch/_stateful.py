@@ -89,7 +89,8 @@ class OptimizerState:
                 "To keep only the model, export it and set checkpoint.init_from"
             )
         self._match_groups(state.pop("names"), state["param_groups"])
-        self._warn_of_changes(state.pop("at_attach"))
+        for old, new in zip(state.pop("at_attach"), self._at_attach, strict=False):
+            warn_of_changes("the optimiser", old, new)
         parameters = [p for group in self._optimizer.param_groups for p in group["params"]]
         indices = [i for group in state["param_groups"] for i in group["params"]]
         saved = {
@@ -119,16 +120,16 @@ class OptimizerState:
             settings = {key: value for key, value in group.items() if key != "param_names"}
             self._optimizer.add_param_group(settings | {"params": parameters})
 
-    def _warn_of_changes(self, saved: list[dict[str, Any]]) -> None:
-        for old, new in zip(saved, self._at_attach, strict=False):
-            for key in sorted(old.keys() & new.keys()):
-                if repr(old[key]) != repr(new[key]):
-                    warnings.warn(
-                        f"the optimiser's '{key}' is {new[key]}, but was {old[key]} in the run "
-                        "that is resumed, and the checkpoint's value wins. To change it, set it in "
-                        "optimizer.param_groups after attach",
-                        stacklevel=2,
-                    )
+
+def warn_of_changes(owner: str, old: dict[str, Any], new: dict[str, Any]) -> None:
+    for key in sorted(old.keys() & new.keys()):
+        if repr(old[key]) != repr(new[key]):
+            warnings.warn(
+                f"{owner}'s '{key}' is {new[key]}, but was {old[key]} in the run that is resumed, "
+                "and the checkpoint's value wins. To change it, set it after you first read "
+                "run.steps_done. A scheduler keeps its own learning rates, in `base_lrs`",
+                stacklevel=2,
+            )
 
 
 def _first_difference(own: list[list[str]], saved: list[list[str]]) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -24,6 +24,7 @@ from hearsay.torch._tensors import TYPES, as_bytes, describe
 
 _PREFIX, _INDEX, _VERSION = "torch/", "torch/index", 1
 _MAX_NAME, _MAX_DIMENSIONS = 255, 6
+_OF_UPDATES = ("optimizer.", "scheduler.", "scaler.")  # the objects that decide an update
 
 
 def is_optimizer(name: str) -> bool:
@@ -79,8 +80,21 @@ class Snapshot:
             session.remove_tensor(name)
 
 
-def load(session: Session, gpu: torch.device | None) -> dict[str, Any]:
-    """Returns the state of each object in the checkpoint that the session has resumed."""
+def load(session: Session, gpu: torch.device | None, ranks: Sequence[int]) -> dict[str, Any]:
+    """Returns the state of each object in the checkpoint that the session has resumed. Several
+    `ranks` all get the optimisers, schedulers and scalers of the first of them."""
+    tensors: dict[str, Tensor] = {}
+
+    def read(owner: str, name: str, dtype: torch.dtype, shape: list[int]) -> Tensor:
+        tensors[name] = _load_tensor(session, owner, name, dtype, shape)
+        return tensors[name]
+
+    def share(name: str, dtype: torch.dtype, shape: list[int]) -> Tensor:
+        is_root = session.rank == ranks[0]
+        tensor = tensors[name] if is_root else torch.empty(shape, dtype=dtype, device="cpu")
+        session.broadcast(_PREFIX, as_bytes(tensor), root=ranks[0], ranks=ranks)
+        return tensor
+
     size = session.saved_count(_INDEX)
     if size is None:
         return {}
@@ -88,12 +102,22 @@ def load(session: Session, gpu: torch.device | None) -> dict[str, Any]:
         index = json.loads(_load_bytes(session, _INDEX, size))
         if index["version"] != _VERSION:
             raise ValueError(f"its version is {index['version']}, so update Hearsay")
-        return {
-            name: Decoder(partial(_load_tensor, session, name), gpu).decode(node)
-            for name, node in index["objects"].items()
-        }
+        nodes = index["objects"]
+        objects = {k: Decoder(partial(read, k), gpu).decode(node) for k, node in nodes.items()}
+        if len(ranks) > 1:
+            objects = {k: value for k, value in objects.items() if not k.startswith(_OF_UPDATES)}
+            nodes = _broadcast_json(session, ranks, {k: nodes[k] for k in nodes.keys() - objects})
+            objects |= {k: Decoder(share, gpu).decode(node) for k, node in nodes.items()}
+        return objects
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise MismatchError(f"cannot read the checkpoint's '{_INDEX}': {error}") from error
+
+
+def _broadcast_json(session: Session, ranks: Sequence[int], value: Any) -> Any:
+    """A gather to which only the first rank gives needs no length beforehand."""
+    text = json.dumps(value).encode() if session.rank == ranks[0] else b""
+    own = torch.tensor(list(text), dtype=torch.uint8, device="cpu")
+    return json.loads(bytes(session.allgather(_INDEX, own, ranks=ranks).tolist()))
 
 
 def _fill(session: Session, name: str, tensor: Tensor) -> None:

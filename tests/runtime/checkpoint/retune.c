@@ -222,6 +222,9 @@ Test(retune, another_algorithm_or_fewer_ranks_start_from_the_mean_model)
     cr_expect_arr_eq(vector(&after, 3, "z"), mean, sizeof mean);
     cr_expect_arr_eq(vector(&after, 3, "m"), ZEROS, sizeof ZEROS);
     expect_text(after.log, "drops hearsay/algorithm/m, which has no meaning under the new algo");
+    cr_expect_null(strstr(after.log, "never mixes"));
+    after = retuned(DILOCO, "algorithm.name=allreduce", RANKS, 0);
+    expect_text(after.log, "allreduce never mixes the models, but each rank resumes its own state");
 
     after = retuned(DILOCO, "algorithm.period=7 compression.method=int8", 3, 0);
     cr_expect_arr_eq(after.ranks[2].x, mean, sizeof mean);

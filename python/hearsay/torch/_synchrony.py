@@ -1,0 +1,51 @@
+"""Under `allreduce` and `dgc` no round ever mixes the models. They stay equal only while every rank
+makes the same update from the same gradient, and this module looks after that."""
+
+from __future__ import annotations
+
+import warnings
+
+from hearsay import Session
+from hearsay.torch._model import Model
+
+_TOLERANCE = 1e-5  # processors of different kinds may round an update differently
+
+
+def _is_synchronous(session: Session) -> bool:
+    return session.get_string("algorithm.name", "").lower() in ("allreduce", "dgc")
+
+
+def ranks_that_share_an_optimizer(session: Session) -> list[int]:
+    """A retuned run may resume from ranks whose optimisers differ. Ranks with the same place in
+    their replicas hold the same slices, so they can all take the state of the first."""
+    if not (_is_synchronous(session) and session.get_bool("checkpoint.retune", False)):
+        return [session.rank]
+    places = len(session.replica())
+    return list(range(session.rank % places, session.size, places))
+
+
+class DriftCheck:
+    """Compares a sample of the ranks' weights after 1, 2, 4, 8 and so on of this process's updates.
+    An external replica's ranks may hold different slices, so it has no such check."""
+
+    def __init__(self, session: Session, model: Model) -> None:
+        self._session, self._model = session, model
+        is_external = session.get_bool("topology.external", False)
+        is_checked = _is_synchronous(session) and session.size > 1 and not is_external
+        self._updates, self._next, self._has_warned = 0, 1 if is_checked else 0, False
+
+    def after_update(self) -> None:
+        self._updates += 1
+        if self._updates != self._next:
+            return
+        self._next *= 2
+        own = self._model.checksum()
+        [mean] = self._session.average([own])
+        if abs(own - mean) > _TOLERANCE * mean and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"the ranks' models differ after step {self._session.steps_done}, and this "
+                "algorithm never mixes them. All ranks need the same schedule and optimiser, and "
+                "none may write its own values to weights or gradients after attach",
+                stacklevel=2,
+            )
