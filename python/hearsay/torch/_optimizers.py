@@ -59,7 +59,7 @@ def list_optimizers(given: Optimizer | Sequence[Optimizer]) -> list[Optimizer]:
 
 
 def warn_of_wrappers(given: Optimizer | Sequence[Optimizer], saved: Collection[object]) -> None:
-    """Only the optimiser inside a wrapper is saved. Accelerate's wrapper has no state of its own."""
+    """Only the optimiser inside a wrapper is saved. Accelerate's has no state of its own."""
     for wrapper in given if isinstance(given, list | tuple) else [given]:
         kind = type(wrapper)
         is_saved = kind.__module__.startswith("accelerate.") or any(wrapper is s for s in saved)

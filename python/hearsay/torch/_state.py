@@ -150,7 +150,7 @@ class State:
             if self._saved_schedulers.pop().has_stepped():
                 warnings.warn(
                     "a scheduler stepped after the step's checkpoint, so a run that resumes there "
-                    "would miss that. Read run.stopped after scheduler.step(), at an epoch's end too",
+                    "would miss it. Read run.stopped after scheduler.step(), in every step",
                     stacklevel=2,
                 )
 
