@@ -196,7 +196,7 @@ class _Progress:
 
     def state_dict(self) -> dict[str, str]:
         callbacks = self._trainer.callback_handler.callbacks
-        stateful = [callback for callback in callbacks if isinstance(callback, ExportableState)]
+        stateful: list[Any] = [c for c in callbacks if isinstance(c, ExportableState)]
         exported = TrainerState(stateful_callbacks=stateful).stateful_callbacks
         self._trainer.state.stateful_callbacks = exported
         with tempfile.NamedTemporaryFile("r", encoding="utf-8") as file:

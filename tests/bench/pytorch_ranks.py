@@ -18,6 +18,7 @@ from itertools import permutations
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch._C._distributed_c10d import TCPStore
 
 import hearsay.torch
 
@@ -142,7 +143,7 @@ def attach_torchft(
         cleanup.callback(LighthouseServer(f"0.0.0.0:{port}", min_replicas=SIZE).shutdown)
     dist.barrier()
     own_host = os.environ["SLURMD_NODENAME"]
-    store = dist.TCPStore(own_host, 0, is_master=True, wait_for_workers=False)
+    store = TCPStore(own_host, 0, is_master=True, wait_for_workers=False)
     manager = torchft.Manager(
         pg=torchft.ProcessGroupGloo(),
         load_state_dict=None,

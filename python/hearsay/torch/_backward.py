@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from hearsay.torch._model import Entry
+from hearsay.torch._patches import uncompiled
 
 
 class BackwardWatcher:
@@ -29,7 +30,7 @@ class BackwardWatcher:
 
     def add_hooks(self) -> list[RemovableHandle]:
         """Only a tensor that requires a gradient takes a hook, but it keeps it while frozen."""
-        handles, hook = [], torch.compiler.disable(self._after_gradient)
+        handles, hook = [], uncompiled(self._after_gradient)
         for entry in self._entries:
             was_trained = entry.tensor.requires_grad
             entry.tensor.requires_grad_(True)
@@ -48,7 +49,7 @@ class BackwardWatcher:
             self._awaited.add(task)
             torch.autograd.Variable._execution_engine.queue_callback(self._after_task)
 
-    @torch.compiler.disable
+    @uncompiled
     def _after_task(self) -> None:
         """Reentrant checkpointing runs a whole graph task inside one node of another. That node's
         hook runs in the outer task, and so can wait for the outer task's end."""

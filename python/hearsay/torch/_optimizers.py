@@ -22,6 +22,7 @@ from torch.optim.optimizer import (
 from hearsay import UsageError
 from hearsay.torch._gradients import Gradients
 from hearsay.torch._model import Model
+from hearsay.torch._patches import uncompiled
 
 _HOOKED_STEP = Optimizer.profile_hook_step(lambda: None).__code__
 
@@ -150,7 +151,7 @@ class Optimizers:
             self._stepped.clear()
             self._after_update()
 
-    @torch.compiler.disable
+    @uncompiled
     def _before_step(
         self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
@@ -167,7 +168,7 @@ class Optimizers:
         self._gradients.complete()
         return None
 
-    @torch.compiler.disable
+    @uncompiled
     def _after_step(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         if optimizer in self.members and not _is_nested_step():
             self.end_step(optimizer)

@@ -5,7 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar, cast
+
+import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def uncompiled(function: Function) -> Function:
+    """Keeps torch.compile from tracing a hook or a wrapper, and keeps its type for mypy."""
+    return cast(Function, torch.compiler.disable(function))
 
 
 def with_subclasses(base: type) -> set[type]:

@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import torch
 from torch.amp.grad_scaler import GradScaler
 
 from hearsay.torch._gradients import Gradients
 from hearsay.torch._optimizers import Optimizers, unwrap
-from hearsay.torch._patches import patched, with_subclasses
+from hearsay.torch._patches import patched, uncompiled, with_subclasses
 
 
 class Scalers:
@@ -41,7 +40,7 @@ class Scalers:
                     patches.enter_context(patched(owner, name, wrappers[name]))
             yield
 
-    @torch.compiler.disable
+    @uncompiled
     def _scale(self, scale: Callable[..., Any], scaler: GradScaler, outputs: Any) -> Any:
         if scaler.is_enabled():
             if scaler not in self._known:
@@ -50,14 +49,14 @@ class Scalers:
             self.latest = scaler
         return scale(scaler, outputs)
 
-    @torch.compiler.disable
+    @uncompiled
     def _unscale(self, unscale: Callable[..., Any], scaler: GradScaler, optimizer: Any) -> Any:
         """The ranks skip the same steps only if each looks for an overflow in the mean."""
         if scaler.is_enabled() and unwrap(optimizer) in self._optimizers.members:
             self._gradients.complete()
         return unscale(scaler, optimizer)
 
-    @torch.compiler.disable
+    @uncompiled
     def _step(
         self,
         step: Callable[..., Any],

@@ -22,6 +22,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_leaves
 from torch.utils.hooks import RemovableHandle
 
+from hearsay.torch._patches import uncompiled
+
 if TYPE_CHECKING:
     from hearsay import Session
 
@@ -135,7 +137,7 @@ class Replica(ABC):
             p.register_post_accumulate_grad_hook(self._after_gradient) for p in trained
         ]
 
-    @torch.compiler.disable
+    @uncompiled
     def _after_forward(self, wrapper: nn.Module, inputs: Any, output: Any) -> None:
         """Reentrant checkpointing nests passes. An output's hook runs in the outermost one."""
         if torch._C._current_graph_task_id() == -1:
