@@ -38,6 +38,8 @@ os.environ.update(HEARSAY_LIBRARY=str(LIBRARY), PYTHONPATH=str(ROOT / "python"))
 os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 os.environ.update(TOKENIZERS_PARALLELISM="false", HF_HUB_OFFLINE="1")
 sys.path.insert(0, str(ROOT / "python"))
+# A shell's background job ignores SIGINT, and the ranks would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 OPTIONAL = {"torch", "transformers", "accelerate", "peft"}
@@ -113,7 +115,6 @@ class Rank:
         sys.stdout = sys.stderr = open(log, "w", buffering=1)
         faulthandler.enable(log)
         faulthandler.register(signal.SIGQUIT, log)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         warnings.showwarning = lambda *w: print(warnings.formatwarning(*w[:4]), end="")
         status = 0
         try:

@@ -41,7 +41,7 @@ def test_a_wheel_from_the_sdist_holds_the_library_and_the_command(root, command)
     output_of(sys.executable, "-m", "venv", "--without-pip", "venv")
     output_of(*PIP, "--python", "venv/bin/python", "install", "--no-index", wheel)
     program = "import hearsay; s = hearsay.Session(None, 'algorithm.name=none'); "
-    program += "print('mean', s.average([s.rank]))"
+    program += "print(f'mean {s.average([s.rank])}')"
     output = output_of("venv/bin/hearsay", "run", "-n", "2", "--", "venv/bin/python", "-c", program)
     assert output.count("mean [0.5]") == 2
 
