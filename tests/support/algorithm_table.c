@@ -90,16 +90,6 @@ size_t setting_count(void)
     return settings;
 }
 
-int split_words(char *text, char *words[MAX_WORDS])
-{
-    int count = 0;
-    for (char *rest, *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
-        REQUIRE(count < MAX_WORDS);
-        words[count++] = word;
-    }
-    return count;
-}
-
 hearsay_plan plan_of(const char *given)
 {
     char text[1024], *words[MAX_WORDS];

@@ -20,7 +20,3 @@ hearsay_plan plan_of(const char *settings);
 
 /* True for the asynchronous algorithms, whose runs are bit-reproducible only in the simulator. */
 bool depends_on_timing(const char *settings);
-
-/* Splits `text` at its spaces, in place, and returns the number of words. */
-enum { MAX_WORDS = 32 };
-int split_words(char *text, char *words[MAX_WORDS]);

@@ -54,6 +54,16 @@ void ok(hearsay_status status)
     _exit(LIBRARY_ERROR);
 }
 
+int split_words(char *text, char *words[MAX_WORDS])
+{
+    int count = 0;
+    for (char *rest, *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
+        REQUIRE(count < MAX_WORDS);
+        words[count++] = word;
+    }
+    return count;
+}
+
 hearsay_session *open_session(const char *format, ...)
 {
     char text[1024], *words[MAX_WORDS];

@@ -36,6 +36,10 @@ _Noreturn void rank_fails(const char *format, ...) HS_PRINTF(1);
 /* On an error it prints "status=S at=SECONDS: MESSAGE", closes the latest session and exits. */
 void ok(hearsay_status);
 
+/* Splits `text` at its spaces, in place, and returns the number of words. */
+enum { MAX_WORDS = 32 };
+int split_words(char *text, char *words[MAX_WORDS]);
+
 /* Opens a session with overrides separated by spaces, which take precedence over HEARSAY_SET. */
 hearsay_session *open_session(const char *format, ...) HS_PRINTF(1);
 void close_session(hearsay_session *);
