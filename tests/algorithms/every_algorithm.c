@@ -2,6 +2,7 @@
  * same bits on the host and the emulated GPU, resume from a checkpoint to the same bits, and either
  * survive a dead rank or refuse on_failure = continue. */
 #include "tests/support/process.h"
+#include "tests/support/rank.h"
 #include "tests/support/resumable_model.h"
 #include "tests/support/simulation.h"
 

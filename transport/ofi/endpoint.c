@@ -285,10 +285,20 @@ static void deregister_memory(hs_transport *transport, hs_memory_region *region)
 static endpoint *shm_endpoints;
 static pthread_mutex_t shm_endpoints_mutex = PTHREAD_MUTEX_INITIALIZER;
 
+static bool has_peer_in_process(const endpoint *e)
+{
+    bool found = false;
+    pthread_mutex_lock(&shm_endpoints_mutex);
+    for (const endpoint *other = shm_endpoints; other; other = other->next_shm)
+        found |= other != e && other->job == e->job;
+    pthread_mutex_unlock(&shm_endpoints_mutex);
+    return found;
+}
+
 static void stop(hs_transport *transport)
 {
     endpoint *e = (endpoint *)transport;
-    if (e->provider.shared_memory)
+    if (e->provider.shared_memory && has_peer_in_process(e))
         return;
     /* A provider whose close may crash moves data only when it is polled, so leaking the endpoint
      * ends its traffic as surely as closing it. */
