@@ -274,7 +274,8 @@ Test(half_steps, the_survivors_of_a_loss_in_any_call_finish_and_save_together)
         "allreduce compression.method=int8", "allreduce compression.method=topk",
         "diloco algorithm.period=4 algorithm.overlap=2", "elastic algorithm.period=2"};
     for (uint64_t seed = 0; seed < 24; seed++) {
-        accident a = {seed, .victim = (int)(hs_random(seed, 0) % 4), 5 + 2 * (int)seed + (int)seed / 12};
+        accident a = {seed, .victim = (int)(hs_random(seed, 0) % 4),
+                      5 + 2 * (int)seed + (int)seed / 12};
         const char *folder = format("%d", (int)seed);
         simulate(format("algorithm.name=%s faults.on_failure=continue checkpoint.every=4 "
                         "checkpoint.directory=%s",
