@@ -141,25 +141,35 @@ Test(survival, a_rank_that_wakes_after_it_was_declared_dead_gets_an_error_and_ha
     }
 }
 
-/* The provider reports the broken connection only if a message was under way on it. So the victim
- * grants its credits while rank 0 pauses, and is then stopped before rank 0 sends. */
+static void signal_soon(const job *j, int rank, int number)
+{
+    hs_sleep(0.15);
+    kill(j->ranks[rank].id, number);
+}
+
+/* The provider reports a broken connection only to a rank that is reading a long message over it.
+ * So the victim offers its messages while the others are stopped, and is stopped in turn before
+ * they read. On a busy machine, that may take several tries. */
 Test(survival, a_broken_connection_to_a_rank_that_has_exited_needs_no_timeout)
 {
+    static const char EARLY[] = "is dead or cut off: its connection broke";
     const char *output = "";
-    for (int tries = 0; tries < 30 && !strstr(output, "its connection broke"); tries++) {
+    for (int tries = 0; tries < 30 && !strstr(output, EARLY); tries++) {
         job j = start_training(3, "algorithm.name=allreduce transport.provider=tcp;ofi_rxm");
-        announce("pause.0");
+        announce("pause.1");
         await_word("paused");
-        hs_sleep(0.2);
-        kill(j.ranks[1].id, SIGSTOP);
+        signal_soon(&j, 0, SIGSTOP);
+        signal_soon(&j, 2, SIGSTOP);
         announce("resume");
-        hs_sleep(0.2);
-        kill(j.ranks[1].id, SIGKILL);
+        signal_soon(&j, 1, SIGSTOP);
+        signal_soon(&j, 0, SIGCONT);
+        signal_soon(&j, 2, SIGCONT);
+        signal_soon(&j, 1, SIGKILL);
         expect_one_model(&j, "02", INFINITY);
         await_job(&j);
-        output = j.ranks[0].output;
+        output = format("%s%s", j.ranks[0].output, j.ranks[2].output);
     }
-    expect_text(output, "is dead or cut off: its connection broke");
+    expect_text(output, EARLY);
 }
 
 Test(survival, exactly_half_of_the_ranks_is_no_quorum)
