@@ -225,9 +225,12 @@ Test(cancelling, another_thread_ends_a_round_and_the_save_under_way_is_completed
     expect_text(shell("ls c").output, "step-000000002");
 }
 
-/* Rank 1 leaves, and rank 0's agreement on the survivors then waits for rank 2, which is frozen. */
+/* Rank 1 leaves, and rank 0's agreement on the survivors then waits for rank 2, which is frozen.
+ * A thread cancels, because TSan holds back a signal for as long as its thread waits for a mutex.
+ */
 RANK_PROGRAM(cancel_the_agreement)
 {
+    pthread_t thread;
     toy t = start_toy(open_session("%s", ""), 10);
     announce(hs_path_of("started-%d", own_rank()).text);
     wait_for("frozen");
@@ -235,14 +238,18 @@ RANK_PROGRAM(cancel_the_agreement)
         hearsay_cancel(t.h);
     if (own_rank() == 0) {
         wait_for("left");
-        interrupt_soon(t.h);
+        interrupted = t.h;
+        REQUIRE(pthread_create(&thread, NULL, cancel_on_word, "left") == 0);
+        REQUIRE(step_toy(&t) == HEARSAY_ERROR_CANCELLED);
+        pthread_join(thread, NULL);
+    } else {
+        expect_cancelled(step_toy(&t));
     }
-    expect_cancelled(step_toy(&t));
     close_toy(&t);
     announce("left");
 }
 
-Test(cancelling, a_signal_handler_ends_the_recovery_from_a_loss)
+Test(cancelling, another_thread_ends_the_recovery_from_a_loss)
 {
     job j = {"cancel_the_agreement", 3,
              PATIENT "algorithm.name=allreduce faults.on_failure=continue transport.provider=tcp"};
