@@ -61,49 +61,41 @@ Test(open_from, two_threads_are_two_ranks_whatever_a_launcher_has_set)
     cr_expect_neq(access("outcome", F_OK), 0);
 }
 
-/* Rank 0 closes before rank 1 sends to it for the first time. */
-static void *start_alone(void *self)
+/* Each rank closes as soon as it has failed, while others may still be telling it of the failure.
+ */
+static void *fail_to_start(void *self)
 {
-    static pthread_mutex_t first_is_open = PTHREAD_MUTEX_INITIALIZER;
     worker *w = self;
     hearsay_session *h;
-    if (w->options.rank == 0)
-        pthread_mutex_lock(&first_is_open);
+    float weights[2] = {0};
     ok(hearsay_open_from(&h, &w->options));
-    if (w->options.rank == 0) {
-        hearsay_cancel(h);
-        hearsay_close(h);
-        pthread_mutex_unlock(&first_is_open);
-        return NULL;
-    }
-    pthread_mutex_lock(&first_is_open);
-    pthread_mutex_unlock(&first_is_open);
-    float weight = 0;
-    ok(hearsay_add_tensor(h, &(hearsay_tensor){"weight", &weight, .count = 1}));
-    REQUIRE(hearsay_start(h) == HEARSAY_ERROR_PEER);
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"w", weights, .count = w->options.rank ? 2 : 1}));
+    REQUIRE(hearsay_start(h) < 0);
     hearsay_close(h);
     return NULL;
 }
 
-RANK_PROGRAM(close_one_thread_early)
+RANK_PROGRAM(fail_in_four_threads)
 {
-    worker workers[2];
-    pthread_t threads[2];
-    for (int rank = 0; rank < 2; rank++) {
+    enum { SIZE = 4 };
+    worker workers[SIZE];
+    pthread_t threads[SIZE];
+    for (int rank = 0; rank < SIZE; rank++) {
         workers[rank].options =
             (hearsay_options){.text = "[algorithm]\nname = diloco\n[transport]\nprovider = shm",
                               .rank = rank,
-                              .size = 2,
+                              .size = SIZE,
                               .address = getenv("HEARSAY_ADDRESS")};
-        REQUIRE(pthread_create(&threads[rank], NULL, start_alone, &workers[rank]) == 0);
+        REQUIRE(pthread_create(&threads[rank], NULL, fail_to_start, &workers[rank]) == 0);
     }
-    for (int rank = 0; rank < 2; rank++)
+    for (int rank = 0; rank < SIZE; rank++)
         pthread_join(threads[rank], NULL);
 }
 
-Test(open_from, a_thread_that_closes_leaves_its_shared_memory_to_the_other)
+Test(open_from, a_thread_that_closes_leaves_its_shared_memory_to_the_others)
 {
-    run_job((job){"close_one_thread_early", 1});
+    for (int run = 0; run < 6; run++)
+        run_job((job){"fail_in_four_threads", 1});
 }
 
 RANK_PROGRAM(open_without_a_size)

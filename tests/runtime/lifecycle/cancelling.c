@@ -149,6 +149,7 @@ Test(cancelling, a_signal_handler_ends_the_wait_for_ranks_that_never_come)
 static void *cancel_on_word(void *word)
 {
     wait_for(word);
+    hs_sleep(0.3); /* for the other thread to reach its wait */
     hearsay_cancel(interrupted);
     return NULL;
 }
