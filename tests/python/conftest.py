@@ -164,6 +164,8 @@ class Rank:
         if self.status is None:
             self.kill()
             self.kill_group()
+            # LLVM's OpenMP removes this file only in an ordinary exit.
+            Path(f"/dev/shm/__KMP_REGISTERED_LIB_{self.pid}_{os.getuid()}").unlink(missing_ok=True)
             self.status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
