@@ -75,7 +75,7 @@ static hearsay_status find_checkpoint(hearsay_session *h, int64_t *latest, int64
 
 /* What one rank loads from. */
 typedef struct {
-    hs_path checkpoint;
+    const char *checkpoint; /* its path */
     hs_shard own, other;
     const hs_shard *of_constants; /* one of those two */
     bool is_resized;
@@ -86,7 +86,7 @@ typedef struct {
 /* On another number of ranks, a rank takes the shard of its number modulo the saved number. */
 static hearsay_status open_shards(const hearsay_session *h, loading *l)
 {
-    HS_TRY(hs_shard_open(&l->other, l->checkpoint.text, 0));
+    HS_TRY(hs_shard_open(&l->other, l->checkpoint, 0));
     l->is_resized = l->other.ranks != h->launch.size;
     int rank = h->launch.rank % (int)l->other.ranks;
     int holder = hs_state_dict_shard_of_constants(&h->model, h->config.replica_size, rank);
@@ -98,9 +98,9 @@ static hearsay_status open_shards(const hearsay_session *h, loading *l)
     }
     if (holder > 0 && holder != rank) {
         hs_shard_close(&l->other);
-        HS_TRY(hs_shard_open(&l->other, l->checkpoint.text, holder));
+        HS_TRY(hs_shard_open(&l->other, l->checkpoint, holder));
     }
-    return hs_shard_open(&l->own, l->checkpoint.text, rank);
+    return hs_shard_open(&l->own, l->checkpoint, rank);
 }
 
 static hearsay_status check_fit(hearsay_session *h, loading *l)
@@ -146,7 +146,7 @@ static hearsay_status start_from_mean_model(hearsay_session *h, const loading *l
                    h->config.algorithm->name);
     }
     if (is_source_of_model(h))
-        HS_TRY(hs_mean_model_load(&l->own, l->checkpoint.text, &h->model));
+        HS_TRY(hs_mean_model_load(&l->own, l->checkpoint, &h->model));
     return hs_rounds_broadcast_model(&h->rounds, l->changes.algorithm);
 }
 
@@ -191,7 +191,8 @@ static hearsay_status load_shards(hearsay_session *h, loading *l)
 
 static hearsay_status load(hearsay_session *h, int64_t step)
 {
-    loading l = {hs_directory_checkpoint_path(h->writer.directory, step), .own = {.file = -1}};
+    hs_path path = hs_directory_checkpoint_path(h->writer.directory, step);
+    loading l = {path.text, .own = {.file = -1}};
     hearsay_status status = load_shards(h, &l);
     hs_state_dict_close(&l.dict);
     hs_shard_close(&l.own);
