@@ -1,7 +1,9 @@
 #include "transport/flow_control.h"
 
 #include "base/memory.h"
+#include "transport/link_meter.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,8 +17,13 @@ enum { NUMBER_BITS = 16, CTRL_CHANNEL = HS_CHANNELS, CTRL_QUEUE = HS_STREAM_COUN
 /* The seconds for which a first contact with a peer is put off, where it must be. */
 static const double CONNECT_DELAY = 0.25;
 
+/* A rank that only sends data has no credits to give. It still sends a control message ahead of
+ * the data after so many seconds without one, for the receiver to measure the link. */
+static const double STAMP_INTERVAL = 10;
+
 typedef struct {
     uint64_t secret;
+    hs_link_stamp stamp;
     uint32_t sender;
     uint32_t posted[HS_CHANNELS]; /* credits: the sender's receives from the addressee */
     _Alignas(8) char payload[HS_CONTROL_PAYLOAD_BYTES];
@@ -36,6 +43,10 @@ typedef struct {
 typedef struct peer {
     int rank;
     flow flows[HS_CHANNELS];
+    size_t waiting_sends; /* in all flows */
+    hs_link_meter meter;
+    hs_link_load loads[HS_STREAM_CHANNELS][2]; /* of all streams, by phase and by `sending` */
+    double stamped_at;                         /* when the peer was last sent a finite delay */
     bool control_due, control_in_flight;
     bool is_connected;  /* a control message has come from the peer */
     double connects_at; /* 0, or the time on the transport's clock before which nothing is sent */
@@ -71,6 +82,11 @@ static bool is_after(uint32_t a, uint32_t b)
     return (int32_t)(a - b) > 0;
 }
 
+static double now(const hs_flow_control *fc)
+{
+    return fc->transport->now(fc->transport);
+}
+
 static uint64_t make_tag(const hs_flow_control *fc, int channel, int sender, uint32_t number)
 {
     uint64_t fields = ((uint64_t)channel << HS_RANK_BITS | (uint64_t)sender) << NUMBER_BITS |
@@ -96,9 +112,9 @@ static peer *find_peer(hs_flow_control *fc, int rank)
             fc->handler.broken(fc->handler.self, fc->transport->rank, "out of memory");
             return NULL;
         }
-        fc->peers[rank]->rank = rank;
+        *fc->peers[rank] = (peer){rank, .meter = hs_link_meter_make(), .stamped_at = -INFINITY};
         if (fc->transport->simultaneous_connect_fails && rank < fc->transport->rank)
-            fc->peers[rank]->connects_at = fc->transport->now(fc->transport) + CONNECT_DELAY;
+            fc->peers[rank]->connects_at = now(fc) + CONNECT_DELAY;
     }
     return fc->peers[rank];
 }
@@ -121,8 +137,7 @@ static bool awaits_connection(const hs_flow_control *fc, const peer *p)
 
 static bool defers_connection(const hs_flow_control *fc, const peer *p)
 {
-    return !p->is_connected && p->connects_at > 0 &&
-           fc->transport->now(fc->transport) < p->connects_at;
+    return !p->is_connected && p->connects_at > 0 && now(fc) < p->connects_at;
 }
 
 void hs_flow_control_notify(hs_flow_control *fc, int rank)
@@ -154,12 +169,26 @@ void hs_flow_control_submit(hs_flow_control *fc, hs_message *request, int channe
     flow *f = &p->flows[channel];
     if (request->sending) {
         push(&f->waiting, request);
+        p->waiting_sends++;
         p->control_due |= awaits_connection(fc, p) && p->rank > fc->transport->rank;
         mark_busy(fc, p);
     } else {
         request->tag = make_tag(fc, channel, request->peer, f->issued++);
         queue_receive(fc, request);
     }
+}
+
+size_t hs_flow_control_window(const hs_flow_control *fc, const hs_message *request, int channel)
+{
+    const peer *p = fc->peers[request->peer];
+    return p && hs_link_meter_is_long(&p->meter)
+               ? p->loads[channel % HS_STREAM_CHANNELS][request->sending].window
+               : 0;
+}
+
+size_t hs_flow_control_receives_per_stream(const hs_transport *transport)
+{
+    return (transport->max_receives - CTRL_RECEIVES) / HS_STREAM_COUNT;
 }
 
 /* ---- Completions ---- */
@@ -180,6 +209,7 @@ static void read_control(hs_flow_control *fc, const hs_message *request)
     if (!p)
         return;
     p->is_connected = true;
+    hs_link_meter_read(&p->meter, message->stamp, now(fc));
     for (int channel = 0; channel < HS_CHANNELS; channel++) {
         flow *f = &p->flows[channel];
         if (is_after(message->posted[channel], f->credits)) {
@@ -198,9 +228,20 @@ static bool retries_connection(hs_flow_control *fc, const hs_message *request)
     peer *p = fc->peers[request->peer];
     if (!request->sending || p->is_connected)
         return false;
-    p->connects_at = fc->transport->now(fc->transport) + CONNECT_DELAY;
+    p->connects_at = now(fc) + CONNECT_DELAY;
     p->control_due = true;
     return true;
+}
+
+static void complete_data(hs_flow_control *fc, hs_message *request)
+{
+    peer *p = fc->peers[request->peer];
+    int phase = channel_of(fc, request) % HS_STREAM_CHANNELS;
+    request->pending = request->error != NULL;
+    fc->traffic.messages++;
+    if (!request->error && hs_link_meter_is_long(&p->meter))
+        hs_link_meter_count(&p->meter, &p->loads[phase][request->sending], request->length,
+                            now(fc));
 }
 
 static void complete(hs_flow_control *fc, hs_message *request)
@@ -213,8 +254,7 @@ static void complete(hs_flow_control *fc, hs_message *request)
         fc->handler.broken(fc->handler.self, request->peer, request->error);
 
     if (channel_of(fc, request) != CTRL_CHANNEL) {
-        request->pending = request->error != NULL;
-        fc->traffic.messages++;
+        complete_data(fc, request);
     } else if (request->sending) {
         peer *p = fc->peers[request->peer];
         p->control_in_flight = false;
@@ -279,6 +319,8 @@ static bool post_receives(hs_flow_control *fc, int stream)
 
 static bool post_control(hs_flow_control *fc, peer *p)
 {
+    p->control_due = p->control_due || (p->waiting_sends > 0 && p->is_connected &&
+                                        now(fc) > p->stamped_at + STAMP_INTERVAL);
     if (!p->control_due || p->control_in_flight)
         return true;
     hs_message *request = fc->free_sends.first;
@@ -286,6 +328,7 @@ static bool post_control(hs_flow_control *fc, peer *p)
         return false;
     control_message *message = request->buffer;
     message->secret = fc->secret[1];
+    message->stamp = hs_link_meter_stamp(&p->meter, now(fc));
     message->sender = (uint32_t)fc->transport->rank;
     for (int channel = 0; channel < HS_CHANNELS; channel++)
         message->posted[channel] = p->flows[channel].posted;
@@ -296,6 +339,7 @@ static bool post_control(hs_flow_control *fc, peer *p)
         return false;
     p->control_due = request->error && !p->is_connected;
     p->control_in_flight = !request->error;
+    p->stamped_at = p->is_connected ? message->stamp.sent_at : -INFINITY;
     return true;
 }
 
@@ -307,6 +351,7 @@ static bool post_sends(hs_flow_control *fc, peer *p)
             f->waiting.first->tag = make_tag(fc, channel, fc->transport->rank, f->sent);
             if (!post_first(fc, &f->waiting))
                 return false;
+            p->waiting_sends--;
         }
     }
     return true;
@@ -351,7 +396,7 @@ hearsay_status hs_flow_control_open(hs_flow_control **opened, hs_transport *tran
                        transport->max_receives, transport->max_message,
                        CTRL_RECEIVES + HS_STREAM_COUNT, sizeof(control_message));
     for (int stream = 0; stream < HS_STREAM_COUNT; stream++)
-        fc->receives[stream].quota = (transport->max_receives - CTRL_RECEIVES) / HS_STREAM_COUNT;
+        fc->receives[stream].quota = hs_flow_control_receives_per_stream(transport);
     fc->receives[CTRL_QUEUE].quota = CTRL_RECEIVES;
     HS_TRY(HS_ALLOCATE(fc->peers, (size_t)transport->size, "the table of ranks"));
     HS_TRY(hs_memory_region_open(&fc->control_buffers, transport,

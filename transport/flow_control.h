@@ -50,6 +50,13 @@ void hs_flow_control_close(hs_flow_control *);
  * called. */
 void hs_flow_control_submit(hs_flow_control *, hs_message *, int channel);
 
+/* The bytes of such requests as this submitted one that would fill the link to its peer, or 0 on a
+ * short link. See link_meter.h. */
+size_t hs_flow_control_window(const hs_flow_control *, const hs_message *, int channel);
+
+/* How many receives one stream may have posted. */
+size_t hs_flow_control_receives_per_stream(const hs_transport *);
+
 /* Schedules a fresh control message to `peer`. */
 void hs_flow_control_notify(hs_flow_control *, int peer);
 

@@ -16,6 +16,9 @@
 enum { HS_TAG_BITS = 48, HS_RANK_BITS = 16, HS_MAX_RANKS = 1 << HS_RANK_BITS };
 #define HS_TAG_MASK ((UINT64_C(1) << HS_TAG_BITS) - 1)
 
+/* A collective's window grows to no more requests than these. */
+enum { HS_MAX_WINDOW_REQUESTS = 4096 };
+
 /* Whole pages that Hearsay has mapped, and registered if the transport needs that. */
 typedef struct {
     char *base;
@@ -93,6 +96,9 @@ struct hs_transport {
 
     /* 0, or in a simulation the number of bytes for which one byte of a vector stands. */
     double byte_scale;
+
+    /* The bytes to which a collective's window may grow on a long link. The engine sets it. */
+    size_t max_window;
 };
 
 /* The `now` of every transport that is not simulated. */

@@ -85,6 +85,10 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
     [HS_INTERFACE] = {"transport.interface", HS_TEXT, .derived = "one that reaches every rank",
                       .help = "A network interface or adapter, such as `ib0` or `mlx5_1`.",
                       .local = true},
+    [HS_MAX_WINDOW] = {"transport.max_window_mb", HEARSAY_WHOLE, "[0, 1000]", .fallback = "64",
+                       .help = "The megabytes of buffers, or of data in flight, to which a "
+                               "collective may grow in order to fill a long link.",
+                       .local = true},
     [HS_PEER_TIMEOUT] = {"faults.peer_timeout", HEARSAY_REAL, "[0.1, 1e9]", .fallback = "30",
                          .help = "Seconds of silence after which a rank counts as dead."},
     [HS_STALL_TIMEOUT] = {"faults.stall_timeout", HEARSAY_REAL, "[0.1, 1e9]", .fallback = "1800",

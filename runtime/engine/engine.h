@@ -26,6 +26,7 @@ typedef struct {
     const hs_launch *launch;
     const hs_logger *logger;
     double peer_timeout, stall_timeout;
+    size_t max_window; /* see hs_transport */
 
     /* Besides hs_engine_request_stop, a stop is requested when this flag (which may be NULL) is
      * set, or when the transport's clock reaches `stop_at`. */

@@ -213,6 +213,7 @@ static hearsay_status open_next_epoch(hs_progress *p, hs_epoch **next)
         free(rank_map.ranks);
         return status;
     }
+    connection.transport->max_window = p->settings.max_window;
     return hs_epoch_open(next, connection, rank_map, p->settings.peer_timeout,
                          p->settings.stall_timeout);
 }
@@ -366,6 +367,7 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
     p->linger_until = INFINITY;
     atomic_store(&p->step, -1);
     hs_async_exchange_reset(&p->async_exchange);
+    first.transport->max_window = settings->max_window;
     HS_TRY(hs_epoch_open(&p->epoch, first, all, settings->peer_timeout, settings->stall_timeout));
     p->entered_epoch = p->epoch->id;
     p->active_at = hs_progress_clock(p);

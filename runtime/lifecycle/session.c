@@ -144,6 +144,7 @@ static hearsay_status open_session(hearsay_session *h, const hearsay_options *op
                                  &h->logger,
                                  s[HS_PEER_TIMEOUT].number,
                                  s[HS_STALL_TIMEOUT].number,
+                                 (size_t)(s[HS_MAX_WINDOW].number * 1e6),
                                  .stop_at = INFINITY,
                                  .cancel = &h->cancel,
                                  .has_no_thread = h->is_simulated,

@@ -50,11 +50,11 @@ def print_table(title: str, unit: str, figures: Figures, against: str | None = N
 
 
 @contextlib.contextmanager
-def cluster(nodes: int, rate: str) -> Iterator[list[str | Path]]:
+def cluster(nodes: int, rate: str, delay_ms: int = 0) -> Iterator[list[str | Path]]:
     """Gives the command that starts one rank on each node."""
     os.environ["CLUSTER"] = f"bench{os.getpid()}"
     try:
-        run(CLUSTER, "up", str(nodes), rate)
+        run(CLUSTER, "up", str(nodes), rate, str(delay_ms or ""))
         subprocess.run([CLUSTER, "slurm"], check=True, stdout=subprocess.DEVNULL)
         yield [CLUSTER, "on", "head", "srun", f"-N{nodes}"]
     finally:

@@ -10,6 +10,7 @@ import collectives
 import faults
 import gradients
 import kernels
+import long_link
 import network
 import pytorch
 import training
@@ -31,6 +32,7 @@ PARTS: dict[str, Callable[[Path], None]] = {
     "scaling": kernels.report_scaling,
     "memory": report_memory,
     "link": network.report_link,
+    "long-link": long_link.report,
     "training": training.report,
     "pytorch": pytorch.report,
     "choosing": choosing.report,
@@ -38,7 +40,7 @@ PARTS: dict[str, Callable[[Path], None]] = {
     "simulator": faults.report_simulator,
     "safety": faults.report_safety,
 }
-ON_THE_CLUSTER = ["link", "training", "pytorch", "simulator"]
+ON_THE_CLUSTER = ["link", "long-link", "training", "pytorch", "simulator"]
 
 
 def main() -> None:

@@ -341,3 +341,18 @@ Test(networks, a_sample_of_the_links_finds_one_odd_host_among_24)
     cr_expect_eq(count_of("at 10.213.0.", p.output), 24, "%s", p.output);
     cr_expect_eq(count_of("suspect 11\n", p.output), 24, "%s", p.output);
 }
+
+Test(networks, a_long_link_is_named_by_the_doctor_and_carries_whole_rounds)
+{
+    cluster_up("2 1gbit 10", false);
+    expect_success(shell(CLUSTER " on node02 sysctl net.ipv4.tcp_wmem='4096 16384 2000000'"));
+    process p = run_on("1 2", "", HEARSAY " doctor");
+    expect_success(p);
+    double round_trip = number_after(p.output, "between node01 and node02 takes ");
+    cr_expect_geq(round_trip, 19);
+    cr_expect_float_eq(number_after(p.output, "TCP buffers allow at most "), 2000 / round_trip, 5);
+    /* The benchmark checks each round's result. */
+    const char *rounds = HEARSAY " bench " CONFIGS "/local_sgd.ini --parameters 5M --seconds 0";
+    expect_success(run_on("1 2", "", rounds));
+    expect_success(run_on("1 1 2 2", "transport.provider=tcp", rounds));
+}

@@ -26,8 +26,8 @@ static void enter(void *self, int rank)
     running.rank_main(h, self);
 }
 
-void simulate_file(const char *path, const char *settings, int ranks,
-                   void (*rank_main)(hearsay_session *, void *), void *self)
+static void run(simulated_link link, const char *path, const char *settings, int ranks,
+                void (*rank_main)(hearsay_session *, void *), void *self)
 {
     hs_harness *harness = &running.harness;
     running.rank_main = rank_main;
@@ -37,8 +37,8 @@ void simulate_file(const char *path, const char *settings, int ranks,
     while (harness->override_count > harness->experiment.override_count)
         free(harness->overrides[--harness->override_count]);
     hs_sim_network_settings network_settings = {ranks,
-                                                .bandwidth = 1e10,
-                                                .latency = 1e-6,
+                                                .bandwidth = link.bandwidth,
+                                                .latency = link.latency,
                                                 .idle_sleep = 0.01,
                                                 .buckets = (size_t)ranks,
                                                 .max_message = 4000};
@@ -47,6 +47,18 @@ void simulate_file(const char *path, const char *settings, int ranks,
     network_settings.oob_timeout = network_settings.continues ? s[HS_PEER_TIMEOUT].number : 0;
     ok(hs_harness_run(harness, &network_settings, enter, self, 1e4));
     hs_harness_close(harness);
+}
+
+void simulate_file(const char *path, const char *settings, int ranks,
+                   void (*rank_main)(hearsay_session *, void *), void *self)
+{
+    run((simulated_link){1e10, 1e-6}, path, settings, ranks, rank_main, self);
+}
+
+void simulate_on(simulated_link link, const char *settings, int ranks,
+                 void (*rank_main)(hearsay_session *, void *), void *self)
+{
+    run(link, "/dev/null", settings, ranks, rank_main, self);
 }
 
 void simulate(const char *settings, int ranks, void (*rank_main)(hearsay_session *, void *),
@@ -70,6 +82,11 @@ const char *simulate_logged(const char *settings, int ranks,
 void compute_for(hearsay_session *h, double seconds)
 {
     hs_engine_progress_for(h->engine, seconds);
+}
+
+hs_sim_usage simulated_usage(const hearsay_session *h)
+{
+    return hs_sim_network_usage(running.harness.network, hearsay_rank(h));
 }
 
 double virtual_time(void)

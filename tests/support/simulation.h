@@ -19,6 +19,16 @@ const char *simulate_logged(const char *settings, int ranks,
 void simulate_file(const char *path, const char *settings, int ranks,
                    void (*rank_main)(hearsay_session *, void *), void *self);
 
+typedef struct {
+    double bandwidth, latency; /* bytes a second, and seconds one way */
+} simulated_link;
+
+/* As simulate, on links of that kind. */
+void simulate_on(simulated_link, const char *settings, int ranks,
+                 void (*rank_main)(hearsay_session *, void *), void *self);
+
+hs_sim_usage simulated_usage(const hearsay_session *);
+
 /* Advances this rank's virtual time, as if it were computing a step. */
 void compute_for(hearsay_session *, double seconds);
 double virtual_time(void);

@@ -201,10 +201,14 @@ Test(simulator, bytes_and_time_follow_the_model_the_bandwidth_and_the_latency)
         cr_expect_float_eq(p.seconds / 100 / cases[i].bytes, 1, 0.05, "%s: %g", cases[i].settings,
                            p.seconds);
     }
-    /* A window of 1 MiB for each credit and its data. */
-    cr_expect_float_eq(
-        predict("algorithm.name=gossip", 8, (hs_conditions){1e12, 0.01, 25 << 20, 3}).seconds, 2,
-        0.1);
+    /* Each window takes a round trip, for its credits and its data. The least holds 1 MiB. */
+    hs_conditions far = {1e12, 0.01, 25 << 20, 3};
+    cr_expect_float_eq(predict("algorithm.name=gossip transport.max_window_mb=0", 8, far).seconds,
+                       2, 0.1);
+    cr_expect_float_eq(predict("algorithm.name=gossip transport.max_window_mb=21", 8, far).seconds,
+                       0.2, 0.01);
+    far = (hs_conditions){125e6, 0.05, 50e6, 3};
+    cr_expect_float_eq(predict("algorithm.name=local_sgd", 2, far).seconds, 1.75, 0.15);
 }
 
 static double heap_bytes;

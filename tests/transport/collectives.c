@@ -30,7 +30,7 @@ typedef struct {
 static member *members; /* MAX_RANKS of them */
 static uint64_t seed, draws;
 /* data_across counts the bytes between ranks 0 to 2 and the other ranks. */
-static size_t unexpected, data_sent, data_across;
+static size_t unexpected, data_sent, data_across, most_receives;
 
 static size_t draw(size_t below)
 {
@@ -54,6 +54,7 @@ static hs_post_result post(hs_transport *transport, hs_message *request)
         request->length > transport->max_message || (transport->needs_regions && !request->region))
         cr_assert_fail("a request breaks the transport's rules");
     b->items[b->count++] = request;
+    most_receives = hs_max(most_receives, m->receives.count);
     return HS_POSTED;
 }
 
@@ -90,9 +91,13 @@ static int poll(hs_transport *transport, hs_message **done, int room)
     return count;
 }
 
+/* The clock shows `seeming_delay` while a rank reads its messages, and otherwise 0. With a delay
+ * the links seem long, and each rank's window grows as far as it may. */
+static double clock_time, seeming_delay;
+
 static double now(hs_transport *transport)
 {
-    return 0;
+    return clock_time;
 }
 
 static hearsay_status register_memory(hs_transport *transport, hs_memory_region *region)
@@ -138,7 +143,7 @@ static void open_members(int size)
     members = members ? members : calloc(MAX_RANKS, sizeof *members);
     cr_assert(members);
     hs_transport transport = {.size = size,
-                              .max_message = 1112 + draw(3000),
+                              .max_message = 1136 + draw(3000),
                               .max_receives = ample_receives ? 80 : 38 + draw(draw(2) ? 13 : 300),
                               .grouped = draw(2),
                               .needs_regions = draw(2),
@@ -153,6 +158,7 @@ static void open_members(int size)
     for (member *m = members; m < members + size; m++, transport.rank++) {
         *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
                                                 (transport.rank + size - 1) % size}};
+        m->transport.max_window = seeming_delay > 0 ? draw(400000) : 0;
         cr_assert(!hs_control_plane_open(&m->control, &m->transport, (uint64_t[]){0, 1}, &rank_map,
                                          30, 0));
         for (int i = 0; i < 2; i++)
@@ -172,7 +178,9 @@ static void close_members(int size)
 
 static void step(member *m)
 {
+    clock_time = seeming_delay;
     hs_flow_control_poll(m->control.flow_control);
+    clock_time = 0;
     hs_stream_advance(m->streams[0]);
     hs_stream_advance(m->streams[1]);
     hs_flow_control_flush(m->control.flow_control);
@@ -239,10 +247,10 @@ static bool is_right(task t, int stream, int size)
     return true;
 }
 
-Test(transport_collectives, two_concurrent_collectives_are_correct_and_no_data_arrives_unexpected)
+static void run_random_pairs(size_t most_ranks)
 {
     for (seed = 0; seed < 60; seed++) {
-        int size = 2 + (int)draw(MAX_RANKS - 1);
+        int size = 2 + (int)draw(most_ranks - 1);
         open_members(size);
         for (int again = 0; again < 3; again++) {
             task tasks[2];
@@ -259,6 +267,20 @@ Test(transport_collectives, two_concurrent_collectives_are_correct_and_no_data_a
         cr_assert_eq(unexpected, 0, "seed %d", (int)seed);
         close_members(size);
     }
+}
+
+Test(transport_collectives, two_concurrent_collectives_are_correct_and_no_data_arrives_unexpected)
+{
+    run_random_pairs(MAX_RANKS);
+}
+
+Test(transport_collectives, ranks_whose_windows_grow_differently_still_match)
+{
+    seeming_delay = 1;
+    run_random_pairs(3);
+    /* Besides 32 for control messages, two streams with the least window would post 2 × 4 × 4. */
+    cr_expect_gt(most_receives, 64);
+    run_random_pairs(MAX_RANKS);
 }
 
 Test(transport_collectives, an_allreduce_sends_the_minimum_number_of_bytes)

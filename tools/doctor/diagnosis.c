@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "tools/doctor/doctor.h"
+#include "transport/link_meter.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -306,6 +307,27 @@ static void print_links(const hs_doctor *d, const measured *links, size_t count)
                links[count - 1].rate / 1e6);
 }
 
+/* This is no problem in itself, since the link may be slower than the buffers allow. */
+static void print_longest_link(const hs_doctor *d, const measured *links, size_t count)
+{
+    const measured *longest = links;
+    for (const measured *l = links; l < links + count; l++)
+        longest = l->seconds > longest->seconds ? l : longest;
+    double round_trip = 2 * longest->seconds; /* both ends of a short exchange send at once */
+    if (d->host_count == 1 || round_trip < HS_LONG_ROUND_TRIP)
+        return;
+    const int *ends = longest->ends;
+    printf(
+        "\nA round trip between %s and %s takes %.0f ms. The table's rate is for 1 MB at a time, "
+        "whereas a run keeps more in flight.\n",
+        name_of(d, ends[0]).text, name_of(d, ends[1]).text, round_trip * 1e3);
+    uint64_t window = hs_min(d->hosts[ends[0]].tcp_window, d->hosts[ends[1]].tcp_window);
+    if (d->is_over_ip && window > 0)
+        printf("The kernel's TCP buffers allow at most %.0f MB/s there. If the link is faster, "
+               "raise net.ipv4.tcp_wmem and net.ipv4.tcp_rmem on both hosts.\n",
+               (double)window / round_trip / 1e6);
+}
+
 int hs_doctor_diagnose(const hs_doctor *d)
 {
     diagnosis g = {d};
@@ -322,6 +344,7 @@ int hs_doctor_diagnose(const hs_doctor *d)
         size_t count = list_links(d, links);
         qsort(links, count, sizeof *links, hs_compare_doubles);
         print_links(d, links, count);
+        print_longest_link(d, links, count);
         check_links(&g, links, count);
     } else if (d->launch.size == 1) {
         printf("\nTo try the links, run it on the nodes: srun -N4 hearsay doctor\n");

@@ -17,6 +17,7 @@ typedef struct {
     uint32_t usable; /* bit i is set if candidate provider i has an interface here */
     int32_t gpus, sees_folder;
     uint64_t locked_bytes, numa_nodes;
+    uint64_t tcp_window; /* the most bytes that a connection can have in flight, or 0 if unknown */
 } hs_host_info;
 
 /* Each round tests one link of each host, so a host is tested against at most so many others. */
@@ -54,6 +55,7 @@ typedef struct {
     int chosen;      /* the index of the candidate that serves all ranks, or -1 */
     hs_text skipped; /* a line for each earlier candidate, with the reason against it */
     hs_transport *transport;
+    bool is_over_ip;
     char udp_fault[256]; /* empty if UDP passes */
 } hs_doctor;
 

@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -72,6 +73,18 @@ static bool appears(const char *folder, const char *path, double seconds)
     return false;
 }
 
+/* The file has the least, the first and the greatest size of a socket's buffer. */
+static uint64_t greatest_tcp_buffer(const char *path)
+{
+    char line[128] = "";
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return 0;
+    const char *last = fgets(line, sizeof line, file) ? strrchr(line, '\t') : NULL;
+    fclose(file);
+    return last ? strtoull(last, NULL, 10) : 0;
+}
+
 static hearsay_status list_local_ranks(hs_doctor *d)
 {
     int own = d->launch.rank, count = 0;
@@ -92,6 +105,8 @@ hearsay_status hs_doctor_examine_hosts(hs_doctor *d)
     own.gpus = hs_gpu_list_visible(&gpus) == HEARSAY_OK ? gpus.count : 0;
     getrlimit(RLIMIT_MEMLOCK, &locked);
     own.locked_bytes = locked.rlim_cur == RLIM_INFINITY ? UINT64_MAX : locked.rlim_cur;
+    own.tcp_window = hs_min(greatest_tcp_buffer("/proc/sys/net/ipv4/tcp_wmem"),
+                            greatest_tcp_buffer("/proc/sys/net/ipv4/tcp_rmem"));
     if (hs_provider_list_open(&d->provider_list, d->rendezvous.job, d->launch.size) < 0)
         hs_format(own.providers, sizeof own.providers, "%s", hearsay_last_error());
     list_providers(d, &own);

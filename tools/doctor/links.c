@@ -205,8 +205,9 @@ hearsay_status hs_doctor_examine_links(hs_doctor *d)
     hs_transport *t = d->transport;
     link_test s = {t, .secret = d->rendezvous.secret[0], .timeout = d->timeout / 2};
     struct fi_info *info;
-    if (hs_doctor_select(d, d->chosen, &info) == HEARSAY_OK && hs_provider_of(info).over_ip)
-        s.survey = &d->survey;
+    d->is_over_ip =
+        hs_doctor_select(d, d->chosen, &info) == HEARSAY_OK && hs_provider_of(info).over_ip;
+    s.survey = d->is_over_ip ? &d->survey : NULL;
     int *testers;
     hearsay_status status = HS_ALLOCATE(testers, (size_t)d->launch.size, "the ranks");
     if (status == HEARSAY_OK && d->launch.size > 1)

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "tools/simulator/harness.h"
 #include "transport/collectives/pipeline.h"
+#include "transport/link_meter.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,8 +12,9 @@
 typedef struct {
     hs_harness harness;
     hs_conditions conditions;
-    size_t count;   /* entries in the small model */
-    double speedup; /* all times are divided by this, so that long rounds need few heartbeats */
+    double max_window; /* the experiment's own, in bytes */
+    size_t count;      /* entries in the small model */
+    double speedup;    /* all times are divided by this, so that long rounds need few heartbeats */
 
     int ready, done; /* the ranks that have started, and that have done the rounds */
     double begins_at, ends_at;
@@ -157,7 +159,11 @@ static void summarise(const predictor *p, hs_prediction *out)
     out->rate *= out->rate > NOISE_FLOOR;
 }
 
-static double chunks_for(const hs_config *c, size_t count, double byte_scale)
+typedef struct {
+    double count, bytes; /* of the chunks, and in each */
+} chunking;
+
+static chunking chunks_for(const hs_config *c, size_t count, double byte_scale)
 {
     bool is_exchange = is_neighbour_exchange(c);
     size_t width = hs_config_sends_messages(c) ? sizeof(uint64_t)
@@ -173,11 +179,24 @@ static double chunks_for(const hs_config *c, size_t count, double byte_scale)
     hs_collective_algorithm algorithms[2];
     hs_select_algorithms(&(hs_transport){0, c->plan.ranks, SIZE_MAX, .byte_scale = byte_scale}, &op,
                          algorithms);
-    return ceil((double)op.count / (double)algorithms[0].chunk);
+    return (chunking){ceil((double)op.count / (double)algorithms[0].chunk),
+                      (double)(algorithms[0].chunk * width)};
 }
 
-/* A few simulated chunks stand for many real chunks. Each window of chunks costs a round trip, so
- * the latency is scaled up to match. */
+/* The chunks that a real run has in flight once it has measured its links (link_meter.h). */
+static double window_for(const predictor *p, chunking chunks)
+{
+    const hs_config *c = &p->harness.config;
+    double round_trip = 2 * p->conditions.latency;
+    if (round_trip < HS_LONG_ROUND_TRIP)
+        return HS_MIN_WINDOW;
+    double peers = is_neighbour_exchange(c) ? degree_of(c) : 1;
+    double bytes = fmin(HS_WINDOW_TRIPS * round_trip * p->conditions.bandwidth, p->max_window);
+    return fmax(HS_MIN_WINDOW, floor(bytes / fmax(peers, 1) / chunks.bytes));
+}
+
+/* A few simulated chunks, in a window that does not grow, stand for many real chunks. Each window
+ * of chunks costs a round trip, so the latency is scaled to match. */
 static hs_sim_network_settings network_for(predictor *p)
 {
     const hs_config *c = &p->harness.config;
@@ -185,11 +204,12 @@ static hs_sim_network_settings network_for(predictor *p)
     bool is_exchange = is_neighbour_exchange(c), is_large = c->plan.ranks > 64;
     double bytes = hs_config_payload_bytes(c, (size_t)given->parameters),
            byte_scale = bytes / hs_config_payload_bytes(c, p->count);
-    double chunks = chunks_for(c, (size_t)given->parameters, 0),
-           max_chunks = is_large ? HS_WINDOW : 8 * HS_WINDOW;
-    double chunk_scale = is_exchange ? byte_scale * fmin(1, (max_chunks - 1) / chunks) : byte_scale;
-    double latency = given->latency * ceil(chunks / HS_WINDOW) /
-                     ceil(chunks_for(c, p->count, chunk_scale) / HS_WINDOW);
+    chunking chunks = chunks_for(c, (size_t)given->parameters, 0);
+    double max_chunks = is_large ? HS_MIN_WINDOW : 8 * HS_MIN_WINDOW;
+    double chunk_scale =
+        is_exchange ? byte_scale * fmin(1, (max_chunks - 1) / chunks.count) : byte_scale;
+    double latency = given->latency * ceil(chunks.count / window_for(p, chunks)) /
+                     ceil(chunks_for(c, p->count, chunk_scale).count / HS_MIN_WINDOW);
     double seconds = (is_exchange ? degree_of(c) : 2) * bytes / given->bandwidth + 8 * latency;
     p->speedup = fmax(1, 20 * seconds);
     return (hs_sim_network_settings){
@@ -212,8 +232,10 @@ static hearsay_status predict(predictor *p, hs_prediction *out)
     const hs_config *c = &s->config;
     hs_conditions *given = &p->conditions;
     static const char *const overrides[] = {
-        "algorithm.period=1",    "algorithm.schedule=", "algorithm.overlap=0",
-        "algorithm.fragments=1", "run.log=quiet",       "faults.peer_timeout=1e9"};
+        "algorithm.period=1",       "algorithm.schedule=", "algorithm.overlap=0",
+        "algorithm.fragments=1",    "run.log=quiet",       "faults.peer_timeout=1e9",
+        "transport.max_window_mb=0"};
+    p->max_window = c->settings[HS_MAX_WINDOW].number * 1e6;
     for (size_t i = 0; i < HS_COUNT(overrides); i++)
         HS_TRY(hs_harness_override(s, "%s", overrides[i]));
     if (c->plan.gradient_steps > 0 && hs_config_find(c, "algorithm.warmup"))

@@ -10,7 +10,7 @@
 
 static char *result_of(const hs_pipeline *p, const hs_slot *s, int owner)
 {
-    return hs_shared_memory_area(p, owner)->results[s->number % HS_WINDOW];
+    return hs_shared_memory_area(p, owner)->results[s->number % HS_MIN_WINDOW];
 }
 
 /* A rank's own share is not published, because no other rank reads it. */
@@ -19,7 +19,7 @@ static void publish_shares(hs_pipeline *p, hs_slot *s)
     int rank = p->transport->rank;
     hs_shared_area *own = hs_shared_memory_area(p, rank);
     s->number = own->passed[HS_FIRST_PHASE];
-    own->no_contribution[s->number % HS_WINDOW] = p->op.no_contribution;
+    own->no_contribution[s->number % HS_MIN_WINDOW] = p->op.no_contribution;
     char *chunk = hs_shared_memory_chunk(p, s, rank);
     for (int owner = 0; owner < p->transport->size && !p->op.no_contribution; owner++) {
         hs_share theirs = hs_pipeline_share_of(p, s, owner);
@@ -35,7 +35,7 @@ static void reduce_share(hs_pipeline *p, hs_slot *s)
     hs_share mine = hs_pipeline_share_of(p, s, rank);
     char *own = s->data + mine.offset;
     for (int from = 0; from < size; from++)
-        if (!hs_shared_memory_area(p, from)->no_contribution[s->number % HS_WINDOW])
+        if (!hs_shared_memory_area(p, from)->no_contribution[s->number % HS_MIN_WINDOW])
             p->pointers[n++] =
                 from == rank ? own : hs_shared_memory_chunk(p, s, from) + mine.offset;
     hs_reduce_args reduce = {own, (const void *const *)p->pointers, n, mine.count, n};

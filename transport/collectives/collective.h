@@ -5,8 +5,8 @@
  * A collective is a non-blocking state machine that moves a vector in place, one chunk at a time. A
  * stream runs one collective at a time on flow-control channels of its own, so streams do not wait
  * for each other. Every rank involved must start the same collectives on a stream, in the same
- * order. A few chunks are in flight at once, and the size of a stream's staging buffers depends on
- * those chunks, not on the vector.
+ * order. A window of chunks is in flight at once, and the size of a stream's staging buffers
+ * depends on those chunks, not on the vector.
  *
  * A vector in device memory passes through the staging buffers, so that one chunk is copied to the
  * host while a second travels and a third is copied back to the device.
@@ -123,8 +123,8 @@ void hs_stream_close(hs_stream *);
 /* Sets the group of every later collective that names none. The stream borrows `dense_ranks`. */
 void hs_stream_set_group(hs_stream *, hs_group);
 
-/* Allocates what the collective needs, so that it can later start without allocating. The stream
- * must be idle. */
+/* Allocates what the collective needs, so that it can later start without allocating. Only a
+ * long link makes it take more as it runs. The stream must be idle. */
 hearsay_status hs_stream_reserve(hs_stream *, const hs_collective *);
 
 hearsay_status hs_stream_start(hs_stream *, const hs_collective *);

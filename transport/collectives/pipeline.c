@@ -8,7 +8,7 @@
 static void submit(hs_pipeline *p, hs_slot *s, int phase, bool sending, int peer, char *buffer,
                    size_t count)
 {
-    const hs_memory_region *pages = &p->staging.pages;
+    const hs_memory_region *pages = s->pages;
     bool in_staging = (uintptr_t)buffer - (uintptr_t)pages->base < pages->bytes;
     hs_message *request = &s->requests[s->used++];
     *request = (hs_message){.sending = sending,
@@ -17,6 +17,12 @@ static void submit(hs_pipeline *p, hs_slot *s, int phase, bool sending, int peer
                             .length = count * p->op.width,
                             .region = in_staging ? pages : NULL};
     hs_flow_control_submit(p->flow_control, request, p->first_channel + phase);
+    if (p->window.most > 0) {
+        size_t bytes = hs_flow_control_window(p->flow_control, request, p->first_channel + phase);
+        size_t message = p->algorithm.message ? p->algorithm.message : p->algorithm.chunk;
+        size_t others = s->used > 1 ? p->window.wanted : 0;
+        p->window.wanted = hs_max(others, bytes / (message * p->op.width));
+    }
 }
 
 void hs_pipeline_send(hs_pipeline *p, hs_slot *s, int phase, int peer, char *buffer, size_t count)
@@ -182,36 +188,45 @@ static bool end(hs_pipeline *p, hs_slot *s)
     return true;
 }
 
+/* Takes the oldest chunk that waits for the stage through it, if it can pass. */
+static bool pass(hs_pipeline *p, int stage)
+{
+    static bool (*const stages[])(hs_pipeline *, hs_slot *) = {fetch, begin, relay, deliver, end};
+    hs_slot *s = p->waiting[stage].first;
+    if (!s || !stages[stage](p, s))
+        return false;
+    p->waiting[stage].first = s->next;
+    hs_slot_queue_push(&p->waiting[(stage + 1) % HS_STAGES], s);
+    p->passed[stage]++;
+    return true;
+}
+
 /* At most one chunk passes each stage in a call, so the caller polls the network between chunks. */
 bool hs_pipeline_advance(hs_pipeline *p, size_t ready)
 {
-    static bool (*const stages[])(hs_pipeline *, hs_slot *) = {fetch, begin, relay, deliver, end};
-    size_t *passed = p->passed;
-    bool worked = false;
-    ready = hs_min(hs_min(ready, p->chunks), passed[HS_END] + HS_WINDOW);
-    for (int i = 0; i < HS_STAGES; ready = passed[i++]) {
-        if (passed[i] < ready && stages[i](p, &p->slots[passed[i] % HS_WINDOW])) {
-            passed[i]++;
-            worked = true;
-        }
-    }
+    if (p->passed[HS_END] == p->chunks)
+        return false;
+    bool worked = p->passed[HS_FETCH] < hs_min(ready, p->chunks) && hs_window_has_room(p) &&
+                  pass(p, HS_FETCH);
+    for (int stage = HS_BEGIN; stage < HS_STAGES; stage++)
+        worked |= pass(p, stage);
     return worked;
 }
 
 void hs_pipeline_post(hs_pipeline *p)
 {
-    size_t *passed = p->passed, window = hs_min(HS_WINDOW, p->chunks);
-    for (; !p->staged && !p->algorithm.slowest_rank && passed[HS_BEGIN] < window;
-         passed[HS_BEGIN]++) {
-        fetch(p, &p->slots[passed[HS_FETCH]]);
-        begin(p, &p->slots[passed[HS_FETCH]++]);
+    size_t chunks = p->staged || p->algorithm.slowest_rank ? 0 : hs_min(HS_MIN_WINDOW, p->chunks);
+    for (size_t i = 0; i < chunks; i++) {
+        pass(p, HS_FETCH);
+        pass(p, HS_BEGIN);
     }
 }
 
 int hs_pipeline_awaited_rank(const hs_pipeline *p)
 {
-    const hs_slot *oldest = &p->slots[p->passed[HS_DELIVER] % HS_WINDOW];
-    if (p->passed[HS_DELIVER] == p->passed[HS_BEGIN])
+    const hs_slot *oldest = p->waiting[HS_DELIVER].first;
+    oldest = oldest ? oldest : p->waiting[HS_RELAY].first;
+    if (!oldest)
         return -1;
     int rank = awaited_rank(p, oldest, HS_FIRST_PHASE);
     rank = rank >= 0 ? rank : awaited_rank(p, oldest, HS_SECOND_PHASE);
@@ -223,69 +238,40 @@ int hs_pipeline_awaited_rank(const hs_pipeline *p)
 size_t hs_pipeline_message_elements(const hs_transport *transport, const hs_collective *op,
                                     size_t buffers)
 {
-    /* The receive buffers of a whole window stay within the budget, unless messages would become
+    /* The receive buffers of the least window stay within the budget, unless messages would become
      * too short to be worth sending. */
     enum { BUDGET = 4 << 20, MAX_MESSAGE_BYTES = 256 << 10 };
-    size_t bytes = hs_max(HS_MIN_MESSAGE_BYTES, BUDGET / HS_WINDOW / hs_max(1, buffers));
+    size_t bytes = hs_max(HS_MIN_MESSAGE_BYTES, BUDGET / HS_MIN_WINDOW / hs_max(1, buffers));
     bytes = hs_min(hs_min(bytes / 64 * 64, MAX_MESSAGE_BYTES), transport->max_message);
     return hs_max(1, hs_min(bytes / hs_pipeline_scaled_width(transport, op), op->count));
 }
 
-/* An all-reduce sends and receives twice for each peer. */
-enum { REQUESTS_PER_PEER = 4 };
-
-static hearsay_status reserve_requests(hs_pipeline *p, size_t peers)
-{
-    if (peers <= p->peer_capacity)
-        return HEARSAY_OK;
-    free(p->requests);
-    free(p->pointers);
-    p->requests =
-        hs_allocate(peers * REQUESTS_PER_PEER * HS_WINDOW, sizeof(hs_message), "requests");
-    p->pointers = hs_allocate(peers, sizeof(void *), "requests");
-    p->peer_capacity = p->requests && p->pointers ? peers : 0;
-    return p->peer_capacity ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
-}
-
 hearsay_status hs_pipeline_prepare(hs_pipeline *p, const hs_collective *op,
-                                   hs_collective_algorithm algorithm)
+                                   hs_collective_algorithm algorithm, bool shares_stream)
 {
     p->op = *op;
     p->algorithm = algorithm;
     p->copy_engine = op->device ? op->device->copy_engine : NULL;
     p->staged = p->copy_engine || p->transport->needs_regions;
-
-    size_t slots = op->count ? hs_min(HS_WINDOW, hs_divide_up(op->count, algorithm.chunk)) : 0;
-    size_t data_bytes = p->staged ? hs_round_up(algorithm.chunk * op->width, 64) : 0;
-    size_t buffers = op->into && !p->staged ? 0 : algorithm.receive_buffers;
-    size_t receive_bytes = hs_round_up(buffers * algorithm.message * op->width, 64);
-    size_t device_bytes = p->copy_engine && op->degree > 0 && !op->into ? receive_bytes : 0;
-    HS_TRY(reserve_requests(p, hs_max(1, algorithm.peers)));
-    HS_TRY(hs_staging_reserve(&p->staging, p->transport, slots * (data_bytes + receive_bytes),
-                              p->copy_engine ? op->device : NULL, slots * device_bytes));
-    for (size_t i = 0; i < slots; i++) {
-        hs_slot *s = &p->slots[i];
-        s->requests = p->requests + i * p->peer_capacity * REQUESTS_PER_PEER;
-        s->event = p->staging.events[i];
-        if (data_bytes + receive_bytes > 0) {
-            s->data = p->staging.pages.base + i * (data_bytes + receive_bytes);
-            s->receive_buffers = s->data + data_bytes;
-        }
-        if (device_bytes > 0)
-            s->device_buffers = p->staging.device_buffers + i * device_bytes;
+    size_t peers = hs_max(1, algorithm.peers);
+    if (peers > p->pointer_capacity) {
+        free(p->pointers);
+        p->pointer_capacity = 0;
+        HS_TRY(HS_ALLOCATE(p->pointers, peers, "requests"));
+        p->pointer_capacity = peers;
     }
-    return HEARSAY_OK;
+    memset(p->waiting, 0, sizeof p->waiting);
+    return hs_window_reset(p, shares_stream);
 }
 
 void hs_pipeline_start(hs_pipeline *p)
 {
     memset(p->passed, 0, sizeof p->passed);
-    p->chunks = p->op.count ? hs_divide_up(p->op.count, p->algorithm.chunk) : 0;
+    p->chunks = p->window.chunks;
 }
 
 void hs_pipeline_close(hs_pipeline *p)
 {
-    hs_staging_close(&p->staging, p->transport);
-    free(p->requests);
+    hs_window_close(p);
     free(p->pointers);
 }

@@ -2,9 +2,9 @@
  *
  * The pipeline cuts the vector into chunks and passes them, in order, through five stages:
  * fetch a chunk, begin its first phase, relay it in a second, deliver the result, and end. Each
- * chunk in flight occupies one of HS_WINDOW slots. The pipeline does the staging, the validation
- * and the collective's callbacks; the algorithm (algorithms.h) says only which messages a chunk
- * needs.
+ * chunk in flight occupies a slot of the window (window.c). The pipeline does the staging, the
+ * validation and the collective's callbacks; the algorithm (algorithms.h) says only which messages
+ * a chunk needs.
  */
 #pragma once
 
@@ -15,18 +15,47 @@
 /* A chunk travels in at most two phases, each on a channel of its own. */
 enum { HS_FIRST_PHASE, HS_SECOND_PHASE };
 
-typedef struct {
+typedef struct hs_slot {
+    struct hs_slot *next; /* in the queue of a stage */
     size_t first, count;
     uint64_t number;       /* the chunk's sequence number, for the shared-memory algorithms */
     char *data;            /* the chunk: in the vector itself, or in the staging buffers */
     char *receive_buffers; /* one message for each peer */
     char *device_buffers;  /* their counterparts in device memory */
+    const hs_memory_region *pages; /* which hold the staging buffers */
     hs_event *event;
     bool copying; /* a device copy is in flight until `event` completes */
     hs_message *requests;
     int used;
     int awaited; /* the chunk is relayed once the first `awaited` requests are complete */
 } hs_slot;
+
+typedef struct {
+    hs_slot *first, *last;
+} hs_slot_queue;
+
+static inline void hs_slot_queue_push(hs_slot_queue *q, hs_slot *s)
+{
+    s->next = NULL;
+    *(q->first ? &q->last->next : &q->first) = s;
+    q->last = s;
+}
+
+/* A window grows by blocks, so that no request or buffer moves while it is in use. */
+typedef struct hs_slot_block {
+    hs_slot slots[HS_MIN_WINDOW];
+    hs_staging staging;
+    hs_message *requests;
+    size_t peer_capacity; /* of `requests` */
+    struct hs_slot_block *next;
+} hs_slot_block;
+
+typedef struct {
+    hs_slot_block first, *last; /* the collective uses these and those between; the rest are kept */
+    size_t chunks;              /* of the collective */
+    size_t slots, most;         /* that it has, and that it may grow to */
+    size_t wanted;              /* chunks in flight, by the links of the latest chunk */
+} hs_window;
 
 typedef struct hs_pipeline hs_pipeline;
 typedef void hs_chunk_step(hs_pipeline *, hs_slot *);
@@ -69,16 +98,17 @@ struct hs_pipeline {
     bool staged;                       /* the network cannot use the vector itself */
     hearsay_status status;
     size_t chunks, passed[HS_STAGES]; /* chunks in all, and through each stage */
-    hs_slot slots[HS_WINDOW];
+    hs_slot_queue waiting[HS_STAGES]; /* for each stage; the free slots wait for HS_FETCH */
+    hs_window window;
 
-    hs_staging staging;
-    hs_message *requests;
     void **pointers; /* scratch for the arguments of `reduce` and `merge` */
-    size_t peer_capacity;
+    size_t pointer_capacity;
 };
 
-/* Allocates only when the collective needs more room than any before it. */
-hearsay_status hs_pipeline_prepare(hs_pipeline *, const hs_collective *, hs_collective_algorithm);
+/* Allocates only when the collective needs more room than any before it. `shares_stream` says
+ * that the collective has a second pipeline. */
+hearsay_status hs_pipeline_prepare(hs_pipeline *, const hs_collective *, hs_collective_algorithm,
+                                   bool shares_stream);
 void hs_pipeline_start(hs_pipeline *);
 void hs_pipeline_close(hs_pipeline *);
 
@@ -90,6 +120,16 @@ void hs_pipeline_post(hs_pipeline *);
 
 /* The dense rank for which the oldest chunk is waiting, or -1. */
 int hs_pipeline_awaited_rank(const hs_pipeline *);
+
+/* ---- window.c ---- */
+
+/* Gives the prepared collective its first slots. */
+hearsay_status hs_window_reset(hs_pipeline *, bool shares_stream);
+
+/* Whether another chunk may be fetched, into the first free slot. The window may grow for it. */
+bool hs_window_has_room(hs_pipeline *);
+
+void hs_window_close(hs_pipeline *);
 
 /* ---- For the algorithms. Counts are in elements, and peers are group ranks ---- */
 

@@ -7,10 +7,11 @@
  * signals the first phase when it has published its data, even if it has none, and the second phase
  * when it has read the others' data.
  *
- * An area has HS_WINDOW slots, so chunk i + HS_WINDOW reuses the slot of chunk i. That is safe for
- * published data, because chunk i leaves this rank's pipeline only after every rank has read it. It
- * is safe for a reduced result, because a rank writes the result of chunk i + HS_WINDOW only after
- * all ranks have published that chunk, which they do only once they have finished with chunk i.
+ * An area has HS_MIN_WINDOW slots, so chunk i + HS_MIN_WINDOW reuses the slot of chunk i. That is
+ * safe for published data, because chunk i leaves this rank's pipeline only after every rank has
+ * read it. It is safe for a reduced result, because a rank writes the result of chunk i +
+ * HS_MIN_WINDOW only after all ranks have published that chunk, which they do only once they have
+ * finished with chunk i.
  */
 #pragma once
 
@@ -22,9 +23,9 @@ enum { HS_SHARED_CHUNK_BYTES = 64 << 10 };
 
 typedef struct {
     _Alignas(64) atomic_uint_least64_t passed[2]; /* chunks through each phase since the start */
-    bool no_contribution[HS_WINDOW];
-    _Alignas(64) char chunks[HS_WINDOW][HS_SHARED_CHUNK_BYTES];
-    char results[HS_WINDOW][HS_SHARED_CHUNK_BYTES];
+    bool no_contribution[HS_MIN_WINDOW];
+    _Alignas(64) char chunks[HS_MIN_WINDOW][HS_SHARED_CHUNK_BYTES];
+    char results[HS_MIN_WINDOW][HS_SHARED_CHUNK_BYTES];
 } hs_shared_area;
 
 static inline hs_shared_area *hs_shared_memory_area(const hs_pipeline *p, int rank)
@@ -36,7 +37,7 @@ static inline hs_shared_area *hs_shared_memory_area(const hs_pipeline *p, int ra
 /* Where `rank` publishes the slot's chunk. */
 static inline char *hs_shared_memory_chunk(const hs_pipeline *p, const hs_slot *s, int rank)
 {
-    return hs_shared_memory_area(p, rank)->chunks[s->number % HS_WINDOW];
+    return hs_shared_memory_area(p, rank)->chunks[s->number % HS_MIN_WINDOW];
 }
 
 /* Tells the other ranks that this rank has finished that phase of the chunk. */

@@ -25,7 +25,7 @@ hearsay_status hs_staging_reserve(hs_staging *staging, hs_transport *transport, 
     if (!staging->pinned)
         HS_TRY(device->copy_engine->pin(device, staging->pages.base, staging->pages.bytes));
     staging->pinned = true;
-    for (int i = 0; i < HS_WINDOW; i++)
+    for (int i = 0; i < HS_MIN_WINDOW; i++)
         if (!staging->events[i])
             HS_TRY(device->copy_engine->open_event(device, &staging->events[i]));
     if (device_buffer_bytes <= staging->device_buffer_bytes)
@@ -43,7 +43,7 @@ void hs_staging_close(hs_staging *staging, hs_transport *transport)
     close_pages(staging, transport);
     if (!staging->device)
         return;
-    for (int i = 0; i < HS_WINDOW; i++)
+    for (int i = 0; i < HS_MIN_WINDOW; i++)
         staging->device->copy_engine->close_event(staging->device, staging->events[i]);
     staging->device->release(staging->device, staging->device_buffers);
 }

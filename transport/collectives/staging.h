@@ -6,8 +6,8 @@
 #include "base/device.h"
 #include "transport/transport.h"
 
-/* The most chunks that a pipeline has in flight. */
-enum { HS_WINDOW = 4 };
+/* The chunks that a pipeline has in flight on a short link, and that one hs_staging serves. */
+enum { HS_MIN_WINDOW = 4 };
 
 /* Starts zeroed, and must not move. */
 typedef struct {
@@ -15,7 +15,7 @@ typedef struct {
     bool pinned;
 
     hs_device *device; /* the device with a copy engine, once a collective has used it */
-    hs_event *events[HS_WINDOW];
+    hs_event *events[HS_MIN_WINDOW];
     char *device_buffers; /* on `device`, for received chunks that a kernel will merge */
     size_t device_buffer_bytes;
 } hs_staging;

@@ -358,7 +358,8 @@ static hearsay_status open_endpoint(endpoint *e, size_t peers)
 {
     /* Room for all the requests that can be in flight. The provider's own limits could take
      * megabytes more. */
-    size_t in_flight = hs_min(e->info->tx_attr->size + e->info->rx_attr->size, 1024 + 64 * peers);
+    size_t in_flight = hs_min(e->info->tx_attr->size + e->info->rx_attr->size,
+                              HS_MAX_WINDOW_REQUESTS + 64 * peers);
     struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED,
                                  .size = in_flight,
                                  .wait_obj = e->provider.sleeps ? FI_WAIT_UNSPEC : FI_WAIT_NONE};

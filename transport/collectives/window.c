@@ -1,0 +1,121 @@
+/* A pipeline's window: the slots that its chunks occupy while they are in flight. pipeline.h
+ * declares the calls.
+ *
+ * A collective starts with one block of slots, and takes more as its links ask for them. The ranks
+ * need not agree on that, since each posts the same messages in the same order whatever its window.
+ */
+#include "base/error.h"
+#include "transport/collectives/pipeline.h"
+
+#include <stdlib.h>
+
+/* An all-reduce sends and receives twice for each peer. */
+enum { REQUESTS_PER_PEER = 4 };
+
+/* The bytes that each slot needs. */
+typedef struct {
+    size_t data, receives, on_device;
+} slot_sizes;
+
+static slot_sizes sizes_of(const hs_pipeline *p)
+{
+    const hs_collective *op = &p->op;
+    size_t buffers = op->into && !p->staged ? 0 : p->algorithm.receive_buffers;
+    slot_sizes sizes = {p->staged ? hs_round_up(p->algorithm.chunk * op->width, 64) : 0,
+                        hs_round_up(buffers * p->algorithm.message * op->width, 64)};
+    sizes.on_device = p->copy_engine && op->degree > 0 && !op->into ? sizes.receives : 0;
+    return sizes;
+}
+
+static hearsay_status reserve_requests(hs_slot_block *block, size_t peers)
+{
+    if (peers <= block->peer_capacity)
+        return HEARSAY_OK;
+    free(block->requests);
+    block->peer_capacity = 0;
+    HS_TRY(HS_ALLOCATE(block->requests, peers * REQUESTS_PER_PEER * HS_MIN_WINDOW, "requests"));
+    block->peer_capacity = peers;
+    return HEARSAY_OK;
+}
+
+/* Adds the block's slots to the free ones, but no more than the collective has chunks. */
+static hearsay_status add_block(hs_pipeline *p, hs_slot_block *block)
+{
+    hs_window *w = &p->window;
+    slot_sizes sizes = sizes_of(p);
+    size_t slots = hs_min(HS_MIN_WINDOW, w->chunks - w->slots), each = sizes.data + sizes.receives;
+    HS_TRY(reserve_requests(block, hs_max(1, p->algorithm.peers)));
+    HS_TRY(hs_staging_reserve(&block->staging, p->transport, slots * each,
+                              p->copy_engine ? p->op.device : NULL, slots * sizes.on_device));
+    for (size_t i = 0; i < slots; i++) {
+        hs_slot *s = &block->slots[i];
+        *s = (hs_slot){.pages = &block->staging.pages,
+                       .event = block->staging.events[i],
+                       .requests = block->requests + i * block->peer_capacity * REQUESTS_PER_PEER};
+        if (each > 0) {
+            s->data = s->pages->base + i * each;
+            s->receive_buffers = s->data + sizes.data;
+        }
+        if (sizes.on_device > 0)
+            s->device_buffers = block->staging.device_buffers + i * sizes.on_device;
+        hs_slot_queue_push(&p->waiting[HS_FETCH], s);
+    }
+    w->slots += slots;
+    w->last = block;
+    return HEARSAY_OK;
+}
+
+/* The two pipelines of a stream post their receives in one queue. If they wanted more than the
+ * stream may post, one could hold the receives for which the other is waiting. */
+static size_t most_slots(const hs_pipeline *p, bool shares_stream)
+{
+    const hs_collective_algorithm *a = &p->algorithm;
+    slot_sizes sizes = sizes_of(p);
+    size_t bytes = hs_max(a->chunk * p->op.width, sizes.data + sizes.receives);
+    size_t most = hs_min(p->transport->max_window / hs_max(1, bytes),
+                         HS_MAX_WINDOW_REQUESTS / REQUESTS_PER_PEER / hs_max(1, a->peers));
+    if (shares_stream)
+        most = hs_min(most, hs_flow_control_receives_per_stream(p->transport) / 2 /
+                                hs_max(1, a->receive_buffers));
+    return most / HS_MIN_WINDOW * HS_MIN_WINDOW;
+}
+
+hearsay_status hs_window_reset(hs_pipeline *p, bool shares_stream)
+{
+    hs_window *w = &p->window;
+    w->chunks = p->op.count ? hs_divide_up(p->op.count, p->algorithm.chunk) : 0;
+    w->most = w->chunks > HS_MIN_WINDOW ? hs_min(w->chunks, most_slots(p, shares_stream)) : 0;
+    w->slots = w->wanted = 0;
+    return add_block(p, &w->first);
+}
+
+/* Without the memory for another block, a collective is only slower. */
+static void grow(hs_pipeline *p)
+{
+    hs_slot_block *last = p->window.last;
+    if (!last->next)
+        last->next = calloc(1, sizeof *last);
+    if (!last->next || add_block(p, last->next) < 0)
+        p->window.most = 0;
+}
+
+bool hs_window_has_room(hs_pipeline *p)
+{
+    hs_window *w = &p->window;
+    if (p->passed[HS_FETCH] - p->passed[HS_END] >= hs_max(HS_MIN_WINDOW, w->wanted))
+        return false;
+    if (!p->waiting[HS_FETCH].first && w->slots < w->most)
+        grow(p);
+    return p->waiting[HS_FETCH].first != NULL;
+}
+
+void hs_window_close(hs_pipeline *p)
+{
+    for (hs_slot_block *block = &p->window.first, *next; block; block = next) {
+        next = block->next;
+        hs_staging_close(&block->staging, p->transport);
+        free(block->requests);
+        if (block != &p->window.first)
+            free(block);
+    }
+}
