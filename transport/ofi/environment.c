@@ -10,7 +10,7 @@
 
 enum { PCI_VENDOR_AMAZON = 0x1d0f };
 
-static const char *to_withdraw[4];
+static const char *to_withdraw[6];
 static size_t withdrawals;
 
 static void set(const char *name, const char *value)
@@ -59,6 +59,11 @@ void hs_environment_prepare(int ranks)
     /* Hearsay passes addresses on by itself, and these servers would listen on every interface. */
     set_until_started("FI_PSM2_NAME_SERVER", "0");
     set_until_started("FI_PSM3_NAME_SERVER", "0");
+
+    /* These providers offer 256 receives, which would leave a stream 9 MB in flight on a long link.
+     * They allocate only for those that are posted. */
+    set_until_started("FI_NET_RX_SIZE", "8192");
+    set_until_started("FI_TCP_RX_SIZE", "8192");
 
     /* Otherwise rxm sizes its queues for 1024 peers. A job of one rank only looks at the providers,
      * and says nothing about the jobs that follow it in this process. */
