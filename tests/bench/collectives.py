@@ -20,7 +20,8 @@ Times = dict[tuple[str, int], list[float]]  # milliseconds, by a row's name and 
 
 
 def build_mpi(programs: Path) -> None:
-    run("mpicc", "-O2", f"-I{ROOT}", ROOT / "tests/bench/mpi.c", "-o", programs / "bench-mpi")
+    includes = f"-I{ROOT}", f"-I{ROOT}/include"
+    run("mpicc", "-O2", *includes, ROOT / "tests/bench/mpi.c", "-o", programs / "bench-mpi")
 
 
 def run_ours(programs: Path, link: str, name: str, sizes: str, seconds: float) -> str:
