@@ -17,9 +17,10 @@ enum { NUMBER_BITS = 16, CTRL_CHANNEL = HS_CHANNELS, CTRL_QUEUE = HS_STREAM_COUN
 /* The seconds for which a first contact with a peer is put off, where it must be. */
 static const double CONNECT_DELAY = 0.25;
 
-/* A rank that only sends data has no credits to give. It still sends a control message ahead of
- * the data after so many seconds without one, for the receiver to measure the link. */
-static const double STAMP_INTERVAL = 10;
+/* A rank that only sends data has no credits to give. It still answers a credit with a control
+ * message after so many seconds, for the receiver to measure the link. It answers sooner while the
+ * link seems long, in case a first message was only slow. */
+static const double STAMP_INTERVAL = 10, LONG_LINK_STAMP_INTERVAL = 0.05;
 
 typedef struct {
     uint64_t secret;
@@ -46,7 +47,7 @@ typedef struct peer {
     size_t waiting_sends; /* in all flows */
     hs_link_meter meter;
     hs_link_load loads[HS_STREAM_CHANNELS][2]; /* of all streams, by phase and by `sending` */
-    double stamped_at;                         /* when the peer was last sent a finite delay */
+    double stamped_at;                         /* the `measured_at` of the latest stamp sent */
     bool control_due, control_in_flight;
     bool is_connected;  /* a control message has come from the peer */
     double connects_at; /* 0, or the time on the transport's clock before which nothing is sent */
@@ -160,6 +161,11 @@ bool hs_flow_control_has_heard(const hs_flow_control *fc, int rank)
     return fc->peers[rank] && fc->peers[rank]->is_connected;
 }
 
+static hs_link_load *load_of(peer *p, const hs_message *request, int channel)
+{
+    return &p->loads[channel % HS_STREAM_CHANNELS][request->sending];
+}
+
 void hs_flow_control_submit(hs_flow_control *fc, hs_message *request, int channel)
 {
     request->pending = true;
@@ -167,6 +173,7 @@ void hs_flow_control_submit(hs_flow_control *fc, hs_message *request, int channe
     if (!p)
         return;
     flow *f = &p->flows[channel];
+    load_of(p, request, channel)->pending++;
     if (request->sending) {
         push(&f->waiting, request);
         p->waiting_sends++;
@@ -180,10 +187,8 @@ void hs_flow_control_submit(hs_flow_control *fc, hs_message *request, int channe
 
 size_t hs_flow_control_window(const hs_flow_control *fc, const hs_message *request, int channel)
 {
-    const peer *p = fc->peers[request->peer];
-    return p && hs_link_meter_is_long(&p->meter)
-               ? p->loads[channel % HS_STREAM_CHANNELS][request->sending].window
-               : 0;
+    peer *p = fc->peers[request->peer];
+    return p && hs_link_meter_is_long(&p->meter) ? load_of(p, request, channel)->window : 0;
 }
 
 size_t hs_flow_control_receives_per_stream(const hs_transport *transport)
@@ -236,12 +241,15 @@ static bool retries_connection(hs_flow_control *fc, const hs_message *request)
 static void complete_data(hs_flow_control *fc, hs_message *request)
 {
     peer *p = fc->peers[request->peer];
-    int phase = channel_of(fc, request) % HS_STREAM_CHANNELS;
+    hs_link_load *load = load_of(p, request, channel_of(fc, request));
     request->pending = request->error != NULL;
     fc->traffic.messages++;
-    if (!request->error && hs_link_meter_is_long(&p->meter))
-        hs_link_meter_count(&p->meter, &p->loads[phase][request->sending], request->length,
-                            now(fc));
+    load->pending--;
+    if (request->error || !hs_link_meter_is_long(&p->meter))
+        return;
+    hs_link_meter_count(&p->meter, load, request->length, now(fc));
+    if (!request->sending)
+        fc->handler.heard(fc->handler.self, p->rank);
 }
 
 static void complete(hs_flow_control *fc, hs_message *request)
@@ -319,8 +327,8 @@ static bool post_receives(hs_flow_control *fc, int stream)
 
 static bool post_control(hs_flow_control *fc, peer *p)
 {
-    p->control_due = p->control_due || (p->waiting_sends > 0 && p->is_connected &&
-                                        now(fc) > p->stamped_at + STAMP_INTERVAL);
+    double interval = hs_link_meter_is_long(&p->meter) ? LONG_LINK_STAMP_INTERVAL : STAMP_INTERVAL;
+    p->control_due |= p->waiting_sends > 0 && p->meter.measured_at > p->stamped_at + interval;
     if (!p->control_due || p->control_in_flight)
         return true;
     hs_message *request = fc->free_sends.first;
@@ -339,7 +347,7 @@ static bool post_control(hs_flow_control *fc, peer *p)
         return false;
     p->control_due = request->error && !p->is_connected;
     p->control_in_flight = !request->error;
-    p->stamped_at = p->is_connected ? message->stamp.sent_at : -INFINITY;
+    p->stamped_at = p->meter.measured_at;
     return true;
 }
 

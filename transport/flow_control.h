@@ -34,6 +34,9 @@ typedef struct {
     void (*read)(void *self, int peer, const void *payload, size_t bytes);
     /* Reports a failed request. `peer` is this rank if the cause is local. */
     void (*broken)(void *self, int peer, const char *why);
+    /* Reports data from `peer` on a long link, where its heartbeats may wait behind a whole window.
+     */
+    void (*heard)(void *self, int peer);
 } hs_control_handler;
 
 typedef struct hs_flow_control hs_flow_control;

@@ -10,17 +10,17 @@ static const double AGEING = 1e-4;
 
 hs_link_meter hs_link_meter_make(void)
 {
-    return (hs_link_meter){.least_delay = INFINITY, .peers_least_delay = INFINITY};
+    return (hs_link_meter){INFINITY, -INFINITY, INFINITY};
 }
 
 hs_link_stamp hs_link_meter_stamp(const hs_link_meter *m, double now)
 {
-    return (hs_link_stamp){now, m->least_delay + AGEING * (now - m->measured_at)};
+    return (hs_link_stamp){now, m->least_delay};
 }
 
 void hs_link_meter_read(hs_link_meter *m, hs_link_stamp stamp, double now)
 {
-    m->least_delay = fmin(hs_link_meter_stamp(m, now).least_delay, now - stamp.sent_at);
+    m->least_delay = fmin(m->least_delay + AGEING * (now - m->measured_at), now - stamp.sent_at);
     m->measured_at = now;
     m->peers_least_delay = stamp.least_delay;
 }
@@ -39,10 +39,12 @@ bool hs_link_meter_is_long(const hs_link_meter *m)
  * behind the data. A pause between transfers leaves the window as it is. */
 void hs_link_meter_count(const hs_link_meter *m, hs_link_load *load, size_t bytes, double now)
 {
-    double spans = (now - load->began_at) / (HS_WINDOW_TRIPS * round_trip(m));
-    if (spans >= 1)
-        *load = (hs_link_load){now, 0,
-                               spans < 2 ? hs_max(load->bytes, load->window / 2) : load->window};
+    if (now - load->began_at >= HS_WINDOW_TRIPS * round_trip(m)) {
+        load->window = load->was_busy ? hs_max(load->bytes, load->window / 2) : load->window;
+        load->began_at = now;
+        load->bytes = 0;
+    }
+    load->was_busy = load->pending > 0;
     load->bytes += bytes;
     load->window = hs_max(load->window, load->bytes);
 }

@@ -13,8 +13,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* On a shorter link the least window suffices, and the round trip could not be told from a busy
- * host's scheduling. */
+/* A shorter round trip could not be told from a busy host's scheduling. */
 #define HS_LONG_ROUND_TRIP 1e-3
 
 /* An all-reduce over a provider's rendezvous protocol holds a chunk for four round trips. */
@@ -24,6 +23,8 @@ enum { HS_WINDOW_TRIPS = 5 };
 typedef struct {
     double began_at;      /* when the current span of HS_WINDOW_TRIPS round trips began */
     size_t bytes, window; /* those of that span so far, and the window */
+    unsigned pending;     /* messages that have been submitted; the caller counts those */
+    bool was_busy;        /* some were pending when the latest one crossed */
 } hs_link_load;
 
 typedef struct {

@@ -19,6 +19,9 @@ enum { HS_TAG_BITS = 48, HS_RANK_BITS = 16, HS_MAX_RANKS = 1 << HS_RANK_BITS };
 /* A collective's window grows to no more requests than these. */
 enum { HS_MAX_WINDOW_REQUESTS = 4096 };
 
+/* The `max_receives` that Hearsay asks of libfabric's TCP providers. */
+enum { HS_TCP_RECEIVES = 8192 };
+
 /* Whole pages that Hearsay has mapped, and registered if the transport needs that. */
 typedef struct {
     char *base;

@@ -349,10 +349,14 @@ def test_a_run_that_is_retuned_to_allreduce_gets_one_optimiser_state(launch):
         model, _ = linear()
         optimizer = torch.optim.Adam(model.parameters(), 0.1)
         saving = "checkpoint.directory=ckpt", "checkpoint.retune=yes"
-        run = hearsay.torch.attach(model, optimizer, None, *saving, *overrides)
+        plateau = lr_scheduler.ReduceLROnPlateau(optimizer, patience=5)
+        run = hearsay.torch.attach(
+            model, optimizer, None, *saving, *overrides, state={"p": plateau}
+        )
         resumed = optimizer.state[model.weight].get("exp_avg", torch.empty(0)).clone()
         for step in range(run.steps_done, steps):
             tiny_step(model, optimizer, 1.0 + step * rank)
+            plateau.step(1 + rank if step < 4 else 1.5)
         weights, moments = model.weight.detach().clone(), optimizer.state[model.weight]["exp_avg"]
         run.finish()
         return resumed.tolist(), moments.tolist(), weights.tolist()

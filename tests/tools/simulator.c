@@ -208,6 +208,8 @@ Test(simulator, bytes_and_time_follow_the_model_the_bandwidth_and_the_latency)
     cr_expect_float_eq(predict("algorithm.name=gossip transport.max_window_mb=21", 8, far).seconds,
                        0.2, 0.01);
     far = (hs_conditions){125e6, 0.05, 50e6, 3};
+    /* A large all-reduce has too many requests for its window to grow. */
+    cr_expect_gt(predict("algorithm.name=local_sgd", 130, far).seconds, 9);
     cr_expect_float_eq(predict("algorithm.name=local_sgd", 2, far).seconds, 1.75, 0.15);
 }
 

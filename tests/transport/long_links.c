@@ -59,15 +59,31 @@ Test(long_links, the_round_trip_is_free_of_queues_and_of_the_clocks_offset_and_d
 Test(long_links, a_window_outlasts_a_pause_and_shrinks_with_the_links_rate)
 {
     hs_link_meter meter = {0.05, 0, 0.05};
-    hs_link_load load = {0};
+    hs_link_load load = {.pending = 1};
     for (int i = 0; i < 2000; i++)
         hs_link_meter_count(&meter, &load, 1000, 10 + i * 1e-3);
     cr_expect_float_eq((double)load.window, 1e6 * HS_WINDOW_TRIPS * 0.1, 2000);
+    load.pending = 0;
+    hs_link_meter_count(&meter, &load, 1000, 12);
+    load.pending = 1;
     hs_link_meter_count(&meter, &load, 1000, 1000);
     cr_expect_geq(load.window, 499000);
     for (int i = 0; i < 500; i++)
         hs_link_meter_count(&meter, &load, 1000, 1000 + i * 1e-2);
     cr_expect_float_eq((double)load.window, 1e5 * HS_WINDOW_TRIPS * 0.1, 2000);
+    for (int i = 1; i < 10; i++) /* Each message now takes many spans. */
+        hs_link_meter_count(&meter, &load, 1000, 1005 + i * 10);
+    cr_expect_eq(load.window, 1000);
+}
+
+Test(long_links, a_short_link_does_not_seem_long_after_a_silence)
+{
+    link_ends l = {{hs_link_meter_make(), hs_link_meter_make()}};
+    converse(&l, 1e-5, 10);
+    l.now += 600;
+    carry_stamp(&l, 0, 1e-5);
+    carry_stamp(&l, 1, 1e-5);
+    cr_expect_not(hs_link_meter_is_long(&l.meters[0]));
 }
 
 /* ---- Sessions ---- */

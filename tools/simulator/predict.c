@@ -12,7 +12,7 @@
 typedef struct {
     hs_harness harness;
     hs_conditions conditions;
-    double max_window; /* the experiment's own, in bytes */
+    size_t max_window; /* the experiment's own, in bytes */
     size_t count;      /* entries in the small model */
     double speedup;    /* all times are divided by this, so that long rounds need few heartbeats */
 
@@ -161,10 +161,12 @@ static void summarise(const predictor *p, hs_prediction *out)
 
 typedef struct {
     double count, bytes; /* of the chunks, and in each */
+    double most_in_flight;
 } chunking;
 
-static chunking chunks_for(const hs_config *c, size_t count, double byte_scale)
+static chunking chunks_for(const predictor *p, size_t count, double byte_scale)
 {
+    const hs_config *c = &p->harness.config;
     bool is_exchange = is_neighbour_exchange(c);
     size_t width = hs_config_sends_messages(c) ? sizeof(uint64_t)
                    : c->payload == HS_PAYLOAD_QUANTIZED
@@ -179,8 +181,10 @@ static chunking chunks_for(const hs_config *c, size_t count, double byte_scale)
     hs_collective_algorithm algorithms[2];
     hs_select_algorithms(&(hs_transport){0, c->plan.ranks, SIZE_MAX, .byte_scale = byte_scale}, &op,
                          algorithms);
+    hs_transport over_tcp = {.max_receives = HS_TCP_RECEIVES, .max_window = p->max_window};
+    hs_pipeline pipeline = {&over_tcp, .op = op, .algorithm = algorithms[0]};
     return (chunking){ceil((double)op.count / (double)algorithms[0].chunk),
-                      (double)(algorithms[0].chunk * width)};
+                      (double)(algorithms[0].chunk * width), (double)hs_window_limit(&pipeline)};
 }
 
 /* The chunks that a real run has in flight once it has measured its links (link_meter.h). */
@@ -191,8 +195,8 @@ static double window_for(const predictor *p, chunking chunks)
     if (round_trip < HS_LONG_ROUND_TRIP)
         return HS_MIN_WINDOW;
     double peers = is_neighbour_exchange(c) ? degree_of(c) : 1;
-    double bytes = fmin(HS_WINDOW_TRIPS * round_trip * p->conditions.bandwidth, p->max_window);
-    return fmax(HS_MIN_WINDOW, floor(bytes / fmax(peers, 1) / chunks.bytes));
+    double bytes = HS_WINDOW_TRIPS * round_trip * p->conditions.bandwidth / fmax(peers, 1);
+    return fmax(HS_MIN_WINDOW, fmin(floor(bytes / chunks.bytes), chunks.most_in_flight));
 }
 
 /* A few simulated chunks, in a window that does not grow, stand for many real chunks. Each window
@@ -204,12 +208,12 @@ static hs_sim_network_settings network_for(predictor *p)
     bool is_exchange = is_neighbour_exchange(c), is_large = c->plan.ranks > 64;
     double bytes = hs_config_payload_bytes(c, (size_t)given->parameters),
            byte_scale = bytes / hs_config_payload_bytes(c, p->count);
-    chunking chunks = chunks_for(c, (size_t)given->parameters, 0);
+    chunking chunks = chunks_for(p, (size_t)given->parameters, 0);
     double max_chunks = is_large ? HS_MIN_WINDOW : 8 * HS_MIN_WINDOW;
     double chunk_scale =
         is_exchange ? byte_scale * fmin(1, (max_chunks - 1) / chunks.count) : byte_scale;
     double latency = given->latency * ceil(chunks.count / window_for(p, chunks)) /
-                     ceil(chunks_for(c, p->count, chunk_scale).count / HS_MIN_WINDOW);
+                     ceil(chunks_for(p, p->count, chunk_scale).count / HS_MIN_WINDOW);
     double seconds = (is_exchange ? degree_of(c) : 2) * bytes / given->bandwidth + 8 * latency;
     p->speedup = fmax(1, 20 * seconds);
     return (hs_sim_network_settings){
@@ -235,7 +239,7 @@ static hearsay_status predict(predictor *p, hs_prediction *out)
         "algorithm.period=1",       "algorithm.schedule=", "algorithm.overlap=0",
         "algorithm.fragments=1",    "run.log=quiet",       "faults.peer_timeout=1e9",
         "transport.max_window_mb=0"};
-    p->max_window = c->settings[HS_MAX_WINDOW].number * 1e6;
+    p->max_window = (size_t)(c->settings[HS_MAX_WINDOW].number * 1e6);
     for (size_t i = 0; i < HS_COUNT(overrides); i++)
         HS_TRY(hs_harness_override(s, "%s", overrides[i]));
     if (c->plan.gradient_steps > 0 && hs_config_find(c, "algorithm.warmup"))

@@ -17,12 +17,8 @@ static void submit(hs_pipeline *p, hs_slot *s, int phase, bool sending, int peer
                             .length = count * p->op.width,
                             .region = in_staging ? pages : NULL};
     hs_flow_control_submit(p->flow_control, request, p->first_channel + phase);
-    if (p->window.most > 0) {
-        size_t bytes = hs_flow_control_window(p->flow_control, request, p->first_channel + phase);
-        size_t message = p->algorithm.message ? p->algorithm.message : p->algorithm.chunk;
-        size_t others = s->used > 1 ? p->window.wanted : 0;
-        p->window.wanted = hs_max(others, bytes / (message * p->op.width));
-    }
+    if (p->window.most > 0)
+        hs_window_follow_link(p, s, request, p->first_channel + phase);
 }
 
 void hs_pipeline_send(hs_pipeline *p, hs_slot *s, int phase, int peer, char *buffer, size_t count)
@@ -247,7 +243,7 @@ size_t hs_pipeline_message_elements(const hs_transport *transport, const hs_coll
 }
 
 hearsay_status hs_pipeline_prepare(hs_pipeline *p, const hs_collective *op,
-                                   hs_collective_algorithm algorithm, bool shares_stream)
+                                   hs_collective_algorithm algorithm)
 {
     p->op = *op;
     p->algorithm = algorithm;
@@ -261,7 +257,7 @@ hearsay_status hs_pipeline_prepare(hs_pipeline *p, const hs_collective *op,
         p->pointer_capacity = peers;
     }
     memset(p->waiting, 0, sizeof p->waiting);
-    return hs_window_reset(p, shares_stream);
+    return hs_window_reset(p);
 }
 
 void hs_pipeline_start(hs_pipeline *p)

@@ -52,9 +52,15 @@ typedef struct hs_slot_block {
 
 typedef struct {
     hs_slot_block first, *last; /* the collective uses these and those between; the rest are kept */
-    size_t chunks;              /* of the collective */
-    size_t slots, most;         /* that it has, and that it may grow to */
-    size_t wanted;              /* chunks in flight, by the links of the latest chunk */
+    size_t added_bytes, added_device_bytes; /* for each slot of the blocks after the first */
+    size_t chunks;                          /* of the collective */
+    size_t slots, most;                     /* that it has, and that it may grow to */
+
+    /* By `sending`: the chunks in flight that would fill the links of the latest such chunk. */
+    struct {
+        size_t chunks;
+        const hs_slot *slot;
+    } wanted[2];
 } hs_window;
 
 typedef struct hs_pipeline hs_pipeline;
@@ -105,10 +111,8 @@ struct hs_pipeline {
     size_t pointer_capacity;
 };
 
-/* Allocates only when the collective needs more room than any before it. `shares_stream` says
- * that the collective has a second pipeline. */
-hearsay_status hs_pipeline_prepare(hs_pipeline *, const hs_collective *, hs_collective_algorithm,
-                                   bool shares_stream);
+/* Allocates only when the collective needs more room than any before it. */
+hearsay_status hs_pipeline_prepare(hs_pipeline *, const hs_collective *, hs_collective_algorithm);
 void hs_pipeline_start(hs_pipeline *);
 void hs_pipeline_close(hs_pipeline *);
 
@@ -124,7 +128,13 @@ int hs_pipeline_awaited_rank(const hs_pipeline *);
 /* ---- window.c ---- */
 
 /* Gives the prepared collective its first slots. */
-hearsay_status hs_window_reset(hs_pipeline *, bool shares_stream);
+hearsay_status hs_window_reset(hs_pipeline *);
+
+/* The slots to which the window may grow. It reads `transport`, `op`, `algorithm` and `staged`. */
+size_t hs_window_limit(const hs_pipeline *);
+
+/* Lets the window follow the link of a request that the chunk has just submitted. */
+void hs_window_follow_link(hs_pipeline *, const hs_slot *, const hs_message *, int channel);
 
 /* Whether another chunk may be fetched, into the first free slot. The window may grow for it. */
 bool hs_window_has_room(hs_pipeline *);

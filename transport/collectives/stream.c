@@ -38,7 +38,7 @@ hearsay_status hs_stream_reserve(hs_stream *stream, const hs_collective *op)
         part.prepare = i == 0 ? op->prepare : NULL;
         part.validate = i == 0 ? op->validate : NULL;
         part.merge = i == count - 1 ? op->merge : NULL;
-        HS_TRY(hs_pipeline_prepare(&stream->pipelines[i], &part, algorithms[i], count > 1));
+        HS_TRY(hs_pipeline_prepare(&stream->pipelines[i], &part, algorithms[i]));
     }
     stream->used = count;
     return HEARSAY_OK;

@@ -8,6 +8,7 @@
 #include "transport/collectives/pipeline.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* An all-reduce sends and receives twice for each peer. */
 enum { REQUESTS_PER_PEER = 4 };
@@ -39,14 +40,15 @@ static hearsay_status reserve_requests(hs_slot_block *block, size_t peers)
 }
 
 /* Adds the block's slots to the free ones, but no more than the collective has chunks. */
-static hearsay_status add_block(hs_pipeline *p, hs_slot_block *block)
+static hearsay_status add_block(hs_pipeline *p, hs_slot_block *block, size_t bytes,
+                                size_t device_bytes)
 {
     hs_window *w = &p->window;
     slot_sizes sizes = sizes_of(p);
     size_t slots = hs_min(HS_MIN_WINDOW, w->chunks - w->slots), each = sizes.data + sizes.receives;
     HS_TRY(reserve_requests(block, hs_max(1, p->algorithm.peers)));
-    HS_TRY(hs_staging_reserve(&block->staging, p->transport, slots * each,
-                              p->copy_engine ? p->op.device : NULL, slots * sizes.on_device));
+    HS_TRY(hs_staging_reserve(&block->staging, p->transport, bytes,
+                              p->copy_engine ? p->op.device : NULL, device_bytes));
     for (size_t i = 0; i < slots; i++) {
         hs_slot *s = &block->slots[i];
         *s = (hs_slot){.pages = &block->staging.pages,
@@ -65,44 +67,85 @@ static hearsay_status add_block(hs_pipeline *p, hs_slot_block *block)
     return HEARSAY_OK;
 }
 
-/* The two pipelines of a stream post their receives in one queue. If they wanted more than the
- * stream may post, one could hold the receives for which the other is waiting. */
-static size_t most_slots(const hs_pipeline *p, bool shares_stream)
+/* A chunk has at most two receives for each receive buffer, also where a stream has two pipelines.
+ * If those wanted more than the stream may post, one could hold the receives that the other needs.
+ */
+size_t hs_window_limit(const hs_pipeline *p)
 {
     const hs_collective_algorithm *a = &p->algorithm;
     slot_sizes sizes = sizes_of(p);
     size_t bytes = hs_max(a->chunk * p->op.width, sizes.data + sizes.receives);
+    size_t receives = hs_flow_control_receives_per_stream(p->transport);
     size_t most = hs_min(p->transport->max_window / hs_max(1, bytes),
                          HS_MAX_WINDOW_REQUESTS / REQUESTS_PER_PEER / hs_max(1, a->peers));
-    if (shares_stream)
-        most = hs_min(most, hs_flow_control_receives_per_stream(p->transport) / 2 /
-                                hs_max(1, a->receive_buffers));
-    return most / HS_MIN_WINDOW * HS_MIN_WINDOW;
+    most = hs_min(most, receives / 2 / hs_max(1, a->receive_buffers));
+    return hs_max(1, most / HS_MIN_WINDOW) * HS_MIN_WINDOW;
 }
 
-hearsay_status hs_window_reset(hs_pipeline *p, bool shares_stream)
+static void close_block(hs_slot_block *block, hs_transport *transport)
+{
+    hs_staging_close(&block->staging, transport);
+    free(block->requests);
+}
+
+static void close_added_blocks(hs_pipeline *p)
+{
+    for (hs_slot_block *block; (block = p->window.first.next);) {
+        p->window.first.next = block->next;
+        close_block(block, p->transport);
+        free(block);
+    }
+}
+
+/* Freeing a device's buffers waits for the device. So blocks that are too small go now, and not
+ * while the collective runs. */
+hearsay_status hs_window_reset(hs_pipeline *p)
 {
     hs_window *w = &p->window;
+    slot_sizes sizes = sizes_of(p);
+    size_t each = sizes.data + sizes.receives;
     w->chunks = p->op.count ? hs_divide_up(p->op.count, p->algorithm.chunk) : 0;
-    w->most = w->chunks > HS_MIN_WINDOW ? hs_min(w->chunks, most_slots(p, shares_stream)) : 0;
-    w->slots = w->wanted = 0;
-    return add_block(p, &w->first);
+    w->most = w->chunks > HS_MIN_WINDOW ? hs_min(w->chunks, hs_window_limit(p)) : 0;
+    w->slots = 0;
+    memset(w->wanted, 0, sizeof w->wanted);
+    if (w->most > 0 && (each > w->added_bytes || sizes.on_device > w->added_device_bytes)) {
+        close_added_blocks(p);
+        w->added_bytes = hs_max(w->added_bytes, each);
+        w->added_device_bytes = hs_max(w->added_device_bytes, sizes.on_device);
+    }
+    size_t slots = hs_min(HS_MIN_WINDOW, w->chunks);
+    return add_block(p, &w->first, slots * each, slots * sizes.on_device);
 }
 
-/* Without the memory for another block, a collective is only slower. */
+void hs_window_follow_link(hs_pipeline *p, const hs_slot *s, const hs_message *request, int channel)
+{
+    size_t message = p->algorithm.message ? p->algorithm.message : p->algorithm.chunk;
+    size_t chunks =
+        hs_flow_control_window(p->flow_control, request, channel) / (message * p->op.width);
+    hs_window *w = &p->window;
+    if (w->wanted[request->sending].slot == s)
+        chunks = hs_max(chunks, w->wanted[request->sending].chunks);
+    w->wanted[request->sending].chunks = chunks;
+    w->wanted[request->sending].slot = s;
+}
+
+/* Without the host memory for another block, a collective is only slower. */
 static void grow(hs_pipeline *p)
 {
-    hs_slot_block *last = p->window.last;
+    hs_window *w = &p->window;
+    hs_slot_block *last = w->last;
     if (!last->next)
         last->next = calloc(1, sizeof *last);
-    if (!last->next || add_block(p, last->next) < 0)
-        p->window.most = 0;
+    if (!last->next || add_block(p, last->next, HS_MIN_WINDOW * w->added_bytes,
+                                 HS_MIN_WINDOW * w->added_device_bytes) < 0)
+        w->most = 0;
 }
 
 bool hs_window_has_room(hs_pipeline *p)
 {
     hs_window *w = &p->window;
-    if (p->passed[HS_FETCH] - p->passed[HS_END] >= hs_max(HS_MIN_WINDOW, w->wanted))
+    size_t wanted = hs_max(w->wanted[0].chunks, w->wanted[1].chunks);
+    if (p->passed[HS_FETCH] - p->passed[HS_END] >= hs_max(HS_MIN_WINDOW, wanted))
         return false;
     if (!p->waiting[HS_FETCH].first && w->slots < w->most)
         grow(p);
@@ -111,11 +154,6 @@ bool hs_window_has_room(hs_pipeline *p)
 
 void hs_window_close(hs_pipeline *p)
 {
-    for (hs_slot_block *block = &p->window.first, *next; block; block = next) {
-        next = block->next;
-        hs_staging_close(&block->staging, p->transport);
-        free(block->requests);
-        if (block != &p->window.first)
-            free(block);
-    }
+    close_added_blocks(p);
+    close_block(&p->window.first, p->transport);
 }

@@ -33,7 +33,7 @@ void hs_agreement_exclude(hs_roll_call *r, int rank)
 hearsay_status hs_agreement_refuse_minority(const hs_roll_call *r, int count, const char *cause)
 {
     if (count == 0)
-        return hs_fail(HEARSAY_ERROR_PEER, "%s", cause);
+        return hs_fail(HEARSAY_ERROR_PEER, "%s", *cause ? cause : "another rank has given up");
     return hs_fail(HEARSAY_ERROR_PEER,
                    "%s. Only %d of the %d ranks %s left together, and only a majority may go on",
                    cause, count, r->size, count == 1 ? "is" : "are");

@@ -218,12 +218,17 @@ static void read_payload(void *self, int peer, const void *in, size_t bytes)
         hs_flow_control_notify(c->flow_control, peer);
 }
 
+static void on_data(void *self, int peer)
+{
+    hs_heartbeat_receive(&((hs_control_plane *)self)->heartbeat, peer);
+}
+
 hearsay_status hs_control_plane_open(hs_control_plane *c, hs_transport *transport,
                                      const uint64_t secret[2], const hs_rank_map *rank_map,
                                      double peer_timeout, double beat)
 {
     *c = (hs_control_plane){transport, rank_map, .broken.peer = -1, .awaited = -1, .blocker = -1};
-    hs_control_handler handler = {c, write_payload, read_payload, on_broken_link};
+    hs_control_handler handler = {c, write_payload, read_payload, on_broken_link, on_data};
     HS_TRY(hs_flow_control_open(&c->flow_control, transport, secret, handler));
     c->heartbeat = hs_heartbeat_make(c->flow_control, transport, beat, peer_timeout);
     c->pairing = (hs_pairing){c->flow_control, transport->rank, .target = -1, .partner = -1};

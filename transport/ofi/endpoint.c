@@ -356,7 +356,7 @@ static void close_endpoint(hs_transport *transport)
 
 static hearsay_status open_endpoint(endpoint *e, size_t peers)
 {
-    /* Room for all the requests that can be in flight. The provider's own limits could take
+    /* Room for the least windows, and for one that has grown. The provider's own limits could take
      * megabytes more. */
     size_t in_flight = hs_min(e->info->tx_attr->size + e->info->rx_attr->size,
                               HS_MAX_WINDOW_REQUESTS + 64 * peers);

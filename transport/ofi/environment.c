@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "transport/ofi/sysfs.h"
+#include "transport/transport.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>
@@ -62,8 +63,10 @@ void hs_environment_prepare(int ranks)
 
     /* These providers offer 256 receives, which would leave a stream 9 MB in flight on a long link.
      * They allocate only for those that are posted. */
-    set_until_started("FI_NET_RX_SIZE", "8192");
-    set_until_started("FI_TCP_RX_SIZE", "8192");
+    char receives[16];
+    hs_format(receives, sizeof receives, "%d", HS_TCP_RECEIVES);
+    set_until_started("FI_NET_RX_SIZE", receives);
+    set_until_started("FI_TCP_RX_SIZE", receives);
 
     /* Otherwise rxm sizes its queues for 1024 peers. A job of one rank only looks at the providers,
      * and says nothing about the jobs that follow it in this process. */

@@ -9,6 +9,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, Protocol
 
 from torch.optim import Optimizer
@@ -18,7 +19,7 @@ from hearsay.torch import _storage
 from hearsay.torch._model import Model
 from hearsay.torch._schedulers import SchedulerState, name_schedulers
 from hearsay.torch._stateful import Generators, ModelState, OptimizerState, settings_of
-from hearsay.torch._synchrony import ranks_that_share_an_optimizer
+from hearsay.torch._synchrony import decides_updates, ranks_that_share_an_optimizer
 
 
 class Stateful(Protocol):
@@ -56,8 +57,10 @@ class State:
         self._generators = Generators(session.rank, model.gpu)
         self._model_state = ModelState(model)
         self._objects: dict[str, Stateful] = {}
-        ranks = ranks_that_share_an_optimizer(session)
-        self._unclaimed = _storage.load(session, model.gpu, ranks) if self._is_saved else {}
+        ranks, is_shared = ranks_that_share_an_optimizer(session), partial(decides_updates, objects)
+        self._unclaimed = (
+            _storage.load(session, model.gpu, ranks, is_shared) if self._is_saved else {}
+        )
         self._is_resumed = session.steps_done > 0
 
         # Making a scheduler changes the learning rates, and a program may seed after attach.

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -24,7 +24,6 @@ from hearsay.torch._tensors import TYPES, as_bytes, describe
 
 _PREFIX, _INDEX, _VERSION = "torch/", "torch/index", 1
 _MAX_NAME, _MAX_DIMENSIONS = 255, 6
-_OF_UPDATES = ("optimizer.", "scheduler.", "scaler.")  # the objects that decide an update
 
 
 def is_optimizer(name: str) -> bool:
@@ -80,9 +79,14 @@ class Snapshot:
             session.remove_tensor(name)
 
 
-def load(session: Session, gpu: torch.device | None, ranks: Sequence[int]) -> dict[str, Any]:
+def load(
+    session: Session,
+    gpu: torch.device | None,
+    ranks: Sequence[int],
+    is_shared: Callable[[str], bool],
+) -> dict[str, Any]:
     """Returns the state of each object in the checkpoint that the session has resumed. Several
-    `ranks` all get the optimisers, schedulers and scalers of the first of them."""
+    `ranks` all get the first one's state of each object whose name `is_shared`."""
     tensors: dict[str, Tensor] = {}
 
     def read(owner: str, name: str, dtype: torch.dtype, shape: list[int]) -> Tensor:
@@ -105,7 +109,7 @@ def load(session: Session, gpu: torch.device | None, ranks: Sequence[int]) -> di
         nodes = index["objects"]
         objects = {k: Decoder(partial(read, k), gpu).decode(node) for k, node in nodes.items()}
         if len(ranks) > 1:
-            objects = {k: value for k, value in objects.items() if not k.startswith(_OF_UPDATES)}
+            objects = {k: value for k, value in objects.items() if not is_shared(k)}
             nodes = _broadcast_json(session, ranks, {k: nodes[k] for k in nodes.keys() - objects})
             objects |= {k: Decoder(share, gpu).decode(node) for k, node in nodes.items()}
         return objects

@@ -4,6 +4,9 @@ makes the same update from the same gradient, and this module looks after that."
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
+
+from torch.amp.grad_scaler import GradScaler
 
 from hearsay import Session
 from hearsay.torch._model import Model
@@ -24,6 +27,15 @@ def ranks_that_share_an_optimizer(session: Session) -> list[int]:
     return list(range(session.rank % places, session.size, places))
 
 
+def decides_updates(given: Mapping[str, object], name: str) -> bool:
+    """Whether the checkpoint's object is an optimiser or a scaler, or acts on an optimiser as a
+    scheduler or a wrapper does. `given` has the objects of attach's `state`."""
+    if not name.startswith("state."):
+        return name.startswith(("optimizer.", "scheduler.", "scaler."))
+    value = given.get(name.removeprefix("state."))
+    return hasattr(value, "optimizer") or isinstance(value, GradScaler)
+
+
 class DriftCheck:
     """Compares a sample of the ranks' weights after 1, 2, 4, 8 and so on of this process's updates.
     An external replica's ranks may hold different slices, so it has no such check."""
@@ -41,7 +53,8 @@ class DriftCheck:
         self._next *= 2
         own = self._model.checksum()
         [mean] = self._session.average([own])
-        if abs(own - mean) > _TOLERANCE * mean and not self._has_warned:
+        is_whole = len(self._session.alive()) == self._session.size  # a loss may part the models
+        if abs(own - mean) > _TOLERANCE * mean and is_whole and not self._has_warned:
             self._has_warned = True
             warnings.warn(
                 f"the ranks' models differ after step {self._session.steps_done}, and this "
