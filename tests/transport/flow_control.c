@@ -1,5 +1,5 @@
-/* Tests which of two ranks sends first on a provider where simultaneous connects fail. The
- * transport is a mock that only records what is posted. */
+/* Tests which of two ranks sends first on a provider where simultaneous connects fail, and what
+ * counts as hearing from a rank. The transport is a mock that only records what is posted. */
 #include "transport/flow_control.h"
 #include "tests/support/suite.h"
 
@@ -43,12 +43,19 @@ static void read_nothing(void *self, int peer, const void *in, size_t bytes)
 {
 }
 
+static int times_heard;
+
+static void count_heard(void *self, int peer)
+{
+    times_heard++;
+}
+
 static void open_rank(recorder *r, int rank, bool simultaneous_connect_fails)
 {
     *r = (recorder){{rank, RANKS, 1 << 20, 100, .post = post, .poll = poll_arrival, .now = now,
                      .simultaneous_connect_fails = simultaneous_connect_fails},
                     .clock = 7};
-    hs_control_handler listener = {NULL, write_nothing, read_nothing};
+    hs_control_handler listener = {NULL, write_nothing, read_nothing, .heard = count_heard};
     cr_assert_eq(
         hs_flow_control_open(&r->flow_control, &r->transport, (uint64_t[]){1, 2}, listener),
         HEARSAY_OK);
@@ -59,6 +66,15 @@ static bool notifies(recorder *r, int peer)
     hs_flow_control_notify(r->flow_control, peer);
     hs_flow_control_flush(r->flow_control);
     return r->sent[peer] != NULL;
+}
+
+/* Completes the receive that was posted last. */
+static void receive(recorder *r, const hs_message *sent)
+{
+    r->arrived = r->posted_receive;
+    r->arrived->length = sent->length;
+    memcpy(r->arrived->buffer, sent->buffer, sent->length);
+    hs_flow_control_poll(r->flow_control);
 }
 
 Test(flow_control, the_higher_rank_delays_its_first_message_if_simultaneous_connects_fail)
@@ -86,11 +102,31 @@ Test(flow_control, a_lower_rank_with_data_connects_first_and_is_answered_at_once
     const hs_message *control_message = lower.sent[OWN];
     cr_assert(control_message && control_message != &data);
 
-    own.arrived = own.posted_receive;
-    own.arrived->length = control_message->length;
-    memcpy(own.arrived->buffer, control_message->buffer, control_message->length);
-    hs_flow_control_poll(own.flow_control);
+    receive(&own, control_message);
     cr_expect(notifies(&own, LOWER));
     hs_flow_control_close(own.flow_control);
     hs_flow_control_close(lower.flow_control);
+}
+
+Test(flow_control, data_is_a_sign_of_life_on_a_long_link)
+{
+    for (int is_long = 0; is_long < 2; is_long++) {
+        recorder own, lower;
+        open_rank(&own, OWN, false);
+        open_rank(&lower, LOWER, false);
+        hs_flow_control_flush(lower.flow_control);
+        cr_assert(notifies(&own, LOWER));
+        receive(&lower, own.sent[LOWER]);
+        cr_assert(notifies(&lower, OWN));
+        own.clock += is_long ? 0.1 : 1e-4;
+        receive(&own, lower.sent[OWN]);
+
+        hs_message data = {.peer = LOWER, .buffer = &(char){0}, .length = 1};
+        hs_flow_control_submit(own.flow_control, &data, 0);
+        hs_flow_control_flush(own.flow_control);
+        receive(&own, &(hs_message){.buffer = &(char){1}, .length = 1});
+        cr_expect(!data.pending && times_heard == is_long);
+        hs_flow_control_close(own.flow_control);
+        hs_flow_control_close(lower.flow_control);
+    }
 }

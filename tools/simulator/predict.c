@@ -178,6 +178,7 @@ static chunking chunks_for(const predictor *p, size_t count, double byte_scale)
                         width,
                         .group = {.size = c->plan.ranks},
                         .greatest_degree = is_exchange ? degree_of(c) : 0};
+    op.degree = op.receiver_count = op.greatest_degree;
     hs_collective_algorithm algorithms[2];
     hs_select_algorithms(&(hs_transport){0, c->plan.ranks, SIZE_MAX, .byte_scale = byte_scale}, &op,
                          algorithms);

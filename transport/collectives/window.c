@@ -97,7 +97,7 @@ static void close_added_blocks(hs_pipeline *p)
     }
 }
 
-/* Freeing a device's buffers waits for the device. So blocks that are too small go now, and not
+/* Freeing a device's buffers waits for the device. So blocks of another size go now, and not
  * while the collective runs. */
 hearsay_status hs_window_reset(hs_pipeline *p)
 {
@@ -108,10 +108,10 @@ hearsay_status hs_window_reset(hs_pipeline *p)
     w->most = w->chunks > HS_MIN_WINDOW ? hs_min(w->chunks, hs_window_limit(p)) : 0;
     w->slots = 0;
     memset(w->wanted, 0, sizeof w->wanted);
-    if (w->most > 0 && (each > w->added_bytes || sizes.on_device > w->added_device_bytes)) {
+    if (w->most > 0 && (each != w->added_bytes || sizes.on_device != w->added_device_bytes)) {
         close_added_blocks(p);
-        w->added_bytes = hs_max(w->added_bytes, each);
-        w->added_device_bytes = hs_max(w->added_device_bytes, sizes.on_device);
+        w->added_bytes = each;
+        w->added_device_bytes = sizes.on_device;
     }
     size_t slots = hs_min(HS_MIN_WINDOW, w->chunks);
     return add_block(p, &w->first, slots * each, slots * sizes.on_device);
