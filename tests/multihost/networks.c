@@ -348,7 +348,7 @@ Test(networks, a_long_link_is_named_by_the_doctor_and_carries_whole_rounds)
     expect_success(shell(CLUSTER " on node02 sysctl net.ipv4.tcp_wmem='4096 16384 2000000'"));
     process p = run_on("1 2", "", HEARSAY " doctor");
     expect_success(p);
-    double round_trip = number_after(p.output, "between node01 and node02 takes ");
+    double round_trip = number_after(p.output, "and node02 (rank 1) takes ");
     cr_expect_geq(round_trip, 19);
     cr_expect_float_eq(number_after(p.output, "TCP buffers allow at most "), 2000 / round_trip, 5);
     /* The benchmark checks each round's result. */

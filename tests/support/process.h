@@ -28,7 +28,7 @@ void write_file(const char *path, const char *text);
 void enter_scratch(void);
 
 #define expect_text(text, part)                                                                    \
-    cr_expect(strstr(text, part) != NULL, "'%s' is not in: %s", part, text)
+    cr_expect(strstr(text, part) != NULL, "'%s' is not in: %s", (const char *)(part), text)
 
 /* The number that follows the last `label` in `text`. */
 double number_after(const char *text, const char *label);

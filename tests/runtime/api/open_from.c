@@ -34,7 +34,7 @@ RANK_PROGRAM(train_in_two_threads)
 {
     worker workers[2];
     pthread_t threads[2];
-    const char *address = strdup(getenv("HEARSAY_ADDRESS"));
+    const char *address = format("%s", getenv("HEARSAY_ADDRESS"));
     setenv("HEARSAY_ADDRESS", "not an address", 1);
     for (int rank = 0; rank < 2; rank++) {
         workers[rank].options = (hearsay_options){
@@ -50,7 +50,6 @@ RANK_PROGRAM(train_in_two_threads)
     for (int rank = 0; rank < 2; rank++)
         pthread_join(threads[rank], NULL);
     REQUIRE(workers[0].hash == workers[1].hash);
-    free((char *)address);
 }
 
 Test(open_from, two_threads_are_two_ranks_whatever_a_launcher_has_set)

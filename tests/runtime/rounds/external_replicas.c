@@ -224,7 +224,7 @@ static void send_early(hearsay_session *h, void *unused)
     double before = bytes_sent(h);
     for (int i = SLICED_TENSORS - 1; i >= 0; i--)
         ok(hearsay_gradient_ready(h, s->tensors[i].name));
-    REQUIRE(bytes_sent(h) - before > sizeof(whole_model) / 3);
+    REQUIRE(bytes_sent(h) - before > sizeof(whole_model) / 3.0);
     ok(hearsay_after_backward(h));
     close_sliced(s);
 }
