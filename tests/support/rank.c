@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -76,12 +77,19 @@ hearsay_session *open_session(const char *format, ...)
     return latest;
 }
 
-void close_session(hearsay_session *h)
+/* Many ranks open dozens of sessions. If the allocator gave one's memory back, each would spend
+ * most of its time on page faults in the provider's buffers. */
+static void keep_freed_memory(void)
 {
-    /* Many ranks open dozens of sessions. If the allocator gave this one's memory back, each would
-     * spend most of its time on page faults in the provider's buffers. */
     mallopt(M_TRIM_THRESHOLD, 1 << 30);
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
+}
+
+void close_session(hearsay_session *h)
+{
+    /* Under a sanitizer, mallopt is what starts glibc's allocator, which two threads must not. */
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, keep_freed_memory);
     hearsay_close(h);
     latest = NULL;
 }
