@@ -12,11 +12,17 @@ SUITE(batch_jobs, NEEDS_CLUSTER, .fini = cluster_down);
 #define SCRIPT " " SOURCE_DIR "/examples/train.sbatch"
 #define CONTINUES "faults.on_failure=continue "
 
+/* One test's log is a pipe, which would never end. */
+static const char *logs(void)
+{
+    return shell("find . -maxdepth 1 -type f -name '*log*' -exec cat {} +").output;
+}
+
 static void await_success(const char *command)
 {
     for (double deadline = hs_now() + 120; shell("%s", command).status != 0; hs_sleep(0.2))
         if (hs_now() > deadline)
-            cr_assert_fail("this never held: %s\n%s", command, shell("cat *log*").output);
+            cr_assert_fail("this never held: %s\n%s", command, logs());
 }
 
 static const char *state_of(const char *id)
@@ -33,7 +39,7 @@ static void await_state(const char *id, const char *state)
 static void expect_end(const char *state, int status)
 {
     await_success(ON_HEAD "squeue -h -t all -j 1 -o %T | grep -qvx 'RUNNING\\|COMPLETING'");
-    cr_expect_str_eq(state_of("1"), state, "%s: %s", state_of("1"), shell("cat *log*").output);
+    cr_expect_str_eq(state_of("1"), state, "%s: %s", state_of("1"), logs());
     expect_text(shell(ON_HEAD "scontrol show job 1").output, format(" ExitCode=%d:", status));
 }
 
@@ -394,10 +400,10 @@ Test(batch_jobs, ranks_that_post_no_notices_may_still_survive_a_loss)
 }
 
 /* The processes are stopped first, since on a dying node none lives to see another die. */
-static void lose_the_first_node(const char *settings)
+static void lose_the_first_node(const char *commands, const char *settings)
 {
     set_up("3");
-    submit(3, "", format("checkpoint.directory=c --status status %s", settings));
+    submit(3, commands, format("checkpoint.directory=c --status status %s", settings));
     expect_success(
         shell("for signal in STOP KILL; do ip netns pids $CLUSTER-node01 | xargs kill -$signal; "
               "done; " ON_HEAD "scontrol update nodename=node01 state=down reason=died"));
@@ -405,7 +411,7 @@ static void lose_the_first_node(const char *settings)
 
 Test(batch_jobs, after_the_loss_of_the_first_node_the_survivors_finish_log_and_end_the_job)
 {
-    lose_the_first_node(CONTINUES);
+    lose_the_first_node("", CONTINUES);
     await_word("hearsay-1-rank-2.log");
     cr_expect_str_eq(state_of("1"), "RUNNING");
     announce("enough");
@@ -415,17 +421,25 @@ Test(batch_jobs, after_the_loss_of_the_first_node_the_survivors_finish_log_and_e
     expect_text(read_file("hearsay-1-rank-2.log"), "rank 2 has finished");
 }
 
+/* Only one task may conclude the job, or a second would find the outcome removed, and cancel. The
+ * task of rank 1 gets every chance to. Its log is a pipe, which holds it until the other is about
+ * to requeue, and the job directory cannot be removed, as on NFS while a file in it is open. */
 Test(batch_jobs, after_the_loss_of_the_first_node_a_stop_requeues_the_job)
 {
-    lose_the_first_node(CONTINUES);
+    lose_the_first_node("mkfifo pipe; ln -s pipe hearsay-1-rank-1.log; mkdir slow\n"
+                        "echo '#!/bin/sh\n[ $1 != requeue ] || timeout 3 cat pipe >log.1\n"
+                        "PATH=${PATH#*:} exec scontrol \"$@\"' >slow/scontrol\n"
+                        "chmod +x slow/scontrol; PATH=$PWD/slow:$PATH",
+                        CONTINUES);
     await_word("survived");
-    expect_success(shell("kill -USR1 $(cat pid.2)"));
+    expect_success(shell("mkdir $(echo .hearsay-job-*)/stays && kill -USR1 $(cat pid.2)"));
     await_state("1", "PENDING");
+    cr_expect_null(strstr(read_file("log.1"), "Cancelling"), "%s", read_file("log.1"));
 }
 
 Test(batch_jobs, after_the_loss_of_the_first_node_a_failed_run_ends_the_job)
 {
-    lose_the_first_node("");
+    lose_the_first_node("", "");
     await_state("1", "CANCELLED");
     cr_expect_str_eq(read_file("status"), format("%d\n", LIBRARY_ERROR));
     expect_text(read_file("hearsay-1-rank-1.log"), "rank 0 on node01");

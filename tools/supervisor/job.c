@@ -124,7 +124,8 @@ static hearsay_status make_directory(hs_job *j)
     hs_path name = hs_path_of(".hearsay-job-%s", hs_slurm_job_id().text);
     for (size_t i = 0; i < HS_COUNT(parents); i++)
         if (hs_process_make_directory(parents[i], name.text, &j->directory))
-            return HEARSAY_OK;
+            return hs_text_file_write(
+                hs_path_of("%s/" HS_UNCONCLUDED_MARKER, j->directory.text).text, &(hs_text){0});
     return hs_fail(
         HEARSAY_ERROR_SYSTEM,
         "cannot make the job's folder (%s): set HEARSAY_RENDEZVOUS to a directory that all "

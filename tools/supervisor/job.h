@@ -22,6 +22,10 @@
 /* In the job directory, with a dot and a rank: a task has begun, and has not ended by itself. */
 #define HS_TASK_MARKER "task"
 
+/* In the job directory from the start. A task must remove it before it concludes the job. A file
+ * that the task made instead would go with the directory, and a second task could then make it. */
+#define HS_UNCONCLUDED_MARKER "unconcluded"
+
 /* Keepalive files in the job directory. */
 #define HS_SUPERVISOR_KEEPALIVE "supervisor"
 #define HS_RANKS_KEEPALIVE "ranks"

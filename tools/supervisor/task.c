@@ -130,10 +130,9 @@ static void take_step(task *t)
 
 /* ---- After the rank's exit ---- */
 
-/* Only the task that makes the link concludes. */
 static hearsay_status conclude_for_supervisor(task *t, int if_unknown)
 {
-    if (symlink("by a task", hs_path_of("%s/concluded", t->job.directory.text).text) == 0)
+    if (unlink(hs_path_of("%s/" HS_UNCONCLUDED_MARKER, t->job.directory.text).text) == 0)
         HS_TRY(hs_job_conclude_and_cancel(&t->job, if_unknown));
     return HEARSAY_OK;
 }
