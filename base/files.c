@@ -4,6 +4,8 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -76,4 +78,15 @@ bool hs_read_fully(int file, void *data, size_t bytes, size_t offset)
         done += moved > 0 ? (size_t)moved : 0;
     }
     return true;
+}
+
+int hs_read_numbers(hs_path path, int *numbers, int capacity)
+{
+    int count = 0;
+    FILE *file = fopen(path.text, "re");
+    for (char word[16]; file && count < capacity && fscanf(file, "%15s", word) == 1; count++)
+        numbers[count] = (int)strtol(word, NULL, 0);
+    if (file)
+        fclose(file);
+    return count;
 }

@@ -33,3 +33,7 @@ bool hs_write_fully(int file, const void *data, size_t bytes);
 
 /* Reads at `offset`. A file that ends too soon gives EIO. */
 bool hs_read_fully(int file, void *data, size_t bytes, size_t offset);
+
+/* Reads up to `capacity` numbers, decimal or with 0x, from a file such as those of /sys and /proc.
+ * Returns how many there were, which is 0 if the file cannot be read. */
+int hs_read_numbers(hs_path path, int *numbers, int capacity);

@@ -2,6 +2,7 @@
 
 #include "base/cancel.h"
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/text.h"
 
 #include <arpa/inet.h>
@@ -12,7 +13,6 @@
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -68,15 +68,11 @@ hs_ip hs_socket_source_ip(const char *ip)
  * fictitious. */
 static long preference(const struct ifaddrs *interface)
 {
-    char path[96], text[24] = "";
-    hs_format(path, sizeof path, "/sys/class/net/%s/speed", interface->ifa_name);
-    FILE *file = fopen(path, "re");
-    long megabits = file && fgets(text, sizeof text, file) ? strtol(text, NULL, 10) : 0;
-    if (file)
-        fclose(file);
-    hs_format(path, sizeof path, "/sys/class/net/%s/bridge", interface->ifa_name);
-    bool is_bridge = access(path, F_OK) == 0;
-    return (is_bridge ? 0 : 2 + 2 * (megabits > 0 ? megabits : 0)) +
+    const char *name = interface->ifa_name;
+    int megabits = 0;
+    hs_read_numbers(hs_path_of("/sys/class/net/%s/speed", name), &megabits, 1);
+    bool is_bridge = access(hs_path_of("/sys/class/net/%s/bridge", name).text, F_OK) == 0;
+    return (is_bridge ? 0 : 2 + 2L * (megabits > 0 ? megabits : 0)) +
            (interface->ifa_addr->sa_family == AF_INET);
 }
 

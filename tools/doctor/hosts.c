@@ -8,7 +8,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -76,13 +75,9 @@ static bool appears(const char *folder, const char *path, double seconds)
 /* The file has the least, the first and the greatest size of a socket's buffer. */
 static uint64_t greatest_tcp_buffer(const char *path)
 {
-    char line[128] = "";
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return 0;
-    const char *last = fgets(line, sizeof line, file) ? strrchr(line, '\t') : NULL;
-    fclose(file);
-    return last ? strtoull(last, NULL, 10) : 0;
+    int sizes[3] = {0};
+    hs_read_numbers(hs_path_of("%s", path), sizes, 3);
+    return (uint64_t)sizes[2];
 }
 
 static hearsay_status list_local_ranks(hs_doctor *d)

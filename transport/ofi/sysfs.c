@@ -5,8 +5,6 @@
 #include <dirent.h>
 #include <net/if_arp.h>
 #include <sched.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #define NODES "/sys/devices/system/node"
@@ -17,22 +15,10 @@ static bool exists(hs_path path)
     return access(path.text, F_OK) == 0;
 }
 
-/* Reads up to `capacity` numbers, decimal or with 0x, and returns how many there were. */
-static int read_numbers(hs_path path, int *numbers, int capacity)
-{
-    int count = 0;
-    FILE *file = fopen(path.text, "re");
-    for (char word[16]; file && count < capacity && fscanf(file, "%15s", word) == 1; count++)
-        numbers[count] = (int)strtol(word, NULL, 0);
-    if (file)
-        fclose(file);
-    return count;
-}
-
 static int read_number(hs_path path)
 {
     int number = -1;
-    read_numbers(path, &number, 1);
+    hs_read_numbers(path, &number, 1);
     return number;
 }
 
@@ -72,7 +58,8 @@ int hs_sysfs_adapter_node(const char *device, const struct fi_bus_attr *bus)
 void hs_sysfs_distances(int node, int distances[HS_MAX_NUMA_NODES])
 {
     int row[HS_MAX_NUMA_NODES];
-    int columns = read_numbers(hs_path_of(NODES "/node%d/distance", node), row, HS_MAX_NUMA_NODES);
+    int columns =
+        hs_read_numbers(hs_path_of(NODES "/node%d/distance", node), row, HS_MAX_NUMA_NODES);
     for (int other = 0, column = 0; other < HS_MAX_NUMA_NODES; other++)
         distances[other] = column < columns && node_exists(other) ? row[column++] : 10;
 }
