@@ -44,7 +44,6 @@ typedef struct {
 typedef struct peer {
     int rank;
     flow flows[HS_CHANNELS];
-    size_t waiting_sends; /* in all flows */
     hs_link_meter meter;
     hs_link_load loads[HS_STREAM_CHANNELS][2]; /* of all streams, by phase and by `sending` */
     double stamped_at;                         /* the `measured_at` of the latest stamp sent */
@@ -176,7 +175,6 @@ void hs_flow_control_submit(hs_flow_control *fc, hs_message *request, int channe
     load_of(p, request, channel)->pending++;
     if (request->sending) {
         push(&f->waiting, request);
-        p->waiting_sends++;
         p->control_due |= awaits_connection(fc, p) && p->rank > fc->transport->rank;
         mark_busy(fc, p);
     } else {
@@ -325,10 +323,18 @@ static bool post_receives(hs_flow_control *fc, int stream)
     return true;
 }
 
+static bool has_waiting_sends(const peer *p)
+{
+    for (int channel = 0; channel < HS_CHANNELS; channel++)
+        if (p->flows[channel].waiting.first)
+            return true;
+    return false;
+}
+
 static bool post_control(hs_flow_control *fc, peer *p)
 {
     double interval = hs_link_meter_is_long(&p->meter) ? LONG_LINK_STAMP_INTERVAL : STAMP_INTERVAL;
-    p->control_due |= p->waiting_sends > 0 && p->meter.measured_at > p->stamped_at + interval;
+    p->control_due |= p->meter.measured_at > p->stamped_at + interval && has_waiting_sends(p);
     if (!p->control_due || p->control_in_flight)
         return true;
     hs_message *request = fc->free_sends.first;
@@ -359,7 +365,6 @@ static bool post_sends(hs_flow_control *fc, peer *p)
             f->waiting.first->tag = make_tag(fc, channel, fc->transport->rank, f->sent);
             if (!post_first(fc, &f->waiting))
                 return false;
-            p->waiting_sends--;
         }
     }
     return true;
