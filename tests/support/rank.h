@@ -12,6 +12,7 @@
 #include <hearsay.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 typedef void rank_program(const char *argument);
 void register_rank_program(const char *name, rank_program *);
@@ -32,6 +33,10 @@ _Noreturn void rank_fails(const char *format, ...) HS_PRINTF(1);
 
 #define REQUIRE(condition)                                                                         \
     ((condition) ? (void)0 : rank_fails("%s:%d: %s", __FILE__, __LINE__, #condition))
+
+/* Requires a usage error whose message contains `text`. */
+#define REFUSED(call, text)                                                                        \
+    REQUIRE((call) == HEARSAY_ERROR_USAGE && strstr(hearsay_last_error(), text))
 
 /* On an error it prints "status=S at=SECONDS: MESSAGE", closes the latest session and exits. */
 void ok(hearsay_status);

@@ -180,27 +180,22 @@ Test(half_steps, the_gradients_are_due_where_a_mean_or_a_dump_reads_them)
              "1001");
 }
 
-static void refused(hearsay_status status, const char *text)
-{
-    REQUIRE(status == HEARSAY_ERROR_USAGE && strstr(hearsay_last_error(), text));
-}
-
 static void call_out_of_order(hearsay_session *h, void *unused)
 {
     learner l;
     start_learner(&l, h);
-    refused(hearsay_end_step(h), "without hearsay_mix_models");
-    refused(hearsay_mix_models(h, 0.1), "hearsay_mix_models was called without hearsay_after_back");
+    REFUSED(hearsay_end_step(h), "without hearsay_mix_models");
+    REFUSED(hearsay_mix_models(h, 0.1), "hearsay_mix_models was called without hearsay_after_back");
     update(&l);
     ok(hearsay_mix_models(h, 0.1));
     const char *between = "between hearsay_mix_models and hearsay_end_step";
-    refused(hearsay_gradient_ready(h, "x"), between);
-    refused(hearsay_after_backward(h), between);
-    refused(hearsay_mix_models(h, 0.1), between);
-    refused(hearsay_after_update(h, 0.1), between);
-    refused(hearsay_finish(h), between);
+    REFUSED(hearsay_gradient_ready(h, "x"), between);
+    REFUSED(hearsay_after_backward(h), between);
+    REFUSED(hearsay_mix_models(h, 0.1), between);
+    REFUSED(hearsay_after_update(h, 0.1), between);
+    REFUSED(hearsay_finish(h), between);
     ok(hearsay_end_step(h));
-    refused(hearsay_end_step(h), "without hearsay_mix_models");
+    REFUSED(hearsay_end_step(h), "without hearsay_mix_models");
     REQUIRE(hearsay_steps_done(h) == 1);
     ok(hearsay_finish(h));
     hearsay_close(h);

@@ -108,9 +108,6 @@ Test(gradient_overlap, gradients_leave_the_gpu_while_its_stream_computes_earlier
 
 /* ---- Mistakes and losses ---- */
 
-#define REFUSED(call, text)                                                                        \
-    REQUIRE((call) == HEARSAY_ERROR_USAGE && strstr(hearsay_last_error(), text))
-
 RANK_PROGRAM(mark_wrongly)
 {
     hearsay_session *h = open_session("%s", "");

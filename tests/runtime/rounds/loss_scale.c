@@ -1,106 +1,16 @@
-/* hearsay_set_loss_scale and hearsay_average_gradients, under every payload of the gradients. */
+/* hearsay_set_loss_scale, under every payload of the gradients. */
 #include "base/floats.h"
 #include "runtime/checkpoint/directory.h"
-#include "tests/gpu/mirrored_buffer.h"
+#include "tests/support/learner.h"
 #include "tests/support/process.h"
-#include "tests/support/rank.h"
 #include "tests/support/simulation.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 SUITE(loss_scale, QUICK, .init = enter_scratch);
-SUITE(repeated_mean, QUICK, .init = enter_scratch);
 
-enum { SIDE = 32, MATRIX = SIDE * SIDE, COUNT = MATRIX + 200, STEPS = 6, MOST_RANKS = 4 };
-
-#define METHOD "algorithm.name=allreduce compression.method="
-#define PAIRS " topology.replica_size=2"
-
-/* A matrix and a bias. Their gradients lie apart, unless the test wants them used in place. */
-typedef struct {
-    hearsay_session *h;
-    mirror mirror;
-    float x[COUNT];
-    size_t gap;
-    bool marks; /* it calls hearsay_gradient_ready */
-} learner;
-
-static float *grad_of(const learner *l, size_t i)
-{
-    return (float *)l->mirror.host + i + (i < MATRIX ? 0 : l->gap);
-}
-
-static void start_learner(learner *l, hearsay_session *h, mirror_mode mode, bool marks)
-{
-    *l = (learner){h, mirror_open(h, 3 * sizeof l->x, mode), .gap = marks ? 16 : 0, .marks = marks};
-    bool on_gpu = mode != ON_HOST;
-    float *grad = mirror_place(&l->mirror, 0, sizeof l->x + l->gap * sizeof(float), on_gpu);
-    float *x = mirror_place(&l->mirror, 2 * sizeof l->x, sizeof l->x, on_gpu);
-    ok(hearsay_add_tensor(h, &(hearsay_tensor){"w", x, grad, MATRIX, .shape = {SIDE, SIDE}}));
-    ok(hearsay_add_tensor(
-        h, &(hearsay_tensor){"b", x + MATRIX, grad + MATRIX + l->gap, COUNT - MATRIX}));
-    MIRRORED(&l->mirror, hearsay_start(h));
-}
-
-static void close_learner(learner *l)
-{
-    hearsay_close(l->h);
-    mirror_close(&l->mirror);
-}
-
-static void finish(learner *l)
-{
-    MIRRORED(&l->mirror, hearsay_finish(l->h));
-    close_learner(l);
-}
-
-static float sample(int rank, int64_t batch, size_t i)
-{
-    return 0.001F * hs_random_signed(10 * (uint64_t)batch + (uint64_t)rank, i);
-}
-
-static void fill(const learner *l, float scale)
-{
-    for (size_t i = 0; i < COUNT; i++)
-        *grad_of(l, i) = scale * sample(hearsay_rank(l->h), hearsay_steps_done(l->h), i);
-}
-
-static hearsay_status average(learner *l)
-{
-    mirror_upload(&l->mirror);
-    if (l->marks)
-        ok(hearsay_gradient_ready(l->h, "b"));
-    HS_TRY(hearsay_after_backward(l->h));
-    mirror_download(&l->mirror);
-    return HEARSAY_OK;
-}
-
-static void end_step(learner *l)
-{
-    MIRRORED(&l->mirror, hearsay_after_update(l->h, 0.1));
-}
-
-/* Of everything that Hearsay keeps from step to step. */
-static uint64_t hash_state(const hearsay_session *h)
-{
-    hs_device *device = h->model.gradients.device;
-    uint64_t hash = 0;
-    float values[COUNT];
-    for (const hs_saved_vector *v = hs_rounds_saved_vectors(&h->rounds); v->name; v++) {
-        ok(device->copy(device, values, v->data, v->count * sizeof(float)));
-        hash = hash_bytes(hash, values, v->count * sizeof(float));
-    }
-    return hash;
-}
-
-static bool has_overflowed(const learner *l)
-{
-    bool is_finite = true;
-    for (size_t i = 0; i < COUNT; i++)
-        is_finite &= isfinite(*grad_of(l, i));
-    return !is_finite;
-}
+enum { STEPS = 6, MOST_RANKS = 4 };
 
 /* ---- Scales that change ---- */
 
@@ -114,14 +24,14 @@ typedef struct {
 /* One rank overflows, in one entry, which in a replica belongs to one slice. */
 static void skip_a_step(learner *l, float scale, size_t entry)
 {
-    uint64_t before = hash_state(l->h);
-    fill(l, scale);
+    uint64_t before = hash_round_state(l->h);
+    fill_gradients(l, scale);
     if (hearsay_rank(l->h) == hearsay_size(l->h) - 1)
         *grad_of(l, entry) = entry % 2 ? INFINITY : NAN;
-    ok(average(l));
+    ok(average_learner(l));
     REQUIRE(has_overflowed(l) &&
-            (l->h->config.round != HS_ROUND_GRADIENTS || hash_state(l->h) == before));
-    end_step(l);
+            (l->h->config.round != HS_ROUND_GRADIENTS || hash_round_state(l->h) == before));
+    end_learner_step(l);
 }
 
 static void train(hearsay_session *h, void *self)
@@ -140,18 +50,18 @@ static void train(hearsay_session *h, void *self)
         float scale = r->scales ? scales[step] : 1, mean[COUNT];
         if (r->scales)
             ok(hearsay_set_loss_scale(h, scale));
-        fill(&l, scale);
-        ok(average(&l));
+        fill_gradients(&l, scale);
+        ok(average_learner(&l));
         for (size_t i = 0; i < count; i++)
             mean[i] = *grad_of(&l, first + i) / scale;
         r->hashes[hearsay_rank(h)][step] = hash_bytes(0, mean, count * sizeof(float));
-        end_step(&l);
+        end_learner_step(&l);
     }
     if (r->scales && !h->writer.directory) {
         skip_a_step(&l, scales[STEPS - 1], 5);
         skip_a_step(&l, scales[STEPS - 1], COUNT - 2);
     }
-    finish(&l);
+    finish_learner(&l);
 }
 
 static const struct {
@@ -246,12 +156,13 @@ static void outgrow_float16(hearsay_session *h, void *unused)
     start_halves(&m, h);
     for (int step = 1; step <= 3; step++) {
         float scale = step < 3 ? 1 : 0.5F;
-        uint64_t before = hash_state(h);
+        uint64_t before = hash_round_state(h);
         ok(hearsay_set_loss_scale(h, scale));
         for (size_t i = 0; i < MATRIX; i++)
             m.grad[i] = hs_narrow(scale * 40000, HEARSAY_FLOAT16);
         ok(hearsay_after_backward(h));
-        REQUIRE(halves_are_finite(&m) == (step != 2) && (hash_state(h) == before) == (step == 2));
+        REQUIRE(halves_are_finite(&m) == (step != 2) &&
+                (hash_round_state(h) == before) == (step == 2));
         ok(hearsay_after_update(h, 0.1));
     }
     hearsay_close(h);
@@ -273,8 +184,9 @@ static void descend_with_a_scaler(hearsay_session *h, void *unused)
     double loss = 0;
     for (int64_t step = 0; step < 1500; step++) {
         for (size_t i = 0; i < MATRIX; i++)
-            m.grad[i] = hs_narrow(scale * (m.master[i] + 100 * sample(hearsay_rank(h), step, i)),
-                                  HEARSAY_FLOAT16);
+            m.grad[i] =
+                hs_narrow(scale * (m.master[i] + 100 * sample_gradient(hearsay_rank(h), step, i)),
+                          HEARSAY_FLOAT16);
         ok(hearsay_set_loss_scale(h, scale));
         ok(hearsay_after_backward(h));
         bool is_finite = halves_are_finite(&m);
@@ -316,7 +228,7 @@ static void give_scales(hearsay_session *h, void *self)
     for (int step = 0; step < 2 && status == HEARSAY_OK; step++) {
         if (q->scales[hearsay_rank(h) % 2][step] > 0)
             ok(hearsay_set_loss_scale(h, q->scales[hearsay_rank(h) % 2][step]));
-        status = average(&l);
+        status = average_learner(&l);
         status = status < 0 ? status : hearsay_after_update(h, 0.1);
     }
     status = status < 0 ? status : hearsay_finish(h);
@@ -351,12 +263,12 @@ static void finish_early(hearsay_session *h, void *unused)
             skip_a_step(&l, 8, 7);
             continue;
         }
-        fill(&l, (float)(1 << step));
-        ok(average(&l));
+        fill_gradients(&l, (float)(1 << step));
+        ok(average_learner(&l));
         REQUIRE(!has_overflowed(&l));
-        end_step(&l);
+        end_learner_step(&l);
     }
-    finish(&l);
+    finish_learner(&l);
 }
 
 Test(loss_scale, ranks_that_have_finished_need_no_scale)
@@ -366,158 +278,23 @@ Test(loss_scale, ranks_that_have_finished_need_no_scale)
         simulate(cases[i], 3, finish_early, NULL);
 }
 
-static void refused(hearsay_status status, const char *text)
-{
-    REQUIRE(status == HEARSAY_ERROR_USAGE && strstr(hearsay_last_error(), text));
-}
-
 static void give_bad_scales(hearsay_session *h, void *unused)
 {
     const double bad[] = {0, -1, NAN, INFINITY, 1e39, 1e-39};
     learner l;
     start_learner(&l, h, ON_HOST, false);
     for (size_t i = 0; i < HS_COUNT(bad); i++)
-        refused(hearsay_set_loss_scale(h, bad[i]), "but it must be from");
+        REFUSED(hearsay_set_loss_scale(h, bad[i]), "but it must be from");
     ok(hearsay_set_loss_scale(h, 3));
     ok(hearsay_gradient_ready(h, "b"));
     ok(hearsay_set_loss_scale(h, 3));
-    refused(hearsay_set_loss_scale(h, 2), "between hearsay_gradient_ready and");
-    ok(average(&l));
-    end_step(&l);
-    finish(&l);
+    REFUSED(hearsay_set_loss_scale(h, 2), "between hearsay_gradient_ready and");
+    ok(average_learner(&l));
+    end_learner_step(&l);
+    finish_learner(&l);
 }
 
 Test(loss_scale, a_bad_or_late_scale_is_refused)
 {
     simulate(METHOD "bf16", 2, give_bad_scales, NULL);
-}
-
-/* ---- hearsay_average_gradients ---- */
-
-typedef struct {
-    int first, count;
-    mirror_mode mode;
-} accumulation;
-
-/* The ranks from `first` on train, in groups of `count`. The others finish at once. */
-static void accumulate(hearsay_session *h, void *self)
-{
-    const accumulation *a = self;
-    int rank = hearsay_rank(h), lowest = rank - (rank - a->first) % a->count;
-    learner l;
-    start_learner(&l, h, a->mode, true);
-    for (int step = 0; rank >= a->first && step < 2; step++) {
-        float expected[COUNT];
-        fill(&l, 1);
-        ok(average(&l));
-        for (int batch = 100; batch < 102; batch++) {
-            for (size_t i = 0; i < COUNT; i++) {
-                expected[i] = *grad_of(&l, i);
-                for (int other = lowest; other < lowest + a->count; other++)
-                    expected[i] += sample(other, batch, i) / (float)a->count;
-                *grad_of(&l, i) += sample(rank, batch, i);
-            }
-            MIRRORED(&l.mirror, hearsay_average_gradients(h));
-            for (size_t i = 0; i < COUNT; i++)
-                REQUIRE(fabsf(*grad_of(&l, i) - expected[i]) < 2e-9F);
-        }
-        end_step(&l);
-    }
-    finish(&l);
-}
-
-Test(repeated_mean, is_exact_among_the_ranks_that_average_in_this_step)
-{
-    simulate(METHOD "none", 3, accumulate, &(accumulation){0, 3});
-    simulate(METHOD "int8", 3, accumulate, &(accumulation){1, 2, ON_OWN_STREAM});
-    simulate(METHOD "topk", 3, accumulate, &(accumulation){1, 2});
-    simulate(METHOD "lowrank", 2, accumulate, &(accumulation){0, 2});
-    simulate(METHOD "topk" PAIRS, 6, accumulate, &(accumulation){2, 4});
-    simulate("algorithm.name=local_sgd algorithm.warmup=2", 2, accumulate, &(accumulation){0, 2});
-    simulate("algorithm.name=diloco" PAIRS, 4, accumulate, &(accumulation){0, 2});
-    simulate("algorithm.name=diloco", 2, accumulate, &(accumulation){0, 1});
-}
-
-static void overflow_in_the_second_batch(hearsay_session *h, void *unused)
-{
-    learner l;
-    start_learner(&l, h, ON_HOST, false);
-    ok(hearsay_set_loss_scale(h, 8));
-    uint64_t before = hash_state(h);
-    fill(&l, 8);
-    ok(average(&l));
-    REQUIRE(hash_state(h) != before);
-    *grad_of(&l, 3) += hearsay_rank(h) == 1 ? INFINITY : 0;
-    ok(hearsay_average_gradients(h));
-    REQUIRE(has_overflowed(&l) && hash_state(h) == before);
-    end_step(&l);
-    finish(&l);
-}
-
-Test(repeated_mean, an_overflow_undoes_the_first_mean_too)
-{
-    simulate(METHOD "topk", 2, overflow_in_the_second_batch, NULL);
-    simulate(METHOD "int8", 2, overflow_in_the_second_batch, NULL);
-}
-
-/* Rank 1 alone repeats the mean. */
-static void repeat_alone(hearsay_session *h, void *steps)
-{
-    learner l;
-    start_learner(&l, h, ON_HOST, false);
-    ok(average(&l));
-    hearsay_status status = hearsay_rank(h) == 1 ? hearsay_average_gradients(h) : HEARSAY_OK;
-    status = status < 0 ? status : hearsay_after_update(h, 0.1);
-    status = status < 0 ? status : *(int *)steps > 1 ? average(&l) : hearsay_finish(h);
-    REQUIRE(status == HEARSAY_ERROR_MISMATCH &&
-            strstr(hearsay_last_error(), "hearsay_average_gradients"));
-    close_learner(&l);
-}
-
-Test(repeated_mean, a_rank_that_repeats_alone_fails_the_job)
-{
-    for (int steps = 1; steps <= 2; steps++) {
-        simulate(METHOD "none", 2, repeat_alone, &steps);
-        simulate("algorithm.name=diloco algorithm.period=9" PAIRS, 2, repeat_alone, &steps);
-    }
-}
-
-static void lose_a_rank(hearsay_session *h, void *unused)
-{
-    learner l;
-    start_learner(&l, h, ON_HOST, false);
-    ok(average(&l));
-    if (hearsay_rank(h) == 0) {
-        compute_for(h, 1);
-        hearsay_cancel(h);
-        close_learner(&l);
-        return;
-    }
-    *grad_of(&l, 0) = (float)hearsay_rank(h);
-    ok(hearsay_average_gradients(h));
-    REQUIRE(*grad_of(&l, 0) == 1.5F);
-    end_step(&l);
-    finish(&l);
-}
-
-Test(repeated_mean, goes_on_without_a_rank_that_is_lost)
-{
-    simulate(METHOD "none faults.on_failure=continue", 3, lose_a_rank, NULL);
-}
-
-static void expect_refusal(hearsay_session *h, void *reason)
-{
-    learner l;
-    start_learner(&l, h, ON_HOST, false);
-    refused(hearsay_average_gradients(h), "without hearsay_after_backward");
-    ok(average(&l));
-    refused(hearsay_average_gradients(h), reason);
-    end_step(&l);
-    finish(&l);
-}
-
-Test(repeated_mean, is_refused_where_it_has_no_meaning)
-{
-    simulate("algorithm.name=dgc", 2, expect_refusal, "dgc");
-    simulate(METHOD "none topology.sharded=yes" PAIRS, 2, expect_refusal, "topology.sharded");
 }
