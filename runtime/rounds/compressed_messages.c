@@ -39,22 +39,17 @@ hs_collective hs_messages_exchange(hs_messages *m)
                            .into = m->received};
 }
 
-void *hs_messages_from(const hs_messages *m, int j)
-{
-    return (char *)m->received[j] + m->header_bytes;
-}
-
 bool hs_messages_beat_allreduce(const hs_messages *m, int ranks)
 {
     return hs_compressor_message_bytes(&m->compressor) * (size_t)ranks <
            2 * sizeof(float) * m->buffer->count;
 }
 
-hearsay_status hs_messages_receive(hs_messages *m, int j, int rank)
+hearsay_status hs_messages_receive(hs_messages *m, void *message, int rank)
 {
     hs_device *device = m->compressor.device;
     uint32_t damaged;
-    hs_compressor_receive(&m->compressor, hs_messages_from(m, j), m->damaged);
+    hs_compressor_receive(&m->compressor, message, m->damaged);
     HS_TRY(device->copy(device, &damaged, m->damaged, sizeof damaged));
     return damaged ? hs_fail(HEARSAY_ERROR_PEER, "rank %d sent a damaged message", rank)
                    : HEARSAY_OK;

@@ -1,4 +1,4 @@
-/* The buffers of a round's compressed messages: this rank's, and one from each sender.
+/* The buffers of a round's compressed messages: this rank's, and those that arrive at one time.
  *
  * The vector is cut into ranges called parts, and a message holds each part compressed separately
  * (algorithms/compressors/compressor.h). A part never crosses a fragment's end. Depending on
@@ -65,8 +65,6 @@ void hs_messages_compress_with_feedback(hs_messages *, const hs_dense *);
 /* The exchange of this rank's message. The caller names the neighbours. */
 hs_collective hs_messages_exchange(hs_messages *);
 
-/* The message of sender number j. */
-void *hs_messages_from(const hs_messages *, int j);
-
-/* Prepares the message of sender j for decoding, or fails and blames `rank` if it is damaged. */
-hearsay_status hs_messages_receive(hs_messages *, int j, int rank);
+/* Prepares a message that has come from `rank` for decoding, or fails and blames that rank if the
+ * message is damaged. */
+hearsay_status hs_messages_receive(hs_messages *, void *message, int rank);

@@ -10,6 +10,7 @@ static hearsay_status repeat_mean(hs_rounds *r)
     hs_dense exact = hs_dense_of(r->grad, r->grad->flat);
     exact.checked = r->gradients.checked;
     hs_collective c = hs_dense_collective(&exact, HEARSAY_EXCHANGE_MEAN);
+    c.hint = r->kind->mixes_model ? HS_HINT_NONE : hs_payload_hint(r);
     c.no_contribution = r->call.finished;
     return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &c);
 }

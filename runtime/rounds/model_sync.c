@@ -18,11 +18,10 @@ static hearsay_status run_on(hs_rounds *r, const hs_flat_buffer *v, hs_collectiv
 
 /* ---- The collectives ---- */
 
-/* Where rounds go by a graph, no rank has buffers for all the others, and a rare mean adds none. */
 static hs_collective mean_of(const hs_rounds *r, hs_dense *d)
 {
     hs_collective c = hs_dense_collective(d, HEARSAY_EXCHANGE_MEAN);
-    c.hint = r->config->uses_graph ? HS_HINT_CHAIN : HS_HINT_NONE;
+    c.hint = hs_payload_hint(r);
     return c;
 }
 
@@ -63,6 +62,13 @@ static hs_collective statistics_mean_in_replica(hs_rounds *r)
     return c;
 }
 
+/* Beside compressed gradients, the dense mean only stands in for their messages. */
+static hs_collective gradients_mean(hs_rounds *r)
+{
+    return r->payload == &hs_payload_gradient_messages ? mean_of(r, &r->gradients)
+                                                       : hs_payload_dense_gradients_collective(r);
+}
+
 static hs_collective broadcast_of(hs_rounds *r, const hs_flat_buffer *v)
 {
     hs_dense *x = r->x->whole ? &r->replica.parameters.whole : &r->parameters;
@@ -81,7 +87,7 @@ hearsay_status hs_sync_reserve(hs_rounds *r)
                                  statistics_mean_in_replica(r),
                                  mean_of(r, &r->parameters),
                                  statistics_mean(r, true),
-                                 hs_payload_dense_gradients_collective(r),
+                                 gradients_mean(r),
                                  statistics_mean(r, false)};
     for (size_t i = 0; i < HS_COUNT(all); i++)
         HS_TRY(hs_payload_reserve(r, HS_DEFAULT_STREAM, all[i]));

@@ -100,17 +100,27 @@ hearsay_status hs_payload_reserve(hs_rounds *r, hs_stream_id stream, hs_collecti
     return c.count > 0 ? hs_engine_reserve(r->engine, stream, &c) : HEARSAY_OK;
 }
 
+/* The chain is slow, and a job with compressed messages may take such a mean in every round. So it
+ * does without the chain while the buffers of an all-reduce have not begun to grow with the ranks.
+ */
+hs_allreduce_hint hs_payload_hint(const hs_rounds *r)
+{
+    enum { RANKS_WITHIN_BUFFER_BUDGET = 256 };
+    bool is_large = r->algorithm.rank_map->count > RANKS_WITHIN_BUFFER_BUDGET;
+    return r->config->uses_graph || (r->messages.own && is_large) ? HS_HINT_CHAIN : HS_HINT_NONE;
+}
+
 hearsay_status hs_payload_connect(hs_rounds *r)
 {
     hs_algorithm_state *a = &r->algorithm;
     const hs_graph *graph = &a->plan.graph;
     r->is_unmerged = false;
-    if (r->config->uses_graph || r->messages.own) {
+    if (r->config->uses_graph) {
         HS_TRY(hs_links_reserve(&a->links, hs_graph_max_degree_of(graph, a->rank_map->dense_rank)));
         hs_links_fill(&a->links, graph, a->rank_map->dense_rank, 0);
     }
     if (r->messages.own)
-        HS_TRY(hs_messages_reserve(&r->messages, a->links.capacity));
+        HS_TRY(hs_payload_messages_connect(r));
     HS_TRY(hs_arena_status(&r->model->arena, r->config->algorithm->name));
     if (graph->needs_push_sum_weight)
         HS_TRY(hs_payload_reserve(r, HS_ROUND_STREAM, weight_exchange(r)));

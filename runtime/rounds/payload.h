@@ -32,7 +32,7 @@ hs_collective hs_payload_dense_gradients_collective(hs_rounds *);
 
 /* What the two payloads of messages share. */
 hearsay_status hs_payload_messages_open(hs_rounds *);
-hs_collective hs_payload_messages_collective(hs_rounds *);
+hearsay_status hs_payload_messages_connect(hs_rounds *);
 
 /* ---- payload.c: what all payloads, and the kinds of round, share ---- */
 
@@ -48,6 +48,10 @@ hearsay_status hs_payload_merge(hs_rounds *);
 
 /* Runs or starts a collective on the round's stream, after push-sum's weight if there is one. */
 hearsay_status hs_payload_transfer(hs_rounds *, hs_collective, bool nonblocking);
+
+/* The hint for an uncompressed mean that stands beside the payload's rounds, or in for one. Where
+ * the rounds need no buffers for all the other ranks, such a mean adds none. */
+hs_allreduce_hint hs_payload_hint(const hs_rounds *);
 
 /* Completes the links for the graph as it is now, and reserves what the payload needs. */
 hearsay_status hs_payload_connect(hs_rounds *);

@@ -9,10 +9,6 @@
 
 #include <math.h>
 
-/* A message's header says whether a message follows. A rank that has finished sends none, and
- * neither does one whose gradients overflowed under loss scaling. */
-enum { PRESENT, ABSENT, OVERFLOWED };
-
 /* A compressor need not notice a NaN, and the error feedback would keep it for ever. */
 static hearsay_status check_finite(const hs_flat_buffer *v, const hs_messages *m, bool *is_finite)
 {
@@ -42,25 +38,39 @@ static void compress(hs_rounds *r)
     }
 }
 
+static void clear(const hs_flat_buffer *v)
+{
+    v->device->clear(v->device, v->flat, v->count * sizeof(float));
+}
+
+/* Gradients that have overflowed stay as they are, so that they overflow again if the mean breaks
+ * and is repeated. Other gradients are then left at 0, since the residual has them. */
 static hearsay_status gather(hs_rounds *r, uint32_t header)
 {
     hs_messages *m = &r->messages;
-    hs_device *device = r->grad->device;
+    const hs_flat_buffer *v = r->grad;
     if (header != m->header)
-        HS_TRY(device->copy(device, m->own - m->header_bytes, &header, sizeof header));
+        HS_TRY(v->device->copy(v->device, m->own - m->header_bytes, &header, sizeof header));
     m->header = header;
-    hs_collective all = hs_payload_messages_collective(r);
-    all.validate = header == PRESENT ? all.validate : NULL;
+    if (header == HS_MESSAGE_ABSENT)
+        clear(v);
+    hs_message_terms terms = {header == HS_MESSAGE_OVERFLOWED ? NULL : v->flat, v->count,
+                              .weight = 1};
     r->is_unmerged = true;
-    return hs_payload_transfer(r, all, false);
+    hearsay_status status =
+        hs_payload_transfer(r, hs_message_sum_begin(&r->message_sum, terms), false);
+    if (status < 0 && hs_message_sum_has_begun(&r->message_sum))
+        clear(v);
+    return status;
 }
 
 /* Where all the messages together would be longer, the same sum goes by a dense all-reduce. */
 static hearsay_status allreduce(hs_rounds *r, uint32_t header)
 {
     hs_collective mean = hs_dense_collective(&r->gradients, HEARSAY_EXCHANGE_MEAN);
-    mean.no_contribution = header == ABSENT;
-    if (header == PRESENT)
+    mean.no_contribution = header == HS_MESSAGE_ABSENT;
+    mean.hint = hs_payload_hint(r);
+    if (header == HS_MESSAGE_PRESENT)
         hs_compressor_add(&r->messages.compressor, r->grad->flat, 1, r->messages.own);
     return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &mean);
 }
@@ -75,8 +85,10 @@ static hearsay_status send(hs_rounds *r, bool nonblocking)
         HS_TRY(check_finite(r->grad, &r->messages, &is_finite));
     if (!is_finite && r->gradients.checked)
         return hs_nonfinite_fail(r->grad, r->grad->flat);
-    uint32_t header = r->call.finished ? ABSENT : is_finite ? PRESENT : OVERFLOWED;
-    if (header == PRESENT)
+    uint32_t header = r->call.finished ? HS_MESSAGE_ABSENT
+                      : is_finite      ? HS_MESSAGE_PRESENT
+                                       : HS_MESSAGE_OVERFLOWED;
+    if (header == HS_MESSAGE_PRESENT)
         compress(r);
     hs_payload_end_span(r, &r->compression_seconds);
     HS_TRY(hs_algorithm_status(&r->algorithm));
@@ -88,35 +100,18 @@ static hearsay_status send(hs_rounds *r, bool nonblocking)
 static hearsay_status merge(hs_rounds *r)
 {
     const hs_flat_buffer *v = r->grad;
-    const hs_rank_map *ranks = r->algorithm.rank_map;
-    hs_messages *m = &r->messages;
-    int own = ranks->dense_rank, present = 0;
-    bool has_overflowed = false;
-    if (m->header != PRESENT)
-        v->device->clear(v->device, v->flat, v->count * sizeof(float));
-    for (int from = 0; from < ranks->count; from++) {
-        int j = from - (from > own);
-        uint32_t header = m->header;
-        if (from != own)
-            HS_TRY(v->device->copy(v->device, &header, m->received[j], sizeof header));
-        if (from != own && header == PRESENT)
-            HS_TRY(hs_messages_receive(m, j, hs_rank_map_rank(ranks, from)));
-        if (header == PRESENT)
-            hs_compressor_add(&m->compressor, v->flat, 1,
-                              from == own ? m->own : hs_messages_from(m, j));
-        present += header == PRESENT;
-        has_overflowed |= header == OVERFLOWED;
-    }
-    float scale = has_overflowed ? NAN : 1 / fmaxf(1, (float)present);
+    hs_message_sum *sum = &r->message_sum;
+    HS_TRY(hs_message_sum_finish(sum));
+    if (!sum->terms.sum)
+        clear(v);
+    float scale = sum->has_overflowed ? NAN : 1 / fmaxf(1, (float)sum->present);
     v->device->mix(v->device, &(hearsay_mix){v->flat, .b = scale, .q = v->flat}, 1, v->count);
     return HEARSAY_OK;
 }
 
 static hearsay_status reserve(hs_rounds *r)
 {
-    hs_collective longest = hs_payload_messages_collective(r);
-    longest.count = r->messages.capacity / longest.width;
-    return hs_payload_reserve(r, HS_ROUND_STREAM, longest);
+    return hs_message_sum_reserve(&r->message_sum, r->engine, r->messages.capacity);
 }
 
 const hs_payload_interface hs_payload_gradient_messages = {hs_payload_messages_open, reserve, send,

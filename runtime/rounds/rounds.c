@@ -296,6 +296,7 @@ void hs_rounds_close(hs_rounds *r)
     s->release(s, r->own_statistics);
     hs_algorithm_close(&r->algorithm);
     hs_messages_close(&r->messages);
+    hs_message_sum_close(&r->message_sum);
     hs_replica_close(&r->replica);
     hs_gradient_overlap_close(&r->gradient_overlap);
 }

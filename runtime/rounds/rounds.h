@@ -12,9 +12,9 @@
 
 #include "algorithms/compressors/lowrank.h"
 #include "runtime/rounds/algorithm_state.h"
-#include "runtime/rounds/compressed_messages.h"
 #include "runtime/rounds/gradient_overlap.h"
 #include "runtime/rounds/loss_scale.h"
+#include "runtime/rounds/message_sum.h"
 #include "runtime/rounds/replica.h"
 
 /* A half-step that this rank is to run. */
@@ -56,6 +56,7 @@ typedef struct {
 
     /* The payload's state. */
     hs_messages messages;
+    hs_message_sum message_sum;
     hs_lowrank lowrank;
     float *norm; /* of the low-rank factors, on the device */
     void *norm_scratch;

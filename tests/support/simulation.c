@@ -39,6 +39,7 @@ static void run(simulated_link link, const char *path, const char *settings, int
     hs_sim_network_settings network_settings = {ranks,
                                                 .bandwidth = link.bandwidth,
                                                 .latency = link.latency,
+                                                .wake_delay = link.wake_delay,
                                                 .idle_sleep = 0.01,
                                                 .buckets = (size_t)ranks,
                                                 .max_message = 4000};

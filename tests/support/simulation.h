@@ -21,6 +21,7 @@ void simulate_file(const char *path, const char *settings, int ranks,
 
 typedef struct {
     double bandwidth, latency; /* bytes a second, and seconds one way */
+    double wake_delay; /* see hs_sim_network_settings; a large job simulates faster with one */
 } simulated_link;
 
 /* As simulate, on links of that kind. */
