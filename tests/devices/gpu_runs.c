@@ -16,6 +16,13 @@ Test(gpu_runs, a_long_model_gives_the_hosts_bits_on_a_fabric_that_needs_registra
                   STAND_IN "mr_local,reorder"});
 }
 
+Test(gpu_runs, ranks_with_and_without_a_gpu_exchange_the_same_messages)
+{
+    const char *program = "ranks_with_and_without_a_gpu_give_the_hosts_bits";
+    run_job((job){program, 2, "transport.provider=shm", .argument = "algorithm.name=allreduce"});
+    run_job((job){program, 3, "transport.provider=net", .argument = "algorithm.name=gossip"});
+}
+
 static mixed_model start_on_gpu(const char *settings, size_t count, bool varied)
 {
     hearsay_session *h = open_session("run.log=quiet %s", settings);
@@ -178,6 +185,36 @@ RANK_PROGRAM(count_launches)
 Test(gpu_runs, thousands_of_tensors_take_one_launch_each_to_flatten_mix_and_unflatten)
 {
     run_job((job){"count_launches", 2});
+}
+
+/* The argument is the number of parameters, and the floats between the two tensors that hold them.
+ */
+RANK_PROGRAM(count_calls)
+{
+    char *rest;
+    size_t half = strtoull(argument, &rest, 10) / 2, gap = strtoull(rest, NULL, 10);
+    float *memory;
+    REQUIRE(cudaMalloc((void **)&memory, (2 * half + gap) * sizeof(float)) == cudaSuccess);
+    REQUIRE(cudaMemsetAsync(memory, 0, (2 * half + gap) * sizeof(float), NULL) == cudaSuccess);
+    hearsay_session *h = open_session("run.log=quiet");
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"a", memory, .count = half}));
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"b", memory + half + gap, .count = half}));
+    ok(hearsay_start(h));
+    emulator_counts before = emulator_count();
+    ok(hearsay_after_update(h, 0.1));
+    printf("calls=%d\n", (int)SINCE(before, all_calls));
+    close_session(h);
+}
+
+/* On shared pages the model is 256 chunks. A copy in each direction, with the polls that the
+ * emulator takes to complete it, is 46 calls on average. The bound is a tenth of that a chunk. */
+Test(gpu_runs, a_round_calls_cuda_for_batches_and_not_for_each_chunk)
+{
+    enum { CHUNKS = 256 };
+    job j = run_job((job){"count_calls", 2, "algorithm.name=local_sgd transport.provider=shm",
+                          .argument = "4194304 0"});
+    for (int rank = 0; rank < 2; rank++)
+        cr_expect_leq(number_after(j.ranks[rank].output, "calls="), CHUNKS * 4.6);
 }
 
 /* Rank 0's GPU is three timeouts behind its host. */

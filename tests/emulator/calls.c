@@ -59,6 +59,7 @@ cudaError_t begin_call(const char *name)
 {
     lock();
     calls++;
+    counts.all_calls++;
     bool fails = quirks.fails && strcmp(name, quirks.fails) == 0 && quirks.after-- == 0;
     return fails ? cudaErrorUnknown : cudaSuccess;
 }

@@ -18,7 +18,7 @@
 
 typedef struct {
     uint64_t calls; /* by the calling thread; the rest are for the process */
-    uint64_t launches;
+    uint64_t all_calls, launches;
     uint64_t bytes_down, bytes_up;
     uint64_t pageable_bytes;   /* those of them that were not in pinned memory */
     uint64_t copies_both_ways; /* queued while one in the other direction had yet to run */

@@ -92,12 +92,23 @@ RANK_PROGRAM(timed_algorithms_agree_on_the_gpu)
             agree(every_setting(i));
 }
 
-/* The models are long enough that every staging buffer of a stream is reused, and that a host
- * tensor takes more than one chunk. */
+/* The models are long enough that a batch has several chunks, and that a host tensor takes more
+ * than one batch. */
 RANK_PROGRAM(a_long_model_gives_the_hosts_bits)
 {
     compare("algorithm.name=elastic", 400001, false, 2, 0);
     compare("algorithm.name=gossip", 300001, true, 1, 1);
     compare("algorithm.name=gossip compression.method=bf16", 300001, false, 1, 0);
     compare("algorithm.name=choco compression.density=0.5", 200001, false, 1, 0);
+}
+
+/* Only the even ranks have a GPU, so the ranks cut different batches. The model is long enough that
+ * every batch of a stream is reused. */
+RANK_PROGRAM(ranks_with_and_without_a_gpu_give_the_hosts_bits)
+{
+    mixed_options on_host = {600001, true, ON_HOST}, mixed = on_host;
+    hearsay_session *h = open_session("run.log=quiet %s", argument);
+    mixed.mode = hearsay_rank(h) % 2 == 0 ? ON_OWN_STREAM : ON_HOST;
+    close_session(h);
+    REQUIRE(train(argument, mixed, 1) == train(argument, on_host, 1));
 }

@@ -6,10 +6,10 @@
  * stream runs one collective at a time on flow-control channels of its own, so streams do not wait
  * for each other. Every rank involved must start the same collectives on a stream, in the same
  * order. A window of chunks is in flight at once, and the size of a stream's staging buffers
- * depends on those chunks, not on the vector.
+ * is bounded whatever the length of the vector.
  *
- * A vector in device memory passes through the staging buffers, so that one chunk is copied to the
- * host while a second travels and a third is copied back to the device.
+ * A vector in device memory passes through the staging buffers in batches of chunks, so that one
+ * batch is copied to the host while a second travels and a third is copied back to the device.
  */
 #pragma once
 
@@ -62,6 +62,20 @@ typedef struct {
 enum { HS_MANY_RANKS = 16 };
 typedef enum { HS_HINT_NONE, HS_HINT_TREE, HS_HINT_CHAIN } hs_allreduce_hint;
 
+/* Makes a vector that does not exist as a whole, range by range. While a range is in flight, the
+ * stream lends it a workspace on the collective's device, of `width` bytes for each element.
+ *
+ * The calls for a range are `locate`, `flatten` and the collective's `prepare`; and later `locate`
+ * again, the collective's `merge` and `unflatten`. `locate` returns where the range's elements are,
+ * in the workspace or elsewhere. The other two work on the range that was located last. */
+typedef struct {
+    void *(*locate)(void *context, size_t first, size_t count, void *workspace);
+    void (*flatten)(void *context);
+    void (*unflatten)(void *context);
+    void *context;
+    size_t width;
+} hs_flattener;
+
 /* Describes one collective. Ranges are in elements of `width` bytes. Every callback is optional,
  * except that an all-reduce needs `reduce`. */
 typedef struct hs_collective {
@@ -73,13 +87,15 @@ typedef struct hs_collective {
     hs_group group;    /* zeroed for the stream's default group */
     int root;
 
-    bool backwards; /* the last chunk goes first */
+    bool backwards;         /* the last chunk goes first */
+    hs_flattener flattener; /* zeroed, or it takes the place of `data`; not in an all-to-all-v */
 
-    /* Sets `*may` if the chunk that begins at `first` may be sent. It is polled until it does. */
+    /* Sets `*may` if the chunk that begins at `first`, and all that leave before it, may be sent.
+     * It is polled until it does. */
     hearsay_status (*is_ready)(void *ready_context, size_t first, bool *may);
     void *ready_context;
 
-    /* Called before the range is sent. */
+    /* Called before the range is sent. A range is one chunk or several. */
     void (*prepare)(void *self, size_t first, size_t count);
     /* Called when the range is complete. In a neighbour exchange, `received` points to each
      * sender's copy of the range. */

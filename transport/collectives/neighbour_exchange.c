@@ -7,9 +7,7 @@ static void exchange(hs_pipeline *p, hs_slot *s)
 {
     for (int j = 0; j < p->op.degree; j++)
         hs_pipeline_receive(p, s, HS_FIRST_PHASE, p->op.senders[j],
-                            p->staged ? hs_pipeline_receive_buffer(p, s, j)
-                                      : hs_pipeline_destination(p, s, j),
-                            s->count);
+                            hs_pipeline_destination(p, s, j), s->count);
     for (int j = 0; j < p->op.receiver_count; j++)
         hs_pipeline_send(p, s, HS_FIRST_PHASE, p->op.receivers[j], s->data, s->count);
 }

@@ -1,21 +1,26 @@
 #include "transport/collectives/pipeline.h"
 
 #include "base/error.h"
+#include "transport/collectives/batches.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+static const hs_memory_region *holding(const hs_memory_region *pages, const char *buffer)
+{
+    return pages && (uintptr_t)buffer - (uintptr_t)pages->base < pages->bytes ? pages : NULL;
+}
+
 static void submit(hs_pipeline *p, hs_slot *s, int phase, bool sending, int peer, char *buffer,
                    size_t count)
 {
-    const hs_memory_region *pages = s->pages;
-    bool in_staging = (uintptr_t)buffer - (uintptr_t)pages->base < pages->bytes;
+    const hs_memory_region *pages = holding(s->pages, buffer);
     hs_message *request = &s->requests[s->used++];
     *request = (hs_message){.sending = sending,
                             .peer = p->op.group.dense_ranks ? p->op.group.dense_ranks[peer] : peer,
                             .buffer = buffer,
                             .length = count * p->op.width,
-                            .region = in_staging ? pages : NULL};
+                            .region = pages ? pages : holding(s->batch_pages, buffer)};
     hs_flow_control_submit(p->flow_control, request, p->first_channel + phase);
     if (p->window.most > 0)
         hs_window_follow_link(p, s, request, p->first_channel + phase);
@@ -51,10 +56,11 @@ void hs_pipeline_copy(hs_pipeline *p, hs_slot *s, hs_buffer buffer, char *stagin
 
 char *hs_pipeline_destination(const hs_pipeline *p, const hs_slot *s, int j)
 {
+    if (s->received)
+        return s->received + (size_t)j * s->received_stride;
     if (p->op.into)
         return (char *)p->op.into[j] + s->first * p->op.width;
-    return (p->copy_engine ? s->device_buffers : s->receive_buffers) +
-           (size_t)j * p->algorithm.message * p->op.width;
+    return hs_pipeline_receive_buffer(p, s, j);
 }
 
 bool hs_pipeline_validate(hs_pipeline *p, const hs_slot *s, hs_share share, void *copy)
@@ -80,17 +86,6 @@ bool hs_pipeline_reduce(hs_pipeline *p, const hs_slot *s, hs_share own, hs_reduc
 }
 
 /* ---- The stages. Each returns whether the chunk has passed it ---- */
-
-static char *in_vector(const hs_pipeline *p, const hs_slot *s)
-{
-    return (char *)p->op.data + s->first * p->op.width;
-}
-
-static void transfer(hs_pipeline *p, hs_slot *s, char *buffer, char *staging, bool stage_in)
-{
-    hs_pipeline_copy(p, s, (hs_buffer){buffer, s->count, p->copy_engine != NULL}, staging,
-                     stage_in);
-}
 
 static bool is_copied(hs_pipeline *p, hs_slot *s)
 {
@@ -134,10 +129,10 @@ static bool fetch(hs_pipeline *p, hs_slot *s)
         p->op.prepare(p->op.self, s->first, s->count);
     if (p->algorithm.fetch)
         p->algorithm.fetch(p, s);
-    else if (!p->staged)
-        s->data = in_vector(p, s);
-    if (p->algorithm.reads)
-        transfer(p, s, in_vector(p, s), s->data, true);
+    else if (p->batches)
+        hs_batches_fetch(p->batches, p, s);
+    else
+        s->data = (char *)p->op.data + s->first * p->op.width;
     return true;
 }
 
@@ -165,11 +160,6 @@ static bool deliver(hs_pipeline *p, hs_slot *s)
         return false;
     if (p->algorithm.conclude)
         p->algorithm.conclude(p, s);
-    if (p->algorithm.writes)
-        transfer(p, s, in_vector(p, s), s->data, false);
-    for (int j = 0; p->staged && j < p->op.degree; j++)
-        transfer(p, s, hs_pipeline_destination(p, s, j), hs_pipeline_receive_buffer(p, s, j),
-                 false);
     return true;
 }
 
@@ -211,7 +201,9 @@ bool hs_pipeline_advance(hs_pipeline *p, size_t ready)
 
 void hs_pipeline_post(hs_pipeline *p)
 {
-    size_t chunks = p->staged || p->algorithm.slowest_rank ? 0 : hs_min(HS_MIN_WINDOW, p->chunks);
+    bool on_device = p->op.device && p->op.device->copy_engine;
+    bool is_staged = p->batches || on_device || p->transport->needs_regions;
+    size_t chunks = is_staged || p->algorithm.slowest_rank ? 0 : hs_min(HS_MIN_WINDOW, p->chunks);
     for (size_t i = 0; i < chunks; i++) {
         pass(p, HS_FETCH);
         pass(p, HS_BEGIN);
@@ -243,12 +235,12 @@ size_t hs_pipeline_message_elements(const hs_transport *transport, const hs_coll
 }
 
 hearsay_status hs_pipeline_prepare(hs_pipeline *p, const hs_collective *op,
-                                   hs_collective_algorithm algorithm)
+                                   hs_collective_algorithm algorithm, hs_batches *batches)
 {
     p->op = *op;
     p->algorithm = algorithm;
-    p->copy_engine = op->device ? op->device->copy_engine : NULL;
-    p->staged = p->copy_engine || p->transport->needs_regions;
+    p->batches = batches;
+    p->copy_engine = op->device && !batches ? op->device->copy_engine : NULL;
     size_t peers = hs_max(1, algorithm.peers);
     if (peers > p->pointer_capacity) {
         free(p->pointers);

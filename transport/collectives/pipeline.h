@@ -2,9 +2,10 @@
  *
  * The pipeline cuts the vector into chunks and passes them, in order, through five stages:
  * fetch a chunk, begin its first phase, relay it in a second, deliver the result, and end. Each
- * chunk in flight occupies a slot of the window (window.c). The pipeline does the staging, the
- * validation and the collective's callbacks; the algorithm (algorithms.h) says only which messages
- * a chunk needs.
+ * chunk in flight occupies a slot of the window (window.c). The pipeline does the validation and
+ * the collective's callbacks; the algorithm (algorithms.h) says only which messages a chunk needs.
+ * A vector that the network cannot use where it is comes from the stream's batches (batches.h),
+ * which then make the callbacks.
  */
 #pragma once
 
@@ -19,10 +20,12 @@ typedef struct hs_slot {
     struct hs_slot *next; /* in the queue of a stage */
     size_t first, count;
     uint64_t number;       /* the chunk's sequence number, for the shared-memory algorithms */
-    char *data;            /* the chunk: in the vector itself, or in the staging buffers */
+    char *data;            /* the chunk: in the vector itself, or in its batch */
     char *receive_buffers; /* one message for each peer */
-    char *device_buffers;  /* their counterparts in device memory */
-    const hs_memory_region *pages; /* which hold the staging buffers */
+    char *received;        /* NULL, or the first sender's copy of the chunk, in its batch */
+    size_t received_stride;
+    const hs_memory_region *pages;       /* which hold the receive buffers */
+    const hs_memory_region *batch_pages; /* or NULL */
     hs_event *event;
     bool copying; /* a device copy is in flight until `event` completes */
     hs_message *requests;
@@ -52,9 +55,9 @@ typedef struct hs_slot_block {
 
 typedef struct {
     hs_slot_block first, *last; /* the collective uses these and those between; the rest are kept */
-    size_t added_bytes, added_device_bytes; /* for each slot of the blocks after the first */
-    size_t chunks;                          /* of the collective */
-    size_t slots, most;                     /* that it has, and that it may grow to */
+    size_t added_bytes;         /* for each slot of the blocks after the first */
+    size_t chunks;              /* of the collective */
+    size_t slots, most;         /* that it has, and that it may grow to */
 
     /* By `sending`: the chunks in flight that would fill the links of the latest such chunk. */
     struct {
@@ -100,8 +103,8 @@ struct hs_pipeline {
 
     hs_collective op; /* the collective in progress */
     hs_collective_algorithm algorithm;
-    const hs_copy_engine *copy_engine; /* of the collective's device, or NULL */
-    bool staged;                       /* the network cannot use the vector itself */
+    struct hs_batches *batches;        /* NULL if the network uses the vector itself */
+    const hs_copy_engine *copy_engine; /* NULL, unless the algorithm stages a device's data */
     hearsay_status status;
     size_t chunks, passed[HS_STAGES]; /* chunks in all, and through each stage */
     hs_slot_queue waiting[HS_STAGES]; /* for each stage; the free slots wait for HS_FETCH */
@@ -112,7 +115,8 @@ struct hs_pipeline {
 };
 
 /* Allocates only when the collective needs more room than any before it. */
-hearsay_status hs_pipeline_prepare(hs_pipeline *, const hs_collective *, hs_collective_algorithm);
+hearsay_status hs_pipeline_prepare(hs_pipeline *, const hs_collective *, hs_collective_algorithm,
+                                   struct hs_batches *);
 void hs_pipeline_start(hs_pipeline *);
 void hs_pipeline_close(hs_pipeline *);
 
@@ -130,8 +134,11 @@ int hs_pipeline_awaited_rank(const hs_pipeline *);
 /* Gives the prepared collective its first slots. */
 hearsay_status hs_window_reset(hs_pipeline *);
 
-/* The slots to which the window may grow. It reads `transport`, `op`, `algorithm` and `staged`. */
+/* The slots to which the window may grow. It reads `transport`, `op`, `algorithm` and `batches`. */
 size_t hs_window_limit(const hs_pipeline *);
+
+/* The chunks that the window would have in flight now. */
+size_t hs_window_wanted(const hs_pipeline *);
 
 /* Lets the window follow the link of a request that the chunk has just submitted. */
 void hs_window_follow_link(hs_pipeline *, const hs_slot *, const hs_message *, int channel);
@@ -151,7 +158,7 @@ char *hs_pipeline_receive_buffer(const hs_pipeline *, const hs_slot *, int index
  * buffer if `stage_in`, and otherwise out of it. The chunk's next stage waits for the copy. */
 void hs_pipeline_copy(hs_pipeline *, hs_slot *, hs_buffer, char *staging, bool stage_in);
 
-/* Where sender j's copy of the chunk must end up, in a neighbour exchange. */
+/* Where sender j's copy of the chunk is received, in a neighbour exchange. */
 char *hs_pipeline_destination(const hs_pipeline *, const hs_slot *, int j);
 
 /* The share of a chunk that one rank, its owner, reduces. */

@@ -19,12 +19,12 @@ hearsay_status hs_staging_reserve(hs_staging *staging, hs_transport *transport, 
     }
     /* Even a host collective pins new pages, so that the device's next round does not have to. */
     device = device ? device : staging->device;
-    if (!device || bytes == 0)
+    if (!device || bytes + device_buffer_bytes == 0)
         return HEARSAY_OK;
     staging->device = device;
-    if (!staging->pinned)
+    if (!staging->pinned && staging->pages.bytes > 0)
         HS_TRY(device->copy_engine->pin(device, staging->pages.base, staging->pages.bytes));
-    staging->pinned = true;
+    staging->pinned = staging->pages.bytes > 0;
     for (int i = 0; i < HS_MIN_WINDOW; i++)
         if (!staging->events[i])
             HS_TRY(device->copy_engine->open_event(device, &staging->events[i]));

@@ -1,6 +1,5 @@
-/* A pipeline's staging buffers: pages that are registered with the transport and, if the vector is
- * in device memory, pinned for the device's copy engine. Their size depends on the chunks in
- * flight, never on the vector. */
+/* The staging buffers of a block of slots or of batches: pages that are registered with the
+ * transport and, if the vector is in device memory, pinned for the device's copy engine. */
 #pragma once
 
 #include "base/device.h"
@@ -16,7 +15,8 @@ typedef struct {
 
     hs_device *device; /* the device with a copy engine, once a collective has used it */
     hs_event *events[HS_MIN_WINDOW];
-    char *device_buffers; /* on `device`, for received chunks that a kernel will merge */
+    char *device_buffers; /* on `device`, for workspaces, and received data that a kernel will merge
+                           */
     size_t device_buffer_bytes;
 } hs_staging;
 

@@ -13,19 +13,16 @@
 /* An all-reduce sends and receives twice for each peer. */
 enum { REQUESTS_PER_PEER = 4 };
 
-/* The bytes that each slot needs. */
-typedef struct {
-    size_t data, receives, on_device;
-} slot_sizes;
-
-static slot_sizes sizes_of(const hs_pipeline *p)
+static size_t receive_bytes(const hs_pipeline *p)
 {
-    const hs_collective *op = &p->op;
-    size_t buffers = op->into && !p->staged ? 0 : p->algorithm.receive_buffers;
-    slot_sizes sizes = {p->staged ? hs_round_up(p->algorithm.chunk * op->width, 64) : 0,
-                        hs_round_up(buffers * p->algorithm.message * op->width, 64)};
-    sizes.on_device = p->copy_engine && op->degree > 0 && !op->into ? sizes.receives : 0;
-    return sizes;
+    return hs_round_up(p->algorithm.receive_buffers * p->algorithm.message * p->op.width, 64);
+}
+
+/* A neighbour exchange receives into the vectors of `into` or into its batches, if it has either.
+ */
+static size_t slot_bytes(const hs_pipeline *p)
+{
+    return p->op.into || (p->batches && p->op.degree > 0) ? 0 : receive_bytes(p);
 }
 
 static hearsay_status reserve_requests(hs_slot_block *block, size_t peers)
@@ -40,26 +37,20 @@ static hearsay_status reserve_requests(hs_slot_block *block, size_t peers)
 }
 
 /* Adds the block's slots to the free ones, but no more than the collective has chunks. */
-static hearsay_status add_block(hs_pipeline *p, hs_slot_block *block, size_t bytes,
-                                size_t device_bytes)
+static hearsay_status add_block(hs_pipeline *p, hs_slot_block *block, size_t bytes)
 {
     hs_window *w = &p->window;
-    slot_sizes sizes = sizes_of(p);
-    size_t slots = hs_min(HS_MIN_WINDOW, w->chunks - w->slots), each = sizes.data + sizes.receives;
+    size_t slots = hs_min(HS_MIN_WINDOW, w->chunks - w->slots), each = slot_bytes(p);
     HS_TRY(reserve_requests(block, hs_max(1, p->algorithm.peers)));
     HS_TRY(hs_staging_reserve(&block->staging, p->transport, bytes,
-                              p->copy_engine ? p->op.device : NULL, device_bytes));
+                              p->copy_engine ? p->op.device : NULL, 0));
     for (size_t i = 0; i < slots; i++) {
         hs_slot *s = &block->slots[i];
         *s = (hs_slot){.pages = &block->staging.pages,
                        .event = block->staging.events[i],
                        .requests = block->requests + i * block->peer_capacity * REQUESTS_PER_PEER};
-        if (each > 0) {
-            s->data = s->pages->base + i * each;
-            s->receive_buffers = s->data + sizes.data;
-        }
-        if (sizes.on_device > 0)
-            s->device_buffers = block->staging.device_buffers + i * sizes.on_device;
+        if (each > 0)
+            s->receive_buffers = s->pages->base + i * each;
         hs_slot_queue_push(&p->waiting[HS_FETCH], s);
     }
     w->slots += slots;
@@ -73,8 +64,8 @@ static hearsay_status add_block(hs_pipeline *p, hs_slot_block *block, size_t byt
 size_t hs_window_limit(const hs_pipeline *p)
 {
     const hs_collective_algorithm *a = &p->algorithm;
-    slot_sizes sizes = sizes_of(p);
-    size_t bytes = hs_max(a->chunk * p->op.width, sizes.data + sizes.receives);
+    size_t chunk = a->chunk * p->op.width;
+    size_t bytes = p->batches ? chunk + receive_bytes(p) : hs_max(chunk, slot_bytes(p));
     size_t receives = hs_flow_control_receives_per_stream(p->transport);
     size_t most = hs_min(p->transport->max_window / hs_max(1, bytes),
                          HS_MAX_WINDOW_REQUESTS / REQUESTS_PER_PEER / hs_max(1, a->peers));
@@ -97,24 +88,21 @@ static void close_added_blocks(hs_pipeline *p)
     }
 }
 
-/* Freeing a device's buffers waits for the device. So blocks of another size go now, and not
+/* Unpinning a device's pages waits for the device. So blocks of another size go now, and not
  * while the collective runs. */
 hearsay_status hs_window_reset(hs_pipeline *p)
 {
     hs_window *w = &p->window;
-    slot_sizes sizes = sizes_of(p);
-    size_t each = sizes.data + sizes.receives;
+    size_t each = slot_bytes(p);
     w->chunks = p->op.count ? hs_divide_up(p->op.count, p->algorithm.chunk) : 0;
     w->most = w->chunks > HS_MIN_WINDOW ? hs_min(w->chunks, hs_window_limit(p)) : 0;
     w->slots = 0;
     memset(w->wanted, 0, sizeof w->wanted);
-    if (w->most > 0 && (each != w->added_bytes || sizes.on_device != w->added_device_bytes)) {
+    if (w->most > 0 && each != w->added_bytes) {
         close_added_blocks(p);
         w->added_bytes = each;
-        w->added_device_bytes = sizes.on_device;
     }
-    size_t slots = hs_min(HS_MIN_WINDOW, w->chunks);
-    return add_block(p, &w->first, slots * each, slots * sizes.on_device);
+    return add_block(p, &w->first, hs_min(HS_MIN_WINDOW, w->chunks) * each);
 }
 
 void hs_window_follow_link(hs_pipeline *p, const hs_slot *s, const hs_message *request, int channel)
@@ -136,16 +124,21 @@ static void grow(hs_pipeline *p)
     hs_slot_block *last = w->last;
     if (!last->next)
         last->next = calloc(1, sizeof *last);
-    if (!last->next || add_block(p, last->next, HS_MIN_WINDOW * w->added_bytes,
-                                 HS_MIN_WINDOW * w->added_device_bytes) < 0)
+    if (!last->next || add_block(p, last->next, HS_MIN_WINDOW * w->added_bytes) < 0)
         w->most = 0;
+}
+
+size_t hs_window_wanted(const hs_pipeline *p)
+{
+    const hs_window *w = &p->window;
+    size_t wanted = hs_max(w->wanted[0].chunks, w->wanted[1].chunks);
+    return hs_max(HS_MIN_WINDOW, hs_min(wanted, hs_max(w->slots, w->most)));
 }
 
 bool hs_window_has_room(hs_pipeline *p)
 {
     hs_window *w = &p->window;
-    size_t wanted = hs_max(w->wanted[0].chunks, w->wanted[1].chunks);
-    if (p->passed[HS_FETCH] - p->passed[HS_END] >= hs_max(HS_MIN_WINDOW, wanted))
+    if (p->passed[HS_FETCH] - p->passed[HS_END] >= hs_window_wanted(p))
         return false;
     if (!p->waiting[HS_FETCH].first && w->slots < w->most)
         grow(p);
