@@ -283,7 +283,7 @@ bool hs_flow_control_poll(hs_flow_control *fc)
     }
     if (fc->transport->error)
         fc->handler.broken(fc->handler.self, fc->transport->rank, fc->transport->error);
-    return count > 0;
+    return count > 0 || fc->transport->has_moved;
 }
 
 /* ---- Posting ---- */

@@ -69,7 +69,7 @@ bool hs_flow_control_is_notified(const hs_flow_control *, int peer);
 /* Whether any control message has come from `peer`. */
 bool hs_flow_control_has_heard(const hs_flow_control *, int peer);
 
-/* Handles the requests that have completed, and returns whether there were any. */
+/* Handles the requests that have completed, and returns whether any data has moved. */
 bool hs_flow_control_poll(hs_flow_control *);
 
 /* Posts what is queued, and returns whether the transport made some requests wait. */

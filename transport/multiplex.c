@@ -3,12 +3,10 @@
 #include "base/memory.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct {
     hs_transport transport;
     hs_transport *local, *remote;
-    bool is_local[];
 } multiplexer;
 
 static multiplexer *mux_of(hs_transport *transport)
@@ -21,7 +19,7 @@ static multiplexer *mux_of(hs_transport *transport)
 static hs_post_result post(hs_transport *transport, hs_message *request)
 {
     multiplexer *m = mux_of(transport);
-    bool is_local = request->peer >= 0 ? m->is_local[request->peer]
+    bool is_local = request->peer >= 0 ? transport->shared_pages.local_ranks[request->peer] >= 0
                                        : (uintptr_t)request / sizeof *request % 2 == 0;
     hs_transport *side = is_local ? m->local : m->remote;
     return side->post(side, request);
@@ -34,6 +32,7 @@ static int poll(hs_transport *transport, hs_message **done, int capacity)
     if (count < capacity)
         count += m->local->poll(m->local, done + count, capacity - count);
     transport->error = m->remote->error ? m->remote->error : m->local->error;
+    transport->has_moved = m->local->has_moved;
     return count;
 }
 
@@ -41,11 +40,6 @@ static int poll(hs_transport *transport, hs_message **done, int capacity)
 static void wait(hs_transport *transport, double seconds, double quiet)
 {
     mux_of(transport)->local->wait(mux_of(transport)->local, seconds, quiet);
-}
-
-static int stuck_lock_holder(hs_transport *transport, double seconds)
-{
-    return mux_of(transport)->local->stuck_lock_holder(mux_of(transport)->local, seconds);
 }
 
 static hearsay_status register_memory(hs_transport *transport, hs_memory_region *region)
@@ -73,19 +67,19 @@ static void close_both(hs_transport *transport)
     free(m);
 }
 
-hearsay_status hs_multiplex_open(hs_transport **remote, hs_transport *local, const bool *is_local)
+hearsay_status hs_multiplex_open(hs_transport **remote, hs_transport *local)
 {
-    multiplexer *m = hs_allocate(1, sizeof *m + (size_t)local->size, "the endpoint");
+    multiplexer *m = hs_allocate(1, sizeof *m, "the endpoint");
     if (!m)
         return HEARSAY_ERROR_SYSTEM;
     const hs_transport *r = *remote;
     *m = (multiplexer){{r->rank, r->size, r->max_message, r->max_receives, r->grouped,
-                        r->needs_regions, post, poll, wait, hs_transport_real_time,
-                        stuck_lock_holder, register_memory, deregister_memory, stop, close_both},
+                        r->needs_regions, post, poll, wait, hs_transport_real_time, register_memory,
+                        deregister_memory, stop, close_both},
                        local,
                        *remote};
     m->transport.simultaneous_connect_fails = r->simultaneous_connect_fails;
-    memcpy(m->is_local, is_local, (size_t)local->size);
+    m->transport.shared_pages = local->shared_pages;
     *remote = &m->transport;
     return HEARSAY_OK;
 }

@@ -4,6 +4,5 @@
 
 #include "transport/transport.h"
 
-/* Replaces `*remote` by the multiplexer, which then owns both transports. `is_local` has an entry
- * for each rank, and is copied. */
-hearsay_status hs_multiplex_open(hs_transport **remote, hs_transport *local, const bool *is_local);
+/* Replaces `*remote` by the multiplexer, which then owns both transports. */
+hearsay_status hs_multiplex_open(hs_transport **remote, hs_transport *local);

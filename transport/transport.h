@@ -1,6 +1,6 @@
 /* The transport interface: a table of calls that post tagged sends and receives, poll for their
- * completion, and register memory. ofi/endpoint.h implements it over libfabric, and flow_control.h
- * is the layer above.
+ * completion, and register memory. ofi/endpoint.h implements it over libfabric and
+ * shm/shm.h over shared memory, and flow_control.h is the layer above.
  *
  * A transport promises no order, no flow control and no notice of a dead peer. Everything above it
  * takes the time from `now` and blocks only in `wait`, so that the simulator's table can stand in
@@ -44,8 +44,6 @@ typedef struct hs_message {
     const char *error;
     bool error_is_local; /* the cause of `error` is on this rank, and not on the peer's side */
 
-    uint64_t cma_descriptor[3]; /* received in place of a long message; see shm/cma.h */
-
     struct hs_message *next; /* for the caller's queues, while the transport does not own it */
     bool pending;            /* see hs_flow_control_submit */
 } hs_message;
@@ -58,6 +56,13 @@ typedef enum {
     HS_REFUSED,    /* for a reason on this rank */
     HS_UNREACHABLE /* for a reason on the peer's side */
 } hs_post_result;
+
+/* Memory that the ranks of one host all map, for collectives without messages. */
+typedef struct {
+    char *base;             /* NULL, or hs_shared_pages_bytes that are zeroed at first */
+    int ranks;              /* on this host */
+    const int *local_ranks; /* by rank: its index among those, or -1 */
+} hs_shared_pages;
 
 typedef struct hs_transport hs_transport;
 struct hs_transport {
@@ -75,9 +80,6 @@ struct hs_transport {
     void (*wait)(hs_transport *, double seconds, double quiet);
     double (*now)(hs_transport *);
 
-    /* A rank that has held a lock of the transport for `seconds`, or -1. May be NULL. */
-    int (*stuck_lock_holder)(hs_transport *, double seconds);
-
     /* Called for every region, even if `needs_regions` is false. May be NULL. */
     hearsay_status (*register_memory)(hs_transport *, hs_memory_region *);
     void (*deregister_memory)(hs_transport *, hs_memory_region *);
@@ -91,8 +93,10 @@ struct hs_transport {
      * `poll`. */
     const char *error;
 
-    /* NULL, or memory that all the ranks map: HS_SHARED_PAGES_BYTES for each, zeroed at first. */
-    void *shared_pages;
+    /* The latest `poll` moved a part of some message, so the next may well move more. */
+    bool has_moved;
+
+    hs_shared_pages shared_pages;
 
     /* If two ranks send their first messages to each other at once, those may be lost. */
     bool simultaneous_connect_fails;
@@ -110,8 +114,15 @@ static inline double hs_transport_real_time(hs_transport *transport)
     return hs_now();
 }
 
+/* A reply usually comes sooner than a sleeping thread could be woken. So a rank that has waited for
+ * less than this only yields, which lets a rank that shares its core produce the reply. */
+#define HS_YIELD_SECONDS 100e-6
+
+/* The `wait` of a transport that cannot tell when `poll` has work. */
+void hs_transport_back_off(double seconds, double quiet);
+
 /* Defined beside the layout of those pages, in collectives/shared_memory.c. */
-extern const size_t HS_SHARED_PAGES_BYTES;
+size_t hs_shared_pages_bytes(int ranks);
 
 /* Maps and registers at least `bytes`. `region` must not move while it is open. Closing a zeroed
  * region does nothing. */

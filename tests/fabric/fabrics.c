@@ -174,7 +174,7 @@ Test(fabrics, an_error_of_the_fabric_is_seen_beside_shared_memory)
 {
     hs_transport remote = hs_null_transport, local = hs_null_transport, *both = &remote;
     remote.poll = poll_and_fail;
-    cr_assert_eq(hs_multiplex_open(&both, &local, (bool[]){true}), HEARSAY_OK);
+    cr_assert_eq(hs_multiplex_open(&both, &local), HEARSAY_OK);
     hs_message *done[2];
     cr_expect_eq(both->poll(both, done, HS_COUNT(done)), 0);
     cr_expect_str_eq(both->error, "the adapter is on fire");

@@ -11,7 +11,7 @@ endfunction()
 mock(connect SOURCES transport/bootstrap/connect.c transport/bootstrap/oob_udp.c
   RENAME hs_network_open hs_network_check hs_network_close hs_oob_udp_open
   hs_rendezvous_open hs_provider_list_open hs_provider_list_close hs_provider_select hs_provider_of hs_endpoint_open
-  hs_endpoint_address hs_endpoint_add_peer hs_endpoint_unlink hs_probe_run hs_probe_progress hs_multiplex_open
+  hs_endpoint_address hs_endpoint_add_peer hs_probe_run hs_probe_progress hs_multiplex_open
   hs_socket_open_udp hs_socket_listen hs_socket_send_udp)
 mock(handshake SOURCES transport/bootstrap/rendezvous_server.c transport/bootstrap/rendezvous_client.c
   RENAME hs_rendezvous_serve hs_rendezvous_connect

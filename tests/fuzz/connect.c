@@ -51,7 +51,7 @@ hs_provider hs_provider_of(const struct fi_info *info)
 }
 
 hearsay_status hs_endpoint_open(hs_transport **opened, const hs_provider_list *provider_list,
-                                struct fi_info *info, uint64_t job, int rank, int size, int peers)
+                                struct fi_info *info, int rank, int size)
 {
     static hs_transport transport;
     transport = hs_null_transport;
@@ -66,15 +66,11 @@ size_t hs_endpoint_address(const hs_transport *transport, char address[HS_MAX_AD
     return 0;
 }
 
-/* The shm provider reads an address as a string. */
+/* Some providers read an address as a string. */
 hearsay_status hs_endpoint_add_peer(hs_transport *transport, int rank, const void *address)
 {
     FUZZ_ASSERT(strlen(address) <= HS_MAX_ADDRESS);
     return HEARSAY_OK;
-}
-
-void hs_endpoint_unlink(hs_transport *transport)
-{
 }
 
 hearsay_status hs_probe_run(hs_probe *probe, hs_transport *transport, uint64_t secret,
@@ -87,7 +83,7 @@ void hs_probe_progress(void *probe)
 {
 }
 
-hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near, const bool *is_local)
+hearsay_status hs_multiplex_open(hs_transport **far, hs_transport *near)
 {
     return HEARSAY_OK;
 }

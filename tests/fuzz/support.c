@@ -31,7 +31,7 @@ fuzz_function *fuzz_find(const char *name)
                    {"survey", fuzz_survey},
                    {"notices", fuzz_notices},
                    {"recovery", fuzz_recovery},
-                   {"single_copy", fuzz_single_copy}};
+                   {"ring", fuzz_ring}};
     for (size_t i = 0; i < HS_COUNT(readers); i++)
         if (strcmp(readers[i].name, name) == 0)
             return readers[i].function;

@@ -68,12 +68,9 @@ static const char *hashes(process p)
 
 /* ---- Containers ---- */
 
-/* Each rank is pid 1. With equal addresses too, a rank that took that pid for its peer's would read
- * its own memory without an error. */
+/* Each rank is pid 1, and has the same addresses. */
 #define CONTAINER "unshare --pid --fork --mount-proc --kill-child setarch -R "
 
-/* The sizes give messages that the shm provider copies, that it would read by the sender's pid, and
- * that Hearsay would read by that pid. */
 #define SIZES "100 3000 300000"
 
 Test(networks, ranks_with_equal_pids_get_the_same_bits_through_shared_memory)
@@ -85,8 +82,7 @@ Test(networks, ranks_with_equal_pids_get_the_same_bits_through_shared_memory)
     const char *cases[][3] = {
         {"1 1 1", "", "by provider shm"},
         {"1 1 2", "", "and by shm within a host"},
-        {"1 1 1", "env FI_SHM_DISABLE_CMA=0", "interface lo"},
-        {"1 1 1", "env LD_PRELOAD=$LD_PRELOAD:libfabric.so.1", "interface lo"},
+        {"1 1 1", "env LD_PRELOAD=$LD_PRELOAD:libfabric.so.1", "by provider shm"},
     };
     for (size_t i = 0; i < HS_COUNT(cases); i++) {
         process p = run_on(cases[i][0], settings, format(CONTAINER "%s %s", cases[i][1], command));

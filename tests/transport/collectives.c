@@ -135,6 +135,8 @@ static uint32_t initial(int rank, size_t e)
 
 /* If false, the ranks may have shared pages, or room for only one receive on a stream. */
 static bool ample_receives;
+static bool shares_pages;
+static const int ALL_RANKS[MAX_RANKS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
 
 static void open_members(int size)
 {
@@ -151,9 +153,9 @@ static void open_members(int size)
                               .poll = poll,
                               .now = now,
                               .register_memory = register_memory};
-    if (!ample_receives && draw(4) == 0)
-        transport.shared_pages =
-            hs_map_pages((size_t)size * HS_SHARED_PAGES_BYTES, "the shared pages");
+    if (shares_pages || (!ample_receives && draw(4) == 0))
+        transport.shared_pages = (hs_shared_pages){
+            hs_map_pages(hs_shared_pages_bytes(size), "the shared pages"), size, ALL_RANKS};
     unexpected = data_sent = data_across = 0;
     for (member *m = members; m < members + size; m++, transport.rank++) {
         *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
@@ -168,7 +170,7 @@ static void open_members(int size)
 
 static void close_members(int size)
 {
-    hs_unmap_pages(members->transport.shared_pages, (size_t)size * HS_SHARED_PAGES_BYTES);
+    hs_unmap_pages(members->transport.shared_pages.base, hs_shared_pages_bytes(size));
     for (member *m = members; m < members + size; m++) {
         hs_stream_close(m->streams[0]);
         hs_stream_close(m->streams[1]);
@@ -281,6 +283,47 @@ Test(transport_collectives, ranks_whose_windows_grow_differently_still_match)
     /* Besides 32 for control messages, two streams with the least window would post 2 × 4 × 4. */
     cr_expect_gt(most_receives, 64);
     run_random_pairs(MAX_RANKS);
+}
+
+/* Rank 1 sums with rank 0 and then with rank 2, for which it reuses its slots. A rank 0 that is
+ * slow to read the first result must not find the second. */
+Test(transport_collectives, overlapping_groups_share_pages_and_send_no_data)
+{
+    shares_pages = true;
+    for (seed = 0; seed < 40; seed++) {
+        open_members(3);
+        size_t count = 1 + draw(LONGEST);
+        int begun[3] = {0, 0, 1}, ends[3] = {1, 2, 2};
+        for (bool is_busy = true; is_busy;) {
+            is_busy = false;
+            for (int rank = 0; rank < 3; rank++) {
+                member *m = &members[rank];
+                int turn = begun[rank];
+                if (!hs_stream_is_running(m->streams[0]) && turn < ends[rank]) {
+                    for (size_t e = 0; e < count; e++)
+                        m->vectors[turn][e] = initial(rank, e);
+                    hs_collective c = {HS_ALLREDUCE,
+                                       m->vectors[turn],
+                                       count,
+                                       sizeof(uint32_t),
+                                       .group = {ALL_RANKS + turn, 2, rank - turn},
+                                       .reduce = reduce};
+                    cr_assert(!hs_stream_start(m->streams[0], &c));
+                    begun[rank]++;
+                }
+                is_busy |= hs_stream_is_running(m->streams[0]);
+                if (rank > 0 || draw(20) == 0)
+                    step(m);
+            }
+        }
+        bool is_right = data_sent == 0;
+        for (int turn = 0; turn < 2; turn++)
+            for (size_t e = 0; e < 2 * count; e++)
+                is_right &= members[turn + (int)(e % 2)].vectors[turn][e / 2] ==
+                            combine(initial(turn, e / 2), initial(turn + 1, e / 2)) + 2;
+        cr_assert(is_right, "seed %d", (int)seed);
+        close_members(3);
+    }
 }
 
 Test(transport_collectives, an_allreduce_sends_the_minimum_number_of_bytes)

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "tools/doctor/doctor.h"
+#include "transport/shm/shm.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -15,29 +16,34 @@ typedef struct {
     uint64_t max_message;
 } endpoint;
 
-static void open_endpoint(hs_doctor *d, int index, endpoint *own, hs_rank_links *found)
+static hearsay_status open_endpoint(hs_doctor *d, int index, endpoint *own, hs_rank_links *found)
 {
     struct fi_info *info;
+    int rank = d->launch.rank, size = d->launch.size;
     if (hs_doctor_select(d, index, &info) < 0)
-        hs_set_error("it is not there, or has no interface that fits");
-    else if (hs_provider_of(info).shared_memory && d->host_count > 1)
-        hs_set_error("it reaches one host only");
-    else if (hs_endpoint_open(&d->transport, &d->provider_list, info, d->rendezvous.job[0],
-                              d->launch.rank, d->launch.size, d->launch.size) == HEARSAY_OK)
-        own->max_message = d->transport->max_message;
-    if (own->max_message == 0) {
-        hs_format(own->reason, sizeof own->reason, "%s", hearsay_last_error());
-        return;
+        return hs_fail(HEARSAY_ERROR_CONFIG, "it is not there, or has no interface that fits");
+    if (!hs_provider_of(info).shared_memory) {
+        HS_TRY(hs_endpoint_open(&d->transport, &d->provider_list, info, rank, size));
+        hs_endpoint_address(d->transport, own->address);
+    } else if (d->host_count > 1) {
+        return hs_fail(HEARSAY_ERROR_CONFIG, "it reaches one host only");
+    } else {
+        HS_TRY(hs_shm_open(&d->transport, d->rendezvous.job[0], rank, size, NULL));
     }
-    hs_endpoint_address(d->transport, own->address);
+    own->max_message = d->transport->max_message;
     hs_format(found->interface, sizeof found->interface, "%s", info->domain_attr->name);
+    return HEARSAY_OK;
 }
 
 static hearsay_status try_provider(hs_doctor *d, int index, hs_rank_links *found)
 {
     endpoint own = {0}, *all;
-    open_endpoint(d, index, &own, found);
+    if (open_endpoint(d, index, &own, found) < 0)
+        hs_format(own.reason, sizeof own.reason, "%s", hearsay_last_error());
     HS_TRY(hs_doctor_allgather(d, &own, sizeof own, (void **)&all));
+    bool is_shm = d->transport && d->transport->shared_pages.base;
+    if (is_shm)
+        hs_shm_unlink(d->transport);
     int failed = 0;
     while (failed < d->launch.size && all[failed].max_message > 0)
         failed++;
@@ -48,7 +54,8 @@ static hearsay_status try_provider(hs_doctor *d, int index, hs_rank_links *found
     for (int rank = 0; d->chosen >= 0 && rank < d->launch.size; rank++) {
         all[rank].address[HS_MAX_ADDRESS] = '\0';
         d->transport->max_message = hs_min(d->transport->max_message, all[rank].max_message);
-        hs_endpoint_add_peer(d->transport, rank, all[rank].address); /* an error fails its test */
+        if (!is_shm) /* An error fails the test of that link. */
+            hs_endpoint_add_peer(d->transport, rank, all[rank].address);
     }
     if (d->chosen < 0 && d->transport) {
         d->transport->close(d->transport);
@@ -212,7 +219,6 @@ hearsay_status hs_doctor_examine_links(hs_doctor *d)
     hearsay_status status = HS_ALLOCATE(testers, (size_t)d->launch.size, "the ranks");
     if (status == HEARSAY_OK && d->launch.size > 1)
         status = test_pairs(d, &s, testers, &found);
-    hs_endpoint_unlink(t);
     t->stop(t);
     hs_memory_region_close(&s.region, t);
     free(testers);

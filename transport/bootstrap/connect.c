@@ -10,6 +10,7 @@
 #include "transport/multiplex.h"
 #include "transport/null.h"
 #include "transport/ofi/endpoint.h"
+#include "transport/shm/shm.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -199,12 +200,13 @@ static hearsay_status open_endpoint(negotiation *n, attempt *a, const char *name
     HS_TRY(select_entry(n, a, name, &info));
     a->provider = hs_provider_of(info);
     a->interface = info->domain_attr->name;
-    if (a->provider.shared_memory && !n->one_host && !a->peers)
+    if (!a->provider.shared_memory)
+        return hs_endpoint_open(&a->transport, &n->providers, info, n->rank, n->size);
+    if (!n->one_host && !a->peers)
         return hs_fail(HEARSAY_ERROR_CONFIG,
                        "provider %s reaches one host only, and the ranks are on several",
                        a->provider.name);
-    return hs_endpoint_open(&a->transport, &n->providers, info, r->job[0], n->rank, n->size,
-                            a->peers ? n->local_ranks : n->size);
+    return hs_shm_open(&a->transport, r->job[0], n->rank, n->size, a->peers);
 }
 
 static hearsay_status add_peers(attempt *a, hs_gathered all)
@@ -216,7 +218,7 @@ static hearsay_status add_peers(attempt *a, hs_gathered all)
                hs_min(all.stride, offsetof(endpoint_info, end)));
         a->max_message = hs_min(a->max_message, peer.max_message);
         a->max_receives = hs_min(a->max_receives, peer.max_receives);
-        if (!a->peers || a->peers[rank])
+        if (!a->provider.shared_memory)
             HS_TRY(hs_endpoint_add_peer(a->transport, rank, peer.address));
     }
     return HEARSAY_OK;
@@ -228,7 +230,9 @@ static hearsay_status connect_peers(negotiation *n, attempt *a)
     hs_rendezvous *r = &n->rendezvous;
     hs_transport *transport = a->transport;
     endpoint_info own = {transport->max_message, transport->max_receives};
-    size_t bytes = offsetof(endpoint_info, address) + hs_endpoint_address(transport, own.address);
+    size_t bytes = offsetof(endpoint_info, address);
+    if (!a->provider.shared_memory)
+        bytes += hs_endpoint_address(transport, own.address);
     hs_gathered all;
     HS_TRY(hs_rendezvous_allgather(r, HEARSAY_OK, &own, bytes, &all, HS_NO_CALLBACK));
     hearsay_status status = add_peers(a, all);
@@ -255,7 +259,8 @@ static hearsay_status run_attempt(negotiation *n, attempt *a, const char *name)
     hearsay_status status = open_endpoint(n, a, name);
     if (status == HEARSAY_OK) {
         status = connect_peers(n, a);
-        hs_endpoint_unlink(a->transport);
+        if (a->provider.shared_memory)
+            hs_shm_unlink(a->transport);
     } else {
         /* The other ranks are gathering addresses, and get this rank's error instead. */
         hearsay_status shared =
@@ -305,12 +310,6 @@ static hearsay_status try_adapters(negotiation *n, attempt *a, const char *name)
     return status;
 }
 
-static void apply_limits(hs_transport *transport, const attempt *a)
-{
-    transport->max_message = hs_min(transport->max_message, a->max_message);
-    transport->max_receives = hs_min(transport->max_receives, a->max_receives);
-}
-
 static hearsay_status try_provider(negotiation *n, const char *name)
 {
     hs_network *network = n->network;
@@ -318,13 +317,14 @@ static hearsay_status try_provider(negotiation *n, const char *name)
     HS_TRY(try_adapters(n, &a, name));
     network->transport = a.transport;
     a.transport->grouped = n->grouped;
-    apply_limits(a.transport, &a);
+    a.transport->max_message = hs_min(a.transport->max_message, a.max_message);
+    a.transport->max_receives = hs_min(a.transport->max_receives, a.max_receives);
     hs_format(network->provider, sizeof network->provider, "%s", a.provider.name);
     hs_format(network->interface, sizeof network->interface, "%s", a.interface);
     return HEARSAY_OK;
 }
 
-/* Adds the shm provider between the ranks of each host. The job can do without it, so a failure to
+/* Adds shared memory between the ranks of each host. The job can do without it, so a failure to
  * connect is only a warning unless the rendezvous itself has broken. */
 static hearsay_status add_shared_memory(negotiation *n, bool *added)
 {
@@ -337,9 +337,8 @@ static hearsay_status add_shared_memory(negotiation *n, bool *added)
                hearsay_last_error());
     if (status < 0)
         return status == HEARSAY_ERROR_PEER ? status : HEARSAY_OK;
-    apply_limits(network->transport, &a);
     if (n->local_ranks > 1)
-        status = hs_multiplex_open(&network->transport, a.transport, network->is_local);
+        status = hs_multiplex_open(&network->transport, a.transport);
     if (n->local_ranks == 1 || status < 0)
         a.transport->close(a.transport);
     return status;

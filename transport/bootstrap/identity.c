@@ -5,15 +5,10 @@
 #include "base/sockets.h"
 #include "transport/membership/rank_map.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* The shm provider reads this variable once, as libfabric starts. */
-#define DISABLE_CMA "FI_SHM_DISABLE_CMA"
 
 static uint64_t hash_text(uint64_t seed, const char *text)
 {
@@ -38,17 +33,6 @@ static uint64_t identify_file(uint64_t kernel, const char *path)
     return hs_random(hs_random(kernel, file.st_dev), file.st_ino);
 }
 
-static bool provider_has_cma(void)
-{
-    const char *disabled = getenv(DISABLE_CMA);
-    if (disabled)
-        return strcmp(disabled, "1") != 0;
-    void *loaded = dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (loaded)
-        dlclose(loaded);
-    return loaded != NULL;
-}
-
 hs_identity hs_identity_read(void)
 {
     char name[HS_HOST_BYTES] = "";
@@ -58,29 +42,12 @@ hs_identity hs_identity_read(void)
     hs_socket_external_ips(&address, 1, NULL);
     uint64_t kernel = identify_kernel();
     return (hs_identity){hash_text(identify_file(kernel, "/proc/self/ns/net"), address.text),
-                         identify_file(kernel, "/dev/shm"),
-                         identify_file(kernel, "/proc/self/ns/pid"), hash_text(0, name),
-                         provider_has_cma()};
+                         identify_file(kernel, "/dev/shm"), hash_text(0, name)};
 }
 
 uint64_t hs_identity_host(const hs_identity *identity)
 {
     return hs_random(identity->network, identity->shm);
-}
-
-uint64_t hs_identity_settle_host(const hs_identity *all, int size, int rank)
-{
-    uint64_t host = hs_identity_host(&all[rank]);
-    bool pids_differ = false, too_late = false;
-    for (const hs_identity *other = all; other < all + size; other++) {
-        if (hs_identity_host(other) == host) {
-            pids_differ |= other->pids != all[rank].pids;
-            too_late |= other->provider_has_cma != 0;
-        }
-    }
-    if (pids_differ && (too_late || setenv(DISABLE_CMA, "1", 1) != 0))
-        return hs_random(host, all[rank].pids);
-    return host;
 }
 
 bool hs_identity_same_node(const hs_identity *a, const hs_identity *b)

@@ -35,7 +35,6 @@ static hearsay_status exchange_identities(hs_rendezvous *r, hearsay_status statu
     HS_TRY(hs_rendezvous_allgather(r, status, &own, sizeof own, &all, HS_NO_CALLBACK));
     r->identities = (hs_identity *)all.records;
     r->identities[r->launch->rank] = own;
-    r->host = hs_identity_settle_host(r->identities, r->launch->size, r->launch->rank);
     return HEARSAY_OK;
 }
 

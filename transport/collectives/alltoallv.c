@@ -127,16 +127,15 @@ static void copy_others(hs_pipeline *p, hs_slot *s)
         if (from != p->op.group.own && count > 0)
             hs_shared_memory_copy(p, s, from, destination(p, s, from), count);
     }
-    hs_shared_memory_signal(p, s, HS_SECOND_PHASE);
+    hs_shared_memory_signal(p, HS_SECOND_PHASE);
 }
 
 hs_collective_algorithm hs_alltoallv(const hs_transport *transport, const hs_collective *op)
 {
     size_t size = (size_t)op->group.size, chunk = hs_pipeline_message_elements(transport, op, size);
     hs_collective_algorithm algorithm = {post, handle_own_part, .chunk = chunk, .peers = size};
-    if (transport->shared_pages && !transport->needs_regions && !op->group.dense_ranks &&
-        op->same_send_buffer && !op->reduce) {
-        algorithm = hs_shared_memory_base(transport, op, publish, copy_others);
+    if (op->same_send_buffer && !op->reduce && hs_shared_memory_serves(transport, op->group)) {
+        algorithm = hs_shared_memory_base(op, publish, copy_others);
         algorithm.chunk = hs_min(algorithm.chunk, chunk);
     }
     bool stages = transport->needs_regions || (op->device && op->device->copy_engine);

@@ -1,5 +1,5 @@
-/* The broadcast, in three forms. select.c chooses shared memory when all the ranks share pages, a
- * chain where a chain would suit an all-reduce (allreduce_chain.c), and otherwise a binary tree.
+/* The broadcast, in three forms. select.c chooses shared memory when the group's ranks share pages,
+ * a chain where a chain would suit an all-reduce (allreduce_chain.c), and otherwise a binary tree.
  *
  * In the chain and the tree, a rank receives each chunk from one rank and forwards it to at most
  * two. The chain and tree all-reduces return their results in the same way. In shared memory the
@@ -82,15 +82,14 @@ static void copy_from_root(hs_pipeline *p, hs_slot *s)
 {
     if (p->algorithm.writes)
         hs_shared_memory_copy(p, s, p->op.root, s->data, s->count);
-    hs_shared_memory_signal(p, s, HS_SECOND_PHASE);
+    hs_shared_memory_signal(p, HS_SECOND_PHASE);
 }
 
 hs_collective_algorithm hs_broadcast_shared_memory(const hs_transport *transport,
                                                    const hs_collective *op)
 {
-    hs_collective_algorithm algorithm =
-        hs_shared_memory_base(transport, op, publish, copy_from_root);
-    algorithm.reads = op->root == transport->rank;
+    hs_collective_algorithm algorithm = hs_shared_memory_base(op, publish, copy_from_root);
+    algorithm.reads = op->root == op->group.own;
     algorithm.writes = !algorithm.reads;
     return algorithm;
 }

@@ -1,6 +1,7 @@
 /* Chooses the algorithm for a collective. The choice depends only on what is the same on every
  * rank: the kind of collective, its size and hint, the group, and the placement of the ranks. */
 #include "transport/collectives/algorithms.h"
+#include "transport/collectives/shared_memory.h"
 
 /* A chain has a hop for each rank, so it is faster only for a vector that can keep all the ranks
  * busy. With HS_HINT_CHAIN it is chosen to save memory and connections. */
@@ -24,7 +25,7 @@ static bool suits_direct(const hs_transport *transport, const hs_collective *op)
 int hs_select_algorithms(const hs_transport *transport, const hs_collective *op,
                          hs_collective_algorithm algorithms[2])
 {
-    bool shares_pages = transport->shared_pages && !op->group.dense_ranks;
+    bool shares_pages = hs_shared_memory_serves(transport, op->group);
     if (op->type == HS_NEIGHBOUR_EXCHANGE)
         algorithms[0] = hs_neighbour_exchange(transport, op);
     else if (op->type == HS_ALLTOALLV)

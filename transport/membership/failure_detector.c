@@ -149,20 +149,15 @@ static void blame_link(const symptom *s)
     remove_suspects(s, cause);
 }
 
-/* Without a roll call, the best guess is the silent rank. But a rank that died holding a lock of a
- * shared transport can silence live ranks, and the fault is then the lock holder's. */
+/* Without a roll call, the best guess is the silent rank. */
 static void judge_alone(const symptom *s)
 {
-    hs_transport *t = s->control->transport;
-    double timeout = s->control->heartbeat.peer_timeout;
     if (s->is_broken) {
         suspect_exit(s);
-    } else if (s->now - s->since > timeout) {
-        int holder = t->stuck_lock_holder ? t->stuck_lock_holder(t, timeout / 2) : -1;
+    } else if (s->now - s->since > s->control->heartbeat.peer_timeout) {
         char cause[HS_CAUSE_BYTES];
-        explain_silence(s, holder >= 0 ? holder : s->peer, cause);
-        hs_control_plane_fail(s->control, HEARSAY_ERROR_PEER, holder >= 0 ? holder : s->peer, "%s",
-                              cause);
+        explain_silence(s, s->peer, cause);
+        hs_control_plane_fail(s->control, HEARSAY_ERROR_PEER, s->peer, "%s", cause);
     }
 }
 

@@ -1,31 +1,22 @@
 #include "transport/ofi/endpoint.h"
 
-#include "base/clock.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "transport/ofi/errors.h"
-#include "transport/shm/cma.h"
-#include "transport/shm/locks.h"
 
-#include <inttypes.h>
-#include <math.h>
-#include <pthread.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_tagged.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 _Static_assert(sizeof(struct fi_context2) <= offsetof(hs_message, sending),
                "a request must begin with the provider's context");
 
 enum { BATCH = 32 };
 
-typedef struct endpoint {
+typedef struct {
     hs_transport transport;
     hs_provider provider;
     const hs_logger *logger; /* NULL if there is none, or once it has been used */
@@ -38,12 +29,6 @@ typedef struct endpoint {
     struct fid_av *av;
     struct fid_ep *ep;
     fi_addr_t *peers;
-    hs_shm_locks locks; /* these three are for the shm provider, and otherwise zeroed */
-    hs_cma cma;
-    hs_shm_segment shared_pages;
-    uint64_t job;
-    struct endpoint *next_shm; /* in shm_endpoints */
-    bool is_closed;
     uint64_t last_key;
     char address[HS_MAX_ADDRESS];
     size_t address_bytes;
@@ -142,21 +127,9 @@ static bool expects_data(const hs_message *request)
 static ssize_t post_to_provider(endpoint *e, hs_message *r)
 {
     void *mr_desc = e->transport.needs_regions ? fi_mr_desc(r->region->registration) : NULL;
-    bool by_cma = hs_cma_applies(&e->cma, r);
-    if (!r->sending && by_cma)
-        return fi_trecv(e->ep, r->cma_descriptor, sizeof r->cma_descriptor, NULL, FI_ADDR_UNSPEC,
-                        r->tag, 0, r);
-    if (!r->sending)
-        return fi_trecv(e->ep, r->buffer, r->length, mr_desc, FI_ADDR_UNSPEC, r->tag, 0, r);
-    if (!by_cma)
+    if (r->sending)
         return fi_tsend(e->ep, r->buffer, r->length, mr_desc, e->peers[r->peer], r->tag, r);
-    hs_cma_descriptor d;
-    if (!hs_cma_make_descriptor(&e->cma, r, &d))
-        return -FI_EAGAIN;
-    ssize_t result = fi_tinject(e->ep, &d, sizeof d, e->peers[r->peer], r->tag);
-    if (result == 0)
-        hs_cma_sent(&e->cma, r, d);
-    return result;
+    return fi_trecv(e->ep, r->buffer, r->length, mr_desc, FI_ADDR_UNSPEC, r->tag, 0, r);
 }
 
 static hs_post_result post(hs_transport *transport, hs_message *r)
@@ -167,11 +140,7 @@ static hs_post_result post(hs_transport *transport, hs_message *r)
     if (r->error)
         return HS_REFUSED;
 
-    int queue = r->sending ? r->peer : transport->rank;
-    if (!hs_shm_locks_try(&e->locks, queue))
-        return HS_BUSY;
     ssize_t result = post_to_provider(e, r);
-    hs_shm_locks_release(&e->locks, queue);
     e->receives += result == 0 && !r->sending;
     e->data_receives += result == 0 && expects_data(r);
     if (result == 0 || result == -FI_EAGAIN)
@@ -181,12 +150,10 @@ static hs_post_result post(hs_transport *transport, hs_message *r)
     return r->error_is_local ? HS_REFUSED : HS_UNREACHABLE;
 }
 
-static hs_message *complete(endpoint *e, const struct fi_cq_tagged_entry *entry)
+static hs_message *complete(const struct fi_cq_tagged_entry *entry)
 {
     hs_message *request = entry->op_context;
-    if (!request->sending && hs_cma_applies(&e->cma, request))
-        hs_cma_read(&e->cma, request, entry->len);
-    else if (!request->sending)
+    if (!request->sending)
         request->length = entry->len;
     return request;
 }
@@ -194,31 +161,25 @@ static hs_message *complete(endpoint *e, const struct fi_cq_tagged_entry *entry)
 static int read_cq(endpoint *e, hs_message **done, int capacity)
 {
     if (e->wake_entry.op_context) {
-        *done = complete(e, &e->wake_entry);
+        *done = complete(&e->wake_entry);
         e->wake_entry.op_context = NULL;
         return 1;
     }
-    if (!hs_shm_locks_try(&e->locks, e->transport.rank))
-        return 0;
     struct fi_cq_tagged_entry entries[BATCH];
-    /* A CMA read takes long, and must not delay a credit that arrived before it. */
-    size_t most = e->provider.shared_memory && e->data_receives > 0 ? 1 : BATCH;
-    ssize_t count = fi_cq_read(e->cq, entries, hs_min(most, (size_t)capacity));
-    hs_shm_locks_release(&e->locks, e->transport.rank);
+    ssize_t count = fi_cq_read(e->cq, entries, hs_min(BATCH, (size_t)capacity));
     if (count == -FI_EAVAIL)
         return read_cq_error(e, done);
     if (count == -FI_EOVERRUN)
         fail_endpoint(e, &(struct fi_cq_err_entry){.err = FI_EOVERRUN});
     for (ssize_t i = 0; i < count; i++)
-        done[i] = complete(e, &entries[i]);
+        done[i] = complete(&entries[i]);
     return count > 0 ? (int)count : 0;
 }
 
 static int poll_cq(hs_transport *transport, hs_message **done, int capacity)
 {
     endpoint *e = (endpoint *)transport;
-    int count = hs_cma_poll_sends(&e->cma, done, capacity / 2);
-    count += read_cq(e, done + count, capacity - count);
+    int count = read_cq(e, done, capacity);
     if (e->eq && count == 0)
         read_event_queue(e);
     for (int i = 0; i < count; i++) {
@@ -230,22 +191,12 @@ static int poll_cq(hs_transport *transport, hs_message **done, int capacity)
 
 static void wait(hs_transport *transport, double seconds, double quiet)
 {
-    /* A reply usually comes sooner than a sleeping thread could be woken. Yielding lets a rank that
-     * shares this core produce the reply. */
-    static const double SPIN = 100e-6, MAX_SLEEP = 2e-3;
     endpoint *e = (endpoint *)transport;
-    if (quiet < SPIN)
-        sched_yield();
-    else if (!e->provider.sleeps || seconds < 1e-3)
-        hs_sleep(fmin(fmin(quiet / 8, MAX_SLEEP), seconds));
+    if (quiet < HS_YIELD_SECONDS || !e->provider.sleeps || seconds < 1e-3)
+        hs_transport_back_off(seconds, quiet);
     else if (e->wake_entry.op_context == NULL &&
              fi_cq_sread(e->cq, &e->wake_entry, 1, NULL, (int)(seconds * 1e3)) != 1)
         e->wake_entry.op_context = NULL;
-}
-
-static int stuck_lock_holder(hs_transport *transport, double seconds)
-{
-    return hs_shm_locks_stuck_holder(&((endpoint *)transport)->locks, seconds);
 }
 
 /* ---- Memory ---- */
@@ -279,27 +230,9 @@ static void deregister_memory(hs_transport *transport, hs_memory_region *region)
 
 /* ---- Opening and closing ---- */
 
-/* The shm provider reaches an endpoint of its own process through that endpoint's own mapping,
- * which fi_close removes. So where a job's ranks are threads, the last to close frees them all.
- * Until then a stopped endpoint moves no data, because nobody polls it. */
-static endpoint *shm_endpoints;
-static pthread_mutex_t shm_endpoints_mutex = PTHREAD_MUTEX_INITIALIZER;
-
-static bool has_peer_in_process(const endpoint *e)
-{
-    bool found = false;
-    pthread_mutex_lock(&shm_endpoints_mutex);
-    for (const endpoint *other = shm_endpoints; other; other = other->next_shm)
-        found |= other != e && other->job == e->job;
-    pthread_mutex_unlock(&shm_endpoints_mutex);
-    return found;
-}
-
 static void stop(hs_transport *transport)
 {
     endpoint *e = (endpoint *)transport;
-    if (e->provider.shared_memory && has_peer_in_process(e))
-        return;
     /* A provider whose close may crash moves data only when it is polled, so leaking the endpoint
      * ends its traffic as surely as closing it. */
     e->leaked =
@@ -309,8 +242,10 @@ static void stop(hs_transport *transport)
     e->ep = NULL;
 }
 
-static void free_endpoint(endpoint *e)
+static void close_endpoint(hs_transport *transport)
 {
+    endpoint *e = (endpoint *)transport;
+    stop(transport);
     fid_t objects[] = {(fid_t)e->ep, (fid_t)e->av,     (fid_t)e->cq,
                        (fid_t)e->eq, (fid_t)e->domain, (fid_t)e->fabric};
     for (size_t i = 0; i < HS_COUNT(objects) && !e->leaked; i++)
@@ -318,40 +253,8 @@ static void free_endpoint(endpoint *e)
             fi_close(objects[i]);
     if (e->info)
         hs_libfabric.freeinfo(e->info);
-    hs_shm_segment_close(&e->locks.segment);
-    hs_shm_segment_close(&e->cma.segment);
-    hs_shm_segment_close(&e->shared_pages);
     free(e->peers);
     free(e);
-}
-
-static void close_shm_endpoint(endpoint *e)
-{
-    uint64_t job = e->job;
-    bool is_last = true;
-    pthread_mutex_lock(&shm_endpoints_mutex);
-    e->is_closed = true;
-    for (e = shm_endpoints; e; e = e->next_shm)
-        is_last &= e->job != job || e->is_closed;
-    for (endpoint **link = &shm_endpoints; is_last && (e = *link);) {
-        if (e->job == job) {
-            *link = e->next_shm;
-            free_endpoint(e);
-        } else {
-            link = &e->next_shm;
-        }
-    }
-    pthread_mutex_unlock(&shm_endpoints_mutex);
-}
-
-static void close_endpoint(hs_transport *transport)
-{
-    endpoint *e = (endpoint *)transport;
-    stop(transport);
-    if (e->provider.shared_memory)
-        close_shm_endpoint(e);
-    else
-        free_endpoint(e);
 }
 
 static hearsay_status open_endpoint(endpoint *e, size_t peers)
@@ -369,8 +272,6 @@ static hearsay_status open_endpoint(endpoint *e, size_t peers)
     FI_TRY(e, fi_cq_open, e->domain, &cq_attr, &e->cq, NULL);
     FI_TRY(e, fi_av_open, e->domain, &av_attr, &e->av, NULL);
     FI_TRY(e, fi_endpoint, e->domain, e->info, &e->ep, NULL);
-    if (e->provider.shared_memory)
-        FI_TRY(e, fi_setname, &e->ep->fid, e->address, strlen(e->address) + 1);
     FI_TRY(e, fi_ep_bind, e->ep, &e->av->fid, 0);
     FI_TRY(e, fi_ep_bind, e->ep, &e->cq->fid, FI_TRANSMIT | FI_RECV);
     if (e->provider.needs_event_queue) {
@@ -384,26 +285,8 @@ static hearsay_status open_endpoint(endpoint *e, size_t peers)
     return HEARSAY_OK;
 }
 
-static hearsay_status open_shared_memory(endpoint *e, uint64_t job, bool with_all_ranks)
-{
-    int rank = e->transport.rank, size = e->transport.size;
-    e->job = job;
-    pthread_mutex_lock(&shm_endpoints_mutex);
-    e->next_shm = shm_endpoints;
-    shm_endpoints = e;
-    pthread_mutex_unlock(&shm_endpoints_mutex);
-    /* The provider would name its file in /dev/shm after the pid, which containers repeat. */
-    hs_format(e->address, sizeof e->address, "fi_shm://hearsay-%016" PRIx64 "-%d", job, rank);
-    HS_TRY(hs_shm_locks_open(&e->locks, job, rank, size));
-    HS_TRY(hs_cma_open(&e->cma, job, rank, size));
-    if (with_all_ranks)
-        HS_TRY(hs_shm_segment_open(&e->shared_pages, "commons", job, size, HS_SHARED_PAGES_BYTES));
-    e->transport.shared_pages = e->shared_pages.base;
-    return HEARSAY_OK;
-}
-
 hearsay_status hs_endpoint_open(hs_transport **transport, const hs_provider_list *list,
-                                struct fi_info *info, uint64_t job, int rank, int size, int peers)
+                                struct fi_info *info, int rank, int size)
 {
     endpoint *e = hs_allocate(1, sizeof *e, "the endpoint");
     *transport = (hs_transport *)e;
@@ -420,7 +303,6 @@ hearsay_status hs_endpoint_open(hs_transport **transport, const hs_provider_list
         .poll = poll_cq,
         .wait = wait,
         .now = hs_transport_real_time,
-        .stuck_lock_holder = stuck_lock_holder,
         .register_memory = register_memory,
         .deregister_memory = deregister_memory,
         .stop = stop,
@@ -433,11 +315,9 @@ hearsay_status hs_endpoint_open(hs_transport **transport, const hs_provider_list
     e->provider = hs_provider_of(e->info);
     e->transport.simultaneous_connect_fails =
         e->provider.simultaneous_connect_fails && FI_MAJOR(hs_libfabric.release) < 2;
-    if (e->provider.shared_memory)
-        HS_TRY(open_shared_memory(e, job, peers == size));
 
     hs_libfabric_save_signals();
-    hearsay_status status = open_endpoint(e, (size_t)peers);
+    hearsay_status status = open_endpoint(e, (size_t)size);
     hs_libfabric_restore_signals();
     return status;
 }
@@ -452,19 +332,6 @@ size_t hs_endpoint_address(const hs_transport *transport, char address[HS_MAX_AD
 hearsay_status hs_endpoint_add_peer(hs_transport *transport, int rank, const void *address)
 {
     endpoint *e = (endpoint *)transport;
-    if (e->provider.shared_memory)
-        hs_cma_add_peer(&e->cma, rank);
     int inserted = fi_av_insert(e->av, address, 1, &e->peers[rank], 0, NULL);
     return inserted == 1 ? HEARSAY_OK : check(e, "fi_av_insert", inserted ? inserted : -FI_EINVAL);
-}
-
-void hs_endpoint_unlink(hs_transport *transport)
-{
-    endpoint *e = (endpoint *)transport;
-    hs_shm_segment_unlink(&e->locks.segment);
-    hs_shm_segment_unlink(&e->cma.segment);
-    hs_shm_segment_unlink(&e->shared_pages);
-    const char *scheme_end = strstr(e->address, "://");
-    if (e->provider.shared_memory && scheme_end)
-        shm_unlink(scheme_end + 3);
 }

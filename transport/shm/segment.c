@@ -10,12 +10,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-hearsay_status hs_shm_segment_open(hs_shm_segment *s, const char *kind, uint64_t job, int size,
-                                   size_t bytes_per_rank)
+hearsay_status hs_shm_segment_open(hs_shm_segment *s, uint64_t job, int lowest_rank, size_t bytes)
 {
-    size_t bytes = (size_t)size * bytes_per_rank;
-    *s = (hs_shm_segment){.size = size, .bytes = bytes};
-    hs_format(s->name, sizeof s->name, "/hearsay-%016" PRIx64 "-%s", job, kind);
+    *s = (hs_shm_segment){.bytes = bytes};
+    hs_format(s->name, sizeof s->name, "/hearsay-%016" PRIx64 "-%d", job, lowest_rank);
     int file = shm_open(s->name, O_RDWR | O_CREAT, 0600);
     int error = file < 0 ? errno : posix_fallocate(file, 0, (off_t)bytes);
     if (!error) {

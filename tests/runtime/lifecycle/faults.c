@@ -249,5 +249,5 @@ Test(faults, killed_ranks_leave_nothing_in_shared_memory)
         cr_expect_neq(access(path, F_OK), 0, "%s is left", path);
         files++;
     }
-    cr_expect_geq(files, 3);
+    cr_expect_eq(files, 1);
 }
