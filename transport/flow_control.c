@@ -27,7 +27,7 @@ typedef struct {
     hs_link_stamp stamp;
     uint32_t sender;
     uint32_t posted[HS_CHANNELS]; /* credits: the sender's receives from the addressee */
-    _Alignas(8) char payload[HS_CONTROL_PAYLOAD_BYTES];
+    _Alignas(8) char payload[HS_MAX_CONTROL_PAYLOAD];
 } control_message;
 
 typedef struct {
@@ -75,6 +75,19 @@ static void push(queue *q, hs_message *request)
     request->next = NULL;
     *(q->first ? &q->last->next : &q->first) = request;
     q->last = request;
+}
+
+/* Reusing the latest buffer first keeps the rest out of the cache, and often out of memory. */
+static void push_front(queue *q, hs_message *request)
+{
+    request->next = q->first;
+    q->last = q->first ? q->last : request;
+    q->first = request;
+}
+
+static size_t control_bytes(const hs_flow_control *fc)
+{
+    return hs_min(sizeof(control_message), fc->transport->max_message);
 }
 
 static bool is_after(uint32_t a, uint32_t b)
@@ -198,7 +211,7 @@ size_t hs_flow_control_receives_per_stream(const hs_transport *transport)
 
 static void expect_control(hs_flow_control *fc, hs_message *request)
 {
-    request->length = sizeof(control_message);
+    request->length = control_bytes(fc);
     queue_receive(fc, request);
 }
 
@@ -264,9 +277,11 @@ static void complete(hs_flow_control *fc, hs_message *request)
     } else if (request->sending) {
         peer *p = fc->peers[request->peer];
         p->control_in_flight = false;
+        if (!request->error)
+            fc->handler.sent(fc->handler.self, p->rank);
         if (p->control_due)
             mark_busy(fc, p);
-        push(&fc->free_sends, request);
+        push_front(&fc->free_sends, request);
     } else {
         read_control(fc, request);
         expect_control(fc, request);
@@ -348,7 +363,8 @@ static bool post_control(hs_flow_control *fc, peer *p)
         message->posted[channel] = p->flows[channel].posted;
     request->peer = p->rank;
     request->length = offsetof(control_message, payload) +
-                      fc->handler.write(fc->handler.self, p->rank, message->payload);
+                      fc->handler.write(fc->handler.self, p->rank, message->payload,
+                                        control_bytes(fc) - offsetof(control_message, payload));
     if (!post_first(fc, &fc->free_sends))
         return false;
     p->control_due = request->error && !p->is_connected;
@@ -402,12 +418,12 @@ hearsay_status hs_flow_control_open(hs_flow_control **opened, hs_transport *tran
     fc->transport = transport;
     fc->handler = handler;
     memcpy(fc->secret, secret, sizeof fc->secret);
-    if (transport->max_message < sizeof(control_message) ||
-        transport->max_receives < CTRL_RECEIVES + HS_STREAM_COUNT)
+    size_t least = offsetof(control_message, payload) + HS_MIN_CONTROL_PAYLOAD;
+    if (transport->max_message < least || transport->max_receives < CTRL_RECEIVES + HS_STREAM_COUNT)
         return hs_fail(HEARSAY_ERROR_SYSTEM,
                        "the provider takes %zu receives of %zu bytes, and Hearsay needs %d of %zu",
                        transport->max_receives, transport->max_message,
-                       CTRL_RECEIVES + HS_STREAM_COUNT, sizeof(control_message));
+                       CTRL_RECEIVES + HS_STREAM_COUNT, least);
     for (int stream = 0; stream < HS_STREAM_COUNT; stream++)
         fc->receives[stream].quota = hs_flow_control_receives_per_stream(transport);
     fc->receives[CTRL_QUEUE].quota = CTRL_RECEIVES;

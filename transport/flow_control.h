@@ -23,14 +23,17 @@ enum {
     HS_CHANNELS = HS_STREAM_COUNT * HS_STREAM_CHANNELS
 };
 
-enum { HS_CONTROL_PAYLOAD_BYTES = 1048 };
+/* The room for a payload. It is the most if the transport's `max_message` allows that. */
+enum { HS_MIN_CONTROL_PAYLOAD = 1048, HS_MAX_CONTROL_PAYLOAD = 4520 };
 
 /* The callbacks of the layer above, which adds a payload to each control message and is told of
  * failures. */
 typedef struct {
     void *self;
-    /* Writes a payload of up to HS_CONTROL_PAYLOAD_BYTES for `peer`, and returns its length. */
-    size_t (*write)(void *self, int peer, void *payload);
+    /* Writes a payload for `peer`, and returns its length. Unless `sent` is called before the next
+     * write for that peer, the payload has been dropped. */
+    size_t (*write)(void *self, int peer, void *payload, size_t capacity);
+    void (*sent)(void *self, int peer);
     void (*read)(void *self, int peer, const void *payload, size_t bytes);
     /* Reports a failed request. `peer` is this rank if the cause is local. */
     void (*broken)(void *self, int peer, const char *why);

@@ -1,4 +1,4 @@
-/* Turns an ordered request into the hs_collective that the named stream runs. All-reduces and
+/* Turns a matched request into the hs_collective that carries it out. All-reduces and
  * barriers become all-reduces, broadcasts stay broadcasts, and every other operation becomes an
  * all-to-all-v. Lost members are left out of the collective's group, but the layout of the
  * program's data still counts them. */
@@ -12,7 +12,6 @@ static hearsay_status reserve(hs_dispatch *d, size_t members)
     if (members <= d->room)
         return HEARSAY_OK;
     hs_dispatch_close(d);
-    HS_TRY(HS_ALLOCATE(d->dense_ranks, members, "the table of ranks"));
     HS_TRY(HS_ALLOCATE(d->outgoing, members, "the table of ranks"));
     HS_TRY(HS_ALLOCATE(d->incoming, members, "the table of ranks"));
     HS_TRY(HS_ALLOCATE(d->weights, members, "the table of ranks"));
@@ -22,22 +21,15 @@ static hearsay_status reserve(hs_dispatch *d, size_t members)
 
 void hs_dispatch_close(hs_dispatch *d)
 {
-    free(d->dense_ranks);
     free(d->outgoing);
     free(d->incoming);
     free(d->weights);
     *d = (hs_dispatch){0};
 }
 
-/* Returns -1 if the member is lost. */
-static int dense_rank_of(const hs_dispatch *d, const hearsay_request *r, size_t group_rank)
+static bool survives(const hearsay_request *r, size_t group_rank)
 {
-    return hs_rank_map_dense_rank(d->rank_map, hs_protocol_rank_of(r->message, group_rank));
-}
-
-static hs_buffer sub_buffer(hs_buffer whole, size_t first, size_t count, size_t width)
-{
-    return (hs_buffer){count ? whole.data + first * width : NULL, count, whole.on_device};
+    return hs_rank_map_dense_rank(&r->group->survivors, (int)group_rank) >= 0;
 }
 
 /* ---- Where the result goes ---- */
@@ -89,9 +81,9 @@ static hearsay_status plan_copy(hs_dispatch *d, hearsay_request *r, hs_collectiv
     for (size_t i = 0, k = 0, sent = 0, received = 0; i < r->members; i++) {
         size_t out = c->same_send_buffer ? r->data.count : r->send_counts[i],
                in = payload_count(r, r->recv_counts[i]);
-        if (dense_rank_of(d, r, i) >= 0) {
-            d->outgoing[k] = sub_buffer(r->data, sent, out, c->width);
-            d->incoming[k++] = sub_buffer(output, received, in, c->width);
+        if (survives(r, i)) {
+            d->outgoing[k] = hs_sub_buffer(r->data, sent, out, c->width);
+            d->incoming[k++] = hs_sub_buffer(output, received, in, c->width);
         }
         sent += c->same_send_buffer ? 0 : out;
         received += in;
@@ -99,30 +91,32 @@ static hearsay_status plan_copy(hs_dispatch *d, hearsay_request *r, hs_collectiv
     return HEARSAY_OK;
 }
 
-static hs_buffer slice_of(const hearsay_request *r, size_t group_rank, size_t width)
+hs_buffer hs_request_reduced_part(const hearsay_request *r, size_t group_rank)
 {
+    if (r->message->operation == HEARSAY_REDUCE && group_rank != r->root)
+        return (hs_buffer){0};
+    if (r->message->operation != HEARSAY_REDUCE_SCATTER)
+        return r->data;
     size_t n = hs_max(1, r->members), first = r->data.count * group_rank / n;
-    return sub_buffer(r->data, first, r->data.count * (group_rank + 1) / n - first, width);
+    return hs_sub_buffer(r->data, first, r->data.count * (group_rank + 1) / n - first,
+                         hs_request_width(r));
 }
 
 /* Reduce and reduce-scatter. */
 static hearsay_status plan_reduction(hs_dispatch *d, hearsay_request *r, hs_collective *c)
 {
-    bool scatters = r->message->operation == HEARSAY_REDUCE_SCATTER;
-    hs_buffer result = r->own == r->root ? r->data : (hs_buffer){0};
-    if (scatters) {
-        size_t count = slice_of(r, r->own, c->width).count;
+    hs_buffer result = hs_request_reduced_part(r, r->own);
+    if (r->message->operation == HEARSAY_REDUCE_SCATTER) {
+        size_t count = result.count;
         r->arrived = count * c->width;
         HS_TRY(find_output(r, c->width, 0, &result));
         result.count = count;
     }
     for (size_t i = 0, k = 0; i < r->members; i++) {
-        if (dense_rank_of(d, r, i) < 0)
+        if (!survives(r, i))
             continue;
         r->recv_counts[i] = result.count;
-        d->outgoing[k] = scatters       ? slice_of(r, i, c->width)
-                         : i == r->root ? r->data
-                                        : (hs_buffer){0};
+        d->outgoing[k] = hs_request_reduced_part(r, i);
         d->incoming[k++] = i == r->own ? result : (hs_buffer){NULL, result.count};
     }
     return HEARSAY_OK;
@@ -132,10 +126,10 @@ static hearsay_status plan_reduction(hs_dispatch *d, hearsay_request *r, hs_coll
 static void plan_neighbour_mean(hs_dispatch *d, hearsay_request *r, hs_collective *c)
 {
     for (size_t i = 0; i < r->members; i++)
-        if (dense_rank_of(d, r, i) < 0)
+        if (!survives(r, i))
             r->weights[r->own] += r->weights[i];
     for (size_t i = 0, k = 0, n = 0; i < r->members; i++) {
-        if (dense_rank_of(d, r, i) < 0)
+        if (!survives(r, i))
             continue;
         bool is_used = r->weights[i] != 0;
         if (is_used)
@@ -150,7 +144,7 @@ static void plan_neighbour_mean(hs_dispatch *d, hearsay_request *r, hs_collectiv
 static hearsay_status plan_alltoallv(hs_dispatch *d, hearsay_request *r, hs_collective *c)
 {
     *c = (hs_collective){HS_ALLTOALLV,
-                         .width = r->message->operation == HEARSAY_SPARSE_ALLREDUCE ? 1 : c->width,
+                         .width = c->width,
                          .device = r->data.on_device || r->output.on_device ? r->gpu : NULL,
                          .group = c->group,
                          .reduce_context = c->reduce_context,
@@ -166,31 +160,25 @@ static hearsay_status plan_alltoallv(hs_dispatch *d, hearsay_request *r, hs_coll
     return HEARSAY_OK;
 }
 
-hearsay_status hs_dispatch_request(hs_dispatch *d, hearsay_request *r, const hs_rank_map *rank_map,
-                                   hs_collective *c)
+hearsay_status hs_dispatch_request(hs_dispatch *d, hearsay_request *r, hs_collective *c)
 {
     const hs_protocol_request *m = r->message;
-    HS_TRY(reserve(d, r->members));
-    d->rank_map = rank_map;
+    const hs_rank_map *survivors = &r->group->survivors;
+    HS_TRY(reserve(d, r->recv_counts ? r->members : 0));
     d->reduce_context = (hs_reduce_op){m->type, m->reduction};
-    size_t width = hs_datatypes[m->type].width;
+    size_t width = hs_request_width(r);
     *c = (hs_collective){m->operation == HEARSAY_BROADCAST ? HS_BROADCAST : HS_ALLREDUCE,
                          r->data.data,
                          r->data.count,
                          width,
                          .device = r->data.on_device ? r->gpu : NULL,
-                         .group = {d->dense_ranks},
+                         .group = {r->group->dense_ranks, survivors->count, survivors->dense_rank},
+                         .root = hs_rank_map_dense_rank(survivors, (int)r->root),
                          .reduce = hs_reduce_op_apply,
                          .reduce_context = &d->reduce_context,
                          .reduces_incrementally = width >= sizeof(float)};
-    for (size_t i = 0; i < r->members; i++) {
-        int dense_rank = d->dense_ranks[c->group.size] = dense_rank_of(d, r, i);
-        c->group.own = i == r->own ? c->group.size : c->group.own;
-        c->root = i == r->root ? c->group.size : c->root;
-        c->group.size += dense_rank >= 0;
-    }
     r->survivors = (size_t)c->group.size;
-    if (hs_operations[m->operation].has_root && dense_rank_of(d, r, r->root) < 0) {
+    if (hs_operations[m->operation].has_root && c->root < 0) {
         r->outcome = HS_ROOT_IS_LOST;
         c->count = 0;
         return HEARSAY_OK;

@@ -1,6 +1,7 @@
 #include "runtime/collectives/fusion.h"
 
 #include "base/memory.h"
+#include "runtime/collectives/ordering.h"
 
 static void copy(hs_fusion *f, const hearsay_request *r, bool packs)
 {
@@ -37,10 +38,6 @@ hearsay_status hs_fusion_pack(hs_fusion *f, const hearsay_request *first, hs_col
         f->is_in_place &=
             !r->data.on_device && (uintptr_t)r->data.data == (uintptr_t)c->data + bytes;
         bytes += r->data.count * c->width;
-        if (bytes > HS_FUSED_BYTES || r->message->type != first->message->type ||
-            r->message->operation != HEARSAY_ALLREDUCE || r->data.count == 0)
-            return hs_fail(HEARSAY_ERROR_PEER, "a damaged message fused %s with unlike collectives",
-                           hs_protocol_title_of(r->message).text);
         if (r->data.on_device && !f->gpu)
             HS_TRY(pin(f, r->gpu));
     }

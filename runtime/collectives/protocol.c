@@ -28,7 +28,8 @@ hs_protocol_title hs_protocol_title_of(const hs_protocol_request *m)
     return title;
 }
 
-const hs_protocol_request *hs_protocol_read_request(hs_control_record record, int ranks)
+const hs_protocol_request *hs_protocol_read_request(hs_control_record record, int ranks,
+                                                    const hs_rank_map *rank_map)
 {
     const hs_protocol_request *m = record.text;
     if (record.bytes < sizeof *m || record.bytes != hs_protocol_request_bytes(m))
@@ -37,6 +38,11 @@ const hs_protocol_request *hs_protocol_read_request(hs_control_record record, in
     bool is_valid = m->operation < HS_OPERATIONS && m->type <= HEARSAY_INT64 &&
                     m->reduction <= HEARSAY_MAX && m->root < members &&
                     m->name_bytes <= HS_MAX_NAME_BYTES;
+    if (m->kind == HS_SUMMARY)
+        is_valid &= m->origin == (uint32_t)record.from && record.from != rank_map->dense_rank;
+    else
+        is_valid &= m->kind == HS_QUERY && m->origin < (uint32_t)rank_map->count &&
+                    record.bytes == hs_protocol_description_bytes(m);
     const int *listed = hs_protocol_ranks(m);
     for (uint32_t i = 0; i < m->member_count; i++)
         is_valid &= listed[i] < ranks && listed[i] > (i ? listed[i - 1] : -1);

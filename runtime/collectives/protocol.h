@@ -1,71 +1,71 @@
-/* The records that the members of a named collective and the coordinator (coordinator.h) exchange
- * over the control stream. A member sends a request and is sent a response. While it waits it may
- * send queries, and is told the missing ranks.
+/* The records that the members of a named collective exchange over the control stream: summaries
+ * that match the collective (matching.h), proposals that order it (ordering.h), and the queries
+ * that find missing members, with their answers.
  *
  * A member is known by its group rank: its index in the list of ranks that the program gave, lost
  * ranks included. */
 #pragma once
 
+#include "base/memory.h"
+#include "runtime/collectives/group.h"
 #include "transport/control_stream.h"
-#include "transport/membership/rank_map.h"
 
 #include <hearsay/collectives.h>
 
-typedef enum { HS_REQUEST, HS_QUERY, HS_RESPONSE, HS_MISSING_RANKS } hs_protocol_kind;
+typedef enum { HS_SUMMARY, HS_QUERY, HS_PROPOSAL, HS_MISSING_RANKS } hs_protocol_kind;
 
 enum { HS_MAX_NAME_BYTES = 255, HS_OPERATIONS = HEARSAY_SPARSE_ALLREDUCE + 1 };
 
 #define HS_MAX_ELEMENTS ((size_t)1 << 44)
 
-/* All-reduces of up to HS_SMALL_BYTES are fused into batches of up to HS_FUSED_BYTES. */
-enum { HS_SMALL_BYTES = 64 << 10, HS_FUSED_BYTES = 1 << 20 };
+#define HS_EVERY_MEMBER UINT32_MAX
 
-/* In a request, how many elements the sender has for that member. In a response, how many that
- * member has for the addressee. In a neighbour mean, a count of 1 instead asks for the data. */
+/* How many elements one member has for another, if any. In a neighbour mean, a count of 1 instead
+ * asks for the data. */
 typedef struct {
-    uint64_t group_rank, count;
+    uint32_t from, to; /* group ranks; `to` may be HS_EVERY_MEMBER */
+    uint64_t count;
 } hs_protocol_count;
 
-/* A request says that a member has begun a collective. A query has the same layout, and asks which
- * members have not. Fields that the operation does not use are 0. After the struct come
- * `count_entries` counts in rising order of group rank, `member_count` ranks, and the name. */
+/* A summary has a flag if all the members that it speaks for have it. A request is alone if the
+ * program waits for it and has no other that is pending, so that no other can need ordering before
+ * this one has ended. */
+enum { HS_IS_EAGER = 1, HS_IS_ALONE = 2 };
+
+/* A member's description of a collective is this struct, `member_count` ranks and the name, padded
+ * to a multiple of 8 bytes. Fields that the operation does not use are 0. A query is only a
+ * description. A summary is the sender's description, followed by `count_entries` counts and by
+ * `data_bytes` of data. */
 typedef struct {
     uint8_t kind, operation, type, reduction;
-    uint32_t id; /* the member's own, which the coordinator's answers quote */
+    uint32_t id; /* the origin's own, which proposals and answers quote */
     uint64_t count, row;
-    uint64_t history; /* this group's collectives ordered before the latest loss */
-    uint32_t root;    /* a group rank; for a send or a receive, the sender's */
-    uint32_t count_entries;
+    uint64_t history;      /* see hs_named_group */
+    uint64_t serial;       /* the lowest member's number for the request, as far as that is known */
+    uint32_t origin;       /* the dense rank that made the description */
+    uint32_t root;         /* a group rank; for a send or a receive, the sender's */
     uint32_t member_count; /* 0 for all ranks */
-    uint32_t name_bytes;
+    uint32_t count_entries, data_bytes;
+    uint16_t name_bytes, flags;
 } hs_protocol_request;
 
-/* Tells a member to run its request, after those of earlier responses. The counts that other
- * members have for this member follow. */
 typedef struct {
-    uint8_t kind;
-    uint8_t is_fused; /* with the request of the next response */
-    uint32_t id;
-} hs_protocol_response;
+    uint32_t kind, id; /* `id` is the addressee's */
+    uint64_t stamp;
+    uint64_t follower; /* 0, or 1 + the serial of the collective to fuse with this one */
+} hs_protocol_proposal;
 
-enum { HS_MAX_MISSING_NAMED = 8 };
-
-/* The answer to a query: how many members have not begun the collective, and the first few. */
+/* The answer to a query: members that have not begun the collective. In a group of up to HS_RADIX
+ * it lists them all. */
 typedef struct {
-    uint8_t kind;
-    uint32_t id;
+    uint32_t kind, id;
     uint32_t count;
-    uint32_t dense_ranks[HS_MAX_MISSING_NAMED];
+    uint32_t dense_ranks[HS_RADIX];
 } hs_protocol_missing;
-
-static inline hs_protocol_count *hs_protocol_counts(const hs_protocol_request *m)
-{
-    return (hs_protocol_count *)(m + 1);
-}
 
 static inline int *hs_protocol_ranks(const hs_protocol_request *m)
 {
-    return (int *)(hs_protocol_counts(m) + m->count_entries);
+    return (int *)(m + 1);
 }
 
 static inline char *hs_protocol_name(const hs_protocol_request *m)
@@ -73,10 +73,25 @@ static inline char *hs_protocol_name(const hs_protocol_request *m)
     return (char *)(hs_protocol_ranks(m) + m->member_count);
 }
 
+static inline size_t hs_protocol_description_bytes(const hs_protocol_request *m)
+{
+    return hs_round_up(sizeof *m + m->member_count * sizeof(int) + m->name_bytes, 8);
+}
+
+static inline hs_protocol_count *hs_protocol_counts(const hs_protocol_request *m)
+{
+    return (hs_protocol_count *)((char *)m + hs_protocol_description_bytes(m));
+}
+
+static inline char *hs_protocol_data(const hs_protocol_request *m)
+{
+    return (char *)(hs_protocol_counts(m) + m->count_entries);
+}
+
 static inline size_t hs_protocol_request_bytes(const hs_protocol_request *m)
 {
-    return sizeof *m + m->count_entries * sizeof(hs_protocol_count) +
-           m->member_count * sizeof(int) + m->name_bytes;
+    return hs_protocol_description_bytes(m) + m->count_entries * sizeof(hs_protocol_count) +
+           m->data_bytes;
 }
 
 static inline int hs_protocol_rank_of(const hs_protocol_request *m, size_t group_rank)
@@ -105,9 +120,10 @@ typedef struct {
 } hs_protocol_title;
 hs_protocol_title hs_protocol_title_of(const hs_protocol_request *);
 
-/* Returns the record as a request or a query in a job of so many ranks, or NULL if it is
- * damaged. */
-const hs_protocol_request *hs_protocol_read_request(hs_control_record, int ranks);
+/* Returns the record as a summary or a query in a job that began with so many ranks, or NULL if it
+ * is damaged. */
+const hs_protocol_request *hs_protocol_read_request(hs_control_record, int ranks,
+                                                    const hs_rank_map *);
 
 /* Sets the error for a damaged record from that rank, and returns HEARSAY_ERROR_PEER. */
 hearsay_status hs_protocol_reject(const hs_rank_map *, int dense_rank);

@@ -1,17 +1,19 @@
 /* The queue is the engine's side of named collectives, and the engine's client
  * (runtime/engine/client.h).
  *
- * A request passes through three lists. The caller submits it. The queue sends its description to
- * the coordinator and keeps it pending. When the coordinator's response arrives the request is
- * ordered: it runs on the named stream after every request ordered before it. A batch is a run of
- * ordered requests that are fused into one all-reduce, or a single request.
+ * The caller submits a request. The queue keeps it pending while the group's members match it
+ * (matching.h) and give it a place in their order (ordering.h). It then runs on the named stream,
+ * after every request that was ordered before it. A batch is a run of ordered requests that are
+ * fused into one all-reduce, or a single request. Two kinds of request skip steps. An eager one
+ * ends as it is matched (eager.h). One that is alone on every member is ordered as it is matched.
  *
  * Only hs_queue_add may be called without the engine's lock. */
 #pragma once
 
 #include "base/log.h"
-#include "runtime/collectives/coordinator.h"
 #include "runtime/collectives/fusion.h"
+#include "runtime/collectives/matching.h"
+#include "runtime/collectives/ordering.h"
 
 /* A batch passes through these states in this order, and then back to the first. */
 typedef enum { HS_BATCH_IDLE, HS_BATCH_PACK, HS_BATCH_RUN, HS_BATCH_UNPACK } hs_batch_state;
@@ -24,22 +26,22 @@ typedef struct {
 
     _Atomic(hearsay_request *) submitted; /* a lock-free stack, the latest first */
     hearsay_request *unsent;              /* taken from that stack, the earliest first */
-    uint64_t sent_count;
+    uint64_t begun;
 
     hearsay_request **pending; /* by id; NULL where the id is free */
     uint32_t *free_ids;
     uint32_t ids, free_count;
+    hs_matching matching;
+    hs_ordering ordering;
+    size_t eager_bytes; /* of the unmatched requests */
+    hs_dispatch eager_dispatch;
     double next_query;
 
     hearsay_request *first, *last; /* the ordered requests */
-    /* How many of their batches are complete, with every response here. */
-    size_t batches;
-    hs_batch_state batch_state; /* of the first batch */
+    hs_batch_state batch_state;    /* of the first batch */
     hs_collective collective;
     hs_dispatch dispatch;
     hs_fusion fusion;
-
-    hs_coordinator coordinator;
 } hs_queue;
 
 /* `ranks` is the number that the job began with. The queue must not move afterwards. */
@@ -51,3 +53,17 @@ void hs_queue_close(hs_queue *);
 
 /* The queue owns the request until it sets `state.has_ended`. */
 void hs_queue_add(hs_queue *, hearsay_request *);
+
+static inline hearsay_request *hs_queue_find_pending(const hs_queue *q, uint32_t id)
+{
+    return id < q->ids ? q->pending[id] : NULL;
+}
+
+/* ---- stalls.c ---- */
+
+/* From time to time, asks which ranks are missing from the request that the program has awaited for
+ * longest, and reports the previous answer. */
+hearsay_status hs_stalls_check(hs_queue *, hs_epoch *, double now);
+
+/* Returns false if the record is damaged. */
+bool hs_stalls_read_answer(hs_queue *, const hs_epoch *, hs_control_record);

@@ -145,28 +145,18 @@ static hearsay_status make_tables(hearsay_request *r, const hearsay_collective *
     return o->counts_differ && !o->gathers_all ? split_data(r, c) : HEARSAY_OK;
 }
 
-static size_t count_for(const hearsay_request *r, size_t group_rank)
-{
-    return r->send_counts ? r->send_counts[group_rank] : r->weights && r->weights[group_rank] != 0;
-}
-
 static hearsay_status make_message(hearsay_request *r, const hearsay_collective *c, int size)
 {
-    hs_protocol_request head = {HS_REQUEST,        (uint8_t)c->operation,
+    hs_protocol_request head = {HS_SUMMARY,        (uint8_t)c->operation,
                                 (uint8_t)c->type,  (uint8_t)c->reduction,
                                 .count = c->count, .row = c->row};
     head.root = (uint32_t)(c->operation == HEARSAY_SEND ? r->own : r->root);
     head.member_count = r->members == (size_t)size ? 0 : (uint32_t)r->members;
-    head.name_bytes = (uint32_t)strlen(c->name);
-    for (size_t i = 0; r->recv_counts && i < r->members; i++)
-        head.count_entries += count_for(r, i) > 0;
+    head.name_bytes = (uint16_t)strlen(c->name);
     r->message = hs_allocate(1, hs_protocol_request_bytes(&head), "a collective");
     if (!r->message)
         return HEARSAY_ERROR_SYSTEM;
     *r->message = head;
-    for (size_t i = 0, n = 0; n < head.count_entries; i++)
-        if (count_for(r, i) > 0)
-            hs_protocol_counts(r->message)[n++] = (hs_protocol_count){i, count_for(r, i)};
     if (c->ranks)
         memcpy(hs_protocol_ranks(r->message), c->ranks, head.member_count * sizeof(int));
     memcpy(hs_protocol_name(r->message), c->name, head.name_bytes);
@@ -210,8 +200,9 @@ static hearsay_status fill(hs_results *rs, hearsay_request *r, hearsay_collectiv
     HS_TRY(make_tables(r, &c));
     HS_TRY(make_message(r, &c, size));
     HS_TRY(find_memory(rs, r, &c));
-    r->group_history = hs_results_group_history(rs, r->message);
-    if (!r->group_history)
+    r->group =
+        hs_named_group_find(&rs->groups, hs_protocol_ranks(r->message), r->message->member_count);
+    if (!r->group)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "out of memory");
     if (c.operation == HEARSAY_SPARSE_ALLREDUCE)
         return hs_sparse_rows_pack(rs, r, &c, cuda_stream);
@@ -238,6 +229,14 @@ hearsay_status hs_request_open(hs_results *rs, const hearsay_collective *c, int 
                  hearsay_last_error());
     hs_request_close(rs, r);
     return status;
+}
+
+void hs_request_reset(hearsay_request *r)
+{
+    r->missing.count = 0;
+    r->order = (hs_request_order){0};
+    for (size_t i = 0; r->recv_counts && i < r->members; i++)
+        r->recv_counts[i] = i == r->own ? hs_request_count_for(r, i) : 0;
 }
 
 void hs_request_close(hs_results *rs, hearsay_request *r)

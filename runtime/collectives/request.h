@@ -9,25 +9,28 @@
 
 #include <sys/queue.h>
 
-/* How many collectives a group has been told to run. A rank can be lost when only some members have
- * had a response, and the coordinator detects that by comparing the members' `history`. */
-typedef struct {
-    uint64_t ordered; /* responses received for this group */
-    uint64_t history; /* `ordered`, as it was at the group's first request in `epoch` */
-    uint64_t epoch;
-    size_t count;
-    int ranks[];
-} hs_group_history;
-
 typedef enum {
     HS_SUCCEEDED,
     HS_ABORTED, /* by the loss of a rank */
     HS_ROOT_IS_LOST
 } hs_request_outcome;
 
+/* The bit for this rank itself in a set of neighbours. */
+enum { HS_THIS_RANK = 1 << HS_MAX_NEIGHBOURS };
+
+/* A request's part of the state of ordering.h. */
+typedef struct {
+    TAILQ_ENTRY(hearsay_request) link;
+    uint64_t proposed;             /* this rank's stamp */
+    uint64_t stamp, follower;      /* merged from the proposals so far */
+    unsigned heard;                /* the set of those who made them */
+    struct hearsay_request *batch; /* the first request of the batch that ends with this one */
+    size_t batch_bytes;
+} hs_request_order;
+
 struct hearsay_request {
-    hs_protocol_request *message;
-    hs_group_history *group_history;
+    hs_protocol_request *message; /* this rank's description */
+    hs_named_group *group;
     size_t members, own, root; /* the group's size, and two group ranks */
     hs_device *gpu;            /* if any of its memory is there */
     hs_buffer data;
@@ -40,7 +43,7 @@ struct hearsay_request {
     size_t room;
 
     /* Written by the queue, and read by the caller once the request has ended. */
-    size_t *recv_counts; /* by group rank, the counts of the response: see hs_protocol_count */
+    size_t *recv_counts; /* by group rank, the counts for this rank: see hs_protocol_count */
     void *allocated;
     size_t arrived; /* bytes of the result */
     size_t survivors;
@@ -49,8 +52,12 @@ struct hearsay_request {
 
     /* Used only by the queue. */
     struct hearsay_request *next;
-    bool is_fused;     /* with the next request */
-    uint64_t sequence; /* in the order of sending to the coordinator */
+    bool is_fused;           /* with the next request */
+    uint64_t sequence;       /* in the order in which this rank began to match its requests */
+    struct hs_name_use *use; /* while the request is being matched */
+    size_t eager_bytes;
+    uint32_t neighbour_ids[HS_MAX_NEIGHBOURS];
+    hs_request_order order;
     hs_protocol_missing missing;
 
     /* Used only by the caller. */
@@ -61,6 +68,29 @@ struct hearsay_request {
     size_t result_room;
     bool result_on_gpu, may_allocate;
 };
+
+/* The bytes of an element of `data`. A sparse sum's data is packed as bytes. */
+static inline size_t hs_request_width(const hearsay_request *r)
+{
+    const hs_protocol_request *m = r->message;
+    return m->operation == HEARSAY_SPARSE_ALLREDUCE ? 1 : hs_datatypes[m->type].width;
+}
+
+/* This rank's hs_protocol_count for that member. */
+static inline size_t hs_request_count_for(const hearsay_request *r, size_t group_rank)
+{
+    if (hs_operations[r->message->operation].gathers_all)
+        return r->message->count;
+    return r->send_counts ? r->send_counts[group_rank] : r->weights && r->weights[group_rank] != 0;
+}
+
+/* Forgets all that an earlier epoch has learnt of an unmatched request. */
+void hs_request_reset(hearsay_request *);
+
+static inline hs_buffer hs_sub_buffer(hs_buffer whole, size_t first, size_t count, size_t width)
+{
+    return (hs_buffer){count ? whole.data + first * width : NULL, count, whole.on_device};
+}
 
 static inline size_t hs_sparse_row_width(const hs_protocol_request *m)
 {
@@ -77,17 +107,18 @@ static inline size_t hs_sparse_rows_bytes(const hs_protocol_request *m, size_t r
 
 /* The tables to which the running collective points. Starts zeroed. */
 typedef struct {
-    const hs_rank_map *rank_map; /* of the current epoch */
     hs_reduce_op reduce_context;
-    int *dense_ranks;
     hs_buffer *outgoing, *incoming;
     double *weights;
     size_t room;
 } hs_dispatch;
 
-/* Makes the collective that carries out an ordered request among the surviving members. Its count
+/* Makes the collective that carries out a matched request among the surviving members. Its count
  * is 0 if there is nothing to do. It is valid until the next call. */
-hearsay_status hs_dispatch_request(hs_dispatch *, hearsay_request *, const hs_rank_map *,
-                                   hs_collective *);
+hearsay_status hs_dispatch_request(hs_dispatch *, hearsay_request *, hs_collective *);
+
+/* The part of the request's data that the member reduces: under a reduce or a reduce-scatter its
+ * own part, and otherwise all. */
+hs_buffer hs_request_reduced_part(const hearsay_request *, size_t group_rank);
 
 void hs_dispatch_close(hs_dispatch *);

@@ -57,29 +57,6 @@ void hs_results_free_buffer(const hs_results *rs, hs_buffer buffer)
         free(buffer.data);
 }
 
-/* ---- Groups ---- */
-
-static int by_ranks(const void *left, const void *right)
-{
-    const hs_group_history *a = left, *b = right;
-    if (a->count != b->count)
-        return a->count < b->count ? -1 : 1;
-    return memcmp(a->ranks, b->ranks, a->count * sizeof(int));
-}
-
-hs_group_history *hs_results_group_history(hs_results *rs, const hs_protocol_request *m)
-{
-    hs_group_history *g = calloc(1, sizeof *g + m->member_count * sizeof(int)), **found = NULL;
-    if (g) {
-        g->count = m->member_count;
-        memcpy(g->ranks, hs_protocol_ranks(m), g->count * sizeof(int));
-        found = tsearch(g, &rs->groups, by_ranks);
-    }
-    if (!found || *found != g)
-        free(g);
-    return found ? *found : NULL; // NOLINT(clang-analyzer-unix.Malloc): the tree owns it
-}
-
 /* ---- Results ---- */
 
 typedef struct {

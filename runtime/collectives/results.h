@@ -1,5 +1,5 @@
 /* What a session keeps for named collectives: its open requests, the memory that it has allocated
- * for results, each group's history, and the queue. Except for the queue and the histories' counts,
+ * for results, the groups, and the queue. Except for the queue and the groups' contents,
  * which the engine's lock guards, only the caller's thread uses it. */
 #pragma once
 
@@ -8,7 +8,7 @@
 /* Starts zeroed. Open the queue before the engine. */
 typedef struct hs_results {
     LIST_HEAD(, hearsay_request) requests; /* those that the program has not yet concluded */
-    void *groups;                          /* a search tree of hs_group_history */
+    void *groups;                          /* a search tree of hs_named_group */
     void *allocations;                     /* a search tree of the memory allocated for results */
     void *claimed; /* a search tree of the results that open requests will fill */
     /* Not the model's, so that no round waits behind a collective's copies. */
@@ -29,9 +29,6 @@ hearsay_status hs_results_locate_memory(hs_results *, const void *memory, size_t
  * side may be on a GPU. */
 hearsay_status hs_results_copy(hs_results *, void *cuda_stream, void *to, const void *from,
                                size_t bytes);
-
-/* Finds or creates the history of the request's group. Returns NULL if memory has run out. */
-hs_group_history *hs_results_group_history(hs_results *, const hs_protocol_request *);
 
 /* ---- Results ---- */
 

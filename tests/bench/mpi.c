@@ -32,6 +32,8 @@ static void run_copy(const trial *t, float *x)
         MPI_Bcast(x, count, MPI_FLOAT, 0, MPI_COMM_WORLD);
     else
         MPI_Alltoall(x, share, MPI_FLOAT, t->result, share, MPI_FLOAT, MPI_COMM_WORLD);
+    if (t->operation == BROADCAST)
+        MPI_Barrier(MPI_COMM_WORLD);
 }
 
 static bool is_right(const trial *t, size_t turn)
@@ -108,7 +110,7 @@ int main(int argc, char **argv)
     for (char *sizes = argv[2]; *sizes;) {
         t.count = read_size(&sizes) / sizeof(float);
         t.share = t.count / (size_t)t.size;
-        t.copies = hs_repeats(t.count, t.operation == BROADCAST);
+        t.copies = hs_repeats(t.count, false);
         t.x = calloc(t.count * t.copies + 1, sizeof(float));
         t.result = calloc(t.count + 1, sizeof(float));
         if (!t.x || !t.result)

@@ -20,7 +20,7 @@ fuzz_function *fuzz_find(const char *name)
                    {"edges", fuzz_edges},
                    {"experiment", fuzz_experiment},
                    {"rendezvous", fuzz_rendezvous},
-                   {"coordinator", fuzz_coordinator},
+                   {"named_collectives", fuzz_named_collectives},
                    {"barrier", fuzz_barrier},
                    {"message", fuzz_message},
                    {"metrics", fuzz_metrics},

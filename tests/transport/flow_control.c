@@ -34,9 +34,13 @@ static double now(hs_transport *transport)
     return ((recorder *)transport)->clock;
 }
 
-static size_t write_nothing(void *self, int peer, void *out)
+static size_t write_nothing(void *self, int peer, void *out, size_t capacity)
 {
     return 0;
+}
+
+static void ignore_sending(void *self, int peer)
+{
 }
 
 static void read_nothing(void *self, int peer, const void *in, size_t bytes)
@@ -55,7 +59,8 @@ static void open_rank(recorder *r, int rank, bool simultaneous_connect_fails)
     *r = (recorder){{rank, RANKS, 1 << 20, 100, .post = post, .poll = poll_arrival, .now = now,
                      .simultaneous_connect_fails = simultaneous_connect_fails},
                     .clock = 7};
-    hs_control_handler listener = {NULL, write_nothing, read_nothing, .heard = count_heard};
+    hs_control_handler listener = {NULL, write_nothing, ignore_sending, read_nothing,
+                                   .heard = count_heard};
     cr_assert_eq(
         hs_flow_control_open(&r->flow_control, &r->transport, (uint64_t[]){1, 2}, listener),
         HEARSAY_OK);

@@ -127,6 +127,9 @@ static bool is_right(const workload *t, size_t repetition)
 
 /* ---- Timing ---- */
 
+static const hearsay_collective BARRIER = {HEARSAY_BARRIER, "between turns"};
+
+/* A barrier follows a broadcast, whose root might otherwise run ahead of the others. */
 static hearsay_status run_copy(workload *t, size_t copy)
 {
     hearsay_collective c = {t->operation,           "bench",
@@ -135,8 +138,10 @@ static hearsay_status run_copy(workload *t, size_t copy)
                             .indices = t->indices,  .row = t->row};
     if (t->operation == HEARSAY_ALLGATHER || t->operation == HEARSAY_GATHER)
         c.count = share_of(t, t->rank);
-    if (t->operation != HEARSAY_SEND)
-        return hearsay_begin(t->h, &c, NULL);
+    if (t->operation != HEARSAY_SEND) {
+        HS_TRY(hearsay_begin(t->h, &c, NULL));
+        return t->operation == HEARSAY_BROADCAST ? hearsay_begin(t->h, &BARRIER, NULL) : HEARSAY_OK;
+    }
     hearsay_collective receive = {HEARSAY_RECEIVE, "bench", .root = ring_neighbour(t, -1),
                                   .result = &t->result};
     c.root = ring_neighbour(t, 1);
@@ -159,17 +164,16 @@ static hearsay_status run_many(workload *t)
 
 static hearsay_status time_once(void *context, size_t repetition, double *seconds)
 {
-    static const hearsay_collective barrier = {HEARSAY_BARRIER, "between turns"};
     workload *t = context;
     size_t in_a_row = t->copies == MANY ? 1 : t->copies;
     hs_put_values(t->x, t->count * t->copies, hs_values_of(t->rank, t->size, repetition));
     for (int i = 0; i < HS_BARRIERS; i++)
-        HS_TRY(hearsay_begin(t->h, &barrier, NULL));
+        HS_TRY(hearsay_begin(t->h, &BARRIER, NULL));
     double began = hs_now();
     for (size_t i = 0; i < in_a_row; i++)
         HS_TRY(t->copies == MANY ? run_many(t) : run_copy(t, i));
     *seconds = (hs_now() - began) / (double)in_a_row;
-    HS_TRY(hearsay_begin(t->h, &barrier, NULL)); /* checking must not slow the others */
+    HS_TRY(hearsay_begin(t->h, &BARRIER, NULL)); /* checking must not slow the others */
     if (is_right(t, repetition))
         return HEARSAY_OK;
     return hs_bench_wrong_result(t->h, hs_bench_names[t->operation], t->count * sizeof(float));
@@ -205,8 +209,8 @@ static hearsay_status measure(workload *t, const hs_bench *b, const char *label,
 /* In a sparse all-reduce every rank gives every row, out of order. */
 static void prepare(workload *t, hearsay_operation operation, size_t count)
 {
-    bool has_root = operation == HEARSAY_REDUCE || operation == HEARSAY_BROADCAST ||
-                    operation == HEARSAY_GATHER || operation == HEARSAY_SCATTER;
+    bool has_root =
+        operation == HEARSAY_REDUCE || operation == HEARSAY_GATHER || operation == HEARSAY_SCATTER;
     t->operation = operation;
     t->row = operation == HEARSAY_SPARSE_ALLREDUCE ? hs_min(ROW, count) : 1;
     t->count = count - count % t->row;

@@ -1,5 +1,5 @@
 /* Latency and bandwidth of the transport's collectives that rounds are made of: all-reduce,
- * neighbour exchange and broadcast. They run on the engine directly, without the coordinator of the
+ * neighbour exchange and broadcast. They run on the engine directly, without the matching of the
  * named collectives. */
 #include "base/clock.h"
 #include "cpu/cpu.h"

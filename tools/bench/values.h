@@ -51,8 +51,8 @@ static inline bool hs_has_values(const float *x, size_t count, hs_values v)
 }
 
 /* Ranks leave a barrier some microseconds apart, so a short collective is timed many times in a
- * row. A collective with a root is not, since the root might run ahead of the others. */
-static inline size_t hs_repeats(size_t count, bool has_root)
+ * row. One whose root might run ahead of the others is not. */
+static inline size_t hs_repeats(size_t count, bool may_run_ahead)
 {
-    return count <= 4096 && !has_root ? 32 : 1;
+    return count <= 4096 && !may_run_ahead ? 32 : 1;
 }

@@ -13,8 +13,7 @@ static const double SUSPICION_SECONDS = 0.5;
 /* A gap between polls counts for no more than this, since the report may have lain unread. */
 static const double MAX_POLL_GAP = 0.1;
 
-/* The payload of a control message: the whole state of the sender. `failure` is sent only as far as
- * it is filled. While there is no failure, `failure.cause` carries the control stream instead. */
+/* The payload of a control message: the whole state of the sender. */
 typedef struct {
     int64_t awaited_barrier; /* the latest that a rank has entered, counted from 1 */
     hs_peer_position furthest;
@@ -22,10 +21,12 @@ typedef struct {
     int32_t blocker;       /* the end of the sender's wait-for chain, or else the sender */
     int32_t wants_blocker; /* asks for a reply, to learn the receiver's blocker */
     int32_t stop_requested;
-    hs_failure failure;
+    int32_t status, failed_rank; /* of the failure */
+    char rest[];                 /* its cause, or while there is none the control stream's part */
 } payload;
 
-_Static_assert(sizeof(payload) <= HS_CONTROL_PAYLOAD_BYTES, "the payload is too large");
+_Static_assert(offsetof(payload, rest) + HS_CAUSE_BYTES <= HS_MIN_CONTROL_PAYLOAD,
+               "the payload is too large");
 
 /* ---- Failure ---- */
 
@@ -161,11 +162,10 @@ void hs_control_plane_announce(hs_control_plane *c, int64_t barriers, int64_t ha
 
 /* ---- Control messages ---- */
 
-static size_t write_payload(void *self, int peer, void *out)
+static size_t write_payload(void *self, int peer, void *out, size_t capacity)
 {
     hs_control_plane *c = self;
     payload *p = out;
-    size_t bytes = offsetof(payload, failure.cause) + strlen(c->failure.cause);
     p->awaited_barrier = c->awaited_barrier;
     p->furthest = c->furthest;
     p->pairing = hs_pairing_write(&c->pairing, peer);
@@ -174,11 +174,20 @@ static size_t write_payload(void *self, int peer, void *out)
     p->wants_blocker = c->wants_blocker && peer == c->awaited;
     if (p->wants_blocker)
         c->wants_blocker = false;
-    memcpy(&p->failure, &c->failure, bytes - offsetof(payload, failure));
+    p->status = c->failure.status;
+    p->failed_rank = c->failure.failed_rank;
+    size_t fixed = offsetof(payload, rest), cause = strlen(c->failure.cause);
     if (c->failure.status == HEARSAY_OK)
-        bytes +=
-            hs_control_stream_write(&c->control_stream, peer, p->failure.cause, HS_CAUSE_BYTES - 1);
-    return bytes;
+        return fixed + hs_control_stream_write(&c->control_stream, peer, p->rest, capacity - fixed);
+    memcpy(p->rest, c->failure.cause, cause);
+    return fixed + cause;
+}
+
+static void on_sent(void *self, int peer)
+{
+    hs_control_plane *c = self;
+    if (c->failure.status == HEARSAY_OK)
+        hs_control_stream_commit(&c->control_stream, peer);
 }
 
 static bool is_rank(const hs_control_plane *c, int32_t rank)
@@ -189,30 +198,31 @@ static bool is_rank(const hs_control_plane *c, int32_t rank)
 static void read_payload(void *self, int peer, const void *in, size_t bytes)
 {
     hs_control_plane *c = self;
-    payload p = {0};
-    size_t fixed = offsetof(payload, failure.cause);
-    bytes = hs_min(bytes, fixed + HS_CAUSE_BYTES - 1);
-    memcpy(&p, in, bytes);
-    if (!is_rank(c, p.furthest.rank) || !is_rank(c, p.blocker) ||
-        p.failure.status < HEARSAY_ERROR_POISON ||
-        (p.failure.failed_rank != -1 && !is_rank(c, p.failure.failed_rank)))
+    size_t fixed = offsetof(payload, rest);
+    if (bytes < fixed)
+        return;
+    payload p = *(const payload *)in;
+    const char *rest = (const char *)in + fixed;
+    if (!is_rank(c, p.furthest.rank) || !is_rank(c, p.blocker) || p.status < HEARSAY_ERROR_POISON ||
+        (p.failed_rank != -1 && !is_rank(c, p.failed_rank)))
         return;
 
     int neighbour = hs_heartbeat_receive(&c->heartbeat, peer);
-    if (p.failure.status < 0) {
+    if (p.status < 0) {
         if (neighbour >= 0)
             c->knows_failure[neighbour] = true;
-        record_failure(c, &p.failure);
+        hs_failure failure = {p.status, p.failed_rank};
+        memcpy(failure.cause, rest, hs_min(bytes - fixed, HS_CAUSE_BYTES - 1));
+        record_failure(c, &failure);
     }
     if (p.stop_requested)
         hs_control_plane_request_stop(c);
     merge_position(c, p.awaited_barrier, p.furthest);
     if (peer == c->awaited)
         c->blocker = p.blocker == c->transport->rank ? peer : p.blocker;
-    bool has_records = p.failure.status == HEARSAY_OK && bytes > fixed;
+    bool has_records = p.status == HEARSAY_OK && bytes > fixed;
     if (!hs_pairing_read(&c->pairing, peer, p.pairing) ||
-        (has_records &&
-         hs_control_stream_read(&c->control_stream, peer, p.failure.cause, bytes - fixed) < 0))
+        (has_records && hs_control_stream_read(&c->control_stream, peer, rest, bytes - fixed) < 0))
         on_broken_link(c, c->transport->rank, "out of memory");
     if (p.wants_blocker)
         hs_flow_control_notify(c->flow_control, peer);
@@ -228,7 +238,7 @@ hearsay_status hs_control_plane_open(hs_control_plane *c, hs_transport *transpor
                                      double peer_timeout, double beat)
 {
     *c = (hs_control_plane){transport, rank_map, .broken.peer = -1, .awaited = -1, .blocker = -1};
-    hs_control_handler handler = {c, write_payload, read_payload, on_broken_link, on_data};
+    hs_control_handler handler = {c, write_payload, on_sent, read_payload, on_broken_link, on_data};
     HS_TRY(hs_flow_control_open(&c->flow_control, transport, secret, handler));
     c->heartbeat = hs_heartbeat_make(c->flow_control, transport, beat, peer_timeout);
     c->pairing = (hs_pairing){c->flow_control, transport->rank, .target = -1, .partner = -1};

@@ -10,12 +10,17 @@ int hs_rank_map_rank(const hs_rank_map *map, int dense_rank)
     return map->ranks ? map->ranks[dense_rank] : dense_rank;
 }
 
+static int compare_ranks(const void *a, const void *b)
+{
+    return (*(const int *)a > *(const int *)b) - (*(const int *)a < *(const int *)b);
+}
+
 int hs_rank_map_dense_rank(const hs_rank_map *map, int rank)
 {
-    for (int dense_rank = 0; dense_rank < map->count; dense_rank++)
-        if (hs_rank_map_rank(map, dense_rank) == rank)
-            return dense_rank;
-    return -1;
+    if (!map->ranks)
+        return 0 <= rank && rank < map->count ? rank : -1;
+    const int *found = bsearch(&rank, map->ranks, (size_t)map->count, sizeof rank, compare_ranks);
+    return found ? (int)(found - map->ranks) : -1;
 }
 
 hs_rank_name hs_rank_map_name(const hs_rank_map *map, int dense_rank)

@@ -1,7 +1,7 @@
-/* Fuzzes the coordinator's protocol, as read by a rank that has begun one collective of each kind
- * and waits for them.
+/* Fuzzes the named collectives' protocol, as read by a rank that has begun one collective of each
+ * kind and waits for them.
  *
- * The first byte of the input is the rank, which is the coordinator if it is 0. Each record then
+ * The first byte of the input is the rank, 0 or 1 of 3. Each record then
  * has a byte for its sender, two bytes for its length, and its content.
  */
 #include "tests/fuzz/fuzz.h"
@@ -69,7 +69,8 @@ static void deliver(rank *r, fuzz_input *in)
     fuzz_take(in, hs_control_stream_send(theirs, own, length % LONGEST), length % LONGEST);
     char fragment[50];
     for (size_t bytes;
-         (bytes = hs_control_stream_write(theirs, own, fragment, sizeof fragment)) > 24;) {
+         (bytes = hs_control_stream_write(theirs, own, fragment, sizeof fragment)) > 16;) {
+        hs_control_stream_commit(theirs, own);
         FUZZ_ASSERT(hs_control_stream_read(ours, from, fragment, bytes) == HEARSAY_OK);
         bytes = hs_control_stream_write(ours, from, fragment, sizeof fragment);
         FUZZ_ASSERT(hs_control_stream_read(theirs, own, fragment, bytes) == HEARSAY_OK);
@@ -94,15 +95,15 @@ static bool expects_little(const rank *r)
     return true;
 }
 
-/* No response may make a rank send itself more than it has. */
-static void check_responses(const rank *r)
+/* No summary may make a rank send itself more than it has. */
+static void check_counts(const rank *r)
 {
     for (const hearsay_request *q = r->queue.first; q; q = q->next)
         FUZZ_ASSERT(!hs_operations[q->message->operation].counts_differ ||
                     q->recv_counts[q->own] <= q->message->count);
 }
 
-void fuzz_coordinator(const uint8_t *data, size_t size)
+void fuzz_named_collectives(const uint8_t *data, size_t size)
 {
     static const char *const hosts[RANKS] = {"a", "b", "c"};
     static const hs_logger logger = {HS_QUIET};
@@ -116,7 +117,7 @@ void fuzz_coordinator(const uint8_t *data, size_t size)
         r.senders[from] = (hs_control_stream){r.epoch->control.flow_control, from, RANKS};
     begin_each(&r, own);
 
-    /* The stream is kept busy, since a valid response may ask for more memory than there is. */
+    /* The stream is kept busy, since a valid summary may ask for more memory than there is. */
     float word;
     hs_stream **streams = r.epoch->streams, *busy = streams[HS_NAMED_STREAM];
     FUZZ_ASSERT(hs_stream_start(busy, &(hs_collective){HS_BROADCAST, &word, 1, sizeof word,
@@ -125,9 +126,9 @@ void fuzz_coordinator(const uint8_t *data, size_t size)
     for (int seconds = 1; is_ok && in.left > 0; seconds++) {
         deliver(&r, &in);
         is_ok = step(&r, seconds);
-        check_responses(&r);
+        check_counts(&r);
     }
-    fuzz_accepted += is_ok && r.queue.batches > 0;
+    fuzz_accepted += is_ok && (r.queue.free_count > r.queue.ids - REQUESTS);
 
     streams[HS_NAMED_STREAM] = streams[HS_DEFAULT_STREAM];
     streams[HS_DEFAULT_STREAM] = busy;
