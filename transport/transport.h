@@ -106,6 +106,9 @@ struct hs_transport {
 
     /* The bytes to which a collective's window may grow on a long link. The engine sets it. */
     size_t max_window;
+
+    /* See collectives/sum_order.h. The engine sets it, alike on every rank. */
+    bool sums_in_tree_order;
 };
 
 /* The `now` of every transport that is not simulated. */

@@ -27,7 +27,7 @@ static bool is_recorded(const hs_setting *s)
     const char *key = s->option->key;
     return !s->option->local &&
            (hs_ini_same_section(key, "algorithm") || hs_ini_same_section(key, "topology") ||
-            hs_ini_same_section(key, "compression") || strcmp(key, "run.seed") == 0);
+            hs_ini_same_section(key, "compression") || hs_ini_same_section(key, "run"));
 }
 
 static void record_program_keys(hs_text *header, const hs_config *c)
@@ -44,10 +44,17 @@ static void record_program_keys(hs_text *header, const hs_config *c)
                                         printable("", e->value).text);
 }
 
+/* A setting that is not recorded is taken to have had its default. The order of sums came after the
+ * format, so it is left out where it has that. */
+static bool goes_without_saying(const hs_config *c, const hs_setting *s)
+{
+    return s == &c->settings[HS_SUM_ORDER] && s->number == HS_RANK_ORDER;
+}
+
 void hs_settings_record(hs_text *header, const hs_config *c, const hearsay_plan *plan)
 {
     for (const hs_setting *s = c->settings; s < c->settings + c->setting_count; s++)
-        if (is_recorded(s) && s->applies && s->text)
+        if (is_recorded(s) && s->applies && s->text && !goes_without_saying(c, s))
             hs_safetensors_add_metadata(header, s->option->key, "%s",
                                         hs_config_effective_value(c, plan, s).text);
     record_program_keys(header, c);

@@ -148,6 +148,7 @@ static hearsay_status plan_alltoallv(hs_dispatch *d, hearsay_request *r, hs_coll
                          .device = r->data.on_device || r->output.on_device ? r->gpu : NULL,
                          .group = c->group,
                          .reduce_context = c->reduce_context,
+                         .reduces_incrementally = c->reduces_incrementally,
                          .outgoing = d->outgoing,
                          .incoming = d->incoming};
     c->reduce = hs_operations[r->message->operation].counts_differ ? NULL : hs_reduce_op_apply;

@@ -9,6 +9,7 @@ static const char *const scopes[] = {
     [HS_WHOLE_MODEL] = "model", [HS_EACH_TENSOR] = "tensor", [HS_EACH_CHUNK] = "chunk", NULL};
 static const char *const failure_policies[] = {
     [HS_ALL_STOP] = "stop", [HS_OTHERS_CONTINUE] = "continue", NULL};
+static const char *const sum_orders[] = {[HS_RANK_ORDER] = "rank", [HS_TREE_ORDER] = "tree", NULL};
 static const char *const levels[] = {
     [HS_QUIET] = "quiet", [HS_WARNING] = "warning", [HS_INFO] = "info", NULL};
 
@@ -113,9 +114,10 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
                           "stops or finishes."},
     [HS_KEEP] = {"checkpoint.keep", HEARSAY_WHOLE, "[1, 1e9]", .fallback = "3",
                  .help = "How many of the latest checkpoints are kept."},
-    [HS_RETUNE] = {"checkpoint.retune", HEARSAY_SWITCH, .fallback = "no",
-                   .help = "Whether a run resumes although its algorithm, graph, compression or "
-                           "seed has changed. It keeps all state that still has a meaning."},
+    [HS_RETUNE] =
+        {"checkpoint.retune", HEARSAY_SWITCH, .fallback = "no",
+         .help = "Whether a run resumes although its algorithm, graph, compression, "
+                 "seed or order of sums has changed. It keeps all state that still has a meaning."},
     [HS_PREEMPTIBLE] =
         {"checkpoint.preemptible", HEARSAY_SWITCH, .fallback = "no",
          .help = "Whether SIGTERM, SIGUSR1 and the approach of Slurm's time limit "
@@ -132,6 +134,9 @@ const hearsay_option hs_common_options[HS_COMMON_OPTIONS] = {
                         .local = true},
     [HS_SEED] = {"run.seed", HEARSAY_WHOLE, "[0, 9e15]", .fallback = "1",
                  .help = "Seeds Hearsay's random choices. The program may read it too."},
+    [HS_SUM_ORDER] = {"run.sum_order", HEARSAY_CHOICE, .choices = sum_orders, .fallback = "rank",
+                      .help = "The order of sums over ranks. Each fixes the bits; `tree` lets a "
+                              "large job connect far fewer pairs of ranks."},
     [HS_THREADS] = {"run.threads", HEARSAY_WHOLE, "[1, 1e6]",
                     .derived = "this rank's share of its cores",
                     .help =

@@ -54,6 +54,7 @@ enum {
     HS_INIT_FROM,
     HS_INIT_EXCEPT,
     HS_SEED,
+    HS_SUM_ORDER,
     HS_THREADS,
     HS_OUTPUT,
     HS_TENSORBOARD,
@@ -67,6 +68,7 @@ enum {
 enum { HS_WHOLE_MODEL, HS_EACH_TENSOR, HS_EACH_CHUNK }; /* the choices of compression.scope */
 enum { HS_CHUNK_ENTRIES = 4096 };
 enum { HS_ALL_STOP, HS_OTHERS_CONTINUE }; /* the choices of faults.on_failure */
+enum { HS_RANK_ORDER, HS_TREE_ORDER };    /* the choices of run.sum_order */
 
 /* algorithm.name and compression.method get their choices from the registry (registry.h). */
 extern const hearsay_option hs_common_options[HS_COMMON_OPTIONS];

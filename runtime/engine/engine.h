@@ -40,6 +40,7 @@ typedef struct {
     bool has_no_thread; /* the owner calls hs_engine_progress_for instead */
     hs_timeline *timeline;
     hs_engine_client *client;
+    bool sums_in_tree_order; /* see hs_transport */
 } hs_engine_settings;
 
 typedef struct hs_engine hs_engine;

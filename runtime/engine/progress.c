@@ -18,6 +18,13 @@ double hs_progress_clock(hs_progress *p)
     return p->now = p->epoch->transport->now(p->epoch->transport);
 }
 
+/* Each epoch has a transport of its own, and all have the same settings. */
+static void configure(hs_transport *transport, const hs_engine_settings *settings)
+{
+    transport->max_window = settings->max_window;
+    transport->sums_in_tree_order = settings->sums_in_tree_order;
+}
+
 static bool is_transferring(const hs_epoch *e)
 {
     for (int i = 0; i < HS_BARRIER_STREAM; i++)
@@ -213,7 +220,7 @@ static hearsay_status open_next_epoch(hs_progress *p, hs_epoch **next)
         free(rank_map.ranks);
         return status;
     }
-    connection.transport->max_window = p->settings.max_window;
+    configure(connection.transport, &p->settings);
     return hs_epoch_open(next, connection, rank_map, p->settings.peer_timeout,
                          p->settings.stall_timeout);
 }
@@ -367,7 +374,7 @@ hearsay_status hs_progress_open(hs_progress *p, const hs_engine_settings *settin
     p->linger_until = INFINITY;
     atomic_store(&p->step, -1);
     hs_async_exchange_reset(&p->async_exchange);
-    first.transport->max_window = settings->max_window;
+    configure(first.transport, settings);
     HS_TRY(hs_epoch_open(&p->epoch, first, all, settings->peer_timeout, settings->stall_timeout));
     p->entered_epoch = p->epoch->id;
     p->active_at = hs_progress_clock(p);

@@ -83,6 +83,7 @@ static hearsay_status open_network(hearsay_session *h)
                                    &h->logger,
                                    .oob_timeout = s[HS_PEER_TIMEOUT].number,
                                    .continues = continues,
+                                   .sums_in_tree_order = s[HS_SUM_ORDER].number == HS_TREE_ORDER,
                                    .cancel = &h->cancel};
     if (h->catches_signals)
         hs_preemption_defer_signals(true);
@@ -149,7 +150,8 @@ static hearsay_status open_session(hearsay_session *h, const hearsay_options *op
                                  .cancel = &h->cancel,
                                  .has_no_thread = h->is_simulated,
                                  .timeline = h->timeline,
-                                 .client = &h->results.queue.client};
+                                 .client = &h->results.queue.client,
+                                 .sums_in_tree_order = s[HS_SUM_ORDER].number == HS_TREE_ORDER};
     hs_queue_open(&h->results.queue, &h->logger, engine.peer_timeout, engine.stall_timeout,
                   h->launch.size);
     hs_notices_open_session(h->launch.notices, h->launch.rank,

@@ -105,8 +105,7 @@ hearsay_status hs_payload_reserve(hs_rounds *r, hs_stream_id stream, hs_collecti
  */
 hs_allreduce_hint hs_payload_hint(const hs_rounds *r)
 {
-    enum { RANKS_WITHIN_BUFFER_BUDGET = 256 };
-    bool is_large = r->algorithm.rank_map->count > RANKS_WITHIN_BUFFER_BUDGET;
+    bool is_large = r->algorithm.rank_map->count > HS_RANKS_WITHIN_BUDGET;
     return r->config->uses_graph || (r->messages.own && is_large) ? HS_HINT_CHAIN : HS_HINT_NONE;
 }
 

@@ -29,7 +29,8 @@ typedef struct {
 
 static member *members; /* MAX_RANKS of them */
 static uint64_t seed, draws;
-/* data_across counts the bytes between ranks 0 to 2 and the other ranks. */
+/* data_across counts the bytes between the ranks below `first_far_rank` and the others. */
+static int first_far_rank = 3;
 static size_t unexpected, data_sent, data_across, most_receives;
 
 static size_t draw(size_t below)
@@ -75,7 +76,8 @@ static void deliver_one(member *from)
         cr_assert_fail("a receive is too short");
     memcpy(receive->buffer, send->buffer, receive->length = send->length);
     data_sent += is_control ? 0 : send->length;
-    data_across += !is_control && (from < members + 3) != (to < members + 3) ? send->length : 0;
+    const member *far = members + first_far_rank;
+    data_across += !is_control && (from < far) != (to < far) ? send->length : 0;
     to->done.items[to->done.count++] = receive;
     from->done.items[from->done.count++] = take(&from->sends, i);
 }
@@ -135,7 +137,7 @@ static uint32_t initial(int rank, size_t e)
 
 /* If false, the ranks may have shared pages, or room for only one receive on a stream. */
 static bool ample_receives;
-static bool shares_pages;
+static bool shares_pages, in_tree_order;
 static const int ALL_RANKS[MAX_RANKS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
 
 static void open_members(int size)
@@ -152,7 +154,8 @@ static void open_members(int size)
                               .post = post,
                               .poll = poll,
                               .now = now,
-                              .register_memory = register_memory};
+                              .register_memory = register_memory,
+                              .sums_in_tree_order = in_tree_order};
     if (shares_pages || (!ample_receives && draw(4) == 0))
         transport.shared_pages = (hs_shared_pages){
             hs_map_pages(hs_shared_pages_bytes(size), "the shared pages"), size, ALL_RANKS};
@@ -230,6 +233,30 @@ static void run_to_completion(int size)
     }
 }
 
+/* Builds the tree level by level. The library walks it from the root. */
+static uint32_t sum_in_tree_order(size_t e, int size, int no_contribution)
+{
+    uint32_t values[MAX_RANKS] = {0};
+    bool exists[MAX_RANKS] = {0};
+    for (int rank = 0; rank < size; rank++) {
+        values[rank] = initial(rank, e);
+        exists[rank] = rank != no_contribution;
+    }
+    for (int nodes = size; nodes > 1; nodes /= 2) {
+        for (int node = 0; node < nodes / 2; node++) {
+            uint32_t sum = 0;
+            bool has_part = false;
+            for (int i = 2 * node; i < (node == nodes / 2 - 1 ? nodes : 2 * node + 2); i++) {
+                sum = exists[i] ? combine(sum, values[i]) : sum;
+                has_part |= exists[i];
+            }
+            values[node] = sum;
+            exists[node] = has_part;
+        }
+    }
+    return values[0];
+}
+
 static bool is_right(task t, int stream, int size)
 {
     for (const member *m = members; m < members + size; m++) {
@@ -238,6 +265,8 @@ static bool is_right(task t, int stream, int size)
             for (int rank = 0; t.type == HS_ALLREDUCE && rank < size; rank++)
                 expected =
                     rank == t.no_contribution ? expected : combine(expected, initial(rank, e));
+            if (t.type == HS_ALLREDUCE && in_tree_order)
+                expected = sum_in_tree_order(e, size, t.no_contribution);
             if (t.type == HS_ALLREDUCE)
                 expected += (uint32_t)(size - (t.no_contribution >= 0));
             if (t.type == HS_NEIGHBOUR_EXCHANGE)
@@ -273,6 +302,14 @@ static void run_random_pairs(size_t most_ranks)
 
 Test(transport_collectives, two_concurrent_collectives_are_correct_and_no_data_arrives_unexpected)
 {
+    run_random_pairs(MAX_RANKS);
+}
+
+Test(transport_collectives, every_algorithm_keeps_tree_order_also_in_windows_that_grow)
+{
+    in_tree_order = true;
+    run_random_pairs(MAX_RANKS);
+    seeming_delay = 1;
     run_random_pairs(MAX_RANKS);
 }
 
@@ -351,6 +388,23 @@ Test(transport_collectives, between_two_hosts_of_three_ranks_data_crosses_once_e
         cr_expect_float_eq((double)data_across / sizeof(uint32_t[LONGEST]), 2 + 1, 0.01);
         close_members(6);
     }
+}
+
+/* There are two hosts of four ranks, and the vector crosses between them once each way. */
+Test(transport_collectives, tree_order_sums_within_each_host_first)
+{
+    in_tree_order = ample_receives = true;
+    first_far_rank = 4;
+    open_members(8);
+    for (int rank = 0; rank < 8; rank++)
+        members[rank].transport.grouped = true;
+    task mean = {HS_ALLREDUCE, LONGEST, -1};
+    begin(mean, 0, 8);
+    run_to_completion(8);
+    cr_expect(is_right(mean, 0, 8));
+    cr_expect_float_eq((double)data_sent / sizeof(uint32_t[LONGEST]), 2 * (8 - 1), 0.01);
+    cr_expect_float_eq((double)data_across / sizeof(uint32_t[LONGEST]), 2, 0.01);
+    close_members(8);
 }
 
 Test(transport_collectives, a_failure_reaches_all_live_ranks_around_a_dead_one)

@@ -91,7 +91,8 @@ static hearsay_status survey_networks(negotiation *n)
 typedef struct {
     uint64_t host, cores;
     char provider[40];
-    uint64_t continues; /* faults.on_failure = continue */
+    uint32_t continues; /* faults.on_failure = continue */
+    uint32_t sums_in_tree_order;
     uint64_t numa_nodes;
 } rank_info;
 
@@ -146,14 +147,17 @@ static hearsay_status compare_with_first(rank_info *infos, int size)
         HS_TRY(compare("transport.provider", rank, infos[rank].provider, infos->provider));
         HS_TRY(compare("faults.on_failure", rank, infos[rank].continues ? "continue" : "stop",
                        infos->continues ? "continue" : "stop"));
+        HS_TRY(compare("run.sum_order", rank, infos[rank].sums_in_tree_order ? "tree" : "rank",
+                       infos->sums_in_tree_order ? "tree" : "rank"));
     }
     return HEARSAY_OK;
 }
 
 static hearsay_status exchange_info(negotiation *n)
 {
-    rank_info own = {n->rendezvous.host, hs_own_cores().identity,
-                     .continues = n->settings->continues, .numa_nodes = hs_sysfs_own_nodes()};
+    rank_info own = {
+        n->rendezvous.host, hs_own_cores().identity, .continues = n->settings->continues,
+        .sums_in_tree_order = n->settings->sums_in_tree_order, .numa_nodes = hs_sysfs_own_nodes()};
     hs_format(own.provider, sizeof own.provider, "%s", n->settings->provider);
     hearsay_status status = hs_provider_list_open(&n->providers, n->rendezvous.job, n->size);
     n->providers.logger = n->settings->logger;

@@ -24,6 +24,7 @@ typedef struct {
     /* NULL, or after the loss of a rank the `interface` of the job's first hs_network. */
     const char *previous_interface;
     const hs_cancel *cancel; /* NULL, or what makes this and every later connecting fail at once */
+    bool sums_in_tree_order; /* only compared here, since collectives may run before the start */
 } hs_network_settings;
 
 typedef struct {

@@ -1,12 +1,14 @@
 /* The collective algorithms, from which select.c chooses. Each is in the file of its name, and
  * returns the table that drives a pipeline (pipeline.h) on this rank. All ranks must cut the vector
- * into the same chunks. Every all-reduce but the tree reduces its parts in rank order, so they all
- * give the same bits. */
+ * into the same chunks. Every all-reduce but the tree reduces its parts in the transport's order of
+ * sums (sum_order.h), so they all give the same bits. The chain serves only rank order, and the
+ * halving only tree order. */
 #pragma once
 
 #include "transport/collectives/pipeline.h"
 
 hs_collective_algorithm hs_allreduce_direct(const hs_transport *, const hs_collective *);
+hs_collective_algorithm hs_allreduce_halving(const hs_transport *, const hs_collective *);
 hs_collective_algorithm hs_allreduce_reduce_scatter(const hs_transport *, const hs_collective *);
 hs_collective_algorithm hs_allreduce_shared_memory(const hs_transport *, const hs_collective *);
 hs_collective_algorithm hs_alltoallv(const hs_transport *, const hs_collective *);
@@ -42,16 +44,13 @@ static inline void hs_allreduce_receive_parts(hs_pipeline *p, hs_slot *s, size_t
     s->awaited = s->used;
 }
 
-/* The reduction of those parts and of `own`, in rank order, into `own`. */
+/* The reduction of those parts and of `own`, into `own`. A rank that contributes nothing has sent
+ * an empty message. */
 static inline hs_reduce_args hs_allreduce_parts(hs_pipeline *p, hs_slot *s, char *own, size_t count)
 {
-    int rank = p->op.group.own, n = 0;
-    for (int from = 0; from < p->op.group.size; from++) {
-        int i = from - (from > rank);
-        if (from == rank && !p->op.no_contribution)
-            p->pointers[n++] = own;
-        else if (from != rank && s->requests[i].length > 0) /* 0 if it contributes nothing */
-            p->pointers[n++] = s->requests[i].buffer;
-    }
-    return (hs_reduce_args){own, (const void *const *)p->pointers, n, count, n};
+    int rank = p->op.group.own;
+    for (int i = 0; i < p->op.group.size - 1; i++)
+        p->pointers[i + (i >= rank)] = s->requests[i].length > 0 ? s->requests[i].buffer : NULL;
+    p->pointers[rank] = p->op.no_contribution ? NULL : own;
+    return hs_pipeline_parts(p, own, count);
 }

@@ -20,7 +20,7 @@ static void reduce_all(hs_pipeline *p, hs_slot *s)
 {
     hs_reduce_args reduce = hs_allreduce_parts(p, s, s->data, s->count);
     if (reduce.n > 0)
-        p->op.reduce(p->op.reduce_context, reduce);
+        hs_pipeline_combine(p, reduce);
 }
 
 hs_collective_algorithm hs_allreduce_direct(const hs_transport *transport, const hs_collective *op)

@@ -31,15 +31,15 @@ static void publish_shares(hs_pipeline *p, hs_slot *s)
 
 static void reduce_share(hs_pipeline *p, hs_slot *s)
 {
-    int rank = p->op.group.own, size = p->op.group.size, n = 0;
+    int rank = p->op.group.own, size = p->op.group.size;
     hs_share mine = hs_pipeline_share_of(p, s, rank);
     char *own = s->data + mine.offset;
-    for (int from = 0; from < size; from++)
-        if (!hs_shared_memory_area(p, from)->no_contribution[s->number % HS_MIN_WINDOW])
-            p->pointers[n++] =
-                from == rank ? own : hs_shared_memory_chunk(p, s, from) + mine.offset;
-    hs_reduce_args reduce = {own, (const void *const *)p->pointers, n, mine.count, n};
-    if (!hs_pipeline_reduce(p, s, mine, reduce))
+    for (int from = 0; from < size; from++) {
+        char *part = from == rank ? own : hs_shared_memory_chunk(p, s, from) + mine.offset;
+        bool is_absent = hs_shared_memory_area(p, from)->no_contribution[s->number % HS_MIN_WINDOW];
+        p->pointers[from] = is_absent ? NULL : part;
+    }
+    if (!hs_pipeline_reduce(p, s, mine, hs_pipeline_parts(p, own, mine.count)))
         return;
     hs_copy_cached(result_of(p, s, rank), own, mine.count * p->op.width);
     hs_shared_memory_signal(p, HS_SECOND_PHASE);

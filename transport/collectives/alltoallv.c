@@ -83,7 +83,7 @@ static void post(hs_pipeline *p, hs_slot *s)
 
 static void handle_own_part(hs_pipeline *p, hs_slot *s)
 {
-    int own = p->op.group.own, n = 0;
+    int own = p->op.group.own;
     size_t count = chunk_of(p, s, p->op.incoming[own]).count;
     if (count == 0)
         return;
@@ -92,10 +92,9 @@ static void handle_own_part(hs_pipeline *p, hs_slot *s)
         return;
     }
     for (int from = 0; from < p->op.group.size; from++)
-        if ((from == own ? p->op.outgoing : p->op.incoming)[from].count > 0)
-            p->pointers[n++] = from == own ? source(p, s, own) : destination(p, s, from);
-    hs_reduce_args reduce = {destination(p, s, own), (const void *const *)p->pointers, n, count, n};
-    p->op.reduce(p->op.reduce_context, reduce);
+        p->pointers[from] = p->op.incoming[from].count > 0 ? destination(p, s, from) : NULL;
+    p->pointers[own] = p->op.outgoing[own].count > 0 ? source(p, s, own) : NULL;
+    hs_pipeline_combine(p, hs_pipeline_parts(p, destination(p, s, own), count));
 }
 
 static void unstage(hs_pipeline *p, hs_slot *s)

@@ -43,9 +43,9 @@ typedef struct {
     const void *const *parts;
     int n;
     size_t count;
-    /* How many ranks the result covers; or 0 if more parts follow in a later call, whose first part
-     * is this `out`. */
-    int ranks;
+    /* What a mean divides by: how many ranks the result covers, or 0 if it is a partial result that
+     * will be a part in a later call. In tree order it may be scaled (sum_order.h). */
+    double ranks;
     bool *is_finite; /* NULL, or set by a reduction that has seen no NaN or Inf in `out` */
 } hs_reduce_args;
 
@@ -58,7 +58,8 @@ typedef struct {
 
 /* From HS_MANY_RANKS ranks up, an all-reduce with a hint needs no more memory or connections on a
  * rank than it does in a small group. HS_HINT_TREE suits a reduction that is exact or may round in
- * any order, and to which every rank contributes. HS_HINT_CHAIN keeps rank order. */
+ * any order, and to which every rank contributes. HS_HINT_CHAIN keeps the transport's order of sums
+ * (sum_order.h). */
 enum { HS_MANY_RANKS = 16 };
 typedef enum { HS_HINT_NONE, HS_HINT_TREE, HS_HINT_CHAIN } hs_allreduce_hint;
 
@@ -75,6 +76,9 @@ typedef struct {
     void *context;
     size_t width;
 } hs_flattener;
+
+/* Beyond so many ranks, the buffers of an all-reduce among all pairs grow with the group. */
+enum { HS_RANKS_WITHIN_BUDGET = 256 };
 
 /* Describes one collective. Ranges are in elements of `width` bytes. Every callback is optional,
  * except that an all-reduce needs `reduce`. */
@@ -110,7 +114,7 @@ typedef struct hs_collective {
      * call. */
     void (*reduce)(const void *reduce_context, hs_reduce_args);
     const void *reduce_context;
-    bool reduces_incrementally; /* accepts partial results; otherwise `ranks` is always n */
+    bool reduces_incrementally; /* a partial result loses nothing in the elements' type */
     hs_allreduce_hint hint;
     bool no_contribution; /* this rank only takes the result; some rank must contribute */
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "transport/collectives/batches.h"
+#include "transport/collectives/sum_order.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -76,12 +77,33 @@ bool hs_pipeline_validate(hs_pipeline *p, const hs_slot *s, hs_share share, void
     return p->status == HEARSAY_OK;
 }
 
+/* Tree order needs each part's place, and rank order only the parts that there are. */
+hs_reduce_args hs_pipeline_parts(hs_pipeline *p, void *out, size_t count)
+{
+    bool keeps_places = hs_sum_order_is_tree(p->transport, &p->op);
+    int n = 0, ranks = 0;
+    for (int from = 0; from < p->op.group.size; from++) {
+        ranks += p->pointers[from] != NULL;
+        if (p->pointers[from] || keeps_places)
+            p->pointers[n++] = p->pointers[from];
+    }
+    return (hs_reduce_args){out, (const void *const *)p->pointers, n, count, ranks};
+}
+
+void hs_pipeline_combine(const hs_pipeline *p, hs_reduce_args args)
+{
+    if (hs_sum_order_is_tree(p->transport, &p->op))
+        hs_sum_order_reduce_nodes(&p->op, args, 0);
+    else
+        p->op.reduce(p->op.reduce_context, args);
+}
+
 bool hs_pipeline_reduce(hs_pipeline *p, const hs_slot *s, hs_share own, hs_reduce_args reduce)
 {
     bool is_finite = false;
     reduce.is_finite = &is_finite;
     if (reduce.n > 0 && reduce.count > 0)
-        p->op.reduce(p->op.reduce_context, reduce);
+        hs_pipeline_combine(p, reduce);
     return is_finite || hs_pipeline_validate(p, s, own, NULL);
 }
 
@@ -111,6 +133,8 @@ static int awaited_rank(const hs_pipeline *p, const hs_slot *s, int phase)
 {
     if (p->algorithm.slowest_rank)
         return p->algorithm.slowest_rank(p, s, phase);
+    if (phase == HS_FIRST_PHASE && s->steps_taken < p->algorithm.steps)
+        return first_pending(s, s->awaited_by_step[s->steps_taken]);
     return first_pending(s, phase == HS_FIRST_PHASE ? s->awaited : s->used);
 }
 
@@ -124,7 +148,7 @@ static bool fetch(hs_pipeline *p, hs_slot *s)
     if (!ready)
         return false;
     s->count = hs_min(p->algorithm.chunk, p->op.count - s->first);
-    s->used = s->awaited = 0;
+    s->used = s->awaited = s->steps_taken = 0;
     if (p->op.prepare)
         p->op.prepare(p->op.self, s->first, s->count);
     if (p->algorithm.fetch)
@@ -145,9 +169,27 @@ static bool begin(hs_pipeline *p, hs_slot *s)
     return p->status == HEARSAY_OK;
 }
 
+/* Lets every chunk that has begun take its next step, if the chunk before it has taken that one. */
+static bool take_steps(hs_pipeline *p)
+{
+    bool worked = false;
+    int allowed = p->algorithm.steps;
+    for (hs_slot *s = p->waiting[HS_RELAY].first; s && allowed > 0; s = s->next) {
+        if (s->steps_taken < allowed && p->status == HEARSAY_OK &&
+            awaited_rank(p, s, HS_FIRST_PHASE) < 0) {
+            p->algorithm.step(p, s);
+            s->steps_taken++;
+            worked = true;
+        }
+        allowed = s->steps_taken;
+    }
+    return worked;
+}
+
 static bool relay(hs_pipeline *p, hs_slot *s)
 {
-    if (p->status < 0 || awaited_rank(p, s, HS_FIRST_PHASE) >= 0)
+    if (p->status < 0 || s->steps_taken < p->algorithm.steps ||
+        awaited_rank(p, s, HS_FIRST_PHASE) >= 0)
         return false;
     if (p->algorithm.relay)
         p->algorithm.relay(p, s);
@@ -194,6 +236,7 @@ bool hs_pipeline_advance(hs_pipeline *p, size_t ready)
         return false;
     bool worked = p->passed[HS_FETCH] < hs_min(ready, p->chunks) && hs_window_has_room(p) &&
                   pass(p, HS_FETCH);
+    worked |= take_steps(p);
     for (int stage = HS_BEGIN; stage < HS_STAGES; stage++)
         worked |= pass(p, stage);
     return worked;

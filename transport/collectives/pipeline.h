@@ -16,10 +16,13 @@
 /* A chunk travels in at most two phases, each on a channel of its own. */
 enum { HS_FIRST_PHASE, HS_SECOND_PHASE };
 
+/* The most stages of the halving all-reduce, for HS_MAX_RANKS. A chunk takes two steps in each. */
+enum { HS_MAX_JOINS = 7, HS_MAX_STEPS = 2 * HS_MAX_JOINS };
+
 typedef struct hs_slot {
     struct hs_slot *next; /* in the queue of a stage */
     size_t first, count;
-    uint64_t number;       /* the chunk's sequence number, for the shared-memory algorithms */
+    uint64_t number;       /* the chunk's sequence number, if the algorithm needs it */
     char *data;            /* the chunk: in the vector itself, or in its batch */
     char *receive_buffers; /* one message for each peer */
     char *received;        /* NULL, or the first sender's copy of the chunk, in its batch */
@@ -31,6 +34,8 @@ typedef struct hs_slot {
     hs_message *requests;
     int used;
     int awaited; /* the chunk is relayed once the first `awaited` requests are complete */
+    int steps_taken,
+        awaited_by_step[HS_MAX_STEPS]; /* likewise, for each of the algorithm's steps */
 } hs_slot;
 
 typedef struct {
@@ -49,7 +54,7 @@ typedef struct hs_slot_block {
     hs_slot slots[HS_MIN_WINDOW];
     hs_staging staging;
     hs_message *requests;
-    size_t peer_capacity; /* of `requests` */
+    size_t request_capacity;
     struct hs_slot_block *next;
 } hs_slot_block;
 
@@ -90,6 +95,12 @@ typedef struct {
     int (*slowest_rank)(const hs_pipeline *, const hs_slot *, int phase);
 
     hs_chunk_step *conclude; /* follows the second phase; may be NULL */
+
+    /* For an algorithm whose chunks make several hops: it takes this many steps before `relay`. The
+     * chunks take each step in order, but need not be at the same one. */
+    hs_chunk_step *step;
+    int steps;
+    int contributors[HS_MAX_JOINS + 1]; /* see allreduce_halving.c */
 } hs_collective_algorithm;
 
 /* The stages, in the order in which a chunk passes them. */
@@ -190,6 +201,11 @@ static inline hs_share hs_pipeline_share_of(const hs_pipeline *p, const hs_slot 
 /* Validates this rank's data in the share, and copies it unless `copy` is NULL. False means that
  * the pipeline has failed. */
 bool hs_pipeline_validate(hs_pipeline *, const hs_slot *, hs_share, void *copy);
+
+/* Describes the reduction into `out` of `pointers`, which has a part or NULL for each rank of the
+ * group, and carries it out in the transport's order of sums (sum_order.h). */
+hs_reduce_args hs_pipeline_parts(hs_pipeline *, void *out, size_t count);
+void hs_pipeline_combine(const hs_pipeline *, hs_reduce_args);
 
 /* Reduces the share, and returns whether the result is valid and may be sent. */
 bool hs_pipeline_reduce(hs_pipeline *, const hs_slot *, hs_share, hs_reduce_args);

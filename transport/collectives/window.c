@@ -25,14 +25,14 @@ static size_t slot_bytes(const hs_pipeline *p)
     return p->op.into || (p->batches && p->op.degree > 0) ? 0 : receive_bytes(p);
 }
 
-static hearsay_status reserve_requests(hs_slot_block *block, size_t peers)
+static hearsay_status reserve_requests(hs_slot_block *block, size_t count)
 {
-    if (peers <= block->peer_capacity)
+    if (count <= block->request_capacity)
         return HEARSAY_OK;
     free(block->requests);
-    block->peer_capacity = 0;
-    HS_TRY(HS_ALLOCATE(block->requests, peers * REQUESTS_PER_PEER * HS_MIN_WINDOW, "requests"));
-    block->peer_capacity = peers;
+    block->request_capacity = 0;
+    HS_TRY(HS_ALLOCATE(block->requests, count, "requests"));
+    block->request_capacity = count;
     return HEARSAY_OK;
 }
 
@@ -41,14 +41,15 @@ static hearsay_status add_block(hs_pipeline *p, hs_slot_block *block, size_t byt
 {
     hs_window *w = &p->window;
     size_t slots = hs_min(HS_MIN_WINDOW, w->chunks - w->slots), each = slot_bytes(p);
-    HS_TRY(reserve_requests(block, hs_max(1, p->algorithm.peers)));
+    size_t requests = hs_max(1, p->algorithm.peers) * REQUESTS_PER_PEER;
+    HS_TRY(reserve_requests(block, slots * requests));
     HS_TRY(hs_staging_reserve(&block->staging, p->transport, bytes,
                               p->copy_engine ? p->op.device : NULL, 0));
     for (size_t i = 0; i < slots; i++) {
         hs_slot *s = &block->slots[i];
         *s = (hs_slot){.pages = &block->staging.pages,
                        .event = block->staging.events[i],
-                       .requests = block->requests + i * block->peer_capacity * REQUESTS_PER_PEER};
+                       .requests = block->requests + i * requests};
         if (each > 0)
             s->receive_buffers = s->pages->base + i * each;
         hs_slot_queue_push(&p->waiting[HS_FETCH], s);
@@ -105,11 +106,20 @@ hearsay_status hs_window_reset(hs_pipeline *p)
     return add_block(p, &w->first, hs_min(HS_MIN_WINDOW, w->chunks) * each);
 }
 
+/* The bytes of such a request in a full chunk. Where a chunk makes several hops, each hop has
+ * messages of another length. */
+static size_t usual_bytes(const hs_pipeline *p, const hs_slot *s, const hs_message *request)
+{
+    const hs_collective_algorithm *a = &p->algorithm;
+    if (a->step && request->length > 0)
+        return request->length * a->chunk / s->count;
+    return (a->message ? a->message : a->chunk) * p->op.width;
+}
+
 void hs_window_follow_link(hs_pipeline *p, const hs_slot *s, const hs_message *request, int channel)
 {
-    size_t message = p->algorithm.message ? p->algorithm.message : p->algorithm.chunk;
-    size_t chunks =
-        hs_flow_control_window(p->flow_control, request, channel) / (message * p->op.width);
+    size_t bytes = hs_flow_control_window(p->flow_control, request, channel);
+    size_t chunks = bytes > 0 ? bytes / usual_bytes(p, s, request) : 0;
     hs_window *w = &p->window;
     if (w->wanted[request->sending].slot == s)
         chunks = hs_max(chunks, w->wanted[request->sending].chunks);
