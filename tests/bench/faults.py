@@ -1,4 +1,4 @@
-"""The simulator beside real rounds, and what being ready for a fault costs."""
+"""The simulator beside real rounds and on 1024 ranks, and what being ready for a fault costs."""
 
 import os
 import re
@@ -37,6 +37,17 @@ def report_simulator(programs: Path) -> None:
                     f"| {ours / real:.2f} |",
                     flush=True,
                 )
+
+
+def report_ranks(programs: Path) -> None:
+    command = [str(programs / "hearsay"), "simulate", str(CONFIGS / "diloco.ini"), "-n", "1024"]
+    print("\n| `run.sum_order` | Peers of the busiest rank | MB that it sends | Simulated ms |")
+    print("| --- | --- | --- | --- |")
+    for order in ("rank", "tree"):
+        prediction = run(*command, f"run.sum_order={order}")
+        peers, sent = figure(prediction, "peers"), figure(prediction, "bytes_per_round")
+        milliseconds = 1e3 * figure(prediction, "network_seconds")
+        print(f"| `{order}` | {peers:.0f} | {sent / 1e6:.1f} | {milliseconds:.0f} |", flush=True)
 
 
 def report_safety(programs: Path) -> None:

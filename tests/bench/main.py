@@ -38,6 +38,7 @@ PARTS: dict[str, Callable[[Path], None]] = {
     "choosing": choosing.report,
     "gradients": gradients.report,
     "simulator": faults.report_simulator,
+    "ranks": faults.report_ranks,
     "safety": faults.report_safety,
 }
 ON_THE_CLUSTER = ["link", "long-link", "training", "pytorch", "simulator"]

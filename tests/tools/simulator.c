@@ -6,6 +6,7 @@
 #include "tests/support/process.h"
 #include "tests/support/resumable_model.h"
 #include "tests/support/simulation.h"
+#include "tools/simulator/footprint.h"
 
 #include <malloc.h>
 #include <math.h>
@@ -246,6 +247,62 @@ Test(simulator, a_gossip_ranks_memory_and_messages_barely_grow_from_16_to_1024_r
     cr_log_info("%.0f and %.0f bytes of heap, %zu of buffers, %lu messages, %d peers", few_bytes,
                 many_bytes, many.busiest.buffer_bytes, (unsigned long)many.busiest.messages,
                 many.busiest.peers);
+}
+
+/* `count` is the length of the small model that the prediction uses. */
+static void expect_footprint(const char *settings, int ranks, size_t count)
+{
+    measure_heap();
+    double before = heap_bytes;
+    hs_experiment e = experiment(settings, ranks);
+    hs_config config;
+    ok(hs_config_load(&config, e.path, e.override_count, e.overrides, ranks));
+    hs_footprint f = hs_footprint_estimate(&config, count, false);
+    hs_config_free(&config);
+    hs_prediction p =
+        predict(settings, ranks, (hs_conditions){1e9, 1e-5, 25e6, 1, 0, measure_heap});
+    double stacks = (double)ranks * HS_FIBRE_STACK_BYTES;
+    double taken = heap_bytes - before + (double)p.busiest.buffer_bytes * ranks + stacks;
+    cr_expect(taken <= f.used + f.reserved && f.used + f.reserved <= 1.6 * taken,
+              "%s took %.0f bytes, and the estimate is %.0f", settings, taken, f.used + f.reserved);
+}
+
+Test(simulator, the_estimate_of_memory_is_a_little_above_what_a_prediction_takes)
+{
+    skip_if_sanitized("the heap cannot be weighed");
+    expect_footprint("algorithm.name=diloco", 170, 510);
+    expect_footprint("algorithm.name=diloco run.sum_order=tree", 100, 8192);
+    expect_footprint("algorithm.name=local_sgd compression.method=topk", 100, 2048);
+    expect_footprint("algorithm.name=gossip", 100, 32);
+}
+
+Test(simulator, diloco_on_1024_ranks_fits_in_4_gb_and_what_cannot_fit_is_refused)
+{
+    skip_if_sanitized("a sanitizer reserves terabytes");
+    hs_experiment e = experiment("algorithm.name=diloco", 1024);
+    hs_config config;
+    ok(hs_config_load(&config, e.path, e.override_count, e.overrides, e.ranks));
+    hs_footprint f = hs_footprint_estimate(&config, 1024, false);
+    hs_config_free(&config);
+    cr_expect_lt(f.used + f.reserved, 3.9e9);
+    for (int faults = 0; faults < 2; faults++) {
+        process p =
+            shell("ulimit -v 4000000; " HEARSAY " simulate " CONFIGS "/diloco.ini -n 4096 %s",
+                  faults ? "--faults 1" : "");
+        cr_expect_neq(p.status, 0);
+        expect_text(p.output, "simulating diloco on 4096 ranks takes about ");
+        expect_text(p.output, "run.sum_order=tree");
+    }
+}
+
+/* The chain's sums leave from registered buffers, and count as data all the same. */
+Test(simulator, compressed_gradients_that_go_densely_along_the_chain_count_all_their_bytes)
+{
+    hs_prediction p = predict("algorithm.name=allreduce compression.method=topk", 260,
+                              (hs_conditions){1e9, 1e-5, 1e8, 1});
+    cr_expect_leq(p.busiest.peers, 5);
+    cr_expect_float_eq(p.busiest.bytes / 8e8, 1, 0.01);
+    cr_expect_float_eq(p.seconds, 0.8 + 518 * (1e-5 + 131072 / 1e9), 0.01);
 }
 
 Test(simulator, hearsay_simulate_predicts_injects_faults_and_explains_bad_flags)

@@ -14,6 +14,7 @@ typedef struct hs_sim_endpoint {
     hs_message **posted; /* a hash table of the posted receives, by tag */
     hs_message *done;    /* completed requests that `poll` has yet to return */
     hs_sim_queue unexpected;
+    uint64_t control_tag; /* that of the receives from any rank, which are posted first of all */
 } endpoint;
 
 void hs_sim_queue_push(hs_sim_queue *q, hs_sim_packet *packet)
@@ -113,6 +114,8 @@ static void deliver(void *context, bool cancelled)
 /* Only control messages ever arrive unexpected, and they all have the same tag. */
 static void post_receive(endpoint *e, hs_message *request)
 {
+    if (request->peer < 0)
+        e->control_tag = request->tag;
     if (e->unexpected.first && e->unexpected.first->tag == request->tag) {
         complete_receive(e, request, hs_sim_queue_pop(&e->unexpected));
         return;
@@ -155,14 +158,13 @@ static double retransmit(const endpoint *from, const endpoint *to)
     return time;
 }
 
-/* A send from a registered region is taken for a control message, and completes at once. Others
- * complete on arrival. */
+/* The send of a control message completes at once, and that of data on its arrival. */
 static void post_send(endpoint *e, hs_message *request)
 {
     hs_sim_host *from = e->host;
     hs_sim_network *n = from->network;
     endpoint *to = &e->mesh->endpoints[request->peer];
-    bool is_control = request->region != NULL;
+    bool is_control = request->tag == e->control_tag;
     double bytes = (double)request->length * (is_control ? 1 : fmax(1, n->settings.byte_scale));
     double starts = retransmit(e, to);
     count_contact(n, from, to->host->rank);

@@ -2,6 +2,7 @@
  * small model, and the simulated links count each of its bytes as many, so that the traffic is that
  * of the full model. */
 #include "base/random.h"
+#include "tools/simulator/footprint.h"
 #include "tools/simulator/harness.h"
 #include "transport/collectives/pipeline.h"
 #include "transport/link_meter.h"
@@ -14,7 +15,8 @@ typedef struct {
     hs_conditions conditions;
     size_t max_window; /* the experiment's own, in bytes */
     size_t count;      /* entries in the small model */
-    double speedup;    /* all times are divided by this, so that long rounds need few heartbeats */
+    hs_scheme scheme;
+    double speedup; /* all times are divided by this, so that long rounds need few heartbeats */
 
     int ready, done; /* the ranks that have started, and that have done the rounds */
     double begins_at, ends_at;
@@ -110,18 +112,8 @@ static void rank_main(void *self, int rank)
     free(x);
 }
 
-static bool is_neighbour_exchange(const hs_config *c)
-{
-    return c->uses_graph || c->payload == HS_PAYLOAD_GATHERED_MESSAGES;
-}
-
-static int degree_of(const hs_config *c)
-{
-    return c->round == HS_ROUND_ASYNC ? 1 : c->graph.greatest_degree;
-}
-
 /* The length of the small model: enough for a compressor to behave as usual, and for every rank to
- * own a share of an all-reduce. */
+ * own a share of an all-reduce. The halving splits each of several chunks among the ranks. */
 static size_t count_for(const hs_config *c, double parameters)
 {
     size_t ranks = (size_t)c->plan.ranks,
@@ -133,12 +125,15 @@ static size_t count_for(const hs_config *c, double parameters)
                     : 2048;
     else if (c->uses_graph)
         count = (double)(32 * block);
+    if (hs_scheme_of(c, (size_t)count) == HS_BY_HALVING)
+        count = fmax(count, 8192);
     return (size_t)fmin(count, parameters);
 }
 
 static int rounds_for(const hs_config *c)
 {
-    double ranks = c->plan.ranks, degree = is_neighbour_exchange(c) ? degree_of(c) : ranks;
+    double ranks = c->plan.ranks;
+    double degree = c->uses_graph ? hs_scheme_degree(c, HS_BY_NEIGHBOURS) : ranks;
     double usual = hs_config_sends_messages(c) ? 200 : 20;
     return (int)fmax(2, fmin(usual, usual * 800 / (ranks * fmax(degree, 1))));
 }
@@ -164,25 +159,41 @@ typedef struct {
     double most_in_flight;
 } chunking;
 
+/* The bytes of the vector that travels, for a model of `count` parameters. Where compressed
+ * gradients go by an all-reduce, they do so as float32. */
+static double vector_bytes(const predictor *p, size_t count)
+{
+    const hs_config *c = &p->harness.config;
+    bool is_decoded = hs_config_sends_messages(c) && !hs_scheme_is_exchange(p->scheme);
+    return is_decoded ? (double)(count * sizeof(float)) : hs_config_payload_bytes(c, count);
+}
+
 static chunking chunks_for(const predictor *p, size_t count, double byte_scale)
 {
     const hs_config *c = &p->harness.config;
-    bool is_exchange = is_neighbour_exchange(c);
-    size_t width = hs_config_sends_messages(c) ? sizeof(uint64_t)
+    bool is_exchange = hs_scheme_is_exchange(p->scheme);
+    size_t width = hs_config_sends_messages(c) && is_exchange ? sizeof(uint64_t)
                    : c->payload == HS_PAYLOAD_QUANTIZED
                        ? hs_quant_block_bytes(hs_quantization_of(c->compressor.method))
                        : sizeof(float);
     hs_collective op = {is_exchange ? HS_NEIGHBOUR_EXCHANGE : HS_ALLREDUCE,
                         NULL,
-                        (size_t)hs_config_payload_bytes(c, count) / width,
+                        (size_t)vector_bytes(p, count) / width,
                         width,
                         .group = {.size = c->plan.ranks},
-                        .greatest_degree = is_exchange ? degree_of(c) : 0};
+                        .reduces_incrementally = true,
+                        .hint = p->scheme == HS_BY_CHAIN ? HS_HINT_CHAIN : HS_HINT_NONE,
+                        .greatest_degree = is_exchange ? hs_scheme_degree(c, p->scheme) : 0};
     op.degree = op.receiver_count = op.greatest_degree;
+    hs_transport over_tcp = {0,
+                             c->plan.ranks,
+                             SIZE_MAX,
+                             HS_TCP_RECEIVES,
+                             .byte_scale = byte_scale,
+                             .max_window = p->max_window,
+                             .sums_in_tree_order = p->scheme == HS_BY_HALVING};
     hs_collective_algorithm algorithms[2];
-    hs_select_algorithms(&(hs_transport){0, c->plan.ranks, SIZE_MAX, .byte_scale = byte_scale}, &op,
-                         algorithms);
-    hs_transport over_tcp = {.max_receives = HS_TCP_RECEIVES, .max_window = p->max_window};
+    hs_select_algorithms(&over_tcp, &op, algorithms);
     hs_pipeline pipeline = {&over_tcp, .op = op, .algorithm = algorithms[0]};
     return (chunking){ceil((double)op.count / (double)algorithms[0].chunk),
                       (double)(algorithms[0].chunk * width), (double)hs_window_limit(&pipeline)};
@@ -195,7 +206,7 @@ static double window_for(const predictor *p, chunking chunks)
     double round_trip = 2 * p->conditions.latency;
     if (round_trip < HS_LONG_ROUND_TRIP)
         return HS_MIN_WINDOW;
-    double peers = is_neighbour_exchange(c) ? degree_of(c) : 1;
+    double peers = hs_scheme_is_exchange(p->scheme) ? hs_scheme_degree(c, p->scheme) : 1;
     double bytes = HS_WINDOW_TRIPS * round_trip * p->conditions.bandwidth / fmax(peers, 1);
     return fmax(HS_MIN_WINDOW, fmin(floor(bytes / chunks.bytes), chunks.most_in_flight));
 }
@@ -206,29 +217,58 @@ static hs_sim_network_settings network_for(predictor *p)
 {
     const hs_config *c = &p->harness.config;
     const hs_conditions *given = &p->conditions;
-    bool is_exchange = is_neighbour_exchange(c), is_large = c->plan.ranks > 64;
-    double bytes = hs_config_payload_bytes(c, (size_t)given->parameters),
-           byte_scale = bytes / hs_config_payload_bytes(c, p->count);
+    bool is_exchange = hs_scheme_is_exchange(p->scheme), is_large = c->plan.ranks > 64;
+    double bytes = vector_bytes(p, (size_t)given->parameters),
+           byte_scale = bytes / vector_bytes(p, p->count);
     chunking chunks = chunks_for(p, (size_t)given->parameters, 0);
-    double max_chunks = is_large ? HS_MIN_WINDOW : 8 * HS_MIN_WINDOW;
-    double chunk_scale =
-        is_exchange ? byte_scale * fmin(1, (max_chunks - 1) / chunks.count) : byte_scale;
+    double max_chunks = HS_MIN_WINDOW * (!is_large ? 8 : p->scheme == HS_BY_HALVING ? 2 : 1);
+    double chunk_scale = p->scheme == HS_BY_ALL_PAIRS
+                             ? byte_scale
+                             : byte_scale * fmin(1, (max_chunks - 1) / chunks.count);
     double latency = given->latency * ceil(chunks.count / window_for(p, chunks)) /
                      ceil(chunks_for(p, p->count, chunk_scale).count / HS_MIN_WINDOW);
-    double seconds = (is_exchange ? degree_of(c) : 2) * bytes / given->bandwidth + 8 * latency;
-    p->speedup = fmax(1, 20 * seconds);
+    int degree = hs_scheme_degree(c, p->scheme);
+    double seconds = (is_exchange ? degree : 2) * bytes / given->bandwidth + 8 * latency;
+    p->speedup = fmax(1, 20 * seconds * (p->scheme == HS_IN_WAVES ? c->plan.ranks / degree : 1));
     return (hs_sim_network_settings){
         c->plan.ranks,
         .bandwidth = given->bandwidth * p->speedup,
         .latency = latency / p->speedup,
         .wake_delay = is_large ? seconds / p->speedup / 200 : 0,
         .idle_sleep = 0.25,
-        .buckets = is_exchange ? (size_t)degree_of(c) : (size_t)c->plan.ranks,
+        .buckets = (size_t)degree * (p->scheme == HS_BY_HALVING ? HS_MIN_WINDOW : 1),
         .oob_timeout = c->settings[HS_PEER_TIMEOUT].number,
         .continues = c->settings[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE,
         .max_message = SIZE_MAX,
         .byte_scale = byte_scale,
         .chunk_scale = chunk_scale};
+}
+
+/* A few long chunks cannot stand for many short ones where each makes thousands of hops, so this
+ * time is computed. The first chunk goes there and back, and the others follow at the pace of a
+ * link that carries both directions' data, or at that of the windows. */
+static double seconds_along_chain(const predictor *p)
+{
+    const hs_conditions *given = &p->conditions;
+    chunking chunks = chunks_for(p, (size_t)given->parameters, 0);
+    double transmission = chunks.bytes / given->bandwidth;
+    double pace = fmax(2 * transmission, 2 * given->latency / window_for(p, chunks));
+    return 2 * (p->harness.config.plan.ranks - 1) * (given->latency + transmission) +
+           (chunks.count - 1) * pace;
+}
+
+/* A quantized block cannot be split, and a model with blocks for all of many ranks would not be
+ * small. A mean of as many bytes of float32 sends the same messages. */
+static hearsay_status simplify_quantized_mean(predictor *p)
+{
+    hs_config *c = &p->harness.config;
+    size_t parameters = (size_t)p->conditions.parameters;
+    if (c->payload != HS_PAYLOAD_QUANTIZED || c->uses_graph ||
+        (c->plan.ranks <= 64 && hs_scheme_of(c, parameters) != HS_BY_HALVING))
+        return HEARSAY_OK;
+    p->conditions.parameters = ceil(hs_config_payload_bytes(c, parameters) / sizeof(float));
+    c->payload = HS_PAYLOAD_DENSE;
+    return hs_harness_override(&p->harness, "compression.method=none");
 }
 
 static hearsay_status predict(predictor *p, hs_prediction *out)
@@ -250,14 +290,17 @@ static hearsay_status predict(predictor *p, hs_prediction *out)
      * factor, so one such mean is simulated and the figures are doubled. */
     int means = hs_config_lowrank_ratio(c) < 1 ? 2 : 1;
     given->parameters = ceil(given->parameters * hs_config_lowrank_ratio(c) / means);
+    HS_TRY(simplify_quantized_mean(p));
     p->count = count_for(c, given->parameters);
+    p->scheme = hs_scheme_of(c, p->count);
+    HS_TRY(hs_footprint_check(c, p->count, false));
     given->rounds = given->rounds > 0 ? given->rounds : rounds_for(c);
     HS_TRY(HS_ALLOCATE(p->sums, (size_t)(given->rounds + 1) * p->count, "the simulation"));
     HS_TRY(HS_ALLOCATE(p->squares, (size_t)given->rounds + 1, "the simulation"));
     hs_sim_network_settings network = network_for(p);
     HS_TRY(hs_harness_run(s, &network, rank_main, p, INFINITY));
     summarise(p, out);
-    out->seconds *= means;
+    out->seconds = means * (p->scheme == HS_BY_CHAIN ? seconds_along_chain(p) : out->seconds);
     out->busiest.bytes *= means;
     out->busiest.messages *= (uint64_t)means;
     return HEARSAY_OK;

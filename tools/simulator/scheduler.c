@@ -10,7 +10,6 @@
 #include <string.h>
 #include <ucontext.h>
 
-enum { STACK_BYTES = 256 << 10 };
 static const double MIN_SLEEP = 1e-7; /* so that time always moves */
 
 typedef struct {
@@ -24,7 +23,8 @@ typedef struct {
     ucontext_t context;
     sigjmp_buf resume_point;
     bool has_run;
-    uint64_t wake_event; /* the sequence number of the only event that may wake the fibre, or 0 */
+    bool is_asleep;
+    size_t wake_event; /* while it is asleep: where in the heap the event that wakes it is */
     double wakes_at, frozen_until;
 } fibre;
 
@@ -37,7 +37,7 @@ struct hs_scheduler {
 
     double now;
     event *heap; /* a binary min-heap */
-    size_t count;
+    size_t count, capacity;
     uint64_t scheduled; /* events scheduled so far */
     bool out_of_memory;
 };
@@ -49,31 +49,46 @@ static bool precedes(const event *a, const event *b)
     return a->time != b->time ? a->time < b->time : a->sequence < b->sequence;
 }
 
+static void put(hs_scheduler *s, size_t at, event e)
+{
+    s->heap[at] = e;
+    if (!e.callback)
+        ((fibre *)e.context)->wake_event = at;
+}
+
+/* Replaces the event at that place in the heap, and restores the heap's order. */
+static void replace(hs_scheduler *s, size_t at, event e)
+{
+    for (; at > 0 && precedes(&e, &s->heap[(at - 1) / 2]); at = (at - 1) / 2)
+        put(s, at, s->heap[(at - 1) / 2]);
+    for (size_t child = 2 * at + 1; child < s->count; at = child, child = 2 * at + 1) {
+        child += child + 1 < s->count && precedes(&s->heap[child + 1], &s->heap[child]);
+        if (!precedes(&s->heap[child], &e))
+            break;
+        put(s, at, s->heap[child]);
+    }
+    put(s, at, e);
+}
+
 void hs_scheduler_call_at(hs_scheduler *s, double time, hs_scheduler_callback *callback,
                           void *context)
 {
-    if (hs_grow(&s->heap, s->count, sizeof *s->heap, "the simulation") < 0) {
-        s->out_of_memory = true;
-        return;
+    if (s->count == s->capacity) {
+        event *heap = realloc(s->heap, (2 * s->capacity + 1) * sizeof *heap);
+        s->out_of_memory |= !heap;
+        if (!heap)
+            return;
+        s->heap = heap;
+        s->capacity = 2 * s->capacity + 1;
     }
-    event added = {fmax(time, s->now), ++s->scheduled, callback, context};
-    size_t at = s->count++;
-    for (; at > 0 && precedes(&added, &s->heap[(at - 1) / 2]); at = (at - 1) / 2)
-        s->heap[at] = s->heap[(at - 1) / 2];
-    s->heap[at] = added;
+    replace(s, s->count++, (event){fmax(time, s->now), ++s->scheduled, callback, context});
 }
 
 static event pop_event(hs_scheduler *s)
 {
-    event first = s->heap[0], last = s->heap[--s->count];
-    size_t at = 0;
-    for (size_t child = 1; child < s->count; at = child, child = 2 * at + 1) {
-        child += child + 1 < s->count && precedes(&s->heap[child + 1], &s->heap[child]);
-        if (!precedes(&s->heap[child], &last))
-            break;
-        s->heap[at] = s->heap[child];
-    }
-    s->heap[at] = last;
+    event first = s->heap[0];
+    if (--s->count > 0)
+        replace(s, 0, s->heap[s->count]);
     return first;
 }
 
@@ -110,8 +125,11 @@ static void switch_fibres(fibre *from, fibre *to)
 static void schedule_wake(hs_scheduler *s, fibre *f, double time)
 {
     f->wakes_at = fmax(time, f->frozen_until);
-    hs_scheduler_call_at(s, f->wakes_at, NULL, f);
-    f->wake_event = s->scheduled;
+    if (f->is_asleep)
+        replace(s, f->wake_event, (event){fmax(f->wakes_at, s->now), ++s->scheduled, NULL, f});
+    else
+        hs_scheduler_call_at(s, f->wakes_at, NULL, f);
+    f->is_asleep = !s->out_of_memory;
 }
 
 /* The last error is thread-local and the fibres share a thread, so a rank's error is saved while it
@@ -129,7 +147,7 @@ void hs_scheduler_sleep(hs_scheduler *s, double seconds)
 void hs_scheduler_wake(hs_scheduler *s, int rank, double within)
 {
     fibre *f = &s->fibres[rank];
-    if (f->wake_event && f->wakes_at > fmax(s->now + within, f->frozen_until))
+    if (f->is_asleep && f->wakes_at > fmax(s->now + within, f->frozen_until))
         schedule_wake(s, f, s->now + within);
 }
 
@@ -137,7 +155,7 @@ void hs_scheduler_freeze(hs_scheduler *s, int rank, double until)
 {
     fibre *f = &s->fibres[rank];
     f->frozen_until = fmax(until, f->frozen_until);
-    if (f->wake_event)
+    if (f->is_asleep)
         schedule_wake(s, f, f->wakes_at);
 }
 
@@ -156,8 +174,8 @@ static void make_fibre(hs_scheduler *s, int rank)
     ucontext_t *context = &s->fibres[rank].context;
     uint64_t address = (uintptr_t)s;
     getcontext(context);
-    context->uc_stack =
-        (stack_t){.ss_sp = s->stacks + (size_t)rank * STACK_BYTES, .ss_size = STACK_BYTES};
+    context->uc_stack = (stack_t){.ss_sp = s->stacks + (size_t)rank * HS_FIBRE_STACK_BYTES,
+                                  .ss_size = HS_FIBRE_STACK_BYTES};
     makecontext(context, (void (*)(void))fibre_main, 2, (unsigned)(address >> 32),
                 (unsigned)address);
     schedule_wake(s, &s->fibres[rank], s->now);
@@ -175,9 +193,9 @@ hearsay_status hs_scheduler_run(hs_scheduler *s, hs_rank_main *rank_main, void *
         s->now = next.time;
         if (next.callback) {
             next.callback(next.context, false);
-        } else if (((fibre *)next.context)->wake_event == next.sequence) {
+        } else {
             s->running = next.context;
-            s->running->wake_event = 0;
+            s->running->is_asleep = false;
             switch_fibres(&s->event_loop, s->running);
         }
     }
@@ -195,7 +213,7 @@ hearsay_status hs_scheduler_open(hs_scheduler **opened, int ranks)
     hs_scheduler *s = *opened;
     s->ranks = ranks;
     HS_TRY(HS_ALLOCATE(s->fibres, (size_t)ranks, "the simulated ranks"));
-    s->stacks = hs_map_pages((size_t)ranks * STACK_BYTES, "the simulated ranks");
+    s->stacks = hs_map_pages((size_t)ranks * HS_FIBRE_STACK_BYTES, "the simulated ranks");
     return s->stacks ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
@@ -206,7 +224,7 @@ void hs_scheduler_close(hs_scheduler *s)
     for (const event *e = s->heap; e && e < s->heap + s->count; e++)
         if (e->callback)
             e->callback(e->context, true);
-    hs_unmap_pages(s->stacks, (size_t)s->ranks * STACK_BYTES);
+    hs_unmap_pages(s->stacks, (size_t)s->ranks * HS_FIBRE_STACK_BYTES);
     free(s->fibres);
     free(s->heap);
     free(s);

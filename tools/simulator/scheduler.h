@@ -11,6 +11,8 @@
 
 #include <stdbool.h>
 
+enum { HS_FIBRE_STACK_BYTES = 256 << 10 };
+
 typedef struct hs_scheduler hs_scheduler;
 
 /* The program of one rank. */

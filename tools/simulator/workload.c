@@ -5,6 +5,7 @@
 #include "base/siphash.h"
 #include "tools/simulator/checker.h"
 #include "tools/simulator/fault_schedule.h"
+#include "tools/simulator/footprint.h"
 #include "tools/simulator/harness.h"
 #include "tools/simulator/health.h"
 
@@ -322,6 +323,7 @@ static hearsay_status set_up(trial *t, uint64_t seed, bool logs)
 {
     hs_harness *harness = &t->harness;
     const hs_config *c = &harness->config;
+    HS_TRY(hs_footprint_check(c, PARAMETERS, true));
     double given = c->settings[HS_PERIOD].number;
     int period = (int)fmin(given, MAX_PERIOD);
     t->schedule = hs_fault_schedule_draw(seed, c->plan.ranks, period);
