@@ -106,10 +106,20 @@ HS_INLINE void hs_moments_add(float value, float threshold, double *first, doubl
     *second += is_unset ? (double)value * value : hs_from_bits(hs_bits(size) & mask);
 }
 
-/* The vector x − base. Kernels subtract as they read, and never store the difference. */
+/* A vector in the host's memory that is not contiguous. `read` returns a range of its entries, in
+ * place or copied to the workspace, and any thread may call it. */
+typedef struct {
+    const float *(*read)(const void *context, hs_range, float *workspace);
+    const void *context;
+    size_t first; /* the entry at which this vector begins */
+} hs_reader;
+
+/* The vector x − base. Kernels subtract as they read, and never store the difference. For the
+ * CPU's kernels x may be NULL, and then comes from `reader` (base/difference.h). */
 typedef struct {
     const float *x, *base;
     size_t count;
+    hs_reader reader;
 } hs_difference;
 
 /* The arguments of `encode`: blocks = quantize((x − base) + residual), and then residual =
@@ -186,10 +196,10 @@ struct hs_device {
     /* Waits for all kernels and copies. */
     hearsay_status (*wait)(hs_device *);
 
-    /* Copy the `n` segments into `flat`, and back, converting their types. `count` is the length of
-     * `flat`, which the segments cover. */
-    void (*flatten)(hs_device *, float *flat, size_t count, const hs_segment *, size_t n);
-    void (*unflatten)(hs_device *, const float *flat, size_t count, const hs_segment *, size_t n);
+    /* Copy a range of the vector that the `n` segments cover into `flat`, and back, converting
+     * their types. `flat` holds only that range. */
+    void (*flatten)(hs_device *, float *flat, hs_range, const hs_segment *, size_t n);
+    void (*unflatten)(hs_device *, const float *flat, hs_range, const hs_segment *, size_t n);
     /* Copy a range of one array to `packed`, in logical order, and back. `packed` holds only that
      * range. Its type `as` is either the array's own, and every bit is kept, or float32 for an
      * array of fp16 or bf16. The hs_array itself is in the host's memory. */

@@ -80,6 +80,11 @@ hearsay_status hs_cpu_open(hs_device **device, int threads, size_t min_entries)
     return threads > 1 ? hs_thread_pool_open(&cpu->pool, threads, min_entries) : HEARSAY_OK;
 }
 
+void hs_cpu_share(hs_device *device, hs_task *task, const void *job, size_t count)
+{
+    hs_cpu_run(device, task, job, count);
+}
+
 void hs_cpu_close(hs_device *device)
 {
     if (device)

@@ -18,6 +18,11 @@ hs_device *hs_cpu_fastest(void);
 hearsay_status hs_cpu_open(hs_device **, int threads, size_t min_entries);
 void hs_cpu_close(hs_device *);
 
+/* Calls the task on ranges that cover [0, count), in any order, on the threads that the device's
+ * kernels would use for so many entries. The task may call those kernels. */
+void hs_cpu_share(hs_device *, void (*task)(const void *job, size_t first, size_t end),
+                  const void *job, size_t count);
+
 /* Convert an array of float32, fp16 or bf16, at any alignment, to float32 and back. */
 void hs_cpu_widen(float *out, const void *data, size_t count, hearsay_type);
 void hs_cpu_narrow(void *out, const float *data, size_t count, hearsay_type);

@@ -47,7 +47,17 @@ void hs_cpu_mix(hs_device *device, const hearsay_mix *mixes, int n, size_t count
 static void encode_range(const void *self, size_t first, size_t end)
 {
     const job *j = self;
-    j->isa->encode(&j->encoding, first, end);
+    const hs_encoding *e = &j->encoding;
+    float workspace[STRIP];
+    if (e->v.x)
+        j->isa->encode(e, first, end);
+    for (; !e->v.x && first < end; first += STRIP) {
+        size_t skipped = first / HS_QUANT_BLOCK * hs_quant_block_bytes(e->quantization);
+        hs_encoding strip = {e->quantization, (char *)e->blocks + skipped,
+                             hs_difference_read(e->v, first, hs_min(STRIP, end - first), workspace),
+                             e->residual ? e->residual + first : NULL};
+        j->isa->encode(&strip, 0, strip.v.count);
+    }
 }
 
 void hs_cpu_encode(hs_device *device, hs_encoding e)
@@ -69,9 +79,12 @@ void hs_cpu_decode(hs_device *device, hs_decoding d, size_t count)
 static void sign_range(const void *self, size_t first, size_t end)
 {
     const job *j = self;
-    for (; first < end; first += HS_NORM_RUN)
-        j->floats[first / HS_NORM_RUN] =
-            j->isa->sign_run(j->v, first, hs_min(first + HS_NORM_RUN, end), j->bits);
+    float workspace[HS_NORM_RUN];
+    for (; first < end; first += HS_NORM_RUN) {
+        hs_difference v =
+            hs_difference_read(j->v, first, hs_min(HS_NORM_RUN, end - first), workspace);
+        j->floats[first / HS_NORM_RUN] = j->isa->sign_run(v, 0, v.count, j->bits + first / 32);
+    }
 }
 
 void hs_cpu_sign(hs_device *device, hs_difference v, hs_signs out, void *scratch)

@@ -13,12 +13,17 @@ typedef struct {
     size_t first;
 } transfer;
 
-/* Moves entries that are contiguous on both sides. */
+/* Moves entries that are contiguous on both sides. A run that fits the cache is about to be used.
+ */
 static void move_run(const transfer *t, char *packed, char *data, size_t count)
 {
+    enum { CACHED_BYTES = 1 << 20 };
     hearsay_type type = t->array.type;
-    if (t->as == type)
-        memcpy(t->packs ? packed : data, t->packs ? data : packed, count * hs_element_bytes(type));
+    size_t bytes = count * hs_element_bytes(type);
+    if (t->as == type && bytes <= CACHED_BYTES)
+        hs_copy_cached(t->packs ? packed : data, t->packs ? data : packed, bytes);
+    else if (t->as == type)
+        memcpy(t->packs ? packed : data, t->packs ? data : packed, bytes);
     else if (t->packs)
         t->isa->widen(packed, data, count, type);
     else
@@ -144,38 +149,40 @@ typedef struct {
     const hs_isa *isa;
     bool packs;
     float *flat;
+    size_t first; /* the entry that `flat` begins with */
     const hs_segment *table;
     size_t n;
 } job;
 
-static void move_segments(const void *self, size_t first, size_t end)
+static void move_segments(const void *self, size_t done, size_t end)
 {
     const job *j = self;
     transfer t = {j->isa, j->packs, .as = HEARSAY_FLOAT32};
-    for (const hs_segment *s = hs_find_segment(j->table, j->table + j->n, first); first < end;
-         s++) {
-        size_t count = hs_min(end, s->first + s->count) - first;
+    const hs_segment *s = hs_find_segment(j->table, j->table + j->n, j->first + done);
+    for (; done < end; s++) {
+        size_t skipped = j->first + done - s->first, count = hs_min(end - done, s->count - skipped);
         t.array.type = s->type;
         if (s->data)
-            move_run(&t, (char *)(j->flat + first),
-                     (char *)s->data + (first - s->first) * hs_width(s->type), count);
+            move_run(&t, (char *)(j->flat + done), (char *)s->data + skipped * hs_width(s->type),
+                     count);
         else if (j->packs)
-            memset(j->flat + first, 0, count * sizeof(float));
-        first += count;
+            memset(j->flat + done, 0, count * sizeof(float));
+        done += count;
     }
 }
 
-void hs_cpu_flatten(hs_device *device, float *flat, size_t count, const hs_segment *table, size_t n)
+void hs_cpu_flatten(hs_device *device, float *flat, hs_range range, const hs_segment *table,
+                    size_t n)
 {
-    if (count > 0)
-        hs_cpu_run(device, move_segments, &(job){hs_cpu_of(device)->isa, true, flat, table, n},
-                   count);
+    job j = {hs_cpu_of(device)->isa, true, flat, range.first, table, n};
+    if (range.count > 0)
+        hs_cpu_run(device, move_segments, &j, range.count);
 }
 
-void hs_cpu_unflatten(hs_device *device, const float *flat, size_t count, const hs_segment *table,
+void hs_cpu_unflatten(hs_device *device, const float *flat, hs_range range, const hs_segment *table,
                       size_t n)
 {
-    if (count > 0)
-        hs_cpu_run(device, move_segments,
-                   &(job){hs_cpu_of(device)->isa, false, (float *)flat, table, n}, count);
+    job j = {hs_cpu_of(device)->isa, false, (float *)flat, range.first, table, n};
+    if (range.count > 0)
+        hs_cpu_run(device, move_segments, &j, range.count);
 }

@@ -2,7 +2,7 @@
  * avx2.c), and the kernels of the device table, which are built on those loops. */
 #pragma once
 
-#include "base/device.h"
+#include "base/difference.h"
 #include "cpu/thread_pool.h"
 
 typedef struct {

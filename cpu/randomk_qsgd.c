@@ -18,7 +18,8 @@ static void randomk_range(const void *self, size_t first, size_t end)
     const job j = *(const job *)self;
     for (size_t n = first; n < end; n++) {
         size_t i = hs_randomk_index(j.randomk, j.seed, n);
-        j.randomk.values[n] = j.v.x[i] - j.v.base[i];
+        hs_difference v = hs_difference_read(j.v, i, 1, &j.randomk.values[n]);
+        j.randomk.values[n] = *v.x - j.v.base[i];
     }
 }
 
@@ -72,7 +73,7 @@ static inline void unpack(uint32_t bits, const uint32_t *words, uint32_t *codes,
 static void qsgd_range(const void *self, size_t first, size_t end)
 {
     const job j = *(const job *)self;
-    float norm = *j.qsgd.norm;
+    float norm = *j.qsgd.norm, workspace[STRIP];
     uint32_t bits = hs_qsgd_code_bits(j.qsgd.levels), codes[STRIP] = {0};
     for (; first < end; first += STRIP) {
         size_t count = hs_min(STRIP, end - first);
@@ -81,9 +82,9 @@ static void qsgd_range(const void *self, size_t first, size_t end)
             for (size_t part = 0; part < 4; part++)
                 codes[i + part] = hs_qsgd_random_bits(number, part);
         }
+        hs_difference v = hs_difference_read(j.v, first, count, workspace);
         for (size_t i = 0; i < count; i++)
-            codes[i] = hs_qsgd_encode(j.v.x[first + i] - j.v.base[first + i], norm, j.qsgd.levels,
-                                      codes[i]);
+            codes[i] = hs_qsgd_encode(v.x[i] - v.base[i], norm, j.qsgd.levels, codes[i]);
         memset(codes + count, 0, (STRIP - count) * sizeof *codes);
         DISPATCH_WIDTH(bits, pack, j.qsgd.words + first * bits / 32, codes, count);
     }

@@ -31,13 +31,14 @@ static void sum_runs(const void *self, size_t start, size_t end)
     const job j = *(const job *)self;
     for (; start < end; start += HS_NORM_RUN) {
         size_t count = hs_min(HS_NORM_RUN, end - start), run = start / HS_NORM_RUN;
-        float values[HS_NORM_RUN];
+        float workspace[HS_NORM_RUN], values[HS_NORM_RUN];
+        hs_difference v = hs_difference_read(j.v, start, count, workspace);
         double first[HS_NORM_LANES] = {0}, second[HS_NORM_LANES] = {0};
         memset(values + count, 0, (HS_NORM_RUN - count) * sizeof(float));
-        if (!j.v.base)
-            memcpy(values, j.v.x + start, count * sizeof(float));
-        for (size_t i = 0; j.v.base && i < count; i++)
-            values[i] = j.v.x[start + i] - j.v.base[start + i];
+        if (!v.base)
+            memcpy(values, v.x, count * sizeof(float));
+        for (size_t i = 0; v.base && i < count; i++)
+            values[i] = v.x[i] - v.base[i];
         for (size_t row = 0; row < count; row += HS_NORM_LANES)
             add_row(&j, values + row, first, second);
         j.run_sums[run] = hs_cpu_reduce_double_lanes(second, HS_NORM_LANES);

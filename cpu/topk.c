@@ -27,6 +27,11 @@ static float entry(hs_difference v, size_t i)
     return v.base ? v.x[i] - v.base[i] : v.x[i];
 }
 
+static hs_difference tile_at(hs_difference v, size_t first, float workspace[TILE])
+{
+    return hs_difference_read(v, first, hs_min(TILE, v.count - first), workspace);
+}
+
 static bool selects(cut *c, float value)
 {
     uint32_t magnitude = hs_magnitude(value);
@@ -39,15 +44,19 @@ static bool selects(cut *c, float value)
 static cut find_cut(hs_difference v, size_t k)
 {
     uint32_t prefix = 0;
+    float workspace[TILE];
     for (int shift = 20, bits = 11; shift >= 0; shift -= 10, bits = 10) {
         size_t histogram[1 << 11];
         uint32_t digits = 1U << bits;
         memset(histogram, 0, digits * sizeof *histogram);
         prefix <<= bits;
-        for (size_t i = 0; i < v.count; i++) {
-            uint32_t digit = (hs_magnitude(entry(v, i)) >> shift) - prefix;
-            if (digit < digits)
-                histogram[digit]++;
+        for (size_t first = 0; first < v.count; first += TILE) {
+            hs_difference tile = tile_at(v, first, workspace);
+            for (size_t i = 0; i < tile.count; i++) {
+                uint32_t digit = (hs_magnitude(entry(tile, i)) >> shift) - prefix;
+                if (digit < digits)
+                    histogram[digit]++;
+            }
         }
         uint32_t digit = digits - 1;
         for (; digit > 0 && histogram[digit] < k; digit--)
@@ -61,12 +70,16 @@ static void select_from_all(hs_difference v, size_t k, hs_sparse out)
 {
     cut c = find_cut(v, k);
     size_t kept = 0;
-    for (size_t i = 0; i < v.count; i++) {
-        if (i % HS_BLOCK == 0)
-            out.starts[i / HS_BLOCK] = kept;
-        if (selects(&c, entry(v, i)) && kept < k) {
-            out.values[kept] = entry(v, i);
-            out.offsets[kept++] = (uint16_t)i;
+    float workspace[TILE];
+    for (size_t first = 0; first < v.count; first += TILE) {
+        if (first % HS_BLOCK == 0)
+            out.starts[first / HS_BLOCK] = kept;
+        hs_difference tile = tile_at(v, first, workspace);
+        for (size_t i = 0; i < tile.count; i++) {
+            if (selects(&c, entry(tile, i)) && kept < k) {
+                out.values[kept] = entry(tile, i);
+                out.offsets[kept++] = (uint16_t)(first + i);
+            }
         }
     }
     out.starts[hs_blocks(v.count)] = kept;
@@ -78,10 +91,24 @@ typedef struct {
     size_t ties_end;
 } bound;
 
+/* Every sample is a cache miss. So a group of them is located first, and then loaded together. */
+static void take_samples(hs_difference v, hs_topk_sampling plan, float *samples)
+{
+    enum { GROUP = 64 };
+    for (size_t first = 0; first < plan.samples; first += GROUP) {
+        size_t count = hs_min(GROUP, plan.samples - first);
+        hs_difference places[GROUP];
+        for (size_t i = 0; i < count; i++)
+            places[i] = hs_difference_read(v, hs_topk_sample_index(first + i, plan.stride), 1,
+                                           samples + first + i);
+        for (size_t i = 0; i < count; i++)
+            samples[first + i] = entry(places[i], 0);
+    }
+}
+
 static bound guess_bound(hs_difference v, hs_topk_sampling plan, float *samples)
 {
-    for (size_t i = 0; i < plan.samples; i++)
-        samples[i] = entry(v, hs_topk_sample_index(i, plan.stride));
+    take_samples(v, plan, samples);
     cut c = find_cut((hs_difference){samples, NULL, plan.samples}, plan.rank);
     size_t past_last_tie = 0;
     while (c.ties > 0 && past_last_tie < plan.samples)
@@ -109,18 +136,19 @@ typedef struct {
 static void filter_range(const void *self, size_t first, size_t end)
 {
     const filter_job *s = self;
-    float values[TILE];
+    float workspace[TILE], values[TILE];
     uint16_t offsets[TILE];
     for (; first < end; first += TILE) {
         uint32_t least = s->guess.magnitude + (first >= s->guess.ties_end);
-        size_t count =
-            s->isa->filter(s->v, first, hs_min(first + TILE, end), least, values, offsets);
+        hs_difference tile = tile_at(s->v, first, workspace);
+        size_t count = s->isa->filter(tile, 0, tile.count, least, values, offsets);
         size_t start = atomic_fetch_add(s->kept, count);
         if (start + count > s->capacity)
             return;
         s->tiles[first / TILE] = (tile_info){start, count};
         memcpy(s->values + start, values, count * sizeof *values);
-        memcpy(s->offsets + start, offsets, count * sizeof *offsets);
+        for (size_t i = 0; i < count; i++)
+            s->offsets[start + i] = (uint16_t)(first + offsets[i]);
     }
 }
 

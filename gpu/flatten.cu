@@ -67,19 +67,28 @@ DEVICE void write_wide(hs_segment s, size_t index, quad values)
     *(half_quad *)address_of(s, index) = halves;
 }
 
-DEVICE quad_ref quad_for(quads all, unsigned item)
+/* The quads of a range of the vector, which is all that `flat` holds. */
+struct quad_range {
+    quads in_flat;
+    size_t first;
+};
+
+/* The quad's `first` counts from the start of the vector, as the segments' do. */
+DEVICE quad_ref quad_for(quad_range all, unsigned item)
 {
-    return quad_at(all, ((size_t)blockIdx.x * ITEMS + item) * THREADS + threadIdx.x);
+    quad_ref p = quad_at(all.in_flat, ((size_t)blockIdx.x * ITEMS + item) * THREADS + threadIdx.x);
+    return {all.first + p.first, p.length};
 }
 
 /* Whether `s`, which holds this thread's first quad, holds all of them with wide access. That is
  * the usual case, and all the loads can then be in flight at once. */
-DEVICE bool holds_all_items(hs_segment s, quads all)
+DEVICE bool holds_all_items(hs_segment s, quad_range all)
 {
     return is_wide(s, quad_for(all, 0)) && is_wide(s, quad_for(all, ITEMS - 1));
 }
 
-static __global__ void flatten(float *flat, quads all, const hs_segment *s, const hs_segment *end)
+static __global__ void flatten(float *flat, quad_range all, const hs_segment *s,
+                               const hs_segment *end)
 {
     size_t first = quad_for(all, 0).first;
     s = hs_find_segment(s, end, first);
@@ -91,7 +100,7 @@ static __global__ void flatten(float *flat, quads all, const hs_segment *s, cons
             values[item] = read_wide(only, first + item * STRIDE);
 #pragma unroll
         for (unsigned item = 0; item < ITEMS; item++)
-            *(quad *)(flat + first + item * STRIDE) = values[item];
+            *(quad *)(flat + (first - all.first) + item * STRIDE) = values[item];
         return;
     }
     for (unsigned item = 0; item < ITEMS; item++) {
@@ -100,7 +109,7 @@ static __global__ void flatten(float *flat, quads all, const hs_segment *s, cons
             return;
         s = hs_find_segment(s, end, mine.first);
         if (is_wide(*s, mine)) {
-            *(quad *)(flat + mine.first) = read_wide(*s, mine.first);
+            *(quad *)(flat + (mine.first - all.first)) = read_wide(*s, mine.first);
             continue;
         }
         quad values = {};
@@ -110,11 +119,11 @@ static __global__ void flatten(float *flat, quads all, const hs_segment *s, cons
                 s += mine.first + i == s->first + s->count;
                 values.at[i] = read_one(*s, mine.first + i);
             }
-        store_quad(flat + mine.first, mine.length, values);
+        store_quad(flat + (mine.first - all.first), mine.length, values);
     }
 }
 
-static __global__ void unflatten(const float *flat, quads all, const hs_segment *s,
+static __global__ void unflatten(const float *flat, quad_range all, const hs_segment *s,
                                  const hs_segment *end)
 {
     size_t first = quad_for(all, 0).first;
@@ -124,7 +133,7 @@ static __global__ void unflatten(const float *flat, quads all, const hs_segment 
         quad values[ITEMS];
 #pragma unroll
         for (unsigned item = 0; item < ITEMS; item++)
-            values[item] = *(const quad *)(flat + first + item * STRIDE);
+            values[item] = *(const quad *)(flat + (first - all.first) + item * STRIDE);
 #pragma unroll
         for (unsigned item = 0; item < ITEMS; item++)
             write_wide(only, first + item * STRIDE, values[item]);
@@ -134,7 +143,7 @@ static __global__ void unflatten(const float *flat, quads all, const hs_segment 
         quad_ref mine = quad_for(all, item);
         if (mine.length == 0)
             return;
-        quad values = load_quad(flat + mine.first, mine.length);
+        quad values = load_quad(flat + (mine.first - all.first), mine.length);
         s = hs_find_segment(s, end, mine.first);
         if (is_wide(*s, mine)) {
             write_wide(*s, mine.first, values);
@@ -149,15 +158,16 @@ static __global__ void unflatten(const float *flat, quads all, const hs_segment 
     }
 }
 
-void hs_gpu_flatten(hs_device *device, float *flat, size_t count, const hs_segment *table, size_t n)
+void hs_gpu_flatten(hs_device *device, float *flat, hs_range range, const hs_segment *table,
+                    size_t n)
 {
-    quads all = quads_of(flat, count);
-    LAUNCH(device, flatten, blocks_for(all, ITEMS), flat, all, table, table + n);
+    quad_range all = {quads_of(flat, range.count), range.first};
+    LAUNCH(device, flatten, blocks_for(all.in_flat, ITEMS), flat, all, table, table + n);
 }
 
-void hs_gpu_unflatten(hs_device *device, const float *flat, size_t count, const hs_segment *table,
+void hs_gpu_unflatten(hs_device *device, const float *flat, hs_range range, const hs_segment *table,
                       size_t n)
 {
-    quads all = quads_of(flat, count);
-    LAUNCH(device, unflatten, blocks_for(all, ITEMS), flat, all, table, table + n);
+    quad_range all = {quads_of(flat, range.count), range.first};
+    LAUNCH(device, unflatten, blocks_for(all.in_flat, ITEMS), flat, all, table, table + n);
 }

@@ -174,7 +174,7 @@ static topk_job plan_job(hs_difference v, size_t k, uintptr_t *next)
 size_t hs_gpu_topk_scratch(size_t count, size_t k)
 {
     uintptr_t bytes = 0;
-    plan_job({NULL, NULL, count}, k, &bytes);
+    plan_job({NULL, NULL, count, {}}, k, &bytes);
     return bytes;
 }
 

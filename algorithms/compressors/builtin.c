@@ -225,10 +225,16 @@ static size_t raw_bytes(const hs_compressor *c, size_t count)
     return count * sizeof(float);
 }
 
+/* A reader may copy x to `out`, which is then an operand of the mix too. */
+void hs_compressor_subtract(const hs_compressor *c, float *out, hs_difference v)
+{
+    v = hs_difference_read(v, 0, v.count, out);
+    c->device->mix(c->device, &(hearsay_mix){out, .b = 1, .q = v.x, .r = v.base}, 1, v.count);
+}
+
 static void raw_compress(const hs_compressor *c, hs_difference v, hs_message_part p)
 {
-    c->device->mix(c->device, &(hearsay_mix){(float *)p.sent, .b = 1, .q = v.x, .r = v.base}, 1,
-                   v.count);
+    hs_compressor_subtract(c, (float *)p.sent, v);
 }
 
 static void raw_add(const hs_compressor *c, float *out, float weight, hs_message_part p)

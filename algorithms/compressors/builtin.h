@@ -3,6 +3,7 @@
 #pragma once
 
 #include "algorithms/compressors/compressor.h"
+#include "base/difference.h"
 
 /* One part of a message. `count` is the number of entries that it stands for. `sent` points at the
  * bytes that are sent, and `local` at those that each rank derives from them. */
@@ -31,3 +32,6 @@ extern const hs_method_table hs_methods[];
 
 /* The number of entries in a sparse method's message. For a threshold method that is its cap. */
 size_t hs_compressor_k(const hs_compressor *, size_t count);
+
+/* Stores the difference. */
+void hs_compressor_subtract(const hs_compressor *, float *out, hs_difference);

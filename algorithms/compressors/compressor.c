@@ -79,11 +79,10 @@ size_t hs_compressor_scratch_bytes(const hs_compressor *c)
 
 /* ---- Work ---- */
 
-void hs_compressor_compress(const hs_compressor *c, const float *x, const float *base,
-                            void *message)
+void hs_compressor_compress(const hs_compressor *c, hs_difference whole, void *message)
 {
     FOR_PARTS (w, c, hs_compressor_message_bytes(c)) {
-        hs_difference v = {x + w.first, base + w.first, w.count};
+        hs_difference v = hs_difference_part(whole, w.first, w.count);
         size_t selected = hs_compressor_is_sparse(&w.c) ? hs_compressor_k(&w.c, w.count) : w.count;
         w.method->compress(&w.c, v, part_of(&w, message));
         if (w.method->prune)

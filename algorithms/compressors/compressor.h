@@ -89,9 +89,8 @@ size_t hs_compressor_message_bytes(const hs_compressor *);
 size_t hs_compressor_message_capacity(const hs_compressor *);
 size_t hs_compressor_scratch_bytes(const hs_compressor *);
 
-/* message = C(x − base) */
-void hs_compressor_compress(const hs_compressor *, const float *x, const float *base,
-                            void *message);
+/* message = C(v), where v is as long as the parts together and has a base. */
+void hs_compressor_compress(const hs_compressor *, hs_difference v, void *message);
 
 /* out += weight·message */
 void hs_compressor_add(const hs_compressor *, float *out, float weight, void *message);

@@ -41,7 +41,7 @@ void hs_lowrank_begin(const hs_lowrank *l)
 {
     hs_device *d = l->device;
     if (l->dense_count > 0)
-        d->flatten(d, l->first, l->dense_count, l->dense, l->dense_length);
+        d->flatten(d, l->first, (hs_range){0, l->dense_count}, l->dense, l->dense_length);
     FOR_EACH (f, l) {
         add_e(d, f, 1);
         d->multiply(d, f->p, f->m, false, f->q);
@@ -63,7 +63,7 @@ void hs_lowrank_end(const hs_lowrank *l, bool contributes, uint64_t seed)
 {
     hs_device *d = l->device;
     if (l->dense_count > 0)
-        d->unflatten(d, l->first, l->dense_count, l->dense, l->dense_length);
+        d->unflatten(d, l->first, (hs_range){0, l->dense_count}, l->dense, l->dense_length);
     FOR_EACH (f, l) {
         if (contributes)
             d->add_outer(d, f->e, f->m.entries, -1, f->p, f->own_r);

@@ -66,8 +66,7 @@ void hs_plugin_compressor_compress(const hs_compressor *c, hs_difference v, hs_m
     size_t bytes = hs_plugin_compressor_bytes(c, v.count);
     part_header *staged = memset(staged_of(c, v.count), 0, bytes);
     staged->seed = part.seed;
-    c->device->mix(c->device, &(hearsay_mix){c->scratch, .b = 1, .q = v.x, .r = v.base}, 1,
-                   v.count);
+    hs_compressor_subtract(c, c->scratch, v);
     copy(c, c->on_host, c->scratch, v.count * sizeof(float));
     if (is_finite(c->on_host, v.count)) {
         c->plugin->encode(&part, c->on_host, staged + 1);

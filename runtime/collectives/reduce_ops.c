@@ -70,7 +70,8 @@ static void reduce_block(const hs_reduce_op *op, hs_reduce_args args, size_t fir
     for (int i = 0; i < args.n; i++) {
         char *part = (char *)args.parts[i] + first * width;
         if (width == 2)
-            cpu->flatten(cpu, widened.floats, count, &(hs_segment){part, 0, count, op->type}, 1);
+            cpu->flatten(cpu, widened.floats, (hs_range){0, count},
+                         &(hs_segment){part, 0, count, op->type}, 1);
         reducers[op->type](op, &running, width == 2 ? (char *)&widened : part, i, count);
     }
     bool divides = op->reduction == HEARSAY_MEAN && args.ranks > 1;
@@ -80,7 +81,8 @@ static void reduce_block(const hs_reduce_op *op, hs_reduce_args args, size_t fir
         running.floats[i] /= (float)args.ranks;
     char *out = (char *)args.out + first * width;
     if (width == 2)
-        cpu->unflatten(cpu, running.floats, count, &(hs_segment){out, 0, count, op->type}, 1);
+        cpu->unflatten(cpu, running.floats, (hs_range){0, count},
+                       &(hs_segment){out, 0, count, op->type}, 1);
     else
         memcpy(out, &running, count * width);
 }

@@ -4,6 +4,7 @@
 #include "runtime/config/unknown_keys.h"
 #include "runtime/lifecycle/session.h"
 #include "runtime/model/master_copies.h"
+#include "runtime/rounds/flat_copies.h"
 #include "runtime/telemetry/gradient_dump.h"
 
 #include <math.h>
@@ -55,7 +56,7 @@ hearsay_status hs_start(hearsay_session *h, void *unused)
         hs_model_warn_of_frozen(&h->model, &h->logger);
     }
     HS_TRY(hs_gradient_dump_check(c, &h->model));
-    HS_TRY(hs_model_lay_out(&h->model, threads_for(h), hs_rounds_read_gradients(c)));
+    HS_TRY(hs_model_lay_out(&h->model, threads_for(h), hs_flat_copies_needed(c)));
     HS_TRY(hs_consistency_check(h));
     HS_TRY(hs_rounds_open(&h->rounds, c, h->engine, &h->model, &h->rank_map));
     HS_TRY(hs_writer_open(&h->writer, c, &h->model, &h->rounds, &h->logger));

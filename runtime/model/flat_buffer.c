@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "gpu/gpu.h"
+#include "runtime/model/pieces.h"
 
 /* ---- Laying out ---- */
 
@@ -30,8 +31,17 @@ static hearsay_status open_layout(hs_layout **layout, const hs_flat_buffer *v,
     return HEARSAY_OK;
 }
 
+/* A piece on the GPU is as long as a collective's batch, so that its launches cost as little. */
+static void allocate_scratch(hs_flat_buffer *v, const char *what)
+{
+    enum { LEAST = 1 << 18, MOST = 1 << 21, PIECES = 64 };
+    v->scratch_count = hs_min(hs_min(hs_max(LEAST, v->count / PIECES), MOST), v->count);
+    v->scratch = hs_arena_allocate(v->arena, v->device, v->scratch_count * sizeof(float), what);
+}
+
 hearsay_status hs_flat_buffer_open(hs_flat_buffer *v, hs_arena *arena, hs_device *device,
-                                   const hs_flat_tensor *inputs, size_t n, const char *what)
+                                   const hs_flat_tensor *inputs, size_t n, bool whole,
+                                   const char *what)
 {
     *v = (hs_flat_buffer){.device = device, .arena = arena, .tensor_count = n};
     if (n == 0)
@@ -47,7 +57,10 @@ hearsay_status hs_flat_buffer_open(hs_flat_buffer *v, hs_arena *arena, hs_device
     if (is_flat_already(v, inputs)) {
         v->flat = inputs->values.data;
     } else {
-        v->flat = hs_arena_allocate(arena, device, v->count * sizeof(float), what);
+        if (whole)
+            v->flat = hs_arena_allocate(arena, device, v->count * sizeof(float), what);
+        else if (device->copy_engine)
+            allocate_scratch(v, what);
         HS_TRY(open_layout(&v->tensors, v, inputs, false));
     }
     return has_copies ? open_layout(&v->copies, v, inputs, true) : HEARSAY_OK;
@@ -57,13 +70,6 @@ hearsay_status hs_flat_buffer_move(const hs_flat_buffer *v, size_t index, const 
 {
     HS_TRY(hs_layout_set(v->tensors, index, &t->values));
     return v->copies ? hs_layout_set(v->copies, index, &t->copy) : HEARSAY_OK;
-}
-
-hs_range hs_range_in_tensor(hs_range range, hs_range tensor)
-{
-    size_t first = hs_max(range.first, tensor.first);
-    size_t end = hs_min(range.first + range.count, tensor.first + tensor.count);
-    return first < end ? (hs_range){first - tensor.first, end - first} : (hs_range){0};
 }
 
 /* A matrix keeps its shape only if the range holds whole rows. */
@@ -96,15 +102,14 @@ hs_flat_buffer hs_flat_buffer_slice(const hs_flat_buffer *v, hs_range range)
 
 /* ---- Between the tensors and a flat vector ---- */
 
-static void gather(const hs_layout *layout, float *flat)
+static hs_range all_of(const hs_flat_buffer *v)
 {
-    if (layout)
-        hs_layout_gather(layout, flat);
+    return (hs_range){0, v->count};
 }
 
-static hearsay_status scatter(const hs_layout *layout, const float *flat)
+static bool is_copy(const hs_flat_buffer *v)
 {
-    return layout ? hs_layout_scatter(layout, flat) : HEARSAY_OK;
+    return v->tensors && v->flat;
 }
 
 static void follow_moves(const hs_flat_buffer *v)
@@ -121,43 +126,56 @@ static void wait_for_program(const hs_flat_buffer *v)
     follow_moves(v);
     if (v->device->copy_engine)
         v->device->copy_engine->wait_stream(v->device, v->arena->cuda_stream);
+    /* The program's stream may still be writing the host tensors. */
+    if ((v->tensors && hs_layout_has_host_arrays(v->tensors)) ||
+        (v->copies && hs_layout_has_host_arrays(v->copies)))
+        v->device->wait(v->device);
 }
 
-/* Tensors that are used in place are not copied, so they get no span on the timeline. */
+/* Only a pass over the whole vector gets a span on the timeline. */
 static hs_timeline *timeline_of(const hs_flat_buffer *v)
 {
-    return v->tensors || v->copies ? v->arena->timeline : NULL;
+    return is_copy(v) || v->copies ? v->arena->timeline : NULL;
 }
 
 void hs_flat_buffer_flatten(const hs_flat_buffer *v)
 {
     hs_timeline_begin(timeline_of(v), HS_PROGRAM_TRACK, "flatten");
     wait_for_program(v);
-    gather(v->tensors, v->flat);
+    hs_flat_buffer_flatten_range(v, all_of(v));
     hs_timeline_end(timeline_of(v), HS_PROGRAM_TRACK);
 }
 
-void hs_flat_buffer_flatten_part(const hs_flat_buffer *v, size_t index, hs_range range)
+void hs_flat_buffer_flatten_range(const hs_flat_buffer *v, hs_range range)
 {
-    if (v->tensors && range.count > 0)
-        hs_layout_gather_part(v->tensors, index, range, v->flat);
+    if (is_copy(v))
+        hs_layout_gather(v->tensors, range, v->flat + range.first);
 }
 
-void hs_flat_buffer_unflatten_part(const hs_flat_buffer *v, size_t index, hs_range range)
+static void round_masters(void *copies, hs_piece piece)
 {
-    if (v->tensors && range.count > 0)
-        hs_layout_scatter_part(v->tensors, index, range, v->flat);
+    hs_layout_scatter(copies, piece.range, piece.entries);
 }
 
-/* Gradients that were flattened one by one may have moved since the buffer was last flattened. */
+/* Gradients that were sent early may have moved since the buffer was last flattened. */
 hearsay_status hs_flat_buffer_unflatten(const hs_flat_buffer *v)
 {
     hs_timeline_begin(timeline_of(v), HS_PROGRAM_TRACK, "unflatten");
     follow_moves(v);
-    HS_TRY(scatter(v->tensors, v->flat));
-    HS_TRY(scatter(v->copies, v->flat));
+    if (is_copy(v))
+        hs_layout_scatter(v->tensors, all_of(v), v->flat);
+    if (v->copies)
+        hs_pieces_visit(v, all_of(v), false, round_masters, v->copies);
     hs_timeline_end(timeline_of(v), HS_PROGRAM_TRACK);
     return hs_flat_buffer_release(v);
+}
+
+hearsay_status hs_flat_buffer_read(const hs_flat_buffer *v, float *out)
+{
+    if (!hs_flat_buffer_is_scattered(v))
+        return v->device->copy(v->device, out, v->flat, v->count * sizeof(float));
+    hs_layout_gather(v->tensors, all_of(v), out);
+    return HEARSAY_OK;
 }
 
 hearsay_status hs_flat_buffer_release(const hs_flat_buffer *v)
@@ -176,9 +194,12 @@ hearsay_status hs_flat_buffer_save(const hs_flat_buffer *v, float **saved)
     if (!*saved)
         return HEARSAY_ERROR_SYSTEM;
     wait_for_program(v);
-    gather(v->tensors, *saved);
-    gather(v->copies, *saved + v->count);
-    return v->tensors ? HEARSAY_OK : v->device->copy(v->device, *saved, v->flat, bytes);
+    if (v->copies)
+        hs_layout_gather(v->copies, all_of(v), *saved + v->count);
+    if (!v->tensors)
+        return v->device->copy(v->device, *saved, v->flat, bytes);
+    hs_layout_gather(v->tensors, all_of(v), *saved);
+    return HEARSAY_OK;
 }
 
 hearsay_status hs_flat_buffer_restore(const hs_flat_buffer *v, float **saved)
@@ -188,10 +209,12 @@ hearsay_status hs_flat_buffer_restore(const hs_flat_buffer *v, float **saved)
     hs_device *device = v->device;
     device->wait(device); /* the upload of a mean that failed may still be in flight */
     wait_for_program(v);
-    if (!v->tensors)
+    if (v->tensors)
+        hs_layout_scatter(v->tensors, all_of(v), *saved);
+    else
         device->copy(device, v->flat, *saved, v->count * sizeof(float));
-    scatter(v->tensors, *saved);
-    scatter(v->copies, *saved + v->count);
+    if (v->copies)
+        hs_layout_scatter(v->copies, all_of(v), *saved + v->count);
     device->release(device, *saved);
     *saved = NULL;
     return device->wait(device);

@@ -3,6 +3,8 @@
 #include "base/floats.h"
 #include "base/memory.h"
 
+#include <stdatomic.h>
+
 typedef struct {
     hs_array array;
     size_t first; /* its place in the vector */
@@ -13,7 +15,7 @@ struct hs_layout {
     hs_arena *arena;
     hs_device *device;
     size_t n;
-    bool is_stale; /* the members below, since an array has changed */
+    atomic_bool is_stale; /* the members below, since an array has changed */
 
     hs_segment *planned, *table; /* on the host, and the same on the device */
     size_t length;               /* 0 if every array is copied apart */
@@ -46,7 +48,10 @@ hearsay_status hs_layout_set(hs_layout *l, size_t index, const hs_array *array)
                    hs_arena_device_of(l->arena, array->data) != l->device;
     if (bounces)
         HS_TRY(hs_arena_pin_bounce_buffer(l->arena));
-    *p = (placed_array){*array, index > 0 ? p[-1].first + p[-1].array.count : 0, bounces};
+    if (p->array.count == 0 && index > 0) /* Later calls leave it alone, for a search's sake. */
+        p->first = p[-1].first + p[-1].array.count;
+    p->array = *array;
+    p->bounces = bounces;
     l->is_stale = true;
     return HEARSAY_OK;
 }
@@ -71,7 +76,7 @@ void hs_layout_refresh(hs_layout *l)
     if (!l->is_stale)
         return;
     size_t length = 0, apart = 0;
-    l->is_stale = l->any_bounces = false;
+    l->any_bounces = false;
     for (const placed_array *p = l->arrays; p < l->arrays + l->n; p++) {
         hs_segment s = {is_apart(p) ? NULL : p->array.data, p->first, p->array.count,
                         p->array.type};
@@ -86,11 +91,40 @@ void hs_layout_refresh(hs_layout *l)
     l->length = apart < l->n ? length : 0;
     if (l->table != l->planned)
         l->device->copy(l->device, l->table, l->planned, l->length * sizeof *l->table);
+    l->is_stale = false;
 }
 
-static size_t entries_of(const hs_layout *l)
+bool hs_layout_has_host_arrays(const hs_layout *l)
 {
-    return l->arrays[l->n - 1].first + l->arrays[l->n - 1].array.count;
+    return l->any_bounces;
+}
+
+/* ---- Finding entries ---- */
+
+static const placed_array *array_at(const hs_layout *l, size_t index)
+{
+    const placed_array *from = l->arrays;
+    for (size_t n = l->n; n > 1; n -= n / 2)
+        from += from[n / 2].first <= index ? n / 2 : 0;
+    return from;
+}
+
+hs_run_in_place hs_layout_run_at(const hs_layout *l, size_t index)
+{
+    const placed_array *p = array_at(l, index);
+    const hs_array *array = &p->array;
+    if (!array->data || is_apart(p) || array->type != HEARSAY_FLOAT32 ||
+        (uintptr_t)array->data % sizeof(float) != 0)
+        return (hs_run_in_place){0};
+    return (hs_run_in_place){(float *)array->data + (index - p->first),
+                             p->first + array->count - index};
+}
+
+hs_range hs_range_in_tensor(hs_range range, hs_range tensor)
+{
+    size_t first = hs_max(range.first, tensor.first);
+    size_t end = hs_min(range.first + range.count, tensor.first + tensor.count);
+    return first < end ? (hs_range){first - tensor.first, end - first} : (hs_range){0};
 }
 
 /* ---- Copying ---- */
@@ -101,12 +135,11 @@ static hs_range next_bounce(hs_range range, size_t done)
     return (hs_range){range.first + done, hs_min(HS_BOUNCE_ENTRIES, range.count - done)};
 }
 
-void hs_layout_gather_part(const hs_layout *l, size_t index, hs_range range, float *vector)
+/* In these two the range is of the array's own entries, and `part` holds only that range. */
+static void gather_array(const hs_layout *l, const placed_array *p, hs_range range, float *part)
 {
-    const placed_array *p = &l->arrays[index];
     const hs_array *array = &p->array;
     hs_device *device = l->device, *cpu = l->arena->cpu;
-    float *part = vector + p->first + range.first;
     if (!array->data)
         device->clear(device, part, range.count * sizeof *part);
     else if (!p->bounces)
@@ -118,41 +151,46 @@ void hs_layout_gather_part(const hs_layout *l, size_t index, hs_range range, flo
     }
 }
 
-hearsay_status hs_layout_scatter_part(const hs_layout *l, size_t index, hs_range range,
-                                      const float *vector)
+static void scatter_array(const hs_layout *l, const placed_array *p, hs_range range, float *part)
 {
-    const placed_array *p = &l->arrays[index];
     const hs_array *array = &p->array;
     hs_device *device = l->device, *cpu = l->arena->cpu;
-    const float *part = vector + p->first + range.first;
     if (array->data && !p->bounces)
         device->unpack_array(device, part, HEARSAY_FLOAT32, array, range);
     for (size_t done = 0; p->bounces && done < range.count; done += HS_BOUNCE_ENTRIES) {
         hs_range next = next_bounce(range, done);
-        HS_TRY(device->copy(device, l->arena->bounce, part + done, next.count * sizeof *part));
+        if (device->copy(device, l->arena->bounce, part + done, next.count * sizeof *part) < 0)
+            return;
         cpu->unpack_array(cpu, l->arena->bounce, HEARSAY_FLOAT32, array, next);
     }
-    return HEARSAY_OK;
 }
 
-void hs_layout_gather(const hs_layout *l, float *vector)
+static void copy(const hs_layout *l, hs_range range, float *packed, bool gathers)
 {
     hs_device *device = l->device;
-    if (l->length > 0)
-        device->flatten(device, vector, entries_of(l), l->table, l->length);
-    if (l->any_bounces)
-        device->wait(device); /* the program's stream may still be writing the host tensors */
-    for (size_t i = 0; l->any_apart && i < l->n; i++)
-        if (is_apart(&l->arrays[i]))
-            hs_layout_gather_part(l, i, (hs_range){0, l->arrays[i].array.count}, vector);
+    bool by_table = !l->is_stale && l->length > 0;
+    if (by_table && gathers)
+        device->flatten(device, packed, range, l->table, l->length);
+    else if (by_table)
+        device->unflatten(device, packed, range, l->table, l->length);
+    if (range.count == 0 || (by_table && !l->any_apart))
+        return;
+    const placed_array *end = l->arrays + l->n;
+    for (const placed_array *p = array_at(l, range.first);
+         p < end && p->first < range.first + range.count; p++) {
+        hs_range own = hs_range_in_tensor(range, (hs_range){p->first, p->array.count});
+        if (!by_table || is_apart(p))
+            (gathers ? gather_array : scatter_array)(l, p, own,
+                                                     packed + (p->first + own.first - range.first));
+    }
 }
 
-hearsay_status hs_layout_scatter(const hs_layout *l, const float *vector)
+void hs_layout_gather(const hs_layout *l, hs_range range, float *packed)
 {
-    if (l->length > 0)
-        l->device->unflatten(l->device, vector, entries_of(l), l->table, l->length);
-    for (size_t i = 0; l->any_apart && i < l->n; i++)
-        if (is_apart(&l->arrays[i]))
-            HS_TRY(hs_layout_scatter_part(l, i, (hs_range){0, l->arrays[i].array.count}, vector));
-    return HEARSAY_OK;
+    copy(l, range, packed, true);
+}
+
+void hs_layout_scatter(const hs_layout *l, hs_range range, const float *packed)
+{
+    copy(l, range, (float *)packed, false);
 }

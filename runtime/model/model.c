@@ -271,7 +271,7 @@ static bool needs_gpu(const hs_arena *arena, const hearsay_tensor *t, bool is_gr
            hs_arena_device_of(arena, t->master) != arena->cpu;
 }
 
-static hearsay_status lay_out(hs_flat_buffer *v, hs_model *model, const char *what)
+static hearsay_status lay_out(hs_flat_buffer *v, hs_model *model, hs_need need, const char *what)
 {
     bool is_gradient = v == &model->gradients;
     hs_device *device = model->arena.cpu;
@@ -289,13 +289,14 @@ static hearsay_status lay_out(hs_flat_buffer *v, hs_model *model, const char *wh
             inputs[n++] = flat_tensor_of(t, is_gradient);
         }
     }
-    hearsay_status status = hs_flat_buffer_open(v, &model->arena, device, inputs, n, what);
+    bool whole = need == HS_WHOLE || (need == HS_WHOLE_ON_GPU && device->copy_engine);
+    hearsay_status status = hs_flat_buffer_open(v, &model->arena, device, inputs, n, whole, what);
     v->is_gradient = is_gradient;
     free(inputs);
     return status;
 }
 
-hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradients)
+hearsay_status hs_model_lay_out(hs_model *model, int threads, hs_model_needs needs)
 {
     /* Below this many entries, waking threads costs as much as they save. */
     enum { LARGE = 1 << 21 };
@@ -306,10 +307,10 @@ hearsay_status hs_model_lay_out(hs_model *model, int threads, bool with_gradient
     hs_extents_forget_movable(&model->extents);
     if (*model->on_gpu)
         HS_TRY(hs_gpu_open(&model->arena.gpu, model->gpu));
-    HS_TRY(lay_out(&model->parameters, model, "the flattened parameters"));
-    HS_TRY(lay_out(&model->statistics, model, "the flattened statistics"));
-    if (with_gradients)
-        HS_TRY(lay_out(&model->gradients, model, "the flattened gradients"));
+    HS_TRY(lay_out(&model->parameters, model, needs.parameters, "the flattened parameters"));
+    HS_TRY(lay_out(&model->statistics, model, HS_WHOLE, "the flattened statistics"));
+    if (needs.gradients != HS_UNUSED)
+        HS_TRY(lay_out(&model->gradients, model, needs.gradients, "the flattened gradients"));
     return HEARSAY_OK;
 }
 

@@ -71,9 +71,16 @@ hs_model_entry *hs_model_lookup(const hs_model *, const char *name);
 hearsay_status hs_model_find(const hs_model *, const char *call, const char *name,
                              hs_model_entry **);
 
+/* How the rounds use a flat buffer. */
+typedef enum { HS_UNUSED, HS_IN_PIECES, HS_WHOLE_ON_GPU, HS_WHOLE } hs_need;
+
+typedef struct {
+    hs_need parameters, gradients;
+} hs_model_needs;
+
 /* Opens the devices and builds the flat buffers. Check hs_arena_status afterwards for a lack of
  * memory. */
-hearsay_status hs_model_lay_out(hs_model *, int threads, bool with_gradients);
+hearsay_status hs_model_lay_out(hs_model *, int threads, hs_model_needs);
 
 /* Warns if some parameters have a gradient and others have none, as frozen weights do. */
 void hs_model_warn_of_frozen(const hs_model *, const hs_logger *);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "cpu/cpu.h"
+#include "runtime/model/pieces.h"
 
 bool hs_nonfinite_none_in(hs_float_layout layout, const void *chunk, size_t first, size_t bytes)
 {
@@ -63,19 +64,57 @@ static hearsay_status name_entry(const hs_flat_buffer *v, size_t index, const ch
                                   : "");
 }
 
-/* In a vector that was computed from the tensors, an Inf may have become a NaN. So the message
- * tells the two apart only if `source` is the flat buffer itself. */
-hearsay_status hs_nonfinite_fail(const hs_flat_buffer *v, const float *source)
+/* The status stays HEARSAY_OK until an entry is named. In a vector that was computed from the
+ * tensors an Inf may have become a NaN, so the message tells the two apart only for the tensors. */
+typedef struct {
+    const hs_flat_buffer *buffer;
+    bool is_of_tensors;
+    hearsay_status status;
+} search;
+
+static void search_on_host(search *s, const float *entries, hs_range range)
 {
-    float chunk[4096];
-    for (size_t first = 0; first < v->count; first += HS_COUNT(chunk)) {
-        size_t count = hs_min(HS_COUNT(chunk), v->count - first);
-        HS_TRY(v->device->copy(v->device, chunk, source + first, count * sizeof(float)));
-        size_t index = find(chunk, count, HEARSAY_FLOAT32);
-        if (index < count)
-            return name_entry(v, first + index,
-                              source == v->flat ? kind_of(chunk[index]) : "a NaN or an Inf");
+    size_t index = s->status == HEARSAY_OK ? find(entries, range.count, HEARSAY_FLOAT32) : SIZE_MAX;
+    if (index < range.count)
+        s->status = name_entry(s->buffer, range.first + index,
+                               s->is_of_tensors ? kind_of(entries[index]) : "a NaN or an Inf");
+}
+
+static void search_piece(void *context, hs_piece piece)
+{
+    search *s = context;
+    hs_device *device = s->buffer->device;
+    float part[4096];
+    for (size_t at = 0; s->status == HEARSAY_OK && at < piece.range.count; at += HS_COUNT(part)) {
+        size_t count = hs_min(HS_COUNT(part), piece.range.count - at);
+        s->status = device->copy(device, part, piece.entries + at, count * sizeof(float));
+        search_on_host(s, part, (hs_range){piece.range.first + at, count});
     }
+}
+
+static hearsay_status conclude(const search *s)
+{
+    if (s->status < 0)
+        return s->status;
     return hs_fail(HEARSAY_ERROR_POISON,
                    "its tensors are finite, but overflow in what compression.method makes of them");
+}
+
+hearsay_status hs_nonfinite_fail_in_pieces(const hs_flat_buffer *v, size_t from, const float *made,
+                                           hs_range range)
+{
+    search s = {v, true};
+    hs_pieces_visit(v, (hs_range){from, v->count - from}, false, search_piece, &s);
+    if (made)
+        search_on_host(&s, made, range);
+    return conclude(&s);
+}
+
+hearsay_status hs_nonfinite_fail(const hs_flat_buffer *v, const float *source)
+{
+    if (!source)
+        return hs_nonfinite_fail_in_pieces(v, 0, NULL, (hs_range){0});
+    search s = {v, source == v->flat};
+    search_piece(&s, (hs_piece){{0, v->count}, (float *)source});
+    return conclude(&s);
 }

@@ -5,12 +5,23 @@
 
 /* ---- The callbacks ---- */
 
-static hs_round_view view_of(hs_algorithm_state *a, hs_range range)
+/* A scattered x is flattened by the dense collective that makes the callback. A compressed exchange
+ * has all of x at once, so there the operations themselves work piece by piece. */
+static hs_piece piece_of(const hs_algorithm_state *a, hs_range range)
 {
+    if (!a->scattered)
+        return (hs_piece){range, a->whole.x + range.first};
+    return (hs_piece){range, a->compressor ? hs_pieces_operand(a->scattered, range.first)
+                                           : a->sent.piece.entries};
+}
+
+static hs_round_view view_of(hs_algorithm_state *a, hs_piece x)
+{
+    hs_range range = x.range;
     hs_round_view view = hs_round_view_on(a->sent.device, &a->misuse);
     hearsay_round *round = &view.round;
     round->count = range.count;
-    round->x = a->whole.x + range.first;
+    round->x = x.entries;
     for (int i = 0; i < HEARSAY_MAX_STATE && a->whole.state[i]; i++)
         round->state[i] = a->whole.state[i] + range.first;
     round->option = a->plan.declared.option;
@@ -21,24 +32,35 @@ static hs_round_view view_of(hs_algorithm_state *a, hs_range range)
     return view;
 }
 
-static hs_round_view view_with_payload(hs_algorithm_state *a, hs_range range)
+static hs_round_view view_with_payload(hs_algorithm_state *a, hs_piece x)
 {
-    hs_round_view view = view_of(a, range);
-    view.own = a->sent.v + range.first;
+    hs_range range = x.range;
+    hs_round_view view = view_of(a, x);
+    view.scattered = a->compressor ? a->scattered : NULL;
+    view.own = hs_dense_at(&a->sent, range);
     view.message = a->compressor ? a->message : hs_dense_blocks(&a->sent, range);
     view.quantization = a->sent.quantization;
     view.compressor = a->compressor;
     return view;
 }
 
+static void send_piece(void *state, hs_piece x)
+{
+    hs_algorithm_state *a = state;
+    hs_round_view view = view_with_payload(a, x);
+    a->config->algorithm->send(&view.round);
+    if (view.compressor && !view.has_message && !a->misuse)
+        a->misuse = "has a `send` that did not call compress";
+}
+
 void hs_algorithm_send(hs_algorithm_state *a, hs_range range)
 {
     if (!a->config->algorithm->send || range.count == 0)
         return;
-    hs_round_view view = view_with_payload(a, range);
-    a->config->algorithm->send(&view.round);
-    if (view.compressor && !view.has_message && !a->misuse)
-        a->misuse = "has a `send` that did not call compress";
+    if (a->scattered && a->plan.declared.background)
+        hs_pieces_visit(a->scattered, range, true, send_piece, a);
+    else
+        send_piece(a, piece_of(a, range));
 }
 
 void hs_algorithm_merge(hs_algorithm_state *a, hs_range range, void *const *received)
@@ -47,7 +69,7 @@ void hs_algorithm_merge(hs_algorithm_state *a, hs_range range, void *const *rece
     static const hs_links pair = {.degree = 1, .weights = &half, .row_sum = 1};
     if (!a->config->algorithm->merge || range.count == 0)
         return;
-    hs_round_view view = view_with_payload(a, range);
+    hs_round_view view = view_with_payload(a, piece_of(a, range));
     if (a->config->uses_graph)
         view.links = a->is_pairwise ? &pair : &a->links;
     view.received = received;
@@ -58,13 +80,23 @@ void hs_algorithm_merge(hs_algorithm_state *a, hs_range range, void *const *rece
     a->config->algorithm->merge(&view.round);
 }
 
+static void repair_piece(void *state, hs_piece x)
+{
+    hs_algorithm_state *a = state;
+    hs_round_view view = view_of(a, x);
+    a->config->algorithm->repair(&view.round);
+}
+
 void hs_algorithm_repair(hs_algorithm_state *a)
 {
     a->whole.mass = a->mass = 1;
     if (!a->config->algorithm->repair || a->whole.count == 0)
         return;
-    hs_round_view view = view_of(a, (hs_range){0, a->whole.count});
-    a->config->algorithm->repair(&view.round);
+    hs_range all = {0, a->whole.count};
+    if (a->scattered)
+        hs_pieces_visit(a->scattered, all, false, repair_piece, a);
+    else
+        repair_piece(a, piece_of(a, all));
 }
 
 hearsay_status hs_algorithm_status(const hs_algorithm_state *a)
@@ -106,15 +138,12 @@ hs_collective hs_algorithm_with_neighbours(const hs_algorithm_state *a, hs_colle
 
 /* ---- Starting, and starting again ---- */
 
-void hs_algorithm_start(hs_algorithm_state *a, const float *model)
+hearsay_status hs_algorithm_start(hs_algorithm_state *a, const hs_flat_buffer *model)
 {
-    hs_device *device = a->sent.device;
-    size_t bytes = a->whole.count * sizeof(float);
     for (int i = 0; i < HEARSAY_MAX_STATE; i++)
         if (a->plan.declared.state[i].starts_as_model)
-            device->copy(device, a->whole.state[i], model, bytes);
-    if (a->sent.keeps_base)
-        device->copy(device, a->sent.base, model, bytes);
+            HS_TRY(hs_flat_buffer_read(model, a->whole.state[i]));
+    return a->sent.keeps_base ? hs_flat_buffer_read(model, a->sent.base) : HEARSAY_OK;
 }
 
 hearsay_status hs_algorithm_replan(hs_algorithm_state *a)
@@ -135,6 +164,8 @@ hearsay_status hs_algorithm_open(hs_algorithm_state *a, const hs_config *c, cons
         a->whole.state[i] = hs_arena_allocate(v->arena, v->device, v->count * sizeof(float),
                                               "the algorithm's state");
     a->sent = hs_dense_of(v, c->plan.travels == HEARSAY_X ? x : a->whole.state[c->plan.travels]);
+    a->scattered = !x && hs_flat_buffer_is_scattered(v) ? v : NULL;
+    a->sent.scattered = c->plan.background ? NULL : a->scattered;
     return hs_topology_build(&a->plan.graph, c, NULL, g->ranks);
 }
 

@@ -25,8 +25,9 @@ typedef struct {
 
     /* The round at hand, over the whole vector. Its mass is push-sum's weight before the round. */
     hearsay_round whole;
-    double mass;      /* push-sum's weight after the round */
-    hs_links links;   /* this rank's row and column of W in the round */
+    const hs_flat_buffer *scattered; /* if `whole` has no x, the buffer that is x */
+    double mass;                     /* push-sum's weight after the round */
+    hs_links links;                  /* this rank's row and column of W in the round */
     bool is_pairwise; /* the round is with a single partner, which the engine finds */
 
     hs_dense sent; /* the vector that travels: x, or one of the states */
@@ -38,8 +39,9 @@ typedef struct {
     const char *misuse; /* how the algorithm called an operation wrongly, or NULL */
 } hs_algorithm_state;
 
-/* The rounds work on `x`, which is the flat buffer's data or a copy of it. A lack of memory shows
- * in the arena's status. Call hs_algorithm_close whatever the result. */
+/* The rounds work on `x`, which is the flat buffer's data or a copy of it, or NULL for a scattered
+ * buffer itself. A lack of memory shows in the arena's status. Call hs_algorithm_close whatever the
+ * result. */
 hearsay_status hs_algorithm_open(hs_algorithm_state *, const hs_config *, const hs_flat_buffer *,
                                  float *x, const hs_rank_map *);
 void hs_algorithm_close(hs_algorithm_state *);
@@ -48,7 +50,7 @@ void hs_algorithm_close(hs_algorithm_state *);
 hearsay_status hs_algorithm_replan(hs_algorithm_state *);
 
 /* Starts the state from the model that all ranks hold. */
-void hs_algorithm_start(hs_algorithm_state *, const float *model);
+hearsay_status hs_algorithm_start(hs_algorithm_state *, const hs_flat_buffer *model);
 
 /* Selects the round at hand: its fragment, and this rank's links. */
 void hs_algorithm_select(hs_algorithm_state *, hs_schedule_entry, double lr);
@@ -59,7 +61,8 @@ uint64_t hs_algorithm_seed(const hs_algorithm_state *, int64_t counter);
 /* Gives a neighbour exchange this rank's neighbours in the round at hand. */
 hs_collective hs_algorithm_with_neighbours(const hs_algorithm_state *, hs_collective);
 
-/* The callbacks. In a merge on a graph, `received` has each sender's data for the range. */
+/* The callbacks. In a merge on a graph, `received` has each sender's data for the range. If x is
+ * scattered, they go between a flatten and an unflatten of its buffer. */
 void hs_algorithm_send(hs_algorithm_state *, hs_range);
 void hs_algorithm_merge(hs_algorithm_state *, hs_range, void *const *received);
 void hs_algorithm_repair(hs_algorithm_state *);

@@ -63,7 +63,7 @@ void hs_messages_compress_with_feedback(hs_messages *m, const hs_dense *d)
     device->mix(device, &(hearsay_mix){residual, 1, residual, 1, v}, 1, count);
     if (!d->base)
         device->clear(device, v, count * sizeof(float));
-    hs_compressor_compress(&m->compressor, residual, base, m->own);
+    hs_compressor_compress(&m->compressor, (hs_difference){residual, base, count}, m->own);
     if (d->base)
         device->mix(device, &(hearsay_mix){residual, .b = 1, .q = residual, .r = base}, 1, count);
     hs_compressor_add(&m->compressor, residual, -1, m->own);

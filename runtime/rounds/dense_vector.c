@@ -12,7 +12,10 @@ hs_range hs_dense_fragment(size_t count, int64_t fragment, int64_t fragments)
 
 hs_dense hs_dense_of(const hs_flat_buffer *vector, float *v)
 {
-    return (hs_dense){vector->device, v, vector->count, {0, vector->count}, vector};
+    return (hs_dense){
+        vector->device, v,
+        vector->count,  {0, vector->count},
+        vector,         .scattered = !v && hs_flat_buffer_is_scattered(vector) ? vector : NULL};
 }
 
 void hs_dense_quantize(hs_dense *d, hs_arena *arena, hs_quantization quantization)
@@ -22,6 +25,8 @@ void hs_dense_quantize(hs_dense *d, hs_arena *arena, hs_quantization quantizatio
                                   hs_quant_blocks(d->count) * hs_quant_block_bytes(quantization),
                                   "the narrow message");
 }
+
+/* ---- Sums, and the check for NaN and Inf ---- */
 
 static void reduce(const void *dense, hs_reduce_args args, bool mean)
 {
@@ -44,9 +49,8 @@ static void reduce_mean(const void *dense, hs_reduce_args args)
     reduce(dense, args, true);
 }
 
-static hearsay_status validate(void *dense, hs_outgoing out)
+static hearsay_status validate_from(const hs_dense *d, hs_outgoing out, bool is_early)
 {
-    const hs_dense *d = dense;
     hs_float_layout layout = d->blocks ? hs_quant_float_layout(d->quantization, out.count)
                                        : (hs_float_layout){0, out.count * sizeof(float)};
     if (layout.stride > 0 && out.copy)
@@ -54,8 +58,51 @@ static hearsay_status validate(void *dense, hs_outgoing out)
     if (layout.stride > 0 ? hs_nonfinite_none_in(layout, out.data, 0, layout.bytes)
                           : hs_cpu_is_finite(out.data, layout.bytes, layout.type, out.copy))
         return HEARSAY_OK;
-    return hs_nonfinite_fail(d->checked, d->v);
+    if (d->v)
+        return hs_nonfinite_fail(d->checked, d->v);
+    hs_range range = hs_dense_entries(d, out.first, out.count);
+    return hs_nonfinite_fail_in_pieces(d->checked, is_early ? range.first : 0,
+                                       d->blocks ? NULL : out.data, range);
 }
+
+static hearsay_status validate(void *dense, hs_outgoing out)
+{
+    return validate_from(dense, out, false);
+}
+
+static hearsay_status validate_early(void *dense, hs_outgoing out)
+{
+    return validate_from(dense, out, true);
+}
+
+void hs_dense_validate_early(hs_collective *c)
+{
+    c->validate = c->validate ? validate_early : NULL;
+}
+
+/* ---- The flattener of a scattered buffer ---- */
+
+static void *locate(void *dense, size_t first, size_t count, void *workspace)
+{
+    hs_dense *d = dense;
+    hs_range range = hs_dense_entries(d, first, count);
+    d->piece = hs_piece_locate(d->scattered, range, workspace);
+    return d->blocks ? hs_dense_blocks(d, range) : hs_dense_at(d, range);
+}
+
+static void flatten(void *dense)
+{
+    const hs_dense *d = dense;
+    hs_piece_flatten(d->scattered, d->piece);
+}
+
+static void unflatten(void *dense)
+{
+    const hs_dense *d = dense;
+    hs_piece_unflatten(d->scattered, d->piece);
+}
+
+/* ---- The collectives ---- */
 
 static float *from(float *vector, hs_range r)
 {
@@ -81,6 +128,9 @@ hs_collective hs_dense_collective(hs_dense *d, hearsay_exchange exchange)
         c.reduce_context = d;
         c.reduces_incrementally = false;
     }
+    if (d->scattered)
+        c.flattener = (hs_flattener){locate, flatten, unflatten, d,
+                                     (d->blocks ? HS_QUANT_BLOCK : 1) * sizeof(float)};
     return c;
 }
 
@@ -91,12 +141,19 @@ hs_collective hs_dense_broadcast(hs_dense *d)
     return c;
 }
 
+/* ---- Ranges ---- */
+
 hs_range hs_dense_entries(const hs_dense *d, size_t first, size_t count)
 {
     if (!d->blocks)
         return (hs_range){d->fragment.first + first, count};
     return (hs_range){d->fragment.first + first * HS_QUANT_BLOCK,
                       hs_min(count * HS_QUANT_BLOCK, d->fragment.count - first * HS_QUANT_BLOCK)};
+}
+
+float *hs_dense_at(const hs_dense *d, hs_range r)
+{
+    return d->v ? d->v + r.first : d->piece.entries;
 }
 
 void *hs_dense_blocks(const hs_dense *d, hs_range r)
@@ -110,7 +167,7 @@ void hs_dense_encode(const hs_dense *d, hs_range r)
     if (d->blocks)
         d->device->encode(d->device, (hs_encoding){d->quantization,
                                                    hs_dense_blocks(d, r),
-                                                   {d->v + r.first, from(d->base, r), r.count},
+                                                   {hs_dense_at(d, r), from(d->base, r), r.count},
                                                    from(d->residual, r)});
 }
 
@@ -118,7 +175,7 @@ void hs_dense_decode(const hs_dense *d, hs_range r)
 {
     if (!d->blocks)
         return;
-    float *v = d->v + r.first, *base = from(d->base, r);
+    float *v = hs_dense_at(d, r), *base = from(d->base, r);
     d->device->decode(d->device, (hs_decoding){d->quantization, v, base, 1, hs_dense_blocks(d, r)},
                       r.count);
     if (d->keeps_base)

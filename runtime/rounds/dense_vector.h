@@ -14,12 +14,12 @@
  */
 #pragma once
 
-#include "runtime/model/flat_buffer.h"
+#include "runtime/model/pieces.h"
 #include "transport/collectives/collective.h"
 
 typedef struct {
     hs_device *device;
-    float *v;
+    float *v; /* NULL if v is the scattered buffer below */
     size_t count;
     hs_range fragment; /* the range that travels; at first, all of v */
 
@@ -30,12 +30,18 @@ typedef struct {
     hs_quantization quantization;
     float *base, *residual; /* either may be NULL */
     bool keeps_base;        /* the base is updated to each round's result */
+
+    /* NULL, or a scattered buffer whose ranges the collectives flatten and unflatten as they go. A
+     * collective's callbacks find their range in `piece`. */
+    const hs_flat_buffer *scattered;
+    hs_piece piece;
 } hs_dense;
 
 /* Cuts `count` entries into `fragments` ranges, as equal as can be, and returns one of them. */
 hs_range hs_dense_fragment(size_t count, int64_t fragment, int64_t fragments);
 
-/* Describes v, which has the layout and the device of the flat buffer. */
+/* Describes v, which has the layout and the device of the flat buffer. For a scattered buffer
+ * NULL is the buffer itself. */
 hs_dense hs_dense_of(const hs_flat_buffer *, float *v);
 
 void hs_dense_quantize(hs_dense *, hs_arena *, hs_quantization);
@@ -44,11 +50,18 @@ void hs_dense_quantize(hs_dense *, hs_arena *, hs_quantization);
  * names. The collective's elements are entries, or blocks if the vector is quantized. */
 hs_collective hs_dense_collective(hs_dense *, hearsay_exchange);
 
+/* For a collective that runs backwards while the program may still write or move the tensors before
+ * its chunk: keeps the search for a NaN away from those. */
+void hs_dense_validate_early(hs_collective *);
+
 /* From the lowest rank. The vector must not be quantized. */
 hs_collective hs_dense_broadcast(hs_dense *);
 
 /* The entries of v that a range of the collective's elements stands for. */
 hs_range hs_dense_entries(const hs_dense *, size_t first, size_t count);
+
+/* Where these entries of v are, in a callback of the collective. */
+float *hs_dense_at(const hs_dense *, hs_range);
 
 /* Quantizes these entries before they leave, and restores them from the ranks' result. Both do
  * nothing to a float32 vector. */

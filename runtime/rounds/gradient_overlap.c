@@ -16,23 +16,25 @@ static hearsay_status tensor_is_ready(hs_gradient_overlap *o, size_t tensor, boo
 }
 
 /* Moves the cursor back to `entry` or to the start of a tensor, whichever comes first. Returns the
- * entries that it passes, counted from the start of the cursor's tensor. */
+ * entries that it passes. */
 static hs_range step_back(hs_overlap_cursor *c, const hs_flat_buffer *v, size_t entry)
 {
     if (c->entry == c->first)
         c->first -= v->infos[--c->tensor].count;
     size_t end = c->entry;
     c->entry = hs_max(entry, c->first);
-    return (hs_range){c->entry - c->first, end - c->entry};
+    return (hs_range){c->entry, end - c->entry};
 }
 
-/* A GPU flattens whole tensors, which takes fewer kernels. */
+/* The collective flattens scattered gradients by itself, but a copy of them is filled here. On the
+ * host that is done chunk by chunk, for the cache's sake, and on a GPU by whole tensors, which
+ * takes fewer kernels. */
 static hearsay_status is_ready(void *self, size_t first, bool *may)
 {
     hs_gradient_overlap *o = self;
     const hs_flat_buffer *v = o->gradients;
-    hs_overlap_cursor *c = &o->flattened;
-    size_t skipped = (size_t)(o->dense->v - v->flat); /* if only a slice travels */
+    hs_overlap_cursor *c = &o->taken;
+    size_t skipped = v->flat ? (size_t)(o->dense->v - v->flat) : 0; /* before a slice */
     size_t entry = skipped + hs_dense_entries(o->dense, first, 1).first;
     *may = false;
     while (c->entry > entry) {
@@ -42,32 +44,22 @@ static hearsay_status is_ready(void *self, size_t first, bool *may)
         if (!ready)
             return HEARSAY_OK;
         hs_range passed = step_back(c, v, v->device->copy_engine ? 0 : entry);
-        hs_range travels = hs_range_in_tensor((hs_range){skipped, o->dense->count},
-                                              (hs_range){c->entry, passed.count});
-        hs_flat_buffer_flatten_part(v, c->tensor,
-                                    (hs_range){passed.first + travels.first, travels.count});
+        hs_range travels = hs_range_in_tensor((hs_range){skipped, o->dense->count}, passed);
+        hs_flat_buffer_flatten_range(v, (hs_range){passed.first + travels.first, travels.count});
     }
     *may = true;
     return HEARSAY_OK;
 }
 
-void hs_gradient_overlap_deliver(hs_gradient_overlap *o, hs_range chunk)
-{
-    while (o->step > 0 && o->unflattens && o->unflattened.entry > chunk.first) {
-        hs_range passed = step_back(&o->unflattened, o->gradients, chunk.first);
-        hs_flat_buffer_unflatten_part(o->gradients, o->unflattened.tensor, passed);
-    }
-}
-
 hearsay_status hs_gradient_overlap_begin(hs_gradient_overlap *o, hs_collective *c,
                                          const hs_dense *dense, const hs_flat_buffer *v,
-                                         int64_t step, bool is_final)
+                                         int64_t step)
 {
     if (!o->tensors)
         HS_TRY(HS_ALLOCATE(o->tensors, v->tensor_count + 1, "the table of tensors"));
     hs_overlap_cursor end = {v->count, v->tensor_count, v->count};
-    *o = (hs_gradient_overlap){
-        dense, v, o->tensors, step, end, end, .unflattens = is_final && !v->device->copy_engine};
+    *o = (hs_gradient_overlap){dense, v, o->tensors, step, end};
+    hs_dense_validate_early(c);
     c->is_ready = is_ready;
     c->ready_context = o;
     return HEARSAY_OK;

@@ -1,13 +1,10 @@
 /* Lets the all-reduce of the gradients begin while the backward pass is still making them.
  *
  * On every rank the all-reduce runs from the last entry to the first, so ranks need not agree on
- * which tensors they announce. The caller only marks a tensor as ready. The engine flattens the
+ * which tensors they announce. The caller only marks a tensor as ready. The engine takes the
  * tensor when the all-reduce needs it and, on a GPU, the kernels that compute it have finished. It
  * polls a CUDA event for that, because a CUDA stream that waited would hold up the copies of other
  * tensors.
- *
- * On the host, each chunk is flattened just before it leaves, and if the mean is final, unflattened
- * as soon as it is back. So both copies find the chunk in the cache.
  */
 #pragma once
 
@@ -33,15 +30,13 @@ typedef struct {
     const hs_flat_buffer *gradients;
     hs_readiness *tensors; /* one for each, and one more that stands for all */
     int64_t step;          /* of the all-reduce that is under way, or 0 */
-    hs_overlap_cursor flattened, unflattened;
-    bool unflattens;    /* hs_gradient_overlap_deliver writes the mean into the tensors */
+    hs_overlap_cursor taken;
     size_t unannounced; /* entries marked since the progress thread was last woken */
 } hs_gradient_overlap;
 
-/* Makes a collective on these gradients wait, chunk by chunk, for marks of this step. Its result
- * `is_final` if no other collective follows before the program gets it. */
+/* Makes a collective on these gradients wait, chunk by chunk, for marks of this step. */
 hearsay_status hs_gradient_overlap_begin(hs_gradient_overlap *, hs_collective *, const hs_dense *,
-                                         const hs_flat_buffer *, int64_t step, bool is_final);
+                                         const hs_flat_buffer *, int64_t step);
 
 /* Marks a tensor as ready. An index equal to the number of tensors marks all that are left. */
 hearsay_status hs_gradient_overlap_mark(hs_gradient_overlap *, size_t tensor);
@@ -49,9 +44,6 @@ hearsay_status hs_gradient_overlap_mark(hs_gradient_overlap *, size_t tensor);
 /* Whether enough has been marked, since this last returned true, to be worth a switch of threads.
  */
 bool hs_gradient_overlap_needs_engine(hs_gradient_overlap *);
-
-/* Call it for each chunk of any mean of the gradients, once that chunk is complete. */
-void hs_gradient_overlap_deliver(hs_gradient_overlap *, hs_range);
 
 /* Close the engine first. */
 void hs_gradient_overlap_close(hs_gradient_overlap *);

@@ -37,7 +37,7 @@ hearsay_status hs_rounds_send_gradients_early(hs_rounds *r, int64_t step, bool h
     hs_gradient_overlap *overlap = &r->gradient_overlap;
     if (hs_config_averages_in_replica(r->config)) {
         hs_collective c = hs_replica_mean(&r->replica);
-        HS_TRY(hs_gradient_overlap_begin(overlap, &c, &r->replica.gradients.whole, v, step, false));
+        HS_TRY(hs_gradient_overlap_begin(overlap, &c, &r->replica.gradients.whole, v, step));
         return hs_replica_begin_mean(&r->replica, c, true);
     }
     bool is_dense = r->kind->mixes_model || r->payload == &hs_payload_dense_gradients;
@@ -46,8 +46,7 @@ hearsay_status hs_rounds_send_gradients_early(hs_rounds *r, int64_t step, bool h
     if (r->config->external && (r->grad->count == 0 || hs_external_samples_next(r)))
         return HEARSAY_OK;
     hs_collective c = hs_payload_dense_gradients_collective(r);
-    HS_TRY(hs_gradient_overlap_begin(overlap, &c, &r->gradients, v, step,
-                                     r->config->replica_size == 1));
+    HS_TRY(hs_gradient_overlap_begin(overlap, &c, &r->gradients, v, step));
     return hs_engine_start(r->engine, HS_DEFAULT_STREAM, &c);
 }
 
@@ -66,8 +65,7 @@ hearsay_status hs_gradients_complete_early(hs_rounds *r)
     HS_TRY(hs_gradient_overlap_mark(&r->gradient_overlap, r->model->gradients.tensor_count));
     HS_TRY(hs_engine_wait(r->engine, HS_DEFAULT_STREAM));
     r->gradient_overlap.step = 0;
-    return r->gradient_overlap.unflattens ? HEARSAY_OK
-                                          : hs_flat_buffer_unflatten(&r->model->gradients);
+    return hs_flat_buffer_unflatten(&r->model->gradients);
 }
 
 /* ---- The kind of round ---- */

@@ -43,7 +43,7 @@ void hs_loss_scale_encode(const hs_rounds *r, hs_range range)
     }
     float *residual = d->residual + range.first, *before = s->vectors->before + range.first;
     hearsay_mix mixes[] = {{before, .b = 1, .q = residual},
-                           {residual, 1, residual, (float)(1 / s->value), d->v + range.first}};
+                           {residual, 1, residual, (float)(1 / s->value), hs_dense_at(d, range)}};
     d->device->mix(d->device, mixes, HS_COUNT(mixes), range.count);
     hs_difference zero = {before, before, range.count};
     d->device->encode(d->device,
@@ -54,28 +54,45 @@ void hs_loss_scale_decode(const hs_rounds *r, hs_range range)
 {
     const hs_dense *d = &r->gradients;
     hs_dense_decode(d, range);
+    float *mean = hs_dense_at(d, range);
     if (r->loss_scale.vector_count > 0)
-        multiply(d->device, d->v + range.first, (float)r->loss_scale.value, d->v + range.first,
-                 range.count);
+        multiply(d->device, mean, (float)r->loss_scale.value, mean, range.count);
 }
 
 /* ---- Overflow ---- */
 
+typedef struct {
+    const hs_rounds *rounds;
+    double squares;
+    hearsay_status status;
+} measurement;
+
+static void measure_piece(void *context, hs_piece piece)
+{
+    measurement *m = context;
+    const hs_loss_scale *s = &m->rounds->loss_scale;
+    hs_device *d = m->rounds->grad->device;
+    float norm = 0;
+    d->norm(d, (hs_difference){piece.entries, NULL, piece.range.count}, s->norm, s->norm_scratch);
+    if (m->status == HEARSAY_OK)
+        m->status = d->copy(d, &norm, s->norm, sizeof norm);
+    m->squares += (double)norm * norm;
+}
+
 static hearsay_status measure(const hs_rounds *r, float *norm)
 {
-    const hs_loss_scale *s = &r->loss_scale;
-    hs_device *d = r->grad->device;
-    d->norm(d, (hs_difference){r->grad->flat, NULL, r->grad->count}, s->norm, s->norm_scratch);
-    return d->copy(d, norm, s->norm, sizeof *norm);
+    measurement m = {r};
+    hs_pieces_visit(r->grad, (hs_range){0, r->grad->count}, false, measure_piece, &m);
+    *norm = (float)sqrt(m.squares);
+    return m.status;
 }
 
 /* Looks at this rank's part of the mean as the program will see it, in the tensors' own types. */
 static hearsay_status find_overflow(hs_rounds *r, bool *has_overflowed)
 {
-    float norm = 0;
-    if (r->grad->count > 0)
-        HS_TRY(measure(r, &norm));
-    if (hs_is_finite(norm) && norm > FLOAT16_MAX) {
+    float norm;
+    HS_TRY(measure(r, &norm));
+    if (hs_is_finite(norm) && norm > FLOAT16_MAX && !hs_flat_buffer_is_scattered(r->grad)) {
         hs_rounds_flatten(r, &r->model->gradients);
         HS_TRY(measure(r, &norm));
     }
@@ -98,7 +115,8 @@ hearsay_status hs_loss_scale_conclude(hs_rounds *r)
         return HEARSAY_OK;
     for (size_t i = 0; s->half_step == r->call.half_step && i < s->vector_count; i++)
         multiply(v->device, s->vectors[i].data, 1, s->vectors[i].before, s->vectors[i].count);
-    multiply(v->device, v->flat, NAN, v->flat, v->count);
+    float *mean = hs_pieces_operand(v, 0);
+    hs_pieces_mix(v, (hs_range){0, v->count}, &(hearsay_mix){mean, .b = NAN, .q = mean}, 1);
     return hs_rounds_unflatten(r, v);
 }
 

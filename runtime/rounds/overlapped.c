@@ -17,26 +17,32 @@ void hs_overlapped_open(hs_rounds *r)
     hs_payload_keep(r, "overlap_result", r->algorithm.whole.x, x->count);
 }
 
-/* A blend works on fragments: it applies the one in flight, and copies the next. */
+/* Of the two mixes on a fragment, the first applies and the second copies. */
+static void blend_fragment(hs_rounds *r, hs_range fragment, bool applies, bool copies)
+{
+    if (fragment.count == 0 || !(applies || copies))
+        return;
+    float lambda = (float)r->config->settings[HS_BLEND].number;
+    float *x = hs_pieces_operand(r->x, fragment.first);
+    float *result = r->algorithm.whole.x + fragment.first;
+    const hearsay_mix mixes[] = {{x, 1, result, lambda, x, result}, {result, .b = 1, .q = x}};
+    hs_pieces_mix(r->x, fragment, mixes + !applies, applies + copies);
+}
+
+/* A blend applies the fragment in flight, and copies the next. If the two are the same it takes one
+ * pass, so that what is copied has not been rounded to 16 bits. */
 static void blend(hs_rounds *r, bool applies, bool copies)
 {
-    hs_device *device = r->x->device;
-    float lambda = (float)r->config->settings[HS_BLEND].number;
     hs_range done = r->in_flight, next = r->algorithm.sent.fragment;
-    if (applies && done.count > 0) {
-        float *x = r->x->flat + done.first, *result = r->algorithm.whole.x + done.first;
-        device->mix(device, &(hearsay_mix){x, 1, result, lambda, x, result}, 1, done.count);
-    }
-    if (copies && next.count > 0) {
-        float *x = r->x->flat + next.first, *result = r->algorithm.whole.x + next.first;
-        device->mix(device, &(hearsay_mix){result, .b = 1, .q = x}, 1, next.count);
-    }
+    bool is_same = done.first == next.first && done.count == next.count;
+    blend_fragment(r, done, applies, copies && is_same);
+    blend_fragment(r, next, false, copies && !is_same);
 }
 
 hearsay_status hs_overlapped_exchange_copy(hs_rounds *r, bool applies, bool copies)
 {
     const hs_flat_buffer *v = r->x;
-    float *x = v->flat, *result = r->algorithm.whole.x;
+    float *x = hs_pieces_operand(v, 0), *result = r->algorithm.whole.x;
     /* The first mix applies, and the other two copy. */
     const hearsay_mix mixes[] = {
         {x, 1, x, 1, result, r->snapshot}, {r->snapshot, .b = 1, .q = x}, {result, .b = 1, .q = x}};
@@ -45,7 +51,7 @@ hearsay_status hs_overlapped_exchange_copy(hs_rounds *r, bool applies, bool copi
     if (r->config->blends)
         blend(r, applies, copies);
     else
-        v->device->mix(v->device, mixes + !applies, applies + 2 * copies, v->count);
+        hs_pieces_mix(v, (hs_range){0, v->count}, mixes + !applies, applies + 2 * copies);
     hs_payload_end_span(r, &r->mixing_seconds);
     if (copies)
         r->in_flight = r->algorithm.sent.fragment;

@@ -81,7 +81,6 @@ static void decode_gradients(void *self, size_t first, size_t count, void *const
     hs_range range = hs_dense_entries(&r->gradients, first, count);
     hs_timeline_begin(r->model->arena.timeline, HS_DEFAULT_TRACK, "merge");
     hs_loss_scale_decode(r, range);
-    hs_gradient_overlap_deliver(&r->gradient_overlap, range);
     hs_timeline_end(r->model->arena.timeline, HS_DEFAULT_TRACK);
 }
 

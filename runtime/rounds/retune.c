@@ -9,8 +9,7 @@ hearsay_status hs_retune_share_base(hs_rounds *r, bool is_loaded)
         return HEARSAY_OK;
     if (!is_loaded) {
         hs_flat_buffer_flatten(&r->model->parameters);
-        sent->device->mix(sent->device, &(hearsay_mix){sent->base, .b = 1, .q = r->x->flat}, 1,
-                          sent->count);
+        HS_TRY(hs_flat_buffer_read(r->x, sent->base));
         HS_TRY(hs_flat_buffer_release(&r->model->parameters));
     }
     hs_dense base = hs_dense_of(sent->checked, sent->base);
@@ -24,11 +23,11 @@ hearsay_status hs_retune_apply_round(hs_rounds *r, hs_saved_round round)
     hs_flat_buffer_flatten(whole);
     if (round.fragment.count > 0) {
         size_t first = round.fragment.first;
-        float *x = r->x->flat + first;
+        float *x = hs_pieces_operand(r->x, first);
         const float *result = round.result + first;
         hearsay_mix mix = round.snapshot ? (hearsay_mix){x, 1, x, 1, result, round.snapshot + first}
                                          : (hearsay_mix){x, 1, result, round.blend, x, result};
-        r->x->device->mix(r->x->device, &mix, 1, round.fragment.count);
+        hs_pieces_mix(r->x, round.fragment, &mix, 1);
     }
     return r->x->whole ? hs_hierarchical_gather_model(r) : hs_flat_buffer_unflatten(whole);
 }

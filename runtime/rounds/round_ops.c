@@ -28,7 +28,9 @@ static void mix(const hearsay_round *round, const hearsay_mix *mixes, int n)
     for (int first = 0, end; first < n; first = end) {
         for (end = first; end < n && end - first < HS_MAX_MIXES && mixes[end].q;)
             end++;
-        if (end > first)
+        if (end > first && v->scattered)
+            hs_pieces_mix(v->scattered, (hs_range){0, round->count}, mixes + first, end - first);
+        else if (end > first)
             v->device->mix(v->device, mixes + first, end - first, round->count);
         else
             v->device->clear(v->device, mixes[end++].out, round->count * sizeof(float));
@@ -112,7 +114,10 @@ static void compress(const hearsay_round *round, const float *vector, const floa
         require(v, v->compressor && !v->links && vector && base,
                 "called compress on NULL, or outside the `send` of a compressed exchange");
     if (v->has_message)
-        hs_compressor_compress(v->compressor, vector, base, v->message);
+        hs_compressor_compress(
+            v->compressor,
+            hs_pieces_difference(v->scattered, (hs_range){0, round->count}, vector, base),
+            v->message);
 }
 
 static void add_compressed(const hearsay_round *round, float *out, float weight)

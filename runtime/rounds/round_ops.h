@@ -8,12 +8,17 @@
 
 #include "algorithms/compressors/compressor.h"
 #include "algorithms/graphs/graph.h"
+#include "runtime/model/pieces.h"
 
 /* A range of a round, with what its operations need. */
 typedef struct {
     hearsay_round round; /* comes first, so that an operation can find the rest */
     hs_device *device;
     const char **misuse; /* where an operation records that it was called wrongly */
+
+    /* NULL, or the scattered buffer for all of which round.x stands (hs_pieces_operand). Then x can
+     * only be compressed and mixed. */
+    const hs_flat_buffer *scattered;
 
     /* Set in a merge on a graph. The operations may overwrite what was received. */
     const hs_links *links;

@@ -195,16 +195,18 @@ static hearsay_status repair_state(hs_rounds *r)
         HS_TRY(broadcast_state(r, a->sent.base));
     if (r->payload->repair)
         HS_TRY(r->payload->repair(r));
+    if (a->scattered)
+        hs_flat_buffer_flatten(a->scattered);
     hs_algorithm_repair(a);
+    if (a->scattered)
+        HS_TRY(hs_flat_buffer_release(a->scattered));
     return hs_algorithm_status(a);
 }
 
 hearsay_status hs_rounds_broadcast_model(hs_rounds *r, bool is_new_run)
 {
     HS_TRY(hs_sync_broadcast_model(r));
-    if (is_new_run)
-        hs_algorithm_start(&r->algorithm, r->x->flat);
-    return is_new_run ? HEARSAY_OK : repair_state(r);
+    return is_new_run ? hs_algorithm_start(&r->algorithm, r->x) : repair_state(r);
 }
 
 hearsay_status hs_rounds_start(hs_rounds *r, int64_t step, int64_t steps_done, double lr)

@@ -35,7 +35,7 @@ hearsay_status hs_consensus_probe_open(hs_consensus_probe *probe, const hs_confi
         entries[i] = entry_at(c, model, i);
     probe->model = model;
     HS_TRY(hs_flat_buffer_open(&probe->buffer, &model->arena, model->parameters.device, entries,
-                               HS_CONSENSUS_PROBE_ENTRIES, "a sample"));
+                               HS_CONSENSUS_PROBE_ENTRIES, true, "a sample"));
     while (probe->due <= steps_done)
         probe->due = next_due(c, probe->due);
     return hs_arena_status(&model->arena, c->algorithm->name);

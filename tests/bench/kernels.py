@@ -1,5 +1,6 @@
 """The CPU's kernels and a whole CHOCO round, beside the limits of memory, NumPy and PyTorch."""
 
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -99,14 +100,26 @@ def cost_of_a_parameter(programs: Path, name: str, count: int, tensors: int) -> 
 
 
 def report_scaling(programs: Path) -> None:
-    shapes = [(COUNT, 1), (10 * COUNT, 1), (COUNT, 10), (COUNT, 10_000)]
-    print("\n| A round of | Parameters | Tensors | Median ns each | Range | Peak bytes each |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    """Ratios are to the first shape in the same turn, since the machine's speed drifts."""
+    shapes = [(COUNT, 1), (COUNT, 300), (COUNT, 10_000), (10 * COUNT, 1)]
+    print(
+        "\n| A round of | Parameters | Tensors | Median ns each | Range | Median ratio "
+        "| Peak bytes each |"
+    )
+    print("| --- | --- | --- | --- | --- | --- | --- |")
     for name in ("bmuf", "choco"):
-        turns = [[cost_of_a_parameter(programs, name, *s) for s in shapes] for _ in range(3)]
-        for (count, tensors), costs in zip(shapes, zip(*turns, strict=True), strict=True):
-            times = sorted(time for time, _ in costs)
+        costs: dict[tuple[int, int], list[tuple[float, float]]] = {shape: [] for shape in shapes}
+        for turn in range(15):
+            for shape in shapes if turn < 3 else shapes[:-1]:
+                costs[shape].append(cost_of_a_parameter(programs, name, *shape))
+        for (count, tensors), own in costs.items():
+            times = [time for time, _ in own]
+            ratios = [
+                time / first for time, (first, _) in zip(times, costs[shapes[0]], strict=False)
+            ]
             print(
-                f"| `{name}` | {count // 10**6}M | {tensors:,} | {times[1]:.2f} | {times[0]:.2f} "
-                f"to {times[2]:.2f} | {max(peak for _, peak in costs):.2f} |"
+                f"| `{name}` | {count // 10**6}M | {tensors:,} | {statistics.median(times):.2f} "
+                f"| {min(times):.2f} to {max(times):.2f} | {statistics.median(ratios):.2f} "
+                f"| {max(peak for _, peak in own):.2f} |",
+                flush=True,
             )

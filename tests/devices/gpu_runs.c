@@ -202,7 +202,8 @@ RANK_PROGRAM(count_calls)
     ok(hearsay_start(h));
     emulator_counts before = emulator_count();
     ok(hearsay_after_update(h, 0.1));
-    printf("calls=%d\n", (int)SINCE(before, all_calls));
+    printf("calls=%d spare=%d\n", (int)SINCE(before, all_calls),
+           (int)(emulator_count().device_bytes - (2 * half + gap) * sizeof(float)));
     close_session(h);
 }
 
@@ -211,10 +212,20 @@ RANK_PROGRAM(count_calls)
 Test(gpu_runs, a_round_calls_cuda_for_batches_and_not_for_each_chunk)
 {
     enum { CHUNKS = 256 };
-    job j = run_job((job){"count_calls", 2, "algorithm.name=local_sgd transport.provider=shm",
-                          .argument = "4194304 0"});
-    for (int rank = 0; rank < 2; rank++)
-        cr_expect_leq(number_after(j.ranks[rank].output, "calls="), CHUNKS * 4.6);
+    for (int gap = 0; gap < 2; gap++) {
+        job j = run_job((job){"count_calls", 2, "algorithm.name=local_sgd transport.provider=shm",
+                              .argument = format("4194304 %d", gap)});
+        for (int rank = 0; rank < 2; rank++)
+            cr_expect_leq(number_after(j.ranks[rank].output, "calls="), CHUNKS * 4.6);
+    }
+}
+
+/* Two streams have four batches of 1 MiB each, and the flat buffer has one piece. A copy of the
+ * model would take 16 MiB. */
+Test(gpu_runs, a_scattered_model_takes_a_few_batches_of_gpu_memory_and_no_flat_copy)
+{
+    job j = run_job((job){"count_calls", 2, "algorithm.name=local_sgd", .argument = "4194304 1"});
+    cr_expect_leq(number_after(j.ranks[0].output, "spare="), (9 << 20) + 4096);
 }
 
 /* Rank 0's GPU is three timeouts behind its host. */

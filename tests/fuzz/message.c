@@ -27,7 +27,7 @@ static void make_message(hs_compressor c, size_t count, void *message)
     for (size_t i = 0; i < count; i++)
         x[i] = (float)(hs_random(1, i) % 2001) - 1000;
     c.scratch = allocate(hs_compressor_scratch_bytes(&c));
-    hs_compressor_compress(&c, x, base, message);
+    hs_compressor_compress(&c, (hs_difference){x, base, count}, message);
     free(c.scratch);
     free(x);
     free(base);

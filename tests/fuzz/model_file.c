@@ -42,7 +42,8 @@ void fuzz_model_file(const uint8_t *data, size_t size)
     hs_model model = {0};
     for (size_t i = 0; i < HS_COUNT(tensors); i++)
         FUZZ_ASSERT(hs_model_add(&model, &tensors[i]) == HEARSAY_OK);
-    FUZZ_ASSERT(hs_model_lay_out(&model, 1, false) == HEARSAY_OK);
+    FUZZ_ASSERT(hs_model_lay_out(&model, 1, (hs_model_needs){HS_IN_PIECES, HS_UNUSED}) ==
+                HEARSAY_OK);
     hearsay_status status = hs_init_from(&model, "model", NULL, &(hs_logger){HS_QUIET});
     FUZZ_ASSERT(status != HEARSAY_ERROR_SYSTEM);
     if (fuzz_succeeded(status)) {

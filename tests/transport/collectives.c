@@ -18,12 +18,19 @@ typedef struct {
     size_t count;
 } message_set;
 
+/* The latest range that a collective has located in a vector. */
+typedef struct {
+    uint32_t *vector, *elements;
+    size_t first, count;
+} located;
+
 typedef struct {
     hs_transport transport;
     hs_control_plane control;
     hs_stream *streams[2];
     message_set sends, receives, done;
     uint32_t vectors[2][LONGEST];
+    located ranges[2];
     int neighbours[2];
 } member;
 
@@ -124,10 +131,36 @@ static void reduce(const void *unused, hs_reduce_args f)
     }
 }
 
-static void reduce_neighbours(void *vector, size_t first, size_t count, void *const *received)
+/* Some ranges are in place, and the others in their workspace. */
+static void *locate(void *range, size_t first, size_t count, void *workspace)
 {
-    reduce(NULL,
-           (hs_reduce_args){(uint32_t *)vector + first, (const void *const *)received, 2, count});
+    located *r = range;
+    uint32_t *elements = hs_random(seed, first) % 3 ? workspace : r->vector + first;
+    *r = (located){r->vector, elements, first, count};
+    return elements;
+}
+
+/* What has been flattened is cleared, so that only `unflatten` can bring it back. */
+static void flatten(void *range)
+{
+    const located *r = range;
+    for (size_t e = 0; r->elements != r->vector + r->first && e < r->count; e++) {
+        r->elements[e] = r->vector[r->first + e];
+        r->vector[r->first + e] = 0;
+    }
+}
+
+static void unflatten(void *range)
+{
+    const located *r = range;
+    memmove(r->vector + r->first, r->elements, r->count * sizeof(uint32_t));
+}
+
+static void reduce_neighbours(void *range, size_t first, size_t count, void *const *received)
+{
+    const located *r = range;
+    uint32_t *out = r->elements ? r->elements : r->vector + first;
+    reduce(NULL, (hs_reduce_args){out, (const void *const *)received, 2, count});
 }
 
 static uint32_t initial(int rank, size_t e)
@@ -207,10 +240,15 @@ static void begin(task t, int stream, int size)
                            m->vectors[stream],
                            t.count,
                            sizeof(uint32_t),
-                           m->vectors[stream],
+                           &m->ranges[stream],
                            .reduce = reduce,
                            .reduces_incrementally = true,
                            .no_contribution = rank == t.no_contribution};
+        m->ranges[stream] = (located){m->vectors[stream]};
+        if (draw(2)) {
+            c.data = NULL;
+            c.flattener = (hs_flattener){locate, flatten, unflatten, c.self, c.width};
+        }
         if (t.type == HS_NEIGHBOUR_EXCHANGE) {
             c.merge = reduce_neighbours;
             c.senders = c.receivers = m->neighbours;

@@ -45,8 +45,8 @@ KERNEL_TEST(kernels_device, empty_work_does_nothing)
     device->copy(device, NULL, NULL, 0);
     device->mix(device, &mix, 1, 0);
     device->mix(device, &mix, 0, 10);
-    device->flatten(device, out.data, 0, nothing, 0);
-    device->unflatten(device, out.data, 0, nothing, 0);
+    device->flatten(device, out.data, (hs_range){0, 0}, nothing, 0);
+    device->unflatten(device, out.data, (hs_range){0, 0}, nothing, 0);
     device->add_sparse(device, out.data, 0, 1, (hs_sparse){0});
     device->release(device, nothing);
     device->release(device, NULL);

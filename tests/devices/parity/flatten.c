@@ -54,7 +54,7 @@ KERNEL_TEST(kernels_flatten, flatten_widens_every_16_bit_pattern)
         kernel_buffer flat = kernel_output(device, NULL, PATTERNS * sizeof(float), 0);
         kernel_buffer table =
             upload_table(device, &(hs_segment){tensor.data, 0, PATTERNS, halves[t]}, 1);
-        device->flatten(device, flat.data, PATTERNS, table.data, 1);
+        device->flatten(device, flat.data, (hs_range){0, PATTERNS}, table.data, 1);
         kernel_expect_floats(flat, expected, "the flat vector");
         kernel_expect_bytes(tensor, patterns, "the tensor");
         kernel_release(table, "the table");
@@ -107,7 +107,7 @@ KERNEL_TEST(kernels_flatten, unflatten_rounds_every_value_and_tie_to_nearest_eve
         kernel_buffer tensor = kernel_output(device, NULL, r.count * sizeof(uint16_t), 0);
         kernel_buffer table =
             upload_table(device, &(hs_segment){tensor.data, 0, r.count, halves[t]}, 1);
-        device->unflatten(device, flat.data, r.count, table.data, 1);
+        device->unflatten(device, flat.data, (hs_range){0, r.count}, table.data, 1);
         kernel_expect_bytes(tensor, r.patterns, "the tensor");
         kernel_expect_bytes(flat, r.values, "the flat vector");
         kernel_release(table, "the table");
@@ -163,8 +163,13 @@ static void check_round_trip(hs_device *device, const shape *shapes, size_t n, s
     kernel_buffer from = upload_table(device, tables, n), to = upload_table(device, tables + n, n);
     kernel_buffer flat = kernel_output(device, NULL, count * sizeof(float), flat_shift);
 
-    device->flatten(device, flat.data, count, from.data, n);
-    device->unflatten(device, flat.data, count, to.data, n);
+    /* The ranges begin and end within tensors. */
+    for (size_t part = 0; part < 3; part++) {
+        hs_range range = {count * part / 3, count * (part + 1) / 3 - count * part / 3};
+        float *entries = (float *)flat.data + range.first;
+        device->flatten(device, entries, range, from.data, n);
+        device->unflatten(device, entries, range, to.data, n);
+    }
 
     kernel_expect_bytes(flat, expected, "the flat vector");
     for (size_t i = 0; i < n; i++) {
@@ -228,8 +233,8 @@ KERNEL_TEST(kernels_flatten, a_segment_with_no_data_gives_zeros_and_takes_nothin
                                  {tensor.data, gap, REAL, HEARSAY_FLOAT32},
                                  {NULL, gap + REAL, gap, HEARSAY_BFLOAT16}};
         kernel_buffer table = upload_table(device, segments, HS_COUNT(segments));
-        device->unflatten(device, from.data, count, table.data, HS_COUNT(segments));
-        device->flatten(device, to.data, count, table.data, HS_COUNT(segments));
+        device->unflatten(device, from.data, (hs_range){0, count}, table.data, HS_COUNT(segments));
+        device->flatten(device, to.data, (hs_range){0, count}, table.data, HS_COUNT(segments));
         kernel_expect_bytes(from, values, "the source");
         kernel_expect_bytes(tensor, values + gap, "the tensor");
         memset(values, 0, gap * sizeof(float));

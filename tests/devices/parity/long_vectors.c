@@ -110,11 +110,11 @@ static void check_flatten(hs_device *device, size_t count, bool back)
     if (back) {
         set(device, flat + last - 1, 1.5F);
         set(device, flat + last, 7);
-        device->unflatten(device, flat, count, table.data, HS_COUNT(segments));
+        device->unflatten(device, flat, (hs_range){0, count}, table.data, HS_COUNT(segments));
     } else {
         device->copy(device, halves + last - 1, &one_and_a_half, sizeof one_and_a_half);
         set(device, single, 7);
-        device->flatten(device, flat, count, table.data, HS_COUNT(segments));
+        device->flatten(device, flat, (hs_range){0, count}, table.data, HS_COUNT(segments));
     }
     CHECK(holds(device, flat + last - 2, (float[]){0, 1.5F, 7}, 3 * sizeof(float)));
     CHECK(holds(device, halves + last - 2, (uint16_t[]){0, one_and_a_half}, 2 * sizeof *halves));

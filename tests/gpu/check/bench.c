@@ -93,9 +93,9 @@ static void run(const bench *b, workload w)
     else if (w == READ)
         read_plainly(gpu, v, b->out);
     else if (w == UNFLATTEN) /* right after FLATTEN, so x gets its own values back */
-        gpu->unflatten(gpu, b->out, b->count, b->tables[FLATTEN], TENSORS);
+        gpu->unflatten(gpu, b->out, (hs_range){0, b->count}, b->tables[FLATTEN], TENSORS);
     else if (b->tables[w])
-        gpu->flatten(gpu, b->out, b->count, b->tables[w], TENSORS);
+        gpu->flatten(gpu, b->out, (hs_range){0, b->count}, b->tables[w], TENSORS);
     else if (w == MIX)
         gpu->mix(gpu, &(hearsay_mix){b->out, 1, b->out, 0.5F, b->x, NULL}, 1, b->count);
     else if (w == TOPK)
