@@ -55,16 +55,18 @@ static hearsay_status exchange_host_names(negotiation *n)
     return HEARSAY_OK;
 }
 
-static void find_nodes(negotiation *n)
+static hearsay_status find_nodes(negotiation *n)
 {
-    const hs_identity *identities = n->rendezvous.identities;
     hs_network *network = n->network;
-    for (int rank = 0; rank < n->size; rank++) {
-        int earlier = rank - 1;
-        while (earlier >= 0 && !hs_identity_same_node(&identities[earlier], &identities[rank]))
-            earlier--;
-        network->nodes[rank] = earlier >= 0 ? network->nodes[earlier] : network->hosts[rank];
-    }
+    int *previous;
+    HS_TRY(HS_ALLOCATE(previous, (size_t)n->size, "the table of hosts"));
+    hearsay_status status =
+        hs_identity_previous_on_node(n->rendezvous.identities, n->size, previous);
+    for (int rank = 0; status == HEARSAY_OK && rank < n->size; rank++)
+        network->nodes[rank] =
+            previous[rank] >= 0 ? network->nodes[previous[rank]] : network->hosts[rank];
+    free(previous);
+    return status;
 }
 
 /* A link that drops long packets is only a warning, since a small model may never send one. */
@@ -369,7 +371,7 @@ static hearsay_status negotiate(negotiation *n, const hs_launch *launch)
     HS_TRY(HS_ALLOCATE(n->numa_nodes, (size_t)n->size, "the table of hosts"));
     HS_TRY(hs_rendezvous_open(&n->rendezvous, launch, s->timeout));
     HS_TRY(exchange_host_names(n));
-    find_nodes(n);
+    HS_TRY(find_nodes(n));
     HS_TRY(exchange_info(n));
     HS_TRY(survey_networks(n));
     n->network->continues = s->continues;

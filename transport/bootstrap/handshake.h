@@ -12,7 +12,7 @@
 #include "transport/bootstrap/rendezvous.h"
 
 /* Raise this version when any message between ranks changes, here or on the fabric. */
-enum { HS_PROTOCOL = 4 };
+enum { HS_PROTOCOL = 5 };
 
 typedef struct {
     uint64_t proof; /* the signature of the other fields */
@@ -35,7 +35,13 @@ typedef struct {
     uint64_t words[2];
 } hs_handshake_key;
 
-enum { HS_FOR_PROOF, HS_FOR_SECRET, HS_FOR_JOB = HS_FOR_SECRET + 2 };
+enum {
+    HS_FOR_PROOF,
+    HS_FOR_SECRET,
+    HS_FOR_JOB = HS_FOR_SECRET + 2,
+    HS_FOR_CHILD = HS_FOR_JOB + 2,
+    HS_FOR_PARENT
+};
 
 hs_handshake_key hs_handshake_key_of(const char *token);
 uint64_t hs_handshake_sign(hs_handshake_key, int purpose, uint64_t value);
@@ -68,6 +74,14 @@ hearsay_status hs_rendezvous_check_cancel(const hs_rendezvous *);
 
 /* Fails as that does, or if the launcher has seen a rank exit. */
 hearsay_status hs_rendezvous_check_exits(const hs_rendezvous *);
+
+/* The two sides of one step on the star. A client sends its frame and receives rank 0's answer,
+ * whose data the caller frees whatever the result. Rank 0 collects every rank's frame, and must
+ * then answer each client. Both fail if a frame holds an error. */
+hearsay_status hs_rendezvous_ask(hs_rendezvous *, hs_frame own, hs_frame *answer,
+                                 hs_progress_callback);
+hearsay_status hs_rendezvous_collect(hs_rendezvous *, hs_frame own, hs_gathered *all,
+                                     hs_progress_callback);
 
 /* The two sides of hs_rendezvous_open: rendezvous_server.c and rendezvous_client.c. `failure` is
  * NULL, or the reason why this rank cannot run the job. Such a rank comes only to tell the others,

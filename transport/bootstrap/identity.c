@@ -1,11 +1,13 @@
 #include "transport/bootstrap/identity.h"
 
+#include "base/memory.h"
 #include "base/random.h"
 #include "base/siphash.h"
 #include "base/sockets.h"
 #include "transport/membership/rank_map.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -50,7 +52,53 @@ uint64_t hs_identity_host(const hs_identity *identity)
     return hs_random(identity->network, identity->shm);
 }
 
-bool hs_identity_same_node(const hs_identity *a, const hs_identity *b)
+/* ---- Finding the ranks that share something, by sorting ---- */
+
+enum { NETWORK = 1, SHM = 2, NAME = 4 };
+
+typedef struct {
+    hs_identity shared; /* with 0 for what does not matter */
+    int rank;
+} entry;
+
+static int by_what_is_shared(const void *a, const void *b)
 {
-    return (a->network == b->network) + (a->shm == b->shm) + (a->name == b->name) >= 2;
+    const entry *x = a, *y = b;
+    int order = memcmp(&x->shared, &y->shared, sizeof x->shared);
+    return order ? order : x->rank - y->rank;
+}
+
+/* Two ranks match if they share all that one of the masks names. The list ends with 0. */
+static hearsay_status find_previous(const hs_identity *all, int size, const int *masks,
+                                    int *previous)
+{
+    entry *sorted;
+    HS_TRY(HS_ALLOCATE(sorted, (size_t)size, "the table of hosts"));
+    for (int rank = 0; rank < size; rank++)
+        previous[rank] = -1;
+    for (; *masks; masks++) {
+        for (int rank = 0; rank < size; rank++)
+            sorted[rank] =
+                (entry){{*masks & NETWORK ? all[rank].network : 0, *masks & SHM ? all[rank].shm : 0,
+                         *masks & NAME ? all[rank].name : 0},
+                        rank};
+        qsort(sorted, (size_t)size, sizeof *sorted, by_what_is_shared);
+        for (const entry *e = sorted + 1; e < sorted + size; e++)
+            if (memcmp(&e->shared, &e[-1].shared, sizeof e->shared) == 0 &&
+                e[-1].rank > previous[e->rank])
+                previous[e->rank] = e[-1].rank;
+    }
+    free(sorted);
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_identity_previous_on_network(const hs_identity *all, int size, int *previous)
+{
+    return find_previous(all, size, (int[]){NETWORK, 0}, previous);
+}
+
+hearsay_status hs_identity_previous_on_node(const hs_identity *all, int size, int *previous)
+{
+    return find_previous(all, size, (int[]){NETWORK | SHM, NETWORK | NAME, SHM | NAME, 0},
+                         previous);
 }

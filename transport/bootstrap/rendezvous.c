@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "transport/bootstrap/handshake.h"
+#include "transport/bootstrap/relay.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -47,6 +48,7 @@ hearsay_status hs_rendezvous_open(hs_rendezvous *r, const hs_launch *launch, dou
         r->sockets[rank] = -1;
     if (check_open_files(launch->size) == HEARSAY_OK) {
         HS_TRY(launch->rank == 0 ? hs_rendezvous_serve(r, NULL) : hs_rendezvous_connect(r, NULL));
+        HS_TRY(hs_relay_link(r));
         return exchange_identities(r, HEARSAY_OK, own);
     }
     char failure[HS_ERROR_BYTES];
@@ -64,6 +66,8 @@ void hs_rendezvous_close(hs_rendezvous *r)
         hs_socket_close(&r->sockets[rank]);
     free(r->sockets);
     free(r->identities);
+    free(r->is_relayed);
+    r->is_relayed = NULL;
     r->sockets = NULL;
     r->identities = NULL;
 }
@@ -79,17 +83,48 @@ static hearsay_status receive(hs_rendezvous *r, int rank, hs_frame *frame, doubl
                    strerror(errno));
 }
 
-static hearsay_status gather_as_client(hs_rendezvous *r, hs_frame own, hs_gathered *all,
-                                       hs_progress_callback progress)
+hearsay_status hs_rendezvous_ask(hs_rendezvous *r, hs_frame own, hs_frame *answer,
+                                 hs_progress_callback progress)
 {
     double deadline = hs_now() + r->timeout + 1;
-    hs_frame answer;
     /* A failed send needs no check: the receive gets the error that rank 0 sent before it left, or
      * fails for lack of an answer. */
     hs_frame_send(r->sockets[0], own.status, own.data, own.bytes, deadline);
-    HS_TRY(receive(r, 0, &answer, deadline, progress));
-    *all = (hs_gathered){answer.data, answer.bytes / (size_t)r->launch->size};
-    HS_TRY(hs_frame_status(&answer));
+    HS_TRY(receive(r, 0, answer, deadline, progress));
+    return hs_frame_status(answer);
+}
+
+/* Passes a table on to the children that are linked, or the reason why this rank has none. */
+static void forward(hs_rendezvous *r, hearsay_status status, hs_frame table)
+{
+    int first = hs_relay_first_child(r->launch->rank);
+    const char *data = status < 0 ? hearsay_last_error() : table.data;
+    double deadline = hs_now() + r->timeout;
+    for (int child = first; child < first + HS_RELAY_CHILDREN && child < r->launch->size; child++)
+        if (r->sockets[child] >= 0)
+            hs_frame_send(r->sockets[child], status, data, status < 0 ? strlen(data) : table.bytes,
+                          deadline);
+}
+
+/* Rank 0 answers a relayed rank with a single byte if a table is on its way down the tree. An empty
+ * table, which only says that all is well, goes straight to every rank. */
+static hearsay_status gather_as_client(hs_rendezvous *r, hs_frame own, hs_gathered *all,
+                                       hs_progress_callback progress)
+{
+    int parent = hs_relay_parent(r->launch->rank);
+    hs_frame table = {0};
+    hearsay_status status = hs_rendezvous_ask(r, own, &table, progress);
+    bool has_table = status == HEARSAY_OK && table.bytes > 0;
+    if (has_table && parent > 0 && r->sockets[parent] >= 0) {
+        free(table.data);
+        table = (hs_frame){0};
+        status = receive(r, parent, &table, hs_now() + r->timeout, progress);
+        status = status < 0 ? status : hs_frame_status(&table);
+    }
+    if (has_table)
+        forward(r, status, table);
+    *all = (hs_gathered){table.data, table.bytes / (size_t)r->launch->size};
+    HS_TRY(status);
     if (own.status < 0 || all->stride < own.bytes || all->stride % 8 != 0)
         return hs_fail(HEARSAY_ERROR_PEER, "rank 0's answer does not fit what this rank sent");
     return HEARSAY_OK;
@@ -110,8 +145,8 @@ static hearsay_status pack(const hs_frame *frames, int size, hs_gathered *all)
     return HEARSAY_OK;
 }
 
-static hearsay_status gather_as_server(hs_rendezvous *r, hs_frame own, hs_gathered *all,
-                                       hs_progress_callback progress)
+hearsay_status hs_rendezvous_collect(hs_rendezvous *r, hs_frame own, hs_gathered *all,
+                                     hs_progress_callback progress)
 {
     int size = r->launch->size;
     double deadline = hs_now() + r->timeout;
@@ -120,17 +155,27 @@ static hearsay_status gather_as_server(hs_rendezvous *r, hs_frame own, hs_gather
         return HEARSAY_ERROR_PEER;
     frames[0] = own;
     hearsay_status status = HEARSAY_OK;
-    for (int rank = 1; rank < size && status == HEARSAY_OK; rank++)
+    for (int rank = 1; rank < size && status >= 0; rank++)
         status = receive(r, rank, &frames[rank], deadline, progress);
-    if (status == HEARSAY_OK)
+    if (status >= 0)
         status = pack(frames, size, all);
     for (int rank = 1; rank < size; rank++)
         free(frames[rank].data);
     free(frames);
-    HS_TRY(status);
-    for (int rank = 1; rank < size; rank++)
-        hs_frame_send(r->sockets[rank], HEARSAY_OK, all->records, (size_t)size * all->stride,
-                      deadline);
+    return status;
+}
+
+static hearsay_status gather_as_server(hs_rendezvous *r, hs_frame own, hs_gathered *all,
+                                       hs_progress_callback progress)
+{
+    double deadline = hs_now() + r->timeout;
+    HS_TRY(hs_rendezvous_collect(r, own, all, progress));
+    size_t bytes = (size_t)r->launch->size * all->stride;
+    for (int rank = 1; rank < r->launch->size; rank++) {
+        bool is_relayed = r->is_relayed && r->is_relayed[rank];
+        hs_frame_send(r->sockets[rank], HEARSAY_OK, all->records,
+                      is_relayed ? hs_min(bytes, 1) : bytes, deadline);
+    }
     return HEARSAY_OK;
 }
 

@@ -1,6 +1,6 @@
 /* The rendezvous: a star of TCP connections around rank 0, over which the ranks exchange what they
  * need to open the fabric (connect.h). It lasts until the fabric is up. Rank 0 is the server, and
- * the other ranks are its clients.
+ * the other ranks are its clients. In a large job the clients also pass tables on (relay.h).
  *
  * Each side proves that it holds the job's token without sending it (handshake.h). So neither a
  * process from outside the job nor a stale address file that leads to another job can do harm.
@@ -14,7 +14,8 @@
 typedef struct {
     const hs_launch *launch;
     double timeout; /* seconds for all ranks to arrive, and for each later step */
-    int *sockets;   /* by rank: the server has one for each client, and a client only sockets[0] */
+    int *sockets; /* by rank: the server has one for each client, and a client sockets[0] and those
+                     of its relay links */
 
     hs_identity *identities; /* by rank */
     uint64_t host;           /* equal on ranks that can talk through shared memory */
@@ -22,6 +23,7 @@ typedef struct {
                     */
     uint64_t secret[2]; /* unique to this run, and known only to its ranks */
     uint64_t job[2];    /* unique to this run, and safe to show */
+    bool *is_relayed;   /* NULL, or on the server by rank: it gets tables from its parent */
 } hs_rendezvous;
 
 /* Returns when every rank has arrived. It fails at once if this process may not open a file for

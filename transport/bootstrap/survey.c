@@ -47,21 +47,21 @@ typedef struct {
     finding (*findings)[HS_SURVEY_TARGETS];
 } surveyor;
 
-static void list_hosts(surveyor *s)
+static hearsay_status list_hosts(surveyor *s)
 {
-    const hs_identity *identities = s->r->identities;
-    for (int rank = 0; rank < s->r->launch->size; rank++) {
-        int host = s->hosts - 1;
-        while (host >= 0 && identities[s->leaders[host]].network != identities[rank].network)
-            host--;
-        if (host < 0) {
-            host = s->hosts++;
-            s->leaders[host] = rank;
-        }
-        if (rank == s->r->launch->rank)
-            s->own = host;
+    int size = s->r->launch->size, *hosts; /* by rank: at first a lower rank on the same host */
+    HS_TRY(HS_ALLOCATE(s->leaders, (size_t)size, "the table of hosts"));
+    HS_TRY(HS_ALLOCATE(hosts, (size_t)size, "the table of hosts"));
+    hearsay_status status = hs_identity_previous_on_network(s->r->identities, size, hosts);
+    for (int rank = 0; status == HEARSAY_OK && rank < size; rank++) {
+        if (hosts[rank] < 0)
+            s->leaders[s->hosts] = rank;
+        hosts[rank] = hosts[rank] < 0 ? s->hosts++ : hosts[hosts[rank]];
     }
+    s->own = hosts[s->r->launch->rank];
     s->targets = (int)hs_min((size_t)s->hosts - 1, HS_SURVEY_TARGETS);
+    free(hosts);
+    return status;
 }
 
 static bool leads(const surveyor *s)
@@ -341,10 +341,10 @@ hearsay_status hs_survey_run(hs_survey *survey, hs_rendezvous *r, const char *in
 {
     *survey = (hs_survey){.suspect = -1};
     surveyor s = {r};
-    HS_TRY(HS_ALLOCATE(s.leaders, (size_t)r->launch->size, "the table of hosts"));
-    list_hosts(&s);
+    hearsay_status status = list_hosts(&s);
     s.responder = (hs_link_responder){-1, greeting_of(&s, s.own)};
-    hearsay_status status = allocate_tables(&s, survey);
+    if (status == HEARSAY_OK)
+        status = allocate_tables(&s, survey);
     if (status == HEARSAY_OK && s.hosts > 1)
         status = survey_hosts(&s, survey, interface);
     hs_socket_close(&s.responder.listener);
