@@ -81,9 +81,9 @@ Test(cluster, ranks_get_their_own_gpus_with_and_without_slurms_binding)
 
 static const char *hashes_of_rank_0(const char *placement, const char *provider)
 {
-    process p =
-        shell("HEARSAY_SET=transport.provider=%s " ON_HEAD "srun -l %s %s '100003 0 2' | grep ^0:",
-              provider, placement, rank_command("hash_every_algorithm"));
+    process p = shell("HEARSAY_SET='transport.provider=%s' " ON_HEAD
+                      "srun -l %s %s '100003 0 2' | grep ^0:",
+                      provider, placement, rank_command("hash_every_algorithm"));
     cr_expect_gt(strlen(p.output), 500, "%s", p.output);
     return p.output;
 }
@@ -95,6 +95,11 @@ Test(cluster, ranks_that_share_hosts_get_the_same_bits_however_they_are_placed)
     cr_expect_str_eq(hashes_of_rank_0("-N3 -n4", "auto"), on_one_host);
     cr_expect_str_eq(hashes_of_rank_0("-N2 -n4 -m cyclic", "auto"), on_one_host);
     cr_expect_str_eq(hashes_of_rank_0("-N2 -n4", "net"), on_one_host);
+
+    /* On two hosts these ranks take the halving, and on one their shared pages. */
+    const char *in_tree_order = hashes_of_rank_0("-N1 -n4", "auto run.sum_order=tree");
+    cr_expect_str_neq(in_tree_order, on_one_host);
+    cr_expect_str_eq(hashes_of_rank_0("-N2 -n4", "auto run.sum_order=tree"), in_tree_order);
 }
 
 RANK_PROGRAM(average_ten_times)

@@ -66,11 +66,12 @@ static double read_number(const char *path, const char *label)
 {
     double number = INFINITY;
     FILE *file = fopen(path, "re");
+    size_t length = strlen(label);
     for (char line[256], *end; file && isinf(number) && fgets(line, sizeof line, file);) {
-        const char *text = line + strlen(label);
-        double found =
-            strncmp(line, label, strlen(label)) == 0 ? (double)strtoull(text, &end, 10) : INFINITY;
-        number = isfinite(found) && end > text ? found : INFINITY;
+        if (strncmp(line, label, length) != 0)
+            continue;
+        double found = (double)strtoull(line + length, &end, 10);
+        number = end > line + length ? found : INFINITY;
     }
     if (file)
         fclose(file);

@@ -1,7 +1,7 @@
 /* Tests the compressed mean in jobs whose messages travel in several waves: its bits, its memory,
  * and what it leaves behind when it breaks. */
 #include "tests/support/process.h"
-#include "tests/support/rank.h"
+#include "tests/support/resumable_model.h"
 #include "tests/support/simulation.h"
 
 #include <malloc.h>
@@ -102,6 +102,50 @@ Test(large_compressed_means, the_sum_is_in_rank_order_however_many_waves_there_a
         simulate(with_topk(OVERLAPPED, density), sizes[i], average_model, "overlapped");
         simulate(with_topk(GRADIENTS, density), sizes[i], average_gradients, NULL);
     }
+}
+
+typedef struct {
+    mirror_mode mode;
+    uint64_t hash;
+} training;
+
+static void train(hearsay_session *h, void *self)
+{
+    training *t = self;
+    resumable r = start_resumable(h, t->mode);
+    ok(finish_resumable(&r, 3));
+    t->hash = close_resumable(&r);
+}
+
+Test(large_compressed_means, waves_give_the_same_bits_on_a_gpu)
+{
+    const char *settings[] = {BLOCKING, OVERLAPPED, GRADIENTS};
+    for (size_t i = 0; i < HS_COUNT(settings); i++) {
+        training on_host = {ON_HOST}, on_gpu = {ON_OWN_STREAM};
+        simulate(with_topk(settings[i], 0.01), 33, train, &on_host);
+        simulate(with_topk(settings[i], 0.01), 33, train, &on_gpu);
+        cr_expect_eq(on_gpu.hash, on_host.hash, "%s", settings[i]);
+    }
+}
+
+/* Both ranks of a replica hold its model, whose entries all lie in the first one's slice. */
+static void average_replicas(hearsay_session *h, void *unused)
+{
+    int replicas = hearsay_size(h) / 2;
+    toy t = start_at_zero(h, COUNT);
+    ok(hearsay_after_backward(h));
+    fill(t.x, hearsay_rank(h) / 2);
+    ok(hearsay_after_update(h, 1));
+    for (size_t i = 0; i < 2 * KEPT; i++)
+        cr_assert_eq(t.x[i], sum_in_rank_order(i, 0, 1, replicas, 1 / (float)replicas));
+    ok(hearsay_finish(h));
+    close_toy(&t);
+}
+
+Test(large_compressed_means, waves_go_among_the_ranks_that_hold_the_same_slice)
+{
+    const char *settings = format("%s topology.replica_size=2", BLOCKING);
+    simulate(with_topk(settings, 2.0 * KEPT / COUNT), 70, average_replicas, NULL);
 }
 
 Test(large_compressed_means, every_rank_is_in_a_row_or_can_listen_to_one)
