@@ -14,12 +14,13 @@
 
 /* The bytes on one rank. */
 enum {
-    SESSION = 260 << 10, /* with its control messages, and the stack that it uses */
-    TABLES = 24,         /* for each rank of the job */
-    TRIAL_TABLES = 64,   /* with a time for each pair, in each of the meshes that losses make */
-    PEER = 900,          /* flow control's state */
-    CHUNK = 1200,        /* for each peer: a chunk's requests, on two streams */
-    MODEL_COPIES = 8     /* with the gradients, the algorithm's state and the error feedback */
+    SESSION = 200 << 10,                    /* with the stack that it uses */
+    CONTROL = 100 * HS_MAX_CONTROL_PAYLOAD, /* flow control's buffers, of which a third are used */
+    TABLES = 24,                            /* for each rank of the job */
+    TRIAL_TABLES = 64, /* with a time for each pair, in each of the meshes that losses make */
+    PEER = 900,        /* flow control's state */
+    CHUNK = 1200,      /* for each peer: a chunk's requests, on two streams */
+    MODEL_COPIES = 8   /* with the gradients, the algorithm's state and the error feedback */
 };
 
 static double bytes_for_peers(const hs_config *c, size_t count, bool is_trial)
@@ -48,10 +49,11 @@ static double bytes_for_rare_means(const hs_config *c, size_t count)
 hs_footprint hs_footprint_estimate(const hs_config *c, size_t count, bool is_trial)
 {
     double ranks = c->plan.ranks, rare = bytes_for_rare_means(c, count);
-    double used = SESSION + ranks * (is_trial ? TRIAL_TABLES : TABLES) +
+    double used = SESSION + CONTROL / 3.0 + ranks * (is_trial ? TRIAL_TABLES : TABLES) +
                   (double)(MODEL_COPIES * count * sizeof(float)) +
                   bytes_for_peers(c, count, is_trial) + (is_trial ? 3 * rare : 0);
-    return (hs_footprint){ranks * used, ranks * (HS_FIBRE_STACK_BYTES + (is_trial ? 0 : rare))};
+    double reserved = HS_FIBRE_STACK_BYTES + CONTROL * 2.0 / 3 + (is_trial ? 0 : rare);
+    return (hs_footprint){ranks * used, ranks * reserved};
 }
 
 /* ---- What this process can have ---- */
