@@ -22,7 +22,7 @@ enum { HS_MAX_WINDOW_REQUESTS = 4096 };
 /* The `max_receives` that Hearsay asks of libfabric's TCP providers. */
 enum { HS_TCP_RECEIVES = 8192 };
 
-/* Whole pages that Hearsay has mapped, and registered if the transport needs that. */
+/* Memory that is registered, if the transport needs that. */
 typedef struct {
     char *base;
     size_t bytes;
@@ -37,8 +37,9 @@ typedef struct hs_message {
     int peer; /* -1 for a receive from any rank; only the tag is matched */
     uint64_t tag;
     void *buffer;
-    size_t length;                  /* after a receive, what arrived */
-    const hs_memory_region *region; /* holds the buffer; NULL for the user's memory */
+    size_t length; /* after a receive, what arrived */
+    const hs_memory_region
+        *region; /* holds the buffer; NULL for the user's memory, unless `needs_regions` */
     /* After completion: NULL, or a string that lasts until the transport closes. Its text may be
      * replaced by that of a later error. */
     const char *error;
@@ -98,6 +99,9 @@ struct hs_transport {
 
     hs_shared_pages shared_pages;
 
+    /* The bytes that collectives/registrations.h has registered, on all streams. */
+    size_t registered_in_place;
+
     /* If two ranks send their first messages to each other at once, those may be lost. */
     bool simultaneous_connect_fails;
 
@@ -127,7 +131,7 @@ void hs_transport_back_off(double seconds, double quiet);
 /* Defined beside the layout of those pages, in collectives/shared_memory.c. */
 size_t hs_shared_pages_bytes(int ranks);
 
-/* Maps and registers at least `bytes`. `region` must not move while it is open. Closing a zeroed
- * region does nothing. */
+/* Maps and registers whole pages, of at least `bytes`. `region` must not move while it is open.
+ * Closing a zeroed region does nothing. */
 hearsay_status hs_memory_region_open(hs_memory_region *region, hs_transport *, size_t bytes);
 void hs_memory_region_close(hs_memory_region *region, hs_transport *);

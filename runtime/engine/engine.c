@@ -279,6 +279,15 @@ hearsay_status hs_engine_reserve(hs_engine *e, hs_stream_id id, const hs_collect
     return unlock(e, status < 0 ? status : hs_stream_reserve(e->p.epoch->streams[id], collective));
 }
 
+void hs_engine_deregister(hs_engine *e)
+{
+    lock(e);
+    for (int i = 0; i < HS_STREAM_COUNT; i++)
+        if (!hs_stream_is_running(e->p.epoch->streams[i]))
+            hs_stream_deregister(e->p.epoch->streams[i]);
+    unlock(e, HEARSAY_OK);
+}
+
 hearsay_status hs_engine_start(hs_engine *e, hs_stream_id stream, const hs_collective *collective)
 {
     lock(e);

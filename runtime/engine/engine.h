@@ -88,6 +88,9 @@ void hs_engine_all_entered_epoch(hs_engine *);
 /* Allocates in advance what a collective on this idle stream will need. */
 hearsay_status hs_engine_reserve(hs_engine *, hs_stream_id, const hs_collective *);
 
+/* Forgets the buffers of all reserved collectives, so that the program may free its tensors. */
+void hs_engine_deregister(hs_engine *);
+
 /* Starts a collective on an idle stream. Its callbacks run on the caller's thread or the progress
  * thread, one at a time. */
 hearsay_status hs_engine_start(hs_engine *, hs_stream_id, const hs_collective *);

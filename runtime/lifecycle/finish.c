@@ -32,6 +32,7 @@ static hearsay_status end(hearsay_session *h, hs_phase phase)
     const char *outcome = phase == HS_FINISHED  ? "finished"
                           : h->writer.directory ? "stopped"
                                                 : "abandoned";
+    hs_engine_deregister(h->engine);
     if (h->rank_map.dense_rank < 2 && !h->is_simulated) /* two write it, in case one dies now */
         hs_preemption_write_outcome(h->launch.outcome_file, outcome,
                                     h->launch.size - h->rank_map.count, &h->logger);

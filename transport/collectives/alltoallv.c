@@ -17,7 +17,7 @@ static hs_buffer chunk_of(const hs_pipeline *p, const hs_slot *s, hs_buffer whol
 
 static bool is_staged(const hs_pipeline *p, hs_buffer part, int rank)
 {
-    return part.on_device || (p->transport->needs_regions && rank != p->op.group.own);
+    return part.on_device || (p->op.is_unregistered && rank != p->op.group.own);
 }
 
 /* The slot's staging buffers are a receive buffer for each rank, and then a send buffer for
@@ -137,7 +137,7 @@ hs_collective_algorithm hs_alltoallv(const hs_transport *transport, const hs_col
         algorithm = hs_shared_memory_base(op, publish, copy_others);
         algorithm.chunk = hs_min(algorithm.chunk, chunk);
     }
-    bool stages = transport->needs_regions || (op->device && op->device->copy_engine);
+    bool stages = op->is_unregistered || (op->device && op->device->copy_engine);
     algorithm.receive_buffers = stages ? 2 * size : op->reduce ? size : 0;
     algorithm.message = algorithm.chunk;
     algorithm.fetch = stage;

@@ -9,17 +9,16 @@ static hs_transport *transport_of(const hs_batches *b)
     return b->pipelines->transport;
 }
 
-bool hs_batches_are_needed(const hs_transport *transport, const hs_collective *op)
+bool hs_batches_are_needed(const hs_collective *op)
 {
     bool on_device = op->device && op->device->copy_engine;
-    return op->type != HS_ALLTOALLV &&
-           (on_device || transport->needs_regions || op->flattener.locate);
+    return op->type != HS_ALLTOALLV && (on_device || op->is_unregistered || op->flattener.locate);
 }
 
 /* Whether the network needs a copy of what it sends and receives, in the batch's own pages. */
 static bool is_staged(const hs_batches *b)
 {
-    return b->used > 0 && (b->copy_engine || transport_of(b)->needs_regions);
+    return b->used > 0 && (b->copy_engine || b->op.is_unregistered);
 }
 
 /* ---- Memory ---- */

@@ -53,7 +53,7 @@ typedef struct hs_batches {
 } hs_batches;
 
 /* Whether a collective needs batches. An all-to-all-v stages its own buffers. */
-bool hs_batches_are_needed(const hs_transport *, const hs_collective *);
+bool hs_batches_are_needed(const hs_collective *);
 
 /* Call it once the pipelines are prepared. With none, for a group of one rank, the batches are only
  * flattened and given to the callbacks. Allocates only when more room is needed than before. */

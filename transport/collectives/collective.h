@@ -132,6 +132,8 @@ typedef struct hs_collective {
     bool same_send_buffer; /* all outgoing buffers that are not empty have the same data */
 
     const struct hs_collective *then; /* NULL, or a collective to run straight after this one */
+
+    bool is_unregistered; /* set by the stream: the transport cannot use the buffers in place */
 } hs_collective;
 
 typedef struct hs_stream hs_stream;
@@ -144,8 +146,12 @@ void hs_stream_close(hs_stream *);
 void hs_stream_set_group(hs_stream *, hs_group);
 
 /* Allocates what the collective needs, so that it can later start without allocating. Only a
- * long link makes it take more as it runs. The stream must be idle. */
+ * long link makes it take more as it runs. The stream must be idle. The collective's buffers may be
+ * registered (registrations.h), and must stay mapped until hs_stream_deregister. */
 hearsay_status hs_stream_reserve(hs_stream *, const hs_collective *);
+
+/* Forgets the buffers of the reserved collectives. The stream must be idle. */
+void hs_stream_deregister(hs_stream *);
 
 hearsay_status hs_stream_start(hs_stream *, const hs_collective *);
 

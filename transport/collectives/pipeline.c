@@ -16,12 +16,14 @@ static void submit(hs_pipeline *p, hs_slot *s, int phase, bool sending, int peer
                    size_t count)
 {
     const hs_memory_region *pages = holding(s->pages, buffer);
+    pages = pages ? pages : holding(s->batch_pages, buffer);
+    pages = pages ? pages : hs_registrations_find(p->registrations, buffer, count * p->op.width);
     hs_message *request = &s->requests[s->used++];
     *request = (hs_message){.sending = sending,
                             .peer = p->op.group.dense_ranks ? p->op.group.dense_ranks[peer] : peer,
                             .buffer = buffer,
                             .length = count * p->op.width,
-                            .region = pages ? pages : holding(s->batch_pages, buffer)};
+                            .region = pages};
     hs_flow_control_submit(p->flow_control, request, p->first_channel + phase);
     if (p->window.most > 0)
         hs_window_follow_link(p, s, request, p->first_channel + phase);
@@ -92,10 +94,7 @@ hs_reduce_args hs_pipeline_parts(hs_pipeline *p, void *out, size_t count)
 
 void hs_pipeline_combine(const hs_pipeline *p, hs_reduce_args args)
 {
-    if (hs_sum_order_is_tree(p->transport, &p->op))
-        hs_sum_order_reduce_nodes(&p->op, args, 0);
-    else
-        p->op.reduce(p->op.reduce_context, args);
+    hs_sum_order_reduce(p->transport, &p->op, args);
 }
 
 bool hs_pipeline_reduce(hs_pipeline *p, const hs_slot *s, hs_share own, hs_reduce_args reduce)
@@ -245,7 +244,7 @@ bool hs_pipeline_advance(hs_pipeline *p, size_t ready)
 void hs_pipeline_post(hs_pipeline *p)
 {
     bool on_device = p->op.device && p->op.device->copy_engine;
-    bool is_staged = p->batches || on_device || p->transport->needs_regions;
+    bool is_staged = p->batches || on_device || p->op.is_unregistered;
     size_t chunks = is_staged || p->algorithm.slowest_rank ? 0 : hs_min(HS_MIN_WINDOW, p->chunks);
     for (size_t i = 0; i < chunks; i++) {
         pass(p, HS_FETCH);

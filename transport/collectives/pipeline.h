@@ -11,13 +11,14 @@
 
 #include "base/memory.h"
 #include "transport/collectives/collective.h"
+#include "transport/collectives/registrations.h"
 #include "transport/collectives/staging.h"
 
 /* A chunk travels in at most two phases, each on a channel of its own. */
 enum { HS_FIRST_PHASE, HS_SECOND_PHASE };
 
 /* The most stages of the halving all-reduce, for HS_MAX_RANKS. A chunk takes two steps in each. */
-enum { HS_MAX_JOINS = 7, HS_MAX_STEPS = 2 * HS_MAX_JOINS };
+enum { HS_MAX_JOINS = 8, HS_MAX_STEPS = 2 * HS_MAX_JOINS };
 
 typedef struct hs_slot {
     struct hs_slot *next; /* in the queue of a stage */
@@ -106,11 +107,12 @@ typedef struct {
 /* The stages, in the order in which a chunk passes them. */
 enum { HS_FETCH, HS_BEGIN, HS_RELAY, HS_DELIVER, HS_END, HS_STAGES };
 
-/* Starts zeroed, except for the first three fields. */
+/* Starts zeroed, except for the first four fields. */
 struct hs_pipeline {
     hs_transport *transport;
     hs_flow_control *flow_control;
     int first_channel;
+    const hs_registrations *registrations; /* the stream's */
 
     hs_collective op; /* the collective in progress */
     hs_collective_algorithm algorithm;

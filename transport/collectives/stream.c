@@ -10,10 +10,12 @@
 #include <stdlib.h>
 
 struct hs_stream {
+    bool is_running; /* The engine asks this of every stream in every step. */
     hs_pipeline pipelines[2];
     int used;
     hs_batches batches;
     bool is_batched;
+    hs_registrations registrations;
     hs_group group;
     const hs_collective *then;
     hearsay_status status; /* of starting `then` */
@@ -24,8 +26,9 @@ void hs_stream_set_group(hs_stream *stream, hs_group group)
     stream->group = group;
 }
 
-hearsay_status hs_stream_reserve(hs_stream *stream, const hs_collective *op)
+static hearsay_status prepare(hs_stream *stream, const hs_collective *op, bool is_lasting)
 {
+    hs_registrations_release(&stream->registrations);
     const hs_transport *transport = stream->pipelines[0].transport;
     hs_collective resolved = *op;
     resolved.group = op->group.size > 0 ? op->group : stream->group;
@@ -33,10 +36,12 @@ hearsay_status hs_stream_reserve(hs_stream *stream, const hs_collective *op)
         resolved.group.dense_ranks = NULL;
     hs_collective_algorithm algorithms[2];
     bool communicates = resolved.group.size > 1 || op->type == HS_ALLTOALLV;
+    resolved.is_unregistered =
+        transport->needs_regions &&
+        !(communicates && hs_registrations_cover(&stream->registrations, &resolved, is_lasting));
     int count = communicates ? hs_select_algorithms(transport, &resolved, algorithms) : 0;
     /* In a group of one rank nothing is sent, so the vector need not leave the device. */
-    bool is_batched =
-        count > 0 ? hs_batches_are_needed(transport, op) : op->flattener.locate != NULL;
+    bool is_batched = count > 0 ? hs_batches_are_needed(&resolved) : op->flattener.locate != NULL;
     stream->used = 0;
     stream->is_batched = false;
     for (int i = 0; i < count; i++) {
@@ -49,20 +54,38 @@ hearsay_status hs_stream_reserve(hs_stream *stream, const hs_collective *op)
                                    is_batched ? &stream->batches : NULL));
     }
     if (is_batched)
-        HS_TRY(hs_batches_prepare(&stream->batches, op, count));
+        HS_TRY(hs_batches_prepare(&stream->batches, &resolved, count));
     stream->is_batched = is_batched;
     stream->used = count;
     return HEARSAY_OK;
 }
 
+hearsay_status hs_stream_reserve(hs_stream *stream, const hs_collective *op)
+{
+    return prepare(stream, op, true);
+}
+
+void hs_stream_deregister(hs_stream *stream)
+{
+    hs_registrations_close(&stream->registrations);
+}
+
+static bool has_chunks_left(const hs_stream *stream)
+{
+    const hs_pipeline *p = stream->pipelines;
+    return p[0].passed[HS_END] < p[0].chunks || p[1].passed[HS_END] < p[1].chunks ||
+           stream->batches.done < stream->batches.chunks;
+}
+
 hearsay_status hs_stream_start(hs_stream *stream, const hs_collective *op)
 {
-    HS_TRY(hs_stream_reserve(stream, op));
+    HS_TRY(prepare(stream, op, false));
     for (int i = 0; i < stream->used; i++)
         hs_pipeline_start(&stream->pipelines[i]);
     stream->then = op->then;
     if (stream->is_batched)
         hs_batches_start(&stream->batches);
+    stream->is_running = has_chunks_left(stream) || stream->then;
     if (stream->used > 0 || stream->is_batched || op->count == 0)
         return HEARSAY_OK;
     if (op->prepare)
@@ -76,13 +99,6 @@ void hs_stream_post(hs_stream *stream)
 {
     if (stream->used > 0)
         hs_pipeline_post(&stream->pipelines[0]);
-}
-
-static bool has_chunks_left(const hs_stream *stream)
-{
-    const hs_pipeline *p = stream->pipelines;
-    return p[0].passed[HS_END] < p[0].chunks || p[1].passed[HS_END] < p[1].chunks ||
-           stream->batches.done < stream->batches.chunks;
 }
 
 bool hs_stream_advance(hs_stream *stream)
@@ -100,6 +116,9 @@ bool hs_stream_advance(hs_stream *stream)
     }
     if (batches)
         worked |= hs_batches_retire(batches);
+    stream->is_running = has_chunks_left(stream) || stream->then;
+    if (!stream->is_running)
+        hs_registrations_release(&stream->registrations);
     return worked;
 }
 
@@ -120,7 +139,7 @@ static bool awaits_readiness(const hs_stream *stream, const hs_pipeline *p)
 
 bool hs_stream_is_running(const hs_stream *stream)
 {
-    return has_chunks_left(stream) || stream->then;
+    return stream->is_running;
 }
 
 bool hs_stream_waits_locally(const hs_stream *stream)
@@ -148,6 +167,8 @@ hearsay_status hs_stream_status(const hs_stream *stream)
 
 int hs_stream_awaited_rank(const hs_stream *stream)
 {
+    if (!stream->is_running)
+        return -1;
     int rank = hs_pipeline_awaited_rank(&stream->pipelines[0]);
     return rank >= 0 ? rank : hs_pipeline_awaited_rank(&stream->pipelines[1]);
 }
@@ -159,7 +180,9 @@ hearsay_status hs_stream_open(hs_stream **opened, hs_transport *transport,
     hs_stream *stream = *opened;
     stream->group = (hs_group){NULL, transport->size, transport->rank};
     for (int i = 0; i < 2; i++)
-        stream->pipelines[i] = (hs_pipeline){transport, flow_control, index * HS_STREAM_CHANNELS};
+        stream->pipelines[i] = (hs_pipeline){transport, flow_control, index * HS_STREAM_CHANNELS,
+                                             &stream->registrations};
+    stream->registrations.transport = transport;
     stream->batches.pipelines = stream->pipelines;
     return HEARSAY_OK;
 }
@@ -169,6 +192,7 @@ void hs_stream_close(hs_stream *stream)
     if (!stream)
         return;
     hs_batches_close(&stream->batches);
+    hs_registrations_close(&stream->registrations);
     for (int i = 0; i < 2; i++)
         hs_pipeline_close(&stream->pipelines[i]);
     free(stream);

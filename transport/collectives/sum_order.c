@@ -71,3 +71,12 @@ void hs_sum_order_reduce_nodes(const hs_collective *op, hs_reduce_args args, int
     if (args.is_finite)
         *args.is_finite = are_all_finite;
 }
+
+void hs_sum_order_reduce(const hs_transport *transport, const hs_collective *op,
+                         hs_reduce_args args)
+{
+    if (hs_sum_order_is_tree(transport, op))
+        hs_sum_order_reduce_nodes(op, args, 0);
+    else
+        op->reduce(op->reduce_context, args);
+}

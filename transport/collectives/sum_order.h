@@ -21,6 +21,9 @@
  * way. */
 bool hs_sum_order_is_tree(const hs_transport *, const hs_collective *);
 
+/* Reduces the parts of the whole group, in the collective's order. */
+void hs_sum_order_reduce(const hs_transport *, const hs_collective *, hs_reduce_args);
+
 /* Reduces n ≥ 2 neighbouring nodes of one level, which must be all that lie below one node. A part
  * is NULL if no rank below it contributes. `ranks` is 0 unless the result is the root. */
 void hs_sum_order_reduce_nodes(const hs_collective *, hs_reduce_args, int level);

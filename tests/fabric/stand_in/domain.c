@@ -32,6 +32,44 @@ region *find_region(domain *d, const struct fid *endpoint, const void *descripto
     return is_usable ? r : NULL;
 }
 
+/* The first regions of the process. */
+static struct {
+    const char *base;
+    size_t bytes;
+    const region *open; /* NULL once it is closed */
+} history[256];
+static size_t history_length;
+static pthread_mutex_t history_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static void record_region(const region *r, bool is_open)
+{
+    pthread_mutex_lock(&history_mutex);
+    for (size_t i = 0; i < history_length; i++)
+        history[i].open = history[i].open == r ? NULL : history[i].open;
+    if (is_open && history_length < sizeof history / sizeof *history)
+        history[history_length++] = (__typeof__(*history)){r->base, r->bytes, r};
+    pthread_mutex_unlock(&history_mutex);
+}
+
+__attribute__((visibility("default"))) int stand_in_regions(const void *byte, bool are_open)
+{
+    int count = 0;
+    pthread_mutex_lock(&history_mutex);
+    for (size_t i = 0; i < history_length; i++)
+        count += (uintptr_t)byte - (uintptr_t)history[i].base < history[i].bytes &&
+                 (history[i].open || !are_open);
+    pthread_mutex_unlock(&history_mutex);
+    return count;
+}
+
+/* A provider that is safe for fork keeps registered pages from the child. */
+static void set_inheritance(const region *r, int advice)
+{
+    size_t offset = (uintptr_t)r->base % (size_t)sysconf(_SC_PAGESIZE);
+    if (r->domain->imitated)
+        madvise((char *)r->base - offset, r->bytes + offset, advice);
+}
+
 static int close_region(struct fid *fid)
 {
     region *r = (region *)fid, **link = &r->domain->regions;
@@ -41,6 +79,8 @@ static int close_region(struct fid *fid)
     while (*link != r)
         link = &(*link)->next;
     *link = r->next;
+    set_inheritance(r, MADV_DOFORK);
+    record_region(r, false);
     return close_child(r->domain, NULL, r);
 }
 
@@ -89,6 +129,8 @@ static int open_region(struct fid *fid, const void *buffer, size_t bytes, uint64
         access,
         .next = d->regions};
     d->regions = r;
+    set_inheritance(r, MADV_DONTFORK);
+    record_region(r, true);
     d->children++;
     *opened = &r->fid;
     return 0;

@@ -130,6 +130,10 @@ typedef struct {
     uint16_t port, network;
 } address;
 
+/* For tests, which find it with dlsym: how many regions with that byte have been opened, or are
+ * open. */
+int stand_in_regions(const void *byte, bool are_open);
+
 /* Finds the region of a descriptor. Returns NULL unless the endpoint may use it for the buffer. */
 region *find_region(domain *, const struct fid *endpoint, const void *descriptor,
                     const void *buffer, size_t bytes, uint64_t access);
