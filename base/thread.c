@@ -14,9 +14,9 @@ hearsay_status hs_start_thread(pthread_t *thread, const char *name, void *(*run)
     sigset_t all, signals;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &signals);
-    fenv_t mode = hs_thread_reset_fenv();
+    hs_fenv mode = hs_thread_reset_fenv();
     int error = pthread_create(thread, NULL, run, argument);
-    fesetenv(&mode);
+    hs_thread_restore_fenv(&mode);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
     if (error)
         return hs_fail(HEARSAY_ERROR_SYSTEM, "cannot start the thread %s: %s", name,

@@ -7,14 +7,29 @@
 #include <fenv.h>
 #include <pthread.h>
 
+/* A thread's floating-point environment. Saving and setting a whole fenv_t would take a tenth of a
+ * short collective's time. */
+typedef struct {
+    femode_t mode;
+    int raised; /* exceptions */
+} hs_fenv;
+
 /* Gives this thread the default rounding and subnormal numbers, so that all ranks compute the same
- * bits. Returns the environment that it had, for fesetenv. */
-static inline fenv_t hs_thread_reset_fenv(void)
+ * bits. Returns the environment that it had. */
+static inline hs_fenv hs_thread_reset_fenv(void)
 {
-    fenv_t saved;
-    fegetenv(&saved);
-    fesetenv(FE_DFL_ENV);
+    hs_fenv saved = {.raised = fetestexcept(FE_ALL_EXCEPT)};
+    fegetmode(&saved.mode);
+    fesetmode(FE_DFL_MODE);
     return saved;
+}
+
+static inline void hs_thread_restore_fenv(const hs_fenv *saved)
+{
+    int ours = fetestexcept(FE_ALL_EXCEPT & ~saved->raised);
+    if (ours)
+        feclearexcept(ours);
+    fesetmode(&saved->mode);
 }
 
 /* The new thread blocks every signal, so that signals go to the program's threads. It has the

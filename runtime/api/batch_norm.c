@@ -196,9 +196,9 @@ static hearsay_status replace_arrays(call *c, hearsay_status (*combine)(call *))
 static hearsay_status run(call c, hearsay_status (*combine)(call *))
 {
     HS_TRY(check(&c));
-    fenv_t saved = hs_thread_reset_fenv();
+    hs_fenv saved = hs_thread_reset_fenv();
     hearsay_status status = replace_arrays(&c, combine);
-    fesetenv(&saved);
+    hs_thread_restore_fenv(&saved);
     free(c.stats);
     free(c.floats);
     return status;

@@ -104,7 +104,7 @@ static list split_unevenly(list l, int share, int shares, double alpha, uint64_t
 /* Moves the share's part of each class to the front of `all`, which must be sorted by label. */
 static list split_each_class(list all, const hearsay_partition *p, int share, uint64_t seed)
 {
-    fenv_t saved = hs_thread_reset_fenv();
+    hs_fenv saved = hs_thread_reset_fenv();
     double alpha = fmax(1e-100, fmin(p->alpha, 1e100)); /* beyond these nothing changes */
     list kept = {all.at, 0};
     for (size_t first = 0, end = 0; first < all.count; first = end) {
@@ -116,7 +116,7 @@ static list split_each_class(list all, const hearsay_partition *p, int share, ui
         memmove(kept.at + kept.count, part.at, part.count * sizeof *part.at);
         kept.count += part.count;
     }
-    fesetenv(&saved);
+    hs_thread_restore_fenv(&saved);
     return kept;
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/collectives/eager.h"
 
 #include "base/memory.h"
+#include "transport/collectives/sum_order.h"
 
 #include <string.h>
 
@@ -37,7 +38,8 @@ static size_t count_from(const hs_collective *c, int rank)
     return c->type == HS_ALLREDUCE || rank == c->root ? c->count : 0;
 }
 
-int hs_eager_run(const hs_collective *c, const hs_summaries summaries)
+int hs_eager_run(const hs_transport *transport, const hs_collective *c,
+                 const hs_summaries summaries)
 {
     int own = c->group.own, n = 0;
     bool is_in_place = c->type != HS_ALLTOALLV, reduces = c->reduce && c->type != HS_BROADCAST;
@@ -61,6 +63,6 @@ int hs_eager_run(const hs_collective *c, const hs_summaries summaries)
     }
     hs_buffer out = is_in_place ? (hs_buffer){c->data, c->count} : c->incoming[own];
     if (reduces && out.count > 0)
-        c->reduce(c->reduce_context, (hs_reduce_args){out.data, parts, n, out.count, n});
+        hs_sum_order_reduce(transport, c, (hs_reduce_args){out.data, parts, n, out.count, n});
     return -1;
 }

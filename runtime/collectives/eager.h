@@ -21,4 +21,4 @@ hs_buffer hs_eager_bytes_for(const hearsay_request *, size_t group_rank);
 
 /* Carries out the collective that hs_dispatch_request has made of the request. Returns the index of
  * a neighbour whose summary has the wrong amount of data, or -1. */
-int hs_eager_run(const hs_collective *, const hs_summaries);
+int hs_eager_run(const hs_transport *, const hs_collective *, const hs_summaries);

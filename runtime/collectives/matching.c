@@ -9,7 +9,7 @@
 typedef struct received {
     struct received *next;
     int from;
-    hs_protocol_request summary;
+    const hs_protocol_request *summary;
 } received;
 
 /* One use of a name, from the first sign of it until it is matched. */
@@ -126,16 +126,17 @@ void hs_matching_close(hs_matching *m)
 
 /* ---- Reducing along the tree ---- */
 
-/* Sorts the summaries of a use that this rank has begun, and sets `*heard` to their senders. */
-static hearsay_status sort_summaries(const hs_matching *m, const use *u, hs_summaries summaries,
-                                     unsigned *heard)
+/* Sorts the summaries of a use that this rank has begun, from the latest on, and sets `*heard` to
+ * their senders. */
+static hearsay_status sort_summaries(const hs_matching *m, const use *u, const received *latest,
+                                     hs_summaries summaries, unsigned *heard)
 {
     *heard = 0;
-    for (const received *each = u->summaries; each; each = each->next) {
+    for (const received *each = latest; each; each = each->next) {
         int index = hs_named_group_neighbour(u->request->group, each->from);
         if (index < 0)
             return hs_protocol_reject(m->rank_map, each->from);
-        summaries[index] = &each->summary;
+        summaries[index] = each->summary;
         *heard |= 1U << index;
     }
     return HEARSAY_OK;
@@ -150,8 +151,10 @@ static hearsay_status merge(const hs_matching *m, hearsay_request *r, const hs_s
                        : hs_protocol_reject(m->rank_map, r->group->neighbours[damaged].dense_rank);
 }
 
-/* Each rank's summaries come in order, so the uses of a name are matched in order too. */
-static hearsay_status advance(hs_matching *m, name *n, use *u)
+/* Sets `*is_matched`, in which case the use is gone. Each rank's summaries come in order, so the
+ * uses of a name are matched in order too. */
+static hearsay_status advance(hs_matching *m, name *n, use *u, const received *latest,
+                              bool *is_matched)
 {
     hearsay_request *r = u->request;
     if (!r)
@@ -159,14 +162,15 @@ static hearsay_status advance(hs_matching *m, name *n, use *u)
     const hs_named_group *g = r->group;
     unsigned children = hs_named_group_children(g), all = hs_named_group_neighbours(g), heard;
     hs_summaries summaries;
-    HS_TRY(sort_summaries(m, u, summaries, &heard));
+    HS_TRY(sort_summaries(m, u, latest, summaries, &heard));
     if (!u->has_sent_up && (heard & children) == children) {
         HS_TRY(merge(m, r, summaries, children));
         for (int to = g->children; to < g->degree; to++)
             HS_TRY(hs_summary_send(m->control_stream, r, summaries, children, to));
         u->has_sent_up = true;
     }
-    if (heard != all)
+    *is_matched = heard == all;
+    if (!*is_matched)
         return HEARSAY_OK;
     HS_TRY(merge(m, r, summaries, all & ~children));
     for (int to = 0; to < g->children; to++)
@@ -187,7 +191,7 @@ hearsay_status hs_matching_begin(hs_matching *m, hearsay_request *r)
         return out_of_memory();
     HS_TRY(next_use(m, n, m->rank_map->dense_rank, &r->use));
     r->use->request = r;
-    return advance(m, n, r->use);
+    return advance(m, n, r->use, r->use->summaries, &(bool){false});
 }
 
 hearsay_status hs_matching_read_summary(hs_matching *m, const hs_protocol_request *summary,
@@ -196,15 +200,17 @@ hearsay_status hs_matching_read_summary(hs_matching *m, const hs_protocol_reques
     name *n = open_name(m, summary);
     use *u = NULL;
     HS_TRY(n ? next_use(m, n, from, &u) : out_of_memory());
+    bool is_matched = false;
+    HS_TRY(advance(m, n, u, &(received){u->summaries, from, summary}, &is_matched));
+    if (is_matched)
+        return HEARSAY_OK;
     size_t bytes = hs_protocol_request_bytes(summary);
-    received *copy = malloc(offsetof(received, summary) + bytes);
+    received *copy = malloc(sizeof *copy + bytes);
     if (!copy)
         return out_of_memory();
-    copy->next = u->summaries;
-    copy->from = from;
-    memcpy(&copy->summary, summary, bytes);
+    *copy = (received){u->summaries, from, memcpy(copy + 1, summary, bytes)};
     u->summaries = copy;
-    return advance(m, n, u);
+    return HEARSAY_OK;
 }
 
 /* ---- Queries ---- */
@@ -221,7 +227,7 @@ static hearsay_status follow_query(hs_matching *m, const hs_protocol_request *qu
         const hs_named_group *g = u->request->group;
         hs_summaries summaries;
         unsigned heard;
-        HS_TRY(sort_summaries(m, u, summaries, &heard));
+        HS_TRY(sort_summaries(m, u, u->summaries, summaries, &heard));
         for (int i = 0; i < (u->has_sent_up ? g->degree : g->children); i++) {
             const hs_neighbour *n = &g->neighbours[i];
             if (!(heard >> i & 1) && n->is_leaf)

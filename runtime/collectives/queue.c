@@ -59,7 +59,7 @@ static hearsay_status run_eagerly(hs_queue *q, hearsay_request *r, const hs_summ
 {
     hs_collective collective;
     HS_TRY(hs_dispatch_request(&q->eager_dispatch, r, &collective));
-    int damaged = hs_eager_run(&collective, summaries);
+    int damaged = hs_eager_run(q->transport, &collective, summaries);
     if (damaged >= 0)
         return hs_protocol_reject(q->matching.rank_map, r->group->neighbours[damaged].dense_rank);
     free_id(q, r);
@@ -198,6 +198,7 @@ static hearsay_status poll_queue(hs_engine_client *client, hs_epoch *e, double n
         return HEARSAY_OK;
     hs_control_stream *control_stream = &e->control.control_stream;
     if (!q->matching.control_stream) {
+        q->transport = e->transport;
         q->matching = (hs_matching){control_stream, &e->rank_map, on_match, q};
         hs_ordering_open(&q->ordering, control_stream);
     }

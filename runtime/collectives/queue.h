@@ -31,6 +31,7 @@ typedef struct {
     hearsay_request **pending; /* by id; NULL where the id is free */
     uint32_t *free_ids;
     uint32_t ids, free_count;
+    const hs_transport *transport; /* this and the next two are of the current epoch */
     hs_matching matching;
     hs_ordering ordering;
     size_t eager_bytes; /* of the unmatched requests */

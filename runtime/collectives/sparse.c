@@ -74,7 +74,7 @@ static void sum_rows(const hearsay_request *r, const row *sorted, size_t count, 
 {
     const hs_protocol_request *m = r->message;
     hs_reduce_op reduce_context = {m->type, m->reduction};
-    fenv_t saved = hs_thread_reset_fenv();
+    hs_fenv saved = hs_thread_reset_fenv();
     for (size_t first = 0, n; first < count; first += n) {
         for (n = 0; first + n < count && sorted[first + n].index == sorted[first].index; n++)
             parts[n] = sorted[first + n].values;
@@ -83,7 +83,7 @@ static void sum_rows(const hearsay_request *r, const row *sorted, size_t count, 
                                             (int)n, m->row, (int)r->survivors});
         sum->indices[sum->rows++] = (int64_t)sorted[first].index;
     }
-    fesetenv(&saved);
+    hs_thread_restore_fenv(&saved);
 }
 
 hearsay_status hs_sparse_rows_sum(const hearsay_request *r, hs_sparse_rows *sum)

@@ -20,13 +20,14 @@ bool hs_async_exchange_is_busy(const hs_async_exchange *x, const hs_epoch *e)
            (x->is_open && !atomic_load(&x->hold_wanted) && atomic_load(&x->target) >= 0);
 }
 
-hearsay_status hs_async_exchange_step(hs_async_exchange *x, hs_epoch *e, hs_counters counters)
+hearsay_status hs_async_exchange_step(hs_async_exchange *x, hs_epoch *e,
+                                      const hs_counters *counters)
 {
     hs_pairing *pairing = &e->control.pairing;
     hs_stream *stream = e->streams[HS_ROUND_STREAM];
     if (x->is_running && !hs_stream_is_running(stream)) {
         pairing->partner = -1;
-        x->counters = counters;
+        x->counters = *counters;
         x->is_running = false;
         atomic_store(&x->has_swapped, true);
         atomic_store(&x->holder, HS_HELD_BY_NOBODY);

@@ -28,8 +28,8 @@ void hs_async_exchange_reset(hs_async_exchange *);
 bool hs_async_exchange_is_busy(const hs_async_exchange *, const hs_epoch *);
 
 /* Ends a finished swap, answers pairing requests, sends this rank's own, and starts an agreed swap.
- * `counters` are the engine's totals. */
-hearsay_status hs_async_exchange_step(hs_async_exchange *, hs_epoch *, hs_counters counters);
+ * `counters` are the totals of the engine, and may be NULL unless a swap is running. */
+hearsay_status hs_async_exchange_step(hs_async_exchange *, hs_epoch *, const hs_counters *counters);
 
 /* The caller's side: see hs_engine_hold_swaps. */
 bool hs_async_exchange_hold(hs_async_exchange *);

@@ -328,7 +328,11 @@ bool hs_progress_step(hs_progress *p)
         p->counters.mixing += hs_progress_clock(p) - began;
     trace_transfers(p);
     bool was_swapping = p->async_exchange.is_running;
-    fail_on_error(p, hs_async_exchange_step(&p->async_exchange, e, hs_progress_counters(p)));
+    hs_counters counters;
+    if (was_swapping)
+        counters = hs_progress_counters(p);
+    fail_on_error(p,
+                  hs_async_exchange_step(&p->async_exchange, e, was_swapping ? &counters : NULL));
     worked |= p->async_exchange.is_running != was_swapping;
     fail_on_error(p, p->client->poll(p->client, e, p->now, &worked));
     trace_transfers(p);

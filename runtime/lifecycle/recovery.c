@@ -78,7 +78,7 @@ hearsay_status hs_session_with_recovery(hearsay_session *h, hs_work *work, void 
     HS_TRY(hs_session_check_process(h));
     hs_timeline_end_all(h->timeline, HS_PROGRAM_TRACK);
     hs_timeline_label(h->timeline, hs_session_steps_done(h), h->metrics.rounds);
-    fenv_t programs = hs_thread_reset_fenv();
+    hs_fenv programs = hs_thread_reset_fenv();
     hearsay_status status = hs_engine_status(h->engine);
     if (status == HEARSAY_OK && work)
         status = work(h, detail);
@@ -98,6 +98,6 @@ hearsay_status hs_session_with_recovery(hearsay_session *h, hs_work *work, void 
         status = hs_engine_status(h->engine);
     }
     hs_session_trace_return(h);
-    fesetenv(&programs);
+    hs_thread_restore_fenv(&programs);
     return hs_session_annotate_error(h, status);
 }

@@ -4,6 +4,7 @@ collectives.py BUILD [--only allgather,many] [--sizes 16M] [--links shm] [--turn
 """
 
 import argparse
+import os
 import statistics
 from collections import defaultdict
 from pathlib import Path
@@ -14,6 +15,9 @@ LINKS = {"shm": "shared memory", "net": "TCP"}  # by our provider
 MPI_TRANSPORTS = {"shm": "self,vader", "net": "self,tcp"}
 OF_BOTH = ["allreduce", "allgather", "broadcast", "alltoall"]
 EVERYTHING, SIZES = ",".join([*OF_BOTH, "many"]), "1M,16M,100M"
+# Binds each rank to a core, as mpirun does.
+CORES = " ".join(map(str, sorted(os.sched_getaffinity(0))))
+BOUND = ["bash", "-c", f'cores=({CORES}); exec taskset -c "${{cores[HEARSAY_RANK]}}" "$@"', "-"]
 TURNS, SECONDS = 5, 0.2
 
 Times = dict[tuple[str, int], list[float]]  # milliseconds, by a row's name and bytes
@@ -28,7 +32,7 @@ def run_ours(programs: Path, link: str, name: str, sizes: str, seconds: float) -
     hearsay = programs / "hearsay"
     options = ["--only", name, "--sizes", sizes, "--seconds", str(seconds)]
     options.append(f"transport.provider={link}")
-    return run(hearsay, "run", "-n", "2", "--", hearsay, "bench", *options)
+    return run(hearsay, "run", "-n", "2", "--", *BOUND, hearsay, "bench", *options)
 
 
 def run_mpi(

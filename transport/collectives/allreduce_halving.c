@@ -7,7 +7,7 @@
  *
  * The first three stages join pairs, so a host with 2, 4 or 8 consecutive ranks has summed its
  * parts before any data leaves it. Shares are short from then on, and a stage joins eight nodes, or
- * at the root up to sixteen, to save hops. So 1024 ranks take five stages, and a rank has 25 peers.
+ * at the root up to fifteen, to save hops. So 1024 ranks take six stages, and a rank has 18 peers.
  *
  * Where the nodes do not divide evenly, the last join takes those that are left over. Their members
  * own nothing: they send their shares, and wait for the result. A rank sends 2(n − 1)/n of the
@@ -43,7 +43,7 @@ static route route_of(hs_group group)
     for (int level = 0;;) {
         int levels = level < LEVELS_IN_PAIRS ? 1 : LEVELS_AT_ONCE, radix = 1 << levels;
         int nodes = group.size >> level, node = group.own >> level;
-        bool is_root = nodes < 2 * radix || (levels > 1 && nodes == 2 * radix);
+        bool is_root = nodes < 2 * radix;
         int last_join = is_root ? 0 : (nodes / radix - 1) * radix;
         int first = node < last_join ? node / radix * radix : last_join;
         stage *s = &r.stages[r.count++];

@@ -42,13 +42,13 @@ size_t hs_broadcast_chain_chunk(const hs_transport *transport, const hs_collecti
     return hs_max(1, hs_pipeline_message_elements(transport, op, 1) / 2);
 }
 
-/* Twice the usual message, if the transport allows. When data flows only one way, nothing but a
- * longer window can fill the wait for a credit. */
+/* For a long vector, twice the usual message if the transport allows. When data flows only one way,
+ * nothing but a longer window can fill the wait for a credit. */
 static size_t tree_chunk(const hs_transport *transport, const hs_collective *op)
 {
     size_t usual = hs_pipeline_message_elements(transport, op, 1);
     bool fits = 2 * usual * op->width <= transport->max_message;
-    return fits ? hs_max(usual, hs_min(2 * usual, op->count)) : usual;
+    return fits && op->count > 2 * usual * HS_MIN_WINDOW ? 2 * usual : usual;
 }
 
 /* Converts a rank that is counted from the root into a group rank, or -1. */

@@ -190,6 +190,28 @@ Test(many_members, a_send_involves_only_its_two_ranks_and_a_short_one_takes_one_
     simulate_on(FAR, PLAIN, 4, send_between_two, &(size_t){LONG});
 }
 
+static void count_messages(hearsay_session *h, void *most)
+{
+    enum { TURNS = 3 };
+    float x[256] = {0};
+    barrier(h);
+    uint64_t before = simulated_usage(h).messages;
+    for (int i = 0; i < TURNS; i++)
+        ok(hearsay_begin(h, &(hearsay_collective){HEARSAY_ALLREDUCE, "x", x, HS_COUNT(x)}, NULL));
+    *(size_t *)most = hs_max(*(size_t *)most, (simulated_usage(h).messages - before) / TURNS);
+    barrier(h);
+    hearsay_close(h);
+}
+
+Test(many_members, the_busiest_rank_of_1024_does_at_most_twice_the_work_of_one_of_64)
+{
+    size_t most[2] = {0};
+    simulate(PLAIN " run.sum_order=tree", 64, count_messages, &most[0]);
+    simulate(PLAIN " run.sum_order=tree", 1024, count_messages, &most[1]);
+    cr_log_info("messages for an all-reduce: %zu on 64 ranks, and %zu on 1024", most[0], most[1]);
+    cr_expect(most[0] > 0 && most[1] <= 2 * most[0], "%zu and %zu", most[0], most[1]);
+}
+
 /* Rank 1 begins its side late, and holds meanwhile what rank 0 has sent. */
 static void run_far_ahead(hearsay_session *h, void *self)
 {

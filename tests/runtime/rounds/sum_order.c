@@ -140,6 +140,22 @@ static void reduce_by_name(hearsay_session *h, void *unused)
     close_session(h);
 }
 
+static void reduce_eagerly(hearsay_session *h, void *unused)
+{
+    enum { SHORT = 50 };
+    float floats[COUNT];
+    fill(floats, hearsay_rank(h));
+    run(h, (hearsay_collective){HEARSAY_ALLREDUCE, "a", floats, SHORT, .reduction = HEARSAY_MEAN});
+    for (size_t i = 0; i < SHORT; i++)
+        cr_assert_eq(floats[i], tree_mean(i, hearsay_size(h), NULL));
+    close_session(h);
+}
+
+Test(sum_order, an_eager_collective_follows_it)
+{
+    simulate(in_tree_order("algorithm.name=none"), 7, reduce_eagerly, NULL);
+}
+
 Test(sum_order, named_collectives_follow_it_and_a_float16_mean_does_not_overflow)
 {
     static const int sizes[] = {6, 19, 143};
