@@ -4,6 +4,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 static void *out_of_memory(double bytes, const char *what)
 {
     hs_set_error("out of memory: no room for the %.1f MB of %s", bytes / 1e6, what);
@@ -48,4 +52,20 @@ void hs_copy_cached(void *to, const void *from, size_t bytes)
     enum { STEP = 2 << 10 };
     for (size_t at = 0; at < bytes; at += STEP)
         copy((char *)to + at, (const char *)from + at, hs_min(STEP, bytes - at));
+}
+
+/* Non-temporal stores write whole cache lines without reading them first. */
+void hs_copy_uncached(void *to, const void *from, size_t bytes)
+{
+    size_t at = 0;
+#ifdef __SSE2__
+    enum { LINE = 64 };
+    at = hs_min(bytes, -(uintptr_t)to % LINE);
+    memcpy(to, from, at);
+    for (size_t end = bytes - (bytes - at) % LINE; at < end; at += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)((char *)to + at),
+                         _mm_loadu_si128((const __m128i *)((const char *)from + at)));
+    _mm_sfence();
+#endif
+    memcpy((char *)to + at, (const char *)from + at, bytes - at);
 }

@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
 #define HS_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Returns zeroed memory, to be released with `free`. On failure it sets the error, naming `what`,
@@ -27,6 +29,14 @@ void hs_unmap_pages(void *pages, size_t bytes);
 
 /* A memcpy that is tuned for data that is in the cache, or will be read again at once. */
 void hs_copy_cached(void *to, const void *from, size_t bytes);
+
+/* A memcpy for a piece of an output that is too long for the cache. */
+void hs_copy_uncached(void *to, const void *from, size_t bytes);
+
+static inline void hs_copy(void *to, const void *from, size_t bytes, bool bypasses_cache)
+{
+    (bypasses_cache ? hs_copy_uncached : hs_copy_cached)(to, from, bytes);
+}
 
 static inline size_t hs_min(size_t a, size_t b)
 {

@@ -45,6 +45,8 @@ typedef struct hs_message {
     const char *error;
     bool error_is_local; /* the cause of `error` is on this rank, and not on the peer's side */
 
+    bool bypasses_cache; /* a hint that what is received will not be read soon */
+
     struct hs_message *next; /* for the caller's queues, while the transport does not own it */
     bool pending;            /* see hs_flow_control_submit */
 } hs_message;

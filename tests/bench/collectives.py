@@ -14,13 +14,13 @@ from common import ROOT, run
 LINKS = {"shm": "shared memory", "net": "TCP"}  # by our provider
 MPI_TRANSPORTS = {"shm": "self,vader", "net": "self,tcp"}
 OF_BOTH = ["allreduce", "allgather", "broadcast", "alltoall"]
-EVERYTHING, SIZES = ",".join([*OF_BOTH, "many"]), "1M,16M,100M"
+EVERYTHING, SIZES = ",".join([*OF_BOTH, "many"]), "1024,1M,16M"
 # Binds each rank to a core, as mpirun does.
 CORES = " ".join(map(str, sorted(os.sched_getaffinity(0))))
 BOUND = ["bash", "-c", f'cores=({CORES}); exec taskset -c "${{cores[HEARSAY_RANK]}}" "$@"', "-"]
-TURNS, SECONDS = 5, 0.2
+TURNS, SECONDS = 9, 0.1
 
-Times = dict[tuple[str, int], list[float]]  # milliseconds, by a row's name and bytes
+Times = dict[tuple[str, int], list[float]]  # microseconds, by a row's name and bytes
 
 
 def build_mpi(programs: Path) -> None:
@@ -48,11 +48,11 @@ def run_mpi(
 def note(times: Times, table: str) -> None:
     for cells in (line.strip("| ").split(" | ") for line in table.splitlines()):
         if len(cells) > 2 and cells[1].isdigit():
-            times[cells[0], int(cells[1])].append(float(cells[2]) / 1000)
+            times[cells[0], int(cells[1])].append(float(cells[2]))
 
 
 def spread(values: list[float]) -> str:
-    return f"{statistics.median(values):.3f} | {min(values):.3f} to {max(values):.3f}"
+    return f"{statistics.median(values):.1f} | {min(values):.1f} to {max(values):.1f}"
 
 
 def compare(first: list[float], second: list[float]) -> str:
@@ -62,13 +62,13 @@ def compare(first: list[float], second: list[float]) -> str:
 
 def print_link(link: str, ours: Times, theirs: Times) -> None:
     if theirs:
-        print(f"\n| {LINKS[link]} | Bytes | Hearsay, ms | Range | Open MPI, ms | Range | Ratio |")
+        print(f"\n| {LINKS[link]} | Bytes | Hearsay, µs | Range | Open MPI, µs | Range | Ratio |")
         print("| --- " * 7 + "|")
     for (name, size), values in theirs.items():
         print(f"| {name} | {size:,} | {compare(ours[name, size], values)} |", flush=True)
     if many := [values for (name, _), values in ours.items() if name.startswith("many")]:
         adjacent, scattered, one = many
-        print(f"\n| {LINKS[link]} | 1000 of 16 KiB, ms | Range | All in one, ms | Range | Ratio |")
+        print(f"\n| {LINKS[link]} | 1000 of 16 KiB, µs | Range | All in one, µs | Range | Ratio |")
         print("| --- " * 6 + "|")
         print(f"| End to end | {compare(adjacent, one)} |")
         print(f"| Scattered | {compare(scattered, one)} |", flush=True)
@@ -84,6 +84,7 @@ def report(
 ) -> None:
     """The two take turns at each collective. A ratio is the first time over the second."""
     build_mpi(programs)
+    ratios = []
     for link in links.split(","):
         ours: Times = defaultdict(list)
         theirs: Times = defaultdict(list)
@@ -93,6 +94,10 @@ def report(
                 if name in OF_BOTH:
                     note(theirs, run_mpi(programs, link, name, sizes, seconds))
         print_link(link, ours, theirs)
+        ratios += [statistics.median(ours[row]) / statistics.median(theirs[row]) for row in theirs]
+    if ratios:
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nThe geometric mean of the ratios is {mean:.2f}, and the worst {max(ratios):.2f}.")
 
 
 def main() -> None:

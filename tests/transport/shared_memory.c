@@ -62,8 +62,11 @@ Test(shared_memory, messages_of_any_length_arrive_whole_in_the_receive_with_thei
             size_t most = (size_t[]){1, 100, 5000, LONGEST}[hs_random(2, draws++) % 4];
             sends[i] = (hs_message){
                 .sending = true, 1, turn + (uint64_t)i, sent + i, hs_random(2, draws++) % most};
-            receives[i] = (hs_message){
-                .peer = turn % 2 ? 0 : -1, sends[i].tag, received + (size_t)i * LONGEST, LONGEST};
+            receives[i] = (hs_message){.peer = turn % 2 ? 0 : -1,
+                                       sends[i].tag,
+                                       received + (size_t)i * LONGEST,
+                                       LONGEST,
+                                       .bypasses_cache = turn % 3 == 0};
             post(0, &sends[i]);
         }
         poll_rank(1); /* too early */

@@ -8,6 +8,9 @@
 #include "transport/collectives/algorithms.h"
 #include "transport/collectives/shared_memory.h"
 
+/* About a core's share of the last cache. */
+enum { CACHE_BYTES = 8 << 20 };
+
 static hs_buffer chunk_of(const hs_pipeline *p, const hs_slot *s, hs_buffer whole)
 {
     size_t count = whole.count > s->first ? hs_min(s->count, whole.count - s->first) : 0;
@@ -139,6 +142,8 @@ hs_collective_algorithm hs_alltoallv(const hs_transport *transport, const hs_col
     }
     bool stages = op->is_unregistered || (op->device && op->device->copy_engine);
     algorithm.receive_buffers = stages ? 2 * size : op->reduce ? size : 0;
+    algorithm.bypasses_cache =
+        algorithm.receive_buffers == 0 && op->count * op->width * size >= CACHE_BYTES;
     algorithm.message = algorithm.chunk;
     algorithm.fetch = stage;
     algorithm.conclude = unstage;

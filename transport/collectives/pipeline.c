@@ -23,7 +23,8 @@ static void submit(hs_pipeline *p, hs_slot *s, int phase, bool sending, int peer
                             .peer = p->op.group.dense_ranks ? p->op.group.dense_ranks[peer] : peer,
                             .buffer = buffer,
                             .length = count * p->op.width,
-                            .region = pages};
+                            .region = pages,
+                            .bypasses_cache = p->algorithm.bypasses_cache};
     hs_flow_control_submit(p->flow_control, request, p->first_channel + phase);
     if (p->window.most > 0)
         hs_window_follow_link(p, s, request, p->first_channel + phase);
@@ -53,7 +54,7 @@ void hs_pipeline_copy(hs_pipeline *p, hs_slot *s, hs_buffer buffer, char *stagin
         (stage_in ? p->copy_engine->download : p->copy_engine->upload)(p->op.device, to, from,
                                                                        bytes, s->event);
     else if (to != from)
-        hs_copy_cached(to, from, bytes);
+        hs_copy(to, from, bytes, p->algorithm.bypasses_cache);
     s->copying |= buffer.on_device;
 }
 

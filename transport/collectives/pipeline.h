@@ -85,7 +85,8 @@ typedef struct {
     size_t message;         /* elements in a receive buffer, and at most in a share */
     size_t receive_buffers; /* in each slot */
     size_t peers;           /* the most ranks with which a chunk exchanges messages */
-    bool validates; /* the algorithm validates outgoing data in passes that it makes anyway */
+    bool validates;      /* the algorithm validates outgoing data in passes that it makes anyway */
+    bool bypasses_cache; /* what arrives is too long to stay in the cache, and is not read again */
 
     hs_chunk_step *fetch; /* NULL, unless the algorithm stages its own data */
 

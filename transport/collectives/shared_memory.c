@@ -120,6 +120,7 @@ void hs_shared_memory_publish(hs_pipeline *p, hs_slot *s, const void *data, size
 
 void hs_shared_memory_copy(hs_pipeline *p, const hs_slot *s, int from, void *to, size_t count)
 {
-    hs_copy_cached(to, hs_shared_memory_chunk(p, s, from), count * p->op.width);
+    hs_copy(to, hs_shared_memory_chunk(p, s, from), count * p->op.width,
+            p->algorithm.bypasses_cache);
     hs_flow_control_traffic(p->flow_control)->received += count * p->op.width;
 }

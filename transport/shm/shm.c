@@ -80,7 +80,7 @@ static void copy_out(shm *s, peer *p, const hs_fragment *f)
     if (receive->error || f->bytes > receive->length - p->received) {
         receive->error = "its message does not fit the receive";
     } else if (f->bytes > 0) {
-        hs_copy_cached((char *)receive->buffer + p->received, f->data, f->bytes);
+        hs_copy((char *)receive->buffer + p->received, f->data, f->bytes, receive->bypasses_cache);
         p->received += f->bytes;
     }
     if (!f->is_last)
