@@ -278,7 +278,7 @@ Test(simulator, the_estimate_of_memory_is_a_little_above_what_a_prediction_takes
 
 Test(simulator, diloco_on_1024_ranks_fits_in_4_gb_and_what_cannot_fit_is_refused)
 {
-    skip_if_sanitized("a sanitizer reserves terabytes");
+    skip_if_sanitized("its own memory would be counted");
     hs_experiment e = experiment("algorithm.name=diloco", 1024);
     hs_config config;
     ok(hs_config_load(&config, e.path, e.override_count, e.overrides, e.ranks));

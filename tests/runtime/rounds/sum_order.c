@@ -272,10 +272,10 @@ Test(sum_order, the_survivors_of_a_loss_make_a_tree_of_their_own)
 
 Test(sum_order, on_1024_ranks_a_mean_has_at_most_40_peers_and_fills_the_links)
 {
-    skip_if_sanitized("it takes too long");
+    int ranks = SANITIZERS[0] ? 128 : 1024;
     hs_prediction p;
     hs_conditions conditions = {1.25e9, 5e-5, 25e6, 1};
-    cr_assert_eq(hs_simulator_predict(experiment(in_tree_order("algorithm.name=local_sgd"), 1024),
+    cr_assert_eq(hs_simulator_predict(experiment(in_tree_order("algorithm.name=local_sgd"), ranks),
                                       conditions, &p),
                  HEARSAY_OK);
     double least_bytes = 2 * sizeof(float) * conditions.parameters;
