@@ -32,6 +32,7 @@ typedef struct {
     uint32_t vectors[2][LONGEST];
     located ranges[2];
     int neighbours[2];
+    size_t most_receives;
 } member;
 
 static member *members; /* MAX_RANKS of them */
@@ -62,7 +63,8 @@ static hs_post_result post(hs_transport *transport, hs_message *request)
         request->length > transport->max_message || (transport->needs_regions && !request->region))
         cr_assert_fail("a request breaks the transport's rules");
     b->items[b->count++] = request;
-    most_receives = hs_max(most_receives, m->receives.count);
+    m->most_receives = hs_max(m->most_receives, m->receives.count);
+    most_receives = hs_max(most_receives, m->most_receives);
     return HS_POSTED;
 }
 
@@ -103,6 +105,7 @@ static int poll(hs_transport *transport, hs_message **done, int room)
 /* The clock shows `seeming_delay` while a rank reads its messages, and otherwise 0. With a delay
  * the links seem long, and each rank's window grows as far as it may. */
 static double clock_time, seeming_delay;
+static int only_delayed_rank = -1; /* if there is one, only the links of this rank seem long */
 
 static double now(hs_transport *transport)
 {
@@ -192,6 +195,8 @@ static void open_members(int size)
     if (shares_pages || (!ample_receives && draw(4) == 0))
         transport.shared_pages = (hs_shared_pages){
             hs_map_pages(hs_shared_pages_bytes(size), "the shared pages"), size, ALL_RANKS};
+    if (only_delayed_rank >= 0)
+        transport.max_receives = CAPACITY;
     unexpected = data_sent = data_across = 0;
     for (member *m = members; m < members + size; m++, transport.rank++) {
         *m = (member){transport, .neighbours = {(transport.rank + 1) % size,
@@ -216,7 +221,7 @@ static void close_members(int size)
 
 static void step(member *m)
 {
-    clock_time = seeming_delay;
+    clock_time = only_delayed_rank < 0 || m == members + only_delayed_rank ? seeming_delay : 0;
     hs_flow_control_poll(m->control.flow_control);
     clock_time = 0;
     hs_stream_advance(m->streams[0]);
@@ -428,7 +433,8 @@ Test(transport_collectives, between_two_hosts_of_three_ranks_data_crosses_once_e
     }
 }
 
-/* There are two hosts of four ranks, and the vector crosses between them once each way. */
+/* There are two hosts of four ranks, and the vector crosses between them once each way. The
+ * tallies add a few bytes. */
 Test(transport_collectives, tree_order_sums_within_each_host_first)
 {
     in_tree_order = ample_receives = true;
@@ -440,9 +446,30 @@ Test(transport_collectives, tree_order_sums_within_each_host_first)
     begin(mean, 0, 8);
     run_to_completion(8);
     cr_expect(is_right(mean, 0, 8));
-    cr_expect_float_eq((double)data_sent / sizeof(uint32_t[LONGEST]), 2 * (8 - 1), 0.01);
+    cr_expect_float_eq((double)data_sent / sizeof(uint32_t[LONGEST]), 2 * (8 - 1), 0.05);
     cr_expect_float_eq((double)data_across / sizeof(uint32_t[LONGEST]), 2, 0.01);
     close_members(8);
+}
+
+/* Rank 0 trades with ranks 1 and 2 alone, but its chunks wait for the links of rank 3 as well. */
+Test(transport_collectives, under_the_halving_a_long_link_widens_every_ranks_window)
+{
+    in_tree_order = ample_receives = true;
+    seeming_delay = 1;
+    only_delayed_rank = 3;
+    open_members(5);
+    for (member *m = members; m < members + 5; m++) {
+        m->transport.grouped = true;
+        m->transport.max_window = 1 << 20;
+    }
+    task mean = {HS_ALLREDUCE, LONGEST, -1};
+    begin(mean, 0, 5);
+    run_to_completion(5);
+    cr_expect(is_right(mean, 0, 5));
+    /* Besides 32 for control messages, the least window has four for each chunk, and two tallies.
+     */
+    cr_expect_gt(members[0].most_receives, 32 + 4 * 4 + 2);
+    close_members(5);
 }
 
 Test(transport_collectives, a_failure_reaches_all_live_ranks_around_a_dead_one)

@@ -140,6 +140,7 @@ Test(long_links, a_round_fills_the_link_and_gives_the_bits_of_the_least_window)
         double models; /* that a rank sends in a round */
     } cases[] = {{"local_sgd", 2, 1},
                  {"local_sgd", 4, 1.5},
+                 {"local_sgd run.sum_order=tree", 16, 1.875},
                  {"gossip", 2, 1},
                  {"diloco compression.method=bf16", 2, 0.5},
                  {"choco compression.density=0.5", 2, 0}};

@@ -85,24 +85,51 @@ static hs_share share_of(const hs_pipeline *p, const hs_slot *slot, const route 
     return (hs_share){first * p->op.width, count};
 }
 
-/* ---- Contributors ----
- * A mean needs the number of ranks that contribute. So before its share of the first chunk, each
- * member tells the owners how many are below its node. A member with none sends empty shares. */
+/* ---- Tallies ----
+ * With every few chunks, the owners of a stage and its other members send each other a tally. */
+
+typedef struct {
+    /* The ranks below the sender's node that contribute, which a mean divides by. A node with none
+     * sends empty shares. */
+    uint32_t contributors;
+    /* The chunks that the sender wants in flight. A chunk waits on every rank while it crosses the
+     * longest link, so a rank whose own links are short needs that link's window too. */
+    uint32_t window;
+} tally;
+
+_Static_assert(sizeof(tally) == HS_TALLY_BYTES, "the window tells a tally by its length");
 
 static size_t tally_elements(const hs_collective *op)
 {
-    return hs_divide_up(sizeof(int), op->width);
+    return hs_divide_up(sizeof(tally), op->width);
 }
 
-static bool sends_tallies(const hs_slot *slot)
+static bool trades_tallies(const hs_slot *slot, const stage *s, int i)
 {
-    return slot->number == 0;
+    return slot->number % HS_MIN_WINDOW == 0 && i != s->own &&
+           (i < s->owners || s->own < s->owners);
 }
 
-/* This rank's own tallies are at the start of the slot's buffers, one for each stage. */
-static char *own_tally(const hs_pipeline *p, const hs_slot *slot, int k)
+/* The slot's buffers begin with room for the tally of each member of each stage. */
+static char *tally_of(const hs_pipeline *p, const hs_slot *slot, const route *r, int k, int i)
 {
-    return slot->receive_buffers + (size_t)k * tally_elements(&p->op) * p->op.width;
+    for (const stage *s = r->stages; s < r->stages + k; s++)
+        i += s->members;
+    return slot->receive_buffers + (size_t)i * tally_elements(&p->op) * p->op.width;
+}
+
+/* Returns the contributors below the stage's other members. */
+static int read_tallies(hs_pipeline *p, const hs_slot *slot, const route *r, int k)
+{
+    size_t contributors = 0;
+    for (int i = 0; i < r->stages[k].members; i++) {
+        tally theirs = {0};
+        if (trades_tallies(slot, &r->stages[k], i))
+            memcpy(&theirs, tally_of(p, slot, r, k, i), sizeof theirs);
+        contributors += theirs.contributors;
+        p->window.wanted_by_peers = hs_max(p->window.wanted_by_peers, theirs.window);
+    }
+    return (int)hs_min(contributors, HS_MAX_RANKS);
 }
 
 /* ---- A chunk's way. Its steps are the reductions on the way up, and then the ways down ---- */
@@ -111,22 +138,22 @@ static char *own_tally(const hs_pipeline *p, const hs_slot *slot, int k)
  * arrive before its owner has this rank's part, so it is received where that part is sent from. */
 static void post_receives(hs_pipeline *p, hs_slot *slot, const route *r)
 {
-    char *buffer = own_tally(p, slot, r->count);
+    char *buffer = tally_of(p, slot, r, r->count, 0);
     int step = 0;
-    for (int k = 0; k < r->owned; k++) {
+    for (int k = 0; k < r->count; k++) {
         const stage *s = &r->stages[k];
-        size_t tally = tally_elements(&p->op), share = share_of(p, slot, r, k, s->own).count;
+        size_t share = k < r->owned ? share_of(p, slot, r, k, s->own).count : 0;
         for (int i = 0; i < s->members; i++) {
-            if (i == s->own)
-                continue;
-            if (sends_tallies(slot))
-                hs_pipeline_receive(p, slot, HS_FIRST_PHASE, member(s, i), buffer, tally);
-            buffer += tally * p->op.width;
-            if (share > 0)
+            if (trades_tallies(slot, s, i))
+                hs_pipeline_receive(p, slot, HS_FIRST_PHASE, member(s, i),
+                                    tally_of(p, slot, r, k, i), tally_elements(&p->op));
+            if (i != s->own && share > 0) {
                 hs_pipeline_receive(p, slot, HS_FIRST_PHASE, member(s, i), buffer, share);
-            buffer += share * p->op.width;
+                buffer += share * p->op.width;
+            }
         }
-        slot->awaited_by_step[step++] = slot->used;
+        if (k < r->owned)
+            slot->awaited_by_step[step++] = slot->used;
     }
     for (int k = r->count - 1; k >= 0; k--) {
         const stage *s = &r->stages[k];
@@ -146,15 +173,15 @@ static void scatter(hs_pipeline *p, hs_slot *slot, const route *r, int k)
 {
     const stage *s = &r->stages[k];
     int contributors = p->algorithm.contributors[k];
-    memcpy(own_tally(p, slot, k), &contributors, sizeof contributors);
-    for (int distance = 1; distance <= s->owners; distance++) {
-        int i = (s->own + distance) % s->owners;
-        hs_share theirs = share_of(p, slot, r, k, i);
-        if (i == s->own || (k == 0 && !hs_pipeline_validate(p, slot, theirs, NULL)))
-            continue;
-        if (sends_tallies(slot))
-            hs_pipeline_send(p, slot, HS_FIRST_PHASE, member(s, i), own_tally(p, slot, k),
-                             tally_elements(&p->op));
+    char *own = tally_of(p, slot, r, k, s->own);
+    memcpy(own, &(tally){(uint32_t)contributors, (uint32_t)hs_window_wanted(p)}, sizeof(tally));
+    for (int distance = 1; distance < s->members; distance++) {
+        int i = (s->own + distance) % s->members;
+        hs_share theirs = i < s->owners ? share_of(p, slot, r, k, i) : (hs_share){0};
+        if (k == 0 && !hs_pipeline_validate(p, slot, theirs, NULL))
+            return;
+        if (trades_tallies(slot, s, i))
+            hs_pipeline_send(p, slot, HS_FIRST_PHASE, member(s, i), own, tally_elements(&p->op));
         if (theirs.count > 0)
             hs_pipeline_send(p, slot, HS_FIRST_PHASE, member(s, i), slot->data + theirs.offset,
                              contributors > 0 ? theirs.count : 0);
@@ -166,14 +193,11 @@ static bool reduce(hs_pipeline *p, hs_slot *slot, const route *r, int k)
     const stage *s = &r->stages[k];
     const hs_message *request = slot->requests + (k > 0 ? slot->awaited_by_step[k - 1] : 0);
     hs_share mine = share_of(p, slot, r, k, s->own);
-    int *contributors = &p->algorithm.contributors[k];
-    if (sends_tallies(slot))
-        contributors[1] = contributors[0];
+    int *contributors = &p->algorithm.contributors[k], others = read_tallies(p, slot, r, k);
+    if (slot->number == 0)
+        contributors[1] = contributors[0] + others;
     for (int i = 0; i < s->members; i++) {
-        int theirs = 0;
-        if (i != s->own && sends_tallies(slot))
-            memcpy(&theirs, request++->buffer, sizeof theirs);
-        contributors[1] += (int)hs_min((size_t)theirs, HS_MAX_RANKS);
+        request += trades_tallies(slot, s, i);
         if (i == s->own) {
             p->pointers[i] = contributors[0] > 0 ? slot->data + mine.offset : NULL;
         } else if (mine.count > 0) {
@@ -223,16 +247,25 @@ static void take_step(hs_pipeline *p, hs_slot *slot)
         gather(p, slot, &r, k);
 }
 
+/* A member that owns nothing in its last stage has no step in which to read that stage's tallies.
+ */
+static void conclude(hs_pipeline *p, hs_slot *slot)
+{
+    route r = route_of(p->op.group);
+    if (r.owned < r.count)
+        read_tallies(p, slot, &r, r.owned);
+}
+
 hs_collective_algorithm hs_allreduce_halving(const hs_transport *transport, const hs_collective *op)
 {
     route r = route_of(op->group);
     size_t message = hs_pipeline_message_elements(transport, op, 1);
     size_t chunk = hs_min(2 * message, op->count), share = chunk;
-    size_t peers = 0, elements = (size_t)r.count * tally_elements(op);
+    size_t peers = 0, elements = 0;
     for (const stage *s = r.stages; s < r.stages + r.count; s++) {
         size_t others = (size_t)s->members - 1;
         share = longest_share(transport, op, message, share, s);
-        elements += s->own < s->owners ? others * (share + tally_elements(op)) : 0;
+        elements += (others + 1) * tally_elements(op) + (s->own < s->owners ? others * share : 0);
         peers += others;
     }
     peers += hs_divide_up(peers, 2); /* the tallies add two requests to a peer's usual four */
@@ -244,6 +277,7 @@ hs_collective_algorithm hs_allreduce_halving(const hs_transport *transport, cons
                                      .receive_buffers = hs_divide_up(elements, message),
                                      .peers = peers,
                                      .validates = true,
+                                     .conclude = conclude,
                                      .step = take_step,
                                      .steps = r.owned + r.count - 1,
                                      .contributors = {!op->no_contribution}};

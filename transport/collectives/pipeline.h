@@ -17,8 +17,9 @@
 /* A chunk travels in at most two phases, each on a channel of its own. */
 enum { HS_FIRST_PHASE, HS_SECOND_PHASE };
 
-/* The most stages of the halving all-reduce, for HS_MAX_RANKS. A chunk takes two steps in each. */
-enum { HS_MAX_JOINS = 8, HS_MAX_STEPS = 2 * HS_MAX_JOINS };
+/* The most stages of the halving all-reduce, for HS_MAX_RANKS. A chunk takes two steps in each,
+ * and may have a tally beside it. */
+enum { HS_MAX_JOINS = 8, HS_MAX_STEPS = 2 * HS_MAX_JOINS, HS_TALLY_BYTES = 8 };
 
 typedef struct hs_slot {
     struct hs_slot *next; /* in the queue of a stage */
@@ -70,6 +71,7 @@ typedef struct {
         size_t chunks;
         const hs_slot *slot;
     } wanted[2];
+    size_t wanted_by_peers; /* the most of which a tally has told, in this collective */
 } hs_window;
 
 typedef struct hs_pipeline hs_pipeline;

@@ -97,7 +97,7 @@ hearsay_status hs_window_reset(hs_pipeline *p)
     size_t each = slot_bytes(p);
     w->chunks = p->op.count ? hs_divide_up(p->op.count, p->algorithm.chunk) : 0;
     w->most = w->chunks > HS_MIN_WINDOW ? hs_min(w->chunks, hs_window_limit(p)) : 0;
-    w->slots = 0;
+    w->slots = w->wanted_by_peers = 0;
     memset(w->wanted, 0, sizeof w->wanted);
     if (w->most > 0 && each != w->added_bytes) {
         close_added_blocks(p);
@@ -106,20 +106,27 @@ hearsay_status hs_window_reset(hs_pipeline *p)
     return add_block(p, &w->first, hs_min(HS_MIN_WINDOW, w->chunks) * each);
 }
 
-/* The bytes of such a request in a full chunk. Where a chunk makes several hops, each hop has
- * messages of another length. */
-static size_t usual_bytes(const hs_pipeline *p, const hs_slot *s, const hs_message *request)
+/* The chunks for which a link would carry `bytes` in such requests. Where a chunk takes several
+ * steps, each has messages of another length, and a tally (allreduce_halving.c) says nothing of the
+ * link's load. Such a chunk may also be in flight for all the round trips over which `bytes` was
+ * measured, so the window is made longer, or it could not grow. */
+static size_t chunks_for(const hs_pipeline *p, const hs_slot *s, const hs_message *request,
+                         size_t bytes)
 {
+    enum { STEPS_COVERED = 4 };
     const hs_collective_algorithm *a = &p->algorithm;
-    if (a->step && request->length > 0)
-        return request->length * a->chunk / s->count;
-    return (a->message ? a->message : a->chunk) * p->op.width;
+    if (!a->step)
+        return bytes / ((a->message ? a->message : a->chunk) * p->op.width);
+    if (request->length <= hs_max(HS_TALLY_BYTES, p->op.width))
+        return 0;
+    return bytes / (request->length * a->chunk / s->count) *
+           hs_max(1, (size_t)(a->steps + 1) / STEPS_COVERED);
 }
 
 void hs_window_follow_link(hs_pipeline *p, const hs_slot *s, const hs_message *request, int channel)
 {
     size_t bytes = hs_flow_control_window(p->flow_control, request, channel);
-    size_t chunks = bytes > 0 ? bytes / usual_bytes(p, s, request) : 0;
+    size_t chunks = bytes > 0 ? chunks_for(p, s, request, bytes) : 0;
     hs_window *w = &p->window;
     if (w->wanted[request->sending].slot == s)
         chunks = hs_max(chunks, w->wanted[request->sending].chunks);
@@ -141,7 +148,7 @@ static void grow(hs_pipeline *p)
 size_t hs_window_wanted(const hs_pipeline *p)
 {
     const hs_window *w = &p->window;
-    size_t wanted = hs_max(w->wanted[0].chunks, w->wanted[1].chunks);
+    size_t wanted = hs_max(hs_max(w->wanted[0].chunks, w->wanted[1].chunks), w->wanted_by_peers);
     return hs_max(HS_MIN_WINDOW, hs_min(wanted, hs_max(w->slots, w->most)));
 }
 
