@@ -115,7 +115,7 @@ typedef struct {
 
 static void train(hearsay_session *h, void *self)
 {
-    enum { STEPS = 5 };
+    enum { STEPS = 6 };
     run *r = self;
     model m;
     int rank = hearsay_rank(h);
