@@ -13,13 +13,20 @@ typedef struct {
 
 /* ---- Random-k ---- */
 
+/* The indices rise, so a vector with a reader is read in spans, each of which serves several. */
 static void randomk_range(const void *self, size_t first, size_t end)
 {
+    enum { SPAN = 2048 };
     const job j = *(const job *)self;
-    for (size_t n = first; n < end; n++) {
+    float workspace[SPAN];
+    hs_difference span = {0};
+    for (size_t n = first, at = 0; n < end; n++) {
         size_t i = hs_randomk_index(j.randomk, j.seed, n);
-        hs_difference v = hs_difference_read(j.v, i, 1, &j.randomk.values[n]);
-        j.randomk.values[n] = *v.x - j.v.base[i];
+        if (i - at >= span.count) {
+            at = i;
+            span = hs_difference_read(j.v, at, hs_min(SPAN, j.v.count - at), workspace);
+        }
+        j.randomk.values[n] = span.x[i - at] - j.v.base[i];
     }
 }
 
