@@ -1,6 +1,7 @@
 #include "transport/flow_control.h"
 
 #include "base/memory.h"
+#include "transport/eager_inbox.h"
 #include "transport/link_meter.h"
 
 #include <math.h>
@@ -22,23 +23,29 @@ static const double CONNECT_DELAY = 0.25;
  * link seems long, in case a first message was only slow. */
 static const double STAMP_INTERVAL = 10, LONG_LINK_STAMP_INTERVAL = 0.05;
 
+enum { MAX_EAGER_BYTES = 2 << 10 };
+
+/* Describes the data message that a control message ends with, if it has one. */
+typedef struct {
+    uint32_t number : NUMBER_BITS;
+    uint32_t channel_plus_one : 4;
+    uint32_t bytes : 12;
+} eager_header;
+
 typedef struct {
     uint64_t secret;
     hs_link_stamp stamp;
     uint32_t sender;
     uint32_t posted[HS_CHANNELS]; /* credits: the sender's receives from the addressee */
+    eager_header eager;
     _Alignas(8) char payload[HS_MAX_CONTROL_PAYLOAD];
 } control_message;
 
-typedef struct {
-    hs_message *first, *last;
-} queue;
-
 /* Counters wrap, and are compared by their difference. */
 typedef struct {
-    queue waiting;           /* sends, in order */
-    uint32_t sent, credits;  /* of this rank's sends: posted, and allowed by the peer */
-    uint32_t issued, posted; /* of this rank's receives: submitted, and posted */
+    hs_message_queue waiting; /* sends, in order */
+    uint32_t sent, credits;   /* of this rank's sends: posted, and allowed by the peer */
+    uint32_t issued, posted;  /* of this rank's receives: submitted, and posted */
 } flow;
 
 typedef struct peer {
@@ -52,6 +59,10 @@ typedef struct peer {
     double connects_at; /* 0, or the time on the transport's clock before which nothing is sent */
     bool is_busy;       /* in the `busy` list */
     struct peer *next;
+
+    hs_message *eager_send; /* in the control message that is in flight, or NULL */
+    hs_eager_inbox inbox;
+    char room[]; /* the inbox's */
 } peer;
 
 struct hs_flow_control {
@@ -61,29 +72,15 @@ struct hs_flow_control {
     peer **peers; /* by rank; allocated at first contact */
     peer *busy;   /* the peers with something to post */
     struct {
-        queue waiting;
+        hs_message_queue waiting;
         size_t quota;                /* how many more may be posted */
     } receives[HS_STREAM_COUNT + 1]; /* for each stream, and last for the control messages */
-    queue free_sends;                /* idle requests for sending control messages */
+    hs_message_queue free_sends;     /* idle requests for sending control messages */
     hs_memory_region control_buffers;
     hs_message control_requests[CTRL_BUFFERS];
+    size_t eager_bytes; /* the longest eager receive, or 0 if none is eager */
     hs_traffic traffic;
 };
-
-static void push(queue *q, hs_message *request)
-{
-    request->next = NULL;
-    *(q->first ? &q->last->next : &q->first) = request;
-    q->last = request;
-}
-
-/* Reusing the latest buffer first keeps the rest out of the cache, and often out of memory. */
-static void push_front(queue *q, hs_message *request)
-{
-    request->next = q->first;
-    q->last = q->first ? q->last : request;
-    q->first = request;
-}
 
 static size_t control_bytes(const hs_flow_control *fc)
 {
@@ -114,18 +111,20 @@ static int channel_of(const hs_flow_control *fc, const hs_message *request)
 
 static void queue_receive(hs_flow_control *fc, hs_message *request)
 {
-    push(&fc->receives[channel_of(fc, request) / HS_STREAM_CHANNELS].waiting, request);
+    hs_message_queue_push(&fc->receives[channel_of(fc, request) / HS_STREAM_CHANNELS].waiting,
+                          request);
 }
 
 static peer *find_peer(hs_flow_control *fc, int rank)
 {
     if (!fc->peers[rank]) {
-        fc->peers[rank] = calloc(1, sizeof(peer));
+        fc->peers[rank] = calloc(1, sizeof(peer) + fc->eager_bytes);
         if (!fc->peers[rank]) {
             fc->handler.broken(fc->handler.self, fc->transport->rank, "out of memory");
             return NULL;
         }
         *fc->peers[rank] = (peer){rank, .meter = hs_link_meter_make(), .stamped_at = -INFINITY};
+        fc->peers[rank]->inbox.room = fc->peers[rank]->room;
         if (fc->transport->simultaneous_connect_fails && rank < fc->transport->rank)
             fc->peers[rank]->connects_at = now(fc) + CONNECT_DELAY;
     }
@@ -178,16 +177,17 @@ static hs_link_load *load_of(peer *p, const hs_message *request, int channel)
     return &p->loads[channel % HS_STREAM_CHANNELS][request->sending];
 }
 
-void hs_flow_control_submit(hs_flow_control *fc, hs_message *request, int channel)
+void hs_flow_control_submit(hs_flow_control *fc, hs_message *request, int channel, size_t expected)
 {
     request->pending = true;
+    request->is_eager = 0 < expected && expected <= fc->eager_bytes;
     peer *p = find_peer(fc, request->peer);
     if (!p)
         return;
     flow *f = &p->flows[channel];
     load_of(p, request, channel)->pending++;
     if (request->sending) {
-        push(&f->waiting, request);
+        hs_message_queue_push(&f->waiting, request);
         p->control_due |= awaits_connection(fc, p) && p->rank > fc->transport->rank;
         mark_busy(fc, p);
     } else {
@@ -209,46 +209,6 @@ size_t hs_flow_control_receives_per_stream(const hs_transport *transport)
 
 /* ---- Completions ---- */
 
-static void expect_control(hs_flow_control *fc, hs_message *request)
-{
-    request->length = control_bytes(fc);
-    queue_receive(fc, request);
-}
-
-static void read_control(hs_flow_control *fc, const hs_message *request)
-{
-    const control_message *message = request->buffer;
-    if (request->error || request->length < offsetof(control_message, payload) ||
-        message->secret != fc->secret[1] || message->sender >= (uint32_t)fc->transport->size)
-        return;
-    peer *p = find_peer(fc, (int)message->sender);
-    if (!p)
-        return;
-    p->is_connected = true;
-    hs_link_meter_read(&p->meter, message->stamp, now(fc));
-    for (int channel = 0; channel < HS_CHANNELS; channel++) {
-        flow *f = &p->flows[channel];
-        if (is_after(message->posted[channel], f->credits)) {
-            f->credits = message->posted[channel];
-            mark_busy(fc, p);
-        }
-    }
-    fc->handler.read(fc->handler.self, p->rank, message->payload,
-                     request->length - offsetof(control_message, payload));
-}
-
-/* No data goes to a peer before a control message has come from it. So a failed send to a peer that
- * has not been heard, as when its link is down just then, has lost nothing and is tried again. */
-static bool retries_connection(hs_flow_control *fc, const hs_message *request)
-{
-    peer *p = fc->peers[request->peer];
-    if (!request->sending || p->is_connected)
-        return false;
-    p->connects_at = now(fc) + CONNECT_DELAY;
-    p->control_due = true;
-    return true;
-}
-
 static void complete_data(hs_flow_control *fc, hs_message *request)
 {
     peer *p = fc->peers[request->peer];
@@ -261,6 +221,68 @@ static void complete_data(hs_flow_control *fc, hs_message *request)
     hs_link_meter_count(&p->meter, load, request->length, now(fc));
     if (!request->sending)
         fc->handler.heard(fc->handler.self, p->rank);
+}
+
+static void complete_eager_receive(hs_flow_control *fc, hs_message *request)
+{
+    if (request->error)
+        fc->handler.broken(fc->handler.self, request->peer, request->error);
+    complete_data(fc, request);
+}
+
+static void read_eager(hs_flow_control *fc, peer *p, eager_header h, const char *data)
+{
+    uint64_t tag = make_tag(fc, h.channel_plus_one - 1, p->rank, h.number);
+    hs_message *ended;
+    if (!hs_eager_inbox_deliver(&p->inbox, tag, data, h.bytes, &ended))
+        fc->handler.broken(fc->handler.self, p->rank, "it sent more than it had credit for");
+    else if (ended)
+        complete_eager_receive(fc, ended);
+}
+
+static void expect_control(hs_flow_control *fc, hs_message *request)
+{
+    request->length = control_bytes(fc);
+    queue_receive(fc, request);
+}
+
+static void read_control(hs_flow_control *fc, const hs_message *request)
+{
+    const control_message *message = request->buffer;
+    if (request->error || request->length < offsetof(control_message, payload) ||
+        message->secret != fc->secret[1] || message->sender >= (uint32_t)fc->transport->size)
+        return;
+    eager_header eager = message->eager;
+    size_t bytes = request->length - offsetof(control_message, payload);
+    bool is_valid =
+        eager.bytes <= hs_min(bytes, fc->eager_bytes) && eager.channel_plus_one <= HS_CHANNELS;
+    peer *p = is_valid ? find_peer(fc, (int)message->sender) : NULL;
+    if (!p)
+        return;
+    p->is_connected = true;
+    hs_link_meter_read(&p->meter, message->stamp, now(fc));
+    for (int channel = 0; channel < HS_CHANNELS; channel++) {
+        flow *f = &p->flows[channel];
+        if (is_after(message->posted[channel], f->credits)) {
+            f->credits = message->posted[channel];
+            mark_busy(fc, p);
+        }
+    }
+    fc->handler.read(fc->handler.self, p->rank, message->payload, bytes - eager.bytes);
+    if (eager.channel_plus_one)
+        read_eager(fc, p, eager, message->payload + bytes - eager.bytes);
+}
+
+/* No data goes to a peer before a control message has come from it. So a failed send to a peer that
+ * has not been heard, as when its link is down just then, has lost nothing and is tried again. */
+static bool retries_connection(hs_flow_control *fc, const hs_message *request)
+{
+    peer *p = fc->peers[request->peer];
+    if (!request->sending || p->is_connected)
+        return false;
+    p->connects_at = now(fc) + CONNECT_DELAY;
+    p->control_due = true;
+    return true;
 }
 
 static void complete(hs_flow_control *fc, hs_message *request)
@@ -279,9 +301,13 @@ static void complete(hs_flow_control *fc, hs_message *request)
         p->control_in_flight = false;
         if (!request->error)
             fc->handler.sent(fc->handler.self, p->rank);
-        if (p->control_due)
-            mark_busy(fc, p);
-        push_front(&fc->free_sends, request);
+        if (p->eager_send && !request->error)
+            complete_data(fc, p->eager_send);
+        p->eager_send = NULL;
+        mark_busy(fc, p);
+        /* Reusing the latest buffer first keeps the rest out of the cache, and often out of memory.
+         */
+        hs_message_queue_push_front(&fc->free_sends, request);
     } else {
         read_control(fc, request);
         expect_control(fc, request);
@@ -305,7 +331,7 @@ bool hs_flow_control_poll(hs_flow_control *fc)
 
 /* Posts the queue's first request and removes it. Returns false, and leaves the request queued, if
  * the transport is busy. */
-static bool post_first(hs_flow_control *fc, queue *q)
+static bool post_first(hs_flow_control *fc, hs_message_queue *q)
 {
     hs_message *request = q->first;
     request->error = NULL;
@@ -320,22 +346,48 @@ static bool post_first(hs_flow_control *fc, queue *q)
     return true;
 }
 
+static void post_eager_receive(hs_flow_control *fc, hs_message_queue *waiting)
+{
+    hs_message *request = waiting->first;
+    waiting->first = request->next;
+    if (hs_eager_inbox_post(&fc->peers[request->peer]->inbox, request))
+        complete_eager_receive(fc, request);
+}
+
 /* Posts strictly in order, so that a scarce quota goes to the receives on which later ones depend.
  */
 static bool post_receives(hs_flow_control *fc, int stream)
 {
-    queue *waiting = &fc->receives[stream].waiting;
-    while (waiting->first && fc->receives[stream].quota > 0) {
-        hs_message *request = waiting->first;
-        if (!post_first(fc, waiting) || request->error)
+    hs_message_queue *waiting = &fc->receives[stream].waiting;
+    for (hs_message *request;
+         (request = waiting->first) && (request->is_eager || fc->receives[stream].quota > 0);) {
+        if (request->is_eager)
+            post_eager_receive(fc, waiting);
+        else if (!post_first(fc, waiting) || request->error)
             return false;
-        fc->receives[stream].quota--;
+        fc->receives[stream].quota -= !request->is_eager;
         if (stream != CTRL_QUEUE) {
             fc->peers[request->peer]->flows[channel_of(fc, request)].posted++;
             hs_flow_control_notify(fc, request->peer);
         }
     }
     return true;
+}
+
+/* The channel of an eager send that may leave now, or -1. */
+static int find_eager_send(const peer *p)
+{
+    bool has_room = p->is_connected;
+    int early = -1;
+    for (int channel = 0; channel < HS_CHANNELS; channel++) {
+        const flow *f = &p->flows[channel];
+        bool is_eager = f->waiting.first && f->waiting.first->is_eager;
+        if (is_eager && is_after(f->credits, f->sent))
+            return channel;
+        early = is_eager ? channel : early;
+        has_room &= !is_after(f->sent, f->credits);
+    }
+    return has_room ? early : -1;
 }
 
 static bool has_waiting_sends(const peer *p)
@@ -346,30 +398,50 @@ static bool has_waiting_sends(const peer *p)
     return false;
 }
 
-static bool post_control(hs_flow_control *fc, peer *p)
+static void write_control(hs_flow_control *fc, peer *p, hs_message *request, int eager_channel)
 {
-    double interval = hs_link_meter_is_long(&p->meter) ? LONG_LINK_STAMP_INTERVAL : STAMP_INTERVAL;
-    p->control_due |= p->meter.measured_at > p->stamped_at + interval && has_waiting_sends(p);
-    if (!p->control_due || p->control_in_flight)
-        return true;
-    hs_message *request = fc->free_sends.first;
-    if (!request || defers_connection(fc, p))
-        return false;
     control_message *message = request->buffer;
     message->secret = fc->secret[1];
     message->stamp = hs_link_meter_stamp(&p->meter, now(fc));
     message->sender = (uint32_t)fc->transport->rank;
     for (int channel = 0; channel < HS_CHANNELS; channel++)
         message->posted[channel] = p->flows[channel].posted;
+    const flow *f = eager_channel >= 0 ? &p->flows[eager_channel] : NULL;
+    message->eager =
+        f ? (eager_header){f->sent, (uint32_t)eager_channel + 1, (uint32_t)f->waiting.first->length}
+          : (eager_header){0};
+    size_t fixed = offsetof(control_message, payload) + message->eager.bytes;
+    size_t bytes =
+        fc->handler.write(fc->handler.self, p->rank, message->payload, control_bytes(fc) - fixed);
+    if (f)
+        memcpy(message->payload + bytes, f->waiting.first->buffer, message->eager.bytes);
     request->peer = p->rank;
-    request->length = offsetof(control_message, payload) +
-                      fc->handler.write(fc->handler.self, p->rank, message->payload,
-                                        control_bytes(fc) - offsetof(control_message, payload));
+    request->length = fixed + bytes;
+}
+
+static bool post_control(hs_flow_control *fc, peer *p)
+{
+    double interval = hs_link_meter_is_long(&p->meter) ? LONG_LINK_STAMP_INTERVAL : STAMP_INTERVAL;
+    p->control_due |= p->meter.measured_at > p->stamped_at + interval && has_waiting_sends(p);
+    int eager_channel = p->control_in_flight ? -1 : find_eager_send(p);
+    if ((!p->control_due && eager_channel < 0) || p->control_in_flight)
+        return true;
+    hs_message *request = fc->free_sends.first;
+    if (!request || defers_connection(fc, p))
+        return false;
+    write_control(fc, p, request, eager_channel);
     if (!post_first(fc, &fc->free_sends))
         return false;
     p->control_due = request->error && !p->is_connected;
     p->control_in_flight = !request->error;
     p->stamped_at = p->meter.measured_at;
+    if (eager_channel >= 0) {
+        flow *f = &p->flows[eager_channel];
+        hs_message *send = f->waiting.first;
+        send->tag = make_tag(fc, eager_channel, fc->transport->rank, f->sent++);
+        f->waiting.first = send->next;
+        p->eager_send = request->error ? NULL : send;
+    }
     return true;
 }
 
@@ -377,7 +449,8 @@ static bool post_sends(hs_flow_control *fc, peer *p)
 {
     for (int channel = 0; channel < HS_CHANNELS; channel++) {
         flow *f = &p->flows[channel];
-        for (; f->waiting.first && is_after(f->credits, f->sent); f->sent++) {
+        for (; f->waiting.first && !f->waiting.first->is_eager && is_after(f->credits, f->sent);
+             f->sent++) {
             f->waiting.first->tag = make_tag(fc, channel, fc->transport->rank, f->sent);
             if (!post_first(fc, &f->waiting))
                 return false;
@@ -397,7 +470,8 @@ bool hs_flow_control_flush(hs_flow_control *fc)
         peer *p = list;
         list = p->next;
         p->is_busy = false;
-        if (!post_control(fc, p) || !post_sends(fc, p)) {
+        /* An eager send may come to the head of its flow only once the others have left. */
+        if (!post_control(fc, p) || !post_sends(fc, p) || !post_control(fc, p)) {
             mark_busy(fc, p);
             all_posted = false;
         }
@@ -424,6 +498,9 @@ hearsay_status hs_flow_control_open(hs_flow_control **opened, hs_transport *tran
                        "the provider takes %zu receives of %zu bytes, and Hearsay needs %d of %zu",
                        transport->max_receives, transport->max_message,
                        CTRL_RECEIVES + HS_STREAM_COUNT, least);
+    /* In a simulation that scales the bytes, a short message stands for a long one. */
+    fc->eager_bytes =
+        transport->byte_scale > 0 ? 0 : hs_min(MAX_EAGER_BYTES, control_bytes(fc) - least);
     for (int stream = 0; stream < HS_STREAM_COUNT; stream++)
         fc->receives[stream].quota = hs_flow_control_receives_per_stream(transport);
     fc->receives[CTRL_QUEUE].quota = CTRL_RECEIVES;
@@ -439,7 +516,7 @@ hearsay_status hs_flow_control_open(hs_flow_control **opened, hs_transport *tran
                                 .buffer = (control_message *)fc->control_buffers.base + i,
                                 .region = &fc->control_buffers};
         if (request->sending)
-            push(&fc->free_sends, request);
+            hs_message_queue_push(&fc->free_sends, request);
         else
             expect_control(fc, request);
     }

@@ -6,9 +6,13 @@
  * which says that receive i is posted. So no data ever arrives unexpected, which would grow a
  * provider's memory or hold up the heartbeats.
  *
+ * A short message is eager: it travels inside a control message, and need not wait for its credit.
+ * A rank keeps room for one early message from each peer, and the peer sends no other early until
+ * the credit for that one has come.
+ *
  * Credits travel in control messages, which are small and for which receives are always posted. A
- * control message carries its sender's whole current state, never an event. Control messages may
- * therefore overtake one another, and one in flight to each peer is enough.
+ * control message carries its sender's whole current state, and numbers whatever else it has.
+ * Control messages may therefore overtake one another, and one in flight to each peer is enough.
  */
 #pragma once
 
@@ -53,8 +57,8 @@ void hs_flow_control_close(hs_flow_control *);
 
 /* Queues a request whose sending, peer, buffer, length and region are set. `pending` becomes false
  * when the request has succeeded. A request that fails stays pending, and the handler's `broken` is
- * called. */
-void hs_flow_control_submit(hs_flow_control *, hs_message *, int channel);
+ * called. `expected` is the length of the receive, on both sides: a send may be shorter. */
+void hs_flow_control_submit(hs_flow_control *, hs_message *, int channel, size_t expected);
 
 /* The bytes of such requests as this submitted one that would fill the link to its peer, or 0 on a
  * short link. See link_meter.h. */

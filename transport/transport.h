@@ -48,6 +48,7 @@ typedef struct hs_message {
     bool bypasses_cache; /* a hint that what is received will not be read soon */
 
     struct hs_message *next; /* for the caller's queues, while the transport does not own it */
+    bool is_eager;           /* set by flow control, which then never posts the request */
     bool pending;            /* see hs_flow_control_submit */
 } hs_message;
 

@@ -79,9 +79,12 @@ void fuzz_control_messages(const uint8_t *data, size_t size)
                                       0.5) == HEARSAY_OK);
     hs_flow_control *flow_control = control->flow_control;
     hs_message message = {.sending = true, .peer = 1};
-    hs_flow_control_submit(flow_control, &message, 0);
+    hs_flow_control_submit(flow_control, &message, 0, 1 << 16);
+    char word[8];
+    hs_message eager = {.peer = 1, .buffer = word, sizeof word};
+    hs_flow_control_submit(flow_control, &eager, 0, sizeof word);
     hs_flow_control_flush(flow_control);
-    FUZZ_ASSERT(s.done_count == 0); /* it has no credit yet */
+    FUZZ_ASSERT(s.done_count == 1 && s.done[0] != &message); /* it has no credit yet */
     while (in.left > 0) {
         s.now += fuzz_byte(&in) / 10.0;
         int awaited = fuzz_byte(&in) % RANKS;

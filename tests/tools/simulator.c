@@ -141,7 +141,8 @@ Test(simulator, ranks_that_have_finished_wait_out_a_cut_that_holds_their_last_me
                                        .max_message = 4000,
                                        .oob_timeout = 10,
                                        .faults = &faults};
-    for (int sends = 0; sends < 12; sends++) {
+    /* The last barrier has at least one message for each ordered pair of ranks. */
+    for (int sends = 0; sends < 6 || isfinite(finishing.cut_at); sends++) {
         finishing.sends_before_cut = sends;
         finishing.cut_at = INFINITY;
         ok(hs_harness_open(
@@ -149,7 +150,7 @@ Test(simulator, ranks_that_have_finished_wait_out_a_cut_that_holds_their_last_me
             experiment("algorithm.name=none faults.peer_timeout=10 run.log=quiet", 3)));
         cr_expect_eq(hs_harness_run(&finishing.harness, &network, finish_at_once, NULL, 100),
                      HEARSAY_OK, "after %d sends: %s", sends, hearsay_last_error());
-        cr_expect(isfinite(finishing.cut_at));
+        cr_expect(isfinite(finishing.cut_at) || sends >= 6);
         hs_harness_close(&finishing.harness);
     }
 }

@@ -192,6 +192,7 @@ static void open_members(int size)
                               .now = now,
                               .register_memory = register_memory,
                               .sums_in_tree_order = in_tree_order};
+    transport.byte_scale = ample_receives; /* No message is eager then, so all data is counted. */
     if (shares_pages || (!ample_receives && draw(4) == 0))
         transport.shared_pages = (hs_shared_pages){
             hs_map_pages(hs_shared_pages_bytes(size), "the shared pages"), size, ALL_RANKS};

@@ -8,6 +8,7 @@
 SUITE(flow_control, QUICK);
 
 enum { LOWER, OWN, HIGHER, RANKS };
+enum { LONG = 1 << 16 }; /* the length of a receive that is not eager */
 
 typedef struct {
     hs_transport transport;
@@ -102,13 +103,52 @@ Test(flow_control, a_lower_rank_with_data_connects_first_and_is_answered_at_once
     open_rank(&lower, LOWER, true);
     cr_expect_not(notifies(&own, LOWER));
     hs_message data = {.sending = true, .peer = OWN};
-    hs_flow_control_submit(lower.flow_control, &data, 0);
+    hs_flow_control_submit(lower.flow_control, &data, 0, LONG);
     hs_flow_control_flush(lower.flow_control);
     const hs_message *control_message = lower.sent[OWN];
     cr_assert(control_message && control_message != &data);
 
     receive(&own, control_message);
     cr_expect(notifies(&own, LOWER));
+    hs_flow_control_close(own.flow_control);
+    hs_flow_control_close(lower.flow_control);
+}
+
+/* Completes the latest control message to the peer, and has the peer read it. */
+static void carry(recorder *from, recorder *to)
+{
+    hs_flow_control_flush(from->flow_control);
+    hs_flow_control_flush(to->flow_control);
+    from->arrived = from->sent[to->transport.rank];
+    from->sent[to->transport.rank] = NULL;
+    if (!from->arrived)
+        return;
+    receive(to, from->arrived);
+    hs_flow_control_poll(from->flow_control);
+}
+
+Test(flow_control, one_short_message_goes_ahead_of_its_credit_and_the_next_waits)
+{
+    recorder own, lower;
+    open_rank(&own, OWN, false);
+    open_rank(&lower, LOWER, false);
+    hs_flow_control_notify(lower.flow_control, OWN);
+    carry(&lower, &own);
+    char words[2][4] = {"one", "two"}, arrived[2][4];
+    hs_message sends[2], receives[2];
+    for (int i = 0; i < 2; i++) {
+        sends[i] = (hs_message){.sending = true, LOWER, .buffer = words[i], 4};
+        receives[i] = (hs_message){.peer = OWN, .buffer = arrived[i], 4};
+        hs_flow_control_submit(own.flow_control, &sends[i], i, 4);
+        carry(&own, &lower);
+    }
+    cr_expect(!sends[0].pending && sends[1].pending);
+    for (int i = 0; i < 2; i++) {
+        hs_flow_control_submit(lower.flow_control, &receives[i], i, 4);
+        carry(&lower, &own);
+        cr_expect(!receives[i].pending && strcmp(arrived[i], words[i]) == 0);
+        carry(&own, &lower);
+    }
     hs_flow_control_close(own.flow_control);
     hs_flow_control_close(lower.flow_control);
 }
@@ -127,7 +167,7 @@ Test(flow_control, data_is_a_sign_of_life_on_a_long_link)
         receive(&own, lower.sent[OWN]);
 
         hs_message data = {.peer = LOWER, .buffer = &(char){0}, .length = 1};
-        hs_flow_control_submit(own.flow_control, &data, 0);
+        hs_flow_control_submit(own.flow_control, &data, 0, LONG);
         hs_flow_control_flush(own.flow_control);
         receive(&own, &(hs_message){.buffer = &(char){1}, .length = 1});
         cr_expect(!data.pending && times_heard == is_long);

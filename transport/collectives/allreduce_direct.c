@@ -11,8 +11,7 @@ static void send_to_all(hs_pipeline *p, hs_slot *s)
     int rank = p->op.group.own, size = p->op.group.size;
     hs_allreduce_receive_parts(p, s, s->count);
     for (int i = 1; i < size; i++)
-        hs_pipeline_send(p, s, HS_FIRST_PHASE, (rank + i) % size, s->data,
-                         p->op.no_contribution ? 0 : s->count);
+        hs_pipeline_send_part(p, s, (rank + i) % size, s->data, s->count, !p->op.no_contribution);
     s->awaited = s->used; /* the result overwrites what is being sent */
 }
 

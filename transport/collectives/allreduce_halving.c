@@ -183,8 +183,8 @@ static void scatter(hs_pipeline *p, hs_slot *slot, const route *r, int k)
         if (trades_tallies(slot, s, i))
             hs_pipeline_send(p, slot, HS_FIRST_PHASE, member(s, i), own, tally_elements(&p->op));
         if (theirs.count > 0)
-            hs_pipeline_send(p, slot, HS_FIRST_PHASE, member(s, i), slot->data + theirs.offset,
-                             contributors > 0 ? theirs.count : 0);
+            hs_pipeline_send_part(p, slot, member(s, i), slot->data + theirs.offset, theirs.count,
+                                  contributors > 0);
     }
 }
 

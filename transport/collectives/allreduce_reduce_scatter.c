@@ -16,8 +16,8 @@ static void scatter(hs_pipeline *p, hs_slot *s)
         hs_share theirs = hs_pipeline_share_of(p, s, owner);
         if (theirs.count == 0 || !hs_pipeline_validate(p, s, theirs, NULL))
             continue;
-        hs_pipeline_send(p, s, HS_FIRST_PHASE, owner, s->data + theirs.offset,
-                         p->op.no_contribution ? 0 : theirs.count);
+        hs_pipeline_send_part(p, s, owner, s->data + theirs.offset, theirs.count,
+                              !p->op.no_contribution);
         /* The result cannot arrive before the owner has this rank's copy, so the send and the
          * receive may share a buffer. */
         hs_pipeline_receive(p, s, HS_SECOND_PHASE, owner, s->data + theirs.offset, theirs.count);

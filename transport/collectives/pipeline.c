@@ -13,7 +13,7 @@ static const hs_memory_region *holding(const hs_memory_region *pages, const char
 }
 
 static void submit(hs_pipeline *p, hs_slot *s, int phase, bool sending, int peer, char *buffer,
-                   size_t count)
+                   size_t count, bool is_empty)
 {
     const hs_memory_region *pages = holding(s->pages, buffer);
     pages = pages ? pages : holding(s->batch_pages, buffer);
@@ -22,23 +22,29 @@ static void submit(hs_pipeline *p, hs_slot *s, int phase, bool sending, int peer
     *request = (hs_message){.sending = sending,
                             .peer = p->op.group.dense_ranks ? p->op.group.dense_ranks[peer] : peer,
                             .buffer = buffer,
-                            .length = count * p->op.width,
+                            .length = is_empty ? 0 : count * p->op.width,
                             .region = pages,
                             .bypasses_cache = p->algorithm.bypasses_cache};
-    hs_flow_control_submit(p->flow_control, request, p->first_channel + phase);
+    hs_flow_control_submit(p->flow_control, request, p->first_channel + phase, count * p->op.width);
     if (p->window.most > 0)
         hs_window_follow_link(p, s, request, p->first_channel + phase);
 }
 
 void hs_pipeline_send(hs_pipeline *p, hs_slot *s, int phase, int peer, char *buffer, size_t count)
 {
-    submit(p, s, phase, true, peer, buffer, count);
+    submit(p, s, phase, true, peer, buffer, count, false);
+}
+
+void hs_pipeline_send_part(hs_pipeline *p, hs_slot *s, int peer, char *buffer, size_t count,
+                           bool contributes)
+{
+    submit(p, s, HS_FIRST_PHASE, true, peer, buffer, count, !contributes);
 }
 
 void hs_pipeline_receive(hs_pipeline *p, hs_slot *s, int phase, int peer, char *buffer,
                          size_t count)
 {
-    submit(p, s, phase, false, peer, buffer, count);
+    submit(p, s, phase, false, peer, buffer, count, false);
 }
 
 char *hs_pipeline_receive_buffer(const hs_pipeline *p, const hs_slot *s, int index)

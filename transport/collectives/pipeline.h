@@ -166,8 +166,13 @@ void hs_window_close(hs_pipeline *);
 
 /* ---- For the algorithms. Counts are in elements, and peers are group ranks ---- */
 
+/* A send and its receive have the same count. */
 void hs_pipeline_send(hs_pipeline *, hs_slot *, int phase, int peer, char *buffer, size_t count);
 void hs_pipeline_receive(hs_pipeline *, hs_slot *, int phase, int peer, char *buffer, size_t count);
+/* Sends a part of a reduction in the first phase. If the rank has none, the message is empty. */
+void hs_pipeline_send_part(hs_pipeline *, hs_slot *, int peer, char *buffer, size_t count,
+                           bool contributes);
+
 char *hs_pipeline_receive_buffer(const hs_pipeline *, const hs_slot *, int index);
 
 /* Copies between a staging buffer and a buffer in device or host memory: into the staging
