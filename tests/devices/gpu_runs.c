@@ -188,7 +188,7 @@ Test(gpu_runs, thousands_of_tensors_take_one_launch_each_to_flatten_mix_and_unfl
 }
 
 /* The argument is the number of parameters, and the floats between the two tensors that hold them.
- */
+ * With a gap the tensors have 16 bits, so that every batch is flattened. */
 RANK_PROGRAM(count_calls)
 {
     char *rest;
@@ -197,8 +197,9 @@ RANK_PROGRAM(count_calls)
     REQUIRE(cudaMalloc((void **)&memory, (2 * half + gap) * sizeof(float)) == cudaSuccess);
     REQUIRE(cudaMemsetAsync(memory, 0, (2 * half + gap) * sizeof(float), NULL) == cudaSuccess);
     hearsay_session *h = open_session("run.log=quiet");
-    ok(hearsay_add_tensor(h, &(hearsay_tensor){"a", memory, .count = half}));
-    ok(hearsay_add_tensor(h, &(hearsay_tensor){"b", memory + half + gap, .count = half}));
+    hearsay_type type = gap ? HEARSAY_BFLOAT16 : HEARSAY_FLOAT32;
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"a", memory, NULL, half, type}));
+    ok(hearsay_add_tensor(h, &(hearsay_tensor){"b", memory + half + gap, NULL, half, type}));
     ok(hearsay_start(h));
     emulator_counts before = emulator_count();
     ok(hearsay_after_update(h, 0.1));
