@@ -36,7 +36,8 @@ typedef enum hearsay_operation {
     HEARSAY_SPARSE_ALLREDUCE, /* a sum or mean of rows, by `indices` */
 } hearsay_operation;
 
-/* Sums are made in the order of the members, and 16-bit ones in float32. Integers wrap and have no
+/* Sums are made in the order of the members, and 16-bit ones in float32, unless run.sum_order
+ * is `tree`. Integers wrap and have no
  * mean; bytes are unsigned. The minimum or maximum of a NaN and a number is NaN. */
 typedef enum hearsay_reduction {
     HEARSAY_SUM,

@@ -123,7 +123,6 @@ void hs_named_group_enter(hs_named_group *g, const hs_epoch *e)
     if (g->epoch == e->id && g->survivors.count > 0)
         return;
     g->epoch = e->id;
-    g->history = g->matched;
     find_survivors(g, &e->rank_map);
     find_neighbours(g);
 }

@@ -27,11 +27,6 @@ typedef struct {
     const int *ranks; /* of the members, ascending */
     size_t count;     /* 0 for all the ranks of the job */
 
-    /* A rank can be lost when only some members have matched a collective. The members detect that
-     * by comparing their `history`. */
-    uint64_t matched; /* the group's collectives that this rank has matched */
-    uint64_t history; /* `matched`, as it was when the group entered `epoch` */
-
     /* These hold in `epoch`. */
     uint64_t epoch;
     hs_rank_map survivors;  /* its ranks are group ranks, and it has no hosts */

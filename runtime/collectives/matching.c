@@ -1,6 +1,7 @@
 #include "runtime/collectives/matching.h"
 
 #include "base/memory.h"
+#include "runtime/collectives/use_counts.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -17,12 +18,14 @@ typedef struct hs_name_use {
     struct hs_name_use *next;
     hearsay_request *request; /* NULL until this rank begins the collective */
     received *summaries;
+    uint64_t number;
     bool has_sent_up; /* to the parent, or to the other roots */
 } use;
 
 /* The unmatched uses of one name in one group, the earliest first. A copy of the key follows. */
 typedef struct {
     const hs_protocol_request *key;
+    uint64_t *ended; /* its count of uses, or NULL */
     use *first;
     struct {
         int dense_rank;
@@ -43,20 +46,14 @@ static int compare_numbers(uint64_t a, uint64_t b)
     return (a > b) - (a < b);
 }
 
-/* Part of the key, because two ranks may send to each other under one name. */
-static uint64_t direction_of(const hs_protocol_request *m)
-{
-    return hs_protocol_is_point_to_point(m->operation) ? 1 + m->root : 0;
-}
-
 static int by_key(const void *left, const void *right)
 {
     const hs_protocol_request *a = *(const hs_protocol_request *const *)left,
                               *b = *(const hs_protocol_request *const *)right;
     int order = compare_numbers(a->name_bytes, b->name_bytes);
     order = order ? order : compare_numbers(a->member_count, b->member_count);
-    order = order ? order : compare_numbers(direction_of(a), direction_of(b));
-    return order ? order : memcmp(a + 1, b + 1, a->member_count * sizeof(int) + a->name_bytes);
+    order = order ? order : compare_numbers(hs_protocol_direction(a), hs_protocol_direction(b));
+    return order ? order : memcmp(a + 1, b + 1, hs_protocol_key_bytes(a));
 }
 
 static name *find_name(const hs_matching *m, const hs_protocol_request *key)
@@ -73,24 +70,39 @@ static name *open_name(hs_matching *m, const hs_protocol_request *key)
     n->key = memcpy(n + 1, key, hs_protocol_description_bytes(key));
     n->first = NULL;
     n->sender_count = 0;
-    if (tsearch(n, &m->names, by_key))
+    n->ended = m->use_counts ? hs_use_count_find(m->use_counts, key) : NULL;
+    if ((n->ended || !m->use_counts) && tsearch(n, &m->names, by_key))
         return n; // NOLINT(clang-analyzer-unix.Malloc): the tree owns it
     free(n);
     return NULL;
 }
 
-/* Finds the earliest use that the rank has not begun, and notes that it now has. */
-static hearsay_status next_use(const hs_matching *m, name *n, int dense_rank, use **found)
+static int find_sender(const name *n, int dense_rank)
 {
     int i = 0;
     while (i < n->sender_count && n->senders[i].dense_rank != dense_rank)
         i++;
+    return i;
+}
+
+/* The number of the earliest use that the rank has not begun, or 0 if uses are not counted. */
+static uint64_t next_number(const name *n, int dense_rank)
+{
+    int i = find_sender(n, dense_rank);
+    const use *latest = i < n->sender_count ? n->senders[i].latest : NULL;
+    return !n->ended ? 0 : latest ? latest->number + 1 : *n->ended;
+}
+
+/* Finds that use, and notes that the rank has now begun it. */
+static hearsay_status next_use(const hs_matching *m, name *n, int dense_rank, use **found)
+{
+    int i = find_sender(n, dense_rank);
     if (i == HS_COUNT(n->senders))
         return hs_protocol_reject(m->rank_map, dense_rank);
-    use **link =
-        i < n->sender_count && n->senders[i].latest ? &n->senders[i].latest->next : &n->first;
+    use *latest = i < n->sender_count ? n->senders[i].latest : NULL;
+    use **link = latest ? &latest->next : &n->first;
     if (!*link && (*link = malloc(sizeof **link)))
-        **link = (use){0};
+        **link = (use){.number = next_number(n, dense_rank)};
     if (!*link)
         return out_of_memory();
     n->sender_count += i == n->sender_count;
@@ -110,6 +122,21 @@ static void drop_first_use(name *n)
     free(u);
 }
 
+static void end_first_use(name *n)
+{
+    drop_first_use(n);
+    if (n->ended)
+        ++*n->ended;
+}
+
+static void close_if_unused(hs_matching *m, name *n)
+{
+    if (n->first)
+        return;
+    tdelete(n, &m->names, by_key);
+    free(n);
+}
+
 static void free_name(void *pointer)
 {
     name *n = pointer;
@@ -122,6 +149,61 @@ void hs_matching_close(hs_matching *m)
 {
     tdestroy(m->names, free_name);
     m->names = NULL;
+}
+
+static hearsay_status send_description(hs_matching *m, const hs_protocol_request *description,
+                                       hs_protocol_kind kind, int to)
+{
+    size_t bytes = hs_protocol_description_bytes(description);
+    hs_protocol_request *record = hs_control_stream_send(m->control_stream, to, bytes);
+    if (!record)
+        return HEARSAY_ERROR_SYSTEM;
+    memcpy(record, description, bytes);
+    record->kind = (uint8_t)kind;
+    return HEARSAY_OK;
+}
+
+/* ---- After a loss ---- */
+
+static hearsay_status tell_neighbours(hs_matching *m, const hearsay_request *r,
+                                      hs_protocol_kind kind)
+{
+    for (int i = 0; i < r->group->degree; i++)
+        HS_TRY(send_description(m, r->message, kind, r->group->neighbours[i].dense_rank));
+    return HEARSAY_OK;
+}
+
+/* Aborts the uses before `end`, which the rank `from` is past. No member can be past a use that
+ * this rank has not begun. */
+static hearsay_status abort_uses(hs_matching *m, name *n, uint64_t end, int from)
+{
+    for (; n->ended && *n->ended < end; end_first_use(n)) {
+        hearsay_request *r = n->first ? n->first->request : NULL;
+        if (!r || !r->is_in_doubt)
+            return hs_protocol_reject(m->rank_map, from);
+        HS_TRY(tell_neighbours(m, r, HS_ABORT));
+        m->on_abort(m->self, r);
+    }
+    return HEARSAY_OK;
+}
+
+hearsay_status hs_matching_read_doubt(hs_matching *m, const hs_protocol_request *doubt, int from)
+{
+    name *n = open_name(m, doubt);
+    if (!n)
+        return out_of_memory();
+    bool is_past = n->ended && *n->ended > doubt->use;
+    close_if_unused(m, n);
+    return is_past && from != m->rank_map->dense_rank ? send_description(m, doubt, HS_ABORT, from)
+                                                      : HEARSAY_OK;
+}
+
+hearsay_status hs_matching_read_abort(hs_matching *m, const hs_protocol_request *abort, int from)
+{
+    name *n = open_name(m, abort);
+    HS_TRY(n ? abort_uses(m, n, abort->use + 1, from) : out_of_memory());
+    close_if_unused(m, n);
+    return HEARSAY_OK;
 }
 
 /* ---- Reducing along the tree ---- */
@@ -176,11 +258,8 @@ static hearsay_status advance(hs_matching *m, name *n, use *u, const received *l
     for (int to = 0; to < g->children; to++)
         HS_TRY(hs_summary_send(m->control_stream, r, summaries, all & ~(1U << to), to));
     HS_TRY(m->on_match(m->self, r, summaries));
-    drop_first_use(n);
-    if (!n->first) {
-        tdelete(n, &m->names, by_key);
-        free(n);
-    }
+    end_first_use(n);
+    close_if_unused(m, n);
     return HEARSAY_OK;
 }
 
@@ -191,6 +270,9 @@ hearsay_status hs_matching_begin(hs_matching *m, hearsay_request *r)
         return out_of_memory();
     HS_TRY(next_use(m, n, m->rank_map->dense_rank, &r->use));
     r->use->request = r;
+    r->message->use = r->use->number;
+    if (r->is_in_doubt)
+        HS_TRY(tell_neighbours(m, r, HS_DOUBT));
     return advance(m, n, r->use, r->use->summaries, &(bool){false});
 }
 
@@ -198,8 +280,17 @@ hearsay_status hs_matching_read_summary(hs_matching *m, const hs_protocol_reques
                                         int from)
 {
     name *n = open_name(m, summary);
+    if (!n)
+        return out_of_memory();
+    /* After a loss, this rank may be past the summary's use, or the sender past earlier ones. */
+    if (n->ended && summary->use < next_number(n, from)) {
+        close_if_unused(m, n);
+        return HEARSAY_OK;
+    }
+    if (summary->use > next_number(n, from))
+        HS_TRY(abort_uses(m, n, summary->use, from));
     use *u = NULL;
-    HS_TRY(n ? next_use(m, n, from, &u) : out_of_memory());
+    HS_TRY(next_use(m, n, from, &u));
     bool is_matched = false;
     HS_TRY(advance(m, n, u, &(received){u->summaries, from, summary}, &is_matched));
     if (is_matched)
@@ -236,16 +327,13 @@ static hearsay_status follow_query(hs_matching *m, const hs_protocol_request *qu
                 next = n->dense_rank;
         }
     }
-    bool is_answered = answer.count > 0;
-    size_t bytes = is_answered ? sizeof answer : hs_protocol_description_bytes(query);
-    void *record =
-        hs_control_stream_send(m->control_stream, is_answered ? (int)query->origin : next, bytes);
-    if (!record)
-        return HEARSAY_ERROR_SYSTEM;
-    memcpy(record, is_answered ? (const void *)&answer : query, bytes);
-    if (!is_answered)
-        ((hs_protocol_request *)record)->kind = HS_QUERY;
-    return HEARSAY_OK;
+    if (answer.count == 0)
+        return send_description(m, query, HS_QUERY, next);
+    hs_protocol_missing *record =
+        hs_control_stream_send(m->control_stream, (int)query->origin, sizeof answer);
+    if (record)
+        *record = answer;
+    return record ? HEARSAY_OK : HEARSAY_ERROR_SYSTEM;
 }
 
 hearsay_status hs_matching_query(hs_matching *m, const hearsay_request *r)

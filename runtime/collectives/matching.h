@@ -7,7 +7,12 @@
  * also carry the counts that members have for one another, and in a small group the data of a
  * short collective (eager.h).
  *
- * The state lasts for one epoch. */
+ * When an epoch ends, some members may have matched a collective and others not. The former cannot
+ * go back, so the latter must abort it, or all later uses of the name would be out of step. So a
+ * rank sends its neighbours a doubt about each request that it begins again. A neighbour that is
+ * past that use answers with an abort, which is passed on to every member that is in doubt.
+ *
+ * The state lasts for one epoch, except for the counts of uses. */
 #pragma once
 
 #include "runtime/collectives/request.h"
@@ -15,14 +20,16 @@
 /* The neighbours' summaries of one collective, by their index in the group. */
 typedef const hs_protocol_request *hs_summaries[HS_MAX_NEIGHBOURS];
 
-/* Set the first four fields, and zero the rest. */
+/* Set all fields but the last, and zero the rest. */
 typedef struct {
     hs_control_stream *control_stream;
     const hs_rank_map *rank_map;
     /* Called when a request is matched. By then its `recv_counts` and `neighbour_ids` are set, and
      * the flags and the serial of its `message` are those of the whole group. */
     hearsay_status (*on_match)(void *self, hearsay_request *, const hs_summaries);
+    void (*on_abort)(void *self, hearsay_request *);
     void *self;
+    void **use_counts; /* see use_counts.h; NULL if the job ends with its first epoch */
 
     void *names; /* a search tree of the names that have unmatched uses */
 } hs_matching;
@@ -31,6 +38,9 @@ typedef struct {
  * summary must have passed hs_protocol_read_request. */
 hearsay_status hs_matching_begin(hs_matching *, hearsay_request *);
 hearsay_status hs_matching_read_summary(hs_matching *, const hs_protocol_request *, int from);
+
+hearsay_status hs_matching_read_doubt(hs_matching *, const hs_protocol_request *, int from);
+hearsay_status hs_matching_read_abort(hs_matching *, const hs_protocol_request *, int from);
 
 /* Looks for members that have not begun this rank's unmatched request. The answer comes as an
  * HS_MISSING_RANKS record, perhaps from this rank itself. */

@@ -41,7 +41,8 @@ const hs_protocol_request *hs_protocol_read_request(hs_control_record record, in
     if (m->kind == HS_SUMMARY)
         is_valid &= m->origin == (uint32_t)record.from && record.from != rank_map->dense_rank;
     else
-        is_valid &= m->kind == HS_QUERY && m->origin < (uint32_t)rank_map->count &&
+        is_valid &= (m->kind == HS_QUERY || m->kind == HS_DOUBT || m->kind == HS_ABORT) &&
+                    m->origin < (uint32_t)rank_map->count &&
                     record.bytes == hs_protocol_description_bytes(m);
     const int *listed = hs_protocol_ranks(m);
     for (uint32_t i = 0; i < m->member_count; i++)

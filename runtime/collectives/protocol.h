@@ -1,6 +1,6 @@
 /* The records that the members of a named collective exchange over the control stream: summaries
- * that match the collective (matching.h), proposals that order it (ordering.h), and the queries
- * that find missing members, with their answers.
+ * that match the collective, with doubts and aborts after a loss (matching.h); proposals that order
+ * it (ordering.h); and the queries that find missing members, with their answers.
  *
  * A member is known by its group rank: its index in the list of ranks that the program gave, lost
  * ranks included. */
@@ -12,7 +12,14 @@
 
 #include <hearsay/collectives.h>
 
-typedef enum { HS_SUMMARY, HS_QUERY, HS_PROPOSAL, HS_MISSING_RANKS } hs_protocol_kind;
+typedef enum {
+    HS_SUMMARY,
+    HS_QUERY,
+    HS_PROPOSAL,
+    HS_MISSING_RANKS,
+    HS_DOUBT,
+    HS_ABORT
+} hs_protocol_kind;
 
 enum { HS_MAX_NAME_BYTES = 255, HS_OPERATIONS = HEARSAY_SPARSE_ALLREDUCE + 1 };
 
@@ -33,17 +40,17 @@ typedef struct {
 enum { HS_IS_EAGER = 1, HS_IS_ALONE = 2 };
 
 /* A member's description of a collective is this struct, `member_count` ranks and the name, padded
- * to a multiple of 8 bytes. Fields that the operation does not use are 0. A query is only a
- * description. A summary is the sender's description, followed by `count_entries` counts and by
- * `data_bytes` of data. */
+ * to a multiple of 8 bytes. Fields that the operation does not use are 0. A query, a doubt and an
+ * abort are only descriptions. A summary is the sender's description, followed by `count_entries`
+ * counts and by `data_bytes` of data. */
 typedef struct {
     uint8_t kind, operation, type, reduction;
     uint32_t id; /* the origin's own, which proposals and answers quote */
     uint64_t count, row;
-    uint64_t history;      /* see hs_named_group */
-    uint64_t serial;       /* the lowest member's number for the request, as far as that is known */
-    uint32_t origin;       /* the dense rank that made the description */
-    uint32_t root;         /* a group rank; for a send or a receive, the sender's */
+    uint64_t use;    /* how many uses of the name came before, if the job continues after a loss */
+    uint64_t serial; /* the lowest member's number for the request, as far as that is known */
+    uint32_t origin; /* the dense rank that made the description */
+    uint32_t root;   /* a group rank; for a send or a receive, the sender's */
     uint32_t member_count; /* 0 for all ranks */
     uint32_t count_entries, data_bytes;
     uint16_t name_bytes, flags;
@@ -114,14 +121,26 @@ static inline bool hs_protocol_is_point_to_point(int operation)
     return operation == HEARSAY_SEND || operation == HEARSAY_RECEIVE;
 }
 
+/* Two descriptions are of the same name if they have the same direction, and the same bytes from
+ * their ranks to the end of the name. Two ranks may send to each other under one name. */
+static inline uint64_t hs_protocol_direction(const hs_protocol_request *m)
+{
+    return hs_protocol_is_point_to_point(m->operation) ? 1 + m->root : 0;
+}
+
+static inline size_t hs_protocol_key_bytes(const hs_protocol_request *m)
+{
+    return m->member_count * sizeof(int) + m->name_bytes;
+}
+
 /* Such as "the all-reduce 'loss'". */
 typedef struct {
     char text[HS_MAX_NAME_BYTES + 48];
 } hs_protocol_title;
 hs_protocol_title hs_protocol_title_of(const hs_protocol_request *);
 
-/* Returns the record as a summary or a query in a job that began with so many ranks, or NULL if it
- * is damaged. */
+/* Returns the record as a summary or a description in a job that began with so many ranks, or NULL
+ * if it is damaged. */
 const hs_protocol_request *hs_protocol_read_request(hs_control_record, int ranks,
                                                     const hs_rank_map *);
 

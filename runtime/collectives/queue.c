@@ -4,6 +4,7 @@
 #include "runtime/collectives/eager.h"
 
 #include <math.h>
+#include <search.h>
 #include <stdlib.h>
 
 void hs_queue_add(hs_queue *q, hearsay_request *r)
@@ -59,7 +60,9 @@ static hearsay_status run_eagerly(hs_queue *q, hearsay_request *r, const hs_summ
 {
     hs_collective collective;
     HS_TRY(hs_dispatch_request(&q->eager_dispatch, r, &collective));
+    hs_timeline_begin(q->timeline, HS_REPLICA_TRACK + HS_NAMED_STREAM, "collective");
     int damaged = hs_eager_run(q->transport, &collective, summaries);
+    hs_timeline_end(q->timeline, HS_REPLICA_TRACK + HS_NAMED_STREAM);
     if (damaged >= 0)
         return hs_protocol_reject(q->matching.rank_map, r->group->neighbours[damaged].dense_rank);
     free_id(q, r);
@@ -67,13 +70,25 @@ static hearsay_status run_eagerly(hs_queue *q, hearsay_request *r, const hs_summ
     return HEARSAY_OK;
 }
 
+static void end_matching(hs_queue *q, hearsay_request *r)
+{
+    r->use = NULL;
+    q->eager_bytes -= r->eager_bytes;
+    q->client.waits_for_missing_rank &= r->missing.count == 0;
+}
+
+static void on_abort(void *self, hearsay_request *r)
+{
+    end_matching(self, r);
+    free_id(self, r);
+    r->outcome = HS_ABORTED;
+    end(r);
+}
+
 static hearsay_status on_match(void *self, hearsay_request *r, const hs_summaries summaries)
 {
     hs_queue *q = self;
-    r->use = NULL;
-    r->group->matched++;
-    q->eager_bytes -= r->eager_bytes;
-    q->client.waits_for_missing_rank &= r->missing.count == 0;
+    end_matching(q, r);
     if (r->message->flags & HS_IS_EAGER)
         return run_eagerly(q, r, summaries);
     if (!(r->message->flags & HS_IS_ALONE))
@@ -103,7 +118,6 @@ static hearsay_status begin_unsent(hs_queue *q, hs_epoch *e)
     hs_named_group_enter(r->group, e);
     hs_request_reset(r);
     m->flags = choose_flags(q, r);
-    m->history = r->group->history;
     m->origin = (uint32_t)e->rank_map.dense_rank;
     m->serial = r->sequence = q->begun++;
     m->id = q->free_ids[--q->free_count];
@@ -147,6 +161,9 @@ static hearsay_status read_record(hs_queue *q, hs_epoch *e, hs_control_record re
     const hs_protocol_request *m = hs_protocol_read_request(record, q->ranks, &e->rank_map);
     if (!m)
         return hs_protocol_reject(&e->rank_map, record.from);
+    if (kind == HS_DOUBT || kind == HS_ABORT)
+        return (kind == HS_DOUBT ? hs_matching_read_doubt : hs_matching_read_abort)(&q->matching, m,
+                                                                                    record.from);
     return kind == HS_SUMMARY ? hs_matching_read_summary(&q->matching, m, record.from)
                               : hs_matching_read_query(&q->matching, m);
 }
@@ -199,7 +216,12 @@ static hearsay_status poll_queue(hs_engine_client *client, hs_epoch *e, double n
     hs_control_stream *control_stream = &e->control.control_stream;
     if (!q->matching.control_stream) {
         q->transport = e->transport;
-        q->matching = (hs_matching){control_stream, &e->rank_map, on_match, q};
+        q->matching = (hs_matching){control_stream,
+                                    &e->rank_map,
+                                    on_match,
+                                    on_abort,
+                                    q,
+                                    q->continues ? &q->use_counts : NULL};
         hs_ordering_open(&q->ordering, control_stream);
     }
     if (atomic_load_explicit(&q->submitted, memory_order_relaxed))
@@ -263,6 +285,7 @@ static void reconfigure(hs_engine_client *client)
     for (uint32_t i = 0; i < q->ids && q->pending[i]; i++) {
         hearsay_request *r = q->pending[i];
         if (r->use) {
+            r->is_in_doubt = true;
             r->next = q->unsent;
             r->state.awaited_until = 0;
             q->unsent = r;
@@ -274,14 +297,15 @@ static void reconfigure(hs_engine_client *client)
     q->ids = q->free_count = 0;
 }
 
-void hs_queue_open(hs_queue *q, const hs_logger *logger, double peer_timeout, double stall_timeout,
-                   int ranks)
+void hs_queue_open(hs_queue *q, const hs_engine_settings *s)
 {
     *q = (hs_queue){{poll_queue, is_busy, is_listening, reconfigure, &q->fusion.is_copying},
-                    logger,
-                    peer_timeout,
-                    stall_timeout,
-                    ranks};
+                    s->logger,
+                    s->timeline,
+                    s->peer_timeout,
+                    s->stall_timeout,
+                    s->launch->size,
+                    s->network->continues};
 }
 
 void hs_queue_close(hs_queue *q)
@@ -290,6 +314,7 @@ void hs_queue_close(hs_queue *q)
     hs_fusion_close(&q->fusion);
     hs_dispatch_close(&q->dispatch);
     hs_dispatch_close(&q->eager_dispatch);
+    tdestroy(q->use_counts, free);
     free(q->pending);
     free(q->free_ids);
 }

@@ -10,10 +10,10 @@
  * Only hs_queue_add may be called without the engine's lock. */
 #pragma once
 
-#include "base/log.h"
 #include "runtime/collectives/fusion.h"
 #include "runtime/collectives/matching.h"
 #include "runtime/collectives/ordering.h"
+#include "runtime/engine/engine.h"
 
 /* A batch passes through these states in this order, and then back to the first. */
 typedef enum { HS_BATCH_IDLE, HS_BATCH_PACK, HS_BATCH_RUN, HS_BATCH_UNPACK } hs_batch_state;
@@ -21,8 +21,10 @@ typedef enum { HS_BATCH_IDLE, HS_BATCH_PACK, HS_BATCH_RUN, HS_BATCH_UNPACK } hs_
 typedef struct {
     hs_engine_client client; /* first, so that a pointer to it is a pointer to the queue */
     const hs_logger *logger;
+    hs_timeline *timeline;
     double peer_timeout, stall_timeout;
-    int ranks;
+    int ranks;      /* that the job began with */
+    bool continues; /* after a loss */
 
     _Atomic(hearsay_request *) submitted; /* a lock-free stack, the latest first */
     hearsay_request *unsent;              /* taken from that stack, the earliest first */
@@ -34,6 +36,7 @@ typedef struct {
     const hs_transport *transport; /* this and the next two are of the current epoch */
     hs_matching matching;
     hs_ordering ordering;
+    void *use_counts;
     size_t eager_bytes; /* of the unmatched requests */
     hs_dispatch eager_dispatch;
     double next_query;
@@ -45,9 +48,8 @@ typedef struct {
     hs_fusion fusion;
 } hs_queue;
 
-/* `ranks` is the number that the job began with. The queue must not move afterwards. */
-void hs_queue_open(hs_queue *, const hs_logger *, double peer_timeout, double stall_timeout,
-                   int ranks);
+/* The queue must not move afterwards. */
+void hs_queue_open(hs_queue *, const hs_engine_settings *);
 
 /* Close the engine first. The requests stay the caller's. A zeroed queue may be closed too. */
 void hs_queue_close(hs_queue *);

@@ -55,6 +55,7 @@ struct hearsay_request {
     bool is_fused;           /* with the next request */
     uint64_t sequence;       /* in the order in which this rank began to match its requests */
     struct hs_name_use *use; /* while the request is being matched */
+    bool is_in_doubt;        /* it was being matched when an epoch ended */
     size_t eager_bytes;
     uint32_t neighbour_ids[HS_MAX_NEIGHBOURS];
     hs_request_order order;

@@ -38,11 +38,6 @@ static field difference(const hs_protocol_request *m, const hs_protocol_request 
 static hearsay_status compare(const hs_protocol_request *m, const hs_protocol_request *first,
                               const hs_rank_map *rank_map)
 {
-    if (m->history != first->history)
-        return hs_fail(HEARSAY_ERROR_PEER,
-                       "a rank was lost when only some of the others had matched a collective, so "
-                       "their uses of %s may no longer be in step",
-                       hs_protocol_title_of(first).text);
     if (!difference(m, first).text[0])
         return HEARSAY_OK;
     return hs_fail(

@@ -152,8 +152,7 @@ static hearsay_status open_session(hearsay_session *h, const hearsay_options *op
                                  .timeline = h->timeline,
                                  .client = &h->results.queue.client,
                                  .sums_in_tree_order = s[HS_SUM_ORDER].number == HS_TREE_ORDER};
-    hs_queue_open(&h->results.queue, &h->logger, engine.peer_timeout, engine.stall_timeout,
-                  h->launch.size);
+    hs_queue_open(&h->results.queue, &engine);
     hs_notices_open_session(h->launch.notices, h->launch.rank,
                             s[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE, engine.peer_timeout);
     h->catches_signals = h->config.preemptible;

@@ -56,6 +56,7 @@ static void begin_each(rank *r, int own)
                     HEARSAY_OK);
         hs_queue_add(&r->queue, r->requests[i]);
         r->requests[i]->state.awaited_until = INFINITY;
+        r->requests[i]->is_in_doubt = i % 2;
     }
 }
 
@@ -110,7 +111,8 @@ void fuzz_named_collectives(const uint8_t *data, size_t size)
     fuzz_input in = {data, size};
     int own = fuzz_byte(&in) % 2;
     rank r = {{own, RANKS, 1500, 128, .post = post, .now = now, .stop = ignore, .close = ignore}};
-    hs_queue_open(&r.queue, &logger, 1, 30, RANKS);
+    hs_queue_open(&r.queue, &(hs_engine_settings){&(hs_network){.continues = true},
+                                                  &(hs_launch){.size = RANKS}, &logger, 1, 30});
     FUZZ_ASSERT(hs_epoch_open(&r.epoch, (hs_connection){&r.transport},
                               (hs_rank_map){hosts, NULL, RANKS, own}, 1, 30) == HEARSAY_OK);
     for (int from = 0; from < RANKS; from++)
