@@ -48,7 +48,7 @@ typedef struct {
     hs_fusion fusion;
 } hs_queue;
 
-/* The queue must not move afterwards. */
+/* The settings' network must be open. The queue must not move afterwards. */
 void hs_queue_open(hs_queue *, const hs_engine_settings *);
 
 /* Close the engine first. The requests stay the caller's. A zeroed queue may be closed too. */

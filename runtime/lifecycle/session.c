@@ -152,7 +152,6 @@ static hearsay_status open_session(hearsay_session *h, const hearsay_options *op
                                  .timeline = h->timeline,
                                  .client = &h->results.queue.client,
                                  .sums_in_tree_order = s[HS_SUM_ORDER].number == HS_TREE_ORDER};
-    hs_queue_open(&h->results.queue, &engine);
     hs_notices_open_session(h->launch.notices, h->launch.rank,
                             s[HS_ON_FAILURE].number == HS_OTHERS_CONTINUE, engine.peer_timeout);
     h->catches_signals = h->config.preemptible;
@@ -165,6 +164,7 @@ static hearsay_status open_session(hearsay_session *h, const hearsay_options *op
         HS_TRY(open_network(h));
     if (needs_hosts)
         HS_TRY(plan(h, h->network.nodes));
+    hs_queue_open(&h->results.queue, &engine);
     HS_TRY(hs_engine_open(&h->engine, &engine));
     return hs_engine_enter_epoch(h->engine, &h->rank_map, &h->epoch);
 }

@@ -1,5 +1,6 @@
 /* Tests the public collectives when a member is late, never posts, or dies, with real ranks and
  * under both values of faults.on_failure. */
+#include "runtime/lifecycle/session.h"
 #include "tests/support/process.h"
 #include "tests/support/rank.h"
 
@@ -187,6 +188,7 @@ RANK_PROGRAM(lose_a_member_that_has_not_posted)
         raise(SIGKILL);
     run_without(t.h, lost);
     run_without(t.h, lost);
+    REQUIRE(t.h->results.queue.use_counts); /* as in the simulations of half_matched.c */
     finish_with_one_model(&t);
 }
 
