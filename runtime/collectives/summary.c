@@ -69,9 +69,11 @@ static bool merge_counts(hearsay_request *r, const hs_protocol_request *summary,
                          const hs_neighbour *sender)
 {
     const hs_protocol_count *counts = hs_protocol_counts(summary);
+    size_t most = summary->flags & HS_IS_EAGER ? HS_EAGER_BYTES
+                                               : HS_MAX_ELEMENTS / hs_max(1, r->message->row);
     for (const hs_protocol_count *c = counts; c < counts + summary->count_entries; c++) {
         if (!r->recv_counts || c->from >= r->members || !hs_neighbour_leads_to(sender, c->from) ||
-            c->count > HS_MAX_ELEMENTS / hs_max(1, r->message->row))
+            c->count > most)
             return false;
         if (c->to == r->own || c->to == HS_EVERY_MEMBER)
             r->recv_counts[c->from] = c->count;
