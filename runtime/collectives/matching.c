@@ -93,22 +93,23 @@ static uint64_t next_number(const name *n, int dense_rank)
     return !n->ended ? 0 : latest ? latest->number + 1 : *n->ended;
 }
 
-/* Finds that use, and notes that the rank has now begun it. */
-static hearsay_status next_use(const hs_matching *m, name *n, int dense_rank, use **found)
+/* Finds that use, and notes that the rank has now begun it. Returns NULL if memory has run out. */
+static use *next_use(name *n, int dense_rank)
 {
     int i = find_sender(n, dense_rank);
-    if (i == HS_COUNT(n->senders))
-        return hs_protocol_reject(m->rank_map, dense_rank);
     use *latest = i < n->sender_count ? n->senders[i].latest : NULL;
     use **link = latest ? &latest->next : &n->first;
     if (!*link && (*link = malloc(sizeof **link)))
         **link = (use){.number = next_number(n, dense_rank)};
-    if (!*link)
-        return out_of_memory();
     n->sender_count += i == n->sender_count;
     n->senders[i].dense_rank = dense_rank;
-    *found = n->senders[i].latest = *link;
-    return HEARSAY_OK;
+    return n->senders[i].latest = *link;
+}
+
+/* A rank hears only from itself and its neighbours. */
+static bool has_room_for(const name *n, int dense_rank)
+{
+    return find_sender(n, dense_rank) < (int)HS_COUNT(n->senders);
 }
 
 static void drop_first_use(name *n)
@@ -268,7 +269,11 @@ hearsay_status hs_matching_begin(hs_matching *m, hearsay_request *r)
     name *n = open_name(m, r->message);
     if (!n)
         return out_of_memory();
-    HS_TRY(next_use(m, n, m->rank_map->dense_rank, &r->use));
+    if (!has_room_for(n, m->rank_map->dense_rank))
+        return hs_protocol_reject(m->rank_map, n->senders[0].dense_rank);
+    r->use = next_use(n, m->rank_map->dense_rank);
+    if (!r->use)
+        return out_of_memory();
     r->use->request = r;
     r->message->use = r->use->number;
     if (r->is_in_doubt)
@@ -289,8 +294,11 @@ hearsay_status hs_matching_read_summary(hs_matching *m, const hs_protocol_reques
     }
     if (summary->use > next_number(n, from))
         HS_TRY(abort_uses(m, n, summary->use, from));
-    use *u = NULL;
-    HS_TRY(next_use(m, n, from, &u));
+    if (!has_room_for(n, from))
+        return hs_protocol_reject(m->rank_map, from);
+    use *u = next_use(n, from);
+    if (!u)
+        return out_of_memory();
     bool is_matched = false;
     HS_TRY(advance(m, n, u, &(received){u->summaries, from, summary}, &is_matched));
     if (is_matched)

@@ -6,9 +6,11 @@
 #include <inttypes.h>
 #include <string.h>
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `index`
 #define FOR_EACH(index, set)                                                                       \
     for (int index = 0; (set) >> index; index++)                                                   \
         if ((set) >> index & 1)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* ---- Checking ---- */
 

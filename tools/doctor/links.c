@@ -30,7 +30,6 @@ static hearsay_status open_endpoint(hs_doctor *d, int index, endpoint *own, hs_r
     } else {
         HS_TRY(hs_shm_open(&d->transport, d->rendezvous.job[0], rank, size, NULL));
     }
-    own->max_message = d->transport->max_message;
     hs_format(found->interface, sizeof found->interface, "%s", info->domain_attr->name);
     return HEARSAY_OK;
 }
@@ -38,7 +37,9 @@ static hearsay_status open_endpoint(hs_doctor *d, int index, endpoint *own, hs_r
 static hearsay_status try_provider(hs_doctor *d, int index, hs_rank_links *found)
 {
     endpoint own = {0}, *all;
-    if (open_endpoint(d, index, &own, found) < 0)
+    if (open_endpoint(d, index, &own, found) == HEARSAY_OK && d->transport)
+        own.max_message = d->transport->max_message;
+    else
         hs_format(own.reason, sizeof own.reason, "%s", hearsay_last_error());
     HS_TRY(hs_doctor_allgather(d, &own, sizeof own, (void **)&all));
     bool is_shm = d->transport && d->transport->shared_pages.base;
@@ -51,7 +52,7 @@ static hearsay_status try_provider(hs_doctor *d, int index, hs_rank_links *found
         hs_append(&d->skipped, "- Not %s: on %s %.250s.\n", hs_doctor_candidate(d, index),
                   d->hosts[failed].host, all[failed].reason);
     d->chosen = failed < d->launch.size ? -1 : index;
-    for (int rank = 0; d->chosen >= 0 && rank < d->launch.size; rank++) {
+    for (int rank = 0; d->chosen >= 0 && d->transport && rank < d->launch.size; rank++) {
         all[rank].address[HS_MAX_ADDRESS] = '\0';
         d->transport->max_message = hs_min(d->transport->max_message, all[rank].max_message);
         if (!is_shm) /* An error fails the test of that link. */
