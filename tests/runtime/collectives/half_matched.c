@@ -57,7 +57,9 @@ static bool use_each_name(hearsay_session *h, int use)
                                 x[name],           name == 0 ? LONG : 2,
                                 HEARSAY_INT32,     HEARSAY_MAX};
         status = hearsay_begin(h, &c, &requests[name]);
-        compute_for(h, LATENCY * (double)(hs_random(trial.seed, (uint64_t)(use + rank + i)) % 2));
+        compute_for(h, LATENCY * (double)(hs_random(trial.seed,
+                                                    (uint64_t)use + (uint64_t)rank + (uint64_t)i) %
+                                          2));
     }
     bool goes_on = status == HEARSAY_OK;
     for (int name = 0; name < NAMES; name++) {
