@@ -67,6 +67,8 @@ static void send_piece(void *state, hs_piece x)
     hs_round_view view = view_with_payload(a, &a->sent, x);
     hs_scalars_show(&view.round, a->scalars.before);
     a->config->algorithm->send(&view.round);
+    if (view.is_gathered)
+        a->fed = view.fed;
     if (view.compressor && !view.has_message && !a->misuse)
         a->misuse = "has a `send` that did not call compress";
 }
@@ -79,6 +81,17 @@ void hs_algorithm_send(hs_algorithm_state *a, hs_range range)
         hs_pieces_visit(a->scattered, range, true, send_piece, a);
     else
         send_piece(a, piece_of(a, &a->sent, range));
+}
+
+hearsay_status hs_algorithm_take_back(hs_algorithm_state *a)
+{
+    if (!a->fed.e)
+        return HEARSAY_OK;
+    if (a->scattered)
+        hs_flat_buffer_flatten(a->scattered);
+    hs_round_view view = view_with_payload(a, &a->sent, piece_of(a, &a->sent, a->sent.fragment));
+    hs_round_view_take_back(&view, a->fed);
+    return a->scattered ? hs_flat_buffer_release(a->scattered) : HEARSAY_OK;
 }
 
 static hs_round_view view_to_merge(hs_algorithm_state *a, const hs_dense *sent, hs_range range,

@@ -54,6 +54,7 @@ typedef struct hs_algorithm_state {
     /* Set by the payload if the algorithm's `send` makes the message. */
     const hs_compressor *compressor;
     void *message;
+    hs_feedback_call fed; /* by the latest `send` of a gathered exchange */
 
     const char *misuse; /* how the algorithm called an operation wrongly, or NULL */
 } hs_algorithm_state;
@@ -97,6 +98,9 @@ void hs_algorithm_repair(hs_algorithm_state *);
 void hs_algorithm_send_later(hs_later_phase *, hs_range);
 void hs_algorithm_merge_later(hs_later_phase *, hs_range, void *const *received);
 void hs_algorithm_after_backward(hs_algorithm_state *, hs_piece x, float *grad, double loss_scale);
+
+/* Undoes the compress_with_feedback of the latest `send`, if it called that. */
+hearsay_status hs_algorithm_take_back(hs_algorithm_state *);
 
 /* The round at hand over all of x, which must not be scattered, for a payload that makes the calls
  * itself. */

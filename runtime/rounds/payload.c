@@ -50,6 +50,13 @@ hearsay_status hs_payload_merge(hs_rounds *r)
     return hs_algorithm_status(&r->algorithm);
 }
 
+hearsay_status hs_payload_drop(hs_rounds *r)
+{
+    bool was_sent = r->is_unmerged;
+    r->is_unmerged = false;
+    return was_sent && r->payload->take_back ? r->payload->take_back(r) : HEARSAY_OK;
+}
+
 hearsay_status hs_payload_run(hs_rounds *r)
 {
     HS_TRY(r->payload->send(r, false));
@@ -103,7 +110,6 @@ hearsay_status hs_payload_connect(hs_rounds *r)
 {
     hs_algorithm_state *a = &r->algorithm;
     const hs_graph *graph = &a->plan.graph;
-    r->is_unmerged = false;
     if (r->config->uses_graph) {
         HS_TRY(hs_links_reserve(&a->links, hs_graph_max_degree_of(graph, a->rank_map->dense_rank)));
         hs_links_fill(&a->links, graph, a->rank_map->dense_rank, 0);

@@ -19,6 +19,9 @@ typedef struct hs_payload_interface {
     hearsay_status (*merge)(hs_rounds *);
     /* Makes its state alike on all ranks after a loss. May be NULL. */
     hearsay_status (*repair)(hs_rounds *, int source);
+    /* Undoes what `send` did to the error feedback, for a round that will not be merged. The model
+     * still has that round's progress, which would otherwise count twice. May be NULL. */
+    hearsay_status (*take_back)(hs_rounds *);
 } hs_payload_interface;
 
 /* Of the model or the algorithm's state; then of the gradients. */
@@ -46,6 +49,10 @@ hearsay_status hs_payload_run(hs_rounds *);
 /* Merges the round whose transfer is through, unless that is done, and reports any misuse by the
  * algorithm. */
 hearsay_status hs_payload_merge(hs_rounds *);
+
+/* Gives up the round that was sent and is not merged, if there is one. No transfer may be running.
+ */
+hearsay_status hs_payload_drop(hs_rounds *);
 
 /* Runs or starts a collective on the round's stream, after the scalars if those travel. */
 hearsay_status hs_payload_transfer(hs_rounds *, hs_collective, bool nonblocking);

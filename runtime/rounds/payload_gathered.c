@@ -81,4 +81,10 @@ static hearsay_status merge(hs_rounds *r)
     return HEARSAY_OK;
 }
 
-const hs_payload_interface hs_payload_gathered = {hs_payload_messages_open, reserve, send, merge};
+static hearsay_status take_back(hs_rounds *r)
+{
+    return hs_algorithm_take_back(&r->algorithm);
+}
+
+const hs_payload_interface hs_payload_gathered = {hs_payload_messages_open, reserve, send, merge,
+                                                  .take_back = take_back};

@@ -90,6 +90,23 @@ static hearsay_status finish_mean(hs_rounds *r)
     return HEARSAY_OK;
 }
 
+/* A mean that has written to v is left to abandon_mean. With no base, v has been cleared. */
+static hearsay_status take_back(hs_rounds *r)
+{
+    const hs_dense *d = &r->algorithm.sent;
+    hs_message_terms t = r->message_sum.terms;
+    if (r->config->uses_graph || !t.start || hs_message_sum_has_begun(&r->message_sum))
+        return HEARSAY_OK;
+    float *residual = d->residual + d->fragment.first;
+    float multiplier = d->multiplier ? *d->multiplier : 1;
+    hs_compressor_add(&r->messages.compressor, residual, 1, r->messages.own);
+    if (multiplier != 0)
+        d->device->mix(d->device,
+                       &(hearsay_mix){residual, 1, residual, -multiplier, t.sum, t.start}, 1,
+                       t.count);
+    return HEARSAY_OK;
+}
+
 /* ---- The table ---- */
 
 static hearsay_status reserve(hs_rounds *r)
@@ -121,4 +138,5 @@ static hearsay_status merge(hs_rounds *r)
     return HEARSAY_OK;
 }
 
-const hs_payload_interface hs_payload_messages = {hs_payload_messages_open, reserve, send, merge};
+const hs_payload_interface hs_payload_messages = {hs_payload_messages_open, reserve, send, merge,
+                                                  .take_back = take_back};

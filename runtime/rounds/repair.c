@@ -147,6 +147,7 @@ hearsay_status hs_rounds_repair(hs_rounds *r, int64_t half_step, hs_change chang
 {
     int64_t intact_after = change.is_joiner ? -1 : r->intact_after;
     r->intact_after = -1;
+    HS_TRY(hs_payload_drop(r));
     HS_TRY(hs_replica_regroup(&r->replica, r->everyone));
     HS_TRY(hs_algorithm_replan(&r->algorithm));
     r->is_unapplied &= change.is_clean;

@@ -2,6 +2,8 @@
 
 #include "cpu/cpu.h"
 
+#include <math.h>
+
 static hs_round_view *view_of(const hearsay_round *round)
 {
     return (hs_round_view *)round;
@@ -185,13 +187,23 @@ static void compress_with_feedback(const hearsay_round *round, float *e, float d
         hs_round_view_require(v, v->is_gathered && !v->span && is_state(round, e) && vector && base,
                               "called compress_with_feedback on NULL, with an e that is not its "
                               "state, or outside the `send` of a gathered exchange");
+    if (!v->has_message)
+        return;
     bool swaps = base == round->x;
-    if (v->has_message)
-        hs_compressor_compress_with_feedback(
-            v->compressor,
-            hs_pieces_difference(v->scattered, (hs_range){0, round->count}, swaps ? base : vector,
-                                 swaps ? vector : base),
-            (hs_feedback){e, decay, swaps ? -1 : 1}, v->message);
+    v->fed = (hs_feedback_call){e, decay, vector, base};
+    hs_compressor_compress_with_feedback(
+        v->compressor,
+        hs_pieces_difference(v->scattered, (hs_range){0, round->count}, swaps ? base : vector,
+                             swaps ? vector : base),
+        (hs_feedback){e, decay, swaps ? -1 : 1}, v->message);
+}
+
+/* After a decay of nearly 0 the old e is lost in the rounding, and the next round needs none. */
+void hs_round_view_take_back(hs_round_view *v, hs_feedback_call fed)
+{
+    float growth = fabsf(fed.decay) > 0x1p-20F ? 1 / fed.decay : 1;
+    hs_compressor_add(v->compressor, fed.e, 1, v->message);
+    mix(&v->round, &(hearsay_mix){fed.e, growth, fed.e, -growth, fed.v, fed.base}, 1);
 }
 
 static void add_gathered(const hearsay_round *round, float *out, float weight)

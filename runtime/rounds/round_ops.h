@@ -10,6 +10,13 @@
 #include "algorithms/graphs/graph.h"
 #include "runtime/model/pieces.h"
 
+/* The arguments of a call of compress_with_feedback. */
+typedef struct {
+    float *e; /* NULL if there was no call */
+    float decay;
+    const float *v, *base;
+} hs_feedback_call;
+
 /* A range of a round, with what its operations need. */
 typedef struct {
     hearsay_round round; /* comes first, so that an operation can find the rest */
@@ -39,9 +46,10 @@ typedef struct {
     /* Set in the merge of a gathered exchange, which is on one span. */
     const hs_span *span;
     const hs_message_set *gathered;
-    bool is_gathered; /* in both its callbacks */
-    bool
-        exceeds_cache; /* x is on the host, and too long to stay in the cache until the next step */
+    bool exceeds_cache; /* x is on the host, and will leave the cache before the next step */
+
+    bool is_gathered;     /* in both callbacks of a gathered exchange */
+    hs_feedback_call fed; /* what its `send` has called */
 
     bool has_message; /* the compressor's message is of this round */
     bool is_masked;   /* all ranks' messages hold the same entries */
@@ -62,6 +70,9 @@ static inline bool hs_round_mix_is_zero(const hearsay_mix *m)
 {
     return !m->p && !m->q && !m->r && m->a == 0 && m->b == 0;
 }
+
+/* Undoes that call, up to rounding. The view is of the same `send`, and has its message. */
+void hs_round_view_take_back(hs_round_view *, hs_feedback_call);
 
 /* A view with its operations set, and everything else zeroed. */
 hs_round_view hs_round_view_on(hs_device *, const char **misuse);
