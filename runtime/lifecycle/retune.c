@@ -95,7 +95,13 @@ hearsay_status hs_retune_load_vectors(hearsay_session *h, const hs_shard *shard,
             HS_TRY(load_vector(h, shard, entry, v->data));
         has_base |= entry && strcmp(entry->name, HS_OWN_PREFIX "last_result") == 0;
     }
-    return changes->algorithm ? HEARSAY_OK : hs_retune_share_base(&h->rounds, has_base);
+    if (changes->algorithm)
+        return HEARSAY_OK;
+    hs_logger logger = logger_of(h);
+    if (changes->compression && hs_retune_drop_unfactored_feedback(&h->rounds))
+        hs_log(&logger, HS_INFO,
+               "retuning drops any error feedback of the tensors that lowrank sends whole");
+    return hs_retune_share_base(&h->rounds, has_base);
 }
 
 /* ---- The round in flight ---- */

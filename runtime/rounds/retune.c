@@ -17,6 +17,19 @@ hearsay_status hs_retune_share_base(hs_rounds *r, bool is_loaded)
     return hs_engine_run(r->engine, HS_DEFAULT_STREAM, &c);
 }
 
+bool hs_retune_drop_unfactored_feedback(hs_rounds *r)
+{
+    const hs_factors *f = &r->factors;
+    for (size_t i = 0, at = 0; f->dense_count > 0 && i <= f->matrix_count; i++) {
+        hs_factored next = i < f->matrix_count ? f->matrices[i] : (hs_factored){r->grad->count};
+        if (next.first > at)
+            f->device->clear(f->device, r->algorithm.sent.residual + at,
+                             (next.first - at) * sizeof(float));
+        at = next.first + next.rows * next.columns;
+    }
+    return f->dense_count > 0;
+}
+
 hearsay_status hs_retune_apply_round(hs_rounds *r, hs_saved_round round)
 {
     const hs_flat_buffer *whole = &r->model->parameters;

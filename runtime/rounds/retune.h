@@ -8,6 +8,11 @@
  * `is_loaded`, it becomes the lowest rank's model. */
 hearsay_status hs_retune_share_base(hs_rounds *, bool is_loaded);
 
+/* A tensor that has no low-rank factors travels whole, and its error feedback is never read. This
+ * clears that, so that it cannot come back long afterwards, and returns whether there is such a
+ * tensor. */
+bool hs_retune_drop_unfactored_feedback(hs_rounds *);
+
 /* An overlapped round that had been transferred and not yet applied. The vectors are on the device
  * of the rounds' x, and as long. */
 typedef struct {

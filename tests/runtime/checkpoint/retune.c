@@ -185,6 +185,18 @@ Test(retune, error_feedback_is_kept_across_compressors_and_dropped_with_the_last
     expect_text(retuned(settings, "compression.rank=1", RANKS, 14).log, "drops hearsay/lowrank_q");
 }
 
+Test(retune, lowrank_keeps_the_error_feedback_only_of_what_it_factors)
+{
+    const char *settings = "algorithm.name=allreduce compression.method=topk";
+    run before = saved_at(settings, 10);
+    run after = retuned(settings, "compression.method=lowrank compression.rank=2", RANKS, 0);
+    expect_kept(&before, "residual", &after, "residual");
+    cr_expect_null(strstr(after.log, "drops"), "%s", after.log);
+    after = retuned(settings, "compression.method=lowrank compression.rank=6", RANKS, 0);
+    cr_expect_arr_eq(vector(&after, 1, "residual"), ZEROS, sizeof ZEROS);
+    expect_text(after.log, "drops any error feedback of the tensors that lowrank sends whole");
+}
+
 Test(retune, a_new_compressor_starts_from_a_reference_that_all_ranks_share)
 {
     const char *settings = "algorithm.name=local_sgd algorithm.period=4";
