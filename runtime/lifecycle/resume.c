@@ -75,25 +75,25 @@ typedef struct {
     const char *checkpoint; /* its path */
     hs_shard own, other;
     const hs_shard *of_constants; /* one of those two */
-    bool is_resized;
+    bool has_other_members;
     hs_changes changes;
     hs_state_dict dict;
 } loading;
 
 /* An edge list names the ranks themselves. So after a change of members, as many ranks as saved may
  * still have another graph, and then their state needs a repair too. */
-static hearsay_status find_if_resized(const hearsay_session *h, loading *l)
+static hearsay_status compare_members(const hearsay_session *h, loading *l)
 {
     int64_t last = h->rank_map.count - 1, member = last;
-    l->is_resized = l->other.ranks != h->rank_map.count;
-    if (l->is_resized || h->config.graph.shape != HS_LISTED)
+    l->has_other_members = l->other.ranks != h->rank_map.count;
+    if (l->has_other_members || h->config.graph.shape != HS_LISTED)
         return HEARSAY_OK;
     hs_shard shard;
     hearsay_status status = hs_shard_open(&shard, l->checkpoint, (int)last);
     if (status == HEARSAY_OK)
         hs_parse_whole(hs_shard_metadata(&shard, "member"), &member);
     hs_shard_close(&shard);
-    l->is_resized = member != last;
+    l->has_other_members = member != last;
     return status;
 }
 
@@ -101,7 +101,7 @@ static hearsay_status find_if_resized(const hearsay_session *h, loading *l)
 static hearsay_status open_shards(const hearsay_session *h, loading *l)
 {
     HS_TRY(hs_shard_open(&l->other, l->checkpoint, 0));
-    HS_TRY(find_if_resized(h, l));
+    HS_TRY(compare_members(h, l));
     int rank = h->launch.rank % (int)l->other.ranks;
     int holder = hs_state_dict_shard_of_constants(&h->model, h->config.replica_size, rank);
     l->of_constants = holder == rank ? &l->own : &l->other;
@@ -122,14 +122,14 @@ static hearsay_status check_fit(hearsay_session *h, loading *l)
     const hs_config *c = &h->config;
     HS_TRY(hs_settings_compare(c, h->rank_map.count, &l->own, &l->changes,
                                h->launch.rank == 0 ? &h->logger : NULL));
-    if (l->is_resized && c->plan.cannot_continue && !l->changes.algorithm)
+    if (l->has_other_members && c->plan.cannot_continue && !l->changes.algorithm)
         return hs_fail(HEARSAY_ERROR_MISMATCH, "it is of %d ranks, and %s cannot go on with %d: %s",
                        (int)l->own.ranks, c->algorithm->name, h->rank_map.count,
                        c->plan.cannot_continue);
     hs_saved_vector vectors[HS_MAX_SAVED_VECTORS + 1] = {0}, *last = vectors;
     bool has_all = !l->changes.any;
     for (const hs_saved_vector *v = hs_rounds_saved_vectors(&h->rounds); v->name; v++) {
-        if (l->changes.any || (l->is_resized && v->follows_graph))
+        if (l->changes.any || (l->has_other_members && v->follows_graph))
             has_all = false;
         else
             *last++ = *v;
@@ -153,7 +153,7 @@ static hearsay_status start_from_mean_model(hearsay_session *h, const loading *l
     if (l->changes.any)
         hs_retune_warn_of_dropped_round(h, &l->own);
     if (h->launch.rank == 0) {
-        if (l->is_resized)
+        if (l->has_other_members)
             hs_log(&h->logger, HS_WARNING,
                    "the checkpoint is of %d %sranks, so these %d start from its mean model",
                    (int)l->own.ranks, l->own.ranks == h->rank_map.count ? "other " : "",
@@ -182,7 +182,7 @@ static void load_position(hearsay_session *h, const loading *l)
     hs_parse_real(hs_shard_metadata(shard, "lr"), &lr);
     h->run_number = (int)run;
     h->writer.resumed_from = shard->step;
-    hs_position_load(h, shard->step, l->is_resized ? shard->step : shard->steps_done, lr);
+    hs_position_load(h, shard->step, l->has_other_members ? shard->step : shard->steps_done, lr);
     hs_parse_real(hs_shard_metadata(shard, "lr_sum"), &h->position.lr_sum);
     hs_position_load_work(h, shard->work_done);
 }
@@ -205,7 +205,7 @@ static hearsay_status load_shards(hearsay_session *h, loading *l)
         hs_settings_log_program_keys(&h->config, &l->own, &h->logger);
     if (l->changes.any)
         HS_TRY(hs_retune_load_vectors(h, &l->own, &l->changes));
-    if (l->is_resized || l->changes.algorithm)
+    if (l->has_other_members || l->changes.algorithm)
         return start_from_mean_model(h, l);
     const char *values[HS_ROUND_KEYS];
     for (int i = 0; i < HS_ROUND_KEYS; i++)

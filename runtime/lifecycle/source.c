@@ -106,13 +106,20 @@ static void list_holders(const hearsay_session *h, const hs_joiner *joiners, hs_
         out[j->rank] = (hs_rank_holder){true, j->member};
 }
 
+/* A second preload brings the parts that rounds change. It comes at most once, and only after the
+ * large tensors. */
+static bool has_refresh_left(const hearsay_session *h)
+{
+    const hs_source *s = &h->admission.source;
+    return !s->has_refreshed && s->sent & HS_LARGE_TENSORS && parts_of_rounds(h);
+}
+
 /* Whether a second preload may follow this one: see read_loaded. It takes at least one step to
  * load, so it outlasts no period of one or two steps. */
 static bool may_refresh(const hearsay_session *h)
 {
-    const hs_source *s = &h->admission.source;
     int64_t next = hs_rounds_next(&h->rounds, h->position.called);
-    return !s->has_refreshed && s->sent & HS_LARGE_TENSORS && parts_of_rounds(h) &&
+    return has_refresh_left(h) &&
            (outlasts(h, 2) || (next < INT64_MAX && hs_rounds_next(&h->rounds, next) - next > 4));
 }
 
@@ -202,7 +209,7 @@ static void read_loaded(hearsay_session *h)
     hs_engine_meet_on_news(h->engine, false);
     if (round_has_passed(h))
         s->sent &= ~(unsigned)(HS_PARAMETERS | HS_VECTORS);
-    if (s->has_refreshed || !(s->sent & HS_LARGE_TENSORS) || !(parts_of_rounds(h) & ~s->sent) ||
+    if (!has_refresh_left(h) || !(parts_of_rounds(h) & ~s->sent) ||
         !outlasts(h, h->position.called - s->sent_at))
         return;
     s->has_refreshed = true;
