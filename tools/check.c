@@ -106,6 +106,10 @@ static hearsay_status explain_traffic(const hs_config *c)
                HS_USUAL_SIDE, HS_USUAL_SIDE);
     if (c->by_tensor)
         printf("; That is for tensors under compression.method; others are as their rules say.\n");
+    if (c->averaged_state.count > 0)
+        printf("; Each mean of algorithm.average_state adds %.3g bytes for each entry of that "
+               "state.\n",
+               2.0 * sizeof(float) * (c->plan.ranks - 1) / c->plan.ranks);
     return HEARSAY_OK;
 }
 

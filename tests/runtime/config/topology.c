@@ -192,6 +192,7 @@ Test(topology, hearsay_check_reports_the_degree_the_gap_the_bytes_and_the_memory
         {"noloco", "random_matching: undirected and changing, degree 1"},
         {"gossip topology.degree=3", "topology.degree has no effect under ring"},
         {"diloco algorithm.period=10 algorithm.fragments=5", "1.5 bytes a round, which is 0.75 a"},
+        {"diloco algorithm.average_state=v:3", "adds 7.5 bytes for each entry of that state"},
         {"diloco algorithm.period=8 algorithm.fragments=2 algorithm.overlap=4", "blend = 0.5\n"},
         {"diloco compression.method=sign",
          "12 bytes of state for each parameter, and 2 of messages"},
