@@ -82,8 +82,9 @@ static hearsay_status check_sender(const hs_edge_entry *entries, size_t count, c
 
 hearsay_status hs_edge_weights_resolve(hs_edge_list *list, const char *path)
 {
-    if (list->entry_count > 0)
-        qsort(list->entries, list->entry_count, sizeof *list->entries, by_arc_and_line);
+    if (list->entry_count == 0)
+        return HEARSAY_OK;
+    qsort(list->entries, list->entry_count, sizeof *list->entries, by_arc_and_line);
     HS_TRY(drop_repeats(list, path));
     hs_edge_entry *entries = list->entries, *end = entries + list->entry_count;
     for (hs_edge_entry *first = entries, *e = first; first < end; first = e) {
@@ -113,8 +114,8 @@ hearsay_status hs_edge_weights_resolve(hs_edge_list *list, const char *path)
 hearsay_status hs_edge_weights_check_symmetric(const hs_edge_list *list, const char *path,
                                                const char *reason)
 {
-    for (const hs_edge_entry *e = list->entries; e < list->entries + list->entry_count; e++) {
-        const hs_edge_entry *reverse = find_reverse(list, e->arc);
+    for (size_t i = 0; i < list->entry_count; i++) {
+        const hs_edge_entry *e = &list->entries[i], *reverse = find_reverse(list, e->arc);
         if (!reverse && e->weight > 0)
             return hs_fail(HEARSAY_ERROR_CONFIG, "%s:%d: %d -> %d has no edge back, and %s", path,
                            e->line, e->arc.from, e->arc.to, reason);

@@ -18,7 +18,7 @@ fuzz_function fuzz_address_file, fuzz_checkpoint, fuzz_model_file, fuzz_edges, f
     fuzz_rendezvous, fuzz_named_collectives, fuzz_barrier, fuzz_message, fuzz_metrics, fuzz_connect,
     fuzz_control_messages, fuzz_membership, fuzz_handshake, fuzz_survey, fuzz_recovery, fuzz_ring,
     fuzz_ending, fuzz_notices, fuzz_run_file, fuzz_join_requests, fuzz_join_replies, fuzz_join_link,
-    fuzz_admission, fuzz_state_transfer, fuzz_meeting, fuzz_target;
+    fuzz_admission, fuzz_state_transfer, fuzz_meeting, fuzz_target, fuzz_report;
 
 /* Returns the target of that name, or NULL. Its seeds and findings are in inputs/NAME. */
 fuzz_function *fuzz_find(const char *name);

@@ -25,6 +25,7 @@ fuzz_function *fuzz_find(const char *name)
                    {"message", fuzz_message},
                    {"metrics", fuzz_metrics},
                    {"target", fuzz_target},
+                   {"report", fuzz_report},
                    {"connect", fuzz_connect},
                    {"control_messages", fuzz_control_messages},
                    {"membership", fuzz_membership},

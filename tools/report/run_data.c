@@ -40,8 +40,8 @@ static void take_means(hs_series *s)
 /* A disagreement is measured before the round of its step. */
 static void add_traffic(hs_series *s, const hs_run_traffic *traffic, bool is_before_round)
 {
-    for (hs_point *p = s->points; p < s->points + s->count; p++)
-        p->sent = hs_run_traffic_until(traffic, p->step - is_before_round);
+    for (size_t i = 0; i < s->count; i++)
+        s->points[i].sent = hs_run_traffic_until(traffic, s->points[i].step - is_before_round);
 }
 
 /* Call this after each rank's file, to count the last value that the rank logged. */

@@ -87,7 +87,8 @@ hearsay_status hs_run_traffic_end_file(hs_run_traffic *t)
 void hs_run_traffic_add_up(hs_run_traffic *t, double last_step)
 {
     double members = 0, sums[HS_PURPOSE_COUNT] = {0};
-    for (hs_bytes_by_step *s = t->steps; s < t->steps + t->count; s++) {
+    for (size_t at = 0; at < t->count; at++) {
+        hs_bytes_by_step *s = &t->steps[at];
         members += s->joiners;
         s->step = fmin(s->step, last_step);
         for (int i = 0; i < HS_PURPOSE_COUNT; i++) {
