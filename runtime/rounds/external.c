@@ -85,6 +85,14 @@ static hearsay_status complete_early(hs_rounds *r)
     return HEARSAY_OK;
 }
 
+static hearsay_status gather(hs_rounds *r, const hs_flat_buffer *v, hs_sliced *s,
+                             const sample *taken)
+{
+    HS_TRY(hs_replica_await_mean(&r->replica));
+    HS_TRY(compare_sample(r, v, taken));
+    return hs_replica_gather(&r->replica, s);
+}
+
 /* The ranks' intents travel beside the round, so that the round does not wait for them. */
 static hearsay_status run_round(hs_rounds *r, const hs_flat_buffer *v, hs_sliced *s)
 {
@@ -96,10 +104,10 @@ static hearsay_status run_round(hs_rounds *r, const hs_flat_buffer *v, hs_sliced
     r->replica.rounds++;
     HS_TRY(hs_replica_announce_step(&r->replica));
     HS_TRY(is_early ? complete_early(r) : hs_rounds_run_own(r));
-    HS_TRY(hs_replica_await_mean(&r->replica));
-    HS_TRY(compare_sample(r, v, &taken));
-    HS_TRY(hs_replica_gather(&r->replica, s));
-    return hs_rounds_unflatten(r, v);
+    hearsay_status status = gather(r, v, s, &taken);
+    if (!v->is_gradient)
+        return hs_hierarchical_unflatten_model(r, status);
+    return status < 0 ? status : hs_rounds_unflatten(r, v);
 }
 
 hearsay_status hs_external_run(hs_rounds *r)

@@ -37,10 +37,17 @@ static hearsay_status average_gradients(hs_rounds *r)
     return hs_flat_buffer_unflatten(&r->model->gradients);
 }
 
+hearsay_status hs_hierarchical_unflatten_model(hs_rounds *r, hearsay_status gathered)
+{
+    if (gathered == HEARSAY_OK || gathered == HS_RECONFIGURED)
+        HS_TRY(hs_rounds_unflatten(r, &r->model->parameters));
+    return gathered;
+}
+
 hearsay_status hs_hierarchical_gather_model(hs_rounds *r)
 {
-    HS_TRY(hs_replica_gather(&r->replica, &r->replica.parameters));
-    return hs_flat_buffer_unflatten(&r->model->parameters);
+    return hs_hierarchical_unflatten_model(r,
+                                           hs_replica_gather(&r->replica, &r->replica.parameters));
 }
 
 hearsay_status hs_rounds_mend_replica(hs_rounds *r)

@@ -143,15 +143,24 @@ static hearsay_status repair_state(hs_rounds *r, hs_change change, int64_t intac
     return is_intact ? HEARSAY_OK : hs_repair_reset_state(r, change.source);
 }
 
+/* An overlapped round is dropped, unless its messages are merged already. Those cannot be taken
+ * back, so the model must get the result, or their progress would count twice. */
+static bool keeps_round(const hs_rounds *r, hs_change change)
+{
+    bool is_merged = !r->is_unsent && !r->is_unmerged;
+    return change.is_clean ||
+           (is_merged && r->payload->take_back && !change.is_joiner && !r->config->uses_graph);
+}
+
 hearsay_status hs_rounds_repair(hs_rounds *r, int64_t half_step, hs_change change)
 {
     int64_t intact_after = change.is_joiner ? -1 : r->intact_after;
     r->intact_after = -1;
+    r->is_unapplied &= keeps_round(r, change);
+    r->is_unsent = false;
     HS_TRY(hs_payload_drop(r));
     HS_TRY(hs_replica_regroup(&r->replica, r->everyone));
     HS_TRY(hs_algorithm_replan(&r->algorithm));
-    r->is_unapplied &= change.is_clean;
-    r->is_unsent = false;
     r->gradient_overlap.step = 0;
     if (r->kind->repair)
         r->kind->repair(r, half_step);

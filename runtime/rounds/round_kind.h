@@ -130,6 +130,11 @@ bool hs_hierarchical_mixes_slices(const hs_rounds *);
 /* Gives every rank of the replica the others' slices of the parameters, and unflattens them. */
 hearsay_status hs_hierarchical_gather_model(hs_rounds *);
 
+/* Ends a gather of the model, and returns its status. It unflattens even if a loss has broken the
+ * gather, since the algorithm's state has had this rank's round and so its slice must have it too.
+ */
+hearsay_status hs_hierarchical_unflatten_model(hs_rounds *, hearsay_status gathered);
+
 /* ---- external.c ---- */
 
 /* hs_rounds_run, for a replica whose gradients the program averages. */
