@@ -47,3 +47,20 @@ def test_a_loop_with_a_scaler_and_micro_batches_follows_the_rule(launch):
             backward()
 
     launch(program, 2)
+
+
+def test_a_momentum_or_a_second_learning_rate_is_refused_before_the_update(launch):
+    def program(rank):
+        model = nn.ParameterList([torch.zeros(4), torch.zeros(4)])
+        optimizers = [torch.optim.SGD([parameter], RATE) for parameter in model]
+        hearsay.torch.attach(model, optimizers, None, "algorithm.name=quasi_global")
+        (model[0] + model[1]).sum().backward()
+        optimizers[1].param_groups[0]["lr"] = 2 * RATE
+        with pytest.raises(hearsay.UsageError, match="range from 0.05 to 0.1"):
+            optimizers[0].step()
+        optimizers[1].param_groups[0].update(lr=RATE, momentum=0.9)
+        with pytest.raises(hearsay.UsageError, match="must be SGD with momentum=0"):
+            optimizers[0].step()
+        assert not model[0].any()
+
+    launch(program, 1)

@@ -89,6 +89,22 @@ def check_parameters(optimizers: Sequence[Optimizer], model: Model) -> None:
                 )
 
 
+def check_plain_sgd(optimizers: Sequence[Optimizer]) -> None:
+    """quasi_global takes the model's progress, divided by one learning rate, for a gradient."""
+    groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+    if any(group.get("momentum") or "betas" in group for group in groups):
+        raise UsageError(
+            "quasi_global applies the momentum itself, so the optimiser must be SGD with "
+            "momentum=0. For another optimiser, set algorithm.name to gossip or push_sum"
+        )
+    if len(rates := {float(group["lr"]) for group in groups}) > 1:
+        raise UsageError(
+            f"quasi_global needs one learning rate for all parameters, but the rates range from "
+            f"{min(rates):g} to {max(rates):g}. Make them equal, or set algorithm.name to gossip "
+            "or push_sum"
+        )
+
+
 def warn_of_untrained(optimizers: Sequence[Optimizer], model: Model) -> None:
     trained = {id(p) for optimizer in optimizers for p in _parameters_of(optimizer)}
     idle = [e.name for e in model.trained if e.tensor.requires_grad and id(e.tensor) not in trained]
@@ -126,7 +142,8 @@ class Optimizers:
             yield
 
     def learning_rate(self) -> float:
-        """The algorithms use only its changes. An optimiser that finds its own rate has None."""
+        """All rules but quasi_global use only its changes. An optimiser that finds its own rate
+        has None."""
         rates = [group.get("lr") for group in self.members[0].param_groups]
         return max(1.0 if rate is None else float(rate) for rate in rates)
 

@@ -30,6 +30,7 @@ from hearsay.torch._model import Model
 from hearsay.torch._optimizers import (
     Optimizers,
     check_parameters,
+    check_plain_sgd,
     list_optimizers,
     warn_of_untrained,
     warn_of_wrappers,
@@ -150,6 +151,7 @@ class Run:
         self._is_stopped = self._is_finished = self._is_evaluating = False
         self._forward_hooks = ExitStack()
         self._final_versions: list[int] = []
+        self._needs_plain_sgd = session.get_string("algorithm.name", "").lower() == "quasi_global"
 
         schedulers = Schedulers(optimizers, list(objects.values()))
         if self.is_joiner and any("initial_lr" in o.param_groups[0] for o in optimizers):
@@ -353,6 +355,8 @@ class Run:
 
     def _before_update(self) -> None:
         self._begin_step()
+        if self._needs_plain_sgd:  # in every step, since a scheduler may part the rates later
+            check_plain_sgd(self._optimizers.members)
         self._state.warn_if_scheduled_late()
         if not self._has_updated:
             self._has_updated = True
