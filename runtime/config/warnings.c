@@ -136,6 +136,17 @@ static void warn_of_compression(const hs_config *c, const hs_logger *logger)
                c->settings[HS_METHOD].text, c->plan.too_bold_to_compress, gains_of(c, ": ").text);
 }
 
+/* A blend leaves in the model a share of what was not sent, and the error feedback has that too. */
+static void warn_of_blend(const hs_config *c, const hs_logger *logger)
+{
+    const hs_setting *blend = &c->settings[HS_BLEND];
+    if (c->payload == HS_PAYLOAD_GATHERED_MESSAGES && c->blends && blend->number > 0)
+        hs_log(logger, HS_WARNING,
+               "algorithm.blend is %s%s, so what %s holds back counts several times over, and the "
+               "run may diverge: set algorithm.blend = 0",
+               blend->text, blend->entry ? "" : " by default", c->settings[HS_METHOD].text);
+}
+
 static void warn_of_graph(const hs_config *c, const hs_logger *logger)
 {
     const hs_setting *degree = &c->settings[HS_DEGREE];
@@ -226,6 +237,7 @@ void hs_warnings_log(const hs_config *c, const hs_logger *logger)
     warn_of_eigenvalue(c, logger);
     warn_of_compression(c, logger);
     warn_of_overlap(c, logger);
+    warn_of_blend(c, logger);
     warn_of_period(c, logger);
     warn_of_momentum(c, logger);
     if (c->plan.warning[0])

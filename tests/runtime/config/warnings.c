@@ -70,6 +70,9 @@ Test(warnings, each_names_keys_that_apply_and_ends_once_its_advice_is_taken)
          "compression: set compression.method = int8", "compression.levels=4"},
         {"bmuf algorithm.period=32 algorithm.overlap=20", "set algorithm.eager = yes",
          "algorithm.overlap=0 algorithm.eager=yes"},
+        {"local_sgd algorithm.period=8 algorithm.fragments=2 algorithm.overlap=2 "
+         "compression.method=topk",
+         "blend is 0.5 by default, so what topk holds back", "algorithm.blend=0"},
         {"noloco algorithm.period=32 algorithm.overlap=20", "more than half the period",
          "algorithm.overlap=16"},
     };
