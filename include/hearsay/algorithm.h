@@ -113,7 +113,8 @@ struct hearsay_round;
 
 /* A further part of a round, which begins when the part before it has merged all of the model. */
 typedef struct hearsay_phase {
-    int travels;                                 /* an index of `state`, or HEARSAY_X */
+    /* An index of `state`, or by default HEARSAY_X. An initialiser must name it, or it is 0. */
+    int travels;
     void (*send)(const struct hearsay_round *);  /* may be NULL */
     void (*merge)(const struct hearsay_round *); /* NULL ends the list of phases */
 } hearsay_phase;
@@ -237,7 +238,7 @@ struct hearsay_round {
     float *x; /* NULL in the `merge` of a background round */
     float *state[HEARSAY_MAX_STATE];
     const double *option;
-    double lr;      /* this rank's latest learning rate */
+    double lr;      /* this rank's, in its latest hearsay_after_update */
     int ranks;      /* the number of ranks still alive */
     int64_t number; /* of the period, from 0 */
     /* scalar[0]. If none is declared, this rank's entry of W…W·1, as in version 1. */
@@ -268,12 +269,14 @@ struct hearsay_round {
      * by what that neighbour has sent to this rank, and it keeps that until the next `send`.
      *
      * Under double_binary_tree the even entries of the edges belong to one tree and the odd entries
-     * to the other, so `neighbours` does not describe them. Entries that lead nowhere become 0. */
+     * to the other, so `neighbours` and `weights` do not describe them. Entries that lead nowhere
+     * become 0. */
     int edge_count;
     float *(*edge)(const hearsay_round *, int index);
 
-    /* For an algorithm with an `after_backward`. In that callback, `grad` is the gradient of x
-     * times `loss_scale`. In a round, `lr_sum` adds up this rank's rates since the last round. */
+    /* These are 0 unless the algorithm has an `after_backward`. In that callback, `grad` is the
+     * gradient of x times `loss_scale`. In a round, `lr_sum` adds up this rank's rates since the
+     * last round. */
     float *grad;
     double loss_scale, lr_sum;
 
@@ -297,7 +300,8 @@ struct hearsay_round {
 
     /* For a gathered exchange, whose method is by default `tiled`. In place of `compress`, `send`
      * may call this, with no NULL:  e ← decay·e + (v − base);  q = C(e);  e ← e − q.  e is state.
-     */
+     * If a loss breaks the round, Hearsay undoes this call and nothing else of the `send`. So do
+     * not change e, v or base after it. */
     void (*compress_with_feedback)(const hearsay_round *, float *e, float decay, const float *v,
                                    const float *base);
     /* In its `merge`: out += weight·g, where each entry of g is the mean over the ranks whose q has
@@ -317,7 +321,8 @@ typedef struct hearsay_algorithm {
     const char *name; /* lower-case letters, digits and '_' */
     const char *summary;
     hearsay_option options[HEARSAY_MAX_OPTIONS];
-    /* Called again when the members change, and must then declare the same state and exchange. */
+    /* Called again when the members change. It must then declare the same state, scalars, factors,
+     * exchange, phases, base, graph and own term. */
     void (*declare)(hearsay_plan *);
     void (*send)(const hearsay_round *); /* `send`, `merge` and `repair` may be NULL */
     void (*merge)(const hearsay_round *);

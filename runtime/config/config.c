@@ -104,6 +104,8 @@ static hearsay_status declare(const hs_config *c, int ranks, hearsay_plan *plan,
     *plan =
         (hearsay_plan){ranks, .safe_gain = hs_compressor_safe_gain(&c->compressor),
                        .travels = HEARSAY_X, .refused = -1, .cycle = hs_topology_cycle(c, ranks)};
+    for (size_t i = 0; i < HS_COUNT(plan->then); i++)
+        plan->then[i].travels = HEARSAY_X;
     for (int i = 0; i < c->own_count; i++)
         plan->option[i] = own[i].entry || own[i].option->fallback ? own[i].number : NAN;
     c->algorithm->declare(plan);

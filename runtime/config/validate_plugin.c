@@ -175,7 +175,7 @@ static const char *phases_error(const hearsay_plan *p)
     bool is_plain = p->exchange >= HEARSAY_EXCHANGE_SUM &&
                     p->exchange <= HEARSAY_EXCHANGE_NEIGHBOURS && !p->background;
     for (int i = hs_plan_phases(p) - 1; i < HEARSAY_MAX_PHASES - 1; i++)
-        if (p->then[i].send || p->then[i].merge || p->then[i].travels != 0)
+        if (p->then[i].send || p->then[i].merge || p->then[i].travels > 0)
             return "a phase with no `merge`, or after a gap";
     if (hs_plan_phases(p) > 1 && !is_plain && hs_plan_factors(p) == 0)
         return "later phases, which follow only a sum, a mean or an exchange with the neighbours, "

@@ -68,6 +68,21 @@ Test(plugin_phases, each_phase_of_a_sum_begins_with_the_result_of_the_one_before
     simulate("algorithm.name=probe", RANKS, run_one_round, (float[]){all, all, all, all, all, all});
 }
 
+static void declare_two_sums(hearsay_plan *plan)
+{
+    plan->state[0] = (hearsay_state){"s"};
+    plan->exchange = HEARSAY_EXCHANGE_SUM;
+    plan->then[0].merge = add_state;
+}
+
+Test(plugin_phases, a_later_phase_sends_the_model_by_default)
+{
+    static const hearsay_algorithm two_sums = {HEARSAY_PLUGIN_VERSION, "two_sums",
+                                               .declare = declare_two_sums};
+    cr_assert_eq(hearsay_register_algorithm(&two_sums), HEARSAY_OK);
+    simulate("algorithm.name=two_sums", 2, run_one_round, (float[]){6, 6});
+}
+
 static void address_each_neighbour(const hearsay_round *r)
 {
     REQUIRE(r->edge_count == r->degree);
