@@ -115,6 +115,7 @@ def curves(
     if x not in table or not (_is_axis(x) or _is_key(x)):
         known = ", ".join(column for column in table.columns if _is_axis(column) or _is_key(column))
         raise ValueError(f"the table has no axis '{x}'. It has: {known}")
+    by = [by] if isinstance(by, str) else by
     texts = [column for column in table.columns if column == "setting" or _is_key(column)]
     if unknown := [column for column in by if column not in texts]:
         raise ValueError(f"cannot label by '{unknown[0]}'. The table has: {', '.join(texts)}")
