@@ -1,29 +1,48 @@
 """The comparison of SparseLoCo's paper, on hearsay-gpt: loss against the bytes that rounds send."""
 
 import statistics
+from collections.abc import Mapping
 
 from study import Experiment, Study, mean_and_deviation, parser_for
 
-# The model and the text are hearsay-gpt's defaults. A trial is a third as long as a reported run,
-# and never sees the end of the text, on which the reported loss is taken.
+# The model and the text are hearsay-gpt's defaults. A trial is as long as a reported run, but
+# never sees the end of the text, on which the reported loss is taken.
 STEPS = 12000
 HELD_OUT: Experiment = {"train.reserved": "5%"}
-# What decides a method's bytes is fixed, so that the search cannot buy a lower loss with them.
+# A method's bytes are fixed, so that the search cannot buy a lower loss with them.
 METHODS: dict[str, Experiment] = {
     "allreduce": {},
-    "diloco": {"algorithm.period": 28, "algorithm.momentum": 0.8, "compression.method": "int8"},
-    "sparseloco": {"algorithm.period": 10, "compression.density": 1 / 32},
+    "diloco": {"algorithm.period": 28, "compression.method": "int8"},
+    "sparseloco": {},
 }
+SENT_PER_STEP = 1 / 320  # of the entries, under sparseloco, whatever its period
 START = {
     "allreduce": {"train.lr": 0.004},
-    "diloco": {"train.lr": 0.004, "algorithm.outer_lr": 0.5},
-    "sparseloco": {"train.lr": 0.004, "algorithm.outer_lr": 1},
+    "diloco": {"train.lr": 0.004, "algorithm.outer_lr": 0.5, "algorithm.momentum": 5},
+    "sparseloco": {
+        "train.lr": 0.004,
+        "algorithm.outer_lr": 1,
+        "algorithm.error_decay": 20,
+        "algorithm.period": 10,
+    },
 }
+# A coefficient β is searched as 1/(1 − β), the number of rounds that it remembers.
+COEFFICIENTS = {"algorithm.momentum", "algorithm.error_decay"}
 FACTOR = 1.5
 
 
+def settings_for(searched: Mapping[str, float]) -> dict[str, float]:
+    settings = dict(searched)
+    for key in COEFFICIENTS & settings.keys():
+        settings[key] = round(max(0, 1 - 1 / settings[key]), 3)
+    if "algorithm.period" in settings:
+        settings["algorithm.period"] = period = max(1, round(settings["algorithm.period"]))
+        settings["compression.density"] = round(period * SENT_PER_STEP, 6)
+    return settings
+
+
 def main() -> None:
-    options = parser_for(__doc__, METHODS, ranks=4, trials=6).parse_args()
+    options = parser_for(__doc__, METHODS, ranks=4, trials=24).parse_args()
     study = Study("hearsay-gpt", options, greater_is_better=False)
     overrides = dict(options.overrides)
     steps = int(float(overrides.pop("train.steps", STEPS)))
@@ -31,8 +50,8 @@ def main() -> None:
     tuned, losses = {}, {}
     for method in options.methods:
         run = {"algorithm.name": method, **METHODS[method], **overrides}
-        trial = {**HELD_OUT, **run, "train.steps": max(1, steps // 3)}
-        best, is_at_edge = study.tune(method, trial, START[method], FACTOR)
+        trial = {**HELD_OUT, **run, "train.steps": steps}
+        best, is_at_edge = study.tune(method, trial, START[method], FACTOR, settings_for)
         words = (f"`{key.split('.')[1]}` {value:g}" for key, value in best.items())
         tuned[method] = ", ".join(words) + "†" * is_at_edge
         whole: Experiment = {"train.steps": steps, "train.reserved": 0, "train.evaluate": "yes"}

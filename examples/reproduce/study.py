@@ -24,6 +24,7 @@ import pandas as pd
 
 Experiment = Mapping[str, str | float]
 TUNING_SEED = 0  # The reported seeds count from 1.
+HALVINGS = 2  # of a search's step. Finer steps would only pick a lucky run.
 DIVERGED = re.compile("no longer finite|a NaN|an Inf")
 
 
@@ -53,13 +54,17 @@ def parser_for(
 
 
 def search(
-    score: Callable[[Experiment], float], start: Mapping[str, float], factor: float, trials: int
+    score: Callable[[Mapping[str, float]], float],
+    start: Mapping[str, float],
+    factor: float,
+    trials: int,
 ) -> tuple[dict[str, float], bool]:
-    """Looks for the values with the greatest score, in exactly `trials` calls of `score`.
+    """Looks for the values with the greatest score, in at most `trials` calls of `score`.
 
-    Each trial multiplies or divides one of the best values so far by `factor`. When all of those
-    have been tried, the factor gives way to its square root. Also returns whether the best values
-    are at an edge: whether one of them is the least or the greatest that was tried.
+    Each trial multiplies or divides one of the best values so far by `factor`. The search stays
+    with a key until neither helps, and then takes the next key. When all of those have been tried,
+    the factor gives way to its square root, twice, and then the search ends. Also returns whether
+    the best values are at an edge: whether one of them is the least or the greatest that was tried.
     """
 
     def values(powers: tuple[float, ...]) -> dict[str, float]:
@@ -68,17 +73,18 @@ def search(
 
     scores: dict[tuple[float, ...], float] = {}
     best = trial = (0.0,) * len(start)
-    while len(scores) < trials:
+    key = 0
+    while len(scores) < trials and trial not in scores:
         scores[trial] = score(values(trial))
         # If every trial has diverged, the search goes on from the smallest values.
         best = max(scores, key=lambda powers: (scores[powers], -sum(powers)))
         near = (
-            (*best[:i], best[i] + sign / 2**halvings, *best[i + 1 :])
-            for halvings in range(trials)
-            for i in range(len(start))
+            (i, (*best[:i], best[i] + sign / 2**halvings, *best[i + 1 :]))
+            for halvings in range(HALVINGS + 1)
+            for i in (*range(key, len(start)), *range(key))
             for sign in ((1, -1) if scores[best] > -math.inf else (-1,))
         )
-        trial = next(powers for powers in near if powers not in scores)
+        key, trial = next(((i, powers) for i, powers in near if powers not in scores), (key, best))
     tried = zip(*scores, strict=True)
     return values(best), any(
         b in (min(all_), max(all_)) for b, all_ in zip(best, tried, strict=True)
@@ -119,7 +125,7 @@ class Study:
         command += ["--seeds", ",".join(map(str, seeds)), "--", self._program]
         # A sweep prints its table, even after failed runs, unless it was refused or interrupted.
         if not subprocess.run(command, stdout=subprocess.PIPE).stdout:
-            sys.exit(1)
+            sys.exit("the sweep has stopped. If the settings have changed, name another folder")
         return [self._result(folder / f"runs/seed-{seed}") for seed in seeds]
 
     @staticmethod
@@ -133,18 +139,29 @@ class Study:
         return math.nan
 
     def tune(
-        self, name: str, experiment: Experiment, start: Mapping[str, float], factor: float
+        self,
+        name: str,
+        experiment: Experiment,
+        start: Mapping[str, float],
+        factor: float,
+        settings_for: Callable[[Mapping[str, float]], dict[str, float]] = dict,
     ) -> tuple[dict[str, float], bool]:
-        """Returns what `search` does. The experiment must take its result on held-out data."""
+        """Returns the best settings that `search` finds, and whether they are at an edge.
 
-        def score(values: Experiment) -> float:
+        The experiment must take its result on held-out data. If the searched values are not
+        settings themselves, `settings_for` converts them.
+        """
+
+        def score(searched: Mapping[str, float]) -> float:
+            values = settings_for(searched)
             folder = self.folder / "tuning" / name / ",".join(f"{k}={v}" for k, v in values.items())
             (result,) = self._sweep(folder, {**experiment, **values}, [TUNING_SEED])
             self._trials.append({"name": name, "values": folder.name, "result": result})
             pd.DataFrame(self._trials).to_csv(self.folder / "trials.csv", index=False)
             return -math.inf if math.isnan(result) else self._sign * result
 
-        return search(score, start, factor, self._options.trials)
+        best, is_at_edge = search(score, start, factor, self._options.trials)
+        return settings_for(best), is_at_edge
 
     def measure(self, name: str, experiment: Experiment) -> list[float]:
         """Runs the seeds that are reported, and returns their results."""
@@ -152,10 +169,11 @@ class Study:
         return self._sweep(self._reported[-1], experiment, range(1, self._options.seeds + 1))
 
     def tidy_table(self) -> pd.DataFrame:
-        """The metrics of the reported runs, which are also written to tidy.csv."""
+        """The metrics of the reported runs. tidy.csv also gets the further seeds of earlier calls."""
         path = self.folder / "tidy.csv"
         subprocess.run(["hearsay", "report", *self._reported, "--tidy", "-o", path], check=True)
-        return figures.read_table(path)
+        table = figures.read_table(path)
+        return table[table["seed"].astype(int) <= self._options.seeds].copy()
 
     def write_table(self, rows: Sequence[Sequence[str]]) -> None:
         """Prints the rows as Markdown, and writes them to table.md. The first is the heading."""

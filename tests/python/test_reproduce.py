@@ -64,6 +64,29 @@ def test_the_search_moves_each_key():
     assert search(score, {"a": 1, "b": 10}, 2, 9) == ({"a": 2, "b": 5}, False)
 
 
+def test_the_search_stays_with_a_key_and_ends_when_its_steps_are_fine():
+    tried = []
+
+    def score(values):
+        tried.append((values["a"], values["b"]))
+        return -abs(values["a"] - 1) - abs(values["b"] - 4)
+
+    assert search(score, {"a": 1, "b": 1}, 2, 99) == ({"a": 1, "b": 4}, False)
+    assert tried[:7] == [(1, 1), (2, 1), (0.5, 1), (1, 2), (1, 4), (1, 8), (2, 4)]
+    assert len(tried) == 16
+
+
+def test_sparselocos_search_keeps_the_share_of_entries_that_a_step_sends():
+    settings_for = runpy.run_path(str(SCRIPTS / "sparseloco.py"))["settings_for"]
+    searched = {"train.lr": 0.1, "algorithm.period": 6.67, "algorithm.error_decay": 20}
+    assert settings_for(searched) == {
+        "train.lr": 0.1,
+        "algorithm.period": 7,
+        "algorithm.error_decay": 0.95,
+        "compression.density": 7 / 320,
+    }
+
+
 def test_relaysgd_tunes_every_method_without_the_test_set(script):
     Path("data").mkdir()
     for part, count in (("train", 10064), ("t10k", 10)):
@@ -94,7 +117,7 @@ def test_sparseloco_reports_the_bytes_of_rounds_and_resumes(script):
     logs = {path: path.read_text() for path in Path("out").rglob("log")}
     assert script("sparseloco.py", arguments) == table
     assert {path: path.read_text() for path in Path("out").rglob("log")} == logs
-    with pytest.raises(SystemExit, match="1"):  # The sweep refuses to mix two models.
+    with pytest.raises(SystemExit, match="another folder"):  # The sweep refuses to mix two models.
         script("sparseloco.py", f"train.heads=2 {arguments}")
 
 
