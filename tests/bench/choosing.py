@@ -35,7 +35,7 @@ def train(programs: Path, experiment: Path, *settings: str) -> Result:
         files = [path.read_text() for path in Path(folder).glob("metrics.*.jsonl")]
     records = [json.loads(line) for text in files for line in text.splitlines()]
     totals = [record for record in records if record["record"] == "finish"]
-    sent = statistics.mean(total["bytes_sent"] for total in totals)
+    sent = statistics.mean(total["round_bytes"] for total in totals)
     accuracy, seconds = re.findall(r"test_accuracy=(\S+) train_seconds=(\S+)", output)[-1]
     return Result(float(accuracy), float(seconds), sent / 1e6)
 
