@@ -169,11 +169,12 @@ class Study:
         return self._sweep(self._reported[-1], experiment, range(1, self._options.seeds + 1))
 
     def tidy_table(self) -> pd.DataFrame:
-        """The metrics of the reported runs. tidy.csv also gets the further seeds of earlier calls."""
+        """The metrics of the reported runs. tidy.csv also has any seeds of an earlier study."""
         path = self.folder / "tidy.csv"
         subprocess.run(["hearsay", "report", *self._reported, "--tidy", "-o", path], check=True)
         table = figures.read_table(path)
-        return table[table["seed"].astype(int) <= self._options.seeds].copy()
+        seeds: int = self._options.seeds
+        return table[table["seed"].astype(int) <= seeds].copy()
 
     def write_table(self, rows: Sequence[Sequence[str]]) -> None:
         """Prints the rows as Markdown, and writes them to table.md. The first is the heading."""
