@@ -95,9 +95,10 @@ static hearsay_status explain_traffic(const hs_config *c)
     const hs_schedule *t = &c->schedule;
     int phases = c->factoring ? 1 : hs_plan_phases(&c->plan); /* the factors' bytes are of all */
     double bytes = payload_bytes(c) * messages * phases, fragments = (double)t->fragments;
+    double dense_mean = 2.0 * sizeof(float) * (c->plan.ranks - 1) / c->plan.ranks;
     /* Compressed gradients travel dense if that is cheaper. */
     if (c->round == HS_ROUND_GRADIENTS && c->payload >= HS_PAYLOAD_LOWRANK)
-        bytes = fmin(bytes, 2.0 * sizeof(float) * (c->plan.ranks - 1) / c->plan.ranks);
+        bytes = fmin(bytes, dense_mean);
     double period = c->settings[HS_PERIOD].applies ? (double)t->phases[0].period : 1;
     printf("; For each parameter a rank sends %.3g bytes a round, which is %.3g a step%s.\n",
            bytes / fragments, bytes / period, t->count > 1 ? " at first" : "");
@@ -109,7 +110,7 @@ static hearsay_status explain_traffic(const hs_config *c)
     if (c->averaged_state.count > 0)
         printf("; Each mean of algorithm.average_state adds %.3g bytes for each entry of that "
                "state.\n",
-               2.0 * sizeof(float) * (c->plan.ranks - 1) / c->plan.ranks);
+               dense_mean);
     return HEARSAY_OK;
 }
 
